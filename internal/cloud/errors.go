@@ -1,0 +1,72 @@
+package cloud
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Kind sorts a cloud's errors by what the caller should do next.
+type Kind string
+
+// The kinds of error. After any kind but Unclear, the call is known to have changed nothing.
+const (
+	// Unclear is a time-out, a 5xx or a lost reply: the call may have taken effect, so read it back.
+	Unclear Kind = "Unclear"
+	// Throttled asks for the same call, later.
+	Throttled Kind = "Throttled"
+	// DiskNotFound means that the disk is gone, or is too new to be seen.
+	DiskNotFound Kind = "DiskNotFound"
+	// InstanceNotFound means that the machine is gone, or is too new to be seen.
+	InstanceNotFound Kind = "InstanceNotFound"
+	// InUse means that the disk is attached, attaching or detaching somewhere, perhaps on the machine asked for.
+	InUse Kind = "InUse"
+	// NotAttached means that the disk is not attached to the machine asked for.
+	NotAttached Kind = "NotAttached"
+	// Busy means that the disk or the machine is in a state that does not allow the call yet.
+	Busy Kind = "Busy"
+	// InstanceFull means that the machine has no free slot.
+	InstanceFull Kind = "InstanceFull"
+	// WrongZone means that the machine cannot reach the disk's zone.
+	WrongZone Kind = "WrongZone"
+	// ZoneUnavailable means that this zone cannot supply the disk, though another might.
+	ZoneUnavailable Kind = "ZoneUnavailable"
+	// TokenSpent means that the token belongs to a disk that has other parameters or was deleted.
+	TokenSpent Kind = "TokenSpent"
+	// Quota means that a limit of the account was reached.
+	Quota Kind = "Quota"
+	// Invalid is permanent until the request changes.
+	Invalid Kind = "Invalid"
+	// Denied means that the credentials lack a right. It says nothing of whether the object exists.
+	Denied Kind = "Denied"
+)
+
+// Error is a failed cloud call.
+type Error struct {
+	Kind Kind
+	// Op, Code and Message are in the cloud's own words.
+	Op, Code, Message string
+	// RequestID is what the cloud's support asks for.
+	RequestID string
+}
+
+func (e *Error) Error() string {
+	text := e.Op + ": " + e.Message
+	if e.Code != "" {
+		text = fmt.Sprintf("%s: %s: %s", e.Op, e.Code, e.Message)
+	}
+	if e.RequestID != "" {
+		text += " (request " + e.RequestID + ")"
+	}
+	return text
+}
+
+// KindOf returns the kind of err: none for nil, and Unclear for an error that no cloud has explained.
+func KindOf(err error) Kind {
+	if err == nil {
+		return ""
+	}
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Kind
+	}
+	return Unclear
+}
