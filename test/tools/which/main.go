@@ -1,0 +1,42 @@
+// Command which prints the path of each pinned program that it is given the name of, and installs it first if need be.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"moorage.dev/moorage/test/tools"
+)
+
+var condaPackages = map[string]string{
+	"golangci-lint": "golangci-lint=2.12",
+	"helm":          "kubernetes-helm=4.2",
+}
+
+func main() {
+	for _, program := range os.Args[1:] {
+		path, err := find(context.Background(), program)
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		fmt.Println(path)
+	}
+}
+
+func find(ctx context.Context, program string) (string, error) {
+	switch program {
+	case "etcd":
+		return tools.Etcd(ctx)
+	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl":
+		return tools.Kubernetes(ctx, program)
+	}
+	spec, pinned := condaPackages[program]
+	if !pinned {
+		return "", fmt.Errorf("%q is not one of the pinned programs", program)
+	}
+	dir, err := tools.Conda(ctx, spec)
+	return filepath.Join(dir, program), err
+}
