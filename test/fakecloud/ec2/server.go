@@ -1,0 +1,197 @@
+package ec2
+
+import (
+	"encoding/xml"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/google/uuid"
+	"golang.org/x/time/rate"
+
+	"moorage.dev/moorage/test/fakecloud"
+)
+
+type action struct {
+	op     fakecloud.Op
+	bucket string
+	// handle runs with the lock held.
+	handle func(*Cloud, *request) (reply, *refusal)
+}
+
+var actions = map[string]action{
+	"CreateVolume":          {fakecloud.Create, "create", (*Cloud).createVolume},
+	"CopyVolumes":           {fakecloud.Create, "mutate", (*Cloud).copyVolumes},
+	"DeleteVolume":          {fakecloud.Delete, "delete", (*Cloud).deleteVolume},
+	"AttachVolume":          {fakecloud.Attach, "mutate", (*Cloud).attachVolume},
+	"DetachVolume":          {fakecloud.Detach, "mutate", (*Cloud).detachVolume},
+	"DescribeVolumes":       {fakecloud.ReadDisks, "describe", (*Cloud).describeVolumes},
+	"DescribeInstances":     {fakecloud.ReadMachines, "describe", (*Cloud).describeInstances},
+	"DescribeInstanceTypes": {"", "describe", (*Cloud).describeInstanceTypes},
+}
+
+// newBuckets returns EC2's token buckets in their stricter reading, in which the actions of a class share one.
+func newBuckets() map[string]*rate.Limiter {
+	return map[string]*rate.Limiter{
+		"describe":   rate.NewLimiter(20, 100),
+		"unfiltered": rate.NewLimiter(10, 50),
+		"mutate":     rate.NewLimiter(5, 50),
+		"create":     rate.NewLimiter(5, 100),
+		"delete":     rate.NewLimiter(5, 100),
+	}
+}
+
+// SetRateLimit replaces the token bucket that an action draws from, as if others in the account used the rest.
+func (c *Cloud) SetRateLimit(action string, size int, perSecond float64) {
+	c.locked(func() { c.buckets[actions[action].bucket] = rate.NewLimiter(rate.Limit(perSecond), size) })
+}
+
+type request struct {
+	url.Values
+	effect fakecloud.Effect
+	lifted <-chan struct{}
+}
+
+// list returns the values of prefix.1, prefix.2 and so on.
+func (r *request) list(prefix string) (values []string) {
+	for i := 1; r.Has(prefix + "." + strconv.Itoa(i)); i++ {
+		values = append(values, r.Get(prefix+"."+strconv.Itoa(i)))
+	}
+	return values
+}
+
+func (r *request) number(key string) int {
+	n, _ := strconv.Atoi(r.Get(key)) // the SDK writes it, and zero stands for absent
+	return n
+}
+
+func (r *request) filters() map[string][]string {
+	filters := map[string][]string{}
+	for i := 1; r.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
+		filters[r.Get(fmt.Sprintf("Filter.%d.Name", i))] = r.list(fmt.Sprintf("Filter.%d.Value", i))
+	}
+	return filters
+}
+
+func (r *request) tags() map[string]string {
+	tags := map[string]string{}
+	for i := 1; r.Has(fmt.Sprintf("TagSpecification.1.Tag.%d.Key", i)); i++ {
+		tag := fmt.Sprintf("TagSpecification.1.Tag.%d.", i)
+		tags[r.Get(tag+"Key")] = r.Get(tag + "Value")
+	}
+	return tags
+}
+
+// calls returns the request as faults see it: a read is one call for each object that it names.
+func (r *request) calls(op fakecloud.Op) []fakecloud.Call {
+	calls := []fakecloud.Call{{Op: op, Disk: r.Get("VolumeId"), Instance: r.Get("InstanceId")}}
+	if op == fakecloud.Create {
+		calls[0].Disk = r.tags()[nameTag]
+	}
+	for _, id := range append(r.list("VolumeId"), r.filters()["volume-id"]...) {
+		calls = append(calls, fakecloud.Call{Op: op, Disk: id})
+	}
+	for _, id := range append(r.list("InstanceId"), r.filters()["instance-id"]...) {
+		calls = append(calls, fakecloud.Call{Op: op, Instance: id})
+	}
+	return calls
+}
+
+type refusal struct {
+	status        int
+	code, message string
+}
+
+func refuse(code, format string, args ...any) *refusal {
+	return &refusal{http.StatusBadRequest, code, fmt.Sprintf(format, args...)}
+}
+
+var (
+	throttled   = &refusal{http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded."}
+	denied      = &refusal{http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation."}
+	crashed     = &refusal{http.StatusInternalServerError, "InternalError", "An internal error has occurred."}
+	unavailable = &refusal{http.StatusServiceUnavailable, "Unavailable", "The server is overloaded and can't handle the request."}
+)
+
+func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
+	if err := req.ParseForm(); err != nil {
+		respond(w, "", nil, refuse("MalformedQueryString", "%v", err))
+		return
+	}
+	r := &request{Values: req.Form}
+	name := r.Get("Action")
+	act, known := actions[name]
+	switch {
+	case !strings.HasPrefix(req.Header.Get("Authorization"), "AWS4-HMAC-SHA256 "):
+		respond(w, name, nil, &refusal{http.StatusUnauthorized, "AuthFailure", "The request is not signed."})
+		return
+	case !known:
+		respond(w, name, nil, refuse("InvalidAction", "The action %s is not valid for this web service.", name))
+		return
+	}
+
+	calls, isRead := r.calls(act.op), act.bucket == "describe"
+	if !isRead {
+		c.notify(calls[0])
+	}
+	for _, call := range calls {
+		if r.effect, r.lifted = c.Take(call); r.effect != "" {
+			break
+		}
+	}
+	if isRead && r.effect == fakecloud.Stall {
+		select {
+		case <-r.lifted:
+		case <-req.Context().Done():
+		case <-c.closed:
+		}
+	}
+	body, refused := c.dispatch(name, act, r)
+	if r.effect == fakecloud.LoseReply {
+		panic(http.ErrAbortHandler) // net/http's way to drop the connection
+	}
+	respond(w, name, body, refused)
+}
+
+func (c *Cloud) notify(call fakecloud.Call) {
+	var observers []func(fakecloud.Call)
+	c.locked(func() { observers = c.observers })
+	for _, observe := range observers {
+		observe(call)
+	}
+}
+
+func (c *Cloud) dispatch(name string, act action, r *request) (reply, *refusal) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	bucket := act.bucket
+	if bucket == "describe" && act.op != "" && len(r.filters()) == 0 && !r.Has("MaxResults") {
+		bucket = "unfiltered"
+	}
+	count := c.counts[name]
+	defer func() { c.counts[name] = count }()
+	count.Calls++
+	switch {
+	case r.effect == fakecloud.Throttle || !c.buckets[bucket].Allow():
+		count.Throttled++
+		return nil, throttled
+	case r.effect == fakecloud.Deny:
+		return nil, denied
+	case r.effect == fakecloud.Crash:
+		return nil, crashed
+	}
+	return act.handle(c, r)
+}
+
+func respond(w http.ResponseWriter, action string, body reply, refused *refusal) {
+	requestID, root := uuid.NewString(), action+"Response"
+	w.Header().Set("Content-Type", "text/xml;charset=UTF-8")
+	w.Header().Set("X-Amzn-Requestid", requestID)
+	if refused != nil {
+		w.WriteHeader(refused.status)
+		body, root = errorXML{Code: refused.code, Message: refused.message, RequestID: requestID}, "Response"
+	}
+	_ = xml.NewEncoder(w).EncodeElement(body, xml.StartElement{Name: xml.Name{Local: root}}) // fails only if the caller has left
+}
