@@ -1,0 +1,86 @@
+package ebs
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+const (
+	opAttach = "AttachVolume"
+	opDetach = "DetachVolume"
+	// maxNames is how many device names one Attach tries.
+	maxNames = 8
+)
+
+func checkIDs(op string, disk cloud.DiskID, instance cloud.InstanceID) error {
+	// An empty instance ID must never go out: EC2 would detach the disk from whoever holds it.
+	if !instanceIDForm.MatchString(string(instance)) {
+		return &cloud.Error{Kind: cloud.InstanceNotFound, Op: op, Message: fmt.Sprintf("%.80q is not an EC2 instance ID, which looks like i-0123456789abcdef0", instance)}
+	}
+	return checkDiskID(op, disk)
+}
+
+// Attach implements cloud.Provider.
+func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud.InstanceID) (cloud.Attachment, error) {
+	if err := checkIDs(opAttach, disk, instance); err != nil {
+		return cloud.Attachment{}, err
+	}
+	// The turn comes first, so that a crowd of attaches that must wait does not use up the reads as well.
+	if err := p.mutations.wait(ctx, opAttach); err != nil {
+		return cloud.Attachment{}, err
+	}
+	found, err := readAll(ctx, p.zones, []string{string(instance)}, p.instancesByFilter, p.instancesByID)
+	if err != nil {
+		return cloud.Attachment{}, err
+	}
+	if len(found) == 0 {
+		return cloud.Attachment{}, &cloud.Error{Kind: cloud.InstanceNotFound, Op: opAttach, Message: fmt.Sprintf("EC2 does not list instance %s", instance)}
+	}
+	for names := 1; ; names++ {
+		accepted, err := p.attachOnce(ctx, disk, found[0])
+		if !deviceTaken(err) || names == maxNames {
+			return accepted, err
+		}
+		if err := p.mutations.wait(ctx, opAttach); err != nil {
+			return cloud.Attachment{}, err
+		}
+	}
+}
+
+func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, i types.Instance) (cloud.Attachment, error) {
+	cards := p.instanceType(ctx, i.InstanceType).cards
+	at, card, ok := p.devices.pick(i, cards, time.Now())
+	if !ok {
+		return cloud.Attachment{}, &cloud.Error{Kind: cloud.InstanceFull, Op: opAttach, Message: fmt.Sprintf("instance %s has no free device name", aws.ToString(i.InstanceId))}
+	}
+	in := &ec2.AttachVolumeInput{VolumeId: new(string(disk)), InstanceId: &at.instance, Device: &at.device}
+	if cards > 1 {
+		in.EbsCardIndex = new(int32(card))
+	}
+	out, err := send(ctx, p, p.mutations, opAttach, p.api.AttachVolume, in)
+	switch {
+	case err == nil:
+		return cloud.Attachment{Instance: cloud.InstanceID(at.instance), State: cloud.Attaching, Device: at.device, Since: aws.ToTime(out.AttachTime)}, nil
+	case deviceTaken(err):
+		p.devices.setAside(at, time.Now())
+	case cloud.KindOf(err) != cloud.Unclear:
+		p.devices.release(at)
+	}
+	return cloud.Attachment{}, err
+}
+
+// Detach implements cloud.Provider.
+func (p *Provider) Detach(ctx context.Context, disk cloud.DiskID, instance cloud.InstanceID) error {
+	if err := checkIDs(opDetach, disk, instance); err != nil {
+		return err
+	}
+	_, err := call(ctx, p, p.mutations, opDetach, p.api.DetachVolume, &ec2.DetachVolumeInput{VolumeId: new(string(disk)), InstanceId: new(string(instance))})
+	return err
+}

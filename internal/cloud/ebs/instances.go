@@ -1,0 +1,175 @@
+package ebs
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+const (
+	// xenSlots is the most that AWS supports on machines from before Nitro, whatever their interfaces.
+	xenSlots = 39
+	// typeRetry is how long a failure to read an instance type stands.
+	typeRetry = time.Minute
+)
+
+var instanceIDForm = regexp.MustCompile(`^i-[0-9a-f]{1,64}$`)
+
+// Instances implements cloud.Provider.
+func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
+	found, err := readAll(ctx, p.zones, wellFormed(ids, instanceIDForm), p.instancesByFilter, p.instancesByID)
+	instances := make([]cloud.Instance, len(found))
+	for n, i := range found {
+		instances[n] = cloud.Instance{
+			ID:    cloud.InstanceID(aws.ToString(i.InstanceId)),
+			Zone:  zoneOf(i),
+			Power: powerOf(i),
+			Slots: p.instanceType(ctx, i.InstanceType).slots(len(i.NetworkInterfaces)),
+		}
+		for _, m := range mappings(i) {
+			instances[n].Disks = append(instances[n].Disks, cloud.DiskID(aws.ToString(m.Ebs.VolumeId)))
+		}
+	}
+	return instances, err
+}
+
+func (p *Provider) instancesByFilter(ctx context.Context, ids []string) ([]types.Instance, error) {
+	return p.describeInstances(ctx, &ec2.DescribeInstancesInput{
+		Filters:    []types.Filter{{Name: new("instance-id"), Values: ids}},
+		MaxResults: new(int32(pageSize)),
+	})
+}
+
+// instancesByID is the only form that works while another zone is impaired. An unknown ID fails it, so it
+// goes on without those that the error names.
+func (p *Provider) instancesByID(ctx context.Context, ids []string) ([]types.Instance, error) {
+	for len(ids) > 0 {
+		instances, err := p.describeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: ids})
+		if cloud.KindOf(err) != cloud.InstanceNotFound {
+			return instances, err
+		}
+		named := strings.FieldsFunc(err.Error(), func(r rune) bool { return strings.ContainsRune(` ,'"[]`, r) })
+		rest := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(named, id) })
+		if len(rest) == len(ids) {
+			return nil, err
+		}
+		ids = rest
+	}
+	return nil, nil
+}
+
+func (p *Provider) describeInstances(ctx context.Context, in *ec2.DescribeInstancesInput) ([]types.Instance, error) {
+	var instances []types.Instance
+	for {
+		out, err := call(ctx, p, p.describes, "DescribeInstances", p.api.DescribeInstances, in)
+		if err != nil {
+			return nil, err
+		}
+		for _, reservation := range out.Reservations {
+			for _, i := range reservation.Instances {
+				p.zones.note(aws.ToString(i.InstanceId), zoneOf(i))
+				instances = append(instances, i)
+			}
+		}
+		if in.NextToken = out.NextToken; aws.ToString(in.NextToken) == "" {
+			return instances, nil
+		}
+	}
+}
+
+func zoneOf(i types.Instance) cloud.Zone {
+	if i.Placement == nil {
+		return ""
+	}
+	return cloud.Zone(aws.ToString(i.Placement.AvailabilityZone))
+}
+
+func powerOf(i types.Instance) cloud.Power {
+	// A hibernated machine reads as stopped, yet resumes with its file systems mounted and its pages dirty.
+	hibernated := i.StateReason != nil && strings.Contains(aws.ToString(i.StateReason.Code), "Hibernat")
+	hibernates := i.HibernationOptions != nil && aws.ToBool(i.HibernationOptions.Configured)
+	shutDown := i.StateReason != nil && strings.HasSuffix(aws.ToString(i.StateReason.Code), "InitiatedShutdown")
+	switch {
+	case i.State == nil:
+		return cloud.Unsettled
+	case i.State.Name == types.InstanceStateNameRunning:
+		return cloud.Running
+	case i.State.Name == types.InstanceStateNameTerminated:
+		return cloud.Terminated
+	case i.State.Name == types.InstanceStateNameStopped && !hibernated && (shutDown || !hibernates):
+		return cloud.Off
+	default:
+		return cloud.Unsettled
+	}
+}
+
+// mappings returns the disks that take a slot on a machine.
+func mappings(i types.Instance) []types.InstanceBlockDeviceMapping {
+	return slices.DeleteFunc(slices.Clone(i.BlockDeviceMappings), func(m types.InstanceBlockDeviceMapping) bool {
+		return m.Ebs == nil || m.Ebs.Status == types.AttachmentStatusDetached
+	})
+}
+
+// instanceType is what limits a kind of machine's disks. The zero value knows nothing.
+type instanceType struct {
+	limit, cards int
+	// shared is set if network interfaces count against the limit, which allows for the first.
+	shared bool
+	// retry is set if the type could not be read.
+	retry time.Time
+}
+
+func (t instanceType) slots(interfaces int) int {
+	if t.limit == 0 || !t.shared {
+		return t.limit
+	}
+	return max(t.limit-max(interfaces-1, 0), 1)
+}
+
+type instanceTypes struct {
+	mu    sync.Mutex
+	known map[types.InstanceType]instanceType
+}
+
+// instanceType never fails: a machine's power must be readable without the right to read its type.
+func (p *Provider) instanceType(ctx context.Context, name types.InstanceType) instanceType {
+	cache := &p.instanceTypes
+	cache.mu.Lock()
+	t, ok := cache.known[name]
+	cache.mu.Unlock()
+	if ok && (t.retry.IsZero() || time.Now().Before(t.retry)) {
+		return t
+	}
+
+	out, err := call(ctx, p, p.describes, "DescribeInstanceTypes", p.api.DescribeInstanceTypes,
+		&ec2.DescribeInstanceTypesInput{InstanceTypes: []types.InstanceType{name}})
+	switch {
+	case err != nil || len(out.InstanceTypes) == 0 || out.InstanceTypes[0].EbsInfo == nil:
+		t = instanceType{retry: time.Now().Add(typeRetry)}
+	case out.InstanceTypes[0].Hypervisor == types.InstanceTypeHypervisorXen:
+		t = instanceType{limit: xenSlots}
+	default:
+		info := out.InstanceTypes[0].EbsInfo
+		t = instanceType{
+			limit:  int(aws.ToInt32(info.MaximumEbsAttachments)),
+			cards:  int(aws.ToInt32(info.MaximumEbsCards)),
+			shared: info.AttachmentLimitType != types.AttachmentLimitTypeDedicated,
+		}
+	}
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if cache.known == nil {
+		cache.known = map[types.InstanceType]instanceType{}
+	}
+	cache.known[name] = t
+	return t
+}
