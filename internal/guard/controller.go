@@ -1,0 +1,95 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/util/workqueue"
+
+	"moorage.dev/moorage/internal/state"
+)
+
+const (
+	firstRetry = 50 * time.Millisecond
+	lastRetry  = 30 * time.Second
+)
+
+// Env is what every controller works with.
+type Env struct {
+	API    *state.API
+	Events *Events
+}
+
+// Spec is a controller's own part. K is its key, and S its snapshot.
+type Spec[K comparable, S any] struct {
+	Name    string
+	Workers int
+	// Gather reads the cache, and the controller's own memory, into plain data.
+	Gather func(K, Pass) S
+	// Decide is pure.
+	Decide func(S, time.Time) Step
+	// Call carries out an Action, and keeps what the next Gather should know of its result. It never waits on the cloud.
+	Call func(context.Context, K, Action) error
+}
+
+// Controller works through keys, each on one worker at a time. It is made anew for each term of leadership, so that
+// nothing is remembered from a time when somebody else could act.
+type Controller[K comparable, S any] struct {
+	env   Env
+	spec  Spec[K, S]
+	queue workqueue.TypedRateLimitingInterface[K]
+	// unread has, by key, the state.Ref of a write whose result is not known yet.
+	unread sync.Map
+}
+
+// New returns a controller that takes keys at once, and works on them when it is Run.
+func New[K comparable, S any](env Env, spec Spec[K, S]) *Controller[K, S] {
+	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry)
+	queue := workqueue.NewTypedRateLimitingQueueWithConfig(backOff, workqueue.TypedRateLimitingQueueConfig[K]{Name: spec.Name})
+	return &Controller[K, S]{env: env, spec: spec, queue: queue}
+}
+
+// Wake has a key decided again. It never blocks.
+func (c *Controller[K, S]) Wake(key K) { c.queue.Add(key) }
+
+// Run works until ctx ends, and returns when no step is under way.
+func (c *Controller[K, S]) Run(ctx context.Context) {
+	context.AfterFunc(ctx, c.queue.ShutDown)
+	var workers sync.WaitGroup
+	for range c.spec.Workers {
+		workers.Go(func() {
+			for ctx.Err() == nil {
+				key, closed := c.queue.Get()
+				if closed {
+					return
+				}
+				c.work(ctx, key)
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func (c *Controller[K, S]) work(ctx context.Context, key K) {
+	defer c.queue.Done(key)
+	log := logr.FromContextOrDiscard(ctx).WithValues("controller", c.spec.Name, "key", fmt.Sprint(key))
+	last, err := c.settle(logr.NewContext(ctx, log), key)
+	switch {
+	case ctx.Err() != nil:
+		return
+	case err != nil:
+		log.Error(err, "will try again")
+		c.queue.AddRateLimited(key)
+	default:
+		c.queue.Forget(key)
+		log.V(1).Info(last.Why.Message, "step", last.String(), "reason", last.Why.Name)
+	}
+	if !last.Until.IsZero() {
+		c.queue.AddAfter(key, time.Until(last.Until))
+	} else if last.Verb == VerbWait && len(last.Notes) > 0 {
+		c.queue.AddAfter(key, repeatAfter+time.Minute) // P9: the event would expire while the wait goes on.
+	}
+}

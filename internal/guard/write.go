@@ -1,0 +1,100 @@
+package guard
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/state"
+)
+
+// write sends a step that is an API write, and records its result in the cache and in live.
+func write(ctx context.Context, api *state.API, step Step, live state.Live) error {
+	if step.Verb == VerbDelete {
+		guards := client.Preconditions{UID: ptr.To(step.Old.GetUID()), ResourceVersion: ptr.To(step.Old.GetResourceVersion())}
+		if err := api.Client.Delete(ctx, step.Old.DeepCopyObject().(state.Object), guards); err != nil {
+			return err
+		}
+		return api.Read(ctx, live, state.RefOf(step.Old))
+	}
+
+	result := step.New.DeepCopyObject().(state.Object)
+	if err := send(ctx, api.Client, step, result); err != nil {
+		return err
+	}
+	if result.GetDeletionTimestamp() != nil && len(result.GetFinalizers()) == 0 {
+		// Taking off the last finalizer deletes the object, yet the answer shows it as it was.
+		return api.Read(ctx, live, state.RefOf(result))
+	}
+	live[state.RefOf(result)] = result.GetUID()
+	api.Wrote(result)
+	return nil
+}
+
+func send(ctx context.Context, c client.Client, step Step, result state.Object) error {
+	if step.Verb == VerbCreate {
+		return c.Create(ctx, result)
+	}
+	data, err := MergePatch(step.Old, step.New)
+	if err != nil {
+		return err
+	}
+	patch := client.RawPatch(types.MergePatchType, data)
+	if step.Verb == VerbPatchStatus {
+		return c.Status().Patch(ctx, result, patch)
+	}
+	return c.Patch(ctx, result, patch)
+}
+
+// MergePatch returns the difference between two versions of an object, guarded by the old one's resourceVersion and UID.
+func MergePatch(old, changed state.Object) ([]byte, error) {
+	if old.GetResourceVersion() == "" {
+		return nil, fmt.Errorf("%s has no resourceVersion to guard a write with", state.RefOf(old))
+	}
+	from, to := anchored(old), anchored(changed)
+	from.SetResourceVersion("")
+	from.SetUID("")
+	to.SetResourceVersion(old.GetResourceVersion())
+	to.SetUID(old.GetUID())
+	before, err := json.Marshal(from)
+	if err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(to)
+	if err != nil {
+		return nil, err
+	}
+	return jsonpatch.CreateMergePatch(before, after)
+}
+
+// anchored returns a copy whose labels and annotations are never empty. Removing the last one that the cache kept would
+// otherwise patch the map to null, and erase those that it did not keep.
+func anchored(obj state.Object) state.Object {
+	anchor := func(entries map[string]string) map[string]string {
+		if entries == nil {
+			entries = map[string]string{}
+		}
+		entries[""] = ""
+		return entries
+	}
+	duplicate := obj.DeepCopyObject().(state.Object)
+	duplicate.SetAnnotations(anchor(duplicate.GetAnnotations()))
+	duplicate.SetLabels(anchor(duplicate.GetLabels()))
+	return duplicate
+}
+
+// outdated reports whether a write failed because the object is not what it was decided on.
+func outdated(step Step, err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && step.Verb != VerbCreate
+}
+
+// refused reports whether the API server turned a write down on its merits.
+func refused(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}

@@ -1,0 +1,153 @@
+// Package lease runs work only while a Lease is held, and gives each call that Lease's deadline.
+package lease
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// The stock sidecars' timings.
+const (
+	duration      = 15 * time.Second
+	renewDeadline = 10 * time.Second
+	retryPeriod   = 2 * time.Second
+	// margin is how long before the Lease could pass to another that the holder's calls are cut off.
+	margin = 2 * time.Second
+)
+
+// Lease is one Lease object, and who campaigns for it.
+type Lease struct {
+	Client          coordinationv1.LeasesGetter
+	Namespace, Name string
+	Identity        string
+	// HeldByOther is told of each other holder that is seen.
+	HeldByOther func(identity string)
+}
+
+// Hold waits for the Lease, never taking it from a live holder, and runs work until it is lost. It then waits again,
+// until ctx ends. The Lease is given up only after work has returned.
+func (l Lease) Hold(ctx context.Context, work func(context.Context)) error {
+	for ctx.Err() == nil {
+		if err := l.term(ctx, work); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l Lease) term(ctx context.Context, work func(context.Context)) error {
+	lock := &timedLock{Interface: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: l.Namespace, Name: l.Name},
+		Client:     l.Client,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: l.Identity},
+	}}
+	won := make(chan context.Context, 1)
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Name: l.Name, Lock: lock, LeaseDuration: duration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(held context.Context) { won <- held },
+			OnStoppedLeading: func() {},
+			OnNewLeader: func(identity string) {
+				if identity != l.Identity && identity != "" {
+					l.HeldByOther(identity)
+				}
+			},
+		},
+	})
+	if err != nil {
+		return err
+	}
+
+	// Renewal outlives ctx, so that the Lease covers the work's last steps.
+	campaign, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { elector.Run(campaign) })
+	select {
+	case held := <-won:
+		term, end := context.WithCancel(context.WithValue(ctx, locksKey{}, append(slices.Clone(locksOf(ctx)), lock)))
+		context.AfterFunc(held, end)
+		lock.lost.Store(&end)
+		work(term)
+		end()
+	case <-ctx.Done():
+	}
+	stop()
+	running.Wait()
+	lock.release(ctx)
+	return nil
+}
+
+// Bound returns a context for one call. It ends before any Lease that ctx runs under could have passed to another,
+// even if this process was frozen and has not noticed yet, and after limit at the latest.
+func Bound(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	deadline := time.Now().Add(limit)
+	for _, lock := range locksOf(ctx) {
+		if safe := lock.renewed.Load().Add(duration - margin); safe.Before(deadline) {
+			deadline = safe
+		}
+	}
+	return context.WithDeadline(ctx, deadline)
+}
+
+type locksKey struct{}
+
+func locksOf(ctx context.Context) []*timedLock {
+	locks, _ := ctx.Value(locksKey{}).([]*timedLock)
+	return locks
+}
+
+// timedLock notes when the last successful write of the Lease was begun.
+type timedLock struct {
+	resourcelock.Interface
+	renewed atomic.Pointer[time.Time]
+	lost    atomic.Pointer[context.CancelFunc]
+}
+
+// Get ends the term at once on seeing another holder. The elector alone would go on until its renewals time out.
+func (t *timedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := t.Interface.Get(ctx)
+	if end := t.lost.Load(); end != nil && err == nil && record.HolderIdentity != t.Identity() {
+		(*end)()
+	}
+	return record, raw, err
+}
+
+func (t *timedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return t.timed(func() error { return t.Interface.Create(ctx, record) })
+}
+
+func (t *timedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return t.timed(func() error { return t.Interface.Update(ctx, record) })
+}
+
+func (t *timedLock) timed(write func() error) error {
+	began := time.Now()
+	err := write()
+	if err == nil {
+		t.renewed.Store(&began)
+	}
+	return err
+}
+
+// release spares the successor the wait for the Lease to run out. If it fails, the Lease runs out.
+func (t *timedLock) release(ctx context.Context) {
+	if t.renewed.Load() == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), retryPeriod)
+	defer cancel()
+	record, _, err := t.Interface.Get(ctx)
+	if err != nil || record.HolderIdentity != t.Identity() {
+		return
+	}
+	record.HolderIdentity, record.LeaseDurationSeconds = "", 1
+	_ = t.Interface.Update(ctx, *record)
+}

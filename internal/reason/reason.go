@@ -1,0 +1,35 @@
+// Package reason is the catalogue of why Moorage acts or waits. One Reason feeds the log, the event and moorage explain.
+package reason
+
+import "fmt"
+
+// Code is a kind of reason. Its name is the reason of the event, which people filter on, so it is permanent.
+type Code struct {
+	Name string
+	// Trouble is set where somebody may have to step in. The event is then a Warning.
+	Trouble bool
+}
+
+// Reason is a code, and a message that names the object, the cause and the way out.
+type Reason struct {
+	Code
+	Message string
+}
+
+// Sayf gives the code a message.
+func (c Code) Sayf(format string, args ...any) Reason {
+	return Reason{Code: c, Message: fmt.Sprintf(format, args...)}
+}
+
+func routine(name string) Code { return Code{Name: name} }
+func trouble(name string) Code { return Code{Name: name, Trouble: true} }
+
+// Reasons that any controller gives.
+var (
+	// Settled means that there is nothing to do.
+	Settled = routine("Settled")
+	// Confirming means that the cache is not proof enough for the next step.
+	Confirming = routine("Confirming")
+	// WriteRefused means that the API server refused a write, for a cause other than a conflict.
+	WriteRefused = trouble("WriteRefused")
+)

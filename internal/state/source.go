@@ -1,0 +1,117 @@
+package state
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// anySource is a source of whichever kind.
+type anySource interface {
+	watch(ctx context.Context, filled func())
+	get(ctx context.Context, ref Ref) (types.UID, error)
+	list(ctx context.Context, namespace string) error
+	put(obj Object)
+}
+
+// source fills one Store from the API server.
+type source[T pointer] struct {
+	store     *Store[T]
+	client    client.WithWatch
+	empty     T
+	emptyList client.ObjectList
+	// namespace confines the store, if set.
+	namespace string
+}
+
+func (s *source[T]) watch(ctx context.Context, filled func()) {
+	watcher := &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return s.page(ctx, s.namespace, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return s.client.Watch(ctx, s.newList(), &client.ListOptions{Namespace: s.namespace, Raw: &options})
+		},
+	}
+	options := cache.ReflectorOptions{Name: string(s.store.kind)}
+	cache.NewReflectorWithOptions(watcher, s.empty, newFeed(s.store, filled), options).RunWithContext(ctx)
+}
+
+// page reads one page, trimmed at once so that a whole untrimmed list is never in memory.
+func (s *source[T]) page(ctx context.Context, namespace string, options metav1.ListOptions) (runtime.Object, error) {
+	options.ResourceVersion, options.ResourceVersionMatch = "", "" // Any other version lets a lagging API server answer.
+	list := s.newList()
+	if err := s.client.List(ctx, list, &client.ListOptions{Namespace: namespace, Limit: options.Limit, Continue: options.Continue, Raw: &options}); err != nil {
+		return nil, err
+	}
+	return list, meta.EachListItem(list, func(item runtime.Object) error {
+		s.store.trim(item.(T))
+		return nil
+	})
+}
+
+func (s *source[T]) get(ctx context.Context, ref Ref) (types.UID, error) {
+	// "Not found" is news only about what was held before the read began.
+	before := s.store.Get(ref.Namespace, ref.Name)
+	obj := s.empty.DeepCopyObject().(T)
+	err := s.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, obj)
+	switch {
+	case apierrors.IsNotFound(err):
+		if !isNil(before) {
+			s.store.Forget(before)
+		}
+		return "", nil
+	case err != nil:
+		return "", err
+	}
+	s.store.Put(obj)
+	return obj.GetUID(), nil
+}
+
+func (s *source[T]) list(ctx context.Context, namespace string) error {
+	if s.namespace != "" {
+		namespace = s.namespace
+	}
+	all, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return s.page(ctx, namespace, options)
+	}).ListWithAlloc(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	listMeta, err := meta.ListAccessor(all)
+	if err != nil {
+		return err
+	}
+	var items []T
+	if err := meta.EachListItemWithAlloc(all, func(item runtime.Object) error {
+		items = append(items, item.(T))
+		return nil
+	}); err != nil {
+		return err
+	}
+
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	var held []T
+	if namespace == "" {
+		held = s.store.List()
+	} else {
+		held = s.store.by(byNamespace, namespace)
+	}
+	s.store.merge(items, listMeta.GetResourceVersion(), held, s.store.bury)
+	return nil
+}
+
+func (s *source[T]) put(obj Object) { s.store.Put(obj.(T)) }
+
+func (s *source[T]) newList() client.ObjectList {
+	return s.emptyList.DeepCopyObject().(client.ObjectList)
+}

@@ -1,0 +1,206 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/tools/cache"
+)
+
+// pointer is a pointer to an API struct.
+type pointer interface {
+	comparable
+	Object
+}
+
+type index string
+
+const byNamespace index = "namespace"
+
+// Store holds the newest known version of each object of one kind, whether it came from the watch, from a live read or
+// from a write of our own. What it returns is shared and trimmed: never change it, and never send it back whole.
+type Store[T pointer] struct {
+	kind  Kind
+	trim  func(T)
+	items cache.ThreadSafeStore
+
+	// mu orders changes, and their delivery to subscribers. Readers do not take it.
+	mu          sync.Mutex
+	watched     string // the watch has delivered everything up to this resourceVersion
+	gone        map[string]tombstone
+	subscribers []*func(old, current T)
+}
+
+// tombstone keeps a lagging watch from bringing back an object that is known to be deleted.
+type tombstone struct {
+	uid     types.UID
+	version string
+}
+
+func newStore[T pointer](trim func(T), indexes map[index]func(T) []string) *Store[T] {
+	indexers := cache.Indexers{}
+	for name, keys := range indexes {
+		indexers[string(name)] = func(obj any) ([]string, error) { return keys(obj.(T)), nil }
+	}
+	var none T
+	return &Store[T]{kind: kindOf(none), trim: trim, items: cache.NewThreadSafeStore(indexers, cache.Indices{}), gone: map[string]tombstone{}}
+}
+
+// Get returns an object, or nil.
+func (s *Store[T]) Get(namespace, name string) T {
+	obj, _ := s.items.Get(key(namespace, name))
+	typed, _ := obj.(T)
+	return typed
+}
+
+// Confirmed is Get, and whether a live read bears out that this object, or none, has the name.
+func (s *Store[T]) Confirmed(live Live, namespace, name string) (T, bool) {
+	obj := s.Get(namespace, name)
+	uid, read := live[Ref{Kind: s.kind, Namespace: namespace, Name: name}]
+	return obj, read && uid == uidOf(obj)
+}
+
+// List returns every object, in no order.
+func (s *Store[T]) List() []T { return typed[T](s.items.List()) }
+
+// Subscribe calls f after each change until ctx ends. Old is nil for a new object and current for a deleted one; their
+// UIDs differ where a name was reused. It may read any store, but must not block or put.
+func (s *Store[T]) Subscribe(ctx context.Context, f func(old, current T)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.subscribers = append(s.subscribers, &f)
+	context.AfterFunc(ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.subscribers = slices.DeleteFunc(s.subscribers, func(other *func(old, current T)) bool { return other == &f })
+	})
+}
+
+// Each calls f with every object now held, and then with both versions of each one that changes, until ctx ends.
+// It suits the usual subscriber, which wakes the keys that an object bears on.
+func (s *Store[T]) Each(ctx context.Context, f func(T)) {
+	var none T
+	s.Subscribe(ctx, func(old, current T) {
+		for _, obj := range [...]T{old, current} {
+			if obj != none {
+				f(obj)
+			}
+		}
+	})
+	for _, obj := range s.List() {
+		f(obj)
+	}
+}
+
+// Put takes over an object that did not come from the watch, unless a later version is known.
+func (s *Store[T]) Put(obj T) {
+	s.trim(obj)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !notAfter(obj.GetResourceVersion(), s.watched) {
+		s.offer(obj)
+	}
+}
+
+// Forget drops an object that is known to be deleted. A successor of the same name stays.
+func (s *Store[T]) Forget(obj T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if held := s.Get(obj.GetNamespace(), obj.GetName()); uidOf(held) == obj.GetUID() && !isNil(held) {
+		s.bury(held)
+	}
+}
+
+// merge takes over a complete list, as of version, of the objects in held.
+func (s *Store[T]) merge(list []T, version string, held []T, remove func(T)) {
+	listed := make(map[string]bool, len(list))
+	for _, obj := range list {
+		listed[keyOf(obj)] = true
+		if !notAfter(obj.GetResourceVersion(), s.watched) {
+			s.offer(obj)
+		}
+	}
+	for _, obj := range held {
+		if !listed[keyOf(obj)] && notAfter(obj.GetResourceVersion(), version) {
+			remove(obj)
+		}
+	}
+}
+
+func (s *Store[T]) offer(obj T) {
+	name, version := keyOf(obj), obj.GetResourceVersion()
+	if dead, buried := s.gone[name]; buried && (dead.uid == obj.GetUID() || notAfter(version, dead.version)) {
+		return
+	}
+	old := s.Get(obj.GetNamespace(), obj.GetName())
+	if !isNil(old) && notAfter(version, old.GetResourceVersion()) {
+		return
+	}
+	s.items.Update(name, obj)
+	s.publish(old, obj)
+}
+
+func (s *Store[T]) bury(obj T) {
+	s.gone[keyOf(obj)] = tombstone{uid: obj.GetUID(), version: obj.GetResourceVersion()}
+	s.remove(obj)
+}
+
+func (s *Store[T]) remove(obj T) {
+	var none T
+	s.items.Delete(keyOf(obj))
+	s.publish(obj, none)
+}
+
+func (s *Store[T]) publish(old, current T) {
+	for _, f := range s.subscribers {
+		(*f)(old, current)
+	}
+}
+
+// by returns the objects under a key of an index, in the order of their names.
+func (s *Store[T]) by(name index, value string) []T {
+	found, err := s.items.ByIndex(string(name), value)
+	if err != nil {
+		panic(err) // Only an index that was never declared fails.
+	}
+	objects := typed[T](found)
+	slices.SortFunc(objects, func(a, b T) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return objects
+}
+
+// notAfter reports whether version a is known to be b or earlier. An object without a version always counts as new.
+func notAfter(a, b string) bool {
+	if a == "" || b == "" {
+		return false
+	}
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order <= 0
+}
+
+func typed[T pointer](items []any) []T {
+	objects := make([]T, len(items))
+	for i, item := range items {
+		objects[i] = item.(T)
+	}
+	return objects
+}
+
+func keyOf(obj Object) string { return key(obj.GetNamespace(), obj.GetName()) }
+
+func isNil[T pointer](obj T) bool {
+	var none T
+	return obj == none
+}
+
+func uidOf[T pointer](obj T) types.UID {
+	if isNil(obj) {
+		return ""
+	}
+	return obj.GetUID()
+}

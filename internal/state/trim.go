@@ -1,0 +1,100 @@
+package state
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/volume"
+)
+
+// A field that is dropped here reads as empty everywhere. A list that gets patched must be kept whole, because a merge
+// patch replaces it.
+
+// AnnManagedAttach marks a Node whose kubelet leaves attaching to a controller.
+const AnnManagedAttach = "volumes.kubernetes.io/controller-managed-attach-detach"
+
+// StockManager is kube-controller-manager's name in managedFields.
+const StockManager = "kube-controller-manager"
+
+func trimMeta[T pointer](obj T) {
+	obj.SetManagedFields(nil)
+	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
+}
+
+func trimPod(pod *corev1.Pod) {
+	pod.ManagedFields = nil
+	pod.Annotations, pod.Labels = own(pod.Annotations), own(pod.Labels)
+	spec, status := pod.Spec, pod.Status
+	pod.Spec = corev1.PodSpec{NodeName: spec.NodeName, SchedulerName: spec.SchedulerName}
+	pod.Status = corev1.PodStatus{Phase: status.Phase}
+	for i := range spec.Volumes {
+		if volume.Persistent(&spec.Volumes[i]) {
+			pod.Spec.Volumes = append(pod.Spec.Volumes, spec.Volumes[i])
+		}
+	}
+	if len(pod.Spec.Volumes) == 0 {
+		pod.OwnerReferences = nil
+		return
+	}
+
+	pod.Spec.NodeSelector, pod.Spec.ActiveDeadlineSeconds = spec.NodeSelector, spec.ActiveDeadlineSeconds
+	if spec.Affinity != nil && spec.Affinity.NodeAffinity != nil {
+		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
+	}
+	pod.Status.Reason, pod.Status.Message = status.Reason, status.Message
+	for _, condition := range status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Status != corev1.ConditionTrue || condition.Type == corev1.DisruptionTarget {
+			pod.Status.Conditions = append(pod.Status.Conditions, condition)
+		}
+	}
+	pod.Status.InitContainerStatuses = states(status.InitContainerStatuses)
+	pod.Status.ContainerStatuses = states(status.ContainerStatuses)
+	pod.Status.EphemeralContainerStatuses = states(status.EphemeralContainerStatuses)
+}
+
+func states(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+	for i, status := range statuses {
+		statuses[i] = corev1.ContainerStatus{Name: status.Name, State: status.State}
+	}
+	return statuses
+}
+
+func trimNode(node *corev1.Node) {
+	node.ManagedFields = nil
+	node.Annotations = own(node.Annotations, AnnManagedAttach)
+	node.Spec = corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints}
+	status := node.Status
+	node.Status = corev1.NodeStatus{VolumesAttached: status.VolumesAttached, VolumesInUse: status.VolumesInUse}
+	for _, c := range status.Conditions {
+		if c.Type == corev1.NodeReady {
+			node.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
+		}
+	}
+}
+
+// trimAttachment keeps the trace by which replace mode notices stock's attach controller.
+func trimAttachment(va *storagev1.VolumeAttachment) {
+	i := slices.IndexFunc(va.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == StockManager })
+	var trace []metav1.ManagedFieldsEntry
+	if i >= 0 {
+		trace = []metav1.ManagedFieldsEntry{{Manager: StockManager, Time: va.ManagedFields[i].Time}}
+	}
+	trimMeta(va)
+	va.ManagedFields = trace
+}
+
+// own returns the entries that are Moorage's, and those named.
+func own(all map[string]string, named ...string) map[string]string {
+	maps.DeleteFunc(all, func(key, _ string) bool {
+		return !strings.HasPrefix(key, volume.Prefix) && !slices.Contains(named, key)
+	})
+	if len(all) == 0 {
+		return nil
+	}
+	return all
+}

@@ -1,0 +1,120 @@
+package volume
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// Prefix starts the key of every annotation and label that is Moorage's own.
+const Prefix = "moorage.dev/"
+
+// Annotations on a VolumeAttachment.
+const (
+	// AnnInstance is the machine that the disk was sent to. Every attacher stores it before it calls the cloud.
+	AnnInstance = "csi.alpha.kubernetes.io/node-id"
+	// AnnHandle keeps the disk known if its PV is removed by force.
+	AnnHandle = Prefix + "volume-handle"
+	// AnnNodeUID is the Node that the attachment was made for.
+	AnnNodeUID = Prefix + "node-uid"
+	// AnnNodeGoneSince starts P5's timer, in RFC 3339. It is stored so that it survives a restart.
+	AnnNodeGoneSince = Prefix + "node-gone-since"
+	// AnnDetaching holds a DetachMark.
+	AnnDetaching = Prefix + "detaching"
+)
+
+// DetachMark says on what ground replace mode has decided to take a disk off a node.
+type DetachMark string
+
+// The grounds for a detach.
+const (
+	// Unused means that the kubelet no longer reported the disk in use.
+	Unused DetachMark = "unused"
+	// Forced means that MayForce allowed it.
+	Forced DetachMark = "forced"
+)
+
+// MarkOf returns an attachment's mark, or "".
+func MarkOf(va *storagev1.VolumeAttachment) DetachMark {
+	return DetachMark(va.Annotations[AnnDetaching])
+}
+
+// InstanceOf returns the machine that a node's CSI plugin says it is on, or "" if the plugin has not registered.
+func InstanceOf(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Driver) cloud.InstanceID {
+	if entry := Registration(node, csiNode, driver); entry != nil {
+		return cloud.InstanceID(entry.NodeID)
+	}
+	return ""
+}
+
+// Registration returns a driver's entry for a node, or nil. A CSINode left over from an earlier Node of that name has none.
+func Registration(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Driver) *storagev1.CSINodeDriver {
+	if node == nil || csiNode == nil {
+		return nil
+	}
+	if slices.ContainsFunc(csiNode.OwnerReferences, func(o metav1.OwnerReference) bool { return o.Kind == "Node" && o.UID != node.UID }) {
+		return nil
+	}
+	for i := range csiNode.Spec.Drivers {
+		if entry := &csiNode.Spec.Drivers[i]; entry.Name == string(driver) {
+			return entry
+		}
+	}
+	return nil
+}
+
+// SameMachine reports whether the Node that now bears an attachment's node name is the machine that it was made for.
+func SameMachine(va *storagev1.VolumeAttachment, node *corev1.Node, csiNode *storagev1.CSINode) bool {
+	if node == nil {
+		return false
+	}
+	stored, current := cloud.InstanceID(va.Annotations[AnnInstance]), InstanceOf(node, csiNode, cloud.Driver(va.Spec.Attacher))
+	switch uid := va.Annotations[AnnNodeUID]; {
+	case stored != "" && current != "":
+		return stored == current
+	case uid != "":
+		return uid == string(node.UID)
+	default:
+		return !node.CreationTimestamp.After(va.CreationTimestamp.Time)
+	}
+}
+
+// GoneSince returns when an attachment's node was first seen to be gone, or zero.
+func GoneSince(va *storagev1.VolumeAttachment) time.Time {
+	since, err := time.Parse(time.RFC3339, va.Annotations[AnnNodeGoneSince])
+	if err != nil {
+		return time.Time{}
+	}
+	return since
+}
+
+// OutOfService reports whether a node has the taint by which an operator vouches that it is off.
+func OutOfService(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+}
+
+// Machine is what is known of a machine that may still have a disk mounted.
+type Machine struct {
+	// Node is nil if it is gone, or if its name now belongs to another machine.
+	Node      *corev1.Node
+	GoneSince time.Time
+	// Power is "" where there is no cloud to ask.
+	Power cloud.Power
+}
+
+// MayForce is P5: whether a disk may be taken from a machine that has not said it is done with it.
+func (m Machine) MayForce(after time.Duration, now time.Time) bool {
+	switch {
+	case m.Power == cloud.Off, m.Power == cloud.Terminated, OutOfService(m.Node):
+		return true
+	case m.Node != nil, m.GoneSince.IsZero(), m.Power == cloud.Running:
+		return false
+	default:
+		return !now.Before(m.GoneSince.Add(after))
+	}
+}

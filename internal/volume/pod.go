@@ -1,0 +1,67 @@
+package volume
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+)
+
+// Ended reports whether a pod has reached a terminal phase.
+func Ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Finished reports whether a pod needs its disks no more. One that is Terminating on a dead node still does.
+func Finished(pod *corev1.Pod) bool {
+	if Ended(pod) {
+		return true
+	}
+	if pod.DeletionTimestamp == nil {
+		return false
+	}
+	mayRun := func(s corev1.ContainerStatus) bool { return s.State.Terminated == nil && s.State.Waiting == nil }
+	return !slices.ContainsFunc(pod.Status.InitContainerStatuses, mayRun) &&
+		!slices.ContainsFunc(pod.Status.ContainerStatuses, mayRun) &&
+		!slices.ContainsFunc(pod.Status.EphemeralContainerStatuses, mayRun)
+}
+
+// ClaimName returns the claim behind one of a pod's volumes, or "" if it has none.
+func ClaimName(pod *corev1.Pod, v *corev1.Volume) string {
+	switch {
+	case v.PersistentVolumeClaim != nil:
+		return v.PersistentVolumeClaim.ClaimName
+	case v.Ephemeral != nil:
+		return ephemeral.VolumeClaimName(pod, v)
+	default:
+		return ""
+	}
+}
+
+// ClaimNames lists the claims that a pod names, those of its ephemeral volumes included.
+func ClaimNames(pod *corev1.Pod) []string {
+	var names []string
+	for i := range pod.Spec.Volumes {
+		if name := ClaimName(pod, &pod.Spec.Volumes[i]); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Persistent reports whether a pod volume is a claim or a disk, and so any of Moorage's business.
+func Persistent(v *corev1.Volume) bool {
+	return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.ISCSI != nil || v.FC != nil || v.FlexVolume != nil ||
+		translator.IsInlineMigratable(v)
+}
+
+// Paired reports whether a claim and a PV name each other, by UID. Either may be nil.
+func Paired(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	return claim != nil && pv != nil && claim.Spec.VolumeName == pv.Name && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == claim.UID
+}
+
+// ClassOf returns a claim's class. The beta annotation overrides the field.
+func ClassOf(claim *corev1.PersistentVolumeClaim) string {
+	return storagehelpers.GetPersistentVolumeClaimClass(claim)
+}

@@ -1,0 +1,125 @@
+package volume
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// The stock drivers' own topology keys.
+const (
+	EBSZoneKey    = "topology.ebs.csi.aws.com/zone"
+	CinderZoneKey = "topology.cinder.csi.openstack.org/zone"
+)
+
+// AnnZone is the zone that the cloud says a PV's disk is in. For Cinder it is the Cinder zone: read it through the ZoneMap.
+const AnnZone = Prefix + "disk-zone"
+
+// ZoneKeys are all the labels that name a zone, the most trusted first.
+var ZoneKeys = []string{EBSZoneKey, CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
+
+// NodeZone returns a node's zone, or "" if no label tells.
+func NodeZone(node *corev1.Node) cloud.Zone {
+	for _, key := range ZoneKeys {
+		if zone := node.Labels[key]; zone != "" {
+			return cloud.Zone(zone)
+		}
+	}
+	return ""
+}
+
+// ZoneMap gives, for a Cinder zone, the Nova zones that reach it. AnyZone among them means all.
+type ZoneMap map[cloud.Zone][]cloud.Zone
+
+// AnyZone stands for every Nova zone in a ZoneMap.
+const AnyZone cloud.Zone = "*"
+
+// ParseZoneMap reads entries of the form "storage=compute1,compute2".
+func ParseZoneMap(entries []string) (ZoneMap, error) {
+	zones := ZoneMap{}
+	for _, entry := range entries {
+		name, list, _ := strings.Cut(entry, "=")
+		storage := cloud.Zone(strings.TrimSpace(name))
+		for compute := range strings.SplitSeq(list, ",") {
+			compute = strings.TrimSpace(compute)
+			if storage == "" || compute == "" || strings.Contains(compute, "=") {
+				return nil, fmt.Errorf("%q is not of the form CINDER_ZONE=NOVA_ZONE[,NOVA_ZONE...]", entry)
+			}
+			zones[storage] = append(zones[storage], cloud.Zone(compute))
+		}
+	}
+	return zones, nil
+}
+
+// Reach returns the node zones that can use a disk in the given zone, sorted. Nil means all of them.
+func (m ZoneMap) Reach(driver cloud.Driver, zone cloud.Zone) []cloud.Zone {
+	mapped, isMapped := m[zone]
+	switch {
+	case driver != cloud.Cinder || !isMapped:
+		return []cloud.Zone{zone}
+	case slices.Contains(mapped, AnyZone):
+		return nil
+	default:
+		return sorted(slices.Clone(mapped))
+	}
+}
+
+// Zones returns the node zones in which a PV can be used, sorted. Nil means that nothing restricts it by zone.
+// Its affinity counts first, then its legacy labels, then what the reconciler learned from the cloud.
+func (m ZoneMap) Zones(pv *corev1.PersistentVolume) []cloud.Zone {
+	if zones := affinityZones(pv.Spec.NodeAffinity); zones != nil {
+		return zones
+	}
+	var reach []cloud.Zone
+	for _, zone := range diskZones(pv) {
+		more := m.Reach(DiskOf(pv).Driver, zone)
+		if more == nil {
+			return nil
+		}
+		reach = append(reach, more...)
+	}
+	return sorted(reach)
+}
+
+func diskZones(pv *corev1.PersistentVolume) []cloud.Zone {
+	for _, value := range []string{pv.Labels[corev1.LabelTopologyZone], pv.Labels[corev1.LabelFailureDomainBetaZone], pv.Annotations[AnnZone]} {
+		if value != "" {
+			return asZones(strings.Split(value, "__"))
+		}
+	}
+	return nil
+}
+
+func affinityZones(affinity *corev1.VolumeNodeAffinity) []cloud.Zone {
+	if affinity == nil || affinity.Required == nil {
+		return nil
+	}
+	var zones []cloud.Zone
+	for _, term := range affinity.Required.NodeSelectorTerms {
+		i := slices.IndexFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
+			return r.Operator == corev1.NodeSelectorOpIn && slices.Contains(ZoneKeys, r.Key)
+		})
+		if i < 0 {
+			return nil // Terms are alternatives, and this one allows any zone.
+		}
+		zones = append(zones, asZones(term.MatchExpressions[i].Values)...)
+	}
+	return sorted(zones)
+}
+
+func asZones(names []string) []cloud.Zone {
+	zones := make([]cloud.Zone, len(names))
+	for i, name := range names {
+		zones[i] = cloud.Zone(name)
+	}
+	return zones
+}
+
+func sorted(zones []cloud.Zone) []cloud.Zone {
+	slices.Sort(zones)
+	return slices.Compact(zones)
+}
