@@ -33,7 +33,7 @@ func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud
 		return cloud.Attachment{}, err
 	}
 	// The turn comes first, so that a crowd of attaches that must wait does not use up the reads as well.
-	if err := p.mutations.wait(ctx, opAttach); err != nil {
+	if err := p.mutations.Wait(ctx, opAttach); err != nil {
 		return cloud.Attachment{}, err
 	}
 	found, err := readAll(ctx, p.zones, []string{string(instance)}, p.instancesByFilter, p.instancesByID)
@@ -48,7 +48,7 @@ func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud
 		if !deviceTaken(err) || names == maxNames {
 			return accepted, err
 		}
-		if err := p.mutations.wait(ctx, opAttach); err != nil {
+		if err := p.mutations.Wait(ctx, opAttach); err != nil {
 			return cloud.Attachment{}, err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/ratelimit"
 )
 
 // callTimeout ends a call that hangs, as calls into an impaired zone may.
@@ -24,7 +25,7 @@ type Provider struct {
 	credentials aws.CredentialsProvider
 
 	// One limit for each of EC2's token buckets. Attach, detach and clone share one.
-	describes, creates, deletes, mutations *limit
+	describes, creates, deletes, mutations *ratelimit.Limit
 
 	devices       devices
 	instanceTypes instanceTypes
@@ -46,10 +47,10 @@ func New(ctx context.Context) (*Provider, error) {
 		// A retry inside the SDK would hide a first attempt that took effect behind the second one's refusal.
 		api:         ec2.NewFromConfig(cfg, func(o *ec2.Options) { o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0 }),
 		credentials: cfg.Credentials,
-		describes:   newLimit(100, 20),
-		creates:     newLimit(100, 5),
-		deletes:     newLimit(100, 5),
-		mutations:   newLimit(50, 5),
+		describes:   ratelimit.New(100, 20),
+		creates:     ratelimit.New(100, 5),
+		deletes:     ratelimit.New(100, 5),
+		mutations:   ratelimit.New(50, 5),
 		zones:       zones{lru.New(remembered)},
 	}, nil
 }
@@ -61,15 +62,15 @@ func (p *Provider) Driver() cloud.Driver { return cloud.EBS }
 type operation[In, Out any] func(context.Context, *In, ...func(*ec2.Options)) (*Out, error)
 
 // call waits for its turn under a rate limit, and sends one request.
-func call[In, Out any](ctx context.Context, p *Provider, l *limit, name string, op operation[In, Out], in *In) (*Out, error) {
-	if err := l.wait(ctx, name); err != nil {
+func call[In, Out any](ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In) (*Out, error) {
+	if err := l.Wait(ctx, name); err != nil {
 		return nil, err
 	}
 	return send(ctx, p, l, name, op, in)
 }
 
 // send sends a request whose turn has come, exactly once.
-func send[In, Out any](ctx context.Context, p *Provider, l *limit, name string, op operation[In, Out], in *In) (*Out, error) {
+func send[In, Out any](ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In) (*Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	// The SDK would report this failure like a lost reply, though nothing was sent.
@@ -80,6 +81,6 @@ func send[In, Out any](ctx context.Context, p *Provider, l *limit, name string, 
 	if err != nil {
 		err = translate(name, err)
 	}
-	l.adapt(cloud.KindOf(err) == cloud.Throttled, time.Now())
+	l.Adapt(cloud.KindOf(err) == cloud.Throttled, time.Now())
 	return out, err
 }

@@ -1,4 +1,4 @@
-package ebs
+package ratelimit
 
 import (
 	"context"
@@ -12,13 +12,13 @@ import (
 )
 
 // drive makes calls until n have passed the account's bucket, and returns how many that refused.
-func drive(t *testing.T, l *limit, account *rate.Limiter, n int) (throttled int) {
+func drive(t *testing.T, l *Limit, account *rate.Limiter, n int) (throttled int) {
 	for n > 0 {
-		if err := l.wait(t.Context(), "test"); err != nil {
+		if err := l.Wait(t.Context(), "test"); err != nil {
 			t.Fatal(err)
 		}
 		passed := account.Allow()
-		l.adapt(!passed, time.Now())
+		l.Adapt(!passed, time.Now())
 		if passed {
 			n--
 		} else {
@@ -31,7 +31,7 @@ func drive(t *testing.T, l *limit, account *rate.Limiter, n int) (throttled int)
 func TestTheLimitUsesEC2sBucketWithoutBeingThrottled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
-		throttled := drive(t, newLimit(50, 5), rate.NewLimiter(5, 50), 500)
+		throttled := drive(t, New(50, 5), rate.NewLimiter(5, 50), 500)
 		if took := time.Since(began); throttled > 0 || took > 92*time.Second {
 			t.Errorf("500 calls took %v of simulated time, and %d were throttled", took, throttled)
 		}
@@ -40,7 +40,7 @@ func TestTheLimitUsesEC2sBucketWithoutBeingThrottled(t *testing.T) {
 
 func TestTheLimitYieldsToThrottlingAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLimit(50, 5)
+		l := New(50, 5)
 		if throttled := drive(t, l, rate.NewLimiter(1, 5), 200); throttled > 60 {
 			t.Errorf("with a fifth of the bucket left, %d calls were throttled for 200 that passed", throttled)
 		}
@@ -53,11 +53,11 @@ func TestTheLimitYieldsToThrottlingAndRecovers(t *testing.T) {
 
 func TestATurnThatWouldOutlastTheDeadlineIsRefusedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, began := newLimit(2, 1), time.Now()
+		l, began := New(2, 1), time.Now()
 		drive(t, l, rate.NewLimiter(rate.Inf, 0), 1)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if err := l.wait(ctx, "test"); cloud.KindOf(err) != cloud.Throttled || time.Since(began) > 0 {
+		if err := l.Wait(ctx, "test"); cloud.KindOf(err) != cloud.Throttled || time.Since(began) > 0 {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})

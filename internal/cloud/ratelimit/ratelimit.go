@@ -1,4 +1,5 @@
-package ebs
+// Package ratelimit paces the calls to a cloud, and slows down when the cloud throttles them.
+package ratelimit
 
 import (
 	"context"
@@ -19,9 +20,9 @@ const (
 	recovery = 20 * time.Second
 )
 
-// limit mirrors one of EC2's token buckets. The account shares that bucket, so the rate halves when EC2 throttles
+// Limit mirrors one of a cloud's token buckets. The account shares that bucket, so the rate halves when the cloud throttles
 // a call, and climbs back while it does not.
-type limit struct {
+type Limit struct {
 	bucket *rate.Limiter
 	size   int
 	refill rate.Limit
@@ -30,13 +31,14 @@ type limit struct {
 	slowed, adapted time.Time
 }
 
-func newLimit(size int, refill rate.Limit) *limit {
+// New returns a limit for a bucket of that size, which gains refill calls a second.
+func New(size int, refill rate.Limit) *Limit {
 	size -= int(refill) // a second's worth in reserve, since requests do not arrive as evenly as they leave
-	return &limit{bucket: rate.NewLimiter(refill, size), size: size, refill: refill}
+	return &Limit{bucket: rate.NewLimiter(refill, size), size: size, refill: refill}
 }
 
-// wait blocks until a call may go out. It refuses at once if that would take too long or outlast ctx.
-func (l *limit) wait(ctx context.Context, op string) error {
+// Wait blocks until a call may go out. It refuses at once if that would take too long or outlast ctx.
+func (l *Limit) Wait(ctx context.Context, op string) error {
 	patience := maxQueue
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/2) // the call itself needs the rest
@@ -44,12 +46,13 @@ func (l *limit) wait(ctx context.Context, op string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if l.bucket.Wait(ctx) != nil {
-		return &cloud.Error{Kind: cloud.Throttled, Op: op, Message: "held back to stay within EC2's rate limit"}
+		return &cloud.Error{Kind: cloud.Throttled, Op: op, Message: "held back to stay within the cloud's rate limit"}
 	}
 	return nil
 }
 
-func (l *limit) adapt(throttled bool, now time.Time) {
+// Adapt takes in whether the cloud throttled a call.
+func (l *Limit) Adapt(throttled bool, now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	current, calm := l.bucket.Limit(), now.Sub(l.adapted)
