@@ -1,0 +1,118 @@
+package cinder
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gophercloud/gophercloud/v2/pagination"
+	"golang.org/x/sync/errgroup"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+const (
+	parallelReads = 16
+	// A listing is taken to cost as much as listFrom single reads, and one more for every rowsPerRead rows in it.
+	listFrom    = 8
+	rowsPerRead = 25
+)
+
+// batcher chooses between reading objects one by one and listing the project's. Neither service filters by a set of IDs.
+type batcher struct{ lastListed atomic.Int64 }
+
+// reading is what is known of some objects. An ID that is in neither map does not exist.
+type reading[T any] struct {
+	found  map[string]T
+	failed map[string]*cloud.Error
+}
+
+// err returns one of the failures.
+func (r reading[T]) err() error {
+	for _, e := range r.failed {
+		return e
+	}
+	return nil
+}
+
+// readMany reads objects by ID. Only get can prove one absent: a listing skips rows that move between
+// its pages, and the servers of a cell that is down.
+func readMany[T any](ctx context.Context, b *batcher, ids []string,
+	list func(context.Context) (map[string]T, *cloud.Error), get func(context.Context, string) (T, *cloud.Error),
+) reading[T] {
+	r := reading[T]{found: map[string]T{}, failed: map[string]*cloud.Error{}}
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+
+	var listed map[string]T
+	if int64(len(ids)) > listFrom+b.lastListed.Load()/rowsPerRead {
+		var failure *cloud.Error
+		if listed, failure = list(ctx); failure != nil {
+			for _, id := range ids {
+				r.failed[id] = failure
+			}
+			return r
+		}
+		b.lastListed.Store(int64(len(listed)))
+	}
+
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(parallelReads)
+	for _, id := range ids {
+		group.Go(func() error {
+			var failure *cloud.Error
+			object, ok := listed[id]
+			if !ok {
+				object, failure = get(ctx, id)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if failure == nil {
+				r.found[id] = object
+			} else if failure.Code != notFound {
+				r.failed[id] = failure
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return r
+}
+
+// listAll follows a listing by marker. Behind a proxy, a page's own link often names a host that the token must not go to.
+func listAll[T any](ctx context.Context, s *session, c call, pager func(s *services, marker string) pagination.Pager,
+	extract func(pagination.Page) ([]T, error), idOf func(T) string,
+) (map[string]T, *cloud.Error) {
+	all := map[string]T{}
+	for marker := ""; ; {
+		var rows []T
+		var next string
+		failure := s.do(ctx, c, func(ctx context.Context, s *services) error {
+			return pager(s, marker).EachPage(ctx, func(_ context.Context, page pagination.Page) (more bool, err error) {
+				if rows, err = extract(page); err == nil {
+					next, err = page.NextPageURL()
+				}
+				return false, err
+			})
+		})
+		if failure != nil {
+			// A 400 or 404 here is about a marker that was deleted meanwhile, and not about what the caller asked for.
+			if failure.Kind == cloud.Invalid && marker != "" {
+				failure.Kind = cloud.Unclear
+			}
+			return nil, failure
+		}
+		known := len(all)
+		for _, row := range rows {
+			marker = idOf(row)
+			all[marker] = row
+		}
+		if next == "" {
+			return all, nil
+		}
+		if len(all) == known {
+			return nil, &cloud.Error{Kind: cloud.Unclear, Op: c.op, Message: "the next page repeats the last one"}
+		}
+	}
+}

@@ -1,0 +1,61 @@
+// Package cinder is the cloud.Provider for OpenStack: Cinder keeps the disks, and Nova attaches them.
+package cinder
+
+import (
+	"context"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// Options are the provider's settings.
+type Options struct {
+	// ConfigFile is the stock driver's cloud.conf, or a clouds.yaml. Without it, clouds.yaml is
+	// looked for in the usual places, and then the OS_* variables are read.
+	ConfigFile string
+}
+
+// Provider talks to one project in one region.
+type Provider struct {
+	session *session
+	pending pendingPairs
+
+	volumeReads, serverReads batcher
+}
+
+var _ cloud.Provider = (*Provider)(nil)
+
+// New checks the settings and logs in. A Keystone that cannot be reached is not an error, since duties that
+// need no cloud must still start: each call then tries again.
+func New(ctx context.Context, opts Options) (*Provider, error) {
+	if _, err := loadAccount(opts.ConfigFile); err != nil {
+		return nil, err
+	}
+	p := &Provider{session: newSession(opts.ConfigFile)}
+	if _, failure := p.session.services(ctx, nil); failure != nil && failure.Kind == cloud.Denied {
+		return nil, failure
+	}
+	return p, nil
+}
+
+// Driver implements cloud.Provider.
+func (*Provider) Driver() cloud.Driver { return cloud.Cinder }
+
+// canonical returns an ID as the services write it. Whatever is no UUID names nothing, and never reaches a URL.
+func canonical[ID ~string](id ID) (string, bool) {
+	parsed, err := uuid.Parse(strings.TrimSpace(string(id)))
+	return parsed.String(), err == nil
+}
+
+// canonicalAll maps each well-formed ID to its canonical form.
+func canonicalAll[ID ~string](ids []ID) map[ID]string {
+	forms := make(map[ID]string, len(ids))
+	for _, id := range ids {
+		if form, ok := canonical(id); ok {
+			forms[id] = form
+		}
+	}
+	return forms
+}

@@ -1,0 +1,90 @@
+package cinder
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+var (
+	sectionLine = regexp.MustCompile(`^\[\s*([\w-]+)\s*(?:"([^"]*)")?\s*\]\s*(?:[;#].*)?$`)
+	settingLine = regexp.MustCompile(`^([\w-]+)[\s\pZ]*(?:[=:](.*)|[;#].*)?$`)
+	escapes     = map[rune]rune{'\\': '\\', 'n': '\n', 't': '\t', 'b': '\b'}
+)
+
+// parseCloudConf returns the [Global] section of the stock driver's cloud.conf, or else the [Global "name"] one.
+// The format is git-config's. Other sections belong to other programs, which share the file.
+func parseCloudConf(text, name string) (settings, error) {
+	globals := map[string]settings{}
+	var section settings
+	lines := strings.Split(text, "\n")
+	for i := 0; i < len(lines); i++ {
+		line, number := strings.TrimSpace(lines[i]), i+1
+		if line == "" || line[0] == '#' || line[0] == ';' {
+			continue
+		}
+		if header := sectionLine.FindStringSubmatch(line); header != nil {
+			section = settings{}
+			if strings.EqualFold(header[1], "global") {
+				section.fill(globals[header[2]])
+				globals[header[2]] = section
+			}
+			continue
+		}
+		for strings.HasSuffix(line, `\`) && i+1 < len(lines) {
+			i++
+			line = strings.TrimSuffix(line, `\`) + strings.TrimRightFunc(lines[i], unicode.IsSpace)
+		}
+		setting := settingLine.FindStringSubmatch(line)
+		if setting == nil {
+			return nil, fmt.Errorf("line %d is neither [Section] nor key = value", number)
+		}
+		if section == nil {
+			return nil, fmt.Errorf("line %d is outside any section: put [Global] above it", number)
+		}
+		value, closed := unquote(setting[2])
+		if !closed {
+			return nil, fmt.Errorf(`line %d opens a quote and does not close it: write a quote inside a value as \"`, number)
+		}
+		if !strings.ContainsAny(line, "=:") {
+			value = "true"
+		}
+		section.set(setting[1], value)
+	}
+
+	if len(globals) == 0 {
+		return nil, errors.New("it has no [Global] section")
+	}
+	if globals[name] == nil && globals[""] != nil {
+		name = "" // OS_CLOUD may be meant for use-clouds
+	}
+	name, err := choose(globals, name)
+	return globals[name], err
+}
+
+// unquote reads a value as the stock driver does: outside double quotes, # and ; start a comment.
+func unquote(raw string) (value string, closed bool) {
+	var out []rune
+	quoted, kept := false, 0
+	in := []rune(strings.TrimSpace(raw))
+	for i := 0; i < len(in) && (quoted || in[i] != '#' && in[i] != ';'); i++ {
+		switch c, last := in[i], i+1 == len(in); {
+		case c == '"':
+			quoted = !quoted
+		case c == '\\' && !last && in[i+1] == '"':
+			i++
+			out = append(out, '"')
+		case c == '\\' && !last && quoted && escapes[in[i+1]] != 0:
+			i++
+			out = append(out, escapes[in[i]])
+		default:
+			out = append(out, c)
+		}
+		if quoted || !unicode.IsSpace(in[i]) {
+			kept = len(out)
+		}
+	}
+	return string(out[:kept]), !quoted
+}

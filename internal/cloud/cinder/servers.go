@@ -1,0 +1,121 @@
+package cinder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/instanceactions"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/volumeattach"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// Instances implements cloud.Provider. Nova does not tell a tenant how many disks a server can take.
+func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
+	asked := canonicalAll(ids)
+	r := readMany(ctx, &p.serverReads, slices.Collect(maps.Values(asked)), p.listServers, p.getServer)
+	var instances []cloud.Instance
+	for _, id := range slices.Sorted(maps.Keys(asked)) {
+		if server, ok := r.found[asked[id]]; ok {
+			instance := cloud.Instance{ID: id, Zone: cloud.Zone(server.AvailabilityZone), Power: powerOf(server)}
+			for _, v := range server.AttachedVolumes {
+				instance.Disks = append(instance.Disks, cloud.DiskID(v.ID))
+			}
+			instances = append(instances, instance)
+		}
+	}
+	return instances, r.err()
+}
+
+// powerOf says Off only when the status, the task and the hypervisor agree (P5).
+func powerOf(server servers.Server) cloud.Power {
+	switch server.Status {
+	case "DELETED":
+		return cloud.Terminated
+	case "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED":
+		if server.TaskState == "" && server.PowerState != servers.RUNNING && server.PowerState != servers.PAUSED {
+			return cloud.Off
+		}
+	case "ACTIVE", "MIGRATING", "PASSWORD", "VERIFY_RESIZE", "RESCUE":
+		if !slices.Contains([]string{"powering-off", "deleting", "soft-deleting"}, server.TaskState) {
+			return cloud.Running
+		}
+	}
+	return cloud.Unsettled
+}
+
+func (p *Provider) getServer(ctx context.Context, id string) (servers.Server, *cloud.Error) {
+	var server servers.Server
+	failure := p.session.do(ctx, showServer, func(ctx context.Context, s *services) error {
+		if err := servers.Get(ctx, s.nova, id).ExtractInto(&server); err != nil || server.ID == id {
+			return err
+		}
+		return fmt.Errorf("the reply is not server %s", id)
+	})
+	if failure == nil || failure.Code != notFound {
+		return server, failure
+	}
+
+	// Another project's server gives the same 404 as a deleted one. Only a deleted one still shows us its history.
+	unproven := p.session.do(ctx, listActions, func(ctx context.Context, s *services) error {
+		return instanceactions.List(s.nova, id, nil).EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
+			actions, err := instanceactions.ExtractInstanceActions(page)
+			if slices.ContainsFunc(actions, func(a instanceactions.InstanceAction) bool { return a.Action == "delete" }) {
+				server, failure = servers.Server{ID: id, Status: "DELETED"}, nil
+			}
+			return false, err
+		})
+	})
+	if unproven != nil && unproven.Kind != cloud.Denied {
+		return server, unproven
+	}
+	return server, failure
+}
+
+func (p *Provider) listServers(ctx context.Context) (map[string]servers.Server, *cloud.Error) {
+	pager := func(s *services, marker string) pagination.Pager {
+		return servers.List(s.nova, servers.ListOpts{Marker: marker})
+	}
+	return listAll(ctx, p.session, listServers, pager, servers.ExtractServers, func(s servers.Server) string { return s.ID })
+}
+
+// getMappings returns the volumes that Nova has on record for a server, finished or not.
+func (p *Provider) getMappings(ctx context.Context, server string) ([]string, *cloud.Error) {
+	var ids []string
+	failure := p.session.do(ctx, listAttachments, func(ctx context.Context, s *services) error {
+		var reply struct {
+			Attachments *[]volumeattach.VolumeAttachment `json:"volumeAttachments"`
+		}
+		//nolint:bodyclose // gophercloud closes a body that it decodes
+		if _, err := s.nova.Get(ctx, s.nova.ServiceURL("servers", url.PathEscape(server), "os-volume_attachments"), &reply, nil); err != nil {
+			return err
+		}
+		// gophercloud's pager would read any other document as an empty list, and so as a finished detach.
+		if reply.Attachments == nil {
+			return errors.New("the reply is no list of attachments")
+		}
+		for _, a := range *reply.Attachments {
+			ids = append(ids, a.VolumeID)
+		}
+		return nil
+	})
+	return ids, failure
+}
+
+func (p *Provider) listMappings(ctx context.Context) (map[string][]string, *cloud.Error) {
+	listed, failure := p.listServers(ctx)
+	mappings := make(map[string][]string, len(listed))
+	for id, server := range listed {
+		mappings[id] = nil
+		for _, v := range server.AttachedVolumes {
+			mappings[id] = append(mappings[id], v.ID)
+		}
+	}
+	return mappings, failure
+}

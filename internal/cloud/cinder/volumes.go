@@ -1,0 +1,155 @@
+package cinder
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// CreateDisk implements cloud.Provider. Cinder has no idempotency key and names are not unique, so after an
+// Unclear error the caller must look for the disk by name.
+func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.DiskID, error) {
+	if spec.IOPS != 0 || spec.Throughput != 0 || spec.InitializationRate != 0 || spec.Encrypted || spec.KMSKey != "" {
+		return "", &cloud.Error{Kind: cloud.Invalid, Op: createVolume.op, Message: "speed and encryption come from the volume type, and cannot be set on a volume"}
+	}
+	var created *volumes.Volume
+	failure := p.session.do(ctx, createVolume, func(ctx context.Context, s *services) (err error) {
+		created, err = volumes.Create(ctx, s.cinder, volumes.CreateOpts{
+			Name:             spec.Name,
+			Size:             int(spec.SizeGiB),
+			AvailabilityZone: string(spec.Zone),
+			VolumeType:       spec.Type,
+			Metadata:         spec.Tags,
+			SnapshotID:       string(spec.Snapshot),
+			SourceVolID:      string(spec.CloneOf),
+		}, nil).Extract()
+		return err
+	})
+	switch {
+	case failure == nil && created.ID != "":
+		return cloud.DiskID(created.ID), nil
+	case failure == nil:
+		failure = &cloud.Error{Kind: cloud.Unclear, Op: createVolume.op, Message: "the reply names no volume"}
+	case !isBadRequest(failure):
+	case says(failure, "availability zone"):
+		failure.Kind = cloud.ZoneUnavailable
+	case says(failure, "status must be", "status values", "must be in one of"):
+		failure.Kind = cloud.Busy // the snapshot or the volume to clone is not ready
+	}
+	return "", failure
+}
+
+// FindDisks implements cloud.Provider.
+func (p *Provider) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
+	if name == "" {
+		return nil, nil
+	}
+	began := p.pending.now()
+	listed, failure := p.listVolumes(ctx, name)
+	if failure != nil {
+		return nil, failure
+	}
+	// Cinder drops a filter that its operator has turned off, and compares without regard to case.
+	maps.DeleteFunc(listed, func(_ string, v volumes.Volume) bool { return v.Name != name })
+	r := p.askNova(ctx, listed, began)
+	return slices.SortedFunc(maps.Values(r.found), func(a, b cloud.Disk) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
+	}), r.err()
+}
+
+// Disks implements cloud.Provider.
+func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
+	asked := canonicalAll(ids)
+	r := p.readDisks(ctx, slices.Collect(maps.Values(asked)))
+	var disks []cloud.Disk
+	for _, id := range slices.Sorted(maps.Keys(asked)) {
+		if disk, ok := r.found[asked[id]]; ok {
+			disk.ID = id
+			disks = append(disks, disk)
+		}
+	}
+	return disks, r.err()
+}
+
+func (p *Provider) readDisks(ctx context.Context, ids []string) reading[cloud.Disk] {
+	began := p.pending.now()
+	list := func(ctx context.Context) (map[string]volumes.Volume, *cloud.Error) { return p.listVolumes(ctx, "") }
+	read := readMany(ctx, &p.volumeReads, ids, list, p.getVolume)
+	for _, id := range ids {
+		if _, ok := read.found[id]; !ok && read.failed[id] == nil {
+			p.pending.update(id, nil, began)
+		}
+	}
+	r := p.askNova(ctx, read.found, began)
+	maps.Copy(r.failed, read.failed)
+	return r
+}
+
+func (p *Provider) getVolume(ctx context.Context, id string) (volumes.Volume, *cloud.Error) {
+	var v volumes.Volume
+	failure := p.session.do(ctx, showVolume, func(ctx context.Context, s *services) error {
+		if err := volumes.Get(ctx, s.cinder, id).ExtractInto(&v); err != nil || v.ID == id {
+			return err
+		}
+		return fmt.Errorf("the reply is not volume %s", id)
+	})
+	return v, failure
+}
+
+func (p *Provider) listVolumes(ctx context.Context, name string) (map[string]volumes.Volume, *cloud.Error) {
+	pager := func(s *services, marker string) pagination.Pager {
+		return volumes.List(s.cinder, volumes.ListOpts{Name: name, Marker: marker})
+	}
+	return listAll(ctx, p.session, listVolumes, pager, volumes.ExtractVolumes, func(v volumes.Volume) string { return v.ID })
+}
+
+// DeleteDisk implements cloud.Provider. It never cascades to snapshots.
+func (p *Provider) DeleteDisk(ctx context.Context, disk cloud.DiskID) error {
+	id, ok := canonical(disk)
+	if !ok {
+		return notUUID(deleteVolume.op, cloud.DiskNotFound, disk)
+	}
+	failure := p.session.do(ctx, deleteVolume, func(ctx context.Context, s *services) error {
+		return volumes.Delete(ctx, s.cinder, id, nil).ExtractErr()
+	})
+	switch {
+	case failure == nil:
+		return nil
+	case failure.Code == notFound:
+		failure.Kind = cloud.DiskNotFound
+	case isBadRequest(failure):
+		// One text stands for every cause.
+		r := p.readDisks(ctx, []string{id})
+		switch now, exists := r.found[id]; {
+		case r.err() != nil:
+			failure.Kind = cloud.Busy
+		case !exists:
+			failure.Kind = cloud.DiskNotFound
+		case now.State == cloud.DiskDeleting:
+			return nil
+		case isHeld(now):
+			failure.Kind = cloud.InUse
+		default:
+			failure.Kind = cloud.Busy
+			failure.Message = whyUndeletable(now) + " " + failure.Message
+		}
+	}
+	return failure
+}
+
+func whyUndeletable(disk cloud.Disk) string {
+	switch disk.Status {
+	case "available":
+		return "The volume is available, so it probably has snapshots: delete them first."
+	case "error_deleting":
+		return "An earlier delete failed: a cloud administrator must reset the volume's state."
+	}
+	return fmt.Sprintf("The volume's status is %q.", disk.Status)
+}
