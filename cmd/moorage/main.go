@@ -1,0 +1,42 @@
+// Command moorage takes Kubernetes persistent volumes from claim to running pod and back.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+)
+
+// exitStatus ends a command that has already said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func main() {
+	err := newRoot(os.Args[1:]).ExecuteContext(signals.SetupSignalHandler())
+	if status, said := errors.AsType[exitStatus](err); said {
+		os.Exit(int(status))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "moorage:", err)
+		os.Exit(1)
+	}
+}
+
+func newRoot(args []string) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "moorage",
+		Short:         "Moorage takes Kubernetes persistent volumes from claim to running pod and back",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetArgs(args)
+	root.AddCommand(
+		newRun(args),
+		newVersion(),
+	)
+	return root
+}

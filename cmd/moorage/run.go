@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/reconciler"
+)
+
+func newRun(args []string) *cobra.Command {
+	settings := &config.Run{}
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the webhook, the extender and the reconciler",
+		Example: `  # Beside the stock controllers, with no cloud:
+  moorage run
+
+  # In place of them, on AWS:
+  moorage run --mode=replace --cloud=aws --cluster-id=prod --duties=bind,recycle,provision,attach`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if problems := settings.Check(); len(problems) > 0 {
+				return wrongFlags(problems)
+			}
+			return run(cmd.Context(), settings)
+		},
+	}
+	settings.AddFlags(cmd.Flags())
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, first error) error {
+		if problems := config.Problems(args); len(problems) > 0 {
+			return wrongFlags(problems)
+		}
+		return first
+	})
+	return cmd
+}
+
+func wrongFlags(problems []error) error {
+	lines := strings.ReplaceAll(errors.Join(problems...).Error(), "\n", "\n  ")
+	return fmt.Errorf("wrong flags (see moorage run --help):\n  %s", lines)
+}
+
+func run(ctx context.Context, settings *config.Run) error {
+	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: settings.LogLevel}))
+	log.SetLogger(logger)
+	klog.SetLogger(logger)
+	ctx = logr.NewContext(ctx, logger)
+
+	restConfig, err := serverConfig(settings.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	mgr, err := manager.New(restConfig, manager.Options{
+		Logger:                 logger,
+		BaseContext:            func() context.Context { return context.WithoutCancel(ctx) },
+		Metrics:                metricsserver.Options{BindAddress: settings.MetricsAddress},
+		HealthProbeBindAddress: settings.HealthAddress,
+	})
+	if err != nil {
+		return err
+	}
+	intentNamespace := ""
+	if settings.Runs(config.Reconciler) && settings.Does(config.Provision) {
+		intentNamespace = settings.Namespace
+	}
+	api, err := state.Connect(restConfig, intentNamespace)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(mgr.Add(api), mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("caches", api.Ready)); err != nil {
+		return err
+	}
+	if err := setUp(ctx, mgr, api, settings); err != nil {
+		return err
+	}
+	logger.Info("starting", "version", version(), "mode", settings.Mode, "duties", settings.Duties, "cloud", settings.Cloud, "components", settings.Components)
+	return mgr.Start(ctx)
+}
+
+func setUp(ctx context.Context, mgr manager.Manager, api *state.API, settings *config.Run) error {
+	if settings.Runs(config.Reconciler) {
+		provider, err := connectCloud(ctx, settings)
+		if err != nil {
+			return err
+		}
+		if err := reconciler.Setup(mgr, reconciler.Options{Settings: settings, API: api, Cloud: provider}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func serverConfig(kubeconfig string) (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = kubeconfig
+	restConfig, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster to talk to: pass --kubeconfig, set KUBECONFIG, or run in a pod")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	// The number of workers bounds the load, and the API server's own 429s set the pace.
+	restConfig.QPS = -1
+	restConfig.UserAgent = "moorage/" + version()
+	return restConfig, nil
+}

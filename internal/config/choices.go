@@ -1,0 +1,133 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// Mode says whether kube-controller-manager's binder and attach controller are on.
+type Mode string
+
+// The modes.
+const (
+	Beside  Mode = "beside"
+	Replace Mode = "replace"
+)
+
+// Duty is a job that an operator hands to the reconciler.
+type Duty string
+
+// The duties.
+const (
+	Bind      Duty = "bind"
+	Recycle   Duty = "recycle"
+	Provision Duty = "provision"
+	Attach    Duty = "attach"
+)
+
+// Duties are all the duties, and cloudDuties those that need a cloud.
+var (
+	Duties      = []Duty{Bind, Recycle, Provision, Attach}
+	cloudDuties = []Duty{Provision, Attach}
+)
+
+// Cloud is the cloud that the cluster's disks are in.
+type Cloud string
+
+// The clouds.
+const (
+	NoCloud   Cloud = "none"
+	AWS       Cloud = "aws"
+	OpenStack Cloud = "openstack"
+)
+
+// Driver returns the cloud's stock CSI driver, or "" for no cloud.
+func (c Cloud) Driver() cloud.Driver {
+	switch c {
+	case AWS:
+		return cloud.EBS
+	case OpenStack:
+		return cloud.Cinder
+	default:
+		return ""
+	}
+}
+
+// Component is one of the three parts of the binary.
+type Component string
+
+// The components.
+const (
+	Webhook    Component = "webhook"
+	Extender   Component = "extender"
+	Reconciler Component = "reconciler"
+)
+
+// Choice is a flag that takes one of a few words, in any letter case.
+type Choice[T ~string] struct {
+	Value   *T
+	Allowed []T
+}
+
+// OneOf sets value to its default, and returns its flag.
+func OneOf[T ~string](value *T, byDefault T, others ...T) *Choice[T] {
+	*value = byDefault
+	return &Choice[T]{Value: value, Allowed: append([]T{byDefault}, others...)}
+}
+
+func (c *Choice[T]) String() string { return string(*c.Value) }
+
+// Type is shown in the help.
+func (c *Choice[T]) Type() string { return join(c.Allowed, "|") }
+
+// Set takes a word.
+func (c *Choice[T]) Set(text string) error {
+	word := T(strings.ToLower(strings.TrimSpace(text)))
+	if !slices.Contains(c.Allowed, word) {
+		return fmt.Errorf("%q is not one of %s", text, join(c.Allowed, ", "))
+	}
+	*c.Value = word
+	return nil
+}
+
+// choices is a flag that takes words between commas. Its first use replaces the default, and later ones add.
+type choices[T ~string] struct {
+	values  *[]T
+	allowed []T
+	given   bool
+}
+
+func (c *choices[T]) String() string { return join(*c.values, ",") }
+func (c *choices[T]) Type() string   { return "list" }
+
+func (c *choices[T]) Set(text string) error {
+	if !c.given {
+		*c.values, c.given = nil, true
+	}
+	var unknown []string
+	for word := range strings.SplitSeq(text, ",") {
+		var value T
+		switch {
+		case strings.TrimSpace(word) == "":
+		case (&Choice[T]{Value: &value, Allowed: c.allowed}).Set(word) != nil:
+			unknown = append(unknown, fmt.Sprintf("%q", word))
+		case !slices.Contains(*c.values, value):
+			*c.values = append(*c.values, value)
+		}
+	}
+	if len(unknown) > 0 {
+		return fmt.Errorf("%s: not among %s", strings.Join(unknown, ", "), join(c.allowed, ", "))
+	}
+	return nil
+}
+
+func join[T ~string](words []T, separator string) string {
+	texts := make([]string, len(words))
+	for i, word := range words {
+		texts[i] = string(word)
+	}
+	return strings.Join(texts, separator)
+}

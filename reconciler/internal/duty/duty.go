@@ -1,0 +1,36 @@
+// Package duty is what each of the reconciler's duties is given to work with.
+package duty
+
+import (
+	"context"
+	"sync"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+)
+
+// Env is the same for all duties.
+type Env struct {
+	guard.Env
+	Settings *config.Run
+	// Cloud and Poller are nil without a cloud.
+	Cloud  cloud.Provider
+	Poller *poll.Poller
+}
+
+// Run does a duty until ctx ends, and returns when no step is under way. It is called afresh for each term, once the
+// cache has caught up, and keeps its memory in that call.
+type Run func(ctx context.Context, env Env)
+
+// Together runs several at once.
+func Together(runs ...Run) Run {
+	return func(ctx context.Context, env Env) {
+		var running sync.WaitGroup
+		for _, run := range runs {
+			running.Go(func() { run(ctx, env) })
+		}
+		running.Wait()
+	}
+}

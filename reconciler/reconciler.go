@@ -1,0 +1,61 @@
+// Package reconciler binds, provisions, recycles, deletes, attaches and detaches volumes.
+package reconciler
+
+import (
+	"context"
+	"os"
+
+	"k8s.io/apimachinery/pkg/util/uuid"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+// Options are what the reconciler needs.
+type Options struct {
+	Settings *config.Run
+	API      *state.API
+	// Cloud is nil for none.
+	Cloud cloud.Provider
+}
+
+// Setup adds the reconciler to a manager. It elects its own leader, so that a replica that loses the Lease goes on
+// serving the webhook and the extender.
+func Setup(mgr manager.Manager, options Options) error {
+	core, err := corev1.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	leases, err := coordinationv1.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	terms := terms{leases: leases, identity: "moorage-" + host + "-" + string(uuid.NewUUID())}
+	env := duty.Env{Env: guard.Env{API: options.API}, Settings: options.Settings, Cloud: options.Cloud}
+	if options.Cloud != nil {
+		env.Poller = poll.New(options.Cloud)
+		if err := mgr.Add(env.Poller); err != nil {
+			return err
+		}
+	}
+	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		select {
+		case <-options.API.Synced():
+			env.Events = guard.NewEvents(ctx, core)
+			terms.asLeader(terms.duties(options.Settings))(ctx, env)
+		case <-ctx.Done():
+		}
+		return nil
+	}))
+}
