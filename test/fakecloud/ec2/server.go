@@ -113,6 +113,8 @@ var (
 	denied      = &refusal{http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation."}
 	crashed     = &refusal{http.StatusInternalServerError, "InternalError", "An internal error has occurred."}
 	unavailable = &refusal{http.StatusServiceUnavailable, "Unavailable", "The server is overloaded and can't handle the request."}
+
+	refusals = map[fakecloud.Effect]*refusal{fakecloud.Throttle: throttled, fakecloud.Deny: denied, fakecloud.Crash: crashed}
 )
 
 func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
@@ -132,16 +134,10 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 
-	calls, isRead := r.calls(act.op), act.bucket == "describe"
-	if !isRead {
-		c.notify(calls[0])
-	}
-	for _, call := range calls {
-		if r.effect, r.lifted = c.Take(call); r.effect != "" {
-			break
-		}
-	}
-	if isRead && r.effect == fakecloud.Stall {
+	var observers []func(fakecloud.Call)
+	c.locked(func() { observers = c.observers })
+	r.effect, r.lifted = Intercept(r.Values, observers, &c.Faults)
+	if act.bucket == "describe" && r.effect == fakecloud.Stall {
 		select {
 		case <-r.lifted:
 		case <-req.Context().Done():
@@ -155,12 +151,30 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 	respond(w, name, body, refused)
 }
 
-func (c *Cloud) notify(call fakecloud.Call) {
-	var observers []func(fakecloud.Call)
-	c.locked(func() { observers = c.observers })
-	for _, observe := range observers {
-		observe(call)
+// Intercept shows a Query request to the observers if it asks for a change, and returns the fault that spoils it.
+func Intercept(form url.Values, observers []func(fakecloud.Call), faults *fakecloud.Faults) (fakecloud.Effect, <-chan struct{}) {
+	act, known := actions[form.Get("Action")]
+	calls := (&request{Values: form}).calls(act.op)
+	if known && act.bucket != "describe" {
+		for _, observe := range observers {
+			observe(calls[0])
+		}
 	}
+	for _, call := range calls {
+		if effect, lifted := faults.Take(call); effect != "" {
+			return effect, lifted
+		}
+	}
+	return "", nil
+}
+
+// Refuse answers as EC2 would, if the effect is one that refuses a call.
+func Refuse(w http.ResponseWriter, effect fakecloud.Effect) (answered bool) {
+	refused := refusals[effect]
+	if refused != nil {
+		respond(w, "", nil, refused)
+	}
+	return refused != nil
 }
 
 func (c *Cloud) dispatch(name string, act action, r *request) (reply, *refusal) {
@@ -177,10 +191,8 @@ func (c *Cloud) dispatch(name string, act action, r *request) (reply, *refusal) 
 	case r.effect == fakecloud.Throttle || !c.buckets[bucket].Allow():
 		count.Throttled++
 		return nil, throttled
-	case r.effect == fakecloud.Deny:
-		return nil, denied
-	case r.effect == fakecloud.Crash:
-		return nil, crashed
+	case refusals[r.effect] != nil:
+		return nil, refusals[r.effect]
 	}
 	return act.handle(c, r)
 }
