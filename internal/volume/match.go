@@ -1,0 +1,70 @@
+package volume
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+)
+
+// Misfit completes "the volume ..." with why it cannot go to a claim. It is "" for one that can.
+type Misfit string
+
+// The ways in which a volume can miss a claim.
+const (
+	BeingDeleted    Misfit = "is being deleted"
+	TooSmall        Misfit = "is too small"
+	OtherVolumeMode Misfit = "has another volumeMode"
+	OtherAttributes Misfit = "has another volumeAttributesClassName"
+	LacksAccessMode Misfit = "lacks one of the claim's access modes"
+	OtherClass      Misfit = "has another storageClassName"
+	NotSelected     Misfit = "does not match the claim's selector"
+)
+
+// ReservedMisfit is the rule for a volume whose claimRef names the claim. Class and selector do not count.
+func ReservedMisfit(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Misfit {
+	switch {
+	case pv.DeletionTimestamp != nil:
+		return BeingDeleted
+	case pv.Spec.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) < 0:
+		return TooSmall
+	case storagehelpers.CheckVolumeModeMismatches(&claim.Spec, &pv.Spec):
+		return OtherVolumeMode
+	case ptr.Deref(claim.Spec.VolumeAttributesClassName, "") != ptr.Deref(pv.Spec.VolumeAttributesClassName, ""):
+		return OtherAttributes
+	case !storagehelpers.CheckAccessModes(claim, pv):
+		return LacksAccessMode
+	default:
+		return ""
+	}
+}
+
+// NamedMisfit is the rule for a free volume that the claim's volumeName names. The selector does not count.
+func NamedMisfit(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Misfit {
+	if ClassOf(claim) != storagehelpers.GetPersistentVolumeClass(pv) {
+		return OtherClass
+	}
+	return ReservedMisfit(claim, pv)
+}
+
+// Fits reports whether a PV could go to a claim that names none: it is free and matches, or it is reserved for that claim.
+// Its phase and node affinity are not looked at.
+func Fits(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	if pv.Spec.ClaimRef != nil {
+		return storagehelpers.IsVolumeBoundToClaim(pv, claim) && ReservedMisfit(claim, pv) == ""
+	}
+	return NamedMisfit(claim, pv) == "" && Selector(claim).Matches(labels.Set(pv.Labels))
+}
+
+// Selector returns a claim's selector. None selects everything, and a malformed one nothing.
+func Selector(claim *corev1.PersistentVolumeClaim) labels.Selector {
+	if claim.Spec.Selector == nil {
+		return labels.Everything()
+	}
+	selector, err := metav1.LabelSelectorAsSelector(claim.Spec.Selector)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return selector
+}
