@@ -61,7 +61,7 @@ func describe(v volumes.Volume, suspects holders, inNova func(server string) boo
 			a.Device = v.Attachments[i].Device
 		}
 		// The status belongs to the volume: of several servers, it does not say which one is leaving.
-		leaving := v.Status == "detaching" && (len(v.Attachments) == 1 || suspects[server] == cloud.Detaching)
+		leaving := v.Status == "detaching" && (len(suspects) == 1 || suspects[server] == cloud.Detaching)
 		switch {
 		case i < 0 && !inNova(server):
 			continue

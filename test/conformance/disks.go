@@ -1,0 +1,153 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+func createReadDelete(s *suite) {
+	spec := s.spec()
+	spec.Zone = s.Zones[1]
+	spec.Tags = map[string]string{"example.com/team": "data", "note": `a=b & "c" <d> 100% größer`}
+	disk := s.create(spec)
+	if disk.Zone != spec.Zone || disk.SizeGiB != spec.SizeGiB || disk.Status != "available" || disk.MultiAttach ||
+		disk.InTransit || len(disk.Attachments) != 0 || time.Since(disk.Created).Abs() > 30*time.Minute {
+		s.Errorf("asked for %+v, got %+v", spec, disk)
+	}
+	for key, want := range spec.Tags {
+		if got := disk.Tags[key]; got != want {
+			s.Errorf("tag %q is %q, want %q", key, got, want)
+		}
+	}
+	s.wantFound(spec.Name, disk.ID)
+
+	s.must(s.DeleteDisk(s.Context(), disk.ID))
+	s.awaitDisk(disk.ID, "to be gone", func(d cloud.Disk) bool { return d.ID == "" })
+	s.wantFound(spec.Name)
+	s.wantKind("deleting it again", s.DeleteDisk(s.Context(), disk.ID), cloud.DiskNotFound)
+}
+
+func findIsExact(s *suite) {
+	spec := s.spec()
+	s.create(spec)
+	prefix := spec.Name[:len(spec.Name)-1]
+	for _, name := range []string{prefix, prefix + "*", prefix + "?", prefix + "%", strings.ToUpper(spec.Name), spec.Name + "&name=x"} {
+		s.wantFound(name)
+	}
+}
+
+// repeatedCreate shows why a create is never simply sent again: only EC2 honours the token.
+func repeatedCreate(s *suite) {
+	spec := s.spec()
+	first, second := s.create(spec).ID, s.create(spec).ID
+	if s.Driver() == cloud.Cinder {
+		s.wantFound(spec.Name, first, second)
+		return
+	}
+	s.wantFound(spec.Name, first)
+	spec.SizeGiB++
+	_, err := s.CreateDisk(s.Context(), spec)
+	s.wantKind("the token with another size", err, cloud.TokenSpent)
+}
+
+func refusedCreates(s *suite) {
+	disk, _, snapshot := s.unknown()
+	refuse := func(what string, change func(*cloud.DiskSpec), kinds ...cloud.Kind) {
+		spec := s.spec()
+		change(&spec)
+		_, err := s.CreateDisk(s.Context(), spec)
+		s.wantKind(what, err, kinds...)
+		s.wantFound(spec.Name)
+	}
+	refuse("an unknown type", func(d *cloud.DiskSpec) { d.Type = "floppy" }, cloud.Invalid)
+	refuse("no size", func(d *cloud.DiskSpec) { d.SizeGiB = 0 }, cloud.Invalid)
+	refuse("an overlong tag", func(d *cloud.DiskSpec) { d.Tags = map[string]string{"k": strings.Repeat("v", 300)} }, cloud.Invalid)
+	refuse("a missing snapshot", func(d *cloud.DiskSpec) { d.Snapshot = snapshot }, cloud.Invalid)
+	refuse("a missing source", func(d *cloud.DiskSpec) { d.CloneOf = disk }, cloud.Invalid, cloud.DiskNotFound)
+	if s.Driver() == cloud.Cinder {
+		refuse("a zone that Cinder lacks", func(d *cloud.DiskSpec) { d.Zone = "compute-only" }, cloud.ZoneUnavailable)
+	}
+}
+
+// batchWithBadIDs reads more disks than fit on a page of any target that pages.
+func batchWithBadIDs(s *suite) {
+	var want []cloud.DiskID
+	for range 12 {
+		id, err := s.CreateDisk(s.Context(), s.spec())
+		s.must(err)
+		want = append(want, id)
+	}
+	held, holder := s.attached()
+	want = append(want, held)
+	slices.Sort(want)
+	missingDisk, missingInstance, _ := s.unknown()
+
+	var disks []cloud.Disk
+	s.await(func() string {
+		var err error
+		disks, err = s.Disks(s.Context(), append([]cloud.DiskID{missingDisk, "", "detail", "../servers", "*", held}, want...))
+		if cloud.KindOf(err) == cloud.Unclear { // another case deleted the last row of a page
+			return fmt.Sprint("a listing to succeed: ", err)
+		}
+		s.must(err)
+		return ""
+	})
+	if got := idsOf(disks); !slices.Equal(got, want) {
+		s.Errorf("read %q, want %q", got, want)
+	}
+	if !slices.ContainsFunc(disks, func(d cloud.Disk) bool { return d.ID == held && stateOn(d, holder) == cloud.Attached }) {
+		s.Errorf("the batch does not show %s attached to %s: %+v", held, holder, disks)
+	}
+
+	instances, err := s.Instances(s.Context(), []cloud.InstanceID{missingInstance, "", "detail", holder})
+	s.must(err)
+	if len(instances) != 1 || instances[0].ID != holder {
+		s.Errorf("read the machines %+v, want only %s", instances, holder)
+	}
+}
+
+func restore(s *suite) {
+	snapshot := cloud.SnapshotID(s.World.AddSnapshot(string(s.create(s.spec()).ID)))
+	fromSource(s, func(d *cloud.DiskSpec) { d.Snapshot = snapshot })
+}
+
+func clone(s *suite) {
+	source := s.create(s.spec()).ID
+	fromSource(s, func(d *cloud.DiskSpec) { d.CloneOf = source })
+}
+
+// fromSource knows that the source reached the cloud because a disk smaller than it is refused.
+func fromSource(s *suite, setSource func(*cloud.DiskSpec)) {
+	larger, smaller := s.spec(), s.spec()
+	setSource(&larger)
+	setSource(&smaller)
+	larger.SizeGiB++
+	smaller.SizeGiB--
+
+	disk := s.create(larger)
+	if disk.SizeGiB != larger.SizeGiB || disk.Zone != larger.Zone {
+		s.Errorf("asked for %+v, got %+v", larger, disk)
+	}
+	s.wantFound(larger.Name, disk.ID)
+	_, err := s.CreateDisk(s.Context(), smaller)
+	s.wantKind("a disk smaller than its source", err, cloud.Invalid)
+}
+
+// deleteWithSnapshot: an EBS snapshot outlives its disk, and a Cinder snapshot pins its volume.
+func deleteWithSnapshot(s *suite) {
+	disk := s.create(s.spec()).ID
+	s.World.AddSnapshot(string(disk))
+	err := s.DeleteDisk(s.Context(), disk)
+	if s.Driver() == cloud.EBS {
+		s.must(err)
+		return
+	}
+	s.wantKind("deleting it", err, cloud.Busy)
+	if got := s.read(disk); got.State != cloud.DiskReady {
+		s.Errorf("after the refusal the disk is %+v", got)
+	}
+}
