@@ -42,6 +42,8 @@ type Cluster struct {
 	Config     *rest.Config
 	Kubeconfig string
 	Clientset  *kubernetes.Clientset
+	// EtcdURL is where etcd serves its clients.
+	EtcdURL string
 
 	credentials *credentials
 	probes      *http.Client
@@ -69,11 +71,10 @@ func (c *Cluster) start(ctx context.Context, options Options) (err error) {
 	if c.credentials, err = newCredentials(c.Dir); err != nil {
 		return err
 	}
-	etcdURL, err := c.startEtcd(ctx)
-	if err != nil {
+	if c.EtcdURL, err = c.startEtcd(ctx); err != nil {
 		return err
 	}
-	if err := c.startAPIServer(ctx, etcdURL, options.APIServerArgs); err != nil {
+	if err := c.startAPIServer(ctx, options.APIServerArgs); err != nil {
 		return err
 	}
 	if err := c.CreateNamespace(ctx, metav1.NamespaceDefault); err != nil {
@@ -139,7 +140,7 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
 	return url, etcd.WaitReady(ctx, process.Answers(http.DefaultClient, url+"/health"))
 }
 
-func (c *Cluster) startAPIServer(ctx context.Context, etcdURL string, extra []string) error {
+func (c *Cluster) startAPIServer(ctx context.Context, extra []string) error {
 	address, err := process.FreeAddress()
 	if err != nil {
 		return err
@@ -155,7 +156,7 @@ func (c *Cluster) startAPIServer(ctx context.Context, etcdURL string, extra []st
 		return err
 	}
 	_, err = c.serve(ctx, "kube-apiserver", address, "/readyz", append([]string{
-		"--etcd-servers=" + etcdURL,
+		"--etcd-servers=" + c.EtcdURL,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=198.51.100.0/24",
 		"--token-auth-file=" + c.credentials.tokenFile, "--authorization-mode=RBAC",
 		"--service-account-issuer=" + c.Config.Host,

@@ -1,0 +1,190 @@
+package fakenode
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// exit is how a pod's containers ended. It is also the cause with which the worker's context ends.
+type exit struct {
+	code               int32
+	podReason, message string
+}
+
+func (e exit) Error() string { return fmt.Sprintf("exit code %d", e.code) }
+
+var (
+	errDeleted  = errors.New("the pod is being deleted")
+	errFinished = errors.New("somebody else gave the pod a terminal phase")
+)
+
+const killed = 137
+
+// worker takes one pod through its life.
+type worker struct {
+	node *Node
+	pod  *corev1.Pod
+	// wanted ends when the containers should stop, and present when the pod object is gone.
+	wanted, present context.Context
+	stop            context.CancelCauseFunc
+	forget          context.CancelFunc
+	deleting        chan struct{}
+
+	volumes map[string]*volume
+	started metav1.Time
+}
+
+func newWorker(node *Node, pod *corev1.Pod) *worker {
+	w := &worker{node: node, pod: pod, deleting: make(chan struct{}, 1), volumes: map[string]*volume{}}
+	w.wanted, w.stop = context.WithCancelCause(node.fleet.ctx)
+	w.present, w.forget = context.WithCancel(node.fleet.ctx)
+	return w
+}
+
+func (w *worker) observe(pod *corev1.Pod) {
+	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		w.stop(errFinished)
+	}
+	if pod.DeletionTimestamp != nil {
+		w.stop(errDeleted)
+		select {
+		case w.deleting <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// run keeps the kubelet's order: containers stop, the status says so, volumes are unmounted, and only then the pod goes.
+func (w *worker) run() {
+	fleet := w.node.fleet
+	if seconds := w.pod.Spec.ActiveDeadlineSeconds; seconds != nil {
+		deadline := time.AfterFunc(time.Duration(*seconds)*time.Second, func() {
+			w.stop(exit{code: killed, podReason: "DeadlineExceeded", message: "the pod was active past its deadline"})
+		})
+		defer deadline.Stop()
+	}
+	if w.start() {
+		w.runContainers()
+		<-w.wanted.Done()
+		fleet.pass(fleet.ctx, atExit, w.pod)
+	}
+
+	ended := exit{}
+	if w.started.IsZero() {
+		ended.code = killed
+	}
+	if cause := context.Cause(w.wanted); errors.As(cause, &ended) || errors.Is(cause, errDeleted) {
+		w.setStatus(w.terminalStatus(ended))
+	}
+
+	fleet.pass(fleet.ctx, atUnmount, w.pod)
+	until(fleet.ctx, w.node.alive)
+	for _, v := range w.volumes {
+		if v.use != nil {
+			w.node.release(v.uniqueName())
+		}
+	}
+
+	select {
+	case <-w.present.Done():
+	case <-w.deleting:
+		w.write(func(ctx context.Context) error {
+			return fleet.client.CoreV1().Pods(w.pod.Namespace).Delete(ctx, w.pod.Name, metav1.DeleteOptions{
+				GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(w.pod.UID)),
+			})
+		})
+	}
+}
+
+// start reports whether the containers started. If not, the pod is no longer wanted.
+func (w *worker) start() bool {
+	if !until(w.wanted, w.node.alive) || !w.mountAll() {
+		return false
+	}
+	if hook := w.node.fleet.pass(w.wanted, atStart, w.pod); hook != nil {
+		w.warn("Failed", hook.failure)
+		w.stop(exit{code: 128, message: hook.failure})
+	}
+	if !until(w.wanted, w.node.alive) {
+		return false
+	}
+	w.started = metav1.Now()
+	w.setStatus(w.status(corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: w.started}}))
+	return true
+}
+
+func (w *worker) terminalStatus(ended exit) corev1.PodStatus {
+	phase, reason := corev1.PodSucceeded, "Completed"
+	if ended.code != 0 {
+		phase, reason = corev1.PodFailed, "Error"
+	}
+	status := w.status(phase, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
+		ExitCode: ended.code, Reason: reason, Message: ended.message, StartedAt: w.started, FinishedAt: metav1.Now(),
+	}})
+	if ended.podReason != "" {
+		status.Reason, status.Message = ended.podReason, ended.message
+	}
+	return status
+}
+
+func (w *worker) status(phase corev1.PodPhase, state corev1.ContainerState) corev1.PodStatus {
+	running, ready := phase == corev1.PodRunning, corev1.ConditionFalse
+	if running {
+		ready = corev1.ConditionTrue
+	}
+	status := corev1.PodStatus{
+		Phase: phase, StartTime: &w.pod.CreationTimestamp,
+		Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: ready, LastTransitionTime: metav1.Now()}},
+	}
+	for _, c := range w.pod.Spec.Containers {
+		status.ContainerStatuses = append(status.ContainerStatuses,
+			corev1.ContainerStatus{Name: c.Name, Image: c.Image, State: state, Ready: running, Started: &running})
+	}
+	return status
+}
+
+func (w *worker) setStatus(status corev1.PodStatus) {
+	w.write(func(ctx context.Context) error {
+		// The UID keeps the patch off a later pod of the same name.
+		patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": w.pod.UID}, "status": status})
+		if err == nil {
+			pods := w.node.fleet.client.CoreV1().Pods(w.pod.Namespace)
+			_, err = pods.Patch(ctx, w.pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+		}
+		return err
+	})
+}
+
+// warn raises a Warning before the worker goes on, so a test that sees the pod run has also seen its warnings.
+func (w *worker) warn(reason, message string) {
+	now := metav1.Now()
+	event := &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: w.pod.Name + "."},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.pod.Namespace, Name: w.pod.Name, UID: w.pod.UID},
+		Type:           corev1.EventTypeWarning, Reason: reason, Message: message,
+		Source: corev1.EventSource{Component: "kubelet", Host: w.node.Name}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	}
+	w.write(func(ctx context.Context) error {
+		_, err := w.node.fleet.client.CoreV1().Events(w.pod.Namespace).Create(ctx, event, metav1.CreateOptions{})
+		return err
+	})
+}
+
+// write tries until the API server takes the write or refuses it for good, or the pod is gone.
+func (w *worker) write(call func(context.Context) error) {
+	for until(w.present, w.node.alive) {
+		err := call(w.present)
+		if err == nil || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+			return
+		}
+		sleep(w.present, 200*time.Millisecond)
+	}
+}
