@@ -42,6 +42,7 @@ type Run struct {
 	LogLevel       slog.Level
 
 	// Each part's own settings follow, and have a file of their own.
+	Webhook WebhookSettings
 
 	zoneEntries []string
 }
@@ -56,6 +57,7 @@ type part interface {
 func (r *Run) parts() []part {
 	return []part{
 		r,
+		&r.Webhook,
 	}
 }
 
