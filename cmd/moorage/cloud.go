@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/cinder"
 	"moorage.dev/moorage/internal/cloud/ebs"
 	"moorage.dev/moorage/internal/config"
 )
@@ -13,6 +14,8 @@ func connectCloud(ctx context.Context, settings *config.Run) (cloud.Provider, er
 	switch settings.Cloud {
 	case config.AWS:
 		return ebs.New(ctx)
+	case config.OpenStack:
+		return cinder.New(ctx, cinder.Options{ConfigFile: settings.CloudConfig})
 	default:
 		return nil, nil
 	}
