@@ -3,8 +3,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"moorage.dev/moorage/test/tools"
@@ -38,5 +40,11 @@ func find(ctx context.Context, program string) (string, error) {
 		return "", fmt.Errorf("%q is not one of the pinned programs", program)
 	}
 	dir, err := tools.Conda(ctx, spec)
+	if errors.Is(err, tools.ErrNoConda) {
+		if path, missing := exec.LookPath(program); missing == nil {
+			return path, nil
+		}
+		return "", fmt.Errorf("cannot install %s: %w. Install one of them, or put %s on PATH", spec, err, program)
+	}
 	return filepath.Join(dir, program), err
 }

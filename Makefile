@@ -1,0 +1,49 @@
+# A target's "## comment" shows in `make help`. Longer test runs and benchmarks have their targets in test/*.mk.
+
+.DEFAULT_GOAL := help
+
+# The Kubernetes release that the tests and the demo run, such as 1.33.4. Empty means the pinned one.
+K8S_VERSION ?=
+export K8S_VERSION
+
+PACKAGES ?= ./...
+TESTFLAGS ?=
+# Each end-to-end package runs a control plane, and spends much of its time waiting on it.
+JOBS ?= $(shell echo $$(($$(nproc) / 2 + 2)))
+
+# Prints the path of a pinned program, which it installs on first use.
+WHICH := go run ./test/tools/which
+# The directories of the modules that hold Go code.
+MODULES = $(shell find . -name go.mod -printf '%h\n' | while read -r dir; do find "$$dir" -name '*.go' | grep -q . && echo "$$dir"; done)
+
+.PHONY: help build test demo lint vet tools clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-zA-Z0-9_-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/moorage
+	go build -o bin/moorage ./cmd/moorage
+
+demo: build ## Replay the five founding cases on a real control plane (KEEP=1 leaves it up)
+	@go build -o bin/demo ./test/demo
+	@MOORAGE_BIN="$(CURDIR)/bin/moorage" exec bin/demo $(if $(filter-out 0 no false,$(KEEP)),--keep)
+
+test: tools ## Run unit and end-to-end tests with the race detector (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
+	go build -race -o bin/race/moorage ./cmd/moorage
+	MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -count=1 -p $(JOBS) -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+lint: ## Run golangci-lint on all code, tests included
+	@lint="$$($(WHICH) golangci-lint)" && for module in $(MODULES); do \
+		(cd "$$module" && "$$lint" run --config "$(CURDIR)/.golangci.yml" ./...) || exit; \
+	done
+
+vet: ## Run go vet on all code, tests included
+	@for module in $(MODULES); do go -C "$$module" vet -tags real ./... || exit; done
+
+tools: ## Install the control plane's programs, in a cache outside the checkout
+	@$(WHICH) etcd kube-apiserver kube-controller-manager kube-scheduler kubectl >/dev/null
+
+clean: ## Remove what was built, but not the cache of programs
+	rm -rf bin dist
+
+-include test/*.mk
