@@ -10,8 +10,6 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -62,7 +60,7 @@ func run(ctx context.Context, settings *config.Run) error {
 	klog.SetLogger(logger)
 	ctx = logr.NewContext(ctx, logger)
 
-	restConfig, err := serverConfig(settings.Kubeconfig)
+	restConfig, err := (&connection{kubeconfig: settings.Kubeconfig}).restConfig()
 	if err != nil {
 		return err
 	}
@@ -104,20 +102,4 @@ func setUp(ctx context.Context, mgr manager.Manager, api *state.API, settings *c
 		}
 	}
 	return nil
-}
-
-func serverConfig(kubeconfig string) (*rest.Config, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = kubeconfig
-	restConfig, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster to talk to: pass --kubeconfig, set KUBECONFIG, or run in a pod")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
-	}
-	// The number of workers bounds the load, and the API server's own 429s set the pace.
-	restConfig.QPS = -1
-	restConfig.UserAgent = "moorage/" + version()
-	return restConfig, nil
 }

@@ -42,7 +42,8 @@ type Run struct {
 	LogLevel       slog.Level
 
 	// Each part's own settings follow, and have a file of their own.
-	Webhook WebhookSettings
+	Recycling Recycling
+	Webhook   WebhookSettings
 
 	zoneEntries []string
 }
@@ -57,6 +58,7 @@ type part interface {
 func (r *Run) parts() []part {
 	return []part{
 		r,
+		&r.Recycling,
 		&r.Webhook,
 	}
 }

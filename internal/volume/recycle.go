@@ -1,0 +1,29 @@
+package volume
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Annotations on a PV.
+const (
+	// AnnReclaim, set to "recycle", has a volume with policy Retain recycled.
+	AnnReclaim = Prefix + "reclaim"
+	// AnnRecycling holds the recycler's record, from the write that hands a volume to its scrub to the one that ends it.
+	AnnRecycling = Prefix + "recycling"
+)
+
+// AsksForRecycling reports whether a PV has policy Retain and the annotation that has Moorage recycle it.
+func AsksForRecycling(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain &&
+		strings.EqualFold(strings.TrimSpace(pv.Annotations[AnnReclaim]), "recycle")
+}
+
+// ScrubInProgress reports whether a PV has been handed to a scrub, and not yet been handed back.
+func ScrubInProgress(pv *corev1.PersistentVolume) bool { return pv.Annotations[AnnRecycling] != "" }
+
+// BeingRecycled reports whether a PV comes back empty once it is released, or is on that way now.
+func BeingRecycled(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle || AsksForRecycling(pv) || ScrubInProgress(pv)
+}
