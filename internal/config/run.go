@@ -44,6 +44,7 @@ type Run struct {
 	// Each part's own settings follow, and have a file of their own.
 	Recycling Recycling
 	Webhook   WebhookSettings
+	Extender  ExtenderSettings
 
 	zoneEntries []string
 }
@@ -60,6 +61,7 @@ func (r *Run) parts() []part {
 		r,
 		&r.Recycling,
 		&r.Webhook,
+		&r.Extender,
 	}
 }
 
