@@ -1,0 +1,117 @@
+// Package certs supplies a TLS server with a certificate that stays valid, and its clients with the CAs to trust.
+package certs
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"moorage.dev/moorage/certs/internal/pki"
+	"moorage.dev/moorage/internal/follow"
+)
+
+// Options say where the certificate comes from.
+type Options struct {
+	// Host is the name or address under which clients reach the server.
+	Host string
+	// Dir holds tls.crt, tls.key and perhaps ca.crt, which somebody else renews. If it is set, the rest is not used.
+	Dir string
+
+	// Namespace and Secret name the Secret that replicas share.
+	Namespace, Secret    string
+	Lifetime, CALifetime time.Duration
+}
+
+// Source is the certificate, in memory.
+type Source struct {
+	host    string
+	keeper  keeper
+	current atomic.Pointer[pki.Set]
+	changed follow.Bell
+}
+
+// keeper is a Secret or a directory.
+type keeper interface {
+	run(ctx context.Context)
+	bundle(ctx context.Context, registered []byte) ([]byte, error)
+}
+
+var expiry = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+	Name: "moorage_certificate_expiry_timestamp_seconds",
+	Help: "When the certificate that this replica holds expires, by certificate: serving or ca.",
+}, []string{"certificate"})
+
+var errNoCertificate = errors.New("there is no serving certificate yet")
+
+// Setup adds the upkeep of the certificate to a manager.
+func Setup(mgr manager.Manager, options Options) (*Source, error) {
+	source := &Source{host: options.Host, changed: follow.NewBell()}
+	if options.Dir != "" {
+		dir := &directory{source: source, path: options.Dir}
+		if err := dir.load(); err != nil {
+			return nil, err
+		}
+		source.keeper = dir
+	} else {
+		clients, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+		if err != nil {
+			return nil, err
+		}
+		source.keeper = &secret{source: source, core: clients.CoreV1(), options: options}
+	}
+	return source, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		source.keeper.run(logr.NewContext(ctx, mgr.GetLogger().WithName("certs")))
+		return nil
+	}))
+}
+
+// GetCertificate is for a tls.Config.
+func (s *Source) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	set := s.current.Load()
+	if set == nil {
+		return nil, errNoCertificate
+	}
+	return &set.Serving.TLS, nil
+}
+
+// Bundle returns the caBundle that should replace the registered one, which may be the same. Read the registered one first
+// and guard the write with its version: a replica then never undoes the work of one that knows more.
+func (s *Source) Bundle(ctx context.Context, registered []byte) ([]byte, error) {
+	return s.keeper.bundle(ctx, registered)
+}
+
+// Verify says why a client with this caBundle would refuse the certificate.
+func (s *Source) Verify(bundle []byte) error {
+	set := s.current.Load()
+	if set == nil {
+		return errNoCertificate
+	}
+	return set.Serving.Verify(pki.ParseCerts(bundle), s.host, time.Now())
+}
+
+// Changed has a value after the certificate or its CAs have changed. It serves one receiver.
+func (s *Source) Changed() <-chan struct{} { return s.changed }
+
+func (s *Source) serve(set pki.Set) {
+	old := s.current.Swap(&set)
+	same := func(a, b []*x509.Certificate) bool { return slices.EqualFunc(a, b, (*x509.Certificate).Equal) }
+	if old != nil && same(old.Serving.Chain, set.Serving.Chain) && same(old.Trusted, set.Trusted) {
+		return
+	}
+	expiry.WithLabelValues("serving").Set(float64(set.Serving.Cert().NotAfter.Unix()))
+	if len(set.Trusted) > 0 {
+		expiry.WithLabelValues("ca").Set(float64(set.Trusted[0].NotAfter.Unix()))
+	}
+	s.changed.Ring()
+}
