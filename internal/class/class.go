@@ -1,0 +1,148 @@
+// Package class reads the StorageClasses and VolumeAttributesClasses of EBS and Cinder, and says what disk a claim gets.
+// It is pure, so admission and provisioning cannot disagree.
+package class
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	sidecarPrefix = "csi.storage.k8s.io/"
+	defaultFSType = "ext4"
+)
+
+// Class is what a StorageClass, and perhaps a VolumeAttributesClass on top of it, asks for.
+type Class struct {
+	Driver cloud.Driver
+	FSType string
+	// Topologies are the allowedTopologies, or a legacy class's zone or zones. None allows every node.
+	Topologies []corev1.TopologySelectorTerm
+	// Availability is the Cinder zone that every disk goes to, or "".
+	Availability cloud.Zone
+
+	// title names the class in a message.
+	title    string
+	diskType string
+	tags     []Tag
+	ebs      ebsOptions
+}
+
+// Serves reports whether a class is for EBS or Cinder, under the CSI driver's name or the legacy one.
+func Serves(sc *storagev1.StorageClass) bool {
+	driver := volume.DriverOf(sc.Provisioner)
+	return driver == cloud.EBS || driver == cloud.Cinder
+}
+
+// Parse reads a class that Serves. Its error is a *Refusal that names every parameter at fault.
+func Parse(sc *storagev1.StorageClass) (Class, error) {
+	c := Class{Driver: volume.DriverOf(sc.Provisioner), Topologies: sc.AllowedTopologies, title: fmt.Sprintf("StorageClass %q", sc.Name)}
+	r := &Refusal{Subject: c.title}
+	if !Serves(sc) {
+		r.addf("", "its provisioner %q is neither EBS nor Cinder", sc.Provisioner)
+		return Class{}, r
+	}
+	legacy := volume.MigratedTo(sc.Provisioner) != ""
+	for _, p := range parameters(sc.Parameters, r) {
+		switch {
+		case p.key == "fstype":
+			c.FSType = strings.ToLower(p.value)
+		case strings.HasPrefix(p.key, sidecarPrefix) && strings.Contains(p.key, "-secret-"):
+			p.unsupported("is not supported: Moorage uses its own credentials, for one cloud")
+		case c.Driver == cloud.Cinder:
+			c.setCinder(p)
+		case legacy && (p.key == "zone" || p.key == "zones"):
+			c.setZones(p)
+		default:
+			c.setEBS(p)
+		}
+	}
+	c.FSType = cmp.Or(c.FSType, defaultFSType)
+	if c.Driver == cloud.EBS {
+		c.diskType = cmp.Or(c.diskType, defaultEBSType)
+		// The in-tree plugin always lifted IOPS that were too low.
+		c.ebs.liftIOPS = c.ebs.liftIOPS || legacy
+		c.checkFormat(r)
+		c.checkSpeed(r)
+	}
+	return c, r.orNil()
+}
+
+// With lays a VolumeAttributesClass over the class. Its error is a *Refusal.
+func (c Class) With(vac *storagev1.VolumeAttributesClass) (Class, error) {
+	r := &Refusal{Subject: fmt.Sprintf("VolumeAttributesClass %q", vac.Name)}
+	switch {
+	case cloud.Driver(vac.DriverName) != c.Driver:
+		r.addf("", "it is for driver %q, and %s is for %q", vac.DriverName, c.title, c.Driver)
+	case c.Driver == cloud.Cinder:
+		r.addf("", "Cinder has no attributes to set: choose a volume type in the StorageClass")
+	default:
+		c.title += " with " + r.Subject
+		c.tags = slices.Clone(c.tags)
+		for _, p := range parameters(vac.Parameters, r) {
+			c.setAttribute(p)
+		}
+		c.checkSpeed(r)
+	}
+	return c, r.orNil()
+}
+
+func (c *Class) setZones(p parameter) {
+	if len(c.Topologies) > 0 {
+		p.refuse("cannot be combined with allowedTopologies, nor zone with zones: keep one")
+		return
+	}
+	zones := strings.Fields(strings.ReplaceAll(p.value, ",", " "))
+	if len(zones) == 0 {
+		p.refuse("names no zone")
+		return
+	}
+	c.Topologies = []corev1.TopologySelectorTerm{{
+		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: corev1.LabelTopologyZone, Values: zones}},
+	}}
+}
+
+// Allows reports whether the class may put a disk where a node with these labels is. All zone labels count as one.
+func (c Class) Allows(labels map[string]string) bool {
+	zone := string(volume.NodeZone(nodeWith(labels)))
+	unmet := func(r corev1.TopologySelectorLabelRequirement) bool {
+		value, has := labels[r.Key]
+		if !has && slices.Contains(volume.ZoneKeys, r.Key) {
+			value, has = zone, true
+		}
+		return !has || !slices.Contains(r.Values, value)
+	}
+	return len(c.Topologies) == 0 || slices.ContainsFunc(c.Topologies, func(term corev1.TopologySelectorTerm) bool {
+		return !slices.ContainsFunc(term.MatchLabelExpressions, unmet)
+	})
+}
+
+// NamedZones returns the zones that the class's topologies spell out, sorted.
+func (c Class) NamedZones() []cloud.Zone {
+	zones := map[cloud.Zone]bool{}
+	for _, term := range c.Topologies {
+		for _, r := range term.MatchLabelExpressions {
+			if slices.Contains(volume.ZoneKeys, r.Key) {
+				for _, zone := range r.Values {
+					zones[cloud.Zone(zone)] = true
+				}
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(zones))
+}
+
+func nodeWith(labels map[string]string) *corev1.Node {
+	node := &corev1.Node{}
+	node.Labels = labels
+	return node
+}

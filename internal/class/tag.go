@@ -1,0 +1,153 @@
+package class
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"text/template"
+	"unicode/utf8"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// Tag is a tag of an EBS volume, or an entry in a Cinder volume's metadata.
+type Tag struct {
+	key, text string
+	// template is nil where text is the value itself.
+	template *template.Template
+}
+
+// names is what a tag's template can use.
+type names struct{ PVCName, PVCNamespace, PVName string }
+
+var sampleNames = names{PVCName: "c", PVCNamespace: "n", PVName: "v"}
+
+// tagRules are a cloud's limits, and the keys that it or the stock driver keeps for itself, in lower case.
+type tagRules struct {
+	keyLength, valueLength int
+	reservedPrefixes       []string
+}
+
+const (
+	maxEBSTags  = 50
+	maxTemplate = 4096
+)
+
+var rulesOf = map[cloud.Driver]tagRules{
+	cloud.EBS:    {128, 256, []string{"csivolumename", "csivolumesnapshotname", "kubernetes.io", "ebs.csi.aws.com/", "aws:"}},
+	cloud.Cinder: {255, 255, []string{"cinder.csi.openstack.org/", sidecarPrefix}},
+}
+
+// repeating finds the actions by which a template could run for ever.
+var repeating = regexp.MustCompile(`\{\{-?\s*(range|template|block|define)\b`)
+
+// helpers are the stock driver's. The text comes last, so that it can be piped in.
+var helpers = template.FuncMap{
+	"toUpper":   strings.ToUpper,
+	"toLower":   strings.ToLower,
+	"contains":  func(part, text string) bool { return strings.Contains(text, part) },
+	"index":     func(part, text string) int { return strings.Index(text, part) },
+	"lastIndex": func(part, text string) int { return strings.LastIndex(text, part) },
+	"field": func(separator string, i int, text string) (string, error) {
+		fields := strings.Split(text, separator)
+		if i < 0 || i >= len(fields) {
+			return "", fmt.Errorf("%q has no field %d", text, i)
+		}
+		return fields[i], nil
+	},
+	"substring": func(start, end int, text string) string {
+		if end < 0 || end > len(text) {
+			end = len(text)
+		}
+		return text[min(max(start, 0), end):end]
+	},
+}
+
+// ParseTag reads "key=value". The value may be a Go template over .PVCName, .PVCNamespace and .PVName.
+func ParseTag(driver cloud.Driver, text string) (Tag, error) {
+	key, value, paired := strings.Cut(text, "=")
+	tag := Tag{key: trim(key), text: trim(value)}
+	switch {
+	case !paired:
+		return Tag{}, fmt.Errorf("%.80q is not of the form KEY=VALUE", text)
+	case len(value) > maxTemplate:
+		return Tag{}, fmt.Errorf("the value of %.80q is longer than %d bytes", key, maxTemplate)
+	case repeating.MatchString(value):
+		return Tag{}, fmt.Errorf("the template of %.80q may not loop or call templates", key)
+	case !strings.Contains(value, "{{"):
+		_, err := tag.valueFor(driver, sampleNames)
+		return tag, err
+	}
+	var err error
+	if tag.template, err = template.New(tag.key).Funcs(helpers).Parse(tag.text); err != nil {
+		return Tag{}, err
+	}
+	// Whether the template can be filled in depends on the claim.
+	return tag, tag.checkKey(driver)
+}
+
+func (t Tag) checkKey(driver cloud.Driver) error {
+	rules := rulesOf[driver]
+	switch {
+	case t.key == "":
+		return errors.New("the key is empty")
+	case utf8.RuneCountInString(t.key) > rules.keyLength:
+		return fmt.Errorf("the key %.40q... is longer than %d characters", t.key, rules.keyLength)
+	case slices.ContainsFunc(rules.reservedPrefixes, func(p string) bool { return strings.HasPrefix(strings.ToLower(t.key), p) }):
+		return fmt.Errorf("the key %q is reserved", t.key)
+	default:
+		return nil
+	}
+}
+
+func (t Tag) valueFor(driver cloud.Driver, n names) (string, error) {
+	if err := t.checkKey(driver); err != nil {
+		return "", err
+	}
+	value := t.text
+	if t.template != nil {
+		var filled strings.Builder
+		if err := t.template.Execute(&filled, n); err != nil {
+			return "", err
+		}
+		value = filled.String()
+	}
+	if most := rulesOf[driver].valueLength; utf8.RuneCountInString(value) > most {
+		return "", fmt.Errorf("the value of %q is longer than %d characters", t.key, most)
+	}
+	return value, nil
+}
+
+// stockTags are those that the stock driver sets. Nothing is added to them: EC2 honours a token only for the very same
+// request, and the stock driver may have to repeat Moorage's (P10).
+func (c Class) stockTags(n names, clusterID string) map[string]string {
+	if c.Driver == cloud.Cinder {
+		return map[string]string{
+			"cinder.csi.openstack.org/cluster": clusterID,
+			sidecarPrefix + "pvc/name":         n.PVCName,
+			sidecarPrefix + "pvc/namespace":    n.PVCNamespace,
+			sidecarPrefix + "pv/name":          n.PVName,
+		}
+	}
+	tags := map[string]string{
+		"CSIVolumeName":                           n.PVName,
+		"ebs.csi.aws.com/cluster":                 "true",
+		"kubernetes.io/created-for/pvc/name":      n.PVCName,
+		"kubernetes.io/created-for/pvc/namespace": n.PVCNamespace,
+		"kubernetes.io/created-for/pv/name":       n.PVName,
+		"kubernetes.io/cluster/" + clusterID:      "owned",
+		"KubernetesCluster":                       clusterID,
+		"ebs.csi.aws.com/cluster-name":            clusterID,
+		"Name":                                    clusterID + "-dynamic-" + n.PVName,
+	}
+	// The stock resizer reads these two to keep the ratio.
+	if c.ebs.iopsPerGiB > 0 {
+		tags["ebs.csi.aws.com/IOPSPerGb"] = fmt.Sprint(c.ebs.iopsPerGiB)
+	}
+	if c.ebs.iopsPerGiB > 0 && c.ebs.liftOnResize {
+		tags["ebs.csi.aws.com/AllowAutoIOPSIncreaseOnModify"] = "true"
+	}
+	return tags
+}
