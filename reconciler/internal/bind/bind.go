@@ -1,0 +1,113 @@
+// Package bind pairs claims with volumes. In replace mode it is the cluster's binder; in beside mode it wakes stock's.
+//
+// A key is a claim's name, which also owns every volume whose claimRef has that name, or a volume without a claimRef.
+// A claim's worker touches a free volume only once that volume's own worker is done, so no two workers write one object.
+package bind
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+const (
+	workers = 32
+	// missDelay gathers a burst of new volumes into one change of the waiting claims' events.
+	missDelay = time.Second
+)
+
+// Run binds until ctx ends.
+func Run(ctx context.Context, env duty.Env) {
+	binder := New(env.API.Cluster, env.Settings.Mode, env.Settings.ZoneMap)
+	controller := guard.New(env.Env, guard.Spec[state.Ref, Snapshot]{Name: "bind", Workers: workers, Gather: binder.Gather, Decide: Decide})
+	binder.Watch(ctx, controller.Wake)
+	controller.Run(ctx)
+}
+
+// Watch wakes each key now, and again whenever something that it is decided on changes.
+func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
+	c := b.cluster
+	touch := func(namespace, name string) {
+		b.matcher.considerClaim(namespace, name)
+		wake(claimKey(namespace, name))
+	}
+	b.matcher.notify(wake, debounced(missDelay, func(class string) {
+		for _, claim := range c.UnboundClaims(class) {
+			wake(state.RefOf(claim))
+		}
+	}))
+	// Claims that share a pod share a zone, so what happens to one bears on the others.
+	touchWithSiblings := func(namespace, name string) {
+		touch(namespace, name)
+		for _, sibling := range siblings(c, namespace, name) {
+			touch(namespace, sibling)
+		}
+	}
+
+	// Subscribing before the matcher is loaded loses no change, and it ignores them until then.
+	c.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
+		b.matcher.considerVolume(pv.Name)
+		if ref := pv.Spec.ClaimRef; ref != nil {
+			touchWithSiblings(ref.Namespace, ref.Name)
+		} else {
+			wake(state.RefOf(pv))
+		}
+		for _, claim := range c.ClaimsNaming(pv.Name) {
+			touch(claim.Namespace, claim.Name)
+		}
+	})
+	c.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
+		touchWithSiblings(claim.Namespace, claim.Name)
+		if name := claim.Spec.VolumeName; name != "" {
+			b.matcher.considerVolume(name)
+			for _, rival := range c.ClaimsNaming(name) {
+				wake(state.RefOf(rival))
+			}
+		}
+	})
+	touchClaimsOf := func(pod *corev1.Pod) {
+		for _, name := range volume.ClaimNames(pod) {
+			touch(pod.Namespace, name)
+		}
+	}
+	c.Pods.Each(ctx, touchClaimsOf)
+	c.Classes.Each(ctx, func(class *storagev1.StorageClass) {
+		for _, claim := range append(c.UnboundClaims(class.Name), c.UnboundClaims("")...) {
+			touch(claim.Namespace, claim.Name)
+		}
+	})
+	c.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
+		if current != nil && (old == nil || !maps.Equal(old.Labels, current.Labels)) {
+			for _, pod := range c.PodsOn(current.Name) {
+				touchClaimsOf(pod)
+			}
+		}
+	})
+	b.matcher.load()
+}
+
+func claimKey(namespace, name string) state.Ref {
+	return state.Ref{Kind: state.Claim, Namespace: namespace, Name: name}
+}
+
+// debounced returns a function that calls f once, after delay, for all calls with one argument in that time.
+func debounced(delay time.Duration, f func(string)) func(string) {
+	var pending sync.Map
+	return func(arg string) {
+		if _, already := pending.LoadOrStore(arg, true); !already {
+			time.AfterFunc(delay, func() {
+				pending.Delete(arg)
+				f(arg)
+			})
+		}
+	}
+}

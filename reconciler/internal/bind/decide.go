@@ -1,0 +1,139 @@
+package bind
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// siblingGrace is how long a new claim waits for the other claims of its pod, which tools create one after another.
+const siblingGrace = 5 * time.Second
+
+// Decide returns the next step for a key.
+func Decide(s Snapshot, now time.Time) guard.Step {
+	if s.Mode == config.Beside {
+		return besideStock(s)
+	}
+	partner := s.partner()
+	for _, pv := range s.Volumes {
+		if step, due := tendVolume(s, pv, partner); due {
+			return step
+		}
+	}
+	if s.Claim == nil {
+		return unclaimed(s)
+	}
+	if step, due := migrateClaim(s.Claim); due {
+		return step
+	}
+	step := decideClaim(s, partner, now)
+	if step.Ends() {
+		return remark(s, step)
+	}
+	return step
+}
+
+func decideClaim(s Snapshot, partner *corev1.PersistentVolume, now time.Time) guard.Step {
+	patience := s.Claim.CreationTimestamp.Add(siblingGrace).Sub(now)
+	switch {
+	case partner != nil && partner == s.Offer.Volume && s.Offer.Hasty && patience > 0 && patience <= siblingGrace:
+		return guard.WaitUntil(now.Add(patience), reason.Binding.Sayf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
+	case partner != nil:
+		return bind(s.Claim, partner)
+	case completed(s.Claim):
+		return lost(s)
+	case s.Claim.Status.Phase != corev1.ClaimPending:
+		return setUnbound(s.Claim, corev1.ClaimPending, reason.NoVolumeFits.Sayf("claim %q has no volume", s.Claim.Name))
+	case s.Claim.Spec.VolumeName != "":
+		return waitForNamed(s)
+	default:
+		return unmatched(s, now)
+	}
+}
+
+// partner returns the volume that the claim is bound to, or should be now.
+func (s Snapshot) partner() *corev1.PersistentVolume {
+	claim, named := s.Claim, s.Named
+	switch {
+	case claim == nil:
+		return nil
+	case claim.Spec.VolumeName == "" && completed(claim):
+		return nil
+	case claim.Spec.VolumeName == "":
+		if pv := reservedFor(claim, s.Volumes); pv != nil {
+			return pv
+		}
+		return s.Offer.Volume
+	case named == nil:
+		return nil
+	case named.Spec.ClaimRef == nil && s.NamedFor != nil && s.NamedFor.UID == claim.UID:
+		return named
+	case completed(claim) && !volume.Paired(claim, named):
+		return nil // A bare reservation of its name may be meant for a later claim.
+	case storagehelpers.IsVolumeBoundToClaim(named, claim):
+		return named
+	default:
+		return nil
+	}
+}
+
+// reservedFor picks among the volumes that name a claim: one that has its UID, else the smallest.
+func reservedFor(claim *corev1.PersistentVolumeClaim, volumes []*corev1.PersistentVolume) *corev1.PersistentVolume {
+	var best *corev1.PersistentVolume
+	for _, pv := range volumes {
+		switch {
+		case !volume.Fits(claim, pv):
+		case pv.Spec.ClaimRef.UID == claim.UID:
+			return pv
+		case claim.DeletionTimestamp != nil:
+		case best == nil || pv.Spec.Capacity.Storage().Cmp(*best.Spec.Capacity.Storage()) < 0:
+			best = pv
+		}
+	}
+	return best
+}
+
+// lost decides on a claim that was bound, and whose volume is gone or names another.
+func lost(s Snapshot) guard.Step {
+	claim, name := s.Claim, s.Claim.Spec.VolumeName
+	why := reason.ClaimLost.Sayf("claim %q has lost its volume %q. Create that volume again, with no claimRef, and the claim gets it back", claim.Name, name)
+	switch {
+	case name == "":
+		why = reason.ClaimLost.Sayf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
+	case s.Named != nil:
+		why = reason.ClaimMisbound.Sayf("claim %q names volume %q, which does not name it back. If the volume is this claim's, remove its claimRef", claim.Name, name)
+	}
+	switch {
+	case claim.Status.Phase == corev1.ClaimLost:
+		return guard.Wait(why).Tell(claim)
+	case name != "" && name != volume.ProbeName && !s.NamedConfirmed:
+		return guard.Read(state.Ref{Kind: state.Volume, Name: name})
+	default:
+		return setUnbound(claim, corev1.ClaimLost, why).Tell(claim)
+	}
+}
+
+func setUnbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, why reason.Reason) guard.Step {
+	return guard.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) {
+		c.Status.Phase, c.Status.AccessModes, c.Status.Capacity, c.Status.CurrentVolumeAttributesClassName = phase, nil, nil, nil
+	})
+}
+
+func completed(claim *corev1.PersistentVolumeClaim) bool {
+	return metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)
+}
+
+// delayed reports whether a class leaves the choice of a volume to the scheduler. One that does not exist does not.
+func delayed(class *storagev1.StorageClass) bool {
+	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+}

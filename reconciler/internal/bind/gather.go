@@ -1,0 +1,134 @@
+package bind
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Binder gathers snapshots. Its only memory is which free volume each waiting claim should get.
+type Binder struct {
+	cluster *state.Cluster
+	mode    config.Mode
+	matcher *matcher
+}
+
+// New returns a binder over a cluster.
+func New(cluster *state.Cluster, mode config.Mode, zones volume.ZoneMap) *Binder {
+	return &Binder{cluster: cluster, mode: mode, matcher: newMatcher(cluster, zones, mode)}
+}
+
+// Snapshot is all that one key is decided on.
+type Snapshot struct {
+	Mode config.Mode
+	Key  state.Ref
+	// Volumes are those whose claimRef has the key's name, or the key's own free volume.
+	Volumes []*corev1.PersistentVolume
+
+	Claim *corev1.PersistentVolumeClaim
+	// ClaimConfirmed and NamedConfirmed say that a live read agrees, on an absence too.
+	ClaimConfirmed, NamedConfirmed bool
+	// Named is the volume in the claim's volumeName, and NamedFor the claim with the first right to it while it is free.
+	Named    *corev1.PersistentVolume
+	NamedFor *corev1.PersistentVolumeClaim
+
+	Offer               Offer
+	Class, DefaultClass *storagev1.StorageClass
+	Pods                []*corev1.Pod
+	// Pinned is the pod that was given a node without the scheduler, if that node exists.
+	Pinned *corev1.Pod
+}
+
+// Gather reads a key's snapshot.
+func (b *Binder) Gather(key state.Ref, pass guard.Pass) Snapshot {
+	c, s := b.cluster, Snapshot{Mode: b.mode, Key: key}
+	if key.Kind == state.Volume {
+		if pv := bindable(c.Volumes.Get("", key.Name)); pv != nil && pv.Spec.ClaimRef == nil {
+			s.Volumes = append(s.Volumes, pv)
+		}
+		return s
+	}
+
+	s.Claim, s.ClaimConfirmed = c.Claims.Confirmed(pass.Live, key.Namespace, key.Name)
+	if s.Claim != nil && s.Claim.Spec.VolumeName == "" {
+		// The offer comes before the volumes: one that has left the pool for this claim is then among them.
+		s.Offer = b.matcher.offerFor(s.Claim)
+		s.Class, s.DefaultClass = c.Classes.Get("", volume.ClassOf(s.Claim)), c.DefaultClass()
+		s.Pinned, _ = pinnedPod(c, s.Claim)
+	}
+	s.Volumes = slices.DeleteFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool { return bindable(pv) == nil })
+	if s.Claim == nil {
+		return s
+	}
+	s.Pods = c.PodsNaming(key.Namespace, key.Name)
+	if name := s.Claim.Spec.VolumeName; name != "" {
+		s.Named, s.NamedConfirmed = c.Volumes.Confirmed(pass.Live, "", name)
+		if s.Named = bindable(s.Named); s.Named != nil && s.Named.Spec.ClaimRef == nil {
+			s.NamedFor = firstToName(c, s.Named)
+		}
+	}
+	return s
+}
+
+// bindable hides the probe for stock's binder, which proves nothing once Moorage has touched it.
+func bindable(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+	if pv == nil || pv.Name == volume.ProbeName {
+		return nil
+	}
+	return pv
+}
+
+// firstToName returns the claim with the first right to a free volume by its volumeName: one that had it before, else
+// the oldest that it fits.
+func firstToName(c *state.Cluster, pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
+	claims := c.ClaimsNaming(pv.Name)
+	slices.SortStableFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
+	if i := slices.IndexFunc(claims, completed); i >= 0 {
+		return claims[i]
+	}
+	for _, claim := range claims {
+		if claim.DeletionTimestamp == nil && volume.NamedMisfit(claim, pv) == "" {
+			return claim
+		}
+	}
+	return nil
+}
+
+// consumers returns the unfinished pods that use a claim.
+func consumers(c *state.Cluster, claim *corev1.PersistentVolumeClaim) []*corev1.Pod {
+	return slices.DeleteFunc(c.PodsNaming(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
+		return volume.Finished(pod) || !slices.ContainsFunc(c.Uses(pod), func(use state.Use) bool {
+			return use.Claim != nil && use.Claim.UID == claim.UID
+		})
+	})
+}
+
+// pinnedPod returns a consumer that has a node. While its claim is unbound, the scheduler cannot have put it there.
+func pinnedPod(c *state.Cluster, claim *corev1.PersistentVolumeClaim) (*corev1.Pod, *corev1.Node) {
+	for _, pod := range consumers(c, claim) {
+		if node := c.Nodes.Get("", pod.Spec.NodeName); node != nil {
+			return pod, node
+		}
+	}
+	return nil, nil
+}
+
+// siblings returns the names of the other claims of the unfinished pods that name a claim.
+func siblings(c *state.Cluster, namespace, claim string) []string {
+	var names []string
+	for _, pod := range c.PodsNaming(namespace, claim) {
+		if !volume.Finished(pod) {
+			names = append(names, volume.ClaimNames(pod)...)
+		}
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == claim })
+}

@@ -1,0 +1,294 @@
+package bind
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Offer is the matcher's answer to a claim that names no volume.
+type Offer struct {
+	// Volume is the free volume that is held for the claim, or nil.
+	Volume *corev1.PersistentVolume
+	// Late says that the claim was waiting when the volume came.
+	Late bool
+	// Hasty says that the volume would fix the zone of a pod that has claims yet to be created.
+	Hasty bool
+	// Miss says why there is no volume.
+	Miss string
+}
+
+// matcher holds each free volume for at most one claim, so that workers do not race for it. It keeps to one rule: no
+// waiting claim could take a volume that is in a pool. So a new claim takes its best fit without passing over an older
+// one, and a new volume goes to the oldest claim that can take it. It only saves conflicts: P1 rests on the guarded write.
+type matcher struct {
+	cluster *state.Cluster
+	zones   volume.ZoneMap
+	mode    config.Mode
+
+	mu      sync.Mutex
+	loaded  bool
+	wake    func(state.Ref)
+	changed func(class string)
+	classes map[string]*class
+	seekers map[state.Ref]*seeker
+	free    map[string]*stock
+}
+
+type class struct {
+	pool pool
+	// waiting has the seekers that hold nothing, the oldest first.
+	waiting []*seeker
+}
+
+// seeker is a claim that may take a free volume.
+type seeker struct {
+	claim *corev1.PersistentVolumeClaim
+	// version is the claim's when it was first seen. It orders claims that were created within one second.
+	version string
+	holds   *stock
+	late    bool
+}
+
+// stock is a free volume: in its class's pool, or held for a seeker.
+type stock struct {
+	pv      *corev1.PersistentVolume
+	heldFor *seeker
+}
+
+func newMatcher(cluster *state.Cluster, zones volume.ZoneMap, mode config.Mode) *matcher {
+	return &matcher{
+		cluster: cluster, zones: zones, mode: mode, wake: func(state.Ref) {}, changed: func(string) {},
+		classes: map[string]*class{}, seekers: map[state.Ref]*seeker{}, free: map[string]*stock{},
+	}
+}
+
+// notify has wake told of each claim whose offer changes, and changed of each class whose nearest misses may have.
+func (m *matcher) notify(wake func(state.Ref), changed func(class string)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wake, m.changed = wake, changed
+}
+
+// load reads the whole cluster, once: all volumes first, so that each claim gets its best fit.
+func (m *matcher) load() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.loaded {
+		return
+	}
+	m.loaded = true
+	for _, pv := range m.cluster.Volumes.List() {
+		m.updateVolume(pv.Name)
+	}
+	var claims []*seeker
+	for _, claim := range m.cluster.Claims.List() {
+		if claim.Spec.VolumeName == "" {
+			claims = append(claims, &seeker{claim: claim, version: claim.ResourceVersion})
+		}
+	}
+	slices.SortFunc(claims, byAge)
+	for _, s := range claims {
+		m.updateClaim(state.RefOf(s.claim))
+	}
+}
+
+func (m *matcher) considerClaim(namespace, name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.loaded {
+		m.updateClaim(claimKey(namespace, name))
+	}
+}
+
+func (m *matcher) considerVolume(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.loaded {
+		m.updateVolume(name)
+	}
+}
+
+// offerFor looks at the claim afresh, since a worker can be ahead of the news of a change.
+func (m *matcher) offerFor(claim *corev1.PersistentVolumeClaim) Offer {
+	m.load()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	key := state.RefOf(claim)
+	if s := m.seekers[key]; s != nil && s.holds != nil {
+		m.updateVolume(s.holds.pv.Name)
+	}
+	m.updateClaim(key)
+	if s := m.seekers[key]; s != nil && s.holds != nil && s.claim.UID == claim.UID {
+		return Offer{Volume: s.holds.pv, Late: s.late, Hasty: m.placeOf(claim).incomplete && m.zones.Zones(s.holds.pv) != nil}
+	}
+	return Offer{Miss: m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String())}
+}
+
+func (m *matcher) updateClaim(key state.Ref) {
+	claim, s := m.cluster.Claims.Get(key.Namespace, key.Name), m.seekers[key]
+	seeks := m.seeks(claim)
+	if s != nil && (!seeks || s.claim.UID != claim.UID || volume.ClassOf(s.claim) != volume.ClassOf(claim)) {
+		delete(m.seekers, key)
+		m.leaveQueue(s)
+		m.letGo(s)
+		s = nil
+	}
+	if !seeks {
+		return
+	}
+	if s == nil {
+		s = &seeker{claim: claim, version: claim.ResourceVersion}
+		m.seekers[key] = s
+	}
+	s.claim = claim
+	if s.holds != nil && m.suits(s, s.holds.pv) {
+		m.improve(s)
+		return
+	}
+	m.letGo(s)
+	m.seek(s)
+}
+
+// seeks reports whether it is for the binder to find a claim a free volume.
+func (m *matcher) seeks(claim *corev1.PersistentVolumeClaim) bool {
+	if claim == nil || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || completed(claim) ||
+		reservedFor(claim, m.cluster.VolumesNaming(claim.Namespace, claim.Name)) != nil {
+		return false
+	}
+	if !delayed(m.cluster.Classes.Get("", volume.ClassOf(claim))) {
+		return true
+	}
+	pod, _ := pinnedPod(m.cluster, claim)
+	return pod != nil && m.mode == config.Replace && !storagehelpers.IsDelayBindingProvisioning(claim)
+}
+
+func (m *matcher) updateVolume(name string) {
+	pv, old := bindable(m.cluster.Volumes.Get("", name)), m.free[name]
+	// One that is not Available yet is about to be. Counting it keeps a claim made with it from being provisioned for.
+	isFree := pv != nil && pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && firstToName(m.cluster, pv) == nil
+	switch {
+	case old == nil:
+	case isFree && old.pv == pv:
+		return
+	case isFree && old.heldFor != nil && m.suits(old.heldFor, pv):
+		old.pv = pv
+		m.wake(state.RefOf(old.heldFor.claim))
+		return
+	case old.heldFor == nil:
+		delete(m.free, name)
+		m.classOf(storagehelpers.GetPersistentVolumeClass(old.pv)).pool.remove(old.pv)
+		m.poolChanged(old.pv)
+	default:
+		delete(m.free, name)
+		old.heldFor.holds = nil
+		key := state.RefOf(old.heldFor.claim)
+		m.updateClaim(key)
+		m.wake(key)
+	}
+	if isFree {
+		m.free[name] = &stock{pv: pv}
+		m.pass(m.free[name])
+	}
+}
+
+// seek gives a claim its best fit, or a place in the queue.
+func (m *matcher) seek(s *seeker) {
+	c := m.classOf(volume.ClassOf(s.claim))
+	if pv, _ := m.best(s.claim, m.placeOf(s.claim)); pv != nil {
+		m.take(s, pv)
+	} else if at, queued := slices.BinarySearchFunc(c.waiting, s, byAge); !queued {
+		c.waiting = slices.Insert(c.waiting, at, s)
+	}
+}
+
+// improve moves a claim's hold to a zone in which more of its pod's other claims find a volume.
+func (m *matcher) improve(s *seeker) {
+	p := m.placeOf(s.claim)
+	if len(p.open) == 0 {
+		return
+	}
+	if pv, stranded := m.best(s.claim, p); pv != nil && stranded < m.stranded(p, s.holds.pv) {
+		old := s.holds
+		m.take(s, pv)
+		m.giveBack(old)
+		for _, sibling := range p.open {
+			m.updateClaim(state.RefOf(sibling))
+		}
+	}
+}
+
+func (m *matcher) take(s *seeker, pv *corev1.PersistentVolume) {
+	m.classOf(volume.ClassOf(s.claim)).pool.remove(pv)
+	m.hold(s, m.free[pv.Name], false)
+	m.poolChanged(pv)
+}
+
+// pass gives a volume to the oldest claim that can take it, or to the pool.
+func (m *matcher) pass(item *stock) {
+	c := m.classOf(storagehelpers.GetPersistentVolumeClass(item.pv))
+	if i := slices.IndexFunc(c.waiting, func(s *seeker) bool { return m.suits(s, item.pv) }); i >= 0 {
+		m.hold(c.waiting[i], item, true)
+		return
+	}
+	c.pool.add(item.pv)
+	m.poolChanged(item.pv)
+}
+
+func (m *matcher) suits(s *seeker, pv *corev1.PersistentVolume) bool {
+	return volume.Fits(s.claim, pv) && m.placeOf(s.claim).admits(pv)
+}
+
+func (m *matcher) hold(s *seeker, item *stock, late bool) {
+	m.leaveQueue(s)
+	s.holds, s.late, item.heldFor = item, late, s
+	m.wake(state.RefOf(s.claim))
+}
+
+func (m *matcher) letGo(s *seeker) {
+	if item := s.holds; item != nil {
+		s.holds = nil
+		m.giveBack(item)
+	}
+}
+
+// giveBack looks at a held volume afresh: it may be gone, or be its holder's by now.
+func (m *matcher) giveBack(item *stock) {
+	delete(m.free, item.pv.Name)
+	m.updateVolume(item.pv.Name)
+}
+
+func (m *matcher) leaveQueue(s *seeker) {
+	c := m.classOf(volume.ClassOf(s.claim))
+	if at, queued := slices.BinarySearchFunc(c.waiting, s, byAge); queued {
+		c.waiting = slices.Delete(c.waiting, at, at+1)
+	}
+}
+
+func (m *matcher) poolChanged(pv *corev1.PersistentVolume) {
+	if name := storagehelpers.GetPersistentVolumeClass(pv); len(m.classOf(name).waiting) > 0 {
+		m.changed(name)
+	}
+}
+
+func (m *matcher) classOf(name string) *class {
+	if m.classes[name] == nil {
+		m.classes[name] = &class{}
+	}
+	return m.classes[name]
+}
+
+func byAge(a, b *seeker) int {
+	return cmp.Or(
+		a.claim.CreationTimestamp.Compare(b.claim.CreationTimestamp.Time),
+		len(a.version)-len(b.version), cmp.Compare(a.version, b.version),
+		cmp.Compare(a.claim.Namespace, b.claim.Namespace), cmp.Compare(a.claim.Name, b.claim.Name),
+	)
+}

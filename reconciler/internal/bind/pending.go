@@ -1,0 +1,113 @@
+package bind
+
+import (
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	// annNodeSelectedAt paces the choice of a pinned pod's node. A provisioner that cannot serve the node takes the
+	// choice back, and there is no other node to try.
+	annNodeSelectedAt = volume.Prefix + "node-selected-at"
+	reselectAfter     = time.Minute
+)
+
+// unmatched decides on a claim that names no volume, and that no volume fits.
+func unmatched(s Snapshot, now time.Time) guard.Step {
+	claim := s.Claim
+	switch {
+	case claim.DeletionTimestamp != nil:
+		return guard.Done(reason.Settled.Sayf("claim %q is being deleted", claim.Name))
+	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil:
+		why := reason.DefaultClassAssigned.Sayf("claim %q has no class, and gets the default class %q", claim.Name, s.DefaultClass.Name)
+		return guard.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { c.Spec.StorageClassName = &s.DefaultClass.Name })
+	case s.awaitsNode() && s.Pinned != nil && provisions(s.Class):
+		return selectNode(claim, s.Pinned, now)
+	case s.awaitsNode() || !provisions(s.Class):
+		return guard.Wait(s.whyPending()).Tell(claim)
+	}
+	driver := string(volume.DriverOf(s.Class.Provisioner))
+	if claim.Annotations[storagehelpers.AnnStorageProvisioner] == driver {
+		return guard.Wait(s.whyPending()).Tell(claim)
+	}
+	return guard.Patch(claim, s.whyPending(), func(c *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnStorageProvisioner, driver)
+		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnBetaStorageProvisioner, driver)
+	})
+}
+
+// selectNode does the scheduler's half of the handshake for a pod that the scheduler never sees.
+func selectNode(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod, now time.Time) guard.Step {
+	node := pod.Spec.NodeName
+	last, err := time.Parse(time.RFC3339, claim.Annotations[annNodeSelectedAt])
+	if next := last.Add(reselectAfter); err == nil && !last.After(now) && now.Before(next) {
+		return guard.WaitUntil(next, reason.SchedulerBypassed.Sayf(
+			"claim %q cannot be provisioned for node %q, which pod %q is tied to. Create the pod without spec.nodeName", claim.Name, node, pod.Name)).Tell(claim)
+	}
+	why := reason.NodeSelected.Sayf("claim %q is for node %q, where pod %q was placed", claim.Name, node, pod.Name)
+	return guard.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnSelectedNode, node)
+		metav1.SetMetaDataAnnotation(&c.ObjectMeta, annNodeSelectedAt, now.UTC().Format(time.RFC3339))
+	}).Tell(claim)
+}
+
+// whyPending says what an unmatched claim waits for.
+func (s Snapshot) whyPending() reason.Reason {
+	name, class := s.Claim.Name, volume.ClassOf(s.Claim)
+	switch {
+	case s.awaitsNode() && s.Pinned == nil:
+		return s.whyNoNode()
+	case class != "" && s.Class == nil:
+		return reason.ClassMissing.Sayf("claim %q waits: there is no StorageClass %q to provision from, and %s. Create the class, or a volume that fits", name, class, s.Offer.Miss)
+	case !provisions(s.Class):
+		return reason.NoVolumeFits.Sayf("claim %q waits for a volume: %s. Create one that fits, or use a class that provisions", name, s.Offer.Miss)
+	default:
+		return reason.ExternalProvisioning.Sayf("claim %q waits for provisioner %q to create its volume", name, volume.DriverOf(s.Class.Provisioner))
+	}
+}
+
+func (s Snapshot) whyNoNode() reason.Reason {
+	for _, pod := range s.Pods {
+		if !volume.Finished(pod) {
+			return reason.WaitForPodScheduled.Sayf("claim %q waits for pod %q to be scheduled", s.Claim.Name, pod.Name)
+		}
+	}
+	return reason.WaitForFirstConsumer.Sayf("claim %q gets a volume once a pod uses it, and no pod uses it yet", s.Claim.Name)
+}
+
+// waitForNamed says why a claim cannot have the volume in its volumeName.
+func waitForNamed(s Snapshot) guard.Step {
+	claim, pv := s.Claim, s.Named
+	var why reason.Reason
+	switch {
+	case claim.DeletionTimestamp != nil:
+		return guard.Done(reason.Settled.Sayf("claim %q is being deleted", claim.Name))
+	case pv == nil:
+		why = reason.NoVolumeFits.Sayf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
+	case pv.Spec.ClaimRef == nil && volume.NamedMisfit(claim, pv) != "":
+		why = reason.VolumeMismatch.Sayf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMisfit(claim, pv))
+	case pv.Spec.ClaimRef != nil && (released(pv) || volume.BeingRecycled(pv)):
+		why = whyNotHandedBack(claim, pv)
+	default:
+		why = reason.VolumeTaken.Sayf("claim %q names volume %q, which is for another claim. Create the claim anew, for another volume", claim.Name, pv.Name)
+	}
+	return guard.Wait(why).Tell(claim)
+}
+
+func (s Snapshot) awaitsNode() bool {
+	return delayed(s.Class) && !storagehelpers.IsDelayBindingProvisioning(s.Claim)
+}
+
+// provisions reports whether a class has a provisioner that can exist.
+func provisions(class *storagev1.StorageClass) bool {
+	return class != nil && !strings.HasPrefix(string(volume.DriverOf(class.Provisioner)), inTreePrefix)
+}
