@@ -2,7 +2,10 @@ package reconciler
 
 import (
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/reconciler/internal/attach"
+	"moorage.dev/moorage/reconciler/internal/bind"
 	"moorage.dev/moorage/reconciler/internal/duty"
+	"moorage.dev/moorage/reconciler/internal/stock"
 )
 
 // duties is all that a leader does with these settings.
@@ -10,7 +13,12 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	// Where stock's binder or attach controller turns out to be on, those of inPlaceOfStock stop.
 	var always, inPlaceOfStock []duty.Run
 
-	// bind
+	switch {
+	case settings.Mode == config.Replace:
+		inPlaceOfStock = append(inPlaceOfStock, counted(config.Bind, bind.Run), attach.Run)
+	case settings.Does(config.Bind):
+		always = append(always, counted(config.Bind, bind.Run))
+	}
 
 	// recycle
 
@@ -18,6 +26,8 @@ func (t terms) duties(settings *config.Run) duty.Run {
 
 	// attach: t.inPlaceOfAttacher(counted(config.Attach, execute.Run))
 
-	_ = settings
-	return duty.Together(append(always, inPlaceOfStock...)...)
+	if settings.Mode == config.Beside {
+		return duty.Together(append(always, stock.RemoveProbe)...)
+	}
+	return duty.Together(append(always, stock.WhileOff(duty.Together(inPlaceOfStock...)))...)
 }

@@ -1,0 +1,127 @@
+package attach
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// DiskSnapshot is all that one disk is decided on.
+type DiskSnapshot struct {
+	Disk        volume.Disk
+	NeedsAttach bool
+	ForceAfter  time.Duration
+	// Wants come in the order of their pods' ages.
+	Wants       []Want
+	Attachments []Attachment
+}
+
+// Want is an unfinished pod's need for the disk on its node.
+type Want struct {
+	state.Use
+	Node *corev1.Node
+	// Registered says that the disk's driver runs on the node.
+	Registered bool
+}
+
+// Attachment is a VolumeAttachment, in whatever state: the disk may be on its node for as long as it exists (P4).
+type Attachment struct {
+	*storagev1.VolumeAttachment
+	// Disk is spelled as the kubelet spells it.
+	Disk volume.Disk
+	// Volume is the PV that the attachment names, or nil.
+	Volume *corev1.PersistentVolume
+	// Node is nil if it is gone, or if its name has passed to another machine.
+	Node *corev1.Node
+	// Power is read only once the Node is gone. PowerUnknown says that the cloud has yet to answer.
+	Power        cloud.Power
+	PowerUnknown bool
+}
+
+// Disk reads the snapshot of a canonical disk.
+func (g *Gatherer) Disk(disk volume.Disk, _ guard.Pass) DiskSnapshot {
+	c := g.Cluster
+	s := DiskSnapshot{Disk: disk, NeedsAttach: c.NeedsAttach(disk.Driver), ForceAfter: g.ForceAfter}
+	for _, use := range c.UsesOf(disk) {
+		if node := c.Nodes.Get("", use.Pod.Spec.NodeName); managed(node) && use.Mountable() && !volume.Finished(use.Pod) {
+			registered := volume.Registration(node, c.CSINodes.Get("", node.Name), disk.Driver) != nil
+			s.Wants = append(s.Wants, Want{Use: use, Node: node, Registered: registered})
+		}
+	}
+	slices.SortStableFunc(s.Wants, func(a, b Want) int { return a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time) })
+
+	for _, va := range c.AttachmentsOf(disk) {
+		a := g.attachment(va, c.Nodes.Get("", va.Spec.NodeName))
+		if id := cloud.InstanceID(va.Annotations[volume.AnnInstance]); a.Node == nil && !a.deleting() && id != "" && g.Power != nil {
+			power, answered := g.Power(disk, id)
+			a.Power, a.PowerUnknown = power, !answered
+		}
+		s.Attachments = append(s.Attachments, a)
+	}
+	return s
+}
+
+func (g *Gatherer) attachment(va *storagev1.VolumeAttachment, node *corev1.Node) Attachment {
+	a := Attachment{VolumeAttachment: va, Disk: g.Cluster.DiskOf(va)}
+	if name := va.Spec.Source.PersistentVolumeName; name != nil {
+		a.Volume = g.Cluster.Volumes.Get("", *name)
+	}
+	if volume.SameMachine(va, node, g.Cluster.CSINodes.Get("", va.Spec.NodeName)) {
+		a.Node = node
+	}
+	return a
+}
+
+func (a Attachment) mark() volume.DetachMark { return volume.MarkOf(a.VolumeAttachment) }
+func (a Attachment) deleting() bool          { return a.DeletionTimestamp != nil }
+func (a Attachment) inUse() bool             { return a.Disk.InUseOn(a.Node) }
+
+// foreign reports whether somebody else looks after the attachment: no kubelet can find it, or its kubelet attaches by itself.
+func (a Attachment) foreign() bool {
+	return a.Name != a.Disk.AttachmentName(a.Spec.NodeName) || a.Node != nil && !managed(a.Node)
+}
+
+// unsent reports whether no attacher has got as far as naming a machine, so that nothing can have mounted the disk.
+func (a Attachment) unsent() bool {
+	return !a.Status.Attached && a.Annotations[volume.AnnInstance] == ""
+}
+
+func (a Attachment) serves(w Want) bool {
+	return a.Node != nil && a.Name == w.Disk.AttachmentName(w.Node.Name)
+}
+
+// shares reports whether the disk may be attached for a pod while this attachment exists. Where two PVs name one disk,
+// both must allow it. A second spelling on one node never may: detaching either would take the disk from the other.
+func (a Attachment) shares(w Want) bool {
+	return a.Spec.NodeName != w.Node.Name && a.Volume != nil &&
+		volume.MultiNode(a.Volume.Spec.AccessModes) && w.ClaimName != "" && volume.MultiNode(w.Volume.Spec.AccessModes)
+}
+
+// standing is what, besides its lists of volumes, the decisions read of a node.
+type standing struct {
+	uid                          types.UID
+	managed, ready, outOfService bool
+}
+
+func standingOf(node *corev1.Node) standing {
+	return standing{uid: node.UID, managed: managed(node), ready: ready(node), outOfService: volume.OutOfService(node)}
+}
+
+func managed(node *corev1.Node) bool {
+	return node != nil && metav1.HasAnnotation(node.ObjectMeta, state.AnnManagedAttach)
+}
+
+func ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}

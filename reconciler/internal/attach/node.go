@@ -1,0 +1,108 @@
+package attach
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// NodeSnapshot is all that one node's name is decided on.
+type NodeSnapshot struct {
+	Name string
+	Node *corev1.Node
+	// Confirmed says that Node, or its absence, has just come from the API server.
+	Confirmed   bool
+	Attachments []Attachment
+}
+
+// Node reads the snapshot of a node's name.
+func (g *Gatherer) Node(name string, pass guard.Pass) NodeSnapshot {
+	s := NodeSnapshot{Name: name}
+	s.Node, s.Confirmed = g.Cluster.Nodes.Confirmed(pass.Live, "", name)
+	for _, va := range g.Cluster.AttachmentsOn(name) {
+		if a := g.attachment(va, s.Node); !a.foreign() {
+			s.Attachments = append(s.Attachments, a)
+		}
+	}
+	return s
+}
+
+// DecideNode returns the next step for a node's name.
+func DecideNode(s NodeSnapshot, _ time.Time) guard.Step {
+	if managed(s.Node) {
+		// The list is derived whole each time, so a write that failed or was overwritten is made good. Guarded by the
+		// Node's version, the patch withdraws a disk only if the kubelet has not just declared it in use.
+		if list := s.attached(); !slices.Equal(list, s.Node.Status.VolumesAttached) {
+			why := reason.NodeStatusUpdate.Sayf("node %q has %d volumes attached", s.Name, len(list))
+			return guard.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesAttached = list })
+		}
+	}
+	i := slices.IndexFunc(s.Attachments, Attachment.mayGo)
+	switch {
+	case i < 0:
+		return guard.Done(reason.Settled.Sayf("the status of node %q agrees with its attachments", s.Name))
+	case !s.Confirmed:
+		// The kubelet declares use and then reads; we withdraw and then read. One of us sees the other (P5).
+		return guard.Read(state.Ref{Kind: state.Node, Name: s.Name})
+	default:
+		a := s.Attachments[i]
+		return guard.Delete(a.VolumeAttachment, reason.DetachRequested.Sayf("detaching disk %s from node %q", a.Disk, s.Name))
+	}
+}
+
+// attached is what volumesAttached should be. Entries keep their order, so that an equal list is not written.
+func (s NodeSnapshot) attached() []corev1.AttachedVolume {
+	due := map[corev1.UniqueVolumeName]bool{}
+	for _, a := range s.Attachments {
+		due[a.Disk.UniqueName()] = a.reportable()
+	}
+	var list []corev1.AttachedVolume
+	for _, entry := range s.Node.Status.VolumesAttached {
+		// Stock attached what is not CSI. A kubelet that restarts needs the entry to unmount it.
+		legacy := volume.ParseUniqueName(entry.Name).IsZero() && slices.Contains(s.Node.Status.VolumesInUse, entry.Name)
+		if due[entry.Name] || legacy {
+			list = append(list, entry)
+			delete(due, entry.Name)
+		}
+	}
+	for _, a := range s.Attachments {
+		if name := a.Disk.UniqueName(); due[name] {
+			list = append(list, corev1.AttachedVolume{Name: name})
+		}
+	}
+	return list
+}
+
+// reportable is P6. An attachment that is on its way out is never added, and stays only while the kubelet may have mounted it.
+func (a Attachment) reportable() bool {
+	switch {
+	case a.Node == nil || !a.Status.Attached:
+		return false
+	case a.mark() == "" && !a.deleting():
+		return true
+	default:
+		return a.Disk.ReportedOn(a.Node) && a.inUse() && !a.forced()
+	}
+}
+
+// forced reports whether the attachment is marked to be taken by force, on a ground that still holds.
+func (a Attachment) forced() bool {
+	return a.mark() == volume.Forced && (a.Node == nil || volume.OutOfService(a.Node))
+}
+
+func (a Attachment) mayGo() bool {
+	switch {
+	case a.mark() == "" || a.deleting() || a.Disk.ReportedOn(a.Node):
+		return false
+	case a.Node == nil:
+		return a.forced() || a.unsent()
+	default:
+		return a.forced() || !a.inUse()
+	}
+}
