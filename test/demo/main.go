@@ -1,0 +1,100 @@
+// Command demo replays the five founding cases on a real control plane, with fake nodes and a fake EC2.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/tools"
+)
+
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+func main() {
+	keep := pflag.Bool("keep", false, "leave the cluster up until Ctrl-C")
+	names := pflag.StringSlice("cases", []string{"F1", "F2", "F3", "F4", "F5"}, "the cases to replay")
+	pflag.Parse()
+	var chosen []story
+	for _, name := range *names {
+		i := slices.IndexFunc(stories, func(s story) bool { return strings.EqualFold(s.name, strings.TrimSpace(name)) })
+		if i < 0 {
+			fmt.Fprintf(os.Stderr, "--cases: %q is not one of F1 to F5\n", name)
+			os.Exit(exitUsage)
+		}
+		if !slices.ContainsFunc(chosen, func(s story) bool { return s.name == stories[i].name }) {
+			chosen = append(chosen, stories[i])
+		}
+	}
+	// The signals stay caught to the end, so that a second Ctrl-C cannot cut the clean-up short.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	code := demo(ctx, chosen, *keep)
+	stop()
+	os.Exit(code)
+}
+
+func demo(ctx context.Context, chosen []story, keep bool) (code int) {
+	var finished, passed bool
+	root := newRunner(ctx, func(text string) { fmt.Println(text) })
+	root.run(func() {
+		fmt.Println("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a fake EC2, four fake nodes and Moorage...")
+		began := time.Now()
+		shared := founding.Start(root, ec2.New())
+		fmt.Printf("Ready after %.0f s. The cases run at the same time, while a watcher checks the promises P1 to P7.\n", time.Since(began).Seconds())
+		passed = replay(shared, chosen)
+		if finished = ctx.Err() == nil; finished && keep {
+			invite(shared)
+			<-ctx.Done()
+		}
+	})
+	switch {
+	case !finished && ctx.Err() != nil:
+		fmt.Println("\nInterrupted. Everything is stopped.")
+		return exitInterrupted
+	case !passed || root.Failed():
+		fmt.Println("\nThe demo FAILED. Everything is stopped.")
+		return exitFailed
+	}
+	fmt.Println("\nEvery case passed, and no promise was broken. Everything is stopped.")
+	return 0
+}
+
+func invite(b *bed.Bed) {
+	kubectl, err := tools.Kubernetes(b.T().Context(), "kubectl")
+	b.Must(err)
+	moorage, err := bed.Binary()
+	b.Must(err)
+	fmt.Printf(`
+The cluster stays up. In another terminal, in this directory:
+
+  export KUBECONFIG=%s
+  alias kubectl=%s moorage=%s
+  kubectl apply -f manifests/examples
+  kubectl get pods,pvc,volumeattachments
+  moorage explain pvc/database
+
+Press Ctrl-C here to stop it.
+`, quote(b.Cluster.Kubeconfig), quote(quote(kubectl)), quote(quote(moorage)))
+}
+
+// quote makes a path one word for a shell.
+func quote(path string) string {
+	if !strings.ContainsAny(path, " \t\n'\"\\$`!&|;<>()*?[]{}#~") {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}
