@@ -15,6 +15,8 @@ const (
 	byNode   index = "node"
 	byDisk   index = "disk"
 	byClass  index = "class"
+	byZone   index = "zone"
+	byDriver index = "driver"
 )
 
 // Cluster is a store for each kind that Moorage reads. trim.go says which fields are kept.
@@ -41,6 +43,7 @@ func New(objects ...Object) *Cluster {
 			byNamespace: namespaceKeys[*corev1.PersistentVolumeClaim],
 			byVolume:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Spec.VolumeName) },
 			byClass:     unboundClassKeys,
+			byNode:      func(claim *corev1.PersistentVolumeClaim) []string { return keys(volume.SelectedNode(claim)) },
 		}),
 		Volumes: newStore(trimMeta, map[index]func(*corev1.PersistentVolume) []string{
 			byClaim: volumeClaimKeys,
@@ -49,6 +52,7 @@ func New(objects ...Object) *Cluster {
 		}),
 		Nodes: newStore(trimNode, map[index]func(*corev1.Node) []string{
 			byDisk: func(node *corev1.Node) []string { return diskKeys(volume.NamedBy(node)...) },
+			byZone: nodeZoneKeys,
 		}),
 		Attachments: newStore(trimAttachment, map[index]func(*storagev1.VolumeAttachment) []string{
 			byNode:   func(va *storagev1.VolumeAttachment) []string { return keys(va.Spec.NodeName) },
@@ -56,7 +60,7 @@ func New(objects ...Object) *Cluster {
 			byDisk:   func(va *storagev1.VolumeAttachment) []string { return diskKeys(declaredDisk(va)) },
 		}),
 		Classes:    newStore[*storagev1.StorageClass](trimMeta, nil),
-		CSINodes:   newStore[*storagev1.CSINode](trimMeta, nil),
+		CSINodes:   newStore(trimMeta, map[index]func(*storagev1.CSINode) []string{byDriver: driverKeys}),
 		Drivers:    newStore[*storagev1.CSIDriver](trimMeta, nil),
 		ConfigMaps: newStore(trimMeta, map[index]func(*corev1.ConfigMap) []string{byNamespace: namespaceKeys[*corev1.ConfigMap]}),
 	}

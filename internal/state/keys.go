@@ -76,6 +76,22 @@ func freeClassKeys(pv *corev1.PersistentVolume) []string {
 	return []string{storagehelpers.GetPersistentVolumeClass(pv)}
 }
 
+func nodeZoneKeys(node *corev1.Node) []string {
+	var zones []string
+	for _, label := range volume.ZoneKeys {
+		zones = append(zones, keys(node.Labels[label])...)
+	}
+	return zones
+}
+
+func driverKeys(csiNode *storagev1.CSINode) []string {
+	var names []string
+	for _, driver := range csiNode.Spec.Drivers {
+		names = append(names, driver.Name)
+	}
+	return names
+}
+
 func attachmentVolumeKeys(va *storagev1.VolumeAttachment) []string {
 	if va.Spec.Source.PersistentVolumeName == nil {
 		return nil

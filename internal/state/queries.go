@@ -36,6 +36,27 @@ func (c *Cluster) UnboundClaims(class string) []*corev1.PersistentVolumeClaim {
 	return c.Claims.by(byClass, class)
 }
 
+// ClaimsSelecting returns the unbound claims for which a scheduler has chosen this node.
+func (c *Cluster) ClaimsSelecting(node string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byNode, node)
+}
+
+// Zones returns every zone that some node's labels name, sorted.
+func (c *Cluster) Zones() []cloud.Zone {
+	var zones []cloud.Zone
+	for _, zone := range c.Nodes.items.ListIndexFuncValues(string(byZone)) {
+		zones = append(zones, cloud.Zone(zone))
+	}
+	slices.Sort(zones)
+	return zones
+}
+
+// IsCSI reports whether a name is known as a CSI driver's, and not just as some provisioner's.
+func (c *Cluster) IsCSI(driver cloud.Driver) bool {
+	return driver == cloud.EBS || driver == cloud.Cinder || c.Drivers.Get("", string(driver)) != nil ||
+		slices.Contains(c.CSINodes.items.ListIndexFuncValues(string(byDriver)), string(driver))
+}
+
 // VolumesNaming returns the PVs whose claimRef has this name, whatever its UID.
 func (c *Cluster) VolumesNaming(namespace, claim string) []*corev1.PersistentVolume {
 	return c.Volumes.by(byClaim, key(namespace, claim))

@@ -65,3 +65,11 @@ func Paired(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bo
 func ClassOf(claim *corev1.PersistentVolumeClaim) string {
 	return storagehelpers.GetPersistentVolumeClaimClass(claim)
 }
+
+// SelectedNode returns the node that a scheduler has chosen for a claim that is still unbound, or "".
+func SelectedNode(claim *corev1.PersistentVolumeClaim) string {
+	if claim.Spec.VolumeName != "" {
+		return ""
+	}
+	return claim.Annotations[storagehelpers.AnnSelectedNode]
+}

@@ -71,7 +71,7 @@ func (m ZoneMap) Reach(driver cloud.Driver, zone cloud.Zone) []cloud.Zone {
 // Zones returns the node zones in which a PV can be used, sorted. Nil means that nothing restricts it by zone.
 // Its affinity counts first, then its legacy labels, then what the reconciler learned from the cloud.
 func (m ZoneMap) Zones(pv *corev1.PersistentVolume) []cloud.Zone {
-	if zones := affinityZones(pv.Spec.NodeAffinity); zones != nil {
+	if zones := AffinityZones(pv.Spec.NodeAffinity); zones != nil {
 		return zones
 	}
 	var reach []cloud.Zone
@@ -94,7 +94,8 @@ func diskZones(pv *corev1.PersistentVolume) []cloud.Zone {
 	return nil
 }
 
-func affinityZones(affinity *corev1.VolumeNodeAffinity) []cloud.Zone {
+// AffinityZones returns the zones to which a node affinity confines a volume, sorted. Nil means that it does not.
+func AffinityZones(affinity *corev1.VolumeNodeAffinity) []cloud.Zone {
 	if affinity == nil || affinity.Required == nil {
 		return nil
 	}
@@ -122,4 +123,14 @@ func asZones(names []string) []cloud.Zone {
 func sorted(zones []cloud.Zone) []cloud.Zone {
 	slices.Sort(zones)
 	return slices.Compact(zones)
+}
+
+// ZoneInID returns what an EBS ID of the form aws://zone/vol-x has for a zone, or "".
+func ZoneInID(id string) cloud.Zone {
+	rest, isURL := strings.CutPrefix(strings.ToLower(strings.TrimSpace(id)), "aws://")
+	zone, _, hasPath := strings.Cut(rest, "/")
+	if !isURL || !hasPath {
+		return ""
+	}
+	return cloud.Zone(zone)
 }

@@ -1,0 +1,137 @@
+package placement
+
+import (
+	"slices"
+
+	"moorage.dev/moorage/internal/reason"
+)
+
+var unknownNode = reason.NodeUnknown.Sayf("node(s) are not known yet")
+
+// Check returns why the pod's volumes cannot be used on a node, or nil if they can. A nil site is a node that is not
+// known. The reason is shared: it is the same for every node with that obstacle, so that the scheduler can count them.
+func (p *Plan) Check(s *Site) *reason.Reason {
+	switch {
+	case p.hopeless != nil:
+		return p.hopeless
+	case s == nil && p.Restricts():
+		return &unknownNode
+	case s == nil:
+		return nil
+	}
+	var (
+		space   [8]slot
+		coming  = p.reservedOn(s, space[:0])
+		crowded *reason.Reason
+	)
+	for i := range p.needs {
+		n := &p.needs[i]
+		if n.holder != nil && n.holder.Spec.NodeName != s.name {
+			return &n.held
+		}
+		var why *reason.Reason
+		switch coming, why = p.meet(n, s, coming); {
+		case why == nil:
+		case why.Code == reason.NoFreeSlot:
+			crowded = why // It is the one obstacle that preemption can lift, so any other comes first.
+		default:
+			return why
+		}
+	}
+	return crowded
+}
+
+// reservedOn appends the slots that reserved pods are about to take on a node.
+func (p *Plan) reservedOn(s *Site, coming []slot) []slot {
+	for _, reserved := range p.reserved[s.name] {
+		if r := s.room(reserved.driver); r != nil && !r.has(reserved.key) && !slices.Contains(coming, reserved) {
+			coming = append(coming, reserved)
+		}
+	}
+	return coming
+}
+
+// meet takes the first way that works on a node, and adds its slot to those that are coming.
+func (p *Plan) meet(n *need, s *Site, coming []slot) ([]slot, *reason.Reason) {
+	var why *reason.Reason
+	for i := range n.ways {
+		w := &n.ways[i]
+		if !w.covers(s.node, s.zones) {
+			continue
+		}
+		wanted := slot{w.driver, n.key}
+		switch r := s.room(w.driver); {
+		case w.driver == "":
+			return coming, nil
+		case r == nil:
+			why = &w.unregistered
+		case r.free >= len(coming)+len(p.needs) && r.failures == 0:
+			// With room for everything it does not matter what is here already, and most nodes are spared the look-up.
+			return append(coming, wanted), nil
+		case r.has(n.key) || slices.Contains(coming, wanted):
+			return coming, nil
+		case r.failing(p.options.Now):
+			why = &w.failing
+		case r.left(coming) <= 0:
+			why = &w.full
+		default:
+			return append(coming, wanted), nil
+		}
+	}
+	if why == nil {
+		why = &n.ways[len(n.ways)-1].outOfReach
+	}
+	return coming, why
+}
+
+func (r *room) has(k key) bool {
+	_, taken := r.taken[k]
+	return taken
+}
+
+func (r *room) left(coming []slot) int {
+	left := r.free
+	for _, s := range coming {
+		if s.driver == r.driver && !r.has(s.key) {
+			left--
+		}
+	}
+	return left
+}
+
+// Merit is how well a node suits a pod's volumes.
+type Merit struct {
+	// Held of the pod's Disks are attached to the node already.
+	Held, Disks int
+	// Free is the fewest free slots among the drivers that the pod needs. It is 0 where an attach is failing.
+	Free int
+}
+
+// Rate says how well a node suits the pod. A nil site has no merit.
+func (p *Plan) Rate(s *Site) Merit {
+	if s == nil {
+		return Merit{}
+	}
+	var space [8]slot
+	coming := p.reservedOn(s, space[:0])
+	m := Merit{Free: unlimited}
+	for i := range p.needs {
+		n := &p.needs[i]
+		driver := n.ways[len(n.ways)-1].driver
+		if driver == "" {
+			continue
+		}
+		if m.Disks++; slices.Contains(n.attachedTo, s.name) {
+			m.Held++
+		}
+		if r := s.room(driver); r != nil && r.failures == 0 {
+			m.Free = min(m.Free, max(0, r.left(coming)))
+		} else {
+			m.Free = 0
+		}
+	}
+	if m.Disks == 0 {
+		return Merit{}
+	}
+	return m
+}

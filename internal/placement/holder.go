@@ -1,0 +1,90 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Hold is a live pod's grip on one of this pod's single-node disks.
+type Hold struct {
+	// Node is the only node on which the disk can be used while that pod lives.
+	Node string
+	// Why names the claim, the pod and its node.
+	Why reason.Reason
+}
+
+// Holds returns the single-node disks of this pod that other pods hold, wherever this one is meant to run.
+func (p *Plan) Holds() []Hold {
+	var holds []Hold
+	for _, n := range p.needs {
+		if n.holder != nil {
+			holds = append(holds, Hold{Node: n.holder.Spec.NodeName, Why: n.held})
+		}
+	}
+	return holds
+}
+
+// Unclaimed reports whether the pod has a single-node disk that nobody holds, so that its node will become the disk's.
+func (p *Plan) Unclaimed() bool {
+	return slices.ContainsFunc(p.needs, func(n need) bool { return n.exclusive && n.holder == nil })
+}
+
+// Behind reports that this pod shares such a disk with another pod, and so can only be placed once that one has been.
+func (p *Plan) Behind(other *corev1.Pod) (reason.Reason, bool) {
+	for i := range p.needs {
+		if n := &p.needs[i]; n.exclusive && n.holder == nil && !samePod(p.pod, other) && p.shares(n, other) {
+			return reason.SharerFirst.Sayf("node(s) cannot be chosen until %s has its node, because it shares the single-node disk of %s",
+				p.title(other), subject(n.use)), true
+		}
+	}
+	return reason.Reason{}, false
+}
+
+func (p *Plan) findHolder(n *need) {
+	var sharers []*corev1.Pod
+	if n.key.disk.IsZero() {
+		sharers = p.cluster.PodsNaming(p.pod.Namespace, n.use.ClaimName)
+	} else {
+		for _, use := range p.cluster.UsesOf(n.key.disk) {
+			sharers = append(sharers, use.Pod)
+		}
+	}
+	for _, other := range p.options.Reserved {
+		if p.shares(n, other) {
+			sharers = append(sharers, other)
+		}
+	}
+	sharers = slices.DeleteFunc(sharers, func(other *corev1.Pod) bool { return samePod(other, p.pod) || !p.live(other) })
+	if len(sharers) == 0 {
+		return
+	}
+	// Where the sharers are split already, those on the node that has the disk are the ones that run.
+	n.holder = sharers[max(0, slices.IndexFunc(sharers, func(other *corev1.Pod) bool { return slices.Contains(n.attachedTo, other.Spec.NodeName) }))]
+	n.held = reason.HeldElsewhere.Sayf("the disk of %s attaches to one node at a time, and %s holds it on node %q",
+		subject(n.use), p.title(n.holder), n.holder.Spec.NodeName)
+}
+
+func (p *Plan) shares(n *need, other *corev1.Pod) bool {
+	return slices.ContainsFunc(p.cluster.Uses(other), func(use state.Use) bool { return keyOf(use) == n.key })
+}
+
+// live reports whether a pod is on a node to stay. One that is on its way out strands nobody, and holding its replacement
+// to that node would stall a drain or a failover.
+func (p *Plan) live(pod *corev1.Pod) bool {
+	node := p.cluster.Nodes.Get("", pod.Spec.NodeName)
+	return node != nil && !volume.OutOfService(node) && pod.DeletionTimestamp == nil && !volume.Ended(pod)
+}
+
+// title keeps one tenant's names from another.
+func (p *Plan) title(other *corev1.Pod) string {
+	if other.Namespace != p.pod.Namespace {
+		return "a pod of another namespace"
+	}
+	return fmt.Sprintf("pod %q", other.Name)
+}

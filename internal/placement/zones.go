@@ -1,0 +1,129 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Zones returns the node zones in which all of the pod's existing volumes can be used, sorted. It is nil if they can be
+// used in any, and empty if they have none in common.
+func (p *Plan) Zones() []cloud.Zone {
+	var zones []cloud.Zone
+	for _, n := range p.zonal() {
+		zones = intersect(zones, n.ways[0].zones)
+	}
+	return zones
+}
+
+// zonal returns the needs whose volume exists, and is tied to zones.
+func (p *Plan) zonal() []*need {
+	var zonal []*need
+	for i := range p.needs {
+		if n := &p.needs[i]; n.use.Volume != nil && n.ways[0].zones != nil {
+			zonal = append(zonal, n)
+		}
+	}
+	return zonal
+}
+
+// Conflict reports that the pod's volumes have no zone in common, and names each with its zones. The message is a clause
+// about the pod.
+func (p *Plan) Conflict() (reason.Reason, bool) {
+	if zones := p.Zones(); zones == nil || len(zones) > 0 || p.reachedByAny(func(*corev1.Node) bool { return true }) {
+		return reason.Reason{}, false
+	}
+	return reason.ZonesConflict.Sayf("no node can use all of the pod's volumes: %s. Restore one from a snapshot in the other's zone, or use them from separate pods",
+		p.whereabouts()), true
+}
+
+// Excluded reports that the pod's nodeName, nodeSelector or required node affinity rules out every zone that its volumes
+// allow. A node that does not exist, or that has no zone yet, rules out nothing.
+func (p *Plan) Excluded() (reason.Reason, bool) {
+	zones, spec := p.Zones(), &p.pod.Spec
+	if len(zones) == 0 {
+		return reason.Reason{}, false
+	}
+	if p.outside(spec.NodeName, zones) {
+		return reason.ZoneExcluded.Sayf("the pod cannot run on node %q (%s): %s. Remove spec.nodeName, or pick a node in %s",
+			spec.NodeName, volume.NodeZone(p.cluster.Nodes.Get("", spec.NodeName)), p.whereabouts(), either(zones)), true
+	}
+
+	var selected corev1.NodeSelectorTerm
+	for label, value := range spec.NodeSelector {
+		selected.MatchExpressions = append(selected.MatchExpressions,
+			corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}})
+	}
+	field, left := "spec.nodeSelector", p.allowedBy(selected, zones)
+	if len(left) > 0 {
+		terms := requiredTerms(spec)
+		if len(terms) == 0 || slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool { return len(p.allowedBy(term, left)) > 0 }) {
+			return reason.Reason{}, false
+		}
+		field = "required node affinity"
+	}
+	required := nodeaffinity.GetRequiredNodeAffinity(p.pod)
+	if p.reachedByAny(func(node *corev1.Node) bool { matches, _ := required.Match(node); return matches }) {
+		return reason.Reason{}, false
+	}
+	return reason.ZoneExcluded.Sayf("the pod's %s allows no node that can use its volumes: %s. Change it to allow a node in %s",
+		field, p.whereabouts(), either(zones)), true
+}
+
+func requiredTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return nil
+	}
+	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+}
+
+// allowedBy returns those of the zones in which a node, now or later, could match a term.
+func (p *Plan) allowedBy(term corev1.NodeSelectorTerm, zones []cloud.Zone) []cloud.Zone {
+	requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
+	return slices.DeleteFunc(slices.Clone(zones), func(zone cloud.Zone) bool {
+		return slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return p.rulesOut(r, zone) })
+	})
+}
+
+func (p *Plan) rulesOut(r corev1.NodeSelectorRequirement, zone cloud.Zone) bool {
+	switch {
+	case slices.Contains(volume.ZoneKeys, r.Key):
+		listed := slices.Contains(r.Values, string(zone))
+		return r.Operator == corev1.NodeSelectorOpIn && !listed || r.Operator == corev1.NodeSelectorOpNotIn && listed
+	case r.Operator == corev1.NodeSelectorOpIn && (r.Key == corev1.LabelHostname || r.Key == metav1.ObjectNameField):
+		return !slices.ContainsFunc(r.Values, func(node string) bool { return !p.outside(node, []cloud.Zone{zone}) })
+	default:
+		return false
+	}
+}
+
+// outside reports whether the node of that name is known to be in none of the zones.
+func (p *Plan) outside(name string, zones []cloud.Zone) bool {
+	node := p.cluster.Nodes.Get("", name)
+	return node != nil && volume.NodeZone(node) != "" && !overlap(zonesOfNode(node), zones)
+}
+
+// reachedByAny is the last word before "never": zone names that look different can be two labels of one node.
+func (p *Plan) reachedByAny(eligible func(*corev1.Node) bool) bool {
+	zonal := p.zonal()
+	return slices.ContainsFunc(p.cluster.Nodes.List(), func(node *corev1.Node) bool {
+		zones := zonesOfNode(node)
+		return !slices.ContainsFunc(zonal, func(n *need) bool { return !overlap(n.ways[0].zones, zones) }) && eligible(node)
+	})
+}
+
+func (p *Plan) whereabouts() string {
+	var clauses []string
+	for _, n := range p.zonal() {
+		clauses = append(clauses, fmt.Sprintf("%s is in %s", subject(n.use), either(n.ways[0].zones)))
+	}
+	return strings.Join(clauses, ", and ")
+}

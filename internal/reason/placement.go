@@ -1,0 +1,25 @@
+package reason
+
+// Why a pod's volumes cannot be used on a node.
+var (
+	// ZonesConflict means that a pod's volumes have no zone in common.
+	ZonesConflict = trouble("VolumeZonesConflict")
+	// ZoneExcluded means that a pod's own nodeName, selector or affinity rules out its volumes' zones.
+	ZoneExcluded = trouble("VolumeZoneExcluded")
+	// OutOfReach means that a node is outside a volume's zones or node affinity.
+	OutOfReach = routine("VolumeOutOfReach")
+	// UnreadableID means that a legacy volume ID names no disk.
+	UnreadableID = trouble("VolumeIDUnreadable")
+	// NodeUnknown means that no such Node has been seen.
+	NodeUnknown = routine("NodeUnknown")
+	// DriverMissing means that a volume's CSI driver has not registered on the node.
+	DriverMissing = routine("DriverNotOnNode")
+	// NoFreeSlot means that the node cannot take that many more disks.
+	NoFreeSlot = routine("NoFreeSlot")
+	// AttachesFailing means that the latest attaches to the node have failed.
+	AttachesFailing = routine("NodeAttachesFailing")
+	// HeldElsewhere means that a live pod on another node holds a single-node disk.
+	HeldElsewhere = routine("DiskHeldElsewhere")
+	// SharerFirst means that another pod on the same single-node disk is about to get its node.
+	SharerFirst = routine("SharerGoesFirst")
+)
