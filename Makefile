@@ -6,6 +6,9 @@
 K8S_VERSION ?=
 export K8S_VERSION
 
+IMAGE ?= moorage:latest
+ARCH ?= $(shell go env GOARCH)
+
 PACKAGES ?= ./...
 TESTFLAGS ?=
 # Each end-to-end package runs a control plane, and spends much of its time waiting on it.
@@ -16,13 +19,16 @@ WHICH := go run ./test/tools/which
 # The directories of the modules that hold Go code.
 MODULES = $(shell find . -name go.mod -printf '%h\n' | while read -r dir; do find "$$dir" -name '*.go' | grep -q . && echo "$$dir"; done)
 
-.PHONY: help build test demo lint vet tools clean
+.PHONY: help build image test demo lint vet tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-zA-Z0-9_-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/moorage
 	go build -o bin/moorage ./cmd/moorage
+
+image: ## Build dist/moorage-image.tar, an OCI image, with no Docker daemon (IMAGE=, ARCH=)
+	go run ./manifests/image -name "$(IMAGE)" -arch "$(ARCH)"
 
 demo: build ## Replay the five founding cases on a real control plane (KEEP=1 leaves it up)
 	@go build -o bin/demo ./test/demo

@@ -1,0 +1,16 @@
+# The same files and settings as `make image`, for pipelines that build with Docker, Podman or Buildah.
+ARG GO_IMAGE=golang:1.26
+
+FROM --platform=$BUILDPLATFORM $GO_IMAGE AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG TARGETARCH
+RUN go run ./manifests/image -rootfs -arch "$TARGETARCH" -o /rootfs.tar && mkdir /rootfs && tar -xpf /rootfs.tar -C /rootfs
+
+FROM scratch
+COPY --from=build /rootfs/ /
+ENV PATH=/usr/local/bin
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/moorage"]
