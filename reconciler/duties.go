@@ -5,6 +5,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/attach"
 	"moorage.dev/moorage/reconciler/internal/bind"
 	"moorage.dev/moorage/reconciler/internal/duty"
+	"moorage.dev/moorage/reconciler/internal/recycle"
 	"moorage.dev/moorage/reconciler/internal/stock"
 )
 
@@ -20,7 +21,13 @@ func (t terms) duties(settings *config.Run) duty.Run {
 		always = append(always, counted(config.Bind, bind.Run))
 	}
 
-	// recycle
+	switch {
+	case !settings.Does(config.Recycle):
+	case settings.Mode == config.Replace:
+		inPlaceOfStock = append(inPlaceOfStock, counted(config.Recycle, recycle.Run))
+	default:
+		always = append(always, counted(config.Recycle, recycle.Run))
+	}
 
 	// provision: t.inPlaceOfProvisioner(counted(config.Provision, provision.Run))
 

@@ -17,6 +17,7 @@ const (
 	byClass  index = "class"
 	byZone   index = "zone"
 	byDriver index = "driver"
+	byPlace  index = "place"
 )
 
 // Cluster is a store for each kind that Moorage reads. trim.go says which fields are kept.
@@ -49,6 +50,7 @@ func New(objects ...Object) *Cluster {
 			byClaim: volumeClaimKeys,
 			byDisk:  func(pv *corev1.PersistentVolume) []string { return diskKeys(volume.DiskOf(pv)) },
 			byClass: freeClassKeys,
+			byPlace: placeKeys,
 		}),
 		Nodes: newStore(trimNode, map[index]func(*corev1.Node) []string{
 			byDisk: func(node *corev1.Node) []string { return diskKeys(volume.NamedBy(node)...) },

@@ -18,6 +18,9 @@ func (c *Cluster) PodsNaming(namespace, claim string) []*corev1.Pod {
 	return c.Pods.by(byClaim, key(namespace, claim))
 }
 
+// PodsIn returns a namespace's pods.
+func (c *Cluster) PodsIn(namespace string) []*corev1.Pod { return c.Pods.by(byNamespace, namespace) }
+
 // PodsOn returns a node's pods that have claims or disks, finished or not.
 func (c *Cluster) PodsOn(node string) []*corev1.Pod { return c.Pods.by(byNode, node) }
 

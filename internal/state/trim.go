@@ -43,6 +43,7 @@ func trimPod(pod *corev1.Pod) {
 	}
 
 	pod.Spec.NodeSelector, pod.Spec.ActiveDeadlineSeconds = spec.NodeSelector, spec.ActiveDeadlineSeconds
+	pod.Spec.SchedulingGates = spec.SchedulingGates
 	if spec.Affinity != nil && spec.Affinity.NodeAffinity != nil {
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
 	}

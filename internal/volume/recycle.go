@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Annotations on a PV.
@@ -26,4 +27,9 @@ func ScrubInProgress(pv *corev1.PersistentVolume) bool { return pv.Annotations[A
 // BeingRecycled reports whether a PV comes back empty once it is released, or is on that way now.
 func BeingRecycled(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle || AsksForRecycling(pv) || ScrubInProgress(pv)
+}
+
+// ClaimRef returns a PV's reference to a claim. With no UID it is a reservation for any claim of that name.
+func ClaimRef(namespace, name string, uid types.UID) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: namespace, Name: name, UID: uid}
 }

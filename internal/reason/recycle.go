@@ -1,0 +1,25 @@
+package reason
+
+// Reasons of the recycler.
+var (
+	// RecycleDelayed means that a released volume keeps its data until --recycle-delay has passed.
+	RecycleDelayed = routine("RecycleDelayed")
+	// RecycleWaiting means that something may still use the volume, or that its scrub waits for its turn.
+	RecycleWaiting = routine("RecycleWaiting")
+	// RecycleRefused means that the volume is of a kind that cannot be scrubbed safely.
+	RecycleRefused = trouble("RecycleRefused")
+	// Recycling means that a step of the recycling is under way.
+	Recycling = routine("Recycling")
+	// ScrubStarted means that the scrub pod may run from now on.
+	ScrubStarted = routine("ScrubStarted")
+	// ScrubFailed means that an attempt failed, and that another will follow.
+	ScrubFailed = trouble("VolumeFailedRecycle")
+	// ScrubLost means that a scrub pod is gone without proof that it stopped. An operator has to confirm that it has.
+	ScrubLost = trouble("ScrubLost")
+	// RecycleCancelled means that the recycling was called off before anything was erased.
+	RecycleCancelled = routine("RecycleCancelled")
+	// RecycleInterrupted means that the recycling was called off after the scrub had started.
+	RecycleInterrupted = trouble("RecycleInterrupted")
+	// Recycled means that the volume is empty and on offer again.
+	Recycled = routine("VolumeRecycled")
+)

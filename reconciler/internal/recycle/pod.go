@@ -1,0 +1,179 @@
+package recycle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Reasons in a pod's status.
+const (
+	deadlineExceeded = "DeadlineExceeded"
+	calledOff        = "RecycleCancelled"
+	deletionByPodGC  = "DeletionByPodGC"
+)
+
+// followPod sees a scrub pod from its creation to its removal: steps 3 to 5.
+func (s Snapshot) followPod(now time.Time) guard.Step {
+	pod := s.pod
+	named := s.pv.Annotations[annPod] == string(pod.UID)
+	deadline := pod.CreationTimestamp.Add(s.settings.Deadline + time.Second) // The timestamp is rounded down.
+	switch {
+	case !named && s.pv.Annotations[annPod] != "":
+		return s.missingPod(now)
+	case !named && (volume.Ended(pod) || gated(pod) && (s.scrubbed() || s.calledOff() != "" || !s.bound())):
+		return s.removePod()
+	case !named:
+		return s.patch(s.say(reason.Recycling, "is to be scrubbed by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+			annotate(pv, annPod, string(pod.UID))
+			delete(pv.Annotations, annScrubbed)
+			started := s.record
+			started.Started = true
+			started.store(pv)
+		})
+	case stopped(pod):
+		return s.conclude(pod, now)
+	case volume.Ended(pod):
+		return s.lost()
+	case pod.DeletionTimestamp != nil:
+		return s.wait(reason.RecycleWaiting, "waits for node %q to confirm that the deleted scrub pod %q has stopped", pod.Spec.NodeName, s.scrub)
+	case s.calledOff() != "":
+		return s.stop(calledOff, s.calledOff())
+	case !now.Before(deadline):
+		return s.stop(deadlineExceeded, progress(pod))
+	case pod.Spec.NodeName == "" && !s.bound():
+		return s.stop(calledOff, "its claim was deleted or unbound")
+	case gated(pod):
+		return s.start()
+	default:
+		return guard.WaitUntil(deadline, s.say(reason.Recycling, "waits for its scrub pod %q: %s", s.scrub, progress(pod))).Tell(s.pv)
+	}
+}
+
+// start lets the pod run. The write is to the pod, so no guard on the PV covers it: all is read live just before (P2).
+func (s Snapshot) start() guard.Step {
+	if step, held := s.held(); held {
+		return step
+	}
+	if len(s.unreadHolders) > 0 {
+		return guard.Read(s.unreadHolders...)
+	}
+	return guard.Patch(s.pod, s.say(reason.ScrubStarted, "is being erased by pod %q", s.scrub), func(pod *corev1.Pod) {
+		pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isGate)
+	}).Tell(s.pv)
+}
+
+// stop ends a pod in a way that leaves proof. One with no node would vanish if it were deleted, so it is failed instead,
+// which no kubelet undoes.
+func (s Snapshot) stop(podReason, message string) guard.Step {
+	why := s.say(reason.Recycling, "has its scrub pod %q stopped (%s): %s", s.scrub, podReason, message)
+	if s.pod.Spec.NodeName != "" {
+		return guard.Delete(s.pod, why).Tell(s.pv)
+	}
+	return guard.PatchStatus(s.pod, why, func(pod *corev1.Pod) {
+		pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, podReason, message
+	}).Tell(s.pv)
+}
+
+func (s Snapshot) removePod() guard.Step {
+	if s.pod.DeletionTimestamp != nil {
+		return s.wait(reason.Recycling, "waits for its scrub pod %q to go", s.scrub)
+	}
+	return guard.Delete(s.pod, s.say(reason.Recycling, "needs its scrub pod no more"))
+}
+
+// conclude writes down how a pod ended, before that proof is deleted: step 4.
+func (s Snapshot) conclude(pod *corev1.Pod, now time.Time) guard.Step {
+	switch {
+	case pod.Status.Phase == corev1.PodSucceeded && !s.taken():
+		return s.patch(s.say(reason.Recycling, "was emptied by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+			delete(pv.Annotations, annPod)
+			annotate(pv, annScrubbed, string(pv.Spec.ClaimRef.UID))
+		})
+	case s.calledOff() != "":
+		return s.patch(s.say(reason.Recycling, "is left alone by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+			delete(pv.Annotations, annPod)
+		})
+	default:
+		return s.fail(fmt.Sprintf("pod %q %s", s.scrub, s.failureOf(pod)), now)
+	}
+}
+
+// missingPod is for a pod that the PV names, and that is gone.
+func (s Snapshot) missingPod(now time.Time) guard.Step {
+	switch {
+	case s.lastPod != nil && string(s.lastPod.UID) == s.pv.Annotations[annPod]:
+		return s.conclude(s.lastPod, now)
+	case len(s.unreadOwn) > 0:
+		return guard.Read(s.unreadOwn...)
+	default:
+		return s.lost()
+	}
+}
+
+// lost keeps P3. No later scrub could: the lost one may go on erasing under the next tenant.
+func (s Snapshot) lost() guard.Step {
+	return s.block(s.say(reason.ScrubLost, "is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing. "+
+		"Make sure that its container has ended or that its machine is off, then run: kubectl annotate pv %s %s-", s.scrub, s.pv.Name, annPod))
+}
+
+// stopped reports whether a pod can write no more. The garbage collector fails the pods of a lost node without knowing that.
+func stopped(pod *corev1.Pod) bool {
+	if pod.Status.Phase != corev1.PodFailed {
+		return pod.Status.Phase == corev1.PodSucceeded
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.State.Running != nil {
+			return false
+		}
+	}
+	collected := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == deletionByPodGC })
+	return !collected || pod.Spec.NodeName == ""
+}
+
+func progress(pod *corev1.Pod) string {
+	if pod.Spec.NodeName == "" {
+		for _, condition := range pod.Status.Conditions {
+			if condition.Reason == corev1.PodReasonUnschedulable {
+				return "it has no node: " + condition.Message
+			}
+		}
+		return "it has no node"
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		if waiting := status.State.Waiting; waiting != nil && waiting.Message != "" {
+			return fmt.Sprintf("it cannot start on node %q: %s: %s", pod.Spec.NodeName, waiting.Reason, waiting.Message)
+		}
+	}
+	return fmt.Sprintf("it is on node %q", pod.Spec.NodeName)
+}
+
+func (s Snapshot) failureOf(pod *corev1.Pod) string {
+	detail := pod.Status.Message
+	for _, status := range pod.Status.ContainerStatuses {
+		if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {
+			output := strings.ReplaceAll(strings.TrimSpace(ended.Message), "\n", "; ")
+			detail = cmp.Or(detail, output, fmt.Sprintf("%s, exit code %d", ended.Reason, ended.ExitCode))
+		}
+	}
+	detail = cmp.Or(detail, "no cause was reported")
+	if pod.Status.Reason == deadlineExceeded || pod.DeletionTimestamp != nil && deletedAt(pod).Sub(pod.CreationTimestamp.Time) >= s.settings.Deadline {
+		return fmt.Sprintf("did not finish within --scrub-deadline=%s: %s", s.settings.Deadline, detail)
+	}
+	return "failed: " + detail
+}
+
+func deletedAt(pod *corev1.Pod) time.Time {
+	if grace := pod.DeletionGracePeriodSeconds; grace != nil {
+		return pod.DeletionTimestamp.Add(-time.Duration(*grace) * time.Second)
+	}
+	return pod.DeletionTimestamp.Time
+}
