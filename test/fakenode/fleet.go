@@ -156,8 +156,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // until waits for a condition that is cheap to check, and reports whether it came true before ctx ended.
 func until(ctx context.Context, condition func() bool) bool {
-	for !condition() {
-		if !sleep(ctx, 20*time.Millisecond) {
+	for pause := 10 * time.Millisecond; !condition(); pause = min(2*pause, populatorLoop) {
+		if !sleep(ctx, pause) {
 			return false
 		}
 	}
