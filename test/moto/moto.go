@@ -44,9 +44,9 @@ var _ fakecloud.Cloud = (*Cloud)(nil)
 
 // Start installs moto on first use, and returns once it answers. The context bounds the start only.
 func Start(ctx context.Context) (*Cloud, error) {
-	bin, err := tools.Conda(ctx, "moto=5.1.22", "flask", "flask-cors")
+	program, err := tools.Moto(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("installing moto: %w", err)
+		return nil, err
 	}
 	address, err := process.FreeAddress()
 	if err != nil {
@@ -60,8 +60,8 @@ func Start(ctx context.Context) (*Cloud, error) {
 	if c.dir, err = os.MkdirTemp("", "moorage-moto-"); err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(filepath.Join(bin, "moto_server"), "-H", host, "-p", port)
-	cmd.Env = []string{"PATH=" + bin, "HOME=" + c.dir, "AWS_EC2_METADATA_DISABLED=true"}
+	cmd := exec.Command(program, "-H", host, "-p", port)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.dir, "AWS_EC2_METADATA_DISABLED=true"}
 	if c.server, err = process.Start(cmd, filepath.Join(c.dir, "moto.log")); err != nil {
 		_ = os.RemoveAll(c.dir)
 		return nil, err

@@ -3,6 +3,7 @@ package tools
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -26,4 +27,35 @@ func Conda(ctx context.Context, packages ...string) (string, error) {
 		return "", err
 	}
 	return filepath.Join(dir, "bin"), nil
+}
+
+// Program returns the path of a program of these conda-forge packages, or without an installer the one on PATH.
+func Program(ctx context.Context, name string, packages ...string) (string, error) {
+	dir, err := Conda(ctx, packages...)
+	if !errors.Is(err, ErrNoConda) {
+		return filepath.Join(dir, name), err
+	}
+	if path, missing := exec.LookPath(name); missing == nil {
+		return path, nil
+	}
+	return "", fmt.Errorf("cannot install %s: %w. Install one of them, or put %[1]s on PATH", name, err)
+}
+
+// Moto returns the path of moto_server. As a last resort it comes from PyPI.
+func Moto(ctx context.Context) (string, error) {
+	const version = "5.1.22"
+	path, err := Program(ctx, "moto_server", "moto="+version, "flask", "flask-cors")
+	if !errors.Is(err, ErrNoConda) {
+		return path, err
+	}
+	dir, pipErr := cached("moto-"+version, func(dir string) error {
+		if err := run(exec.CommandContext(ctx, "python3", "-m", "venv", dir)); err != nil {
+			return err
+		}
+		return run(exec.CommandContext(ctx, filepath.Join(dir, "bin", "pip"), "install", "moto[server]=="+version))
+	})
+	if pipErr != nil {
+		return "", errors.Join(err, pipErr)
+	}
+	return filepath.Join(dir, "bin", "moto_server"), nil
 }

@@ -3,11 +3,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 
 	"moorage.dev/moorage/test/tools"
 )
@@ -32,6 +29,8 @@ func find(ctx context.Context, program string) (string, error) {
 	switch program {
 	case "etcd":
 		return tools.Etcd(ctx)
+	case "moto_server":
+		return tools.Moto(ctx)
 	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl":
 		return tools.Kubernetes(ctx, program)
 	}
@@ -39,12 +38,5 @@ func find(ctx context.Context, program string) (string, error) {
 	if !pinned {
 		return "", fmt.Errorf("%q is not one of the pinned programs", program)
 	}
-	dir, err := tools.Conda(ctx, spec)
-	if errors.Is(err, tools.ErrNoConda) {
-		if path, missing := exec.LookPath(program); missing == nil {
-			return path, nil
-		}
-		return "", fmt.Errorf("cannot install %s: %w. Install one of them, or put %s on PATH", spec, err, program)
-	}
-	return filepath.Join(dir, program), err
+	return tools.Program(ctx, program, spec)
 }
