@@ -36,6 +36,7 @@ func newRoot(args []string) *cobra.Command {
 	root.SetArgs(args)
 	root.AddCommand(
 		newRun(args),
+		newRelease(),
 		newScrub(),
 		newVersion(),
 	)

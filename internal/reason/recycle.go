@@ -23,3 +23,11 @@ var (
 	// Recycled means that the volume is empty and on offer again.
 	Recycled = routine("VolumeRecycled")
 )
+
+// Reasons of moorage release.
+var (
+	// HandedBack means that a retained volume can be bound again, with its data.
+	HandedBack = routine("HandedBack")
+	// HandBackRefused means that handing the volume back would be unsafe, or could not work.
+	HandBackRefused = trouble("HandBackRefused")
+)
