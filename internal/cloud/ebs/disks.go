@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -23,14 +22,12 @@ const (
 	managedTag = "ebs.csi.aws.com/cluster"
 )
 
-var diskIDForm = regexp.MustCompile(`^vol-[0-9a-f]{1,64}$`)
-
 // checkDiskID answers for an ID that can name no disk, which EC2 would report as a bad parameter.
 func checkDiskID(op string, id cloud.DiskID) error {
-	if diskIDForm.MatchString(string(id)) {
-		return nil
+	if err := cloud.CheckDiskID(cloud.EBS, id); err != nil {
+		return &cloud.Error{Kind: cloud.DiskNotFound, Op: op, Message: err.Error()}
 	}
-	return &cloud.Error{Kind: cloud.DiskNotFound, Op: op, Message: fmt.Sprintf("%.80q is not an EBS volume ID, which looks like vol-0123456789abcdef0", id)}
+	return nil
 }
 
 // optional leaves a zero value out of a request.
@@ -130,7 +127,7 @@ func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk,
 	read := func(ctx context.Context, ids []string) ([]cloud.Disk, error) {
 		return p.describeVolumes(ctx, "volume-id", ids)
 	}
-	return readAll(ctx, p.zones, wellFormed(ids, diskIDForm), read, read)
+	return readAll(ctx, p.zones, wellFormed(ids, cloud.EBSDiskID), read, read)
 }
 
 func (p *Provider) describeVolumes(ctx context.Context, filter string, values []string) ([]cloud.Disk, error) {
