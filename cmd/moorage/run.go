@@ -19,6 +19,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler"
+	"moorage.dev/moorage/webhook"
 )
 
 func newRun(args []string) *cobra.Command {
@@ -92,6 +93,11 @@ func run(ctx context.Context, settings *config.Run) error {
 }
 
 func setUp(ctx context.Context, mgr manager.Manager, api *state.API, settings *config.Run) error {
+	if settings.Runs(config.Webhook) {
+		if err := webhook.Setup(mgr, webhook.Options{Settings: settings, API: api}); err != nil {
+			return err
+		}
+	}
 	if settings.Runs(config.Reconciler) {
 		provider, err := connectCloud(ctx, settings)
 		if err != nil {

@@ -1,0 +1,48 @@
+package admit
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"moorage.dev/moorage/internal/state"
+)
+
+const (
+	// confirmTimeout leaves time to answer within the 2 s that the API server waits.
+	confirmTimeout = 1500 * time.Millisecond
+	// maxReaders bounds the load that a flood of doubtful objects puts on the API server.
+	maxReaders = 16
+)
+
+// confirm calls decide, which returns the objects that its decision rests on. It reads those live and decides again, until
+// a decision rests on nothing unread. After an error the last decision stands unconfirmed.
+func (h *handler) confirm(ctx context.Context, decide func() []state.Ref) error {
+	unread := decide()
+	if len(unread) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	if err := h.readers.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer h.readers.Release(1)
+
+	live := state.Live{}
+	isRead := func(ref state.Ref) bool {
+		_, read := live[ref]
+		return read
+	}
+	for ; len(unread) > 0; unread = slices.DeleteFunc(decide(), isRead) {
+		for _, ref := range unread {
+			if isRead(ref) {
+				continue
+			}
+			if err := h.Read(ctx, live, ref); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

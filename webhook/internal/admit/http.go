@@ -1,0 +1,100 @@
+// Package admit answers the API server's admission reviews with what the rules say.
+//
+// Whatever goes wrong here is an HTTP error, which failurePolicy: Ignore turns into an admission. That is why
+// controller-runtime's handler is not used: it answers a fault of its own with a refusal.
+package admit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/semaphore"
+	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/webhook/internal/register"
+	"moorage.dev/moorage/webhook/internal/rule"
+)
+
+// maxBody has room for two of the largest objects that an API server takes.
+const maxBody = 8 << 20
+
+// Options are what a handler works with.
+type Options struct {
+	Rules rule.Rules
+	// Read brings the Rules' Cluster up to date, as state.API does.
+	Read func(ctx context.Context, live state.Live, refs ...state.Ref) error
+	// Enforce is false where refusals become warnings.
+	Enforce bool
+	// Answer is the warning that answers a readiness probe.
+	Answer func(register.Phase) string
+	Log    logr.Logger
+}
+
+type handler struct {
+	Options
+	readers *semaphore.Weighted
+}
+
+// New returns the handler of every path that ends in /mutate or /validate.
+func New(options Options) http.Handler {
+	return &handler{Options: options, readers: semaphore.NewWeighted(maxReaders)}
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	start, phase := time.Now(), register.Phase(path.Base(r.URL.Path))
+	if phase != register.Mutate && phase != register.Validate {
+		http.Error(w, "the webhook's paths are /mutate and /validate", http.StatusNotFound)
+		return
+	}
+	if r.Method != http.MethodPost {
+		w.Header().Set("Allow", http.MethodPost)
+		http.Error(w, "an AdmissionReview must be sent with POST", http.StatusMethodNotAllowed)
+		return
+	}
+	var answer []byte
+	request, err := readRequest(http.MaxBytesReader(w, r.Body, maxBody))
+	if err == nil {
+		answer, err = h.answer(r.Context(), phase, request)
+	}
+	if err != nil {
+		h.reject(w, phase, err)
+		return
+	}
+	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+	_, _ = w.Write(answer) // An API server that has stopped waiting admits the object.
+	duration.WithLabelValues(string(phase)).Observe(time.Since(start).Seconds())
+}
+
+func readRequest(body io.Reader) (*admissionv1.AdmissionRequest, error) {
+	text, err := io.ReadAll(body)
+	if err != nil {
+		return nil, err
+	}
+	var review admissionv1.AdmissionReview
+	if err := json.Unmarshal(text, &review); err != nil {
+		return nil, fmt.Errorf("the body is not an AdmissionReview in JSON: %w", err)
+	}
+	if review.GroupVersionKind() != reviewKind || review.Request == nil {
+		return nil, fmt.Errorf("the body is not an AdmissionReview of %s with a request", admissionv1.SchemeGroupVersion)
+	}
+	return review.Request, nil
+}
+
+func (h *handler) reject(w http.ResponseWriter, phase register.Phase, err error) {
+	status := http.StatusBadRequest
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		status, err = http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d bytes", maxBody)
+	}
+	admissions.WithLabelValues(string(phase), string(other), string(malformed)).Inc()
+	h.Log.Info("could not read a review", "phase", phase, "error", err.Error())
+	http.Error(w, err.Error(), status)
+}

@@ -1,0 +1,134 @@
+package admit
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/webhook/internal/register"
+	"moorage.dev/moorage/webhook/internal/rule"
+)
+
+var reviewKind = admissionv1.SchemeGroupVersion.WithKind("AdmissionReview")
+
+// resource is what a review is about. Its values are few, so that it can label a metric.
+type resource string
+
+const (
+	pods    resource = "pods"
+	claims  resource = "persistentvolumeclaims"
+	classes resource = "storageclasses"
+	probes  resource = "probe"
+	other   resource = "other"
+)
+
+var resources = map[metav1.GroupVersionResource]resource{
+	{Version: "v1", Resource: string(pods)}:                                pods,
+	{Version: "v1", Resource: string(claims)}:                              claims,
+	{Version: "v1", Resource: string(classes), Group: storagev1.GroupName}: classes,
+	{Version: "v1", Resource: "configmaps"}:                                probes,
+}
+
+// resourceOf takes anything but a creation for none of the webhook's business, whatever the registration says.
+func resourceOf(request *admissionv1.AdmissionRequest) resource {
+	if known, ok := resources[request.Resource]; ok && request.Operation == admissionv1.Create && request.SubResource == "" {
+		return known
+	}
+	return other
+}
+
+func (h *handler) answer(ctx context.Context, phase register.Phase, request *admissionv1.AdmissionRequest) ([]byte, error) {
+	kind, outcome := resourceOf(request), admitted
+	response := &admissionv1.AdmissionResponse{UID: request.UID, Allowed: true}
+	object, err := decode(kind, request)
+	switch {
+	case err != nil:
+	case kind == probes:
+		response.Warnings = []string{h.Answer(phase)}
+	case kind == other:
+	case phase == register.Mutate:
+		outcome, err = h.mutate(ctx, object, response)
+	default:
+		outcome = h.validate(ctx, object, response)
+	}
+	if err != nil {
+		return nil, err
+	}
+	admissions.WithLabelValues(string(phase), string(kind), string(outcome)).Inc()
+	review := admissionv1.AdmissionReview{Response: response}
+	review.SetGroupVersionKind(reviewKind)
+	return json.Marshal(review)
+}
+
+// decode returns nil for a resource that has no rules.
+func decode(kind resource, request *admissionv1.AdmissionRequest) (state.Object, error) {
+	var object state.Object
+	switch kind {
+	case pods:
+		object = &corev1.Pod{}
+	case claims:
+		object = &corev1.PersistentVolumeClaim{}
+	case classes:
+		object = &storagev1.StorageClass{}
+	default:
+		return nil, nil
+	}
+	if err := json.Unmarshal(request.Object.Raw, object); err != nil {
+		return nil, fmt.Errorf("request.object is not one of %s: %w", kind, err)
+	}
+	object.SetNamespace(request.Namespace)
+	return object, nil
+}
+
+func (h *handler) mutate(ctx context.Context, object state.Object, response *admissionv1.AdmissionResponse) (_ result, err error) {
+	var change rule.Change
+	// Where the API server cannot be read, the cache is still the best that is known.
+	_ = h.confirm(ctx, func() []state.Ref {
+		change = h.Rules.Mutate(object)
+		return change.Proof
+	})
+	operations := patch(object, change)
+	if len(operations) == 0 {
+		return admitted, nil
+	}
+	response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	response.Patch, err = json.Marshal(operations)
+	return mutated, err
+}
+
+func (h *handler) validate(ctx context.Context, object state.Object, response *admissionv1.AdmissionResponse) result {
+	var verdict rule.Verdict
+	err := h.confirm(ctx, func() []state.Ref {
+		verdict = h.Rules.Validate(object)
+		return verdict.Proof
+	})
+	response.Warnings = verdict.Warnings
+	if len(verdict.Refusals) == 0 {
+		if len(verdict.Warnings) > 0 {
+			return warned
+		}
+		return admitted
+	}
+	message, log := strings.Join(verdict.Refusals, " "), h.Log.WithValues("object", state.RefOf(object).String())
+	if err == nil && h.Enforce {
+		log.Info("refused", "why", message)
+		response.Allowed = false
+		response.Result = &metav1.Status{Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: message}
+		return refused
+	}
+	response.Warnings = append(verdict.Refusals, verdict.Warnings...)
+	if err != nil {
+		log.Error(err, "admitted, because the refusal could not be confirmed", "why", message)
+		return unconfirmed
+	}
+	log.Info("admitted, because of --admission=warn", "why", message)
+	return wouldRefuse
+}

@@ -1,0 +1,165 @@
+package register
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
+
+	"moorage.dev/moorage/certs"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/follow"
+)
+
+const (
+	// abandonedAfter is how long other settings stay registered while no replica that has them answers.
+	abandonedAfter = 10 * time.Second
+	probeInterval  = 2 * time.Second
+)
+
+// Registrar keeps the configurations. Replicas may differ in their settings, as they do during a rollout, and need no
+// leader: the last to start registers its own, and the others leave those for as long as it answers.
+type Registrar struct {
+	settings *config.Run
+	clients  kubernetes.Interface
+	certs    *certs.Source
+	own      map[Phase][]hook
+
+	// yieldUntil is how long another replica's settings may stay. It starts out in the past.
+	yieldUntil map[Phase]time.Time
+
+	readiness
+}
+
+// New returns a Registrar that has registered nothing yet.
+func New(settings *config.Run, clients kubernetes.Interface, source *certs.Source) *Registrar {
+	r := &Registrar{settings: settings, clients: clients, certs: source, own: map[Phase][]hook{}, yieldUntil: map[Phase]time.Time{}}
+	r.behindService, r.obstacle = settings.Webhook.URL == "", errors.New("the webhook is not registered yet")
+	for _, phase := range phases {
+		r.own[phase] = desired(settings, phase)
+	}
+	return r
+}
+
+// Run registers the webhook and repairs the registration until ctx ends. It leaves it in place for the next replica.
+func (r *Registrar) Run(ctx context.Context) {
+	bell := follow.NewBell()
+	target := func(phase Phase) follow.Target {
+		return follow.Target{Client: r.clients.AdmissionregistrationV1().RESTClient(), Resource: phase.resource(), Name: Name}
+	}
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	watches.Go(func() {
+		follow.Watch(ctx, target(Mutate), func(*admissionv1.MutatingWebhookConfiguration) { bell.Ring() })
+	})
+	watches.Go(func() {
+		follow.Watch(ctx, target(Validate), func(*admissionv1.ValidatingWebhookConfiguration) { bell.Ring() })
+	})
+	watches.Go(func() {
+		for {
+			select {
+			case <-r.certs.Changed():
+				bell.Ring()
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	follow.Loop(ctx, bell, func(ctx context.Context) (time.Duration, error) {
+		delay, err := r.pass(ctx)
+		if err != nil {
+			r.blocked(err)
+		}
+		return delay, err
+	})
+}
+
+func (r *Registrar) pass(ctx context.Context) (time.Duration, error) {
+	registered := map[Phase]configuration{}
+	yielding := false
+	for _, phase := range phases {
+		lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+		err := retry.OnError(retry.DefaultRetry, lostRace, func() (err error) {
+			registered[phase], err = r.keep(ctx, phase)
+			return err
+		})
+		if err != nil {
+			return 0, fmt.Errorf("keeping %s/%s: %w", phase.resource(), Name, err)
+		}
+		yielding = yielding || registered[phase].Annotations[annFingerprint] != fingerprint(r.own[phase])
+	}
+	if r.isCalled() && !yielding {
+		return follow.Never, nil
+	}
+
+	answers, err := r.probe(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for phase, answer := range answers {
+		if answer == registered[phase].Annotations[annFingerprint] {
+			r.yieldUntil[phase] = time.Now().Add(abandonedAfter)
+		}
+	}
+	if r.isCalled() {
+		return probeInterval, nil
+	}
+	return r.judge(ctx, registered, len(answers) == len(phases))
+}
+
+// keep repairs one configuration, and returns it as it then is.
+func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error) {
+	client, webhook := r.clients.AdmissionregistrationV1().RESTClient(), r.settings.Webhook
+	stored, err := read(ctx, client, phase)
+	if err != nil {
+		return stored, err
+	}
+	now, next := time.Now(), stored
+	foreign := stored.intact() && stored.Annotations[annFingerprint] != fingerprint(r.own[phase])
+	until, started := r.yieldUntil[phase]
+	if foreign && started && until.IsZero() {
+		until = now.Add(abandonedAfter)
+		r.yieldUntil[phase] = until
+	}
+	if foreign && now.Before(until) {
+		return stored, nil
+	}
+	next = stored.with(r.own[phase], webhook.CertDir == "", webhook.InjectCAFrom)
+	bundle := stored.bundle()
+	if !next.injected() {
+		if bundle, err = r.certs.Bundle(ctx, bundle); err != nil {
+			return stored, err
+		}
+	}
+	next.Webhooks = withBundle(next.Webhooks, bundle)
+	if !equality.Semantic.DeepEqual(stored, next) {
+		if err := write(ctx, client, phase, next); err != nil {
+			return stored, err
+		}
+		logr.FromContextOrDiscard(ctx).Info("registered the webhook", "resource", phase.resource(), "name", Name)
+	}
+	r.yieldUntil[phase] = time.Time{}
+	return next, nil
+}
+
+// judge settles readiness after a probe, which another replica may have answered.
+func (r *Registrar) judge(ctx context.Context, registered map[Phase]configuration, answered bool) (time.Duration, error) {
+	for phase, c := range registered {
+		// With no caBundle the API server goes by its own roots, and only a call can tell whether they will do.
+		if len(c.bundle()) == 0 && answered {
+			continue
+		}
+		if err := r.certs.Verify(c.bundle()); err != nil {
+			return 0, fmt.Errorf("the caBundle of %s/%s does not vouch for this replica's certificate: %w", phase.resource(), Name, err)
+		}
+	}
+	return r.probed(logr.FromContextOrDiscard(ctx), answered, time.Now()), nil
+}

@@ -1,0 +1,79 @@
+package rule
+
+import (
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
+)
+
+func (r Rules) checkClass(v *Verdict, sc *storagev1.StorageClass) {
+	if !class.Serves(sc) {
+		return
+	}
+	parsed, err := class.Parse(sc)
+	if err != nil && r.provisions(sc) {
+		v.refuse(nil, "%v.", err)
+	}
+	r.checkImmediate(v, sc, parsed)
+}
+
+// checkProvisioning judges a claim by the disk that its class would make for it.
+func (r Rules) checkProvisioning(v *Verdict, claim *corev1.PersistentVolumeClaim, sc *storagev1.StorageClass) {
+	// A claim whose name is taken is about to be told so, which is what its sender expects.
+	if !class.Serves(sc) || restoring(claim) || r.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil {
+		return
+	}
+	var own Verdict
+	parsed, classErr := class.Parse(sc)
+	switch claimErr := parsed.Admits(claim); {
+	case classErr != nil:
+		// The claim itself may be sound, and gets its disk once the class has been replaced.
+		if r.provisions(sc) {
+			own.warn([]state.Ref{state.RefOf(sc)}, "claim %s gets no disk until an administrator corrects %v.", nameOf(claim), classErr)
+		}
+	case ptr.Deref(claim.Spec.VolumeAttributesClassName, "") == "" && r.stops(sc, claimErr):
+		own.refuse([]state.Ref{state.RefOf(sc), {Kind: state.Volume}}, "%v. No existing volume fits it either.", claimErr)
+	default:
+		r.checkImmediate(&own, sc, parsed)
+	}
+	if len(own.Refusals)+len(own.Warnings) > 0 && r.fitting(claim) == nil {
+		v.Refusals, v.Warnings, v.Proof = append(v.Refusals, own.Refusals...), append(v.Warnings, own.Warnings...), append(v.Proof, own.Proof...)
+	}
+}
+
+// restoring reports whether a claim is of a kind that backup tools create, and then supply with a volume by their own means.
+func restoring(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.Selector != nil || claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil
+}
+
+func (r Rules) provisions(sc *storagev1.StorageClass) bool {
+	return r.Settings.Does(config.Provision) && r.ofOurCloud(sc)
+}
+
+// stops reports whether a refusal holds for whichever provisioner serves the class.
+func (r Rules) stops(sc *storagev1.StorageClass, err error) bool {
+	refusal, refused := errors.AsType[*class.Refusal](err)
+	return refused && (r.provisions(sc) || !refusal.StockTakes())
+}
+
+func (r Rules) checkImmediate(v *Verdict, sc *storagev1.StorageClass, parsed class.Class) {
+	if ptr.Deref(sc.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer || parsed.Availability != "" {
+		return
+	}
+	zones := r.Cluster.Zones()
+	if named := parsed.NamedZones(); len(named) > 0 {
+		zones = slices.DeleteFunc(zones, func(zone cloud.Zone) bool { return !slices.Contains(named, zone) })
+	}
+	if len(zones) > 1 {
+		v.warn(nil, "class %s picks a disk's zone, one of %d, before its pod is known, so the pod may not be able to run there. Prefer a class with volumeBindingMode: WaitForFirstConsumer.",
+			nameOf(sc), len(zones))
+	}
+}

@@ -1,0 +1,105 @@
+package rule
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	annZones = volume.Prefix + "zones"
+	annDisks = volume.Prefix + "disks"
+)
+
+func (r Rules) mutatePod(pod *corev1.Pod) Change {
+	uses := r.Cluster.Uses(pod)
+	var disks []string
+	for _, use := range uses {
+		if name := diskName(use); name != "" {
+			disks = append(disks, use.Source.Name+"="+name)
+		}
+	}
+	change := Change{Annotations: map[string]string{annZones: join(shared(r.placed(uses)), ","), annDisks: strings.Join(disks, ",")}}
+
+	scheduler := r.Scheduler()
+	if scheduler == "" || pod.Spec.NodeName != "" || pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
+		return change
+	}
+	if slices.ContainsFunc(uses, r.attachable) {
+		change.Scheduler = scheduler
+		return change
+	}
+	// A StatefulSet creates a pod so soon after its claim that the cache may not have that yet.
+	for _, use := range uses {
+		if lacksClaim(use) {
+			change.Proof = append(change.Proof, claimRef(use))
+		}
+	}
+	return change
+}
+
+// diskName shows a handle only for the clouds' own disks. Another driver's can hold what a tenant should not read.
+func diskName(use state.Use) string {
+	switch {
+	case isCloud(use.Disk.Driver):
+		return string(use.Disk.CloudID())
+	case use.ClaimName == "":
+		return ""
+	case use.Volume == nil:
+		return "(unbound)"
+	default:
+		return use.Volume.Name
+	}
+}
+
+// attachable reports whether a pod's volume is a disk that gets attached, or is going to be one.
+func (r Rules) attachable(use state.Use) bool {
+	claim := use.Claim
+	if claim == nil {
+		claim = r.ephemeralClaim(use)
+	}
+	switch {
+	case use.Volume != nil:
+		return r.Cluster.NeedsAttach(use.Disk.Driver)
+	case claim == nil:
+		return false
+	case claim.Spec.VolumeName != "":
+		return r.Cluster.NeedsAttach(volume.DiskOf(r.Cluster.Volumes.Get("", claim.Spec.VolumeName)).Driver)
+	}
+	if class := r.Cluster.Classes.Get("", volume.ClassOf(claim)); class != nil {
+		// Without a CSIDriver object, nothing says that a provisioner is a CSI driver at all.
+		if driver := volume.DriverOf(class.Provisioner); isCloud(driver) || r.Cluster.Drivers.Get("", string(driver)) != nil {
+			return r.Cluster.NeedsAttach(driver)
+		}
+	}
+	return r.Cluster.NeedsAttach(volume.DiskOf(r.fitting(claim)).Driver)
+}
+
+// ephemeralClaim returns the claim that an ephemeral volume is going to get, or nil for any other volume.
+func (r Rules) ephemeralClaim(use state.Use) *corev1.PersistentVolumeClaim {
+	if use.Source.Ephemeral == nil || use.Source.Ephemeral.VolumeClaimTemplate == nil {
+		return nil
+	}
+	template := use.Source.Ephemeral.VolumeClaimTemplate
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	claim.Namespace, claim.Name = use.Pod.Namespace, use.ClaimName
+	if class := r.Cluster.DefaultClass(); class != nil && claim.Spec.StorageClassName == nil {
+		claim.Spec.StorageClassName = &class.Name
+	}
+	return claim
+}
+
+func isCloud(driver cloud.Driver) bool { return driver == cloud.EBS || driver == cloud.Cinder }
+
+func lacksClaim(use state.Use) bool {
+	return use.Claim == nil && use.ClaimName != "" && use.Source.PersistentVolumeClaim != nil
+}
+
+func claimRef(use state.Use) state.Ref {
+	return state.Ref{Kind: state.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}
+}

@@ -1,0 +1,111 @@
+package rule
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	// annAlphaClass once asked for a new disk, whatever its value. Nothing in Kubernetes reads it any more.
+	annAlphaClass = "volume.alpha.kubernetes.io/storage-class"
+
+	annClass       = volume.Prefix + "class"
+	annClassReason = volume.Prefix + "class-reason"
+)
+
+// ground is why a claim has its class.
+type ground string
+
+const (
+	byField      ground = "named by spec.storageClassName"
+	byBeta       ground = "named by the beta annotation"
+	byDefault    ground = "the default class"
+	byAlpha      ground = "named by the alpha annotation"
+	alphaDefault ground = "the alpha annotation names no class, and this is the default class"
+	alphaOnly    ground = "the alpha annotation names no class, and this is the cloud's only class"
+	noneWanted   ground = "the claim asks for a volume without a class"
+	noneFound    ground = "the claim names no class, and none applies"
+)
+
+var allClasses = state.Ref{Kind: state.Class}
+
+func (r Rules) mutateClaim(claim *corev1.PersistentVolumeClaim) Change {
+	var change Change
+	name, why := r.givenClass(claim)
+	if leftToAlpha(claim) {
+		// A claim's class is for good, and the right one may have been created a moment ago.
+		change.Proof = []state.Ref{allClasses}
+		if class, alphaWhy := r.alphaClass(claim); class != nil && (why != byField || class.Name == name) {
+			if class.Name != name {
+				change.Class = class.Name
+			}
+			name, why = class.Name, alphaWhy
+		}
+	}
+	change.Annotations = map[string]string{annClass: name, annClassReason: string(why)}
+	return change
+}
+
+// givenClass is the class that a claim arrives with. The API server has filled in the default by now.
+func (r Rules) givenClass(claim *corev1.PersistentVolumeClaim) (string, ground) {
+	name := volume.ClassOf(claim)
+	switch {
+	case name == "" && claim.Spec.StorageClassName == nil && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation):
+		return "", noneFound
+	case name == "":
+		return "", noneWanted
+	case metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation):
+		return name, byBeta
+	}
+	if class := r.Cluster.DefaultClass(); class != nil && class.Name == name && !authorSetClass(claim) {
+		return name, byDefault
+	}
+	return name, byField
+}
+
+// leftToAlpha reports whether the alpha annotation is a claim's only word on its class. One that looks for an existing
+// volume is left alone: a class would keep it from that volume.
+func leftToAlpha(claim *corev1.PersistentVolumeClaim) bool {
+	return metav1.HasAnnotation(claim.ObjectMeta, annAlphaClass) && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) &&
+		ptr.Deref(claim.Spec.StorageClassName, "unset") != "" && claim.Spec.VolumeName == "" && claim.Spec.Selector == nil && !authorSetClass(claim)
+}
+
+func (r Rules) alphaClass(claim *corev1.PersistentVolumeClaim) (*storagev1.StorageClass, ground) {
+	if class := r.Cluster.Classes.Get("", strings.ToLower(strings.TrimSpace(claim.Annotations[annAlphaClass]))); class != nil {
+		return class, byAlpha
+	}
+	if class := r.Cluster.DefaultClass(); class != nil {
+		return class, alphaDefault
+	}
+	if classes := slices.DeleteFunc(r.Cluster.Classes.List(), func(class *storagev1.StorageClass) bool { return !r.ofOurCloud(class) }); len(classes) == 1 {
+		return classes[0], alphaOnly
+	}
+	return nil, noneFound
+}
+
+func (r Rules) ofOurCloud(class *storagev1.StorageClass) bool {
+	driver := r.Settings.Cloud.Driver()
+	return driver != "" && volume.DriverOf(class.Provisioner) == driver
+}
+
+// authorSetClass tells a default class that was asked for from one that was filled in: managedFields are recorded before
+// admission.
+func authorSetClass(claim *corev1.PersistentVolumeClaim) bool {
+	return slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		var fields struct {
+			Spec struct {
+				Class *struct{} `json:"f:storageClassName"`
+			} `json:"f:spec"`
+		}
+		return entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec.Class != nil
+	})
+}

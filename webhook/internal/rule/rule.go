@@ -1,0 +1,82 @@
+// Package rule decides what to say of a new claim, pod or class, and what to write on it. It reads only a state.Cluster.
+package rule
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
+)
+
+// maxFindings is as many refusals, and as many warnings, as anybody reads.
+const maxFindings = 8
+
+// Rules are the rules in one cluster.
+type Rules struct {
+	Cluster  *state.Cluster
+	Settings *config.Run
+	// Scheduler returns the second scheduler's name while it is up, and "" otherwise.
+	Scheduler func() string
+}
+
+// Verdict is what there is to say of an object.
+type Verdict struct {
+	// Refusals say why it can never work, and Warnings why it may not.
+	Refusals, Warnings []string
+	// Proof is what must be read live before the verdict is believed.
+	Proof []state.Ref
+}
+
+// Change is what to write on an object.
+type Change struct {
+	// Annotations has "" for one that must not be there, as on a copy of an older object.
+	Annotations map[string]string
+	// Class and Scheduler are set only where they change.
+	Class, Scheduler string
+	// Proof is what should be read live before the change is made.
+	Proof []state.Ref
+}
+
+// Validate judges an object that is about to be created.
+func (r Rules) Validate(object state.Object) Verdict {
+	var v Verdict
+	switch o := object.(type) {
+	case *corev1.Pod:
+		r.checkPod(&v, o)
+	case *corev1.PersistentVolumeClaim:
+		r.checkClaim(&v, o)
+	case *storagev1.StorageClass:
+		r.checkClass(&v, o)
+	}
+	return v
+}
+
+// Mutate says what to write on an object that is about to be created.
+func (r Rules) Mutate(object state.Object) Change {
+	switch o := object.(type) {
+	case *corev1.Pod:
+		return r.mutatePod(o)
+	case *corev1.PersistentVolumeClaim:
+		return r.mutateClaim(o)
+	default:
+		return Change{}
+	}
+}
+
+func (v *Verdict) refuse(proof []state.Ref, format string, args ...any) {
+	v.add(&v.Refusals, proof, fmt.Sprintf(format, args...))
+}
+
+func (v *Verdict) warn(proof []state.Ref, format string, args ...any) {
+	v.add(&v.Warnings, proof, fmt.Sprintf(format, args...))
+}
+
+func (v *Verdict) add(findings *[]string, proof []state.Ref, message string) {
+	if len(*findings) < maxFindings && !slices.Contains(*findings, message) {
+		*findings, v.Proof = append(*findings, message), append(v.Proof, proof...)
+	}
+}

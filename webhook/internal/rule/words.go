@@ -1,0 +1,49 @@
+package rule
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/state"
+)
+
+// nameOf quotes an object's name, or the stem from which one is still to be generated.
+func nameOf(object state.Object) string {
+	return fmt.Sprintf("%q", cmp.Or(object.GetName(), object.GetGenerateName()))
+}
+
+// suggest returns a sentence about the object whose name is nearest to a missing one, or "" if none is a slip away.
+func suggest[T state.Object](missing string, objects []T) string {
+	missing = strings.ToLower(strings.TrimSpace(missing))
+	if len(missing) > validation.DNS1123SubdomainMaxLength {
+		return ""
+	}
+	nearest, least := "", min(2, len(missing)/2)
+	for _, object := range objects {
+		name := object.GetName()
+		if max(len(name)-len(missing), len(missing)-len(name)) > least {
+			continue
+		}
+		distance := levenshtein.ComputeDistance(missing, name)
+		if distance < least || distance == least && (nearest == "" || name < nearest) {
+			nearest, least = name, distance
+		}
+	}
+	if nearest == "" {
+		return ""
+	}
+	return fmt.Sprintf(" Did you mean %q?", nearest)
+}
+
+func join(zones []cloud.Zone, separator string) string {
+	names := make([]string, len(zones))
+	for i, zone := range zones {
+		names[i] = string(zone)
+	}
+	return strings.Join(names, separator)
+}
