@@ -26,12 +26,13 @@ const (
 	Recycle   Duty = "recycle"
 	Provision Duty = "provision"
 	Attach    Duty = "attach"
+	Failover  Duty = "failover"
 )
 
 // Duties are all the duties, and cloudDuties those that need a cloud.
 var (
-	Duties      = []Duty{Bind, Recycle, Provision, Attach}
-	cloudDuties = []Duty{Provision, Attach}
+	Duties      = []Duty{Bind, Recycle, Provision, Attach, Failover}
+	cloudDuties = []Duty{Provision, Attach, Failover}
 )
 
 // Cloud is the cloud that the cluster's disks are in.

@@ -45,6 +45,7 @@ type Run struct {
 	Recycling Recycling
 	Webhook   WebhookSettings
 	Extender  ExtenderSettings
+	Failover  FailoverSettings
 
 	zoneEntries []string
 }
@@ -62,6 +63,7 @@ func (r *Run) parts() []part {
 		&r.Recycling,
 		&r.Webhook,
 		&r.Extender,
+		&r.Failover,
 	}
 }
 

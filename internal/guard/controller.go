@@ -33,6 +33,8 @@ type Spec[K comparable, S any] struct {
 	Decide func(S, time.Time) Step
 	// Call carries out an Action, and keeps what the next Gather should know of its result. It never waits on the cloud.
 	Call func(context.Context, K, Action) error
+	// Took, if set, is told of each step that has succeeded, and of the one that ends a pass.
+	Took func(K, Step)
 }
 
 // Controller works through keys, each on one worker at a time. It is made anew for each term of leadership, so that

@@ -48,7 +48,7 @@ func (c *Controller[K, S]) settle(ctx context.Context, key K) (Step, error) {
 		}
 		step := c.spec.Decide(c.spec.Gather(key, pass), time.Now())
 		if step.Ends() {
-			c.env.Events.record(step.Notes)
+			c.took(key, step)
 			return step, pass.err()
 		}
 		if pass.Failed != nil && pass.Failed.Step.String() == step.String() {
@@ -65,7 +65,7 @@ func (c *Controller[K, S]) settle(ctx context.Context, key K) (Step, error) {
 		}
 		switch {
 		case err == nil:
-			c.succeeded(ctx, step)
+			c.succeeded(ctx, key, step)
 			if step.Verb != VerbRead {
 				conflicts = 0
 			}
@@ -122,9 +122,16 @@ func (c *Controller[K, S]) apply(ctx context.Context, key K, step Step, live sta
 	}
 }
 
-func (c *Controller[K, S]) succeeded(ctx context.Context, step Step) {
-	c.count(step, resultOK)
+func (c *Controller[K, S]) took(key K, step Step) {
 	c.env.Events.record(step.Notes)
+	if c.spec.Took != nil {
+		c.spec.Took(key, step)
+	}
+}
+
+func (c *Controller[K, S]) succeeded(ctx context.Context, key K, step Step) {
+	c.count(step, resultOK)
+	c.took(key, step)
 	log := logr.FromContextOrDiscard(ctx)
 	if step.Verb == VerbRead {
 		log = log.V(1)

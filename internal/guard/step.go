@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
 )
@@ -23,6 +25,7 @@ const (
 	VerbPatch       Verb = "patch"
 	VerbPatchStatus Verb = "patch-status"
 	VerbDelete      Verb = "delete"
+	VerbForceDelete Verb = "force-delete"
 	VerbCall        Verb = "call"
 )
 
@@ -87,6 +90,12 @@ func PatchStatus[T state.Object](obj T, why reason.Reason, change func(T)) Step 
 // Delete deletes an object gracefully, if it is still exactly the version that was decided on, and reads back what is left.
 func Delete(obj state.Object, why reason.Reason) Step {
 	return Step{Verb: VerbDelete, Why: why, Old: obj}
+}
+
+// ForceDelete deletes a pod without waiting for its kubelet. It is guarded by the UID alone, as what justifies it is the
+// state of the pod's machine, and a pod never changes its node.
+func ForceDelete(pod *corev1.Pod, why reason.Reason) Step {
+	return Step{Verb: VerbForceDelete, Why: why, Old: pod}
 }
 
 // Call has the controller's Call function carry out an action.

@@ -16,9 +16,8 @@ import (
 
 // write sends a step that is an API write, and records its result in the cache and in live.
 func write(ctx context.Context, api *state.API, step Step, live state.Live) error {
-	if step.Verb == VerbDelete {
-		guards := client.Preconditions{UID: ptr.To(step.Old.GetUID()), ResourceVersion: ptr.To(step.Old.GetResourceVersion())}
-		if err := api.Client.Delete(ctx, step.Old.DeepCopyObject().(state.Object), guards); err != nil {
+	if step.Verb == VerbDelete || step.Verb == VerbForceDelete {
+		if err := api.Client.Delete(ctx, step.Old.DeepCopyObject().(state.Object), deleteOptions(step)...); err != nil {
 			return err
 		}
 		return api.Read(ctx, live, state.RefOf(step.Old))
@@ -35,6 +34,14 @@ func write(ctx context.Context, api *state.API, step Step, live state.Live) erro
 	live[state.RefOf(result)] = result.GetUID()
 	api.Wrote(result)
 	return nil
+}
+
+func deleteOptions(step Step) []client.DeleteOption {
+	uid := ptr.To(step.Old.GetUID())
+	if step.Verb == VerbForceDelete {
+		return []client.DeleteOption{client.Preconditions{UID: uid}, client.GracePeriodSeconds(0)}
+	}
+	return []client.DeleteOption{client.Preconditions{UID: uid, ResourceVersion: ptr.To(step.Old.GetResourceVersion())}}
 }
 
 func send(ctx context.Context, c client.Client, step Step, result state.Object) error {

@@ -93,9 +93,25 @@ func GoneSince(va *storagev1.VolumeAttachment) time.Time {
 	return since
 }
 
-// OutOfService reports whether a node has the taint by which an operator vouches that it is off.
+// FailoverTaintValue tells the out-of-service taint of the failover duty from an operator's.
+const FailoverTaintValue = "moorage"
+
+// IsFailoverTaint reports whether a taint is the failover duty's own.
+func IsFailoverTaint(t corev1.Taint) bool {
+	return t.Key == corev1.TaintNodeOutOfService && t.Value == FailoverTaintValue
+}
+
+// FailingOver reports whether a node has the failover duty's taint.
+func FailingOver(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, IsFailoverTaint)
+}
+
+// OutOfService reports whether a node has the taint by which an operator vouches that it is off. The failover duty's own
+// vouches for nothing: the machine may have restarted since (P5).
 func OutOfService(node *corev1.Node) bool {
-	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeOutOfService && !IsFailoverTaint(t)
+	})
 }
 
 // Machine is what is known of a machine that may still have a disk mounted.
