@@ -5,6 +5,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/attach"
 	"moorage.dev/moorage/reconciler/internal/bind"
 	"moorage.dev/moorage/reconciler/internal/duty"
+	"moorage.dev/moorage/reconciler/internal/execute"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 	"moorage.dev/moorage/reconciler/internal/stock"
 )
@@ -31,7 +32,10 @@ func (t terms) duties(settings *config.Run) duty.Run {
 
 	// provision: t.inPlaceOfProvisioner(counted(config.Provision, provision.Run))
 
-	// attach: t.inPlaceOfAttacher(counted(config.Attach, execute.Run))
+	attacher := &execute.Duty{}
+	if settings.Does(config.Attach) {
+		always = append(always, t.inPlaceOfAttacher(counted(config.Attach, attacher.Run)))
+	}
 
 	if settings.Mode == config.Beside {
 		return duty.Together(append(always, stock.RemoveProbe)...)

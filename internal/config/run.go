@@ -43,6 +43,7 @@ type Run struct {
 
 	// Each part's own settings follow, and have a file of their own.
 	Recycling Recycling
+	Execution Execution
 	Webhook   WebhookSettings
 	Extender  ExtenderSettings
 	Failover  FailoverSettings
@@ -61,6 +62,7 @@ func (r *Run) parts() []part {
 	return []part{
 		r,
 		&r.Recycling,
+		&r.Execution,
 		&r.Webhook,
 		&r.Extender,
 		&r.Failover,

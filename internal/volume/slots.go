@@ -2,8 +2,10 @@ package volume
 
 import (
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"moorage.dev/moorage/internal/cloud"
 )
@@ -17,4 +19,17 @@ func AnnSlots(driver cloud.Driver) string { return Prefix + "slots." + string(dr
 func Slots(node *corev1.Node, driver cloud.Driver) (slots int, known bool) {
 	slots, err := strconv.Atoi(node.Annotations[AnnSlots(driver)])
 	return slots, err == nil && slots >= 0
+}
+
+// An attacher reports a full machine as gRPC's ResourceExhausted. Older API servers drop the code and keep only the text.
+const (
+	CodeNodeFull int32 = 8
+	TextNodeFull       = "ResourceExhausted"
+)
+
+// RefusedAsFull reports whether an attachment waits because its machine had no free slot.
+func RefusedAsFull(va *storagev1.VolumeAttachment) bool {
+	failure := va.Status.AttachError
+	return !va.Status.Attached && failure != nil &&
+		(failure.ErrorCode != nil && *failure.ErrorCode == CodeNodeFull || strings.Contains(failure.Message, TextNodeFull))
 }

@@ -1,0 +1,121 @@
+package execute
+
+import (
+	"slices"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+)
+
+// clockSlack is how much earlier EC2 may date an attachment in a read than in its answer to the call.
+const clockSlack = 2 * time.Second
+
+// attach brings a claimed disk to its machine. It goes by this machine's entry, and never by the disk's state.
+func (a attachment) attach(now time.Time) guard.Step {
+	if !a.view.known() {
+		return a.await(now, a.nextReading())
+	}
+	entry, listed := a.view.entry(a.instance())
+	switch {
+	case entry.State == cloud.Attached && a.proven(entry):
+		return a.record(entry, reason.CloudAttached.Sayf("disk %s is attached to %s", a.disk, a.where()))
+	case entry.State == cloud.Attaching:
+		return a.attaching(entry, now)
+	case entry.State == cloud.Detaching: // R24: it may finish at any time, so it is seen through.
+		return a.complain(now, ifOverdue, a.nextReading(), "an earlier detach from that machine has not finished. It cannot while the disk is mounted there")
+	case (a.wasAccepted(aimAttach) || a.refused(aimAttach, cloud.InUse)) && !a.view.steady():
+		return a.await(now, a.nextReading()) // The reading may be from before the call.
+	}
+	if !listed {
+		if step, blocked := a.blocked(now); blocked {
+			return step
+		}
+	}
+	if step, early := a.early(now); early {
+		return step
+	}
+	// An entry that is not proven may be the ghost of an earlier attachment. The answer to this call tells.
+	return a.call(aimAttach, a.underWay())
+}
+
+// proven reports whether an entry is the present attachment, and not an earlier one that a stale read brought back (P6).
+func (a attachment) proven(entry cloud.Attachment) bool {
+	if sent := a.accepted; sent != nil {
+		// A cloud that dates no attachment also picks the device, and may change it. Its reads do not lag.
+		if sent.Since.IsZero() || entry.Device == sent.Device && !entry.Since.Before(sent.Since.Add(-clockSlack)) {
+			return true
+		}
+	}
+	// A machine that is stopping refuses the call before the disk is looked at, and so may a narrow policy.
+	return a.refused(aimAttach, cloud.InUse, cloud.Busy, cloud.Denied) && a.view.steady()
+}
+
+func (a attachment) record(entry cloud.Attachment, why reason.Reason) guard.Step {
+	return guard.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+		va.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{deviceKey(a.driver()): entry.Device}}
+	})
+}
+
+// deviceKey is where a driver's node plugin looks for the device.
+func deviceKey(driver cloud.Driver) string {
+	if driver == cloud.Cinder {
+		return "DevicePath"
+	}
+	return "devicePath"
+}
+
+// attaching waits for an attach, and calls off one that is stuck. Nothing can have mounted a disk that never arrived.
+func (a attachment) attaching(entry cloud.Attachment, now time.Time) guard.Step {
+	since := entry.Since
+	if since.IsZero() {
+		since = a.view.since
+	}
+	if now.Sub(since) < a.settings.Execution.StuckAttachAfter || !a.view.steady() {
+		if a.accepts > 1 {
+			return a.await(now, a.nextReading())
+		}
+		return a.complain(now, ifOverdue, a.nextReading(), "the cloud is still attaching it")
+	}
+	if a.driver() == cloud.Cinder { // Nova takes no detach before the attach has ended.
+		return a.complain(now, atOnce, a.nextReading(), "it is stuck in status %q. A cloud administrator must check the server's compute host, and reset the volume", a.view.Value.Status)
+	}
+	if step, early := a.early(now); early {
+		return step
+	}
+	why := reason.CloudAttachFailed.Sayf("disk %s has been attaching to %s for over %s: calling that off, to begin again", a.disk, a.where(), a.settings.Execution.StuckAttachAfter)
+	return a.call(aimDetach, why).Tell(a.VolumeAttachment)
+}
+
+// blocked returns the wait for whatever keeps the disk from a machine that does not have it. The cloud's own refusal is
+// not enough: it would share a multi-attach disk that the PV gives to one node (P4).
+func (a attachment) blocked(now time.Time) (guard.Step, bool) {
+	disk := a.view.Value
+	if rival, contested := a.rival(); contested {
+		return a.yield(rival, now), true
+	}
+	if a.node == nil {
+		return a.complain(now, atOnce, nil, "the Node does not exist"), true
+	}
+	if len(disk.Attachments) > 0 && (!a.multiNode || !disk.MultiAttach) {
+		return a.heldBy(disk.Attachments[0], now), true
+	}
+	// Cinder has one status for a volume, so one server's attach or detach makes another's fail.
+	moving := slices.ContainsFunc(disk.Attachments, func(other cloud.Attachment) bool { return other.State != cloud.Attached })
+	if disk.InTransit || disk.State == cloud.DiskCreating || moving && a.driver() == cloud.Cinder {
+		return a.complain(now, ifOverdue, a.nextReading(), "its status is %q. If that lasts, a cloud administrator must reset it", disk.Status), true
+	}
+	return guard.Step{}, false
+}
+
+func (a attachment) heldBy(holder cloud.Attachment, now time.Time) guard.Step {
+	when := urgency(holder.State == cloud.Attached && a.view.steady())
+	if i := slices.IndexFunc(a.others, func(other attachment) bool { return sameInstance(other.instance(), holder.Instance) }); i >= 0 {
+		return a.complain(now, when, a.nextReading(), "the cloud lets this disk be on one machine at a time, and %s has it", a.others[i].where())
+	}
+	return a.complain(now, when, a.nextReading(), "the cloud shows it %s on machine %s, which no VolumeAttachment accounts for. "+
+		"Moorage never takes a disk from such a machine: unmount and detach it there", holder.State, holder.Instance)
+}

@@ -1,0 +1,188 @@
+package execute
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// decide takes the first step that any of a disk's attachments calls for, and otherwise waits for all of them.
+func decide(s snapshot, now time.Time) guard.Step {
+	result := guard.Done(reason.Settled.Sayf("the cloud has nothing to do for disk %s", s.key))
+	var wanted readings
+	for _, a := range s.attachments {
+		step := a.next(now)
+		if !step.Ends() {
+			return step
+		}
+		if step.Verb == guard.VerbWait {
+			more, _ := step.Action.(readings)
+			wanted = append(wanted, more...)
+			if step.Until.IsZero() || !result.Until.IsZero() && result.Until.Before(step.Until) {
+				step.Until = result.Until
+			}
+			result = step
+			result.Action = wanted
+		}
+	}
+	for _, pv := range s.unneeded {
+		why := reason.CloudDetached.Sayf("volume %q is being deleted, and no VolumeAttachment names it", pv.Name)
+		return guard.Patch(pv, why, func(pv *corev1.PersistentVolume) { pv.Finalizers = without(pv.Finalizers, s.finalizer) })
+	}
+	return result
+}
+
+// aimed says what an attachment calls for, from the API alone.
+func (a attachment) aimed() aim {
+	switch {
+	case a.deleted() && !a.claimed():
+		return aimNone
+	case a.deleted():
+		return aimDetach
+	case a.superseded() && a.settings.Mode == config.Beside && !a.Status.Attached:
+		return aimDetach
+	case !a.Status.Attached:
+		return aimAttach
+	default:
+		return aimNone
+	}
+}
+
+func (a attachment) next(now time.Time) guard.Step {
+	switch {
+	case a.calling:
+		return guard.Wait(a.underWay())
+	case a.deleted() && !a.claimed():
+		return guard.Done(reason.CloudDetached.Sayf("disk %s is not on %s", a.disk, a.where()))
+	case a.disk.IsZero():
+		return a.identify(now)
+	case a.deleted():
+		return a.detach(now)
+	case a.superseded():
+		return a.followNode(now)
+	case !a.claimed() || a.instance() == "" || a.volumeUnprotected():
+		return a.claim(now)
+	case !a.Status.Attached:
+		return a.attach(now)
+	case a.goal.aim == aimVerify:
+		return a.verify()
+	default:
+		return guard.Done(reason.CloudAttached.Sayf("disk %s is attached to %s", a.disk, a.where()))
+	}
+}
+
+// volumeUnprotected reports whether the PV lacks the finalizer, and could still be given it.
+func (a attachment) volumeUnprotected() bool {
+	return a.pv != nil && a.pv.DeletionTimestamp == nil && !slices.Contains(a.pv.Finalizers, finalizerOf(a.driver()))
+}
+
+// claim stores all that a detach will need, before any call: the Node, the CSINode and the PV may be gone by then (R18).
+func (a attachment) claim(now time.Time) guard.Step {
+	instance := a.instance()
+	if instance == "" && (a.sameMachine || !a.Status.Attached && a.Annotations[volume.AnnNodeUID] == "") {
+		instance = a.registered
+	}
+	rival, contested := a.rival()
+	switch {
+	case a.Status.Attached && instance == "":
+		return guard.Wait(reason.CloudAttached.Sayf("nothing tells which machine %s is", a.where()))
+	case a.Status.Attached, a.claimed() && a.instance() != "":
+	case a.node == nil:
+		return a.complain(now, atOnce, nil, "the Node does not exist")
+	case instance == "":
+		return a.complain(now, ifOverdue, nil, "the node plugin of %s has not registered there. Check that its pod runs on that node", a.driver())
+	case contested:
+		return a.yield(rival, now)
+	}
+
+	why := reason.CloudAttaching.Sayf("noting that disk %s may be on node %q (%s) from now on", a.disk, a.Spec.NodeName, instance)
+	finalizer := finalizerOf(a.driver())
+	if a.volumeUnprotected() {
+		return guard.Patch(a.pv, why, func(pv *corev1.PersistentVolume) { pv.Finalizers = append(pv.Finalizers, finalizer) })
+	}
+	return guard.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+		va.Finalizers = append(without(va.Finalizers, finalizer), finalizer)
+		metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnInstance, string(instance))
+		metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnHandle, a.disk.Handle)
+	})
+}
+
+// rival returns an attachment that has, or may have, a single-node disk on another machine (P4). Stock can leave two that
+// are both claimed and neither attached: the older one then goes first.
+func (a attachment) rival() (attachment, bool) {
+	mine := a.instance()
+	if mine == "" {
+		mine = a.registered
+	}
+	for _, other := range a.others {
+		if a.multiNode && other.multiNode || other.instance() != "" && sameInstance(other.instance(), mine) {
+			continue
+		}
+		older := other.CreationTimestamp.Before(&a.CreationTimestamp) || other.CreationTimestamp.Equal(&a.CreationTimestamp) && other.Name < a.Name
+		if other.Status.Attached && !other.deleted() || other.claimed() && (other.deleted() || !a.claimed() || older) {
+			return other, true
+		}
+	}
+	return attachment{}, false
+}
+
+func (a attachment) yield(rival attachment, now time.Time) guard.Step {
+	if rival.deleted() {
+		return a.complain(now, ifOverdue, nil, "it is still being detached from %s. See VolumeAttachment %s", rival.where(), rival.Name)
+	}
+	return a.complain(now, atOnce, nil, "it can be on one node at a time, and %s has it through VolumeAttachment %s", rival.where(), rival.Name)
+}
+
+// followNode deals with a node name that has passed to another machine. In replace mode the attachment is deleted and
+// made anew. Stock's controller notices nothing, so beside it the disk is moved under the same attachment.
+func (a attachment) followNode(now time.Time) guard.Step {
+	why := reason.CloudDetaching.Sayf("disk %s was sent to %s, and that name now belongs to %s", a.disk, a.where(), a.registered)
+	switch {
+	case a.settings.Mode != config.Beside:
+		return guard.Wait(why)
+	case a.Status.Attached:
+		return guard.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
+	default:
+		return a.detach(now)
+	}
+}
+
+func without(list []string, item string) []string {
+	return slices.DeleteFunc(list, func(other string) bool { return other == item })
+}
+
+// call is an attach or a detach, or with aimNone the end of a verification.
+type call struct {
+	aim        aim
+	attachment *storagev1.VolumeAttachment
+	disk       cloud.DiskID
+	instance   cloud.InstanceID
+}
+
+func (c call) String() string { return fmt.Sprintf("%s %s %s", c.aim, c.disk, c.instance) }
+
+func (a attachment) call(what aim, why reason.Reason) guard.Step {
+	return guard.Call(call{aim: what, attachment: a.VolumeAttachment, disk: a.disk.CloudID(), instance: a.instance()}, why)
+}
+
+// reading asks the poller for a reading of a disk, or of a machine, that begins after some moment.
+type reading struct {
+	disk     cloud.DiskID
+	instance cloud.InstanceID
+	after    time.Time
+}
+
+// readings are what a wait is for.
+type readings []reading
+
+func (r readings) String() string { return fmt.Sprintf("for %d readings", len(r)) }

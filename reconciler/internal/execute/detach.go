@@ -1,0 +1,134 @@
+package execute
+
+import (
+	"slices"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// detach takes a disk off the machine that it was sent to. The attachment stays until the cloud confirms that (R25).
+func (a attachment) detach(now time.Time) guard.Step {
+	if a.instance() == "" {
+		return a.findMachine(now)
+	}
+	if slices.ContainsFunc(a.others, func(other attachment) bool { return other.claimed() && sameInstance(other.instance(), a.instance()) }) {
+		return a.release("another VolumeAttachment has it on the same machine")
+	}
+	if a.detached() {
+		if a.view.At.Before(a.mayLand) {
+			return waitFor(readings{{disk: a.disk.CloudID(), after: a.mayLand}},
+				reason.CloudDetaching.Sayf("an attach of disk %s to %s got no answer, and may yet take effect", a.disk, a.where()))
+		}
+		return a.release("the cloud confirms it")
+	}
+	if step, waits := a.detaching(now); waits {
+		return step
+	}
+	if step, held := a.held(now); held {
+		return step
+	}
+	return a.call(aimDetach, a.underWay())
+}
+
+// detached reports whether the disk is proven to be off the machine (P4). One reading is no proof: it may be from before
+// the attach.
+func (a attachment) detached() bool {
+	switch {
+	case !a.view.clearOf(a.instance()):
+		return false
+	case a.refused(aimDetach, cloud.NotAttached, cloud.DiskNotFound):
+		return true
+	case a.wasAccepted(aimDetach):
+		return !a.heldSince.IsZero() && a.view.At.Sub(latest(a.heldSince, a.CreationTimestamp.Time)) > consistentAfter
+	default:
+		// The call was refused for another cause, or P5 does not allow it.
+		return a.view.steady() && !a.view.Value.InTransit
+	}
+}
+
+// detaching returns the wait that follows a call, until there is ground for the next.
+func (a attachment) detaching(now time.Time) (guard.Step, bool) {
+	entry, listed := a.view.entry(a.instance())
+	switch {
+	case a.answered == aimNone:
+	case !a.view.known():
+		return a.await(now, a.nextReading()), true
+	case entry.State == cloud.Detaching && a.wasAccepted(aimDetach):
+		return a.complain(now, ifOverdue, a.nextReading(), "the cloud is still detaching it. That cannot finish while the disk is "+
+			"mounted or the machine hangs, and Moorage never forces it: unmount the disk there, or stop the machine"), true
+	case listed && a.wasAccepted(aimDetach) && a.accepts > 1 && a.view.steady() && a.view.At.Before(a.retryAt):
+		return a.complain(now, atOnce, a.nextReading(), "the cloud accepts the detach, yet the machine does not let go. "+
+			"Unmount the disk there, or stop the machine"), true
+	case !a.view.steady() && a.throttled == nil && (listed && a.wasAccepted(aimDetach) || a.refusal != nil && a.view.At.Before(a.retryAt)):
+		return a.await(now, a.nextReading()), true
+	}
+	return a.early(now)
+}
+
+// release lets a deleted attachment go, and frees one whose node name has passed on to be claimed for the new machine.
+func (a attachment) release(ground string) guard.Step {
+	why := reason.CloudDetached.Sayf("nothing is left to detach for disk %s on %s: %s", a.disk, a.where(), ground)
+	return guard.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+		if a.deleted() {
+			va.Finalizers = without(va.Finalizers, finalizerOf(a.driver()))
+			return
+		}
+		va.Annotations[volume.AnnInstance] = string(a.registered)
+		delete(va.Annotations, volume.AnnNodeGoneSince)
+		delete(va.Annotations, volume.AnnNodeUID)
+	})
+}
+
+// findMachine is for an attachment that somebody claimed without storing the machine. No detach goes out without one.
+func (a attachment) findMachine(now time.Time) guard.Step {
+	switch {
+	case a.sameMachine && a.registered != "":
+		return a.annotate(volume.AnnInstance, string(a.registered), a.underWay())
+	case !a.view.steady():
+		return a.await(now, a.nextReading())
+	case len(a.view.Value.Attachments) == 0 && !a.view.Value.InTransit:
+		return a.release("no machine has it")
+	default:
+		return a.complain(now, atOnce, a.nextReading(), "nothing tells which machine that node was. Put its ID in this VolumeAttachment's annotation %s", volume.AnnInstance)
+	}
+}
+
+// identify is for an attachment whose PV was removed by force. Its name is a hash of the handle, so the machine's own
+// list of disks still tells which one it was.
+func (a attachment) identify(now time.Time) guard.Step {
+	a.disk.Handle = "of volume \"" + a.volumeName() + `"`
+	switch {
+	case !a.deleted() && a.Status.Attached:
+		return guard.Done(reason.CloudAttached.Sayf("disk %s is attached to %s", a.disk, a.where()))
+	case !a.deleted():
+		return a.complain(now, ifOverdue, nil, "that PV is gone, or is not a disk of %s. Delete this VolumeAttachment", a.driver())
+	case a.instance() == "":
+		return a.complain(now, atOnce, nil, "neither the disk nor the machine is known any more. Check in the cloud that it is detached, and remove this VolumeAttachment's finalizer")
+	case !a.machine.At.After(a.began):
+		return waitFor(readings{{instance: a.instance(), after: a.began}}, a.underWay())
+	case a.machine.Err != nil:
+		return a.complain(now, ifOverdue, readings{{instance: a.instance(), after: a.machine.At}}, "the machine cannot be read: %v", a.machine.Err)
+	}
+	for _, id := range a.machine.Value.Disks {
+		if disk := (volume.Disk{Driver: a.driver(), Handle: string(id)}); disk.AttachmentName(a.Spec.NodeName) == a.Name {
+			return a.annotate(volume.AnnHandle, disk.Handle, a.underWay())
+		}
+	}
+	if settled := a.CreationTimestamp.Add(consistentAfter); a.machine.Found && a.machine.At.Before(settled) {
+		return waitFor(readings{{instance: a.instance(), after: settled}}, a.underWay())
+	}
+	return a.release("the machine has no such disk")
+}
+
+func (a attachment) annotate(name, value string, why reason.Reason) guard.Step {
+	return guard.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+		metav1.SetMetaDataAnnotation(&va.ObjectMeta, name, value)
+	})
+}

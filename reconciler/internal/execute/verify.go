@@ -1,0 +1,42 @@
+package execute
+
+import (
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// verify looks again at an attached disk that the survey did not find in its place, and corrects the record (R23). From
+// there on it is an ordinary attach, which takes the disk from nobody.
+func (a attachment) verify() guard.Step {
+	entry, listed := a.view.entry(a.instance())
+	moved := listed && a.driver() == cloud.EBS && entry.Device != a.Status.AttachmentMetadata[deviceKey(a.driver())]
+	switch {
+	// A disk that is not listed at all is only reported: wrong credentials would look the same, for every disk at once.
+	case a.view.Err != nil, a.view.Missing(), listed && !moved, volume.MarkOf(a.VolumeAttachment) != "":
+		return a.call(aimNone, reason.Settled.Sayf("the record of disk %s on %s stays as it is", a.disk, a.where()))
+	case !a.view.steady():
+		return waitFor(a.nextReading(), reason.Confirming.Sayf("checking whether disk %s is still on %s", a.disk, a.where()))
+	case moved && entry.State != cloud.Attached:
+		return a.call(aimNone, reason.Settled.Sayf("somebody else is moving disk %s on %s", a.disk, a.where()))
+	case moved:
+		return a.tellUsers(a.record(entry, reason.DiskDetachedOutside.Sayf(
+			"disk %s was detached from %s outside Kubernetes, and is back as %s. Restart any pod that had it mounted", a.disk, a.where(), entry.Device)))
+	}
+	why := reason.DiskDetachedOutside.Sayf("disk %s was detached from %s outside Kubernetes. Moorage attaches it again once it is free. "+
+		"Restart any pod that had it mounted: the old mount does not recover", a.disk, a.where())
+	return a.tellUsers(guard.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }))
+}
+
+func (a attachment) tellUsers(step guard.Step) guard.Step {
+	if a.pv != nil {
+		step = step.Tell(a.pv)
+	}
+	for _, pod := range a.pods {
+		step = step.Tell(pod)
+	}
+	return step.Tell(a.VolumeAttachment)
+}

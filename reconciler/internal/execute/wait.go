@@ -1,0 +1,142 @@
+package execute
+
+import (
+	"fmt"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	// patience is how long a wait that may be harmless goes unreported. An error on an attachment becomes a Warning on
+	// its pods, and sends stock's controller into back-off.
+	patience = 30 * time.Second
+	// passingRefusals is how many refusals in a row may be bad luck.
+	passingRefusals = 4
+)
+
+// urgency says when a problem is written on the attachment.
+type urgency bool
+
+const (
+	atOnce    urgency = true
+	ifOverdue urgency = false
+)
+
+func (a attachment) underWay() reason.Reason {
+	if a.goal.aim == aimDetach {
+		return reason.CloudDetaching.Sayf("detaching disk %s from %s", a.disk, a.where())
+	}
+	return reason.CloudAttaching.Sayf("attaching disk %s to %s", a.disk, a.where())
+}
+
+// nextReading follows the one in hand: at once while things change, and later once they have stood still for long.
+func (a attachment) nextReading() readings {
+	after := a.view.after
+	if a.view.count > 0 {
+		after = poll.Next(a.view.since, a.view.At)
+	}
+	return readings{{disk: a.disk.CloudID(), after: after}}
+}
+
+func waitFor(wanted readings, why reason.Reason) guard.Step {
+	step := guard.Wait(why)
+	step.Action = wanted
+	return step
+}
+
+// complain waits, and first puts the problem in the attachment's status if it is due there.
+func (a attachment) complain(now time.Time, when urgency, wanted readings, format string, args ...any) guard.Step {
+	problem := fmt.Sprintf(format, args...)
+	why := reason.CloudAttachFailed.Sayf("disk %s is not attached to %s: %s", a.disk, a.where(), problem)
+	written := a.Status.AttachError
+	if a.deleted() {
+		why = reason.CloudDetachFailed.Sayf("disk %s is not detached from %s: %s", a.disk, a.where(), problem)
+		written = a.Status.DetachError
+	}
+	report := &storagev1.VolumeError{Time: metav1.NewTime(now), Message: guard.Clip(why.Message)}
+	if a.refused(aimAttach, cloud.InstanceFull) {
+		report.ErrorCode = new(volume.CodeNodeFull)
+	}
+	if written != nil && written.Message == report.Message {
+		return waitFor(wanted, why)
+	}
+
+	// Each failed read has a request ID of its own, so one that can wait also waits for the last report to age.
+	due := a.began.Add(patience)
+	if written != nil {
+		due = latest(due, written.Time.Add(patience))
+	}
+	if when == ifOverdue && now.Before(due) {
+		step := waitFor(wanted, reason.Reason{Code: a.underWay().Code, Message: why.Message})
+		step.Until = due
+		return step
+	}
+	return guard.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+		if a.deleted() {
+			va.Status.DetachError = report
+		} else {
+			va.Status.AttachError = report
+		}
+	}).Tell(a.VolumeAttachment)
+}
+
+// await waits for readings, and meanwhile reports whatever last went wrong.
+func (a attachment) await(now time.Time, wanted readings) guard.Step {
+	kind := cloud.KindOf(a.refusal)
+	switch {
+	case a.throttled != nil:
+		return a.complain(now, ifOverdue, wanted, "the cloud's rate limit holds it up (%v). It goes on by itself", a.throttled)
+	case a.view.Err != nil:
+		return a.complain(now, ifOverdue, wanted, "the disk cannot be read: %v.%s", a.view.Err, advice[cloud.KindOf(a.view.Err)])
+	case a.refusal != nil && (lasting(kind) || a.refusals > passingRefusals):
+		return a.complain(now, atOnce, wanted, "%v.%s", a.refusal, advice[kind])
+	case a.goal.aim == aimAttach && a.accepts > 1 && a.refusal == nil:
+		return a.complain(now, atOnce, wanted, "the cloud accepted an earlier attach and then dropped it without a reason. "+
+			"The machine may have no room for another disk: see its log in the cloud, or move the pod to another node")
+	default:
+		return waitFor(wanted, a.underWay())
+	}
+}
+
+// early reports whether the next call must wait, and returns that wait. A call is decided on a reading from after its
+// back-off, except a throttled one: a crowd of those would use up the reads as well.
+func (a attachment) early(now time.Time) (guard.Step, bool) {
+	switch {
+	case a.throttled != nil && now.Before(a.retryAt):
+		step := a.await(now, nil)
+		if step.Ends() {
+			step.Until = a.retryAt
+		}
+		return step, true
+	case a.throttled == nil && a.view.At.Before(a.retryAt):
+		return a.await(now, readings{{disk: a.disk.CloudID(), after: a.retryAt}}), true
+	default:
+		return guard.Step{}, false
+	}
+}
+
+var advice = map[cloud.Kind]string{
+	cloud.InstanceFull:     " The machine has no free slot (" + volume.TextNodeFull + "): move the pod to another node, or free a slot",
+	cloud.WrongZone:        " The pod must run in the disk's zone: give the PV a nodeAffinity for that zone, and recreate the pod",
+	cloud.DiskNotFound:     " The disk was deleted, or is in another region or account: check the PV's volume handle",
+	cloud.InstanceNotFound: " The machine was deleted, or is in another region or account: delete the Node if it is gone",
+	cloud.Denied:           " Check Moorage's cloud credentials, and that their policy covers this disk and this machine",
+	cloud.Quota:            " Raise the account's limit",
+	cloud.Busy:             " It is tried again until the disk and the machine allow it",
+	cloud.Unclear:          " It is tried again",
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
