@@ -6,6 +6,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/bind"
 	"moorage.dev/moorage/reconciler/internal/duty"
 	"moorage.dev/moorage/reconciler/internal/execute"
+	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 	"moorage.dev/moorage/reconciler/internal/stock"
 )
@@ -30,7 +31,9 @@ func (t terms) duties(settings *config.Run) duty.Run {
 		always = append(always, counted(config.Recycle, recycle.Run))
 	}
 
-	// provision: t.inPlaceOfProvisioner(counted(config.Provision, provision.Run))
+	if settings.Does(config.Provision) {
+		always = append(always, t.inPlaceOfProvisioner(counted(config.Provision, provision.Run)))
+	}
 
 	attacher := &execute.Duty{}
 	if settings.Does(config.Attach) {

@@ -31,6 +31,12 @@ type Provider interface {
 	Instances(ctx context.Context, ids []InstanceID) ([]Instance, error)
 }
 
+// Initializer is a Provider whose restored and cloned disks can be used before all their blocks have arrived.
+type Initializer interface {
+	// Initialized reports whether all have arrived. The answer may lag by minutes.
+	Initialized(ctx context.Context, id DiskID) (bool, error)
+}
+
 // Driver is the name of a CSI driver.
 type Driver string
 
@@ -97,6 +103,8 @@ type Disk struct {
 	MultiAttach bool
 	Tags        map[string]string
 	Created     time.Time
+	// Source is the snapshot, disk or backup that it was made from, or "" for a disk that began empty.
+	Source string
 	// Attachments lists every machine that holds the disk or may hold it, finished or not.
 	Attachments []Attachment
 	// InTransit is set while the cloud is attaching or detaching the disk and does not say for which machine.

@@ -47,6 +47,7 @@ type Run struct {
 	Webhook   WebhookSettings
 	Extender  ExtenderSettings
 	Failover  FailoverSettings
+	Provision Provisioning
 
 	zoneEntries []string
 }
@@ -61,6 +62,7 @@ type part interface {
 func (r *Run) parts() []part {
 	return []part{
 		r,
+		&r.Provision,
 		&r.Recycling,
 		&r.Execution,
 		&r.Webhook,

@@ -80,6 +80,9 @@ func (c *Cluster) tenantsOf(pv *corev1.PersistentVolume) Holders {
 	var holders Holders
 	successor := c.Claims.Get(ref.Namespace, ref.Name)
 	if successor != nil && successor.UID == ref.UID {
+		if name := successor.Spec.VolumeName; name != "" && name != pv.Name {
+			return nil // The PV lost a double bind. A volumeName never changes, so the claim has never reached it.
+		}
 		holders = append(holders, Holder{RefOf(successor), fmt.Sprintf("claim %q still exists", keyOf(successor))})
 		successor = nil
 	}

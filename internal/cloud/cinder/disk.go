@@ -1,6 +1,7 @@
 package cinder
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -53,6 +54,7 @@ func describe(v volumes.Volume, suspects holders, inNova func(server string) boo
 		MultiAttach: v.Multiattach,
 		Tags:        v.Metadata,
 		Created:     v.CreatedAt,
+		Source:      cmp.Or(v.SourceVolID, v.SnapshotID, v.Metadata["src_backup_id"]),
 	}
 	for _, server := range slices.Sorted(maps.Keys(suspects)) {
 		a := cloud.Attachment{Instance: cloud.InstanceID(server), State: cloud.Detaching}

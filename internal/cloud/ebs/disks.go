@@ -174,6 +174,7 @@ func diskOf(v types.Volume) cloud.Disk {
 		SizeGiB:     aws.ToInt32(v.Size),
 		MultiAttach: aws.ToBool(v.MultiAttachEnabled),
 		Created:     aws.ToTime(v.CreateTime),
+		Source:      cmp.Or(aws.ToString(v.SourceVolumeId), aws.ToString(v.SnapshotId)),
 		Tags:        make(map[string]string, len(v.Tags)),
 	}
 	for _, tag := range v.Tags {

@@ -1,0 +1,36 @@
+package ebs
+
+import (
+	"context"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+var _ cloud.Initializer = (*Provider)(nil)
+
+// Initialized implements cloud.Initializer.
+func (p *Provider) Initialized(ctx context.Context, id cloud.DiskID) (bool, error) {
+	const op = "DescribeVolumeStatus"
+	if err := checkDiskID(op, id); err != nil {
+		return false, err
+	}
+	out, err := call(ctx, p, p.describes, op, p.api.DescribeVolumeStatus, &ec2.DescribeVolumeStatusInput{VolumeIds: []string{string(id)}})
+	if err != nil {
+		return false, err
+	}
+	for _, item := range out.VolumeStatuses {
+		if item.VolumeStatus == nil {
+			continue
+		}
+		for _, detail := range item.VolumeStatus.Details {
+			if detail.Name == types.VolumeStatusNameInitializationState {
+				return aws.ToString(detail.Status) == "completed", nil
+			}
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,47 @@
+package config
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"moorage.dev/moorage/internal/class"
+)
+
+// Provisioning is the settings of the provision duty.
+type Provisioning struct {
+	ExtraTags []class.Tag
+	// Window is how long a disk that was asked for may stay unseen.
+	Window time.Duration
+
+	tagEntries []string
+}
+
+func (p *Provisioning) addFlags(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&p.tagEntries, "extra-tags", nil, "KEY=VALUE,...: tags or metadata for every new disk; repeatable")
+	flags.DurationVar(&p.Window, "cloud-consistency-window", 5*time.Minute, "how long to keep looking for a disk whose creation got no clear answer")
+}
+
+func (p *Provisioning) check(run *Run) []error {
+	var problems []error
+	if p.Window < time.Second {
+		problems = append(problems, fmt.Errorf("--cloud-consistency-window must be at least 1s, not %s", p.Window))
+	}
+	if run.Cloud == NoCloud && len(p.tagEntries) > 0 {
+		return append(problems, fmt.Errorf("--extra-tags needs --cloud=%s or --cloud=%s", AWS, OpenStack))
+	}
+	p.ExtraTags = nil
+	for _, entry := range p.tagEntries {
+		if entry == "" {
+			continue
+		}
+		tag, err := class.ParseTag(run.Cloud.Driver(), entry)
+		if err != nil {
+			problems = append(problems, fmt.Errorf("--extra-tags: %w", err))
+			continue
+		}
+		p.ExtraTags = append(p.ExtraTags, tag)
+	}
+	return problems
+}

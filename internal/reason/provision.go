@@ -1,0 +1,36 @@
+package reason
+
+// Reasons of provisioning and deletion. Where the stock provisioner has a name for the same event, it is kept.
+var (
+	// Provisioning means that a disk is being made.
+	Provisioning = routine("Provisioning")
+	// ProvisioningSucceeded means that the disk is usable and has its PV.
+	ProvisioningSucceeded = routine("ProvisioningSucceeded")
+	// ProvisioningFailed means that the class, the claim or the cloud stands in the way.
+	ProvisioningFailed = trouble("ProvisioningFailed")
+	// ProvisioningSlow means that the cloud has accepted a disk, and takes unusually long over it.
+	ProvisioningSlow = trouble("ProvisioningSlow")
+	// ProvisioningNotAsked means that the claim needs no new disk from Moorage, or not yet.
+	ProvisioningNotAsked = routine("ProvisioningNotAsked")
+	// WaitingForDataSource means that the snapshot or the claim to copy is not ready.
+	WaitingForDataSource = routine("WaitingForDataSource")
+	// LeftToPopulator means that another controller fills claims with this kind of data source.
+	LeftToPopulator = routine("LeftToPopulator")
+	// HandedBackToScheduler means that the scheduler has been asked to choose a node again.
+	HandedBackToScheduler = routine("HandedBackToScheduler")
+	// DiskNotShareable means that a claim for several nodes got a disk that only one can attach.
+	DiskNotShareable = trouble("DiskNotShareable")
+	// DiskDiscarded means that a disk which never got a PV is deleted.
+	DiskDiscarded = routine("DiskDiscarded")
+	// DiskKept means that a disk whose claim is gone got a PV with policy Retain, as it may have been used.
+	DiskKept = trouble("DiskKept")
+	// IntentInert means that a stored intent is a copy, or cannot be read, so nothing is done for it.
+	IntentInert = trouble("IntentInert")
+
+	// DeletionWaits means that something may still use a released volume's disk.
+	DeletionWaits = routine("DeletionWaits")
+	// DeletingDisk means that a released volume's disk is being deleted.
+	DeletingDisk = routine("DeletingDisk")
+	// FinalizerUpdated means that one of the stock provisioner's finalizers is put on or taken off.
+	FinalizerUpdated = routine("FinalizerUpdated")
+)

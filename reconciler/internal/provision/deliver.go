@@ -1,0 +1,191 @@
+package provision
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	// slowAfter is when a disk that is still being made or deleted gets a warning.
+	slowAfter = 2 * time.Minute
+	// unattendedAfter is time enough for another provisioner to deliver a disk, and for its owner to keep it.
+	unattendedAfter = 15 * time.Minute
+)
+
+// ripen waits until the wanted disk is usable, and writes its PV.
+func (s snapshot) ripen(e entry, now time.Time) guard.Step {
+	if !s.needsDisk() && len(s.unread()) > 0 {
+		return guard.Read(s.unread()...)
+	}
+	if why := s.unwanted(e, now); why != "" {
+		return s.save(reason.DiskDiscarded.Sayf("disk %s is not needed: %s", e.ID, why), func(in *intent) { in.giveUp(e.ID) })
+	}
+
+	r := s.readings[e.ID]
+	making := reason.Provisioning.Sayf("the cloud is making disk %s for claim %q", e.ID, s.key)
+	switch {
+	case !r.At.After(e.At):
+		return await(e.ID, e.At, making)
+	case r.Err != nil:
+		return s.tell(await(e.ID, r.At, unreadable(reason.ProvisioningFailed, reason.Provisioning, e.ID, r.Err)))
+	case r.Missing() && r.At.Sub(e.At) > s.patience(), r.Value.State == cloud.DiskFailed, r.Value.State == cloud.DiskDeleting:
+		return s.lose(e, r, now)
+	case r.Value.State == cloud.DiskReady:
+		return s.deliver(r.Value, now)
+	case r.Found && r.At.Sub(e.At) > slowAfter:
+		return s.tell(await(e.ID, poll.Next(e.At, r.At), reason.ProvisioningSlow.Sayf(
+			"disk %s of claim %q has been %s for over %s. A large restore takes that long; otherwise ask the cloud's operator",
+			e.ID, s.key, r.Value.Status, slowAfter)))
+	default:
+		return await(e.ID, poll.Next(e.At, r.At), making)
+	}
+}
+
+// unwanted says why a disk is to be deleted, or is "" for one that is to get its PV.
+func (s snapshot) unwanted(e entry, now time.Time) string {
+	p := s.intent.Plan
+	switch {
+	case e.Adopted || s.mayHaveBeenUsed(now):
+		return ""
+	case s.claim == nil || s.claim.DeletionTimestamp != nil && s.claim.Spec.VolumeName == "":
+		return fmt.Sprintf("claim %q was deleted", s.key)
+	case s.claim.Spec.VolumeName == p.Disk.Name:
+		return ""
+	case !s.needsDisk():
+		return fmt.Sprintf("claim %q has another volume", s.key)
+	case p.FollowsNode && (s.site.node == nil || !s.reaches(p.Disk.Zone, volume.NodeZone(s.site.node))):
+		return fmt.Sprintf("claim %q has lost its node in that zone", s.key)
+	default:
+		return ""
+	}
+}
+
+// mayHaveBeenUsed reports whether a PV may have come and gone while Moorage was away, and left its disk on purpose.
+func (s snapshot) mayHaveBeenUsed(now time.Time) bool {
+	in := s.intent
+	retained := in.Plan.Volume.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
+	return s.claim == nil && in.Term != s.term && (retained || now.Sub(in.Asked) > unattendedAfter)
+}
+
+// lose gives up on a disk that the cloud accepted and then failed to make.
+func (s snapshot) lose(e entry, r reading, now time.Time) guard.Step {
+	kind, message := cloud.Invalid, fmt.Sprintf("disk %s vanished after the cloud had accepted it", e.ID)
+	switch {
+	case r.Value.State == cloud.DiskFailed:
+		// This is how Cinder says that no back end in the zone has room.
+		kind, message = cloud.ZoneUnavailable, fmt.Sprintf("disk %s went to status %q after the cloud had accepted it", e.ID, r.Value.Status)
+	case s.driver == cloud.EBS:
+		key := "the account's default key"
+		if named := s.intent.Plan.Disk.KMSKey; named != "" {
+			key = fmt.Sprintf("key %q", named)
+		}
+		message += fmt.Sprintf(", which EC2 does when it cannot use the KMS key: check that %s exists, is enabled, and grants Moorage's role its use", key)
+	}
+	next := s.edited(func(in *intent) {
+		in.giveUp(e.ID)
+		s.setBack(in, kind, message, now)
+	})
+	return s.tell(s.store(next, s.failure(*next.Setback)))
+}
+
+func (s snapshot) deliver(disk cloud.Disk, now time.Time) guard.Step {
+	p := s.intent.Plan
+	if s.needsDisk() && disk.Zone != p.Disk.Zone && s.driver == cloud.Cinder && !s.anyNodeReaches(disk.Zone) {
+		// A PV's affinity cannot be changed, and this one would match no node.
+		return s.tell(guard.Wait(s.outOfReach(disk.Zone)))
+	}
+	if s.needsDisk() && p.AwaitInitialized && s.memory.initialized != disk.ID {
+		return s.awaitInitialized(disk.ID, now)
+	}
+
+	pv := s.volumeFor(disk)
+	why := reason.ProvisioningSucceeded.Sayf("made volume %q: disk %s in zone %s", pv.Name, disk.ID, disk.Zone)
+	if s.mayHaveBeenUsed(now) {
+		pv.Spec.PersistentVolumeReclaimPolicy, pv.Finalizers = corev1.PersistentVolumeReclaimRetain, nil
+		return guard.Create(pv, reason.DiskKept.Sayf(
+			"claim %q was deleted while Moorage was away, and its disk %s may have been used. It is kept as volume %q: set that to policy Delete if nobody needs it",
+			s.key, disk.ID, pv.Name)).Tell(s.stored)
+	}
+	step := s.tell(guard.Create(pv, why))
+	if s.claim != nil && volume.MultiNode(pv.Spec.AccessModes) && !disk.MultiAttach {
+		step = step.Noting(guard.Note{On: s.claim, Why: reason.DiskNotShareable.Sayf(
+			"claim %q asks for several nodes, but only one at a time can attach its disk %s. Use a class whose volume type has multiattach", s.key, disk.ID)})
+	}
+	return step
+}
+
+func (s snapshot) awaitInitialized(id cloud.DiskID, now time.Time) guard.Step {
+	last := s.memory.initialization
+	why := reason.Provisioning.Sayf("disk %s is still fetching its blocks, and the class of claim %q sets blockAttachUntilInitialized", id, s.key)
+	if last.err != nil {
+		why = unreadable(reason.ProvisioningFailed, reason.Provisioning, id, last.err)
+	}
+	if due := last.ended.Add(doubled(time.Second, last.count, 30*time.Second)); now.Before(due) {
+		return s.tell(guard.WaitUntil(due, why))
+	}
+	return guard.Call(checkInitialized{id}, reason.Provisioning.Sayf("asking whether disk %s has all its blocks", id))
+}
+
+// unreadable is trouble, unless the cloud only asks for patience.
+func unreadable(trouble, routine reason.Code, id cloud.DiskID, err error) reason.Reason {
+	if cloud.KindOf(err) == cloud.Throttled {
+		trouble = routine
+	}
+	return trouble.Sayf("cannot read disk %s: %v. Moorage keeps trying", id, err)
+}
+
+// volumeFor returns the PV as the stock provisioner would write it, so that every stock sidecar can take it on (P10).
+func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
+	pv := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        volumeName(s.key),
+			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: string(s.driver), volume.AnnZone: string(disk.Zone)},
+		},
+		Spec: *s.intent.Plan.Volume.DeepCopy(),
+	}
+	pv.Spec.CSI.VolumeHandle = string(disk.ID)
+	pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(int64(disk.SizeGiB)*class.GiB, resource.BinarySI)}
+	pv.Spec.NodeAffinity = s.affinity(disk.Zone)
+	if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+		pv.Finalizers = []string{storagehelpers.PVDeletionProtectionFinalizer}
+	}
+	return pv
+}
+
+// affinity uses the stock driver's label, or failing that one which the nodes do carry.
+func (s snapshot) affinity(zone cloud.Zone) *corev1.VolumeNodeAffinity {
+	keys := []string{corev1.LabelTopologyZone, volume.EBSZoneKey, corev1.LabelFailureDomainBetaZone}
+	if s.driver == cloud.Cinder {
+		keys = []string{volume.CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
+	}
+	nodes := s.site.nodes
+	if s.site.node != nil {
+		nodes = []*corev1.Node{s.site.node}
+	}
+	i := slices.IndexFunc(keys, func(key string) bool {
+		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })
+	})
+	reach := s.ZoneMap.Reach(s.driver, zone)
+	if reach == nil || zone == "" || i < 0 && len(nodes) > 0 && s.driver == cloud.Cinder {
+		return nil
+	}
+	rule := corev1.NodeSelectorRequirement{Key: keys[max(i, 0)], Operator: corev1.NodeSelectorOpIn}
+	for _, zone := range reach {
+		rule.Values = append(rule.Values, string(zone))
+	}
+	terms := []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{rule}}}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+}

@@ -1,0 +1,38 @@
+package provision
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+)
+
+func neverRead(cloud.DiskID) reading { return reading{} }
+
+// ExplainClaim says why a claim has no disk yet, from a fresh list of the cluster and with no call to the cloud. The
+// cloud's last refusal comes from the claim's intent, so the Cluster should hold the ConfigMaps of settings.Namespace.
+// The code is reason.ProvisioningNotAsked for a claim that does not wait for the provisioner.
+func ExplainClaim(c *state.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, now time.Time) reason.Reason {
+	set := setup{Run: settings, driver: settings.Cloud.Driver(), term: "explain"}
+	s := gather(c, set, keyOf(claim), nil, memory{}, neverRead)
+	s.claimRead, s.pvIsRead, s.site.nodeIsRead = true, true, true
+	if s.needsDisk() && s.intent != nil && s.intent.Setback != nil {
+		return s.failure(*s.intent.Setback)
+	}
+	if !s.needsDisk() {
+		s.intent = nil // What is left of it no longer concerns the claim.
+	}
+	if s.intent != nil {
+		return s.supply(now).Why
+	}
+	return decide(s, now).Why
+}
+
+// ExplainVolume says, in the same way, why a PV's disk is not deleted yet. The code is reason.Settled if it is not due.
+func ExplainVolume(c *state.Cluster, settings *config.Run, pv *corev1.PersistentVolume, now time.Time) reason.Reason {
+	return decideReclaim(gatherReclaim(c, settings.Cloud.Driver(), volumeKey{pv.Name, pv.UID}, nil, memory{}, neverRead), now).Why
+}

@@ -1,0 +1,128 @@
+package provision
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// outpostLabel marks a node on AWS Outposts.
+const outpostLabel = "topology.ebs.csi.aws.com/outpost-id"
+
+// plan works out the disk and the PV for a claim that needs them, or returns the step that must come first.
+func (s snapshot) plan(now time.Time) (plan, *guard.Step) {
+	if obstacle := s.notReady(); obstacle != nil {
+		return plan{}, obstacle
+	}
+	c, err := class.Parse(s.class)
+	if err != nil {
+		return plan{}, s.refuse("%v", err)
+	}
+	if obstacle := s.lookUp(now); obstacle != nil {
+		return plan{}, obstacle
+	}
+	if attributes := s.memory.lookedUp.attributes; attributes != nil && s.lookups().attributes != "" {
+		if c, err = c.With(attributes); err != nil {
+			return plan{}, ptr.To(s.lookAgain(reason.ProvisioningFailed.Sayf("%v", err)))
+		}
+	}
+
+	order := class.Order{Claim: s.claim, ClusterID: s.ClusterID, ExtraTags: s.Provision.ExtraTags}
+	var (
+		obstacle   *guard.Step
+		sourceZone cloud.Zone
+	)
+	switch sourceOf(s.claim).kind {
+	case fromSnapshot:
+		order.Snapshot, obstacle = s.snapshotToRestore()
+	case fromClaim:
+		order.CloneOf, sourceZone, obstacle = s.diskToClone(now)
+	}
+	if obstacle != nil {
+		return plan{}, obstacle
+	}
+	p := plan{Volume: s.volumeSpec(c, order), AwaitInitialized: c.AwaitsInitialization(order)}
+	if p.Disk, err = c.Disk(order); err != nil {
+		return plan{}, s.refuse("%v", err)
+	}
+	return p, s.place(&p, c, sourceZone)
+}
+
+// notReady checks what needs neither the class's parameters nor a call.
+func (s snapshot) notReady() *guard.Step {
+	source := sourceOf(s.claim)
+	switch {
+	case s.class == nil:
+		return s.refuse("StorageClass %q of claim %q does not exist: create it, or make the claim again with another", volume.ClassOf(s.claim), s.key)
+	case volume.DriverOf(s.class.Provisioner) != s.driver:
+		return ptr.To(guard.Done(reason.ProvisioningNotAsked.Sayf("claim %q is for provisioner %q", s.key, s.class.Provisioner)))
+	case source.kind == fromPopulator:
+		return ptr.To(s.tell(guard.Wait(reason.LeftToPopulator.Sayf("claim %q waits for the volume populator of %s: check that one is installed", s.key, source.name))))
+	case source.kind == fromElsewhere:
+		return s.refuse("claim %q has a data source in namespace %q, which is not supported: use one in its own namespace", s.key, source.name)
+	case s.claim.Spec.Selector != nil:
+		return s.refuse("claim %q has a selector, so it waits for a matching PV and gets no new disk: create that PV, or make the claim again without the selector", s.key)
+	case s.site.selected == "" && ptr.Deref(s.class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer:
+		return ptr.To(guard.Wait(reason.ProvisioningNotAsked.Sayf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
+	case s.site.selected != "" && s.site.node == nil:
+		return ptr.To(s.nodeGone())
+	case s.site.node != nil && s.site.node.Labels[outpostLabel] != "":
+		return s.refuse("node %q of claim %q is on AWS Outposts, which is not supported: leave provisioning to the stock driver", s.site.selected, s.key)
+	default:
+		return nil
+	}
+}
+
+// refuse waits, with a warning, for the claim, its class or the nodes to change.
+func (s snapshot) refuse(format string, args ...any) *guard.Step {
+	return ptr.To(s.tell(guard.Wait(reason.ProvisioningFailed.Sayf(format, args...))))
+}
+
+func (s snapshot) nodeGone() guard.Step {
+	switch {
+	case !s.site.nodeIsRead:
+		return guard.Read(s.site.nodeRef()) // It may only be too new for the cache.
+	case s.site.mayHandBack():
+		return s.handBack("its node " + s.site.selected + " is gone")
+	default:
+		return *s.refuse("claim %q is for a pod on node %q, which does not exist: delete the pod", s.key, s.site.selected)
+	}
+}
+
+func (s snapshot) handBack(because string) guard.Step {
+	why := reason.HandedBackToScheduler.Sayf("the scheduler must choose another node for claim %q: %s", s.key, because)
+	return s.tell(guard.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
+		delete(claim.Annotations, storagehelpers.AnnSelectedNode)
+	}))
+}
+
+func (s snapshot) volumeSpec(c class.Class, order class.Order) corev1.PersistentVolumeSpec {
+	csi := &corev1.CSIPersistentVolumeSource{Driver: string(s.driver), VolumeAttributes: c.VolumeAttributes(order)}
+	if !class.IsBlock(s.claim) {
+		csi.FSType = c.FSType
+	}
+	spec := corev1.PersistentVolumeSpec{
+		PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: csi},
+		AccessModes:                   s.claim.Spec.AccessModes,
+		VolumeMode:                    s.claim.Spec.VolumeMode,
+		StorageClassName:              s.class.Name,
+		MountOptions:                  s.class.MountOptions,
+		PersistentVolumeReclaimPolicy: ptr.Deref(s.class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete),
+		ClaimRef: &corev1.ObjectReference{
+			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: s.key.Namespace, Name: s.key.Name, UID: s.key.UID,
+		},
+	}
+	if name := s.lookups().attributes; name != "" {
+		spec.VolumeAttributesClassName = &name
+	}
+	return spec
+}

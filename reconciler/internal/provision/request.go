@@ -1,0 +1,173 @@
+package provision
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+)
+
+// request asks the cloud for a disk: it looks for one by name, and then stores the call that finishCall sends.
+func (s snapshot) request(now time.Time) guard.Step {
+	in := s.intent
+	if in.Setback != nil && in.Setback.HandBack == s.claim.ResourceVersion && s.site.mayHandBack() {
+		return s.handBack(fmt.Sprintf("the zone of node %q cannot supply the disk", s.site.selected))
+	}
+	p, obstacle := s.plan(now)
+	if obstacle != nil {
+		return *obstacle
+	}
+	if !equality.Semantic.DeepEqual(p, in.Plan) {
+		return s.tell(s.save(reason.Provisioning.Sayf("making %s for claim %q", describe(p.Disk), s.key), func(in *intent) { in.replan(p) }))
+	}
+
+	due := in.Asked
+	if in.Setback != nil {
+		due = later(due, in.Setback.Retry)
+	}
+	if n := len(in.Calls); n > 0 && s.driver == cloud.Cinder {
+		// Cinder has no token, so the last call gets time to show its volume.
+		due = later(due, in.Calls[n-1].At.Add(s.firstPatience()))
+	}
+	switch {
+	case now.Before(due) && in.Setback != nil:
+		return s.tell(guard.WaitUntil(due, s.failure(*in.Setback)))
+	case now.Before(due):
+		return guard.WaitUntil(due, reason.Provisioning.Sayf("waiting to see whether the last request for claim %q made a disk", s.key))
+	case s.memory.search.err != nil || s.memory.search.began.Before(due):
+		return s.search(now)
+	}
+	return s.save(reason.Provisioning.Sayf("about to ask for %s", describe(p.Disk)), func(in *intent) {
+		in.Asked, in.Term, in.Setback = now, s.term, nil
+		in.Calls = append(in.Calls, call{At: now, Generation: in.Generation, Term: s.term})
+		in.Disks = slices.DeleteFunc(in.Disks, func(e entry) bool { return e.Fate == closed && now.Sub(e.At) > forgetAfter+s.Provision.Window })
+		for _, disk := range s.memory.found {
+			if in.entry(disk.ID) == nil { // It was there first, so this call must never be taken to explain it.
+				in.Disks = append(in.Disks, entry{ID: disk.ID, At: now, Fate: closed, Adopted: true})
+			}
+		}
+	})
+}
+
+// forgetAfter keeps the intent of a claim that fails for weeks from growing without end.
+const forgetAfter = 6 * time.Hour
+
+// replan takes a new plan, which is tried at once unless its zone has failed before.
+func (in *intent) replan(p plan) {
+	if _, refused := in.Refused[p.Disk.Zone]; !refused && in.Setback != nil && in.Setback.Kind != cloud.TokenSpent {
+		in.Setback = nil
+	}
+	if slices.ContainsFunc(in.Calls, func(c call) bool { return c.Generation == in.Generation }) {
+		in.Generation++ // The token may belong to the old parameters.
+	}
+	in.Plan = p
+}
+
+// finishCall sends the call that this term has stored, exactly once, and then records its answer.
+func (s snapshot) finishCall(now time.Time) (guard.Step, bool) {
+	i := slices.IndexFunc(s.intent.Calls, func(c call) bool { return c.Term == s.term })
+	if i < 0 {
+		return guard.Step{}, false
+	}
+	pending, answer := s.intent.Calls[i], s.memory.create
+	drop := func(in *intent) { in.Calls = slices.Delete(in.Calls, i, i+1) }
+	// With a token, all the calls of one generation are one.
+	dropReplays := func(in *intent) {
+		in.Calls = slices.DeleteFunc(in.Calls, func(c call) bool { return s.driver == cloud.EBS && c.Generation == pending.Generation })
+	}
+
+	switch sent := s.memory.sent.Equal(pending.At); {
+	case !sent && !s.needsDisk():
+		return s.save(reason.ProvisioningNotAsked.Sayf("claim %q needs no disk any more", s.key), drop), true
+	case !sent:
+		spec := s.intent.Plan.Disk
+		spec.Token = s.intent.token()
+		return guard.Call(create{call: pending.At, spec: spec}, reason.Provisioning.Sayf("asking for %s", describe(spec))), true
+	case answer.err == nil:
+		return s.save(reason.Provisioning.Sayf("the cloud is making disk %s", s.memory.created), func(in *intent) {
+			drop(in)
+			dropReplays(in)
+			in.own(s.memory.created, answer.ended)
+		}), true
+	}
+
+	kind := cloud.KindOf(answer.err)
+	next := s.edited(func(in *intent) {
+		drop(in)
+		if kind == cloud.Unclear || kind == cloud.TokenSpent {
+			dropReplays(in)
+			in.Calls = append(in.Calls, call{At: answer.ended, Generation: pending.Generation})
+		}
+		s.setBack(in, kind, answer.err.Error(), now)
+		if kind == cloud.TokenSpent {
+			// The token's disk is deleted, or was made with other parameters and cannot be seen yet.
+			in.Generation++
+			in.Setback.Retry = now.Add(s.firstPatience())
+		}
+	})
+	return s.tell(s.store(next, s.failure(*next.Setback))), true
+}
+
+// own records a disk that one of the intent's calls made. Only the first is wanted.
+func (in *intent) own(id cloud.DiskID, at time.Time) {
+	switch {
+	case in.entry(id) != nil:
+		in.Generation++ // The token leads to a disk that is already dealt with.
+	case in.Delivered || in.wanted() != nil:
+		in.Disks = append(in.Disks, entry{ID: id, At: at, Fate: discarded})
+	default:
+		in.Disks, in.Setback = append(in.Disks, entry{ID: id, At: at, Fate: wanted}), nil
+	}
+}
+
+func (s snapshot) setBack(in *intent, kind cloud.Kind, message string, now time.Time) {
+	in.Setbacks++
+	in.Setback = &setback{Kind: kind, Message: guard.Clip(message), Retry: now.Add(backOff(kind, in.Setbacks))}
+	if kind != cloud.ZoneUnavailable {
+		return
+	}
+	if in.Refused == nil {
+		in.Refused = map[cloud.Zone]time.Time{}
+	}
+	in.Refused[in.Plan.Disk.Zone] = now
+	if in.Plan.FollowsNode && s.claim != nil {
+		in.Setback.HandBack = s.claim.ResourceVersion
+	}
+}
+
+var waysOut = map[cloud.Kind]string{
+	cloud.Unclear:         "Moorage looks for the disk before it asks again",
+	cloud.TokenSpent:      "Moorage looks for the disk of that earlier request before it asks again",
+	cloud.Quota:           "Raise the quota or delete disks; Moorage keeps trying",
+	cloud.Denied:          "Give Moorage's credentials that right; it keeps trying",
+	cloud.Invalid:         "Correct the class or the claim; Moorage keeps trying",
+	cloud.ZoneUnavailable: "Moorage tries again, in another zone if the claim allows one",
+}
+
+func (s snapshot) failure(b setback) reason.Reason {
+	code, wayOut := reason.ProvisioningFailed, cmp.Or(waysOut[b.Kind], "Moorage keeps trying")
+	switch {
+	case b.Kind == cloud.Throttled:
+		code = reason.Provisioning
+	case b.Kind == cloud.ZoneUnavailable && s.driver == cloud.Cinder:
+		wayOut += ". If Cinder's zones are not named like Nova's, set --zone-map"
+	}
+	return code.Sayf("claim %q has no disk yet: %s. %s", s.key, b.Message, wayOut)
+}
+
+func describe(spec cloud.DiskSpec) string {
+	text := fmt.Sprintf("a disk of %dGi", spec.SizeGiB)
+	if spec.Zone != "" {
+		text += " in zone " + string(spec.Zone)
+	}
+	if source := (plan{Disk: spec}).source(); source != "" {
+		text += " from " + source
+	}
+	return text
+}

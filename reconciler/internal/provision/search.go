@@ -1,0 +1,86 @@
+package provision
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+)
+
+// search looks for disks by the PV's name, unless the last search failed a moment ago.
+func (s snapshot) search(now time.Time) guard.Step {
+	if last := s.memory.search; last.err != nil && now.Before(last.retry()) {
+		kind := cloud.KindOf(last.err)
+		return s.tell(guard.WaitUntil(last.retry(), s.failure(setback{Kind: kind, Message: last.err.Error()})))
+	}
+	name := volumeName(s.key)
+	return guard.Call(search{name}, reason.Provisioning.Sayf("looking for a disk named %s", name))
+}
+
+// watchForStrays keeps searching while a call may have made a disk that has not shown itself (P7).
+func (s snapshot) watchForStrays(now time.Time) guard.Step {
+	calls, last := s.intent.Calls, s.memory.search
+	if len(calls) == 0 {
+		return guard.Done(reason.Settled.Sayf("every request for claim %q was answered", s.key))
+	}
+	if last.err != nil {
+		return s.search(now)
+	}
+	expiry := func(c call) time.Time { return c.At.Add(s.Provision.Window) }
+	expired := func(c call) bool { return !last.began.Before(expiry(c)) }
+	if slices.ContainsFunc(calls, expired) {
+		why := reason.Settled.Sayf("an unanswered request for claim %q has shown no disk within %s", s.key, s.Provision.Window)
+		return s.save(why, func(in *intent) { in.Calls = slices.DeleteFunc(in.Calls, expired) })
+	}
+
+	// Each pause is half the time that has passed since the call.
+	due := calls[len(calls)-1].At
+	if !last.began.Before(due) {
+		due = last.began.Add(max(250*time.Millisecond, last.began.Sub(due)/2))
+	}
+	if first := expiry(calls[0]); first.Before(due) {
+		due = first
+	}
+	if now.Before(due) {
+		return guard.WaitUntil(due, reason.Provisioning.Sayf("watching for a disk that an unanswered request for claim %q may have made", s.key))
+	}
+	return s.search(now)
+}
+
+// noteFound enters a disk from the last search in the intent. A name is weak evidence, since backups copy it: a disk
+// counts as the intent's own only if an unanswered call explains it, and each call explains one (P7).
+func (s snapshot) noteFound(now time.Time) (guard.Step, bool) {
+	in := s.intent
+	oldestFirst := func(a, b cloud.Disk) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) }
+	for _, disk := range slices.SortedFunc(slices.Values(s.memory.found), oldestFirst) {
+		// The source is compared so that a restore never gets an empty disk, nor a new claim a backup.
+		if in.entry(disk.ID) != nil || s.named[disk.ID] || disk.State == cloud.DiskDeleting ||
+			disk.Source != in.Plan.source() || disk.SizeGiB < in.Plan.Disk.SizeGiB {
+			continue
+		}
+		i := slices.IndexFunc(in.Calls, func(c call) bool { return s.explains(c, disk) })
+		switch {
+		case i >= 0:
+			return s.save(reason.Provisioning.Sayf("an unanswered request made disk %s", disk.ID), func(in *intent) {
+				in.Calls = slices.Delete(in.Calls, i, i+1)
+				in.own(disk.ID, now)
+			}), true
+		case s.needsDisk() && in.wanted() == nil && disk.State != cloud.DiskFailed:
+			return s.tell(s.save(reason.Provisioning.Sayf("using disk %s, which was already made for claim %q", disk.ID, s.key), func(in *intent) {
+				in.Disks, in.Setback = append(in.Disks, entry{ID: disk.ID, At: now, Fate: wanted, Adopted: true}), nil
+			})), true
+		}
+	}
+	return guard.Step{}, false
+}
+
+// clockSkew is how far the cloud's clock may be behind this one.
+const clockSkew = 5 * time.Minute
+
+func (s snapshot) explains(c call, disk cloud.Disk) bool {
+	return len(disk.Attachments) == 0 && !disk.InTransit && disk.SizeGiB == s.intent.Plan.Disk.SizeGiB &&
+		disk.Created.Before(c.At.Add(s.Provision.Window)) && disk.Created.After(s.stored.CreationTimestamp.Add(-clockSkew))
+}

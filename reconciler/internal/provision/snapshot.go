@@ -1,0 +1,140 @@
+package provision
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// setup is what stays the same for a term of leadership.
+type setup struct {
+	*config.Run
+	driver  cloud.Driver
+	cluster types.UID
+	term    string
+}
+
+// snapshot is all that a decision about one claim rests on.
+type snapshot struct {
+	setup
+	key    claimKey
+	memory memory
+
+	// claim is nil once the claim with the key's UID is gone. pv is the PV that has the claim's name for it.
+	claim               *corev1.PersistentVolumeClaim
+	pv                  *corev1.PersistentVolume
+	claimRead, pvIsRead bool
+	// reserved is set if some other PV is on its way to the claim.
+	reserved bool
+	class    *storagev1.StorageClass
+
+	// stored is nil without an intent. If it is set, then so is either intent or inert.
+	stored *corev1.ConfigMap
+	intent *intent
+	inert  error
+	// named has the known disks that some PV names.
+	named    map[cloud.DiskID]bool
+	readings map[cloud.DiskID]reading
+
+	site site
+	// original is the claim to clone, and originalVolume its PV.
+	original       *corev1.PersistentVolumeClaim
+	originalVolume *corev1.PersistentVolume
+}
+
+func volumeName(key claimKey) string { return class.VolumeName(key.UID) }
+
+func gather(c *state.Cluster, set setup, key claimKey, live state.Live, m memory, latest func(cloud.DiskID) reading) snapshot {
+	s := snapshot{setup: set, key: key, memory: m, named: map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}}
+	if s.claim, s.claimRead = c.Claims.Confirmed(live, key.Namespace, key.Name); s.claim != nil && s.claim.UID != key.UID {
+		s.claim = nil
+	}
+	s.pv, s.pvIsRead = c.Volumes.Confirmed(live, "", volumeName(key))
+	if s.stored = c.ConfigMaps.Get(set.Namespace, intentName(key.UID)); s.stored != nil {
+		s.intent, s.inert = set.trusted(s.stored)
+	}
+	if s.claim != nil {
+		s.class = c.Classes.Get("", volume.ClassOf(s.claim))
+		s.reserved = slices.ContainsFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool {
+			return volume.Fits(s.claim, pv)
+		})
+	}
+	if s.intent == nil && !s.needsDisk() {
+		return s
+	}
+
+	var ids []cloud.DiskID
+	for _, disk := range m.found {
+		ids = append(ids, disk.ID)
+	}
+	if s.intent != nil {
+		for _, e := range s.intent.Disks {
+			ids = append(ids, e.ID)
+		}
+	}
+	if source := sourceOf(s.claim); source.kind == fromClaim {
+		if s.original = c.Claims.Get(key.Namespace, source.name); s.original != nil {
+			s.originalVolume = c.Volumes.Get("", s.original.Spec.VolumeName)
+			ids = append(ids, volume.DiskOf(s.originalVolume).CloudID())
+		}
+	}
+	for _, id := range ids {
+		s.named[id] = len(c.VolumesOf(volume.Disk{Driver: set.driver, Handle: string(id)})) > 0
+		s.readings[id] = latest(id)
+	}
+	s.site = gatherSite(c, s, live)
+	return s
+}
+
+// trusted returns an intent only if this very cluster stored it. A copy may describe disks that hold somebody's data.
+func (set setup) trusted(stored *corev1.ConfigMap) (*intent, error) {
+	in, err := decode(stored)
+	switch {
+	case err != nil:
+		return nil, err
+	case set.cluster != "" && in.Cluster != set.cluster:
+		return nil, errors.New("was made in another cluster")
+	case in.Self != "" && in.Self != stored.UID:
+		return nil, errors.New("was restored from a backup")
+	case in.Driver != set.driver:
+		return nil, fmt.Errorf("is for driver %q", in.Driver)
+	default:
+		return in, nil
+	}
+}
+
+// asks reports whether a binder has passed a claim to this driver's provisioner. A tenant can write that too, so the
+// class has the last word.
+func (set setup) asks(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil &&
+		slices.ContainsFunc([]string{storagehelpers.AnnStorageProvisioner, storagehelpers.AnnBetaStorageProvisioner}, func(key string) bool {
+			return volume.DriverOf(claim.Annotations[key]) == set.driver
+		})
+}
+
+func (s snapshot) needsDisk() bool {
+	return s.claim != nil && s.asks(s.claim) && s.pv == nil && !s.reserved && (s.intent == nil || !s.intent.Delivered)
+}
+
+// unread returns what must be read live before the claim or its PV is taken to be gone (P2).
+func (s snapshot) unread() []state.Ref {
+	if s.claimRead && s.pvIsRead {
+		return nil
+	}
+	return []state.Ref{s.claimRef(), {Kind: state.Volume, Name: volumeName(s.key)}}
+}
+
+func (s snapshot) claimRef() state.Ref {
+	return state.Ref{Kind: state.Claim, Namespace: s.key.Namespace, Name: s.key.Name}
+}

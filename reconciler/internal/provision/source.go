@@ -1,0 +1,177 @@
+package provision
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	snapshotGroup      = "snapshot.storage.k8s.io"
+	annAllowModeChange = "snapshot.storage.kubernetes.io/allow-volume-mode-change"
+)
+
+type sourceKind int
+
+const (
+	fromNothing sourceKind = iota
+	fromSnapshot
+	fromClaim
+	fromPopulator
+	// fromElsewhere is in another namespace.
+	fromElsewhere
+)
+
+// source is a claim's data source. Its name is the object's, or for the last two kinds what a message needs.
+type source struct {
+	kind sourceKind
+	name string
+}
+
+func sourceOf(claim *corev1.PersistentVolumeClaim) source {
+	if claim == nil {
+		return source{}
+	}
+	ref := claim.Spec.DataSourceRef
+	if local := claim.Spec.DataSource; ref == nil && local != nil {
+		ref = &corev1.TypedObjectReference{APIGroup: local.APIGroup, Kind: local.Kind, Name: local.Name}
+	}
+	if ref == nil {
+		return source{}
+	}
+	found := source{name: ref.Name}
+	switch group := ptr.Deref(ref.APIGroup, ""); {
+	case group == snapshotGroup && ref.Kind == "VolumeSnapshot":
+		found.kind = fromSnapshot
+	case group == "" && ref.Kind == "PersistentVolumeClaim":
+		found.kind = fromClaim
+	default:
+		return source{fromPopulator, ref.Kind + "." + group}
+	}
+	if namespace := ptr.Deref(ref.Namespace, ""); namespace != "" && namespace != claim.Namespace {
+		return source{fromElsewhere, namespace}
+	}
+	return found
+}
+
+// lookups names what the claim needs of the kinds that are not cached.
+func (s snapshot) lookups() lookUp {
+	needed := lookUp{attributes: ptr.Deref(s.claim.Spec.VolumeAttributesClassName, "")}
+	if source := sourceOf(s.claim); source.kind == fromSnapshot {
+		needed.namespace, needed.snapshot = s.claim.Namespace, source.name
+	}
+	return needed
+}
+
+// lookUp returns nil once the memory has a recent answer for each of the claim's lookups.
+func (s snapshot) lookUp(now time.Time) *guard.Step {
+	needed, have := s.lookups(), s.memory.lookedUp
+	switch {
+	case needed == lookUp{}:
+		return nil
+	case needed != have.of || !now.Before(s.lookupExpiry()):
+		return ptr.To(guard.Call(needed, reason.WaitingForDataSource.Sayf("claim %q needs its %s", s.key, needed.objects())))
+	case s.memory.lookup.err != nil:
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Sayf("cannot read the %s of claim %q: %v", needed.objects(), s.key, s.memory.lookup.err)))
+	case needed.attributes != "" && have.attributes == nil:
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Sayf("VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
+	default:
+		return nil
+	}
+}
+
+func (a lookUp) objects() string {
+	snapshot, attributes := fmt.Sprintf("VolumeSnapshot %q", a.snapshot), fmt.Sprintf("VolumeAttributesClass %q", a.attributes)
+	switch {
+	case a.attributes == "":
+		return snapshot
+	case a.snapshot == "":
+		return attributes
+	default:
+		return snapshot + " and " + attributes
+	}
+}
+
+func (s snapshot) lookupExpiry() time.Time {
+	return s.memory.lookup.ended.Add(doubled(time.Second, s.memory.lookup.count, 15*time.Second))
+}
+
+// lookAgain polls, since a watch would need the snapshot CRDs to be installed.
+func (s snapshot) lookAgain(why reason.Reason) guard.Step {
+	return s.tell(guard.WaitUntil(s.lookupExpiry(), why))
+}
+
+func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *guard.Step) {
+	snap, content := s.memory.lookedUp.snapshot, s.memory.lookedUp.content
+	code, problem := reason.ProvisioningFailed, ""
+	switch {
+	case snap == nil:
+		problem = "does not exist: create it in the claim's namespace"
+	case snap.DeletionTimestamp != nil:
+		problem = "is being deleted: restore another"
+	case !snap.Status.ReadyToUse && snap.Status.Error.Message != "":
+		problem = "has failed: " + snap.Status.Error.Message
+	case !snap.Status.ReadyToUse || content == nil || content.Status.SnapshotHandle == "":
+		code, problem = reason.WaitingForDataSource, "is not ready to use yet"
+	case content.Spec.VolumeSnapshotRef.UID != snap.UID || content.Spec.VolumeSnapshotRef.Namespace != snap.Namespace:
+		// Otherwise a tenant could read any snapshot in the cluster by naming its content.
+		problem = fmt.Sprintf("names VolumeSnapshotContent %q, which is bound to another snapshot", content.Name)
+	case content.Spec.Driver != s.driver:
+		problem = fmt.Sprintf("belongs to driver %q: use a class of that driver", content.Spec.Driver)
+	case snap.Status.RestoreSize.CmpInt64(class.SizeGiB(s.claim)*class.GiB) > 0:
+		problem = fmt.Sprintf("holds %s: ask for at least that", &snap.Status.RestoreSize)
+	case content.Spec.SourceVolumeMode != "" && content.Annotations[annAllowModeChange] != "true" &&
+		(content.Spec.SourceVolumeMode == corev1.PersistentVolumeBlock) != class.IsBlock(s.claim):
+		problem = fmt.Sprintf("is of volumeMode %s: use that, or annotate its content with %s=true", content.Spec.SourceVolumeMode, annAllowModeChange)
+	default:
+		return content.Status.SnapshotHandle, nil
+	}
+	return "", ptr.To(s.lookAgain(code.Sayf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)))
+}
+
+// originalIsFresh is how long a reading of the disk to clone serves. Only its zone and size count.
+const originalIsFresh = 30 * time.Second
+
+func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *guard.Step) {
+	disk := volume.DiskOf(s.originalVolume)
+	r := s.readings[disk.CloudID()]
+	code, problem := reason.ProvisioningFailed, ""
+	say := func() reason.Reason {
+		return code.Sayf("claim %q clones claim %q, which %s", s.key, sourceOf(s.claim).name, problem)
+	}
+	switch {
+	case s.original == nil:
+		problem = "does not exist: create it in the same namespace"
+	case s.original.UID == s.key.UID:
+		problem = "is the claim itself: make it again with another data source"
+	case s.original.DeletionTimestamp != nil:
+		problem = "is being deleted: clone another"
+	case !volume.Paired(s.original, s.originalVolume) || s.original.Status.Phase != corev1.ClaimBound:
+		code, problem = reason.WaitingForDataSource, "is not bound yet"
+	case disk.Driver != s.driver:
+		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.driver)
+	case class.IsBlock(s.original) != class.IsBlock(s.claim):
+		problem = "has another volumeMode: use the same"
+	case now.Sub(r.At) > originalIsFresh:
+		return "", "", ptr.To(await(disk.CloudID(), now.Add(-originalIsFresh), reason.Provisioning.Sayf("reading disk %s, which claim %q clones", disk, s.key)))
+	case r.Err != nil:
+		return "", "", ptr.To(s.tell(await(disk.CloudID(), r.At, unreadable(code, reason.Provisioning, disk.CloudID(), r.Err))))
+	case !r.Found:
+		// It may be too new for every read to show.
+		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
+		return "", "", ptr.To(s.tell(await(disk.CloudID(), r.At.Add(2*time.Second), say())))
+	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
+		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
+	default:
+		return disk.CloudID(), r.Value.Zone, nil
+	}
+	return "", "", ptr.To(s.tell(guard.Wait(say())))
+}
