@@ -38,6 +38,7 @@ func newRoot(args []string) *cobra.Command {
 		newRun(args),
 		newRelease(),
 		newScrub(),
+		newSchedulerConfig(),
 		newVersion(),
 	)
 	return root

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"moorage.dev/moorage/extender"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler"
@@ -95,6 +96,11 @@ func run(ctx context.Context, settings *config.Run) error {
 func setUp(ctx context.Context, mgr manager.Manager, api *state.API, settings *config.Run) error {
 	if settings.Runs(config.Webhook) {
 		if err := webhook.Setup(mgr, webhook.Options{Settings: settings, API: api}); err != nil {
+			return err
+		}
+	}
+	if settings.Runs(config.Extender) {
+		if err := extender.Setup(mgr, extender.Options{Settings: settings, API: api}); err != nil {
 			return err
 		}
 	}

@@ -21,8 +21,10 @@ type ExtenderSettings struct {
 	ClientCA string
 }
 
-// OnLoopback reports whether only this host can reach the extender.
-func (e *ExtenderSettings) OnLoopback() bool {
+// BindNeedsCertificate reports whether the bind verb is only for clients with a certificate.
+func (e *ExtenderSettings) BindNeedsCertificate() bool { return e.ClientCA != "" || !e.onLoopback() }
+
+func (e *ExtenderSettings) onLoopback() bool {
 	host, _, _ := net.SplitHostPort(e.Address)
 	return IsLoopback(host)
 }
@@ -46,7 +48,7 @@ func (e *ExtenderSettings) check(run *Run) []error {
 	switch {
 	case e.Address == Off || e.CertDir != "" || !run.Runs(Extender):
 		return nil
-	case !e.OnLoopback():
+	case !e.onLoopback():
 		return []error{fmt.Errorf("--extender-bind-address: %q is not on loopback, so it needs TLS: set --extender-cert-dir, or use %s", e.Address, DefaultExtenderAddress)}
 	case e.ClientCA != "":
 		return []error{errors.New("--extender-client-ca needs --extender-cert-dir: client certificates are a part of TLS")}

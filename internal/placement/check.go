@@ -84,7 +84,7 @@ func (p *Plan) meet(n *need, s *Site, coming []slot) ([]slot, *reason.Reason) {
 	return coming, why
 }
 
-func (r *room) has(k key) bool {
+func (r *room) has(k Key) bool {
 	_, taken := r.taken[k]
 	return taken
 }

@@ -30,20 +30,24 @@ func (p *Plan) Holds() []Hold {
 	return holds
 }
 
-// Unclaimed reports whether the pod has a single-node disk that nobody holds, so that its node will become the disk's.
-func (p *Plan) Unclaimed() bool {
-	return slices.ContainsFunc(p.needs, func(n need) bool { return n.exclusive && n.holder == nil })
-}
-
-// Behind reports that this pod shares such a disk with another pod, and so can only be placed once that one has been.
-func (p *Plan) Behind(other *corev1.Pod) (reason.Reason, bool) {
-	for i := range p.needs {
-		if n := &p.needs[i]; n.exclusive && n.holder == nil && !samePod(p.pod, other) && p.shares(n, other) {
-			return reason.SharerFirst.Sayf("node(s) cannot be chosen until %s has its node, because it shares the single-node disk of %s",
-				p.title(other), subject(n.use)), true
+// Unheld returns the pod's single-node disks that nobody holds, so that the pod's node will become theirs. Each comes
+// under its claim's key too, which is all that it had while the claim was unbound.
+func (p *Plan) Unheld() []Key {
+	var keys []Key
+	for _, n := range p.needs {
+		if !n.exclusive || n.holder != nil {
+			continue
+		}
+		if keys = append(keys, n.key); n.use.ClaimName != "" && n.key != claimKey(n.use) {
+			keys = append(keys, claimKey(n.use))
 		}
 	}
-	return reason.Reason{}, false
+	return keys
+}
+
+// Behind makes Check refuse every node, because another pod on one of the Unheld disks is about to get its node.
+func (p *Plan) Behind(other *corev1.Pod) {
+	p.hopeless = new(reason.SharerFirst.Sayf("node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.title(other)))
 }
 
 func (p *Plan) findHolder(n *need) {

@@ -16,7 +16,7 @@ import (
 // need is one volume of a pod.
 type need struct {
 	use state.Use
-	key key
+	key Key
 	// ways has one entry for a volume that exists. An unbound claim has one for each kind of volume that it could get.
 	ways []way
 	// exclusive is set for a volume that can be attached to only one node at a time.
@@ -28,8 +28,8 @@ type need struct {
 	attachedTo []string
 }
 
-// key tells volumes apart: by disk once there is one, and until then by the name of some object that stands for it.
-type key struct {
+// Key tells volumes apart: by disk once there is one, and until then by the name of some object that stands for it.
+type Key struct {
 	disk  volume.Disk
 	proxy state.Ref
 }
@@ -46,11 +46,15 @@ func (n *need) restricts() bool {
 	return n.holder != nil || !slices.ContainsFunc(n.ways, func(w way) bool { return w.driver == "" && w.everywhere() })
 }
 
-func keyOf(use state.Use) key {
+func keyOf(use state.Use) Key {
 	if !use.Disk.IsZero() {
-		return key{disk: use.Disk.Canonical()}
+		return Key{disk: use.Disk.Canonical()}
 	}
-	return key{proxy: state.Ref{Kind: state.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}}
+	return claimKey(use)
+}
+
+func claimKey(use state.Use) Key {
+	return Key{proxy: state.Ref{Kind: state.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}}
 }
 
 func subject(use state.Use) string {

@@ -40,13 +40,14 @@ type Plan struct {
 // that nothing could satisfy, restricts no node: the scheduler's own plugins and the binder speak of those.
 func Prepare(c *state.Cluster, pod *corev1.Pod, options Options) *Plan {
 	p := &Plan{cluster: c, pod: pod, options: options, uses: c.Uses(pod)}
+	seen := map[Key]bool{}
 	for _, use := range p.uses {
 		if use.Malformed != nil {
 			p.hopeless = new(reason.UnreadableID.Sayf("the volume ID of %s cannot be read: %v", subject(use), use.Malformed))
 			continue
 		}
-		n := p.needOf(use)
-		if len(n.ways) > 0 && !slices.ContainsFunc(p.needs, func(other need) bool { return other.key == n.key }) {
+		if n := p.needOf(use); len(n.ways) > 0 && !seen[n.key] {
+			seen[n.key] = true
 			p.needs = append(p.needs, n)
 		}
 	}

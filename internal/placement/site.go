@@ -34,7 +34,7 @@ type Site struct {
 type room struct {
 	driver cloud.Driver
 	free   int
-	taken  map[key]struct{}
+	taken  map[Key]struct{}
 	// failures counts the attaches that have failed since the last that worked, and lastTried is the start of the latest.
 	failures  int
 	lastTried time.Time
@@ -43,7 +43,7 @@ type room struct {
 // slot is a volume's place on a node.
 type slot struct {
 	driver cloud.Driver
-	key    key
+	key    Key
 }
 
 // Survey looks at a node as it would be once the leaving pods, and the disks that only they use, are gone.
@@ -60,7 +60,7 @@ func Survey(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *Site {
 	attachments := c.AttachmentsOn(node.Name)
 	taken := takenOn(c, node.Name, attachments, leaving)
 	for _, listed := range csiNode.Spec.Drivers {
-		r := room{driver: cloud.Driver(listed.Name), taken: map[key]struct{}{}}
+		r := room{driver: cloud.Driver(listed.Name), taken: map[Key]struct{}{}}
 		entry := volume.Registration(node, csiNode, r.driver)
 		if entry == nil {
 			continue
@@ -103,11 +103,11 @@ func takenOn(c *state.Cluster, node string, attachments []*storagev1.VolumeAttac
 	for _, claim := range c.ClaimsSelecting(node) {
 		waiting := func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !volume.Finished(pod) }
 		if slices.ContainsFunc(c.PodsNaming(claim.Namespace, claim.Name), waiting) {
-			taken = append(taken, slot{claimAttacher(c, claim), key{proxy: state.RefOf(claim)}})
+			taken = append(taken, slot{claimAttacher(c, claim), Key{proxy: state.RefOf(claim)}})
 		}
 	}
 	for _, va := range attachments {
-		s := slot{cloud.Driver(va.Spec.Attacher), key{disk: c.DiskOf(va).Canonical()}}
+		s := slot{cloud.Driver(va.Spec.Attacher), Key{disk: c.DiskOf(va).Canonical()}}
 		if s.key.disk.IsZero() {
 			s.key.proxy = state.RefOf(va)
 		}

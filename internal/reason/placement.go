@@ -23,3 +23,11 @@ var (
 	// SharerFirst means that another pod on the same single-node disk is about to get its node.
 	SharerFirst = routine("SharerGoesFirst")
 )
+
+// What becomes of a pod for which the extender refused every node.
+var (
+	// StillRefused means that nothing has changed for it.
+	StillRefused = routine("StillRefused")
+	// ObstacleGone means that it could now be placed.
+	ObstacleGone = routine("ObstacleGone")
+)

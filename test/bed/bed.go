@@ -236,9 +236,5 @@ func (b *Bed) schedulerConfig() []byte {
 	if b.options.NoExtender {
 		return nil
 	}
-	return fmt.Appendf(nil, `
-percentageOfNodesToScore: 100
-extenders:
-- {urlPrefix: %q, filterVerb: filter, prioritizeVerb: prioritize, weight: 5, nodeCacheCapable: true, ignorable: true, httpTimeout: 30s}
-`, b.Moorage.ExtenderURL())
+	return b.SchedulerConfig()
 }

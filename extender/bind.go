@@ -1,0 +1,108 @@
+package extender
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+
+	"moorage.dev/moorage/internal/placement"
+	"moorage.dev/moorage/internal/state"
+)
+
+func (e *extender) bind(ctx context.Context, args *bindArgs) extenderv1.ExtenderBindingResult {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := e.place(ctx, args); err != nil {
+		err = fmt.Errorf("pod %q cannot go to node %q: %w", args.PodNamespace+"/"+args.PodName, args.Node, err)
+		logr.FromContextOrDiscard(ctx).Info("did not bind", "cause", err.Error())
+		return extenderv1.ExtenderBindingResult{Error: err.Error() + signature}
+	}
+	return extenderv1.ExtenderBindingResult{}
+}
+
+func (e *extender) place(ctx context.Context, args *bindArgs) error {
+	ref := state.Ref{Kind: state.Pod, Namespace: args.PodNamespace, Name: args.PodName}
+	if e.podOf(args) == nil {
+		if err := e.server.read(ctx, ref); err != nil {
+			return err
+		}
+	}
+	if pod := e.podOf(args); pod != nil {
+		// The scheduler has seen every claim bound by now, the delayed ones too.
+		if err := e.readClaims(ctx, pod, func(*corev1.PersistentVolumeClaim) bool { return false }); err != nil {
+			return err
+		}
+	}
+	r, err := e.reserve(args)
+	if r == nil {
+		return err
+	}
+
+	err = e.server.bind(ctx, &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Namespace: args.PodNamespace, Name: args.PodName, UID: r.pod.UID},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: args.Node},
+	})
+	if err == nil {
+		return nil // The reservation lasts until the cache shows the pod on its node.
+	}
+	readErr := e.server.read(ctx, ref)
+	if pod := e.podOf(args); pod != nil && pod.Spec.NodeName == args.Node {
+		return nil
+	}
+	if now := e.now(); readErr == nil && turnedDown(err) {
+		e.ledger.expire(r, now)
+		e.waiting.changed.Ring()
+	} else {
+		e.ledger.expire(r, now.Add(unclearFor))
+	}
+	return err
+}
+
+// podOf returns the cached pod that a request means, or nil.
+func (e *extender) podOf(args *bindArgs) *corev1.Pod {
+	pod := e.cluster.Pods.Get(args.PodNamespace, args.PodName)
+	if pod == nil || args.PodUID != "" && pod.UID != args.PodUID {
+		return nil
+	}
+	return pod
+}
+
+// reserve checks a node and takes its slots in one step, so that binds that run side by side see each other. It returns
+// neither a reservation nor an error for a pod that is on that node already.
+func (e *extender) reserve(args *bindArgs) (*reservation, error) {
+	e.ledger.mu.Lock()
+	defer e.ledger.mu.Unlock()
+	pod := e.podOf(args)
+	switch {
+	case pod == nil:
+		return nil, errors.New("it no longer exists")
+	case pod.Spec.NodeName == args.Node:
+		return nil, nil
+	case pod.Spec.NodeName != "":
+		return nil, fmt.Errorf("it is on node %q already", pod.Spec.NodeName)
+	}
+	if plan := e.prepareLocked(pod, e.now()); plan.Restricts() {
+		// A kept site may be a moment behind the cache, which is good enough for a filter but not here.
+		if why := plan.Check(placement.Survey(e.cluster, e.cluster.Nodes.Get("", args.Node))); why != nil {
+			refusals.WithLabelValues(string(verbBind), why.Name).Inc()
+			e.ledger.withdrawLocked(pod.UID)
+			e.waiting.changed.Ring()
+			return nil, errors.New(why.Message)
+		}
+	}
+	return e.ledger.reserveLocked(pod, args.Node), nil
+}
+
+// turnedDown reports whether the API server has said that a write did not, and will not, take effect.
+func turnedDown(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	return answered && status.Status().Code >= http.StatusBadRequest && status.Status().Code < http.StatusInternalServerError &&
+		status.Status().Code != http.StatusRequestTimeout
+}

@@ -1,0 +1,103 @@
+package extender
+
+import (
+	"context"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/placement"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// sites keeps each node's survey until something that it was made from changes, so that a filter pays one look-up a node.
+type sites struct {
+	cluster *state.Cluster
+	// mu is held through a survey. A change that the survey missed is announced after it, and so drops it.
+	mu   sync.Mutex
+	kept map[string]*placement.Site
+}
+
+func newSites(c *state.Cluster) *sites { return &sites{cluster: c, kept: map[string]*placement.Site{}} }
+
+// get returns nil for a node that is not known.
+func (s *sites) get(node string) *placement.Site {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	site := s.kept[node]
+	if site == nil {
+		if site = placement.Survey(s.cluster, s.cluster.Nodes.Get("", node)); site != nil {
+			s.kept[node] = site
+		}
+	}
+	return site
+}
+
+// follow surveys every node, and calls changed after each later change that could bear on a placement.
+func (s *sites) follow(ctx context.Context, changed func()) {
+	c := s.cluster
+	onChange(ctx, c.Pods, changed, func(pod *corev1.Pod) {
+		s.drop(pod.Spec.NodeName)
+		for _, name := range volume.ClaimNames(pod) {
+			if claim := c.Claims.Get(pod.Namespace, name); claim != nil {
+				s.drop(volume.SelectedNode(claim))
+			}
+		}
+	})
+	onChange(ctx, c.Claims, changed, func(claim *corev1.PersistentVolumeClaim) {
+		s.drop(volume.SelectedNode(claim))
+		s.dropUsers(claim.Namespace, claim.Name)
+	})
+	onChange(ctx, c.Volumes, changed, func(pv *corev1.PersistentVolume) {
+		if ref := pv.Spec.ClaimRef; ref != nil {
+			s.dropUsers(ref.Namespace, ref.Name)
+		}
+		for _, va := range c.AttachmentsNaming(pv.Name) {
+			s.drop(va.Spec.NodeName)
+		}
+	})
+	onChange(ctx, c.Attachments, changed, func(va *storagev1.VolumeAttachment) { s.drop(va.Spec.NodeName) })
+	onChange(ctx, c.Nodes, changed, func(node *corev1.Node) { s.drop(node.Name) })
+	onChange(ctx, c.CSINodes, changed, func(node *storagev1.CSINode) { s.drop(node.Name) })
+	onChange(ctx, c.Classes, changed, func(*storagev1.StorageClass) { s.dropAll() })
+	onChange(ctx, c.Drivers, changed, func(*storagev1.CSIDriver) { s.dropAll() })
+	for _, node := range c.Nodes.List() {
+		s.get(node.Name)
+	}
+}
+
+// onChange calls each with both versions of an object, and then changed.
+func onChange[T interface {
+	comparable
+	state.Object
+}](ctx context.Context, store *state.Store[T], changed func(), each func(T)) {
+	var none T
+	store.Subscribe(ctx, func(old, current T) {
+		for _, obj := range [...]T{old, current} {
+			if obj != none {
+				each(obj)
+			}
+		}
+		changed()
+	})
+}
+
+func (s *sites) dropUsers(namespace, claim string) {
+	for _, pod := range s.cluster.PodsNaming(namespace, claim) {
+		s.drop(pod.Spec.NodeName)
+	}
+}
+
+func (s *sites) drop(node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.kept, node)
+}
+
+func (s *sites) dropAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.kept)
+}

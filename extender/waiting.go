@@ -1,0 +1,85 @@
+package extender
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/follow"
+	"moorage.dev/moorage/internal/state"
+)
+
+// waiting is the pods for which the extender has refused every node.
+type waiting struct {
+	// changed rings when an obstacle may have gone.
+	changed follow.Bell
+
+	mu   sync.Mutex
+	pods map[state.Ref]*waiter
+}
+
+// waiter is one refusal of a pod. It never changes.
+type waiter struct {
+	uid   types.UID
+	nodes []unique.Handle[string]
+	since time.Time
+}
+
+func newWaiting() *waiting {
+	return &waiting{changed: follow.NewBell(), pods: map[state.Ref]*waiter{}}
+}
+
+// add notes that these nodes were refused, as well as those of before.
+func (w *waiting) add(pod *corev1.Pod, nodes []string, now time.Time) {
+	if pod.Name == "" {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	refused := make(map[unique.Handle[string]]bool, len(nodes))
+	for _, node := range nodes {
+		refused[unique.Make(node)] = true
+	}
+	if before := w.pods[state.RefOf(pod)]; before != nil && before.uid == pod.UID {
+		for _, node := range before.nodes {
+			refused[node] = true
+		}
+	}
+	w.pods[state.RefOf(pod)] = &waiter{uid: pod.UID, nodes: slices.Collect(maps.Keys(refused)), since: now}
+	waitingPods.Set(float64(len(w.pods)))
+	w.changed.Ring() // The obstacle may have gone while the refusal was being worked out.
+}
+
+func (w *waiting) get(pod state.Ref) *waiter {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.pods[pod]
+}
+
+func (w *waiting) all() map[state.Ref]*waiter {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return maps.Clone(w.pods)
+}
+
+func (w *waiting) drop(pod *corev1.Pod) {
+	ref := state.RefOf(pod)
+	if current := w.get(ref); current != nil && current.uid == pod.UID {
+		w.end(ref, current)
+	}
+}
+
+// end forgets one refusal, and leaves a later one of the same pod.
+func (w *waiting) end(pod state.Ref, ended *waiter) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.pods[pod] == ended {
+		delete(w.pods, pod)
+		waitingPods.Set(float64(len(w.pods)))
+	}
+}
