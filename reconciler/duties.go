@@ -6,6 +6,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/bind"
 	"moorage.dev/moorage/reconciler/internal/duty"
 	"moorage.dev/moorage/reconciler/internal/execute"
+	"moorage.dev/moorage/reconciler/internal/failover"
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 	"moorage.dev/moorage/reconciler/internal/stock"
@@ -38,6 +39,13 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	attacher := &execute.Duty{}
 	if settings.Does(config.Attach) {
 		always = append(always, t.inPlaceOfAttacher(counted(config.Attach, attacher.Run)))
+	}
+
+	switch {
+	case settings.Does(config.Failover):
+		always = append(always, counted(config.Failover, failover.Run))
+	case settings.Cloud != config.NoCloud:
+		always = append(always, failover.Run) // It only reports.
 	}
 
 	if settings.Mode == config.Beside {

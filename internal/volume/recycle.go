@@ -15,6 +15,9 @@ const (
 	AnnRecycling = Prefix + "recycling"
 )
 
+// LabelScrub is on every scrub pod and scrub claim.
+const LabelScrub = Prefix + "scrub"
+
 // AsksForRecycling reports whether a PV has policy Retain and the annotation that has Moorage recycle it.
 func AsksForRecycling(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain &&

@@ -14,7 +14,7 @@ import (
 
 const (
 	// labelScrub is for people to select by, and annVolume names the PV, which may be too long for a label.
-	labelScrub = volume.Prefix + "scrub"
+	labelScrub = volume.LabelScrub
 	annVolume  = volume.Prefix + "scrub-of"
 	// gateName holds a new pod back until the PV names it. A pod that the PV does not know of can thus never have run.
 	gateName  = volume.Prefix + "scrub"

@@ -1,0 +1,164 @@
+// Package failover moves disks off machines that are proven off.
+//
+// It needs two signals: a node Lease that is no longer renewed, and the cloud's word. It then taints the node, force-deletes
+// the pods that hold disks, and clears volumesInUse, reading both signals again before each of these steps. The attach
+// decisions, stock's or Moorage's, do the rest. Where the Node is gone, it deletes the VolumeAttachments itself.
+package failover
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+const workers = 8
+
+// controller is the duty's memory for one term. All of it can be lost: the taint alone records a failover.
+type controller struct {
+	Gatherer
+	api        *state.API
+	heartbeats *heartbeats
+	witness    *witness
+	tally      *tally
+	wake       func(Machine)
+
+	// admitting makes one step of counting a zone's failovers and joining them.
+	admitting sync.Mutex
+	// admitted are the machines whose taint is decided on, and may not be in the cache yet.
+	admitted map[Machine]bool
+}
+
+// Run fails machines over until ctx ends. Unless the duty is named, it only says what it would do.
+func Run(ctx context.Context, env duty.Env) {
+	c := &controller{
+		Gatherer: Gatherer{Cluster: env.API.Cluster, Driver: env.Cloud.Driver(), Policy: Policy{
+			Acts:        env.Settings.Does(config.Failover),
+			ZonePercent: env.Settings.Failover.ZonePercent,
+			Replace:     env.Settings.Mode == config.Replace,
+		}},
+		api:        env.API,
+		heartbeats: newHeartbeats(env.API.Client),
+		witness:    newWitness(env.Poller),
+		tally:      newTally(),
+		admitted:   map[Machine]bool{},
+	}
+	machines := guard.New(env.Env, guard.Spec[Machine, Snapshot]{
+		Name: "failover", Workers: workers, Gather: c.gather, Decide: Decide, Call: c.check, Took: c.took,
+	})
+	c.wake = machines.Wake
+	c.watch(ctx)
+
+	defer c.tally.reset()
+	var running sync.WaitGroup
+	running.Go(func() { wait.NonSlidingUntilWithContext(ctx, c.sweep, sweepEvery) })
+	machines.Run(ctx)
+	running.Wait()
+}
+
+func (c *controller) gather(m Machine, _ guard.Pass) Snapshot {
+	s, now := c.Machine(m), time.Now()
+	s.Heartbeat = c.heartbeats.of(m.Node)
+	if s.inQuestion() {
+		s.Power = c.witness.ask(s, now, func() { c.wake(m) })
+	}
+	c.admit(&s, now)
+	return s
+}
+
+// admit counts the zone of a machine that is about to be tainted, and keeps its place there until its next gather.
+func (c *controller) admit(s *Snapshot, now time.Time) {
+	c.admitting.Lock()
+	defer c.admitting.Unlock()
+	delete(c.admitted, s.Machine)
+	if s.Node == nil || s.tainted() || !s.Power.proven() {
+		return
+	}
+	admitted := map[string]bool{}
+	for m := range c.admitted {
+		admitted[m.Node] = true
+	}
+	s.Zone = c.ZoneOf(s.Node, admitted)
+	if Decide(*s, now).Why.Code == reason.FailoverStarted {
+		c.admitted[s.Machine] = true
+	}
+}
+
+// check reads the Node and its Lease live, and has the next gather ask the cloud anew.
+func (c *controller) check(ctx context.Context, m Machine, _ guard.Action) error {
+	began := time.Now()
+	if err := c.api.Read(ctx, state.Live{}, state.Ref{Kind: state.Node, Name: m.Node}); err != nil {
+		return err
+	}
+	if err := c.heartbeats.read(ctx, m.Node); err != nil {
+		return err
+	}
+	c.witness.check(m, began, time.Now())
+	return nil
+}
+
+func (c *controller) took(m Machine, step guard.Step) {
+	c.tally.count(m, step, c.heartbeats.of(m.Node))
+	if step.Verb == guard.VerbDone {
+		c.witness.forget(m)
+	}
+}
+
+// sweep reads the Leases of the nodes that have something to lose.
+func (c *controller) sweep(ctx context.Context) {
+	nodes := c.Cluster.Nodes.List()
+	var names []string
+	for _, node := range nodes {
+		if len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 || volume.FailingOver(node) || len(c.Cluster.AttachmentsOn(node.Name)) > 0 {
+			names = append(names, node.Name)
+		}
+	}
+	if err := c.heartbeats.sweep(ctx, names, len(nodes)); err != nil && ctx.Err() == nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "cannot read the nodes' Leases, so no machine is failed over")
+	}
+	for _, name := range names {
+		if c.doubted(name) {
+			c.wakeNamed(name)
+		}
+	}
+}
+
+// watch needs no pods: a machine that is in question is decided again every few seconds in any case.
+func (c *controller) watch(ctx context.Context) {
+	c.Cluster.Attachments.Each(ctx, func(va *storagev1.VolumeAttachment) {
+		m := c.machineOf(va)
+		if c.doubted(m.Node) || c.nodeOf(m) == nil {
+			c.wake(m)
+		}
+	})
+	c.Cluster.CSINodes.Each(ctx, func(csiNode *storagev1.CSINode) { c.wakeNamed(csiNode.Name) })
+	c.Cluster.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
+		switch {
+		case current == nil:
+			c.wakeNamed(old.Name)
+		case old == nil || old.UID != current.UID || c.doubted(current.Name):
+			c.wakeNamed(current.Name)
+		}
+	})
+}
+
+func (c *controller) doubted(node string) bool {
+	return c.heartbeats.of(node).missed() || volume.FailingOver(c.Cluster.Nodes.Get("", node))
+}
+
+func (c *controller) wakeNamed(node string) {
+	for _, m := range c.Machines(node) {
+		c.wake(m)
+	}
+}

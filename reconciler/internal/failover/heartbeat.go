@@ -1,0 +1,150 @@
+package failover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	// sweepEvery is how often the Leases are read. A watch would wake this process for every heartbeat of every node.
+	sweepEvery   = 7 * time.Second
+	sweepTimeout = 15 * time.Second
+	// rowsPerRead is how many Leases in a list cost about as much as one that is read alone.
+	rowsPerRead = 50
+	// A kubelet renews its Lease four times in each of its durations.
+	defaultLeaseSeconds, beatsPerLease = 40, 4
+)
+
+// Heartbeat is what has been read of a node's Lease. Only a read proves silence, so time in which Moorage could not
+// reach the API server never counts. The zero value knows nothing.
+type Heartbeat struct {
+	// Last is the latest heartbeat, by this process's clock, and Every the time from one to the next.
+	Last  time.Time
+	Every time.Duration
+	// ReadAt is when the latest read began, and MissedAt the first of the unbroken run of reads that found a beat missed.
+	ReadAt, MissedAt time.Time
+
+	// renewed is the Lease's own time, by the node's clock.
+	renewed time.Time
+}
+
+func (h Heartbeat) known() bool { return !h.ReadAt.IsZero() }
+
+// missed is ground to ask the cloud. It allows for the kubelet's jitter.
+func (h Heartbeat) missed() bool { return h.known() && h.ReadAt.Sub(h.Last) >= h.Every+h.Every/8 }
+
+// stale is the first of the two signals.
+func (h Heartbeat) stale() bool        { return h.known() && !h.ReadAt.Before(h.staleAt()) }
+func (h Heartbeat) staleAt() time.Time { return h.Last.Add(h.Every + h.Every/2) }
+
+// lasting reports whether the kubelet has had a whole beat's time, since we first missed it, to reach an API server that we reach.
+func (h Heartbeat) lasting() bool { return h.missed() && h.ReadAt.Sub(h.MissedAt) >= h.Every }
+
+// after returns what is known once a read that began at a time has found this Lease, or an empty one for none.
+func (h Heartbeat) after(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat {
+	if at.Before(h.ReadAt) {
+		return h
+	}
+	next := h
+	next.ReadAt = at
+	next.Every = time.Duration(cmp.Or(ptr.Deref(lease.LeaseDurationSeconds, 0), defaultLeaseSeconds)) * time.Second / beatsPerLease
+	switch renewed := lease.RenewTime; {
+	case renewed == nil && !h.known():
+		next.Last = at
+	case renewed == nil, h.known() && renewed.Time.Equal(h.renewed):
+	default:
+		next.Last, next.renewed = renewed.Time, renewed.Time
+		// Whatever the node's clock says, a renewal came before this read and after the last one.
+		if next.Last.After(at) {
+			next.Last = at
+		}
+		if renewed.After(h.renewed) && next.Last.Before(h.ReadAt) {
+			next.Last = h.ReadAt
+		}
+	}
+	if !next.missed() {
+		next.MissedAt = time.Time{}
+	} else if h.MissedAt.IsZero() || at.Sub(h.ReadAt) > 2*sweepEvery {
+		next.MissedAt = at
+	}
+	return next
+}
+
+// heartbeats keeps what the reads of the nodes' Leases have shown.
+type heartbeats struct {
+	client client.Reader
+
+	mu     sync.Mutex
+	byNode map[string]Heartbeat
+}
+
+func newHeartbeats(reader client.Reader) *heartbeats {
+	return &heartbeats{client: reader, byNode: map[string]Heartbeat{}}
+}
+
+func (h *heartbeats) of(node string) Heartbeat {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.byNode[node]
+}
+
+func (h *heartbeats) note(node string, lease coordinationv1.LeaseSpec, at time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.byNode[node] = h.byNode[node].after(lease, at)
+}
+
+func (h *heartbeats) read(ctx context.Context, node string) error {
+	var lease coordinationv1.Lease
+	at := time.Now()
+	err := client.IgnoreNotFound(h.client.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node}, &lease))
+	if err == nil {
+		h.note(node, lease.Spec, at)
+	}
+	return err
+}
+
+// sweep reads the Leases of some of a cluster's nodes, singly or in one list, whichever is cheaper, and forgets all others.
+func (h *heartbeats) sweep(ctx context.Context, nodes []string, clusterSize int) error {
+	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
+	defer cancel()
+	wanted := make(map[string]coordinationv1.LeaseSpec, len(nodes))
+	for _, node := range nodes {
+		wanted[node] = coordinationv1.LeaseSpec{}
+	}
+	h.mu.Lock()
+	maps.DeleteFunc(h.byNode, func(node string, _ Heartbeat) bool {
+		_, stays := wanted[node]
+		return !stays
+	})
+	h.mu.Unlock()
+
+	if len(nodes)*rowsPerRead <= clusterSize {
+		var errs []error
+		for _, node := range nodes {
+			errs = append(errs, h.read(ctx, node))
+		}
+		return errors.Join(errs...)
+	}
+	var leases coordinationv1.LeaseList
+	at := time.Now()
+	if err := h.client.List(ctx, &leases, client.InNamespace(corev1.NamespaceNodeLease)); err != nil {
+		return err
+	}
+	for i := range leases.Items {
+		wanted[leases.Items[i].Name] = leases.Items[i].Spec
+	}
+	for _, node := range nodes {
+		h.note(node, wanted[node], at)
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package failover
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// hold waits for proof, and tells the pods what an operator can safely do (P9). It keeps quiet until the silence has
+// lasted, because after an outage of the API server every Lease is stale for a few seconds.
+func (s Snapshot) hold(now time.Time) guard.Step {
+	state := fmt.Sprintf("node %q has stopped its heartbeat", s.Machine.Node)
+	switch {
+	case s.Node == nil:
+		state = fmt.Sprintf("node %q is gone", s.Machine.Node)
+	case volume.OutOfService(s.Node):
+		return s.poll(now, reason.NodeSilent.Sayf("%s, and an operator has tainted it out of service", state))
+	case ready(s.Node) && !s.Heartbeat.lasting():
+		return s.poll(now, reason.NodeSilent.Sayf("node %q has missed a heartbeat", s.Machine.Node))
+	}
+	return s.tellAll(s.poll(now, reason.FailoverHeld.Sayf("%s, and its disks stay because it may still be writing to them: %s", state, s.doubt())))
+}
+
+// doubt says what keeps the power from being proof, and the way out.
+func (s Snapshot) doubt() string {
+	id := s.Machine.Instance
+	then := "Moorage then moves the disks"
+	if !s.Policy.Acts || s.optedOut() {
+		then = s.byHand()
+	}
+	switch s.Power.State {
+	case Running:
+		return fmt.Sprintf("the cloud says that machine %s runs, so it may be hung or cut off. If it does not recover, stop or terminate it in the cloud. %s", id, then)
+	case Unsettled:
+		return fmt.Sprintf("machine %s is stopping, starting, hibernated, paused, suspended or in error, and could resume. Wait until it has stopped, or else stop or terminate it in the cloud. %s", id, then)
+	case Unreadable:
+		return fmt.Sprintf("the cloud does not tell whether machine %s is off (%s). Check Moorage's access to the cloud. %s", id, s.Power.Detail, s.byHand())
+	case Unseen:
+		return fmt.Sprintf("the cloud does not list machine %s, but %s. Check the account, project and region of Moorage's credentials. %s", id, s.Power.Detail, s.byHand())
+	default:
+		return "nothing tells which of the cloud's machines it is. " + s.byHand()
+	}
+}
+
+// byHand is how an operator does without Moorage.
+func (s Snapshot) byHand() string {
+	if s.Node == nil {
+		return fmt.Sprintf("Once you are sure that the machine is off, force-delete its pods and delete its VolumeAttachments, such as %s", s.Attachments[0].Name)
+	}
+	return fmt.Sprintf("Once you are sure that the machine is off: kubectl taint node %s %s=nodeshutdown:NoExecute --overwrite", s.Machine.Node, corev1.TaintNodeOutOfService)
+}
+
+// barred reports whether the operator's rules forbid the failover of a machine that is proven off.
+func (s Snapshot) barred() (reason.Reason, bool) {
+	off := fmt.Sprintf("%s is %s", s.title(), s.Power.State)
+	switch limit := max(1, s.Zone.Nodes*s.Policy.ZonePercent/100); {
+	case s.optedOut():
+		return reason.FailoverOptedOut.Sayf("%s, but the node's label %s keeps its disks there. Remove the label to have them moved. %s", off, LabelFailover, s.byHand()), true
+	case !s.Policy.Acts:
+		return reason.FailoverNotEnabled.Sayf("%s. With failover among its --duties, Moorage would now force-delete the pods that hold disks there, and move the disks. %s", off, s.byHand()), true
+	case s.Node != nil && !s.tainted() && s.Zone.FailingOver >= limit:
+		return reason.FailoverCapped.Sayf("%s, and waits its turn: --failover-zone-percent lets %d of the %d nodes of zone %q be failed over at once. %s", off, limit, s.Zone.Nodes, s.Zone.Name, s.byHand()), true
+	default:
+		return reason.Reason{}, false
+	}
+}
+
+func (s Snapshot) title() string {
+	if s.Node == nil {
+		return fmt.Sprintf("machine %s of former node %q", s.Machine.Instance, s.Machine.Node)
+	}
+	return fmt.Sprintf("machine %s of node %q", s.Machine.Instance, s.Machine.Node)
+}
+
+func (s Snapshot) tellAll(step guard.Step) guard.Step {
+	if s.Node != nil {
+		step = step.Tell(s.Node)
+	}
+	return tell(tell(step, s.Pods), s.Waiting)
+}
+
+func tell(step guard.Step, pods []*corev1.Pod) guard.Step {
+	for _, pod := range pods {
+		step = step.Tell(pod)
+	}
+	return step
+}
