@@ -25,6 +25,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -117,10 +118,15 @@ type rig struct {
 	abort  context.CancelCauseFunc
 }
 
+// The clients of the bed and its nodes would log each request that is cut short. Loggers can be set safely only before use.
+func init() {
+	ctrllog.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+}
+
 // Start returns once everything is ready, and stops it all when the test and its subtests have ended.
 func Start(t T, options Options) *Bed {
 	t.Helper()
-	ctrllog.SetLogger(logr.Discard())
 	b := &Bed{t: t, rig: &rig{options: options, root: t, Cloud: options.Cloud}}
 	b.broken, b.abort = context.WithCancelCause(context.Background())
 	if b.Cloud != nil {

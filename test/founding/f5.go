@@ -100,7 +100,9 @@ func (r *succession) replaceClaim(p pause) (paused bool) {
 	r.fill()
 	r.waitNoScrubLeft()
 	r.expectOwnDataOnly()
-	r.Note("a new claim came %s: Bound, to an empty volume", moment)
+	if r.rounds <= 3 || r.rounds%5 == 0 || !paused {
+		r.Note("round %d: the new claim came %s, and is Bound to an empty volume", r.rounds, moment)
+	}
 	return paused
 }
 
