@@ -10,6 +10,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 	"moorage.dev/moorage/reconciler/internal/stock"
+	"moorage.dev/moorage/reconciler/internal/survey"
 )
 
 // duties is all that a leader does with these settings.
@@ -39,6 +40,9 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	attacher := &execute.Duty{}
 	if settings.Does(config.Attach) {
 		always = append(always, t.inPlaceOfAttacher(counted(config.Attach, attacher.Run)))
+	}
+	if settings.Cloud != config.NoCloud {
+		always = append(always, survey.Run(attacher))
 	}
 
 	switch {

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/metered"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
@@ -42,9 +43,10 @@ func Setup(mgr manager.Manager, options Options) error {
 		return err
 	}
 	terms := terms{leases: leases, identity: "moorage-" + host + "-" + string(uuid.NewUUID())}
-	env := duty.Env{Env: guard.Env{API: options.API}, Settings: options.Settings, Cloud: options.Cloud}
+	env := duty.Env{Env: guard.Env{API: options.API}, Settings: options.Settings}
 	if options.Cloud != nil {
-		env.Poller = poll.New(options.Cloud)
+		env.Cloud = metered.Wrap(options.Cloud)
+		env.Poller = poll.New(env.Cloud)
 		if err := mgr.Add(env.Poller); err != nil {
 			return err
 		}

@@ -75,11 +75,11 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err != nil {
 		return err
 	}
-	intentNamespace := ""
-	if settings.Runs(config.Reconciler) && settings.Does(config.Provision) {
-		intentNamespace = settings.Namespace
+	configMapNamespace := ""
+	if settings.Runs(config.Reconciler) && settings.Cloud != config.NoCloud {
+		configMapNamespace = settings.Namespace
 	}
-	api, err := state.Connect(restConfig, intentNamespace)
+	api, err := state.Connect(restConfig, configMapNamespace)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,8 @@ type Provider interface {
 	CreateDisk(ctx context.Context, spec DiskSpec) (DiskID, error)
 	// FindDisks returns every disk that was created under name, by Moorage or by the stock driver.
 	FindDisks(ctx context.Context, name string) ([]Disk, error)
+	// ClusterDisks returns every disk that carries the tag by which the stock driver marks a cluster's own.
+	ClusterDisks(ctx context.Context, clusterID string) ([]Disk, error)
 	// Disks reads many disks in few calls. A disk that does not exist is left out. With an error, the
 	// disks that were read are still returned, and nothing is known of the rest.
 	Disks(ctx context.Context, ids []DiskID) ([]Disk, error)

@@ -30,7 +30,7 @@ type Cluster struct {
 	Classes     *Store[*storagev1.StorageClass]
 	CSINodes    *Store[*storagev1.CSINode]
 	Drivers     *Store[*storagev1.CSIDriver]
-	// ConfigMaps are those of Moorage's own namespace, and only where it provisions.
+	// ConfigMaps are those of Moorage's own namespace, and only where it has a cloud.
 	ConfigMaps *Store[*corev1.ConfigMap]
 }
 

@@ -42,6 +42,7 @@ type testCase struct {
 var cases = []testCase{
 	{name: "CreateReadDelete", run: createReadDelete},
 	{name: "FindIsExact", run: findIsExact},
+	{name: "ClusterDisks", run: clusterDisks},
 	{name: "RepeatedCreate", run: repeatedCreate},
 	{name: "RefusedCreates", run: refusedCreates},
 	{name: "BatchWithBadIDs", run: batchWithBadIDs},

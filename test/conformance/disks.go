@@ -40,6 +40,25 @@ func findIsExact(s *suite) {
 	}
 }
 
+func clusterDisks(s *suite) {
+	cluster := s.spec().Name
+	create := func(cluster string) cloud.DiskID {
+		spec := s.spec()
+		spec.Tags = map[string]string{"kubernetes.io/cluster/" + cluster: "owned"}
+		if s.Driver() == cloud.Cinder {
+			spec.Tags = map[string]string{"cinder.csi.openstack.org/cluster": cluster}
+		}
+		return s.create(spec).ID
+	}
+	ours := create(cluster)
+	create(cluster + "-2")
+	disks, err := s.ClusterDisks(s.Context(), cluster)
+	s.must(err)
+	if len(disks) != 1 || disks[0].ID != ours || disks[0].SizeGiB == 0 || disks[0].Created.IsZero() {
+		s.Errorf("the cluster's disks are %+v, want only %s, with its size and age", disks, ours)
+	}
+}
+
 // repeatedCreate shows why a create is never simply sent again: only EC2 honours the token.
 func repeatedCreate(s *suite) {
 	spec := s.spec()

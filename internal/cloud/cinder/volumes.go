@@ -64,6 +64,21 @@ func (p *Provider) FindDisks(ctx context.Context, name string) ([]cloud.Disk, er
 	}), r.err()
 }
 
+// ClusterDisks implements cloud.Provider. It filters here, since an operator can turn Cinder's metadata filter off.
+func (p *Provider) ClusterDisks(ctx context.Context, clusterID string) ([]cloud.Disk, error) {
+	began := p.pending.now()
+	listed, failure := p.listVolumes(ctx, "")
+	if failure != nil {
+		return nil, failure
+	}
+	maps.DeleteFunc(listed, func(_ string, v volumes.Volume) bool {
+		owner, tagged := v.Metadata["cinder.csi.openstack.org/cluster"]
+		return !tagged || owner != clusterID
+	})
+	r := p.askNova(ctx, listed, began)
+	return slices.Collect(maps.Values(r.found)), r.err()
+}
+
 // Disks implements cloud.Provider.
 func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
 	asked := canonicalAll(ids)

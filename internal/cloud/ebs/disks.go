@@ -122,6 +122,11 @@ func (p *Provider) FindDisks(ctx context.Context, name string) ([]cloud.Disk, er
 	return p.describeVolumes(ctx, "tag:"+nameTag, []string{literal.Replace(name)})
 }
 
+// ClusterDisks implements cloud.Provider. The machines' root disks often carry that tag too.
+func (p *Provider) ClusterDisks(ctx context.Context, clusterID string) ([]cloud.Disk, error) {
+	return p.describeVolumes(ctx, "tag:kubernetes.io/cluster/"+clusterID, []string{"owned"})
+}
+
 // Disks implements cloud.Provider. It asks by filter, because one unknown ID fails a whole call by IDs.
 func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
 	read := func(ctx context.Context, ids []string) ([]cloud.Disk, error) {

@@ -51,11 +51,14 @@ func (d *Duty) Run(ctx context.Context, env duty.Env) {
 	e.calls.Wait()
 }
 
-// Repair has a disk's attachments checked against the cloud, and corrected. It reports false if the duty is not being done.
-func (d *Duty) Repair(disk volume.Disk) bool {
+// Active reports whether the duty is being done.
+func (d *Duty) Active() bool { return d.current.Load() != nil }
+
+// Repair has a disk's attachments checked against the cloud, and corrected, if the duty is being done.
+func (d *Duty) Repair(disk volume.Disk) {
 	e := d.current.Load()
 	if e == nil {
-		return false
+		return
 	}
 	for _, va := range e.API.AttachmentsOf(disk) {
 		e.memory.update(va.UID, func(p progress) progress {
@@ -66,7 +69,6 @@ func (d *Duty) Repair(disk volume.Disk) bool {
 		})
 	}
 	e.controller.Wake(key{disk: disk.Canonical()})
-	return true
 }
 
 func (e *executor) gather(k key, pass guard.Pass) snapshot {

@@ -1,0 +1,94 @@
+// Package metered counts and times the calls to a cloud.
+package metered
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+var (
+	calls = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "moorage_cloud_calls_total",
+		Help: "Calls to the cloud, by result: OK or the kind of error. Throttled includes calls that Moorage's own rate limit held back.",
+	}, []string{"operation", "result"})
+	duration = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "moorage_cloud_call_duration_seconds",
+		Help:    "How long calls to the cloud took, with their wait under the rate limit and all their pages.",
+		Buckets: prometheus.ExponentialBuckets(0.025, 2, 11),
+	}, []string{"operation"})
+)
+
+// Wrap returns a provider that does all that p does, and is measured.
+func Wrap(p cloud.Provider) cloud.Provider {
+	if inner, ok := p.(cloud.Initializer); ok {
+		return initializer{provider{p}, inner}
+	}
+	return provider{p}
+}
+
+func measure(operation string, began time.Time, err *error) {
+	calls.WithLabelValues(operation, cmp.Or(string(cloud.KindOf(*err)), "OK")).Inc()
+	duration.WithLabelValues(operation).Observe(time.Since(began).Seconds())
+}
+
+// provider does not embed the one that it wraps, so that a new method cannot go unmeasured.
+type provider struct{ inner cloud.Provider }
+
+func (p provider) Driver() cloud.Driver { return p.inner.Driver() }
+
+func (p provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (_ cloud.DiskID, err error) {
+	defer measure("create-disk", time.Now(), &err)
+	return p.inner.CreateDisk(ctx, spec)
+}
+
+func (p provider) FindDisks(ctx context.Context, name string) (_ []cloud.Disk, err error) {
+	defer measure("find-disks", time.Now(), &err)
+	return p.inner.FindDisks(ctx, name)
+}
+
+func (p provider) ClusterDisks(ctx context.Context, clusterID string) (_ []cloud.Disk, err error) {
+	defer measure("list-disks", time.Now(), &err)
+	return p.inner.ClusterDisks(ctx, clusterID)
+}
+
+func (p provider) Disks(ctx context.Context, ids []cloud.DiskID) (_ []cloud.Disk, err error) {
+	defer measure("read-disks", time.Now(), &err)
+	return p.inner.Disks(ctx, ids)
+}
+
+func (p provider) DeleteDisk(ctx context.Context, id cloud.DiskID) (err error) {
+	defer measure("delete-disk", time.Now(), &err)
+	return p.inner.DeleteDisk(ctx, id)
+}
+
+func (p provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud.InstanceID) (_ cloud.Attachment, err error) {
+	defer measure("attach", time.Now(), &err)
+	return p.inner.Attach(ctx, disk, instance)
+}
+
+func (p provider) Detach(ctx context.Context, disk cloud.DiskID, instance cloud.InstanceID) (err error) {
+	defer measure("detach", time.Now(), &err)
+	return p.inner.Detach(ctx, disk, instance)
+}
+
+func (p provider) Instances(ctx context.Context, ids []cloud.InstanceID) (_ []cloud.Instance, err error) {
+	defer measure("read-machines", time.Now(), &err)
+	return p.inner.Instances(ctx, ids)
+}
+
+type initializer struct {
+	provider
+	initializer cloud.Initializer
+}
+
+func (i initializer) Initialized(ctx context.Context, id cloud.DiskID) (_ bool, err error) {
+	defer measure("read-initialization", time.Now(), &err)
+	return i.initializer.Initialized(ctx, id)
+}

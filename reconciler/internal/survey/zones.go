@@ -1,0 +1,61 @@
+package survey
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+// zoneSnapshot is a PV that lacks a zone, or nil, and the zone of its disk if the cloud has told.
+type zoneSnapshot struct {
+	pv   *corev1.PersistentVolume
+	zone cloud.Zone
+}
+
+func publishZones(ctx context.Context, env duty.Env) {
+	var controller *guard.Controller[string, zoneSnapshot]
+	gather := func(name string, _ guard.Pass) zoneSnapshot {
+		pv := env.API.Volumes.Get("", name)
+		if !lacksZone(pv, env.Cloud.Driver()) {
+			return zoneSnapshot{}
+		}
+		id := volume.DiskOf(pv).CloudID()
+		reading := env.Poller.Disks.Latest(id)
+		if reading.Value.Zone == "" {
+			env.Poller.Disks.Wake(id, nextRound(env.Settings, reading.At), func() { controller.Wake(name) })
+		}
+		return zoneSnapshot{pv: pv, zone: reading.Value.Zone}
+	}
+	controller = guard.New(env.Env, guard.Spec[string, zoneSnapshot]{Name: "zones", Workers: workers, Gather: gather, Decide: decideZone})
+	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
+		if lacksZone(pv, env.Cloud.Driver()) {
+			controller.Wake(pv.Name)
+		}
+	})
+	controller.Run(ctx)
+}
+
+func lacksZone(pv *corev1.PersistentVolume, driver cloud.Driver) bool {
+	return pv != nil && pv.DeletionTimestamp == nil && volume.DiskOf(pv).Driver == driver && volume.ZoneMap{}.Zones(pv) == nil
+}
+
+func decideZone(s zoneSnapshot, _ time.Time) guard.Step {
+	switch {
+	case s.pv == nil:
+		return guard.Done(reason.Settled.Sayf("the volume needs no zone"))
+	case s.zone == "":
+		return guard.Wait(reason.Confirming.Sayf("the cloud has not told the zone of volume %q", s.pv.Name))
+	}
+	why := reason.CloudSurveyed.Sayf("volume %q names no zone, and its disk is in %s", s.pv.Name, s.zone)
+	return guard.Patch(s.pv, why, func(pv *corev1.PersistentVolume) {
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnZone, string(s.zone))
+	})
+}
