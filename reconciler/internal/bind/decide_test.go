@@ -1,0 +1,156 @@
+package bind
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/state"
+)
+
+type (
+	pvc = corev1.PersistentVolumeClaim
+	pv  = corev1.PersistentVolume
+)
+
+func TestMatching(t *testing.T) {
+	block := corev1.PersistentVolumeBlock
+	otherClass := func(v *pv) { v.Spec.StorageClassName = "other" }
+	selects := func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "gold"}} }
+	names := func(c *pvc) { c.Spec.VolumeName = "v" }
+	for name, c := range map[string]struct {
+		objects []state.Object
+		// want is the volume that claim "c" gets, or else part of what it is told.
+		want string
+	}{
+		"the smallest fit": {objects(claim("c", "2Gi"), free("small", "1Gi"), free("large", "9Gi"), free("v", "3Gi")), "v"},
+		"fewest modes first": {objects(claim("c", "1Gi"), free("v", "9Gi"),
+			free("shared", "1Gi", func(v *pv) { v.Spec.AccessModes = append(v.Spec.AccessModes, corev1.ReadWriteMany) })), "v"},
+		"too small":     {objects(claim("c", "9Gi"), free("a", "1Gi"), free("b", "5Gi")), "2 volumes of class fast are free, the largest is 5Gi"},
+		"another class": {objects(claim("c", "1Gi"), free("v", "1Gi", otherClass)), "no volume of class fast is free"},
+		"the beta annotation overrides the class": {objects(free("wrong", "1Gi"), free("v", "1Gi", otherClass),
+			claim("c", "1Gi", func(c *pvc) { c.Annotations[corev1.BetaStorageClassAnnotation] = "other" })), "v"},
+		"access mode":      {objects(claim("c", "1Gi", func(c *pvc) { c.Spec.AccessModes[0] = corev1.ReadWriteMany }), free("v", "1Gi")), "lacks one of"},
+		"volume mode":      {objects(claim("c", "1Gi"), free("v", "1Gi", func(v *pv) { v.Spec.VolumeMode = &block })), "another volumeMode"},
+		"attributes class": {objects(claim("c", "1Gi"), free("v", "1Gi", func(v *pv) { v.Spec.VolumeAttributesClassName = new("gold") })), "another volumeAttributesClassName"},
+		"selector":         {objects(claim("c", "1Gi", selects), free("v", "1Gi")), "does not match the claim's selector"},
+		"being deleted":    {objects(claim("c", "1Gi"), free("v", "1Gi", func(v *pv) { v.DeletionTimestamp = &metav1.Time{} })), "no volume of class fast is free"},
+
+		"a reservation beats a better fit, whatever its class": {objects(claim("c", "1Gi", selects), free("a", "1Gi"), free("v", "9Gi", otherClass, reserved("c", ""))), "v"},
+		"a reservation must be large enough":                   {objects(claim("c", "9Gi"), free("v", "1Gi", reserved("c", ""))), "is too small"},
+		"another's reservation":                                {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("other", ""))), "no volume of class fast is free"},
+		"an earlier claim of the name":                         {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "old"))), "moorage release pv/v"},
+		"a named volume needs no selector":                     {objects(claim("c", "1Gi", names, selects), free("v", "1Gi")), "v"},
+		"a named volume needs the class":                       {objects(claim("c", "1Gi", names), free("v", "1Gi", otherClass)), "another storageClassName"},
+		"a named volume is kept for its claim":                 {objects(claim("a", "1Gi"), claim("c", "1Gi", names), free("v", "1Gi")), "v"},
+		"a named volume that is another's":                     {objects(claim("c", "1Gi", names), free("v", "1Gi", reserved("other", ""))), "is for another claim"},
+		"naming each other passes every check":                 {objects(claim("c", "9Gi", names), free("v", "1Gi", otherClass, reserved("c", ""))), "v"},
+
+		"delayed":                       {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi")), "no pod uses it yet"},
+		"delayed, and a pod is waiting": {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi"), pod("c")), `waits for pod "app"`},
+		"delayed, yet reserved":         {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi", reserved("c", ""))), "v"},
+
+		"the zone of the pod's other claim": {objects(pod("c", "d"), claim("c", "1Gi"), claim("d", "1Gi"),
+			free("a", "1Gi", in("a")), free("v", "9Gi", in("b")), free("w", "1Gi", in("b"), reserved("d", ""))), "v"},
+		"a zone that has enough for all": {objects(pod("c", "d"), claim("c", "1Gi"), claim("d", "1Gi"),
+			free("a", "1Gi", in("a")), free("v", "2Gi", in("b")), free("w", "3Gi", in("b"))), "v"},
+		"nothing in the other claim's zone": {objects(pod("c", "d"), claim("c", "1Gi"), claim("d", "1Gi"),
+			free("a", "1Gi", in("a")), free("w", "1Gi", in("b"), reserved("d", ""))), "none that fits can be used in [b]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := settle(t, config.Replace, c.objects...)
+			got := h.Claims.Get("ns", "c")
+			if bound := got.Status.Phase == corev1.ClaimBound; bound && got.Spec.VolumeName != c.want || !bound && (c.want == "v" || !strings.Contains(h.said["c"], c.want)) {
+				t.Errorf("the claim is %s, with volume %q, and was told: %s", got.Status.Phase, got.Spec.VolumeName, h.said["c"])
+			}
+		})
+	}
+}
+
+func TestFourWrites(t *testing.T) {
+	h := settle(t, config.Replace, claim("c", "1Gi"), free("v", "2Gi", func(v *pv) { v.Annotations[annPreResizeCapacity] = "1536Mi" }))
+	want := "patch PersistentVolume v, patch-status PersistentVolume v, patch PersistentVolumeClaim ns/c, patch-status PersistentVolumeClaim ns/c"
+	if got := strings.Join(h.writes, ", "); got != want {
+		t.Errorf("wrote %s", got)
+	}
+	if got := h.Claims.Get("ns", "c").Status.Capacity.Storage().String(); got != "1536Mi" {
+		t.Errorf("the claim shows %s", got)
+	}
+}
+
+// P2
+func TestReleaseNeedsLiveRead(t *testing.T) {
+	for name, held := range map[string][]state.Object{"no claim": nil, "another claim of the name": {claim("c", "1Gi")}} {
+		binder := New(state.New(append(held, free("v", "1Gi", reserved("c", "uid")))...), config.Replace, nil)
+		if step := Decide(binder.Gather(claimKey("ns", "c"), guard.Pass{}), now); step.Verb != guard.VerbRead {
+			t.Errorf("with %s in the cache: %s", name, step)
+		}
+	}
+}
+
+func TestVolumesWithoutPartner(t *testing.T) {
+	deletes := func(v *pv) { v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete }
+	annotated := func(key, value string) func(*pv) { return func(v *pv) { v.Annotations[key] = value } }
+	provisioned := annotated(storagehelpers.AnnDynamicallyProvisioned, "example.com")
+	for name, c := range map[string]struct {
+		volume *pv
+		phase  corev1.PersistentVolumePhase
+		// keeps is the claimRef's name and UID afterwards.
+		keeps string
+	}{
+		"its claim is gone":           {free("v", "1Gi", reserved("gone", "uid")), corev1.VolumeReleased, "gone/uid"},
+		"nobody can delete it":        {free("v", "1Gi", reserved("gone", "uid"), deletes), corev1.VolumeFailed, "gone/uid"},
+		"a claimRef that is no proof": {free("v", "1Gi", reserved("", "uid")), corev1.VolumeAvailable, "/uid"},
+		"a loser, provisioned":        {free("v", "1Gi", reserved("c", "c"), deletes, provisioned), corev1.VolumeReleased, "c/c"},
+		"a loser, reserved":           {free("v", "1Gi", reserved("c", "c")), corev1.VolumeAvailable, "c/"},
+		"a loser, chosen":             {free("v", "1Gi", reserved("c", "c"), annotated(storagehelpers.AnnBoundByController, "yes")), corev1.VolumeAvailable, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := settle(t, config.Replace, c.volume, free("winner", "1Gi", reserved("c", "c")), claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName = "winner" }))
+			got, keeps := h.Volumes.Get("", "v"), ""
+			if ref := got.Spec.ClaimRef; ref != nil {
+				keeps = ref.Name + "/" + string(ref.UID)
+			}
+			if got.Status.Phase != c.phase || keeps != c.keeps {
+				t.Errorf("it is %s, for %q", got.Status.Phase, keeps)
+			}
+		})
+	}
+}
+
+func TestMigration(t *testing.T) {
+	const legacy, driver = "kubernetes.io/aws-ebs", "ebs.csi.aws.com"
+	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: legacy}
+	h := settle(t, config.Replace, class, claim("new", "9Gi"),
+		claim("old", "9Gi", func(c *pvc) { c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBetaStorageProvisioner] = "v", legacy }),
+		free("v", "9Gi", func(v *pv) {
+			v.Annotations[storagehelpers.AnnDynamicallyProvisioned], v.Finalizers = legacy, []string{storagehelpers.PVDeletionInTreeProtectionFinalizer}
+		}))
+	v := h.Volumes.Get("", "v")
+	for what, got := range map[string]string{
+		"the volume's migrated-to":    v.Annotations[storagehelpers.AnnMigratedTo],
+		"the old claim's migrated-to": h.Claims.Get("ns", "old").Annotations[storagehelpers.AnnMigratedTo],
+		"the new claim's provisioner": h.Claims.Get("ns", "new").Annotations[storagehelpers.AnnStorageProvisioner],
+	} {
+		if got != driver {
+			t.Errorf("%s is %q", what, got)
+		}
+	}
+	if len(v.Finalizers) > 0 {
+		t.Errorf("the volume keeps %q", v.Finalizers)
+	}
+}
+
+func TestBesideOnlyWakes(t *testing.T) {
+	h := settle(t, config.Beside, claim("c", "1Gi"), free("gone", "1Gi", reserved("gone", "uid")))
+	h.add(free("v", "1Gi"))
+	if got := strings.Join(h.writes, ", "); got != "patch PersistentVolumeClaim ns/c" || h.Claims.Get("ns", "c").Spec.VolumeName != "" {
+		t.Errorf("wrote %s", got)
+	}
+}

@@ -1,0 +1,237 @@
+// Package bind_test drives the binder, in both modes, on a real control plane.
+package bind_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/test/apiproxy"
+	"moorage.dev/moorage/test/bed"
+)
+
+const (
+	claims  = "persistentvolumeclaims"
+	volumes = "persistentvolumes"
+)
+
+type cases map[string]func(*testing.T, *bed.Bed)
+
+func (c cases) together(t *testing.T, shared *bed.Bed) {
+	t.Run("together", func(t *testing.T) {
+		for name, run := range c {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				run(t, shared.For(t))
+			})
+		}
+	})
+}
+
+var inBothModes = cases{
+	"R1 two claims on one volume":                    twoClaimsOnOneVolume,
+	"R5 a claim that came first":                     claimCameFirst,
+	"R6 retained volume refuses its recreated claim": retainedVolume,
+	"R12 claim held by a finished pod":               heldByFinishedPod,
+	"the nearest miss is named":                      nearestMiss,
+}
+
+func TestReplace(t *testing.T) {
+	t.Parallel()
+	shared := bed.Start(t, bed.Options{Proxy: true, Drivers: []string{thirdParty}})
+	inBothModes.together(t, shared)
+	cases{
+		"R4 pre-bound pairs":                      preBoundPairs,
+		"R13 one pod, two claims, two zones":      onePodOneZone,
+		"R14 a pod with nodeName, static":         pinnedPodGetsVolume,
+		"a scarce volume goes to the oldest":      oldestClaimFirst,
+		"lost and back":                           lostAndBack,
+		"the scheduler picks a static volume":     schedulerPicksVolume,
+		"a conflict on every write":               conflictOnEveryWrite,
+		"R14 and a third-party CSI provisioner":   thirdPartyProvisioner,
+		"the claim of an ephemeral volume":        ephemeralVolume,
+		"a resize keeps the claim's old capacity": resizeKeepsCapacity,
+	}.together(t, shared)
+
+	// These disturb the whole cluster.
+	t.Run("the retroactive default class", func(t *testing.T) { retroactiveDefault(t, shared.For(t)) })
+	t.Run("R2 a recreated claim keeps its new volume", func(t *testing.T) { recreatedClaim(t, shared.For(t)) })
+	t.Run("R3 no release while the claim exists", func(t *testing.T) { noReleaseOnStaleCache(t, shared.For(t)) })
+	t.Run("a restart writes nothing", func(t *testing.T) { quietRestart(t, shared.For(t)) })
+}
+
+func TestBeside(t *testing.T) {
+	t.Parallel()
+	options := bed.Options{Beside: true, Proxy: true, NoScheduler: true, Controllers: stockWithoutResync()}
+	shared := bed.Start(t, options)
+	inBothModes.together(t, shared)
+	t.Run("R14 a pod with nodeName is told why", func(t *testing.T) {
+		b := shared.For(t)
+		class := b.DelayedClass("late")
+		claim := b.Claim("data", "1Gi", class.Name)
+		b.Create(class, claim, b.PodOn(bed.NodeA1, "app", claim.Name))
+		b.WaitEvent(claim, "SchedulerBypassed", `pod "app"`, "nodeSelector")
+	})
+	if writes := shared.Proxy.Writes(apiproxy.Match{Resource: volumes}); len(writes) > 0 {
+		t.Errorf("beside stock's binder Moorage wrote to volumes: %v", writes)
+	}
+}
+
+func twoClaimsOnOneVolume(t *testing.T, b *bed.Bed) {
+	for round, volumeFirst := range []bool{true, false} {
+		class := b.Name(fmt.Sprint(round))
+		pv := b.NFSVolume(fmt.Sprint("v", round), "1Gi", class)
+		one, other := b.Claim(fmt.Sprint("one", round), "1Gi", class), b.Claim(fmt.Sprint("other", round), "1Gi", class)
+		if volumeFirst {
+			b.Create(pv, one, other)
+		} else {
+			b.Create(one, other, pv)
+		}
+		b.WaitVolume(pv, corev1.VolumeBound)
+		if pv.Spec.ClaimRef.UID != one.UID {
+			one, other = other, one
+		}
+		b.WaitBound(one)
+		b.WaitEvent(other, "no volume of class "+class+" is free")
+		if b.Get(other); other.Status.Phase != corev1.ClaimPending || other.Spec.VolumeName != "" {
+			t.Errorf("the second claim is %s, with volume %q", other.Status.Phase, other.Spec.VolumeName)
+		}
+	}
+}
+
+// Neither binder has a resync here, so only the volume's arrival can bind the claim.
+func claimCameFirst(t *testing.T, b *bed.Bed) {
+	claim, pv := b.Claim("data", "1Gi", b.Namespace), b.NFSVolume("v", "1Gi", b.Namespace)
+	b.Create(claim)
+	b.WaitEvent(claim, "is free")
+	b.Create(pv)
+	if got := b.WaitBound(claim); got.Name != pv.Name {
+		t.Errorf("bound to %s", got.Name)
+	}
+}
+
+func retainedVolume(t *testing.T, b *bed.Bed) {
+	claim, pv := b.Claim("data", "1Gi", b.Namespace), b.NFSVolume("v", "1Gi", b.Namespace)
+	b.Create(pv, claim)
+	b.WaitBound(claim)
+	b.Delete(claim)
+	b.WaitGone(claim)
+	again := b.Claim("data", "1Gi", b.Namespace)
+	b.Create(again)
+	b.WaitEvent(again, "VolumeRetained", "moorage release pv/"+pv.Name+" --to "+b.Namespace+"/data")
+	if b.Get(pv); pv.Status.Phase != corev1.VolumeReleased || pv.Spec.ClaimRef.UID != claim.UID {
+		t.Errorf("the volume is %s, for claim %s", pv.Status.Phase, pv.Spec.ClaimRef.UID)
+	}
+}
+
+func heldByFinishedPod(t *testing.T, b *bed.Bed) {
+	claim, pod := b.Claim("data", "1Gi", b.Namespace), b.PodOn(bed.NodeA1, "job", "data")
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+	b.Create(b.NFSVolume("v", "1Gi", b.Namespace), claim)
+	b.WaitBound(claim)
+	b.Create(pod)
+	b.WaitRunning(pod)
+	b.Must(b.Nodes.Finish(pod, 0))
+	b.WaitPod(pod, corev1.PodSucceeded)
+	b.Delete(claim)
+	b.WaitEvent(claim, "HeldByFinishedPod", `pod "job"`)
+	if b.Get(claim); !slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection") {
+		t.Errorf("the finalizers are %q", claim.Finalizers)
+	}
+	b.Delete(pod)
+	b.WaitGone(claim)
+}
+
+func nearestMiss(_ *testing.T, b *bed.Bed) {
+	for _, size := range []string{"1", "5", "2"} {
+		b.Create(b.NFSVolume("v"+size, size+"Gi", b.Namespace))
+	}
+	claim := b.Claim("data", "10Gi", b.Namespace)
+	b.Create(claim)
+	b.WaitEvent(claim, "3 volumes of class "+b.Namespace+" are free, the largest is 5Gi")
+}
+
+func preBoundPairs(t *testing.T, b *bed.Bed) {
+	const pairs = 100 // The benchmark has the case's 500, and more.
+	for i := range pairs {
+		claim, pv := b.Claim(fmt.Sprint("c", i), "1Gi", ""), b.NFSVolume(fmt.Sprint("v", i), "1Gi", "")
+		claim.Spec.VolumeName = pv.Name
+		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
+		if i%2 == 0 {
+			b.Create(pv, claim)
+		} else {
+			b.Create(claim, pv)
+		}
+	}
+	b.Until("every claim to be bound", func() bool {
+		var list corev1.PersistentVolumeClaimList
+		b.Must(b.Client.List(t.Context(), &list, client.InNamespace(b.Namespace)))
+		return !slices.ContainsFunc(list.Items, func(c corev1.PersistentVolumeClaim) bool { return c.Status.Phase != corev1.ClaimBound })
+	})
+	for _, write := range b.Proxy.Writes(ownObjects(b)) {
+		if write.Status != http.StatusOK {
+			t.Errorf("%s was answered with %d", write, write.Status)
+		}
+	}
+}
+
+func oldestClaimFirst(t *testing.T, b *bed.Bed) {
+	var queue []*corev1.PersistentVolumeClaim
+	for _, name := range []string{"z", "m", "a"} {
+		queue = append(queue, b.Claim(name, "1Gi", b.Namespace))
+		b.Create(queue[len(queue)-1])
+	}
+	for _, claim := range queue {
+		pv := b.NFSVolume("for-"+claim.Name, "1Gi", b.Namespace)
+		b.Create(pv)
+		if b.WaitVolume(pv, corev1.VolumeBound); pv.Spec.ClaimRef.UID != claim.UID {
+			t.Fatalf("the volume went to claim %q, ahead of %q", pv.Spec.ClaimRef.Name, claim.Name)
+		}
+	}
+}
+
+func lostAndBack(t *testing.T, b *bed.Bed) {
+	claim, pv := b.Claim("data", "1Gi", b.Namespace), b.NFSVolume("v", "1Gi", b.Namespace)
+	b.Create(pv, claim)
+	b.WaitBound(claim)
+	b.Delete(pv)
+	b.Update(pv, func() { pv.Finalizers = nil })
+	b.WaitFor(claim, "to be Lost", func() bool { return claim.Status.Phase == corev1.ClaimLost })
+	b.WaitEvent(claim, "ClaimLost", pv.Name)
+
+	rival := b.Claim("rival", "1Gi", b.Namespace)
+	b.Create(rival, b.NFSVolume("v", "1Gi", b.Namespace))
+	if got := b.WaitBound(claim); got.Spec.ClaimRef.UID != claim.UID {
+		t.Errorf("the volume came back to claim %q", got.Spec.ClaimRef.Name)
+	}
+}
+
+func resizeKeepsCapacity(t *testing.T, b *bed.Bed) {
+	claim, pv := b.Claim("data", "1Gi", b.Namespace), b.NFSVolume("v", "1Gi", b.Namespace)
+	b.Create(pv, claim)
+	b.WaitBound(claim)
+	b.Update(pv, func() {
+		pv.Spec.Capacity = b.NFSVolume("v", "2Gi", "").Spec.Capacity
+		pv.Spec.AccessModes = append(pv.Spec.AccessModes, corev1.ReadOnlyMany)
+	})
+	b.WaitFor(claim, "to show the new access mode", func() bool { return len(claim.Status.AccessModes) == 2 })
+	if got := claim.Status.Capacity.Storage().String(); got != "1Gi" {
+		t.Errorf("the claim shows %s before its filesystem has grown", got)
+	}
+}
+
+func retroactiveDefault(t *testing.T, b *bed.Bed) {
+	class, unset, chosen := b.Class("default"), b.Claim("unset", "100Gi", ""), b.Claim("chosen", "100Gi", "")
+	class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
+	unset.Spec.StorageClassName = nil
+	b.Create(chosen, unset, class, b.NFSVolume("v", "100Gi", class.Name))
+	defer b.Delete(class)
+	b.WaitBound(unset)
+	if b.Get(chosen); *unset.Spec.StorageClassName != class.Name || *chosen.Spec.StorageClassName != "" {
+		t.Errorf("the classes are %q and %q", *unset.Spec.StorageClassName, *chosen.Spec.StorageClassName)
+	}
+}
