@@ -75,6 +75,15 @@ func (c *Cloud) AddDisk(zone string, sizeGiB int, tags map[string]string) string
 	return aws.ToString(out.VolumeId)
 }
 
+// AddSnapshot takes a snapshot of a disk, and returns its ID.
+func (c *Cloud) AddSnapshot(disk string) string {
+	out, err := c.api.CreateSnapshot(context.Background(), &ec2.CreateSnapshotInput{VolumeId: &disk})
+	if !c.check(err) {
+		return ""
+	}
+	return aws.ToString(out.SnapshotId)
+}
+
 // Disk implements fakecloud.Cloud.
 func (c *Cloud) Disk(id string) (fakecloud.Disk, bool) {
 	if disks := c.volumes(types.Filter{Name: new("volume-id"), Values: []string{id}}); len(disks) > 0 {

@@ -35,7 +35,11 @@ func enter() (int, error) {
 	if err := sandbox.Install(packages...); err != nil {
 		return 1, err
 	}
-	return sandbox.Rerun()
+	binary, err := sandbox.PrepareBed()
+	if err != nil {
+		return 1, err
+	}
+	return sandbox.Rerun(binary)
 }
 
 func run(m *testing.M) (int, error) {

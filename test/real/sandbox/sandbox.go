@@ -3,18 +3,24 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"moorage.dev/moorage/test/process"
 )
 
 const insideVariable = "MOORAGE_SANDBOX"
+
+// Mark is the environment entry without which the rigs' scripts refuse to run.
+const Mark = insideVariable + "=1"
 
 // The shell stays as process 1 and reaps orphans. When it ends, the kernel ends every other process of the sandbox.
 const initScript = `ip link set lo up && mount -t tmpfs tmpfs /run && "$@"; exit $?`
@@ -35,14 +41,17 @@ func Rerun(env ...string) (int, error) {
 	}
 	defer os.RemoveAll(tmp)
 
-	cmd := exec.Command("unshare", slices.Concat(
+	// A signal ends the sandbox and not this program, which still has to clean up.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	defer stop()
+	cmd := exec.CommandContext(ctx, "unshare", slices.Concat(
 		[]string{"--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc", "sh", "-c", initScript, "init", self},
 		os.Args[1:])...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
 		return strings.HasSuffix(name, "_PROXY") || strings.HasPrefix(name, "OS_") || strings.HasPrefix(name, "AWS_")
 	})
-	cmd.Env = slices.Concat(inherited, []string{insideVariable + "=1", "TMPDIR=" + tmp, "GOPROXY=off"}, env)
+	cmd.Env = slices.Concat(inherited, []string{Mark, "TMPDIR=" + tmp, "GOPROXY=off"}, env)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	err = process.Run(cmd)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {

@@ -32,6 +32,10 @@ def identity_service():
         for face in ("public", "internal"):
             ensure(K + "/endpoints", "endpoint", {"service_id": service, "interface": face},
                    url=url, region_id="RegionOne")
+        # No service uses this interface. It leads through the proxies of observed_test.go.
+        if kind in ("compute", "volumev3"):
+            ensure(K + "/endpoints", "endpoint", {"service_id": service, "interface": "admin"},
+                   url=url.replace(":87", ":67"), region_id="RegionOne")
 
 
 def cloud():

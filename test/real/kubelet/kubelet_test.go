@@ -1,0 +1,75 @@
+//go:build real
+
+package kubelet_test
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/real/kubelet"
+)
+
+func TestMain(m *testing.M) { kubelet.Main(m.Run) }
+
+func TestRealKubelets(t *testing.T) {
+	shared := kubelet.Start(t, bed.Options{Proxy: true})
+	shared.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver()})
+	// A kubelet that is told of an attach before it has happened must find no device.
+	shared.Cloud.SetDelays(fakecloud.Delays{Attach: 2 * time.Second, Detach: time.Second})
+
+	t.Run("cases", func(t *testing.T) {
+		for name, play := range map[string]func(founding.Stage){
+			"F1StartsOnFirstTry":       func(s founding.Stage) { founding.F1(s, 5) },
+			"F1DataFollowsThePod":      dataFollowsThePod,
+			"F2FinishedPodIsLeftAlone": func(s founding.Stage) { founding.F2(s, 130*time.Second) },
+			"F5RecycledDisk":           recycledDisk,
+			"F5RecycledHostPath":       recycledHostPath,
+			"ImageServesWithoutRoot":   imageServesWithoutRoot,
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				s := founding.On(shared, t)
+				s.Shape = func(spec *corev1.PodSpec) { spec.Containers[0].Image = kubelet.BusyboxImage }
+				play(s)
+			})
+		}
+	})
+	t.Run("NoWarning", func(t *testing.T) { expectNoWarning(shared.For(t)) })
+	t.Run("OnlyAnAttachedDiskMounts", func(t *testing.T) { onlyAnAttachedDiskMounts(shared.For(t)) })
+}
+
+// expectNoWarning looks at the whole cluster, but for what a kubelet says of its machine as it starts.
+func expectNoWarning(b *bed.Bed) {
+	var events corev1.EventList
+	b.Must(b.Client.List(b.T().Context(), &events, client.MatchingFields{"type": corev1.EventTypeWarning}))
+	for _, e := range events.Items {
+		if about := e.InvolvedObject; about.Kind != "Node" || e.Reason != "CgroupV1" && e.Reason != "InvalidDiskCapacity" {
+			b.T().Errorf("%s %s/%s has the Warning %s: %s", about.Kind, about.Namespace, about.Name, e.Reason, e.Message)
+		}
+	}
+}
+
+// onlyAnAttachedDiskMounts shows that the rig would notice a false "attached": here the test is the attacher that lies.
+func onlyAnAttachedDiskMounts(b *bed.Bed) {
+	b.Moorage.Kill()
+	b.Must(b.Moorage.Start("--duties=bind"))
+	pv, claim := b.DiskVolume("disk", "1Gi", b.Namespace, bed.ZoneA), b.Claim("data", "1Gi", b.Namespace)
+	b.Create(pv, claim)
+	b.WaitBound(claim)
+	pod := tenant(b, kubelet.Node2, "true")
+	b.Create(pod)
+	b.Until("a VolumeAttachment", func() bool { return len(b.Attachments(pv)) == 1 })
+	attachment := &b.Attachments(pv)[0]
+	b.UpdateStatus(attachment, func() {
+		attachment.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"devicePath": "/dev/xvdaa"}}
+	})
+	b.WaitEvent(pod, "FailedMount", "is not attached to")
+}

@@ -1,0 +1,112 @@
+package kubelet
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"moorage.dev/moorage/internal/oci"
+	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/real/sandbox"
+	"moorage.dev/moorage/test/tools"
+)
+
+// The images that every node has. Their host is localhost, so that not even a miss names another machine.
+const (
+	// MoorageImage is what `make image` builds.
+	MoorageImage = "localhost/moorage:rig"
+	// BusyboxImage waits for SIGTERM unless it is given a command.
+	BusyboxImage = "localhost/busybox:rig"
+)
+
+// How the program outside the sandbox tells the one inside what it has prepared.
+const filesVariable, cgroupVariable = "MOORAGE_RIG_FILES", "MOORAGE_RIG_CGROUP"
+
+var packages = []string{"containerd", "runc", "containernetworking-plugins", "busybox-static", "e2fsprogs"}
+
+// Main is the TestMain of a package that calls Start. It installs and builds what the nodes need, runs the tests in a sandbox,
+// and then removes all that it made.
+func Main(run func() int) {
+	if sandbox.Inside() {
+		os.Exit(run())
+	}
+	sandbox.Exit(enter())
+}
+
+func enter() (code int, err error) {
+	files, err := os.MkdirTemp("", "moorage-kubelet-")
+	if err != nil {
+		return 1, err
+	}
+	defer os.RemoveAll(files)
+	if err := build(files); err != nil {
+		return 1, err
+	}
+	if err := sandbox.Install(packages...); err != nil {
+		return 1, err
+	}
+	if err := writeBusybox(filepath.Join(files, "busybox.tar")); err != nil {
+		return 1, err
+	}
+	binary, err := sandbox.PrepareBed()
+	if err != nil {
+		return 1, err
+	}
+
+	group := cgroup("moorage-rig-" + rand.Text()[:10])
+	defer func() { err = errors.Join(err, group.remove()) }()
+	if err := group.create(Node1, Node2); err != nil {
+		return 1, err
+	}
+	return sandbox.Rerun(binary, filesVariable+"="+files, cgroupVariable+"="+string(group))
+}
+
+func build(files string) error {
+	root, err := tools.Root()
+	if err != nil {
+		return err
+	}
+	for _, args := range [][]string{
+		{"-C", root, "run", "./manifests/image", "-name", MoorageImage, "-o", filepath.Join(files, "moorage.tar")},
+		{"-C", filepath.Join(root, "test/real/kubelet/plugin"), "build", "-o", filepath.Join(files, "plugin"), "."},
+	} {
+		cmd := exec.Command("go", args...)
+		cmd.Stderr = os.Stderr
+		if err := process.Run(cmd); err != nil {
+			return fmt.Errorf("%s: %w", cmd, err)
+		}
+	}
+	return nil
+}
+
+func writeBusybox(path string) error {
+	const busybox = "/bin/busybox"
+	name, nameErr := oci.ParseName(BusyboxImage)
+	program, readErr := os.ReadFile(busybox)
+	applets, listErr := exec.Command(busybox, "--list").Output()
+	if err := errors.Join(nameErr, readErr, listErr); err != nil {
+		return err
+	}
+	image := oci.Image{
+		Name: name, Architecture: runtime.GOARCH, Files: []oci.File{oci.Regular("bin/busybox", 0o755, program)},
+		Config: v1.ImageConfig{Env: []string{"PATH=/bin"}, Cmd: []string{"sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"}},
+	}
+	for applet := range strings.FieldsSeq(string(applets)) {
+		if applet != "busybox" {
+			image.Files = append(image.Files, oci.Symlink("bin/"+applet, "busybox"))
+		}
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = image.Archive(file)
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,105 @@
+package kubelet
+
+import (
+	"context"
+	"crypto/sha256"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/real/sandbox"
+	"moorage.dev/moorage/test/tools"
+)
+
+//go:embed node.sh
+var nodeScript string
+
+type node struct {
+	name, instance string
+	process        *process.Process
+}
+
+func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick time.Duration) *node {
+	t := b.T()
+	t.Helper()
+	if !sandbox.Inside() {
+		t.Fatalf("real kubelets run only in the sandbox: call kubelet.Main from TestMain")
+	}
+	kubelet, err := tools.Kubernetes(t.Context(), "kubelet")
+	b.Must(err)
+	// It is removed from outside the sandbox, where none of the node's mounts can be seen.
+	dir, err := os.MkdirTemp("", name+"-")
+	b.Must(err)
+
+	n := &node{name: name, instance: b.Cloud.AddInstance(bed.ZoneA)}
+	cmd := exec.Command("unshare", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "bash", "-c", nodeScript, name)
+	cmd.Env = []string{
+		sandbox.Mark, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir, "DIR=" + dir,
+		"NODE=" + name, "INDEX=" + strconv.Itoa(index), "INSTANCE=" + n.instance, "ZONE=" + bed.ZoneA, "STATUS_TICK=" + statusTick.String(),
+		"KUBELET=" + kubelet, "KUBECONFIG=" + kubeconfigOf(b, name), "HYPERVISOR=" + h.url, "PAUSE_IMAGE=" + BusyboxImage,
+		"FILES=" + os.Getenv(filesVariable), "CGROUP=" + os.Getenv(cgroupVariable),
+	}
+	n.process, err = process.Start(cmd, filepath.Join(dir, "kubelet.log"))
+	b.Must(err)
+	t.Cleanup(func() {
+		if n.process.Exited() {
+			t.Errorf("%s ended by itself:\n%s", name, n.process.Tail(20))
+		}
+		n.process.Kill()
+		if t.Failed() {
+			sandbox.PrintLogs(filepath.Join(dir, "kubelet.log"), "err=")
+			sandbox.PrintLogs(filepath.Join(dir, "plugin.log"), "")
+			sandbox.PrintLogs(filepath.Join(dir, "log/pods/*/*/*.log"), "")
+		}
+	})
+	return n
+}
+
+// kubeconfigOf gives a node its own identity, so that it sees a VolumeAttachment only as the Node authorizer allows.
+func kubeconfigOf(b *bed.Bed, name string) string {
+	config, err := clientcmd.LoadFromFile(b.Cluster.Kubeconfig)
+	b.Must(err)
+	for _, user := range config.AuthInfos {
+		user.Impersonate, user.ImpersonateGroups = "system:node:"+name, []string{"system:nodes"}
+	}
+	path := filepath.Join(b.Cluster.Dir, name+".kubeconfig")
+	b.Must(clientcmd.WriteToFile(*config, path))
+	return path
+}
+
+func (n *node) waitReady(b *bed.Bed) {
+	b.T().Helper()
+	b.Must(n.process.WaitReady(b.T().Context(), func(ctx context.Context) error {
+		object, nodeErr := b.Clientset.CoreV1().Nodes().Get(ctx, n.name, metav1.GetOptions{})
+		plugins, pluginsErr := b.Clientset.StorageV1().CSINodes().Get(ctx, n.name, metav1.GetOptions{})
+		if err := errors.Join(nodeErr, pluginsErr); err != nil {
+			return err
+		}
+		ready := func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		}
+		if !slices.ContainsFunc(object.Status.Conditions, ready) || len(plugins.Spec.Drivers) == 0 {
+			return fmt.Errorf("%s has the conditions %v and the drivers %v", n.name, object.Status.Conditions, plugins.Spec.Drivers)
+		}
+		return nil
+	}))
+}
+
+// hasMounted asks the kernel, not the kubelet.
+func (n *node) hasMounted(disk string) bool {
+	table, _ := os.ReadFile(fmt.Sprintf("/proc/%d/mounts", n.process.PID()))
+	return strings.Contains(string(table), fmt.Sprintf("/%x/globalmount ", sha256.Sum256([]byte(disk))))
+}

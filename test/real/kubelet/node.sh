@@ -1,0 +1,80 @@
+#!/bin/bash
+# Runs one node: containerd, the CSI plugin and a kubelet. It is process 1 of the node's own mount, PID and UTS namespaces, so
+# every default path is the node's own, and all that the node runs or mounts ends with this script.
+set -euo pipefail
+[ -n "${MOORAGE_SANDBOX:-}" ] && [ $$ = 1 ] || { echo "this script runs only in the tests' sandbox: use make test-real" >&2; exit 2; }
+cd "$DIR"
+mkdir lib log srv sysctl cni
+hostname "$NODE"
+mount --bind lib /var/lib
+mount --bind log /var/log
+mount --bind srv /srv # the only place for a hostPath volume: any other is the real machine's, and a scrub would erase it
+mount -t tmpfs tmpfs /run
+
+# The kubelet wants these machine-wide values. It is shown files that already hold them, and protectKernelDefaults makes it
+# exit, not write, if a later version wants another.
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+  kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+  file=sysctl/$(basename "${setting%=*}")
+  echo "${setting#*=}" >"$file"
+  mount --bind "$file" "/proc/sys/${setting%=*}"
+done
+mount --make-rshared / # new peer groups: nothing propagates out of the node
+
+# All addresses are from the ranges for documentation, and exist in the sandbox alone. The kubelet refuses 127/8.
+address=192.0.2.$((10 + INDEX))
+ip address replace "$address/32" dev lo
+cat >cni/10-pods.conf <<END
+{"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": {"type": "host-local", "subnet": "203.0.113.$((64 * INDEX))/26"}}
+END
+
+cat >containerd.toml <<END
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs",
+  "io.containerd.snapshotter.v1.btrfs", "io.containerd.snapshotter.v1.zfs", "io.containerd.snapshotter.v1.devmapper",
+  "io.containerd.tracing.processor.v1.otlp", "io.containerd.internal.v1.tracing"]
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "$PAUSE_IMAGE"
+  restrict_oom_score_adj = true # root may lack CAP_SYS_RESOURCE
+  disable_apparmor = true
+  stream_server_address = "127.0.0.1"
+  [plugins."io.containerd.grpc.v1.cri".cni]
+    conf_dir = "$DIR/cni"
+    bin_dir = "/usr/lib/cni"
+END
+
+cat >kubelet.yaml <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+providerID: aws:///$ZONE/$INSTANCE
+nodeStatusUpdateFrequency: $STATUS_TICK
+nodeStatusReportFrequency: 5m
+enableServer: false
+healthzPort: 0
+readOnlyPort: 0
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+cgroupDriver: cgroupfs
+cgroupRoot: /${CGROUP:?}/$NODE
+failCgroupV1: false
+failSwapOn: false
+oomScoreAdj: $(cat /proc/self/oom_score_adj)
+maxOpenFiles: $(ulimit -Hn)
+protectKernelDefaults: true
+makeIPTablesUtilChains: false
+resolvConf: ""
+clusterDNS: [127.0.0.1] # nothing answers, but without it every pod gets a Warning
+volumePluginDir: /var/lib/kubelet/flexvolume
+evictionHard: {memory.available: "0%", nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.available: "0%"}
+imageGCHighThresholdPercent: 100
+END
+
+containerd --config containerd.toml >containerd.log 2>&1 &
+until [ -S /run/containerd/containerd.sock ]; do
+  kill -0 $! || { cat containerd.log; exit 1; }
+  sleep 0.2
+done
+for image in "$FILES"/*.tar; do ctr --namespace k8s.io images import "$image"; done
+mkdir -p /var/lib/kubelet/plugins_registry
+"$FILES/plugin" -instance "$INSTANCE" -zone "$ZONE" -hypervisor "$HYPERVISOR" >plugin.log 2>&1 &
+"$KUBELET" --config kubelet.yaml --kubeconfig "$KUBECONFIG" --hostname-override "$NODE" --node-ip "$address" -v 2 &
+wait -n

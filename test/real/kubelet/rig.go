@@ -1,0 +1,66 @@
+// Package kubelet adds two real kubelets to a bed, each with containerd and a CSI node plugin over loop devices.
+// The cloud is the fake EC2. The nodes share the sandbox's network, so a pod on the host network reaches all on loopback.
+package kubelet
+
+import (
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/cluster"
+	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/fakenode"
+)
+
+// The nodes, both in bed.ZoneA. Node1 reports its status every 10 s, as kubelets do by default, and Node2 every second.
+const Node1, Node2 = "node1", "node2"
+
+// Start returns once both nodes are Ready and list the EBS driver. It sets the options Cloud and Nodes itself. With NoMoorage,
+// the test can install MoorageImage in the cluster instead. One such bed can run at a time.
+func Start(t bed.T, options bed.Options) *bed.Bed {
+	t.Helper()
+	options.Cloud, options.Nodes = ec2.New(), []fakenode.Spec{}
+	options.Flags = slices.Concat([]string{"--scrub-image=" + MoorageImage}, options.Flags)
+	options.APIServerArgs = slices.Concat([]string{"--authorization-mode=Node", "--enable-admission-plugins=NodeRestriction"}, options.APIServerArgs)
+	controllers := cluster.Controllers{Binder: options.Beside, AttachDetach: options.Beside}
+	if options.Controllers != nil {
+		controllers = *options.Controllers
+	}
+	// A pod with a service account token does not start without this controller's ConfigMap.
+	controllers.More = slices.Concat(controllers.More, []string{"root-ca-certificate-publisher-controller"})
+	options.Controllers = &controllers
+
+	b := bed.Start(t, options)
+	b.Create(&storagev1.CSIDriver{
+		ObjectMeta: metav1.ObjectMeta{Name: b.Cloud.Driver()},
+		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(true), FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
+	})
+	h := startHypervisor(b)
+	nodes := []*node{startNode(b, h, Node1, 1, 10*time.Second), startNode(b, h, Node2, 2, time.Second)}
+	h.watch(nodes)
+	for _, n := range nodes {
+		n.waitReady(b)
+	}
+	return b
+}
+
+// OnHostNetwork lets a pod's containers reach the API server and the cloud. A Service's address leads nowhere in the rig.
+func OnHostNetwork(b *bed.Bed, spec *corev1.PodSpec) {
+	b.T().Helper()
+	server, err := url.Parse(b.Config.Host)
+	b.Must(err)
+	env := append(b.Cloud.Env(), "KUBERNETES_SERVICE_HOST="+server.Hostname(), "KUBERNETES_SERVICE_PORT="+server.Port())
+	spec.HostNetwork = true
+	for i := range spec.Containers {
+		for _, entry := range env {
+			name, value, _ := strings.Cut(entry, "=")
+			spec.Containers[i].Env = append(spec.Containers[i].Env, corev1.EnvVar{Name: name, Value: value})
+		}
+	}
+}

@@ -1,0 +1,30 @@
+//go:build real
+
+// Package moto_test holds the EBS provider to an imitation of EC2 that this project did not write.
+package moto_test
+
+import (
+	"testing"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/ebs"
+	"moorage.dev/moorage/test/conformance"
+	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/moto"
+)
+
+func TestConformance(t *testing.T) {
+	server, err := moto.Start(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(server.Close)
+	conformance.SetEnv(t, server.Env())
+	conformance.Run(t, conformance.Target{
+		World:   server,
+		Connect: func() (cloud.Provider, error) { return ebs.New(t.Context()) },
+		Zones:   [2]cloud.Zone{"us-east-1a", "us-east-1b"},
+		Inject:  server.Inject,
+		Effects: []fakecloud.Effect{fakecloud.LoseReply, fakecloud.Throttle, fakecloud.Deny, fakecloud.Crash},
+	})
+}
