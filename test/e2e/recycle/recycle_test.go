@@ -1,0 +1,59 @@
+// Package recycle tests recycling and moorage release on a real control plane, in both modes.
+package recycle
+
+import (
+	"maps"
+	"testing"
+
+	"moorage.dev/moorage/test/bed"
+)
+
+// inBothModes may all run at once.
+var inBothModes = map[string]func(stage){
+	"R6RetainedVolumeIsHandedBack":       handBack,
+	"ReleaseIsRefusedWhileInUse":         handBackInUse,
+	"R7RecyclerWipesVolumeInUse":         volumeInUse,
+	"R8SameNameClaimBlocksRecycling":     sameNameClaim,
+	"R9OneFailedRecycleIsPermanent":      refusedPod,
+	"R10HostPathScrubbedOnWrongNode":     hostPaths,
+	"R11FailureIsShownAndRetried":        failedScrub,
+	"CSIVolumeWaitsForItsDetach":         csiVolume,
+	"LocalVolume":                        localVolume,
+	"BlockVolumeIsRefused":               blockVolume,
+	"ReservationSurvives":                reservation,
+	"SharedDirectoryWaitsForOtherTenant": sharedDirectory,
+	"CancelledWhileThePodStarts":         cancelledInFlight,
+	"VanishedPodBlocksUntilCleared":      vanishedPod,
+	"EvictedPodIsReplaced":               evictedPod,
+	"DeletedScrubClaimIsReplaced":        deletedScrubClaim,
+	"DeletedVolumeLeavesNothing":         deletedVolume,
+}
+
+func start(t *testing.T, beside bool) stage {
+	b := bed.Start(t, bed.Options{Beside: beside, Proxy: true, Drivers: []string{driver}, Flags: []string{"--scrub-concurrency=20"}})
+	t.Cleanup(b.Nodes.StartAttacher(driver))
+	return stage{b, beside}
+}
+
+func TestReplaceMode(t *testing.T) {
+	t.Parallel()
+	s := start(t, false)
+	tests := maps.Clone(inBothModes)
+	tests["AnnotatedVolume"] = annotatedLater
+	tests["ReleaseToAnotherClaim"] = handOver
+	s.together(t, tests)
+	s.run(t, "KilledAtEveryWrite", killedAtEveryWrite)
+	s.run(t, "ConcurrencyIsBounded", concurrency)
+	s.run(t, "DeadlineEndsAnAttempt", deadline)
+	s.run(t, "R11SkippingIsOptIn", skipping)
+}
+
+func TestBesideMode(t *testing.T) {
+	t.Parallel()
+	s := start(t, true)
+	tests := maps.Clone(inBothModes)
+	tests["PolicyRecycleIsLeftToStock"] = leftToStock
+	tests["StockRecyclerPodHoldsTheVolumeBack"] = stockPod
+	s.together(t, tests)
+	s.run(t, "CancelledDuringTheDelay", delay)
+}
