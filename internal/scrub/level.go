@@ -15,6 +15,9 @@ const (
 	ownerAll  = 0o700
 )
 
+// unlinkat is replaced by tests, which have no other way to a filesystem that misbehaves.
+var unlinkat = unix.Unlinkat
+
 // level is one directory on the way from the top to where the walk is.
 type level struct {
 	name string
@@ -104,7 +107,7 @@ func (l *level) next() (string, error) {
 }
 
 func (l *level) unlink(name string, flags int) error {
-	return uninterrupted(func() error { return unix.Unlinkat(l.fd(), name, flags) })
+	return uninterrupted(func() error { return unlinkat(l.fd(), name, flags) })
 }
 
 func (l *level) close() {

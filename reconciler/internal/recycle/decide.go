@@ -48,7 +48,7 @@ func (s Snapshot) idle() guard.Step {
 // so one that is annotated long after its release gets the whole of it too.
 func (s Snapshot) begin(now time.Time) guard.Step {
 	if refusal := s.refusal(); refusal != "" {
-		return s.block(s.say(reason.RecycleRefused, "cannot be recycled: %s. Empty it by hand, set its policy to Retain with no annotation %s, and run: moorage release pv/%s",
+		return s.block(s.say(reason.RecycleRefused, "cannot be recycled: %s. Empty it by hand, set its policy to Retain with no annotation %s, and run: moorage release pv/%s --to-any",
 			refusal, volume.AnnReclaim, s.pv.Name))
 	}
 	var releasedAt time.Time
