@@ -99,6 +99,12 @@ func (p *Plan) Reads() []state.Ref {
 		if use.Claim != nil && use.Claim.Spec.VolumeName != "" {
 			refs = append(refs, state.Ref{Kind: state.Volume, Name: use.Claim.Spec.VolumeName})
 		}
+		// A disk whose own volume names no zone is placed by these.
+		for _, twin := range p.cluster.VolumesOf(use.Disk) {
+			if twin != use.Volume {
+				refs = append(refs, state.RefOf(twin))
+			}
+		}
 	}
 	if p.pod.Spec.NodeName != "" {
 		refs = append(refs, state.Ref{Kind: state.Node, Name: p.pod.Spec.NodeName})

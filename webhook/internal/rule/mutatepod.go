@@ -24,13 +24,13 @@ func (r Rules) mutatePod(pod *corev1.Pod) Change {
 			disks = append(disks, use.Source.Name+"="+name)
 		}
 	}
-	change := Change{Annotations: map[string]string{annZones: join(shared(r.placed(uses)), ","), annDisks: strings.Join(disks, ",")}}
+	change := Change{Annotations: map[string]string{annZones: join(r.planExisting(pod, uses).Zones()), annDisks: strings.Join(disks, ",")}}
 
 	scheduler := r.Scheduler()
 	if scheduler == "" || pod.Spec.NodeName != "" || pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
 		return change
 	}
-	if slices.ContainsFunc(uses, r.attachable) {
+	if r.plan(pod).Attaches() || slices.ContainsFunc(uses, r.willAttach) {
 		change.Scheduler = scheduler
 		return change
 	}
@@ -57,27 +57,24 @@ func diskName(use state.Use) string {
 	}
 }
 
-// attachable reports whether a pod's volume is a disk that gets attached, or is going to be one.
-func (r Rules) attachable(use state.Use) bool {
+// willAttach looks ahead where placement does not: to a volume that a claim only names, and to an ephemeral volume's claim.
+func (r Rules) willAttach(use state.Use) bool {
 	claim := use.Claim
 	if claim == nil {
 		claim = r.ephemeralClaim(use)
 	}
-	switch {
-	case use.Volume != nil:
-		return r.Cluster.NeedsAttach(use.Disk.Driver)
-	case claim == nil:
+	if claim == nil {
 		return false
-	case claim.Spec.VolumeName != "":
+	}
+	if claim.Spec.VolumeName != "" {
 		return r.Cluster.NeedsAttach(volume.DiskOf(r.Cluster.Volumes.Get("", claim.Spec.VolumeName)).Driver)
 	}
-	if class := r.Cluster.Classes.Get("", volume.ClassOf(claim)); class != nil {
-		// Without a CSIDriver object, nothing says that a provisioner is a CSI driver at all.
-		if driver := volume.DriverOf(class.Provisioner); isCloud(driver) || r.Cluster.Drivers.Get("", string(driver)) != nil {
-			return r.Cluster.NeedsAttach(driver)
-		}
+	class := r.Cluster.Classes.Get("", volume.ClassOf(claim))
+	if use.Claim != nil || class == nil {
+		return false
 	}
-	return r.Cluster.NeedsAttach(volume.DiskOf(r.fitting(claim)).Driver)
+	driver := volume.DriverOf(class.Provisioner)
+	return r.Cluster.IsCSI(driver) && r.Cluster.NeedsAttach(driver)
 }
 
 // ephemeralClaim returns the claim that an ephemeral volume is going to get, or nil for any other volume.

@@ -5,8 +5,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -23,9 +25,8 @@ func (r Rules) checkPod(v *Verdict, pod *corev1.Pod) {
 			v.warn([]state.Ref{claimRef(use)}, "pod %s names claim %q, which does not exist in namespace %q. The pod waits until it does.%s",
 				nameOf(pod), use.ClaimName, pod.Namespace, suggest(use.ClaimName, r.Cluster.ClaimsIn(pod.Namespace)))
 		}
-		r.checkHolder(v, use)
 	}
-	r.checkZones(v, pod, r.placed(uses))
+	r.checkPlacement(v, pod, uses)
 }
 
 func checkInlineID(v *Verdict, use state.Use) {
@@ -51,21 +52,41 @@ func (r Rules) checkTemplate(v *Verdict, use state.Use) {
 	}
 }
 
-func (r Rules) checkHolder(v *Verdict, use state.Use) {
-	if use.Volume == nil || !r.Cluster.NeedsAttach(use.Disk.Driver) || volume.MultiNode(use.Volume.Spec.AccessModes) {
+func (r Rules) checkPlacement(v *Verdict, pod *corev1.Pod, uses []state.Use) {
+	plan := r.planExisting(pod, uses)
+	for _, hold := range plan.Holds() {
+		if hold.Node != pod.Spec.NodeName {
+			v.warn(nil, "pod %s shares a ReadWriteOnce disk: %s. It can run only on that node, or after that pod.", nameOf(pod), hold.Why.Message)
+		}
+	}
+	why, never := plan.Conflict()
+	if !never {
+		why, never = plan.Excluded()
+	}
+	if !never {
 		return
 	}
-	for _, other := range r.Cluster.UsesOf(use.Disk) {
-		holder := other.Pod
-		if holder.Spec.NodeName == "" || holder.Spec.NodeName == use.Pod.Spec.NodeName || volume.Finished(holder) {
-			continue
-		}
-		user := "a pod of another namespace"
-		if holder.Namespace == use.Pod.Namespace {
-			user = "pod " + nameOf(holder)
-		}
-		v.warn([]state.Ref{state.RefOf(holder)}, "%s is a ReadWriteOnce disk, in use by %s on node %q. Pod %s can run only on that node, or once the other has ended.",
-			title(use), user, holder.Spec.NodeName, nameOf(use.Pod))
-		return
+	say := v.refuse
+	// A DaemonSet stops at the first pod that is refused, and would never get to the nodes where its pods do work.
+	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" {
+		say = v.warn
 	}
+	say(plan.Reads(), "pod %s: %s.", nameOf(pod), why.Message)
+}
+
+// planExisting plans for those of a pod's volumes that exist. A claim that is being deleted does not count: the pod may
+// be meant for its successor.
+func (r Rules) planExisting(pod *corev1.Pod, uses []state.Use) *placement.Plan {
+	existing := *pod
+	existing.Spec.Volumes = nil
+	for _, use := range uses {
+		if use.Volume != nil && (use.Claim == nil || use.Claim.DeletionTimestamp == nil) {
+			existing.Spec.Volumes = append(existing.Spec.Volumes, *use.Source)
+		}
+	}
+	return r.plan(&existing)
+}
+
+func (r Rules) plan(pod *corev1.Pod) *placement.Plan {
+	return placement.Prepare(r.Cluster, pod, placement.Options{ZoneMap: r.Settings.ZoneMap})
 }

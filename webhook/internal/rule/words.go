@@ -40,10 +40,10 @@ func suggest[T state.Object](missing string, objects []T) string {
 	return fmt.Sprintf(" Did you mean %q?", nearest)
 }
 
-func join(zones []cloud.Zone, separator string) string {
+func join(zones []cloud.Zone) string {
 	names := make([]string, len(zones))
 	for i, zone := range zones {
 		names[i] = string(zone)
 	}
-	return strings.Join(names, separator)
+	return strings.Join(names, ",")
 }
