@@ -65,7 +65,7 @@ func desired(settings *config.Run, phase Phase) []hook {
 	probe.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{labelProbe: "true"}}
 
 	hooks := []hook{pods, entry(settings, phase, "persistentvolumeclaims", "", admissionv1.NamespacedScope), probe}
-	if phase == Validate && settings.Does(config.Provision) {
+	if phase == Validate {
 		hooks = append(hooks, entry(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope))
 	}
 	return hooks

@@ -122,7 +122,7 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 	if err != nil {
 		return stored, err
 	}
-	now, next := time.Now(), stored
+	now := time.Now()
 	foreign := stored.intact() && stored.Annotations[annFingerprint] != fingerprint(r.own[phase])
 	until, started := r.yieldUntil[phase]
 	if foreign && started && until.IsZero() {
@@ -132,7 +132,7 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 	if foreign && now.Before(until) {
 		return stored, nil
 	}
-	next = stored.with(r.own[phase], webhook.CertDir == "", webhook.InjectCAFrom)
+	next := stored.with(r.own[phase], webhook.CertDir == "", webhook.InjectCAFrom)
 	bundle := stored.bundle()
 	if !next.injected() {
 		if bundle, err = r.certs.Bundle(ctx, bundle); err != nil {

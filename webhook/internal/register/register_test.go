@@ -1,0 +1,69 @@
+package register
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/volume"
+)
+
+func TestR34NothingWaitsForTheWebhook(t *testing.T) {
+	for _, phase := range phases {
+		for _, h := range desired(&config.Run{Namespace: "own"}, phase) {
+			if *h.FailurePolicy != admissionv1.Ignore || *h.TimeoutSeconds != 2 || *h.SideEffects != admissionv1.SideEffectClassNone {
+				t.Errorf("%s has failurePolicy %s, a timeout of %d s and sideEffects %s", h.Name, *h.FailurePolicy, *h.TimeoutSeconds, *h.SideEffects)
+			}
+			if operations := h.Rules[0].Operations; len(h.Rules) != 1 || !slices.Equal(operations, []admissionv1.OperationType{admissionv1.Create}) {
+				t.Errorf("%s is asked about %v, want creation alone", h.Name, h.Rules)
+			}
+		}
+	}
+}
+
+func TestMatchConditionCoversEveryPersistentSource(t *testing.T) {
+	for field := range reflect.TypeFor[corev1.VolumeSource]().Fields() {
+		var v corev1.Volume
+		reflect.ValueOf(&v.VolumeSource).Elem().FieldByIndex(field.Index).Set(reflect.New(field.Type.Elem()))
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if matched := slices.Contains(podSources, name); matched != volume.Persistent(&v) {
+			t.Errorf("the match condition says %t of %s, and volume.Persistent the opposite", matched, name)
+		}
+	}
+}
+
+func TestReadiness(t *testing.T) {
+	start := time.Unix(1e9, 0)
+	for _, c := range []struct {
+		name                             string
+		behindService, answered, blocked bool
+		after                            time.Duration
+		ready                            bool
+	}{
+		{name: "called", answered: true, ready: true},
+		{name: "called, and a later fault", answered: true, blocked: true, after: time.Hour, ready: true},
+		{name: "unanswered at a URL", after: patience},
+		{name: "another replica may yet answer", behindService: true},
+		{name: "cold start", behindService: true, after: patience, ready: true},
+		{name: "the offer led to no call", behindService: true, after: patience + offer},
+		{name: "the next offer", behindService: true, after: patience + 2*offer, ready: true},
+		{name: "no offer without a sound registration", behindService: true, blocked: true, after: patience},
+	} {
+		r := &readiness{behindService: c.behindService}
+		r.probed(logr.Discard(), c.answered, start)
+		if c.blocked {
+			r.blocked(errors.New("forbidden"))
+		}
+		if err := r.readyAt(start.Add(c.after)); (err == nil) != c.ready {
+			t.Errorf("%s: readiness is %v, want ready=%t", c.name, err, c.ready)
+		}
+	}
+}
