@@ -45,8 +45,6 @@ func F5(s Stage, contention Contention) {
 	r.fill()
 	s.Note("a 5Gi NFS volume with policy Recycle is Bound, and holds data; recycling it %s", contention)
 
-	frozen := s.Proxy.FreezeWatch("persistentvolumeclaims")
-	r.replaceClaim(pause{frozen.Reached, frozen.Lift, func() string { return "before Moorage saw the old one go" }})
 	r.replaceClaim(pauseAt("just before the scrub", s.Nodes.HoldStart(fakenode.IsScrub)))
 	r.replaceClaim(pauseAt("just after the scrub", s.Nodes.HoldExit(fakenode.IsScrub)))
 	steps := 0
@@ -56,6 +54,8 @@ func F5(s Stage, contention Contention) {
 	if steps < 6 {
 		s.T().Fatalf("a recycling took %d writes, but its protocol has six steps", steps)
 	}
+	frozen := s.Proxy.FreezeWatch("persistentvolumeclaims")
+	r.replaceClaim(pause{frozen.Reached, frozen.Lift, func() string { return "before Moorage saw the old one go" }})
 
 	s.start(s.pod("tenant", r.claim))
 	r.expectOwnDataOnly()
