@@ -97,8 +97,8 @@ func (s Snapshot) over(now time.Time) (reason.Reason, bool) {
 	name := s.Machine.Node
 	back := !s.Heartbeat.missed() || s.Power.State == Running || s.Power.State == Unsettled
 	switch {
-	case !s.Policy.Acts || s.optedOut():
-		return reason.FailoverCalledOff.Sayf("node %q is no longer Moorage's to fail over, so its taint is removed", name), true
+	case s.optedOut():
+		return reason.FailoverCalledOff.Sayf("node %q has been given the label %s, so its taint is removed", name, LabelFailover), true
 	case s.holds():
 		return reason.FailoverCalledOff.Sayf("%s is no longer off, so it keeps what it still has and its taint is removed", s.title()), back
 	default:

@@ -110,8 +110,13 @@ func (c *controller) check(ctx context.Context, m Machine, _ guard.Action) error
 
 func (c *controller) took(m Machine, step guard.Step) {
 	c.tally.count(m, step, c.heartbeats.of(m.Node))
-	if step.Verb == guard.VerbDone {
+	switch {
+	case step.Verb == guard.VerbDone:
 		c.witness.forget(m)
+	case step.Why.Code == reason.FailoverFinished, step.Why.Code == reason.FailoverCalledOff:
+		for _, next := range c.witness.off() { // One of them may have been waiting for this place in its zone.
+			c.wake(next)
+		}
 	}
 }
 

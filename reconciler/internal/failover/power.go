@@ -170,6 +170,19 @@ func (w *witness) check(m Machine, began, now time.Time) {
 	w.inquiries[m] = inquiry{from: now, checkBegan: began, offSince: w.inquiries[m].offSince}
 }
 
+// off returns the machines that were off when last asked about.
+func (w *witness) off() []Machine {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var machines []Machine
+	for m, in := range w.inquiries {
+		if !in.offSince.IsZero() {
+			machines = append(machines, m)
+		}
+	}
+	return machines
+}
+
 func (w *witness) forget(m Machine) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

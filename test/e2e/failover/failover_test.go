@@ -1,0 +1,120 @@
+// Package failover_test kills, cuts off and restarts machines under the built binary.
+package failover_test
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/cluster"
+	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/fakecloud/openstack"
+	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/outage"
+)
+
+// settle is how long something that must not happen is watched for. It spans a reading of the power and its confirmation.
+const settle = 5 * time.Second
+
+// site is where one case is played.
+type site struct {
+	outage.Site
+	t      *testing.T
+	beside bool
+}
+
+func start(t *testing.T, cloud fakecloud.Cloud, beside bool, flags ...string) *bed.Bed {
+	options := bed.Options{Cloud: cloud, Beside: beside, Proxy: true, Nodes: []fakenode.Spec{}, Flags: flags}
+	if beside {
+		// Stock notices a deleted VolumeAttachment only at this check, which comes once a minute as shipped.
+		options.Controllers = &cluster.Controllers{Binder: true, AttachDetach: true, Unthrottled: true, Args: []string{"--attach-detach-reconcile-sync-period=5s"}}
+	}
+	return bed.Start(t, options)
+}
+
+func TestFailover(t *testing.T) {
+	t.Parallel()
+	for _, newCloud := range []struct {
+		name string
+		make func() fakecloud.Cloud
+		// only are the cases that the other cloud's fake cannot play.
+		only map[string]func(site)
+	}{
+		{"aws", func() fakecloud.Cloud { return ec2.New() }, map[string]func(site){
+			"HibernatedIsNoProof": hibernated, "NotFoundIsProofOnlyWithItsDisks": notFound,
+		}},
+		{"openstack", func() fakecloud.Cloud { return openstack.New() }, nil},
+	} {
+		for _, mode := range []string{"replace", "beside"} {
+			t.Run(newCloud.name+"/"+mode, func(t *testing.T) {
+				t.Parallel()
+				shared := start(t, newCloud.make(), mode == "beside", "--duties=bind,attach,failover")
+				// The cases mostly wait, so they all run at once, whatever -parallel says.
+				var playing sync.WaitGroup
+				for _, set := range []map[string]func(site){cases, newCloud.only} {
+					for name, play := range set {
+						playing.Go(func() {
+							t.Run(name, func(t *testing.T) { play(site{outage.At(shared.For(t)), t, mode == "beside"}) })
+						})
+					}
+				}
+				playing.Wait()
+			})
+		}
+	}
+}
+
+var cases = map[string]func(site){
+	"R19DeadNodeGivesUpItsVolume":     deadNode,
+	"R20NoWaitAfterConsolidation":     consolidation,
+	"PodToleratesEveryTaint":          tolerantPod,
+	"PodHasAFinalizer":                podWithFinalizer,
+	"ZoneDiesWhole":                   zoneDies,
+	"NodeOptsOut":                     optOut,
+	"StaleCloudRead":                  staleCloudRead,
+	"RestartAtTheTaint":               restartAtTaint,
+	"RestartAtAPodsDeletion":          restartAtDeletion,
+	"RestartAtClearingOfVolumesInUse": restartAtClearing,
+	"RestartDuringTheDetach":          restartDuringDetach,
+}
+
+// untouched returns an error if anything has been forced on a database or its node.
+func (s site) untouched(node *fakenode.Node, db outage.Database) error {
+	if taints := outage.OutOfService(s.Node(node.Name)); len(taints) > 0 {
+		return fmt.Errorf("node %s is tainted out of service: %q", node.Name, taints)
+	}
+	return errors.Join(s.exists(db.Pod), s.Holds(node, db))
+}
+
+func (s site) exists(pod *corev1.Pod) error {
+	live := pod.DeepCopy()
+	if err := s.Refresh(live); err != nil || live.UID == pod.UID {
+		return err
+	}
+	return fmt.Errorf("pod %s has been replaced", pod.Name)
+}
+
+func (s site) waitUntainted(node *fakenode.Node) {
+	s.t.Helper()
+	live := s.Node(node.Name)
+	s.WaitFor(live, "to lose its out-of-service taint", func() bool { return len(outage.OutOfService(live)) == 0 })
+}
+
+func (s site) waitMetric(m *bed.Moorage, name, label string, holds func(float64) bool) {
+	s.t.Helper()
+	s.Eventually(name+"{"+label+"}", func() error {
+		value, err := m.Metric(name, label)
+		if err == nil && !holds(value) {
+			err = fmt.Errorf("it is %v", value)
+		}
+		return err
+	})
+}
+
+func positive(value float64) bool { return value > 0 }
