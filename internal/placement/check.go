@@ -6,7 +6,10 @@ import (
 	"moorage.dev/moorage/internal/reason"
 )
 
-var unknownNode = reason.NodeUnknown.Sayf("node(s) are not known yet")
+var (
+	unknownNode = reason.NodeUnknown.Sayf("node(s) are not known yet")
+	downNode    = reason.NodeOutOfService.Sayf("node(s) are out of service, and can mount no disk")
+)
 
 // Check returns why the pod's volumes cannot be used on a node, or nil if they can. A nil site is a node that is not
 // known. The reason is shared: it is the same for every node with that obstacle, so that the scheduler can count them.
@@ -63,6 +66,8 @@ func (p *Plan) meet(n *need, s *Site, coming []slot) ([]slot, *reason.Reason) {
 		switch r := s.room(w.driver); {
 		case w.driver == "":
 			return coming, nil
+		case s.down:
+			why = &downNode
 		case r == nil:
 			why = &w.unregistered
 		case r.free >= len(coming)+len(p.needs) && r.failures == 0:

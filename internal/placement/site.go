@@ -28,6 +28,8 @@ type Site struct {
 	node  *corev1.Node
 	zones []cloud.Zone
 	rooms []room
+	// down is set for a node that is tainted out of service. A pod that tolerates that would take its disk to a dead machine.
+	down bool
 }
 
 // room is a node's slots for one of its registered drivers.
@@ -52,7 +54,7 @@ func Survey(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *Site {
 	if node == nil {
 		return nil
 	}
-	s := &Site{name: node.Name, node: node, zones: zonesOfNode(node)}
+	s := &Site{name: node.Name, node: node, zones: zonesOfNode(node), down: down(node)}
 	csiNode := c.CSINodes.Get("", node.Name)
 	if csiNode == nil {
 		return s
@@ -76,6 +78,8 @@ func Survey(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *Site {
 	}
 	return s
 }
+
+func down(node *corev1.Node) bool { return volume.OutOfService(node) || volume.FailingOver(node) }
 
 // limit is the lower of what the node's plugin guessed at its start and what the cloud says now.
 func limit(node *corev1.Node, entry *storagev1.CSINodeDriver) int {

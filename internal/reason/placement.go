@@ -12,6 +12,8 @@ var (
 	UnreadableID = trouble("VolumeIDUnreadable")
 	// NodeUnknown means that no such Node has been seen.
 	NodeUnknown = routine("NodeUnknown")
+	// NodeOutOfService means that the node's machine is off, by the word of an operator or of the failover duty.
+	NodeOutOfService = routine("NodeOutOfService")
 	// DriverMissing means that a volume's CSI driver has not registered on the node.
 	DriverMissing = routine("DriverNotOnNode")
 	// NoFreeSlot means that the node cannot take that many more disks.
