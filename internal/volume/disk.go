@@ -33,7 +33,7 @@ func (d Disk) Canonical() Disk {
 	}
 	handle := strings.ToLower(strings.TrimSpace(d.Handle))
 	if id, err := plugins.KubernetesVolumeIDToEBSVolumeID(handle); d.Driver == cloud.EBS && err == nil {
-		handle = id
+		handle = strings.ToLower(strings.TrimSpace(id)) // The URL may have hidden either behind a percent sign.
 	}
 	return Disk{Driver: d.Driver, Handle: handle}
 }
