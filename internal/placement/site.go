@@ -2,7 +2,6 @@ package placement
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -157,21 +156,9 @@ func (r *room) countFailures(attachments []*storagev1.VolumeAttachment) {
 	}
 }
 
-// diskFaults are the gRPC codes by which an attacher blames the disk. Anybody can name a disk that does not exist, and
-// must not close a node to others by that.
-var diskFaults = map[int32]string{3: "InvalidArgument", 5: "NotFound", 6: "AlreadyExists", 9: "FailedPrecondition"}
-
+// failedForNode leaves out a disk's own faults: anybody can name a disk that does not exist, and must not close a node by that.
 func failedForNode(va *storagev1.VolumeAttachment) bool {
-	failure := va.Status.AttachError
-	if failure == nil || va.Status.Attached || va.DeletionTimestamp != nil {
-		return false
-	}
-	for code, name := range diskFaults {
-		if failure.ErrorCode != nil && *failure.ErrorCode == code || strings.Contains(failure.Message, name) {
-			return false
-		}
-	}
-	return true
+	return va.Status.AttachError != nil && !va.Status.Attached && va.DeletionTimestamp == nil && !volume.BlamesDisk(va.Status.AttachError)
 }
 
 func (r *room) failing(now time.Time) bool {

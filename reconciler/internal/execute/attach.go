@@ -9,6 +9,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // clockSlack is how much earlier EC2 may date an attachment in a read than in its answer to the call.
@@ -114,8 +115,8 @@ func (a attachment) blocked(now time.Time) (guard.Step, bool) {
 func (a attachment) heldBy(holder cloud.Attachment, now time.Time) guard.Step {
 	when := urgency(holder.State == cloud.Attached && a.view.steady())
 	if i := slices.IndexFunc(a.others, func(other attachment) bool { return sameInstance(other.instance(), holder.Instance) }); i >= 0 {
-		return a.complain(now, when, a.nextReading(), "the cloud lets this disk be on one machine at a time, and %s has it", a.others[i].where())
+		return a.complain(now, when, a.nextReading(), "the cloud lets this disk be on one machine at a time, and %s has it (%s)", a.others[i].where(), volume.TextDiskUnusable)
 	}
 	return a.complain(now, when, a.nextReading(), "the cloud shows it %s on machine %s, which no VolumeAttachment accounts for. "+
-		"Moorage never takes a disk from such a machine: unmount and detach it there", holder.State, holder.Instance)
+		"Moorage never takes a disk from such a machine: unmount and detach it there (%s)", holder.State, holder.Instance, volume.TextDiskUnusable)
 }

@@ -138,9 +138,9 @@ func (a attachment) rival() (attachment, bool) {
 
 func (a attachment) yield(rival attachment, now time.Time) guard.Step {
 	if rival.deleted() {
-		return a.complain(now, ifOverdue, nil, "it is still being detached from %s. See VolumeAttachment %s", rival.where(), rival.Name)
+		return a.complain(now, ifOverdue, nil, "it is still being detached from %s. See VolumeAttachment %s (%s)", rival.where(), rival.Name, volume.TextDiskUnusable)
 	}
-	return a.complain(now, atOnce, nil, "it can be on one node at a time, and %s has it through VolumeAttachment %s", rival.where(), rival.Name)
+	return a.complain(now, atOnce, nil, "it can be on one node at a time, and %s has it through VolumeAttachment %s (%s)", rival.where(), rival.Name, volume.TextDiskUnusable)
 }
 
 // followNode deals with a node name that has passed to another machine. In replace mode the attachment is deleted and

@@ -125,8 +125,8 @@ func (a attachment) early(now time.Time) (guard.Step, bool) {
 
 var advice = map[cloud.Kind]string{
 	cloud.InstanceFull:     " The machine has no free slot (" + volume.TextNodeFull + "): move the pod to another node, or free a slot",
-	cloud.WrongZone:        " The pod must run in the disk's zone: give the PV a nodeAffinity for that zone, and recreate the pod",
-	cloud.DiskNotFound:     " The disk was deleted, or is in another region or account: check the PV's volume handle",
+	cloud.WrongZone:        " The pod must run in the disk's zone: give the PV a nodeAffinity for that zone, and recreate the pod (" + volume.TextDiskUnusable + ")",
+	cloud.DiskNotFound:     " The disk was deleted, or is in another region or account: check the PV's volume handle (" + volume.TextNoDisk + ")",
 	cloud.InstanceNotFound: " The machine was deleted, or is in another region or account: delete the Node if it is gone",
 	cloud.Denied:           " Check Moorage's cloud credentials, and that their policy covers this disk and this machine",
 	cloud.Quota:            " Raise the account's limit",
