@@ -45,7 +45,7 @@ func (e *extender) place(ctx context.Context, args *bindArgs) error {
 		return err
 	}
 
-	err = e.server.bind(ctx, &corev1.Binding{
+	err = e.server.assign(ctx, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Namespace: args.PodNamespace, Name: args.PodName, UID: r.pod.UID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: args.Node},
 	})

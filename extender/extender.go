@@ -99,7 +99,8 @@ func (e *extender) forget(pod *corev1.Pod) {
 type server interface {
 	// read brings objects up to date in the cluster.
 	read(ctx context.Context, refs ...state.Ref) error
-	bind(ctx context.Context, binding *corev1.Binding) error
+	// assign creates a binding.
+	assign(ctx context.Context, binding *corev1.Binding) error
 }
 
 type apiServer struct{ *state.API }
@@ -108,6 +109,6 @@ func (a apiServer) read(ctx context.Context, refs ...state.Ref) error {
 	return a.Read(ctx, state.Live{}, refs...)
 }
 
-func (a apiServer) bind(ctx context.Context, binding *corev1.Binding) error {
+func (a apiServer) assign(ctx context.Context, binding *corev1.Binding) error {
 	return a.Client.SubResource("binding").Create(ctx, &corev1.Pod{ObjectMeta: binding.ObjectMeta}, binding)
 }
