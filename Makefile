@@ -30,7 +30,7 @@ build: ## Build bin/moorage
 image: ## Build dist/moorage-image.tar, an OCI image, with no Docker daemon (IMAGE=, ARCH=)
 	go run ./manifests/image -name "$(IMAGE)" -arch "$(ARCH)"
 
-demo: build ## Replay the five founding cases on a real control plane (KEEP=1 leaves it up)
+demo: build ## Replay the five founding cases and a failover on a real control plane (KEEP=1 leaves it up)
 	@go build -o bin/demo ./test/demo
 	@MOORAGE_BIN="$(CURDIR)/bin/moorage" exec bin/demo $(if $(filter-out 0 no false,$(KEEP)),--keep)
 

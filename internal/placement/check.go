@@ -8,7 +8,7 @@ import (
 
 var (
 	unknownNode = reason.NodeUnknown.Sayf("node(s) are not known yet")
-	downNode    = reason.NodeOutOfService.Sayf("node(s) are out of service, and can mount no disk")
+	downNode    = reason.NodeOutOfService.Sayf("node(s) are out of service or unreachable, and can mount no disk")
 )
 
 // Check returns why the pod's volumes cannot be used on a node, or nil if they can. A nil site is a node that is not

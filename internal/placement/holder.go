@@ -82,7 +82,7 @@ func (p *Plan) shares(n *need, other *corev1.Pod) bool {
 // to that node would stall a drain or a failover.
 func (p *Plan) live(pod *corev1.Pod) bool {
 	node := p.cluster.Nodes.Get("", pod.Spec.NodeName)
-	return node != nil && !down(node) && pod.DeletionTimestamp == nil && !volume.Ended(pod)
+	return node != nil && !outOfService(node) && pod.DeletionTimestamp == nil && !volume.Ended(pod)
 }
 
 // title keeps one tenant's names from another.

@@ -27,7 +27,7 @@ type Site struct {
 	node  *corev1.Node
 	zones []cloud.Zone
 	rooms []room
-	// down is set for a node that is tainted out of service. A pod that tolerates that would take its disk to a dead machine.
+	// down is set for a node that is out of service or unreachable. A pod that tolerates that would take its disk to a dead machine.
 	down bool
 }
 
@@ -53,7 +53,7 @@ func Survey(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *Site {
 	if node == nil {
 		return nil
 	}
-	s := &Site{name: node.Name, node: node, zones: zonesOfNode(node), down: down(node)}
+	s := &Site{name: node.Name, node: node, zones: zonesOfNode(node), down: outOfService(node) || unreachable(node)}
 	csiNode := c.CSINodes.Get("", node.Name)
 	if csiNode == nil {
 		return s
@@ -78,7 +78,15 @@ func Survey(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *Site {
 	return s
 }
 
-func down(node *corev1.Node) bool { return volume.OutOfService(node) || volume.FailingOver(node) }
+func outOfService(node *corev1.Node) bool {
+	return volume.OutOfService(node) || volume.FailingOver(node)
+}
+
+func unreachable(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
+}
 
 // limit is the lower of what the node's plugin guessed at its start and what the cloud says now.
 func limit(node *corev1.Node, entry *storagev1.CSINodeDriver) int {

@@ -12,7 +12,7 @@ var (
 	UnreadableID = trouble("VolumeIDUnreadable")
 	// NodeUnknown means that no such Node has been seen.
 	NodeUnknown = routine("NodeUnknown")
-	// NodeOutOfService means that the node's machine is off, by the word of an operator or of the failover duty.
+	// NodeOutOfService means that the node is tainted out of service, or that its kubelet has gone silent.
 	NodeOutOfService = routine("NodeOutOfService")
 	// DriverMissing means that a volume's CSI driver has not registered on the node.
 	DriverMissing = routine("DriverNotOnNode")

@@ -1,4 +1,4 @@
-// Command demo replays the five founding cases on a real control plane, with fake nodes and a fake EC2.
+// Command demo replays the five founding cases and a failover on a real control plane, with fake nodes and a fake EC2.
 package main
 
 import (
@@ -27,13 +27,13 @@ const (
 
 func main() {
 	keep := pflag.Bool("keep", false, "leave the cluster up until Ctrl-C")
-	names := pflag.StringSlice("cases", []string{"F1", "F2", "F3", "F4", "F5"}, "the cases to replay")
+	names := pflag.StringSlice("cases", []string{"F1", "F2", "F3", "F4", "F5", "failover"}, "the cases to replay")
 	pflag.Parse()
 	var chosen []story
 	for _, name := range *names {
 		i := slices.IndexFunc(stories, func(s story) bool { return strings.EqualFold(s.name, strings.TrimSpace(name)) })
 		if i < 0 {
-			fmt.Fprintf(os.Stderr, "--cases: %q is not one of F1 to F5\n", name)
+			fmt.Fprintf(os.Stderr, "--cases: %q is not one of F1 to F5, or failover\n", name)
 			os.Exit(exitUsage)
 		}
 		if !slices.ContainsFunc(chosen, func(s story) bool { return s.name == stories[i].name }) {
@@ -53,9 +53,13 @@ func demo(ctx context.Context, chosen []story, keep bool) (code int) {
 	root.run(func() {
 		fmt.Println("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a fake EC2, four fake nodes and Moorage...")
 		began := time.Now()
-		shared := founding.Start(root, ec2.New())
-		fmt.Printf("Ready after %.0f s. The cases run at the same time, while a watcher checks the promises P1 to P7.\n", time.Since(began).Seconds())
-		passed = replay(shared, chosen)
+		shared := founding.Start(root, ec2.New(), "--duties=bind,recycle,provision,attach,failover")
+		fmt.Printf("Ready after %.0f s. F1 to F5 run at the same time, while a watcher checks the promises P1 to P7.\n", time.Since(began).Seconds())
+		// The finale adds and kills nodes, so it has the cluster to itself.
+		together := slices.DeleteFunc(slices.Clone(chosen), func(s story) bool { return s.name == finale.name })
+		if passed = replay(shared, together); len(together) < len(chosen) && ctx.Err() == nil {
+			passed = replay(shared, []story{finale}) && passed
+		}
 		if finished = ctx.Err() == nil; finished && keep {
 			invite(shared)
 			<-ctx.Done()

@@ -30,6 +30,7 @@ var stories = []story{
 	{"F5", "A recycled volume stayed Released for hours, after one write met a conflict", func(s founding.Stage) {
 		founding.F5(s, founding.Conflicts)
 	}},
+	finale,
 }
 
 func anew(s founding.Stage) founding.Stage {

@@ -25,9 +25,9 @@ import (
 const Class = "standard"
 
 // Start returns a bed that all the cases can share. Each zone has two nodes, so a pod always has a wrong node to go to.
-func Start(t bed.T, cloud fakecloud.Cloud) *bed.Bed {
+func Start(t bed.T, cloud fakecloud.Cloud, flags ...string) *bed.Bed {
 	t.Helper()
-	b := bed.Start(t, bed.Options{Cloud: cloud, Proxy: true, Nodes: []fakenode.Spec{
+	b := bed.Start(t, bed.Options{Cloud: cloud, Proxy: true, Flags: flags, Nodes: []fakenode.Spec{
 		{Name: bed.NodeA1, Zone: bed.ZoneA}, {Name: bed.NodeA2, Zone: bed.ZoneA},
 		{Name: bed.NodeB1, Zone: bed.ZoneB}, {Name: "b2", Zone: bed.ZoneB},
 	}})

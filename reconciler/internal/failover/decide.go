@@ -153,7 +153,7 @@ func (s Snapshot) due(pod *corev1.Pod) time.Time {
 	if s.Node == nil || pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || !came.After(s.taintedAt()) {
 		return time.Time{}
 	}
-	return came.Add(min(came.Sub(s.Heartbeat.staleAt()), slowestPace))
+	return came.Add(min(came.Sub(s.taintedAt()), slowestPace))
 }
 
 // remove ends a pod. Two kinds need a terminal phase: a scrub, whose volume is blocked if it just vanishes (P3), and a

@@ -20,6 +20,8 @@ type Machine struct {
 	Instance cloud.InstanceID
 }
 
+func (m Machine) String() string { return m.Node + "/" + string(m.Instance) }
+
 // Policy is what the operator has allowed.
 type Policy struct {
 	// Acts is false where the duty is not named.
