@@ -16,7 +16,8 @@ import (
 // duties is all that a leader does with these settings.
 func (t terms) duties(settings *config.Run) duty.Run {
 	// Where stock's binder or attach controller turns out to be on, those of inPlaceOfStock stop.
-	var always, inPlaceOfStock []duty.Run
+	var inPlaceOfStock []duty.Run
+	always := []duty.Run{publishSettings}
 
 	switch {
 	case settings.Mode == config.Replace:

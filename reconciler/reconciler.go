@@ -15,6 +15,7 @@ import (
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
@@ -42,7 +43,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	terms := terms{leases: leases, identity: "moorage-" + host + "-" + string(uuid.NewUUID())}
+	terms := terms{leases: leases, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
 	env := duty.Env{Env: guard.Env{API: options.API}, Settings: options.Settings}
 	if options.Cloud != nil {
 		env.Cloud = metered.Wrap(options.Cloud)

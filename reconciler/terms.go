@@ -2,7 +2,6 @@ package reconciler
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -12,12 +11,11 @@ import (
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
-
-const leaderLease = "moorage"
 
 var dutyActive = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
 	Name: "moorage_duty_active",
@@ -36,21 +34,22 @@ func (t terms) asLeader(run duty.Run) duty.Run {
 			run(ctx, env)
 			return
 		}
-		t.holding(ctx, env, env.Settings.Namespace, leaderLease, run)
+		t.holding(ctx, env, env.Settings.Namespace, config.LeaderLease, run)
 	}
 }
 
-func (t terms) inPlaceOfProvisioner(run duty.Run) duty.Run { return t.inPlaceOfSidecar("", run) }
+func (t terms) inPlaceOfProvisioner(run duty.Run) duty.Run {
+	return t.inPlaceOfSidecar(lease.Provisioner, run)
+}
 
 func (t terms) inPlaceOfAttacher(run duty.Run) duty.Run {
-	return t.inPlaceOfSidecar("external-attacher-leader-", run)
+	return t.inPlaceOfSidecar(lease.Attacher, run)
 }
 
 // inPlaceOfSidecar runs a duty only under the stock sidecar's own Lease, the one thing that keeps that sidecar out (P10).
-func (t terms) inPlaceOfSidecar(leasePrefix string, run duty.Run) duty.Run {
+func (t terms) inPlaceOfSidecar(leaseOf func(cloud.Driver) string, run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
-		name := leasePrefix + strings.ReplaceAll(string(env.Cloud.Driver()), ".", "-")
-		t.holding(ctx, env, env.Settings.SidecarLeaseNamespace, name, run)
+		t.holding(ctx, env, env.Settings.SidecarLeaseNamespace, leaseOf(env.Cloud.Driver()), run)
 	}
 }
 

@@ -20,6 +20,11 @@ type connection struct {
 func (c *connection) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "path of a kubeconfig (default: KUBECONFIG, or ~/.kube/config)")
 	flags.StringVar(&c.overrides.CurrentContext, "context", "", "the kubeconfig's context to use")
+	flags.StringVar(&c.overrides.Context.Cluster, "cluster", "", "the kubeconfig's cluster to use")
+	flags.StringVar(&c.overrides.Context.AuthInfo, "user", "", "the kubeconfig's user to use")
+	flags.StringVar(&c.overrides.AuthInfo.Impersonate, "as", "", "the user to impersonate")
+	flags.StringArrayVar(&c.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "a group to impersonate; repeatable")
+	flags.StringVar(&c.overrides.Timeout, "request-timeout", "", "how long to wait for one request, such as 30s (default: for ever)")
 	flags.StringVarP(&c.overrides.Context.Namespace, "namespace", "n", "", "the namespace of what is named (default: the context's)")
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
@@ -33,9 +35,14 @@ func newRoot(args []string) *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl moorage"}
+	}
 	root.SetArgs(args)
 	root.AddCommand(
 		newRun(args),
+		newExplain(),
+		newStatus(),
 		newRelease(),
 		newScrub(),
 		newSchedulerConfig(),

@@ -76,7 +76,7 @@ func run(ctx context.Context, settings *config.Run) error {
 		return err
 	}
 	configMapNamespace := ""
-	if settings.Runs(config.Reconciler) && settings.Cloud != config.NoCloud {
+	if settings.Runs(config.Reconciler) {
 		configMapNamespace = settings.Namespace
 	}
 	api, err := state.Connect(restConfig, configMapNamespace)

@@ -21,7 +21,7 @@ const askAgainAfter = 15 * time.Second
 func DecideDisk(s DiskSnapshot, now time.Time) guard.Step {
 	end := guard.Done(reason.Settled.Sayf("disk %s is where its pods are", s.Disk))
 	for _, a := range s.Attachments {
-		step := s.tend(a, now)
+		step := s.Tend(a, now)
 		if !step.Ends() {
 			return step
 		}
@@ -31,7 +31,7 @@ func DecideDisk(s DiskSnapshot, now time.Time) guard.Step {
 		return end
 	}
 	for _, w := range s.Wants {
-		step := s.serve(w, now)
+		step := s.Serve(w, now)
 		if !step.Ends() {
 			return step
 		}
@@ -40,8 +40,8 @@ func DecideDisk(s DiskSnapshot, now time.Time) guard.Step {
 	return end
 }
 
-// tend decides whether an attachment stays.
-func (s DiskSnapshot) tend(a Attachment, now time.Time) guard.Step {
+// Tend decides whether an attachment stays.
+func (s DiskSnapshot) Tend(a Attachment, now time.Time) guard.Step {
 	node := a.Spec.NodeName
 	switch {
 	case a.foreign():
@@ -55,7 +55,7 @@ func (s DiskSnapshot) tend(a Attachment, now time.Time) guard.Step {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeUID, string(a.Node.UID))
 			delete(va.Annotations, volume.AnnNodeGoneSince)
 		})
-	case slices.ContainsFunc(s.Wants, a.serves):
+	case slices.ContainsFunc(s.Wants, a.Serves):
 		return keep(a, guard.Done(reason.Settled.Sayf("a pod on node %q needs disk %s", node, a.Disk)))
 	case !a.inUse():
 		return drop(a, volume.Unused, reason.DetachRequested.Sayf("no pod on node %q needs disk %s", node, a.Disk))
@@ -114,9 +114,9 @@ func keep(a Attachment, then guard.Step) guard.Step {
 	return guard.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { delete(va.Annotations, volume.AnnDetaching) })
 }
 
-// serve decides what to do for a pod that needs the disk.
-func (s DiskSnapshot) serve(w Want, now time.Time) guard.Step {
-	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return a.serves(w) && !a.deleting() }); i >= 0 {
+// Serve decides what to do for a pod that needs the disk.
+func (s DiskSnapshot) Serve(w Want, now time.Time) guard.Step {
+	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return a.Serves(w) && !a.deleting() }); i >= 0 {
 		return awaitAttach(w, s.Attachments[i], now)
 	}
 	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return !a.shares(w) }); i >= 0 {

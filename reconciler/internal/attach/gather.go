@@ -95,7 +95,8 @@ func (a Attachment) unsent() bool {
 	return !a.Status.Attached && a.Annotations[volume.AnnInstance] == ""
 }
 
-func (a Attachment) serves(w Want) bool {
+// Serves reports whether this is the attachment that a pod's kubelet waits for.
+func (a Attachment) Serves(w Want) bool {
 	return a.Node != nil && a.Name == w.Disk.AttachmentName(w.Node.Name)
 }
 

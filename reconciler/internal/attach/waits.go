@@ -66,8 +66,8 @@ func (s DiskSnapshot) awaitTurn(w Want, a Attachment, now time.Time) guard.Step 
 	say := func(code reason.Code, cause string) reason.Reason {
 		return code.Sayf("%s cannot be attached to node %q yet: %s", w.title(), w.Node.Name, cause)
 	}
-	holder := slices.IndexFunc(s.Wants, a.serves)
-	cause := s.tend(a, now).Why
+	holder := slices.IndexFunc(s.Wants, a.Serves)
+	cause := s.Tend(a, now).Why
 	switch {
 	case a.foreign():
 		cause = reason.AttachStuck.Sayf("VolumeAttachment %s, which Moorage did not make, has it on node %q. Delete that once it is not needed", a.Name, a.Spec.NodeName)
@@ -75,7 +75,7 @@ func (s DiskSnapshot) awaitTurn(w Want, a Attachment, now time.Time) guard.Step 
 	case s.Wants[holder].Pod.DeletionTimestamp != nil && ready(a.Node):
 		cause = reason.WaitForDetach.Sayf("%s on node %q is still stopping", podTitle(s.Wants[holder].Pod, w.Pod), a.Spec.NodeName)
 	case !ready(a.Node):
-		cause = reason.AttachStuck.Sayf("%s may still use it on node %q, which is not Ready. %s", podTitle(s.Wants[holder].Pod, w.Pod), a.Spec.NodeName, ifOff(a))
+		cause = reason.AttachStuck.Sayf("%s may still use it on node %q, which is not Ready. %s", podTitle(s.Wants[holder].Pod, w.Pod), a.Spec.NodeName, ifOff(a.Spec.NodeName))
 	case a.Spec.NodeName == w.Node.Name:
 		cause = reason.AttachStuck.Sayf("%s has it there under the handle %q. Spell the handle in one way", podTitle(s.Wants[holder].Pod, w.Pod), a.Disk.Handle)
 	default:
@@ -94,13 +94,18 @@ func (s DiskSnapshot) awaitTurn(w Want, a Attachment, now time.Time) guard.Step 
 
 func whyMounted(a Attachment) reason.Reason {
 	if !ready(a.Node) {
-		return reason.DetachStuck.Sayf("node %q is not Ready, and last said that it has disk %s mounted. %s", a.Spec.NodeName, a.Disk, ifOff(a))
+		return reason.DetachStuck.Sayf("node %q is not Ready, and last said that it has disk %s mounted. %s", a.Spec.NodeName, a.Disk, ifOff(a.Spec.NodeName))
 	}
 	return reason.StillMounted.Sayf("the kubelet of node %q has yet to unmount disk %s", a.Spec.NodeName, a.Disk)
 }
 
-func ifOff(a Attachment) string {
-	return fmt.Sprintf("Once you are sure that the machine is off: kubectl taint node %s %s=nodeshutdown:NoExecute", a.Spec.NodeName, corev1.TaintNodeOutOfService)
+// WhyNotReady says why the disks of a node that is not Ready stay on it.
+func WhyNotReady(node string) reason.Reason {
+	return reason.NodeNotReady.Sayf("node %q is not Ready, and its disks stay because it may still be writing to them. %s", node, ifOff(node))
+}
+
+func ifOff(node string) string {
+	return fmt.Sprintf("Once you are sure that the machine is off: kubectl taint node %s %s=nodeshutdown:NoExecute", node, corev1.TaintNodeOutOfService)
 }
 
 func whyHeldWithoutNode(a Attachment, deadline, now time.Time) reason.Reason {

@@ -1,0 +1,75 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/volume"
+)
+
+// The leader keeps its settings under this key of this ConfigMap, so that moorage explain decides as it does.
+const (
+	PublishedName = "moorage-settings"
+	PublishedKey  = "settings.json"
+
+	publishedVersion = 1
+)
+
+// LeaderLease is the Lease, in Moorage's namespace, that the acting replica holds.
+const LeaderLease = "moorage"
+
+// published is the settings that bear on decisions. None is a secret.
+type published struct {
+	Version               int             `json:"version"`
+	Mode                  Mode            `json:"mode"`
+	Duties                []Duty          `json:"duties"`
+	Cloud                 Cloud           `json:"cloud"`
+	ClusterID             string          `json:"clusterID,omitempty"`
+	ZoneMap               volume.ZoneMap  `json:"zoneMap,omitempty"`
+	LeaderElect           bool            `json:"leaderElect"`
+	SidecarLeaseNamespace string          `json:"sidecarLeaseNamespace"`
+	ForceDetachAfter      metav1.Duration `json:"forceDetachAfter"`
+	RecycleDelay          metav1.Duration `json:"recycleDelay"`
+	ScrubNamespace        string          `json:"scrubNamespace"`
+	ScrubConcurrency      int             `json:"scrubConcurrency"`
+}
+
+// Defaults returns the settings of a moorage run with no flags but --namespace.
+func Defaults(namespace string) *Run {
+	r := &Run{}
+	r.AddFlags(pflag.NewFlagSet("", pflag.ContinueOnError))
+	r.Namespace, r.Recycling.Namespace = namespace, namespace
+	return r
+}
+
+// Publish returns the text for the ConfigMap.
+func (r *Run) Publish() (string, error) {
+	text, err := json.MarshalIndent(published{
+		Version: publishedVersion, Mode: r.Mode, Cloud: r.Cloud, ClusterID: r.ClusterID, ZoneMap: r.ZoneMap,
+		Duties:      slices.DeleteFunc(slices.Clone(Duties), func(duty Duty) bool { return !r.Does(duty) }),
+		LeaderElect: r.LeaderElect, SidecarLeaseNamespace: r.SidecarLeaseNamespace,
+		ForceDetachAfter: metav1.Duration{Duration: r.ForceDetachAfter}, RecycleDelay: metav1.Duration{Duration: r.Recycling.Delay},
+		ScrubNamespace: r.Recycling.Namespace, ScrubConcurrency: r.Recycling.Concurrency,
+	}, "", "  ")
+	return string(text), err
+}
+
+// FromPublished reads the text of the ConfigMap in a namespace. Settings that it does not hold have their defaults.
+func FromPublished(namespace, text string) (*Run, error) {
+	var p published
+	if err := json.Unmarshal([]byte(text), &p); err != nil {
+		return nil, fmt.Errorf("ConfigMap %s/%s is damaged: %w", namespace, PublishedName, err)
+	}
+	if p.Version != publishedVersion {
+		return nil, fmt.Errorf("ConfigMap %s/%s has format %d, and this moorage reads format %d", namespace, PublishedName, p.Version, publishedVersion)
+	}
+	r := Defaults(namespace)
+	r.Mode, r.Duties, r.Cloud, r.ClusterID, r.ZoneMap = p.Mode, p.Duties, p.Cloud, p.ClusterID, p.ZoneMap
+	r.LeaderElect, r.SidecarLeaseNamespace, r.ForceDetachAfter = p.LeaderElect, p.SidecarLeaseNamespace, p.ForceDetachAfter.Duration
+	r.Recycling.Delay, r.Recycling.Namespace, r.Recycling.Concurrency = p.RecycleDelay.Duration, p.ScrubNamespace, p.ScrubConcurrency
+	return r, nil
+}

@@ -1,0 +1,37 @@
+package reconciler
+
+import (
+	"context"
+
+	"k8s.io/client-go/rest"
+
+	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/reconciler/internal/explain"
+)
+
+// Explain says why an object's volumes are where they are. It only reads, and needs no running Moorage. Own is Moorage's namespace.
+func Explain(ctx context.Context, config *rest.Config, own string, subject diagnosis.Object) (diagnosis.Report, error) {
+	world, err := load(ctx, config, own, subject.Namespace)
+	if err != nil {
+		return diagnosis.Report{}, err
+	}
+	return world.Explain(subject)
+}
+
+// Status says, in the same way, who does each duty, and what is stuck in a namespace or, with "", in the cluster.
+func Status(ctx context.Context, config *rest.Config, own, namespace string) (diagnosis.Status, error) {
+	world, err := load(ctx, config, own, namespace)
+	if err != nil {
+		return diagnosis.Status{}, err
+	}
+	return world.Status(namespace), nil
+}
+
+func load(ctx context.Context, config *rest.Config, own, namespace string) (*explain.World, error) {
+	api, err := state.Connect(config, own)
+	if err != nil {
+		return nil, err
+	}
+	return explain.Load(ctx, api, own, namespace)
+}

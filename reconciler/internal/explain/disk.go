@@ -1,0 +1,143 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/attach"
+)
+
+// failoverHolds are the failover duty's words on a machine. They rest on the cloud, so they come from its events.
+var failoverHolds = []string{reason.FailoverHeld.Name, reason.FailoverCapped.Name, reason.FailoverOptedOut.Name, reason.FailoverNotEnabled.Name}
+
+// diskChains returns a disk's attachments, and then those that these pods still lack.
+func (w *World) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []diagnosis.Link) {
+	if disk.IsZero() {
+		return nil
+	}
+	s := w.attacher.Disk(disk.Canonical(), guard.Pass{})
+	wants := slices.DeleteFunc(slices.Clone(s.Wants), func(want attach.Want) bool { return !slices.Contains(pods, want.Pod) })
+	for _, a := range s.Attachments {
+		// Another node's share of a disk is no concern of a pod that has its own.
+		if len(wants) == 0 || !volume.MultiNode(wants[0].Volume.Spec.AccessModes) || slices.ContainsFunc(wants, a.Serves) {
+			links = append(links, w.attachmentOf(s, a))
+		}
+	}
+	for _, want := range wants {
+		served := func(a attach.Attachment) bool { return a.Serves(want) && a.DeletionTimestamp == nil }
+		if !s.NeedsAttach || slices.ContainsFunc(s.Attachments, served) {
+			continue
+		}
+		about := diagnosis.Object{Kind: diagnosis.Attachment, Name: want.Disk.AttachmentName(want.Node.Name)}
+		step := s.Serve(want, w.Now)
+		f := w.decided(about, step, born(want.Pod))
+		if step.Ends() {
+			f.Next = command("kubectl describe", named(diagnosis.Pod, want.Pod))
+		}
+		links = append(links, diagnosis.Link{Finding: f, Summary: fmt.Sprintf("not made yet, for pod %s on node %s", want.Pod.Name, want.Node.Name)})
+	}
+	return links
+}
+
+func (w *World) attachmentLink(va *storagev1.VolumeAttachment) diagnosis.Link {
+	s := w.attacher.Disk(w.DiskOf(va).Canonical(), guard.Pass{})
+	i := slices.IndexFunc(s.Attachments, func(a attach.Attachment) bool { return a.Name == va.Name })
+	if i >= 0 {
+		return w.attachmentOf(s, s.Attachments[i])
+	}
+	about := named(diagnosis.Attachment, va)
+	why := reason.DetachStuck.Sayf("VolumeAttachment %s is for a volume that no longer exists, so no attacher can tell its disk. Create the volume again, and it is detached", va.Name)
+	return diagnosis.Link{Finding: w.because(about, why, born(va)), Summary: "of an unknown disk"}
+}
+
+func (w *World) attachmentOf(s attach.DiskSnapshot, a attach.Attachment) diagnosis.Link {
+	about, since := named(diagnosis.Attachment, a), latest(born(a), volume.GoneSince(a.VolumeAttachment))
+	link := diagnosis.Link{Summary: fmt.Sprintf("disk %s %s node %s", a.Disk, progress(a), a.Spec.NodeName)}
+	node := w.nodeLink(a.Spec.NodeName, a.Node)
+
+	if i := slices.IndexFunc(s.Wants, a.Serves); i >= 0 && a.DeletionTimestamp == nil {
+		link.Finding = w.decided(about, s.Serve(s.Wants[i], w.Now), since)
+		if a.Status.Attached && !a.Disk.ReportedOn(a.Node) {
+			why := reason.NodeStatusBehind.Sayf("disk %s is attached, but node %q does not have it in status.volumesAttached, so its kubelet will not mount it. "+
+				"See whether the attach controller runs", a.Disk, a.Spec.NodeName)
+			node.Finding = worse(node.Finding, w.because(node.Object, why, since))
+		}
+	} else {
+		if a.DeletionTimestamp == nil && a.Node != nil {
+			since = w.unwantedSince(s, since)
+		}
+		link.Finding = w.decided(about, s.Tend(a, w.Now), since)
+	}
+	if failure := cmp.Or(a.Status.DetachError, a.Status.AttachError); failure != nil && link.State == diagnosis.Stuck {
+		link.CloudError = failure.Message
+	}
+	if a.Node == nil {
+		node.Finding = fine(node.Object, "")
+		for _, want := range s.Wants {
+			if why, held := w.reported(want.Pod, time.Time{}, failoverHolds...); held && a.DeletionTimestamp == nil {
+				link.Finding = w.because(about, why, since)
+			}
+		}
+	}
+	link.Links = []diagnosis.Link{node}
+	return link
+}
+
+// unwantedSince is how long an attachment has held something up. Nothing records when its last pod left.
+func (w *World) unwantedSince(s attach.DiskSnapshot, since time.Time) time.Time {
+	if len(s.Wants) > 0 {
+		return latest(since, born(s.Wants[0].Pod))
+	}
+	for _, pv := range w.VolumesOf(s.Disk) {
+		if at := pv.Status.LastPhaseTransitionTime; at != nil && left(pv) {
+			return latest(since, at.Time)
+		}
+	}
+	return w.Now
+}
+
+func progress(a attach.Attachment) string {
+	switch {
+	case a.DeletionTimestamp != nil:
+		return "detaching from"
+	case a.Status.Attached:
+		return "attached to"
+	default:
+		return "attaching to"
+	}
+}
+
+func (w *World) nodeLink(name string, node *corev1.Node) diagnosis.Link {
+	about := diagnosis.Object{Kind: diagnosis.Node, Name: name}
+	if node == nil {
+		return diagnosis.Link{Finding: fine(about, ""), Summary: "gone, or replaced by another machine"}
+	}
+	link := diagnosis.Link{Finding: fine(about, "its disks are where its pods are"), Summary: "Ready"}
+	since, up := born(node), false
+	for _, c := range node.Status.Conditions {
+		since, up = latest(since, c.LastTransitionTime.Time), c.Status == corev1.ConditionTrue
+	}
+	if !up {
+		why, held := w.reported(node, since.Add(-time.Minute), failoverHolds...)
+		if !held {
+			why = attach.WhyNotReady(name)
+		}
+		link.Finding, link.Summary = w.because(about, why, since), "not Ready"
+		if volume.OutOfService(node) || volume.FailingOver(node) {
+			link.Finding = w.because(about, reason.FailoverUnderWay.Sayf("node %q is tainted out of service, and its disks are being moved", name), w.Now)
+		}
+	}
+	if zone := volume.NodeZone(node); zone != "" {
+		link.Summary += ", in " + string(zone)
+	}
+	return link
+}

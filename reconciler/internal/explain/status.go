@@ -1,0 +1,176 @@
+package explain
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	stock  = "kube-controller-manager"
+	nobody = "nobody"
+)
+
+// Status sums up a namespace, or with "" the cluster.
+func (w *World) Status(namespace string) diagnosis.Status {
+	s := diagnosis.Status{At: w.Now, Namespace: namespace, Stuck: w.stuck(namespace), Drift: w.drift, Notes: w.notes()}
+	if w.installed {
+		s.Mode, s.Cloud = w.settings.Mode, w.settings.Cloud
+		s.Leader, _ = w.leader()
+	}
+	for _, duty := range config.Duties {
+		s.Duties = append(s.Duties, w.holderOf(duty))
+	}
+	return s
+}
+
+// stuck returns each broken link once, with all that it holds up.
+func (w *World) stuck(namespace string) []diagnosis.Problem {
+	problems, index := []diagnosis.Problem{}, map[diagnosis.Object]int{}
+	for _, subject := range w.subjects(namespace) {
+		chain, _ := w.chain(subject)
+		f := chain.Worst()
+		if f.State != diagnosis.Stuck {
+			continue
+		}
+		if _, known := index[f.Object]; !known {
+			index[f.Object], problems = len(problems), append(problems, diagnosis.Problem{Finding: f})
+		}
+		p := &problems[index[f.Object]]
+		p.Affects = append(p.Affects, subject)
+	}
+	slices.SortStableFunc(problems, func(a, b diagnosis.Problem) int { return a.Since.Compare(b.Since) })
+	return problems
+}
+
+// subjects come in the order of a chain, so that a problem is first known by its pod.
+func (w *World) subjects(namespace string) []diagnosis.Object {
+	var all []diagnosis.Object
+	within := func(other string) bool { return namespace == "" || namespace == other }
+	for _, pod := range w.Pods.List() {
+		if within(pod.Namespace) && len(pod.Spec.Volumes) > 0 {
+			all = append(all, named(diagnosis.Pod, pod))
+		}
+	}
+	for _, claim := range w.Claims.List() {
+		if within(claim.Namespace) {
+			all = append(all, named(diagnosis.Claim, claim))
+		}
+	}
+	for _, pv := range w.Volumes.List() {
+		if within(ptr.Deref(pv.Spec.ClaimRef, corev1.ObjectReference{}).Namespace) || pv.Name == volume.ProbeName {
+			all = append(all, named(diagnosis.Volume, pv))
+		}
+	}
+	for _, va := range w.Attachments.List() {
+		if within("") {
+			all = append(all, diagnosis.Object{Kind: diagnosis.Node, Name: va.Spec.NodeName})
+		}
+	}
+	order := []diagnosis.Kind{diagnosis.Pod, diagnosis.Claim, diagnosis.Volume, diagnosis.Node}
+	slices.SortFunc(all, func(a, b diagnosis.Object) int {
+		return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return slices.Compact(all)
+}
+
+// holder returns who holds a Lease that has not run out, or "".
+func (w *World) holder(key types.NamespacedName) string {
+	held := w.Leases[key]
+	if held == nil || held.Spec.RenewTime == nil {
+		return ""
+	}
+	// Twice its duration allows for a laptop's clock.
+	if w.Now.Sub(held.Spec.RenewTime.Time) > 2*time.Duration(ptr.Deref(held.Spec.LeaseDurationSeconds, 0))*time.Second {
+		return ""
+	}
+	return ptr.Deref(held.Spec.HolderIdentity, "")
+}
+
+// leader names the acting replica, and reports whether there may be one.
+func (w *World) leader() (string, bool) {
+	switch holder := w.holder(w.leaderLease()); {
+	case !w.settings.LeaderElect:
+		return "not elected (--leader-elect=false)", true
+	case w.Leases == nil:
+		return "unknown", true
+	default:
+		return cmp.Or(holder, "none: Moorage is down"), holder != ""
+	}
+}
+
+// stopped reports whether replace mode has stopped for stock's controllers in the present term.
+func (w *World) stopped() (reason.Reason, bool) {
+	probe := w.Volumes.Get("", volume.ProbeName)
+	if probe == nil || !w.replaces() {
+		return reason.Reason{}, false
+	}
+	var term time.Time
+	if held := w.Leases[w.leaderLease()]; held != nil && held.Spec.AcquireTime != nil && w.settings.LeaderElect {
+		term = held.Spec.AcquireTime.Truncate(time.Second)
+	} else if at := probe.Status.LastPhaseTransitionTime; at != nil {
+		term = at.Time
+	}
+	return w.reported(probe, term, reason.StockActive.Name)
+}
+
+func (w *World) holderOf(duty config.Duty) diagnosis.Holder {
+	_, up := w.leader()
+	_, stopped := w.stopped()
+	h := diagnosis.Holder{Duty: duty, Holder: nobody}
+	switch duty {
+	case config.Provision, config.Attach:
+		for _, driver := range w.drivers() {
+			name := map[config.Duty]string{config.Provision: lease.Provisioner(driver), config.Attach: lease.Attacher(driver)}[duty]
+			if holder := w.holder(w.sidecarLease(name)); strings.HasPrefix(holder, lease.IdentityPrefix) {
+				h.Moorage, h.Holder = true, "Moorage"
+			} else if holder != "" && w.settings.Does(duty) {
+				h.Holder = "the stock sidecar " + holder + "; Moorage waits for its Lease"
+			} else if holder != "" {
+				h.Holder = "the stock sidecar " + holder
+			}
+		}
+		if h.Holder == nobody && (w.Leases == nil || !w.settings.Does(duty)) {
+			h.Holder = "each driver's own sidecar"
+		}
+	case config.Failover:
+		if h.Moorage = up && w.settings.Does(duty); h.Moorage {
+			h.Holder = "Moorage"
+		}
+	default:
+		h.Moorage = up && !stopped && w.settings.Does(duty)
+		switch {
+		case stopped:
+			h.Holder = "Moorage has stopped, as " + stock + " is still active"
+		case h.Moorage && w.replaces():
+			h.Holder = "Moorage"
+		case h.Moorage:
+			h.Holder = stock + ", with Moorage beside it"
+		case !w.replaces():
+			h.Holder = stock
+		}
+	}
+	return h
+}
+
+func (w *World) notes() []string {
+	notes := slices.Clone(w.Notes)
+	if _, up := w.leader(); w.installed && !up {
+		notes = append(notes, "Moorage is down: nobody holds its Lease. See: kubectl get pods -n "+w.Namespace)
+	}
+	if why, stopped := w.stopped(); stopped {
+		notes = append(notes, why.Message)
+	}
+	return notes
+}

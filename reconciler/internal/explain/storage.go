@@ -1,0 +1,185 @@
+package explain
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/drift"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/bind"
+	"moorage.dev/moorage/reconciler/internal/provision"
+	"moorage.dev/moorage/reconciler/internal/recycle"
+)
+
+func (w *World) replaces() bool { return w.settings.Mode == config.Replace }
+
+func (w *World) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
+	about, since := named(diagnosis.Claim, claim), born(claim)
+	s := w.binder.Gather(state.RefOf(claim), guard.Pass{})
+	s.ClaimConfirmed, s.NamedConfirmed = true, true
+	step := bind.Decide(s, w.Now)
+	f := w.decided(about, step, since)
+
+	switch code := step.Why.Code; {
+	case code == reason.ExternalProvisioning:
+		return w.provisioning(claim, f)
+	case code == reason.NoVolumeFits && len(w.returning(claim)) > 0:
+		return w.because(about, reason.WaitForReclaim.Sayf("claim %q waits for volume %q to be erased", claim.Name, w.returning(claim)[0].Name), since)
+	case code == reason.NoVolumeFits || code == reason.ClassMissing:
+		if i := slices.IndexFunc(step.Notes, func(n guard.Note) bool { return n.Why.Trouble && n.Why != step.Why }); i >= 0 {
+			return w.because(about, step.Notes[i].Why, since) // The volume that was meant for it says more.
+		}
+	case code == reason.Bound && !slices.ContainsFunc(s.Pods, unfinished):
+		return idle(about, "no pod uses claim %q, so its volume is rightly attached to no node. It is attached when a pod is scheduled", claim.Name)
+	}
+	return f
+}
+
+func unfinished(pod *corev1.Pod) bool { return !volume.Finished(pod) }
+
+// returning lists the volumes that a claim could get once they are recycled.
+func (w *World) returning(claim *corev1.PersistentVolumeClaim) (found []*corev1.PersistentVolume) {
+	candidates := w.VolumesNaming(claim.Namespace, claim.Name)
+	for _, scrub := range w.ClaimsIn(w.settings.Recycling.Namespace) {
+		candidates = append(candidates, w.VolumesNaming(scrub.Namespace, scrub.Name)...)
+	}
+	for _, pv := range candidates {
+		if (volume.ScrubInProgress(pv) || left(pv) && volume.BeingRecycled(pv)) && volume.NamedMisfit(claim, pv) == "" && !slices.Contains(found, pv) {
+			found = append(found, pv)
+		}
+	}
+	return found
+}
+
+func left(pv *corev1.PersistentVolume) bool {
+	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
+}
+
+// provisioning looks behind a claim's wait for its provisioner.
+func (w *World) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagnosis.Finding) diagnosis.Finding {
+	since := born(claim)
+	for _, pod := range w.PodsNaming(claim.Namespace, claim.Name) {
+		since = latest(since, born(pod)) // A delayed claim waits only from then on.
+	}
+	if w.does(config.Provision, volume.DriverOf(w.Classes.Get("", volume.ClassOf(claim)).Provisioner)) {
+		if why := provision.ExplainClaim(w.Cluster, w.settings, claim, w.Now); why.Code != reason.ProvisioningNotAsked && why.Code != reason.Confirming {
+			return w.because(waiting.Object, why, since)
+		}
+	}
+	why, failed := w.reported(claim, time.Time{}, reason.ProvisioningFailed.Name)
+	if !failed {
+		return w.because(waiting.Object, reason.ExternalProvisioning.Sayf("%s", waiting.Cause), since)
+	}
+	f := w.because(waiting.Object, why.Sayf("%s, and that has failed", waiting.Cause), since)
+	f.CloudError = why.Message
+	return f
+}
+
+func (w *World) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding {
+	about, since := named(diagnosis.Volume, pv), born(pv)
+	if at := pv.Status.LastPhaseTransitionTime; at != nil {
+		since = latest(since, at.Time)
+	}
+	if pv.Name == volume.ProbeName {
+		if why, stopped := w.stopped(); stopped {
+			return w.because(about, why, since)
+		}
+		return idle(about, "it has no storage, and is there for Moorage to notice kube-controller-manager's binder")
+	}
+	if f, drifted := w.drifted(pv); drifted {
+		return f
+	}
+	ref := pv.Spec.ClaimRef
+	switch {
+	case volume.ScrubInProgress(pv) || left(pv) && volume.BeingRecycled(pv):
+		return w.recycling(pv, since)
+	case left(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
+		return w.deleting(pv, since)
+	case left(pv):
+		f := idle(about, "its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")
+		f.Next = command("moorage release", about) + " --dry-run"
+		return f
+	case pv.Status.Phase == corev1.VolumeAvailable && (ref == nil || ref.UID == ""):
+		return idle(about, "it waits for a claim")
+	case ref != nil && pv.Status.Phase == corev1.VolumeBound && volume.Paired(w.Claims.Get(ref.Namespace, ref.Name), pv):
+		if !slices.ContainsFunc(w.podsOf(pv), unfinished) {
+			return idle(about, "no pod uses its claim %q, so it is rightly attached to no node", ref.Name)
+		}
+		return fine(about, "it is bound, and in use")
+	case ref != nil && w.scope != "" && ref.Namespace != w.scope:
+		return fine(about, "its claim is in a namespace that could not be read")
+	default:
+		return w.decided(about, w.binderStep(pv), since)
+	}
+}
+
+// binderStep is what any binder, stock's too, has left to do for a volume.
+func (w *World) binderStep(pv *corev1.PersistentVolume) guard.Step {
+	key := state.RefOf(pv)
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		key = state.Ref{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}
+	}
+	s := w.binder.Gather(key, guard.Pass{})
+	s.Mode, s.ClaimConfirmed, s.NamedConfirmed = config.Replace, true, true
+	return bind.Decide(s, w.Now)
+}
+
+func (w *World) recycling(pv *corev1.PersistentVolume, since time.Time) diagnosis.Finding {
+	about := named(diagnosis.Volume, pv)
+	stocks := !w.replaces() && !volume.ScrubInProgress(pv) && !volume.AsksForRecycling(pv)
+	switch {
+	case stocks && pv.Status.Phase == corev1.VolumeFailed:
+		return w.because(about, reason.ScrubFailed.Sayf("kube-controller-manager could not recycle volume %q: %s", pv.Name, pv.Status.Message), since)
+	case stocks && len(w.HoldersOf(pv)) > 0:
+		return w.because(about, reason.RecycleWaiting.Sayf("volume %q cannot safely be scrubbed while %s", pv.Name, w.HoldersOf(pv)), since)
+	case stocks:
+		f := w.because(about, reason.RecycleWaiting.Sayf("volume %q waits for kube-controller-manager's recycler", pv.Name), since)
+		f.Next = command("kubectl describe", diagnosis.Object{Kind: diagnosis.Pod, Namespace: corev1.NamespaceDefault, Name: "recycler-for-" + pv.Name})
+		return f
+	case !w.settings.Does(config.Recycle):
+		return w.because(about, reason.RecycleRefused.Sayf("volume %q is to be recycled, and no Moorage runs with the duty recycle", pv.Name), since)
+	default:
+		return w.decided(about, recycle.Explain(w.Cluster, w.settings, pv.Name, w.Now), since)
+	}
+}
+
+func (w *World) deleting(pv *corev1.PersistentVolume, since time.Time) diagnosis.Finding {
+	about := named(diagnosis.Volume, pv)
+	why := reason.DeletingDisk.Sayf("volume %q waits for its provisioner to delete it", pv.Name)
+	failure, failed := w.reported(pv, since, reason.VolumeFailedDelete.Name)
+	switch holders := w.HoldersOf(pv); {
+	case len(holders) > 0:
+		return w.because(about, reason.DeletionWaits.Sayf("volume %q is not deleted while %s", pv.Name, holders), since)
+	case pv.Status.Phase == corev1.VolumeFailed:
+		return w.because(about, reason.VolumeFailedDelete.Sayf("%s", pv.Status.Message), since)
+	case failed:
+		f := w.because(about, failure.Sayf("%s, and that has failed", why.Message), since)
+		f.CloudError = failure.Message
+		return f
+	case w.does(config.Provision, volume.DiskOf(pv).Driver):
+		if own := provision.ExplainVolume(w.Cluster, w.settings, pv, w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
+			why = own
+		}
+	}
+	return w.because(about, why, since)
+}
+
+func (w *World) drifted(pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
+	if w.drift == nil {
+		return diagnosis.Finding{}, false
+	}
+	codes := map[drift.Kind]reason.Code{drift.Detached: reason.DiskDetachedOutside, drift.Vanished: reason.DiskVanished, drift.HeldOutside: reason.DiskHeldOutside}
+	for _, found := range w.drift.Findings {
+		if code, known := codes[found.Kind]; known && found.Volume == pv.Name {
+			return w.because(named(diagnosis.Volume, pv), code.Sayf("%s", found.Message), found.Since), true
+		}
+	}
+	return diagnosis.Finding{}, false
+}
