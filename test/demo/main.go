@@ -41,7 +41,8 @@ func main() {
 		}
 	}
 	// The signals stay caught to the end, so that a second Ctrl-C cannot cut the clean-up short.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE) // a closed pipe, as after `| head`, must not cut it short either
 	code := demo(ctx, chosen, *keep)
 	stop()
 	os.Exit(code)
