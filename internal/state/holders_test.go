@@ -1,0 +1,131 @@
+package state
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
+)
+
+func madeAt(name string, second int64) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: "shop", Name: name, CreationTimestamp: metav1.Unix(second, 0)}
+}
+
+func releasedBy(name, claim string, source corev1.PersistentVolumeSource) *corev1.PersistentVolume {
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.PersistentVolumeSpec{PersistentVolumeSource: source, ClaimRef: volume.ClaimRef("shop", claim, "old")},
+		Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased, LastPhaseTransitionTime: &metav1.Time{Time: time.Unix(20, 0)}},
+	}
+}
+
+func tenantClaim(name string, uid types.UID, second int64, pv string) *corev1.PersistentVolumeClaim {
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: madeAt(name, second), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: pv}}
+	claim.UID = uid
+	return claim
+}
+
+func tenantPod(second int64, node string, phase corev1.PodPhase) *corev1.Pod {
+	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}
+	return &corev1.Pod{
+		ObjectMeta: madeAt("db", second), Status: corev1.PodStatus{Phase: phase},
+		Spec: corev1.PodSpec{NodeName: node, Volumes: []corev1.Volume{{Name: "data", VolumeSource: source}}},
+	}
+}
+
+func onEBS(handle string) corev1.PersistentVolumeSource {
+	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: handle}}
+}
+
+func TestHoldersOf(t *testing.T) {
+	pv := releasedBy("pv", "data", onEBS("vol-1"))
+	disk := volume.DiskOf(pv)
+	inline := tenantPod(10, "n1", corev1.PodRunning)
+	inline.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1a/vol-1"}}
+	attachment := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: disk.AttachmentName("n1")},
+		Spec:       storagev1.VolumeAttachmentSpec{Attacher: string(cloud.EBS), NodeName: "n1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+	}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}, Status: corev1.NodeStatus{VolumesInUse: []corev1.UniqueVolumeName{disk.UniqueName()}}}
+
+	// In each case the holder, if there is one, is the last object.
+	for name, test := range map[string]struct {
+		objects []Object
+		held    bool
+	}{
+		"its claim":                       {[]Object{tenantClaim("data", "old", 0, "pv")}, true},
+		"a later claim of that name":      {[]Object{tenantClaim("data", "new", 30, "")}, false},
+		"R7 a running pod":                {[]Object{tenantPod(10, "n1", corev1.PodRunning)}, true},
+		"a starting pod":                  {[]Object{tenantPod(10, "n1", corev1.PodPending)}, true},
+		"a pod with no node":              {[]Object{tenantPod(10, "", corev1.PodPending)}, false},
+		"a finished pod":                  {[]Object{tenantPod(10, "n1", corev1.PodSucceeded)}, false},
+		"a pod older than the successor":  {[]Object{tenantClaim("data", "new", 30, "next"), tenantPod(10, "n1", corev1.PodRunning)}, true},
+		"R8 the successor's pod":          {[]Object{tenantClaim("data", "new", 30, "next"), tenantPod(31, "n1", corev1.PodRunning)}, false},
+		"both in a second, after release": {[]Object{tenantClaim("data", "new", 30, ""), tenantPod(30, "n1", corev1.PodPending)}, false},
+		"all three in one second":         {[]Object{tenantClaim("data", "new", 20, ""), tenantPod(20, "n1", corev1.PodRunning)}, true},
+		"the same, with another volume":   {[]Object{tenantClaim("data", "new", 20, "next"), tenantPod(20, "n1", corev1.PodRunning)}, false},
+		"an attachment":                   {[]Object{attachment}, true},
+		"a kubelet":                       {[]Object{node}, true},
+		"an inline use":                   {[]Object{inline}, true},
+		"the claim of a twin":             {[]Object{releasedBy("twin", "other", onEBS("VOL-1")), tenantClaim("other", "old", 0, "twin")}, true},
+	} {
+		c, last := New(append(test.objects, pv)...), test.objects[len(test.objects)-1]
+		holders := c.HoldersOf(pv)
+		if !test.held {
+			if len(holders) > 0 {
+				t.Errorf("%s: held because %s", name, holders)
+			}
+			continue
+		}
+		if len(holders) != 1 || holders[0].Ref != RefOf(last) {
+			t.Errorf("%s: the holders are %q, want %s", name, holders, RefOf(last))
+		}
+		if !slices.ContainsFunc(c.VolumesHeldBy(last), func(held *corev1.PersistentVolume) bool { return held.Name == pv.Name }) {
+			t.Errorf("%s: a change of %s would not wake the volume", name, RefOf(last))
+		}
+	}
+}
+
+func TestHolderReadsAreRepeatedAfterTheClaim(t *testing.T) {
+	pv := releasedBy("pv", "data", onEBS("vol-1"))
+	claim, pods, attachments := Ref{Claim, "shop", "data"}, Ref{Kind: Pod, Namespace: "shop"}, Ref{Kind: Attachment}
+	for _, test := range []struct {
+		live Live
+		want []Ref
+	}{
+		{nil, []Ref{claim, pods, attachments}},
+		{Live{pods: "", attachments: ""}, []Ref{claim, pods, attachments}},
+		{Live{claim: "", attachments: ""}, []Ref{pods, attachments}},
+		{Live{claim: "", pods: "", attachments: ""}, nil},
+	} {
+		if got := New(pv).HolderReads(pv, test.live); !slices.Equal(got, test.want) {
+			t.Errorf("after %v: got %v, want %v", test.live, got, test.want)
+		}
+	}
+}
+
+func TestSharersOf(t *testing.T) {
+	nfs := func(server, dir string) corev1.PersistentVolumeSource {
+		return corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: server, Path: dir}}
+	}
+	pv := releasedBy("pv", "data", nfs("filer", "/exports/a"))
+	for source, want := range map[corev1.PersistentVolumeSource]bool{
+		nfs("FILER", "/exports//a/"): true, nfs("filer", "/exports/a/b/c"): true,
+		nfs("filer", "/exports/ab"): false, nfs("filer", "/exports"): false, nfs("other", "/exports/a"): false,
+		{HostPath: &corev1.HostPathVolumeSource{Path: "/exports/a"}}: false,
+	} {
+		other := releasedBy("other", "other", source)
+		c := New(pv, other, tenantClaim("other", "old", 0, "other"))
+		wakes := slices.ContainsFunc(c.VolumesAround(other), func(around *corev1.PersistentVolume) bool { return around.Name == pv.Name })
+		if holders := c.SharersOf(pv); len(holders) > 0 != want || wakes != want {
+			t.Errorf("%v %v: the holders are %q, and it wakes the volume: %t", source.NFS, source.HostPath, holders, wakes)
+		}
+	}
+}
