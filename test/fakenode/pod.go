@@ -38,18 +38,25 @@ type worker struct {
 	forget          context.CancelFunc
 	deleting        chan struct{}
 
-	volumes map[string]*volume
-	started metav1.Time
+	volumes  map[string]*volume
+	admitted time.Time
+	started  metav1.Time
 }
 
 func newWorker(node *Node, pod *corev1.Pod) *worker {
-	w := &worker{node: node, pod: pod, deleting: make(chan struct{}, 1), volumes: map[string]*volume{}}
+	w := &worker{node: node, pod: pod, admitted: time.Now(), deleting: make(chan struct{}, 1), volumes: map[string]*volume{}}
 	w.wanted, w.stop = context.WithCancelCause(node.fleet.ctx)
 	w.present, w.forget = context.WithCancel(node.fleet.ctx)
 	return w
 }
 
 func (w *worker) observe(pod *corev1.Pod) {
+	if seconds := pod.Spec.ActiveDeadlineSeconds; seconds != nil { // It may be shortened at any time.
+		deadline := time.AfterFunc(time.Until(w.admitted.Add(time.Duration(*seconds)*time.Second)), func() {
+			w.stop(exit{code: killed, podReason: "DeadlineExceeded", message: "the pod was active past its deadline"})
+		})
+		context.AfterFunc(w.wanted, func() { deadline.Stop() })
+	}
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		w.stop(errFinished)
 	}
@@ -65,12 +72,6 @@ func (w *worker) observe(pod *corev1.Pod) {
 // run keeps the kubelet's order: containers stop, the status says so, volumes are unmounted, and only then the pod goes.
 func (w *worker) run() {
 	fleet := w.node.fleet
-	if seconds := w.pod.Spec.ActiveDeadlineSeconds; seconds != nil {
-		deadline := time.AfterFunc(time.Duration(*seconds)*time.Second, func() {
-			w.stop(exit{code: killed, podReason: "DeadlineExceeded", message: "the pod was active past its deadline"})
-		})
-		defer deadline.Stop()
-	}
 	if w.start() {
 		w.runContainers()
 		<-w.wanted.Done()

@@ -122,7 +122,7 @@ func TestCancellingAtEveryMoment(t *testing.T) {
 func TestVolumeTakenFromItsScrubIsLeftToItsTaker(t *testing.T) {
 	w := newWorld(t).running()
 	w.pv.Spec.ClaimRef = volume.ClaimRef("shop", "taker", "taker")
-	w.expect(w.next(), guard.VerbDelete, reason.Recycling, "claimRef")
+	w.expect(w.next(), guard.VerbPatch, reason.Recycling, "claimRef")
 	w.exit("stopped")
 	w.expect(w.settle(), guard.VerbDone, reason.Settled, "")
 	if w.pv.Spec.ClaimRef.Name != "taker" || annotated(w.pv) || w.claim != nil {
@@ -151,6 +151,13 @@ func TestPodThatMayStillWriteBlocks(t *testing.T) {
 	}
 }
 
+func TestPodThatWasSeenToStopDoesNotBlock(t *testing.T) {
+	w := newWorld(t).running()
+	w.exit("evicted")
+	w.pod, w.lastPod = nil, w.pod
+	w.expect(w.settle(), guard.VerbWait, reason.ScrubFailed, "evicted")
+}
+
 func TestFailuresBackOff(t *testing.T) {
 	w := newWorld(t).running()
 	var waits []time.Duration
@@ -177,7 +184,7 @@ func TestRefusedCreationIsWrittenDown(t *testing.T) {
 func TestDeadline(t *testing.T) {
 	w := newWorld(t).running()
 	w.now = w.next().Until
-	w.expect(w.next(), guard.VerbDelete, reason.Recycling, deadlineExceeded)
+	w.expect(w.settle(), guard.VerbWait, reason.RecycleWaiting, "has stopped")
 
 	w.pod.Spec.NodeName = ""
 	w.pod.Status = corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "0/3 nodes"}}}
@@ -199,6 +206,7 @@ func TestFailingScrubsDoNotKeepOthersWaiting(t *testing.T) {
 	other.pv.Spec.NFS.Path = "/other"
 	other.running()
 	other.pv.Name, other.pv.UID, other.claim.Spec.VolumeName = "other", "other", "other"
+	other.pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = namePrefix + "other"
 	for _, obj := range []state.Object{other.claim, other.pod} {
 		obj.SetName(namePrefix + "other")
 		obj.GetAnnotations()[annVolume] = "other"
@@ -210,6 +218,9 @@ func TestFailingScrubsDoNotKeepOthersWaiting(t *testing.T) {
 	other.pv.Annotations[annError] = "failed"
 	w.reach(createPod).others = append(w.others, other.pod)
 	w.expect(w.next(), guard.VerbWait, reason.RecycleWaiting, "its turn")
+
+	other.pod.Spec.ActiveDeadlineSeconds = new(int64(1)) // and its node never answers
+	w.expect(w.next(), guard.VerbCreate, reason.Recycling, "Pod")
 }
 
 func TestRefusals(t *testing.T) {

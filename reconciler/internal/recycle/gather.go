@@ -118,7 +118,7 @@ func (s *Snapshot) gatherOthers(c *state.Cluster, name string) {
 		case !other(pod):
 		case volumeOf(pod) == name:
 			s.leftovers = append(s.leftovers, pod)
-		case !volume.Ended(pod):
+		case takesTurn(pod):
 			s.otherPods++
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
@@ -44,7 +45,7 @@ func (s Snapshot) followPod(now time.Time) guard.Step {
 	case volume.Ended(pod):
 		return s.lost()
 	case pod.DeletionTimestamp != nil:
-		return s.wait(reason.RecycleWaiting, "waits for node %q to confirm that the deleted scrub pod %q has stopped", pod.Spec.NodeName, s.scrub)
+		return s.waitForNode()
 	case s.calledOff() != "":
 		return s.stop(calledOff, s.calledOff())
 	case !now.Before(deadline):
@@ -71,16 +72,27 @@ func (s Snapshot) start() guard.Step {
 	}).Tell(s.pv)
 }
 
-// stop ends a pod in a way that leaves proof. One with no node would vanish if it were deleted, so it is failed instead,
-// which no kubelet undoes.
+// stop ends a pod without deleting it, so the proof that it has stopped outlasts a crash. Its kubelet is given a deadline
+// that has passed. One with no node is failed outright, which no kubelet undoes.
 func (s Snapshot) stop(podReason, message string) guard.Step {
 	why := s.say(reason.Recycling, "has its scrub pod %q stopped (%s): %s", s.scrub, podReason, message)
-	if s.pod.Spec.NodeName != "" {
-		return guard.Delete(s.pod, why).Tell(s.pv)
+	switch {
+	case s.pod.Spec.NodeName == "":
+		return guard.PatchStatus(s.pod, why, func(pod *corev1.Pod) {
+			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, podReason, message
+		}).Tell(s.pv)
+	case !toldToStop(s.pod):
+		return guard.Patch(s.pod, why, func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(1)) }).Tell(s.pv)
+	default:
+		return s.waitForNode()
 	}
-	return guard.PatchStatus(s.pod, why, func(pod *corev1.Pod) {
-		pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, podReason, message
-	}).Tell(s.pv)
+}
+
+func toldToStop(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.ActiveDeadlineSeconds, 0) == 1 }
+
+func (s Snapshot) waitForNode() guard.Step {
+	return s.block(s.say(reason.RecycleWaiting, "waits for node %q to confirm that scrub pod %q has stopped. If that machine is off, force-delete the pod",
+		s.pod.Spec.NodeName, s.scrub))
 }
 
 func (s Snapshot) removePod() guard.Step {
@@ -148,12 +160,16 @@ func progress(pod *corev1.Pod) string {
 		}
 		return "it has no node"
 	}
+	return cmp.Or(waitingFor(pod), fmt.Sprintf("it is on node %q", pod.Spec.NodeName))
+}
+
+func waitingFor(pod *corev1.Pod) string {
 	for _, status := range pod.Status.ContainerStatuses {
 		if waiting := status.State.Waiting; waiting != nil && waiting.Message != "" {
 			return fmt.Sprintf("it cannot start on node %q: %s: %s", pod.Spec.NodeName, waiting.Reason, waiting.Message)
 		}
 	}
-	return fmt.Sprintf("it is on node %q", pod.Spec.NodeName)
+	return ""
 }
 
 func (s Snapshot) failureOf(pod *corev1.Pod) string {
@@ -165,15 +181,8 @@ func (s Snapshot) failureOf(pod *corev1.Pod) string {
 		}
 	}
 	detail = cmp.Or(detail, "no cause was reported")
-	if pod.Status.Reason == deadlineExceeded || pod.DeletionTimestamp != nil && deletedAt(pod).Sub(pod.CreationTimestamp.Time) >= s.settings.Deadline {
-		return fmt.Sprintf("did not finish within --scrub-deadline=%s: %s", s.settings.Deadline, detail)
+	if pod.Status.Reason == deadlineExceeded {
+		return fmt.Sprintf("did not finish within --scrub-deadline=%s: %s", s.settings.Deadline, cmp.Or(waitingFor(pod), detail))
 	}
 	return "failed: " + detail
-}
-
-func deletedAt(pod *corev1.Pod) time.Time {
-	if grace := pod.DeletionGracePeriodSeconds; grace != nil {
-		return pod.DeletionTimestamp.Add(-time.Duration(*grace) * time.Second)
-	}
-	return pod.DeletionTimestamp.Time
 }

@@ -92,7 +92,7 @@ func (r *recycler) watchForTurns(ctx context.Context) {
 		}
 	}
 	r.API.Pods.Subscribe(ctx, func(old, pod *corev1.Pod) {
-		wakeAll(old != nil && isActive(old) && !volume.Ended(old) && (pod == nil || !isActive(pod) || volume.Ended(pod)))
+		wakeAll(takesTurn(old) && !takesTurn(pod))
 	})
 	r.API.Claims.Subscribe(ctx, func(old, claim *corev1.PersistentVolumeClaim) {
 		wakeAll(old != nil && isActive(old) && (claim == nil || !isActive(claim)))
@@ -103,6 +103,10 @@ func (r *recycler) watchForTurns(ctx context.Context) {
 	r.API.Nodes.Subscribe(ctx, func(old, node *corev1.Node) {
 		wakeAll(old == nil || node == nil || !maps.Equal(old.Labels, node.Labels))
 	})
+}
+
+func takesTurn(pod *corev1.Pod) bool {
+	return pod != nil && isActive(pod) && !volume.Ended(pod) && !toldToStop(pod)
 }
 
 func isActive(obj state.Object) bool { return volumeOf(obj) != "" && obj.GetDeletionTimestamp() == nil }

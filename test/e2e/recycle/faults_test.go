@@ -95,9 +95,10 @@ func evictedPod(s stage) {
 	starting := s.Nodes.HoldStart(v.isScrub)
 	v.leave()
 	s.Until("the scrub pod", starting.Reached)
-	pod := v.scrubPod()
-	s.Delete(pod)
-	s.WaitGone(pod)
+	unmounting := s.Nodes.HoldUnmount(v.isScrub)
+	s.Delete(v.scrubPod())
+	s.WaitEvent(v.pv, "VolumeFailedRecycle")
+	unmounting.Release()
 	starting.Release()
 	v.expectRecycled()
 }
