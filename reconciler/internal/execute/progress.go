@@ -21,6 +21,8 @@ const (
 
 	firstRetry = 250 * time.Millisecond
 	lastRetry  = 30 * time.Second
+	// busyTries are made a second apart, for as long as the cloud's own work on a disk usually takes.
+	busyTries = 20
 	// lastSlowRetry is for refusals that last until somebody acts.
 	lastSlowRetry = 2 * time.Minute
 )
@@ -139,10 +141,15 @@ func (p progress) after(called aim, accepted cloud.Attachment, err error, now, r
 }
 
 func backOff(tries int, kind cloud.Kind) time.Duration {
-	if lasting(kind) {
-		return min(4*firstRetry<<min(tries, 10), lastSlowRetry)
+	pause := firstRetry << min(tries, 10)
+	switch {
+	case lasting(kind):
+		return min(4*pause, lastSlowRetry)
+	case kind == cloud.Busy && tries < busyTries:
+		return min(pause, time.Second)
+	default:
+		return min(pause, lastRetry)
 	}
-	return min(firstRetry<<min(tries, 10), lastRetry)
 }
 
 // lasting reports whether a refusal is unlikely to pass by itself.

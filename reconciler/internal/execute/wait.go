@@ -96,9 +96,11 @@ func (a attachment) await(now time.Time, wanted readings) guard.Step {
 		return a.complain(now, ifOverdue, wanted, "the cloud's rate limit holds it up (%v). It goes on by itself", a.throttled)
 	case a.view.Err != nil:
 		return a.complain(now, ifOverdue, wanted, "the disk cannot be read: %v.%s", a.view.Err, advice[cloud.KindOf(a.view.Err)])
-	case a.refusal != nil && (lasting(kind) || a.refusals > passingRefusals):
-		return a.complain(now, atOnce, wanted, "%v.%s", a.refusal, advice[kind])
-	case a.goal.aim == aimAttach && a.accepts > 1 && a.refusal == nil:
+	case a.refusal != nil:
+		// Busy is usually the cloud's own unfinished work on the disk.
+		when := urgency(lasting(kind) || kind != cloud.Busy && a.refusals > passingRefusals)
+		return a.complain(now, when, wanted, "%v.%s", a.refusal, advice[kind])
+	case a.goal.aim == aimAttach && a.accepts > 1:
 		return a.complain(now, atOnce, wanted, "the cloud accepted an earlier attach and then dropped it without a reason. "+
 			"The machine may have no room for another disk: see its log in the cloud, or move the pod to another node")
 	default:

@@ -1,0 +1,93 @@
+package execute_test
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/fakecloud/openstack"
+)
+
+func r18DeletedNode(s *stage) {
+	node, idle, mounted := s.node("n"), s.disk("idle"), s.disk("mounted")
+	s.running("app", node, mounted)
+	// No controller decides on an attachment with a name of its own, so it stays though no pod uses it.
+	unused := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name("by-hand")},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: s.Cloud.Driver(), NodeName: node.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &idle.pv.Name},
+		},
+	}
+	s.Create(unused)
+	s.WaitFor(unused, "to be attached", func() bool { return unused.Status.Attached })
+	used := s.attachment(mounted, node)
+
+	node.StopHeartbeat()
+	s.Delete(s.Node(node.Name), &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}, unused, used)
+	s.gone(idle)
+	s.waitError(used, "Stop or delete the machine")
+	s.Must(s.on(mounted, node.Instance, true)())
+	s.Cloud.SetPower(node.Instance, fakecloud.Stopped)
+	s.WaitGone(used)
+	s.WaitDisk(mounted.id, "available")
+}
+
+func r24BusyDetach(s *stage) {
+	node, d := s.node("n"), s.disk("data")
+	first := s.running("first", node, d)
+	old := s.attachment(d, node)
+	lift := s.fault(fakecloud.Detach, d, fakecloud.Stall, 1)
+	s.Delete(first)
+	s.Eventually("the detach to begin", s.on(d, node.Instance, false))
+
+	second := s.pod("second", node, d)
+	s.Until("the kubelet to declare the disk in use", func() bool { return len(s.Node(node.Name).Status.VolumesInUse) > 0 })
+	s.Consistently("the record to stay, and the pod to wait", time.Second, func() error {
+		s.Get(old)
+		if s.Get(second); old.DeletionTimestamp == nil || second.Status.Phase != corev1.PodPending {
+			return fmt.Errorf("the pod is %s, and the attachment %+v", second.Status.Phase, old)
+		}
+		return nil
+	})
+	lift()
+	s.WaitRunning(second)
+	s.Must(s.on(d, node.Instance, true)())
+}
+
+func r25ThrottledDetach(s *stage) {
+	from, to, d := s.node("from"), s.node("to"), s.disk("data")
+	first := s.running("first", from, d)
+	s.fault(fakecloud.Detach, d, fakecloud.Throttle, 2)
+	s.Delete(first)
+	s.WaitGone(first)
+	s.running("second", to, d)
+	s.Must(s.on(d, to.Instance, true)())
+}
+
+func deletedWhileMounted(s *stage) {
+	node, d := s.node("n"), s.disk("data")
+	pod := s.running("app", node, d)
+	va := s.attachment(d, node)
+	s.Delete(va)
+	s.waitError(va, "the kubelet reports it in use")
+	s.Must(s.on(d, node.Instance, true)())
+	s.Delete(pod)
+	s.gone(d)
+}
+
+func novaLags(s *stage) {
+	node, d := s.node("n"), s.disk("data")
+	pod := s.running("app", node, d)
+	va := s.attachment(d, node)
+	release := s.Cloud.(*openstack.Cloud).HoldRecords(openstack.Nova)
+	defer release()
+	s.Delete(pod)
+	s.WaitDisk(d.id, "available")
+	s.Consistently("the attachment to stay", time.Second, func() error { return s.Refresh(va) })
+	release()
+	s.gone(d)
+}
