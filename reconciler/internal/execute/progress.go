@@ -132,7 +132,9 @@ func (p progress) after(called aim, accepted cloud.Attachment, err error, now, r
 	}
 	p.refusals, p.retryAt = 0, now
 	if called == p.goal.aim {
-		if p.accepts > 0 {
+		if p.accepts == 0 {
+			p.began = now // The wait for a turn does not count against the cloud.
+		} else {
 			p.retryAt = now.Add(backOff(p.accepts, kind))
 		}
 		p.accepts++

@@ -178,6 +178,16 @@ func (c *Cloud) AddDisk(zone string, sizeGiB int, tags map[string]string) string
 	return v.id
 }
 
+// RemoveDisk makes a disk vanish, whatever holds it.
+func (c *Cloud) RemoveDisk(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.volumes = slices.DeleteFunc(c.volumes, func(v *volume) bool { return v.id == id })
+	for _, s := range c.servers {
+		delete(s.mappings, id)
+	}
+}
+
 // AddSnapshot takes a snapshot of a disk, as the stock snapshotter would, and returns its ID.
 func (c *Cloud) AddSnapshot(disk string) string {
 	c.mu.Lock()
