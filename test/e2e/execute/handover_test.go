@@ -45,6 +45,7 @@ func handOver(s *stage) {
 			s.t.Errorf("stock could not finish %s from %q and %q", d.claim, va.Finalizers, va.Annotations)
 		}
 	}
+	left := s.attachment(given, node).Status.Attached
 	s.setHolder("", stockHolder)
 	finishAttach()
 	finishDetach()
@@ -55,7 +56,7 @@ func handOver(s *stage) {
 	va := s.attachment(taken, node)
 	s.Until("the holder to be named", func() bool { return strings.Contains(s.Moorage.Log(), stockHolder) })
 	s.waitReport("to say that nothing repairs", func(r drift.Report) bool { return !r.Repairs })
-	if s.Get(va); len(va.Finalizers) > 0 || s.attachment(given, node).Status.Attached {
+	if s.Get(va); len(va.Finalizers) > 0 || s.attachment(given, node).Status.Attached != left {
 		s.t.Fatal("Moorage acted under stock's Lease")
 	}
 	s.stockBegins(va, taken, node)

@@ -17,8 +17,14 @@ import (
 	"moorage.dev/moorage/test/fakenode"
 )
 
+// administrator is what both fakes let a test do behind the cluster's back.
+type administrator interface {
+	DetachOutOfBand(disk, instance string)
+	RemoveDisk(id string)
+}
+
 func (s *stage) detachOutOfBand(d disk, instance string) {
-	s.Cloud.(interface{ DetachOutOfBand(disk, instance string) }).DetachOutOfBand(d.id, instance)
+	s.Cloud.(administrator).DetachOutOfBand(d.id, instance)
 }
 
 // otherAttaches is the call of another attacher, or of an administrator. The account's rate limit is shared.
@@ -106,7 +112,7 @@ func orphansAndVanished(s *stage) {
 		pv.Spec.CSI.VolumeHandle = s.Cloud.AddDisk(bed.ZoneA, 1, tags(bed.ClusterID))
 	})
 	lost := s.disk("lost")
-	s.Eventually("the cloud to delete a disk", func() error { return s.other.DeleteDisk(s.t.Context(), cloud.DiskID(lost.id)) })
+	s.Cloud.(administrator).RemoveDisk(lost.id)
 
 	s.waitReport("to have the orphan and the loss", func(r drift.Report) bool {
 		return found(drift.Vanished, lost)(r) && len(r.Orphans) == 1 && string(r.Orphans[0].Disk) == orphan && r.Orphans[0].SizeGiB == 7 && !r.Orphans[0].Created.IsZero()
