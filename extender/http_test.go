@@ -53,6 +53,15 @@ func TestMalformedBodies(t *testing.T) {
 	wantReply(t, r.post(verbFilter, []byte(byteOrderMark+"{\r\n\"pod\":{}, \"nodenames\":[\"a1\"]}\r\n")), http.StatusOK, `"NodeNames":["a1"]`)
 }
 
+func TestBindAloneNeedsAClientCertificate(t *testing.T) {
+	handler := newRig(t).handler(true)
+	for v, status := range map[verb]int{verbBind: http.StatusForbidden, verbFilter: http.StatusBadRequest} {
+		reply := httptest.NewRecorder()
+		handler.ServeHTTP(reply, httptest.NewRequest(http.MethodPost, "https://127.0.0.1/"+string(v), nil))
+		wantReply(t, reply, status, string(v))
+	}
+}
+
 // endless is a body that never ends.
 type endless struct{}
 
