@@ -43,6 +43,7 @@ type Cloud struct {
 	exhausted    map[string]bool
 	impaired     map[string]bool
 	disabledKeys map[string]bool
+	initializing map[string]bool
 }
 
 var _ fakecloud.Cloud = (*Cloud)(nil)
@@ -64,6 +65,7 @@ func New() *Cloud {
 		exhausted:    map[string]bool{},
 		impaired:     map[string]bool{},
 		disabledKeys: map[string]bool{},
+		initializing: map[string]bool{},
 	}
 	c.server = httptest.NewServer(http.HandlerFunc(c.serve))
 	return c

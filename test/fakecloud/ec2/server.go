@@ -29,6 +29,7 @@ var actions = map[string]action{
 	"DetachVolume":          {fakecloud.Detach, "mutate", (*Cloud).detachVolume},
 	"DescribeVolumes":       {fakecloud.ReadDisks, "describe", (*Cloud).describeVolumes},
 	"DescribeInstances":     {fakecloud.ReadMachines, "describe", (*Cloud).describeInstances},
+	"DescribeVolumeStatus":  {"", "describe", (*Cloud).describeVolumeStatus},
 	"DescribeInstanceTypes": {"", "describe", (*Cloud).describeInstanceTypes},
 }
 
