@@ -20,6 +20,8 @@ var (
 	HandedBackToScheduler = routine("HandedBackToScheduler")
 	// DiskNotShareable means that a claim for several nodes got a disk that only one can attach.
 	DiskNotShareable = trouble("DiskNotShareable")
+	// HintIgnored means that a claim has an annotation which only the stock Cinder driver acts on.
+	HintIgnored = trouble("HintIgnored")
 	// DiskDiscarded means that a disk which never got a PV is deleted.
 	DiskDiscarded = routine("DiskDiscarded")
 	// DiskKept means that a disk whose claim is gone got a PV with policy Retain, as it may have been used.

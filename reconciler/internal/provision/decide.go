@@ -52,7 +52,19 @@ func (s snapshot) open(now time.Time) guard.Step {
 		return guard.Read(s.claimRef()) // A stale claim would get a second disk.
 	}
 	in := intent{Version: intentVersion, Cluster: s.cluster, Driver: s.driver, Claim: s.key, Plan: p, Generation: 1, Asked: now, Term: s.term}
-	return guard.Create(in.configMap(s.Namespace), reason.Provisioning.Sayf("making %s for claim %q", describe(p.Disk), s.key)).Tell(s.claim)
+	return guard.Create(in.configMap(s.Namespace), reason.Provisioning.Sayf("making %s for claim %q", describe(p.Disk), s.key)).
+		Tell(s.claim).Noting(s.unheededHints()...)
+}
+
+// unheededHints warns of the annotations that the stock Cinder driver, if told to, turns into scheduler hints.
+func (s snapshot) unheededHints() (notes []guard.Note) {
+	for _, key := range []string{"cinder.csi.openstack.org/affinity", "cinder.csi.openstack.org/anti-affinity"} {
+		if s.driver == cloud.Cinder && s.claim.Annotations[key] != "" {
+			notes = append(notes, guard.Note{On: s.claim, Why: reason.HintIgnored.Sayf(
+				"annotation %s on claim %q has no effect: Moorage sends no scheduler hints. Keep disks apart by volume type or zone", key, s.key)})
+		}
+	}
+	return notes
 }
 
 func (s snapshot) supply(now time.Time) guard.Step {
@@ -101,11 +113,9 @@ func (s snapshot) noteDelivery(time.Time) (guard.Step, bool) {
 // discard deletes a disk that one of the intent's own calls made, and that never had a PV.
 func (s snapshot) discard(e entry, now time.Time) guard.Step {
 	doomed := erasure{
-		disk: e.ID, reading: s.readings[e.ID], last: s.memory.deletes[e.ID], since: e.At, unread: s.unread(),
+		disk: e.ID, reading: s.readings[e.ID], last: s.memory.deletes[e.ID], unread: s.unread(),
+		since: e.At, mayBeUnseen: e.At.Add(s.Provision.Window),
 		why: reason.DiskDiscarded.Sayf("deleting disk %s, which claim %q does not need", e.ID, s.key),
-	}
-	if s.driver == cloud.EBS {
-		doomed.mayBeUnseen = e.At.Add(s.Provision.Window)
 	}
 	step, gone := doomed.next(now)
 	switch {

@@ -55,10 +55,14 @@ func (t try) retry() time.Time { return t.ended.Add(backOff(cloud.KindOf(t.err),
 
 // backOff is the pause after the nth failure in a row. It grows longer for what takes a person to mend.
 func backOff(kind cloud.Kind, n int) time.Duration {
-	if slices.Contains([]cloud.Kind{cloud.Throttled, cloud.Unclear, cloud.Busy, cloud.InUse}, kind) {
+	switch kind {
+	case cloud.Throttled, cloud.Unclear, cloud.Busy, cloud.InUse:
 		return doubled(250*time.Millisecond, n, 30*time.Second)
+	case cloud.ZoneUnavailable:
+		return doubled(time.Second, n, time.Minute)
+	default:
+		return doubled(time.Second, n, 5*time.Minute)
 	}
-	return doubled(time.Second, n, 5*time.Minute)
 }
 
 // doubled is the nth of the pauses that start at first and double up to most.

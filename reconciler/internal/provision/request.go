@@ -16,12 +16,16 @@ import (
 // request asks the cloud for a disk: it looks for one by name, and then stores the call that finishCall sends.
 func (s snapshot) request(now time.Time) guard.Step {
 	in := s.intent
-	if in.Setback != nil && in.Setback.HandBack == s.claim.ResourceVersion && s.site.mayHandBack() {
+	if in.Setback != nil && in.Setback.HandBack != "" && in.Setback.HandBack == s.claim.ResourceVersion && s.site.mayHandBack() {
 		return s.handBack(fmt.Sprintf("the zone of node %q cannot supply the disk", s.site.selected))
 	}
 	p, obstacle := s.plan(now)
 	if obstacle != nil {
 		return *obstacle
+	}
+	if p.source() != in.Plan.source() && len(in.Calls) > 0 {
+		// The disk of an unanswered call is known by its source.
+		return s.tell(guard.Wait(reason.Provisioning.Sayf("the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)))
 	}
 	if !equality.Semantic.DeepEqual(p, in.Plan) {
 		return s.tell(s.save(reason.Provisioning.Sayf("making %s for claim %q", describe(p.Disk), s.key), func(in *intent) { in.replan(p) }))
@@ -116,8 +120,10 @@ func (s snapshot) finishCall(now time.Time) (guard.Step, bool) {
 
 // own records a disk that one of the intent's calls made. Only the first is wanted.
 func (in *intent) own(id cloud.DiskID, at time.Time) {
-	switch {
-	case in.entry(id) != nil:
+	switch known := in.entry(id); {
+	case known != nil && known.Adopted && !in.Delivered:
+		known.At, known.Fate = at, wanted // The token vouches for a disk that a search had passed over.
+	case known != nil:
 		in.Generation++ // The token leads to a disk that is already dealt with.
 	case in.Delivered || in.wanted() != nil:
 		in.Disks = append(in.Disks, entry{ID: id, At: at, Fate: discarded})

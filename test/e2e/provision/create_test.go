@@ -235,7 +235,9 @@ func deletedDuringCreation(s stage) {
 }
 
 func r32ZoneMap(s stage) {
-	s.Cloud.(*openstack.Cloud).SetVolumeZones("nova")
+	stack := s.Cloud.(*openstack.Cloud)
+	stack.SetVolumeZones("nova")
+	stack.Configure(func(settings *openstack.Settings) { settings.CrossZoneAttach = true })
 	class := s.DelayedClass("any")
 	claim := s.Claim("data", "1Gi", class.Name)
 	pod := s.Pod("app", claim.Name)

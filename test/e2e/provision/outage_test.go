@@ -31,8 +31,8 @@ func r31StaleClaim(s stage) {
 	s.WaitGone(claim)
 	writing.Lift()
 	s.WaitGone(intentOf(claim))
-	s.leavesNothing(claim)
 	frozen.Lift()
+	s.leavesNothing(claim)
 
 	s.boundClaim("later") // By now the old events have arrived.
 	expect(s, "the number of disks asked for", s.calls.of(creating(claim)), 1)

@@ -1,0 +1,77 @@
+package provision
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
+)
+
+// restoring has the world's claim restore a snapshot that has just been looked up.
+func (w *world) restoring() *lookups {
+	w.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: "nightly"}
+	w.put(w.claim)
+	found := &lookups{of: lookUp{namespace: "shop", snapshot: "nightly"}, content: &snapshotContent{}}
+	found.snapshot = &volumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: "s1"}}
+	found.snapshot.Status.ReadyToUse, found.snapshot.Status.RestoreSize = true, resource.MustParse("2Gi")
+	found.content.Spec.Driver, found.content.Spec.VolumeSnapshotRef = w.set.driver, corev1.ObjectReference{Namespace: "shop", UID: "s1"}
+	found.content.Status.SnapshotHandle = "snap-1"
+	return found
+}
+
+func (w *world) remember(found *lookups) {
+	w.memories[keyOf(w.claim)] = memory{lookedUp: *found, lookup: try{ended: w.now, count: 1}}
+}
+
+func TestSnapshotsThatAreNotRestored(t *testing.T) {
+	for want, spoil := range map[string]func(*lookups){
+		"does not exist":            func(l *lookups) { l.snapshot = nil },
+		"is being deleted":          func(l *lookups) { l.snapshot.DeletionTimestamp = &metav1.Time{} },
+		"is not ready":              func(l *lookups) { l.content.Status.SnapshotHandle = "" },
+		"has failed: no room":       func(l *lookups) { l.snapshot.Status.ReadyToUse, l.snapshot.Status.Error.Message = false, "no room" },
+		"bound to another snapshot": func(l *lookups) { l.content.Spec.VolumeSnapshotRef.UID = "s2" },
+		"belongs to driver":         func(l *lookups) { l.content.Spec.Driver = cloud.Cinder },
+		"holds 3Gi":                 func(l *lookups) { l.snapshot.Status.RestoreSize = resource.MustParse("3Gi") },
+		"volumeMode Block":          func(l *lookups) { l.content.Spec.SourceVolumeMode = corev1.PersistentVolumeBlock },
+	} {
+		t.Run(want, func(t *testing.T) {
+			w := newWorld(t, cloud.EBS)
+			found := w.restoring()
+			spoil(found)
+			w.remember(found)
+			if step := decide(w.snapshot(w.claim), w.now); step.Verb != guard.VerbWait || step.Until.IsZero() || !strings.Contains(step.Why.Message, want) {
+				t.Errorf("got %s: %s", step, step.Why.Message)
+			}
+		})
+	}
+}
+
+func TestARestoreNeverAdoptsAnEmptyDisk(t *testing.T) {
+	onBothClouds(t, func(w *world) {
+		w.remember(w.restoring())
+		empty := w.addDisk(func(*cloud.Disk) {})
+		w.runUntil(func() bool { return w.pv() != nil })
+		if disk := w.disks[cloud.DiskID(w.pv().Spec.CSI.VolumeHandle)]; disk.ID == empty || disk.Source != "snap-1" {
+			w.t.Errorf("the claim got %+v", disk)
+		}
+	})
+}
+
+func TestP10StocksCloningFinalizerStaysUntilTheCloneIsBound(t *testing.T) {
+	w := newWorld(t, cloud.EBS)
+	clone := w.newClaim("copy")
+	w.claim.Finalizers, clone.Spec.DataSource = []string{cloningFinalizer}, &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "data"}
+	for _, volumeName := range []string{"", "pvc-1"} {
+		clone.Spec.VolumeName = volumeName
+		w.put(w.claim, clone)
+		if step := decideOriginal(gatherOriginal(w.Cluster, types.NamespacedName{Namespace: "shop", Name: "data"}), w.now); step.Ends() != (volumeName == "") {
+			t.Errorf("with volumeName %q the step is %s", volumeName, step)
+		}
+	}
+}

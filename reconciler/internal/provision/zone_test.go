@@ -1,0 +1,162 @@
+package provision
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
+)
+
+func (w *world) zoneOf(claim *corev1.PersistentVolumeClaim) string {
+	w.t.Helper()
+	w.settle(claim)
+	pv := w.Volumes.Get("", volumeName(keyOf(claim)))
+	if pv == nil {
+		w.t.Fatalf("claim %s has no PV: %q", claim.Name, w.told)
+	}
+	return pv.Annotations[volume.AnnZone]
+}
+
+func topologies(key string, values ...string) []corev1.TopologySelectorTerm {
+	return []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: key, Values: values}}}}
+}
+
+func TestReplicasAreDealtRoundTheZones(t *testing.T) {
+	w := newWorld(t, cloud.EBS)
+	var zones []string
+	for i := range 3 {
+		zones = append(zones, w.zoneOf(w.newClaim(fmt.Sprint("data-my-db-", i))))
+		if other := w.zoneOf(w.newClaim(fmt.Sprint("redo-log-my-db-", i))); other != zones[i] {
+			t.Errorf("replica %d is in %s and %s", i, zones[i], other)
+		}
+	}
+	if slices.Sort(zones); !slices.Equal(zones, []string{"a", "b", "c"}) {
+		t.Errorf("the replicas are in %v", zones)
+	}
+}
+
+// TestR13TheZoneOfAnImmediateClaim runs each case for each zone, so that no hash can pass it by luck.
+func TestR13TheZoneOfAnImmediateClaim(t *testing.T) {
+	// peer makes another claim, whose own class allows one zone.
+	peer := func(w *world, name, zone string) *corev1.PersistentVolumeClaim {
+		narrow, claim := w.class.DeepCopy(), w.newClaim(name)
+		narrow.Name, narrow.UID, narrow.AllowedTopologies = "narrow", "", topologies(corev1.LabelTopologyZone, zone)
+		claim.Spec.StorageClassName = &narrow.Name
+		w.put(narrow, claim)
+		return claim
+	}
+	for name, arrange := range map[string]func(w *world, zone string){
+		"allowedTopologies":  func(w *world, zone string) { w.class.AllowedTopologies = topologies(volume.EBSZoneKey, zone) },
+		"its pod's node":     func(w *world, zone string) { w.newPod(zone+"1", "data") },
+		"another claim's PV": func(w *world, zone string) { w.settle(peer(w, "logs", zone)); w.newPod("", "data", "logs") },
+		"another's class":    func(w *world, zone string) { peer(w, "logs", zone); w.newPod("", "data", "logs") },
+		"another's intent": func(w *world, zone string) {
+			for claim := peer(w, "logs", zone); len(w.ConfigMaps.List()) == 0; {
+				w.step(claim)
+			}
+			w.newPod("", "data", "logs")
+		},
+		"its replica, before the pod": func(w *world, zone string) {
+			other := peer(w, "logs-db-4", zone)
+			w.claim = w.newClaim("data-db-4")
+			other.Labels, w.claim.Labels = map[string]string{"app": "db"}, map[string]string{"app": "db"}
+			w.put(other, w.claim)
+		},
+		"its pod's selector": func(w *world, zone string) {
+			pod := w.newPod("", "data")
+			pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zone}
+			w.put(pod)
+		},
+		"a zone ID": func(w *world, zone string) {
+			n := w.Nodes.Get("", zone+"1").DeepCopy()
+			n.Labels["topology.k8s.aws/zone-id"], w.class.AllowedTopologies = "az7", topologies("topology.k8s.aws/zone-id", "az7")
+			w.put(n)
+		},
+		"a zone with no node yet": func(w *world, zone string) {
+			w.Nodes.Forget(w.Nodes.Get("", zone+"1"))
+			w.class.AllowedTopologies = topologies(corev1.LabelTopologyZone, zone)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, want := range []string{"a", "b", "c"} {
+				w := newWorld(t, cloud.EBS)
+				arrange(w, want)
+				if w.put(w.class); w.zoneOf(w.claim) != want {
+					t.Errorf("the disk is in %s, want %s", w.zoneOf(w.claim), want)
+				}
+			}
+		})
+	}
+}
+
+func TestAnImmediateClaimLeavesAZoneThatFails(t *testing.T) {
+	w := newWorld(t, cloud.EBS)
+	w.answers = []cloud.Kind{cloud.ZoneUnavailable, cloud.ZoneUnavailable}
+	w.runUntil(func() bool { return w.made > 0 })
+	refused := w.snapshot(w.claim).intent.Refused
+	if _, again := refused[cloud.Zone(w.zoneOf(w.claim))]; again || len(refused) != 2 {
+		t.Errorf("%v failed, and the disk is in %s", refused, w.zoneOf(w.claim))
+	}
+}
+
+func TestAClaimIsHandedBackOnceForEachRefusal(t *testing.T) {
+	selected := func(w *world) string { return w.Claims.Get("shop", "data").Annotations[storagehelpers.AnnSelectedNode] }
+	onBothClouds(t, func(w *world) {
+		w.selectNode("a1")
+		w.answers = []cloud.Kind{cloud.ZoneUnavailable}
+		if w.settle(w.claim); selected(w) != "" {
+			w.t.Fatalf("the claim keeps its node: %q", w.told)
+		}
+		w.selectNode("a1")
+		w.expectDelivered()
+	})
+}
+
+func TestADiskInTheZoneOfALostNodeIsNotDelivered(t *testing.T) {
+	w := newWorld(t, cloud.EBS)
+	w.selectNode("a1")
+	w.runUntil(func() bool { return w.made > 0 })
+	w.Nodes.Forget(w.Nodes.Get("", "a1"))
+	w.settle(w.claim)
+	w.selectNode("b1")
+	if w.expectDelivered(); w.zoneOf(w.claim) != "b" || !w.hasTold("HandedBackToScheduler") {
+		t.Errorf("the disk is in %s, after %q", w.zoneOf(w.claim), w.told)
+	}
+}
+
+func TestR32TheZoneMap(t *testing.T) {
+	for name, tc := range map[string]struct {
+		zones volume.ZoneMap
+		want  string
+	}{
+		"none":         {nil, "b [b]"},
+		"one for all":  {volume.ZoneMap{"nova": {volume.AnyZone}}, "nova []"},
+		"one for some": {volume.ZoneMap{"east": {"a"}, "west": {"c", "b"}}, "west [b c]"},
+		"not this one": {volume.ZoneMap{"east": {"a"}}, "b [b]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, cloud.Cinder)
+			w.set.ZoneMap = tc.zones
+			w.selectNode("b1")
+			if got := w.zoneOf(w.claim) + " " + fmt.Sprint(tc.zones.Zones(w.pv())); got != tc.want {
+				t.Errorf("got %s, want %s", got, tc.want)
+			}
+		})
+	}
+}
+
+func TestR32ADiskThatNoNodeReachesGetsNoPV(t *testing.T) {
+	w := newWorld(t, cloud.Cinder)
+	w.runUntil(func() bool { return w.made > 0 })
+	w.disks["vol-1"].Zone = "nova" // Cinder's allow_availability_zone_fallback
+	if w.settle(w.claim); w.pv() != nil || !w.hasTold("--zone-map=nova=") {
+		t.Fatalf("the PV is %v, after %q", w.pv(), w.told)
+	}
+	w.set.ZoneMap = volume.ZoneMap{"nova": {volume.AnyZone}}
+	w.expectDelivered()
+}
