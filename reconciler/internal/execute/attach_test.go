@@ -147,10 +147,10 @@ func TestR23Verify(t *testing.T) {
 	moved := entry(ours, cloud.Attached)
 	moved.Device = "/dev/sdf"
 	check(t, []decision{
-		{"a false alarm", func(w *world) { suspect(w); w.reads(1, entry(ours, cloud.Attached)) }, "call  ", "stays"},
+		{"a false alarm", func(w *world) { suspect(w); w.reads(1, entry(ours, cloud.Attached)) }, "call dismiss", "stays"},
 		{"one reading is no proof", func(w *world) { suspect(w); w.reads(1) }, "wait", ""},
 		{"detached", func(w *world) { suspect(w); w.reads(steadyReadings) }, "unattached", "outside Kubernetes"},
 		{"back on another device", func(w *world) { suspect(w); w.reads(steadyReadings, moved) }, "attached /dev/sdf", ""},
-		{"not listed at all", func(w *world) { suspect(w); w.reading(poll.Reading[cloud.Disk]{}, steadyReadings) }, "call  ", "stays"},
+		{"not listed at all", func(w *world) { suspect(w); w.reading(poll.Reading[cloud.Disk]{}, steadyReadings) }, "call dismiss", "stays"},
 	})
 }

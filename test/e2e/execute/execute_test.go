@@ -122,7 +122,9 @@ func (s *stage) disk(name string, changes ...func(*corev1.PersistentVolume)) dis
 	for _, change := range changes {
 		change(pv)
 	}
-	s.Create(pv, claim)
+	s.Create(pv)
+	s.WaitVolume(pv, corev1.VolumeAvailable) // Stock's binder would otherwise wait for its resync.
+	s.Create(claim)
 	return disk{pv: s.WaitBound(claim), id: pv.Spec.CSI.VolumeHandle, claim: name}
 }
 
