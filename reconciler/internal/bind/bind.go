@@ -81,7 +81,7 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 	}
 	c.Pods.Each(ctx, touchClaimsOf)
 	c.Classes.Each(ctx, func(class *storagev1.StorageClass) {
-		for _, claim := range append(c.UnboundClaims(class.Name), c.UnboundClaims("")...) {
+		for _, claim := range oldestFirst(append(c.UnboundClaims(class.Name), c.UnboundClaims("")...)) {
 			touch(claim.Namespace, claim.Name)
 		}
 	})

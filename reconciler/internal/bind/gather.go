@@ -87,10 +87,7 @@ func bindable(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 // firstToName returns the claim with the first right to a free volume by its volumeName: one that had it before, else
 // the oldest that it fits.
 func firstToName(c *state.Cluster, pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
-	claims := c.ClaimsNaming(pv.Name)
-	slices.SortStableFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int {
-		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
-	})
+	claims := oldestFirst(c.ClaimsNaming(pv.Name))
 	if i := slices.IndexFunc(claims, completed); i >= 0 {
 		return claims[i]
 	}
@@ -100,6 +97,13 @@ func firstToName(c *state.Cluster, pv *corev1.PersistentVolume) *corev1.Persiste
 		}
 	}
 	return nil
+}
+
+func oldestFirst(claims []*corev1.PersistentVolumeClaim) []*corev1.PersistentVolumeClaim {
+	slices.SortStableFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
+	return claims
 }
 
 // consumers returns the unfinished pods that use a claim.

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -102,6 +103,11 @@ func (w *World) recyclingsFor(claim *corev1.PersistentVolumeClaim) (links []diag
 func (w *World) volumeChain(pv *corev1.PersistentVolume, pods []*corev1.Pod) diagnosis.Link {
 	disk := volume.DiskOf(pv)
 	link := diagnosis.Link{Finding: w.volumeFinding(pv), Summary: phaseOf(pv, pv.Status.Phase) + diskSummary(disk), Links: w.diskChains(disk, pods)}
+	for i := range link.Links {
+		if below := &link.Links[i]; left(pv) && link.State == diagnosis.Stuck && below.Reason == reason.StillMounted.Name {
+			below.State = diagnosis.Waiting // The volume's own finding names the pod that keeps it mounted.
+		}
+	}
 	if zones := w.settings.ZoneMap.Zones(pv); zones != nil {
 		link.Summary += fmt.Sprintf(", in %s", zones)
 	}

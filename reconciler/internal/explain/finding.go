@@ -31,6 +31,12 @@ var states = map[reason.Code]diagnosis.State{
 	reason.NoVolumeFits: diagnosis.Stuck, reason.NodeGone: diagnosis.Stuck,
 }
 
+// surveys are the commands that show more than the object itself would.
+var surveys = map[reason.Code]string{
+	reason.NoVolumeFits: "kubectl get pv,storageclass", reason.ClassMissing: "kubectl get storageclass",
+	reason.NoNodeFits: "kubectl get nodes,csinodes -L " + corev1.LabelTopologyZone,
+}
+
 // because turns a reason into a finding.
 func (w *World) because(about diagnosis.Object, why reason.Reason, since time.Time) diagnosis.Finding {
 	f := diagnosis.Finding{Object: about, State: states[why.Code], Reason: why.Name, Cause: why.Message, Since: since}
@@ -45,7 +51,7 @@ func (w *World) because(about diagnosis.Object, why reason.Reason, since time.Ti
 		f.Since = time.Time{}
 		return f
 	}
-	f.Next = cmp.Or(commandIn(why.Message), command("kubectl describe", about))
+	f.Next = cmp.Or(commandIn(why.Message), surveys[why.Code], command("kubectl describe", about))
 	return f
 }
 

@@ -28,7 +28,7 @@ func (w *World) podFinding(pod *corev1.Pod, uses []state.Use, below diagnosis.Fi
 	plan := placement.Prepare(w.Cluster, pod, placement.Options{ZoneMap: w.settings.ZoneMap, Now: w.Now})
 	for _, check := range []func() (reason.Reason, bool){plan.Conflict, plan.Excluded} {
 		if why, hopeless := check(); hopeless {
-			return w.because(about, why.Sayf("pod %q can run nowhere: %s", pod.Name, why.Message), since)
+			return w.because(about, why, since)
 		}
 	}
 	if pod.Spec.NodeName == "" {

@@ -1,0 +1,165 @@
+// Package reconciler_test measures binding and attaching beside the real kube-controller-manager, in one run.
+package reconciler_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/cluster"
+	"moorage.dev/moorage/test/fakenode"
+)
+
+const driver = "disks.example.com"
+
+// A contender is who does the work.
+type contender string
+
+const (
+	stock contender = "stock"
+	// tuned is stock with its client's rate limit lifted.
+	tuned   contender = "tuned"
+	replace contender = "replace"
+	beside  contender = "beside"
+)
+
+// start returns a cluster with no nodes, in which the contender runs.
+func start(b *testing.B, who contender) *bed.Bed {
+	return bed.Start(b, bed.Options{
+		NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Drivers: []string{driver}, Flags: []string{"--components=reconciler"},
+		Beside: who == beside, NoMoorage: who == stock || who == tuned, Controllers: who.controllers(),
+	})
+}
+
+func (c contender) controllers() *cluster.Controllers {
+	return &cluster.Controllers{Binder: c != replace, AttachDetach: c != replace, Unthrottled: c == tuned}
+}
+
+// each runs a measurement for one contender after another, and returns the results of those that were selected.
+func each[T any](b *testing.B, contenders []contender, measure func(*testing.B, contender) T) map[contender]T {
+	results := map[contender]T{}
+	for _, who := range contenders {
+		b.Run(string(who), func(b *testing.B) {
+			results[who] = measure(b, who)
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+	return results
+}
+
+// atLeast fails the benchmark if a ratio misses its target.
+func atLeast(b *testing.B, what string, ratio, target float64) {
+	if fmt.Printf("%s: %.2f (target: at least %g)\n", what, ratio, target); !(ratio >= target) {
+		b.Errorf("%s is %.2f, below %g", what, ratio, target)
+	}
+}
+
+// together calls f for 0 to n-1, 32 at a time.
+func together(c *bed.Bed, n int, f func(int) error) {
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i := range n {
+		group.Go(func() error { return f(i) })
+	}
+	c.Must(group.Wait())
+}
+
+// arrivals notes when a watch first showed each name.
+type arrivals struct {
+	mu sync.Mutex
+	at map[string]time.Time
+	first, last time.Time
+}
+
+// watch notes the names that seen returns for each change.
+func watch[T client.Object](b *testing.B, c *bed.Bed, list client.ObjectList, seen func(T) []string) *arrivals {
+	w, err := c.Client.Watch(b.Context(), list)
+	c.Must(err)
+	a := &arrivals{at: map[string]time.Time{}}
+	go func() {
+		for change := range w.ResultChan() {
+			obj, ok := change.Object.(T)
+			if !ok {
+				continue
+			}
+			for _, name := range seen(obj) {
+				a.note(name)
+			}
+		}
+	}()
+	return a
+}
+
+func watchBound(b *testing.B, c *bed.Bed) *arrivals {
+	return watch(b, c, &corev1.PersistentVolumeClaimList{}, func(claim *corev1.PersistentVolumeClaim) []string {
+		if claim.Status.Phase != corev1.ClaimBound {
+			return nil
+		}
+		return []string{claim.Name}
+	})
+}
+
+func (a *arrivals) note(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, known := a.at[name]; !known {
+		if a.last = time.Now(); len(a.at) == 0 {
+			a.first = a.last
+		}
+		a.at[name] = a.last
+	}
+}
+
+func (a *arrivals) when(name string) (time.Time, bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	at, known := a.at[name]
+	return at, known
+}
+
+func (a *arrivals) wait(c *bed.Bed, name string) (at time.Time) {
+	c.Until(name+" to arrive", func() (known bool) {
+		at, known = a.when(name)
+		return known
+	})
+	return at
+}
+
+func median(samples []time.Duration) time.Duration {
+	slices.Sort(samples)
+	return samples[len(samples)/2]
+}
+
+// cpu is the processor time that a process has used so far.
+func cpu(c *bed.Bed, pid int) (used time.Duration) {
+	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	c.Must(err)
+	for _, thread := range threads {
+		if text, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/schedstat", pid, thread.Name())); err == nil {
+			nanoseconds, err := strconv.ParseInt(strings.Fields(string(text))[0], 10, 64)
+			c.Must(err)
+			used += time.Duration(nanoseconds)
+		}
+	}
+	return used
+}
+
+// peakMiB is the most memory that a process has held.
+func peakMiB(c *bed.Bed, pid int) float64 {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	c.Must(err)
+	_, rest, _ := strings.Cut(string(text), "VmHWM:")
+	kib, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
+	c.Must(err)
+	return kib / 1024
+}

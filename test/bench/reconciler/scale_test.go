@@ -1,0 +1,160 @@
+package reconciler_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/test/bed"
+)
+
+var nodes = flag.Int("nodes", 1000, "the size of the large cluster: each node has 10 attached volumes and 30 pods")
+
+const (
+	disksPerNode, podsPerNode = 10, 30
+	// idle covers two of stock's resyncs, after settling has passed.
+	settling, idle = 10 * time.Second, 30 * time.Second
+	// listed is replace mode with lists that are not streamed, as on older API servers.
+	listed contender = "replace-listed"
+)
+
+type footprint struct {
+	peakMiB, idleCores, writes float64
+	firstBind                  time.Duration
+}
+
+// BenchmarkLargeCluster starts each contender on a cluster that is at rest but for one waiting claim.
+func BenchmarkLargeCluster(b *testing.B) {
+	c := stopped(b)
+	populate(b, c)
+	got := each(b, []contender{replace, listed, stock, tuned}, func(b *testing.B, who contender) footprint { return restart(b, c, who) })
+	atLeast(b, "tuned's peak memory over replace mode's", got[tuned].peakMiB/got[replace].peakMiB, 3)
+	atLeast(b, "the same, with lists not streamed", got[tuned].peakMiB/got[listed].peakMiB, 3)
+	atLeast(b, "tuned's idle processor time over replace mode's", got[tuned].idleCores/got[replace].idleCores, 40)
+	atLeast(b, "tuned's time to the first bind over replace mode's", got[tuned].firstBind.Seconds()/got[replace].firstBind.Seconds(), 2)
+	if got[replace].writes > 0 {
+		b.Errorf("replace mode's restart wrote %.0f times", got[replace].writes)
+	}
+}
+
+func restart(b *testing.B, c *bed.Bed, who contender) (got footprint) {
+	claim, pv := c.Claim(string(who), "1Gi", string(who)), c.NFSVolume(string(who), "1Gi", string(who))
+	c.Create(pv, claim)
+	c.UpdateStatus(pv, func() { pv.Status.Phase = corev1.VolumeAvailable })
+	before := writes(c)
+	if who == listed {
+		c.Moorage.SetEnv("KUBE_FEATURE_WatchListClient=false")
+		who = replace
+	}
+	began := time.Now()
+	pid := launch(c, who, c.Cluster.Config)
+	defer c.Cluster.StopControllers()
+	defer c.Moorage.Kill()
+	for c.Get(claim); claim.Status.Phase != corev1.ClaimBound; c.Get(claim) {
+		time.Sleep(50 * time.Millisecond)
+	}
+	got.firstBind = time.Since(began)
+
+	time.Sleep(settling)
+	used := cpu(c, pid)
+	time.Sleep(idle)
+	got.idleCores, got.peakMiB = (cpu(c, pid)-used).Seconds()/idle.Seconds(), peakMiB(c, pid)
+	got.writes = writes(c) - before - 4 // Those of the one bind.
+	b.ReportMetric(got.firstBind.Seconds(), "s-to-first-bind")
+	b.ReportMetric(got.idleCores, "idle-cores")
+	b.ReportMetric(got.peakMiB, "peak-MiB")
+	b.ReportMetric(got.writes, "writes")
+	return got
+}
+
+// writes is the API server's own count of the writes to storage objects, nodes and pods.
+func writes(c *bed.Bed) (sum float64) {
+	page, err := c.Clientset.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(c.T().Context())
+	c.Must(err)
+	has := func(line, label string, values ...string) bool {
+		return slices.ContainsFunc(values, func(value string) bool { return strings.Contains(line, fmt.Sprintf(",%s=%q", label, value)) })
+	}
+	for line := range strings.Lines(string(page)) {
+		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `dry_run=""`) && has(line, "verb", "POST", "PUT", "PATCH", "DELETE") &&
+			has(line, "resource", "nodes", "pods", "persistentvolumes", "persistentvolumeclaims", "volumeattachments") {
+			n, err := strconv.ParseFloat(strings.Fields(line)[1], 64)
+			c.Must(err)
+			sum += n
+		}
+	}
+	return sum
+}
+
+func populate(b *testing.B, c *bed.Bed) {
+	// A first run leaves the probe for stock's binder in place, so that the measured one is a restart.
+	c.Must(c.Moorage.Start())
+	probe := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: volume.ProbeName}}
+	c.WaitVolume(probe, corev1.VolumeReleased)
+	c.Moorage.Kill()
+
+	ctx := b.Context()
+	together(c, *nodes, func(n int) error {
+		node := bareNode(fmt.Sprint("n", n))
+		for i := range 20 {
+			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/team/image-%d@sha256:%064d", i, i)}})
+		}
+		var errs []error
+		for i := range podsPerNode {
+			pod := ordinaryPod(c, node.Name, fmt.Sprintf("p%d-%d", n, i))
+			if i < disksPerNode {
+				pod.Spec.Volumes = c.Pod("", pod.Name).Spec.Volumes
+				disk, err := attached(b, c, node.Name, pod.Name)
+				errs = append(errs, err)
+				node.Status.VolumesInUse = append(node.Status.VolumesInUse, disk.UniqueName())
+				node.Status.VolumesAttached = append(node.Status.VolumesAttached, corev1.AttachedVolume{Name: disk.UniqueName()})
+			}
+			errs = append(errs, c.Client.Create(ctx, pod))
+			if pod.Status.Phase = corev1.PodRunning; i < disksPerNode {
+				errs = append(errs, c.Client.Status().Update(ctx, pod))
+			}
+		}
+		return errors.Join(append(errs, c.Client.Create(ctx, node))...)
+	})
+}
+
+// ordinaryPod has the labels, settings and probes of a typical application's.
+func ordinaryPod(c *bed.Bed, node, name string) *corev1.Pod {
+	pod := c.PodOn(node, name)
+	pod.Labels = map[string]string{"app.kubernetes.io/name": "app", "app.kubernetes.io/instance": name, "pod-template-hash": "7d9c6b5f4"}
+	app := &pod.Spec.Containers[0]
+	app.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
+	app.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"ready"}}}}
+	for i := range 8 {
+		app.Env = append(app.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: "a value of ordinary length"})
+	}
+	return pod
+}
+
+// attached makes a bound claim, its volume and its attachment.
+func attached(b *testing.B, c *bed.Bed, node, name string) (volume.Disk, error) {
+	ctx, claim, pv := b.Context(), c.Claim(name, "1Gi", "fast"), c.CSIVolume(name, "1Gi", "fast", driver)
+	claim.Spec.VolumeName, claim.Annotations = pv.Name, map[string]string{storagehelpers.AnnBindCompleted: "yes"}
+	first := c.Client.Create(ctx, claim)
+	pv.Spec.ClaimRef = volume.ClaimRef(claim.Namespace, claim.Name, claim.UID)
+	disk := volume.DiskOf(pv)
+	va := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: disk.AttachmentName(node), Annotations: map[string]string{volume.AnnInstance: node}},
+		Spec:       storagev1.VolumeAttachmentSpec{Attacher: driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+	}
+	created := errors.Join(first, c.Client.Create(ctx, pv), c.Client.Create(ctx, va))
+	pv.Status.Phase, va.Status.Attached = corev1.VolumeBound, true
+	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: pv.Spec.AccessModes, Capacity: pv.Spec.Capacity}
+	return disk, errors.Join(created, c.Client.Status().Update(ctx, pv), c.Client.Status().Update(ctx, claim), c.Client.Status().Update(ctx, va))
+}

@@ -1,0 +1,20 @@
+HISTORIES ?= 200
+SEED ?= 1
+
+.PHONY: test-differential
+
+test-differential: tools ## Play random histories against stock's binder and Moorage's (HISTORIES=200 SEED=1)
+	go test -count=1 -timeout 0 -v ./test/e2e/differential -rapid.checks=$(HISTORIES) -rapid.seed=$(SEED)
+
+BENCH_RECONCILER = MOORAGE_BIN="$(CURDIR)/bin/moorage" go test ./test/bench/reconciler -run '^$$' -benchtime 1x -timeout 1h
+
+.PHONY: bench-latency bench-backlog bench-scale
+
+bench-latency: build tools ## Time a waiting claim and an attach, beside stock
+	$(BENCH_RECONCILER) -bench 'WaitingClaim|Attach'
+
+bench-backlog: build tools ## Bind a backlog, near and far and among many volumes, beside stock (BACKLOG=2000)
+	$(BENCH_RECONCILER) -bench 'Backlog|FreeVolumes' -backlog $(or $(BACKLOG),2000)
+
+bench-scale: build tools ## Measure memory, idle time and a restart on a large cluster, beside stock (NODES=1000)
+	$(BENCH_RECONCILER) -bench LargeCluster -nodes $(or $(NODES),1000)
