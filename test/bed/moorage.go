@@ -34,6 +34,7 @@ type Moorage struct {
 
 	mu      sync.Mutex
 	flags   map[string]string
+	env     []string
 	current *run
 }
 
@@ -120,6 +121,13 @@ func (m *Moorage) SetFlags(flags ...string) {
 	}
 }
 
+// SetEnv adds variables, each given as NAME=value, for the next start.
+func (m *Moorage) SetEnv(env ...string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.env = append(m.env, env...)
+}
+
 // Flag returns the value of a flag, named without its dashes.
 func (m *Moorage) Flag(name string) string {
 	m.mu.Lock()
@@ -163,6 +171,7 @@ func (m *Moorage) Launch() error {
 	if err != nil {
 		return err
 	}
+	cmd.Env = append(cmd.Env, m.env...)
 	p, err := process.Start(cmd, m.logPath)
 	if err != nil {
 		return err

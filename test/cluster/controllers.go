@@ -17,6 +17,8 @@ import (
 type Controllers struct {
 	// Binder and AttachDetach turn the stock storage controllers on.
 	Binder, AttachDetach bool
+	// Only leaves out all that is not named here, so that the process's cost is theirs.
+	Only bool
 	// Unthrottled lifts the limit of 20 requests a second for each controller.
 	Unthrottled bool
 	// More names further controllers, such as "node-lifecycle-controller" or "resourcequota-controller".
@@ -37,7 +39,10 @@ var baseControllers = []string{
 // StartControllers starts kube-controller-manager, in place of the one that runs.
 func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers) error {
 	c.StopControllers()
-	names := slices.Concat(baseControllers, controllers.More)
+	names := slices.Clone(controllers.More)
+	if !controllers.Only {
+		names = append(names, baseControllers...)
+	}
 	if controllers.Binder {
 		names = append(names, "persistentvolume-binder-controller")
 	}
@@ -64,6 +69,13 @@ func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers)
 	defer c.mu.Unlock()
 	c.controllers = p
 	return err
+}
+
+// ControllersPID is the process of the last kube-controller-manager that was started.
+func (c *Cluster) ControllersPID() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.controllers.PID()
 }
 
 // StopControllers ends kube-controller-manager, if it runs.

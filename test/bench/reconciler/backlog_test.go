@@ -78,12 +78,12 @@ func launch(c *bed.Bed, who contender, config *rest.Config) int {
 	if who == replace {
 		c.Moorage.SetFlags("--kubeconfig=" + kubeconfig)
 		c.Must(c.Moorage.Launch())
-		return c.Moorage.Process().Pid()
+		return c.Moorage.Process().PID()
 	}
 	c.Must(c.Cluster.StartControllers(c.T().Context(), cluster.Controllers{
 		Only: true, Binder: true, AttachDetach: true, Unthrottled: who == tuned, Args: []string{"--kubeconfig=" + kubeconfig},
 	}))
-	return c.Cluster.ControllersProcess().Pid()
+	return c.Cluster.ControllersPID()
 }
 
 func drain(b *testing.B, who contender, waiting, free int, roundTrip time.Duration) (got throughput) {

@@ -76,8 +76,8 @@ func together(c *bed.Bed, n int, f func(int) error) {
 
 // arrivals notes when a watch first showed each name.
 type arrivals struct {
-	mu sync.Mutex
-	at map[string]time.Time
+	mu          sync.Mutex
+	at          map[string]time.Time
 	first, last time.Time
 }
 

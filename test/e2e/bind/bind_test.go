@@ -51,6 +51,7 @@ func TestReplace(t *testing.T) {
 		"a scarce volume goes to the oldest":      oldestClaimFirst,
 		"lost and back":                           lostAndBack,
 		"the scheduler picks a static volume":     schedulerPicksVolume,
+		"the reply to every write is lost":        lostReplies,
 		"a conflict on every write":               conflictOnEveryWrite,
 		"R14 and a third-party CSI provisioner":   thirdPartyProvisioner,
 		"the claim of an ephemeral volume":        ephemeralVolume,

@@ -38,6 +38,19 @@ func conflictOnEveryWrite(t *testing.T, b *bed.Bed) {
 	}
 }
 
+func lostReplies(t *testing.T, b *bed.Bed) {
+	writes := ownObjects(b)
+	writes.Verb = apiproxy.AnyWrite
+	defer b.Proxy.DropReply(writes).Lift()
+	claim, spare := b.Claim("data", "1Gi", b.Namespace), b.NFSVolume("spare", "2Gi", b.Namespace)
+	b.Create(b.NFSVolume("v", "1Gi", b.Namespace), spare, claim)
+	b.WaitBound(claim)
+	// Each volume is made Available, and one gets the four writes. None is sent twice.
+	if b.WaitVolume(spare, corev1.VolumeAvailable); spare.Spec.ClaimRef != nil || len(b.Proxy.Writes(writes)) > 6 {
+		t.Errorf("the spare volume is for %v, after these writes: %v", spare.Spec.ClaimRef, b.Proxy.Writes(writes))
+	}
+}
+
 func recreatedClaim(t *testing.T, b *bed.Bed) {
 	old := b.Claim("data", "1Gi", b.Namespace)
 	b.Create(old)
