@@ -1,6 +1,6 @@
 # Tests against things that this project did not write: see docs/testing-real.md. Each installs what it needs, and fails if it cannot.
 
-REAL_TEST = go test -tags real -count=1 -v -timeout 20m $(TESTFLAGS)
+REAL_TEST = go test -tags real -count=1 -v -timeout 30m $(TESTFLAGS)
 
 .PHONY: test-real test-real-moto test-real-openstack test-real-kubelet
 

@@ -26,5 +26,14 @@ func TestConformance(t *testing.T) {
 		Zones:   [2]cloud.Zone{"us-east-1a", "us-east-1b"},
 		Inject:  server.Inject,
 		Effects: []fakecloud.Effect{fakecloud.LoseReply, fakecloud.Throttle, fakecloud.Deny, fakecloud.Crash},
+		Except: map[string]string{
+			"RepeatedCreate": "moto ignores ClientToken",
+			"RefusedCreates": "moto takes any volume type and any tag",
+			"Restore":        "moto makes a disk that is smaller than its snapshot",
+			"Clone":          "moto has no CopyVolumes",
+			"OneHolder":      "moto lets a second machine take an attached disk, and deletes one",
+			"MultiAttach":    "moto keeps one attachment for a disk",
+			"WrongZone":      "moto attaches across zones",
+		},
 	})
 }
