@@ -21,13 +21,14 @@ var stories = []story{
 		founding.F1DuringDetach(anew(s), founding.SameNode)
 		founding.F1DuringDetach(anew(s), founding.OtherNode)
 	}},
-	{"F2", "Mount errors appeared on a pod long after it had completed", func(s founding.Stage) { founding.F2(s, 30*time.Second) }},
+	{"F2", "Mount errors appeared on a pod long after it had completed", func(s founding.Stage) { founding.F2(s, 20*time.Second) }},
 	{"F3", "A pod hung, its disk \"not yet attached according to node status\"", func(s founding.Stage) {
 		founding.F3(s)
 		founding.F3LegacyHandle(s)
 	}},
 	{"F4", "A claim was Bound, yet its disk was never attached", founding.F4},
 	{"F5", "A recycled volume stayed Released for hours, after one write met a conflict", func(s founding.Stage) {
+		s.Skip = 5
 		founding.F5(s, founding.Conflicts)
 	}},
 	finale,

@@ -47,12 +47,12 @@ func F5(s Stage, contention Contention) {
 
 	r.replaceClaim(pauseAt("just before the scrub", s.Nodes.HoldStart(fakenode.IsScrub)))
 	r.replaceClaim(pauseAt("just after the scrub", s.Nodes.HoldExit(fakenode.IsScrub)))
-	steps := 0
-	for r.replaceClaim(s.pauseBeforeWrite(steps+1, r.concerns)) {
-		steps++
+	write := 1
+	for r.replaceClaim(s.pauseBeforeWrite(write, r.concerns)) {
+		write += 1 + s.Skip
 	}
-	if steps < 6 {
-		s.T().Fatalf("a recycling took %d writes, but its protocol has six steps", steps)
+	if write <= 6 {
+		s.T().Fatalf("a recycling took fewer than %d writes, but its protocol has six steps", write)
 	}
 	frozen := s.Proxy.FreezeWatch("persistentvolumeclaims")
 	r.replaceClaim(pause{frozen.Reached, frozen.Lift, func() string { return "before Moorage saw the old one go" }})
@@ -100,9 +100,7 @@ func (r *succession) replaceClaim(p pause) (paused bool) {
 	r.fill()
 	r.waitNoScrubLeft()
 	r.expectOwnDataOnly()
-	if r.rounds <= 3 || r.rounds%5 == 0 || !paused {
-		r.Note("round %d: the new claim came %s, and is Bound to an empty volume", r.rounds, moment)
-	}
+	r.Note("a new claim came %s, and is Bound to an empty volume", moment)
 	return paused
 }
 

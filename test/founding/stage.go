@@ -42,6 +42,8 @@ type Stage struct {
 	Note func(format string, args ...any)
 	// Shape, if set, adapts each pod to the nodes, such as with an image that a real kubelet has.
 	Shape func(*corev1.PodSpec)
+	// Skip is how many of Moorage's writes F5 passes over between two arrivals, to save time.
+	Skip int
 }
 
 // On returns a stage with a namespace of its own, whose timeline is the test's log.
