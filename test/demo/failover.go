@@ -30,7 +30,9 @@ func failover(stage founding.Stage) {
 	note("the pod runs on %s with its disk, %.0f s after the power-off", second.Name, time.Since(died).Seconds())
 
 	s.Cloud.SetPower(first.Instance, fakecloud.Running)
-	s.WaitEvent(s.Node(first.Name), "FailoverFinished")
+	// The failover ends as finished or as called off, depending on whether the kubelet reports its old mount first.
+	back := s.Node(first.Name)
+	s.WaitFor(back, "to lose its taint", func() bool { return len(back.Spec.Taints) == 0 })
 	s.Cut(second)
 	s.Delete(&appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "postgres"}})
 	s.WaitFor(db.Pod, "to be Terminating", func() bool { return db.Pod.DeletionTimestamp != nil })
