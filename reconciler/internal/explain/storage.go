@@ -164,7 +164,7 @@ func (w *World) deleting(pv *corev1.PersistentVolume, since time.Time) diagnosis
 		f.CloudError = failure.Message
 		return f
 	case w.does(config.Provision, volume.DiskOf(pv).Driver):
-		if own := provision.ExplainVolume(w.Cluster, w.settings, pv, w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
+		if own := provision.ExplainVolume(w.Cluster, pv, w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
 			why = own
 		}
 	}
