@@ -151,6 +151,12 @@ func TestPodThatMayStillWriteBlocks(t *testing.T) {
 	}
 }
 
+func TestCancellingDoesNotClearALostPod(t *testing.T) {
+	w := newWorld(t).running()
+	w.pod, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, corev1.PersistentVolumeReclaimRetain
+	w.expect(w.settle(), guard.VerbWait, reason.ScrubLost, "may still be erasing")
+}
+
 func TestPodThatWasSeenToStopDoesNotBlock(t *testing.T) {
 	w := newWorld(t).running()
 	w.exit("evicted")
