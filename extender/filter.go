@@ -28,20 +28,36 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 	pod := &args.Pod.Pod
 	plan := e.planAfresh(ctx, pod)
 
-	result := filterResult{FailedNodes: extenderv1.FailedNodesMap{}, FailedAndUnresolvableNodes: extenderv1.FailedNodesMap{}}
-	names, whole := make([]string, 0, len(args.names)), []*wireNode{}
-	restricts, refused := plan.Restricts(), tally{}
-	for i, name := range args.names {
-		var why *reason.Reason
-		if restricts {
-			why = plan.Check(e.siteOf(args, i))
-		}
-		switch {
-		case why == nil:
-			if names = append(names, name); args.Nodes != nil {
-				whole = append(whole, args.Nodes.Items[i])
+	verdicts, passed := make([]*reason.Reason, len(args.names)), len(args.names)
+	if plan.Restricts() {
+		for i := range verdicts {
+			if verdicts[i] = plan.Check(e.siteOf(args, i)); verdicts[i] != nil {
+				passed--
 			}
-		case why.Code == reason.NoFreeSlot:
+		}
+	}
+
+	e.waiting.drop(pod)
+	if passed > 0 {
+		e.ledger.offer(pod, plan.Unheld(), e.now())
+	} else if len(verdicts) > 0 {
+		e.ledger.offer(pod, nil, e.now())
+		e.waiting.add(pod, args.names, e.now())
+	}
+	return resultOf(args, verdicts, passed)
+}
+
+// resultOf answers in the form of the request.
+func resultOf(args *nodeArgs, verdicts []*reason.Reason, passed int) filterResult {
+	result := filterResult{FailedNodes: extenderv1.FailedNodesMap{}, FailedAndUnresolvableNodes: make(extenderv1.FailedNodesMap, len(verdicts)-passed)}
+	names, whole, refused := make([]string, 0, passed), []*wireNode{}, tally{}
+	for i, name := range args.names {
+		switch why := verdicts[i]; {
+		case why == nil && args.Nodes != nil:
+			whole = append(whole, args.Nodes.Items[i])
+		case why == nil:
+			names = append(names, name)
+		case why.Code == reason.NoFreeSlot: // Only here could preemption help.
 			result.FailedNodes[name] = refused.add(why)
 		default:
 			result.FailedAndUnresolvableNodes[name] = refused.add(why)
@@ -52,14 +68,6 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 		result.Nodes = &wireNodes{Items: whole}
 	} else {
 		result.NodeNames = &names
-	}
-
-	e.waiting.drop(pod)
-	if len(names) > 0 {
-		e.ledger.offer(pod, plan.Unheld(), e.now())
-	} else if len(refused) > 0 {
-		e.ledger.offer(pod, nil, e.now())
-		e.waiting.add(pod, args.names, e.now())
 	}
 	return result
 }

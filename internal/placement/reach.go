@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -152,11 +153,14 @@ func zonesOfNode(node *corev1.Node) []cloud.Zone {
 	var zones []cloud.Zone
 	for _, label := range volume.ZoneKeys {
 		if zone := cloud.Zone(node.Labels[label]); zone != "" && !slices.Contains(zones, zone) {
-			zones = append(zones, zone)
+			zones = append(zones, shared(zone))
 		}
 	}
 	return zones
 }
+
+// shared returns the one copy of a name that all nodes have, which stays in the processor's cache through a filter.
+func shared[T ~string](name T) T { return unique.Make(name).Value() }
 
 func overlap(a, b []cloud.Zone) bool {
 	return slices.ContainsFunc(a, func(zone cloud.Zone) bool { return slices.Contains(b, zone) })

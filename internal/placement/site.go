@@ -61,7 +61,7 @@ func Survey(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *Site {
 	attachments := c.AttachmentsOn(node.Name)
 	taken := takenOn(c, node.Name, attachments, leaving)
 	for _, listed := range csiNode.Spec.Drivers {
-		r := room{driver: cloud.Driver(listed.Name), taken: map[Key]struct{}{}}
+		r := room{driver: shared(cloud.Driver(listed.Name)), taken: map[Key]struct{}{}}
 		entry := volume.Registration(node, csiNode, r.driver)
 		if entry == nil {
 			continue
