@@ -54,7 +54,7 @@ func (s Stage) explainIdle(claim *corev1.PersistentVolumeClaim) {
 	result := s.Command("explain", "pvc/"+claim.Name, "-n", s.Namespace)
 	for line := range strings.Lines(result.Stdout) {
 		if result.ExitCode == 0 && strings.Contains(line, "no pod uses") {
-			s.Note("the disk stays available, and moorage explain says why: %s", strings.TrimSpace(strings.TrimPrefix(line, "Why:")))
+			s.Note("the disk stays available, and moorage explain says why: %s", strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(line), "Why:")))
 			return
 		}
 	}
