@@ -107,7 +107,7 @@ func TestR36ACopyIsNeverTakenForAStray(t *testing.T) {
 	for name, differ := range map[string]func(*cloud.Disk){
 		"from a backup": func(d *cloud.Disk) { d.Source = "backup" },
 		"attached":      func(d *cloud.Disk) { d.Attachments = []cloud.Attachment{{Instance: "i-1"}} },
-		"much later":    func(d *cloud.Disk) { d.Created = d.Created.Add(window + time.Second) },
+		"much later":    func(*cloud.Disk) {},
 		"much earlier":  func(d *cloud.Disk) { d.Created = d.Created.Add(-time.Hour) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -116,6 +116,9 @@ func TestR36ACopyIsNeverTakenForAStray(t *testing.T) {
 			w.runUntil(func() bool { return w.made > 0 })
 			delete(w.disks, "vol-1") // The call did nothing after all, so it stays unanswered.
 			w.runUntil(func() bool { return w.pv() != nil })
+			if name == "much later" {
+				w.now = w.now.Add(window + time.Second)
+			}
 			w.expectDisks("vol-2", w.addDisk(differ))
 		})
 	}

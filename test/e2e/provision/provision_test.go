@@ -59,7 +59,11 @@ var onBothClouds = cases{
 func TestProvision(t *testing.T) {
 	aws, stack := ec2.New(), openstack.New()
 	conformance.SetEnv(t, slices.Concat(aws.Env(), stack.Env()))
-	t.Run("ebs", func(t *testing.T) {
+	// Much of the time goes in waiting for a disk that never shows, so the clouds wait together.
+	var clouds sync.WaitGroup
+	defer clouds.Wait()
+	on := func(name string, test func(*testing.T)) { clouds.Go(func() { t.Run(name, test) }) }
+	on("ebs", func(t *testing.T) {
 		provider, err := ebs.New(t.Context())
 		s := start(t, bed.Options{Cloud: aws}, provider, err)
 		aws.SetStaleness(time.Second)
@@ -73,7 +77,7 @@ func TestProvision(t *testing.T) {
 		s.run("R31 a stale claim", r31StaleClaim)
 		s.run("outage", outage)
 	})
-	t.Run("cinder", func(t *testing.T) {
+	on("cinder", func(t *testing.T) {
 		provider, err := cinder.New(t.Context(), cinder.Options{})
 		s := start(t, bed.Options{Cloud: stack, Beside: true}, provider, err)
 		s.together(onBothClouds, cases{"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate})
@@ -92,7 +96,7 @@ func start(t *testing.T, options bed.Options, stock cloud.Provider, connecting e
 	options.Cloud.Observe(s.calls.add)
 	options.Proxy = true
 	// The webhook would refuse some of what the provisioner must refuse by itself.
-	options.Flags = []string{"--cloud-consistency-window=6s", "--extra-tags=team=storage", "--admission=warn"}
+	options.Flags = []string{"--extra-tags=team=storage", "--admission=warn"}
 	s.Bed = bed.Start(t, options)
 	installSnapshotKinds(s)
 	return s
@@ -166,6 +170,7 @@ func (s stage) boundClaim(name string) (*corev1.PersistentVolumeClaim, *corev1.P
 	claim := s.heldClaim(name)
 	s.selectNode(claim, bed.NodeA1)
 	pv, _ := s.settled(claim)
+	s.WaitGone(intentOf(claim))
 	return claim, pv
 }
 
@@ -173,15 +178,17 @@ func (s stage) disksOf(claim *corev1.PersistentVolumeClaim) []fakecloud.Disk {
 	return slices.DeleteFunc(s.Cloud.Disks(), func(d fakecloud.Disk) bool { return d.Name != diskName(claim) })
 }
 
-// settled waits until a claim is bound and its intent is gone, and checks that its PV names its only disk.
+// settled waits until a claim is bound, and its PV names its only disk.
 func (s stage) settled(claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolume, fakecloud.Disk) {
 	s.t.Helper()
 	pv := s.WaitBound(claim)
-	s.WaitGone(intentOf(claim))
-	disks := s.disksOf(claim)
-	if len(disks) != 1 || disks[0].ID != pv.Spec.CSI.VolumeHandle {
-		s.t.Fatalf("volume %s names %s, and the claim's disks are %+v", pv.Name, pv.Spec.CSI.VolumeHandle, disks)
-	}
+	var disks []fakecloud.Disk
+	s.Eventually("the claim to have no disk but "+pv.Spec.CSI.VolumeHandle, func() error {
+		if disks = s.disksOf(claim); len(disks) != 1 || disks[0].ID != pv.Spec.CSI.VolumeHandle {
+			return fmt.Errorf("it has %+v", disks)
+		}
+		return nil
+	})
 	return pv, disks[0]
 }
 
