@@ -2,6 +2,8 @@ package config
 
 import (
 	"fmt"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -18,8 +20,11 @@ type Provisioning struct {
 	tagEntries []string
 }
 
+// tagEntry runs up to a comma, unless that is inside a template's action.
+var tagEntry = regexp.MustCompile(`(?:\{\{.*?\}\}|[^,])+`)
+
 func (p *Provisioning) addFlags(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&p.tagEntries, "extra-tags", nil, "KEY=VALUE,...: tags or metadata for every new disk; repeatable")
+	flags.StringArrayVar(&p.tagEntries, "extra-tags", nil, "KEY=VALUE,...: tags or metadata for every new disk; repeatable")
 	flags.DurationVar(&p.Window, "cloud-consistency-window", 5*time.Minute, "how long to keep looking for a disk whose creation got no clear answer")
 }
 
@@ -32,8 +37,8 @@ func (p *Provisioning) check(run *Run) []error {
 		return append(problems, fmt.Errorf("--extra-tags needs --cloud=%s or --cloud=%s", AWS, OpenStack))
 	}
 	p.ExtraTags = nil
-	for _, entry := range p.tagEntries {
-		if entry == "" {
+	for _, entry := range tagEntry.FindAllString(strings.Join(p.tagEntries, ","), -1) {
+		if strings.TrimSpace(entry) == "" {
 			continue
 		}
 		tag, err := class.ParseTag(run.Cloud.Driver(), entry)
