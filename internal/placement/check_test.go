@@ -221,7 +221,7 @@ func TestR15Holders(t *testing.T) {
 		"terminating":     {objects: []pt.Objects{data(), holder(func(p *pod) { pt.Deleted(p) })}},
 		"unscheduled":     {objects: []pt.Objects{data(), holder(func(p *pod) { p.Spec.NodeName = "" })}},
 		"its node gone":   {objects: []pt.Objects{data(), holder(func(p *pod) { p.Spec.NodeName = "gone" })}},
-		"its node is off": {objects: []pt.Objects{data(), running, {off}}},
+		"its node is off": {objects: []pt.Objects{data(), running, {off}}, want: refusals{"a1": reason.NodeOutOfService}},
 		"its own name":    {objects: []pt.Objects{data(), holder(func(p *pod) { p.Name = "app" })}},
 		"multi-node":      {objects: []pt.Objects{data(shared), running}},
 		"a share":         {objects: []pt.Objects{data(nfs), running}},

@@ -14,8 +14,9 @@ import (
 
 // The zones, and the namespace of every claim and pod.
 const (
-	ZoneA, ZoneB = "us-east-1a", "us-east-1b"
-	Namespace    = "shop"
+	ZoneA     = "us-east-1a"
+	ZoneB     = "us-east-1b"
+	Namespace = "shop"
 )
 
 // Objects is a part of a cluster.
