@@ -111,7 +111,7 @@ func TestRefusals(t *testing.T) {
 		want       string
 		stockTakes bool
 	}{
-		{ask{params: params{"encrpyted": "true", "tpye": "gp3"}}, `"encrpyted" is not one that EBS takes: correct or remove it; parameter "tpye"`, false},
+		{ask{params: params{"encryption": "true", "tpye": "gp3"}}, `"encryption" is not one that EBS takes: correct or remove it; parameter "tpye"`, false},
 		{ask{params: params{"encrypted": "ture"}}, `"encrypted" must be true or false`, true},
 		{ask{params: params{"type": "gp4"}}, `"type" must be one of gp2, gp3`, false},
 		{ask{params: params{"fstype": "xfs", "csi.storage.k8s.io/fstype": "ext4"}}, "contradicts", false},

@@ -98,9 +98,9 @@ func legacyClass(s stage) {
 }
 
 func unknownParameter(s stage) {
-	claim := s.heldClaim("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"encrpyted": "true"} })
+	claim := s.heldClaim("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"encryption": "true"} })
 	s.selectNode(claim, bed.NodeA1)
-	s.WaitEvent(claim, "ProvisioningFailed", `"encrpyted"`)
+	s.WaitEvent(claim, "ProvisioningFailed", `"encryption"`)
 	s.neverAsked(claim)
 
 	mended := s.DelayedClass("typo")
