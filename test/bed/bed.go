@@ -49,9 +49,12 @@ type T interface {
 
 // The default nodes and their zones, and Moorage's namespace.
 const (
-	NodeA1, NodeA2, NodeB1 = "a1", "a2", "b1"
-	ZoneA, ZoneB           = "us-east-1a", "us-east-1b"
-	SystemNamespace        = "moorage-system"
+	NodeA1          = "a1"
+	NodeA2          = "a2"
+	NodeB1          = "b1"
+	ZoneA           = "us-east-1a"
+	ZoneB           = "us-east-1b"
+	SystemNamespace = "moorage-system"
 )
 
 // Options says what to run. The zero value is Moorage in replace mode with no cloud, a scheduler that calls its extender,
