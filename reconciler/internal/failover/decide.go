@@ -13,7 +13,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// LabelFailover, on a Node and with any value but "true", keeps Moorage from failing it over.
+// LabelFailover keeps Moorage from failing a Node over, unless its value is "true".
 const LabelFailover = volume.Prefix + "failover"
 
 const (
