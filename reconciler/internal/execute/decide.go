@@ -170,7 +170,9 @@ type call struct {
 	instance   cloud.InstanceID
 }
 
-func (c call) String() string { return fmt.Sprintf("%s %s %s", cmp.Or(c.aim, "dismiss"), c.disk, c.instance) }
+func (c call) String() string {
+	return fmt.Sprintf("%s %s %s", cmp.Or(c.aim, "dismiss"), c.disk, c.instance)
+}
 
 func (a attachment) call(what aim, why reason.Reason) guard.Step {
 	return guard.Call(call{aim: what, attachment: a.VolumeAttachment, disk: a.disk.CloudID(), instance: a.instance()}, why)

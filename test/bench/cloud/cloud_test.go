@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -148,9 +149,13 @@ func BenchmarkBurst(b *testing.B) {
 	}
 
 	wait, began := r.watch(len(all), attached), time.Now()
+	// One after another, a slow API server would set the pace, and the rate limit would never be met.
+	var creating errgroup.Group
+	creating.SetLimit(bucket)
 	for _, va := range all {
-		r.Create(va)
+		creating.Go(func() error { return r.Client.Create(b.Context(), va) })
 	}
+	r.Must(creating.Wait())
 	wait()
 	took, allowed := time.Since(began).Seconds(), float64(len(all)-bucket)/refill
 	b.ReportMetric(0, "ns/op")
@@ -158,6 +163,6 @@ func BenchmarkBurst(b *testing.B) {
 	b.ReportMetric(took/allowed, "of-allowed")
 	b.ReportMetric(float64(fake.Count("AttachVolume").Throttled+fake.Count("DescribeVolumes").Throttled), "throttled")
 	if took > maxOverhead*allowed {
-		b.Errorf("%d attaches took %.1f s, want at most %.1f times the %.0f s that the rate limit allows", len(all), took, maxOverhead, allowed)
+		b.Errorf("%d attaches took %.1f s, want at most %.1f times the %.0f s that the rate limit allows (%+v)", len(all), took, maxOverhead, allowed, fake.Count("AttachVolume"))
 	}
 }
