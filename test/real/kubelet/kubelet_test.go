@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { kubelet.Main(m.Run) }
 func TestRealKubelets(t *testing.T) {
 	shared := kubelet.Start(t, bed.Options{Proxy: true})
 	shared.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver()})
-	// A kubelet that is told of an attach before it has happened must find no device.
+	// With these, a kubelet that is told of an attach too early finds no device.
 	shared.Cloud.SetDelays(fakecloud.Delays{Attach: 2 * time.Second, Detach: time.Second})
 
 	t.Run("cases", func(t *testing.T) {
@@ -36,14 +36,12 @@ func TestRealKubelets(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				s := founding.On(shared, t)
-				s.Shape = func(spec *corev1.PodSpec) { spec.Containers[0].Image = kubelet.BusyboxImage }
-				play(s)
+				play(kubelet.On(shared, t))
 			})
 		}
 	})
 	t.Run("NoWarning", func(t *testing.T) { expectNoWarning(shared.For(t)) })
-	t.Run("OnlyAnAttachedDiskMounts", func(t *testing.T) { onlyAnAttachedDiskMounts(shared.For(t)) })
+	t.Run("OnlyAnAttachedDiskMounts", func(t *testing.T) { onlyAnAttachedDiskMounts(kubelet.On(shared, t).Bed) })
 }
 
 // expectNoWarning looks at the whole cluster, but for what a kubelet says of its machine as it starts.
@@ -59,8 +57,7 @@ func expectNoWarning(b *bed.Bed) {
 
 // onlyAnAttachedDiskMounts shows that the rig would notice a false "attached": here the test is the attacher that lies.
 func onlyAnAttachedDiskMounts(b *bed.Bed) {
-	b.Moorage.Kill()
-	b.Must(b.Moorage.Start("--duties=bind"))
+	b.Must(b.Moorage.Restart("--duties=bind"))
 	pv, claim := b.DiskVolume("disk", "1Gi", b.Namespace, bed.ZoneA), b.Claim("data", "1Gi", b.Namespace)
 	b.Create(pv, claim)
 	b.WaitBound(claim)

@@ -16,7 +16,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/process"
@@ -46,10 +45,12 @@ func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick tim
 
 	n := &node{name: name, instance: b.Cloud.AddInstance(bed.ZoneA)}
 	cmd := exec.Command("unshare", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "bash", "-c", nodeScript, name)
+	// The kubelet is an administrator. On a busy machine the Node authorizer learns of a new pod after the kubelet does,
+	// and the pod then gets a FailedMount that no storage controller caused.
 	cmd.Env = []string{
 		sandbox.Mark, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir, "DIR=" + dir,
 		"NODE=" + name, "INDEX=" + strconv.Itoa(index), "INSTANCE=" + n.instance, "ZONE=" + bed.ZoneA, "STATUS_TICK=" + statusTick.String(),
-		"KUBELET=" + kubelet, "KUBECONFIG=" + kubeconfigOf(b, name), "HYPERVISOR=" + h.url, "PAUSE_IMAGE=" + BusyboxImage,
+		"KUBELET=" + kubelet, "KUBECONFIG=" + b.Cluster.Kubeconfig, "HYPERVISOR=" + h.url, "PAUSE_IMAGE=" + BusyboxImage,
 		"FILES=" + os.Getenv(filesVariable), "CGROUP=" + os.Getenv(cgroupVariable),
 	}
 	n.process, err = process.Start(cmd, filepath.Join(dir, "kubelet.log"))
@@ -60,24 +61,12 @@ func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick tim
 		}
 		n.process.Kill()
 		if t.Failed() {
-			sandbox.PrintLogs(filepath.Join(dir, "kubelet.log"), "err=")
+			sandbox.PrintLogs(filepath.Join(dir, "kubelet.log"), "Mount")
 			sandbox.PrintLogs(filepath.Join(dir, "plugin.log"), "")
 			sandbox.PrintLogs(filepath.Join(dir, "log/pods/*/*/*.log"), "")
 		}
 	})
 	return n
-}
-
-// kubeconfigOf gives a node its own identity, so that it sees a VolumeAttachment only as the Node authorizer allows.
-func kubeconfigOf(b *bed.Bed, name string) string {
-	config, err := clientcmd.LoadFromFile(b.Cluster.Kubeconfig)
-	b.Must(err)
-	for _, user := range config.AuthInfos {
-		user.Impersonate, user.ImpersonateGroups = "system:node:"+name, []string{"system:nodes"}
-	}
-	path := filepath.Join(b.Cluster.Dir, name+".kubeconfig")
-	b.Must(clientcmd.WriteToFile(*config, path))
-	return path
 }
 
 func (n *node) waitReady(b *bed.Bed) {

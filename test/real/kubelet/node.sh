@@ -6,10 +6,10 @@ set -euo pipefail
 cd "$DIR"
 mkdir lib log srv sysctl cni
 hostname "$NODE"
+mount -t tmpfs tmpfs /run
 mount --bind lib /var/lib
 mount --bind log /var/log
 mount --bind srv /srv # the only place for a hostPath volume: any other is the real machine's, and a scrub would erase it
-mount -t tmpfs tmpfs /run
 
 # The kubelet wants these machine-wide values. It is shown files that already hold them, and protectKernelDefaults makes it
 # exit, not write, if a later version wants another.

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -41,7 +42,8 @@ func recycle(s founding.Stage, pv *corev1.PersistentVolume, here, there string) 
 	defer s.Proxy.ForceConflicts(apiproxy.Match{Verb: apiproxy.AnyWrite, When: func(r apiproxy.Request) bool { return r.Name == name }}).Lift()
 	scrubs := watchScrubs(s.Bed, name)
 	claim := s.Claim("data", "5Gi", s.Namespace)
-	s.Create(pv, claim)
+	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Provisioner: "kubernetes.io/no-provisioner"}
+	s.Create(class, pv, claim)
 	s.WaitBound(claim)
 	pod := start(s.Bed, here, fmt.Sprintf(fill, "first"), "")
 

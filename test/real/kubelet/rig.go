@@ -16,6 +16,7 @@ import (
 	"moorage.dev/moorage/test/cluster"
 	"moorage.dev/moorage/test/fakecloud/ec2"
 	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/founding"
 )
 
 // The nodes, both in bed.ZoneA. Node1 reports its status every 10 s, as kubelets do by default, and Node2 every second.
@@ -27,7 +28,6 @@ func Start(t bed.T, options bed.Options) *bed.Bed {
 	t.Helper()
 	options.Cloud, options.Nodes = ec2.New(), []fakenode.Spec{}
 	options.Flags = slices.Concat([]string{"--scrub-image=" + MoorageImage}, options.Flags)
-	options.APIServerArgs = slices.Concat([]string{"--authorization-mode=Node", "--enable-admission-plugins=NodeRestriction"}, options.APIServerArgs)
 	controllers := cluster.Controllers{Binder: options.Beside, AttachDetach: options.Beside}
 	if options.Controllers != nil {
 		controllers = *options.Controllers
@@ -48,6 +48,17 @@ func Start(t bed.T, options bed.Options) *bed.Bed {
 		n.waitReady(b)
 	}
 	return b
+}
+
+// On is founding.On for real kubelets: its pods run BusyboxImage, and find the ConfigMap of their token's volume at once.
+func On(shared *bed.Bed, t bed.T) founding.Stage {
+	t.Helper()
+	s := founding.On(shared, t)
+	s.Shape = func(spec *corev1.PodSpec) { spec.Containers[0].Image = BusyboxImage }
+	s.Eventually("the namespace's CA", func() error {
+		return s.Refresh(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "kube-root-ca.crt"}})
+	})
+	return s
 }
 
 // OnHostNetwork lets a pod's containers reach the API server and the cloud. A Service's address leads nowhere in the rig.

@@ -23,7 +23,7 @@ const insideVariable = "MOORAGE_SANDBOX"
 const Mark = insideVariable + "=1"
 
 // The shell stays as process 1 and reaps orphans. When it ends, the kernel ends every other process of the sandbox.
-const initScript = `ip link set lo up && mount -t tmpfs tmpfs /run && "$@"; exit $?`
+const initScript = `ip link set lo up && mount --no-mtab -t tmpfs tmpfs /run && "$@"; exit $?`
 
 // Inside reports whether this process runs in the sandbox.
 func Inside() bool { return os.Getenv(insideVariable) != "" }
