@@ -148,7 +148,7 @@ func BenchmarkBurst(b *testing.B) {
 		_, all[i] = r.attachment(i, i%nodes)
 	}
 
-	wait, began := r.watch(len(all), attached), time.Now()
+	began := time.Now()
 	// One after another, a slow API server would set the pace, and the rate limit would never be met.
 	var creating errgroup.Group
 	creating.SetLimit(bucket)
@@ -156,7 +156,7 @@ func BenchmarkBurst(b *testing.B) {
 		creating.Go(func() error { return r.Client.Create(b.Context(), va) })
 	}
 	r.Must(creating.Wait())
-	wait()
+	r.watch(len(all), attached)() // Not opened earlier: the API server drops a watch that nobody reads.
 	took, allowed := time.Since(began).Seconds(), float64(len(all)-bucket)/refill
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(took, "s")
