@@ -47,7 +47,7 @@ vet: ## Run go vet on all code, tests included
 	@for module in $(MODULES); do go -C "$$module" vet -tags real ./... || exit; done
 
 tools: ## Install the control plane's programs, in a cache outside the checkout
-	@$(WHICH) etcd kube-apiserver kube-controller-manager kube-scheduler kubectl >/dev/null
+	@$(WHICH) etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm >/dev/null
 
 clean: ## Remove what was built, but not the cache of programs
 	rm -rf bin dist

@@ -21,7 +21,7 @@ type tellSnapshot struct {
 // tellPods names the claims and zones on such pods (P9). No filter ever sees them: the scheduler's own plugins refuse
 // them first, with a message that names neither. The webhook does not either, if the claims were bound after they came.
 func (e *extender) tellPods(ctx context.Context, env guard.Env) {
-	teller := guard.New(env, guard.Spec[state.Ref, tellSnapshot]{Name: "zones", Workers: 1, Gather: e.gatherTell, Decide: decideTell})
+	teller := guard.New(env, guard.Spec[state.Ref, tellSnapshot]{Name: "split-pods", Workers: 1, Gather: e.gatherTell, Decide: decideTell})
 	wake := func(pod *corev1.Pod) {
 		if pod.Spec.NodeName == "" && len(pod.Spec.Volumes) > 0 {
 			teller.Wake(state.RefOf(pod))

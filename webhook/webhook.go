@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	secretName = "moorage-webhook-tls"
+	secretName = config.CertificateSecret
 	// requestTimeout is far more than the API server waits.
 	requestTimeout = 10 * time.Second
 	// idleTimeout outlasts the API server's own, so that no review is sent on a connection that is being closed.

@@ -43,6 +43,8 @@ func newRoot(args []string) *cobra.Command {
 		newRun(args),
 		newExplain(),
 		newStatus(),
+		newDoctor(),
+		newUninstall(),
 		newRelease(),
 		newScrub(),
 		newSchedulerConfig(),

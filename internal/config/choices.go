@@ -125,6 +125,9 @@ func (c *choices[T]) Set(text string) error {
 	return nil
 }
 
+// Join is a list as a flag takes it.
+func Join[T ~string](words []T) string { return join(words, ",") }
+
 func join[T ~string](words []T, separator string) string {
 	texts := make([]string, len(words))
 	for i, word := range words {

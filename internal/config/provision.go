@@ -17,14 +17,25 @@ type Provisioning struct {
 	// Window is how long a disk that was asked for may stay unseen.
 	Window time.Duration
 
-	tagEntries []string
+	// TagEntries are ExtraTags as they were typed.
+	TagEntries []string
 }
 
 // tagEntry runs up to a comma, unless that is inside a template's action.
 var tagEntry = regexp.MustCompile(`(?:\{\{.*?\}\}|[^,])+`)
 
+// SplitTags returns the entries of a list such as --extra-tags takes.
+func SplitTags(list string) (entries []string) {
+	for _, entry := range tagEntry.FindAllString(list, -1) {
+		if entry = strings.TrimSpace(entry); entry != "" {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
 func (p *Provisioning) addFlags(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&p.tagEntries, "extra-tags", nil, "KEY=VALUE,...: tags or metadata for every new disk; repeatable")
+	flags.StringArrayVar(&p.TagEntries, "extra-tags", nil, "KEY=VALUE,...: tags or metadata for every new disk; repeatable")
 	flags.DurationVar(&p.Window, "cloud-consistency-window", 5*time.Minute, "how long to keep looking for a disk whose creation got no clear answer")
 }
 
@@ -33,14 +44,11 @@ func (p *Provisioning) check(run *Run) []error {
 	if p.Window < time.Second {
 		problems = append(problems, fmt.Errorf("--cloud-consistency-window must be at least 1s, not %s", p.Window))
 	}
-	if run.Cloud == NoCloud && len(p.tagEntries) > 0 {
+	if run.Cloud == NoCloud && len(p.TagEntries) > 0 {
 		return append(problems, fmt.Errorf("--extra-tags needs --cloud=%s or --cloud=%s", AWS, OpenStack))
 	}
-	p.ExtraTags = nil
-	for _, entry := range tagEntry.FindAllString(strings.Join(p.tagEntries, ","), -1) {
-		if strings.TrimSpace(entry) == "" {
-			continue
-		}
+	p.ExtraTags, p.TagEntries = nil, SplitTags(strings.Join(p.TagEntries, ","))
+	for _, entry := range p.TagEntries {
 		tag, err := class.ParseTag(run.Cloud.Driver(), entry)
 		if err != nil {
 			problems = append(problems, fmt.Errorf("--extra-tags: %w", err))

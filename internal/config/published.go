@@ -19,9 +19,6 @@ const (
 	publishedVersion = 1
 )
 
-// LeaderLease is the Lease, in Moorage's namespace, that the acting replica holds.
-const LeaderLease = "moorage"
-
 // published is the settings that bear on decisions. None is a secret.
 type published struct {
 	Version               int             `json:"version"`
@@ -30,6 +27,7 @@ type published struct {
 	Cloud                 Cloud           `json:"cloud"`
 	ClusterID             string          `json:"clusterID,omitempty"`
 	ZoneMap               volume.ZoneMap  `json:"zoneMap,omitempty"`
+	ExtraTags             []string        `json:"extraTags,omitempty"`
 	LeaderElect           bool            `json:"leaderElect"`
 	SidecarLeaseNamespace string          `json:"sidecarLeaseNamespace"`
 	ForceDetachAfter      metav1.Duration `json:"forceDetachAfter"`
@@ -49,7 +47,7 @@ func Defaults(namespace string) *Run {
 // Publish returns the text for the ConfigMap.
 func (r *Run) Publish() (string, error) {
 	text, err := json.MarshalIndent(published{
-		Version: publishedVersion, Mode: r.Mode, Cloud: r.Cloud, ClusterID: r.ClusterID, ZoneMap: r.ZoneMap,
+		Version: publishedVersion, Mode: r.Mode, Cloud: r.Cloud, ClusterID: r.ClusterID, ZoneMap: r.ZoneMap, ExtraTags: r.Provision.TagEntries,
 		Duties:      slices.DeleteFunc(slices.Clone(Duties), func(duty Duty) bool { return !r.Does(duty) }),
 		LeaderElect: r.LeaderElect, SidecarLeaseNamespace: r.SidecarLeaseNamespace,
 		ForceDetachAfter: metav1.Duration{Duration: r.ForceDetachAfter}, RecycleDelay: metav1.Duration{Duration: r.Recycling.Delay},
@@ -71,5 +69,6 @@ func FromPublished(namespace, text string) (*Run, error) {
 	r.Mode, r.Duties, r.Cloud, r.ClusterID, r.ZoneMap = p.Mode, p.Duties, p.Cloud, p.ClusterID, p.ZoneMap
 	r.LeaderElect, r.SidecarLeaseNamespace, r.ForceDetachAfter = p.LeaderElect, p.SidecarLeaseNamespace, p.ForceDetachAfter.Duration
 	r.Recycling.Delay, r.Recycling.Namespace, r.Recycling.Concurrency = p.RecycleDelay.Duration, p.ScrubNamespace, p.ScrubConcurrency
+	r.Provision.TagEntries = p.ExtraTags
 	return r, nil
 }

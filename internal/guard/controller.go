@@ -45,13 +45,14 @@ type Controller[K comparable, S any] struct {
 	queue workqueue.TypedRateLimitingInterface[K]
 	// unread has, by key, the state.Ref of a write whose result is not known yet.
 	unread sync.Map
+	waits  *waits[K]
 }
 
 // New returns a controller that takes keys at once, and works on them when it is Run.
 func New[K comparable, S any](env Env, spec Spec[K, S]) *Controller[K, S] {
 	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry)
 	queue := workqueue.NewTypedRateLimitingQueueWithConfig(backOff, workqueue.TypedRateLimitingQueueConfig[K]{Name: spec.Name})
-	return &Controller[K, S]{env: env, spec: spec, queue: queue}
+	return &Controller[K, S]{env: env, spec: spec, queue: queue, waits: &waits[K]{controller: spec.Name, open: map[K]wait{}}}
 }
 
 // Wake has a key decided again. It never blocks.
@@ -60,6 +61,8 @@ func (c *Controller[K, S]) Wake(key K) { c.queue.Add(key) }
 // Run works until ctx ends, and returns when no step is under way.
 func (c *Controller[K, S]) Run(ctx context.Context) {
 	context.AfterFunc(ctx, c.queue.ShutDown)
+	running.Store(c.spec.Name, c.waits.collect)
+	defer running.Delete(c.spec.Name)
 	var workers sync.WaitGroup
 	for range c.spec.Workers {
 		workers.Go(func() {
@@ -78,7 +81,9 @@ func (c *Controller[K, S]) Run(ctx context.Context) {
 func (c *Controller[K, S]) work(ctx context.Context, key K) {
 	defer c.queue.Done(key)
 	log := logr.FromContextOrDiscard(ctx).WithValues("controller", c.spec.Name, "key", fmt.Sprint(key))
-	last, err := c.settle(logr.NewContext(ctx, log), key)
+	start, acted := time.Now(), false
+	last, err := c.settle(logr.NewContext(ctx, log), key, &acted)
+	c.waits.note(key, start, last, err, acted)
 	switch {
 	case ctx.Err() != nil:
 		return

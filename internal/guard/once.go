@@ -9,5 +9,5 @@ import (
 // Once takes one key to its wait or its end, for a command. Its steps must carry no Notes: no recorder is running.
 func Once[K comparable, S any](ctx context.Context, api *state.API, spec Spec[K, S], key K) (Step, error) {
 	c := &Controller[K, S]{env: Env{API: api}, spec: spec}
-	return c.settle(ctx, key)
+	return c.settle(ctx, key, new(bool))
 }

@@ -39,7 +39,7 @@ type Failure struct {
 }
 
 // settle decides and applies until the controller says wait or done. It never replays a write.
-func (c *Controller[K, S]) settle(ctx context.Context, key K) (Step, error) {
+func (c *Controller[K, S]) settle(ctx context.Context, key K, acted *bool) (Step, error) {
 	pass := Pass{Live: state.Live{}}
 	conflicts := 0
 	for range maxSteps {
@@ -55,6 +55,7 @@ func (c *Controller[K, S]) settle(ctx context.Context, key K) (Step, error) {
 			return Step{}, pass.err()
 		}
 		if step.Verb != VerbRead {
+			*acted = true
 			clear(pass.Live)
 		}
 

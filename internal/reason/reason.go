@@ -30,6 +30,8 @@ var (
 	Settled = routine("Settled")
 	// Confirming means that the cache is not proof enough for the next step.
 	Confirming = routine("Confirming")
+	// Retrying means that a read, a write or a call has failed, and is tried again.
+	Retrying = trouble("Retrying")
 	// WriteRefused means that the API server refused a write, for a cause other than a conflict.
 	WriteRefused = trouble("WriteRefused")
 )

@@ -72,8 +72,6 @@ type Options struct {
 	Proxy bool
 	// NoMoorage leaves Moorage stopped, for a stock baseline or until Bed.Moorage.Start.
 	NoMoorage bool
-	// NoRights leaves Moorage's service account, moorage-system/moorage, without a role. By default it is cluster-admin.
-	NoRights bool
 
 	// Nodes replaces the default nodes. An empty list that is not nil means none.
 	Nodes []fakenode.Spec
@@ -116,6 +114,8 @@ type rig struct {
 	options    Options
 	root       T
 	namespaces atomic.Int64
+	// granted is the chart's values for which Moorage has its rights.
+	granted string
 	// broken ends, with the reason, once no wait can be trusted any more.
 	broken context.Context
 	abort  context.CancelCauseFunc

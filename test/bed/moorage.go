@@ -14,9 +14,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"moorage.dev/moorage/test/process"
 )
 
@@ -49,13 +46,6 @@ func (b *Bed) install() *Moorage {
 	b.Must(b.Cluster.CreateNamespace(b.t.Context(), SystemNamespace))
 	config, err := b.Cluster.ServiceAccount(b.t.Context(), SystemNamespace, "moorage")
 	b.Must(err)
-	if !b.options.NoRights {
-		b.Create(&rbacv1.ClusterRoleBinding{
-			ObjectMeta: metav1.ObjectMeta{Name: "moorage-test"},
-			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
-			Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: SystemNamespace, Name: "moorage"}},
-		})
-	}
 	if b.Proxy != nil {
 		config = b.Proxy.Route(config)
 	}
@@ -162,6 +152,11 @@ func (m *Moorage) Launch() error {
 	defer m.mu.Unlock()
 	if m.current != nil && !m.current.Exited() {
 		return errors.New("moorage is already running")
+	}
+	if m == m.rig.Moorage {
+		if err := m.rig.grant(m.flags); err != nil {
+			return err
+		}
 	}
 	args := []string{"run"}
 	for _, name := range slices.Sorted(maps.Keys(m.flags)) {

@@ -41,6 +41,20 @@ func Program(ctx context.Context, name string, packages ...string) (string, erro
 	return "", fmt.Errorf("cannot install %s: %w. Install one of them, or put %[1]s on PATH", name, err)
 }
 
+// Helm returns the path of helm. As a last resort it is built from its Go module.
+func Helm(ctx context.Context) (string, error) {
+	path, err := Program(ctx, "helm", "kubernetes-helm=4.2")
+	if !errors.Is(err, ErrNoConda) {
+		return path, err
+	}
+	dir, err := cached("helm-4.2.0", func(dir string) error {
+		install := exec.CommandContext(ctx, "go", "install", "helm.sh/helm/v4/cmd/helm@v4.2.0")
+		install.Env = append(install.Environ(), "GOBIN="+dir)
+		return run(install)
+	})
+	return filepath.Join(dir, "helm"), err
+}
+
 // Moto returns the path of moto_server. As a last resort it comes from PyPI.
 func Moto(ctx context.Context) (string, error) {
 	const version = "5.1.22"

@@ -142,9 +142,9 @@ func attachmentFor(w Want) *storagev1.VolumeAttachment {
 	}
 }
 
-// merge joins two endings: a wait goes before done, and the earlier time before the later.
+// merge joins two endings: trouble goes before a wait, a wait before done, and the earlier time before the later.
 func merge(a, b guard.Step) guard.Step {
-	if a.Verb == guard.VerbDone && b.Verb == guard.VerbWait {
+	if b.Verb == guard.VerbWait && (a.Verb == guard.VerbDone || b.Why.Trouble && !a.Why.Trouble) {
 		a.Verb, a.Why = b.Verb, b.Why
 	}
 	if !b.Until.IsZero() && (a.Until.IsZero() || b.Until.Before(a.Until)) {

@@ -85,18 +85,7 @@ func (w *World) subjects(namespace string) []diagnosis.Object {
 	return slices.Compact(all)
 }
 
-// holder returns who holds a Lease that has not run out, or "".
-func (w *World) holder(key types.NamespacedName) string {
-	held := w.Leases[key]
-	if held == nil || held.Spec.RenewTime == nil {
-		return ""
-	}
-	// Twice its duration allows for a laptop's clock.
-	if w.Now.Sub(held.Spec.RenewTime.Time) > 2*time.Duration(ptr.Deref(held.Spec.LeaseDurationSeconds, 0))*time.Second {
-		return ""
-	}
-	return ptr.Deref(held.Spec.HolderIdentity, "")
-}
+func (w *World) holder(key types.NamespacedName) string { return lease.Holder(w.Leases[key], w.Now) }
 
 // leader names the acting replica, and reports whether there may be one.
 func (w *World) leader() (string, bool) {

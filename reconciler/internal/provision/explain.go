@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,4 +47,20 @@ func ExplainVolume(c *state.Cluster, pv *corev1.PersistentVolume, now time.Time)
 		return reason.Settled.Sayf("volume %q is no disk of EBS or Cinder", pv.Name)
 	}
 	return decideReclaim(gatherReclaim(c, driver, volumeKey{pv.Name, pv.UID}, nil, memory{}, neverRead), now).Why
+}
+
+// Unfinished reports whether a ConfigMap is an intent, and says what it may still answer for, or "" if nothing.
+func Unfinished(stored *corev1.ConfigMap) (why string, is bool) {
+	if !isIntent(stored) {
+		return "", false
+	}
+	in, err := decode(stored)
+	switch {
+	case err != nil:
+		return "it " + err.Error(), true
+	case in.finished():
+		return "", true
+	default:
+		return fmt.Sprintf("it is the only record of a disk that may have been made for claim %q, under the name %s", in.Claim, in.Plan.Disk.Name), true
+	}
 }

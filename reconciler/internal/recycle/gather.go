@@ -21,6 +21,8 @@ type Snapshot struct {
 	settings config.Recycling
 	beside   bool
 	failed   *guard.Failure
+	// abandoned is set where Moorage is being removed.
+	abandoned bool
 
 	// pv is nil once it is deleted.
 	pv     *corev1.PersistentVolume
@@ -48,7 +50,11 @@ type Snapshot struct {
 
 // Gather reads what bears on the PV of that name.
 func Gather(c *state.Cluster, settings *config.Run, name string, pass guard.Pass) Snapshot {
-	s := Snapshot{settings: settings.Recycling, beside: settings.Mode == config.Beside, failed: pass.Failed, pv: c.Volumes.Get("", name)}
+	return Snapshot{}.gather(c, settings, name, pass)
+}
+
+func (s Snapshot) gather(c *state.Cluster, settings *config.Run, name string, pass guard.Pass) Snapshot {
+	s.settings, s.beside, s.failed, s.pv = settings.Recycling, settings.Mode == config.Beside, pass.Failed, c.Volumes.Get("", name)
 	if s.pv != nil && (volume.ScrubInProgress(s.pv) || released(s.pv) && s.wanted()) {
 		if s.record, s.damaged = recordOf(s.pv, s.settings.Namespace); s.damaged != nil {
 			return s
@@ -68,7 +74,7 @@ func released(pv *corev1.PersistentVolume) bool {
 // slower would erase the next tenant's data.
 func (s Snapshot) wanted() bool {
 	byPolicy := !s.beside && s.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle
-	return s.pv.DeletionTimestamp == nil && (byPolicy || volume.AsksForRecycling(s.pv))
+	return !s.abandoned && s.pv.DeletionTimestamp == nil && (byPolicy || volume.AsksForRecycling(s.pv))
 }
 
 func (s *Snapshot) gatherScrub(c *state.Cluster, live state.Live) {

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
@@ -45,7 +43,7 @@ func watchBinder(ctx context.Context, env duty.Env, seen context.CancelCauseFunc
 func RemoveProbe(ctx context.Context, env duty.Env) {
 	tendProbe(ctx, env, func(probe *corev1.PersistentVolume, _ time.Time) guard.Step {
 		why := reason.Settled.Sayf("beside mode needs no probe for stock's binder")
-		if probe == nil || probe.DeletionTimestamp != nil || !isProbe(probe) {
+		if probe == nil || probe.DeletionTimestamp != nil || !volume.IsProbe(probe) {
 			return guard.Done(why)
 		}
 		return guard.Delete(probe, why)
@@ -70,10 +68,10 @@ func setProbe(probe *corev1.PersistentVolume, _ time.Time) guard.Step {
 	why := reason.Settled.Sayf("volume %q has no storage. Moorage keeps it Released to notice kube-controller-manager's binder", volume.ProbeName)
 	switch {
 	case probe == nil:
-		return guard.Create(newProbe(), why)
+		return guard.Create(volume.NewProbe(volume.ProbeName), why)
 	case set(probe) || probe.DeletionTimestamp != nil:
 		return guard.Done(why)
-	case !isProbe(probe):
+	case !volume.IsProbe(probe):
 		return guard.Wait(reason.VolumeMismatch.Sayf("the name %q is reserved for Moorage, which never binds it. Create the volume under another", probe.Name)).Tell(probe)
 	default:
 		return guard.PatchStatus(probe, why, func(pv *corev1.PersistentVolume) {
@@ -82,25 +80,6 @@ func setProbe(probe *corev1.PersistentVolume, _ time.Time) guard.Step {
 	}
 }
 
-const probeDriver = "probe.moorage.dev"
-
-func newProbe() *corev1.PersistentVolume {
-	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: volume.ProbeName},
-		Spec: corev1.PersistentVolumeSpec{
-			StorageClassName:              volume.ProbeName,
-			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1")},
-			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany},
-			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: probeDriver, VolumeHandle: "none"}},
-		},
-	}
-}
-
-func isProbe(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == probeDriver
-}
-
 func set(probe *corev1.PersistentVolume) bool {
-	return probe != nil && isProbe(probe) && probe.Status.Phase == corev1.VolumeReleased
+	return probe != nil && volume.IsProbe(probe) && probe.Status.Phase == corev1.VolumeReleased
 }

@@ -9,11 +9,6 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-var condaPackages = map[string]string{
-	"golangci-lint": "golangci-lint=2.12",
-	"helm":          "kubernetes-helm=4.2",
-}
-
 func main() {
 	for _, program := range os.Args[1:] {
 		path, err := find(context.Background(), program)
@@ -33,10 +28,11 @@ func find(ctx context.Context, program string) (string, error) {
 		return tools.Moto(ctx)
 	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl":
 		return tools.Kubernetes(ctx, program)
-	}
-	spec, pinned := condaPackages[program]
-	if !pinned {
+	case "helm":
+		return tools.Helm(ctx)
+	case "golangci-lint":
+		return tools.Program(ctx, program, "golangci-lint=2.12")
+	default:
 		return "", fmt.Errorf("%q is not one of the pinned programs", program)
 	}
-	return tools.Program(ctx, program, spec)
 }

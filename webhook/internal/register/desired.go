@@ -17,7 +17,7 @@ import (
 )
 
 // Name is the name of both configurations.
-const Name = "moorage"
+const Name = config.WebhookConfiguration
 
 // Phase is one of the two rounds of admission. It is also the last element of the URL's path.
 type Phase string

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/doctor"
+	"moorage.dev/moorage/reconciler"
+)
+
+func newDoctor() *cobra.Command {
+	var (
+		q     inquiry
+		plan  config.Plan
+		probe bool
+	)
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check whether a cluster is ready for Moorage, before installing it or after",
+		Long: `Check whether a cluster is ready for Moorage, and give the fix for each finding.
+
+It checks for the settings of the installed Moorage, or else for the defaults. The flags that it shares with
+moorage run override those. It uses this shell's cloud credentials, and writes nothing without --probe.
+The exit code is 0 if nothing failed, 2 if something did, and 1 on an error.`,
+		Example: `  # The Moorage that is installed, or a default install:
+  moorage doctor
+
+  # Before handing the cloud's duties over:
+  moorage doctor --cloud=aws --cluster-id=prod --duties=bind,recycle,provision,attach --probe`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			restConfig, err := q.restConfig()
+			if err != nil {
+				return err
+			}
+			list, err := doctor.Run(cmd.Context(), doctor.Options{Config: restConfig, Namespace: q.moorageNamespace(), Plan: plan.Apply, Connect: connectCloud, Probe: probe})
+			if err != nil {
+				return err
+			}
+			return q.print(cmd, list, list.Failed())
+		},
+	}
+	q.addFlags(cmd.Flags())
+	plan.AddFlags(cmd.Flags())
+	cmd.Flags().BoolVar(&probe, "probe", false, "also test by writing: a volume without storage, a dry run of a claim, and a disk of 1 GiB, all removed again")
+	return cmd
+}
+
+func newUninstall() *cobra.Command {
+	var (
+		q      inquiry
+		dryRun bool
+	)
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Clear what Moorage has left in a cluster, once it is down",
+		Long: `Clear what Moorage has left: webhook configurations, scrubs, intents, taints and marks.
+
+Run it after helm uninstall, and before deleting the namespace. It touches no data and no cloud, and keeps
+whatever cannot go safely. The exit code is 0 if all is cleared, 2 if something is kept, and 1 on an error.`,
+		Example: `  moorage uninstall --dry-run
+  moorage uninstall`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			restConfig, err := q.restConfig()
+			if err != nil {
+				return err
+			}
+			list, err := reconciler.Uninstall(cmd.Context(), restConfig, q.moorageNamespace(), dryRun)
+			if err != nil {
+				return err
+			}
+			return q.print(cmd, list, list.Failed())
+		},
+	}
+	q.addFlags(cmd.Flags())
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list it all, and change nothing")
+	return cmd
+}
+
+// moorageNamespace is for commands that name no object, so that -n can only mean Moorage's own.
+func (q *inquiry) moorageNamespace() string { return cmp.Or(q.overrides.Context.Namespace, q.own) }

@@ -1,0 +1,52 @@
+# A Prometheus rule file. docs/monitoring.md has a runbook entry for each alert.
+groups:
+  - name: moorage
+    rules:
+      - alert: MoorageDown
+        expr: absent(moorage_duty_active)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: No replica of Moorage's reconciler is being scraped.}
+      - alert: MoorageDutyNotDone
+        expr: max by (duty) (moorage_duty_active) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The duty {{ $labels.duty }} is named, and no replica does it."}
+      - alert: MoorageStockControllerActive
+        expr: max by (controller) (moorage_stock_controller_active) == 1
+        labels: {severity: critical}
+        annotations: {summary: "Replace mode has stopped, because {{ $labels.controller }} is on."}
+      - alert: MoorageVolumeStuck
+        expr: max by (controller, reason) (moorage_oldest_wait_seconds{trouble="true"}) > 900
+        labels: {severity: warning}
+        annotations: {summary: "Something has waited over 15 minutes for {{ $labels.reason }}."}
+      - alert: MoorageCloudDenied
+        expr: sum by (operation) (increase(moorage_cloud_calls_total{result="Denied"}[10m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The cloud denies {{ $labels.operation }}."}
+      - alert: MoorageCloudThrottled
+        expr: sum(rate(moorage_cloud_calls_total{result="Throttled"}[5m])) / sum(rate(moorage_cloud_calls_total[5m])) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: Over a quarter of the calls to the cloud are throttled.}
+      - alert: MoorageFailoverHeld
+        expr: max by (state) (moorage_failover_machines{state!="under_way"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "A silent machine keeps its disks ({{ $labels.state }})."}
+      - alert: MoorageDrift
+        expr: max by (kind) (moorage_drift_findings) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A disk is not where the cluster has it ({{ $labels.kind }})."}
+      - alert: MoorageOrphanDisks
+        expr: max(moorage_orphan_disks) > 0
+        for: 24h
+        labels: {severity: info}
+        annotations: {summary: Disks have this cluster's tags and no volume.}
+      - alert: MoorageCertificateExpiring
+        expr: min by (certificate) (moorage_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "The webhook's {{ $labels.certificate }} certificate expires within two weeks."}

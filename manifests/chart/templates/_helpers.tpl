@@ -1,0 +1,152 @@
+{{/* A cluster has one Moorage, so names do not depend on the release's. */}}
+
+{{/* Takes the context, a name, and optionally a namespace; "-" is none. */}}
+{{- define "moorage.metadata" -}}
+metadata:
+  name: {{ .name }}
+  {{- if ne (.namespace | default "") "-" }}
+  namespace: {{ .namespace | default .root.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    app.kubernetes.io/name: moorage
+    {{- with .labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+
+{{- define "moorage.selector" -}}
+app.kubernetes.io/name: moorage
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "moorage.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag }}
+{{- end }}
+
+{{- define "moorage.scrubNamespace" -}}
+{{ .Values.recycle.namespace | default .Release.Namespace }}
+{{- end }}
+
+{{/* What the pods of every component have in common. */}}
+{{- define "moorage.pod" -}}
+{{- with .Values.priorityClassName -}}
+priorityClassName: {{ . | quote }}
+{{ end -}}
+{{- with .Values.imagePullSecrets -}}
+imagePullSecrets: {{ toJson . }}
+{{ end -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* Where a Deployment's pods go. Takes the context and the component. */}}
+{{- define "moorage.placement" -}}
+{{- if .root.Values.hostNetwork -}}
+hostNetwork: true
+dnsPolicy: ClusterFirstWithHostNet
+{{ end -}}
+nodeSelector: {{ toJson .root.Values.nodeSelector }}
+tolerations: {{ toJson .root.Values.tolerations }}
+topologySpreadConstraints:
+  {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+  - topologyKey: {{ . }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "moorage.selector" $.component | nindent 8 }}
+  {{- end }}
+{{- end }}
+
+{{- define "moorage.restricted" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* A container of moorage run, up to its own flags. Takes the context, the components, and its two ports. */}}
+{{- define "moorage.container" -}}
+name: moorage
+image: {{ include "moorage.image" .root | quote }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+{{ include "moorage.restricted" . }}
+resources: {{ toJson .root.Values.resources }}
+livenessProbe:
+  httpGet: {path: /healthz, port: health}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: health}
+  periodSeconds: 2
+  timeoutSeconds: 5
+ports:
+  - {name: metrics, containerPort: {{ .metrics }}}
+  - {name: health, containerPort: {{ .health }}}
+  {{- with .webhook }}
+  - {name: webhook, containerPort: {{ . }}}
+  {{- end }}
+args:
+  - run
+  - --components={{ .components }}
+  - {{ print "--namespace=" .root.Release.Namespace | quote }}
+  - --metrics-bind-address=:{{ .metrics }}
+  - --health-probe-bind-address=:{{ .health }}
+  {{- range $storage, $compute := .root.Values.zoneMap }}
+  - {{ print "--zone-map=" $storage "=" (join "," $compute) | quote }}
+  {{- end }}
+{{- end }}
+
+{{/* One entry of a flag that takes a comma-separated list. The kubelet would expand $(NAME) in it. */}}
+{{- define "moorage.entry" -}}
+"{{ . | replace "\"" "\"\"" | replace "$" "$$" }}"
+{{- end }}
+
+{{/* A whole number from a values file is a float, which would print with an exponent. */}}
+{{- define "moorage.text" -}}
+{{ kindIs "float64" . | ternary (toJson .) (toString .) }}
+{{- end }}
+
+{{- define "moorage.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "moorage.metadata" . }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "moorage.selector" .component | nindent 6 }}
+{{- end }}
+
+{{/* Gives a service account the role of the same name as the binding, or the one in .role. */}}
+{{- define "moorage.binding" -}}
+{{- $cluster := eq (.namespace | default "") "-" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $cluster | ternary "ClusterRoleBinding" "RoleBinding" }}
+{{ include "moorage.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $cluster | ternary "ClusterRole" "Role" }}, name: {{ .role | default .name | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .account | default "moorage" }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
+
+{{/* The start of a role, after its binding. */}}
+{{- define "moorage.role" -}}
+---
+{{ include "moorage.binding" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ eq (.namespace | default "") "-" | ternary "ClusterRole" "Role" }}
+{{ include "moorage.metadata" . }}
+rules:
+{{- end }}
+
+{{- define "moorage.readRules" -}}
+- {apiGroups: [""], resources: [pods, persistentvolumeclaims, persistentvolumes, nodes], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- end }}

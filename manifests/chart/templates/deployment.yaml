@@ -1,0 +1,104 @@
+{{- $v := .Values }}
+{{- range $v.duties }}
+{{- if and (has . (list "provision" "attach" "failover")) (eq $v.cloud "none") }}
+{{- fail (printf "the duty %s needs cloud=aws or cloud=openstack" .) }}
+{{- end }}
+{{- end }}
+{{- if and (ne $v.cloud "none") (not $v.clusterID) }}
+{{- fail "clusterID is required with a cloud: use the name that the stock driver tags disks with" }}
+{{- end }}
+{{- $cloudsYAML := regexMatch "\\.ya?ml$" $v.credentials.fileKey }}
+{{- $certManager := $v.webhook.certManager.enabled -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "moorage.metadata" (dict "root" . "name" "moorage") }}
+spec:
+  replicas: {{ $v.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}
+  selector:
+    matchLabels:
+      {{- include "moorage.selector" "controller" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "moorage.selector" "controller" | nindent 8 }}
+      {{- with $v.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: moorage
+      {{- include "moorage.pod" . | nindent 6 }}
+      {{- include "moorage.placement" (dict "root" . "component" "controller") | nindent 6 }}
+      containers:
+        - {{ include "moorage.container" (dict "root" . "components" "webhook,reconciler" "metrics" $v.metricsPort "health" $v.healthPort "webhook" $v.webhook.port) | indent 10 | trim }}
+            - --mode={{ $v.mode }}
+            - --duties={{ join "," $v.duties }}
+            {{- if ne $v.cloud "none" }}
+            - --cloud={{ $v.cloud }}
+            - {{ print "--cluster-id=" (include "moorage.text" $v.clusterID) | quote }}
+            - {{ print "--sidecar-lease-namespace=" $v.sidecarLeaseNamespace | quote }}
+            {{- end }}
+            {{- if and $v.credentials.fileSecret (eq $v.cloud "openstack") (not $cloudsYAML) }}
+            - {{ print "--cloud-config=/etc/moorage/cloud/" $v.credentials.fileKey | quote }}
+            {{- end }}
+            {{- range $key, $value := $v.extraTags }}
+            - {{ print "--extra-tags=" $key "=" (include "moorage.text" $value) | replace "$(" "$$(" | quote }}
+            {{- end }}
+            - {{ print "--recycle-delay=" $v.recycle.delay | quote }}
+            - {{ print "--scrub-image=" (include "moorage.image" .) | quote }}
+            - {{ print "--scrub-namespace=" (include "moorage.scrubNamespace" .) | quote }}
+            - --scrub-uid={{ int64 $v.recycle.uid }}
+            - --scrub-gid={{ int64 $v.recycle.gid }}
+            {{- range $v.recycle.skip }}
+            - {{ print "--scrub-skip=" (include "moorage.entry" .) | quote }}
+            {{- end }}
+            - --admission={{ $v.webhook.admission }}
+            - --webhook-bind-address=:{{ $v.webhook.port }}
+            {{- with $v.webhook.url }}
+            - {{ print "--webhook-url=" . | quote }}
+            {{- end }}
+            {{- with $v.webhook.exemptNamespaces }}
+            - {{ print "--webhook-exempt-namespaces=" (join "," .) | quote }}
+            {{- end }}
+            {{- if $certManager }}
+            - --webhook-cert-dir=/etc/moorage/tls
+            - --webhook-inject-ca-from={{ .Release.Namespace }}/moorage-webhook
+            {{- end }}
+            {{- if $v.secondScheduler.enabled }}
+            - --second-scheduler=moorage-scheduler
+            {{- end }}
+            {{- range $v.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- $env := $v.extraEnv }}
+          {{- with $v.aws.region }}
+          {{- $env = prepend $env (dict "name" "AWS_REGION" "value" .) }}
+          {{- end }}
+          {{- if and $v.credentials.fileSecret $cloudsYAML }}
+          {{- $env = prepend $env (dict "name" "OS_CLIENT_CONFIG_FILE" "value" (print "/etc/moorage/cloud/" $v.credentials.fileKey)) }}
+          {{- end }}
+          {{- with $env }}
+          env: {{ toJson . }}
+          {{- end }}
+          {{- with $v.credentials.envSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
+      {{- $secrets := dict "cloud" $v.credentials.fileSecret "tls" ($certManager | ternary "moorage-webhook-cert" "") }}
+      {{- if or $secrets.cloud $secrets.tls }}
+          volumeMounts:
+            {{- range $name, $secret := $secrets }}
+            {{- if $secret }}
+            - {name: {{ $name }}, mountPath: /etc/moorage/{{ $name }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+      volumes:
+        {{- range $name, $secret := $secrets }}
+        {{- if $secret }}
+        - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
+        {{- end }}
+      {{- end }}
+---
+{{ include "moorage.disruptionBudget" (dict "root" . "name" "moorage" "component" "controller") }}

@@ -1,0 +1,88 @@
+{{- $v := .Values }}
+{{- $replace := eq $v.mode "replace" }}
+{{- $driver := get (dict "aws" "ebs-csi-aws-com" "openstack" "cinder-csi-openstack-org") $v.cloud -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "moorage.metadata" (dict "root" . "name" "moorage") }}
+  {{- with $v.aws.roleARN }}
+  annotations:
+    eks.amazonaws.com/role-arn: {{ quote . }}
+  {{- end }}
+{{ include "moorage.role" (dict "root" . "name" "moorage" "namespace" "-") }}
+  {{- include "moorage.readRules" . | nindent 2 }}
+  # The webhook registers itself. RBAC cannot limit create to a name.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [moorage]
+    verbs: [get, list, watch, update]
+  {{- if $replace }}
+  # Replace mode: binding, attach decisions, and noticing stock's controllers.
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumeclaims/status, persistentvolumes/status, nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-controller-manager], verbs: [get]}
+  {{- else }}
+  # Beside mode removes the probe that replace mode left.
+  - {apiGroups: [""], resources: [persistentvolumes], resourceNames: [moorage-probe], verbs: [delete]}
+  {{- if has "bind" $v.duties }}
+  # bind
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+  {{- if has "recycle" $v.duties }}
+  # recycle
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+  {{- end }}
+  {{- if $driver }}
+  # With a cloud, Moorage publishes each node's slots and each disk's zone.
+  - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [patch]}
+  {{- end }}
+  {{- if has "provision" $v.duties }}
+  # provision
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get]}
+  {{- end }}
+  {{- if has "attach" $v.duties }}
+  # attach
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [patch]}
+  {{- end }}
+  {{- if has "failover" $v.duties }}
+  # failover
+  - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
+  {{- end }}
+{{ include "moorage.role" (dict "root" . "name" "moorage") }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch{{ if has "provision" $v.duties }}, delete{{ end }}]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage], verbs: [get, update]}
+  {{- if $v.secondScheduler.enabled }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage-scheduler], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if not $v.webhook.certManager.enabled }}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [moorage-webhook-tls], verbs: [get, list, watch, update]}
+  {{- end }}
+{{- if has "recycle" $v.duties }}
+{{ include "moorage.role" (dict "root" . "name" "moorage-scrub" "namespace" (include "moorage.scrubNamespace" .)) }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+{{- end }}
+{{- $leases := list }}
+{{- if has "provision" $v.duties }}{{ $leases = append $leases $driver }}{{ end }}
+{{- if has "attach" $v.duties }}{{ $leases = append $leases (print "external-attacher-leader-" $driver) }}{{ end }}
+{{- if $leases }}
+{{ include "moorage.role" (dict "root" . "name" "moorage-sidecar-leases" "namespace" $v.sidecarLeaseNamespace) }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, update]}
+{{- end }}
+{{- if $driver }}
+{{ include "moorage.role" (dict "root" . "name" "moorage-heartbeats" "namespace" "kube-node-lease") }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
+{{- end }}

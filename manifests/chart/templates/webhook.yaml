@@ -1,0 +1,29 @@
+{{/* Moorage registers its webhooks and keeps their caBundle itself, so nothing here drifts from what a GitOps tool renders. */ -}}
+apiVersion: v1
+kind: Service
+{{ include "moorage.metadata" (dict "root" . "name" "moorage-webhook") }}
+spec:
+  selector:
+    {{- include "moorage.selector" "controller" | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+{{- with .Values.webhook.certManager }}
+{{- if .enabled }}
+{{- if not .issuerRef }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+{{ include "moorage.metadata" (dict "root" $ "name" "moorage") }}
+spec:
+  selfSigned: {}
+{{- end }}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+{{ include "moorage.metadata" (dict "root" $ "name" "moorage-webhook") }}
+spec:
+  secretName: moorage-webhook-cert
+  dnsNames: [moorage-webhook.{{ $.Release.Namespace }}.svc]
+  issuerRef: {{ .issuerRef | default (dict "kind" "Issuer" "name" "moorage") | toJson }}
+{{- end }}
+{{- end }}

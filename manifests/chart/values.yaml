@@ -1,0 +1,91 @@
+# beside leaves binding and attach decisions to kube-controller-manager. replace needs both of its controllers off.
+mode: beside
+# Any of bind, recycle, provision, attach and failover. The last three need a cloud.
+duties: [bind, recycle]
+# none, aws or openstack.
+cloud: none
+# The cluster's name in the tags of its disks. Use the stock driver's. Required with a cloud.
+clusterID: ""
+# Tags for every new disk. Use the stock driver's.
+extraTags: {}
+# For each Cinder zone, the Nova zones that reach it, or ["*"].
+zoneMap: {}
+# The namespace of the stock driver's controller.
+sidecarLeaseNamespace: kube-system
+
+image:
+  # make image builds it. Push it to a registry that your nodes can reach.
+  repository: moorage
+  tag: latest
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+aws:
+  region: ""
+  # The IAM role of the service account (IRSA). EKS Pod Identity needs nothing here.
+  roleARN: ""
+credentials:
+  # A Secret whose keys become variables: AWS_ACCESS_KEY_ID and so on, or OS_*.
+  envSecret: ""
+  # A Secret that is mounted at /etc/moorage/cloud, and the key of its cloud.conf or clouds.yaml.
+  fileSecret: ""
+  fileKey: cloud.conf
+
+recycle:
+  delay: 0s
+  # Where scrub pods run. Empty means the release's. It must exist, and allow the baseline Pod Security Standard if uid is 0.
+  namespace: ""
+  uid: 0
+  gid: 0
+  skip: []
+
+webhook:
+  # enforce or warn.
+  admission: enforce
+  exemptNamespaces: []
+  port: 9443
+  # https://HOST:PORT, where the API server cannot reach a Service.
+  url: ""
+  certManager:
+    enabled: false
+    # Empty makes a self-signed Issuer.
+    issuerRef: {}
+
+# A scheduler for pods with disks, with the extender as its sidecar. It works on managed clusters too.
+secondScheduler:
+  enabled: false
+  # A kube-scheduler image of the cluster's own version.
+  image: ""
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+# The extender on each control-plane node's loopback, for the cluster's own scheduler. It uses the host's network.
+controlPlaneExtender:
+  enabled: false
+
+monitoring:
+  # These two need the Prometheus operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # Put on all three.
+  labels: {}
+
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+podAnnotations: {}
+# For networks in which the control plane cannot reach pods. It is outside the restricted Pod Security Standard.
+hostNetwork: false
+metricsPort: 8080
+healthPort: 8081
+# Further flags of moorage run, and variables for every container.
+extraArgs: []
+extraEnv: []

@@ -1,0 +1,66 @@
+package uninstall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// marks clears the taints, and the annotations that would mislead a later Moorage. Stock's keys stay, and so do the user's.
+func (j *job) marks(ctx context.Context) {
+	unmark(ctx, j, "taint", "the out-of-service taint of nodes", j.api.Nodes, func(node *corev1.Node) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, volume.IsFailoverTaint)
+	})
+	unannotate(ctx, j, "nodes", j.api.Nodes, volume.AnnSlots(cloud.EBS), volume.AnnSlots(cloud.Cinder))
+	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone)
+	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle)
+}
+
+type stored interface {
+	comparable
+	state.Object
+}
+
+func unannotate[T stored](ctx context.Context, j *job, kind string, store *state.Store[T], keys ...string) {
+	unmark(ctx, j, "marks", "what Moorage noted on "+kind, store, func(obj T) {
+		for _, key := range keys {
+			delete(obj.GetAnnotations(), key)
+		}
+	})
+}
+
+func unmark[T stored](ctx context.Context, j *job, topic, what string, store *state.Store[T], change func(T)) {
+	var (
+		none     T
+		names    []string
+		failures []error
+	)
+	for _, listed := range store.List() {
+		decide := func(guard.Pass) guard.Step {
+			if obj := store.Get("", listed.GetName()); obj != none {
+				if step := guard.Patch(obj, reason.Settled.Sayf("removing %s", what), change); !equality.Semantic.DeepEqual(step.Old, step.New) {
+					return step
+				}
+			}
+			return guard.Done(reason.Reason{})
+		}
+		if !decide(guard.Pass{}).Ends() {
+			_, err := j.settle(ctx, decide)
+			names, failures = append(names, listed.GetName()), append(failures, err)
+		}
+	}
+	if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(names) > 0 {
+		j.report(topic, fmt.Sprintf("%s (%s)", what, diagnosis.Some(names)), "removed", errors.Join(failures[:min(len(failures), 1)]...))
+	}
+}

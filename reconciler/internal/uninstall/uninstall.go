@@ -1,0 +1,194 @@
+// Package uninstall clears what Moorage has made in a cluster, once Moorage is down. It touches no data and no cloud.
+package uninstall
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/drift"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/scheduler"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/provision"
+	"moorage.dev/moorage/reconciler/internal/recycle"
+)
+
+// scrubPatience is how long a scrub pod is given to stop.
+const scrubPatience = 2 * time.Minute
+
+type job struct {
+	api      *state.API
+	settings *config.Run
+	dryRun   bool
+	list     diagnosis.Checklist
+}
+
+// Run clears, or with dryRun lists. The API must hold the ConfigMaps of own, Moorage's namespace.
+func Run(ctx context.Context, api *state.API, own string, dryRun bool) (*diagnosis.Checklist, error) {
+	if err := api.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	j := &job{api: api, settings: config.Defaults(own), dryRun: dryRun}
+	if stored := api.ConfigMaps.Get(own, config.PublishedName); stored != nil {
+		var err error
+		if j.settings, err = config.FromPublished(own, stored.Data[config.PublishedKey]); err != nil {
+			return nil, err
+		}
+	}
+	if err := j.requireDown(ctx); err != nil {
+		return nil, err
+	}
+
+	j.scrubs(ctx)
+	j.intents(ctx)
+	j.marks(ctx)
+	j.routedPods()
+	named := func(namespace, name string) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: namespace, Name: name}
+	}
+	j.remove(ctx, "MutatingWebhookConfiguration", &admissionv1.MutatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
+	j.remove(ctx, "ValidatingWebhookConfiguration", &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
+	if probe := api.Volumes.Get("", volume.ProbeName); probe != nil && volume.IsProbe(probe) {
+		j.remove(ctx, "PersistentVolume", probe.DeepCopy())
+	}
+	j.remove(ctx, "Secret", &corev1.Secret{ObjectMeta: named(own, config.CertificateSecret)})
+	j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, drift.ConfigMapName)})
+	for _, name := range []string{config.LeaderLease, scheduler.SecondName} {
+		j.remove(ctx, "Lease", &coordinationv1.Lease{ObjectMeta: named(own, name)})
+	}
+	if !j.list.Failed() { // Another run needs the settings to find what is left.
+		j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, config.PublishedName)})
+	}
+	if len(j.list.Items) == 0 {
+		j.list.Add("uninstall", diagnosis.OK, "", "nothing of Moorage's is left, if its namespace was %q", own)
+	}
+	if j.settings.Mode == config.Replace {
+		j.list.Add("mode", diagnosis.Warning, "Take both out of --controllers' exceptions, if you have not yet",
+			"Moorage ran in replace mode: nothing binds or attaches until kube-controller-manager's binder and attach-detach controllers are on")
+	}
+	return &j.list, ctx.Err()
+}
+
+// requireDown refuses to work against a Moorage that would put everything back, or is halfway through something.
+func (j *job) requireDown(ctx context.Context) error {
+	held := &coordinationv1.Lease{}
+	if err := j.api.Client.Get(ctx, client.ObjectKey{Namespace: j.settings.Namespace, Name: config.LeaderLease}, held); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	holder := lease.Holder(held, time.Now())
+	switch {
+	case holder != "" && !j.dryRun:
+		return fmt.Errorf("replica %q is still running. Stop Moorage first, with helm uninstall, or look with --dry-run", holder)
+	case holder != "":
+		j.list.Add("Moorage", diagnosis.Warning, "Stop it before you run this without --dry-run", "replica %q is still running", holder)
+	case !j.settings.LeaderElect:
+		j.list.Add("Moorage", diagnosis.Warning, "See for yourself that it has stopped", "it ran with --leader-elect=false, so nothing tells whether it is down")
+	}
+	return nil
+}
+
+// report notes a thing that was cleared, or would be. What says how, as in "removed".
+func (j *job) report(topic, what, how string, err error) {
+	switch {
+	case err != nil:
+		j.list.Add(topic, diagnosis.Failure, "Remove the cause, and run this again", "%s was not %s: %v", what, how, err)
+	case j.dryRun:
+		j.list.Add(topic, diagnosis.OK, "", "%s would be %s", what, how)
+	default:
+		j.list.Add(topic, diagnosis.OK, "", "%s was %s", what, how)
+	}
+}
+
+func (j *job) remove(ctx context.Context, kind string, obj client.Object) {
+	var options []client.DeleteOption
+	if version := obj.GetResourceVersion(); version != "" {
+		options = append(options, client.Preconditions{ResourceVersion: &version})
+	}
+	err := j.api.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj)
+	if err == nil && !j.dryRun {
+		err = j.api.Client.Delete(ctx, obj, options...)
+	}
+	if !apierrors.IsNotFound(err) {
+		j.report(kind, strings.TrimPrefix(client.ObjectKeyFromObject(obj).String(), "/"), "removed", err)
+	}
+}
+
+// settle takes a decision to its end, under the reconciler's own guards.
+func (j *job) settle(ctx context.Context, decide func(guard.Pass) guard.Step) (guard.Step, error) {
+	if j.dryRun {
+		return guard.Step{Verb: guard.VerbDone}, nil
+	}
+	return guard.Once(ctx, j.api, guard.Spec[string, guard.Pass]{
+		Name:   "uninstall",
+		Gather: func(_ string, pass guard.Pass) guard.Pass { return pass },
+		Decide: func(pass guard.Pass, _ time.Time) guard.Step {
+			step := decide(pass)
+			step.Notes = nil
+			return step
+		},
+	}, "")
+}
+
+func (j *job) scrubs(ctx context.Context) {
+	deadline := time.Now().Add(scrubPatience)
+	for _, name := range recycle.Involved(j.api.Cluster, j.settings) {
+		how := "called off"
+		if pv := j.api.Volumes.Get("", name); pv != nil && volume.ScrubInProgress(pv) {
+			how += ". Its scrub had begun, so take its data to be gone in part"
+		}
+		abandon := func(pass guard.Pass) guard.Step {
+			return recycle.Abandon(j.api.Cluster, j.settings, name, pass, time.Now())
+		}
+		last, err := j.settle(ctx, abandon)
+		for err == nil && last.Verb == guard.VerbWait && !last.Why.Trouble && time.Now().Before(deadline) {
+			time.Sleep(time.Second)
+			if err = j.api.CatchUp(ctx); err == nil {
+				last, err = j.settle(ctx, abandon)
+			}
+		}
+		if err == nil && last.Verb == guard.VerbWait {
+			j.list.Add("scrub", diagnosis.Failure, "Then run this again", "%s", last.Why.Message)
+			continue
+		}
+		j.report("scrub", fmt.Sprintf("the recycling of volume %q", name), how, err)
+	}
+}
+
+// intents removes only those that answer for no disk. Deleting another would leak one (P7).
+func (j *job) intents(ctx context.Context) {
+	for _, stored := range j.api.ConfigMaps.List() {
+		if why, is := provision.Unfinished(stored); is && why == "" {
+			j.remove(ctx, "intent", stored.DeepCopy())
+		} else if is {
+			j.list.Add("intent", diagnosis.Failure, "Run Moorage with the duty provision until it is gone. Or delete any disk of that name that no PV has, and then the ConfigMap",
+				"ConfigMap %s/%s is kept: %s", stored.Namespace, stored.Name, why)
+		}
+	}
+}
+
+func (j *job) routedPods() {
+	var names []string
+	for _, pod := range j.api.Pods.List() {
+		if pod.Spec.SchedulerName == scheduler.SecondName && !volume.Ended(pod) {
+			names = append(names, pod.Namespace+"/"+pod.Name+map[bool]string{true: " (waiting)"}[pod.Spec.NodeName == ""])
+		}
+	}
+	if slices.Sort(names); len(names) > 0 {
+		j.list.Add("scheduler", diagnosis.Warning, "Delete those that are waiting, so that their controllers make them anew. Those that have a node can stay",
+			"these pods point at %s: %s", scheduler.SecondName, strings.Join(names, ", "))
+	}
+}

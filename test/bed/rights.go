@@ -1,0 +1,43 @@
+package bed
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/test/chart"
+)
+
+// grant gives Moorage's service account what the Helm chart would for these flags, and no more, so that a missing rule
+// fails a test. The chart runs the extender apart; here one process has both roles.
+func (r *rig) grant(flags map[string]string) error {
+	components := cmp.Or(flags["components"], "extender")
+	values := fmt.Sprintf("{mode: %s, duties: [%s], cloud: %s, clusterID: test, recycle: {namespace: %q}, secondScheduler: {enabled: %t, image: none}}",
+		flags["mode"], cmp.Or(flags["duties"], "bind,recycle"), cmp.Or(flags["cloud"], "none"), flags["scrub-namespace"],
+		strings.Contains(components, "extender") || flags["second-scheduler"] != "")
+	if values == r.granted {
+		return nil
+	}
+	ctx := r.root.Context()
+	objects, err := chart.Objects(ctx, values)
+	if err != nil {
+		return err
+	}
+	for _, obj := range objects {
+		role, bound, _ := unstructured.NestedString(obj.Object, "roleRef", "name")
+		if !strings.Contains(obj.GetKind(), "Role") || bound && role != obj.GetName() || obj.GetName() == "moorage-scheduler" {
+			continue
+		}
+		if bound {
+			obj.Object["subjects"] = []any{map[string]any{"kind": "ServiceAccount", "name": "moorage", "namespace": SystemNamespace}}
+		}
+		if err := r.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test")); err != nil {
+			return err
+		}
+	}
+	r.granted = values
+	return nil
+}

@@ -1,0 +1,57 @@
+// Package chart renders Moorage's Helm chart with the real helm.
+package chart
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"moorage.dev/moorage/test/tools"
+)
+
+// Namespace is the one that the chart is rendered for.
+const Namespace = "moorage-system"
+
+// Text returns what helm template prints for these values, given as YAML.
+func Text(ctx context.Context, values string) ([]byte, error) {
+	helm, err := tools.Helm(ctx)
+	if err != nil {
+		return nil, err
+	}
+	root, err := tools.Root()
+	if err != nil {
+		return nil, err
+	}
+	var problems bytes.Buffer
+	cmd := exec.CommandContext(ctx, helm, "template", "moorage", filepath.Join(root, "manifests", "chart"), "--namespace="+Namespace, "--values=-")
+	cmd.Stdin, cmd.Stderr = strings.NewReader(values), &problems
+	text, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("helm template: %w: %s", err, &problems)
+	}
+	return text, nil
+}
+
+// Objects is Text, decoded.
+func Objects(ctx context.Context, values string) ([]*unstructured.Unstructured, error) {
+	text, err := Text(ctx, values)
+	var objects []*unstructured.Unstructured
+	for decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096); err == nil; {
+		obj := &unstructured.Unstructured{}
+		if err = decoder.Decode(&obj.Object); err == nil && obj.Object != nil {
+			objects = append(objects, obj)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return objects, nil
+	}
+	return nil, err
+}
