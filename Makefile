@@ -8,6 +8,7 @@ export K8S_VERSION
 
 IMAGE ?= moorage:latest
 ARCH ?= $(shell go env GOARCH)
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
 PACKAGES ?= ./...
 TESTFLAGS ?=
@@ -19,7 +20,7 @@ WHICH := go run ./test/tools/which
 # The directories of the modules that hold Go code.
 MODULES = $(shell find . -name go.mod -printf '%h\n' | while read -r dir; do find "$$dir" -name '*.go' | grep -q . && echo "$$dir"; done)
 
-.PHONY: help build image test demo lint vet tools clean
+.PHONY: help build image dist generate test demo lint vet tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-zA-Z0-9_-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +30,19 @@ build: ## Build bin/moorage
 
 image: ## Build dist/moorage-image.tar, an OCI image, with no Docker daemon (IMAGE=, ARCH=)
 	go run ./manifests/image -name "$(IMAGE)" -arch "$(ARCH)"
+
+dist: ## Build an archive for each of Linux and macOS on amd64 and arm64, in dist/ (PLATFORMS=)
+	@set -e; for platform in $(PLATFORMS); do \
+		dir="dist/moorage-$$platform"; rm -rf "$$dir"; mkdir -p "$$dir/manifests"; \
+		CGO_ENABLED=0 GOOS="$${platform%-*}" GOARCH="$${platform#*-}" go build -trimpath -ldflags='-s -w' -o "$$dir/moorage" ./cmd/moorage; \
+		ln -s moorage "$$dir/kubectl-moorage"; \
+		cp -R LICENSE README.md docs "$$dir"; \
+		cp -R $(filter-out manifests/image,$(wildcard manifests/*)) "$$dir/manifests"; \
+		tar -C dist -czf "$$dir.tar.gz" "moorage-$$platform"; rm -r "$$dir"; echo "$$dir.tar.gz"; \
+	done
+
+generate: ## Rewrite what is made from the source: manifests/moorage.yaml and docs/reference
+	go test ./test/chart ./test/reference -run Generated -update
 
 demo: build ## Replay the five founding cases and a failover on a real control plane (KEEP=1 leaves it up)
 	@go build -o bin/demo ./test/demo

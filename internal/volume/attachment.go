@@ -18,13 +18,13 @@ const Prefix = "moorage.dev/"
 const (
 	// AnnInstance is the machine that the disk was sent to. Every attacher stores it before it calls the cloud.
 	AnnInstance = "csi.alpha.kubernetes.io/node-id"
-	// AnnHandle keeps the disk known if its PV is removed by force.
+	// AnnHandle, on a VolumeAttachment, keeps the disk known if its PV is removed by force.
 	AnnHandle = Prefix + "volume-handle"
-	// AnnNodeUID is the Node that the attachment was made for.
+	// AnnNodeUID is the Node that a VolumeAttachment was made for.
 	AnnNodeUID = Prefix + "node-uid"
-	// AnnNodeGoneSince starts P5's timer, in RFC 3339. It is stored so that it survives a restart.
+	// AnnNodeGoneSince, on a VolumeAttachment, starts P5's timer, in RFC 3339. It is stored so that it survives a restart.
 	AnnNodeGoneSince = Prefix + "node-gone-since"
-	// AnnDetaching holds a DetachMark.
+	// AnnDetaching marks a VolumeAttachment that replace mode is about to delete, as "unused" or "forced".
 	AnnDetaching = Prefix + "detaching"
 )
 

@@ -16,7 +16,7 @@ const (
 	CinderZoneKey = "topology.cinder.csi.openstack.org/zone"
 )
 
-// AnnZone is the zone that the cloud says a PV's disk is in. For Cinder it is the Cinder zone: read it through the ZoneMap.
+// AnnZone is the zone that the cloud says a PV's disk is in. For Cinder it is the Cinder zone: read it through the zone map.
 const AnnZone = Prefix + "disk-zone"
 
 // ZoneKeys are all the labels that name a zone, the most trusted first.

@@ -20,6 +20,21 @@ import (
 // Namespace is the one that the chart is rendered for.
 const Namespace = "moorage-system"
 
+// Everything is values that turn every option on, but for those that use the host's network.
+const Everything = `
+mode: replace
+duties: [bind, recycle, provision, attach, failover]
+cloud: openstack
+clusterID: prod
+zoneMap: {nova: ["*"]}
+imagePullSecrets: [{name: pull}]
+credentials: {fileSecret: cloud-config, envSecret: cloud-env}
+webhook: {exemptNamespaces: [a, b], certManager: {enabled: true}}
+secondScheduler: {enabled: true, image: "kube-scheduler:v1.34.3"}
+monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
+extraEnv: [{name: GOMAXPROCS, value: "2"}]
+`
+
 // Text returns what helm template prints for these values, given as YAML.
 func Text(ctx context.Context, values string) ([]byte, error) {
 	helm, err := tools.Helm(ctx)

@@ -2,15 +2,11 @@ package explain
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
@@ -18,23 +14,8 @@ import (
 	"moorage.dev/moorage/internal/diagnosis"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/test/golden"
 )
-
-var update = flag.Bool("update", false, "rewrite the golden files")
-
-func golden(t *testing.T, name, got string) {
-	t.Helper()
-	path := filepath.Join("testdata", name)
-	if *update {
-		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	want, err := os.ReadFile(path)
-	if diff := cmp.Diff(string(want), got); err != nil || diff != "" {
-		t.Errorf("%s differs (%v). If that is meant, run with -update:\n%s", path, err, diff)
-	}
-}
 
 const stuck, waiting, isIdle = diagnosis.Stuck, diagnosis.Waiting, diagnosis.Idle
 
@@ -164,7 +145,7 @@ func TestExplain(t *testing.T) {
 		}
 		fmt.Fprintf(&all, "=== %s\n%s\n", c.name, report.Text(diagnosis.Style{}))
 	}
-	golden(t, "explain.txt", all.String())
+	golden.Check(t, "testdata/explain.txt", all.String())
 }
 
 // The names in these files are a promise to scripts.
@@ -183,7 +164,7 @@ func TestJSON(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	golden(t, "answers.json", string(text)+"\n")
+	golden.Check(t, "testdata/answers.json", string(text)+"\n")
 }
 
 func TestStatus(t *testing.T) {
@@ -202,5 +183,5 @@ func TestStatus(t *testing.T) {
 	for _, status := range []diagnosis.Status{busy.world(t).Status(""), busy.world(t).Status("other"), adrift.world(t).Status("shop"), absent.world(t).Status("")} {
 		fmt.Fprintf(&all, "===\n%s\n", status.Text(diagnosis.Style{}))
 	}
-	golden(t, "status.txt", all.String())
+	golden.Check(t, "testdata/status.txt", all.String())
 }

@@ -13,11 +13,12 @@ import (
 )
 
 const (
-	// labelScrub is for people to select by, and annVolume names the PV, which may be too long for a label.
+	// labelScrub is for people to select by.
 	labelScrub = volume.LabelScrub
-	annVolume  = volume.Prefix + "scrub-of"
+	// annVolume, on a scrub pod or claim, names the PV, which may be too long for a label.
+	annVolume = volume.Prefix + "scrub-of"
 	// gateName holds a new pod back until the PV names it. A pod that the PV does not know of can thus never have run.
-	gateName  = volume.Prefix + "scrub"
+	gateName  = volume.LabelScrub
 	mountPath = "/scrub"
 )
 

@@ -25,9 +25,11 @@ const (
 	annPod = volume.Prefix + "scrub-pod"
 	// annScrubbed has the UID of the claim through which the scrub succeeded.
 	annScrubbed = volume.Prefix + "scrubbed"
-	// annAfter is the time before which no attempt starts.
-	annAfter    = volume.Prefix + "recycle-after"
-	annError    = volume.Prefix + "recycle-error"
+	// annAfter is the time before which no attempt at a scrub starts.
+	annAfter = volume.Prefix + "recycle-after"
+	// annError is why the last attempt at a scrub failed, or why none is made.
+	annError = volume.Prefix + "recycle-error"
+	// annFailures counts the failed attempts at a scrub, for the back-off.
 	annFailures = volume.Prefix + "recycle-failures"
 )
 

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// annFingerprint is the fingerprint of the entries as a replica wrote them.
+	// annFingerprint is the fingerprint of a webhook configuration's entries as a replica wrote them.
 	annFingerprint = volume.Prefix + "fingerprint"
 	annInjectCA    = "cert-manager.io/inject-ca-from"
 	// annNoEnforcer keeps AKS from adding to the selectors, which Moorage would undo for ever.

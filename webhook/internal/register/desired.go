@@ -33,7 +33,8 @@ var phases = []Phase{Mutate, Validate}
 const (
 	// labelOptOut, with the value skip, keeps a namespace or one object from the webhook.
 	labelOptOut = volume.Prefix + "admission"
-	labelProbe  = volume.Prefix + "probe"
+	// labelProbe is on the ConfigMap whose dry run shows that the webhook is called.
+	labelProbe = volume.Prefix + "probe"
 
 	timeoutSeconds = 2
 )

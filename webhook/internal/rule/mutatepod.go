@@ -12,7 +12,9 @@ import (
 )
 
 const (
+	// annZones is the zones that a pod's disks allowed when it was created.
 	annZones = volume.Prefix + "zones"
+	// annDisks is the disk behind each of a pod's claims when it was created.
 	annDisks = volume.Prefix + "disks"
 )
 

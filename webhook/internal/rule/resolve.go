@@ -18,7 +18,9 @@ const (
 	// annAlphaClass once asked for a new disk, whatever its value. Nothing in Kubernetes reads it any more.
 	annAlphaClass = "volume.alpha.kubernetes.io/storage-class"
 
-	annClass       = volume.Prefix + "class"
+	// annClass is the class that a claim had when it was created.
+	annClass = volume.Prefix + "class"
+	// annClassReason is why the claim had that class.
 	annClassReason = volume.Prefix + "class-reason"
 )
 

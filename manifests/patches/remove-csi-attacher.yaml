@@ -1,0 +1,8 @@
+# Takes the stock attacher out of the EBS or the Cinder controller, so that its Lease passes to Moorage's duty attach.
+# The resizer and the snapshotter stay. See docs/modes.md.
+spec:
+  template:
+    spec:
+      containers:
+        - name: csi-attacher
+          $patch: delete

@@ -1,0 +1,78 @@
+package reference_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/golden"
+)
+
+func page(t *testing.T, name, title, body string) {
+	golden.Check(t, filepath.Join(root, "docs", "reference", name), fmt.Sprintf("# %s\n\nMade from the source by `make generate`.\n\n%s", title, body))
+}
+
+func table(rows []row, header ...string) string {
+	out := "| " + strings.Join(header, " | ") + " |\n" + strings.Repeat("|---", len(header)) + "|\n"
+	for _, r := range rows {
+		out += "| `" + r[0] + "` | " + strings.Join(r[1:], " | ") + " |\n"
+	}
+	return out
+}
+
+func TestGeneratedTables(t *testing.T) {
+	page(t, "reasons.md", "Reasons",
+		"One reason feeds the log, the event, the metrics of waits and `moorage explain`. Some are only logged.\n\n"+table(reasons(t), "Reason", "Event type", "Meaning"))
+	page(t, "annotations.md", "Annotations and labels",
+		"Moorage also keeps `moorage.dev/slots.DRIVER` on each Node: see [Slots](../attaching.md#slots).\n\n"+table(keys(t), "Key", "Meaning"))
+	page(t, "metrics.md", "Metrics",
+		"`/metrics` also has the Go runtime's and the work queues'. No label holds an object's name.\n\n"+table(metrics(t), "Metric", "Type", "Labels", "Meaning"))
+}
+
+func TestGeneratedCommands(t *testing.T) {
+	binary, err := bed.Binary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	help := func(args ...string) string {
+		out, err := exec.Command(binary, append(args, "--help")...).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(out)
+	}
+	var body strings.Builder
+	for _, found := range regexp.MustCompile(`(?m)^  ([a-z][a-z-]+)  +[A-Z]`).FindAllStringSubmatch(help(), -1) {
+		if name := found[1]; name != "help" {
+			if !strings.Contains(help(name), "Examples:") {
+				t.Errorf("moorage %s --help has no example", name)
+			}
+			fmt.Fprintf(&body, "## moorage %s\n\n```text\n%s```\n\n", name, help(name))
+		}
+	}
+	page(t, "commands.md", "Commands and flags", strings.TrimSuffix(body.String(), "\n"))
+}
+
+func read(t *testing.T, path string) string {
+	text, err := os.ReadFile(filepath.Join(root, path))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	pages, _ := filepath.Glob(root + "/docs/*.md")
+	for _, path := range append(pages, root+"/README.md") {
+		for _, link := range regexp.MustCompile(`\]\(([^)#:]+)[)#]`).FindAllStringSubmatch(read(t, strings.TrimPrefix(path, root)), -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(path), link[1])); err != nil {
+				t.Errorf("%s: %v", path, err)
+			}
+		}
+	}
+}
