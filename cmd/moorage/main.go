@@ -50,5 +50,9 @@ func newRoot(args []string) *cobra.Command {
 		newSchedulerConfig(),
 		newVersion(),
 	)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Example = "  source <(moorage completion bash)"
+	}
 	return root
 }

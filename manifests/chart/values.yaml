@@ -46,6 +46,8 @@ webhook:
   port: 9443
   # https://HOST:PORT, where the API server cannot reach a Service.
   url: ""
+  # The control plane's CIDRs. If set, a NetworkPolicy keeps all others from the webhook, which does not authenticate callers.
+  allowFrom: []
   certManager:
     enabled: false
     # Empty makes a self-signed Issuer.

@@ -29,7 +29,7 @@ clusterID: prod
 zoneMap: {nova: ["*"]}
 imagePullSecrets: [{name: pull}]
 credentials: {fileSecret: cloud-config, envSecret: cloud-env}
-webhook: {exemptNamespaces: [a, b], certManager: {enabled: true}}
+webhook: {exemptNamespaces: [a, b], allowFrom: [192.0.2.0/24], certManager: {enabled: true}}
 secondScheduler: {enabled: true, image: "kube-scheduler:v1.34.3"}
 monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
 extraEnv: [{name: GOMAXPROCS, value: "2"}]

@@ -56,7 +56,7 @@ func as[T any](t *testing.T, objects []*unstructured.Unstructured, kinds ...stri
 
 func TestMoorageTakesTheFlags(t *testing.T) {
 	for _, values := range []string{"{}", "{duties: []}", chart.Everything,
-		`{cloud: aws, clusterID: 123456789012, extraTags: {team: "a: b # c", cost: 12345678}, recycle: {uid: 1000660000, skip: ['.snap,"shot']}}`} {
+		`{cloud: aws, clusterID: 123456789012, extraTags: {team: "a: b # c", cost: 12345678}, recycle: {uid: 1000660000, skip: ['.snap $(shot)']}}`} {
 		for _, workload := range as[appsv1.Deployment](t, render(t, values), "Deployment", "DaemonSet") {
 			own := workload.Spec.Template.Spec.Containers[len(workload.Spec.Template.Spec.Containers)-1]
 			if problems := config.Problems(own.Args[1:]); len(problems) > 0 || strings.Contains(fmt.Sprint(own.Args), "e+") {

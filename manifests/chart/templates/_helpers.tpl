@@ -101,9 +101,9 @@ args:
   {{- end }}
 {{- end }}
 
-{{/* One entry of a flag that takes a comma-separated list. The kubelet would expand $(NAME) in it. */}}
-{{- define "moorage.entry" -}}
-"{{ . | replace "\"" "\"\"" | replace "$" "$$" }}"
+{{/* An argument that holds the user's own text. The kubelet would expand $(NAME) in it. */}}
+{{- define "moorage.verbatim" -}}
+{{ . | replace "$(" "$$(" | quote }}
 {{- end }}
 
 {{/* A whole number from a values file is a float, which would print with an exponent. */}}

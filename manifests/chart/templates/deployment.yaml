@@ -43,7 +43,7 @@ spec:
             - {{ print "--cloud-config=/etc/moorage/cloud/" $v.credentials.fileKey | quote }}
             {{- end }}
             {{- range $key, $value := $v.extraTags }}
-            - {{ print "--extra-tags=" $key "=" (include "moorage.text" $value) | replace "$(" "$$(" | quote }}
+            - {{ print "--extra-tags=" $key "=" (include "moorage.text" $value) | include "moorage.verbatim" }}
             {{- end }}
             - {{ print "--recycle-delay=" $v.recycle.delay | quote }}
             - {{ print "--scrub-image=" (include "moorage.image" .) | quote }}
@@ -51,7 +51,7 @@ spec:
             - --scrub-uid={{ int64 $v.recycle.uid }}
             - --scrub-gid={{ int64 $v.recycle.gid }}
             {{- range $v.recycle.skip }}
-            - {{ print "--scrub-skip=" (include "moorage.entry" .) | quote }}
+            - {{ print "--scrub-skip=" . | include "moorage.verbatim" }}
             {{- end }}
             - --admission={{ $v.webhook.admission }}
             - --webhook-bind-address=:{{ $v.webhook.port }}

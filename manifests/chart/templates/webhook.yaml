@@ -7,6 +7,23 @@ spec:
     {{- include "moorage.selector" "controller" | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
+{{- with .Values.webhook.allowFrom }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "moorage.metadata" (dict "root" $ "name" "moorage") }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "moorage.selector" "controller" | nindent 6 }}
+  ingress:
+    - ports: [{port: metrics}, {port: health}]
+    - ports: [{port: webhook}]
+      from:
+        {{- range . }}
+        - ipBlock: {cidr: {{ quote . }}}
+        {{- end }}
+{{- end }}
 {{- with .Values.webhook.certManager }}
 {{- if .enabled }}
 {{- if not .issuerRef }}

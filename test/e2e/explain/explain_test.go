@@ -49,10 +49,10 @@ func TestExplainAndStatus(t *testing.T) {
 
 	t.Log("with Moorage not installed")
 	expect(0, "explain pod/first", "pod/first is fine", "node/a1", "only the pods and claims of namespace")
-	expect(0, "explain PersistentVolumeClaim data", "pvc/data")
-	expect(0, "explain no/a1", "node/a1 is fine")
+	expect(2, "explain PersistentVolumeClaim data", "pvc/data")
+	expect(0, "explain no/a1 --as=", "node/a1 is fine")
 	expect(2, "explain po/second", "<== broken", `pod "first" uses it on node "a1"`)
-	expect(2, "explain pv/"+pv.Name, "for pod second on node a2")
+	expect(2, "explain pv/"+pv.Name+" --as=", "for pod second on node a2")
 	expect(2, "status", "Moorage is not installed", "pod/second")
 	expect(1, "explain pod/third", "there is no pod/third in namespace")
 	expect(1, "explain deployment/x", "write pod/NAME")

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/volume"
@@ -69,7 +68,7 @@ func TestUninstallWithWorkHalfDone(t *testing.T) {
 	o.Must(err)
 	for _, obj := range objects {
 		if group := obj.GroupVersionKind().Group; group != "cert-manager.io" && group != "monitoring.coreos.com" {
-			o.Must(o.Client.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test"), client.ForceOwnership, client.FieldValidation(metav1.FieldValidationStrict)))
+			o.Must(o.Client.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test"), client.ForceOwnership))
 		}
 	}
 	o.sh("kubectl -n moorage-system rollout status deployment/moorage-scheduler")

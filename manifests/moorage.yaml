@@ -1,0 +1,221 @@
+# The chart with its default values. Made by make generate: change the chart, not this.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: moorage-system
+  labels:
+    pod-security.kubernetes.io/enforce: baseline
+---
+# Source: moorage/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: moorage
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: moorage
+      app.kubernetes.io/component: controller
+
+---
+# Source: moorage/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: moorage
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+---
+# Source: moorage/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [pods, persistentvolumeclaims, persistentvolumes, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # The webhook registers itself. RBAC cannot limit create to a name.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [moorage]
+    verbs: [get, list, watch, update]
+  # Beside mode removes the probe that replace mode left.
+  - {apiGroups: [""], resources: [persistentvolumes], resourceNames: [moorage-probe], verbs: [delete]}
+  # bind
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+  # recycle
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+---
+# Source: moorage/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "moorage"}
+subjects:
+  - {kind: ServiceAccount, name: moorage, namespace: "moorage-system"}
+---
+# Source: moorage/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [moorage-webhook-tls], verbs: [get, list, watch, update]}
+---
+# Source: moorage/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage-scrub
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+
+---
+# Source: moorage/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: moorage
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "moorage"}
+subjects:
+  - {kind: ServiceAccount, name: moorage, namespace: "moorage-system"}
+---
+# Source: moorage/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: moorage-scrub
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "moorage-scrub"}
+subjects:
+  - {kind: ServiceAccount, name: moorage, namespace: "moorage-system"}
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: moorage-webhook
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+spec:
+  selector:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+
+---
+# Source: moorage/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: moorage
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: moorage
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: moorage
+        app.kubernetes.io/component: controller
+    spec:
+      serviceAccountName: moorage
+      priorityClassName: "system-cluster-critical"
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      tolerations: [{"key":"CriticalAddonsOnly","operator":"Exists"}]
+      topologySpreadConstraints:
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: moorage
+              app.kubernetes.io/component: controller
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: moorage
+              app.kubernetes.io/component: controller
+      containers:
+        - name: moorage
+          image: "moorage:latest"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources: {"requests":{"cpu":"100m","memory":"256Mi"}}
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+            - {name: webhook, containerPort: 9443}
+          args:
+            - run
+            - --components=webhook,reconciler
+            - "--namespace=moorage-system"
+            - --metrics-bind-address=:8080
+            - --health-probe-bind-address=:8081
+            - --mode=beside
+            - --duties=bind,recycle
+            - "--recycle-delay=0s"
+            - "--scrub-image=moorage:latest"
+            - "--scrub-namespace=moorage-system"
+            - --scrub-uid=0
+            - --scrub-gid=0
+            - --admission=enforce
+            - --webhook-bind-address=:9443
