@@ -72,6 +72,25 @@ func (b *Bed) Command(args ...string) Result {
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
+// Tool runs helm or kubectl as an administrator, from the root of the checkout, and returns all that it printed.
+func (b *Bed) Tool(name string, args ...string) string {
+	b.t.Helper()
+	program, err := tools.Helm(b.t.Context())
+	if name != "helm" {
+		program, err = tools.Kubernetes(b.t.Context(), name)
+	}
+	b.Must(err)
+	var output strings.Builder
+	cmd := exec.CommandContext(b.t.Context(), program, args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + b.Cluster.Dir, "KUBECONFIG=" + b.Cluster.Kubeconfig}, &output, &output
+	cmd.Dir, err = tools.Root()
+	b.Must(err)
+	if err := process.Run(cmd); err != nil {
+		b.t.Fatalf("%s %s: %v\n%s", name, strings.Join(args, " "), err, &output)
+	}
+	return output.String()
+}
+
 // command inherits no environment, so no real credentials or endpoints can reach Moorage.
 func (r *rig) command(ctx context.Context, kubeconfig string, args []string) (*exec.Cmd, error) {
 	binary, err := Binary()

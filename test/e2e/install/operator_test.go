@@ -4,7 +4,6 @@ package install_test
 
 import (
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/tools"
 )
 
 type operator struct {
@@ -35,20 +33,7 @@ func newOperator(t *testing.T, options bed.Options) *operator {
 func (o *operator) sh(line string) string {
 	o.t.Helper()
 	words := strings.Fields(line)
-	program, err := tools.Helm(o.t.Context())
-	if words[0] == "kubectl" {
-		program, err = tools.Kubernetes(o.t.Context(), "kubectl")
-	}
-	o.Must(err)
-	cmd := exec.CommandContext(o.t.Context(), program, words[1:]...)
-	cmd.Env = []string{"HOME=" + o.Cluster.Dir, "KUBECONFIG=" + o.Cluster.Kubeconfig}
-	cmd.Dir, err = tools.Root()
-	o.Must(err)
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		o.t.Fatalf("%s: %v\n%s", line, err, out)
-	}
-	return string(out)
+	return o.Tool(words[0], words[1:]...)
 }
 
 // helm installs or upgrades, and then plays the rollout.
