@@ -86,6 +86,11 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err := errors.Join(mgr.Add(api), mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("caches", api.Ready)); err != nil {
 		return err
 	}
+	if settings.Runs(config.Reconciler) || settings.Runs(config.Webhook) {
+		if err := api.EnsureNamespace(ctx, settings.Namespace); err != nil {
+			return err
+		}
+	}
 	if err := setUp(ctx, mgr, api, settings); err != nil {
 		return err
 	}

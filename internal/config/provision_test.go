@@ -9,12 +9,12 @@ import (
 
 func TestExtraTags(t *testing.T) {
 	run := &Run{Cloud: AWS}
-	p := Provisioning{Window: time.Minute, tagEntries: []string{`a=1, b={{ .PVCName | field "," 0 }}, `, "c="}}
+	p := Provisioning{Window: time.Minute, TagEntries: []string{`a=1, b={{ .PVCName | field "," 0 }}, `, "c="}}
 	if problems := p.check(run); len(problems) > 0 || len(p.ExtraTags) != 3 {
 		t.Errorf("got %d tags and %v", len(p.ExtraTags), problems)
 	}
 
-	p = Provisioning{tagEntries: []string{"bare,CSIVolumeName=x"}}
+	p = Provisioning{TagEntries: []string{"bare,CSIVolumeName=x"}}
 	problems := fmt.Sprint(p.check(run))
 	for _, want := range []string{"--cloud-consistency-window", `"bare" is not of the form`, "reserved"} {
 		if !strings.Contains(problems, want) {

@@ -101,6 +101,13 @@ func IsFailoverTaint(t corev1.Taint) bool {
 	return t.Key == corev1.TaintNodeOutOfService && t.Value == FailoverTaintValue
 }
 
+// Ready reports whether a node's kubelet was last heard to be well.
+func Ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
 // FailingOver reports whether a node has the failover duty's taint.
 func FailingOver(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, IsFailoverTaint)

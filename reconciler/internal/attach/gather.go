@@ -114,15 +114,9 @@ type standing struct {
 }
 
 func standingOf(node *corev1.Node) standing {
-	return standing{uid: node.UID, managed: managed(node), ready: ready(node), outOfService: volume.OutOfService(node)}
+	return standing{uid: node.UID, managed: managed(node), ready: volume.Ready(node), outOfService: volume.OutOfService(node)}
 }
 
 func managed(node *corev1.Node) bool {
 	return node != nil && metav1.HasAnnotation(node.ObjectMeta, state.AnnManagedAttach)
-}
-
-func ready(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 }

@@ -72,9 +72,9 @@ func (s DiskSnapshot) awaitTurn(w Want, a Attachment, now time.Time) guard.Step 
 	case a.foreign():
 		cause = reason.AttachStuck.Sayf("VolumeAttachment %s, which Moorage did not make, has it on node %q. Delete that once it is not needed", a.Name, a.Spec.NodeName)
 	case holder < 0 || a.deleting():
-	case s.Wants[holder].Pod.DeletionTimestamp != nil && ready(a.Node):
+	case s.Wants[holder].Pod.DeletionTimestamp != nil && volume.Ready(a.Node):
 		cause = reason.WaitForDetach.Sayf("%s on node %q is still stopping", podTitle(s.Wants[holder].Pod, w.Pod), a.Spec.NodeName)
-	case !ready(a.Node):
+	case !volume.Ready(a.Node):
 		cause = reason.AttachStuck.Sayf("%s may still use it on node %q, which is not Ready. %s", podTitle(s.Wants[holder].Pod, w.Pod), a.Spec.NodeName, ifOff(a.Spec.NodeName))
 	case a.Spec.NodeName == w.Node.Name:
 		cause = reason.AttachStuck.Sayf("%s has it there under the handle %q. Spell the handle in one way", podTitle(s.Wants[holder].Pod, w.Pod), a.Disk.Handle)
@@ -93,7 +93,7 @@ func (s DiskSnapshot) awaitTurn(w Want, a Attachment, now time.Time) guard.Step 
 }
 
 func whyMounted(a Attachment) reason.Reason {
-	if !ready(a.Node) {
+	if !volume.Ready(a.Node) {
 		return reason.DetachStuck.Sayf("node %q is not Ready, and last said that it has disk %s mounted. %s", a.Spec.NodeName, a.Disk, ifOff(a.Spec.NodeName))
 	}
 	return reason.StillMounted.Sayf("the kubelet of node %q has yet to unmount disk %s", a.Spec.NodeName, a.Disk)

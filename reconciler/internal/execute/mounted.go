@@ -65,10 +65,7 @@ func (a attachment) podStarted() bool {
 // merelyAwaited reports whether a live kubelet names the disk only because a new pod waits for it. That pod can get it
 // only after this detach, so holding the detach would hold both for ever (R24).
 func (a attachment) merelyAwaited() bool {
-	ready := slices.ContainsFunc(a.node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-	return ready && len(a.pods) > 0 && !a.podStarted()
+	return volume.Ready(a.node) && len(a.pods) > 0 && !a.podStarted()
 }
 
 // unproven returns the wait for proof that a machine which may have the disk mounted cannot write.

@@ -102,7 +102,7 @@ func (s Snapshot) over(now time.Time) (reason.Reason, bool) {
 	case s.holds():
 		return reason.FailoverCalledOff.Sayf("%s is no longer off, so it keeps what it still has and its taint is removed", s.title()), back
 	default:
-		finished := len(s.Attachments) == 0 && (back || !ready(s.Node) || !now.Before(s.taintedAt().Add(notReadyWithin)))
+		finished := len(s.Attachments) == 0 && (back || !volume.Ready(s.Node) || !now.Before(s.taintedAt().Add(notReadyWithin)))
 		return reason.FailoverFinished.Sayf("node %q has given up its disks, so its taint is removed", name), finished
 	}
 }
@@ -200,11 +200,5 @@ func (s Snapshot) taintedAt() time.Time {
 func (s Snapshot) optedOut() bool {
 	return slices.ContainsFunc([]*corev1.Node{s.Node, s.Successor}, func(node *corev1.Node) bool {
 		return node != nil && metav1.HasLabel(node.ObjectMeta, LabelFailover) && !strings.EqualFold(node.Labels[LabelFailover], "true")
-	})
-}
-
-func ready(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
 }

@@ -20,7 +20,7 @@ func (s Snapshot) hold(now time.Time) guard.Step {
 		state = fmt.Sprintf("node %q is gone", s.Machine.Node)
 	case volume.OutOfService(s.Node):
 		return s.poll(now, reason.NodeSilent.Sayf("%s, and an operator has tainted it out of service", state))
-	case ready(s.Node) && !s.Heartbeat.lasting():
+	case volume.Ready(s.Node) && !s.Heartbeat.lasting():
 		return s.poll(now, reason.NodeSilent.Sayf("node %q has missed a heartbeat", s.Machine.Node))
 	}
 	return s.tellAll(s.poll(now, reason.FailoverHeld.Sayf("%s, and its disks stay because it may still be writing to them: %s", state, s.doubt())))

@@ -154,6 +154,10 @@ func nearestMiss(_ *testing.T, b *bed.Bed) {
 	claim := b.Claim("data", "10Gi", b.Namespace)
 	b.Create(claim)
 	b.WaitEvent(claim, "3 volumes of class "+b.Namespace+" are free, the largest is 5Gi")
+	b.Until("the metrics to show the wait", func() bool {
+		age, _ := b.Moorage.Metric("moorage_oldest_wait_seconds", `controller="bind"`, `reason="StorageClassMissing"`, `trouble="true"`)
+		return age > 0
+	})
 }
 
 func preBoundPairs(t *testing.T, b *bed.Bed) {
@@ -172,6 +176,10 @@ func preBoundPairs(t *testing.T, b *bed.Bed) {
 		var list corev1.PersistentVolumeClaimList
 		b.Must(b.Client.List(t.Context(), &list, client.InNamespace(b.Namespace)))
 		return !slices.ContainsFunc(list.Items, func(c corev1.PersistentVolumeClaim) bool { return c.Status.Phase != corev1.ClaimBound })
+	})
+	b.Until("the metrics to count the binds", func() bool {
+		settled, _ := b.Moorage.Metric("moorage_settle_duration_seconds_count", `controller="bind"`)
+		return settled >= pairs
 	})
 	for _, write := range b.Proxy.Writes(ownObjects(b)) {
 		if write.Status != http.StatusOK {

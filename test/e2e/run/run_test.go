@@ -35,6 +35,7 @@ func TestRun(t *testing.T) {
 		{"a standby takes over from a killed leader", func(b *bed.Bed) { testKill(b, second, third) }},
 		{"it is not ready while its webhook is not called", testUncalledWebhook},
 		{"every log line is JSON, and none holds a token", func(b *bed.Bed) { testLogs(b, first, second, third) }},
+		{"a first run from outside makes its namespace", testNewNamespace},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.test(shared.For(t)) }) {
 			return
@@ -56,6 +57,12 @@ func testMissingKubeconfig(b *bed.Bed) {
 	if result := b.Command("run", "--kubeconfig=missing.yaml"); result.ExitCode == 0 || !strings.Contains(result.Stderr, "missing.yaml") {
 		b.T().Errorf("exit code %d, want a failure that names the file:\n%s", result.ExitCode, result.Stderr)
 	}
+}
+
+func testNewNamespace(b *bed.Bed) {
+	b.Must(b.Replica("--kubeconfig="+b.Cluster.Kubeconfig, "--namespace=new", "--components=reconciler").Start())
+	held := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "new", Name: "moorage"}}
+	b.WaitFor(held, "to be held", func() bool { return held.Spec.HolderIdentity != nil })
 }
 
 func probe(b *bed.Bed, m *bed.Moorage, path string) error {
