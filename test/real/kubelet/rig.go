@@ -20,7 +20,10 @@ import (
 )
 
 // The nodes, both in bed.ZoneA. Node1 reports its status every 10 s, as kubelets do by default, and Node2 every second.
-const Node1, Node2 = "node1", "node2"
+const (
+	Node1 = "node1"
+	Node2 = "node2"
+)
 
 // Start returns once both nodes are Ready and list the EBS driver. It sets the options Cloud and Nodes itself. With NoMoorage,
 // the test can install MoorageImage in the cluster instead. One such bed can run at a time.
