@@ -20,7 +20,7 @@ WHICH := go run ./test/tools/which
 # The directories of the modules that hold Go code.
 MODULES = $(shell find . -name go.mod -printf '%h\n' | while read -r dir; do find "$$dir" -name '*.go' | grep -q . && echo "$$dir"; done)
 
-.PHONY: help build image dist generate test demo lint vet tools clean
+.PHONY: help build image dist generate test bench demo lint vet tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-zA-Z0-9_-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,7 +50,9 @@ demo: build ## Replay the five founding cases and a failover on a real control p
 
 test: tools ## Run unit and end-to-end tests with the race detector (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
 	go build -race -o bin/race/moorage ./cmd/moorage
-	MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -count=1 -p $(JOBS) -timeout 20m $(TESTFLAGS) $(PACKAGES)
+	MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -count=1 -p $(JOBS) -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+bench: bench-latency bench-backlog bench-scale bench-cloud bench-failover bench-extender bench-filter bench-admission bench-scrub ## Run every benchmark, on a quiet machine
 
 lint: ## Run golangci-lint on all code, tests included
 	@lint="$$($(WHICH) golangci-lint)" && for module in $(MODULES); do \

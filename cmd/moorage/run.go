@@ -66,6 +66,8 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err != nil {
 		return err
 	}
+	// Each write to a volume with policy Recycle draws the same deprecation warning.
+	restConfig.WarningHandlerWithContext = log.NewKubeAPIWarningLogger(log.KubeAPIWarningLoggerOptions{Deduplicate: true})
 	mgr, err := manager.New(restConfig, manager.Options{
 		Logger:                 logger,
 		BaseContext:            func() context.Context { return context.WithoutCancel(ctx) },

@@ -19,9 +19,11 @@ import (
 func (b *Bed) Create(objects ...client.Object) {
 	b.t.Helper()
 	for _, object := range objects {
-		if err := b.Client.Create(b.t.Context(), object); err != nil {
+		sent := object.DeepCopyObject().(client.Object)
+		if err := b.Client.Create(b.t.Context(), sent); err != nil {
 			b.t.Fatalf("creating %s: %v", title(object), err)
 		}
+		adopt(object, sent)
 	}
 }
 
@@ -51,31 +53,49 @@ func (b *Bed) Refresh(object client.Object) error {
 	fresh := reflect.New(reflect.TypeOf(object).Elem())
 	err := b.Client.Get(b.t.Context(), client.ObjectKeyFromObject(object), fresh.Interface().(client.Object))
 	if err == nil {
-		reflect.ValueOf(object).Elem().Set(fresh.Elem())
+		adopt(object, fresh.Interface().(client.Object))
 	}
 	return err
+}
+
+// adopt makes an object equal to a reply. It leaves equal metadata unwritten, so that a hook on another goroutine may read
+// the name and the UID meanwhile.
+func adopt(object, reply client.Object) {
+	var copyFields func(to, from reflect.Value)
+	copyFields = func(to, from reflect.Value) {
+		for i := range to.NumField() {
+			if to.Field(i).Type() == reflect.TypeFor[metav1.ObjectMeta]() {
+				copyFields(to.Field(i), from.Field(i))
+			} else if !reflect.DeepEqual(to.Field(i).Interface(), from.Field(i).Interface()) {
+				to.Field(i).Set(from.Field(i))
+			}
+		}
+	}
+	copyFields(reflect.ValueOf(object).Elem(), reflect.ValueOf(reply).Elem())
 }
 
 // Update reads the object, calls change, and writes it back, again if there is a conflict.
 func (b *Bed) Update(object client.Object, change func()) {
 	b.t.Helper()
-	b.update(object, change, func() error { return b.Client.Update(b.t.Context(), object) })
+	b.update(object, change, func(sent client.Object) error { return b.Client.Update(b.t.Context(), sent) })
 }
 
 // UpdateStatus is Update for the status.
 func (b *Bed) UpdateStatus(object client.Object, change func()) {
 	b.t.Helper()
-	b.update(object, change, func() error { return b.Client.Status().Update(b.t.Context(), object) })
+	b.update(object, change, func(sent client.Object) error { return b.Client.Status().Update(b.t.Context(), sent) })
 }
 
-func (b *Bed) update(object client.Object, change func(), write func() error) {
+func (b *Bed) update(object client.Object, change func(), write func(client.Object) error) {
 	b.t.Helper()
 	b.Eventually("a write to "+title(object), func() error {
 		b.Get(object)
 		change()
-		err := write()
+		sent := object.DeepCopyObject().(client.Object)
+		err := write(sent)
 		if !apierrors.IsConflict(err) {
 			b.Must(err)
+			adopt(object, sent)
 		}
 		return err
 	})

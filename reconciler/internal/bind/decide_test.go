@@ -46,11 +46,14 @@ func TestMatching(t *testing.T) {
 		"a reservation must be large enough":                   {objects(claim("c", "9Gi"), free("v", "1Gi", reserved("c", ""))), "is too small"},
 		"another's reservation":                                {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("other", ""))), "no volume of class fast is free"},
 		"an earlier claim of the name":                         {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "old"))), "moorage release pv/v"},
-		"a named volume needs no selector":                     {objects(claim("c", "1Gi", names, selects), free("v", "1Gi")), "v"},
-		"a named volume needs the class":                       {objects(claim("c", "1Gi", names), free("v", "1Gi", otherClass)), "another storageClassName"},
-		"a named volume is kept for its claim":                 {objects(claim("a", "1Gi"), claim("c", "1Gi", names), free("v", "1Gi")), "v"},
-		"a named volume that is another's":                     {objects(claim("c", "1Gi", names), free("v", "1Gi", reserved("other", ""))), "is for another claim"},
-		"naming each other passes every check":                 {objects(claim("c", "9Gi", names), free("v", "1Gi", otherClass, reserved("c", ""))), "v"},
+		"a volume that is being recycled": {objects(claim("c", "1Gi"), free("old", "1Gi", reserved("other", "gone"), func(v *pv) {
+			v.Spec.PersistentVolumeReclaimPolicy, v.Status.Phase = corev1.PersistentVolumeReclaimRecycle, corev1.VolumeReleased
+		})), `volume "old" is to be erased`},
+		"a named volume needs no selector":     {objects(claim("c", "1Gi", names, selects), free("v", "1Gi")), "v"},
+		"a named volume needs the class":       {objects(claim("c", "1Gi", names), free("v", "1Gi", otherClass)), "another storageClassName"},
+		"a named volume is kept for its claim": {objects(claim("a", "1Gi"), claim("c", "1Gi", names), free("v", "1Gi")), "v"},
+		"a named volume that is another's":     {objects(claim("c", "1Gi", names), free("v", "1Gi", reserved("other", ""))), "is for another claim"},
+		"naming each other passes every check": {objects(claim("c", "9Gi", names), free("v", "1Gi", otherClass, reserved("c", ""))), "v"},
 
 		"delayed":                       {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi")), "no pod uses it yet"},
 		"delayed, and a pod is waiting": {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi"), pod("c")), `waits for pod "app"`},

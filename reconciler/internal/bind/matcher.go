@@ -23,6 +23,8 @@ type Offer struct {
 	Hasty bool
 	// Miss says why there is no volume.
 	Miss string
+	// Returning is a volume that will fit once it is recycled, or nil.
+	Returning *corev1.PersistentVolume
 }
 
 // matcher holds each free volume for at most one claim, so that workers do not race for it. It keeps to one rule: no
@@ -40,6 +42,8 @@ type matcher struct {
 	classes map[string]*class
 	seekers map[state.Ref]*seeker
 	free    map[string]*stock
+	// returning has the volumes that are on their way back through a recycling.
+	returning map[string]*corev1.PersistentVolume
 }
 
 type class struct {
@@ -66,7 +70,7 @@ type stock struct {
 func newMatcher(cluster *state.Cluster, zones volume.ZoneMap, mode config.Mode) *matcher {
 	return &matcher{
 		cluster: cluster, zones: zones, mode: mode, wake: func(state.Ref) {}, changed: func(string) {},
-		classes: map[string]*class{}, seekers: map[state.Ref]*seeker{}, free: map[string]*stock{},
+		classes: map[string]*class{}, seekers: map[state.Ref]*seeker{}, free: map[string]*stock{}, returning: map[string]*corev1.PersistentVolume{},
 	}
 }
 
@@ -129,7 +133,7 @@ func (m *matcher) offerFor(claim *corev1.PersistentVolumeClaim) Offer {
 	if s := m.seekers[key]; s != nil && s.holds != nil && s.claim.UID == claim.UID {
 		return Offer{Volume: s.holds.pv, Late: s.late, Hasty: m.placeOf(claim).incomplete && m.zones.Zones(s.holds.pv) != nil}
 	}
-	return Offer{Miss: m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String())}
+	return Offer{Miss: m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String()), Returning: m.returningFor(claim)}
 }
 
 func (m *matcher) updateClaim(key state.Ref) {
@@ -172,6 +176,7 @@ func (m *matcher) seeks(claim *corev1.PersistentVolumeClaim) bool {
 
 func (m *matcher) updateVolume(name string) {
 	pv, old := bindable(m.cluster.Volumes.Get("", name)), m.free[name]
+	m.noteReturning(name, pv)
 	// One that is not Available yet is about to be. Counting it keeps a claim made with it from being provisioned for.
 	isFree := pv != nil && pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && firstToName(m.cluster, pv) == nil
 	switch {

@@ -66,6 +66,8 @@ func (s Snapshot) whyPending() reason.Reason {
 	switch {
 	case s.awaitsNode() && s.Pinned == nil:
 		return s.whyNoNode()
+	case s.Offer.Returning != nil && !provisions(s.Class):
+		return whyNotHandedBack(s.Claim, s.Offer.Returning)
 	case class != "" && s.Class == nil:
 		return reason.ClassMissing.Sayf("claim %q waits: there is no StorageClass %q to provision from, and %s. Create the class, or a volume that fits", name, class, s.Offer.Miss)
 	case !provisions(s.Class):

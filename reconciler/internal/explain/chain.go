@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -86,18 +87,10 @@ func (w *World) claimChain(claim *corev1.PersistentVolumeClaim, pods []*corev1.P
 	}
 	if pv := w.Volumes.Get("", claim.Spec.VolumeName); pv != nil {
 		link.Links = append(link.Links, w.volumeChain(pv, pods))
-	} else if claim.Spec.VolumeName == "" {
-		link.Links = w.recyclingsFor(claim)
+	} else if link.Reason == reason.WaitForReclaim.Name {
+		link.Links = append(link.Links, w.volumeChain(w.binder.Gather(state.RefOf(claim), guard.Pass{}).Offer.Returning, nil))
 	}
 	return link
-}
-
-// recyclingsFor returns the volumes that an earlier claim of this name has left, and that are on their way back (F5).
-func (w *World) recyclingsFor(claim *corev1.PersistentVolumeClaim) (links []diagnosis.Link) {
-	for _, pv := range w.returning(claim) {
-		links = append(links, w.volumeChain(pv, nil))
-	}
-	return links
 }
 
 func (w *World) volumeChain(pv *corev1.PersistentVolume, pods []*corev1.Pod) diagnosis.Link {

@@ -30,8 +30,6 @@ func (w *World) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Find
 	switch code := step.Why.Code; {
 	case code == reason.ExternalProvisioning:
 		return w.provisioning(claim, f)
-	case code == reason.NoVolumeFits && len(w.returning(claim)) > 0:
-		return w.because(about, reason.WaitForReclaim.Sayf("claim %q waits for volume %q to be erased", claim.Name, w.returning(claim)[0].Name), since)
 	case code == reason.NoVolumeFits || code == reason.ClassMissing:
 		if i := slices.IndexFunc(step.Notes, func(n guard.Note) bool { return n.Why.Trouble && n.Why != step.Why }); i >= 0 {
 			return w.because(about, step.Notes[i].Why, since) // The volume that was meant for it says more.
@@ -43,20 +41,6 @@ func (w *World) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Find
 }
 
 func unfinished(pod *corev1.Pod) bool { return !volume.Finished(pod) }
-
-// returning lists the volumes that a claim could get once they are recycled.
-func (w *World) returning(claim *corev1.PersistentVolumeClaim) (found []*corev1.PersistentVolume) {
-	candidates := w.VolumesNaming(claim.Namespace, claim.Name)
-	for _, scrub := range w.ClaimsIn(w.settings.Recycling.Namespace) {
-		candidates = append(candidates, w.VolumesNaming(scrub.Namespace, scrub.Name)...)
-	}
-	for _, pv := range candidates {
-		if (volume.ScrubInProgress(pv) || left(pv) && volume.BeingRecycled(pv)) && volume.NamedMisfit(claim, pv) == "" && !slices.Contains(found, pv) {
-			found = append(found, pv)
-		}
-	}
-	return found
-}
 
 func left(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed

@@ -35,6 +35,7 @@ func restartAtTaint(s site) {
 	s.Until("the taint to be sent", taint.Reached)
 	s.Cloud.SetPower(node.Instance, fakecloud.Running)
 	taint.Lift()
+	s.WaitEvent(s.Node(node.Name), "FailoverCalledOff")
 	s.WaitEvent(db.Pod, "FailoverHeld", node.Instance+" runs")
 	s.Consistently("the node to be left alone", settle, func() error { return s.untouched(node, db) })
 }

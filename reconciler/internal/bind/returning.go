@@ -1,0 +1,31 @@
+package bind
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"moorage.dev/moorage/internal/volume"
+)
+
+// noteReturning keeps track of recyclings, so that a claim which waits for one is not told that it has no volume (P9).
+func (m *matcher) noteReturning(name string, pv *corev1.PersistentVolume) {
+	old := m.returning[name]
+	switch returns := pv != nil && (volume.ScrubInProgress(pv) || released(pv) && volume.BeingRecycled(pv)); {
+	case returns:
+		if m.returning[name] = pv; old == nil {
+			m.poolChanged(pv)
+		}
+	case old != nil:
+		delete(m.returning, name)
+		m.poolChanged(old)
+	}
+}
+
+func (m *matcher) returningFor(claim *corev1.PersistentVolumeClaim) (first *corev1.PersistentVolume) {
+	for _, pv := range m.returning {
+		if volume.NamedMisfit(claim, pv) == "" && volume.Selector(claim).Matches(labels.Set(pv.Labels)) && (first == nil || pv.Name < first.Name) {
+			first = pv
+		}
+	}
+	return first
+}
