@@ -114,8 +114,7 @@ type rig struct {
 	options    Options
 	root       T
 	namespaces atomic.Int64
-	// granted is the chart's values for which Moorage has its rights.
-	granted string
+	rights     rights
 	// broken ends, with the reason, once no wait can be trusted any more.
 	broken context.Context
 	abort  context.CancelCauseFunc

@@ -52,6 +52,7 @@ func (b *Bed) install() *Moorage {
 	kubeconfig, err := b.Cluster.WriteKubeconfig(config)
 	b.Must(err)
 
+	b.rights.kubeconfig = kubeconfig
 	m := b.newMoorage(nil)
 	m.SetFlags("--kubeconfig="+kubeconfig, "--namespace="+SystemNamespace, "--mode=replace", "--leader-elect=false",
 		"--scrub-image="+ScrubImage, "--webhook-url=https://"+m.Flag("webhook-bind-address"))
@@ -153,10 +154,8 @@ func (m *Moorage) Launch() error {
 	if m.current != nil && !m.current.Exited() {
 		return errors.New("moorage is already running")
 	}
-	if m == m.rig.Moorage {
-		if err := m.rig.grant(m.flags); err != nil {
-			return err
-		}
+	if err := m.rig.grant(m.flags, m == m.rig.Moorage); err != nil {
+		return err
 	}
 	args := []string{"run"}
 	for _, name := range slices.Sorted(maps.Keys(m.flags)) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -11,14 +12,25 @@ import (
 	"moorage.dev/moorage/test/chart"
 )
 
+// rights are those of Moorage's service account.
+type rights struct {
+	kubeconfig string
+	mu         sync.Mutex
+	// values are the chart's, as last applied.
+	values string
+}
+
 // grant gives Moorage's service account what the Helm chart would for these flags, and no more, so that a missing rule
-// fails a test. The chart runs the extender apart; here one process has both roles.
-func (r *rig) grant(flags map[string]string) error {
+// fails a test. The chart runs the extender apart; here one process has both roles. A further replica changes nothing
+// that has been granted.
+func (r *rig) grant(flags map[string]string, first bool) error {
+	r.rights.mu.Lock()
+	defer r.rights.mu.Unlock()
 	components := cmp.Or(flags["components"], "extender")
 	values := fmt.Sprintf("{mode: %s, duties: [%s], cloud: %s, clusterID: test, recycle: {namespace: %q}, secondScheduler: {enabled: %t, image: none}}",
 		flags["mode"], cmp.Or(flags["duties"], "bind,recycle"), cmp.Or(flags["cloud"], "none"), flags["scrub-namespace"],
 		strings.Contains(components, "extender") || flags["second-scheduler"] != "")
-	if values == r.granted {
+	if flags["kubeconfig"] != r.rights.kubeconfig || values == r.rights.values || !first && r.rights.values != "" {
 		return nil
 	}
 	ctx := r.root.Context()
@@ -38,6 +50,6 @@ func (r *rig) grant(flags map[string]string) error {
 			return err
 		}
 	}
-	r.granted = values
+	r.rights.values = values
 	return nil
 }
