@@ -161,7 +161,7 @@ func nearestMiss(_ *testing.T, b *bed.Bed) {
 }
 
 func preBoundPairs(t *testing.T, b *bed.Bed) {
-	const pairs = 100 // The benchmark has the case's 500, and more.
+	const pairs = 500
 	for i := range pairs {
 		claim, pv := b.Claim(fmt.Sprint("c", i), "1Gi", ""), b.NFSVolume(fmt.Sprint("v", i), "1Gi", "")
 		claim.Spec.VolumeName = pv.Name
