@@ -21,6 +21,8 @@ const (
 type Env struct {
 	API    *state.API
 	Events *Events
+	// Driver is nil but in a simulation.
+	Driver Driver
 }
 
 // Spec is a controller's own part. K is its key, and S its snapshot.
@@ -40,9 +42,10 @@ type Spec[K comparable, S any] struct {
 // Controller works through keys, each on one worker at a time. It is made anew for each term of leadership, so that
 // nothing is remembered from a time when somebody else could act.
 type Controller[K comparable, S any] struct {
-	env   Env
-	spec  Spec[K, S]
-	queue workqueue.TypedRateLimitingInterface[K]
+	env     Env
+	spec    Spec[K, S]
+	queue   queue[K]
+	backOff workqueue.TypedRateLimiter[K]
 	// unread has, by key, the state.Ref of a write whose result is not known yet.
 	unread sync.Map
 	waits  *waits[K]
@@ -50,9 +53,12 @@ type Controller[K comparable, S any] struct {
 
 // New returns a controller that takes keys at once, and works on them when it is Run.
 func New[K comparable, S any](env Env, spec Spec[K, S]) *Controller[K, S] {
-	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry)
-	queue := workqueue.NewTypedRateLimitingQueueWithConfig(backOff, workqueue.TypedRateLimitingQueueConfig[K]{Name: spec.Name})
-	return &Controller[K, S]{env: env, spec: spec, queue: queue, waits: &waits[K]{controller: spec.Name, open: map[K]wait{}}}
+	c := &Controller[K, S]{
+		env: env, spec: spec, waits: &waits[K]{controller: spec.Name, open: map[K]wait{}},
+		backOff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry),
+	}
+	c.queue = newQueue(env.Driver, spec.Name, spec.Workers, c.work)
+	return c
 }
 
 // Wake has a key decided again. It never blocks.
@@ -60,26 +66,12 @@ func (c *Controller[K, S]) Wake(key K) { c.queue.Add(key) }
 
 // Run works until ctx ends, and returns when no step is under way.
 func (c *Controller[K, S]) Run(ctx context.Context) {
-	context.AfterFunc(ctx, c.queue.ShutDown)
 	running.Store(c.spec.Name, c.waits.collect)
 	defer running.Delete(c.spec.Name)
-	var workers sync.WaitGroup
-	for range c.spec.Workers {
-		workers.Go(func() {
-			for ctx.Err() == nil {
-				key, closed := c.queue.Get()
-				if closed {
-					return
-				}
-				c.work(ctx, key)
-			}
-		})
-	}
-	workers.Wait()
+	c.queue.run(ctx)
 }
 
 func (c *Controller[K, S]) work(ctx context.Context, key K) {
-	defer c.queue.Done(key)
 	log := logr.FromContextOrDiscard(ctx).WithValues("controller", c.spec.Name, "key", fmt.Sprint(key))
 	start, acted := time.Now(), false
 	last, err := c.settle(logr.NewContext(ctx, log), key, &acted)
@@ -89,9 +81,9 @@ func (c *Controller[K, S]) work(ctx context.Context, key K) {
 		return
 	case err != nil:
 		log.Error(err, "will try again")
-		c.queue.AddRateLimited(key)
+		c.queue.AddAfter(key, c.backOff.When(key))
 	default:
-		c.queue.Forget(key)
+		c.backOff.Forget(key)
 		log.V(1).Info(last.Why.Message, "step", last.String(), "reason", last.Why.Name)
 	}
 	if !last.Until.IsZero() {

@@ -43,10 +43,12 @@ func NewEvents(ctx context.Context, client typedcorev1.EventsGetter) *Events {
 	}}
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(limits))
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.Events("")})
-	return &Events{
-		recorder: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "moorage"}),
-		said:     cache.NewLRUExpireCache(remembered),
-	}
+	return EventsTo(broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "moorage"}))
+}
+
+// EventsTo is NewEvents for a recorder of the caller's.
+func EventsTo(recorder record.EventRecorder) *Events {
+	return &Events{recorder: recorder, said: cache.NewLRUExpireCache(remembered)}
 }
 
 // Record raises an event, unless the same was said lately or the object is a finished pod (P8).

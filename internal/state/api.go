@@ -30,6 +30,11 @@ func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the API server: %w", err)
 	}
+	return Over(direct, configMapNamespace), nil
+}
+
+// Over is Connect for a client of the caller's.
+func Over(direct client.WithWatch, configMapNamespace string) *API {
 	a := &API{Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{})}
 	connect(a, a.Pods, &corev1.Pod{}, &corev1.PodList{}, "")
 	connect(a, a.Claims, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "")
@@ -42,7 +47,7 @@ func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 	if configMapNamespace != "" {
 		connect(a, a.ConfigMaps, &corev1.ConfigMap{}, &corev1.ConfigMapList{}, configMapNamespace)
 	}
-	return a, nil
+	return a
 }
 
 func connect[T pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {

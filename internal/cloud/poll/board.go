@@ -108,11 +108,17 @@ func (b *Board[K, V]) run(ctx context.Context) {
 		if rounds.Wait(ctx) != nil {
 			return
 		}
-		began := time.Now()
-		for _, ids := range b.takeDue(began) {
-			calls.Go(func() { b.poll(ctx, ids, began) })
+		for _, read := range b.round(time.Now()) {
+			calls.Go(func() { read(ctx) })
 		}
 	}
+}
+
+func (b *Board[K, V]) round(now time.Time) (reads []func(context.Context)) {
+	for _, ids := range b.takeDue(now) {
+		reads = append(reads, func(ctx context.Context) { b.poll(ctx, ids, now) })
+	}
+	return reads
 }
 
 func (e *entry[V]) wanted() bool { return len(e.waiters) > 0 && !e.inFlight }

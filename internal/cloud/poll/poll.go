@@ -51,6 +51,16 @@ func (p *Poller) Start(ctx context.Context) error {
 	return nil
 }
 
+// UntilDue and Round take the place of Start in a simulation, which makes the reads in an order of its own.
+func (p *Poller) UntilDue(now time.Time) time.Duration {
+	return min(p.Disks.untilDue(now), p.Instances.untilDue(now))
+}
+
+// Round returns the reads that are due.
+func (p *Poller) Round(now time.Time) []func(context.Context) {
+	return append(p.Disks.round(now), p.Instances.round(now)...)
+}
+
 // Reading is what one call said of one disk or machine. Its slices and maps are shared: do not change them.
 type Reading[V any] struct {
 	// At is when the read began, so the answer can reflect anything that had happened by then.

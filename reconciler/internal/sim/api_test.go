@@ -1,0 +1,199 @@
+package sim_test
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"moorage.dev/moorage/internal/state"
+)
+
+const (
+	claimProtection  = "kubernetes.io/pvc-protection"
+	volumeProtection = "kubernetes.io/pv-protection"
+)
+
+// apiServer keeps each kind's objects in the order of their names. A stored object is never changed.
+type apiServer struct {
+	w       *world
+	objects map[state.Kind][]state.Object
+	// log has every change. A resourceVersion is its length.
+	log []change
+}
+
+type change struct {
+	kind state.Kind
+	what watch.EventType
+	obj  state.Object
+}
+
+func newAPIServer(w *world) *apiServer {
+	return &apiServer{w: w, objects: map[state.Kind][]state.Object{}, log: make([]change, 1)}
+}
+
+func (a *apiServer) find(ref state.Ref) (int, bool) {
+	return slices.BinarySearchFunc(a.objects[ref.Kind], ref, func(obj state.Object, ref state.Ref) int {
+		return cmp.Or(cmp.Compare(obj.GetName(), ref.Name), cmp.Compare(obj.GetNamespace(), ref.Namespace))
+	})
+}
+
+func (a *apiServer) get(ref state.Ref) state.Object {
+	if i, found := a.find(ref); found {
+		return a.objects[ref.Kind][i]
+	}
+	return nil
+}
+
+func notFound(ref state.Ref) error { return apierrors.NewNotFound(schema.GroupResource{}, ref.Name) }
+
+func conflict(ref state.Ref) error {
+	return apierrors.NewConflict(schema.GroupResource{}, ref.Name, errors.New("it has changed"))
+}
+
+func second() metav1.Time { return metav1.NewTime(time.Now().Truncate(time.Second)) }
+
+func (a *apiServer) create(by string, obj state.Object) (state.Object, error) {
+	if a.get(state.RefOf(obj)) != nil {
+		return nil, apierrors.NewAlreadyExists(schema.GroupResource{}, obj.GetName())
+	}
+	obj.SetUID(types.UID(fmt.Sprint("u", len(a.log))))
+	obj.SetCreationTimestamp(second())
+	switch o := obj.(type) {
+	case *corev1.Pod:
+		o.Status.Phase = corev1.PodPending
+	case *corev1.PersistentVolumeClaim:
+		o.Status.Phase, o.Finalizers = corev1.ClaimPending, append(o.Finalizers, claimProtection)
+		o.Spec.VolumeMode = new(corev1.PersistentVolumeFilesystem)
+	case *corev1.PersistentVolume:
+		o.Status.Phase, o.Finalizers = corev1.VolumePending, append(o.Finalizers, volumeProtection)
+		o.Spec.VolumeMode = new(corev1.PersistentVolumeFilesystem)
+	}
+	a.commit(by, nil, obj)
+	return obj, nil
+}
+
+func (a *apiServer) patch(by string, ref state.Ref, patch []byte) (state.Object, error) {
+	old := a.get(ref)
+	if old == nil {
+		return nil, notFound(ref)
+	}
+	obj := reflect.New(reflect.TypeOf(old).Elem()).Interface().(state.Object)
+	data, err := json.Marshal(old)
+	if err == nil {
+		data, err = jsonpatch.MergePatch(data, patch)
+	}
+	if err := errors.Join(err, json.Unmarshal(data, obj)); err != nil {
+		panic(err)
+	}
+	if obj.GetResourceVersion() != old.GetResourceVersion() || obj.GetUID() != old.GetUID() {
+		return nil, conflict(ref)
+	}
+	a.commit(by, old, obj)
+	return obj, nil
+}
+
+func (a *apiServer) delete(by string, ref state.Ref, how metav1.DeleteOptions) error {
+	old := a.get(ref)
+	switch guards := how.Preconditions; {
+	case old == nil:
+		return notFound(ref)
+	case guards == nil:
+	case guards.UID != nil && *guards.UID != old.GetUID(), guards.ResourceVersion != nil && *guards.ResourceVersion != old.GetResourceVersion():
+		return conflict(ref)
+	}
+	var grace int64
+	if pod, isPod := old.(*corev1.Pod); isPod && pod.Spec.NodeName != "" && !ended(pod) && how.GracePeriodSeconds == nil {
+		grace = 30
+	}
+	if old.GetDeletionTimestamp() == nil || *old.GetDeletionGracePeriodSeconds() > grace {
+		edit(a.w, by, old, func(obj state.Object) {
+			obj.SetDeletionTimestamp(new(second()))
+			obj.SetDeletionGracePeriodSeconds(&grace)
+		})
+	}
+	return nil
+}
+
+// commit stores a new version, or removes an object that nothing keeps any more.
+func (a *apiServer) commit(by string, old, obj state.Object) {
+	ref, what := state.RefOf(obj), watch.Modified
+	obj.SetResourceVersion(strconv.Itoa(len(a.log) + 1))
+	if pv, isVolume := obj.(*corev1.PersistentVolume); isVolume && (old == nil || old.(*corev1.PersistentVolume).Status.Phase != pv.Status.Phase) {
+		pv.Status.LastPhaseTransitionTime = new(second())
+	}
+	switch i, _ := a.find(ref); {
+	case old == nil:
+		what, a.objects[ref.Kind] = watch.Added, slices.Insert(a.objects[ref.Kind], i, obj)
+	case obj.GetDeletionTimestamp() != nil && *obj.GetDeletionGracePeriodSeconds() == 0 && len(obj.GetFinalizers()) == 0:
+		what, a.objects[ref.Kind] = watch.Deleted, slices.Delete(a.objects[ref.Kind], i, i+1)
+	default:
+		a.objects[ref.Kind][i] = obj
+	}
+	a.log = append(a.log, change{ref.Kind, what, obj})
+	a.w.note("%s: %s %s %s", by, what, title(obj), summary(obj))
+	a.w.judge(by, old, obj)
+	for _, r := range a.w.replicas {
+		for _, s := range r.streams {
+			s.plan()
+		}
+	}
+	a.w.stir()
+}
+
+// edit, add and remove are the writes of all but Moorage. They never conflict, as each follows its read at once.
+func edit[T state.Object](w *world, by string, obj T, change func(T)) {
+	changed := obj.DeepCopyObject().(T)
+	change(changed)
+	w.api.commit(by, obj, changed)
+}
+
+func (w *world) add(by string, obj state.Object) { _, _ = w.api.create(by, obj) }
+
+func (w *world) remove(by string, obj state.Object) {
+	_ = w.api.delete(by, state.RefOf(obj), metav1.DeleteOptions{})
+}
+
+func (w *world) forceRemove(by string, pod *corev1.Pod) {
+	_ = w.api.delete(by, state.RefOf(pod), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
+}
+
+func all[T state.Object](w *world) []T {
+	var none T
+	stored := w.api.objects[kindOf(none)]
+	objects := make([]T, len(stored))
+	for i, obj := range stored {
+		objects[i] = obj.(T)
+	}
+	return objects
+}
+
+func one[T state.Object](w *world, namespace, name string) (obj T) {
+	obj, _ = w.api.get(state.Ref{Kind: kindOf(obj), Namespace: namespace, Name: name}).(T)
+	return obj
+}
+
+func kindOf(obj state.Object) state.Kind { return state.Kind(reflect.TypeOf(obj).Elem().Name()) }
+
+func (w *world) pods() []*corev1.Pod   { return all[*corev1.Pod](w) }
+func (w *world) nodes() []*corev1.Node { return all[*corev1.Node](w) }
+func (w *world) claims() []*corev1.PersistentVolumeClaim {
+	return all[*corev1.PersistentVolumeClaim](w)
+}
+func (w *world) volumes() []*corev1.PersistentVolume { return all[*corev1.PersistentVolume](w) }
+func (w *world) attachments() []*storagev1.VolumeAttachment {
+	return all[*storagev1.VolumeAttachment](w)
+}

@@ -1,0 +1,190 @@
+package sim_test
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// medium is what holds data: a disk, or a share.
+type medium struct {
+	name string
+	// disk is nil for a share.
+	disk *disk
+	// data names the claim whose pod wrote to it, or is "".
+	data types.UID
+}
+
+func (w *world) mediumOf(pv *corev1.PersistentVolume) *medium {
+	if pv.Spec.CSI != nil {
+		return w.media[pv.Spec.CSI.VolumeHandle]
+	}
+	return w.media[pv.Spec.NFS.Path]
+}
+
+// stage is how far a kubelet has got with a pod. Each step is a turn of its own, so Moorage can act between any two.
+type stage int
+
+const (
+	resolved stage = iota
+	declared
+	verified
+	mounted
+	running
+	stopped
+)
+
+// tenant is a pod as its kubelet knows it.
+type tenant struct {
+	pod    *corev1.Pod
+	claim  types.UID
+	medium *medium
+	stage  stage
+	// ends is when its container ends by itself, if it does.
+	ends time.Time
+}
+
+func (t *tenant) hasMounted() bool { return t.stage >= mounted }
+
+// act takes one step of the kubelet's.
+func (m *machine) act() bool {
+	if !m.heard() {
+		return false
+	}
+	if !m.registered {
+		m.register()
+		return true
+	}
+	node := one[*corev1.Node](m.w, "", m.name)
+	return m.admit() || slices.ContainsFunc(m.tenants, func(t *tenant) bool { return m.advance(t, node) }) || node != nil && m.report(node)
+}
+
+func (m *machine) admit() bool {
+	w := m.w
+	for _, pod := range w.pods() {
+		switch {
+		case pod.Spec.NodeName != m.name || slices.ContainsFunc(m.tenants, func(t *tenant) bool { return t.pod.UID == pod.UID }):
+			continue
+		case deleting(pod) && ended(pod):
+			w.forceRemove("kubelet "+m.name, pod)
+		case ended(pod):
+			continue
+		case deleting(pod), overdue(pod), isOwn(pod) && pod.Status.Phase == corev1.PodRunning: // The last ran before a reboot.
+			m.setPhase(pod, corev1.PodFailed)
+		case w.volumeOf(pod) == nil || deleting(w.claimOf(pod)):
+			continue
+		default:
+			m.tenants = append(m.tenants, &tenant{pod: pod, claim: w.claimOf(pod).UID, medium: w.mediumOf(w.volumeOf(pod))})
+		}
+		return true
+	}
+	return false
+}
+
+func overdue(pod *corev1.Pod) bool {
+	return pod.Spec.ActiveDeadlineSeconds != nil && *pod.Spec.ActiveDeadlineSeconds == 1
+}
+
+// current returns a tenant's pod as the API server has it, or nil.
+func (w *world) current(t *tenant) *corev1.Pod {
+	if pod := one[*corev1.Pod](w, t.pod.Namespace, t.pod.Name); pod != nil && pod.UID == t.pod.UID {
+		return pod
+	}
+	return nil
+}
+
+func (m *machine) advance(t *tenant, node *corev1.Node) bool {
+	w, d, pod := m.w, t.medium.disk, m.w.current(t)
+	switch {
+	case t.stage == stopped, t.stage < running && (pod == nil || deleting(pod) || ended(pod) || overdue(pod)):
+		w.note("kubelet %s: is done with the volume of pod %s", m.name, t.pod.Name)
+		m.tenants = slices.DeleteFunc(m.tenants, func(other *tenant) bool { return other == t })
+	case t.stage == running:
+		return m.stop(t, pod)
+	case t.stage == mounted:
+		m.run(t, pod)
+	case d == nil:
+		t.stage = mounted
+	case t.stage == resolved && node != nil && slices.Contains(node.Status.VolumesInUse, w.uniqueName(d)):
+		t.stage = declared
+	case t.stage == declared && w.lists(node, d):
+		t.stage = verified
+	case t.stage == verified && m.mayMount(d):
+		w.note("kubelet %s: mounts %s for pod %s", m.name, d.id, pod.Name)
+		t.stage = mounted
+	default:
+		return false
+	}
+	return true
+}
+
+func (m *machine) mayMount(d *disk) bool {
+	va, held := m.w.attachmentOf(d, m.name), d.holder()
+	return va != nil && va.Status.Attached && !deleting(va) && held.Instance == m.id && held.State == cloud.Attached
+}
+
+func (m *machine) run(t *tenant, pod *corev1.Pod) {
+	w := m.w
+	t.stage = running
+	if isOwn(pod) {
+		takes := 10 * w.lag()
+		t.ends = time.Now().Add(takes)
+		w.after(takes, w.stir)
+		w.judgeScrub(t)
+	} else {
+		w.judgeStart(t)
+		t.medium.data = t.claim
+	}
+	m.setPhase(pod, corev1.PodRunning)
+}
+
+func (m *machine) stop(t *tenant, pod *corev1.Pod) bool {
+	w, phase := m.w, corev1.PodFailed
+	switch {
+	case pod == nil || deleting(pod) || ended(pod) || overdue(pod):
+	case t.ends.IsZero() || time.Now().Before(t.ends):
+		return false
+	case !isOwn(pod):
+		phase = corev1.PodSucceeded
+	case !w.fault("scrub fails", 0.2):
+		w.judgeScrub(t)
+		w.counts[didScrub]++
+		t.medium.data, phase = "", corev1.PodSucceeded
+	}
+	if t.stage = stopped; pod != nil && !ended(pod) {
+		m.setPhase(pod, phase)
+	}
+	return true
+}
+
+func (m *machine) setPhase(pod *corev1.Pod, phase corev1.PodPhase) {
+	container := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}
+	if phase == corev1.PodRunning {
+		container = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+	}
+	edit(m.w, "kubelet "+m.name, pod, func(pod *corev1.Pod) {
+		pod.Status.Phase, pod.Status.ContainerStatuses = phase, []corev1.ContainerStatus{{Name: "main", State: container}}
+	})
+}
+
+// report writes the node's status, if that is not what the kubelet knows.
+func (m *machine) report(node *corev1.Node) bool {
+	var inUse []corev1.UniqueVolumeName
+	for _, t := range m.tenants {
+		if d := t.medium.disk; d != nil {
+			inUse = append(inUse, m.w.uniqueName(d))
+		}
+	}
+	slices.Sort(inUse)
+	if inUse = slices.Compact(inUse); ready(node) && slices.Equal(inUse, node.Status.VolumesInUse) {
+		return false
+	}
+	edit(m.w, "kubelet "+m.name, node, func(node *corev1.Node) {
+		node.Status.VolumesInUse, node.Status.Conditions[0].Status = inUse, corev1.ConditionTrue
+	})
+	return true
+}

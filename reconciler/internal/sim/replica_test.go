@@ -1,0 +1,189 @@
+package sim_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/record"
+
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/reconciler/internal/attach"
+	"moorage.dev/moorage/reconciler/internal/bind"
+	"moorage.dev/moorage/reconciler/internal/duty"
+	"moorage.dev/moorage/reconciler/internal/execute"
+	"moorage.dev/moorage/reconciler/internal/failover"
+	"moorage.dev/moorage/reconciler/internal/provision"
+	"moorage.dev/moorage/reconciler/internal/recycle"
+)
+
+// replica is one process of Moorage. It is also its controllers' guard.Driver.
+type replica struct {
+	w      *world
+	name   string
+	ctx    context.Context
+	cancel context.CancelFunc
+	env    duty.Env
+
+	// acting is set once it has caught up as the leader, and deposed once its Lease has run out.
+	acting, deposed bool
+	streams         []*stream
+	jobs            map[*guard.Job]*job
+	// busy counts each controller's passes that are under way, and queued has the jobs that wait for one to end.
+	busy      map[string]int
+	queued    []*job
+	nextRound time.Time
+}
+
+type job struct {
+	*guard.Job
+	woken, running bool
+	due            time.Time
+}
+
+func settingsFor(cloud config.Cloud) *config.Run {
+	settings, flags := &config.Run{}, pflag.NewFlagSet("run", pflag.PanicOnError)
+	settings.AddFlags(flags)
+	_ = flags.Parse([]string{
+		"--mode=replace", "--duties=bind,recycle,provision,attach,failover", "--components=reconciler",
+		"--cloud=" + string(cloud), "--cluster-id=sim", "--scrub-image=moorage",
+	})
+	if problems := settings.Check(); len(problems) > 0 {
+		panic(fmt.Sprint(problems))
+	}
+	return settings
+}
+
+// startReplica starts a standby.
+func (w *world) startReplica() *replica {
+	w.counts["replicas"]++
+	r := &replica{w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*guard.Job]*job{}, busy: map[string]int{}}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	cloud := cloudClient{r}
+	r.env = duty.Env{
+		Env:      guard.Env{API: state.Over(apiClient{r: r}, w.settings.Namespace), Driver: r},
+		Settings: w.settings, Cloud: cloud, Poller: poll.New(cloud),
+	}
+	w.replicas = append(w.replicas, r)
+	go func() { _ = r.env.API.Start(r.ctx) }()
+	return r
+}
+
+func (w *world) lead(r *replica) {
+	w.note("%s has the Lease", r.name)
+	w.leader, r.env.Events = r, guard.EventsTo(recorder{w: w})
+	go func() {
+		select {
+		case <-r.env.API.Synced():
+		case <-r.ctx.Done():
+		}
+		if r.env.API.CatchUp(r.ctx) == nil {
+			w.post(r.name, func() { r.acting = true })
+			duty.Together(bind.Run, attach.Run, recycle.Run, provision.Run, new(execute.Duty).Run, failover.Run)(r.ctx, r.env)
+		}
+	}()
+}
+
+func (r *replica) kill() {
+	r.cancel()
+	r.w.replicas = slices.DeleteFunc(r.w.replicas, func(other *replica) bool { return other == r })
+}
+
+// after is the world's, for what dies with the process.
+func (r *replica) after(delay time.Duration, do func()) {
+	r.w.after(delay, func() {
+		if r.ctx.Err() == nil {
+			do()
+		}
+	})
+}
+
+func (r *replica) Wake(of *guard.Job, after time.Duration) {
+	r.w.post(r.name+of.Controller+of.Key, func() {
+		if r.jobs[of] == nil {
+			r.jobs[of] = &job{Job: of}
+		}
+		switch j, due := r.jobs[of], time.Now().Add(after); {
+		case after <= 0:
+			r.wake(j)
+		case j.due.IsZero() || due.Before(j.due):
+			j.due = due
+			r.after(after, func() {
+				if j.due.Equal(due) {
+					j.due = time.Time{}
+					r.wake(j)
+				}
+			})
+		}
+	})
+}
+
+func (r *replica) wake(j *job) {
+	if !j.woken && !j.running {
+		r.after(r.w.lag()/4, func() { r.work(j) })
+	}
+	j.woken = true
+}
+
+type controllerKey struct{}
+
+func (r *replica) work(j *job) {
+	if r.busy[j.Controller] == j.Workers {
+		r.queued = append(r.queued, j)
+		return
+	}
+	j.woken, j.running = false, true
+	r.busy[j.Controller]++
+	go func() {
+		j.Work(context.WithValue(r.ctx, controllerKey{}, j.Controller))
+		r.w.post(r.name+j.Controller+j.Key, func() {
+			j.running = false
+			r.busy[j.Controller]--
+			if j.woken {
+				r.queued = append(r.queued, j)
+			}
+			for _, next := range r.queued {
+				r.after(r.w.lag()/4, func() { r.work(next) })
+			}
+			r.queued = nil
+		})
+	}()
+}
+
+// planRound does the poller's timing.
+func (r *replica) planRound() {
+	now := time.Now()
+	due := now.Add(max(r.env.Poller.UntilDue(now), 0))
+	if !r.acting || !r.nextRound.IsZero() && !due.Before(r.nextRound) {
+		return
+	}
+	r.nextRound = due
+	r.after(due.Sub(now), func() {
+		if r.nextRound.Equal(due) {
+			r.nextRound = time.Time{}
+			for _, read := range r.env.Poller.Round(due) {
+				go read(r.ctx)
+			}
+		}
+	})
+}
+
+// recorder notes which objects have had an event.
+type recorder struct {
+	record.EventRecorder
+	w *world
+}
+
+func (r recorder) Event(on runtime.Object, _, reason, message string) {
+	obj := on.(state.Object)
+	r.w.post("event"+obj.GetName()+message, func() {
+		r.w.told[obj.GetUID()], r.w.lastWrite = true, time.Now()
+		r.w.note("event on %s: %s: %s", title(obj), reason, message)
+	})
+}

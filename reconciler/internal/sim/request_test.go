@@ -1,0 +1,73 @@
+package sim_test
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// errNoAnswer is a time-out, a 5xx or a broken connection.
+var errNoAnswer = errors.New("no answer")
+
+// request is one call of Moorage's to the API server or the cloud.
+type request struct {
+	name string
+	// changes is set for a write, and unguarded if no resourceVersion fences it.
+	changes, unguarded bool
+	// land carries the request out for that sender.
+	land func(by string) error
+}
+
+// send parks the calling goroutine until the world has an answer for it.
+func (r *replica) send(ctx context.Context, req request) error {
+	if err := r.ctx.Err(); err != nil {
+		return err
+	}
+	by := r.name
+	if controller, known := ctx.Value(controllerKey{}).(string); known {
+		by += "/" + controller
+	}
+	answer := make(chan error, 1)
+	r.w.post(by+req.name, func() { r.carry(by, req, answer) })
+	select {
+	case err := <-answer:
+		return err
+	case <-r.ctx.Done():
+		return r.ctx.Err()
+	}
+}
+
+func (r *replica) carry(by string, req request, answer chan<- error) {
+	w := r.w
+	reply := func(err error) { r.after(w.lag(), func() { answer <- err }) }
+	land := func() error {
+		if req.changes {
+			w.lastWrite = time.Now()
+		}
+		return req.land(by)
+	}
+	switch {
+	case !r.acting: // A reflector would back off by a random time that no seed controls.
+		w.after(w.lag(), func() { reply(land()) })
+	case r.deposed && req.unguarded:
+		// The Lease's deadline stops all of its calls. Guarded ones are let through, to show that they do no harm anyway.
+		reply(context.DeadlineExceeded)
+	case w.fault("request lost", 0.02):
+		w.note("%s: %s is lost", by, req.name)
+		reply(errNoAnswer)
+	case req.changes && w.fault("answer lost", 0.05):
+		w.note("%s: the answer to %s will be lost", by, req.name)
+		w.after(w.lag(), func() { _ = land(); reply(errNoAnswer) })
+	case req.changes && w.fault("request lands after its time-out", 0.02):
+		w.note("%s: %s times out, and is still on its way", by, req.name)
+		w.after(w.upTo(slowest), func() { _ = land() })
+		reply(errNoAnswer)
+	case req.changes && r == w.leader && w.fault("crash between two steps", 0.01):
+		if w.chance(0.5) {
+			w.after(w.lag(), func() { _ = land() })
+		}
+		w.crash()
+	default:
+		w.after(w.lag(), func() { reply(land()) })
+	}
+}

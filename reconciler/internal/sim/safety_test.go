@@ -1,0 +1,141 @@
+package sim_test
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/state"
+)
+
+// P1 to P7 are judged by what is really mounted, attached and written, at the moment of each change that could break them.
+
+func (w *world) judge(by string, old, obj state.Object) {
+	switch obj := obj.(type) {
+	case *corev1.PersistentVolume:
+		before, _ := old.(*corev1.PersistentVolume)
+		w.judgeVolume(by, before, obj)
+	case *corev1.PersistentVolumeClaim:
+		if before, _ := old.(*corev1.PersistentVolumeClaim); obj.Status.Phase == corev1.ClaimBound && before.Status.Phase != corev1.ClaimBound {
+			w.counts[didBind]++
+			if pv := one[*corev1.PersistentVolume](w, "", obj.Spec.VolumeName); pv != nil && ownerOf(pv) != obj.UID {
+				w.broken("P1", "claim %s is Bound to volume %s, which does not name it", obj.Name, pv.Name)
+			}
+		}
+	case *storagev1.VolumeAttachment:
+		if before, _ := old.(*storagev1.VolumeAttachment); byMoorage(by) {
+			w.judgeAttachment(before, obj)
+		}
+	case *corev1.Node:
+		if byMoorage(by) {
+			w.judgeNode(old.(*corev1.Node), obj)
+		}
+	case *corev1.Pod:
+		if byMoorage(by) && deleting(obj) && slices.ContainsFunc(w.tenantsWhere(nil), func(t *tenant) bool { return t.pod.UID == obj.UID && t.stage == running && !isOwn(obj) }) {
+			w.broken("P5", "pod %s is force-deleted while it runs", obj.Name)
+		}
+	}
+}
+
+// tenantsWhere returns the pods that have a medium mounted, or with nil any. Moorage cannot see a force-deleted pod on a share.
+func (w *world) tenantsWhere(on *medium) (found []*tenant) {
+	for _, m := range w.machines {
+		found = append(found, filter(m.tenants, func(t *tenant) bool {
+			return t.hasMounted() && (on == nil || t.medium == on) && (t.medium.disk != nil || isOwn(t.pod) || w.current(t) != nil)
+		})...)
+	}
+	return found
+}
+
+func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
+	medium, released := w.mediumOf(pv), pv.Status.Phase == corev1.VolumeReleased
+	if d := medium.disk; d != nil {
+		d.named, d.condemned = true, d.condemned || released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	}
+	if !byMoorage(by) || old == nil {
+		return
+	}
+	owner := w.claimWith(ownerOf(old))
+	owned := owner != nil && (owner.Spec.VolumeName == pv.Name || owner.Spec.VolumeName == "")
+	switch {
+	case owned && ownerOf(pv) != owner.UID:
+		w.broken("P1", "volume %s is taken from claim %s", pv.Name, owner.Name)
+	case owned && released && old.Status.Phase != corev1.VolumeReleased:
+		w.broken("P2", "volume %s is Released while claim %s exists", pv.Name, owner.Name)
+	case ownerOf(old) == "" || ownerOf(pv) != "":
+	case medium.data != "":
+		w.broken("P3", "volume %s is offered with the data of claim %s", pv.Name, medium.data)
+	case slices.ContainsFunc(w.tenantsWhere(medium), func(t *tenant) bool { return t.stage <= running }):
+		w.broken("P3", "volume %s is offered while a pod can write to it", pv.Name)
+	}
+}
+
+func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
+	d := w.media[va.Annotations["moorage.dev/volume-handle"]].disk
+	switch node := one[*corev1.Node](w, "", va.Spec.NodeName); {
+	case old == nil || deleting(old) || !deleting(va):
+	case w.lists(node, d) && !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.deposed }): // Only the Lease keeps that order.
+		w.broken("P6", "%s is deleted while the node lists it", title(va))
+	case w.mountedOn(d, va.Spec.NodeName):
+		w.broken("P5", "%s is deleted while the disk is mounted", title(va))
+	}
+}
+
+func (w *world) mountedOn(d *disk, node string) bool {
+	return slices.ContainsFunc(w.tenantsWhere(w.media[string(d.id)]), func(t *tenant) bool { return t.pod.Spec.NodeName == node })
+}
+
+func (w *world) judgeNode(old, node *corev1.Node) {
+	if len(node.Spec.Taints) > len(old.Spec.Taints) {
+		w.counts[didFailOver]++
+	}
+	for _, d := range w.cloud.disks {
+		switch va := w.attachmentOf(d, node.Name); {
+		case w.lists(node, d) && !w.lists(old, d) && va != nil && !va.Status.Attached:
+			w.broken("P6", "node %s lists disk %s before its attachment says attached", node.Name, d.id)
+		case w.mountedOn(d, node.Name) && len(node.Status.VolumesInUse) < len(old.Status.VolumesInUse):
+			w.broken("P5", "node %s has disk %s mounted, and loses its volumesInUse", node.Name, d.id)
+		}
+	}
+}
+
+func (w *world) judgeAttach(d *disk, to *machine) {
+	if held := d.holder(); held.Instance != "" && held.Instance != to.id {
+		w.broken("P4", "the cloud is asked to attach disk %s to %s, while %s has it", d.id, to.id, held.Instance)
+	}
+}
+
+func (w *world) judgeDetach(d *disk, from *machine) {
+	if slices.ContainsFunc(from.tenants, func(t *tenant) bool { return t.medium.disk == d && t.hasMounted() }) {
+		w.broken("P5", "disk %s is detached from %s, which has it mounted", d.id, from.id)
+	}
+}
+
+func (w *world) judgeDelete(d *disk) {
+	switch {
+	case d.holder().Instance != "":
+		w.broken("P2", "disk %s is deleted while %s has it", d.id, d.holder().Instance)
+	case w.claimWith(w.media[string(d.id)].data) != nil:
+		w.broken("P2", "disk %s is deleted while its claim exists", d.id)
+	case !d.condemned && (d.named || !d.made):
+		w.broken("P7", "disk %s is deleted, and is neither a released volume's nor an intent's", d.id)
+	}
+}
+
+func (w *world) judgeScrub(scrub *tenant) {
+	if claim := w.claimWith(scrub.medium.data); claim != nil {
+		w.broken("P2", "%s is wiped while its claim %s exists", scrub.medium.name, claim.Name)
+	}
+	for _, t := range w.tenantsWhere(scrub.medium) {
+		if !isOwn(t.pod) && t.stage <= running {
+			w.broken("P2", "%s is wiped while pod %s has it mounted", scrub.medium.name, t.pod.Name)
+		}
+	}
+}
+
+func (w *world) judgeStart(t *tenant) {
+	if data := t.medium.data; data != "" && data != t.claim {
+		w.broken("P3", "pod %s of claim %s reads the data of claim %s on %s", t.pod.Name, t.claim, data, t.medium.name)
+	}
+}

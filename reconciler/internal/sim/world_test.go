@@ -1,0 +1,231 @@
+package sim_test
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/config"
+)
+
+// What the report counts, besides each kind of fault and of a user's act.
+const (
+	didBind     = "binds"
+	didScrub    = "scrubs"
+	didCreate   = "disks created"
+	didDelete   = "disks deleted"
+	didAttach   = "attaches"
+	didDetach   = "detaches"
+	didFailOver = "failovers"
+	didConflict = "conflicts"
+)
+
+// slowest bounds the way of a request, and of its answer. Together they stay within the deadline that the Lease sets.
+const slowest = 5 * time.Second
+
+// world is one history. Only the goroutine that plays it touches it, but for the inbox.
+type world struct {
+	rand   *rand.Rand
+	began  time.Time
+	agenda []event
+	// trouble scales the chance of each fault in a request. It is zero once the faults have stopped.
+	trouble float64
+
+	mu     sync.Mutex
+	inbox  []letter
+	posted chan struct{}
+
+	settings *config.Run
+	api      *apiServer
+	cloud    *provider
+	machines []*machine
+	media    map[string]*medium
+	actors   []*actor
+	replicas []*replica
+	leader   *replica
+	// lastWrite is when Moorage last wrote anything, and told has the objects that it has put an event on.
+	lastWrite time.Time
+	told      map[types.UID]bool
+	// cutByHand has the VolumeAttachments that an admin deleted.
+	cutByHand map[types.UID]bool
+
+	trace   []string
+	counts  map[string]int
+	failure string
+}
+
+type event struct {
+	at time.Time
+	do func()
+}
+
+// letter is what a goroutine of Moorage's leaves for the world. Letters are opened in the order of their names, so the
+// order in which goroutines ran, or maps were walked, has no effect.
+type letter struct {
+	name string
+	open func()
+}
+
+func newWorld(seed uint64) *world {
+	w := &world{
+		rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), posted: make(chan struct{}, 1),
+		media: map[string]*medium{}, told: map[types.UID]bool{}, cutByHand: map[types.UID]bool{},
+		counts: map[string]int{"histories": 1},
+	}
+	w.settings = settingsFor(pick(w, config.AWS, config.AWS, config.OpenStack))
+	w.api, w.cloud = newAPIServer(w), &provider{w: w, driver: w.settings.Cloud.Driver()}
+	return w
+}
+
+func (w *world) play() {
+	w.furnish()
+	w.lead(w.startReplica())
+	w.startReplica()
+	w.trouble = pick(w, 0, 0.3, 1, 1)
+	w.runUntil(w.planStorm())
+	w.calm()
+	w.awaitRest()
+	for len(w.replicas) > 0 {
+		w.replicas[0].kill()
+	}
+}
+
+func (w *world) after(delay time.Duration, do func()) {
+	at := time.Now().Add(delay)
+	// The next event is last, and of two at one time the older goes first.
+	i, _ := slices.BinarySearchFunc(w.agenda, at, func(e event, at time.Time) int { return at.Compare(e.at) })
+	w.agenda = slices.Insert(w.agenda, i, event{at, do})
+}
+
+func (w *world) post(name string, open func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.inbox = append(w.inbox, letter{name, open})
+	select {
+	case w.posted <- struct{}{}:
+	default:
+	}
+}
+
+func (w *world) runUntil(end time.Time) {
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for w.failure == "" {
+		w.openLetters()
+		next, last := end, len(w.agenda)-1
+		if last >= 0 && w.agenda[last].at.Before(end) {
+			next = w.agenda[last].at
+		}
+		switch wait := time.Until(next); {
+		case wait > 0:
+			alarm.Reset(wait)
+			select {
+			case <-alarm.C:
+			case <-w.posted: // One of Moorage's own timers came first.
+			}
+		case next.Equal(end):
+			return
+		default:
+			e := w.agenda[last]
+			w.agenda = w.agenda[:last]
+			w.counts["steps"]++
+			e.do()
+		}
+	}
+}
+
+func (w *world) openLetters() {
+	synctest.Wait()
+	w.mu.Lock()
+	letters := w.inbox
+	w.inbox = nil
+	select {
+	case <-w.posted:
+	default:
+	}
+	w.mu.Unlock()
+	slices.SortStableFunc(letters, func(a, b letter) int { return cmp.Compare(a.name, b.name) })
+	for _, l := range letters {
+		l.open()
+	}
+	for _, r := range w.replicas {
+		r.planRound()
+	}
+}
+
+func (w *world) note(format string, args ...any) {
+	if w.failure == "" {
+		w.trace = append(w.trace, fmt.Sprintf("%8.3f ", time.Since(w.began).Seconds())+fmt.Sprintf(format, args...))
+	}
+}
+
+func (w *world) broken(promise, format string, args ...any) {
+	if w.failure == "" {
+		w.failure = promise + " is broken: " + fmt.Sprintf(format, args...)
+	}
+}
+
+func (w *world) chance(p float64) bool { return w.rand.Float64() < p }
+
+// fault reports whether a fault strikes, and counts it.
+func (w *world) fault(name string, p float64) bool {
+	strikes := w.chance(p * w.trouble)
+	if strikes {
+		w.counts["fault: "+name]++
+	}
+	return strikes
+}
+
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.rand.Int64N(int64(d))) + 1
+}
+
+// lag is how long something takes: mostly milliseconds, and in a storm often far longer.
+func (w *world) lag() time.Duration {
+	switch p := w.rand.Float64(); {
+	case p < 0.02*w.trouble:
+		return w.upTo(slowest)
+	case p < 0.2*w.trouble:
+		return w.upTo(500 * time.Millisecond)
+	default:
+		return w.upTo(20 * time.Millisecond)
+	}
+}
+
+// pick returns the zero value if there is no choice.
+func pick[T any](w *world, choices ...T) (choice T) {
+	if len(choices) > 0 {
+		choice = choices[w.rand.IntN(len(choices))]
+	}
+	return choice
+}
+
+func filter[T any](all []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(one T) bool { return !keep(one) })
+}
+
+// actor is a part of Kubernetes that does one thing at a time, some time after anything has changed.
+type actor struct {
+	// act reports whether there was something to do.
+	act     func() bool
+	planned bool
+}
+
+func (w *world) stir() {
+	for _, a := range w.actors {
+		if !a.planned {
+			a.planned = true
+			w.after(5*w.lag(), func() {
+				if a.planned = false; a.act() {
+					w.stir()
+				}
+			})
+		}
+	}
+}
