@@ -70,3 +70,9 @@ func KindOf(err error) Kind {
 	}
 	return Unclear
 }
+
+// Unanswered reports whether a call met with silence, so that it may still be on its way.
+func Unanswered(err error) bool {
+	e, explained := errors.AsType[*Error](err)
+	return KindOf(err) == Unclear && (!explained || e.RequestID == "")
+}

@@ -84,6 +84,18 @@ func SameMachine(va *storagev1.VolumeAttachment, node *corev1.Node, csiNode *sto
 	}
 }
 
+// firstReport is ample time for a kubelet that has registered anew to find its mounts, and to report them.
+const firstReport = time.Minute
+
+// UnreportedUntil returns until when a Node that came back may not have said yet that an attachment's disk is in use. A
+// kubelet registers with an empty volumesInUse, whatever it has mounted (P5). For any other Node it is the zero time.
+func UnreportedUntil(va *storagev1.VolumeAttachment, node *corev1.Node) time.Time {
+	if node == nil || !va.Status.Attached || MarkOf(va) == Unused || !node.CreationTimestamp.After(va.CreationTimestamp.Time) {
+		return time.Time{}
+	}
+	return node.CreationTimestamp.Add(firstReport)
+}
+
 // GoneSince returns when an attachment's node was first seen to be gone, or zero.
 func GoneSince(va *storagev1.VolumeAttachment) time.Time {
 	since, err := time.Parse(time.RFC3339, va.Annotations[AnnNodeGoneSince])

@@ -8,6 +8,9 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 )
 
+// ReasonMachineOff is in the status of a pod that the failover duty has failed. Its containers' states are out of date.
+const ReasonMachineOff = "MachineOff"
+
 // Ended reports whether a pod has reached a terminal phase.
 func Ended(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed

@@ -158,8 +158,11 @@ func TestDecideDisk(t *testing.T) {
 		"off is the failover duty's":   {[]change{noNode, goneFor(time.Minute), func(w *world) { w.power = cloud.Off }}, "wait NodeGone"},
 		"never sent": {[]change{noNode, notAttached, func(w *world) { delete(w.va.Annotations, volume.AnnInstance) }},
 			"patch DetachingVolume on=a mark=unused;"},
-		"the name passes on":           {[]change{replaced, registered("i-new")}, "patch NodeGone"},
-		"the same machine is back":     {[]change{replaced, registered("i-a"), goneFor(time.Hour)}, "patch NodeBack"},
+		"the name passes on":       {[]change{replaced, registered("i-new")}, "patch NodeGone"},
+		"the same machine is back": {[]change{replaced, registered("i-a"), goneFor(time.Hour)}, "patch NodeBack"},
+		"P5 back, and yet to report": {[]change{noPod, unmounted, func(w *world) {
+			w.a.CreationTimestamp, w.va.CreationTimestamp = metav1.NewTime(now), metav1.NewTime(now.Add(-time.Hour))
+		}}, "wait StillMounted"},
 		"an attach is slow":            {[]change{notAttached}, "first:AttachingVolume"},
 		"an attach is stuck":           {[]change{notAttached, registered("i-a"), func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) }}, "no attacher has taken it on"},
 		"the driver is not there":      {[]change{notAttached, func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) }}, "has not registered there"},

@@ -43,7 +43,7 @@ func DecideDisk(s DiskSnapshot, now time.Time) guard.Step {
 // Tend decides whether an attachment stays.
 func (s DiskSnapshot) Tend(a Attachment, now time.Time) guard.Step {
 	node := a.Spec.NodeName
-	switch {
+	switch unreported := volume.UnreportedUntil(a.VolumeAttachment, a.Node); {
 	case a.foreign():
 		return guard.Done(reason.Settled.Sayf("VolumeAttachment %s is not Moorage's to decide on", a.Name))
 	case a.deleting():
@@ -57,6 +57,8 @@ func (s DiskSnapshot) Tend(a Attachment, now time.Time) guard.Step {
 		})
 	case slices.ContainsFunc(s.Wants, a.Serves):
 		return keep(a, guard.Done(reason.Settled.Sayf("a pod on node %q needs disk %s", node, a.Disk)))
+	case !a.inUse() && now.Before(unreported) && !volume.OutOfService(a.Node):
+		return keep(a, guard.WaitUntil(unreported, reason.StillMounted.Sayf("node %q has just come back, and has yet to say whether disk %s is mounted", node, a.Disk)))
 	case !a.inUse():
 		return drop(a, volume.Unused, reason.DetachRequested.Sayf("no pod on node %q needs disk %s", node, a.Disk))
 	case volume.Machine{Node: a.Node}.MayForce(s.ForceAfter, now):

@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -92,6 +93,8 @@ func reservedFor(claim *corev1.PersistentVolumeClaim, volumes []*corev1.Persiste
 	var best *corev1.PersistentVolume
 	for _, pv := range volumes {
 		switch {
+		case pv.Spec.ClaimRef.UID == claim.UID && outlastsDeletion(pv):
+			return pv
 		case !volume.Fits(claim, pv):
 		case pv.Spec.ClaimRef.UID == claim.UID:
 			return pv
@@ -101,6 +104,12 @@ func reservedFor(claim *corev1.PersistentVolumeClaim, volumes []*corev1.Persiste
 		}
 	}
 	return best
+}
+
+// outlastsDeletion reports whether a volume was deleted halfway through its binding, and stays for its claim's sake. That
+// claim would get no other from its provisioner.
+func outlastsDeletion(pv *corev1.PersistentVolume) bool {
+	return pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, storagehelpers.PVDeletionProtectionFinalizer)
 }
 
 // lost decides on a claim that was bound, and whose volume is gone or names another.

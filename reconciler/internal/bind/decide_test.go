@@ -44,8 +44,11 @@ func TestMatching(t *testing.T) {
 
 		"a reservation beats a better fit, whatever its class": {objects(claim("c", "1Gi", selects), free("a", "1Gi"), free("v", "9Gi", otherClass, reserved("c", ""))), "v"},
 		"a reservation must be large enough":                   {objects(claim("c", "9Gi"), free("v", "1Gi", reserved("c", ""))), "is too small"},
-		"another's reservation":                                {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("other", ""))), "no volume of class fast is free"},
-		"an earlier claim of the name":                         {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "old"))), "moorage release pv/v"},
+		"a new volume that is deleted before it is bound": {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "c"), func(v *pv) {
+			v.DeletionTimestamp, v.Finalizers = &metav1.Time{}, []string{"external-provisioner.volume.kubernetes.io/finalizer"}
+		})), "v"},
+		"another's reservation":        {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("other", ""))), "no volume of class fast is free"},
+		"an earlier claim of the name": {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "old"))), "moorage release pv/v"},
 		"a volume that is being recycled": {objects(claim("c", "1Gi"), free("old", "1Gi", reserved("other", "gone"), func(v *pv) {
 			v.Spec.PersistentVolumeReclaimPolicy, v.Status.Phase = corev1.PersistentVolumeReclaimRecycle, corev1.VolumeReleased
 		})), `volume "old" is to be erased`},

@@ -27,6 +27,8 @@ func unmatched(s Snapshot, now time.Time) guard.Step {
 	switch {
 	case claim.DeletionTimestamp != nil:
 		return guard.Done(reason.Settled.Sayf("claim %q is being deleted", claim.Name))
+	case claim.Labels[volume.LabelScrub] != "":
+		return guard.Wait(reason.Binding.Sayf("claim %q waits for the recycler to hand it its volume", claim.Name))
 	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil:
 		why := reason.DefaultClassAssigned.Sayf("claim %q has no class, and gets the default class %q", claim.Name, s.DefaultClass.Name)
 		return guard.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { c.Spec.StorageClassName = &s.DefaultClass.Name })

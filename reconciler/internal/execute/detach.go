@@ -22,9 +22,9 @@ func (a attachment) detach(now time.Time) guard.Step {
 		return a.release("another VolumeAttachment has it on the same machine")
 	}
 	if a.detached() {
-		if a.view.At.Before(a.mayLand) {
-			return waitFor(readings{{disk: a.disk.CloudID(), after: a.mayLand}},
-				reason.CloudDetaching.Sayf("an attach of disk %s to %s got no answer, and may yet take effect", a.disk, a.where()))
+		if a.view.At.Before(a.settledAt()) {
+			return waitFor(readings{{disk: a.disk.CloudID(), after: a.settledAt()}},
+				reason.CloudDetaching.Sayf("a call for disk %s and %s got no answer, and may yet take effect", a.disk, a.where()))
 		}
 		return a.release("the cloud confirms it")
 	}

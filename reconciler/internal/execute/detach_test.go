@@ -1,6 +1,7 @@
 package execute
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -49,6 +50,21 @@ func TestDetach(t *testing.T) {
 		{"P4 an unanswered attach may land", func(w *world) {
 			w.answers(aimAttach, cloud.Unclear)
 			w.deleted()
+			w.answers(aimDetach, cloud.NotAttached)
+			w.reads(1)
+		}, "wait", "may yet take effect"},
+		{"P4 though a second attach was accepted", func(w *world) {
+			w.answers(aimAttach, cloud.Unclear)
+			w.answers(aimAttach, "")
+			w.deleted()
+			w.answers(aimDetach, cloud.NotAttached)
+			w.reads(1)
+		}, "wait", "may yet take effect"},
+		{"P5 a silent detach may land after the one that worked", func(w *world) {
+			w.deleted()
+			now := w.tick(time.Millisecond)
+			w.progress = w.progress.after(aimDetach, cloud.Attachment{}, context.DeadlineExceeded, now, now)
+			w.answers(aimDetach, "")
 			w.answers(aimDetach, cloud.NotAttached)
 			w.reads(1)
 		}, "wait", "may yet take effect"},

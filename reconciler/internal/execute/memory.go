@@ -32,7 +32,7 @@ func (m *memory) update(uid types.UID, change func(progress) progress) progress 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := change(m.progress[uid])
-	if p.goal.aim == aimNone && !p.leftUnused && !p.calling {
+	if p.goal.aim == aimNone && !p.leftUnused && !p.calling && p.mayLand.IsZero() {
 		delete(m.progress, uid)
 	} else {
 		m.progress[uid] = p

@@ -21,7 +21,7 @@ const (
 // held is P5. It returns the step to take in place of a detach, unless live reads have just shown the detach to be safe.
 // Anybody can delete a VolumeAttachment, so that alone is no ground.
 func (a attachment) held(now time.Time) (guard.Step, bool) {
-	if a.mayBeMounted() {
+	if a.mayBeMounted() || a.sameMachine && now.Before(volume.UnreportedUntil(a.VolumeAttachment, a.node)) {
 		if step, held := a.unproven(now); held {
 			return step, true
 		}
@@ -87,6 +87,8 @@ func (a attachment) unproven(now time.Time) (guard.Step, bool) {
 		return a.complain(now, ifOverdue, wanted, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
 	case machine.MayForce(a.settings.ForceDetachAfter, now):
 		return guard.Step{}, false
+	case machine.Node != nil && !a.mayBeMounted():
+		return waitFor(wanted, reason.Confirming.Sayf("%s has just come back, and has yet to say what it has mounted", a.where())), true
 	case machine.Node != nil:
 		return a.complain(now, atOnce, wanted, "the kubelet reports it in use, and the machine is not off. Stop the pods that use it there. "+
 			"If the node is dead, stop its machine, or make sure that it is off and taint it %s", corev1.TaintNodeOutOfService), true

@@ -16,7 +16,7 @@ const (
 	steadyReadings = 8
 	// consistentAfter is how far back EC2 says that a read may go.
 	consistentAfter = 5 * time.Minute
-	// landsWithin is how long an attach with no clear answer is expected to take effect after all.
+	// landsWithin is how long a call with no clear answer is expected to take effect after all.
 	landsWithin = 30 * time.Second
 
 	firstRetry = 250 * time.Millisecond
@@ -63,6 +63,8 @@ type progress struct {
 	// heldSince is when the machine got the disk, where the cloud tells.
 	heldSince time.Time
 	view      view
+	// detachMayLand is until when a detach that met with silence may yet arrive.
+	detachMayLand time.Time
 
 	// These outlive a goal. mayLand is until when an unclear attach may yet take effect.
 	mayLand time.Time
@@ -120,8 +122,11 @@ func (p progress) after(called aim, accepted cloud.Attachment, err error, now, r
 	}
 	switch {
 	case called != aimAttach:
+		if cloud.Unanswered(err) {
+			p.detachMayLand = now.Add(landsWithin)
+		}
 	case err == nil:
-		p.accepted, p.mayLand = &accepted, time.Time{}
+		p.accepted = &accepted // An earlier, unclear call may still be on its way.
 	case kind == cloud.Unclear:
 		p.mayLand = now.Add(landsWithin)
 	}
@@ -140,6 +145,15 @@ func (p progress) after(called aim, accepted cloud.Attachment, err error, now, r
 		p.accepts++
 	}
 	return p
+}
+
+// settledAt is when no call of this process can take effect any more. An attach would leave the disk on this machine, and
+// a detach would take it from the next pod there. If no other detach was accepted, the silent one is what freed the disk.
+func (p progress) settledAt() time.Time {
+	if p.accepts == 0 {
+		return p.mayLand
+	}
+	return latest(p.mayLand, p.detachMayLand)
 }
 
 func backOff(tries int, kind cloud.Kind) time.Duration {

@@ -162,7 +162,7 @@ func (s Snapshot) remove(pod *corev1.Pod) guard.Step {
 	if !volume.Ended(pod) && (forced(pod) || pod.Labels[volume.LabelScrub] != "") {
 		why := reason.PodMarkedFailed.Sayf("pod %q has ended, because %s is %s", pod.Name, s.title(), s.Power.State)
 		return guard.PatchStatus(pod, why, func(pod *corev1.Pod) {
-			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, "MachineOff", why.Message
+			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, volume.ReasonMachineOff, why.Message
 		})
 	}
 	why := reason.PodForceDeleted.Sayf("pod %q is force-deleted to free its disks, because %s is %s", pod.Name, s.title(), s.Power.State)

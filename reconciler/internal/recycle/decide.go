@@ -72,11 +72,14 @@ func (s Snapshot) attempt(now time.Time) guard.Step {
 	if after := notBefore(s.pv); now.Before(after) {
 		return s.waitUntil(after)
 	}
-	if step, held := s.held(); held {
-		return step
-	}
 	pointed := s.claim != nil && s.pv.Spec.ClaimRef.UID == s.claim.UID
+	wait, held := s.held()
 	switch limit := s.settings.Concurrency; {
+	case held && s.claim != nil && !pointed && s.claim.DeletionTimestamp == nil:
+		// A holder can stay for months, and the claim would keep another volume from its turn.
+		return guard.Delete(s.claim, s.say(reason.Recycling, "is held again, and gives up its scrub claim for now"))
+	case held:
+		return wait
 	case s.claim != nil && s.claim.DeletionTimestamp != nil:
 		return s.wait(reason.RecycleWaiting, "waits for its deleted scrub claim %q to go, to make a new one", s.scrub)
 	case s.claim == nil && s.otherClaims >= limit, (s.claim == nil || pointed) && s.otherPods >= limit:

@@ -67,6 +67,10 @@ func TestLiveReadsComeBeforeAnythingIsErased(t *testing.T) {
 		for _, holder := range []state.Object{claimNamed("data", "old"), podUsing("shop", "db", "data")} {
 			w := newWorld(t).reach(m)
 			w.unseen = []state.Object{holder}
+			if m == pointVolume {
+				w.expect(w.next(), guard.VerbDelete, reason.Recycling, "held again")
+				w.claim = nil
+			}
 			w.expect(w.next(), guard.VerbWait, reason.RecycleWaiting, "shop/"+holder.GetName())
 		}
 	}

@@ -50,7 +50,7 @@ func (s Snapshot) followPod(now time.Time) guard.Step {
 		return s.stop(calledOff, s.calledOff())
 	case !now.Before(deadline):
 		return s.stop(deadlineExceeded, progress(pod))
-	case pod.Spec.NodeName == "" && !s.bound():
+	case !s.bound() && (pod.Spec.NodeName == "" || pod.Status.Phase == corev1.PodPending): // No kubelet would start it.
 		return s.stop(calledOff, "its claim was deleted or unbound")
 	case gated(pod):
 		return s.start()
@@ -141,6 +141,9 @@ func (s Snapshot) lost() guard.Step {
 func stopped(pod *corev1.Pod) bool {
 	if pod.Status.Phase != corev1.PodFailed {
 		return pod.Status.Phase == corev1.PodSucceeded
+	}
+	if pod.Status.Reason == volume.ReasonMachineOff {
+		return true
 	}
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.State.Running != nil {
