@@ -2,11 +2,13 @@
 package bind_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -162,16 +164,18 @@ func nearestMiss(_ *testing.T, b *bed.Bed) {
 
 func preBoundPairs(t *testing.T, b *bed.Bed) {
 	const pairs = 500
+	var users errgroup.Group
+	users.SetLimit(50)
 	for i := range pairs {
 		claim, pv := b.Claim(fmt.Sprint("c", i), "1Gi", ""), b.NFSVolume(fmt.Sprint("v", i), "1Gi", "")
 		claim.Spec.VolumeName = pv.Name
 		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
-		if i%2 == 0 {
-			b.Create(pv, claim)
-		} else {
-			b.Create(claim, pv)
-		}
+		order := []client.Object{pv, claim}
+		users.Go(func() error {
+			return errors.Join(b.Client.Create(t.Context(), order[i%2]), b.Client.Create(t.Context(), order[1-i%2]))
+		})
 	}
+	b.Must(users.Wait())
 	b.Until("every claim to be bound", func() bool {
 		var list corev1.PersistentVolumeClaimList
 		b.Must(b.Client.List(t.Context(), &list, client.InNamespace(b.Namespace)))
