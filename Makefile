@@ -60,7 +60,7 @@ lint: ## Run golangci-lint on all code, tests included
 	done
 
 vet: ## Run go vet on all code, tests included
-	@for module in $(MODULES); do go -C "$$module" vet -tags real ./... || exit; done
+	@for module in $(MODULES); do go -C "$$module" vet -tags real,chaos ./... || exit; done
 
 tools: ## Install the control plane's programs, in a cache outside the checkout
 	@$(WHICH) etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm >/dev/null

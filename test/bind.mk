@@ -1,10 +1,7 @@
-HISTORIES ?= 200
-SEED ?= 1
-
 .PHONY: test-differential
 
 test-differential: tools ## Play random histories against stock's binder and Moorage's (HISTORIES=200 SEED=1)
-	go test -count=1 -timeout 0 -v ./test/e2e/differential -rapid.checks=$(HISTORIES) -rapid.seed=$(SEED)
+	go test -count=1 -timeout 0 -v ./test/e2e/differential -rapid.checks=$(or $(HISTORIES),200) -rapid.seed=$(or $(SEED),1)
 
 BENCH_RECONCILER = MOORAGE_BIN="$(CURDIR)/bin/moorage" go test ./test/bench/reconciler -run '^$$' -benchtime 1x -timeout 1h
 

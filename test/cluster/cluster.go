@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,12 +46,14 @@ type Cluster struct {
 	// EtcdURL is where etcd serves its clients.
 	EtcdURL string
 
-	credentials *credentials
-	probes      *http.Client
+	credentials   *credentials
+	probes        *http.Client
+	apiServerArgs []string
 
 	mu          sync.Mutex
 	processes   []*process.Process
 	controllers *process.Process
+	apiServer   *process.Process
 }
 
 // Start returns once the control plane is ready. The context bounds the start only.
@@ -74,7 +77,8 @@ func (c *Cluster) start(ctx context.Context, options Options) (err error) {
 	if c.EtcdURL, err = c.startEtcd(ctx); err != nil {
 		return err
 	}
-	if err := c.startAPIServer(ctx, options.APIServerArgs); err != nil {
+	c.apiServerArgs = options.APIServerArgs
+	if err := c.startAPIServer(ctx); err != nil {
 		return err
 	}
 	if err := c.CreateNamespace(ctx, metav1.NamespaceDefault); err != nil {
@@ -140,7 +144,7 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
 	return url, etcd.WaitReady(ctx, process.Answers(http.DefaultClient, url+"/health"))
 }
 
-func (c *Cluster) startAPIServer(ctx context.Context, extra []string) error {
+func (c *Cluster) startAPIServer(ctx context.Context) error {
 	address, err := process.FreeAddress()
 	if err != nil {
 		return err
@@ -155,7 +159,17 @@ func (c *Cluster) startAPIServer(ctx context.Context, extra []string) error {
 	if c.Clientset, err = kubernetes.NewForConfig(c.Config); err != nil {
 		return err
 	}
-	_, err = c.serve(ctx, "kube-apiserver", address, "/readyz", append([]string{
+	return c.serveAPI(ctx)
+}
+
+// RestartAPIServer kills kube-apiserver, and returns once another serves in its place.
+func (c *Cluster) RestartAPIServer(ctx context.Context) error {
+	c.apiServer.Kill()
+	return c.serveAPI(ctx)
+}
+
+func (c *Cluster) serveAPI(ctx context.Context) (err error) {
+	c.apiServer, err = c.serve(ctx, "kube-apiserver", strings.TrimPrefix(c.Config.Host, "https://"), "/readyz", append([]string{
 		"--etcd-servers=" + c.EtcdURL,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=198.51.100.0/24",
 		"--token-auth-file=" + c.credentials.tokenFile, "--authorization-mode=RBAC",
@@ -164,7 +178,7 @@ func (c *Cluster) startAPIServer(ctx context.Context, extra []string) error {
 		// Only the node lifecycle controller, which is off by default, would lift this plugin's not-ready taint.
 		"--disable-admission-plugins=TaintNodesByCondition",
 		"--allow-privileged", "--enable-priority-and-fairness=false",
-	}, extra...))
+	}, c.apiServerArgs...))
 	return err
 }
 
