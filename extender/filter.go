@@ -6,10 +6,8 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
-	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/reason"
@@ -144,8 +142,7 @@ func (e *extender) readClaims(ctx context.Context, pod *corev1.Pod, skip func(*c
 
 // delayed reports whether a claim is of the only kind that a scheduler filters for before it is bound.
 func (e *extender) delayed(claim *corev1.PersistentVolumeClaim) bool {
-	class := e.cluster.Classes.Get("", volume.ClassOf(claim))
-	return claim.Spec.VolumeName == "" && class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+	return claim.Spec.VolumeName == "" && volume.Delayed(e.cluster.Classes.Get("", volume.ClassOf(claim)))
 }
 
 // preempt drops the nodes that the filter would refuse even with their victims gone, so that nobody is evicted in vain.

@@ -49,7 +49,7 @@ func (v *visit) storage() {
 	flag(diagnosis.Warning, "To keep the data, set the policy to Retain, with no annotation "+volume.AnnReclaim, "Moorage would erase these released volumes at once",
 		namesWhere(volumes, func(pv *corev1.PersistentVolume) bool {
 			due := volume.AsksForRecycling(pv) || replace && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle
-			return v.settings.Does(config.Recycle) && due && (pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed)
+			return v.settings.Does(config.Recycle) && due && volume.Released(pv)
 		}))
 	if len(v.Items) == before {
 		v.Add(topic, diagnosis.OK, "", "all %d classes and %d volumes can be served", len(classes), len(volumes))

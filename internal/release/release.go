@@ -131,7 +131,7 @@ func (s snapshot) refusal() string {
 		return "has no claim, so any claim that it fits can take it already"
 	case pv.Spec.ClaimRef.UID == "":
 		return fmt.Sprintf("is not Released: it is reserved for claim %q", nameOf(pv.Spec.ClaimRef))
-	case pv.Status.Phase != corev1.VolumeReleased && pv.Status.Phase != corev1.VolumeFailed:
+	case !volume.Released(pv):
 		return fmt.Sprintf("is %s, not Released: it belongs to claim %q", pv.Status.Phase, nameOf(pv.Spec.ClaimRef))
 	case pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
 		return fmt.Sprintf("has the reclaim policy %s, so its data is due to be erased. Set its policy to Retain first", pv.Spec.PersistentVolumeReclaimPolicy)

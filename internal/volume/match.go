@@ -2,6 +2,7 @@ package volume
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
@@ -67,4 +68,14 @@ func Selector(claim *corev1.PersistentVolumeClaim) labels.Selector {
 		return labels.Nothing()
 	}
 	return selector
+}
+
+// Delayed reports whether a class leaves the choice of a volume to the scheduler. One that does not exist does not.
+func Delayed(class *storagev1.StorageClass) bool {
+	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+}
+
+// Released reports whether a PV is known to have lost its claim. Failed is Released, with a reclaim that went wrong.
+func Released(pv *corev1.PersistentVolume) bool {
+	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
 }

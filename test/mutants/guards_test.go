@@ -21,7 +21,7 @@ var mutants = []mutant{
 
 	{"P1 a write has no resourceVersion", "internal/guard/write.go", "\tfrom.SetResourceVersion(\"\")\n", "", by{"internal/guard", sim}},
 	{"P1 a reused name passes for the claim", bind + "volume.go", "s.Claim == nil || s.Claim.UID != ref.UID", "s.Claim == nil", by{bind, sim}},
-	{"P2 no live read before Released", bind + "volume.go", "!released(pv) && !s.ClaimConfirmed", "false", by{bind, sim}},
+	{"P2 no live read before Released", bind + "volume.go", "!volume.Released(pv) && !s.ClaimConfirmed", "false", by{bind, sim}},
 	{"P2 a live read of another UID is proof", "internal/state/store.go", "read && uid == uidOf(obj)", "read || uid == \"?\"", by{"internal/state"}},
 	{"P2 a pod holds no volume", "internal/state/holders.go", "mayMount(pod) && !usesSuccessor(pod, successor, pv)", "false", by{recycle, sim}},
 	{"P2 a disk is deleted though held", provision + "reclaim.go", "case len(r.holders) > 0:", "case false:", by{provision, sim}},

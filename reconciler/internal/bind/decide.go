@@ -5,10 +5,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
-	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
@@ -140,9 +138,4 @@ func setUnbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolu
 
 func completed(claim *corev1.PersistentVolumeClaim) bool {
 	return metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)
-}
-
-// delayed reports whether a class leaves the choice of a volume to the scheduler. One that does not exist does not.
-func delayed(class *storagev1.StorageClass) bool {
-	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }

@@ -167,7 +167,7 @@ func (m *matcher) seeks(claim *corev1.PersistentVolumeClaim) bool {
 		reservedFor(claim, m.cluster.VolumesNaming(claim.Namespace, claim.Name)) != nil {
 		return false
 	}
-	if !delayed(m.cluster.Classes.Get("", volume.ClassOf(claim))) {
+	if !volume.Delayed(m.cluster.Classes.Get("", volume.ClassOf(claim))) {
 		return true
 	}
 	pod, _ := pinnedPod(m.cluster, claim)

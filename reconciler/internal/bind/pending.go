@@ -99,7 +99,7 @@ func waitForNamed(s Snapshot) guard.Step {
 		why = reason.NoVolumeFits.Sayf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
 	case pv.Spec.ClaimRef == nil && volume.NamedMisfit(claim, pv) != "":
 		why = reason.VolumeMismatch.Sayf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMisfit(claim, pv))
-	case pv.Spec.ClaimRef != nil && (released(pv) || volume.BeingRecycled(pv)):
+	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.BeingRecycled(pv)):
 		why = whyNotHandedBack(claim, pv)
 	default:
 		why = reason.VolumeTaken.Sayf("claim %q names volume %q, which is for another claim. Create the claim anew, for another volume", claim.Name, pv.Name)
@@ -108,7 +108,7 @@ func waitForNamed(s Snapshot) guard.Step {
 }
 
 func (s Snapshot) awaitsNode() bool {
-	return delayed(s.Class) && !storagehelpers.IsDelayBindingProvisioning(s.Claim)
+	return volume.Delayed(s.Class) && !storagehelpers.IsDelayBindingProvisioning(s.Claim)
 }
 
 // provisions reports whether a class has a provisioner that can exist.

@@ -29,7 +29,7 @@ func remark(s Snapshot, step guard.Step) guard.Step {
 		case ref.UID == "" || ref.UID == claim.UID:
 			step = step.Noting(guard.Note{On: claim, Why: reason.VolumeMismatch.Sayf(
 				"volume %q is reserved for claim %q, but %s", pv.Name, claim.Name, volume.ReservedMisfit(claim, pv))})
-		case released(pv) && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
+		case volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
 			step = step.Noting(guard.Note{On: claim, Why: whyNotHandedBack(claim, pv)})
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // noteReturning keeps track of recyclings, so that a claim which waits for one is not told that it has no volume (P9).
 func (m *matcher) noteReturning(name string, pv *corev1.PersistentVolume) {
 	old := m.returning[name]
-	switch returns := pv != nil && (volume.ScrubInProgress(pv) || released(pv) && volume.BeingRecycled(pv)); {
+	switch returns := pv != nil && (volume.ScrubInProgress(pv) || volume.Released(pv) && volume.BeingRecycled(pv)); {
 	case returns:
 		if m.returning[name] = pv; old == nil {
 			m.poolChanged(pv)

@@ -9,6 +9,7 @@ import (
 
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // inTreePrefix starts the name of every provisioner that is, or once was, part of kube-controller-manager.
@@ -28,7 +29,7 @@ func tendVolume(s Snapshot, pv, partner *corev1.PersistentVolume) (guard.Step, b
 	case malformed(ref):
 		return guard.Step{}, false
 	case s.Claim == nil || s.Claim.UID != ref.UID:
-		if !released(pv) && !s.ClaimConfirmed {
+		if !volume.Released(pv) && !s.ClaimConfirmed {
 			return guard.Read(s.Key), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
 		}
 		return release(pv, reason.VolumeReleased.Sayf("the claim of volume %q, %s/%s, is gone", pv.Name, ref.Namespace, ref.Name))
@@ -57,7 +58,7 @@ func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeC
 
 func release(pv *corev1.PersistentVolume, why reason.Reason) (guard.Step, bool) {
 	switch {
-	case !released(pv):
+	case !volume.Released(pv):
 		return setPhase(pv, corev1.VolumeReleased, "", why), true
 	case pv.Status.Phase == corev1.VolumeReleased && undeletable(pv):
 		why := cannotDelete(pv)
@@ -96,7 +97,3 @@ func unclaimed(s Snapshot) guard.Step {
 
 // malformed reports whether a claimRef cannot be looked up. That does not prove that its claim is gone.
 func malformed(ref *corev1.ObjectReference) bool { return ref.Namespace == "" || ref.Name == "" }
-
-func released(pv *corev1.PersistentVolume) bool {
-	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
-}

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
@@ -71,7 +70,7 @@ func (s snapshot) notReady() *guard.Step {
 		return s.refuse("claim %q has a data source in namespace %q, which is not supported: use one in its own namespace", s.key, source.name)
 	case s.claim.Spec.Selector != nil:
 		return s.refuse("claim %q has a selector, so it waits for a matching PV and gets no new disk: create that PV, or make the claim again without the selector", s.key)
-	case s.site.selected == "" && ptr.Deref(s.class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer:
+	case s.site.selected == "" && volume.Delayed(s.class):
 		return ptr.To(guard.Wait(reason.ProvisioningNotAsked.Sayf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
 	case s.site.selected != "" && s.site.node == nil:
 		return ptr.To(s.nodeGone())

@@ -73,6 +73,7 @@ func raisedByStock(event *corev1.Event) bool {
 	return len(event.ManagedFields) > 0 && event.ManagedFields[0].Manager == state.StockManager
 }
 
+// madeByStock relies on the cache, which keeps no other manager's entry.
 func madeByStock(va *storagev1.VolumeAttachment) bool { return len(va.ManagedFields) > 0 }
 
 func lastTrace(events []corev1.Event, attachments []*storagev1.VolumeAttachment) (last time.Time) {

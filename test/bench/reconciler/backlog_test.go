@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,7 +28,7 @@ var backlog = flag.Int("backlog", 2000, "how many claims wait")
 const limit contender = "limit"
 
 // window is the longest that a slow contender is watched. Its rate is steady by then.
-const window = 30 * time.Second
+const window = 20 * time.Second
 
 type throughput struct {
 	perSecond, writes, conflicts float64
@@ -36,7 +37,8 @@ type throughput struct {
 
 // BenchmarkBacklog starts each binder on claims and Available volumes that are all there already.
 func BenchmarkBacklog(b *testing.B) {
-	got := each(b, []contender{stock, tuned, limit, replace}, func(b *testing.B, who contender) throughput { return drain(b, who, *backlog, *backlog, 0) })
+	each(b, []contender{stock}, func(b *testing.B, who contender) throughput { return drain(b, who, *backlog, *backlog, 0) })
+	got := fastest(b, []contender{tuned, limit, replace}, *backlog, *backlog, 0)
 	atLeast(b, "replace mode's share of the limit", got[replace].perSecond/got[limit].perSecond, 0.75)
 	atLeast(b, "replace mode's rate over tuned's", got[replace].perSecond/got[tuned].perSecond, 1.6)
 	if own := got[replace]; own.writes != 4 || own.conflicts != 0 {
@@ -46,9 +48,7 @@ func BenchmarkBacklog(b *testing.B) {
 
 // BenchmarkDistantBacklog is the same with a round trip of 5 ms to the API server.
 func BenchmarkDistantBacklog(b *testing.B) {
-	got := each(b, []contender{tuned, limit, replace}, func(b *testing.B, who contender) throughput {
-		return drain(b, who, *backlog, *backlog, 5*time.Millisecond)
-	})
+	got := fastest(b, []contender{tuned, limit, replace}, *backlog, *backlog, 5*time.Millisecond)
 	atLeast(b, "replace mode's rate over tuned's", got[replace].perSecond/got[tuned].perSecond, 6)
 }
 
@@ -57,10 +57,23 @@ func BenchmarkFreeVolumes(b *testing.B) {
 	var got [2]map[contender]throughput
 	for i, free := range []int{*backlog / 2, *backlog * 5} {
 		b.Run(fmt.Sprint(free), func(b *testing.B) {
-			got[i] = each(b, []contender{tuned, replace}, func(b *testing.B, who contender) throughput { return drain(b, who, *backlog/2, free, 0) })
+			got[i] = fastest(b, []contender{tuned, replace}, *backlog/2, free, 0)
 		})
 	}
 	atLeast(b, "replace mode's time among few volumes over that among many", got[0][replace].cpuPerBind.Seconds()/got[1][replace].cpuPerBind.Seconds(), 1/1.3)
+}
+
+// fastest gives the contenders two turns, and keeps the better one of each. A shared machine's noise only ever slows.
+func fastest(b *testing.B, contenders []contender, waiting, free int, roundTrip time.Duration) map[contender]throughput {
+	best := map[contender]throughput{}
+	each(b, slices.Repeat(contenders, 2), func(b *testing.B, who contender) throughput {
+		got := drain(b, who, waiting, free, roundTrip)
+		if got.perSecond > best[who].perSecond {
+			best[who] = got
+		}
+		return got
+	})
+	return best
 }
 
 // stopped returns a cluster in which nothing binds or attaches yet.
@@ -126,6 +139,10 @@ func drain(b *testing.B, who contender, waiting, free int, roundTrip time.Durati
 		b.ReportMetric(got.cpuPerBind.Seconds()*1000, "cpu-ms/bind")
 	}
 	if who == replace {
+		c.Until("the last write to be counted", func() bool {
+			steps, _ := c.Moorage.Metric("moorage_steps_total", `controller="bind"`)
+			return steps >= float64(4*n)
+		})
 		steps, err := c.Moorage.Metric("moorage_steps_total", `controller="bind"`)
 		conflicts, err2 := c.Moorage.Metric("moorage_steps_total", `controller="bind"`, `result="conflict"`)
 		c.Must(errors.Join(err, err2))

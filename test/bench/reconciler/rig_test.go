@@ -2,7 +2,9 @@
 package reconciler_test
 
 import (
+	"context"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -13,6 +15,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/test/bed"
@@ -59,7 +65,7 @@ func each[T any](b *testing.B, contenders []contender, measure func(*testing.B, 
 
 // atLeast fails the benchmark if a ratio misses its target.
 func atLeast(b *testing.B, what string, ratio, target float64) {
-	if fmt.Printf("%s: %.2f (target: at least %g)\n", what, ratio, target); !(ratio >= target) {
+	if fmt.Printf("%s: %.2f (target: at least %g)\n", what, ratio, target); !(ratio >= target) || math.IsInf(ratio, 0) {
 		b.Errorf("%s is %.2f, below %g", what, ratio, target)
 	}
 }
@@ -83,7 +89,13 @@ type arrivals struct {
 
 // watch notes the names that seen returns for each change.
 func watch[T client.Object](b *testing.B, c *bed.Bed, list client.ObjectList, seen func(T) []string) *arrivals {
-	w, err := c.Client.Watch(b.Context(), list)
+	c.Must(c.Client.List(b.Context(), list, client.Limit(1)))
+	// The API server drops a watch that falls behind.
+	w, err := watchtools.NewRetryWatcherWithContext(b.Context(), list.GetResourceVersion(), &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
+			return c.Client.Watch(ctx, list, &client.ListOptions{Raw: &options})
+		},
+	})
 	c.Must(err)
 	a := &arrivals{at: map[string]time.Time{}}
 	go func() {

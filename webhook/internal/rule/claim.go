@@ -22,7 +22,7 @@ func (r Rules) checkClaim(v *Verdict, claim *corev1.PersistentVolumeClaim) {
 
 func (r Rules) checkPredecessor(v *Verdict, claim *corev1.PersistentVolumeClaim) {
 	for _, pv := range r.Cluster.VolumesNaming(claim.Namespace, claim.Name) {
-		if pv.Spec.ClaimRef.UID == "" || pv.Status.Phase != corev1.VolumeReleased && pv.Status.Phase != corev1.VolumeFailed {
+		if pv.Spec.ClaimRef.UID == "" || !volume.Released(pv) {
 			continue
 		}
 		proof := []state.Ref{state.RefOf(pv)}

@@ -12,6 +12,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 )
 
 func (r Rules) checkClass(v *Verdict, sc *storagev1.StorageClass) {
@@ -65,7 +66,7 @@ func (r Rules) stops(sc *storagev1.StorageClass, err error) bool {
 }
 
 func (r Rules) checkImmediate(v *Verdict, sc *storagev1.StorageClass, parsed class.Class) {
-	if ptr.Deref(sc.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer || parsed.Availability != "" {
+	if volume.Delayed(sc) || parsed.Availability != "" {
 		return
 	}
 	zones := r.Cluster.Zones()
