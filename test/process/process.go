@@ -138,7 +138,7 @@ const readyLimit = 4 * time.Minute
 func (p *Process) WaitReady(ctx context.Context, probe func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, readyLimit)
 	defer cancel()
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		err := probe(ctx)
 		if err == nil {
 			return nil

@@ -62,6 +62,10 @@ func restart(b *testing.B, c *bed.Bed, who contender) (got footprint) {
 	pid := launch(c, who, c.Cluster.Config)
 	defer c.Cluster.StopControllers()
 	defer c.Moorage.Kill()
+	if who == replace {
+		c.Must(c.Moorage.WaitReady())
+		b.ReportMetric(time.Since(began).Seconds(), "s-to-fill-caches")
+	}
 	for c.Get(claim); claim.Status.Phase != corev1.ClaimBound; c.Get(claim) {
 		time.Sleep(50 * time.Millisecond)
 	}
@@ -110,7 +114,7 @@ func populate(b *testing.B, c *bed.Bed) {
 		for i := range 20 {
 			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/team/image-%d@sha256:%064d", i, i)}})
 		}
-		var errs []error
+		errs := []error{c.Client.Create(ctx, node)}
 		for i := range podsPerNode {
 			pod := ordinaryPod(c, node.Name, fmt.Sprintf("p%d-%d", n, i))
 			if i < disksPerNode {
@@ -125,7 +129,7 @@ func populate(b *testing.B, c *bed.Bed) {
 				errs = append(errs, c.Client.Status().Update(ctx, pod))
 			}
 		}
-		return errors.Join(append(errs, c.Client.Create(ctx, node))...)
+		return errors.Join(append(errs, c.Client.Status().Update(ctx, node))...)
 	})
 }
 
