@@ -33,7 +33,7 @@ var (
 // stuckAfter outlasts the longest back-offs of stock's controller and of a kubelet, one after the other.
 const stuckAfter = 8 * time.Minute
 
-var nodeNames = []string{"n1", "n2", "n3", "n4"}
+var nodeNames = []string{"n1", "n2", "n3", "n4", "n5", "n6"}
 
 // run is the chaos of one mode.
 type run struct {

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	tenants = 32
+	tenants = 64
 	// The static class has so many shares and as many disks, all recycled.
-	staticPairs = 5
+	staticPairs = 8
 	lifeCycles  = "life cycles"
 )
 

@@ -31,7 +31,7 @@ func TestGeneratedTables(t *testing.T) {
 	page(t, "annotations.md", "Annotations and labels",
 		"Moorage also keeps `moorage.dev/slots.DRIVER` on each Node: see [Slots](../attaching.md#slots).\n\n"+table(keys(t), "Key", "Meaning"))
 	page(t, "metrics.md", "Metrics",
-		"`/metrics` also has the Go runtime's and the work queues'. No label holds an object's name.\n\n"+table(metrics(t), "Metric", "Type", "Labels", "Meaning"))
+		"`/metrics` also has the Go runtime's, the process's and the API client's. No label holds an object's name.\n\n"+table(metrics(t), "Metric", "Type", "Labels", "Meaning"))
 }
 
 func TestGeneratedCommands(t *testing.T) {
