@@ -177,8 +177,12 @@ func failure(r Request, code int) (*http.Response, error) {
 	status := apierrors.NewGenericServerResponse(code, string(r.Verb), resource, r.Name, "refused by the test's proxy", 0, false).Status()
 	status.Kind, status.APIVersion = "Status", "v1"
 	body, err := json.Marshal(status)
+	header := http.Header{"Content-Type": {"application/json"}}
+	if code == http.StatusTooManyRequests {
+		header.Set("Retry-After", "1")
+	}
 	return &http.Response{
-		StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}},
+		StatusCode: code, Header: header,
 		Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)),
 	}, err
 }

@@ -28,7 +28,7 @@ type attachment struct {
 	node                   string
 	disk                   disk
 	wasAttached, detaching bool
-	gone, detachFailed     bool
+	gone                   bool
 	madeByTest, cutByTest  bool
 }
 
@@ -61,7 +61,6 @@ func (w *Watcher) attachmentChanged(c change, object *storagev1.VolumeAttachment
 	}
 	a := w.attachments[object.Name]
 	a.wasAttached, a.gone = a.wasAttached || object.Status.Attached, c.deleted
-	a.detachFailed = a.detachFailed || object.Status.DetachError != nil
 	if a.detaching || !c.deleted && object.DeletionTimestamp == nil {
 		return
 	}
@@ -83,10 +82,10 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 	if a.disk = diskOf(pv); c.byTest || a.disk == (disk{}) || shared(pv.Spec.AccessModes) {
 		return
 	}
-	// Stock stops waiting for a detach at its first error. It is then the attacher that keeps P4, which cloudCalled checks.
+	// Stock stops waiting for a detach at its first error, or when its watch breaks. It is then the attacher that keeps P4, which cloudCalled checks.
 	byStock := slices.ContainsFunc(object.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" })
 	for _, other := range w.attachments {
-		if other.disk == a.disk && other.node != a.node && !other.gone && (!byStock || !other.detachFailed) {
+		if other.disk == a.disk && other.node != a.node && !other.gone && (!byStock || !other.detaching) {
 			w.broken(P4, "disk %s has a VolumeAttachment on node %s, and gets another on node %s", a.disk, other.node, a.node)
 		}
 	}

@@ -97,7 +97,7 @@ func (w *World) volumeChain(pv *corev1.PersistentVolume, pods []*corev1.Pod) dia
 	disk := volume.DiskOf(pv)
 	link := diagnosis.Link{Finding: w.volumeFinding(pv), Summary: phaseOf(pv, pv.Status.Phase) + diskSummary(disk), Links: w.diskChains(disk, pods)}
 	for i := range link.Links {
-		if below := &link.Links[i]; left(pv) && link.State == diagnosis.Stuck && below.Reason == reason.StillMounted.Name {
+		if below := &link.Links[i]; volume.Released(pv) && link.State == diagnosis.Stuck && below.Reason == reason.StillMounted.Name {
 			below.State = diagnosis.Waiting // The volume's own finding names the pod that keeps it mounted.
 		}
 	}

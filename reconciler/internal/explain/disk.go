@@ -98,7 +98,7 @@ func (w *World) unwantedSince(s attach.DiskSnapshot, since time.Time) time.Time 
 		return latest(since, born(s.Wants[0].Pod))
 	}
 	for _, pv := range w.VolumesOf(s.Disk) {
-		if at := pv.Status.LastPhaseTransitionTime; at != nil && left(pv) {
+		if at := pv.Status.LastPhaseTransitionTime; at != nil && volume.Released(pv) {
 			return latest(since, at.Time)
 		}
 	}

@@ -42,10 +42,6 @@ func (w *World) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Find
 
 func unfinished(pod *corev1.Pod) bool { return !volume.Finished(pod) }
 
-func left(pv *corev1.PersistentVolume) bool {
-	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
-}
-
 // provisioning looks behind a claim's wait for its provisioner.
 func (w *World) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagnosis.Finding) diagnosis.Finding {
 	since := born(claim)
@@ -82,11 +78,11 @@ func (w *World) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding {
 	}
 	ref := pv.Spec.ClaimRef
 	switch {
-	case volume.ScrubInProgress(pv) || left(pv) && volume.BeingRecycled(pv):
+	case volume.ScrubInProgress(pv) || volume.Released(pv) && volume.BeingRecycled(pv):
 		return w.recycling(pv, since)
-	case left(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
+	case volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		return w.deleting(pv, since)
-	case left(pv):
+	case volume.Released(pv):
 		f := idle(about, "its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")
 		f.Next = command("moorage release", about) + " --dry-run"
 		return f

@@ -67,6 +67,9 @@ func agree(r *rapid.T, stock, moorage *side, h *history) picture {
 		if diff == "" && got.atRest() && cmp.Equal(got, last, ignoreUnexported) {
 			return got
 		}
+		if diff != "" {
+			stock.resyncVolumes(want)
+		}
 		if last = got; time.Now().After(deadline) {
 			r.Fatalf("the binders disagree (-stock +Moorage):\n%s\nin all: %+v", diff, got)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -61,6 +62,14 @@ func (s *side) resync(claims []string) {
 	}
 	if len(claims) > 0 {
 		s.drain()
+	}
+}
+
+// resyncVolumes is the other half of it. Stock has no other way to notice that a volume's claim went before it was bound.
+func (s *side) resyncVolumes(p picture) {
+	for name := range p.Volumes {
+		s.pokes++
+		s.patch(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}, `{"metadata":{"annotations":{"poke":"%d"}}}`, s.pokes)
 	}
 }
 

@@ -30,6 +30,7 @@ func TestRun(t *testing.T) {
 		{"all wrong flags are reported at once", testWrongFlags},
 		{"a missing kubeconfig is named", testMissingKubeconfig},
 		{"it is alive at once, and ready only with synced caches", testProbes},
+		{"it serves the runtime's metrics, and waits out the API server's 429s", testTooManyRequests},
 		{"a standby is ready, and does nothing", func(b *bed.Bed) { testStandby(b, second) }},
 		{"SIGTERM stops it cleanly, and hands the Lease over", func(b *bed.Bed) { testStop(b, first) }},
 		{"a standby takes over from a killed leader", func(b *bed.Bed) { testKill(b, second, third) }},
@@ -50,6 +51,19 @@ func testWrongFlags(b *bed.Bed) {
 		if result.ExitCode == 0 || !strings.Contains(result.Stderr, flag) {
 			b.T().Errorf("exit code %d, want a failure that names %s:\n%s", result.ExitCode, flag, result.Stderr)
 		}
+	}
+}
+
+// A step that saw the 429 would count as failed, and be decided again after 50 ms. The client sits out Retry-After instead.
+func testTooManyRequests(b *bed.Bed) {
+	pv := b.NFSVolume("v", "1Gi", b.Namespace)
+	refused := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Patch, Name: pv.Name, Times: 2}, http.StatusTooManyRequests)
+	b.Create(pv)
+	b.WaitVolume(pv, corev1.VolumeAvailable)
+	failed, err := b.Moorage.Metric("moorage_steps_total", `controller="bind"`, `result="error"`)
+	b.Must(err)
+	if goroutines, _ := b.Moorage.Metric("go_goroutines"); failed > 0 || refused.Hits() != 2 || goroutines == 0 {
+		b.T().Errorf("%v steps failed after %d refusals, and the metrics count %v goroutines", failed, refused.Hits(), goroutines)
 	}
 }
 
