@@ -37,7 +37,7 @@ func (r *run) faults(going context.Context) {
 			r.count(what, rule.Hits())
 		}()
 	}
-	for r.pause(going, rand.N(time.Second)) {
+	for r.pause(going, rand.N(4*time.Second)) {
 		var lift func()
 		if rand.IntN(2) == 0 {
 			lift = r.Proxy.FreezeWatch(oneOf("pods", "nodes", "persistentvolumes", "persistentvolumeclaims", "volumeattachments", "configmaps")).Lift

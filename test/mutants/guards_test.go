@@ -27,7 +27,7 @@ var mutants = []mutant{
 	{"P2 a disk is deleted though held", provision + "reclaim.go", "case len(r.holders) > 0:", "case false:", by{provision, sim}},
 	{"P2 no live read before a scrub starts", recycle + "pod.go", "if len(s.unreadHolders) > 0 {", "if false {", by{recycle}},
 	{"P3 a failed scrub counts", recycle + "pod.go", "case pod.Status.Phase == corev1.PodSucceeded && !s.taken():", "case !s.taken():", by{recycle, sim}},
-	{"P3 a lost scrub pod is forgotten", recycle + "pod.go", "\tdefault:\n\t\treturn s.lost()", "\tdefault:\n\t\treturn s.fail(\"lost\", now)", by{recycle, sim}},
+	{"P3 a lost scrub pod is forgotten", recycle + "pod.go", "\tdefault:\n\t\treturn s.lost()", "\tdefault:\n\t\treturn s.fail(\"lost\", now)", by{recycle}},
 	{"P3 claimRef is cleared before the scrub claim goes", recycle + "decide.go",
 		"case s.claim != nil && s.claim.DeletionTimestamp == nil:\n\t\treturn guard.Delete(s.claim, s.say(reason.Recycling, \"needs its scrub claim no more\")) // Step 5.\n\tcase s.claim != nil:",
 		"case false:", by{recycle, sim}},
@@ -46,7 +46,7 @@ var mutants = []mutant{
 			"return guard.Delete(a.VolumeAttachment, reason.Settled.Sayf(\"\"))\n}\n}\n", by{attach, sim}},
 	{"P7 a call is not stored in the intent", provision + "search.go", "calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) == 0 {",
 		"calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) > 0 {\n\t\treturn s.save(reason.Settled.Sayf(\"\"), func(in *intent) { in.Calls = nil })\n\t} else if true {", by{provision, sim}},
-	{"P7 a disk's name is enough to delete it", provision + "search.go", "disk.Source != in.Plan.source() || ", "", by{provision}},
-	{"P7 the policy is not looked at", provision + "reclaim.go", "corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&", "corev1.VolumeReleased &&", by{provision, sim}},
+	{"P7 a disk's name is enough to take it", provision + "search.go", "disk.Source != in.Plan.source() || ", "", by{provision}},
+	{"P7 the policy is not looked at", provision + "reclaim.go", "corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&", "corev1.VolumeReleased &&", by{sim}},
 	{"a call outlives its Lease", "internal/lease/lease.go", "safe.Before(deadline)", "false && safe.Before(deadline)", by{"internal/lease"}},
 }

@@ -50,6 +50,7 @@ kind: ServiceAccount
   {{- if has "attach" $v.duties }}
   # attach
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [patch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
   {{- end }}
   {{- if has "failover" $v.duties }}
   # failover

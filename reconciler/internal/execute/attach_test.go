@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -152,5 +153,18 @@ func TestR23Verify(t *testing.T) {
 		{"detached", func(w *world) { suspect(w); w.reads(steadyReadings) }, "unattached", "outside Kubernetes"},
 		{"back on another device", func(w *world) { suspect(w); w.reads(steadyReadings, moved) }, "attached /dev/sdf", ""},
 		{"not listed at all", func(w *world) { suspect(w); w.reading(poll.Reading[cloud.Disk]{}, steadyReadings) }, "call dismiss", "stays"},
+	})
+}
+
+func TestAnAttachmentThatStockHasForgottenIsDeleted(t *testing.T) {
+	corrected := func(w *world) { w.attached(); w.va.Status.Attached, w.settings.Mode = false, config.Beside }
+	wantedElsewhere := func(w *world) { corrected(w); w.rival(func(va *storagev1.VolumeAttachment) { va.Finalizers = nil }) }
+	check(t, []decision{
+		{"its Node is gone", func(w *world) { corrected(w); w.node = nil }, "delete", "lost track"},
+		{"another node waits for the disk", wantedElsewhere, "delete", "lost track"},
+		{"it is in nobody's way", corrected, "wait", ""},
+		{"a pod needs it", func(w *world) { wantedElsewhere(w); w.pod(corev1.PodRunning) }, "wait", ""},
+		{"P6 stock still reports it", func(w *world) { wantedElsewhere(w); w.mounted() }, "wait", ""},
+		{"replace mode decides that", func(w *world) { wantedElsewhere(w); w.settings.Mode = config.Replace }, "wait", ""},
 	})
 }

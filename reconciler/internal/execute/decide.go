@@ -69,6 +69,9 @@ func (a attachment) next(now time.Time) guard.Step {
 		return a.identify(now)
 	case a.deleted():
 		return a.detach(now)
+	case a.forgotten():
+		why := reason.CloudDetaching.Sayf("disk %s has left %s, where no pod needs it, and kube-controller-manager has lost track of that", a.disk, a.where())
+		return guard.Delete(a.VolumeAttachment, why)
 	case a.superseded():
 		return a.followNode(now)
 	case !a.claimed() || a.instance() == "" || a.volumeUnprotected():

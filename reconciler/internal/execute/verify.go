@@ -1,9 +1,12 @@
 package execute
 
 import (
+	"slices"
+
 	storagev1 "k8s.io/api/storage/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/volume"
@@ -29,6 +32,13 @@ func (a attachment) verify() guard.Step {
 	why := reason.DiskDetachedOutside.Sayf("disk %s was detached from %s outside Kubernetes. Moorage attaches it again once it is free. "+
 		"Restart any pod that had it mounted: the old mount does not recover", a.disk, a.where())
 	return a.tellUsers(guard.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }))
+}
+
+// forgotten reports whether stock's controller has dropped an attachment whose record was corrected. It takes one that is
+// no longer attached for gone, and never deletes it, so it would keep the disk from every other node for good.
+func (a attachment) forgotten() bool {
+	dropped := a.settings.Mode == config.Beside && a.everAttached() && !a.Status.Attached && len(a.pods) == 0 && !a.disk.ReportedOn(a.node)
+	return dropped && (a.node == nil || slices.ContainsFunc(a.others, func(other attachment) bool { return !other.deleted() }))
 }
 
 func (a attachment) tellUsers(step guard.Step) guard.Step {

@@ -62,8 +62,8 @@ func BenchmarkFailover(b *testing.B) {
 		}
 	}
 	if *stockWait > 0 {
-		// Stock makes every decision. Moorage only stands in for the attacher sidecar and its driver.
-		b.Run("aws/stock", func(b *testing.B) { measure(b, ec2.New(), true, "attach", *stockWait) })
+		// Stock makes every decision. Moorage only stands in for the attacher sidecar and its driver, which correct no drift.
+		b.Run("aws/stock", func(b *testing.B) { measure(b, ec2.New(), true, "attach", *stockWait, "--drift-interval=1h") })
 	}
 }
 
@@ -78,9 +78,9 @@ type victim struct {
 }
 
 // measure returns the times of the disks that moved before the limit.
-func measure(b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, limit time.Duration) map[death][]time.Duration {
+func measure(b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, limit time.Duration, flags ...string) map[death][]time.Duration {
 	shared := bed.Start(b, bed.Options{
-		Cloud: cloud, Beside: beside, Nodes: []fakenode.Spec{}, Flags: []string{"--duties=" + duties}, NoExtender: true, NoPromises: true,
+		Cloud: cloud, Beside: beside, Nodes: []fakenode.Spec{}, Flags: append(flags, "--duties="+duties), NoExtender: true, NoPromises: true,
 		Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, More: []string{"node-lifecycle-controller", "taint-eviction-controller"}},
 	})
 	times := map[death][]time.Duration{stopped: nil, nodeDeleted: nil}

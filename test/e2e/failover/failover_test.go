@@ -70,6 +70,20 @@ func TestFailover(t *testing.T) {
 	}
 }
 
+// Stock forgets an attachment whose record is corrected. Without the failover duty, nothing else would delete it.
+func TestTerminatedMachineBesideStock(t *testing.T) {
+	t.Parallel()
+	s := outage.At(start(t, ec2.New(), true, "--duties=attach", "--drift-interval=1s"))
+	gone, spare := s.Machine("gone"), s.Machine("spare")
+	db := s.Run(gone, "db")
+	s.Cloud.SetPower(gone.Instance, fakecloud.Terminated)
+	s.Delete(s.Node(gone.Name))
+	s.WaitEvent(db.Volume, "DiskDetachedOutside")
+	s.ForceDelete(db.Pod)
+	s.WaitRunning(s.Replace(db, spare))
+	s.Until("one VolumeAttachment to be left", func() bool { return len(s.Attachments(db.Volume)) == 1 })
+}
+
 var cases = map[string]func(site){
 	"R19DeadNodeGivesUpItsVolume":     deadNode,
 	"R20NoWaitAfterConsolidation":     consolidation,
