@@ -7,8 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/fakecloud"
@@ -57,14 +59,19 @@ func ebsParameters(s stage) {
 	raw := s.Claim("raw", "4Gi", shared.Name)
 	raw.Spec.VolumeMode, raw.Spec.AccessModes = new(corev1.PersistentVolumeBlock), []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
 	s.Create(class, claim, shared, raw)
-	s.WaitEvent(claim, "ProvisioningFailed", faster.Name, "does not exist")
-	s.Create(faster)
+	settings, attributes := ec2.Settings{IOPS: 3000, Encrypted: true}, ""
+	// Before 1.34 the kind is off by default, and the API server drops the claim's field.
+	if err := s.Client.List(s.T().Context(), &storagev1.VolumeAttributesClassList{}); !meta.IsNoMatchError(err) {
+		s.WaitEvent(claim, "ProvisioningFailed", faster.Name, "does not exist")
+		s.Create(faster)
+		settings.IOPS, settings.Throughput, attributes = 4000, 250, faster.Name
+	}
 
 	pv, disk := s.settled(claim)
-	expect(s, "the settings", s.Cloud.(*ec2.Cloud).Settings(disk.ID), ec2.Settings{IOPS: 4000, Throughput: 250, Encrypted: true})
+	expect(s, "the settings", s.Cloud.(*ec2.Cloud).Settings(disk.ID), settings)
 	expect(s, "the tag", disk.Tags["owner"], strings.ToUpper(s.Namespace))
 	expect(s, "the format", pv.Spec.CSI.FSType+" "+pv.Spec.CSI.VolumeAttributes["inodesize"], "xfs 512")
-	expect(s, "the attributes class", *pv.Spec.VolumeAttributesClassName, faster.Name)
+	expect(s, "the attributes class", ptr.Deref(pv.Spec.VolumeAttributesClassName, ""), attributes)
 
 	pv, disk = s.settled(raw)
 	expect(s, "multi-attach", disk.MultiAttach, true)
