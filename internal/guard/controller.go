@@ -68,7 +68,7 @@ func (c *Controller[K, S]) Wake(key K) { c.queue.Add(key) }
 func (c *Controller[K, S]) Run(ctx context.Context) {
 	running.Store(c.spec.Name, c.waits.collect)
 	defer running.Delete(c.spec.Name)
-	c.queue.run(ctx)
+	c.queue.Run(ctx)
 }
 
 func (c *Controller[K, S]) work(ctx context.Context, key K) {

@@ -13,7 +13,7 @@ import (
 type queue[K comparable] interface {
 	Add(K)
 	AddAfter(K, time.Duration)
-	run(context.Context)
+	Run(context.Context)
 }
 
 func newQueue[K comparable](driver Driver, name string, workers int, work func(context.Context, K)) queue[K] {
@@ -30,7 +30,7 @@ type staffed[K comparable] struct {
 	work    func(context.Context, K)
 }
 
-func (q *staffed[K]) run(ctx context.Context) {
+func (q *staffed[K]) Run(ctx context.Context) {
 	context.AfterFunc(ctx, q.ShutDown)
 	var workers sync.WaitGroup
 	for range q.workers {
@@ -82,4 +82,4 @@ func (q *driven[K]) AddAfter(key K, after time.Duration) {
 	q.driver.Wake(job.(*Job), after)
 }
 
-func (q *driven[K]) run(ctx context.Context) { <-ctx.Done() }
+func (q *driven[K]) Run(ctx context.Context) { <-ctx.Done() }

@@ -106,7 +106,8 @@ func (r *run) storm(lives int, also func()) {
 	}
 	running.Go(func() { r.faults(going) })
 	also()
-	for r.counted(lifeCycles) < enough && r.pause(going, time.Second) {
+	for r.counted(lifeCycles) < enough && going.Err() == nil {
+		r.pause(going, time.Second)
 	}
 	end()
 	running.Wait()
