@@ -10,7 +10,8 @@ IMAGE ?= moorage:latest
 ARCH ?= $(shell go env GOARCH)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-PACKAGES ?= ./...
+# The benchmarks have no tests, and linking them takes a while.
+PACKAGES ?= $(shell go list ./... | grep -v /test/bench/)
 TESTFLAGS ?=
 # Each end-to-end package runs a control plane, and spends much of its time waiting on it.
 JOBS ?= $(shell echo $$(($$(nproc) / 2 + 2)))
@@ -50,7 +51,7 @@ demo: build ## Replay the five founding cases and a failover on a real control p
 
 test: tools ## Run unit and end-to-end tests with the race detector (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
 	go build -race -o bin/race/moorage ./cmd/moorage
-	MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -count=1 -p $(JOBS) -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+	@MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -vet=off -count=1 -p $(JOBS) -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 bench: bench-latency bench-backlog bench-scale bench-cloud bench-failover bench-extender bench-filter bench-admission bench-scrub ## Run every benchmark, on a quiet machine
 

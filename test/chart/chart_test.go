@@ -93,7 +93,7 @@ func TestRightsFollowTheDuties(t *testing.T) {
 	for values, want := range map[string][]string{
 		"{duties: []}": nil,
 		"{}":           {"patch persistentvolumeclaims", "patch persistentvolumes"},
-		"{cloud: aws, clusterID: c, duties: [attach]}": {"patch nodes,persistentvolumes", "patch volumeattachments,volumeattachments/status"},
+		"{cloud: aws, clusterID: c, duties: [attach]}": {"patch nodes,persistentvolumes", "patch volumeattachments,volumeattachments/status", "delete volumeattachments"},
 	} {
 		if got := writes(values); !slices.Equal(got, want) {
 			t.Errorf("with %s Moorage may, in the whole cluster: %q", values, got)
