@@ -69,19 +69,9 @@ func (s *sites) follow(ctx context.Context, changed func()) {
 }
 
 // onChange calls each with both versions of an object, and then changed.
-func onChange[T interface {
-	comparable
-	state.Object
-}](ctx context.Context, store *state.Store[T], changed func(), each func(T)) {
-	var none T
-	store.Subscribe(ctx, func(old, current T) {
-		for _, obj := range [...]T{old, current} {
-			if obj != none {
-				each(obj)
-			}
-		}
-		changed()
-	})
+func onChange[T state.Pointer](ctx context.Context, store *state.Store[T], changed func(), each func(T)) {
+	store.Each(ctx, each)
+	store.Subscribe(ctx, func(_, _ T) { changed() })
 }
 
 func (s *sites) dropUsers(namespace, claim string) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reason"
 )
 
 // The report lies in Moorage's namespace, under this key of this ConfigMap.
@@ -66,6 +67,14 @@ type Finding struct {
 	Instance cloud.InstanceID `json:"instance,omitempty"`
 	Since    time.Time        `json:"since"`
 	Message  string           `json:"message"`
+}
+
+var codes = map[Kind]reason.Code{Detached: reason.DiskDetachedOutside, Vanished: reason.DiskVanished, HeldOutside: reason.DiskHeldOutside}
+
+// Why is the finding as an event gives it. A kind that a later release has added is not known.
+func (f Finding) Why() (why reason.Reason, known bool) {
+	code, known := codes[f.Kind]
+	return reason.Reason{Code: code, Message: f.Message}, known
 }
 
 // Orphan is a disk that has this cluster's tags and no PV. It may be a backup's copy, so it is never deleted (P7).

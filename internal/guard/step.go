@@ -63,6 +63,9 @@ func WaitUntil(until time.Time, why reason.Reason) Step {
 	return Step{Verb: VerbWait, Why: why, Until: until}
 }
 
+// Latest returns the last of some moments, such as those that a wait must outlast.
+func Latest(moments ...time.Time) time.Time { return slices.MaxFunc(moments, time.Time.Compare) }
+
 // Read asks the API server itself. The next gather finds the answers in the cache, and the refs in Pass.Live.
 func Read(refs ...state.Ref) Step {
 	return Step{Verb: VerbRead, Why: reason.Confirming.Sayf("reading %v live", refs), Reads: refs}

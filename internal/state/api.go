@@ -50,7 +50,7 @@ func Over(direct client.WithWatch, configMapNamespace string) *API {
 	return a
 }
 
-func connect[T pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {
+func connect[T Pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {
 	a.sources[store.kind] = &source[T]{store: store, client: a.Client, empty: empty, emptyList: emptyList, namespace: namespace}
 }
 

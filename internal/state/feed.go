@@ -7,12 +7,12 @@ import (
 )
 
 // feed is a Store as a reflector sees it.
-type feed[T pointer] struct {
+type feed[T Pointer] struct {
 	store  *Store[T]
 	filled func()
 }
 
-func newFeed[T pointer](store *Store[T], filled func()) *feed[T] {
+func newFeed[T Pointer](store *Store[T], filled func()) *feed[T] {
 	return &feed[T]{store: store, filled: sync.OnceFunc(filled)}
 }
 

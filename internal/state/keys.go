@@ -16,7 +16,7 @@ func keys(value string) []string {
 	return []string{value}
 }
 
-func namespaceKeys[T pointer](obj T) []string { return keys(obj.GetNamespace()) }
+func namespaceKeys[T Pointer](obj T) []string { return keys(obj.GetNamespace()) }
 
 func diskKey(disk volume.Disk) string { return string(disk.Canonical().UniqueName()) }
 

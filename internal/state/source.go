@@ -23,7 +23,7 @@ type anySource interface {
 }
 
 // source fills one Store from the API server.
-type source[T pointer] struct {
+type source[T Pointer] struct {
 	store     *Store[T]
 	client    client.WithWatch
 	empty     T

@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// pointer is a pointer to an API struct.
-type pointer interface {
+// Pointer is a pointer to an API struct.
+type Pointer interface {
 	comparable
 	Object
 }
@@ -23,7 +23,7 @@ const byNamespace index = "namespace"
 
 // Store holds the newest known version of each object of one kind, whether it came from the watch, from a live read or
 // from a write of our own. What it returns is shared and trimmed: never change it, and never send it back whole.
-type Store[T pointer] struct {
+type Store[T Pointer] struct {
 	kind  Kind
 	trim  func(T)
 	items cache.ThreadSafeStore
@@ -41,7 +41,7 @@ type tombstone struct {
 	version string
 }
 
-func newStore[T pointer](trim func(T), indexes map[index]func(T) []string) *Store[T] {
+func newStore[T Pointer](trim func(T), indexes map[index]func(T) []string) *Store[T] {
 	indexers := cache.Indexers{}
 	for name, keys := range indexes {
 		indexers[string(name)] = func(obj any) ([]string, error) { return keys(obj.(T)), nil }
@@ -183,7 +183,7 @@ func notAfter(a, b string) bool {
 	return err == nil && order <= 0
 }
 
-func typed[T pointer](items []any) []T {
+func typed[T Pointer](items []any) []T {
 	objects := make([]T, len(items))
 	for i, item := range items {
 		objects[i] = item.(T)
@@ -193,12 +193,12 @@ func typed[T pointer](items []any) []T {
 
 func keyOf(obj Object) string { return key(obj.GetNamespace(), obj.GetName()) }
 
-func isNil[T pointer](obj T) bool {
+func isNil[T Pointer](obj T) bool {
 	var none T
 	return obj == none
 }
 
-func uidOf[T pointer](obj T) types.UID {
+func uidOf[T Pointer](obj T) types.UID {
 	if isNil(obj) {
 		return ""
 	}

@@ -21,7 +21,7 @@ const AnnManagedAttach = "volumes.kubernetes.io/controller-managed-attach-detach
 // StockManager is kube-controller-manager's name in managedFields.
 const StockManager = "kube-controller-manager"
 
-func trimMeta[T pointer](obj T) {
+func trimMeta[T Pointer](obj T) {
 	obj.SetManagedFields(nil)
 	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 }

@@ -168,6 +168,9 @@ func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 	return c.serveAPI(ctx)
 }
 
+// APIServerPID is the process of the last kube-apiserver that was started.
+func (c *Cluster) APIServerPID() int { return c.apiServer.PID() }
+
 func (c *Cluster) serveAPI(ctx context.Context) (err error) {
 	c.apiServer, err = c.serve(ctx, "kube-apiserver", strings.TrimPrefix(c.Config.Host, "https://"), "/readyz", append([]string{
 		"--etcd-servers=" + c.EtcdURL,
@@ -206,8 +209,11 @@ func (c *Cluster) run(program string, args ...string) (*process.Process, error) 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cmd := exec.Command(program, args...)
-	// Nothing is inherited, so no proxy or cloud setting applies. Memory is cheaper here than collecting it.
-	cmd.Env = []string{"HOME=" + c.Dir, "GOGC=300"}
+	cmd.Env = []string{"HOME=" + c.Dir} // Nothing is inherited, so no proxy or cloud setting applies.
+	// Memory is cheaper here than collecting it. The benchmarks' contender has to run as shipped.
+	if filepath.Base(program) != controllerManager {
+		cmd.Env = append(cmd.Env, "GOGC=300")
+	}
 	p, err := process.Start(cmd, filepath.Join(c.Dir, fmt.Sprintf("%d-%s.log", len(c.processes), filepath.Base(program))))
 	if err == nil {
 		c.processes = append(c.processes, p)

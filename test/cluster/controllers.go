@@ -30,6 +30,8 @@ type Controllers struct {
 // Stock has both stock storage controllers on, as in an unchanged cluster.
 func Stock() Controllers { return Controllers{Binder: true, AttachDetach: true} }
 
+const controllerManager = "kube-controller-manager"
+
 var baseControllers = []string{
 	"serviceaccount-controller", "namespace-controller", "garbage-collector-controller", "pod-garbage-collector-controller",
 	"deployment-controller", "replicaset-controller", "statefulset-controller", "job-controller",
@@ -64,7 +66,7 @@ func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers)
 	if err != nil {
 		return err
 	}
-	p, err := c.serve(ctx, "kube-controller-manager", address, "/healthz", append(args, controllers.Args...))
+	p, err := c.serve(ctx, controllerManager, address, "/healthz", append(args, controllers.Args...))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.controllers = p

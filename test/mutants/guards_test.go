@@ -41,6 +41,7 @@ var mutants = []mutant{
 	{"P5 a Node that came back is believed at once", "internal/volume/attachment.go", "firstReport = time.Minute", "firstReport = 0", by{attach, sim}},
 	{"P5 a deleted attachment is ground enough", execute + "detach.go", "if step, held := a.held(now); held {", "if step, held := a.held(now); held && false {", by{execute, sim}},
 	{"P5 silence alone is a failover", failover + "power.go", "return p.State == Stopped ||", "return p.State == Running || p.State == Stopped ||", by{failover, sim}},
+	{"P5 a detach that met with silence is forgotten", execute + "progress.go", "guard.Latest(p.mayLand, p.detachMayLand)", "guard.Latest(p.mayLand)", by{execute}},
 	{"P6 the attachment goes before the node's entry", attach + "node.go", "func DecideNode(s NodeSnapshot, _ time.Time) guard.Step {\n",
 		"func DecideNode(s NodeSnapshot, _ time.Time) guard.Step {\nfor _, a := range s.Attachments {\nif a.mark() != \"\" && !a.deleting() && !a.inUse() {\n" +
 			"return guard.Delete(a.VolumeAttachment, reason.Settled.Sayf(\"\"))\n}\n}\n", by{attach, sim}},
@@ -48,5 +49,9 @@ var mutants = []mutant{
 		"calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) > 0 {\n\t\treturn s.save(reason.Settled.Sayf(\"\"), func(in *intent) { in.Calls = nil })\n\t} else if true {", by{provision, sim}},
 	{"P7 a disk's name is enough to take it", provision + "search.go", "disk.Source != in.Plan.source() || ", "", by{provision}},
 	{"P7 the policy is not looked at", provision + "reclaim.go", "corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&", "corev1.VolumeReleased &&", by{sim}},
+	{"P8 an attachment that stock has forgotten stays", execute + "decide.go", "case a.forgotten():", "case false:", by{execute}},
+	{"P8 a scrub on a dead machine stays lost", recycle + "pod.go", "pod.Status.Reason == volume.ReasonMachineOff", "false", by{recycle}},
+	{"P8 a volume that is held keeps its turn", recycle + "decide.go", "case held && s.claim != nil && !pointed", "case false && !pointed", by{recycle}},
+	{"P8 a scrub pod waits for a claim that is gone", recycle + "pod.go", "case !s.bound() && (pod.Spec", "case false && (pod.Spec", by{recycle}},
 	{"a call outlives its Lease", "internal/lease/lease.go", "safe.Before(deadline)", "false && safe.Before(deadline)", by{"internal/lease"}},
 }

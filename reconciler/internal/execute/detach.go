@@ -46,7 +46,7 @@ func (a attachment) detached() bool {
 	case a.refused(aimDetach, cloud.NotAttached, cloud.DiskNotFound):
 		return true
 	case a.wasAccepted(aimDetach):
-		return !a.heldSince.IsZero() && a.view.At.Sub(latest(a.heldSince, a.CreationTimestamp.Time)) > consistentAfter
+		return !a.heldSince.IsZero() && a.view.At.Sub(guard.Latest(a.heldSince, a.CreationTimestamp.Time)) > consistentAfter
 	default:
 		// The call was refused for another cause, or P5 does not allow it.
 		return a.view.steady() && !a.view.Value.InTransit

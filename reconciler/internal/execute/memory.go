@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
 )
 
 // throttledEvery spaces the retries of throttled calls. It is twice as fast as EC2 refills its bucket, so the bucket is
@@ -47,7 +48,7 @@ func (m *memory) forget(uid types.UID) {
 func (m *memory) nextTurn(now time.Time) time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.lastTurn = latest(m.lastTurn, now.Add(firstRetry)).Add(throttledEvery)
+	m.lastTurn = guard.Latest(m.lastTurn, now.Add(firstRetry)).Add(throttledEvery)
 	return m.lastTurn
 }
 

@@ -76,7 +76,7 @@ func (a attachment) unproven(now time.Time) (guard.Step, bool) {
 	}
 	// The disk is watched too: if somebody else detaches it, nothing is left to hold.
 	wanted := append(a.nextReading(), reading{instance: a.instance(), after: a.machine.At.Add(powerEvery)})
-	from := latest(latest(a.began, a.retryAt), now.Add(-powerLasts))
+	from := guard.Latest(a.began, a.retryAt, now.Add(-powerLasts))
 	switch {
 	case volume.OutOfService(machine.Node):
 		return guard.Step{}, false

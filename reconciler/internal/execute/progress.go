@@ -7,6 +7,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/guard"
 )
 
 // A cloud's reads lag and go backwards, but its answer to an attach or a detach is about the present. So one reading is
@@ -153,7 +154,7 @@ func (p progress) settledAt() time.Time {
 	if p.accepts == 0 {
 		return p.mayLand
 	}
-	return latest(p.mayLand, p.detachMayLand)
+	return guard.Latest(p.mayLand, p.detachMayLand)
 }
 
 func backOff(tries int, kind cloud.Kind) time.Duration {

@@ -72,7 +72,7 @@ func (a attachment) complain(now time.Time, when urgency, wanted readings, forma
 	// Each failed read has a request ID of its own, so one that can wait also waits for the last report to age.
 	due := a.began.Add(patience)
 	if written != nil {
-		due = latest(due, written.Time.Add(patience))
+		due = guard.Latest(due, written.Time.Add(patience))
 	}
 	if when == ifOverdue && now.Before(due) {
 		step := waitFor(wanted, reason.Reason{Code: a.underWay().Code, Message: why.Message})
@@ -134,11 +134,4 @@ var advice = map[cloud.Kind]string{
 	cloud.Quota:            " Raise the account's limit",
 	cloud.Busy:             " It is tried again until the disk and the machine allow it",
 	cloud.Unclear:          " It is tried again",
-}
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

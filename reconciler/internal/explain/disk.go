@@ -60,7 +60,7 @@ func (w *World) attachmentLink(va *storagev1.VolumeAttachment) diagnosis.Link {
 }
 
 func (w *World) attachmentOf(s attach.DiskSnapshot, a attach.Attachment) diagnosis.Link {
-	about, since := named(diagnosis.Attachment, a), latest(born(a), volume.GoneSince(a.VolumeAttachment))
+	about, since := named(diagnosis.Attachment, a), guard.Latest(born(a), volume.GoneSince(a.VolumeAttachment))
 	link := diagnosis.Link{Summary: fmt.Sprintf("disk %s %s node %s", a.Disk, progress(a), a.Spec.NodeName)}
 	node := w.nodeLink(a.Spec.NodeName, a.Node)
 
@@ -95,11 +95,11 @@ func (w *World) attachmentOf(s attach.DiskSnapshot, a attach.Attachment) diagnos
 // unwantedSince is how long an attachment has held something up. Nothing records when its last pod left.
 func (w *World) unwantedSince(s attach.DiskSnapshot, since time.Time) time.Time {
 	if len(s.Wants) > 0 {
-		return latest(since, born(s.Wants[0].Pod))
+		return guard.Latest(since, born(s.Wants[0].Pod))
 	}
 	for _, pv := range w.VolumesOf(s.Disk) {
 		if at := pv.Status.LastPhaseTransitionTime; at != nil && volume.Released(pv) {
-			return latest(since, at.Time)
+			return guard.Latest(since, at.Time)
 		}
 	}
 	return w.Now
@@ -124,7 +124,7 @@ func (w *World) nodeLink(name string, node *corev1.Node) diagnosis.Link {
 	link := diagnosis.Link{Finding: fine(about, "its disks are where its pods are"), Summary: "Ready"}
 	since, up := born(node), false
 	for _, c := range node.Status.Conditions {
-		since, up = latest(since, c.LastTransitionTime.Time), c.Status == corev1.ConditionTrue
+		since, up = guard.Latest(since, c.LastTransitionTime.Time), c.Status == corev1.ConditionTrue
 	}
 	if !up {
 		why, held := w.reported(node, since.Add(-time.Minute), failoverHolds...)

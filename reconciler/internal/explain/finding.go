@@ -98,10 +98,8 @@ func raisedAt(event *corev1.Event) time.Time {
 	if event.Series != nil {
 		return event.Series.LastObservedTime.Time
 	}
-	return latest(event.LastTimestamp.Time, event.EventTime.Time)
+	return guard.Latest(event.LastTimestamp.Time, event.EventTime.Time)
 }
-
-func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
 // handOver is the one command in messages that is safe to pass on. It checks for itself, and --dry-run changes nothing.
 var handOver = regexp.MustCompile(`: (moorage release pv/[a-z0-9.-]+( --to [a-z0-9.-]+/[a-z0-9.-]+)?)$`)

@@ -8,7 +8,6 @@ import (
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/diagnosis"
-	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
@@ -46,7 +45,7 @@ func unfinished(pod *corev1.Pod) bool { return !volume.Finished(pod) }
 func (w *World) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagnosis.Finding) diagnosis.Finding {
 	since := born(claim)
 	for _, pod := range w.PodsNaming(claim.Namespace, claim.Name) {
-		since = latest(since, born(pod)) // A delayed claim waits only from then on.
+		since = guard.Latest(since, born(pod)) // A delayed claim waits only from then on.
 	}
 	if w.does(config.Provision, volume.DriverOf(w.Classes.Get("", volume.ClassOf(claim)).Provisioner)) {
 		if why := provision.ExplainClaim(w.Cluster, w.settings, claim, w.Now); why.Code != reason.ProvisioningNotAsked && why.Code != reason.Confirming {
@@ -65,7 +64,7 @@ func (w *World) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagno
 func (w *World) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding {
 	about, since := named(diagnosis.Volume, pv), born(pv)
 	if at := pv.Status.LastPhaseTransitionTime; at != nil {
-		since = latest(since, at.Time)
+		since = guard.Latest(since, at.Time)
 	}
 	if pv.Name == volume.ProbeName {
 		if why, stopped := w.stopped(); stopped {
@@ -155,10 +154,9 @@ func (w *World) drifted(pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
 	if w.drift == nil {
 		return diagnosis.Finding{}, false
 	}
-	codes := map[drift.Kind]reason.Code{drift.Detached: reason.DiskDetachedOutside, drift.Vanished: reason.DiskVanished, drift.HeldOutside: reason.DiskHeldOutside}
 	for _, found := range w.drift.Findings {
-		if code, known := codes[found.Kind]; known && found.Volume == pv.Name {
-			return w.because(named(diagnosis.Volume, pv), code.Sayf("%s", found.Message), found.Since), true
+		if why, known := found.Why(); known && found.Volume == pv.Name {
+			return w.because(named(diagnosis.Volume, pv), why, found.Since), true
 		}
 	}
 	return diagnosis.Finding{}, false

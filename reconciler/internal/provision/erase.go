@@ -38,7 +38,7 @@ func (e erasure) next(now time.Time) (step guard.Step, gone bool) {
 	r, kind := e.reading, cloud.KindOf(e.last.err)
 	asked := e.last.count > 0
 	accepted := asked && (kind == "" || kind == cloud.DiskNotFound)
-	after := later(e.since, e.last.ended)
+	after := guard.Latest(e.since, e.last.ended)
 	switch {
 	case asked && !accepted && now.Before(e.last.retry()):
 		return guard.WaitUntil(e.last.retry(), e.refused()), false

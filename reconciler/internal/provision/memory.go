@@ -121,10 +121,3 @@ func either(steps ...guard.Step) guard.Step {
 	}
 	return joined
 }
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}

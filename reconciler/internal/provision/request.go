@@ -33,11 +33,11 @@ func (s snapshot) request(now time.Time) guard.Step {
 
 	due := in.Asked
 	if in.Setback != nil {
-		due = later(due, in.Setback.Retry)
+		due = guard.Latest(due, in.Setback.Retry)
 	}
 	if n := len(in.Calls); n > 0 && s.driver == cloud.Cinder {
 		// Cinder has no token, so the last call gets time to show its volume.
-		due = later(due, in.Calls[n-1].At.Add(s.firstPatience()))
+		due = guard.Latest(due, in.Calls[n-1].At.Add(s.firstPatience()))
 	}
 	switch {
 	case now.Before(due) && in.Setback != nil:

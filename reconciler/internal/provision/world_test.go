@@ -165,7 +165,7 @@ func (w *world) wait(step guard.Step) bool {
 	if len(moments) == 0 {
 		return false
 	}
-	w.now = later(w.now, slices.MinFunc(moments, time.Time.Compare)).Add(500 * time.Millisecond)
+	w.now = guard.Latest(w.now, slices.MinFunc(moments, time.Time.Compare)).Add(500 * time.Millisecond)
 	for id := range disks {
 		w.readings[id] = reading{At: w.now}
 		if disk := w.disks[id]; disk != nil && w.now.Sub(disk.Created) >= w.lag {

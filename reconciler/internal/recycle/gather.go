@@ -102,10 +102,7 @@ func (s *Snapshot) gatherScrub(c *state.Cluster, live state.Live) {
 }
 
 // own returns an object from the cache, and notes if no live read bears that out.
-func own[T interface {
-	comparable
-	state.Object
-}](s *Snapshot, store *state.Store[T], live state.Live, ref state.Ref) T {
+func own[T state.Pointer](s *Snapshot, store *state.Store[T], live state.Live, ref state.Ref) T {
 	obj, confirmed := store.Confirmed(live, ref.Namespace, ref.Name)
 	if !confirmed {
 		s.unreadOwn = append(s.unreadOwn, ref)

@@ -144,7 +144,9 @@ func (a *apiServer) commit(by string, old, obj state.Object) {
 		a.objects[ref.Kind][i] = obj
 	}
 	a.log = append(a.log, change{ref.Kind, what, obj})
-	a.w.note("%s: %s %s %s", by, what, title(obj), summary(obj))
+	if a.w.trace != nil {
+		a.w.note("%s: %s %s %s", by, what, title(obj), summary(obj))
+	}
 	a.w.judge(by, old, obj)
 	for _, r := range a.w.replicas {
 		for _, s := range r.streams {

@@ -140,7 +140,7 @@ func (r *replica) work(j *job) {
 	}
 	j.woken, j.running = false, true
 	r.busy[j.Controller]++
-	go func() {
+	r.w.spawn(func() {
 		j.Work(context.WithValue(r.ctx, controllerKey{}, j.Controller))
 		r.w.post(r.name+j.Controller+j.Key, func() {
 			j.running = false
@@ -153,7 +153,7 @@ func (r *replica) work(j *job) {
 			}
 			r.queued = nil
 		})
-	}()
+	})
 }
 
 // planRound does the poller's timing.
@@ -168,7 +168,7 @@ func (r *replica) planRound() {
 		if r.nextRound.Equal(due) {
 			r.nextRound = time.Time{}
 			for _, read := range r.env.Poller.Round(due) {
-				go read(r.ctx)
+				r.w.spawn(func() { read(r.ctx) })
 			}
 		}
 	})

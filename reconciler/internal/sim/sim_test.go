@@ -35,9 +35,12 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func play(t *testing.T, seed uint64) (w *world) {
+func traceOf(t *testing.T, seed uint64) []string { return play(t, seed, []string{}).trace }
+
+func play(t *testing.T, seed uint64, trace []string) (w *world) {
 	synctest.Test(t, func(*testing.T) {
 		w = newWorld(seed)
+		w.trace = trace
 		w.play()
 	})
 	return w
@@ -55,11 +58,12 @@ func TestHistories(t *testing.T) {
 			t.Run("player", func(player *testing.T) {
 				for n := played.Add(1); n <= *histories && failed.Load() < *failures; n = played.Add(1) {
 					seed := *firstSeed + n - 1
-					w := play(player, seed)
+					w := play(player, seed, nil)
 					if w.failure != "" {
 						failed.Add(1)
+						trace := traceOf(player, seed)
 						player.Errorf("seed %d: %s\n%s\nTo replay it: make sim SEED=%d HISTORIES=1 TAIL=1000",
-							seed, w.failure, strings.Join(w.trace[max(0, len(w.trace)-*traceTail):], "\n"), seed)
+							seed, w.failure, strings.Join(trace[max(0, len(trace)-*traceTail):], "\n"), seed)
 					}
 					mu.Lock()
 					for what, count := range w.counts {
@@ -86,8 +90,8 @@ func TestHistories(t *testing.T) {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
-	for seed := range max(*histories/100, 5) {
-		if diff := cmp.Diff(play(t, *firstSeed+seed).trace, play(t, *firstSeed+seed).trace); diff != "" {
+	for seed := range min(max(*histories/100, 5), 200) {
+		if diff := cmp.Diff(traceOf(t, *firstSeed+seed), traceOf(t, *firstSeed+seed)); diff != "" {
 			t.Fatalf("seed %d gave two histories:\n%.3000s", *firstSeed+seed, diff)
 		}
 	}

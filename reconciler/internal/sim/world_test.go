@@ -55,6 +55,10 @@ type world struct {
 	// cutByHand has the VolumeAttachments that an admin deleted.
 	cutByHand map[types.UID]bool
 
+	// idle hands work to a goroutine that has done some before, as growing a new one's stack costs more than most passes.
+	idle chan func()
+
+	// trace is nil unless it is wanted.
 	trace   []string
 	counts  map[string]int
 	failure string
@@ -74,7 +78,7 @@ type letter struct {
 
 func newWorld(seed uint64) *world {
 	w := &world{
-		rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), posted: make(chan struct{}, 1),
+		rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), posted: make(chan struct{}, 1), idle: make(chan func()),
 		media: map[string]*medium{}, told: map[types.UID]bool{}, cutByHand: map[types.UID]bool{},
 		counts: map[string]int{"histories": 1},
 	}
@@ -93,6 +97,19 @@ func (w *world) play() {
 	w.awaitRest()
 	for len(w.replicas) > 0 {
 		w.replicas[0].kill()
+	}
+	close(w.idle)
+}
+
+func (w *world) spawn(work func()) {
+	select {
+	case w.idle <- work:
+	default:
+		go func() {
+			for ; work != nil; work = <-w.idle {
+				work()
+			}
+		}()
 	}
 }
 
@@ -160,7 +177,7 @@ func (w *world) openLetters() {
 }
 
 func (w *world) note(format string, args ...any) {
-	if w.failure == "" {
+	if w.trace != nil && w.failure == "" {
 		w.trace = append(w.trace, fmt.Sprintf("%8.3f ", time.Since(w.began).Seconds())+fmt.Sprintf(format, args...))
 	}
 }

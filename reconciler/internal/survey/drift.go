@@ -29,10 +29,6 @@ const (
 	repairerGrace = 5 * time.Second
 )
 
-var findingReasons = map[drift.Kind]reason.Code{
-	drift.Detached: reason.DiskDetachedOutside, drift.Vanished: reason.DiskVanished, drift.HeldOutside: reason.DiskHeldOutside,
-}
-
 // driftWatch is one term of comparing the cluster with the cloud.
 type driftWatch struct {
 	duty.Env
@@ -122,7 +118,7 @@ func (w *driftWatch) count(ctx context.Context, ids []cloud.DiskID) census {
 
 // tell puts a finding on the disk's PVs, their claims and the pods that use it.
 func (w *driftWatch) tell(finding drift.Finding) {
-	why := reason.Reason{Code: findingReasons[finding.Kind], Message: finding.Message}
+	why, _ := finding.Why()
 	disk := volume.Disk{Driver: w.Cloud.Driver(), Handle: string(finding.Disk)}
 	for _, pv := range w.API.VolumesOf(disk) {
 		w.Events.Record(pv, why)

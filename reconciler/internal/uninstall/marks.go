@@ -27,12 +27,7 @@ func (j *job) marks(ctx context.Context) {
 	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle)
 }
 
-type stored interface {
-	comparable
-	state.Object
-}
-
-func unannotate[T stored](ctx context.Context, j *job, kind string, store *state.Store[T], keys ...string) {
+func unannotate[T state.Pointer](ctx context.Context, j *job, kind string, store *state.Store[T], keys ...string) {
 	unmark(ctx, j, "marks", "what Moorage noted on "+kind, store, func(obj T) {
 		for _, key := range keys {
 			delete(obj.GetAnnotations(), key)
@@ -40,7 +35,7 @@ func unannotate[T stored](ctx context.Context, j *job, kind string, store *state
 	})
 }
 
-func unmark[T stored](ctx context.Context, j *job, topic, what string, store *state.Store[T], change func(T)) {
+func unmark[T state.Pointer](ctx context.Context, j *job, topic, what string, store *state.Store[T], change func(T)) {
 	var (
 		none     T
 		names    []string
