@@ -70,7 +70,7 @@ func (s *sites) follow(ctx context.Context, changed func()) {
 
 // onChange calls each with both versions of an object, and then changed.
 func onChange[T state.Pointer](ctx context.Context, store *state.Store[T], changed func(), each func(T)) {
-	store.Each(ctx, each)
+	store.Changes(ctx, each)
 	store.Subscribe(ctx, func(_, _ T) { changed() })
 }
 

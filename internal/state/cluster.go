@@ -37,34 +37,34 @@ type Cluster struct {
 // New returns a Cluster that holds the given objects.
 func New(objects ...Object) *Cluster {
 	c := &Cluster{
-		Pods: newStore(trimPod, map[index]func(*corev1.Pod) []string{
+		Pods: newStore(trimPod, indexers[*corev1.Pod]{
 			byNamespace: namespaceKeys[*corev1.Pod], byClaim: podClaimKeys, byDisk: podDiskKeys, byNode: podNodeKeys,
 		}),
-		Claims: newStore(trimMeta, map[index]func(*corev1.PersistentVolumeClaim) []string{
+		Claims: newStore(trimClaim, indexers[*corev1.PersistentVolumeClaim]{
 			byNamespace: namespaceKeys[*corev1.PersistentVolumeClaim],
 			byVolume:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Spec.VolumeName) },
 			byClass:     unboundClassKeys,
 			byNode:      func(claim *corev1.PersistentVolumeClaim) []string { return keys(volume.SelectedNode(claim)) },
 		}),
-		Volumes: newStore(trimMeta, map[index]func(*corev1.PersistentVolume) []string{
+		Volumes: newStore(trimVolume, indexers[*corev1.PersistentVolume]{
 			byClaim: volumeClaimKeys,
 			byDisk:  func(pv *corev1.PersistentVolume) []string { return diskKeys(volume.DiskOf(pv)) },
 			byClass: freeClassKeys,
 			byPlace: placeKeys,
 		}),
-		Nodes: newStore(trimNode, map[index]func(*corev1.Node) []string{
+		Nodes: newStore(trimNode, indexers[*corev1.Node]{
 			byDisk: func(node *corev1.Node) []string { return diskKeys(volume.NamedBy(node)...) },
 			byZone: nodeZoneKeys,
 		}),
-		Attachments: newStore(trimAttachment, map[index]func(*storagev1.VolumeAttachment) []string{
+		Attachments: newStore(trimAttachment, indexers[*storagev1.VolumeAttachment]{
 			byNode:   func(va *storagev1.VolumeAttachment) []string { return keys(va.Spec.NodeName) },
 			byVolume: attachmentVolumeKeys,
 			byDisk:   func(va *storagev1.VolumeAttachment) []string { return diskKeys(declaredDisk(va)) },
 		}),
 		Classes:    newStore[*storagev1.StorageClass](trimMeta, nil),
-		CSINodes:   newStore(trimMeta, map[index]func(*storagev1.CSINode) []string{byDriver: driverKeys}),
+		CSINodes:   newStore(trimMeta, indexers[*storagev1.CSINode]{byDriver: driverKeys}),
 		Drivers:    newStore[*storagev1.CSIDriver](trimMeta, nil),
-		ConfigMaps: newStore(trimMeta, map[index]func(*corev1.ConfigMap) []string{byNamespace: namespaceKeys[*corev1.ConfigMap]}),
+		ConfigMaps: newStore(trimMeta, indexers[*corev1.ConfigMap]{byNamespace: namespaceKeys[*corev1.ConfigMap]}),
 	}
 	for _, obj := range objects {
 		c.Put(obj)

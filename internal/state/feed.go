@@ -3,6 +3,7 @@ package state
 import (
 	"sync"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -43,7 +44,10 @@ func (f *feed[T]) Delete(item any) error {
 }
 
 func (f *feed[T]) Replace(items []any, version string) error {
-	s, list := f.store, typed[T](items)
+	s, list := f.store, make([]T, len(items))
+	for i, item := range items {
+		list[i] = item.(T)
+	}
 	defer f.filled()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -54,7 +58,7 @@ func (f *feed[T]) Replace(items []any, version string) error {
 	s.watched = version
 
 	// A tombstone is needed only while the watch has yet to report the deletion.
-	pending := map[string]tombstone{}
+	pending := map[types.NamespacedName]tombstone{}
 	for _, obj := range list {
 		if dead, buried := s.gone[keyOf(obj)]; buried && dead.uid == obj.GetUID() {
 			pending[keyOf(obj)] = dead

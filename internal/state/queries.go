@@ -47,17 +47,16 @@ func (c *Cluster) ClaimsSelecting(node string) []*corev1.PersistentVolumeClaim {
 // Zones returns every zone that some node's labels name, sorted.
 func (c *Cluster) Zones() []cloud.Zone {
 	var zones []cloud.Zone
-	for _, zone := range c.Nodes.items.ListIndexFuncValues(string(byZone)) {
+	for _, zone := range c.Nodes.items.keys(byZone) {
 		zones = append(zones, cloud.Zone(zone))
 	}
-	slices.Sort(zones)
 	return zones
 }
 
 // IsCSI reports whether a name is known as a CSI driver's, and not just as some provisioner's.
 func (c *Cluster) IsCSI(driver cloud.Driver) bool {
 	return driver == cloud.EBS || driver == cloud.Cinder || c.Drivers.Get("", string(driver)) != nil ||
-		slices.Contains(c.CSINodes.items.ListIndexFuncValues(string(byDriver)), string(driver))
+		slices.Contains(c.CSINodes.items.keys(byDriver), string(driver))
 }
 
 // VolumesNaming returns the PVs whose claimRef has this name, whatever its UID.

@@ -1,14 +1,13 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // Pointer is a pointer to an API struct.
@@ -17,8 +16,6 @@ type Pointer interface {
 	Object
 }
 
-type index string
-
 const byNamespace index = "namespace"
 
 // Store holds the newest known version of each object of one kind, whether it came from the watch, from a live read or
@@ -26,12 +23,12 @@ const byNamespace index = "namespace"
 type Store[T Pointer] struct {
 	kind  Kind
 	trim  func(T)
-	items cache.ThreadSafeStore
+	items *table[T]
 
 	// mu orders changes, and their delivery to subscribers. Readers do not take it.
 	mu          sync.Mutex
 	watched     string // the watch has delivered everything up to this resourceVersion
-	gone        map[string]tombstone
+	gone        map[types.NamespacedName]tombstone
 	subscribers []*func(old, current T)
 }
 
@@ -41,20 +38,14 @@ type tombstone struct {
 	version string
 }
 
-func newStore[T Pointer](trim func(T), indexes map[index]func(T) []string) *Store[T] {
-	indexers := cache.Indexers{}
-	for name, keys := range indexes {
-		indexers[string(name)] = func(obj any) ([]string, error) { return keys(obj.(T)), nil }
-	}
+func newStore[T Pointer](trim func(T), indexes indexers[T]) *Store[T] {
 	var none T
-	return &Store[T]{kind: kindOf(none), trim: trim, items: cache.NewThreadSafeStore(indexers, cache.Indices{}), gone: map[string]tombstone{}}
+	return &Store[T]{kind: kindOf(none), trim: trim, items: newTable(indexes), gone: map[types.NamespacedName]tombstone{}}
 }
 
 // Get returns an object, or nil.
 func (s *Store[T]) Get(namespace, name string) T {
-	obj, _ := s.items.Get(key(namespace, name))
-	typed, _ := obj.(T)
-	return typed
+	return s.items.get(types.NamespacedName{Namespace: namespace, Name: name})
 }
 
 // Confirmed is Get, and whether a live read bears out that this object, or none, has the name.
@@ -65,7 +56,7 @@ func (s *Store[T]) Confirmed(live Live, namespace, name string) (T, bool) {
 }
 
 // List returns every object, in no order.
-func (s *Store[T]) List() []T { return typed[T](s.items.List()) }
+func (s *Store[T]) List() []T { return s.items.all() }
 
 // Subscribe calls f after each change until ctx ends. Old is nil for a new object and current for a deleted one; their
 // UIDs differ where a name was reused. It may read any store, but must not block or put.
@@ -80,17 +71,21 @@ func (s *Store[T]) Subscribe(ctx context.Context, f func(old, current T)) {
 	})
 }
 
-// Each calls f with every object now held, and then with both versions of each one that changes, until ctx ends.
-// It suits the usual subscriber, which wakes the keys that an object bears on.
-func (s *Store[T]) Each(ctx context.Context, f func(T)) {
-	var none T
+// Changes calls f with both versions of each object that changes, until ctx ends.
+func (s *Store[T]) Changes(ctx context.Context, f func(T)) {
 	s.Subscribe(ctx, func(old, current T) {
 		for _, obj := range [...]T{old, current} {
-			if obj != none {
+			if !isNil(obj) {
 				f(obj)
 			}
 		}
 	})
+}
+
+// Each is Changes, and also calls f with every object now held. It suits the usual subscriber, which wakes the keys
+// that an object bears on.
+func (s *Store[T]) Each(ctx context.Context, f func(T)) {
+	s.Changes(ctx, f)
 	for _, obj := range s.List() {
 		f(obj)
 	}
@@ -117,15 +112,14 @@ func (s *Store[T]) Forget(obj T) {
 
 // merge takes over a complete list, as of version, of the objects in held.
 func (s *Store[T]) merge(list []T, version string, held []T, remove func(T)) {
-	listed := make(map[string]bool, len(list))
+	slices.SortFunc(list, byName) // The indexes then grow at their ends.
 	for _, obj := range list {
-		listed[keyOf(obj)] = true
 		if !notAfter(obj.GetResourceVersion(), s.watched) {
 			s.offer(obj)
 		}
 	}
 	for _, obj := range held {
-		if !listed[keyOf(obj)] && notAfter(obj.GetResourceVersion(), version) {
+		if _, listed := slices.BinarySearchFunc(list, obj, byName); !listed && notAfter(obj.GetResourceVersion(), version) {
 			remove(obj)
 		}
 	}
@@ -140,7 +134,7 @@ func (s *Store[T]) offer(obj T) {
 	if !isNil(old) && notAfter(version, old.GetResourceVersion()) {
 		return
 	}
-	s.items.Update(name, obj)
+	s.items.set(name, obj)
 	s.publish(old, obj)
 }
 
@@ -151,7 +145,7 @@ func (s *Store[T]) bury(obj T) {
 
 func (s *Store[T]) remove(obj T) {
 	var none T
-	s.items.Delete(keyOf(obj))
+	s.items.set(keyOf(obj), none)
 	s.publish(obj, none)
 }
 
@@ -162,17 +156,7 @@ func (s *Store[T]) publish(old, current T) {
 }
 
 // by returns the objects under a key of an index, in the order of their names.
-func (s *Store[T]) by(name index, value string) []T {
-	found, err := s.items.ByIndex(string(name), value)
-	if err != nil {
-		panic(err) // Only an index that was never declared fails.
-	}
-	objects := typed[T](found)
-	slices.SortFunc(objects, func(a, b T) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
-	return objects
-}
+func (s *Store[T]) by(name index, key string) []T { return s.items.under(name, key) }
 
 // notAfter reports whether version a is known to be b or earlier. An object without a version always counts as new.
 func notAfter(a, b string) bool {
@@ -183,15 +167,7 @@ func notAfter(a, b string) bool {
 	return err == nil && order <= 0
 }
 
-func typed[T Pointer](items []any) []T {
-	objects := make([]T, len(items))
-	for i, item := range items {
-		objects[i] = item.(T)
-	}
-	return objects
-}
-
-func keyOf(obj Object) string { return key(obj.GetNamespace(), obj.GetName()) }
+func keyOf(obj Object) types.NamespacedName { return client.ObjectKeyFromObject(obj) }
 
 func isNil[T Pointer](obj T) bool {
 	var none T

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/lru"
 
 	"moorage.dev/moorage/internal/volume"
 )
@@ -24,6 +25,31 @@ const StockManager = "kube-controller-manager"
 func trimMeta[T Pointer](obj T) {
 	obj.SetManagedFields(nil)
 	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
+}
+
+func trimClaim(claim *corev1.PersistentVolumeClaim) {
+	trimMeta(claim)
+	claim.Spec.Resources.Requests, claim.Status.Capacity = shared(claim.Spec.Resources.Requests), shared(claim.Status.Capacity)
+}
+
+func trimVolume(pv *corev1.PersistentVolume) {
+	trimMeta(pv)
+	pv.Spec.Capacity = shared(pv.Spec.Capacity)
+}
+
+var sizes = lru.New(1000)
+
+// shared returns one map for all equal sizes. The map around a size takes more memory than the rest of a claim.
+func shared(list corev1.ResourceList) corev1.ResourceList {
+	size, found := list[corev1.ResourceStorage]
+	if !found || len(list) > 1 {
+		return list
+	}
+	if same, known := sizes.Get(size.String()); known {
+		return same.(corev1.ResourceList)
+	}
+	sizes.Add(size.String(), list)
+	return list
 }
 
 func trimPod(pod *corev1.Pod) {

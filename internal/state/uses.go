@@ -2,6 +2,7 @@ package state
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 
 	"moorage.dev/moorage/internal/volume"
@@ -72,7 +73,7 @@ func (c *Cluster) UsesOf(disk volume.Disk) []Use {
 		}
 	}
 	var uses []Use
-	seen := map[string]bool{}
+	seen := map[types.NamespacedName]bool{}
 	for _, pod := range pods {
 		if seen[keyOf(pod)] {
 			continue

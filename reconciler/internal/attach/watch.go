@@ -1,8 +1,8 @@
 package attach
 
 import (
+	"cmp"
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -23,17 +23,10 @@ func Watch(ctx context.Context, c *state.Cluster, wake Wakers) {
 	w := watcher{c, wake}
 	c.Pods.Each(ctx, w.pod)
 	c.Attachments.Each(ctx, w.attachment)
-	c.Claims.Subscribe(ctx, func(old, current *corev1.PersistentVolumeClaim) {
-		for _, claim := range present(old, current) {
-			w.volume(c.Volumes.Get("", claim.Spec.VolumeName))
-		}
-	})
-	c.Volumes.Subscribe(ctx, func(old, current *corev1.PersistentVolume) {
-		w.volume(old)
-		w.volume(current)
-	})
+	c.Claims.Changes(ctx, func(claim *corev1.PersistentVolumeClaim) { w.volume(c.Volumes.Get("", claim.Spec.VolumeName)) })
+	c.Volumes.Changes(ctx, w.volume)
 	c.Nodes.Subscribe(ctx, w.node)
-	c.CSINodes.Subscribe(ctx, func(old, current *storagev1.CSINode) { w.allOn(present(old, current)[0].Name) })
+	c.CSINodes.Changes(ctx, func(csiNode *storagev1.CSINode) { w.allOn(csiNode.Name) })
 	c.Drivers.Subscribe(ctx, func(_, _ *storagev1.CSIDriver) {
 		for _, node := range c.Nodes.List() {
 			w.allOn(node.Name)
@@ -88,7 +81,7 @@ func (w watcher) volume(pv *corev1.PersistentVolume) {
 }
 
 func (w watcher) node(old, current *corev1.Node) {
-	name := present(old, current)[0].Name
+	name := cmp.Or(old, current).Name
 	if old == nil || current == nil || standingOf(old) != standingOf(current) {
 		w.allOn(name)
 		return
@@ -109,8 +102,4 @@ func (w watcher) allOn(node string) {
 	for _, va := range w.cluster.AttachmentsOn(node) {
 		w.attachment(va)
 	}
-}
-
-func present[T any](old, current *T) []*T {
-	return slices.DeleteFunc([]*T{old, current}, func(obj *T) bool { return obj == nil })
 }

@@ -7,6 +7,7 @@ package bind
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +54,10 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 		}
 	}
 
+	// After a restart, these would otherwise queue behind a look at every bound claim.
+	for _, claim := range oldestFirst(slices.DeleteFunc(c.Claims.List(), completed)) {
+		wake(state.RefOf(claim))
+	}
 	// Subscribing before the matcher is loaded loses no change, and it ignores them until then.
 	c.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		b.matcher.considerVolume(pv.Name)
@@ -79,7 +84,7 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 			touch(pod.Namespace, name)
 		}
 	}
-	c.Pods.Each(ctx, touchClaimsOf)
+	c.Pods.Changes(ctx, touchClaimsOf)
 	c.Classes.Each(ctx, func(class *storagev1.StorageClass) {
 		for _, claim := range oldestFirst(append(c.UnboundClaims(class.Name), c.UnboundClaims("")...)) {
 			touch(claim.Namespace, claim.Name)

@@ -54,7 +54,7 @@ func deleteVolumes(ctx context.Context, env duty.Env) {
 			wakeHeld(pv)
 		}
 	})
-	api.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) { wakeHeld(claim) })
+	api.Claims.Changes(ctx, func(claim *corev1.PersistentVolumeClaim) { wakeHeld(claim) })
 	// Only the old version of these can have been a holder.
 	api.Pods.Subscribe(ctx, func(old, _ *corev1.Pod) {
 		if old != nil {

@@ -34,8 +34,8 @@ func Run(ctx context.Context, env duty.Env) {
 
 	api := env.API
 	api.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) { r.wakeHeldBy(pv) })
-	api.Attachments.Each(ctx, func(va *storagev1.VolumeAttachment) { r.wakeHeldBy(va) })
-	api.Nodes.Each(ctx, func(node *corev1.Node) { r.wakeHeldBy(node) })
+	api.Attachments.Changes(ctx, func(va *storagev1.VolumeAttachment) { r.wakeHeldBy(va) })
+	api.Nodes.Changes(ctx, func(node *corev1.Node) { r.wakeHeldBy(node) })
 	api.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) { r.wakeFor(claim) })
 	api.Pods.Each(ctx, r.podSeen)
 	r.watchForTurns(ctx)

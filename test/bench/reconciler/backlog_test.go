@@ -88,7 +88,7 @@ func stopped(b *testing.B) *bed.Bed {
 func launch(c *bed.Bed, who contender, config *rest.Config) int {
 	kubeconfig, err := c.Cluster.WriteKubeconfig(config)
 	c.Must(err)
-	if who == replace {
+	if who == replace || who == listed {
 		c.Moorage.SetFlags("--kubeconfig=" + kubeconfig)
 		c.Must(c.Moorage.Launch())
 		return c.Moorage.Process().PID()

@@ -26,6 +26,8 @@ const (
 	disksPerNode, podsPerNode = 10, 30
 	// idle covers two of stock's resyncs, after settling has passed.
 	settling, idle = 10 * time.Second, 30 * time.Second
+	// starts is odd, and enough to outvote the first, which finds the API server cold.
+	starts = 5
 	// listed is replace mode with lists that are not streamed, as on older API servers.
 	listed contender = "replace-listed"
 )
@@ -49,27 +51,36 @@ func BenchmarkLargeCluster(b *testing.B) {
 	}
 }
 
+// restart takes the median of some starts, and leaves the last one running for the other figures.
 func restart(b *testing.B, c *bed.Bed, who contender) (got footprint) {
-	claim, pv := c.Claim(string(who), "1Gi", string(who)), c.NFSVolume(string(who), "1Gi", string(who))
-	c.Create(pv, claim)
-	c.UpdateStatus(pv, func() { pv.Status.Phase = corev1.VolumeAvailable })
-	before := writes(c)
 	if who == listed {
 		c.Moorage.SetEnv("KUBE_FEATURE_WatchListClient=false")
-		who = replace
 	}
-	began := time.Now()
-	pid := launch(c, who, c.Cluster.Config)
-	defer c.Cluster.StopControllers()
-	defer c.Moorage.Kill()
-	if who == replace {
-		c.Must(c.Moorage.WaitReady())
-		b.ReportMetric(time.Since(began).Seconds(), "s-to-fill-caches")
+	stop := func() {
+		c.Cluster.StopControllers()
+		c.Moorage.Kill()
 	}
-	for c.Get(claim); claim.Status.Phase != corev1.ClaimBound; c.Get(claim) {
-		time.Sleep(50 * time.Millisecond)
+	defer stop()
+	var (
+		pid               int
+		before            float64
+		took, own, server []time.Duration
+	)
+	for i := range starts {
+		stop()
+		name := fmt.Sprint(who, i)
+		claim, pv := c.Claim(name, "1Gi", name), c.NFSVolume(name, "1Gi", name)
+		c.Create(pv, claim)
+		c.UpdateStatus(pv, func() { pv.Status.Phase = corev1.VolumeAvailable })
+		before = writes(c)
+		began, served := time.Now(), cpu(c, c.Cluster.APIServerPID())
+		pid = launch(c, who, c.Cluster.Config)
+		for c.Get(claim); claim.Status.Phase != corev1.ClaimBound; c.Get(claim) {
+			time.Sleep(50 * time.Millisecond)
+		}
+		took, own, server = append(took, time.Since(began)), append(own, cpu(c, pid)), append(server, cpu(c, c.Cluster.APIServerPID())-served)
 	}
-	got.firstBind = time.Since(began)
+	got.firstBind = median(took)
 
 	time.Sleep(settling)
 	used := cpu(c, pid)
@@ -77,6 +88,8 @@ func restart(b *testing.B, c *bed.Bed, who contender) (got footprint) {
 	got.idleCores, got.peakMiB = (cpu(c, pid)-used).Seconds()/idle.Seconds(), peakMiB(c, pid)
 	got.writes = writes(c) - before - 4 // Those of the one bind.
 	b.ReportMetric(got.firstBind.Seconds(), "s-to-first-bind")
+	b.ReportMetric(median(own).Seconds(), "own-cpu-s")
+	b.ReportMetric(median(server).Seconds(), "apiserver-cpu-s")
 	b.ReportMetric(got.idleCores, "idle-cores")
 	b.ReportMetric(got.peakMiB, "peak-MiB")
 	b.ReportMetric(got.writes, "writes")
