@@ -53,7 +53,8 @@ test: tools ## Run unit and end-to-end tests with the race detector (PACKAGES=, 
 	go build -race -o bin/race/moorage ./cmd/moorage
 	@MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -vet=off -count=1 -p $(JOBS) -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
-bench: bench-latency bench-backlog bench-scale bench-cloud bench-failover bench-extender bench-filter bench-admission bench-scrub ## Run every benchmark, on a quiet machine
+bench: ## Run every benchmark, on a quiet machine
+	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale cloud failover extender filter admission scrub)
 
 lint: ## Run golangci-lint on all code, tests included
 	@lint="$$($(WHICH) golangci-lint)" && for module in $(MODULES); do \

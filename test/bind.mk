@@ -13,5 +13,5 @@ bench-latency: build tools ## Time a waiting claim and an attach, beside stock
 bench-backlog: build tools ## Bind a backlog, near and far and among many volumes, beside stock (BACKLOG=2000)
 	$(BENCH_RECONCILER) -bench 'Backlog|FreeVolumes' -backlog $(or $(BACKLOG),2000)
 
-bench-scale: build tools ## Measure memory, idle time and a restart on a large cluster, beside stock (NODES=1000)
+bench-scale: build tools ## Measure memory, idle time and a restart on a large cluster and on a tenth of it, beside stock (NODES=1000)
 	$(BENCH_RECONCILER) -bench LargeCluster -nodes $(or $(NODES),1000)

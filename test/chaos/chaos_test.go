@@ -105,6 +105,11 @@ func (r *run) storm(lives int, also func()) {
 		running.Go(func() { r.tenant(going, fmt.Sprint("app", i)) })
 	}
 	running.Go(func() { r.faults(going) })
+	running.Go(func() {
+		for r.pause(going, time.Minute) {
+			r.t.Logf("%d life cycles and %d kills so far", r.counted(lifeCycles), r.counted(leadersKilled))
+		}
+	})
 	also()
 	for r.counted(lifeCycles) < enough && going.Err() == nil {
 		r.pause(going, time.Second)

@@ -75,7 +75,7 @@ func (r *run) blows() {
 			return
 		}
 		leader.Kill()
-		r.count("kills", 1)
+		r.count(leadersKilled, 1)
 		if i%5 != 0 {
 			r.endLeases()
 		}

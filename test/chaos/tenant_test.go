@@ -20,8 +20,9 @@ import (
 const (
 	tenants = 64
 	// The static class has so many shares and as many disks, all recycled.
-	staticPairs = 8
-	lifeCycles  = "life cycles"
+	staticPairs   = 8
+	lifeCycles    = "life cycles"
+	leadersKilled = "kills"
 )
 
 func (r *run) furnish() {

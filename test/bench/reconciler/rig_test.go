@@ -65,8 +65,8 @@ func each[T any](b *testing.B, contenders []contender, measure func(*testing.B, 
 
 // atLeast fails the benchmark if a ratio misses its target.
 func atLeast(b *testing.B, what string, ratio, target float64) {
-	if fmt.Printf("%s: %.2f (target: at least %g)\n", what, ratio, target); !(ratio >= target) || math.IsInf(ratio, 0) {
-		b.Errorf("%s is %.2f, below %g", what, ratio, target)
+	if fmt.Printf("%s: %.2f (target: at least %.3g)\n", what, ratio, target); !(ratio >= target) || math.IsInf(ratio, 0) {
+		b.Errorf("%s is %.2f, below %.3g", what, ratio, target)
 	}
 }
 
