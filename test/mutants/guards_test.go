@@ -48,6 +48,7 @@ var mutants = []mutant{
 	{"P7 a call is not stored in the intent", provision + "search.go", "calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) == 0 {",
 		"calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) > 0 {\n\t\treturn s.save(reason.Settled.Sayf(\"\"), func(in *intent) { in.Calls = nil })\n\t} else if true {", by{provision, sim}},
 	{"P7 a disk's name is enough to take it", provision + "search.go", "disk.Source != in.Plan.source() || ", "", by{provision}},
+	{"P7 a PV that timed out is forgotten", provision + "decide.go", "s.memory.offered == e.ID", "false", by{provision}},
 	{"P7 the policy is not looked at", provision + "reclaim.go", "corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&", "corev1.VolumeReleased &&", by{sim}},
 	{"P8 an attachment that stock has forgotten stays", execute + "decide.go", "case a.forgotten():", "case false:", by{execute}},
 	{"P8 a scrub on a dead machine stays lost", recycle + "pod.go", "pod.Status.Reason == volume.ReasonMachineOff", "false", by{recycle}},

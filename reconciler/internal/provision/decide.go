@@ -112,6 +112,10 @@ func (s snapshot) noteDelivery(time.Time) (guard.Step, bool) {
 
 // discard deletes a disk that one of the intent's own calls made, and that never had a PV.
 func (s snapshot) discard(e entry, now time.Time) guard.Step {
+	if s.memory.offered == e.ID && now.Before(s.memory.mayLand) {
+		// P7: no guard fences a creation, so a PV that timed out could come after the last read, and name a deleted disk.
+		return guard.WaitUntil(s.memory.mayLand, reason.DiskDiscarded.Sayf("the PV of disk %s got no answer, and may yet be created", e.ID))
+	}
 	doomed := erasure{
 		disk: e.ID, reading: s.readings[e.ID], last: s.memory.deletes[e.ID], unread: s.unread(),
 		since: e.At, mayBeUnseen: e.At.Add(s.Provision.Window),

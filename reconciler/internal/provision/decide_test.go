@@ -103,6 +103,21 @@ func TestP2ADiskIsDiscardedOnlyAfterALiveRead(t *testing.T) {
 	})
 }
 
+func TestP7APVThatComesLateStillHasItsDisk(t *testing.T) {
+	onBothClouds(t, func(w *world) {
+		w.runUntil(func() bool { return w.pv() != nil })
+		late, lands := w.pv().DeepCopy(), w.now.Add(10*time.Second)
+		w.Volumes.Forget(late)
+		w.Claims.Forget(w.claim)
+		w.onRead = func(state.Ref) {
+			if late.UID = ""; w.pv() == nil && w.now.After(lands) {
+				w.put(late)
+			}
+		}
+		w.expectDisks("vol-1")
+	})
+}
+
 func TestR36ACopyIsNeverTakenForAStray(t *testing.T) {
 	for name, differ := range map[string]func(*cloud.Disk){
 		"from a backup": func(d *cloud.Disk) { d.Source = "backup" },

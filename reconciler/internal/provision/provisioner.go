@@ -47,6 +47,9 @@ func (p *provisioner) decide(s snapshot, now time.Time) guard.Step {
 	}
 	step := decide(s, now)
 	key := s.key
+	if m, offers := s.memory.offering(step, now); offers {
+		p.memories.set(key, m)
+	}
 	arm(p.env, step, func() { p.Wake(key) })
 	return step
 }

@@ -129,6 +129,7 @@ func (w *world) pv() *corev1.PersistentVolume { return w.Volumes.Get("", volumeN
 func (w *world) step(claim *corev1.PersistentVolumeClaim) bool {
 	w.now = w.now.Add(time.Millisecond)
 	step := decide(w.snapshot(claim), w.now)
+	w.memories[keyOf(claim)], _ = w.memories[keyOf(claim)].offering(step, w.now)
 	for _, note := range step.Notes {
 		w.told = append(w.told, note.Why.Name+": "+note.Why.Message)
 	}
