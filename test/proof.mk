@@ -2,8 +2,8 @@
 
 .PHONY: sim mutants chaos
 
-sim: ## Simulate histories of faults, and check every promise (HISTORIES=10000 SEED=1 TAIL=40)
-	GOGC=400 go test -count=1 -timeout 0 -v ./reconciler/internal/sim -histories $(or $(HISTORIES),10000) -seed $(or $(SEED),1) -tail $(or $(TAIL),40)
+sim: ## Simulate histories of faults, and check every promise (HISTORIES=10000 SEED=1 TAIL=40 FAILURES=1)
+	GOGC=400 go test -count=1 -timeout 0 -v ./reconciler/internal/sim -histories $(or $(HISTORIES),10000) -seed $(or $(SEED),1) -tail $(or $(TAIL),40) -failures $(or $(FAILURES),1)
 
 mutants: ## Remove one safety guard at a time, and see that the tests fail (ONLY=a pattern of names)
 	go test -count=1 -timeout 0 -v ./test/mutants -run 'Mutants/$(ONLY)' -kill

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/util/workqueue"
 
 	"moorage.dev/moorage/internal/state"
@@ -48,13 +49,15 @@ type Controller[K comparable, S any] struct {
 	backOff workqueue.TypedRateLimiter[K]
 	// unread has, by key, the state.Ref of a write whose result is not known yet.
 	unread sync.Map
-	waits  *waits[K]
+	// unanswered has, by Attempt, until when such a write may still land.
+	unanswered *cache.Expiring
+	waits      *waits[K]
 }
 
 // New returns a controller that takes keys at once, and works on them when it is Run.
 func New[K comparable, S any](env Env, spec Spec[K, S]) *Controller[K, S] {
 	c := &Controller[K, S]{
-		env: env, spec: spec, waits: &waits[K]{controller: spec.Name, open: map[K]wait{}},
+		env: env, spec: spec, unanswered: cache.NewExpiring(), waits: &waits[K]{controller: spec.Name, open: map[K]wait{}},
 		backOff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry),
 	}
 	c.queue = newQueue(env.Driver, spec.Name, spec.Workers, c.work)

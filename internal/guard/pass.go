@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reason"
@@ -30,6 +31,8 @@ type Pass struct {
 	// If it decides on the same step again, the key backs off instead. An event still wakes it sooner, so a controller that
 	// must keep a pace, or that writes each failure down, keeps its own time of the next try.
 	Failed *Failure
+
+	unanswered *cache.Expiring
 }
 
 // Failure is a step that did not succeed, or whose result is unclear.
@@ -40,7 +43,7 @@ type Failure struct {
 
 // settle decides and applies until the controller says wait or done. It never replays a write.
 func (c *Controller[K, S]) settle(ctx context.Context, key K, acted *bool) (Step, error) {
-	pass := Pass{Live: state.Live{}}
+	pass := Pass{Live: state.Live{}, unanswered: c.unanswered}
 	conflicts := 0
 	for range maxSteps {
 		if err := c.readBack(ctx, key, pass.Live); err != nil {
@@ -142,7 +145,11 @@ func (c *Controller[K, S]) succeeded(ctx context.Context, key K, step Step) {
 
 func (c *Controller[K, S]) failed(step Step, err error) {
 	c.count(step, resultError)
-	if _, writes := step.Target(); writes && refused(err) {
+	switch _, writes := step.Target(); {
+	case !writes:
+	case !refused(err):
+		c.noteUnanswered(step)
+	default:
 		for _, note := range step.Notes {
 			c.env.Events.Record(note.On, reason.WriteRefused.Sayf("Moorage could not %s, and will try again: %v", step, err))
 		}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/volume"
 )
@@ -142,7 +143,10 @@ func (c *Cluster) diskHolders(pv *corev1.PersistentVolume, disk volume.Disk) Hol
 	return holders
 }
 
-func mayMount(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !volume.Finished(pod) }
+// mayMount does not go by the containers of a pod that is being deleted, as its kubelet may not have reported their start.
+func mayMount(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && !volume.Ended(pod) && (!volume.Finished(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0)
+}
 
 func podHolder(pod *corev1.Pod) Holder {
 	return Holder{RefOf(pod), fmt.Sprintf("pod %q on node %q has not finished", keyOf(pod), pod.Spec.NodeName)}

@@ -49,6 +49,11 @@ func TestHoldersOf(t *testing.T) {
 	disk := volume.DiskOf(pv)
 	inline := tenantPod(10, "n1", corev1.PodRunning)
 	inline.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1a/vol-1"}}
+	deleted := func(grace int64) *corev1.Pod {
+		pod := tenantPod(10, "n1", corev1.PodPending)
+		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = &metav1.Time{}, &grace
+		return pod
+	}
 	attachment := &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: disk.AttachmentName("n1")},
 		Spec:       storagev1.VolumeAttachmentSpec{Attacher: string(cloud.EBS), NodeName: "n1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
@@ -64,6 +69,8 @@ func TestHoldersOf(t *testing.T) {
 		"a later claim of that name":      {[]Object{tenantClaim("data", "new", 30, "")}, false},
 		"R7 a running pod":                {[]Object{tenantPod(10, "n1", corev1.PodRunning)}, true},
 		"a starting pod":                  {[]Object{tenantPod(10, "n1", corev1.PodPending)}, true},
+		"one that is being deleted":       {[]Object{deleted(30)}, true},
+		"one that only a finalizer keeps": {[]Object{deleted(0)}, false},
 		"a pod with no node":              {[]Object{tenantPod(10, "", corev1.PodPending)}, false},
 		"a finished pod":                  {[]Object{tenantPod(10, "n1", corev1.PodSucceeded)}, false},
 		"a pod older than the successor":  {[]Object{tenantClaim("data", "new", 30, "next"), tenantPod(10, "n1", corev1.PodRunning)}, true},

@@ -188,6 +188,7 @@ func TestDecideNode(t *testing.T) {
 	for name, c := range map[string]struct {
 		changes []change
 		stale   bool
+		mayLand time.Time
 		want    guard.Verb
 		// listed is whether a patch has the disk.
 		listed bool
@@ -202,6 +203,7 @@ func TestDecideNode(t *testing.T) {
 		"P5 marked, yet mounted":           {changes: []change{marked(volume.Unused)}, want: guard.VerbDone},
 		"P5 withdrawn, and then declared":  {changes: []change{withdrawn, marked(volume.Unused)}, want: guard.VerbDone},
 		"P5 the cache is no proof":         {changes: []change{withdrawn, unmounted, marked(volume.Unused)}, stale: true, want: guard.VerbRead},
+		"P6 a patch may yet list it":       {changes: []change{withdrawn, unmounted, marked(volume.Unused)}, mayLand: now.Add(time.Second), want: guard.VerbWait},
 		"withdrawn and unused":             {changes: []change{withdrawn, unmounted, marked(volume.Unused)}, want: guard.VerbDelete},
 		"forced":                           {changes: []change{withdrawn, outOfService, marked(volume.Forced)}, want: guard.VerbDelete},
 		"P5 the taint has been taken off":  {changes: []change{marked(volume.Forced)}, want: guard.VerbDone},
@@ -218,7 +220,7 @@ func TestDecideNode(t *testing.T) {
 				change(w)
 			}
 			s := w.gatherer().Node("a", guard.Pass{})
-			s.Confirmed = !c.stale
+			s.Confirmed, s.MayLand = !c.stale, c.mayLand
 			step := DecideNode(s, now)
 			node, _ := step.New.(*corev1.Node)
 			if step.Verb != c.want || disk.ReportedOn(node) != c.listed {

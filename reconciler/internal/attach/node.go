@@ -17,7 +17,9 @@ type NodeSnapshot struct {
 	Name string
 	Node *corev1.Node
 	// Confirmed says that Node, or its absence, has just come from the API server.
-	Confirmed   bool
+	Confirmed bool
+	// MayLand is until when a patch of this version of Node, which got no answer, may yet take effect.
+	MayLand     time.Time
 	Attachments []Attachment
 }
 
@@ -25,6 +27,9 @@ type NodeSnapshot struct {
 func (g *Gatherer) Node(name string, pass guard.Pass) NodeSnapshot {
 	s := NodeSnapshot{Name: name}
 	s.Node, s.Confirmed = g.Cluster.Nodes.Confirmed(pass.Live, "", name)
+	if s.Node != nil {
+		s.MayLand = pass.MayLandUntil(guard.Attempt{Target: state.RefOf(s.Node), Version: s.Node.ResourceVersion})
+	}
 	for _, va := range g.Cluster.AttachmentsOn(name) {
 		if a := g.attachment(va, s.Node); !a.foreign() {
 			s.Attachments = append(s.Attachments, a)
@@ -34,7 +39,7 @@ func (g *Gatherer) Node(name string, pass guard.Pass) NodeSnapshot {
 }
 
 // DecideNode returns the next step for a node's name.
-func DecideNode(s NodeSnapshot, _ time.Time) guard.Step {
+func DecideNode(s NodeSnapshot, now time.Time) guard.Step {
 	if managed(s.Node) {
 		// The list is derived whole each time, so a write that failed or was overwritten is made good. Guarded by the
 		// Node's version, the patch withdraws a disk only if the kubelet has not just declared it in use.
@@ -47,6 +52,8 @@ func DecideNode(s NodeSnapshot, _ time.Time) guard.Step {
 	switch {
 	case i < 0:
 		return guard.Done(reason.Settled.Sayf("the status of node %q agrees with its attachments", s.Name))
+	case now.Before(s.MayLand): // P6: it could list the disk after the read below.
+		return guard.WaitUntil(s.MayLand, reason.NodeStatusUpdate.Sayf("a change to the status of node %q got no answer, and may yet take effect", s.Name))
 	case !s.Confirmed:
 		// The kubelet declares use and then reads; we withdraw and then read. One of us sees the other (P5).
 		return guard.Read(state.Ref{Kind: state.Node, Name: s.Name})

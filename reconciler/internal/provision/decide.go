@@ -112,9 +112,8 @@ func (s snapshot) noteDelivery(time.Time) (guard.Step, bool) {
 
 // discard deletes a disk that one of the intent's own calls made, and that never had a PV.
 func (s snapshot) discard(e entry, now time.Time) guard.Step {
-	if s.memory.offered == e.ID && now.Before(s.memory.mayLand) {
-		// P7: no guard fences a creation, so a PV that timed out could come after the last read, and name a deleted disk.
-		return guard.WaitUntil(s.memory.mayLand, reason.DiskDiscarded.Sayf("the PV of disk %s got no answer, and may yet be created", e.ID))
+	if now.Before(s.pvMayLand) { // P7: it could come after the last read, and name a deleted disk.
+		return guard.WaitUntil(s.pvMayLand, reason.DiskDiscarded.Sayf("disk %s stays for now, as its PV got no answer and may yet be created", e.ID))
 	}
 	doomed := erasure{
 		disk: e.ID, reading: s.readings[e.ID], last: s.memory.deletes[e.ID], unread: s.unread(),

@@ -107,6 +107,7 @@ func TestP7APVThatComesLateStillHasItsDisk(t *testing.T) {
 	onBothClouds(t, func(w *world) {
 		w.runUntil(func() bool { return w.pv() != nil })
 		late, lands := w.pv().DeepCopy(), w.now.Add(10*time.Second)
+		w.pvMayLand = lands.Add(time.Second)
 		w.Volumes.Forget(late)
 		w.Claims.Forget(w.claim)
 		w.onRead = func(state.Ref) {

@@ -5,13 +5,10 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/volume"
 )
 
 type reading = poll.Reading[cloud.Disk]
@@ -33,22 +30,6 @@ type memory struct {
 	initialized    cloud.DiskID
 
 	deletes map[cloud.DiskID]try
-
-	// offered is the last disk whose PV was sent, and mayLand until when that write may yet take effect.
-	offered cloud.DiskID
-	mayLand time.Time
-}
-
-// landsWithin is how long a write that got no answer is expected to take effect after all.
-const landsWithin = 30 * time.Second
-
-// offering returns the memory of a step that creates a PV, and reports whether this is one.
-func (m memory) offering(step guard.Step, now time.Time) (memory, bool) {
-	pv, offers := step.New.(*corev1.PersistentVolume)
-	if offers {
-		m.offered, m.mayLand = volume.DiskOf(pv).CloudID(), now.Add(landsWithin)
-	}
-	return m, offers
 }
 
 // try is the last of a series of calls.

@@ -35,7 +35,9 @@ func newProvisioner(env duty.Env, set setup) *provisioner {
 
 func (p *provisioner) gather(key claimKey, pass guard.Pass) snapshot {
 	p.waiting.set(key, struct{}{}) // Before the cache is read, so that no change is missed.
-	return gather(p.env.API.Cluster, p.setup, key, pass.Live, p.memories.get(key), p.env.Poller.Disks.Latest)
+	s := gather(p.env.API.Cluster, p.setup, key, pass.Live, p.memories.get(key), p.env.Poller.Disks.Latest)
+	s.pvMayLand = pass.MayLandUntil(guard.Attempt{Target: s.volumeRef()})
+	return s
 }
 
 func (p *provisioner) decide(s snapshot, now time.Time) guard.Step {
@@ -47,9 +49,6 @@ func (p *provisioner) decide(s snapshot, now time.Time) guard.Step {
 	}
 	step := decide(s, now)
 	key := s.key
-	if m, offers := s.memory.offering(step, now); offers {
-		p.memories.set(key, m)
-	}
 	arm(p.env, step, func() { p.Wake(key) })
 	return step
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -35,6 +36,8 @@ type snapshot struct {
 	claim               *corev1.PersistentVolumeClaim
 	pv                  *corev1.PersistentVolume
 	claimRead, pvIsRead bool
+	// pvMayLand is until when a creation of that PV, which got no answer, may yet take effect.
+	pvMayLand time.Time
 	// reserved is set if some other PV is on its way to the claim.
 	reserved bool
 	class    *storagev1.StorageClass
@@ -132,7 +135,11 @@ func (s snapshot) unread() []state.Ref {
 	if s.claimRead && s.pvIsRead {
 		return nil
 	}
-	return []state.Ref{s.claimRef(), {Kind: state.Volume, Name: volumeName(s.key)}}
+	return []state.Ref{s.claimRef(), s.volumeRef()}
+}
+
+func (s snapshot) volumeRef() state.Ref {
+	return state.Ref{Kind: state.Volume, Name: volumeName(s.key)}
 }
 
 func (s snapshot) claimRef() state.Ref {

@@ -39,10 +39,11 @@ type world struct {
 	class *storagev1.StorageClass
 	claim *corev1.PersistentVolumeClaim
 
-	version  int
-	live     state.Live
-	memories map[claimKey]memory
-	readings map[cloud.DiskID]reading
+	version   int
+	live      state.Live
+	memories  map[claimKey]memory
+	readings  map[cloud.DiskID]reading
+	pvMayLand time.Time
 	// onRead stands for the API server knowing better than the cache.
 	onRead  func(state.Ref)
 	told    []string
@@ -120,7 +121,9 @@ func (w *world) crash() {
 }
 
 func (w *world) snapshot(claim *corev1.PersistentVolumeClaim) snapshot {
-	return gather(w.Cluster, w.set, keyOf(claim), w.live, w.memories[keyOf(claim)], func(id cloud.DiskID) reading { return w.readings[id] })
+	s := gather(w.Cluster, w.set, keyOf(claim), w.live, w.memories[keyOf(claim)], func(id cloud.DiskID) reading { return w.readings[id] })
+	s.pvMayLand = w.pvMayLand
+	return s
 }
 
 func (w *world) pv() *corev1.PersistentVolume { return w.Volumes.Get("", volumeName(keyOf(w.claim))) }
@@ -129,7 +132,6 @@ func (w *world) pv() *corev1.PersistentVolume { return w.Volumes.Get("", volumeN
 func (w *world) step(claim *corev1.PersistentVolumeClaim) bool {
 	w.now = w.now.Add(time.Millisecond)
 	step := decide(w.snapshot(claim), w.now)
-	w.memories[keyOf(claim)], _ = w.memories[keyOf(claim)].offering(step, w.now)
 	for _, note := range step.Notes {
 		w.told = append(w.told, note.Why.Name+": "+note.Why.Message)
 	}

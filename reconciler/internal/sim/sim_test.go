@@ -89,6 +89,19 @@ func TestHistories(t *testing.T) {
 	}
 }
 
+// These seeds once broke a promise, too rarely for a short run to show. They hold only while the model draws as it does.
+func TestRareHistories(t *testing.T) {
+	for what, seed := range map[string]uint64{
+		"a PV lands after its disk was given up":          19611,
+		"a node's patch lands just before a detach":       24249,
+		"a pod is deleted before its start has been seen": 30908,
+	} {
+		if w := play(t, seed, nil); w.failure != "" {
+			t.Errorf("%s: seed %d: %s", what, seed, w.failure)
+		}
+	}
+}
+
 func TestASeedReplaysExactly(t *testing.T) {
 	for seed := range min(max(*histories/100, 5), 200) {
 		if diff := cmp.Diff(traceOf(t, *firstSeed+seed), traceOf(t, *firstSeed+seed)); diff != "" {
