@@ -75,11 +75,16 @@ func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
 	d := w.media[va.Annotations["moorage.dev/volume-handle"]].disk
 	switch node := one[*corev1.Node](w, "", va.Spec.NodeName); {
 	case old == nil || deleting(old) || !deleting(va):
-	case w.lists(node, d) && !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.deposed }): // Only the Lease keeps that order.
+	case w.lists(node, d) && !w.twoLeaders():
 		w.broken("P6", "%s is deleted while the node lists it", title(va))
 	case w.mountedOn(d, va.Spec.NodeName):
 		w.broken("P5", "%s is deleted while the disk is mounted", title(va))
 	}
+}
+
+// twoLeaders suspends P6. No guard on one object orders a write to another, so only the Lease keeps it.
+func (w *world) twoLeaders() bool {
+	return slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.deposed })
 }
 
 func (w *world) mountedOn(d *disk, node string) bool {
@@ -92,7 +97,7 @@ func (w *world) judgeNode(old, node *corev1.Node) {
 	}
 	for _, d := range w.cloud.disks {
 		switch va := w.attachmentOf(d, node.Name); {
-		case w.lists(node, d) && !w.lists(old, d) && va != nil && !va.Status.Attached:
+		case w.lists(node, d) && !w.lists(old, d) && va != nil && !va.Status.Attached && !w.twoLeaders():
 			w.broken("P6", "node %s lists disk %s before its attachment says attached", node.Name, d.id)
 		case w.mountedOn(d, node.Name) && len(node.Status.VolumesInUse) < len(old.Status.VolumesInUse):
 			w.broken("P5", "node %s has disk %s mounted, and loses its volumesInUse", node.Name, d.id)
