@@ -193,6 +193,6 @@ func (c *Cluster) VolumesHeldBy(obj Object) []*corev1.PersistentVolume {
 			volumes = append(volumes, c.VolumesOf(disk)...)
 		}
 	}
-	slices.SortFunc(volumes, func(a, b *corev1.PersistentVolume) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(volumes, byName)
 	return slices.CompactFunc(volumes, func(a, b *corev1.PersistentVolume) bool { return a.Name == b.Name })
 }

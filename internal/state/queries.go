@@ -101,7 +101,7 @@ func (c *Cluster) AttachmentsOf(disk volume.Disk) []*storagev1.VolumeAttachment 
 			found = append(found, va)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b *storagev1.VolumeAttachment) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(found, byName)
 	found = slices.CompactFunc(found, func(a, b *storagev1.VolumeAttachment) bool { return a.Name == b.Name })
 	return slices.DeleteFunc(found, func(va *storagev1.VolumeAttachment) bool { return c.DiskOf(va).Canonical() != disk })
 }
