@@ -43,7 +43,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	atLeast(b, "tuned's peak memory over replace mode's", large[tuned].peakMiB/large[replace].peakMiB, 3)
 	atLeast(b, "the same, with lists not streamed", large[tuned].peakMiB/large[listed].peakMiB, 3)
 	atLeast(b, "tuned's idle processor time over replace mode's", large[tuned].idleCores/large[replace].idleCores, 40)
-	atLeast(b, "tuned's time to the first bind over replace mode's (2 is aimed at: see docs/performance.md)", large[tuned].firstBind.Seconds()/large[replace].firstBind.Seconds(), 1)
+	atLeast(b, "tuned's time to the first bind over replace mode's", large[tuned].firstBind.Seconds()/large[replace].firstBind.Seconds(), 2)
 	atLeast(b, "ten times the small cluster's memory over the large one's", 10*small[replace].peakMiB/large[replace].peakMiB, 1)
 	atLeast(b, "the same for the time to the first bind, less a fifth for noise", 10*small[replace].firstBind.Seconds()/large[replace].firstBind.Seconds(), 0.8)
 	if large[replace].writes > 0 {
