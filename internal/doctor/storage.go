@@ -6,13 +6,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/diagnosis"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -72,7 +70,7 @@ func (v *visit) nodePlugins() {
 	default:
 		v.Add(topic, diagnosis.Warning, "If they should take disks, check the node plugin's pods there", "%s has not registered on %s", driver, diagnosis.Some(lacking))
 	}
-	if own := namesWhere(nodes, func(node *corev1.Node) bool { return !metav1.HasAnnotation(node.ObjectMeta, state.AnnManagedAttach) }); len(own) > 0 {
+	if own := namesWhere(nodes, func(node *corev1.Node) bool { return !volume.Managed(node) }); len(own) > 0 {
 		v.Add(topic, diagnosis.Warning, "Set enableControllerAttachDetach in their kubelets' configuration", "no CSI volume can be attached to %s", diagnosis.Some(own))
 	}
 }

@@ -87,7 +87,7 @@ func (c *Controller[K, S]) work(ctx context.Context, key K) {
 		c.queue.AddAfter(key, c.backOff.When(key))
 	default:
 		c.backOff.Forget(key)
-		log.V(1).Info(last.Why.Message, "step", last.String(), "reason", last.Why.Name)
+		logStep(log.V(1), last)
 	}
 	if !last.Until.IsZero() {
 		c.queue.AddAfter(key, time.Until(last.Until))

@@ -140,7 +140,13 @@ func (c *Controller[K, S]) succeeded(ctx context.Context, key K, step Step) {
 	if step.Verb == VerbRead {
 		log = log.V(1)
 	}
-	log.Info(step.Why.Message, "step", step.String(), "reason", step.Why.Name)
+	logStep(log, step)
+}
+
+func logStep(log logr.Logger, step Step) {
+	if log.Enabled() {
+		log.Info(step.Why.Message, "step", step.String(), "reason", step.Why.Name)
+	}
 }
 
 func (c *Controller[K, S]) failed(step Step, err error) {

@@ -6,8 +6,8 @@ import (
 	"moorage.dev/moorage/internal/state"
 )
 
-// landsWithin is how long a write that got no answer is expected to take effect after all.
-const landsWithin = 30 * time.Second
+// LandsWithin is how long a write that got no answer is expected to take effect after all.
+const LandsWithin = 30 * time.Second
 
 // Attempt is a write by its target, and the version that guards it. A creation has none.
 type Attempt struct {
@@ -31,5 +31,5 @@ func (c *Controller[K, S]) noteUnanswered(step Step) {
 	if attempt.Target, _ = step.Target(); step.Old != nil {
 		attempt.Version = step.Old.GetResourceVersion()
 	}
-	c.unanswered.Set(attempt, time.Now().Add(landsWithin), landsWithin)
+	c.unanswered.Set(attempt, time.Now().Add(LandsWithin), LandsWithin)
 }

@@ -2,10 +2,7 @@ package guard
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -57,43 +54,6 @@ func send(ctx context.Context, c client.Client, step Step, result state.Object) 
 		return c.Status().Patch(ctx, result, patch)
 	}
 	return c.Patch(ctx, result, patch)
-}
-
-// MergePatch returns the difference between two versions of an object, guarded by the old one's resourceVersion and UID.
-func MergePatch(old, changed state.Object) ([]byte, error) {
-	if old.GetResourceVersion() == "" {
-		return nil, fmt.Errorf("%s has no resourceVersion to guard a write with", state.RefOf(old))
-	}
-	from, to := anchored(old), anchored(changed)
-	from.SetResourceVersion("")
-	from.SetUID("")
-	to.SetResourceVersion(old.GetResourceVersion())
-	to.SetUID(old.GetUID())
-	before, err := json.Marshal(from)
-	if err != nil {
-		return nil, err
-	}
-	after, err := json.Marshal(to)
-	if err != nil {
-		return nil, err
-	}
-	return jsonpatch.CreateMergePatch(before, after)
-}
-
-// anchored returns a copy whose labels and annotations are never empty. Removing the last one that the cache kept would
-// otherwise patch the map to null, and erase those that it did not keep.
-func anchored(obj state.Object) state.Object {
-	anchor := func(entries map[string]string) map[string]string {
-		if entries == nil {
-			entries = map[string]string{}
-		}
-		entries[""] = ""
-		return entries
-	}
-	duplicate := obj.DeepCopyObject().(state.Object)
-	duplicate.SetAnnotations(anchor(duplicate.GetAnnotations()))
-	duplicate.SetLabels(anchor(duplicate.GetLabels()))
-	return duplicate
 }
 
 // outdated reports whether a write failed because the object is not what it was decided on.

@@ -131,7 +131,7 @@ func (a *API) CatchUp(ctx context.Context) error {
 
 // Wrote takes over the API server's answer to a write, so that the writer's next decision sees it.
 func (a *API) Wrote(obj Object) {
-	if s, held := a.sources[kindOf(obj)]; held {
+	if s, held := a.sources[KindOf(obj)]; held {
 		s.put(obj)
 	}
 }

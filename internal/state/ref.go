@@ -36,12 +36,13 @@ type Ref struct {
 
 func (r Ref) String() string { return fmt.Sprintf("%s %s", r.Kind, key(r.Namespace, r.Name)) }
 
-// RefOf names an object. Its Kind is empty if no Cluster holds its type.
+// RefOf names an object.
 func RefOf(obj Object) Ref {
-	return Ref{Kind: kindOf(obj), Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	return Ref{Kind: KindOf(obj), Namespace: obj.GetNamespace(), Name: obj.GetName()}
 }
 
-func kindOf(obj Object) Kind {
+// KindOf is empty for a type that no Cluster holds. The object may be nil.
+func KindOf(obj Object) Kind {
 	switch obj.(type) {
 	case *corev1.Pod:
 		return Pod

@@ -40,7 +40,7 @@ type tombstone struct {
 
 func newStore[T Pointer](trim func(T), indexes indexers[T]) *Store[T] {
 	var none T
-	return &Store[T]{kind: kindOf(none), trim: trim, items: newTable(indexes), gone: map[types.NamespacedName]tombstone{}}
+	return &Store[T]{kind: KindOf(none), trim: trim, items: newTable(indexes), gone: map[types.NamespacedName]tombstone{}}
 }
 
 // Get returns an object, or nil.

@@ -16,9 +16,6 @@ import (
 // A field that is dropped here reads as empty everywhere. A list that gets patched must be kept whole, because a merge
 // patch replaces it.
 
-// AnnManagedAttach marks a Node whose kubelet leaves attaching to a controller.
-const AnnManagedAttach = "volumes.kubernetes.io/controller-managed-attach-detach"
-
 // StockManager is kube-controller-manager's name in managedFields.
 const StockManager = "kube-controller-manager"
 
@@ -93,7 +90,7 @@ func states(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
 
 func trimNode(node *corev1.Node) {
 	node.ManagedFields = nil
-	node.Annotations = own(node.Annotations, AnnManagedAttach)
+	node.Annotations = own(node.Annotations, volume.AnnManagedAttach)
 	node.Spec = corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints}
 	status := node.Status
 	node.Status = corev1.NodeStatus{VolumesAttached: status.VolumesAttached, VolumesInUse: status.VolumesInUse}

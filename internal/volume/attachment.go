@@ -24,9 +24,13 @@ const (
 	AnnNodeUID = Prefix + "node-uid"
 	// AnnNodeGoneSince, on a VolumeAttachment, starts P5's timer, in RFC 3339. It is stored so that it survives a restart.
 	AnnNodeGoneSince = Prefix + "node-gone-since"
-	// AnnDetaching marks a VolumeAttachment that replace mode is about to delete, as "unused" or "forced".
+	// AnnDetaching marks a VolumeAttachment that replace mode is about to delete, as "unused" or "forced". One that
+	// somebody else deleted gets "withdrawn", once its node no longer lists it.
 	AnnDetaching = Prefix + "detaching"
 )
+
+// AnnManagedAttach marks a Node whose kubelet leaves attaching to a controller.
+const AnnManagedAttach = "volumes.kubernetes.io/controller-managed-attach-detach"
 
 // DetachMark says on what ground replace mode has decided to take a disk off a node.
 type DetachMark string
@@ -37,11 +41,24 @@ const (
 	Unused DetachMark = "unused"
 	// Forced means that MayForce allowed it.
 	Forced DetachMark = "forced"
+	// Withdrawn means that somebody else deleted the attachment, and that volumesAttached is done with it.
+	Withdrawn DetachMark = "withdrawn"
 )
 
 // MarkOf returns an attachment's mark, or "".
 func MarkOf(va *storagev1.VolumeAttachment) DetachMark {
 	return DetachMark(va.Annotations[AnnDetaching])
+}
+
+// Managed reports whether a node's kubelet leaves attaching to a controller.
+func Managed(node *corev1.Node) bool {
+	return node != nil && metav1.HasAnnotation(node.ObjectMeta, AnnManagedAttach)
+}
+
+// Unwithdrawn reports whether somebody else has deleted an attachment that replace mode may have listed on a node, or be
+// about to list. Its detach waits for the mark Withdrawn (P6).
+func Unwithdrawn(va *storagev1.VolumeAttachment, disk Disk, node *corev1.Node) bool {
+	return va.DeletionTimestamp != nil && va.Status.Attached && MarkOf(va) == "" && Managed(node) && va.Name == disk.AttachmentName(node.Name)
 }
 
 // InstanceOf returns the machine that a node's CSI plugin says it is on, or "" if the plugin has not registered.

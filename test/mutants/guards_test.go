@@ -19,7 +19,7 @@ var mutants = []mutant{
 	{"F5 a write that failed is not tried again", "internal/guard/pass.go", "target, writes := step.Target()\n",
 		"target, writes := step.Target()\nif err != nil && writes {\nreturn Done(step.Why), nil\n}\n", by{sim}},
 
-	{"P1 a write has no resourceVersion", "internal/guard/write.go", "\tfrom.SetResourceVersion(\"\")\n", "", by{"internal/guard", sim}},
+	{"P1 a write has no resourceVersion", "internal/guard/patch.go", "\tto.SetResourceVersion(old.GetResourceVersion())\n", "", by{"internal/guard", sim}},
 	{"P1 a reused name passes for the claim", bind + "volume.go", "s.Claim == nil || s.Claim.UID != ref.UID", "s.Claim == nil", by{bind, sim}},
 	{"P2 no live read before Released", bind + "volume.go", "!volume.Released(pv) && !s.ClaimConfirmed", "false", by{bind, sim}},
 	{"P2 a live read of another UID is proof", "internal/state/store.go", "read && uid == uidOf(obj)", "read || uid == \"?\"", by{"internal/state"}},
@@ -46,6 +46,7 @@ var mutants = []mutant{
 	{"P6 the attachment goes before the node's entry", attach + "node.go", "func DecideNode(s NodeSnapshot, now time.Time) guard.Step {\n",
 		"func DecideNode(s NodeSnapshot, now time.Time) guard.Step {\nfor _, a := range s.Attachments {\nif a.mark() != \"\" && !a.deleting() && !a.inUse() {\n" +
 			"return guard.Delete(a.VolumeAttachment, reason.Settled.Sayf(\"\"))\n}\n}\n", by{attach, sim}},
+	{"P6 an attachment that was deleted by hand is not withdrawn first", execute + "detach.go", "a.awaitsWithdrawal() &&", "false &&", by{execute}},
 	{"P6 a patch that timed out is forgotten", attach + "node.go", "now.Before(s.MayLand)", "false", by{attach}},
 	{"P7 a call is not stored in the intent", provision + "search.go", "calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) == 0 {",
 		"calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) > 0 {\n\t\treturn s.save(reason.Settled.Sayf(\"\"), func(in *intent) { in.Calls = nil })\n\t} else if true {", by{provision, sim}},

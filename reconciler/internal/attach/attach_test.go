@@ -37,7 +37,7 @@ type world struct {
 func newWorld() *world {
 	node := func(name string) *corev1.Node {
 		return &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Annotations: map[string]string{state.AnnManagedAttach: "true"}},
+			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Annotations: map[string]string{volume.AnnManagedAttach: "true"}},
 			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 		}
 	}
@@ -198,7 +198,10 @@ func TestDecideNode(t *testing.T) {
 		"P6 not attached yet":              {changes: []change{withdrawn, notAttached}, want: guard.VerbDone},
 		"P6 no attachment":                 {changes: []change{noAttachment}, want: guard.VerbPatchStatus},
 		"P6 another machine's":             {changes: []change{withdrawn, replaced}, want: guard.VerbDone},
-		"P6 never listed on its way out":   {changes: []change{withdrawn, deleting}, want: guard.VerbDone},
+		"P6 never listed on its way out":   {changes: []change{withdrawn, deleting, marked(volume.Withdrawn)}, want: guard.VerbDone},
+		"P6 deleted by hand":               {changes: []change{withdrawn, deleting}, want: guard.VerbPatch},
+		"P6 deleted by hand, and listed":   {changes: []change{deleting}, want: guard.VerbDone},
+		"P6 deleted by hand, mid-patch":    {changes: []change{withdrawn, deleting}, mayLand: now.Add(time.Second), want: guard.VerbWait},
 		"P6 withdrawn first":               {changes: []change{unmounted, marked(volume.Unused)}, want: guard.VerbPatchStatus},
 		"P5 marked, yet mounted":           {changes: []change{marked(volume.Unused)}, want: guard.VerbDone},
 		"P5 withdrawn, and then declared":  {changes: []change{withdrawn, marked(volume.Unused)}, want: guard.VerbDone},

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cloud"
@@ -52,7 +51,7 @@ func (g *Gatherer) Disk(disk volume.Disk, _ guard.Pass) DiskSnapshot {
 	c := g.Cluster
 	s := DiskSnapshot{Disk: disk, NeedsAttach: c.NeedsAttach(disk.Driver), ForceAfter: g.ForceAfter}
 	for _, use := range c.UsesOf(disk) {
-		if node := c.Nodes.Get("", use.Pod.Spec.NodeName); managed(node) && use.Mountable() && !volume.Finished(use.Pod) {
+		if node := c.Nodes.Get("", use.Pod.Spec.NodeName); volume.Managed(node) && use.Mountable() && !volume.Finished(use.Pod) {
 			registered := volume.Registration(node, c.CSINodes.Get("", node.Name), disk.Driver) != nil
 			s.Wants = append(s.Wants, Want{Use: use, Node: node, Registered: registered})
 		}
@@ -87,7 +86,7 @@ func (a Attachment) inUse() bool             { return a.Disk.InUseOn(a.Node) }
 
 // foreign reports whether somebody else looks after the attachment: no kubelet can find it, or its kubelet attaches by itself.
 func (a Attachment) foreign() bool {
-	return a.Name != a.Disk.AttachmentName(a.Spec.NodeName) || a.Node != nil && !managed(a.Node)
+	return a.Name != a.Disk.AttachmentName(a.Spec.NodeName) || a.Node != nil && !volume.Managed(a.Node)
 }
 
 // unsent reports whether no attacher has got as far as naming a machine, so that nothing can have mounted the disk.
@@ -114,9 +113,5 @@ type standing struct {
 }
 
 func standingOf(node *corev1.Node) standing {
-	return standing{uid: node.UID, managed: managed(node), ready: volume.Ready(node), outOfService: volume.OutOfService(node)}
-}
-
-func managed(node *corev1.Node) bool {
-	return node != nil && metav1.HasAnnotation(node.ObjectMeta, state.AnnManagedAttach)
+	return standing{uid: node.UID, managed: volume.Managed(node), ready: volume.Ready(node), outOfService: volume.OutOfService(node)}
 }

@@ -40,7 +40,7 @@ func (g *Gatherer) Node(name string, pass guard.Pass) NodeSnapshot {
 
 // DecideNode returns the next step for a node's name.
 func DecideNode(s NodeSnapshot, now time.Time) guard.Step {
-	if managed(s.Node) {
+	if volume.Managed(s.Node) {
 		// The list is derived whole each time, so a write that failed or was overwritten is made good. Guarded by the
 		// Node's version, the patch withdraws a disk only if the kubelet has not just declared it in use.
 		if list := s.attached(); !slices.Equal(list, s.Node.Status.VolumesAttached) {
@@ -57,6 +57,9 @@ func DecideNode(s NodeSnapshot, now time.Time) guard.Step {
 	case !s.Confirmed:
 		// The kubelet declares use and then reads; we withdraw and then read. One of us sees the other (P5).
 		return guard.Read(state.Ref{Kind: state.Node, Name: s.Name})
+	case s.Attachments[i].deleting():
+		a := s.Attachments[i]
+		return drop(a, volume.Withdrawn, reason.DetachRequested.Sayf("somebody deleted the attachment of disk %s, and node %q does not list it", a.Disk, s.Name))
 	default:
 		a := s.Attachments[i]
 		return guard.Delete(a.VolumeAttachment, reason.DetachRequested.Sayf("detaching disk %s from node %q", a.Disk, s.Name))
@@ -105,8 +108,10 @@ func (a Attachment) forced() bool {
 
 func (a Attachment) mayGo() bool {
 	switch {
-	case a.mark() == "" || a.deleting() || a.Disk.ReportedOn(a.Node):
+	case a.Disk.ReportedOn(a.Node):
 		return false
+	case a.mark() == "" || a.deleting():
+		return volume.Unwithdrawn(a.VolumeAttachment, a.Disk, a.Node)
 	case a.Node == nil:
 		return a.forced() || a.unsent()
 	default:

@@ -8,6 +8,7 @@ import (
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // PodSnapshot is a scheduled pod that has not started, or nothing.
@@ -38,9 +39,9 @@ func DecidePod(s PodSnapshot, _ time.Time) guard.Step {
 		switch kind := unserved(use); {
 		case use.Malformed != nil:
 			why = reason.VolumeNotServed.Sayf("pod %q names a disk by an ID that cannot be read: %v. Correct the ID", use.Pod.Name, use.Malformed)
-		case kind != "" && managed(s.Node):
+		case kind != "" && volume.Managed(s.Node):
 			why = reason.VolumeNotServed.Sayf("volume %q is an in-tree %s volume, which Moorage does not attach. Use a CSI driver for it, or run Moorage with --mode=beside", use.Source.Name, kind)
-		case s.Attachable && s.Node != nil && !managed(s.Node):
+		case s.Attachable && s.Node != nil && !volume.Managed(s.Node):
 			why = reason.VolumeNotServed.Sayf("node %q cannot have CSI volumes attached. Set enableControllerAttachDetach in its kubelet's configuration", s.Node.Name)
 		default:
 			continue

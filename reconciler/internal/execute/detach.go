@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/volume"
@@ -34,7 +35,18 @@ func (a attachment) detach(now time.Time) guard.Step {
 	if step, held := a.held(now); held {
 		return step
 	}
+	// The wait has an end, since no mark comes where stock's controller has turned out to be on.
+	if until := a.began.Add(guard.LandsWithin); a.awaitsWithdrawal() && now.Before(until) {
+		return guard.WaitUntil(until, reason.CloudDetaching.Sayf("disk %s is first taken out of the status of %s", a.disk, a.where()))
+	}
 	return a.call(aimDetach, a.underWay())
+}
+
+// awaitsWithdrawal is P6: only the node's own worker knows that no patch which lists the disk is on its way. An entry that
+// is in use is never withdrawn, and held has the say on it.
+func (a attachment) awaitsWithdrawal() bool {
+	return a.settings.Mode == config.Replace && a.sameMachine && volume.Unwithdrawn(a.VolumeAttachment, a.disk, a.node) &&
+		(!a.disk.ReportedOn(a.node) || !a.disk.InUseOn(a.node))
 }
 
 // detached reports whether the disk is proven to be off the machine (P4). One reading is no proof: it may be from before

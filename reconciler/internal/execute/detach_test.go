@@ -12,6 +12,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -139,6 +140,17 @@ func TestP5(t *testing.T) {
 			w.power("")
 			w.machine.Err = &cloud.Error{Kind: cloud.Unclear}
 		}, "wait", "does not tell"},
+	})
+}
+
+func TestP6(t *testing.T) {
+	byHand := func(w *world) { w.deleted(); w.node.Annotations = map[string]string{volume.AnnManagedAttach: "true"} }
+	check(t, []decision{
+		{"deleted by hand", byHand, "wait", "first taken out"},
+		{"and withdrawn", func(w *world) { byHand(w); w.va.Annotations[volume.AnnDetaching] = string(volume.Withdrawn) }, callDetach, ""},
+		{"and never marked", func(w *world) { byHand(w); w.reads(1, entry(ours, cloud.Attached)); w.tick(time.Minute) }, callDetach, ""},
+		{"beside stock, which marks nothing", func(w *world) { byHand(w); w.settings.Mode = config.Beside }, callDetach, ""},
+		{"in use on a machine that is off", func(w *world) { byHand(w); w.mounted(); w.power(cloud.Off) }, callDetach, ""},
 	})
 }
 

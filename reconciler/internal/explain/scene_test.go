@@ -55,7 +55,7 @@ func newScene() *scene {
 	for i, name := range []string{"n1", "n2", "n3"} {
 		node := &corev1.Node{ObjectMeta: meta("", name)}
 		node.Labels = map[string]string{corev1.LabelTopologyZone: []string{zoneA, zoneA, zoneB}[i], corev1.LabelHostname: name}
-		node.Annotations[state.AnnManagedAttach] = "true"
+		node.Annotations[volume.AnnManagedAttach] = "true"
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
 		csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: string(cloud.EBS), NodeID: "i-" + name, Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(2))}}}

@@ -173,13 +173,12 @@ func (in *intent) configMap(namespace string) *corev1.ConfigMap {
 
 // decode returns a fresh copy of a stored intent. Its error completes "the intent ...".
 func decode(stored *corev1.ConfigMap) (*intent, error) {
-	data := []byte(stored.Data[intentKey])
-	var header struct{ Version int }
-	if err := json.Unmarshal(data, &header); err == nil && header.Version != intentVersion {
-		return nil, fmt.Errorf("has format version %d, and this release of Moorage reads %d", header.Version, intentVersion)
-	}
-	in := &intent{}
-	if err := json.Unmarshal(data, in); err != nil {
+	in, data := &intent{}, []byte(stored.Data[intentKey])
+	if err := json.Unmarshal(data, in); err != nil || in.Version != intentVersion {
+		var header struct{ Version int }
+		if json.Unmarshal(data, &header) == nil && header.Version != intentVersion {
+			return nil, fmt.Errorf("has format version %d, and this release of Moorage reads %d", header.Version, intentVersion)
+		}
 		return nil, fmt.Errorf("cannot be read (%w)", err)
 	}
 	if stored.Name != intentName(in.Claim.UID) || in.Plan.Disk.Name != volumeName(in.Claim) || in.Plan.Volume.CSI == nil {

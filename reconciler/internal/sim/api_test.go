@@ -2,15 +2,12 @@ package sim_test
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"strconv"
 	"time"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -91,13 +88,9 @@ func (a *apiServer) patch(by string, ref state.Ref, patch []byte) (state.Object,
 	if old == nil {
 		return nil, notFound(ref)
 	}
-	obj := reflect.New(reflect.TypeOf(old).Elem()).Interface().(state.Object)
-	data, err := json.Marshal(old)
-	if err == nil {
-		data, err = jsonpatch.MergePatch(data, patch)
-	}
-	if err := errors.Join(err, json.Unmarshal(data, obj)); err != nil {
-		panic(err)
+	obj := patched(old, patch)
+	if a.w.trace != nil {
+		checkPatched(old, patch, obj)
 	}
 	if obj.GetResourceVersion() != old.GetResourceVersion() || obj.GetUID() != old.GetUID() {
 		return nil, conflict(ref)
@@ -175,7 +168,7 @@ func (w *world) forceRemove(by string, pod *corev1.Pod) {
 
 func all[T state.Object](w *world) []T {
 	var none T
-	stored := w.api.objects[kindOf(none)]
+	stored := w.api.objects[state.KindOf(none)]
 	objects := make([]T, len(stored))
 	for i, obj := range stored {
 		objects[i] = obj.(T)
@@ -184,11 +177,9 @@ func all[T state.Object](w *world) []T {
 }
 
 func one[T state.Object](w *world, namespace, name string) (obj T) {
-	obj, _ = w.api.get(state.Ref{Kind: kindOf(obj), Namespace: namespace, Name: name}).(T)
+	obj, _ = w.api.get(state.Ref{Kind: state.KindOf(obj), Namespace: namespace, Name: name}).(T)
 	return obj
 }
-
-func kindOf(obj state.Object) state.Kind { return state.Kind(reflect.TypeOf(obj).Elem().Name()) }
 
 func (w *world) pods() []*corev1.Pod   { return all[*corev1.Pod](w) }
 func (w *world) nodes() []*corev1.Node { return all[*corev1.Node](w) }

@@ -84,7 +84,7 @@ func title(obj state.Object) string {
 	if va, ok := obj.(*storagev1.VolumeAttachment); ok {
 		return "attachment " + *va.Spec.Source.PersistentVolumeName + "@" + va.Spec.NodeName
 	}
-	return shortKinds[kindOf(obj)] + " " + obj.GetName()
+	return shortKinds[state.KindOf(obj)] + " " + obj.GetName()
 }
 
 var shortKinds = map[state.Kind]string{

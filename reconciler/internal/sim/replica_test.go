@@ -158,9 +158,12 @@ func (r *replica) work(j *job) {
 
 // planRound does the poller's timing.
 func (r *replica) planRound() {
+	if !r.acting {
+		return
+	}
 	now := time.Now()
 	due := now.Add(max(r.env.Poller.UntilDue(now), 0))
-	if !r.acting || !r.nextRound.IsZero() && !due.Before(r.nextRound) {
+	if !r.nextRound.IsZero() && !due.Before(r.nextRound) {
 		return
 	}
 	r.nextRound = due

@@ -95,6 +95,7 @@ func TestRareHistories(t *testing.T) {
 		"a PV lands after its disk was given up":          19611,
 		"a node's patch lands just before a detach":       24249,
 		"a pod is deleted before its start has been seen": 30908,
+		"an attachment is deleted under a node's patch":   145996,
 	} {
 		if w := play(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", what, seed, w.failure)
