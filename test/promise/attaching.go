@@ -94,7 +94,7 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 	}
 }
 
-// detachBegins holds nobody to P6 when an operator deleted the VolumeAttachment, since no order can be kept then.
+// detachBegins holds nobody to P6 when an operator deleted the VolumeAttachment: the simulation judges that.
 func (w *Watcher) detachBegins(what string, d disk, n *node, byOperator bool) {
 	if n.mounted.Has(d) && !w.mayForce(n) {
 		w.broken(P5, "%s, while node %s has disk %s mounted", what, n.Name, d)

@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +23,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
 	"moorage.dev/moorage/test/fakenode"
 )
 
@@ -96,23 +96,19 @@ func BenchmarkAdmission(tb *testing.B) {
 
 // populate spreads nodes and bound claims over three zones.
 func populate(b *bed.Bed) {
-	group, ctx := errgroup.WithContext(b.T().Context())
-	group.SetLimit(16)
-	for i := range max(*size, 4) {
+	ctx := b.T().Context()
+	measure.Together(b, max(*size, 4), func(i int) error {
 		name, zone := fmt.Sprint("data-", i), fmt.Sprintf("us-east-1%c", 'a'+i%3)
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", i), Labels: map[string]string{corev1.LabelTopologyZone: zone}}}
 		claim, pv := b.Claim(name, "1Gi", ""), b.CSIVolume(name, "1Gi", "", string(cloud.EBS))
 		claim.Spec.VolumeName, pv.Spec.CSI.VolumeHandle = pv.Name, fmt.Sprintf("vol-%017x", i)
 		pv.Spec.NodeAffinity = bed.Affinity(corev1.LabelTopologyZone, zone)
-		group.Go(func() error {
-			if err := errors.Join(b.Client.Create(ctx, node), b.Client.Create(ctx, claim)); err != nil {
-				return err
-			}
-			pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
-			return b.Client.Create(ctx, pv)
-		})
-	}
-	b.Must(group.Wait())
+		if err := errors.Join(b.Client.Create(ctx, node), b.Client.Create(ctx, claim)); err != nil {
+			return err
+		}
+		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+		return b.Client.Create(ctx, pv)
+	})
 }
 
 func connect(b *bed.Bed) (post func(path string, body []byte) ([]byte, error)) {

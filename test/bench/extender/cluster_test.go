@@ -21,6 +21,7 @@ import (
 	pt "moorage.dev/moorage/internal/placement/placementtest"
 	"moorage.dev/moorage/internal/scheduler"
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
 	"moorage.dev/moorage/test/fakenode"
 )
 
@@ -36,14 +37,15 @@ func start(tb *testing.B, nodes, claims int) cluster {
 	c := cluster{bed.Start(tb, bed.Options{
 		NoMoorage: true, NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Flags: []string{"--components=extender"},
 	})}
-	c.each(nodes, func(ctx context.Context, i int) error {
+	ctx := tb.Context()
+	measure.Together(c.Bed, nodes, func(i int) error {
 		node, csiNode := pt.BareNode(fmt.Sprint("node-", i), zone(i)), pt.CSINode(fmt.Sprint("node-", i), 25)
 		node.Status.Capacity = corev1.ResourceList{
 			corev1.ResourcePods: resource.MustParse("110"), corev1.ResourceCPU: resource.MustParse("8"), corev1.ResourceMemory: resource.MustParse("32Gi"),
 		}
 		return errors.Join(c.Client.Create(ctx, node), c.Client.Create(ctx, csiNode))
 	})
-	c.each(claims, func(ctx context.Context, i int) error {
+	measure.Together(c.Bed, claims, func(i int) error {
 		name := fmt.Sprint("data-", i)
 		claim, pv := c.Claim(name, "1Gi", ""), c.CSIVolume(name, "1Gi", "", string(cloud.EBS))
 		claim.Spec.VolumeName, claim.Annotations = pv.Name, map[string]string{storagehelpers.AnnBindCompleted: "yes"}
@@ -55,15 +57,6 @@ func start(tb *testing.B, nodes, claims int) cluster {
 		return c.Client.Create(ctx, pv)
 	})
 	return c
-}
-
-func (c cluster) each(n int, f func(context.Context, int) error) {
-	group, ctx := errgroup.WithContext(c.T().Context())
-	group.SetLimit(16)
-	for i := range n {
-		group.Go(func() error { return f(ctx, i) })
-	}
-	c.Must(group.Wait())
 }
 
 type outcome struct {
@@ -91,12 +84,12 @@ func (c cluster) schedule(setup scheduler.Setup, url string, disks, podsEach int
 	if url != "" {
 		config = c.SchedulerConfig("--setup="+string(setup), "--extender-url="+url)
 	}
-	c.each(total, func(ctx context.Context, i int) error {
+	measure.Together(c.Bed, total, func(i int) error {
 		pod := c.Pod(fmt.Sprint("pod-", i), fmt.Sprint("data-", i/podsEach))
 		if setup == scheduler.Second {
 			pod.Spec.SchedulerName = scheduler.SecondName
 		}
-		return c.Client.Create(ctx, pod)
+		return c.Client.Create(c.T().Context(), pod)
 	})
 
 	ctx, cancel := context.WithTimeout(c.T().Context(), 20*time.Minute)

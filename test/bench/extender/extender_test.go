@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +15,7 @@ import (
 
 	"moorage.dev/moorage/internal/scheduler"
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
 )
 
 var (
@@ -38,9 +38,9 @@ func BenchmarkPodsPerSecond(tb *testing.B) {
 				without = append(without, c.schedule(setup, idle.URL, *pods, 1).perSecond)
 				with = append(with, c.scheduleWithMoorage(setup, *pods, 1).perSecond)
 			}
-			share := median(with) / median(without)
-			tb.ReportMetric(median(without), "pods/s-idle")
-			tb.ReportMetric(median(with), "pods/s-moorage")
+			share := measure.Median(with) / measure.Median(without)
+			tb.ReportMetric(measure.Median(without), "pods/s-idle")
+			tb.ReportMetric(measure.Median(with), "pods/s-moorage")
 			if tb.ReportMetric(share, "x-idle"); share < *least {
 				tb.Errorf("%.0f pods/s against %.0f: want a share of at least %.2f", with, without, *least)
 			}
@@ -60,8 +60,6 @@ func BenchmarkStranded(tb *testing.B) {
 		}
 	}
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // idleExtender passes every node, scores none, and binds unchecked.
 func idleExtender(b *bed.Bed) http.Handler {

@@ -9,9 +9,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
 )
 
 // samples are a second apart for the binder, which spreads them evenly over stock's resync of 15 s.
@@ -38,8 +38,8 @@ func BenchmarkWaitingClaim(b *testing.B) {
 		for i, at := range began {
 			times = append(times, bound.wait(c, fmt.Sprint("c", i)).Sub(at))
 		}
-		b.ReportMetric(median(times).Seconds()*1000, "median-ms")
-		return median(times)
+		b.ReportMetric(measure.Median(times).Seconds()*1000, "median-ms")
+		return measure.Median(times)
 	})
 	atLeast(b, "stock's wait over replace mode's", took[stock].Seconds()/took[replace].Seconds(), 100)
 	atLeast(b, "stock's wait over beside mode's", took[stock].Seconds()/took[beside].Seconds(), 30)
@@ -68,8 +68,8 @@ func BenchmarkAttach(b *testing.B) {
 			c.Create(c.PodOn("n", claim.Name, claim.Name))
 			times = append(times, reported.wait(c, pv.Spec.CSI.VolumeHandle).Sub(began))
 		}
-		b.ReportMetric(median(times).Seconds()*1000, "median-ms")
-		return median(times)
+		b.ReportMetric(measure.Median(times).Seconds()*1000, "median-ms")
+		return measure.Median(times)
 	})
 	atLeast(b, "stock's time over replace mode's", took[stock].Seconds()/took[replace].Seconds(), 10)
 }

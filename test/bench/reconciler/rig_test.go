@@ -3,11 +3,12 @@ package reconciler_test
 
 import (
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"math"
 	"os"
-	"slices"
-	"strconv"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -52,11 +53,11 @@ func (c contender) controllers() *cluster.Controllers {
 }
 
 // each runs a measurement for one contender after another, and returns the results of those that were selected.
-func each[T any](b *testing.B, contenders []contender, measure func(*testing.B, contender) T) map[contender]T {
+func each[T any](b *testing.B, contenders []contender, turn func(*testing.B, contender) T) map[contender]T {
 	results := map[contender]T{}
 	for _, who := range contenders {
 		b.Run(string(who), func(b *testing.B) {
-			results[who] = measure(b, who)
+			results[who] = turn(b, who)
 			b.ReportMetric(0, "ns/op")
 		})
 	}
@@ -68,16 +69,6 @@ func atLeast(b *testing.B, what string, ratio, target float64) {
 	if fmt.Printf("%s: %.2f (target: at least %.3g)\n", what, ratio, target); !(ratio >= target) || math.IsInf(ratio, 0) {
 		b.Errorf("%s is %.2f, below %.3g", what, ratio, target)
 	}
-}
-
-// together calls f for 0 to n-1, 32 at a time.
-func together(c *bed.Bed, n int, f func(int) error) {
-	var group errgroup.Group
-	group.SetLimit(32)
-	for i := range n {
-		group.Go(func() error { return f(i) })
-	}
-	c.Must(group.Wait())
 }
 
 // arrivals notes when a watch first showed each name.
@@ -147,31 +138,17 @@ func (a *arrivals) wait(c *bed.Bed, name string) (at time.Time) {
 	return at
 }
 
-func median(samples []time.Duration) time.Duration {
-	slices.Sort(samples)
-	return samples[len(samples)/2]
-}
+var profiles = flag.String("profiles", "", "a directory for profiles of the API server")
 
-// cpu is the processor time that a process has used so far.
-func cpu(c *bed.Bed, pid int) (used time.Duration) {
-	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-	c.Must(err)
-	for _, thread := range threads {
-		if text, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/schedstat", pid, thread.Name())); err == nil {
-			nanoseconds, err := strconv.ParseInt(strings.Fields(string(text))[0], 10, 64)
-			c.Must(err)
-			used += time.Duration(nanoseconds)
-		}
+// profileServer has the API server profile its next seconds, if that was asked for.
+func profileServer(b *testing.B, c *bed.Bed) {
+	if *profiles == "" {
+		return
 	}
-	return used
-}
-
-// peakMiB is the most memory that a process has held.
-func peakMiB(c *bed.Bed, pid int) float64 {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	c.Must(err)
-	_, rest, _ := strings.Cut(string(text), "VmHWM:")
-	kib, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-	c.Must(err)
-	return kib / 1024
+	var fetch errgroup.Group
+	fetch.Go(func() error {
+		data, err := c.Clientset.CoreV1().RESTClient().Get().AbsPath("/debug/pprof/profile").Param("seconds", "5").DoRaw(context.Background())
+		return errors.Join(err, os.WriteFile(filepath.Join(*profiles, strings.ReplaceAll(b.Name(), "/", "-")+".pprof"), data, 0o600))
+	})
+	b.Cleanup(func() { c.Must(fetch.Wait()) })
 }

@@ -18,6 +18,7 @@ import (
 
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
 )
 
 var nodes = flag.Int("nodes", 1000, "the size of the large cluster: each node has 10 attached volumes and 30 pods")
@@ -82,23 +83,26 @@ func restart(b *testing.B, c *bed.Bed, who contender) (got footprint) {
 		c.Create(pv, claim)
 		c.UpdateStatus(pv, func() { pv.Status.Phase = corev1.VolumeAvailable })
 		before = writes(c)
-		began, served := time.Now(), cpu(c, c.Cluster.APIServerPID())
+		began, served := time.Now(), measure.CPU(c, c.Cluster.APIServerPID())
 		pid = launch(c, who, c.Cluster.Config)
 		for c.Get(claim); claim.Status.Phase != corev1.ClaimBound; c.Get(claim) {
 			time.Sleep(50 * time.Millisecond)
 		}
-		took, own, server = append(took, time.Since(began)), append(own, cpu(c, pid)), append(server, cpu(c, c.Cluster.APIServerPID())-served)
+		took, own, server = append(took, time.Since(began)), append(own, measure.CPU(c, pid)), append(server, measure.CPU(c, c.Cluster.APIServerPID())-served)
 	}
-	got.firstBind = median(took)
+	got.firstBind = measure.Median(took)
 
 	time.Sleep(settling)
-	used := cpu(c, pid)
+	used := measure.CPU(c, pid)
 	time.Sleep(idle)
-	got.idleCores, got.peakMiB = (cpu(c, pid)-used).Seconds()/idle.Seconds(), peakMiB(c, pid)
+	got.idleCores, got.peakMiB = (measure.CPU(c, pid)-used).Seconds()/idle.Seconds(), measure.PeakMiB(pid)
+	if got.peakMiB == 0 {
+		b.Fatal("the process has ended")
+	}
 	got.writes = writes(c) - before - 4 // Those of the one bind.
 	b.ReportMetric(got.firstBind.Seconds(), "s-to-first-bind")
-	b.ReportMetric(median(own).Seconds(), "own-cpu-s")
-	b.ReportMetric(median(server).Seconds(), "apiserver-cpu-s")
+	b.ReportMetric(measure.Median(own).Seconds(), "own-cpu-s")
+	b.ReportMetric(measure.Median(server).Seconds(), "apiserver-cpu-s")
 	b.ReportMetric(got.idleCores, "idle-cores")
 	b.ReportMetric(got.peakMiB, "peak-MiB")
 	b.ReportMetric(got.writes, "writes")
@@ -131,7 +135,7 @@ func populate(b *testing.B, c *bed.Bed, nodes int) {
 	c.Moorage.Kill()
 
 	ctx := b.Context()
-	together(c, nodes, func(n int) error {
+	measure.Together(c, nodes, func(n int) error {
 		node := bareNode(fmt.Sprint("n", n))
 		for i := range 20 {
 			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/team/image-%d@sha256:%064d", i, i)}})

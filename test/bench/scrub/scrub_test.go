@@ -7,11 +7,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
 )
 
 var files = flag.Int("files", 1_000_000, "how many files the larger directory holds")
@@ -25,8 +25,8 @@ func BenchmarkScrubMemory(b *testing.B) {
 		b.Fatal(err)
 	}
 	for b.Loop() {
-		few, _ := measure(b, binary, *files/10)
-		many, took := measure(b, binary, *files)
+		few, _ := scrub(b, binary, *files/10)
+		many, took := scrub(b, binary, *files)
 		b.ReportMetric(few, "MiB-for-a-tenth")
 		b.ReportMetric(many, "MiB")
 		b.ReportMetric(float64(*files)/took.Seconds(), "files/s")
@@ -36,8 +36,8 @@ func BenchmarkScrubMemory(b *testing.B) {
 	}
 }
 
-// measure scrubs one flat directory, the worst case for a program that lists before it removes.
-func measure(b *testing.B, binary string, files int) (peakMiB float64, took time.Duration) {
+// scrub empties one flat directory, the worst case for a program that lists before it removes.
+func scrub(b *testing.B, binary string, files int) (peakMiB float64, took time.Duration) {
 	const linksPerFile = 1000 // Links spare the filesystem's inodes.
 	dir := b.TempDir()
 	name := func(i int) string { return filepath.Join(dir, "a-file-with-a-name-of-usual-length-"+strconv.Itoa(i)) }
@@ -67,7 +67,7 @@ func measure(b *testing.B, binary string, files int) (peakMiB float64, took time
 				b.Fatal(err)
 			}
 		case <-time.After(5 * time.Millisecond):
-			peakMiB = max(peakMiB, peakOf(cmd.Process.Pid))
+			peakMiB = max(peakMiB, measure.PeakMiB(cmd.Process.Pid))
 		}
 	}
 	took = time.Since(start)
@@ -75,13 +75,4 @@ func measure(b *testing.B, binary string, files int) (peakMiB float64, took time
 		b.Fatalf("%d entries are left (%v), and the peak was read as %.0f MiB", len(left), err, peakMiB)
 	}
 	return peakMiB, took
-}
-
-// peakOf is 0 for a process that has ended. The figure that wait gives would include this process's memory before the exec.
-func peakOf(pid int) float64 {
-	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	text, _, _ := strings.Cut(rest, "kB")
-	kib, _ := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	return kib / 1024
 }
