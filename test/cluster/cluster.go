@@ -27,8 +27,6 @@ import (
 // Options says what runs beside etcd and kube-apiserver. The zero value suits --mode=replace, with no scheduler.
 type Options struct {
 	Controllers Controllers
-	// NoControllers leaves kube-controller-manager out until StartControllers.
-	NoControllers bool
 	// Scheduler starts kube-scheduler with its default configuration. See StartScheduler for any other.
 	Scheduler bool
 	// APIServerArgs are added to kube-apiserver's flags.
@@ -84,10 +82,8 @@ func (c *Cluster) start(ctx context.Context, options Options) (err error) {
 	if err := c.CreateNamespace(ctx, metav1.NamespaceDefault); err != nil {
 		return err
 	}
-	if !options.NoControllers {
-		if err := c.StartControllers(ctx, options.Controllers); err != nil {
-			return err
-		}
+	if err := c.StartControllers(ctx, options.Controllers); err != nil {
+		return err
 	}
 	if options.Scheduler {
 		_, err = c.StartScheduler(ctx, nil)

@@ -26,8 +26,6 @@ type Spec struct {
 	Instance string
 	// Drivers are the CSI drivers that the node lists besides the cloud's.
 	Drivers []string
-	// AttachLimit is the number of volumes that the node allows for each driver: 25 by default.
-	AttachLimit int32
 	// NoCSINode leaves the CSINode out, as on a node whose plugins have not started yet.
 	NoCSINode bool
 }
@@ -92,7 +90,7 @@ func (n *Node) register(ctx context.Context) error {
 	for _, name := range n.Drivers {
 		driver := storagev1.CSINodeDriver{
 			Name: name, NodeID: cmp.Or(n.Instance, n.Name),
-			Allocatable: &storagev1.VolumeNodeResources{Count: new(cmp.Or(n.AttachLimit, 25))},
+			Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(25))},
 		}
 		if key := ZoneKeys[name]; key != "" && n.Zone != "" {
 			driver.TopologyKeys = []string{key}

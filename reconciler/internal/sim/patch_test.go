@@ -32,9 +32,7 @@ func checkPatched(old state.Object, patch []byte, got state.Object) {
 func merge(into reflect.Value, patch json.RawMessage) {
 	if patch[0] != '{' {
 		into.SetZero()
-		if err := json.Unmarshal(patch, into.Addr().Interface()); err != nil {
-			panic(err)
-		}
+		decode(patch, new(into.Addr().Interface()))
 		return
 	}
 	if into.Kind() == reflect.Pointer {

@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/test/apiproxy"
 	"moorage.dev/moorage/test/fakecloud"
 	"moorage.dev/moorage/test/fakecloud/openstack"
 )
@@ -75,6 +76,20 @@ func deletedWhileMounted(s *stage) {
 	s.Delete(va)
 	s.waitError(va, "the kubelet reports it in use")
 	s.Must(s.on(d, node.Instance, true)())
+	s.Delete(pod)
+	s.gone(d)
+}
+
+func deletedUnderPatch(s *stage) {
+	node, d := s.node("n"), s.disk("data")
+	listing := s.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Patch, Resource: "nodes", Subresource: "status", Name: node.Name})
+	defer listing.Lift()
+	pod := s.pod("app", node, d)
+	s.Until("the patch that lists the disk to be on its way", listing.Reached)
+	s.Delete(s.attachment(d, node))
+	s.Consistently("the disk to stay", 2*time.Second, s.on(d, node.Instance, true))
+
+	listing.Lift()
 	s.Delete(pod)
 	s.gone(d)
 }

@@ -4,7 +4,6 @@ package execute_test
 import (
 	"fmt"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -33,6 +32,7 @@ var onEveryCloud = cases{
 	"R24 a busy detach completes later":       r24BusyDetach,
 	"R25 throttled detach":                    r25ThrottledDetach,
 	"P5 a deleted attachment that is mounted": deletedWhileMounted,
+	"P6 deleted under a node's patch":         deletedUnderPatch,
 	"lost replies":                            lostReplies,
 	"silent failures":                         silentFailures,
 	"refusals are explained":                  refusals,
@@ -86,7 +86,7 @@ func start(t *testing.T, fake fakecloud.Cloud, beside bool, connect func() (clou
 	conformance.SetEnv(t, fake.Env())
 	fake.SetDelays(fakecloud.Delays{Attach: 100 * time.Millisecond, Detach: 100 * time.Millisecond})
 	b := bed.Start(t, bed.Options{
-		Cloud: fake, Beside: beside, NoScheduler: true, Nodes: []fakenode.Spec{},
+		Cloud: fake, Beside: beside, Proxy: true, NoScheduler: true, Nodes: []fakenode.Spec{},
 		Flags: []string{"--components=reconciler", "--duties=attach", "--drift-interval=1s", "--stuck-attach-after=3s"},
 	})
 	other, err := connect()
@@ -94,15 +94,8 @@ func start(t *testing.T, fake fakecloud.Cloud, beside bool, connect func() (clou
 	return &stage{Bed: b, t: t, other: other}
 }
 
-// play runs cases all at once, however few processors there are: they mostly wait.
 func (s *stage) play(sets ...cases) {
-	var running sync.WaitGroup
-	for _, set := range sets {
-		for name, run := range set {
-			running.Go(func() { s.t.Run(name, func(t *testing.T) { run(&stage{Bed: s.For(t), t: t, other: s.other}) }) })
-		}
-	}
-	running.Wait()
+	bed.AtOnce(s.t, s.Bed, func(t *testing.T, b *bed.Bed) *stage { return &stage{Bed: b, t: t, other: s.other} }, sets...)
 }
 
 func (s *stage) node(name string) *fakenode.Node {

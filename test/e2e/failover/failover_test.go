@@ -4,7 +4,6 @@ package failover_test
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"testing"
 	"time"
 
@@ -55,16 +54,7 @@ func TestFailover(t *testing.T) {
 			t.Run(newCloud.name+"/"+mode, func(t *testing.T) {
 				t.Parallel()
 				shared := start(t, newCloud.make(), mode == "beside", "--duties=bind,attach,failover")
-				// The cases mostly wait, so they all run at once, whatever -parallel says.
-				var playing sync.WaitGroup
-				for _, set := range []map[string]func(site){cases, newCloud.only} {
-					for name, play := range set {
-						playing.Go(func() {
-							t.Run(name, func(t *testing.T) { play(site{outage.At(shared.For(t)), t, mode == "beside"}) })
-						})
-					}
-				}
-				playing.Wait()
+				bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) site { return site{outage.At(b), t, mode == "beside"} }, cases, newCloud.only)
 			})
 		}
 	}

@@ -67,11 +67,6 @@ func slow(cloud fakecloud.Cloud) fakecloud.Cloud {
 	return cloud
 }
 
-// play runs all cases at once. With t.Parallel, as few would run as the machine has cores.
 func play(t *testing.T, shared *bed.Bed, all cases) {
-	var running sync.WaitGroup
-	for name, run := range all {
-		running.Go(func() { t.Run(name, func(t *testing.T) { run(founding.On(shared, t)) }) })
-	}
-	running.Wait()
+	bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) founding.Stage { return founding.Stage{Bed: b, Note: t.Logf} }, all)
 }

@@ -3,7 +3,6 @@ package provision_test
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"testing"
@@ -102,19 +101,10 @@ func start(t *testing.T, options bed.Options, stock cloud.Provider, connecting e
 	return s
 }
 
-func (s stage) run(name string, play func(stage)) {
-	s.t.Run(name, func(t *testing.T) { play(stage{Bed: s.For(t), t: t, stock: s.stock, calls: s.calls}) })
-}
+func (s stage) run(name string, play func(stage)) { s.together(cases{name: play}) }
 
-// together runs all cases at once. With t.Parallel, as few would run as the machine has cores.
 func (s stage) together(groups ...cases) {
-	var running sync.WaitGroup
-	for _, group := range groups {
-		for _, name := range slices.Sorted(maps.Keys(group)) {
-			running.Go(func() { s.run(name, group[name]) })
-		}
-	}
-	running.Wait()
+	bed.AtOnce(s.t, s.Bed, func(t *testing.T, b *bed.Bed) stage { return stage{Bed: b, t: t, stock: s.stock, calls: s.calls} }, groups...)
 }
 
 type calls struct {

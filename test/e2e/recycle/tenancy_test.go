@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -43,16 +42,12 @@ type tenancy struct {
 }
 
 func (s stage) run(t *testing.T, name string, test func(stage)) {
-	t.Run(name, func(t *testing.T) { test(stage{s.For(t), s.beside}) })
+	s.together(t, map[string]func(stage){name: test})
 }
 
-// together runs tests that leave each other alone, and returns when all have ended.
+// together runs tests that leave each other alone.
 func (s stage) together(t *testing.T, tests map[string]func(stage)) {
-	var running sync.WaitGroup
-	for name, test := range tests {
-		running.Go(func() { s.run(t, name, test) })
-	}
-	running.Wait()
+	bed.AtOnce(t, s.Bed, func(_ *testing.T, b *bed.Bed) stage { return stage{b, s.beside} }, tests)
 }
 
 func (s stage) share(name string) *corev1.PersistentVolume {

@@ -118,28 +118,9 @@ func (c *Cloud) deleteVolume(r *request) (reply, *refusal) {
 
 // AddDisk implements fakecloud.Cloud.
 func (c *Cloud) AddDisk(zone string, sizeGiB int, tags map[string]string) string {
-	return c.addDisk(volumeXML{Zone: zone, Size: sizeGiB, Type: "gp3"}, tags)
-}
-
-// AddMultiAttachDisk makes a usable io2 disk that many machines can hold.
-func (c *Cloud) AddMultiAttachDisk(zone string, sizeGiB int) string {
-	return c.addDisk(volumeXML{Zone: zone, Size: sizeGiB, Type: "io2", IOPS: 100, MultiAttach: true}, nil)
-}
-
-// AddDiskWithID is AddDisk for a test that needs a certain ID, such as one of the old short ones.
-func (c *Cloud) AddDiskWithID(id, zone string, sizeGiB int) {
-	c.locked(func() {
-		v := &volume{volumeXML: volumeXML{ID: id, Zone: zone, Size: sizeGiB, Type: "gp2", Created: time.Now().UTC()}}
-		v.become("available")
-		c.volumes[id] = v
-	})
-}
-
-func (c *Cloud) addDisk(spec volumeXML, tags map[string]string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	spec.Status = "available"
-	return c.addVolume(spec, tags).ID
+	return c.addVolume(volumeXML{Zone: zone, Size: sizeGiB, Type: "gp3", Status: "available"}, tags).ID
 }
 
 // RemoveDisk makes a disk vanish, whatever holds it.

@@ -197,13 +197,6 @@ func (c *Cloud) AddSnapshot(disk string) string {
 	return id
 }
 
-// DeleteSnapshot deletes a snapshot.
-func (c *Cloud) DeleteSnapshot(id string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.snapshots, id)
-}
-
 // Disk implements fakecloud.Cloud.
 func (c *Cloud) Disk(id string) (fakecloud.Disk, bool) {
 	c.mu.Lock()
