@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/cache"
 
 	"moorage.dev/moorage/internal/lease"
@@ -27,6 +28,8 @@ const (
 type Pass struct {
 	// Live has the reads since the last write or call, and that write's own result. A proof is used at once or not at all.
 	Live state.Live
+	// Sought is that of the last step, if that was a read.
+	Sought []types.UID
 	// Failed is the write or call that failed in this pass, other than by a conflict. The controller may record that.
 	// If it decides on the same step again, the key backs off instead. An event still wakes it sooner, so a controller that
 	// must keep a pace, or that writes each failure down, keeps its own time of the next try.
@@ -63,6 +66,7 @@ func (c *Controller[K, S]) settle(ctx context.Context, key K, acted *bool) (Step
 		}
 
 		err := c.apply(ctx, key, step, pass.Live)
+		pass.Sought = step.Sought
 		target, writes := step.Target()
 		if err != nil && writes {
 			c.unread.Store(key, target)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
@@ -39,7 +40,9 @@ type Step struct {
 	// Old is the object as it was decided on, and New as it should be.
 	Old, New state.Object
 	Reads    []state.Ref
-	Action   Action
+	// Sought are the objects whose existence a read is to settle.
+	Sought []types.UID
+	Action Action
 	// Until is when a wait ends, if no event ends it first.
 	Until time.Time
 	// Notes become events: for a write or a call once it has succeeded, otherwise at once. Repeats are dropped.
@@ -69,6 +72,14 @@ func Latest(moments ...time.Time) time.Time { return slices.MaxFunc(moments, tim
 // Read asks the API server itself. The next gather finds the answers in the cache, and the refs in Pass.Live.
 func Read(refs ...state.Ref) Step {
 	return Step{Verb: VerbRead, Why: reason.Confirming.Sayf("reading %v live", refs), Reads: refs}
+}
+
+// Seek is Read for objects that are known by their UIDs. A name's absence says nothing of a UID that became known only
+// after the read began, so the next gather finds these in Pass.Sought.
+func Seek(name state.Ref, uids ...types.UID) Step {
+	step := Read(name)
+	step.Sought = uids
+	return step
 }
 
 // Create makes an object. If the name is taken, the next gather finds what has it.

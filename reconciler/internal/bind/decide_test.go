@@ -11,6 +11,7 @@ import (
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -97,6 +98,20 @@ func TestReleaseNeedsLiveRead(t *testing.T) {
 		if step := Decide(binder.Gather(claimKey("ns", "c"), guard.Pass{}), now); step.Verb != guard.VerbRead {
 			t.Errorf("with %s in the cache: %s", name, step)
 		}
+	}
+}
+
+// P2
+func TestAReadFromBeforeTheClaimRefIsNoProof(t *testing.T) {
+	key := claimKey("ns", "c")
+	binder := New(state.New(free("old", "1Gi", reserved("c", "old"))), config.Replace, nil)
+	answered := guard.Pass{Live: state.Live{key: ""}, Sought: Decide(binder.Gather(key, guard.Pass{}), now).Sought}
+	if step := Decide(binder.Gather(key, answered), now); step.Why.Code != reason.VolumeReleased {
+		t.Errorf("after the read: %s", step)
+	}
+	binder.cluster.Put(free("new", "1Gi", reserved("c", "new")))
+	if step := Decide(binder.Gather(key, answered), now); step.Verb != guard.VerbRead {
+		t.Errorf("with a volume that came during the read: %s", step)
 	}
 }
 

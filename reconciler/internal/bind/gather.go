@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
@@ -32,7 +33,8 @@ type Snapshot struct {
 	Volumes []*corev1.PersistentVolume
 
 	Claim *corev1.PersistentVolumeClaim
-	// ClaimConfirmed and NamedConfirmed say that a live read agrees, on an absence too.
+	// ClaimConfirmed and NamedConfirmed say that a live read agrees, on an absence too. That of the claim began after
+	// all of Volumes had their claimRefs.
 	ClaimConfirmed, NamedConfirmed bool
 	// Named is the volume in the claim's volumeName, and NamedFor the claim with the first right to it while it is free.
 	Named    *corev1.PersistentVolume
@@ -43,6 +45,16 @@ type Snapshot struct {
 	Pods                []*corev1.Pod
 	// Pinned is the pod that was given a node without the scheduler, if that node exists.
 	Pinned *corev1.Pod
+}
+
+// claimants are the UIDs in the volumes' claimRefs.
+func (s Snapshot) claimants() (uids []types.UID) {
+	for _, pv := range s.Volumes {
+		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" {
+			uids = append(uids, ref.UID)
+		}
+	}
+	return uids
 }
 
 // Gather reads a key's snapshot.
@@ -63,6 +75,8 @@ func (b *Binder) Gather(key state.Ref, pass guard.Pass) Snapshot {
 		s.Pinned, _ = pinnedPod(c, s.Claim)
 	}
 	s.Volumes = slices.DeleteFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool { return bindable(pv) == nil })
+	// P2: a claim that was made during the read is not in the answer, and its volume may reach the cache first.
+	s.ClaimConfirmed = s.ClaimConfirmed && !slices.ContainsFunc(s.claimants(), func(uid types.UID) bool { return !slices.Contains(pass.Sought, uid) })
 	if s.Claim == nil {
 		return s
 	}

@@ -30,7 +30,7 @@ func tendVolume(s Snapshot, pv, partner *corev1.PersistentVolume) (guard.Step, b
 		return guard.Step{}, false
 	case s.Claim == nil || s.Claim.UID != ref.UID:
 		if !volume.Released(pv) && !s.ClaimConfirmed {
-			return guard.Read(s.Key), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
+			return guard.Seek(s.Key, s.claimants()...), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
 		}
 		return release(pv, reason.VolumeReleased.Sayf("the claim of volume %q, %s/%s, is gone", pv.Name, ref.Namespace, ref.Name))
 	case s.Claim.Spec.VolumeName == "" || s.Claim.Spec.VolumeName == pv.Name:

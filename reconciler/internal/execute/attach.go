@@ -17,6 +17,9 @@ const clockSlack = 2 * time.Second
 
 // attach brings a claimed disk to its machine. It goes by this machine's entry, and never by the disk's state.
 func (a attachment) attach(now time.Time) guard.Step {
+	if a.view.At.Before(a.detachMayLand) { // P5: it would take the disk from the pod that now waits for it.
+		return a.outwait(aimDetach, a.detachMayLand)
+	}
 	if !a.view.known() {
 		return a.await(now, a.nextReading())
 	}

@@ -23,9 +23,8 @@ func (a attachment) detach(now time.Time) guard.Step {
 		return a.release("another VolumeAttachment has it on the same machine")
 	}
 	if a.detached() {
-		if a.view.At.Before(a.settledAt()) {
-			return waitFor(readings{{disk: a.disk.CloudID(), after: a.settledAt()}},
-				reason.CloudDetaching.Sayf("a call for disk %s and %s got no answer, and may yet take effect", a.disk, a.where()))
+		if a.view.At.Before(a.mayLand) {
+			return a.outwait(aimAttach, a.mayLand)
 		}
 		return a.release("the cloud confirms it")
 	}

@@ -1,7 +1,6 @@
 package execute
 
 import (
-	"context"
 	"strings"
 	"testing"
 	"time"
@@ -61,14 +60,6 @@ func TestDetach(t *testing.T) {
 			w.answers(aimDetach, cloud.NotAttached)
 			w.reads(1)
 		}, "wait", "may yet take effect"},
-		{"P5 a silent detach may land after the one that worked", func(w *world) {
-			w.deleted()
-			now := w.tick(time.Millisecond)
-			w.progress = w.progress.after(aimDetach, cloud.Attachment{}, context.DeadlineExceeded, now, now)
-			w.answers(aimDetach, "")
-			w.answers(aimDetach, cloud.NotAttached)
-			w.reads(1)
-		}, "wait", "may yet take effect"},
 		{"another attachment has it there", func(w *world) {
 			w.deleted()
 			w.rival(func(va *storagev1.VolumeAttachment) { va.Annotations[volume.AnnInstance] = string(ours) })
@@ -98,6 +89,8 @@ func TestP5(t *testing.T) {
 	}
 	mark := func(w *world, m volume.DetachMark) { w.va.Annotations[volume.AnnDetaching] = string(m) }
 	check(t, []decision{
+		{"an earlier detach may yet arrive", func(w *world) { w.detachMayLand = epoch.Add(landsWithin); w.reads(1) }, "wait", "may yet take effect"},
+		{"but not any more", func(w *world) { w.detachMayLand = w.tick(landsWithin); w.reads(1) }, callAttach, ""},
 		{"the cache is no proof", func(w *world) { w.deleted(); w.cachedOnly = true }, "read", ""},
 		{"mounted", func(w *world) { mounted(w); w.power(cloud.Running) }, "error", "in use"},
 		{"mounted whatever the mark", func(w *world) { mounted(w); mark(w, volume.Unused); w.power(cloud.Running) }, "error", "in use"},

@@ -76,7 +76,7 @@ func (e *executor) gather(k key, pass guard.Pass) snapshot {
 	latest := e.Poller.Disks.Latest(k.disk.CloudID())
 	for i := range s.attachments {
 		a := &s.attachments[i]
-		a.machine = e.Poller.Instances.Latest(a.instance())
+		a.machine, a.detachMayLand = e.Poller.Instances.Latest(a.instance()), e.memory.detachMayLand(routeOf(k, a.instance()))
 		a.progress = e.memory.update(a.UID, func(p progress) progress { return a.advance(p, time.Now()).seeing(latest) })
 		e.forgetIfGone(a.VolumeAttachment)
 	}
@@ -132,6 +132,9 @@ func (e *executor) start(ctx context.Context, k key, c call) {
 		now, turn := time.Now(), time.Time{}
 		if cloud.KindOf(err) == cloud.Throttled {
 			turn = e.memory.nextTurn(now)
+		}
+		if c.aim == aimDetach && cloud.Unanswered(err) {
+			e.memory.noteSilence(routeOf(k, c.instance), now)
 		}
 		if serial {
 			e.memory.leave(c.instance)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -69,6 +70,8 @@ type attachment struct {
 	// The rest comes from memory and from the cloud.
 	progress
 	machine poll.Reading[cloud.Instance]
+	// detachMayLand is until when a detach from the machine, for this attachment or an earlier one, may yet arrive.
+	detachMayLand time.Time
 }
 
 // gather reads the cluster's part of a snapshot.

@@ -1,13 +1,16 @@
 package execute
 
 import (
+	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // throttledEvery spaces the retries of throttled calls. It is twice as fast as EC2 refills its bucket, so the bucket is
@@ -22,10 +25,21 @@ type memory struct {
 	lastTurn time.Time
 	// lanes has, for each machine with a call under way, what to do when that returns.
 	lanes map[cloud.InstanceID][]func()
+	// silent has, by route, until when a detach that met with silence may yet arrive. It outlives the attachment.
+	silent *cache.Expiring
+}
+
+type route struct {
+	disk     volume.Disk
+	instance string
+}
+
+func routeOf(k key, instance cloud.InstanceID) route {
+	return route{k.disk, strings.ToLower(string(instance))}
 }
 
 func newMemory() *memory {
-	return &memory{progress: map[types.UID]progress{}, lanes: map[cloud.InstanceID][]func(){}}
+	return &memory{progress: map[types.UID]progress{}, lanes: map[cloud.InstanceID][]func(){}, silent: cache.NewExpiring()}
 }
 
 // update changes an attachment's progress, and returns it.
@@ -43,6 +57,17 @@ func (m *memory) update(uid types.UID, change func(progress) progress) progress 
 
 func (m *memory) forget(uid types.UID) {
 	m.update(uid, func(progress) progress { return progress{} })
+}
+
+// noteSilence keeps the moment for long enough after it has passed that a waiting attach takes a new reading.
+func (m *memory) noteSilence(r route, now time.Time) {
+	m.silent.Set(r, now.Add(landsWithin), 2*landsWithin)
+}
+
+func (m *memory) detachMayLand(r route) time.Time {
+	value, _ := m.silent.Get(r)
+	until, _ := value.(time.Time)
+	return until
 }
 
 func (m *memory) nextTurn(now time.Time) time.Time {

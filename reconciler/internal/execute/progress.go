@@ -7,7 +7,6 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
-	"moorage.dev/moorage/internal/guard"
 )
 
 // A cloud's reads lag and go backwards, but its answer to an attach or a detach is about the present. So one reading is
@@ -64,8 +63,6 @@ type progress struct {
 	// heldSince is when the machine got the disk, where the cloud tells.
 	heldSince time.Time
 	view      view
-	// detachMayLand is until when a detach that met with silence may yet arrive.
-	detachMayLand time.Time
 
 	// These outlive a goal. mayLand is until when an unclear attach may yet take effect.
 	mayLand time.Time
@@ -123,9 +120,6 @@ func (p progress) after(called aim, accepted cloud.Attachment, err error, now, r
 	}
 	switch {
 	case called != aimAttach:
-		if cloud.Unanswered(err) {
-			p.detachMayLand = now.Add(landsWithin)
-		}
 	case err == nil:
 		p.accepted = &accepted // An earlier, unclear call may still be on its way.
 	case kind == cloud.Unclear:
@@ -146,15 +140,6 @@ func (p progress) after(called aim, accepted cloud.Attachment, err error, now, r
 		p.accepts++
 	}
 	return p
-}
-
-// settledAt is when no call of this process can take effect any more. An attach would leave the disk on this machine, and
-// a detach would take it from the next pod there. If no other detach was accepted, the silent one is what freed the disk.
-func (p progress) settledAt() time.Time {
-	if p.accepts == 0 {
-		return p.mayLand
-	}
-	return guard.Latest(p.mayLand, p.detachMayLand)
 }
 
 func backOff(tries int, kind cloud.Kind) time.Duration {

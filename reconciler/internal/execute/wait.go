@@ -52,6 +52,12 @@ func waitFor(wanted readings, why reason.Reason) guard.Step {
 	return step
 }
 
+// outwait is the wait for a reading from after the moment when a call without a clear answer can no longer arrive.
+func (a attachment) outwait(called aim, mayLand time.Time) guard.Step {
+	why := a.underWay().Sayf("a call to %s disk %s got no clear answer, and may yet take effect on %s", called, a.disk, a.where())
+	return waitFor(readings{{disk: a.disk.CloudID(), after: mayLand}}, why)
+}
+
 // complain waits, and first puts the problem in the attachment's status if it is due there.
 func (a attachment) complain(now time.Time, when urgency, wanted readings, format string, args ...any) guard.Step {
 	problem := fmt.Sprintf(format, args...)

@@ -40,9 +40,10 @@ type world struct {
 	// cachedOnly withholds the live reads.
 	cachedOnly, multiAttach bool
 
-	now      time.Time
-	progress progress
-	machine  poll.Reading[cloud.Instance]
+	now           time.Time
+	progress      progress
+	machine       poll.Reading[cloud.Instance]
+	detachMayLand time.Time
 }
 
 func newWorld() *world {
@@ -127,7 +128,7 @@ func (w *world) snapshot() (snapshot, *attachment) {
 	for i := range s.attachments {
 		if a := &s.attachments[i]; a.Name == w.va.Name {
 			w.progress = a.advance(w.progress, w.now)
-			a.progress, a.machine = w.progress, w.machine
+			a.progress, a.machine, a.detachMayLand = w.progress, w.machine, w.detachMayLand
 			return s, a
 		}
 	}

@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -84,7 +85,7 @@ func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
 
 // twoLeaders suspends P6. No guard on one object orders a write to another, so only the Lease keeps it.
 func (w *world) twoLeaders() bool {
-	return slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.deposed })
+	return time.Now().Before(w.deposedUntil)
 }
 
 func (w *world) mountedOn(d *disk, node string) bool {

@@ -96,6 +96,9 @@ func TestRareHistories(t *testing.T) {
 		"a node's patch lands just before a detach":       24249,
 		"a pod is deleted before its start has been seen": 30908,
 		"an attachment is deleted under a node's patch":   145996,
+		"two detaches get no answer, and one comes late":  136975,
+		"the detach of a disk that never came is late":    152146,
+		"a claim is made while its name is being read":    163506,
 	} {
 		if w := play(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", what, seed, w.failure)

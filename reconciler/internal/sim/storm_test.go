@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/guard"
 )
 
 // leaseTime is how long after its holder's last call a Lease can pass to another.
@@ -91,7 +92,9 @@ func (w *world) depose() {
 	if r := w.leader; r != nil {
 		w.note("%s loses the Lease, and does not notice", r.name)
 		r.deposed = true
-		w.after(slowest+w.upTo(10*time.Second), r.kill)
+		runsOn := slowest + w.upTo(10*time.Second)
+		w.after(runsOn, r.kill)
+		w.deposedUntil = guard.Latest(w.deposedUntil, time.Now().Add(runsOn+slowest))
 		w.handOver(slowest)
 	}
 }

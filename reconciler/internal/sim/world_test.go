@@ -49,6 +49,8 @@ type world struct {
 	actors   []*actor
 	replicas []*replica
 	leader   *replica
+	// deposedUntil is when the last write of a deposed leader has landed.
+	deposedUntil time.Time
 	// lastWrite is when Moorage last wrote anything, and told has the objects that it has put an event on.
 	lastWrite time.Time
 	told      map[types.UID]bool
