@@ -10,8 +10,8 @@ BENCH_RECONCILER = MOORAGE_BIN="$(CURDIR)/bin/moorage" go test ./test/bench/reco
 bench-latency: build tools ## Time a waiting claim and an attach, beside stock
 	$(BENCH_RECONCILER) -bench 'WaitingClaim|Attach'
 
-bench-backlog: build tools ## Bind a backlog, near and far and among many volumes, beside stock (BACKLOG=2000)
-	$(BENCH_RECONCILER) -bench 'Backlog|FreeVolumes' -backlog $(or $(BACKLOG),2000)
+bench-backlog: build tools ## Bind a backlog, near and far and among many volumes, beside stock (BACKLOG=2000 PROFILES=)
+	$(BENCH_RECONCILER) -bench 'Backlog|FreeVolumes' -backlog $(or $(BACKLOG),2000) -profiles "$(abspath $(PROFILES))"
 
 bench-scale: build tools ## Measure memory, idle time and a restart on a large cluster and on a tenth of it, beside stock (NODES=1000)
 	$(BENCH_RECONCILER) -bench LargeCluster -nodes $(or $(NODES),1000)

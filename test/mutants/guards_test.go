@@ -27,6 +27,7 @@ var mutants = []mutant{
 	{"P2 a pod holds no volume", "internal/state/holders.go", "mayMount(pod) && !usesSuccessor(pod, successor, pv)", "false", by{recycle, sim}},
 	{"P2 a pod that is being deleted is taken at its word", "internal/state/holders.go", "DeletionGracePeriodSeconds, 0) > 0", "DeletionGracePeriodSeconds, 0) < 0", by{"internal/state"}},
 	{"P2 a disk is deleted though held", provision + "reclaim.go", "case len(r.holders) > 0:", "case false:", by{provision, sim}},
+	{"P2 a disk is attached while it is being deleted", execute + "decide.go", "case a.condemned():", "case false:", by{execute}},
 	{"P2 no live read before a scrub starts", recycle + "pod.go", "if len(s.unreadHolders) > 0 {", "if false {", by{recycle}},
 	{"P3 a failed scrub counts", recycle + "pod.go", "case pod.Status.Phase == corev1.PodSucceeded && !s.taken():", "case !s.taken():", by{recycle, sim}},
 	{"P3 a lost scrub pod is forgotten", recycle + "pod.go", "\tdefault:\n\t\treturn s.lost()", "\tdefault:\n\t\treturn s.fail(\"lost\", now)", by{recycle}},

@@ -33,6 +33,10 @@ func TestClaim(t *testing.T) {
 			w.unclaimed()
 			w.pv.Finalizers, w.pv.DeletionTimestamp = nil, new(metav1.NewTime(epoch))
 		}, "store i-1", ""},
+		{"P2 the disk is about to be deleted", func(w *world) {
+			w.unclaimed()
+			w.pv.Status.Phase, w.pv.Spec.PersistentVolumeReclaimPolicy = corev1.VolumeReleased, corev1.PersistentVolumeReclaimDelete
+		}, "wait", "is released"},
 		{"no Node", func(w *world) { w.unclaimed(); w.node = nil }, "error", "does not exist"},
 		{"a plugin may be starting", func(w *world) { w.unclaimed(); w.csiNode.Spec.Drivers = nil }, "wait", "not registered"},
 		{"a plugin that never starts", func(w *world) { w.unclaimed(); w.csiNode.Spec.Drivers = nil; w.tick(time.Minute) }, "error", "not registered"},

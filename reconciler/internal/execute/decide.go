@@ -90,6 +90,10 @@ func (a attachment) volumeUnprotected() bool {
 	return a.pv != nil && a.pv.DeletionTimestamp == nil && !slices.Contains(a.pv.Finalizers, finalizerOf(a.driver()))
 }
 
+func (a attachment) condemned() bool {
+	return a.pv != nil && a.pv.Status.Phase == corev1.VolumeReleased && a.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
 // claim stores all that a detach will need, before any call: the Node, the CSINode and the PV may be gone by then (R18).
 func (a attachment) claim(now time.Time) guard.Step {
 	instance := a.instance()
@@ -107,6 +111,8 @@ func (a attachment) claim(now time.Time) guard.Step {
 		return a.complain(now, ifOverdue, nil, "the node plugin of %s has not registered there. Check that its pod runs on that node", a.driver())
 	case contested:
 		return a.yield(rival, now)
+	case a.condemned(): // P2: the attachment may have landed after the deletion's last look.
+		return a.complain(now, ifOverdue, nil, "its volume is released, and has reclaim policy Delete")
 	}
 
 	why := reason.CloudAttaching.Sayf("noting that disk %s may be on node %q (%s) from now on", a.disk, a.Spec.NodeName, instance)

@@ -92,13 +92,14 @@ func TestHistories(t *testing.T) {
 // These seeds once broke a promise, too rarely for a short run to show. They hold only while the model draws as it does.
 func TestRareHistories(t *testing.T) {
 	for what, seed := range map[string]uint64{
-		"a PV lands after its disk was given up":          19611,
-		"a node's patch lands just before a detach":       24249,
-		"a pod is deleted before its start has been seen": 30908,
-		"an attachment is deleted under a node's patch":   145996,
-		"two detaches get no answer, and one comes late":  136975,
-		"the detach of a disk that never came is late":    152146,
-		"a claim is made while its name is being read":    163506,
+		"a PV lands after its disk was given up":           19611,
+		"a node's patch lands just before a detach":        24249,
+		"a pod is deleted before its start has been seen":  30908,
+		"an attachment is deleted under a node's patch":    145996,
+		"two detaches get no answer, and one comes late":   136975,
+		"the detach of a disk that never came is late":     152146,
+		"a claim is made while its name is being read":     163506,
+		"an attachment lands as its disk is being deleted": 219893,
 	} {
 		if w := play(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", what, seed, w.failure)
