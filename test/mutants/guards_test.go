@@ -37,6 +37,7 @@ var mutants = []mutant{
 	{"P4 a second attachment is made", attach + "disk.go", "return !a.shares(w) }", "return false }", by{attach}},
 	{"P4 a detach is taken for done", execute + "detach.go", "if a.detached() {", "if a.detached() || a.wasAccepted(aimDetach) {", by{execute, sim}},
 	{"P4 an unanswered call is forgotten", execute + "detach.go", "if a.view.At.Before(a.mayLand) {", "if false {", by{execute, sim}},
+	{"P4 a refusal from before a late attach is proof", execute + "progress.go", "p.goal.aim == aimDetach && !p.mayLand.IsZero()", "false", by{execute}},
 	{"P5 volumesInUse is not checked", attach + "gather.go", "return a.Disk.InUseOn(a.Node)", "return false", by{attach, sim}},
 	{"P5 no live read of the Node before a detach", attach + "node.go", "case !s.Confirmed:", "case false:", by{attach}},
 	{"P5 the detaching mark is never cleared", attach + "disk.go", "if a.mark() == \"\" {", "if true {", by{attach, sim}},

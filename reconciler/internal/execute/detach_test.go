@@ -53,6 +53,14 @@ func TestDetach(t *testing.T) {
 			w.answers(aimDetach, cloud.NotAttached)
 			w.reads(1)
 		}, "wait", "may yet take effect"},
+		{"P4 and then the refusal is too old", func(w *world) {
+			w.answers(aimAttach, cloud.Unclear)
+			w.deleted()
+			w.answers(aimDetach, cloud.NotAttached)
+			w.reads(steadyReadings)
+			w.tick(landsWithin)
+			w.reads(1)
+		}, callDetach, ""},
 		{"P4 though a second attach was accepted", func(w *world) {
 			w.answers(aimAttach, cloud.Unclear)
 			w.answers(aimAttach, "")

@@ -92,6 +92,12 @@ func (p progress) seeing(r poll.Reading[cloud.Disk]) progress {
 	if !r.At.After(v.after) || !r.At.After(v.At) {
 		return p
 	}
+	if p.goal.aim == aimDetach && !p.mayLand.IsZero() && !r.At.Before(p.mayLand) {
+		// P4: the attach may have landed after all that was read and refused so far, and this reading may be stale.
+		if p.mayLand, v.count = (time.Time{}), 0; p.refusal != nil {
+			p.answered, p.refusal = aimNone, nil
+		}
+	}
 	if v.count == 0 || !alike(v.Reading, r) {
 		v.since, v.count = r.At, 0
 	}

@@ -100,6 +100,7 @@ func TestRareHistories(t *testing.T) {
 		"the detach of a disk that never came is late":     152146,
 		"a claim is made while its name is being read":     163506,
 		"an attachment lands as its disk is being deleted": 219893,
+		"an attach lands after its detach was refused":     311257,
 	} {
 		if w := play(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", what, seed, w.failure)
