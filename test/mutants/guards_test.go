@@ -44,6 +44,7 @@ var mutants = []mutant{
 	{"P5 a machine without a Node runs unheeded", attach + "disk.go", "if a.Power == cloud.Running {", "if false && a.Power == cloud.Running {", by{attach}},
 	{"P5 a Node that came back is believed at once", "internal/volume/attachment.go", "firstReport = time.Minute", "firstReport = 0", by{attach, sim}},
 	{"P5 a deleted attachment is ground enough", execute + "detach.go", "if step, held := a.held(now); held {", "if step, held := a.held(now); held && false {", by{execute, sim}},
+	{"P5 a waiting pod explains a use at once", execute + "mounted.go", "letsGoWithin = 90 * time.Second", "letsGoWithin = 0", by{execute}},
 	{"P5 silence alone is a failover", failover + "power.go", "return p.State == Stopped ||", "return p.State == Running || p.State == Stopped ||", by{failover, sim}},
 	{"P5 a detach that met with silence is forgotten", execute + "attach.go", "if a.view.At.Before(a.detachMayLand) {", "if false {", by{execute}},
 	{"P6 the attachment goes before the node's entry", attach + "node.go", "func DecideNode(s NodeSnapshot, now time.Time) guard.Step {\n",

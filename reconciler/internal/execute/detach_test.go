@@ -96,6 +96,14 @@ func TestP5(t *testing.T) {
 		w.node, w.va.Annotations[volume.AnnNodeGoneSince] = nil, epoch.Add(-since).Format(time.RFC3339)
 	}
 	mark := func(w *world, m volume.DetachMark) { w.va.Annotations[volume.AnnDetaching] = string(m) }
+	awaited := func(w *world) { withdrawn(w); w.pod(corev1.PodPending); w.reads(1, entry(ours, cloud.Attached)) }
+	forceDeleted := func(w *world) {
+		awaited(w)
+		w.pod(corev1.PodRunning)
+		w.tick(time.Hour)
+		w.tick(0)
+		w.more = w.more[:len(w.more)-1]
+	}
 	check(t, []decision{
 		{"an earlier detach may yet arrive", func(w *world) { w.detachMayLand = epoch.Add(landsWithin); w.reads(1) }, "wait", "may yet take effect"},
 		{"but not any more", func(w *world) { w.detachMayLand = w.tick(landsWithin); w.reads(1) }, callAttach, ""},
@@ -112,16 +120,19 @@ func TestP5(t *testing.T) {
 		{"forced, and the machine is back", func(w *world) { withdrawn(w); mark(w, volume.Forced); w.power(cloud.Running) }, "error", "in use"},
 		{"somebody else detached it", func(w *world) { mounted(w); w.reads(steadyReadings) }, "release", ""},
 		{"R24 declared after the mark", func(w *world) { withdrawn(w); mark(w, volume.Unused) }, callDetach, ""},
-		{"R24 a new pod waits, beside stock", func(w *world) { withdrawn(w); w.pod(corev1.PodPending) }, callDetach, ""},
+		{"R24 a new pod waits, beside stock", func(w *world) { w.settings.Mode = config.Beside; awaited(w) }, callDetach, ""},
+		{"in replace mode an unseen pod may have come first", func(w *world) { awaited(w); w.power(cloud.Running) }, "error", "in use"},
+		{"the old pod was just deleted by force", func(w *world) { forceDeleted(w); w.power(cloud.Running) }, "error", "in use"},
+		{"and the kubelet has had time to unmount", func(w *world) { forceDeleted(w); w.tick(letsGoWithin) }, callDetach, ""},
 		{"but an old one runs", func(w *world) {
-			withdrawn(w)
-			w.pod(corev1.PodPending)
+			w.settings.Mode = config.Beside
+			awaited(w)
 			w.pod(corev1.PodRunning)
 			w.power(cloud.Running)
 		}, "error", "in use"},
 		{"stock's timer on a silent node", func(w *world) {
-			withdrawn(w)
-			w.pod(corev1.PodPending)
+			w.settings.Mode = config.Beside
+			awaited(w)
 			w.node.Status.Conditions = nil
 			w.power(cloud.Running)
 		}, "error", "in use"},

@@ -83,13 +83,17 @@ func (e *executor) gather(k key, pass guard.Pass) snapshot {
 	return s
 }
 
-// advance points progress at what the attachment now calls for.
+// advance points progress at what the attachment now calls for, and notes what a later pass can no longer see.
 func (a attachment) advance(p progress, now time.Time) progress {
 	wanted := goal{a.aimed(), a.instance()}
 	if wanted.aim == aimNone && p.goal.aim == aimVerify {
 		wanted.aim = aimVerify
 	}
-	return p.towards(wanted, now)
+	p = p.towards(wanted, now)
+	if wanted.aim == aimDetach && a.sameMachine && a.disk.InUseOn(a.node) && a.seemsUsed() {
+		p.usedAt = now
+	}
+	return p
 }
 
 // decide also asks the poller for what a wait is for, so that no worker waits on the cloud.

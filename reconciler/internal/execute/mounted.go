@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
@@ -16,12 +17,14 @@ const (
 	// powerLasts is how long a reading of a machine's power is proof, and powerEvery how often one is taken during a hold.
 	powerLasts = 5 * time.Second
 	powerEvery = 2 * time.Second
+	// letsGoWithin is how long a kubelet takes to unmount for a pod that was deleted by force, or else to be marked NotReady.
+	letsGoWithin = 90 * time.Second
 )
 
 // held is P5. It returns the step to take in place of a detach, unless live reads have just shown the detach to be safe.
 // Anybody can delete a VolumeAttachment, so that alone is no ground.
 func (a attachment) held(now time.Time) (guard.Step, bool) {
-	if a.mayBeMounted() || a.sameMachine && now.Before(volume.UnreportedUntil(a.VolumeAttachment, a.node)) {
+	if a.mayBeMounted(now) || a.sameMachine && now.Before(volume.UnreportedUntil(a.VolumeAttachment, a.node)) {
 		if step, held := a.unproven(now); held {
 			return step, true
 		}
@@ -30,7 +33,7 @@ func (a attachment) held(now time.Time) (guard.Step, bool) {
 	return guard.Read(state.Ref{Kind: state.Node, Name: name}, state.Ref{Kind: state.CSINode, Name: name}), !a.confirmed
 }
 
-func (a attachment) mayBeMounted() bool {
+func (a attachment) mayBeMounted(now time.Time) bool {
 	marked := volume.MarkOf(a.VolumeAttachment) == volume.Unused
 	if !a.sameMachine {
 		return !marked && (!a.leftUnused || a.podStarted()) && a.everAttached()
@@ -45,7 +48,7 @@ func (a attachment) mayBeMounted() bool {
 		case used == a.disk && (marked || !a.everAttached()):
 			return false // The kubelet mounts nothing through a deleted attachment, so this use began too late.
 		default:
-			return !a.merelyAwaited()
+			return !a.merelyAwaited(now)
 		}
 	})
 }
@@ -64,9 +67,16 @@ func (a attachment) podStarted() bool {
 
 // merelyAwaited reports whether a live kubelet names the disk only because a new pod waits for it. That pod can get it
 // only after this detach, so holding the detach would hold both for ever (R24).
-func (a attachment) merelyAwaited() bool {
-	return volume.Ready(a.node) && len(a.pods) > 0 && !a.podStarted()
+func (a attachment) merelyAwaited(now time.Time) bool {
+	since := a.usedAt
+	if a.settings.Mode == config.Replace { // An orderly detach has its mark, so nothing is known of what came before this one.
+		since = guard.Latest(since, a.began)
+	}
+	return len(a.pods) > 0 && !a.seemsUsed() && !now.Before(since.Add(letsGoWithin))
 }
+
+// seemsUsed reports whether a pod with the disk has started on the node, or could have without our knowing.
+func (a attachment) seemsUsed() bool { return a.podStarted() || !volume.Ready(a.node) }
 
 // unproven returns the wait for proof that a machine which may have the disk mounted cannot write.
 func (a attachment) unproven(now time.Time) (guard.Step, bool) {
@@ -87,7 +97,7 @@ func (a attachment) unproven(now time.Time) (guard.Step, bool) {
 		return a.complain(now, ifOverdue, wanted, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
 	case machine.MayForce(a.settings.ForceDetachAfter, now):
 		return guard.Step{}, false
-	case machine.Node != nil && !a.mayBeMounted():
+	case machine.Node != nil && !a.mayBeMounted(now):
 		return waitFor(wanted, reason.Confirming.Sayf("%s has just come back, and has yet to say what it has mounted", a.where())), true
 	case machine.Node != nil:
 		return a.complain(now, atOnce, wanted, "the kubelet reports it in use, and the machine is not off. Stop the pods that use it there. "+

@@ -62,7 +62,9 @@ type progress struct {
 	accepted *cloud.Attachment
 	// heldSince is when the machine got the disk, where the cloud tells.
 	heldSince time.Time
-	view      view
+	// usedAt is when a disk that is to be detached last seemed to be mounted.
+	usedAt time.Time
+	view   view
 
 	// These outlive a goal. mayLand is until when an unclear attach may yet take effect.
 	mayLand time.Time

@@ -101,6 +101,7 @@ func TestRareHistories(t *testing.T) {
 		"a claim is made while its name is being read":     163506,
 		"an attachment lands as its disk is being deleted": 219893,
 		"an attach lands after its detach was refused":     311257,
+		"a new pod hides one that was deleted by force":    406865,
 	} {
 		if w := play(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", what, seed, w.failure)
