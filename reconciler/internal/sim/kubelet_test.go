@@ -129,7 +129,7 @@ func (m *machine) mayMount(d *disk) bool {
 
 func (m *machine) run(t *tenant, pod *corev1.Pod) {
 	w := m.w
-	t.stage = running
+	t.stage, w.onShare[pod.UID] = running, t.medium.disk == nil
 	if isOwn(pod) {
 		takes := 10 * w.lag()
 		t.ends = time.Now().Add(takes)

@@ -154,7 +154,7 @@ func (w *world) podsAtRest() error {
 		pv := w.volumeOf(pod)
 		switch {
 		case pod.Spec.NodeName == "" || ended(pod) || pv == nil || deleting(w.claimOf(pod)):
-		case w.dead(pod.Spec.NodeName) && pod.Status.Phase == corev1.PodRunning:
+		case w.dead(pod.Spec.NodeName) && pod.Status.Phase == corev1.PodRunning && !w.onShare[pod.UID]:
 			return fmt.Errorf("pod %s stays on a dead machine", pod.Name)
 		case w.dead(pod.Spec.NodeName):
 		case len(w.tenantsWhere(w.mediumOf(pv))) == 0:

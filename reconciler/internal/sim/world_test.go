@@ -56,6 +56,8 @@ type world struct {
 	told      map[types.UID]bool
 	// cutByHand has the VolumeAttachments that an admin deleted.
 	cutByHand map[types.UID]bool
+	// onShare has the pods that last started on a share. Their claim's name may have passed to a disk since.
+	onShare map[types.UID]bool
 
 	// idle hands work to a goroutine that has done some before, as growing a new one's stack costs more than most passes.
 	idle chan func()
@@ -82,7 +84,7 @@ func newWorld(seed uint64) *world {
 	w := &world{
 		rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), posted: make(chan struct{}, 1), idle: make(chan func()),
 		media: map[string]*medium{}, told: map[types.UID]bool{}, cutByHand: map[types.UID]bool{},
-		counts: map[string]int{"histories": 1},
+		onShare: map[types.UID]bool{}, counts: map[string]int{"histories": 1},
 	}
 	w.settings = settingsFor(pick(w, config.AWS, config.AWS, config.OpenStack))
 	w.api, w.cloud = newAPIServer(w), &provider{w: w, driver: w.settings.Cloud.Driver()}
