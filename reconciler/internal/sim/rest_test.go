@@ -42,7 +42,7 @@ func (w *world) tidy() {
 		case m.power.now() != cloud.Running && w.dead(m.name) && (pv == nil || pv.Spec.CSI == nil || ended(pod) || deleting(pod) && pod.Status.Phase == corev1.PodPending):
 			w.forceRemove("operator", pod) // Failover takes only the pods that hold disks.
 		case pv != nil && pv.Spec.CSI != nil:
-			if va := w.attachmentOf(w.mediumOf(pv).disk, m.name); va != nil && w.cutByHand[va.UID] {
+			if va := w.attachmentOf(w.mediumOf(pv).disk, m.name); va != nil && w.outOfTurn[va.UID] {
 				w.remove("operator", pod) // P5 holds that detach for as long as the pod may have the disk mounted.
 			}
 		}

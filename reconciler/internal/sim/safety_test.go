@@ -80,6 +80,8 @@ func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
 		w.broken("P6", "%s is deleted while the node lists it", title(va))
 	case w.mountedOn(d, va.Spec.NodeName):
 		w.broken("P5", "%s is deleted while the disk is mounted", title(va))
+	case w.twoLeaders():
+		w.contested[va.UID], w.outOfTurn[va.UID] = true, w.lists(node, d)
 	}
 }
 
@@ -102,6 +104,8 @@ func (w *world) judgeNode(old, node *corev1.Node) {
 			w.broken("P6", "node %s lists disk %s before its attachment says attached", node.Name, d.id)
 		case w.mountedOn(d, node.Name) && len(node.Status.VolumesInUse) < len(old.Status.VolumesInUse):
 			w.broken("P5", "node %s has disk %s mounted, and loses its volumesInUse", node.Name, d.id)
+		case va != nil && w.contested[va.UID] && w.lists(node, d):
+			w.outOfTurn[va.UID] = true
 		}
 	}
 }

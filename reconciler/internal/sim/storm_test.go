@@ -23,7 +23,7 @@ var mishaps = []deed{
 		edit(w, "admin", node, func(node *corev1.Node) { node.Status.VolumesAttached = nil })
 	})},
 	{"attachment deleted by hand", 1, onAny(func(w *world, va *storagev1.VolumeAttachment) {
-		w.cutByHand[va.UID] = true
+		w.outOfTurn[va.UID] = true
 		w.remove("admin", va)
 	})},
 	{"node deleted", 1, onAny(func(w *world, node *corev1.Node) { w.remove("admin", node) })},

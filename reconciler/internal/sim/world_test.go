@@ -54,8 +54,9 @@ type world struct {
 	// lastWrite is when Moorage last wrote anything, and told has the objects that it has put an event on.
 	lastWrite time.Time
 	told      map[types.UID]bool
-	// cutByHand has the VolumeAttachments that an admin deleted.
-	cutByHand map[types.UID]bool
+	// contested has the VolumeAttachments that were deleted while two leaders wrote. outOfTurn has those of them that a node
+	// listed then or later, and those that an admin deleted.
+	contested, outOfTurn map[types.UID]bool
 	// onShare has the pods that last started on a share. Their claim's name may have passed to a disk since.
 	onShare map[types.UID]bool
 
@@ -83,8 +84,8 @@ type letter struct {
 func newWorld(seed uint64) *world {
 	w := &world{
 		rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), posted: make(chan struct{}, 1), idle: make(chan func()),
-		media: map[string]*medium{}, told: map[types.UID]bool{}, cutByHand: map[types.UID]bool{},
-		onShare: map[types.UID]bool{}, counts: map[string]int{"histories": 1},
+		media: map[string]*medium{}, told: map[types.UID]bool{}, outOfTurn: map[types.UID]bool{},
+		contested: map[types.UID]bool{}, onShare: map[types.UID]bool{}, counts: map[string]int{"histories": 1},
 	}
 	w.settings = settingsFor(pick(w, config.AWS, config.AWS, config.OpenStack))
 	w.api, w.cloud = newAPIServer(w), &provider{w: w, driver: w.settings.Cloud.Driver()}
