@@ -87,10 +87,12 @@ func deletedUnderPatch(s *stage) {
 	pod := s.pod("app", node, d)
 	s.Until("the patch that lists the disk to be on its way", listing.Reached)
 	s.Delete(s.attachment(d, node))
+	s.Delete(pod)
+	s.WaitGone(pod)
+	s.Until("the kubelet to let go, so that P5 holds nothing", func() bool { return len(s.Node(node.Name).Status.VolumesInUse) == 0 })
 	s.Consistently("the disk to stay", 2*time.Second, s.on(d, node.Instance, true))
 
 	listing.Lift()
-	s.Delete(pod)
 	s.gone(d)
 }
 
