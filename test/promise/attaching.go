@@ -25,12 +25,10 @@ type node struct {
 func (n *node) instance() string { return path.Base(n.Spec.ProviderID) }
 
 type attachment struct {
-	node                   string
-	disk                   disk
-	wasAttached, detaching bool
-	// corrected says that it was attached, and no longer says so.
-	corrected, gone       bool
-	madeByTest, cutByTest bool
+	node                         string
+	disk                         disk
+	wasAttached, detaching, gone bool
+	madeByTest, cutByTest        bool
 }
 
 func (w *Watcher) nodeChanged(c change, object *corev1.Node) {
@@ -61,7 +59,6 @@ func (w *Watcher) attachmentChanged(c change, object *storagev1.VolumeAttachment
 		w.attachmentCreated(c, object)
 	}
 	a := w.attachments[object.Name]
-	a.corrected = a.wasAttached && !object.Status.Attached
 	a.wasAttached, a.gone = a.wasAttached || object.Status.Attached, c.deleted
 	if a.detaching || !c.deleted && object.DeletionTimestamp == nil {
 		return
@@ -84,11 +81,13 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 	if a.disk = diskOf(pv); c.byTest || a.disk == (disk{}) || shared(pv.Spec.AccessModes) {
 		return
 	}
-	// Stock stops waiting for a detach at its first error or when its watch breaks, and forgets an attachment that was
-	// corrected. It is then the attacher that keeps P4, which cloudCalled checks.
-	byStock := slices.ContainsFunc(object.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" })
+	// Stock heeds only the attachments that it is sure of, and any failed detach makes it unsure, even a refused deletion.
+	// It is then the attacher that keeps P4, which cloudCalled checks.
+	if slices.ContainsFunc(object.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" }) {
+		return
+	}
 	for _, other := range w.attachments {
-		if other.disk == a.disk && other.node != a.node && !other.gone && (!byStock || !other.detaching && !other.corrected) {
+		if other.disk == a.disk && other.node != a.node && !other.gone {
 			w.broken(P4, "disk %s has a VolumeAttachment on node %s, and gets another on node %s", a.disk, other.node, a.node)
 		}
 	}

@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/test/apiproxy"
+	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/fakecloud"
 	"moorage.dev/moorage/test/fakecloud/openstack"
 )
@@ -66,6 +69,28 @@ func r25ThrottledDetach(s *stage) {
 	s.Delete(first)
 	s.WaitGone(first)
 	s.running("second", to, d)
+	s.Must(s.on(d, to.Instance, true)())
+}
+
+// stockCannotDelete is what stock meets while an API server restarts. It takes the failed deletion for reason enough to
+// make the next node's VolumeAttachment, which leaves P4 to the attacher.
+func stockCannotDelete(s *stage) {
+	from, to, d := s.node("from"), s.node("to"), s.disk("data")
+	first := s.running("first", from, d)
+	old := s.attachment(d, from)
+	lift := s.Refuse(bed.Refusal{
+		Operation: admissionv1.Delete, Resource: storagev1.SchemeGroupVersion.WithResource("volumeattachments"),
+		When: fmt.Sprintf("oldObject.metadata.name == '%s'", old.Name), Message: "not now",
+		DryRun: func() error { return s.Client.Delete(s.t.Context(), old, client.DryRunAll) },
+	})
+	s.Delete(first)
+	s.WaitGone(first)
+	second := s.pod("second", to, d)
+	s.waitError(s.attachment(d, to), from.Name)
+	s.Must(s.on(d, from.Instance, true)())
+
+	lift()
+	s.WaitRunning(second)
 	s.Must(s.on(d, to.Instance, true)())
 }
 

@@ -71,6 +71,7 @@ func TestBesideStock(t *testing.T) {
 		"R23 out-of-band detach":                  r23OutOfBandDetach,
 		"R24 a busy detach completes later":       r24BusyDetach,
 		"R25 throttled detach":                    r25ThrottledDetach,
+		"P4 stock cannot delete an attachment":    stockCannotDelete,
 	})
 }
 

@@ -16,37 +16,24 @@ import (
 
 func refusedPod(s stage) {
 	v := s.occupy(s.recyclable(s.share("share")))
-	binding := refusePodsOf(v, "no scrubbing today")
+	lift := refusePodsOf(v, "no scrubbing today")
 	v.leave()
 	v.waitError("no scrubbing today")
 	s.WaitEvent(v.pv, "VolumeFailedRecycle", "no scrubbing today")
 	s.WaitFor(v.pv, "to be tried again", func() bool { return v.pv.Annotations["moorage.dev/recycle-failures"] != "1" })
 
-	s.Delete(binding)
+	lift()
 	v.expectRecycled()
 	v.expectScrubs(1)
 }
 
-// refusePodsOf has admission refuse a volume's scrub pods, until what it returns is deleted.
-func refusePodsOf(v *tenancy, message string) client.Object {
-	name := metav1.ObjectMeta{Name: v.pv.Name}
-	binding := &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
-		PolicyName: name.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
-	}}
-	v.Create(binding, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{
-			RuleWithOperations: admissionv1.RuleWithOperations{
-				Operations: []admissionv1.OperationType{admissionv1.Create},
-				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
-			},
-		}}},
-		Validations: []admissionv1.Validation{{Expression: fmt.Sprintf("!object.metadata.name.contains('scrub-%s')", v.pv.Name), Message: message}},
-	}})
-	v.Until("the policy to take effect", func() bool {
-		err := v.Client.Create(v.T().Context(), v.Pod("scrub-"+v.pv.Name), client.DryRunAll)
-		return err != nil && strings.Contains(err.Error(), message)
+// refusePodsOf has admission refuse a volume's scrub pods.
+func refusePodsOf(v *tenancy, message string) (lift func()) {
+	return v.Refuse(bed.Refusal{
+		Operation: admissionv1.Create, Resource: corev1.SchemeGroupVersion.WithResource("pods"),
+		When: fmt.Sprintf("object.metadata.name.contains('scrub-%s')", v.pv.Name), Message: message,
+		DryRun: func() error { return v.Client.Create(v.T().Context(), v.Pod("scrub-"+v.pv.Name), client.DryRunAll) },
 	})
-	return binding
 }
 
 // failedScrub is R11 as the recycler sees it. The tests of internal/scrub have a real directory that cannot be removed.
