@@ -38,7 +38,7 @@ type Source struct {
 	host    string
 	keeper  keeper
 	current atomic.Pointer[pki.Set]
-	changed follow.Bell
+	changed follow.Trigger
 }
 
 // keeper is a Secret or a directory.
@@ -56,7 +56,7 @@ var errNoCertificate = errors.New("there is no serving certificate yet")
 
 // Setup adds the upkeep of the certificate to a manager.
 func Setup(mgr manager.Manager, options Options) (*Source, error) {
-	source := &Source{host: options.Host, changed: follow.NewBell()}
+	source := &Source{host: options.Host, changed: follow.NewTrigger()}
 	if options.Dir != "" {
 		dir := &directory{source: source, path: options.Dir}
 		if err := dir.load(); err != nil {
@@ -113,5 +113,5 @@ func (s *Source) serve(set pki.Set) {
 	if len(set.Trusted) > 0 {
 		expiry.WithLabelValues("ca").Set(float64(set.Trusted[0].NotAfter.Unix()))
 	}
-	s.changed.Ring()
+	s.changed.Fire()
 }

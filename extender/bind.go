@@ -56,11 +56,11 @@ func (e *extender) place(ctx context.Context, args *bindArgs) error {
 	if pod := e.podOf(args); pod != nil && pod.Spec.NodeName == args.Node {
 		return nil
 	}
-	if now := e.now(); readErr == nil && turnedDown(err) {
-		e.ledger.expire(r, now)
-		e.waiting.changed.Ring()
+	if now := e.now(); readErr == nil && definitelyFailed(err) {
+		e.reservations.expire(r, now)
+		e.waiting.changed.Fire()
 	} else {
-		e.ledger.expire(r, now.Add(unclearFor))
+		e.reservations.expire(r, now.Add(unclearFor))
 	}
 	return err
 }
@@ -77,8 +77,8 @@ func (e *extender) podOf(args *bindArgs) *corev1.Pod {
 // reserve checks a node and takes its slots in one step, so that binds that run side by side see each other. It returns
 // neither a reservation nor an error for a pod that is on that node already.
 func (e *extender) reserve(args *bindArgs) (*reservation, error) {
-	e.ledger.mu.Lock()
-	defer e.ledger.mu.Unlock()
+	e.reservations.mu.Lock()
+	defer e.reservations.mu.Unlock()
 	pod := e.podOf(args)
 	switch {
 	case pod == nil:
@@ -90,18 +90,18 @@ func (e *extender) reserve(args *bindArgs) (*reservation, error) {
 	}
 	if plan := e.prepareLocked(pod, e.now()); plan.Restricts() {
 		// A kept site may be a moment behind the cache, which is good enough for a filter but not here.
-		if why := plan.Check(placement.Survey(e.cluster, e.cluster.Nodes.Get("", args.Node))); why != nil {
+		if why := plan.Check(placement.NewNodeInfo(e.cluster, e.cluster.Nodes.Get("", args.Node))); why != nil {
 			refusals.WithLabelValues(string(verbBind), why.Name).Inc()
-			e.ledger.withdrawLocked(pod.UID)
-			e.waiting.changed.Ring()
+			e.reservations.withdrawLocked(pod.UID)
+			e.waiting.changed.Fire()
 			return nil, errors.New(why.Message)
 		}
 	}
-	return e.ledger.reserveLocked(pod, args.Node), nil
+	return e.reservations.reserveLocked(pod, args.Node), nil
 }
 
-// turnedDown reports whether the API server has said that a write did not, and will not, take effect.
-func turnedDown(err error) bool {
+// definitelyFailed reports whether the API server has said that a write did not, and will not, take effect.
+func definitelyFailed(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	return answered && status.Status().Code >= http.StatusBadRequest && status.Status().Code < http.StatusInternalServerError &&
 		status.Status().Code != http.StatusRequestTimeout

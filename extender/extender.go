@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -46,10 +46,10 @@ func Setup(mgr manager.Manager, options Options) error {
 		}
 		e.follow(ctx)
 		ctx = logr.NewContext(ctx, mgr.GetLogger())
-		env := guard.Env{API: options.API, Events: guard.NewEvents(ctx, core)}
+		env := reconcile.Env{API: options.API, Events: reconcile.NewEvents(ctx, core)}
 		var running sync.WaitGroup
 		running.Go(func() { e.wakePods(ctx, env) })
-		running.Go(func() { e.tellPods(ctx, env) })
+		running.Go(func() { e.reportZoneConflicts(ctx, env) })
 		running.Wait()
 		return nil
 	}))
@@ -61,20 +61,20 @@ type extender struct {
 	zoneMap volume.ZoneMap
 	now     func() time.Time
 
-	ready   atomic.Bool
-	sites   *sites
-	ledger  *ledger
-	waiting *waiting
+	ready        atomic.Bool
+	nodeInfos    *nodeInfos
+	reservations *reservations
+	waiting      *waiting
 }
 
 func newExtender(c *state.Cluster, s server, zoneMap volume.ZoneMap) *extender {
-	return &extender{cluster: c, server: s, zoneMap: zoneMap, now: time.Now, sites: newSites(c), ledger: newLedger(), waiting: newWaiting()}
+	return &extender{cluster: c, server: s, zoneMap: zoneMap, now: time.Now, nodeInfos: newNodeInfos(c), reservations: newReservations(), waiting: newWaiting()}
 }
 
 // follow keeps the extender's memory in step with a cluster that has been filled, until ctx ends, and opens it to requests.
 func (e *extender) follow(ctx context.Context) {
 	// The sites come first, so that a pod counts on its node before its reservation goes.
-	e.sites.follow(ctx, e.waiting.changed.Ring)
+	e.nodeInfos.follow(ctx, e.waiting.changed.Fire)
 	e.cluster.Pods.Subscribe(ctx, func(old, current *corev1.Pod) {
 		if old != nil && (current == nil || current.UID != old.UID) {
 			e.forget(old)
@@ -89,9 +89,9 @@ func (e *extender) follow(ctx context.Context) {
 
 func (e *extender) forget(pod *corev1.Pod) {
 	if len(pod.Spec.Volumes) > 0 {
-		e.ledger.settle(pod.UID)
+		e.reservations.settle(pod.UID)
 		e.waiting.drop(pod)
-		e.waiting.changed.Ring()
+		e.waiting.changed.Fire()
 	}
 }
 

@@ -24,12 +24,12 @@ const (
 
 func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 	pod := &args.Pod.Pod
-	plan := e.planAfresh(ctx, pod)
+	plan := e.planWithLiveReads(ctx, pod)
 
 	verdicts, passed := make([]*reason.Reason, len(args.names)), len(args.names)
 	if plan.Restricts() {
 		for i := range verdicts {
-			if verdicts[i] = plan.Check(e.siteOf(args, i)); verdicts[i] != nil {
+			if verdicts[i] = plan.Check(e.nodeInfoOf(args, i)); verdicts[i] != nil {
 				passed--
 			}
 		}
@@ -37,9 +37,9 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 
 	e.waiting.drop(pod)
 	if passed > 0 {
-		e.ledger.offer(pod, plan.Unheld(), e.now())
+		e.reservations.offer(pod, plan.Unheld(), e.now())
 	} else if len(verdicts) > 0 {
-		e.ledger.offer(pod, nil, e.now())
+		e.reservations.offer(pod, nil, e.now())
 		e.waiting.add(pod, args.names, e.now())
 	}
 	return resultOf(args, verdicts, passed)
@@ -48,7 +48,7 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 // resultOf answers in the form of the request.
 func resultOf(args *nodeArgs, verdicts []*reason.Reason, passed int) filterResult {
 	result := filterResult{FailedNodes: extenderv1.FailedNodesMap{}, FailedAndUnresolvableNodes: make(extenderv1.FailedNodesMap, len(verdicts)-passed)}
-	names, whole, refused := make([]string, 0, passed), []*wireNode{}, tally{}
+	names, whole, refused := make([]string, 0, passed), []*wireNode{}, refusalCounts{}
 	for i, name := range args.names {
 		switch why := verdicts[i]; {
 		case why == nil && args.Nodes != nil:
@@ -70,21 +70,21 @@ func resultOf(args *nodeArgs, verdicts []*reason.Reason, passed int) filterResul
 	return result
 }
 
-// siteOf falls back on the scheduler's own copy of a node that the cache has yet to see.
-func (e *extender) siteOf(args *nodeArgs, i int) *placement.Site {
-	if site := e.sites.get(args.names[i]); site != nil || args.Nodes == nil {
-		return site
+// nodeInfoOf falls back on the scheduler's own copy of a node that the cache has yet to see.
+func (e *extender) nodeInfoOf(args *nodeArgs, i int) *placement.NodeInfo {
+	if nodeInfo := e.nodeInfos.get(args.names[i]); nodeInfo != nil || args.Nodes == nil {
+		return nodeInfo
 	}
-	return placement.Survey(e.cluster, args.Nodes.Items[i].node())
+	return placement.NewNodeInfo(e.cluster, args.Nodes.Items[i].node())
 }
 
 // plan prepares a pod, with the pods that are on their way to a node. If one of those goes first, it returns its offer.
 func (e *extender) plan(pod *corev1.Pod) (*placement.Plan, *offer) {
 	now := e.now()
-	e.ledger.mu.Lock()
-	defer e.ledger.mu.Unlock()
+	e.reservations.mu.Lock()
+	defer e.reservations.mu.Unlock()
 	plan := e.prepareLocked(pod, now)
-	ahead := e.ledger.aheadOfLocked(pod, plan.Unheld(), now)
+	ahead := e.reservations.aheadOfLocked(pod, plan.Unheld(), now)
 	if ahead != nil {
 		plan.Behind(ahead.pod)
 	}
@@ -92,11 +92,11 @@ func (e *extender) plan(pod *corev1.Pod) (*placement.Plan, *offer) {
 }
 
 func (e *extender) prepareLocked(pod *corev1.Pod, now time.Time) *placement.Plan {
-	return placement.Prepare(e.cluster, pod, placement.Options{ZoneMap: e.zoneMap, Now: now, Reserved: e.ledger.reservedLocked(now)})
+	return placement.Prepare(e.cluster, pod, placement.Options{ZoneMap: e.zoneMap, Now: now, Reserved: e.reservations.reservedLocked(now)})
 }
 
-// planAfresh is plan, with a live look wherever the scheduler must know more than the cache does.
-func (e *extender) planAfresh(ctx context.Context, pod *corev1.Pod) *placement.Plan {
+// planWithLiveReads is plan, with a live look wherever the scheduler must know more than the cache does.
+func (e *extender) planWithLiveReads(ctx context.Context, pod *corev1.Pod) *placement.Plan {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	log := logr.FromContextOrDiscard(ctx)
@@ -115,7 +115,7 @@ func (e *extender) planAfresh(ctx context.Context, pod *corev1.Pod) *placement.P
 		if err := e.server.read(ctx, state.RefOf(ahead.pod)); err != nil {
 			log.Error(err, "filtering on the cache alone", "pod", state.RefOf(pod).String())
 		} else if first := e.cluster.Pods.Get(ahead.pod.Namespace, ahead.pod.Name); first == nil || first.UID != ahead.pod.UID || first.Spec.NodeName != "" {
-			e.ledger.settle(ahead.pod.UID)
+			e.reservations.settle(ahead.pod.UID)
 		}
 	}
 	plan, _ = e.plan(pod)
@@ -148,15 +148,15 @@ func (e *extender) delayed(claim *corev1.PersistentVolumeClaim) bool {
 // preempt drops the nodes that the filter would refuse even with their victims gone, so that nobody is evicted in vain.
 func (e *extender) preempt(ctx context.Context, args *preemptArgs) extenderv1.ExtenderPreemptionResult {
 	pod := &args.Pod.Pod
-	plan := e.planAfresh(ctx, pod)
-	kept, refused := map[string]*extenderv1.MetaVictims{}, tally{}
+	plan := e.planWithLiveReads(ctx, pod)
+	kept, refused := map[string]*extenderv1.MetaVictims{}, refusalCounts{}
 	var dropped []string
 	for node, victims := range args.NodeNameToMetaVictims {
 		var leaving []types.UID
 		for _, victim := range victims.Pods {
 			leaving = append(leaving, types.UID(victim.UID))
 		}
-		if why := plan.Check(placement.Survey(e.cluster, e.cluster.Nodes.Get("", node), leaving...)); why != nil {
+		if why := plan.Check(placement.NewNodeInfo(e.cluster, e.cluster.Nodes.Get("", node), leaving...)); why != nil {
 			refused.add(why)
 			dropped = append(dropped, node)
 		} else if len(leaving) > 0 { // The scheduler takes a node without victims for an error.

@@ -28,8 +28,8 @@ var (
 	})
 )
 
-// tally counts one request's refusals, and words each of them once.
-type tally map[*reason.Reason]*refusal
+// refusalCounts counts one request's refusals, and words each of them once.
+type refusalCounts map[*reason.Reason]*refusal
 
 type refusal struct {
 	text  string
@@ -37,7 +37,7 @@ type refusal struct {
 }
 
 // add returns the text for the scheduler.
-func (t tally) add(why *reason.Reason) string {
+func (t refusalCounts) add(why *reason.Reason) string {
 	r := t[why]
 	if r == nil {
 		r = &refusal{text: why.Message + signature}
@@ -47,7 +47,7 @@ func (t tally) add(why *reason.Reason) string {
 	return r.text
 }
 
-func (t tally) count(v verb) {
+func (t refusalCounts) count(v verb) {
 	for why, r := range t {
 		refusals.WithLabelValues(string(v), why.Name).Add(float64(r.nodes))
 	}

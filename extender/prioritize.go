@@ -25,9 +25,9 @@ func (e *extender) prioritize(_ context.Context, args *nodeArgs) extenderv1.Host
 	if !plan.Attaches() {
 		return scores
 	}
-	merits, most := make([]placement.Merit, len(args.names)), 1
+	merits, most := make([]placement.Suitability, len(args.names)), 1
 	for i := range merits {
-		merits[i] = plan.Rate(e.siteOf(args, i))
+		merits[i] = plan.Rate(e.nodeInfoOf(args, i))
 		most = max(most, min(merits[i].Free, plenty))
 	}
 	for i, merit := range merits {
@@ -37,7 +37,7 @@ func (e *extender) prioritize(_ context.Context, args *nodeArgs) extenderv1.Host
 }
 
 // score rounds, so that a slot more or less among many does not overrule how the scheduler spreads its load.
-func score(m placement.Merit, most int) int64 {
+func score(m placement.Suitability, most int) int64 {
 	if m.Held > 0 {
 		return holding + (extenderv1.MaxExtenderPriority-holding)*int64(m.Held)/int64(m.Disks)
 	}

@@ -17,7 +17,7 @@ import (
 // waiting is the pods for which the extender has refused every node.
 type waiting struct {
 	// changed rings when an obstacle may have gone.
-	changed follow.Bell
+	changed follow.Trigger
 
 	mu   sync.Mutex
 	pods map[state.Ref]*waiter
@@ -31,7 +31,7 @@ type waiter struct {
 }
 
 func newWaiting() *waiting {
-	return &waiting{changed: follow.NewBell(), pods: map[state.Ref]*waiter{}}
+	return &waiting{changed: follow.NewTrigger(), pods: map[state.Ref]*waiter{}}
 }
 
 // add notes that these nodes were refused, as well as those of before.
@@ -52,7 +52,7 @@ func (w *waiting) add(pod *corev1.Pod, nodes []string, now time.Time) {
 	}
 	w.pods[state.RefOf(pod)] = &waiter{uid: pod.UID, nodes: slices.Collect(maps.Keys(refused)), since: now}
 	waitingPods.Set(float64(len(w.pods)))
-	w.changed.Ring() // The obstacle may have gone while the refusal was being worked out.
+	w.changed.Fire() // The obstacle may have gone while the refusal was being worked out.
 }
 
 func (w *waiting) get(pod state.Ref) *waiter {

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -40,8 +40,8 @@ type wakeSnapshot struct {
 	passes    bool
 }
 
-func (e *extender) wakePods(ctx context.Context, env guard.Env) {
-	waker := guard.New(env, guard.Spec[state.Ref, wakeSnapshot]{Name: "wake", Workers: 2, Gather: e.gatherWake, Decide: decideWake})
+func (e *extender) wakePods(ctx context.Context, env reconcile.Env) {
+	waker := reconcile.New(env, reconcile.Spec[state.Ref, wakeSnapshot]{Name: "wake", Workers: 2, Gather: e.gatherWake, Decide: decideWake})
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { waker.Run(ctx) })
@@ -64,7 +64,7 @@ func (e *extender) wakePods(ctx context.Context, env guard.Env) {
 	}
 }
 
-func (e *extender) gatherWake(ref state.Ref, pass guard.Pass) wakeSnapshot {
+func (e *extender) gatherWake(ref state.Ref, pass reconcile.Pass) wakeSnapshot {
 	s := wakeSnapshot{ref: ref, waiter: e.waiting.get(ref)}
 	if s.waiter == nil {
 		return s
@@ -79,21 +79,21 @@ func (e *extender) gatherWake(ref state.Ref, pass guard.Pass) wakeSnapshot {
 		s.waiter = nil
 	default:
 		plan, _ := e.plan(s.pod)
-		s.passes = slices.ContainsFunc(s.waiter.nodes, func(node unique.Handle[string]) bool { return plan.Check(e.sites.get(node.Value())) == nil })
+		s.passes = slices.ContainsFunc(s.waiter.nodes, func(node unique.Handle[string]) bool { return plan.Check(e.nodeInfos.get(node.Value())) == nil })
 	}
 	return s
 }
 
-func decideWake(s wakeSnapshot, _ time.Time) guard.Step {
+func decideWake(s wakeSnapshot, _ time.Time) reconcile.Step {
 	switch {
 	case s.waiter == nil:
-		return guard.Done(reason.Settled.Sayf("%s does not wait for the extender", s.ref))
+		return reconcile.Done(reason.Settled.Withf("%s does not wait for the extender", s.ref))
 	case s.pod == nil:
-		return guard.Read(s.ref) // The scheduler may have seen it first.
+		return reconcile.Read(s.ref) // The scheduler may have seen it first.
 	case !s.passes:
-		return guard.Wait(reason.StillRefused.Sayf("the nodes that were refused for %s still would be", s.ref))
+		return reconcile.Wait(reason.StillRefused.Withf("the nodes that were refused for %s still would be", s.ref))
 	default:
-		return guard.Patch(s.pod, reason.ObstacleGone.Sayf("a node that was refused for %s can now take its volumes", s.ref), func(pod *corev1.Pod) {
+		return reconcile.Patch(s.pod, reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref), func(pod *corev1.Pod) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annWoken, s.waiter.token())
 		})
 	}

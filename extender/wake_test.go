@@ -6,15 +6,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/guard"
 	pt "moorage.dev/moorage/internal/placement/placementtest"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 )
 
-func (r *rig) wantWake(pod *corev1.Pod, live state.Live, want guard.Verb) guard.Step {
+func (r *rig) wantWake(pod *corev1.Pod, live state.Live, want reconcile.Verb) reconcile.Step {
 	r.t.Helper()
-	step := decideWake(r.gatherWake(state.RefOf(pod), guard.Pass{Live: live}), r.clock)
+	step := decideWake(r.gatherWake(state.RefOf(pod), reconcile.Pass{Live: live}), r.clock)
 	if step.Verb != want {
 		r.t.Fatalf("got %s (%s), want %s", step, step.Why.Message, want)
 	}
@@ -33,13 +33,13 @@ func TestARefusedPodIsWokenOncePerRefusal(t *testing.T) {
 		r.clock = r.clock.Add(time.Second)
 		r.put(crowded()...)
 		r.wantPassing(pod)
-		r.wantWake(pod, nil, guard.VerbWait)
+		r.wantWake(pod, nil, reconcile.VerbWait)
 		r.put(pt.Node("a3", pt.ZoneA, 2)...) // The scheduler did not offer this one, and sees it for itself.
-		r.wantWake(pod, nil, guard.VerbWait)
+		r.wantWake(pod, nil, reconcile.VerbWait)
 
 		r.put(pt.CSINode("a1", 2))
-		r.put(r.wantWake(pod, nil, guard.VerbPatch).New)
-		r.wantWake(pod, nil, guard.VerbDone)
+		r.put(r.wantWake(pod, nil, reconcile.VerbPatch).New)
+		r.wantWake(pod, nil, reconcile.VerbDone)
 	}
 	if left := r.waiting.all(); len(left) > 0 {
 		t.Errorf("still waiting: %v", left)
@@ -50,9 +50,9 @@ func TestAPodThatDoesNotExistIsForgotten(t *testing.T) {
 	pod := pt.Pod("app", "data")
 	r := newRig(t, crowded())
 	r.wantPassing(pod)
-	r.wantWake(pod, nil, guard.VerbRead)
-	r.wantWake(pod, state.Live{state.RefOf(pod): ""}, guard.VerbDone)
-	r.wantWake(pod, nil, guard.VerbDone)
+	r.wantWake(pod, nil, reconcile.VerbRead)
+	r.wantWake(pod, state.Live{state.RefOf(pod): ""}, reconcile.VerbDone)
+	r.wantWake(pod, nil, reconcile.VerbDone)
 }
 
 func TestPodsRefusedBeforeARestartAreWoken(t *testing.T) {
@@ -63,11 +63,11 @@ func TestPodsRefusedBeforeARestartAreWoken(t *testing.T) {
 	}
 	ours, others := unschedulable("ours", "2 node(s) are full"+signature+"."), unschedulable("others", "3 Insufficient cpu.")
 	r := newRig(t, pt.Objects{ours, others})
-	r.wantWake(ours, nil, guard.VerbPatch)
-	r.wantWake(others, nil, guard.VerbDone)
+	r.wantWake(ours, nil, reconcile.VerbPatch)
+	r.wantWake(others, nil, reconcile.VerbDone)
 }
 
-func TestR13PodsAreToldOfTheirZones(t *testing.T) {
+func TestPodsAreToldOfTheirZones(t *testing.T) {
 	pinned := pt.With(pt.Pod("pinned", "data"), func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: pt.ZoneB} })
 	for pod, want := range map[*corev1.Pod]reason.Code{
 		pt.Pod("split", "data", "logs"):          reason.ZonesConflict,
@@ -76,8 +76,8 @@ func TestR13PodsAreToldOfTheirZones(t *testing.T) {
 		pt.PodOn("a1", "placed", "data", "logs"): reason.Settled,
 	} {
 		r := newRig(t, pt.Bound(pt.Volume("logs", pt.ZoneB)), pt.Objects{pod})
-		step := decideTell(r.gatherTell(state.RefOf(pod), guard.Pass{}), r.clock)
-		if step.Why.Code != want || (len(step.Notes) > 0) != want.Trouble {
+		step := decideZoneConflict(r.gatherZoneConflict(state.RefOf(pod), reconcile.Pass{}), r.clock)
+		if step.Why.Code != want || (len(step.Events) > 0) != want.Trouble {
 			t.Errorf("%s: got %+v", pod.Name, step)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler/internal/explain"
 )
@@ -28,7 +28,7 @@ func Status(ctx context.Context, config *rest.Config, own, namespace string) (di
 	return world.Status(namespace), nil
 }
 
-func load(ctx context.Context, config *rest.Config, own, namespace string) (*explain.World, error) {
+func load(ctx context.Context, config *rest.Config, own, namespace string) (*explain.Explainer, error) {
 	api, err := state.Connect(config, own)
 	if err != nil {
 		return nil, err

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
@@ -22,18 +22,18 @@ func publishSettings(ctx context.Context, env duty.Env) {
 		return
 	}
 	namespace, data := env.Settings.Namespace, map[string]string{config.PublishedKey: text}
-	why := reason.Settled.Sayf("the settings are kept in ConfigMap %s/%s", namespace, config.PublishedName)
-	publisher := guard.New(env.Env, guard.Spec[string, *corev1.ConfigMap]{
+	why := reason.Settled.Withf("the settings are kept in ConfigMap %s/%s", namespace, config.PublishedName)
+	publisher := reconcile.New(env.Env, reconcile.Spec[string, *corev1.ConfigMap]{
 		Name: "settings", Workers: 1,
-		Gather: func(name string, _ guard.Pass) *corev1.ConfigMap { return env.API.ConfigMaps.Get(namespace, name) },
-		Decide: func(stored *corev1.ConfigMap, _ time.Time) guard.Step {
+		Gather: func(name string, _ reconcile.Pass) *corev1.ConfigMap { return env.API.ConfigMaps.Get(namespace, name) },
+		Decide: func(stored *corev1.ConfigMap, _ time.Time) reconcile.Step {
 			switch {
 			case stored == nil:
-				return guard.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: config.PublishedName}, Data: data}, why)
+				return reconcile.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: config.PublishedName}, Data: data}, why)
 			case stored.Data[config.PublishedKey] != text:
-				return guard.Patch(stored, why, func(c *corev1.ConfigMap) { c.Data = data })
+				return reconcile.Patch(stored, why, func(c *corev1.ConfigMap) { c.Data = data })
 			default:
-				return guard.Done(why)
+				return reconcile.Done(why)
 			}
 		},
 	})

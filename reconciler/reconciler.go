@@ -14,8 +14,8 @@ import (
 	"moorage.dev/moorage/internal/cloud/metered"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
@@ -44,7 +44,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		return err
 	}
 	terms := terms{leases: leases, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
-	env := duty.Env{Env: guard.Env{API: options.API}, Settings: options.Settings}
+	env := duty.Env{Env: reconcile.Env{API: options.API}, Settings: options.Settings}
 	if options.Cloud != nil {
 		env.Cloud = metered.Wrap(options.Cloud)
 		env.Poller = poll.New(env.Cloud)
@@ -55,7 +55,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		select {
 		case <-options.API.Synced():
-			env.Events = guard.NewEvents(ctx, core)
+			env.Events = reconcile.NewEvents(ctx, core)
 			terms.asLeader(terms.duties(options.Settings))(ctx, env)
 		case <-ctx.Done():
 		}

@@ -83,8 +83,8 @@ func catchUp(ctx context.Context, env duty.Env) bool {
 	}) == nil
 }
 
-// counted shows in a metric whether a duty is being done.
-func counted(name config.Duty, run duty.Run) duty.Run {
+// withActiveMetric shows in a metric whether a duty is being done.
+func withActiveMetric(name config.Duty, run duty.Run) duty.Run {
 	active := dutyActive.WithLabelValues(string(name))
 	return func(ctx context.Context, env duty.Env) {
 		active.Set(1)

@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler/internal/uninstall"
 )

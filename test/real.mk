@@ -12,8 +12,8 @@ test-real-moto: ## Run the EBS conformance suite on moto
 	$(REAL_TEST) ./test/real/moto
 
 # The cases spend their time waiting for kubelets, so all run at once.
-test-real-kubelet: ## Run F1, F2 and F5 on two real kubelets, with Moorage's own image (root)
+test-real-kubelet: ## Run three founding cases on two real kubelets, with Moorage's own image (root)
 	$(REAL_TEST) -parallel 16 ./test/real/kubelet
 
-test-real-openstack: ## Run the Cinder conformance suite and F1 on a real OpenStack (root)
+test-real-openstack: ## Run the Cinder conformance suite and a founding case on a real OpenStack (root)
 	$(REAL_TEST) -parallel 4 ./test/real/openstack

@@ -5,14 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"moorage.dev/moorage/internal/cli/doctor"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/doctor"
 	"moorage.dev/moorage/reconciler"
 )
 
 func newDoctor() *cobra.Command {
 	var (
-		q     inquiry
+		q     queryFlags
 		plan  config.Plan
 		probe bool
 	)
@@ -50,7 +50,7 @@ The exit code is 0 if nothing failed, 2 if something did, and 1 on an error.`,
 
 func newUninstall() *cobra.Command {
 	var (
-		q      inquiry
+		q      queryFlags
 		dryRun bool
 	)
 	cmd := &cobra.Command{
@@ -81,4 +81,4 @@ whatever cannot go safely. The exit code is 0 if all is cleared, 2 if something 
 }
 
 // moorageNamespace is for commands that name no object, so that -n can only mean Moorage's own.
-func (q *inquiry) moorageNamespace() string { return cmp.Or(q.overrides.Context.Namespace, q.own) }
+func (q *queryFlags) moorageNamespace() string { return cmp.Or(q.overrides.Context.Namespace, q.own) }

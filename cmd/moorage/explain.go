@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/diagnosis"
 	"moorage.dev/moorage/reconciler"
 )
 
@@ -24,14 +24,14 @@ const (
 	asJSON format = "json"
 )
 
-// inquiry is the flags of a command that looks at a cluster and prints what it finds.
-type inquiry struct {
+// queryFlags is the flags of a command that looks at a cluster and prints what it finds.
+type queryFlags struct {
 	connection
 	own    string
 	format format
 }
 
-func (q *inquiry) addFlags(flags *pflag.FlagSet) {
+func (q *queryFlags) addFlags(flags *pflag.FlagSet) {
 	q.connection.addFlags(flags)
 	flags.StringVar(&q.own, "moorage-namespace", "moorage-system", "the namespace that Moorage runs in, if it does")
 	flags.VarP(config.OneOf(&q.format, asText, asJSON), "output", "o", "the form of the answer")
@@ -39,7 +39,7 @@ func (q *inquiry) addFlags(flags *pflag.FlagSet) {
 
 type answer interface{ Text(diagnosis.Style) string }
 
-func (q *inquiry) print(cmd *cobra.Command, found answer, stuck bool) (err error) {
+func (q *queryFlags) print(cmd *cobra.Command, found answer, stuck bool) (err error) {
 	out := cmd.OutOrStdout()
 	if q.format == asJSON {
 		encoder := json.NewEncoder(out)
@@ -57,7 +57,7 @@ func (q *inquiry) print(cmd *cobra.Command, found answer, stuck bool) (err error
 }
 
 func newExplain() *cobra.Command {
-	var q inquiry
+	var q queryFlags
 	cmd := &cobra.Command{
 		Use:   "explain (pod | pvc | pv | node)/NAME",
 		Short: "Say why a volume is stuck, or that it is not",
@@ -93,7 +93,7 @@ The exit code is 0 if all is fine, idle or under way, 2 if something is stuck, a
 
 func newStatus() *cobra.Command {
 	var (
-		q   inquiry
+		q   queryFlags
 		all bool
 	)
 	cmd := &cobra.Command{

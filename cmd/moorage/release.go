@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"moorage.dev/moorage/internal/release"
+	"moorage.dev/moorage/internal/cli/release"
 )
 
 func newRelease() *cobra.Command {

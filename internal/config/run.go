@@ -43,7 +43,7 @@ type Run struct {
 
 	// Each part's own settings follow, and have a file of their own.
 	Recycling Recycling
-	Execution Execution
+	Attacher  Attacher
 	Webhook   WebhookSettings
 	Extender  ExtenderSettings
 	Failover  FailoverSettings
@@ -64,7 +64,7 @@ func (r *Run) parts() []part {
 		r,
 		&r.Provision,
 		&r.Recycling,
-		&r.Execution,
+		&r.Attacher,
 		&r.Webhook,
 		&r.Extender,
 		&r.Failover,

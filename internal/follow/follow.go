@@ -35,14 +35,14 @@ func Watch[T any, P interface {
 	informer.RunWithContext(ctx)
 }
 
-// Bell wakes a Loop. Rings that come while it is busy count as one.
-type Bell chan struct{}
+// Trigger wakes a Loop. Rings that come while it is busy count as one.
+type Trigger chan struct{}
 
-// NewBell returns a Bell that has not been rung.
-func NewBell() Bell { return make(Bell, 1) }
+// NewTrigger returns a Bell that has not been rung.
+func NewTrigger() Trigger { return make(Trigger, 1) }
 
-// Ring never blocks.
-func (b Bell) Ring() {
+// Fire never blocks.
+func (b Trigger) Fire() {
 	select {
 	case b <- struct{}{}:
 	default:
@@ -61,7 +61,7 @@ const (
 
 // Loop runs pass at once, then whenever the bell rings or the delay that it returned is over, until ctx ends.
 // A pass that fails is logged, and retried with back-off.
-func Loop(ctx context.Context, bell Bell, pass func(context.Context) (time.Duration, error)) {
+func Loop(ctx context.Context, trigger Trigger, pass func(context.Context) (time.Duration, error)) {
 	retry := rest
 	for ctx.Err() == nil {
 		bounded, cancel := context.WithTimeout(ctx, passTimeout)
@@ -75,7 +75,7 @@ func Loop(ctx context.Context, bell Bell, pass func(context.Context) (time.Durat
 		}
 		rested := time.After(rest)
 		select {
-		case <-bell:
+		case <-trigger:
 		case <-time.After(delay):
 		case <-ctx.Done():
 		}

@@ -7,13 +7,13 @@ import (
 )
 
 var (
-	unknownNode = reason.NodeUnknown.Sayf("node(s) are not known yet")
-	downNode    = reason.NodeOutOfService.Sayf("node(s) are out of service or unreachable, and can mount no disk")
+	unknownNode = reason.NodeUnknown.Withf("node(s) are not known yet")
+	downNode    = reason.NodeOutOfService.Withf("node(s) are out of service or unreachable, and can mount no disk")
 )
 
 // Check returns why the pod's volumes cannot be used on a node, or nil if they can. A nil site is a node that is not
 // known. The reason is shared: it is the same for every node with that obstacle, so that the scheduler can count them.
-func (p *Plan) Check(s *Site) *reason.Reason {
+func (p *Plan) Check(s *NodeInfo) *reason.Reason {
 	switch {
 	case p.hopeless != nil:
 		return p.hopeless
@@ -45,9 +45,9 @@ func (p *Plan) Check(s *Site) *reason.Reason {
 }
 
 // reservedOn appends the slots that reserved pods are about to take on a node.
-func (p *Plan) reservedOn(s *Site, coming []slot) []slot {
+func (p *Plan) reservedOn(s *NodeInfo, coming []slot) []slot {
 	for _, reserved := range p.reserved[s.name] {
-		if r := s.room(reserved.driver); r != nil && !r.has(reserved.key) && !slices.Contains(coming, reserved) {
+		if r := s.driverSlots(reserved.driver); r != nil && !r.has(reserved.key) && !slices.Contains(coming, reserved) {
 			coming = append(coming, reserved)
 		}
 	}
@@ -55,15 +55,15 @@ func (p *Plan) reservedOn(s *Site, coming []slot) []slot {
 }
 
 // meet takes the first way that works on a node, and adds its slot to those that are coming.
-func (p *Plan) meet(n *need, s *Site, coming []slot) ([]slot, *reason.Reason) {
+func (p *Plan) meet(n *need, s *NodeInfo, coming []slot) ([]slot, *reason.Reason) {
 	var why *reason.Reason
-	for i := range n.ways {
-		w := &n.ways[i]
+	for i := range n.options {
+		w := &n.options[i]
 		if !w.covers(s.node, s.zones) {
 			continue
 		}
 		wanted := slot{w.driver, n.key}
-		switch r := s.room(w.driver); {
+		switch r := s.driverSlots(w.driver); {
 		case w.driver == "":
 			return coming, nil
 		case s.down:
@@ -84,17 +84,17 @@ func (p *Plan) meet(n *need, s *Site, coming []slot) ([]slot, *reason.Reason) {
 		}
 	}
 	if why == nil {
-		why = &n.ways[len(n.ways)-1].outOfReach
+		why = &n.options[len(n.options)-1].outOfReach
 	}
 	return coming, why
 }
 
-func (r *room) has(k Key) bool {
+func (r *driverSlots) has(k Key) bool {
 	_, taken := r.taken[k]
 	return taken
 }
 
-func (r *room) left(coming []slot) int {
+func (r *driverSlots) left(coming []slot) int {
 	left := r.free
 	for _, s := range coming {
 		if s.driver == r.driver && !r.has(s.key) {
@@ -104,8 +104,8 @@ func (r *room) left(coming []slot) int {
 	return left
 }
 
-// Merit is how well a node suits a pod's volumes.
-type Merit struct {
+// Suitability is how well a node suits a pod's volumes.
+type Suitability struct {
 	// Held of the pod's Disks are attached to the node already.
 	Held, Disks int
 	// Free is the fewest free slots among the drivers that the pod needs. It is 0 where an attach is failing.
@@ -113,30 +113,30 @@ type Merit struct {
 }
 
 // Rate says how well a node suits the pod. A nil site has no merit.
-func (p *Plan) Rate(s *Site) Merit {
+func (p *Plan) Rate(s *NodeInfo) Suitability {
 	if s == nil {
-		return Merit{}
+		return Suitability{}
 	}
 	var space [8]slot
 	coming := p.reservedOn(s, space[:0])
-	m := Merit{Free: unlimited}
+	m := Suitability{Free: unlimited}
 	for i := range p.needs {
 		n := &p.needs[i]
-		driver := n.ways[len(n.ways)-1].driver
+		driver := n.options[len(n.options)-1].driver
 		if driver == "" {
 			continue
 		}
 		if m.Disks++; slices.Contains(n.attachedTo, s.name) {
 			m.Held++
 		}
-		if r := s.room(driver); r != nil && r.failures == 0 {
+		if r := s.driverSlots(driver); r != nil && r.failures == 0 {
 			m.Free = min(m.Free, max(0, r.left(coming)))
 		} else {
 			m.Free = 0
 		}
 	}
 	if m.Disks == 0 {
-		return Merit{}
+		return Suitability{}
 	}
 	return m
 }

@@ -54,7 +54,7 @@ func play(t *testing.T, scenes map[string]scene) {
 			c, plan := s.prepare()
 			for _, node := range c.Nodes.List() {
 				var got reason.Reason
-				if why := plan.Check(placement.Survey(c, node)); why != nil {
+				if why := plan.Check(placement.NewNodeInfo(c, node)); why != nil {
 					if got = *why; !strings.Contains(got.Message, s.says) || !plan.Restricts() {
 						t.Errorf("%s: %q should say %q, and Restricts is %t", node.Name, got.Message, s.says, plan.Restricts())
 					}
@@ -143,18 +143,18 @@ func TestZones(t *testing.T) {
 		"inline, attached":    {pod: inline("vol-data"), objects: []pt.Objects{data(), {pt.Attached("data", "b1")}}, want: onlyZoneB},
 		"inline, malformed":   {pod: inline("aws://us-east-1a/disk"), want: all(reason.UnreadableID)},
 
-		"R32 mapped":                 {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(pt.ZoneB), want: onlyZoneB},
-		"R32 mapped to all":          {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(volume.AnyZone)},
-		"R32 mapped to an empty one": {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped("az9"), want: all(reason.OutOfReach)},
-		"R32 not mapped":             {objects: []pt.Objects{data(cinder, seenIn("nova"))}},
-		"Cinder with Nova's names":   {objects: []pt.Objects{data(cinder, seenIn(pt.ZoneA))}, want: onlyZoneA},
+		"mapped":                   {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(pt.ZoneB), want: onlyZoneB},
+		"mapped to all":            {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(volume.AnyZone)},
+		"mapped to an empty one":   {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped("az9"), want: all(reason.OutOfReach)},
+		"not mapped":               {objects: []pt.Objects{data(cinder, seenIn("nova"))}},
+		"Cinder with Nova's names": {objects: []pt.Objects{data(cinder, seenIn(pt.ZoneA))}, want: onlyZoneA},
 
 		"a share's label does not bind": {objects: []pt.Objects{data(nfs, labelled(beta, pt.ZoneB))}},
 		"a share's affinity does":       {objects: []pt.Objects{data(nfs, inZones(pt.ZoneB))}, want: onlyZoneB},
 	})
 }
 
-func TestR28Drivers(t *testing.T) {
+func TestDrivers(t *testing.T) {
 	fresh := pt.Objects{pt.BareNode("new", pt.ZoneA)}
 	other := func(v *pv) { v.Spec.CSI.Driver = "files.example.com" }
 	noAttach := &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: "files.example.com"}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
@@ -196,11 +196,11 @@ func TestUnboundClaims(t *testing.T) {
 		"a legacy class needs the driver": {
 			objects: []pt.Objects{claim, {pt.Class("c", "kubernetes.io/aws-ebs"), pt.BareNode("new", pt.ZoneA)}}, want: refusals{"new": reason.DriverMissing},
 		},
-		"R32 the class's zone": {objects: []pt.Objects{claim, {nova}}, options: placement.Options{ZoneMap: volume.ZoneMap{"nova": {pt.ZoneA}}}, want: onlyZoneA},
+		"the class's zone": {objects: []pt.Objects{claim, {nova}}, options: placement.Options{ZoneMap: volume.ZoneMap{"nova": {pt.ZoneA}}}, want: onlyZoneA},
 	})
 }
 
-func TestR15Holders(t *testing.T) {
+func TestHolders(t *testing.T) {
 	holder := func(change func(*pod)) pt.Objects { return pt.Objects{pt.With(pt.PodOn("a1", "old", "data"), change)} }
 	running := holder(func(*pod) {})
 	onlyA1 := refusals{"a2": reason.HeldElsewhere, "b1": reason.HeldElsewhere}

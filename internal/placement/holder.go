@@ -47,7 +47,7 @@ func (p *Plan) Unheld() []Key {
 
 // Behind makes Check refuse every node, because another pod on one of the Unheld disks is about to get its node.
 func (p *Plan) Behind(other *corev1.Pod) {
-	p.hopeless = new(reason.SharerFirst.Sayf("node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.title(other)))
+	p.hopeless = new(reason.SharerFirst.Withf("node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.title(other)))
 }
 
 func (p *Plan) findHolder(n *need) {
@@ -70,7 +70,7 @@ func (p *Plan) findHolder(n *need) {
 	}
 	// Where the sharers are split already, those on the node that has the disk are the ones that run.
 	n.holder = sharers[max(0, slices.IndexFunc(sharers, func(other *corev1.Pod) bool { return slices.Contains(n.attachedTo, other.Spec.NodeName) }))]
-	n.held = reason.HeldElsewhere.Sayf("the disk of %s attaches to one node at a time, and %s holds it on node %q",
+	n.held = reason.HeldElsewhere.Withf("the disk of %s attaches to one node at a time, and %s holds it on node %q",
 		subject(n.use), p.title(n.holder), n.holder.Spec.NodeName)
 }
 

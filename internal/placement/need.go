@@ -17,8 +17,8 @@ import (
 type need struct {
 	use state.Use
 	key Key
-	// ways has one entry for a volume that exists. An unbound claim has one for each kind of volume that it could get.
-	ways []way
+	// options has one entry for a volume that exists. An unbound claim has one for each kind of volume that it could get.
+	options []option
 	// exclusive is set for a volume that can be attached to only one node at a time.
 	exclusive bool
 	// holder is the live pod that has such a volume, or nil, and held is the refusal for every node but its own.
@@ -34,8 +34,8 @@ type Key struct {
 	proxy state.Ref
 }
 
-// way is one way to meet a need, with its refusals worded once for all nodes.
-type way struct {
+// option is one way to meet a need, with its refusals worded once for all nodes.
+type option struct {
 	reach
 	// driver is "" if nothing is attached through CSI.
 	driver                                  cloud.Driver
@@ -43,7 +43,7 @@ type way struct {
 }
 
 func (n *need) restricts() bool {
-	return n.holder != nil || !slices.ContainsFunc(n.ways, func(w way) bool { return w.driver == "" && w.everywhere() })
+	return n.holder != nil || !slices.ContainsFunc(n.options, func(w option) bool { return w.driver == "" && w.everywhere() })
 }
 
 func keyOf(use state.Use) Key {
@@ -69,12 +69,12 @@ func (p *Plan) needOf(use state.Use) need {
 	switch {
 	case use.Volume != nil:
 		n.add(p.reachOf(use), attacher(p.cluster, use.Disk.Driver))
-		attached := n.ways[0].driver != "" || use.Volume.Spec.ISCSI != nil || use.Volume.Spec.FC != nil
+		attached := n.options[0].driver != "" || use.Volume.Spec.ISCSI != nil || use.Volume.Spec.FC != nil
 		n.exclusive = attached && !volume.MultiNode(use.Volume.Spec.AccessModes)
 	case use.Claim != nil:
 		p.addCandidates(&n)
-		n.exclusive = len(n.ways) > 0 && !volume.MultiNode(use.Claim.Spec.AccessModes) &&
-			!slices.ContainsFunc(n.ways, func(w way) bool { return w.driver == "" })
+		n.exclusive = len(n.options) > 0 && !volume.MultiNode(use.Claim.Spec.AccessModes) &&
+			!slices.ContainsFunc(n.options, func(w option) bool { return w.driver == "" })
 	}
 	if !use.Disk.IsZero() {
 		for _, va := range p.cluster.AttachmentsOf(use.Disk) {
@@ -101,7 +101,7 @@ func (p *Plan) addCandidates(n *need) {
 			}
 		}
 	}
-	if addFitting(c.VolumesNaming(claim.Namespace, claim.Name)); len(n.ways) > 0 || claim.Spec.VolumeName != "" {
+	if addFitting(c.VolumesNaming(claim.Namespace, claim.Name)); len(n.options) > 0 || claim.Spec.VolumeName != "" {
 		return
 	}
 	if volume.SelectedNode(claim) == "" {
@@ -115,22 +115,22 @@ func (p *Plan) addCandidates(n *need) {
 const noProvisioner = "kubernetes.io/no-provisioner"
 
 func (n *need) add(r reach, driver cloud.Driver) {
-	if r.affinity == nil && slices.ContainsFunc(n.ways, func(w way) bool { return w.driver == driver && slices.Equal(w.zones, r.zones) }) {
+	if r.affinity == nil && slices.ContainsFunc(n.options, func(w option) bool { return w.driver == driver && slices.Equal(w.zones, r.zones) }) {
 		return
 	}
-	w, what := way{reach: r, driver: driver}, subject(n.use)
+	w, what := option{reach: r, driver: driver}, subject(n.use)
 	switch {
 	case r.affinity != nil:
-		w.outOfReach = reason.OutOfReach.Sayf("node(s) are outside the topology of %s", what)
+		w.outOfReach = reason.OutOfReach.Withf("node(s) are outside the topology of %s", what)
 	case r.zones != nil:
-		w.outOfReach = reason.OutOfReach.Sayf("node(s) are not in %s, where %s can be used", either(r.zones), what)
+		w.outOfReach = reason.OutOfReach.Withf("node(s) are not in %s, where %s can be used", either(r.zones), what)
 	}
 	if driver != "" {
-		w.unregistered = reason.DriverMissing.Sayf("node(s) have not registered the CSI driver %s", driver)
-		w.full = reason.NoFreeSlot.Sayf("node(s) have too few free slots for disks of %s, counting those that are still detaching", driver)
-		w.failing = reason.AttachesFailing.Sayf("node(s) keep failing to attach disks of %s", driver)
+		w.unregistered = reason.DriverMissing.Withf("node(s) have not registered the CSI driver %s", driver)
+		w.full = reason.NoFreeSlot.Withf("node(s) have too few free slots for disks of %s, counting those that are still detaching", driver)
+		w.failing = reason.AttachesFailing.Withf("node(s) keep failing to attach disks of %s", driver)
 	}
-	n.ways = append(n.ways, w)
+	n.options = append(n.options, w)
 }
 
 // attacher returns the driver if its volumes are attached, and otherwise "".

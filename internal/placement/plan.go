@@ -43,10 +43,10 @@ func Prepare(c *state.Cluster, pod *corev1.Pod, options Options) *Plan {
 	seen := map[Key]bool{}
 	for _, use := range p.uses {
 		if use.Malformed != nil {
-			p.hopeless = new(reason.UnreadableID.Sayf("the volume ID of %s cannot be read: %v", subject(use), use.Malformed))
+			p.hopeless = new(reason.UnreadableID.Withf("the volume ID of %s cannot be read: %v", subject(use), use.Malformed))
 			continue
 		}
-		if n := p.needOf(use); len(n.ways) > 0 && !seen[n.key] {
+		if n := p.needOf(use); len(n.options) > 0 && !seen[n.key] {
 			seen[n.key] = true
 			p.needs = append(p.needs, n)
 		}
@@ -73,7 +73,7 @@ func (p *Plan) Restricts() bool {
 // Attaches reports whether the pod has, or may get, a disk that must be attached.
 func (p *Plan) Attaches() bool {
 	return slices.ContainsFunc(p.needs, func(n need) bool {
-		return slices.ContainsFunc(n.ways, func(w way) bool { return w.driver != "" })
+		return slices.ContainsFunc(n.options, func(w option) bool { return w.driver != "" })
 	})
 }
 
@@ -81,7 +81,7 @@ func (p *Plan) Attaches() bool {
 func (p *Plan) Disks() []volume.Disk {
 	var disks []volume.Disk
 	for _, n := range p.needs {
-		if !n.key.disk.IsZero() && n.ways[0].driver != "" {
+		if !n.key.disk.IsZero() && n.options[0].driver != "" {
 			disks = append(disks, n.key.disk)
 		}
 	}

@@ -38,15 +38,15 @@ func TestSlots(t *testing.T) {
 	play(t, map[string]scene{
 		"one left":                     {objects: []pt.Objects{one}},
 		"full":                         {objects: []pt.Objects{one, tenant("a1", "y")}, want: full, says: "ebs.csi.aws.com"},
-		"R27 detaching":                {objects: []pt.Objects{one, y, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
-		"R27 detaching, its PV gone":   {objects: []pt.Objects{one, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
+		"detaching":                    {objects: []pt.Objects{one, y, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
+		"detaching, its PV gone":       {objects: []pt.Objects{one, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
 		"not yet attached":             {objects: []pt.Objects{one, y, {pt.PodOn("a1", "y", "y")}}, want: full},
 		"finished and detached":        {objects: []pt.Objects{one, y, {finished}}},
 		"an unbound claim's pod":       {objects: []pt.Objects{one, {class, pt.Claim("y", "c"), pt.PodOn("a1", "y", "y")}}, want: full},
 		"being provisioned":            {objects: []pt.Objects{one, selected, {pt.Pod("y", "y")}}, want: full},
 		"being provisioned for nobody": {objects: []pt.Objects{one, selected}},
 		"being provisioned for itself": {objects: []pt.Objects{one, selected, {pt.Pod("y", "y")}}, pod: pt.Pod("y", "y")},
-		"R29 fewer than CSINode says":  {objects: []pt.Objects{one, published("1")}, want: full},
+		"fewer than CSINode says":      {objects: []pt.Objects{one, published("1")}, want: full},
 		"more than CSINode says":       {objects: []pt.Objects{one, tenant("a1", "y"), published("9")}, want: full},
 		"an unreadable count":          {objects: []pt.Objects{one, published("many")}},
 		"a driver with no limit":       {objects: []pt.Objects{one, tenant("a1", "y"), {noLimit}}},
@@ -67,10 +67,10 @@ func TestVictimsFreeOnlyTheirOwnDisks(t *testing.T) {
 	sharer := pt.PodOn("a1", "sharer", "y")
 	c, plan := scene{objects: []pt.Objects{data(), tenant("a1", "x"), tenant("a1", "y"), {sharer}}}.prepare()
 	node := c.Nodes.Get("", "a1")
-	if why := plan.Check(placement.Survey(c, node, "uid-x")); why != nil {
+	if why := plan.Check(placement.NewNodeInfo(c, node, "uid-x")); why != nil {
 		t.Errorf("without x: %s", why.Message)
 	}
-	if plan.Check(placement.Survey(c, node, "uid-y")) == nil {
+	if plan.Check(placement.NewNodeInfo(c, node, "uid-y")) == nil {
 		t.Error("a slot was freed, though its disk has another pod")
 	}
 }
@@ -105,8 +105,8 @@ func TestFailingAttaches(t *testing.T) {
 func TestRate(t *testing.T) {
 	objects := []pt.Objects{data(), pt.Bound(pt.Volume("logs")), {pt.Attached("data", "a1"), pt.Deleted(pt.Attached("logs", "a2")), pt.CSINode("a2", 9)}}
 	c, plan := scene{objects: objects, pod: pt.Pod("app", "data", "logs")}.prepare()
-	for node, want := range map[string]placement.Merit{"a1": {Held: 1, Disks: 2, Free: 1}, "a2": {Disks: 2, Free: 8}, "unknown": {}} {
-		if got := plan.Rate(placement.Survey(c, c.Nodes.Get("", node))); got != want {
+	for node, want := range map[string]placement.Suitability{"a1": {Held: 1, Disks: 2, Free: 1}, "a2": {Disks: 2, Free: 8}, "unknown": {}} {
+		if got := plan.Rate(placement.NewNodeInfo(c, c.Nodes.Get("", node))); got != want {
 			t.Errorf("%s: got %+v, want %+v", node, got, want)
 		}
 	}

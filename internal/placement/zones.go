@@ -19,7 +19,7 @@ import (
 func (p *Plan) Zones() []cloud.Zone {
 	var zones []cloud.Zone
 	for _, n := range p.zonal() {
-		zones = intersect(zones, n.ways[0].zones)
+		zones = intersect(zones, n.options[0].zones)
 	}
 	return zones
 }
@@ -28,7 +28,7 @@ func (p *Plan) Zones() []cloud.Zone {
 func (p *Plan) zonal() []*need {
 	var zonal []*need
 	for i := range p.needs {
-		if n := &p.needs[i]; n.use.Volume != nil && n.ways[0].zones != nil {
+		if n := &p.needs[i]; n.use.Volume != nil && n.options[0].zones != nil {
 			zonal = append(zonal, n)
 		}
 	}
@@ -41,8 +41,8 @@ func (p *Plan) Conflict() (reason.Reason, bool) {
 	if zones := p.Zones(); zones == nil || len(zones) > 0 || p.reachedByAny(func(*corev1.Node) bool { return true }) {
 		return reason.Reason{}, false
 	}
-	return reason.ZonesConflict.Sayf("no node can use all of the pod's volumes: %s. Restore one from a snapshot in the other's zone, or use them from separate pods",
-		p.whereabouts()), true
+	return reason.ZonesConflict.Withf("no node can use all of the pod's volumes: %s. Restore one from a snapshot in the other's zone, or use them from separate pods",
+		p.describeZones()), true
 }
 
 // Excluded reports that the pod's nodeName, nodeSelector or required node affinity rules out every zone that its volumes
@@ -53,8 +53,8 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 		return reason.Reason{}, false
 	}
 	if p.outside(spec.NodeName, zones) {
-		return reason.ZoneExcluded.Sayf("the pod cannot run on node %q (%s): %s. Remove spec.nodeName, or pick a node in %s",
-			spec.NodeName, volume.NodeZone(p.cluster.Nodes.Get("", spec.NodeName)), p.whereabouts(), either(zones)), true
+		return reason.ZoneExcluded.Withf("the pod cannot run on node %q (%s): %s. Remove spec.nodeName, or pick a node in %s",
+			spec.NodeName, volume.NodeZone(p.cluster.Nodes.Get("", spec.NodeName)), p.describeZones(), either(zones)), true
 	}
 
 	var selected corev1.NodeSelectorTerm
@@ -74,8 +74,8 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 	if p.reachedByAny(func(node *corev1.Node) bool { matches, _ := required.Match(node); return matches }) {
 		return reason.Reason{}, false
 	}
-	return reason.ZoneExcluded.Sayf("the pod's %s allows no node that can use its volumes: %s. Change it to allow a node in %s",
-		field, p.whereabouts(), either(zones)), true
+	return reason.ZoneExcluded.Withf("the pod's %s allows no node that can use its volumes: %s. Change it to allow a node in %s",
+		field, p.describeZones(), either(zones)), true
 }
 
 func requiredTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
@@ -116,14 +116,14 @@ func (p *Plan) reachedByAny(eligible func(*corev1.Node) bool) bool {
 	zonal := p.zonal()
 	return slices.ContainsFunc(p.cluster.Nodes.List(), func(node *corev1.Node) bool {
 		zones := zonesOfNode(node)
-		return !slices.ContainsFunc(zonal, func(n *need) bool { return !overlap(n.ways[0].zones, zones) }) && eligible(node)
+		return !slices.ContainsFunc(zonal, func(n *need) bool { return !overlap(n.options[0].zones, zones) }) && eligible(node)
 	})
 }
 
-func (p *Plan) whereabouts() string {
+func (p *Plan) describeZones() string {
 	var clauses []string
 	for _, n := range p.zonal() {
-		clauses = append(clauses, fmt.Sprintf("%s is in %s", subject(n.use), either(n.ways[0].zones)))
+		clauses = append(clauses, fmt.Sprintf("%s is in %s", subject(n.use), either(n.options[0].zones)))
 	}
 	return strings.Join(clauses, ", and ")
 }

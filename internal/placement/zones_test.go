@@ -16,7 +16,7 @@ import (
 // twoNames is a node whose driver calls its zone "nova".
 var twoNames = pt.Objects{pt.With(pt.BareNode("b1", pt.ZoneB), func(n *corev1.Node) { n.Labels[volume.CinderZoneKey] = "nova" })}
 
-func TestR13Conflict(t *testing.T) {
+func TestConflict(t *testing.T) {
 	both := pt.Pod("app", "data", "logs")
 	logs := func(zones ...string) pt.Objects { return pt.Bound(pt.Volume("logs", zones...)) }
 	play(t, map[string]scene{

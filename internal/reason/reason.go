@@ -16,8 +16,8 @@ type Reason struct {
 	Message string
 }
 
-// Sayf gives the code a message.
-func (c Code) Sayf(format string, args ...any) Reason {
+// Withf gives the code a message.
+func (c Code) Withf(format string, args ...any) Reason {
 	return Reason{Code: c, Message: fmt.Sprintf(format, args...)}
 }
 

@@ -197,7 +197,7 @@ func TestWideDirectory(t *testing.T) {
 	empties(t, tree(t, files...))
 }
 
-func TestR11UndeletableSnapshotDirectory(t *testing.T) {
+func TestUndeletableSnapshotDirectory(t *testing.T) {
 	misbehave(t, func(name string) error {
 		if name == "hourly\n" {
 			return unix.EROFS

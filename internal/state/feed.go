@@ -52,7 +52,7 @@ func (f *feed[T]) Replace(items []any, version string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if version != s.watched && notAfter(version, s.watched) {
-		f.startOver()
+		f.reset()
 	}
 	s.merge(list, version, s.List(), s.remove)
 	s.watched = version
@@ -60,21 +60,21 @@ func (f *feed[T]) Replace(items []any, version string) error {
 	// A tombstone is needed only while the watch has yet to report the deletion.
 	pending := map[types.NamespacedName]tombstone{}
 	for _, obj := range list {
-		if dead, buried := s.gone[keyOf(obj)]; buried && dead.uid == obj.GetUID() {
-			pending[keyOf(obj)] = dead
+		if tomb, deleted := s.gone[keyOf(obj)]; deleted && tomb.uid == obj.GetUID() {
+			pending[keyOf(obj)] = tomb
 		}
 	}
-	for name, dead := range s.gone {
-		if !notAfter(dead.version, version) {
-			pending[name] = dead
+	for name, tomb := range s.gone {
+		if !notAfter(tomb.version, version) {
+			pending[name] = tomb
 		}
 	}
 	s.gone = pending
 	return nil
 }
 
-// startOver forgets a history that no longer exists: versions go backwards only when etcd was restored from a backup.
-func (f *feed[T]) startOver() {
+// reset forgets a history that no longer exists: versions go backwards only when etcd was restored from a backup.
+func (f *feed[T]) reset() {
 	for _, obj := range f.store.List() {
 		f.store.remove(obj)
 	}

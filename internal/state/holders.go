@@ -38,7 +38,7 @@ func (h Holders) String() string {
 // HoldersOf returns what may still use the data of a PV whose claim is thought to be gone. An empty answer is proof only
 // once HolderReads is empty too.
 func (c *Cluster) HoldersOf(pv *corev1.PersistentVolume) Holders {
-	holders := c.tenantsOf(pv)
+	holders := c.usersOf(pv)
 	if disk := volume.DiskOf(pv); !disk.IsZero() {
 		holders = append(holders, c.diskHolders(pv, disk)...)
 	}
@@ -72,8 +72,8 @@ func (c *Cluster) HolderReads(pv *corev1.PersistentVolume, live Live) []Ref {
 	return reads
 }
 
-// tenantsOf returns the claim that a PV's claimRef names by UID, and the pods that may have mounted the PV through it.
-func (c *Cluster) tenantsOf(pv *corev1.PersistentVolume) Holders {
+// usersOf returns the claim that a PV's claimRef names by UID, and the pods that may have mounted the PV through it.
+func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 	ref := pv.Spec.ClaimRef
 	if ref == nil {
 		return nil
@@ -119,7 +119,7 @@ func (c *Cluster) diskHolders(pv *corev1.PersistentVolume, disk volume.Disk) Hol
 		if twin.Name == pv.Name {
 			continue
 		}
-		for _, holder := range c.tenantsOf(twin) {
+		for _, holder := range c.usersOf(twin) {
 			holder.Why += fmt.Sprintf(" (its volume %q names the same disk)", twin.Name)
 			holders = append(holders, holder)
 		}

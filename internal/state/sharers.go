@@ -59,7 +59,7 @@ func (c *Cluster) SharersOf(pv *corev1.PersistentVolume) Holders {
 		if other.Name == pv.Name {
 			continue
 		}
-		for _, holder := range c.tenantsOf(other) {
+		for _, holder := range c.usersOf(other) {
 			holder.Why += fmt.Sprintf(" (its volume %q is in the same directory)", other.Name)
 			holders = append(holders, holder)
 		}

@@ -106,7 +106,7 @@ func (s *source[T]) list(ctx context.Context, namespace string) error {
 	} else {
 		held = s.store.by(byNamespace, namespace)
 	}
-	s.store.merge(items, listMeta.GetResourceVersion(), held, s.store.bury)
+	s.store.merge(items, listMeta.GetResourceVersion(), held, s.store.addTombstone)
 	return nil
 }
 

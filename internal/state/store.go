@@ -106,7 +106,7 @@ func (s *Store[T]) Forget(obj T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if held := s.Get(obj.GetNamespace(), obj.GetName()); uidOf(held) == obj.GetUID() && !isNil(held) {
-		s.bury(held)
+		s.addTombstone(held)
 	}
 }
 
@@ -127,7 +127,7 @@ func (s *Store[T]) merge(list []T, version string, held []T, remove func(T)) {
 
 func (s *Store[T]) offer(obj T) {
 	name, version := keyOf(obj), obj.GetResourceVersion()
-	if dead, buried := s.gone[name]; buried && (dead.uid == obj.GetUID() || notAfter(version, dead.version)) {
+	if tomb, deleted := s.gone[name]; deleted && (tomb.uid == obj.GetUID() || notAfter(version, tomb.version)) {
 		return
 	}
 	old := s.Get(obj.GetNamespace(), obj.GetName())
@@ -138,7 +138,7 @@ func (s *Store[T]) offer(obj T) {
 	s.publish(old, obj)
 }
 
-func (s *Store[T]) bury(obj T) {
+func (s *Store[T]) addTombstone(obj T) {
 	s.gone[keyOf(obj)] = tombstone{uid: obj.GetUID(), version: obj.GetResourceVersion()}
 	s.remove(obj)
 }

@@ -79,14 +79,14 @@ func (t *table[T]) set(name types.NamespacedName, obj T) {
 			kept = keysOf(obj)
 		}
 		for _, key := range kept {
-			enter(t.indexes[which], key, obj)
+			addToIndex(t.indexes[which], key, obj)
 		}
 		if isNil(old) {
 			continue
 		}
 		for _, key := range keysOf(old) {
 			if !slices.Contains(kept, key) {
-				strike(t.indexes[which], key, old)
+				removeFromIndex(t.indexes[which], key, old)
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func (t *table[T]) set(name types.NamespacedName, obj T) {
 	}
 }
 
-func enter[T Pointer](index map[string][]T, key string, obj T) {
+func addToIndex[T Pointer](index map[string][]T, key string, obj T) {
 	if i, found := slices.BinarySearchFunc(index[key], obj, byName); found {
 		index[key][i] = obj
 	} else {
@@ -103,7 +103,7 @@ func enter[T Pointer](index map[string][]T, key string, obj T) {
 	}
 }
 
-func strike[T Pointer](index map[string][]T, key string, obj T) {
+func removeFromIndex[T Pointer](index map[string][]T, key string, obj T) {
 	switch i, found := slices.BinarySearchFunc(index[key], obj, byName); {
 	case !found: // The object had the key twice.
 	case len(index[key]) == 1:

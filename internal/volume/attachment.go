@@ -55,9 +55,9 @@ func Managed(node *corev1.Node) bool {
 	return node != nil && metav1.HasAnnotation(node.ObjectMeta, AnnManagedAttach)
 }
 
-// Unwithdrawn reports whether somebody else has deleted an attachment that replace mode may have listed on a node, or be
+// AwaitsStatusRemoval reports whether somebody else has deleted an attachment that replace mode may have listed on a node, or be
 // about to list. Its detach waits for the mark Withdrawn (P6).
-func Unwithdrawn(va *storagev1.VolumeAttachment, disk Disk, node *corev1.Node) bool {
+func AwaitsStatusRemoval(va *storagev1.VolumeAttachment, disk Disk, node *corev1.Node) bool {
 	return va.DeletionTimestamp != nil && va.Status.Attached && MarkOf(va) == "" && Managed(node) && va.Name == disk.AttachmentName(node.Name)
 }
 
@@ -104,9 +104,9 @@ func SameMachine(va *storagev1.VolumeAttachment, node *corev1.Node, csiNode *sto
 // firstReport is ample time for a kubelet that has registered anew to find its mounts, and to report them.
 const firstReport = time.Minute
 
-// UnreportedUntil returns until when a Node that came back may not have said yet that an attachment's disk is in use. A
+// FirstReportDue returns until when a Node that came back may not have said yet that an attachment's disk is in use. A
 // kubelet registers with an empty volumesInUse, whatever it has mounted (P5). For any other Node it is the zero time.
-func UnreportedUntil(va *storagev1.VolumeAttachment, node *corev1.Node) time.Time {
+func FirstReportDue(va *storagev1.VolumeAttachment, node *corev1.Node) time.Time {
 	if node == nil || !va.Status.Attached || MarkOf(va) == Unused || !node.CreationTimestamp.After(va.CreationTimestamp.Time) {
 		return time.Time{}
 	}

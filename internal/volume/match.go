@@ -9,22 +9,22 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Misfit completes "the volume ..." with why it cannot go to a claim. It is "" for one that can.
-type Misfit string
+// Mismatch completes "the volume ..." with why it cannot go to a claim. It is "" for one that can.
+type Mismatch string
 
 // The ways in which a volume can miss a claim.
 const (
-	BeingDeleted    Misfit = "is being deleted"
-	TooSmall        Misfit = "is too small"
-	OtherVolumeMode Misfit = "has another volumeMode"
-	OtherAttributes Misfit = "has another volumeAttributesClassName"
-	LacksAccessMode Misfit = "lacks one of the claim's access modes"
-	OtherClass      Misfit = "has another storageClassName"
-	NotSelected     Misfit = "does not match the claim's selector"
+	BeingDeleted    Mismatch = "is being deleted"
+	TooSmall        Mismatch = "is too small"
+	OtherVolumeMode Mismatch = "has another volumeMode"
+	OtherAttributes Mismatch = "has another volumeAttributesClassName"
+	LacksAccessMode Mismatch = "lacks one of the claim's access modes"
+	OtherClass      Mismatch = "has another storageClassName"
+	NotSelected     Mismatch = "does not match the claim's selector"
 )
 
-// ReservedMisfit is the rule for a volume whose claimRef names the claim. Class and selector do not count.
-func ReservedMisfit(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Misfit {
+// ReservedMismatch is the rule for a volume whose claimRef names the claim. Class and selector do not count.
+func ReservedMismatch(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Mismatch {
 	switch {
 	case pv.DeletionTimestamp != nil:
 		return BeingDeleted
@@ -41,21 +41,21 @@ func ReservedMisfit(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVo
 	}
 }
 
-// NamedMisfit is the rule for a free volume that the claim's volumeName names. The selector does not count.
-func NamedMisfit(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Misfit {
+// NamedMismatch is the rule for a free volume that the claim's volumeName names. The selector does not count.
+func NamedMismatch(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Mismatch {
 	if ClassOf(claim) != storagehelpers.GetPersistentVolumeClass(pv) {
 		return OtherClass
 	}
-	return ReservedMisfit(claim, pv)
+	return ReservedMismatch(claim, pv)
 }
 
 // Fits reports whether a PV could go to a claim that names none: it is free and matches, or it is reserved for that claim.
 // Its phase and node affinity are not looked at.
 func Fits(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	if pv.Spec.ClaimRef != nil {
-		return storagehelpers.IsVolumeBoundToClaim(pv, claim) && ReservedMisfit(claim, pv) == ""
+		return storagehelpers.IsVolumeBoundToClaim(pv, claim) && ReservedMismatch(claim, pv) == ""
 	}
-	return NamedMisfit(claim, pv) == "" && Selector(claim).Matches(labels.Set(pv.Labels))
+	return NamedMismatch(claim, pv) == "" && Selector(claim).Matches(labels.Set(pv.Labels))
 }
 
 // Selector returns a claim's selector. None selects everything, and a malformed one nothing.

@@ -7,7 +7,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 
-	"moorage.dev/moorage/internal/oci"
+	"moorage.dev/moorage/manifests/image/internal/oci"
 )
 
 // userID is given to the runtime as a number, since a kubelet cannot check runAsNonRoot against a name.

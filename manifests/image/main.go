@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 
-	"moorage.dev/moorage/internal/oci"
+	"moorage.dev/moorage/manifests/image/internal/oci"
 )
 
 func main() {

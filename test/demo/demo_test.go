@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestExamplesWorkOnTheKeptCluster(t *testing.T) {
-	d := startDemo(t, "--keep", "--cases=f3")
+	d := startDemo(t, "--keep", "--cases=Node-Status")
 	d.await("Press Ctrl-C")
 	path, err := tools.Kubernetes(t.Context(), "kubectl")
 	d.must(err)
@@ -58,25 +58,25 @@ func TestExamplesWorkOnTheKeptCluster(t *testing.T) {
 	kubectl("wait", patience, "--for=jsonpath={.status.phase}=Available", "pv/share")
 
 	d.Signal(os.Interrupt)
-	d.expectEnd(0, "F3  passed")
+	d.expectEnd(0, "node-status  passed")
 }
 
 func TestCtrlCLeavesNothing(t *testing.T) {
-	d := startDemo(t, "--cases=F2")
+	d := startDemo(t, "--cases=finished-pod")
 	d.await("is Bound")
 	d.Signal(os.Interrupt)
 	d.expectEnd(exitInterrupted, "Interrupted")
 }
 
 func TestAFailedCaseFailsTheDemo(t *testing.T) {
-	d := startDemo(t, "--cases=F2")
+	d := startDemo(t, "--cases=finished-pod")
 	d.await("is Bound")
 	for pid, command := range d.children() {
 		if strings.Contains(command, "--mode=replace") {
 			d.must(syscall.Kill(pid, syscall.SIGKILL))
 		}
 	}
-	d.expectEnd(exitFailed, "F2  FAILED")
+	d.expectEnd(exitFailed, "finished-pod  FAILED")
 }
 
 type demoRun struct {

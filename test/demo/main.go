@@ -27,13 +27,13 @@ const (
 
 func main() {
 	keep := pflag.Bool("keep", false, "leave the cluster up until Ctrl-C")
-	names := pflag.StringSlice("cases", []string{"F1", "F2", "F3", "F4", "F5", "failover"}, "the cases to replay")
+	names := pflag.StringSlice("cases", []string{"first-start", "finished-pod", "node-status", "unused-claim", "recycling", "failover"}, "the cases to replay")
 	pflag.Parse()
 	var chosen []story
 	for _, name := range *names {
 		i := slices.IndexFunc(stories, func(s story) bool { return strings.EqualFold(s.name, strings.TrimSpace(name)) })
 		if i < 0 {
-			fmt.Fprintf(os.Stderr, "--cases: %q is not one of F1 to F5, or failover\n", name)
+			fmt.Fprintf(os.Stderr, "--cases: %q is not one of first-start, finished-pod, node-status, unused-claim, recycling and failover\n", name)
 			os.Exit(exitUsage)
 		}
 		if !slices.ContainsFunc(chosen, func(s story) bool { return s.name == stories[i].name }) {
@@ -55,7 +55,7 @@ func demo(ctx context.Context, chosen []story, keep bool) (code int) {
 		fmt.Println("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a fake EC2, four fake nodes and Moorage...")
 		began := time.Now()
 		shared := founding.Start(root, ec2.New(), "--duties=bind,recycle,provision,attach,failover")
-		fmt.Printf("Ready after %.0f s. F1 to F5 run at the same time, while a watcher checks the promises P1 to P7.\n", time.Since(began).Seconds())
+		fmt.Printf("Ready after %.0f s. The founding cases run at the same time, while a watcher checks the promises P1 to P7.\n", time.Since(began).Seconds())
 		// The finale adds and kills nodes, so it has the cluster to itself.
 		together := slices.DeleteFunc(slices.Clone(chosen), func(s story) bool { return s.name == finale.name })
 		if passed = replay(shared, together); len(together) < len(chosen) && ctx.Err() == nil {

@@ -16,20 +16,20 @@ type story struct {
 }
 
 var stories = []story{
-	{"F1", "Pods failed their first start, because it raced the disk's attach", func(s founding.Stage) {
-		founding.F1(s, 10)
-		founding.F1DuringDetach(anew(s), founding.SameNode)
-		founding.F1DuringDetach(anew(s), founding.OtherNode)
+	{"first-start", "Pods failed their first start, because it raced the disk's attach", func(s founding.Stage) {
+		founding.FirstStart(s, 10)
+		founding.StartDuringDetach(anew(s), founding.SameNode)
+		founding.StartDuringDetach(anew(s), founding.OtherNode)
 	}},
-	{"F2", "Mount errors appeared on a pod long after it had completed", func(s founding.Stage) { founding.F2(s, 20*time.Second) }},
-	{"F3", "A pod hung, its disk \"not yet attached according to node status\"", func(s founding.Stage) {
-		founding.F3(s)
-		founding.F3LegacyHandle(s)
+	{"finished-pod", "Mount errors appeared on a pod long after it had completed", func(s founding.Stage) { founding.FinishedPod(s, 20*time.Second) }},
+	{"node-status", "A pod hung, its disk \"not yet attached according to node status\"", func(s founding.Stage) {
+		founding.NodeStatus(s)
+		founding.LegacyHandle(s)
 	}},
-	{"F4", "A claim was Bound, yet its disk was never attached", founding.F4},
-	{"F5", "A recycled volume stayed Released for hours, after one write met a conflict", func(s founding.Stage) {
+	{"unused-claim", "A claim was Bound, yet its disk was never attached", founding.UnusedClaim},
+	{"recycling", "A recycled volume stayed Released for hours, after one write met a conflict", func(s founding.Stage) {
 		s.Skip = 5
-		founding.F5(s, founding.Conflicts)
+		founding.Recycling(s, founding.Conflicts)
 	}},
 	finale,
 }

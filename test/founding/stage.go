@@ -1,6 +1,6 @@
 // Package founding plays the five cases that Moorage exists for. The end-to-end tests and the demo both run them.
 //
-// F1 and F2 use only the API and the cloud, so they also run on real kubelets. The others steer the fake nodes.
+// FirstStart and FinishedPod use only the API and the cloud, so they also run on real kubelets. The others steer the fake nodes.
 package founding
 
 import (
@@ -42,7 +42,7 @@ type Stage struct {
 	Note func(format string, args ...any)
 	// Shape, if set, adapts each pod to the nodes, such as with an image that a real kubelet has.
 	Shape func(*corev1.PodSpec)
-	// Skip is how many of Moorage's writes F5 passes over between two arrivals, to save time.
+	// Skip is how many of Moorage's writes Recycling passes over between two arrivals, to save time.
 	Skip int
 }
 

@@ -1,25 +1,25 @@
 package mutants_test
 
 const (
-	attach    = "reconciler/internal/attach/"
-	bind      = "reconciler/internal/bind/"
-	execute   = "reconciler/internal/execute/"
-	failover  = "reconciler/internal/failover/"
-	provision = "reconciler/internal/provision/"
-	recycle   = "reconciler/internal/recycle/"
-	sim       = "reconciler/internal/sim/"
+	attachdetach = "reconciler/internal/attachdetach/"
+	bind         = "reconciler/internal/bind/"
+	attacher     = "reconciler/internal/attacher/"
+	failover     = "reconciler/internal/failover/"
+	provision    = "reconciler/internal/provision/"
+	recycle      = "reconciler/internal/recycle/"
+	sim          = "reconciler/internal/sim/"
 )
 
 // The first five bring the founding bugs back.
 var mutants = []mutant{
-	{"F1 a disk is reported before it is attached", attach + "node.go", "a.Node == nil || !a.Status.Attached:", "a.Node == nil:", by{attach, sim}},
-	{"F2 a finished pod still wants its disk", attach + "gather.go", " && !volume.Finished(use.Pod)", "", by{attach, sim}},
-	{"F3 a lost entry of volumesAttached stays lost", attach + "watch.go", "\tw.wake.Node(name)\n\tfor _, disk", "\tfor _, disk", by{sim}},
-	{"F4 a pod that is scheduled wakes no disk", attach + "watch.go", "\t\tw.disk(use.Disk)\n", "\t\t_ = use\n", by{sim}},
-	{"F5 a write that failed is not tried again", "internal/guard/pass.go", "target, writes := step.Target()\n",
+	{"a disk is reported before it is attached", attachdetach + "node.go", "a.Node == nil || !a.Status.Attached:", "a.Node == nil:", by{attachdetach, sim}},
+	{"a finished pod still wants its disk", attachdetach + "gather.go", " && !volume.Finished(use.Pod)", "", by{attachdetach, sim}},
+	{"a lost entry of volumesAttached stays lost", attachdetach + "watch.go", "\tw.wake.Node(name)\n\tfor _, disk", "\tfor _, disk", by{sim}},
+	{"a pod that is scheduled wakes no disk", attachdetach + "watch.go", "\t\tw.disk(use.Disk)\n", "\t\t_ = use\n", by{sim}},
+	{"a write that failed is not tried again", "internal/reconcile/pass.go", "target, writes := step.Target()\n",
 		"target, writes := step.Target()\nif err != nil && writes {\nreturn Done(step.Why), nil\n}\n", by{sim}},
 
-	{"P1 a write has no resourceVersion", "internal/guard/patch.go", "\tto.SetResourceVersion(old.GetResourceVersion())\n", "", by{"internal/guard", sim}},
+	{"P1 a write has no resourceVersion", "internal/reconcile/patch.go", "\tto.SetResourceVersion(old.GetResourceVersion())\n", "", by{"internal/reconcile", sim}},
 	{"P1 a reused name passes for the claim", bind + "volume.go", "s.Claim == nil || s.Claim.UID != ref.UID", "s.Claim == nil", by{bind, sim}},
 	{"P2 no live read before Released", bind + "volume.go", "!volume.Released(pv) && !s.ClaimConfirmed", "false", by{bind, sim}},
 	{"P2 a read from before the claimRef is proof", bind + "gather.go", "return !slices.Contains(pass.Sought, uid)", "return false", by{bind}},
@@ -27,37 +27,37 @@ var mutants = []mutant{
 	{"P2 a pod holds no volume", "internal/state/holders.go", "mayMount(pod) && !usesSuccessor(pod, successor, pv)", "false", by{recycle, sim}},
 	{"P2 a pod that is being deleted is taken at its word", "internal/state/holders.go", "DeletionGracePeriodSeconds, 0) > 0", "DeletionGracePeriodSeconds, 0) < 0", by{"internal/state"}},
 	{"P2 a disk is deleted though held", provision + "reclaim.go", "case len(r.holders) > 0:", "case false:", by{provision, sim}},
-	{"P2 a disk is attached while it is being deleted", execute + "decide.go", "case a.condemned():", "case false:", by{execute}},
+	{"P2 a disk is attached while it is being deleted", attacher + "decide.go", "case a.condemned():", "case false:", by{attacher}},
 	{"P2 no live read before a scrub starts", recycle + "pod.go", "if len(s.unreadHolders) > 0 {", "if false {", by{recycle}},
 	{"P3 a failed scrub counts", recycle + "pod.go", "case pod.Status.Phase == corev1.PodSucceeded && !s.taken():", "case !s.taken():", by{recycle, sim}},
 	{"P3 a lost scrub pod is forgotten", recycle + "pod.go", "\tdefault:\n\t\treturn s.lost()", "\tdefault:\n\t\treturn s.fail(\"lost\", now)", by{recycle}},
 	{"P3 claimRef is cleared before the scrub claim goes", recycle + "decide.go",
-		"case s.claim != nil && s.claim.DeletionTimestamp == nil:\n\t\treturn guard.Delete(s.claim, s.say(reason.Recycling, \"needs its scrub claim no more\")) // Step 5.\n\tcase s.claim != nil:",
+		"case s.claim != nil && s.claim.DeletionTimestamp == nil:\n\t\treturn reconcile.Delete(s.claim, s.say(reason.Recycling, \"needs its scrub claim no more\")) // Step 5.\n\tcase s.claim != nil:",
 		"case false:", by{recycle, sim}},
-	{"P4 a second attachment is made", attach + "disk.go", "return !a.shares(w) }", "return false }", by{attach}},
-	{"P4 a detach is taken for done", execute + "detach.go", "if a.detached() {", "if a.detached() || a.wasAccepted(aimDetach) {", by{execute, sim}},
-	{"P4 an unanswered call is forgotten", execute + "detach.go", "if a.view.At.Before(a.mayLand) {", "if false {", by{execute, sim}},
-	{"P4 a refusal from before a late attach is proof", execute + "progress.go", "p.goal.aim == aimDetach && !p.mayLand.IsZero()", "false", by{execute}},
-	{"P5 volumesInUse is not checked", attach + "gather.go", "return a.Disk.InUseOn(a.Node)", "return false", by{attach, sim}},
-	{"P5 no live read of the Node before a detach", attach + "node.go", "case !s.Confirmed:", "case false:", by{attach}},
-	{"P5 the detaching mark is never cleared", attach + "disk.go", "if a.mark() == \"\" {", "if true {", by{attach, sim}},
-	{"P5 a machine without a Node runs unheeded", attach + "disk.go", "if a.Power == cloud.Running {", "if false && a.Power == cloud.Running {", by{attach}},
-	{"P5 a Node that came back is believed at once", "internal/volume/attachment.go", "firstReport = time.Minute", "firstReport = 0", by{attach, sim}},
-	{"P5 a deleted attachment is ground enough", execute + "detach.go", "if step, held := a.held(now); held {", "if step, held := a.held(now); held && false {", by{execute, sim}},
-	{"P5 a waiting pod explains a use at once", execute + "mounted.go", "letsGoWithin = 90 * time.Second", "letsGoWithin = 0", by{execute}},
+	{"P4 a second attachment is made", attachdetach + "disk.go", "return !a.shares(w) }", "return false }", by{attachdetach}},
+	{"P4 a detach is taken for done", attacher + "detach.go", "if a.detached() {", "if a.detached() || a.wasAccepted(aimDetach) {", by{attacher, sim}},
+	{"P4 an unanswered call is forgotten", attacher + "detach.go", "if a.view.At.Before(a.mayLand) {", "if false {", by{attacher, sim}},
+	{"P4 a refusal from before a late attach is proof", attacher + "progress.go", "p.goal.aim == aimDetach && !p.mayLand.IsZero()", "false", by{attacher}},
+	{"P5 volumesInUse is not checked", attachdetach + "gather.go", "return a.Disk.InUseOn(a.Node)", "return false", by{attachdetach, sim}},
+	{"P5 no live read of the Node before a detach", attachdetach + "node.go", "case !s.Confirmed:", "case false:", by{attachdetach}},
+	{"P5 the detaching mark is never cleared", attachdetach + "disk.go", "if a.mark() == \"\" {", "if true {", by{attachdetach, sim}},
+	{"P5 a machine without a Node runs unheeded", attachdetach + "disk.go", "if a.Power == cloud.Running {", "if false && a.Power == cloud.Running {", by{attachdetach}},
+	{"P5 a Node that came back is believed at once", "internal/volume/attachment.go", "firstReport = time.Minute", "firstReport = 0", by{attachdetach, sim}},
+	{"P5 a deleted attachment is ground enough", attacher + "detach.go", "if step, held := a.held(now); held {", "if step, held := a.held(now); held && false {", by{attacher, sim}},
+	{"P5 a waiting pod explains a use at once", attacher + "mounted.go", "letsGoWithin = 90 * time.Second", "letsGoWithin = 0", by{attacher}},
 	{"P5 silence alone is a failover", failover + "power.go", "return p.State == Stopped ||", "return p.State == Running || p.State == Stopped ||", by{failover, sim}},
-	{"P5 a detach that met with silence is forgotten", execute + "attach.go", "if a.view.At.Before(a.detachMayLand) {", "if false {", by{execute}},
-	{"P6 the attachment goes before the node's entry", attach + "node.go", "func DecideNode(s NodeSnapshot, now time.Time) guard.Step {\n",
-		"func DecideNode(s NodeSnapshot, now time.Time) guard.Step {\nfor _, a := range s.Attachments {\nif a.mark() != \"\" && !a.deleting() && !a.inUse() {\n" +
-			"return guard.Delete(a.VolumeAttachment, reason.Settled.Sayf(\"\"))\n}\n}\n", by{attach, sim}},
-	{"P6 an attachment that was deleted by hand is not withdrawn first", execute + "detach.go", "a.awaitsWithdrawal() &&", "false &&", by{execute}},
-	{"P6 a patch that timed out is forgotten", attach + "node.go", "now.Before(s.MayLand)", "false", by{attach}},
+	{"P5 a detach that met with silence is forgotten", attacher + "attach.go", "if a.view.At.Before(a.detachMayLand) {", "if false {", by{attacher}},
+	{"P6 the attachment goes before the node's entry", attachdetach + "node.go", "func DecideNode(s NodeSnapshot, now time.Time) reconcile.Step {\n",
+		"func DecideNode(s NodeSnapshot, now time.Time) reconcile.Step {\nfor _, a := range s.Attachments {\nif a.mark() != \"\" && !a.deleting() && !a.inUse() {\n" +
+			"return reconcile.Delete(a.VolumeAttachment, reason.Settled.Sayf(\"\"))\n}\n}\n", by{attachdetach, sim}},
+	{"P6 an attachment that was deleted by hand is not withdrawn first", attacher + "detach.go", "a.awaitsWithdrawal() &&", "false &&", by{attacher}},
+	{"P6 a patch that timed out is forgotten", attachdetach + "node.go", "now.Before(s.MayLand)", "false", by{attachdetach}},
 	{"P7 a call is not stored in the intent", provision + "search.go", "calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) == 0 {",
 		"calls, last := s.intent.Calls, s.memory.search\n\tif len(calls) > 0 {\n\t\treturn s.save(reason.Settled.Sayf(\"\"), func(in *intent) { in.Calls = nil })\n\t} else if true {", by{provision, sim}},
 	{"P7 a disk's name is enough to take it", provision + "search.go", "disk.Source != in.Plan.source() || ", "", by{provision}},
 	{"P7 a PV that timed out is forgotten", provision + "decide.go", "now.Before(s.pvMayLand)", "false", by{provision}},
 	{"P7 the policy is not looked at", provision + "reclaim.go", "corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&", "corev1.VolumeReleased &&", by{sim}},
-	{"P8 an attachment that stock has forgotten stays", execute + "decide.go", "case a.forgotten():", "case false:", by{execute}},
+	{"P8 an attachment that stock has forgotten stays", attacher + "decide.go", "case a.forgotten():", "case false:", by{attacher}},
 	{"P8 a scrub on a dead machine stays lost", recycle + "pod.go", "pod.Status.Reason == volume.ReasonMachineOff", "false", by{recycle}},
 	{"P8 a volume that is held keeps its turn", recycle + "decide.go", "case held && s.claim != nil && !pointed", "case false && !pointed", by{recycle}},
 	{"P8 a scrub pod waits for a claim that is gone", recycle + "pod.go", "case !s.bound() && (pod.Spec", "case false && (pod.Spec", by{recycle}},

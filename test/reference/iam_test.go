@@ -48,8 +48,8 @@ func TestPoliciesAreMinimal(t *testing.T) {
 		return actions
 	}
 	const duties = "reconciler/internal/"
-	always := []string{"internal/cloud/poll", duties + "survey", duties + "failover", duties + "attach"}
-	for name, dirs := range map[string][]string{"read": nil, "provision": {duties + "provision"}, "attach": {duties + "execute"}} {
+	always := []string{"internal/cloud/poll", duties + "cloudsync", duties + "failover", duties + "attachdetach"}
+	for name, dirs := range map[string][]string{"read": nil, "provision": {duties + "provision"}, "attach": {duties + "attacher"}} {
 		var called []string
 		inspect(t, func(node ast.Node) {
 			if s, is := node.(*ast.SelectorExpr); is && nameOf(s.X) != "config" {

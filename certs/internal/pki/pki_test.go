@@ -37,7 +37,7 @@ func accepts(client, server map[string][]byte, host string, now time.Time) error
 	return Parse(server).Serving.Verify(Parse(client).Trusted, host, now)
 }
 
-func TestR35EveryRenewalWorksInEitherOrder(t *testing.T) {
+func TestEveryRenewalWorksInEitherOrder(t *testing.T) {
 	data, _ := renew(t, nil, Set{}, want, start)
 	changes := map[Change]int{}
 	for now := start; now.Before(start.Add(3 * want.CALifetime)); {
@@ -60,7 +60,7 @@ func TestR35EveryRenewalWorksInEitherOrder(t *testing.T) {
 	}
 }
 
-func TestR33Healing(t *testing.T) {
+func TestHealing(t *testing.T) {
 	sound, _ := renew(t, nil, Set{}, want, start)
 	other, _ := renew(t, nil, Set{}, want, start)
 	with := func(key string, value []byte) map[string][]byte {

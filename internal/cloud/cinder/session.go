@@ -20,11 +20,11 @@ const (
 	loginPause = 5 * time.Second
 )
 
-// lane is a set of calls that share a rate limit.
-type lane int
+// limitGroup is a set of calls that share a rate limit.
+type limitGroup int
 
 const (
-	cinderReads lane = iota
+	cinderReads limitGroup = iota
 	cinderChanges
 	novaReads
 	novaChanges
@@ -32,9 +32,9 @@ const (
 
 // call is one kind of request.
 type call struct {
-	op      string
-	lane    lane
-	timeout time.Duration
+	op         string
+	limitGroup limitGroup
+	timeout    time.Duration
 }
 
 var (
@@ -53,14 +53,14 @@ var (
 // session keeps a token fresh, and sends calls with it.
 type session struct {
 	configFile string
-	limits     map[lane]*ratelimit.Limit
-	current    atomic.Pointer[grant]
+	limits     map[limitGroup]*ratelimit.Limit
+	current    atomic.Pointer[loginResult]
 	// loggingIn is a lock that a caller can stop waiting for.
 	loggingIn chan struct{}
 }
 
-// grant is the outcome of the latest login. After a failed one, services are those of the last good one, if any.
-type grant struct {
+// loginResult is the outcome of the latest login. After a failed one, services are those of the last good one, if any.
+type loginResult struct {
 	services *services
 	failure  *cloud.Error
 	renewAt  time.Time
@@ -68,11 +68,11 @@ type grant struct {
 
 // newSession starts from generous limits, since OpenStack publishes none. They shrink when a gateway throttles.
 func newSession(configFile string) *session {
-	s := &session{configFile: configFile, loggingIn: make(chan struct{}, 1), limits: map[lane]*ratelimit.Limit{
+	s := &session{configFile: configFile, loggingIn: make(chan struct{}, 1), limits: map[limitGroup]*ratelimit.Limit{
 		cinderReads: ratelimit.New(200, 50), cinderChanges: ratelimit.New(60, 10),
 		novaReads: ratelimit.New(200, 50), novaChanges: ratelimit.New(60, 10),
 	}}
-	s.current.Store(&grant{})
+	s.current.Store(&loginResult{})
 	return s
 }
 
@@ -80,7 +80,7 @@ func newSession(configFile string) *session {
 func (s *session) do(ctx context.Context, c call, send func(context.Context, *services) error) *cloud.Error {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	limit := s.limits[c.lane]
+	limit := s.limits[c.limitGroup]
 	if err := limit.Wait(ctx, c.op); err != nil {
 		return explain(c.op, err)
 	}
@@ -126,16 +126,18 @@ func (s *session) services(ctx context.Context, rejected *services) (*services, 
 	return nil, &failure
 }
 
-func (g *grant) usable(rejected *services) bool { return g.services != nil && g.services != rejected }
+func (g *loginResult) usable(rejected *services) bool {
+	return g.services != nil && g.services != rejected
+}
 
-func (s *session) renew(ctx context.Context, old *grant) *grant {
+func (s *session) renew(ctx context.Context, old *loginResult) *loginResult {
 	loginCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	fresh, failure := logIn(loginCtx, s.configFile)
-	g := &grant{services: old.services, failure: failure, renewAt: time.Now().Add(loginPause)}
+	g := &loginResult{services: old.services, failure: failure, renewAt: time.Now().Add(loginPause)}
 	if failure == nil {
 		// Early, because Nova goes on using the token after its reply. The floor is for a clock that is wrong.
-		g = &grant{services: fresh, renewAt: time.Now().Add(max(time.Until(fresh.expires)*3/4, loginPause))}
+		g = &loginResult{services: fresh, renewAt: time.Now().Add(max(time.Until(fresh.expires)*3/4, loginPause))}
 		if old.services != nil {
 			old.services.transport.CloseIdleConnections()
 		}

@@ -24,8 +24,8 @@ import (
 
 // Poller reads one cloud's disks and machines for all workers.
 type Poller struct {
-	Disks     *Board[cloud.DiskID, cloud.Disk]
-	Instances *Board[cloud.InstanceID, cloud.Instance]
+	Disks     *Batcher[cloud.DiskID, cloud.Disk]
+	Instances *Batcher[cloud.InstanceID, cloud.Instance]
 }
 
 // Reader is the part of a cloud.Provider that the poller calls.
@@ -37,8 +37,8 @@ type Reader interface {
 // New returns a poller, which takes requests at once and serves them from Start on.
 func New(reader Reader) *Poller {
 	return &Poller{
-		Disks:     newBoard(reader.Disks, func(d cloud.Disk) cloud.DiskID { return d.ID }),
-		Instances: newBoard(reader.Instances, func(i cloud.Instance) cloud.InstanceID { return i.ID }),
+		Disks:     newBatcher(reader.Disks, func(d cloud.Disk) cloud.DiskID { return d.ID }),
+		Instances: newBatcher(reader.Instances, func(i cloud.Instance) cloud.InstanceID { return i.ID }),
 	}
 }
 

@@ -4,8 +4,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -14,37 +14,37 @@ import (
 const annWoken = volume.Prefix + "volume-available"
 
 // besideStock leaves the binding to stock. It only wakes it, and says what stock does not.
-func besideStock(s Snapshot) guard.Step {
-	claim, partner := s.Claim, s.partner()
+func besideStock(s Snapshot) reconcile.Step {
+	claim, boundVolume := s.Claim, s.boundVolume()
 	switch {
 	case claim == nil:
-		return guard.Done(reason.Settled.Sayf("%s needs nothing", s.Key))
-	case completed(claim) && partner == nil && claim.Status.Phase == corev1.ClaimLost:
-		return guard.Wait(lost(s).Why)
+		return reconcile.Done(reason.Settled.Withf("%s needs nothing", s.Key))
+	case completed(claim) && boundVolume == nil && claim.Status.Phase == corev1.ClaimLost:
+		return reconcile.Wait(lost(s).Why)
 	case completed(claim) || claim.DeletionTimestamp != nil:
-		return remark(s, guard.Done(reason.Bound.Sayf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName)))
-	case partner != nil:
-		return wake(claim, partner, s.Offer.Late)
+		return withHints(s, reconcile.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName)))
+	case boundVolume != nil:
+		return wake(claim, boundVolume, s.Match.Late)
 	case claim.Spec.VolumeName != "":
-		return remark(s, waitForNamed(s))
-	case s.awaitsNode() && s.Pinned != nil:
-		return guard.Wait(reason.SchedulerBypassed.Sayf(
-			"claim %q waits for the scheduler, which never sees pod %q as it has spec.nodeName. Use a nodeSelector instead", claim.Name, s.Pinned.Name)).Tell(claim)
+		return withHints(s, waitForNamed(s))
+	case s.awaitsNode() && s.PodWithNode != nil:
+		return reconcile.Wait(reason.SchedulerBypassed.Withf(
+			"claim %q waits for the scheduler, which never sees pod %q as it has spec.nodeName. Use a nodeSelector instead", claim.Name, s.PodWithNode.Name)).WithEvent(claim)
 	case s.awaitsNode() || provisions(s.Class):
-		return remark(s, guard.Wait(s.whyPending())) // Stock's own event says the same.
+		return withHints(s, reconcile.Wait(s.whyPending())) // Stock's own event says the same.
 	default:
-		return remark(s, guard.Wait(s.whyPending()).Tell(claim))
+		return withHints(s, reconcile.Wait(s.whyPending()).WithEvent(claim))
 	}
 }
 
-func wake(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, late bool) guard.Step {
+func wake(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, late bool) reconcile.Step {
 	mark := pv.Name + "@" + pv.ResourceVersion
 	// Stock has looked at a claim that came after its volume.
 	seen := !late && pv.Status.LastPhaseTransitionTime.Before(&claim.CreationTimestamp)
 	taken := pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
 	if seen || taken || pv.Status.Phase != corev1.VolumeAvailable || claim.Annotations[annWoken] == mark {
-		return guard.Wait(reason.Binding.Sayf("claim %q waits for kube-controller-manager to bind it to volume %q", claim.Name, pv.Name))
+		return reconcile.Wait(reason.Binding.Withf("claim %q waits for kube-controller-manager to bind it to volume %q", claim.Name, pv.Name))
 	}
-	why := reason.BinderWoken.Sayf("volume %q fits claim %q", pv.Name, claim.Name)
-	return guard.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, annWoken, mark) })
+	why := reason.BinderWoken.Withf("volume %q fits claim %q", pv.Name, claim.Name)
+	return reconcile.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, annWoken, mark) })
 }

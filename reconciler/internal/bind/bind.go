@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
@@ -29,7 +29,7 @@ const (
 // Run binds until ctx ends.
 func Run(ctx context.Context, env duty.Env) {
 	binder := New(env.API.Cluster, env.Settings.Mode, env.Settings.ZoneMap)
-	controller := guard.New(env.Env, guard.Spec[state.Ref, Snapshot]{Name: "bind", Workers: workers, Gather: binder.Gather, Decide: Decide})
+	controller := reconcile.New(env.Env, reconcile.Spec[state.Ref, Snapshot]{Name: "bind", Workers: workers, Gather: binder.Gather, Decide: Decide})
 	binder.Watch(ctx, controller.Wake)
 	controller.Run(ctx)
 }
@@ -37,7 +37,7 @@ func Run(ctx context.Context, env duty.Env) {
 // Watch wakes each key now, and again whenever something that it is decided on changes.
 func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 	c := b.cluster
-	touch := func(namespace, name string) {
+	reconsider := func(namespace, name string) {
 		b.matcher.considerClaim(namespace, name)
 		wake(claimKey(namespace, name))
 	}
@@ -47,10 +47,10 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 		}
 	}))
 	// Claims that share a pod share a zone, so what happens to one bears on the others.
-	touchWithSiblings := func(namespace, name string) {
-		touch(namespace, name)
+	reconsiderWithSiblings := func(namespace, name string) {
+		reconsider(namespace, name)
 		for _, sibling := range siblings(c, namespace, name) {
-			touch(namespace, sibling)
+			reconsider(namespace, sibling)
 		}
 	}
 
@@ -62,38 +62,38 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 	c.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		b.matcher.considerVolume(pv.Name)
 		if ref := pv.Spec.ClaimRef; ref != nil {
-			touchWithSiblings(ref.Namespace, ref.Name)
+			reconsiderWithSiblings(ref.Namespace, ref.Name)
 		} else {
 			wake(state.RefOf(pv))
 		}
 		for _, claim := range c.ClaimsNaming(pv.Name) {
-			touch(claim.Namespace, claim.Name)
+			reconsider(claim.Namespace, claim.Name)
 		}
 	})
 	c.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		touchWithSiblings(claim.Namespace, claim.Name)
+		reconsiderWithSiblings(claim.Namespace, claim.Name)
 		if name := claim.Spec.VolumeName; name != "" {
 			b.matcher.considerVolume(name)
-			for _, rival := range c.ClaimsNaming(name) {
-				wake(state.RefOf(rival))
+			for _, other := range c.ClaimsNaming(name) {
+				wake(state.RefOf(other))
 			}
 		}
 	})
-	touchClaimsOf := func(pod *corev1.Pod) {
+	reconsiderClaimsOf := func(pod *corev1.Pod) {
 		for _, name := range volume.ClaimNames(pod) {
-			touch(pod.Namespace, name)
+			reconsider(pod.Namespace, name)
 		}
 	}
-	c.Pods.Changes(ctx, touchClaimsOf)
+	c.Pods.Changes(ctx, reconsiderClaimsOf)
 	c.Classes.Each(ctx, func(class *storagev1.StorageClass) {
 		for _, claim := range oldestFirst(append(c.UnboundClaims(class.Name), c.UnboundClaims("")...)) {
-			touch(claim.Namespace, claim.Name)
+			reconsider(claim.Namespace, claim.Name)
 		}
 	})
 	c.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
 		if current != nil && (old == nil || !maps.Equal(old.Labels, current.Labels)) {
 			for _, pod := range c.PodsOn(current.Name) {
-				touchClaimsOf(pod)
+				reconsiderClaimsOf(pod)
 			}
 		}
 	})

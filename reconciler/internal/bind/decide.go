@@ -9,8 +9,8 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -19,13 +19,13 @@ import (
 const siblingGrace = 5 * time.Second
 
 // Decide returns the next step for a key.
-func Decide(s Snapshot, now time.Time) guard.Step {
+func Decide(s Snapshot, now time.Time) reconcile.Step {
 	if s.Mode == config.Beside {
 		return besideStock(s)
 	}
-	partner := s.partner()
+	boundVolume := s.boundVolume()
 	for _, pv := range s.Volumes {
-		if step, due := tendVolume(s, pv, partner); due {
+		if step, due := decideVolume(s, pv, boundVolume); due {
 			return step
 		}
 	}
@@ -35,24 +35,24 @@ func Decide(s Snapshot, now time.Time) guard.Step {
 	if step, due := migrateClaim(s.Claim); due {
 		return step
 	}
-	step := decideClaim(s, partner, now)
+	step := decideClaim(s, boundVolume, now)
 	if step.Ends() {
-		return remark(s, step)
+		return withHints(s, step)
 	}
 	return step
 }
 
-func decideClaim(s Snapshot, partner *corev1.PersistentVolume, now time.Time) guard.Step {
+func decideClaim(s Snapshot, boundVolume *corev1.PersistentVolume, now time.Time) reconcile.Step {
 	patience := s.Claim.CreationTimestamp.Add(siblingGrace).Sub(now)
 	switch {
-	case partner != nil && partner == s.Offer.Volume && s.Offer.Hasty && patience > 0 && patience <= siblingGrace:
-		return guard.WaitUntil(now.Add(patience), reason.Binding.Sayf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
-	case partner != nil:
-		return bind(s.Claim, partner)
+	case boundVolume != nil && boundVolume == s.Match.Volume && s.Match.FixesZoneEarly && patience > 0 && patience <= siblingGrace:
+		return reconcile.WaitUntil(now.Add(patience), reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
+	case boundVolume != nil:
+		return bind(s.Claim, boundVolume)
 	case completed(s.Claim):
 		return lost(s)
 	case s.Claim.Status.Phase != corev1.ClaimPending:
-		return setUnbound(s.Claim, corev1.ClaimPending, reason.NoVolumeFits.Sayf("claim %q has no volume", s.Claim.Name))
+		return setUnbound(s.Claim, corev1.ClaimPending, reason.NoVolumeFits.Withf("claim %q has no volume", s.Claim.Name))
 	case s.Claim.Spec.VolumeName != "":
 		return waitForNamed(s)
 	default:
@@ -60,8 +60,8 @@ func decideClaim(s Snapshot, partner *corev1.PersistentVolume, now time.Time) gu
 	}
 }
 
-// partner returns the volume that the claim is bound to, or should be now.
-func (s Snapshot) partner() *corev1.PersistentVolume {
+// boundVolume returns the volume that the claim is bound to, or should be now.
+func (s Snapshot) boundVolume() *corev1.PersistentVolume {
 	claim, named := s.Claim, s.Named
 	switch {
 	case claim == nil:
@@ -72,7 +72,7 @@ func (s Snapshot) partner() *corev1.PersistentVolume {
 		if pv := reservedFor(claim, s.Volumes); pv != nil {
 			return pv
 		}
-		return s.Offer.Volume
+		return s.Match.Volume
 	case named == nil:
 		return nil
 	case named.Spec.ClaimRef == nil && s.NamedFor != nil && s.NamedFor.UID == claim.UID:
@@ -111,27 +111,27 @@ func outlastsDeletion(pv *corev1.PersistentVolume) bool {
 }
 
 // lost decides on a claim that was bound, and whose volume is gone or names another.
-func lost(s Snapshot) guard.Step {
+func lost(s Snapshot) reconcile.Step {
 	claim, name := s.Claim, s.Claim.Spec.VolumeName
-	why := reason.ClaimLost.Sayf("claim %q has lost its volume %q. Create that volume again, with no claimRef, and the claim gets it back", claim.Name, name)
+	why := reason.ClaimLost.Withf("claim %q has lost its volume %q. Create that volume again, with no claimRef, and the claim gets it back", claim.Name, name)
 	switch {
 	case name == "":
-		why = reason.ClaimLost.Sayf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
+		why = reason.ClaimLost.Withf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
 	case s.Named != nil:
-		why = reason.ClaimMisbound.Sayf("claim %q names volume %q, which does not name it back. If the volume is this claim's, remove its claimRef", claim.Name, name)
+		why = reason.ClaimMisbound.Withf("claim %q names volume %q, which does not name it back. If the volume is this claim's, remove its claimRef", claim.Name, name)
 	}
 	switch {
 	case claim.Status.Phase == corev1.ClaimLost:
-		return guard.Wait(why).Tell(claim)
+		return reconcile.Wait(why).WithEvent(claim)
 	case name != "" && name != volume.ProbeName && !s.NamedConfirmed:
-		return guard.Read(state.Ref{Kind: state.Volume, Name: name})
+		return reconcile.Read(state.Ref{Kind: state.Volume, Name: name})
 	default:
-		return setUnbound(claim, corev1.ClaimLost, why).Tell(claim)
+		return setUnbound(claim, corev1.ClaimLost, why).WithEvent(claim)
 	}
 }
 
-func setUnbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, why reason.Reason) guard.Step {
-	return guard.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) {
+func setUnbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, why reason.Reason) reconcile.Step {
+	return reconcile.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) {
 		c.Status.Phase, c.Status.AccessModes, c.Status.Capacity, c.Status.CurrentVolumeAttributesClassName = phase, nil, nil, nil
 	})
 }

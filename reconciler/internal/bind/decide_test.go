@@ -10,8 +10,8 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -95,7 +95,7 @@ func TestFourWrites(t *testing.T) {
 func TestReleaseNeedsLiveRead(t *testing.T) {
 	for name, held := range map[string][]state.Object{"no claim": nil, "another claim of the name": {claim("c", "1Gi")}} {
 		binder := New(state.New(append(held, free("v", "1Gi", reserved("c", "uid")))...), config.Replace, nil)
-		if step := Decide(binder.Gather(claimKey("ns", "c"), guard.Pass{}), now); step.Verb != guard.VerbRead {
+		if step := Decide(binder.Gather(claimKey("ns", "c"), reconcile.Pass{}), now); step.Verb != reconcile.VerbRead {
 			t.Errorf("with %s in the cache: %s", name, step)
 		}
 	}
@@ -105,12 +105,12 @@ func TestReleaseNeedsLiveRead(t *testing.T) {
 func TestAReadFromBeforeTheClaimRefIsNoProof(t *testing.T) {
 	key := claimKey("ns", "c")
 	binder := New(state.New(free("old", "1Gi", reserved("c", "old"))), config.Replace, nil)
-	answered := guard.Pass{Live: state.Live{key: ""}, Sought: Decide(binder.Gather(key, guard.Pass{}), now).Sought}
+	answered := reconcile.Pass{Live: state.Live{key: ""}, ReadUIDs: Decide(binder.Gather(key, reconcile.Pass{}), now).ReadUIDs}
 	if step := Decide(binder.Gather(key, answered), now); step.Why.Code != reason.VolumeReleased {
 		t.Errorf("after the read: %s", step)
 	}
 	binder.cluster.Put(free("new", "1Gi", reserved("c", "new")))
-	if step := Decide(binder.Gather(key, answered), now); step.Verb != guard.VerbRead {
+	if step := Decide(binder.Gather(key, answered), now); step.Verb != reconcile.VerbRead {
 		t.Errorf("with a volume that came during the read: %s", step)
 	}
 }

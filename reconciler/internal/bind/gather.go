@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -40,11 +40,11 @@ type Snapshot struct {
 	Named    *corev1.PersistentVolume
 	NamedFor *corev1.PersistentVolumeClaim
 
-	Offer               Offer
+	Match               Match
 	Class, DefaultClass *storagev1.StorageClass
 	Pods                []*corev1.Pod
-	// Pinned is the pod that was given a node without the scheduler, if that node exists.
-	Pinned *corev1.Pod
+	// PodWithNode is the pod that was given a node without the scheduler, if that node exists.
+	PodWithNode *corev1.Pod
 }
 
 // claimants are the UIDs in the volumes' claimRefs.
@@ -58,7 +58,7 @@ func (s Snapshot) claimants() (uids []types.UID) {
 }
 
 // Gather reads a key's snapshot.
-func (b *Binder) Gather(key state.Ref, pass guard.Pass) Snapshot {
+func (b *Binder) Gather(key state.Ref, pass reconcile.Pass) Snapshot {
 	c, s := b.cluster, Snapshot{Mode: b.mode, Key: key}
 	if key.Kind == state.Volume {
 		if pv := bindable(c.Volumes.Get("", key.Name)); pv != nil && pv.Spec.ClaimRef == nil {
@@ -70,13 +70,13 @@ func (b *Binder) Gather(key state.Ref, pass guard.Pass) Snapshot {
 	s.Claim, s.ClaimConfirmed = c.Claims.Confirmed(pass.Live, key.Namespace, key.Name)
 	if s.Claim != nil && s.Claim.Spec.VolumeName == "" {
 		// The offer comes before the volumes: one that has left the pool for this claim is then among them.
-		s.Offer = b.matcher.offerFor(s.Claim)
+		s.Match = b.matcher.matchFor(s.Claim)
 		s.Class, s.DefaultClass = c.Classes.Get("", volume.ClassOf(s.Claim)), c.DefaultClass()
-		s.Pinned, _ = pinnedPod(c, s.Claim)
+		s.PodWithNode, _ = podWithNode(c, s.Claim)
 	}
 	s.Volumes = slices.DeleteFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool { return bindable(pv) == nil })
 	// P2: a claim that was made during the read is not in the answer, and its volume may reach the cache first.
-	s.ClaimConfirmed = s.ClaimConfirmed && !slices.ContainsFunc(s.claimants(), func(uid types.UID) bool { return !slices.Contains(pass.Sought, uid) })
+	s.ClaimConfirmed = s.ClaimConfirmed && !slices.ContainsFunc(s.claimants(), func(uid types.UID) bool { return !slices.Contains(pass.ReadUIDs, uid) })
 	if s.Claim == nil {
 		return s
 	}
@@ -106,7 +106,7 @@ func firstToName(c *state.Cluster, pv *corev1.PersistentVolume) *corev1.Persiste
 		return claims[i]
 	}
 	for _, claim := range claims {
-		if claim.DeletionTimestamp == nil && volume.NamedMisfit(claim, pv) == "" {
+		if claim.DeletionTimestamp == nil && volume.NamedMismatch(claim, pv) == "" {
 			return claim
 		}
 	}
@@ -129,8 +129,8 @@ func consumers(c *state.Cluster, claim *corev1.PersistentVolumeClaim) []*corev1.
 	})
 }
 
-// pinnedPod returns a consumer that has a node. While its claim is unbound, the scheduler cannot have put it there.
-func pinnedPod(c *state.Cluster, claim *corev1.PersistentVolumeClaim) (*corev1.Pod, *corev1.Node) {
+// podWithNode returns a consumer that has a node. While its claim is unbound, the scheduler cannot have put it there.
+func podWithNode(c *state.Cluster, claim *corev1.PersistentVolumeClaim) (*corev1.Pod, *corev1.Node) {
 	for _, pod := range consumers(c, claim) {
 		if node := c.Nodes.Get("", pod.Spec.NodeName); node != nil {
 			return pod, node

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -46,10 +46,10 @@ func (h *harness) add(objects ...state.Object) {
 
 func (h *harness) pass(key state.Ref) {
 	for range 20 {
-		s := h.binder.Gather(key, guard.Pass{})
+		s := h.binder.Gather(key, reconcile.Pass{})
 		s.ClaimConfirmed, s.NamedConfirmed = true, true
 		step := Decide(s, now)
-		for _, note := range step.Notes {
+		for _, note := range step.Events {
 			h.said[note.On.GetName()] += note.Why.Message + "\n"
 		}
 		if step.Ends() {

@@ -13,14 +13,14 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Offer is the matcher's answer to a claim that names no volume.
-type Offer struct {
+// Match is the matcher's answer to a claim that names no volume.
+type Match struct {
 	// Volume is the free volume that is held for the claim, or nil.
 	Volume *corev1.PersistentVolume
 	// Late says that the claim was waiting when the volume came.
 	Late bool
-	// Hasty says that the volume would fix the zone of a pod that has claims yet to be created.
-	Hasty bool
+	// FixesZoneEarly says that the volume would fix the zone of a pod that has claims yet to be created.
+	FixesZoneEarly bool
 	// Miss says why there is no volume.
 	Miss string
 	// Returning is a volume that will fit once it is recycled, or nil.
@@ -40,8 +40,8 @@ type matcher struct {
 	wake    func(state.Ref)
 	changed func(class string)
 	classes map[string]*class
-	seekers map[state.Ref]*seeker
-	free    map[string]*stock
+	claims  map[state.Ref]*pendingClaim
+	free    map[string]*freeVolume
 	// returning has the volumes that are on their way back through a recycling.
 	returning map[string]*corev1.PersistentVolume
 }
@@ -49,28 +49,28 @@ type matcher struct {
 type class struct {
 	pool pool
 	// waiting has the seekers that hold nothing, the oldest first.
-	waiting []*seeker
+	waiting []*pendingClaim
 }
 
-// seeker is a claim that may take a free volume.
-type seeker struct {
+// pendingClaim is a claim that may take a free volume.
+type pendingClaim struct {
 	claim *corev1.PersistentVolumeClaim
 	// version is the claim's when it was first seen. It orders claims that were created within one second.
 	version string
-	holds   *stock
+	holds   *freeVolume
 	late    bool
 }
 
-// stock is a free volume: in its class's pool, or held for a seeker.
-type stock struct {
+// freeVolume is a free volume: in its class's pool, or held for a seeker.
+type freeVolume struct {
 	pv      *corev1.PersistentVolume
-	heldFor *seeker
+	heldFor *pendingClaim
 }
 
 func newMatcher(cluster *state.Cluster, zones volume.ZoneMap, mode config.Mode) *matcher {
 	return &matcher{
 		cluster: cluster, zones: zones, mode: mode, wake: func(state.Ref) {}, changed: func(string) {},
-		classes: map[string]*class{}, seekers: map[state.Ref]*seeker{}, free: map[string]*stock{}, returning: map[string]*corev1.PersistentVolume{},
+		classes: map[string]*class{}, claims: map[state.Ref]*pendingClaim{}, free: map[string]*freeVolume{}, returning: map[string]*corev1.PersistentVolume{},
 	}
 }
 
@@ -92,10 +92,10 @@ func (m *matcher) load() {
 	for _, pv := range m.cluster.Volumes.List() {
 		m.updateVolume(pv.Name)
 	}
-	var claims []*seeker
+	var claims []*pendingClaim
 	for _, claim := range m.cluster.Claims.List() {
 		if claim.Spec.VolumeName == "" {
-			claims = append(claims, &seeker{claim: claim, version: claim.ResourceVersion})
+			claims = append(claims, &pendingClaim{claim: claim, version: claim.ResourceVersion})
 		}
 	}
 	slices.SortFunc(claims, byAge)
@@ -120,49 +120,49 @@ func (m *matcher) considerVolume(name string) {
 	}
 }
 
-// offerFor looks at the claim afresh, since a worker can be ahead of the news of a change.
-func (m *matcher) offerFor(claim *corev1.PersistentVolumeClaim) Offer {
+// matchFor looks at the claim afresh, since a worker can be ahead of the news of a change.
+func (m *matcher) matchFor(claim *corev1.PersistentVolumeClaim) Match {
 	m.load()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	key := state.RefOf(claim)
-	if s := m.seekers[key]; s != nil && s.holds != nil {
+	if s := m.claims[key]; s != nil && s.holds != nil {
 		m.updateVolume(s.holds.pv.Name)
 	}
 	m.updateClaim(key)
-	if s := m.seekers[key]; s != nil && s.holds != nil && s.claim.UID == claim.UID {
-		return Offer{Volume: s.holds.pv, Late: s.late, Hasty: m.placeOf(claim).incomplete && m.zones.Zones(s.holds.pv) != nil}
+	if s := m.claims[key]; s != nil && s.holds != nil && s.claim.UID == claim.UID {
+		return Match{Volume: s.holds.pv, Late: s.late, FixesZoneEarly: m.placeOf(claim).incomplete && m.zones.Zones(s.holds.pv) != nil}
 	}
-	return Offer{Miss: m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String()), Returning: m.returningFor(claim)}
+	return Match{Miss: m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String()), Returning: m.returningFor(claim)}
 }
 
 func (m *matcher) updateClaim(key state.Ref) {
-	claim, s := m.cluster.Claims.Get(key.Namespace, key.Name), m.seekers[key]
-	seeks := m.seeks(claim)
-	if s != nil && (!seeks || s.claim.UID != claim.UID || volume.ClassOf(s.claim) != volume.ClassOf(claim)) {
-		delete(m.seekers, key)
+	claim, s := m.cluster.Claims.Get(key.Namespace, key.Name), m.claims[key]
+	needsVolume := m.needsVolume(claim)
+	if s != nil && (!needsVolume || s.claim.UID != claim.UID || volume.ClassOf(s.claim) != volume.ClassOf(claim)) {
+		delete(m.claims, key)
 		m.leaveQueue(s)
-		m.letGo(s)
+		m.releaseHold(s)
 		s = nil
 	}
-	if !seeks {
+	if !needsVolume {
 		return
 	}
 	if s == nil {
-		s = &seeker{claim: claim, version: claim.ResourceVersion}
-		m.seekers[key] = s
+		s = &pendingClaim{claim: claim, version: claim.ResourceVersion}
+		m.claims[key] = s
 	}
 	s.claim = claim
 	if s.holds != nil && m.suits(s, s.holds.pv) {
 		m.improve(s)
 		return
 	}
-	m.letGo(s)
-	m.seek(s)
+	m.releaseHold(s)
+	m.findVolume(s)
 }
 
-// seeks reports whether it is for the binder to find a claim a free volume.
-func (m *matcher) seeks(claim *corev1.PersistentVolumeClaim) bool {
+// needsVolume reports whether it is for the binder to find a claim a free volume.
+func (m *matcher) needsVolume(claim *corev1.PersistentVolumeClaim) bool {
 	if claim == nil || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || completed(claim) ||
 		reservedFor(claim, m.cluster.VolumesNaming(claim.Namespace, claim.Name)) != nil {
 		return false
@@ -170,7 +170,7 @@ func (m *matcher) seeks(claim *corev1.PersistentVolumeClaim) bool {
 	if !volume.Delayed(m.cluster.Classes.Get("", volume.ClassOf(claim))) {
 		return true
 	}
-	pod, _ := pinnedPod(m.cluster, claim)
+	pod, _ := podWithNode(m.cluster, claim)
 	return pod != nil && m.mode == config.Replace && !storagehelpers.IsDelayBindingProvisioning(claim)
 }
 
@@ -199,13 +199,13 @@ func (m *matcher) updateVolume(name string) {
 		m.wake(key)
 	}
 	if isFree {
-		m.free[name] = &stock{pv: pv}
-		m.pass(m.free[name])
+		m.free[name] = &freeVolume{pv: pv}
+		m.assign(m.free[name])
 	}
 }
 
-// seek gives a claim its best fit, or a place in the queue.
-func (m *matcher) seek(s *seeker) {
+// findVolume gives a claim its best fit, or a place in the queue.
+func (m *matcher) findVolume(s *pendingClaim) {
 	c := m.classOf(volume.ClassOf(s.claim))
 	if pv, _ := m.best(s.claim, m.placeOf(s.claim)); pv != nil {
 		m.take(s, pv)
@@ -215,7 +215,7 @@ func (m *matcher) seek(s *seeker) {
 }
 
 // improve moves a claim's hold to a zone in which more of its pod's other claims find a volume.
-func (m *matcher) improve(s *seeker) {
+func (m *matcher) improve(s *pendingClaim) {
 	p := m.placeOf(s.claim)
 	if len(p.open) == 0 {
 		return
@@ -223,23 +223,23 @@ func (m *matcher) improve(s *seeker) {
 	if pv, stranded := m.best(s.claim, p); pv != nil && stranded < m.stranded(p, s.holds.pv) {
 		old := s.holds
 		m.take(s, pv)
-		m.giveBack(old)
+		m.returnToPool(old)
 		for _, sibling := range p.open {
 			m.updateClaim(state.RefOf(sibling))
 		}
 	}
 }
 
-func (m *matcher) take(s *seeker, pv *corev1.PersistentVolume) {
+func (m *matcher) take(s *pendingClaim, pv *corev1.PersistentVolume) {
 	m.classOf(volume.ClassOf(s.claim)).pool.remove(pv)
 	m.hold(s, m.free[pv.Name], false)
 	m.poolChanged(pv)
 }
 
-// pass gives a volume to the oldest claim that can take it, or to the pool.
-func (m *matcher) pass(item *stock) {
+// assign gives a volume to the oldest claim that can take it, or to the pool.
+func (m *matcher) assign(item *freeVolume) {
 	c := m.classOf(storagehelpers.GetPersistentVolumeClass(item.pv))
-	if i := slices.IndexFunc(c.waiting, func(s *seeker) bool { return m.suits(s, item.pv) }); i >= 0 {
+	if i := slices.IndexFunc(c.waiting, func(s *pendingClaim) bool { return m.suits(s, item.pv) }); i >= 0 {
 		m.hold(c.waiting[i], item, true)
 		return
 	}
@@ -247,30 +247,30 @@ func (m *matcher) pass(item *stock) {
 	m.poolChanged(item.pv)
 }
 
-func (m *matcher) suits(s *seeker, pv *corev1.PersistentVolume) bool {
+func (m *matcher) suits(s *pendingClaim, pv *corev1.PersistentVolume) bool {
 	return volume.Fits(s.claim, pv) && m.placeOf(s.claim).admits(pv)
 }
 
-func (m *matcher) hold(s *seeker, item *stock, late bool) {
+func (m *matcher) hold(s *pendingClaim, item *freeVolume, late bool) {
 	m.leaveQueue(s)
 	s.holds, s.late, item.heldFor = item, late, s
 	m.wake(state.RefOf(s.claim))
 }
 
-func (m *matcher) letGo(s *seeker) {
+func (m *matcher) releaseHold(s *pendingClaim) {
 	if item := s.holds; item != nil {
 		s.holds = nil
-		m.giveBack(item)
+		m.returnToPool(item)
 	}
 }
 
-// giveBack looks at a held volume afresh: it may be gone, or be its holder's by now.
-func (m *matcher) giveBack(item *stock) {
+// returnToPool looks at a held volume afresh: it may be gone, or be its holder's by now.
+func (m *matcher) returnToPool(item *freeVolume) {
 	delete(m.free, item.pv.Name)
 	m.updateVolume(item.pv.Name)
 }
 
-func (m *matcher) leaveQueue(s *seeker) {
+func (m *matcher) leaveQueue(s *pendingClaim) {
 	c := m.classOf(volume.ClassOf(s.claim))
 	if at, queued := slices.BinarySearchFunc(c.waiting, s, byAge); queued {
 		c.waiting = slices.Delete(c.waiting, at, at+1)
@@ -290,7 +290,7 @@ func (m *matcher) classOf(name string) *class {
 	return m.classes[name]
 }
 
-func byAge(a, b *seeker) int {
+func byAge(a, b *pendingClaim) int {
 	return cmp.Or(
 		a.claim.CreationTimestamp.Compare(b.claim.CreationTimestamp.Time),
 		len(a.version)-len(b.version), cmp.Compare(a.version, b.version),

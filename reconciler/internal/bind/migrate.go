@@ -8,39 +8,39 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // migrateVolume hands a volume that an in-tree plugin made to the CSI driver that has replaced that plugin. The driver's
 // sidecars go by the annotation, and nobody would remove the plugin's finalizer.
-func migrateVolume(pv *corev1.PersistentVolume) (guard.Step, bool) {
+func migrateVolume(pv *corev1.PersistentVolume) (reconcile.Step, bool) {
 	provisioner := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]
 	driver := string(volume.MigratedTo(provisioner))
 	obsolete := func(finalizer string) bool {
 		return driver != "" && finalizer == storagehelpers.PVDeletionInTreeProtectionFinalizer
 	}
 	if provisioner == "" || pv.Annotations[storagehelpers.AnnMigratedTo] == driver && !slices.ContainsFunc(pv.Finalizers, obsolete) {
-		return guard.Step{}, false
+		return reconcile.Step{}, false
 	}
-	return guard.Patch(pv, migrated(pv.Name, provisioner), func(pv *corev1.PersistentVolume) {
+	return reconcile.Patch(pv, migrated(pv.Name, provisioner), func(pv *corev1.PersistentVolume) {
 		setMigratedTo(&pv.ObjectMeta, driver)
 		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, obsolete)
 	}), true
 }
 
-func migrateClaim(claim *corev1.PersistentVolumeClaim) (guard.Step, bool) {
+func migrateClaim(claim *corev1.PersistentVolumeClaim) (reconcile.Step, bool) {
 	provisioner := cmp.Or(claim.Annotations[storagehelpers.AnnStorageProvisioner], claim.Annotations[storagehelpers.AnnBetaStorageProvisioner])
 	driver := string(volume.MigratedTo(provisioner))
 	if provisioner == "" || claim.Annotations[storagehelpers.AnnMigratedTo] == driver {
-		return guard.Step{}, false
+		return reconcile.Step{}, false
 	}
-	return guard.Patch(claim, migrated(claim.Name, provisioner), func(c *corev1.PersistentVolumeClaim) { setMigratedTo(&c.ObjectMeta, driver) }), true
+	return reconcile.Patch(claim, migrated(claim.Name, provisioner), func(c *corev1.PersistentVolumeClaim) { setMigratedTo(&c.ObjectMeta, driver) }), true
 }
 
 func migrated(name, provisioner string) reason.Reason {
-	return reason.Migrated.Sayf("%q, of provisioner %q, is served by driver %q", name, provisioner, volume.DriverOf(provisioner))
+	return reason.Migrated.Withf("%q, of provisioner %q, is served by driver %q", name, provisioner, volume.DriverOf(provisioner))
 }
 
 func setMigratedTo(meta *metav1.ObjectMeta, driver string) {

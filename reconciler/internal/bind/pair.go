@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 // annPreResizeCapacity is a volume's size while its filesystem has yet to grow.
@@ -17,13 +17,13 @@ const annPreResizeCapacity = "volume.alpha.kubernetes.io/pre-resize-capacity"
 
 // bind returns the first of stock's four writes that is still to do, so that either binder can finish the other's work
 // (P10). The first is what reserves the volume: guarded by its version, it lets only one claim win (P1).
-func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) guard.Step {
-	why := reason.Binding.Sayf("binding claim %q to volume %q", claim.Name, pv.Name)
+func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reconcile.Step {
+	why := reason.Binding.Withf("binding claim %q to volume %q", claim.Name, pv.Name)
 	switch ref := pv.Spec.ClaimRef; {
-	case ref == nil && !readyToOffer(pv):
-		return guard.Wait(why)
+	case ref == nil && !readyToBind(pv):
+		return reconcile.Wait(why)
 	case ref == nil || ref.UID != claim.UID:
-		return guard.Patch(pv, why, func(pv *corev1.PersistentVolume) {
+		return reconcile.Patch(pv, why, func(pv *corev1.PersistentVolume) {
 			if pv.Spec.ClaimRef == nil {
 				metav1.SetMetaDataAnnotation(&pv.ObjectMeta, storagehelpers.AnnBoundByController, "yes")
 			}
@@ -35,7 +35,7 @@ func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) guar
 	case pv.Status.Phase != corev1.VolumeBound:
 		return setPhase(pv, corev1.VolumeBound, "", why)
 	case claim.Spec.VolumeName == "" || !completed(claim):
-		return guard.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
+		return reconcile.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
 			if c.Spec.VolumeName == "" {
 				metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnBoundByController, "yes")
 			}
@@ -43,14 +43,14 @@ func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) guar
 			c.Spec.VolumeName = pv.Name
 		})
 	case claim.Status.Phase != corev1.ClaimBound || !slices.Equal(claim.Status.AccessModes, pv.Spec.AccessModes):
-		return guard.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) { showBound(&c.Status, pv) })
+		return reconcile.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) { showBound(&c.Status, pv) })
 	default:
-		return guard.Done(reason.Bound.Sayf("claim %q is bound to volume %q", claim.Name, pv.Name))
+		return reconcile.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, pv.Name))
 	}
 }
 
-// readyToOffer reports whether a free volume's own worker has nothing left to write.
-func readyToOffer(pv *corev1.PersistentVolume) bool {
+// readyToBind reports whether a free volume's own worker has nothing left to write.
+func readyToBind(pv *corev1.PersistentVolume) bool {
 	_, migrating := migrateVolume(pv)
 	return pv.Status.Phase == corev1.VolumeAvailable && !migrating
 }
@@ -69,6 +69,6 @@ func showBound(status *corev1.PersistentVolumeClaimStatus, pv *corev1.Persistent
 	}
 }
 
-func setPhase(pv *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, message string, why reason.Reason) guard.Step {
-	return guard.PatchStatus(pv, why, func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Status.Message = phase, message })
+func setPhase(pv *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, message string, why reason.Reason) reconcile.Step {
+	return reconcile.PatchStatus(pv, why, func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Status.Message = phase, message })
 }

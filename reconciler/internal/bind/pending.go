@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -22,89 +22,89 @@ const (
 )
 
 // unmatched decides on a claim that names no volume, and that no volume fits.
-func unmatched(s Snapshot, now time.Time) guard.Step {
+func unmatched(s Snapshot, now time.Time) reconcile.Step {
 	claim := s.Claim
 	switch {
 	case claim.DeletionTimestamp != nil:
-		return guard.Done(reason.Settled.Sayf("claim %q is being deleted", claim.Name))
+		return reconcile.Done(reason.Settled.Withf("claim %q is being deleted", claim.Name))
 	case claim.Labels[volume.LabelScrub] != "":
-		return guard.Wait(reason.Binding.Sayf("claim %q waits for the recycler to hand it its volume", claim.Name))
+		return reconcile.Wait(reason.Binding.Withf("claim %q waits for the recycler to hand it its volume", claim.Name))
 	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil:
-		why := reason.DefaultClassAssigned.Sayf("claim %q has no class, and gets the default class %q", claim.Name, s.DefaultClass.Name)
-		return guard.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { c.Spec.StorageClassName = &s.DefaultClass.Name })
-	case s.awaitsNode() && s.Pinned != nil && provisions(s.Class):
-		return selectNode(claim, s.Pinned, now)
+		why := reason.DefaultClassAssigned.Withf("claim %q has no class, and gets the default class %q", claim.Name, s.DefaultClass.Name)
+		return reconcile.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { c.Spec.StorageClassName = &s.DefaultClass.Name })
+	case s.awaitsNode() && s.PodWithNode != nil && provisions(s.Class):
+		return selectNode(claim, s.PodWithNode, now)
 	case s.awaitsNode() || !provisions(s.Class):
-		return guard.Wait(s.whyPending()).Tell(claim)
+		return reconcile.Wait(s.whyPending()).WithEvent(claim)
 	}
 	driver := string(volume.DriverOf(s.Class.Provisioner))
 	if claim.Annotations[storagehelpers.AnnStorageProvisioner] == driver {
-		return guard.Wait(s.whyPending()).Tell(claim)
+		return reconcile.Wait(s.whyPending()).WithEvent(claim)
 	}
-	return guard.Patch(claim, s.whyPending(), func(c *corev1.PersistentVolumeClaim) {
+	return reconcile.Patch(claim, s.whyPending(), func(c *corev1.PersistentVolumeClaim) {
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnStorageProvisioner, driver)
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnBetaStorageProvisioner, driver)
 	})
 }
 
 // selectNode does the scheduler's half of the handshake for a pod that the scheduler never sees.
-func selectNode(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod, now time.Time) guard.Step {
+func selectNode(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod, now time.Time) reconcile.Step {
 	node := pod.Spec.NodeName
 	last, err := time.Parse(time.RFC3339, claim.Annotations[annNodeSelectedAt])
 	if next := last.Add(reselectAfter); err == nil && !last.After(now) && now.Before(next) {
-		return guard.WaitUntil(next, reason.SchedulerBypassed.Sayf(
-			"claim %q cannot be provisioned for node %q, which pod %q is tied to. Create the pod without spec.nodeName", claim.Name, node, pod.Name)).Tell(claim)
+		return reconcile.WaitUntil(next, reason.SchedulerBypassed.Withf(
+			"claim %q cannot be provisioned for node %q, which pod %q is tied to. Create the pod without spec.nodeName", claim.Name, node, pod.Name)).WithEvent(claim)
 	}
-	why := reason.NodeSelected.Sayf("claim %q is for node %q, where pod %q was placed", claim.Name, node, pod.Name)
-	return guard.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
+	why := reason.NodeSelected.Withf("claim %q is for node %q, where pod %q was placed", claim.Name, node, pod.Name)
+	return reconcile.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnSelectedNode, node)
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, annNodeSelectedAt, now.UTC().Format(time.RFC3339))
-	}).Tell(claim)
+	}).WithEvent(claim)
 }
 
 // whyPending says what an unmatched claim waits for.
 func (s Snapshot) whyPending() reason.Reason {
 	name, class := s.Claim.Name, volume.ClassOf(s.Claim)
 	switch {
-	case s.awaitsNode() && s.Pinned == nil:
+	case s.awaitsNode() && s.PodWithNode == nil:
 		return s.whyNoNode()
-	case s.Offer.Returning != nil && !provisions(s.Class):
-		return whyNotHandedBack(s.Claim, s.Offer.Returning)
+	case s.Match.Returning != nil && !provisions(s.Class):
+		return whyNotHandedBack(s.Claim, s.Match.Returning)
 	case class != "" && s.Class == nil:
-		return reason.ClassMissing.Sayf("claim %q waits: there is no StorageClass %q to provision from, and %s. Create the class, or a volume that fits", name, class, s.Offer.Miss)
+		return reason.ClassMissing.Withf("claim %q waits: there is no StorageClass %q to provision from, and %s. Create the class, or a volume that fits", name, class, s.Match.Miss)
 	case !provisions(s.Class):
-		return reason.NoVolumeFits.Sayf("claim %q waits for a volume: %s. Create one that fits, or use a class that provisions", name, s.Offer.Miss)
+		return reason.NoVolumeFits.Withf("claim %q waits for a volume: %s. Create one that fits, or use a class that provisions", name, s.Match.Miss)
 	default:
-		return reason.ExternalProvisioning.Sayf("claim %q waits for provisioner %q to create its volume", name, volume.DriverOf(s.Class.Provisioner))
+		return reason.ExternalProvisioning.Withf("claim %q waits for provisioner %q to create its volume", name, volume.DriverOf(s.Class.Provisioner))
 	}
 }
 
 func (s Snapshot) whyNoNode() reason.Reason {
 	for _, pod := range s.Pods {
 		if !volume.Finished(pod) {
-			return reason.WaitForPodScheduled.Sayf("claim %q waits for pod %q to be scheduled", s.Claim.Name, pod.Name)
+			return reason.WaitForPodScheduled.Withf("claim %q waits for pod %q to be scheduled", s.Claim.Name, pod.Name)
 		}
 	}
-	return reason.WaitForFirstConsumer.Sayf("claim %q gets a volume once a pod uses it, and no pod uses it yet", s.Claim.Name)
+	return reason.WaitForFirstConsumer.Withf("claim %q gets a volume once a pod uses it, and no pod uses it yet", s.Claim.Name)
 }
 
 // waitForNamed says why a claim cannot have the volume in its volumeName.
-func waitForNamed(s Snapshot) guard.Step {
+func waitForNamed(s Snapshot) reconcile.Step {
 	claim, pv := s.Claim, s.Named
 	var why reason.Reason
 	switch {
 	case claim.DeletionTimestamp != nil:
-		return guard.Done(reason.Settled.Sayf("claim %q is being deleted", claim.Name))
+		return reconcile.Done(reason.Settled.Withf("claim %q is being deleted", claim.Name))
 	case pv == nil:
-		why = reason.NoVolumeFits.Sayf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
-	case pv.Spec.ClaimRef == nil && volume.NamedMisfit(claim, pv) != "":
-		why = reason.VolumeMismatch.Sayf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMisfit(claim, pv))
+		why = reason.NoVolumeFits.Withf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
+	case pv.Spec.ClaimRef == nil && volume.NamedMismatch(claim, pv) != "":
+		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
 	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.BeingRecycled(pv)):
 		why = whyNotHandedBack(claim, pv)
 	default:
-		why = reason.VolumeTaken.Sayf("claim %q names volume %q, which is for another claim. Create the claim anew, for another volume", claim.Name, pv.Name)
+		why = reason.VolumeTaken.Withf("claim %q names volume %q, which is for another claim. Create the claim anew, for another volume", claim.Name, pv.Name)
 	}
-	return guard.Wait(why).Tell(claim)
+	return reconcile.Wait(why).WithEvent(claim)
 }
 
 func (s Snapshot) awaitsNode() bool {

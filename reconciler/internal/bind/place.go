@@ -29,14 +29,14 @@ func (m *matcher) placeOf(claim *corev1.PersistentVolumeClaim) place {
 	if m.mode == config.Beside {
 		return p // Stock chooses, and looks at no pod.
 	}
-	_, p.node = pinnedPod(m.cluster, claim)
+	_, p.node = podWithNode(m.cluster, claim)
 	for _, name := range siblings(m.cluster, claim.Namespace, claim.Name) {
 		sibling := m.cluster.Claims.Get(claim.Namespace, name)
 		if sibling == nil {
 			p.incomplete = true
 		} else if pv := m.volumeFor(sibling); pv != nil {
 			p = p.beside(pv)
-		} else if m.seeks(sibling) {
+		} else if m.needsVolume(sibling) {
 			p.open = append(p.open, sibling)
 		}
 	}
@@ -51,7 +51,7 @@ func (m *matcher) volumeFor(claim *corev1.PersistentVolumeClaim) *corev1.Persist
 	if pv := reservedFor(claim, m.cluster.VolumesNaming(claim.Namespace, claim.Name)); pv != nil {
 		return pv
 	}
-	if s := m.seekers[claimKey(claim.Namespace, claim.Name)]; s != nil && s.holds != nil {
+	if s := m.claims[claimKey(claim.Namespace, claim.Name)]; s != nil && s.holds != nil {
 		return s.holds.pv
 	}
 	return nil

@@ -16,17 +16,17 @@ import (
 
 // pool indexes the free volumes of one class, so that the smallest fit is found without a scan.
 type pool struct {
-	// shelves are in stock's order of preference: fewest access modes first.
-	shelves []*shelf
+	// groups are in stock's order of preference: fewest access modes first.
+	groups []*volumeGroup
 }
 
-// shelf holds volumes that differ only in size, labels and place, the smallest first.
-type shelf struct {
-	sort    sort
-	volumes []*corev1.PersistentVolume
+// volumeGroup holds volumes that differ only in size, labels and place, the smallest first.
+type volumeGroup struct {
+	volumeKind volumeKind
+	volumes    []*corev1.PersistentVolume
 }
 
-type sort struct {
+type volumeKind struct {
 	block      bool
 	attributes string
 	modes      modeSet
@@ -37,8 +37,8 @@ type modeSet [len(allModes)]bool
 
 var allModes = [...]corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod}
 
-func sortOf(mode *corev1.PersistentVolumeMode, attributes *string, modes []corev1.PersistentVolumeAccessMode) sort {
-	s := sort{block: ptr.Deref(mode, "") == corev1.PersistentVolumeBlock, attributes: ptr.Deref(attributes, "")}
+func kindOf(mode *corev1.PersistentVolumeMode, attributes *string, modes []corev1.PersistentVolumeAccessMode) volumeKind {
+	s := volumeKind{block: ptr.Deref(mode, "") == corev1.PersistentVolumeBlock, attributes: ptr.Deref(attributes, "")}
 	for i, known := range allModes {
 		s.modes[i] = slices.Contains(modes, known)
 	}
@@ -58,37 +58,37 @@ func bySize(a, b *corev1.PersistentVolume) int {
 	return cmp.Or(a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()), cmp.Compare(a.Name, b.Name))
 }
 
-func (p *pool) shelfOf(pv *corev1.PersistentVolume) *shelf {
-	want := sortOf(pv.Spec.VolumeMode, pv.Spec.VolumeAttributesClassName, pv.Spec.AccessModes)
-	if i := slices.IndexFunc(p.shelves, func(s *shelf) bool { return s.sort == want }); i >= 0 {
-		return p.shelves[i]
+func (p *pool) groupOf(pv *corev1.PersistentVolume) *volumeGroup {
+	want := kindOf(pv.Spec.VolumeMode, pv.Spec.VolumeAttributesClassName, pv.Spec.AccessModes)
+	if i := slices.IndexFunc(p.groups, func(s *volumeGroup) bool { return s.volumeKind == want }); i >= 0 {
+		return p.groups[i]
 	}
-	added := &shelf{sort: want}
-	p.shelves = append(p.shelves, added)
-	slices.SortStableFunc(p.shelves, func(a, b *shelf) int { return a.sort.modes.size() - b.sort.modes.size() })
+	added := &volumeGroup{volumeKind: want}
+	p.groups = append(p.groups, added)
+	slices.SortStableFunc(p.groups, func(a, b *volumeGroup) int { return a.volumeKind.modes.size() - b.volumeKind.modes.size() })
 	return added
 }
 
 func (p *pool) add(pv *corev1.PersistentVolume) {
-	s := p.shelfOf(pv)
+	s := p.groupOf(pv)
 	at, _ := slices.BinarySearchFunc(s.volumes, pv, bySize)
 	s.volumes = slices.Insert(s.volumes, at, pv)
 }
 
 // remove takes the very version that was added.
 func (p *pool) remove(pv *corev1.PersistentVolume) {
-	s := p.shelfOf(pv)
+	s := p.groupOf(pv)
 	if at, found := slices.BinarySearchFunc(s.volumes, pv, bySize); found {
 		s.volumes = slices.Delete(s.volumes, at, at+1)
 	}
-	p.shelves = slices.DeleteFunc(p.shelves, func(s *shelf) bool { return len(s.volumes) == 0 })
+	p.groups = slices.DeleteFunc(p.groups, func(s *volumeGroup) bool { return len(s.volumes) == 0 })
 }
 
 // fitting yields the volumes that fit a claim, the best first.
 func (p *pool) fitting(claim *corev1.PersistentVolumeClaim) iter.Seq[*corev1.PersistentVolume] {
 	return func(yield func(*corev1.PersistentVolume) bool) {
-		for _, s := range p.shelves {
-			if s.misfit(claim) != "" {
+		for _, s := range p.groups {
+			if s.mismatch(claim) != "" {
 				continue
 			}
 			first, _ := slices.BinarySearchFunc(s.volumes, claim.Spec.Resources.Requests.Storage(), func(pv *corev1.PersistentVolume, size *resource.Quantity) int {
@@ -103,32 +103,32 @@ func (p *pool) fitting(claim *corev1.PersistentVolumeClaim) iter.Seq[*corev1.Per
 	}
 }
 
-func (s *shelf) largest() *corev1.PersistentVolume { return s.volumes[len(s.volumes)-1] }
+func (s *volumeGroup) largest() *corev1.PersistentVolume { return s.volumes[len(s.volumes)-1] }
 
-// misfit says why nothing on the shelf can go to a claim. Size counts last, as the nearest miss.
-func (s *shelf) misfit(claim *corev1.PersistentVolumeClaim) volume.Misfit {
-	want := sortOf(claim.Spec.VolumeMode, claim.Spec.VolumeAttributesClassName, nil)
+// mismatch says why nothing on the shelf can go to a claim. Size counts last, as the nearest miss.
+func (s *volumeGroup) mismatch(claim *corev1.PersistentVolumeClaim) volume.Mismatch {
+	want := kindOf(claim.Spec.VolumeMode, claim.Spec.VolumeAttributesClassName, nil)
 	switch {
-	case want.block != s.sort.block:
+	case want.block != s.volumeKind.block:
 		return volume.OtherVolumeMode
-	case want.attributes != s.sort.attributes:
+	case want.attributes != s.volumeKind.attributes:
 		return volume.OtherAttributes
 	case !storagehelpers.CheckAccessModes(claim, s.largest()):
 		return volume.LacksAccessMode
 	default:
-		return volume.ReservedMisfit(claim, s.largest())
+		return volume.ReservedMismatch(claim, s.largest())
 	}
 }
 
 // nearestMiss says why no free volume went to a claim. Where is the place that its pod confines it to, if any.
 func (p *pool) nearestMiss(claim *corev1.PersistentVolumeClaim, where string) string {
-	nearness := []volume.Misfit{volume.OtherVolumeMode, volume.OtherAttributes, volume.LacksAccessMode, volume.TooSmall, ""}
-	var nearest *shelf
+	nearness := []volume.Mismatch{volume.OtherVolumeMode, volume.OtherAttributes, volume.LacksAccessMode, volume.TooSmall, ""}
+	var nearest *volumeGroup
 	free := 0
-	for _, s := range p.shelves {
+	for _, s := range p.groups {
 		free += len(s.volumes)
 		if nearest == nil || cmp.Or(
-			slices.Index(nearness, s.misfit(claim))-slices.Index(nearness, nearest.misfit(claim)), bySize(s.largest(), nearest.largest())) > 0 {
+			slices.Index(nearness, s.mismatch(claim))-slices.Index(nearness, nearest.mismatch(claim)), bySize(s.largest(), nearest.largest())) > 0 {
 			nearest = s
 		}
 	}
@@ -144,13 +144,13 @@ func (p *pool) nearestMiss(claim *corev1.PersistentVolumeClaim, where string) st
 		count = fmt.Sprintf("1 volume %s is free", of)
 	}
 
-	switch misfit := nearest.misfit(claim); {
-	case misfit == volume.TooSmall && len(p.shelves) == 1:
+	switch mismatch := nearest.mismatch(claim); {
+	case mismatch == volume.TooSmall && len(p.groups) == 1:
 		return fmt.Sprintf("%s, the largest is %s", count, nearest.largest().Spec.Capacity.Storage())
-	case misfit == volume.TooSmall:
+	case mismatch == volume.TooSmall:
 		return fmt.Sprintf("%s, the largest with the claim's modes is %s", count, nearest.largest().Spec.Capacity.Storage())
-	case misfit != "":
-		return fmt.Sprintf("%s, but the nearest %s", count, misfit)
+	case mismatch != "":
+		return fmt.Sprintf("%s, but the nearest %s", count, mismatch)
 	}
 	for range p.fitting(claim) {
 		return fmt.Sprintf("%s, but none that fits can be used %s", count, where)

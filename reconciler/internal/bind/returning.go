@@ -23,7 +23,7 @@ func (m *matcher) noteReturning(name string, pv *corev1.PersistentVolume) {
 
 func (m *matcher) returningFor(claim *corev1.PersistentVolumeClaim) (first *corev1.PersistentVolume) {
 	for _, pv := range m.returning {
-		if volume.NamedMisfit(claim, pv) == "" && volume.Selector(claim).Matches(labels.Set(pv.Labels)) && (first == nil || pv.Name < first.Name) {
+		if volume.NamedMismatch(claim, pv) == "" && volume.Selector(claim).Matches(labels.Set(pv.Labels)) && (first == nil || pv.Name < first.Name) {
 			first = pv
 		}
 	}

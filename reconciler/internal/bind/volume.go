@@ -7,46 +7,46 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // inTreePrefix starts the name of every provisioner that is, or once was, part of kube-controller-manager.
 const inTreePrefix = "kubernetes.io/"
 
-// tendVolume returns a step if one of a key's volumes needs something other than being bound.
-func tendVolume(s Snapshot, pv, partner *corev1.PersistentVolume) (guard.Step, bool) {
+// decideVolume returns a step if one of a key's volumes needs something other than being bound.
+func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (reconcile.Step, bool) {
 	if step, due := migrateVolume(pv); due {
 		return step, true
 	}
 	switch ref := pv.Spec.ClaimRef; {
-	case partner != nil && pv.Name == partner.Name:
-		return guard.Step{}, false
+	case boundVolume != nil && pv.Name == boundVolume.Name:
+		return reconcile.Step{}, false
 	case ref == nil || ref.UID == "":
-		why := reason.VolumeAvailable.Sayf("volume %q has no claim", pv.Name)
+		why := reason.VolumeAvailable.Withf("volume %q has no claim", pv.Name)
 		return setPhase(pv, corev1.VolumeAvailable, "", why), pv.Status.Phase != corev1.VolumeAvailable
 	case malformed(ref):
-		return guard.Step{}, false
+		return reconcile.Step{}, false
 	case s.Claim == nil || s.Claim.UID != ref.UID:
 		if !volume.Released(pv) && !s.ClaimConfirmed {
-			return guard.Seek(s.Key, s.claimants()...), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
+			return reconcile.ReadByUID(s.Key, s.claimants()...), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
 		}
-		return release(pv, reason.VolumeReleased.Sayf("the claim of volume %q, %s/%s, is gone", pv.Name, ref.Namespace, ref.Name))
+		return release(pv, reason.VolumeReleased.Withf("the claim of volume %q, %s/%s, is gone", pv.Name, ref.Namespace, ref.Name))
 	case s.Claim.Spec.VolumeName == "" || s.Claim.Spec.VolumeName == pv.Name:
-		return guard.Step{}, false
+		return reconcile.Step{}, false
 	default:
 		return undoDoubleBind(pv, s.Claim)
 	}
 }
 
 // undoDoubleBind frees a volume that was reserved for a claim which then took another. A volumeName never changes.
-func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (guard.Step, bool) {
-	why := reason.VolumeUnbound.Sayf("volume %q is not needed: its claim %q took volume %q", pv.Name, claim.Name, claim.Spec.VolumeName)
+func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (reconcile.Step, bool) {
+	why := reason.VolumeUnbound.Withf("volume %q is not needed: its claim %q took volume %q", pv.Name, claim.Name, claim.Spec.VolumeName)
 	if metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
 		return release(pv, why)
 	}
-	return guard.Patch(pv, why, func(pv *corev1.PersistentVolume) {
+	return reconcile.Patch(pv, why, func(pv *corev1.PersistentVolume) {
 		if !metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnBoundByController) {
 			pv.Spec.ClaimRef.UID = "" // Somebody's reservation stays.
 			return
@@ -56,20 +56,20 @@ func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeC
 	}), true
 }
 
-func release(pv *corev1.PersistentVolume, why reason.Reason) (guard.Step, bool) {
+func release(pv *corev1.PersistentVolume, why reason.Reason) (reconcile.Step, bool) {
 	switch {
 	case !volume.Released(pv):
 		return setPhase(pv, corev1.VolumeReleased, "", why), true
 	case pv.Status.Phase == corev1.VolumeReleased && undeletable(pv):
 		why := cannotDelete(pv)
-		return setPhase(pv, corev1.VolumeFailed, why.Message, why).Tell(pv), true
+		return setPhase(pv, corev1.VolumeFailed, why.Message, why).WithEvent(pv), true
 	default:
-		return guard.Step{}, false
+		return reconcile.Step{}, false
 	}
 }
 
 func cannotDelete(pv *corev1.PersistentVolume) reason.Reason {
-	return reason.VolumeFailedDelete.Sayf("volume %q has reclaim policy Delete, but no provisioner can delete it. Remove its data, and then the volume, by hand", pv.Name)
+	return reason.VolumeFailedDelete.Withf("volume %q has reclaim policy Delete, but no provisioner can delete it. Remove its data, and then the volume, by hand", pv.Name)
 }
 
 // undeletable reports whether a volume's policy is Delete though no provisioner would take that on.
@@ -84,12 +84,12 @@ func undeletable(pv *corev1.PersistentVolume) bool {
 }
 
 // unclaimed ends the pass of a key that has no claim, and whose volumes need nothing.
-func unclaimed(s Snapshot) guard.Step {
-	step := guard.Done(reason.Settled.Sayf("%s needs nothing", s.Key))
+func unclaimed(s Snapshot) reconcile.Step {
+	step := reconcile.Done(reason.Settled.Withf("%s needs nothing", s.Key))
 	for _, pv := range s.Volumes {
 		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && malformed(ref) {
-			why := reason.ClaimRefMalformed.Sayf("volume %q has a claimRef without a namespace or a name. Complete it, or remove it", pv.Name)
-			step = guard.Wait(why).Noting(step.Notes...).Tell(pv)
+			why := reason.ClaimRefMalformed.Withf("volume %q has a claimRef without a namespace or a name. Complete it, or remove it", pv.Name)
+			step = reconcile.Wait(why).WithEvents(step.Events...).WithEvent(pv)
 		}
 	}
 	return step

@@ -8,12 +8,12 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 // Env is the same for all duties.
 type Env struct {
-	guard.Env
+	reconcile.Env
 	Settings *config.Run
 	// Cloud and Poller are nil without a cloud.
 	Cloud  cloud.Provider

@@ -6,15 +6,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/diagnosis"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // Explain draws the chain of a pod, a claim, a volume or a node.
-func (w *World) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
+func (w *Explainer) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
 	chain, found := w.chain(subject)
 	if !found && subject.Kind.Namespaced() {
 		return diagnosis.Report{}, fmt.Errorf("there is no %s in namespace %q. Name another with -n", subject, subject.Namespace)
@@ -25,7 +25,7 @@ func (w *World) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
 	return diagnosis.Report{Subject: subject, At: w.Now, Verdict: chain.Worst(), Chain: chain, Notes: w.notes()}, nil
 }
 
-func (w *World) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
+func (w *Explainer) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
 	switch subject.Kind {
 	case diagnosis.Pod:
 		if pod := w.Pods.Get(subject.Namespace, subject.Name); pod != nil {
@@ -46,7 +46,7 @@ func (w *World) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
 	return diagnosis.Link{}, false
 }
 
-func (w *World) podChain(pod *corev1.Pod) diagnosis.Link {
+func (w *Explainer) podChain(pod *corev1.Pod) diagnosis.Link {
 	link := diagnosis.Link{Summary: phaseOf(pod, pod.Status.Phase) + ", not scheduled"}
 	if pod.Spec.NodeName != "" {
 		link.Summary = phaseOf(pod, pod.Status.Phase) + ", on node " + pod.Spec.NodeName
@@ -63,7 +63,7 @@ func (w *World) podChain(pod *corev1.Pod) diagnosis.Link {
 	return link
 }
 
-func (w *World) useChain(use state.Use) diagnosis.Link {
+func (w *Explainer) useChain(use state.Use) diagnosis.Link {
 	pods := []*corev1.Pod{use.Pod}
 	switch {
 	case use.Claim != nil:
@@ -77,7 +77,7 @@ func (w *World) useChain(use state.Use) diagnosis.Link {
 }
 
 // claimChain follows a claim to the nodes of these pods.
-func (w *World) claimChain(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) diagnosis.Link {
+func (w *Explainer) claimChain(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) diagnosis.Link {
 	link := diagnosis.Link{
 		Finding: w.claimFinding(claim),
 		Summary: fmt.Sprintf("%s, %s", phaseOf(claim, claim.Status.Phase), claim.Spec.Resources.Requests.Storage()),
@@ -88,12 +88,12 @@ func (w *World) claimChain(claim *corev1.PersistentVolumeClaim, pods []*corev1.P
 	if pv := w.Volumes.Get("", claim.Spec.VolumeName); pv != nil {
 		link.Links = append(link.Links, w.volumeChain(pv, pods))
 	} else if link.Reason == reason.WaitForReclaim.Name {
-		link.Links = append(link.Links, w.volumeChain(w.binder.Gather(state.RefOf(claim), guard.Pass{}).Offer.Returning, nil))
+		link.Links = append(link.Links, w.volumeChain(w.binder.Gather(state.RefOf(claim), reconcile.Pass{}).Match.Returning, nil))
 	}
 	return link
 }
 
-func (w *World) volumeChain(pv *corev1.PersistentVolume, pods []*corev1.Pod) diagnosis.Link {
+func (w *Explainer) volumeChain(pv *corev1.PersistentVolume, pods []*corev1.Pod) diagnosis.Link {
 	disk := volume.DiskOf(pv)
 	link := diagnosis.Link{Finding: w.volumeFinding(pv), Summary: phaseOf(pv, pv.Status.Phase) + diskSummary(disk), Links: w.diskChains(disk, pods)}
 	for i := range link.Links {
@@ -117,7 +117,7 @@ func diskSummary(disk volume.Disk) string {
 	return fmt.Sprintf(", disk %s of %s", disk, disk.Driver)
 }
 
-func (w *World) podsOf(pv *corev1.PersistentVolume) []*corev1.Pod {
+func (w *Explainer) podsOf(pv *corev1.PersistentVolume) []*corev1.Pod {
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		return w.PodsNaming(ref.Namespace, ref.Name)
 	}
@@ -125,7 +125,7 @@ func (w *World) podsOf(pv *corev1.PersistentVolume) []*corev1.Pod {
 }
 
 // nodeChain lists a node's attachments, and then its pods that have not started.
-func (w *World) nodeChain(name string) diagnosis.Link {
+func (w *Explainer) nodeChain(name string) diagnosis.Link {
 	link := w.nodeLink(name, w.Nodes.Get("", name))
 	if len(w.AttachmentsOn(name)) == 0 {
 		link.Finding = idle(link.Object, "no disk is attached to it")

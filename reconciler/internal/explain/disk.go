@@ -9,37 +9,37 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"moorage.dev/moorage/internal/diagnosis"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/reconciler/internal/attach"
+	"moorage.dev/moorage/reconciler/internal/attachdetach"
 )
 
 // failoverHolds are the failover duty's words on a machine. They rest on the cloud, so they come from its events.
 var failoverHolds = []string{reason.FailoverHeld.Name, reason.FailoverCapped.Name, reason.FailoverOptedOut.Name, reason.FailoverNotEnabled.Name}
 
 // diskChains returns a disk's attachments, and then those that these pods still lack.
-func (w *World) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []diagnosis.Link) {
+func (w *Explainer) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []diagnosis.Link) {
 	if disk.IsZero() {
 		return nil
 	}
-	s := w.attacher.Disk(disk.Canonical(), guard.Pass{})
-	wants := slices.DeleteFunc(slices.Clone(s.Wants), func(want attach.Want) bool { return !slices.Contains(pods, want.Pod) })
+	s := w.attacher.Disk(disk.Canonical(), reconcile.Pass{})
+	wants := slices.DeleteFunc(slices.Clone(s.Requests), func(want attachdetach.PodRequest) bool { return !slices.Contains(pods, want.Pod) })
 	for _, a := range s.Attachments {
 		// Another node's share of a disk is no concern of a pod that has its own.
-		if len(wants) == 0 || !volume.MultiNode(wants[0].Volume.Spec.AccessModes) || slices.ContainsFunc(wants, a.Serves) {
+		if len(wants) == 0 || !volume.MultiNode(wants[0].Volume.Spec.AccessModes) || slices.ContainsFunc(wants, a.IsFor) {
 			links = append(links, w.attachmentOf(s, a))
 		}
 	}
 	for _, want := range wants {
-		served := func(a attach.Attachment) bool { return a.Serves(want) && a.DeletionTimestamp == nil }
+		served := func(a attachdetach.Attachment) bool { return a.IsFor(want) && a.DeletionTimestamp == nil }
 		if !s.NeedsAttach || slices.ContainsFunc(s.Attachments, served) {
 			continue
 		}
 		about := diagnosis.Object{Kind: diagnosis.Attachment, Name: want.Disk.AttachmentName(want.Node.Name)}
-		step := s.Serve(want, w.Now)
-		f := w.decided(about, step, born(want.Pod))
+		step := s.DecideAttach(want, w.Now)
+		f := w.decided(about, step, lastLifecycleChange(want.Pod))
 		if step.Ends() {
 			f.Next = command("kubectl describe", named(diagnosis.Pod, want.Pod))
 		}
@@ -48,26 +48,26 @@ func (w *World) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []diagno
 	return links
 }
 
-func (w *World) attachmentLink(va *storagev1.VolumeAttachment) diagnosis.Link {
-	s := w.attacher.Disk(w.DiskOf(va).Canonical(), guard.Pass{})
-	i := slices.IndexFunc(s.Attachments, func(a attach.Attachment) bool { return a.Name == va.Name })
+func (w *Explainer) attachmentLink(va *storagev1.VolumeAttachment) diagnosis.Link {
+	s := w.attacher.Disk(w.DiskOf(va).Canonical(), reconcile.Pass{})
+	i := slices.IndexFunc(s.Attachments, func(a attachdetach.Attachment) bool { return a.Name == va.Name })
 	if i >= 0 {
 		return w.attachmentOf(s, s.Attachments[i])
 	}
 	about := named(diagnosis.Attachment, va)
-	why := reason.DetachStuck.Sayf("VolumeAttachment %s is for a volume that no longer exists, so no attacher can tell its disk. Create the volume again, and it is detached", va.Name)
-	return diagnosis.Link{Finding: w.because(about, why, born(va)), Summary: "of an unknown disk"}
+	why := reason.DetachStuck.Withf("VolumeAttachment %s is for a volume that no longer exists, so no attacher can tell its disk. Create the volume again, and it is detached", va.Name)
+	return diagnosis.Link{Finding: w.because(about, why, lastLifecycleChange(va)), Summary: "of an unknown disk"}
 }
 
-func (w *World) attachmentOf(s attach.DiskSnapshot, a attach.Attachment) diagnosis.Link {
-	about, since := named(diagnosis.Attachment, a), guard.Latest(born(a), volume.GoneSince(a.VolumeAttachment))
+func (w *Explainer) attachmentOf(s attachdetach.DiskSnapshot, a attachdetach.Attachment) diagnosis.Link {
+	about, since := named(diagnosis.Attachment, a), reconcile.Latest(lastLifecycleChange(a), volume.GoneSince(a.VolumeAttachment))
 	link := diagnosis.Link{Summary: fmt.Sprintf("disk %s %s node %s", a.Disk, progress(a), a.Spec.NodeName)}
 	node := w.nodeLink(a.Spec.NodeName, a.Node)
 
-	if i := slices.IndexFunc(s.Wants, a.Serves); i >= 0 && a.DeletionTimestamp == nil {
-		link.Finding = w.decided(about, s.Serve(s.Wants[i], w.Now), since)
+	if i := slices.IndexFunc(s.Requests, a.IsFor); i >= 0 && a.DeletionTimestamp == nil {
+		link.Finding = w.decided(about, s.DecideAttach(s.Requests[i], w.Now), since)
 		if a.Status.Attached && !a.Disk.ReportedOn(a.Node) {
-			why := reason.NodeStatusBehind.Sayf("disk %s is attached, but node %q does not have it in status.volumesAttached, so its kubelet will not mount it. "+
+			why := reason.NodeStatusBehind.Withf("disk %s is attached, but node %q does not have it in status.volumesAttached, so its kubelet will not mount it. "+
 				"See whether the attach controller runs", a.Disk, a.Spec.NodeName)
 			node.Finding = worse(node.Finding, w.because(node.Object, why, since))
 		}
@@ -75,14 +75,14 @@ func (w *World) attachmentOf(s attach.DiskSnapshot, a attach.Attachment) diagnos
 		if a.DeletionTimestamp == nil && a.Node != nil {
 			since = w.unwantedSince(s, since)
 		}
-		link.Finding = w.decided(about, s.Tend(a, w.Now), since)
+		link.Finding = w.decided(about, s.DecideAttachment(a, w.Now), since)
 	}
 	if failure := cmp.Or(a.Status.DetachError, a.Status.AttachError); failure != nil && link.State == diagnosis.Stuck {
 		link.CloudError = failure.Message
 	}
 	if a.Node == nil {
 		node.Finding = fine(node.Object, "")
-		for _, want := range s.Wants {
+		for _, want := range s.Requests {
 			if why, held := w.reported(want.Pod, time.Time{}, failoverHolds...); held && a.DeletionTimestamp == nil {
 				link.Finding = w.because(about, why, since)
 			}
@@ -93,19 +93,19 @@ func (w *World) attachmentOf(s attach.DiskSnapshot, a attach.Attachment) diagnos
 }
 
 // unwantedSince is how long an attachment has held something up. Nothing records when its last pod left.
-func (w *World) unwantedSince(s attach.DiskSnapshot, since time.Time) time.Time {
-	if len(s.Wants) > 0 {
-		return guard.Latest(since, born(s.Wants[0].Pod))
+func (w *Explainer) unwantedSince(s attachdetach.DiskSnapshot, since time.Time) time.Time {
+	if len(s.Requests) > 0 {
+		return reconcile.Latest(since, lastLifecycleChange(s.Requests[0].Pod))
 	}
 	for _, pv := range w.VolumesOf(s.Disk) {
 		if at := pv.Status.LastPhaseTransitionTime; at != nil && volume.Released(pv) {
-			return guard.Latest(since, at.Time)
+			return reconcile.Latest(since, at.Time)
 		}
 	}
 	return w.Now
 }
 
-func progress(a attach.Attachment) string {
+func progress(a attachdetach.Attachment) string {
 	switch {
 	case a.DeletionTimestamp != nil:
 		return "detaching from"
@@ -116,24 +116,24 @@ func progress(a attach.Attachment) string {
 	}
 }
 
-func (w *World) nodeLink(name string, node *corev1.Node) diagnosis.Link {
+func (w *Explainer) nodeLink(name string, node *corev1.Node) diagnosis.Link {
 	about := diagnosis.Object{Kind: diagnosis.Node, Name: name}
 	if node == nil {
 		return diagnosis.Link{Finding: fine(about, ""), Summary: "gone, or replaced by another machine"}
 	}
 	link := diagnosis.Link{Finding: fine(about, "its disks are where its pods are"), Summary: "Ready"}
-	since, up := born(node), false
+	since, up := lastLifecycleChange(node), false
 	for _, c := range node.Status.Conditions {
-		since, up = guard.Latest(since, c.LastTransitionTime.Time), c.Status == corev1.ConditionTrue
+		since, up = reconcile.Latest(since, c.LastTransitionTime.Time), c.Status == corev1.ConditionTrue
 	}
 	if !up {
 		why, held := w.reported(node, since.Add(-time.Minute), failoverHolds...)
 		if !held {
-			why = attach.WhyNotReady(name)
+			why = attachdetach.WhyNotReady(name)
 		}
 		link.Finding, link.Summary = w.because(about, why, since), "not Ready"
 		if volume.OutOfService(node) || volume.FailingOver(node) {
-			link.Finding = w.because(about, reason.FailoverUnderWay.Sayf("node %q is tainted out of service, and its disks are being moved", name), w.Now)
+			link.Finding = w.because(about, reason.FailoverUnderWay.Withf("node %q is tainted out of service, and its disks are being moved", name), w.Now)
 		}
 	}
 	if zone := volume.NodeZone(node); zone != "" {

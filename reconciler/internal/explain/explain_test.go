@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/diagnosis"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/test/golden"
@@ -48,30 +48,30 @@ var cases = []struct {
 }{
 	{"a healthy pod", "pod/db-0", diagnosis.Fine, func(*scene) {}},
 	{"a healthy node", "node/n1", diagnosis.Fine, func(*scene) {}},
-	{"F1 an attach under way", "pod/db-0", waiting, func(s *scene) {
+	{"an attach under way", "pod/db-0", waiting, func(s *scene) {
 		s.pod.Status.Phase, s.va.Status.Attached, s.va.CreationTimestamp = corev1.PodPending, false, *ago(4 * time.Second)
 	}},
-	{"F2 and R22 a finished pod", "pod/db-0", isIdle, func(s *scene) { s.pod.Status.Phase = corev1.PodSucceeded }},
-	{"F3 a claim that got no class", "pvc/bar", stuck, func(s *scene) { s.settings, s.newClaim("bar").Spec.StorageClassName = nil, nil }},
-	{"F3 and R17 missing from node status", "pod/db-0", stuck, func(s *scene) { s.pod.Status.Phase, s.nodes[0].Status.VolumesAttached = corev1.PodPending, nil }},
-	{"F4 no pod", "pvc/data", isIdle, (*scene).unused},
-	{"F5 a claim waits for a recycling that nobody does", "pvc/data", stuck, func(s *scene) {
+	{"a finished pod", "pod/db-0", isIdle, func(s *scene) { s.pod.Status.Phase = corev1.PodSucceeded }},
+	{"a claim that got no class", "pvc/bar", stuck, func(s *scene) { s.settings, s.newClaim("bar").Spec.StorageClassName = nil, nil }},
+	{"missing from node status", "pod/db-0", stuck, func(s *scene) { s.pod.Status.Phase, s.nodes[0].Status.VolumesAttached = corev1.PodPending, nil }},
+	{"no pod", "pvc/data", isIdle, (*scene).unused},
+	{"a claim waits for a recycling that nobody does", "pvc/data", stuck, func(s *scene) {
 		s.unused()
 		s.released(corev1.PersistentVolumeReclaimRecycle)
 		s.newClaim("data")
 		clear(s.leases)
 	}},
-	{"R1 the only volume is taken", "pvc/second", stuck, func(s *scene) { s.class.Provisioner = "kubernetes.io/no-provisioner"; s.newClaim("second") }},
-	{"R3 the volume is lost", "pvc/data", stuck, func(s *scene) { s.unused(); s.remove(s.pv) }},
-	{"R4 and R5 the binder is down", "pvc/data", stuck, func(s *scene) {
+	{"the only volume is taken", "pvc/second", stuck, func(s *scene) { s.class.Provisioner = "kubernetes.io/no-provisioner"; s.newClaim("second") }},
+	{"the volume is lost", "pvc/data", stuck, func(s *scene) { s.unused(); s.remove(s.pv) }},
+	{"the binder is down", "pvc/data", stuck, func(s *scene) {
 		s.unused()
 		s.remove(s.claim)
 		s.newClaim("data")
 		s.pv.Spec.ClaimRef, s.pv.Status.Phase = nil, corev1.VolumeAvailable
 	}},
-	{"R6 a retained volume", "pvc/data", stuck, func(s *scene) { s.unused(); s.released(corev1.PersistentVolumeReclaimRetain); s.newClaim("data") }},
-	{"R7 and R8 a pod still uses the volume", "pv/pv-data", stuck, func(s *scene) { s.released(corev1.PersistentVolumeReclaimRecycle) }},
-	{"R9 and R11 a scrub failed", "pv/pv-data", stuck, func(s *scene) {
+	{"a retained volume", "pvc/data", stuck, func(s *scene) { s.unused(); s.released(corev1.PersistentVolumeReclaimRetain); s.newClaim("data") }},
+	{"a pod still uses the volume", "pv/pv-data", stuck, func(s *scene) { s.released(corev1.PersistentVolumeReclaimRecycle) }},
+	{"a scrub failed", "pv/pv-data", stuck, func(s *scene) {
 		s.unused()
 		s.released(corev1.PersistentVolumeReclaimRecycle)
 		s.pv.Annotations = map[string]string{
@@ -79,51 +79,51 @@ var cases = []struct {
 			volume.Prefix + "recycle-after": now.Add(time.Minute).Format(time.RFC3339),
 		}
 	}},
-	{"R10 a hostPath with no node", "pv/pv-data", stuck, func(s *scene) {
+	{"a hostPath with no node", "pv/pv-data", stuck, func(s *scene) {
 		s.unused()
 		s.released(corev1.PersistentVolumeReclaimRecycle)
 		s.pv.Labels, s.pv.Spec.PersistentVolumeSource = nil, corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv/data"}}
 	}},
-	{"R12 held by a finished pod", "pvc/data", stuck, func(s *scene) {
+	{"held by a finished pod", "pvc/data", stuck, func(s *scene) {
 		s.unused()
 		s.newPod("job", "n1", "data").Status.Phase = corev1.PodSucceeded
 		s.claim.DeletionTimestamp, s.claim.Finalizers = ago(30*time.Minute), []string{"kubernetes.io/pvc-protection"}
 	}},
-	{"R13 two zones", "pod/both", stuck, func(s *scene) { s.unused(); s.pair("logs", "vol-0e", zoneB); s.newPod("both", "", "data", "logs") }},
-	{"R14 a pod with nodeName, on stock", "pod/pinned", stuck, func(s *scene) {
+	{"two zones", "pod/both", stuck, func(s *scene) { s.unused(); s.pair("logs", "vol-0e", zoneB); s.newPod("both", "", "data", "logs") }},
+	{"a pod with nodeName, on stock", "pod/pinned", stuck, func(s *scene) {
 		s.settings, s.class.VolumeBindingMode = nil, new(storagev1.VolumeBindingWaitForFirstConsumer)
 		s.newClaim("late")
 		s.newPod("pinned", "n2", "late")
 	}},
-	{"R15 a second pod on another node", "pod/db-1", stuck, func(s *scene) { s.newPod("db-1", "n2", "data") }},
-	{"R18 and R20 the Node is gone", "pod/db-1", stuck, func(s *scene) {
+	{"a second pod on another node", "pod/db-1", stuck, func(s *scene) { s.newPod("db-1", "n2", "data") }},
+	{"the Node is gone", "pod/db-1", stuck, func(s *scene) {
 		s.remove(s.pod, s.nodes[0], s.csiNodes[0])
 		s.va.Annotations[volume.AnnNodeGoneSince] = ago(3 * time.Minute).Format(time.RFC3339)
 		s.newPod("db-1", "n2", "data")
 	}},
-	{"R19 a dead node, on stock", "pod/db-1", stuck, func(s *scene) { deadNode(s); s.settings = nil }},
-	{"R19 a hung node", "pod/db-1", stuck, func(s *scene) {
+	{"a dead node, on stock", "pod/db-1", stuck, func(s *scene) { deadNode(s); s.settings = nil }},
+	{"a hung node", "pod/db-1", stuck, func(s *scene) {
 		deadNode(s)
 		s.warn(s.nodes[0], "FailoverHeld", "the cloud says that machine i-n1 runs. If it does not recover, stop it")
 	}},
-	{"R16 and R21 still mounted", "pod/db-1", stuck, func(s *scene) { s.remove(s.pod); s.newPod("db-1", "n2", "data") }},
-	{"R23 drift", "pod/db-0", stuck, drifted},
-	{"R24 and R25 a detach fails", "pod/db-1", stuck, func(s *scene) { failingDetach(s); s.newPod("db-1", "n2", "data") }},
-	{"R26 a deletion follows the detach", "pv/pv-data", stuck, func(s *scene) { failingDetach(s); s.released(corev1.PersistentVolumeReclaimDelete) }},
-	{"R27 and R28 no slot, and no driver", "pod/third", stuck, func(s *scene) {
+	{"still mounted", "pod/db-1", stuck, func(s *scene) { s.remove(s.pod); s.newPod("db-1", "n2", "data") }},
+	{"drift", "pod/db-0", stuck, drifted},
+	{"a detach fails", "pod/db-1", stuck, func(s *scene) { failingDetach(s); s.newPod("db-1", "n2", "data") }},
+	{"a deletion follows the detach", "pv/pv-data", stuck, func(s *scene) { failingDetach(s); s.released(corev1.PersistentVolumeReclaimDelete) }},
+	{"no slot, and no driver", "pod/third", stuck, func(s *scene) {
 		s.csiNodes[0].Spec.Drivers[0].Allocatable.Count = new(int32(1))
 		s.remove(s.csiNodes[1])
 		s.pair("logs", "vol-0e", zoneA)
 		s.newPod("third", "", "logs")
 	}},
-	{"R29 the cloud refuses the attach", "pod/db-0", stuck, func(s *scene) {
+	{"the cloud refuses the attach", "pod/db-0", stuck, func(s *scene) {
 		s.pod.Status.Phase, s.va.Status = corev1.PodPending, storagev1.VolumeAttachmentStatus{AttachError: &storagev1.VolumeError{Message: "AttachmentLimitExceeded"}}
 	}},
-	{"R32 the provisioner fails", "pvc/new", stuck, func(s *scene) {
+	{"the provisioner fails", "pvc/new", stuck, func(s *scene) {
 		s.settings = nil
 		s.warn(s.newClaim("new"), "ProvisioningFailed", "Availability zone 'az2' is invalid")
 	}},
-	{"R36 a pod before its claim, with a hostile name", "pod/early", stuck, func(s *scene) { s.newPod("early", "", "x\x1b[2J; rm") }},
+	{"a pod before its claim, with a hostile name", "pod/early", stuck, func(s *scene) { s.newPod("early", "", "x\x1b[2J; rm") }},
 	{"the kubelet cannot mount", "pod/db-0", stuck, func(s *scene) {
 		s.pod.Status.Phase = corev1.PodPending
 		s.warn(s.pod, "FailedMount", "wrong fs type")

@@ -10,9 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/diagnosis"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -31,14 +31,14 @@ var states = map[reason.Code]diagnosis.State{
 	reason.NoVolumeFits: diagnosis.Stuck, reason.NodeGone: diagnosis.Stuck,
 }
 
-// surveys are the commands that show more than the object itself would.
-var surveys = map[reason.Code]string{
+// overviewCommands are the commands that show more than the object itself would.
+var overviewCommands = map[reason.Code]string{
 	reason.NoVolumeFits: "kubectl get pv,storageclass", reason.ClassMissing: "kubectl get storageclass",
 	reason.NoNodeFits: "kubectl get nodes,csinodes -L " + corev1.LabelTopologyZone,
 }
 
 // because turns a reason into a finding.
-func (w *World) because(about diagnosis.Object, why reason.Reason, since time.Time) diagnosis.Finding {
+func (w *Explainer) because(about diagnosis.Object, why reason.Reason, since time.Time) diagnosis.Finding {
 	f := diagnosis.Finding{Object: about, State: states[why.Code], Reason: why.Name, Cause: why.Message, Since: since}
 	switch {
 	case f.State != "":
@@ -51,16 +51,16 @@ func (w *World) because(about diagnosis.Object, why reason.Reason, since time.Ti
 		f.Since = time.Time{}
 		return f
 	}
-	f.Next = cmp.Or(commandIn(why.Message), surveys[why.Code], command("kubectl describe", about))
+	f.Next = cmp.Or(commandIn(why.Message), overviewCommands[why.Code], command("kubectl describe", about))
 	return f
 }
 
 // decided turns a step into a finding. A step that is still to be taken shows that its controller is behind, or down.
-func (w *World) decided(about diagnosis.Object, step guard.Step, since time.Time) diagnosis.Finding {
+func (w *Explainer) decided(about diagnosis.Object, step reconcile.Step, since time.Time) diagnosis.Finding {
 	if step.Ends() || step.Why.Trouble || step.Why.Code == reason.NodeGone {
 		return w.because(about, step.Why, since)
 	}
-	f := w.because(about, reason.ControllerBehind.Sayf("the next step has not been taken, so see whether its controller runs: %s", step.Why.Message), since)
+	f := w.because(about, reason.ControllerBehind.Withf("the next step has not been taken, so see whether its controller runs: %s", step.Why.Message), since)
 	f.Next = "moorage status"
 	return f
 }
@@ -81,7 +81,7 @@ func worse(a, b diagnosis.Finding) diagnosis.Finding {
 }
 
 // reported returns an object's latest Warning with one of these reasons, if it came after since.
-func (w *World) reported(on state.Object, since time.Time, names ...string) (reason.Reason, bool) {
+func (w *Explainer) reported(on state.Object, since time.Time, names ...string) (reason.Reason, bool) {
 	var last *corev1.Event
 	for _, event := range w.warnings[on.GetUID()] {
 		if slices.Contains(names, event.Reason) && !raisedAt(event).Before(since) && (last == nil || !raisedAt(event).Before(raisedAt(last))) {
@@ -98,7 +98,7 @@ func raisedAt(event *corev1.Event) time.Time {
 	if event.Series != nil {
 		return event.Series.LastObservedTime.Time
 	}
-	return guard.Latest(event.LastTimestamp.Time, event.EventTime.Time)
+	return reconcile.Latest(event.LastTimestamp.Time, event.EventTime.Time)
 }
 
 // handOver is the one command in messages that is safe to pass on. It checks for itself, and --dry-run changes nothing.
@@ -140,8 +140,8 @@ func phaseOf[P ~string](obj state.Object, phase P) string {
 	return string(phase)
 }
 
-// born is when an object was created or, once that has happened, deleted.
-func born(obj state.Object) time.Time {
+// lastLifecycleChange is when an object was created or, once that has happened, deleted.
+func lastLifecycleChange(obj state.Object) time.Time {
 	if at := obj.GetDeletionTimestamp(); at != nil {
 		var grace time.Duration
 		if seconds := obj.GetDeletionGracePeriodSeconds(); seconds != nil {

@@ -140,7 +140,7 @@ func (s *scene) released(policy corev1.PersistentVolumeReclaimPolicy) {
 	s.pv.Spec.PersistentVolumeReclaimPolicy, s.pv.Status.Phase, s.pv.Status.LastPhaseTransitionTime = policy, corev1.VolumeReleased, ago(20*time.Minute)
 }
 
-func (s *scene) world(t *testing.T) *World {
+func (s *scene) world(t *testing.T) *Explainer {
 	c := state.New(s.objects...)
 	if s.settings != nil {
 		text, err := s.settings.Publish()

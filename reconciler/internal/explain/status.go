@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/diagnosis"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/volume"
@@ -23,7 +23,7 @@ const (
 )
 
 // Status sums up a namespace, or with "" the cluster.
-func (w *World) Status(namespace string) diagnosis.Status {
+func (w *Explainer) Status(namespace string) diagnosis.Status {
 	s := diagnosis.Status{At: w.Now, Namespace: namespace, Stuck: w.stuck(namespace), Drift: w.drift, Notes: w.notes()}
 	if w.installed {
 		s.Mode, s.Cloud = w.settings.Mode, w.settings.Cloud
@@ -36,7 +36,7 @@ func (w *World) Status(namespace string) diagnosis.Status {
 }
 
 // stuck returns each broken link once, with all that it holds up.
-func (w *World) stuck(namespace string) []diagnosis.Problem {
+func (w *Explainer) stuck(namespace string) []diagnosis.Problem {
 	problems, index := []diagnosis.Problem{}, map[diagnosis.Object]int{}
 	for _, subject := range w.subjects(namespace) {
 		chain, _ := w.chain(subject)
@@ -55,7 +55,7 @@ func (w *World) stuck(namespace string) []diagnosis.Problem {
 }
 
 // subjects come in the order of a chain, so that a problem is first known by its pod.
-func (w *World) subjects(namespace string) []diagnosis.Object {
+func (w *Explainer) subjects(namespace string) []diagnosis.Object {
 	var all []diagnosis.Object
 	within := func(other string) bool { return namespace == "" || namespace == other }
 	for _, pod := range w.Pods.List() {
@@ -85,10 +85,12 @@ func (w *World) subjects(namespace string) []diagnosis.Object {
 	return slices.Compact(all)
 }
 
-func (w *World) holder(key types.NamespacedName) string { return lease.Holder(w.Leases[key], w.Now) }
+func (w *Explainer) holder(key types.NamespacedName) string {
+	return lease.Holder(w.Leases[key], w.Now)
+}
 
 // leader names the acting replica, and reports whether there may be one.
-func (w *World) leader() (string, bool) {
+func (w *Explainer) leader() (string, bool) {
 	switch holder := w.holder(w.leaderLease()); {
 	case !w.settings.LeaderElect:
 		return "not elected (--leader-elect=false)", true
@@ -100,7 +102,7 @@ func (w *World) leader() (string, bool) {
 }
 
 // stopped reports whether replace mode has stopped for stock's controllers in the present term.
-func (w *World) stopped() (reason.Reason, bool) {
+func (w *Explainer) stopped() (reason.Reason, bool) {
 	probe := w.Volumes.Get("", volume.ProbeName)
 	if probe == nil || !w.replaces() {
 		return reason.Reason{}, false
@@ -114,7 +116,7 @@ func (w *World) stopped() (reason.Reason, bool) {
 	return w.reported(probe, term, reason.StockActive.Name)
 }
 
-func (w *World) holderOf(duty config.Duty) diagnosis.Holder {
+func (w *Explainer) holderOf(duty config.Duty) diagnosis.Holder {
 	_, up := w.leader()
 	_, stopped := w.stopped()
 	h := diagnosis.Holder{Duty: duty, Holder: nobody}
@@ -153,7 +155,7 @@ func (w *World) holderOf(duty config.Duty) diagnosis.Holder {
 	return h
 }
 
-func (w *World) notes() []string {
+func (w *Explainer) notes() []string {
 	notes := slices.Clone(w.Notes)
 	if _, up := w.leader(); w.installed && !up {
 		notes = append(notes, "Moorage is down: nobody holds its Lease. See: kubectl get pods -n "+w.Namespace)

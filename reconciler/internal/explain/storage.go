@@ -6,10 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/diagnosis"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/bind"
@@ -17,11 +17,11 @@ import (
 	"moorage.dev/moorage/reconciler/internal/recycle"
 )
 
-func (w *World) replaces() bool { return w.settings.Mode == config.Replace }
+func (w *Explainer) replaces() bool { return w.settings.Mode == config.Replace }
 
-func (w *World) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
-	about, since := named(diagnosis.Claim, claim), born(claim)
-	s := w.binder.Gather(state.RefOf(claim), guard.Pass{})
+func (w *Explainer) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
+	about, since := named(diagnosis.Claim, claim), lastLifecycleChange(claim)
+	s := w.binder.Gather(state.RefOf(claim), reconcile.Pass{})
 	s.ClaimConfirmed, s.NamedConfirmed = true, true
 	step := bind.Decide(s, w.Now)
 	f := w.decided(about, step, since)
@@ -30,8 +30,8 @@ func (w *World) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Find
 	case code == reason.ExternalProvisioning:
 		return w.provisioning(claim, f)
 	case code == reason.NoVolumeFits || code == reason.ClassMissing:
-		if i := slices.IndexFunc(step.Notes, func(n guard.Note) bool { return n.Why.Trouble && n.Why != step.Why }); i >= 0 {
-			return w.because(about, step.Notes[i].Why, since) // The volume that was meant for it says more.
+		if i := slices.IndexFunc(step.Events, func(n reconcile.Event) bool { return n.Why.Trouble && n.Why != step.Why }); i >= 0 {
+			return w.because(about, step.Events[i].Why, since) // The volume that was meant for it says more.
 		}
 	case code == reason.Bound && !slices.ContainsFunc(s.Pods, unfinished):
 		return idle(about, "no pod uses claim %q, so its volume is rightly attached to no node. It is attached when a pod is scheduled", claim.Name)
@@ -42,10 +42,10 @@ func (w *World) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Find
 func unfinished(pod *corev1.Pod) bool { return !volume.Finished(pod) }
 
 // provisioning looks behind a claim's wait for its provisioner.
-func (w *World) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagnosis.Finding) diagnosis.Finding {
-	since := born(claim)
+func (w *Explainer) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagnosis.Finding) diagnosis.Finding {
+	since := lastLifecycleChange(claim)
 	for _, pod := range w.PodsNaming(claim.Namespace, claim.Name) {
-		since = guard.Latest(since, born(pod)) // A delayed claim waits only from then on.
+		since = reconcile.Latest(since, lastLifecycleChange(pod)) // A delayed claim waits only from then on.
 	}
 	if w.does(config.Provision, volume.DriverOf(w.Classes.Get("", volume.ClassOf(claim)).Provisioner)) {
 		if why := provision.ExplainClaim(w.Cluster, w.settings, claim, w.Now); why.Code != reason.ProvisioningNotAsked && why.Code != reason.Confirming {
@@ -54,17 +54,17 @@ func (w *World) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagno
 	}
 	why, failed := w.reported(claim, time.Time{}, reason.ProvisioningFailed.Name)
 	if !failed {
-		return w.because(waiting.Object, reason.ExternalProvisioning.Sayf("%s", waiting.Cause), since)
+		return w.because(waiting.Object, reason.ExternalProvisioning.Withf("%s", waiting.Cause), since)
 	}
-	f := w.because(waiting.Object, why.Sayf("%s, and that has failed", waiting.Cause), since)
+	f := w.because(waiting.Object, why.Withf("%s, and that has failed", waiting.Cause), since)
 	f.CloudError = why.Message
 	return f
 }
 
-func (w *World) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding {
-	about, since := named(diagnosis.Volume, pv), born(pv)
+func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding {
+	about, since := named(diagnosis.Volume, pv), lastLifecycleChange(pv)
 	if at := pv.Status.LastPhaseTransitionTime; at != nil {
-		since = guard.Latest(since, at.Time)
+		since = reconcile.Latest(since, at.Time)
 	}
 	if pv.Name == volume.ProbeName {
 		if why, stopped := w.stopped(); stopped {
@@ -100,46 +100,46 @@ func (w *World) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding {
 }
 
 // binderStep is what any binder, stock's too, has left to do for a volume.
-func (w *World) binderStep(pv *corev1.PersistentVolume) guard.Step {
+func (w *Explainer) binderStep(pv *corev1.PersistentVolume) reconcile.Step {
 	key := state.RefOf(pv)
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		key = state.Ref{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}
 	}
-	s := w.binder.Gather(key, guard.Pass{})
+	s := w.binder.Gather(key, reconcile.Pass{})
 	s.Mode, s.ClaimConfirmed, s.NamedConfirmed = config.Replace, true, true
 	return bind.Decide(s, w.Now)
 }
 
-func (w *World) recycling(pv *corev1.PersistentVolume, since time.Time) diagnosis.Finding {
+func (w *Explainer) recycling(pv *corev1.PersistentVolume, since time.Time) diagnosis.Finding {
 	about := named(diagnosis.Volume, pv)
 	stocks := !w.replaces() && !volume.ScrubInProgress(pv) && !volume.AsksForRecycling(pv)
 	switch {
 	case stocks && pv.Status.Phase == corev1.VolumeFailed:
-		return w.because(about, reason.ScrubFailed.Sayf("kube-controller-manager could not recycle volume %q: %s", pv.Name, pv.Status.Message), since)
+		return w.because(about, reason.ScrubFailed.Withf("kube-controller-manager could not recycle volume %q: %s", pv.Name, pv.Status.Message), since)
 	case stocks && len(w.HoldersOf(pv)) > 0:
-		return w.because(about, reason.RecycleWaiting.Sayf("volume %q cannot safely be scrubbed while %s", pv.Name, w.HoldersOf(pv)), since)
+		return w.because(about, reason.RecycleWaiting.Withf("volume %q cannot safely be scrubbed while %s", pv.Name, w.HoldersOf(pv)), since)
 	case stocks:
-		f := w.because(about, reason.RecycleWaiting.Sayf("volume %q waits for kube-controller-manager's recycler", pv.Name), since)
+		f := w.because(about, reason.RecycleWaiting.Withf("volume %q waits for kube-controller-manager's recycler", pv.Name), since)
 		f.Next = command("kubectl describe", diagnosis.Object{Kind: diagnosis.Pod, Namespace: corev1.NamespaceDefault, Name: "recycler-for-" + pv.Name})
 		return f
 	case !w.settings.Does(config.Recycle):
-		return w.because(about, reason.RecycleRefused.Sayf("volume %q is to be recycled, and no Moorage runs with the duty recycle", pv.Name), since)
+		return w.because(about, reason.RecycleRefused.Withf("volume %q is to be recycled, and no Moorage runs with the duty recycle", pv.Name), since)
 	default:
 		return w.decided(about, recycle.Explain(w.Cluster, w.settings, pv.Name, w.Now), since)
 	}
 }
 
-func (w *World) deleting(pv *corev1.PersistentVolume, since time.Time) diagnosis.Finding {
+func (w *Explainer) deleting(pv *corev1.PersistentVolume, since time.Time) diagnosis.Finding {
 	about := named(diagnosis.Volume, pv)
-	why := reason.DeletingDisk.Sayf("volume %q waits for its provisioner to delete it", pv.Name)
+	why := reason.DeletingDisk.Withf("volume %q waits for its provisioner to delete it", pv.Name)
 	failure, failed := w.reported(pv, since, reason.VolumeFailedDelete.Name)
 	switch holders := w.HoldersOf(pv); {
 	case len(holders) > 0:
-		return w.because(about, reason.DeletionWaits.Sayf("volume %q is not deleted while %s", pv.Name, holders), since)
+		return w.because(about, reason.DeletionWaits.Withf("volume %q is not deleted while %s", pv.Name, holders), since)
 	case pv.Status.Phase == corev1.VolumeFailed:
-		return w.because(about, reason.VolumeFailedDelete.Sayf("%s", pv.Status.Message), since)
+		return w.because(about, reason.VolumeFailedDelete.Withf("%s", pv.Status.Message), since)
 	case failed:
-		f := w.because(about, failure.Sayf("%s, and that has failed", why.Message), since)
+		f := w.because(about, failure.Withf("%s, and that has failed", why.Message), since)
 		f.CloudError = failure.Message
 		return f
 	case w.does(config.Provision, volume.DiskOf(pv).Driver):
@@ -150,7 +150,7 @@ func (w *World) deleting(pv *corev1.PersistentVolume, since time.Time) diagnosis
 	return w.because(about, why, since)
 }
 
-func (w *World) drifted(pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
+func (w *Explainer) drifted(pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
 	if w.drift == nil {
 		return diagnosis.Finding{}, false
 	}

@@ -21,7 +21,7 @@ import (
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/reconciler/internal/attach"
+	"moorage.dev/moorage/reconciler/internal/attachdetach"
 	"moorage.dev/moorage/reconciler/internal/bind"
 )
 
@@ -39,21 +39,21 @@ type Facts struct {
 	scope string
 }
 
-// World is the facts, and what follows from them.
-type World struct {
+// Explainer is the facts, and what follows from them.
+type Explainer struct {
 	Facts
 	installed bool
 	settings  *config.Run
 	drift     *drift.Report
 	warnings  map[types.UID][]*corev1.Event
 
-	binder   *bind.Binder
-	attacher *attach.Gatherer
-	sites    func() []*placement.Site
+	binder    *bind.Binder
+	attacher  *attachdetach.Gatherer
+	nodeInfos func() []*placement.NodeInfo
 }
 
 // Load reads a cluster. Where the user may not list pods and claims everywhere, it makes do with those of fallback.
-func Load(ctx context.Context, api *state.API, own, fallback string) (*World, error) {
+func Load(ctx context.Context, api *state.API, own, fallback string) (*Explainer, error) {
 	f := Facts{Cluster: api.Cluster, Namespace: own, Leases: map[types.NamespacedName]*coordinationv1.Lease{}}
 	list := func(kind state.Kind, namespace string) error {
 		return api.Read(ctx, state.Live{}, state.Ref{Kind: kind, Namespace: namespace})
@@ -106,8 +106,8 @@ func (f *Facts) optional(what string, err error) {
 }
 
 // New draws the first conclusions from the facts.
-func New(f Facts) *World {
-	w := &World{Facts: f, settings: config.Defaults(f.Namespace), warnings: map[types.UID][]*corev1.Event{}}
+func New(f Facts) *Explainer {
+	w := &Explainer{Facts: f, settings: config.Defaults(f.Namespace), warnings: map[types.UID][]*corev1.Event{}}
 	w.settings.Duties = nil
 	if stored := w.ConfigMaps.Get(f.Namespace, config.PublishedName); stored != nil {
 		settings, err := config.FromPublished(f.Namespace, stored.Data[config.PublishedKey])
@@ -130,17 +130,17 @@ func New(f Facts) *World {
 	}
 
 	w.binder = bind.New(w.Cluster, w.settings.Mode, w.settings.ZoneMap)
-	w.attacher = &attach.Gatherer{Cluster: w.Cluster, ForceAfter: w.settings.ForceDetachAfter}
-	w.sites = sync.OnceValue(func() (sites []*placement.Site) {
+	w.attacher = &attachdetach.Gatherer{Cluster: w.Cluster, ForceAfter: w.settings.ForceDetachAfter}
+	w.nodeInfos = sync.OnceValue(func() (nodeInfos []*placement.NodeInfo) {
 		for _, node := range w.Nodes.List() {
-			sites = append(sites, placement.Survey(w.Cluster, node))
+			nodeInfos = append(nodeInfos, placement.NewNodeInfo(w.Cluster, node))
 		}
-		return sites
+		return nodeInfos
 	})
 	return w
 }
 
-func (w *World) leaseKeys() []types.NamespacedName {
+func (w *Explainer) leaseKeys() []types.NamespacedName {
 	keys := []types.NamespacedName{w.leaderLease()}
 	for _, driver := range w.drivers() {
 		keys = append(keys, w.sidecarLease(lease.Provisioner(driver)), w.sidecarLease(lease.Attacher(driver)))
@@ -148,15 +148,15 @@ func (w *World) leaseKeys() []types.NamespacedName {
 	return keys
 }
 
-func (w *World) leaderLease() types.NamespacedName {
+func (w *Explainer) leaderLease() types.NamespacedName {
 	return types.NamespacedName{Namespace: w.Namespace, Name: config.LeaderLease}
 }
 
-func (w *World) sidecarLease(name string) types.NamespacedName {
+func (w *Explainer) sidecarLease(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: w.settings.SidecarLeaseNamespace, Name: name}
 }
 
-func (w *World) drivers() []cloud.Driver {
+func (w *Explainer) drivers() []cloud.Driver {
 	if w.settings.Cloud != config.NoCloud {
 		return []cloud.Driver{w.settings.Cloud.Driver()}
 	}
@@ -164,6 +164,6 @@ func (w *World) drivers() []cloud.Driver {
 }
 
 // does reports whether a cloud duty is Moorage's for a driver.
-func (w *World) does(duty config.Duty, driver cloud.Driver) bool {
+func (w *Explainer) does(duty config.Duty, driver cloud.Driver) bool {
 	return w.settings.Does(duty) && w.settings.Cloud.Driver() == driver
 }

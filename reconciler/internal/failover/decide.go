@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -22,8 +22,8 @@ const (
 	// notReadyWithin is how long the node lifecycle controller may take to mark a dead node. Until it has, only our taint
 	// keeps the scheduler from sending the pods back.
 	notReadyWithin = time.Minute
-	// slowestPace is the longest that a pod which came to a dead node is left there.
-	slowestPace = time.Minute
+	// longestPodDelay is the longest that a pod which came to a dead node is left there.
+	longestPodDelay = time.Minute
 )
 
 // check is the action that reads both signals anew.
@@ -32,27 +32,27 @@ type check struct{}
 func (check) String() string { return "check the Lease and the power" }
 
 // Decide returns the next step for a machine.
-func Decide(s Snapshot, now time.Time) guard.Step {
-	if !s.inQuestion() {
-		return guard.Done(reason.Settled.Sayf("node %q has no disk on a machine that is silent", s.Machine.Node))
+func Decide(s Snapshot, now time.Time) reconcile.Step {
+	if !s.suspect() {
+		return reconcile.Done(reason.Settled.Withf("node %q has no disk on a machine that is silent", s.Machine.Node))
 	}
-	if why, over := s.over(now); over {
-		return guard.Patch(s.Node, why, func(node *corev1.Node) {
+	if why, shouldRemoveTaint := s.shouldRemoveTaint(now); shouldRemoveTaint {
+		return reconcile.Patch(s.Node, why, func(node *corev1.Node) {
 			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, volume.IsFailoverTaint)
-		}).Tell(s.Node)
+		}).WithEvent(s.Node)
 	}
 	switch {
 	case s.Power.State == Unanswered:
-		return guard.Wait(reason.Confirming.Sayf("asking the cloud about %s", s.title()))
-	case !s.holds():
-		return s.poll(now, reason.FailoverUnderWay.Sayf("node %q stays out of service until its disks are detached and it is marked not Ready", s.Machine.Node))
+		return reconcile.Wait(reason.Confirming.Withf("asking the cloud about %s", s.title()))
+	case !s.holdsDisks():
+		return s.poll(now, reason.FailoverUnderWay.Withf("node %q stays out of service until its disks are detached and it is marked not Ready", s.Machine.Node))
 	case !s.Power.proven():
-		return s.hold(now)
+		return s.waitForProof(now)
 	case now.Before(s.provenAt()):
-		return guard.WaitUntil(s.provenAt(), reason.NodeSilent.Sayf("%s seems to be off, which is yet to be confirmed", s.title()))
+		return reconcile.WaitUntil(s.provenAt(), reason.NodeSilent.Withf("%s seems to be off, which is yet to be confirmed", s.title()))
 	}
-	if why, barred := s.barred(); barred {
-		return s.tellAll(s.poll(now, why))
+	if why, forbidden := s.forbidden(); forbidden {
+		return s.withAllEvents(s.poll(now, why))
 	}
 	step := s.force(now)
 	switch {
@@ -60,26 +60,26 @@ func Decide(s Snapshot, now time.Time) guard.Step {
 		return step
 	case !s.Power.Checked || s.Power.At.Before(s.provenAt()) || s.Node != nil && !s.Heartbeat.stale():
 		// P5: each forced step rests on a Lease and a power that were read for it alone.
-		return guard.Call(check{}, reason.Confirming.Sayf("making sure that %s is off", s.title()))
+		return reconcile.Call(check{}, reason.Confirming.Withf("making sure that %s is off", s.title()))
 	default:
 		return step
 	}
 }
 
-// inQuestion reports whether the machine is worth asking the cloud about. A Node that is gone stands for a stale Lease.
-func (s Snapshot) inQuestion() bool {
+// suspect reports whether the machine is worth asking the cloud about. A Node that is gone stands for a stale Lease.
+func (s Snapshot) suspect() bool {
 	switch {
 	case s.Node == nil:
-		return s.holds()
+		return s.holdsDisks()
 	case volume.FailingOver(s.Node):
 		return s.Heartbeat.known() // A new leader hears of the Lease with its first sweep.
 	default:
-		return s.Heartbeat.missed() && s.holds()
+		return s.Heartbeat.missed() && s.holdsDisks()
 	}
 }
 
-// holds reports whether something is left that only force can take from a dead machine.
-func (s Snapshot) holds() bool {
+// holdsDisks reports whether something is left that only force can take from a dead machine.
+func (s Snapshot) holdsDisks() bool {
 	if s.Node == nil {
 		return len(s.Pods) > 0 || slices.ContainsFunc(s.Attachments, Attachment.stays)
 	}
@@ -88,9 +88,9 @@ func (s Snapshot) holds() bool {
 
 func (a Attachment) stays() bool { return a.DeletionTimestamp == nil }
 
-// over reports whether our taint must go. Where anything is still held it goes as soon as its ground does, because stock's
+// shouldRemoveTaint reports whether our taint must go. Where anything is still held it goes as soon as its ground does, because stock's
 // attach controller takes any out-of-service taint for leave to detach a mounted disk (P5).
-func (s Snapshot) over(now time.Time) (reason.Reason, bool) {
+func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 	if !volume.FailingOver(s.Node) {
 		return reason.Reason{}, false
 	}
@@ -98,12 +98,12 @@ func (s Snapshot) over(now time.Time) (reason.Reason, bool) {
 	back := !s.Heartbeat.missed() || s.Power.State == Running || s.Power.State == Unsettled
 	switch {
 	case s.optedOut():
-		return reason.FailoverCalledOff.Sayf("node %q has been given the label %s, so its taint is removed", name, LabelFailover), true
-	case s.holds():
-		return reason.FailoverCalledOff.Sayf("%s is no longer off, so it keeps what it still has and its taint is removed", s.title()), back
+		return reason.FailoverCalledOff.Withf("node %q has been given the label %s, so its taint is removed", name, LabelFailover), true
+	case s.holdsDisks():
+		return reason.FailoverCalledOff.Withf("%s is no longer off, so it keeps what it still has and its taint is removed", s.title()), back
 	default:
 		finished := len(s.Attachments) == 0 && (back || !volume.Ready(s.Node) || !now.Before(s.taintedAt().Add(notReadyWithin)))
-		return reason.FailoverFinished.Sayf("node %q has given up its disks, so its taint is removed", name), finished
+		return reason.FailoverFinished.Withf("node %q has given up its disks, so its taint is removed", name), finished
 	}
 }
 
@@ -120,14 +120,14 @@ func (s Snapshot) provenAt() time.Time {
 }
 
 // force returns the next forced step. The taint comes first, so that no pod that is deleted is sent back.
-func (s Snapshot) force(now time.Time) guard.Step {
+func (s Snapshot) force(now time.Time) reconcile.Step {
 	if s.Node != nil && !s.tainted() {
-		why := reason.FailoverStarted.Sayf("%s is %s and has stopped its heartbeat. The node is tainted out of service, and its pods that hold disks are force-deleted", s.title(), s.Power.State)
-		return guard.Patch(s.Node, why, func(node *corev1.Node) {
+		why := reason.FailoverStarted.Withf("%s is %s and has stopped its heartbeat. The node is tainted out of service, and its pods that hold disks are force-deleted", s.title(), s.Power.State)
+		return reconcile.Patch(s.Node, why, func(node *corev1.Node) {
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
 				Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoExecute, TimeAdded: &metav1.Time{Time: now},
 			})
-		}).Tell(s.Node)
+		}).WithEvent(s.Node)
 	}
 	for _, pod := range s.Pods {
 		if !now.Before(s.due(pod)) {
@@ -135,15 +135,15 @@ func (s Snapshot) force(now time.Time) guard.Step {
 		}
 	}
 	if s.Node == nil {
-		return s.abandon(now)
+		return s.deleteAttachments(now)
 	}
 	if len(s.Node.Status.VolumesInUse) > 0 {
-		why := reason.VolumesInUseCleared.Sayf("%s is %s, and so has no volume mounted", s.title(), s.Power.State)
-		return guard.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesInUse = nil }).Tell(s.Node)
+		why := reason.VolumesInUseCleared.Withf("%s is %s, and so has no volume mounted", s.title(), s.Power.State)
+		return reconcile.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesInUse = nil }).WithEvent(s.Node)
 	}
-	why := reason.FailoverUnderWay.Sayf("the pod was sent to node %q, whose machine is %s, and will be force-deleted. Do not let it tolerate the taint %s",
+	why := reason.FailoverUnderWay.Withf("the pod was sent to node %q, whose machine is %s, and will be force-deleted. Do not let it tolerate the taint %s",
 		s.Machine.Node, s.Power.State, corev1.TaintNodeOutOfService)
-	return tell(s.poll(now, why), s.Pods)
+	return withPodEvents(s.poll(now, why), s.Pods)
 }
 
 // due is when a pod may be deleted. One that tolerates the taint can be sent back to the dead node again and again, so
@@ -153,35 +153,35 @@ func (s Snapshot) due(pod *corev1.Pod) time.Time {
 	if s.Node == nil || pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || !came.After(s.taintedAt()) {
 		return time.Time{}
 	}
-	return came.Add(min(came.Sub(s.taintedAt()), slowestPace))
+	return came.Add(min(came.Sub(s.taintedAt()), longestPodDelay))
 }
 
 // remove ends a pod. Two kinds need a terminal phase: a scrub, whose volume is blocked if it just vanishes (P3), and a
 // pod that a finalizer keeps, which would go on wanting its disks.
-func (s Snapshot) remove(pod *corev1.Pod) guard.Step {
+func (s Snapshot) remove(pod *corev1.Pod) reconcile.Step {
 	if !volume.Ended(pod) && (forced(pod) || pod.Labels[volume.LabelScrub] != "") {
-		why := reason.PodMarkedFailed.Sayf("pod %q has ended, because %s is %s", pod.Name, s.title(), s.Power.State)
-		return guard.PatchStatus(pod, why, func(pod *corev1.Pod) {
+		why := reason.PodMarkedFailed.Withf("pod %q has ended, because %s is %s", pod.Name, s.title(), s.Power.State)
+		return reconcile.PatchStatus(pod, why, func(pod *corev1.Pod) {
 			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, volume.ReasonMachineOff, why.Message
 		})
 	}
-	why := reason.PodForceDeleted.Sayf("pod %q is force-deleted to free its disks, because %s is %s", pod.Name, s.title(), s.Power.State)
-	return guard.ForceDelete(pod, why).Tell(pod)
+	why := reason.PodForceDeleted.Withf("pod %q is force-deleted to free its disks, because %s is %s", pod.Name, s.title(), s.Power.State)
+	return reconcile.ForceDelete(pod, why).WithEvent(pod)
 }
 
-// abandon deletes the attachments of a machine that has no Node, which spares them the wait of --force-detach-after.
-func (s Snapshot) abandon(now time.Time) guard.Step {
+// deleteAttachments deletes the attachments of a machine that has no Node, which spares them the wait of --force-detach-after.
+func (s Snapshot) deleteAttachments(now time.Time) reconcile.Step {
 	for _, a := range s.Attachments {
 		if a.stays() && (!s.Policy.Replace || !a.Disk.ReportedOn(s.Successor)) { // P6
-			why := reason.AttachmentAbandoned.Sayf("disk %s is taken from %s, which is %s", a.Disk, s.title(), s.Power.State)
-			return guard.Delete(a.VolumeAttachment, why).Tell(a.VolumeAttachment)
+			why := reason.AttachmentAbandoned.Withf("disk %s is taken from %s, which is %s", a.Disk, s.title(), s.Power.State)
+			return reconcile.Delete(a.VolumeAttachment, why).WithEvent(a.VolumeAttachment)
 		}
 	}
-	return s.poll(now, reason.FailoverUnderWay.Sayf("the status of node %q has yet to drop the disks of the machine that had its name", s.Machine.Node))
+	return s.poll(now, reason.FailoverUnderWay.Withf("the status of node %q has yet to drop the disks of the machine that had its name", s.Machine.Node))
 }
 
-func (s Snapshot) poll(now time.Time, why reason.Reason) guard.Step {
-	return guard.WaitUntil(now.Truncate(s.pace()).Add(s.pace()), why)
+func (s Snapshot) poll(now time.Time, why reason.Reason) reconcile.Step {
+	return reconcile.WaitUntil(now.Truncate(s.pollInterval()).Add(s.pollInterval()), why)
 }
 
 func (s Snapshot) tainted() bool { return volume.FailingOver(s.Node) || volume.OutOfService(s.Node) }

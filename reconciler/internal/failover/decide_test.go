@@ -8,24 +8,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // forcedWorlds are the worlds in which each forced step is next.
 var forcedWorlds = map[string]struct {
 	changes []change
-	verb    guard.Verb
+	verb    reconcile.Verb
 	why     reason.Code
 }{
-	"taint":                    {nil, guard.VerbPatch, reason.FailoverStarted},
-	"pod":                      {[]change{tainted}, guard.VerbForceDelete, reason.PodForceDeleted},
-	"pod with a finalizer":     {[]change{tainted, lingering}, guard.VerbPatchStatus, reason.PodMarkedFailed},
-	"volumesInUse":             {[]change{tainted, noPod}, guard.VerbPatchStatus, reason.VolumesInUseCleared},
-	"pod without a Node":       {[]change{noNode}, guard.VerbForceDelete, reason.PodForceDeleted},
-	"R20 attachment":           {[]change{noNode, noPod}, guard.VerbDelete, reason.AttachmentAbandoned},
-	"pod of an operator taint": {[]change{byOperator}, guard.VerbForceDelete, reason.PodForceDeleted},
+	"taint":                    {nil, reconcile.VerbPatch, reason.FailoverStarted},
+	"pod":                      {[]change{tainted}, reconcile.VerbForceDelete, reason.PodForceDeleted},
+	"pod with a finalizer":     {[]change{tainted, lingering}, reconcile.VerbPatchStatus, reason.PodMarkedFailed},
+	"volumesInUse":             {[]change{tainted, noPod}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared},
+	"pod without a Node":       {[]change{noNode}, reconcile.VerbForceDelete, reason.PodForceDeleted},
+	"attachment":               {[]change{noNode, noPod}, reconcile.VerbDelete, reason.AttachmentAbandoned},
+	"pod of an operator taint": {[]change{byOperator}, reconcile.VerbForceDelete, reason.PodForceDeleted},
 }
 
 func lingering(w *world) {
@@ -56,10 +56,10 @@ func TestEachForcedStepNeedsBothSignalsAnew(t *testing.T) {
 				}
 			}
 			try := func(doubts map[string]change) {
-				for doubt, c := range doubts {
+				for whyNoProof, c := range doubts {
 					step := Decide(changed(append(slices.Clone(forced.changes), c)...).snapshot(), now)
 					if _, writes := step.Target(); writes && step.Why.Code != reason.FailoverCalledOff {
-						t.Errorf("%s: got %s (%s), want no forced step", doubt, step, step.Why.Name)
+						t.Errorf("%s: got %s (%s), want no forced step", whyNoProof, step, step.Why.Name)
 					}
 				}
 			}
@@ -76,76 +76,76 @@ func TestDecide(t *testing.T) {
 	for _, c := range []struct {
 		name    string
 		changes changes
-		verb    guard.Verb
+		verb    reconcile.Verb
 		why     reason.Code
 		// says is part of an event on the pod. Without it, a wait must raise none.
 		says string
 	}{
-		{"a healthy node", changes{beating}, guard.VerbDone, reason.Settled, ""},
-		{"a dead node with no disk", changes{noPod, cleared, detached}, guard.VerbDone, reason.Settled, ""},
-		{"a step waits for its check", changes{func(w *world) { w.power.Checked = false }}, guard.VerbCall, reason.Confirming, ""},
-		{"terminated needs no second reading", changes{power(Terminated), func(w *world) { w.power.OffSince = now }}, guard.VerbPatch, reason.FailoverStarted, ""},
+		{"a healthy node", changes{beating}, reconcile.VerbDone, reason.Settled, ""},
+		{"a dead node with no disk", changes{noPod, cleared, detached}, reconcile.VerbDone, reason.Settled, ""},
+		{"a step waits for its check", changes{func(w *world) { w.power.Checked = false }}, reconcile.VerbCall, reason.Confirming, ""},
+		{"terminated needs no second reading", changes{power(Terminated), func(w *world) { w.power.OffSince = now }}, reconcile.VerbPatch, reason.FailoverStarted, ""},
 
-		{"just after an API outage", changes{power(Running)}, guard.VerbWait, reason.NodeSilent, ""},
-		{"R19 partitioned", changes{power(Running), lasting}, guard.VerbWait, reason.FailoverHeld, "stop or terminate it in the cloud. Moorage then moves"},
-		{"hung and not Ready", changes{power(Running), notReady}, guard.VerbWait, reason.FailoverHeld, "machine i-1 runs"},
-		{"partitioned, report only", changes{power(Running), lasting, reportOnly}, guard.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
-		{"hibernated", changes{power(Unsettled), lasting}, guard.VerbWait, reason.FailoverHeld, "could resume"},
-		{"the cloud fails", changes{power(Unreadable), lasting}, guard.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
-		{"another account", changes{power(Unseen), lasting}, guard.VerbWait, reason.FailoverHeld, "credentials"},
-		{"an operator has stepped in", changes{power(Running), lasting, byOperator}, guard.VerbWait, reason.NodeSilent, ""},
-		{"a Node deleted under a running machine", changes{noNode, power(Running)}, guard.VerbWait, reason.FailoverHeld, `node "n1" is gone`},
-		{"a Node deleted, and the cloud fails", changes{noNode, power(Unreadable)}, guard.VerbWait, reason.FailoverHeld, disk.AttachmentName("n1")},
+		{"just after an API outage", changes{power(Running)}, reconcile.VerbWait, reason.NodeSilent, ""},
+		{"partitioned", changes{power(Running), lasting}, reconcile.VerbWait, reason.FailoverHeld, "stop or terminate it in the cloud. Moorage then moves"},
+		{"hung and not Ready", changes{power(Running), notReady}, reconcile.VerbWait, reason.FailoverHeld, "machine i-1 runs"},
+		{"partitioned, report only", changes{power(Running), lasting, reportOnly}, reconcile.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
+		{"hibernated", changes{power(Unsettled), lasting}, reconcile.VerbWait, reason.FailoverHeld, "could resume"},
+		{"the cloud fails", changes{power(Unreadable), lasting}, reconcile.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
+		{"another account", changes{power(Unseen), lasting}, reconcile.VerbWait, reason.FailoverHeld, "credentials"},
+		{"an operator has stepped in", changes{power(Running), lasting, byOperator}, reconcile.VerbWait, reason.NodeSilent, ""},
+		{"a Node deleted under a running machine", changes{noNode, power(Running)}, reconcile.VerbWait, reason.FailoverHeld, `node "n1" is gone`},
+		{"a Node deleted, and the cloud fails", changes{noNode, power(Unreadable)}, reconcile.VerbWait, reason.FailoverHeld, disk.AttachmentName("n1")},
 
-		{"report only", changes{reportOnly}, guard.VerbWait, reason.FailoverNotEnabled, "would now force-delete"},
-		{"opted out", changes{labelled("False")}, guard.VerbWait, reason.FailoverOptedOut, LabelFailover},
-		{"opted out with no value", changes{labelled("")}, guard.VerbWait, reason.FailoverOptedOut, LabelFailover},
-		{"opted in", changes{labelled("True")}, guard.VerbPatch, reason.FailoverStarted, ""},
-		{"a small zone allows one", changes{zone(4, 0)}, guard.VerbPatch, reason.FailoverStarted, ""},
-		{"nine nodes allow no second", changes{zone(9, 1)}, guard.VerbWait, reason.FailoverCapped, "1 of the 9 nodes"},
-		{"ten nodes allow a second", changes{zone(10, 1)}, guard.VerbPatch, reason.FailoverStarted, ""},
-		{"ten nodes allow no third", changes{zone(10, 2)}, guard.VerbWait, reason.FailoverCapped, "2 of the 10 nodes"},
-		{"the cap stops none midway", changes{zone(5, 3), tainted}, guard.VerbForceDelete, reason.PodForceDeleted, "force-deleted"},
+		{"report only", changes{reportOnly}, reconcile.VerbWait, reason.FailoverNotEnabled, "would now force-delete"},
+		{"opted out", changes{labelled("False")}, reconcile.VerbWait, reason.FailoverOptedOut, LabelFailover},
+		{"opted out with no value", changes{labelled("")}, reconcile.VerbWait, reason.FailoverOptedOut, LabelFailover},
+		{"opted in", changes{labelled("True")}, reconcile.VerbPatch, reason.FailoverStarted, ""},
+		{"a small zone allows one", changes{zone(4, 0)}, reconcile.VerbPatch, reason.FailoverStarted, ""},
+		{"nine nodes allow no second", changes{zone(9, 1)}, reconcile.VerbWait, reason.FailoverCapped, "1 of the 9 nodes"},
+		{"ten nodes allow a second", changes{zone(10, 1)}, reconcile.VerbPatch, reason.FailoverStarted, ""},
+		{"ten nodes allow no third", changes{zone(10, 2)}, reconcile.VerbWait, reason.FailoverCapped, "2 of the 10 nodes"},
+		{"the cap stops none midway", changes{zone(5, 3), tainted}, reconcile.VerbForceDelete, reason.PodForceDeleted, "force-deleted"},
 
-		{"a terminating pod", changes{tainted, func(w *world) { w.pod.DeletionTimestamp = new(ago(9)) }}, guard.VerbForceDelete, reason.PodForceDeleted, ""},
-		{"a completed pod stays", changes{tainted, func(w *world) { w.pod.Status.Phase = corev1.PodSucceeded }}, guard.VerbPatchStatus, reason.VolumesInUseCleared, ""},
-		{"a failed pod with a finalizer is done", changes{tainted, lingering, func(w *world) { w.pod.Status.Phase = corev1.PodFailed }}, guard.VerbPatchStatus, reason.VolumesInUseCleared, ""},
-		{"a scrub gets a phase", changes{tainted, func(w *world) { w.pod.Labels = map[string]string{volume.LabelScrub: "true"} }}, guard.VerbPatchStatus, reason.PodMarkedFailed, ""},
-		{"a pod on a share stays", changes{tainted, onShare}, guard.VerbPatchStatus, reason.VolumesInUseCleared, ""},
-		{"a pod sent before the taint", changes{tainted, arrived(6)}, guard.VerbForceDelete, reason.PodForceDeleted, ""},
-		{"a pod sent back is paced", changes{tainted, cleared, arrived(1)}, guard.VerbWait, reason.FailoverUnderWay, "tolerate"},
-		{"and then deleted", changes{tainted, cleared, arrived(4)}, guard.VerbForceDelete, reason.PodForceDeleted, ""},
-		{"a DaemonSet's pod is not fought", changes{tainted, cleared, notReady, arrived(4), daemon}, guard.VerbPatch, reason.FailoverFinished, ""},
+		{"a terminating pod", changes{tainted, func(w *world) { w.pod.DeletionTimestamp = new(ago(9)) }}, reconcile.VerbForceDelete, reason.PodForceDeleted, ""},
+		{"a completed pod stays", changes{tainted, func(w *world) { w.pod.Status.Phase = corev1.PodSucceeded }}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared, ""},
+		{"a failed pod with a finalizer is done", changes{tainted, lingering, func(w *world) { w.pod.Status.Phase = corev1.PodFailed }}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared, ""},
+		{"a scrub gets a phase", changes{tainted, func(w *world) { w.pod.Labels = map[string]string{volume.LabelScrub: "true"} }}, reconcile.VerbPatchStatus, reason.PodMarkedFailed, ""},
+		{"a pod on a share stays", changes{tainted, onShare}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared, ""},
+		{"a pod sent before the taint", changes{tainted, arrived(6)}, reconcile.VerbForceDelete, reason.PodForceDeleted, ""},
+		{"a pod sent back is paced", changes{tainted, cleared, arrived(1)}, reconcile.VerbWait, reason.FailoverUnderWay, "tolerate"},
+		{"and then deleted", changes{tainted, cleared, arrived(4)}, reconcile.VerbForceDelete, reason.PodForceDeleted, ""},
+		{"a DaemonSet's pod is not fought", changes{tainted, cleared, notReady, arrived(4), daemon}, reconcile.VerbPatch, reason.FailoverFinished, ""},
 
-		{"the taint stays for the detach", changes{tainted, noPod, cleared, notReady}, guard.VerbWait, reason.FailoverUnderWay, ""},
-		{"even after a restart", changes{tainted, noPod, cleared, beating, power(Running)}, guard.VerbWait, reason.FailoverUnderWay, ""},
-		{"and while the node looks Ready", changes{tainted, noPod, cleared, detached}, guard.VerbWait, reason.FailoverUnderWay, ""},
-		{"but not for ever", changes{tainted, noPod, cleared, detached, func(w *world) { w.node.Spec.Taints[0].TimeAdded = new(ago(60)) }}, guard.VerbPatch, reason.FailoverFinished, ""},
-		{"finished", changes{tainted, noPod, cleared, detached, notReady}, guard.VerbPatch, reason.FailoverFinished, ""},
-		{"finished, and the duty since withdrawn", changes{tainted, noPod, cleared, detached, notReady, reportOnly}, guard.VerbPatch, reason.FailoverFinished, ""},
-		{"the kubelet is back", changes{tainted, beating}, guard.VerbPatch, reason.FailoverCalledOff, ""},
-		{"the machine starts", changes{tainted, power(Unsettled)}, guard.VerbPatch, reason.FailoverCalledOff, ""},
-		{"in use again", changes{tainted, noPod, power(Running)}, guard.VerbPatch, reason.FailoverCalledOff, ""},
-		{"opted out midway", changes{tainted, labelled("no")}, guard.VerbPatch, reason.FailoverCalledOff, ""},
-		{"the cloud fails midway", changes{tainted, power(Unreadable), lasting}, guard.VerbWait, reason.FailoverHeld, "--overwrite"},
-		{"a new leader waits for the Lease", changes{tainted, func(w *world) { w.heartbeat = Heartbeat{} }}, guard.VerbDone, reason.Settled, ""},
-		{"an operator's taint stays", changes{byOperator, noPod, cleared, detached, notReady}, guard.VerbDone, reason.Settled, ""},
+		{"the taint stays for the detach", changes{tainted, noPod, cleared, notReady}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
+		{"even after a restart", changes{tainted, noPod, cleared, beating, power(Running)}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
+		{"and while the node looks Ready", changes{tainted, noPod, cleared, detached}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
+		{"but not for ever", changes{tainted, noPod, cleared, detached, func(w *world) { w.node.Spec.Taints[0].TimeAdded = new(ago(60)) }}, reconcile.VerbPatch, reason.FailoverFinished, ""},
+		{"finished", changes{tainted, noPod, cleared, detached, notReady}, reconcile.VerbPatch, reason.FailoverFinished, ""},
+		{"finished, and the duty since withdrawn", changes{tainted, noPod, cleared, detached, notReady, reportOnly}, reconcile.VerbPatch, reason.FailoverFinished, ""},
+		{"the kubelet is back", changes{tainted, beating}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
+		{"the machine starts", changes{tainted, power(Unsettled)}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
+		{"in use again", changes{tainted, noPod, power(Running)}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
+		{"opted out midway", changes{tainted, labelled("no")}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
+		{"the cloud fails midway", changes{tainted, power(Unreadable), lasting}, reconcile.VerbWait, reason.FailoverHeld, "--overwrite"},
+		{"a new leader waits for the Lease", changes{tainted, func(w *world) { w.heartbeat = Heartbeat{} }}, reconcile.VerbDone, reason.Settled, ""},
+		{"an operator's taint stays", changes{byOperator, noPod, cleared, detached, notReady}, reconcile.VerbDone, reason.Settled, ""},
 
-		{"the name has passed, and P6 comes first", changes{namePassed}, guard.VerbWait, reason.FailoverUnderWay, ""},
-		{"the name has passed, and the pod is the successor's", changes{namePassed, func(w *world) { w.node.Status = corev1.NodeStatus{} }}, guard.VerbDelete, reason.AttachmentAbandoned, ""},
-		{"the name has passed, beside stock", changes{namePassed, func(w *world) { w.policy.Replace = false }}, guard.VerbDelete, reason.AttachmentAbandoned, ""},
-		{"R20 is done", changes{noNode, noPod, func(w *world) { w.attachment.DeletionTimestamp = new(ago(1)) }}, guard.VerbDone, reason.Settled, ""},
+		{"the name has passed, and P6 comes first", changes{namePassed}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
+		{"the name has passed, and the pod is the successor's", changes{namePassed, func(w *world) { w.node.Status = corev1.NodeStatus{} }}, reconcile.VerbDelete, reason.AttachmentAbandoned, ""},
+		{"the name has passed, beside stock", changes{namePassed, func(w *world) { w.policy.Replace = false }}, reconcile.VerbDelete, reason.AttachmentAbandoned, ""},
+		{"is done", changes{noNode, noPod, func(w *world) { w.attachment.DeletionTimestamp = new(ago(1)) }}, reconcile.VerbDone, reason.Settled, ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			step := Decide(changed(c.changes...).snapshot(), now)
 			if step.Verb != c.verb || step.Why.Code != c.why {
 				t.Fatalf("got %s (%s: %s), want %s (%s)", step, step.Why.Name, step.Why.Message, c.verb, c.why.Name)
 			}
-			told := slices.ContainsFunc(step.Notes, func(n guard.Note) bool { return n.On.GetName() == "db" && strings.Contains(n.Why.Message, c.says) })
-			if c.says != "" && !told || c.says == "" && step.Ends() && len(step.Notes) > 0 {
-				t.Errorf("the events are %+v, want the pod told %q", step.Notes, c.says)
+			told := slices.ContainsFunc(step.Events, func(n reconcile.Event) bool { return n.On.GetName() == "db" && strings.Contains(n.Why.Message, c.says) })
+			if c.says != "" && !told || c.says == "" && step.Ends() && len(step.Events) > 0 {
+				t.Errorf("the events are %+v, want the pod told %q", step.Events, c.says)
 			}
-			if step.Verb == guard.VerbWait && !step.Until.After(now) {
+			if step.Verb == reconcile.VerbWait && !step.Until.After(now) {
 				t.Errorf("the wait ends at %s, though no event tells of a change of power", step.Until)
 			}
 		})
@@ -178,7 +178,7 @@ func TestOurTaintIsNoGroundToForceADisk(t *testing.T) {
 func TestThePodThatWaitsElsewhereIsTold(t *testing.T) {
 	w := changed(power(Running), notReady, func(w *world) { w.more = append(w.more, podOn("n2", "next", corev1.PodPending)) })
 	var told []string
-	for _, note := range Decide(w.snapshot(), now).Notes {
+	for _, note := range Decide(w.snapshot(), now).Events {
 		told = append(told, note.On.GetName())
 	}
 	if want := []string{"n1", "db", "next"}; !slices.Equal(told, want) {

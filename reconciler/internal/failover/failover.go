@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
@@ -28,11 +28,11 @@ const workers = 8
 // controller is the duty's memory for one term. All of it can be lost: the taint alone records a failover.
 type controller struct {
 	Gatherer
-	api        *state.API
-	heartbeats *heartbeats
-	witness    *witness
-	tally      *tally
-	wake       func(Machine)
+	api         *state.API
+	heartbeats  *heartbeats
+	witness     *witness
+	stepMetrics *stepMetrics
+	wake        func(Machine)
 
 	// admitting makes one step of counting a zone's failovers and joining them.
 	admitting sync.Mutex
@@ -48,29 +48,29 @@ func Run(ctx context.Context, env duty.Env) {
 			ZonePercent: env.Settings.Failover.ZonePercent,
 			Replace:     env.Settings.Mode == config.Replace,
 		}},
-		api:        env.API,
-		heartbeats: newHeartbeats(env.API.Client),
-		witness:    newWitness(env.Poller),
-		tally:      newTally(),
-		admitted:   map[Machine]bool{},
+		api:         env.API,
+		heartbeats:  newHeartbeats(env.API.Client),
+		witness:     newWitness(env.Poller),
+		stepMetrics: newStepMetrics(),
+		admitted:    map[Machine]bool{},
 	}
-	machines := guard.New(env.Env, guard.Spec[Machine, Snapshot]{
-		Name: "failover", Workers: workers, Gather: c.gather, Decide: Decide, Call: c.check, Took: c.took,
+	machines := reconcile.New(env.Env, reconcile.Spec[Machine, Snapshot]{
+		Name: "failover", Workers: workers, Gather: c.gather, Decide: Decide, Call: c.check, AfterStep: c.took,
 	})
 	c.wake = machines.Wake
 	c.watch(ctx)
 
-	defer c.tally.reset()
+	defer c.stepMetrics.reset()
 	var running sync.WaitGroup
 	running.Go(func() { wait.NonSlidingUntilWithContext(ctx, c.sweep, sweepEvery) })
 	machines.Run(ctx)
 	running.Wait()
 }
 
-func (c *controller) gather(m Machine, _ guard.Pass) Snapshot {
+func (c *controller) gather(m Machine, _ reconcile.Pass) Snapshot {
 	s, now := c.Machine(m), time.Now()
 	s.Heartbeat = c.heartbeats.of(m.Node)
-	if s.inQuestion() {
+	if s.suspect() {
 		s.Power = c.witness.ask(s, now, func() { c.wake(m) })
 	}
 	c.admit(&s, now)
@@ -96,7 +96,7 @@ func (c *controller) admit(s *Snapshot, now time.Time) {
 }
 
 // check reads the Node and its Lease live, and has the next gather ask the cloud anew.
-func (c *controller) check(ctx context.Context, m Machine, _ guard.Action) error {
+func (c *controller) check(ctx context.Context, m Machine, _ reconcile.Action) error {
 	began := time.Now()
 	if err := c.api.Read(ctx, state.Live{}, state.Ref{Kind: state.Node, Name: m.Node}); err != nil {
 		return err
@@ -108,10 +108,10 @@ func (c *controller) check(ctx context.Context, m Machine, _ guard.Action) error
 	return nil
 }
 
-func (c *controller) took(m Machine, step guard.Step) {
-	c.tally.count(m, step, c.heartbeats.of(m.Node))
+func (c *controller) took(m Machine, step reconcile.Step) {
+	c.stepMetrics.count(m, step, c.heartbeats.of(m.Node))
 	switch {
-	case step.Verb == guard.VerbDone:
+	case step.Verb == reconcile.VerbDone:
 		c.witness.forget(m)
 	case step.Why.Code == reason.FailoverFinished, step.Why.Code == reason.FailoverCalledOff:
 		for _, next := range c.witness.off() { // One of them may have been waiting for this place in its zone.
@@ -133,7 +133,7 @@ func (c *controller) sweep(ctx context.Context) {
 		logr.FromContextOrDiscard(ctx).Error(err, "cannot read the nodes' Leases, so no machine is failed over")
 	}
 	for _, name := range names {
-		if c.doubted(name) {
+		if c.suspect(name) {
 			c.wakeNamed(name)
 		}
 	}
@@ -143,7 +143,7 @@ func (c *controller) sweep(ctx context.Context) {
 func (c *controller) watch(ctx context.Context) {
 	c.Cluster.Attachments.Each(ctx, func(va *storagev1.VolumeAttachment) {
 		m := c.machineOf(va)
-		if c.doubted(m.Node) || c.nodeOf(m) == nil {
+		if c.suspect(m.Node) || c.nodeOf(m) == nil {
 			c.wake(m)
 		}
 	})
@@ -152,13 +152,13 @@ func (c *controller) watch(ctx context.Context) {
 		switch {
 		case current == nil:
 			c.wakeNamed(old.Name)
-		case old == nil || old.UID != current.UID || c.doubted(current.Name):
+		case old == nil || old.UID != current.UID || c.suspect(current.Name):
 			c.wakeNamed(current.Name)
 		}
 	})
 }
 
-func (c *controller) doubted(node string) bool {
+func (c *controller) suspect(node string) bool {
 	return c.heartbeats.of(node).missed() || volume.FailingOver(c.Cluster.Nodes.Get("", node))
 }
 

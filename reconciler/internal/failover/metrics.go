@@ -8,8 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 var (
@@ -32,8 +32,8 @@ var (
 	})
 )
 
-// tally turns steps into metrics. Its series exist from the start of a term, so that the first failover shows as an increase.
-type tally struct {
+// stepMetrics turns steps into metrics. Its series exist from the start of a term, so that the first failover shows as an increase.
+type stepMetrics struct {
 	counters map[reason.Code]prometheus.Counter
 	gauges   map[reason.Code]prometheus.Gauge
 
@@ -41,8 +41,8 @@ type tally struct {
 	states map[Machine]prometheus.Gauge
 }
 
-func newTally() *tally {
-	return &tally{
+func newStepMetrics() *stepMetrics {
+	return &stepMetrics{
 		counters: map[reason.Code]prometheus.Counter{
 			reason.FailoverStarted:     failovers.WithLabelValues("started"),
 			reason.FailoverFinished:    failovers.WithLabelValues("finished"),
@@ -63,7 +63,7 @@ func newTally() *tally {
 	}
 }
 
-func (t *tally) count(m Machine, step guard.Step, heartbeat Heartbeat) {
+func (t *stepMetrics) count(m Machine, step reconcile.Step, heartbeat Heartbeat) {
 	code := step.Why.Code
 	if code == reason.FailoverStarted {
 		detection.Observe(time.Since(heartbeat.Last).Seconds())
@@ -88,7 +88,7 @@ func (t *tally) count(m Machine, step guard.Step, heartbeat Heartbeat) {
 }
 
 // reset ends a term: a replica that does not lead knows of no machine.
-func (t *tally) reset() {
+func (t *stepMetrics) reset() {
 	for _, gauge := range t.gauges {
 		gauge.Set(0)
 	}

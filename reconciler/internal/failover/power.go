@@ -57,8 +57,8 @@ func (p Power) proven() bool {
 	return p.State == Stopped || p.State == Terminated || p.State == Deleted
 }
 
-// pace is how often the cloud is asked about the machine.
-func (s Snapshot) pace() time.Duration {
+// pollInterval is how often the cloud is asked about the machine.
+func (s Snapshot) pollInterval() time.Duration {
 	if s.tainted() {
 		return askTaintedEvery
 	}
@@ -140,7 +140,7 @@ func (w *witness) ask(s Snapshot, now time.Time, wake func()) Power {
 	defer w.mu.Unlock()
 	in := w.inquiries[m]
 	if in.from.IsZero() {
-		in.from = now.Truncate(s.pace()) // All machines come due together, and so share their calls.
+		in.from = now.Truncate(s.pollInterval()) // All machines come due together, and so share their calls.
 	}
 	machine, answered := w.poller.Instances.Read(m.Instance, in.from, wake)
 	var disks []poll.Reading[cloud.Disk]

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
@@ -19,35 +19,37 @@ import (
 // off those that it inherits, or the claim could never be deleted (P10).
 const cloningFinalizer = "provisioner.storage.kubernetes.io/cloning-protection"
 
-// original is a claim with that finalizer, or none.
-type original struct {
+// cloneSource is a claim with that finalizer, or none.
+type cloneSource struct {
 	claim       *corev1.PersistentVolumeClaim
 	beingCloned bool
 }
 
-func gatherOriginal(c *state.Cluster, key types.NamespacedName) original {
+func gatherCloneSource(c *state.Cluster, key types.NamespacedName) cloneSource {
 	claim := c.Claims.Get(key.Namespace, key.Name)
 	if claim == nil || !slices.Contains(claim.Finalizers, cloningFinalizer) {
-		return original{}
+		return cloneSource{}
 	}
-	return original{claim: claim, beingCloned: slices.ContainsFunc(c.ClaimsIn(key.Namespace), func(clone *corev1.PersistentVolumeClaim) bool {
+	return cloneSource{claim: claim, beingCloned: slices.ContainsFunc(c.ClaimsIn(key.Namespace), func(clone *corev1.PersistentVolumeClaim) bool {
 		return clone.Spec.VolumeName == "" && clone.DeletionTimestamp == nil && sourceOf(clone) == source{fromClaim, key.Name}
 	})}
 }
 
-func decideOriginal(o original, _ time.Time) guard.Step {
+func decideCloneSource(o cloneSource, _ time.Time) reconcile.Step {
 	if o.claim == nil || o.beingCloned {
-		return guard.Done(reason.Settled.Sayf("no finalizer is left over from a clone"))
+		return reconcile.Done(reason.Settled.Withf("no finalizer is left over from a clone"))
 	}
-	return guard.Patch(o.claim, reason.FinalizerUpdated.Sayf("no clone of claim %q is under way", keyOf(o.claim)), func(claim *corev1.PersistentVolumeClaim) {
+	return reconcile.Patch(o.claim, reason.FinalizerUpdated.Withf("no clone of claim %q is under way", keyOf(o.claim)), func(claim *corev1.PersistentVolumeClaim) {
 		controllerutil.RemoveFinalizer(claim, cloningFinalizer)
 	})
 }
 
-func releaseOriginals(ctx context.Context, env duty.Env) {
-	controller := guard.New(env.Env, guard.Spec[types.NamespacedName, original]{
-		Name: "provision-originals", Workers: 1, Decide: decideOriginal,
-		Gather: func(key types.NamespacedName, _ guard.Pass) original { return gatherOriginal(env.API.Cluster, key) },
+func releaseCloneSources(ctx context.Context, env duty.Env) {
+	controller := reconcile.New(env.Env, reconcile.Spec[types.NamespacedName, cloneSource]{
+		Name: "provision-originals", Workers: 1, Decide: decideCloneSource,
+		Gather: func(key types.NamespacedName, _ reconcile.Pass) cloneSource {
+			return gatherCloneSource(env.API.Cluster, key)
+		},
 	})
 	env.API.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
 		if slices.Contains(claim.Finalizers, cloningFinalizer) {

@@ -66,7 +66,7 @@ func TestP10TokensAreStocks(t *testing.T) {
 func TestP10StocksDiskIsAdoptedAndNeverDiscarded(t *testing.T) {
 	onBothClouds(t, func(w *world) {
 		stocks := w.addDisk(func(*cloud.Disk) {})
-		w.runUntil(func() bool { return w.hasTold("already made") })
+		w.runUntil(func() bool { return w.hasEvent("already made") })
 		w.Claims.Forget(w.claim)
 		w.expectDelivered()
 		w.expectDisks(stocks)
@@ -83,7 +83,7 @@ func TestP10ASpentTokenWaitsForItsDisk(t *testing.T) {
 	}
 }
 
-func TestR31AStaleClaimGetsNoDisk(t *testing.T) {
+func TestAStaleClaimGetsNoDisk(t *testing.T) {
 	onBothClouds(t, func(w *world) {
 		w.onRead = func(state.Ref) { w.Claims.Forget(w.claim) }
 		if w.expectDisks(); w.made > 0 {
@@ -119,7 +119,7 @@ func TestP7APVThatComesLateStillHasItsDisk(t *testing.T) {
 	})
 }
 
-func TestR36ACopyIsNeverTakenForAStray(t *testing.T) {
+func TestACopyIsNeverTakenForAStray(t *testing.T) {
 	for name, differ := range map[string]func(*cloud.Disk){
 		"from a backup": func(d *cloud.Disk) { d.Source = "backup" },
 		"attached":      func(d *cloud.Disk) { d.Attachments = []cloud.Attachment{{Instance: "i-1"}} },
@@ -154,8 +154,8 @@ func TestADiskThatMayHaveBeenUsedIsKept(t *testing.T) {
 		w.Claims.Forget(w.claim)
 		w.now = w.now.Add(time.Hour)
 		w.expectDelivered()
-		if policy := w.pv().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain || !w.hasTold("DiskKept") {
-			w.t.Errorf("the policy is %s, and the events are %q", policy, w.told)
+		if policy := w.pv().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain || !w.hasEvent("DiskKept") {
+			w.t.Errorf("the policy is %s, and the events are %q", policy, w.events)
 		}
 	})
 }
@@ -181,8 +181,8 @@ func TestACopiedOrDamagedIntentIsInert(t *testing.T) {
 			stored := w.ConfigMaps.List()[0].DeepCopy()
 			spoil(stored)
 			w.put(stored)
-			if w.settle(w.claim); len(w.disks) != 1 || !w.hasTold(want) {
-				t.Errorf("the disks are %v, and the events %q", w.disks, w.told)
+			if w.settle(w.claim); len(w.disks) != 1 || !w.hasEvent(want) {
+				t.Errorf("the disks are %v, and the events %q", w.disks, w.events)
 			}
 		})
 	}
@@ -209,8 +209,8 @@ func TestALateKMSFailureTakesANewToken(t *testing.T) {
 	w := newWorld(t, cloud.EBS)
 	w.runUntil(func() bool { return w.made > 0 })
 	delete(w.disks, "vol-1")
-	if w.expectDelivered(); !w.hasTold("KMS") || w.hasTold(string(cloud.TokenSpent)) {
-		t.Errorf("the events are %q", w.told)
+	if w.expectDelivered(); !w.hasEvent("KMS") || w.hasEvent(string(cloud.TokenSpent)) {
+		t.Errorf("the events are %q", w.events)
 	}
 }
 
@@ -220,7 +220,7 @@ func TestADeletedDiskThatAReadShowsAgainGetsNoPV(t *testing.T) {
 	ghost := *w.disks["vol-1"]
 	w.disks["vol-1"].State = cloud.DiskFailed
 	w.runUntil(func() bool {
-		return w.disks["vol-1"] == nil && w.snapshot(w.claim).intent.entry("vol-1").Fate == closed
+		return w.disks["vol-1"] == nil && w.snapshot(w.claim).intent.diskEntry("vol-1").Status == closed
 	})
 	w.disks["vol-1"] = &ghost
 	if w.settle(w.claim); w.pv().Spec.CSI.VolumeHandle != "vol-2" {

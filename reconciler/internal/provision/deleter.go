@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
@@ -19,24 +19,24 @@ func deleteVolumes(ctx context.Context, env duty.Env) {
 	var (
 		api, driver = env.API, env.Cloud.Driver()
 		memories    table[volumeKey, memory]
-		controller  *guard.Controller[volumeKey, reclaim]
+		controller  *reconcile.Controller[volumeKey, reclaim]
 	)
 	keyOf := func(pv *corev1.PersistentVolume) volumeKey { return volumeKey{pv.Name, pv.UID} }
-	controller = guard.New(env.Env, guard.Spec[volumeKey, reclaim]{
+	controller = reconcile.New(env.Env, reconcile.Spec[volumeKey, reclaim]{
 		Name: "delete", Workers: volumeWorkers,
-		Gather: func(key volumeKey, pass guard.Pass) reclaim {
+		Gather: func(key volumeKey, pass reconcile.Pass) reclaim {
 			r := gatherReclaim(api.Cluster, driver, key, pass.Live, memories.get(key), env.Poller.Disks.Latest)
-			if r.pv == nil || !condemned(r.pv) {
+			if r.pv == nil || !releasedForDeletion(r.pv) {
 				memories.forget(key)
 			}
 			return r
 		},
-		Decide: func(r reclaim, now time.Time) guard.Step {
+		Decide: func(r reclaim, now time.Time) reconcile.Step {
 			step := decideReclaim(r, now)
 			arm(env, step, func() { controller.Wake(keyOf(r.pv)) })
 			return step
 		},
-		Call: func(ctx context.Context, key volumeKey, action guard.Action) error {
+		Call: func(ctx context.Context, key volumeKey, action reconcile.Action) error {
 			m, err := perform(ctx, env.Cloud, api.Client, time.Now, memories.get(key), action)
 			memories.set(key, m)
 			return err
@@ -44,7 +44,7 @@ func deleteVolumes(ctx context.Context, env duty.Env) {
 	})
 
 	wakeHeld := func(holder state.Object) {
-		for _, pv := range slices.DeleteFunc(api.VolumesHeldBy(holder), func(pv *corev1.PersistentVolume) bool { return !condemned(pv) }) {
+		for _, pv := range slices.DeleteFunc(api.VolumesHeldBy(holder), func(pv *corev1.PersistentVolume) bool { return !releasedForDeletion(pv) }) {
 			controller.Wake(keyOf(pv))
 		}
 	}

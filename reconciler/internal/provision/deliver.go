@@ -13,8 +13,8 @@ import (
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -25,28 +25,28 @@ const (
 	unattendedAfter = 15 * time.Minute
 )
 
-// ripen waits until the wanted disk is usable, and writes its PV.
-func (s snapshot) ripen(e entry, now time.Time) guard.Step {
+// waitUntilUsable waits until the wanted disk is usable, and writes its PV.
+func (s snapshot) waitUntilUsable(e diskEntry, now time.Time) reconcile.Step {
 	if !s.needsDisk() && len(s.unread()) > 0 {
-		return guard.Read(s.unread()...)
+		return reconcile.Read(s.unread()...)
 	}
 	if why := s.unwanted(e, now); why != "" {
-		return s.save(reason.DiskDiscarded.Sayf("disk %s is not needed: %s", e.ID, why), func(in *intent) { in.giveUp(e.ID) })
+		return s.save(reason.DiskDiscarded.Withf("disk %s is not needed: %s", e.ID, why), func(in *intent) { in.giveUp(e.ID) })
 	}
 
 	r := s.readings[e.ID]
-	making := reason.Provisioning.Sayf("the cloud is making disk %s for claim %q", e.ID, s.key)
+	making := reason.Provisioning.Withf("the cloud is making disk %s for claim %q", e.ID, s.key)
 	switch {
 	case !r.At.After(e.At):
 		return await(e.ID, e.At, making)
 	case r.Err != nil:
-		return s.tell(await(e.ID, r.At, unreadable(reason.ProvisioningFailed, reason.Provisioning, e.ID, r.Err)))
-	case r.Missing() && r.At.Sub(e.At) > s.patience(), r.Value.State == cloud.DiskFailed, r.Value.State == cloud.DiskDeleting:
-		return s.lose(e, r, now)
+		return s.withClaimEvent(await(e.ID, r.At, unreadable(reason.ProvisioningFailed, reason.Provisioning, e.ID, r.Err)))
+	case r.Missing() && r.At.Sub(e.At) > s.visibilityTimeout(), r.Value.State == cloud.DiskFailed, r.Value.State == cloud.DiskDeleting:
+		return s.recordLostDisk(e, r, now)
 	case r.Value.State == cloud.DiskReady:
-		return s.deliver(r.Value, now)
+		return s.createVolume(r.Value, now)
 	case r.Found && r.At.Sub(e.At) > slowAfter:
-		return s.tell(await(e.ID, poll.Next(e.At, r.At), reason.ProvisioningSlow.Sayf(
+		return s.withClaimEvent(await(e.ID, poll.Next(e.At, r.At), reason.ProvisioningSlow.Withf(
 			"disk %s of claim %q has been %s for over %s. A large restore takes that long; otherwise ask the cloud's operator",
 			e.ID, s.key, r.Value.Status, slowAfter)))
 	default:
@@ -55,7 +55,7 @@ func (s snapshot) ripen(e entry, now time.Time) guard.Step {
 }
 
 // unwanted says why a disk is to be deleted, or is "" for one that is to get its PV.
-func (s snapshot) unwanted(e entry, now time.Time) string {
+func (s snapshot) unwanted(e diskEntry, now time.Time) string {
 	p := s.intent.Plan
 	switch {
 	case e.Adopted || s.mayHaveBeenUsed(now):
@@ -66,7 +66,7 @@ func (s snapshot) unwanted(e entry, now time.Time) string {
 		return ""
 	case !s.needsDisk():
 		return fmt.Sprintf("claim %q has another volume", s.key)
-	case p.FollowsNode && (s.site.node == nil || !s.reaches(p.Disk.Zone, volume.NodeZone(s.site.node))):
+	case p.FollowsNode && (s.topology.node == nil || !s.reaches(p.Disk.Zone, volume.NodeZone(s.topology.node))):
 		return fmt.Sprintf("claim %q has lost its node in that zone", s.key)
 	default:
 		return ""
@@ -80,8 +80,8 @@ func (s snapshot) mayHaveBeenUsed(now time.Time) bool {
 	return s.claim == nil && in.Term != s.term && (retained || now.Sub(in.Asked) > unattendedAfter)
 }
 
-// lose gives up on a disk that the cloud accepted and then failed to make.
-func (s snapshot) lose(e entry, r reading, now time.Time) guard.Step {
+// recordLostDisk gives up on a disk that the cloud accepted and then failed to make.
+func (s snapshot) recordLostDisk(e diskEntry, r reading, now time.Time) reconcile.Step {
 	kind, message := cloud.Invalid, fmt.Sprintf("disk %s vanished after the cloud had accepted it", e.ID)
 	switch {
 	case r.Value.State == cloud.DiskFailed:
@@ -96,47 +96,47 @@ func (s snapshot) lose(e entry, r reading, now time.Time) guard.Step {
 	}
 	next := s.edited(func(in *intent) {
 		in.giveUp(e.ID)
-		s.setBack(in, kind, message, now)
+		s.recordFailure(in, kind, message, now)
 	})
-	return s.tell(s.store(next, s.failure(*next.Setback)))
+	return s.withClaimEvent(s.store(next, s.failure(*next.LastFailure)))
 }
 
-func (s snapshot) deliver(disk cloud.Disk, now time.Time) guard.Step {
+func (s snapshot) createVolume(disk cloud.Disk, now time.Time) reconcile.Step {
 	p := s.intent.Plan
 	if s.needsDisk() && disk.Zone != p.Disk.Zone && s.driver == cloud.Cinder && !s.anyNodeReaches(disk.Zone) {
 		// A PV's affinity cannot be changed, and this one would match no node.
-		return s.tell(guard.Wait(s.outOfReach(disk.Zone)))
+		return s.withClaimEvent(reconcile.Wait(s.outOfReach(disk.Zone)))
 	}
 	if s.needsDisk() && p.AwaitInitialized && s.memory.initialized != disk.ID {
 		return s.awaitInitialized(disk.ID, now)
 	}
 
 	pv := s.volumeFor(disk)
-	why := reason.ProvisioningSucceeded.Sayf("made volume %q: disk %s in zone %s", pv.Name, disk.ID, disk.Zone)
+	why := reason.ProvisioningSucceeded.Withf("made volume %q: disk %s in zone %s", pv.Name, disk.ID, disk.Zone)
 	if s.mayHaveBeenUsed(now) {
 		pv.Spec.PersistentVolumeReclaimPolicy, pv.Finalizers = corev1.PersistentVolumeReclaimRetain, nil
-		return guard.Create(pv, reason.DiskKept.Sayf(
+		return reconcile.Create(pv, reason.DiskKept.Withf(
 			"claim %q was deleted while Moorage was away, and its disk %s may have been used. It is kept as volume %q: set that to policy Delete if nobody needs it",
-			s.key, disk.ID, pv.Name)).Tell(s.stored)
+			s.key, disk.ID, pv.Name)).WithEvent(s.stored)
 	}
-	step := s.tell(guard.Create(pv, why))
+	step := s.withClaimEvent(reconcile.Create(pv, why))
 	if s.claim != nil && volume.MultiNode(pv.Spec.AccessModes) && !disk.MultiAttach {
-		step = step.Noting(guard.Note{On: s.claim, Why: reason.DiskNotShareable.Sayf(
+		step = step.WithEvents(reconcile.Event{On: s.claim, Why: reason.DiskNotShareable.Withf(
 			"claim %q asks for several nodes, but only one at a time can attach its disk %s. Use a class whose volume type has multiattach", s.key, disk.ID)})
 	}
 	return step
 }
 
-func (s snapshot) awaitInitialized(id cloud.DiskID, now time.Time) guard.Step {
+func (s snapshot) awaitInitialized(id cloud.DiskID, now time.Time) reconcile.Step {
 	last := s.memory.initialization
-	why := reason.Provisioning.Sayf("disk %s is still fetching its blocks, and the class of claim %q sets blockAttachUntilInitialized", id, s.key)
+	why := reason.Provisioning.Withf("disk %s is still fetching its blocks, and the class of claim %q sets blockAttachUntilInitialized", id, s.key)
 	if last.err != nil {
 		why = unreadable(reason.ProvisioningFailed, reason.Provisioning, id, last.err)
 	}
 	if due := last.ended.Add(doubled(time.Second, last.count, 30*time.Second)); now.Before(due) {
-		return s.tell(guard.WaitUntil(due, why))
+		return s.withClaimEvent(reconcile.WaitUntil(due, why))
 	}
-	return guard.Call(checkInitialized{id}, reason.Provisioning.Sayf("asking whether disk %s has all its blocks", id))
+	return reconcile.Call(checkInitialized{id}, reason.Provisioning.Withf("asking whether disk %s has all its blocks", id))
 }
 
 // unreadable is trouble, unless the cloud only asks for patience.
@@ -144,7 +144,7 @@ func unreadable(trouble, routine reason.Code, id cloud.DiskID, err error) reason
 	if cloud.KindOf(err) == cloud.Throttled {
 		trouble = routine
 	}
-	return trouble.Sayf("cannot read disk %s: %v. Moorage keeps trying", id, err)
+	return trouble.Withf("cannot read disk %s: %v. Moorage keeps trying", id, err)
 }
 
 // volumeFor returns the PV as the stock provisioner would write it, so that every stock sidecar can take it on (P10).
@@ -171,9 +171,9 @@ func (s snapshot) affinity(zone cloud.Zone) *corev1.VolumeNodeAffinity {
 	if s.driver == cloud.Cinder {
 		keys = []string{volume.CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
 	}
-	nodes := s.site.nodes
-	if s.site.node != nil {
-		nodes = []*corev1.Node{s.site.node}
+	nodes := s.topology.nodes
+	if s.topology.node != nil {
+		nodes = []*corev1.Node{s.topology.node}
 	}
 	i := slices.IndexFunc(keys, func(key string) bool {
 		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })

@@ -23,19 +23,19 @@ func neverRead(cloud.DiskID) reading { return reading{} }
 func ExplainClaim(c *state.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, now time.Time) reason.Reason {
 	sc := c.Classes.Get("", volume.ClassOf(claim))
 	if sc == nil || !class.Serves(sc) {
-		return reason.ProvisioningNotAsked.Sayf("claim %q has no class of EBS or Cinder", keyOf(claim))
+		return reason.ProvisioningNotAsked.Withf("claim %q has no class of EBS or Cinder", keyOf(claim))
 	}
 	set := setup{Run: settings, driver: volume.DriverOf(sc.Provisioner), term: "explain"}
 	s := gather(c, set, keyOf(claim), nil, memory{}, neverRead)
-	s.claimRead, s.pvIsRead, s.site.nodeIsRead = true, true, true
-	if s.needsDisk() && s.intent != nil && s.intent.Setback != nil {
-		return s.failure(*s.intent.Setback)
+	s.claimRead, s.pvIsRead, s.topology.nodeIsRead = true, true, true
+	if s.needsDisk() && s.intent != nil && s.intent.LastFailure != nil {
+		return s.failure(*s.intent.LastFailure)
 	}
 	if !s.needsDisk() {
 		s.intent = nil // What is left of it no longer concerns the claim.
 	}
 	if s.intent != nil {
-		return s.supply(now).Why
+		return s.provideDisk(now).Why
 	}
 	return decide(s, now).Why
 }
@@ -44,7 +44,7 @@ func ExplainClaim(c *state.Cluster, settings *config.Run, claim *corev1.Persiste
 func ExplainVolume(c *state.Cluster, pv *corev1.PersistentVolume, now time.Time) reason.Reason {
 	driver := volume.DiskOf(pv).Driver
 	if driver != cloud.EBS && driver != cloud.Cinder {
-		return reason.Settled.Sayf("volume %q is no disk of EBS or Cinder", pv.Name)
+		return reason.Settled.Withf("volume %q is no disk of EBS or Cinder", pv.Name)
 	}
 	return decideReclaim(gatherReclaim(c, driver, volumeKey{pv.Name, pv.UID}, nil, memory{}, neverRead), now).Why
 }

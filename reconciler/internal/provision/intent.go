@@ -56,12 +56,12 @@ type intent struct {
 	// Calls are the requests that may each have made a disk whose ID is not known.
 	Calls []call `json:"calls,omitempty"`
 	// Disks are those whose ID is known.
-	Disks []entry `json:"disks,omitempty"`
+	Disks []diskEntry `json:"disks,omitempty"`
 	// Delivered is set once the claim's PV has been seen. No further disk is then wanted.
 	Delivered bool `json:"delivered,omitempty"`
 
-	Setback  *setback `json:"setback,omitempty"`
-	Setbacks int      `json:"setbacks,omitempty"`
+	LastFailure *failedAttempt `json:"setback,omitempty"`
+	Failures    int            `json:"setbacks,omitempty"`
 	// Refused has when each zone last failed to supply the disk.
 	Refused map[cloud.Zone]time.Time `json:"refused,omitempty"`
 }
@@ -86,30 +86,30 @@ type call struct {
 	Term string `json:"term,omitempty"`
 }
 
-type fate string
+type diskStatus string
 
 const (
-	wanted    fate = "wanted"
-	discarded fate = "discarded"
+	wanted    diskStatus = "wanted"
+	discarded diskStatus = "discarded"
 	// closed is deleted, named by a PV, or somebody else's. The entry keeps a stale read from offering the disk again.
-	closed fate = "closed"
+	closed diskStatus = "closed"
 )
 
-type entry struct {
-	ID   cloud.DiskID `json:"id"`
-	At   time.Time    `json:"at"`
-	Fate fate         `json:"fate"`
+type diskEntry struct {
+	ID     cloud.DiskID `json:"id"`
+	At     time.Time    `json:"at"`
+	Status diskStatus   `json:"fate"`
 	// Adopted marks a disk that none of the intent's calls explains. The intent never deletes it (P7).
 	Adopted bool `json:"adopted,omitempty"`
 }
 
-// setback is why the last try gave no disk.
-type setback struct {
+// failedAttempt is why the last try gave no disk.
+type failedAttempt struct {
 	Kind    cloud.Kind `json:"kind"`
 	Message string     `json:"message"`
 	Retry   time.Time  `json:"retry"`
-	// HandBack is the resourceVersion at which the claim is to lose its selected node, so that this happens once.
-	HandBack string `json:"handBack,omitempty"`
+	// RescheduleAt is the resourceVersion at which the claim is to lose its selected node, so that this happens once.
+	RescheduleAt string `json:"handBack,omitempty"`
 }
 
 // token is the stock driver's, so that either can repeat the other's request without making a second disk (P10).
@@ -122,15 +122,15 @@ func (in *intent) token() string {
 }
 
 // wanted returns the disk that is to get the PV, or nil.
-func (in *intent) wanted() *entry {
-	if i := slices.IndexFunc(in.Disks, func(e entry) bool { return e.Fate == wanted }); i >= 0 {
+func (in *intent) wanted() *diskEntry {
+	if i := slices.IndexFunc(in.Disks, func(e diskEntry) bool { return e.Status == wanted }); i >= 0 {
 		return &in.Disks[i]
 	}
 	return nil
 }
 
-func (in *intent) entry(id cloud.DiskID) *entry {
-	if i := slices.IndexFunc(in.Disks, func(e entry) bool { return e.ID == id }); i >= 0 {
+func (in *intent) diskEntry(id cloud.DiskID) *diskEntry {
+	if i := slices.IndexFunc(in.Disks, func(e diskEntry) bool { return e.ID == id }); i >= 0 {
 		return &in.Disks[i]
 	}
 	return nil
@@ -138,16 +138,16 @@ func (in *intent) entry(id cloud.DiskID) *entry {
 
 // giveUp stops wanting a disk. Its token is spent with it.
 func (in *intent) giveUp(id cloud.DiskID) {
-	e := in.entry(id)
-	if e.Fate = discarded; e.Adopted {
-		e.Fate = closed
+	e := in.diskEntry(id)
+	if e.Status = discarded; e.Adopted {
+		e.Status = closed
 	}
 	in.Generation++
 }
 
 // finished reports whether the intent answers for no disk any more, known or not.
 func (in *intent) finished() bool {
-	return len(in.Calls) == 0 && !slices.ContainsFunc(in.Disks, func(e entry) bool { return e.Fate != closed })
+	return len(in.Calls) == 0 && !slices.ContainsFunc(in.Disks, func(e diskEntry) bool { return e.Status != closed })
 }
 
 func intentName(claim types.UID) string { return intentPrefix + string(claim) }

@@ -7,8 +7,8 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 type reading = poll.Reading[cloud.Disk]
@@ -93,21 +93,21 @@ type awaited map[cloud.DiskID]time.Time
 
 func (a awaited) String() string { return fmt.Sprintf("for %d disks", len(a)) }
 
-func await(disk cloud.DiskID, after time.Time, why reason.Reason) guard.Step {
-	step := guard.Wait(why)
+func await(disk cloud.DiskID, after time.Time, why reason.Reason) reconcile.Step {
+	step := reconcile.Wait(why)
 	step.Action = awaited{disk: after}
 	return step
 }
 
 // either returns the first step that does something. If all of them wait, it waits for whichever ends first.
-func either(steps ...guard.Step) guard.Step {
-	if i := slices.IndexFunc(steps, func(s guard.Step) bool { return !s.Ends() }); i >= 0 {
+func either(steps ...reconcile.Step) reconcile.Step {
+	if i := slices.IndexFunc(steps, func(s reconcile.Step) bool { return !s.Ends() }); i >= 0 {
 		return steps[i]
 	}
-	joined, disks := guard.Done(steps[0].Why), awaited{}
+	joined, disks := reconcile.Done(steps[0].Why), awaited{}
 	for _, step := range steps {
-		if step.Verb == guard.VerbWait && joined.Verb == guard.VerbDone {
-			joined.Verb, joined.Why = guard.VerbWait, step.Why
+		if step.Verb == reconcile.VerbWait && joined.Verb == reconcile.VerbDone {
+			joined.Verb, joined.Why = reconcile.VerbWait, step.Why
 		}
 		if !step.Until.IsZero() && (joined.Until.IsZero() || step.Until.Before(joined.Until)) {
 			joined.Until = step.Until
@@ -117,7 +117,7 @@ func either(steps ...guard.Step) guard.Step {
 			disks[id] = after
 			joined.Action = disks
 		}
-		joined = joined.Noting(step.Notes...)
+		joined = joined.WithEvents(step.Events...)
 	}
 	return joined
 }

@@ -9,8 +9,8 @@ import (
 
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -18,36 +18,36 @@ import (
 const outpostLabel = "topology.ebs.csi.aws.com/outpost-id"
 
 // plan works out the disk and the PV for a claim that needs them, or returns the step that must come first.
-func (s snapshot) plan(now time.Time) (plan, *guard.Step) {
-	if obstacle := s.notReady(); obstacle != nil {
-		return plan{}, obstacle
+func (s snapshot) plan(now time.Time) (plan, *reconcile.Step) {
+	if blocker := s.notReady(); blocker != nil {
+		return plan{}, blocker
 	}
 	c, err := class.Parse(s.class)
 	if err != nil {
 		return plan{}, s.refuse("%v", err)
 	}
-	if obstacle := s.lookUp(now); obstacle != nil {
-		return plan{}, obstacle
+	if blocker := s.lookUp(now); blocker != nil {
+		return plan{}, blocker
 	}
 	if attributes := s.memory.lookedUp.attributes; attributes != nil && s.lookups().attributes != "" {
 		if c, err = c.With(attributes); err != nil {
-			return plan{}, ptr.To(s.lookAgain(reason.ProvisioningFailed.Sayf("%v", err)))
+			return plan{}, ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("%v", err)))
 		}
 	}
 
 	order := class.Order{Claim: s.claim, ClusterID: s.ClusterID, ExtraTags: s.Provision.ExtraTags}
 	var (
-		obstacle   *guard.Step
+		blocker    *reconcile.Step
 		sourceZone cloud.Zone
 	)
 	switch sourceOf(s.claim).kind {
 	case fromSnapshot:
-		order.Snapshot, obstacle = s.snapshotToRestore()
+		order.Snapshot, blocker = s.snapshotToRestore()
 	case fromClaim:
-		order.CloneOf, sourceZone, obstacle = s.diskToClone(now)
+		order.CloneOf, sourceZone, blocker = s.diskToClone(now)
 	}
-	if obstacle != nil {
-		return plan{}, obstacle
+	if blocker != nil {
+		return plan{}, blocker
 	}
 	p := plan{Volume: s.volumeSpec(c, order), AwaitInitialized: c.AwaitsInitialization(order)}
 	if p.Disk, err = c.Disk(order); err != nil {
@@ -57,49 +57,49 @@ func (s snapshot) plan(now time.Time) (plan, *guard.Step) {
 }
 
 // notReady checks what needs neither the class's parameters nor a call.
-func (s snapshot) notReady() *guard.Step {
+func (s snapshot) notReady() *reconcile.Step {
 	source := sourceOf(s.claim)
 	switch {
 	case s.class == nil:
 		return s.refuse("StorageClass %q of claim %q does not exist: create it, or make the claim again with another", volume.ClassOf(s.claim), s.key)
 	case volume.DriverOf(s.class.Provisioner) != s.driver:
-		return ptr.To(guard.Done(reason.ProvisioningNotAsked.Sayf("claim %q is for provisioner %q", s.key, s.class.Provisioner)))
+		return ptr.To(reconcile.Done(reason.ProvisioningNotAsked.Withf("claim %q is for provisioner %q", s.key, s.class.Provisioner)))
 	case source.kind == fromPopulator:
-		return ptr.To(s.tell(guard.Wait(reason.LeftToPopulator.Sayf("claim %q waits for the volume populator of %s: check that one is installed", s.key, source.name))))
+		return ptr.To(s.withClaimEvent(reconcile.Wait(reason.LeftToPopulator.Withf("claim %q waits for the volume populator of %s: check that one is installed", s.key, source.name))))
 	case source.kind == fromElsewhere:
 		return s.refuse("claim %q has a data source in namespace %q, which is not supported: use one in its own namespace", s.key, source.name)
 	case s.claim.Spec.Selector != nil:
 		return s.refuse("claim %q has a selector, so it waits for a matching PV and gets no new disk: create that PV, or make the claim again without the selector", s.key)
-	case s.site.selected == "" && volume.Delayed(s.class):
-		return ptr.To(guard.Wait(reason.ProvisioningNotAsked.Sayf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
-	case s.site.selected != "" && s.site.node == nil:
+	case s.topology.selected == "" && volume.Delayed(s.class):
+		return ptr.To(reconcile.Wait(reason.ProvisioningNotAsked.Withf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
+	case s.topology.selected != "" && s.topology.node == nil:
 		return ptr.To(s.nodeGone())
-	case s.site.node != nil && s.site.node.Labels[outpostLabel] != "":
-		return s.refuse("node %q of claim %q is on AWS Outposts, which is not supported: leave provisioning to the stock driver", s.site.selected, s.key)
+	case s.topology.node != nil && s.topology.node.Labels[outpostLabel] != "":
+		return s.refuse("node %q of claim %q is on AWS Outposts, which is not supported: leave provisioning to the stock driver", s.topology.selected, s.key)
 	default:
 		return nil
 	}
 }
 
 // refuse waits, with a warning, for the claim, its class or the nodes to change.
-func (s snapshot) refuse(format string, args ...any) *guard.Step {
-	return ptr.To(s.tell(guard.Wait(reason.ProvisioningFailed.Sayf(format, args...))))
+func (s snapshot) refuse(format string, args ...any) *reconcile.Step {
+	return ptr.To(s.withClaimEvent(reconcile.Wait(reason.ProvisioningFailed.Withf(format, args...))))
 }
 
-func (s snapshot) nodeGone() guard.Step {
+func (s snapshot) nodeGone() reconcile.Step {
 	switch {
-	case !s.site.nodeIsRead:
-		return guard.Read(s.site.nodeRef()) // It may only be too new for the cache.
-	case s.site.mayHandBack():
-		return s.handBack("its node " + s.site.selected + " is gone")
+	case !s.topology.nodeIsRead:
+		return reconcile.Read(s.topology.nodeRef()) // It may only be too new for the cache.
+	case s.topology.mayReschedule():
+		return s.reschedule("its node " + s.topology.selected + " is gone")
 	default:
-		return *s.refuse("claim %q is for a pod on node %q, which does not exist: delete the pod", s.key, s.site.selected)
+		return *s.refuse("claim %q is for a pod on node %q, which does not exist: delete the pod", s.key, s.topology.selected)
 	}
 }
 
-func (s snapshot) handBack(because string) guard.Step {
-	why := reason.HandedBackToScheduler.Sayf("the scheduler must choose another node for claim %q: %s", s.key, because)
-	return s.tell(guard.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
+func (s snapshot) reschedule(because string) reconcile.Step {
+	why := reason.HandedBackToScheduler.Withf("the scheduler must choose another node for claim %q: %s", s.key, because)
+	return s.withClaimEvent(reconcile.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
 		delete(claim.Annotations, storagehelpers.AnnSelectedNode)
 	}))
 }

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
@@ -28,7 +28,7 @@ const (
 )
 
 // Run does the provision duty.
-var Run = duty.Together(provisionClaims, deleteVolumes, releaseOriginals)
+var Run = duty.Together(provisionClaims, deleteVolumes, releaseCloneSources)
 
 func provisionClaims(ctx context.Context, env duty.Env) {
 	if cluster, known := clusterIdentity(ctx, env); known {
@@ -51,7 +51,7 @@ func clusterIdentity(ctx context.Context, env duty.Env) (types.UID, bool) {
 }
 
 // arm has the poller wake a key whose step waits for readings.
-func arm(env duty.Env, step guard.Step, wake func()) {
+func arm(env duty.Env, step reconcile.Step, wake func()) {
 	disks, _ := step.Action.(awaited)
 	for id, after := range disks {
 		env.Poller.Disks.Wake(id, after, wake)

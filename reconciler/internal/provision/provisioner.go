@@ -13,13 +13,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
 // provisioner runs decide for every claim and intent, and makes its calls.
 type provisioner struct {
-	*guard.Controller[claimKey, snapshot]
+	*reconcile.Controller[claimKey, snapshot]
 	env      duty.Env
 	setup    setup
 	memories table[claimKey, memory]
@@ -29,18 +29,18 @@ type provisioner struct {
 
 func newProvisioner(env duty.Env, set setup) *provisioner {
 	p := &provisioner{env: env, setup: set}
-	p.Controller = guard.New(env.Env, guard.Spec[claimKey, snapshot]{Name: "provision", Workers: claimWorkers, Gather: p.gather, Decide: p.decide, Call: p.call})
+	p.Controller = reconcile.New(env.Env, reconcile.Spec[claimKey, snapshot]{Name: "provision", Workers: claimWorkers, Gather: p.gather, Decide: p.decide, Call: p.call})
 	return p
 }
 
-func (p *provisioner) gather(key claimKey, pass guard.Pass) snapshot {
+func (p *provisioner) gather(key claimKey, pass reconcile.Pass) snapshot {
 	p.waiting.set(key, struct{}{}) // Before the cache is read, so that no change is missed.
 	s := gather(p.env.API.Cluster, p.setup, key, pass.Live, p.memories.get(key), p.env.Poller.Disks.Latest)
-	s.pvMayLand = pass.MayLandUntil(guard.Attempt{Target: s.volumeRef()})
+	s.pvMayLand = pass.MayLandUntil(reconcile.Attempt{Target: s.volumeRef()})
 	return s
 }
 
-func (p *provisioner) decide(s snapshot, now time.Time) guard.Step {
+func (p *provisioner) decide(s snapshot, now time.Time) reconcile.Step {
 	if !s.needsDisk() {
 		p.waiting.forget(s.key)
 		if s.intent == nil {
@@ -53,7 +53,7 @@ func (p *provisioner) decide(s snapshot, now time.Time) guard.Step {
 	return step
 }
 
-func (p *provisioner) call(ctx context.Context, key claimKey, action guard.Action) error {
+func (p *provisioner) call(ctx context.Context, key claimKey, action reconcile.Action) error {
 	m, err := perform(ctx, p.env.Cloud, p.env.API.Client, time.Now, p.memories.get(key), action)
 	p.memories.set(key, m)
 	return err
@@ -142,7 +142,7 @@ func (p *provisioner) wakeWaiting(affected func(claimKey) bool) {
 }
 
 // perform makes one call, and returns the memory with its answer.
-func perform(ctx context.Context, provider cloud.Provider, api client.Reader, clock func() time.Time, m memory, action guard.Action) (memory, error) {
+func perform(ctx context.Context, provider cloud.Provider, api client.Reader, clock func() time.Time, m memory, action reconcile.Action) (memory, error) {
 	var err error
 	began := clock()
 	switch a := action.(type) {

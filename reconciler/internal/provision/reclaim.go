@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -28,9 +28,9 @@ func (k volumeKey) String() string { return k.name }
 // reclaim is all that a decision about deleting one PV's disk rests on.
 type reclaim struct {
 	// pv is nil if it is gone, or is not this provisioner's to delete.
-	pv      *corev1.PersistentVolume
-	holders state.Holders
-	erasure erasure
+	pv           *corev1.PersistentVolume
+	holders      state.Holders
+	diskDeletion diskDeletion
 }
 
 // deletes reports whether a PV's disk is this driver's provisioner's to delete, by the stock provisioner's rule.
@@ -42,8 +42,8 @@ func deletes(driver cloud.Driver, pv *corev1.PersistentVolume) bool {
 	return volume.DriverOf(by) == driver || pv.Annotations[storagehelpers.AnnMigratedTo] == string(driver) || !provisioned && pv.Spec.CSI != nil
 }
 
-// condemned reports whether a PV is released with policy Delete (P7).
-func condemned(pv *corev1.PersistentVolume) bool {
+// releasedForDeletion reports whether a PV is released with policy Delete (P7).
+func releasedForDeletion(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && wasBound(pv)
 }
 
@@ -57,33 +57,33 @@ func gatherReclaim(c *state.Cluster, driver cloud.Driver, key volumeKey, live st
 		return reclaim{}
 	}
 	r := reclaim{pv: pv}
-	if !condemned(pv) {
+	if !releasedForDeletion(pv) {
 		return r
 	}
 	disk := volume.DiskOf(pv)
 	r.holders = c.HoldersOf(pv)
 	for _, twin := range c.VolumesOf(disk) {
-		if !condemned(twin) {
+		if !releasedForDeletion(twin) {
 			r.holders = append(r.holders, state.Holder{Ref: state.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
 		}
 	}
-	r.erasure = erasure{
+	r.diskDeletion = diskDeletion{
 		disk: disk.CloudID(), reading: latest(disk.CloudID()), last: m.deletes[disk.CloudID()], unread: c.HolderReads(pv, live),
-		why: reason.DeletingDisk.Sayf("deleting disk %s of volume %q, which is released with policy Delete", disk, pv.Name),
+		why: reason.DeletingDisk.Withf("deleting disk %s of volume %q, which is released with policy Delete", disk, pv.Name),
 	}
-	if !confirmed || len(r.erasure.unread) > 0 {
+	if !confirmed || len(r.diskDeletion.unread) > 0 {
 		// The PV comes last, so that a late change of its policy still saves the disk.
-		r.erasure.unread = append(r.erasure.unread, state.RefOf(pv))
+		r.diskDeletion.unread = append(r.diskDeletion.unread, state.RefOf(pv))
 	}
 	return r
 }
 
 // decideReclaim deletes a released volume's disk and then its PV. The finalizer keeps the PV until then, so the order
 // in which a user deletes pod, claim and PV does not matter.
-func decideReclaim(r reclaim, now time.Time) guard.Step {
+func decideReclaim(r reclaim, now time.Time) reconcile.Step {
 	pv := r.pv
 	if pv == nil {
-		return guard.Done(reason.Settled.Sayf("the volume is gone, or is not Moorage's to delete"))
+		return reconcile.Done(reason.Settled.Withf("the volume is gone, or is not Moorage's to delete"))
 	}
 	var (
 		protected = slices.Contains(pv.Finalizers, storagehelpers.PVDeletionProtectionFinalizer)
@@ -92,38 +92,38 @@ func decideReclaim(r reclaim, now time.Time) guard.Step {
 	)
 	switch {
 	case protected && !toDelete:
-		return letGo(pv, reason.FinalizerUpdated.Sayf("volume %q has policy %s, so its disk outlives it", pv.Name, pv.Spec.PersistentVolumeReclaimPolicy))
+		return removeFinalizer(pv, reason.FinalizerUpdated.Withf("volume %q has policy %s, so its disk outlives it", pv.Name, pv.Spec.PersistentVolumeReclaimPolicy))
 	case protected && deleted && !wasBound(pv):
-		return letGo(pv, reason.FinalizerUpdated.Sayf("volume %q was deleted without being released, so its disk is kept", pv.Name))
+		return removeFinalizer(pv, reason.FinalizerUpdated.Withf("volume %q was deleted without being released, so its disk is kept", pv.Name))
 	case !protected && deleted:
 		// Taking the finalizer off is how an operator saves the disk of a deleted PV.
-		return guard.Done(reason.Settled.Sayf("volume %q is being deleted, and no longer waits for its disk", pv.Name))
-	case !protected && toDelete && (pv.Status.Phase == corev1.VolumeBound || condemned(pv)):
-		return guard.Patch(pv, reason.FinalizerUpdated.Sayf("volume %q has policy Delete, so it must outlive its disk", pv.Name), func(pv *corev1.PersistentVolume) {
+		return reconcile.Done(reason.Settled.Withf("volume %q is being deleted, and no longer waits for its disk", pv.Name))
+	case !protected && toDelete && (pv.Status.Phase == corev1.VolumeBound || releasedForDeletion(pv)):
+		return reconcile.Patch(pv, reason.FinalizerUpdated.Withf("volume %q has policy Delete, so it must outlive its disk", pv.Name), func(pv *corev1.PersistentVolume) {
 			controllerutil.AddFinalizer(pv, storagehelpers.PVDeletionProtectionFinalizer)
 		})
-	case !condemned(pv):
-		return guard.Done(reason.Settled.Sayf("volume %q is not released with policy Delete", pv.Name))
+	case !releasedForDeletion(pv):
+		return reconcile.Done(reason.Settled.Withf("volume %q is not released with policy Delete", pv.Name))
 	case len(r.holders) > 0:
-		return guard.Wait(reason.DeletionWaits.Sayf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).Tell(pv)
+		return reconcile.Wait(reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).WithEvent(pv)
 	}
 
-	step, gone := r.erasure.next(now)
-	why := reason.DeletingDisk.Sayf("disk %s of volume %q is gone", r.erasure.disk, pv.Name)
+	step, gone := r.diskDeletion.next(now)
+	why := reason.DeletingDisk.Withf("disk %s of volume %q is gone", r.diskDeletion.disk, pv.Name)
 	switch {
 	case gone && deleted:
-		return letGo(pv, why)
+		return removeFinalizer(pv, why)
 	case gone:
-		return guard.Delete(pv, why)
-	case step.Verb == guard.VerbRead || step.Ends() && step.Why == r.erasure.why:
+		return reconcile.Delete(pv, why)
+	case step.Verb == reconcile.VerbRead || step.Ends() && step.Why == r.diskDeletion.why:
 		return step
 	default:
-		return step.Tell(pv)
+		return step.WithEvent(pv)
 	}
 }
 
-func letGo(pv *corev1.PersistentVolume, why reason.Reason) guard.Step {
-	return guard.Patch(pv, why, func(pv *corev1.PersistentVolume) {
+func removeFinalizer(pv *corev1.PersistentVolume, why reason.Reason) reconcile.Step {
+	return reconcile.Patch(pv, why, func(pv *corev1.PersistentVolume) {
 		controllerutil.RemoveFinalizer(pv, storagehelpers.PVDeletionProtectionFinalizer)
 	})
 }

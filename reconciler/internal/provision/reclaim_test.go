@@ -82,13 +82,13 @@ func TestReclaim(t *testing.T) {
 		"P2 a pod may use it": {func(r *released) { r.newPod("a1", "data") }, "has not finished"},
 		"P2 claim not read":   {func(r *released) { delete(r.live, state.RefOf(r.claim)) }, "read: "},
 		"P2 PV not read":      {func(r *released) { delete(r.live, state.RefOf(r.pv)) }, "read: "},
-		"R26 attached": {func(r *released) {
+		"attached": {func(r *released) {
 			r.put(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "va"}, Spec: storagev1.VolumeAttachmentSpec{
 				NodeName: "a1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &r.pv.Name},
 			}})
 		}, "attached to node"},
-		"R26 attached in the cloud": {func(r *released) { r.read.Value.Attachments = []cloud.Attachment{{Instance: "i-1"}} }, "on machine i-1"},
-		"R26 in transit":            {func(r *released) { r.read.Value.InTransit = true }, "wait for"},
+		"attached in the cloud": {func(r *released) { r.read.Value.Attachments = []cloud.Attachment{{Instance: "i-1"}} }, "on machine i-1"},
+		"in transit":            {func(r *released) { r.read.Value.InTransit = true }, "wait for"},
 
 		"missing, but never asked":  {(*released).missing, deleteDisk},
 		"not found, but listed":     {func(r *released) { r.answered(time.Second, cloud.DiskNotFound) }, "wait for"},

@@ -9,51 +9,51 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 // request asks the cloud for a disk: it looks for one by name, and then stores the call that finishCall sends.
-func (s snapshot) request(now time.Time) guard.Step {
+func (s snapshot) request(now time.Time) reconcile.Step {
 	in := s.intent
-	if in.Setback != nil && in.Setback.HandBack != "" && in.Setback.HandBack == s.claim.ResourceVersion && s.site.mayHandBack() {
-		return s.handBack(fmt.Sprintf("the zone of node %q cannot supply the disk", s.site.selected))
+	if in.LastFailure != nil && in.LastFailure.RescheduleAt != "" && in.LastFailure.RescheduleAt == s.claim.ResourceVersion && s.topology.mayReschedule() {
+		return s.reschedule(fmt.Sprintf("the zone of node %q cannot supply the disk", s.topology.selected))
 	}
-	p, obstacle := s.plan(now)
-	if obstacle != nil {
-		return *obstacle
+	p, blocker := s.plan(now)
+	if blocker != nil {
+		return *blocker
 	}
 	if p.source() != in.Plan.source() && len(in.Calls) > 0 {
 		// The disk of an unanswered call is known by its source.
-		return s.tell(guard.Wait(reason.Provisioning.Sayf("the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)))
+		return s.withClaimEvent(reconcile.Wait(reason.Provisioning.Withf("the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)))
 	}
 	if !equality.Semantic.DeepEqual(p, in.Plan) {
-		return s.tell(s.save(reason.Provisioning.Sayf("making %s for claim %q", describe(p.Disk), s.key), func(in *intent) { in.replan(p) }))
+		return s.withClaimEvent(s.save(reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key), func(in *intent) { in.replan(p) }))
 	}
 
 	due := in.Asked
-	if in.Setback != nil {
-		due = guard.Latest(due, in.Setback.Retry)
+	if in.LastFailure != nil {
+		due = reconcile.Latest(due, in.LastFailure.Retry)
 	}
 	if n := len(in.Calls); n > 0 && s.driver == cloud.Cinder {
 		// Cinder has no token, so the last call gets time to show its volume.
-		due = guard.Latest(due, in.Calls[n-1].At.Add(s.firstPatience()))
+		due = reconcile.Latest(due, in.Calls[n-1].At.Add(s.firstVisibilityTimeout()))
 	}
 	switch {
-	case now.Before(due) && in.Setback != nil:
-		return s.tell(guard.WaitUntil(due, s.failure(*in.Setback)))
+	case now.Before(due) && in.LastFailure != nil:
+		return s.withClaimEvent(reconcile.WaitUntil(due, s.failure(*in.LastFailure)))
 	case now.Before(due):
-		return guard.WaitUntil(due, reason.Provisioning.Sayf("waiting to see whether the last request for claim %q made a disk", s.key))
+		return reconcile.WaitUntil(due, reason.Provisioning.Withf("waiting to see whether the last request for claim %q made a disk", s.key))
 	case s.memory.search.err != nil || s.memory.search.began.Before(due):
 		return s.search(now)
 	}
-	return s.save(reason.Provisioning.Sayf("about to ask for %s", describe(p.Disk)), func(in *intent) {
-		in.Asked, in.Term, in.Setback = now, s.term, nil
+	return s.save(reason.Provisioning.Withf("about to ask for %s", describe(p.Disk)), func(in *intent) {
+		in.Asked, in.Term, in.LastFailure = now, s.term, nil
 		in.Calls = append(in.Calls, call{At: now, Generation: in.Generation, Term: s.term})
-		in.Disks = slices.DeleteFunc(in.Disks, func(e entry) bool { return e.Fate == closed && now.Sub(e.At) > forgetAfter+s.Provision.Window })
+		in.Disks = slices.DeleteFunc(in.Disks, func(e diskEntry) bool { return e.Status == closed && now.Sub(e.At) > forgetAfter+s.Provision.Window })
 		for _, disk := range s.memory.found {
-			if in.entry(disk.ID) == nil { // It was there first, so this call must never be taken to explain it.
-				in.Disks = append(in.Disks, entry{ID: disk.ID, At: now, Fate: closed, Adopted: true})
+			if in.diskEntry(disk.ID) == nil { // It was there first, so this call must never be taken to explain it.
+				in.Disks = append(in.Disks, diskEntry{ID: disk.ID, At: now, Status: closed, Adopted: true})
 			}
 		}
 	})
@@ -64,8 +64,8 @@ const forgetAfter = 6 * time.Hour
 
 // replan takes a new plan, which is tried at once unless its zone has failed before.
 func (in *intent) replan(p plan) {
-	if _, refused := in.Refused[p.Disk.Zone]; !refused && in.Setback != nil && in.Setback.Kind != cloud.TokenSpent {
-		in.Setback = nil
+	if _, refused := in.Refused[p.Disk.Zone]; !refused && in.LastFailure != nil && in.LastFailure.Kind != cloud.TokenSpent {
+		in.LastFailure = nil
 	}
 	if slices.ContainsFunc(in.Calls, func(c call) bool { return c.Generation == in.Generation }) {
 		in.Generation++ // The token may belong to the old parameters.
@@ -74,10 +74,10 @@ func (in *intent) replan(p plan) {
 }
 
 // finishCall sends the call that this term has stored, exactly once, and then records its answer.
-func (s snapshot) finishCall(now time.Time) (guard.Step, bool) {
+func (s snapshot) finishCall(now time.Time) (reconcile.Step, bool) {
 	i := slices.IndexFunc(s.intent.Calls, func(c call) bool { return c.Term == s.term })
 	if i < 0 {
-		return guard.Step{}, false
+		return reconcile.Step{}, false
 	}
 	pending, answer := s.intent.Calls[i], s.memory.create
 	drop := func(in *intent) { in.Calls = slices.Delete(in.Calls, i, i+1) }
@@ -88,16 +88,16 @@ func (s snapshot) finishCall(now time.Time) (guard.Step, bool) {
 
 	switch sent := s.memory.sent.Equal(pending.At); {
 	case !sent && !s.needsDisk():
-		return s.save(reason.ProvisioningNotAsked.Sayf("claim %q needs no disk any more", s.key), drop), true
+		return s.save(reason.ProvisioningNotAsked.Withf("claim %q needs no disk any more", s.key), drop), true
 	case !sent:
 		spec := s.intent.Plan.Disk
 		spec.Token = s.intent.token()
-		return guard.Call(create{call: pending.At, spec: spec}, reason.Provisioning.Sayf("asking for %s", describe(spec))), true
+		return reconcile.Call(create{call: pending.At, spec: spec}, reason.Provisioning.Withf("asking for %s", describe(spec))), true
 	case answer.err == nil:
-		return s.save(reason.Provisioning.Sayf("the cloud is making disk %s", s.memory.created), func(in *intent) {
+		return s.save(reason.Provisioning.Withf("the cloud is making disk %s", s.memory.created), func(in *intent) {
 			drop(in)
 			dropReplays(in)
-			in.own(s.memory.created, answer.ended)
+			in.recordOwnDisk(s.memory.created, answer.ended)
 		}), true
 	}
 
@@ -108,33 +108,33 @@ func (s snapshot) finishCall(now time.Time) (guard.Step, bool) {
 			dropReplays(in)
 			in.Calls = append(in.Calls, call{At: answer.ended, Generation: pending.Generation})
 		}
-		s.setBack(in, kind, answer.err.Error(), now)
+		s.recordFailure(in, kind, answer.err.Error(), now)
 		if kind == cloud.TokenSpent {
 			// The token's disk is deleted, or was made with other parameters and cannot be seen yet.
 			in.Generation++
-			in.Setback.Retry = now.Add(s.firstPatience())
+			in.LastFailure.Retry = now.Add(s.firstVisibilityTimeout())
 		}
 	})
-	return s.tell(s.store(next, s.failure(*next.Setback))), true
+	return s.withClaimEvent(s.store(next, s.failure(*next.LastFailure))), true
 }
 
-// own records a disk that one of the intent's calls made. Only the first is wanted.
-func (in *intent) own(id cloud.DiskID, at time.Time) {
-	switch known := in.entry(id); {
+// recordOwnDisk records a disk that one of the intent's calls made. Only the first is wanted.
+func (in *intent) recordOwnDisk(id cloud.DiskID, at time.Time) {
+	switch known := in.diskEntry(id); {
 	case known != nil && known.Adopted && !in.Delivered:
-		known.At, known.Fate = at, wanted // The token vouches for a disk that a search had passed over.
+		known.At, known.Status = at, wanted // The token vouches for a disk that a search had passed over.
 	case known != nil:
 		in.Generation++ // The token leads to a disk that is already dealt with.
 	case in.Delivered || in.wanted() != nil:
-		in.Disks = append(in.Disks, entry{ID: id, At: at, Fate: discarded})
+		in.Disks = append(in.Disks, diskEntry{ID: id, At: at, Status: discarded})
 	default:
-		in.Disks, in.Setback = append(in.Disks, entry{ID: id, At: at, Fate: wanted}), nil
+		in.Disks, in.LastFailure = append(in.Disks, diskEntry{ID: id, At: at, Status: wanted}), nil
 	}
 }
 
-func (s snapshot) setBack(in *intent, kind cloud.Kind, message string, now time.Time) {
-	in.Setbacks++
-	in.Setback = &setback{Kind: kind, Message: guard.Clip(message), Retry: now.Add(backOff(kind, in.Setbacks))}
+func (s snapshot) recordFailure(in *intent, kind cloud.Kind, message string, now time.Time) {
+	in.Failures++
+	in.LastFailure = &failedAttempt{Kind: kind, Message: reconcile.Truncate(message), Retry: now.Add(backOff(kind, in.Failures))}
 	if kind != cloud.ZoneUnavailable {
 		return
 	}
@@ -143,11 +143,11 @@ func (s snapshot) setBack(in *intent, kind cloud.Kind, message string, now time.
 	}
 	in.Refused[in.Plan.Disk.Zone] = now
 	if in.Plan.FollowsNode && s.claim != nil {
-		in.Setback.HandBack = s.claim.ResourceVersion
+		in.LastFailure.RescheduleAt = s.claim.ResourceVersion
 	}
 }
 
-var waysOut = map[cloud.Kind]string{
+var advice = map[cloud.Kind]string{
 	cloud.Unclear:         "Moorage looks for the disk before it asks again",
 	cloud.TokenSpent:      "Moorage looks for the disk of that earlier request before it asks again",
 	cloud.Quota:           "Raise the quota or delete disks; Moorage keeps trying",
@@ -156,15 +156,15 @@ var waysOut = map[cloud.Kind]string{
 	cloud.ZoneUnavailable: "Moorage tries again, in another zone if the claim allows one",
 }
 
-func (s snapshot) failure(b setback) reason.Reason {
-	code, wayOut := reason.ProvisioningFailed, cmp.Or(waysOut[b.Kind], "Moorage keeps trying")
+func (s snapshot) failure(b failedAttempt) reason.Reason {
+	code, hint := reason.ProvisioningFailed, cmp.Or(advice[b.Kind], "Moorage keeps trying")
 	switch {
 	case b.Kind == cloud.Throttled:
 		code = reason.Provisioning
 	case b.Kind == cloud.ZoneUnavailable && s.driver == cloud.Cinder:
-		wayOut += ". If Cinder's zones are not named like Nova's, set --zone-map"
+		hint += ". If Cinder's zones are not named like Nova's, set --zone-map"
 	}
-	return code.Sayf("claim %q has no disk yet: %s. %s", s.key, b.Message, wayOut)
+	return code.Withf("claim %q has no disk yet: %s. %s", s.key, b.Message, hint)
 }
 
 func describe(spec cloud.DiskSpec) string {

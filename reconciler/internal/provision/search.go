@@ -6,25 +6,25 @@ import (
 	"time"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 // search looks for disks by the PV's name, unless the last search failed a moment ago.
-func (s snapshot) search(now time.Time) guard.Step {
+func (s snapshot) search(now time.Time) reconcile.Step {
 	if last := s.memory.search; last.err != nil && now.Before(last.retry()) {
 		kind := cloud.KindOf(last.err)
-		return s.tell(guard.WaitUntil(last.retry(), s.failure(setback{Kind: kind, Message: last.err.Error()})))
+		return s.withClaimEvent(reconcile.WaitUntil(last.retry(), s.failure(failedAttempt{Kind: kind, Message: last.err.Error()})))
 	}
 	name := volumeName(s.key)
-	return guard.Call(search{name}, reason.Provisioning.Sayf("looking for a disk named %s", name))
+	return reconcile.Call(search{name}, reason.Provisioning.Withf("looking for a disk named %s", name))
 }
 
-// watchForStrays keeps searching while a call may have made a disk that has not shown itself (P7).
-func (s snapshot) watchForStrays(now time.Time) guard.Step {
+// searchForUnansweredDisks keeps searching while a call may have made a disk that has not shown itself (P7).
+func (s snapshot) searchForUnansweredDisks(now time.Time) reconcile.Step {
 	calls, last := s.intent.Calls, s.memory.search
 	if len(calls) == 0 {
-		return guard.Done(reason.Settled.Sayf("every request for claim %q was answered", s.key))
+		return reconcile.Done(reason.Settled.Withf("every request for claim %q was answered", s.key))
 	}
 	if last.err != nil {
 		return s.search(now)
@@ -32,7 +32,7 @@ func (s snapshot) watchForStrays(now time.Time) guard.Step {
 	expiry := func(c call) time.Time { return c.At.Add(s.Provision.Window) }
 	expired := func(c call) bool { return !last.began.Before(expiry(c)) }
 	if slices.ContainsFunc(calls, expired) {
-		why := reason.Settled.Sayf("an unanswered request for claim %q has shown no disk within %s", s.key, s.Provision.Window)
+		why := reason.Settled.Withf("an unanswered request for claim %q has shown no disk within %s", s.key, s.Provision.Window)
 		return s.save(why, func(in *intent) { in.Calls = slices.DeleteFunc(in.Calls, expired) })
 	}
 
@@ -45,36 +45,36 @@ func (s snapshot) watchForStrays(now time.Time) guard.Step {
 		due = first
 	}
 	if now.Before(due) {
-		return guard.WaitUntil(due, reason.Provisioning.Sayf("watching for a disk that an unanswered request for claim %q may have made", s.key))
+		return reconcile.WaitUntil(due, reason.Provisioning.Withf("watching for a disk that an unanswered request for claim %q may have made", s.key))
 	}
 	return s.search(now)
 }
 
-// noteFound enters a disk from the last search in the intent. A name is weak evidence, since backups copy it: a disk
+// recordFoundDisk enters a disk from the last search in the intent. A name is weak evidence, since backups copy it: a disk
 // counts as the intent's own only if an unanswered call explains it, and each call explains one (P7).
-func (s snapshot) noteFound(now time.Time) (guard.Step, bool) {
+func (s snapshot) recordFoundDisk(now time.Time) (reconcile.Step, bool) {
 	in := s.intent
 	oldestFirst := func(a, b cloud.Disk) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) }
 	for _, disk := range slices.SortedFunc(slices.Values(s.memory.found), oldestFirst) {
 		// The source is compared so that a restore never gets an empty disk, nor a new claim a backup.
-		if in.entry(disk.ID) != nil || s.named[disk.ID] || disk.State == cloud.DiskDeleting ||
+		if in.diskEntry(disk.ID) != nil || s.named[disk.ID] || disk.State == cloud.DiskDeleting ||
 			disk.Source != in.Plan.source() || disk.SizeGiB < in.Plan.Disk.SizeGiB {
 			continue
 		}
 		i := slices.IndexFunc(in.Calls, func(c call) bool { return s.explains(c, disk) })
 		switch {
 		case i >= 0:
-			return s.save(reason.Provisioning.Sayf("an unanswered request made disk %s", disk.ID), func(in *intent) {
+			return s.save(reason.Provisioning.Withf("an unanswered request made disk %s", disk.ID), func(in *intent) {
 				in.Calls = slices.Delete(in.Calls, i, i+1)
-				in.own(disk.ID, now)
+				in.recordOwnDisk(disk.ID, now)
 			}), true
 		case s.needsDisk() && in.wanted() == nil && disk.State != cloud.DiskFailed:
-			return s.tell(s.save(reason.Provisioning.Sayf("using disk %s, which was already made for claim %q", disk.ID, s.key), func(in *intent) {
-				in.Disks, in.Setback = append(in.Disks, entry{ID: disk.ID, At: now, Fate: wanted, Adopted: true}), nil
+			return s.withClaimEvent(s.save(reason.Provisioning.Withf("using disk %s, which was already made for claim %q", disk.ID, s.key), func(in *intent) {
+				in.Disks, in.LastFailure = append(in.Disks, diskEntry{ID: disk.ID, At: now, Status: wanted, Adopted: true}), nil
 			})), true
 		}
 	}
-	return guard.Step{}, false
+	return reconcile.Step{}, false
 }
 
 // clockSkew is how far the cloud's clock may be behind this one.

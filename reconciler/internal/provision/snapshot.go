@@ -43,17 +43,17 @@ type snapshot struct {
 	class    *storagev1.StorageClass
 
 	// stored is nil without an intent. If it is set, then so is either intent or inert.
-	stored *corev1.ConfigMap
-	intent *intent
-	inert  error
+	stored    *corev1.ConfigMap
+	intent    *intent
+	untrusted error
 	// named has the known disks that some PV names.
 	named    map[cloud.DiskID]bool
 	readings map[cloud.DiskID]reading
 
-	site site
-	// original is the claim to clone, and originalVolume its PV.
-	original       *corev1.PersistentVolumeClaim
-	originalVolume *corev1.PersistentVolume
+	topology topology
+	// cloneSource is the claim to clone, and cloneSourceVolume its PV.
+	cloneSource       *corev1.PersistentVolumeClaim
+	cloneSourceVolume *corev1.PersistentVolume
 }
 
 func volumeName(key claimKey) string { return class.VolumeName(key.UID) }
@@ -65,7 +65,7 @@ func gather(c *state.Cluster, set setup, key claimKey, live state.Live, m memory
 	}
 	s.pv, s.pvIsRead = c.Volumes.Confirmed(live, "", volumeName(key))
 	if s.stored = c.ConfigMaps.Get(set.Namespace, intentName(key.UID)); s.stored != nil {
-		s.intent, s.inert = set.trusted(s.stored)
+		s.intent, s.untrusted = set.trusted(s.stored)
 	}
 	if s.claim != nil {
 		s.class = c.Classes.Get("", volume.ClassOf(s.claim))
@@ -87,16 +87,16 @@ func gather(c *state.Cluster, set setup, key claimKey, live state.Live, m memory
 		}
 	}
 	if source := sourceOf(s.claim); source.kind == fromClaim {
-		if s.original = c.Claims.Get(key.Namespace, source.name); s.original != nil {
-			s.originalVolume = c.Volumes.Get("", s.original.Spec.VolumeName)
-			ids = append(ids, volume.DiskOf(s.originalVolume).CloudID())
+		if s.cloneSource = c.Claims.Get(key.Namespace, source.name); s.cloneSource != nil {
+			s.cloneSourceVolume = c.Volumes.Get("", s.cloneSource.Spec.VolumeName)
+			ids = append(ids, volume.DiskOf(s.cloneSourceVolume).CloudID())
 		}
 	}
 	for _, id := range ids {
 		s.named[id] = len(c.VolumesOf(volume.Disk{Driver: set.driver, Handle: string(id)})) > 0
 		s.readings[id] = latest(id)
 	}
-	s.site = gatherSite(c, s, live)
+	s.topology = gatherTopology(c, s, live)
 	return s
 }
 

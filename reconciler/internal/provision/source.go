@@ -9,8 +9,8 @@ import (
 
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -72,17 +72,17 @@ func (s snapshot) lookups() lookUp {
 }
 
 // lookUp returns nil once the memory has a recent answer for each of the claim's lookups.
-func (s snapshot) lookUp(now time.Time) *guard.Step {
+func (s snapshot) lookUp(now time.Time) *reconcile.Step {
 	needed, have := s.lookups(), s.memory.lookedUp
 	switch {
 	case needed == lookUp{}:
 		return nil
 	case needed != have.of || !now.Before(s.lookupExpiry()):
-		return ptr.To(guard.Call(needed, reason.WaitingForDataSource.Sayf("claim %q needs its %s", s.key, needed.objects())))
+		return ptr.To(reconcile.Call(needed, reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())))
 	case s.memory.lookup.err != nil:
-		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Sayf("cannot read the %s of claim %q: %v", needed.objects(), s.key, s.memory.lookup.err)))
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v", needed.objects(), s.key, s.memory.lookup.err)))
 	case needed.attributes != "" && have.attributes == nil:
-		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Sayf("VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
 	default:
 		return nil
 	}
@@ -105,11 +105,11 @@ func (s snapshot) lookupExpiry() time.Time {
 }
 
 // lookAgain polls, since a watch would need the snapshot CRDs to be installed.
-func (s snapshot) lookAgain(why reason.Reason) guard.Step {
-	return s.tell(guard.WaitUntil(s.lookupExpiry(), why))
+func (s snapshot) lookAgain(why reason.Reason) reconcile.Step {
+	return s.withClaimEvent(reconcile.WaitUntil(s.lookupExpiry(), why))
 }
 
-func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *guard.Step) {
+func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *reconcile.Step) {
 	snap, content := s.memory.lookedUp.snapshot, s.memory.lookedUp.content
 	code, problem := reason.ProvisioningFailed, ""
 	switch {
@@ -134,44 +134,44 @@ func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *guard.Step) {
 	default:
 		return content.Status.SnapshotHandle, nil
 	}
-	return "", ptr.To(s.lookAgain(code.Sayf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)))
+	return "", ptr.To(s.lookAgain(code.Withf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)))
 }
 
-// originalIsFresh is how long a reading of the disk to clone serves. Only its zone and size count.
-const originalIsFresh = 30 * time.Second
+// cloneSourceReadingAge is how long a reading of the disk to clone serves. Only its zone and size count.
+const cloneSourceReadingAge = 30 * time.Second
 
-func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *guard.Step) {
-	disk := volume.DiskOf(s.originalVolume)
+func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *reconcile.Step) {
+	disk := volume.DiskOf(s.cloneSourceVolume)
 	r := s.readings[disk.CloudID()]
 	code, problem := reason.ProvisioningFailed, ""
 	say := func() reason.Reason {
-		return code.Sayf("claim %q clones claim %q, which %s", s.key, sourceOf(s.claim).name, problem)
+		return code.Withf("claim %q clones claim %q, which %s", s.key, sourceOf(s.claim).name, problem)
 	}
 	switch {
-	case s.original == nil:
+	case s.cloneSource == nil:
 		problem = "does not exist: create it in the same namespace"
-	case s.original.UID == s.key.UID:
+	case s.cloneSource.UID == s.key.UID:
 		problem = "is the claim itself: make it again with another data source"
-	case s.original.DeletionTimestamp != nil:
+	case s.cloneSource.DeletionTimestamp != nil:
 		problem = "is being deleted: clone another"
-	case !volume.Paired(s.original, s.originalVolume) || s.original.Status.Phase != corev1.ClaimBound:
+	case !volume.Paired(s.cloneSource, s.cloneSourceVolume) || s.cloneSource.Status.Phase != corev1.ClaimBound:
 		code, problem = reason.WaitingForDataSource, "is not bound yet"
 	case disk.Driver != s.driver:
 		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.driver)
-	case class.IsBlock(s.original) != class.IsBlock(s.claim):
+	case class.IsBlock(s.cloneSource) != class.IsBlock(s.claim):
 		problem = "has another volumeMode: use the same"
-	case now.Sub(r.At) > originalIsFresh:
-		return "", "", ptr.To(await(disk.CloudID(), now.Add(-originalIsFresh), reason.Provisioning.Sayf("reading disk %s, which claim %q clones", disk, s.key)))
+	case now.Sub(r.At) > cloneSourceReadingAge:
+		return "", "", ptr.To(await(disk.CloudID(), now.Add(-cloneSourceReadingAge), reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
 	case r.Err != nil:
-		return "", "", ptr.To(s.tell(await(disk.CloudID(), r.At, unreadable(code, reason.Provisioning, disk.CloudID(), r.Err))))
+		return "", "", ptr.To(s.withClaimEvent(await(disk.CloudID(), r.At, unreadable(code, reason.Provisioning, disk.CloudID(), r.Err))))
 	case !r.Found:
 		// It may be too new for every read to show.
 		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
-		return "", "", ptr.To(s.tell(await(disk.CloudID(), r.At.Add(2*time.Second), say())))
+		return "", "", ptr.To(s.withClaimEvent(await(disk.CloudID(), r.At.Add(2*time.Second), say())))
 	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
 		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
 	default:
 		return disk.CloudID(), r.Value.Zone, nil
 	}
-	return "", "", ptr.To(s.tell(guard.Wait(say())))
+	return "", "", ptr.To(s.withClaimEvent(reconcile.Wait(say())))
 }

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 // restoring has the world's claim restore a snapshot that has just been looked up.
@@ -45,7 +45,7 @@ func TestSnapshotsThatAreNotRestored(t *testing.T) {
 			found := w.restoring()
 			spoil(found)
 			w.remember(found)
-			if step := decide(w.snapshot(w.claim), w.now); step.Verb != guard.VerbWait || step.Until.IsZero() || !strings.Contains(step.Why.Message, want) {
+			if step := decide(w.snapshot(w.claim), w.now); step.Verb != reconcile.VerbWait || step.Until.IsZero() || !strings.Contains(step.Why.Message, want) {
 				t.Errorf("got %s: %s", step, step.Why.Message)
 			}
 		})
@@ -70,7 +70,7 @@ func TestP10StocksCloningFinalizerStaysUntilTheCloneIsBound(t *testing.T) {
 	for _, volumeName := range []string{"", "pvc-1"} {
 		clone.Spec.VolumeName = volumeName
 		w.put(w.claim, clone)
-		if step := decideOriginal(gatherOriginal(w.Cluster, types.NamespacedName{Namespace: "shop", Name: "data"}), w.now); step.Ends() != (volumeName == "") {
+		if step := decideCloneSource(gatherCloneSource(w.Cluster, types.NamespacedName{Namespace: "shop", Name: "data"}), w.now); step.Ends() != (volumeName == "") {
 			t.Errorf("with volumeName %q the step is %s", volumeName, step)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -46,7 +46,7 @@ type world struct {
 	pvMayLand time.Time
 	// onRead stands for the API server knowing better than the cache.
 	onRead  func(state.Ref)
-	told    []string
+	events  []string
 	changes int
 
 	disks  map[cloud.DiskID]*cloud.Disk
@@ -132,34 +132,34 @@ func (w *world) pv() *corev1.PersistentVolume { return w.Volumes.Get("", volumeN
 func (w *world) step(claim *corev1.PersistentVolumeClaim) bool {
 	w.now = w.now.Add(time.Millisecond)
 	step := decide(w.snapshot(claim), w.now)
-	for _, note := range step.Notes {
-		w.told = append(w.told, note.Why.Name+": "+note.Why.Message)
+	for _, note := range step.Events {
+		w.events = append(w.events, note.Why.Name+": "+note.Why.Message)
 	}
-	if step.Verb != guard.VerbRead {
+	if step.Verb != reconcile.VerbRead {
 		clear(w.live)
 	}
 	switch step.Verb {
-	case guard.VerbRead:
+	case reconcile.VerbRead:
 		for _, ref := range step.Reads {
 			w.onRead(ref)
 			w.live[ref] = w.uidOf(ref)
 		}
-	case guard.VerbCall:
+	case reconcile.VerbCall:
 		w.memories[keyOf(claim)], _ = perform(w.t.Context(), w, nil, func() time.Time { return w.now }, w.memories[keyOf(claim)], step.Action)
-	case guard.VerbDelete:
+	case reconcile.VerbDelete:
 		w.ConfigMaps.Forget(step.Old.(*corev1.ConfigMap))
-	case guard.VerbCreate, guard.VerbPatch:
+	case reconcile.VerbCreate, reconcile.VerbPatch:
 		w.put(step.New)
 	default:
 		return w.wait(step)
 	}
-	if _, searches := step.Action.(search); !searches && step.Verb != guard.VerbRead {
+	if _, searches := step.Action.(search); !searches && step.Verb != reconcile.VerbRead {
 		w.changes++
 	}
 	return true
 }
 
-func (w *world) wait(step guard.Step) bool {
+func (w *world) wait(step reconcile.Step) bool {
 	disks, _ := step.Action.(awaited)
 	moments := slices.Collect(maps.Values(disks))
 	if !step.Until.IsZero() {
@@ -168,7 +168,7 @@ func (w *world) wait(step guard.Step) bool {
 	if len(moments) == 0 {
 		return false
 	}
-	w.now = guard.Latest(w.now, slices.MinFunc(moments, time.Time.Compare)).Add(500 * time.Millisecond)
+	w.now = reconcile.Latest(w.now, slices.MinFunc(moments, time.Time.Compare)).Add(500 * time.Millisecond)
 	for id := range disks {
 		w.readings[id] = reading{At: w.now}
 		if disk := w.disks[id]; disk != nil && w.now.Sub(disk.Created) >= w.lag {
@@ -223,13 +223,13 @@ func (w *world) expectDisks(want ...cloud.DiskID) {
 func (w *world) expectDelivered() {
 	w.t.Helper()
 	if w.settle(w.claim); w.pv() == nil {
-		w.t.Fatalf("there is no PV: %q", w.told)
+		w.t.Fatalf("there is no PV: %q", w.events)
 	}
 	w.expectDisks(volume.DiskOf(w.pv()).CloudID())
 }
 
-func (w *world) hasTold(text string) bool {
-	return slices.ContainsFunc(w.told, func(line string) bool { return strings.Contains(line, text) })
+func (w *world) hasEvent(text string) bool {
+	return slices.ContainsFunc(w.events, func(line string) bool { return strings.Contains(line, text) })
 }
 
 func (w *world) addDisk(change func(*cloud.Disk)) cloud.DiskID {

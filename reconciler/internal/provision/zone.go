@@ -13,23 +13,23 @@ import (
 
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // place gives a plan its zone, or returns the step that must come first. Where the zone cannot be the selected node's,
 // the PV's affinity makes the scheduler choose again.
-func (s snapshot) place(p *plan, c class.Class, sourceZone cloud.Zone) *guard.Step {
-	switch node := s.site.node; {
+func (s snapshot) place(p *plan, c class.Class, sourceZone cloud.Zone) *reconcile.Step {
+	switch node := s.topology.node; {
 	case sourceZone != "" && c.Availability != "" && sourceZone != c.Availability:
 		return s.refuse("a clone lies in its source's zone, %s, and the class of claim %q has availability %s: use another class", sourceZone, s.key, c.Availability)
-	case sourceZone != "" && len(c.Topologies) > 0 && !slices.Contains(s.zonesFor(c, s.site.nodes), sourceZone) && !slices.Contains(c.NamedZones(), sourceZone):
+	case sourceZone != "" && len(c.Topologies) > 0 && !slices.Contains(s.zonesFor(c, s.topology.nodes), sourceZone) && !slices.Contains(c.NamedZones(), sourceZone):
 		return s.refuse("a clone lies in its source's zone, %s, which the class of claim %q does not allow: use another class", sourceZone, s.key)
 	case sourceZone != "":
 		p.Disk.Zone = sourceZone
 	case c.Availability != "" && !s.anyNodeReaches(c.Availability):
-		return ptr.To(s.tell(guard.Wait(s.outOfReach(c.Availability))))
+		return ptr.To(s.withClaimEvent(reconcile.Wait(s.outOfReach(c.Availability))))
 	case c.Availability != "":
 		p.Disk.Zone = c.Availability
 	case s.driver == cloud.Cinder && p.Disk.Snapshot != "":
@@ -45,23 +45,23 @@ func (s snapshot) place(p *plan, c class.Class, sourceZone cloud.Zone) *guard.St
 		if len(zones) == 0 && (s.driver == cloud.EBS || len(c.Topologies) > 0) {
 			return s.refuse("no zone is known for claim %q: no node that its class allows has a zone label. Add a node, or name zones in allowedTopologies", s.key)
 		}
-		p.Disk.Zone = s.choose(zones, s.site.seed)
+		p.Disk.Zone = s.choose(zones, s.topology.seed)
 	}
 	return nil
 }
 
-func (s snapshot) unfitNode(problem string) *guard.Step {
-	if s.site.mayHandBack() {
-		return ptr.To(s.handBack(fmt.Sprintf("node %q %s", s.site.selected, problem)))
+func (s snapshot) unfitNode(problem string) *reconcile.Step {
+	if s.topology.mayReschedule() {
+		return ptr.To(s.reschedule(fmt.Sprintf("node %q %s", s.topology.selected, problem)))
 	}
-	return s.refuse("claim %q is for a pod on node %q, which %s: move the pod, or use another class", s.key, s.site.selected, problem)
+	return s.refuse("claim %q is for a pod on node %q, which %s: move the pod, or use another class", s.key, s.topology.selected, problem)
 }
 
 // candidates returns the best zones for a claim that has no selected node. Each wish narrows the choice, unless that
 // would leave none, so the earlier ones weigh more.
 func (s snapshot) candidates(c class.Class) []cloud.Zone {
-	nodes := slices.DeleteFunc(slices.Clone(s.site.nodes), func(node *corev1.Node) bool { return !c.Allows(node.Labels) })
-	for _, pod := range s.site.pods {
+	nodes := slices.DeleteFunc(slices.Clone(s.topology.nodes), func(node *corev1.Node) bool { return !c.Allows(node.Labels) })
+	for _, pod := range s.topology.pods {
 		required := nodeaffinity.GetRequiredNodeAffinity(pod)
 		nodes = prefer(nodes, func(node *corev1.Node) bool { return node.Name == pod.Spec.NodeName })
 		nodes = prefer(nodes, func(node *corev1.Node) bool {
@@ -69,10 +69,10 @@ func (s snapshot) candidates(c class.Class) []cloud.Zone {
 			return matches
 		})
 	}
-	for _, peer := range s.site.peers {
+	for _, peer := range s.topology.peers {
 		nodes = prefer(nodes, func(node *corev1.Node) bool { return slices.Contains(peer.zones, volume.NodeZone(node)) })
 	}
-	for _, peer := range s.site.peers {
+	for _, peer := range s.topology.peers {
 		if peer.class == nil {
 			continue
 		}
@@ -82,7 +82,7 @@ func (s snapshot) candidates(c class.Class) []cloud.Zone {
 			})
 		}
 	}
-	nodes = prefer(nodes, func(node *corev1.Node) bool { return s.site.served[node.Name] })
+	nodes = prefer(nodes, func(node *corev1.Node) bool { return s.topology.served[node.Name] })
 	nodes = prefer(nodes, func(node *corev1.Node) bool { return !node.Spec.Unschedulable })
 	if zones := s.zonesFor(c, nodes); len(zones) > 0 {
 		return zones
@@ -141,12 +141,12 @@ func (set setup) reaches(diskZone, nodeZone cloud.Zone) bool {
 
 // anyNodeReaches takes the operator's word for a zone that is mapped.
 func (s snapshot) anyNodeReaches(zone cloud.Zone) bool {
-	zoned := prefer(s.site.nodes, func(node *corev1.Node) bool { return volume.NodeZone(node) != "" })
+	zoned := prefer(s.topology.nodes, func(node *corev1.Node) bool { return volume.NodeZone(node) != "" })
 	return s.ZoneMap[zone] != nil || slices.ContainsFunc(zoned, func(node *corev1.Node) bool { return s.reaches(zone, volume.NodeZone(node)) })
 }
 
 func (s snapshot) outOfReach(zone cloud.Zone) reason.Reason {
-	return reason.ProvisioningFailed.Sayf(
+	return reason.ProvisioningFailed.Withf(
 		"the disk of claim %q belongs in Cinder zone %q, and no node is in a zone of that name. Say which nodes reach it with --zone-map=%s=NOVA_ZONE,... or --zone-map=%s=*",
 		s.key, zone, zone, zone)
 }
@@ -158,7 +158,7 @@ func (s snapshot) choose(zones []cloud.Zone, seed string) cloud.Zone {
 		return ""
 	}
 	if in := s.intent; in != nil {
-		if slices.Contains(zones, in.Plan.Disk.Zone) && (in.Setback == nil || in.Setback.Kind != cloud.ZoneUnavailable) {
+		if slices.Contains(zones, in.Plan.Disk.Zone) && (in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
 			return in.Plan.Disk.Zone
 		}
 		longestAgo := in.Refused[slices.MinFunc(zones, func(a, b cloud.Zone) int { return cmp.Or(in.Refused[a].Compare(in.Refused[b]), cmp.Compare(a, b)) })]

@@ -17,7 +17,7 @@ func (w *world) zoneOf(claim *corev1.PersistentVolumeClaim) string {
 	w.settle(claim)
 	pv := w.Volumes.Get("", volumeName(keyOf(claim)))
 	if pv == nil {
-		w.t.Fatalf("claim %s has no PV: %q", claim.Name, w.told)
+		w.t.Fatalf("claim %s has no PV: %q", claim.Name, w.events)
 	}
 	return pv.Annotations[volume.AnnZone]
 }
@@ -40,8 +40,8 @@ func TestReplicasAreDealtRoundTheZones(t *testing.T) {
 	}
 }
 
-// TestR13TheZoneOfAnImmediateClaim runs each case for each zone, so that no hash can pass it by luck.
-func TestR13TheZoneOfAnImmediateClaim(t *testing.T) {
+// TestTheZoneOfAnImmediateClaim runs each case for each zone, so that no hash can pass it by luck.
+func TestTheZoneOfAnImmediateClaim(t *testing.T) {
 	// peer makes another claim, whose own class allows one zone.
 	peer := func(w *world, name, zone string) *corev1.PersistentVolumeClaim {
 		narrow, claim := w.class.DeepCopy(), w.newClaim(name)
@@ -110,7 +110,7 @@ func TestAClaimIsHandedBackOnceForEachRefusal(t *testing.T) {
 		w.selectNode("a1")
 		w.answers = []cloud.Kind{cloud.ZoneUnavailable}
 		if w.settle(w.claim); selected(w) != "" {
-			w.t.Fatalf("the claim keeps its node: %q", w.told)
+			w.t.Fatalf("the claim keeps its node: %q", w.events)
 		}
 		w.selectNode("a1")
 		w.expectDelivered()
@@ -124,12 +124,12 @@ func TestADiskInTheZoneOfALostNodeIsNotDelivered(t *testing.T) {
 	w.Nodes.Forget(w.Nodes.Get("", "a1"))
 	w.settle(w.claim)
 	w.selectNode("b1")
-	if w.expectDelivered(); w.zoneOf(w.claim) != "b" || !w.hasTold("HandedBackToScheduler") {
-		t.Errorf("the disk is in %s, after %q", w.zoneOf(w.claim), w.told)
+	if w.expectDelivered(); w.zoneOf(w.claim) != "b" || !w.hasEvent("HandedBackToScheduler") {
+		t.Errorf("the disk is in %s, after %q", w.zoneOf(w.claim), w.events)
 	}
 }
 
-func TestR32TheZoneMap(t *testing.T) {
+func TestTheZoneMap(t *testing.T) {
 	for name, tc := range map[string]struct {
 		zones volume.ZoneMap
 		want  string
@@ -150,12 +150,12 @@ func TestR32TheZoneMap(t *testing.T) {
 	}
 }
 
-func TestR32ADiskThatNoNodeReachesGetsNoPV(t *testing.T) {
+func TestADiskThatNoNodeReachesGetsNoPV(t *testing.T) {
 	w := newWorld(t, cloud.Cinder)
 	w.runUntil(func() bool { return w.made > 0 })
 	w.disks["vol-1"].Zone = "nova" // Cinder's allow_availability_zone_fallback
-	if w.settle(w.claim); w.pv() != nil || !w.hasTold("--zone-map=nova=") {
-		t.Fatalf("the PV is %v, after %q", w.pv(), w.told)
+	if w.settle(w.claim); w.pv() != nil || !w.hasEvent("--zone-map=nova=") {
+		t.Fatalf("the PV is %v, after %q", w.pv(), w.events)
 	}
 	w.set.ZoneMap = volume.ZoneMap{"nova": {volume.AnyZone}}
 	w.expectDelivered()

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -29,6 +29,6 @@ func Involved(c *state.Cluster, settings *config.Run) []string {
 
 // Abandon returns the next step of calling a volume's recycling off for good. It is the way of any cancellation: the
 // volume goes back to its old claim's name, Released, once its scrub pod is known to have stopped (P3).
-func Abandon(c *state.Cluster, settings *config.Run, name string, pass guard.Pass, now time.Time) guard.Step {
+func Abandon(c *state.Cluster, settings *config.Run, name string, pass reconcile.Pass, now time.Time) reconcile.Step {
 	return Decide(Snapshot{abandoned: true}.gather(c, settings, name, pass), now)
 }

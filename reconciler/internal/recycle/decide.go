@@ -6,20 +6,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // Decide returns the next step of a volume's recycling. The numbers are those of the steps in docs/recycling.md.
-func Decide(s Snapshot, now time.Time) guard.Step {
+func Decide(s Snapshot, now time.Time) reconcile.Step {
 	switch {
 	case s.damaged != nil:
 		return s.wait(reason.RecycleRefused, "cannot be recycled: its annotation %s is damaged (%v). Once no scrub pod of it runs, remove that annotation",
 			volume.AnnRecycling, s.damaged)
 	case len(s.leftovers) > 0:
-		return guard.Delete(s.leftovers[0], reason.Recycling.Sayf("%s is left from a recycling that is over", state.RefOf(s.leftovers[0])))
+		return reconcile.Delete(s.leftovers[0], reason.Recycling.Withf("%s is left from a recycling that is over", state.RefOf(s.leftovers[0])))
 	case s.scrub.Name == "":
 		return s.idle()
 	case s.claim != nil && !isScrubClaimOf(s.claim, s.pv.Name):
@@ -30,25 +30,25 @@ func Decide(s Snapshot, now time.Time) guard.Step {
 		return s.followPod(now)
 	case s.pv.Annotations[annPod] != "":
 		return s.missingPod(now)
-	case s.scrubbed() || s.calledOff() != "":
+	case s.scrubbed() || s.cancelReason() != "":
 		return s.finish()
 	default:
 		return s.attempt(now)
 	}
 }
 
-func (s Snapshot) idle() guard.Step {
+func (s Snapshot) idle() reconcile.Step {
 	if s.pv == nil || !annotated(s.pv) {
-		return guard.Done(reason.Settled.Sayf("there is nothing to recycle"))
+		return reconcile.Done(reason.Settled.Withf("there is nothing to recycle"))
 	}
-	return s.patch(s.say(reason.RecycleCancelled, "is no longer to be recycled. Nothing was erased"), forget).Tell(s.pv)
+	return s.patch(s.describe(reason.RecycleCancelled, "is no longer to be recycled. Nothing was erased"), clearAnnotations).WithEvent(s.pv)
 }
 
 // begin refuses what cannot be scrubbed, and starts the delay. That runs from when the volume is first seen to be due,
 // so one that is annotated long after its release gets the whole of it too.
-func (s Snapshot) begin(now time.Time) guard.Step {
+func (s Snapshot) begin(now time.Time) reconcile.Step {
 	if refusal := s.refusal(); refusal != "" {
-		return s.block(s.say(reason.RecycleRefused, "cannot be recycled: %s. Empty it by hand, set its policy to Retain with no annotation %s, and run: moorage release pv/%s --to-any",
+		return s.block(s.describe(reason.RecycleRefused, "cannot be recycled: %s. Empty it by hand, set its policy to Retain with no annotation %s, and run: moorage release pv/%s --to-any",
 			refusal, volume.AnnReclaim, s.pv.Name))
 	}
 	var releasedAt time.Time
@@ -59,8 +59,8 @@ func (s Snapshot) begin(now time.Time) guard.Step {
 		if releasedAt.After(now) {
 			now = releasedAt // The API server's clock is ahead.
 		}
-		return s.patch(s.say(reason.RecycleDelayed, "keeps its data for %s", s.settings.Delay), func(pv *corev1.PersistentVolume) {
-			forget(pv)
+		return s.patch(s.describe(reason.RecycleDelayed, "keeps its data for %s", s.settings.Delay), func(pv *corev1.PersistentVolume) {
+			clearAnnotations(pv)
 			annotate(pv, annAfter, stamp(now.Add(s.settings.Delay)))
 		})
 	}
@@ -68,7 +68,7 @@ func (s Snapshot) begin(now time.Time) guard.Step {
 }
 
 // attempt takes the volume from step 0 to the creation of the pod. It starts over if somebody deletes the scrub claim.
-func (s Snapshot) attempt(now time.Time) guard.Step {
+func (s Snapshot) attempt(now time.Time) reconcile.Step {
 	if after := notBefore(s.pv); now.Before(after) {
 		return s.waitUntil(after)
 	}
@@ -77,7 +77,7 @@ func (s Snapshot) attempt(now time.Time) guard.Step {
 	switch limit := s.settings.Concurrency; {
 	case held && s.claim != nil && !pointed && s.claim.DeletionTimestamp == nil:
 		// A holder can stay for months, and the claim would keep another volume from its turn.
-		return guard.Delete(s.claim, s.say(reason.Recycling, "is held again, and gives up its scrub claim for now"))
+		return reconcile.Delete(s.claim, s.describe(reason.Recycling, "is held again, and gives up its scrub claim for now"))
 	case held:
 		return wait
 	case s.claim != nil && s.claim.DeletionTimestamp != nil:
@@ -85,16 +85,16 @@ func (s Snapshot) attempt(now time.Time) guard.Step {
 	case s.claim == nil && s.otherClaims >= limit, (s.claim == nil || pointed) && s.otherPods >= limit:
 		return s.wait(reason.RecycleWaiting, "waits for its turn to be scrubbed: --scrub-concurrency is %d", limit)
 	case !pointed && len(s.unreadHolders) > 0:
-		return guard.Read(s.unreadHolders...) // Step 0 (P2).
+		return reconcile.Read(s.unreadHolders...) // Step 0 (P2).
 	case s.claim == nil:
 		return s.create(s.newClaim(), now) // Step 1.
 	case !pointed:
 		// Step 2. From here on no other claim can get the volume, and a hand-back that raced this write fails.
-		return s.patch(s.say(reason.Recycling, "goes to its scrub claim %q", s.scrub), func(pv *corev1.PersistentVolume) {
-			forget(pv)
+		return s.patch(s.describe(reason.Recycling, "goes to its scrub claim %q", s.scrub), func(pv *corev1.PersistentVolume) {
+			clearAnnotations(pv)
 			s.record.store(pv)
 			pv.Spec.ClaimRef = volume.ClaimRef(s.claim.Namespace, s.claim.Name, s.claim.UID)
-		}).Tell(s.pv)
+		}).WithEvent(s.pv)
 	case !s.bound():
 		return s.wait(reason.Recycling, "waits to be bound to its scrub claim %q", s.scrub)
 	default:
@@ -103,20 +103,20 @@ func (s Snapshot) attempt(now time.Time) guard.Step {
 }
 
 // held returns a wait if something else may use the volume (P2).
-func (s Snapshot) held() (guard.Step, bool) {
+func (s Snapshot) held() (reconcile.Step, bool) {
 	switch {
 	case len(s.holders) > 0:
 		return s.wait(reason.RecycleWaiting, "is not scrubbed while %s", s.holders), true
 	case s.stockPod != nil:
 		return s.waitForStock(), true
 	default:
-		return guard.Step{}, false
+		return reconcile.Step{}, false
 	}
 }
 
 // create makes the scrub claim or pod. If that has just failed, it writes the error down instead.
-func (s Snapshot) create(obj state.Object, now time.Time) guard.Step {
-	step := guard.Create(obj, s.say(reason.Recycling, "gets %s", state.RefOf(obj)))
+func (s Snapshot) create(obj state.Object, now time.Time) reconcile.Step {
+	step := reconcile.Create(obj, s.describe(reason.Recycling, "gets %s", state.RefOf(obj)))
 	if s.failed == nil || s.failed.Step.String() != step.String() {
 		return step
 	}
@@ -124,21 +124,21 @@ func (s Snapshot) create(obj state.Object, now time.Time) guard.Step {
 }
 
 // fail ends an attempt whose pod, if it had one, has stopped.
-func (s Snapshot) fail(message string, now time.Time) guard.Step {
+func (s Snapshot) fail(message string, now time.Time) reconcile.Step {
 	return s.patch(s.failure(message), func(pv *corev1.PersistentVolume) {
 		delete(pv.Annotations, annPod)
 		noteFailure(pv, message, now)
-	}).Tell(s.pv)
+	}).WithEvent(s.pv)
 }
 
 // finish is reached once no pod is left. The claim must go before claimRef changes, or the binder would bind it again.
-func (s Snapshot) finish() guard.Step {
-	cause := s.calledOff()
+func (s Snapshot) finish() reconcile.Step {
+	cause := s.cancelReason()
 	switch {
 	case len(s.unreadOwn) > 0:
-		return guard.Read(s.unreadOwn...) // P3.
+		return reconcile.Read(s.unreadOwn...) // P3.
 	case s.claim != nil && s.claim.DeletionTimestamp == nil:
-		return guard.Delete(s.claim, s.say(reason.Recycling, "needs its scrub claim no more")) // Step 5.
+		return reconcile.Delete(s.claim, s.describe(reason.Recycling, "needs its scrub claim no more")) // Step 5.
 	case s.claim != nil:
 		return s.wait(reason.Recycling, "waits for its scrub claim %q to go", s.scrub)
 	case cause != "":
@@ -147,24 +147,24 @@ func (s Snapshot) finish() guard.Step {
 		return s.waitForStock()
 	default:
 		// Step 6.
-		why := s.say(reason.Recycled, "is empty and on offer again: the data of claim %q (%s) is erased", s.record.Namespace+"/"+s.record.Claim, s.record.UID)
-		return s.patch(why, func(pv *corev1.PersistentVolume) { s.record.giveBack(pv, true) }).Tell(s.pv)
+		why := s.describe(reason.Recycled, "is empty and on offer again: the data of claim %q (%s) is erased", s.record.Namespace+"/"+s.record.Claim, s.record.UID)
+		return s.patch(why, func(pv *corev1.PersistentVolume) { s.record.restoreClaimRef(pv, true) }).WithEvent(s.pv)
 	}
 }
 
-func (s Snapshot) cancel(cause string) guard.Step {
-	why := s.say(reason.RecycleCancelled, "is not recycled, because %s. Nothing was erased", cause)
+func (s Snapshot) cancel(cause string) reconcile.Step {
+	why := s.describe(reason.RecycleCancelled, "is not recycled, because %s. Nothing was erased", cause)
 	if s.record.Started {
-		why = s.say(reason.RecycleInterrupted, "is not recycled, because %s. Its scrub had been started, so some or all of its data may be gone", cause)
+		why = s.describe(reason.RecycleInterrupted, "is not recycled, because %s. Its scrub had been started, so some or all of its data may be gone", cause)
 	}
 	if s.taken() {
-		return s.patch(why, forget).Tell(s.pv)
+		return s.patch(why, clearAnnotations).WithEvent(s.pv)
 	}
-	return s.patch(why, func(pv *corev1.PersistentVolume) { s.record.giveBack(pv, false) }).Tell(s.pv)
+	return s.patch(why, func(pv *corev1.PersistentVolume) { s.record.restoreClaimRef(pv, false) }).WithEvent(s.pv)
 }
 
-// calledOff says why a recycling that is in progress must not go on, or is "".
-func (s Snapshot) calledOff() string {
+// cancelReason says why a recycling that is in progress must not go on, or is "".
+func (s Snapshot) cancelReason() string {
 	switch {
 	case s.taken():
 		return "somebody changed its claimRef"

@@ -15,8 +15,8 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -27,7 +27,7 @@ func TestVolumeComesBackWithItsReservationAndNoTrace(t *testing.T) {
 		if want != nil {
 			w.pv.Annotations = nil
 		}
-		w.expect(w.reach(over).next(), guard.VerbDone, reason.Settled, "")
+		w.expect(w.reach(over).next(), reconcile.VerbDone, reason.Settled, "")
 		if diff := cmp.Diff(want, w.pv.Spec.ClaimRef); diff != "" || len(w.pv.Annotations) > 0 || w.claim != nil || w.pod != nil {
 			t.Errorf("left the annotations %v, claim %v and pod %v; claimRef: %s", w.pv.Annotations, w.claim, w.pod, diff)
 		}
@@ -56,7 +56,7 @@ func TestWhichVolumesAreRecycled(t *testing.T) {
 		w := newWorld(t)
 		w.settings.Mode, w.pv.Spec.PersistentVolumeReclaimPolicy, w.pv.Status.Phase = test.mode, test.policy, test.phase
 		w.pv.Annotations[volume.AnnReclaim] = test.annotation
-		if step := w.next(); (step.Verb == guard.VerbCreate) != test.want {
+		if step := w.next(); (step.Verb == reconcile.VerbCreate) != test.want {
 			t.Errorf("%+v: got %s", test, step)
 		}
 	}
@@ -68,10 +68,10 @@ func TestLiveReadsComeBeforeAnythingIsErased(t *testing.T) {
 			w := newWorld(t).reach(m)
 			w.unseen = []state.Object{holder}
 			if m == pointVolume {
-				w.expect(w.next(), guard.VerbDelete, reason.Recycling, "held again")
+				w.expect(w.next(), reconcile.VerbDelete, reason.Recycling, "held again")
 				w.claim = nil
 			}
-			w.expect(w.next(), guard.VerbWait, reason.RecycleWaiting, "shop/"+holder.GetName())
+			w.expect(w.next(), reconcile.VerbWait, reason.RecycleWaiting, "shop/"+holder.GetName())
 		}
 	}
 
@@ -79,7 +79,7 @@ func TestLiveReadsComeBeforeAnythingIsErased(t *testing.T) {
 	cancelled := w.pv.DeepCopy()
 	cancelled.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	w.unseen = []state.Object{cancelled}
-	w.expect(w.next(), guard.VerbPatchStatus, reason.Recycling, "stopped")
+	w.expect(w.next(), reconcile.VerbPatchStatus, reason.Recycling, "stopped")
 }
 
 func TestTenantOfTheSameDirectoryHoldsThePodBack(t *testing.T) {
@@ -87,7 +87,7 @@ func TestTenantOfTheSameDirectoryHoldsThePodBack(t *testing.T) {
 	twin := newWorld(t).pv
 	twin.Name, twin.Spec.ClaimRef = "twin", volume.ClaimRef("shop", "other", "other")
 	w.others = []state.Object{twin, claimNamed("other", "other")}
-	w.expect(w.next(), guard.VerbWait, reason.RecycleWaiting, "twin")
+	w.expect(w.next(), reconcile.VerbWait, reason.RecycleWaiting, "twin")
 }
 
 func TestVolumeIsNotOfferedWhileAScrubMayWrite(t *testing.T) {
@@ -103,7 +103,7 @@ func TestVolumeIsNotOfferedWhileAScrubMayWrite(t *testing.T) {
 
 	w := newWorld(t).reach(deleteClaim)
 	w.pv.Annotations[annScrubbed] = "an earlier claim"
-	w.expect(w.next(), guard.VerbCreate, reason.Recycling, "Pod")
+	w.expect(w.next(), reconcile.VerbCreate, reason.Recycling, "Pod")
 }
 
 func TestCancellingAtEveryMoment(t *testing.T) {
@@ -126,9 +126,9 @@ func TestCancellingAtEveryMoment(t *testing.T) {
 func TestVolumeTakenFromItsScrubIsLeftToItsTaker(t *testing.T) {
 	w := newWorld(t).running()
 	w.pv.Spec.ClaimRef = volume.ClaimRef("shop", "taker", "taker")
-	w.expect(w.next(), guard.VerbPatch, reason.Recycling, "claimRef")
+	w.expect(w.next(), reconcile.VerbPatch, reason.Recycling, "claimRef")
 	w.exit("stopped")
-	w.expect(w.settle(), guard.VerbDone, reason.Settled, "")
+	w.expect(w.settle(), reconcile.VerbDone, reason.Settled, "")
 	if w.pv.Spec.ClaimRef.Name != "taker" || annotated(w.pv) || w.claim != nil {
 		t.Errorf("left %v, and the claim %v", w.pv, w.claim)
 	}
@@ -147,10 +147,10 @@ func TestPodThatMayStillWriteBlocks(t *testing.T) {
 			w := newWorld(t).running()
 			w.lastPod = podUsing("moorage-system", "an earlier attempt", "")
 			lose(w)
-			w.expect(w.settle(), guard.VerbWait, reason.ScrubLost, "kubectl annotate pv share moorage.dev/scrub-pod-")
+			w.expect(w.settle(), reconcile.VerbWait, reason.ScrubLost, "kubectl annotate pv share moorage.dev/scrub-pod-")
 
 			delete(w.pv.Annotations, annPod)
-			w.expect(w.settle(), guard.VerbWait, reason.Recycling, "waits for its scrub pod")
+			w.expect(w.settle(), reconcile.VerbWait, reason.Recycling, "waits for its scrub pod")
 		})
 	}
 }
@@ -158,14 +158,14 @@ func TestPodThatMayStillWriteBlocks(t *testing.T) {
 func TestCancellingDoesNotClearALostPod(t *testing.T) {
 	w := newWorld(t).running()
 	w.pod, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, corev1.PersistentVolumeReclaimRetain
-	w.expect(w.settle(), guard.VerbWait, reason.ScrubLost, "may still be erasing")
+	w.expect(w.settle(), reconcile.VerbWait, reason.ScrubLost, "may still be erasing")
 }
 
 func TestPodThatWasSeenToStopDoesNotBlock(t *testing.T) {
 	w := newWorld(t).running()
 	w.exit("evicted")
 	w.pod, w.lastPod = nil, w.pod
-	w.expect(w.settle(), guard.VerbWait, reason.ScrubFailed, "evicted")
+	w.expect(w.settle(), reconcile.VerbWait, reason.ScrubFailed, "evicted")
 }
 
 func TestFailuresBackOff(t *testing.T) {
@@ -174,7 +174,7 @@ func TestFailuresBackOff(t *testing.T) {
 	for range 11 {
 		w.exit("cannot remove \"/scrub/.snapshot\"\n")
 		step := w.settle()
-		w.expect(step, guard.VerbWait, reason.ScrubFailed, "/scrub/.snapshot")
+		w.expect(step, reconcile.VerbWait, reason.ScrubFailed, "/scrub/.snapshot")
 		waits, w.now = append(waits, step.Until.Sub(w.now)), step.Until
 		w.settle()
 	}
@@ -186,19 +186,19 @@ func TestFailuresBackOff(t *testing.T) {
 func TestRefusedCreationIsWrittenDown(t *testing.T) {
 	for _, m := range []moment{createClaim, createPod} {
 		w := newWorld(t).reach(m)
-		w.failed = &guard.Failure{Step: w.next(), Err: errors.New("exceeded quota")}
-		w.expect(w.settle(), guard.VerbWait, reason.ScrubFailed, "exceeded quota")
+		w.failed = &reconcile.Failure{Step: w.next(), Err: errors.New("exceeded quota")}
+		w.expect(w.settle(), reconcile.VerbWait, reason.ScrubFailed, "exceeded quota")
 	}
 }
 
 func TestDeadline(t *testing.T) {
 	w := newWorld(t).running()
 	w.now = w.next().Until
-	w.expect(w.settle(), guard.VerbWait, reason.RecycleWaiting, "has stopped")
+	w.expect(w.settle(), reconcile.VerbWait, reason.RecycleWaiting, "has stopped")
 
 	w.pod.Spec.NodeName = ""
 	w.pod.Status = corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "0/3 nodes"}}}
-	w.expect(w.settle(), guard.VerbWait, reason.ScrubFailed, "--scrub-deadline=1h0m0s: it has no node: 0/3 nodes")
+	w.expect(w.settle(), reconcile.VerbWait, reason.ScrubFailed, "--scrub-deadline=1h0m0s: it has no node: 0/3 nodes")
 }
 
 func TestDelayRunsFromWhenTheVolumeIsDue(t *testing.T) {
@@ -206,7 +206,7 @@ func TestDelayRunsFromWhenTheVolumeIsDue(t *testing.T) {
 	w.settings.Recycling.Delay = time.Minute
 	w.pv.Annotations[annAfter] = stamp(w.now.Add(-2 * time.Hour)) // from an earlier release
 	step := w.settle()
-	w.expect(step, guard.VerbWait, reason.RecycleDelayed, "2030-01-01T00:01:00Z")
+	w.expect(step, reconcile.VerbWait, reason.RecycleDelayed, "2030-01-01T00:01:00Z")
 	w.now = step.Until
 	w.reach(over)
 }
@@ -223,14 +223,14 @@ func TestFailingScrubsDoNotKeepOthersWaiting(t *testing.T) {
 	}
 	w := newWorld(t)
 	w.settings.Recycling.Concurrency, w.others = 1, []state.Object{other.pv, other.claim}
-	w.expect(w.next(), guard.VerbWait, reason.RecycleWaiting, "its turn")
+	w.expect(w.next(), reconcile.VerbWait, reason.RecycleWaiting, "its turn")
 
 	other.pv.Annotations[annError] = "failed"
 	w.reach(createPod).others = append(w.others, other.pod)
-	w.expect(w.next(), guard.VerbWait, reason.RecycleWaiting, "its turn")
+	w.expect(w.next(), reconcile.VerbWait, reason.RecycleWaiting, "its turn")
 
 	other.pod.Spec.ActiveDeadlineSeconds = new(int64(1)) // and its node never answers
-	w.expect(w.next(), guard.VerbCreate, reason.Recycling, "Pod")
+	w.expect(w.next(), reconcile.VerbCreate, reason.Recycling, "Pod")
 }
 
 func TestRefusals(t *testing.T) {
@@ -259,20 +259,20 @@ func TestRefusals(t *testing.T) {
 			w.others = append(w.others, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: zone, Labels: map[string]string{"zone": zone}}})
 		}
 		change(&w.pv.Spec)
-		w.expect(w.settle(), guard.VerbWait, reason.RecycleRefused, want)
+		w.expect(w.settle(), reconcile.VerbWait, reason.RecycleRefused, want)
 	}
 
 	w := newWorld(t).reach(createPod)
 	w.pv.Annotations[volume.AnnRecycling] = "{}"
-	w.expect(w.next(), guard.VerbWait, reason.RecycleRefused, "damaged")
+	w.expect(w.next(), reconcile.VerbWait, reason.RecycleRefused, "damaged")
 }
 
 func TestClaimOnAnotherVolumeIsNeitherScrubbedNorDeleted(t *testing.T) {
 	w := newWorld(t).reach(pointVolume)
 	w.claim.Spec.VolumeName = "precious"
-	w.expect(w.next(), guard.VerbWait, reason.RecycleRefused, "not for this volume")
+	w.expect(w.next(), reconcile.VerbWait, reason.RecycleRefused, "not for this volume")
 	w.pv = nil
-	w.expect(w.next(), guard.VerbDone, reason.Settled, "")
+	w.expect(w.next(), reconcile.VerbDone, reason.Settled, "")
 }
 
 func TestScrubClaimBindsToNothingByItself(t *testing.T) {
@@ -282,8 +282,8 @@ func TestScrubClaimBindsToNothingByItself(t *testing.T) {
 		storagehelpers.GetPersistentVolumeClaimClass(w.claim) != "" || w.claim.Spec.StorageClassName == nil {
 		t.Errorf("the claim is %v", w.claim.Spec)
 	}
-	if misfit := volume.ReservedMisfit(w.claim, w.pv); misfit != "" || slices.Contains(w.claim.Spec.AccessModes, corev1.ReadOnlyMany) {
-		t.Errorf("the volume %s; the claim's modes are %v", misfit, w.claim.Spec.AccessModes)
+	if mismatch := volume.ReservedMismatch(w.claim, w.pv); mismatch != "" || slices.Contains(w.claim.Spec.AccessModes, corev1.ReadOnlyMany) {
+		t.Errorf("the volume %s; the claim's modes are %v", mismatch, w.claim.Spec.AccessModes)
 	}
 }
 

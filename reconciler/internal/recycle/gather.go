@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -20,7 +20,7 @@ const stockPodPrefix = "recycler-for-"
 type Snapshot struct {
 	settings config.Recycling
 	beside   bool
-	failed   *guard.Failure
+	failed   *reconcile.Failure
 	// abandoned is set where Moorage is being removed.
 	abandoned bool
 
@@ -49,11 +49,11 @@ type Snapshot struct {
 }
 
 // Gather reads what bears on the PV of that name.
-func Gather(c *state.Cluster, settings *config.Run, name string, pass guard.Pass) Snapshot {
+func Gather(c *state.Cluster, settings *config.Run, name string, pass reconcile.Pass) Snapshot {
 	return Snapshot{}.gather(c, settings, name, pass)
 }
 
-func (s Snapshot) gather(c *state.Cluster, settings *config.Run, name string, pass guard.Pass) Snapshot {
+func (s Snapshot) gather(c *state.Cluster, settings *config.Run, name string, pass reconcile.Pass) Snapshot {
 	s.settings, s.beside, s.failed, s.pv = settings.Recycling, settings.Mode == config.Beside, pass.Failed, c.Volumes.Get("", name)
 	if s.pv != nil && (volume.ScrubInProgress(s.pv) || released(s.pv) && s.wanted()) {
 		if s.record, s.damaged = recordOf(s.pv, s.settings.Namespace); s.damaged != nil {
@@ -120,7 +120,7 @@ func (s *Snapshot) gatherOthers(c *state.Cluster, name string) {
 		case !other(pod):
 		case volumeOf(pod) == name:
 			s.leftovers = append(s.leftovers, pod)
-		case takesTurn(pod):
+		case countsTowardsLimit(pod):
 			s.otherPods++
 		}
 	}

@@ -10,30 +10,30 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // Reasons in a pod's status.
 const (
 	deadlineExceeded = "DeadlineExceeded"
-	calledOff        = "RecycleCancelled"
+	cancelled        = "RecycleCancelled"
 	deletionByPodGC  = "DeletionByPodGC"
 )
 
 // followPod sees a scrub pod from its creation to its removal: steps 3 to 5.
-func (s Snapshot) followPod(now time.Time) guard.Step {
+func (s Snapshot) followPod(now time.Time) reconcile.Step {
 	pod := s.pod
 	named := s.pv.Annotations[annPod] == string(pod.UID)
 	deadline := pod.CreationTimestamp.Add(s.settings.Deadline + time.Second) // The timestamp is rounded down.
 	switch {
 	case !named && s.pv.Annotations[annPod] != "":
 		return s.missingPod(now)
-	case !named && (volume.Ended(pod) || gated(pod) && (s.scrubbed() || s.calledOff() != "" || !s.bound())):
+	case !named && (volume.Ended(pod) || gated(pod) && (s.scrubbed() || s.cancelReason() != "" || !s.bound())):
 		return s.removePod()
 	case !named:
-		return s.patch(s.say(reason.Recycling, "is to be scrubbed by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+		return s.patch(s.describe(reason.Recycling, "is to be scrubbed by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
 			annotate(pv, annPod, string(pod.UID))
 			delete(pv.Annotations, annScrubbed)
 			started := s.record
@@ -41,48 +41,48 @@ func (s Snapshot) followPod(now time.Time) guard.Step {
 			started.store(pv)
 		})
 	case stopped(pod):
-		return s.conclude(pod, now)
+		return s.recordResult(pod, now)
 	case volume.Ended(pod):
 		return s.lost()
 	case pod.DeletionTimestamp != nil:
 		return s.waitForNode()
-	case s.calledOff() != "":
-		return s.stop(calledOff, s.calledOff())
+	case s.cancelReason() != "":
+		return s.stop(cancelled, s.cancelReason())
 	case !now.Before(deadline):
 		return s.stop(deadlineExceeded, progress(pod))
 	case !s.bound() && (pod.Spec.NodeName == "" || pod.Status.Phase == corev1.PodPending): // No kubelet would start it.
-		return s.stop(calledOff, "its claim was deleted or unbound")
+		return s.stop(cancelled, "its claim was deleted or unbound")
 	case gated(pod):
 		return s.start()
 	default:
-		return guard.WaitUntil(deadline, s.say(reason.Recycling, "waits for its scrub pod %q: %s", s.scrub, progress(pod))).Tell(s.pv)
+		return reconcile.WaitUntil(deadline, s.describe(reason.Recycling, "waits for its scrub pod %q: %s", s.scrub, progress(pod))).WithEvent(s.pv)
 	}
 }
 
 // start lets the pod run. The write is to the pod, so no guard on the PV covers it: all is read live just before (P2).
-func (s Snapshot) start() guard.Step {
+func (s Snapshot) start() reconcile.Step {
 	if step, held := s.held(); held {
 		return step
 	}
 	if len(s.unreadHolders) > 0 {
-		return guard.Read(s.unreadHolders...)
+		return reconcile.Read(s.unreadHolders...)
 	}
-	return guard.Patch(s.pod, s.say(reason.ScrubStarted, "is being erased by pod %q", s.scrub), func(pod *corev1.Pod) {
+	return reconcile.Patch(s.pod, s.describe(reason.ScrubStarted, "is being erased by pod %q", s.scrub), func(pod *corev1.Pod) {
 		pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isGate)
-	}).Tell(s.pv)
+	}).WithEvent(s.pv)
 }
 
 // stop ends a pod without deleting it, so the proof that it has stopped outlasts a crash. Its kubelet is given a deadline
 // that has passed. One with no node is failed outright, which no kubelet undoes.
-func (s Snapshot) stop(podReason, message string) guard.Step {
-	why := s.say(reason.Recycling, "has its scrub pod %q stopped (%s): %s", s.scrub, podReason, message)
+func (s Snapshot) stop(podReason, message string) reconcile.Step {
+	why := s.describe(reason.Recycling, "has its scrub pod %q stopped (%s): %s", s.scrub, podReason, message)
 	switch {
 	case s.pod.Spec.NodeName == "":
-		return guard.PatchStatus(s.pod, why, func(pod *corev1.Pod) {
+		return reconcile.PatchStatus(s.pod, why, func(pod *corev1.Pod) {
 			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, podReason, message
-		}).Tell(s.pv)
+		}).WithEvent(s.pv)
 	case !toldToStop(s.pod):
-		return guard.Patch(s.pod, why, func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(1)) }).Tell(s.pv)
+		return reconcile.Patch(s.pod, why, func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(1)) }).WithEvent(s.pv)
 	default:
 		return s.waitForNode()
 	}
@@ -90,28 +90,28 @@ func (s Snapshot) stop(podReason, message string) guard.Step {
 
 func toldToStop(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.ActiveDeadlineSeconds, 0) == 1 }
 
-func (s Snapshot) waitForNode() guard.Step {
-	return s.block(s.say(reason.RecycleWaiting, "waits for node %q to confirm that scrub pod %q has stopped. If that machine is off, force-delete the pod",
+func (s Snapshot) waitForNode() reconcile.Step {
+	return s.block(s.describe(reason.RecycleWaiting, "waits for node %q to confirm that scrub pod %q has stopped. If that machine is off, force-delete the pod",
 		s.pod.Spec.NodeName, s.scrub))
 }
 
-func (s Snapshot) removePod() guard.Step {
+func (s Snapshot) removePod() reconcile.Step {
 	if s.pod.DeletionTimestamp != nil {
 		return s.wait(reason.Recycling, "waits for its scrub pod %q to go", s.scrub)
 	}
-	return guard.Delete(s.pod, s.say(reason.Recycling, "needs its scrub pod no more"))
+	return reconcile.Delete(s.pod, s.describe(reason.Recycling, "needs its scrub pod no more"))
 }
 
-// conclude writes down how a pod ended, before that proof is deleted: step 4.
-func (s Snapshot) conclude(pod *corev1.Pod, now time.Time) guard.Step {
+// recordResult writes down how a pod ended, before that proof is deleted: step 4.
+func (s Snapshot) recordResult(pod *corev1.Pod, now time.Time) reconcile.Step {
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded && !s.taken():
-		return s.patch(s.say(reason.Recycling, "was emptied by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+		return s.patch(s.describe(reason.Recycling, "was emptied by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
 			delete(pv.Annotations, annPod)
 			annotate(pv, annScrubbed, string(pv.Spec.ClaimRef.UID))
 		})
-	case s.calledOff() != "":
-		return s.patch(s.say(reason.Recycling, "is left alone by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+	case s.cancelReason() != "":
+		return s.patch(s.describe(reason.Recycling, "is left alone by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
 			delete(pv.Annotations, annPod)
 		})
 	default:
@@ -120,20 +120,20 @@ func (s Snapshot) conclude(pod *corev1.Pod, now time.Time) guard.Step {
 }
 
 // missingPod is for a pod that the PV names, and that is gone.
-func (s Snapshot) missingPod(now time.Time) guard.Step {
+func (s Snapshot) missingPod(now time.Time) reconcile.Step {
 	switch {
 	case s.lastPod != nil && string(s.lastPod.UID) == s.pv.Annotations[annPod]:
-		return s.conclude(s.lastPod, now)
+		return s.recordResult(s.lastPod, now)
 	case len(s.unreadOwn) > 0:
-		return guard.Read(s.unreadOwn...)
+		return reconcile.Read(s.unreadOwn...)
 	default:
 		return s.lost()
 	}
 }
 
 // lost keeps P3. No later scrub could: the lost one may go on erasing under the next tenant.
-func (s Snapshot) lost() guard.Step {
-	return s.block(s.say(reason.ScrubLost, "is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing. "+
+func (s Snapshot) lost() reconcile.Step {
+	return s.block(s.describe(reason.ScrubLost, "is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing. "+
 		"Make sure that its container has ended or that its machine is off, then run: kubectl annotate pv %s %s-", s.scrub, s.pv.Name, annPod))
 }
 

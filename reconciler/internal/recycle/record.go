@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -83,9 +83,9 @@ func (r record) scrubName(pv *corev1.PersistentVolume) string {
 	return fmt.Sprintf("%s%s-%x", namePrefix, readable, sum[:6])
 }
 
-// giveBack ends a recycling. A volume that is not offered goes back to being its old claim's, and so stays Released.
-func (r record) giveBack(pv *corev1.PersistentVolume, offer bool) {
-	forget(pv)
+// restoreClaimRef ends a recycling. A volume that is not offered goes back to being its old claim's, and so stays Released.
+func (r record) restoreClaimRef(pv *corev1.PersistentVolume, offer bool) {
+	clearAnnotations(pv)
 	delete(pv.Annotations, storagehelpers.AnnBoundByController)
 	switch {
 	case !offer:
@@ -108,7 +108,7 @@ func annotated(pv *corev1.PersistentVolume) bool {
 	return slices.ContainsFunc(annotations, func(key string) bool { return metav1.HasAnnotation(pv.ObjectMeta, key) })
 }
 
-func forget(pv *corev1.PersistentVolume) {
+func clearAnnotations(pv *corev1.PersistentVolume) {
 	for _, key := range annotations {
 		delete(pv.Annotations, key)
 	}
@@ -128,5 +128,5 @@ func noteFailure(pv *corev1.PersistentVolume, message string, now time.Time) {
 	failures, _ := strconv.ParseUint(pv.Annotations[annFailures], 10, 31)
 	annotate(pv, annFailures, strconv.FormatUint(failures+1, 10))
 	annotate(pv, annAfter, stamp(now.Add(min(firstRetry<<min(failures, 20), lastRetry))))
-	annotate(pv, annError, guard.Clip(message))
+	annotate(pv, annError, reconcile.Truncate(message))
 }

@@ -12,7 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
@@ -20,7 +20,7 @@ import (
 
 type recycler struct {
 	duty.Env
-	controller *guard.Controller[string, Snapshot]
+	controller *reconcile.Controller[string, Snapshot]
 	// lastPods has, by PV name, the last scrub pod that was seen to stop. An evicted pod is deleted right after it says so.
 	// Losing an entry only makes the recycler ask an operator.
 	lastPods sync.Map
@@ -30,7 +30,7 @@ type recycler struct {
 func Run(ctx context.Context, env duty.Env) {
 	r := &recycler{Env: env}
 	// One worker sees its own writes, which makes --scrub-concurrency exact. It never waits for a scrub.
-	r.controller = guard.New(env.Env, guard.Spec[string, Snapshot]{Name: "recycle", Workers: 1, Gather: r.gather, Decide: Decide})
+	r.controller = reconcile.New(env.Env, reconcile.Spec[string, Snapshot]{Name: "recycle", Workers: 1, Gather: r.gather, Decide: Decide})
 
 	api := env.API
 	api.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) { r.wakeHeldBy(pv) })
@@ -38,11 +38,11 @@ func Run(ctx context.Context, env duty.Env) {
 	api.Nodes.Changes(ctx, func(node *corev1.Node) { r.wakeHeldBy(node) })
 	api.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) { r.wakeFor(claim) })
 	api.Pods.Each(ctx, r.podSeen)
-	r.watchForTurns(ctx)
+	r.watchConcurrency(ctx)
 	r.controller.Run(ctx)
 }
 
-func (r *recycler) gather(name string, pass guard.Pass) Snapshot {
+func (r *recycler) gather(name string, pass reconcile.Pass) Snapshot {
 	s := Gather(r.API.Cluster, r.Settings, name, pass)
 	if s.scrub.Name == "" {
 		r.lastPods.Delete(name)
@@ -84,15 +84,15 @@ func (r *recycler) wake(volumes ...*corev1.PersistentVolume) {
 	}
 }
 
-// watchForTurns wakes every waiting volume when a scrub gives up its place, or when hostPath volumes may match other nodes.
-func (r *recycler) watchForTurns(ctx context.Context) {
+// watchConcurrency wakes every waiting volume when a scrub gives up its place, or when hostPath volumes may match other nodes.
+func (r *recycler) watchConcurrency(ctx context.Context) {
 	wakeAll := func(changed bool) {
 		if changed {
 			r.wake(r.API.Volumes.List()...)
 		}
 	}
 	r.API.Pods.Subscribe(ctx, func(old, pod *corev1.Pod) {
-		wakeAll(takesTurn(old) && !takesTurn(pod))
+		wakeAll(countsTowardsLimit(old) && !countsTowardsLimit(pod))
 	})
 	r.API.Claims.Subscribe(ctx, func(old, claim *corev1.PersistentVolumeClaim) {
 		wakeAll(old != nil && isActive(old) && (claim == nil || !isActive(claim)))
@@ -105,7 +105,7 @@ func (r *recycler) watchForTurns(ctx context.Context) {
 	})
 }
 
-func takesTurn(pod *corev1.Pod) bool {
+func countsTowardsLimit(pod *corev1.Pod) bool {
 	return pod != nil && isActive(pod) && !volume.Ended(pod) && !toldToStop(pod)
 }
 

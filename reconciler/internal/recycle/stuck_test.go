@@ -6,21 +6,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
 func TestAScrubOnAMachineThatIsOffIsTriedAgain(t *testing.T) {
 	w := newWorld(t).running()
 	w.pod.Status.Phase, w.pod.Status.Reason = corev1.PodFailed, volume.ReasonMachineOff
-	w.expect(w.settle(), guard.VerbWait, reason.ScrubFailed, "tried again")
+	w.expect(w.settle(), reconcile.VerbWait, reason.ScrubFailed, "tried again")
 }
 
 func TestAVolumeThatIsHeldAgainGivesUpItsTurn(t *testing.T) {
 	w := newWorld(t).reach(pointVolume)
 	w.others = append(w.others, podUsing("shop", "late", "data"))
-	if w.expect(w.settle(), guard.VerbWait, reason.RecycleWaiting, "late"); w.claim != nil {
+	if w.expect(w.settle(), reconcile.VerbWait, reason.RecycleWaiting, "late"); w.claim != nil {
 		t.Error("the scrub claim is left")
 	}
 }

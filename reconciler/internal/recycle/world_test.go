@@ -13,8 +13,8 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -30,7 +30,7 @@ type world struct {
 	lastPod  *corev1.Pod
 	others   []state.Object
 	unseen   []state.Object
-	failed   *guard.Failure
+	failed   *reconcile.Failure
 	created  int
 }
 
@@ -64,13 +64,13 @@ func (w *world) cluster() *state.Cluster {
 }
 
 // next makes the live reads that are asked for, and returns the first other step.
-func (w *world) next() guard.Step {
-	c, pass := w.cluster(), guard.Pass{Live: state.Live{}, Failed: w.failed}
+func (w *world) next() reconcile.Step {
+	c, pass := w.cluster(), reconcile.Pass{Live: state.Live{}, Failed: w.failed}
 	for range 5 {
 		s := Gather(c, &w.settings, "share", pass)
 		s.lastPod = w.lastPod
 		step := Decide(s, w.now)
-		if step.Verb != guard.VerbRead {
+		if step.Verb != reconcile.VerbRead {
 			return step
 		}
 		for _, ref := range step.Reads {
@@ -78,7 +78,7 @@ func (w *world) next() guard.Step {
 		}
 	}
 	w.t.Fatal("the reads never end")
-	return guard.Step{}
+	return reconcile.Step{}
 }
 
 func (w *world) read(c *state.Cluster, ref state.Ref) types.UID {
@@ -99,8 +99,8 @@ func (w *world) read(c *state.Cluster, ref state.Ref) types.UID {
 	return ""
 }
 
-func (w *world) apply(step guard.Step) {
-	if step.Verb == guard.VerbCreate {
+func (w *world) apply(step reconcile.Step) {
+	if step.Verb == reconcile.VerbCreate {
 		w.created++
 		step.New.SetUID(types.UID(fmt.Sprint("new-", w.created)))
 		step.New.SetCreationTimestamp(metav1.NewTime(w.now))
@@ -116,7 +116,7 @@ func (w *world) apply(step guard.Step) {
 }
 
 // settle applies steps until one waits or is done, and returns that one.
-func (w *world) settle() guard.Step {
+func (w *world) settle() reconcile.Step {
 	for range 20 {
 		step := w.next()
 		if step.Ends() {
@@ -125,7 +125,7 @@ func (w *world) settle() guard.Step {
 		w.apply(step)
 	}
 	w.t.Fatal("the steps never end")
-	return guard.Step{}
+	return reconcile.Step{}
 }
 
 // A moment is a point in a recycling that goes well. Each is just before the write that it names.
@@ -182,7 +182,7 @@ func (w *world) exit(output string) {
 	}}
 }
 
-func (w *world) expect(step guard.Step, verb guard.Verb, code reason.Code, text string) {
+func (w *world) expect(step reconcile.Step, verb reconcile.Verb, code reason.Code, text string) {
 	w.t.Helper()
 	if step.Verb != verb || step.Why.Code != code || !strings.Contains(step.Why.Message, text) {
 		w.t.Fatalf("got %s (%s: %s), want %s (%s) with %q", step, step.Why.Name, step.Why.Message, verb, code.Name, text)

@@ -146,7 +146,7 @@ func (a *apiServer) commit(by string, old, obj state.Object) {
 			s.plan()
 		}
 	}
-	a.w.stir()
+	a.w.wakeActors()
 }
 
 // edit, add and remove are the writes of all but Moorage. They never conflict, as each follows its read at once.

@@ -28,7 +28,7 @@ type disk struct {
 	name, token string
 	// made is set for a disk that Moorage created. named says that a PV has had it, and condemned that this PV was
 	// released with policy Delete.
-	made, named, condemned bool
+	made, named, releasedForDeletion bool
 	// states have no ID once the disk is gone.
 	states history[cloud.Disk]
 }
@@ -72,7 +72,7 @@ func (p *provider) change(d *disk, change func(*cloud.Disk)) {
 	change(&state)
 	d.states.set(state)
 	p.w.note("cloud: disk %s is %q %v %s", d.id, state.State, d.holder().State, d.holder().Instance)
-	p.w.stir()
+	p.w.wakeActors()
 }
 
 func (p *provider) hold(d *disk, held ...cloud.Attachment) {
@@ -98,7 +98,7 @@ func (p *provider) addDisk(name string, state cloud.DiskState) *disk {
 		d.id = cloud.DiskID(fmt.Sprintf("%s%012x", uuidPrefix, len(p.disks)+1))
 	}
 	d.states.set(cloud.Disk{ID: d.id, State: state, Zone: zone, SizeGiB: 1, Created: time.Now()})
-	p.disks, p.w.media[string(d.id)] = append(p.disks, d), &medium{name: string(d.id), disk: d}
+	p.disks, p.w.storages[string(d.id)] = append(p.disks, d), &storage{name: string(d.id), disk: d}
 	return d
 }
 

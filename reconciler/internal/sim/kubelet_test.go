@@ -10,8 +10,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// medium is what holds data: a disk, or a share.
-type medium struct {
+// storage is what holds data: a disk, or a share.
+type storage struct {
 	name string
 	// disk is nil for a share.
 	disk *disk
@@ -19,11 +19,11 @@ type medium struct {
 	data types.UID
 }
 
-func (w *world) mediumOf(pv *corev1.PersistentVolume) *medium {
+func (w *world) storageOf(pv *corev1.PersistentVolume) *storage {
 	if pv.Spec.CSI != nil {
-		return w.media[pv.Spec.CSI.VolumeHandle]
+		return w.storages[pv.Spec.CSI.VolumeHandle]
 	}
-	return w.media[pv.Spec.NFS.Path]
+	return w.storages[pv.Spec.NFS.Path]
 }
 
 // stage is how far a kubelet has got with a pod. Each step is a turn of its own, so Moorage can act between any two.
@@ -38,17 +38,17 @@ const (
 	stopped
 )
 
-// tenant is a pod as its kubelet knows it.
-type tenant struct {
-	pod    *corev1.Pod
-	claim  types.UID
-	medium *medium
-	stage  stage
+// kubeletPod is a pod as its kubelet knows it.
+type kubeletPod struct {
+	pod     *corev1.Pod
+	claim   types.UID
+	storage *storage
+	stage   stage
 	// ends is when its container ends by itself, if it does.
 	ends time.Time
 }
 
-func (t *tenant) hasMounted() bool { return t.stage >= mounted }
+func (t *kubeletPod) hasMounted() bool { return t.stage >= mounted }
 
 // act takes one step of the kubelet's.
 func (m *machine) act() bool {
@@ -60,14 +60,14 @@ func (m *machine) act() bool {
 		return true
 	}
 	node := one[*corev1.Node](m.w, "", m.name)
-	return m.admit() || slices.ContainsFunc(m.tenants, func(t *tenant) bool { return m.advance(t, node) }) || node != nil && m.report(node)
+	return m.admit() || slices.ContainsFunc(m.tenants, func(t *kubeletPod) bool { return m.advance(t, node) }) || node != nil && m.report(node)
 }
 
 func (m *machine) admit() bool {
 	w := m.w
 	for _, pod := range w.pods() {
 		switch {
-		case pod.Spec.NodeName != m.name || slices.ContainsFunc(m.tenants, func(t *tenant) bool { return t.pod.UID == pod.UID }):
+		case pod.Spec.NodeName != m.name || slices.ContainsFunc(m.tenants, func(t *kubeletPod) bool { return t.pod.UID == pod.UID }):
 			continue
 		case deleting(pod) && ended(pod):
 			w.forceRemove("kubelet "+m.name, pod)
@@ -78,7 +78,7 @@ func (m *machine) admit() bool {
 		case w.volumeOf(pod) == nil || deleting(w.claimOf(pod)):
 			continue
 		default:
-			m.tenants = append(m.tenants, &tenant{pod: pod, claim: w.claimOf(pod).UID, medium: w.mediumOf(w.volumeOf(pod))})
+			m.tenants = append(m.tenants, &kubeletPod{pod: pod, claim: w.claimOf(pod).UID, storage: w.storageOf(w.volumeOf(pod))})
 		}
 		return true
 	}
@@ -90,19 +90,19 @@ func overdue(pod *corev1.Pod) bool {
 }
 
 // current returns a tenant's pod as the API server has it, or nil.
-func (w *world) current(t *tenant) *corev1.Pod {
+func (w *world) current(t *kubeletPod) *corev1.Pod {
 	if pod := one[*corev1.Pod](w, t.pod.Namespace, t.pod.Name); pod != nil && pod.UID == t.pod.UID {
 		return pod
 	}
 	return nil
 }
 
-func (m *machine) advance(t *tenant, node *corev1.Node) bool {
-	w, d, pod := m.w, t.medium.disk, m.w.current(t)
+func (m *machine) advance(t *kubeletPod, node *corev1.Node) bool {
+	w, d, pod := m.w, t.storage.disk, m.w.current(t)
 	switch {
 	case t.stage == stopped, t.stage < running && (pod == nil || deleting(pod) || ended(pod) || overdue(pod)):
 		w.note("kubelet %s: is done with the volume of pod %s", m.name, t.pod.Name)
-		m.tenants = slices.DeleteFunc(m.tenants, func(other *tenant) bool { return other == t })
+		m.tenants = slices.DeleteFunc(m.tenants, func(other *kubeletPod) bool { return other == t })
 	case t.stage == running:
 		return m.stop(t, pod)
 	case t.stage == mounted:
@@ -127,22 +127,22 @@ func (m *machine) mayMount(d *disk) bool {
 	return va != nil && va.Status.Attached && !deleting(va) && held.Instance == m.id && held.State == cloud.Attached
 }
 
-func (m *machine) run(t *tenant, pod *corev1.Pod) {
+func (m *machine) run(t *kubeletPod, pod *corev1.Pod) {
 	w := m.w
-	t.stage, w.onShare[pod.UID] = running, t.medium.disk == nil
+	t.stage, w.onShare[pod.UID] = running, t.storage.disk == nil
 	if isOwn(pod) {
 		takes := 10 * w.lag()
 		t.ends = time.Now().Add(takes)
-		w.after(takes, w.stir)
+		w.after(takes, w.wakeActors)
 		w.judgeScrub(t)
 	} else {
 		w.judgeStart(t)
-		t.medium.data = t.claim
+		t.storage.data = t.claim
 	}
 	m.setPhase(pod, corev1.PodRunning)
 }
 
-func (m *machine) stop(t *tenant, pod *corev1.Pod) bool {
+func (m *machine) stop(t *kubeletPod, pod *corev1.Pod) bool {
 	w, phase := m.w, corev1.PodFailed
 	switch {
 	case pod == nil || deleting(pod) || ended(pod) || overdue(pod):
@@ -153,7 +153,7 @@ func (m *machine) stop(t *tenant, pod *corev1.Pod) bool {
 	case !w.fault("scrub fails", 0.2):
 		w.judgeScrub(t)
 		w.counts[didScrub]++
-		t.medium.data, phase = "", corev1.PodSucceeded
+		t.storage.data, phase = "", corev1.PodSucceeded
 	}
 	if t.stage = stopped; pod != nil && !ended(pod) {
 		m.setPhase(pod, phase)
@@ -175,7 +175,7 @@ func (m *machine) setPhase(pod *corev1.Pod, phase corev1.PodPhase) {
 func (m *machine) report(node *corev1.Node) bool {
 	var inUse []corev1.UniqueVolumeName
 	for _, t := range m.tenants {
-		if d := t.medium.disk; d != nil {
+		if d := t.storage.disk; d != nil {
 			inUse = append(inUse, m.w.uniqueName(d))
 		}
 	}

@@ -28,7 +28,7 @@ type machine struct {
 	booted, cutOff, registered bool
 	// changed is when it last began or ceased to be heard.
 	changed time.Time
-	tenants []*tenant
+	tenants []*kubeletPod
 }
 
 func (w *world) addMachine(name string) *machine {
@@ -66,9 +66,9 @@ func (m *machine) set(what string, change func()) {
 	was := m.heard()
 	if change(); m.heard() != was {
 		m.changed = time.Now()
-		m.w.after(notReadyAfter, m.w.stir)
+		m.w.after(notReadyAfter, m.w.wakeActors)
 	}
-	m.w.stir()
+	m.w.wakeActors()
 }
 
 func (m *machine) boot() { m.set("has booted", func() { m.booted, m.registered = true, false }) }

@@ -12,18 +12,18 @@ import (
 
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/guard"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
-	"moorage.dev/moorage/reconciler/internal/attach"
+	"moorage.dev/moorage/reconciler/internal/attachdetach"
+	"moorage.dev/moorage/reconciler/internal/attacher"
 	"moorage.dev/moorage/reconciler/internal/bind"
 	"moorage.dev/moorage/reconciler/internal/duty"
-	"moorage.dev/moorage/reconciler/internal/execute"
 	"moorage.dev/moorage/reconciler/internal/failover"
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 )
 
-// replica is one process of Moorage. It is also its controllers' guard.Driver.
+// replica is one process of Moorage. It is also its controllers' reconcile.Driver.
 type replica struct {
 	w      *world
 	name   string
@@ -34,7 +34,7 @@ type replica struct {
 	// acting is set once it has caught up as the leader, and deposed once its Lease has run out.
 	acting, deposed bool
 	streams         []*stream
-	jobs            map[*guard.Job]*job
+	jobs            map[*reconcile.Job]*job
 	// busy counts each controller's passes that are under way, and queued has the jobs that wait for one to end.
 	busy      map[string]int
 	queued    []*job
@@ -42,7 +42,7 @@ type replica struct {
 }
 
 type job struct {
-	*guard.Job
+	*reconcile.Job
 	woken, running bool
 	due            time.Time
 }
@@ -63,11 +63,11 @@ func settingsFor(cloud config.Cloud) *config.Run {
 // startReplica starts a standby.
 func (w *world) startReplica() *replica {
 	w.counts["replicas"]++
-	r := &replica{w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*guard.Job]*job{}, busy: map[string]int{}}
+	r := &replica{w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*reconcile.Job]*job{}, busy: map[string]int{}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	cloud := cloudClient{r}
 	r.env = duty.Env{
-		Env:      guard.Env{API: state.Over(apiClient{r: r}, w.settings.Namespace), Driver: r},
+		Env:      reconcile.Env{API: state.Over(apiClient{r: r}, w.settings.Namespace), Driver: r},
 		Settings: w.settings, Cloud: cloud, Poller: poll.New(cloud),
 	}
 	w.replicas = append(w.replicas, r)
@@ -77,7 +77,7 @@ func (w *world) startReplica() *replica {
 
 func (w *world) lead(r *replica) {
 	w.note("%s has the Lease", r.name)
-	w.leader, r.env.Events = r, guard.EventsTo(recorder{w: w})
+	w.leader, r.env.Events = r, reconcile.EventsTo(recorder{w: w})
 	go func() {
 		select {
 		case <-r.env.API.Synced():
@@ -85,7 +85,7 @@ func (w *world) lead(r *replica) {
 		}
 		if r.env.API.CatchUp(r.ctx) == nil {
 			w.post(r.name, func() { r.acting = true })
-			duty.Together(bind.Run, attach.Run, recycle.Run, provision.Run, new(execute.Duty).Run, failover.Run)(r.ctx, r.env)
+			duty.Together(bind.Run, attachdetach.Run, recycle.Run, provision.Run, new(attacher.Duty).Run, failover.Run)(r.ctx, r.env)
 		}
 	}()
 }
@@ -104,7 +104,7 @@ func (r *replica) after(delay time.Duration, do func()) {
 	})
 }
 
-func (r *replica) Wake(of *guard.Job, after time.Duration) {
+func (r *replica) Wake(of *reconcile.Job, after time.Duration) {
 	r.w.post(r.name+of.Controller+of.Key, func() {
 		if r.jobs[of] == nil {
 			r.jobs[of] = &job{Job: of}

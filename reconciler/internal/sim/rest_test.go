@@ -19,15 +19,15 @@ const (
 	lookEvery            = 10 * time.Second
 )
 
-// calm ends the faults. A machine that is off stays off.
-func (w *world) calm() {
+// stopFaults ends the faults. A machine that is off stays off.
+func (w *world) stopFaults() {
 	w.note("the faults stop")
 	w.trouble = 0
 	w.addMachine("n3").boot()
 }
 
-// tidy is what is left to an operator: the manual asks for each of these.
-func (w *world) tidy() {
+// actAsOperator is what is left to an operator: the manual asks for each of these.
+func (w *world) actAsOperator() {
 	for _, m := range w.machines {
 		if m.cutOff {
 			m.set("is reached again", func() { m.cutOff = false })
@@ -42,7 +42,7 @@ func (w *world) tidy() {
 		case m.power.now() != cloud.Running && w.dead(m.name) && (pv == nil || pv.Spec.CSI == nil || ended(pod) || deleting(pod) && pod.Status.Phase == corev1.PodPending):
 			w.forceRemove("operator", pod) // Failover takes only the pods that hold disks.
 		case pv != nil && pv.Spec.CSI != nil:
-			if va := w.attachmentOf(w.mediumOf(pv).disk, m.name); va != nil && w.outOfTurn[va.UID] {
+			if va := w.attachmentOf(w.storageOf(pv).disk, m.name); va != nil && w.outOfTurn[va.UID] {
 				w.remove("operator", pod) // P5 holds that detach for as long as the pod may have the disk mounted.
 			}
 		}
@@ -57,7 +57,7 @@ func (w *world) tidy() {
 	for _, pv := range w.volumes() {
 		const annPod = "moorage.dev/scrub-pod"
 		uid := pv.Annotations[annPod]
-		if uid != "" && pv.Annotations["moorage.dev/recycle-error"] != "" && len(w.tenantsWhere(w.mediumOf(pv))) == 0 &&
+		if uid != "" && pv.Annotations["moorage.dev/recycle-error"] != "" && len(w.podsMounting(w.storageOf(pv))) == 0 &&
 			!slices.ContainsFunc(w.pods(), func(pod *corev1.Pod) bool { return string(pod.UID) == uid }) {
 			edit(w, "operator", pv, func(pv *corev1.PersistentVolume) { delete(pv.Annotations, annPod) })
 		}
@@ -71,7 +71,7 @@ func (w *world) dead(node string) bool {
 // awaitRest judges P8 and P9.
 func (w *world) awaitRest() {
 	for deadline := time.Now().Add(restWithin); w.failure == ""; {
-		w.tidy()
+		w.actAsOperator()
 		w.runUntil(time.Now().Add(lookEvery))
 		switch left := w.leftToDo(); {
 		case left == nil && time.Since(w.lastWrite) >= quietFor && time.Until(deadline) <= restWithin-quietFor:
@@ -143,9 +143,9 @@ func (w *world) mayBeUsed(pv *corev1.PersistentVolume) bool {
 }
 
 // wanting returns the pods that need a medium.
-func (w *world) wanting(medium *medium) []*corev1.Pod {
+func (w *world) wanting(storage *storage) []*corev1.Pod {
 	return filter(w.pods(), func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName != "" && !ended(pod) && w.volumeOf(pod) != nil && w.mediumOf(w.volumeOf(pod)) == medium
+		return pod.Spec.NodeName != "" && !ended(pod) && w.volumeOf(pod) != nil && w.storageOf(w.volumeOf(pod)) == storage
 	})
 }
 
@@ -157,7 +157,7 @@ func (w *world) podsAtRest() error {
 		case w.dead(pod.Spec.NodeName) && pod.Status.Phase == corev1.PodRunning && !w.onShare[pod.UID]:
 			return fmt.Errorf("pod %s stays on a dead machine", pod.Name)
 		case w.dead(pod.Spec.NodeName):
-		case len(w.tenantsWhere(w.mediumOf(pv))) == 0:
+		case len(w.podsMounting(w.storageOf(pv))) == 0:
 			return fmt.Errorf("pod %s could run", pod.Name)
 		}
 	}
@@ -166,9 +166,9 @@ func (w *world) podsAtRest() error {
 
 func (w *world) disksAtRest() error {
 	for _, d := range filter(w.cloud.disks, (*disk).exists) {
-		wanted := len(w.wanting(w.media[string(d.id)])) > 0
+		wanted := len(w.wanting(w.storages[string(d.id)])) > 0
 		switch {
-		case d.made && !d.named, d.condemned && !slices.ContainsFunc(w.volumes(), func(pv *corev1.PersistentVolume) bool { return w.mediumOf(pv).disk == d }):
+		case d.made && !d.named, d.releasedForDeletion && !slices.ContainsFunc(w.volumes(), func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv).disk == d }):
 			return fmt.Errorf("disk %s has leaked, which breaks P7 too", d.id)
 		case d.holder().Instance != "" && !wanted:
 			return fmt.Errorf("disk %s stays on %s", d.id, d.holder().Instance)
@@ -176,7 +176,7 @@ func (w *world) disksAtRest() error {
 	}
 	for _, va := range w.attachments() {
 		needs := func(pod *corev1.Pod) bool { return pod.Spec.NodeName == va.Spec.NodeName }
-		if deleting(va) || !slices.ContainsFunc(w.wanting(w.media[va.Annotations["moorage.dev/volume-handle"]]), needs) {
+		if deleting(va) || !slices.ContainsFunc(w.wanting(w.storages[va.Annotations["moorage.dev/volume-handle"]]), needs) {
 			return fmt.Errorf("%s is left", title(va))
 		}
 	}

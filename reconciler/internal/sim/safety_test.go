@@ -33,26 +33,26 @@ func (w *world) judge(by string, old, obj state.Object) {
 			w.judgeNode(old.(*corev1.Node), obj)
 		}
 	case *corev1.Pod:
-		if byMoorage(by) && deleting(obj) && slices.ContainsFunc(w.tenantsWhere(nil), func(t *tenant) bool { return t.pod.UID == obj.UID && t.stage == running && !isOwn(obj) }) {
+		if byMoorage(by) && deleting(obj) && slices.ContainsFunc(w.podsMounting(nil), func(t *kubeletPod) bool { return t.pod.UID == obj.UID && t.stage == running && !isOwn(obj) }) {
 			w.broken("P5", "pod %s is force-deleted while it runs", obj.Name)
 		}
 	}
 }
 
-// tenantsWhere returns the pods that have a medium mounted, or with nil any. Moorage cannot see a force-deleted pod on a share.
-func (w *world) tenantsWhere(on *medium) (found []*tenant) {
+// podsMounting returns the pods that have a medium mounted, or with nil any. Moorage cannot see a force-deleted pod on a share.
+func (w *world) podsMounting(on *storage) (found []*kubeletPod) {
 	for _, m := range w.machines {
-		found = append(found, filter(m.tenants, func(t *tenant) bool {
-			return t.hasMounted() && (on == nil || t.medium == on) && (t.medium.disk != nil || isOwn(t.pod) || w.current(t) != nil)
+		found = append(found, filter(m.tenants, func(t *kubeletPod) bool {
+			return t.hasMounted() && (on == nil || t.storage == on) && (t.storage.disk != nil || isOwn(t.pod) || w.current(t) != nil)
 		})...)
 	}
 	return found
 }
 
 func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
-	medium, released := w.mediumOf(pv), pv.Status.Phase == corev1.VolumeReleased
-	if d := medium.disk; d != nil {
-		d.named, d.condemned = true, d.condemned || released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	storage, released := w.storageOf(pv), pv.Status.Phase == corev1.VolumeReleased
+	if d := storage.disk; d != nil {
+		d.named, d.releasedForDeletion = true, d.releasedForDeletion || released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 	}
 	if !byMoorage(by) || old == nil {
 		return
@@ -65,15 +65,15 @@ func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
 	case owned && released && old.Status.Phase != corev1.VolumeReleased:
 		w.broken("P2", "volume %s is Released while claim %s exists", pv.Name, owner.Name)
 	case ownerOf(old) == "" || ownerOf(pv) != "":
-	case medium.data != "":
-		w.broken("P3", "volume %s is offered with the data of claim %s", pv.Name, medium.data)
-	case slices.ContainsFunc(w.tenantsWhere(medium), func(t *tenant) bool { return t.stage <= running }):
+	case storage.data != "":
+		w.broken("P3", "volume %s is offered with the data of claim %s", pv.Name, storage.data)
+	case slices.ContainsFunc(w.podsMounting(storage), func(t *kubeletPod) bool { return t.stage <= running }):
 		w.broken("P3", "volume %s is offered while a pod can write to it", pv.Name)
 	}
 }
 
 func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
-	d := w.media[va.Annotations["moorage.dev/volume-handle"]].disk
+	d := w.storages[va.Annotations["moorage.dev/volume-handle"]].disk
 	switch node := one[*corev1.Node](w, "", va.Spec.NodeName); {
 	case old == nil || deleting(old) || !deleting(va):
 	case w.lists(node, d) && !w.twoLeaders():
@@ -91,7 +91,7 @@ func (w *world) twoLeaders() bool {
 }
 
 func (w *world) mountedOn(d *disk, node string) bool {
-	return slices.ContainsFunc(w.tenantsWhere(w.media[string(d.id)]), func(t *tenant) bool { return t.pod.Spec.NodeName == node })
+	return slices.ContainsFunc(w.podsMounting(w.storages[string(d.id)]), func(t *kubeletPod) bool { return t.pod.Spec.NodeName == node })
 }
 
 func (w *world) judgeNode(old, node *corev1.Node) {
@@ -117,7 +117,7 @@ func (w *world) judgeAttach(d *disk, to *machine) {
 }
 
 func (w *world) judgeDetach(d *disk, from *machine) {
-	if slices.ContainsFunc(from.tenants, func(t *tenant) bool { return t.medium.disk == d && t.hasMounted() }) {
+	if slices.ContainsFunc(from.tenants, func(t *kubeletPod) bool { return t.storage.disk == d && t.hasMounted() }) {
 		w.broken("P5", "disk %s is detached from %s, which has it mounted", d.id, from.id)
 	}
 }
@@ -126,26 +126,26 @@ func (w *world) judgeDelete(d *disk) {
 	switch {
 	case d.holder().Instance != "":
 		w.broken("P2", "disk %s is deleted while %s has it", d.id, d.holder().Instance)
-	case w.claimWith(w.media[string(d.id)].data) != nil:
+	case w.claimWith(w.storages[string(d.id)].data) != nil:
 		w.broken("P2", "disk %s is deleted while its claim exists", d.id)
-	case !d.condemned && (d.named || !d.made):
+	case !d.releasedForDeletion && (d.named || !d.made):
 		w.broken("P7", "disk %s is deleted, and is neither a released volume's nor an intent's", d.id)
 	}
 }
 
-func (w *world) judgeScrub(scrub *tenant) {
-	if claim := w.claimWith(scrub.medium.data); claim != nil {
-		w.broken("P2", "%s is wiped while its claim %s exists", scrub.medium.name, claim.Name)
+func (w *world) judgeScrub(scrub *kubeletPod) {
+	if claim := w.claimWith(scrub.storage.data); claim != nil {
+		w.broken("P2", "%s is wiped while its claim %s exists", scrub.storage.name, claim.Name)
 	}
-	for _, t := range w.tenantsWhere(scrub.medium) {
+	for _, t := range w.podsMounting(scrub.storage) {
 		if !isOwn(t.pod) && t.stage <= running {
-			w.broken("P2", "%s is wiped while pod %s has it mounted", scrub.medium.name, t.pod.Name)
+			w.broken("P2", "%s is wiped while pod %s has it mounted", scrub.storage.name, t.pod.Name)
 		}
 	}
 }
 
-func (w *world) judgeStart(t *tenant) {
-	if data := t.medium.data; data != "" && data != t.claim {
-		w.broken("P3", "pod %s of claim %s reads the data of claim %s on %s", t.pod.Name, t.claim, data, t.medium.name)
+func (w *world) judgeStart(t *kubeletPod) {
+	if data := t.storage.data; data != "" && data != t.claim {
+		w.broken("P3", "pod %s of claim %s reads the data of claim %s on %s", t.pod.Name, t.claim, data, t.storage.name)
 	}
 }

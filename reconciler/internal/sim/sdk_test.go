@@ -35,7 +35,7 @@ func call[T any](ctx context.Context, c cloudClient, name string, changes bool, 
 
 func onDisk[T any](ctx context.Context, c cloudClient, name string, id cloud.DiskID, do func(*provider, *disk) (T, error)) (T, error) {
 	return call(ctx, c, name, true, func(p *provider) (none T, _ error) {
-		if d := p.w.media[string(id)].disk; d.exists() {
+		if d := p.w.storages[string(id)].disk; d.exists() {
 			return do(p, d)
 		}
 		return none, refusal(cloud.DiskNotFound)

@@ -23,10 +23,10 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
-	histories = flag.Uint64("histories", 40, "how many histories to play")
-	failures  = flag.Uint64("failures", 1, "how many failed histories end the run")
-	traceTail = flag.Int("tail", 40, "how many lines to print of a failed history's trace")
+	firstSeed   = flag.Uint64("seed", 1, "the seed of the first history")
+	histories   = flag.Uint64("histories", 40, "how many histories to play")
+	maxFailures = flag.Uint64("failures", 1, "how many failed histories end the run")
+	traceTail   = flag.Int("tail", 40, "how many lines to print of a failed history's trace")
 )
 
 func TestMain(m *testing.M) {
@@ -56,7 +56,7 @@ func TestHistories(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		players.Go(func() {
 			t.Run("player", func(player *testing.T) {
-				for n := played.Add(1); n <= *histories && failed.Load() < *failures; n = played.Add(1) {
+				for n := played.Add(1); n <= *histories && failed.Load() < *maxFailures; n = played.Add(1) {
 					seed := *firstSeed + n - 1
 					w := play(player, seed, nil)
 					if w.failure != "" {

@@ -25,7 +25,7 @@ var (
 	once   = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 )
 
-func (w *world) furnish() {
+func (w *world) populate() {
 	for _, act := range []func() bool{w.schedule, w.protect, w.markSilentNodes, w.collect} {
 		w.actors = append(w.actors, &actor{act: act})
 	}
@@ -43,8 +43,8 @@ func (w *world) furnish() {
 }
 
 func (w *world) addShare() {
-	name := fmt.Sprint("share", len(w.media))
-	w.media["/"+name] = &medium{name: name}
+	name := fmt.Sprint("share", len(w.storages))
+	w.storages["/"+name] = &storage{name: name}
 	w.addStatic(name, corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs", Path: "/" + name}})
 }
 
@@ -58,15 +58,15 @@ func (w *world) addStatic(name string, source corev1.PersistentVolumeSource) {
 	})
 }
 
-// deed is something that may happen in a storm, as often as its weight says.
-type deed struct {
+// action is something that may happen in a storm, as often as its weight says.
+type action struct {
 	name   string
 	weight int
 	do     func(*world)
 }
 
 // There are few names, so that they are reused all the time.
-var usersDeeds = []deed{
+var userActions = []action{
 	{"start an app", 12, func(w *world) { name := w.anyClaimName(); w.addClaim(name, ""); w.addPod(name) }},
 	{"create a claim", 3, func(w *world) { w.addClaim(w.anyClaimName(), "") }},
 	{"create a claim that names a volume", 2, func(w *world) { w.addClaim(w.anyClaimName(), pick(w, "share0", "disk")) }},
@@ -140,6 +140,6 @@ func (w *world) removeApp(claim *corev1.PersistentVolumeClaim) {
 func (w *world) completePod() {
 	if t := pick(w, pick(w, w.machines...).tenants...); t != nil {
 		t.ends = time.Now()
-		w.stir()
+		w.wakeActors()
 	}
 }

@@ -38,14 +38,14 @@ type world struct {
 	trouble float64
 
 	mu     sync.Mutex
-	inbox  []letter
+	inbox  []message
 	posted chan struct{}
 
 	settings *config.Run
 	api      *apiServer
 	cloud    *provider
 	machines []*machine
-	media    map[string]*medium
+	storages map[string]*storage
 	actors   []*actor
 	replicas []*replica
 	leader   *replica
@@ -74,9 +74,9 @@ type event struct {
 	do func()
 }
 
-// letter is what a goroutine of Moorage's leaves for the world. Letters are opened in the order of their names, so the
+// message is what a goroutine of Moorage's leaves for the world. Letters are opened in the order of their names, so the
 // order in which goroutines ran, or maps were walked, has no effect.
-type letter struct {
+type message struct {
 	name string
 	open func()
 }
@@ -84,7 +84,7 @@ type letter struct {
 func newWorld(seed uint64) *world {
 	w := &world{
 		rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), posted: make(chan struct{}, 1), idle: make(chan func()),
-		media: map[string]*medium{}, told: map[types.UID]bool{}, outOfTurn: map[types.UID]bool{},
+		storages: map[string]*storage{}, told: map[types.UID]bool{}, outOfTurn: map[types.UID]bool{},
 		contested: map[types.UID]bool{}, onShare: map[types.UID]bool{}, counts: map[string]int{"histories": 1},
 	}
 	w.settings = settingsFor(pick(w, config.AWS, config.AWS, config.OpenStack))
@@ -93,12 +93,12 @@ func newWorld(seed uint64) *world {
 }
 
 func (w *world) play() {
-	w.furnish()
+	w.populate()
 	w.lead(w.startReplica())
 	w.startReplica()
 	w.trouble = pick(w, 0, 0.3, 1, 1)
-	w.runUntil(w.planStorm())
-	w.calm()
+	w.runUntil(w.planHistory())
+	w.stopFaults()
 	w.awaitRest()
 	for len(w.replicas) > 0 {
 		w.replicas[0].kill()
@@ -128,7 +128,7 @@ func (w *world) after(delay time.Duration, do func()) {
 func (w *world) post(name string, open func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.inbox = append(w.inbox, letter{name, open})
+	w.inbox = append(w.inbox, message{name, open})
 	select {
 	case w.posted <- struct{}{}:
 	default:
@@ -139,7 +139,7 @@ func (w *world) runUntil(end time.Time) {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	for w.failure == "" {
-		w.openLetters()
+		w.deliverMessages()
 		next, last := end, len(w.agenda)-1
 		if last >= 0 && w.agenda[last].at.Before(end) {
 			next = w.agenda[last].at
@@ -162,18 +162,18 @@ func (w *world) runUntil(end time.Time) {
 	}
 }
 
-func (w *world) openLetters() {
+func (w *world) deliverMessages() {
 	synctest.Wait()
 	w.mu.Lock()
-	letters := w.inbox
+	messages := w.inbox
 	w.inbox = nil
 	select {
 	case <-w.posted:
 	default:
 	}
 	w.mu.Unlock()
-	slices.SortStableFunc(letters, func(a, b letter) int { return cmp.Compare(a.name, b.name) })
-	for _, l := range letters {
+	slices.SortStableFunc(messages, func(a, b message) int { return cmp.Compare(a.name, b.name) })
+	for _, l := range messages {
 		l.open()
 	}
 	for _, r := range w.replicas {
@@ -239,13 +239,13 @@ type actor struct {
 	planned bool
 }
 
-func (w *world) stir() {
+func (w *world) wakeActors() {
 	for _, a := range w.actors {
 		if !a.planned {
 			a.planned = true
 			w.after(5*w.lag(), func() {
 				if a.planned = false; a.act() {
-					w.stir()
+					w.wakeActors()
 				}
 			})
 		}

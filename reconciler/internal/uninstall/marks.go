@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/diagnosis"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -42,15 +42,15 @@ func unmark[T state.Pointer](ctx context.Context, j *job, topic, what string, st
 		failures []error
 	)
 	for _, listed := range store.List() {
-		decide := func(guard.Pass) guard.Step {
+		decide := func(reconcile.Pass) reconcile.Step {
 			if obj := store.Get("", listed.GetName()); obj != none {
-				if step := guard.Patch(obj, reason.Settled.Sayf("removing %s", what), change); !equality.Semantic.DeepEqual(step.Old, step.New) {
+				if step := reconcile.Patch(obj, reason.Settled.Withf("removing %s", what), change); !equality.Semantic.DeepEqual(step.Old, step.New) {
 					return step
 				}
 			}
-			return guard.Done(reason.Reason{})
+			return reconcile.Done(reason.Reason{})
 		}
-		if !decide(guard.Pass{}).Ends() {
+		if !decide(reconcile.Pass{}).Ends() {
 			_, err := j.settle(ctx, decide)
 			names, failures = append(names, listed.GetName()), append(failures, err)
 		}

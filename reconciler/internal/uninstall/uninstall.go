@@ -15,11 +15,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/diagnosis"
 	"moorage.dev/moorage/internal/drift"
-	"moorage.dev/moorage/internal/guard"
 	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/scheduler"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -128,16 +128,16 @@ func (j *job) remove(ctx context.Context, kind string, obj client.Object) {
 }
 
 // settle takes a decision to its end, under the reconciler's own guards.
-func (j *job) settle(ctx context.Context, decide func(guard.Pass) guard.Step) (guard.Step, error) {
+func (j *job) settle(ctx context.Context, decide func(reconcile.Pass) reconcile.Step) (reconcile.Step, error) {
 	if j.dryRun {
-		return guard.Step{Verb: guard.VerbDone}, nil
+		return reconcile.Step{Verb: reconcile.VerbDone}, nil
 	}
-	return guard.Once(ctx, j.api, guard.Spec[string, guard.Pass]{
+	return reconcile.Once(ctx, j.api, reconcile.Spec[string, reconcile.Pass]{
 		Name:   "uninstall",
-		Gather: func(_ string, pass guard.Pass) guard.Pass { return pass },
-		Decide: func(pass guard.Pass, _ time.Time) guard.Step {
+		Gather: func(_ string, pass reconcile.Pass) reconcile.Pass { return pass },
+		Decide: func(pass reconcile.Pass, _ time.Time) reconcile.Step {
 			step := decide(pass)
-			step.Notes = nil
+			step.Events = nil
 			return step
 		},
 	}, "")
@@ -150,17 +150,17 @@ func (j *job) scrubs(ctx context.Context) {
 		if pv := j.api.Volumes.Get("", name); pv != nil && volume.ScrubInProgress(pv) {
 			how += ". Its scrub had begun, so take its data to be gone in part"
 		}
-		abandon := func(pass guard.Pass) guard.Step {
+		abandon := func(pass reconcile.Pass) reconcile.Step {
 			return recycle.Abandon(j.api.Cluster, j.settings, name, pass, time.Now())
 		}
 		last, err := j.settle(ctx, abandon)
-		for err == nil && last.Verb == guard.VerbWait && !last.Why.Trouble && time.Now().Before(deadline) {
+		for err == nil && last.Verb == reconcile.VerbWait && !last.Why.Trouble && time.Now().Before(deadline) {
 			time.Sleep(time.Second)
 			if err = j.api.CatchUp(ctx); err == nil {
 				last, err = j.settle(ctx, abandon)
 			}
 		}
-		if err == nil && last.Verb == guard.VerbWait {
+		if err == nil && last.Verb == reconcile.VerbWait {
 			j.list.Add("scrub", diagnosis.Failure, "Then run this again", "%s", last.Why.Message)
 			continue
 		}

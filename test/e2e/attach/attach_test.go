@@ -85,10 +85,10 @@ func TestAttachDecisions(t *testing.T) {
 	shared.Create(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: attachless}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}})
 	t.Run("together", func(t *testing.T) {
 		for name, run := range map[string]func(*testing.T, *bed.Bed){
-			"R16 mount starts just as detach begins":    mountAsDetachBegins,
-			"R17 missing from node status":              statusIsDerived,
-			"R21 no timer detaches a mounted volume":    timeAloneNeverDetaches,
-			"R22 a finished pod gives up its disk":      finishedPod,
+			"mount starts just as detach begins":        mountAsDetachBegins,
+			"missing from node status":                  statusIsDerived,
+			"no timer detaches a mounted volume":        timeAloneNeverDetaches,
+			"a finished pod gives up its disk":          finishedPod,
 			"a delete that comes late is fenced off":    lateDelete,
 			"a node's name passes to another machine":   reusedNodeName,
 			"two volumes name one disk":                 twoVolumesOneDisk,

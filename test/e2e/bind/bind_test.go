@@ -35,11 +35,11 @@ func (c cases) together(t *testing.T, shared *bed.Bed) {
 }
 
 var inBothModes = cases{
-	"R1 two claims on one volume":                    twoClaimsOnOneVolume,
-	"R5 a claim that came first":                     claimCameFirst,
-	"R6 retained volume refuses its recreated claim": retainedVolume,
-	"R12 claim held by a finished pod":               heldByFinishedPod,
-	"the nearest miss is named":                      nearestMiss,
+	"two claims on one volume":                    twoClaimsOnOneVolume,
+	"a claim that came first":                     claimCameFirst,
+	"retained volume refuses its recreated claim": retainedVolume,
+	"claim held by a finished pod":                heldByFinishedPod,
+	"the nearest miss is named":                   nearestMiss,
 }
 
 func TestReplace(t *testing.T) {
@@ -47,23 +47,23 @@ func TestReplace(t *testing.T) {
 	shared := bed.Start(t, bed.Options{Proxy: true, Drivers: []string{thirdParty}})
 	inBothModes.together(t, shared)
 	cases{
-		"R4 pre-bound pairs":                      preBoundPairs,
-		"R13 one pod, two claims, two zones":      onePodOneZone,
-		"R14 a pod with nodeName, static":         pinnedPodGetsVolume,
+		"pre-bound pairs":                         preBoundPairs,
+		"one pod, two claims, two zones":          onePodOneZone,
+		"a pod with nodeName, static":             pinnedPodGetsVolume,
 		"a scarce volume goes to the oldest":      oldestClaimFirst,
 		"lost and back":                           lostAndBack,
 		"the scheduler picks a static volume":     schedulerPicksVolume,
 		"the reply to every write is lost":        lostReplies,
 		"a conflict on every write":               conflictOnEveryWrite,
-		"R14 and a third-party CSI provisioner":   thirdPartyProvisioner,
+		"and a third-party CSI provisioner":       thirdPartyProvisioner,
 		"the claim of an ephemeral volume":        ephemeralVolume,
 		"a resize keeps the claim's old capacity": resizeKeepsCapacity,
 	}.together(t, shared)
 
 	// These disturb the whole cluster.
 	t.Run("the retroactive default class", func(t *testing.T) { retroactiveDefault(t, shared.For(t)) })
-	t.Run("R2 a recreated claim keeps its new volume", func(t *testing.T) { recreatedClaim(t, shared.For(t)) })
-	t.Run("R3 no release while the claim exists", func(t *testing.T) { noReleaseOnStaleCache(t, shared.For(t)) })
+	t.Run("a recreated claim keeps its new volume", func(t *testing.T) { recreatedClaim(t, shared.For(t)) })
+	t.Run("no release while the claim exists", func(t *testing.T) { noReleaseOnStaleCache(t, shared.For(t)) })
 	t.Run("a restart writes nothing", func(t *testing.T) { quietRestart(t, shared.For(t)) })
 }
 
@@ -72,7 +72,7 @@ func TestBeside(t *testing.T) {
 	options := bed.Options{Beside: true, Proxy: true, NoScheduler: true, Controllers: stockWithoutResync()}
 	shared := bed.Start(t, options)
 	inBothModes.together(t, shared)
-	t.Run("R14 a pod with nodeName is told why", func(t *testing.T) {
+	t.Run("a pod with nodeName is told why", func(t *testing.T) {
 		b := shared.For(t)
 		class := b.DelayedClass("late")
 		claim := b.Claim("data", "1Gi", class.Name)

@@ -16,7 +16,7 @@ import (
 	"moorage.dev/moorage/test/fakecloud/openstack"
 )
 
-func r18DeletedNode(s *stage) {
+func deletedNode(s *stage) {
 	node, idle, mounted := s.node("n"), s.disk("idle"), s.disk("mounted")
 	s.running("app", node, mounted)
 	// No controller decides on an attachment with a name of its own, so it stays though no pod uses it.
@@ -40,7 +40,7 @@ func r18DeletedNode(s *stage) {
 	s.WaitDisk(mounted.id, "available")
 }
 
-func r24BusyDetach(s *stage) {
+func busyDetach(s *stage) {
 	node, d := s.node("n"), s.disk("data")
 	first := s.running("first", node, d)
 	old := s.attachment(d, node)
@@ -62,7 +62,7 @@ func r24BusyDetach(s *stage) {
 	s.Must(s.on(d, node.Instance, true)())
 }
 
-func r25ThrottledDetach(s *stage) {
+func throttledDetach(s *stage) {
 	from, to, d := s.node("from"), s.node("to"), s.disk("data")
 	first := s.running("first", from, d)
 	s.fault(fakecloud.Detach, d, fakecloud.Throttle, 2)

@@ -27,10 +27,10 @@ type cases map[string]func(*stage)
 // onEveryCloud share a bed with each other, and with a cloud's own cases.
 var onEveryCloud = cases{
 	"stock's objects are written and removed": stockObjects,
-	"R18 attachments stuck on deleted nodes":  r18DeletedNode,
-	"R23 out-of-band detach":                  r23OutOfBandDetach,
-	"R24 a busy detach completes later":       r24BusyDetach,
-	"R25 throttled detach":                    r25ThrottledDetach,
+	"attachments stuck on deleted nodes":      deletedNode,
+	"out-of-band detach":                      outOfBandDetach,
+	"a busy detach completes later":           busyDetach,
+	"throttled detach":                        throttledDetach,
 	"P5 a deleted attachment that is mounted": deletedWhileMounted,
 	"P6 deleted under a node's patch":         deletedUnderPatch,
 	"lost replies":                            lostReplies,
@@ -45,9 +45,9 @@ func TestEBS(t *testing.T) {
 	fake := ec2.New()
 	shared := start(t, fake, false, func() (cloud.Provider, error) { return ebs.New(t.Context()) })
 	shared.play(onEveryCloud, cases{
-		"R29 interfaces use up slots": r29Interfaces,
-		"stuck attaching":             stuckAttaching,
-		"taken device names":          takenDeviceNames,
+		"interfaces use up slots": interfaces,
+		"stuck attaching":         stuckAttaching,
+		"taken device names":      takenDeviceNames,
 	})
 	fake.SetStaleness(time.Second)
 	shared.play(cases{"reads go backwards": readsGoBackwards})
@@ -59,7 +59,7 @@ func TestEBS(t *testing.T) {
 func TestCinder(t *testing.T) {
 	shared := start(t, openstack.New(), false, func() (cloud.Provider, error) { return cinder.New(t.Context(), cinder.Options{}) })
 	shared.play(onEveryCloud)
-	shared.play(cases{"R29 a full server": r29FullServer, "Nova's record outlives Cinder's": novaLags})
+	shared.play(cases{"a full server": fullServer, "Nova's record outlives Cinder's": novaLags})
 	shared.play(cases{"P10 hand-over and kill -9": handOver})
 }
 
@@ -67,10 +67,10 @@ func TestBesideStock(t *testing.T) {
 	shared := start(t, ec2.New(), true, func() (cloud.Provider, error) { return ebs.New(t.Context()) })
 	shared.play(cases{
 		"stock's objects are written and removed": stockObjects,
-		"R18 attachments stuck on deleted nodes":  r18DeletedNode,
-		"R23 out-of-band detach":                  r23OutOfBandDetach,
-		"R24 a busy detach completes later":       r24BusyDetach,
-		"R25 throttled detach":                    r25ThrottledDetach,
+		"attachments stuck on deleted nodes":      deletedNode,
+		"out-of-band detach":                      outOfBandDetach,
+		"a busy detach completes later":           busyDetach,
+		"throttled detach":                        throttledDetach,
 		"P4 stock cannot delete an attachment":    stockCannotDelete,
 	})
 }

@@ -67,7 +67,7 @@ func (s *stage) waitSlots(node *fakenode.Node, want int) {
 	})
 }
 
-func r23OutOfBandDetach(s *stage) {
+func outOfBandDetach(s *stage) {
 	from, to, kept, moved := s.node("from"), s.node("to"), s.disk("kept"), s.disk("moved")
 	stays, leaves := s.pod("stays", from, kept), s.pod("leaves", from, moved)
 	s.WaitRunning(stays, leaves)
@@ -128,7 +128,7 @@ func orphansAndVanished(s *stage) {
 	}
 }
 
-func r29Interfaces(s *stage) {
+func interfaces(s *stage) {
 	fake := s.Cloud.(*ec2.Cloud)
 	instance := fake.AddInstanceOfType(bed.ZoneA, ec2.InstanceType{Name: "t.small", Slots: 4})
 	node := s.AddNode(fakenode.Spec{Name: s.Name("n"), Zone: bed.ZoneA, Instance: instance})
@@ -139,7 +139,7 @@ func r29Interfaces(s *stage) {
 	fillsUp(s, node)
 }
 
-func r29FullServer(s *stage) {
+func fullServer(s *stage) {
 	s.Cloud.(*openstack.Cloud).Configure(func(settings *openstack.Settings) { settings.MaxDisks = 1 })
 	defer s.Cloud.(*openstack.Cloud).Configure(func(settings *openstack.Settings) { settings.MaxDisks = 0 })
 	fillsUp(s, s.node("n"))

@@ -13,7 +13,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/diagnosis"
+	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/tools"
 )

@@ -35,7 +35,9 @@ func TestExtender(t *testing.T) {
 
 	t.Run("together", func(t *testing.T) {
 		for name, test := range map[string]func(stage){
-			"R13": r13, "R15": r15, "R28": r28, "R32": r32, "inline zone": inlineZone, "restart": restart, "delayed claim": delayedClaim,
+			"disks in two zones": disksInTwoZones, "rolling update": rollingUpdate,
+			"node without the driver": nodeWithoutDriver, "Cinder zone names": cinderZoneNames,
+			"inline zone": inlineZone, "restart": restart, "delayed claim": delayedClaim,
 			"burst of pairs": burstOfPairs, "burst on one disk": burstOnOneDisk, "preemption": preemption,
 		} {
 			for _, scheduler := range schedulers {
@@ -49,7 +51,7 @@ func TestExtender(t *testing.T) {
 
 	// The rest need a quiet cluster: any other test's events would make the scheduler try a pod again by itself.
 	for _, scheduler := range schedulers {
-		t.Run("R27/"+scheduler, func(t *testing.T) { r27(stageFor(t, scheduler)) })
+		t.Run("detaching disks count/"+scheduler, func(t *testing.T) { detachingDisksCount(stageFor(t, scheduler)) })
 	}
 	t.Run("burst with a stale cache", func(t *testing.T) { burstWithStaleCache(stageFor(t, scheduler.SecondName)) })
 	t.Run("bind needs a client certificate", func(t *testing.T) { strangers(stageFor(t, "nobody")) })

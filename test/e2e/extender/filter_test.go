@@ -15,8 +15,8 @@ import (
 	"moorage.dev/moorage/test/fakenode"
 )
 
-// r13 has the pod come before its claims, so that the webhook cannot know.
-func r13(s stage) {
+// disksInTwoZones has the pod come before its claims, so that the webhook cannot know.
+func disksInTwoZones(s stage) {
 	s.node("a", bed.ZoneA)
 	s.node("b", bed.ZoneB)
 	pod := s.pod("app", "data", "logs")
@@ -27,7 +27,7 @@ func r13(s stage) {
 	s.WaitEvent(pod, "VolumeZonesConflict", `claim "data" is in `+bed.ZoneA, `claim "logs" is in `+bed.ZoneB)
 }
 
-func r15(s stage) {
+func rollingUpdate(s stage) {
 	a, b := s.node("a", bed.ZoneA), s.node("b", bed.ZoneA)
 	s.disks("data")
 	holder, joiner, next := s.PodOn(a, "holder", "data"), s.pod("joiner", "data"), s.pod("next", "data")
@@ -67,8 +67,8 @@ func (s stage) lingering(node, claim string) (finish func()) {
 	return func() { s.Update(va, func() { va.Finalizers = nil }) }
 }
 
-// r27 also proves the waking: nothing else that the scheduler watches changes when the attachment goes.
-func r27(s stage) {
+// detachingDisksCount also proves the waking: nothing else that the scheduler watches changes when the attachment goes.
+func detachingDisksCount(s stage) {
 	node := s.node("a", bed.ZoneA)
 	s.publishSlots(node, 2)
 	s.disks("first", "third")
@@ -87,7 +87,7 @@ func r27(s stage) {
 	}
 }
 
-func r28(s stage) {
+func nodeWithoutDriver(s stage) {
 	node := s.node("new", bed.ZoneA, func(spec *fakenode.Spec) { spec.NoCSINode = true })
 	s.disks("data")
 	app, web := s.pod("app", "data"), s.pod("web")
@@ -102,7 +102,7 @@ func r28(s stage) {
 	s.waitRunningOn(node, app)
 }
 
-func r32(s stage) {
+func cinderZoneNames(s stage) {
 	s.disksWith(inNova, "data")
 	s.onlyInZoneB(s.pod("app", "data"))
 }

@@ -75,8 +75,8 @@ func TestTerminatedMachineBesideStock(t *testing.T) {
 }
 
 var cases = map[string]func(site){
-	"R19DeadNodeGivesUpItsVolume":     deadNode,
-	"R20NoWaitAfterConsolidation":     consolidation,
+	"DeadNodeGivesUpItsVolume":        deadNode,
+	"NoWaitAfterConsolidation":        consolidation,
 	"PodToleratesEveryTaint":          tolerantPod,
 	"PodHasAFinalizer":                podWithFinalizer,
 	"ZoneDiesWhole":                   zoneDies,

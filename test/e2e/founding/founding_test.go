@@ -20,7 +20,7 @@ const pastBackOff = 2*time.Minute + 5*time.Second
 type cases map[string]func(founding.Stage)
 
 func TestFounding(t *testing.T) {
-	// F2 spends two minutes watching, so the other clouds take their turns meanwhile.
+	// FinishedPod spends two minutes watching, so the other clouds take their turns meanwhile.
 	var clouds sync.WaitGroup
 	defer clouds.Wait()
 	started := make(chan struct{})
@@ -31,9 +31,9 @@ func TestFounding(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			play(t, founding.Start(t, cloud), cases{"F3": founding.F3, "F3 legacy handle": founding.F3LegacyHandle, "F4": founding.F4})
+			play(t, founding.Start(t, cloud), cases{"node-status": founding.NodeStatus, "node-status legacy handle": founding.LegacyHandle, "unused-claim": founding.UnusedClaim})
 		})
-		t.Run("cinder", func(t *testing.T) { play(t, founding.Start(t, slow(openstack.New())), f1(10)) })
+		t.Run("cinder", func(t *testing.T) { play(t, founding.Start(t, slow(openstack.New())), firstStarts(10)) })
 	})
 
 	booted := sync.OnceFunc(func() { close(started) })
@@ -41,22 +41,22 @@ func TestFounding(t *testing.T) {
 	t.Run("ebs", func(t *testing.T) {
 		shared := founding.Start(t, slow(ec2.New()))
 		booted()
-		all := f1(50)
-		all["F2"] = func(s founding.Stage) { founding.F2(s, pastBackOff) }
-		all["F3"], all["F3 legacy handle"], all["F4"] = founding.F3, founding.F3LegacyHandle, founding.F4
-		all["F5"] = func(s founding.Stage) {
-			founding.F5(s, founding.Calm)
-			founding.F5(founding.On(shared, s.T()), founding.Conflicts)
+		all := firstStarts(50)
+		all["finished-pod"] = func(s founding.Stage) { founding.FinishedPod(s, pastBackOff) }
+		all["node-status"], all["node-status legacy handle"], all["unused-claim"] = founding.NodeStatus, founding.LegacyHandle, founding.UnusedClaim
+		all["recycling"] = func(s founding.Stage) {
+			founding.Recycling(s, founding.Calm)
+			founding.Recycling(founding.On(shared, s.T()), founding.Conflicts)
 		}
 		play(t, shared, all)
 	})
 }
 
-func f1(rounds int) cases {
+func firstStarts(rounds int) cases {
 	return cases{
-		"F1":                            func(s founding.Stage) { founding.F1(s, rounds) },
-		"F1 during detach on that node": func(s founding.Stage) { founding.F1DuringDetach(s, founding.SameNode) },
-		"F1 during detach on another":   func(s founding.Stage) { founding.F1DuringDetach(s, founding.OtherNode) },
+		"first-start":                            func(s founding.Stage) { founding.FirstStart(s, rounds) },
+		"first-start during detach on that node": func(s founding.Stage) { founding.StartDuringDetach(s, founding.SameNode) },
+		"first-start during detach on another":   func(s founding.Stage) { founding.StartDuringDetach(s, founding.OtherNode) },
 	}
 }
 

@@ -116,7 +116,7 @@ func unknownParameter(s stage) {
 	s.settled(claim)
 }
 
-func r13OnePodOneZone(s stage) {
+func onePodOneZone(s stage) {
 	class := s.Class("any")
 	names := []string{"logs-0", "logs-1", "cache", "index"} // Left alone, the first two would be dealt to two zones.
 	pod := s.Pod("app", names...)
@@ -241,7 +241,7 @@ func deletedDuringCreation(s stage) {
 	s.leavesNothing(claim)
 }
 
-func r32ZoneMap(s stage) {
+func zoneMap(s stage) {
 	stack := s.Cloud.(*openstack.Cloud)
 	stack.SetVolumeZones("nova")
 	stack.Configure(func(settings *openstack.Settings) { settings.CrossZoneAttach = true })

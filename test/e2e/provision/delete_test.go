@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/test/fakecloud"
 )
 
-func r26DeleteAfterDetach(s stage) {
+func deleteAfterDetach(s stage) {
 	claim, pv := s.boundClaim("data")
 	disk := pv.Spec.CSI.VolumeHandle
 	pod := s.Pod("app", claim.Name)
@@ -24,7 +24,7 @@ func r26DeleteAfterDetach(s stage) {
 	s.leavesNothing(claim)
 }
 
-func r36CopiedTags(s stage) {
+func copiedTags(s stage) {
 	claim, pv := s.boundClaim("data")
 	live, _ := s.Cloud.Disk(pv.Spec.CSI.VolumeHandle)
 	restored := s.Cloud.AddDisk(live.Zone, live.SizeGiB, live.Tags)

@@ -19,7 +19,7 @@ import (
 	"moorage.dev/moorage/test/fakecloud"
 )
 
-func r31StaleClaim(s stage) {
+func staleClaim(s stage) {
 	claim := s.heldClaim("data")
 	writing := s.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Create, Resource: "persistentvolumes"})
 	s.selectNode(claim, bed.NodeA1)
@@ -143,8 +143,8 @@ func outage(s stage) {
 	stepDown()
 
 	s.together(cases{
-		"R30 a crash during creation leaks nothing": func(s stage) { s.leavesNothing(deleted) },
-		"a crash during creation makes one disk":    func(s stage) { s.settled(resumed) },
+		"a crash during creation leaks nothing":  func(s stage) { s.leavesNothing(deleted) },
+		"a crash during creation makes one disk": func(s stage) { s.settled(resumed) },
 		"P10 stock finishes Moorage's disk": func(s stage) {
 			_, disk := s.settled(givenBack)
 			expect(s, "the disk", disk.ID, begun)
@@ -153,7 +153,7 @@ func outage(s stage) {
 			_, disk := s.settled(takenOver)
 			expect(s, "the disk", disk.ID, stocks)
 		},
-		"R31 the PV exists with another disk": func(s stage) {
+		"the PV exists with another disk": func(s stage) {
 			_, disk := s.settled(doubled)
 			expect(s, "the disk", disk.ID, other)
 		},

@@ -36,10 +36,10 @@ type cases map[string]func(stage)
 
 var onBothClouds = cases{
 	"a pod runs on a new disk, which goes with its claim": lifeCycle,
-	"R13 one pod, two claims, one zone":                   r13OnePodOneZone,
+	"one pod, two claims, one zone":                       onePodOneZone,
 	"replicas are spread and their claims kept together":  statefulSetSpread,
-	"R26 delete does not overtake detach":                 r26DeleteAfterDetach,
-	"R36 a disk with a live disk's tags":                  r36CopiedTags,
+	"delete does not overtake detach":                     deleteAfterDetach,
+	"a disk with a live disk's tags":                      copiedTags,
 	"the PV is deleted before its claim":                  volumeDeletedFirst,
 	"Retain keeps the disk":                               retainKeepsTheDisk,
 	"a refused delete is retried":                         refusedDelete,
@@ -73,16 +73,16 @@ func TestProvision(t *testing.T) {
 			"a zone that cannot supply disks": exhaustedZone,
 		})
 		aws.SetStaleness(0)
-		s.run("R31 a stale claim", r31StaleClaim)
+		s.run("a stale claim", staleClaim)
 		s.run("outage", outage)
 	})
 	on("cinder", func(t *testing.T) {
 		provider, err := cinder.New(t.Context(), cinder.Options{})
 		s := start(t, bed.Options{Cloud: stack, Beside: true}, provider, err)
 		s.together(onBothClouds, cases{"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate})
-		s.run("R31 a stale claim", r31StaleClaim)
+		s.run("a stale claim", staleClaim)
 		s.run("outage", outage)
-		s.run("R32 zone names differ", r32ZoneMap)
+		s.run("zone names differ", zoneMap)
 	})
 }
 

@@ -36,7 +36,7 @@ func refusePodsOf(v *tenancy, message string) (lift func()) {
 	})
 }
 
-// failedScrub is R11 as the recycler sees it. The tests of internal/scrub have a real directory that cannot be removed.
+// failedScrub is a directory that cannot be removed, as the recycler sees it. The tests of internal/scrub have a real one.
 func failedScrub(s stage) {
 	const output = `cannot remove "/scrub/.snapshot": read-only file system`
 	v := s.occupy(s.recyclable(s.share("share")))

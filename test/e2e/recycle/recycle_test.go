@@ -10,13 +10,13 @@ import (
 
 // inBothModes may all run at once.
 var inBothModes = map[string]func(stage){
-	"R6RetainedVolumeIsHandedBack":       handBack,
+	"RetainedVolumeIsHandedBack":         handBack,
 	"ReleaseIsRefusedWhileInUse":         handBackInUse,
-	"R7RecyclerWipesVolumeInUse":         volumeInUse,
-	"R8SameNameClaimBlocksRecycling":     sameNameClaim,
-	"R9OneFailedRecycleIsPermanent":      refusedPod,
-	"R10HostPathScrubbedOnWrongNode":     hostPaths,
-	"R11FailureIsShownAndRetried":        failedScrub,
+	"RecyclerWipesVolumeInUse":           volumeInUse,
+	"SameNameClaimBlocksRecycling":       sameNameClaim,
+	"OneFailedRecycleIsPermanent":        refusedPod,
+	"HostPathScrubbedOnWrongNode":        hostPaths,
+	"FailureIsShownAndRetried":           failedScrub,
 	"CSIVolumeWaitsForItsDetach":         csiVolume,
 	"LocalVolume":                        localVolume,
 	"BlockVolumeIsRefused":               blockVolume,
@@ -45,7 +45,7 @@ func TestReplaceMode(t *testing.T) {
 	s.run(t, "KilledAtEveryWrite", killedAtEveryWrite)
 	s.run(t, "ConcurrencyIsBounded", concurrency)
 	s.run(t, "DeadlineEndsAnAttempt", deadline)
-	s.run(t, "R11SkippingIsOptIn", skipping)
+	s.run(t, "SkippingIsOptIn", skipping)
 }
 
 func TestBesideMode(t *testing.T) {

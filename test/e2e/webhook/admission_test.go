@@ -28,7 +28,7 @@ func TestAdmission(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *bed.Bed){
 			"PodsOutsideTheirZone": podsOutsideTheirZone, "InlineIDs": inlineIDs, "ClaimsAndClasses": claimsAndClasses,
 			"MissingNames": missingNames, "DiskInUse": diskInUse, "ReleasedVolume": releasedVolume, "Annotations": annotations,
-			"Exemptions": exemptions, "R36RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
+			"Exemptions": exemptions, "RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
 		} {
 			run(t, name, func(t *testing.T, b *bed.Bed) {
 				t.Parallel()
@@ -39,7 +39,7 @@ func TestAdmission(t *testing.T) {
 	// These change Moorage for everybody.
 	run(t, "StaleCacheRefusesNothing", staleCache)
 	run(t, "WarnMode", warnMode)
-	run(t, "R34EveryReplicaDown", everyReplicaDown)
+	run(t, "EveryReplicaDown", everyReplicaDown)
 }
 
 func podsOutsideTheirZone(_ *testing.T, b *bed.Bed) {

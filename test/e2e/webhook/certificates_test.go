@@ -23,8 +23,8 @@ func TestCertificatesAndRegistration(t *testing.T) {
 		name string
 		run  func(*testing.T, *bed.Bed)
 	}{
-		{"ReplicasStartTogether", replicasStartTogether}, {"Healing", healing}, {"R33ExpiredCertificate", expiredCertificate},
-		{"R35RotationUnderLoad", rotationUnderLoad}, {"MountedDirectory", mountedDirectory}, {"InjectedCA", injectedCA},
+		{"ReplicasStartTogether", replicasStartTogether}, {"Healing", healing}, {"ExpiredCertificate", expiredCertificate},
+		{"RotationUnderLoad", rotationUnderLoad}, {"MountedDirectory", mountedDirectory}, {"InjectedCA", injectedCA},
 		{"NotReadyUntilCalled", notReadyUntilCalled}, {"ColdStartBehindService", coldStartBehindService},
 		{"RolloutChangesSettings", rolloutChangesSettings}, {"UnknownFieldsAreKept", unknownFieldsAreKept},
 	} {

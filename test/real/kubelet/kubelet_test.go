@@ -27,12 +27,12 @@ func TestRealKubelets(t *testing.T) {
 
 	t.Run("cases", func(t *testing.T) {
 		for name, play := range map[string]func(founding.Stage){
-			"F1StartsOnFirstTry":       func(s founding.Stage) { founding.F1(s, 5) },
-			"F1DataFollowsThePod":      dataFollowsThePod,
-			"F2FinishedPodIsLeftAlone": func(s founding.Stage) { founding.F2(s, 130*time.Second) },
-			"F5RecycledDisk":           recycledDisk,
-			"F5RecycledHostPath":       recycledHostPath,
-			"ImageServesWithoutRoot":   imageServesWithoutRoot,
+			"StartsOnFirstTry":       func(s founding.Stage) { founding.FirstStart(s, 5) },
+			"DataFollowsThePod":      dataFollowsThePod,
+			"FinishedPodIsLeftAlone": func(s founding.Stage) { founding.FinishedPod(s, 130*time.Second) },
+			"RecycledDisk":           recycledDisk,
+			"RecycledHostPath":       recycledHostPath,
+			"ImageServesWithoutRoot": imageServesWithoutRoot,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

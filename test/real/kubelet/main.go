@@ -7,12 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
-	"strings"
 
-	v1 "github.com/opencontainers/image-spec/specs-go/v1"
-
-	"moorage.dev/moorage/internal/oci"
 	"moorage.dev/moorage/test/process"
 	"moorage.dev/moorage/test/real/sandbox"
 	"moorage.dev/moorage/test/tools"
@@ -52,9 +47,6 @@ func enter() (code int, err error) {
 	if err := sandbox.Install(packages...); err != nil {
 		return 1, err
 	}
-	if err := writeBusybox(filepath.Join(files, "busybox.tar")); err != nil {
-		return 1, err
-	}
 	binary, err := sandbox.PrepareBed()
 	if err != nil {
 		return 1, err
@@ -75,6 +67,7 @@ func build(files string) error {
 	}
 	for _, args := range [][]string{
 		{"-C", root, "run", "./manifests/image", "-name", MoorageImage, "-o", filepath.Join(files, "moorage.tar")},
+		{"-C", root, "run", "./manifests/image/internal/busybox", "-name", BusyboxImage, "-o", filepath.Join(files, "busybox.tar")},
 		{"-C", filepath.Join(root, "test/real/kubelet/plugin"), "build", "-o", filepath.Join(files, "plugin"), "."},
 	} {
 		cmd := exec.Command("go", args...)
@@ -84,29 +77,4 @@ func build(files string) error {
 		}
 	}
 	return nil
-}
-
-func writeBusybox(path string) error {
-	const busybox = "/bin/busybox"
-	name, nameErr := oci.ParseName(BusyboxImage)
-	program, readErr := os.ReadFile(busybox)
-	applets, listErr := exec.Command(busybox, "--list").Output()
-	if err := errors.Join(nameErr, readErr, listErr); err != nil {
-		return err
-	}
-	image := oci.Image{
-		Name: name, Architecture: runtime.GOARCH, Files: []oci.File{oci.Regular("bin/busybox", 0o755, program)},
-		Config: v1.ImageConfig{Env: []string{"PATH=/bin"}, Cmd: []string{"sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"}},
-	}
-	for applet := range strings.FieldsSeq(string(applets)) {
-		if applet != "busybox" {
-			image.Files = append(image.Files, oci.Symlink("bin/"+applet, "busybox"))
-		}
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	_, err = image.Archive(file)
-	return errors.Join(err, file.Close())
 }

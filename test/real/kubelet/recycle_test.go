@@ -35,7 +35,7 @@ func recycledHostPath(s founding.Stage) {
 	recycle(s, pv, kubelet.Node2, kubelet.Node2)
 }
 
-// recycle is F5, with a conflict forced on every write to the volume. Each tenant is on the other node than the last.
+// recycle is the founding case of recycling, with a conflict forced on every write to the volume. Each tenant is on the other node than the last.
 func recycle(s founding.Stage, pv *corev1.PersistentVolume, here, there string) {
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRecycle
 	name := pv.Name

@@ -23,8 +23,8 @@ func TestProduct(t *testing.T) {
 	shared.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver()})
 
 	for name, play := range map[string]func(founding.Stage){
-		"F1StartsOnFirstTry":           func(s founding.Stage) { founding.F1(s, 5) },
-		"F1NextPodDuringDetach":        nextPodDuringDetach,
+		"StartsOnFirstTry":             func(s founding.Stage) { founding.FirstStart(s, 5) },
+		"NextPodDuringDetach":          nextPodDuringDetach,
 		"DiskLivesAndDiesWithItsClaim": diskLivesWithItsClaim,
 	} {
 		t.Run(name, func(t *testing.T) {

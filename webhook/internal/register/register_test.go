@@ -16,7 +16,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-func TestR34NothingWaitsForTheWebhook(t *testing.T) {
+func TestNothingWaitsForTheWebhook(t *testing.T) {
 	for _, phase := range phases {
 		for _, h := range desired(&config.Run{Namespace: "own"}, phase) {
 			if *h.FailurePolicy != admissionv1.Ignore || *h.TimeoutSeconds != 2 || *h.SideEffects != admissionv1.SideEffectClassNone {

@@ -51,29 +51,29 @@ func New(settings *config.Run, clients kubernetes.Interface, source *certs.Sourc
 
 // Run registers the webhook and repairs the registration until ctx ends. It leaves it in place for the next replica.
 func (r *Registrar) Run(ctx context.Context) {
-	bell := follow.NewBell()
+	trigger := follow.NewTrigger()
 	target := func(phase Phase) follow.Target {
 		return follow.Target{Client: r.clients.AdmissionregistrationV1().RESTClient(), Resource: phase.resource(), Name: Name}
 	}
 	var watches sync.WaitGroup
 	defer watches.Wait()
 	watches.Go(func() {
-		follow.Watch(ctx, target(Mutate), func(*admissionv1.MutatingWebhookConfiguration) { bell.Ring() })
+		follow.Watch(ctx, target(Mutate), func(*admissionv1.MutatingWebhookConfiguration) { trigger.Fire() })
 	})
 	watches.Go(func() {
-		follow.Watch(ctx, target(Validate), func(*admissionv1.ValidatingWebhookConfiguration) { bell.Ring() })
+		follow.Watch(ctx, target(Validate), func(*admissionv1.ValidatingWebhookConfiguration) { trigger.Fire() })
 	})
 	watches.Go(func() {
 		for {
 			select {
 			case <-r.certs.Changed():
-				bell.Ring()
+				trigger.Fire()
 			case <-ctx.Done():
 				return
 			}
 		}
 	})
-	follow.Loop(ctx, bell, func(ctx context.Context) (time.Duration, error) {
+	follow.Loop(ctx, trigger, func(ctx context.Context) (time.Duration, error) {
 		delay, err := r.pass(ctx)
 		if err != nil {
 			r.blocked(err)

@@ -52,9 +52,9 @@ func TestValidateClaim(t *testing.T) {
 		{name: "its name is taken", have: objects{gp3, shared()}, object: shared()},
 		{name: "another provisioner", have: objects{class("gp3", "efs.csi.aws.com")}, object: shared()},
 		{name: "attributes may change the type", have: objects{gp3}, object: shared(func(c *pvc) { c.Spec.VolumeAttributesClassName = new("io2") })},
-		{name: "R36 selector", have: objects{gp3}, object: shared(selects)},
-		{name: "R36 volumeName", have: objects{gp3}, object: shared(names)},
-		{name: "R36 data source", have: objects{gp3}, object: shared(func(c *pvc) { c.Spec.DataSource = &corev1.TypedLocalObjectReference{} })},
+		{name: "selector", have: objects{gp3}, object: shared(selects)},
+		{name: "volumeName", have: objects{gp3}, object: shared(names)},
+		{name: "data source", have: objects{gp3}, object: shared(func(c *pvc) { c.Spec.DataSource = &corev1.TypedLocalObjectReference{} })},
 		{name: "broken class", flags: provisions, have: objects{broken}, object: claim("data", "gp3"), warning: `"colour"`},
 		{name: "a class that only stock has to read", have: objects{broken}, object: claim("data", "gp3")},
 
@@ -63,8 +63,8 @@ func TestValidateClaim(t *testing.T) {
 		{name: "no class", object: claim("data", "")},
 		{name: "alpha annotation that led nowhere", object: with(claim("data", ""), classless, alpha("foo")), warning: `"foo" names no class`},
 
-		{name: "R6 retained predecessor", have: released(), object: claim("data", ""), warning: "moorage release pv/old --to shop/data"},
-		{name: "F5 recycled predecessor", object: claim("data", ""), warning: "erased", have: released(func(v *pv) {
+		{name: "retained predecessor", have: released(), object: claim("data", ""), warning: "moorage release pv/old --to shop/data"},
+		{name: "recycled predecessor", object: claim("data", ""), warning: "erased", have: released(func(v *pv) {
 			v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRecycle
 		})},
 		{name: "another claim's predecessor", have: released(), object: claim("logs", "")},
@@ -110,7 +110,7 @@ func TestClassResolution(t *testing.T) {
 		{"alpha yields to beta", objects{fast, files}, bare(alpha("files"), beta), "", "fast", "beta"},
 		{"alpha yields to the empty class", objects{fast}, with(claim("data", ""), alpha("fast")), "", "", "without a class"},
 		{"alpha falls to the default", objects{fast, standard}, bare(alpha("foo")), "standard", "standard", "this is the default"},
-		{"F3 alpha falls to the cloud's only class", objects{fast, files}, bare(alpha("bar")), "fast", "fast", "only class"},
+		{"alpha falls to the cloud's only class", objects{fast, files}, bare(alpha("bar")), "fast", "fast", "only class"},
 		{"alpha does not guess among two", objects{fast, class("slow", "kubernetes.io/aws-ebs")}, bare(alpha("bar")), "", "", "none applies"},
 		{"alpha with volumeName", objects{fast}, bare(alpha("fast"), names), "", "", "none applies"},
 		{"alpha with a selector", objects{fast}, bare(alpha("fast"), selects), "", "", "none applies"},

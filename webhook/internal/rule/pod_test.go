@@ -33,7 +33,7 @@ func TestValidatePod(t *testing.T) {
 
 	runVerdicts(t, []verdictCase{
 		{name: "sound", have: inA, object: pod("aa")},
-		{name: "R13 disks in two zones", have: split, object: pod("aa", "bb"), refusal: `claim "aa" is in a, and claim "bb" is in b`},
+		{name: "disks in two zones", have: split, object: pod("aa", "bb"), refusal: `claim "aa" is in a, and claim "bb" is in b`},
 		{
 			name: "nodeName in another zone", have: inA, object: with(pod("aa"), on("b1")), refusal: "spec.nodeName",
 			proof: []state.Ref{claimRef, {Kind: state.Volume, Name: "aa"}, {Kind: state.Node, Name: "b1"}},
@@ -61,7 +61,7 @@ func TestValidatePod(t *testing.T) {
 		{name: "Cinder ID", object: cinder("8A9C2B1E-0F3D-4C5B-9A7E-1D2C3B4A5F60")},
 		{name: "malformed Cinder ID", object: cinder("8a9c2b1e"), refusal: "UUID"},
 
-		{name: "R36 pod before its claim", object: pod("aa"), warning: "waits until it does.", proof: []state.Ref{claimRef}},
+		{name: "pod before its claim", object: pod("aa"), warning: "waits until it does.", proof: []state.Ref{claimRef}},
 		{name: "near name", have: objects{claim("data", ""), claim("date-2", "")}, object: pod("Dta"), warning: `Did you mean "data"?`},
 		{name: "ephemeral volume", have: objects{class("gp3", ebs)}, object: ephemeral(claim("", "gp3"))},
 		{name: "ephemeral volume that gets no disk", have: objects{class("gp3", ebs)}, object: ephemeral(with(claim("", "gp3"), many)), warning: "ReadWriteMany"},

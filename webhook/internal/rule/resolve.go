@@ -24,18 +24,18 @@ const (
 	annClassReason = volume.Prefix + "class-reason"
 )
 
-// ground is why a claim has its class.
-type ground string
+// classSource is why a claim has its class.
+type classSource string
 
 const (
-	byField      ground = "named by spec.storageClassName"
-	byBeta       ground = "named by the beta annotation"
-	byDefault    ground = "the default class"
-	byAlpha      ground = "named by the alpha annotation"
-	alphaDefault ground = "the alpha annotation names no class, and this is the default class"
-	alphaOnly    ground = "the alpha annotation names no class, and this is the cloud's only class"
-	noneWanted   ground = "the claim asks for a volume without a class"
-	noneFound    ground = "the claim names no class, and none applies"
+	byField      classSource = "named by spec.storageClassName"
+	byBeta       classSource = "named by the beta annotation"
+	byDefault    classSource = "the default class"
+	byAlpha      classSource = "named by the alpha annotation"
+	alphaDefault classSource = "the alpha annotation names no class, and this is the default class"
+	alphaOnly    classSource = "the alpha annotation names no class, and this is the cloud's only class"
+	noneWanted   classSource = "the claim asks for a volume without a class"
+	noneFound    classSource = "the claim names no class, and none applies"
 )
 
 var allClasses = state.Ref{Kind: state.Class}
@@ -58,7 +58,7 @@ func (r Rules) mutateClaim(claim *corev1.PersistentVolumeClaim) Change {
 }
 
 // givenClass is the class that a claim arrives with. The API server has filled in the default by now.
-func (r Rules) givenClass(claim *corev1.PersistentVolumeClaim) (string, ground) {
+func (r Rules) givenClass(claim *corev1.PersistentVolumeClaim) (string, classSource) {
 	name := volume.ClassOf(claim)
 	switch {
 	case name == "" && claim.Spec.StorageClassName == nil && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation):
@@ -81,7 +81,7 @@ func leftToAlpha(claim *corev1.PersistentVolumeClaim) bool {
 		ptr.Deref(claim.Spec.StorageClassName, "unset") != "" && claim.Spec.VolumeName == "" && claim.Spec.Selector == nil && !authorSetClass(claim)
 }
 
-func (r Rules) alphaClass(claim *corev1.PersistentVolumeClaim) (*storagev1.StorageClass, ground) {
+func (r Rules) alphaClass(claim *corev1.PersistentVolumeClaim) (*storagev1.StorageClass, classSource) {
 	if class := r.Cluster.Classes.Get("", strings.ToLower(strings.TrimSpace(claim.Annotations[annAlphaClass]))); class != nil {
 		return class, byAlpha
 	}

@@ -1,0 +1,169 @@
+// Package release hands a Released, retained volume back with its data.
+package release
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Run hands the volume back, and returns what it did, or would do. The Cluster of api may be empty.
+func Run(ctx context.Context, api *state.API, request Request) (string, error) {
+	if err := api.CatchUp(ctx); err != nil {
+		return "", err
+	}
+	var sent *reconcile.Step
+	last, err := reconcile.Once(ctx, api, reconcile.Spec[Request, snapshot]{
+		Name:   "release",
+		Gather: func(request Request, pass reconcile.Pass) snapshot { return gather(api.Cluster, request, pass.Live) },
+		Decide: func(s snapshot, _ time.Time) reconcile.Step {
+			if sent != nil && tookEffect(*sent, s.pv) {
+				return reconcile.Done(sent.Why)
+			}
+			step := decide(s)
+			if step.Verb == reconcile.VerbPatch {
+				sent = &step
+			}
+			return step
+		},
+	}, request)
+	switch {
+	case last.Verb == reconcile.VerbDone:
+		return last.Why.Message, nil // Even after an error: the reply was lost, and the write was read back.
+	case err != nil:
+		return "", err
+	default:
+		return "", errors.New(last.Why.Message)
+	}
+}
+
+// tookEffect allows for a binder that has already gone on from the write.
+func tookEffect(step reconcile.Step, pv *corev1.PersistentVolume) bool {
+	if pv == nil || pv.UID != step.Old.GetUID() {
+		return false
+	}
+	old, written, ref := step.Old.(*corev1.PersistentVolume).Spec.ClaimRef, step.New.(*corev1.PersistentVolume).Spec.ClaimRef, pv.Spec.ClaimRef
+	if written == nil {
+		return ref == nil || ref.UID != old.UID && !volume.ScrubInProgress(pv)
+	}
+	return ref != nil && ref.UID != old.UID && nameOf(ref) == nameOf(written)
+}
+
+type snapshot struct {
+	Request
+	pv      *corev1.PersistentVolume
+	holders state.Holders
+	// claim is the one that To names, if it exists, and rival is another volume that is reserved for that name.
+	claim  *corev1.PersistentVolumeClaim
+	rival  *corev1.PersistentVolume
+	unread []state.Ref
+}
+
+func gather(c *state.Cluster, request Request, live state.Live) snapshot {
+	s := snapshot{Request: request, pv: c.Volumes.Get("", request.Volume)}
+	if s.pv == nil || s.pv.Spec.ClaimRef == nil {
+		return s
+	}
+	s.holders, s.unread = c.HoldersOf(s.pv), c.HolderReads(s.pv, live)
+	if s.ToAny {
+		return s
+	}
+	if s.To.Name == "" {
+		s.To = nameOf(s.pv.Spec.ClaimRef)
+	}
+	s.claim = c.Claims.Get(s.To.Namespace, s.To.Name)
+	others := c.VolumesNaming(s.To.Namespace, s.To.Name)
+	if i := slices.IndexFunc(others, func(pv *corev1.PersistentVolume) bool {
+		return pv.Name != s.Volume && (pv.Spec.ClaimRef.UID == "" || s.claim != nil && pv.Spec.ClaimRef.UID == s.claim.UID)
+	}); i >= 0 {
+		s.rival = others[i]
+	}
+	return s
+}
+
+func decide(s snapshot) reconcile.Step {
+	if refusal := s.refusal(); refusal != "" {
+		return reconcile.Wait(reason.HandBackRefused.Withf("volume %q %s", s.Volume, refusal))
+	}
+	if len(s.unread) > 0 {
+		return reconcile.Read(s.unread...) // P2
+	}
+	outcome := fmt.Sprintf("reserved, with its data, for claim %q", s.To)
+	switch {
+	case s.ToAny:
+		outcome = "offered, with its data, to any claim that it fits"
+	case s.claim == nil:
+		outcome += ", which does not exist yet"
+	}
+	if s.DryRun {
+		return reconcile.Done(reason.HandedBack.Withf("volume %q would be %s (dry run)", s.Volume, outcome))
+	}
+	return reconcile.Patch(s.pv, reason.HandedBack.Withf("volume %q is %s", s.Volume, outcome), func(pv *corev1.PersistentVolume) {
+		// With this annotation, a binder whose claim took another volume would offer the data to anybody.
+		delete(pv.Annotations, storagehelpers.AnnBoundByController)
+		if pv.Spec.ClaimRef = nil; !s.ToAny {
+			pv.Spec.ClaimRef = volume.ClaimRef(s.To.Namespace, s.To.Name, "")
+		}
+	})
+}
+
+// refusal completes "the volume ...", or is "".
+func (s snapshot) refusal() string {
+	switch pv := s.pv; {
+	case pv == nil:
+		return "does not exist"
+	case pv.DeletionTimestamp != nil:
+		return "is being deleted"
+	case volume.ScrubInProgress(pv):
+		return fmt.Sprintf("is being scrubbed. To stop that, set its policy to Retain with no annotation %s", volume.AnnReclaim)
+	case pv.Spec.ClaimRef == nil:
+		return "has no claim, so any claim that it fits can take it already"
+	case pv.Spec.ClaimRef.UID == "":
+		return fmt.Sprintf("is not Released: it is reserved for claim %q", nameOf(pv.Spec.ClaimRef))
+	case !volume.Released(pv):
+		return fmt.Sprintf("is %s, not Released: it belongs to claim %q", pv.Status.Phase, nameOf(pv.Spec.ClaimRef))
+	case pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+		return fmt.Sprintf("has the reclaim policy %s, so its data is due to be erased. Set its policy to Retain first", pv.Spec.PersistentVolumeReclaimPolicy)
+	case volume.AsksForRecycling(pv):
+		return fmt.Sprintf("is due to be recycled. To keep its data, first run: kubectl annotate pv %s %s-", pv.Name, volume.AnnReclaim)
+	case len(s.holders) > 0:
+		return fmt.Sprintf("may still be in use: %s", s.holders)
+	}
+	if obstacle := s.obstacle(); obstacle != "" {
+		return fmt.Sprintf("cannot go to claim %q: %s. Choose another claim with --to", s.To, obstacle)
+	}
+	return ""
+}
+
+// obstacle says why the claim could never bind to the volume, or is "".
+func (s snapshot) obstacle() string {
+	switch claim := s.claim; {
+	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != s.Volume:
+		return fmt.Sprintf("that claim has volume %q", claim.Spec.VolumeName)
+	case s.rival != nil:
+		return fmt.Sprintf("volume %q is reserved for that claim", s.rival.Name)
+	case claim == nil:
+		return ""
+	case claim.DeletionTimestamp != nil:
+		return "that claim is being deleted"
+	case volume.ReservedMismatch(claim, s.pv) != "":
+		return "the volume " + string(volume.ReservedMismatch(claim, s.pv))
+	default:
+		return ""
+	}
+}
+
+func nameOf(ref *corev1.ObjectReference) types.NamespacedName {
+	return types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}
+}

@@ -1,0 +1,99 @@
+package release
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+func retained() *corev1.PersistentVolume {
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: "pv", Annotations: map[string]string{storagehelpers.AnnBoundByController: "yes"}},
+		Spec:       corev1.PersistentVolumeSpec{PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain, ClaimRef: volume.ClaimRef("shop", "data", "old")},
+		Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased},
+	}
+}
+
+// confirmed decides, with the cache borne out by live reads.
+func confirmed(request Request, objects ...state.Object) reconcile.Step {
+	c, live := state.New(objects...), state.Live{{Kind: state.Pod, Namespace: "shop"}: "", {Kind: state.Claim, Namespace: "shop", Name: "data"}: ""}
+	if claim := c.Claims.Get("shop", "data"); claim != nil {
+		live[state.RefOf(claim)] = claim.UID
+	}
+	request.Volume = "pv"
+	return decide(gather(c, request, live))
+}
+
+func TestRefusals(t *testing.T) {
+	type pv = *corev1.PersistentVolume
+	type claim = *corev1.PersistentVolumeClaim
+	for want, change := range map[string]func(pv, claim, pv){
+		"does not exist":           func(v pv, _ claim, _ pv) { v.Name = "another" },
+		`"pv" is being deleted`:    func(v pv, _ claim, _ pv) { v.DeletionTimestamp = new(metav1.Now()) },
+		"is being scrubbed":        func(v pv, _ claim, _ pv) { v.Annotations[volume.AnnRecycling] = "{}" },
+		"has no claim":             func(v pv, _ claim, _ pv) { v.Spec.ClaimRef = nil },
+		"it is reserved":           func(v pv, _ claim, _ pv) { v.Spec.ClaimRef.UID = "" },
+		"is Bound":                 func(v pv, _ claim, _ pv) { v.Status.Phase = corev1.VolumeBound },
+		"policy Delete":            func(v pv, _ claim, _ pv) { v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete },
+		"due to be recycled":       func(v pv, _ claim, _ pv) { v.Annotations[volume.AnnReclaim] = "recycle" },
+		"still exists":             func(_ pv, c claim, _ pv) { c.UID = "old" },
+		`has volume "next"`:        func(_ pv, c claim, _ pv) { c.Spec.VolumeName = "next" },
+		"claim is being deleted":   func(_ pv, c claim, _ pv) { c.DeletionTimestamp = new(metav1.Now()) },
+		"has another volumeMode":   func(_ pv, c claim, _ pv) { c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) },
+		`"rival" is reserved for `: func(_ pv, _ claim, rival pv) { rival.Spec.ClaimRef.UID = "" },
+	} {
+		v, c, rival := retained(), &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "new"}}, retained()
+		rival.Name = "rival"
+		change(v, c, rival)
+		if step := confirmed(Request{}, v, c, rival); step.Verb != reconcile.VerbWait || !strings.Contains(step.Why.Message, want) {
+			t.Errorf("got %s: %s; want a refusal with %q", step, step.Why.Message, want)
+		}
+	}
+}
+
+func TestHandBack(t *testing.T) {
+	for request, want := range map[Request]*corev1.ObjectReference{
+		{}:            volume.ClaimRef("shop", "data", ""),
+		{ToAny: true}: nil,
+		{To: types.NamespacedName{Namespace: "lab", Name: "copy"}}: volume.ClaimRef("lab", "copy", ""),
+	} {
+		step := confirmed(request, retained())
+		pv := step.New.(*corev1.PersistentVolume)
+		if pv.Spec.ClaimRef.String() != want.String() || len(pv.Annotations) > 0 {
+			t.Errorf("%+v: got claimRef %v and the annotations %v", request, pv.Spec.ClaimRef, pv.Annotations)
+		}
+		if !tookEffect(step, pv) || tookEffect(step, retained()) {
+			t.Errorf("%+v: the write is not told from a conflict", request)
+		}
+	}
+	if step := confirmed(Request{DryRun: true}, retained()); step.Verb != reconcile.VerbDone {
+		t.Errorf("a dry run would %s", step)
+	}
+	if step := decide(gather(state.New(retained()), Request{Volume: "pv"}, nil)); step.Verb != reconcile.VerbRead {
+		t.Errorf("with nothing read live it would %s", step)
+	}
+}
+
+func TestParse(t *testing.T) {
+	for text, want := range map[string]string{"pv/a": "a", " PersistentVolume/a.b\r\n": "a.b", "a": "a", "pvc/a": "", "pv/": "", "pv/../a": ""} {
+		if got, err := ParseVolume(text); got != want || (err == nil) != (want != "") {
+			t.Errorf("%q: got %q, %v", text, got, err)
+		}
+	}
+	for _, test := range []struct{ text, namespace, want string }{
+		{"shop/data ", "", "shop/data"}, {"data", "shop", "shop/data"}, {"shop/data", "shop", "shop/data"},
+		{"data", "", ""}, {"", "shop", ""}, {"shop/data", "lab", ""}, {"a/b/c", "", ""},
+	} {
+		if got, err := ParseClaim(test.text, test.namespace); (err == nil) != (test.want != "") || err == nil && got.String() != test.want {
+			t.Errorf("%+v: got %q, %v", test, got, err)
+		}
+	}
+}

@@ -1,0 +1,183 @@
+package placement
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	unlimited = 1 << 20
+	// failingDisks is how many disks must fail before the node is blamed, and not the disk.
+	failingDisks = 2
+	// failingFor is how long a node is then avoided. Only a new attach can show that it has recovered.
+	failingFor = 30 * time.Minute
+)
+
+// NodeInfo is a node as placement sees it. It never changes, so it can be kept until something that it was made from does.
+type NodeInfo struct {
+	name  string
+	node  *corev1.Node
+	zones []cloud.Zone
+	slots []driverSlots
+	// down is set for a node that is out of service or unreachable. A pod that tolerates that would take its disk to a dead machine.
+	down bool
+}
+
+// driverSlots is a node's slots for one of its registered drivers.
+type driverSlots struct {
+	driver cloud.Driver
+	free   int
+	taken  map[Key]struct{}
+	// failures counts the attaches that have failed since the last that worked, and lastTried is the start of the latest.
+	failures  int
+	lastTried time.Time
+}
+
+// slot is a volume's place on a node.
+type slot struct {
+	driver cloud.Driver
+	key    Key
+}
+
+// NewNodeInfo looks at a node as it would be once the leaving pods, and the disks that only they use, are gone.
+// It returns nil for a nil node.
+func NewNodeInfo(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *NodeInfo {
+	if node == nil {
+		return nil
+	}
+	s := &NodeInfo{name: node.Name, node: node, zones: zonesOfNode(node), down: outOfService(node) || unreachable(node)}
+	csiNode := c.CSINodes.Get("", node.Name)
+	if csiNode == nil {
+		return s
+	}
+	attachments := c.AttachmentsOn(node.Name)
+	taken := takenOn(c, node.Name, attachments, leaving)
+	for _, listed := range csiNode.Spec.Drivers {
+		r := driverSlots{driver: shared(cloud.Driver(listed.Name)), taken: map[Key]struct{}{}}
+		entry := volume.Registration(node, csiNode, r.driver)
+		if entry == nil {
+			continue
+		}
+		for _, t := range taken {
+			if t.driver == r.driver {
+				r.taken[t.key] = struct{}{}
+			}
+		}
+		r.free = limit(node, entry) - len(r.taken)
+		r.countFailures(attachments)
+		s.slots = append(s.slots, r)
+	}
+	return s
+}
+
+func outOfService(node *corev1.Node) bool {
+	return volume.OutOfService(node) || volume.FailingOver(node)
+}
+
+func unreachable(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
+}
+
+// limit is the lower of what the node's plugin guessed at its start and what the cloud says now.
+func limit(node *corev1.Node, entry *storagev1.CSINodeDriver) int {
+	most := unlimited
+	if entry.Allocatable != nil && entry.Allocatable.Count != nil {
+		most = int(*entry.Allocatable.Count)
+	}
+	if slots, known := volume.Slots(node, cloud.Driver(entry.Name)); known {
+		most = min(most, slots)
+	}
+	return most
+}
+
+// takenOn lists, with repeats, the slots of the disks that are on a node, on their way to it, or not yet off it.
+func takenOn(c *state.Cluster, node string, attachments []*storagev1.VolumeAttachment, leaving []types.UID) []slot {
+	var taken, freed []slot
+	for _, pod := range c.PodsOn(node) {
+		switch {
+		case slices.Contains(leaving, pod.UID):
+			freed = append(freed, slotsOf(c, pod)...)
+		case !volume.Finished(pod):
+			taken = append(taken, slotsOf(c, pod)...)
+		}
+	}
+	for _, claim := range c.ClaimsSelecting(node) {
+		waiting := func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !volume.Finished(pod) }
+		if slices.ContainsFunc(c.PodsNaming(claim.Namespace, claim.Name), waiting) {
+			taken = append(taken, slot{claimAttacher(c, claim), Key{proxy: state.RefOf(claim)}})
+		}
+	}
+	for _, va := range attachments {
+		s := slot{cloud.Driver(va.Spec.Attacher), Key{disk: c.DiskOf(va).Canonical()}}
+		if s.key.disk.IsZero() {
+			s.key.proxy = state.RefOf(va)
+		}
+		if !slices.Contains(freed, s) {
+			taken = append(taken, s)
+		}
+	}
+	return taken
+}
+
+func slotsOf(c *state.Cluster, pod *corev1.Pod) []slot {
+	var slots []slot
+	for _, use := range c.Uses(pod) {
+		driver := attacher(c, use.Disk.Driver)
+		if use.Volume == nil && use.Claim != nil {
+			driver = claimAttacher(c, use.Claim)
+		}
+		if driver != "" {
+			slots = append(slots, slot{driver, keyOf(use)})
+		}
+	}
+	return slots
+}
+
+func claimAttacher(c *state.Cluster, claim *corev1.PersistentVolumeClaim) cloud.Driver {
+	return classAttacher(c, c.Classes.Get("", volume.ClassOf(claim)))
+}
+
+func (r *driverSlots) countFailures(attachments []*storagev1.VolumeAttachment) {
+	var lastWorked time.Time
+	for _, va := range attachments {
+		if va.Spec.Attacher == string(r.driver) && va.Status.Attached && va.CreationTimestamp.After(lastWorked) {
+			lastWorked = va.CreationTimestamp.Time
+		}
+	}
+	for _, va := range attachments {
+		if began := va.CreationTimestamp.Time; va.Spec.Attacher == string(r.driver) && failedForNode(va) && began.After(lastWorked) {
+			r.failures++
+			if began.After(r.lastTried) {
+				r.lastTried = began
+			}
+		}
+	}
+}
+
+// failedForNode leaves out a disk's own faults: anybody can name a disk that does not exist, and must not close a node by that.
+func failedForNode(va *storagev1.VolumeAttachment) bool {
+	return va.Status.AttachError != nil && !va.Status.Attached && va.DeletionTimestamp == nil && !volume.BlamesDisk(va.Status.AttachError)
+}
+
+func (r *driverSlots) failing(now time.Time) bool {
+	return r.failures >= failingDisks && now.Sub(r.lastTried) < failingFor
+}
+
+func (s *NodeInfo) driverSlots(driver cloud.Driver) *driverSlots {
+	for i := range s.slots {
+		if s.slots[i].driver == driver {
+			return &s.slots[i]
+		}
+	}
+	return nil
+}

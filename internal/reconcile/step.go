@@ -1,0 +1,157 @@
+// Package reconcile runs every controller: gather from the cache, decide one Step, apply it under guards, and decide again.
+// It is the only place where the reconciler writes to the API server.
+package reconcile
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/state"
+)
+
+// Verb is what a Step does.
+type Verb string
+
+// The verbs. The first two end a pass.
+const (
+	VerbDone        Verb = "done"
+	VerbWait        Verb = "wait"
+	VerbRead        Verb = "read"
+	VerbCreate      Verb = "create"
+	VerbPatch       Verb = "patch"
+	VerbPatchStatus Verb = "patch-status"
+	VerbDelete      Verb = "delete"
+	VerbForceDelete Verb = "force-delete"
+	VerbCall        Verb = "call"
+)
+
+// Action is a controller's own plain description of a cloud call, or of other work that is not an API write.
+type Action = fmt.Stringer
+
+// Step is one decision. It is plain data: making one changes nothing.
+type Step struct {
+	Verb Verb
+	Why  reason.Reason
+	// Old is the object as it was decided on, and New as it should be.
+	Old, New state.Object
+	Reads    []state.Ref
+	// ReadUIDs are the objects whose existence a read is to settle.
+	ReadUIDs []types.UID
+	Action   Action
+	// Until is when a wait ends, if no event ends it first.
+	Until time.Time
+	// Events become events: for a write or a call once it has succeeded, otherwise at once. Repeats are dropped.
+	Events []Event
+}
+
+// Event is something to say on an object.
+type Event struct {
+	On  state.Object
+	Why reason.Reason
+}
+
+// Done says that all is as it should be.
+func Done(why reason.Reason) Step { return Step{Verb: VerbDone, Why: why} }
+
+// Wait says that something else must happen first, and that its event will wake this key.
+func Wait(why reason.Reason) Step { return Step{Verb: VerbWait, Why: why} }
+
+// WaitUntil is Wait, with a time at which to decide again regardless.
+func WaitUntil(until time.Time, why reason.Reason) Step {
+	return Step{Verb: VerbWait, Why: why, Until: until}
+}
+
+// Latest returns the last of some moments, such as those that a wait must outlast.
+func Latest(moments ...time.Time) time.Time { return slices.MaxFunc(moments, time.Time.Compare) }
+
+// Read asks the API server itself. The next gather finds the answers in the cache, and the refs in Pass.Live.
+func Read(refs ...state.Ref) Step {
+	return Step{Verb: VerbRead, Why: reason.Confirming.Withf("reading %v live", refs), Reads: refs}
+}
+
+// ReadByUID is Read for objects that are known by their UIDs. A name's absence says nothing of a UID that became known only
+// after the read began, so the next gather finds these in Pass.Sought.
+func ReadByUID(name state.Ref, uids ...types.UID) Step {
+	step := Read(name)
+	step.ReadUIDs = uids
+	return step
+}
+
+// Create makes an object. If the name is taken, the next gather finds what has it.
+func Create(obj state.Object, why reason.Reason) Step {
+	return Step{Verb: VerbCreate, Why: why, New: obj}
+}
+
+// Patch changes an object, if it is still exactly the version that was decided on. Change is given a copy.
+func Patch[T state.Object](obj T, why reason.Reason, change func(T)) Step {
+	changed := obj.DeepCopyObject().(T)
+	change(changed)
+	return Step{Verb: VerbPatch, Why: why, Old: obj, New: changed}
+}
+
+// PatchStatus is Patch for the status subresource.
+func PatchStatus[T state.Object](obj T, why reason.Reason, change func(T)) Step {
+	step := Patch(obj, why, change)
+	step.Verb = VerbPatchStatus
+	return step
+}
+
+// Delete deletes an object gracefully, if it is still exactly the version that was decided on, and reads back what is left.
+func Delete(obj state.Object, why reason.Reason) Step {
+	return Step{Verb: VerbDelete, Why: why, Old: obj}
+}
+
+// ForceDelete deletes a pod without waiting for its kubelet. It is guarded by the UID alone, as what justifies it is the
+// state of the pod's machine, and a pod never changes its node.
+func ForceDelete(pod *corev1.Pod, why reason.Reason) Step {
+	return Step{Verb: VerbForceDelete, Why: why, Old: pod}
+}
+
+// Call has the controller's Call function carry out an action.
+func Call(action Action, why reason.Reason) Step {
+	return Step{Verb: VerbCall, Why: why, Action: action}
+}
+
+// WithEvent puts the step's own reason on objects, as an event (P9).
+func (s Step) WithEvent(objects ...state.Object) Step {
+	for _, obj := range objects {
+		s = s.WithEvents(Event{On: obj, Why: s.Why})
+	}
+	return s
+}
+
+// WithEvents adds events with reasons of their own.
+func (s Step) WithEvents(events ...Event) Step {
+	s.Events = slices.Concat(s.Events, events)
+	return s
+}
+
+// Ends reports whether the step ends a pass.
+func (s Step) Ends() bool { return s.Verb == VerbDone || s.Verb == VerbWait }
+
+// Target is the object that the step writes, if it is a write.
+func (s Step) Target() (state.Ref, bool) {
+	switch {
+	case s.New != nil:
+		return state.RefOf(s.New), true
+	case s.Old != nil:
+		return state.RefOf(s.Old), true
+	default:
+		return state.Ref{}, false
+	}
+}
+
+func (s Step) String() string {
+	if target, writes := s.Target(); writes {
+		return fmt.Sprintf("%s %s", s.Verb, target)
+	}
+	if s.Action != nil {
+		return fmt.Sprintf("%s %s", s.Verb, s.Action)
+	}
+	return string(s.Verb)
+}

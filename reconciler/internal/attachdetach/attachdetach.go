@@ -1,0 +1,55 @@
+// Package attachdetach decides, in replace mode and for every CSI driver, which disks belong on which nodes.
+//
+// The worker of a disk creates its VolumeAttachments, and marks those that should go. The worker of a node derives
+// volumesAttached from them, and deletes the marked ones. An attacher, stock's or Moorage's, carries them out.
+package attachdetach
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+const (
+	workers = 16
+	// powerAge is how old a reading of a machine's power may be when a disk is forced off it.
+	powerAge = 5 * time.Second
+)
+
+// Run decides attachments until ctx ends.
+func Run(ctx context.Context, env duty.Env) {
+	g := &Gatherer{Cluster: env.API.Cluster, ForceAfter: env.Settings.ForceDetachAfter}
+	disks := reconcile.New(env.Env, reconcile.Spec[volume.Disk, DiskSnapshot]{Name: "attach-disk", Workers: workers, Gather: g.Disk, Decide: DecideDisk})
+	nodes := reconcile.New(env.Env, reconcile.Spec[string, NodeSnapshot]{Name: "attach-node", Workers: workers, Gather: g.Node, Decide: DecideNode})
+	pods := reconcile.New(env.Env, reconcile.Spec[state.Ref, PodSnapshot]{Name: "attach-pod", Workers: 1, Gather: g.Pod, Decide: DecidePod})
+	if env.Cloud != nil {
+		g.Power = func(disk volume.Disk, id cloud.InstanceID) (cloud.Power, bool) {
+			if disk.Driver != env.Cloud.Driver() {
+				return "", true
+			}
+			reading, fresh := env.Poller.Instances.Read(id, time.Now().Add(-powerAge), func() { disks.Wake(disk) })
+			return reading.Value.Power, fresh && reading.Err == nil
+		}
+	}
+	Watch(ctx, env.API.Cluster, Wakers{Disk: disks.Wake, Node: nodes.Wake, Pod: pods.Wake})
+
+	var running sync.WaitGroup
+	for _, run := range []func(context.Context){disks.Run, nodes.Run, pods.Run} {
+		running.Go(func() { run(ctx) })
+	}
+	running.Wait()
+}
+
+// Gatherer reads the snapshots. It has no memory.
+type Gatherer struct {
+	Cluster    *state.Cluster
+	ForceAfter time.Duration
+	// Power is what the cloud says of the machine that a disk was sent to, and whether it has answered. It may be nil.
+	Power func(volume.Disk, cloud.InstanceID) (power cloud.Power, answered bool)
+}

@@ -1,0 +1,156 @@
+package attachdetach
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// askAgainAfter is how often the cloud is asked about a machine that runs without a Node. No event tells when it stops.
+const askAgainAfter = 15 * time.Second
+
+// DecideDisk returns the next step for a disk. When that ends the pass, its notes say what each pod waits for.
+func DecideDisk(s DiskSnapshot, now time.Time) reconcile.Step {
+	end := reconcile.Done(reason.Settled.Withf("disk %s is where its pods are", s.Disk))
+	for _, a := range s.Attachments {
+		step := s.DecideAttachment(a, now)
+		if !step.Ends() {
+			return step
+		}
+		end = merge(end, step)
+	}
+	if !s.NeedsAttach {
+		return end
+	}
+	for _, w := range s.Requests {
+		step := s.DecideAttach(w, now)
+		if !step.Ends() {
+			return step
+		}
+		end = merge(end, step)
+	}
+	return end
+}
+
+// DecideAttachment decides whether an attachment stays.
+func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) reconcile.Step {
+	node := a.Spec.NodeName
+	switch unreported := volume.FirstReportDue(a.VolumeAttachment, a.Node); {
+	case a.managedElsewhere():
+		return reconcile.Done(reason.Settled.Withf("VolumeAttachment %s is not Moorage's to decide on", a.Name))
+	case a.deleting():
+		return awaitDetach(a, now)
+	case a.Node == nil:
+		return s.withoutNode(a, now)
+	case !volume.GoneSince(a.VolumeAttachment).IsZero() || !volume.SameMachine(a.VolumeAttachment, a.Node, nil):
+		return reconcile.Patch(a.VolumeAttachment, reason.NodeBack.Withf("node %q is back, and is the machine that has disk %s", node, a.Disk), func(va *storagev1.VolumeAttachment) {
+			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeUID, string(a.Node.UID))
+			delete(va.Annotations, volume.AnnNodeGoneSince)
+		})
+	case slices.ContainsFunc(s.Requests, a.IsFor):
+		return clearMark(a, reconcile.Done(reason.Settled.Withf("a pod on node %q needs disk %s", node, a.Disk)))
+	case !a.inUse() && now.Before(unreported) && !volume.OutOfService(a.Node):
+		return clearMark(a, reconcile.WaitUntil(unreported, reason.StillMounted.Withf("node %q has just come back, and has yet to say whether disk %s is mounted", node, a.Disk)))
+	case !a.inUse():
+		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("no pod on node %q needs disk %s", node, a.Disk))
+	case volume.Machine{Node: a.Node}.MayForce(s.ForceAfter, now):
+		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, which is tainted out of service", a.Disk, node))
+	default:
+		return clearMark(a, reconcile.Wait(whyMounted(a))) // P5: time alone never takes a disk from a Node that exists.
+	}
+}
+
+// withoutNode decides on an attachment whose Node is gone, and with it the kubelet's word on what it has mounted.
+func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
+	node, since := a.Spec.NodeName, volume.GoneSince(a.VolumeAttachment)
+	machine := volume.Machine{GoneSince: since}
+	if a.Power == cloud.Running {
+		machine.Power = cloud.Running // The cloud's word only ever holds a disk here. Acting on "off" is the failover duty.
+	}
+	switch deadline := since.Add(s.ForceAfter); {
+	case a.neverSent():
+		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("node %q went before disk %s was sent to it", node, a.Disk))
+	case since.IsZero():
+		return reconcile.Patch(a.VolumeAttachment, reason.NodeGone.Withf("node %q, which has disk %s, is gone", node, a.Disk), func(va *storagev1.VolumeAttachment) {
+			// Rounding up keeps the wait from being cut short.
+			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeGoneSince, now.Add(time.Second-1).UTC().Format(time.RFC3339))
+			delete(va.Annotations, volume.AnnDetaching)
+		})
+	case machine.MayForce(s.ForceAfter, now) && (!a.PowerUnknown || a.mark() == volume.Forced):
+		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
+	case now.Before(deadline):
+		return clearMark(a, reconcile.WaitUntil(deadline, whyHeldWithoutNode(a, deadline, now)))
+	default:
+		return clearMark(a, reconcile.WaitUntil(now.Add(askAgainAfter), whyHeldWithoutNode(a, deadline, now)))
+	}
+}
+
+// markForDetach marks an attachment. The node's worker then withdraws it from volumesAttached, and only then deletes it (P6).
+func markForDetach(a Attachment, mark volume.DetachMark, why reason.Reason) reconcile.Step {
+	if a.mark() == mark {
+		return reconcile.Wait(why)
+	}
+	step := reconcile.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+		metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnDetaching, string(mark))
+	})
+	if why.Trouble {
+		return a.withVolumeEvent(step)
+	}
+	return step
+}
+
+// clearMark clears an attachment's mark before anything else. The new version fences off a delete that is on its way.
+func clearMark(a Attachment, then reconcile.Step) reconcile.Step {
+	if a.mark() == "" {
+		return then
+	}
+	why := reason.DetachCalledOff.Withf("disk %s stays on node %q: %s", a.Disk, a.Spec.NodeName, then.Why.Message)
+	return reconcile.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { delete(va.Annotations, volume.AnnDetaching) })
+}
+
+// DecideAttach decides what to do for a pod that needs the disk.
+func (s DiskSnapshot) DecideAttach(w PodRequest, now time.Time) reconcile.Step {
+	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return a.IsFor(w) && !a.deleting() }); i >= 0 {
+		return awaitAttach(w, s.Attachments[i], now)
+	}
+	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return !a.shares(w) }); i >= 0 {
+		return s.waitForOtherAttachment(w, s.Attachments[i], now) // P4
+	}
+	why := reason.AttachRequested.Withf("%s is being attached to node %q", w.title(), w.Node.Name)
+	return reconcile.Create(attachmentFor(w), why).WithEvent(w.Pod)
+}
+
+func attachmentFor(w PodRequest) *storagev1.VolumeAttachment {
+	source := storagev1.VolumeAttachmentSource{PersistentVolumeName: &w.Volume.Name}
+	if w.ClaimName == "" {
+		spec := w.Volume.Spec.DeepCopy()
+		spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+		source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: spec}
+	}
+	return &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        w.Disk.AttachmentName(w.Node.Name),
+			Annotations: map[string]string{volume.AnnHandle: w.Disk.Handle, volume.AnnNodeUID: string(w.Node.UID)},
+		},
+		Spec: storagev1.VolumeAttachmentSpec{Attacher: string(w.Disk.Driver), NodeName: w.Node.Name, Source: source},
+	}
+}
+
+// merge joins two endings: trouble goes before a wait, a wait before done, and the earlier time before the later.
+func merge(a, b reconcile.Step) reconcile.Step {
+	if b.Verb == reconcile.VerbWait && (a.Verb == reconcile.VerbDone || b.Why.Trouble && !a.Why.Trouble) {
+		a.Verb, a.Why = b.Verb, b.Why
+	}
+	if !b.Until.IsZero() && (a.Until.IsZero() || b.Until.Before(a.Until)) {
+		a.Until = b.Until
+	}
+	return a.WithEvents(b.Events...)
+}

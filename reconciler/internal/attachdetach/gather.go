@@ -1,0 +1,117 @@
+package attachdetach
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// DiskSnapshot is all that one disk is decided on.
+type DiskSnapshot struct {
+	Disk        volume.Disk
+	NeedsAttach bool
+	ForceAfter  time.Duration
+	// Requests come in the order of their pods' ages.
+	Requests    []PodRequest
+	Attachments []Attachment
+}
+
+// PodRequest is an unfinished pod's need for the disk on its node.
+type PodRequest struct {
+	state.Use
+	Node *corev1.Node
+	// Registered says that the disk's driver runs on the node.
+	Registered bool
+}
+
+// Attachment is a VolumeAttachment, in whatever state: the disk may be on its node for as long as it exists (P4).
+type Attachment struct {
+	*storagev1.VolumeAttachment
+	// Disk is spelled as the kubelet spells it.
+	Disk volume.Disk
+	// Volume is the PV that the attachment names, or nil.
+	Volume *corev1.PersistentVolume
+	// Node is nil if it is gone, or if its name has passed to another machine.
+	Node *corev1.Node
+	// Power is read only once the Node is gone. PowerUnknown says that the cloud has yet to answer.
+	Power        cloud.Power
+	PowerUnknown bool
+}
+
+// Disk reads the snapshot of a canonical disk.
+func (g *Gatherer) Disk(disk volume.Disk, _ reconcile.Pass) DiskSnapshot {
+	c := g.Cluster
+	s := DiskSnapshot{Disk: disk, NeedsAttach: c.NeedsAttach(disk.Driver), ForceAfter: g.ForceAfter}
+	for _, use := range c.UsesOf(disk) {
+		if node := c.Nodes.Get("", use.Pod.Spec.NodeName); volume.Managed(node) && use.Mountable() && !volume.Finished(use.Pod) {
+			registered := volume.Registration(node, c.CSINodes.Get("", node.Name), disk.Driver) != nil
+			s.Requests = append(s.Requests, PodRequest{Use: use, Node: node, Registered: registered})
+		}
+	}
+	slices.SortStableFunc(s.Requests, func(a, b PodRequest) int { return a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time) })
+
+	for _, va := range c.AttachmentsOf(disk) {
+		a := g.attachment(va, c.Nodes.Get("", va.Spec.NodeName))
+		if id := cloud.InstanceID(va.Annotations[volume.AnnInstance]); a.Node == nil && !a.deleting() && id != "" && g.Power != nil {
+			power, answered := g.Power(disk, id)
+			a.Power, a.PowerUnknown = power, !answered
+		}
+		s.Attachments = append(s.Attachments, a)
+	}
+	return s
+}
+
+func (g *Gatherer) attachment(va *storagev1.VolumeAttachment, node *corev1.Node) Attachment {
+	a := Attachment{VolumeAttachment: va, Disk: g.Cluster.DiskOf(va)}
+	if name := va.Spec.Source.PersistentVolumeName; name != nil {
+		a.Volume = g.Cluster.Volumes.Get("", *name)
+	}
+	if volume.SameMachine(va, node, g.Cluster.CSINodes.Get("", va.Spec.NodeName)) {
+		a.Node = node
+	}
+	return a
+}
+
+func (a Attachment) mark() volume.DetachMark { return volume.MarkOf(a.VolumeAttachment) }
+func (a Attachment) deleting() bool          { return a.DeletionTimestamp != nil }
+func (a Attachment) inUse() bool             { return a.Disk.InUseOn(a.Node) }
+
+// managedElsewhere reports whether somebody else looks after the attachment: no kubelet can find it, or its kubelet attaches by itself.
+func (a Attachment) managedElsewhere() bool {
+	return a.Name != a.Disk.AttachmentName(a.Spec.NodeName) || a.Node != nil && !volume.Managed(a.Node)
+}
+
+// neverSent reports whether no attacher has got as far as naming a machine, so that nothing can have mounted the disk.
+func (a Attachment) neverSent() bool {
+	return !a.Status.Attached && a.Annotations[volume.AnnInstance] == ""
+}
+
+// IsFor reports whether this is the attachment that a pod's kubelet waits for.
+func (a Attachment) IsFor(w PodRequest) bool {
+	return a.Node != nil && a.Name == w.Disk.AttachmentName(w.Node.Name)
+}
+
+// shares reports whether the disk may be attached for a pod while this attachment exists. Where two PVs name one disk,
+// both must allow it. A second spelling on one node never may: detaching either would take the disk from the other.
+func (a Attachment) shares(w PodRequest) bool {
+	return a.Spec.NodeName != w.Node.Name && a.Volume != nil &&
+		volume.MultiNode(a.Volume.Spec.AccessModes) && w.ClaimName != "" && volume.MultiNode(w.Volume.Spec.AccessModes)
+}
+
+// nodeState is what, besides its lists of volumes, the decisions read of a node.
+type nodeState struct {
+	uid                          types.UID
+	managed, ready, outOfService bool
+}
+
+func nodeStateOf(node *corev1.Node) nodeState {
+	return nodeState{uid: node.UID, managed: volume.Managed(node), ready: volume.Ready(node), outOfService: volume.OutOfService(node)}
+}

@@ -1,0 +1,200 @@
+package attacher
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// decide takes the first step that any of a disk's attachments calls for, and otherwise waits for all of them.
+func decide(s snapshot, now time.Time) reconcile.Step {
+	result := reconcile.Done(reason.Settled.Withf("the cloud has nothing to do for disk %s", s.key))
+	var wanted readings
+	for _, a := range s.attachments {
+		step := a.next(now)
+		if !step.Ends() {
+			return step
+		}
+		if step.Verb == reconcile.VerbWait {
+			more, _ := step.Action.(readings)
+			wanted = append(wanted, more...)
+			if step.Until.IsZero() || !result.Until.IsZero() && result.Until.Before(step.Until) {
+				step.Until = result.Until
+			}
+			result = step
+			result.Action = wanted
+		}
+	}
+	for _, pv := range s.unneeded {
+		why := reason.CloudDetached.Withf("volume %q is being deleted, and no VolumeAttachment names it", pv.Name)
+		return reconcile.Patch(pv, why, func(pv *corev1.PersistentVolume) { pv.Finalizers = without(pv.Finalizers, s.finalizer) })
+	}
+	return result
+}
+
+// operationNeeded says what an attachment calls for, from the API alone.
+func (a attachment) operationNeeded() operation {
+	switch {
+	case a.deleted() && !a.hasFinalizer():
+		return opNone
+	case a.deleted():
+		return opDetach
+	case a.machineReplaced() && a.settings.Mode == config.Beside && !a.Status.Attached:
+		return opDetach
+	case !a.Status.Attached:
+		return opAttach
+	default:
+		return opNone
+	}
+}
+
+func (a attachment) next(now time.Time) reconcile.Step {
+	switch {
+	case a.calling:
+		return reconcile.Wait(a.underWay())
+	case a.deleted() && !a.hasFinalizer():
+		return reconcile.Done(reason.CloudDetached.Withf("disk %s is not on %s", a.disk, a.where()))
+	case a.disk.IsZero():
+		return a.identify(now)
+	case a.deleted():
+		return a.detach(now)
+	case a.droppedByStock():
+		why := reason.CloudDetaching.Withf("disk %s has left %s, where no pod needs it, and kube-controller-manager has lost track of that", a.disk, a.where())
+		return reconcile.Delete(a.VolumeAttachment, why)
+	case a.machineReplaced():
+		return a.moveToNewMachine(now)
+	case !a.hasFinalizer() || a.instance() == "" || a.volumeUnprotected():
+		return a.prepare(now)
+	case !a.Status.Attached:
+		return a.attach(now)
+	case a.goal.operation == opVerify:
+		return a.verify()
+	default:
+		return reconcile.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
+	}
+}
+
+// volumeUnprotected reports whether the PV lacks the finalizer, and could still be given it.
+func (a attachment) volumeUnprotected() bool {
+	return a.pv != nil && a.pv.DeletionTimestamp == nil && !slices.Contains(a.pv.Finalizers, finalizerOf(a.driver()))
+}
+
+func (a attachment) releasedForDeletion() bool {
+	return a.pv != nil && a.pv.Status.Phase == corev1.VolumeReleased && a.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+// prepare stores all that a detach will need, before any call: the Node, the CSINode and the PV may be gone by then.
+func (a attachment) prepare(now time.Time) reconcile.Step {
+	instance := a.instance()
+	if instance == "" && (a.sameMachine || !a.Status.Attached && a.Annotations[volume.AnnNodeUID] == "") {
+		instance = a.registered
+	}
+	conflicting, conflicts := a.conflicting()
+	switch {
+	case a.Status.Attached && instance == "":
+		return reconcile.Wait(reason.CloudAttached.Withf("nothing tells which machine %s is", a.where()))
+	case a.Status.Attached, a.hasFinalizer() && a.instance() != "":
+	case a.node == nil:
+		return a.reportError(now, atOnce, nil, "the Node does not exist")
+	case instance == "":
+		return a.reportError(now, ifOverdue, nil, "the node plugin of %s has not registered there. Check that its pod runs on that node", a.driver())
+	case conflicts:
+		return a.waitForConflicting(conflicting, now)
+	case a.releasedForDeletion(): // P2: the attachment may have landed after the deletion's last look.
+		return a.reportError(now, ifOverdue, nil, "its volume is released, and has reclaim policy Delete")
+	}
+
+	why := reason.CloudAttaching.Withf("noting that disk %s may be on node %q (%s) from now on", a.disk, a.Spec.NodeName, instance)
+	finalizer := finalizerOf(a.driver())
+	if a.volumeUnprotected() {
+		return reconcile.Patch(a.pv, why, func(pv *corev1.PersistentVolume) { pv.Finalizers = append(pv.Finalizers, finalizer) })
+	}
+	return reconcile.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+		va.Finalizers = append(without(va.Finalizers, finalizer), finalizer)
+		metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnInstance, string(instance))
+		metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnHandle, a.disk.Handle)
+	})
+}
+
+// conflicting returns an attachment that has, or may have, a single-node disk on another machine (P4). Stock can leave two that
+// are both claimed and neither attached: the older one then goes first.
+func (a attachment) conflicting() (attachment, bool) {
+	mine := a.instance()
+	if mine == "" {
+		mine = a.registered
+	}
+	for _, other := range a.others {
+		if a.multiNode && other.multiNode || other.instance() != "" && sameInstance(other.instance(), mine) {
+			continue
+		}
+		older := other.CreationTimestamp.Before(&a.CreationTimestamp) || other.CreationTimestamp.Equal(&a.CreationTimestamp) && other.Name < a.Name
+		if other.Status.Attached && !other.deleted() || other.hasFinalizer() && (other.deleted() || !a.hasFinalizer() || older) {
+			return other, true
+		}
+	}
+	return attachment{}, false
+}
+
+func (a attachment) waitForConflicting(conflicting attachment, now time.Time) reconcile.Step {
+	if conflicting.deleted() {
+		return a.reportError(now, ifOverdue, nil, "it is still being detached from %s. See VolumeAttachment %s (%s)", conflicting.where(), conflicting.Name, volume.TextDiskUnusable)
+	}
+	return a.reportError(now, atOnce, nil, "it can be on one node at a time, and %s has it through VolumeAttachment %s (%s)", conflicting.where(), conflicting.Name, volume.TextDiskUnusable)
+}
+
+// moveToNewMachine deals with a node name that has passed to another machine. In replace mode the attachment is deleted and
+// made anew. Stock's controller notices nothing, so beside it the disk is moved under the same attachment.
+func (a attachment) moveToNewMachine(now time.Time) reconcile.Step {
+	why := reason.CloudDetaching.Withf("disk %s was sent to %s, and that name now belongs to %s", a.disk, a.where(), a.registered)
+	switch {
+	case a.settings.Mode != config.Beside:
+		return reconcile.Wait(why)
+	case a.Status.Attached:
+		return reconcile.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
+	default:
+		return a.detach(now)
+	}
+}
+
+func without(list []string, item string) []string {
+	return slices.DeleteFunc(list, func(other string) bool { return other == item })
+}
+
+// call is an attach or a detach, or with opNone the end of a verification.
+type call struct {
+	operation  operation
+	attachment *storagev1.VolumeAttachment
+	disk       cloud.DiskID
+	instance   cloud.InstanceID
+}
+
+func (c call) String() string {
+	return fmt.Sprintf("%s %s %s", cmp.Or(c.operation, "dismiss"), c.disk, c.instance)
+}
+
+func (a attachment) call(what operation, why reason.Reason) reconcile.Step {
+	return reconcile.Call(call{operation: what, attachment: a.VolumeAttachment, disk: a.disk.CloudID(), instance: a.instance()}, why)
+}
+
+// reading asks the poller for a reading of a disk, or of a machine, that begins after some moment.
+type reading struct {
+	disk     cloud.DiskID
+	instance cloud.InstanceID
+	after    time.Time
+}
+
+// readings are what a wait is for.
+type readings []reading
+
+func (r readings) String() string { return fmt.Sprintf("for %d readings", len(r)) }

@@ -1,0 +1,160 @@
+package attacher
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// key is a canonical disk, or else the name of a VolumeAttachment whose disk nothing tells any more.
+type key struct {
+	disk        volume.Disk
+	unknownDisk string
+}
+
+func (k key) String() string { return cmp.Or(k.unknownDisk, k.disk.Handle) }
+
+func keyOf(c *state.Cluster, va *storagev1.VolumeAttachment) key {
+	if disk := c.DiskOf(va); string(disk.Driver) == va.Spec.Attacher {
+		return key{disk: disk.Canonical()}
+	}
+	return key{unknownDisk: va.Name}
+}
+
+// finalizerOf is the stock attacher's finalizer, so that either can finish what the other began (P10).
+func finalizerOf(driver cloud.Driver) string {
+	return "external-attacher/" + strings.ReplaceAll(string(driver), ".", "-")
+}
+
+// snapshot is all that is known of one disk.
+type snapshot struct {
+	key         key
+	finalizer   string
+	attachments []attachment
+	// unneeded are the PVs that are being deleted, and wait for the finalizer though no VolumeAttachment names them.
+	unneeded []*corev1.PersistentVolume
+}
+
+// attachment is a VolumeAttachment and what bears on it.
+type attachment struct {
+	*storagev1.VolumeAttachment
+	settings *config.Run
+	// disk is spelled as the kubelet knows it.
+	disk volume.Disk
+	// pv is nil for an inline disk, and if it is gone.
+	pv        *corev1.PersistentVolume
+	multiNode bool
+
+	// node now bears the node name, and registered is its machine. It need not be the one that the disk was sent to.
+	node        *corev1.Node
+	registered  cloud.InstanceID
+	sameMachine bool
+	// confirmed is set if node and registered have just been read live.
+	confirmed bool
+	// pods are the unfinished ones on the node that use the disk.
+	pods []*corev1.Pod
+
+	// others are the disk's other attachments.
+	others []attachment
+
+	// The rest comes from memory and from the cloud.
+	progress
+	machine poll.Reading[cloud.Instance]
+	// detachMayLand is until when a detach from the machine, for this attachment or an earlier one, may yet arrive.
+	detachMayLand time.Time
+}
+
+// gather reads the cluster's part of a snapshot.
+func gather(c *state.Cluster, settings *config.Run, k key, live state.Live) snapshot {
+	driver := settings.Cloud.Driver()
+	s := snapshot{key: k, finalizer: finalizerOf(driver)}
+	var found []*storagev1.VolumeAttachment
+	if k.unknownDisk == "" {
+		found = c.AttachmentsOf(k.disk)
+	} else if va := c.Attachments.Get("", k.unknownDisk); va != nil && keyOf(c, va) == k {
+		found = append(found, va)
+	}
+	for _, va := range found {
+		if va.Spec.Attacher == string(driver) {
+			s.attachments = append(s.attachments, gatherOne(c, settings, k, va, live))
+		}
+	}
+	for i := range s.attachments {
+		s.attachments[i].others = slices.Concat(s.attachments[:i], s.attachments[i+1:])
+	}
+	for _, pv := range c.VolumesOf(k.disk) {
+		if pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, s.finalizer) && len(c.AttachmentsNaming(pv.Name)) == 0 {
+			s.unneeded = append(s.unneeded, pv)
+		}
+	}
+	return s
+}
+
+func gatherOne(c *state.Cluster, settings *config.Run, k key, va *storagev1.VolumeAttachment, live state.Live) attachment {
+	node, nodeRead := c.Nodes.Confirmed(live, "", va.Spec.NodeName)
+	csiNode, csiNodeRead := c.CSINodes.Confirmed(live, "", va.Spec.NodeName)
+	a := attachment{
+		VolumeAttachment: va, settings: settings, node: node, confirmed: nodeRead && csiNodeRead,
+		registered:  volume.InstanceOf(node, csiNode, settings.Cloud.Driver()),
+		sameMachine: volume.SameMachine(va, node, csiNode),
+	}
+	if k.unknownDisk != "" {
+		return a
+	}
+	a.disk = c.DiskOf(va)
+	if spec := va.Spec.Source.InlineVolumeSpec; spec != nil {
+		a.multiNode = volume.MultiNode(spec.AccessModes)
+	} else if pv := c.Volumes.Get("", a.volumeName()); volume.DiskOf(pv).Canonical() == k.disk {
+		a.pv, a.multiNode = pv, volume.MultiNode(pv.Spec.AccessModes)
+	}
+	for _, use := range c.UsesOf(k.disk) {
+		if use.Pod.Spec.NodeName == va.Spec.NodeName && !volume.Finished(use.Pod) {
+			a.pods = append(a.pods, use.Pod)
+		}
+	}
+	return a
+}
+
+func (a attachment) driver() cloud.Driver { return cloud.Driver(a.Spec.Attacher) }
+
+func (a attachment) volumeName() string {
+	if name := a.Spec.Source.PersistentVolumeName; name != nil {
+		return *name
+	}
+	return ""
+}
+
+// instance is the machine that the disk was sent to, or "" if that is not stored yet.
+func (a attachment) instance() cloud.InstanceID {
+	return cloud.InstanceID(a.Annotations[volume.AnnInstance])
+}
+
+// hasFinalizer reports whether the disk may be on the machine. The finalizer goes on before any call, and off after the last.
+func (a attachment) hasFinalizer() bool {
+	return slices.Contains(a.Finalizers, finalizerOf(a.driver()))
+}
+
+func (a attachment) deleted() bool { return a.DeletionTimestamp != nil }
+
+// machineReplaced reports whether the node's name has passed to another machine.
+func (a attachment) machineReplaced() bool {
+	return a.instance() != "" && a.registered != "" && a.registered != a.instance()
+}
+
+// where names the node and its machine, for messages.
+func (a attachment) where() string {
+	if a.instance() == "" {
+		return `node "` + a.Spec.NodeName + `"`
+	}
+	return `node "` + a.Spec.NodeName + `" (` + string(a.instance()) + ")"
+}

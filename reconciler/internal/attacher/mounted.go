@@ -1,0 +1,110 @@
+package attacher
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	// powerLasts is how long a reading of a machine's power is proof, and powerEvery how often one is taken during a hold.
+	powerLasts = 5 * time.Second
+	powerEvery = 2 * time.Second
+	// unmountsWithin is how long a kubelet takes to unmount for a pod that was deleted by force, or else to be marked NotReady.
+	unmountsWithin = 90 * time.Second
+)
+
+// waitIfMounted is P5. It returns the step to take in place of a detach, unless live reads have just shown the detach to be safe.
+// Anybody can delete a VolumeAttachment, so that alone is no ground.
+func (a attachment) waitIfMounted(now time.Time) (reconcile.Step, bool) {
+	if a.mayBeMounted(now) || a.sameMachine && now.Before(volume.FirstReportDue(a.VolumeAttachment, a.node)) {
+		if step, waits := a.waitForPowerOff(now); waits {
+			return step, true
+		}
+	}
+	name := a.Spec.NodeName
+	return reconcile.Read(state.Ref{Kind: state.Node, Name: name}, state.Ref{Kind: state.CSINode, Name: name}), !a.confirmed
+}
+
+func (a attachment) mayBeMounted(now time.Time) bool {
+	marked := volume.MarkOf(a.VolumeAttachment) == volume.Unused
+	if !a.sameMachine {
+		return !marked && (!a.leftUnused || a.podStarted()) && a.everAttached()
+	}
+	return slices.ContainsFunc(a.node.Status.VolumesInUse, func(name corev1.UniqueVolumeName) bool {
+		used := volume.ParseUniqueName(name)
+		switch {
+		case used.Canonical() != a.disk.Canonical():
+			return false
+		case used.ReportedOn(a.node):
+			return true
+		case used == a.disk && (marked || !a.everAttached()):
+			return false // The kubelet mounts nothing through a deleted attachment, so this use began too late.
+		default:
+			return !a.onlyPendingPodUses(now)
+		}
+	})
+}
+
+// everAttached relies on the metadata, which stays when drift turns attached off again.
+func (a attachment) everAttached() bool {
+	return a.Status.Attached || len(a.Status.AttachmentMetadata) > 0
+}
+
+func (a attachment) podStarted() bool {
+	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool {
+		return pod.Status.Phase != corev1.PodPending ||
+			slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Waiting == nil })
+	})
+}
+
+// onlyPendingPodUses reports whether a live kubelet names the disk only because a new pod waits for it. That pod can get it
+// only after this detach, so holding the detach would hold both for ever.
+func (a attachment) onlyPendingPodUses(now time.Time) bool {
+	since := a.usedAt
+	if a.settings.Mode == config.Replace { // An orderly detach has its mark, so nothing is known of what came before this one.
+		since = reconcile.Latest(since, a.began)
+	}
+	return len(a.pods) > 0 && !a.seemsUsed() && !now.Before(since.Add(unmountsWithin))
+}
+
+// seemsUsed reports whether a pod with the disk has started on the node, or could have without our knowing.
+func (a attachment) seemsUsed() bool { return a.podStarted() || !volume.Ready(a.node) }
+
+// waitForPowerOff returns the wait for proof that a machine which may have the disk mounted cannot write.
+func (a attachment) waitForPowerOff(now time.Time) (reconcile.Step, bool) {
+	machine := volume.Machine{GoneSince: volume.GoneSince(a.VolumeAttachment), Power: a.machine.Value.Power}
+	if a.sameMachine {
+		machine.Node = a.node
+	}
+	// The disk is watched too: if somebody else detaches it, nothing is left to hold.
+	wanted := append(a.nextReading(), reading{instance: a.instance(), after: a.machine.At.Add(powerEvery)})
+	from := reconcile.Latest(a.began, a.retryAt, now.Add(-powerLasts))
+	switch {
+	case volume.OutOfService(machine.Node):
+		return reconcile.Step{}, false
+	case !a.machine.At.After(from):
+		wanted[1].after = from
+		return waitFor(wanted, reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
+	case a.machine.Err != nil:
+		return a.reportError(now, ifOverdue, wanted, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
+	case machine.MayForce(a.settings.ForceDetachAfter, now):
+		return reconcile.Step{}, false
+	case machine.Node != nil && !a.mayBeMounted(now):
+		return waitFor(wanted, reason.Confirming.Withf("%s has just come back, and has yet to say what it has mounted", a.where())), true
+	case machine.Node != nil:
+		return a.reportError(now, atOnce, wanted, "the kubelet reports it in use, and the machine is not off. Stop the pods that use it there. "+
+			"If the node is dead, stop its machine, or make sure that it is off and taint it %s", corev1.TaintNodeOutOfService), true
+	case machine.GoneSince.IsZero():
+		return a.annotate(volume.AnnNodeGoneSince, now.UTC().Format(time.RFC3339), reason.CloudDetaching.Withf("%s is gone", a.where())), true
+	default:
+		return a.reportError(now, atOnce, wanted, "the Node is gone, but its machine is not off and may still have the disk mounted. Stop or delete the machine"), true
+	}
+}

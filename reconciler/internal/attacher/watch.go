@@ -1,0 +1,109 @@
+package attacher
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// watch wakes the disks that each change bears on.
+func (e *attacher) watch(ctx context.Context) {
+	e.API.Attachments.Subscribe(ctx, func(old, current *storagev1.VolumeAttachment) {
+		if old != nil && (current == nil || current.UID != old.UID) {
+			e.attachmentGone(old)
+		}
+	})
+	e.API.Attachments.Each(ctx, e.wake)
+	e.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
+		if disk := volume.DiskOf(pv); pv.DeletionTimestamp != nil && disk.Driver == e.Cloud.Driver() {
+			e.controller.Wake(key{disk: disk.Canonical()})
+		}
+		for _, va := range e.API.AttachmentsNaming(pv.Name) {
+			e.wake(va)
+		}
+	})
+	e.API.CSINodes.Each(ctx, func(csiNode *storagev1.CSINode) { e.wakeOn(csiNode.Name, always) })
+	e.API.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
+		switch {
+		case old == nil:
+			e.wakeOn(current.Name, always)
+		case current == nil || current.UID != old.UID:
+			e.nodeGone(old)
+		default:
+			e.wakeOn(current.Name, unsettled)
+		}
+	})
+	e.API.Pods.Each(ctx, func(pod *corev1.Pod) {
+		if len(pod.Spec.Volumes) > 0 {
+			e.wakeOn(pod.Spec.NodeName, unsettled)
+		}
+	})
+}
+
+func always(*storagev1.VolumeAttachment) bool { return true }
+
+func unsettled(va *storagev1.VolumeAttachment) bool {
+	return va.DeletionTimestamp != nil || !va.Status.Attached
+}
+
+func (e *attacher) wake(va *storagev1.VolumeAttachment) {
+	if va.Spec.Attacher == string(e.Cloud.Driver()) {
+		e.controller.Wake(keyOf(e.API.Cluster, va))
+	}
+}
+
+func (e *attacher) wakeOn(node string, which func(*storagev1.VolumeAttachment) bool) {
+	for _, va := range e.API.AttachmentsOn(node) {
+		if which(va) {
+			e.wake(va)
+		}
+	}
+}
+
+// attachmentGone wakes the PV that waited for it, and those that its machine had no slot for.
+func (e *attacher) attachmentGone(gone *storagev1.VolumeAttachment) {
+	e.memory.forget(gone.UID)
+	if name := gone.Spec.Source.PersistentVolumeName; name != nil {
+		if disk := volume.DiskOf(e.API.Volumes.Get("", *name)); disk.Driver == e.Cloud.Driver() {
+			e.controller.Wake(key{disk: disk.Canonical()})
+		}
+	}
+	for _, va := range e.API.AttachmentsOn(gone.Spec.NodeName) {
+		if !volume.RefusedAsFull(va) {
+			continue
+		}
+		e.memory.update(va.UID, func(p progress) progress {
+			if p.refused(opAttach, cloud.InstanceFull) {
+				p.retryAt = time.Now()
+			}
+			return p
+		})
+		e.wake(va)
+	}
+}
+
+// nodeGone keeps the kubelet's last word on each disk, which goes with the Node (P5).
+func (e *attacher) nodeGone(node *corev1.Node) {
+	for _, va := range e.API.AttachmentsOn(node.Name) {
+		if volume.SameMachine(va, node, e.API.CSINodes.Get("", node.Name)) {
+			disk := e.API.DiskOf(va)
+			e.memory.update(va.UID, func(p progress) progress {
+				p.leftUnused = !disk.IsZero() && !disk.InUseOn(node)
+				return p
+			})
+		}
+		e.wake(va)
+	}
+}
+
+// forgetIfGone covers progress that was stored just after its attachment went.
+func (e *attacher) forgetIfGone(va *storagev1.VolumeAttachment) {
+	if now := e.API.Attachments.Get("", va.Name); now == nil || now.UID != va.UID {
+		e.memory.forget(va.UID)
+	}
+}

@@ -1,0 +1,148 @@
+package cloudsync
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/drift"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// maxName bounds what is copied from a handle or a tag into the report.
+const maxName = 128
+
+// nameTags are where the stock drivers, and the in-tree ones before them, note a disk's PV. A machine's root disk has the
+// cluster's tag too, and none of these.
+var nameTags = []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"}
+
+// inventory is one reading of all the disks that concern the cluster.
+type inventory struct {
+	disks map[cloud.DiskID]cloud.Disk
+	// asked are the disks that were looked for, and tagged those that carry the cluster's tag.
+	asked, tagged []cloud.DiskID
+	// listErr is set if tagged is not known, and readErr if a disk that was asked for and is absent may yet exist.
+	listErr, readErr error
+}
+
+// unread reports whether the census says nothing of a disk.
+func (c inventory) unread(id cloud.DiskID) bool {
+	_, found := c.disks[id]
+	return !found && c.readErr != nil
+}
+
+// comparison is what one census shows. Any of it may come of a stale read, or of work that is under way.
+type comparison struct {
+	findings []drift.Finding
+	orphans  []drift.Orphan
+	// suspect are the disks whose attachments' records may need correcting.
+	suspect []volume.Disk
+}
+
+// known lists the disks that the cluster has a PV or an attachment for.
+func known(c *state.Cluster, driver cloud.Driver) []cloud.DiskID {
+	ids := map[cloud.DiskID]bool{}
+	note := func(disk volume.Disk) {
+		if disk.Driver == driver {
+			ids[disk.CloudID()] = true
+		}
+	}
+	for _, pv := range c.Volumes.List() {
+		note(volume.DiskOf(pv))
+	}
+	for _, va := range c.Attachments.List() {
+		note(c.DiskOf(va))
+	}
+	return slices.Sorted(maps.Keys(ids))
+}
+
+func compare(c *state.Cluster, driver cloud.Driver, seen inventory, repairs bool) comparison {
+	var result comparison
+	for _, id := range seen.asked {
+		disk := volume.Disk{Driver: driver, Handle: string(id)}
+		volumes, attachments := c.VolumesOf(disk), c.AttachmentsOf(disk)
+		finding := drift.Finding{Disk: cloud.DiskID(clip(string(id)))}
+		if len(volumes) > 0 {
+			finding.Volume = volumes[0].Name
+		}
+		actual, found := seen.disks[id]
+		switch {
+		case found:
+			result.compareHolders(c, disk, finding, actual, attachments, repairs)
+		case !seen.unread(id) && (slices.ContainsFunc(volumes, needsDisk) || slices.ContainsFunc(attachments, inPlace)):
+			finding.Kind = drift.Vanished
+			finding.Message = fmt.Sprintf("the cloud does not list disk %q. It was deleted, or is in a region or account that Moorage does not see. "+
+				"Restore it from a snapshot under a new PV, or delete the PV", finding.Disk)
+			result.findings = append(result.findings, finding)
+		}
+	}
+	for _, id := range seen.tagged {
+		disk, actual := volume.Disk{Driver: driver, Handle: string(id)}, seen.disks[id]
+		var name string
+		for _, tag := range nameTags {
+			name = cmp.Or(name, actual.Tags[tag])
+		}
+		// On Cinder the cluster's tag is the driver's own, and the name tag is optional.
+		if (name != "" || driver == cloud.Cinder) && actual.State != cloud.DiskDeleting &&
+			len(c.VolumesOf(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
+			result.orphans = append(result.orphans, drift.Orphan{Disk: id, Name: clip(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC()})
+		}
+	}
+	return result
+}
+
+func (r *comparison) compareHolders(c *state.Cluster, disk volume.Disk, base drift.Finding, actual cloud.Disk, attachments []*storagev1.VolumeAttachment, repairs bool) {
+	accounted := map[cloud.InstanceID]bool{}
+	for _, va := range attachments {
+		name := va.Spec.NodeName
+		registered := volume.InstanceOf(c.Nodes.Get("", name), c.CSINodes.Get("", name), disk.Driver)
+		instance := cloud.InstanceID(strings.ToLower(cmp.Or(va.Annotations[volume.AnnInstance], string(registered))))
+		accounted[instance] = true
+		if !inPlace(va) || instance == "" {
+			continue
+		}
+		i := slices.IndexFunc(actual.Attachments, func(a cloud.Attachment) bool { return a.Instance == instance })
+		if i < 0 || disk.Driver == cloud.EBS && actual.Attachments[i].Device != va.Status.AttachmentMetadata["devicePath"] {
+			r.suspect = append(r.suspect, disk)
+		}
+		if i < 0 {
+			remedy := "With --duties=attach, Moorage would attach it again. Without, delete the pods that use it, and let them start once the VolumeAttachment has gone"
+			if repairs {
+				remedy = "Moorage attaches it again once it is free. Restart any pod that had it mounted"
+			}
+			finding := base
+			finding.Kind, finding.Node, finding.Instance = drift.Detached, name, cloud.InstanceID(clip(string(instance)))
+			finding.Message = fmt.Sprintf("disk %s was detached from node %q outside Kubernetes. %s", base.Disk, name, remedy)
+			r.findings = append(r.findings, finding)
+		}
+	}
+	for _, holder := range actual.Attachments {
+		if !accounted[holder.Instance] && holder.State == cloud.Attached {
+			finding := base
+			finding.Kind, finding.Instance = drift.HeldOutside, holder.Instance
+			finding.Message = fmt.Sprintf("disk %s is attached to machine %s, which no VolumeAttachment accounts for. "+
+				"Moorage never takes it from there: unmount and detach it by hand", base.Disk, holder.Instance)
+			r.findings = append(r.findings, finding)
+		}
+	}
+}
+
+// needsDisk is false for a PV whose disk is rightly being deleted.
+func needsDisk(pv *corev1.PersistentVolume) bool {
+	return pv.DeletionTimestamp == nil &&
+		(pv.Status.Phase != corev1.VolumeReleased || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete)
+}
+
+// inPlace reports whether the cluster counts on the disk being on the attachment's machine.
+func inPlace(va *storagev1.VolumeAttachment) bool {
+	return va.Status.Attached && va.DeletionTimestamp == nil && volume.MarkOf(va) == ""
+}
+
+func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxName)], "") }

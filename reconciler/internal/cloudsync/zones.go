@@ -1,0 +1,61 @@
+package cloudsync
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+// zoneSnapshot is a PV that lacks a zone, or nil, and the zone of its disk if the cloud has told.
+type zoneSnapshot struct {
+	pv   *corev1.PersistentVolume
+	zone cloud.Zone
+}
+
+func publishZones(ctx context.Context, env duty.Env) {
+	var controller *reconcile.Controller[string, zoneSnapshot]
+	gather := func(name string, _ reconcile.Pass) zoneSnapshot {
+		pv := env.API.Volumes.Get("", name)
+		if !lacksZone(pv, env.Cloud.Driver()) {
+			return zoneSnapshot{}
+		}
+		id := volume.DiskOf(pv).CloudID()
+		reading := env.Poller.Disks.Latest(id)
+		if reading.Value.Zone == "" {
+			env.Poller.Disks.Wake(id, nextRound(env.Settings, reading.At), func() { controller.Wake(name) })
+		}
+		return zoneSnapshot{pv: pv, zone: reading.Value.Zone}
+	}
+	controller = reconcile.New(env.Env, reconcile.Spec[string, zoneSnapshot]{Name: "zones", Workers: workers, Gather: gather, Decide: decideZone})
+	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
+		if lacksZone(pv, env.Cloud.Driver()) {
+			controller.Wake(pv.Name)
+		}
+	})
+	controller.Run(ctx)
+}
+
+func lacksZone(pv *corev1.PersistentVolume, driver cloud.Driver) bool {
+	return pv != nil && pv.DeletionTimestamp == nil && volume.DiskOf(pv).Driver == driver && volume.ZoneMap{}.Zones(pv) == nil
+}
+
+func decideZone(s zoneSnapshot, _ time.Time) reconcile.Step {
+	switch {
+	case s.pv == nil:
+		return reconcile.Done(reason.Settled.Withf("the volume needs no zone"))
+	case s.zone == "":
+		return reconcile.Wait(reason.Confirming.Withf("the cloud has not told the zone of volume %q", s.pv.Name))
+	}
+	why := reason.CloudSurveyed.Withf("volume %q names no zone, and its disk is in %s", s.pv.Name, s.zone)
+	return reconcile.Patch(s.pv, why, func(pv *corev1.PersistentVolume) {
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnZone, string(s.zone))
+	})
+}

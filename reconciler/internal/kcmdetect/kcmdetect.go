@@ -1,0 +1,77 @@
+// Package kcmdetect keeps replace mode from working beside kube-controller-manager's binder or attach controller. No API
+// says which controllers are on, so it goes by what they do.
+package kcmdetect
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+// controller is one of kube-controller-manager's, by its name in --controllers. As an error it says that it was seen.
+type controller string
+
+const (
+	binder       controller = "persistentvolume-binder-controller"
+	attachDetach controller = "persistentvolume-attach-detach-controller"
+)
+
+func (c controller) Error() string { return "kube-controller-manager's " + string(c) + " is active" }
+
+var active = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+	Name: "moorage_stock_controller_active",
+	Help: "1 if replace mode has stopped because it saw this controller of kube-controller-manager at work.",
+}, []string{"controller"})
+
+// WhileOff runs a duty until either controller is seen, and then not again in this term.
+func WhileOff(run duty.Run) duty.Run {
+	return func(term context.Context, env duty.Env) {
+		active.WithLabelValues(string(binder)).Set(0)
+		active.WithLabelValues(string(attachDetach)).Set(0)
+		ctx, stop := context.WithCancelCause(term)
+		defer stop(nil)
+
+		var watching, first sync.WaitGroup
+		for _, watch := range []func(context.Context, duty.Env, context.CancelCauseFunc, func()){watchBinder, watchAttachDetach} {
+			first.Add(1)
+			checked := sync.OnceFunc(first.Done)
+			watching.Go(func() {
+				defer checked()
+				watch(ctx, env, stop, checked)
+			})
+		}
+		if first.Wait(); ctx.Err() == nil {
+			run(ctx, env)
+		}
+		watching.Wait()
+		if seen, stopped := errors.AsType[controller](context.Cause(ctx)); stopped {
+			reportActive(term, env, seen)
+		}
+	}
+}
+
+func reportActive(term context.Context, env duty.Env, seen controller) {
+	why := reason.StockActive.Withf("%v, so Moorage has stopped binding, recycling and deciding attachments. "+
+		"Either run kube-controller-manager with --controllers=*,-%s,-%s and then restart Moorage, or run Moorage with --mode=beside",
+		seen, string(binder), string(attachDetach))
+	gauge := active.WithLabelValues(string(seen))
+	gauge.Set(1)
+	defer gauge.Set(0)
+	wait.UntilWithContext(term, func(context.Context) {
+		logr.FromContextOrDiscard(term).Error(nil, why.Message, "reason", why.Name)
+		if probe := env.API.Volumes.Get("", volume.ProbeName); probe != nil {
+			env.Events.Record(probe, why)
+		}
+	}, time.Minute)
+}

@@ -1,0 +1,137 @@
+package provision
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// topology is what bears on the zone of a claim's disk.
+type topology struct {
+	// selected is the node that the scheduler chose, if any, and node is that Node unless it is gone.
+	selected   string
+	node       *corev1.Node
+	nodeIsRead bool
+	nodes      []*corev1.Node
+	// pods are the unfinished ones that name the claim.
+	pods []*corev1.Pod
+
+	// The rest is gathered only where Moorage chooses the zone.
+
+	// served has the nodes on which the driver's node plugin runs.
+	served map[string]bool
+	// peers are the other claims of those pods, and then those of the same StatefulSet replica.
+	peers []peer
+	// seed is the name by which the claims of one pod are spread.
+	seed string
+}
+
+// peer is a claim whose disk should share a zone with this one.
+type peer struct {
+	// zones are the node zones of its disk, made or planned. They are nil while any would do.
+	zones []cloud.Zone
+	// class is set while its disk is not planned.
+	class *storagev1.StorageClass
+}
+
+func (t topology) nodeRef() state.Ref { return state.Ref{Kind: state.Node, Name: t.selected} }
+
+// mayReschedule is false for the claim of a pod that already has its node, since no scheduler would choose again.
+func (t topology) mayReschedule() bool {
+	return t.selected != "" && !slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == t.selected })
+}
+
+func gatherTopology(c *state.Cluster, s snapshot, live state.Live) topology {
+	t := topology{nodes: c.Nodes.List()}
+	if s.claim == nil {
+		return t
+	}
+	t.pods = slices.DeleteFunc(c.PodsNaming(s.key.Namespace, s.key.Name), volume.Finished)
+	if t.selected = s.claim.Annotations[storagehelpers.AnnSelectedNode]; t.selected != "" {
+		t.node, t.nodeIsRead = c.Nodes.Confirmed(live, "", t.selected)
+		return t
+	}
+	if !s.needsDisk() || s.intent != nil && s.intent.wanted() != nil {
+		return t
+	}
+
+	t.served = map[string]bool{}
+	for _, csiNode := range c.CSINodes.List() {
+		t.served[csiNode.Name] = slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == string(s.driver) })
+	}
+	names := []string{s.key.Name}
+	for _, pod := range t.pods {
+		names = append(names, volume.ClaimNames(pod)...)
+	}
+	t.seed = seedOf(names)
+	names = append(names, replicaClaims(c, s.claim)...)
+	seen := map[string]bool{s.key.Name: true}
+	for _, name := range names {
+		if claim := c.Claims.Get(s.key.Namespace, name); claim != nil && !seen[name] {
+			seen[name] = true
+			t.peers = append(t.peers, s.peerOf(c, claim))
+		}
+	}
+	return t
+}
+
+func (set setup) peerOf(c *state.Cluster, claim *corev1.PersistentVolumeClaim) peer {
+	for _, name := range []string{claim.Spec.VolumeName, class.VolumeName(claim.UID)} {
+		if pv := c.Volumes.Get("", name); pv != nil {
+			return peer{zones: set.ZoneMap.Zones(pv)}
+		}
+	}
+	if stored := c.ConfigMaps.Get(set.Namespace, intentName(claim.UID)); stored != nil {
+		in, _ := set.trusted(stored)
+		if in != nil && in.Plan.Disk.Zone != "" && (in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
+			return peer{zones: set.ZoneMap.Reach(set.driver, in.Plan.Disk.Zone)}
+		}
+	}
+	return peer{class: c.Classes.Get("", volume.ClassOf(claim))}
+}
+
+// replicaName matches TEMPLATE-SET-ORDINAL. Both names may hold dashes, so only the set's last word is certain.
+var replicaName = regexp.MustCompile(`([^-]+)-([0-9]{1,9})$`)
+
+// replicaOf returns what all the claims of one StatefulSet replica share, or for any other claim its name.
+func replicaOf(claim string) (stem string, ordinal int) {
+	parts := replicaName.FindStringSubmatch(claim)
+	if parts == nil {
+		return claim, 0
+	}
+	ordinal, _ = strconv.Atoi(parts[2])
+	return parts[1], ordinal
+}
+
+// seedOf picks the same name whichever of a pod's claims asks. A replica's own claim comes before a shared one.
+func seedOf(claims []string) string {
+	if numbered := slices.DeleteFunc(slices.Clone(claims), func(name string) bool { return !replicaName.MatchString(name) }); len(numbered) > 0 {
+		return slices.Min(numbered)
+	}
+	return slices.Min(claims)
+}
+
+// replicaClaims finds a replica's claims before its pod exists. A StatefulSet labels each with its selector.
+func replicaClaims(c *state.Cluster, claim *corev1.PersistentVolumeClaim) []string {
+	suffix := replicaName.FindString(claim.Name)
+	if suffix == "" || len(claim.Labels) == 0 {
+		return nil
+	}
+	var names []string
+	for _, other := range c.ClaimsIn(claim.Namespace) {
+		if maps.Equal(other.Labels, claim.Labels) && replicaName.FindString(other.Name) == suffix {
+			names = append(names, other.Name)
+		}
+	}
+	return names
+}
