@@ -90,6 +90,9 @@ func (p *Proxy) Stop() {
 	p.server.Close()
 }
 
+// CloseConnections ends all open requests, and so every watch.
+func (p *Proxy) CloseConnections() { p.server.CloseClientConnections() }
+
 // Route returns a copy of a client's configuration that goes through the proxy.
 func (p *Proxy) Route(config *rest.Config) *rest.Config {
 	config = rest.CopyConfig(config)
@@ -122,15 +125,20 @@ func (p *Proxy) roundTrip(raw *http.Request) (*http.Response, error) {
 		p.record(Write{Request: r, Status: rule.status})
 		return failure(r, rule.status)
 	}
-	touched, err := p.touch(ctx, r)
-	if err != nil {
-		return nil, err
+	retry, touched := p.takeRetry(r), false
+	if !retry {
+		if touched, err = p.touch(ctx, r); err != nil {
+			return nil, err
+		}
 	}
 	response, err := p.upstream.RoundTrip(raw)
 	if err != nil {
 		return nil, err
 	}
 	p.record(Write{Request: r, Status: response.StatusCode, Touched: touched})
+	if (retry || touched) && response.StatusCode == http.StatusConflict {
+		p.expectRetry(r)
+	}
 	if p.take(dropReply, r) != nil {
 		response.Body.Close()
 		return nil, errors.New("the reply is dropped")
@@ -141,11 +149,27 @@ func (p *Proxy) roundTrip(raw *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-func (p *Proxy) touch(ctx context.Context, r Request) (bool, error) {
+func (p *Proxy) expectRetry(r Request) {
 	p.mu.Lock()
-	retrying := p.retrying[objectKey{r.Resource, r.Namespace, r.Name}]
-	p.mu.Unlock()
-	if retrying || !r.IsWrite() || r.Verb == Create || r.DryRun || p.take(conflict, r) == nil {
+	defer p.mu.Unlock()
+	p.retrying[objectKey{r.Resource, r.Namespace, r.Name}] = true
+}
+
+// takeRetry reports whether a write follows a forced conflict. That is settled before the write is forwarded: a watch can
+// bring on the object's next write before the answer to this one is back.
+func (p *Proxy) takeRetry(r Request) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	key := objectKey{r.Resource, r.Namespace, r.Name}
+	retry := p.retrying[key] && r.IsWrite() && !r.DryRun
+	if retry {
+		delete(p.retrying, key)
+	}
+	return retry
+}
+
+func (p *Proxy) touch(ctx context.Context, r Request) (bool, error) {
+	if !r.IsWrite() || r.Verb == Create || r.DryRun || p.take(conflict, r) == nil {
 		return false, nil
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, TouchedAnnotation, rand.Text())
@@ -164,12 +188,6 @@ func (p *Proxy) record(w Write) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.writes = append(p.writes, w)
-	switch key := (objectKey{w.Resource, w.Namespace, w.Name}); {
-	case w.Status != http.StatusConflict:
-		delete(p.retrying, key)
-	case w.Touched:
-		p.retrying[key] = true
-	}
 }
 
 func failure(r Request, code int) (*http.Response, error) {
