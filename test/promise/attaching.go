@@ -109,8 +109,10 @@ func (w *Watcher) mayForce(n *node) bool {
 	if w.options.Cloud != nil && n.Spec.ProviderID != "" {
 		power = w.options.Cloud.Power(n.instance())
 	}
+	// Moorage's own taint excuses nothing: it has only the machine's power to go by.
+	byOperator := func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService && t.Value != "moorage" }
 	return power == fakecloud.Stopped || power == fakecloud.Terminated || n.gone && power != fakecloud.Running ||
-		slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+		slices.ContainsFunc(n.Spec.Taints, byOperator)
 }
 
 func (w *Watcher) cloudCalled(call fakecloud.Call) {
