@@ -6,6 +6,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/attacher"
 	"moorage.dev/moorage/reconciler/internal/bind"
 	"moorage.dev/moorage/reconciler/internal/cloudsync"
+	"moorage.dev/moorage/reconciler/internal/deletion"
 	"moorage.dev/moorage/reconciler/internal/duty"
 	"moorage.dev/moorage/reconciler/internal/failover"
 	"moorage.dev/moorage/reconciler/internal/kcmdetect"
@@ -16,8 +17,7 @@ import (
 // duties is all that a leader does with these settings.
 func (t terms) duties(settings *config.Run) duty.Run {
 	// Where stock's binder or attach controller turns out to be on, those of inPlaceOfStock stop.
-	var inPlaceOfStock []duty.Run
-	always := []duty.Run{publishSettings}
+	var always, inPlaceOfStock []duty.Run
 
 	switch {
 	case settings.Mode == config.Replace:
@@ -35,7 +35,7 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	}
 
 	if settings.Does(config.Provision) {
-		always = append(always, t.inPlaceOfProvisioner(withActiveMetric(config.Provision, provision.Run)))
+		always = append(always, t.inPlaceOfProvisioner(withActiveMetric(config.Provision, duty.Together(provision.Run, deletion.Run))))
 	}
 
 	attacher := &attacher.Duty{}

@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -14,6 +15,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
@@ -31,10 +33,36 @@ type terms struct {
 func (t terms) asLeader(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
 		if !env.Settings.LeaderElect {
-			run(ctx, env)
+			whileCacheIsCurrent(run)(ctx, env)
 			return
 		}
-		t.holding(ctx, env, env.Settings.Namespace, config.LeaderLease, run)
+		t.holding(ctx, env, env.Settings.Namespace, config.LeaderLease, whileCacheIsCurrent(caughtUp(run)))
+	}
+}
+
+// whileCacheIsCurrent stops the duties for as long as a watch is down, says so, and then begins a new term. A duty that
+// went on would seem to be at work, and decide on a cluster that is no longer there.
+func whileCacheIsCurrent(run duty.Run) duty.Run {
+	return func(ctx context.Context, env duty.Env) {
+		log, published := logr.FromContextOrDiscard(ctx), newPublisher(ctx, env)
+		var publishing sync.WaitGroup
+		defer publishing.Wait()
+		publishing.Go(func() { published.Run(ctx) })
+		for ctx.Err() == nil {
+			term, end := env.API.UntilStale(ctx)
+			if term.Err() == nil {
+				run(term, env)
+			}
+			<-term.Done()
+			cause := context.Cause(term)
+			if end(); ctx.Err() != nil {
+				return
+			}
+			log.Error(cause, "all duties are stopped until the cache is up to date again")
+			published.setStopped(new(reconcile.Truncate(cause.Error())))
+			env.API.WaitCurrent(ctx)
+			published.setStopped(nil)
+		}
 	}
 }
 
@@ -49,7 +77,7 @@ func (t terms) inPlaceOfAttacher(run duty.Run) duty.Run {
 // inPlaceOfSidecar runs a duty only under the stock sidecar's own Lease, the one thing that keeps that sidecar out (P10).
 func (t terms) inPlaceOfSidecar(leaseOf func(cloud.Driver) string, run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
-		t.holding(ctx, env, env.Settings.SidecarLeaseNamespace, leaseOf(env.Cloud.Driver()), run)
+		t.holding(ctx, env, env.Settings.SidecarLeaseNamespace, leaseOf(env.Cloud.Driver()), caughtUp(run))
 	}
 }
 
@@ -60,27 +88,30 @@ func (t terms) holding(ctx context.Context, env duty.Env, namespace, name string
 		HeldByOther: func(holder string) { log.Info("waiting for the Lease, which another holds", "holder", holder) },
 	}
 	err := held.Hold(ctx, func(ctx context.Context) {
-		if catchUp(ctx, env) {
-			log.Info("holding the Lease")
-			run(ctx, env)
-			<-ctx.Done()
-			log.Info("no longer acting under the Lease")
-		}
+		log.Info("holding the Lease")
+		run(ctx, env)
+		<-ctx.Done()
+		log.Info("no longer acting under the Lease")
 	})
 	if err != nil {
 		log.Error(err, "cannot campaign for the Lease")
 	}
 }
 
-// catchUp makes sure that the cache has the last holder's final writes. It reports false if ctx ended first.
-func catchUp(ctx context.Context, env duty.Env) bool {
-	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		err := env.API.CatchUp(ctx)
-		if err != nil && ctx.Err() == nil {
-			logr.FromContextOrDiscard(ctx).Error(err, "cannot act until the cache has caught up")
+// caughtUp runs a duty once the cache has the final writes of the Lease's last holder.
+func caughtUp(run duty.Run) duty.Run {
+	return func(ctx context.Context, env duty.Env) {
+		err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+			err := env.API.CatchUp(ctx)
+			if err != nil && ctx.Err() == nil {
+				logr.FromContextOrDiscard(ctx).Error(err, "cannot act until the cache has caught up")
+			}
+			return err == nil, nil
+		})
+		if err == nil {
+			run(ctx, env)
 		}
-		return err == nil, nil
-	}) == nil
+	}
 }
 
 // withActiveMetric shows in a metric whether a duty is being done.

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"moorage.dev/moorage/internal/cli/doctor"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/reconciler"
 )
@@ -35,7 +36,7 @@ The exit code is 0 if nothing failed, 2 if something did, and 1 on an error.`,
 			if err != nil {
 				return err
 			}
-			list, err := doctor.Run(cmd.Context(), doctor.Options{Config: restConfig, Namespace: q.moorageNamespace(), Plan: plan.Apply, Connect: connectCloud, Probe: probe})
+			list, err := doctor.Run(cmd.Context(), doctor.Options{Config: restConfig, Namespace: q.moorageNamespace(), Plan: plan.Apply, Connect: providers.Connect, Probe: probe})
 			if err != nil {
 				return err
 			}

@@ -19,6 +19,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"moorage.dev/moorage/extender"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler"
@@ -118,7 +119,7 @@ func setUp(ctx context.Context, mgr manager.Manager, api *state.API, settings *c
 		}
 	}
 	if settings.Runs(config.Reconciler) {
-		provider, err := connectCloud(ctx, settings)
+		provider, err := providers.Connect(ctx, settings)
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package cloud
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -11,6 +12,8 @@ import (
 type Provider interface {
 	// Driver names the stock CSI driver whose node plugin mounts this cloud's disks.
 	Driver() Driver
+	// Traits says how this cloud differs from others.
+	Traits() *Traits
 
 	// CreateDisk starts making a disk. A cloud without idempotency tokens sends the request exactly once.
 	CreateDisk(ctx context.Context, spec DiskSpec) (DiskID, error)
@@ -111,6 +114,16 @@ type Disk struct {
 	Attachments []Attachment
 	// InTransit is set while the cloud is attaching or detaching the disk and does not say for which machine.
 	InTransit bool
+}
+
+// SameAttachments reports whether two readings agree on where the disk is.
+func (d Disk) SameAttachments(other Disk) bool {
+	missing := func(a Attachment) bool {
+		return !slices.ContainsFunc(other.Attachments, func(b Attachment) bool {
+			return a.Instance == b.Instance && a.State == b.State && a.Device == b.Device && a.Since.Equal(b.Since)
+		})
+	}
+	return d.InTransit == other.InTransit && len(d.Attachments) == len(other.Attachments) && !slices.ContainsFunc(d.Attachments, missing)
 }
 
 // AttachmentState is how far an attachment has come.

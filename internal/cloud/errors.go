@@ -3,6 +3,7 @@ package cloud
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Kind sorts a cloud's errors by what the caller should do next.
@@ -71,8 +72,7 @@ func KindOf(err error) Kind {
 	return Unclear
 }
 
-// Unanswered reports whether a call met with silence, so that it may still be on its way.
-func Unanswered(err error) bool {
-	e, explained := errors.AsType[*Error](err)
-	return KindOf(err) == Unclear && (!explained || e.RequestID == "")
+// Persistent reports whether a refusal is unlikely to pass unless somebody acts.
+func (k Kind) Persistent() bool {
+	return slices.Contains([]Kind{InstanceFull, WrongZone, ZoneUnavailable, TokenSpent, Quota, Invalid, Denied}, k)
 }

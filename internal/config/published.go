@@ -15,6 +15,8 @@ import (
 const (
 	PublishedName = "moorage-settings"
 	PublishedKey  = "settings.json"
+	// StoppedKey is there while the leader has stopped its duties, and says why.
+	StoppedKey = "stopped"
 
 	publishedVersion = 1
 )

@@ -3,6 +3,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -72,11 +73,12 @@ func (l Lease) term(ctx context.Context, work func(context.Context)) error {
 	running.Go(func() { elector.Run(campaign) })
 	select {
 	case held := <-won:
-		term, end := context.WithCancel(context.WithValue(ctx, locksKey{}, append(slices.Clone(locksOf(ctx)), lock)))
-		context.AfterFunc(held, end)
-		lock.lost.Store(&end)
+		term, end := context.WithCancelCause(context.WithValue(ctx, locksKey{}, append(slices.Clone(locksOf(ctx)), lock)))
+		lost := func() { end(errLost) }
+		context.AfterFunc(held, lost)
+		lock.lost.Store(&lost)
 		work(term)
-		end()
+		end(nil)
 	case <-ctx.Done():
 	}
 	stop()
@@ -97,6 +99,28 @@ func Bound(ctx context.Context, limit time.Duration) (context.Context, context.C
 	return context.WithDeadline(ctx, deadline)
 }
 
+// errLost ends a term whose Lease has passed on, or could not be renewed.
+var errLost = errors.New("the Lease was lost")
+
+// Drain returns a context for a call that should not be cut off halfway. When ctx ends it goes on for up to grace, as the
+// Lease is renewed until the work has returned. If the Lease was lost, it ends at once.
+func Drain(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	draining, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		defer cancel()
+		if !errors.Is(context.Cause(ctx), errLost) {
+			select {
+			case <-time.After(grace):
+			case <-draining.Done():
+			}
+		}
+	})
+	return draining, func() {
+		stop()
+		cancel()
+	}
+}
+
 type locksKey struct{}
 
 func locksOf(ctx context.Context) []*timedLock {
@@ -108,7 +132,7 @@ func locksOf(ctx context.Context) []*timedLock {
 type timedLock struct {
 	resourcelock.Interface
 	renewed atomic.Pointer[time.Time]
-	lost    atomic.Pointer[context.CancelFunc]
+	lost    atomic.Pointer[func()]
 }
 
 // Get ends the term at once on seeing another holder. The elector alone would go on until its renewals time out.

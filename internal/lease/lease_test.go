@@ -3,6 +3,7 @@ package lease
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -27,5 +28,20 @@ func TestBoundEndsBeforeTheLeaseCouldPass(t *testing.T) {
 			t.Errorf("%s: the call is cut off: %t", name, over)
 		}
 		cancel()
+	}
+}
+
+func TestDrainOutlivesAStopButNotALostLease(t *testing.T) {
+	for cause, goesOn := range map[error]bool{context.Canceled: true, errLost: false} {
+		synctest.Test(t, func(t *testing.T) {
+			term, end := context.WithCancelCause(t.Context())
+			ctx, cancel := Drain(term, time.Minute)
+			defer cancel()
+			end(cause)
+			if synctest.Wait(); (ctx.Err() == nil) != goesOn {
+				t.Errorf("after %v the call's context has %v", cause, ctx.Err())
+			}
+			<-ctx.Done()
+		})
 	}
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/cache"
 
+	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
@@ -22,6 +22,8 @@ const (
 	maxSteps = 200
 	// stepTimeout bounds a step when no Lease does.
 	stepTimeout = time.Minute
+	// drainTimeout is how long a change that is on the wire may hold up a clean stop.
+	drainTimeout = 15 * time.Second
 )
 
 // Pass is what a gather knows beyond the cache. The zero value is a pass that has done nothing yet.
@@ -30,68 +32,20 @@ type Pass struct {
 	Live state.Live
 	// ReadUIDs is that of the last step, if that was a read.
 	ReadUIDs []types.UID
-	// Failed is the write or call that failed in this pass, other than by a conflict. The controller may record that.
-	// If it decides on the same step again, the key backs off instead. An event still wakes it sooner, so a controller that
-	// must keep a pace, or that writes each failure down, keeps its own time of the next try.
+	// Failed is the write that failed in this pass, other than by a conflict. The controller may record that. If it decides
+	// on the same step again, the key backs off instead. An event still wakes it sooner, so a controller that writes each
+	// failure down also stores the time of its next try.
 	Failed *Failure
 
-	unanswered *cache.Expiring
+	Record *Record
+	// Readings is nil without a cloud.
+	Readings Readings
 }
 
 // Failure is a step that did not succeed, or whose result is unclear.
 type Failure struct {
 	Step Step
 	Err  error
-}
-
-// runPass decides and applies until the controller says wait or done. It never replays a write.
-func (c *Controller[K, S]) runPass(ctx context.Context, key K, acted *bool) (Step, error) {
-	pass := Pass{Live: state.Live{}, unanswered: c.unanswered}
-	conflicts := 0
-	for range maxSteps {
-		if err := c.readBack(ctx, key, pass.Live); err != nil {
-			return Step{}, err
-		}
-		step := c.spec.Decide(c.spec.Gather(key, pass), time.Now())
-		if step.Ends() {
-			c.afterStep(key, step)
-			return step, pass.err()
-		}
-		if pass.Failed != nil && pass.Failed.Step.String() == step.String() {
-			return Step{}, pass.err()
-		}
-		if step.Verb != VerbRead {
-			*acted = true
-			clear(pass.Live)
-		}
-
-		err := c.apply(ctx, key, step, pass.Live)
-		pass.ReadUIDs = step.ReadUIDs
-		target, writes := step.Target()
-		if err != nil && writes {
-			c.toReadBack.Store(key, target)
-		}
-		switch {
-		case err == nil:
-			c.succeeded(ctx, key, step)
-			if step.Verb != VerbRead {
-				conflicts = 0
-			}
-		case writes && outdated(step, err):
-			c.count(step, resultConflict)
-			if conflicts++; conflicts >= maxConflicts {
-				return Step{}, fmt.Errorf("%s: %w", step, err)
-			}
-		default:
-			c.failed(step, err)
-			again := pass.Failed != nil
-			pass.Failed = &Failure{Step: step, Err: err}
-			if again || step.Verb == VerbRead || ctx.Err() != nil {
-				return Step{}, pass.err()
-			}
-		}
-	}
-	return Step{}, errors.New("the decisions did not settle")
 }
 
 func (p Pass) err() error {
@@ -101,48 +55,203 @@ func (p Pass) err() error {
 	return fmt.Errorf("%s: %w", p.Failed.Step, p.Failed.Err)
 }
 
-// readBack reads the object of a failed write. Until that works nothing is decided, as the write may have taken effect.
-func (c *Controller[K, S]) readBack(ctx context.Context, key K, live state.Live) error {
-	target, pending := c.toReadBack.Load(key)
-	if !pending {
-		return nil
+// pass takes one key from its wake-up to its next wait.
+type pass[K comparable, S any] struct {
+	Pass
+	*Controller[K, S]
+	key         K
+	leaveWorker func()
+	// conflicts counts those in a row, and acted says that a write or a call was made.
+	conflicts int
+	acted     bool
+}
+
+func (c *Controller[K, S]) newPass(key K, leaveWorker func()) *pass[K, S] {
+	p := &pass[K, S]{Pass: Pass{Live: state.Live{}, Record: c.recordOf(key)}, Controller: c, key: key, leaveWorker: leaveWorker}
+	if c.env.Poller != nil {
+		p.Readings = c.env.Poller
 	}
-	if err := c.apply(ctx, key, Read(target.(state.Ref)), live); err != nil {
+	return p
+}
+
+// run decides and applies until the controller says wait or done. It never replays a write.
+func (p *pass[K, S]) run(ctx context.Context) (Step, error) {
+	for range maxSteps {
+		step, err := p.decide(ctx)
+		switch {
+		case err != nil:
+			return Step{}, err
+		case step.Ends():
+			p.afterStep(step)
+			return step, p.err()
+		case p.Failed != nil && p.Failed.Step.String() == step.String():
+			return Step{}, p.err()
+		case step.Verb == VerbRead:
+			err = p.read(ctx, step)
+		case step.Verb == VerbCall:
+			err = p.call(ctx, step)
+		default:
+			err = p.write(ctx, step)
+		}
+		if err != nil {
+			return Step{}, err
+		}
+		p.ReadUIDs = step.ReadUIDs
+	}
+	return Step{}, errors.New("the decisions did not settle")
+}
+
+// decide returns the controller's step, or what the engine puts before it.
+func (p *pass[K, S]) decide(ctx context.Context) (Step, error) {
+	if err := ctx.Err(); err != nil {
+		return Step{}, err
+	}
+	// A write that failed may have taken effect, so nothing is decided until its object has been read.
+	if target := p.Record.readBack; target != nil {
+		if err := p.readLive(ctx, *target); err != nil {
+			return Step{}, err
+		}
+		p.Record.readBack = nil
+	}
+	snapshot := p.spec.Gather(p.key, p.Pass)
+	p.Record.EndGather()
+	step := p.spec.Decide(snapshot, time.Now())
+	if i := p.Record.indexOfLast(step.call.name); i >= 0 && time.Now().Before(p.Record.results[i].RetryAt) {
+		last := p.Record.results[i]
+		return WaitUntil(last.RetryAt, reason.Retrying.Withf("could not %s, and will try again: %v", last.Request, last.Err)), nil
+	}
+	step, err := step.Confirm(p.Live)
+	if name := step.call.exclusive; name != "" && !p.lock(name, p.key) {
+		return Wait(step.Why), nil
+	}
+	return step, err
+}
+
+func (p *pass[K, S]) readLive(ctx context.Context, refs ...state.Ref) error {
+	return withinLease(ctx, func(ctx context.Context) error { return p.env.API.Read(ctx, p.Live, refs...) })
+}
+
+func (p *pass[K, S]) read(ctx context.Context, step Step) error {
+	if err := p.readLive(ctx, step.Reads...); err != nil {
+		p.count(step, resultError)
 		return err
 	}
-	c.toReadBack.Delete(key)
+	p.succeeded(ctx, step)
 	return nil
 }
 
-func (c *Controller[K, S]) apply(ctx context.Context, key K, step Step, live state.Live) error {
+// call returns no error of the call's own: the controller finds that in the Record, and decides on it.
+func (p *pass[K, S]) call(ctx context.Context, step Step) error {
+	if name := step.call.exclusive; name != "" {
+		defer p.unlock(name)
+	}
+	if p.spec.CallsLeaveWorker {
+		p.leaveWorker()
+	}
+	var answer error
+	send := func(ctx context.Context) error {
+		answer = p.Record.Send(ctx, Clients{Cloud: p.env.Cloud, API: p.env.API.Client}, step)
+		return nil
+	}
+	if err := p.change(ctx, step, send); err != nil {
+		return err
+	}
+	log := logr.FromContextOrDiscard(ctx)
+	switch kind := cloud.KindOf(answer); kind {
+	case "":
+		p.succeeded(ctx, step)
+		return nil
+	case cloud.NotAttached, cloud.DiskNotFound: // Often the very answer that was hoped for.
+		p.count(step, resultOK)
+		log = log.V(1)
+	case cloud.Throttled:
+		p.count(step, resultError)
+		p.Record.results[len(p.Record.results)-1].RetryAt = p.nextTurn()
+		log = log.V(1)
+	default:
+		p.count(step, resultError)
+	}
+	log.Info("a call was not accepted", "step", step.String(), "answer", answer.Error())
+	return nil
+}
+
+func (p *pass[K, S]) write(ctx context.Context, step Step) error {
+	err := p.change(ctx, step, func(ctx context.Context) error { return write(ctx, p.env.API, step, p.Live) })
+	if err == nil {
+		p.Record.noteChange("", false)
+		p.succeeded(ctx, step)
+		return nil
+	}
+	var attempt Write
+	if attempt.Target, _ = step.Target(); step.Old != nil {
+		attempt.Version = step.Old.GetResourceVersion()
+	}
+	p.Record.readBack = &attempt.Target
+	p.Record.noteChange(attempt.String(), !outdated(step, err) && !refused(err))
+	if outdated(step, err) {
+		p.count(step, resultConflict)
+		if p.conflicts++; p.conflicts >= maxConflicts {
+			return fmt.Errorf("%s: %w", step, err)
+		}
+		return nil
+	}
+
+	p.count(step, resultError)
+	if refused(err) {
+		why := reason.WriteRefused.Withf("Moorage could not %s, and will try again: %v", step, err)
+		var events []Event
+		for _, event := range step.Events {
+			events = append(events, Event{On: event.On, Why: why})
+		}
+		p.env.Events.announce(p.Record, events)
+	}
+	again := p.Failed != nil
+	if p.Failed = (&Failure{Step: step, Err: err}); again {
+		return p.err()
+	}
+	return nil
+}
+
+// change sends a write or a call. One that changes something outlives a clean stop, so that it has finished or timed out
+// before the Lease passes to the next leader.
+func (p *pass[K, S]) change(ctx context.Context, step Step, send func(context.Context) error) error {
+	p.acted = true
+	clear(p.Live)
+	if step.Verb == VerbCall && !step.call.changes {
+		return withinLease(ctx, send)
+	}
+	draining, cancel := lease.Drain(ctx, drainTimeout)
+	defer cancel()
+	return withinLease(draining, send)
+}
+
+func withinLease(ctx context.Context, send func(context.Context) error) error {
 	ctx, cancel := lease.Bound(ctx, stepTimeout)
 	defer cancel()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	switch step.Verb {
-	case VerbRead:
-		return c.env.API.Read(ctx, live, step.Reads...)
-	case VerbCall:
-		return c.spec.Call(ctx, key, step.Action)
-	default:
-		return write(ctx, c.env.API, step, live)
+	return send(ctx)
+}
+
+func (p *pass[K, S]) afterStep(step Step) {
+	p.env.Events.announce(p.Record, step.Events)
+	if p.spec.AfterStep != nil {
+		p.spec.AfterStep(p.key, step)
 	}
 }
 
-func (c *Controller[K, S]) afterStep(key K, step Step) {
-	c.env.Events.record(step.Events)
-	if c.spec.AfterStep != nil {
-		c.spec.AfterStep(key, step)
-	}
-}
-
-func (c *Controller[K, S]) succeeded(ctx context.Context, key K, step Step) {
-	c.count(step, resultOK)
-	c.afterStep(key, step)
+func (p *pass[K, S]) succeeded(ctx context.Context, step Step) {
+	p.count(step, resultOK)
+	p.afterStep(step)
 	log := logr.FromContextOrDiscard(ctx)
 	if step.Verb == VerbRead {
 		log = log.V(1)
+	} else {
+		p.conflicts = 0
+	}
+	if step.Harm != "" {
+		log = log.WithValues("destructive", string(step.Harm))
 	}
 	logStep(log, step)
 }
@@ -150,18 +259,5 @@ func (c *Controller[K, S]) succeeded(ctx context.Context, key K, step Step) {
 func logStep(log logr.Logger, step Step) {
 	if log.Enabled() {
 		log.Info(step.Why.Message, "step", step.String(), "reason", step.Why.Name)
-	}
-}
-
-func (c *Controller[K, S]) failed(step Step, err error) {
-	c.count(step, resultError)
-	switch _, writes := step.Target(); {
-	case !writes:
-	case !refused(err):
-		c.noteUnanswered(step)
-	default:
-		for _, event := range step.Events {
-			c.env.Events.Record(event.On, reason.WriteRefused.Withf("Moorage could not %s, and will try again: %v", step, err))
-		}
 	}
 }

@@ -16,7 +16,10 @@ type queue[K comparable] interface {
 	Run(context.Context)
 }
 
-func newQueue[K comparable](driver Driver, name string, workers int, work func(context.Context, K)) queue[K] {
+// workFunc makes one pass. After a call of leaveWorker, another goroutine takes its place among the workers.
+type workFunc[K comparable] func(ctx context.Context, key K, leaveWorker func())
+
+func newQueue[K comparable](driver Driver, name string, workers int, work workFunc[K]) queue[K] {
 	if driver != nil {
 		return &drivenQueue[K]{driver: driver, name: name, workers: workers, work: work}
 	}
@@ -27,25 +30,36 @@ func newQueue[K comparable](driver Driver, name string, workers int, work func(c
 type workerQueue[K comparable] struct {
 	workqueue.TypedDelayingInterface[K]
 	workers int
-	work    func(context.Context, K)
+	work    workFunc[K]
 }
 
 func (q *workerQueue[K]) Run(ctx context.Context) {
 	context.AfterFunc(ctx, q.ShutDown)
 	var workers sync.WaitGroup
 	for range q.workers {
-		workers.Go(func() {
-			for ctx.Err() == nil {
-				key, closed := q.Get()
-				if closed {
-					return
-				}
-				q.work(ctx, key)
-				q.Done(key)
-			}
-		})
+		q.startWorker(ctx, &workers)
 	}
 	workers.Wait()
+}
+
+func (q *workerQueue[K]) startWorker(ctx context.Context, workers *sync.WaitGroup) {
+	workers.Go(func() {
+		left := false
+		leave := func() {
+			if !left {
+				left = true
+				q.startWorker(ctx, workers)
+			}
+		}
+		for !left && ctx.Err() == nil {
+			key, closed := q.Get()
+			if closed {
+				return
+			}
+			q.work(ctx, key, leave)
+			q.Done(key)
+		}
+	})
 }
 
 // Driver stands in for every controller's queue and workers, so that a seed can choose the order of all work.
@@ -66,7 +80,7 @@ type drivenQueue[K comparable] struct {
 	driver  Driver
 	name    string
 	workers int
-	work    func(context.Context, K)
+	work    workFunc[K]
 	jobs    sync.Map
 }
 
@@ -76,7 +90,7 @@ func (q *drivenQueue[K]) AddAfter(key K, after time.Duration) {
 	job, known := q.jobs.Load(key)
 	if !known {
 		job, _ = q.jobs.LoadOrStore(key, &Job{
-			Controller: q.name, Key: fmt.Sprintf("%#v", key), Workers: q.workers, Work: func(ctx context.Context) { q.work(ctx, key) },
+			Controller: q.name, Key: fmt.Sprintf("%#v", key), Workers: q.workers, Work: func(ctx context.Context) { q.work(ctx, key, func() {}) },
 		})
 	}
 	q.driver.Wake(job.(*Job), after)

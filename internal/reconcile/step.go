@@ -1,5 +1,6 @@
 // Package reconcile runs every controller: gather from the cache, decide one Step, apply it under guards, and decide again.
-// It is the only place where the reconciler writes to the API server.
+// It is the only place where the reconciler writes to the API server or changes anything in the cloud. It also owns what
+// each controller would otherwise write for itself: waits on the cloud, the record of calls, back-off and events.
 package reconcile
 
 import (
@@ -30,9 +31,6 @@ const (
 	VerbCall        Verb = "call"
 )
 
-// Action is a controller's own plain description of a cloud call, or of other work that is not an API write.
-type Action = fmt.Stringer
-
 // Step is one decision. It is plain data: making one changes nothing.
 type Step struct {
 	Verb Verb
@@ -42,14 +40,20 @@ type Step struct {
 	Reads    []state.Ref
 	// ReadUIDs are the objects whose existence a read is to settle.
 	ReadUIDs []types.UID
-	Action   Action
 	// Until is when a wait ends, if no event ends it first.
 	Until time.Time
-	// Events become events: for a write or a call once it has succeeded, otherwise at once. Repeats are dropped.
+	// Awaits are the readings of the cloud that end a wait.
+	Awaits []Await
+	// Harm is set on a destructive step, which RestsOn these live reads.
+	Harm    Harm
+	RestsOn []state.Ref
+	// Events are raised for a write or a call once it has succeeded, and otherwise at once. Repeats are dropped.
 	Events []Event
+
+	call call
 }
 
-// Event is something to say on an object.
+// Event is a reason to put on an object.
 type Event struct {
 	On  state.Object
 	Why reason.Reason
@@ -112,9 +116,25 @@ func ForceDelete(pod *corev1.Pod, why reason.Reason) Step {
 	return Step{Verb: VerbForceDelete, Why: why, Old: pod}
 }
 
-// Call has the controller's Call function carry out an action.
-func Call(action Action, why reason.Reason) Step {
-	return Step{Verb: VerbCall, Why: why, Action: action}
+// Combine returns the first step that does something. If all end the pass, it waits for whichever of them ends first,
+// with all their events, and the reason of the first that is trouble or else of the first that waits.
+func Combine(first Step, others ...Step) Step {
+	joined := first
+	for _, step := range others {
+		switch {
+		case !joined.Ends():
+			return joined
+		case !step.Ends():
+			return step
+		case step.Verb == VerbWait && (joined.Verb == VerbDone || step.Why.Trouble && !joined.Why.Trouble):
+			joined.Verb, joined.Why = VerbWait, step.Why
+		}
+		if !step.Until.IsZero() && (joined.Until.IsZero() || step.Until.Before(joined.Until)) {
+			joined.Until = step.Until
+		}
+		joined = joined.Awaiting(step.Awaits...).WithEvents(step.Events...)
+	}
+	return joined
 }
 
 // WithEvent puts the step's own reason on objects, as an event (P9).
@@ -150,8 +170,8 @@ func (s Step) String() string {
 	if target, writes := s.Target(); writes {
 		return fmt.Sprintf("%s %s", s.Verb, target)
 	}
-	if s.Action != nil {
-		return fmt.Sprintf("%s %s", s.Verb, s.Action)
+	if s.Verb == VerbCall {
+		return fmt.Sprintf("%s %s", s.Verb, s.call.name)
 	}
 	return string(s.Verb)
 }

@@ -22,6 +22,7 @@ type API struct {
 
 	sources map[Kind]anySource
 	synced  chan struct{}
+	health  *health
 }
 
 // Connect returns an API with an empty Cluster. It holds the ConfigMaps of one namespace, or none if that is "".
@@ -35,7 +36,7 @@ func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 
 // Over is Connect for a client of the caller's.
 func Over(direct client.WithWatch, configMapNamespace string) *API {
-	a := &API{Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{})}
+	a := &API{Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{}), health: newHealth()}
 	connect(a, a.Pods, &corev1.Pod{}, &corev1.PodList{}, "")
 	connect(a, a.Claims, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "")
 	connect(a, a.Volumes, &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, "")
@@ -51,7 +52,7 @@ func Over(direct client.WithWatch, configMapNamespace string) *API {
 }
 
 func connect[T Pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {
-	a.sources[store.kind] = &source[T]{store: store, client: a.Client, empty: empty, emptyList: emptyList, namespace: namespace}
+	a.sources[store.kind] = &source[T]{store: store, client: a.Client, health: a.health, empty: empty, emptyList: emptyList, namespace: namespace}
 }
 
 // Start keeps the Cluster up to date until ctx ends.
@@ -80,7 +81,7 @@ func (a *API) Synced() <-chan struct{} { return a.synced }
 func (a *API) Ready(*http.Request) error {
 	select {
 	case <-a.synced:
-		return nil
+		return a.Stale()
 	default:
 		return errors.New("the caches are still being filled")
 	}

@@ -1,7 +1,8 @@
 package state
 
 import (
-	"sync"
+	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
@@ -9,12 +10,18 @@ import (
 
 // feed is a Store as a reflector sees it.
 type feed[T Pointer] struct {
-	store  *Store[T]
+	store *Store[T]
+	// filled is told of each complete list.
 	filled func()
+	// wentBack is told when a list shows that the store holds a history which no longer exists.
+	wentBack func()
+	// newest and deleted are what the store knew when the last list began: its newest version, and its tombstones.
+	newest  string
+	deleted map[types.NamespacedName]tombstone
 }
 
 func newFeed[T Pointer](store *Store[T], filled func()) *feed[T] {
-	return &feed[T]{store: store, filled: sync.OnceFunc(filled)}
+	return &feed[T]{store: store, filled: filled, wentBack: func() {}}
 }
 
 func (f *feed[T]) Add(obj any) error { return f.Update(obj) }
@@ -25,7 +32,7 @@ func (f *feed[T]) Update(item any) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.offer(obj)
-	s.watched = obj.GetResourceVersion()
+	s.advance(obj.GetResourceVersion())
 	return nil
 }
 
@@ -39,8 +46,16 @@ func (f *feed[T]) Delete(item any) error {
 	if s.gone[keyOf(obj)].uid == obj.GetUID() {
 		delete(s.gone, keyOf(obj))
 	}
-	s.watched = obj.GetResourceVersion()
+	s.advance(obj.GetResourceVersion())
 	return nil
+}
+
+// listBegins notes what the coming list must bear out. Where it does not, etcd was restored, and the list is right.
+func (f *feed[T]) listBegins() {
+	s := f.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f.newest, f.deleted = s.newest, maps.Clone(s.gone)
 }
 
 func (f *feed[T]) Replace(items []any, version string) error {
@@ -51,11 +66,12 @@ func (f *feed[T]) Replace(items []any, version string) error {
 	defer f.filled()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if version != s.watched && notAfter(version, s.watched) {
-		f.reset()
+	if before(version, s.watched) || before(version, f.newest) || f.contradicts(list, version) {
+		f.wentBack()
+		f.reset(list)
 	}
 	s.merge(list, version, s.List(), s.remove)
-	s.watched = version
+	s.advance(version)
 
 	// A tombstone is needed only while the watch has yet to report the deletion.
 	pending := map[types.NamespacedName]tombstone{}
@@ -73,13 +89,44 @@ func (f *feed[T]) Replace(items []any, version string) error {
 	return nil
 }
 
-// reset forgets a history that no longer exists: versions go backwards only when etcd was restored from a backup.
-func (f *feed[T]) reset() {
-	for _, obj := range f.store.List() {
-		f.store.remove(obj)
+// contradicts reports whether a list has an object that the watch, or a deletion that was known before it, rules out.
+func (f *feed[T]) contradicts(list []T, version string) bool {
+	s := f.store
+	return slices.ContainsFunc(list, func(obj T) bool {
+		tomb, deleted := f.deleted[keyOf(obj)]
+		_, deletedSince := s.gone[keyOf(obj)]
+		switch held := s.Get(obj.GetNamespace(), obj.GetName()); {
+		case deleted && tomb.uid == obj.GetUID():
+			return true
+		case isNil(held):
+			return !deletedSince && notAfter(obj.GetResourceVersion(), s.watched)
+		case held.GetResourceVersion() == obj.GetResourceVersion():
+			return held.GetUID() != obj.GetUID()
+		case before(obj.GetResourceVersion(), held.GetResourceVersion()):
+			return notAfter(held.GetResourceVersion(), version)
+		default:
+			return notAfter(obj.GetResourceVersion(), s.watched)
+		}
+	})
+}
+
+// reset puts a list in the place of all that is held. No object that exists in both is missing at any moment, as a
+// decision that is under way could take that for its deletion.
+func (f *feed[T]) reset(list []T) {
+	s := f.store
+	s.watched, s.newest = "", ""
+	clear(s.gone)
+	slices.SortFunc(list, byName)
+	for _, held := range s.List() {
+		if _, listed := slices.BinarySearchFunc(list, held, byName); !listed {
+			s.remove(held)
+		}
 	}
-	f.store.watched = ""
-	clear(f.store.gone)
+	for _, obj := range list {
+		old := s.Get(obj.GetNamespace(), obj.GetName())
+		s.items.set(keyOf(obj), obj)
+		s.publish(old, obj)
+	}
 }
 
 func (f *feed[T]) Resync() error { return nil }

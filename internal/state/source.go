@@ -8,8 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -26,23 +24,11 @@ type anySource interface {
 type source[T Pointer] struct {
 	store     *Store[T]
 	client    client.WithWatch
+	health    *health
 	empty     T
 	emptyList client.ObjectList
 	// namespace confines the store, if set.
 	namespace string
-}
-
-func (s *source[T]) watch(ctx context.Context, filled func()) {
-	watcher := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return s.page(ctx, s.namespace, options)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return s.client.Watch(ctx, s.newList(), &client.ListOptions{Namespace: s.namespace, Raw: &options})
-		},
-	}
-	options := cache.ReflectorOptions{Name: string(s.store.kind)}
-	cache.NewReflectorWithOptions(watcher, s.empty, newFeed(s.store, filled), options).RunWithContext(ctx)
 }
 
 // page reads one page, trimmed at once so that a whole untrimmed list is never in memory.
@@ -60,13 +46,13 @@ func (s *source[T]) page(ctx context.Context, namespace string, options metav1.L
 
 func (s *source[T]) get(ctx context.Context, ref Ref) (types.UID, error) {
 	// "Not found" is news only about what was held before the read began.
-	before := s.store.Get(ref.Namespace, ref.Name)
+	held := s.store.Get(ref.Namespace, ref.Name)
 	obj := s.empty.DeepCopyObject().(T)
 	err := s.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, obj)
 	switch {
 	case apierrors.IsNotFound(err):
-		if !isNil(before) {
-			s.store.Forget(before)
+		if !isNil(held) {
+			s.store.Forget(held)
 		}
 		return "", nil
 	case err != nil:

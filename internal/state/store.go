@@ -28,6 +28,7 @@ type Store[T Pointer] struct {
 	// mu orders changes, and their delivery to subscribers. Readers do not take it.
 	mu          sync.Mutex
 	watched     string // the watch has delivered everything up to this resourceVersion
+	newest      string // the latest resourceVersion of all that were seen, by whichever way
 	gone        map[types.NamespacedName]tombstone
 	subscribers []*func(old, current T)
 }
@@ -134,8 +135,27 @@ func (s *Store[T]) offer(obj T) {
 	if !isNil(old) && notAfter(version, old.GetResourceVersion()) {
 		return
 	}
+	s.see(version)
 	s.items.set(name, obj)
 	s.publish(old, obj)
+}
+
+// advance notes how far the watch has come.
+func (s *Store[T]) advance(version string) {
+	s.watched = version
+	s.see(version)
+}
+
+func (s *Store[T]) see(version string) {
+	if !notAfter(version, s.newest) {
+		s.newest = version
+	}
+}
+
+func (s *Store[T]) newestVersion() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.newest
 }
 
 func (s *Store[T]) addTombstone(obj T) {
@@ -166,6 +186,9 @@ func notAfter(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
 	return err == nil && order <= 0
 }
+
+// before reports whether version a is known to be earlier than b.
+func before(a, b string) bool { return a != b && notAfter(a, b) }
 
 func keyOf(obj Object) types.NamespacedName { return client.ObjectKeyFromObject(obj) }
 

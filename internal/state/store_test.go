@@ -47,6 +47,22 @@ func TestStoreNeverGoesBack(t *testing.T) {
 			s.Put(claimAt("b", "20"))
 			_ = w.Replace(nil, "15")
 		}},
+		"etcd was restored, and has passed the watch since": {want: "a@3", then: func(_ store, w watch) { _ = w.Replace([]any{claimAt("a", "3")}, "15") }},
+		"etcd was restored to before a write": {want: "a@10", then: func(s store, w watch) {
+			s.Put(claimAt("a", "20"))
+			w.listBegins()
+			_ = w.Replace([]any{claimAt("a", "10")}, "15")
+		}},
+		"etcd was restored to before a deletion": {want: "a@10", then: func(s store, w watch) {
+			s.Forget(claimAt("a", "10"))
+			w.listBegins()
+			_ = w.Replace([]any{claimAt("a", "10")}, "15")
+		}},
+		"a list is behind a deletion": {want: "", then: func(s store, w watch) {
+			w.listBegins()
+			s.Forget(claimAt("a", "10"))
+			_ = w.Replace([]any{claimAt("a", "10")}, "15")
+		}},
 		"a list shows a deletion":         {want: "", then: func(_ store, w watch) { _ = w.Replace(nil, "15") }},
 		"etcd was restored from a backup": {want: "a@3", then: func(_ store, w watch) { _ = w.Replace([]any{claimAt("a", "3")}, "5") }},
 	} {

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/power"
 )
 
 // Prefix starts the key of every annotation and label that is Moorage's own.
@@ -28,6 +29,10 @@ const (
 	// somebody else deleted gets "withdrawn", once its node no longer lists it.
 	AnnDetaching = Prefix + "detaching"
 )
+
+// AnnCallsInDoubt is on a PV for the 30 s in which an attach or a detach of its disk may still land, though no
+// VolumeAttachment shows that any more. It tells the next leader.
+const AnnCallsInDoubt = Prefix + "calls-in-doubt"
 
 // AnnManagedAttach marks a Node whose kubelet leaves attaching to a controller.
 const AnnManagedAttach = "volumes.kubernetes.io/controller-managed-attach-detach"
@@ -155,16 +160,16 @@ type Machine struct {
 	// Node is nil if it is gone, or if its name now belongs to another machine.
 	Node      *corev1.Node
 	GoneSince time.Time
-	// Power is "" where there is no cloud to ask.
-	Power cloud.Power
+	// Power is Unanswered where there is no cloud to ask.
+	Power power.State
 }
 
 // MayForce is P5: whether a disk may be taken from a machine that has not said it is done with it.
 func (m Machine) MayForce(after time.Duration, now time.Time) bool {
 	switch {
-	case m.Power == cloud.Off, m.Power == cloud.Terminated, OutOfService(m.Node):
+	case m.Power.ProvenOff(), OutOfService(m.Node):
 		return true
-	case m.Node != nil, m.GoneSince.IsZero(), m.Power == cloud.Running:
+	case m.Node != nil, m.GoneSince.IsZero(), m.Power == power.Running:
 		return false
 	default:
 		return !now.Before(m.GoneSince.Add(after))

@@ -52,6 +52,8 @@ type Cluster struct {
 	processes   []*process.Process
 	controllers *process.Process
 	apiServer   *process.Process
+	etcd        *process.Process
+	etcdArgs    []string
 }
 
 // Start returns once the control plane is ready. The context bounds the start only.
@@ -113,31 +115,6 @@ func (c *Cluster) CreateNamespace(ctx context.Context, name string) error {
 		return fmt.Errorf("creating the default service account of namespace %q: %w", name, err)
 	}
 	return nil
-}
-
-func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
-	program, err := tools.Etcd(ctx)
-	if err != nil {
-		return "", err
-	}
-	clients, err := process.FreeAddress()
-	if err != nil {
-		return "", err
-	}
-	peers, err := process.FreeAddress()
-	if err != nil {
-		return "", err
-	}
-	url, peerURL := "http://"+clients, "http://"+peers
-	etcd, err := c.run(program,
-		"--data-dir="+filepath.Join(c.Dir, "etcd"), "--unsafe-no-fsync", "--log-level=error",
-		"--listen-client-urls="+url, "--advertise-client-urls="+url,
-		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
-		"--watch-progress-notify-interval=5s")
-	if err != nil {
-		return "", err
-	}
-	return url, etcd.WaitReady(ctx, process.Answers(http.DefaultClient, url+"/health"))
 }
 
 func (c *Cluster) startAPIServer(ctx context.Context) error {

@@ -42,5 +42,5 @@ func TestFakeOpenStack(t *testing.T) {
 	f := openstack.New()
 	f.SetVolumeZones("az1", "az2")
 	f.Configure(func(s *openstack.Settings) { s.PageSize = 10 })
-	run(t, f, [2]cloud.Zone{"az1", "az2"}, func() (cloud.Provider, error) { return cinder.New(t.Context(), cinder.Options{}) })
+	run(t, f, [2]cloud.Zone{"az1", "az2"}, func() (cloud.Provider, error) { return cinder.New(cinder.Options{}) })
 }

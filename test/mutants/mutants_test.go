@@ -4,15 +4,23 @@ package mutants_test
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"moorage.dev/moorage/test/mutants"
 )
 
-var kill = flag.Bool("kill", false, "run the tests against each mutant; without it, only check that each still applies")
+var (
+	kill = flag.Bool("kill", false, "run the tests against each mutant; without it, only check that each still applies")
+	find = flag.Int("find", 0, "how many histories to search for another, where a rare seed no longer catches its mutant")
+)
 
 // mutant is the product with one guard taken out.
 type mutant struct {
@@ -26,38 +34,79 @@ type by []string
 // finding is the first thing that a failed run says: a broken promise, or else the name of a test.
 var finding = regexp.MustCompile(`seed \d+: P\d is broken: .*|--- FAIL: \S+`)
 
+const root = "../.."
+
 func TestMutants(t *testing.T) {
-	root, err := filepath.Abs("../..")
-	must(t, err)
-	for _, m := range mutants {
+	for _, m := range all {
 		t.Run(m.name, func(t *testing.T) {
-			path := filepath.Join(root, m.file)
-			source, err := os.ReadFile(path)
-			must(t, err)
-			if n := strings.Count(string(source), m.guard); n != 1 {
-				t.Fatalf("%s has %q %d times, and should have it once", m.file, m.guard, n)
+			overlay := m.overlay(t)
+			if !*kill {
+				return
+			}
+			for _, pkg := range m.caughtBy {
+				var args []string
+				if pkg == sim {
+					args = simulate(1, 3000)
+				}
+				if found, caught := run(t, overlay, pkg, args); caught {
+					t.Logf("%s: %s", pkg, found)
+				} else {
+					t.Errorf("not caught by %s:\n%s", pkg, found)
+				}
+			}
+		})
+	}
+}
+
+func TestRareSeeds(t *testing.T) {
+	for _, name := range slices.Sorted(maps.Keys(mutants.RareSeeds)) {
+		t.Run(name, func(t *testing.T) {
+			i, seed := slices.IndexFunc(all, func(m mutant) bool { return m.name == name }), mutants.RareSeeds[name]
+			if i < 0 {
+				t.Fatal("no mutant has that name")
 			}
 			if !*kill {
 				return
 			}
-			overlay := overlayFor(t, path, strings.Replace(string(source), m.guard, m.instead, 1))
-			for _, pkg := range m.caughtBy {
-				args := []string{"test", "-vet=off", "-count=1", "-overlay", overlay, "./" + pkg}
-				if pkg == sim {
-					args = append(args, "-run", "Histories", "-histories", "3000", "-tail", "0")
-				}
-				cmd := exec.CommandContext(t.Context(), "go", args...)
-				cmd.Dir = root
-				output, err := cmd.CombinedOutput()
-				found := finding.FindAllString(string(output), 3)
-				if err == nil || len(found) == 0 { // A mutant that does not compile proves nothing.
-					t.Errorf("not caught by %s:\n%.600s", pkg, output)
-					continue
-				}
-				t.Logf("%s: %s", pkg, found[len(found)-1])
+			overlay := all[i].overlay(t)
+			if found, caught := run(t, overlay, sim, simulate(seed, 1)); caught {
+				t.Log(found)
+				return
+			}
+			t.Errorf("seed %d no longer catches it. To search for another: make rare-seeds FIND=100000", seed)
+			if *find > 0 {
+				found, _ := run(t, overlay, sim, simulate(1, *find))
+				t.Log(found)
 			}
 		})
 	}
+}
+
+func simulate(seed uint64, histories int) []string {
+	return []string{"-run", "TestHistories", "-seed", fmt.Sprint(seed), "-histories", fmt.Sprint(histories), "-tail", "0"}
+}
+
+// run returns what a package's tests found, or else their output. A mutant that does not compile proves nothing.
+func run(t *testing.T, overlay, pkg string, args []string) (found string, caught bool) {
+	args = append([]string{"test", "-vet=off", "-count=1", "-timeout=0", "-overlay", overlay, "./" + pkg}, args...)
+	cmd := exec.CommandContext(t.Context(), "go", args...)
+	cmd.Dir, cmd.Env = root, append(os.Environ(), "GOGC=400")
+	output, err := cmd.CombinedOutput()
+	if findings := finding.FindAllString(string(output), 3); err != nil && len(findings) > 0 {
+		return findings[len(findings)-1], true
+	}
+	return fmt.Sprintf("%.600s", output), false
+}
+
+func (m mutant) overlay(t *testing.T) string {
+	path, err := filepath.Abs(filepath.Join(root, m.file))
+	must(t, err)
+	source, err := os.ReadFile(path)
+	must(t, err)
+	if n := strings.Count(string(source), m.guard); n != 1 {
+		t.Fatalf("%s has %q %d times, and should have it once", m.file, m.guard, n)
+	}
+	return overlayFor(t, path, strings.Replace(string(source), m.guard, m.instead, 1))
 }
 
 func overlayFor(t *testing.T, path, source string) string {

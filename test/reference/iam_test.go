@@ -49,7 +49,7 @@ func TestPoliciesAreMinimal(t *testing.T) {
 	}
 	const duties = "reconciler/internal/"
 	always := []string{"internal/cloud/poll", duties + "cloudsync", duties + "failover", duties + "attachdetach"}
-	for name, dirs := range map[string][]string{"read": nil, "provision": {duties + "provision"}, "attach": {duties + "attacher"}} {
+	for name, dirs := range map[string][]string{"read": nil, "provision": {duties + "provision", duties + "deletion"}, "attach": {duties + "attacher"}} {
 		var called []string
 		inspect(t, func(node ast.Node) {
 			if s, is := node.(*ast.SelectorExpr); is && nameOf(s.X) != "config" {

@@ -76,3 +76,10 @@ func TestLinksLeadSomewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestTheExampleControllerIsTheOneThatCompiles(t *testing.T) {
+	_, code, _ := strings.Cut(read(t, "internal/reconcile/example_test.go"), "below this line.\n\n")
+	if code == "" || !strings.Contains(read(t, "docs/architecture.md"), "```go\n"+code+"```") {
+		t.Error("docs/architecture.md does not show the controller of internal/reconcile/example_test.go")
+	}
+}

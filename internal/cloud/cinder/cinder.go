@@ -2,7 +2,6 @@
 package cinder
 
 import (
-	"context"
 	"strings"
 
 	"github.com/google/uuid"
@@ -27,17 +26,13 @@ type Provider struct {
 
 var _ cloud.Provider = (*Provider)(nil)
 
-// New checks the settings and logs in. A Keystone that cannot be reached is not an error, since duties that
-// need no cloud must still start: each call then tries again.
-func New(ctx context.Context, opts Options) (*Provider, error) {
+// New checks the settings, and makes no call: whatever Keystone does, all that needs no cloud must start. The first
+// request logs in, and fails with the cause if it cannot.
+func New(opts Options) (*Provider, error) {
 	if _, err := loadAccount(opts.ConfigFile); err != nil {
 		return nil, err
 	}
-	p := &Provider{session: newSession(opts.ConfigFile)}
-	if _, failure := p.session.services(ctx, nil); failure != nil && failure.Kind == cloud.Denied {
-		return nil, failure
-	}
-	return p, nil
+	return &Provider{session: newSession(opts.ConfigFile)}, nil
 }
 
 // Driver implements cloud.Provider.

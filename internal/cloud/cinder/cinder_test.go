@@ -36,13 +36,24 @@ func newBench(t *testing.T) *bench {
 	b := &bench{T: t, fake: fake, conf: saved(t, fake.CloudConf())}
 	b.disk, b.server = cloud.DiskID(fake.AddDisk("a", 1, nil)), cloud.InstanceID(fake.AddInstance("a"))
 	b.restart()
+	b.want(b.read(), "", "") // It logs in.
 	return b
 }
 
 func (b *bench) restart() {
 	var err error
-	b.Provider, err = New(b.Context(), Options{ConfigFile: b.conf})
+	b.Provider, err = New(Options{ConfigFile: b.conf})
 	b.want(err, "", "")
+}
+
+// firstCall returns how the first request of a new provider fails.
+func firstCall(t *testing.T, configFile string) error {
+	provider, err := New(Options{ConfigFile: configFile})
+	if err != nil {
+		t.Fatalf("it does not start: %v", err)
+	}
+	_, err = provider.FindDisks(t.Context(), "any")
+	return err
 }
 
 func (b *bench) want(err error, kind cloud.Kind, text string) {
@@ -257,8 +268,7 @@ func TestARevokedCredentialIsDeniedUntilTheFileIsRotated(t *testing.T) {
 	if n := b.fake.Requests(openstack.Keystone); n > 10 {
 		t.Errorf("20 calls made %d logins", n)
 	}
-	_, err := New(b.Context(), Options{ConfigFile: b.conf})
-	b.want(err, cloud.Denied, "Check auth-url, the credentials")
+	b.want(firstCall(t, b.conf), cloud.Denied, "Check auth-url, the credentials")
 
 	b.want(os.WriteFile(b.conf, []byte(b.fake.CloudConf()), 0o600), "", "")
 	b.await("the new secret to be used", func() bool { return b.read() == nil })
@@ -294,7 +304,7 @@ func TestTheRegionIsNeverGuessed(t *testing.T) {
 	b.restart()
 	b.want(b.read(), "", "")
 	for _, region := range []string{"", "Fourth"} {
-		_, err := New(b.Context(), Options{ConfigFile: saved(t, strings.Replace(b.fake.CloudConf(), openstack.Region, region, 1))})
+		err := firstCall(t, saved(t, strings.Replace(b.fake.CloudConf(), openstack.Region, region, 1)))
 		b.want(err, cloud.Denied, `["Other" "RegionOne" "Third"]: set region`)
 	}
 }
@@ -317,7 +327,7 @@ func TestAnEchoedSecretIsNotRepeated(t *testing.T) {
 			w.WriteHeader(http.StatusBadRequest)
 			fmt.Fprintf(w, format, body)
 		}))
-		_, err := New(t.Context(), Options{ConfigFile: saved(t, strings.Replace(cleanConf, address, keystone.URL, 1))})
+		err := firstCall(t, saved(t, strings.Replace(cleanConf, address, keystone.URL, 1)))
 		if keystone.Close(); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error without the password", err)
 		}

@@ -43,6 +43,8 @@ type provider struct{ inner cloud.Provider }
 
 func (p provider) Driver() cloud.Driver { return p.inner.Driver() }
 
+func (p provider) Traits() *cloud.Traits { return p.inner.Traits() }
+
 func (p provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (_ cloud.DiskID, err error) {
 	defer measure("create-disk", time.Now(), &err)
 	return p.inner.CreateDisk(ctx, spec)

@@ -24,6 +24,8 @@ type Batcher[K comparable, V any] struct {
 	read    func(context.Context, []K) ([]V, error)
 	idOf    func(V) K
 	changed chan struct{}
+	// alike is nil where nobody asks for how long readings have agreed.
+	alike func(a, b V) bool
 
 	mu      sync.Mutex
 	entries map[K]*entry[V]
@@ -179,6 +181,9 @@ func (b *Batcher[K, V]) poll(ctx context.Context, ids []K, began time.Time) {
 	b.mu.Lock()
 	for _, id := range ids {
 		e := b.entries[id]
+		if b.alike != nil {
+			readings[id] = readings[id].Following(e.latest, b.alike)
+		}
 		e.latest, e.inFlight, e.touched = readings[id], false, time.Now()
 		e.failures++
 		if e.latest.Err == nil {

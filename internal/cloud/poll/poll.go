@@ -1,21 +1,15 @@
 // Package poll is the one place that waits on a cloud. It batches every pending wait into few calls,
 // and reads nothing while nobody waits.
 //
-// A worker asks for a reading that began after some moment, usually the return of its own last call:
-//
-//	reading, ok := poller.Disks.Read(id, calledAt, func() { queue.Add(key) })
-//	if !ok {
-//		return // woken when there is one
-//	}
-//	if !finished(reading) {
-//		poller.Disks.Wake(id, poll.Next(calledAt, reading.At), func() { queue.Add(key) })
-//	}
+// A controller never calls it. Its step names the reading that it awaits, one that begins after some moment, and package
+// reconcile has the key woken when that is there.
 //
 // A fresh reading may still hold stale facts, because the cloud's own reads lag and can go backwards.
 package poll
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,11 +30,19 @@ type Reader interface {
 
 // New returns a poller, which takes requests at once and serves them from Start on.
 func New(reader Reader) *Poller {
-	return &Poller{
+	p := &Poller{
 		Disks:     newBatcher(reader.Disks, func(d cloud.Disk) cloud.DiskID { return d.ID }),
 		Instances: newBatcher(reader.Instances, func(i cloud.Instance) cloud.InstanceID { return i.ID }),
 	}
+	p.Disks.alike = cloud.Disk.SameAttachments
+	return p
 }
+
+// Disk returns the latest reading of a disk.
+func (p *Poller) Disk(id cloud.DiskID) Reading[cloud.Disk] { return p.Disks.Latest(id) }
+
+// Instance returns the latest reading of a machine.
+func (p *Poller) Instance(id cloud.InstanceID) Reading[cloud.Instance] { return p.Instances.Latest(id) }
 
 // Start polls until ctx ends. It makes the poller a manager.Runnable.
 func (p *Poller) Start(ctx context.Context) error {
@@ -70,6 +72,38 @@ type Reading[V any] struct {
 	Found bool
 	// Err is set if the read failed. Nothing is then known, not even that the object is missing.
 	Err error
+
+	// agreedSince is when the first in the unbroken run of readings that say the same began, and agreed has the last few.
+	agreedSince time.Time
+	agreed      []time.Time
+}
+
+// keptAgreed readings span three seconds at the poller's full speed.
+const keptAgreed = 16
+
+// Following returns the reading as the one after another.
+func (r Reading[V]) Following(earlier Reading[V], alike func(a, b V) bool) Reading[V] {
+	r.agreedSince, r.agreed = r.At, []time.Time{r.At}
+	if len(earlier.agreed) > 0 && r.Found == earlier.Found && (r.Err == nil) == (earlier.Err == nil) && alike(earlier.Value, r.Value) {
+		r.agreedSince, r.agreed = earlier.agreedSince, slices.Concat(earlier.agreed[max(len(earlier.agreed)+1-keptAgreed, 0):], r.agreed)
+	}
+	return r
+}
+
+// Agreed returns since when the readings of a disk that began after some moment have said the same of its attachments,
+// and how many have, up to 16.
+func (r Reading[V]) Agreed(after time.Time) (since time.Time, count int) {
+	first := slices.IndexFunc(r.agreed, func(at time.Time) bool { return at.After(after) })
+	switch {
+	case first < 0:
+		return time.Time{}, 0
+	case r.agreedSince.After(after):
+		return r.agreedSince, len(r.agreed)
+	case first == 0:
+		return after, len(r.agreed)
+	default:
+		return r.agreed[first], len(r.agreed) - first
+	}
 }
 
 // Missing reports whether the cloud answered, and did not list the object.

@@ -12,6 +12,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "The duty {{ $labels.duty }} is named, and no replica does it."}
+      - alert: MoorageCannotWatch
+        expr: max by (kind) (moorage_watch_failing) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "A replica cannot watch kind {{ $labels.kind }}, and does no duty meanwhile."}
       - alert: MoorageStockControllerActive
         expr: max by (controller) (moorage_stock_controller_active) == 1
         labels: {severity: critical}

@@ -18,8 +18,6 @@ import (
 
 const (
 	workers = 16
-	// powerAge is how old a reading of a machine's power may be when a disk is forced off it.
-	powerAge = 5 * time.Second
 )
 
 // Run decides attachments until ctx ends.
@@ -29,13 +27,10 @@ func Run(ctx context.Context, env duty.Env) {
 	nodes := reconcile.New(env.Env, reconcile.Spec[string, NodeSnapshot]{Name: "attach-node", Workers: workers, Gather: g.Node, Decide: DecideNode})
 	pods := reconcile.New(env.Env, reconcile.Spec[state.Ref, PodSnapshot]{Name: "attach-pod", Workers: 1, Gather: g.Pod, Decide: DecidePod})
 	if env.Cloud != nil {
-		g.Power = func(disk volume.Disk, id cloud.InstanceID) (cloud.Power, bool) {
-			if disk.Driver != env.Cloud.Driver() {
-				return "", true
-			}
-			reading, fresh := env.Poller.Instances.Read(id, time.Now().Add(-powerAge), func() { disks.Wake(disk) })
-			return reading.Value.Power, fresh && reading.Err == nil
-		}
+		g.CloudDriver = env.Cloud.Driver()
+	}
+	for _, write := range g.inheritedWrites() {
+		nodes.Inherit(write.Target.Name, write)
 	}
 	Watch(ctx, env.API.Cluster, Wakers{Disk: disks.Wake, Node: nodes.Wake, Pod: pods.Wake})
 
@@ -50,6 +45,6 @@ func Run(ctx context.Context, env duty.Env) {
 type Gatherer struct {
 	Cluster    *state.Cluster
 	ForceAfter time.Duration
-	// Power is what the cloud says of the machine that a disk was sent to, and whether it has answered. It may be nil.
-	Power func(volume.Disk, cloud.InstanceID) (power cloud.Power, answered bool)
+	// CloudDriver is the driver whose machines the cloud can be asked about, or "".
+	CloudDriver cloud.Driver
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/cloud/poll/polltest"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -73,8 +75,15 @@ func (w *world) gatherer() *Gatherer {
 	if w.va != nil {
 		c.Put(w.va)
 	}
-	power := func(volume.Disk, cloud.InstanceID) (cloud.Power, bool) { return w.power, !w.noReply }
-	return &Gatherer{Cluster: c, ForceAfter: 6 * time.Minute, Power: power}
+	return &Gatherer{Cluster: c, ForceAfter: 6 * time.Minute, CloudDriver: cloud.EBS}
+}
+
+func (w *world) pass() reconcile.Pass {
+	readings := &polltest.Readings{}
+	if !w.noReply {
+		readings.SetInstance("i-a", poll.Reading[cloud.Instance]{At: now, Found: w.power != "", Value: cloud.Instance{Power: w.power}})
+	}
+	return reconcile.Pass{Readings: readings}
 }
 
 type change func(*world)
@@ -173,7 +182,7 @@ func TestDecideDisk(t *testing.T) {
 			for _, change := range c.changes {
 				change(w)
 			}
-			if got := outcome(DecideDisk(w.gatherer().Disk(disk, reconcile.Pass{}), now)); !strings.Contains(got, c.want) {
+			if got := outcome(DecideDisk(w.gatherer().Disk(disk, w.pass()), now)); !strings.Contains(got, c.want) {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
 		})
@@ -238,9 +247,28 @@ func TestInlineAttachment(t *testing.T) {
 	w := newWorld()
 	w.va, w.pod = nil, nil
 	inline("aws://us-east-1d/vol-1")(w)
-	va := DecideDisk(w.gatherer().Disk(disk, reconcile.Pass{}), now).New.(*storagev1.VolumeAttachment)
+	va := DecideDisk(w.gatherer().Disk(disk, w.pass()), now).New.(*storagev1.VolumeAttachment)
 	spec := va.Spec.Source.InlineVolumeSpec
 	if va.Name != disk.AttachmentName("b") || spec.CSI.VolumeHandle != "vol-1" || !slices.Contains(spec.AccessModes, corev1.ReadWriteOnce) {
 		t.Errorf("got %v", va)
+	}
+}
+
+func TestP6ANewLeaderWaitsOnlyForAPatchThatCouldListADisk(t *testing.T) {
+	for listed, want := range map[bool]reconcile.Verb{true: reconcile.VerbDelete, false: reconcile.VerbWait} {
+		w := newWorld()
+		w.pod, w.a.Status.VolumesInUse, w.va.Annotations[volume.AnnDetaching] = nil, nil, string(volume.Unused)
+		if !listed {
+			w.a.Status.VolumesAttached = nil
+		}
+		record := reconcile.NewRecord(func() time.Time { return now }, now)
+		for _, write := range w.gatherer().inheritedWrites() {
+			record.Inherit(write)
+		}
+		w.a.Status.VolumesAttached = nil
+		pass := reconcile.Pass{Record: record, Live: state.Live{state.RefOf(w.a): w.a.UID}}
+		if step := DecideNode(w.gatherer().Node("a", pass), now); step.Verb != want {
+			t.Errorf("with the disk listed at the start (%t) the step is %s, want %s", listed, step, want)
+		}
 	}
 }

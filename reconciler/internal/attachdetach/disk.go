@@ -8,36 +8,31 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 )
 
-// askAgainAfter is how often the cloud is asked about a machine that runs without a Node. No event tells when it stops.
-const askAgainAfter = 15 * time.Second
+const (
+	// askAgainAfter is how often the cloud is asked about a machine that runs without a Node. No event tells when it stops.
+	askAgainAfter = 15 * time.Second
+	// powerAge is how old a reading of a machine's power may be when a disk is forced off it.
+	powerAge = 5 * time.Second
+)
 
-// DecideDisk returns the next step for a disk. When that ends the pass, its notes say what each pod waits for.
+// DecideDisk returns the next step for a disk. When that ends the pass, its events say what each pod waits for.
 func DecideDisk(s DiskSnapshot, now time.Time) reconcile.Step {
-	end := reconcile.Done(reason.Settled.Withf("disk %s is where its pods are", s.Disk))
+	step := reconcile.Done(reason.Settled.Withf("disk %s is where its pods are", s.Disk))
 	for _, a := range s.Attachments {
-		step := s.DecideAttachment(a, now)
-		if !step.Ends() {
-			return step
-		}
-		end = merge(end, step)
-	}
-	if !s.NeedsAttach {
-		return end
+		step = reconcile.Combine(step, s.DecideAttachment(a, now))
 	}
 	for _, w := range s.Requests {
-		step := s.DecideAttach(w, now)
-		if !step.Ends() {
-			return step
+		if s.NeedsAttach && step.Ends() {
+			step = reconcile.Combine(step, s.DecideAttach(w, now))
 		}
-		end = merge(end, step)
 	}
-	return end
+	return step
 }
 
 // DecideAttachment decides whether an attachment stays.
@@ -72,9 +67,10 @@ func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) reconcile.St
 func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
 	node, since := a.Spec.NodeName, volume.GoneSince(a.VolumeAttachment)
 	machine := volume.Machine{GoneSince: since}
-	if a.Power == cloud.Running {
-		machine.Power = cloud.Running // The cloud's word only ever holds a disk here. Acting on "off" is the failover duty.
+	if a.runs() {
+		machine.Power = power.Running // The cloud's word only ever holds a disk here. Acting on "off" is the failover duty.
 	}
+	answered := a.Instance == "" || a.Machine.Err == nil && a.Machine.At.After(now.Add(-powerAge))
 	switch deadline := since.Add(s.ForceAfter); {
 	case a.neverSent():
 		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("node %q went before disk %s was sent to it", node, a.Disk))
@@ -84,13 +80,25 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeGoneSince, now.Add(time.Second-1).UTC().Format(time.RFC3339))
 			delete(va.Annotations, volume.AnnDetaching)
 		})
-	case machine.MayForce(s.ForceAfter, now) && (!a.PowerUnknown || a.mark() == volume.Forced):
+	case machine.MayForce(s.ForceAfter, now) && (answered || a.mark() == volume.Forced):
 		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
 	case now.Before(deadline):
-		return clearMark(a, reconcile.WaitUntil(deadline, whyHeldWithoutNode(a, deadline, now)))
+		return clearMark(a, reconcile.WaitUntil(deadline, whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(askAgainAfter)...))
+	case a.runs() || a.Machine.Err != nil:
+		return clearMark(a, reconcile.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(askAgainAfter)...))
 	default:
-		return clearMark(a, reconcile.WaitUntil(now.Add(askAgainAfter), whyHeldWithoutNode(a, deadline, now)))
+		return clearMark(a, reconcile.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(0)...))
 	}
+}
+
+func (a Attachment) runs() bool { return power.Of(a.Machine).State == power.Running }
+
+// powerAfter asks for the next reading of the machine, that long after the last.
+func (a Attachment) powerAfter(pause time.Duration) []reconcile.Await {
+	if a.Instance == "" {
+		return nil
+	}
+	return []reconcile.Await{{Instance: a.Instance, After: a.Machine.At.Add(pause)}}
 }
 
 // markForDetach marks an attachment. The node's worker then withdraws it from volumesAttached, and only then deletes it (P6).
@@ -142,15 +150,4 @@ func attachmentFor(w PodRequest) *storagev1.VolumeAttachment {
 		},
 		Spec: storagev1.VolumeAttachmentSpec{Attacher: string(w.Disk.Driver), NodeName: w.Node.Name, Source: source},
 	}
-}
-
-// merge joins two endings: trouble goes before a wait, a wait before done, and the earlier time before the later.
-func merge(a, b reconcile.Step) reconcile.Step {
-	if b.Verb == reconcile.VerbWait && (a.Verb == reconcile.VerbDone || b.Why.Trouble && !a.Why.Trouble) {
-		a.Verb, a.Why = b.Verb, b.Why
-	}
-	if !b.Until.IsZero() && (a.Until.IsZero() || b.Until.Before(a.Until)) {
-		a.Until = b.Until
-	}
-	return a.WithEvents(b.Events...)
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -41,13 +42,13 @@ type Attachment struct {
 	Volume *corev1.PersistentVolume
 	// Node is nil if it is gone, or if its name has passed to another machine.
 	Node *corev1.Node
-	// Power is read only once the Node is gone. PowerUnknown says that the cloud has yet to answer.
-	Power        cloud.Power
-	PowerUnknown bool
+	// Instance is set once the Node is gone, if the cloud can be asked about the machine. Machine is its last answer.
+	Instance cloud.InstanceID
+	Machine  poll.Reading[cloud.Instance]
 }
 
 // Disk reads the snapshot of a canonical disk.
-func (g *Gatherer) Disk(disk volume.Disk, _ reconcile.Pass) DiskSnapshot {
+func (g *Gatherer) Disk(disk volume.Disk, pass reconcile.Pass) DiskSnapshot {
 	c := g.Cluster
 	s := DiskSnapshot{Disk: disk, NeedsAttach: c.NeedsAttach(disk.Driver), ForceAfter: g.ForceAfter}
 	for _, use := range c.UsesOf(disk) {
@@ -60,9 +61,9 @@ func (g *Gatherer) Disk(disk volume.Disk, _ reconcile.Pass) DiskSnapshot {
 
 	for _, va := range c.AttachmentsOf(disk) {
 		a := g.attachment(va, c.Nodes.Get("", va.Spec.NodeName))
-		if id := cloud.InstanceID(va.Annotations[volume.AnnInstance]); a.Node == nil && !a.deleting() && id != "" && g.Power != nil {
-			power, answered := g.Power(disk, id)
-			a.Power, a.PowerUnknown = power, !answered
+		if a.Node == nil && disk.Driver == g.CloudDriver {
+			a.Instance = cloud.InstanceID(va.Annotations[volume.AnnInstance])
+			a.Machine = pass.Instance(a.Instance)
 		}
 		s.Attachments = append(s.Attachments, a)
 	}

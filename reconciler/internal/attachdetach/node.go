@@ -28,7 +28,7 @@ func (g *Gatherer) Node(name string, pass reconcile.Pass) NodeSnapshot {
 	s := NodeSnapshot{Name: name}
 	s.Node, s.Confirmed = g.Cluster.Nodes.Confirmed(pass.Live, "", name)
 	if s.Node != nil {
-		s.MayLand = pass.MayLandUntil(reconcile.Attempt{Target: state.RefOf(s.Node), Version: s.Node.ResourceVersion})
+		s.MayLand = pass.Record.MayLandUntil(statusWrite(s.Node))
 	}
 	for _, va := range g.Cluster.AttachmentsOn(name) {
 		if a := g.attachment(va, s.Node); !a.managedElsewhere() {
@@ -36,6 +36,21 @@ func (g *Gatherer) Node(name string, pass reconcile.Pass) NodeSnapshot {
 		}
 	}
 	return s
+}
+
+func statusWrite(node *corev1.Node) reconcile.Write {
+	return reconcile.Write{Target: state.RefOf(node), Version: node.ResourceVersion}
+}
+
+// inheritedWrites returns the patches that the last leader may have on their way, and that would list a disk (P6).
+func (g *Gatherer) inheritedWrites() (writes []reconcile.Write) {
+	for _, node := range g.Cluster.Nodes.List() {
+		unlisted := func(a Attachment) bool { return a.Status.Attached && !a.Disk.ReportedOn(node) }
+		if slices.ContainsFunc(g.Node(node.Name, reconcile.Pass{}).Attachments, unlisted) {
+			writes = append(writes, statusWrite(node))
+		}
+	}
+	return writes
 }
 
 // DecideNode returns the next step for a node's name.
@@ -62,7 +77,11 @@ func DecideNode(s NodeSnapshot, now time.Time) reconcile.Step {
 		return markForDetach(a, volume.Withdrawn, reason.DetachRequested.Withf("somebody deleted the attachment of disk %s, and node %q does not list it", a.Disk, s.Name))
 	default:
 		a := s.Attachments[i]
-		return reconcile.Delete(a.VolumeAttachment, reason.DetachRequested.Withf("detaching disk %s from node %q", a.Disk, s.Name))
+		step := reconcile.Delete(a.VolumeAttachment, reason.DetachRequested.Withf("detaching disk %s from node %q", a.Disk, s.Name))
+		if a.forced() {
+			return step.Destructive(reconcile.ForcesDetach, state.Ref{Kind: state.Node, Name: s.Name})
+		}
+		return step
 	}
 }
 

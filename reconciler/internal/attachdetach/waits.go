@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -111,7 +110,7 @@ func taintHint(node string) string {
 func whyHeldWithoutNode(a Attachment, deadline, now time.Time) reason.Reason {
 	node, machine := a.Spec.NodeName, a.Annotations[volume.AnnInstance]
 	switch {
-	case a.Power == cloud.Running:
+	case a.runs():
 		return reason.NodeGone.Withf("node %q is gone, but its machine %s runs and may be writing to disk %s. Stop the machine", node, machine, a.Disk)
 	case now.Before(deadline):
 		return reason.NodeGone.Withf("node %q is gone, and its machine may be writing to disk %s. The disk is taken from it at %s", node, a.Disk, deadline.UTC().Format(time.RFC3339))

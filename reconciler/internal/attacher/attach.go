@@ -12,12 +12,12 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// clockSlack is how much earlier EC2 may date an attachment in a read than in its answer to the call.
+// clockSlack is how much earlier a cloud may date an attachment in a read than in its answer to the call.
 const clockSlack = 2 * time.Second
 
 // attach brings a claimed disk to its machine. It goes by this machine's entry, and never by the disk's state.
 func (a attachment) attach(now time.Time) reconcile.Step {
-	if a.view.At.Before(a.detachMayLand) { // P5: it would take the disk from the pod that now waits for it.
+	if !a.detachMayLand.IsZero() && !a.view.At.After(a.detachMayLand) { // P5: it would take the disk from the pod that now waits for it.
 		return a.waitForLateCall(opDetach, a.detachMayLand)
 	}
 	if !a.view.known() {
@@ -26,9 +26,13 @@ func (a attachment) attach(now time.Time) reconcile.Step {
 	entry, listed := a.view.entry(a.instance())
 	switch {
 	case entry.State == cloud.Attached && a.isCurrent(entry):
-		return a.record(entry, reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
+		step := a.record(entry, reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
+		if now.Before(a.attachMayLand) {
+			return a.notingCall(opAttach, step)
+		}
+		return step
 	case entry.State == cloud.Attaching:
-		return a.attaching(entry, now)
+		return a.attaching(now)
 	case entry.State == cloud.Detaching: // It may finish at any time, so it is seen through.
 		return a.reportError(now, ifOverdue, a.nextReading(), "an earlier detach from that machine has not finished. It cannot while the disk is mounted there")
 	case (a.wasAccepted(opAttach) || a.refused(opAttach, cloud.InUse)) && !a.view.stable():
@@ -42,7 +46,7 @@ func (a attachment) attach(now time.Time) reconcile.Step {
 	if step, waits := a.waitForBackOff(now); waits {
 		return step
 	}
-	// An entry that is not proven may be the ghost of an earlier attachment. The answer to this call tells.
+	// An entry that is not known to be current may be that of an earlier attachment. The answer to this call tells.
 	return a.call(opAttach, a.underWay())
 }
 
@@ -60,38 +64,26 @@ func (a attachment) isCurrent(entry cloud.Attachment) bool {
 
 func (a attachment) record(entry cloud.Attachment, why reason.Reason) reconcile.Step {
 	return reconcile.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
-		va.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{deviceKey(a.driver()): entry.Device}}
+		va.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{a.traits.DeviceKey: entry.Device}}
 	})
 }
 
-// deviceKey is where a driver's node plugin looks for the device.
-func deviceKey(driver cloud.Driver) string {
-	if driver == cloud.Cinder {
-		return "DevicePath"
-	}
-	return "devicePath"
-}
-
 // attaching waits for an attach, and calls off one that is stuck. Nothing can have mounted a disk that never arrived.
-func (a attachment) attaching(entry cloud.Attachment, now time.Time) reconcile.Step {
-	since := entry.Since
-	if since.IsZero() {
-		since = a.view.since
-	}
-	if now.Sub(since) < a.settings.Attacher.StuckAttachAfter || !a.view.stable() {
+func (a attachment) attaching(now time.Time) reconcile.Step {
+	if now.Sub(a.attachingSince) < a.settings.Attacher.StuckAttachAfter || !a.view.stable() {
 		if a.accepts > 1 {
 			return a.await(now, a.nextReading())
 		}
 		return a.reportError(now, ifOverdue, a.nextReading(), "the cloud is still attaching it")
 	}
-	if a.driver() == cloud.Cinder { // Nova takes no detach before the attach has ended.
+	if !a.traits.CanCancelAttach {
 		return a.reportError(now, atOnce, a.nextReading(), "it is stuck in status %q. A cloud administrator must check the server's compute host, and reset the volume", a.view.Value.Status)
 	}
 	if step, waits := a.waitForBackOff(now); waits {
 		return step
 	}
 	why := reason.CloudAttachFailed.Withf("disk %s has been attaching to %s for over %s: calling that off, to begin again", a.disk, a.where(), a.settings.Attacher.StuckAttachAfter)
-	return a.call(opDetach, why).WithEvent(a.VolumeAttachment)
+	return a.notingCall(opDetach, a.call(opDetach, why).WithEvent(a.VolumeAttachment))
 }
 
 // blocked returns the wait for whatever keeps the disk from a machine that does not have it. The cloud's own refusal is
@@ -107,9 +99,8 @@ func (a attachment) blocked(now time.Time) (reconcile.Step, bool) {
 	if len(disk.Attachments) > 0 && (!a.multiNode || !disk.MultiAttach) {
 		return a.heldBy(disk.Attachments[0], now), true
 	}
-	// Cinder has one status for a volume, so one server's attach or detach makes another's fail.
 	moving := slices.ContainsFunc(disk.Attachments, func(other cloud.Attachment) bool { return other.State != cloud.Attached })
-	if disk.InTransit || disk.State == cloud.DiskCreating || moving && a.driver() == cloud.Cinder {
+	if disk.InTransit || disk.State == cloud.DiskCreating || moving && a.traits.SerialAttach {
 		return a.reportError(now, ifOverdue, a.nextReading(), "its status is %q. If that lasts, a cloud administrator must reset it", disk.Status), true
 	}
 	return reconcile.Step{}, false

@@ -21,6 +21,10 @@ func older(va *storagev1.VolumeAttachment) {
 	va.CreationTimestamp = metav1.NewTime(epoch.Add(-time.Hour))
 }
 
+func (w *world) noted(calls string) {
+	w.pv.Annotations = map[string]string{volume.AnnCallsInDoubt: calls}
+}
+
 func (w *world) shared() {
 	w.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
 }
@@ -64,13 +68,13 @@ func TestClaim(t *testing.T) {
 func TestAttach(t *testing.T) {
 	attached, attaching := entry(ours, cloud.Attached), entry(ours, cloud.Attaching)
 	sent := func(w *world) { w.reads(1); w.answers(opAttach, "") }
+	stuck := func(w *world) { w.reads(1, attaching); w.tick(2 * time.Minute); w.reads(stableReadings, attaching) }
 	stale := attached
 	stale.Device = "/dev/xvdzz"
 	check(t, []decision{
 		{"reads first", func(*world) {}, "wait", ""},
 		{"a free disk", func(w *world) { w.reads(1) }, callAttach, ""},
 		{"a disk that may be too new to list", func(w *world) { w.reading(poll.Reading[cloud.Disk]{}, 1) }, callAttach, ""},
-		{"one call at a time", func(w *world) { w.reads(1); w.progress.calling = true }, "wait", ""},
 		{"finished", func(w *world) { sent(w); w.reads(1, attached) }, "attached /dev/xvdaa", ""},
 		{"unfinished", func(w *world) { sent(w); w.reads(stableReadings, attaching) }, "wait", ""},
 		{"P6 a ghost before the call", func(w *world) { w.reads(stableReadings, attached) }, callAttach, ""},
@@ -92,7 +96,15 @@ func TestAttach(t *testing.T) {
 		{"and reported once proven", func(w *world) { sent(w); w.answers(opAttach, "") }, "error", "dropped it"},
 		{"a lost reply is read back", func(w *world) { w.answers(opAttach, cloud.Unclear); w.reads(2, attaching) }, "wait", ""},
 		{"a detach is seen through", func(w *world) { w.reads(stableReadings, entry(ours, cloud.Detaching)) }, "wait", "earlier detach"},
-		{"stuck", func(w *world) { w.tick(2 * time.Minute); w.reads(stableReadings, attaching) }, callDetach, "calling that off"},
+		{"stuck", stuck, "note [detach vol-0a i-1]", ""},
+		{"stuck, and the next leader would know", func(w *world) { stuck(w); w.noted("detach vol-0a i-1") }, callDetach, "calling that off"},
+		{"stuck where it cannot be called off", func(w *world) { stuck(w); w.traits = new(*w.traits); w.traits.CanCancelAttach = false }, "error", "stuck in status"},
+		{"stuck only by the cloud's clock", func(w *world) {
+			behind := attaching
+			behind.Since = epoch.Add(-2 * time.Minute)
+			sent(w)
+			w.reads(3*stableReadings, behind)
+		}, "wait", ""},
 		{"stuck on one reading", func(w *world) { w.tick(2 * time.Minute); w.reads(1, attaching) }, "error", "still attaching"},
 		{"the last holder may be a stale read", func(w *world) { w.reads(1, entry(theirs, cloud.Attached)) }, "wait", ""},
 		{"an outside machine", func(w *world) { w.reads(stableReadings, entry(theirs, cloud.Attached)) }, "error", "never takes"},
@@ -126,8 +138,8 @@ func TestFullMachineIsReportedOnceAndBackedOff(t *testing.T) {
 	w.reads(1)
 	s, _ = w.snapshot()
 	step := decide(s, w.now)
-	if wanted, _ := step.Action.(readings); step.Verb != reconcile.VerbWait || len(wanted) != 1 || !wanted[0].after.After(w.now) {
-		t.Errorf("got %s for %+v, want a wait for a later reading", step, step.Action)
+	if step.Verb != reconcile.VerbWait || len(step.Awaits) != 1 || !step.Awaits[0].After.After(w.now) {
+		t.Errorf("got %s for %+v, want a wait for a later reading", step, step.Awaits)
 	}
 }
 
@@ -147,15 +159,15 @@ func TestNodeNamePassesOn(t *testing.T) {
 }
 
 func TestVerify(t *testing.T) {
-	suspect := func(w *world) { w.attached(); w.progress = w.progress.towards(goal{opVerify, ours}, w.now) }
+	suspect := func(w *world) { w.attached(); w.suspect = true }
 	moved := entry(ours, cloud.Attached)
 	moved.Device = "/dev/sdf"
 	check(t, []decision{
-		{"a false alarm", func(w *world) { suspect(w); w.reads(1, entry(ours, cloud.Attached)) }, "call dismiss", "stays"},
+		{"a false alarm", func(w *world) { suspect(w); w.reads(1, entry(ours, cloud.Attached)) }, "done", "stays"},
 		{"one reading is no proof", func(w *world) { suspect(w); w.reads(1) }, "wait", ""},
 		{"detached", func(w *world) { suspect(w); w.reads(stableReadings) }, "unattached", "outside Kubernetes"},
 		{"back on another device", func(w *world) { suspect(w); w.reads(stableReadings, moved) }, "attached /dev/sdf", ""},
-		{"not listed at all", func(w *world) { suspect(w); w.reading(poll.Reading[cloud.Disk]{}, stableReadings) }, "call dismiss", "stays"},
+		{"not listed at all", func(w *world) { suspect(w); w.reading(poll.Reading[cloud.Disk]{}, stableReadings) }, "done", "stays"},
 	})
 }
 

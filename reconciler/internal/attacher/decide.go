@@ -1,8 +1,6 @@
 package attacher
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -10,7 +8,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
@@ -20,31 +17,23 @@ import (
 // decide takes the first step that any of a disk's attachments calls for, and otherwise waits for all of them.
 func decide(s snapshot, now time.Time) reconcile.Step {
 	result := reconcile.Done(reason.Settled.Withf("the cloud has nothing to do for disk %s", s.key))
-	var wanted readings
 	for _, a := range s.attachments {
-		step := a.next(now)
-		if !step.Ends() {
-			return step
-		}
-		if step.Verb == reconcile.VerbWait {
-			more, _ := step.Action.(readings)
-			wanted = append(wanted, more...)
-			if step.Until.IsZero() || !result.Until.IsZero() && result.Until.Before(step.Until) {
-				step.Until = result.Until
-			}
-			result = step
-			result.Action = wanted
-		}
+		result = reconcile.Combine(result, a.next(now))
 	}
 	for _, pv := range s.unneeded {
 		why := reason.CloudDetached.Withf("volume %q is being deleted, and no VolumeAttachment names it", pv.Name)
-		return reconcile.Patch(pv, why, func(pv *corev1.PersistentVolume) { pv.Finalizers = without(pv.Finalizers, s.finalizer) })
+		result = reconcile.Combine(result, reconcile.Patch(pv, why, func(pv *corev1.PersistentVolume) {
+			pv.Finalizers = without(pv.Finalizers, s.finalizer)
+		}))
+	}
+	for _, noted := range s.noted {
+		result = reconcile.Combine(result, noted.next(now))
 	}
 	return result
 }
 
 // operationNeeded says what an attachment calls for, from the API alone.
-func (a attachment) operationNeeded() operation {
+func (a attachment) operationNeeded(suspect bool) operation {
 	switch {
 	case a.deleted() && !a.hasFinalizer():
 		return opNone
@@ -54,6 +43,8 @@ func (a attachment) operationNeeded() operation {
 		return opDetach
 	case !a.Status.Attached:
 		return opAttach
+	case suspect:
+		return opVerify
 	default:
 		return opNone
 	}
@@ -61,8 +52,6 @@ func (a attachment) operationNeeded() operation {
 
 func (a attachment) next(now time.Time) reconcile.Step {
 	switch {
-	case a.calling:
-		return reconcile.Wait(a.underWay())
 	case a.deleted() && !a.hasFinalizer():
 		return reconcile.Done(reason.CloudDetached.Withf("disk %s is not on %s", a.disk, a.where()))
 	case a.disk.IsZero():
@@ -78,7 +67,7 @@ func (a attachment) next(now time.Time) reconcile.Step {
 		return a.prepare(now)
 	case !a.Status.Attached:
 		return a.attach(now)
-	case a.goal.operation == opVerify:
+	case a.goal == opVerify:
 		return a.verify()
 	default:
 		return reconcile.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
@@ -170,31 +159,3 @@ func (a attachment) moveToNewMachine(now time.Time) reconcile.Step {
 func without(list []string, item string) []string {
 	return slices.DeleteFunc(list, func(other string) bool { return other == item })
 }
-
-// call is an attach or a detach, or with opNone the end of a verification.
-type call struct {
-	operation  operation
-	attachment *storagev1.VolumeAttachment
-	disk       cloud.DiskID
-	instance   cloud.InstanceID
-}
-
-func (c call) String() string {
-	return fmt.Sprintf("%s %s %s", cmp.Or(c.operation, "dismiss"), c.disk, c.instance)
-}
-
-func (a attachment) call(what operation, why reason.Reason) reconcile.Step {
-	return reconcile.Call(call{operation: what, attachment: a.VolumeAttachment, disk: a.disk.CloudID(), instance: a.instance()}, why)
-}
-
-// reading asks the poller for a reading of a disk, or of a machine, that begins after some moment.
-type reading struct {
-	disk     cloud.DiskID
-	instance cloud.InstanceID
-	after    time.Time
-}
-
-// readings are what a wait is for.
-type readings []reading
-
-func (r readings) String() string { return fmt.Sprintf("for %d readings", len(r)) }

@@ -25,10 +25,7 @@ func (a attachment) detach(now time.Time) reconcile.Step {
 		return a.finishDetach("another VolumeAttachment has it on the same machine")
 	}
 	if a.detached() {
-		if a.view.At.Before(a.mayLand) {
-			return a.waitForLateCall(opAttach, a.mayLand)
-		}
-		return a.finishDetach("the cloud confirms it")
+		return a.confirmDetach(now)
 	}
 	if step, waits := a.detaching(now); waits {
 		return step
@@ -40,11 +37,29 @@ func (a attachment) detach(now time.Time) reconcile.Step {
 	if until := a.began.Add(reconcile.LandsWithin); a.awaitsStatusRemoval() && now.Before(until) {
 		return reconcile.WaitUntil(until, reason.CloudDetaching.Withf("disk %s is first taken out of the status of %s", a.disk, a.where()))
 	}
+	if a.mayBeMounted(now) {
+		return a.call(opDetach, a.underWay()).Destructive(reconcile.ForcesDetach, a.nodeRefs()...)
+	}
 	return a.call(opDetach, a.underWay())
 }
 
+// confirmDetach ends a detach that the cloud has confirmed, unless a call that is in doubt could undo it unseen.
+func (a attachment) confirmDetach(now time.Time) reconcile.Step {
+	step := a.finishDetach("the cloud confirms it")
+	switch {
+	case !a.view.At.After(a.attachMayLand): // P4: the disk would be on a machine that no attachment names.
+		return a.waitForLateCall(opAttach, a.attachMayLand)
+	case !now.Before(a.detachMayLand):
+		return step
+	case a.pv == nil:
+		return a.waitForLateCall(opDetach, a.detachMayLand)
+	default:
+		return a.notingCall(opDetach, step)
+	}
+}
+
 // awaitsStatusRemoval is P6: only the node's own worker knows that no patch which lists the disk is on its way. An entry that
-// is in use is never withdrawn, and held has the say on it.
+// is in use is never withdrawn, and waitIfMounted decides on it.
 func (a attachment) awaitsStatusRemoval() bool {
 	return a.settings.Mode == config.Replace && a.sameMachine && volume.AwaitsStatusRemoval(a.VolumeAttachment, a.disk, a.node) &&
 		(!a.disk.ReportedOn(a.node) || !a.disk.InUseOn(a.node))
@@ -59,7 +74,7 @@ func (a attachment) detached() bool {
 	case a.refused(opDetach, cloud.NotAttached, cloud.DiskNotFound):
 		return true
 	case a.wasAccepted(opDetach):
-		return !a.heldSince.IsZero() && a.view.At.Sub(reconcile.Latest(a.heldSince, a.CreationTimestamp.Time)) > consistentAfter
+		return !a.traits.DetachMayRevert && !a.attachedSince.IsZero() && a.view.At.Sub(a.attachedSince) > consistentAfter
 	default:
 		// The call was refused for another cause, or P5 does not allow it.
 		return a.view.stable() && !a.view.Value.InTransit
@@ -125,9 +140,9 @@ func (a attachment) identify(now time.Time) reconcile.Step {
 	case a.instance() == "":
 		return a.reportError(now, atOnce, nil, "neither the disk nor the machine is known any more. Check in the cloud that it is detached, and remove this VolumeAttachment's finalizer")
 	case !a.machine.At.After(a.began):
-		return waitFor(readings{{instance: a.instance(), after: a.began}}, a.underWay())
+		return waitFor(readings{{Instance: a.instance(), After: a.began}}, a.underWay())
 	case a.machine.Err != nil:
-		return a.reportError(now, ifOverdue, readings{{instance: a.instance(), after: a.machine.At}}, "the machine cannot be read: %v", a.machine.Err)
+		return a.reportError(now, ifOverdue, readings{{Instance: a.instance(), After: a.machine.At}}, "the machine cannot be read: %v", a.machine.Err)
 	}
 	for _, id := range a.machine.Value.Disks {
 		if disk := (volume.Disk{Driver: a.driver(), Handle: string(id)}); disk.AttachmentName(a.Spec.NodeName) == a.Name {
@@ -135,7 +150,7 @@ func (a attachment) identify(now time.Time) reconcile.Step {
 		}
 	}
 	if settled := a.CreationTimestamp.Add(consistentAfter); a.machine.Found && a.machine.At.Before(settled) {
-		return waitFor(readings{{instance: a.instance(), after: settled}}, a.underWay())
+		return waitFor(readings{{Instance: a.instance(), After: settled}}, a.underWay())
 	}
 	return a.finishDetach("the machine has no such disk")
 }

@@ -12,6 +12,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -19,13 +20,16 @@ import (
 func TestDetach(t *testing.T) {
 	attached, detaching := entry(ours, cloud.Attached), entry(ours, cloud.Detaching)
 	sent := func(w *world) { w.deleted(); w.answers(opDetach, "") }
+	old := func(w *world) { w.attached(); w.tick(time.Hour); sent(w); w.reads(1, detaching); w.reads(1) }
 	check(t, []decision{
 		{"never claimed", func(w *world) { w.deleted(); w.notStarted() }, "done", ""},
 		{"unused", func(w *world) { w.deleted() }, callDetach, ""},
 		{"under way", func(w *world) { sent(w); w.reads(stableReadings, detaching) }, "wait", ""},
 		{"busy for long", func(w *world) { sent(w); w.tick(time.Hour); w.reads(1, detaching) }, "error", "never forces"},
 		{"P4 the read may be from before the attach", func(w *world) { sent(w); w.reads(1, detaching); w.reads(1) }, callDetach, ""},
-		{"an old attachment needs no second call", func(w *world) { w.tick(time.Hour); sent(w); w.reads(1, detaching); w.reads(1) }, "release", ""},
+		{"an old attachment needs no second call", old, "release", ""},
+		{"unless its detach may revert", func(w *world) { old(w); w.traits = new(*w.traits); w.traits.DetachMayRevert = true }, callDetach, ""},
+		{"P4 it is old, but was attached just now", func(w *world) { w.tick(time.Hour); sent(w); w.reads(1, detaching); w.reads(1) }, callDetach, ""},
 		{"both witnesses", func(w *world) { sent(w); w.reads(1); w.answers(opDetach, cloud.NotAttached) }, "release", ""},
 		{"the refusal alone", func(w *world) { w.deleted(); w.answers(opDetach, cloud.NotAttached) }, "wait", ""},
 		{"a missing disk", func(w *world) {
@@ -58,7 +62,7 @@ func TestDetach(t *testing.T) {
 			w.deleted()
 			w.answers(opDetach, cloud.NotAttached)
 			w.reads(stableReadings)
-			w.tick(landsWithin)
+			w.tick(reconcile.LandsWithin)
 			w.reads(1)
 		}, callDetach, ""},
 		{"P4 though a second attach was accepted", func(w *world) {
@@ -82,8 +86,7 @@ func TestDetach(t *testing.T) {
 		{"a PV removed by force", func(w *world) {
 			w.deleted()
 			w.pv = nil
-			w.power(cloud.Running)
-			w.machine.Value.Disks = []cloud.DiskID{"vol-0b", "vol-0a"}
+			w.power(cloud.Running, "vol-0b", "vol-0a")
 		}, "store i-1 vol-0a", ""},
 	})
 }
@@ -105,8 +108,8 @@ func TestP5(t *testing.T) {
 		w.more = w.more[:len(w.more)-1]
 	}
 	check(t, []decision{
-		{"an earlier detach may yet arrive", func(w *world) { w.detachMayLand = epoch.Add(landsWithin); w.reads(1) }, "wait", "may yet take effect"},
-		{"but not any more", func(w *world) { w.detachMayLand = w.tick(landsWithin); w.reads(1) }, callAttach, ""},
+		{"an earlier detach may yet arrive", func(w *world) { w.answers(opDetach, cloud.Unclear); w.reads(1) }, "wait", "may yet take effect"},
+		{"but not any more", func(w *world) { w.answers(opDetach, cloud.Unclear); w.tick(reconcile.LandsWithin); w.reads(1) }, callAttach, ""},
 		{"the cache is no proof", func(w *world) { w.deleted(); w.cachedOnly = true }, "read", ""},
 		{"mounted", func(w *world) { mounted(w); w.power(cloud.Running) }, "error", "in use"},
 		{"mounted whatever the mark", func(w *world) { mounted(w); mark(w, volume.Unused); w.power(cloud.Running) }, "error", "in use"},
@@ -143,14 +146,13 @@ func TestP5(t *testing.T) {
 			w.power(cloud.Running)
 		}, "error", "in use"},
 		{"never attached", func(w *world) { withdrawn(w); w.va.Status = storagev1.VolumeAttachmentStatus{} }, callDetach, ""},
-		{"the Node left it unused", func(w *world) { gone(w, 0); w.progress.leftUnused = true }, callDetach, ""},
+		{"the Node left it unused", func(w *world) { gone(w, 0); w.leftUnused = true }, callDetach, ""},
 		{"Node gone, machine runs", func(w *world) { gone(w, time.Hour); w.power(cloud.Running) }, "error", "Node is gone"},
 		{"Node gone briefly", func(w *world) { gone(w, time.Minute); w.power(cloud.Unsettled) }, "error", "Node is gone"},
 		{"Node gone for long", func(w *world) { gone(w, time.Hour); w.power(cloud.Unsettled) }, callDetach, ""},
 		{"Node gone, cloud silent", func(w *world) {
 			gone(w, time.Hour)
-			w.power("")
-			w.machine.Err = &cloud.Error{Kind: cloud.Unclear}
+			w.SetInstance(ours, poll.Reading[cloud.Instance]{At: w.tick(time.Millisecond), Err: &cloud.Error{Kind: cloud.Unclear}})
 		}, "wait", "does not tell"},
 	})
 }
@@ -171,7 +173,7 @@ func TestVolumeFinalizerOutlastsItsAttachments(t *testing.T) {
 	w.attached()
 	w.pv.DeletionTimestamp, w.pv.Finalizers = new(metav1.NewTime(epoch)), []string{"another", finalizer}
 	for want, c := range map[string]*state.Cluster{"done": state.New(w.pv, w.va), "pv finalizers=another:": state.New(w.pv)} {
-		if got := outcome(decide(gather(c, &w.settings, key{disk: testDisk}, nil), epoch)); !strings.HasPrefix(got, want) {
+		if got := outcome(decide(gather(c, setup{&w.settings, w.traits}, key{disk: testDisk}, reconcile.Pass{}, false), epoch)); !strings.HasPrefix(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -36,6 +38,12 @@ func finalizerOf(driver cloud.Driver) string {
 	return "external-attacher/" + strings.ReplaceAll(string(driver), ".", "-")
 }
 
+// setup is what stays the same for a term of leadership.
+type setup struct {
+	settings *config.Run
+	traits   *cloud.Traits
+}
+
 // snapshot is all that is known of one disk.
 type snapshot struct {
 	key         key
@@ -43,12 +51,13 @@ type snapshot struct {
 	attachments []attachment
 	// unneeded are the PVs that are being deleted, and wait for the finalizer though no VolumeAttachment names them.
 	unneeded []*corev1.PersistentVolume
+	noted    []notedVolume
 }
 
 // attachment is a VolumeAttachment and what bears on it.
 type attachment struct {
 	*storagev1.VolumeAttachment
-	settings *config.Run
+	setup
 	// disk is spelled as the kubelet knows it.
 	disk volume.Disk
 	// pv is nil for an inline disk, and if it is gone.
@@ -67,16 +76,16 @@ type attachment struct {
 	// others are the disk's other attachments.
 	others []attachment
 
-	// The rest comes from memory and from the cloud.
+	// The rest comes from the engine's record and from the cloud.
 	progress
 	machine poll.Reading[cloud.Instance]
-	// detachMayLand is until when a detach from the machine, for this attachment or an earlier one, may yet arrive.
-	detachMayLand time.Time
+	// leftUnused is set if the Node was seen to go while its kubelet was not using the disk.
+	leftUnused bool
 }
 
-// gather reads the cluster's part of a snapshot.
-func gather(c *state.Cluster, settings *config.Run, k key, live state.Live) snapshot {
-	driver := settings.Cloud.Driver()
+// gather reads a snapshot. Suspect says that the disk's attachments are to be checked against the cloud.
+func gather(c *state.Cluster, set setup, k key, pass reconcile.Pass, suspect bool) snapshot {
+	driver := set.traits.Driver
 	s := snapshot{key: k, finalizer: finalizerOf(driver)}
 	var found []*storagev1.VolumeAttachment
 	if k.unknownDisk == "" {
@@ -86,7 +95,9 @@ func gather(c *state.Cluster, settings *config.Run, k key, live state.Live) snap
 	}
 	for _, va := range found {
 		if va.Spec.Attacher == string(driver) {
-			s.attachments = append(s.attachments, gatherOne(c, settings, k, va, live))
+			a := gatherOne(c, set, k, va, pass.Live)
+			a.progress, a.machine = a.gatherProgress(a.operationNeeded(suspect), pass), pass.Instance(a.instance())
+			s.attachments = append(s.attachments, a)
 		}
 	}
 	for i := range s.attachments {
@@ -96,16 +107,19 @@ func gather(c *state.Cluster, settings *config.Run, k key, live state.Live) snap
 		if pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, s.finalizer) && len(c.AttachmentsNaming(pv.Name)) == 0 {
 			s.unneeded = append(s.unneeded, pv)
 		}
+		if metav1.HasAnnotation(pv.ObjectMeta, volume.AnnCallsInDoubt) {
+			s.noted = append(s.noted, gatherNoted(pv, pass.Record))
+		}
 	}
 	return s
 }
 
-func gatherOne(c *state.Cluster, settings *config.Run, k key, va *storagev1.VolumeAttachment, live state.Live) attachment {
+func gatherOne(c *state.Cluster, set setup, k key, va *storagev1.VolumeAttachment, live state.Live) attachment {
 	node, nodeRead := c.Nodes.Confirmed(live, "", va.Spec.NodeName)
 	csiNode, csiNodeRead := c.CSINodes.Confirmed(live, "", va.Spec.NodeName)
 	a := attachment{
-		VolumeAttachment: va, settings: settings, node: node, confirmed: nodeRead && csiNodeRead,
-		registered:  volume.InstanceOf(node, csiNode, settings.Cloud.Driver()),
+		VolumeAttachment: va, setup: set, node: node, confirmed: nodeRead && csiNodeRead,
+		registered:  volume.InstanceOf(node, csiNode, cloud.Driver(va.Spec.Attacher)),
 		sameMachine: volume.SameMachine(va, node, csiNode),
 	}
 	if k.unknownDisk != "" {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
@@ -29,8 +30,11 @@ func (a attachment) waitIfMounted(now time.Time) (reconcile.Step, bool) {
 			return step, true
 		}
 	}
-	name := a.Spec.NodeName
-	return reconcile.Read(state.Ref{Kind: state.Node, Name: name}, state.Ref{Kind: state.CSINode, Name: name}), !a.confirmed
+	return reconcile.Read(a.nodeRefs()...), !a.confirmed
+}
+
+func (a attachment) nodeRefs() []state.Ref {
+	return []state.Ref{{Kind: state.Node, Name: a.Spec.NodeName}, {Kind: state.CSINode, Name: a.Spec.NodeName}}
 }
 
 func (a attachment) mayBeMounted(now time.Time) bool {
@@ -68,11 +72,12 @@ func (a attachment) podStarted() bool {
 // onlyPendingPodUses reports whether a live kubelet names the disk only because a new pod waits for it. That pod can get it
 // only after this detach, so holding the detach would hold both for ever.
 func (a attachment) onlyPendingPodUses(now time.Time) bool {
-	since := a.usedAt
-	if a.settings.Mode == config.Replace { // An orderly detach has its mark, so nothing is known of what came before this one.
-		since = reconcile.Latest(since, a.began)
+	if len(a.pods) == 0 || a.seemsUsed() {
+		return false
 	}
-	return len(a.pods) > 0 && !a.seemsUsed() && !now.Before(since.Add(unmountsWithin))
+	// Stock deletes an attachment only once the disk is unused. In replace mode an orderly detach has its mark, so nothing
+	// is known of what came before this one.
+	return a.settings.Mode == config.Beside && a.neverSeenUsed || !now.Before(a.unusedSince.Add(unmountsWithin))
 }
 
 // seemsUsed reports whether a pod with the disk has started on the node, or could have without our knowing.
@@ -80,18 +85,18 @@ func (a attachment) seemsUsed() bool { return a.podStarted() || !volume.Ready(a.
 
 // waitForPowerOff returns the wait for proof that a machine which may have the disk mounted cannot write.
 func (a attachment) waitForPowerOff(now time.Time) (reconcile.Step, bool) {
-	machine := volume.Machine{GoneSince: volume.GoneSince(a.VolumeAttachment), Power: a.machine.Value.Power}
+	machine := volume.Machine{GoneSince: volume.GoneSince(a.VolumeAttachment), Power: power.Of(a.machine).State}
 	if a.sameMachine {
 		machine.Node = a.node
 	}
 	// The disk is watched too: if somebody else detaches it, nothing is left to hold.
-	wanted := append(a.nextReading(), reading{instance: a.instance(), after: a.machine.At.Add(powerEvery)})
+	wanted := append(a.nextReading(), reconcile.Await{Instance: a.instance(), After: a.machine.At.Add(powerEvery)})
 	from := reconcile.Latest(a.began, a.retryAt, now.Add(-powerLasts))
 	switch {
 	case volume.OutOfService(machine.Node):
 		return reconcile.Step{}, false
 	case !a.machine.At.After(from):
-		wanted[1].after = from
+		wanted[1].After = from
 		return waitFor(wanted, reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
 	case a.machine.Err != nil:
 		return a.reportError(now, ifOverdue, wanted, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true

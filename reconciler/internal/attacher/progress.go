@@ -7,24 +7,16 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 // A cloud's reads lag and go backwards, but its answer to an attach or a detach is about the present. So one reading is
-// believed only where such an answer bears it out. Otherwise it takes a steady view: many readings in a row that agree.
+// believed only where such an answer bears it out. Otherwise it takes a stable view: many readings in a row that agree.
 const (
 	stableFor      = 2 * time.Second
 	stableReadings = 8
-	// consistentAfter is how far back EC2 says that a read may go.
+	// consistentAfter is how far back a cloud's read may go.
 	consistentAfter = 5 * time.Minute
-	// landsWithin is how long a call with no clear answer is expected to take effect after all.
-	landsWithin = 30 * time.Second
-
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 30 * time.Second
-	// busyTries are made a second apart, for as long as the cloud's own work on a disk usually takes.
-	busyTries = 20
-	// lastSlowRetry is for refusals that last until somebody acts.
-	lastSlowRetry = 2 * time.Minute
 )
 
 // operation is what is being done about an attachment.
@@ -34,22 +26,15 @@ const (
 	opNone   operation = ""
 	opAttach operation = "attach"
 	opDetach operation = "detach"
-	// opVerify is for an attached disk that the survey did not find where it should be.
+	// opVerify is for an attached disk that the comparison with the cloud did not find where it should be.
 	opVerify operation = "verify"
 )
 
-// goal is what progress is towards. When it changes, what was learned on the way no longer counts.
-type goal struct {
-	operation operation
-	instance  cloud.InstanceID
-}
-
-// progress is what this process has done and seen for one attachment. Losing it costs a call and some reads.
+// progress is what the engine's record says of one attachment, since it began to need its present operation.
 type progress struct {
-	goal  goal
+	goal  operation
 	began time.Time
 
-	calling bool
 	// answered is the last call that reached the cloud, or "", and refusal its error.
 	answered operation
 	refusal  error
@@ -60,19 +45,18 @@ type progress struct {
 	retryAt           time.Time
 	// accepted is the attach that is under way, if this process began it.
 	accepted *cloud.Attachment
-	// heldSince is when the machine got the disk, where the cloud tells.
-	heldSince time.Time
-	// usedAt is when a disk that is to be detached last seemed to be mounted.
-	usedAt time.Time
-	view   view
+	view     view
 
-	// These outlive a goal. mayLand is until when an unclear attach may yet take effect.
-	mayLand time.Time
-	// leftUnused is set if the Node was seen to go while its kubelet was not using the disk.
-	leftUnused bool
+	// Until these times a call that got no clear answer may take effect, whichever attachment or leader it was made for.
+	attachMayLand, detachMayLand time.Time
+	// attachedSince is set for an attachment that says attached, attachingSince while the cloud says attaching, and
+	// unusedSince for a disk that is to be detached and does not seem to be mounted.
+	attachedSince, attachingSince, unusedSince time.Time
+	// neverSeenUsed says that this has been so ever since the detach was due.
+	neverSeenUsed bool
 }
 
-// view is the latest reading of a disk that began after some moment, and how long readings have said the same.
+// view is the latest reading of a disk if that began after some moment, and for how long readings have said the same.
 type view struct {
 	poll.Reading[cloud.Disk]
 	after time.Time
@@ -80,91 +64,94 @@ type view struct {
 	count int
 }
 
-// towards returns progress for a goal: this one, or a fresh one if the goal has changed.
-func (p progress) towards(g goal, now time.Time) progress {
-	if p.goal == g || p.calling {
+func (a attachment) gatherProgress(goal operation, pass reconcile.Pass) progress {
+	record, p := pass.Record, progress{goal: goal}
+	since := func(condition string) time.Time {
+		return record.Since(condition + string(a.UID) + string(a.instance()))
+	}
+	if a.Status.Attached {
+		p.attachedSince = since("attached")
+	}
+	if goal == opNone {
 		return p
 	}
-	return progress{goal: g, began: now, view: view{after: now}, mayLand: p.mayLand, leftUnused: p.leftUnused}
-}
+	p.began = since(string(goal))
+	p.attachMayLand, p.detachMayLand = record.MayLandUntil(a.request(opAttach)), record.MayLandUntil(a.request(opDetach))
 
-// seeing takes in the poller's latest reading.
-func (p progress) seeing(r poll.Reading[cloud.Disk]) progress {
-	v := &p.view
-	if !r.At.After(v.after) || !r.At.After(v.At) {
-		return p
+	after, refusedAt := p.began, time.Time{}
+	for _, result := range a.resultsSince(p.began, record) {
+		if p.add(result); p.throttled == nil {
+			refusedAt = result.Began
+			if cloud.KindOf(result.Err) != cloud.NotAttached { // That one bears out what was read before it.
+				after = result.Ended
+			}
+		}
 	}
-	if p.goal.operation == opDetach && !p.mayLand.IsZero() && !r.At.Before(p.mayLand) {
-		// P4: the attach may have landed after all that was read and refused so far, and this reading may be stale.
-		if p.mayLand, v.count = (time.Time{}), 0; p.refusal != nil {
+	reading := pass.Disk(a.disk.CloudID())
+	if goal == opDetach && !p.attachMayLand.IsZero() && reading.At.After(p.attachMayLand) {
+		// P4: the attach may have landed after all that was read and refused before then.
+		if after = reconcile.Latest(after, p.attachMayLand); p.refusal != nil && refusedAt.Before(p.attachMayLand) {
 			p.answered, p.refusal = opNone, nil
 		}
 	}
-	if v.count == 0 || !alike(v.Reading, r) {
-		v.since, v.count = r.At, 0
+	if p.view.after = after; reading.At.After(after) {
+		p.view.Reading = reading
+		p.view.since, p.view.count = reading.Agreed(after)
 	}
-	v.Reading = r
-	v.count++
-	if entry, listed := v.entry(p.goal.instance); listed && entry.Since.After(p.heldSince) {
-		p.heldSince = entry.Since
+
+	if entry, _ := p.view.entry(a.instance()); entry.State == cloud.Attaching || p.view.Err != nil {
+		p.attachingSince = reconcile.Latest(since("attaching"), after)
+	}
+	if goal == opDetach && (!a.sameMachine || !a.disk.InUseOn(a.node) || !a.seemsUsed()) {
+		p.unusedSince = since("unused")
+		p.neverSeenUsed = !p.unusedSince.After(since(string(goal)))
 	}
 	return p
 }
 
-// after takes in the answer to a call. retryThrottled is the turn that a throttled call is given.
-func (p progress) after(called operation, accepted cloud.Attachment, err error, now, retryThrottled time.Time) progress {
-	p.calling, p.throttled = false, nil
-	kind := cloud.KindOf(err)
-	if kind == cloud.Throttled {
-		p.throttled, p.retryAt = err, retryThrottled
-		return p
-	}
-	p.answered, p.refusal = called, err
-	if kind != cloud.NotAttached { // That one bears out what was read before it.
-		p.view = view{after: now}
-	}
-	if called == opDetach && err == nil || kind == cloud.Unclear {
-		p.accepted = nil
-	}
-	switch {
-	case called != opAttach:
-	case err == nil:
-		p.accepted = &accepted // An earlier, unclear call may still be on its way.
-	case kind == cloud.Unclear:
-		p.mayLand = now.Add(landsWithin)
-	}
-	if err != nil {
-		p.retryAt = now.Add(backOff(p.refusals, kind))
-		p.refusals++
-		return p
-	}
-	p.refusals, p.retryAt = 0, now
-	if called == p.goal.operation {
-		if p.accepts == 0 {
-			p.began = now // The wait for a turn does not count against the cloud.
-		} else {
-			p.retryAt = now.Add(backOff(p.accepts, kind))
+// result is the answer to an attach or a detach.
+type result struct {
+	reconcile.Result[cloud.Attachment]
+	called operation
+}
+
+func (a attachment) resultsSince(began time.Time, record *reconcile.Record) (results []result) {
+	for _, op := range []operation{opAttach, opDetach} {
+		for _, r := range reconcile.Results(record, a.request(op)) {
+			if !r.Began.Before(began) {
+				results = append(results, result{r, op})
+			}
 		}
-		p.accepts++
 	}
-	return p
+	slices.SortStableFunc(results, func(x, y result) int { return x.Began.Compare(y.Began) })
+	return results
 }
 
-func backOff(tries int, kind cloud.Kind) time.Duration {
-	pause := firstRetry << min(tries, 10)
+func (p *progress) add(r result) {
+	kind := cloud.KindOf(r.Err)
+	if p.throttled, p.retryAt = nil, r.RetryAt; kind == cloud.Throttled {
+		p.throttled = r.Err
+		return
+	}
+	p.answered, p.refusal = r.called, r.Err
 	switch {
-	case lasting(kind):
-		return min(4*pause, lastSlowRetry)
-	case kind == cloud.Busy && tries < busyTries:
-		return min(pause, time.Second)
-	default:
-		return min(pause, lastRetry)
+	case kind == cloud.Unclear, r.Err == nil && r.called == opDetach:
+		p.accepted = nil
+	case r.Err == nil:
+		p.accepted = &r.Value
 	}
-}
-
-// lasting reports whether a refusal is unlikely to pass by itself.
-func lasting(kind cloud.Kind) bool {
-	return slices.Contains([]cloud.Kind{cloud.InstanceFull, cloud.WrongZone, cloud.Quota, cloud.Invalid, cloud.Denied}, kind)
+	if r.Err != nil {
+		p.refusals++
+		return
+	}
+	if p.refusals, p.retryAt = 0, r.Ended; r.called != p.goal {
+		return
+	}
+	if p.accepts++; p.accepts == 1 {
+		p.began = r.Ended // The wait for a turn does not count against the cloud.
+	} else {
+		p.retryAt = r.Ended.Add(reconcile.Transient.After(p.accepts))
+	}
 }
 
 // refused reports whether the last answer was to this call, and of one of these kinds. No kind is an acceptance.
@@ -173,17 +160,6 @@ func (p progress) refused(called operation, kinds ...cloud.Kind) bool {
 }
 
 func (p progress) wasAccepted(called operation) bool { return p.answered == called && p.refusal == nil }
-
-func alike(a, b poll.Reading[cloud.Disk]) bool {
-	same := func(x, y cloud.Attachment) bool {
-		return x.Instance == y.Instance && x.State == y.State && x.Device == y.Device && x.Since.Equal(y.Since)
-	}
-	return a.Found == b.Found && (a.Err == nil) == (b.Err == nil) && a.Value.InTransit == b.Value.InTransit &&
-		len(a.Value.Attachments) == len(b.Value.Attachments) &&
-		!slices.ContainsFunc(a.Value.Attachments, func(x cloud.Attachment) bool {
-			return !slices.ContainsFunc(b.Value.Attachments, func(y cloud.Attachment) bool { return same(x, y) })
-		})
-}
 
 func (v view) known() bool { return v.count > 0 && v.Err == nil }
 

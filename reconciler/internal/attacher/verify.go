@@ -12,19 +12,19 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// verify looks again at an attached disk that the survey did not find in its place, and corrects the record. From
+// verify looks again at an attached disk that the comparison with the cloud did not find in its place, and corrects the record. From
 // there on it is an ordinary attach, which takes the disk from nobody.
 func (a attachment) verify() reconcile.Step {
 	entry, listed := a.view.entry(a.instance())
-	moved := listed && a.driver() == cloud.EBS && entry.Device != a.Status.AttachmentMetadata[deviceKey(a.driver())]
+	moved := listed && a.traits.MountsByDevice && entry.Device != a.Status.AttachmentMetadata[a.traits.DeviceKey]
 	switch {
 	// A disk that is not listed at all is only reported: wrong credentials would look the same, for every disk at once.
 	case a.view.Err != nil, a.view.Missing(), listed && !moved, volume.MarkOf(a.VolumeAttachment) != "":
-		return a.call(opNone, reason.Settled.Withf("the record of disk %s on %s stays as it is", a.disk, a.where()))
+		return reconcile.Done(reason.Settled.Withf("the record of disk %s on %s stays as it is", a.disk, a.where()))
 	case !a.view.stable():
 		return waitFor(a.nextReading(), reason.Confirming.Withf("checking whether disk %s is still on %s", a.disk, a.where()))
 	case moved && entry.State != cloud.Attached:
-		return a.call(opNone, reason.Settled.Withf("somebody else is moving disk %s on %s", a.disk, a.where()))
+		return reconcile.Done(reason.Settled.Withf("somebody else is moving disk %s on %s", a.disk, a.where()))
 	case moved:
 		return a.withUserEvents(a.record(entry, reason.DiskDetachedOutside.Withf(
 			"disk %s was detached from %s outside Kubernetes, and is back as %s. Restart any pod that had it mounted", a.disk, a.where(), entry.Device)))

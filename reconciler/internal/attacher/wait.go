@@ -31,7 +31,7 @@ const (
 )
 
 func (a attachment) underWay() reason.Reason {
-	if a.goal.operation == opDetach {
+	if a.goal == opDetach {
 		return reason.CloudDetaching.Withf("detaching disk %s from %s", a.disk, a.where())
 	}
 	return reason.CloudAttaching.Withf("attaching disk %s to %s", a.disk, a.where())
@@ -43,19 +43,20 @@ func (a attachment) nextReading() readings {
 	if a.view.count > 0 {
 		after = poll.Next(a.view.since, a.view.At)
 	}
-	return readings{{disk: a.disk.CloudID(), after: after}}
+	return readings{{Disk: a.disk.CloudID(), After: after}}
 }
 
+// readings are what a wait is for.
+type readings []reconcile.Await
+
 func waitFor(wanted readings, why reason.Reason) reconcile.Step {
-	step := reconcile.Wait(why)
-	step.Action = wanted
-	return step
+	return reconcile.Wait(why).Awaiting(wanted...)
 }
 
 // waitForLateCall is the wait for a reading from after the moment when a call without a clear answer can no longer arrive.
 func (a attachment) waitForLateCall(called operation, mayLand time.Time) reconcile.Step {
 	why := a.underWay().Withf("a call to %s disk %s got no clear answer, and may yet take effect on %s", called, a.disk, a.where())
-	return waitFor(readings{{disk: a.disk.CloudID(), after: mayLand}}, why)
+	return waitFor(readings{{Disk: a.disk.CloudID(), After: reconcile.Latest(mayLand, a.view.after)}}, why)
 }
 
 // reportError waits, and first puts the problem in the attachment's status if it is due there.
@@ -104,9 +105,9 @@ func (a attachment) await(now time.Time, wanted readings) reconcile.Step {
 		return a.reportError(now, ifOverdue, wanted, "the disk cannot be read: %v.%s", a.view.Err, advice[cloud.KindOf(a.view.Err)])
 	case a.refusal != nil:
 		// Busy is usually the cloud's own unfinished work on the disk.
-		when := urgency(lasting(kind) || kind != cloud.Busy && a.refusals > passingRefusals)
+		when := urgency(kind.Persistent() || kind != cloud.Busy && a.refusals > passingRefusals)
 		return a.reportError(now, when, wanted, "%v.%s", a.refusal, advice[kind])
-	case a.goal.operation == opAttach && a.accepts > 1:
+	case a.goal == opAttach && a.accepts > 1:
 		return a.reportError(now, atOnce, wanted, "the cloud accepted an earlier attach and then dropped it without a reason. "+
 			"The machine may have no room for another disk: see its log in the cloud, or move the pod to another node")
 	default:
@@ -125,7 +126,7 @@ func (a attachment) waitForBackOff(now time.Time) (reconcile.Step, bool) {
 		}
 		return step, true
 	case a.throttled == nil && a.view.At.Before(a.retryAt):
-		return a.await(now, readings{{disk: a.disk.CloudID(), after: a.retryAt}}), true
+		return a.await(now, readings{{Disk: a.disk.CloudID(), After: a.retryAt}}), true
 	default:
 		return reconcile.Step{}, false
 	}

@@ -2,12 +2,10 @@ package attacher
 
 import (
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -67,23 +65,16 @@ func (e *attacher) wakeOn(node string, which func(*storagev1.VolumeAttachment) b
 
 // attachmentGone wakes the PV that waited for it, and those that its machine had no slot for.
 func (e *attacher) attachmentGone(gone *storagev1.VolumeAttachment) {
-	e.memory.forget(gone.UID)
+	e.leftUnused.Delete(gone.UID)
 	if name := gone.Spec.Source.PersistentVolumeName; name != nil {
 		if disk := volume.DiskOf(e.API.Volumes.Get("", *name)); disk.Driver == e.Cloud.Driver() {
 			e.controller.Wake(key{disk: disk.Canonical()})
 		}
 	}
 	for _, va := range e.API.AttachmentsOn(gone.Spec.NodeName) {
-		if !volume.RefusedAsFull(va) {
-			continue
+		if volume.RefusedAsFull(va) && va.Spec.Attacher == string(e.Cloud.Driver()) {
+			e.controller.RetryNow(keyOf(e.API.Cluster, va))
 		}
-		e.memory.update(va.UID, func(p progress) progress {
-			if p.refused(opAttach, cloud.InstanceFull) {
-				p.retryAt = time.Now()
-			}
-			return p
-		})
-		e.wake(va)
 	}
 }
 
@@ -91,19 +82,12 @@ func (e *attacher) attachmentGone(gone *storagev1.VolumeAttachment) {
 func (e *attacher) nodeGone(node *corev1.Node) {
 	for _, va := range e.API.AttachmentsOn(node.Name) {
 		if volume.SameMachine(va, node, e.API.CSINodes.Get("", node.Name)) {
-			disk := e.API.DiskOf(va)
-			e.memory.update(va.UID, func(p progress) progress {
-				p.leftUnused = !disk.IsZero() && !disk.InUseOn(node)
-				return p
-			})
+			if disk := e.API.DiskOf(va); !disk.IsZero() && !disk.InUseOn(node) {
+				e.leftUnused.Store(va.UID, true)
+			} else {
+				e.leftUnused.Delete(va.UID)
+			}
 		}
 		e.wake(va)
-	}
-}
-
-// forgetIfGone covers progress that was stored just after its attachment went.
-func (e *attacher) forgetIfGone(va *storagev1.VolumeAttachment) {
-	if now := e.API.Attachments.Get("", va.Name); now == nil || now.UID != va.UID {
-		e.memory.forget(va.UID)
 	}
 }

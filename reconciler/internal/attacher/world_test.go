@@ -1,6 +1,7 @@
 package attacher
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -10,8 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/ebs"
 	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/cloud/poll/polltest"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -40,14 +44,17 @@ type world struct {
 	// cachedOnly withholds the live reads.
 	cachedOnly, multiAttach bool
 
-	now           time.Time
-	progress      progress
-	machine       poll.Reading[cloud.Instance]
-	detachMayLand time.Time
+	suspect, leftUnused bool
+	traits              *cloud.Traits
+
+	now    time.Time
+	record *reconcile.Record
+	polltest.Readings
 }
 
 func newWorld() *world {
-	w := &world{now: epoch}
+	w := &world{now: epoch, traits: ebs.Traits}
+	w.newTerm()
 	w.settings = config.Run{Mode: config.Replace, Cloud: config.AWS, ForceDetachAfter: 6 * time.Minute, Attacher: config.Attacher{StuckAttachAfter: 90 * time.Second}}
 	w.pv = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", Finalizers: []string{finalizer}}}
 	w.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: testDisk.Handle}
@@ -61,6 +68,20 @@ func newWorld() *world {
 	w.csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: string(cloud.EBS), NodeID: string(ours)}}
 	w.va = startedOn("n1", ours)
 	return w
+}
+
+func (w *world) newTerm() { w.record = reconcile.NewRecord(func() time.Time { return w.now }, w.now) }
+
+// newLeader begins a term with the objects as they are now.
+func (w *world) newLeader() {
+	_, a := w.snapshot()
+	calls := a.possibleCalls()
+	if w.newTerm(); w.pv != nil {
+		calls = append(calls, notedCalls(w.pv)...)
+	}
+	for _, call := range calls {
+		w.record.Inherit(call)
+	}
 }
 
 func startedOn(node string, instance cloud.InstanceID) *storagev1.VolumeAttachment {
@@ -108,7 +129,7 @@ func (w *world) pod(phase corev1.PodPhase) {
 	})
 }
 
-// snapshot gathers as the executor does, and returns the attachment under test too.
+// snapshot gathers as the attacher does, and returns the attachment under test too.
 func (w *world) snapshot() (snapshot, *attachment) {
 	c := state.New(w.more...)
 	live := state.Live{{Kind: state.Node, Name: "n1"}: "", {Kind: state.CSINode, Name: "n1"}: ""}
@@ -124,11 +145,11 @@ func (w *world) snapshot() (snapshot, *attachment) {
 		live = nil
 	}
 	c.Put(w.va)
-	s := gather(c, &w.settings, keyOf(c, w.va), live)
+	s := gather(c, setup{&w.settings, w.traits}, keyOf(c, w.va), reconcile.Pass{Live: live, Record: w.record, Readings: w}, w.suspect)
+	w.record.EndGather()
 	for i := range s.attachments {
 		if a := &s.attachments[i]; a.Name == w.va.Name {
-			w.progress = a.advance(w.progress, w.now)
-			a.progress, a.machine, a.detachMayLand = w.progress, w.machine, w.detachMayLand
+			a.leftUnused = w.leftUnused
 			return s, a
 		}
 	}
@@ -144,7 +165,7 @@ func (w *world) tick(d time.Duration) time.Time {
 func (w *world) reading(r poll.Reading[cloud.Disk], times int) {
 	for range times {
 		r.At = w.tick(300 * time.Millisecond)
-		w.progress = w.progress.seeing(r)
+		w.SetDisk(testDisk.CloudID(), r)
 	}
 }
 
@@ -158,12 +179,25 @@ func (w *world) answers(called operation, kind cloud.Kind) {
 	if kind != "" {
 		err = &cloud.Error{Kind: kind, Op: "Op", Message: "no", RequestID: "req-7"}
 	}
-	now := w.tick(time.Millisecond)
-	w.progress = w.progress.after(called, entry(ours, cloud.Attaching), err, now, now.Add(time.Second))
+	w.tick(time.Millisecond)
+	step := reconcile.Call(request{called, testDisk.CloudID(), ours}, reason.Reason{})
+	_ = w.record.Send(context.Background(), reconcile.Clients{Cloud: answering{err: err}}, step)
 }
 
-func (w *world) power(power cloud.Power) {
-	w.machine = poll.Reading[cloud.Instance]{At: w.tick(time.Millisecond), Found: true, Value: cloud.Instance{Power: power}}
+// answering is a cloud that has one answer to all.
+type answering struct {
+	cloud.Provider
+	err error
+}
+
+func (c answering) Attach(context.Context, cloud.DiskID, cloud.InstanceID) (cloud.Attachment, error) {
+	return entry(ours, cloud.Attaching), c.err
+}
+
+func (c answering) Detach(context.Context, cloud.DiskID, cloud.InstanceID) error { return c.err }
+
+func (w *world) power(power cloud.Power, disks ...cloud.DiskID) {
+	w.SetInstance(ours, poll.Reading[cloud.Instance]{At: w.tick(time.Millisecond), Found: true, Value: cloud.Instance{Power: power, Disks: disks}})
 }
 
 func entry(instance cloud.InstanceID, state cloud.AttachmentState) cloud.Attachment {
@@ -176,6 +210,9 @@ func outcome(step reconcile.Step) string {
 	switch changed := step.New.(type) {
 	case *corev1.PersistentVolume:
 		word = "pv finalizers=" + strings.Join(changed.Finalizers, ",")
+		if noted := changed.Annotations[volume.AnnCallsInDoubt]; noted != step.Old.GetAnnotations()[volume.AnnCallsInDoubt] {
+			word = "note [" + noted + "]"
+		}
 	case *storagev1.VolumeAttachment:
 		old := step.Old.(*storagev1.VolumeAttachment)
 		switch {

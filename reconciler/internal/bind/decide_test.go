@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -173,5 +174,30 @@ func TestBesideOnlyWakes(t *testing.T) {
 	h.add(free("v", "1Gi"))
 	if got := strings.Join(h.writes, ", "); got != "patch PersistentVolumeClaim ns/c" || h.Claims.Get("ns", "c").Spec.VolumeName != "" {
 		t.Errorf("wrote %s", got)
+	}
+}
+
+func TestAClassIsKeptOnlyWhileItHasAClaimOrAVolume(t *testing.T) {
+	h := settle(t, config.Replace)
+	for i := range 20 {
+		class := fmt.Sprint("class-", i)
+		waiting := claim(class, "2Gi", func(c *pvc) { c.Spec.StorageClassName = &class })
+		small := free(class, "1Gi", func(v *pv) { v.Spec.StorageClassName = class })
+		h.add(waiting, small)
+		h.Claims.Forget(waiting)
+		h.Volumes.Forget(small)
+		h.add()
+	}
+	if classes := h.binder.matcher.classes; len(classes) > 0 {
+		t.Errorf("%d classes are kept", len(classes))
+	}
+}
+
+func TestAVolumeThatIsInUseIsNotSaidToBeErased(t *testing.T) {
+	recycled := func(v *pv) { v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRecycle }
+	h := settle(t, config.Replace, claim("owner", "1Gi"), free("v", "1Gi", recycled))
+	h.add(claim("late", "1Gi", func(c *pvc) { c.Spec.VolumeName = "v" }))
+	if said := h.said["late"]; !strings.Contains(said, "is for another claim") {
+		t.Errorf("the claim is told %q", said)
 	}
 }

@@ -189,7 +189,7 @@ func (m *matcher) updateVolume(name string) {
 		return
 	case old.heldFor == nil:
 		delete(m.free, name)
-		m.classOf(storagehelpers.GetPersistentVolumeClass(old.pv)).pool.remove(old.pv)
+		m.changeClass(storagehelpers.GetPersistentVolumeClass(old.pv), func(c *class) { c.pool.remove(old.pv) })
 		m.poolChanged(old.pv)
 	default:
 		delete(m.free, name)
@@ -210,7 +210,7 @@ func (m *matcher) findVolume(s *pendingClaim) {
 	if pv, _ := m.best(s.claim, m.placeOf(s.claim)); pv != nil {
 		m.take(s, pv)
 	} else if at, queued := slices.BinarySearchFunc(c.waiting, s, byAge); !queued {
-		c.waiting = slices.Insert(c.waiting, at, s)
+		m.changeClass(volume.ClassOf(s.claim), func(c *class) { c.waiting = slices.Insert(c.waiting, at, s) })
 	}
 }
 
@@ -231,7 +231,7 @@ func (m *matcher) improve(s *pendingClaim) {
 }
 
 func (m *matcher) take(s *pendingClaim, pv *corev1.PersistentVolume) {
-	m.classOf(volume.ClassOf(s.claim)).pool.remove(pv)
+	m.changeClass(volume.ClassOf(s.claim), func(c *class) { c.pool.remove(pv) })
 	m.hold(s, m.free[pv.Name], false)
 	m.poolChanged(pv)
 }
@@ -243,7 +243,7 @@ func (m *matcher) assign(item *freeVolume) {
 		m.hold(c.waiting[i], item, true)
 		return
 	}
-	c.pool.add(item.pv)
+	m.changeClass(storagehelpers.GetPersistentVolumeClass(item.pv), func(c *class) { c.pool.add(item.pv) })
 	m.poolChanged(item.pv)
 }
 
@@ -273,7 +273,7 @@ func (m *matcher) returnToPool(item *freeVolume) {
 func (m *matcher) leaveQueue(s *pendingClaim) {
 	c := m.classOf(volume.ClassOf(s.claim))
 	if at, queued := slices.BinarySearchFunc(c.waiting, s, byAge); queued {
-		c.waiting = slices.Delete(c.waiting, at, at+1)
+		m.changeClass(volume.ClassOf(s.claim), func(c *class) { c.waiting = slices.Delete(c.waiting, at, at+1) })
 	}
 }
 
@@ -283,11 +283,21 @@ func (m *matcher) poolChanged(pv *corev1.PersistentVolume) {
 	}
 }
 
+// classOf returns a class to read. One that is not kept is empty.
 func (m *matcher) classOf(name string) *class {
-	if m.classes[name] == nil {
-		m.classes[name] = &class{}
+	if c := m.classes[name]; c != nil {
+		return c
 	}
-	return m.classes[name]
+	return &class{}
+}
+
+// changeClass keeps a class only while it has a volume or a claim, as anybody can make up class names.
+func (m *matcher) changeClass(name string, change func(*class)) {
+	c := m.classOf(name)
+	change(c)
+	if m.classes[name] = c; len(c.waiting)+len(c.pool.groups) == 0 {
+		delete(m.classes, name)
+	}
 }
 
 func byAge(a, b *pendingClaim) int {

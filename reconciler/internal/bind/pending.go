@@ -99,7 +99,7 @@ func waitForNamed(s Snapshot) reconcile.Step {
 		why = reason.NoVolumeFits.Withf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
 	case pv.Spec.ClaimRef == nil && volume.NamedMismatch(claim, pv) != "":
 		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
-	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.BeingRecycled(pv)):
+	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.ScrubInProgress(pv)):
 		why = whyNotHandedBack(claim, pv)
 	default:
 		why = reason.VolumeTaken.Withf("claim %q names volume %q, which is for another claim. Create the claim anew, for another volume", claim.Name, pv.Name)

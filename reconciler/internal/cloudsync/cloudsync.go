@@ -20,7 +20,7 @@ type Repairer interface {
 	Repair(volume.Disk)
 }
 
-// Run returns the survey, which hands the disks that it finds out of place to repairer.
+// Run returns the duty that does so. It hands the disks that it finds out of place to repairer.
 func Run(repairer Repairer) duty.Run {
 	return duty.Together(publishSlots, publishZones, watchDrift(repairer))
 }

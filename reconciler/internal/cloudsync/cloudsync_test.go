@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/ebs"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/state"
@@ -66,7 +67,7 @@ func TestCompare(t *testing.T) {
 	} {
 		cluster := state.New(c.objects...)
 		c.seen.asked = known(cluster, cloud.EBS)
-		result := compare(cluster, cloud.EBS, c.seen, true)
+		result := compare(cluster, ebs.Traits, c.seen, true)
 		var words []string
 		for _, finding := range result.findings {
 			words = append(words, string(finding.Kind))
@@ -79,13 +80,13 @@ func TestCompare(t *testing.T) {
 }
 
 func TestWithoutTheDutyDriftSaysWhatWouldBeDone(t *testing.T) {
-	result := compare(state.New(pvOf("vol-1"), attachedTo("i-1")), cloud.EBS, inventory{disks: heldBy(), asked: []cloud.DiskID{"vol-1"}}, false)
+	result := compare(state.New(pvOf("vol-1"), attachedTo("i-1")), ebs.Traits, inventory{disks: heldBy(), asked: []cloud.DiskID{"vol-1"}}, false)
 	if message := result.findings[0].Message; !strings.Contains(message, "would attach") {
 		t.Errorf("got %q", message)
 	}
 }
 
-func TestLedger(t *testing.T) {
+func TestHistory(t *testing.T) {
 	shown := comparison{findings: []drift.Finding{{Kind: drift.Vanished, Disk: "vol-1"}}, orphans: []drift.Orphan{{Disk: "vol-2"}}}
 	complete := inventory{asked: []cloud.DiskID{"vol-1"}}
 	failed := inventory{asked: complete.asked, readErr: &cloud.Error{}, listErr: &cloud.Error{}}

@@ -19,10 +19,6 @@ import (
 // maxName bounds what is copied from a handle or a tag into the report.
 const maxName = 128
 
-// nameTags are where the stock drivers, and the in-tree ones before them, note a disk's PV. A machine's root disk has the
-// cluster's tag too, and none of these.
-var nameTags = []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"}
-
 // inventory is one reading of all the disks that concern the cluster.
 type inventory struct {
 	disks map[cloud.DiskID]cloud.Disk
@@ -40,6 +36,7 @@ func (c inventory) unread(id cloud.DiskID) bool {
 
 // comparison is what one census shows. Any of it may come of a stale read, or of work that is under way.
 type comparison struct {
+	traits   *cloud.Traits
 	findings []drift.Finding
 	orphans  []drift.Orphan
 	// suspect are the disks whose attachments' records may need correcting.
@@ -63,8 +60,8 @@ func known(c *state.Cluster, driver cloud.Driver) []cloud.DiskID {
 	return slices.Sorted(maps.Keys(ids))
 }
 
-func compare(c *state.Cluster, driver cloud.Driver, seen inventory, repairs bool) comparison {
-	var result comparison
+func compare(c *state.Cluster, traits *cloud.Traits, seen inventory, repairs bool) comparison {
+	driver, result := traits.Driver, comparison{traits: traits}
 	for _, id := range seen.asked {
 		disk := volume.Disk{Driver: driver, Handle: string(id)}
 		volumes, attachments := c.VolumesOf(disk), c.AttachmentsOf(disk)
@@ -86,11 +83,10 @@ func compare(c *state.Cluster, driver cloud.Driver, seen inventory, repairs bool
 	for _, id := range seen.tagged {
 		disk, actual := volume.Disk{Driver: driver, Handle: string(id)}, seen.disks[id]
 		var name string
-		for _, tag := range nameTags {
+		for _, tag := range traits.NameTags {
 			name = cmp.Or(name, actual.Tags[tag])
 		}
-		// On Cinder the cluster's tag is the driver's own, and the name tag is optional.
-		if (name != "" || driver == cloud.Cinder) && actual.State != cloud.DiskDeleting &&
+		if (name != "" || !traits.ClusterTagOnRootDisks) && actual.State != cloud.DiskDeleting &&
 			len(c.VolumesOf(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
 			result.orphans = append(result.orphans, drift.Orphan{Disk: id, Name: clip(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC()})
 		}
@@ -109,7 +105,7 @@ func (r *comparison) compareHolders(c *state.Cluster, disk volume.Disk, base dri
 			continue
 		}
 		i := slices.IndexFunc(actual.Attachments, func(a cloud.Attachment) bool { return a.Instance == instance })
-		if i < 0 || disk.Driver == cloud.EBS && actual.Attachments[i].Device != va.Status.AttachmentMetadata["devicePath"] {
+		if i < 0 || r.traits.MountsByDevice && actual.Attachments[i].Device != va.Status.AttachmentMetadata[r.traits.DeviceKey] {
 			r.suspect = append(r.suspect, disk)
 		}
 		if i < 0 {

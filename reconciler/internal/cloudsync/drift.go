@@ -33,6 +33,7 @@ const (
 type driftWatch struct {
 	duty.Env
 	repairer  Repairer
+	reporter  reconcile.Reporter
 	history   history
 	report    atomic.Pointer[string]
 	publisher *reconcile.Controller[string, reportSnapshot]
@@ -40,7 +41,7 @@ type driftWatch struct {
 
 func watchDrift(repairer Repairer) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
-		w := &driftWatch{Env: env, repairer: repairer}
+		w := &driftWatch{Env: env, repairer: repairer, reporter: env.Events.NewReporter()}
 		var last drift.Report
 		if held := w.gather(drift.ConfigMapName, reconcile.Pass{}).held; held != nil {
 			last, _ = drift.Decode(held.Data[drift.Key]) // One that cannot be read is replaced.
@@ -67,15 +68,17 @@ func (w *driftWatch) round(ctx context.Context) {
 		return
 	}
 	repairs := w.repairer.Active()
-	result := compare(w.API.Cluster, driver, seen, repairs)
+	result := compare(w.API.Cluster, w.Cloud.Traits(), seen, repairs)
 	for _, disk := range result.suspect {
 		w.repairer.Repair(disk)
 	}
 	w.history = w.history.enter(result, seen, time.Now())
 	findings := confirmed(w.history.findings)
+	var events []reconcile.Event
 	for _, finding := range findings {
-		w.raiseEvents(finding)
+		events = append(events, w.eventsFor(finding)...)
 	}
+	w.reporter.Report(events...)
 
 	failure := cmp.Or(seen.readErr, seen.listErr)
 	report := drift.New(findings, confirmed(w.history.orphans))
@@ -116,21 +119,22 @@ func (w *driftWatch) count(ctx context.Context, ids []cloud.DiskID) inventory {
 	return seen
 }
 
-// raiseEvents puts a finding on the disk's PVs, their claims and the pods that use it.
-func (w *driftWatch) raiseEvents(finding drift.Finding) {
+// eventsFor puts a finding on the disk's PVs, their claims and the pods that use it.
+func (w *driftWatch) eventsFor(finding drift.Finding) (events []reconcile.Event) {
 	why, _ := finding.Why()
 	disk := volume.Disk{Driver: w.Cloud.Driver(), Handle: string(finding.Disk)}
 	for _, pv := range w.API.VolumesOf(disk) {
-		w.Events.Record(pv, why)
+		events = append(events, reconcile.Event{On: pv, Why: why})
 		for _, claim := range w.API.ClaimsNaming(pv.Name) {
 			if volume.Paired(claim, pv) {
-				w.Events.Record(claim, why)
+				events = append(events, reconcile.Event{On: claim, Why: why})
 			}
 		}
 	}
 	for _, use := range w.API.UsesOf(disk) {
-		w.Events.Record(use.Pod, why)
+		events = append(events, reconcile.Event{On: use.Pod, Why: why})
 	}
+	return events
 }
 
 // reportSnapshot is the ConfigMap as it is, or nil, and the report that it should hold.

@@ -36,6 +36,8 @@ type slotSnapshot struct {
 	// attached counts the node's disks that are attached, so its slots are at least that.
 	attached int
 	refusal  refusal
+	// nextRead is the reading after which the slots are decided again.
+	nextRead reconcile.Await
 }
 
 // refusal is the last time that a machine was found full.
@@ -69,7 +71,7 @@ func decideSlots(s slotSnapshot, now time.Time) reconcile.Step {
 		why = reason.CloudSurveyed.Withf("the cloud does not tell how many disks node %q has room for", s.node.Name)
 	}
 	if slots == published {
-		return reconcile.Done(why)
+		return reconcile.Done(why).Awaiting(s.nextRead)
 	}
 	return reconcile.Patch(s.node, why, func(node *corev1.Node) {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, volume.AnnSlots(s.driver), strconv.Itoa(slots))
@@ -156,10 +158,10 @@ func (p *slotPublisher) attachmentChanged(old, va *storagev1.VolumeAttachment) {
 	}
 }
 
-func (p *slotPublisher) gather(name string, _ reconcile.Pass) slotSnapshot {
+func (p *slotPublisher) gather(name string, pass reconcile.Pass) slotSnapshot {
 	node, instance := p.machineOf(name)
 	var s slotSnapshot
-	machine := p.Poller.Instances.Latest(instance)
+	machine := pass.Instance(instance)
 	if instance != "" {
 		s = gatherSlots(p.API.Cluster, node, p.Cloud.Driver(), machine)
 	}
@@ -180,8 +182,6 @@ func (p *slotPublisher) gather(name string, _ reconcile.Pass) slotSnapshot {
 		}
 		s.refusal, p.refusals[name] = r, r
 	}
-	if instance != "" {
-		p.Poller.Instances.Wake(instance, next, func() { p.controller.Wake(name) })
-	}
+	s.nextRead = reconcile.Await{Instance: instance, After: next}
 	return s
 }

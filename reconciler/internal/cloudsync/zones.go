@@ -16,25 +16,21 @@ import (
 
 // zoneSnapshot is a PV that lacks a zone, or nil, and the zone of its disk if the cloud has told.
 type zoneSnapshot struct {
-	pv   *corev1.PersistentVolume
-	zone cloud.Zone
+	pv       *corev1.PersistentVolume
+	zone     cloud.Zone
+	nextRead time.Time
 }
 
 func publishZones(ctx context.Context, env duty.Env) {
-	var controller *reconcile.Controller[string, zoneSnapshot]
-	gather := func(name string, _ reconcile.Pass) zoneSnapshot {
+	gather := func(name string, pass reconcile.Pass) zoneSnapshot {
 		pv := env.API.Volumes.Get("", name)
 		if !lacksZone(pv, env.Cloud.Driver()) {
 			return zoneSnapshot{}
 		}
-		id := volume.DiskOf(pv).CloudID()
-		reading := env.Poller.Disks.Latest(id)
-		if reading.Value.Zone == "" {
-			env.Poller.Disks.Wake(id, nextRound(env.Settings, reading.At), func() { controller.Wake(name) })
-		}
-		return zoneSnapshot{pv: pv, zone: reading.Value.Zone}
+		reading := pass.Disk(volume.DiskOf(pv).CloudID())
+		return zoneSnapshot{pv: pv, zone: reading.Value.Zone, nextRead: nextRound(env.Settings, reading.At)}
 	}
-	controller = reconcile.New(env.Env, reconcile.Spec[string, zoneSnapshot]{Name: "zones", Workers: workers, Gather: gather, Decide: decideZone})
+	controller := reconcile.New(env.Env, reconcile.Spec[string, zoneSnapshot]{Name: "zones", Workers: workers, Gather: gather, Decide: decideZone})
 	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		if lacksZone(pv, env.Cloud.Driver()) {
 			controller.Wake(pv.Name)
@@ -52,7 +48,7 @@ func decideZone(s zoneSnapshot, _ time.Time) reconcile.Step {
 	case s.pv == nil:
 		return reconcile.Done(reason.Settled.Withf("the volume needs no zone"))
 	case s.zone == "":
-		return reconcile.Wait(reason.Confirming.Withf("the cloud has not told the zone of volume %q", s.pv.Name))
+		return reconcile.WaitForDisk(volume.DiskOf(s.pv).CloudID(), s.nextRead, reason.Confirming.Withf("the cloud has not told the zone of volume %q", s.pv.Name))
 	}
 	why := reason.CloudSurveyed.Withf("volume %q names no zone, and its disk is in %s", s.pv.Name, s.zone)
 	return reconcile.Patch(s.pv, why, func(pv *corev1.PersistentVolume) {

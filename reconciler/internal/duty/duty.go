@@ -5,8 +5,6 @@ import (
 	"context"
 	"sync"
 
-	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reconcile"
 )
@@ -15,9 +13,6 @@ import (
 type Env struct {
 	reconcile.Env
 	Settings *config.Run
-	// Cloud and Poller are nil without a cloud.
-	Cloud  cloud.Provider
-	Poller *poll.Poller
 }
 
 // Run does a duty until ctx ends, and returns when no step is under way. It is called afresh for each term, once the

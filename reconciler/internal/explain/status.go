@@ -120,6 +120,10 @@ func (w *Explainer) holderOf(duty config.Duty) diagnosis.Holder {
 	_, up := w.leader()
 	_, stopped := w.stopped()
 	h := diagnosis.Holder{Duty: duty, Holder: nobody}
+	if up && w.staleCache != "" && w.settings.Does(duty) {
+		h.Holder = "Moorage has stopped, as it cannot watch the cluster"
+		return h
+	}
 	switch duty {
 	case config.Provision, config.Attach:
 		for _, driver := range w.drivers() {
@@ -159,6 +163,8 @@ func (w *Explainer) notes() []string {
 	notes := slices.Clone(w.Notes)
 	if _, up := w.leader(); w.installed && !up {
 		notes = append(notes, "Moorage is down: nobody holds its Lease. See: kubectl get pods -n "+w.Namespace)
+	} else if w.staleCache != "" {
+		notes = append(notes, "Moorage has stopped all its duties, and goes on by itself once this is mended: "+w.staleCache)
 	}
 	if why, stopped := w.stopped(); stopped {
 		notes = append(notes, why.Message)

@@ -7,12 +7,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/bind"
+	"moorage.dev/moorage/reconciler/internal/deletion"
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 )
@@ -48,7 +50,7 @@ func (w *Explainer) provisioning(claim *corev1.PersistentVolumeClaim, waiting di
 		since = reconcile.Latest(since, lastLifecycleChange(pod)) // A delayed claim waits only from then on.
 	}
 	if w.does(config.Provision, volume.DriverOf(w.Classes.Get("", volume.ClassOf(claim)).Provisioner)) {
-		if why := provision.ExplainClaim(w.Cluster, w.settings, claim, w.Now); why.Code != reason.ProvisioningNotAsked && why.Code != reason.Confirming {
+		if why := provision.ExplainClaim(w.Cluster, w.settings, providers.Of(w.settings.Cloud.Driver()), claim, w.Now); why.Code != reason.ProvisioningNotAsked && why.Code != reason.Confirming {
 			return w.because(waiting.Object, why, since)
 		}
 	}
@@ -143,7 +145,7 @@ func (w *Explainer) deleting(pv *corev1.PersistentVolume, since time.Time) diagn
 		f.CloudError = failure.Message
 		return f
 	case w.does(config.Provision, volume.DiskOf(pv).Driver):
-		if own := provision.ExplainVolume(w.Cluster, pv, w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
+		if own := deletion.Explain(w.Cluster, pv, w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
 			why = own
 		}
 	}

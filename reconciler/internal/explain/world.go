@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/lease"
@@ -43,9 +44,11 @@ type Facts struct {
 type Explainer struct {
 	Facts
 	installed bool
-	settings  *config.Run
-	drift     *drift.Report
-	warnings  map[types.UID][]*corev1.Event
+	// staleCache is why the leader has stopped all its duties, or "".
+	staleCache string
+	settings   *config.Run
+	drift      *drift.Report
+	warnings   map[types.UID][]*corev1.Event
 
 	binder    *bind.Binder
 	attacher  *attachdetach.Gatherer
@@ -112,7 +115,7 @@ func New(f Facts) *Explainer {
 	if stored := w.ConfigMaps.Get(f.Namespace, config.PublishedName); stored != nil {
 		settings, err := config.FromPublished(f.Namespace, stored.Data[config.PublishedKey])
 		if w.optional("Moorage's settings", err); err == nil {
-			w.settings, w.installed = settings, true
+			w.settings, w.installed, w.staleCache = settings, true, stored.Data[config.StoppedKey]
 		}
 	}
 	if !w.installed && w.Volumes.Get("", volume.ProbeName) != nil {
@@ -156,11 +159,14 @@ func (w *Explainer) sidecarLease(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: w.settings.SidecarLeaseNamespace, Name: name}
 }
 
-func (w *Explainer) drivers() []cloud.Driver {
+func (w *Explainer) drivers() (drivers []cloud.Driver) {
 	if w.settings.Cloud != config.NoCloud {
 		return []cloud.Driver{w.settings.Cloud.Driver()}
 	}
-	return []cloud.Driver{cloud.EBS, cloud.Cinder}
+	for _, traits := range providers.All {
+		drivers = append(drivers, traits.Driver)
+	}
+	return drivers
 }
 
 // does reports whether a cloud duty is Moorage's for a driver.

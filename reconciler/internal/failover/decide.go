@@ -8,8 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -26,11 +28,6 @@ const (
 	longestPodDelay = time.Minute
 )
 
-// check is the action that reads both signals anew.
-type check struct{}
-
-func (check) String() string { return "check the Lease and the power" }
-
 // Decide returns the next step for a machine.
 func Decide(s Snapshot, now time.Time) reconcile.Step {
 	if !s.suspect() {
@@ -42,11 +39,11 @@ func Decide(s Snapshot, now time.Time) reconcile.Step {
 		}).WithEvent(s.Node)
 	}
 	switch {
-	case s.Power.State == Unanswered:
-		return reconcile.Wait(reason.Confirming.Withf("asking the cloud about %s", s.title()))
+	case s.Power.State == power.Unanswered:
+		return s.awaitPower(reconcile.Wait(reason.Confirming.Withf("asking the cloud about %s", s.title())), s.Power.After)
 	case !s.holdsDisks():
 		return s.poll(now, reason.FailoverUnderWay.Withf("node %q stays out of service until its disks are detached and it is marked not Ready", s.Machine.Node))
-	case !s.Power.proven():
+	case !s.Power.State.ProvenOff():
 		return s.waitForProof(now)
 	case now.Before(s.provenAt()):
 		return reconcile.WaitUntil(s.provenAt(), reason.NodeSilent.Withf("%s seems to be off, which is yet to be confirmed", s.title()))
@@ -55,15 +52,10 @@ func Decide(s Snapshot, now time.Time) reconcile.Step {
 		return s.withAllEvents(s.poll(now, why))
 	}
 	step := s.force(now)
-	switch {
-	case step.Ends():
-		return step
-	case !s.Power.Checked || s.Power.At.Before(s.provenAt()) || s.Node != nil && !s.Heartbeat.stale():
-		// P5: each forced step rests on a Lease and a power that were read for it alone.
-		return reconcile.Call(check{}, reason.Confirming.Withf("making sure that %s is off", s.title()))
-	default:
+	if step.Ends() {
 		return step
 	}
+	return s.checked(step, now)
 }
 
 // suspect reports whether the machine is worth asking the cloud about. A Node that is gone stands for a stale Lease.
@@ -95,7 +87,7 @@ func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 		return reason.Reason{}, false
 	}
 	name := s.Machine.Node
-	back := !s.Heartbeat.missed() || s.Power.State == Running || s.Power.State == Unsettled
+	back := !s.Heartbeat.missed() || s.Power.State == power.Running || s.Power.State == power.Unsettled
 	switch {
 	case s.optedOut():
 		return reason.FailoverCalledOff.Withf("node %q has been given the label %s, so its taint is removed", name, LabelFailover), true
@@ -110,7 +102,7 @@ func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 // provenAt is when both signals will have stood for long enough.
 func (s Snapshot) provenAt() time.Time {
 	at := s.Power.OffSince
-	if s.Power.State != Terminated { // No machine comes back from that.
+	if s.Power.State != power.Terminated { // No machine comes back from that.
 		at = at.Add(confirmAfter)
 	}
 	if s.Node != nil && s.Heartbeat.staleAt().After(at) {
@@ -127,11 +119,11 @@ func (s Snapshot) force(now time.Time) reconcile.Step {
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
 				Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoExecute, TimeAdded: &metav1.Time{Time: now},
 			})
-		}).WithEvent(s.Node)
+		}).WithEvent(s.Node).Destructive(reconcile.ForcesDetach, s.nodeRef())
 	}
 	for _, pod := range s.Pods {
 		if !now.Before(s.due(pod)) {
-			return s.remove(pod)
+			return s.remove(pod).Destructive(reconcile.DeletesPod, s.nodeRef())
 		}
 	}
 	if s.Node == nil {
@@ -139,7 +131,8 @@ func (s Snapshot) force(now time.Time) reconcile.Step {
 	}
 	if len(s.Node.Status.VolumesInUse) > 0 {
 		why := reason.VolumesInUseCleared.Withf("%s is %s, and so has no volume mounted", s.title(), s.Power.State)
-		return reconcile.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesInUse = nil }).WithEvent(s.Node)
+		return reconcile.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesInUse = nil }).
+			WithEvent(s.Node).Destructive(reconcile.ForcesDetach, s.nodeRef())
 	}
 	why := reason.FailoverUnderWay.Withf("the pod was sent to node %q, whose machine is %s, and will be force-deleted. Do not let it tolerate the taint %s",
 		s.Machine.Node, s.Power.State, corev1.TaintNodeOutOfService)
@@ -174,15 +167,13 @@ func (s Snapshot) deleteAttachments(now time.Time) reconcile.Step {
 	for _, a := range s.Attachments {
 		if a.stays() && (!s.Policy.Replace || !a.Disk.ReportedOn(s.Successor)) { // P6
 			why := reason.AttachmentAbandoned.Withf("disk %s is taken from %s, which is %s", a.Disk, s.title(), s.Power.State)
-			return reconcile.Delete(a.VolumeAttachment, why).WithEvent(a.VolumeAttachment)
+			return reconcile.Delete(a.VolumeAttachment, why).WithEvent(a.VolumeAttachment).Destructive(reconcile.ForcesDetach, s.nodeRef())
 		}
 	}
 	return s.poll(now, reason.FailoverUnderWay.Withf("the status of node %q has yet to drop the disks of the machine that had its name", s.Machine.Node))
 }
 
-func (s Snapshot) poll(now time.Time, why reason.Reason) reconcile.Step {
-	return reconcile.WaitUntil(now.Truncate(s.pollInterval()).Add(s.pollInterval()), why)
-}
+func (s Snapshot) nodeRef() state.Ref { return state.Ref{Kind: state.Node, Name: s.Machine.Node} }
 
 func (s Snapshot) tainted() bool { return volume.FailingOver(s.Node) || volume.OutOfService(s.Node) }
 

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -34,23 +36,32 @@ func lingering(w *world) {
 
 func TestEachForcedStepNeedsBothSignalsAnew(t *testing.T) {
 	doubts := map[string]change{
-		"runs": power(Running), "unsettled": power(Unsettled), "unreadable": power(Unreadable), "unseen": power(Unseen),
-		"unidentified": power(Unidentified), "unanswered": power(Unanswered),
-		"no check for this step": func(w *world) { w.power.Checked = false },
-		"one reading only":       func(w *world) { w.power.OffSince = now },
-		"two readings too close": func(w *world) { w.power.At = ago(2).Time },
-		"report only":            reportOnly,
+		"runs": powerIs(power.Running), "unsettled": powerIs(power.Unsettled), "unreadable": powerIs(power.Unreadable), "unseen": powerIs(power.Unseen),
+		"unidentified": powerIs(power.Unidentified), "unanswered": powerIs(power.Unanswered),
+		"no check":                      func(w *world) { w.check = reconcile.Outcome{} },
+		"the check was the last step's": func(w *world) { w.lastChange = now },
+		"the check failed":              func(w *world) { w.check.Err = errors.New("no answer") },
+		"the check is old": func(w *world) {
+			w.power.OffSince, w.heartbeat.Last, w.check.Began = ago(60).Time, ago(60).Time, now.Add(-checkLasts)
+		},
+		"no reading since the check": func(w *world) { w.power.At = w.check.Ended },
+		"one reading only":           func(w *world) { w.power.OffSince = now },
+		"two readings too close":     func(w *world) { w.power.At = ago(2).Time },
+		"report only":                reportOnly,
 	}
 	doubtsWithNode := map[string]change{
 		"heartbeat": beating, "opted out": labelled("false"),
 		"Lease never read":          func(w *world) { w.heartbeat = Heartbeat{} },
 		"one beat late":             func(w *world) { w.heartbeat.Last = ago(12).Time },
-		"Lease not read since late": func(w *world) { w.heartbeat.ReadAt = ago(7).Time },
+		"Lease not read since late": func(w *world) { w.heartbeat.ReadAt, w.check.Began = ago(7).Time, ago(7).Time },
 	}
 	for name, forced := range forcedWorlds {
 		t.Run(name, func(t *testing.T) {
-			for _, proof := range []PowerState{Stopped, Terminated, Deleted} {
-				w := changed(append(slices.Clone(forced.changes), power(proof))...)
+			for _, proof := range []power.State{power.Stopped, power.Terminated, power.Deleted} {
+				w := changed(append(slices.Clone(forced.changes), powerIs(proof))...)
+				if step, _ := Decide(w.snapshot(), now).Confirm(nil); step.Verb != reconcile.VerbRead {
+					t.Errorf("%s: got %s with no live read of the Node", proof, step)
+				}
 				if step := Decide(w.snapshot(), now); step.Verb != forced.verb || step.Why.Code != forced.why {
 					t.Errorf("%s: got %s (%s), want %s (%s)", proof, step, step.Why.Name, forced.verb, forced.why.Name)
 				}
@@ -83,19 +94,19 @@ func TestDecide(t *testing.T) {
 	}{
 		{"a healthy node", changes{beating}, reconcile.VerbDone, reason.Settled, ""},
 		{"a dead node with no disk", changes{noPod, cleared, detached}, reconcile.VerbDone, reason.Settled, ""},
-		{"a step waits for its check", changes{func(w *world) { w.power.Checked = false }}, reconcile.VerbCall, reason.Confirming, ""},
-		{"terminated needs no second reading", changes{power(Terminated), func(w *world) { w.power.OffSince = now }}, reconcile.VerbPatch, reason.FailoverStarted, ""},
+		{"a step waits for its check", changes{func(w *world) { w.check = reconcile.Outcome{} }}, reconcile.VerbCall, reason.Confirming, ""},
+		{"terminated needs no second reading", changes{powerIs(power.Terminated), func(w *world) { w.power.OffSince = ago(1).Time }}, reconcile.VerbPatch, reason.FailoverStarted, ""},
 
-		{"just after an API outage", changes{power(Running)}, reconcile.VerbWait, reason.NodeSilent, ""},
-		{"partitioned", changes{power(Running), lasting}, reconcile.VerbWait, reason.FailoverHeld, "stop or terminate it in the cloud. Moorage then moves"},
-		{"hung and not Ready", changes{power(Running), notReady}, reconcile.VerbWait, reason.FailoverHeld, "machine i-1 runs"},
-		{"partitioned, report only", changes{power(Running), lasting, reportOnly}, reconcile.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
-		{"hibernated", changes{power(Unsettled), lasting}, reconcile.VerbWait, reason.FailoverHeld, "could resume"},
-		{"the cloud fails", changes{power(Unreadable), lasting}, reconcile.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
-		{"another account", changes{power(Unseen), lasting}, reconcile.VerbWait, reason.FailoverHeld, "credentials"},
-		{"an operator has stepped in", changes{power(Running), lasting, byOperator}, reconcile.VerbWait, reason.NodeSilent, ""},
-		{"a Node deleted under a running machine", changes{noNode, power(Running)}, reconcile.VerbWait, reason.FailoverHeld, `node "n1" is gone`},
-		{"a Node deleted, and the cloud fails", changes{noNode, power(Unreadable)}, reconcile.VerbWait, reason.FailoverHeld, disk.AttachmentName("n1")},
+		{"just after an API outage", changes{powerIs(power.Running)}, reconcile.VerbWait, reason.NodeSilent, ""},
+		{"partitioned", changes{powerIs(power.Running), lasting}, reconcile.VerbWait, reason.FailoverHeld, "stop or terminate it in the cloud. Moorage then moves"},
+		{"hung and not Ready", changes{powerIs(power.Running), notReady}, reconcile.VerbWait, reason.FailoverHeld, "machine i-1 runs"},
+		{"partitioned, report only", changes{powerIs(power.Running), lasting, reportOnly}, reconcile.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
+		{"hibernated", changes{powerIs(power.Unsettled), lasting}, reconcile.VerbWait, reason.FailoverHeld, "could resume"},
+		{"the cloud fails", changes{powerIs(power.Unreadable), lasting}, reconcile.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
+		{"another account", changes{powerIs(power.Unseen), lasting}, reconcile.VerbWait, reason.FailoverHeld, "credentials"},
+		{"an operator has stepped in", changes{powerIs(power.Running), lasting, byOperator}, reconcile.VerbWait, reason.NodeSilent, ""},
+		{"a Node deleted under a running machine", changes{noNode, powerIs(power.Running)}, reconcile.VerbWait, reason.FailoverHeld, `node "n1" is gone`},
+		{"a Node deleted, and the cloud fails", changes{noNode, powerIs(power.Unreadable)}, reconcile.VerbWait, reason.FailoverHeld, disk.AttachmentName("n1")},
 
 		{"report only", changes{reportOnly}, reconcile.VerbWait, reason.FailoverNotEnabled, "would now force-delete"},
 		{"opted out", changes{labelled("False")}, reconcile.VerbWait, reason.FailoverOptedOut, LabelFailover},
@@ -118,16 +129,16 @@ func TestDecide(t *testing.T) {
 		{"a DaemonSet's pod is not fought", changes{tainted, cleared, notReady, arrived(4), daemon}, reconcile.VerbPatch, reason.FailoverFinished, ""},
 
 		{"the taint stays for the detach", changes{tainted, noPod, cleared, notReady}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
-		{"even after a restart", changes{tainted, noPod, cleared, beating, power(Running)}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
+		{"even after a restart", changes{tainted, noPod, cleared, beating, powerIs(power.Running)}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
 		{"and while the node looks Ready", changes{tainted, noPod, cleared, detached}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
 		{"but not for ever", changes{tainted, noPod, cleared, detached, func(w *world) { w.node.Spec.Taints[0].TimeAdded = new(ago(60)) }}, reconcile.VerbPatch, reason.FailoverFinished, ""},
 		{"finished", changes{tainted, noPod, cleared, detached, notReady}, reconcile.VerbPatch, reason.FailoverFinished, ""},
 		{"finished, and the duty since withdrawn", changes{tainted, noPod, cleared, detached, notReady, reportOnly}, reconcile.VerbPatch, reason.FailoverFinished, ""},
 		{"the kubelet is back", changes{tainted, beating}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
-		{"the machine starts", changes{tainted, power(Unsettled)}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
-		{"in use again", changes{tainted, noPod, power(Running)}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
+		{"the machine starts", changes{tainted, powerIs(power.Unsettled)}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
+		{"in use again", changes{tainted, noPod, powerIs(power.Running)}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
 		{"opted out midway", changes{tainted, labelled("no")}, reconcile.VerbPatch, reason.FailoverCalledOff, ""},
-		{"the cloud fails midway", changes{tainted, power(Unreadable), lasting}, reconcile.VerbWait, reason.FailoverHeld, "--overwrite"},
+		{"the cloud fails midway", changes{tainted, powerIs(power.Unreadable), lasting}, reconcile.VerbWait, reason.FailoverHeld, "--overwrite"},
 		{"a new leader waits for the Lease", changes{tainted, func(w *world) { w.heartbeat = Heartbeat{} }}, reconcile.VerbDone, reason.Settled, ""},
 		{"an operator's taint stays", changes{byOperator, noPod, cleared, detached, notReady}, reconcile.VerbDone, reason.Settled, ""},
 
@@ -176,7 +187,7 @@ func TestOurTaintIsNoGroundToForceADisk(t *testing.T) {
 }
 
 func TestThePodThatWaitsElsewhereIsTold(t *testing.T) {
-	w := changed(power(Running), notReady, func(w *world) { w.more = append(w.more, podOn("n2", "next", corev1.PodPending)) })
+	w := changed(powerIs(power.Running), notReady, func(w *world) { w.more = append(w.more, podOn("n2", "next", corev1.PodPending)) })
 	var told []string
 	for _, note := range Decide(w.snapshot(), now).Events {
 		told = append(told, note.On.GetName())

@@ -18,7 +18,6 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
@@ -28,11 +27,9 @@ const workers = 8
 // controller is the duty's memory for one term. All of it can be lost: the taint alone records a failover.
 type controller struct {
 	Gatherer
-	api         *state.API
-	heartbeats  *heartbeats
-	witness     *witness
-	stepMetrics *stepMetrics
-	wake        func(Machine)
+	heartbeats *heartbeats
+	metrics    *stepMetrics
+	wake       func(Machine)
 
 	// admitting makes one step of counting a zone's failovers and joining them.
 	admitting sync.Mutex
@@ -43,37 +40,35 @@ type controller struct {
 // Run fails machines over until ctx ends. Unless the duty is named, it only says what it would do.
 func Run(ctx context.Context, env duty.Env) {
 	c := &controller{
-		Gatherer: Gatherer{Cluster: env.API.Cluster, Driver: env.Cloud.Driver(), Policy: Policy{
+		Gatherer: Gatherer{Cluster: env.API.Cluster, Traits: env.Cloud.Traits(), Policy: Policy{
 			Acts:        env.Settings.Does(config.Failover),
 			ZonePercent: env.Settings.Failover.ZonePercent,
 			Replace:     env.Settings.Mode == config.Replace,
 		}},
-		api:         env.API,
-		heartbeats:  newHeartbeats(env.API.Client),
-		witness:     newWitness(env.Poller),
-		stepMetrics: newStepMetrics(),
-		admitted:    map[Machine]bool{},
+		heartbeats: newHeartbeats(env.API.Client),
+		metrics:    newStepMetrics(),
+		admitted:   map[Machine]bool{},
 	}
 	machines := reconcile.New(env.Env, reconcile.Spec[Machine, Snapshot]{
-		Name: "failover", Workers: workers, Gather: c.gather, Decide: Decide, Call: c.check, AfterStep: c.took,
+		Name: "failover", Workers: workers, Gather: c.gather, Decide: Decide, AfterStep: c.afterStep,
 	})
 	c.wake = machines.Wake
 	c.watch(ctx)
 
-	defer c.stepMetrics.reset()
+	defer c.metrics.reset()
 	var running sync.WaitGroup
 	running.Go(func() { wait.NonSlidingUntilWithContext(ctx, c.sweep, sweepEvery) })
 	machines.Run(ctx)
 	running.Wait()
 }
 
-func (c *controller) gather(m Machine, _ reconcile.Pass) Snapshot {
-	s, now := c.Machine(m), time.Now()
-	s.Heartbeat = c.heartbeats.of(m.Node)
+func (c *controller) gather(m Machine, pass reconcile.Pass) Snapshot {
+	s := c.Machine(m)
+	s.Heartbeat, s.readLease = c.heartbeats.of(m.Node), readLease{c.heartbeats, m.Node}
 	if s.suspect() {
-		s.Power = c.witness.ask(s, now, func() { c.wake(m) })
+		s.Power, s.LastCheck, s.LastChange = s.gatherPower(pass), reconcile.Last(pass.Record, s.readLease).Outcome, pass.Record.LastChange()
 	}
-	c.admit(&s, now)
+	c.admit(&s, time.Now())
 	return s
 }
 
@@ -82,7 +77,7 @@ func (c *controller) admit(s *Snapshot, now time.Time) {
 	c.admitting.Lock()
 	defer c.admitting.Unlock()
 	delete(c.admitted, s.Machine)
-	if s.Node == nil || s.tainted() || !s.Power.proven() {
+	if s.Node == nil || s.tainted() || !s.Power.State.ProvenOff() {
 		return
 	}
 	admitted := map[string]bool{}
@@ -95,26 +90,10 @@ func (c *controller) admit(s *Snapshot, now time.Time) {
 	}
 }
 
-// check reads the Node and its Lease live, and has the next gather ask the cloud anew.
-func (c *controller) check(ctx context.Context, m Machine, _ reconcile.Action) error {
-	began := time.Now()
-	if err := c.api.Read(ctx, state.Live{}, state.Ref{Kind: state.Node, Name: m.Node}); err != nil {
-		return err
-	}
-	if err := c.heartbeats.read(ctx, m.Node); err != nil {
-		return err
-	}
-	c.witness.check(m, began, time.Now())
-	return nil
-}
-
-func (c *controller) took(m Machine, step reconcile.Step) {
-	c.stepMetrics.count(m, step, c.heartbeats.of(m.Node))
-	switch {
-	case step.Verb == reconcile.VerbDone:
-		c.witness.forget(m)
-	case step.Why.Code == reason.FailoverFinished, step.Why.Code == reason.FailoverCalledOff:
-		for _, next := range c.witness.off() { // One of them may have been waiting for this place in its zone.
+func (c *controller) afterStep(m Machine, step reconcile.Step) {
+	c.metrics.count(m, step, c.heartbeats.of(m.Node))
+	if step.Why.Code == reason.FailoverFinished || step.Why.Code == reason.FailoverCalledOff {
+		for _, next := range c.metrics.machinesIn(reason.FailoverCapped) { // One of them may get this place in its zone.
 			c.wake(next)
 		}
 	}

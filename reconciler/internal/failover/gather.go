@@ -4,12 +4,14 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -45,6 +47,11 @@ type Snapshot struct {
 	Heartbeat Heartbeat
 	Power     Power
 	Zone      Zone
+
+	// LastCheck is how the last readLease went, and LastChange when the last write for the machine returned.
+	readLease  readLease
+	LastCheck  reconcile.Outcome
+	LastChange time.Time
 }
 
 // Attachment is a VolumeAttachment that was made for the machine.
@@ -69,7 +76,7 @@ type Zone struct {
 // Gatherer reads the part of a snapshot that is in the cache. It has no memory.
 type Gatherer struct {
 	Cluster *state.Cluster
-	Driver  cloud.Driver
+	Traits  *cloud.Traits
 	Policy  Policy
 }
 
@@ -154,7 +161,7 @@ func (g *Gatherer) cloudDisks(s Snapshot) []CloudDisk {
 	var disks []CloudDisk
 	for _, disk := range named {
 		found := CloudDisk{ID: disk.CloudID()}
-		if disk.Driver != g.Driver || slices.ContainsFunc(disks, func(d CloudDisk) bool { return d.ID == found.ID }) {
+		if disk.Driver != g.Traits.Driver || slices.ContainsFunc(disks, func(d CloudDisk) bool { return d.ID == found.ID }) {
 			continue
 		}
 		for _, va := range g.Cluster.AttachmentsOf(disk) {
@@ -183,7 +190,7 @@ func (g *Gatherer) ZoneOf(node *corev1.Node, admitted map[string]bool) Zone {
 
 // sentTo returns the machine of this cloud that an attachment names, or "".
 func (g *Gatherer) sentTo(va *storagev1.VolumeAttachment) cloud.InstanceID {
-	if va.Spec.Attacher != string(g.Driver) {
+	if va.Spec.Attacher != string(g.Traits.Driver) {
 		return ""
 	}
 	return cloud.InstanceID(va.Annotations[volume.AnnInstance])
@@ -204,13 +211,10 @@ func (g *Gatherer) nodeOf(m Machine) *corev1.Node {
 	return nil
 }
 
-// providerSchemes start the providerIDs that each cloud's controller manager writes.
-var providerSchemes = map[cloud.Driver]string{cloud.EBS: "aws://", cloud.Cinder: "openstack://"}
-
 // instanceOf returns a Node's machine. An orderly shutdown takes the plugin out of the CSINode. The providerID comes last,
 // as it cannot change when another machine takes a Node over.
 func (g *Gatherer) instanceOf(node *corev1.Node) cloud.InstanceID {
-	if id := volume.InstanceOf(node, g.Cluster.CSINodes.Get("", node.Name), g.Driver); id != "" {
+	if id := volume.InstanceOf(node, g.Cluster.CSINodes.Get("", node.Name), g.Traits.Driver); id != "" {
 		return id
 	}
 	var newest *storagev1.VolumeAttachment
@@ -222,7 +226,7 @@ func (g *Gatherer) instanceOf(node *corev1.Node) cloud.InstanceID {
 	switch {
 	case newest != nil:
 		return g.sentTo(newest)
-	case strings.HasPrefix(node.Spec.ProviderID, providerSchemes[g.Driver]):
+	case strings.HasPrefix(node.Spec.ProviderID, g.Traits.ProviderIDPrefix):
 		return cloud.InstanceID(path.Base(node.Spec.ProviderID))
 	default:
 		return ""

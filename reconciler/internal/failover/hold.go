@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -34,13 +35,13 @@ func (s Snapshot) whyNoProof() string {
 		then = s.manualSteps()
 	}
 	switch s.Power.State {
-	case Running:
+	case power.Running:
 		return fmt.Sprintf("the cloud says that machine %s runs, so it may be hung or cut off. If it does not recover, stop or terminate it in the cloud. %s", id, then)
-	case Unsettled:
+	case power.Unsettled:
 		return fmt.Sprintf("machine %s is stopping, starting, hibernated, paused, suspended or in error, and could resume. Wait until it has stopped, or else stop or terminate it in the cloud. %s", id, then)
-	case Unreadable:
+	case power.Unreadable:
 		return fmt.Sprintf("the cloud does not tell whether machine %s is off (%s). Check Moorage's access to the cloud. %s", id, s.Power.Detail, s.manualSteps())
-	case Unseen:
+	case power.Unseen:
 		return fmt.Sprintf("the cloud does not list machine %s, but %s. Check the account, project and region of Moorage's credentials. %s", id, s.Power.Detail, s.manualSteps())
 	default:
 		return "nothing tells which of the cloud's machines it is. " + s.manualSteps()

@@ -87,6 +87,18 @@ func (t *stepMetrics) count(m Machine, step reconcile.Step, heartbeat Heartbeat)
 	}
 }
 
+// machinesIn returns the machines that wait for a reason.
+func (t *stepMetrics) machinesIn(code reason.Code) (machines []Machine) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for m, gauge := range t.states {
+		if gauge == t.gauges[code] {
+			machines = append(machines, m)
+		}
+	}
+	return machines
+}
+
 // reset ends a term: a replica that does not lead knows of no machine.
 func (t *stepMetrics) reset() {
 	for _, gauge := range t.gauges {

@@ -1,9 +1,7 @@
 package failover
 
 import (
-	"context"
-	"strings"
-	"sync/atomic"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,7 +10,10 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/cloud/poll/polltest"
+	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 func TestHeartbeat(t *testing.T) {
@@ -54,93 +55,36 @@ func TestHeartbeat(t *testing.T) {
 	}
 }
 
-func TestJudge(t *testing.T) {
-	type (
-		machine = poll.Reading[cloud.Instance]
-		disks   = []poll.Reading[cloud.Disk]
-	)
-	is := func(p cloud.Power) machine { return machine{At: now, Found: true, Value: cloud.Instance{Power: p}} }
-	on := func(instances ...cloud.InstanceID) poll.Reading[cloud.Disk] {
-		reading := poll.Reading[cloud.Disk]{At: now, Found: true}
-		for _, id := range instances {
-			reading.Value.Attachments = append(reading.Value.Attachments, cloud.Attachment{Instance: id})
-		}
-		return reading
-	}
-	denied := &cloud.Error{Kind: cloud.Denied, Op: "Describe", Code: "Unauthorized", RequestID: "request-7"}
-	missing := machine{At: now}
-	asked := changed(func(w *world) { w.more = append(w.more, attachmentOn("n2", "i-2")) }).snapshot().CloudDisks
-	asked = append(asked, CloudDisk{ID: "vol-2"})
-	for name, c := range map[string]struct {
-		machine machine
-		disks   disks
-		want    PowerState
-	}{
-		"stopped":                     {is(cloud.Off), nil, Stopped},
-		"terminated":                  {is(cloud.Terminated), nil, Terminated},
-		"running":                     {is(cloud.Running), nil, Running},
-		"stopping or hibernated":      {is(cloud.Unsettled), nil, Unsettled},
-		"a failed call":               {machine{At: now, Err: denied}, disks{on()}, Unreadable},
-		"not found, its disk free":    {missing, disks{on(), {At: now}}, Deleted},
-		"not found, its disk moved":   {missing, disks{on("i-2")}, Deleted},
-		"not found, nor its disks":    {missing, disks{{At: now}, {At: now}}, Unseen},
-		"not found, with no disk":     {missing, nil, Unseen},
-		"not found, yet it has one":   {missing, disks{on("i-1"), on()}, Unseen},
-		"not found, by a wrong ID":    {missing, disks{on(), on("i-9")}, Unseen},
-		"not found, a disk not known": {missing, disks{on(), {At: now, Err: denied}}, Unreadable},
-	} {
-		if got := judge(c.machine, asked, c.disks); got.State != c.want || strings.Contains(got.Detail, denied.RequestID) {
-			t.Errorf("%s: got %+v, want %s", name, got, c.want)
-		}
-	}
-}
-
-func TestADiskThatStockHasDetachedStillBearsWitness(t *testing.T) {
+func TestADiskThatStockHasDetachedIsStillAskedAbout(t *testing.T) {
 	if disks := changed(tainted, noPod, detached).snapshot().CloudDisks; len(disks) != 1 || disks[0].ID != disk.CloudID() {
 		t.Errorf("the disks to ask about are %v, want the one that is still reported in use", disks)
 	}
 }
 
-// switchable is a cloud of one machine.
-type switchable struct{ power atomic.Value }
-
-func (c *switchable) Disks(context.Context, []cloud.DiskID) ([]cloud.Disk, error) { return nil, nil }
-
-func (c *switchable) Instances(_ context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
-	return []cloud.Instance{{ID: ids[0], Power: c.power.Load().(cloud.Power)}}, nil
+func TestADiskMayBeWhereItWasSentNext(t *testing.T) {
+	disks := changed(func(w *world) { w.more = append(w.more, attachmentOn("n2", "i-2")) }).snapshot().CloudDisks
+	if len(disks) != 1 || !slices.Equal(disks[0].Elsewhere, []cloud.InstanceID{"i-2"}) {
+		t.Errorf("the disks to ask about are %v", disks)
+	}
 }
 
-func TestWitness(t *testing.T) {
-	machine := &switchable{}
-	poller := poll.New(machine)
-	go poller.Start(t.Context()) //nolint:errcheck // it returns nil
-	w, s := newWitness(poller), newWorld().snapshot()
-	ask := func() Power {
-		for {
-			woken := make(chan struct{}, 1)
-			if power := w.ask(s, time.Now(), func() { woken <- struct{}{} }); power.State != Unanswered {
-				return power
-			}
-			<-woken
-		}
+func TestOnlyAnUnbrokenRunOfReadingsIsProof(t *testing.T) {
+	clock, readings, s := now, &polltest.Readings{}, newWorld().snapshot()
+	pass := reconcile.Pass{Record: reconcile.NewRecord(func() time.Time { return clock }, now), Readings: readings}
+	read := func(age time.Duration, is cloud.Power) Power {
+		clock = clock.Add(time.Second)
+		readings.SetInstance("i-1", poll.Reading[cloud.Instance]{At: clock.Add(-age), Found: true, Value: cloud.Instance{Power: is}})
+		defer pass.Record.EndGather()
+		return s.gatherPower(pass)
 	}
-	check := func(power cloud.Power, took time.Duration) Power {
-		machine.power.Store(power)
-		w.check(s.Machine, time.Now().Add(-took), time.Now())
-		return ask()
+	if old := read(time.Minute, cloud.Off); old.State != power.Unanswered {
+		t.Errorf("a reading from before the silence gave %+v", old)
 	}
-
-	first := check(cloud.Off, 0)
-	if !first.Checked || ask().Checked {
-		t.Error("a check must serve one decision, and no second")
+	if first, second := read(0, cloud.Off), read(0, cloud.Off); !second.OffSince.Equal(first.At) {
+		t.Errorf("got %+v, want off since %s", second, first.At)
 	}
-	if slow := check(cloud.Off, checkLasts); slow.Checked || !slow.OffSince.Equal(first.At) {
-		t.Errorf("a slow check gave %+v, want no proof, and off since %s", slow, first.At)
-	}
-	if power := check(cloud.Running, 0); power.State != Running {
-		t.Errorf("a check after a restart gave %+v", power)
-	}
-	if stale := check(cloud.Off, 0); !stale.OffSince.Equal(stale.At) {
+	read(0, cloud.Running)
+	if stale := read(0, cloud.Off); !stale.OffSince.Equal(stale.At) {
 		t.Errorf("a stale read gave %+v, want the wait for its confirmation to start over", stale)
 	}
 }
@@ -157,7 +101,7 @@ func TestTwoWorkersCannotTakeAZonesLastPlace(t *testing.T) {
 	if a, b := decide(first), decide(second); a != reason.FailoverStarted || b != reason.FailoverCapped {
 		t.Errorf("before either taint is written, got %s and %s", a.Name, b.Name)
 	}
-	first.Power.State = Running
+	first.Power.State = power.Running
 	if a, b := decide(first), decide(second); b != reason.FailoverStarted {
 		t.Errorf("after the first has given up with %s, the second got %s", a.Name, b.Name)
 	}

@@ -9,6 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/ebs"
+	"moorage.dev/moorage/internal/cloud/power"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -35,10 +38,12 @@ type world struct {
 	attachment *storagev1.VolumeAttachment
 	more       []state.Object
 
-	machine   Machine
-	policy    Policy
-	heartbeat Heartbeat
-	power     Power
+	machine    Machine
+	policy     Policy
+	heartbeat  Heartbeat
+	power      Power
+	check      reconcile.Outcome
+	lastChange time.Time
 }
 
 func newWorld() *world {
@@ -46,7 +51,8 @@ func newWorld() *world {
 		machine:   Machine{Node: "n1", Instance: "i-1"},
 		policy:    Policy{Acts: true, ZonePercent: 20, Replace: true},
 		heartbeat: Heartbeat{Last: ago(20).Time, Every: 10 * time.Second, ReadAt: now, MissedAt: ago(7).Time},
-		power:     Power{State: Stopped, At: now, OffSince: ago(3).Time, Checked: true},
+		power:     Power{Verdict: power.Verdict{State: power.Stopped}, At: now, OffSince: ago(3).Time},
+		check:     reconcile.Outcome{Began: ago(1).Time, Ended: ago(1).Time, Count: 1},
 		node:      nodeIn("n1", "a"),
 	}
 	w.node.Status.VolumesInUse = []corev1.UniqueVolumeName{disk.UniqueName()}
@@ -99,13 +105,13 @@ func (w *world) gatherer() *Gatherer {
 			objects = append(objects, obj)
 		}
 	}
-	return &Gatherer{Cluster: state.New(objects...), Driver: cloud.EBS, Policy: w.policy}
+	return &Gatherer{Cluster: state.New(objects...), Traits: ebs.Traits, Policy: w.policy}
 }
 
 func (w *world) snapshot() Snapshot {
 	g := w.gatherer()
 	s := g.Machine(w.machine)
-	s.Heartbeat, s.Power = w.heartbeat, w.power
+	s.Heartbeat, s.Power, s.LastCheck, s.LastChange = w.heartbeat, w.power, w.check, w.lastChange
 	if s.Node != nil {
 		s.Zone = g.ZoneOf(s.Node, nil)
 	}
@@ -134,7 +140,7 @@ func reportOnly(w *world) { w.policy.Acts = false }
 func beating(w *world)    { w.heartbeat.Last = ago(2).Time }
 func lasting(w *world)    { w.heartbeat.MissedAt = ago(14).Time }
 
-func power(state PowerState) change {
+func powerIs(state power.State) change {
 	return func(w *world) { w.power.State = state }
 }
 

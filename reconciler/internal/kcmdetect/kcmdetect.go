@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
@@ -68,10 +69,11 @@ func reportActive(term context.Context, env duty.Env, seen controller) {
 	gauge := active.WithLabelValues(string(seen))
 	gauge.Set(1)
 	defer gauge.Set(0)
+	reporter := env.Events.NewReporter()
 	wait.UntilWithContext(term, func(context.Context) {
 		logr.FromContextOrDiscard(term).Error(nil, why.Message, "reason", why.Name)
 		if probe := env.API.Volumes.Get("", volume.ProbeName); probe != nil {
-			env.Events.Record(probe, why)
+			reporter.Report(reconcile.Event{On: probe, Why: why})
 		}
 	}, time.Minute)
 }

@@ -6,9 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -22,7 +22,7 @@ func decide(s snapshot, now time.Time) reconcile.Step {
 	case s.intent == nil && s.needsDisk():
 		return s.createIntent(now)
 	case s.intent == nil:
-		return reconcile.Done(reason.ProvisioningNotAsked.Withf("claim %q does not wait for a new disk of %s", s.key, s.driver))
+		return reconcile.Done(reason.ProvisioningNotAsked.Withf("claim %q does not wait for a new disk of %s", s.key, s.traits.Driver))
 	}
 	for _, record := range []func(time.Time) (reconcile.Step, bool){s.finishCall, s.recordVolume, s.recordFoundDisk} {
 		if step, due := record(now); due {
@@ -33,13 +33,13 @@ func decide(s snapshot, now time.Time) reconcile.Step {
 		return reconcile.Delete(s.stored, reason.Settled.Withf("every disk that was asked for claim %q has a PV or is deleted", s.key))
 	}
 
-	steps := []reconcile.Step{s.provideDisk(now), s.searchForUnansweredDisks(now)}
+	step := reconcile.Combine(s.provideDisk(now), s.searchForUnansweredDisks(now))
 	for _, e := range s.intent.Disks {
 		if e.Status == discarded {
-			steps = append(steps, s.discard(e, now))
+			step = reconcile.Combine(step, s.discard(e, now))
 		}
 	}
-	return either(steps...)
+	return step
 }
 
 // createIntent stores the intent. No cloud call that makes anything comes before it (P7).
@@ -51,15 +51,15 @@ func (s snapshot) createIntent(now time.Time) reconcile.Step {
 	case !s.claimRead:
 		return reconcile.Read(s.claimRef()) // A stale claim would get a second disk.
 	}
-	in := intent{Version: intentVersion, Cluster: s.cluster, Driver: s.driver, Claim: s.key, Plan: p, Generation: 1, Asked: now, Term: s.term}
+	in := intent{Version: intentVersion, Cluster: s.cluster, Driver: s.traits.Driver, Claim: s.key, Plan: p, Generation: 1, Asked: now, Term: s.term}
 	return reconcile.Create(in.configMap(s.Namespace), reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key)).
 		WithEvent(s.claim).WithEvents(s.ignoredHints()...)
 }
 
-// ignoredHints warns of the annotations that the stock Cinder driver, if told to, turns into scheduler hints.
+// ignoredHints warns of the annotations that the stock driver, if told to, turns into scheduler hints.
 func (s snapshot) ignoredHints() (notes []reconcile.Event) {
-	for _, key := range []string{"cinder.csi.openstack.org/affinity", "cinder.csi.openstack.org/anti-affinity"} {
-		if s.driver == cloud.Cinder && s.claim.Annotations[key] != "" {
+	for _, key := range s.traits.IgnoredAnnotations {
+		if s.claim.Annotations[key] != "" {
 			notes = append(notes, reconcile.Event{On: s.claim, Why: reason.HintIgnored.Withf(
 				"annotation %s on claim %q has no effect: Moorage sends no scheduler hints. Keep disks apart by volume type or zone", key, s.key)})
 		}
@@ -115,15 +115,15 @@ func (s snapshot) discard(e diskEntry, now time.Time) reconcile.Step {
 	if now.Before(s.pvMayLand) { // P7: it could come after the last read, and name a deleted disk.
 		return reconcile.WaitUntil(s.pvMayLand, reason.DiskDiscarded.Withf("disk %s stays for now, as its PV got no answer and may yet be created", e.ID))
 	}
-	deletion := diskDeletion{
-		disk: e.ID, reading: s.readings[e.ID], last: s.memory.deletes[e.ID], unread: s.unread(),
-		since: e.At, mayBeUnseen: e.At.Add(s.Provision.Window),
-		why: reason.DiskDiscarded.Withf("deleting disk %s, which claim %q does not need", e.ID, s.key),
-	}
-	step, gone := deletion.next(now)
+	disk := s.deletions[e.ID]
+	disk.Since, disk.MayBeUnseen = e.At, e.At.Add(s.Provision.Window)
+	disk.RestsOn, disk.Unread = []state.Ref{s.claimRef(), s.volumeRef()}, s.unread()
+	disk.Why = reason.DiskDiscarded.Withf("deleting disk %s, which claim %q does not need", e.ID, s.key)
+	step, gone := disk.Next(now)
 	switch {
 	case gone:
-		return s.save(reason.DiskDiscarded.Withf("disk %s is gone", e.ID), func(in *intent) { in.diskEntry(e.ID).Status = closed })
+		return s.save(reason.DiskDiscarded.Withf("disk %s is gone", e.ID), func(in *intent) { in.diskEntry(e.ID).Status = closed }).
+			Destructive(reconcile.DropsDiskRecord)
 	case step.Why.Trouble:
 		return step.WithEvent(s.stored)
 	default:
@@ -158,7 +158,7 @@ func (s snapshot) withClaimEvent(step reconcile.Step) reconcile.Step {
 // visibilityTimeout is how long a disk may stay unseen before another is asked for. It doubles with each setback, so that it
 // outgrows any lag. A disk that turns up after all is deleted.
 func (s snapshot) visibilityTimeout() time.Duration {
-	return doubled(s.firstVisibilityTimeout(), s.intent.Failures+1, s.Provision.Window)
+	return reconcile.BackOff{First: s.firstVisibilityTimeout(), Longest: s.Provision.Window}.After(s.intent.Failures + 1)
 }
 
 func (s snapshot) firstVisibilityTimeout() time.Duration {

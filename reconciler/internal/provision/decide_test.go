@@ -119,6 +119,18 @@ func TestP7APVThatComesLateStillHasItsDisk(t *testing.T) {
 	})
 }
 
+func TestP7AnIntentOutlivesTheLastLeadersCall(t *testing.T) {
+	w := newWorld(t, cloud.Cinder)
+	w.set.Provision.Window = time.Second
+	w.runUntil(func() bool { return w.snapshot(w.claim).intent != nil && len(w.snapshot(w.claim).intent.Calls) > 0 })
+	w.crash()
+	w.Claims.Forget(w.claim)
+	lands := w.now.Add(8 * time.Second)
+	w.runUntil(func() bool { return w.now.After(lands) })
+	w.addDisk(func(*cloud.Disk) {})
+	w.expectDisks()
+}
+
 func TestACopyIsNeverTakenForAStray(t *testing.T) {
 	for name, differ := range map[string]func(*cloud.Disk){
 		"from a backup": func(d *cloud.Disk) { d.Source = "backup" },
@@ -242,7 +254,7 @@ func TestAMendedClassIsTriedAtOnce(t *testing.T) {
 	w.answers = []cloud.Kind{cloud.Invalid, cloud.Invalid, cloud.Invalid, cloud.Invalid}
 	w.runUntil(func() bool { return len(w.answers) == 0 })
 	w.step(w.claim)
-	if why := ExplainClaim(w.Cluster, w.set.Run, w.claim, w.now); why.Code != reason.ProvisioningFailed || !strings.Contains(why.Message, "(request r1)") {
+	if why := w.explain(); why.Code != reason.ProvisioningFailed || !strings.Contains(why.Message, "(request r1)") {
 		t.Errorf("the explanation is %v", why)
 	}
 	mended := w.now
@@ -259,7 +271,7 @@ func TestClaimsThatGetNoDisk(t *testing.T) {
 	}
 	for want, change := range map[string]func(*world){
 		"does not wait for a new disk": func(w *world) { delete(w.claim.Annotations, storagehelpers.AnnStorageProvisioner) },
-		"no class of EBS or Cinder":    func(w *world) { w.class.Provisioner = "nfs.csi.k8s.io" },
+		"no class of EBS":              func(w *world) { w.class.Provisioner = "nfs.csi.k8s.io" },
 		"has a selector":               func(w *world) { w.claim.Spec.Selector = &metav1.LabelSelector{} },
 		"waits for the scheduler":      func(w *world) { w.selectNode("") },
 		"volume populator":             from("Image", "debian"),
@@ -276,7 +288,7 @@ func TestClaimsThatGetNoDisk(t *testing.T) {
 			change(w)
 			w.put(w.class, w.claim)
 			w.expectDisks()
-			if why := ExplainClaim(w.Cluster, w.set.Run, w.claim, w.now); !strings.Contains(why.Message, want) {
+			if why := w.explain(); !strings.Contains(why.Message, want) {
 				t.Errorf("the explanation is %v", why)
 			}
 		})

@@ -6,27 +6,25 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
-
-func neverRead(cloud.DiskID) reading { return reading{} }
 
 // ExplainClaim says why a claim has no disk yet, from a fresh list of the cluster and with no call to the cloud. The
 // cloud's last refusal comes from the claim's intent, so the Cluster should hold the ConfigMaps of settings.Namespace.
 // Of the other settings only ZoneMap counts.
 // The code is reason.ProvisioningNotAsked for a claim that does not wait for the provisioner.
-func ExplainClaim(c *state.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, now time.Time) reason.Reason {
+func ExplainClaim(c *state.Cluster, settings *config.Run, traits *cloud.Traits, claim *corev1.PersistentVolumeClaim, now time.Time) reason.Reason {
 	sc := c.Classes.Get("", volume.ClassOf(claim))
-	if sc == nil || !class.Serves(sc) {
-		return reason.ProvisioningNotAsked.Withf("claim %q has no class of EBS or Cinder", keyOf(claim))
+	if sc == nil || volume.DriverOf(sc.Provisioner) != traits.Driver {
+		return reason.ProvisioningNotAsked.Withf("claim %q has no class of %s", keyOf(claim), traits.Name)
 	}
-	set := setup{Run: settings, driver: volume.DriverOf(sc.Provisioner), term: "explain"}
-	s := gather(c, set, keyOf(claim), nil, memory{}, neverRead)
+	set := setup{Run: settings, traits: traits, term: "explain"}
+	s := gather(c, set, keyOf(claim), reconcile.Pass{})
 	s.claimRead, s.pvIsRead, s.topology.nodeIsRead = true, true, true
 	if s.needsDisk() && s.intent != nil && s.intent.LastFailure != nil {
 		return s.failure(*s.intent.LastFailure)
@@ -38,15 +36,6 @@ func ExplainClaim(c *state.Cluster, settings *config.Run, claim *corev1.Persiste
 		return s.provideDisk(now).Why
 	}
 	return decide(s, now).Why
-}
-
-// ExplainVolume says, in the same way, why a PV's disk is not deleted yet. The code is reason.Settled if it is not due.
-func ExplainVolume(c *state.Cluster, pv *corev1.PersistentVolume, now time.Time) reason.Reason {
-	driver := volume.DiskOf(pv).Driver
-	if driver != cloud.EBS && driver != cloud.Cinder {
-		return reason.Settled.Withf("volume %q is no disk of EBS or Cinder", pv.Name)
-	}
-	return decideReclaim(gatherReclaim(c, driver, volumeKey{pv.Name, pv.UID}, nil, memory{}, neverRead), now).Why
 }
 
 // Unfinished reports whether a ConfigMap is an intent, and says what it may still answer for, or "" if nothing.

@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 // lookups has the objects that a lookUp read. Each is nil if it does not exist or was not asked for.
 type lookups struct {
-	of         lookUp
 	attributes *storagev1.VolumeAttributesClass
 	snapshot   *volumeSnapshot
 	content    *snapshotContent
@@ -51,8 +51,13 @@ type snapshotContent struct {
 	} `json:"status"`
 }
 
-func (a lookUp) read(ctx context.Context, c client.Reader) (found lookups, err error) {
-	found.of = a
+// lookUp reads what a claim needs of the kinds that are not cached.
+type lookUp struct{ namespace, snapshot, attributes string }
+
+func (a lookUp) String() string { return "read " + a.objects() }
+
+func (a lookUp) Send(ctx context.Context, clients reconcile.Clients) (found lookups, err error) {
+	c := clients.API
 	// Before Kubernetes 1.34 the kind is in beta, with the same fields.
 	for _, version := range []string{"v1", "v1beta1"} {
 		kind := schema.GroupVersionKind{Group: storagev1.GroupName, Version: version, Kind: "VolumeAttributesClass"}

@@ -14,9 +14,6 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// outpostLabel marks a node on AWS Outposts.
-const outpostLabel = "topology.ebs.csi.aws.com/outpost-id"
-
 // plan works out the disk and the PV for a claim that needs them, or returns the step that must come first.
 func (s snapshot) plan(now time.Time) (plan, *reconcile.Step) {
 	if blocker := s.notReady(); blocker != nil {
@@ -29,7 +26,7 @@ func (s snapshot) plan(now time.Time) (plan, *reconcile.Step) {
 	if blocker := s.lookUp(now); blocker != nil {
 		return plan{}, blocker
 	}
-	if attributes := s.memory.lookedUp.attributes; attributes != nil && s.lookups().attributes != "" {
+	if attributes := s.lastLookUp().Value.attributes; attributes != nil {
 		if c, err = c.With(attributes); err != nil {
 			return plan{}, ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("%v", err)))
 		}
@@ -62,7 +59,7 @@ func (s snapshot) notReady() *reconcile.Step {
 	switch {
 	case s.class == nil:
 		return s.refuse("StorageClass %q of claim %q does not exist: create it, or make the claim again with another", volume.ClassOf(s.claim), s.key)
-	case volume.DriverOf(s.class.Provisioner) != s.driver:
+	case volume.DriverOf(s.class.Provisioner) != s.traits.Driver:
 		return ptr.To(reconcile.Done(reason.ProvisioningNotAsked.Withf("claim %q is for provisioner %q", s.key, s.class.Provisioner)))
 	case source.kind == fromPopulator:
 		return ptr.To(s.withClaimEvent(reconcile.Wait(reason.LeftToPopulator.Withf("claim %q waits for the volume populator of %s: check that one is installed", s.key, source.name))))
@@ -74,8 +71,9 @@ func (s snapshot) notReady() *reconcile.Step {
 		return ptr.To(reconcile.Wait(reason.ProvisioningNotAsked.Withf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
 	case s.topology.selected != "" && s.topology.node == nil:
 		return ptr.To(s.nodeGone())
-	case s.topology.node != nil && s.topology.node.Labels[outpostLabel] != "":
-		return s.refuse("node %q of claim %q is on AWS Outposts, which is not supported: leave provisioning to the stock driver", s.topology.selected, s.key)
+	case s.topology.node != nil && s.traits.UnsupportedNode(s.topology.node.Labels) != "":
+		return s.refuse("node %q of claim %q is on %s, which is not supported: leave provisioning to the stock driver",
+			s.topology.selected, s.key, s.traits.UnsupportedNode(s.topology.node.Labels))
 	default:
 		return nil
 	}
@@ -105,7 +103,7 @@ func (s snapshot) reschedule(because string) reconcile.Step {
 }
 
 func (s snapshot) volumeSpec(c class.Class, order class.Order) corev1.PersistentVolumeSpec {
-	csi := &corev1.CSIPersistentVolumeSource{Driver: string(s.driver), VolumeAttributes: c.VolumeAttributes(order)}
+	csi := &corev1.CSIPersistentVolumeSource{Driver: string(s.traits.Driver), VolumeAttributes: c.VolumeAttributes(order)}
 	if !class.IsBlock(s.claim) {
 		csi.FSType = c.FSType
 	}

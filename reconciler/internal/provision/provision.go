@@ -1,12 +1,11 @@
-// Package provision makes a disk and a PV for each claim that asks for one, and deletes the disks of released volumes.
+// Package provision makes a disk and a PV for each claim that asks for one.
 //
 // A claim's intent, a ConfigMap, answers for every disk that was asked for until a PV names it or it is gone (P7).
-// decide.go is the way in for claims, and reclaim.go for volumes.
+// decide.go is the way in.
 package provision
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -17,22 +16,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
 // Workers spend most of their time in one cloud call, or in the queue of its rate limit.
-const (
-	claimWorkers  = 32
-	volumeWorkers = 16
-)
+const workers = 32
 
-// Run does the provision duty.
-var Run = duty.Together(provisionClaims, deleteVolumes, releaseCloneSources)
+// Run is the provision duty's first half. Package deletion is the second.
+var Run = duty.Together(provisionClaims, releaseCloneSources)
 
 func provisionClaims(ctx context.Context, env duty.Env) {
 	if cluster, known := clusterIdentity(ctx, env); known {
-		set := setup{Run: env.Settings, driver: env.Cloud.Driver(), cluster: cluster, term: string(uuid.NewUUID())}
+		set := setup{Run: env.Settings, traits: env.Cloud.Traits(), cluster: cluster, term: string(uuid.NewUUID())}
 		newProvisioner(env, set).run(ctx)
 	}
 }
@@ -49,23 +44,3 @@ func clusterIdentity(ctx context.Context, env duty.Env) (types.UID, bool) {
 	})
 	return system.UID, err == nil
 }
-
-// arm has the poller wake a key whose step waits for readings.
-func arm(env duty.Env, step reconcile.Step, wake func()) {
-	disks, _ := step.Action.(awaited)
-	for id, after := range disks {
-		env.Poller.Disks.Wake(id, after, wake)
-	}
-}
-
-// table is a controller's memory. Only the worker that has a key touches its value.
-type table[K comparable, V any] struct{ values sync.Map }
-
-func (t *table[K, V]) get(key K) V {
-	value, _ := t.values.Load(key)
-	typed, _ := value.(V)
-	return typed
-}
-
-func (t *table[K, V]) set(key K, value V) { t.values.Store(key, value) }
-func (t *table[K, V]) forget(key K)       { t.values.Delete(key) }

@@ -2,65 +2,49 @@ package provision
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"strings"
-	"time"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
-// provisioner runs decide for every claim and intent, and makes its calls.
+// provisioner runs decide for every claim and intent.
 type provisioner struct {
 	*reconcile.Controller[claimKey, snapshot]
-	env      duty.Env
-	setup    setup
-	memories table[claimKey, memory]
-	// waiting has the claims that a change of a class, a node or another claim may help.
-	waiting table[claimKey, struct{}]
+	env   duty.Env
+	setup setup
+	// waiting has the keys of the claims that a change of a class, a node or another claim may help.
+	waiting sync.Map
 }
 
 func newProvisioner(env duty.Env, set setup) *provisioner {
 	p := &provisioner{env: env, setup: set}
-	p.Controller = reconcile.New(env.Env, reconcile.Spec[claimKey, snapshot]{Name: "provision", Workers: claimWorkers, Gather: p.gather, Decide: p.decide, Call: p.call})
+	p.Controller = reconcile.New(env.Env, reconcile.Spec[claimKey, snapshot]{Name: "provision", Workers: workers, Gather: p.gather, Decide: decide})
 	return p
 }
 
 func (p *provisioner) gather(key claimKey, pass reconcile.Pass) snapshot {
-	p.waiting.set(key, struct{}{}) // Before the cache is read, so that no change is missed.
-	s := gather(p.env.API.Cluster, p.setup, key, pass.Live, p.memories.get(key), p.env.Poller.Disks.Latest)
-	s.pvMayLand = pass.MayLandUntil(reconcile.Attempt{Target: s.volumeRef()})
-	return s
-}
-
-func (p *provisioner) decide(s snapshot, now time.Time) reconcile.Step {
+	p.waiting.Store(key, true) // Before the cache is read, so that no change is missed.
+	s := gather(p.env.API.Cluster, p.setup, key, pass)
 	if !s.needsDisk() {
-		p.waiting.forget(s.key)
-		if s.intent == nil {
-			p.memories.forget(s.key)
-		}
+		p.waiting.Delete(key)
 	}
-	step := decide(s, now)
-	key := s.key
-	arm(p.env, step, func() { p.Wake(key) })
-	return step
-}
-
-func (p *provisioner) call(ctx context.Context, key claimKey, action reconcile.Action) error {
-	m, err := perform(ctx, p.env.Cloud, p.env.API.Client, time.Now, p.memories.get(key), action)
-	p.memories.set(key, m)
-	return err
+	return s
 }
 
 func (p *provisioner) run(ctx context.Context) {
 	api := p.env.API
+	for _, stored := range api.ConfigMaps.List() {
+		if in, err := decode(stored); err == nil {
+			p.Inherit(in.Claim, volumeCreation(in.Claim))
+		}
+	}
 	api.Claims.Each(ctx, p.claimChanged)
 	api.ConfigMaps.Each(ctx, p.intentChanged)
 	api.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
@@ -134,46 +118,9 @@ func (p *provisioner) wakeClonesOf(namespace, name string) {
 }
 
 func (p *provisioner) wakeWaiting(affected func(claimKey) bool) {
-	for key := range p.waiting.values.Range {
+	for key := range p.waiting.Range {
 		if affected(key.(claimKey)) {
 			p.Wake(key.(claimKey))
 		}
 	}
-}
-
-// perform makes one call, and returns the memory with its answer.
-func perform(ctx context.Context, provider cloud.Provider, api client.Reader, clock func() time.Time, m memory, action reconcile.Action) (memory, error) {
-	var err error
-	began := clock()
-	switch a := action.(type) {
-	case search:
-		m.found, err = provider.FindDisks(ctx, a.name)
-		m.search = m.search.next(began, clock(), err)
-	case create:
-		m.created, err = provider.CreateDisk(ctx, a.spec)
-		m.sent, m.create = a.call, m.create.next(began, clock(), err)
-	case remove:
-		err = provider.DeleteDisk(ctx, a.disk)
-		deletes := map[cloud.DiskID]try{}
-		maps.Copy(deletes, m.deletes)
-		deletes[a.disk] = deletes[a.disk].next(began, clock(), err)
-		m.deletes = deletes
-		if cloud.KindOf(err) == cloud.DiskNotFound {
-			err = nil
-		}
-	case lookUp:
-		m.lookedUp, err = a.read(ctx, api)
-		m.lookup = m.lookup.next(began, clock(), err)
-	case checkInitialized:
-		done := false
-		if initializer, can := provider.(cloud.Initializer); can {
-			done, err = initializer.Initialized(ctx, a.disk)
-		} else {
-			err = fmt.Errorf("%s does not tell whether a disk is initialized", provider.Driver())
-		}
-		if m.initialization = m.initialization.next(began, clock(), err); done {
-			m.initialized = a.disk
-		}
-	}
-	return m, err
 }

@@ -35,8 +35,8 @@ func (s snapshot) request(now time.Time) reconcile.Step {
 	if in.LastFailure != nil {
 		due = reconcile.Latest(due, in.LastFailure.Retry)
 	}
-	if n := len(in.Calls); n > 0 && s.driver == cloud.Cinder {
-		// Cinder has no token, so the last call gets time to show its volume.
+	if n := len(in.Calls); n > 0 && !s.traits.IdempotentCreate {
+		// Without a token, the last call gets time to show its volume.
 		due = reconcile.Latest(due, in.Calls[n-1].At.Add(s.firstVisibilityTimeout()))
 	}
 	switch {
@@ -44,14 +44,14 @@ func (s snapshot) request(now time.Time) reconcile.Step {
 		return s.withClaimEvent(reconcile.WaitUntil(due, s.failure(*in.LastFailure)))
 	case now.Before(due):
 		return reconcile.WaitUntil(due, reason.Provisioning.Withf("waiting to see whether the last request for claim %q made a disk", s.key))
-	case s.memory.search.err != nil || s.memory.search.began.Before(due):
+	case s.lastSearch.Err != nil || s.lastSearch.Began.Before(due):
 		return s.search(now)
 	}
 	return s.save(reason.Provisioning.Withf("about to ask for %s", describe(p.Disk)), func(in *intent) {
 		in.Asked, in.Term, in.LastFailure = now, s.term, nil
 		in.Calls = append(in.Calls, call{At: now, Generation: in.Generation, Term: s.term})
 		in.Disks = slices.DeleteFunc(in.Disks, func(e diskEntry) bool { return e.Status == closed && now.Sub(e.At) > forgetAfter+s.Provision.Window })
-		for _, disk := range s.memory.found {
+		for _, disk := range s.lastSearch.Value {
 			if in.diskEntry(disk.ID) == nil { // It was there first, so this call must never be taken to explain it.
 				in.Disks = append(in.Disks, diskEntry{ID: disk.ID, At: now, Status: closed, Adopted: true})
 			}
@@ -79,36 +79,37 @@ func (s snapshot) finishCall(now time.Time) (reconcile.Step, bool) {
 	if i < 0 {
 		return reconcile.Step{}, false
 	}
-	pending, answer := s.intent.Calls[i], s.memory.create
+	pending, spec := s.intent.Calls[i], s.intent.Plan.Disk
+	spec.Token = s.intent.token()
+	request := createDisk{stored: pending.At, spec: spec}
+	answer := reconcile.Last(s.calls, request)
 	drop := func(in *intent) { in.Calls = slices.Delete(in.Calls, i, i+1) }
 	// With a token, all the calls of one generation are one.
 	dropReplays := func(in *intent) {
-		in.Calls = slices.DeleteFunc(in.Calls, func(c call) bool { return s.driver == cloud.EBS && c.Generation == pending.Generation })
+		in.Calls = slices.DeleteFunc(in.Calls, func(c call) bool { return s.traits.IdempotentCreate && c.Generation == pending.Generation })
 	}
 
-	switch sent := s.memory.sent.Equal(pending.At); {
+	switch sent := answer.Count > 0; {
 	case !sent && !s.needsDisk():
 		return s.save(reason.ProvisioningNotAsked.Withf("claim %q needs no disk any more", s.key), drop), true
 	case !sent:
-		spec := s.intent.Plan.Disk
-		spec.Token = s.intent.token()
-		return reconcile.Call(create{call: pending.At, spec: spec}, reason.Provisioning.Withf("asking for %s", describe(spec))), true
-	case answer.err == nil:
-		return s.save(reason.Provisioning.Withf("the cloud is making disk %s", s.memory.created), func(in *intent) {
+		return reconcile.Call(request, reason.Provisioning.Withf("asking for %s", describe(spec))), true
+	case answer.Err == nil:
+		return s.save(reason.Provisioning.Withf("the cloud is making disk %s", answer.Value), func(in *intent) {
 			drop(in)
 			dropReplays(in)
-			in.recordOwnDisk(s.memory.created, answer.ended)
+			in.recordOwnDisk(answer.Value, answer.Ended)
 		}), true
 	}
 
-	kind := cloud.KindOf(answer.err)
+	kind := cloud.KindOf(answer.Err)
 	next := s.edited(func(in *intent) {
 		drop(in)
 		if kind == cloud.Unclear || kind == cloud.TokenSpent {
 			dropReplays(in)
-			in.Calls = append(in.Calls, call{At: answer.ended, Generation: pending.Generation})
+			in.Calls = append(in.Calls, call{At: answer.Ended, Generation: pending.Generation})
 		}
-		s.recordFailure(in, kind, answer.err.Error(), now)
+		s.recordFailure(in, kind, answer.Err.Error(), now)
 		if kind == cloud.TokenSpent {
 			// The token's disk is deleted, or was made with other parameters and cannot be seen yet.
 			in.Generation++
@@ -134,7 +135,7 @@ func (in *intent) recordOwnDisk(id cloud.DiskID, at time.Time) {
 
 func (s snapshot) recordFailure(in *intent, kind cloud.Kind, message string, now time.Time) {
 	in.Failures++
-	in.LastFailure = &failedAttempt{Kind: kind, Message: reconcile.Truncate(message), Retry: now.Add(backOff(kind, in.Failures))}
+	in.LastFailure = &failedAttempt{Kind: kind, Message: reconcile.Truncate(message), Retry: now.Add(reconcile.RetryAfter(kind, in.Failures))}
 	if kind != cloud.ZoneUnavailable {
 		return
 	}
@@ -161,8 +162,8 @@ func (s snapshot) failure(b failedAttempt) reason.Reason {
 	switch {
 	case b.Kind == cloud.Throttled:
 		code = reason.Provisioning
-	case b.Kind == cloud.ZoneUnavailable && s.driver == cloud.Cinder:
-		hint += ". If Cinder's zones are not named like Nova's, set --zone-map"
+	case b.Kind == cloud.ZoneUnavailable && s.traits.OwnZones:
+		hint += ". If " + s.traits.Name + "'s zones are not named like the nodes', set --zone-map"
 	}
 	return code.Withf("claim %q has no disk yet: %s. %s", s.key, b.Message, hint)
 }

@@ -12,36 +12,35 @@ import (
 
 // search looks for disks by the PV's name, unless the last search failed a moment ago.
 func (s snapshot) search(now time.Time) reconcile.Step {
-	if last := s.memory.search; last.err != nil && now.Before(last.retry()) {
-		kind := cloud.KindOf(last.err)
-		return s.withClaimEvent(reconcile.WaitUntil(last.retry(), s.failure(failedAttempt{Kind: kind, Message: last.err.Error()})))
+	if last := s.lastSearch; last.Err != nil && now.Before(last.RetryAt) {
+		kind := cloud.KindOf(last.Err)
+		return s.withClaimEvent(reconcile.WaitUntil(last.RetryAt, s.failure(failedAttempt{Kind: kind, Message: last.Err.Error()})))
 	}
 	name := volumeName(s.key)
-	return reconcile.Call(search{name}, reason.Provisioning.Withf("looking for a disk named %s", name))
+	return reconcile.Query(findDisks{name}, reason.Provisioning.Withf("looking for a disk named %s", name))
 }
 
 // searchForUnansweredDisks keeps searching while a call may have made a disk that has not shown itself (P7).
 func (s snapshot) searchForUnansweredDisks(now time.Time) reconcile.Step {
-	calls, last := s.intent.Calls, s.memory.search
+	calls, last := s.intent.Calls, s.lastSearch
 	if len(calls) == 0 {
 		return reconcile.Done(reason.Settled.Withf("every request for claim %q was answered", s.key))
 	}
-	if last.err != nil {
+	if last.Err != nil {
 		return s.search(now)
 	}
-	expiry := func(c call) time.Time { return c.At.Add(s.Provision.Window) }
-	expired := func(c call) bool { return !last.began.Before(expiry(c)) }
+	expired := func(c call) bool { return !last.Began.Before(s.expiry(c)) }
 	if slices.ContainsFunc(calls, expired) {
 		why := reason.Settled.Withf("an unanswered request for claim %q has shown no disk within %s", s.key, s.Provision.Window)
-		return s.save(why, func(in *intent) { in.Calls = slices.DeleteFunc(in.Calls, expired) })
+		return s.save(why, func(in *intent) { in.Calls = slices.DeleteFunc(in.Calls, expired) }).Destructive(reconcile.DropsDiskRecord)
 	}
 
 	// Each pause is half the time that has passed since the call.
 	due := calls[len(calls)-1].At
-	if !last.began.Before(due) {
-		due = last.began.Add(max(250*time.Millisecond, last.began.Sub(due)/2))
+	if !last.Began.Before(due) {
+		due = last.Began.Add(max(250*time.Millisecond, last.Began.Sub(due)/2))
 	}
-	if first := expiry(calls[0]); first.Before(due) {
+	if first := s.expiry(calls[0]); first.Before(due) {
 		due = first
 	}
 	if now.Before(due) {
@@ -50,12 +49,17 @@ func (s snapshot) searchForUnansweredDisks(now time.Time) reconcile.Step {
 	return s.search(now)
 }
 
+// expiry is when a search that finds nothing shows that a call has made no disk.
+func (s snapshot) expiry(c call) time.Time {
+	return reconcile.Latest(c.At.Add(s.Provision.Window), s.calls.InheritedUntil(c.At))
+}
+
 // recordFoundDisk enters a disk from the last search in the intent. A name is weak evidence, since backups copy it: a disk
 // counts as the intent's own only if an unanswered call explains it, and each call explains one (P7).
 func (s snapshot) recordFoundDisk(now time.Time) (reconcile.Step, bool) {
 	in := s.intent
 	oldestFirst := func(a, b cloud.Disk) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) }
-	for _, disk := range slices.SortedFunc(slices.Values(s.memory.found), oldestFirst) {
+	for _, disk := range slices.SortedFunc(slices.Values(s.lastSearch.Value), oldestFirst) {
 		// The source is compared so that a restore never gets an empty disk, nor a new claim a backup.
 		if in.diskEntry(disk.ID) != nil || s.named[disk.ID] || disk.State == cloud.DiskDeleting ||
 			disk.Source != in.Plan.source() || disk.SizeGiB < in.Plan.Disk.SizeGiB {
@@ -82,5 +86,5 @@ const clockSkew = 5 * time.Minute
 
 func (s snapshot) explains(c call, disk cloud.Disk) bool {
 	return len(disk.Attachments) == 0 && !disk.InTransit && disk.SizeGiB == s.intent.Plan.Disk.SizeGiB &&
-		disk.Created.Before(c.At.Add(s.Provision.Window)) && disk.Created.After(s.stored.CreationTimestamp.Add(-clockSkew))
+		disk.Created.Before(s.expiry(c)) && disk.Created.After(s.stored.CreationTimestamp.Add(-clockSkew))
 }

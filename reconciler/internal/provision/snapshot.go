@@ -13,15 +13,20 @@ import (
 
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/deletion"
 )
+
+type reading = poll.Reading[cloud.Disk]
 
 // setup is what stays the same for a term of leadership.
 type setup struct {
 	*config.Run
-	driver  cloud.Driver
+	traits  *cloud.Traits
 	cluster types.UID
 	term    string
 }
@@ -29,8 +34,10 @@ type setup struct {
 // snapshot is all that a decision about one claim rests on.
 type snapshot struct {
 	setup
-	key    claimKey
-	memory memory
+	key claimKey
+	// calls has the results of the claim's calls, and lastSearch is one of them.
+	calls      *reconcile.Record
+	lastSearch reconcile.Result[[]cloud.Disk]
 
 	// claim is nil once the claim with the key's UID is gone. pv is the PV that has the claim's name for it.
 	claim               *corev1.PersistentVolumeClaim
@@ -49,6 +56,8 @@ type snapshot struct {
 	// named has the known disks that some PV names.
 	named    map[cloud.DiskID]bool
 	readings map[cloud.DiskID]reading
+	// deletions has the disks that the intent has given up.
+	deletions map[cloud.DiskID]deletion.Disk
 
 	topology topology
 	// cloneSource is the claim to clone, and cloneSourceVolume its PV.
@@ -58,8 +67,12 @@ type snapshot struct {
 
 func volumeName(key claimKey) string { return class.VolumeName(key.UID) }
 
-func gather(c *state.Cluster, set setup, key claimKey, live state.Live, m memory, latest func(cloud.DiskID) reading) snapshot {
-	s := snapshot{setup: set, key: key, memory: m, named: map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}}
+func gather(c *state.Cluster, set setup, key claimKey, pass reconcile.Pass) snapshot {
+	live, s := pass.Live, snapshot{
+		setup: set, key: key, calls: pass.Record, lastSearch: reconcile.Last(pass.Record, findDisks{volumeName(key)}),
+		pvMayLand: pass.Record.MayLandUntil(volumeCreation(key)),
+		named:     map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}, deletions: map[cloud.DiskID]deletion.Disk{},
+	}
 	if s.claim, s.claimRead = c.Claims.Confirmed(live, key.Namespace, key.Name); s.claim != nil && s.claim.UID != key.UID {
 		s.claim = nil
 	}
@@ -78,12 +91,14 @@ func gather(c *state.Cluster, set setup, key claimKey, live state.Live, m memory
 	}
 
 	var ids []cloud.DiskID
-	for _, disk := range m.found {
+	for _, disk := range s.lastSearch.Value {
 		ids = append(ids, disk.ID)
 	}
 	if s.intent != nil {
 		for _, e := range s.intent.Disks {
-			ids = append(ids, e.ID)
+			if ids = append(ids, e.ID); e.Status == discarded {
+				s.deletions[e.ID] = deletion.GatherDisk(e.ID, pass)
+			}
 		}
 	}
 	if source := sourceOf(s.claim); source.kind == fromClaim {
@@ -93,8 +108,8 @@ func gather(c *state.Cluster, set setup, key claimKey, live state.Live, m memory
 		}
 	}
 	for _, id := range ids {
-		s.named[id] = len(c.VolumesOf(volume.Disk{Driver: set.driver, Handle: string(id)})) > 0
-		s.readings[id] = latest(id)
+		s.named[id] = len(c.VolumesOf(volume.Disk{Driver: set.traits.Driver, Handle: string(id)})) > 0
+		s.readings[id] = pass.Disk(id)
 	}
 	s.topology = gatherTopology(c, s, live)
 	return s
@@ -110,7 +125,7 @@ func (set setup) trusted(stored *corev1.ConfigMap) (*intent, error) {
 		return nil, errors.New("was made in another cluster")
 	case in.Self != "" && in.Self != stored.UID:
 		return nil, errors.New("was restored from a backup")
-	case in.Driver != set.driver:
+	case in.Driver != set.traits.Driver:
 		return nil, fmt.Errorf("is for driver %q", in.Driver)
 	default:
 		return in, nil
@@ -122,7 +137,7 @@ func (set setup) trusted(stored *corev1.ConfigMap) (*intent, error) {
 func (set setup) asks(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil &&
 		slices.ContainsFunc([]string{storagehelpers.AnnStorageProvisioner, storagehelpers.AnnBetaStorageProvisioner}, func(key string) bool {
-			return volume.DriverOf(claim.Annotations[key]) == set.driver
+			return volume.DriverOf(claim.Annotations[key]) == set.traits.Driver
 		})
 }
 
@@ -138,9 +153,11 @@ func (s snapshot) unread() []state.Ref {
 	return []state.Ref{s.claimRef(), s.volumeRef()}
 }
 
-func (s snapshot) volumeRef() state.Ref {
-	return state.Ref{Kind: state.Volume, Name: volumeName(s.key)}
+func volumeCreation(key claimKey) reconcile.Write {
+	return reconcile.Write{Target: state.Ref{Kind: state.Volume, Name: volumeName(key)}}
 }
+
+func (s snapshot) volumeRef() state.Ref { return volumeCreation(s.key).Target }
 
 func (s snapshot) claimRef() state.Ref {
 	return state.Ref{Kind: state.Claim, Namespace: s.key.Namespace, Name: s.key.Name}

@@ -71,17 +71,17 @@ func (s snapshot) lookups() lookUp {
 	return needed
 }
 
-// lookUp returns nil once the memory has a recent answer for each of the claim's lookups.
+// lookUp returns nil once there is a recent answer for each of the claim's lookups.
 func (s snapshot) lookUp(now time.Time) *reconcile.Step {
-	needed, have := s.lookups(), s.memory.lookedUp
+	needed, have := s.lookups(), s.lastLookUp()
 	switch {
 	case needed == lookUp{}:
 		return nil
-	case needed != have.of || !now.Before(s.lookupExpiry()):
-		return ptr.To(reconcile.Call(needed, reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())))
-	case s.memory.lookup.err != nil:
-		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v", needed.objects(), s.key, s.memory.lookup.err)))
-	case needed.attributes != "" && have.attributes == nil:
+	case !now.Before(s.lookupExpiry()):
+		return ptr.To(reconcile.Query(needed, reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())))
+	case have.Err != nil:
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v", needed.objects(), s.key, have.Err)))
+	case needed.attributes != "" && have.Value.attributes == nil:
 		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
 	default:
 		return nil
@@ -101,8 +101,11 @@ func (a lookUp) objects() string {
 }
 
 func (s snapshot) lookupExpiry() time.Time {
-	return s.memory.lookup.ended.Add(doubled(time.Second, s.memory.lookup.count, 15*time.Second))
+	last := s.lastLookUp()
+	return reconcile.Latest(last.Ended.Add(reconcile.Polling.After(last.Count)), last.RetryAt)
 }
+
+func (s snapshot) lastLookUp() reconcile.Result[lookups] { return reconcile.Last(s.calls, s.lookups()) }
 
 // lookAgain polls, since a watch would need the snapshot CRDs to be installed.
 func (s snapshot) lookAgain(why reason.Reason) reconcile.Step {
@@ -110,7 +113,8 @@ func (s snapshot) lookAgain(why reason.Reason) reconcile.Step {
 }
 
 func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *reconcile.Step) {
-	snap, content := s.memory.lookedUp.snapshot, s.memory.lookedUp.content
+	found := s.lastLookUp().Value
+	snap, content := found.snapshot, found.content
 	code, problem := reason.ProvisioningFailed, ""
 	switch {
 	case snap == nil:
@@ -124,7 +128,7 @@ func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *reconcile.Step) {
 	case content.Spec.VolumeSnapshotRef.UID != snap.UID || content.Spec.VolumeSnapshotRef.Namespace != snap.Namespace:
 		// Otherwise a tenant could read any snapshot in the cluster by naming its content.
 		problem = fmt.Sprintf("names VolumeSnapshotContent %q, which is bound to another snapshot", content.Name)
-	case content.Spec.Driver != s.driver:
+	case content.Spec.Driver != s.traits.Driver:
 		problem = fmt.Sprintf("belongs to driver %q: use a class of that driver", content.Spec.Driver)
 	case snap.Status.RestoreSize.CmpInt64(class.SizeGiB(s.claim)*class.GiB) > 0:
 		problem = fmt.Sprintf("holds %s: ask for at least that", &snap.Status.RestoreSize)
@@ -156,18 +160,18 @@ func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *reconci
 		problem = "is being deleted: clone another"
 	case !volume.Paired(s.cloneSource, s.cloneSourceVolume) || s.cloneSource.Status.Phase != corev1.ClaimBound:
 		code, problem = reason.WaitingForDataSource, "is not bound yet"
-	case disk.Driver != s.driver:
-		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.driver)
+	case disk.Driver != s.traits.Driver:
+		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.traits.Driver)
 	case class.IsBlock(s.cloneSource) != class.IsBlock(s.claim):
 		problem = "has another volumeMode: use the same"
 	case now.Sub(r.At) > cloneSourceReadingAge:
-		return "", "", ptr.To(await(disk.CloudID(), now.Add(-cloneSourceReadingAge), reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
+		return "", "", ptr.To(reconcile.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge), reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
 	case r.Err != nil:
-		return "", "", ptr.To(s.withClaimEvent(await(disk.CloudID(), r.At, unreadable(code, reason.Provisioning, disk.CloudID(), r.Err))))
+		return "", "", ptr.To(s.withClaimEvent(reconcile.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)))
 	case !r.Found:
 		// It may be too new for every read to show.
 		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
-		return "", "", ptr.To(s.withClaimEvent(await(disk.CloudID(), r.At.Add(2*time.Second), say())))
+		return "", "", ptr.To(s.withClaimEvent(reconcile.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), say())))
 	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
 		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
 	default:

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 )
 
@@ -17,16 +19,26 @@ import (
 func (w *world) restoring() *lookups {
 	w.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: "nightly"}
 	w.put(w.claim)
-	found := &lookups{of: lookUp{namespace: "shop", snapshot: "nightly"}, content: &snapshotContent{}}
+	found := &lookups{content: &snapshotContent{}}
 	found.snapshot = &volumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: "s1"}}
 	found.snapshot.Status.ReadyToUse, found.snapshot.Status.RestoreSize = true, resource.MustParse("2Gi")
-	found.content.Spec.Driver, found.content.Spec.VolumeSnapshotRef = w.set.driver, corev1.ObjectReference{Namespace: "shop", UID: "s1"}
+	found.content.Spec.Driver, found.content.Spec.VolumeSnapshotRef = w.set.traits.Driver, corev1.ObjectReference{Namespace: "shop", UID: "s1"}
 	found.content.Status.SnapshotHandle = "snap-1"
 	return found
 }
 
 func (w *world) remember(found *lookups) {
-	w.memories[keyOf(w.claim)] = memory{lookedUp: *found, lookup: try{ended: w.now, count: 1}}
+	answered := answeredLookUp{lookUp{namespace: "shop", snapshot: "nightly"}, *found}
+	_ = w.record(w.claim).Send(w.t.Context(), reconcile.Clients{}, reconcile.Query(answered, reason.Reason{}))
+}
+
+type answeredLookUp struct {
+	lookUp
+	found lookups
+}
+
+func (a answeredLookUp) Send(context.Context, reconcile.Clients) (lookups, error) {
+	return a.found, nil
 }
 
 func TestSnapshotsThatAreNotRestored(t *testing.T) {

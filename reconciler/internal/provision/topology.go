@@ -67,7 +67,7 @@ func gatherTopology(c *state.Cluster, s snapshot, live state.Live) topology {
 
 	t.served = map[string]bool{}
 	for _, csiNode := range c.CSINodes.List() {
-		t.served[csiNode.Name] = slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == string(s.driver) })
+		t.served[csiNode.Name] = slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == string(s.traits.Driver) })
 	}
 	names := []string{s.key.Name}
 	for _, pod := range t.pods {
@@ -94,7 +94,7 @@ func (set setup) peerOf(c *state.Cluster, claim *corev1.PersistentVolumeClaim) p
 	if stored := c.ConfigMaps.Get(set.Namespace, intentName(claim.UID)); stored != nil {
 		in, _ := set.trusted(stored)
 		if in != nil && in.Plan.Disk.Zone != "" && (in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
-			return peer{zones: set.ZoneMap.Reach(set.driver, in.Plan.Disk.Zone)}
+			return peer{zones: set.ZoneMap.Reach(set.traits.Driver, in.Plan.Disk.Zone)}
 		}
 	}
 	return peer{class: c.Classes.Get("", volume.ClassOf(claim))}

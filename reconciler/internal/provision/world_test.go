@@ -18,7 +18,10 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll/polltest"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -41,8 +44,9 @@ type world struct {
 
 	version   int
 	live      state.Live
-	memories  map[claimKey]memory
-	readings  map[cloud.DiskID]reading
+	records   map[claimKey]*reconcile.Record
+	termBegan time.Time
+	readings  *polltest.Readings
 	pvMayLand time.Time
 	// onRead stands for the API server knowing better than the cache.
 	onRead  func(state.Ref)
@@ -62,7 +66,7 @@ func newWorld(t *testing.T, driver cloud.Driver) *world {
 	w := &world{
 		Cluster: state.New(), t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), onRead: func(state.Ref) {},
 		disks: map[cloud.DiskID]*cloud.Disk{}, tokens: map[string]cloud.DiskID{},
-		set: setup{driver: driver, cluster: "cluster", Run: &config.Run{Namespace: "moorage", ClusterID: "prod", Provision: config.Provisioning{Window: window}}},
+		set: setup{traits: providers.Of(driver), cluster: "cluster", Run: &config.Run{Namespace: "moorage", ClusterID: "prod", Provision: config.Provisioning{Window: window}}},
 	}
 	w.crash()
 	w.class = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: string(driver)}
@@ -77,7 +81,7 @@ func node(name, zone string) *corev1.Node {
 
 func (w *world) newClaim(name string) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: map[string]string{storagehelpers.AnnStorageProvisioner: string(w.set.driver)}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: map[string]string{storagehelpers.AnnStorageProvisioner: string(w.set.traits.Driver)}},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: new("fast"), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("2Gi")}},
@@ -117,11 +121,23 @@ func (w *world) put(objects ...state.Object) {
 // crash begins a new term, which remembers nothing.
 func (w *world) crash() {
 	w.set.term += "I"
-	w.live, w.memories, w.readings = state.Live{}, map[claimKey]memory{}, map[cloud.DiskID]reading{}
+	w.now = w.now.Add(time.Millisecond)
+	w.live, w.records, w.readings, w.termBegan = state.Live{}, map[claimKey]*reconcile.Record{}, &polltest.Readings{}, w.now
+}
+
+func (w *world) record(claim *corev1.PersistentVolumeClaim) *reconcile.Record {
+	if w.records[keyOf(claim)] == nil {
+		w.records[keyOf(claim)] = reconcile.NewRecord(func() time.Time { return w.now }, w.termBegan)
+	}
+	return w.records[keyOf(claim)]
+}
+
+func (w *world) explain() reason.Reason {
+	return ExplainClaim(w.Cluster, w.set.Run, w.set.traits, w.claim, w.now)
 }
 
 func (w *world) snapshot(claim *corev1.PersistentVolumeClaim) snapshot {
-	s := gather(w.Cluster, w.set, keyOf(claim), w.live, w.memories[keyOf(claim)], func(id cloud.DiskID) reading { return w.readings[id] })
+	s := gather(w.Cluster, w.set, keyOf(claim), reconcile.Pass{Live: w.live, Record: w.record(claim), Readings: w.readings})
 	s.pvMayLand = w.pvMayLand
 	return s
 }
@@ -131,7 +147,10 @@ func (w *world) pv() *corev1.PersistentVolume { return w.Volumes.Get("", volumeN
 // step applies one decision, and reports whether any other can follow without a change from outside.
 func (w *world) step(claim *corev1.PersistentVolumeClaim) bool {
 	w.now = w.now.Add(time.Millisecond)
-	step := decide(w.snapshot(claim), w.now)
+	step, err := decide(w.snapshot(claim), w.now).Confirm(w.live)
+	if err != nil {
+		w.t.Fatal(err)
+	}
 	for _, note := range step.Events {
 		w.events = append(w.events, note.Why.Name+": "+note.Why.Message)
 	}
@@ -145,7 +164,7 @@ func (w *world) step(claim *corev1.PersistentVolumeClaim) bool {
 			w.live[ref] = w.uidOf(ref)
 		}
 	case reconcile.VerbCall:
-		w.memories[keyOf(claim)], _ = perform(w.t.Context(), w, nil, func() time.Time { return w.now }, w.memories[keyOf(claim)], step.Action)
+		_ = w.record(claim).Send(w.t.Context(), reconcile.Clients{Cloud: w}, step)
 	case reconcile.VerbDelete:
 		w.ConfigMaps.Forget(step.Old.(*corev1.ConfigMap))
 	case reconcile.VerbCreate, reconcile.VerbPatch:
@@ -153,15 +172,17 @@ func (w *world) step(claim *corev1.PersistentVolumeClaim) bool {
 	default:
 		return w.wait(step)
 	}
-	if _, searches := step.Action.(search); !searches && step.Verb != reconcile.VerbRead {
+	if !strings.HasPrefix(step.String(), "call find") && step.Verb != reconcile.VerbRead {
 		w.changes++
 	}
 	return true
 }
 
 func (w *world) wait(step reconcile.Step) bool {
-	disks, _ := step.Action.(awaited)
-	moments := slices.Collect(maps.Values(disks))
+	var moments []time.Time
+	for _, awaited := range step.Awaits {
+		moments = append(moments, awaited.After)
+	}
 	if !step.Until.IsZero() {
 		moments = append(moments, step.Until)
 	}
@@ -169,11 +190,12 @@ func (w *world) wait(step reconcile.Step) bool {
 		return false
 	}
 	w.now = reconcile.Latest(w.now, slices.MinFunc(moments, time.Time.Compare)).Add(500 * time.Millisecond)
-	for id := range disks {
-		w.readings[id] = reading{At: w.now}
-		if disk := w.disks[id]; disk != nil && w.now.Sub(disk.Created) >= w.lag {
-			w.readings[id] = reading{At: w.now, Found: true, Value: *disk}
+	for _, awaited := range step.Awaits {
+		r := reading{At: w.now}
+		if disk := w.disks[awaited.Disk]; disk != nil && w.now.Sub(disk.Created) >= w.lag {
+			r.Found, r.Value = true, *disk
 		}
+		w.readings.SetDisk(awaited.Disk, r)
 	}
 	return true
 }
@@ -249,9 +271,9 @@ func (w *world) CreateDisk(_ context.Context, spec cloud.DiskSpec) (cloud.DiskID
 	id, replayed := w.tokens[spec.Token]
 	switch {
 	case answer != "" && answer != cloud.Unclear:
-	case replayed && w.set.driver == cloud.EBS && w.disks[id] == nil:
+	case replayed && w.set.traits.Driver == cloud.EBS && w.disks[id] == nil:
 		answer = cloud.TokenSpent
-	case !replayed || w.set.driver != cloud.EBS:
+	case !replayed || w.set.traits.Driver != cloud.EBS:
 		id = w.addDisk(func(d *cloud.Disk) {
 			d.Tags["name"], d.Zone, d.Source = spec.Name, spec.Zone, plan{Disk: spec}.source()
 		})
@@ -273,7 +295,7 @@ func (w *world) FindDisks(_ context.Context, name string) (found []cloud.Disk, _
 }
 
 func (w *world) DeleteDisk(_ context.Context, id cloud.DiskID) error {
-	if len(w.VolumesOf(volume.Disk{Driver: w.set.driver, Handle: string(id)})) > 0 {
+	if len(w.VolumesOf(volume.Disk{Driver: w.set.traits.Driver, Handle: string(id)})) > 0 {
 		w.t.Errorf("disk %s is deleted, though a PV names it", id)
 	}
 	if disk := w.disks[id]; disk == nil || w.now.Sub(disk.Created) < w.lag {

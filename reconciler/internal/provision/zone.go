@@ -32,17 +32,18 @@ func (s snapshot) place(p *plan, c class.Class, sourceZone cloud.Zone) *reconcil
 		return ptr.To(s.withClaimEvent(reconcile.Wait(s.outOfReach(c.Availability))))
 	case c.Availability != "":
 		p.Disk.Zone = c.Availability
-	case s.driver == cloud.Cinder && p.Disk.Snapshot != "":
-		// Cinder restores into the snapshot's own zone, and refuses any other.
+	case s.traits.RestoresInSnapshotZone && p.Disk.Snapshot != "":
+		// The cloud knows that zone, and Moorage does not.
 	case node != nil && !c.Allows(node.Labels):
 		return s.unfitNode("is outside the allowedTopologies of its class")
-	case node != nil && volume.NodeZone(node) == "" && s.driver == cloud.EBS:
-		return s.refuse("node %q of claim %q has no label %s: check that the EBS node plugin runs there", node.Name, s.key, corev1.LabelTopologyZone)
+	case node != nil && volume.NodeZone(node) == "" && !s.traits.OwnZones:
+		return s.refuse("node %q of claim %q has no label %s: check that the %s node plugin runs there",
+			node.Name, s.key, corev1.LabelTopologyZone, s.traits.Name)
 	case node != nil:
 		p.Disk.Zone, p.FollowsNode = s.choose(s.diskZones(volume.NodeZone(node)), s.key.Name), true
 	default:
 		zones := s.candidates(c)
-		if len(zones) == 0 && (s.driver == cloud.EBS || len(c.Topologies) > 0) {
+		if len(zones) == 0 && (!s.traits.OwnZones || len(c.Topologies) > 0) {
 			return s.refuse("no zone is known for claim %q: no node that its class allows has a zone label. Add a node, or name zones in allowedTopologies", s.key)
 		}
 		p.Disk.Zone = s.choose(zones, s.topology.seed)
@@ -121,7 +122,7 @@ func (s snapshot) zonesFor(c class.Class, nodes []*corev1.Node) []cloud.Zone {
 
 // diskZones returns the zones whose disks a node in some zone can use, sorted.
 func (set setup) diskZones(nodeZone cloud.Zone) []cloud.Zone {
-	if set.driver == cloud.Cinder {
+	if set.traits.OwnZones {
 		mapped := slices.DeleteFunc(slices.Sorted(maps.Keys(set.ZoneMap)), func(zone cloud.Zone) bool { return !set.reaches(zone, nodeZone) })
 		if len(mapped) > 0 {
 			return mapped
@@ -135,7 +136,7 @@ func (set setup) diskZones(nodeZone cloud.Zone) []cloud.Zone {
 
 // reaches reports whether a node can use a disk. An unknown zone rules nothing out.
 func (set setup) reaches(diskZone, nodeZone cloud.Zone) bool {
-	reach := set.ZoneMap.Reach(set.driver, diskZone)
+	reach := set.ZoneMap.Reach(set.traits.Driver, diskZone)
 	return diskZone == "" || nodeZone == "" || reach == nil || slices.Contains(reach, nodeZone)
 }
 
@@ -147,8 +148,8 @@ func (s snapshot) anyNodeReaches(zone cloud.Zone) bool {
 
 func (s snapshot) outOfReach(zone cloud.Zone) reason.Reason {
 	return reason.ProvisioningFailed.Withf(
-		"the disk of claim %q belongs in Cinder zone %q, and no node is in a zone of that name. Say which nodes reach it with --zone-map=%s=NOVA_ZONE,... or --zone-map=%s=*",
-		s.key, zone, zone, zone)
+		"the disk of claim %q belongs in %s zone %q, and no node is in a zone of that name. Say which nodes reach it with --zone-map=%s=NODE_ZONE,... or --zone-map=%s=*",
+		s.key, s.traits.Name, zone, zone, zone)
 }
 
 // choose picks among zones that would all do. It stays with the planned one until that fails, and otherwise deals

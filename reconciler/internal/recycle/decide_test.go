@@ -178,7 +178,7 @@ func TestFailuresBackOff(t *testing.T) {
 		waits, w.now = append(waits, step.Until.Sub(w.now)), step.Until
 		w.settle()
 	}
-	if waits[0] != time.Second || waits[1] != 2*time.Second || waits[10] != lastRetry {
+	if waits[0] != time.Second || waits[1] != 2*time.Second || waits[10] != reconcile.Persistent.Longest {
 		t.Errorf("waited %v", waits)
 	}
 }

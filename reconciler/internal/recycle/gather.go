@@ -46,6 +46,8 @@ type Snapshot struct {
 
 	// unreadHolders must be read before anything is erased, and unreadOwn before the volume is given back.
 	unreadHolders, unreadOwn []state.Ref
+	// holderReads are all that a scrub rests on, read or not.
+	holderReads []state.Ref
 }
 
 // Gather reads what bears on the PV of that name.
@@ -95,7 +97,7 @@ func (s *Snapshot) gatherScrub(c *state.Cluster, live state.Live) {
 			return h.Ref.Kind == state.Claim && h.Ref.Namespace == s.scrub.Namespace && claim != nil && volumeOf(claim) != ""
 		})
 	}
-	s.unreadHolders = c.HolderReads(s.pv, live)
+	s.unreadHolders, s.holderReads = c.HolderReads(s.pv, live), append(c.HolderReads(s.pv, nil), state.RefOf(s.pv))
 	if _, confirmed := c.Volumes.Confirmed(live, "", s.pv.Name); !confirmed {
 		s.unreadHolders = append(s.unreadHolders, state.RefOf(s.pv))
 	}

@@ -69,7 +69,7 @@ func (s Snapshot) start() reconcile.Step {
 	}
 	return reconcile.Patch(s.pod, s.describe(reason.ScrubStarted, "is being erased by pod %q", s.scrub), func(pod *corev1.Pod) {
 		pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isGate)
-	}).WithEvent(s.pv)
+	}).WithEvent(s.pv).Destructive(reconcile.StartsScrub, s.holderReads...)
 }
 
 // stop ends a pod without deleting it, so the proof that it has stopped outlasts a crash. Its kubelet is given a deadline

@@ -35,11 +35,7 @@ const (
 
 var annotations = []string{volume.AnnRecycling, annPod, annScrubbed, annAfter, annError, annFailures}
 
-const (
-	namePrefix = "moorage-scrub-"
-	firstRetry = time.Second
-	lastRetry  = 5 * time.Minute
-)
+const namePrefix = "moorage-scrub-"
 
 // record is what the scrub claim displaces from a PV, and where that claim is.
 type record struct {
@@ -127,6 +123,6 @@ func stamp(at time.Time) string { return at.Add(time.Second - 1).UTC().Format(ti
 func noteFailure(pv *corev1.PersistentVolume, message string, now time.Time) {
 	failures, _ := strconv.ParseUint(pv.Annotations[annFailures], 10, 31)
 	annotate(pv, annFailures, strconv.FormatUint(failures+1, 10))
-	annotate(pv, annAfter, stamp(now.Add(min(firstRetry<<min(failures, 20), lastRetry))))
+	annotate(pv, annAfter, stamp(now.Add(reconcile.Persistent.After(int(failures)+1))))
 	annotate(pv, annError, reconcile.Truncate(message))
 }

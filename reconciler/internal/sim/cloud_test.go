@@ -31,6 +31,8 @@ type disk struct {
 	made, named, releasedForDeletion bool
 	// states have no ID once the disk is gone.
 	states history[cloud.Disk]
+	// attachmentNames has its VolumeAttachment's name for each node, as hashing it again and again is slow.
+	attachmentNames map[string]string
 }
 
 // history is every state that something has had.
@@ -93,7 +95,7 @@ func (p *provider) finish(d *disk, end func()) {
 }
 
 func (p *provider) addDisk(name string, state cloud.DiskState) *disk {
-	d := &disk{id: cloud.DiskID(fmt.Sprintf("vol-%x", len(p.disks)+1)), name: name}
+	d := &disk{id: cloud.DiskID(fmt.Sprintf("vol-%x", len(p.disks)+1)), name: name, attachmentNames: map[string]string{}}
 	if p.driver == cloud.Cinder {
 		d.id = cloud.DiskID(fmt.Sprintf("%s%012x", uuidPrefix, len(p.disks)+1))
 	}

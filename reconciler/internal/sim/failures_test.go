@@ -16,6 +16,7 @@ const leaseTime = 15 * time.Second
 
 var failures = []action{
 	{"crash", 2, (*world).crash},
+	{"clean stop", 2, (*world).stopCleanly},
 	{"deposed leader runs on", 2, (*world).depose},
 	{"stale cache", 8, (*world).stallWatch},
 	{"conflict", 3, onAny(func(w *world, pv *corev1.PersistentVolume) { edit(w, "admin", pv, func(*corev1.PersistentVolume) {}) })},
@@ -85,6 +86,16 @@ func (w *world) crash() {
 		w.note("%s crashes", r.name)
 		r.kill()
 		w.handOver(leaseTime)
+	}
+}
+
+// stopCleanly is a rolling update: the leader finishes what it has on the wire, and the standby follows at once.
+func (w *world) stopCleanly() {
+	if r := w.leader; r != nil {
+		w.note("%s is told to stop", r.name)
+		w.leader, r.stopping = nil, true
+		r.endTerm()
+		r.leaveIfDrained()
 	}
 }
 

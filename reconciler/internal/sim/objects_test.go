@@ -10,6 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -73,8 +74,21 @@ func (w *world) uniqueName(d *disk) corev1.UniqueVolumeName {
 }
 
 func (w *world) attachmentOf(d *disk, node string) *storagev1.VolumeAttachment {
-	return one[*storagev1.VolumeAttachment](w, "", fmt.Sprintf("csi-%x", sha256.Sum256([]byte(string(d.id)+string(w.cloud.driver)+node))))
+	return one[*storagev1.VolumeAttachment](w, "", w.attachmentName(d, node))
 }
+
+func (w *world) attachmentName(d *disk, node string) string {
+	if d.attachmentNames[node] == "" {
+		d.attachmentNames[node] = fmt.Sprintf("csi-%x", sha256.Sum256([]byte(string(d.id)+string(w.cloud.driver)+node)))
+	}
+	return d.attachmentNames[node]
+}
+
+func (w *world) diskOf(va *storagev1.VolumeAttachment) *disk {
+	return w.cloud.disks[slices.IndexFunc(w.cloud.disks, func(d *disk) bool { return w.attachmentName(d, va.Spec.NodeName) == va.Name })]
+}
+
+func (w *world) beside() bool { return w.settings.Mode == config.Beside }
 
 func (w *world) lists(node *corev1.Node, d *disk) bool {
 	return node != nil && slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == w.uniqueName(d) })

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/tools/record"
 
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
@@ -17,6 +15,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/attachdetach"
 	"moorage.dev/moorage/reconciler/internal/attacher"
 	"moorage.dev/moorage/reconciler/internal/bind"
+	"moorage.dev/moorage/reconciler/internal/deletion"
 	"moorage.dev/moorage/reconciler/internal/duty"
 	"moorage.dev/moorage/reconciler/internal/failover"
 	"moorage.dev/moorage/reconciler/internal/provision"
@@ -33,8 +32,12 @@ type replica struct {
 
 	// acting is set once it has caught up as the leader, and deposed once its Lease has run out.
 	acting, deposed bool
-	streams         []*stream
-	jobs            map[*reconcile.Job]*job
+	// term ends when it is told to stop, and stopping is set from then until it has.
+	term     context.Context
+	endTerm  context.CancelFunc
+	stopping bool
+	streams  []*stream
+	jobs     map[*reconcile.Job]*job
 	// busy counts each controller's passes that are under way, and queued has the jobs that wait for one to end.
 	busy      map[string]int
 	queued    []*job
@@ -47,11 +50,11 @@ type job struct {
 	due            time.Time
 }
 
-func settingsFor(cloud config.Cloud) *config.Run {
+func settingsFor(mode config.Mode, cloud config.Cloud) *config.Run {
 	settings, flags := &config.Run{}, pflag.NewFlagSet("run", pflag.PanicOnError)
 	settings.AddFlags(flags)
 	_ = flags.Parse([]string{
-		"--mode=replace", "--duties=bind,recycle,provision,attach,failover", "--components=reconciler",
+		"--mode=" + string(mode), "--duties=bind,recycle,provision,attach,failover", "--components=reconciler",
 		"--cloud=" + string(cloud), "--cluster-id=sim", "--scrub-image=moorage",
 	})
 	if problems := settings.Check(); len(problems) > 0 {
@@ -65,10 +68,11 @@ func (w *world) startReplica() *replica {
 	w.counts["replicas"]++
 	r := &replica{w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*reconcile.Job]*job{}, busy: map[string]int{}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.term, r.endTerm = context.WithCancel(r.ctx)
 	cloud := cloudClient{r}
 	r.env = duty.Env{
-		Env:      reconcile.Env{API: state.Over(apiClient{r: r}, w.settings.Namespace), Driver: r},
-		Settings: w.settings, Cloud: cloud, Poller: poll.New(cloud),
+		Env:      reconcile.Env{API: state.Over(apiClient{r: r}, w.settings.Namespace), Cloud: cloud, Poller: poll.New(cloud), Driver: r},
+		Settings: w.settings,
 	}
 	w.replicas = append(w.replicas, r)
 	go func() { _ = r.env.API.Start(r.ctx) }()
@@ -77,15 +81,19 @@ func (w *world) startReplica() *replica {
 
 func (w *world) lead(r *replica) {
 	w.note("%s has the Lease", r.name)
-	w.leader, r.env.Events = r, reconcile.EventsTo(recorder{w: w})
+	w.leader, r.env.Events = r, reconcile.EventsTo(w.recordEvent)
+	duties := []duty.Run{bind.Run, recycle.Run, provision.Run, deletion.Run, new(attacher.Duty).Run, failover.Run}
+	if !w.beside() {
+		duties = append(duties, attachdetach.Run)
+	}
 	go func() {
 		select {
 		case <-r.env.API.Synced():
 		case <-r.ctx.Done():
 		}
-		if r.env.API.CatchUp(r.ctx) == nil {
+		if r.env.API.CatchUp(r.term) == nil {
 			w.post(r.name, func() { r.acting = true })
-			duty.Together(bind.Run, attachdetach.Run, recycle.Run, provision.Run, new(attacher.Duty).Run, failover.Run)(r.ctx, r.env)
+			duty.Together(duties...)(r.term, r.env)
 		}
 	}()
 }
@@ -93,6 +101,21 @@ func (w *world) lead(r *replica) {
 func (r *replica) kill() {
 	r.cancel()
 	r.w.replicas = slices.DeleteFunc(r.w.replicas, func(other *replica) bool { return other == r })
+}
+
+// leaveIfDrained gives the Lease up once a replica that is stopping has no pass under way.
+func (r *replica) leaveIfDrained() {
+	for _, passes := range r.busy {
+		if passes > 0 {
+			return
+		}
+	}
+	if r.stopping {
+		r.w.note("%s has stopped", r.name)
+		r.stopping = false
+		r.kill()
+		r.w.handOver(r.w.lag())
+	}
 }
 
 // after is the world's, for what dies with the process.
@@ -141,7 +164,7 @@ func (r *replica) work(j *job) {
 	j.woken, j.running = false, true
 	r.busy[j.Controller]++
 	r.w.spawn(func() {
-		j.Work(context.WithValue(r.ctx, controllerKey{}, j.Controller))
+		j.Work(context.WithValue(r.term, controllerKey{}, j.Controller))
 		r.w.post(r.name+j.Controller+j.Key, func() {
 			j.running = false
 			r.busy[j.Controller]--
@@ -152,6 +175,7 @@ func (r *replica) work(j *job) {
 				r.after(r.w.lag()/4, func() { r.work(next) })
 			}
 			r.queued = nil
+			r.leaveIfDrained()
 		})
 	})
 }
@@ -177,16 +201,10 @@ func (r *replica) planRound() {
 	})
 }
 
-// recorder notes which objects have had an event.
-type recorder struct {
-	record.EventRecorder
-	w *world
-}
-
-func (r recorder) Event(on runtime.Object, _, reason, message string) {
-	obj := on.(state.Object)
-	r.w.post("event"+obj.GetName()+message, func() {
-		r.w.told[obj.GetUID()], r.w.lastWrite = true, time.Now()
-		r.w.note("event on %s: %s: %s", title(obj), reason, message)
+func (w *world) recordEvent(event reconcile.Event) {
+	// Those of one object keep their order.
+	w.post("event"+string(event.On.GetUID()), func() {
+		w.newestEvent[event.On.GetUID()], w.lastWrite = event.Why, time.Now()
+		w.note("event on %s: %s: %s", title(event.On), event.Why.Name, event.Why.Message)
 	})
 }

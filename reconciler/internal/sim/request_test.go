@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -14,13 +15,14 @@ type request struct {
 	name string
 	// changes is set for a write, and unguarded if no resourceVersion fences it.
 	changes, unguarded bool
+	toCloud            bool
 	// land carries the request out for that sender.
 	land func(by string) error
 }
 
 // send parks the calling goroutine until the world has an answer for it.
 func (r *replica) send(ctx context.Context, req request) error {
-	if err := r.ctx.Err(); err != nil {
+	if err := cmp.Or(r.ctx.Err(), ctx.Err()); err != nil {
 		return err
 	}
 	by := r.name
@@ -34,6 +36,8 @@ func (r *replica) send(ctx context.Context, req request) error {
 		return err
 	case <-r.ctx.Done():
 		return r.ctx.Err()
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
@@ -45,6 +49,10 @@ func (r *replica) carry(by string, req request, answer chan<- error) {
 			w.lastWrite = time.Now()
 		}
 		return req.land(by)
+	}
+	to, latest := "the API server", slowest
+	if req.toCloud {
+		to, latest = "the cloud", latestCloudCall
 	}
 	switch {
 	case !r.acting: // A reflector would back off by a random time that no seed controls.
@@ -58,15 +66,24 @@ func (r *replica) carry(by string, req request, answer chan<- error) {
 	case req.changes && w.fault("answer lost", 0.05):
 		w.note("%s: the answer to %s will be lost", by, req.name)
 		w.after(w.lag(), func() { _ = land(); reply(errNoAnswer) })
-	case req.changes && w.fault("request lands after its time-out", 0.02):
+	case req.changes && w.fault("request to "+to+" lands after its time-out", 0.02):
 		w.note("%s: %s times out, and is still on its way", by, req.name)
-		w.after(w.upTo(slowest), func() { _ = land() })
+		w.after(w.upTo(latest), func() { _ = land() })
 		reply(errNoAnswer)
 	case req.changes && r == w.leader && w.fault("crash between two steps", 0.01):
 		if w.chance(0.5) {
-			w.after(w.lag(), func() { _ = land() })
+			w.after(pick(w, w.lag(), w.upTo(latest)), func() { _ = land() })
 		}
 		w.crash()
+	case req.changes && r == w.leader && w.fault("clean stop under a request", 0.01):
+		// It finishes in time, or else it times out and the Lease passes on at once.
+		if w.stopCleanly(); w.chance(0.5) {
+			w.after(w.lag(), func() { reply(land()) })
+			return
+		}
+		w.note("%s: %s times out, and is still on its way", by, req.name)
+		w.after(w.upTo(latest), func() { _ = land() })
+		reply(errNoAnswer)
 	default:
 		w.after(w.lag(), func() { reply(land()) })
 	}

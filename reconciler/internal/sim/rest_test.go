@@ -75,7 +75,7 @@ func (w *world) awaitRest() {
 		w.runUntil(time.Now().Add(lookEvery))
 		switch left := w.leftToDo(); {
 		case left == nil && time.Since(w.lastWrite) >= quietFor && time.Until(deadline) <= restWithin-quietFor:
-			w.judgeWaits()
+			w.judgeEvents()
 			return
 		case time.Now().Before(deadline):
 		case left != nil:
@@ -113,6 +113,10 @@ func (w *world) claimsAtRest() error {
 			return pv.Spec.StorageClassName == class && pv.Spec.ClaimRef == nil && !deleting(pv) && (name == "" || name == pv.Name)
 		}
 		provisioned := class == immediateClass || claim.Annotations[annSelectedNode] != ""
+		// Stock binds no volume that is being deleted, and that volume has the one name that a provisioner may use.
+		if pv := one[*corev1.PersistentVolume](w, "", "pvc-"+string(claim.UID)); w.beside() && pv != nil && deleting(pv) {
+			continue
+		}
 		if claim.Status.Phase == corev1.ClaimPending && !deleting(claim) && (provisioned || slices.ContainsFunc(w.volumes(), fits)) {
 			return fmt.Errorf("claim %s could be bound", claim.Name)
 		}
@@ -176,33 +180,9 @@ func (w *world) disksAtRest() error {
 	}
 	for _, va := range w.attachments() {
 		needs := func(pod *corev1.Pod) bool { return pod.Spec.NodeName == va.Spec.NodeName }
-		if deleting(va) || !slices.ContainsFunc(w.wanting(w.storages[va.Annotations["moorage.dev/volume-handle"]]), needs) {
+		if deleting(va) || !slices.ContainsFunc(w.wanting(w.storages[string(w.diskOf(va).id)]), needs) {
 			return fmt.Errorf("%s is left", title(va))
 		}
 	}
 	return nil
-}
-
-func (w *world) judgeWaits() {
-	var waiting []state.Object
-	for _, claim := range w.claims() {
-		if claim.Status.Phase != corev1.ClaimBound && !deleting(claim) {
-			waiting = append(waiting, claim)
-		}
-	}
-	for _, pv := range w.volumes() {
-		if pv.Status.Phase == corev1.VolumeReleased && reclaimed(pv) && !deleting(pv) {
-			waiting = append(waiting, pv)
-		}
-	}
-	for _, pod := range w.pods() {
-		if pv := w.volumeOf(pod); pod.Status.Phase == corev1.PodPending && pod.Spec.NodeName != "" && pv != nil && pv.Spec.CSI != nil && !deleting(pod) {
-			waiting = append(waiting, pod)
-		}
-	}
-	for _, obj := range waiting {
-		if !w.told[obj.GetUID()] {
-			w.broken("P9", "%s waits, and has no event", title(obj))
-		}
-	}
 }

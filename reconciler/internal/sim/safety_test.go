@@ -73,10 +73,10 @@ func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
 }
 
 func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
-	d := w.storages[va.Annotations["moorage.dev/volume-handle"]].disk
+	d := w.diskOf(va)
 	switch node := one[*corev1.Node](w, "", va.Spec.NodeName); {
 	case old == nil || deleting(old) || !deleting(va):
-	case w.lists(node, d) && !w.twoLeaders():
+	case w.lists(node, d) && !w.twoLeaders() && !w.beside():
 		w.broken("P6", "%s is deleted while the node lists it", title(va))
 	case w.mountedOn(d, va.Spec.NodeName):
 		w.broken("P5", "%s is deleted while the disk is mounted", title(va))
@@ -97,6 +97,10 @@ func (w *world) mountedOn(d *disk, node string) bool {
 func (w *world) judgeNode(old, node *corev1.Node) {
 	if len(node.Spec.Taints) > len(old.Spec.Taints) {
 		w.counts[didFailOver]++
+		// Stock detaches whatever is in use on a node with this taint, so it is no excuse but a step to be judged.
+		if slices.ContainsFunc(w.cloud.disks, func(d *disk) bool { return w.mountedOn(d, node.Name) }) {
+			w.broken("P5", "node %s is tainted out of service, while its machine runs with a disk mounted", node.Name)
+		}
 	}
 	for _, d := range w.cloud.disks {
 		switch va := w.attachmentOf(d, node.Name); {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/providers"
 )
 
 // cloudClient is a replica's way to the cloud.
@@ -13,11 +14,13 @@ type cloudClient struct{ r *replica }
 
 func (c cloudClient) Driver() cloud.Driver { return c.r.w.cloud.driver }
 
+func (c cloudClient) Traits() *cloud.Traits { return providers.Of(c.Driver()) }
+
 // call keeps the result of a request that lands late from a caller who has left.
 func call[T any](ctx context.Context, c cloudClient, name string, changes bool, do func(*provider) (T, error)) (T, error) {
 	var result, none T
 	w := c.r.w
-	err := c.r.send(ctx, request{name: name, changes: changes, unguarded: changes, land: func(by string) (err error) {
+	err := c.r.send(ctx, request{name: name, toCloud: true, changes: changes, unguarded: changes, land: func(by string) (err error) {
 		if changes {
 			w.note("%s: asks the cloud to %s", by, name)
 		}

@@ -1,4 +1,4 @@
-// Package sim_test runs the real duties of replace mode against a model of all that is around them, on a virtual clock.
+// Package sim_test runs the real duties, in both modes, against a model of all that is around them, on a virtual clock.
 //
 // Only one thing happens at a time: a goroutine of Moorage's runs until it needs the API server or the cloud, and is
 // parked there. A seed picks every delay and every fault, so a history replays exactly. docs/proof.md has the model.
@@ -20,6 +20,8 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/klog/v2"
+
+	"moorage.dev/moorage/test/mutants"
 )
 
 var (
@@ -89,22 +91,11 @@ func TestHistories(t *testing.T) {
 	}
 }
 
-// These seeds once broke a promise, too rarely for a short run to show. They hold only while the model draws as it does.
+// These histories break a promise once a guard is gone, too rarely for a short run to show. make rare-seeds checks that.
 func TestRareHistories(t *testing.T) {
-	for what, seed := range map[string]uint64{
-		"a PV lands after its disk was given up":           19611,
-		"a node's patch lands just before a detach":        24249,
-		"a pod is deleted before its start has been seen":  30908,
-		"an attachment is deleted under a node's patch":    145996,
-		"two detaches get no answer, and one comes late":   136975,
-		"the detach of a disk that never came is late":     152146,
-		"a claim is made while its name is being read":     163506,
-		"an attachment lands as its disk is being deleted": 219893,
-		"an attach lands after its detach was refused":     311257,
-		"a new pod hides one that was deleted by force":    406865,
-	} {
+	for mutant, seed := range mutants.RareSeeds {
 		if w := play(t, seed, nil); w.failure != "" {
-			t.Errorf("%s: seed %d: %s", what, seed, w.failure)
+			t.Errorf("%s: seed %d: %s", mutant, seed, w.failure)
 		}
 	}
 }

@@ -29,6 +29,9 @@ func (w *world) populate() {
 	for _, act := range []func() bool{w.schedule, w.protect, w.markSilentNodes, w.collect} {
 		w.actors = append(w.actors, &actor{act: act})
 	}
+	if w.beside() {
+		w.actors = append(w.actors, &actor{act: w.bindAsStock}, &actor{act: (&attachDetach{w: w}).act})
+	}
 	for _, name := range []string{"n1", "n2"} {
 		w.addMachine(name).boot()
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/reason"
 )
 
 // What the report counts, besides each kind of fault and of a user's act.
@@ -29,13 +30,22 @@ const (
 // slowest bounds the way of a request, and of its answer. Together they stay within the deadline that the Lease sets.
 const slowest = 5 * time.Second
 
+// latestCloudCall is how long after it was sent a call to the cloud may land, if it got no answer.
+const latestCloudCall = 30 * time.Second
+
+// oftenFaults are the faults of which a history may have one far more often, as some races take two of a kind.
+var oftenFaults = []string{
+	"", "", "request to the API server lands after its time-out", "request to the cloud lands after its time-out", "answer lost",
+}
+
 // world is one history. Only the goroutine that plays it touches it, but for the inbox.
 type world struct {
 	rand   *rand.Rand
 	began  time.Time
 	agenda []event
 	// trouble scales the chance of each fault in a request. It is zero once the faults have stopped.
-	trouble float64
+	trouble    float64
+	oftenFault string
 
 	mu     sync.Mutex
 	inbox  []message
@@ -51,9 +61,9 @@ type world struct {
 	leader   *replica
 	// deposedUntil is when the last write of a deposed leader has landed.
 	deposedUntil time.Time
-	// lastWrite is when Moorage last wrote anything, and told has the objects that it has put an event on.
-	lastWrite time.Time
-	told      map[types.UID]bool
+	// lastWrite is when Moorage last wrote anything.
+	lastWrite   time.Time
+	newestEvent map[types.UID]reason.Reason
 	// contested has the VolumeAttachments that were deleted while two leaders wrote. outOfTurn has those of them that a node
 	// listed then or later, and those that an admin deleted.
 	contested, outOfTurn map[types.UID]bool
@@ -84,10 +94,11 @@ type message struct {
 func newWorld(seed uint64) *world {
 	w := &world{
 		rand: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), posted: make(chan struct{}, 1), idle: make(chan func()),
-		storages: map[string]*storage{}, told: map[types.UID]bool{}, outOfTurn: map[types.UID]bool{},
+		storages: map[string]*storage{}, newestEvent: map[types.UID]reason.Reason{}, outOfTurn: map[types.UID]bool{},
 		contested: map[types.UID]bool{}, onShare: map[types.UID]bool{}, counts: map[string]int{"histories": 1},
 	}
-	w.settings = settingsFor(pick(w, config.AWS, config.AWS, config.OpenStack))
+	w.settings = settingsFor(pick(w, config.Replace, config.Replace, config.Beside), pick(w, config.AWS, config.AWS, config.OpenStack))
+	w.counts["histories in mode "+string(w.settings.Mode)]++
 	w.api, w.cloud = newAPIServer(w), &provider{w: w, driver: w.settings.Cloud.Driver()}
 	return w
 }
@@ -96,7 +107,7 @@ func (w *world) play() {
 	w.populate()
 	w.lead(w.startReplica())
 	w.startReplica()
-	w.trouble = pick(w, 0, 0.3, 1, 1)
+	w.trouble, w.oftenFault = pick(w, 0, 0.3, 1, 1), pick(w, oftenFaults...)
 	w.runUntil(w.planHistory())
 	w.stopFaults()
 	w.awaitRest()
@@ -197,6 +208,9 @@ func (w *world) chance(p float64) bool { return w.rand.Float64() < p }
 
 // fault reports whether a fault strikes, and counts it.
 func (w *world) fault(name string, p float64) bool {
+	if name == w.oftenFault {
+		p *= 12
+	}
 	strikes := w.chance(p * w.trouble)
 	if strikes {
 		w.counts["fault: "+name]++

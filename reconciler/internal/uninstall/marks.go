@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
-	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
@@ -22,8 +22,12 @@ func (j *job) marks(ctx context.Context) {
 	unmark(ctx, j, "taint", "the out-of-service taint of nodes", j.api.Nodes, func(node *corev1.Node) {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, volume.IsFailoverTaint)
 	})
-	unannotate(ctx, j, "nodes", j.api.Nodes, volume.AnnSlots(cloud.EBS), volume.AnnSlots(cloud.Cinder))
-	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone)
+	var slots []string
+	for _, traits := range providers.All {
+		slots = append(slots, volume.AnnSlots(traits.Driver))
+	}
+	unannotate(ctx, j, "nodes", j.api.Nodes, slots...)
+	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
 	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle)
 }
 

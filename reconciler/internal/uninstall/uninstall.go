@@ -135,11 +135,7 @@ func (j *job) settle(ctx context.Context, decide func(reconcile.Pass) reconcile.
 	return reconcile.Once(ctx, j.api, reconcile.Spec[string, reconcile.Pass]{
 		Name:   "uninstall",
 		Gather: func(_ string, pass reconcile.Pass) reconcile.Pass { return pass },
-		Decide: func(pass reconcile.Pass, _ time.Time) reconcile.Step {
-			step := decide(pass)
-			step.Events = nil
-			return step
-		},
+		Decide: func(pass reconcile.Pass, _ time.Time) reconcile.Step { return decide(pass) },
 	}, "")
 }
 

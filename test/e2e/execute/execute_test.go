@@ -57,7 +57,7 @@ func TestEBS(t *testing.T) {
 }
 
 func TestCinder(t *testing.T) {
-	shared := start(t, openstack.New(), false, func() (cloud.Provider, error) { return cinder.New(t.Context(), cinder.Options{}) })
+	shared := start(t, openstack.New(), false, func() (cloud.Provider, error) { return cinder.New(cinder.Options{}) })
 	shared.play(onEveryCloud)
 	shared.play(cases{"a full server": fullServer, "Nova's record outlives Cinder's": novaLags})
 	shared.play(cases{"P10 hand-over and kill -9": handOver})

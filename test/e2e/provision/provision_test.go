@@ -77,7 +77,7 @@ func TestProvision(t *testing.T) {
 		s.run("outage", outage)
 	})
 	on("cinder", func(t *testing.T) {
-		provider, err := cinder.New(t.Context(), cinder.Options{})
+		provider, err := cinder.New(cinder.Options{})
 		s := start(t, bed.Options{Cloud: stack, Beside: true}, provider, err)
 		s.together(onBothClouds, cases{"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate})
 		s.run("a stale claim", staleClaim)

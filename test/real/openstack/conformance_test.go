@@ -25,7 +25,7 @@ func TestConformance(t *testing.T) {
 	conformance.SetEnv(t, rig.Env())
 	conformance.Run(t, conformance.Target{
 		World:   rig,
-		Connect: func() (cloud.Provider, error) { return cinder.New(t.Context(), cinder.Options{}) },
+		Connect: func() (cloud.Provider, error) { return cinder.New(cinder.Options{}) },
 		Zones:   [2]cloud.Zone{"az1", "az2"},
 		Inject:  rig.Inject,
 		Effects: []fakecloud.Effect{fakecloud.Stall, fakecloud.FailLate},
@@ -47,11 +47,15 @@ func TestRotatedApplicationCredential(t *testing.T) {
 	}
 
 	old := issue()
-	provider, err := cinder.New(ctx, cinder.Options{ConfigFile: path})
+	provider, err := cinder.New(cinder.Options{ConfigFile: path})
+	rig.must(err)
+	_, err = provider.FindDisks(ctx, "rotated") // It logs in.
 	rig.must(err)
 	rig.must(applicationcredentials.Delete(ctx, rig.keystone, owner.ID, old).ExtractErr())
-	if _, err := cinder.New(ctx, cinder.Options{ConfigFile: path}); cloud.KindOf(err) != cloud.Denied {
-		t.Errorf("starting with the deleted credential: got %v, want it denied", err)
+	restarted, err := cinder.New(cinder.Options{ConfigFile: path})
+	rig.must(err)
+	if _, err := restarted.FindDisks(ctx, "rotated"); cloud.KindOf(err) != cloud.Denied {
+		t.Errorf("a call with the deleted credential: got %v, want it denied", err)
 	}
 	issue()
 	_, err = provider.CreateDisk(ctx, cloud.DiskSpec{Name: "rotated", SizeGiB: 1})
@@ -61,7 +65,7 @@ func TestRotatedApplicationCredential(t *testing.T) {
 func TestLockedServer(t *testing.T) {
 	rig, ctx := connect(t), t.Context()
 	conformance.SetEnv(t, rig.Env())
-	provider, err := cinder.New(ctx, cinder.Options{})
+	provider, err := cinder.New(cinder.Options{})
 	rig.must(err)
 	disk, err := provider.CreateDisk(ctx, cloud.DiskSpec{Name: "locked", SizeGiB: 1})
 	rig.must(err)

@@ -1,4 +1,5 @@
-package provision
+// Package deletion deletes the disks of released volumes, and then the volumes. It is the only place that deletes a disk.
+package deletion
 
 import (
 	"context"
@@ -8,39 +9,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
-// deleteVolumes runs decideReclaim for every PV of the cloud's driver.
-func deleteVolumes(ctx context.Context, env duty.Env) {
-	var (
-		api, driver = env.API, env.Cloud.Driver()
-		memories    table[volumeKey, memory]
-		controller  *reconcile.Controller[volumeKey, reclaim]
-	)
-	keyOf := func(pv *corev1.PersistentVolume) volumeKey { return volumeKey{pv.Name, pv.UID} }
-	controller = reconcile.New(env.Env, reconcile.Spec[volumeKey, reclaim]{
-		Name: "delete", Workers: volumeWorkers,
-		Gather: func(key volumeKey, pass reconcile.Pass) reclaim {
-			r := gatherReclaim(api.Cluster, driver, key, pass.Live, memories.get(key), env.Poller.Disks.Latest)
-			if r.pv == nil || !releasedForDeletion(r.pv) {
-				memories.forget(key)
-			}
-			return r
-		},
-		Decide: func(r reclaim, now time.Time) reconcile.Step {
-			step := decideReclaim(r, now)
-			arm(env, step, func() { controller.Wake(keyOf(r.pv)) })
-			return step
-		},
-		Call: func(ctx context.Context, key volumeKey, action reconcile.Action) error {
-			m, err := perform(ctx, env.Cloud, api.Client, time.Now, memories.get(key), action)
-			memories.set(key, m)
-			return err
-		},
+// Workers spend most of their time in one cloud call, or in the queue of its rate limit.
+const workers = 16
+
+// Run is the provision duty's second half, for every PV of the cloud's driver.
+func Run(ctx context.Context, env duty.Env) {
+	api, driver := env.API, env.Cloud.Driver()
+	controller := reconcile.New(env.Env, reconcile.Spec[volumeKey, snapshot]{
+		Name: "delete", Workers: workers, Decide: decide,
+		Gather: func(key volumeKey, pass reconcile.Pass) snapshot { return gather(api.Cluster, driver, key, pass) },
 	})
 
 	wakeHeld := func(holder state.Object) {
@@ -72,4 +56,10 @@ func deleteVolumes(ctx context.Context, env duty.Env) {
 		}
 	})
 	controller.Run(ctx)
+}
+
+// Explain says why a PV's disk is not deleted yet, from a fresh list of the cluster and with no call to the cloud. The
+// code is reason.Settled if that is not due.
+func Explain(c *state.Cluster, pv *corev1.PersistentVolume, now time.Time) reason.Reason {
+	return decide(gather(c, volume.DiskOf(pv).Driver, keyOf(pv), reconcile.Pass{}), now).Why
 }

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// slowAfter is when a disk that is still being made or deleted gets a warning.
+	// slowAfter is when a disk that is still being made gets a warning.
 	slowAfter = 2 * time.Minute
 	// unattendedAfter is time enough for another provisioner to deliver a disk, and for its owner to keep it.
 	unattendedAfter = 15 * time.Minute
@@ -38,19 +38,19 @@ func (s snapshot) waitUntilUsable(e diskEntry, now time.Time) reconcile.Step {
 	making := reason.Provisioning.Withf("the cloud is making disk %s for claim %q", e.ID, s.key)
 	switch {
 	case !r.At.After(e.At):
-		return await(e.ID, e.At, making)
+		return reconcile.WaitForDisk(e.ID, e.At, making)
 	case r.Err != nil:
-		return s.withClaimEvent(await(e.ID, r.At, unreadable(reason.ProvisioningFailed, reason.Provisioning, e.ID, r.Err)))
+		return s.withClaimEvent(reconcile.WaitForReadableDisk(e.ID, r, reason.ProvisioningFailed, reason.Provisioning))
 	case r.Missing() && r.At.Sub(e.At) > s.visibilityTimeout(), r.Value.State == cloud.DiskFailed, r.Value.State == cloud.DiskDeleting:
 		return s.recordLostDisk(e, r, now)
 	case r.Value.State == cloud.DiskReady:
 		return s.createVolume(r.Value, now)
 	case r.Found && r.At.Sub(e.At) > slowAfter:
-		return s.withClaimEvent(await(e.ID, poll.Next(e.At, r.At), reason.ProvisioningSlow.Withf(
+		return s.withClaimEvent(reconcile.WaitForDisk(e.ID, poll.Next(e.At, r.At), reason.ProvisioningSlow.Withf(
 			"disk %s of claim %q has been %s for over %s. A large restore takes that long; otherwise ask the cloud's operator",
 			e.ID, s.key, r.Value.Status, slowAfter)))
 	default:
-		return await(e.ID, poll.Next(e.At, r.At), making)
+		return reconcile.WaitForDisk(e.ID, poll.Next(e.At, r.At), making)
 	}
 }
 
@@ -85,14 +85,10 @@ func (s snapshot) recordLostDisk(e diskEntry, r reading, now time.Time) reconcil
 	kind, message := cloud.Invalid, fmt.Sprintf("disk %s vanished after the cloud had accepted it", e.ID)
 	switch {
 	case r.Value.State == cloud.DiskFailed:
-		// This is how Cinder says that no back end in the zone has room.
+		// This is how a cloud may say that no back end in the zone has room.
 		kind, message = cloud.ZoneUnavailable, fmt.Sprintf("disk %s went to status %q after the cloud had accepted it", e.ID, r.Value.Status)
-	case s.driver == cloud.EBS:
-		key := "the account's default key"
-		if named := s.intent.Plan.Disk.KMSKey; named != "" {
-			key = fmt.Sprintf("key %q", named)
-		}
-		message += fmt.Sprintf(", which EC2 does when it cannot use the KMS key: check that %s exists, is enabled, and grants Moorage's role its use", key)
+	case s.traits.WhyVanished != nil:
+		message += ", " + s.traits.WhyVanished(s.intent.Plan.Disk)
 	}
 	next := s.edited(func(in *intent) {
 		in.giveUp(e.ID)
@@ -103,11 +99,11 @@ func (s snapshot) recordLostDisk(e diskEntry, r reading, now time.Time) reconcil
 
 func (s snapshot) createVolume(disk cloud.Disk, now time.Time) reconcile.Step {
 	p := s.intent.Plan
-	if s.needsDisk() && disk.Zone != p.Disk.Zone && s.driver == cloud.Cinder && !s.anyNodeReaches(disk.Zone) {
+	if s.needsDisk() && disk.Zone != p.Disk.Zone && s.traits.OwnZones && !s.anyNodeReaches(disk.Zone) {
 		// A PV's affinity cannot be changed, and this one would match no node.
 		return s.withClaimEvent(reconcile.Wait(s.outOfReach(disk.Zone)))
 	}
-	if s.needsDisk() && p.AwaitInitialized && s.memory.initialized != disk.ID {
+	if s.needsDisk() && p.AwaitInitialized && !reconcile.Last(s.calls, checkInitialized{disk.ID}).Value {
 		return s.awaitInitialized(disk.ID, now)
 	}
 
@@ -128,23 +124,15 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) reconcile.Step {
 }
 
 func (s snapshot) awaitInitialized(id cloud.DiskID, now time.Time) reconcile.Step {
-	last := s.memory.initialization
+	last := reconcile.Last(s.calls, checkInitialized{id})
 	why := reason.Provisioning.Withf("disk %s is still fetching its blocks, and the class of claim %q sets blockAttachUntilInitialized", id, s.key)
-	if last.err != nil {
-		why = unreadable(reason.ProvisioningFailed, reason.Provisioning, id, last.err)
+	if last.Err != nil {
+		why = s.failure(failedAttempt{Kind: cloud.KindOf(last.Err), Message: last.Err.Error()})
 	}
-	if due := last.ended.Add(doubled(time.Second, last.count, 30*time.Second)); now.Before(due) {
+	if due := reconcile.Latest(last.Ended.Add(reconcile.Polling.After(last.Count)), last.RetryAt); now.Before(due) {
 		return s.withClaimEvent(reconcile.WaitUntil(due, why))
 	}
-	return reconcile.Call(checkInitialized{id}, reason.Provisioning.Withf("asking whether disk %s has all its blocks", id))
-}
-
-// unreadable is trouble, unless the cloud only asks for patience.
-func unreadable(trouble, routine reason.Code, id cloud.DiskID, err error) reason.Reason {
-	if cloud.KindOf(err) == cloud.Throttled {
-		trouble = routine
-	}
-	return trouble.Withf("cannot read disk %s: %v. Moorage keeps trying", id, err)
+	return reconcile.Query(checkInitialized{id}, reason.Provisioning.Withf("asking whether disk %s has all its blocks", id))
 }
 
 // volumeFor returns the PV as the stock provisioner would write it, so that every stock sidecar can take it on (P10).
@@ -152,7 +140,7 @@ func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        volumeName(s.key),
-			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: string(s.driver), volume.AnnZone: string(disk.Zone)},
+			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: string(s.traits.Driver), volume.AnnZone: string(disk.Zone)},
 		},
 		Spec: *s.intent.Plan.Volume.DeepCopy(),
 	}
@@ -167,10 +155,7 @@ func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
 
 // affinity uses the stock driver's label, or failing that one which the nodes do carry.
 func (s snapshot) affinity(zone cloud.Zone) *corev1.VolumeNodeAffinity {
-	keys := []string{corev1.LabelTopologyZone, volume.EBSZoneKey, corev1.LabelFailureDomainBetaZone}
-	if s.driver == cloud.Cinder {
-		keys = []string{volume.CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
-	}
+	keys := s.traits.ZoneKeys
 	nodes := s.topology.nodes
 	if s.topology.node != nil {
 		nodes = []*corev1.Node{s.topology.node}
@@ -178,8 +163,8 @@ func (s snapshot) affinity(zone cloud.Zone) *corev1.VolumeNodeAffinity {
 	i := slices.IndexFunc(keys, func(key string) bool {
 		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })
 	})
-	reach := s.ZoneMap.Reach(s.driver, zone)
-	if reach == nil || zone == "" || i < 0 && len(nodes) > 0 && s.driver == cloud.Cinder {
+	reach := s.ZoneMap.Reach(s.traits.Driver, zone)
+	if reach == nil || zone == "" || i < 0 && len(nodes) > 0 && s.traits.OwnZones {
 		return nil
 	}
 	rule := corev1.NodeSelectorRequirement{Key: keys[max(i, 0)], Operator: corev1.NodeSelectorOpIn}

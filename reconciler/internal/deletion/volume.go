@@ -1,4 +1,4 @@
-package provision
+package deletion
 
 import (
 	"fmt"
@@ -23,14 +23,16 @@ type volumeKey struct {
 	uid  types.UID
 }
 
+func keyOf(pv *corev1.PersistentVolume) volumeKey { return volumeKey{pv.Name, pv.UID} }
+
 func (k volumeKey) String() string { return k.name }
 
-// reclaim is all that a decision about deleting one PV's disk rests on.
-type reclaim struct {
+// snapshot is all that a decision about deleting one PV's disk rests on.
+type snapshot struct {
 	// pv is nil if it is gone, or is not this provisioner's to delete.
-	pv           *corev1.PersistentVolume
-	holders      state.Holders
-	diskDeletion diskDeletion
+	pv      *corev1.PersistentVolume
+	holders state.Holders
+	disk    Disk
 }
 
 // deletes reports whether a PV's disk is this driver's provisioner's to delete, by the stock provisioner's rule.
@@ -51,12 +53,12 @@ func wasBound(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
 }
 
-func gatherReclaim(c *state.Cluster, driver cloud.Driver, key volumeKey, live state.Live, m memory, latest func(cloud.DiskID) reading) reclaim {
-	pv, confirmed := c.Volumes.Confirmed(live, "", key.name)
+func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile.Pass) snapshot {
+	pv, confirmed := c.Volumes.Confirmed(pass.Live, "", key.name)
 	if pv == nil || pv.UID != key.uid || !deletes(driver, pv) {
-		return reclaim{}
+		return snapshot{}
 	}
-	r := reclaim{pv: pv}
+	r := snapshot{pv: pv}
 	if !releasedForDeletion(pv) {
 		return r
 	}
@@ -67,20 +69,19 @@ func gatherReclaim(c *state.Cluster, driver cloud.Driver, key volumeKey, live st
 			r.holders = append(r.holders, state.Holder{Ref: state.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
 		}
 	}
-	r.diskDeletion = diskDeletion{
-		disk: disk.CloudID(), reading: latest(disk.CloudID()), last: m.deletes[disk.CloudID()], unread: c.HolderReads(pv, live),
-		why: reason.DeletingDisk.Withf("deleting disk %s of volume %q, which is released with policy Delete", disk, pv.Name),
-	}
-	if !confirmed || len(r.diskDeletion.unread) > 0 {
-		// The PV comes last, so that a late change of its policy still saves the disk.
-		r.diskDeletion.unread = append(r.diskDeletion.unread, state.RefOf(pv))
+	r.disk = GatherDisk(disk.CloudID(), pass)
+	r.disk.Why = reason.DeletingDisk.Withf("deleting disk %s of volume %q, which is released with policy Delete", disk, pv.Name)
+	// The PV comes last, so that a late change of its policy still saves the disk.
+	r.disk.RestsOn = append(c.HolderReads(pv, nil), state.RefOf(pv))
+	if unread := c.HolderReads(pv, pass.Live); !confirmed || len(unread) > 0 {
+		r.disk.Unread = append(unread, state.RefOf(pv))
 	}
 	return r
 }
 
-// decideReclaim deletes a released volume's disk and then its PV. The finalizer keeps the PV until then, so the order
+// decide deletes a released volume's disk and then its PV. The finalizer keeps the PV until then, so the order
 // in which a user deletes pod, claim and PV does not matter.
-func decideReclaim(r reclaim, now time.Time) reconcile.Step {
+func decide(r snapshot, now time.Time) reconcile.Step {
 	pv := r.pv
 	if pv == nil {
 		return reconcile.Done(reason.Settled.Withf("the volume is gone, or is not Moorage's to delete"))
@@ -108,14 +109,14 @@ func decideReclaim(r reclaim, now time.Time) reconcile.Step {
 		return reconcile.Wait(reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).WithEvent(pv)
 	}
 
-	step, gone := r.diskDeletion.next(now)
-	why := reason.DeletingDisk.Withf("disk %s of volume %q is gone", r.diskDeletion.disk, pv.Name)
+	step, gone := r.disk.Next(now)
+	why := reason.DeletingDisk.Withf("disk %s of volume %q is gone", r.disk.id, pv.Name)
 	switch {
 	case gone && deleted:
-		return removeFinalizer(pv, why)
+		return removeFinalizer(pv, why).Destructive(reconcile.DropsDiskRecord)
 	case gone:
-		return reconcile.Delete(pv, why)
-	case step.Verb == reconcile.VerbRead || step.Ends() && step.Why == r.diskDeletion.why:
+		return reconcile.Delete(pv, why).Destructive(reconcile.DropsDiskRecord)
+	case step.Verb == reconcile.VerbRead || step.Ends() && step.Why == r.disk.Why:
 		return step
 	default:
 		return step.WithEvent(pv)

@@ -1,6 +1,7 @@
-package provision
+package deletion
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -11,35 +12,78 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/cloud/poll/polltest"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 )
+
+type reading = poll.Reading[cloud.Disk]
 
 // released is a PV whose disk is to be deleted this instant, until a case changes something.
 type released struct {
-	*world
-	pv   *corev1.PersistentVolume
-	read reading
-	last try
+	*state.Cluster
+	now    time.Time
+	claim  *corev1.PersistentVolumeClaim
+	pv     *corev1.PersistentVolume
+	live   state.Live
+	read   reading
+	record *reconcile.Record
 }
 
-func newReleased(t *testing.T) *released {
-	w := newWorld(t, cloud.EBS)
-	w.expectDelivered()
-	w.Claims.Forget(w.claim)
-	r := &released{world: w, pv: w.pv().DeepCopy(), read: reading{At: w.now, Found: true, Value: *w.disks["vol-1"]}}
-	r.pv.Status.Phase = corev1.VolumeReleased
-	w.live = state.Live{
-		state.RefOf(r.pv): r.pv.UID, state.RefOf(w.claim): "", {Kind: state.Pod, Namespace: "shop"}: "", {Kind: state.Attachment}: "",
+func newReleased() *released {
+	r := &released{Cluster: state.New(), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
+	r.claim = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "claim"}}
+	r.pv = &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "pv", UID: "pv", Finalizers: []string{storagehelpers.PVDeletionProtectionFinalizer},
+			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: string(cloud.EBS)},
+		},
+		Spec:   corev1.PersistentVolumeSpec{ClaimRef: volume.ClaimRef("shop", "data", "claim"), PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete},
+		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased},
+	}
+	r.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: "vol-1"}
+	r.read = reading{At: r.now, Found: true, Value: cloud.Disk{ID: "vol-1", State: cloud.DiskReady}}
+	r.record = reconcile.NewRecord(func() time.Time { return r.now }, r.now)
+	r.live = state.Live{
+		state.RefOf(r.pv): r.pv.UID, state.RefOf(r.claim): "", {Kind: state.Pod, Namespace: "shop"}: "", {Kind: state.Attachment}: "",
 	}
 	return r
 }
+
+func (r *released) next() reconcile.Step {
+	r.Put(r.pv)
+	readings := &polltest.Readings{}
+	readings.SetDisk("vol-1", r.read)
+	return decide(gather(r.Cluster, cloud.EBS, keyOf(r.pv), reconcile.Pass{Live: r.live, Record: r.record, Readings: readings}), r.now)
+}
+
+func (r *released) newPod(node, claim string) {
+	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+	r.Put(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app"},
+		Spec:       corev1.PodSpec{NodeName: node, Volumes: []corev1.Volume{{Name: claim, VolumeSource: source}}},
+	})
+}
+
+// answering is a cloud that has one answer to a delete.
+type answering struct {
+	cloud.Provider
+	err error
+}
+
+func (c answering) DeleteDisk(context.Context, cloud.DiskID) error { return c.err }
 
 func (r *released) answered(ago time.Duration, kind cloud.Kind) {
 	var err error
 	if kind != "" {
 		err = &cloud.Error{Kind: kind, Message: "refused"}
 	}
-	r.last = try{}.next(r.now.Add(-ago), r.now.Add(-ago), err)
+	r.now = r.now.Add(-ago)
+	_ = r.record.Send(context.Background(), reconcile.Clients{Cloud: answering{err: err}}, reconcile.Call(deleteDisk{"vol-1"}, reason.Reason{}))
+	r.now = r.now.Add(ago)
 }
 
 func (r *released) missing() { r.read = reading{At: r.now} }
@@ -48,10 +92,10 @@ func (r *released) deleted() { r.pv.DeletionTimestamp = &metav1.Time{Time: r.now
 func (r *released) boundAgain(volumeName string) {
 	r.claim.UID, r.claim.Spec.VolumeName = "again", volumeName
 	r.pv.Spec.ClaimRef.UID, r.live[state.RefOf(r.claim)] = r.claim.UID, r.claim.UID
-	r.put(r.claim)
+	r.Put(r.claim)
 }
 
-func TestReclaim(t *testing.T) {
+func TestDecide(t *testing.T) {
 	const deleteDisk, by = "call delete disk vol-1", storagehelpers.AnnDynamicallyProvisioned
 	for name, tc := range map[string]struct {
 		change func(*released)
@@ -75,7 +119,7 @@ func TestReclaim(t *testing.T) {
 		"P7 finalizer taken off":     {func(r *released) { r.deleted(); r.pv.Finalizers = nil }, "done: "},
 		"P7 no finalizer yet":        {func(r *released) { r.pv.Finalizers = nil }, "must outlive its disk"},
 		"P7 another PV keeps it": {func(r *released) {
-			r.put(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "import"}, Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: r.pv.Spec.PersistentVolumeSource}})
+			r.Put(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "import"}, Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: r.pv.Spec.PersistentVolumeSource}})
 		}, `"import" names the same disk`},
 
 		"P2 its claim exists": {func(r *released) { r.boundAgain(r.pv.Name) }, "still exists"},
@@ -83,29 +127,27 @@ func TestReclaim(t *testing.T) {
 		"P2 claim not read":   {func(r *released) { delete(r.live, state.RefOf(r.claim)) }, "read: "},
 		"P2 PV not read":      {func(r *released) { delete(r.live, state.RefOf(r.pv)) }, "read: "},
 		"attached": {func(r *released) {
-			r.put(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "va"}, Spec: storagev1.VolumeAttachmentSpec{
+			r.Put(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "va"}, Spec: storagev1.VolumeAttachmentSpec{
 				NodeName: "a1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &r.pv.Name},
 			}})
 		}, "attached to node"},
 		"attached in the cloud": {func(r *released) { r.read.Value.Attachments = []cloud.Attachment{{Instance: "i-1"}} }, "on machine i-1"},
-		"in transit":            {func(r *released) { r.read.Value.InTransit = true }, "wait for"},
+		"in transit":            {func(r *released) { r.read.Value.InTransit = true }, "wait: "},
 
 		"missing, but never asked":  {(*released).missing, deleteDisk},
-		"not found, but listed":     {func(r *released) { r.answered(time.Second, cloud.DiskNotFound) }, "wait for"},
+		"not found, but listed":     {func(r *released) { r.answered(time.Second, cloud.DiskNotFound) }, "wait: "},
 		"denied, and missing":       {func(r *released) { r.answered(time.Minute, cloud.Denied); r.missing() }, deleteDisk},
 		"unreadable":                {func(r *released) { r.answered(time.Second, ""); r.read = reading{At: r.now, Err: &cloud.Error{}} }, "cannot read"},
-		"missing before the delete": {func(r *released) { r.answered(0, ""); r.missing() }, "wait for"},
+		"missing before the delete": {func(r *released) { r.answered(0, ""); r.missing() }, "wait: "},
 		"just refused":              {func(r *released) { r.answered(0, cloud.Busy) }, "refused"},
 		"failed after accepting":    {func(r *released) { r.answered(2*time.Second, ""); r.read.Value.State = cloud.DiskFailed }, deleteDisk},
 		"gone":                      {func(r *released) { r.answered(time.Second, ""); r.missing() }, "delete PersistentVolume"},
 		"gone, and deleted":         {func(r *released) { r.answered(time.Second, cloud.DiskNotFound); r.missing(); r.deleted() }, "patch PersistentVolume"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newReleased(t)
+			r := newReleased()
 			tc.change(r)
-			r.put(r.pv)
-			m := memory{deletes: map[cloud.DiskID]try{"vol-1": r.last}}
-			step := decideReclaim(gatherReclaim(r.Cluster, cloud.EBS, volumeKey{r.pv.Name, r.pv.UID}, r.live, m, func(cloud.DiskID) reading { return r.read }), r.now)
+			step := r.next()
 			if got := step.String() + ": " + step.Why.Message; !strings.Contains(got, tc.want) {
 				t.Errorf("got %s, want %s", got, tc.want)
 			}
@@ -113,11 +155,11 @@ func TestReclaim(t *testing.T) {
 	}
 }
 
-func TestExplainVolume(t *testing.T) {
-	r := newReleased(t)
-	r.put(r.pv)
+func TestExplain(t *testing.T) {
+	r := newReleased()
+	r.Put(r.pv)
 	r.newPod("a1", "data")
-	if why := ExplainVolume(r.Cluster, r.pv, r.now); !strings.Contains(why.Message, `pod "shop/app"`) {
+	if why := Explain(r.Cluster, r.pv, r.now); !strings.Contains(why.Message, `pod "shop/app"`) {
 		t.Errorf("the explanation is %v", why)
 	}
 }

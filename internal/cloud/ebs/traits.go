@@ -1,0 +1,35 @@
+package ebs
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Traits is how EBS differs from other clouds.
+var Traits = &cloud.Traits{
+	Name: "EBS", Driver: cloud.EBS, ProviderIDPrefix: "aws://",
+	UnsupportedNodes: map[string]string{"topology.ebs.csi.aws.com/outpost-id": "AWS Outposts"},
+
+	IdempotentCreate: true, WhyVanished: whyVanished,
+	NameTags:              []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},
+	ClusterTagOnRootDisks: true,
+
+	ZoneKeys: []string{corev1.LabelTopologyZone, volume.EBSZoneKey, corev1.LabelFailureDomainBetaZone},
+
+	DeviceKey: "devicePath", MountsByDevice: true, CanCancelAttach: true,
+}
+
+// Traits implements cloud.Provider.
+func (*Provider) Traits() *cloud.Traits { return Traits }
+
+func whyVanished(spec cloud.DiskSpec) string {
+	key := "the account's default key"
+	if spec.KMSKey != "" {
+		key = fmt.Sprintf("key %q", spec.KMSKey)
+	}
+	return "which EC2 does when it cannot use the KMS key: check that " + key + " exists, is enabled, and grants Moorage's role its use"
+}

@@ -1,0 +1,85 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// emptyCluster is an API server with no objects, which can be at any revision.
+type emptyCluster struct {
+	client.WithWatch
+	mu       sync.Mutex
+	revision string
+	refusal  error
+	watches  []*watch.FakeWatcher
+}
+
+func (c *emptyCluster) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	list.SetResourceVersion(c.revision)
+	return c.refusal
+}
+
+func (c *emptyCluster) Watch(_ context.Context, _ client.ObjectList, options ...client.ListOption) (watch.Interface, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if new(client.ListOptions).ApplyOptions(options).Raw.ResourceVersionMatch == metav1.ResourceVersionMatchNotOlderThan {
+		return nil, errors.New("it streams no lists")
+	}
+	c.watches = append(c.watches, watch.NewFake())
+	return c.watches[len(c.watches)-1], c.refusal
+}
+
+// become changes the server, and ends the open watches.
+func (c *emptyCluster) become(revision string, refusal error) {
+	time.Sleep(time.Minute)
+	c.mu.Lock()
+	c.revision, c.refusal = revision, refusal
+	for _, w := range c.watches {
+		w.Stop()
+	}
+	c.mu.Unlock()
+	synctest.Wait()
+}
+
+func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
+	// client-go paces its error log by the real clock, which a simulated one would wait years for.
+	handlers := utilruntime.ErrorHandlers
+	utilruntime.ErrorHandlers = nil
+	defer func() { utilruntime.ErrorHandlers = handlers }()
+	forbidden := errors.New("forbidden")
+	for name, c := range map[string]struct {
+		then func(*emptyCluster)
+		want error
+	}{
+		"a watch is resumed":        {func(c *emptyCluster) { c.become("900", nil) }, nil},
+		"the revisions go back":     {func(c *emptyCluster) { c.become("200", nil) }, errWentBack},
+		"a watch cannot be resumed": {func(c *emptyCluster) { c.become("900", forbidden); c.become("900", nil) }, forbidden},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := &emptyCluster{revision: "500"}
+				api := Over(server, "")
+				go api.Start(t.Context()) //nolint:errcheck // it returns nil
+				<-api.Synced()
+				term, end := api.UntilStale(t.Context())
+				defer end()
+				c.then(server)
+				time.Sleep(time.Minute)
+				if cause := context.Cause(term); !errors.Is(cause, c.want) || api.Ready(nil) != nil {
+					t.Errorf("the term ended with %v, want %v. Readiness afterwards: %v", cause, c.want, api.Ready(nil))
+				}
+			})
+		})
+	}
+}

@@ -1,0 +1,46 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reconcile"
+)
+
+// findDisks looks disks up by the name of their PV.
+type findDisks struct{ name string }
+
+func (r findDisks) String() string { return "find disk " + r.name }
+
+func (r findDisks) Send(ctx context.Context, c reconcile.Clients) ([]cloud.Disk, error) {
+	return c.Cloud.FindDisks(ctx, r.name)
+}
+
+// createDisk is the call that the intent stored at some time.
+type createDisk struct {
+	stored time.Time
+	spec   cloud.DiskSpec
+}
+
+func (r createDisk) String() string {
+	return "create disk " + r.spec.Name + " as stored at " + r.stored.UTC().Format(time.RFC3339Nano)
+}
+
+func (r createDisk) Send(ctx context.Context, c reconcile.Clients) (cloud.DiskID, error) {
+	return c.Cloud.CreateDisk(ctx, r.spec)
+}
+
+// checkInitialized asks whether a disk has all its blocks.
+type checkInitialized struct{ disk cloud.DiskID }
+
+func (r checkInitialized) String() string { return "read the initialization of " + string(r.disk) }
+
+func (r checkInitialized) Send(ctx context.Context, c reconcile.Clients) (bool, error) {
+	initializer, can := c.Cloud.(cloud.Initializer)
+	if !can {
+		return false, fmt.Errorf("%s does not tell whether a disk is initialized", c.Cloud.Driver())
+	}
+	return initializer.Initialized(ctx, r.disk)
+}
