@@ -65,7 +65,9 @@ func (w *Watcher) attachmentChanged(c change, object *storagev1.VolumeAttachment
 	}
 	a.detaching, a.cutByTest = true, c.byTest
 	if n := w.nodes[a.node]; n != nil && !c.byTest {
-		w.detachBegins("VolumeAttachment "+object.Name+" is deleted", a.disk, n, false)
+		// Stock obeys the taint whoever set it. It is then the attacher that keeps P5, which cloudCalled checks.
+		obeysTaint := madeByStock(object) && slices.ContainsFunc(n.Spec.Taints, outOfService)
+		w.detachBegins("VolumeAttachment "+object.Name+" is deleted", a.disk, n, obeysTaint, false)
 	}
 }
 
@@ -83,7 +85,7 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 	}
 	// Stock heeds only the attachments that it is sure of, and any failed detach makes it unsure, even a refused deletion.
 	// It is then the attacher that keeps P4, which cloudCalled checks.
-	if slices.ContainsFunc(object.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" }) {
+	if madeByStock(object) {
 		return
 	}
 	for _, other := range w.attachments {
@@ -93,9 +95,15 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 	}
 }
 
+func madeByStock(attachment *storagev1.VolumeAttachment) bool {
+	return slices.ContainsFunc(attachment.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" })
+}
+
+func outOfService(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
+
 // detachBegins holds nobody to P6 when an operator deleted the VolumeAttachment: the simulation judges that.
-func (w *Watcher) detachBegins(what string, d disk, n *node, byOperator bool) {
-	if n.mounted.Has(d) && !w.mayForce(n) {
+func (w *Watcher) detachBegins(what string, d disk, n *node, stockObeysTaint, byOperator bool) {
+	if n.mounted.Has(d) && !w.mayForce(n) && !stockObeysTaint {
 		w.broken(P5, "%s, while node %s has disk %s mounted", what, n.Name, d)
 	}
 	if n.attached.Has(d) && !n.gone && !byOperator {
@@ -110,7 +118,7 @@ func (w *Watcher) mayForce(n *node) bool {
 		power = w.options.Cloud.Power(n.instance())
 	}
 	// Moorage's own taint excuses nothing: it has only the machine's power to go by.
-	byOperator := func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService && t.Value != "moorage" }
+	byOperator := func(t corev1.Taint) bool { return outOfService(t) && t.Value != "moorage" }
 	return power == fakecloud.Stopped || power == fakecloud.Terminated || n.gone && power != fakecloud.Running ||
 		slices.ContainsFunc(n.Spec.Taints, byOperator)
 }
@@ -137,7 +145,7 @@ func (w *Watcher) cloudCalled(call fakecloud.Call) {
 	for _, held := range target.Attachments {
 		switch holder := w.nodeOn(held.Instance); {
 		case call.Op == fakecloud.Detach && holder == n:
-			w.detachBegins("the cloud is asked to detach", d, n, a != nil && a.cutByTest)
+			w.detachBegins("the cloud is asked to detach", d, n, false, a != nil && a.cutByTest)
 		case call.Op == fakecloud.Attach && holder != nil && holder != n && !target.MultiAttach && (a == nil || !a.madeByTest):
 			w.broken(P4, "the cloud is asked to attach disk %s to node %s, while node %s holds it", d, n.Name, holder.Name)
 		}
