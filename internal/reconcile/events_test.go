@@ -67,7 +67,7 @@ func TestTheNewestEventNamesThePresentCause(t *testing.T) {
 		then func(*eventLog)
 		want string
 	}{
-		"a repeat is dropped":      {func(l *eventLog) { l.ends("a", VerbWait, "X") }, "X"},
+		"a repeat is dropped":      {func(l *eventLog) { l.ends("a", VerbWait, "X"); l.ends("a", VerbWait, "X") }, "X"},
 		"also after a silent wait": {func(l *eventLog) { l.ends("a", VerbWait); l.ends("a", VerbWait, "X") }, "X"},
 		"a cause comes back":       {func(l *eventLog) { l.ends("a", VerbWait, "Y"); l.ends("a", VerbWait, "X") }, "XYX"},
 		"one of two causes ends":   {func(l *eventLog) { l.ends("a", VerbWait, "X", "Y"); l.ends("a", VerbWait, "X") }, "XYX"},
