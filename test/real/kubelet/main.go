@@ -41,10 +41,10 @@ func enter() (code int, err error) {
 		return 1, err
 	}
 	defer os.RemoveAll(files)
-	if err := build(files); err != nil {
+	if err := sandbox.Install(packages...); err != nil {
 		return 1, err
 	}
-	if err := sandbox.Install(packages...); err != nil {
+	if err := build(files); err != nil {
 		return 1, err
 	}
 	binary, err := sandbox.PrepareBed()
