@@ -15,7 +15,7 @@ import (
 
 func deadNode(s site) {
 	dead, spare := s.Machine("dead"), s.Machine("spare")
-	db := s.Run(dead, "db")
+	db, other := s.Run(dead, "db"), s.Run(dead, "other")
 	shareVolume, shareClaim := s.NFSVolume("share", "1Gi", s.Namespace), s.Claim("share", "1Gi", s.Namespace)
 	s.Create(shareVolume, shareClaim)
 	s.WaitBound(shareClaim)
@@ -38,7 +38,9 @@ func deadNode(s site) {
 	s.WaitRunning(next)
 	s.Must(s.Holds(spare, db))
 	s.WaitGone(db.Pod)
-	s.WaitEvent(db.Pod, "PodForceDeleted", dead.Instance, "stopped")
+	// Stock's pod GC also deletes a Terminating pod under the taint, and can be first. Only Moorage deletes the other.
+	s.WaitGone(other.Pod)
+	s.WaitEvent(other.Pod, "PodForceDeleted", dead.Instance, "stopped")
 	s.WaitEvent(node, "FailoverFinished")
 	if s.Get(node); !slices.Equal(node.Spec.Taints, []corev1.Taint{foreign}) || len(node.Status.VolumesInUse) > 0 {
 		s.t.Errorf("the node is left with the taints %v and the volumes in use %v", node.Spec.Taints, node.Status.VolumesInUse)
