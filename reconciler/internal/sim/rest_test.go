@@ -146,7 +146,7 @@ func (w *world) mayBeUsed(pv *corev1.PersistentVolume) bool {
 	return slices.ContainsFunc(w.podsNaming(tenants, pv.Spec.ClaimRef.Name), func(pod *corev1.Pod) bool { return !ended(pod) })
 }
 
-// wanting returns the pods that need a medium.
+// wanting returns the pods that need a disk or a share.
 func (w *world) wanting(storage *storage) []*corev1.Pod {
 	return filter(w.pods(), func(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName != "" && !ended(pod) && w.volumeOf(pod) != nil && w.storageOf(w.volumeOf(pod)) == storage

@@ -39,7 +39,7 @@ func (w *world) judge(by string, old, obj state.Object) {
 	}
 }
 
-// podsMounting returns the pods that have a medium mounted, or with nil any. Moorage cannot see a force-deleted pod on a share.
+// podsMounting returns the pods that have a disk or a share mounted, or with nil any. Moorage cannot see a force-deleted pod on a share.
 func (w *world) podsMounting(on *storage) (found []*kubeletPod) {
 	for _, m := range w.machines {
 		found = append(found, filter(m.tenants, func(t *kubeletPod) bool {
