@@ -164,6 +164,10 @@ func (c *Cluster) serve(ctx context.Context, name, address, readyPath string, ar
 	if err != nil {
 		return nil, err
 	}
+	return c.serveProgram(ctx, program, address, readyPath, args)
+}
+
+func (c *Cluster) serveProgram(ctx context.Context, program, address, readyPath string, args []string) (*process.Process, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/tools"
 )
 
 // Controllers says what kube-controller-manager does, beyond workloads, garbage collection and the protection finalizers.
@@ -25,6 +27,8 @@ type Controllers struct {
 	More []string
 	// Args are added to the flags.
 	Args []string
+	// Program is another name to run under, as where a distribution has built it into its own binary.
+	Program string
 }
 
 // Stock has both stock storage controllers on, as in an unchanged cluster.
@@ -66,7 +70,15 @@ func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers)
 	if err != nil {
 		return err
 	}
-	p, err := c.serve(ctx, controllerManager, address, "/healthz", append(args, controllers.Args...))
+	program, err := tools.Kubernetes(ctx, controllerManager)
+	if err == nil && controllers.Program != "" {
+		link := filepath.Join(c.Dir, controllers.Program)
+		program, err = link, os.Symlink(program, link)
+	}
+	if err != nil {
+		return err
+	}
+	p, err := c.serveProgram(ctx, program, address, "/healthz", append(args, controllers.Args...))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.controllers = p

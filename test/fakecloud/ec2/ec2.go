@@ -38,6 +38,7 @@ type Cloud struct {
 
 	delays       fakecloud.Delays
 	staleness    time.Duration
+	clockAhead   time.Duration
 	pageSize     int
 	volumeQuota  int
 	exhausted    map[string]bool
@@ -115,6 +116,9 @@ func (c *Cloud) SetDelays(delays fakecloud.Delays) { c.locked(func() { c.delays 
 
 // SetStaleness makes half of all reads, at random, show the world as it was up to d ago. Reads then go backwards.
 func (c *Cloud) SetStaleness(d time.Duration) { c.locked(func() { c.staleness = d }) }
+
+// SetClockAhead shifts the dates of answers and of new volumes.
+func (c *Cloud) SetClockAhead(d time.Duration) { c.locked(func() { c.clockAhead = d }) }
 
 // SetPageSize cuts pages shorter than was asked for, as EC2 may.
 func (c *Cloud) SetPageSize(n int) { c.locked(func() { c.pageSize = n }) }

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/time/rate"
@@ -136,7 +137,10 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 	}
 
 	var observers []func(fakecloud.Call)
-	c.locked(func() { observers = c.observers })
+	c.locked(func() {
+		observers = c.observers
+		w.Header().Set("Date", time.Now().Add(c.clockAhead).UTC().Format(http.TimeFormat))
+	})
 	r.effect, r.lifted = Intercept(r.Values, observers, &c.Faults)
 	if act.bucket == "describe" && r.effect == fakecloud.Stall {
 		select {

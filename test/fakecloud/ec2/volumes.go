@@ -73,7 +73,7 @@ func (v *volume) truth() fakecloud.Disk {
 
 func (c *Cloud) addVolume(spec volumeXML, tags map[string]string) *volume {
 	v := &volume{volumeXML: spec}
-	v.ID, v.Created = newID("vol"), time.Now().UTC().Truncate(time.Millisecond)
+	v.ID, v.Created = newID("vol"), time.Now().Add(c.clockAhead).UTC().Truncate(time.Millisecond)
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		v.Tags = append(v.Tags, tagXML{key, tags[key]})
 	}

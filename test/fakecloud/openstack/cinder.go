@@ -48,7 +48,7 @@ func (c *Cloud) createVolume(r *request) reply {
 	want := r.body.Volume
 	v := &volume{
 		id: uuid.NewString(), name: want.Name, zone: want.Zone, volumeType: want.Type, status: "creating",
-		snapshot: want.Snapshot, sourceVolume: want.SourceVolume, size: want.Size, metadata: want.Metadata, created: time.Now(),
+		snapshot: want.Snapshot, sourceVolume: want.SourceVolume, size: want.Size, metadata: want.Metadata, created: time.Now().Add(c.settings.ClockAhead),
 	}
 	if v.zone != "" && !slices.Contains(c.volumeZones, v.zone) {
 		return refuse(http.StatusBadRequest, "Availability zone '%s' is invalid.", v.zone)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -59,6 +60,9 @@ type request struct {
 // route serves one pattern. The handler runs under the lock.
 func (c *Cloud) route(mux *http.ServeMux, service Service, pattern string, op fakecloud.Op, handle func(*request) reply) {
 	mux.HandleFunc(pattern, func(w http.ResponseWriter, raw *http.Request) {
+		c.mu.Lock()
+		w.Header().Set("Date", time.Now().Add(c.settings.ClockAhead).UTC().Format(http.TimeFormat))
+		c.mu.Unlock()
 		r := &request{Request: raw, call: fakecloud.Call{Op: op, Disk: raw.PathValue("volume"), Instance: raw.PathValue("server")}}
 		if refusal, ok := c.admit(service, r); !ok {
 			send(w, refusal)

@@ -71,6 +71,8 @@ type Settings struct {
 	Regions []string
 	// KeystoneDown makes every login fail with a 503.
 	KeystoneDown bool
+	// ClockAhead shifts the dates of answers and of new volumes.
+	ClockAhead time.Duration
 }
 
 var _ fakecloud.Cloud = (*Cloud)(nil)
