@@ -35,7 +35,7 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	}
 
 	if settings.Does(config.Provision) {
-		always = append(always, t.inPlaceOfProvisioner(withActiveMetric(config.Provision, duty.Together(provision.Run, deletion.Run))))
+		always = append(always, t.inPlaceOfProvisioner(withActiveMetric(config.Provision, duty.Together(provision.Run, deletion.Run(provision.Clones)))))
 	}
 
 	attacher := &attacher.Duty{}

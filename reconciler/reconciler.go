@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/account"
 	"moorage.dev/moorage/internal/cloud/metered"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
@@ -46,7 +47,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	terms := terms{leases: leases, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
 	env := duty.Env{Env: reconcile.Env{API: options.API}, Settings: options.Settings}
 	if options.Cloud != nil {
-		env.Cloud = metered.Wrap(options.Cloud)
+		env.Cloud = account.Check(metered.Wrap(options.Cloud), options.API.Cluster)
 		env.Poller = poll.New(env.Cloud)
 		if err := mgr.Add(env.Poller); err != nil {
 			return err

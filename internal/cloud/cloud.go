@@ -17,13 +17,16 @@ type Provider interface {
 
 	// CreateDisk starts making a disk. A cloud without idempotency tokens sends the request exactly once.
 	CreateDisk(ctx context.Context, spec DiskSpec) (DiskID, error)
-	// FindDisks returns every disk that was created under name, by Moorage or by the stock driver.
+	// FindDisks returns every disk that was created under name, by Moorage or by the stock driver. Their times
+	// of creation are by this process's clock, however far off the cloud's is.
 	FindDisks(ctx context.Context, name string) ([]Disk, error)
 	// ClusterDisks returns every disk that carries the tag by which the stock driver marks a cluster's own.
 	ClusterDisks(ctx context.Context, clusterID string) ([]Disk, error)
 	// Disks reads many disks in few calls. A disk that does not exist is left out. With an error, the
 	// disks that were read are still returned, and nothing is known of the rest.
 	Disks(ctx context.Context, ids []DiskID) ([]Disk, error)
+	// Initialized reports whether all blocks of a restored or cloned disk have arrived. The answer may lag by minutes.
+	Initialized(ctx context.Context, id DiskID) (bool, error)
 	// DeleteDisk starts deleting a disk.
 	DeleteDisk(ctx context.Context, id DiskID) error
 
@@ -34,12 +37,6 @@ type Provider interface {
 
 	// Instances reads many machines in few calls, by the same rules as Disks.
 	Instances(ctx context.Context, ids []InstanceID) ([]Instance, error)
-}
-
-// Initializer is a Provider whose restored and cloned disks can be used before all their blocks have arrived.
-type Initializer interface {
-	// Initialized reports whether all have arrived. The answer may lag by minutes.
-	Initialized(ctx context.Context, id DiskID) (bool, error)
 }
 
 // Driver is the name of a CSI driver.
@@ -124,6 +121,14 @@ func (d Disk) SameAttachments(other Disk) bool {
 		})
 	}
 	return d.InTransit == other.InTransit && len(d.Attachments) == len(other.Attachments) && !slices.ContainsFunc(d.Attachments, missing)
+}
+
+// OnLocalClock returns a time of the cloud's by this process's clock, given the time in the cloud's answer just now.
+func OnLocalClock(t, cloudNow time.Time) time.Time {
+	if cloudNow.IsZero() {
+		return t
+	}
+	return t.Add(time.Since(cloudNow).Round(5 * time.Second)) // An HTTP date counts whole seconds, and takes a moment to arrive.
 }
 
 // AttachmentState is how far an attachment has come.

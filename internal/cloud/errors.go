@@ -19,6 +19,8 @@ const (
 	DiskNotFound Kind = "DiskNotFound"
 	// InstanceNotFound means that the machine is gone, or is too new to be seen.
 	InstanceNotFound Kind = "InstanceNotFound"
+	// NothingFound means that the credentials find nothing of this cluster, as those of another account would.
+	NothingFound Kind = "NothingFound"
 	// InUse means that the disk is attached, attaching or detaching somewhere, perhaps on the machine asked for.
 	InUse Kind = "InUse"
 	// NotAttached means that the disk is not attached to the machine asked for.

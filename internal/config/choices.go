@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // Mode says whether kube-controller-manager's binder and attach controller are on.
@@ -122,6 +124,31 @@ func (c *choices[T]) Set(text string) error {
 	if len(unknown) > 0 {
 		return fmt.Errorf("%s: not among %s", strings.Join(unknown, ", "), join(c.allowed, ", "))
 	}
+	return nil
+}
+
+// durationOrNever is a flag that takes a duration, or the word never.
+type durationOrNever time.Duration
+
+func (*durationOrNever) Type() string { return "duration" }
+
+func (d *durationOrNever) String() string {
+	if time.Duration(*d) == volume.Never {
+		return "never"
+	}
+	return time.Duration(*d).String()
+}
+
+func (d *durationOrNever) Set(text string) error {
+	if text = strings.ToLower(strings.TrimSpace(text)); text == "never" {
+		*d = durationOrNever(volume.Never)
+		return nil
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil {
+		return fmt.Errorf(`%q is neither a duration, such as 6m, nor "never"`, text)
+	}
+	*d = durationOrNever(parsed)
 	return nil
 }
 

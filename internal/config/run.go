@@ -111,7 +111,8 @@ func (r *Run) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&r.Namespace, "namespace", "moorage-system", "where Moorage keeps its Lease, certificates and provisioning intents")
 	flags.StringVar(&r.SidecarLeaseNamespace, "sidecar-lease-namespace", "kube-system", "where the stock provisioner and attacher keep their Leases")
 	flags.BoolVar(&r.LeaderElect, "leader-elect", true, "act only while holding Moorage's Lease; false is safe only for a single replica")
-	flags.DurationVar(&r.ForceDetachAfter, "force-detach-after", 6*time.Minute, "how long a Node must be gone before its disks are taken from it")
+	r.ForceDetachAfter = 6 * time.Minute
+	flags.Var((*durationOrNever)(&r.ForceDetachAfter), "force-detach-after", `how long a Node must be gone before its disks are taken from it, or "never"`)
 
 	flags.StringVar(&r.MetricsAddress, "metrics-bind-address", ":8080", "where /metrics is served; 0 is off")
 	flags.StringVar(&r.HealthAddress, "health-probe-bind-address", ":8081", "where /healthz and /readyz are served; 0 is off")
@@ -130,7 +131,7 @@ func (r *Run) check(*Run) []error {
 		problems = append(problems, errors.New("--components names nothing to run"))
 	}
 	if r.ForceDetachAfter <= 0 {
-		problems = append(problems, fmt.Errorf("--force-detach-after must be positive, not %s", r.ForceDetachAfter))
+		problems = append(problems, fmt.Errorf("--force-detach-after must be positive or \"never\", not %s", r.ForceDetachAfter))
 	}
 	return append(problems, r.checkCloud()...)
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"moorage.dev/moorage/internal/volume"
 )
 
 func TestEveryProblemIsNamed(t *testing.T) {
@@ -41,5 +43,23 @@ func TestSettingsAsTypedSurvivePublishing(t *testing.T) {
 		if _, err := FromPublished("ns", bad); err == nil || !strings.Contains(err.Error(), PublishedName) {
 			t.Errorf("%q gave %v", bad, err)
 		}
+	}
+}
+
+func TestForceDetachAfterTakesNever(t *testing.T) {
+	typed, flags := &Run{}, pflag.NewFlagSet("", pflag.ContinueOnError)
+	typed.AddFlags(flags)
+	if err := flags.Set("force-detach-after", "soon"); err == nil || !strings.Contains(err.Error(), `"never"`) {
+		t.Errorf("a word that it does not know gave %v", err)
+	}
+	if err := errors.Join(append(typed.Check(), flags.Set("force-detach-after", " Never\r\n"))...); err != nil {
+		t.Fatal(err)
+	}
+	text, err := typed.Publish()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := FromPublished("ns", text); err != nil || got.ForceDetachAfter != volume.Never {
+		t.Errorf("got %+v, %v, from %s", got, err, text)
 	}
 }

@@ -204,7 +204,8 @@ func TestHolders(t *testing.T) {
 	holder := func(change func(*pod)) pt.Objects { return pt.Objects{pt.With(pt.PodOn("a1", "old", "data"), change)} }
 	running := holder(func(*pod) {})
 	onlyA1 := refusals{"a2": reason.HeldElsewhere, "b1": reason.HeldElsewhere}
-	shared := func(v *pv) { v.Spec.AccessModes = append(v.Spec.AccessModes, corev1.ReadWriteMany) }
+	manyModes := func(v *pv) { v.Spec.AccessModes = append(v.Spec.AccessModes, corev1.ReadWriteMany) }
+	shared := func(v *pv) { manyModes(v); v.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) }
 	iscsi := func(v *pv) { v.Spec.CSI, v.Spec.ISCSI = nil, &corev1.ISCSIPersistentVolumeSource{} }
 	foreign := pt.With(inline("aws://us-east-1a/vol-data"), func(p *pod) { p.Namespace, p.Name, p.Spec.NodeName = "bank", "secret", "a1" })
 	off := pt.With(pt.BareNode("a1", pt.ZoneA), func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} })
@@ -224,6 +225,7 @@ func TestHolders(t *testing.T) {
 		"its node is off": {objects: []pt.Objects{data(), running, {off}}, want: refusals{"a1": reason.NodeOutOfService}},
 		"its own name":    {objects: []pt.Objects{data(), holder(func(p *pod) { p.Name = "app" })}},
 		"multi-node":      {objects: []pt.Objects{data(shared), running}},
+		"one filesystem":  {objects: []pt.Objects{data(manyModes), running}, want: refusals{"a2": reason.HeldElsewhere, "b1": reason.HeldElsewhere}},
 		"a share":         {objects: []pt.Objects{data(nfs), running}},
 	})
 }

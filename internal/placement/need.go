@@ -70,7 +70,7 @@ func (p *Plan) needOf(use state.Use) need {
 	case use.Volume != nil:
 		n.add(p.reachOf(use), attacher(p.cluster, use.Disk.Driver))
 		attached := n.options[0].driver != "" || use.Volume.Spec.ISCSI != nil || use.Volume.Spec.FC != nil
-		n.exclusive = attached && !volume.MultiNode(use.Volume.Spec.AccessModes)
+		n.exclusive = attached && !volume.MultiAttach(use.Volume)
 	case use.Claim != nil:
 		p.addCandidates(&n)
 		n.exclusive = len(n.options) > 0 && !volume.MultiNode(use.Claim.Spec.AccessModes) &&

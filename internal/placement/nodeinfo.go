@@ -15,8 +15,8 @@ import (
 
 const (
 	unlimited = 1 << 20
-	// failingDisks is how many disks must fail before the node is blamed, and not the disk.
-	failingDisks = 2
+	// failingNamespaces is how many namespaces' disks must fail before the node is blamed, and not the disk.
+	failingNamespaces = 2
 	// failingFor is how long a node is then avoided. Only a new attach can show that it has recovered.
 	failingFor = 30 * time.Minute
 )
@@ -36,7 +36,7 @@ type driverSlots struct {
 	driver cloud.Driver
 	free   int
 	taken  map[Key]struct{}
-	// failures counts the attaches that have failed since the last that worked, and lastTried is the start of the latest.
+	// failures counts the namespaces whose attaches have failed since the last that worked, and lastTried is the start of the latest.
 	failures  int
 	lastTried time.Time
 }
@@ -72,7 +72,7 @@ func NewNodeInfo(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *Nod
 			}
 		}
 		r.free = limit(node, entry) - len(r.taken)
-		r.countFailures(attachments)
+		r.countFailures(c, attachments)
 		s.slots = append(s.slots, r)
 	}
 	return s
@@ -147,8 +147,9 @@ func claimAttacher(c *state.Cluster, claim *corev1.PersistentVolumeClaim) cloud.
 	return classAttacher(c, c.Classes.Get("", volume.ClassOf(claim)))
 }
 
-func (r *driverSlots) countFailures(attachments []*storagev1.VolumeAttachment) {
+func (r *driverSlots) countFailures(c *state.Cluster, attachments []*storagev1.VolumeAttachment) {
 	var lastWorked time.Time
+	owners := map[string]bool{}
 	for _, va := range attachments {
 		if va.Spec.Attacher == string(r.driver) && va.Status.Attached && va.CreationTimestamp.After(lastWorked) {
 			lastWorked = va.CreationTimestamp.Time
@@ -156,21 +157,31 @@ func (r *driverSlots) countFailures(attachments []*storagev1.VolumeAttachment) {
 	}
 	for _, va := range attachments {
 		if began := va.CreationTimestamp.Time; va.Spec.Attacher == string(r.driver) && failedForNode(va) && began.After(lastWorked) {
-			r.failures++
+			owners[ownerOf(c, va)] = true
 			if began.After(r.lastTried) {
 				r.lastTried = began
 			}
 		}
 	}
+	r.failures = len(owners)
 }
 
-// failedForNode leaves out a disk's own faults: anybody can name a disk that does not exist, and must not close a node by that.
+// ownerOf is the namespace of an attachment's claim. One tenant's disks may all fail for one cause that is not the node.
+func ownerOf(c *state.Cluster, va *storagev1.VolumeAttachment) string {
+	if pv := c.Volumes.Get("", *va.Spec.Source.PersistentVolumeName); pv != nil && pv.Spec.ClaimRef != nil {
+		return pv.Spec.ClaimRef.Namespace
+	}
+	return va.Name
+}
+
+// failedForNode leaves out a disk's own faults: anybody can name any disk inline, and must not close a node by that.
 func failedForNode(va *storagev1.VolumeAttachment) bool {
-	return va.Status.AttachError != nil && !va.Status.Attached && va.DeletionTimestamp == nil && !volume.BlamesDisk(va.Status.AttachError)
+	return va.Status.AttachError != nil && !va.Status.Attached && va.DeletionTimestamp == nil &&
+		va.Spec.Source.PersistentVolumeName != nil && !volume.BlamesDisk(va.Status.AttachError)
 }
 
 func (r *driverSlots) failing(now time.Time) bool {
-	return r.failures >= failingDisks && now.Sub(r.lastTried) < failingFor
+	return r.failures >= failingNamespaces && now.Sub(r.lastTried) < failingFor
 }
 
 func (s *NodeInfo) driverSlots(driver cloud.Driver) *driverSlots {

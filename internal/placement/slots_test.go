@@ -89,9 +89,29 @@ func TestFailingAttaches(t *testing.T) {
 		}
 		return objects
 	}
+	ownedBy := func(namespaces ...string) (volumes pt.Objects) {
+		for i, disk := range []string{"x", "y"} {
+			volumes = append(volumes, pt.With(pt.Volume(disk), func(pv *corev1.PersistentVolume) {
+				pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: namespaces[i], Name: disk}
+			}))
+		}
+		return volumes
+	}
+	inline := func(objects pt.Objects) pt.Objects {
+		for _, obj := range objects {
+			if va, is := obj.(*storagev1.VolumeAttachment); is {
+				va.Spec.Source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: &pt.Volume(*va.Spec.Source.PersistentVolumeName).Spec}
+			}
+		}
+		return objects
+	}
 	stuck, refused := storagev1.VolumeError{Message: "timed out"}, refusals{"a1": reason.AttachesFailing}
 	play(t, map[string]scene{
 		"two disks":          {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y")}, want: refused},
+		"of two tenants":     {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), ownedBy("shop", "blog")}, want: refused},
+		"of one tenant":      {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), ownedBy("blog", "blog")}},
+		"named inline":       {objects: []pt.Objects{inline(failing(time.Minute, stuck, "x", "y"))}},
+		"a revoked key":      {objects: []pt.Objects{failing(time.Minute, storagev1.VolumeError{Message: "CustomerKeyHasBeenRevoked: the KMS key is unusable"}, "x", "y")}},
 		"one disk":           {objects: []pt.Objects{failing(time.Minute, stuck, "x")}},
 		"long ago":           {objects: []pt.Objects{failing(time.Hour, stuck, "x", "y")}},
 		"one worked before":  {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), {began(pt.Attached("z", "a1"), time.Hour)}}, want: refused},

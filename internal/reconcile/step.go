@@ -51,6 +51,8 @@ type Step struct {
 	Events []Event
 
 	call call
+	// mergesLists is set for a patch whose lists add to those of the object.
+	mergesLists bool
 }
 
 // Event is a reason to put on an object.
@@ -102,6 +104,13 @@ func Patch[T state.Object](obj T, why reason.Reason, change func(T)) Step {
 func PatchStatus[T state.Object](obj T, why reason.Reason, change func(T)) Step {
 	step := Patch(obj, why, change)
 	step.Verb = VerbPatchStatus
+	return step
+}
+
+// SetPodCondition is PatchStatus for one of a pod's conditions. The cache lacks most of the others, and they stay.
+func SetPodCondition(pod *corev1.Pod, condition corev1.PodCondition, why reason.Reason) Step {
+	step := PatchStatus(pod, why, func(pod *corev1.Pod) { pod.Status.Conditions = []corev1.PodCondition{condition} })
+	step.mergesLists = true
 	return step
 }
 

@@ -50,6 +50,9 @@ func send(ctx context.Context, c client.Client, step Step, result state.Object) 
 		return err
 	}
 	patch := client.RawPatch(types.MergePatchType, data)
+	if step.mergesLists {
+		patch = client.RawPatch(types.StrategicMergePatchType, data)
+	}
 	if step.Verb == VerbPatchStatus {
 		return c.Status().Patch(ctx, result, patch)
 	}

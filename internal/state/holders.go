@@ -72,6 +72,28 @@ func (c *Cluster) HolderReads(pv *corev1.PersistentVolume, live Live) []Ref {
 	return reads
 }
 
+// ClaimsStillNaming returns the claims whose volumeName is a released PV, or another PV of its disk. They are not the
+// claim in its claimRef, yet they are what an export, or a restore from a backup, makes of that claim.
+func (c *Cluster) ClaimsStillNaming(pv *corev1.PersistentVolume, counts func(*corev1.PersistentVolumeClaim) bool) (holders Holders) {
+	volumes := []*corev1.PersistentVolume{pv}
+	if disk := volume.DiskOf(pv); !disk.IsZero() {
+		volumes = c.VolumesOf(disk)
+	}
+	for _, named := range volumes {
+		for _, claim := range c.ClaimsNaming(named.Name) {
+			if volume.Paired(claim, named) || !counts(claim) {
+				continue
+			}
+			why := fmt.Sprintf("claim %q names volume %q. Delete that claim to let the data go", keyOf(claim), named.Name)
+			if volume.StaleClaimRef(named, claim) {
+				why += ". To keep it, " + volume.HowToRejoin(named, claim)
+			}
+			holders = append(holders, Holder{RefOf(claim), why})
+		}
+	}
+	return holders
+}
+
 // usersOf returns the claim that a PV's claimRef names by UID, and the pods that may have mounted the PV through it.
 func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 	ref := pv.Spec.ClaimRef
@@ -167,6 +189,9 @@ func (c *Cluster) VolumesHeldBy(obj Object) []*corev1.PersistentVolume {
 		volumes = append(volumes, o)
 	case *corev1.PersistentVolumeClaim:
 		volumes = c.VolumesNaming(o.Namespace, o.Name)
+		if named := c.Volumes.Get("", o.Spec.VolumeName); named != nil {
+			volumes = append(volumes, named)
+		}
 	case *corev1.Pod:
 		for _, use := range c.Uses(o) {
 			if use.ClaimName == "" {

@@ -136,3 +136,35 @@ func TestSharersOf(t *testing.T) {
 		}
 	}
 }
+
+func TestAVolumeWithNoClaimIsStillASharer(t *testing.T) {
+	csi := func(driver, handle string, attributes map[string]string) corev1.PersistentVolumeSource {
+		return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: handle, VolumeAttributes: attributes}}
+	}
+	efs := func(handle string) corev1.PersistentVolumeSource { return csi("efs.csi.aws.com", handle, nil) }
+	share := corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "filer", Path: "/x"}}
+	for name, c := range map[string]struct {
+		erased, other corev1.PersistentVolumeSource
+		held          bool
+	}{
+		"through the NFS driver": {share, csi("nfs.csi.k8s.io", "h", map[string]string{"Server": "Filer.", "share": "/x/", "subDir": "db"}), true},
+		"beside it":              {share, csi("nfs.csi.k8s.io", "h", map[string]string{"server": "filer", "share": "/", "subDir": "y"}), false},
+		"inside a file system":   {efs("fs-1"), efs("fs-1:/db"), true},
+		"another file system":    {efs("fs-1"), efs("fs-2:/db"), false},
+		"another access point":   {efs("fs-1::fsap-1"), efs("fs-1::fsap-2"), false},
+		"the same disk":          {onEBS("vol-1"), onEBS("aws://us-east-1a/vol-1"), true},
+		"another disk":           {onEBS("vol-1"), onEBS("vol-2"), false},
+	} {
+		pv := releasedBy("pv", "data", c.erased)
+		if holders := New(pv, releasedBy("other", "other", c.other)).SharersOf(pv); len(holders) > 0 != c.held {
+			t.Errorf("%s: the holders are %q", name, holders)
+		}
+	}
+}
+
+func TestAClaimThatNamesAVolumeWakesIt(t *testing.T) {
+	pv, claim := releasedBy("pv", "data", onEBS("vol-1")), tenantClaim("other", "new", 30, "pv")
+	if held := New(pv, claim).VolumesHeldBy(claim); len(held) != 1 {
+		t.Errorf("the claim's deletion would wake %v", held)
+	}
+}

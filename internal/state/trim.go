@@ -60,6 +60,17 @@ func trimPod(pod *corev1.Pod) {
 			pod.Spec.Volumes = append(pod.Spec.Volumes, spec.Volumes[i])
 		}
 	}
+	for _, toleration := range spec.Tolerations {
+		if toleration.Key == "" || toleration.Key == corev1.TaintNodeOutOfService {
+			pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration)
+		}
+	}
+	for _, condition := range status.Conditions {
+		unscheduled := condition.Type == corev1.PodScheduled && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0
+		if unscheduled || condition.Type == corev1.DisruptionTarget {
+			pod.Status.Conditions = append(pod.Status.Conditions, condition)
+		}
+	}
 	if len(pod.Spec.Volumes) == 0 {
 		pod.OwnerReferences = nil
 		return
@@ -71,11 +82,6 @@ func trimPod(pod *corev1.Pod) {
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
 	}
 	pod.Status.Reason, pod.Status.Message = status.Reason, status.Message
-	for _, condition := range status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status != corev1.ConditionTrue || condition.Type == corev1.DisruptionTarget {
-			pod.Status.Conditions = append(pod.Status.Conditions, condition)
-		}
-	}
 	pod.Status.InitContainerStatuses = states(status.InitContainerStatuses)
 	pod.Status.ContainerStatuses = states(status.ContainerStatuses)
 	pod.Status.EphemeralContainerStatuses = states(status.EphemeralContainerStatuses)

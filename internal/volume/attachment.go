@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -106,16 +107,22 @@ func SameMachine(va *storagev1.VolumeAttachment, node *corev1.Node, csiNode *sto
 	}
 }
 
-// firstReport is ample time for a kubelet that has registered anew to find its mounts, and to report them.
-const firstReport = time.Minute
+// SameNode reports whether a Node is the very object that an attachment was made for, whatever ID its plugin has now. A
+// plugin's ID is its own word, and can change on a machine that never stopped.
+func SameNode(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
+	return SameMachine(va, node, nil)
+}
 
-// FirstReportDue returns until when a Node that came back may not have said yet that an attachment's disk is in use. A
-// kubelet registers with an empty volumesInUse, whatever it has mounted (P5). For any other Node it is the zero time.
-func FirstReportDue(va *storagev1.VolumeAttachment, node *corev1.Node) time.Time {
-	if node == nil || !va.Status.Attached || MarkOf(va) == Unused || !node.CreationTimestamp.After(va.CreationTimestamp.Time) {
-		return time.Time{}
-	}
-	return node.CreationTimestamp.Add(firstReport)
+// Never is the value of --force-detach-after with which time alone takes no disk.
+const Never = time.Duration(math.MaxInt64)
+
+// FirstReport is ample time for a kubelet that has registered anew to find its mounts, and to report them.
+const FirstReport = time.Minute
+
+// CameBack reports whether a Node has registered since an attachment was made, and so may not have said yet that its disk
+// is in use. A kubelet registers with an empty volumesInUse, whatever it has mounted (P5).
+func CameBack(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
+	return node != nil && va.Status.Attached && MarkOf(va) != Unused && node.CreationTimestamp.After(va.CreationTimestamp.Time)
 }
 
 // GoneSince returns when an attachment's node was first seen to be gone, or zero.

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/csi-translation-lib/plugins"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cloud"
 )
@@ -88,7 +89,40 @@ func NamedBy(node *corev1.Node) []Disk {
 	return disks
 }
 
-// MultiNode reports whether a volume with these access modes may be attached to several nodes at once.
+// MultiNode reports whether these access modes ask for several nodes at once.
 func MultiNode(modes []corev1.PersistentVolumeAccessMode) bool {
 	return slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
+}
+
+// clusterFilesystems can be mounted on several machines at once.
+var clusterFilesystems = []string{"gfs2", "ocfs2"}
+
+// MultiAttach reports whether a PV's disk may be attached to several nodes at once (P4). Like stock it goes by the modes
+// of the translated volume. Another driver refuses what it cannot share. For the clouds' disks that is up to Moorage: two
+// machines destroy an ordinary filesystem, unless neither can write.
+func MultiAttach(pv *corev1.PersistentVolume) bool {
+	if pv == nil {
+		return false
+	}
+	pv, err := AsCSI(pv)
+	if err != nil || !MultiNode(pv.Spec.AccessModes) {
+		return false
+	}
+	csi, modes := pv.Spec.CSI, pv.Spec.AccessModes
+	if csi == nil || cloud.Driver(csi.Driver) != cloud.EBS && cloud.Driver(csi.Driver) != cloud.Cinder {
+		return true
+	}
+	block := ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
+	if slices.Contains(modes, corev1.ReadWriteMany) {
+		return block || slices.Contains(clusterFilesystems, strings.ToLower(csi.FSType))
+	}
+	return !slices.Contains(modes, corev1.ReadWriteOnce) && (block || csi.ReadOnly)
+}
+
+// WhyNotShared is a further sentence for a PV whose modes ask for more than MultiAttach allows, and otherwise "".
+func WhyNotShared(pv *corev1.PersistentVolume) string {
+	if pv == nil || !MultiNode(pv.Spec.AccessModes) || MultiAttach(pv) {
+		return ""
+	}
+	return ". Its access modes ask for several nodes, but that takes ReadWriteMany with volumeMode Block, or ReadOnlyMany alone with readOnly"
 }

@@ -30,6 +30,12 @@ func Finished(pod *corev1.Pod) bool {
 		!slices.ContainsFunc(pod.Status.EphemeralContainerStatuses, mayRun)
 }
 
+// HasRunningContainer reports whether a pod's kubelet last said that one runs, for which all its volumes must be mounted.
+func HasRunningContainer(pod *corev1.Pod) bool {
+	runs := func(s corev1.ContainerStatus) bool { return s.State.Running != nil }
+	return slices.ContainsFunc(pod.Status.InitContainerStatuses, runs) || slices.ContainsFunc(pod.Status.ContainerStatuses, runs)
+}
+
 // ClaimName returns the claim behind one of a pod's volumes, or "" if it has none.
 func ClaimName(pod *corev1.Pod, v *corev1.Volume) string {
 	switch {

@@ -29,7 +29,14 @@ const (
 
 // RefusedAsFull reports whether an attachment waits because its machine had no free slot.
 func RefusedAsFull(va *storagev1.VolumeAttachment) bool {
-	failure := va.Status.AttachError
-	return !va.Status.Attached && failure != nil &&
-		(failure.ErrorCode != nil && *failure.ErrorCode == CodeNodeFull || strings.Contains(failure.Message, TextNodeFull))
+	switch failure := va.Status.AttachError; {
+	case va.Status.Attached || failure == nil:
+		return false
+	case failure.ErrorCode != nil:
+		return *failure.ErrorCode == CodeNodeFull
+	default:
+		// An error repeats the disk's ID, and that of an inline disk is any text that a tenant likes.
+		inline := DiskOfSpec(va.Spec.Source.InlineVolumeSpec)
+		return strings.Contains(failure.Message, TextNodeFull) && !strings.Contains(inline.Handle, TextNodeFull)
+	}
 }

@@ -1,5 +1,7 @@
 package mutants_test
 
+import "slices"
+
 const (
 	attachdetach = "reconciler/internal/attachdetach/"
 	bind         = "reconciler/internal/bind/"
@@ -12,8 +14,10 @@ const (
 	sim          = "reconciler/internal/sim/"
 )
 
+var all = slices.Concat(promises, evidence)
+
 // The first five bring the founding bugs back.
-var all = []mutant{
+var promises = []mutant{
 	{"a disk is reported before it is attached", attachdetach + "node.go", "a.Node == nil || !a.Status.Attached:", "a.Node == nil:", by{attachdetach, sim}},
 	{"a finished pod still wants its disk", attachdetach + "gather.go", " && !volume.Finished(use.Pod)", "", by{attachdetach, sim}},
 	{"a lost entry of volumesAttached stays lost", attachdetach + "watch.go", "\tw.wake.Node(name)\n\tfor _, disk", "\tfor _, disk", by{sim}},
@@ -44,7 +48,7 @@ var all = []mutant{
 	{"P5 no live read of the Node before a detach", attachdetach + "node.go", "case !s.Confirmed:", "case false:", by{attachdetach}},
 	{"P5 the detaching mark is never cleared", attachdetach + "disk.go", "if a.mark() == \"\" {", "if true {", by{attachdetach, sim}},
 	{"P5 a machine without a Node runs unheeded", attachdetach + "disk.go", "if a.runs() {", "if false {", by{attachdetach}},
-	{"P5 a Node that came back is believed at once", "internal/volume/attachment.go", "firstReport = time.Minute", "firstReport = 0", by{attachdetach, sim}},
+	{"P5 a Node that came back is believed at once", "internal/volume/attachment.go", "FirstReport = time.Minute", "FirstReport = 0", by{attachdetach, sim}},
 	{"P5 a deleted attachment is ground enough", attacher + "detach.go", "a.waitIfMounted(now); waits {", "a.waitIfMounted(now); waits && false {", by{attacher, sim}},
 	{"P5 a waiting pod explains a use at once", attacher + "mounted.go", "unmountsWithin = 90 * time.Second", "unmountsWithin = 0", by{attacher}},
 	{"P5 silence alone is a failover", "internal/cloud/power/power.go", "return s == Stopped ||", "return s == Running || s == Stopped ||", by{failover, sim}},

@@ -91,11 +91,24 @@ func run(t *testing.T, overlay, pkg string, args []string) (found string, caught
 	args = append([]string{"test", "-vet=off", "-count=1", "-timeout=0", "-overlay", overlay, "./" + pkg}, args...)
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "GOGC=400")
+	if strings.HasPrefix(pkg, "test/e2e/") {
+		cmd.Env = append(cmd.Env, "MOORAGE_BIN="+build(t, overlay))
+	}
 	output, err := cmd.CombinedOutput()
 	if findings := finding.FindAllString(string(output), 3); err != nil && len(findings) > 0 {
 		return findings[len(findings)-1], true
 	}
 	return fmt.Sprintf("%.600s", output), false
+}
+
+func build(t *testing.T, overlay string) string {
+	binary := filepath.Join(t.TempDir(), "moorage")
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-overlay", overlay, "-o", binary, "./cmd/moorage")
+	cmd.Dir = root
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return binary
 }
 
 func (m mutant) overlay(t *testing.T) string {

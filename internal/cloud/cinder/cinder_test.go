@@ -357,3 +357,14 @@ func TestPower(t *testing.T) {
 		}
 	}
 }
+
+func TestASearchDatesDisksByOurClock(t *testing.T) {
+	b := newBench(t)
+	b.fake.Configure(func(s *openstack.Settings) { s.ClockAhead = -24 * time.Hour })
+	hourAgo := time.Now().Add(-time.Hour)
+	_, err := b.CreateDisk(t.Context(), cloud.DiskSpec{Name: "pvc-1", Zone: "a", SizeGiB: 1})
+	b.want(err, "", "")
+	if found, err := b.FindDisks(t.Context(), "pvc-1"); len(found) != 1 || found[0].Created.Before(hourAgo) {
+		t.Errorf("got %+v, %v", found, err)
+	}
+}

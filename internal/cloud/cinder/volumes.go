@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
@@ -122,7 +123,15 @@ func (p *Provider) listVolumes(ctx context.Context, name string) (map[string]vol
 	pager := func(s *services, marker string) pagination.Pager {
 		return volumes.List(s.cinder, volumes.ListOpts{Name: name, Marker: marker})
 	}
-	return listAll(ctx, p.session, listVolumes, pager, volumes.ExtractVolumes, func(v volumes.Volume) string { return v.ID })
+	extract := func(page pagination.Page) ([]volumes.Volume, error) {
+		rows, err := volumes.ExtractVolumes(page)
+		cloudNow, _ := http.ParseTime(page.(volumes.VolumePage).Header.Get("Date"))
+		for i := 0; i < len(rows) && name != ""; i++ {
+			rows[i].CreatedAt = cloud.OnLocalClock(rows[i].CreatedAt, cloudNow)
+		}
+		return rows, err
+	}
+	return listAll(ctx, p.session, listVolumes, pager, extract, func(v volumes.Volume) string { return v.ID })
 }
 
 // DeleteDisk implements cloud.Provider. It never cascades to snapshots.
@@ -168,3 +177,6 @@ func whyUndeletable(disk cloud.Disk) string {
 	}
 	return fmt.Sprintf("The volume's status is %q.", disk.Status)
 }
+
+// Initialized implements cloud.Provider. A volume is not available before it has all its data.
+func (*Provider) Initialized(context.Context, cloud.DiskID) (bool, error) { return true, nil }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
@@ -146,6 +147,9 @@ func (p *Provider) describeVolumes(ctx context.Context, filter string, values []
 		for _, v := range out.Volumes {
 			if v.State != types.VolumeStateDeleted {
 				disk := diskOf(v)
+				if cloudNow, _ := awsmiddleware.GetServerTime(out.ResultMetadata); filter == "tag:"+nameTag {
+					disk.Created = cloud.OnLocalClock(disk.Created, cloudNow)
+				}
 				p.zones.note(string(disk.ID), disk.Zone)
 				disks = append(disks, disk)
 			}

@@ -321,3 +321,13 @@ func TestAMissingRegionIsNamed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestASearchDatesDisksByOurClock(t *testing.T) {
+	r := start(t)
+	r.SetClockAhead(-24 * time.Hour)
+	hourAgo := time.Now().Add(-time.Hour)
+	r.must(r.create(cloud.DiskSpec{Name: "pvc-1", Zone: zoneA, SizeGiB: 1}))
+	if found, err := r.p.FindDisks(t.Context(), "pvc-1"); len(found) != 1 || found[0].Created.Before(hourAgo) {
+		t.Errorf("got %+v, %v", found, err)
+	}
+}

@@ -10,9 +10,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-var _ cloud.Initializer = (*Provider)(nil)
-
-// Initialized implements cloud.Initializer.
+// Initialized implements cloud.Provider.
 func (p *Provider) Initialized(ctx context.Context, id cloud.DiskID) (bool, error) {
 	const op = "DescribeVolumeStatus"
 	if err := checkDiskID(op, id); err != nil {

@@ -26,12 +26,7 @@ var (
 )
 
 // Wrap returns a provider that does all that p does, and is measured.
-func Wrap(p cloud.Provider) cloud.Provider {
-	if inner, ok := p.(cloud.Initializer); ok {
-		return initializer{provider{p}, inner}
-	}
-	return provider{p}
-}
+func Wrap(p cloud.Provider) cloud.Provider { return provider{p} }
 
 func measure(operation string, began time.Time, err *error) {
 	calls.WithLabelValues(operation, cmp.Or(string(cloud.KindOf(*err)), "OK")).Inc()
@@ -85,12 +80,7 @@ func (p provider) Instances(ctx context.Context, ids []cloud.InstanceID) (_ []cl
 	return p.inner.Instances(ctx, ids)
 }
 
-type initializer struct {
-	provider
-	initializer cloud.Initializer
-}
-
-func (i initializer) Initialized(ctx context.Context, id cloud.DiskID) (_ bool, err error) {
+func (p provider) Initialized(ctx context.Context, id cloud.DiskID) (_ bool, err error) {
 	defer measure("read-initialization", time.Now(), &err)
-	return i.initializer.Initialized(ctx, id)
+	return p.inner.Initialized(ctx, id)
 }

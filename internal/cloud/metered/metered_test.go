@@ -15,11 +15,6 @@ func (throttling) Detach(context.Context, cloud.DiskID, cloud.InstanceID) error 
 	return &cloud.Error{Kind: cloud.Throttled}
 }
 
-type initializing struct {
-	cloud.Provider
-	cloud.Initializer
-}
-
 func TestErrorsPassThroughAndAreCounted(t *testing.T) {
 	if err := Wrap(throttling{}).Detach(t.Context(), "d", "i"); cloud.KindOf(err) != cloud.Throttled {
 		t.Errorf("got %v", err)
@@ -35,12 +30,4 @@ func TestErrorsPassThroughAndAreCounted(t *testing.T) {
 		}
 	}
 	t.Error("no throttled call was counted")
-}
-
-func TestWrapKeepsWhatTheProviderCanDo(t *testing.T) {
-	_, plain := Wrap(throttling{}).(cloud.Initializer)
-	_, able := Wrap(initializing{}).(cloud.Initializer)
-	if plain || !able {
-		t.Errorf("an Initializer without one: %t, with one: %t", plain, able)
-	}
 }

@@ -23,7 +23,16 @@ const (
 // Run decides attachments until ctx ends.
 func Run(ctx context.Context, env duty.Env) {
 	g := &Gatherer{Cluster: env.API.Cluster, ForceAfter: env.Settings.ForceDetachAfter}
-	disks := reconcile.New(env.Env, reconcile.Spec[volume.Disk, DiskSnapshot]{Name: "attach-disk", Workers: workers, Gather: g.Disk, Decide: DecideDisk})
+	decideDisk := func(s DiskSnapshot, now time.Time) reconcile.Step {
+		step := DecideDisk(s, now)
+		if step.Verb == reconcile.VerbCreate && env.LeftToStockUntil != nil {
+			if until := env.LeftToStockUntil(now); now.Before(until) {
+				return reconcile.WaitUntil(until, step.Why).WithEvents(step.Events...)
+			}
+		}
+		return step
+	}
+	disks := reconcile.New(env.Env, reconcile.Spec[volume.Disk, DiskSnapshot]{Name: "attach-disk", Workers: workers, Gather: g.Disk, Decide: decideDisk})
 	nodes := reconcile.New(env.Env, reconcile.Spec[string, NodeSnapshot]{Name: "attach-node", Workers: workers, Gather: g.Node, Decide: DecideNode})
 	pods := reconcile.New(env.Env, reconcile.Spec[state.Ref, PodSnapshot]{Name: "attach-pod", Workers: 1, Gather: g.Pod, Decide: DecidePod})
 	if env.Cloud != nil {

@@ -34,6 +34,8 @@ type world struct {
 	more    []state.Object
 	power   cloud.Power
 	noReply bool
+	// noCloud makes the disk one of a driver whose machines Moorage cannot ask about.
+	noCloud, neverForce bool
 }
 
 func newWorld() *world {
@@ -75,7 +77,14 @@ func (w *world) gatherer() *Gatherer {
 	if w.va != nil {
 		c.Put(w.va)
 	}
-	return &Gatherer{Cluster: c, ForceAfter: 6 * time.Minute, CloudDriver: cloud.EBS}
+	g := &Gatherer{Cluster: c, ForceAfter: 6 * time.Minute, CloudDriver: cloud.EBS}
+	if w.noCloud {
+		g.CloudDriver = ""
+	}
+	if w.neverForce {
+		g.ForceAfter = volume.Never
+	}
+	return g
 }
 
 func (w *world) pass() reconcile.Pass {
@@ -83,7 +92,7 @@ func (w *world) pass() reconcile.Pass {
 	if !w.noReply {
 		readings.SetInstance("i-a", poll.Reading[cloud.Instance]{At: now, Found: w.power != "", Value: cloud.Instance{Power: w.power}})
 	}
-	return reconcile.Pass{Readings: readings}
+	return reconcile.Pass{Readings: readings, Record: reconcile.NewRecord(func() time.Time { return now }, now)}
 }
 
 type change func(*world)
@@ -99,6 +108,16 @@ func rival(w *world)        { w.more = append(w.more, podOn("b", "second")) }
 func deleting(w *world)     { w.va.DeletionTimestamp = new(metav1.NewTime(now)) }
 func outOfService(w *world) { w.a.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} }
 func replaced(w *world)     { w.a.UID = "another" }
+
+func noCloud(w *world) { w.noCloud = true }
+
+func started(w *world) {
+	w.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+}
+
+func modes(mode corev1.PersistentVolumeMode, access ...corev1.PersistentVolumeAccessMode) change {
+	return func(w *world) { w.pv.Spec.VolumeMode, w.pv.Spec.AccessModes = &mode, access }
+}
 
 func marked(mark volume.DetachMark) change {
 	return func(w *world) { w.va.Annotations[volume.AnnDetaching] = string(mark) }
@@ -140,37 +159,44 @@ func TestDecideDisk(t *testing.T) {
 		changes []change
 		want    string
 	}{
-		"all is well":                {nil, "done Settled"},
-		"a pod needs the disk":       {[]change{noAttachment}, "create AttachingVolume on=a"},
-		"a legacy inline ID":         {[]change{noAttachment, noPod, inline("aws://us-east-1d/vol-1")}, "create AttachingVolume on=b"},
-		"an unbound claim":           {[]change{noAttachment, func(w *world) { w.claim.Status.Phase = corev1.ClaimPending }}, "done"},
-		"a kubelet that attaches":    {[]change{noAttachment, func(w *world) { w.a.Annotations = nil }}, "done"},
-		"a finished pod":             {[]change{unmounted, func(w *world) { w.pod.Status.Phase = corev1.PodFailed }}, "patch DetachingVolume on=a mark=unused;"},
-		"P4 a second node":           {[]change{rival}, `second:FailedAttachVolume claim "data" (disk vol-1) cannot be attached to node "b" yet: pod "first" uses it`},
-		"P4 inline, in another form": {[]change{inline("aws:///vol-1")}, "inline:FailedAttachVolume"},
-		"P4 an uncertain attachment": {[]change{noPod, rival, notAttached, deleting}, "second:WaitForDetach"},
-		"P4 made by hand":            {[]change{noPod, unmounted, rival, func(w *world) { w.va.Name = "mine" }}, "which Moorage did not make"},
-		"several nodes are allowed": {[]change{rival, func(w *world) {
-			w.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}
-		}}, "create AttachingVolume on=b"},
-		"wanted again":                 {[]change{marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
-		"mounted again":                {[]change{noPod, marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
-		"P5 mounted":                   {[]change{noPod}, "wait StillMounted"},
-		"P5 mounted and not Ready":     {[]change{noPod, notReady, rival}, "kubectl taint node a node.kubernetes.io/out-of-service"},
-		"out of service":               {[]change{noPod, outOfService}, "patch ForcedDetach on=a mark=forced;"},
-		"out of service, with a pod":   {[]change{outOfService}, "done"},
-		"the Node goes":                {[]change{noNode, marked(volume.Unused)}, "patch NodeGone on=a mark=;"},
-		"P5 not gone for long":         {[]change{noNode, goneFor(5 * time.Minute)}, "wait NodeGone"},
-		"gone for long":                {[]change{noNode, goneFor(6 * time.Minute)}, "patch ForcedDetach on=a mark=forced;"},
-		"P5 the cloud says it runs":    {[]change{noNode, goneFor(time.Hour), func(w *world) { w.power = cloud.Running }}, "wait NodeGone"},
-		"P5 the cloud does not answer": {[]change{noNode, goneFor(time.Hour), func(w *world) { w.noReply = true }}, "wait NodeGone"},
-		"off is the failover duty's":   {[]change{noNode, goneFor(time.Minute), func(w *world) { w.power = cloud.Off }}, "wait NodeGone"},
+		"all is well":                              {nil, "done Settled"},
+		"a pod needs the disk":                     {[]change{noAttachment}, "create AttachingVolume on=a"},
+		"a legacy inline ID":                       {[]change{noAttachment, noPod, inline("aws://us-east-1d/vol-1")}, "create AttachingVolume on=b"},
+		"an unbound claim":                         {[]change{noAttachment, func(w *world) { w.claim.Status.Phase = corev1.ClaimPending }}, "done"},
+		"a kubelet that attaches":                  {[]change{noAttachment, func(w *world) { w.a.Annotations = nil }}, "done"},
+		"a finished pod":                           {[]change{unmounted, func(w *world) { w.pod.Status.Phase = corev1.PodFailed }}, "patch DetachingVolume on=a mark=unused;"},
+		"P4 a second node":                         {[]change{rival}, `second:FailedAttachVolume claim "data" (disk vol-1) cannot be attached to node "b" yet: pod "first" uses it`},
+		"P4 inline, in another form":               {[]change{inline("aws:///vol-1")}, "inline:FailedAttachVolume"},
+		"P4 an uncertain attachment":               {[]change{noPod, rival, notAttached, deleting}, "second:WaitForDetach"},
+		"P4 made by hand":                          {[]change{noPod, unmounted, rival, func(w *world) { w.va.Name = "mine" }}, "which Moorage did not make"},
+		"several nodes are allowed":                {[]change{rival, modes(corev1.PersistentVolumeBlock, corev1.ReadWriteMany)}, "create AttachingVolume on=b"},
+		"P4 one filesystem, two writers":           {[]change{rival, modes(corev1.PersistentVolumeFilesystem, corev1.ReadWriteOnce, corev1.ReadWriteMany)}, "takes ReadWriteMany with volumeMode Block"},
+		"P5 another driver's plugin has a new ID":  {[]change{noCloud, registered("new"), goneFor(time.Hour)}, "patch NodeBack"},
+		"P5 and its Node is new, but runs the pod": {[]change{noCloud, registered("new"), replaced, started, goneFor(time.Hour)}, "once that pod is deleted"},
+		"a new Node that does not run it":          {[]change{noCloud, registered("new"), replaced, goneFor(time.Hour)}, "patch ForcedDetach"},
+		"P5 a new ID, and the old machine runs":    {[]change{registered("new"), goneFor(time.Hour), func(w *world) { w.power = cloud.Running }}, "correct the plugin's ID"},
+		"P5 never forced":                          {[]change{noNode, noPod, rival, goneFor(time.Hour), func(w *world) { w.neverForce = true }}, "kubectl delete volumeattachment"},
+		"wanted again":                             {[]change{marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
+		"mounted again":                            {[]change{noPod, marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
+		"P5 mounted":                               {[]change{noPod}, "wait StillMounted"},
+		"P5 mounted and not Ready":                 {[]change{noPod, notReady, rival}, "kubectl taint node a node.kubernetes.io/out-of-service"},
+		"out of service":                           {[]change{noPod, outOfService}, "patch ForcedDetach on=a mark=forced;"},
+		"out of service, with a pod":               {[]change{outOfService}, "done"},
+		"the Node goes":                            {[]change{noNode, marked(volume.Unused)}, "patch NodeGone on=a mark=;"},
+		"P5 not gone for long":                     {[]change{noNode, goneFor(5 * time.Minute)}, "wait NodeGone"},
+		"gone for long":                            {[]change{noNode, goneFor(6 * time.Minute)}, "patch ForcedDetach on=a mark=forced;"},
+		"P5 the cloud says it runs":                {[]change{noNode, goneFor(time.Hour), func(w *world) { w.power = cloud.Running }}, "wait NodeGone"},
+		"P5 the cloud does not answer":             {[]change{noNode, goneFor(time.Hour), func(w *world) { w.noReply = true }}, "wait NodeGone"},
+		"off is the failover duty's":               {[]change{noNode, goneFor(time.Minute), func(w *world) { w.power = cloud.Off }}, "wait NodeGone"},
 		"never sent": {[]change{noNode, notAttached, func(w *world) { delete(w.va.Annotations, volume.AnnInstance) }},
 			"patch DetachingVolume on=a mark=unused;"},
 		"the name passes on":       {[]change{replaced, registered("i-new")}, "patch NodeGone"},
 		"the same machine is back": {[]change{replaced, registered("i-a"), goneFor(time.Hour)}, "patch NodeBack"},
 		"P5 back, and yet to report": {[]change{noPod, unmounted, func(w *world) {
 			w.a.CreationTimestamp, w.va.CreationTimestamp = metav1.NewTime(now), metav1.NewTime(now.Add(-time.Hour))
+		}}, "wait StillMounted"},
+		"P5 back, by a clock that is behind": {[]change{noPod, unmounted, func(w *world) {
+			w.a.CreationTimestamp, w.va.CreationTimestamp = metav1.NewTime(now.Add(-5*time.Minute)), metav1.NewTime(now.Add(-time.Hour))
 		}}, "wait StillMounted"},
 		"an attach is slow":            {[]change{notAttached}, "first:AttachingVolume"},
 		"an attach is stuck":           {[]change{notAttached, registered("i-a"), func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) }}, "no attacher has taken it on"},

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -38,22 +37,22 @@ func DecideDisk(s DiskSnapshot, now time.Time) reconcile.Step {
 // DecideAttachment decides whether an attachment stays.
 func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) reconcile.Step {
 	node := a.Spec.NodeName
-	switch unreported := volume.FirstReportDue(a.VolumeAttachment, a.Node); {
+	switch {
 	case a.managedElsewhere():
 		return reconcile.Done(reason.Settled.Withf("VolumeAttachment %s is not Moorage's to decide on", a.Name))
 	case a.deleting():
 		return awaitDetach(a, now)
 	case a.Node == nil:
 		return s.withoutNode(a, now)
-	case !volume.GoneSince(a.VolumeAttachment).IsZero() || !volume.SameMachine(a.VolumeAttachment, a.Node, nil):
+	case !volume.GoneSince(a.VolumeAttachment).IsZero() || !volume.SameNode(a.VolumeAttachment, a.Node):
 		return reconcile.Patch(a.VolumeAttachment, reason.NodeBack.Withf("node %q is back, and is the machine that has disk %s", node, a.Disk), func(va *storagev1.VolumeAttachment) {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeUID, string(a.Node.UID))
 			delete(va.Annotations, volume.AnnNodeGoneSince)
 		})
 	case slices.ContainsFunc(s.Requests, a.IsFor):
 		return clearMark(a, reconcile.Done(reason.Settled.Withf("a pod on node %q needs disk %s", node, a.Disk)))
-	case !a.inUse() && now.Before(unreported) && !volume.OutOfService(a.Node):
-		return clearMark(a, reconcile.WaitUntil(unreported, reason.StillMounted.Withf("node %q has just come back, and has yet to say whether disk %s is mounted", node, a.Disk)))
+	case !a.inUse() && now.Before(a.ReportDue) && !volume.OutOfService(a.Node):
+		return clearMark(a, reconcile.WaitUntil(a.ReportDue, reason.StillMounted.Withf("node %q has just come back, and has yet to say whether disk %s is mounted", node, a.Disk)))
 	case !a.inUse():
 		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("no pod on node %q needs disk %s", node, a.Disk))
 	case volume.Machine{Node: a.Node}.MayForce(s.ForceAfter, now):
@@ -80,6 +79,12 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeGoneSince, now.Add(time.Second-1).UTC().Format(time.RFC3339))
 			delete(va.Annotations, volume.AnnDetaching)
 		})
+	case a.PodRuns && a.Instance == "":
+		return clearMark(a, reconcile.Wait(reason.StillMounted.Withf(
+			"node %q has registered again under another ID, and still runs a pod with disk %s. The disk is attached anew once that pod is deleted", node, a.Disk)))
+	case s.ForceAfter == volume.Never:
+		return clearMark(a, reconcile.Wait(reason.NodeGone.Withf("node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never. "+
+			"Once you are sure that the machine is off: kubectl delete volumeattachment %s", node, a.Disk, a.Name)))
 	case machine.MayForce(s.ForceAfter, now) && (answered || a.mark() == volume.Forced):
 		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
 	case now.Before(deadline):
@@ -139,9 +144,7 @@ func (s DiskSnapshot) DecideAttach(w PodRequest, now time.Time) reconcile.Step {
 func attachmentFor(w PodRequest) *storagev1.VolumeAttachment {
 	source := storagev1.VolumeAttachmentSource{PersistentVolumeName: &w.Volume.Name}
 	if w.ClaimName == "" {
-		spec := w.Volume.Spec.DeepCopy()
-		spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-		source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: spec}
+		source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: w.Volume.Spec.DeepCopy()}
 	}
 	return &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{

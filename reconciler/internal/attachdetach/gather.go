@@ -42,6 +42,12 @@ type Attachment struct {
 	Volume *corev1.PersistentVolume
 	// Node is nil if it is gone, or if its name has passed to another machine.
 	Node *corev1.Node
+	// NewID is set where the Node is the same object as before, and only its plugin's ID has changed.
+	NewID cloud.InstanceID
+	// ReportDue is until when a Node that came back may not have reported the disk in use yet.
+	ReportDue time.Time
+	// PodRuns says that a Ready node of that name runs a pod with the disk, whichever machine it seems to be.
+	PodRuns bool
 	// Instance is set once the Node is gone, if the cloud can be asked about the machine. Machine is its last answer.
 	Instance cloud.InstanceID
 	Machine  poll.Reading[cloud.Instance]
@@ -61,10 +67,16 @@ func (g *Gatherer) Disk(disk volume.Disk, pass reconcile.Pass) DiskSnapshot {
 
 	for _, va := range c.AttachmentsOf(disk) {
 		a := g.attachment(va, c.Nodes.Get("", va.Spec.NodeName))
-		if a.Node == nil && disk.Driver == g.CloudDriver {
+		if a.Node == nil && disk.Driver == g.CloudDriver && pass.Readings != nil {
 			a.Instance = cloud.InstanceID(va.Annotations[volume.AnnInstance])
 			a.Machine = pass.Instance(a.Instance)
 		}
+		if volume.CameBack(va, a.Node) {
+			a.ReportDue = pass.Record.Since("back as " + string(a.Node.UID)).Add(volume.FirstReport)
+		}
+		a.PodRuns = slices.ContainsFunc(s.Requests, func(w PodRequest) bool {
+			return w.Node.Name == va.Spec.NodeName && volume.Ready(w.Node) && a.Disk.InUseOn(w.Node) && volume.HasRunningContainer(w.Pod)
+		})
 		s.Attachments = append(s.Attachments, a)
 	}
 	return s
@@ -75,8 +87,14 @@ func (g *Gatherer) attachment(va *storagev1.VolumeAttachment, node *corev1.Node)
 	if name := va.Spec.Source.PersistentVolumeName; name != nil {
 		a.Volume = g.Cluster.Volumes.Get("", *name)
 	}
-	if volume.SameMachine(va, node, g.Cluster.CSINodes.Get("", va.Spec.NodeName)) {
+	switch csiNode := g.Cluster.CSINodes.Get("", va.Spec.NodeName); {
+	case volume.SameMachine(va, node, csiNode):
 		a.Node = node
+	case !volume.SameNode(va, node):
+	case a.Disk.Driver != g.CloudDriver:
+		a.Node = node // P5: a new ID means another machine only where the cloud can be asked about the old one.
+	default:
+		a.NewID = volume.InstanceOf(node, csiNode, a.Disk.Driver)
 	}
 	return a
 }
@@ -103,8 +121,11 @@ func (a Attachment) IsFor(w PodRequest) bool {
 // shares reports whether the disk may be attached for a pod while this attachment exists. Where two PVs name one disk,
 // both must allow it. A second spelling on one node never may: detaching either would take the disk from the other.
 func (a Attachment) shares(w PodRequest) bool {
-	return a.Spec.NodeName != w.Node.Name && a.Volume != nil &&
-		volume.MultiNode(a.Volume.Spec.AccessModes) && w.ClaimName != "" && volume.MultiNode(w.Volume.Spec.AccessModes)
+	held := a.Volume
+	if spec := a.Spec.Source.InlineVolumeSpec; spec != nil {
+		held = &corev1.PersistentVolume{Spec: *spec}
+	}
+	return a.Spec.NodeName != w.Node.Name && volume.MultiAttach(held) && volume.MultiAttach(w.Volume)
 }
 
 // nodeState is what, besides its lists of volumes, the decisions read of a node.

@@ -78,8 +78,8 @@ func (s DiskSnapshot) waitForOtherAttachment(w PodRequest, a Attachment, now tim
 	case a.Spec.NodeName == w.Node.Name:
 		cause = reason.AttachStuck.Withf("%s has it there under the handle %q. Spell the handle in one way", podTitle(s.Requests[holder].Pod, w.Pod), a.Disk.Handle)
 	default:
-		cause = reason.AttachStuck.Withf("%s uses it on node %q, and it can be on one node at a time. Stop that pod, or run both on one node",
-			podTitle(s.Requests[holder].Pod, w.Pod), a.Spec.NodeName)
+		cause = reason.AttachStuck.Withf("%s uses it on node %q, and it can be on one node at a time. Stop that pod, or run both on one node%s",
+			podTitle(s.Requests[holder].Pod, w.Pod), a.Spec.NodeName, volume.WhyNotShared(w.Volume))
 	}
 	if cause.Trouble || a.Node == nil && !a.deleting() && a.mark() == "" {
 		return reconcile.Wait(say(reason.AttachStuck, cause.Message)).WithEvent(w.Pod)
@@ -110,6 +110,9 @@ func taintHint(node string) string {
 func whyHeldWithoutNode(a Attachment, deadline, now time.Time) reason.Reason {
 	node, machine := a.Spec.NodeName, a.Annotations[volume.AnnInstance]
 	switch {
+	case a.runs() && a.NewID != "":
+		return reason.NodeGone.Withf("the CSI plugin of node %q now gives the ID %s, but machine %s has disk %s, and runs. "+
+			"If the node is still that machine, correct the plugin's ID. Otherwise stop the machine", node, a.NewID, machine, a.Disk)
 	case a.runs():
 		return reason.NodeGone.Withf("node %q is gone, but its machine %s runs and may be writing to disk %s. Stop the machine", node, machine, a.Disk)
 	case now.Before(deadline):

@@ -26,7 +26,7 @@ func (w *world) noted(calls string) {
 }
 
 func (w *world) shared() {
-	w.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	w.pv.Spec.AccessModes, w.pv.Spec.VolumeMode = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}, new(corev1.PersistentVolumeBlock)
 }
 
 func TestClaim(t *testing.T) {
@@ -61,6 +61,12 @@ func TestClaim(t *testing.T) {
 			})
 		}, "error", "one node at a time"},
 		{"a multi-node volume", func(w *world) { w.notStarted(); w.shared(); w.conflicting(asItIs) }, "store i-1", ""},
+		{"P4 one filesystem, two writers", func(w *world) {
+			w.notStarted()
+			w.shared()
+			w.pv.Spec.VolumeMode = nil
+			w.conflicting(asItIs)
+		}, "error", "volumeMode Block"},
 		{"P10 what stock attached is left alone", func(w *world) { w.attached() }, "done", ""},
 	})
 }
@@ -151,7 +157,11 @@ func TestNodeNamePassesOn(t *testing.T) {
 	corrected := func(w *world) { replaced(w); w.va.Status.Attached = false }
 	check(t, []decision{
 		{"replace mode decides that", func(w *world) { replaced(w); w.settings.Mode = config.Replace }, "wait", "now belongs"},
-		{"the record is corrected", replaced, "unattached", ""},
+		{"a new ID alone corrects nothing", replaced, "wait", "has not listed"},
+		{"the record is corrected", func(w *world) {
+			replaced(w)
+			w.SetInstance(theirs, poll.Reading[cloud.Instance]{At: w.now, Found: true})
+		}, "unattached", ""},
 		{"P5 the old machine runs", func(w *world) { corrected(w); w.power(cloud.Running) }, "store i-1", "is gone"},
 		{"the old machine is off", func(w *world) { corrected(w); w.power(cloud.Off) }, callDetach, ""},
 		{"the old machine has let go", func(w *world) { corrected(w); w.reads(stableReadings) }, "store i-2", ""},

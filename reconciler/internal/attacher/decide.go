@@ -139,7 +139,8 @@ func (a attachment) waitForConflicting(conflicting attachment, now time.Time) re
 	if conflicting.deleted() {
 		return a.reportError(now, ifOverdue, nil, "it is still being detached from %s. See VolumeAttachment %s (%s)", conflicting.where(), conflicting.Name, volume.TextDiskUnusable)
 	}
-	return a.reportError(now, atOnce, nil, "it can be on one node at a time, and %s has it through VolumeAttachment %s (%s)", conflicting.where(), conflicting.Name, volume.TextDiskUnusable)
+	return a.reportError(now, atOnce, nil, "it can be on one node at a time, and %s has it through VolumeAttachment %s%s (%s)",
+		conflicting.where(), conflicting.Name, volume.WhyNotShared(a.pv), volume.TextDiskUnusable)
 }
 
 // moveToNewMachine deals with a node name that has passed to another machine. In replace mode the attachment is deleted and
@@ -149,6 +150,10 @@ func (a attachment) moveToNewMachine(now time.Time) reconcile.Step {
 	switch {
 	case a.settings.Mode != config.Beside:
 		return reconcile.Wait(why)
+	case a.Status.Attached && !a.newMachine.Found:
+		// An ID is only the plugin's word, and stock forgets an attachment whose record is corrected.
+		why := reason.Confirming.Withf("disk %s stays on %s: the node's plugin now gives the ID %s, which the cloud has not listed", a.disk, a.where(), a.registered)
+		return waitFor(readings{{Instance: a.registered, After: a.newMachine.At.Add(powerLasts)}}, why)
 	case a.Status.Attached:
 		return reconcile.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
 	default:

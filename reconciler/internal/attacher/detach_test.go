@@ -100,6 +100,11 @@ func TestP5(t *testing.T) {
 	}
 	mark := func(w *world, m volume.DetachMark) { w.va.Annotations[volume.AnnDetaching] = string(m) }
 	awaited := func(w *world) { withdrawn(w); w.pod(corev1.PodPending); w.reads(1, entry(ours, cloud.Attached)) }
+	back := func(w *world) {
+		w.deleted()
+		w.node.CreationTimestamp = metav1.NewTime(epoch.Add(time.Hour)) // by the API server's clock
+		w.power(cloud.Running)
+	}
 	forceDeleted := func(w *world) {
 		awaited(w)
 		w.pod(corev1.PodRunning)
@@ -150,11 +155,29 @@ func TestP5(t *testing.T) {
 		{"Node gone, machine runs", func(w *world) { gone(w, time.Hour); w.power(cloud.Running) }, "error", "Node is gone"},
 		{"Node gone briefly", func(w *world) { gone(w, time.Minute); w.power(cloud.Unsettled) }, "error", "Node is gone"},
 		{"Node gone for long", func(w *world) { gone(w, time.Hour); w.power(cloud.Unsettled) }, callDetach, ""},
+		{"Node gone, and never forced", func(w *world) {
+			w.settings.ForceDetachAfter = volume.Never
+			gone(w, time.Hour)
+			w.power(cloud.Unsettled)
+		}, "error", "Node is gone"},
+		{"unless the machine is off", func(w *world) { w.settings.ForceDetachAfter = volume.Never; gone(w, 0); w.power(cloud.Off) }, callDetach, ""},
+		{"back, and yet to report", back, "wait", "just come back"},
+		{"back for a minute", func(w *world) { back(w); w.tick(volume.FirstReport) }, callDetach, ""},
 		{"Node gone, cloud silent", func(w *world) {
 			gone(w, time.Hour)
 			w.SetInstance(ours, poll.Reading[cloud.Instance]{At: w.tick(time.Millisecond), Err: &cloud.Error{Kind: cloud.Unclear}})
 		}, "wait", "does not tell"},
 	})
+}
+
+func TestP5OnlyALiveKubeletHasALastWord(t *testing.T) {
+	node := newWorld().node
+	if !leftUnused(testDisk, node) {
+		t.Error("a Ready node's word does not count")
+	}
+	if node.Status.Conditions[0].Status = corev1.ConditionUnknown; leftUnused(testDisk, node) {
+		t.Error("a silent node's last status counts")
+	}
 }
 
 func TestP6(t *testing.T) {

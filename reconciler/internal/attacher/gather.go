@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -79,6 +80,10 @@ type attachment struct {
 	// The rest comes from the engine's record and from the cloud.
 	progress
 	machine poll.Reading[cloud.Instance]
+	// newMachine is read only where the node's plugin gives another ID than the stored one.
+	newMachine poll.Reading[cloud.Instance]
+	// reportDue is until when a Node that came back may not have reported the disk in use yet.
+	reportDue time.Time
 	// leftUnused is set if the Node was seen to go while its kubelet was not using the disk.
 	leftUnused bool
 }
@@ -97,6 +102,12 @@ func gather(c *state.Cluster, set setup, k key, pass reconcile.Pass, suspect boo
 		if va.Spec.Attacher == string(driver) {
 			a := gatherOne(c, set, k, va, pass.Live)
 			a.progress, a.machine = a.gatherProgress(a.operationNeeded(suspect), pass), pass.Instance(a.instance())
+			if a.machineReplaced() {
+				a.newMachine = pass.Instance(a.registered)
+			}
+			if a.sameMachine && volume.CameBack(va, a.node) {
+				a.reportDue = pass.Record.Since("back as " + string(a.node.UID)).Add(volume.FirstReport)
+			}
 			s.attachments = append(s.attachments, a)
 		}
 	}
@@ -127,9 +138,9 @@ func gatherOne(c *state.Cluster, set setup, k key, va *storagev1.VolumeAttachmen
 	}
 	a.disk = c.DiskOf(va)
 	if spec := va.Spec.Source.InlineVolumeSpec; spec != nil {
-		a.multiNode = volume.MultiNode(spec.AccessModes)
+		a.multiNode = volume.MultiAttach(&corev1.PersistentVolume{Spec: *spec})
 	} else if pv := c.Volumes.Get("", a.volumeName()); volume.DiskOf(pv).Canonical() == k.disk {
-		a.pv, a.multiNode = pv, volume.MultiNode(pv.Spec.AccessModes)
+		a.pv, a.multiNode = pv, volume.MultiAttach(pv)
 	}
 	for _, use := range c.UsesOf(k.disk) {
 		if use.Pod.Spec.NodeName == va.Spec.NodeName && !volume.Finished(use.Pod) {

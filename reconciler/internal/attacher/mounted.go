@@ -25,7 +25,7 @@ const (
 // waitIfMounted is P5. It returns the step to take in place of a detach, unless live reads have just shown the detach to be safe.
 // Anybody can delete a VolumeAttachment, so that alone is no ground.
 func (a attachment) waitIfMounted(now time.Time) (reconcile.Step, bool) {
-	if a.mayBeMounted(now) || a.sameMachine && now.Before(volume.FirstReportDue(a.VolumeAttachment, a.node)) {
+	if a.mayBeMounted(now) || now.Before(a.reportDue) {
 		if step, waits := a.waitForPowerOff(now); waits {
 			return step, true
 		}

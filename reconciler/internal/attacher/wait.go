@@ -108,8 +108,8 @@ func (a attachment) await(now time.Time, wanted readings) reconcile.Step {
 		when := urgency(kind.Persistent() || kind != cloud.Busy && a.refusals > passingRefusals)
 		return a.reportError(now, when, wanted, "%v.%s", a.refusal, advice[kind])
 	case a.goal == opAttach && a.accepts > 1:
-		return a.reportError(now, atOnce, wanted, "the cloud accepted an earlier attach and then dropped it without a reason. "+
-			"The machine may have no room for another disk: see its log in the cloud, or move the pod to another node")
+		return a.reportError(now, atOnce, wanted, "the cloud accepted an earlier attach and then %s. The disk's encryption key may be unusable, "+
+			"or the machine may have no room for another disk: see the cloud's log, or move the pod to another node", volume.TextAttachDropped)
 	default:
 		return waitFor(wanted, a.underWay())
 	}

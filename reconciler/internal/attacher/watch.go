@@ -78,11 +78,11 @@ func (e *attacher) attachmentGone(gone *storagev1.VolumeAttachment) {
 	}
 }
 
-// nodeGone keeps the kubelet's last word on each disk, which goes with the Node (P5).
+// nodeGone keeps the kubelet's last word on each disk, which goes with the Node. A silent kubelet's is not its last (P5).
 func (e *attacher) nodeGone(node *corev1.Node) {
 	for _, va := range e.API.AttachmentsOn(node.Name) {
 		if volume.SameMachine(va, node, e.API.CSINodes.Get("", node.Name)) {
-			if disk := e.API.DiskOf(va); !disk.IsZero() && !disk.InUseOn(node) {
+			if disk := e.API.DiskOf(va); leftUnused(disk, node) {
 				e.leftUnused.Store(va.UID, true)
 			} else {
 				e.leftUnused.Delete(va.UID)
@@ -90,4 +90,8 @@ func (e *attacher) nodeGone(node *corev1.Node) {
 		}
 		e.wake(va)
 	}
+}
+
+func leftUnused(disk volume.Disk, node *corev1.Node) bool {
+	return !disk.IsZero() && volume.Ready(node) && !disk.InUseOn(node)
 }

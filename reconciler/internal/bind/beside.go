@@ -20,6 +20,9 @@ func besideStock(s Snapshot) reconcile.Step {
 	case claim == nil:
 		return reconcile.Done(reason.Settled.Withf("%s needs nothing", s.Key))
 	case completed(claim) && boundVolume == nil && claim.Status.Phase == corev1.ClaimLost:
+		if volume.StaleClaimRef(s.Named, claim) {
+			return reconcile.Wait(lost(s).Why).WithEvent(claim) // Stock's event gives no way out.
+		}
 		return reconcile.Wait(lost(s).Why)
 	case completed(claim) || claim.DeletionTimestamp != nil:
 		return withHints(s, reconcile.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName)))

@@ -47,6 +47,8 @@ func decideClaim(s Snapshot, boundVolume *corev1.PersistentVolume, now time.Time
 	switch {
 	case boundVolume != nil && boundVolume == s.Match.Volume && s.Match.FixesZoneEarly && patience > 0 && patience <= siblingGrace:
 		return reconcile.WaitUntil(now.Add(patience), reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
+	case boundVolume != nil && boundVolume.Status.Phase == corev1.VolumePending && completed(s.Claim) && !s.ClaimConfirmed:
+		return reconcile.ReadByUID(s.Key, s.claimants()...) // P2: a volume that was once Bound is deleted with no wait for its claim.
 	case boundVolume != nil:
 		return bind(s.Claim, boundVolume)
 	case completed(s.Claim):
@@ -117,6 +119,8 @@ func lost(s Snapshot) reconcile.Step {
 	switch {
 	case name == "":
 		why = reason.ClaimLost.Withf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
+	case volume.StaleClaimRef(s.Named, claim):
+		why = whyStale(reason.ClaimMisbound, claim, s.Named)
 	case s.Named != nil:
 		why = reason.ClaimMisbound.Withf("claim %q names volume %q, which does not name it back. If the volume is this claim's, remove its claimRef", claim.Name, name)
 	}

@@ -2,6 +2,7 @@ package bind
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 
@@ -103,6 +104,15 @@ func TestReleaseNeedsLiveRead(t *testing.T) {
 }
 
 // P2
+func TestAnAppliedVolumeIsBoundOnlyToALiveClaim(t *testing.T) {
+	cached := claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted] = "v", "yes" })
+	applied := free("v", "1Gi", reserved("c", "c"), func(v *pv) { v.Status.Phase = corev1.VolumePending })
+	if step := Decide(New(state.New(cached, applied), config.Replace, nil).Gather(claimKey("ns", "c"), reconcile.Pass{}), now); step.Verb != reconcile.VerbRead {
+		t.Errorf("got %s", step)
+	}
+}
+
+// P2
 func TestAReadFromBeforeTheClaimRefIsNoProof(t *testing.T) {
 	key := claimKey("ns", "c")
 	binder := New(state.New(free("old", "1Gi", reserved("c", "old"))), config.Replace, nil)
@@ -199,5 +209,35 @@ func TestAVolumeThatIsInUseIsNotSaidToBeErased(t *testing.T) {
 	h.add(claim("late", "1Gi", func(c *pvc) { c.Spec.VolumeName = "v" }))
 	if said := h.said["late"]; !strings.Contains(said, "is for another claim") {
 		t.Errorf("the claim is told %q", said)
+	}
+}
+
+// P2: any driver's provisioner deletes the disk of a Released volume.
+func TestAnAppliedVolumeIsNotReleasedWhileItsClaimNamesIt(t *testing.T) {
+	applied := func(v *pv) {
+		v.Spec.PersistentVolumeReclaimPolicy, v.Status.Phase = corev1.PersistentVolumeReclaimDelete, corev1.VolumePending
+		v.Annotations[storagehelpers.AnnDynamicallyProvisioned] = "example.com"
+	}
+	for name, annotations := range map[string]map[string]string{"exported": {storagehelpers.AnnBindCompleted: "yes"}, "written anew": nil} {
+		t.Run(name, func(t *testing.T) {
+			start := func() *harness {
+				return settle(t, config.Replace, free("v", "1Gi", reserved("c", "exported"), applied),
+					claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName, c.Annotations = "v", maps.Clone(annotations) }))
+			}
+			h := start()
+			if phase := h.Volumes.Get("", "v").Status.Phase; phase != corev1.VolumePending || !strings.Contains(h.said["c"], `kubectl patch pv v -p '{"spec":{"claimRef":{"uid":"c"}}}'`) {
+				t.Fatalf("the volume is %s, and the claim is told %q", phase, h.said["c"])
+			}
+			h.add(free("v", "1Gi", reserved("c", "c"), applied))
+			if phase := h.Claims.Get("ns", "c").Status.Phase; phase != corev1.ClaimBound {
+				t.Errorf("after the command the claim is %s", phase)
+			}
+
+			h = start()
+			h.Claims.Forget(h.Claims.Get("ns", "c"))
+			if h.add(); h.Volumes.Get("", "v").Status.Phase != corev1.VolumeReleased {
+				t.Error("the volume is still held once the claim is gone")
+			}
+		})
 	}
 }

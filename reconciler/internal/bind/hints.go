@@ -21,7 +21,7 @@ func withHints(s Snapshot, step reconcile.Step) reconcile.Step {
 		}
 		return step
 	}
-	if claim.Spec.VolumeName != "" || s.boundVolume() != nil {
+	if claim.Spec.VolumeName != "" || completed(claim) || s.boundVolume() != nil {
 		return step
 	}
 	for _, pv := range s.Volumes {
@@ -48,6 +48,11 @@ func whyNotHandedBack(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 			"volume %q keeps the data of an earlier claim, and does not pass to claim %q by itself. To hand it over with its data: moorage release pv/%s --to %s/%s",
 			pv.Name, claim.Name, pv.Name, claim.Namespace, claim.Name)
 	}
+}
+
+func whyStale(code reason.Code, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reason.Reason {
+	return code.Withf("claim %q names volume %q, whose claimRef has the UID of an earlier claim of that name. If its data is this claim's, %s",
+		claim.Name, pv.Name, volume.HowToRejoin(pv, claim))
 }
 
 // whyNotDeleted names the pod for whose sake Kubernetes keeps a deleted claim. Its finalizer is not Moorage's to remove.

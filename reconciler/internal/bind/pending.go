@@ -99,6 +99,8 @@ func waitForNamed(s Snapshot) reconcile.Step {
 		why = reason.NoVolumeFits.Withf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
 	case pv.Spec.ClaimRef == nil && volume.NamedMismatch(claim, pv) != "":
 		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
+	case volume.StaleClaimRef(pv, claim) && deletedOnRelease(pv):
+		why = whyStale(reason.VolumeTaken, claim, pv)
 	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.ScrubInProgress(pv)):
 		why = whyNotHandedBack(claim, pv)
 	default:

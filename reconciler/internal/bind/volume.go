@@ -28,6 +28,8 @@ func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (reconci
 		return setPhase(pv, corev1.VolumeAvailable, "", why), pv.Status.Phase != corev1.VolumeAvailable
 	case malformed(ref):
 		return reconcile.Step{}, false
+	case pv.Status.Phase == corev1.VolumePending && volume.StaleClaimRef(pv, s.Claim) && deletedOnRelease(pv):
+		return reconcile.Step{}, false // P2: both were applied from an export, and any provisioner would delete a Released one.
 	case s.Claim == nil || s.Claim.UID != ref.UID:
 		if !volume.Released(pv) && !s.ClaimConfirmed {
 			return reconcile.ReadByUID(s.Key, s.claimants()...), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
@@ -38,6 +40,10 @@ func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (reconci
 	default:
 		return undoDoubleBind(pv, s.Claim)
 	}
+}
+
+func deletedOnRelease(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
 // undoDoubleBind frees a volume that was reserved for a claim which then took another. A volumeName never changes.

@@ -4,6 +4,7 @@ package deletion
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,12 +20,30 @@ import (
 // Workers spend most of their time in one cloud call, or in the queue of its rate limit.
 const workers = 16
 
-// Run is the provision duty's second half, for every PV of the cloud's driver.
-func Run(ctx context.Context, env duty.Env) {
+// Run returns the provision duty's second half, for every PV of the cloud's driver. The first half knows its clones.
+func Run(clonesIn func(*state.Cluster) Clones) duty.Run {
+	return func(ctx context.Context, env duty.Env) { run(ctx, env, clonesIn(env.API.Cluster)) }
+}
+
+func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	api, driver := env.API, env.Cloud.Driver()
+	// heldByClone has the keys to wake when an intent changes.
+	var heldByClone sync.Map
 	controller := reconcile.New(env.Env, reconcile.Spec[volumeKey, snapshot]{
 		Name: "delete", Workers: workers, Decide: decide,
-		Gather: func(key volumeKey, pass reconcile.Pass) snapshot { return gather(api.Cluster, driver, key, pass) },
+		Gather: func(key volumeKey, pass reconcile.Pass) snapshot {
+			heldByClone.Store(key, true) // Before the cache is read, so that no change is missed.
+			s := gather(api.Cluster, driver, key, pass, clonesOf)
+			if !slices.ContainsFunc(s.holders, func(h state.Holder) bool { return h.Ref.Kind == state.ConfigMap }) {
+				heldByClone.Delete(key)
+			}
+			return s
+		},
+	})
+	api.ConfigMaps.Subscribe(ctx, func(_, _ *corev1.ConfigMap) {
+		for key := range heldByClone.Range {
+			controller.Wake(key.(volumeKey))
+		}
 	})
 
 	wakeHeld := func(holder state.Object) {
@@ -60,6 +79,10 @@ func Run(ctx context.Context, env duty.Env) {
 
 // Explain says why a PV's disk is not deleted yet, from a fresh list of the cluster and with no call to the cloud. The
 // code is reason.Settled if that is not due.
-func Explain(c *state.Cluster, pv *corev1.PersistentVolume, now time.Time) reason.Reason {
-	return decide(gather(c, volume.DiskOf(pv).Driver, keyOf(pv), reconcile.Pass{}), now).Why
+func Explain(c *state.Cluster, pv *corev1.PersistentVolume, clonesOf Clones, now time.Time) reason.Reason {
+	s := gather(c, volume.DiskOf(pv).Driver, keyOf(pv), reconcile.Pass{}, clonesOf)
+	if !s.arrived.IsZero() {
+		s.arrived = pv.Status.LastPhaseTransitionTime.Time // Only the leader knows when it first saw that.
+	}
+	return decide(s, now).Why
 }

@@ -17,6 +17,16 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
+const (
+	// claimFollowsWithin is how long the claim of a PV that is applied from an export is given to be applied too.
+	claimFollowsWithin = 30 * time.Second
+	// boundOrReleased is older than a release only for a PV that was seen Bound, whose claim is not still to come.
+	boundOrReleased = "bound or released"
+)
+
+// Clones returns the copies that are being made of a disk.
+type Clones func(cloud.DiskID) state.Holders
+
 // volumeKey is one PV with one disk, so that no answer about another is ever taken for its own.
 type volumeKey struct {
 	name string
@@ -33,6 +43,8 @@ type snapshot struct {
 	pv      *corev1.PersistentVolume
 	holders state.Holders
 	disk    Disk
+	// arrived is set for a PV that was created moments before its release, and never seen Bound, to when it was first seen.
+	arrived time.Time
 }
 
 // deletes reports whether a PV's disk is this driver's provisioner's to delete, by the stock provisioner's rule.
@@ -53,17 +65,25 @@ func wasBound(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
 }
 
-func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile.Pass) snapshot {
+func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile.Pass, clonesOf Clones) snapshot {
 	pv, confirmed := c.Volumes.Confirmed(pass.Live, "", key.name)
 	if pv == nil || pv.UID != key.uid || !deletes(driver, pv) {
 		return snapshot{}
 	}
 	r := snapshot{pv: pv}
+	if at := pv.Status.LastPhaseTransitionTime; pv.Status.Phase == corev1.VolumeBound && at != nil && time.Since(at.Time) < time.Hour {
+		pass.Record.Since(boundOrReleased) // An older PV needs no note, and most are older.
+	}
 	if !releasedForDeletion(pv) {
 		return r
 	}
+	released, at := pass.Record.Since("released"), pv.Status.LastPhaseTransitionTime
+	if !pass.Record.Since(boundOrReleased).Before(released) && at != nil && at.Sub(pv.CreationTimestamp.Time) < claimFollowsWithin {
+		r.arrived = released
+	}
 	disk := volume.DiskOf(pv)
-	r.holders = c.HoldersOf(pv)
+	r.holders = append(c.HoldersOf(pv), c.ClaimsStillNaming(pv, func(*corev1.PersistentVolumeClaim) bool { return true })...)
+	r.holders = append(r.holders, clonesOf(disk.CloudID())...)
 	for _, twin := range c.VolumesOf(disk) {
 		if !releasedForDeletion(twin) {
 			r.holders = append(r.holders, state.Holder{Ref: state.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
@@ -107,6 +127,9 @@ func decide(r snapshot, now time.Time) reconcile.Step {
 		return reconcile.Done(reason.Settled.Withf("volume %q is not released with policy Delete", pv.Name))
 	case len(r.holders) > 0:
 		return reconcile.Wait(reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).WithEvent(pv)
+	case now.Before(r.arrived.Add(claimFollowsWithin)):
+		return reconcile.WaitUntil(r.arrived.Add(claimFollowsWithin), reason.DeletionWaits.Withf(
+			"volume %q is new, and names a claim that does not exist. Its disk is deleted in %s, unless a claim names it", pv.Name, claimFollowsWithin)).WithEvent(pv)
 	}
 
 	step, gone := r.disk.Next(now)

@@ -31,6 +31,7 @@ type released struct {
 	live   state.Live
 	read   reading
 	record *reconcile.Record
+	clones state.Holders
 }
 
 func newReleased() *released {
@@ -57,7 +58,29 @@ func (r *released) next() reconcile.Step {
 	r.Put(r.pv)
 	readings := &polltest.Readings{}
 	readings.SetDisk("vol-1", r.read)
-	return decide(gather(r.Cluster, cloud.EBS, keyOf(r.pv), reconcile.Pass{Live: r.live, Record: r.record, Readings: readings}), r.now)
+	defer r.record.EndGather()
+	return decide(gather(r.Cluster, cloud.EBS, keyOf(r.pv), reconcile.Pass{Live: r.live, Record: r.record, Readings: readings}, r.clonesOf), r.now)
+}
+
+func (r *released) clonesOf(cloud.DiskID) state.Holders { return r.clones }
+
+// namedBy adds a claim that the PV's claimRef does not mean.
+func (r *released) namedBy(name, volumeName string) {
+	claim := r.claim.DeepCopy()
+	claim.Name, claim.UID, claim.Spec.VolumeName = name, "applied", volumeName
+	r.live[state.RefOf(claim)] = claim.UID
+	r.Put(claim)
+}
+
+// isNew makes the PV one that got its phase as soon as it was created, by an API server whose clock is not the test's.
+func (r *released) isNew() {
+	r.pv.CreationTimestamp = metav1.Now()
+	r.pv.Status.LastPhaseTransitionTime = &r.pv.CreationTimestamp
+}
+
+func (r *released) wait(d time.Duration) {
+	r.next()
+	r.now = r.now.Add(d)
 }
 
 func (r *released) newPod(node, claim string) {
@@ -122,10 +145,22 @@ func TestDecide(t *testing.T) {
 			r.Put(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "import"}, Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: r.pv.Spec.PersistentVolumeSource}})
 		}, `"import" names the same disk`},
 
-		"P2 its claim exists": {func(r *released) { r.boundAgain(r.pv.Name) }, "still exists"},
-		"P2 a pod may use it": {func(r *released) { r.newPod("a1", "data") }, "has not finished"},
-		"P2 claim not read":   {func(r *released) { delete(r.live, state.RefOf(r.claim)) }, "read: "},
-		"P2 PV not read":      {func(r *released) { delete(r.live, state.RefOf(r.pv)) }, "read: "},
+		"P2 its claim exists":             {func(r *released) { r.boundAgain(r.pv.Name) }, "still exists"},
+		"P2 a pod may use it":             {func(r *released) { r.newPod("a1", "data") }, "has not finished"},
+		"P2 claim not read":               {func(r *released) { delete(r.live, state.RefOf(r.claim)) }, "read: "},
+		"P2 PV not read":                  {func(r *released) { delete(r.live, state.RefOf(r.pv)) }, "read: "},
+		"P2 its claim was applied again":  {func(r *released) { r.namedBy("data", "pv") }, `kubectl patch pv pv -p '{"spec":{"claimRef":{"uid":"applied"}}}'`},
+		"P2 another claim names it":       {func(r *released) { r.namedBy("other", "pv") }, `claim "shop/other" names volume "pv". Delete that claim`},
+		"a successor names another":       {func(r *released) { r.namedBy("data", "next") }, deleteDisk},
+		"P2 its claim may yet be applied": {(*released).isNew, "unless a claim names it"},
+		"and never is":                    {func(r *released) { r.isNew(); r.wait(claimFollowsWithin) }, deleteDisk},
+		"new, but seen with its claim": {func(r *released) {
+			r.isNew()
+			r.pv.Status.Phase = corev1.VolumeBound
+			r.wait(time.Second)
+			r.pv.Status.Phase = corev1.VolumeReleased
+		}, deleteDisk},
+		"P2 it is being cloned": {func(r *released) { r.clones = state.Holders{{Why: "it is being copied"}} }, "being copied"},
 		"attached": {func(r *released) {
 			r.Put(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "va"}, Spec: storagev1.VolumeAttachmentSpec{
 				NodeName: "a1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &r.pv.Name},
@@ -159,7 +194,7 @@ func TestExplain(t *testing.T) {
 	r := newReleased()
 	r.Put(r.pv)
 	r.newPod("a1", "data")
-	if why := Explain(r.Cluster, r.pv, r.now); !strings.Contains(why.Message, `pod "shop/app"`) {
+	if why := Explain(r.Cluster, r.pv, r.clonesOf, r.now); !strings.Contains(why.Message, `pod "shop/app"`) {
 		t.Errorf("the explanation is %v", why)
 	}
 }

@@ -4,6 +4,7 @@ package duty
 import (
 	"context"
 	"sync"
+	"time"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reconcile"
@@ -13,6 +14,9 @@ import (
 type Env struct {
 	reconcile.Env
 	Settings *config.Run
+	// LeftToStockUntil, if set, is told that a VolumeAttachment is due. It returns until when stock may make that first,
+	// and so show that it is on.
+	LeftToStockUntil func(now time.Time) time.Time
 }
 
 // Run does a duty until ctx ends, and returns when no step is under way. It is called afresh for each term, once the

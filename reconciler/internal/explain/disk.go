@@ -28,7 +28,7 @@ func (w *Explainer) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []di
 	wants := slices.DeleteFunc(slices.Clone(s.Requests), func(want attachdetach.PodRequest) bool { return !slices.Contains(pods, want.Pod) })
 	for _, a := range s.Attachments {
 		// Another node's share of a disk is no concern of a pod that has its own.
-		if len(wants) == 0 || !volume.MultiNode(wants[0].Volume.Spec.AccessModes) || slices.ContainsFunc(wants, a.IsFor) {
+		if len(wants) == 0 || !volume.MultiAttach(wants[0].Volume) || slices.ContainsFunc(wants, a.IsFor) {
 			links = append(links, w.attachmentOf(s, a))
 		}
 	}

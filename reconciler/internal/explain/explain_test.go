@@ -33,6 +33,13 @@ func failingDetach(s *scene) {
 	s.va.Status.DetachError = &storagev1.VolumeError{Message: "RequestLimitExceeded (request 5f3a)"}
 }
 
+func exportedAndApplied(s *scene) {
+	s.unused()
+	s.claim.Status.Phase, s.pv.Status.Phase = corev1.ClaimLost, corev1.VolumePending
+	s.pv.Spec.ClaimRef.UID, s.pv.Spec.PersistentVolumeReclaimPolicy = "of-another-cluster", corev1.PersistentVolumeReclaimDelete
+	s.pv.Finalizers = []string{"external-provisioner.volume.kubernetes.io/finalizer"}
+}
+
 func drifted(s *scene) {
 	text, _ := drift.New(
 		[]drift.Finding{{Kind: drift.Vanished, Disk: disk.CloudID(), Volume: s.pv.Name, Since: ago(3 * time.Hour).Time, Message: "the cloud no longer lists disk vol-0a1b2c3d"}},
@@ -54,6 +61,14 @@ var cases = []struct {
 	{"a finished pod", "pod/db-0", isIdle, func(s *scene) { s.pod.Status.Phase = corev1.PodSucceeded }},
 	{"a claim that got no class", "pvc/bar", stuck, func(s *scene) { s.settings, s.newClaim("bar").Spec.StorageClassName = nil, nil }},
 	{"missing from node status", "pod/db-0", stuck, func(s *scene) { s.pod.Status.Phase, s.nodes[0].Status.VolumesAttached = corev1.PodPending, nil }},
+	{"a claim that was exported and applied", "pvc/data", stuck, exportedAndApplied},
+	{"its volume", "pv/pv-data", stuck, exportedAndApplied},
+	{"its volume, beside stock", "pv/pv-data", stuck, func(s *scene) {
+		exportedAndApplied(s)
+		s.settings.Mode, s.pv.Status.Phase, s.pv.Status.LastPhaseTransitionTime = config.Beside, corev1.VolumeReleased, ago(time.Hour)
+		s.settings.Duties = append(s.settings.Duties, config.Provision)
+		s.hold("kube-system", "ebs-csi-aws-com", "moorage-0")
+	}},
 	{"no pod", "pvc/data", isIdle, (*scene).unused},
 	{"a claim waits for a recycling that nobody does", "pvc/data", stuck, func(s *scene) {
 		s.unused()

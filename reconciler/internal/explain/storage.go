@@ -145,7 +145,7 @@ func (w *Explainer) deleting(pv *corev1.PersistentVolume, since time.Time) diagn
 		f.CloudError = failure.Message
 		return f
 	case w.does(config.Provision, volume.DiskOf(pv).Driver):
-		if own := deletion.Explain(w.Cluster, pv, w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
+		if own := deletion.Explain(w.Cluster, pv, provision.Clones(w.Cluster), w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
 			why = own
 		}
 	}

@@ -133,7 +133,7 @@ func New(f Facts) *Explainer {
 	}
 
 	w.binder = bind.New(w.Cluster, w.settings.Mode, w.settings.ZoneMap)
-	w.attacher = &attachdetach.Gatherer{Cluster: w.Cluster, ForceAfter: w.settings.ForceDetachAfter}
+	w.attacher = &attachdetach.Gatherer{Cluster: w.Cluster, ForceAfter: w.settings.ForceDetachAfter, CloudDriver: w.settings.Cloud.Driver()}
 	w.nodeInfos = sync.OnceValue(func() (nodeInfos []*placement.NodeInfo) {
 		for _, node := range w.Nodes.List() {
 			nodeInfos = append(nodeInfos, placement.NewNodeInfo(w.Cluster, node))

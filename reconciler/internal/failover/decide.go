@@ -24,8 +24,6 @@ const (
 	// notReadyWithin is how long the node lifecycle controller may take to mark a dead node. Until it has, only our taint
 	// keeps the scheduler from sending the pods back.
 	notReadyWithin = time.Minute
-	// longestPodDelay is the longest that a pod which came to a dead node is left there.
-	longestPodDelay = time.Minute
 )
 
 // Decide returns the next step for a machine.
@@ -39,9 +37,14 @@ func Decide(s Snapshot, now time.Time) reconcile.Step {
 		}).WithEvent(s.Node)
 	}
 	switch {
+	case s.Node != nil && slices.ContainsFunc(s.Node.Spec.Taints, evicts) && !slices.ContainsFunc(s.Node.Spec.Taints, closes):
+		why := reason.FailoverUnderWay.Withf("the taint of node %q no longer evicts: Moorage deletes its pods by UID", s.Machine.Node)
+		return reconcile.Patch(s.Node, why, func(node *corev1.Node) {
+			node.Spec.Taints[slices.IndexFunc(node.Spec.Taints, evicts)].Effect = corev1.TaintEffectNoSchedule
+		})
 	case s.Power.State == power.Unanswered:
 		return s.awaitPower(reconcile.Wait(reason.Confirming.Withf("asking the cloud about %s", s.title())), s.Power.After)
-	case !s.holdsDisks():
+	case !s.holdsDisks() && (len(s.OtherPods) == 0 || !s.Power.State.ProvenOff()):
 		return s.poll(now, reason.FailoverUnderWay.Withf("node %q stays out of service until its disks are detached and it is marked not Ready", s.Machine.Node))
 	case !s.Power.State.ProvenOff():
 		return s.waitForProof(now)
@@ -52,10 +55,20 @@ func Decide(s Snapshot, now time.Time) reconcile.Step {
 		return s.withAllEvents(s.poll(now, why))
 	}
 	step := s.force(now)
-	if step.Ends() {
+	if step.Harm == "" {
 		return step
 	}
 	return s.checked(step, now)
+}
+
+// evicts reports whether a taint is one that an earlier release of Moorage has set.
+func evicts(taint corev1.Taint) bool {
+	return volume.IsFailoverTaint(taint) && taint.Effect == corev1.TaintEffectNoExecute
+}
+
+// closes reports whether a taint has the key and the effect of Moorage's. A Node can have only one such.
+func closes(taint corev1.Taint) bool {
+	return taint.Key == corev1.TaintNodeOutOfService && taint.Effect == corev1.TaintEffectNoSchedule
 }
 
 // suspect reports whether the machine is worth asking the cloud about. A Node that is gone stands for a stale Lease.
@@ -94,7 +107,8 @@ func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 	case s.holdsDisks():
 		return reason.FailoverCalledOff.Withf("%s is no longer off, so it keeps what it still has and its taint is removed", s.title()), back
 	default:
-		finished := len(s.Attachments) == 0 && (back || !volume.Ready(s.Node) || !now.Before(s.taintedAt().Add(notReadyWithin)))
+		closed := !volume.Ready(s.Node) || !now.Before(s.taintedAt().Add(notReadyWithin))
+		finished := len(s.Attachments) == 0 && (back || closed && len(s.OtherPods) == 0)
 		return reason.FailoverFinished.Withf("node %q has given up its disks, so its taint is removed", name), finished
 	}
 }
@@ -114,16 +128,16 @@ func (s Snapshot) provenAt() time.Time {
 // force returns the next forced step. The taint comes first, so that no pod that is deleted is sent back.
 func (s Snapshot) force(now time.Time) reconcile.Step {
 	if s.Node != nil && !s.tainted() {
-		why := reason.FailoverStarted.Withf("%s is %s and has stopped its heartbeat. The node is tainted out of service, and its pods that hold disks are force-deleted", s.title(), s.Power.State)
+		why := reason.FailoverStarted.Withf("%s is %s and has stopped its heartbeat. The node is tainted out of service, and its pods are force-deleted", s.title(), s.Power.State)
 		return reconcile.Patch(s.Node, why, func(node *corev1.Node) {
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
-				Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoExecute, TimeAdded: &metav1.Time{Time: now},
+				Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoSchedule, TimeAdded: &metav1.Time{Time: now},
 			})
 		}).WithEvent(s.Node).Destructive(reconcile.ForcesDetach, s.nodeRef())
 	}
 	for _, pod := range s.Pods {
 		if !now.Before(s.due(pod)) {
-			return s.remove(pod).Destructive(reconcile.DeletesPod, s.nodeRef())
+			return s.remove(pod, now)
 		}
 	}
 	if s.Node == nil {
@@ -134,32 +148,14 @@ func (s Snapshot) force(now time.Time) reconcile.Step {
 		return reconcile.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesInUse = nil }).
 			WithEvent(s.Node).Destructive(reconcile.ForcesDetach, s.nodeRef())
 	}
+	for _, pod := range s.OtherPods {
+		if !now.Before(s.taintedAt().Add(tolerates(pod))) {
+			return s.remove(pod, now)
+		}
+	}
 	why := reason.FailoverUnderWay.Withf("the pod was sent to node %q, whose machine is %s, and will be force-deleted. Do not let it tolerate the taint %s",
 		s.Machine.Node, s.Power.State, corev1.TaintNodeOutOfService)
 	return withPodEvents(s.poll(now, why), s.Pods)
-}
-
-// due is when a pod may be deleted. One that tolerates the taint can be sent back to the dead node again and again, so
-// the later it came, the longer it is left.
-func (s Snapshot) due(pod *corev1.Pod) time.Time {
-	came := pod.CreationTimestamp.Time
-	if s.Node == nil || pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || !came.After(s.taintedAt()) {
-		return time.Time{}
-	}
-	return came.Add(min(came.Sub(s.taintedAt()), longestPodDelay))
-}
-
-// remove ends a pod. Two kinds need a terminal phase: a scrub, whose volume is blocked if it just vanishes (P3), and a
-// pod that a finalizer keeps, which would go on wanting its disks.
-func (s Snapshot) remove(pod *corev1.Pod) reconcile.Step {
-	if !volume.Ended(pod) && (forced(pod) || pod.Labels[volume.LabelScrub] != "") {
-		why := reason.PodMarkedFailed.Withf("pod %q has ended, because %s is %s", pod.Name, s.title(), s.Power.State)
-		return reconcile.PatchStatus(pod, why, func(pod *corev1.Pod) {
-			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, volume.ReasonMachineOff, why.Message
-		})
-	}
-	why := reason.PodForceDeleted.Withf("pod %q is force-deleted to free its disks, because %s is %s", pod.Name, s.title(), s.Power.State)
-	return reconcile.ForceDelete(pod, why).WithEvent(pod)
 }
 
 // deleteAttachments deletes the attachments of a machine that has no Node, which spares them the wait of --force-detach-after.

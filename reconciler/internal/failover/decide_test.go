@@ -26,6 +26,7 @@ var forcedWorlds = map[string]struct {
 	"pod with a finalizer":     {[]change{tainted, lingering}, reconcile.VerbPatchStatus, reason.PodMarkedFailed},
 	"volumesInUse":             {[]change{tainted, noPod}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared},
 	"pod without a Node":       {[]change{noNode}, reconcile.VerbForceDelete, reason.PodForceDeleted},
+	"pod without a disk":       {[]change{diskless}, reconcile.VerbForceDelete, reason.PodForceDeleted},
 	"attachment":               {[]change{noNode, noPod}, reconcile.VerbDelete, reason.AttachmentAbandoned},
 	"pod of an operator taint": {[]change{byOperator}, reconcile.VerbForceDelete, reason.PodForceDeleted},
 }
@@ -69,7 +70,7 @@ func TestEachForcedStepNeedsBothSignalsAnew(t *testing.T) {
 			try := func(doubts map[string]change) {
 				for whyNoProof, c := range doubts {
 					step := Decide(changed(append(slices.Clone(forced.changes), c)...).snapshot(), now)
-					if _, writes := step.Target(); writes && step.Why.Code != reason.FailoverCalledOff {
+					if _, writes := step.Target(); writes && step.Why.Code != reason.FailoverCalledOff && step.Why.Code != reason.FailoverFinished {
 						t.Errorf("%s: got %s (%s), want no forced step", whyNoProof, step, step.Why.Name)
 					}
 				}
@@ -122,11 +123,19 @@ func TestDecide(t *testing.T) {
 		{"a completed pod stays", changes{tainted, func(w *world) { w.pod.Status.Phase = corev1.PodSucceeded }}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared, ""},
 		{"a failed pod with a finalizer is done", changes{tainted, lingering, func(w *world) { w.pod.Status.Phase = corev1.PodFailed }}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared, ""},
 		{"a scrub gets a phase", changes{tainted, func(w *world) { w.pod.Labels = map[string]string{volume.LabelScrub: "true"} }}, reconcile.VerbPatchStatus, reason.PodMarkedFailed, ""},
-		{"a pod on a share stays", changes{tainted, onShare}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared, ""},
+		{"a pod on a share comes after the disks", changes{tainted, onShare}, reconcile.VerbPatchStatus, reason.VolumesInUseCleared, ""},
 		{"a pod sent before the taint", changes{tainted, arrived(6)}, reconcile.VerbForceDelete, reason.PodForceDeleted, ""},
 		{"a pod sent back is paced", changes{tainted, cleared, arrived(1)}, reconcile.VerbWait, reason.FailoverUnderWay, "tolerate"},
 		{"and then deleted", changes{tainted, cleared, arrived(4)}, reconcile.VerbForceDelete, reason.PodForceDeleted, ""},
 		{"a DaemonSet's pod is not fought", changes{tainted, cleared, notReady, arrived(4), daemon}, reconcile.VerbPatch, reason.FailoverFinished, ""},
+
+		{"a pod is first marked as disrupted", changes{tainted, undisrupted}, reconcile.VerbPatchStatus, reason.FailoverUnderWay, ""},
+		{"one without a disk too", changes{diskless, undisrupted}, reconcile.VerbPatchStatus, reason.FailoverUnderWay, ""},
+		{"one that tolerates the taint stays", changes{diskless, tolerating(nil)}, reconcile.VerbPatch, reason.FailoverFinished, ""},
+		{"or gets its time", changes{diskless, tolerating(new(int64(6)))}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
+		{"and no more", changes{diskless, tolerating(new(int64(5)))}, reconcile.VerbForceDelete, reason.PodForceDeleted, ""},
+		{"one that came later is not fought", changes{diskless, arrived(1)}, reconcile.VerbPatch, reason.FailoverFinished, ""},
+		{"the other pods stay on a machine that is back", changes{diskless, powerIs(power.Running)}, reconcile.VerbPatch, reason.FailoverFinished, ""},
 
 		{"the taint stays for the detach", changes{tainted, noPod, cleared, notReady}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
 		{"even after a restart", changes{tainted, noPod, cleared, beating, powerIs(power.Running)}, reconcile.VerbWait, reason.FailoverUnderWay, ""},
@@ -172,10 +181,20 @@ func daemon(w *world) {
 }
 
 func TestOnlyOurOwnTaintIsRemoved(t *testing.T) {
-	others := []corev1.Taint{{Key: "example.com/pool", Value: volume.FailoverTaintValue}, {Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoSchedule}}
+	others := []corev1.Taint{{Key: "example.com/pool", Value: volume.FailoverTaintValue}, {Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute}}
 	w := changed(func(w *world) { w.node.Spec.Taints = slices.Clone(others) }, tainted, beating)
 	if left := Decide(w.snapshot(), now).New.(*corev1.Node).Spec.Taints; !slices.Equal(left, others) {
 		t.Errorf("the taints left are %v, want %v", left, others)
+	}
+}
+
+func TestOurTaintEvictsNothing(t *testing.T) {
+	halfDone := changed(tainted, func(w *world) { w.node.Spec.Taints[0].Effect = corev1.TaintEffectNoExecute })
+	for name, w := range map[string]*world{"a new failover": newWorld(), "an earlier release's": halfDone} {
+		node, _ := Decide(w.snapshot(), now).New.(*corev1.Node)
+		if node == nil || len(node.Spec.Taints) != 1 || node.Spec.Taints[0].Effect != corev1.TaintEffectNoSchedule {
+			t.Errorf("%s leaves the node as %v", name, node)
+		}
 	}
 }
 

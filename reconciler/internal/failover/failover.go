@@ -1,7 +1,7 @@
 // Package failover moves disks off machines that are proven off.
 //
 // It needs two signals: a node Lease that is no longer renewed, and the cloud's word. It then taints the node, force-deletes
-// the pods that hold disks, and clears volumesInUse, reading both signals again before each of these steps. The attach
+// the pods that hold disks, clears volumesInUse and deletes the other pods, reading both signals again before each. The attach
 // decisions, stock's or Moorage's, do the rest. Where the Node is gone, it deletes the VolumeAttachments itself.
 package failover
 

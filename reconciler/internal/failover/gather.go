@@ -43,6 +43,8 @@ type Snapshot struct {
 	CloudDisks      []CloudDisk
 	// Pods hold disks on the machine, and Waiting need those disks elsewhere.
 	Pods, Waiting []*corev1.Pod
+	// OtherPods are those that hold none, and must go before Moorage's taint does.
+	OtherPods []*corev1.Pod
 
 	Heartbeat Heartbeat
 	Power     Power
@@ -109,6 +111,9 @@ func (g *Gatherer) Machine(m Machine) Snapshot {
 	if s.Successor == nil { // Otherwise the pods under that name are the successor's to run.
 		g.addPods(&s)
 	}
+	if g.Policy.Acts && volume.FailingOver(s.Node) {
+		s.OtherPods = g.otherPods(s)
+	}
 	for _, a := range s.Attachments {
 		for _, use := range g.Cluster.UsesOf(a.Disk) {
 			if pod := use.Pod; pod.Status.Phase == corev1.PodPending && !a.Disk.IsZero() && !slices.Contains(s.Pods, pod) && !slices.Contains(s.Waiting, pod) {
@@ -129,7 +134,7 @@ func (g *Gatherer) addPods(s *Snapshot) {
 		}
 		uses := func(a Attachment) bool { return slices.Contains(disks, a.Disk) }
 		switch {
-		case len(disks) == 0, volume.Ended(pod) && (pod.DeletionTimestamp == nil || forced(pod)):
+		case len(disks) == 0, done(pod):
 		case s.Node == nil && !slices.ContainsFunc(s.Attachments, uses):
 		case s.Node != nil && pinned(pod):
 			s.Attachments = slices.DeleteFunc(s.Attachments, uses)
@@ -165,7 +170,8 @@ func (g *Gatherer) cloudDisks(s Snapshot) []CloudDisk {
 			continue
 		}
 		for _, va := range g.Cluster.AttachmentsOf(disk) {
-			if sent := g.sentTo(va); sent != s.Machine.Instance {
+			if sent := g.sentTo(va); sent != s.Machine.Instance && (s.Node == nil || va.Spec.NodeName != s.Machine.Node) {
+				// Under the Node's own name, it would show that the ID which the cloud does not know is not its machine's.
 				found.Elsewhere = append(found.Elsewhere, sent)
 			}
 		}

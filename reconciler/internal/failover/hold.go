@@ -17,6 +17,8 @@ import (
 func (s Snapshot) waitForProof(now time.Time) reconcile.Step {
 	state := fmt.Sprintf("node %q has stopped its heartbeat", s.Machine.Node)
 	switch {
+	case s.Successor != nil:
+		state = fmt.Sprintf("node %q is gone and another machine has its name, or else its CSI plugin gives a wrong ID", s.Machine.Node)
 	case s.Node == nil:
 		state = fmt.Sprintf("node %q is gone", s.Machine.Node)
 	case volume.OutOfService(s.Node):

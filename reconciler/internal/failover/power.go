@@ -2,6 +2,8 @@ package failover
 
 import (
 	"context"
+	"path"
+	"strings"
 	"time"
 
 	"moorage.dev/moorage/internal/cloud"
@@ -63,10 +65,21 @@ func (s Snapshot) gatherPower(pass reconcile.Pass) Power {
 	if p.At.After(p.After) {
 		p.Verdict = power.Of(machine, disks...)
 	}
+	if other := s.otherMachine(); p.State == power.Deleted && other != "" {
+		p.Verdict = power.Verdict{State: power.Unseen, Detail: "the node's providerID names machine " + other}
+	}
 	if p.State.ProvenOff() {
 		p.OffSince = pass.Record.Since("off")
 	}
 	return p
+}
+
+// otherMachine returns the machine in the Node's providerID, if that is not the one that its plugin names.
+func (s Snapshot) otherMachine() string {
+	if s.Node == nil || s.Node.Spec.ProviderID == "" || strings.EqualFold(path.Base(s.Node.Spec.ProviderID), string(s.Machine.Instance)) {
+		return ""
+	}
+	return path.Base(s.Node.Spec.ProviderID)
 }
 
 // awaitPower has a wait end with the next readings that begin after some moment. It leaves out those that are in hand.

@@ -89,6 +89,27 @@ func TestOnlyAnUnbrokenRunOfReadingsIsProof(t *testing.T) {
 	}
 }
 
+func TestAnIDThatTheCloudDoesNotKnowIsNoDeletedMachine(t *testing.T) {
+	bogus := func(w *world) { w.csiNode.Spec.Drivers[0].NodeID, w.machine.Instance = "i-bogus", "i-bogus" }
+	providerID := func(w *world) { w.node.Spec.ProviderID = "aws:///a/i-1" }
+	for name, c := range map[string]struct {
+		changes []change
+		held    []cloud.Attachment
+		want    power.State
+	}{
+		"it was deleted":                  {[]change{providerID}, nil, power.Deleted},
+		"its providerID names another":    {[]change{bogus, providerID}, nil, power.Unseen},
+		"its own attachment is elsewhere": {[]change{bogus}, []cloud.Attachment{{Instance: "i-1"}}, power.Unseen},
+	} {
+		s, readings, after := changed(c.changes...).snapshot(), &polltest.Readings{}, now.Add(time.Second)
+		readings.SetInstance(s.Machine.Instance, poll.Reading[cloud.Instance]{At: after})
+		readings.SetDisk(disk.CloudID(), poll.Reading[cloud.Disk]{At: after, Found: true, Value: cloud.Disk{Attachments: c.held}})
+		if got := s.gatherPower(reconcile.Pass{Record: reconcile.NewRecord(func() time.Time { return now }, now), Readings: readings}); got.State != c.want {
+			t.Errorf("%s: got %+v, want %s", name, got.Verdict, c.want)
+		}
+	}
+}
+
 func TestTwoWorkersCannotTakeAZonesLastPlace(t *testing.T) {
 	w := changed(zone(5, 0))
 	c := &controller{Gatherer: *w.gatherer(), admitted: map[Machine]bool{}}

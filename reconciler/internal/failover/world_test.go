@@ -20,7 +20,7 @@ var (
 	now  = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 	disk = volume.Disk{Driver: cloud.EBS, Handle: "vol-1"}
 
-	ourTaint       = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(ago(5))}
+	ourTaint       = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoSchedule, TimeAdded: new(ago(5))}
 	operatorsTaint = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
 )
 
@@ -28,7 +28,8 @@ func ago(seconds int) metav1.Time {
 	return metav1.NewTime(now.Add(-time.Duration(seconds) * time.Second))
 }
 
-// world starts as a pod on a stopped machine, at the moment when both signals have just been checked. Nil objects are left out.
+// world starts as a pod on a stopped machine, at the moment when both signals have just been checked. The pod has its
+// DisruptionTarget condition already. Nil objects are left out.
 type world struct {
 	node       *corev1.Node
 	csiNode    *storagev1.CSINode
@@ -70,6 +71,7 @@ func newWorld() *world {
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: string(disk.Driver), VolumeHandle: disk.Handle}},
 	}}
 	w.pod = podOn("n1", "db", corev1.PodRunning)
+	w.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}}
 	w.attachment = attachmentOn("n1", "i-1")
 	return w
 }
@@ -139,6 +141,22 @@ func notReady(w *world)   { w.node.Status.Conditions[0].Status = corev1.Conditio
 func reportOnly(w *world) { w.policy.Acts = false }
 func beating(w *world)    { w.heartbeat.Last = ago(2).Time }
 func lasting(w *world)    { w.heartbeat.MissedAt = ago(14).Time }
+
+func undisrupted(w *world) { w.pod.Status.Conditions = nil }
+
+// diskless makes the pod the last thing that is left on a node whose disks have moved.
+func diskless(w *world) {
+	w.pod.Spec.Volumes = nil
+	for _, c := range []change{tainted, cleared, detached, notReady} {
+		c(w)
+	}
+}
+
+func tolerating(seconds *int64) change {
+	return func(w *world) {
+		w.pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: seconds}}
+	}
+}
 
 func powerIs(state power.State) change {
 	return func(w *world) { w.power.State = state }

@@ -2,6 +2,8 @@ package kcmdetect
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -16,44 +18,76 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
-// stockLeaseDuration is how long kube-controller-manager's Lease lasts as shipped. A live holder renews it well within that.
-const stockLeaseDuration = 15 * time.Second
+const (
+	// stockLeaseDuration is how long kube-controller-manager's Lease lasts as shipped. A live holder renews it well within that.
+	stockLeaseDuration = 15 * time.Second
+	// headStart is how long a check leaves new VolumeAttachments to stock, whose loop runs every 100 ms.
+	headStart = 2 * time.Second
+	// After freeChecks in a term there is one each checkEvery at most, which bounds what forged events can cost.
+	freeChecks, checkEvery = 3, 5 * time.Minute
+)
 
 var fromAttachDetach = client.MatchingFields{"source": "attachdetach-controller"}
 
-// watchAttachDetach looks for the attach controller's traces, since no harmless probe exists for it: a VolumeAttachment that
-// it made, or its event on a pod whose attachment it found made already.
-func watchAttachDetach(ctx context.Context, env duty.Env, seen context.CancelCauseFunc, checked func()) {
+// check gives stock's attach controller a head start on the next attach. If it is on, it then makes the VolumeAttachment,
+// which no tenant can. Otherwise Moorage is nearly always first, and stock leaves nothing but an event that anybody can forge.
+type check struct {
+	mu sync.Mutex
+	// done is false until a term's first attach, and again after a hint. until is the end of the last head start.
+	done   bool
+	until  time.Time
+	checks int
+}
+
+func (c *check) hint() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.done = false
+}
+
+// begin is told that a VolumeAttachment is due, and returns until when that is left to stock.
+func (c *check) begin(now time.Time) time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.done && (c.checks < freeChecks || now.Sub(c.until) >= checkEvery) {
+		c.checks++
+		c.done, c.until = true, now.Add(headStart)
+	}
+	return c.until
+}
+
+// watch looks for a VolumeAttachment that the attach controller has made, since no harmless probe exists for it.
+func (c *check) watch(ctx context.Context, env duty.Env, seen context.CancelCauseFunc, checked func()) {
 	env.API.Attachments.Subscribe(ctx, func(old, current *storagev1.VolumeAttachment) {
-		if current != nil && (old == nil || old.UID != current.UID) && madeByStock(current) {
+		if current != nil && (old == nil || old.UID != current.UID) && (namesStock(current) || beatMoorage(env.API.Cluster, current)) {
 			seen(attachDetach)
 		}
 	})
+	if stillOn(ctx, env.API, lastTrace(env.API.Attachments.List())) {
+		seen(attachDetach)
+		return
+	}
+	checked()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		defer checked()
-		var events corev1.EventList
-		err := env.API.Client.List(ctx, &events, fromAttachDetach)
-		if err == nil && stillOn(ctx, env.API, lastTrace(events.Items, env.API.Attachments.List())) {
-			seen(attachDetach)
-			return
-		}
-		if checked(); err == nil {
-			err = watchEvents(ctx, env.API.Client, events.ResourceVersion, seen)
-		}
-		if err != nil && ctx.Err() == nil {
+		if err := c.watchEvents(ctx, env.API.Client); err != nil && ctx.Err() == nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "cannot watch for the events of stock's attach controller")
 		}
 	}, 5*time.Second)
 }
 
 // watchEvents returns when the watch cannot be resumed.
-func watchEvents(ctx context.Context, c client.WithWatch, version string, seen context.CancelCauseFunc) error {
-	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{
+func (c *check) watchEvents(ctx context.Context, api client.WithWatch) error {
+	var events corev1.EventList
+	if err := api.List(ctx, &events, fromAttachDetach, client.Limit(1)); err != nil {
+		return err
+	}
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, events.ResourceVersion, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return c.Watch(ctx, &corev1.EventList{}, fromAttachDetach, &client.ListOptions{Raw: &options})
+			return api.Watch(ctx, &corev1.EventList{}, fromAttachDetach, &client.ListOptions{Raw: &options})
 		},
 	})
 	if err != nil {
@@ -61,29 +95,30 @@ func watchEvents(ctx context.Context, c client.WithWatch, version string, seen c
 	}
 	defer watcher.Stop()
 	for change := range watcher.ResultChan() {
-		if event, isEvent := change.Object.(*corev1.Event); isEvent && change.Type != watch.Deleted && raisedByStock(event) {
-			seen(attachDetach)
+		if change.Type == watch.Added || change.Type == watch.Modified {
+			c.hint()
 		}
 	}
 	return nil
 }
 
-// raisedByStock tells stock's own event from an old one that a backup tool has put back.
-func raisedByStock(event *corev1.Event) bool {
-	return len(event.ManagedFields) > 0 && event.ManagedFields[0].Manager == state.StockManager
+// namesStock relies on the cache, which keeps no other manager's entry. Under another name, as on k3s, stock has none.
+func namesStock(va *storagev1.VolumeAttachment) bool { return len(va.ManagedFields) > 0 }
+
+// beatMoorage reports whether somebody else has made the very attachment that Moorage was about to. Only a controller is
+// that quick. A person makes one where Moorage makes none, as while the disk is on another node.
+func beatMoorage(c *state.Cluster, va *storagev1.VolumeAttachment) bool {
+	disk, node := c.DiskOf(va), va.Spec.NodeName
+	needs := func(use state.Use) bool {
+		return use.Pod.Spec.NodeName == node && use.Mountable() && !volume.Finished(use.Pod)
+	}
+	return va.Annotations[volume.AnnNodeUID] == "" && va.Name == disk.AttachmentName(node) && len(c.AttachmentsOf(disk)) == 1 &&
+		c.NeedsAttach(disk.Driver) && volume.Managed(c.Nodes.Get("", node)) && slices.ContainsFunc(c.UsesOf(disk), needs)
 }
 
-// madeByStock relies on the cache, which keeps no other manager's entry.
-func madeByStock(va *storagev1.VolumeAttachment) bool { return len(va.ManagedFields) > 0 }
-
-func lastTrace(events []corev1.Event, attachments []*storagev1.VolumeAttachment) (last time.Time) {
-	for i := range events {
-		if event := &events[i]; raisedByStock(event) && event.LastTimestamp.After(last) {
-			last = event.LastTimestamp.Time
-		}
-	}
+func lastTrace(attachments []*storagev1.VolumeAttachment) (last time.Time) {
 	for _, va := range attachments {
-		if madeByStock(va) && va.CreationTimestamp.After(last) {
+		if namesStock(va) && va.CreationTimestamp.After(last) {
 			last = va.CreationTimestamp.Time
 		}
 	}

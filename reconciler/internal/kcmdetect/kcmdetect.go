@@ -43,8 +43,10 @@ func WhileOff(run duty.Run) duty.Run {
 		ctx, stop := context.WithCancelCause(term)
 		defer stop(nil)
 
+		attaches := &check{}
+		env.LeftToStockUntil = attaches.begin
 		var watching, first sync.WaitGroup
-		for _, watch := range []func(context.Context, duty.Env, context.CancelCauseFunc, func()){watchBinder, watchAttachDetach} {
+		for _, watch := range []func(context.Context, duty.Env, context.CancelCauseFunc, func()){watchBinder, attaches.watch} {
 			first.Add(1)
 			checked := sync.OnceFunc(first.Done)
 			watching.Go(func() {

@@ -2,7 +2,6 @@ package provision
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"moorage.dev/moorage/internal/cloud"
@@ -38,9 +37,5 @@ type checkInitialized struct{ disk cloud.DiskID }
 func (r checkInitialized) String() string { return "read the initialization of " + string(r.disk) }
 
 func (r checkInitialized) Send(ctx context.Context, c reconcile.Clients) (bool, error) {
-	initializer, can := c.Cloud.(cloud.Initializer)
-	if !can {
-		return false, fmt.Errorf("%s does not tell whether a disk is initialized", c.Cloud.Driver())
-	}
-	return initializer.Initialized(ctx, r.disk)
+	return c.Cloud.Initialized(ctx, r.disk)
 }

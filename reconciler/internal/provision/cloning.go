@@ -1,42 +1,71 @@
 package provision
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/reconciler/internal/deletion"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
-// cloningFinalizer is what the stock provisioner puts on a claim while it clones it. Moorage sets none, but must take
-// off those that it inherits, or the claim could never be deleted (P10).
+// cloningFinalizer keeps a claim while it is being cloned. It is the stock provisioner's, so that either takes off what
+// the other has put on (P10).
 const cloningFinalizer = "provisioner.storage.kubernetes.io/cloning-protection"
 
-// cloneSource is a claim with that finalizer, or none.
-type cloneSource struct {
-	claim       *corev1.PersistentVolumeClaim
-	beingCloned bool
+func protected(claim *corev1.PersistentVolumeClaim) bool {
+	return slices.Contains(claim.Finalizers, cloningFinalizer)
 }
+
+// Clones finds the intents whose disk is being copied from another. A tenant can take a claim's finalizer off, so it is
+// these that keep the source's disk.
+func Clones(c *state.Cluster) deletion.Clones {
+	return func(id cloud.DiskID) (holders state.Holders) {
+		for _, stored := range c.ConfigMaps.List() {
+			if !isIntent(stored) || !strings.Contains(stored.Data[intentKey], string(id)) { // It spares decoding the rest.
+				continue
+			}
+			if in, err := decode(stored); err == nil && in.Plan.Disk.CloneOf == id && (len(in.Calls) > 0 || in.wanted() != nil) {
+				holders = append(holders, state.Holder{Ref: state.RefOf(stored), Why: fmt.Sprintf("it is being copied for claim %q", in.Claim)})
+			}
+		}
+		slices.SortFunc(holders, func(a, b state.Holder) int { return cmp.Compare(a.Why, b.Why) })
+		return holders
+	}
+}
+
+// cloneSource is a claim with the finalizer, or none, and a clone that still needs it, or none.
+type cloneSource struct{ claim, clone *corev1.PersistentVolumeClaim }
 
 func gatherCloneSource(c *state.Cluster, key types.NamespacedName) cloneSource {
 	claim := c.Claims.Get(key.Namespace, key.Name)
-	if claim == nil || !slices.Contains(claim.Finalizers, cloningFinalizer) {
+	if claim == nil || !protected(claim) {
 		return cloneSource{}
 	}
-	return cloneSource{claim: claim, beingCloned: slices.ContainsFunc(c.ClaimsIn(key.Namespace), func(clone *corev1.PersistentVolumeClaim) bool {
-		return clone.Spec.VolumeName == "" && clone.DeletionTimestamp == nil && sourceOf(clone) == source{fromClaim, key.Name}
-	})}
+	for _, clone := range c.ClaimsIn(key.Namespace) {
+		if clone.Spec.VolumeName == "" && clone.DeletionTimestamp == nil && sourceOf(clone) == (source{fromClaim, key.Name}) {
+			return cloneSource{claim, clone}
+		}
+	}
+	return cloneSource{claim: claim}
 }
 
 func decideCloneSource(o cloneSource, _ time.Time) reconcile.Step {
-	if o.claim == nil || o.beingCloned {
+	switch {
+	case o.clone != nil && o.claim.DeletionTimestamp != nil:
+		return reconcile.Wait(reason.DeletionWaits.Withf("claim %q is deleted once its clone %q is bound, or is deleted", o.claim.Name, o.clone.Name)).WithEvent(o.claim)
+	case o.claim == nil || o.clone != nil:
 		return reconcile.Done(reason.Settled.Withf("no finalizer is left over from a clone"))
 	}
 	return reconcile.Patch(o.claim, reason.FinalizerUpdated.Withf("no clone of claim %q is under way", keyOf(o.claim)), func(claim *corev1.PersistentVolumeClaim) {
@@ -52,7 +81,7 @@ func releaseCloneSources(ctx context.Context, env duty.Env) {
 		},
 	})
 	env.API.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		if slices.Contains(claim.Finalizers, cloningFinalizer) {
+		if protected(claim) {
 			controller.Wake(types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name})
 		}
 		if source := sourceOf(claim); source.kind == fromClaim {

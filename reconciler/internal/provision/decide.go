@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
@@ -15,6 +16,9 @@ import (
 // decide takes one claim, and every disk that was ever asked for in its name, one step on.
 func decide(s snapshot, now time.Time) reconcile.Step {
 	switch {
+	case s.untrusted != nil && s.stored.DeletionTimestamp != nil && controllerutil.ContainsFinalizer(s.stored, intentFinalizer):
+		return reconcile.Patch(s.stored, reason.FinalizerUpdated.Withf("nothing is done for intent %s, so it may go", s.stored.Name),
+			func(stored *corev1.ConfigMap) { controllerutil.RemoveFinalizer(stored, intentFinalizer) })
 	case s.untrusted != nil:
 		return s.withClaimEvent(reconcile.Wait(reason.IntentInert.Withf(
 			"the provisioning intent in ConfigMap %s/%s %v, so Moorage creates and deletes nothing for it. Check for a disk named %s, then delete the ConfigMap",
@@ -29,7 +33,12 @@ func decide(s snapshot, now time.Time) reconcile.Step {
 			return step
 		}
 	}
-	if s.intent.finished() && !s.needsDisk() {
+	switch held := controllerutil.ContainsFinalizer(s.stored, intentFinalizer); {
+	case s.stored.DeletionTimestamp != nil && !held:
+		return reconcile.Wait(reason.Provisioning.Withf("the intent of claim %q is being deleted, and waits for somebody else's finalizer", s.key))
+	case held == s.intent.finished():
+		return s.save(reason.FinalizerUpdated.Withf("the intent of claim %q stays for as long as it answers for a disk", s.key), func(*intent) {})
+	case s.intent.finished() && !s.needsDisk():
 		return reconcile.Delete(s.stored, reason.Settled.Withf("every disk that was asked for claim %q has a PV or is deleted", s.key))
 	}
 
@@ -104,9 +113,6 @@ func (s snapshot) recordVolume(time.Time) (reconcile.Step, bool) {
 			in.giveUp(e.ID)
 		}
 	})
-	if next.Delivered && next.finished() {
-		return reconcile.Delete(s.stored, why), true
-	}
 	return s.store(next, why), true
 }
 
@@ -140,7 +146,14 @@ func (s snapshot) edited(change func(*intent)) *intent {
 }
 
 func (s snapshot) store(in *intent, why reason.Reason) reconcile.Step {
-	return reconcile.Patch(s.stored, why, func(stored *corev1.ConfigMap) { stored.Data = in.encode() })
+	return reconcile.Patch(s.stored, why, func(stored *corev1.ConfigMap) {
+		// P7: with its namespace, say, the intent would be deleted while a disk is being made.
+		if stored.Data = in.encode(); in.finished() {
+			controllerutil.RemoveFinalizer(stored, intentFinalizer)
+		} else if stored.DeletionTimestamp == nil {
+			controllerutil.AddFinalizer(stored, intentFinalizer)
+		}
+	})
 }
 
 func (s snapshot) save(why reason.Reason, change func(*intent)) reconcile.Step {

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -129,6 +130,33 @@ func TestP7AnIntentOutlivesTheLastLeadersCall(t *testing.T) {
 	w.runUntil(func() bool { return w.now.After(lands) })
 	w.addDisk(func(*cloud.Disk) {})
 	w.expectDisks()
+}
+
+func TestP7AnIntentCannotBeDeletedWhileItAnswersForADisk(t *testing.T) {
+	onBothClouds(t, func(w *world) {
+		w.answers = []cloud.Kind{cloud.Unclear}
+		for w.step(w.claim) {
+			held := slices.ContainsFunc(w.ConfigMaps.List(), func(stored *corev1.ConfigMap) bool { return slices.Contains(stored.Finalizers, intentFinalizer) })
+			if w.made > 0 {
+				w.Claims.Forget(w.claim)
+			}
+			if len(w.disks) > 0 && !held {
+				w.t.Fatal("nothing keeps the only record of a disk")
+			}
+		}
+		w.expectDisks()
+	})
+}
+
+func TestAnInertIntentCanBeDeleted(t *testing.T) {
+	w := newWorld(t, cloud.EBS)
+	w.runUntil(func() bool { return w.made > 0 })
+	stored := w.ConfigMaps.List()[0].DeepCopy()
+	stored.UID, stored.DeletionTimestamp = "restored", new(metav1.NewTime(w.now))
+	w.put(stored)
+	if w.settle(w.claim); len(w.ConfigMaps.List()[0].Finalizers) > 0 {
+		t.Error("it keeps its finalizer")
+	}
 }
 
 func TestACopyIsNeverTakenForAStray(t *testing.T) {
@@ -271,6 +299,7 @@ func TestClaimsThatGetNoDisk(t *testing.T) {
 	}
 	for want, change := range map[string]func(*world){
 		"does not wait for a new disk": func(w *world) { delete(w.claim.Annotations, storagehelpers.AnnStorageProvisioner) },
+		"does not wait for a new":      func(w *world) { w.claim.Annotations[storagehelpers.AnnBindCompleted] = "yes" },
 		"no class of EBS":              func(w *world) { w.class.Provisioner = "nfs.csi.k8s.io" },
 		"has a selector":               func(w *world) { w.claim.Spec.Selector = &metav1.LabelSelector{} },
 		"waits for the scheduler":      func(w *world) { w.selectNode("") },

@@ -20,6 +20,9 @@ const (
 	// IntentLabel is on every ConfigMap that holds an intent.
 	IntentLabel = volume.Prefix + "intent"
 
+	// intentFinalizer is on an intent for as long as that may be the only record of a disk.
+	intentFinalizer = volume.Prefix + "unsettled-disk"
+
 	intentPrefix  = "provision-"
 	intentKey     = "intent.json"
 	intentVersion = 1

@@ -81,7 +81,7 @@ func (s snapshot) recordFoundDisk(now time.Time) (reconcile.Step, bool) {
 	return reconcile.Step{}, false
 }
 
-// clockSkew is how far the cloud's clock may be behind this one.
+// clockSkew is how far the API server's clock may be ahead of this one.
 const clockSkew = 5 * time.Minute
 
 func (s snapshot) explains(c call, disk cloud.Disk) bool {

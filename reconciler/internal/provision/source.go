@@ -156,7 +156,7 @@ func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *reconci
 		problem = "does not exist: create it in the same namespace"
 	case s.cloneSource.UID == s.key.UID:
 		problem = "is the claim itself: make it again with another data source"
-	case s.cloneSource.DeletionTimestamp != nil:
+	case s.cloneSource.DeletionTimestamp != nil && !protected(s.cloneSource):
 		problem = "is being deleted: clone another"
 	case !volume.Paired(s.cloneSource, s.cloneSourceVolume) || s.cloneSource.Status.Phase != corev1.ClaimBound:
 		code, problem = reason.WaitingForDataSource, "is not bound yet"
@@ -174,6 +174,11 @@ func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *reconci
 		return "", "", ptr.To(s.withClaimEvent(reconcile.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), say())))
 	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
 		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
+	case !protected(s.cloneSource):
+		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q", keyOf(s.cloneSource), s.key)
+		return "", "", ptr.To(reconcile.Patch(s.cloneSource, why, func(claim *corev1.PersistentVolumeClaim) {
+			claim.Finalizers = append(claim.Finalizers, cloningFinalizer)
+		}))
 	default:
 		return disk.CloudID(), r.Value.Zone, nil
 	}

@@ -13,6 +13,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // restoring has the world's claim restore a snapshot that has just been looked up.
@@ -85,5 +87,24 @@ func TestP10StocksCloningFinalizerStaysUntilTheCloneIsBound(t *testing.T) {
 		if step := decideCloneSource(gatherCloneSource(w.Cluster, types.NamespacedName{Namespace: "shop", Name: "data"}), w.now); step.Ends() != (volumeName == "") {
 			t.Errorf("with volumeName %q the step is %s", volumeName, step)
 		}
+	}
+}
+
+func TestTheSourceOfACloneOutlivesTheCopy(t *testing.T) {
+	w := newWorld(t, cloud.EBS)
+	w.expectDelivered()
+	original, pv := w.claim, w.pv()
+	original.Spec.VolumeName, original.Status.Phase = pv.Name, corev1.ClaimBound
+	w.claim = w.newClaim("copy")
+	w.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: original.Name}
+	w.put(original, w.claim)
+	clones := func() state.Holders { return Clones(w.Cluster)(volume.DiskOf(pv).CloudID()) }
+
+	w.runUntil(func() bool { return w.made > 1 })
+	if source := w.Claims.Get("shop", original.Name); !protected(source) || len(clones()) != 1 {
+		t.Errorf("during the copy its source has the finalizers %q, and its disk the holders %q", source.Finalizers, clones())
+	}
+	if w.settle(w.claim); w.pv() == nil || len(clones()) > 0 {
+		t.Errorf("after it the clone has the volume %v, and the source's disk the holders %q", w.pv(), clones())
 	}
 }

@@ -116,9 +116,9 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) reconcile.Step {
 			s.key, disk.ID, pv.Name)).WithEvent(s.stored)
 	}
 	step := s.withClaimEvent(reconcile.Create(pv, why))
-	if s.claim != nil && volume.MultiNode(pv.Spec.AccessModes) && !disk.MultiAttach {
+	if s.claim != nil && volume.MultiNode(pv.Spec.AccessModes) && (!disk.MultiAttach || !volume.MultiAttach(pv)) {
 		step = step.WithEvents(reconcile.Event{On: s.claim, Why: reason.DiskNotShareable.Withf(
-			"claim %q asks for several nodes, but only one at a time can attach its disk %s. Use a class whose volume type has multiattach", s.key, disk.ID)})
+			"claim %q asks for several nodes, but only one at a time can attach its disk %s. Use volumeMode Block, and a class whose volume type has multiattach", s.key, disk.ID)})
 	}
 	return step
 }

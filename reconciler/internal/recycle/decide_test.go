@@ -90,6 +90,34 @@ func TestTenantOfTheSameDirectoryHoldsThePodBack(t *testing.T) {
 	w.expect(w.next(), reconcile.VerbWait, reason.RecycleWaiting, "twin")
 }
 
+func TestAVolumeThatWouldBeErasedTooHoldsTheScrub(t *testing.T) {
+	retained := func(dir string) *corev1.PersistentVolume {
+		pv := newWorld(t).pv
+		pv.Name, pv.UID, pv.Spec.NFS.Path, pv.Spec.PersistentVolumeReclaimPolicy = "kept", "kept", dir, corev1.PersistentVolumeReclaimRetain
+		return pv
+	}
+	for _, dir := range []string{"/share/db", "/share"} {
+		w := newWorld(t)
+		w.others = []state.Object{retained(dir)}
+		w.expect(w.next(), reconcile.VerbWait, reason.RecycleWaiting, `volume "kept" would be erased with it`)
+		w.others = nil
+		w.reach(over)
+	}
+
+	w := newWorld(t).reach(liftGate)
+	if step := w.next(); !slices.Contains(step.RestsOn, state.Ref{Kind: state.Volume}) {
+		t.Errorf("%s rests on %v, which would miss a volume that the cache lacks", step, step.RestsOn)
+	}
+}
+
+func TestOnlyAClaimThatExpectsItsDataHoldsTheScrub(t *testing.T) {
+	w, claim := newWorld(t), claimNamed("data", "applied")
+	claim.Spec.VolumeName, w.others = "share", []state.Object{claim}
+	w.expect(w.next(), reconcile.VerbCreate, reason.Recycling, "")
+	claim.Annotations = map[string]string{storagehelpers.AnnBindCompleted: "yes"}
+	w.expect(w.next(), reconcile.VerbWait, reason.RecycleWaiting, "kubectl patch pv share")
+}
+
 func TestVolumeIsNotOfferedWhileAScrubMayWrite(t *testing.T) {
 	early := newWorld(t).reach(deletePod)
 	stock := podUsing("default", "recycler-for-share", "")

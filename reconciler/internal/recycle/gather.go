@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reconcile"
@@ -96,8 +97,16 @@ func (s *Snapshot) gatherScrub(c *state.Cluster, live state.Live) {
 			claim := c.Claims.Get(h.Ref.Namespace, h.Ref.Name)
 			return h.Ref.Kind == state.Claim && h.Ref.Namespace == s.scrub.Namespace && claim != nil && volumeOf(claim) != ""
 		})
+	} else {
+		// A new claim that names the volume waits for it to be erased. One that says it is bound expects its data.
+		s.holders = append(s.holders, c.ClaimsStillNaming(s.pv, func(claim *corev1.PersistentVolumeClaim) bool {
+			return volume.StaleClaimRef(s.pv, claim) && metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)
+		})...)
 	}
 	s.unreadHolders, s.holderReads = c.HolderReads(s.pv, live), append(c.HolderReads(s.pv, nil), state.RefOf(s.pv))
+	if state.IsDirectory(s.pv) {
+		s.holderReads = append(s.holderReads, state.Ref{Kind: state.Volume}) // Any other may be inside it.
+	}
 	if _, confirmed := c.Volumes.Confirmed(live, "", s.pv.Name); !confirmed {
 		s.unreadHolders = append(s.unreadHolders, state.RefOf(s.pv))
 	}

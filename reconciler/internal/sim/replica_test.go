@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"moorage.dev/moorage/internal/cloud/account"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reconcile"
@@ -69,9 +70,10 @@ func (w *world) startReplica() *replica {
 	r := &replica{w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*reconcile.Job]*job{}, busy: map[string]int{}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.term, r.endTerm = context.WithCancel(r.ctx)
-	cloud := cloudClient{r}
+	api := state.Over(apiClient{r: r}, w.settings.Namespace)
+	cloud := account.Check(cloudClient{r}, api.Cluster)
 	r.env = duty.Env{
-		Env:      reconcile.Env{API: state.Over(apiClient{r: r}, w.settings.Namespace), Cloud: cloud, Poller: poll.New(cloud), Driver: r},
+		Env:      reconcile.Env{API: api, Cloud: cloud, Poller: poll.New(cloud), Driver: r},
 		Settings: w.settings,
 	}
 	w.replicas = append(w.replicas, r)
@@ -82,7 +84,7 @@ func (w *world) startReplica() *replica {
 func (w *world) lead(r *replica) {
 	w.note("%s has the Lease", r.name)
 	w.leader, r.env.Events = r, reconcile.EventsTo(w.recordEvent)
-	duties := []duty.Run{bind.Run, recycle.Run, provision.Run, deletion.Run, new(attacher.Duty).Run, failover.Run}
+	duties := []duty.Run{bind.Run, recycle.Run, provision.Run, deletion.Run(provision.Clones), new(attacher.Duty).Run, failover.Run}
 	if !w.beside() {
 		duties = append(duties, attachdetach.Run)
 	}

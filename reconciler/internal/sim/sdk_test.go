@@ -104,3 +104,5 @@ func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]c
 		return found, nil
 	})
 }
+
+func (c cloudClient) Initialized(context.Context, cloud.DiskID) (bool, error) { return true, nil }

@@ -170,7 +170,8 @@ func (j *job) intents(ctx context.Context) {
 		if why, is := provision.Unfinished(stored); is && why == "" {
 			j.remove(ctx, "intent", stored.DeepCopy())
 		} else if is {
-			j.list.Add("intent", diagnosis.Failure, "Run Moorage with the duty provision until it is gone. Or delete any disk of that name that no PV has, and then the ConfigMap",
+			j.list.Add("intent", diagnosis.Failure, "Run Moorage with the duty provision until it is gone. "+
+				"Or delete any disk of that name that no PV has, and then remove the ConfigMap's finalizer and delete it",
 				"ConfigMap %s/%s is kept: %s", stored.Namespace, stored.Name, why)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/test/apiproxy"
 	"moorage.dev/moorage/test/bed"
@@ -91,6 +93,7 @@ func TestAttachDecisions(t *testing.T) {
 			"a finished pod gives up its disk":          finishedPod,
 			"a delete that comes late is fenced off":    lateDelete,
 			"a node's name passes to another machine":   reusedNodeName,
+			"a plugin registers under a new ID":         newPluginID,
 			"two volumes name one disk":                 twoVolumesOneDisk,
 			"the volume's modes allow several nodes":    multiAttach,
 			"a driver that needs no attaching":          noAttachRequired,
@@ -103,6 +106,7 @@ func TestAttachDecisions(t *testing.T) {
 			})
 		}
 	})
+	t.Run("a tenant forges stock's event", func(t *testing.T) { forgedEvent(t, shared.For(t)) })
 	t.Run("the timer and all else survive an outage", func(t *testing.T) { outage(t, shared.For(t)) })
 }
 
@@ -211,6 +215,42 @@ func reusedNodeName(t *testing.T, b *bed.Bed) {
 	s.running(s.here, "second")
 	if s.attachment().UID == old.UID {
 		t.Error("the new machine was given the old one's attachment")
+	}
+}
+
+func newPluginID(_ *testing.T, b *bed.Bed) {
+	s := newScene(b, served)
+	pod := s.running(s.here, "app")
+	va := s.attachment()
+	b.Update(&va, func() { va.Annotations[volume.AnnInstance] = s.here }) // A real attacher stores the plugin's ID.
+	csiNode := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: s.here}}
+	b.Get(csiNode)
+	drivers := slices.Clone(csiNode.Spec.Drivers)
+	for i := range drivers {
+		drivers[i].NodeID += "-again"
+	}
+	b.Update(csiNode, func() { csiNode.Spec.Drivers = nil })
+	b.Update(csiNode, func() { csiNode.Spec.Drivers = drivers })
+	s.stays(va, 3*forceAfter)
+
+	b.Delete(pod)
+	b.WaitDetached(s.pv)
+}
+
+func forgedEvent(t *testing.T, b *bed.Bed) {
+	s := newScene(b, served)
+	first := s.running(s.here, "first")
+	b.Must(b.Client.Create(t.Context(), &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: b.Namespace, Name: "forged"},
+		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: b.Namespace, Name: first.Name, UID: first.UID},
+		Source:         corev1.EventSource{Component: "attachdetach-controller"},
+		Reason:         "SuccessfulAttachVolume", LastTimestamp: metav1.Now(),
+	}, client.FieldOwner("kube-controller-manager")))
+	b.Delete(first)
+	b.WaitGone(first)
+	s.running(s.there, "second")
+	if stopped, err := b.Moorage.Metric("moorage_stock_controller_active"); stopped > 0 || err != nil {
+		t.Errorf("the metric is %v (%v)", stopped, err)
 	}
 }
 

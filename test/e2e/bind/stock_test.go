@@ -23,12 +23,13 @@ func TestReplaceStopsBesideStock(t *testing.T) {
 	b := bed.Start(t, bed.Options{Proxy: true, NoScheduler: true, NoPromises: true, Drivers: []string{thirdParty}, Controllers: stockWithoutResync()})
 	b.Nodes.StartAttacher(thirdParty)
 	probe := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "moorage-probe"}}
+	stopped := func(controller string) bool {
+		value, _ := b.Moorage.Metric("moorage_stock_controller_active", fmt.Sprintf("controller=%q", controller))
+		return value == 1
+	}
 	waitStopped := func(controller string) {
 		t.Helper()
-		b.Until("the metric of "+controller, func() bool {
-			value, _ := b.Moorage.Metric("moorage_stock_controller_active", fmt.Sprintf("controller=%q", controller))
-			return value == 1
-		})
+		b.Until("the metric of "+controller, func() bool { return stopped(controller) })
 		b.Get(probe)
 		b.WaitEvent(probe, "StockControllerActive", controller+" is active", "--controllers=", "--mode=beside")
 		if !strings.Contains(b.Moorage.Log(), controller+" is active") {
@@ -59,12 +60,29 @@ func TestReplaceStopsBesideStock(t *testing.T) {
 	run(cluster.Controllers{Binder: true})
 	waitStopped("persistentvolume-binder-controller")
 
+	// Under load stock can miss its head start. Its event then has Moorage give it another, at the next attach.
+	attachesUntilSeen := func(program string) {
+		const controller = "persistentvolume-attach-detach-controller"
+		run(cluster.Controllers{AttachDetach: true, Program: program})
+		b.Must(b.Moorage.Restart())
+		var pods []*corev1.Pod
+		for i := range 3 {
+			claim := pair(fmt.Sprint(program, "data-", i))
+			b.WaitBound(claim)
+			pods = append(pods, b.PodOn(bed.NodeA1, claim.Name, claim.Name))
+		}
+		for _, pod := range pods {
+			if !stopped(controller) {
+				b.Create(pod)
+				b.WaitEvent(pod, "AttachVolume.Attach succeeded")
+			}
+		}
+		waitStopped(controller)
+	}
 	t.Log("the attach controller, later")
-	run(cluster.Controllers{AttachDetach: true})
-	b.Must(b.Moorage.Restart())
-	b.WaitBound(pair("second"))
-	b.Create(b.PodOn(bed.NodeA1, "app", "second"))
-	waitStopped("persistentvolume-attach-detach-controller")
+	attachesUntilSeen("")
+	t.Log("the attach controller, in a program of another name")
+	attachesUntilSeen("k3s")
 
 	t.Log("beside mode takes the probe away")
 	b.Must(b.Moorage.Restart("--mode=beside"))

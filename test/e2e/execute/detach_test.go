@@ -14,20 +14,13 @@ import (
 	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/fakecloud"
 	"moorage.dev/moorage/test/fakecloud/openstack"
+	"moorage.dev/moorage/test/fakenode"
 )
 
 func deletedNode(s *stage) {
 	node, idle, mounted := s.node("n"), s.disk("idle"), s.disk("mounted")
 	s.running("app", node, mounted)
-	// No controller decides on an attachment with a name of its own, so it stays though no pod uses it.
-	unused := &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name("by-hand")},
-		Spec: storagev1.VolumeAttachmentSpec{
-			Attacher: s.Cloud.Driver(), NodeName: node.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &idle.pv.Name},
-		},
-	}
-	s.Create(unused)
-	s.WaitFor(unused, "to be attached", func() bool { return unused.Status.Attached })
+	unused := s.attachByHand(idle, node)
 	used := s.attachment(mounted, node)
 
 	node.StopHeartbeat()
@@ -38,6 +31,33 @@ func deletedNode(s *stage) {
 	s.Cloud.SetPower(node.Instance, fakecloud.Stopped)
 	s.WaitGone(used)
 	s.WaitDisk(mounted.id, "available")
+}
+
+// silentNodeDeleted has a Node whose last status is from before it may have mounted the disk.
+func silentNodeDeleted(s *stage) {
+	node, d := s.node("n"), s.disk("data")
+	va := s.attachByHand(d, node)
+	s.Must(node.MarkUnreachable(s.t.Context(), time.Hour))
+	s.Delete(s.Node(node.Name), &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name}})
+	s.WaitGone(&storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name}})
+	s.Delete(va)
+	s.waitError(va, "Stop or delete the machine")
+	s.Must(s.on(d, node.Instance, true)())
+	s.Cloud.SetPower(node.Instance, fakecloud.Stopped)
+	s.gone(d)
+}
+
+// attachByHand makes an attachment with a name of its own. No controller decides on it, so it stays though no pod uses it.
+func (s *stage) attachByHand(d disk, node *fakenode.Node) *storagev1.VolumeAttachment {
+	va := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name("by-hand")},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: s.Cloud.Driver(), NodeName: node.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &d.pv.Name},
+		},
+	}
+	s.Create(va)
+	s.WaitFor(va, "to be attached", func() bool { return va.Status.Attached })
+	return va
 }
 
 func busyDetach(s *stage) {

@@ -32,6 +32,7 @@ var onEveryCloud = cases{
 	"a busy detach completes later":           busyDetach,
 	"throttled detach":                        throttledDetach,
 	"P5 a deleted attachment that is mounted": deletedWhileMounted,
+	"P5 a Node that was silent is deleted":    silentNodeDeleted,
 	"P6 deleted under a node's patch":         deletedUnderPatch,
 	"lost replies":                            lostReplies,
 	"silent failures":                         silentFailures,

@@ -45,7 +45,9 @@ func deadNode(s site) {
 	if s.Get(node); !slices.Equal(node.Spec.Taints, []corev1.Taint{foreign}) || len(node.Status.VolumesInUse) > 0 {
 		s.t.Errorf("the node is left with the taints %v and the volumes in use %v", node.Spec.Taints, node.Status.VolumesInUse)
 	}
-	s.Must(s.exists(diskless))
+	if s.exists(diskless) == nil {
+		s.t.Error("the taint went before the pod without a disk")
+	}
 	s.waitMetric(s.Moorage, "moorage_failovers_total", `stage="finished"`, positive)
 	s.waitMetric(s.Moorage, "moorage_failover_forced_steps_total", `step="delete_pod"`, positive)
 }
@@ -65,6 +67,28 @@ func consolidation(s site) {
 	s.WaitRunning(next)
 	s.Must(s.Holds(spare, db))
 	s.Until("one VolumeAttachment to be left", func() bool { return len(s.Attachments(db.Volume)) == 1 })
+}
+
+// halfDoneByAnEarlierRelease begins with the taint that release 3ed667b set.
+func halfDoneByAnEarlierRelease(s site) {
+	dead := s.Machine("dead")
+	db := s.RunStatefulSet("db")
+	spare := s.Machine("spare")
+	finish := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: db.Disk}, Effect: fakecloud.Stall})
+	own := s.holdNodeWrite(dead, corev1.TaintNodeOutOfService)
+	s.Kill(dead)
+	s.Until("the taint to be sent", own.Reached)
+	node := s.Node(dead.Name)
+	s.Update(node, func() {
+		node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Value: "moorage", Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())}}
+	})
+	own.Lift()
+	s.WaitFor(node, "to evict no more", func() bool {
+		return len(node.Spec.Taints) == 1 && node.Spec.Taints[0].Effect == corev1.TaintEffectNoSchedule
+	})
+	finish()
+	s.WaitMoved(db, spare)
+	s.waitUntainted(dead)
 }
 
 func tolerantPod(s site) {

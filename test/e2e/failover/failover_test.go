@@ -79,6 +79,7 @@ var cases = map[string]func(site){
 	"NoWaitAfterConsolidation":        consolidation,
 	"PodToleratesEveryTaint":          tolerantPod,
 	"PodHasAFinalizer":                podWithFinalizer,
+	"HalfDoneByAnEarlierRelease":      halfDoneByAnEarlierRelease,
 	"ZoneDiesWhole":                   zoneDies,
 	"NodeOptsOut":                     optOut,
 	"StaleCloudRead":                  staleCloudRead,

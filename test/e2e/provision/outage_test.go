@@ -106,7 +106,7 @@ func (s stage) halfDone(claims ...*corev1.PersistentVolumeClaim) {
 func (s stage) restoreIntent(claim *corev1.PersistentVolumeClaim) *corev1.ConfigMap {
 	stored := intentOf(claim)
 	s.Get(stored)
-	s.Delete(stored)
+	s.remove(stored.DeepCopy())
 	stored.UID, stored.ResourceVersion = "", ""
 	s.Create(stored)
 	return stored

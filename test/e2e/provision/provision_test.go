@@ -52,6 +52,10 @@ var onBothClouds = cases{
 	"a legacy class":                                      legacyClass,
 	"restore":                                             restore,
 	"clone":                                               clone,
+	"a clone's source is deleted during the copy":         sourceDeleted,
+	"exported and applied, the claim first":               exportedAndApplied(true),
+	"exported and applied, the volume first":              exportedAndApplied(false),
+	"a disk that was deleted outside the cluster":         deletedOutside,
 	"a populator's claim":                                 populator,
 }
 
@@ -75,6 +79,8 @@ func TestProvision(t *testing.T) {
 		aws.SetStaleness(0)
 		s.run("a stale claim", staleClaim)
 		s.run("outage", outage)
+		s.run("another account", anotherAccount(ec2.New()))
+		s.run("Moorage's namespace is deleted", namespaceDeleted)
 	})
 	on("cinder", func(t *testing.T) {
 		provider, err := cinder.New(cinder.Options{})
@@ -82,6 +88,7 @@ func TestProvision(t *testing.T) {
 		s.together(onBothClouds, cases{"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate})
 		s.run("a stale claim", staleClaim)
 		s.run("outage", outage)
+		s.run("another account", anotherAccount(openstack.New()))
 		s.run("zone names differ", zoneMap)
 	})
 }

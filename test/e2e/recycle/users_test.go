@@ -70,6 +70,12 @@ func sharedDirectory(s stage) {
 	v.expectUntouched()
 
 	neighbour.leave()
+	s.WaitVolume(inner, corev1.VolumeReleased)
+	s.WaitEvent(v.pv, "RecycleWaiting", inner.Name, "would be erased with it")
+	v.expectUntouched()
+	neighbour.expectData()
+
+	s.Delete(inner)
 	v.expectRecycled()
 }
 

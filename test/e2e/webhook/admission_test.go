@@ -29,6 +29,7 @@ func TestAdmission(t *testing.T) {
 			"PodsOutsideTheirZone": podsOutsideTheirZone, "InlineIDs": inlineIDs, "ClaimsAndClasses": claimsAndClasses,
 			"MissingNames": missingNames, "DiskInUse": diskInUse, "ReleasedVolume": releasedVolume, "Annotations": annotations,
 			"Exemptions": exemptions, "RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
+			"RiskyVolumes": riskyVolumes,
 		} {
 			run(t, name, func(t *testing.T, b *bed.Bed) {
 				t.Parallel()
@@ -111,6 +112,23 @@ func diskInUse(_ *testing.T, b *bed.Bed) {
 	b.Create(b.PodOn(bed.NodeA1, "holder", "data"))
 	wantWarned(b, b.PodOn(bed.NodeA2, "second", "data"), "ReadWriteOnce", `"holder"`, `"a1"`)
 	wantClean(b, b.PodOn(bed.NodeA1, "second", "data"))
+}
+
+func riskyVolumes(_ *testing.T, b *bed.Bed) {
+	claim, pv := boundClaim(b, "data", bed.ZoneA)
+	twin := b.Volume("twin", "1Gi", "", pv.Spec.PersistentVolumeSource)
+	wantWarned(b, twin, "same disk", pv.Name)
+	wantWarned(b, twin, "no nodeAffinity")
+
+	exported := b.DiskVolume("exported", "1Gi", "", bed.ZoneA)
+	exported.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	exported.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: "of-another-cluster"}
+	wantWarned(b, exported, "due to be erased")
+
+	outer, inner := b.NFSVolume("outer", "1Gi", b.Namespace), b.NFSVolume("inner", "1Gi", b.Namespace)
+	inner.Spec.NFS.Path = outer.Spec.NFS.Path + "/db"
+	b.Create(outer)
+	wantWarned(b, inner, "overlaps", outer.Name)
 }
 
 func releasedVolume(_ *testing.T, b *bed.Bed) {

@@ -25,6 +25,7 @@ type resource string
 const (
 	pods    resource = "pods"
 	claims  resource = "persistentvolumeclaims"
+	volumes resource = "persistentvolumes"
 	classes resource = "storageclasses"
 	probes  resource = "probe"
 	other   resource = "other"
@@ -34,6 +35,7 @@ var resources = map[metav1.GroupVersionResource]resource{
 	{Version: "v1", Resource: string(pods)}:                                pods,
 	{Version: "v1", Resource: string(claims)}:                              claims,
 	{Version: "v1", Resource: string(classes), Group: storagev1.GroupName}: classes,
+	{Version: "v1", Resource: string(volumes)}:                             volumes,
 	{Version: "v1", Resource: "configmaps"}:                                probes,
 }
 
@@ -76,6 +78,8 @@ func decode(kind resource, request *admissionv1.AdmissionRequest) (state.Object,
 		object = &corev1.Pod{}
 	case claims:
 		object = &corev1.PersistentVolumeClaim{}
+	case volumes:
+		object = &corev1.PersistentVolume{}
 	case classes:
 		object = &storagev1.StorageClass{}
 	default:

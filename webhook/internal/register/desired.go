@@ -67,7 +67,8 @@ func desired(settings *config.Run, phase Phase) []hook {
 
 	hooks := []hook{pods, entry(settings, phase, "persistentvolumeclaims", "", admissionv1.NamespacedScope), probe}
 	if phase == Validate {
-		hooks = append(hooks, entry(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope))
+		hooks = append(hooks, entry(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope),
+			entry(settings, phase, "persistentvolumes", "", admissionv1.ClusterScope))
 	}
 	return hooks
 }

@@ -1,4 +1,4 @@
-// Package rule decides what to say of a new claim, pod or class, and what to write on it. It reads only a state.Cluster.
+// Package rule decides what to say of a new claim, pod, volume or class, and what to write on it. It reads only a state.Cluster.
 package rule
 
 import (
@@ -49,6 +49,8 @@ func (r Rules) Validate(object state.Object) Verdict {
 		r.checkPod(&v, o)
 	case *corev1.PersistentVolumeClaim:
 		r.checkClaim(&v, o)
+	case *corev1.PersistentVolume:
+		r.checkVolume(&v, o)
 	case *storagev1.StorageClass:
 		r.checkClass(&v, o)
 	}

@@ -1,0 +1,43 @@
+package rule
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// checkVolume never refuses: an administrator may know better, and a restore must go through.
+func (r Rules) checkVolume(v *Verdict, pv *corev1.PersistentVolume) {
+	r.checkClaimRef(v, pv)
+	disk := volume.DiskOf(pv)
+	for _, other := range r.Cluster.VolumesOf(disk) {
+		if other.Name != pv.Name {
+			v.warn([]state.Ref{state.RefOf(other)}, "volume %s names the same disk as volume %q. Their claims would share one filesystem, "+
+				"and deleting or recycling either puts the other's data at risk.", nameOf(pv), other.Name)
+		}
+	}
+	if isCloud(disk.Driver) && pv.Spec.NodeAffinity == nil && r.Settings.ZoneMap.Zones(pv) == nil && len(r.Cluster.Zones()) > 1 {
+		v.warn(nil, "volume %s is a disk in one zone, and has no nodeAffinity, so its pod may be sent to another. Give it one for %s.",
+			nameOf(pv), corev1.LabelTopologyZone)
+	}
+	for _, other := range append(r.Cluster.VolumesWithin(pv), r.Cluster.VolumesAround(pv)...) {
+		if other.Name != pv.Name && (disk.IsZero() || volume.DiskOf(other) != disk) {
+			v.warn([]state.Ref{state.RefOf(other)}, "the directory of volume %s overlaps that of volume %q, so one's claim can change or erase the other's data.",
+				nameOf(pv), other.Name)
+		}
+	}
+}
+
+func (r Rules) checkClaimRef(v *Verdict, pv *corev1.PersistentVolume) {
+	ref := pv.Spec.ClaimRef
+	erased := pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete || volume.BeingRecycled(pv)
+	if !erased || ref == nil || ref.UID == "" || ref.Name == "" || ref.Namespace == "" {
+		return
+	}
+	if claim := r.Cluster.Claims.Get(ref.Namespace, ref.Name); claim == nil || claim.UID != ref.UID {
+		v.warn([]state.Ref{{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}},
+			"the claimRef of volume %s has a UID that no claim has, so the volume counts as released, and its data is due to be erased. "+
+				"To keep it, remove spec.claimRef.uid, or use the policy Retain.", nameOf(pv))
+	}
+}
