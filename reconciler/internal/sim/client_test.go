@@ -122,9 +122,11 @@ func (s statusClient) Patch(ctx context.Context, obj client.Object, patch client
 
 // stream is one watch. It keeps its kind's order, and none with the others.
 type stream struct {
-	r      *replica
-	kind   state.Kind
-	events chan watch.Event
+	r    *replica
+	kind state.Kind
+	// namespace is "" for all.
+	namespace string
+	events    chan watch.Event
 	// next is where in the log it goes on, and heldUntil how long it is stalled.
 	next      int
 	heldUntil time.Time
@@ -132,8 +134,9 @@ type stream struct {
 }
 
 func (c apiClient) Watch(_ context.Context, list client.ObjectList, options ...client.ListOption) (watch.Interface, error) {
-	from, err := strconv.Atoi(new(client.ListOptions).ApplyOptions(options).AsListOptions().ResourceVersion)
-	s := &stream{r: c.r, kind: kindOfItems(list), events: make(chan watch.Event, 1), next: from}
+	how := new(client.ListOptions).ApplyOptions(options)
+	from, err := strconv.Atoi(how.AsListOptions().ResourceVersion)
+	s := &stream{r: c.r, kind: kindOfItems(list), namespace: how.Namespace, events: make(chan watch.Event, 1), next: from}
 	c.r.w.post(c.r.name+"watch"+string(s.kind), func() {
 		c.r.streams = append(c.r.streams, s)
 		s.plan()
@@ -141,9 +144,13 @@ func (c apiClient) Watch(_ context.Context, list client.ObjectList, options ...c
 	return watch.NewProxyWatcher(s.events), err
 }
 
+func (s *stream) carries(c change) bool {
+	return c.kind == s.kind && (s.namespace == "" || c.obj.GetNamespace() == s.namespace)
+}
+
 func (s *stream) plan() {
 	w := s.r.w
-	for s.next < len(w.api.log) && w.api.log[s.next].kind != s.kind {
+	for s.next < len(w.api.log) && !s.carries(w.api.log[s.next]) {
 		s.next++
 	}
 	if s.planned || s.next == len(w.api.log) {

@@ -21,7 +21,13 @@ type provider struct {
 	w      *world
 	driver cloud.Driver
 	disks  []*disk
+	// skew is how far its clock is ahead.
+	skew time.Duration
+	// From otherSince to otherUntil, Moorage's credentials see an account that is empty.
+	otherSince, otherUntil time.Time
 }
+
+func (p *provider) inOtherAccount() bool { return time.Now().Before(p.otherUntil) }
 
 type disk struct {
 	id          cloud.DiskID
@@ -109,6 +115,13 @@ func refusal(kind cloud.Kind) error {
 }
 
 func (p *provider) create(spec cloud.DiskSpec) (cloud.DiskID, error) {
+	if p.inOtherAccount() {
+		// A call that was decided on before the change cannot be helped. The model has that one refused.
+		if time.Since(p.otherSince) > longestDecision {
+			p.w.broken("P7", "disk %s is made in another account", spec.Name)
+		}
+		return "", refusal(cloud.Throttled)
+	}
 	if i := slices.IndexFunc(p.disks, func(d *disk) bool { return d.token == spec.Token }); i >= 0 && p.driver == cloud.EBS {
 		if d := p.disks[i]; d.exists() {
 			return d.id, nil
@@ -140,6 +153,9 @@ func (p *provider) delete(d *disk) error {
 }
 
 func (p *provider) attach(d *disk, m *machine) (cloud.Attachment, error) {
+	if m == nil {
+		return cloud.Attachment{}, refusal(cloud.InstanceNotFound)
+	}
 	p.w.judgeAttach(d, m)
 	switch {
 	case m.power.now() == cloud.Terminated:
@@ -152,7 +168,7 @@ func (p *provider) attach(d *disk, m *machine) (cloud.Attachment, error) {
 	p.w.counts[didAttach]++
 	held := cloud.Attachment{Instance: m.id, State: cloud.Attaching, Device: fmt.Sprint("/dev/xvd", p.w.counts[didAttach])}
 	if p.driver == cloud.EBS {
-		held.Since = time.Now()
+		held.Since = time.Now().Add(p.skew)
 	}
 	p.hold(d, held)
 	p.finish(d, func() {
@@ -168,6 +184,8 @@ func (p *provider) attach(d *disk, m *machine) (cloud.Attachment, error) {
 func (p *provider) detach(d *disk, m *machine) error {
 	held := d.holder()
 	switch {
+	case m == nil:
+		return refusal(cloud.InstanceNotFound)
 	case held.Instance != m.id:
 		return refusal(cloud.NotAttached)
 	case held.State == cloud.Detaching, held.State == cloud.Attaching && p.driver == cloud.Cinder:

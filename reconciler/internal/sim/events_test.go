@@ -17,7 +17,7 @@ type cause struct{ reason, names string }
 // that stock's own events explain are left out.
 func (w *world) judgeEvents() {
 	for _, claim := range w.claims() {
-		if claim.Status.Phase != corev1.ClaimBound && !deleting(claim) {
+		if claim.Status.Phase != corev1.ClaimBound && !deleting(claim) && !isHostile(claim) {
 			w.expectEvent(claim, w.causesOfClaim(claim))
 		}
 	}
@@ -105,10 +105,13 @@ func (w *world) causesOfVolume(pv *corev1.PersistentVolume) (causes []cause) {
 	if pv.Spec.StorageClassName == staticClass {
 		reason = "RecycleWaiting"
 	}
-	for _, pod := range w.podsNaming(tenants, pv.Spec.ClaimRef.Name) {
+	for _, pod := range w.podsNaming(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name) {
 		if !ended(pod) {
-			causes = append(causes, cause{reason, quoted("pod", tenants+"/"+pod.Name)})
+			causes = append(causes, cause{reason, quoted("pod", pod.Namespace+"/"+pod.Name)})
 		}
+	}
+	for _, claim := range w.keptBy(pv) {
+		causes = append(causes, cause{reason, quoted("claim", claim.Namespace+"/"+claim.Name)})
 	}
 	return causes
 }

@@ -47,6 +47,19 @@ var failures = []action{
 		}
 		w.addMachine(m.name).start()
 	})},
+	{"volume and claim are exported and applied", 5, (*world).exportAndApply},
+	{"namespace is restored from a backup", 1, (*world).deleteAndRestore},
+	{"intent deleted", 2, onAny(func(w *world, intent *corev1.ConfigMap) { w.remove("admin", intent) })},
+	{"credentials see another account", 1, func(w *world) {
+		if !w.cloud.inOtherAccount() {
+			w.cloud.otherSince, w.cloud.otherUntil = time.Now(), time.Now().Add(25*time.Second+w.upTo(pick(w, 20*time.Second, 3*time.Minute)))
+			w.note("the credentials see another account for %.1f s", time.Until(w.cloud.otherUntil).Seconds())
+		}
+	}},
+	{"plugin registers under another ID", 1, onMachine(func(w *world, m *machine) {
+		m.registerPlugin("i-unknown")
+		w.after(w.upTo(pick(w, time.Minute, 10*time.Minute)), func() { m.registerPlugin(m.id) })
+	})},
 	{"backup copies a disk's tags", 1, func(w *world) {
 		if original := pick(w, w.cloud.disks...); original.named && original.made {
 			w.cloud.change(w.cloud.addDisk(original.name, cloud.DiskReady), func(state *cloud.Disk) { state.Source = "snapshot" })
@@ -65,8 +78,12 @@ func onMachine(do func(*world, *machine)) func(*world) {
 // planHistory lays out what users do and what goes wrong, and returns when that ends. Each history has only some kinds of
 // mishap, since one that has them all rarely gets far.
 func (w *world) planHistory() time.Time {
+	kinds := append(filter(failures, func(action) bool { return w.chance(0.45) }), userActions...)
+	if w.chance(0.25) {
+		kinds = append(kinds, hostileActions...)
+	}
 	var actions []action
-	for _, d := range append(filter(failures, func(action) bool { return w.chance(0.5) }), userActions...) {
+	for _, d := range kinds {
 		actions = append(actions, slices.Repeat([]action{d}, d.weight)...)
 	}
 	var at time.Duration

@@ -17,6 +17,8 @@ type storage struct {
 	disk *disk
 	// data names the claim whose pod wrote to it, or is "".
 	data types.UID
+	// exported says that its claim is about to be applied again.
+	exported bool
 }
 
 func (w *world) storageOf(pv *corev1.PersistentVolume) *storage {

@@ -38,8 +38,12 @@ func (w *world) addMachine(name string) *machine {
 	return m
 }
 
+// machineWith returns nil for an ID that the cloud does not know.
 func (w *world) machineWith(id cloud.InstanceID) *machine {
-	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id })]
+	if i := slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id }); i >= 0 {
+		return w.machines[i]
+	}
+	return nil
 }
 
 // machineNamed returns the machine that last registered under a node's name, or nil.
@@ -104,6 +108,7 @@ func (m *machine) register() {
 			Name: m.name, Labels: map[string]string{corev1.LabelTopologyZone: zone},
 			Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
 		},
+		Spec:   corev1.NodeSpec{ProviderID: string(w.settings.Cloud) + ":///" + string(m.id)},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	})
 	if old := one[*storagev1.CSINode](w, "", m.name); old != nil {
@@ -113,4 +118,12 @@ func (m *machine) register() {
 		ObjectMeta: metav1.ObjectMeta{Name: m.name, OwnerReferences: []metav1.OwnerReference{{Kind: "Node", UID: one[*corev1.Node](w, "", m.name).UID}}},
 		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: string(w.cloud.driver), NodeID: string(m.id)}}},
 	})
+}
+
+// registerPlugin is a restart of the CSI plugin alone, which then gives an ID for its machine.
+func (m *machine) registerPlugin(id cloud.InstanceID) {
+	if csiNode := one[*storagev1.CSINode](m.w, "", m.name); csiNode != nil && m.w.machineNamed(m.name) == m && csiNode.Spec.Drivers[0].NodeID != string(id) {
+		m.w.note("the plugin of node %s registers as %s", m.name, id)
+		edit(m.w, "kubelet "+m.name, csiNode, func(csiNode *storagev1.CSINode) { csiNode.Spec.Drivers[0].NodeID = string(id) })
+	}
 }

@@ -23,7 +23,7 @@ func ended(pod *corev1.Pod) bool {
 func deleting(obj state.Object) bool { return obj.GetDeletionTimestamp() != nil }
 
 // isOwn reports whether a pod, claim or ConfigMap is Moorage's: a scrub's, or an intent.
-func isOwn(obj state.Object) bool { return obj.GetNamespace() != tenants }
+func isOwn(obj state.Object) bool { return obj.GetNamespace() != tenants && !isHostile(obj) }
 
 func byMoorage(by string) bool { return strings.HasPrefix(by, "moorage") }
 

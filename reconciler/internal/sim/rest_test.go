@@ -21,6 +21,9 @@ const (
 
 // stopFaults ends the faults. A machine that is off stays off.
 func (w *world) stopFaults() {
+	if w.cloud.inOtherAccount() {
+		w.runUntil(w.cloud.otherUntil)
+	}
 	w.note("the faults stop")
 	w.trouble = 0
 	w.addMachine("n3").boot()
@@ -28,10 +31,12 @@ func (w *world) stopFaults() {
 
 // actAsOperator is what is left to an operator: the manual asks for each of these.
 func (w *world) actAsOperator() {
+	w.rejoin()
 	for _, m := range w.machines {
 		if m.cutOff {
 			m.set("is reached again", func() { m.cutOff = false })
 		}
+		m.registerPlugin(m.id)
 		if m.booted && m.registered && one[*corev1.Node](w, "", m.name) == nil {
 			m.boot()
 		}
@@ -117,7 +122,7 @@ func (w *world) claimsAtRest() error {
 		if pv := one[*corev1.PersistentVolume](w, "", "pvc-"+string(claim.UID)); w.beside() && pv != nil && deleting(pv) {
 			continue
 		}
-		if claim.Status.Phase == corev1.ClaimPending && !deleting(claim) && (provisioned || slices.ContainsFunc(w.volumes(), fits)) {
+		if claim.Status.Phase == corev1.ClaimPending && !deleting(claim) && !isHostile(claim) && (provisioned || slices.ContainsFunc(w.volumes(), fits)) {
 			return fmt.Errorf("claim %s could be bound", claim.Name)
 		}
 	}
@@ -129,7 +134,8 @@ func (w *world) volumesAtRest() error {
 		switch ref, phase := pv.Spec.ClaimRef, pv.Status.Phase; {
 		case ownerOf(pv) == "" && phase == corev1.VolumeAvailable:
 		case ownerOf(pv) != "" && w.claimWith(ref.UID) != nil && (phase == corev1.VolumeBound || deleting(w.claimWith(ref.UID)) || deleting(pv)):
-		case ref != nil && phase == corev1.VolumeReleased && (!deleting(pv) && !reclaimed(pv) || w.mayBeUsed(pv)):
+		case ownerOf(pv) != "" && w.claimWith(ref.UID) != nil && isHostile(w.claimWith(ref.UID)): // It has spoiled its own claim.
+		case ref != nil && phase == corev1.VolumeReleased && (!deleting(pv) && !reclaimed(pv) || w.mayBeUsed(pv) || len(w.keptBy(pv)) > 0):
 		default:
 			return fmt.Errorf("volume %s stays %s", pv.Name, phase)
 		}
@@ -143,7 +149,7 @@ func reclaimed(pv *corev1.PersistentVolume) bool {
 
 // mayBeUsed reports whether a pod names a released volume's claim, so that nothing but time tells that it never had it.
 func (w *world) mayBeUsed(pv *corev1.PersistentVolume) bool {
-	return slices.ContainsFunc(w.podsNaming(tenants, pv.Spec.ClaimRef.Name), func(pod *corev1.Pod) bool { return !ended(pod) })
+	return slices.ContainsFunc(w.podsNaming(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name), func(pod *corev1.Pod) bool { return !ended(pod) })
 }
 
 // wanting returns the pods that need a disk or a share.

@@ -52,7 +52,8 @@ func (w *world) podsMounting(on *storage) (found []*kubeletPod) {
 func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
 	storage, released := w.storageOf(pv), pv.Status.Phase == corev1.VolumeReleased
 	if d := storage.disk; d != nil {
-		d.named, d.releasedForDeletion = true, d.releasedForDeletion || released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		rejoined := by == "operator" && ownerOf(pv) != ownerOf(old)
+		d.named, d.releasedForDeletion = true, d.releasedForDeletion && !rejoined || released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 	}
 	if !byMoorage(by) || old == nil {
 		return
@@ -127,7 +128,17 @@ func (w *world) judgeDetach(d *disk, from *machine) {
 }
 
 func (w *world) judgeDelete(d *disk) {
+	for _, pv := range filter(w.volumes(), func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv).disk == d && pv.Spec.ClaimRef != nil }) {
+		for _, claim := range w.keptBy(pv) {
+			// One of another name shows only in the cache, which may be stale.
+			if ref := pv.Spec.ClaimRef; claim.Namespace == ref.Namespace && claim.Name == ref.Name && time.Since(claim.CreationTimestamp.Time) > longestDecision {
+				w.broken("P2", "disk %s is deleted while claim %s names its volume", d.id, claim.Name)
+			}
+		}
+	}
 	switch {
+	case w.storages[string(d.id)].exported:
+		w.broken("P2", "disk %s is deleted moments before its claim is applied", d.id)
 	case d.holder().Instance != "":
 		w.broken("P2", "disk %s is deleted while %s has it", d.id, d.holder().Instance)
 	case w.claimWith(w.storages[string(d.id)].data) != nil:

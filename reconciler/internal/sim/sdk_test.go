@@ -38,7 +38,7 @@ func call[T any](ctx context.Context, c cloudClient, name string, changes bool, 
 
 func onDisk[T any](ctx context.Context, c cloudClient, name string, id cloud.DiskID, do func(*provider, *disk) (T, error)) (T, error) {
 	return call(ctx, c, name, true, func(p *provider) (none T, _ error) {
-		if d := p.w.storages[string(id)].disk; d.exists() {
+		if d := p.w.storages[string(id)].disk; d.exists() && !p.inOtherAccount() {
 			return do(p, d)
 		}
 		return none, refusal(cloud.DiskNotFound)
@@ -70,7 +70,7 @@ func (c cloudClient) Detach(ctx context.Context, id cloud.DiskID, from cloud.Ins
 func (c cloudClient) read(ctx context.Context, name string, wanted func(*disk) bool) ([]cloud.Disk, error) {
 	return call(ctx, c, name, false, func(p *provider) (found []cloud.Disk, _ error) {
 		for _, d := range filter(p.disks, wanted) {
-			if state := d.states.read(p.w, diskLag); state.ID != "" {
+			if state := d.states.read(p.w, diskLag); state.ID != "" && !p.inOtherAccount() {
 				found = append(found, state)
 			}
 		}
@@ -79,8 +79,14 @@ func (c cloudClient) read(ctx context.Context, name string, wanted func(*disk) b
 }
 
 func (c cloudClient) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
-	return c.read(ctx, "read "+string(slices.Min(ids)), func(d *disk) bool { return slices.Contains(ids, d.id) })
+	disks, err := c.read(ctx, "read "+string(slices.Min(ids)), func(d *disk) bool { return slices.Contains(ids, d.id) })
+	for i := range disks {
+		disks[i].Created = disks[i].Created.Add(c.r.w.cloud.skew) // Only a search promises Moorage's own clock.
+	}
+	return disks, err
 }
+
+func (c cloudClient) Initialized(context.Context, cloud.DiskID) (bool, error) { return true, nil }
 
 func (c cloudClient) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
 	return c.read(ctx, "find "+name, func(d *disk) bool { return d.name == name })
@@ -92,7 +98,7 @@ func (c cloudClient) ClusterDisks(ctx context.Context, _ string) ([]cloud.Disk, 
 
 func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
 	return call(ctx, c, "read "+string(slices.Min(ids)), false, func(p *provider) (found []cloud.Instance, _ error) {
-		for _, m := range filter(p.w.machines, func(m *machine) bool { return slices.Contains(ids, m.id) }) {
+		for _, m := range filter(p.w.machines, func(m *machine) bool { return slices.Contains(ids, m.id) && !p.inOtherAccount() }) {
 			instance := cloud.Instance{ID: m.id, Zone: zone, Power: m.power.read(p.w, powerLag)}
 			for _, d := range filter(p.disks, func(d *disk) bool { return d.holder().Instance == m.id }) {
 				instance.Disks = append(instance.Disks, d.id)
@@ -104,5 +110,3 @@ func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]c
 		return found, nil
 	})
 }
-
-func (c cloudClient) Initialized(context.Context, cloud.DiskID) (bool, error) { return true, nil }

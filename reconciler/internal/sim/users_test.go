@@ -117,12 +117,16 @@ func (w *world) addClaim(name, volume string) {
 	if volume == "" {
 		class = pick(w, immediateClass, delayedClass, staticClass, staticClass)
 	}
-	w.add("user", &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: tenants, Name: name},
+	w.add("user", newClaim(tenants, name, class, volume))
+}
+
+func newClaim(namespace, name, class, volume string) *corev1.PersistentVolumeClaim {
+	return &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: &class, VolumeName: volume, AccessModes: once, Resources: corev1.VolumeResourceRequirements{Requests: oneGiB},
 		},
-	})
+	}
 }
 
 func (w *world) addPod(claim string) {

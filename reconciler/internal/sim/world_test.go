@@ -33,6 +33,9 @@ const slowest = 5 * time.Second
 // latestCloudCall is how long after it was sent a call to the cloud may land, if it got no answer.
 const latestCloudCall = 30 * time.Second
 
+// longestDecision is how old the evidence for a call to the cloud can be when the call lands.
+const longestDecision = latestCloudCall + 6*slowest
+
 // oftenFaults are the faults of which a history may have one far more often, as some races take two of a kind.
 var oftenFaults = []string{
 	"", "", "request to the API server lands after its time-out", "request to the cloud lands after its time-out", "answer lost",
@@ -100,6 +103,10 @@ func newWorld(seed uint64) *world {
 	w.settings = settingsFor(pick(w, config.Replace, config.Replace, config.Beside), pick(w, config.AWS, config.AWS, config.OpenStack))
 	w.counts["histories in mode "+string(w.settings.Mode)]++
 	w.api, w.cloud = newAPIServer(w), &provider{w: w, driver: w.settings.Cloud.Driver()}
+	if w.chance(0.3) {
+		w.counts["histories with the cloud's clock off"]++
+		w.cloud.skew = pick(w, -10*time.Minute, -2*time.Minute, 2*time.Minute, 10*time.Minute)
+	}
 	return w
 }
 
