@@ -45,6 +45,10 @@ func (c *Checked) recentlyFound() bool {
 	return at != nil && time.Since(*at) < proofLasts
 }
 
+func (c *Checked) empty() bool {
+	return len(c.cluster.SampleMachines(c.Driver())) == 0 && len(c.cluster.SampleDisks(c.Driver())) == 0
+}
+
 // look asks for what the cluster knows. In a cluster that has nothing else, only a recent answer can vouch.
 func (c *Checked) look(ctx context.Context) error {
 	var (
@@ -117,9 +121,9 @@ func (c *Checked) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clou
 }
 
 // CreateDisk implements cloud.Provider. A disk that was made in another account would never be found again. A cluster
-// with no machine yet has nothing to check by, and may need a disk to get one.
+// that has nothing to check by may need a disk to get its first machine.
 func (c *Checked) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.DiskID, error) {
-	if !c.recentlyFound() && len(c.cluster.SampleMachines(c.Driver())) > 0 {
+	if !c.recentlyFound() && !c.empty() {
 		if err := c.look(ctx); err != nil {
 			kind := cloud.KindOf(err)
 			if kind == cloud.Unclear {
@@ -134,7 +138,7 @@ func (c *Checked) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.Di
 // FindDisks implements cloud.Provider. It checks what CreateDisk does.
 func (c *Checked) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
 	disks, err := read(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.FindDisks(ctx, name) })
-	if errors.Is(err, errNothingFound) && len(c.cluster.SampleMachines(c.Driver())) == 0 {
+	if errors.Is(err, errNothingFound) && c.empty() {
 		return nil, nil
 	}
 	return disks, err

@@ -90,6 +90,15 @@ func TestAnEmptyClusterGetsItsFirstDisk(t *testing.T) {
 	}
 }
 
+func TestWithoutMachinesItsDisksShowTheAccount(t *testing.T) {
+	other, wrong := connect(t)
+	checked := account.Check(wrong, cluster{disks: []cloud.DiskID{gone}})
+	searching, creating := errorOf(checked.FindDisks(t.Context(), "pvc-1")), create(t.Context(), checked)
+	if searching == nil || creating == nil || len(other.Disks()) > 0 {
+		t.Errorf("the search gave %v, and the creation %v", searching, creating)
+	}
+}
+
 func TestACreationThatWasNotSentIsNotInDoubt(t *testing.T) {
 	fake, provider := connect(t)
 	fake.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.ReadMachines}, Effect: fakecloud.Crash})
