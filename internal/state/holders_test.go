@@ -168,3 +168,11 @@ func TestAClaimThatNamesAVolumeWakesIt(t *testing.T) {
 		t.Errorf("the claim's deletion would wake %v", held)
 	}
 }
+
+func TestARetainedDiskCanShowTheAccount(t *testing.T) {
+	kept, going := releasedBy("kept", "a", onEBS("vol-1")), releasedBy("going", "b", onEBS("vol-2"))
+	going.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	if got := New(kept, going).SampleDisks(cloud.EBS); !slices.Equal(got, []cloud.DiskID{"vol-1"}) {
+		t.Errorf("got %v", got)
+	}
+}

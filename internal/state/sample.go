@@ -32,10 +32,11 @@ func (c *Cluster) SampleMachines(driver cloud.Driver) (instances []cloud.Instanc
 	return instances[:min(len(instances), sampleSize)]
 }
 
-// SampleDisks is SampleMachines for the disks of PVs.
+// SampleDisks is SampleMachines for the disks of PVs, but for those that are due to be deleted.
 func (c *Cluster) SampleDisks(driver cloud.Driver) (disks []cloud.DiskID) {
 	for _, pv := range c.Volumes.List() {
-		if disk := volume.DiskOf(pv); disk.Driver == driver && pv.Status.Phase != corev1.VolumeReleased {
+		going := pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		if disk := volume.DiskOf(pv); disk.Driver == driver && !going {
 			disks = append(disks, disk.CloudID())
 		}
 	}
