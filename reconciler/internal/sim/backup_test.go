@@ -82,6 +82,12 @@ func (w *world) deleteAndRestore() {
 // rejoin runs the command in Moorage's event, for each claim that was applied together with its data.
 func (w *world) rejoin() {
 	for _, pv := range w.volumes() {
+		if pv.Status.Phase == corev1.VolumePending && ownerOf(pv) != "" && w.claimWith(w.storageOf(pv).data) == nil {
+			// The applied claim was itself deleted and restored, and the event asks the same for that copy.
+			if claim := one[*corev1.PersistentVolumeClaim](w, tenants, pv.Spec.ClaimRef.Name); claim != nil && claim.Spec.VolumeName == pv.Name {
+				w.storageOf(pv).data = claim.UID
+			}
+		}
 		if claim := w.claimWith(w.storageOf(pv).data); claim != nil && claim.Spec.VolumeName == pv.Name && ownerOf(pv) != "" && ownerOf(pv) != claim.UID {
 			edit(w, "operator", pv, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = claim.UID })
 		}
