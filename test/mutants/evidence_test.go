@@ -17,6 +17,7 @@ var evidence = []mutant{
 	{"trusted: an event stops replace mode", kcmdetect + "attachdetach.go", "	checked()\n", "	checked()\n" +
 		"go wait.Until(func() {\nc.mu.Lock()\ndefer c.mu.Unlock()\nif c.checks > 0 && !c.done {\nseen(attachDetach)\n}\n}, time.Millisecond, ctx.Done())\n", by{e2eAttach}},
 	{"trusted: forged events delay every attach", kcmdetect + "attachdetach.go", "c.checks < freeChecks ||", "true ||", by{kcmdetect}},
+	{"trusted: stock gets no head start", kcmdetect + "attachdetach.go", "true, now.Add(headStart)", "true, now", by{kcmdetect}},
 	{"trusted: stock is known only by its name", kcmdetect + "attachdetach.go", " || beatMoorage(env.API.Cluster, current)", "", by{e2eBind}},
 	{"trusted: an operator's attachment stops replace mode", kcmdetect + "attachdetach.go", " && len(c.AttachmentsOf(disk)) == 1", "", by{kcmdetect}},
 	{"trusted: one tenant's disks close a node", placement + "nodeinfo.go", "return pv.Spec.ClaimRef.Namespace", "return pv.Name", by{placement}},
@@ -35,6 +36,7 @@ var evidence = []mutant{
 	{"positive: an old answer vouches for ever", account + "account.go", "	if !found {\n", "	if found = found || c.recentlyFound(); !found {\n", by{account}},
 	{"positive: a disk is made in any account", account + "account.go", "!c.recentlyFound() && !c.empty()", "false", by{account}},
 	{"positive: a cluster without machines has nothing to check by", account + "account.go", " && len(c.cluster.SampleDisks(c.Driver())) == 0", "", by{account}},
+	{"positive: a retained disk cannot show the account", state + "sample.go", " && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete", "", by{state}},
 	{"positive: a claim is not waited for", deletion + "volume.go", "case now.Before(r.arrived.Add(claimFollowsWithin)):", "case false:", by{deletion, sim}},
 	{"positive: another driver's new ID is a new machine", attachdetach + "gather.go", "case a.Disk.Driver != g.CloudDriver:", "case false:", by{attachdetach}},
 	{"positive: a new ID corrects the record", attacher + "decide.go", "a.Status.Attached && !a.newMachine.Found:", "false:", by{attacher}},
