@@ -84,6 +84,7 @@ const (
 	Delete       Op = "delete"
 	Attach       Op = "attach"
 	Detach       Op = "detach"
+	Snapshot     Op = "snapshot"
 	ReadDisks    Op = "read-disks"
 	ReadMachines Op = "read-machines"
 )

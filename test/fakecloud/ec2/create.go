@@ -2,6 +2,7 @@ package ec2
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -10,7 +11,10 @@ import (
 	"moorage.dev/moorage/test/fakecloud"
 )
 
-type tokenUse struct{ parameters, volume string }
+type tokenUse struct {
+	parameters Parameters
+	volume     string
+}
 
 type span struct{ least, most int }
 
@@ -39,17 +43,27 @@ func (r *request) volumeSpec() volumeXML {
 
 func (c *Cloud) createVolume(r *request) (reply, *refusal) {
 	spec := r.volumeSpec()
-	least, found := c.snapshots[spec.Snapshot]
+	source, found := c.snapshots[spec.Snapshot]
 	initRate := r.number("VolumeInitializationRate")
+	switch {
+	case r.Has("AvailabilityZoneId") && spec.Zone != "":
+		return nil, refuse("InvalidParameterCombination", "A zone cannot be given both by name and by ID.")
+	case r.Has("AvailabilityZoneId"):
+		if spec.Zone = zoneNamed(r.Get("AvailabilityZoneId")); spec.Zone == "" {
+			return nil, refuse("InvalidZone.NotFound", "The zone '%s' does not exist.", r.Get("AvailabilityZoneId"))
+		}
+	}
 	switch {
 	case spec.Zone == "":
 		return nil, refuse("MissingParameter", "The request must contain the parameter zone")
 	case spec.Snapshot != "" && !found:
-		return nil, refuse("InvalidSnapshot.NotFound", "The snapshot '%s' does not exist.", spec.Snapshot)
+		return nil, noSnapshot(spec.Snapshot)
+	case found && source.Status != "completed":
+		return nil, refuse("IncorrectState", "Snapshot is in invalid state - %s", source.Status)
 	case initRate != 0 && (spec.Snapshot == "" || !span{100, 300}.holds(initRate)):
 		return nil, refuse("InvalidParameterCombination", "An initialization rate needs a snapshot, and lies between 100 and 300.")
 	}
-	return c.create(r, spec, least)
+	return c.create(r, spec, source.Size)
 }
 
 func (c *Cloud) copyVolumes(r *request) (reply, *refusal) {
@@ -69,19 +83,24 @@ func (c *Cloud) copyVolumes(r *request) (reply, *refusal) {
 
 func (c *Cloud) create(r *request, spec volumeXML, sourceSize int) (volumeXML, *refusal) {
 	spec.Size = cmp.Or(spec.Size, sourceSize)
+	if spec.Type == "gp3" && spec.IOPS > 0 { // kubernetes-sigs/aws-ebs-csi-driver#1879
+		spec.IOPS = max(spec.IOPS, volumeTypes[spec.Type].iops.least)
+	}
 	token := r.Get("ClientToken")
 	if refused := cmp.Or(checkSpec(spec, sourceSize), checkTags(r.tags())); refused != nil {
 		return spec, refused
 	}
 	used, replayed := c.tokens[token]
 	switch {
+	case r.dryRun():
+		return spec, wouldSucceed
 	case len(token) > 64:
 		return spec, refuse("InvalidParameterValue", "The client token is longer than 64 characters.")
 	case c.impaired[spec.Zone]:
 		return spec, unavailable
 	case c.volumeQuota > 0 && len(c.disks()) >= c.volumeQuota: // EC2 checks this before the token
 		return spec, refuse("VolumeLimitExceeded", "You have exceeded your maximum storage limit in this region.")
-	case replayed && (used.parameters != r.Encode() || c.volumes[used.volume].Status == "deleted"):
+	case replayed && (!maps.Equal(used.parameters, r.parameters()) || c.volumes[used.volume].Status == "deleted"):
 		return spec, refuse("IdempotentParameterMismatch", "The client token you have provided is associated with a resource that is already deleted, or with other parameters.")
 	case replayed:
 		made, _ := c.volumes[used.volume].asOf(time.Now())
@@ -92,7 +111,7 @@ func (c *Cloud) create(r *request, spec volumeXML, sourceSize int) (volumeXML, *
 
 	v := c.addVolume(spec, r.tags())
 	if token != "" {
-		c.tokens[token] = tokenUse{r.Encode(), v.ID}
+		c.tokens[token] = tokenUse{r.parameters(), v.ID}
 	}
 	c.later(r, c.delays.Create, func() {
 		if r.effect == fakecloud.FailLate || c.disabledKeys[v.KMSKey] {
@@ -110,14 +129,19 @@ func checkSpec(v volumeXML, sourceSize int) *refusal {
 	switch {
 	case !known:
 		return refuse("UnknownVolumeType", "Unsupported volume type '%s' for volume creation.", v.Type)
+	// The stock driver learns each type's limit from the words of these three.
+	case v.IOPS != 0 && limits.iopsPerGiB == 0:
+		return refuse("InvalidParameterCombination", "The parameter iops is not supported for %s volumes.", v.Type)
+	case v.IOPS > limits.iops.most && v.Type == "io2":
+		return refuse("InvalidParameterCombination", "io2 volumes with more than %dK IOPS are not supported.", limits.iops.most/1000)
+	case v.IOPS > limits.iops.most:
+		return refuse("InvalidParameterValue", "Volume iops of %d is too high; maximum is %d.", v.IOPS, limits.iops.most)
 	case !limits.size.holds(v.Size):
 		return refuse("InvalidParameterValue", "Volume of %d GiB is out of range: %s takes %d to %d GiB.", v.Size, v.Type, limits.size.least, limits.size.most)
 	case v.Size < sourceSize:
 		return refuse("InvalidParameterValue", "Volume of %d GiB is smaller than its source, of %d GiB.", v.Size, sourceSize)
 	case provisioned && v.IOPS == 0:
 		return refuse("InvalidParameterCombination", "The parameter iops must be specified for %s volumes.", v.Type)
-	case v.IOPS != 0 && limits.iopsPerGiB == 0:
-		return refuse("InvalidParameterCombination", "The parameter iops is not supported for %s volumes.", v.Type)
 	case v.IOPS != 0 && !limits.iops.holds(v.IOPS):
 		return refuse("InvalidParameterValue", "Volume iops of %d is out of range: %d to %d.", v.IOPS, limits.iops.least, limits.iops.most)
 	case v.IOPS > max(limits.iops.least, limits.iopsPerGiB*v.Size):

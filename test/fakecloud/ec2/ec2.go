@@ -1,4 +1,4 @@
-// Package ec2 is a strict fake of the parts of EC2 that Moorage calls. It speaks the Query protocol on loopback,
+// Package ec2 is a strict fake of the parts of EC2 that Moorage and the stock driver call. It speaks the Query protocol on loopback,
 // refuses what EC2 refuses, finishes its operations later, and keeps EC2's rate limits.
 package ec2
 
@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,11 +31,13 @@ type Cloud struct {
 	volumes   map[string]*volume
 	instances map[string]*instance
 	types     map[string]InstanceType
-	snapshots map[string]int
+	snapshots map[string]snapshotXML
 	tokens    map[string]tokenUse
 	buckets   map[string]*rate.Limiter
 	observers []func(fakecloud.Call)
 	counts    map[string]Count
+	changes   []Parameters
+	gate      func(Parameters) bool
 
 	delays       fakecloud.Delays
 	staleness    time.Duration
@@ -57,7 +60,7 @@ func New() *Cloud {
 		volumes:      map[string]*volume{},
 		instances:    map[string]*instance{},
 		types:        map[string]InstanceType{},
-		snapshots:    map[string]int{},
+		snapshots:    map[string]snapshotXML{},
 		tokens:       map[string]tokenUse{},
 		buckets:      newBuckets(),
 		counts:       map[string]Count{},
@@ -81,11 +84,15 @@ func (c *Cloud) Driver() string { return "ebs.csi.aws.com" }
 // Env implements fakecloud.Cloud.
 func (c *Cloud) Env() []string { return SealedEnv(c.server.URL) }
 
+// URL is the fake's endpoint.
+func (c *Cloud) URL() string { return c.server.URL }
+
 // SealedEnv points the AWS SDK at endpoint, and away from the user's own account and the metadata address.
 func SealedEnv(endpoint string) []string {
 	return []string{
 		"AWS_ENDPOINT_URL=" + endpoint,
 		"AWS_ENDPOINT_URL_EC2=" + endpoint,
+		"AWS_EC2_ENDPOINT=",
 		"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=false",
 		"AWS_REGION=" + Region,
 		"AWS_ACCESS_KEY_ID=testing",
@@ -144,6 +151,25 @@ func (c *Cloud) Count(action string) Count {
 	defer c.mu.Unlock()
 	return c.counts[action]
 }
+
+// Calls counts the requests for all actions.
+func (c *Cloud) Calls() (calls int) {
+	c.locked(func() {
+		for _, count := range c.counts {
+			calls += count.Calls
+		}
+	})
+	return calls
+}
+
+// Changes returns the requests that have changed something, or repeated one that did.
+func (c *Cloud) Changes() (changes []Parameters) {
+	c.locked(func() { changes = slices.Clone(c.changes) })
+	return changes
+}
+
+// SetGate has each request for a change denied, unseen by observers, unless admit passes it. Nil passes all.
+func (c *Cloud) SetGate(admit func(Parameters) bool) { c.locked(func() { c.gate = admit }) }
 
 func (c *Cloud) locked(f func()) {
 	c.mu.Lock()

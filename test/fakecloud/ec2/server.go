@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +21,8 @@ type action struct {
 	handle func(*Cloud, *request) (reply, *refusal)
 }
 
+func (a action) changes(r *request) bool { return a.bucket != "describe" && !r.dryRun() }
+
 var actions = map[string]action{
 	"CreateVolume":          {fakecloud.Create, "create", (*Cloud).createVolume},
 	"CopyVolumes":           {fakecloud.Create, "mutate", (*Cloud).copyVolumes},
@@ -32,6 +33,16 @@ var actions = map[string]action{
 	"DescribeInstances":     {fakecloud.ReadMachines, "describe", (*Cloud).describeInstances},
 	"DescribeVolumeStatus":  {"", "describe", (*Cloud).describeVolumeStatus},
 	"DescribeInstanceTypes": {"", "describe", (*Cloud).describeInstanceTypes},
+
+	// Only the stock driver makes these.
+	"DescribeAvailabilityZones":    {"", "describe", (*Cloud).describeZones},
+	"ModifyVolume":                 {"", "mutate", (*Cloud).modifyVolume},
+	"DescribeVolumesModifications": {"", "describe", (*Cloud).describeModifications},
+	"CreateTags":                   {"", "tag", (*Cloud).changeTags},
+	"DeleteTags":                   {"", "tag", (*Cloud).changeTags},
+	"CreateSnapshot":               {fakecloud.Snapshot, "snapshot", (*Cloud).createSnapshot},
+	"DeleteSnapshot":               {"", "snapshot", (*Cloud).deleteSnapshot},
+	"DescribeSnapshots":            {"", "describe", (*Cloud).describeSnapshots},
 }
 
 // newBuckets returns EC2's token buckets in their stricter reading, in which the actions of a class share one.
@@ -42,63 +53,14 @@ func newBuckets() map[string]*rate.Limiter {
 		"mutate":     rate.NewLimiter(5, 50),
 		"create":     rate.NewLimiter(5, 100),
 		"delete":     rate.NewLimiter(5, 100),
+		"snapshot":   rate.NewLimiter(5, 100),
+		"tag":        rate.NewLimiter(10, 100),
 	}
 }
 
 // SetRateLimit replaces the token bucket that an action draws from, as if others in the account used the rest.
 func (c *Cloud) SetRateLimit(action string, size int, perSecond float64) {
 	c.locked(func() { c.buckets[actions[action].bucket] = rate.NewLimiter(rate.Limit(perSecond), size) })
-}
-
-type request struct {
-	url.Values
-	effect fakecloud.Effect
-	lifted <-chan struct{}
-}
-
-// list returns the values of prefix.1, prefix.2 and so on.
-func (r *request) list(prefix string) (values []string) {
-	for i := 1; r.Has(prefix + "." + strconv.Itoa(i)); i++ {
-		values = append(values, r.Get(prefix+"."+strconv.Itoa(i)))
-	}
-	return values
-}
-
-func (r *request) number(key string) int {
-	n, _ := strconv.Atoi(r.Get(key)) // the SDK writes it, and zero stands for absent
-	return n
-}
-
-func (r *request) filters() map[string][]string {
-	filters := map[string][]string{}
-	for i := 1; r.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
-		filters[r.Get(fmt.Sprintf("Filter.%d.Name", i))] = r.list(fmt.Sprintf("Filter.%d.Value", i))
-	}
-	return filters
-}
-
-func (r *request) tags() map[string]string {
-	tags := map[string]string{}
-	for i := 1; r.Has(fmt.Sprintf("TagSpecification.1.Tag.%d.Key", i)); i++ {
-		tag := fmt.Sprintf("TagSpecification.1.Tag.%d.", i)
-		tags[r.Get(tag+"Key")] = r.Get(tag + "Value")
-	}
-	return tags
-}
-
-// calls returns the request as faults see it: a read is one call for each object that it names.
-func (r *request) calls(op fakecloud.Op) []fakecloud.Call {
-	calls := []fakecloud.Call{{Op: op, Disk: r.Get("VolumeId"), Instance: r.Get("InstanceId")}}
-	if op == fakecloud.Create {
-		calls[0].Disk = r.tags()[nameTag]
-	}
-	for _, id := range append(r.list("VolumeId"), r.filters()["volume-id"]...) {
-		calls = append(calls, fakecloud.Call{Op: op, Disk: id})
-	}
-	for _, id := range append(r.list("InstanceId"), r.filters()["instance-id"]...) {
-		calls = append(calls, fakecloud.Call{Op: op, Instance: id})
-	}
-	return calls
 }
 
 type refusal struct {
@@ -115,6 +77,8 @@ var (
 	denied      = &refusal{http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation."}
 	crashed     = &refusal{http.StatusInternalServerError, "InternalError", "An internal error has occurred."}
 	unavailable = &refusal{http.StatusServiceUnavailable, "Unavailable", "The server is overloaded and can't handle the request."}
+
+	wouldSucceed = &refusal{http.StatusPreconditionFailed, "DryRunOperation", "Request would have succeeded, but DryRun flag is set."}
 
 	refusals = map[fakecloud.Effect]*refusal{fakecloud.Throttle: throttled, fakecloud.Deny: denied, fakecloud.Crash: crashed}
 )
@@ -136,11 +100,18 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 
-	var observers []func(fakecloud.Call)
+	var (
+		observers []func(fakecloud.Call)
+		admit     func(Parameters) bool
+	)
 	c.locked(func() {
-		observers = c.observers
+		observers, admit = c.observers, c.gate
 		w.Header().Set("Date", time.Now().Add(c.clockAhead).UTC().Format(http.TimeFormat))
 	})
+	if admit != nil && act.changes(r) && !admit(r.parameters()) {
+		respond(w, name, nil, denied)
+		return
+	}
 	r.effect, r.lifted = Intercept(r.Values, observers, &c.Faults)
 	if act.bucket == "describe" && r.effect == fakecloud.Stall {
 		select {
@@ -158,9 +129,9 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 
 // Intercept shows a Query request to the observers if it asks for a change, and returns the fault that spoils it.
 func Intercept(form url.Values, observers []func(fakecloud.Call), faults *fakecloud.Faults) (fakecloud.Effect, <-chan struct{}) {
-	act, known := actions[form.Get("Action")]
-	calls := (&request{Values: form}).calls(act.op)
-	if known && act.bucket != "describe" {
+	act, r := actions[form.Get("Action")], &request{Values: form}
+	calls := r.calls(act.op)
+	if act.op != "" && act.changes(r) {
 		for _, observe := range observers {
 			observe(calls[0])
 		}
@@ -199,7 +170,11 @@ func (c *Cloud) dispatch(name string, act action, r *request) (reply, *refusal) 
 	case refusals[r.effect] != nil:
 		return nil, refusals[r.effect]
 	}
-	return act.handle(c, r)
+	body, refused := act.handle(c, r)
+	if refused == nil && act.changes(r) {
+		c.changes = append(c.changes, r.parameters())
+	}
+	return body, refused
 }
 
 func respond(w http.ResponseWriter, action string, body reply, refused *refusal) {

@@ -14,8 +14,10 @@ const nameTag = "CSIVolumeName"
 // volume is a disk's present state and, for stale reads, its past ones.
 type volume struct {
 	volumeXML
-	root    bool
-	history []version
+	root bool
+	// modified is the last modification, or nil.
+	modified *modificationXML
+	history  []version
 }
 
 type version struct {
@@ -74,12 +76,17 @@ func (v *volume) truth() fakecloud.Disk {
 func (c *Cloud) addVolume(spec volumeXML, tags map[string]string) *volume {
 	v := &volume{volumeXML: spec}
 	v.ID, v.Created = newID("vol"), time.Now().Add(c.clockAhead).UTC().Truncate(time.Millisecond)
-	for _, key := range slices.Sorted(maps.Keys(tags)) {
-		v.Tags = append(v.Tags, tagXML{key, tags[key]})
-	}
+	v.ZoneID, v.Tags = ZoneID(v.Zone), tagList(tags)
 	v.record()
 	c.volumes[v.ID] = v
 	return v
+}
+
+func tagList(tags map[string]string) (list []tagXML) {
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		list = append(list, tagXML{key, tags[key]})
+	}
+	return list
 }
 
 func (c *Cloud) volume(id string) (*volume, *refusal) {
@@ -129,13 +136,6 @@ func (c *Cloud) RemoveDisk(id string) {
 		c.volumes[id].Attachments = nil
 		c.volumes[id].become("deleted")
 	})
-}
-
-// AddSnapshot takes a snapshot of a disk and returns its ID.
-func (c *Cloud) AddSnapshot(disk string) string {
-	id := newID("snap")
-	c.locked(func() { c.snapshots[id] = c.volumes[disk].Size })
-	return id
 }
 
 // Disk implements fakecloud.Cloud.

@@ -28,6 +28,7 @@ type attachmentXML struct {
 type volumeXML struct {
 	ID          string          `xml:"volumeId"`
 	Zone        string          `xml:"availabilityZone"`
+	ZoneID      string          `xml:"availabilityZoneId,omitempty"`
 	Status      string          `xml:"status"`
 	Created     time.Time       `xml:"createTime"`
 	Size        int             `xml:"size"`

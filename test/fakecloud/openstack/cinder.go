@@ -14,7 +14,11 @@ import (
 	"moorage.dev/moorage/test/fakecloud"
 )
 
-const maxMetadataLength = 255
+const (
+	maxMetadataLength = 255
+	// backupKey is where a volume's metadata names the backup that has been restored to it.
+	backupKey = "src_backup_id"
+)
 
 // volumeRequest has no multiattach field, which Cinder refuses too.
 type volumeRequest struct {
@@ -25,6 +29,7 @@ type volumeRequest struct {
 	Type         string `json:"volume_type"`
 	Snapshot     string `json:"snapshot_id"`
 	SourceVolume string `json:"source_volid"`
+	Backup       string `json:"backup_id"`
 }
 
 func (c *Cloud) routeCinder(mux *http.ServeMux) {
@@ -56,6 +61,15 @@ func (c *Cloud) createVolume(r *request) reply {
 	if refusal, ok := c.inherit(v); !ok {
 		return refusal
 	}
+	saved, restores := c.backups[want.Backup]
+	switch {
+	case want.Backup != "" && r.minor < 47:
+		return badInput("Additional properties are not allowed ('backup_id' was unexpected)")
+	case want.Backup != "" && !restores:
+		return refuse(http.StatusNotFound, "Backup %s could not be found.", want.Backup)
+	case restores && v.size < saved.size:
+		return badInput("Volume size %dGB cannot be smaller than the backup size %dGB.", v.size, saved.size)
+	}
 	v.zone = cmp.Or(append(append([]string{v.zone}, c.volumeZones...), "nova")...)
 	v.volumeType = cmp.Or(v.volumeType, DefaultType)
 	var knownType bool
@@ -79,6 +93,10 @@ func (c *Cloud) createVolume(r *request) reply {
 	c.later(step{c.delays.Create, r.stall, func() {
 		if v.status = "available"; r.failLate {
 			v.status = "error"
+		} else if restores {
+			v.metadata = map[string]string{}
+			maps.Copy(v.metadata, saved.metadata)
+			v.metadata[backupKey] = want.Backup
 		}
 	}})
 	return reply{http.StatusAccepted, object{"volume": v.view()}}
@@ -106,7 +124,7 @@ func (c *Cloud) inherit(v *volume) (refusal reply, ok bool) {
 	switch {
 	case v.size < source.size:
 		return badInput("Volume size '%d'GB cannot be smaller than the source's size %dGB.", v.size, source.size), false
-	case v.zone != source.zone:
+	case v.zone != source.zone && !c.settings.CrossZoneCopies:
 		return badInput("Volume must be in the same availability zone as the source"), false
 	}
 	return reply{}, true

@@ -47,6 +47,7 @@ type Cloud struct {
 	tokens    map[string]time.Time
 	volumes   []*volume
 	snapshots map[string]snapshot
+	backups   map[string]backup
 	servers   []*server
 	// types says of each volume type whether it allows multi-attach.
 	types       map[string]bool
@@ -61,6 +62,8 @@ type Cloud struct {
 type Settings struct {
 	// CrossZoneAttach is Nova's cross_az_attach.
 	CrossZoneAttach bool
+	// CrossZoneCopies is the opposite of Cinder's cloned_volume_same_az.
+	CrossZoneCopies bool
 	// MaxDisks is Nova's max_disk_devices_to_attach, and VolumeQuota is Cinder's quota_volumes. Zero is no limit.
 	MaxDisks, VolumeQuota int
 	PageSize              int
@@ -84,6 +87,7 @@ func New() *Cloud {
 		requests:  map[Service]int{},
 		tokens:    map[string]time.Time{},
 		snapshots: map[string]snapshot{},
+		backups:   map[string]backup{},
 		types:     map[string]bool{DefaultType: false, MultiAttachType: true},
 		held:      map[Service]chan struct{}{},
 		settings:  Settings{PageSize: 1000, TokenLifetime: time.Hour, Secret: CredentialSecret, Regions: []string{Region}},

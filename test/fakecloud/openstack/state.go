@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -31,6 +32,11 @@ type attachment struct {
 type snapshot struct {
 	volume, zone string
 	size         int
+}
+
+type backup struct {
+	size     int
+	metadata map[string]string
 }
 
 // server is Nova's record.
@@ -197,6 +203,15 @@ func (c *Cloud) AddSnapshot(disk string) string {
 	return id
 }
 
+// AddBackup backs a disk up, as the stock snapshotter does for a class with type: backup, and returns the backup's ID.
+func (c *Cloud) AddBackup(disk string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	id, v := uuid.NewString(), c.volume(disk)
+	c.backups[id] = backup{v.size, maps.Clone(v.metadata)}
+	return id
+}
+
 // Disk implements fakecloud.Cloud.
 func (c *Cloud) Disk(id string) (fakecloud.Disk, bool) {
 	c.mu.Lock()
@@ -221,7 +236,7 @@ func (c *Cloud) Disks() []fakecloud.Disk {
 func (v *volume) truth() fakecloud.Disk {
 	disk := fakecloud.Disk{
 		ID: v.id, Zone: v.zone, Type: v.volumeType, Name: v.name, Status: v.status, SizeGiB: v.size,
-		Source: v.snapshot + v.sourceVolume, Tags: maps.Clone(v.metadata), MultiAttach: v.multiAttach,
+		Source: cmp.Or(v.snapshot, v.sourceVolume, v.metadata[backupKey]), Tags: maps.Clone(v.metadata), MultiAttach: v.multiAttach,
 	}
 	for _, a := range v.attachments {
 		disk.Attachments = append(disk.Attachments, fakecloud.Attachment{Instance: a.server, Device: a.device, Usable: a.finished && !a.leaving})
