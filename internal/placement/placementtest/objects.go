@@ -46,8 +46,9 @@ func BareNode(name, zone string) *corev1.Node {
 func CSINode(name string, slots int32) *storagev1.CSINode {
 	csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
 	for _, driver := range []cloud.Driver{cloud.EBS, cloud.Cinder} {
-		csiNode.Spec.Drivers = append(csiNode.Spec.Drivers,
-			storagev1.CSINodeDriver{Name: string(driver), NodeID: name, Allocatable: &storagev1.VolumeNodeResources{Count: &slots}})
+		csiNode.Spec.Drivers = append(csiNode.Spec.Drivers, storagev1.CSINodeDriver{
+			Name: string(driver), NodeID: name, TopologyKeys: []string{corev1.LabelTopologyZone}, Allocatable: &storagev1.VolumeNodeResources{Count: &slots},
+		})
 	}
 	return csiNode
 }

@@ -116,7 +116,9 @@ func (m *machine) register() {
 	}
 	w.add(by, &storagev1.CSINode{
 		ObjectMeta: metav1.ObjectMeta{Name: m.name, OwnerReferences: []metav1.OwnerReference{{Kind: "Node", UID: one[*corev1.Node](w, "", m.name).UID}}},
-		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: string(w.cloud.driver), NodeID: string(m.id)}}},
+		Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{
+			{Name: string(w.cloud.driver), NodeID: string(m.id), TopologyKeys: []string{corev1.LabelTopologyZone}},
+		}},
 	})
 }
 
