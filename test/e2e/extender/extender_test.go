@@ -37,7 +37,7 @@ func TestExtender(t *testing.T) {
 		for name, test := range map[string]func(stage){
 			"disks in two zones": disksInTwoZones, "rolling update": rollingUpdate,
 			"node without the driver": nodeWithoutDriver, "Cinder zone names": cinderZoneNames,
-			"inline zone": inlineZone, "restart": restart, "delayed claim": delayedClaim,
+			"inline zone": inlineZone, "restart in place": restartInPlace, "restart apart": restartApart, "delayed claim": delayedClaim,
 			"burst of pairs": burstOfPairs, "burst on one disk": burstOnOneDisk, "preemption": preemption,
 		} {
 			for _, scheduler := range schedulers {

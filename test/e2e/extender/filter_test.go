@@ -122,18 +122,36 @@ func (s stage) onlyInZoneB(pod *corev1.Pod) {
 	s.waitRunningOn(s.node("b", bed.ZoneB), pod)
 }
 
-// restart has the node that still holds the disk beat the one that the pod itself prefers.
-func restart(s stage) {
-	a, b := s.node("a", bed.ZoneA), s.node("b", bed.ZoneA)
+// restart has a pod follow one that still holds its disk on node a.
+func (s stage) restart(affinity *corev1.Affinity) (next *corev1.Pod, a, b string, exit *fakenode.Hook) {
+	a, b = s.node("a", bed.ZoneA), s.node("b", bed.ZoneA)
 	s.disks("data")
 	old, next := s.PodOn(a, "old", "data"), s.pod("next", "data")
-	s.Create(old)
-	s.WaitRunning(old)
-	defer s.Nodes.HoldExit(fakenode.Named(old)).Release()
+	neighbor := s.PodOn(a, "neighbor")
+	neighbor.Labels = map[string]string{"app": "db"}
+	s.Create(old, neighbor)
+	s.WaitRunning(old, neighbor)
+	exit = s.Nodes.HoldExit(fakenode.Named(old))
 	s.Delete(old)
-	prefer(next, b)
+	next.Spec.Affinity = affinity
 	s.Create(next)
+	return next, a, b, exit
+}
+
+func restartInPlace(s stage) {
+	next, a, _, exit := s.restart(nil)
+	defer exit.Release()
 	s.waitRunningOn(a, next)
+}
+
+func restartApart(s stage) {
+	term := corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "db"}}}
+	next, _, b, exit := s.restart(&corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 100, PodAffinityTerm: term}},
+	}})
+	s.WaitFor(next, "to get a node", func() bool { return next.Spec.NodeName != "" })
+	exit.Release()
+	s.waitRunningOn(b, next)
 }
 
 func delayedClaim(s stage) {

@@ -29,7 +29,7 @@ func TestAdmission(t *testing.T) {
 			"PodsOutsideTheirZone": podsOutsideTheirZone, "InlineIDs": inlineIDs, "ClaimsAndClasses": claimsAndClasses,
 			"MissingNames": missingNames, "DiskInUse": diskInUse, "ReleasedVolume": releasedVolume, "Annotations": annotations,
 			"Exemptions": exemptions, "RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
-			"RiskyVolumes": riskyVolumes,
+			"RiskyVolumes": riskyVolumes, "ReservedShare": reservedShare,
 		} {
 			run(t, name, func(t *testing.T, b *bed.Bed) {
 				t.Parallel()
@@ -86,17 +86,30 @@ func claimsAndClasses(t *testing.T, b *bed.Bed) {
 	wantWarned(b, immediate, "WaitForFirstConsumer")
 	b.Create(cold, immediate)
 	wantWarned(b, b.Claim("early", "1Gi", immediate.Name), immediate.Name, "WaitForFirstConsumer")
-	wantRefused(b, shared(b.Claim("shared", "200Gi", cold.Name)), "ReadWriteMany")
+	wantWarned(b, shared(b.Claim("shared", "200Gi", cold.Name)), "ReadWriteMany")
 	wantClean(b, b.Claim("large", "200Gi", cold.Name))
 
 	small := b.Claim("small", "1Gi", cold.Name)
-	wantRefused(b, small, "125Gi")
+	wantWarned(b, small, "125Gi")
 	b.Create(b.NFSVolume("static", "1Gi", cold.Name))
 	wantClean(b, small)
 
-	count, err := b.Moorage.Metric("moorage_admissions_total", `resource="persistentvolumeclaims"`, `result="refused"`)
-	if err != nil || count < 2 {
-		t.Errorf("the metric counts %v refused claims (error %v), want at least 2", count, err)
+	count, err := b.Moorage.Metric("moorage_admissions_total", `resource="storageclasses"`, `result="refused"`)
+	if err != nil || count < 1 {
+		t.Errorf("the metric counts %v refused classes (error %v), want at least 1", count, err)
+	}
+}
+
+// reservedShare is kubernetes-sigs/aws-efs-csi-driver#639.
+func reservedShare(t *testing.T, b *bed.Bed) {
+	class := b.DelayedClass("gp2")
+	b.Create(class)
+	claim, pv := shared(b.Claim("files", "1Gi", class.Name)), b.NFSVolume("files", "1Gi", "")
+	pv.Spec.AccessModes, pv.Spec.ClaimRef = claim.Spec.AccessModes, &corev1.ObjectReference{Namespace: b.Namespace, Name: claim.Name}
+	wantWarned(b, claim, "ReadWriteMany")
+	b.Create(claim, pv)
+	if got := b.WaitBound(claim); got.Name != pv.Name {
+		t.Errorf("the claim is bound to %s", got.Name)
 	}
 }
 
@@ -178,9 +191,9 @@ func restoreIsAdmitted(t *testing.T, b *bed.Bed) {
 	b.Create(class)
 	_, live := boundClaim(b, "live", bed.ZoneA)
 
-	// Each of these would be refused if its class were to provision it.
+	// Each of these would be warned of if its class were to provision it.
 	selecting, named, populated := shared(b.Claim("selecting", "1Gi", class.Name)), shared(b.Claim("named", "1Gi", class.Name)), shared(b.Claim("populated", "1Gi", class.Name))
-	wantRefused(b, selecting, "ReadWriteMany")
+	wantWarned(b, selecting, "ReadWriteMany")
 	selecting.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"restore": b.Namespace}}
 	named.Spec.VolumeName = b.Name("named")
 	populated.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("backup.example.com"), Kind: "Backup", Name: "last"}

@@ -12,21 +12,20 @@ import (
 )
 
 func staleCache(t *testing.T, b *bed.Bed) {
-	class := b.DelayedClass("disk")
-	b.Create(class)
-	claim := shared(b.Claim("shared", "1Gi", class.Name))
-	wantRefused(b, claim, "ReadWriteMany")
+	claim, _ := boundClaim(b, "data", bed.ZoneA)
+	pod := b.PodOn(bed.NodeB1, "pinned", claim.Name)
+	wantRefused(b, pod, bed.ZoneA)
 
-	unreadable := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.List, Resource: "persistentvolumes"}, http.StatusInternalServerError)
-	wantWarned(b, claim, "ReadWriteMany")
+	unreadable := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: "persistentvolumes"}, http.StatusInternalServerError)
+	wantWarned(b, pod, bed.ZoneA)
 	unreadable.Lift()
 
 	defer b.Proxy.FreezeWatch("persistentvolumes").Lift()
-	pv := b.NFSVolume("share", "1Gi", class.Name)
-	pv.Spec.AccessModes = claim.Spec.AccessModes
-	b.Create(pv)
-	if a := try(b, claim); a.err != nil {
-		t.Errorf("a claim was refused, though a volume that the cache had not seen fits it: %s", a)
+	defer b.Proxy.FreezeWatch("persistentvolumeclaims").Lift()
+	b.Delete(claim)
+	b.WaitGone(claim)
+	if a := try(b, pod); a.err != nil {
+		t.Errorf("a pod was refused for a claim that only the cache still has: %s", a)
 	}
 }
 

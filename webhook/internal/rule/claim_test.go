@@ -39,13 +39,10 @@ func TestValidateClaim(t *testing.T) {
 
 	runVerdicts(t, []verdictCase{
 		{name: "sound", have: objects{gp3}, object: claim("data", "gp3")},
-		{
-			name: "access mode", have: objects{gp3}, object: shared(), refusal: "ReadWriteMany",
-			proof: []state.Ref{{Kind: state.Class, Name: "gp3"}, {Kind: state.Volume}},
-		},
-		{name: "size for the type", have: objects{class("cold", "kubernetes.io/aws-ebs", "Type", " SC1 ")}, object: claim("data", "cold"), refusal: "125Gi"},
+		{name: "access mode", have: objects{gp3}, object: shared(), warning: "ReadWriteMany", proof: []state.Ref{{Kind: state.Class, Name: "gp3"}}},
+		{name: "size for the type", have: objects{class("cold", "kubernetes.io/aws-ebs", "Type", " SC1 ")}, object: claim("data", "cold"), warning: "125Gi"},
 		{name: "an existing volume fits", have: objects{gp3, share("nfs", "gp3")}, object: shared()},
-		{name: "only a volume of another class exists", have: objects{gp3, share("nfs", "")}, object: shared(), refusal: "ReadWriteMany"},
+		{name: "only a volume of another class exists", have: objects{gp3, share("nfs", "")}, object: shared(), warning: "ReadWriteMany"},
 		{name: "a volume is reserved for it", object: shared(), have: objects{gp3, with(share("nfs", ""), func(v *pv) {
 			v.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "data"}
 		})}},
