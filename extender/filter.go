@@ -36,9 +36,12 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 	}
 
 	e.waiting.drop(pod)
-	if passed > 0 {
+	switch {
+	case passed > 0 && pod.Spec.SchedulingGroup != nil:
+		// No pod of a group is bound before all have passed, so none may wait for another's binding.
+	case passed > 0:
 		e.reservations.offer(pod, plan.Unheld(), e.now())
-	} else if len(verdicts) > 0 {
+	case len(verdicts) > 0:
 		e.reservations.offer(pod, nil, e.now())
 		e.waiting.add(pod, args.names, e.now())
 	}

@@ -139,7 +139,27 @@ func TestSecondSharerWaitsForTheFirst(t *testing.T) {
 	})
 }
 
+func TestAGroupThatSharesADiskPassesAndMeets(t *testing.T) {
+	inGroup := func(p *corev1.Pod) { p.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new("job")} }
+	first, second := pt.With(pt.Pod("first", "data"), inGroup), pt.With(pt.Pod("second", "data"), inGroup)
+	r := newRig(t, pt.Objects{first, second})
+	r.wantPassing(first, "a1", "a2")
+	r.clock = r.clock.Add(offerGrace)
+	r.wantPassing(second, "a1", "a2")
+
+	best := func(pod *corev1.Pod, nodes ...string) extenderv1.HostPriority {
+		scores := call[extenderv1.HostPriorityList](r, verbPrioritize, extenderv1.ExtenderArgs{Pod: pod, NodeNames: &nodes})
+		return slices.MaxFunc(scores, func(a, b extenderv1.HostPriority) int { return int(a.Score - b.Score) })
+	}
+	if one, other := best(first, "a1", "a2"), best(second, "a2", "a1"); one != other {
+		t.Errorf("the best nodes are %v and %v", one, other)
+	}
+}
+
 func TestPrioritize(t *testing.T) {
+	apart := pt.With(pt.Pod("app", "data"), func(p *corev1.Pod) {
+		p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 1}}}}
+	})
 	both := pt.Pod("app", "data", "logs")
 	for name, test := range map[string]struct {
 		pod     *corev1.Pod
@@ -150,6 +170,7 @@ func TestPrioritize(t *testing.T) {
 		"one slot among many": {both, pt.Objects{pt.CSINode("a1", 24), pt.CSINode("a2", 25), pt.CSINode("b1", 500)}, [3]int64{3, 3, 4}},
 		"the disk first":      {pt.Pod("app", "data"), pt.Objects{pt.Attached("data", "a1"), pt.CSINode("a2", 20)}, [3]int64{10, 4, 0}},
 		"one disk of two":     {both, pt.Objects{pt.Attached("data", "a1")}, [3]int64{8, 4, 4}},
+		"a wish of its own":   {apart, pt.Objects{pt.Attached("data", "a1")}, [3]int64{}},
 		"no disks":            {pt.Pod("web"), nil, [3]int64{}},
 	} {
 		t.Run(name, func(t *testing.T) {

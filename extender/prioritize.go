@@ -2,8 +2,12 @@ package extender
 
 import (
 	"context"
+	"hash/crc32"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/placement"
 )
@@ -21,8 +25,13 @@ func (e *extender) prioritize(_ context.Context, args *nodeArgs) extenderv1.Host
 	for i, name := range args.names {
 		scores[i].Host = name
 	}
-	plan, _ := e.plan(&args.Pod.Pod)
-	if !plan.Attaches() {
+	pod := &args.Pod.Pod
+	plan, _ := e.plan(pod)
+	if shared := plan.SharedClaim(); shared != "" && pod.Spec.SchedulingGroup != nil && len(scores) > 0 {
+		scores[meetingPoint(shared, args.names)].Score = extenderv1.MaxExtenderPriority
+		return scores
+	}
+	if !plan.Attaches() || hasPreferences(pod) {
 		return scores
 	}
 	merits, most := make([]placement.Suitability, len(args.names)), 1
@@ -34,6 +43,28 @@ func (e *extender) prioritize(_ context.Context, args *nodeArgs) extenderv1.Host
 		scores[i].Score = score(merit, most)
 	}
 	return scores
+}
+
+// hasPreferences reports whether a pod says where it would rather run. Any score of the extender's could outweigh that.
+func hasPreferences(pod *corev1.Pod) bool {
+	a := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
+	return a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		a.PodAffinity != nil && len(a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		a.PodAntiAffinity != nil && len(a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+			return c.WhenUnsatisfiable == corev1.ScheduleAnyway
+		})
+}
+
+// meetingPoint picks the node for the pods of a group that share a claim. Each comes to the same one, if it passes for all.
+func meetingPoint(claim string, nodes []string) (best int) {
+	var highest uint32
+	for i, node := range nodes {
+		if rank := crc32.ChecksumIEEE([]byte(claim + "/" + node)); rank > highest {
+			best, highest = i, rank
+		}
+	}
+	return best
 }
 
 // score rounds, so that a slot more or less among many does not overrule how the scheduler spreads its load.

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+
+	"moorage.dev/moorage/internal/volume"
 )
 
 // These are the types of k8s.io/kube-scheduler/extender/v1, except that they decode only what is read, and hand whole
@@ -29,7 +31,7 @@ func (p *wirePod) UnmarshalJSON(data []byte) error {
 	if len(data) > maxPod {
 		return fmt.Errorf("the Pod is larger than %d MiB", maxPod>>20)
 	}
-	return json.Unmarshal(data, &p.Pod)
+	return volume.DecodePod(data, &p.Pod)
 }
 
 type wireMeta struct {

@@ -219,3 +219,37 @@ spec:
             - --scrub-gid=0
             - --admission=enforce
             - --webhook-bind-address=:9443
+---
+# Source: moorage/templates/flowschema.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: moorage-leader-election
+  labels:
+    app.kubernetes.io/name: moorage
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects: [{"kind":"ServiceAccount","serviceAccount":{"name":"moorage","namespace":"moorage-system"}},{"kind":"ServiceAccount","serviceAccount":{"name":"moorage-extender","namespace":"moorage-system"}}]
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update], namespaces: ["*"]}
+---
+# Source: moorage/templates/flowschema.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  matchingPrecedence: 800
+  distinguisherMethod: {type: ByNamespace}
+  rules:
+    - subjects: [{"kind":"ServiceAccount","serviceAccount":{"name":"moorage","namespace":"moorage-system"}},{"kind":"ServiceAccount","serviceAccount":{"name":"moorage-extender","namespace":"moorage-system"}}]
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+      nonResourceRules:
+        - {nonResourceURLs: ["*"], verbs: ["*"]}

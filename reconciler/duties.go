@@ -35,12 +35,12 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	}
 
 	if settings.Does(config.Provision) {
-		always = append(always, t.inPlaceOfProvisioner(withActiveMetric(config.Provision, duty.Together(provision.Run, deletion.Run(provision.Clones)))))
+		always = append(always, t.inPlaceOfSidecar(config.Provision, duty.Together(provision.Run, provision.ReleaseSnapshots, deletion.Run(provision.Clones))))
 	}
 
 	attacher := &attacher.Duty{}
 	if settings.Does(config.Attach) {
-		always = append(always, t.inPlaceOfAttacher(withActiveMetric(config.Attach, attacher.Run)))
+		always = append(always, t.inPlaceOfSidecar(config.Attach, attacher.Run))
 	}
 	if settings.Cloud != config.NoCloud {
 		always = append(always, cloudsync.Run(attacher))

@@ -56,6 +56,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		select {
 		case <-options.API.Synced():
+			counts.cluster.Store(options.API.Cluster)
 			env.Events = reconcile.NewEvents(ctx, core)
 			terms.asLeader(terms.duties(options.Settings))(ctx, env)
 		case <-ctx.Done():

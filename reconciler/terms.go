@@ -12,7 +12,6 @@ import (
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reconcile"
@@ -66,18 +65,12 @@ func whileCacheIsCurrent(run duty.Run) duty.Run {
 	}
 }
 
-func (t terms) inPlaceOfProvisioner(run duty.Run) duty.Run {
-	return t.inPlaceOfSidecar(lease.Provisioner, run)
-}
-
-func (t terms) inPlaceOfAttacher(run duty.Run) duty.Run {
-	return t.inPlaceOfSidecar(lease.Attacher, run)
-}
-
 // inPlaceOfSidecar runs a duty only under the stock sidecar's own Lease, the one thing that keeps that sidecar out (P10).
-func (t terms) inPlaceOfSidecar(leaseOf func(cloud.Driver) string, run duty.Run) duty.Run {
+func (t terms) inPlaceOfSidecar(name config.Duty, run duty.Run) duty.Run {
+	active := withActiveMetric(name, run)
 	return func(ctx context.Context, env duty.Env) {
-		t.holding(ctx, env, env.Settings.SidecarLeaseNamespace, leaseOf(env.Cloud.Driver()), caughtUp(run))
+		held := env.Settings.SidecarLease(name, env.Cloud.Driver())
+		t.holding(ctx, env, held.Namespace, held.Name, caughtUp(active))
 	}
 }
 

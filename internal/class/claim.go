@@ -8,17 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // GiB is the unit in which both clouds make disks.
 const GiB = 1 << 30
-
-// VolumeName is the stock name of a claim's PV, and of its disk.
-func VolumeName(claim types.UID) string { return "pvc-" + string(claim) }
 
 // IsBlock reports whether a claim asks for a raw device.
 func IsBlock(claim *corev1.PersistentVolumeClaim) bool {
@@ -47,13 +44,12 @@ func (c Class) Admits(claim *corev1.PersistentVolumeClaim) error {
 		return r.orNil()
 	}
 
+	c.checkSpeed(r)
 	limits := ebsTypes[c.diskType]
 	switch iops := c.iopsFor(min(size, limits.maxGiB)); {
 	case size < limits.minGiB || size > limits.maxGiB:
 		r.addf("", "a volume of type %s holds %dGi to %dGi, not %s: change the request or the class", c.diskType, limits.minGiB, limits.maxGiB, asked)
-	case iops == 0 && limits.needsIOPS:
-		r.addf("", "type %s needs the parameter iops or iopsPerGB", c.diskType)
-	case iops > 0 && iops < limits.minIOPS:
+	case limits.needsIOPS && c.ebs.iopsPerGiB > 0 && iops < limits.minIOPS:
 		r.addf("iopsPerGB", "gives %d IOPS for %dGi, and type %s needs %d: ask for more space, or set allowAutoIOPSPerGBIncrease",
 			iops, size, c.diskType, limits.minIOPS)
 	}
@@ -77,34 +73,21 @@ func (c Class) refusalOf(claim *corev1.PersistentVolumeClaim) *Refusal {
 
 // Order is what a disk needs beyond its class.
 type Order struct {
-	Claim     *corev1.PersistentVolumeClaim
-	ClusterID string
-	// ExtraTags give way to the class's own.
-	ExtraTags []Tag
-	Snapshot  cloud.SnapshotID
-	CloneOf   cloud.DiskID
+	Claim *corev1.PersistentVolumeClaim
+	// Name is the PV's.
+	Name     string
+	Snapshot cloud.SnapshotID
+	// CloneOf is zero but for a clone.
+	CloneOf cloud.Disk
 }
-
-func (o Order) hasSource() bool { return o.Snapshot != "" || o.CloneOf != "" }
 
 // Disk returns the disk to make, but for its zone and token. Its error is a *Refusal.
 func (c Class) Disk(o Order) (cloud.DiskSpec, error) {
 	if err := c.Admits(o.Claim); err != nil {
 		return cloud.DiskSpec{}, err
 	}
-	n := names{PVCName: o.Claim.Name, PVCNamespace: o.Claim.Namespace, PVName: VolumeName(o.Claim.UID)}
-	size := SizeGiB(o.Claim)
-	spec := cloud.DiskSpec{
-		Name: n.PVName, SizeGiB: int32(size), Type: c.diskType, Tags: c.stockTags(n, o.ClusterID), Snapshot: o.Snapshot, CloneOf: o.CloneOf,
-	}
-	r := c.refusalOf(o.Claim)
-	for _, tag := range slices.Concat(o.ExtraTags, c.tags) {
-		value, err := tag.valueFor(c.Driver, n)
-		if err != nil {
-			r.addf("", "tag %q: %v", tag.key, err)
-		}
-		spec.Tags[tag.key] = value
-	}
+	r, size := c.refusalOf(o.Claim), SizeGiB(o.Claim)
+	spec := cloud.DiskSpec{Name: o.Name, SizeGiB: int32(size), Type: c.diskType, Tags: c.tagsFor(o, r), Snapshot: o.Snapshot, CloneOf: o.CloneOf.ID}
 	if c.Driver == cloud.Cinder {
 		return spec, r.orNil()
 	}
@@ -113,22 +96,30 @@ func (c Class) Disk(o Order) (cloud.DiskSpec, error) {
 		r.addf("", "the disk would have %d tags, the stock ones included, and EC2 allows %d", len(spec.Tags), maxEBSTags)
 	}
 	spec.IOPS, spec.Throughput = int32(c.iopsFor(size)), c.ebs.throughput
-	spec.Encrypted, spec.KMSKey = c.ebs.encrypted || c.ebs.kmsKey != "", c.ebs.kmsKey
+	// A clone inherits its source's encryption, and the stock driver asks for none.
+	if inherited := o.CloneOf.Encrypted && (c.ebs.kmsKey == "" || c.ebs.kmsKey == o.CloneOf.KMSKey); !inherited {
+		spec.Encrypted, spec.KMSKey = c.ebs.encrypted || c.ebs.kmsKey != "", c.ebs.kmsKey
+	}
 	spec.MultiAttach = slices.Contains(o.Claim.Spec.AccessModes, corev1.ReadWriteMany)
 	if o.Snapshot != "" {
-		spec.InitializationRate = c.ebs.initializationRate
+		if spec.InitializationRate = c.ebs.initializationRate; !c.ebs.validRate() {
+			r.addf("volumeInitializationRate", "must be from 100 to 300 MiB/s, not %d", spec.InitializationRate)
+		}
 	}
 	return spec, r.orNil()
 }
 
-// VolumeAttributes returns what the stock node plugin must find on the PV.
+// VolumeAttributes returns what the stock node plugin, and whoever attaches, must find on the PV.
 func (c Class) VolumeAttributes(o Order) map[string]string {
-	if c.Driver == cloud.Cinder && o.hasSource() {
+	switch {
+	case c.Driver == cloud.Cinder && (o.Snapshot != "" || o.CloneOf.ID != ""):
 		// Without it, a copy that is larger than its source keeps the small filesystem.
 		return map[string]string{"cinder.csi.openstack.org/resizeRequired": "true"}
+	case c.ebs.awaitInitialized:
+		attributes := map[string]string{volume.AttachWhenInitialized: "true"}
+		maps.Copy(attributes, c.ebs.format)
+		return attributes
+	default:
+		return maps.Clone(c.ebs.format)
 	}
-	return maps.Clone(c.ebs.format)
 }
-
-// AwaitsInitialization reports whether the disk must have all of its source's blocks before anybody uses it.
-func (c Class) AwaitsInitialization(o Order) bool { return c.ebs.awaitInitialized && o.hasSource() }

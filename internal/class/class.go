@@ -5,7 +5,6 @@ package class
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -16,10 +15,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-const (
-	sidecarPrefix = "csi.storage.k8s.io/"
-	defaultFSType = "ext4"
-)
+const sidecarPrefix = "csi.storage.k8s.io/"
 
 // Class is what a StorageClass, and perhaps a VolumeAttributesClass on top of it, asks for.
 type Class struct {
@@ -32,6 +28,8 @@ type Class struct {
 
 	// title names the class in a message.
 	title    string
+	settings Settings
+	warnings []Problem
 	diskType string
 	tags     []Tag
 	ebs      ebsOptions
@@ -44,8 +42,9 @@ func Serves(sc *storagev1.StorageClass) bool {
 }
 
 // Parse reads a class that Serves. Its error is a *Refusal that names every parameter at fault.
-func Parse(sc *storagev1.StorageClass) (Class, error) {
-	c := Class{Driver: volume.DriverOf(sc.Provisioner), Topologies: sc.AllowedTopologies, title: fmt.Sprintf("StorageClass %q", sc.Name)}
+func (s Settings) Parse(sc *storagev1.StorageClass) (Class, error) {
+	c := Class{Driver: volume.DriverOf(sc.Provisioner), Topologies: sc.AllowedTopologies, settings: s}
+	c.title = fmt.Sprintf("StorageClass %q", sc.Name)
 	r := &Refusal{Subject: c.title}
 	if !Serves(sc) {
 		r.addf("", "its provisioner %q is neither EBS nor Cinder", sc.Provisioner)
@@ -55,9 +54,9 @@ func Parse(sc *storagev1.StorageClass) (Class, error) {
 	for _, p := range parameters(sc.Parameters, r) {
 		switch {
 		case p.key == "fstype":
-			c.FSType = strings.ToLower(p.value)
-		case strings.HasPrefix(p.key, sidecarPrefix) && strings.Contains(p.key, "-secret-"):
-			p.unsupported("is not supported: Moorage uses its own credentials, for one cloud")
+			if c.FSType = strings.ToLower(p.value); c.FSType != p.raw {
+				p.differs(c.FSType, "passes it on as it is")
+			}
 		case c.Driver == cloud.Cinder:
 			c.setCinder(p)
 		case legacy && (p.key == "zone" || p.key == "zones"):
@@ -66,14 +65,14 @@ func Parse(sc *storagev1.StorageClass) (Class, error) {
 			c.setEBS(p)
 		}
 	}
-	c.FSType = cmp.Or(c.FSType, defaultFSType)
+	c.FSType = cmp.Or(c.FSType, s.DefaultFSType)
 	if c.Driver == cloud.EBS {
 		c.diskType = cmp.Or(c.diskType, defaultEBSType)
-		// The in-tree plugin always lifted IOPS that were too low.
-		c.ebs.liftIOPS = c.ebs.liftIOPS || legacy
-		c.checkFormat(r)
-		c.checkSpeed(r)
+		// The in-tree plugin always lifted a ratio that gave too few IOPS.
+		c.ebs.liftIOPS = c.ebs.liftIOPS || legacy && c.ebs.ratio != ""
+		c.checkEBS(r)
 	}
+	c.warnings = r.warnings
 	return c, r.orNil()
 }
 
@@ -91,9 +90,18 @@ func (c Class) With(vac *storagev1.VolumeAttributesClass) (Class, error) {
 		for _, p := range parameters(vac.Parameters, r) {
 			c.setAttribute(p)
 		}
-		c.checkSpeed(r)
+		c.warnings = slices.Concat(c.warnings, r.warnings)
 	}
 	return c, r.orNil()
+}
+
+// Warning names the parameters that have no effect, or another than with the stock driver. It is "" if there is none.
+func (c Class) Warning() string {
+	r := Refusal{Subject: c.title, Problems: slices.Concat(c.warnings, c.unusedIOPS())}
+	if len(r.Problems) == 0 {
+		return ""
+	}
+	return r.Error()
 }
 
 func (c *Class) setZones(p parameter) {
@@ -109,40 +117,4 @@ func (c *Class) setZones(p parameter) {
 	c.Topologies = []corev1.TopologySelectorTerm{{
 		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: corev1.LabelTopologyZone, Values: zones}},
 	}}
-}
-
-// Allows reports whether the class may put a disk where a node with these labels is. All zone labels count as one.
-func (c Class) Allows(labels map[string]string) bool {
-	zone := string(volume.NodeZone(nodeWith(labels)))
-	unmet := func(r corev1.TopologySelectorLabelRequirement) bool {
-		value, has := labels[r.Key]
-		if !has && slices.Contains(volume.ZoneKeys, r.Key) {
-			value, has = zone, true
-		}
-		return !has || !slices.Contains(r.Values, value)
-	}
-	return len(c.Topologies) == 0 || slices.ContainsFunc(c.Topologies, func(term corev1.TopologySelectorTerm) bool {
-		return !slices.ContainsFunc(term.MatchLabelExpressions, unmet)
-	})
-}
-
-// NamedZones returns the zones that the class's topologies spell out, sorted.
-func (c Class) NamedZones() []cloud.Zone {
-	zones := map[cloud.Zone]bool{}
-	for _, term := range c.Topologies {
-		for _, r := range term.MatchLabelExpressions {
-			if slices.Contains(volume.ZoneKeys, r.Key) {
-				for _, zone := range r.Values {
-					zones[cloud.Zone(zone)] = true
-				}
-			}
-		}
-	}
-	return slices.Sorted(maps.Keys(zones))
-}
-
-func nodeWith(labels map[string]string) *corev1.Node {
-	node := &corev1.Node{}
-	node.Labels = labels
-	return node
 }

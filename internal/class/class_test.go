@@ -24,6 +24,8 @@ const (
 	cinder, legacyCinder = "cinder.csi.openstack.org", "kubernetes.io/cinder"
 )
 
+var settings = class.Settings{ClusterID: "prod", TagClusterID: true, ExtraCreateMetadata: true, DefaultFSType: "ext4", VolumeNamePrefix: "pvc"}
+
 // ask is a claim with its classes. It is for 10Gi of EBS unless it says otherwise.
 type ask struct {
 	provisioner        string
@@ -51,11 +53,11 @@ func (a ask) order() class.Order {
 	if a.block {
 		claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 	}
-	return class.Order{Claim: claim, ClusterID: "prod", Snapshot: a.snapshot}
+	return class.Order{Claim: claim, Name: settings.VolumeName(claim.UID), Snapshot: a.snapshot}
 }
 
 func (a ask) disk() (cloud.DiskSpec, error) {
-	c, err := class.Parse(storageClass(a.provisioner, a.params))
+	c, err := settings.Parse(storageClass(a.provisioner, a.params))
 	if err == nil && a.attributes != nil {
 		c, err = c.With(&storagev1.VolumeAttributesClass{DriverName: string(c.Driver), Parameters: a.attributes})
 	}
@@ -112,28 +114,23 @@ func TestRefusals(t *testing.T) {
 		stockTakes bool
 	}{
 		{ask{params: params{"encryption": "true", "tpye": "gp3"}}, `"encryption" is not one that EBS takes: correct or remove it; parameter "tpye"`, false},
-		{ask{params: params{"encrypted": "ture"}}, `"encrypted" must be true or false`, true},
 		{ask{params: params{"type": "gp4"}}, `"type" must be one of gp2, gp3`, false},
 		{ask{params: params{"fstype": "xfs", "csi.storage.k8s.io/fstype": "ext4"}}, "contradicts", false},
-		{ask{params: params{"fsType": "ext2"}}, `not "ext2"`, false},
 		{ask{params: params{"iops": "3e3"}}, "whole number", false},
-		{ask{params: params{"iops": "-1"}}, "whole number", false},
 		{ask{params: params{"iops": "3000", "iopsPerGB": "3"}}, "cannot be combined", false},
-		{ask{params: params{"iops": "100"}}, "at least 3000", false},
-		{ask{params: params{"type": "gp2", "iopsPerGB": "10"}}, `"iopsPerGB" does not apply to type gp2`, true},
-		{ask{params: params{"iopsPerGB": "3"}}, "gives 30 IOPS", false},
+		{ask{params: params{"type": "io2", "iops": "99"}}, "at least 100", false},
+		{ask{params: params{"type": "io2", "iopsPerGB": "3"}}, "gives 30 IOPS", false},
 		{ask{params: params{"type": "io1"}}, "needs the parameter iops", false},
 		{ask{params: params{"type": "gp2", "throughput": "200"}}, "only to type gp3", false},
 		{ask{params: params{"throughput": "9000"}}, "125 to 2000", false},
-		{ask{params: params{"volumeInitializationRate": "5"}}, "100 to 300", false},
-		{ask{params: params{"allowAutoIOPSIncreaseOnModify": "true"}}, "needs iopsPerGB", false},
+		{ask{params: params{"volumeInitializationRate": "5"}, snapshot: "s"}, "100 to 300", false},
 		{ask{params: params{"blockSize": "4096 -F"}}, "only letters and digits", false},
 		{ask{params: params{"fstype": "xfs", "numberOfInodes": "9"}}, "not to xfs", false},
 		{ask{params: params{"ext4ClusterSize": "16384"}}, "needs ext4BigAlloc", false},
 		{ask{params: params{"blockSize": "4096"}, block: true}, "volumeMode Block", false},
 		{ask{params: params{"zone": "a"}}, "use allowedTopologies", false},
 		{ask{provisioner: legacyEBS, params: params{"zone": "a", "zones": "b"}}, "keep one", false},
-		{ask{params: params{"csi.storage.k8s.io/provisioner-secret-name": "s"}}, "not supported", true},
+		{ask{provisioner: cinder, params: params{"csi.storage.k8s.io/provisioner-secret-name": "s"}}, "not supported", true},
 		{ask{params: params{"type": "st1"}}, "125Gi to 16384Gi, not 10Gi", false},
 		{ask{size: "100E"}, "1Gi to 65536Gi", false},
 		{ask{mode: corev1.ReadWriteMany}, "only for type io2", false},
@@ -145,13 +142,10 @@ func TestRefusals(t *testing.T) {
 		{tag("AWS:x=y"), "reserved", false},
 		{tag("k=" + strings.Repeat("é", 257)), "longer than 256", false},
 		{tag("k={{ .PVCName"), "unclosed action", false},
-		{tag("k={{- range 99999999999 }}{{ end }}"), "may not loop", false},
+		{tag("k={{- range 99999999999 }}{{ end }}"), "may not loop", true},
 		{tag("k={{ .Secret }}"), "Secret", false},
 		{tag(`k={{ .PVCName | field "-" 3 }}`), "has no field 3", false},
 		{ask{params: manyTags}, "51 tags", false},
-		{ask{provisioner: cinder, params: params{"iops": "1"}}, `"iops" is not one of`, true},
-		{ask{provisioner: cinder, params: params{"appendVolumeMetadata": `{"a": 1}`}}, "JSON object of strings", true},
-		{ask{provisioner: cinder, params: params{"appendVolumeMetadata": `{"cinder.csi.openstack.org/cluster": "x"}`}}, "reserved", true},
 		{ask{provisioner: cinder, attributes: params{}}, "no attributes", false},
 		{ask{provisioner: cinder, size: "100E"}, "ask for less", false},
 		{ask{provisioner: "nfs.csi.k8s.io"}, "neither EBS nor Cinder", false},
@@ -166,25 +160,51 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestWhatStockServesGetsAWarningAtMost(t *testing.T) {
+	for _, tc := range []struct {
+		ask
+		warning string
+	}{
+		{ask{params: params{"iopsPerGB": "50"}, size: "20Gi"}, ""},
+		{ask{params: params{"tagSpecification_1": "csivolumename=mine"}}, ""},
+		{ask{params: params{"encrypted": "True"}}, "the stock driver reads it as false"},
+		{ask{params: params{"encrypted": "ture"}}, "is taken as false"},
+		{ask{params: params{"fsType": "ext2"}}, "only claims with volumeMode Block work"},
+		{ask{params: params{"iops": "-1"}}, "as it is negative"},
+		{ask{params: params{"type": "gp2", "iopsPerGB": "10"}}, `"iopsPerGB" has no effect on type gp2`},
+		{ask{params: params{"allowAutoIOPSIncreaseOnModify": "true"}}, "until the disk has an iopsPerGB"},
+		{ask{params: params{"csi.storage.k8s.io/provisioner-secret-name": "s"}}, "EBS needs no Secret"},
+		{ask{provisioner: cinder, params: params{"iops": "1"}}, `"iops" has no effect`},
+		{ask{provisioner: cinder, params: params{"appendVolumeMetadata": `{"a": 1}`}}, "JSON object of strings"},
+		{ask{provisioner: cinder, params: params{"appendVolumeMetadata": `{"cinder.csi.openstack.org/cluster": "x"}`}}, "reserved"},
+	} {
+		c, _ := settings.Parse(storageClass(tc.provisioner, tc.params))
+		if _, err := tc.disk(); err != nil || !strings.Contains(c.Warning(), tc.warning) || (c.Warning() == "") != (tc.warning == "") {
+			t.Errorf("%v: error %v and warning %q, want %q", tc.params, err, c.Warning(), tc.warning)
+		}
+	}
+}
+
 func TestTags(t *testing.T) {
-	c, err := class.Parse(storageClass(ebs, params{
+	extra, err2 := class.ParseTag(cloud.EBS, "team=everybody")
+	site, err3 := class.ParseTag(cloud.EBS, "site=east")
+	settings := settings
+	settings.ExtraTags = []class.Tag{extra, site}
+	c, err := settings.Parse(storageClass(ebs, params{
 		"type": "io2", "iopsPerGB": "50", "allowAutoIOPSIncreaseOnModify": "true",
 		"tagSpecification_1": `billing={{ .PVCNamespace | field "-" 2 | toUpper }}`,
 		"TAGSPECIFICATION2":  `backup={{ .PVCNamespace | contains "prod" }}/{{ .PVName | substring 4 99 }}`,
-		"tagSpecification_3": "team = a=b *",
+		"tagSpecification_3": "note = a=b *",
+		"tagSpecification_5": "team=mine",
 		"tagSpecification_4": "Name=",
 	}))
-	extra, err2 := class.ParseTag(cloud.EBS, "team=everybody")
-	site, err3 := class.ParseTag(cloud.EBS, "site=east")
-	order := ask{}.order()
-	order.ExtraTags = []class.Tag{extra, site}
-	spec, err4 := c.Disk(order)
+	spec, err4 := c.Disk(ask{}.order())
 	want := params{
 		"CSIVolumeName": "pvc-u1", "ebs.csi.aws.com/cluster": "true", "ebs.csi.aws.com/cluster-name": "prod",
 		"kubernetes.io/cluster/prod": "owned", "KubernetesCluster": "prod", "kubernetes.io/created-for/pv/name": "pvc-u1",
 		"kubernetes.io/created-for/pvc/name": "data", "kubernetes.io/created-for/pvc/namespace": "ns-prod-abc",
 		"ebs.csi.aws.com/IOPSPerGb": "50", "ebs.csi.aws.com/AllowAutoIOPSIncreaseOnModify": "true",
-		"billing": "ABC", "backup": "true/u1", "team": "a=b *", "Name": "", "site": "east",
+		"billing": "ABC", "backup": "true/u1", "note": "a=b *", "team": "everybody", "Name": "", "site": "east",
 	}
 	if err, diff := errors.Join(err, err2, err3, err4), cmp.Diff(want, spec.Tags); err != nil || diff != "" {
 		t.Errorf("error %v, and\n%s", err, diff)
@@ -192,14 +212,14 @@ func TestTags(t *testing.T) {
 }
 
 func TestWhatTheNodePluginReads(t *testing.T) {
-	c, err := class.Parse(storageClass(ebs, params{"fsType": "EXT4", "ext4BigAlloc": "True", "ext4ClusterSize": "16384", "ext4EncryptionSupport": "false"}))
+	c, err := settings.Parse(storageClass(ebs, params{"fsType": "EXT4", "ext4BigAlloc": "True", "ext4ClusterSize": "16384", "ext4EncryptionSupport": "false"}))
 	if diff := cmp.Diff(params{"ext4bigalloc": "true", "ext4clustersize": "16384"}, c.VolumeAttributes(ask{}.order())); err != nil || diff != "" || c.FSType != "ext4" {
 		t.Errorf("error %v, filesystem %q, and\n%s", err, c.FSType, diff)
 	}
 }
 
 func TestAllowsTakesAnyZoneLabel(t *testing.T) {
-	c, err := class.Parse(storageClass(legacyEBS, params{"zones": "b, a,"}))
+	c, err := settings.Parse(storageClass(legacyEBS, params{"zones": "b, a,"}))
 	if err != nil || !cmp.Equal(c.NamedZones(), []cloud.Zone{"a", "b"}) {
 		t.Fatalf("error %v, zones %v", err, c.NamedZones())
 	}

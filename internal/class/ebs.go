@@ -1,9 +1,12 @@
 package class
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -31,9 +34,10 @@ var ebsTypes = map[string]ebsType{
 
 type ebsOptions struct {
 	iops, iopsPerGiB, throughput, initializationRate int32
-	liftIOPS, liftOnResize                           bool
-	encrypted, awaitInitialized                      bool
+	liftIOPS, encrypted, awaitInitialized            bool
 	kmsKey                                           string
+	// ratio and keepRatio are the values of the two tags that the stock resizer reads, or "" where the class lacks the key.
+	ratio, keepRatio string
 	// format goes to the node plugin, which reads the keys in lower case only.
 	format map[string]string
 }
@@ -59,23 +63,26 @@ func (c *Class) setEBS(p parameter) {
 	case formatOptions[p.key] != nil:
 		o.setFormat(p)
 	case p.key == "iopspergb":
-		o.iopsPerGiB = p.number()
+		if o.iopsPerGiB = p.number(); p.value != "" {
+			o.ratio = fmt.Sprint(o.iopsPerGiB)
+		}
 	case p.key == "allowautoiopspergbincrease":
 		o.liftIOPS = p.flag()
 	case p.key == "allowautoiopsincreaseonmodify":
-		o.liftOnResize = p.flag()
+		o.keepRatio = strconv.FormatBool(p.flag())
 	case p.key == "encrypted":
 		o.encrypted = p.flag()
 	case p.key == "kmskeyid":
 		o.kmsKey = p.value
 	case p.key == "volumeinitializationrate":
-		if o.initializationRate = p.number(); o.initializationRate != 0 && (o.initializationRate < 100 || o.initializationRate > 300) {
-			p.refuse("must be from 100 to 300 MiB/s, not %d", o.initializationRate)
+		if o.initializationRate = max(0, p.number()); !o.validRate() {
+			p.warn("must be from 100 to 300 MiB/s, or no snapshot can be restored")
 		}
 	case p.key == "blockattachuntilinitialized":
 		o.awaitInitialized = p.flag()
-	case p.key == "blockexpress":
-		p.flag() // Every io2 volume is Block Express by now.
+	case p.key == "blockexpress": // Every io2 volume is Block Express by now.
+	case p.namesSecret():
+		p.warn("has no effect: EBS needs no Secret")
 	case p.key == "zone" || p.key == "zones":
 		p.refuse("is only for the provisioner kubernetes.io/aws-ebs: use allowedTopologies")
 	default:
@@ -90,29 +97,42 @@ func (c *Class) setShared(p parameter) bool {
 		name := strings.ToLower(p.value)
 		if _, known := ebsTypes[name]; known {
 			c.diskType = name
-		} else if name != "" {
+		} else if name == "" {
+			c.diskType = defaultEBSType
+		} else {
 			p.refuse("must be one of %s, not %.40q", strings.Join(slices.Sorted(maps.Keys(ebsTypes)), ", "), p.value)
 		}
 	case p.key == "iops":
-		c.ebs.iops = p.number()
+		c.ebs.iops = max(0, p.number())
 	case p.key == "throughput":
-		c.ebs.throughput = p.number()
+		c.ebs.throughput = max(0, p.number())
 	case strings.HasPrefix(p.key, tagPrefix):
-		if tag, err := ParseTag(c.Driver, p.value); err != nil {
-			p.refuse("is not a usable tag: %v", err)
-		} else {
-			c.tags = append(c.tags, tag)
-		}
+		c.setTag(p)
 	default:
 		return false
 	}
 	return true
 }
 
+func (c *Class) setTag(p parameter) {
+	switch tag, err := ParseTag(c.Driver, p.value); {
+	case errors.Is(err, errLoops):
+		p.unsupported("is not a usable tag: %v", err)
+	case err != nil && c.settings.WarnOnInvalidTag && strings.Contains(p.value, "="):
+		p.warn("is left out: %v", err)
+	case err != nil:
+		p.refuse("is not a usable tag: %v", err)
+	default:
+		if c.tags = append(c.tags, tag); tag.String() != p.raw {
+			p.differs(tag.String(), "keeps its spaces")
+		}
+	}
+}
+
 func (c *Class) setAttribute(p parameter) {
 	switch {
 	case c.setShared(p):
-		if p.key == "iops" {
+		if p.key == "iops" && c.ebs.iops > 0 {
 			c.ebs.iopsPerGiB = 0
 		}
 	case p.key == "iopspergb" || p.key == "allowautoiopsincreaseonmodify" || strings.HasPrefix(p.key, "tagdeletion"):
@@ -140,54 +160,28 @@ func (o *ebsOptions) setFormat(p parameter) {
 	}
 }
 
-func (c Class) checkFormat(r *Refusal) {
-	if !slices.Contains(ebsFilesystems, c.FSType) {
-		r.addf("fstype", "must be one of %s, not %.40q: the node plugin mounts no other", strings.Join(ebsFilesystems, ", "), c.FSType)
-		return
+// checkEBS checks what no VolumeAttributesClass can change.
+func (c Class) checkEBS(r *Refusal) {
+	o, known := c.ebs, slices.Contains(ebsFilesystems, c.FSType)
+	if !known && c.FSType != "" {
+		r.warnf("fstype", "is %.40q, so only claims with volumeMode Block work: the node plugin mounts only %s", c.FSType, strings.Join(ebsFilesystems, ", "))
 	}
-	for _, option := range slices.Sorted(maps.Keys(c.ebs.format)) {
-		if !slices.Contains(formatOptions[option], c.FSType) {
+	for _, option := range slices.Sorted(maps.Keys(o.format)) {
+		if known && !slices.Contains(formatOptions[option], c.FSType) {
 			r.addf(option, "applies to %s, not to %s", strings.Join(formatOptions[option], ", "), c.FSType)
 		}
 	}
-	if c.ebs.format["ext4clustersize"] != "" && c.ebs.format["ext4bigalloc"] == "" {
+	if o.format["ext4clustersize"] != "" && o.format["ext4bigalloc"] == "" {
 		r.addf("ext4ClusterSize", "needs ext4BigAlloc")
 	}
-}
-
-func (c Class) checkSpeed(r *Refusal) {
-	if slices.ContainsFunc(r.Problems, func(p Problem) bool { return strings.EqualFold(trim(p.Parameter), "type") }) {
-		return // The limits of the default type would only mislead.
-	}
-	o, limits := c.ebs, ebsTypes[c.diskType]
-	switch {
-	case o.iops > 0 && o.iopsPerGiB > 0:
+	if o.iops > 0 && o.iopsPerGiB > 0 {
 		r.addf("iops", "cannot be combined with iopsPerGB: keep one")
-	case o.iops > 0 && limits.maxIOPS == 0:
-		r.tolerated("iops", "does not apply to type %s: remove it, or use gp3, io1 or io2", c.diskType)
-	case o.iopsPerGiB > 0 && limits.maxIOPS == 0:
-		r.tolerated("iopsPerGB", "does not apply to type %s: remove it, or use gp3, io1 or io2", c.diskType)
-	case o.iops > 0 && int64(o.iops) < limits.minIOPS && !o.liftIOPS:
-		r.addf("iops", "must be at least %d for type %s, not %d", limits.minIOPS, c.diskType, o.iops)
 	}
-	switch {
-	case o.throughput == 0:
-	case c.diskType != "gp3":
-		r.addf("throughput", "applies only to type gp3, not to %s", c.diskType)
-	case o.throughput < 125 || o.throughput > 2000:
-		r.addf("throughput", "must be from 125 to 2000 MiB/s, not %d", o.throughput)
-	}
-	if o.liftOnResize && o.iopsPerGiB == 0 && r.Subject == c.title {
-		r.addf("allowAutoIOPSIncreaseOnModify", "needs iopsPerGB")
+	if o.keepRatio == "true" && o.iopsPerGiB <= 0 {
+		r.warnf("allowAutoIOPSIncreaseOnModify", "has no effect until the disk has an iopsPerGB")
 	}
 }
 
-// iopsFor caps what is too high, as the stock driver does. It is 0 where the class leaves IOPS to EC2.
-func (c Class) iopsFor(sizeGiB int64) int64 {
-	limits := ebsTypes[c.diskType]
-	iops := max(int64(c.ebs.iops), int64(c.ebs.iopsPerGiB)*sizeGiB)
-	if iops > 0 && c.ebs.liftIOPS {
-		iops = max(iops, limits.minIOPS)
-	}
-	return min(iops, limits.maxIOPS, max(limits.iopsPerGiB*sizeGiB, limits.minIOPS))
+func (o ebsOptions) validRate() bool {
+	return o.initializationRate == 0 || o.initializationRate >= 100 && o.initializationRate <= 300
 }

@@ -13,6 +13,8 @@ import (
 type Refusal struct {
 	Subject  string
 	Problems []Problem
+	// warnings keep no disk from being made.
+	warnings []Problem
 }
 
 // Problem is one fault.
@@ -20,7 +22,7 @@ type Problem struct {
 	// Parameter is the key as it was written, or "" where no one parameter is at fault.
 	Parameter string
 	Why       string
-	// StockTakes is set where the stock provisioner would honour or ignore what Moorage refuses.
+	// StockTakes is set where the stock provisioner would honour what Moorage refuses.
 	StockTakes bool
 }
 
@@ -48,10 +50,8 @@ func (r *Refusal) addf(parameter, format string, args ...any) {
 	r.Problems = append(r.Problems, Problem{Parameter: parameter, Why: fmt.Sprintf(format, args...)})
 }
 
-// tolerated adds a problem that the stock provisioner passes over.
-func (r *Refusal) tolerated(parameter, format string, args ...any) {
-	r.addf(parameter, format, args...)
-	r.Problems[len(r.Problems)-1].StockTakes = true
+func (r *Refusal) warnf(parameter, format string, args ...any) {
+	r.warnings = append(r.warnings, Problem{Parameter: parameter, Why: fmt.Sprintf(format, args...)})
 }
 
 func (r *Refusal) orNil() error {
@@ -61,28 +61,33 @@ func (r *Refusal) orNil() error {
 	return r
 }
 
-// parameter is one entry of a class. Its key is in lower case and under its present name.
+// parameter is one entry of a class. Its key is in lower case and under its present name, and its value is trimmed.
 type parameter struct {
-	written, key, value string
-	refusal             *Refusal
+	written, key string
+	raw, value   string
+	refusal      *Refusal
 }
 
 var presentNames = map[string]string{sidecarPrefix + "fstype": "fstype", "volumetype": "type"}
 
-// parameters cleans up the entries, in a fixed order. One setting may come in two spellings only if they agree.
+// parameters cleans up the entries, in a fixed order. Of two spellings of one setting, the first counts.
 func parameters(entries map[string]string, r *Refusal) []parameter {
 	var all []parameter
 	first := map[string]parameter{}
 	for _, written := range slices.Sorted(maps.Keys(entries)) {
-		p := parameter{written: written, key: strings.ToLower(trim(written)), value: trim(entries[written]), refusal: r}
+		p := parameter{written: written, key: strings.ToLower(trim(written)), raw: entries[written], value: trim(entries[written]), refusal: r}
 		if name, renamed := presentNames[p.key]; renamed {
 			p.key = name
 		}
-		if other, again := first[p.key]; !again {
+		switch other, again := first[p.key]; {
+		case !again || strings.HasPrefix(p.key, tagPrefix):
 			first[p.key] = p
 			all = append(all, p)
-		} else if other.value != p.value {
+		case other.value == p.value:
+		case p.key == "fstype":
 			p.refuse("contradicts %.80q: keep one", other.written)
+		default:
+			p.warn("has no effect, as it contradicts %.80q: keep one", other.written)
 		}
 	}
 	return all
@@ -95,28 +100,47 @@ func trim(text string) string {
 
 func (p parameter) refuse(format string, args ...any) { p.refusal.addf(p.written, format, args...) }
 
+// unsupported refuses what the stock provisioner would honour.
 func (p parameter) unsupported(format string, args ...any) {
-	p.refusal.tolerated(p.written, format, args...)
+	p.refuse(format, args...)
+	p.refusal.Problems[len(p.refusal.Problems)-1].StockTakes = true
 }
 
-// flag refuses what is neither true nor false, where the stock driver would silently leave a disk unencrypted.
+func (p parameter) warn(format string, args ...any) { p.refusal.warnf(p.written, format, args...) }
+
+// differs warns that a parameter is taken as it was meant, where the stock driver goes by the letter.
+func (p parameter) differs(meant, stock string) {
+	p.warn("is taken as %.80q, but the stock driver %s: write it exactly so", meant, stock)
+}
+
+// namesSecret is also true of the provisioner's older spellings, such as csiProvisionerSecretName.
+func (p parameter) namesSecret() bool {
+	return strings.HasPrefix(p.key, "csi") && strings.Contains(p.key, "secret")
+}
+
 func (p parameter) flag() bool {
 	switch strings.ToLower(p.value) {
 	case "true", "yes", "on", "1":
+		if p.raw != "true" {
+			p.differs("true", "reads it as false")
+		}
 		return true
 	case "false", "no", "off", "0", "":
 	default:
-		p.unsupported("must be true or false, not %.40q", p.value)
+		p.warn("is taken as false, as %.40q is neither true nor false", p.value)
 	}
 	return false
 }
 
-// number reads a count. Zero and an empty value both leave the setting out.
+// number reads a count. Zero or less, and an empty value, leave the setting out.
 func (p parameter) number() int32 {
 	n, err := strconv.ParseInt(p.value, 10, 32)
-	if p.value != "" && (err != nil || n < 0) {
+	switch {
+	case p.value != "" && err != nil:
 		p.refuse("must be a whole number from 0 to 2147483647, not %.40q", p.value)
 		return 0
+	case n < 0:
+		p.warn("has no effect, as it is negative")
 	}
 	return int32(n)
 }

@@ -24,10 +24,10 @@ type names struct{ PVCName, PVCNamespace, PVName string }
 
 var sampleNames = names{PVCName: "c", PVCNamespace: "n", PVName: "v"}
 
-// tagRules are a cloud's limits, and the keys that it or the stock driver keeps for itself, in lower case.
+// tagRules are a cloud's limits, and the keys that it or the stock driver keeps for itself.
 type tagRules struct {
 	keyLength, valueLength int
-	reservedPrefixes       []string
+	reserved               *regexp.Regexp
 }
 
 const (
@@ -36,12 +36,14 @@ const (
 )
 
 var rulesOf = map[cloud.Driver]tagRules{
-	cloud.EBS:    {128, 256, []string{"csivolumename", "csivolumesnapshotname", "kubernetes.io", "ebs.csi.aws.com/", "aws:"}},
-	cloud.Cinder: {255, 255, []string{"cinder.csi.openstack.org/", sidecarPrefix}},
+	cloud.EBS:    {128, 256, regexp.MustCompile(`^(CSIVolume(Snapshot)?Name$|kubernetes\.io|ebs\.csi\.aws\.com/|(?i:aws:))`)},
+	cloud.Cinder: {255, 255, regexp.MustCompile(`^(cinder\.csi\.openstack\.org/cluster|csi\.storage\.k8s\.io/(pvc/name|pvc/namespace|pv/name))$`)},
 }
 
 // repeating finds the actions by which a template could run for ever.
 var repeating = regexp.MustCompile(`\{\{-?\s*(range|template|block|define)\b`)
+
+var errLoops = errors.New("may not loop or call templates")
 
 // helpers are the stock driver's. The text comes last, so that it can be piped in.
 var helpers = template.FuncMap{
@@ -75,7 +77,7 @@ func ParseTag(driver cloud.Driver, text string) (Tag, error) {
 	case len(value) > maxTemplate:
 		return Tag{}, fmt.Errorf("the value of %.80q is longer than %d bytes", key, maxTemplate)
 	case repeating.MatchString(value):
-		return Tag{}, fmt.Errorf("the template of %.80q may not loop or call templates", key)
+		return Tag{}, fmt.Errorf("the template of %.80q %w", key, errLoops)
 	case !strings.Contains(value, "{{"):
 		_, err := tag.valueFor(driver, sampleNames)
 		return tag, err
@@ -88,6 +90,8 @@ func ParseTag(driver cloud.Driver, text string) (Tag, error) {
 	return tag, tag.checkKey(driver)
 }
 
+func (t Tag) String() string { return t.key + "=" + t.text }
+
 func (t Tag) checkKey(driver cloud.Driver) error {
 	rules := rulesOf[driver]
 	switch {
@@ -95,7 +99,7 @@ func (t Tag) checkKey(driver cloud.Driver) error {
 		return errors.New("the key is empty")
 	case utf8.RuneCountInString(t.key) > rules.keyLength:
 		return fmt.Errorf("the key %.40q... is longer than %d characters", t.key, rules.keyLength)
-	case slices.ContainsFunc(rules.reservedPrefixes, func(p string) bool { return strings.HasPrefix(strings.ToLower(t.key), p) }):
+	case rules.reserved.MatchString(t.key):
 		return fmt.Errorf("the key %q is reserved", t.key)
 	default:
 		return nil
@@ -120,34 +124,40 @@ func (t Tag) valueFor(driver cloud.Driver, n names) (string, error) {
 	return value, nil
 }
 
-// stockTags are those that the stock driver sets. Nothing is added to them: EC2 honours a token only for the very same
+// tagsFor returns the tags that the stock driver sets. Nothing is added to them: EC2 honours a token only for the very same
 // request, and the stock driver may have to repeat Moorage's (P10).
-func (c Class) stockTags(n names, clusterID string) map[string]string {
+func (c Class) tagsFor(o Order, r *Refusal) map[string]string {
+	var n names
+	tags, namePrefix := c.ebsTags(o.Name), "kubernetes.io/created-for/"
 	if c.Driver == cloud.Cinder {
-		return map[string]string{
-			"cinder.csi.openstack.org/cluster": clusterID,
-			sidecarPrefix + "pvc/name":         n.PVCName,
-			sidecarPrefix + "pvc/namespace":    n.PVCNamespace,
-			sidecarPrefix + "pv/name":          n.PVName,
+		tags, namePrefix = map[string]string{"cinder.csi.openstack.org/cluster": c.settings.ClusterID}, sidecarPrefix
+	}
+	if c.settings.ExtraCreateMetadata {
+		n = names{PVCName: o.Claim.Name, PVCNamespace: o.Claim.Namespace, PVName: o.Name}
+		tags[namePrefix+"pvc/name"], tags[namePrefix+"pvc/namespace"], tags[namePrefix+"pv/name"] = n.PVCName, n.PVCNamespace, n.PVName
+	}
+	for _, tag := range slices.Concat(c.tags, c.settings.ExtraTags) {
+		switch value, err := tag.valueFor(c.Driver, n); {
+		case err == nil:
+			tags[tag.key] = value
+		case !c.settings.WarnOnInvalidTag:
+			r.addf("", "tag %q: %v", tag.key, err)
 		}
 	}
-	tags := map[string]string{
-		"CSIVolumeName":                           n.PVName,
-		"ebs.csi.aws.com/cluster":                 "true",
-		"kubernetes.io/created-for/pvc/name":      n.PVCName,
-		"kubernetes.io/created-for/pvc/namespace": n.PVCNamespace,
-		"kubernetes.io/created-for/pv/name":       n.PVName,
-		"kubernetes.io/cluster/" + clusterID:      "owned",
-		"KubernetesCluster":                       clusterID,
-		"ebs.csi.aws.com/cluster-name":            clusterID,
-		"Name":                                    clusterID + "-dynamic-" + n.PVName,
+	return tags
+}
+
+func (c Class) ebsTags(name string) map[string]string {
+	tags := map[string]string{"CSIVolumeName": name, "ebs.csi.aws.com/cluster": "true"}
+	if id := c.settings.ClusterID; c.settings.TagClusterID {
+		tags["kubernetes.io/cluster/"+id], tags["Name"] = "owned", id+"-dynamic-"+name
+		tags["KubernetesCluster"], tags["ebs.csi.aws.com/cluster-name"] = id, id
 	}
-	// The stock resizer reads these two to keep the ratio.
-	if c.ebs.iopsPerGiB > 0 {
-		tags["ebs.csi.aws.com/IOPSPerGb"] = fmt.Sprint(c.ebs.iopsPerGiB)
+	if c.ebs.ratio != "" {
+		tags["ebs.csi.aws.com/IOPSPerGb"] = c.ebs.ratio
 	}
-	if c.ebs.iopsPerGiB > 0 && c.ebs.liftOnResize {
-		tags["ebs.csi.aws.com/AllowAutoIOPSIncreaseOnModify"] = "true"
+	if c.ebs.keepRatio != "" {
+		tags["ebs.csi.aws.com/AllowAutoIOPSIncreaseOnModify"] = c.ebs.keepRatio
 	}
 	return tags
 }

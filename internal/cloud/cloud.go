@@ -55,7 +55,7 @@ type (
 	InstanceID string
 	// SnapshotID is the cloud's name for a snapshot, and the CSI snapshot handle.
 	SnapshotID string
-	// Zone is an availability zone.
+	// Zone is an availability zone. In a request for an EBS disk, it may be the ID of one.
 	Zone string
 )
 
@@ -103,8 +103,12 @@ type Disk struct {
 	Zone        Zone
 	SizeGiB     int32
 	MultiAttach bool
-	Tags        map[string]string
-	Created     time.Time
+	// ZoneID, Encrypted and KMSKey are for EBS only.
+	ZoneID    Zone
+	Encrypted bool
+	KMSKey    string
+	Tags      map[string]string
+	Created   time.Time
 	// Source is the snapshot, disk or backup that it was made from, or "" for a disk that began empty.
 	Source string
 	// Attachments lists every machine that holds the disk or may hold it, finished or not.

@@ -1,5 +1,7 @@
 package cloud
 
+import corev1 "k8s.io/api/core/v1"
+
 // Traits is all that a controller needs to know of how one cloud differs from another. Each cloud's package has its own.
 type Traits struct {
 	// Name is the storage service's, for messages.
@@ -10,6 +12,10 @@ type Traits struct {
 
 	// UnsupportedNodes has, by the label that marks them, the kinds of node that Moorage makes no disks for.
 	UnsupportedNodes map[string]string
+	// UnsupportedVolume and UnsupportedMachine say what one is that only the stock driver serves, or return "". Moorage leaves
+	// such a one alone: the cloud would not list it, which must not be taken to mean that it is gone.
+	UnsupportedVolume  func(*corev1.PersistentVolume) string
+	UnsupportedMachine func(InstanceID) string
 
 	// IdempotentCreate says that all requests with one token make one disk.
 	IdempotentCreate bool
@@ -27,8 +33,9 @@ type Traits struct {
 	// OwnZones says that disks have zones of their own, which --zone-map ties to the machines'. A disk then needs no
 	// zone, and the cloud may pick it. Otherwise each disk must be given the zone of its machines.
 	OwnZones bool
-	// RestoresInSnapshotZone says that a restored disk lies in its snapshot's zone, and that any other is refused.
-	RestoresInSnapshotZone bool
+	// CopiesMayKeepZone says that the cloud's operator decides whether a clone or a restore can leave its source's zone.
+	// Otherwise a clone never can, and a restore always.
+	CopiesMayKeepZone bool
 
 	// DeviceKey is where in a VolumeAttachment's metadata the stock driver notes the device.
 	DeviceKey string
@@ -50,4 +57,15 @@ func (t *Traits) UnsupportedNode(labels map[string]string) string {
 		}
 	}
 	return ""
+}
+
+// Unsupported says which of a volume and a machine only the stock driver serves, or returns "". Either may be missing.
+func (t *Traits) Unsupported(pv *corev1.PersistentVolume, machine InstanceID) string {
+	if pv != nil && t.UnsupportedVolume(pv) != "" {
+		return t.UnsupportedVolume(pv)
+	}
+	if t.UnsupportedMachine == nil {
+		return ""
+	}
+	return t.UnsupportedMachine(machine)
 }

@@ -14,14 +14,20 @@ type Plan struct {
 
 // planned copies each such flag's setting.
 var planned = map[string]func(to, from *Run){
-	"mode":                    func(to, from *Run) { to.Mode = from.Mode },
-	"duties":                  func(to, from *Run) { to.Duties = from.Duties },
-	"cloud":                   func(to, from *Run) { to.Cloud = from.Cloud },
-	"cluster-id":              func(to, from *Run) { to.ClusterID = from.ClusterID },
-	"cloud-config":            func(to, from *Run) { to.CloudConfig = from.CloudConfig },
-	"zone-map":                func(to, from *Run) { to.zoneEntries = from.zoneEntries },
-	"extra-tags":              func(to, from *Run) { to.Provision.TagEntries = from.Provision.TagEntries },
-	"sidecar-lease-namespace": func(to, from *Run) { to.SidecarLeaseNamespace = from.SidecarLeaseNamespace },
+	"mode":                     func(to, from *Run) { to.Mode = from.Mode },
+	"duties":                   func(to, from *Run) { to.Duties = from.Duties },
+	"cloud":                    func(to, from *Run) { to.Cloud = from.Cloud },
+	"cluster-id":               func(to, from *Run) { to.ClusterID = from.ClusterID },
+	"cloud-config":             func(to, from *Run) { to.CloudConfig = from.CloudConfig },
+	"zone-map":                 func(to, from *Run) { to.zoneEntries = from.zoneEntries },
+	"extra-tags":               func(to, from *Run) { to.Provision.TagEntries = from.Provision.TagEntries },
+	"sidecar-lease-namespace":  func(to, from *Run) { to.SidecarLeaseNamespace = from.SidecarLeaseNamespace },
+	"attacher-lease-namespace": func(to, from *Run) { to.AttacherLeaseNamespace = from.AttacherLeaseNamespace },
+	"tag-cluster-id":           func(to, from *Run) { to.Provision.TagClusterID = from.Provision.TagClusterID },
+	"extra-create-metadata":    func(to, from *Run) { to.Provision.ExtraCreateMetadata = from.Provision.ExtraCreateMetadata },
+	"warn-on-invalid-tag":      func(to, from *Run) { to.Provision.WarnOnInvalidTag = from.Provision.WarnOnInvalidTag },
+	"default-fstype":           func(to, from *Run) { to.Provision.DefaultFSType = from.Provision.DefaultFSType },
+	"volume-name-prefix":       func(to, from *Run) { to.Provision.VolumeNamePrefix = from.Provision.VolumeNamePrefix },
 }
 
 // AddFlags declares the flags.

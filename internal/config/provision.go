@@ -6,19 +6,30 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"moorage.dev/moorage/internal/class"
 )
 
 // Provisioning is the settings of the provision duty.
 type Provisioning struct {
-	ExtraTags []class.Tag
+	// Settings lack the cluster ID: see Run.Classes.
+	class.Settings
 	// Window is how long a disk that was asked for may stay unseen.
 	Window time.Duration
 
 	// TagEntries are ExtraTags as they were typed.
 	TagEntries []string
+}
+
+// Classes returns the settings by which classes are read.
+func (r *Run) Classes() class.Settings {
+	settings := r.Provision.Settings
+	settings.ClusterID = r.ClusterID
+	return settings
 }
 
 // tagEntry runs up to a comma, unless that is inside a template's action.
@@ -36,6 +47,11 @@ func SplitTags(list string) (entries []string) {
 
 func (p *Provisioning) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&p.TagEntries, "extra-tags", nil, "KEY=VALUE,...: tags or metadata for every new disk; repeatable")
+	flags.BoolVar(&p.TagClusterID, "tag-cluster-id", true, "tag EBS disks with --cluster-id; false where the stock driver has no --k8s-tag-cluster-id")
+	flags.BoolVar(&p.ExtraCreateMetadata, "extra-create-metadata", true, "tag disks with the names of their claim and PV")
+	flags.BoolVar(&p.WarnOnInvalidTag, "warn-on-invalid-tag", false, "leave out a tag that cannot be used, and make the disk all the same")
+	flags.StringVar(&p.DefaultFSType, "default-fstype", "ext4", "the filesystem of a class that names none")
+	flags.StringVar(&p.VolumeNamePrefix, "volume-name-prefix", "pvc", "what the name of a new PV starts with")
 	flags.DurationVar(&p.Window, "cloud-consistency-window", 5*time.Minute, "how long to keep looking for a disk whose creation got no clear answer")
 }
 
@@ -43,6 +59,10 @@ func (p *Provisioning) check(run *Run) []error {
 	var problems []error
 	if p.Window < time.Second {
 		problems = append(problems, fmt.Errorf("--cloud-consistency-window must be at least 1s, not %s", p.Window))
+	}
+	p.DefaultFSType, p.VolumeNamePrefix = strings.ToLower(strings.TrimSpace(p.DefaultFSType)), strings.TrimSpace(p.VolumeNamePrefix)
+	if len(validation.IsDNS1123Subdomain(p.VolumeName(types.UID(uuid.Nil.String())))) > 0 {
+		problems = append(problems, fmt.Errorf("--volume-name-prefix: %.80q cannot start a PV's name: use lower-case letters, digits and dashes", p.VolumeNamePrefix))
 	}
 	if run.Cloud == NoCloud && len(p.TagEntries) > 0 {
 		return append(problems, fmt.Errorf("--extra-tags needs --cloud=%s or --cloud=%s", AWS, OpenStack))

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -36,6 +37,14 @@ type published struct {
 	RecycleDelay          metav1.Duration `json:"recycleDelay"`
 	ScrubNamespace        string          `json:"scrubNamespace"`
 	ScrubConcurrency      int             `json:"scrubConcurrency"`
+
+	// Release 3ed667b wrote none of these.
+	AttacherLeaseNamespace string `json:"attacherLeaseNamespace,omitempty"`
+	TagClusterID           bool   `json:"tagClusterID"`
+	ExtraCreateMetadata    bool   `json:"extraCreateMetadata"`
+	WarnOnInvalidTag       bool   `json:"warnOnInvalidTag"`
+	DefaultFSType          string `json:"defaultFSType"`
+	VolumeNamePrefix       string `json:"volumeNamePrefix"`
 }
 
 // Defaults returns the settings of a moorage run with no flags but --namespace.
@@ -48,29 +57,40 @@ func Defaults(namespace string) *Run {
 
 // Publish returns the text for the ConfigMap.
 func (r *Run) Publish() (string, error) {
-	text, err := json.MarshalIndent(published{
+	text, err := json.MarshalIndent(r.published(), "", "  ")
+	return string(text), err
+}
+
+func (r *Run) published() published {
+	return published{
 		Version: publishedVersion, Mode: r.Mode, Cloud: r.Cloud, ClusterID: r.ClusterID, ZoneMap: r.ZoneMap, ExtraTags: r.Provision.TagEntries,
 		Duties:      slices.DeleteFunc(slices.Clone(Duties), func(duty Duty) bool { return !r.Does(duty) }),
 		LeaderElect: r.LeaderElect, SidecarLeaseNamespace: r.SidecarLeaseNamespace,
 		ForceDetachAfter: metav1.Duration{Duration: r.ForceDetachAfter}, RecycleDelay: metav1.Duration{Duration: r.Recycling.Delay},
 		ScrubNamespace: r.Recycling.Namespace, ScrubConcurrency: r.Recycling.Concurrency,
-	}, "", "  ")
-	return string(text), err
+		AttacherLeaseNamespace: r.AttacherLeaseNamespace, TagClusterID: r.Provision.TagClusterID, ExtraCreateMetadata: r.Provision.ExtraCreateMetadata,
+		WarnOnInvalidTag: r.Provision.WarnOnInvalidTag, DefaultFSType: r.Provision.DefaultFSType, VolumeNamePrefix: r.Provision.VolumeNamePrefix,
+	}
 }
 
 // FromPublished reads the text of the ConfigMap in a namespace. Settings that it does not hold have their defaults.
 func FromPublished(namespace, text string) (*Run, error) {
-	var p published
+	r := Defaults(namespace)
+	p := r.published()
+	p.Version = 0
 	if err := json.Unmarshal([]byte(text), &p); err != nil {
 		return nil, fmt.Errorf("ConfigMap %s/%s is damaged: %w", namespace, PublishedName, err)
 	}
 	if p.Version != publishedVersion {
 		return nil, fmt.Errorf("ConfigMap %s/%s has format %d, and this moorage reads format %d", namespace, PublishedName, p.Version, publishedVersion)
 	}
-	r := Defaults(namespace)
 	r.Mode, r.Duties, r.Cloud, r.ClusterID, r.ZoneMap = p.Mode, p.Duties, p.Cloud, p.ClusterID, p.ZoneMap
 	r.LeaderElect, r.SidecarLeaseNamespace, r.ForceDetachAfter = p.LeaderElect, p.SidecarLeaseNamespace, p.ForceDetachAfter.Duration
 	r.Recycling.Delay, r.Recycling.Namespace, r.Recycling.Concurrency = p.RecycleDelay.Duration, p.ScrubNamespace, p.ScrubConcurrency
-	r.Provision.TagEntries = p.ExtraTags
+	r.AttacherLeaseNamespace, r.Provision.TagEntries = p.AttacherLeaseNamespace, p.ExtraTags
+	r.Provision.Settings = class.Settings{
+		TagClusterID: p.TagClusterID, ExtraCreateMetadata: p.ExtraCreateMetadata, WarnOnInvalidTag: p.WarnOnInvalidTag,
+		DefaultFSType: p.DefaultFSType, VolumeNamePrefix: p.VolumeNamePrefix,
+	}
 	return r, nil
 }

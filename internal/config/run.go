@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,8 +13,11 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -28,14 +32,16 @@ type Run struct {
 
 	Cloud       Cloud
 	ClusterID   string
-	CloudConfig string
+	CloudConfig []string
 	ZoneMap     volume.ZoneMap
 
 	Kubeconfig            string
 	Namespace             string
 	SidecarLeaseNamespace string
-	LeaderElect           bool
-	ForceDetachAfter      time.Duration
+	// AttacherLeaseNamespace is "" where it is SidecarLeaseNamespace.
+	AttacherLeaseNamespace string
+	LeaderElect            bool
+	ForceDetachAfter       time.Duration
 
 	MetricsAddress string
 	HealthAddress  string
@@ -92,6 +98,14 @@ func (r *Run) Does(duty Duty) bool {
 	return slices.Contains(r.Duties, duty) || duty == Bind && r.Mode == Replace
 }
 
+// SidecarLease returns the Lease that a driver's stock sidecar holds for the duty provision or attach.
+func (r *Run) SidecarLease(duty Duty, driver cloud.Driver) types.NamespacedName {
+	if duty == Attach {
+		return types.NamespacedName{Namespace: cmp.Or(r.AttacherLeaseNamespace, r.SidecarLeaseNamespace), Name: lease.Attacher(driver)}
+	}
+	return types.NamespacedName{Namespace: r.SidecarLeaseNamespace, Name: lease.Provisioner(driver)}
+}
+
 // Runs reports whether a component runs in this process.
 func (r *Run) Runs(component Component) bool { return slices.Contains(r.Components, component) }
 
@@ -104,12 +118,13 @@ func (r *Run) addFlags(flags *pflag.FlagSet) {
 
 	flags.Var(OneOf(&r.Cloud, NoCloud, AWS, OpenStack), "cloud", "the cloud that holds the disks")
 	flags.StringVar(&r.ClusterID, "cluster-id", "", "the cluster's name in the tags of its disks; required with a cloud")
-	flags.StringVar(&r.CloudConfig, "cloud-config", "", "the stock Cinder driver's cloud.conf (default: clouds.yaml, then OS_* variables)")
+	flags.StringArrayVar(&r.CloudConfig, "cloud-config", nil, "the stock Cinder driver's cloud.conf; repeatable, and a later file wins (default: clouds.yaml, then OS_* variables)")
 	flags.StringArrayVar(&r.zoneEntries, "zone-map", nil, "CINDER_ZONE=NOVA_ZONE[,NOVA_ZONE...], or =* for all: the nodes that reach a Cinder zone; repeatable")
 
 	flags.StringVar(&r.Kubeconfig, "kubeconfig", "", "path of a kubeconfig (default: KUBECONFIG, ~/.kube/config, or the pod's service account)")
 	flags.StringVar(&r.Namespace, "namespace", "moorage-system", "where Moorage keeps its Lease, certificates and provisioning intents")
 	flags.StringVar(&r.SidecarLeaseNamespace, "sidecar-lease-namespace", "kube-system", "where the stock provisioner and attacher keep their Leases")
+	flags.StringVar(&r.AttacherLeaseNamespace, "attacher-lease-namespace", "", "where the stock attacher keeps its Lease, if not in --sidecar-lease-namespace")
 	flags.BoolVar(&r.LeaderElect, "leader-elect", true, "act only while holding Moorage's Lease; false is safe only for a single replica")
 	r.ForceDetachAfter = 6 * time.Minute
 	flags.Var((*durationOrNever)(&r.ForceDetachAfter), "force-detach-after", `how long a Node must be gone before its disks are taken from it, or "never"`)
@@ -126,6 +141,9 @@ func (r *Run) check(*Run) []error {
 		checkNamespace("sidecar-lease-namespace", &r.SidecarLeaseNamespace),
 		checkAddress("metrics-bind-address", r.MetricsAddress),
 		checkAddress("health-probe-bind-address", r.HealthAddress),
+	}
+	if r.AttacherLeaseNamespace != "" {
+		problems = append(problems, checkNamespace("attacher-lease-namespace", &r.AttacherLeaseNamespace))
 	}
 	if len(r.Components) == 0 {
 		problems = append(problems, errors.New("--components names nothing to run"))
@@ -146,7 +164,8 @@ func (r *Run) checkCloud() []error {
 	if r.Cloud != NoCloud && r.ClusterID == "" {
 		problems = append(problems, fmt.Errorf("--cluster-id is required with --cloud=%s: use the name that the stock driver tags disks with", r.Cloud))
 	}
-	if r.Cloud != OpenStack && r.CloudConfig != "" {
+	r.CloudConfig = slices.DeleteFunc(r.CloudConfig, func(path string) bool { return path == "" })
+	if r.Cloud != OpenStack && len(r.CloudConfig) > 0 {
 		problems = append(problems, errors.New("--cloud-config is only for --cloud=openstack"))
 	}
 	var err error

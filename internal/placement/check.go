@@ -3,6 +3,10 @@ package placement
 import (
 	"slices"
 
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+
 	"moorage.dev/moorage/internal/reason"
 )
 
@@ -112,9 +116,9 @@ type Suitability struct {
 	Free int
 }
 
-// Rate says how well a node suits the pod. A nil site has no merit.
+// Rate says how well a node suits the pod. One that is not known, or that is tainted to be avoided, has no merit.
 func (p *Plan) Rate(s *NodeInfo) Suitability {
-	if s == nil {
+	if s == nil || slices.ContainsFunc(s.node.Spec.Taints, p.avoids) {
 		return Suitability{}
 	}
 	var space [8]slot
@@ -139,4 +143,9 @@ func (p *Plan) Rate(s *NodeInfo) Suitability {
 		return Suitability{}
 	}
 	return m
+}
+
+func (p *Plan) avoids(taint corev1.Taint) bool {
+	return taint.Effect == corev1.TaintEffectPreferNoSchedule &&
+		!corev1helpers.TolerationsTolerateTaint(logr.Discard(), p.pod.Spec.Tolerations, &taint, true)
 }

@@ -45,6 +45,18 @@ func (p *Plan) Unheld() []Key {
 	return keys
 }
 
+// SharedClaim returns the first of the pod's single-node claims that nobody holds and another pod names too, or "".
+func (p *Plan) SharedClaim() (first string) {
+	other := func(pod *corev1.Pod) bool { return !samePod(pod, p.pod) && pod.Spec.NodeName == "" }
+	for _, n := range p.needs {
+		if name := n.use.ClaimName; n.exclusive && n.holder == nil && name != "" && (first == "" || name < first) &&
+			slices.ContainsFunc(p.cluster.PodsNaming(p.pod.Namespace, name), other) {
+			first = name
+		}
+	}
+	return first
+}
+
 // Behind makes Check refuse every node, because another pod on one of the Unheld disks is about to get its node.
 func (p *Plan) Behind(other *corev1.Pod) {
 	p.hopeless = new(reason.SharerFirst.Withf("node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.title(other)))

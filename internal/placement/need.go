@@ -108,7 +108,14 @@ func (p *Plan) addCandidates(n *need) {
 		addFitting(c.FreeVolumes(volume.ClassOf(claim)))
 	}
 	if class := c.Classes.Get("", volume.ClassOf(claim)); class != nil && class.Provisioner != noProvisioner {
-		n.add(p.reachOfClass(class), classAttacher(c, class))
+		r, driver := p.reachOfClass(class), classAttacher(c, class)
+		// EBS makes a clone in its source's zone, which the scheduler does not know.
+		if original := c.Claims.Get(claim.Namespace, volume.ClonedClaim(claim)); original != nil && driver == cloud.EBS {
+			if pv := c.Volumes.Get("", original.Spec.VolumeName); pv != nil {
+				r.zones = intersect(r.zones, p.zonesOf(pv, driver))
+			}
+		}
+		n.add(r, driver)
 	}
 }
 

@@ -71,7 +71,7 @@ func (p *Plan) meaningful(driver cloud.Driver, zones []cloud.Zone) []cloud.Zone 
 	for _, mapped := range p.options.ZoneMap {
 		known = append(known, mapped...)
 	}
-	if len(known) == 0 || driver == cloud.Cinder && !overlap(zones, known) {
+	if len(known) == 0 || driver == cloud.Cinder && (!overlap(zones, known) || len(p.options.ZoneMap) == 0 && p.cluster.WithoutTopology(driver)) {
 		return nil
 	}
 	return zones

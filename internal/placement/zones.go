@@ -24,6 +24,12 @@ func (p *Plan) Zones() []cloud.Zone {
 	return zones
 }
 
+// ZonesExclude reports whether a node is known to be outside the zones of one of the pod's existing volumes.
+func (p *Plan) ZonesExclude(node *corev1.Node) bool {
+	zones := zonesOfNode(node)
+	return len(zones) > 0 && slices.ContainsFunc(p.zonal(), func(n *need) bool { return !overlap(n.options[0].zones, zones) })
+}
+
 // zonal returns the needs whose volume exists, and is tied to zones.
 func (p *Plan) zonal() []*need {
 	var zonal []*need

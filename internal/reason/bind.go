@@ -20,6 +20,8 @@ var (
 	NodeSelected = routine("NodeSelected")
 	// BinderWoken means that a claim is touched so that stock's binder looks at it now.
 	BinderWoken = routine("BinderWoken")
+	// SchedulerWoken means that a claim is touched so that the scheduler tries its pod again.
+	SchedulerWoken = routine("SchedulerWoken")
 
 	// NoVolumeFits means that no volume fits the claim, and its class makes none.
 	NoVolumeFits = routine("FailedBinding")

@@ -22,6 +22,8 @@ var (
 	DiskNotShareable = trouble("DiskNotShareable")
 	// HintIgnored means that a claim has an annotation which only the stock Cinder driver acts on.
 	HintIgnored = trouble("HintIgnored")
+	// DoubtfulParameter means that a parameter of the claim's class has no effect, or another than with the stock driver.
+	DoubtfulParameter = trouble("DoubtfulParameter")
 	// DiskDiscarded means that a disk which never got a PV is deleted.
 	DiskDiscarded = routine("DiskDiscarded")
 	// DiskKept means that a disk whose claim is gone got a PV with policy Retain, as it may have been used.

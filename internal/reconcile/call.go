@@ -14,10 +14,10 @@ import (
 type Clients struct {
 	Cloud cloud.Provider
 	// API is for kinds that the cache does not hold.
-	API client.Reader
+	API client.Client
 }
 
-// Request is a call to the cloud, or a read that the cache cannot serve. T is its answer. Requests with the same String
+// Request is a call to the cloud, or to the API server about a kind that the cache does not hold. T is its answer. Requests with the same String
 // are the same request in a Record.
 type Request[T any] interface {
 	fmt.Stringer

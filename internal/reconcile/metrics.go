@@ -19,6 +19,11 @@ var steps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts
 	Help: "Live reads, API writes and cloud calls that the controllers made, by result: ok, conflict or error.",
 }, []string{"controller", "verb", "result"})
 
+var destructiveSteps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+	Name: "moorage_destructive_steps_total",
+	Help: "Steps that cannot be undone, by kind: delete-disk, start-scrub, force-detach, delete-pod or drop-disk-record.",
+}, []string{"controller", "kind"})
+
 var settling = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{
 	Name:    "moorage_settle_duration_seconds",
 	Help:    "How long an object took from needing something to having it, waits included.",

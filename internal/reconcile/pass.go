@@ -251,6 +251,7 @@ func (p *pass[K, S]) succeeded(ctx context.Context, step Step) {
 		p.conflicts = 0
 	}
 	if step.Harm != "" {
+		destructiveSteps.WithLabelValues(p.spec.Name, string(step.Harm)).Inc()
 		log = log.WithValues("destructive", string(step.Harm))
 	}
 	logStep(log, step)

@@ -18,6 +18,8 @@ const (
 	byZone   index = "zone"
 	byDriver index = "driver"
 	byPlace  index = "place"
+	// byTopology has the drivers that publish topology keys.
+	byTopology index = "topology"
 )
 
 // Cluster is a store for each kind that Moorage reads. trim.go says which fields are kept.
@@ -62,7 +64,7 @@ func New(objects ...Object) *Cluster {
 			byDisk:   func(va *storagev1.VolumeAttachment) []string { return diskKeys(declaredDisk(va)) },
 		}),
 		Classes:    newStore[*storagev1.StorageClass](trimMeta, nil),
-		CSINodes:   newStore(trimMeta, indexers[*storagev1.CSINode]{byDriver: driverKeys}),
+		CSINodes:   newStore(trimMeta, indexers[*storagev1.CSINode]{byDriver: driverKeys, byTopology: topologyKeys}),
 		Drivers:    newStore[*storagev1.CSIDriver](trimMeta, nil),
 		ConfigMaps: newStore(trimMeta, indexers[*corev1.ConfigMap]{byNamespace: namespaceKeys[*corev1.ConfigMap]}),
 	}

@@ -92,6 +92,16 @@ func driverKeys(csiNode *storagev1.CSINode) []string {
 	return names
 }
 
+func topologyKeys(csiNode *storagev1.CSINode) []string {
+	var names []string
+	for _, driver := range csiNode.Spec.Drivers {
+		if len(driver.TopologyKeys) > 0 {
+			names = append(names, driver.Name)
+		}
+	}
+	return names
+}
+
 func attachmentVolumeKeys(va *storagev1.VolumeAttachment) []string {
 	if va.Spec.Source.PersistentVolumeName == nil {
 		return nil

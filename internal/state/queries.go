@@ -59,6 +59,11 @@ func (c *Cluster) IsCSI(driver cloud.Driver) bool {
 		slices.Contains(c.CSINodes.items.keys(byDriver), string(driver))
 }
 
+// WithoutTopology reports whether a driver runs on some nodes, and publishes topology keys on none.
+func (c *Cluster) WithoutTopology(driver cloud.Driver) bool {
+	return slices.Contains(c.CSINodes.items.keys(byDriver), string(driver)) && !slices.Contains(c.CSINodes.items.keys(byTopology), string(driver))
+}
+
 // VolumesNaming returns the PVs whose claimRef has this name, whatever its UID.
 func (c *Cluster) VolumesNaming(namespace, claim string) []*corev1.PersistentVolume {
 	return c.Volumes.by(byClaim, key(namespace, claim))

@@ -16,6 +16,9 @@ import (
 
 const uniqueNamePrefix = "kubernetes.io/csi/"
 
+// AttachWhenInitialized is the volume attribute that keeps a disk from being reported attached until it has all its blocks.
+const AttachWhenInitialized = "blockattachuntilinitialized"
+
 // Disk is a volume as its CSI driver and the kubelet know it. Several PVs and pods may name one disk.
 type Disk struct {
 	Driver cloud.Driver
@@ -41,6 +44,11 @@ func (d Disk) Canonical() Disk {
 
 // CloudID is the disk's name in its cloud's API.
 func (d Disk) CloudID() cloud.DiskID { return cloud.DiskID(d.Canonical().Handle) }
+
+// NodeLocal reports whether the handle is the stock EBS driver's for a device that each node has of its own.
+func (d Disk) NodeLocal() bool {
+	return d.Driver == cloud.EBS && strings.HasPrefix(d.Handle, "local-ebs://")
+}
 
 // UniqueName is the disk's name in a Node's volumesAttached and volumesInUse.
 func (d Disk) UniqueName() corev1.UniqueVolumeName {
@@ -109,7 +117,7 @@ func MultiAttach(pv *corev1.PersistentVolume) bool {
 		return false
 	}
 	csi, modes := pv.Spec.CSI, pv.Spec.AccessModes
-	if csi == nil || cloud.Driver(csi.Driver) != cloud.EBS && cloud.Driver(csi.Driver) != cloud.Cinder {
+	if csi == nil || cloud.Driver(csi.Driver) != cloud.EBS && cloud.Driver(csi.Driver) != cloud.Cinder || DiskOf(pv).NodeLocal() {
 		return true
 	}
 	block := ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock

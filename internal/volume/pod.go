@@ -1,11 +1,14 @@
 package volume
 
 import (
+	"bytes"
+	"encoding/json"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
 )
 
 // ReasonMachineOff is in the status of a pod that the failover duty has failed. Its containers' states are out of date.
@@ -81,4 +84,30 @@ func SelectedNode(claim *corev1.PersistentVolumeClaim) string {
 		return ""
 	}
 	return claim.Annotations[storagehelpers.AnnSelectedNode]
+}
+
+// ClonedClaim returns the name of the claim that an unbound claim is to be a clone of, or "".
+func ClonedClaim(claim *corev1.PersistentVolumeClaim) string {
+	source := claim.Spec.DataSource
+	if source == nil || source.Kind != "PersistentVolumeClaim" || ptr.Deref(source.APIGroup, "") != "" || claim.Spec.VolumeName != "" {
+		return ""
+	}
+	return source.Name
+}
+
+// DecodePod reads a pod's JSON. It keeps the scheduling group of Kubernetes 1.35 too, which was called workloadRef.
+func DecodePod(data []byte, pod *corev1.Pod) error {
+	if err := json.Unmarshal(data, pod); err != nil || !bytes.Contains(data, []byte(`"workloadRef"`)) {
+		return err
+	}
+	var older struct {
+		Spec struct {
+			WorkloadRef *struct{ Name, PodGroup, PodGroupReplicaKey string }
+		}
+	}
+	err := json.Unmarshal(data, &older)
+	if ref := older.Spec.WorkloadRef; ref != nil {
+		pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new(ref.Name + "/" + ref.PodGroup + "/" + ref.PodGroupReplicaKey)}
+	}
+	return err
 }

@@ -4,14 +4,26 @@ mode: beside
 duties: [bind, recycle]
 # none, aws or openstack.
 cloud: none
-# The cluster's name in the tags of its disks. Use the stock driver's. Required with a cloud.
-clusterID: ""
-# Tags for every new disk. Use the stock driver's.
-extraTags: {}
 # For each Cinder zone, the Nova zones that reach it, or ["*"].
 zoneMap: {}
-# The namespace of the stock driver's controller.
+
+# These must match the stock driver's controller. moorage doctor prints them.
+# The cluster's name in the tags of its disks. Required with a cloud.
+clusterID: ""
+# False where the stock EBS driver has no cluster ID.
+tagClusterID: true
+# Tags for every new disk.
+extraTags: {}
+# Leaves out a tag that cannot be used, and makes the disk all the same.
+warnOnInvalidTag: false
+# Tags each disk with the names of its claim and its PV.
+extraCreateMetadata: true
+# The filesystem of a class that names none.
+defaultFSType: ext4
+volumeNamePrefix: pvc
+# Where the stock sidecars keep their Leases, and the attacher its own if that is elsewhere.
 sidecarLeaseNamespace: kube-system
+attacherLeaseNamespace: ""
 
 image:
   # make image builds it. Push it to a registry that your nodes can reach.
@@ -22,6 +34,8 @@ imagePullSecrets: []
 
 aws:
   region: ""
+  # EC2's URL, where the stock driver has AWS_EC2_ENDPOINT.
+  endpoint: ""
   # The IAM role of the service account (IRSA). EKS Pod Identity needs nothing here.
   roleARN: ""
 credentials:
@@ -79,6 +93,8 @@ replicas: 2
 resources:
   requests: {cpu: 100m, memory: 256Mi}
 priorityClassName: system-cluster-critical
+# Gives Moorage's requests the priority in a busy API server that kube-controller-manager's have.
+flowSchemas: true
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

@@ -12,6 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -51,6 +52,9 @@ func (b *Bed) Get(object client.Object) {
 func (b *Bed) Refresh(object client.Object) error {
 	// Decoding over the old value would keep the fields that have been cleared since.
 	fresh := reflect.New(reflect.TypeOf(object).Elem())
+	if custom, is := fresh.Interface().(*unstructured.Unstructured); is {
+		custom.SetGroupVersionKind(object.GetObjectKind().GroupVersionKind())
+	}
 	err := b.Client.Get(b.t.Context(), client.ObjectKeyFromObject(object), fresh.Interface().(client.Object))
 	if err == nil {
 		adopt(object, fresh.Interface().(client.Object))

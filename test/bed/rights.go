@@ -27,8 +27,10 @@ func (r *rig) grant(flags map[string]string, first bool) error {
 	r.rights.mu.Lock()
 	defer r.rights.mu.Unlock()
 	components := cmp.Or(flags["components"], "extender")
-	values := fmt.Sprintf("{mode: %s, duties: [%s], cloud: %s, clusterID: test, recycle: {namespace: %q}, secondScheduler: {enabled: %t, image: none}}",
+	values := fmt.Sprintf("{mode: %s, duties: [%s], cloud: %s, clusterID: test, recycle: {namespace: %q}, "+
+		"sidecarLeaseNamespace: %q, attacherLeaseNamespace: %q, secondScheduler: {enabled: %t, image: none}}",
 		flags["mode"], cmp.Or(flags["duties"], "bind,recycle"), cmp.Or(flags["cloud"], "none"), flags["scrub-namespace"],
+		cmp.Or(flags["sidecar-lease-namespace"], "kube-system"), flags["attacher-lease-namespace"],
 		strings.Contains(components, "extender") || flags["second-scheduler"] != "")
 	if flags["kubeconfig"] != r.rights.kubeconfig || values == r.rights.values || !first && r.rights.values != "" {
 		return nil

@@ -48,12 +48,13 @@ type Cluster struct {
 	probes        *http.Client
 	apiServerArgs []string
 
-	mu          sync.Mutex
-	processes   []*process.Process
-	controllers *process.Process
-	apiServer   *process.Process
-	etcd        *process.Process
-	etcdArgs    []string
+	mu                 sync.Mutex
+	processes          []*process.Process
+	controllers        *process.Process
+	controllersAddress string
+	apiServer          *process.Process
+	etcd               *process.Process
+	etcdArgs           []string
 }
 
 // Start returns once the control plane is ready. The context bounds the start only.

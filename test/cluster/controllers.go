@@ -21,6 +21,8 @@ type Controllers struct {
 	Binder, AttachDetach bool
 	// Only leaves out all that is not named here, so that the process's cost is theirs.
 	Only bool
+	// All runs every other controller that is on by default.
+	All bool
 	// Unthrottled lifts the limit of 20 requests a second for each controller.
 	Unthrottled bool
 	// More names further controllers, such as "node-lifecycle-controller" or "resourcequota-controller".
@@ -49,11 +51,14 @@ func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers)
 	if !controllers.Only {
 		names = append(names, baseControllers...)
 	}
-	if controllers.Binder {
-		names = append(names, "persistentvolume-binder-controller")
+	if controllers.All {
+		names = append(names, "*")
 	}
-	if controllers.AttachDetach {
-		names = append(names, "persistentvolume-attach-detach-controller")
+	for name, on := range map[string]bool{"persistentvolume-binder-controller": controllers.Binder, "persistentvolume-attach-detach-controller": controllers.AttachDetach} {
+		if !on {
+			name = "-" + name
+		}
+		names = append(names, name)
 	}
 	kubeconfig, err := c.WriteKubeconfig(c.credentials.config(c.Config.Host, controllersUser))
 	if err != nil {
@@ -81,8 +86,15 @@ func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers)
 	p, err := c.serveProgram(ctx, program, address, "/healthz", append(args, controllers.Args...))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.controllers = p
+	c.controllers, c.controllersAddress = p, address
 	return err
+}
+
+// ControllersMetrics returns kube-controller-manager's page at /metrics. Its Args must allow that path to all.
+func (c *Cluster) ControllersMetrics(ctx context.Context) (string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return process.Get(ctx, c.probes, "https://"+c.controllersAddress+"/metrics")
 }
 
 // ControllersPID is the process of the last kube-controller-manager that was started.

@@ -17,6 +17,9 @@ var actionsOf = map[string][]string{
 	"Attach": {"AttachVolume", "DescribeInstances"}, "Detach": {"DetachVolume"},
 }
 
+// keyRights are what EC2 uses in its caller's name for a disk with a customer's key.
+var keyRights = []string{"kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncrypt*"}
+
 func set(lists ...[]string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
 }
@@ -53,7 +56,9 @@ func TestPoliciesAreMinimal(t *testing.T) {
 		var called []string
 		inspect(t, func(node ast.Node) {
 			if s, is := node.(*ast.SelectorExpr); is && nameOf(s.X) != "config" {
-				called = append(called, actionsOf[s.Sel.Name]...)
+				if called = append(called, actionsOf[s.Sel.Name]...); s.Sel.Name == "CreateDisk" || s.Sel.Name == "Attach" {
+					called = append(called, keyRights...)
+				}
 			}
 		}, append(dirs, always...)...)
 		if got := set(allowed("read"), allowed(name)); !slices.Equal(got, set(called)) {

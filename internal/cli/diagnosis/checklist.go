@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 )
 
 // Level is how an item of a checklist came out.
@@ -27,6 +29,8 @@ type Item struct {
 // Checklist is the answer of moorage doctor and of moorage uninstall.
 type Checklist struct {
 	Items []Item `json:"items"`
+	// Values is set by moorage doctor if it has found the stock controller.
+	Values *ChartValues `json:"values,omitempty"`
 }
 
 // Add appends an item. One that is not OK has a fix.
@@ -47,6 +51,13 @@ func (c *Checklist) Text(style Style) string {
 		fmt.Fprintf(&out, "%s  %s: %s\n", style.paint(shades[item.Level], fmt.Sprintf("%-7s", item.Level)), item.Topic, Printable(item.Message))
 		if item.Fix != "" {
 			fmt.Fprintf(&out, "         Fix: %s\n", Printable(item.Fix))
+		}
+	}
+	if c.Values != nil {
+		text, _ := yaml.Marshal(c.Values) // Plain data always encodes.
+		out.WriteString("\n# The chart values that match the stock controller:\n")
+		for line := range strings.Lines(string(text)) {
+			out.WriteString(Printable(strings.TrimSuffix(line, "\n")) + "\n")
 		}
 	}
 	return out.String()

@@ -59,8 +59,12 @@ func Run(ctx context.Context, options Options) (*diagnosis.Checklist, error) {
 	}
 	v.stockControllers(ctx)
 	v.storage()
+	controller := v.findController()
+	if controller != nil {
+		v.Values = controller.values(v.settings.ClusterID)
+	}
 	if v.settings.Cloud != config.NoCloud {
-		v.sidecars(ctx)
+		v.sidecars(ctx, controller)
 		v.nodePlugins()
 		v.zones()
 		v.credentials(ctx)

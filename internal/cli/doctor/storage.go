@@ -1,6 +1,8 @@
 package doctor
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -10,6 +12,7 @@ import (
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -29,10 +32,16 @@ func (v *checker) storage() {
 		if !v.settings.Does(config.Provision) || volume.DriverOf(sc.Provisioner) != v.settings.Cloud.Driver() {
 			continue
 		}
-		if _, err := class.Parse(sc); err != nil {
+		switch parsed, err := v.settings.Classes().Parse(sc); {
+		case err != nil:
 			v.Add(topic, diagnosis.Failure, "Create the class again without that, or leave the duty provision to stock", "%v", err)
+		case parsed.Usable() != nil:
+			v.Add(topic, diagnosis.Warning, "Create the class again, unless its claims have a VolumeAttributesClass that mends that", "%v", parsed.Usable())
+		case parsed.Warning() != "":
+			v.Add(topic, diagnosis.Warning, "Create the class again, so that it says what you mean", "%s", parsed.Warning())
 		}
 	}
+	v.unsupported(topic)
 	flag(diagnosis.Failure, "Use a CSI driver for them, or --mode=beside", "replace mode provisions no class of an in-tree plugin that has no CSI driver",
 		namesWhere(classes, func(sc *storagev1.StorageClass) bool {
 			return replace && sc.Provisioner != "kubernetes.io/no-provisioner" && strings.HasPrefix(string(volume.DriverOf(sc.Provisioner)), "kubernetes.io/")
@@ -51,6 +60,43 @@ func (v *checker) storage() {
 		}))
 	if len(v.Items) == before {
 		v.Add(topic, diagnosis.OK, "", "all %d classes and %d volumes can be served", len(classes), len(volumes))
+	}
+}
+
+// unsupported names what only the stock driver serves, if Moorage is to have the duty that it needs.
+func (v *checker) unsupported(topic string) {
+	traits := providers.Of(v.settings.Cloud.Driver())
+	if traits == nil {
+		return
+	}
+	type finding struct {
+		duty config.Duty
+		what string
+	}
+	found := map[finding][]string{}
+	note := func(duty config.Duty, what, name string) {
+		if key := (finding{duty, what}); what != "" && v.settings.Does(duty) {
+			found[key] = append(found[key], name)
+		}
+	}
+	for _, pv := range v.api.Volumes.List() {
+		note(config.Attach, traits.UnsupportedVolume(pv), "pv/"+pv.Name)
+		if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+			note(config.Provision, traits.UnsupportedVolume(pv), "pv/"+pv.Name)
+		}
+	}
+	for _, node := range v.api.Nodes.List() {
+		note(config.Provision, traits.UnsupportedNode(node.Labels), "node/"+node.Name)
+		note(config.Attach, traits.Unsupported(nil, v.instanceOf(node)), "node/"+node.Name)
+	}
+	for _, sc := range v.api.Classes.List() {
+		parsed, _ := v.settings.Classes().Parse(sc)
+		if i := slices.IndexFunc(parsed.Places(), func(p class.Segments) bool { return traits.UnsupportedNode(p) != "" }); i >= 0 {
+			note(config.Provision, traits.UnsupportedNode(parsed.Places()[i]), "storageclass/"+sc.Name)
+		}
+	}
+	for _, f := range slices.SortedFunc(maps.Keys(found), func(a, b finding) int { return cmp.Or(cmp.Compare(a.duty, b.duty), cmp.Compare(a.what, b.what)) }) {
+		v.Add(topic, diagnosis.Failure, "Leave the duty "+string(f.duty)+" to stock", "the duty %s does not serve %s: %s", f.duty, f.what, diagnosis.Some(found[f]))
 	}
 }
 
@@ -85,7 +131,7 @@ func (v *checker) zones() {
 		return
 	}
 	for _, sc := range v.api.Classes.List() {
-		if parsed, err := class.Parse(sc); err == nil && parsed.Driver == cloud.Cinder && parsed.Availability != "" {
+		if parsed, err := v.settings.Classes().Parse(sc); err == nil && parsed.Driver == cloud.Cinder && parsed.Availability != "" {
 			v.reachable(parsed.Availability, "class "+sc.Name)
 		}
 	}
@@ -93,7 +139,7 @@ func (v *checker) zones() {
 
 func (v *checker) reachable(zone cloud.Zone, user string) {
 	reach := v.settings.ZoneMap.Reach(cloud.Cinder, zone)
-	if reach != nil && !slices.ContainsFunc(v.api.Nodes.List(), func(node *corev1.Node) bool { return slices.Contains(reach, volume.NodeZone(node)) }) {
+	if reach != nil && !v.api.WithoutTopology(cloud.Cinder) && !slices.ContainsFunc(v.api.Nodes.List(), func(node *corev1.Node) bool { return slices.Contains(reach, volume.NodeZone(node)) }) {
 		v.Add("zones", diagnosis.Failure, "Set --zone-map="+string(zone)+"=NOVA_ZONE,..., or =* where the stock driver has ignore-volume-az",
 			"%s is in Cinder zone %q, which no node is known to reach", user, zone)
 	}

@@ -11,9 +11,9 @@ import (
 
 // Options are the provider's settings.
 type Options struct {
-	// ConfigFile is the stock driver's cloud.conf, or a clouds.yaml. Without it, clouds.yaml is
-	// looked for in the usual places, and then the OS_* variables are read.
-	ConfigFile string
+	// ConfigFiles are the stock driver's cloud.conf, of which a later one overrides an earlier, or one clouds.yaml. Without
+	// any, clouds.yaml is looked for in the usual places, and then the OS_* variables are read.
+	ConfigFiles []string
 }
 
 // Provider talks to one project in one region.
@@ -29,10 +29,10 @@ var _ cloud.Provider = (*Provider)(nil)
 // New checks the settings, and makes no call: whatever Keystone does, all that needs no cloud must start. The first
 // request logs in, and fails with the cause if it cannot.
 func New(opts Options) (*Provider, error) {
-	if _, err := loadAccount(opts.ConfigFile); err != nil {
+	if _, err := loadAccount(opts.ConfigFiles...); err != nil {
 		return nil, err
 	}
-	return &Provider{session: newSession(opts.ConfigFile)}, nil
+	return &Provider{session: newSession(opts.ConfigFiles)}, nil
 }
 
 // Driver implements cloud.Provider.

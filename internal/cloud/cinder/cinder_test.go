@@ -33,7 +33,7 @@ func newBench(t *testing.T) *bench {
 	t.Parallel()
 	fake := openstack.New()
 	t.Cleanup(fake.Close)
-	b := &bench{T: t, fake: fake, conf: saved(t, fake.CloudConf())}
+	b := &bench{T: t, fake: fake, conf: saved(t, fake.CloudConf())[0]}
 	b.disk, b.server = cloud.DiskID(fake.AddDisk("a", 1, nil)), cloud.InstanceID(fake.AddInstance("a"))
 	b.restart()
 	b.want(b.read(), "", "") // It logs in.
@@ -42,13 +42,13 @@ func newBench(t *testing.T) *bench {
 
 func (b *bench) restart() {
 	var err error
-	b.Provider, err = New(Options{ConfigFile: b.conf})
+	b.Provider, err = New(Options{ConfigFiles: []string{b.conf}})
 	b.want(err, "", "")
 }
 
 // firstCall returns how the first request of a new provider fails.
 func firstCall(t *testing.T, configFile string) error {
-	provider, err := New(Options{ConfigFile: configFile})
+	provider, err := New(Options{ConfigFiles: []string{configFile}})
 	if err != nil {
 		t.Fatalf("it does not start: %v", err)
 	}
@@ -304,7 +304,7 @@ func TestTheRegionIsNeverGuessed(t *testing.T) {
 	b.restart()
 	b.want(b.read(), "", "")
 	for _, region := range []string{"", "Fourth"} {
-		err := firstCall(t, saved(t, strings.Replace(b.fake.CloudConf(), openstack.Region, region, 1)))
+		err := firstCall(t, saved(t, strings.Replace(b.fake.CloudConf(), openstack.Region, region, 1))[0])
 		b.want(err, cloud.Denied, `["Other" "RegionOne" "Third"]: set region`)
 	}
 }
@@ -312,7 +312,7 @@ func TestTheRegionIsNeverGuessed(t *testing.T) {
 func TestAProxysNotFoundProvesNothing(t *testing.T) {
 	b := newBench(t)
 	b.fake.Configure(func(s *openstack.Settings) { s.Regions = []string{"Other"} }) // whose paths lead nowhere
-	b.conf = saved(t, strings.Replace(b.fake.CloudConf(), openstack.Region, "Other", 1))
+	b.conf = saved(t, strings.Replace(b.fake.CloudConf(), openstack.Region, "Other", 1))[0]
 	b.restart()
 	_, err := b.Instances(b.Context(), []cloud.InstanceID{b.server})
 	for _, err := range []error{err, b.read(), b.detach(), b.DeleteDisk(b.Context(), b.disk)} {
@@ -327,7 +327,7 @@ func TestAnEchoedSecretIsNotRepeated(t *testing.T) {
 			w.WriteHeader(http.StatusBadRequest)
 			fmt.Fprintf(w, format, body)
 		}))
-		err := firstCall(t, saved(t, strings.Replace(cleanConf, address, keystone.URL, 1)))
+		err := firstCall(t, saved(t, strings.Replace(cleanConf, address, keystone.URL, 1))[0])
 		if keystone.Close(); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error without the password", err)
 		}

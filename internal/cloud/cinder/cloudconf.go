@@ -11,13 +11,17 @@ import (
 var (
 	sectionLine = regexp.MustCompile(`^\[\s*([\w-]+)\s*(?:"([^"]*)")?\s*\]\s*(?:[;#].*)?$`)
 	settingLine = regexp.MustCompile(`^([\w-]+)[\s\pZ]*(?:[=:](.*)|[;#].*)?$`)
+	secretLine  = regexp.MustCompile(`(?i)^[\w-]*(password|secret)\s*[=:][^"]*$`)
+	assignment  = regexp.MustCompile(`^[\w-]+\s*[=:]\s*[^=\s]`)
 	escapes     = map[rune]rune{'\\': '\\', 'n': '\n', 't': '\t', 'b': '\b'}
 )
 
-// parseCloudConf returns the [Global] section of the stock driver's cloud.conf, or else the [Global "name"] one.
-// The format is git-config's. Other sections belong to other programs, which share the file.
-func parseCloudConf(text, name string) (settings, error) {
-	globals := map[string]settings{}
+// cloudConf has the [Global] and [Global "name"] sections of the stock driver's cloud.conf, by name. Other sections belong
+// to other programs, which share the file.
+type cloudConf map[string]settings
+
+// read adds a file, in git-config's format.
+func (globals cloudConf) read(text string) error {
 	var section settings
 	lines := strings.Split(text, "\n")
 	for i := 0; i < len(lines); i++ {
@@ -33,27 +37,37 @@ func parseCloudConf(text, name string) (settings, error) {
 			}
 			continue
 		}
-		for strings.HasSuffix(line, `\`) && i+1 < len(lines) {
+		for strings.HasSuffix(line, `\`) && i+1 < len(lines) && !endsSecret(line, lines[i+1]) {
 			i++
 			line = strings.TrimSuffix(line, `\`) + strings.TrimRightFunc(lines[i], unicode.IsSpace)
 		}
 		setting := settingLine.FindStringSubmatch(line)
 		if setting == nil {
-			return nil, fmt.Errorf("line %d is neither [Section] nor key = value", number)
+			return fmt.Errorf("line %d is neither [Section] nor key = value", number)
 		}
 		if section == nil {
-			return nil, fmt.Errorf("line %d is outside any section: put [Global] above it", number)
+			return fmt.Errorf("line %d is outside any section: put [Global] above it", number)
 		}
 		value, closed := unquote(setting[2])
 		if !closed {
-			return nil, fmt.Errorf(`line %d opens a quote and does not close it: write a quote inside a value as \"`, number)
+			return fmt.Errorf(`line %d opens a quote and does not close it: write a quote inside a value as \"`, number)
 		}
 		if !strings.ContainsAny(line, "=:") {
 			value = "true"
 		}
 		section.set(setting[1], value)
 	}
+	return nil
+}
 
+// endsSecret reports whether a line's final backslash is the last character of a password, and does not join the next line.
+func endsSecret(line, next string) bool {
+	next = strings.TrimSpace(next)
+	return secretLine.MatchString(line) && (next == "" || next[0] == '#' || next[0] == ';' || sectionLine.MatchString(next) || assignment.MatchString(next))
+}
+
+// global returns the section of that name, or else the one without a name, or else the only one.
+func (globals cloudConf) global(name string) (settings, error) {
 	if len(globals) == 0 {
 		return nil, errors.New("it has no [Global] section")
 	}

@@ -21,9 +21,9 @@ const maxFileSize = 1 << 20
 
 var looksLikeCloudsYAML = regexp.MustCompile(`(?mi)^[\s{]*["']?clouds["']?\s*:`)
 
-// loadAccount reads the file that was named, else clouds.yaml, else the environment. No error quotes a secret.
-func loadAccount(configFile string) (account, error) {
-	s, source, err := loadSettings(configFile)
+// loadAccount reads the files that were named, else clouds.yaml, else the environment. No error quotes a secret.
+func loadAccount(configFiles ...string) (account, error) {
+	s, source, err := loadSettings(configFiles)
 	if err != nil {
 		return account{}, fmt.Errorf("OpenStack settings: %w", err)
 	}
@@ -34,11 +34,11 @@ func loadAccount(configFile string) (account, error) {
 	return acct, nil
 }
 
-func loadSettings(configFile string) (s settings, source string, err error) {
+func loadSettings(configFiles []string) (s settings, source string, err error) {
 	env := environment()
-	if configFile != "" {
-		s, err = readConfigFile(configFile, env)
-		return s, configFile, err
+	if len(configFiles) > 0 {
+		s, err = readConfigFiles(configFiles, env)
+		return s, strings.Join(configFiles, ", "), err
 	}
 	// As for the openstack command, a clouds.yaml that nobody chose does not beat a sourced openrc.
 	if env["cloud"] == "" && env["client-config-file"] == "" && env["auth-url"] != "" {
@@ -52,15 +52,24 @@ func loadSettings(configFile string) (s settings, source string, err error) {
 	return s, path, err
 }
 
-func readConfigFile(path string, env settings) (settings, error) {
-	text, err := readText(path)
-	if err != nil {
-		return nil, err
+func readConfigFiles(paths []string, env settings) (settings, error) {
+	conf := cloudConf{}
+	for _, path := range paths {
+		text, err := readText(path)
+		switch isYAML := looksLikeCloudsYAML.MatchString(text); {
+		case err != nil:
+			return nil, err
+		case isYAML && len(paths) > 1:
+			return nil, fmt.Errorf("%s is a clouds.yaml, which cannot be combined with other files", path)
+		case isYAML:
+			return readCloudsYAML(path, env["cloud"], env)
+		}
+		if err := conf.read(text); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
 	}
-	if looksLikeCloudsYAML.MatchString(text) {
-		return readCloudsYAML(path, env["cloud"], env)
-	}
-	s, err := parseCloudConf(text, env["cloud"])
+	path := strings.Join(paths, ", ")
+	s, err := conf.global(env["cloud"])
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -87,7 +88,7 @@ func TestEveryWayToWriteTheSameAccount(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inHome(t, c.files, c.env...)
-			got, err := loadAccount(saved(t, c.conf))
+			got, err := loadAccount(saved(t, c.conf)...)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -102,16 +103,24 @@ func TestEveryWayToWriteTheSameAccount(t *testing.T) {
 	}
 }
 
+func TestALaterFileAddsToAnEarlierOne(t *testing.T) {
+	inHome(t, nil)
+	got, err := loadAccount(slices.Concat(saved(t, cleanConf), saved(t, "[Global]\npassword = newer\n"))...)
+	if err != nil || got.auth.Username != "ann" || got.auth.Password != "newer" {
+		t.Errorf("got user %q with password %q, and error %v", got.auth.Username, got.auth.Password, err)
+	}
+}
+
 // saved returns the path of a file with that content, or no path for none.
-func saved(t *testing.T, content string) string {
+func saved(t *testing.T, content string) []string {
 	if content == "" {
-		return ""
+		return nil
 	}
 	path := filepath.Join(t.TempDir(), "cloud.conf")
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return path
+	return []string{path}
 }
 
 func TestSecretsAreReadAsWritten(t *testing.T) {
@@ -121,11 +130,13 @@ func TestSecretsAreReadAsWritten(t *testing.T) {
 		{cleanConf, `"a\"b\\c"`, `a"b\c`},
 		{cleanConf, `'a=b:c'`, `'a=b:c'`},
 		{cleanConf, `pä ss`, `pä ss`},
+		{cleanConf, `abc\`, `abc\`},
+		{cleanConf, `"abc\\"`, `abc\`},
 		{cleanYAML, `007`, `007`},
 		{cleanYAML, `yes`, `yes`},
 		{cleanYAML, `'"a" '`, `"a" `},
 	} {
-		got, err := loadAccount(saved(t, strings.Replace(c.file, "hunter2", c.written, 1)))
+		got, err := loadAccount(saved(t, strings.Replace(c.file, "hunter2", c.written, 1))...)
 		if err != nil || got.auth.Password != c.want {
 			t.Errorf("%s was read as %q (%v), want %q", c.written, got.auth.Password, err, c.want)
 		}
@@ -194,7 +205,7 @@ func TestBadSettingsNameTheCauseAndNoSecret(t *testing.T) {
 		cleanYAML + "  test: {}\n":           `["prod" "test"]: set OS_CLOUD`,
 		"clouds: &a {b: {auth: *a, <<: *a}}": "cloud.conf",
 	} {
-		_, err := loadAccount(saved(t, content))
+		_, err := loadAccount(saved(t, content)...)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.80q: got %v, want %q and no secret", content, err, want)
 		}

@@ -54,7 +54,7 @@ func describe(v volumes.Volume, suspects holders, inNova func(server string) boo
 		MultiAttach: v.Multiattach,
 		Tags:        v.Metadata,
 		Created:     v.CreatedAt,
-		Source:      cmp.Or(v.SourceVolID, v.SnapshotID, v.Metadata["src_backup_id"]),
+		Source:      cmp.Or(v.SourceVolID, v.SnapshotID, v.Metadata[backupKey]),
 	}
 	for _, server := range slices.Sorted(maps.Keys(suspects)) {
 		a := cloud.Attachment{Instance: cloud.InstanceID(server), State: cloud.Detaching}

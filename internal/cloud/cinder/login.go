@@ -31,8 +31,8 @@ type services struct {
 }
 
 // logIn reads the settings anew, so that a rotated Secret is taken up without a restart.
-func logIn(ctx context.Context, configFile string) (*services, *cloud.Error) {
-	acct, err := loadAccount(configFile)
+func logIn(ctx context.Context, configFiles []string) (*services, *cloud.Error) {
+	acct, err := loadAccount(configFiles...)
 	if err != nil {
 		return nil, &cloud.Error{Kind: cloud.Denied, Op: opLogIn, Message: err.Error()}
 	}

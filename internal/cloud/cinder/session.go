@@ -52,9 +52,9 @@ var (
 
 // session keeps a token fresh, and sends calls with it.
 type session struct {
-	configFile string
-	limits     map[limitGroup]*ratelimit.Limit
-	current    atomic.Pointer[loginResult]
+	configFiles []string
+	limits      map[limitGroup]*ratelimit.Limit
+	current     atomic.Pointer[loginResult]
 	// loggingIn is a lock that a caller can stop waiting for.
 	loggingIn chan struct{}
 }
@@ -67,8 +67,8 @@ type loginResult struct {
 }
 
 // newSession starts from generous limits, since OpenStack publishes none. They shrink when a gateway throttles.
-func newSession(configFile string) *session {
-	s := &session{configFile: configFile, loggingIn: make(chan struct{}, 1), limits: map[limitGroup]*ratelimit.Limit{
+func newSession(configFiles []string) *session {
+	s := &session{configFiles: configFiles, loggingIn: make(chan struct{}, 1), limits: map[limitGroup]*ratelimit.Limit{
 		cinderReads: ratelimit.New(200, 50), cinderChanges: ratelimit.New(60, 10),
 		novaReads: ratelimit.New(200, 50), novaChanges: ratelimit.New(60, 10),
 	}}
@@ -133,7 +133,7 @@ func (g *loginResult) usable(rejected *services) bool {
 func (s *session) renew(ctx context.Context, old *loginResult) *loginResult {
 	loginCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	fresh, failure := logIn(loginCtx, s.configFile)
+	fresh, failure := logIn(loginCtx, s.configFiles)
 	g := &loginResult{services: old.services, failure: failure, renewAt: time.Now().Add(loginPause)}
 	if failure == nil {
 		// Early, because Nova goes on using the token after its reply. The floor is for a clock that is wrong.

@@ -14,25 +14,39 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
+// backupKey is where a volume's metadata names the backup that it was restored from.
+const backupKey = "src_backup_id"
+
 // CreateDisk implements cloud.Provider. Cinder has no idempotency key and names are not unique, so after an
 // Unclear error the caller must look for the disk by name.
 func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.DiskID, error) {
 	if spec.IOPS != 0 || spec.Throughput != 0 || spec.InitializationRate != 0 || spec.Encrypted || spec.KMSKey != "" {
 		return "", &cloud.Error{Kind: cloud.Invalid, Op: createVolume.op, Message: "speed and encryption come from the volume type, and cannot be set on a volume"}
 	}
+	options := volumes.CreateOpts{
+		Name:             spec.Name,
+		Size:             int(spec.SizeGiB),
+		AvailabilityZone: string(spec.Zone),
+		VolumeType:       spec.Type,
+		Metadata:         spec.Tags,
+		SnapshotID:       string(spec.Snapshot),
+		SourceVolID:      string(spec.CloneOf),
+	}
 	var created *volumes.Volume
-	failure := p.session.do(ctx, createVolume, func(ctx context.Context, s *services) (err error) {
-		created, err = volumes.Create(ctx, s.cinder, volumes.CreateOpts{
-			Name:             spec.Name,
-			Size:             int(spec.SizeGiB),
-			AvailabilityZone: string(spec.Zone),
-			VolumeType:       spec.Type,
-			Metadata:         spec.Tags,
-			SnapshotID:       string(spec.Snapshot),
-			SourceVolID:      string(spec.CloneOf),
-		}, nil).Extract()
+	create := func(ctx context.Context, s *services) (err error) {
+		created, err = volumes.Create(ctx, s.cinder, options, nil).Extract()
 		return err
-	})
+	}
+	failure := p.session.do(ctx, createVolume, create)
+	if noSnapshot := failure; spec.Snapshot != "" && failure != nil && failure.Code == notFound && says(failure, "snapshot") {
+		// The stock snapshotter's handle does not tell a backup from a snapshot. Cinder itself notes the backup only once it
+		// is restored, and a search after a lost reply must know the volume before that.
+		options.SnapshotID, options.BackupID, options.Metadata = "", options.SnapshotID, map[string]string{backupKey: options.SnapshotID}
+		maps.Copy(options.Metadata, spec.Tags)
+		if failure = p.session.do(ctx, createVolume, create); failure != nil && failure.Code == notFound {
+			failure.Message = noSnapshot.Message + " " + failure.Message
+		}
+	}
 	switch {
 	case failure == nil && created.ID != "":
 		return cloud.DiskID(created.ID), nil

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ const (
 	nameTag    = "CSIVolumeName"
 	managedTag = "ebs.csi.aws.com/cluster"
 )
+
+var zoneIDForm = regexp.MustCompile(`-az[0-9]+$`)
 
 // checkDiskID answers for an ID that can name no disk, which EC2 would report as a bad parameter.
 func checkDiskID(op string, id cloud.DiskID) error {
@@ -42,6 +45,7 @@ func optional[T comparable](value T) *T {
 
 // CreateDisk implements cloud.Provider. Without a token, it uses the stock driver's first one for the name.
 func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.DiskID, error) {
+	// Down to the flags that are false, this is the stock driver's request: a token is honoured for no other (P10).
 	in := &ec2.CreateVolumeInput{
 		ClientToken:              new(cmp.Or(spec.Token, fmt.Sprintf("%x", sha256.Sum256([]byte(spec.Name))))),
 		AvailabilityZone:         optional(string(spec.Zone)),
@@ -49,12 +53,15 @@ func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.D
 		VolumeType:               cmp.Or(types.VolumeType(spec.Type), types.VolumeTypeGp3),
 		Iops:                     optional(spec.IOPS),
 		Throughput:               optional(spec.Throughput),
-		Encrypted:                optional(spec.Encrypted || spec.KMSKey != ""),
+		Encrypted:                new(spec.Encrypted || spec.KMSKey != ""),
 		KmsKeyId:                 optional(spec.KMSKey),
-		MultiAttachEnabled:       optional(spec.MultiAttach),
+		MultiAttachEnabled:       new(spec.MultiAttach),
 		SnapshotId:               optional(string(spec.Snapshot)),
 		VolumeInitializationRate: optional(spec.InitializationRate),
 		TagSpecifications:        tagSpecifications(spec),
+	}
+	if zoneIDForm.MatchString(string(spec.Zone)) {
+		in.AvailabilityZone, in.AvailabilityZoneId = nil, in.AvailabilityZone
 	}
 	if spec.CloneOf != "" {
 		return p.clone(ctx, spec.CloneOf, in)
@@ -74,7 +81,7 @@ func (p *Provider) clone(ctx context.Context, source cloud.DiskID, in *ec2.Creat
 	}
 	out, err := call(ctx, p, p.mutations, op, p.api.CopyVolumes, &ec2.CopyVolumesInput{
 		SourceVolumeId: new(string(source)), ClientToken: in.ClientToken, Size: in.Size, VolumeType: in.VolumeType,
-		Iops: in.Iops, Throughput: in.Throughput, Encrypted: in.Encrypted, KmsKeyId: in.KmsKeyId,
+		Iops: in.Iops, Throughput: in.Throughput, Encrypted: optional(*in.Encrypted), KmsKeyId: in.KmsKeyId,
 		MultiAttachEnabled: in.MultiAttachEnabled, TagSpecifications: in.TagSpecifications,
 	})
 	if err != nil {
@@ -93,7 +100,6 @@ func created(op string, id *string) (cloud.DiskID, error) {
 	return cloud.DiskID(*id), nil
 }
 
-// tagSpecifications sorts the tags, since a token is honoured only for the very same request.
 func tagSpecifications(spec cloud.DiskSpec) []types.TagSpecification {
 	all := map[string]string{managedTag: "true"}
 	maps.Copy(all, spec.Tags)
@@ -180,6 +186,9 @@ func diskOf(v types.Volume) cloud.Disk {
 		State:       cmp.Or(diskStates[v.State], cloud.DiskCreating),
 		Status:      string(v.State),
 		Zone:        cloud.Zone(aws.ToString(v.AvailabilityZone)),
+		ZoneID:      cloud.Zone(aws.ToString(v.AvailabilityZoneId)),
+		Encrypted:   aws.ToBool(v.Encrypted),
+		KMSKey:      aws.ToString(v.KmsKeyId),
 		SizeGiB:     aws.ToInt32(v.Size),
 		MultiAttach: aws.ToBool(v.MultiAttachEnabled),
 		Created:     aws.ToTime(v.CreateTime),

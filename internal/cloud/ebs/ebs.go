@@ -2,9 +2,12 @@
 package ebs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -34,7 +37,7 @@ type Provider struct {
 
 var _ cloud.Provider = (*Provider)(nil)
 
-// New configures a provider from the AWS SDK's default chain. It makes no call.
+// New configures a provider from the AWS SDK's default chain, and the stock driver's AWS_EC2_ENDPOINT. It makes no call.
 func New(ctx context.Context) (*Provider, error) {
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithAppID("moorage"))
 	if err != nil {
@@ -43,9 +46,13 @@ func New(ctx context.Context) (*Provider, error) {
 	if cfg.Region == "" {
 		return nil, errors.New("no AWS region is configured: set AWS_REGION to the cluster's region")
 	}
-	return &Provider{
+	api := ec2.NewFromConfig(cfg, func(o *ec2.Options) {
 		// A retry inside the SDK would hide a first attempt that took effect behind the second one's refusal.
-		api:         ec2.NewFromConfig(cfg, func(o *ec2.Options) { o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0 }),
+		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+		o.BaseEndpoint = cmp.Or(optional(strings.TrimSpace(os.Getenv("AWS_EC2_ENDPOINT"))), o.BaseEndpoint)
+	})
+	return &Provider{
+		api:         api,
 		credentials: cfg.Credentials,
 		describes:   ratelimit.New(100, 20),
 		creates:     ratelimit.New(100, 5),

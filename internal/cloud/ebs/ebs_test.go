@@ -289,7 +289,8 @@ func TestSlotsFollowTheTypeAndItsInterfaces(t *testing.T) {
 	r := start(t)
 	shared := r.AddInstance(zoneA)
 	dedicated := r.AddInstanceOfType(zoneA, fakeec2.InstanceType{Name: "m7i.large", Slots: 32, Dedicated: true})
-	for id, want := range map[string]int{shared: 24, dedicated: 32} {
+	metal := r.AddInstanceOfType(zoneA, fakeec2.InstanceType{Name: "i7i.metal-24xl", Slots: 79})
+	for id, want := range map[string]int{shared: 24, dedicated: 32, metal: 79} {
 		r.SetInterfaces(id, 4)
 		if got := r.instance(id); got.Slots != want || len(got.Disks) != 1 {
 			t.Errorf("got %+v, want %d slots and the root disk", got, want)
@@ -310,6 +311,20 @@ func TestOnlyAStoppedOrTerminatedMachineIsOff(t *testing.T) {
 		if r.SetPower(id, power); r.instance(id).Power != want {
 			t.Errorf("%s reads as %s", power, r.instance(id).Power)
 		}
+	}
+}
+
+func TestTheStockDriversEndpointVariableWins(t *testing.T) {
+	other := fakeec2.New()
+	defer other.Close()
+	start(t)
+	t.Setenv("AWS_EC2_ENDPOINT", other.URL())
+	p, err := New(t.Context())
+	if err == nil {
+		_, err = p.CreateDisk(t.Context(), cloud.DiskSpec{Name: "pvc-1", Zone: zoneA, SizeGiB: 1})
+	}
+	if err != nil || len(other.Disks()) != 1 {
+		t.Errorf("error %v, and the disks behind that endpoint are %v", err, other.Disks())
 	}
 }
 

@@ -29,6 +29,7 @@ func (p *Provider) Initialized(ctx context.Context, id cloud.DiskID) (bool, erro
 				return aws.ToString(detail.Status) == "completed", nil
 			}
 		}
+		return len(item.VolumeStatus.Details) > 0, nil // A disk that began empty need not have that state.
 	}
 	return false, nil
 }

@@ -160,9 +160,10 @@ func (p *Provider) instanceType(ctx context.Context, name types.InstanceType) in
 	default:
 		info := out.InstanceTypes[0].EbsInfo
 		t = instanceType{
-			limit:  int(aws.ToInt32(info.MaximumEbsAttachments)),
-			cards:  int(aws.ToInt32(info.MaximumEbsCards)),
-			shared: info.AttachmentLimitType != types.AttachmentLimitTypeDedicated,
+			limit: int(aws.ToInt32(info.MaximumEbsAttachments)),
+			cards: int(aws.ToInt32(info.MaximumEbsCards)),
+			// EC2 calls the limit of many a metal type with a size, such as i7i.metal-24xl, shared. That of none is.
+			shared: info.AttachmentLimitType != types.AttachmentLimitTypeDedicated && !strings.Contains(string(name), ".metal-"),
 		}
 	}
 	cache.mu.Lock()

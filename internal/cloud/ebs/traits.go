@@ -2,6 +2,7 @@ package ebs
 
 import (
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,7 +13,8 @@ import (
 // Traits is how EBS differs from other clouds.
 var Traits = &cloud.Traits{
 	Name: "EBS", Driver: cloud.EBS, ProviderIDPrefix: "aws://",
-	UnsupportedNodes: map[string]string{"topology.ebs.csi.aws.com/outpost-id": "AWS Outposts"},
+	UnsupportedNodes:  map[string]string{"topology.ebs.csi.aws.com/outpost-id": "AWS Outposts"},
+	UnsupportedVolume: unsupportedVolume, UnsupportedMachine: unsupportedMachine,
 
 	IdempotentCreate: true, WhyVanished: whyVanished,
 	NameTags:              []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},
@@ -25,6 +27,20 @@ var Traits = &cloud.Traits{
 
 // Traits implements cloud.Provider.
 func (*Provider) Traits() *cloud.Traits { return Traits }
+
+func unsupportedVolume(pv *corev1.PersistentVolume) string {
+	if volume.DiskOf(pv).NodeLocal() {
+		return "a node-local volume"
+	}
+	return ""
+}
+
+func unsupportedMachine(id cloud.InstanceID) string {
+	if strings.HasPrefix(string(id), "hyperpod-") {
+		return "a machine of SageMaker HyperPod"
+	}
+	return ""
+}
 
 func whyVanished(spec cloud.DiskSpec) string {
 	key := "the account's default key"

@@ -29,7 +29,7 @@ func Connect(ctx context.Context, settings *config.Run) (cloud.Provider, error) 
 	case config.AWS:
 		return ebs.New(ctx)
 	case config.OpenStack:
-		return cinder.New(cinder.Options{ConfigFile: settings.CloudConfig})
+		return cinder.New(cinder.Options{ConfigFiles: settings.CloudConfig})
 	default:
 		return nil, nil
 	}

@@ -38,6 +38,12 @@ spec:
             - --cloud={{ $v.cloud }}
             - {{ print "--cluster-id=" (include "moorage.text" $v.clusterID) | quote }}
             - {{ print "--sidecar-lease-namespace=" $v.sidecarLeaseNamespace | quote }}
+            {{- /* After helm upgrade --reuse-values, a value that the last chart lacked is absent. */}}
+            {{- range $flag, $key := dict "attacher-lease-namespace" "attacherLeaseNamespace" "tag-cluster-id" "tagClusterID" "warn-on-invalid-tag" "warnOnInvalidTag" "extra-create-metadata" "extraCreateMetadata" "default-fstype" "defaultFSType" "volume-name-prefix" "volumeNamePrefix" }}
+            {{- if hasKey $v $key }}
+            - {{ print "--" $flag "=" (get $v $key | toString) | include "moorage.verbatim" }}
+            {{- end }}
+            {{- end }}
             {{- end }}
             {{- if and $v.credentials.fileSecret (eq $v.cloud "openstack") (not $cloudsYAML) }}
             - {{ print "--cloud-config=/etc/moorage/cloud/" $v.credentials.fileKey | quote }}
@@ -74,6 +80,9 @@ spec:
           {{- $env := $v.extraEnv }}
           {{- with $v.aws.region }}
           {{- $env = prepend $env (dict "name" "AWS_REGION" "value" .) }}
+          {{- end }}
+          {{- with $v.aws.endpoint }}
+          {{- $env = prepend $env (dict "name" "AWS_EC2_ENDPOINT" "value" .) }}
           {{- end }}
           {{- if and $v.credentials.fileSecret $cloudsYAML }}
           {{- $env = prepend $env (dict "name" "OS_CLIENT_CONFIG_FILE" "value" (print "/etc/moorage/cloud/" $v.credentials.fileKey)) }}

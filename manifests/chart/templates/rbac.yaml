@@ -45,7 +45,8 @@ kind: ServiceAccount
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, patch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get]}
   {{- end }}
   {{- if has "attach" $v.duties }}
   # attach
@@ -75,13 +76,16 @@ kind: ServiceAccount
   - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}
-{{- $leases := list }}
-{{- if has "provision" $v.duties }}{{ $leases = append $leases $driver }}{{ end }}
-{{- if has "attach" $v.duties }}{{ $leases = append $leases (print "external-attacher-leader-" $driver) }}{{ end }}
-{{- if $leases }}
-{{ include "moorage.role" (dict "root" . "name" "moorage-sidecar-leases" "namespace" $v.sidecarLeaseNamespace) }}
+{{- $leases := dict }}
+{{- if has "provision" $v.duties }}{{ $_ := set $leases $v.sidecarLeaseNamespace (list $driver) }}{{ end }}
+{{- if has "attach" $v.duties }}
+{{- $namespace := $v.attacherLeaseNamespace | default $v.sidecarLeaseNamespace }}
+{{- $_ := set $leases $namespace (append (get $leases $namespace | default list) (print "external-attacher-leader-" $driver)) }}
+{{- end }}
+{{- range $namespace, $names := $leases }}
+{{ include "moorage.role" (dict "root" $ "name" "moorage-sidecar-leases" "namespace" $namespace) }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $names }}, verbs: [get, update]}
 {{- end }}
 {{- if $driver }}
 {{ include "moorage.role" (dict "root" . "name" "moorage-heartbeats" "namespace" "kube-node-lease") }}

@@ -109,6 +109,7 @@ func deleting(w *world)     { w.va.DeletionTimestamp = new(metav1.NewTime(now)) 
 func outOfService(w *world) { w.a.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} }
 func replaced(w *world)     { w.a.UID = "another" }
 
+func renamed(w *world) { w.va.Spec.Source.PersistentVolumeName = new("earlier") }
 func noCloud(w *world) { w.noCloud = true }
 
 func started(w *world) {
@@ -176,6 +177,8 @@ func TestDecideDisk(t *testing.T) {
 		"a new Node that does not run it":          {[]change{noCloud, registered("new"), replaced, goneFor(time.Hour)}, "patch ForcedDetach"},
 		"P5 a new ID, and the old machine runs":    {[]change{registered("new"), goneFor(time.Hour), func(w *world) { w.power = cloud.Running }}, "correct the plugin's ID"},
 		"P5 never forced":                          {[]change{noNode, noPod, rival, goneFor(time.Hour), func(w *world) { w.neverForce = true }}, "kubectl delete volumeattachment"},
+		"it names a volume that is gone":           {[]change{renamed, notAttached, withdrawn}, "patch DetachingVolume on=a mark=unused;"},
+		"P5 but it works":                          {[]change{renamed}, "done Settled"},
 		"wanted again":                             {[]change{marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
 		"mounted again":                            {[]change{noPod, marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
 		"P5 mounted":                               {[]change{noPod}, "wait StillMounted"},

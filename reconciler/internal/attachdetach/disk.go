@@ -49,6 +49,8 @@ func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) reconcile.St
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeUID, string(a.Node.UID))
 			delete(va.Annotations, volume.AnnNodeGoneSince)
 		})
+	case a.waitsOnOldVolume() && s.neededThroughAnotherVolume(a):
+		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("the attachment of disk %s to node %q names a volume that is gone, and is made anew", a.Disk, node))
 	case slices.ContainsFunc(s.Requests, a.IsFor):
 		return clearMark(a, reconcile.Done(reason.Settled.Withf("a pod on node %q needs disk %s", node, a.Disk)))
 	case !a.inUse() && now.Before(a.ReportDue) && !volume.OutOfService(a.Node):
@@ -60,6 +62,12 @@ func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) reconcile.St
 	default:
 		return clearMark(a, reconcile.Wait(whyMounted(a))) // P5: time alone never takes a disk from a Node that exists.
 	}
+}
+
+// neededThroughAnotherVolume reports whether pods wait for an attachment, and none of them through the PV that it names.
+func (s DiskSnapshot) neededThroughAnotherVolume(a Attachment) bool {
+	throughItsOwn := func(w PodRequest) bool { return a.IsFor(w) && w.Volume.Name == *a.Spec.Source.PersistentVolumeName }
+	return slices.ContainsFunc(s.Requests, a.IsFor) && !slices.ContainsFunc(s.Requests, throughItsOwn)
 }
 
 // withoutNode decides on an attachment whose Node is gone, and with it the kubelet's word on what it has mounted.

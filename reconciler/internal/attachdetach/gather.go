@@ -10,6 +10,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -113,6 +114,13 @@ func (a Attachment) neverSent() bool {
 	return !a.Status.Attached && a.Annotations[volume.AnnInstance] == ""
 }
 
+// waitsOnOldVolume reports whether the attachment never worked, so that nothing can have mounted the disk through it, and
+// names a PV that is gone or going. No attacher takes such a one on (kubernetes/kubernetes#141541).
+func (a Attachment) waitsOnOldVolume() bool {
+	return a.Spec.Source.PersistentVolumeName != nil && !a.Status.Attached && len(a.Status.AttachmentMetadata) == 0 && !a.Disk.ReportedOn(a.Node) &&
+		(a.Volume == nil || a.Volume.DeletionTimestamp != nil || volume.Released(a.Volume))
+}
+
 // IsFor reports whether this is the attachment that a pod's kubelet waits for.
 func (a Attachment) IsFor(w PodRequest) bool {
 	return a.Node != nil && a.Name == w.Disk.AttachmentName(w.Node.Name)
@@ -124,6 +132,9 @@ func (a Attachment) shares(w PodRequest) bool {
 	held := a.Volume
 	if spec := a.Spec.Source.InlineVolumeSpec; spec != nil {
 		held = &corev1.PersistentVolume{Spec: *spec}
+	}
+	if held == nil && providers.Of(a.Disk.Driver) == nil {
+		held = w.Volume // A share's PV was made again under a new name. Its driver refuses what it cannot share.
 	}
 	return a.Spec.NodeName != w.Node.Name && volume.MultiAttach(held) && volume.MultiAttach(w.Volume)
 }

@@ -26,6 +26,9 @@ func (a attachment) attach(now time.Time) reconcile.Step {
 	entry, listed := a.view.entry(a.instance())
 	switch {
 	case entry.State == cloud.Attached && a.isCurrent(entry):
+		if step, waits := a.waitUntilInitialized(now); waits {
+			return step
+		}
 		step := a.record(entry, reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 		if now.Before(a.attachMayLand) {
 			return a.notingCall(opAttach, step)

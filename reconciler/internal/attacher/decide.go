@@ -1,6 +1,7 @@
 package attacher
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -54,6 +55,8 @@ func (a attachment) next(now time.Time) reconcile.Step {
 	switch {
 	case a.deleted() && !a.hasFinalizer():
 		return reconcile.Done(reason.CloudDetached.Withf("disk %s is not on %s", a.disk, a.where()))
+	case a.unsupported() != "":
+		return a.leaveAlone()
 	case a.disk.IsZero():
 		return a.identify(now)
 	case a.deleted():
@@ -72,6 +75,19 @@ func (a attachment) next(now time.Time) reconcile.Step {
 	default:
 		return reconcile.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 	}
+}
+
+func (a attachment) unsupported() string {
+	return a.traits.Unsupported(a.pv, cmp.Or(a.instance(), a.registered))
+}
+
+// leaveAlone writes nothing. The cloud would not show such a disk on its machine, and so it would pass for detached (P4).
+func (a attachment) leaveAlone() reconcile.Step {
+	if a.Status.Attached && !a.deleted() {
+		return reconcile.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
+	}
+	return a.withUserEvents(reconcile.Wait(reason.VolumeNotServed.Withf(
+		"disk %s on %s needs the stock attacher, as Moorage does not serve %s: leave the duty attach to the stock driver", a.disk, a.where(), a.unsupported())))
 }
 
 // volumeUnprotected reports whether the PV lacks the finalizer, and could still be given it.

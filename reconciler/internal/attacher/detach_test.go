@@ -24,6 +24,12 @@ func TestDetach(t *testing.T) {
 	check(t, []decision{
 		{"never claimed", func(w *world) { w.deleted(); w.notStarted() }, "done", ""},
 		{"unused", func(w *world) { w.deleted() }, callDetach, ""},
+		{"P4 only stock can tell where it is", func(w *world) {
+			w.pv.Spec.CSI.VolumeHandle = "local-ebs://dev/xvdba"
+			w.va.Name = volume.DiskOf(w.pv).AttachmentName("n1")
+			w.deleted()
+		}, "wait", "a node-local volume"},
+		{"P4 or ask its machine", func(w *world) { w.va = startedOn("n1", "hyperpod-c-i-1"); w.deleted() }, "wait", "HyperPod"},
 		{"under way", func(w *world) { sent(w); w.reads(stableReadings, detaching) }, "wait", ""},
 		{"busy for long", func(w *world) { sent(w); w.tick(time.Hour); w.reads(1, detaching) }, "error", "never forces"},
 		{"P4 the read may be from before the attach", func(w *world) { sent(w); w.reads(1, detaching); w.reads(1) }, callDetach, ""},

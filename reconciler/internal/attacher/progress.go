@@ -44,8 +44,9 @@ type progress struct {
 	refusals, accepts int
 	retryAt           time.Time
 	// accepted is the attach that is under way, if this process began it.
-	accepted *cloud.Attachment
-	view     view
+	accepted    *cloud.Attachment
+	view        view
+	initialized reconcile.Result[bool]
 
 	// Until these times a call that got no clear answer may take effect, whichever attachment or leader it was made for.
 	attachMayLand, detachMayLand time.Time
@@ -75,7 +76,7 @@ func (a attachment) gatherProgress(goal operation, pass reconcile.Pass) progress
 	if goal == opNone {
 		return p
 	}
-	p.began = since(string(goal))
+	p.began, p.initialized = since(string(goal)), reconcile.Last(record, checkInitialized{a.disk.CloudID()})
 	p.attachMayLand, p.detachMayLand = record.MayLandUntil(a.request(opAttach)), record.MayLandUntil(a.request(opDetach))
 
 	after, refusedAt := p.began, time.Time{}

@@ -3,6 +3,7 @@ package bind
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
@@ -12,6 +13,9 @@ import (
 // annWoken names the volume, and its version, for which a claim was last woken. Stock's binder looks at a claim when
 // it changes, and otherwise only every 15 s.
 const annWoken = volume.Prefix + "volume-available"
+
+// annDefaultClass names the default class for which a claim without a class was woken.
+const annDefaultClass = volume.Prefix + "default-class-available"
 
 // besideStock leaves the binding to stock. It only wakes it, and says what stock does not.
 func besideStock(s Snapshot) reconcile.Step {
@@ -30,6 +34,11 @@ func besideStock(s Snapshot) reconcile.Step {
 		return wake(claim, boundVolume, s.Match.Late)
 	case claim.Spec.VolumeName != "":
 		return withHints(s, waitForNamed(s))
+	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil && claim.Annotations[annDefaultClass] != s.DefaultClass.Name:
+		why := reason.BinderWoken.Withf("claim %q has no class, and %q is now the default", claim.Name, s.DefaultClass.Name)
+		return reconcile.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
+			metav1.SetMetaDataAnnotation(&c.ObjectMeta, annDefaultClass, s.DefaultClass.Name)
+		})
 	case s.awaitsNode() && s.PodWithNode != nil:
 		return reconcile.Wait(reason.SchedulerBypassed.Withf(
 			"claim %q waits for the scheduler, which never sees pod %q as it has spec.nodeName. Use a nodeSelector instead", claim.Name, s.PodWithNode.Name)).WithEvent(claim)

@@ -31,6 +31,9 @@ func Run(ctx context.Context, env duty.Env) {
 	binder := New(env.API.Cluster, env.Settings.Mode, env.Settings.ZoneMap)
 	controller := reconcile.New(env.Env, reconcile.Spec[state.Ref, Snapshot]{Name: "bind", Workers: workers, Gather: binder.Gather, Decide: Decide})
 	binder.Watch(ctx, controller.Wake)
+	var waking sync.WaitGroup
+	defer waking.Wait()
+	waking.Go(func() { wakeScheduler(ctx, env.Env) })
 	controller.Run(ctx)
 }
 

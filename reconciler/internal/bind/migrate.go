@@ -14,17 +14,22 @@ import (
 )
 
 // migrateVolume hands a volume that an in-tree plugin made to the CSI driver that has replaced that plugin. The driver's
-// sidecars go by the annotation, and nobody would remove the plugin's finalizer.
+// sidecars go by the annotation, and nobody would remove the plugin's finalizer. Any plugin's comes off a volume that is
+// not to be deleted.
 func migrateVolume(pv *corev1.PersistentVolume) (reconcile.Step, bool) {
 	provisioner := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]
 	driver := string(volume.MigratedTo(provisioner))
 	obsolete := func(finalizer string) bool {
-		return driver != "" && finalizer == storagehelpers.PVDeletionInTreeProtectionFinalizer
+		return (driver != "" || !deletedOnRelease(pv)) && finalizer == storagehelpers.PVDeletionInTreeProtectionFinalizer
 	}
 	if provisioner == "" || pv.Annotations[storagehelpers.AnnMigratedTo] == driver && !slices.ContainsFunc(pv.Finalizers, obsolete) {
 		return reconcile.Step{}, false
 	}
-	return reconcile.Patch(pv, migrated(pv.Name, provisioner), func(pv *corev1.PersistentVolume) {
+	why := migrated(pv.Name, provisioner)
+	if pv.Annotations[storagehelpers.AnnMigratedTo] == driver {
+		why = reason.FinalizerUpdated.Withf("no in-tree plugin is going to delete volume %q", pv.Name)
+	}
+	return reconcile.Patch(pv, why, func(pv *corev1.PersistentVolume) {
 		setMigratedTo(&pv.ObjectMeta, driver)
 		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, obsolete)
 	}), true

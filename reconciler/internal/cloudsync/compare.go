@@ -65,6 +65,9 @@ func compare(c *state.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 	for _, id := range seen.asked {
 		disk := volume.Disk{Driver: driver, Handle: string(id)}
 		volumes, attachments := c.VolumesOf(disk), c.AttachmentsOf(disk)
+		if unsupported(c, traits, volumes, attachments) {
+			continue
+		}
 		finding := drift.Finding{Disk: cloud.DiskID(clip(string(id)))}
 		if len(volumes) > 0 {
 			finding.Volume = volumes[0].Name
@@ -97,9 +100,7 @@ func compare(c *state.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 func (r *comparison) compareHolders(c *state.Cluster, disk volume.Disk, base drift.Finding, actual cloud.Disk, attachments []*storagev1.VolumeAttachment, repairs bool) {
 	accounted := map[cloud.InstanceID]bool{}
 	for _, va := range attachments {
-		name := va.Spec.NodeName
-		registered := volume.InstanceOf(c.Nodes.Get("", name), c.CSINodes.Get("", name), disk.Driver)
-		instance := cloud.InstanceID(strings.ToLower(cmp.Or(va.Annotations[volume.AnnInstance], string(registered))))
+		name, instance := va.Spec.NodeName, machineOf(c, va)
 		accounted[instance] = true
 		if !inPlace(va) || instance == "" {
 			continue
@@ -128,6 +129,18 @@ func (r *comparison) compareHolders(c *state.Cluster, disk volume.Disk, base dri
 			r.findings = append(r.findings, finding)
 		}
 	}
+}
+
+// unsupported reports whether only the stock driver can tell where a disk is.
+func unsupported(c *state.Cluster, traits *cloud.Traits, volumes []*corev1.PersistentVolume, attachments []*storagev1.VolumeAttachment) bool {
+	return slices.ContainsFunc(volumes, func(pv *corev1.PersistentVolume) bool { return traits.UnsupportedVolume(pv) != "" }) ||
+		slices.ContainsFunc(attachments, func(va *storagev1.VolumeAttachment) bool { return traits.Unsupported(nil, machineOf(c, va)) != "" })
+}
+
+func machineOf(c *state.Cluster, va *storagev1.VolumeAttachment) cloud.InstanceID {
+	name := va.Spec.NodeName
+	registered := volume.InstanceOf(c.Nodes.Get("", name), c.CSINodes.Get("", name), cloud.Driver(va.Spec.Attacher))
+	return cloud.InstanceID(strings.ToLower(cmp.Or(va.Annotations[volume.AnnInstance], string(registered))))
 }
 
 // needsDisk is false for a PV whose disk is rightly being deleted.

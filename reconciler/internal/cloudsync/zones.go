@@ -24,7 +24,7 @@ type zoneSnapshot struct {
 func publishZones(ctx context.Context, env duty.Env) {
 	gather := func(name string, pass reconcile.Pass) zoneSnapshot {
 		pv := env.API.Volumes.Get("", name)
-		if !lacksZone(pv, env.Cloud.Driver()) {
+		if !lacksZone(pv, env.Cloud.Traits()) {
 			return zoneSnapshot{}
 		}
 		reading := pass.Disk(volume.DiskOf(pv).CloudID())
@@ -32,15 +32,16 @@ func publishZones(ctx context.Context, env duty.Env) {
 	}
 	controller := reconcile.New(env.Env, reconcile.Spec[string, zoneSnapshot]{Name: "zones", Workers: workers, Gather: gather, Decide: decideZone})
 	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
-		if lacksZone(pv, env.Cloud.Driver()) {
+		if lacksZone(pv, env.Cloud.Traits()) {
 			controller.Wake(pv.Name)
 		}
 	})
 	controller.Run(ctx)
 }
 
-func lacksZone(pv *corev1.PersistentVolume, driver cloud.Driver) bool {
-	return pv != nil && pv.DeletionTimestamp == nil && volume.DiskOf(pv).Driver == driver && volume.ZoneMap{}.Zones(pv) == nil
+func lacksZone(pv *corev1.PersistentVolume, traits *cloud.Traits) bool {
+	return pv != nil && pv.DeletionTimestamp == nil && volume.DiskOf(pv).Driver == traits.Driver &&
+		traits.UnsupportedVolume(pv) == "" && volume.ZoneMap{}.Zones(pv) == nil
 }
 
 func decideZone(s zoneSnapshot, _ time.Time) reconcile.Step {

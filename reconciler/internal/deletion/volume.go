@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
@@ -43,6 +44,8 @@ type snapshot struct {
 	pv      *corev1.PersistentVolume
 	holders state.Holders
 	disk    Disk
+	// unsupported says what the volume is, if only the stock driver can delete it.
+	unsupported string
 	// arrived is set for a PV that was created moments before its release, and never seen Bound, to when it was first seen.
 	arrived time.Time
 }
@@ -71,6 +74,9 @@ func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile
 		return snapshot{}
 	}
 	r := snapshot{pv: pv}
+	if traits := providers.Of(driver); traits != nil {
+		r.unsupported = traits.UnsupportedVolume(pv)
+	}
 	if at := pv.Status.LastPhaseTransitionTime; pv.Status.Phase == corev1.VolumeBound && at != nil && time.Since(at.Time) < time.Hour {
 		pass.Record.Since(boundOrReleased) // An older PV needs no note, and most are older.
 	}
@@ -125,6 +131,9 @@ func decide(r snapshot, now time.Time) reconcile.Step {
 		})
 	case !releasedForDeletion(pv):
 		return reconcile.Done(reason.Settled.Withf("volume %q is not released with policy Delete", pv.Name))
+	case r.unsupported != "": // P7: it would not be found, and so pass for deleted.
+		return reconcile.Wait(reason.VolumeFailedDelete.Withf("volume %q is %s, which Moorage does not delete: leave the duty provision to the stock driver",
+			pv.Name, r.unsupported)).WithEvent(pv)
 	case len(r.holders) > 0:
 		return reconcile.Wait(reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).WithEvent(pv)
 	case now.Before(r.arrived.Add(claimFollowsWithin)):

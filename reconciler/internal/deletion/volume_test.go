@@ -198,3 +198,11 @@ func TestExplain(t *testing.T) {
 		t.Errorf("the explanation is %v", why)
 	}
 }
+
+func TestP7AVolumeThatOnlyStockCanFindIsKept(t *testing.T) {
+	r := newReleased()
+	r.pv.Spec.CSI.VolumeHandle = "local-ebs://dev/xvdba"
+	if step := r.next(); step.Verb != reconcile.VerbWait || !strings.Contains(step.Why.Message, "a node-local volume") {
+		t.Errorf("got %s: %s", step, step.Why.Message)
+	}
+}

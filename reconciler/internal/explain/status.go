@@ -127,8 +127,7 @@ func (w *Explainer) holderOf(duty config.Duty) diagnosis.Holder {
 	switch duty {
 	case config.Provision, config.Attach:
 		for _, driver := range w.drivers() {
-			name := map[config.Duty]string{config.Provision: lease.Provisioner(driver), config.Attach: lease.Attacher(driver)}[duty]
-			if holder := w.holder(w.sidecarLease(name)); strings.HasPrefix(holder, lease.IdentityPrefix) {
+			if holder := w.holder(w.settings.SidecarLease(duty, driver)); strings.HasPrefix(holder, lease.IdentityPrefix) {
 				h.Moorage, h.Holder = true, "Moorage"
 			} else if holder != "" && w.settings.Does(duty) {
 				h.Holder = "the stock sidecar " + holder + "; Moorage waits for its Lease"

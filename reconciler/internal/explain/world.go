@@ -18,7 +18,6 @@ import (
 	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
-	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -146,17 +145,13 @@ func New(f Facts) *Explainer {
 func (w *Explainer) leaseKeys() []types.NamespacedName {
 	keys := []types.NamespacedName{w.leaderLease()}
 	for _, driver := range w.drivers() {
-		keys = append(keys, w.sidecarLease(lease.Provisioner(driver)), w.sidecarLease(lease.Attacher(driver)))
+		keys = append(keys, w.settings.SidecarLease(config.Provision, driver), w.settings.SidecarLease(config.Attach, driver))
 	}
 	return keys
 }
 
 func (w *Explainer) leaderLease() types.NamespacedName {
 	return types.NamespacedName{Namespace: w.Namespace, Name: config.LeaderLease}
-}
-
-func (w *Explainer) sidecarLease(name string) types.NamespacedName {
-	return types.NamespacedName{Namespace: w.settings.SidecarLeaseNamespace, Name: name}
 }
 
 func (w *Explainer) drivers() (drivers []cloud.Driver) {

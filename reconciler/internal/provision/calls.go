@@ -30,12 +30,3 @@ func (r createDisk) String() string {
 func (r createDisk) Send(ctx context.Context, c reconcile.Clients) (cloud.DiskID, error) {
 	return c.Cloud.CreateDisk(ctx, r.spec)
 }
-
-// checkInitialized asks whether a disk has all its blocks.
-type checkInitialized struct{ disk cloud.DiskID }
-
-func (r checkInitialized) String() string { return "read the initialization of " + string(r.disk) }
-
-func (r checkInitialized) Send(ctx context.Context, c reconcile.Clients) (bool, error) {
-	return c.Cloud.Initialized(ctx, r.disk)
-}

@@ -22,7 +22,7 @@ func decide(s snapshot, now time.Time) reconcile.Step {
 	case s.untrusted != nil:
 		return s.withClaimEvent(reconcile.Wait(reason.IntentInert.Withf(
 			"the provisioning intent in ConfigMap %s/%s %v, so Moorage creates and deletes nothing for it. Check for a disk named %s, then delete the ConfigMap",
-			s.stored.Namespace, s.stored.Name, s.untrusted, volumeName(s.key)))).WithEvent(s.stored)
+			s.stored.Namespace, s.stored.Name, s.untrusted, s.name))).WithEvent(s.stored)
 	case s.intent == nil && s.needsDisk():
 		return s.createIntent(now)
 	case s.intent == nil:
@@ -62,11 +62,14 @@ func (s snapshot) createIntent(now time.Time) reconcile.Step {
 	}
 	in := intent{Version: intentVersion, Cluster: s.cluster, Driver: s.traits.Driver, Claim: s.key, Plan: p, Generation: 1, Asked: now, Term: s.term}
 	return reconcile.Create(in.configMap(s.Namespace), reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key)).
-		WithEvent(s.claim).WithEvents(s.ignoredHints()...)
+		WithEvent(s.claim).WithEvents(s.warnings()...)
 }
 
-// ignoredHints warns of the annotations that the stock driver, if told to, turns into scheduler hints.
-func (s snapshot) ignoredHints() (notes []reconcile.Event) {
+// warnings are about what the claim or its classes ask for, and may not get.
+func (s snapshot) warnings() (notes []reconcile.Event) {
+	if c, err := s.parseClasses(); err == nil && c.Warning() != "" {
+		notes = append(notes, reconcile.Event{On: s.claim, Why: reason.DoubtfulParameter.Withf("%s", c.Warning())})
+	}
 	for _, key := range s.traits.IgnoredAnnotations {
 		if s.claim.Annotations[key] != "" {
 			notes = append(notes, reconcile.Event{On: s.claim, Why: reason.HintIgnored.Withf(

@@ -211,7 +211,7 @@ func TestACopiedOrDamagedIntentIsInert(t *testing.T) {
 		"restored from a backup": func(stored *corev1.ConfigMap) { stored.UID = "" },
 		"format version 2":       replace(`"version":1`, `"version":2`),
 		"cannot be read":         replace(`{`, `[`),
-		"does not describe":      replace(`"name":"pvc-`, `"name":"other-`),
+		"does not describe":      replace(`"name":"pvc-uid-`, `"name":"pvc-other-`),
 	} {
 		t.Run(want, func(t *testing.T) {
 			w := newWorld(t, cloud.EBS)

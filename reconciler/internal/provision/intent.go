@@ -76,7 +76,10 @@ type plan struct {
 	// Volume lacks what only the finished disk tells: handle, capacity and node affinity.
 	Volume corev1.PersistentVolumeSpec `json:"volume"`
 	// FollowsNode is set where the zone is that of the claim's selected node.
-	FollowsNode      bool `json:"followsNode,omitempty"`
+	FollowsNode bool `json:"followsNode,omitempty"`
+	// AwayFromSource is set for a copy that goes to its source's zone if the cloud refuses this one.
+	AwayFromSource bool `json:"awayFromSource,omitempty"`
+	// AwaitInitialized is what release 3ed667b stored in place of the volume's attribute.
 	AwaitInitialized bool `json:"awaitInitialized,omitempty"`
 }
 
@@ -184,7 +187,7 @@ func decode(stored *corev1.ConfigMap) (*intent, error) {
 		}
 		return nil, fmt.Errorf("cannot be read (%w)", err)
 	}
-	if stored.Name != intentName(in.Claim.UID) || in.Plan.Disk.Name != volumeName(in.Claim) || in.Plan.Volume.CSI == nil {
+	if stored.Name != intentName(in.Claim.UID) || !strings.HasSuffix(in.Plan.Disk.Name, "-"+string(in.Claim.UID)) || in.Plan.Volume.CSI == nil {
 		return nil, fmt.Errorf("does not describe the claim with UID %s", strings.TrimPrefix(stored.Name, intentPrefix))
 	}
 	return in, nil

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -51,6 +52,13 @@ type snapshotContent struct {
 	} `json:"status"`
 }
 
+func (c *snapshotContent) allowsModeChange() bool {
+	allowed, _ := strconv.ParseBool(c.Annotations[annAllowModeChange])
+	return allowed
+}
+
+var snapshotVersion = schema.GroupVersion{Group: snapshotGroup, Version: "v1"}
+
 // lookUp reads what a claim needs of the kinds that are not cached.
 type lookUp struct{ namespace, snapshot, attributes string }
 
@@ -68,11 +76,10 @@ func (a lookUp) Send(ctx context.Context, clients reconcile.Clients) (found look
 	if err != nil {
 		return found, err
 	}
-	snapshots := schema.GroupVersion{Group: snapshotGroup, Version: "v1"}
-	if found.snapshot, err = get[volumeSnapshot](ctx, c, snapshots.WithKind("VolumeSnapshot"), a.namespace, a.snapshot); found.snapshot == nil {
+	if found.snapshot, err = get[volumeSnapshot](ctx, c, snapshotVersion.WithKind("VolumeSnapshot"), a.namespace, a.snapshot); found.snapshot == nil {
 		return found, err
 	}
-	found.content, err = get[snapshotContent](ctx, c, snapshots.WithKind("VolumeSnapshotContent"), "", found.snapshot.Status.Content)
+	found.content, err = get[snapshotContent](ctx, c, snapshotVersion.WithKind("VolumeSnapshotContent"), "", found.snapshot.Status.Content)
 	return found, err
 }
 

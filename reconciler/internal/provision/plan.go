@@ -8,7 +8,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/class"
-	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -19,38 +18,42 @@ func (s snapshot) plan(now time.Time) (plan, *reconcile.Step) {
 	if blocker := s.notReady(); blocker != nil {
 		return plan{}, blocker
 	}
-	c, err := class.Parse(s.class)
-	if err != nil {
+	if _, err := s.Classes().Parse(s.class); err != nil {
 		return plan{}, s.refuse("%v", err)
 	}
 	if blocker := s.lookUp(now); blocker != nil {
 		return plan{}, blocker
 	}
-	if attributes := s.lastLookUp().Value.attributes; attributes != nil {
-		if c, err = c.With(attributes); err != nil {
-			return plan{}, ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("%v", err)))
-		}
+	c, err := s.parseClasses()
+	if err != nil {
+		return plan{}, ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("%v", err)))
 	}
 
-	order := class.Order{Claim: s.claim, ClusterID: s.ClusterID, ExtraTags: s.Provision.ExtraTags}
-	var (
-		blocker    *reconcile.Step
-		sourceZone cloud.Zone
-	)
+	order := class.Order{Claim: s.claim, Name: s.name}
+	var blocker *reconcile.Step
 	switch sourceOf(s.claim).kind {
 	case fromSnapshot:
 		order.Snapshot, blocker = s.snapshotToRestore()
 	case fromClaim:
-		order.CloneOf, sourceZone, blocker = s.diskToClone(now)
+		order.CloneOf, blocker = s.diskToClone(now)
 	}
 	if blocker != nil {
 		return plan{}, blocker
 	}
-	p := plan{Volume: s.volumeSpec(c, order), AwaitInitialized: c.AwaitsInitialization(order)}
+	p := plan{Volume: s.volumeSpec(c, order)}
 	if p.Disk, err = c.Disk(order); err != nil {
 		return plan{}, s.refuse("%v", err)
 	}
-	return p, s.place(&p, c, sourceZone)
+	return p, s.place(&p, c, order.CloneOf)
+}
+
+// parseClasses reads the claim's StorageClass, and its VolumeAttributesClass if that has been looked up.
+func (s snapshot) parseClasses() (class.Class, error) {
+	c, err := s.Classes().Parse(s.class)
+	if attributes := s.lastLookUp().Value.attributes; attributes != nil && err == nil {
+		return c.With(attributes)
+	}
+	return c, err
 }
 
 // notReady checks what needs neither the class's parameters nor a call.
@@ -72,11 +75,14 @@ func (s snapshot) notReady() *reconcile.Step {
 	case s.topology.selected != "" && s.topology.node == nil:
 		return ptr.To(s.nodeGone())
 	case s.topology.node != nil && s.traits.UnsupportedNode(s.topology.node.Labels) != "":
-		return s.refuse("node %q of claim %q is on %s, which is not supported: leave provisioning to the stock driver",
-			s.topology.selected, s.key, s.traits.UnsupportedNode(s.topology.node.Labels))
+		return s.unsupported(s.traits.UnsupportedNode(s.topology.node.Labels))
 	default:
 		return nil
 	}
+}
+
+func (s snapshot) unsupported(where string) *reconcile.Step {
+	return s.refuse("the disk of claim %q would be on %s, which is not supported: leave provisioning to the stock driver", s.key, where)
 }
 
 // refuse waits, with a warning, for the claim, its class or the nodes to change.
@@ -96,7 +102,7 @@ func (s snapshot) nodeGone() reconcile.Step {
 }
 
 func (s snapshot) reschedule(because string) reconcile.Step {
-	why := reason.HandedBackToScheduler.Withf("the scheduler must choose another node for claim %q: %s", s.key, because)
+	why := reason.HandedBackToScheduler.Withf("another node must be chosen for claim %q: %s", s.key, because)
 	return s.withClaimEvent(reconcile.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
 		delete(claim.Annotations, storagehelpers.AnnSelectedNode)
 	}))

@@ -42,7 +42,7 @@ func (p *provisioner) run(ctx context.Context) {
 	api := p.env.API
 	for _, stored := range api.ConfigMaps.List() {
 		if in, err := decode(stored); err == nil {
-			p.Inherit(in.Claim, volumeCreation(in.Claim))
+			p.Inherit(in.Claim, volumeCreation(in.Plan.Disk.Name))
 		}
 	}
 	api.Claims.Each(ctx, p.claimChanged)
@@ -73,6 +73,7 @@ func (p *provisioner) run(ctx context.Context) {
 	api.Claims.Subscribe(ctx, func(_, current *corev1.PersistentVolumeClaim) {
 		if current != nil && current.Status.Phase == corev1.ClaimBound {
 			p.wakeClonesOf(current.Namespace, current.Name)
+			p.wakeSiblingsOf(current)
 		}
 	})
 	api.Volumes.Subscribe(ctx, func(_, current *corev1.PersistentVolume) {
@@ -115,6 +116,17 @@ func (p *provisioner) wakeClonesOf(namespace, name string) {
 	p.wakeWaiting(func(key claimKey) bool {
 		return key.Namespace == namespace && sourceOf(p.env.API.Claims.Get(key.Namespace, key.Name)) == source{fromClaim, name}
 	})
+}
+
+// wakeSiblingsOf wakes the other claims of a claim's pods, which may have waited to learn its zone.
+func (p *provisioner) wakeSiblingsOf(claim *corev1.PersistentVolumeClaim) {
+	for _, pod := range p.env.API.PodsNaming(claim.Namespace, claim.Name) {
+		for _, use := range p.env.API.Uses(pod) {
+			if use.Claim != nil && p.setup.asks(use.Claim) {
+				p.Wake(keyOf(use.Claim))
+			}
+		}
+	}
 }
 
 func (p *provisioner) wakeWaiting(affected func(claimKey) bool) {

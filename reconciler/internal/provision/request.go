@@ -39,6 +39,9 @@ func (s snapshot) request(now time.Time) reconcile.Step {
 		// Without a token, the last call gets time to show its volume.
 		due = reconcile.Latest(due, in.Calls[n-1].At.Add(s.firstVisibilityTimeout()))
 	}
+	if s.mayBeRestoring() {
+		due = reconcile.Latest(due, s.lastSearch.Ended.Add(reconcile.Polling.After(s.lastSearch.Count)))
+	}
 	switch {
 	case now.Before(due) && in.LastFailure != nil:
 		return s.withClaimEvent(reconcile.WaitUntil(due, s.failure(*in.LastFailure)))
@@ -162,6 +165,8 @@ func (s snapshot) failure(b failedAttempt) reason.Reason {
 	switch {
 	case b.Kind == cloud.Throttled:
 		code = reason.Provisioning
+	case b.Kind == cloud.ZoneUnavailable && s.intent != nil && s.intent.Plan.AwayFromSource:
+		code, hint = reason.Provisioning, "Moorage asks for it in its source's zone"
 	case b.Kind == cloud.ZoneUnavailable && s.traits.OwnZones:
 		hint += ". If " + s.traits.Name + "'s zones are not named like the nodes', set --zone-map"
 	}

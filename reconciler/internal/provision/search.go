@@ -16,8 +16,7 @@ func (s snapshot) search(now time.Time) reconcile.Step {
 		kind := cloud.KindOf(last.Err)
 		return s.withClaimEvent(reconcile.WaitUntil(last.RetryAt, s.failure(failedAttempt{Kind: kind, Message: last.Err.Error()})))
 	}
-	name := volumeName(s.key)
-	return reconcile.Query(findDisks{name}, reason.Provisioning.Withf("looking for a disk named %s", name))
+	return reconcile.Query(findDisks{s.name}, reason.Provisioning.Withf("looking for a disk named %s", s.name))
 }
 
 // searchForUnansweredDisks keeps searching while a call may have made a disk that has not shown itself (P7).
@@ -79,6 +78,14 @@ func (s snapshot) recordFoundDisk(now time.Time) (reconcile.Step, bool) {
 		}
 	}
 	return reconcile.Step{}, false
+}
+
+// mayBeRestoring reports whether the last search found a disk that may be this claim's, and does not name its source yet.
+// Cinder names a backup only once it is restored.
+func (s snapshot) mayBeRestoring() bool {
+	return s.intent.Plan.Disk.Snapshot != "" && slices.ContainsFunc(s.lastSearch.Value, func(disk cloud.Disk) bool {
+		return disk.State == cloud.DiskCreating && disk.Source == "" && s.intent.diskEntry(disk.ID) == nil
+	})
 }
 
 // clockSkew is how far the API server's clock may be ahead of this one.

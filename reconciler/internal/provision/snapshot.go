@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
@@ -36,6 +35,8 @@ type setup struct {
 type snapshot struct {
 	setup
 	key claimKey
+	// name is that of the PV and of its disk.
+	name string
 	// calls has the results of the claim's calls, and lastSearch is one of them.
 	calls      *reconcile.Record
 	lastSearch reconcile.Result[[]cloud.Disk]
@@ -66,21 +67,22 @@ type snapshot struct {
 	cloneSourceVolume *corev1.PersistentVolume
 }
 
-func volumeName(key claimKey) string { return class.VolumeName(key.UID) }
-
 func gather(c *state.Cluster, set setup, key claimKey, pass reconcile.Pass) snapshot {
 	live, s := pass.Live, snapshot{
-		setup: set, key: key, calls: pass.Record, lastSearch: reconcile.Last(pass.Record, findDisks{volumeName(key)}),
-		pvMayLand: pass.Record.MayLandUntil(volumeCreation(key)),
-		named:     map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}, deletions: map[cloud.DiskID]deletion.Disk{},
+		setup: set, key: key, name: set.Provision.VolumeName(key.UID), calls: pass.Record,
+		named: map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}, deletions: map[cloud.DiskID]deletion.Disk{},
 	}
 	if s.claim, s.claimRead = c.Claims.Confirmed(live, key.Namespace, key.Name); s.claim != nil && s.claim.UID != key.UID {
 		s.claim = nil
 	}
-	s.pv, s.pvIsRead = c.Volumes.Confirmed(live, "", volumeName(key))
 	if s.stored = c.ConfigMaps.Get(set.Namespace, intentName(key.UID)); s.stored != nil {
 		s.intent, s.untrusted = set.trusted(s.stored)
 	}
+	if s.intent != nil {
+		s.name = s.intent.Plan.Disk.Name // --volume-name-prefix may have changed since.
+	}
+	s.pv, s.pvIsRead = c.Volumes.Confirmed(live, "", s.name)
+	s.lastSearch, s.pvMayLand = reconcile.Last(pass.Record, findDisks{s.name}), pass.Record.MayLandUntil(volumeCreation(s.name))
 	if s.claim != nil {
 		s.class = c.Classes.Get("", volume.ClassOf(s.claim))
 		s.reserved = slices.ContainsFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool {
@@ -154,11 +156,11 @@ func (s snapshot) unread() []state.Ref {
 	return []state.Ref{s.claimRef(), s.volumeRef()}
 }
 
-func volumeCreation(key claimKey) reconcile.Write {
-	return reconcile.Write{Target: state.Ref{Kind: state.Volume, Name: volumeName(key)}}
+func volumeCreation(name string) reconcile.Write {
+	return reconcile.Write{Target: state.Ref{Kind: state.Volume, Name: name}}
 }
 
-func (s snapshot) volumeRef() state.Ref { return volumeCreation(s.key).Target }
+func (s snapshot) volumeRef() state.Ref { return volumeCreation(s.name).Target }
 
 func (s snapshot) claimRef() state.Ref {
 	return state.Ref{Kind: state.Claim, Namespace: s.key.Namespace, Name: s.key.Name}

@@ -119,8 +119,8 @@ func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *reconcile.Step) {
 	switch {
 	case snap == nil:
 		problem = "does not exist: create it in the claim's namespace"
-	case snap.DeletionTimestamp != nil:
-		problem = "is being deleted: restore another"
+	case snap.DeletionTimestamp != nil && !snap.protected():
+		problem = "is being deleted, and waits for this claim to go: delete the claim, and restore another"
 	case !snap.Status.ReadyToUse && snap.Status.Error.Message != "":
 		problem = "has failed: " + snap.Status.Error.Message
 	case !snap.Status.ReadyToUse || content == nil || content.Status.SnapshotHandle == "":
@@ -132,19 +132,19 @@ func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *reconcile.Step) {
 		problem = fmt.Sprintf("belongs to driver %q: use a class of that driver", content.Spec.Driver)
 	case snap.Status.RestoreSize.CmpInt64(class.SizeGiB(s.claim)*class.GiB) > 0:
 		problem = fmt.Sprintf("holds %s: ask for at least that", &snap.Status.RestoreSize)
-	case content.Spec.SourceVolumeMode != "" && content.Annotations[annAllowModeChange] != "true" &&
+	case content.Spec.SourceVolumeMode != "" && !content.allowsModeChange() &&
 		(content.Spec.SourceVolumeMode == corev1.PersistentVolumeBlock) != class.IsBlock(s.claim):
 		problem = fmt.Sprintf("is of volumeMode %s: use that, or annotate its content with %s=true", content.Spec.SourceVolumeMode, annAllowModeChange)
 	default:
-		return content.Status.SnapshotHandle, nil
+		return content.Status.SnapshotHandle, s.protect(snap)
 	}
 	return "", ptr.To(s.lookAgain(code.Withf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)))
 }
 
-// cloneSourceReadingAge is how long a reading of the disk to clone serves. Only its zone and size count.
+// cloneSourceReadingAge is how long a reading of the disk to clone serves. Only its zone, size and encryption count.
 const cloneSourceReadingAge = 30 * time.Second
 
-func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *reconcile.Step) {
+func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *reconcile.Step) {
 	disk := volume.DiskOf(s.cloneSourceVolume)
 	r := s.readings[disk.CloudID()]
 	code, problem := reason.ProvisioningFailed, ""
@@ -162,25 +162,41 @@ func (s snapshot) diskToClone(now time.Time) (cloud.DiskID, cloud.Zone, *reconci
 		code, problem = reason.WaitingForDataSource, "is not bound yet"
 	case disk.Driver != s.traits.Driver:
 		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.traits.Driver)
+	case s.unsupportedVolume(s.cloneSourceVolume) != "":
+		problem = fmt.Sprintf("is %s, and that is not supported: leave provisioning to the stock driver", s.unsupportedVolume(s.cloneSourceVolume))
 	case class.IsBlock(s.cloneSource) != class.IsBlock(s.claim):
 		problem = "has another volumeMode: use the same"
 	case now.Sub(r.At) > cloneSourceReadingAge:
-		return "", "", ptr.To(reconcile.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge), reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
+		return cloud.Disk{}, ptr.To(reconcile.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge), reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
 	case r.Err != nil:
-		return "", "", ptr.To(s.withClaimEvent(reconcile.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)))
+		return cloud.Disk{}, ptr.To(s.withClaimEvent(reconcile.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)))
 	case !r.Found:
 		// It may be too new for every read to show.
 		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
-		return "", "", ptr.To(s.withClaimEvent(reconcile.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), say())))
+		return cloud.Disk{}, ptr.To(s.withClaimEvent(reconcile.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), say())))
 	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
 		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
 	case !protected(s.cloneSource):
 		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q", keyOf(s.cloneSource), s.key)
-		return "", "", ptr.To(reconcile.Patch(s.cloneSource, why, func(claim *corev1.PersistentVolumeClaim) {
+		return cloud.Disk{}, ptr.To(reconcile.Patch(s.cloneSource, why, func(claim *corev1.PersistentVolumeClaim) {
 			claim.Finalizers = append(claim.Finalizers, cloningFinalizer)
 		}))
 	default:
-		return disk.CloudID(), r.Value.Zone, nil
+		return r.Value, nil
 	}
-	return "", "", ptr.To(s.withClaimEvent(reconcile.Wait(say())))
+	return cloud.Disk{}, ptr.To(s.withClaimEvent(reconcile.Wait(say())))
+}
+
+// unsupportedVolume says what a volume is, if Moorage cannot make a disk beside it.
+func (set setup) unsupportedVolume(pv *corev1.PersistentVolume) string {
+	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
+		for _, term := range affinity.Required.NodeSelectorTerms {
+			for _, rule := range term.MatchExpressions {
+				if where := set.traits.UnsupportedNodes[rule.Key]; where != "" && rule.Operator == corev1.NodeSelectorOpIn {
+					return "on " + where
+				}
+			}
+		}
+	}
+	return set.traits.UnsupportedVolume(pv)
 }

@@ -22,7 +22,7 @@ func (w *world) restoring() *lookups {
 	w.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: "nightly"}
 	w.put(w.claim)
 	found := &lookups{content: &snapshotContent{}}
-	found.snapshot = &volumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: "s1"}}
+	found.snapshot = &volumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: "s1", Finalizers: []string{restoringFinalizer}}}
 	found.snapshot.Status.ReadyToUse, found.snapshot.Status.RestoreSize = true, resource.MustParse("2Gi")
 	found.content.Spec.Driver, found.content.Spec.VolumeSnapshotRef = w.set.traits.Driver, corev1.ObjectReference{Namespace: "shop", UID: "s1"}
 	found.content.Status.SnapshotHandle = "snap-1"
@@ -46,7 +46,7 @@ func (a answeredLookUp) Send(context.Context, reconcile.Clients) (lookups, error
 func TestSnapshotsThatAreNotRestored(t *testing.T) {
 	for want, spoil := range map[string]func(*lookups){
 		"does not exist":            func(l *lookups) { l.snapshot = nil },
-		"is being deleted":          func(l *lookups) { l.snapshot.DeletionTimestamp = &metav1.Time{} },
+		"is being deleted":          func(l *lookups) { l.snapshot.DeletionTimestamp, l.snapshot.Finalizers = &metav1.Time{}, nil },
 		"is not ready":              func(l *lookups) { l.content.Status.SnapshotHandle = "" },
 		"has failed: no room":       func(l *lookups) { l.snapshot.Status.ReadyToUse, l.snapshot.Status.Error.Message = false, "no room" },
 		"bound to another snapshot": func(l *lookups) { l.content.Spec.VolumeSnapshotRef.UID = "s2" },

@@ -10,8 +10,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -25,11 +25,17 @@ type topology struct {
 	nodes      []*corev1.Node
 	// pods are the unfinished ones that name the claim.
 	pods []*corev1.Pod
+	// off says that the driver's node plugins publish no topology, so that any node reaches any disk.
+	off bool
+
+	// The pods' other volumes may rule the selected node out, or have yet to get a zone that will not follow the node.
+	ruledOut bool
+	awaited  string
 
 	// The rest is gathered only where Moorage chooses the zone.
 
-	// served has the nodes on which the driver's node plugin runs.
-	served map[string]bool
+	// served has the driver's entry for each node on which its plugin runs.
+	served map[string]*storagev1.CSINodeDriver
 	// peers are the other claims of those pods, and then those of the same StatefulSet replica.
 	peers []peer
 	// seed is the name by which the claims of one pod are spread.
@@ -52,22 +58,25 @@ func (t topology) mayReschedule() bool {
 }
 
 func gatherTopology(c *state.Cluster, s snapshot, live state.Live) topology {
-	t := topology{nodes: c.Nodes.List()}
+	t := topology{nodes: c.Nodes.List(), off: s.traits.OwnZones && c.WithoutTopology(s.traits.Driver)}
 	if s.claim == nil {
 		return t
 	}
 	t.pods = slices.DeleteFunc(c.PodsNaming(s.key.Namespace, s.key.Name), volume.Finished)
+	planning := s.needsDisk() && (s.intent == nil || s.intent.wanted() == nil)
 	if t.selected = s.claim.Annotations[storagehelpers.AnnSelectedNode]; t.selected != "" {
-		t.node, t.nodeIsRead = c.Nodes.Confirmed(live, "", t.selected)
+		if t.node, t.nodeIsRead = c.Nodes.Confirmed(live, "", t.selected); planning && t.node != nil && volume.Delayed(s.class) {
+			t.ruledOut, t.awaited = s.checkSiblings(c, t)
+		}
 		return t
 	}
-	if !s.needsDisk() || s.intent != nil && s.intent.wanted() != nil {
+	if !planning {
 		return t
 	}
 
-	t.served = map[string]bool{}
-	for _, csiNode := range c.CSINodes.List() {
-		t.served[csiNode.Name] = slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == string(s.traits.Driver) })
+	t.served = map[string]*storagev1.CSINodeDriver{}
+	for _, node := range t.nodes {
+		t.served[node.Name] = volume.Registration(node, c.CSINodes.Get("", node.Name), s.traits.Driver)
 	}
 	names := []string{s.key.Name}
 	for _, pod := range t.pods {
@@ -85,8 +94,47 @@ func gatherTopology(c *state.Cluster, s snapshot, live state.Live) topology {
 	return t
 }
 
+// checkSiblings finds what keeps the claim's pods from the selected node. One pod that can run there is enough.
+func (s snapshot) checkSiblings(c *state.Cluster, t topology) (ruledOut bool, awaited string) {
+	for _, pod := range t.pods {
+		if placement.Prepare(c, pod, placement.Options{ZoneMap: s.ZoneMap}).ZonesExclude(t.node) {
+			ruledOut = true
+			continue
+		}
+		uses := c.Uses(pod)
+		i := slices.IndexFunc(uses, func(use state.Use) bool { return use.Volume == nil && s.hasOwnZone(c, use.Claim) })
+		// A claim that is being cloned must come before its clone.
+		if i < 0 || slices.ContainsFunc(c.ClaimsIn(s.key.Namespace), func(other *corev1.PersistentVolumeClaim) bool { return volume.ClonedClaim(other) == s.key.Name }) {
+			return false, ""
+		}
+		awaited = uses[i].ClaimName
+	}
+	if ruledOut = ruledOut && awaited == ""; s.hasOwnZone(c, s.claim) {
+		return ruledOut, ""
+	}
+	return ruledOut, awaited
+}
+
+// hasOwnZone reports whether a claim's new disk may go to another zone than its selected node's.
+func (set setup) hasOwnZone(c *state.Cluster, claim *corev1.PersistentVolumeClaim) bool {
+	if claim == nil {
+		return false
+	}
+	sc := c.Classes.Get("", volume.ClassOf(claim))
+	if sc == nil || volume.DriverOf(sc.Provisioner) != set.traits.Driver {
+		return false
+	}
+	parsed, _ := set.Classes().Parse(sc)
+	kind := sourceOf(claim).kind
+	return kind == fromClaim || kind == fromSnapshot && set.traits.CopiesMayKeepZone || parsed.Availability != ""
+}
+
 func (set setup) peerOf(c *state.Cluster, claim *corev1.PersistentVolumeClaim) peer {
-	for _, name := range []string{claim.Spec.VolumeName, class.VolumeName(claim.UID)} {
+	names := []string{claim.Spec.VolumeName, set.Provision.VolumeName(claim.UID)}
+	if original := c.Claims.Get(claim.Namespace, volume.ClonedClaim(claim)); original != nil {
+		names = append(names, original.Spec.VolumeName)
+	}
+	for _, name := range names {
 		if pv := c.Volumes.Get("", name); pv != nil {
 			return peer{zones: set.ZoneMap.Zones(pv)}
 		}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/class"
@@ -103,9 +104,6 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) reconcile.Step {
 		// A PV's affinity cannot be changed, and this one would match no node.
 		return s.withClaimEvent(reconcile.Wait(s.outOfReach(disk.Zone)))
 	}
-	if s.needsDisk() && p.AwaitInitialized && !reconcile.Last(s.calls, checkInitialized{disk.ID}).Value {
-		return s.awaitInitialized(disk.ID, now)
-	}
 
 	pv := s.volumeFor(disk)
 	why := reason.ProvisioningSucceeded.Withf("made volume %q: disk %s in zone %s", pv.Name, disk.ID, disk.Zone)
@@ -123,28 +121,19 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) reconcile.Step {
 	return step
 }
 
-func (s snapshot) awaitInitialized(id cloud.DiskID, now time.Time) reconcile.Step {
-	last := reconcile.Last(s.calls, checkInitialized{id})
-	why := reason.Provisioning.Withf("disk %s is still fetching its blocks, and the class of claim %q sets blockAttachUntilInitialized", id, s.key)
-	if last.Err != nil {
-		why = s.failure(failedAttempt{Kind: cloud.KindOf(last.Err), Message: last.Err.Error()})
-	}
-	if due := reconcile.Latest(last.Ended.Add(reconcile.Polling.After(last.Count)), last.RetryAt); now.Before(due) {
-		return s.withClaimEvent(reconcile.WaitUntil(due, why))
-	}
-	return reconcile.Query(checkInitialized{id}, reason.Provisioning.Withf("asking whether disk %s has all its blocks", id))
-}
-
 // volumeFor returns the PV as the stock provisioner would write it, so that every stock sidecar can take it on (P10).
 func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:        volumeName(s.key),
+			Name:        s.name,
 			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: string(s.traits.Driver), volume.AnnZone: string(disk.Zone)},
 		},
 		Spec: *s.intent.Plan.Volume.DeepCopy(),
 	}
 	pv.Spec.CSI.VolumeHandle = string(disk.ID)
+	if s.intent.Plan.AwaitInitialized {
+		pv.Spec.CSI.VolumeAttributes = labels.Merge(pv.Spec.CSI.VolumeAttributes, labels.Set{volume.AttachWhenInitialized: "true"})
+	}
 	pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(int64(disk.SizeGiB)*class.GiB, resource.BinarySI)}
 	pv.Spec.NodeAffinity = s.affinity(disk.Zone)
 	if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
@@ -164,7 +153,7 @@ func (s snapshot) affinity(zone cloud.Zone) *corev1.VolumeNodeAffinity {
 		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })
 	})
 	reach := s.ZoneMap.Reach(s.traits.Driver, zone)
-	if reach == nil || zone == "" || i < 0 && len(nodes) > 0 && s.traits.OwnZones {
+	if reach == nil || zone == "" || s.topology.off || i < 0 && len(nodes) > 0 && s.traits.OwnZones {
 		return nil
 	}
 	rule := corev1.NodeSelectorRequirement{Key: keys[max(i, 0)], Operator: corev1.NodeSelectorOpIn}

@@ -29,6 +29,8 @@ import (
 
 const window = 5 * time.Minute
 
+var provisioning = config.Provisioning{Window: window, Settings: config.Defaults("moorage").Provision.Settings}
+
 var drivers = []cloud.Driver{cloud.EBS, cloud.Cinder}
 
 // world plays decisions out on a hand-filled cluster, a toy cloud and a clock of its own.
@@ -66,7 +68,7 @@ func newWorld(t *testing.T, driver cloud.Driver) *world {
 	w := &world{
 		Cluster: state.New(), t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), onRead: func(state.Ref) {},
 		disks: map[cloud.DiskID]*cloud.Disk{}, tokens: map[string]cloud.DiskID{},
-		set: setup{traits: providers.Of(driver), cluster: "cluster", Run: &config.Run{Namespace: "moorage", ClusterID: "prod", Provision: config.Provisioning{Window: window}}},
+		set: setup{traits: providers.Of(driver), cluster: "cluster", Run: &config.Run{Namespace: "moorage", ClusterID: "prod", Provision: provisioning}},
 	}
 	w.crash()
 	w.class = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: string(driver)}
@@ -142,7 +144,9 @@ func (w *world) snapshot(claim *corev1.PersistentVolumeClaim) snapshot {
 	return s
 }
 
-func (w *world) pv() *corev1.PersistentVolume { return w.Volumes.Get("", volumeName(keyOf(w.claim))) }
+func (w *world) pv() *corev1.PersistentVolume {
+	return w.Volumes.Get("", w.set.Classes().VolumeName(w.claim.UID))
+}
 
 // step applies one decision, and reports whether any other can follow without a change from outside.
 func (w *world) step(claim *corev1.PersistentVolumeClaim) bool {
@@ -257,7 +261,7 @@ func (w *world) hasEvent(text string) bool {
 func (w *world) addDisk(change func(*cloud.Disk)) cloud.DiskID {
 	w.made++
 	disk := &cloud.Disk{ID: cloud.DiskID(fmt.Sprint("vol-", w.made)), State: cloud.DiskReady, Zone: "a", SizeGiB: 2, Created: w.now}
-	disk.Tags = map[string]string{"name": volumeName(keyOf(w.claim))}
+	disk.Tags = map[string]string{"name": w.set.Classes().VolumeName(w.claim.UID)}
 	change(disk)
 	w.disks[disk.ID] = disk
 	return disk.ID
@@ -274,8 +278,8 @@ func (w *world) CreateDisk(_ context.Context, spec cloud.DiskSpec) (cloud.DiskID
 	case replayed && w.set.traits.Driver == cloud.EBS && w.disks[id] == nil:
 		answer = cloud.TokenSpent
 	case !replayed || w.set.traits.Driver != cloud.EBS:
-		id = w.addDisk(func(d *cloud.Disk) {
-			d.Tags["name"], d.Zone, d.Source = spec.Name, spec.Zone, plan{Disk: spec}.source()
+		id = w.addDisk(func(d *cloud.Disk) { // A zone's ID is its name after "az-".
+			d.Tags["name"], d.Zone, d.Source = spec.Name, cloud.Zone(strings.TrimPrefix(string(spec.Zone), "az-")), plan{Disk: spec}.source()
 		})
 		w.tokens[spec.Token] = id
 	}

@@ -15,7 +15,7 @@ import (
 func (w *world) zoneOf(claim *corev1.PersistentVolumeClaim) string {
 	w.t.Helper()
 	w.settle(claim)
-	pv := w.Volumes.Get("", volumeName(keyOf(claim)))
+	pv := w.Volumes.Get("", w.set.Classes().VolumeName(claim.UID))
 	if pv == nil {
 		w.t.Fatalf("claim %s has no PV: %q", claim.Name, w.events)
 	}
@@ -74,7 +74,7 @@ func TestTheZoneOfAnImmediateClaim(t *testing.T) {
 		},
 		"a zone ID": func(w *world, zone string) {
 			n := w.Nodes.Get("", zone+"1").DeepCopy()
-			n.Labels["topology.k8s.aws/zone-id"], w.class.AllowedTopologies = "az7", topologies("topology.k8s.aws/zone-id", "az7")
+			n.Labels["topology.k8s.aws/zone-id"], w.class.AllowedTopologies = "az-"+zone, topologies("topology.k8s.aws/zone-id", "az-"+zone)
 			w.put(n)
 		},
 		"a zone with no node yet": func(w *world, zone string) {

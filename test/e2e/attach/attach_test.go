@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/volume"
@@ -98,6 +97,7 @@ func TestAttachDecisions(t *testing.T) {
 			"the volume's modes allow several nodes":    multiAttach,
 			"a driver that needs no attaching":          noAttachRequired,
 			"an attach that failed still blocks others": uncertainAttachment,
+			"a share's volume is made again":            renamedShare,
 			"iSCSI is not served":                       iscsi,
 		} {
 			t.Run(name, func(t *testing.T) {
@@ -298,6 +298,27 @@ func uncertainAttachment(t *testing.T, b *bed.Bed) {
 	}
 	b.Update(&va, func() { va.Finalizers = nil })
 	b.WaitEvent(second, "AttachingVolume")
+}
+
+// renamedShare is kubernetes/kubernetes#141541. The test plays the attacher, which takes on no attachment without its PV.
+func renamedShare(_ *testing.T, b *bed.Bed) {
+	s := newScene(b, unserved, corev1.ReadWriteMany)
+	old := s.start(s.here, "old")
+	b.Until("an attachment", func() bool { return len(b.Attachments(s.pv)) > 0 })
+	renamed, claim := b.CSIVolume("renamed", "1Gi", "renamed", unserved), b.Claim("renamed", "1Gi", "renamed")
+	renamed.Spec.CSI, renamed.Spec.AccessModes = s.pv.Spec.CSI, s.pv.Spec.AccessModes
+	pod := b.PodOn(s.here, "new", claim.Name)
+	b.Create(renamed, claim, pod)
+	b.WaitBound(claim)
+	b.ForceDelete(old)
+	b.Delete(b.Claim("data", "1Gi", ""), s.pv)
+	b.WaitGone(s.pv)
+
+	s.pv = renamed
+	b.Until("an attachment that names the new volume", func() bool { return len(b.Attachments(renamed)) > 0 })
+	va := s.attachment()
+	b.UpdateStatus(&va, func() { va.Status.Attached = true })
+	b.WaitRunning(pod)
 }
 
 func iscsi(_ *testing.T, b *bed.Bed) {

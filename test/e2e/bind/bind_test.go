@@ -39,6 +39,7 @@ var inBothModes = cases{
 	"a claim that came first":                     claimCameFirst,
 	"retained volume refuses its recreated claim": retainedVolume,
 	"claim held by a finished pod":                heldByFinishedPod,
+	"the scheduler is reminded of a pod":          schedulerReminded,
 	"the nearest miss is named":                   nearestMiss,
 }
 
@@ -58,10 +59,12 @@ func TestReplace(t *testing.T) {
 		"and a third-party CSI provisioner":       thirdPartyProvisioner,
 		"the claim of an ephemeral volume":        ephemeralVolume,
 		"a resize keeps the claim's old capacity": resizeKeepsCapacity,
+		"Retain drops an in-tree finalizer":       inTreeFinalizer,
 	}.together(t, shared)
 
 	// These disturb the whole cluster.
 	t.Run("the retroactive default class", func(t *testing.T) { retroactiveDefault(t, shared.For(t)) })
+	t.Run("pods that came before the default class", func(t *testing.T) { podsBeforeDefaultClass(t, shared.For(t)) })
 	t.Run("a recreated claim keeps its new volume", func(t *testing.T) { recreatedClaim(t, shared.For(t)) })
 	t.Run("no release while the claim exists", func(t *testing.T) { noReleaseOnStaleCache(t, shared.For(t)) })
 	t.Run("a restart writes nothing", func(t *testing.T) { quietRestart(t, shared.For(t)) })
@@ -247,4 +250,13 @@ func retroactiveDefault(t *testing.T, b *bed.Bed) {
 	if b.Get(chosen); *unset.Spec.StorageClassName != class.Name || *chosen.Spec.StorageClassName != "" {
 		t.Errorf("the classes are %q and %q", *unset.Spec.StorageClassName, *chosen.Spec.StorageClassName)
 	}
+}
+
+func inTreeFinalizer(_ *testing.T, b *bed.Bed) {
+	pv := b.NFSVolume("v", "1Gi", b.Namespace)
+	pv.Annotations, pv.Finalizers = map[string]string{"pv.kubernetes.io/provisioned-by": "kubernetes.io/host-path"}, []string{"kubernetes.io/pv-controller"}
+	b.Create(pv)
+	b.WaitVolume(pv, corev1.VolumeAvailable)
+	b.Delete(pv)
+	b.WaitGone(pv)
 }

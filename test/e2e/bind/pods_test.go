@@ -1,14 +1,17 @@
 package bind_test
 
 import (
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/test/apiproxy"
 	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/process"
 	"moorage.dev/moorage/test/tools"
@@ -55,6 +58,47 @@ func schedulerPicksVolume(t *testing.T, b *bed.Bed) {
 	if got := b.WaitBound(claim); got.Name != near.Name {
 		t.Errorf("bound to %s", got.Name)
 	}
+}
+
+// podsBeforeDefaultClass is kubernetes/kubernetes#44370.
+func podsBeforeDefaultClass(_ *testing.T, b *bed.Bed) {
+	class := b.DelayedClass("default")
+	class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
+	var pods []*corev1.Pod
+	for i := range 10 {
+		claim := b.Claim(fmt.Sprint("data-", i), "1Gi", "")
+		claim.Spec.StorageClassName = nil
+		pods = append(pods, b.Pod(claim.Name, claim.Name))
+		b.Create(claim, pods[i], b.NFSVolume(claim.Name, "1Gi", class.Name))
+	}
+	for _, pod := range pods {
+		b.WaitEvent(pod, "unbound immediate")
+	}
+	b.Create(class)
+	defer b.Delete(class)
+	b.WaitRunning(pods...)
+}
+
+// schedulerReminded plays a scheduler that has missed a claim's last change, which a real one does only now and then.
+func schedulerReminded(_ *testing.T, b *bed.Bed) {
+	class := b.DelayedClass("late")
+	claim := b.Claim("data", "1Gi", class.Name)
+	b.Create(class, claim)
+	for _, name := range []string{"one", "other"} {
+		pod := b.Pod(name, claim.Name)
+		pod.Spec.SchedulerName = "absent"
+		b.Create(pod)
+		b.UpdateStatus(pod, func() {
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "pod has unbound immediate PersistentVolumeClaims"}}
+		})
+	}
+	b.WaitFor(claim, "to be touched", func() bool { return claim.Annotations["moorage.dev/scheduler-woken"] != "" })
+	b.Consistently("one write for each pod at most", 2*time.Second, func() error {
+		if writes := b.Proxy.Writes(apiproxy.Match{Resource: claims, Namespace: b.Namespace}); len(writes) > 2 {
+			return fmt.Errorf("there were %v", writes)
+		}
+		return nil
+	})
 }
 
 func ephemeralVolume(_ *testing.T, b *bed.Bed) {

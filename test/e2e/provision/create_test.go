@@ -81,13 +81,14 @@ func ebsParameters(s stage) {
 func cinderParameters(s stage) {
 	s.Cloud.(*openstack.Cloud).AddType("SSD", false)
 	class := s.Class("tuned")
-	class.Parameters = map[string]string{"type": "SSD", "availability": bed.ZoneB, "appendVolumeMetadata": `{"tier": "gold"}`}
+	class.Parameters = map[string]string{"type": "SSD", "availability": bed.ZoneB, "appendVolumeMetadata": `{"tier": "gold"}`, "speed": "high"}
 	claim := s.Claim("data", "1Gi", class.Name)
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
 	s.Create(class, claim)
 	_, disk := s.settled(claim)
 	expect(s, "the disk", fmt.Sprint(disk.Type, " ", disk.Zone, " ", disk.Tags["tier"]), "SSD "+bed.ZoneB+" gold")
 	s.WaitEvent(claim, "DiskNotShareable")
+	s.WaitEvent(claim, "DoubtfulParameter", `"speed" has no effect`)
 }
 
 func legacyClass(s stage) {
@@ -258,4 +259,61 @@ func zoneMap(s stage) {
 	expect(s, "the Cinder zone", disk.Zone, "nova")
 	reach := pv.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values
 	expect(s, "the affinity", strings.Join(reach, ","), bed.ZoneA+","+bed.ZoneB)
+}
+
+// topologyOff follows zoneMap, and so has a Cinder zone that no node is named after.
+func topologyOff(s stage) {
+	for _, node := range []string{bed.NodeA1, bed.NodeA2, bed.NodeB1} {
+		plugins := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node}}
+		s.Get(plugins)
+		drivers := plugins.Spec.Drivers
+		drivers[0].TopologyKeys = nil
+		s.Update(plugins, func() { plugins.Spec.Drivers = nil })
+		s.Update(plugins, func() { plugins.Spec.Drivers = drivers })
+	}
+	s.Must(s.Moorage.Stop())
+	s.Must(s.Moorage.Start("--zone-map=unused=*"))
+	class := s.DelayedClass("any")
+	claim, pod := s.Claim("data", "1Gi", class.Name), s.Pod("app", "data")
+	s.Create(class, claim, pod)
+	s.WaitRunning(pod)
+	pv, _ := s.settled(claim)
+	expect(s, "the affinity", pv.Spec.NodeAffinity, nil)
+}
+
+func outpost(s stage) {
+	class := s.Class("outpost")
+	class.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+		{Key: corev1.LabelTopologyZone, Values: []string{bed.ZoneA}}, {Key: "topology.ebs.csi.aws.com/outpost-id", Values: []string{"op-1"}},
+	}}}
+	claim := s.Claim("data", "1Gi", class.Name)
+	s.Create(class, claim)
+	s.WaitEvent(claim, "ProvisioningFailed", "AWS Outposts")
+	s.neverAsked(claim)
+	s.doctorNames("AWS Outposts: storageclass/" + class.Name)
+}
+
+func (s stage) doctorNames(text string) {
+	if said := s.Command("doctor").Stdout; !strings.Contains(said, text) {
+		s.t.Errorf("doctor does not say %q:\n%s", text, said)
+	}
+}
+
+// onlyForStock has a volume that this cloud does not list, though it exists.
+func onlyForStock(s stage) {
+	pv, what := s.CSIVolume("v", "1Gi", s.Namespace, s.Cloud.Driver()), "a node-local volume"
+	pv.Spec.PersistentVolumeReclaimPolicy, pv.Annotations = corev1.PersistentVolumeReclaimDelete, map[string]string{"pv.kubernetes.io/provisioned-by": s.Cloud.Driver()}
+	if pv.Spec.CSI.VolumeHandle = "local-ebs://dev/xvdba"; !s.onEBS() {
+		pv.Spec.CSI.VolumeHandle, what = "5f1b2c3d-0000-4000-8000-000000000001", "a volume whose Secret may name another cloud"
+		pv.Spec.CSI.ControllerPublishSecretRef = &corev1.SecretReference{Namespace: s.Namespace, Name: "west"}
+	}
+	claim, pod := s.Claim("data", "1Gi", s.Namespace), s.PodOn(bed.NodeA1, "app", "data")
+	s.Create(pv, claim, pod)
+	s.WaitEvent(pod, "needs the stock attacher", what)
+	s.doctorNames(what + ": pv/" + pv.Name)
+	s.Delete(pod, claim)
+	s.WaitEvent(pv, "VolumeFailedDelete", what)
+	s.Update(pv, func() { pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain })
+	s.Delete(pv)
+	s.WaitGone(pv)
 }

@@ -48,7 +48,6 @@ var onBothClouds = cases{
 	"a refusal shows its request ID":                      refusalShowsRequestID,
 	"a claim deleted during creation":                     deletedDuringCreation,
 	"a claim whose node is gone":                          nodeGone,
-	"an unknown parameter is refused by name":             unknownParameter,
 	"a legacy class":                                      legacyClass,
 	"restore":                                             restore,
 	"clone":                                               clone,
@@ -56,6 +55,8 @@ var onBothClouds = cases{
 	"exported and applied, the claim first":               exportedAndApplied(true),
 	"exported and applied, the volume first":              exportedAndApplied(false),
 	"a disk that was deleted outside the cluster":         deletedOutside,
+	"a pod with a clone and a fresh claim":                cloneAndFreshClaim,
+	"a volume that only stock serves":                     onlyForStock,
 	"a populator's claim":                                 populator,
 }
 
@@ -71,10 +72,12 @@ func TestProvision(t *testing.T) {
 		s := start(t, bed.Options{Cloud: aws}, provider, err)
 		aws.SetStaleness(time.Second)
 		s.together(onBothClouds, cases{
-			"parameters reach the disk":       ebsParameters,
-			"a disabled KMS key":              disabledKey,
-			"blockAttachUntilInitialized":     awaitInitialization,
-			"a zone that cannot supply disks": exhaustedZone,
+			"parameters reach the disk":               ebsParameters,
+			"an unknown parameter is refused by name": unknownParameter,
+			"a class for an Outpost":                  outpost,
+			"a disabled KMS key":                      disabledKey,
+			"blockAttachUntilInitialized":             awaitInitialization,
+			"a zone that cannot supply disks":         exhaustedZone,
 		})
 		aws.SetStaleness(0)
 		s.run("a stale claim", staleClaim)
@@ -85,11 +88,13 @@ func TestProvision(t *testing.T) {
 	on("cinder", func(t *testing.T) {
 		provider, err := cinder.New(cinder.Options{})
 		s := start(t, bed.Options{Cloud: stack, Beside: true}, provider, err)
-		s.together(onBothClouds, cases{"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate})
+		s.together(onBothClouds, cases{"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate, "a backup is restored": restoreBackup})
+		s.run("a clone across zones", cloneAcrossZones)
 		s.run("a stale claim", staleClaim)
 		s.run("outage", outage)
 		s.run("another account", anotherAccount(openstack.New()))
 		s.run("zone names differ", zoneMap)
+		s.run("topology is off", topologyOff)
 	})
 }
 

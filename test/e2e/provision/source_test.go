@@ -10,6 +10,7 @@ import (
 
 	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/fakecloud/openstack"
 )
 
 const snapshotGroup = "snapshot.storage.k8s.io"
@@ -33,7 +34,10 @@ func installSnapshotKinds(s stage) {
 
 // takeSnapshot plays the stock snapshotter, which needs no more of a PV than its driver and handle.
 func (s stage) takeSnapshot(name string, pv *corev1.PersistentVolume) (id string) {
-	id = s.Cloud.(interface{ AddSnapshot(string) string }).AddSnapshot(pv.Spec.CSI.VolumeHandle)
+	return s.recordSnapshot(name, pv, s.Cloud.(interface{ AddSnapshot(string) string }).AddSnapshot(pv.Spec.CSI.VolumeHandle))
+}
+
+func (s stage) recordSnapshot(name string, pv *corev1.PersistentVolume, id string) string {
 	snapshot := &unstructured.Unstructured{Object: fields{
 		"apiVersion": snapshotGroup + "/v1", "kind": "VolumeSnapshot", "metadata": fields{"namespace": s.Namespace, "name": name},
 		"status": fields{"readyToUse": true, "restoreSize": pv.Spec.Capacity.Storage().String(), "boundVolumeSnapshotContentName": s.Name(name)},
@@ -80,11 +84,46 @@ func awaitInitialization(s stage) {
 	class := s.Class("restores")
 	class.Parameters = map[string]string{"blockAttachUntilInitialized": "true", "volumeInitializationRate": "200"}
 	claim := s.claimFrom(class, snapshotGroup, "VolumeSnapshot", "nightly")
-	s.WaitEvent(claim, "still fetching its blocks")
-	s.Get(claim)
-	expect(s, "the claim's volume", claim.Spec.VolumeName, "")
+	pod := s.Pod("app", claim.Name)
+	s.Create(pod)
+	s.WaitEvent(pod, "still fetching its blocks")
+	expect(s, "whether it counts as attached", s.Attachments(s.WaitBound(claim))[0].Status.Attached, false)
 	finish()
-	s.settled(claim)
+	s.WaitRunning(pod)
+}
+
+func restoreBackup(s stage) {
+	_, original := s.boundClaim("data")
+	id := s.recordSnapshot("weekly", original, s.Cloud.(*openstack.Cloud).AddBackup(original.Spec.CSI.VolumeHandle))
+	_, disk := s.settled(s.claimFrom(s.Class("restores"), snapshotGroup, "VolumeSnapshot", "weekly"))
+	expect(s, "the source", disk.Source, id)
+}
+
+func cloneAcrossZones(s stage) {
+	stack := s.Cloud.(*openstack.Cloud)
+	stack.Configure(func(settings *openstack.Settings) { settings.CrossZoneCopies = true })
+	defer stack.Configure(func(settings *openstack.Settings) { settings.CrossZoneCopies = false })
+	original, _ := s.boundClaim("data")
+	claim := s.claimFrom(s.DelayedClass("clones"), "", "PersistentVolumeClaim", original.Name)
+	s.selectNode(claim, bed.NodeB1)
+	_, disk := s.settled(claim)
+	expect(s, "the zone", disk.Zone, bed.ZoneB)
+}
+
+// cloneAndFreshClaim is backube/volsync#1329. The test plays a scheduler that picks the wrong zone for both.
+func cloneAndFreshClaim(s stage) {
+	copied, fresh := s.claimFrom(s.DelayedClass("clones"), "", "PersistentVolumeClaim", "data"), s.heldClaim("cache")
+	pod := s.Pod("app", copied.Name, fresh.Name)
+	pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "test/held"}}
+	s.Create(pod)
+	s.boundClaim("data")
+	s.selectNode(fresh, bed.NodeB1)
+	s.WaitEvent(fresh, "WaitingForDataSource", "decides the zone of both")
+	s.selectNode(copied, bed.NodeB1)
+	s.settled(copied)
+	s.Update(pod, func() { pod.Spec.SchedulingGates = nil })
+	s.WaitRunning(pod)
+	expect(s, "the number of disks asked for", s.calls.of(creating(fresh)), 1)
 }
 
 // clone has the scheduler choose a node in the wrong zone, and inherits the finalizer of a clone that stock began.

@@ -47,12 +47,12 @@ func TestRotatedApplicationCredential(t *testing.T) {
 	}
 
 	old := issue()
-	provider, err := cinder.New(cinder.Options{ConfigFile: path})
+	provider, err := cinder.New(cinder.Options{ConfigFiles: []string{path}})
 	rig.must(err)
 	_, err = provider.FindDisks(ctx, "rotated") // It logs in.
 	rig.must(err)
 	rig.must(applicationcredentials.Delete(ctx, rig.keystone, owner.ID, old).ExtractErr())
-	restarted, err := cinder.New(cinder.Options{ConfigFile: path})
+	restarted, err := cinder.New(cinder.Options{ConfigFiles: []string{path}})
 	rig.must(err)
 	if _, err := restarted.FindDisks(ctx, "rotated"); cloud.KindOf(err) != cloud.Denied {
 		t.Errorf("a call with the deleted credential: got %v, want it denied", err)

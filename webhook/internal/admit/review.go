@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/webhook/internal/register"
 	"moorage.dev/moorage/webhook/internal/rule"
 )
@@ -85,7 +86,13 @@ func decode(kind resource, request *admissionv1.AdmissionRequest) (state.Object,
 	default:
 		return nil, nil
 	}
-	if err := json.Unmarshal(request.Object.Raw, object); err != nil {
+	var err error
+	if pod, isPod := object.(*corev1.Pod); isPod {
+		err = volume.DecodePod(request.Object.Raw, pod)
+	} else {
+		err = json.Unmarshal(request.Object.Raw, object)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("request.object is not one of %s: %w", kind, err)
 	}
 	object.SetNamespace(request.Namespace)

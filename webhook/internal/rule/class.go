@@ -19,9 +19,17 @@ func (r Rules) checkClass(v *Verdict, sc *storagev1.StorageClass) {
 	if !class.Serves(sc) {
 		return
 	}
-	parsed, err := class.Parse(sc)
-	if err != nil && r.provisions(sc) {
+	parsed, err := r.Settings.Classes().Parse(sc)
+	switch {
+	case !r.provisions(sc):
+	case err != nil && !stockTakes(err):
 		v.refuse(nil, "%v.", err)
+	case err != nil:
+		v.warn(nil, "%v.", err)
+	case parsed.Usable() != nil:
+		v.warn(nil, "%v. Only a claim whose VolumeAttributesClass mends that gets a disk.", parsed.Usable())
+	case parsed.Warning() != "":
+		v.warn(nil, "%s.", parsed.Warning())
 	}
 	r.checkImmediate(v, sc, parsed)
 }
@@ -33,20 +41,21 @@ func (r Rules) checkProvisioning(v *Verdict, claim *corev1.PersistentVolumeClaim
 		return
 	}
 	var own Verdict
-	parsed, classErr := class.Parse(sc)
+	parsed, classErr := r.Settings.Classes().Parse(sc)
 	switch claimErr := parsed.Admits(claim); {
 	case classErr != nil:
 		// The claim itself may be sound, and gets its disk once the class has been replaced.
 		if r.provisions(sc) {
 			own.warn([]state.Ref{state.RefOf(sc)}, "claim %s gets no disk until an administrator corrects %v.", nameOf(claim), classErr)
 		}
-	case ptr.Deref(claim.Spec.VolumeAttributesClassName, "") == "" && r.stops(sc, claimErr):
-		own.refuse([]state.Ref{state.RefOf(sc), {Kind: state.Volume}}, "%v. No existing volume fits it either.", claimErr)
+	case ptr.Deref(claim.Spec.VolumeAttributesClassName, "") == "" && claimErr != nil:
+		// Its volume may be applied a moment later (kubernetes-sigs/aws-efs-csi-driver#639).
+		own.warn([]state.Ref{state.RefOf(sc)}, "%v. No existing volume fits it either, so it waits for one.", claimErr)
 	default:
 		r.checkImmediate(&own, sc, parsed)
 	}
-	if len(own.Refusals)+len(own.Warnings) > 0 && r.fitting(claim) == nil {
-		v.Refusals, v.Warnings, v.Proof = append(v.Refusals, own.Refusals...), append(v.Warnings, own.Warnings...), append(v.Proof, own.Proof...)
+	if len(own.Warnings) > 0 && r.fitting(claim) == nil {
+		v.Warnings, v.Proof = append(v.Warnings, own.Warnings...), append(v.Proof, own.Proof...)
 	}
 }
 
@@ -59,10 +68,9 @@ func (r Rules) provisions(sc *storagev1.StorageClass) bool {
 	return r.Settings.Does(config.Provision) && r.ofOurCloud(sc)
 }
 
-// stops reports whether a refusal holds for whichever provisioner serves the class.
-func (r Rules) stops(sc *storagev1.StorageClass, err error) bool {
+func stockTakes(err error) bool {
 	refusal, refused := errors.AsType[*class.Refusal](err)
-	return refused && (r.provisions(sc) || !refusal.StockTakes())
+	return refused && refusal.StockTakes()
 }
 
 func (r Rules) checkImmediate(v *Verdict, sc *storagev1.StorageClass, parsed class.Class) {

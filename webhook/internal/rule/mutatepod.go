@@ -32,6 +32,10 @@ func (r Rules) mutatePod(pod *corev1.Pod) Change {
 	if scheduler == "" || pod.Spec.NodeName != "" || pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
 		return change
 	}
+	// Two schedulers would split a group between them, or give one device to two pods.
+	if pod.Spec.SchedulingGroup != nil || len(pod.Spec.ResourceClaims) > 0 {
+		return change
+	}
 	if r.plan(pod).Attaches() || slices.ContainsFunc(uses, r.willAttach) {
 		change.Scheduler = scheduler
 		return change

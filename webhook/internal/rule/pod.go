@@ -2,7 +2,6 @@ package rule
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,7 +46,7 @@ func (r Rules) checkTemplate(v *Verdict, use state.Use) {
 	}
 	var own Verdict
 	r.checkClaim(&own, claim)
-	for _, message := range slices.Concat(own.Refusals, own.Warnings) {
+	for _, message := range own.Warnings {
 		v.warn(own.Proof, "ephemeral volume %q: %s", use.Source.Name, message)
 	}
 }

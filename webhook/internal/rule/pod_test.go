@@ -111,6 +111,8 @@ func TestRouting(t *testing.T) {
 		"share": {pod("files"), false}, "driver that attaches nothing": {pod("elastic"), false}, "no CSI driver": {pod("plain"), false},
 		"ephemeral share": {ephemeral(claim("", "efs")), false}, "missing claim": {pod("missing"), false},
 		"scheduler of its own": {scheduledBy("batch"), false}, "needs no scheduler": {with(pod("aa"), on("a1")), false},
+		"in a group":    {with(pod("aa"), func(p *corev1.Pod) { p.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{} }), false},
+		"with a device": {with(pod("aa"), func(p *corev1.Pod) { p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu"}} }), false},
 	} {
 		if got := rules(t, "--second-scheduler=second", have).Mutate(c.pod).Scheduler; (got == "second") != c.routed {
 			t.Errorf("%s: the scheduler becomes %q, want routed=%t", name, got, c.routed)
