@@ -1,6 +1,8 @@
 package mutants_test
 
-import "slices"
+import (
+	"slices"
+)
 
 const (
 	attachdetach = "reconciler/internal/attachdetach/"
@@ -14,7 +16,7 @@ const (
 	sim          = "reconciler/internal/sim/"
 )
 
-var all = slices.Concat(promises, evidence)
+var all = slices.Concat(promises, evidence, parity)
 
 // The first five bring the founding bugs back.
 var promises = []mutant{

@@ -48,6 +48,9 @@ func TestMutants(t *testing.T) {
 				if pkg == sim {
 					args = simulate(1, 3000)
 				}
+				if pkg == handOver {
+					args = []string{"-tags", "real", "-run", "HandOver/from_Moorage_to_stock,_defaults"}
+				}
 				if found, caught := run(t, overlay, pkg, args); caught {
 					t.Logf("%s: %s", pkg, found)
 				} else {
@@ -91,7 +94,7 @@ func run(t *testing.T, overlay, pkg string, args []string) (found string, caught
 	args = append([]string{"test", "-vet=off", "-count=1", "-timeout=0", "-overlay", overlay, "./" + pkg}, args...)
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "GOGC=400")
-	if strings.HasPrefix(pkg, "test/e2e/") {
+	if strings.HasPrefix(pkg, "test/e2e/") || pkg == handOver {
 		cmd.Env = append(cmd.Env, "MOORAGE_BIN="+build(t, overlay))
 	}
 	output, err := cmd.CombinedOutput()

@@ -71,23 +71,24 @@ func Etcd(ctx context.Context) (string, error) {
 	if path, ok := asset("etcd"); ok {
 		return path, nil
 	}
+	dir, err := builtFrom(ctx, etcdModule, "etcd", "go.etcd.io/etcd/server/v3")
+	return filepath.Join(dir, "etcd"), err
+}
+
+// builtFrom returns the directory of programs that a module of the checkout pins. Output is a program's name, or "" for
+// each its own.
+func builtFrom(ctx context.Context, module, output, pattern string) (string, error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
 	}
-	pins, err := os.ReadFile(filepath.Join(root, etcdModule, "go.mod"))
+	pins, err := os.ReadFile(filepath.Join(root, module, "go.mod"))
 	if err != nil {
 		return "", err
 	}
-	dir, err := cached(fmt.Sprintf("etcd-%.4x", sha256.Sum256(pins)), func(dir string) error {
-		build := exec.CommandContext(ctx, "go", "build", "-o", filepath.Join(dir, "etcd"), "go.etcd.io/etcd/server/v3")
-		build.Dir = filepath.Join(root, etcdModule)
-		return run(build)
+	return cached(fmt.Sprintf("%s-%.4x", filepath.Base(module), sha256.Sum256(pins)), func(dir string) error {
+		return run(exec.CommandContext(ctx, "go", "-C", filepath.Join(root, module), "build", "-o", dir+"/"+output, pattern))
 	})
-	if err != nil {
-		return "", err
-	}
-	return filepath.Join(dir, "etcd"), nil
 }
 
 // asset looks for one program, since envtest's bundles hold no scheduler and no controller manager.

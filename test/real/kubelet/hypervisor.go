@@ -23,6 +23,8 @@ type hypervisor struct {
 	url, dir string
 	t        bed.T
 	cloud    fakecloud.Cloud
+	// stockPrograms is the directory of the stock node plugin, or "" for the rig's own.
+	stockPrograms string
 
 	mu    sync.Mutex
 	nodes []*node

@@ -44,6 +44,25 @@ func TestRealKubelets(t *testing.T) {
 	t.Run("OnlyAnAttachedDiskMounts", func(t *testing.T) { onlyAnAttachedDiskMounts(kubelet.On(shared, t).Bed) })
 }
 
+func TestStockNodePlugin(t *testing.T) {
+	shared := kubelet.StartWithStockPlugin(t, bed.Options{})
+	shared.Cloud.SetDelays(fakecloud.Delays{Attach: time.Second, Detach: time.Second})
+	shared.Create(&storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver(),
+		Parameters: map[string]string{"csi.storage.k8s.io/fstype": "ext3", "blockSize": "2048"}, MountOptions: []string{"noatime"},
+	})
+	bed.AtOnce(t, shared, func(t *testing.T, _ *bed.Bed) founding.Stage { return kubelet.On(shared, t) }, map[string]func(founding.Stage){
+		"DataFollowsThePod": dataFollowsThePod,
+		"FormattedAsTheClassSays": func(s founding.Stage) {
+			claim := s.Claim("data", "1Gi", founding.Class)
+			s.Create(claim)
+			s.WaitBound(claim)
+			start(s.Bed, kubelet.Node2, `stat -f -c %S .; grep " $PWD " /proc/mounts | grep -o 'ext3 rw,noatime'`, "2048\next3 rw,noatime\n")
+		},
+	})
+	expectNoWarning(shared)
+}
+
 // expectNoWarning looks at the whole cluster, but for what a kubelet says of its machine as it starts.
 func expectNoWarning(b *bed.Bed) {
 	var events corev1.EventList

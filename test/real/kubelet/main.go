@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -45,6 +46,9 @@ func enter() (code int, err error) {
 		return 1, err
 	}
 	if err := build(files); err != nil {
+		return 1, err
+	}
+	if _, err := tools.Stock(context.Background(), ""); err != nil {
 		return 1, err
 	}
 	binary, err := sandbox.PrepareBed()

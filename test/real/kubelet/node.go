@@ -51,7 +51,7 @@ func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick tim
 		sandbox.Mark, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir, "DIR=" + dir,
 		"NODE=" + name, "INDEX=" + strconv.Itoa(index), "INSTANCE=" + n.instance, "ZONE=" + bed.ZoneA, "STATUS_TICK=" + statusTick.String(),
 		"KUBELET=" + kubelet, "KUBECONFIG=" + b.Cluster.Kubeconfig, "HYPERVISOR=" + h.url, "PAUSE_IMAGE=" + BusyboxImage,
-		"FILES=" + os.Getenv(filesVariable), "CGROUP=" + os.Getenv(cgroupVariable),
+		"FILES=" + os.Getenv(filesVariable), "CGROUP=" + os.Getenv(cgroupVariable), "STOCK=" + h.stockPrograms,
 	}
 	n.process, err = process.Start(cmd, filepath.Join(dir, "kubelet.log"))
 	b.Must(err)

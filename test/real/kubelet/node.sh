@@ -19,6 +19,16 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
   echo "${setting#*=}" >"$file"
   mount --bind "$file" "/proc/sys/${setting%=*}"
 done
+
+# The stock node plugin looks for its disks in /dev, so each node has its own.
+if [ -n "$STOCK" ]; then
+  mkdir dev
+  mount -t tmpfs -o mode=755 tmpfs dev
+  cp -a /dev/{null,zero,full,random,urandom,tty,kmsg,ptmx,fd,stdin,stdout,stderr} dev
+  mkdir -p dev/pts dev/shm dev/disk/by-id
+  mount --rbind /dev/pts dev/pts
+  mount --rbind dev /dev
+fi
 mount --make-rshared / # new peer groups: nothing propagates out of the node
 
 # All addresses are from the ranges for documentation, and exist in the sandbox alone. The kubelet refuses 127/8.
@@ -75,6 +85,20 @@ until [ -S /run/containerd/containerd.sock ]; do
 done
 for image in "$FILES"/*.tar; do ctr --namespace k8s.io images import "$image"; done
 mkdir -p /var/lib/kubelet/plugins_registry
-"$FILES/plugin" -instance "$INSTANCE" -zone "$ZONE" -hypervisor "$HYPERVISOR" >plugin.log 2>&1 &
-"$KUBELET" --config kubelet.yaml --kubeconfig "$KUBECONFIG" --hostname-override "$NODE" --node-ip "$address" -v 2 &
+labels=
+if [ -z "$STOCK" ]; then
+  "$FILES/plugin" -instance "$INSTANCE" -zone "$ZONE" -hypervisor "$HYPERVISOR" >plugin.log 2>&1 &
+else
+  # It reads what a cloud controller would have put on the Node, and so asks no metadata service.
+  labels=node.kubernetes.io/instance-type=m5.large,topology.kubernetes.io/region=${ZONE%?},topology.kubernetes.io/zone=$ZONE
+  socket=/var/lib/kubelet/ebs.sock
+  (
+    until grep -q 'Successfully registered node' kubelet.log; do sleep 0.2; done
+    CSI_NODE_NAME=$NODE AWS_EC2_METADATA_DISABLED=true exec "$STOCK/cmd" node --endpoint="unix://$socket" \
+      --metadata-sources=kubernetes --kubeconfig="$KUBECONFIG" -v 4
+  ) >plugin.log 2>&1 &
+  "$STOCK/csi-node-driver-registrar" --csi-address="$socket" --kubelet-registration-path="$socket" \
+    --plugin-registration-path=/var/lib/kubelet/plugins_registry >registrar.log 2>&1 &
+fi
+"$KUBELET" --config kubelet.yaml --kubeconfig "$KUBECONFIG" --hostname-override "$NODE" --node-ip "$address" --node-labels "$labels" -v 2 &
 wait -n

@@ -17,6 +17,7 @@ import (
 	"moorage.dev/moorage/test/fakecloud/ec2"
 	"moorage.dev/moorage/test/fakenode"
 	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/tools"
 )
 
 // The nodes, both in bed.ZoneA. Node1 reports its status every 10 s, as kubelets do by default, and Node2 every second.
@@ -27,7 +28,18 @@ const (
 
 // Start returns once both nodes are Ready and list the EBS driver. It sets the options Cloud and Nodes itself. With NoMoorage,
 // the test can install MoorageImage in the cluster instead. One such bed can run at a time.
-func Start(t bed.T, options bed.Options) *bed.Bed {
+func Start(t bed.T, options bed.Options) *bed.Bed { return start(t, options, "") }
+
+// StartWithStockPlugin is Start with the EBS driver's own node plugin and its registrar, in place of the rig's plugin.
+func StartWithStockPlugin(t bed.T, options bed.Options) *bed.Bed {
+	programs, err := tools.Stock(t.Context(), "")
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return start(t, options, programs)
+}
+
+func start(t bed.T, options bed.Options, stockPrograms string) *bed.Bed {
 	t.Helper()
 	options.Cloud, options.Nodes = ec2.New(), []fakenode.Spec{}
 	options.Flags = slices.Concat([]string{"--scrub-image=" + MoorageImage}, options.Flags)
@@ -45,10 +57,14 @@ func Start(t bed.T, options bed.Options) *bed.Bed {
 		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(true), FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
 	})
 	h := startHypervisor(b)
+	h.stockPrograms = stockPrograms
 	nodes := []*node{startNode(b, h, Node1, 1, 10*time.Second), startNode(b, h, Node2, 2, time.Second)}
 	h.watch(nodes)
 	for _, n := range nodes {
 		n.waitReady(b)
+	}
+	if stockPrograms != "" {
+		h.plugDevices()
 	}
 	return b
 }

@@ -1,0 +1,158 @@
+//go:build real
+
+// Package stock measures Moorage and the real stock stack in turn, on the same fake EC2 under its rate limits.
+package stock
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
+	"moorage.dev/moorage/test/cluster"
+	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/stock"
+)
+
+func TestMain(m *testing.M) { stock.Main(m.Run) }
+
+var (
+	samples = flag.Int("samples", 5, "how many life cycles are timed one by one")
+	burst   = flag.Int("burst", 100, "how many run at once")
+)
+
+const disksPerNode = 20
+
+// figures are by their unit.
+type figures map[string]float64
+
+func BenchmarkAgainstStock(b *testing.B) {
+	var theirs, own figures
+	b.Run("stock", func(b *testing.B) { theirs = run(b, false) })
+	b.Run("Moorage", func(b *testing.B) { own = run(b, true) })
+	for _, unit := range []string{"s-bound", "s-attached", "s-detached"} {
+		if theirs != nil && own[unit] > theirs[unit] {
+			b.Errorf("%s is %.2f with Moorage, and %.2f with stock", unit, own[unit], theirs[unit])
+		}
+	}
+}
+
+type rig struct {
+	*bed.Bed
+	class *storagev1.StorageClass
+}
+
+// run has kube-controller-manager bind on both sides, and makes the VolumeAttachments by hand.
+func run(b *testing.B, moorage bool) figures {
+	fake, nodes := ec2.New(), []fakenode.Spec{}
+	fake.SetDelays(fakecloud.Delays{Create: 2 * time.Second, Attach: 2 * time.Second, Detach: 4 * time.Second})
+	for i := range *burst/disksPerNode + 1 {
+		nodes = append(nodes, fakenode.Spec{Name: fmt.Sprint("n", i), Zone: bed.ZoneA})
+	}
+	r := rig{Bed: bed.Start(b, bed.Options{
+		Cloud: fake, Beside: true, Controllers: &cluster.Controllers{Binder: true, Unthrottled: true}, Nodes: nodes, StatusTick: time.Second,
+		NoScheduler: true, NoPromises: true, NoMoorage: !moorage, Flags: []string{"--components=reconciler", "--duties=provision,attach"},
+	})}
+	var pids []int
+	if moorage {
+		pids = append(pids, r.Moorage.Process().PID())
+	} else {
+		stack := stock.Install(r.Bed, "{}")
+		stack.Start(stock.Provisioner)
+		stack.Start(stock.Attacher)
+		pids = append(pids, stack.PID(stock.Driver), stack.PID(stock.Provisioner), stack.PID(stock.Attacher))
+	}
+	r.class = r.Class("disks")
+	r.Create(r.class)
+	r.lifeCycles("warm-up", 1)
+
+	all, result := map[string][]float64{}, figures{}
+	for i := range *samples {
+		time.Sleep(rand.N(time.Second)) // It begins at any point between two polls.
+		for unit, value := range r.lifeCycles(fmt.Sprint("single-", i), 1) {
+			all[unit] = append(all[unit], value)
+		}
+	}
+	for unit, values := range all {
+		result[unit] = measure.Median(values)
+	}
+	for unit, value := range r.lifeCycles("burst", *burst) {
+		result[unit+"-in-a-burst"] = value
+	}
+	for _, pid := range pids {
+		result["MiB"] += measure.PeakMiB(pid)
+	}
+	b.ReportMetric(0, "ns/op")
+	for unit, value := range result {
+		b.ReportMetric(value, unit)
+	}
+	return result
+}
+
+// lifeCycles takes n claims through each step together.
+func (r rig) lifeCycles(name string, n int) figures {
+	ctx, fake := r.T().Context(), r.Cloud.(*ec2.Cloud)
+	claims, attachments := make([]*corev1.PersistentVolumeClaim, n), make([]*storagev1.VolumeAttachment, n)
+	before, result := fake.Calls(), figures{}
+	result["s-bound"] = r.step(n, &corev1.PersistentVolumeClaimList{}, isBound, func(i int) error {
+		claims[i] = r.Claim(fmt.Sprint(name, "-", i), "1Gi", r.class.Name)
+		return r.Client.Create(ctx, claims[i])
+	})
+	for i, claim := range claims {
+		pv, node := r.WaitBound(claim), fmt.Sprint("n", i/disksPerNode)
+		attachments[i] = &storagev1.VolumeAttachment{
+			ObjectMeta: metav1.ObjectMeta{Name: fakenode.AttachmentName(fake.Driver(), pv.Spec.CSI.VolumeHandle, node)},
+			Spec:       storagev1.VolumeAttachmentSpec{Attacher: fake.Driver(), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+		}
+	}
+	result["s-attached"] = r.step(n, &storagev1.VolumeAttachmentList{}, isAttached, func(i int) error { return r.Client.Create(ctx, attachments[i]) })
+	result["s-detached"] = r.step(n, &storagev1.VolumeAttachmentList{}, isGone, func(i int) error { return r.Client.Delete(ctx, attachments[i]) })
+	result["s-deleted"] = r.step(n, &corev1.PersistentVolumeList{}, isGone, func(i int) error { return r.Client.Delete(ctx, claims[i]) })
+	result["calls"] = float64(fake.Calls() - before)
+	return result
+}
+
+func isBound(e watch.Event) bool {
+	return e.Object.(*corev1.PersistentVolumeClaim).Status.Phase == corev1.ClaimBound
+}
+func isAttached(e watch.Event) bool { return e.Object.(*storagev1.VolumeAttachment).Status.Attached }
+func isGone(e watch.Event) bool     { return e.Type == watch.Deleted }
+
+// step returns the seconds from the first request until n objects of a kind are done.
+func (r rig) step(n int, kind client.ObjectList, done func(watch.Event) bool, begin func(int) error) float64 {
+	ctx, cancel := context.WithTimeout(r.T().Context(), 5*time.Minute)
+	defer cancel()
+	changes, err := r.Client.Watch(ctx, kind)
+	r.Must(err)
+	began, took := time.Now(), make(chan time.Duration, 1)
+	go func() {
+		defer close(took)
+		seen := map[string]bool{}
+		for e := range changes.ResultChan() {
+			if object, is := e.Object.(client.Object); is && done(e) {
+				if seen[object.GetName()] = true; len(seen) == n {
+					took <- time.Since(began)
+					return
+				}
+			}
+		}
+	}()
+	measure.Together(r.Bed, n, begin)
+	d, finished := <-took
+	if !finished {
+		r.T().Fatalf("the watch ended before %d objects got there", n)
+	}
+	return d.Seconds()
+}
