@@ -129,7 +129,7 @@ func prepareCuts(b *bed.Bed) *cuts {
 	c := &cuts{}
 	for title, kind := range kindsOfWork {
 		for steps := range kind.mostSteps + 1 {
-			name := fmt.Sprintf("%s-%c-x", title, 'a'+steps)
+			name := fmt.Sprint(title, "-", 102+3*steps) // Stock picks one zone for all of a kind.
 			c.all = append(c.all, &cut{title: fmt.Sprintf("%s, cut after %d steps,", title, steps), allowed: steps, work: kind.create(b, name)})
 		}
 	}

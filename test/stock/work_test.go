@@ -40,7 +40,7 @@ var kindsOfWork = map[string]struct {
 	"delayed": {9, func(b *bed.Bed, name string) work {
 		return newCreation(b, name, order{Node: bed.NodeB1, Params: params{"type": "io2", "iopsPerGB": "50", "encrypted": "true", "tagSpecification_1": "team=shop"}})
 	}},
-	// Moorage follows the pod to a zone that stock would not always choose.
+	// Moorage follows the pod to a zone that stock would not choose.
 	"pinned": {10, func(b *bed.Bed, name string) work {
 		c := newCreation(b, name, order{})
 		c.pod = b.Pod(name, name)
