@@ -43,6 +43,15 @@ rules:
   - {apiGroups: [""], resources: [pods, persistentvolumeclaims, persistentvolumes, nodes], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # The metric moorage_stuck reads what moorage status does.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses], verbs: [list, watch]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
+    verbs: [get]
   # The webhook registers itself. RBAC cannot limit create to a name.
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -55,6 +64,22 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
   # recycle
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+---
+# Source: moorage/templates/view.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-view
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses], verbs: [list]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
+    verbs: [get]
 ---
 # Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -94,6 +119,30 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+
+---
+# Source: moorage/templates/view.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage-view
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+---
+# Source: moorage/templates/view.yaml
+# The events of volumes and nodes are in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage-view-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [list]}
 
 ---
 # Source: moorage/templates/rbac.yaml
@@ -204,6 +253,7 @@ spec:
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
             - {name: webhook, containerPort: 9443}
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - run
             - --components=webhook,reconciler

@@ -8,6 +8,7 @@ import (
 	"moorage.dev/moorage/reconciler/internal/cloudsync"
 	"moorage.dev/moorage/reconciler/internal/deletion"
 	"moorage.dev/moorage/reconciler/internal/duty"
+	"moorage.dev/moorage/reconciler/internal/explain"
 	"moorage.dev/moorage/reconciler/internal/failover"
 	"moorage.dev/moorage/reconciler/internal/kcmdetect"
 	"moorage.dev/moorage/reconciler/internal/provision"
@@ -54,7 +55,9 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	}
 
 	if settings.Mode == config.Beside {
-		return duty.Together(append(always, kcmdetect.RemoveProbe)...)
+		always = append(always, kcmdetect.RemoveProbe)
+	} else {
+		always = append(always, kcmdetect.WhileOff(duty.Together(inPlaceOfStock...)))
 	}
-	return duty.Together(append(always, kcmdetect.WhileOff(duty.Together(inPlaceOfStock...)))...)
+	return withHistory(duty.Together(append(always, explain.CountStuck)...))
 }

@@ -5,7 +5,7 @@ test-differential: tools ## Play random histories against stock's binder and Moo
 
 BENCH_RECONCILER = MOORAGE_BIN="$(CURDIR)/bin/moorage" go test ./test/bench/reconciler -run '^$$' -benchtime 1x -timeout 1h
 
-.PHONY: bench-latency bench-backlog bench-scale
+.PHONY: bench-latency bench-backlog bench-scale bench-explain
 
 bench-latency: build tools ## Time a waiting claim and an attach, beside stock
 	$(BENCH_RECONCILER) -bench 'WaitingClaim|Attach'
@@ -15,3 +15,6 @@ bench-backlog: build tools ## Bind a backlog, near and far and among many volume
 
 bench-scale: build tools ## Measure memory, idle time and a restart on a large cluster and on a tenth of it, beside stock (NODES=1000)
 	$(BENCH_RECONCILER) -bench LargeCluster -nodes $(or $(NODES),1000)
+
+bench-explain: build tools ## Time moorage explain for one pod of the large cluster, beside kubectl get pods -A (NODES=1000)
+	$(BENCH_RECONCILER) -bench Explain -nodes $(or $(NODES),1000)

@@ -34,6 +34,7 @@ func newRoot(args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "moorage",
 		Short:         "Moorage takes Kubernetes persistent volumes from claim to running pod and back",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
@@ -42,7 +43,13 @@ func newRoot(args []string) *cobra.Command {
 			}
 		},
 	}
-	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+	root.SetVersionTemplate(versionLine())
+	// Under the second name, kubectl asks for a plugin's completions.
+	program := filepath.Base(os.Args[0])
+	if strings.HasPrefix(program, "kubectl_complete-") {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	if strings.HasPrefix(program, "kubectl") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl moorage"}
 	}
 	root.SetArgs(args)
@@ -50,6 +57,9 @@ func newRoot(args []string) *cobra.Command {
 		newRun(args),
 		newExplain(),
 		newStatus(),
+		newHistory(),
+		newWaste(),
+		newBundle(),
 		newDoctor(),
 		newUninstall(),
 		newRelease(),

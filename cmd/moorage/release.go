@@ -26,7 +26,8 @@ This is refused while a claim, a pod or a node may still use the volume.`,
 
   # To another claim, after a look at what would happen:
   moorage release pv/archive --to shop/restored --dry-run`,
-		Args: cobra.ExactArgs(1),
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: cluster.completeObjects,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if request.Volume, err = release.ParseVolume(args[0]); err != nil {
 				return err

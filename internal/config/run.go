@@ -42,6 +42,7 @@ type Run struct {
 	AttacherLeaseNamespace string
 	LeaderElect            bool
 	ForceDetachAfter       time.Duration
+	StuckAfter             time.Duration
 
 	MetricsAddress string
 	HealthAddress  string
@@ -126,6 +127,7 @@ func (r *Run) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&r.SidecarLeaseNamespace, "sidecar-lease-namespace", "kube-system", "where the stock provisioner and attacher keep their Leases")
 	flags.StringVar(&r.AttacherLeaseNamespace, "attacher-lease-namespace", "", "where the stock attacher keeps its Lease, if not in --sidecar-lease-namespace")
 	flags.BoolVar(&r.LeaderElect, "leader-elect", true, "act only while holding Moorage's Lease; false is safe only for a single replica")
+	flags.DurationVar(&r.StuckAfter, "stuck-after", DefaultStuckAfter, "how long a wait may last before the metric moorage_stuck counts it")
 	r.ForceDetachAfter = 6 * time.Minute
 	flags.Var((*durationOrNever)(&r.ForceDetachAfter), "force-detach-after", `how long a Node must be gone before its disks are taken from it, or "never"`)
 
@@ -196,3 +198,6 @@ func checkAddress(flag, address string) error {
 	}
 	return nil
 }
+
+// DefaultStuckAfter is how long a routine wait may last before it counts as stuck.
+const DefaultStuckAfter = 2 * time.Minute

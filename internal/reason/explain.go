@@ -10,6 +10,34 @@ var (
 	ClaimNotThere = routine("ClaimNotThere")
 	// NoNodeFits means that every node is ruled out by one of a pod's volumes.
 	NoNodeFits = trouble("NoNodeFits")
+	// PodNotCreated means that a workload lacks a pod.
+	PodNotCreated = routine("PodNotCreated")
+	// PodNotStarted means that a pod has a node, and not all its containers run.
+	PodNotStarted = routine("PodNotStarted")
+	// PodNotStopped means that a deleted pod's kubelet has yet to stop it, or to unmount its volumes.
+	PodNotStopped = routine("PodNotStopped")
+	// FailedMount means that the kubelet cannot mount one of a pod's volumes.
+	FailedMount = trouble("FailedMount")
+	// FinalizerRemains means that a finalizer keeps a deleted object.
+	FinalizerRemains = routine("FinalizerRemains")
+	// DataGoesWithPod means that a claim in use was deleted, and that its data is erased when its pod ends.
+	DataGoesWithPod = trouble("DataGoesWithPod")
+	// SelectedNodeGone means that a claim is to get its disk for a node that does not exist.
+	SelectedNodeGone = routine("SelectedNodeGone")
+	// Resizing means that a claim does not have its new size yet.
+	Resizing = routine("Resizing")
+	// ResizeFailed means that the resizer or the kubelet could not expand a volume.
+	ResizeFailed = trouble("VolumeResizeFailed")
+	// Modifying means that a claim does not have its new VolumeAttributesClass yet.
+	Modifying = routine("VolumeModify")
+	// ModifyFailed means that a claim cannot be given its new VolumeAttributesClass.
+	ModifyFailed = trouble("VolumeModifyFailed")
+	// SnapshotNotReady means that a VolumeSnapshot cannot be restored yet.
+	SnapshotNotReady = routine("SnapshotNotReady")
+	// SnapshotFailed means that a VolumeSnapshot could not be taken, or is missing.
+	SnapshotFailed = trouble("SnapshotFailed")
+	// NobodyHasDuty means that neither Moorage nor the stock sidecar provisions, or attaches, for a driver.
+	NobodyHasDuty = trouble("NobodyHasDuty")
 	// NodeNotReady means that a node with disks has stopped reporting.
 	NodeNotReady = trouble("NodeNotReady")
 )

@@ -12,6 +12,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/history"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -23,6 +24,8 @@ type Env struct {
 	// Cloud and Poller are nil without a cloud.
 	Cloud  cloud.Provider
 	Poller *poll.Poller
+	// History, if set, is told of each destructive step. It must not block.
+	History func(history.Entry)
 	// Driver is nil but in a simulation.
 	Driver Driver
 }

@@ -3,8 +3,15 @@ package reconcile
 import (
 	"fmt"
 	"slices"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/history"
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // Harm is what a destructive step does that cannot be undone.
@@ -46,5 +53,63 @@ func (s Step) Confirm(live state.Live) (Step, error) {
 		return Read(s.RestsOn...), nil
 	default:
 		return s, nil
+	}
+}
+
+// mostEvidence bounds an entry's lists.
+const mostEvidence = 16
+
+// entryFor describes a step that is about to be taken, while its live reads are still at hand.
+func (p *pass[K, S]) entryFor(step Step) history.Entry {
+	if step.Harm == "" || p.env.History == nil {
+		return history.Entry{}
+	}
+	entry := history.Entry{
+		At: time.Now().UTC(), Kind: string(step.Harm), Controller: p.spec.Name, Step: step.String(), Reason: step.Why.Name, Message: Truncate(step.Why.Message),
+	}
+	about := func(obj state.Object) {
+		entry.Objects = append(entry.Objects, state.RefOf(obj).String())
+		switch obj := obj.(type) {
+		case *corev1.PersistentVolume:
+			if ref := obj.Spec.ClaimRef; ref != nil {
+				entry.Objects = append(entry.Objects, Truncate(state.Ref{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}.String()))
+			}
+		case *corev1.Pod:
+			for _, name := range volume.ClaimNames(obj) {
+				entry.Objects = append(entry.Objects, Truncate(state.Ref{Kind: state.Claim, Namespace: obj.Namespace, Name: name}.String()))
+			}
+		case *storagev1.VolumeAttachment:
+			entry.Objects = append(entry.Objects, state.Ref{Kind: state.Volume, Name: ptr.Deref(obj.Spec.Source.PersistentVolumeName, "")}.String())
+		}
+	}
+	if step.Old != nil {
+		about(step.Old)
+		entry.Evidence = append(entry.Evidence, fmt.Sprintf("%s had UID %s", state.RefOf(step.Old), step.Old.GetUID()))
+	}
+	for _, event := range step.Events {
+		about(event.On)
+	}
+	for _, ref := range step.RestsOn {
+		found := fmt.Sprintf("%s had UID %s", ref, p.Live[ref])
+		switch {
+		case ref.Name == "":
+			found = fmt.Sprintf("%s: all were listed, and none stood in the way", ref)
+		case p.Live[ref] == "":
+			found = fmt.Sprintf("%s did not exist", ref)
+		}
+		if entry.Evidence = append(entry.Evidence, Truncate(found)); ref.Name != "" {
+			entry.Objects = append(entry.Objects, Truncate(ref.String()))
+		}
+	}
+	slices.Sort(entry.Objects)
+	entry.Objects = slices.Compact(entry.Objects)
+	entry.Objects, entry.Evidence = entry.Objects[:min(len(entry.Objects), mostEvidence)], entry.Evidence[:min(len(entry.Evidence), mostEvidence)]
+	return entry
+}
+
+// remember records a destructive step that has taken effect, or may have.
+func (p *pass[K, S]) remember(entry history.Entry, done, unclear bool) {
+	if entry.Unclear = unclear; entry.Kind != "" && (done || unclear) {
+		p.env.History(entry)
 	}
 }

@@ -153,9 +153,11 @@ func (p *pass[K, S]) call(ctx context.Context, step Step) error {
 		answer = p.Record.Send(ctx, Clients{Cloud: p.env.Cloud, API: p.env.API.Client}, step)
 		return nil
 	}
+	entry := p.entryFor(step)
 	if err := p.change(ctx, step, send); err != nil {
 		return err
 	}
+	p.remember(entry, answer == nil, cloud.KindOf(answer) == cloud.Unclear)
 	log := logr.FromContextOrDiscard(ctx)
 	switch kind := cloud.KindOf(answer); kind {
 	case "":
@@ -176,7 +178,9 @@ func (p *pass[K, S]) call(ctx context.Context, step Step) error {
 }
 
 func (p *pass[K, S]) write(ctx context.Context, step Step) error {
+	entry := p.entryFor(step)
 	err := p.change(ctx, step, func(ctx context.Context) error { return write(ctx, p.env.API, step, p.Live) })
+	p.remember(entry, err == nil, err != nil && !outdated(step, err) && !refused(err))
 	if err == nil {
 		p.Record.noteChange("", false)
 		p.succeeded(ctx, step)

@@ -24,8 +24,18 @@ func trimMeta[T Pointer](obj T) {
 	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 }
 
+// trimClaim keeps, while a resize or a change of attributes is asked for, when the spec was last written. Nothing else tells.
 func trimClaim(claim *corev1.PersistentVolumeClaim) {
+	var asked []metav1.ManagedFieldsEntry
+	if volume.Resizing(claim) || volume.Modifying(claim) {
+		for _, entry := range claim.ManagedFields {
+			if entry.Subresource == "" && (asked == nil || asked[0].Time.Before(entry.Time)) {
+				asked = []metav1.ManagedFieldsEntry{{Time: entry.Time}}
+			}
+		}
+	}
 	trimMeta(claim)
+	claim.ManagedFields = asked
 	claim.Spec.Resources.Requests, claim.Status.Capacity = shared(claim.Spec.Resources.Requests), shared(claim.Status.Capacity)
 }
 

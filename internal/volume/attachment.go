@@ -22,6 +22,8 @@ const (
 	AnnInstance = "csi.alpha.kubernetes.io/node-id"
 	// AnnHandle, on a VolumeAttachment, keeps the disk known if its PV is removed by force.
 	AnnHandle = Prefix + "volume-handle"
+	// AnnLostMounts, on a VolumeAttachment, has the UIDs of the pods that ran when its disk was detached outside Kubernetes.
+	AnnLostMounts = Prefix + "lost-mounts"
 	// AnnNodeUID is the Node that a VolumeAttachment was made for.
 	AnnNodeUID = Prefix + "node-uid"
 	// AnnNodeGoneSince, on a VolumeAttachment, starts P5's timer, in RFC 3339. It is stored so that it survives a restart.

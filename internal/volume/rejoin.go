@@ -17,5 +17,10 @@ func StaleClaimRef(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeCl
 
 // HowToRejoin ends a sentence with the command that binds such a pair again. A PV's name and a UID need no quoting.
 func HowToRejoin(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) string {
-	return fmt.Sprintf(`an administrator can rejoin them: kubectl patch pv %s -p '{"spec":{"claimRef":{"uid":"%s"}}}'`, pv.Name, claim.UID)
+	return "an administrator can rejoin them: " + RejoinCommand(pv, claim)
+}
+
+// RejoinCommand is the command in HowToRejoin.
+func RejoinCommand(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) string {
+	return fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"claimRef":{"uid":"%s"}}}'`, pv.Name, claim.UID)
 }

@@ -95,6 +95,8 @@ resources:
 priorityClassName: system-cluster-critical
 # Gives Moorage's requests the priority in a busy API server that kube-controller-manager's have.
 flowSchemas: true
+# Subjects, such as {kind: Group, name: developers}, who may read what moorage explain needs beyond their own namespace.
+viewers: []
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

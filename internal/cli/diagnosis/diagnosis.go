@@ -2,64 +2,12 @@
 package diagnosis
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
 )
-
-// Kind is a kind of link, by the name that kubectl takes.
-type Kind string
-
-// The links of a chain, in its order.
-const (
-	Pod        Kind = "pod"
-	Claim      Kind = "pvc"
-	Volume     Kind = "pv"
-	Attachment Kind = "volumeattachment"
-	Node       Kind = "node"
-)
-
-// Object names a link. An attachment that does not exist yet has the name that it will get.
-type Object struct {
-	Kind      Kind   `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-}
-
-func (o Object) String() string { return string(o.Kind) + "/" + o.Name }
-
-// Namespaced reports whether objects of this kind lie in a namespace.
-func (k Kind) Namespaced() bool { return k == Pod || k == Claim }
-
-var spellings = map[Kind][]string{
-	Pod:    {"po", "pod", "pods"},
-	Claim:  {"pvc", "pvcs", "persistentvolumeclaim", "persistentvolumeclaims"},
-	Volume: {"pv", "pvs", "persistentvolume", "persistentvolumes"},
-	Node:   {"no", "node", "nodes"},
-}
-
-// ParseObject reads KIND/NAME or KIND NAME, under any of kubectl's spellings.
-func ParseObject(args ...string) (Object, error) {
-	text := strings.Join(args, "/")
-	word, name, _ := strings.Cut(strings.ToLower(text), "/")
-	word, name = strings.TrimSpace(word), strings.TrimSpace(name)
-	for kind, words := range spellings {
-		if !slices.Contains(words, word) {
-			continue
-		}
-		if len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return Object{}, fmt.Errorf("%q is not the name of a %s: write %[2]s/NAME, and give a namespace with -n", name, kind)
-		}
-		return Object{Kind: kind, Name: name}, nil
-	}
-	return Object{}, fmt.Errorf("cannot explain %q: write pod/NAME, pvc/NAME, pv/NAME or node/NAME", text)
-}
 
 // State is how a link fares.
 type State string
@@ -90,8 +38,12 @@ type Finding struct {
 	Cause      string    `json:"cause,omitempty"`
 	Since      time.Time `json:"since,omitzero"`
 	CloudError string    `json:"cloudError,omitempty"`
-	// Next is a command that loses no data.
-	Next string `json:"next,omitempty"`
+	// Next is a command that mends the cause, and loses no data. Where there is none, Action says who must do what.
+	Next   string `json:"next,omitempty"`
+	Action string `json:"action,omitempty"`
+	// LastResort is a command that could lose data, as Risk says.
+	LastResort string `json:"lastResort,omitempty"`
+	Risk       string `json:"risk,omitempty"`
 }
 
 // Link is one object of a chain, and those that it rests on.
@@ -125,20 +77,28 @@ type Report struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
+// Reports is the answer of moorage explain for several names, or a selector.
+type Reports struct {
+	Items []Report `json:"items"`
+}
+
 // Status is the answer of moorage status.
 type Status struct {
 	At time.Time `json:"at"`
-	// Mode is empty if Moorage is not installed.
-	Mode   config.Mode  `json:"mode,omitempty"`
-	Cloud  config.Cloud `json:"cloud,omitempty"`
-	Leader string       `json:"leader,omitempty"`
-	Duties []Holder     `json:"duties"`
+	// Mode is empty if Moorage is not installed, or SettingsUnread.
+	Mode           config.Mode  `json:"mode,omitempty"`
+	Cloud          config.Cloud `json:"cloud,omitempty"`
+	Leader         string       `json:"leader,omitempty"`
+	Duties         []Holder     `json:"duties"`
+	SettingsUnread bool         `json:"settingsUnread,omitempty"`
 	// Namespace is the one that Stuck is confined to, if any.
 	Namespace string `json:"namespace,omitempty"`
 	// Stuck has the oldest first.
-	Stuck []Problem     `json:"stuck"`
-	Drift *drift.Report `json:"drift,omitempty"`
-	Notes []string      `json:"notes,omitempty"`
+	Stuck []Problem `json:"stuck"`
+	// Causes has the same, with all that share a cause as one.
+	Causes []Problem     `json:"causes"`
+	Drift  *drift.Report `json:"drift,omitempty"`
+	Notes  []string      `json:"notes,omitempty"`
 }
 
 // Holder is who does a duty.

@@ -14,11 +14,11 @@ import (
 	"moorage.dev/moorage/internal/drift"
 )
 
-// mostRows keeps each list of the status to its share of one screen.
-const mostRows = 10
+// mostRows keeps each list of disks to its share of one screen, and mostNames a cause's victims to a line.
+const mostRows, mostNames = 10, 4
 
-// Style says whether text may be coloured.
-type Style struct{ Colour bool }
+// Style says whether text may be coloured, and whether it leaves nothing out.
+type Style struct{ Colour, Wide bool }
 
 func (s Style) paint(state State, text string) string {
 	if !s.Colour {
@@ -48,21 +48,47 @@ func (r Report) Text(style Style) string {
 	v := r.Verdict
 	headline := fmt.Sprintf("%s is %s", r.Subject, v.State)
 	if v.State.Worse(Idle) && !v.Since.IsZero() {
-		headline += ", and has been for " + age(v.Since, r.At)
+		headline += ", and has been for " + Age(v.Since, r.At)
 	}
 	fmt.Fprintf(&out, "\n%s.\n", style.paint(v.State, Printable(headline)))
-	for _, line := range [][2]string{{"Why", v.Cause}, {"Cloud", v.CloudError}, {"Next", v.Next}} {
+	v.write(&out)
+	WriteNotes(&out, r.Notes)
+	return out.String()
+}
+
+// Text is one report after another.
+func (r Reports) Text(style Style) string {
+	if len(r.Items) == 0 {
+		return "Nothing matches.\n"
+	}
+	var texts []string
+	for i, report := range r.Items {
+		if i < len(r.Items)-1 {
+			report.Notes = nil
+		}
+		texts = append(texts, report.Text(style))
+	}
+	return strings.Join(texts, "\n")
+}
+
+func (f Finding) write(out *strings.Builder) {
+	next, then := f.Next, f.Action
+	if next == "" {
+		next, then = then, ""
+	}
+	for _, line := range [][2]string{{"Why", f.Cause}, {"Cloud", f.CloudError}, {"Next", next}, {"Also", then}} {
 		if line[1] != "" {
-			fmt.Fprintf(&out, "  %-6s %s\n", line[0]+":", Printable(line[1]))
+			fmt.Fprintf(out, "  %-6s %s\n", line[0]+":", Printable(line[1]))
 		}
 	}
-	writeNotes(&out, r.Notes)
-	return out.String()
+	if f.LastResort != "" {
+		fmt.Fprintf(out, "\n  With a risk: %s\n         %s\n", Printable(f.Risk), Printable(f.LastResort))
+	}
 }
 
 func (r Report) draw(out *strings.Builder, style Style, link Link, branch, indent string) {
 	name := link.Object.String()
-	if link.Object.Kind == Attachment && len(link.Object.Name) > 16 {
+	if link.Object.Kind == Attachment && len(link.Object.Name) > 16 && !style.Wide {
 		name = string(Attachment) + "/" + link.Object.Name[:12] + "..."
 	}
 	fmt.Fprintf(out, "%s%s  %s", branch, Printable(name), Printable(link.Summary))
@@ -71,6 +97,9 @@ func (r Report) draw(out *strings.Builder, style Style, link Link, branch, inden
 		out.WriteString(style.paint(Stuck, "  <== broken: "+Printable(link.Reason)))
 	case link.State.Worse(Idle):
 		out.WriteString(style.paint(link.State, fmt.Sprintf("  (%s: %s)", link.State, Printable(link.Reason))))
+	}
+	if style.Wide && link.Cause != "" {
+		out.WriteString("  " + Printable(link.Cause))
 	}
 	out.WriteString("\n")
 	for i, next := range link.Links {
@@ -86,13 +115,16 @@ func (r Report) draw(out *strings.Builder, style Style, link Link, branch, inden
 func (s Status) Text(style Style) string {
 	var out strings.Builder
 	rows := [][]string{{"Mode:", "Moorage is not installed"}}
+	if s.SettingsUnread {
+		rows[0][1] = "unknown"
+	}
 	if s.Mode != "" {
 		rows = [][]string{{"Mode:", string(s.Mode)}, {"Cloud:", string(s.Cloud)}, {"Leader:", s.Leader}}
 	}
 	for _, h := range s.Duties {
 		rows = append(rows, []string{"Duty " + string(h.Duty) + ":", h.Holder})
 	}
-	writeTable(&out, rows)
+	WriteTable(&out, rows)
 
 	where := "in namespace " + Printable(s.Namespace)
 	if s.Namespace == "" {
@@ -101,45 +133,64 @@ func (s Status) Text(style Style) string {
 	if len(s.Stuck) == 0 {
 		fmt.Fprintf(&out, "\n%s\n", style.paint(Fine, "Nothing is stuck "+where+"."))
 	} else {
-		fmt.Fprintf(&out, "\n%s\n", style.paint(Stuck, fmt.Sprintf("%d stuck %s. For more: moorage explain OBJECT -n NAMESPACE", len(s.Stuck), where)))
-		writeList(&out, []string{"FOR", "NAMESPACE", "OBJECT", "REASON", "CAUSE"}, s.Stuck, len(s.Stuck), func(p Problem) []string {
-			first := p.Affects[0]
-			return []string{age(p.Since, s.At), cmp.Or(first.Namespace, "-"), first.String(), p.Reason, brief(p.Cause)}
-		})
+		s.writeStuck(&out, style, where)
 	}
 	if s.Drift != nil {
-		s.writeDrift(&out)
+		s.writeDrift(&out, style)
 	}
-	writeNotes(&out, s.Notes)
+	WriteNotes(&out, s.Notes)
 	return out.String()
 }
 
-func (s Status) writeDrift(out *strings.Builder) {
+func (s Status) writeStuck(out *strings.Builder, style Style, where string) {
+	fmt.Fprintf(out, "\n%s\n", style.paint(Stuck, fmt.Sprintf("%d stuck %s. For one of them: moorage explain OBJECT -n NAMESPACE", len(s.Stuck), where)))
+	problems := s.Causes
+	if style.Wide {
+		problems = s.Stuck
+	}
+	for _, p := range problems {
+		var names []string
+		for _, affected := range p.Affects {
+			names = append(names, affected.InFull())
+		}
+		if more := len(names) - mostNames; more > 0 && !style.Wide {
+			names = append(names[:mostNames], fmt.Sprintf("and %d more (-o wide has each)", more))
+		}
+		fmt.Fprintf(out, "\n%s, for %s\n  Holds: %s\n", style.paint(Stuck, Printable(p.Reason)), Age(p.Since, s.At), Printable(strings.Join(names, ", ")))
+		p.write(out)
+	}
+}
+
+func (s Status) writeDrift(out *strings.Builder, style Style) {
 	d := s.Drift
 	fmt.Fprintf(out, "\nDisks that are not where the cluster has them: %d\n", d.TotalFindings)
-	writeList(out, []string{"FOR", "DISK", "VOLUME", "DRIFT"}, d.Findings, d.TotalFindings, func(f drift.Finding) []string {
-		return []string{age(f.Since, s.At), string(f.Disk), cmp.Or(f.Volume, "-"), string(f.Kind)}
+	writeList(out, style, []string{"FOR", "DISK", "VOLUME", "DRIFT"}, d.Findings, d.TotalFindings, func(f drift.Finding) []string {
+		return []string{Age(f.Since, s.At), string(f.Disk), cmp.Or(f.Volume, "-"), string(f.Kind)}
 	})
 	fmt.Fprintf(out, "Disks with this cluster's tags and no volume, which Moorage never deletes: %d (%d GiB)\n", d.TotalOrphans, d.OrphanGiB)
-	writeList(out, []string{"AGE", "DISK", "SIZE", "ZONE", "MADE FOR"}, d.Orphans, d.TotalOrphans, func(o drift.Orphan) []string {
-		return []string{age(o.Created, s.At), string(o.Disk), fmt.Sprintf("%dGi", o.SizeGiB), string(o.Zone), brief(o.Name)}
+	writeList(out, style, []string{"AGE", "DISK", "SIZE", "ZONE", "MADE FOR"}, d.Orphans, d.TotalOrphans, func(o drift.Orphan) []string {
+		return []string{Age(o.Created, s.At), string(o.Disk), fmt.Sprintf("%dGi", o.SizeGiB), string(o.Zone), o.Name}
 	})
 }
 
-func writeList[T any](out *strings.Builder, header []string, items []T, total int, row func(T) []string) {
+func writeList[T any](out *strings.Builder, style Style, header []string, items []T, total int, row func(T) []string) {
 	if len(items) == 0 {
 		return
 	}
+	if !style.Wide {
+		items = items[:min(len(items), mostRows)]
+	}
 	rows := [][]string{header}
-	for _, item := range items[:min(len(items), mostRows)] {
+	for _, item := range items {
 		rows = append(rows, row(item))
 	}
-	if writeTable(out, rows); total > len(rows)-1 {
-		fmt.Fprintf(out, "and %d more: use -o json\n", total-len(rows)+1)
+	if WriteTable(out, rows); total > len(items) {
+		fmt.Fprintf(out, "and %d more. -o wide has the oldest %d\n", total-len(items), drift.MaxListed)
 	}
 }
 
-func writeTable(out *strings.Builder, rows [][]string) {
+// WriteTable aligns its columns.
+func WriteTable(out *strings.Builder, rows [][]string) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
@@ -150,21 +201,15 @@ func writeTable(out *strings.Builder, rows [][]string) {
 	table.Flush()
 }
 
-func writeNotes(out *strings.Builder, notes []string) {
+// WriteNotes ends an answer with what limits it.
+func WriteNotes(out *strings.Builder, notes []string) {
 	for _, note := range notes {
 		fmt.Fprintf(out, "\nNote: %s\n", Printable(note))
 	}
 }
 
-func brief(text string) string {
-	const most = 90
-	if runes := []rune(text); len(runes) > most {
-		return string(runes[:most-3]) + "..."
-	}
-	return text
-}
-
-func age(since, now time.Time) string {
+// Age is the time since a moment, as kubectl prints it.
+func Age(since, now time.Time) string {
 	if since.IsZero() {
 		return "-"
 	}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/cloud"
@@ -23,6 +24,36 @@ const (
 	diskWait = 2 * time.Minute
 )
 
+// passing is the back-off for a call that was throttled or got no clear answer: six tries in about 8 s.
+var passing = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Steps: 6}
+
+func retrying[T any](call func() (T, error)) (answer T, _ error) {
+	mayPass := func(err error) bool {
+		return cloud.KindOf(err) == cloud.Throttled || cloud.KindOf(err) == cloud.Unclear
+	}
+	err := retry.OnError(passing, mayPass, func() (err error) {
+		answer, err = call()
+		return err
+	})
+	return answer, err
+}
+
+// createOnce looks for the disk of an unanswered call first, where no token would prevent a second.
+func createOnce(ctx context.Context, provider cloud.Provider, spec cloud.DiskSpec) (cloud.DiskID, error) {
+	asked := false
+	return retrying(func() (cloud.DiskID, error) {
+		if asked && !provider.Traits().IdempotentCreate {
+			if found, err := provider.FindDisks(ctx, spec.Name); err != nil {
+				return "", err
+			} else if len(found) > 0 {
+				return found[0].ID, nil
+			}
+		}
+		asked = true
+		return provider.CreateDisk(ctx, spec)
+	})
+}
+
 func (v *checker) credentials(ctx context.Context) {
 	provider, err := v.Connect(ctx, v.settings)
 	if err != nil {
@@ -34,8 +65,8 @@ func (v *checker) credentials(ctx context.Context) {
 	for _, node := range nodes {
 		ids = append(ids, v.instanceOf(node))
 	}
-	machines, machinesErr := provider.Instances(ctx, ids)
-	disks, disksErr := provider.ClusterDisks(ctx, v.settings.ClusterID)
+	machines, machinesErr := retrying(func() ([]cloud.Instance, error) { return provider.Instances(ctx, ids) })
+	disks, disksErr := retrying(func() ([]cloud.Disk, error) { return provider.ClusterDisks(ctx, v.settings.ClusterID) })
 	switch err := errors.Join(machinesErr, disksErr); {
 	case err != nil:
 		v.Add(cloudTopic, diagnosis.Failure, cloudFix, "%v", err)
@@ -73,7 +104,7 @@ func (v *checker) probeCloud(ctx context.Context, provider cloud.Provider, node 
 	if provider.Driver() == cloud.EBS {
 		spec.Zone, spec.Type, spec.Tags = volume.NodeZone(node), "gp3", map[string]string{"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": spec.Name}
 	}
-	id, err := provider.CreateDisk(ctx, spec)
+	id, err := createOnce(ctx, provider, spec)
 	if err != nil {
 		v.Add(cloudTopic, diagnosis.Failure, cloudFix, "creating the disk %s: %v", spec.Name, err)
 		return

@@ -68,7 +68,11 @@ func Run(ctx context.Context, options Options) (*diagnosis.Checklist, error) {
 		v.nodePlugins()
 		v.zones()
 		v.credentials(ctx)
+	} else if controller != nil {
+		v.sidecarsAreThere(controller)
 	}
+	v.replicas(ctx)
+	v.vacancies(ctx)
 	if v.installed != nil {
 		v.leader(ctx)
 		v.webhook(ctx)

@@ -2,9 +2,11 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -26,6 +28,44 @@ func (v *checker) leader(ctx context.Context) {
 	default:
 		v.Add("Moorage", diagnosis.OK, "", "%s leads", holder)
 	}
+}
+
+// replicas looks at the chart's Deployments. One that has never started has published no settings either.
+func (v *checker) replicas(ctx context.Context) {
+	for _, d := range v.deployments {
+		if d.Namespace != v.Namespace || d.Labels["app.kubernetes.io/name"] != "moorage" || d.Status.ReadyReplicas > 0 {
+			continue
+		}
+		var pods corev1.PodList
+		selector, err := metav1.LabelSelectorAsSelector(d.Spec.Selector)
+		if v.read("Moorage", err) && v.read("Moorage", v.api.Client.List(ctx, &pods, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: selector})) {
+			v.Add("Moorage", diagnosis.Failure, "Mend that in the chart's values, or in the namespace", "no replica of Deployment %s is ready: %s", d.Name, whyNotReady(&d, pods.Items))
+		}
+	}
+}
+
+func whyNotReady(d *appsv1.Deployment, pods []corev1.Pod) string {
+	for _, pod := range pods {
+		for _, c := range pod.Status.ContainerStatuses {
+			if ended := c.LastTerminationState.Terminated; ended != nil {
+				return fmt.Sprintf("pod %s ended with exit code %d (%s) %s", pod.Name, ended.ExitCode, ended.Reason, strings.TrimSpace(ended.Message))
+			}
+			if waits := c.State.Waiting; waits != nil {
+				return fmt.Sprintf("pod %s waits: %s %s", pod.Name, waits.Reason, waits.Message)
+			}
+		}
+		for _, c := range pod.Status.Conditions {
+			if c.Status == corev1.ConditionFalse && c.Message != "" {
+				return fmt.Sprintf("pod %s says: %s", pod.Name, c.Message)
+			}
+		}
+	}
+	for _, c := range d.Status.Conditions {
+		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
+			return c.Message
+		}
+	}
+	return fmt.Sprintf("it has %d pods, and none has started", len(pods))
 }
 
 func (v *checker) webhook(ctx context.Context) {

@@ -2,12 +2,16 @@ package doctor
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/lease"
 )
@@ -84,5 +88,29 @@ func (v *checker) sidecar(ctx context.Context, controller *stockDeployment, duty
 		v.Add(topic, diagnosis.Failure, "Add "+string(duty)+" to --duties, or put the sidecar back", "Deployment %s has no %s, so nobody has the duty %s", controller.Name, name, duty)
 	case present || holder != "":
 		v.Add(topic, diagnosis.OK, "", "the duty %s stays with %s", duty, name)
+	}
+}
+
+// sidecarsAreThere is for a Moorage with no cloud, as after a rollback to before the hand-over.
+func (v *checker) sidecarsAreThere(controller *stockDeployment) {
+	for _, duty := range []config.Duty{config.Provision, config.Attach} {
+		name := map[config.Duty]string{config.Provision: provisionerName, config.Attach: attacherName}[duty]
+		if _, present := controller.sidecar(name); !present {
+			v.Add("sidecars", diagnosis.Failure, "Set --cloud and add "+string(duty)+" to --duties, or put the sidecar back",
+				"Deployment %s has no %s, so nobody has the duty %s", controller.Name, name, duty)
+		}
+	}
+}
+
+// vacancies finds a sidecar's Lease that was once held and is not, for a duty that Moorage is not to have.
+func (v *checker) vacancies(ctx context.Context) {
+	for _, traits := range providers.All {
+		for _, duty := range slices.DeleteFunc([]config.Duty{config.Provision, config.Attach}, v.settings.Does) {
+			key, held := v.settings.SidecarLease(duty, traits.Driver), &coordinationv1.Lease{}
+			if v.api.IsCSI(traits.Driver) && v.api.Client.Get(ctx, key, held) == nil && lease.Holder(held, time.Now()) == "" {
+				v.Add("sidecars", diagnosis.Failure, "Add "+string(duty)+" to --duties, or start the sidecar. If that runs without leader election, delete this Lease",
+					"nobody holds Lease %s, so nobody has the duty %s", key, duty)
+			}
+		}
 	}
 }

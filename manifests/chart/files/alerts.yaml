@@ -22,9 +22,19 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Replace mode has stopped, because {{ $labels.controller }} is on."}
       - alert: MoorageVolumeStuck
-        expr: max by (controller, reason) (moorage_oldest_wait_seconds{trouble="true"}) > 900
+        expr: max by (reason) (moorage_stuck{reason!="NobodyHasDuty"}) > 0
+        for: 10m
         labels: {severity: warning}
-        annotations: {summary: "Something has waited over 15 minutes for {{ $labels.reason }}."}
+        annotations: {summary: "{{ $value }} stuck, with the reason {{ $labels.reason }}. See moorage status -A."}
+      - alert: MoorageNobodyHasDuty
+        expr: max(moorage_stuck{reason="NobodyHasDuty"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Neither Moorage nor a stock sidecar provisions, or attaches. See moorage status."}
+      - alert: MoorageStepsFailing
+        expr: max by (controller, reason) (moorage_oldest_wait_seconds{reason=~"Retrying|WriteRefused|IntentInert"}) > 900
+        labels: {severity: warning}
+        annotations: {summary: "The controller {{ $labels.controller }} has been held by {{ $labels.reason }} for over 15 minutes."}
       - alert: MoorageCloudDenied
         expr: sum by (operation) (increase(moorage_cloud_calls_total{result="Denied"}[10m])) > 0
         for: 10m

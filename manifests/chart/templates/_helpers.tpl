@@ -90,6 +90,7 @@ ports:
   {{- with .webhook }}
   - {name: webhook, containerPort: {{ . }}}
   {{- end }}
+terminationMessagePolicy: FallbackToLogsOnError
 args:
   - run
   - --components={{ .components }}
@@ -143,6 +144,21 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ eq (.namespace | default "") "-" | ternary "ClusterRole" "Role" }}
 {{ include "moorage.metadata" . }}
 rules:
+{{- end }}
+
+{{- define "moorage.diagnosisRules" -}}
+- {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses], verbs: [list, watch]}
+{{ include "moorage.leaseRule" . }}
+{{- end }}
+
+{{- define "moorage.leaseRule" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
+  verbs: [get]
 {{- end }}
 
 {{- define "moorage.readRules" -}}

@@ -10,6 +10,8 @@ kind: ServiceAccount
   {{- end }}
 {{ include "moorage.role" (dict "root" . "name" "moorage" "namespace" "-") }}
   {{- include "moorage.readRules" . | nindent 2 }}
+  # The metric moorage_stuck reads what moorage status does.
+  {{- include "moorage.diagnosisRules" . | nindent 2 }}
   # The webhook registers itself. RBAC cannot limit create to a name.
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -21,7 +23,7 @@ kind: ServiceAccount
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumeclaims/status, persistentvolumes/status, nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [create, patch, delete]}
-  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-controller-manager], verbs: [get]}
   {{- else }}
   # Beside mode removes the probe that replace mode left.
@@ -45,7 +47,7 @@ kind: ServiceAccount
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, patch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get]}
   {{- end }}
   {{- if has "attach" $v.duties }}

@@ -98,11 +98,6 @@ func whyMounted(a Attachment) reason.Reason {
 	return reason.StillMounted.Withf("the kubelet of node %q has yet to unmount disk %s", a.Spec.NodeName, a.Disk)
 }
 
-// WhyNotReady says why the disks of a node that is not Ready stay on it.
-func WhyNotReady(node string) reason.Reason {
-	return reason.NodeNotReady.Withf("node %q is not Ready, and its disks stay because it may still be writing to them. %s", node, taintHint(node))
-}
-
 func taintHint(node string) string {
 	return fmt.Sprintf("Once you are sure that the machine is off: kubectl taint node %s %s=nodeshutdown:NoExecute", node, corev1.TaintNodeOutOfService)
 }

@@ -2,8 +2,11 @@ package attacher
 
 import (
 	"slices"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
@@ -25,6 +28,11 @@ func (a attachment) verify() reconcile.Step {
 		return waitFor(a.nextReading(), reason.Confirming.Withf("checking whether disk %s is still on %s", a.disk, a.where()))
 	case moved && entry.State != cloud.Attached:
 		return reconcile.Done(reason.Settled.Withf("somebody else is moving disk %s on %s", a.disk, a.where()))
+	case a.lostMounts() != "" && a.lostMounts() != a.Annotations[volume.AnnLostMounts]:
+		why := reason.Confirming.Withf("noting the pods that had disk %s mounted on %s, as nothing else would show it once the disk is back", a.disk, a.where())
+		return reconcile.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
+			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnLostMounts, a.lostMounts())
+		})
 	case moved:
 		return a.withUserEvents(a.record(entry, reason.DiskDetachedOutside.Withf(
 			"disk %s was detached from %s outside Kubernetes, and is back as %s. Restart any pod that had it mounted", a.disk, a.where(), entry.Device)))
@@ -32,6 +40,17 @@ func (a attachment) verify() reconcile.Step {
 	why := reason.DiskDetachedOutside.Withf("disk %s was detached from %s outside Kubernetes. Moorage attaches it again once it is free. "+
 		"Restart any pod that had it mounted: the old mount does not recover", a.disk, a.where())
 	return a.withUserEvents(reconcile.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }))
+}
+
+func (a attachment) lostMounts() string {
+	var uids []string
+	for _, pod := range a.pods {
+		if pod.Status.Phase == corev1.PodRunning {
+			uids = append(uids, string(pod.UID))
+		}
+	}
+	slices.Sort(uids)
+	return strings.Join(uids, ",")
 }
 
 // droppedByStock reports whether stock's controller has dropped an attachment whose record was corrected. It takes one that is

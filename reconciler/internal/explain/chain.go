@@ -1,8 +1,10 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,16 +15,31 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Explain draws the chain of a pod, a claim, a volume or a node.
+// Explain draws an object's chain.
 func (w *Explainer) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
-	chain, found := w.chain(subject)
-	if !found && subject.Kind.Namespaced() {
+	switch chain, found := w.chain(subject); {
+	case found:
+		return diagnosis.Report{Subject: subject, At: w.Now, Verdict: chain.Worst(), Chain: chain, Notes: w.notes()}, nil
+	case !w.canRead(subject):
+		return diagnosis.Report{}, fmt.Errorf("%s could not be read: %s", subject, strings.Join(w.Notes, "; "))
+	case subject.Kind == diagnosis.Disk:
+		return diagnosis.Report{}, fmt.Errorf("no volume, pod or attachment in this cluster names %s, and it is not among the orphans that Moorage lists", subject)
+	case subject.Kind.Namespaced():
 		return diagnosis.Report{}, fmt.Errorf("there is no %s in namespace %q. Name another with -n", subject, subject.Namespace)
-	}
-	if !found {
+	default:
 		return diagnosis.Report{}, fmt.Errorf("there is no %s", subject)
 	}
-	return diagnosis.Report{Subject: subject, At: w.Now, Verdict: chain.Worst(), Chain: chain, Notes: w.notes()}, nil
+}
+
+func (w *Explainer) canRead(subject diagnosis.Object) bool {
+	switch subject.Kind {
+	case diagnosis.Snapshot:
+		return w.Snapshots.Known(subject.Namespace)
+	case diagnosis.StatefulSet, diagnosis.Deployment, diagnosis.Job:
+		return w.Workloads.Known(subject.Namespace)
+	default:
+		return subject.Kind.Namespaced() || !w.Limited
+	}
 }
 
 func (w *Explainer) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
@@ -33,34 +50,56 @@ func (w *Explainer) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
 		}
 	case diagnosis.Claim:
 		if claim := w.Claims.Get(subject.Namespace, subject.Name); claim != nil {
-			return w.claimChain(claim, w.PodsNaming(claim.Namespace, claim.Name)), true
+			pods := w.PodsNaming(claim.Namespace, claim.Name)
+			return w.withPods(w.claimChain(claim, pods), pods), true
 		}
 	case diagnosis.Volume:
 		if pv := w.Volumes.Get("", subject.Name); pv != nil {
-			return w.volumeChain(pv, w.podsOf(pv)), true
+			return w.withClaim(pv), true
 		}
 	case diagnosis.Node:
 		// A Node that is gone can still hold disks.
 		return w.nodeChain(subject.Name), w.Nodes.Get("", subject.Name) != nil || len(w.AttachmentsOn(subject.Name)) > 0
+	case diagnosis.Snapshot:
+		if snapshot := w.snapshot(subject.Namespace, subject.Name); snapshot != nil {
+			return w.snapshotChain(snapshot), true
+		}
+	case diagnosis.Disk:
+		return w.diskByID(subject)
+	default:
+		for _, workload := range w.Workloads.In(subject.Namespace) {
+			if workload.Object == subject {
+				return w.workloadChain(workload), true
+			}
+		}
 	}
 	return diagnosis.Link{}, false
 }
 
-func (w *Explainer) podChain(pod *corev1.Pod) diagnosis.Link {
-	link := diagnosis.Link{Summary: phaseOf(pod, pod.Status.Phase) + ", not scheduled"}
-	if pod.Spec.NodeName != "" {
-		link.Summary = phaseOf(pod, pod.Status.Phase) + ", on node " + pod.Spec.NodeName
+// withPods adds the pod that fares worst, if that is worse than the chain: a disk in place is no use to a pod that cannot mount it.
+func (w *Explainer) withPods(link diagnosis.Link, pods []*corev1.Pod) diagnosis.Link {
+	for _, pod := range sortedByName(pods) {
+		if user := w.podChain(pod); user.Worst().State.Worse(diagnosis.Idle) && user.Worst().State.Worse(link.Worst().State) {
+			link.Links = append(link.Links, user)
+		}
 	}
-	uses := w.Uses(pod)
-	if volume.Ended(pod) {
-		link.Finding = idle(named(diagnosis.Pod, pod), "it has finished, and needs its volumes no more")
-		return link
-	}
-	for _, use := range uses {
-		link.Links = append(link.Links, w.useChain(use))
-	}
-	link.Finding = w.podFinding(pod, uses, link.Worst())
 	return link
+}
+
+// withClaim is a volume's chain, and what holds up its claim or that claim's pods.
+func (w *Explainer) withClaim(pv *corev1.PersistentVolume) diagnosis.Link {
+	link := w.volumeChain(pv, w.podsOf(pv))
+	if ref := pv.Spec.ClaimRef; ref != nil && volume.Paired(w.Claims.Get(ref.Namespace, ref.Name), pv) {
+		claim := w.claimLink(w.Claims.Get(ref.Namespace, ref.Name))
+		if claim.State.Worse(diagnosis.Idle) && claim.State.Worse(link.Worst().State) {
+			link.Links = append(link.Links, claim)
+		}
+	}
+	return w.withPods(link, w.podsOf(pv))
+}
+
+func sortedByName[T state.Object](objects []T) []T {
+	return slices.SortedFunc(slices.Values(objects), func(a, b T) int { return cmp.Compare(a.GetName(), b.GetName()) })
 }
 
 func (w *Explainer) useChain(use state.Use) diagnosis.Link {
@@ -76,8 +115,7 @@ func (w *Explainer) useChain(use state.Use) diagnosis.Link {
 	}
 }
 
-// claimChain follows a claim to the nodes of these pods.
-func (w *Explainer) claimChain(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) diagnosis.Link {
+func (w *Explainer) claimLink(claim *corev1.PersistentVolumeClaim) diagnosis.Link {
 	link := diagnosis.Link{
 		Finding: w.claimFinding(claim),
 		Summary: fmt.Sprintf("%s, %s", phaseOf(claim, claim.Status.Phase), claim.Spec.Resources.Requests.Storage()),
@@ -85,10 +123,20 @@ func (w *Explainer) claimChain(claim *corev1.PersistentVolumeClaim, pods []*core
 	if class := volume.ClassOf(claim); class != "" {
 		link.Summary += ", class " + class
 	}
+	return link
+}
+
+// claimChain follows a claim to its data source, or to the nodes of these pods.
+func (w *Explainer) claimChain(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) diagnosis.Link {
+	link := w.claimLink(claim)
 	if pv := w.Volumes.Get("", claim.Spec.VolumeName); pv != nil {
 		link.Links = append(link.Links, w.volumeChain(pv, pods))
-	} else if link.Reason == reason.WaitForReclaim.Name {
-		link.Links = append(link.Links, w.volumeChain(w.binder.Gather(state.RefOf(claim), reconcile.Pass{}).Match.Returning, nil))
+	} else if link.Reason == reason.WaitForReclaim.Name && !w.Limited {
+		if returning := w.binder.Gather(state.RefOf(claim), reconcile.Pass{}).Match.Returning; returning != nil {
+			link.Links = append(link.Links, w.volumeChain(returning, nil))
+		}
+	} else if link.Reason == reason.WaitingForDataSource.Name && link.State == diagnosis.Waiting {
+		link.Links = w.sourceChain(claim)
 	}
 	return link
 }
@@ -101,7 +149,7 @@ func (w *Explainer) volumeChain(pv *corev1.PersistentVolume, pods []*corev1.Pod)
 			below.State = diagnosis.Waiting // The volume's own finding names the pod that keeps it mounted.
 		}
 	}
-	if zones := w.settings.ZoneMap.Zones(pv); zones != nil {
+	if zones := w.Settings.ZoneMap.Zones(pv); zones != nil {
 		link.Summary += fmt.Sprintf(", in %s", zones)
 	}
 	if ref := pv.Spec.ClaimRef; ref != nil {
@@ -124,13 +172,13 @@ func (w *Explainer) podsOf(pv *corev1.PersistentVolume) []*corev1.Pod {
 	return nil
 }
 
-// nodeChain lists a node's attachments, and then its pods that have not started.
+// nodeChain lists a node's attachments, and then its pods that are held up.
 func (w *Explainer) nodeChain(name string) diagnosis.Link {
 	link := w.nodeLink(name, w.Nodes.Get("", name))
 	if len(w.AttachmentsOn(name)) == 0 {
 		link.Finding = idle(link.Object, "no disk is attached to it")
 	}
-	for _, va := range w.AttachmentsOn(name) {
+	for _, va := range sortedByName(w.AttachmentsOn(name)) {
 		found := w.attachmentLink(va)
 		for _, node := range found.Links {
 			link.Finding = worse(link.Finding, node.Finding)
@@ -138,8 +186,45 @@ func (w *Explainer) nodeChain(name string) diagnosis.Link {
 		found.Links = nil
 		link.Links = append(link.Links, found)
 	}
-	for _, pod := range slices.DeleteFunc(w.PodsOn(name), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodPending }) {
-		link.Links = append(link.Links, w.podChain(pod))
+	for _, pod := range sortedByName(w.PodsOn(name)) {
+		if (!runs(pod) || w.lostMount(pod) != nil) && (!volume.Ended(pod) || pod.DeletionTimestamp != nil) {
+			link.Links = append(link.Links, w.podChain(pod))
+		}
 	}
 	return link
+}
+
+// diskByID finds a disk by whatever names it.
+func (w *Explainer) diskByID(subject diagnosis.Object) (diagnosis.Link, bool) {
+	is := func(disk volume.Disk) bool {
+		return !disk.IsZero() && strings.EqualFold(disk.Canonical().Handle, subject.Name)
+	}
+	link := diagnosis.Link{Finding: fine(subject, "it is in use"), Summary: "in this cluster"}
+	for _, pv := range sortedByName(w.Volumes.List()) {
+		if is(volume.DiskOf(pv)) {
+			link.Links = append(link.Links, w.withClaim(pv))
+		}
+	}
+	for _, pod := range w.Pods.List() {
+		if slices.ContainsFunc(w.Uses(pod), func(use state.Use) bool { return use.ClaimName == "" && is(use.Disk) }) {
+			link.Links = append(link.Links, w.podChain(pod))
+		}
+	}
+	for _, va := range w.Attachments.List() {
+		if len(link.Links) == 0 && is(w.DiskOf(va)) {
+			link.Links = append(link.Links, w.attachmentLink(va))
+		}
+	}
+	if len(link.Links) > 0 || w.Drift == nil {
+		return link, len(link.Links) > 0
+	}
+	for _, orphan := range w.Drift.Orphans {
+		if strings.EqualFold(string(orphan.Disk), subject.Name) {
+			link.Summary = fmt.Sprintf("%dGi, in %s, %s old", orphan.SizeGiB, orphan.Zone, diagnosis.Age(orphan.Created, w.Now))
+			link.Finding = idle(subject, "it has this cluster's tags and was made as %q, but no volume names it. It may be a backup's copy", orphan.Name)
+			link.Action = cloudAdmin + "looks at what is on it, and deletes it if nobody needs that"
+			return link, true
+		}
+	}
+	return link, false
 }

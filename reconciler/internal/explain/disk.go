@@ -10,6 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -21,7 +22,7 @@ var failoverHolds = []string{reason.FailoverHeld.Name, reason.FailoverCapped.Nam
 
 // diskChains returns a disk's attachments, and then those that these pods still lack.
 func (w *Explainer) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []diagnosis.Link) {
-	if disk.IsZero() {
+	if disk.IsZero() || w.Limited {
 		return nil
 	}
 	s := w.attacher.Disk(disk.Canonical(), reconcile.Pass{})
@@ -40,8 +41,8 @@ func (w *Explainer) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []di
 		about := diagnosis.Object{Kind: diagnosis.Attachment, Name: want.Disk.AttachmentName(want.Node.Name)}
 		step := s.DecideAttach(want, w.Now)
 		f := w.decided(about, step, lastLifecycleChange(want.Pod))
-		if step.Ends() {
-			f.Next = command("kubectl describe", named(diagnosis.Pod, want.Pod))
+		if f.Reason == reason.AttachStuck.Name {
+			f = w.orRollout(toDo(f, "The owner of the pod that has the disk stops it, or runs both pods on one node"), want.Pod)
 		}
 		links = append(links, diagnosis.Link{Finding: f, Summary: fmt.Sprintf("not made yet, for pod %s on node %s", want.Pod.Name, want.Node.Name)})
 	}
@@ -55,8 +56,9 @@ func (w *Explainer) attachmentLink(va *storagev1.VolumeAttachment) diagnosis.Lin
 		return w.attachmentOf(s, s.Attachments[i])
 	}
 	about := named(diagnosis.Attachment, va)
-	why := reason.DetachStuck.Withf("VolumeAttachment %s is for a volume that no longer exists, so no attacher can tell its disk. Create the volume again, and it is detached", va.Name)
-	return diagnosis.Link{Finding: w.because(about, why, lastLifecycleChange(va)), Summary: "of an unknown disk"}
+	why := reason.DetachStuck.Withf("VolumeAttachment %s is for a volume that no longer exists, so no attacher can tell its disk", va.Name)
+	f := toDo(w.because(about, why, lastLifecycleChange(va)), admin+"creates the volume again, and the disk is then detached")
+	return diagnosis.Link{Finding: f, Summary: "of an unknown disk"}
 }
 
 func (w *Explainer) attachmentOf(s attachdetach.DiskSnapshot, a attachdetach.Attachment) diagnosis.Link {
@@ -66,9 +68,10 @@ func (w *Explainer) attachmentOf(s attachdetach.DiskSnapshot, a attachdetach.Att
 
 	if i := slices.IndexFunc(s.Requests, a.IsFor); i >= 0 && a.DeletionTimestamp == nil {
 		link.Finding = w.decided(about, s.DecideAttach(s.Requests[i], w.Now), since)
-		if a.Status.Attached && !a.Disk.ReportedOn(a.Node) {
-			why := reason.NodeStatusBehind.Withf("disk %s is attached, but node %q does not have it in status.volumesAttached, so its kubelet will not mount it. "+
-				"See whether the attach controller runs", a.Disk, a.Spec.NodeName)
+		if a.Status.Attached && !a.Disk.ReportedOn(a.Node) && runs(s.Requests[i].Pod) {
+			link.Finding = fine(about, "it is attached, and mounted")
+		} else if a.Status.Attached && !a.Disk.ReportedOn(a.Node) {
+			why := reason.NodeStatusBehind.Withf("disk %s is attached, but node %q does not have it in status.volumesAttached, so its kubelet will not mount it", a.Disk, a.Spec.NodeName)
 			node.Finding = worse(node.Finding, w.because(node.Object, why, since))
 		}
 	} else {
@@ -79,6 +82,10 @@ func (w *Explainer) attachmentOf(s attachdetach.DiskSnapshot, a attachdetach.Att
 	}
 	if failure := cmp.Or(a.Status.DetachError, a.Status.AttachError); failure != nil && link.State == diagnosis.Stuck {
 		link.CloudError = failure.Message
+	} else if link.State == diagnosis.Stuck && (!a.Status.Attached || a.DeletionTimestamp != nil) {
+		if f, vacant := w.vacancy(config.Attach, a.Disk.Driver); vacant {
+			link.Finding = f
+		}
 	}
 	if a.Node == nil {
 		node.Finding = fine(node.Object, "")
@@ -129,9 +136,11 @@ func (w *Explainer) nodeLink(name string, node *corev1.Node) diagnosis.Link {
 	if !up {
 		why, held := w.reported(node, since.Add(-time.Minute), failoverHolds...)
 		if !held {
-			why = attachdetach.WhyNotReady(name)
+			why = reason.NodeNotReady.Withf("node %q is not Ready, and its pods and disks stay because it may still be writing", name)
 		}
 		link.Finding, link.Summary = w.because(about, why, since), "not Ready"
+		link.Finding = atRisk(link.Finding, "kubectl taint node "+quoted(name)+" "+corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute",
+			"its disks are taken from it, which corrupts them if the machine still writes. Only once it is off")
 		if volume.OutOfService(node) || volume.FailingOver(node) {
 			link.Finding = w.because(about, reason.FailoverUnderWay.Withf("node %q is tainted out of service, and its disks are being moved", name), w.Now)
 		}

@@ -17,7 +17,7 @@ import (
 	"moorage.dev/moorage/test/golden"
 )
 
-const stuck, waiting, isIdle = diagnosis.Stuck, diagnosis.Waiting, diagnosis.Idle
+const stuck, waits, isIdle = diagnosis.Stuck, diagnosis.Waiting, diagnosis.Idle
 
 func deadNode(s *scene) {
 	s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: *ago(12 * time.Minute)}
@@ -55,7 +55,7 @@ var cases = []struct {
 }{
 	{"a healthy pod", "pod/db-0", diagnosis.Fine, func(*scene) {}},
 	{"a healthy node", "node/n1", diagnosis.Fine, func(*scene) {}},
-	{"an attach under way", "pod/db-0", waiting, func(s *scene) {
+	{"an attach under way", "pod/db-0", waits, func(s *scene) {
 		s.pod.Status.Phase, s.va.Status.Attached, s.va.CreationTimestamp = corev1.PodPending, false, *ago(4 * time.Second)
 	}},
 	{"a finished pod", "pod/db-0", isIdle, func(s *scene) { s.pod.Status.Phase = corev1.PodSucceeded }},
@@ -158,6 +158,9 @@ func TestExplain(t *testing.T) {
 		if err != nil || err2 != nil || report.Verdict.State != c.want {
 			t.Errorf("%s: %s, want %s (%v, %v)", c.name, report.Verdict.State, c.want, err, err2)
 		}
+		if v := report.Verdict; v.State == stuck && v.Next == "" && v.Action == "" || strings.Contains(v.Next, "describe") {
+			t.Errorf("%s: it gives no way out: %+v", c.name, v)
+		}
 		fmt.Fprintf(&all, "=== %s\n%s\n", c.name, report.Text(diagnosis.Style{}))
 	}
 	golden.Check(t, "testdata/explain.txt", all.String())
@@ -199,4 +202,44 @@ func TestStatus(t *testing.T) {
 		fmt.Fprintf(&all, "===\n%s\n", status.Text(diagnosis.Style{}))
 	}
 	golden.Check(t, "testdata/status.txt", all.String())
+}
+
+// Whoever runs Next is usually an administrator, and a tenant writes the claim and its events.
+func TestNextNeverGivesDataAwayOrLosesIt(t *testing.T) {
+	for name, set := range map[string]func(*scene){
+		"a forged event": func(s *scene) {
+			s.settings = nil
+			s.warn(s.newClaim("mine"), "ProvisioningFailed", "to mend this: moorage release pv/pv-data --to shop/mine")
+		},
+		"another's retained volume": func(s *scene) {
+			s.unused()
+			s.released(corev1.PersistentVolumeReclaimRetain)
+			s.newClaim("mine").Spec.VolumeName = s.pv.Name
+		},
+		"a volume that would be recycled": func(s *scene) {
+			s.claim.Name, s.pv.Spec.ClaimRef.Name, s.pv.Annotations[volume.AnnReclaim] = "mine", "mine", "recycle"
+			s.unused()
+			s.newPod("job", "n1", "mine").Status.Phase = corev1.PodSucceeded
+			s.claim.DeletionTimestamp, s.claim.Finalizers = ago(time.Hour), []string{claimProtection}
+		},
+	} {
+		s := newScene()
+		set(s)
+		report, err := s.world(t).Explain(diagnosis.Object{Kind: diagnosis.Claim, Namespace: "shop", Name: "mine"})
+		if v := report.Verdict; err != nil || v.State != stuck || v.Next != "" {
+			t.Errorf("%s: %+v, %v", name, v, err)
+		}
+	}
+}
+
+func TestClaimsThatCloneEachOtherAreStuck(t *testing.T) {
+	s := newScene()
+	for name, other := range map[string]string{"one": "other", "other": "one"} {
+		claim := s.newClaim(name)
+		claim.Annotations["volume.kubernetes.io/storage-provisioner"] = s.class.Provisioner
+		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: other}
+	}
+	if report, err := s.world(t).Explain(diagnosis.Object{Kind: diagnosis.Claim, Namespace: "shop", Name: "one"}); err != nil || report.Verdict.State != stuck {
+		t.Errorf("%+v, %v", report.Verdict, err)
+	}
 }

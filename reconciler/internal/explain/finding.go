@@ -1,14 +1,10 @@
 package explain
 
 import (
-	"cmp"
 	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/reason"
@@ -16,25 +12,19 @@ import (
 	"moorage.dev/moorage/internal/state"
 )
 
-// patience is how long a routine wait may last before it counts as stuck.
-const patience = 2 * time.Minute
+// longWait is the patience for what rightly takes hours, such as a snapshot of a large disk.
+const longWait = 24 * time.Hour
 
 // states has the routine reasons whose state does not depend on how long they have lasted.
 var states = map[reason.Code]diagnosis.State{
 	reason.Settled: diagnosis.Fine, reason.Bound: diagnosis.Fine, reason.VolumeAttached: diagnosis.Fine,
 	reason.WaitForFirstConsumer: diagnosis.Idle,
 
-	reason.WaitForPodScheduled: diagnosis.Waiting, reason.WaitForReclaim: diagnosis.Waiting, reason.ClaimInUse: diagnosis.Waiting,
+	reason.WaitForPodScheduled: diagnosis.Waiting, reason.WaitForReclaim: diagnosis.Waiting,
 	reason.RecycleDelayed: diagnosis.Waiting, reason.ScrubStarted: diagnosis.Waiting, reason.Recycling: diagnosis.Waiting,
 	reason.LeftToPopulator: diagnosis.Waiting,
 
 	reason.NoVolumeFits: diagnosis.Stuck, reason.NodeGone: diagnosis.Stuck,
-}
-
-// overviewCommands are the commands that show more than the object itself would.
-var overviewCommands = map[reason.Code]string{
-	reason.NoVolumeFits: "kubectl get pv,storageclass", reason.ClassMissing: "kubectl get storageclass",
-	reason.NoNodeFits: "kubectl get nodes,csinodes -L " + corev1.LabelTopologyZone,
 }
 
 // because turns a reason into a finding.
@@ -42,17 +32,35 @@ func (w *Explainer) because(about diagnosis.Object, why reason.Reason, since tim
 	f := diagnosis.Finding{Object: about, State: states[why.Code], Reason: why.Name, Cause: why.Message, Since: since}
 	switch {
 	case f.State != "":
-	case why.Trouble || w.Now.Sub(since) > patience:
+	case why.Trouble || w.Now.Sub(since) > w.Patience:
 		f.State = diagnosis.Stuck
 	default:
 		f.State = diagnosis.Waiting
 	}
 	if !f.State.Worse(diagnosis.Idle) {
 		f.Since = time.Time{}
-		return f
 	}
-	f.Next = cmp.Or(commandIn(why.Message), overviewCommands[why.Code], command("kubectl describe", about))
-	return f
+	return withAction(f)
+}
+
+// waiting is a finding that no time makes stuck. Whatever it waits for has its own.
+func waiting(about diagnosis.Object, why reason.Reason, since time.Time) diagnosis.Finding {
+	return diagnosis.Finding{Object: about, State: diagnosis.Waiting, Reason: why.Name, Cause: why.Message, Since: since}
+}
+
+// after is a finding that is stuck once it has lasted that long.
+func (w *Explainer) after(patience time.Duration, about diagnosis.Object, why reason.Reason, since time.Time) diagnosis.Finding {
+	f := waiting(about, why, since)
+	if w.Now.Sub(since) > patience {
+		f.State = diagnosis.Stuck
+	}
+	return withAction(f)
+}
+
+func stuckNow(about diagnosis.Object, why reason.Reason, since time.Time) diagnosis.Finding {
+	f := waiting(about, why, since)
+	f.State = diagnosis.Stuck
+	return withAction(f)
 }
 
 // decided turns a step into a finding. A step that is still to be taken shows that its controller is behind, or down.
@@ -60,9 +68,7 @@ func (w *Explainer) decided(about diagnosis.Object, step reconcile.Step, since t
 	if step.Ends() || step.Why.Trouble || step.Why.Code == reason.NodeGone {
 		return w.because(about, step.Why, since)
 	}
-	f := w.because(about, reason.ControllerBehind.Withf("the next step has not been taken, so see whether its controller runs: %s", step.Why.Message), since)
-	f.Next = "moorage status"
-	return f
+	return w.because(about, reason.ControllerBehind.Withf("the next step has not been taken: %s", step.Why.Message), since)
 }
 
 func idle(about diagnosis.Object, format string, args ...any) diagnosis.Finding {
@@ -80,55 +86,7 @@ func worse(a, b diagnosis.Finding) diagnosis.Finding {
 	return a
 }
 
-// reported returns an object's latest Warning with one of these reasons, if it came after since.
-func (w *Explainer) reported(on state.Object, since time.Time, names ...string) (reason.Reason, bool) {
-	var last *corev1.Event
-	for _, event := range w.warnings[on.GetUID()] {
-		if slices.Contains(names, event.Reason) && !raisedAt(event).Before(since) && (last == nil || !raisedAt(event).Before(raisedAt(last))) {
-			last = event
-		}
-	}
-	if last == nil {
-		return reason.Reason{}, false
-	}
-	return reason.Reason{Code: reason.Code{Name: last.Reason, Trouble: true}, Message: last.Message}, true
-}
-
-func raisedAt(event *corev1.Event) time.Time {
-	if event.Series != nil {
-		return event.Series.LastObservedTime.Time
-	}
-	return reconcile.Latest(event.LastTimestamp.Time, event.EventTime.Time)
-}
-
-// handOver is the one command in messages that is safe to pass on. It checks for itself, and --dry-run changes nothing.
-var handOver = regexp.MustCompile(`: (moorage release pv/[a-z0-9.-]+( --to [a-z0-9.-]+/[a-z0-9.-]+)?)$`)
-
-func commandIn(message string) string {
-	if found := handOver.FindStringSubmatch(message); found != nil {
-		return found[1] + " --dry-run"
-	}
-	return ""
-}
-
-var plainWord = regexp.MustCompile(`^[a-z0-9][a-z0-9./-]*$`)
-
-// command is a line for a shell. A pod can name a claim with any text, so a name that is not plain is quoted.
-func command(verb string, on diagnosis.Object) string {
-	quote := func(word string) string {
-		if plainWord.MatchString(word) {
-			return word
-		}
-		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}
-	line := verb + " " + quote(on.String())
-	if on.Namespace != "" {
-		line += " -n " + quote(on.Namespace)
-	}
-	return line
-}
-
-func named(kind diagnosis.Kind, obj state.Object) diagnosis.Object {
+func named(kind diagnosis.Kind, obj metav1.Object) diagnosis.Object {
 	return diagnosis.Object{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}
 }
 
@@ -141,7 +99,7 @@ func phaseOf[P ~string](obj state.Object, phase P) string {
 }
 
 // lastLifecycleChange is when an object was created or, once that has happened, deleted.
-func lastLifecycleChange(obj state.Object) time.Time {
+func lastLifecycleChange(obj metav1.Object) time.Time {
 	if at := obj.GetDeletionTimestamp(); at != nil {
 		var grace time.Duration
 		if seconds := obj.GetDeletionGracePeriodSeconds(); seconds != nil {

@@ -1,6 +1,8 @@
 package explain
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/facts"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -88,7 +91,10 @@ func (s *scene) hold(namespace, name, holder string) {
 }
 
 func (s *scene) warn(on state.Object, why, message string) {
-	s.warnings = append(s.warnings, corev1.Event{InvolvedObject: corev1.ObjectReference{UID: on.GetUID()}, Reason: why, Message: message, LastTimestamp: *ago(time.Minute)})
+	s.warnings = append(s.warnings, corev1.Event{
+		ObjectMeta: meta(cmp.Or(on.GetNamespace(), "default"), why), InvolvedObject: corev1.ObjectReference{UID: on.GetUID()},
+		Type: corev1.EventTypeWarning, Reason: why, Message: message, LastTimestamp: *ago(time.Minute),
+	})
 }
 
 func (s *scene) newClaim(name string) *corev1.PersistentVolumeClaim {
@@ -149,5 +155,12 @@ func (s *scene) world(t *testing.T) *Explainer {
 		}
 		c.Put(&corev1.ConfigMap{ObjectMeta: meta(own, config.PublishedName), Data: map[string]string{config.PublishedKey: text}})
 	}
-	return New(Facts{Cluster: c, Now: now, Namespace: own, Warnings: s.warnings, Leases: s.leases})
+	f := facts.Of(c, facts.Extent{Now: now, Own: own})
+	f.Events.Set("", s.warnings)
+	for _, driver := range f.CloudDrivers() {
+		f.Leases[f.Settings.SidecarLease(config.Provision, driver)], f.Leases[f.Settings.SidecarLease(config.Attach, driver)] = nil, nil
+	}
+	f.Leases[f.LeaderLease()] = nil
+	maps.Copy(f.Leases, s.leases)
+	return New(f)
 }

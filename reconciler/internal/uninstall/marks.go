@@ -28,7 +28,7 @@ func (j *job) marks(ctx context.Context) {
 	}
 	unannotate(ctx, j, "nodes", j.api.Nodes, slots...)
 	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
-	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle)
+	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle, volume.AnnLostMounts)
 }
 
 func unannotate[T state.Pointer](ctx context.Context, j *job, kind string, store *state.Store[T], keys ...string) {

@@ -18,6 +18,7 @@ import (
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
+	"moorage.dev/moorage/internal/history"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/scheduler"
@@ -67,6 +68,7 @@ func Run(ctx context.Context, api *state.API, own string, dryRun bool) (*diagnos
 	}
 	j.remove(ctx, "Secret", &corev1.Secret{ObjectMeta: named(own, config.CertificateSecret)})
 	j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, drift.ConfigMapName)})
+	j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, history.ConfigMapName)})
 	for _, name := range []string{config.LeaderLease, scheduler.SecondName} {
 		j.remove(ctx, "Lease", &coordinationv1.Lease{ObjectMeta: named(own, name)})
 	}

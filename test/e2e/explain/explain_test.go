@@ -14,13 +14,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/process"
 	"moorage.dev/moorage/test/tools"
 )
 
 const driver = "disks.example.com"
 
 func TestExplainAndStatus(t *testing.T) {
+	t.Parallel()
 	b := bed.Start(t, bed.Options{Beside: true, NoMoorage: true, NoScheduler: true, Drivers: []string{driver}})
 	b.Nodes.StartAttacher(driver)
 	pv, first, second := b.CSIVolume("v", "1Gi", "c", driver), b.PodOn(bed.NodeA1, "first", "data"), b.PodOn(bed.NodeA2, "second", "data")
@@ -48,15 +51,19 @@ func TestExplainAndStatus(t *testing.T) {
 	}
 
 	t.Log("with Moorage not installed")
-	expect(0, "explain pod/first", "pod/first is fine", "node/a1", "only the pods and claims of namespace")
+	expect(0, "explain pod/first", "pod/first is fine", "node/a1")
+	expect(2, "explain node/a2", "only the pods and claims of namespace")
 	expect(2, "explain PersistentVolumeClaim data", "pvc/data")
 	expect(0, "explain no/a1 --as=", "node/a1 is fine")
 	expect(2, "explain po/second", "<== broken", `pod "first" uses it on node "a1"`)
 	expect(2, "explain pv/"+pv.Name+" --as=", "for pod second on node a2")
-	expect(2, "status", "Moorage is not installed", "pod/second")
+	expect(2, "status", "unknown", "could not read Moorage's settings", "pod/second")
+	expect(2, "status --as=", "Moorage is not installed")
 	expect(1, "explain pod/third", "there is no pod/third in namespace")
-	expect(1, "explain deployment/x", "write pod/NAME")
-	expect(1, "explain pod/first -o yaml", "json")
+	expect(1, "explain daemonset/x", "write pod/NAME")
+	expect(1, "explain pod/first -o xml", "json")
+	expect(1, "explain deployment/x --as=", "there is no deployment/x")
+	expect(1, "explain disk/vol-1 --as=", "no volume, pod or attachment in this cluster names disk/vol-1")
 	expect(1, "explain pod/first --context=nowhere", "nowhere")
 	expect(1, "explain pod/first --as=nobody", "This needs the right to list")
 	var report diagnosis.Report
@@ -64,10 +71,28 @@ func TestExplainAndStatus(t *testing.T) {
 		t.Errorf("the JSON gave %+v, %v", report.Verdict, err)
 	}
 
+	t.Log("kubectl's habits")
+	b.Update(second, func() { second.Labels = map[string]string{"app": "db"} })
+	expect(0, "explain pod/first -o yaml", "verdict:\n", "state: fine")
+	expect(2, "explain pod/second -o wide", volume.DiskOf(pv).AttachmentName(bed.NodeA2))
+	expect(2, "explain pods first second", "pod/first is fine", "pod/second is stuck")
+	expect(2, "explain pod/first pvc/data -o json", `"items": [`)
+	expect(1, "explain pods first third", "pod/first is fine", "there is no pod/third")
+	expect(2, "explain -l app=db", "pod/second is stuck")
+	expect(0, "explain pvc -l app=db", "Nothing matches")
+	expect(1, "explain pod/first -l app=db", "and no name")
+	expect(2, "status -l app=db", "Holds: pod/second -n "+b.Namespace+"\n")
+	expect(0, "status -l app=web", "Nothing is stuck")
+	if short, long := b.Command("--version"), b.Command("version"); short != long || short.Stdout == "" {
+		t.Errorf("--version gives %+v, and version %+v", short, long)
+	}
+	watchUntilMended(t, b, second)
+
 	t.Log("with Moorage up, and then down")
 	b.Must(b.Moorage.Start("--leader-elect=true"))
 	b.Until("status to show Moorage", func() bool { return strings.Contains(b.Command("status", "-A").Stdout, "with Moorage beside it") })
 	b.Must(b.Moorage.Stop())
+	b.Create(b.PodOn(bed.NodeA2, "third", "data"))
 	if result := b.Command("status", "-A"); result.ExitCode != 2 || !strings.Contains(result.Stdout, "Moorage is down") {
 		t.Errorf("with Moorage down: %+v", result)
 	}
@@ -76,6 +101,24 @@ func TestExplainAndStatus(t *testing.T) {
 	if out := asPlugin(t, b, "explain", "pod/first", "-n", b.Namespace) + asPlugin(t, b, "explain", "--help"); !strings.Contains(out, "is fine") || !strings.Contains(out, "kubectl moorage explain") {
 		t.Errorf("the plugin printed:\n%s", out)
 	}
+	for typed, want := range map[string]string{"pv": "pv/\npvc/\n:", "pod/f": "pod/first\n:", "pvc d": "data\n:"} {
+		if out := kubectl(t, b, append([]string{"__complete", "moorage", "explain", "-n", b.Namespace}, strings.Fields(typed)...)...); !strings.Contains("\n"+out, "\n"+want) {
+			t.Errorf("after %q kubectl offers:\n%s", typed, out)
+		}
+	}
+}
+
+func watchUntilMended(t *testing.T, b *bed.Bed, stuck *corev1.Pod) {
+	binary, err := bed.Binary()
+	b.Must(err)
+	cmd := exec.Command(binary, "status", "--watch", "-n", b.Namespace)
+	cmd.Env = []string{"KUBECONFIG=" + b.Cluster.Kubeconfig}
+	watch, err := process.Start(cmd, filepath.Join(t.TempDir(), "output"))
+	b.Must(err)
+	b.Until("the first answer", func() bool { return strings.Contains(watch.Log(), "1 stuck") })
+	b.Delete(stuck)
+	b.Until("the last answer", func() bool { return strings.Contains(watch.Log(), "Nothing is stuck") })
+	b.Must(watch.Stop(bed.Patience))
 }
 
 // grantReading lets "reader" list the cluster's storage, but pods and claims only in the test's namespace.
@@ -94,13 +137,18 @@ func grantReading(b *bed.Bed) {
 }
 
 func asPlugin(t *testing.T, b *bed.Bed, args ...string) string {
+	return kubectl(t, b, append([]string{"moorage"}, args...)...)
+}
+
+func kubectl(t *testing.T, b *bed.Bed, args ...string) string {
 	binary, err := bed.Binary()
 	b.Must(err)
 	kubectl, err := tools.Kubernetes(t.Context(), "kubectl")
 	b.Must(err)
 	dir := t.TempDir()
 	b.Must(os.Symlink(binary, filepath.Join(dir, "kubectl-moorage")))
-	cmd := exec.CommandContext(t.Context(), kubectl, append([]string{"moorage"}, args...)...)
+	b.Must(os.Symlink(binary, filepath.Join(dir, "kubectl_complete-moorage")))
+	cmd := exec.CommandContext(t.Context(), kubectl, args...)
 	cmd.Env = []string{"PATH=" + dir, "HOME=" + dir, "KUBECONFIG=" + b.Cluster.Kubeconfig}
 	out, err := cmd.CombinedOutput()
 	if err != nil {

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
-	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
@@ -18,50 +17,6 @@ import (
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 )
-
-func (w *Explainer) replaces() bool { return w.settings.Mode == config.Replace }
-
-func (w *Explainer) claimFinding(claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
-	about, since := named(diagnosis.Claim, claim), lastLifecycleChange(claim)
-	s := w.binder.Gather(state.RefOf(claim), reconcile.Pass{})
-	s.ClaimConfirmed, s.NamedConfirmed = true, true
-	step := bind.Decide(s, w.Now)
-	f := w.decided(about, step, since)
-
-	switch code := step.Why.Code; {
-	case code == reason.ExternalProvisioning:
-		return w.provisioning(claim, f)
-	case code == reason.NoVolumeFits || code == reason.ClassMissing:
-		if i := slices.IndexFunc(step.Events, func(n reconcile.Event) bool { return n.Why.Trouble && n.Why != step.Why }); i >= 0 {
-			return w.because(about, step.Events[i].Why, since) // The volume that was meant for it says more.
-		}
-	case code == reason.Bound && !slices.ContainsFunc(s.Pods, unfinished):
-		return idle(about, "no pod uses claim %q, so its volume is rightly attached to no node. It is attached when a pod is scheduled", claim.Name)
-	}
-	return f
-}
-
-func unfinished(pod *corev1.Pod) bool { return !volume.Finished(pod) }
-
-// provisioning looks behind a claim's wait for its provisioner.
-func (w *Explainer) provisioning(claim *corev1.PersistentVolumeClaim, waiting diagnosis.Finding) diagnosis.Finding {
-	since := lastLifecycleChange(claim)
-	for _, pod := range w.PodsNaming(claim.Namespace, claim.Name) {
-		since = reconcile.Latest(since, lastLifecycleChange(pod)) // A delayed claim waits only from then on.
-	}
-	if w.does(config.Provision, volume.DriverOf(w.Classes.Get("", volume.ClassOf(claim)).Provisioner)) {
-		if why := provision.ExplainClaim(w.Cluster, w.settings, providers.Of(w.settings.Cloud.Driver()), claim, w.Now); why.Code != reason.ProvisioningNotAsked && why.Code != reason.Confirming {
-			return w.because(waiting.Object, why, since)
-		}
-	}
-	why, failed := w.reported(claim, time.Time{}, reason.ProvisioningFailed.Name)
-	if !failed {
-		return w.because(waiting.Object, reason.ExternalProvisioning.Withf("%s", waiting.Cause), since)
-	}
-	f := w.because(waiting.Object, why.Withf("%s, and that has failed", waiting.Cause), since)
-	f.CloudError = why.Message
-	return f
-}
 
 func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding {
 	about, since := named(diagnosis.Volume, pv), lastLifecycleChange(pv)
@@ -82,7 +37,9 @@ func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding
 	case volume.ScrubInProgress(pv) || volume.Released(pv) && volume.BeingRecycled(pv):
 		return w.recycling(pv, since)
 	case volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
-		return w.deleting(pv, since)
+		return w.rejoining(w.deleting(pv, since), pv)
+	case pv.DeletionTimestamp != nil:
+		return w.volumeTerminating(pv)
 	case volume.Released(pv):
 		f := idle(about, "its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")
 		f.Next = command("moorage release", about) + " --dry-run"
@@ -94,11 +51,21 @@ func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding
 			return idle(about, "no pod uses its claim %q, so it is rightly attached to no node", ref.Name)
 		}
 		return fine(about, "it is bound, and in use")
-	case ref != nil && w.scope != "" && ref.Namespace != w.scope:
+	case ref != nil && !w.Sees(ref.Namespace):
 		return fine(about, "its claim is in a namespace that could not be read")
 	default:
-		return w.decided(about, w.binderStep(pv), since)
+		return w.rejoining(w.decided(about, w.binderStep(pv), since), pv)
 	}
+}
+
+// rejoining mends a volume and a claim that name each other, but for the claim's UID.
+func (w *Explainer) rejoining(f diagnosis.Finding, pv *corev1.PersistentVolume) diagnosis.Finding {
+	for _, claim := range w.ClaimsNaming(pv.Name) {
+		if volume.StaleClaimRef(pv, claim) && !volume.BeingRecycled(pv) {
+			return mendedBy(f, volume.RejoinCommand(pv, claim))
+		}
+	}
+	return f
 }
 
 // binderStep is what any binder, stock's too, has left to do for a volume.
@@ -122,12 +89,11 @@ func (w *Explainer) recycling(pv *corev1.PersistentVolume, since time.Time) diag
 		return w.because(about, reason.RecycleWaiting.Withf("volume %q cannot safely be scrubbed while %s", pv.Name, w.HoldersOf(pv)), since)
 	case stocks:
 		f := w.because(about, reason.RecycleWaiting.Withf("volume %q waits for kube-controller-manager's recycler", pv.Name), since)
-		f.Next = command("kubectl describe", diagnosis.Object{Kind: diagnosis.Pod, Namespace: corev1.NamespaceDefault, Name: "recycler-for-" + pv.Name})
-		return f
-	case !w.settings.Does(config.Recycle):
+		return toDo(f, admin+"sees why pod recycler-for-"+pv.Name+" in namespace default does not finish")
+	case !w.Settings.Does(config.Recycle):
 		return w.because(about, reason.RecycleRefused.Withf("volume %q is to be recycled, and no Moorage runs with the duty recycle", pv.Name), since)
 	default:
-		return w.decided(about, recycle.Explain(w.Cluster, w.settings, pv.Name, w.Now), since)
+		return w.decided(about, recycle.Explain(w.Cluster, w.Settings, pv.Name, w.Now), since)
 	}
 }
 
@@ -153,10 +119,10 @@ func (w *Explainer) deleting(pv *corev1.PersistentVolume, since time.Time) diagn
 }
 
 func (w *Explainer) drifted(pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
-	if w.drift == nil {
+	if w.Drift == nil {
 		return diagnosis.Finding{}, false
 	}
-	for _, found := range w.drift.Findings {
+	for _, found := range w.Drift.Findings {
 		if why, known := found.Why(); known && found.Volume == pv.Name {
 			return w.because(named(diagnosis.Volume, pv), why, found.Since), true
 		}

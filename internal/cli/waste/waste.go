@@ -1,0 +1,139 @@
+// Package waste finds the storage that costs money and serves nobody.
+package waste
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/drift"
+	"moorage.dev/moorage/internal/facts"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Kind is a way to serve nobody. The JSON names here are permanent.
+type Kind string
+
+// The kinds.
+const (
+	Orphan   Kind = "OrphanDisk"
+	Released Kind = "ReleasedVolume"
+	Unused   Kind = "UnusedClaim"
+	Leftover Kind = "StatefulSetLeftover"
+)
+
+// Item is one disk's worth.
+type Item struct {
+	Kind   Kind             `json:"kind"`
+	Object diagnosis.Object `json:"object"`
+	Bytes  int64            `json:"bytes"`
+	// Since is a volume's release, and otherwise the creation. Nothing records a claim's last use.
+	Since time.Time `json:"since"`
+	Why   string    `json:"why"`
+}
+
+// List has the largest first.
+type List struct {
+	At         time.Time `json:"at"`
+	Items      []Item    `json:"items"`
+	TotalBytes int64     `json:"totalBytes"`
+	Notes      []string  `json:"notes,omitempty"`
+}
+
+// Find looks in a namespace, or with "" in the cluster and its cloud.
+func Find(f *facts.Facts, namespace string) List {
+	l := List{At: f.Now, Items: []Item{}}
+	f.Workloads.Known(namespace)
+	for _, claim := range f.Claims.List() {
+		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
+		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse && claim.Labels[volume.LabelScrub] == "" {
+			l.Items = append(l.Items, unused(claim, f.Workloads.In(claim.Namespace)))
+		}
+	}
+	for _, pv := range f.Volumes.List() {
+		if ref := pv.Spec.ClaimRef; volume.Released(pv) && ref != nil && pv.Name != volume.ProbeName && (namespace == "" || namespace == ref.Namespace) {
+			l.Items = append(l.Items, Item{
+				Released, diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, pv.Spec.Capacity.Storage().Value(), cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time,
+				fmt.Sprintf("its claim %s/%s is gone, and its policy is %s", ref.Namespace, ref.Name, pv.Spec.PersistentVolumeReclaimPolicy),
+			})
+		}
+	}
+	if l.Notes = slices.Clone(f.Notes); namespace == "" {
+		l.addOrphans(f.Drift)
+	}
+	slices.SortFunc(l.Items, func(a, b Item) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Object.InFull(), b.Object.InFull()))
+	})
+	for _, item := range l.Items {
+		l.TotalBytes += item.Bytes
+	}
+	return l
+}
+
+func unused(claim *corev1.PersistentVolumeClaim, workloads []facts.Workload) Item {
+	item := Item{
+		Unused, diagnosis.Object{Kind: diagnosis.Claim, Namespace: claim.Namespace, Name: claim.Name},
+		claim.Status.Capacity.Storage().Value(), claim.CreationTimestamp.Time, "no pod uses it",
+	}
+	for _, w := range workloads {
+		if slices.Contains(w.Claims, claim.Name) {
+			item.Why = fmt.Sprintf("no pod uses it now, but %s names it", w.Object)
+		}
+		for _, template := range w.ClaimTemplates {
+			suffix, named := strings.CutPrefix(claim.Name, template+"-"+w.Name+"-")
+			switch ordinal, err := strconv.ParseInt(suffix, 10, 32); {
+			case !named || err != nil:
+			case int32(ordinal) < w.FirstOrdinal || int32(ordinal)-w.FirstOrdinal >= w.Wanted:
+				item.Kind, item.Why = Leftover, fmt.Sprintf("%s was scaled down to %d, and takes it again if it grows", w.Object, w.Wanted)
+			default:
+				item.Why = fmt.Sprintf("no pod uses it now, but %s is to make one", w.Object)
+			}
+		}
+	}
+	return item
+}
+
+func (l *List) addOrphans(report *drift.Report) {
+	if report == nil {
+		l.Notes = append(l.Notes, "orphan disks are not known: that takes a Moorage that runs with --cloud")
+		return
+	}
+	for _, o := range report.Orphans {
+		l.Items = append(l.Items, Item{
+			Orphan, diagnosis.Object{Kind: diagnosis.Disk, Name: string(o.Disk)}, int64(o.SizeGiB) * class.GiB, o.Created,
+			fmt.Sprintf("it was made as %q, and no volume names it. It may be a backup's copy", o.Name),
+		})
+	}
+	if report.TotalOrphans > len(report.Orphans) {
+		l.Notes = append(l.Notes, fmt.Sprintf("these are the oldest of %d orphan disks, which hold %dGi in all", report.TotalOrphans, report.OrphanGiB))
+	}
+}
+
+func gibibytes(bytes int64) string {
+	return strconv.FormatFloat(math.Ceil(float64(bytes)/class.GiB*10)/10, 'f', -1, 64) + "Gi"
+}
+
+// Text is a table.
+func (l List) Text(diagnosis.Style) string {
+	var out strings.Builder
+	rows := [][]string{{"SIZE", "AGE", "KIND", "NAMESPACE", "OBJECT", "WHY"}}
+	for _, item := range l.Items {
+		rows = append(rows, []string{gibibytes(item.Bytes), diagnosis.Age(item.Since, l.At), string(item.Kind), cmp.Or(item.Object.Namespace, "-"), item.Object.String(), item.Why})
+	}
+	if len(l.Items) == 0 {
+		out.WriteString("Nothing is wasted.\n")
+	} else {
+		diagnosis.WriteTable(&out, rows)
+		fmt.Fprintf(&out, "\n%s in all. Each may hold data, so look before you delete it.\n", gibibytes(l.TotalBytes))
+	}
+	diagnosis.WriteNotes(&out, l.Notes)
+	return out.String()
+}

@@ -1,0 +1,37 @@
+{{- /* What moorage explain and moorage status read beyond the role view of a user's own namespace. */ -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "moorage.metadata" (dict "root" . "name" "moorage-view" "namespace" "-") }}
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses], verbs: [list]}
+  {{- include "moorage.leaseRule" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "moorage.metadata" (dict "root" . "name" "moorage-view") }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+---
+# The events of volumes and nodes are in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "moorage.metadata" (dict "root" . "name" "moorage-view-events" "namespace" "default") }}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+{{- with .Values.viewers }}
+{{ include "moorage.viewers" (dict "root" $ "name" "moorage-view" "namespace" "-") }}
+{{ include "moorage.viewers" (dict "root" $ "name" "moorage-view" "namespace" $.Release.Namespace) }}
+{{ include "moorage.viewers" (dict "root" $ "name" "moorage-view-events" "namespace" "default") }}
+{{- end }}
+
+{{- define "moorage.viewers" -}}
+{{- $kind := eq .namespace "-" | ternary "ClusterRole" "Role" -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "moorage.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects: {{ toJson .root.Values.viewers }}
+{{- end }}

@@ -1,0 +1,119 @@
+package reconciler
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/history"
+	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/reconciler/internal/duty"
+)
+
+const (
+	// historyPause gathers a burst of steps into few writes.
+	historyPause = time.Second
+	lastWriteIn  = 3 * time.Second
+)
+
+// unwritten has the entries that are not known to be stored. No step waits for them, so a crash loses these few.
+type unwritten struct {
+	mu      sync.Mutex
+	entries []history.Entry
+	due     time.Time
+}
+
+type historySnapshot struct {
+	namespace string
+	stored    *corev1.ConfigMap
+	// text is "" if nothing is to be added.
+	text string
+	err  error
+	due  time.Time
+}
+
+func (u *unwritten) add(entry history.Entry) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.entries = append(u.entries[max(0, len(u.entries)+1-history.MaxEntries):], entry)
+}
+
+func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySnapshot {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	s, old := historySnapshot{namespace: namespace, stored: stored, due: u.due}, ""
+	if stored != nil {
+		old = stored.Data[history.Key]
+	}
+	if known, _ := history.Decode(old); len(known) > 0 {
+		newest := known[len(known)-1]
+		written := slices.IndexFunc(u.entries, func(e history.Entry) bool { return e.At.Equal(newest.At) && e.Step == newest.Step })
+		u.entries = u.entries[written+1:]
+	}
+	if len(u.entries) > 0 {
+		s.text, s.err = history.Append(old, u.entries)
+	}
+	return s
+}
+
+func (u *unwritten) pause(d time.Duration) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.due = time.Now().Add(d)
+}
+
+func decideHistory(s historySnapshot, now time.Time) reconcile.Step {
+	why := reason.Settled.Withf("destructive steps are recorded in ConfigMap %s/%s", s.namespace, history.ConfigMapName)
+	data := map[string]string{history.Key: s.text}
+	switch {
+	case s.err != nil:
+		return reconcile.Wait(reason.Retrying.Withf("no step is recorded until you delete the record: %v", s.err)).WithEvent(s.stored)
+	case s.text == "":
+		return reconcile.Done(why)
+	case now.Before(s.due):
+		return reconcile.WaitUntil(s.due, why)
+	case s.stored == nil:
+		return reconcile.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: history.ConfigMapName}, Data: data}, why)
+	default:
+		return reconcile.Patch(s.stored, why, func(c *corev1.ConfigMap) { c.Data = data })
+	}
+}
+
+// withHistory records the destructive steps of some duties, the last of them after those have stopped.
+func withHistory(run duty.Run) duty.Run {
+	return func(ctx context.Context, env duty.Env) {
+		pending, namespace := &unwritten{}, env.Settings.Namespace
+		spec := reconcile.Spec[string, historySnapshot]{
+			Name: "history", Workers: 1, Decide: decideHistory,
+			Gather: func(name string, _ reconcile.Pass) historySnapshot {
+				return pending.gather(namespace, env.API.ConfigMaps.Get(namespace, name))
+			},
+		}
+		paced := spec
+		paced.AfterStep = func(_ string, step reconcile.Step) {
+			if !step.Ends() {
+				pending.pause(historyPause)
+			}
+		}
+		writer := reconcile.New(env.Env, paced)
+		env.History = func(entry history.Entry) {
+			pending.add(entry)
+			writer.Wake(history.ConfigMapName)
+		}
+		duty.Together(run, func(ctx context.Context, _ duty.Env) { writer.Run(ctx) })(ctx, env)
+
+		last, cancel := lease.Drain(ctx, lastWriteIn)
+		defer cancel()
+		pending.pause(0)
+		if _, err := reconcile.Once(last, env.API, spec, history.ConfigMapName); err != nil && last.Err() == nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "the last destructive steps are in the log, and not in the record")
+		}
+	}
+}

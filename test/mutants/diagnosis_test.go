@@ -1,0 +1,10 @@
+package mutants_test
+
+const explain = "reconciler/internal/explain/"
+
+// diagnosis has what keeps an answer from doing harm.
+var diagnosis = []mutant{
+	{"diagnosis: Next hands another's volume over", explain + "remedy.go", "ref.Namespace != claim.Namespace || ref.Name != claim.Name {", "false {", by{explain}},
+	{"diagnosis: Next lets data go", explain + "terminating.go", " && !volume.AsksForRecycling(pv)", "", by{explain}},
+	{"diagnosis: a bundle keeps foreign annotations", "internal/cli/bundle/clean.go", "\tcleanMeta(obj)\n", "", by{"test/e2e/explain"}},
+}

@@ -1,0 +1,232 @@
+//go:build real
+
+// Package corpus_test makes stuck and healthy states on a real control plane, with the real stock sidecars, and holds explain,
+// status and the metric to each. It does so once with Moorage at work, and once with none installed.
+package corpus_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/cluster"
+	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/stock"
+	"moorage.dev/moorage/test/tools"
+)
+
+func TestMain(m *testing.M) { stock.Main(m.Run) }
+
+// patience is far longer than any step here takes, and far shorter than the tests wait.
+const patience = "--stuck-after=5s"
+
+type remedy int
+
+const (
+	// byHand wants no command, and words on who must do what. atRisk wants a last resort as well.
+	byHand remedy = iota
+	atRisk
+	// mends wants a command, which the test runs.
+	mends
+)
+
+type state struct {
+	// build returns what the user would ask about.
+	build   func(stage) string
+	verdict diagnosis.State
+	// reason and says are patterns for the reason, and for the cause with the cloud's error.
+	reason, says string
+	remedy       remedy
+	// then is the reason that is left once it is mended, if any is.
+	then string
+	// needsCloud is for what only a Moorage that reads the cloud can know, and needsCluster for what the role view does not show.
+	needsCloud, needsCluster bool
+	// inTime is for a wait that is rightly stuck once it has lasted.
+	inTime bool
+}
+
+func TestCorpus(t *testing.T) {
+	stuck := merged(claimStates, podStates, changeStates, deletionStates, snapshotStates)
+	if len(stuck) < 40 || len(wellStates) < 15 {
+		t.Fatalf("there are %d stuck states, and %d others", len(stuck), len(wellStates))
+	}
+	for name, s := range stuck {
+		s.verdict = diagnosis.Stuck
+		stuck[name] = s
+	}
+	for name, moorage := range map[string]bool{"with Moorage": true, "without": false} {
+		t.Run(name, func(t *testing.T) {
+			shared, stack := start(t, moorage)
+			playAll(t, shared, merged(stuck, wellStates), moorage)
+			t.Run("nobody has the duty", func(t *testing.T) { nobodyHasTheDuty(newStage(t, shared.For(t), moorage), stack) })
+		})
+	}
+}
+
+func merged(sets ...map[string]state) map[string]state {
+	all := map[string]state{}
+	for _, set := range sets {
+		maps.Copy(all, set)
+	}
+	return all
+}
+
+func start(t *testing.T, moorage bool) (*bed.Bed, *stock.Stack) {
+	fake := ec2.New()
+	for _, action := range []string{"CreateVolume", "AttachVolume", "DescribeVolumes"} {
+		fake.SetRateLimit(action, 1000, 1000)
+	}
+	b := bed.Start(t, bed.Options{
+		Cloud: fake, Beside: true, NoMoorage: true, NoExtender: true, NoPromises: true, Drivers: []string{served, unserved}, StatusTick: 500 * time.Millisecond,
+		Flags: []string{patience, "--drift-interval=5s", "--cloud-consistency-window=2s"},
+		Controllers: &cluster.Controllers{
+			Binder: true, AttachDetach: true, Unthrottled: true, Args: []string{"--pvclaimbinder-sync-period=5s"},
+			More: []string{"resourcequota-controller", "clusterrole-aggregation-controller", "persistentvolume-expander-controller"},
+		},
+	})
+	t.Cleanup(b.Nodes.StartAttacher(served))
+	stack := stock.Install(b, "{}")
+	stack.StartSnapshots()
+	if stack.Start(stock.Resizer); moorage {
+		b.Must(b.Moorage.Start(stack.MatchingFlags()...))
+	} else {
+		stack.Start(stock.Provisioner)
+		stack.Start(stock.Attacher)
+	}
+	return b, stack
+}
+
+// playAll mends nothing before all states are there together, and the whole cluster has been looked at. The variable STATES
+// picks some by name, which -run cannot.
+func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage bool) {
+	var built sync.WaitGroup
+	looked, cases := make(chan struct{}), map[string]func(stage){}
+	for name, want := range states {
+		if want.needsCloud && !moorage || !regexp.MustCompile(os.Getenv("STATES")).MatchString(name) {
+			continue
+		}
+		cases[name] = func(s stage) {
+			done := sync.OnceFunc(built.Done)
+			defer done()
+			subject := want.build(s)
+			verdict := s.check(subject, want)
+			done()
+			if <-looked; want.remedy == mends {
+				s.mend(subject, verdict, want)
+			}
+		}
+	}
+	built.Add(len(cases))
+	cases["the whole cluster"] = func(s stage) {
+		defer close(looked)
+		built.Wait()
+		wholeCluster(s)
+	}
+	bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) stage { return newStage(t, b, moorage) }, cases)
+}
+
+// commands keeps the programs that the test starts from starving the cluster.
+var commands = make(chan struct{}, 2)
+
+func (s stage) run(answer any, args ...string) bed.Result {
+	commands <- struct{}{}
+	defer func() { <-commands }()
+	result := s.Command(append(args, "-n", s.Namespace, "-o", "json")...)
+	if result.ExitCode != 1 {
+		s.Must(json.Unmarshal([]byte(result.Stdout), answer))
+	}
+	return result
+}
+
+// slowly is Eventually for a check that starts a program.
+func (s stage) slowly(what string, check func() error) {
+	s.T().Helper()
+	s.Eventually(what, func() error {
+		err := check()
+		if err != nil {
+			time.Sleep(3 * time.Second)
+		}
+		return err
+	})
+}
+
+func (want state) differs(f diagnosis.Finding) bool {
+	return f.State != want.verdict || !regexp.MustCompile("^("+want.reason+")$").MatchString(f.Reason) && want.reason != "" ||
+		!regexp.MustCompile(want.says).MatchString(f.Cause+" "+f.CloudError)
+}
+
+func (s stage) check(subject string, want state) diagnosis.Finding {
+	t, flag := s.T(), patience
+	if want.inTime {
+		flag = "--stuck-after=1h"
+	}
+	var report diagnosis.Report
+	s.slowly("the verdict", func() error {
+		report = diagnosis.Report{}
+		if result := s.run(&report, "explain", subject, flag); want.differs(report.Verdict) || (result.ExitCode == 2) != (want.verdict == diagnosis.Stuck) {
+			return fmt.Errorf("it is %+v %s", report.Verdict, result.Stderr)
+		}
+		return nil
+	})
+	if v := report.Verdict; v.State == diagnosis.Stuck && ((v.Next != "") != (want.remedy == mends) || v.Next == "" && v.Action == "" ||
+		(v.LastResort != "" && v.Risk != "") != (want.remedy == atRisk)) {
+		t.Errorf("the way out is not of the kind %d: %+v", want.remedy, v)
+	}
+
+	s.slowly("status to agree", func() error {
+		var status diagnosis.Status
+		s.run(&status, "status", flag, fmt.Sprint("--all-namespaces=", report.Subject.Kind == diagnosis.Node))
+		agrees := func(p diagnosis.Problem) bool { return p.Object == report.Verdict.Object && !want.differs(p.Finding) }
+		if want.verdict == diagnosis.Stuck && !slices.ContainsFunc(status.Stuck, agrees) || want.verdict != diagnosis.Stuck && len(status.Stuck) > 0 {
+			return fmt.Errorf("it has %+v", status.Stuck)
+		}
+		return nil
+	})
+
+	if kind := report.Subject.Kind; kind.Namespaced() && kind != diagnosis.Snapshot && !want.needsCluster {
+		s.slowly("a user with the role view to be told the same outcome", func() error {
+			var seen diagnosis.Report
+			result := s.run(&seen, "explain", subject, flag, "--as=developer")
+			if (seen.Verdict.State == diagnosis.Stuck) != (want.verdict == diagnosis.Stuck) || !strings.Contains(strings.Join(seen.Notes, " "), "could not be read") {
+				return fmt.Errorf("it is %+v, with the notes %q %s", seen.Verdict, seen.Notes, result.Stderr)
+			}
+			return nil
+		})
+	}
+	return report.Verdict
+}
+
+// mend pastes Next into a shell, as a user would.
+func (s stage) mend(subject string, verdict diagnosis.Finding, want state) {
+	kubectl, err := tools.Kubernetes(s.T().Context(), "kubectl")
+	s.Must(err)
+	moorage, err := bed.Binary()
+	s.Must(err)
+	dir := s.t.TempDir()
+	s.Must(os.Symlink(moorage, filepath.Join(dir, "moorage")))
+	cmd := exec.CommandContext(s.T().Context(), "/bin/sh", "-c", verdict.Next)
+	cmd.Env = []string{"PATH=" + dir + ":" + filepath.Dir(kubectl), "HOME=" + s.Cluster.Dir, "KUBECONFIG=" + s.Cluster.Kubeconfig}
+	if output, err := cmd.CombinedOutput(); err != nil {
+		s.t.Fatalf("%s: %v: %s", verdict.Next, err, output)
+	}
+	s.slowly(verdict.Next+" to mend it", func() error {
+		var report diagnosis.Report
+		result := s.run(&report, "explain", subject, patience)
+		well := result.ExitCode == 0 && !report.Verdict.State.Worse(diagnosis.Idle) || strings.Contains(result.Stderr, "there is no ")
+		if want.then == "" && !well || want.then != "" && report.Verdict.Reason != want.then {
+			return fmt.Errorf("it is %+v %s", report.Verdict, result.Stderr)
+		}
+		return nil
+	})
+}
