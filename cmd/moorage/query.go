@@ -190,8 +190,7 @@ func (q *diagnosisFlags) run(cmd *cobra.Command, take func(context.Context) (loo
 		began := time.Now()
 		found, err := take(ctx)
 		switch {
-		case !first && ctx.Err() != nil:
-			return nil
+		case !first && ctx.Err() != nil: // It was interrupted, and ends below.
 		case err != nil && first:
 			return err
 		case !q.watch:

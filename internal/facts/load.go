@@ -34,7 +34,7 @@ type loader struct {
 // What the user may not read beyond the namespace's pods and claims is noted, and done without.
 func Load(ctx context.Context, api *state.API, own, namespace string, subjects ...diagnosis.Object) (*Facts, error) {
 	l := &loader{Extent: Extent{Own: own}, ctx: ctx, api: api, live: state.Live{}}
-	l.SettingsUnread = !l.Extent.read("Moorage's settings", api.Read(ctx, l.live, state.Ref{Kind: state.ConfigMap, Namespace: own}))
+	l.SettingsUnread = !l.read("Moorage's settings", api.Read(ctx, l.live, state.Ref{Kind: state.ConfigMap, Namespace: own}))
 	l.shared(state.Ref{Kind: state.Class}, state.Ref{Kind: state.Driver})
 	switch {
 	case slices.ContainsFunc(subjects, func(o diagnosis.Object) bool { return !o.Kind.Namespaced() }):
@@ -54,7 +54,7 @@ func Load(ctx context.Context, api *state.API, own, namespace string, subjects .
 
 func (l *loader) try(ref state.Ref) error {
 	if _, read := l.live[ref]; read || l.err != nil || l.live.Listed(ref.Kind, ref.Namespace) || l.live.Listed(ref.Kind, "") {
-		return nil
+		return l.err
 	}
 	err := l.api.Read(l.ctx, l.live, ref)
 	if apierrors.IsForbidden(err) && ref.Name != "" { // The right to list does not include get.
@@ -72,7 +72,7 @@ func (l *loader) must(refs ...state.Ref) {
 // shared reads objects that are in no namespace.
 func (l *loader) shared(refs ...state.Ref) {
 	for _, ref := range refs {
-		if l.Limited {
+		if l.Limited || l.err != nil {
 			return
 		}
 		if err := l.try(ref); apierrors.IsForbidden(err) {
@@ -127,7 +127,7 @@ func (l *loader) neighbours(namespace string) {
 	}
 	for other := range others {
 		if other != namespace && other != "" &&
-			l.Extent.read("namespace "+other, cmp.Or(l.try(state.Ref{Kind: state.Claim, Namespace: other}), l.try(state.Ref{Kind: state.Pod, Namespace: other}))) {
+			l.read("namespace "+other, cmp.Or(l.try(state.Ref{Kind: state.Claim, Namespace: other}), l.try(state.Ref{Kind: state.Pod, Namespace: other}))) {
 			l.Only = append(l.Only, other)
 		}
 	}
@@ -200,12 +200,12 @@ func (l *loader) holder(va *storagev1.VolumeAttachment, namespace string) {
 		l.shared(state.Ref{Kind: state.Volume, Name: *name})
 		if pv := l.api.Volumes.Get("", *name); pv != nil && pv.Spec.ClaimRef != nil {
 			namespace = pv.Spec.ClaimRef.Namespace
-			l.Extent.read("a claim of the same disk", l.try(state.Ref{Kind: state.Claim, Namespace: namespace, Name: pv.Spec.ClaimRef.Name}))
+			l.read("a claim of the same disk", l.try(state.Ref{Kind: state.Claim, Namespace: namespace, Name: pv.Spec.ClaimRef.Name}))
 		}
 	}
 	var pods corev1.PodList
 	if l.live.Listed(state.Pod, namespace) ||
-		!l.Extent.read("the pods of a node", l.api.Client.List(l.ctx, &pods, client.InNamespace(namespace), client.MatchingFields{"spec.nodeName": va.Spec.NodeName})) {
+		!l.read("the pods of a node", l.api.Client.List(l.ctx, &pods, client.InNamespace(namespace), client.MatchingFields{"spec.nodeName": va.Spec.NodeName})) {
 		return
 	}
 	for i := range pods.Items {
