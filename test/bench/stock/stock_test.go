@@ -15,6 +15,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/test/bed"
@@ -134,7 +136,13 @@ func isGone(e watch.Event) bool     { return e.Type == watch.Deleted }
 func (r rig) step(n int, kind client.ObjectList, done func(watch.Event) bool, begin func(int) error) float64 {
 	ctx, cancel := context.WithTimeout(r.T().Context(), 5*time.Minute)
 	defer cancel()
-	changes, err := r.Client.Watch(ctx, kind)
+	r.Must(r.Client.List(ctx, kind))
+	// The API server drops a watch that falls behind in a burst.
+	changes, err := watchtools.NewRetryWatcherWithContext(ctx, kind.GetResourceVersion(), &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
+			return r.Client.Watch(ctx, kind, &client.ListOptions{Raw: &from})
+		},
+	})
 	r.Must(err)
 	began, took := time.Now(), make(chan time.Duration, 1)
 	go func() {

@@ -101,7 +101,7 @@ func start(t *testing.T, moorage bool) (*bed.Bed, *stock.Stack) {
 	if stack.Start(stock.Resizer); moorage {
 		b.Must(b.Moorage.Start(stack.MatchingFlags()...))
 	} else {
-		stack.Start(stock.Provisioner)
+		stack.Start(stock.Provisioner, "--retry-interval-max=5s") // Or a mended claim waits out a long back-off.
 		stack.Start(stock.Attacher)
 	}
 	return b, stack
