@@ -68,7 +68,7 @@ func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 	if before.owner() == v.owner() {
 		return
 	}
-	if old := w.claims[before.owner()]; !c.byTest && old != nil && old.Spec.VolumeName == pv.Name && old.Status.Phase == corev1.ClaimBound {
+	if old := w.claims[before.owner()]; !c.byTest && old != nil && old.Spec.VolumeName == pv.Name && old.Status.Phase == corev1.ClaimBound && !w.mayLose(old, v) {
 		w.broken(P1, "volume %s was taken from claim %s/%s, which is still bound to it", pv.Name, old.Namespace, old.Name)
 	}
 	if v.owner() == "" {
@@ -77,6 +77,14 @@ func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 		}
 		v.released, v.dirty = false, false
 	}
+}
+
+// mayLose reports whether a claim's volume may go straight to another: no pod has it, and the claim is deleted or only stands in.
+func (w *Watcher) mayLose(claim *corev1.PersistentVolumeClaim, v *volume) bool {
+	deleted := claim.DeletionTimestamp != nil && !slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection")
+	standsIn := claim.Labels["moorage.dev/deleted-from"] != "" || claim.Labels["moorage.dev/move-id"] != ""
+	return (deleted || standsIn) && v.Spec.ClaimRef != nil &&
+		!slices.ContainsFunc(w.users(v), func(p *pod) bool { return p.Status.Phase == corev1.PodRunning })
 }
 
 func (w *Watcher) tenantLeft(v *volume, claim types.UID) {
