@@ -10,9 +10,12 @@ import (
 	"moorage.dev/moorage/reconciler/internal/duty"
 	"moorage.dev/moorage/reconciler/internal/explain"
 	"moorage.dev/moorage/reconciler/internal/failover"
+	"moorage.dev/moorage/reconciler/internal/fence"
 	"moorage.dev/moorage/reconciler/internal/kcmdetect"
+	"moorage.dev/moorage/reconciler/internal/movecleanup"
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
+	"moorage.dev/moorage/reconciler/internal/undelete"
 )
 
 // duties is all that a leader does with these settings.
@@ -47,17 +50,22 @@ func (t terms) duties(settings *config.Run) duty.Run {
 		always = append(always, cloudsync.Run(attacher))
 	}
 
-	switch {
-	case settings.Does(config.Failover):
-		always = append(always, withActiveMetric(config.Failover, failover.Run))
-	case settings.Cloud != config.NoCloud:
-		always = append(always, failover.Run) // It only reports.
+	// Where they are not named, failover and fence only report, and undelete clears up after itself.
+	named := func(name config.Duty, run duty.Run) duty.Run {
+		if settings.Does(name) {
+			return withActiveMetric(name, run)
+		}
+		return run
 	}
+	if settings.Cloud != config.NoCloud {
+		always = append(always, named(config.Failover, named(config.Fence, failover.Run(fence.Run))))
+	}
+	always = append(always, named(config.Undelete, undelete.Run), movecleanup.Run)
 
 	if settings.Mode == config.Beside {
 		always = append(always, kcmdetect.RemoveProbe)
 	} else {
 		always = append(always, kcmdetect.WhileOff(duty.Together(inPlaceOfStock...)))
 	}
-	return withHistory(duty.Together(append(always, explain.CountStuck)...))
+	return withHistory(duty.HeedingPause(duty.Together(append(always, explain.CountStuck)...)))
 }

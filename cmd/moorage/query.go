@@ -142,7 +142,7 @@ func (q *diagnosisFlags) addFlags(cmd *cobra.Command) {
 	q.factFlags.addFlags(flags)
 	flags.StringVarP(&q.selector, "selector", "l", "", "only the objects with these labels, such as app=db")
 	flags.BoolVarP(&q.watch, "watch", "w", false, "keep looking, and print the answer again whenever it changes")
-	flags.DurationVar(&q.stuckAfter, "stuck-after", config.DefaultStuckAfter, "how long a routine wait may last before it counts as stuck")
+	config.DurationVar(flags, &q.stuckAfter, "stuck-after", config.DefaultStuckAfter, "how long a routine wait may last before it counts as stuck")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "selector")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "watch")
 }

@@ -32,7 +32,7 @@ func newSchedulerConfig() *cobra.Command {
 	flags.Var(config.OneOf(&options.Setup, scheduler.Default, scheduler.Second), "setup", "which scheduler calls the extender")
 	flags.StringVar(&options.URL, "extender-url", "http://"+config.DefaultExtenderAddress, "where the scheduler reaches the extender")
 	flags.StringVarP(&options.Namespace, "namespace", "n", "moorage-system", "Moorage's namespace, where the second scheduler keeps its Lease")
-	flags.DurationVar(&options.Timeout, "timeout", 5*time.Second, "how long the scheduler waits for each call")
+	config.DurationVar(flags, &options.Timeout, "timeout", 5*time.Second, "how long the scheduler waits for each call")
 	flags.StringVar(&options.Kubeconfig, "scheduler-kubeconfig", "", "the scheduler's path of its kubeconfig (default: its pod's service account)")
 	flags.StringVar(&options.CAFile, "ca-file", "", "the scheduler's path of the CA that signed the extender's certificate")
 	flags.StringVar(&options.CertFile, "cert-file", "", "the scheduler's path of its client certificate")

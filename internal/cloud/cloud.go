@@ -37,6 +37,8 @@ type Provider interface {
 
 	// Instances reads many machines in few calls, by the same rules as Disks.
 	Instances(ctx context.Context, ids []InstanceID) ([]Instance, error)
+	// Stop starts powering a machine off. With force it does not wait for the operating system, where the cloud can do that.
+	Stop(ctx context.Context, id InstanceID, force bool) error
 }
 
 // Driver is the name of a CSI driver.
@@ -171,6 +173,8 @@ type Instance struct {
 	ID    InstanceID
 	Zone  Zone
 	Power Power
+	// Stopping is set for a machine that is Unsettled on its way to Off.
+	Stopping bool
 	// Slots is how many disks the machine can hold now, its root disk included, or 0 where the cloud does not tell.
 	Slots int
 	// Disks lists all that take a slot, whoever attached them.

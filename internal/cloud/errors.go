@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -77,4 +78,12 @@ func KindOf(err error) Kind {
 // Persistent reports whether a refusal is unlikely to pass unless somebody acts.
 func (k Kind) Persistent() bool {
 	return slices.Contains([]Kind{InstanceFull, WrongZone, ZoneUnavailable, TokenSpent, Quota, Invalid, Denied}, k)
+}
+
+// Brief leaves out what differs from call to call, such as the request's ID, or each would raise a new event.
+func Brief(err error) string {
+	if e, fromCloud := errors.AsType[*Error](err); fromCloud {
+		return e.Op + ": " + cmp.Or(e.Code, string(e.Kind))
+	}
+	return "no answer"
 }

@@ -37,6 +37,11 @@ type Traits struct {
 	// Otherwise a clone never can, and a restore always.
 	CopiesMayKeepZone bool
 
+	// RefusesCopy, if set, says why a disk cannot be copied through a snapshot and what would work, or returns "".
+	RefusesCopy func(CopyRequest) string
+	// ClustersOf returns the clusters that a disk's tags name.
+	ClustersOf func(tags map[string]string) []string
+
 	// DeviceKey is where in a VolumeAttachment's metadata the stock driver notes the device.
 	DeviceKey string
 	// MountsByDevice says that the node plugin goes by that device, so the note must follow a change.
@@ -47,6 +52,13 @@ type Traits struct {
 	SerialAttach bool
 	// DetachMayRevert says that a detach which was accepted can fail later, without a word.
 	DetachMayRevert bool
+}
+
+// CopyRequest is a snapshot of a disk, and its restore.
+type CopyRequest struct {
+	// From and To are the parameters of the two StorageClasses.
+	SnapshotParameters, From, To map[string]string
+	OtherZone, Attached          bool
 }
 
 // UnsupportedNode returns the kind of a node with these labels if Moorage makes no disks for it, and otherwise "".

@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/volume"
 )
 
 // Mode says whether kube-controller-manager's binder and attach controller are on.
@@ -29,12 +27,14 @@ const (
 	Provision Duty = "provision"
 	Attach    Duty = "attach"
 	Failover  Duty = "failover"
+	Fence     Duty = "fence"
+	Undelete  Duty = "undelete"
 )
 
 // Duties are all the duties, and cloudDuties those that need a cloud.
 var (
-	Duties      = []Duty{Bind, Recycle, Provision, Attach, Failover}
-	cloudDuties = []Duty{Provision, Attach, Failover}
+	Duties      = []Duty{Bind, Recycle, Provision, Attach, Failover, Fence, Undelete}
+	cloudDuties = []Duty{Provision, Attach, Failover, Fence}
 )
 
 // Cloud is the cloud that the cluster's disks are in.
@@ -57,6 +57,16 @@ func (c Cloud) Driver() cloud.Driver {
 	default:
 		return ""
 	}
+}
+
+// CloudOf tells a disk's cloud by the form of its ID.
+func CloudOf(id cloud.DiskID) (Cloud, error) {
+	for _, c := range []Cloud{AWS, OpenStack} {
+		if cloud.CheckDiskID(c.Driver(), id) == nil {
+			return c, nil
+		}
+	}
+	return NoCloud, fmt.Errorf("%.80q is neither the ID of an EBS volume, such as vol-0123456789abcdef0, nor the UUID of a Cinder volume", id)
 }
 
 // Component is one of the three parts of the binary.
@@ -124,31 +134,6 @@ func (c *choices[T]) Set(text string) error {
 	if len(unknown) > 0 {
 		return fmt.Errorf("%s: not among %s", strings.Join(unknown, ", "), join(c.allowed, ", "))
 	}
-	return nil
-}
-
-// durationOrNever is a flag that takes a duration, or the word never.
-type durationOrNever time.Duration
-
-func (*durationOrNever) Type() string { return "duration" }
-
-func (d *durationOrNever) String() string {
-	if time.Duration(*d) == volume.Never {
-		return "never"
-	}
-	return time.Duration(*d).String()
-}
-
-func (d *durationOrNever) Set(text string) error {
-	if text = strings.ToLower(strings.TrimSpace(text)); text == "never" {
-		*d = durationOrNever(volume.Never)
-		return nil
-	}
-	parsed, err := time.ParseDuration(text)
-	if err != nil {
-		return fmt.Errorf(`%q is neither a duration, such as 6m, nor "never"`, text)
-	}
-	*d = durationOrNever(parsed)
 	return nil
 }
 

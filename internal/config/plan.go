@@ -2,8 +2,12 @@ package config
 
 import (
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/spf13/pflag"
+
+	"moorage.dev/moorage/internal/volume"
 )
 
 // Plan is the flags of moorage run that another command takes, to ask what would happen with them.
@@ -32,24 +36,36 @@ var planned = map[string]func(to, from *Run){
 
 // AddFlags declares the flags.
 func (p *Plan) AddFlags(flags *pflag.FlagSet) {
+	p.AddOnly(flags, slices.Collect(maps.Keys(planned))...)
+}
+
+// AddOnly declares some of them.
+func (p *Plan) AddOnly(flags *pflag.FlagSet, names ...string) {
 	p.flags = pflag.NewFlagSet("", pflag.ContinueOnError)
 	p.wanted.AddFlags(p.flags)
-	for name := range planned {
+	for _, name := range names {
 		flags.AddFlag(p.flags.Lookup(name))
 	}
 }
 
 // Apply lays the flags that were given over some settings, and checks the result.
 func (p *Plan) Apply(settings *Run) error {
+	_ = p.ApplyUnchecked(settings) // Check finds the same.
+	zones := settings.ZoneMap
+	err := errors.Join(settings.Check()...)
+	settings.ZoneMap = zones
+	return err
+}
+
+// ApplyUnchecked is Apply for settings that need not be fit to run with.
+func (p *Plan) ApplyUnchecked(settings *Run) (err error) {
 	for name, take := range planned {
 		if p.flags.Changed(name) {
 			take(settings, &p.wanted)
 		}
 	}
-	zones := settings.ZoneMap
-	err := errors.Join(settings.Check()...)
-	if !p.flags.Changed("zone-map") {
-		settings.ZoneMap = zones
+	if p.flags.Changed("zone-map") {
+		settings.ZoneMap, err = volume.ParseZoneMap(settings.zoneEntries)
 	}
 	return err
 }

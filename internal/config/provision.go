@@ -52,7 +52,7 @@ func (p *Provisioning) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&p.WarnOnInvalidTag, "warn-on-invalid-tag", false, "leave out a tag that cannot be used, and make the disk all the same")
 	flags.StringVar(&p.DefaultFSType, "default-fstype", "ext4", "the filesystem of a class that names none")
 	flags.StringVar(&p.VolumeNamePrefix, "volume-name-prefix", "pvc", "what the name of a new PV starts with")
-	flags.DurationVar(&p.Window, "cloud-consistency-window", 5*time.Minute, "how long to keep looking for a disk whose creation got no clear answer")
+	DurationVar(flags, &p.Window, "cloud-consistency-window", 5*time.Minute, "how long to keep looking for a disk whose creation got no clear answer")
 }
 
 func (p *Provisioning) check(run *Run) []error {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/class"
@@ -39,12 +40,14 @@ type published struct {
 	ScrubConcurrency      int             `json:"scrubConcurrency"`
 
 	// Release 3ed667b wrote none of these.
-	AttacherLeaseNamespace string `json:"attacherLeaseNamespace,omitempty"`
-	TagClusterID           bool   `json:"tagClusterID"`
-	ExtraCreateMetadata    bool   `json:"extraCreateMetadata"`
-	WarnOnInvalidTag       bool   `json:"warnOnInvalidTag"`
-	DefaultFSType          string `json:"defaultFSType"`
-	VolumeNamePrefix       string `json:"volumeNamePrefix"`
+	AttacherLeaseNamespace string          `json:"attacherLeaseNamespace,omitempty"`
+	TagClusterID           bool            `json:"tagClusterID"`
+	ExtraCreateMetadata    bool            `json:"extraCreateMetadata"`
+	WarnOnInvalidTag       bool            `json:"warnOnInvalidTag"`
+	DefaultFSType          string          `json:"defaultFSType"`
+	VolumeNamePrefix       string          `json:"volumeNamePrefix"`
+	UndeleteWindow         metav1.Duration `json:"undeleteWindow"`
+	UndeleteLimit          int             `json:"undeleteLimit"`
 }
 
 // Defaults returns the settings of a moorage run with no flags but --namespace.
@@ -70,6 +73,7 @@ func (r *Run) published() published {
 		ScrubNamespace: r.Recycling.Namespace, ScrubConcurrency: r.Recycling.Concurrency,
 		AttacherLeaseNamespace: r.AttacherLeaseNamespace, TagClusterID: r.Provision.TagClusterID, ExtraCreateMetadata: r.Provision.ExtraCreateMetadata,
 		WarnOnInvalidTag: r.Provision.WarnOnInvalidTag, DefaultFSType: r.Provision.DefaultFSType, VolumeNamePrefix: r.Provision.VolumeNamePrefix,
+		UndeleteWindow: metav1.Duration{Duration: r.Undelete.Window}, UndeleteLimit: r.Undelete.Limit,
 	}
 }
 
@@ -88,9 +92,18 @@ func FromPublished(namespace, text string) (*Run, error) {
 	r.LeaderElect, r.SidecarLeaseNamespace, r.ForceDetachAfter = p.LeaderElect, p.SidecarLeaseNamespace, p.ForceDetachAfter.Duration
 	r.Recycling.Delay, r.Recycling.Namespace, r.Recycling.Concurrency = p.RecycleDelay.Duration, p.ScrubNamespace, p.ScrubConcurrency
 	r.AttacherLeaseNamespace, r.Provision.TagEntries = p.AttacherLeaseNamespace, p.ExtraTags
+	r.Undelete = Undeleting{Window: p.UndeleteWindow.Duration, Limit: p.UndeleteLimit}
 	r.Provision.Settings = class.Settings{
 		TagClusterID: p.TagClusterID, ExtraCreateMetadata: p.ExtraCreateMetadata, WarnOnInvalidTag: p.WarnOnInvalidTag,
 		DefaultFSType: p.DefaultFSType, VolumeNamePrefix: p.VolumeNamePrefix,
 	}
 	return r, nil
+}
+
+// Stored is FromPublished for the ConfigMap itself. Where that is nil, it returns the defaults.
+func Stored(namespace string, stored *corev1.ConfigMap) (*Run, error) {
+	if stored == nil {
+		return Defaults(namespace), nil
+	}
+	return FromPublished(namespace, stored.Data[PublishedKey])
 }

@@ -36,14 +36,14 @@ func DefaultRecycling() Recycling {
 
 func (r *Recycling) addFlags(flags *pflag.FlagSet) {
 	defaults := DefaultRecycling()
-	flags.DurationVar(&r.Delay, "recycle-delay", defaults.Delay, "how long a released volume keeps its data, so that its recycling can be cancelled")
+	DurationVar(flags, &r.Delay, "recycle-delay", defaults.Delay, "how long a released volume keeps its data, so that its recycling can be cancelled")
 	flags.StringVar(&r.Namespace, "scrub-namespace", "", "where scrub claims and pods are made (default: --namespace)")
 	flags.StringVar(&r.Image, "scrub-image", defaults.Image, "the image of scrub pods, whose entrypoint is moorage")
 	flags.Int64Var(&r.UID, "scrub-uid", defaults.UID, "the user that scrubs; on NFS with root_squash, the one that owns the files")
 	flags.Int64Var(&r.GID, "scrub-gid", defaults.GID, "the group that scrubs")
 	flags.StringSliceVar(&r.Skip, "scrub-skip", nil, "names at the top of a volume that a scrub leaves for the next tenant, such as .snapshot")
 	flags.IntVar(&r.Concurrency, "scrub-concurrency", defaults.Concurrency, "how many volumes are scrubbed at once")
-	flags.DurationVar(&r.Deadline, "scrub-deadline", defaults.Deadline, "how long one attempt at a scrub may take, waiting for a node included")
+	DurationVar(flags, &r.Deadline, "scrub-deadline", defaults.Deadline, "how long one attempt at a scrub may take, waiting for a node included")
 }
 
 func (r *Recycling) check(run *Run) []error {

@@ -55,6 +55,8 @@ type Run struct {
 	Extender  ExtenderSettings
 	Failover  FailoverSettings
 	Provision Provisioning
+	Fence     Fencing
+	Undelete  Undeleting
 
 	zoneEntries []string
 }
@@ -75,6 +77,8 @@ func (r *Run) parts() []part {
 		&r.Webhook,
 		&r.Extender,
 		&r.Failover,
+		&r.Fence,
+		&r.Undelete,
 	}
 }
 
@@ -127,7 +131,7 @@ func (r *Run) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&r.SidecarLeaseNamespace, "sidecar-lease-namespace", "kube-system", "where the stock provisioner and attacher keep their Leases")
 	flags.StringVar(&r.AttacherLeaseNamespace, "attacher-lease-namespace", "", "where the stock attacher keeps its Lease, if not in --sidecar-lease-namespace")
 	flags.BoolVar(&r.LeaderElect, "leader-elect", true, "act only while holding Moorage's Lease; false is safe only for a single replica")
-	flags.DurationVar(&r.StuckAfter, "stuck-after", DefaultStuckAfter, "how long a wait may last before the metric moorage_stuck counts it")
+	DurationVar(flags, &r.StuckAfter, "stuck-after", DefaultStuckAfter, "how long a wait may last before the metric moorage_stuck counts it")
 	r.ForceDetachAfter = 6 * time.Minute
 	flags.Var((*durationOrNever)(&r.ForceDetachAfter), "force-detach-after", `how long a Node must be gone before its disks are taken from it, or "never"`)
 

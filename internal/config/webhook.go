@@ -55,8 +55,8 @@ func (w *WebhookSettings) addFlags(flags *pflag.FlagSet) {
 
 	flags.StringVar(&w.CertDir, "webhook-cert-dir", "", "serve tls.crt and tls.key from this directory, and reload them (default: Moorage keeps its own in a Secret)")
 	flags.StringVar(&w.InjectCAFrom, "webhook-inject-ca-from", "", "NAMESPACE/NAME of the cert-manager Certificate whose CA is to be injected; needs --webhook-cert-dir")
-	flags.DurationVar(&w.CertLifetime, "webhook-cert-lifetime", 90*24*time.Hour, "how long a serving certificate of Moorage's own lasts")
-	flags.DurationVar(&w.CALifetime, "webhook-ca-lifetime", 5*365*24*time.Hour, "how long a CA of Moorage's own lasts")
+	DurationVar(flags, &w.CertLifetime, "webhook-cert-lifetime", 90*24*time.Hour, "how long a serving certificate of Moorage's own lasts")
+	DurationVar(flags, &w.CALifetime, "webhook-ca-lifetime", 5*365*24*time.Hour, "how long a CA of Moorage's own lasts")
 }
 
 func (w *WebhookSettings) check(run *Run) []error {

@@ -31,6 +31,8 @@ type Extent struct {
 	// Limited says that volumes, nodes and the kinds of storage.k8s.io could not be read.
 	Limited        bool `json:"limited,omitempty"`
 	SettingsUnread bool `json:"settingsUnread,omitempty"`
+	// SeesDeleted says that the holding claims were read, though Moorage's namespace is not among Only.
+	SeesDeleted bool `json:"seesDeleted,omitempty"`
 	// Notes say what could not be read.
 	Notes []string `json:"notes,omitempty"`
 }

@@ -46,10 +46,25 @@ func Load(ctx context.Context, api *state.API, own, namespace string, subjects .
 	default:
 		l.namespace(namespace)
 	}
+	l.deletedClaims(namespace)
 	if apierrors.IsForbidden(l.err) {
 		return nil, fmt.Errorf("%w\nThis needs the right to list pods and persistentvolumeclaims, as the role view gives it", l.err)
 	}
 	return Over(ctx, api, l.Extent), l.err
+}
+
+// deletedClaims reads the holding claims of a namespace, and their PVs. A user who may not has their events.
+func (l *loader) deletedClaims(namespace string) {
+	var held corev1.PersistentVolumeClaimList
+	if l.err != nil || l.Limited || l.Sees(l.Own) ||
+		l.api.Client.List(l.ctx, &held, client.InNamespace(l.Own), client.MatchingLabels{volume.LabelDeletedFrom: namespace}) != nil {
+		return
+	}
+	l.SeesDeleted = true
+	for i := range held.Items {
+		l.api.Put(&held.Items[i])
+		l.shared(state.Ref{Kind: state.Volume, Name: held.Items[i].Spec.VolumeName})
+	}
 }
 
 func (l *loader) try(ref state.Ref) error {

@@ -48,6 +48,15 @@ func (p *Plan) Check(s *NodeInfo) *reason.Reason {
 	return crowded
 }
 
+// Reaches reports whether a node is within reach of all the pod's volumes and has their drivers, wherever they are now.
+func (p *Plan) Reaches(s *NodeInfo) bool {
+	return !slices.ContainsFunc(p.needs, func(n need) bool {
+		return !slices.ContainsFunc(n.options, func(w option) bool {
+			return w.covers(s.node, s.zones) && (w.driver == "" || !s.down && s.driverSlots(w.driver) != nil)
+		})
+	})
+}
+
 // reservedOn appends the slots that reserved pods are about to take on a node.
 func (p *Plan) reservedOn(s *NodeInfo, coming []slot) []slot {
 	for _, reserved := range p.reserved[s.name] {

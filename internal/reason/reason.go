@@ -34,4 +34,8 @@ var (
 	Retrying = trouble("Retrying")
 	// WriteRefused means that the API server refused a write, for a cause other than a conflict.
 	WriteRefused = trouble("WriteRefused")
+	// Paused means that a step which cannot be undone waits for moorage resume.
+	Paused = trouble("Paused")
+	// PauseForgotten means that a pause with no end has lasted for over an hour.
+	PauseForgotten = trouble("PauseForgotten")
 )

@@ -13,6 +13,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/history"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -26,6 +27,8 @@ type Env struct {
 	Poller *poll.Poller
 	// History, if set, is told of each destructive step. It must not block.
 	History func(history.Entry)
+	// Pause is nil in a command.
+	Pause *Pause
 	// Driver is nil but in a simulation.
 	Driver Driver
 }
@@ -131,6 +134,10 @@ func (c *Controller[K, S]) work(ctx context.Context, key K, leaveWorker func()) 
 		return
 	}
 	c.waits.record(key, start, last, err, p.acted)
+	// A held step's evidence is taken again and again, and it stays listed meanwhile.
+	if code := last.Why.Code; c.env.Pause != nil && code != reason.Paused && code != reason.Confirming {
+		c.env.Pause.forget(heldKey{c.spec.Name, key})
+	}
 	if err != nil {
 		log.Error(err, "will try again")
 		p.Record.failedPasses++

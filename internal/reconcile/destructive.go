@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/history"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -24,6 +25,8 @@ const (
 	ForcesDetach    Harm = "force-detach"
 	DeletesPod      Harm = "delete-pod"
 	DropsDiskRecord Harm = "drop-disk-record"
+	StopsMachine    Harm = "stop-machine"
+	EndsWindow      Harm = "end-undelete-window"
 )
 
 // Irreversible is a Request that the engine sends only in a destructive step.
@@ -61,7 +64,7 @@ const mostEvidence = 16
 
 // entryFor describes a step that is about to be taken, while its live reads are still at hand.
 func (p *pass[K, S]) entryFor(step Step) history.Entry {
-	if step.Harm == "" || p.env.History == nil {
+	if step.Harm == "" {
 		return history.Entry{}
 	}
 	entry := history.Entry{
@@ -73,6 +76,10 @@ func (p *pass[K, S]) entryFor(step Step) history.Entry {
 		case *corev1.PersistentVolume:
 			if ref := obj.Spec.ClaimRef; ref != nil {
 				entry.Objects = append(entry.Objects, Truncate(state.Ref{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}.String()))
+			}
+		case *corev1.PersistentVolumeClaim:
+			if deleted, err := holding.Of(obj); err == nil {
+				entry.Objects = append(entry.Objects, Truncate(state.Ref{Kind: state.Claim, Namespace: deleted.Claim.Namespace, Name: deleted.Claim.Name}.String()))
 			}
 		case *corev1.Pod:
 			for _, name := range volume.ClaimNames(obj) {
@@ -109,7 +116,7 @@ func (p *pass[K, S]) entryFor(step Step) history.Entry {
 
 // remember records a destructive step that has taken effect, or may have.
 func (p *pass[K, S]) remember(entry history.Entry, done, unclear bool) {
-	if entry.Unclear = unclear; entry.Kind != "" && (done || unclear) {
+	if entry.Unclear = unclear; entry.Kind != "" && p.env.History != nil && (done || unclear) {
 		p.env.History(entry)
 	}
 }

@@ -21,7 +21,7 @@ var steps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts
 
 var destructiveSteps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 	Name: "moorage_destructive_steps_total",
-	Help: "Steps that cannot be undone, by kind: delete-disk, start-scrub, force-detach, delete-pod or drop-disk-record.",
+	Help: "Steps that cannot be undone, by kind: delete-disk, start-scrub, force-detach, delete-pod, drop-disk-record, stop-machine or end-undelete-window.",
 }, []string{"controller", "kind"})
 
 var settling = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{

@@ -121,6 +121,9 @@ func (p *pass[K, S]) decide(ctx context.Context) (Step, error) {
 		return WaitUntil(last.RetryAt, reason.Retrying.Withf("could not %s, and will try again: %v", last.Request, last.Err)), nil
 	}
 	step, err := step.Confirm(p.Live)
+	if step.Harm != "" && p.env.Pause != nil {
+		step = p.unlessPaused(step)
+	}
 	if name := step.call.exclusive; name != "" && !p.lock(name, p.key) {
 		return Wait(step.Why), nil
 	}

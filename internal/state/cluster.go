@@ -18,6 +18,8 @@ const (
 	byZone   index = "zone"
 	byDriver index = "driver"
 	byPlace  index = "place"
+	// byOrigin has the claims that keep a deleted claim's volume, under that claim's namespace.
+	byOrigin index = "origin"
 	// byTopology has the drivers that publish topology keys.
 	byTopology index = "topology"
 )
@@ -32,7 +34,7 @@ type Cluster struct {
 	Classes     *Store[*storagev1.StorageClass]
 	CSINodes    *Store[*storagev1.CSINode]
 	Drivers     *Store[*storagev1.CSIDriver]
-	// ConfigMaps are those of Moorage's own namespace, and only where it has a cloud.
+	// ConfigMaps are those of Moorage's own namespace.
 	ConfigMaps *Store[*corev1.ConfigMap]
 }
 
@@ -46,6 +48,7 @@ func New(objects ...Object) *Cluster {
 			byNamespace: namespaceKeys[*corev1.PersistentVolumeClaim],
 			byVolume:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Spec.VolumeName) },
 			byClass:     unboundClassKeys,
+			byOrigin:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Labels[volume.LabelDeletedFrom]) },
 			byNode:      func(claim *corev1.PersistentVolumeClaim) []string { return keys(volume.SelectedNode(claim)) },
 		}),
 		Volumes: newStore(trimVolume, indexers[*corev1.PersistentVolume]{

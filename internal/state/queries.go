@@ -34,6 +34,11 @@ func (c *Cluster) ClaimsNaming(pv string) []*corev1.PersistentVolumeClaim {
 	return c.Claims.by(byVolume, pv)
 }
 
+// ClaimsDeletedFrom returns the claims whose label says that they keep a volume of this namespace.
+func (c *Cluster) ClaimsDeletedFrom(namespace string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byOrigin, namespace)
+}
+
 // UnboundClaims returns the claims of a class that have no volumeName.
 func (c *Cluster) UnboundClaims(class string) []*corev1.PersistentVolumeClaim {
 	return c.Claims.by(byClass, class)

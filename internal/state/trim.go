@@ -80,6 +80,10 @@ func trimPod(pod *corev1.Pod) {
 		if unscheduled || condition.Type == corev1.DisruptionTarget {
 			pod.Status.Conditions = append(pod.Status.Conditions, condition)
 		}
+		// Most pods are Ready, so only the opposite is kept.
+		if condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0 {
+			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: condition.Type, Status: condition.Status})
+		}
 	}
 	if len(pod.Spec.Volumes) == 0 {
 		pod.OwnerReferences = nil

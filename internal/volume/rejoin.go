@@ -24,3 +24,8 @@ func HowToRejoin(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClai
 func RejoinCommand(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) string {
 	return fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"claimRef":{"uid":"%s"}}}'`, pv.Name, claim.UID)
 }
+
+// DeleteCommand has a Released volume deleted, and its disk with it.
+func DeleteCommand(pv *corev1.PersistentVolume) string {
+	return fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'`, pv.Name)
+}

@@ -134,3 +134,20 @@ func ZoneInID(id string) cloud.Zone {
 	}
 	return cloud.Zone(zone)
 }
+
+// Affinity returns the node affinity of a disk in a zone. It uses the stock driver's label, or failing that one which the nodes do carry.
+func (m ZoneMap) Affinity(traits *cloud.Traits, zone cloud.Zone, nodes []*corev1.Node) *corev1.VolumeNodeAffinity {
+	i := slices.IndexFunc(traits.ZoneKeys, func(key string) bool {
+		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })
+	})
+	reach := m.Reach(traits.Driver, zone)
+	if reach == nil || zone == "" || i < 0 && len(nodes) > 0 && traits.OwnZones {
+		return nil
+	}
+	rule := corev1.NodeSelectorRequirement{Key: traits.ZoneKeys[max(i, 0)], Operator: corev1.NodeSelectorOpIn}
+	for _, zone := range reach {
+		rule.Values = append(rule.Values, string(zone))
+	}
+	terms := []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{rule}}}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+}

@@ -1,6 +1,6 @@
 # beside leaves binding and attach decisions to kube-controller-manager. replace needs both of its controllers off.
 mode: beside
-# Any of bind, recycle, provision, attach and failover. The last three need a cloud.
+# Any of bind, recycle, undelete, provision, attach, failover and fence. The last four need a cloud, and fence needs failover.
 duties: [bind, recycle]
 # none, aws or openstack.
 cloud: none
@@ -53,6 +53,18 @@ recycle:
   gid: 0
   skip: []
 
+undelete:
+  # How long a deleted claim's volume is kept. A StorageClass's annotation moorage.dev/undelete-window overrides it.
+  window: 24h
+  # How many deleted claims are kept for one namespace, or as many as it had at once if that is more.
+  limit: 50
+
+fence:
+  # How long a node with disks must be silent before its machine is stopped. Make it longer than a reboot.
+  after: 2m
+  # How many machines may be stopped in one hour.
+  perHour: 3
+
 webhook:
   # enforce or warn.
   admission: enforce
@@ -97,6 +109,8 @@ priorityClassName: system-cluster-critical
 flowSchemas: true
 # Subjects, such as {kind: Group, name: developers}, who may read what moorage explain needs beyond their own namespace.
 viewers: []
+# Subjects who may run moorage undelete, purge, move, adopt, pause and resume. They can reach the data of every volume.
+operators: []
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

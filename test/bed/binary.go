@@ -72,6 +72,16 @@ func (b *Bed) Command(args ...string) Result {
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
+// Expect runs a command, and fails the test unless it ends with that code and prints each of the texts.
+func (b *Bed) Expect(code int, args []string, texts ...string) Result {
+	b.t.Helper()
+	r := b.Command(args...)
+	if r.ExitCode != code || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(r.Stdout+r.Stderr, text) }) {
+		b.t.Fatalf("moorage %s: want the code %d and %q, and got %d:\n%s%s", strings.Join(args, " "), code, texts, r.ExitCode, r.Stdout, r.Stderr)
+	}
+	return r
+}
+
 // Tool runs helm or kubectl as an administrator, from the root of the checkout, and returns all that it printed.
 func (b *Bed) Tool(name string, args ...string) string {
 	b.t.Helper()

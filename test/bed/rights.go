@@ -2,11 +2,17 @@ package bed
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/test/chart"
@@ -54,4 +60,35 @@ func (r *rig) grant(flags map[string]string, first bool) error {
 	}
 	r.rights.values = values
 	return nil
+}
+
+// Operator returns the config of a user who has the chart's role moorage-operate, and no more.
+func (b *Bed) Operator() *rest.Config {
+	b.t.Helper()
+	config, err := b.Cluster.ServiceAccount(b.t.Context(), b.Namespace, "operator")
+	b.Must(err)
+	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: b.Namespace, Name: "operator"}}
+	name := b.Name("operator")
+	for _, binding := range []client.Object{
+		&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: operatorRole}, Subjects: subjects},
+		&rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: SystemNamespace, Name: name}, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: operatorRole}, Subjects: subjects},
+	} {
+		b.Must(client.IgnoreAlreadyExists(b.Client.Create(b.t.Context(), binding)))
+	}
+	operator, err := client.New(config, client.Options{})
+	b.Must(err)
+	b.Eventually("the operator's rights to take effect", func() error {
+		return errors.Join(operator.List(b.t.Context(), &storagev1.CSIDriverList{}), operator.List(b.t.Context(), &corev1.ConfigMapList{}, client.InNamespace(SystemNamespace), client.Limit(1)))
+	})
+	return config
+}
+
+const operatorRole = "moorage-operate"
+
+// Kubeconfig returns the flag with which a command uses a config.
+func (b *Bed) Kubeconfig(config *rest.Config) string {
+	b.t.Helper()
+	path, err := b.Cluster.WriteKubeconfig(config)
+	b.Must(err)
+	return "--kubeconfig=" + path
 }

@@ -1,18 +1,29 @@
 package bed
 
 import (
-	"sync"
+	"math"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // AtOnce plays every case as a subtest, all at the same time, each on what stage makes of a namespace of its own. Cases
 // mostly wait, and with t.Parallel as few would run as the machine has cores.
 func AtOnce[S any, Cases ~map[string]func(S)](t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Cases) {
-	var running sync.WaitGroup
+	AtMost(math.MaxInt32, t, shared, stage, sets...)
+}
+
+// AtMost is AtOnce with a limit on the cases that are played together.
+func AtMost[S any, Cases ~map[string]func(S)](limit int, t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Cases) {
+	var running errgroup.Group
+	running.SetLimit(limit)
 	for _, set := range sets {
 		for name, play := range set {
-			running.Go(func() { t.Run(name, func(t *testing.T) { play(stage(t, shared.For(t))) }) })
+			running.Go(func() error {
+				t.Run(name, func(t *testing.T) { play(stage(t, shared.For(t))) })
+				return nil
+			})
 		}
 	}
-	running.Wait()
+	_ = running.Wait() // None returns an error.
 }

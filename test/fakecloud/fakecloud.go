@@ -72,7 +72,7 @@ type Attachment struct {
 
 // Delays are the times that a cloud's asynchronous operations take.
 type Delays struct {
-	Create, Attach, Detach, Delete time.Duration
+	Create, Attach, Detach, Delete, Stop time.Duration
 }
 
 // Op is a kind of API call.
@@ -85,6 +85,7 @@ const (
 	Attach       Op = "attach"
 	Detach       Op = "detach"
 	Snapshot     Op = "snapshot"
+	Stop         Op = "stop"
 	ReadDisks    Op = "read-disks"
 	ReadMachines Op = "read-machines"
 )

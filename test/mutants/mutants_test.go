@@ -32,7 +32,7 @@ type mutant struct {
 type by []string
 
 // finding is the first thing that a failed run says: a broken promise, or else the name of a test.
-var finding = regexp.MustCompile(`seed \d+: P\d is broken: .*|--- FAIL: \S+`)
+var finding = regexp.MustCompile(`seed \d+: P\d+ is broken: .*|--- FAIL: \S+`)
 
 const root = "../.."
 

@@ -14,7 +14,7 @@ var actionsOf = map[string][]string{
 	"Disks": {"DescribeVolumes"}, "FindDisks": {"DescribeVolumes"}, "ClusterDisks": {"DescribeVolumes"},
 	"Instances":  {"DescribeInstances", "DescribeInstanceTypes"},
 	"CreateDisk": {"CreateVolume", "CopyVolumes", "CreateTags"}, "Initialized": {"DescribeVolumeStatus"}, "DeleteDisk": {"DeleteVolume"},
-	"Attach": {"AttachVolume", "DescribeInstances"}, "Detach": {"DetachVolume"},
+	"Attach": {"AttachVolume", "DescribeInstances"}, "Detach": {"DetachVolume"}, "Stop": {"StopInstances"},
 }
 
 // keyRights are what EC2 uses in its caller's name for a disk with a customer's key.
@@ -52,10 +52,10 @@ func TestPoliciesAreMinimal(t *testing.T) {
 	}
 	const duties = "reconciler/internal/"
 	always := []string{"internal/cloud/poll", duties + "cloudsync", duties + "failover", duties + "attachdetach"}
-	for name, dirs := range map[string][]string{"read": nil, "provision": {duties + "provision", duties + "deletion"}, "attach": {duties + "attacher"}} {
+	for name, dirs := range map[string][]string{"read": nil, "provision": {duties + "provision", duties + "deletion"}, "attach": {duties + "attacher"}, "fence": {duties + "fence"}} {
 		var called []string
 		inspect(t, func(node ast.Node) {
-			if s, is := node.(*ast.SelectorExpr); is && nameOf(s.X) != "config" {
+			if s, is := node.(*ast.SelectorExpr); is && nameOf(s.X) != "config" && (s.Sel.Name != "Stop" || nameOf(s.X) == "Cloud") {
 				if called = append(called, actionsOf[s.Sel.Name]...); s.Sel.Name == "CreateDisk" || s.Sel.Name == "Attach" {
 					called = append(called, keyRights...)
 				}

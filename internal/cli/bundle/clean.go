@@ -13,6 +13,9 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/history"
+	"moorage.dev/moorage/internal/holding"
+	"moorage.dev/moorage/internal/moving"
+	"moorage.dev/moorage/internal/pause"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -56,6 +59,9 @@ func clean(obj state.Object) {
 		cleanPod(o)
 	case *corev1.PersistentVolume:
 		cleanVolume(&o.Spec)
+		moving.Redact(o)
+	case *corev1.PersistentVolumeClaim:
+		holding.Redact(o)
 	case *storagev1.VolumeAttachment:
 		blank(o.Status.AttachmentMetadata)
 		if inline := o.Spec.Source.InlineVolumeSpec; inline != nil {
@@ -102,7 +108,7 @@ func cleanPod(pod *corev1.Pod) {
 
 func isForeign(c *corev1.ConfigMap) bool {
 	_, isIntent := c.Labels[volume.Prefix+"intent"]
-	return !isIntent && !slices.Contains([]string{config.PublishedName, drift.ConfigMapName, history.ConfigMapName}, c.Name)
+	return !isIntent && !slices.Contains([]string{config.PublishedName, drift.ConfigMapName, history.ConfigMapName, pause.ConfigMapName}, c.Name)
 }
 
 // A probe's event has whatever the probe printed.

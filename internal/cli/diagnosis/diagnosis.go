@@ -7,6 +7,7 @@ import (
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
+	"moorage.dev/moorage/internal/pause"
 )
 
 // State is how a link fares.
@@ -98,6 +99,7 @@ type Status struct {
 	// Causes has the same, with all that share a cause as one.
 	Causes []Problem     `json:"causes"`
 	Drift  *drift.Report `json:"drift,omitempty"`
+	Pause  *pause.Pause  `json:"pause,omitempty"`
 	Notes  []string      `json:"notes,omitempty"`
 }
 

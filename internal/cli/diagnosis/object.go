@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -28,6 +29,8 @@ const (
 	Disk Kind = "disk"
 	// Lease is that of a duty which nobody has.
 	Lease Kind = "lease"
+	// ConfigMap is that of a pause which was forgotten.
+	ConfigMap Kind = "configmap"
 )
 
 // Object names a link. An attachment that does not exist yet has the name that it will get.
@@ -39,6 +42,11 @@ type Object struct {
 
 func (o Object) String() string { return string(o.Kind) + "/" + o.Name }
 
+// Key is for looking the object up.
+func (o Object) Key() types.NamespacedName {
+	return types.NamespacedName{Namespace: o.Namespace, Name: o.Name}
+}
+
 // InFull adds the namespace, as a command takes it.
 func (o Object) InFull() string {
 	if o.Namespace == "" {
@@ -49,7 +57,7 @@ func (o Object) InFull() string {
 
 // Namespaced reports whether objects of this kind lie in a namespace.
 func (k Kind) Namespaced() bool {
-	return slices.Contains([]Kind{StatefulSet, Deployment, Job, Pod, Claim, Snapshot, Lease}, k)
+	return slices.Contains([]Kind{StatefulSet, Deployment, Job, Pod, Claim, Snapshot, Lease, ConfigMap}, k)
 }
 
 var spellings = map[Kind][]string{

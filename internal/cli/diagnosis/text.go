@@ -171,6 +171,9 @@ func (s Status) writeDrift(out *strings.Builder, style Style) {
 	writeList(out, style, []string{"AGE", "DISK", "SIZE", "ZONE", "MADE FOR"}, d.Orphans, d.TotalOrphans, func(o drift.Orphan) []string {
 		return []string{Age(o.Created, s.At), string(o.Disk), fmt.Sprintf("%dGi", o.SizeGiB), string(o.Zone), o.Name}
 	})
+	if d.TotalOrphans > 0 {
+		out.WriteString("To use one: moorage adopt DISK --to NAMESPACE/CLAIM\n")
+	}
 }
 
 func writeList[T any](out *strings.Builder, style Style, header []string, items []T, total int, row func(T) []string) {

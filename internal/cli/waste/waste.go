@@ -16,6 +16,7 @@ import (
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/facts"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -28,6 +29,7 @@ const (
 	Released Kind = "ReleasedVolume"
 	Unused   Kind = "UnusedClaim"
 	Leftover Kind = "StatefulSetLeftover"
+	Deleted  Kind = "DeletedClaim"
 )
 
 // Item is one disk's worth.
@@ -54,9 +56,15 @@ func Find(f *facts.Facts, namespace string) List {
 	f.Workloads.Known(namespace)
 	for _, claim := range f.Claims.List() {
 		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
-		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse && claim.Labels[volume.LabelScrub] == "" {
+		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse && claim.Labels[volume.LabelScrub] == "" && !holding.Is(f.Own, claim) {
 			l.Items = append(l.Items, unused(claim, f.Workloads.In(claim.Namespace)))
 		}
+	}
+	for _, d := range holding.List(f.Cluster, f.Own, namespace, "") {
+		l.Items = append(l.Items, Item{
+			Deleted, diagnosis.Object{Kind: diagnosis.Claim, Namespace: d.Claim.Namespace, Name: d.Claim.Name}, d.Holding.Spec.Resources.Requests.Storage().Value(),
+			d.Holding.CreationTimestamp.Time, fmt.Sprintf("it can be undeleted until %s, unless moorage purge ends that", d.Until().UTC().Format(time.RFC3339)),
+		})
 	}
 	for _, pv := range f.Volumes.List() {
 		if ref := pv.Spec.ClaimRef; volume.Released(pv) && ref != nil && pv.Name != volume.ProbeName && (namespace == "" || namespace == ref.Namespace) {

@@ -23,7 +23,7 @@ func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clo
 	var instances []cloud.Instance
 	for _, id := range slices.Sorted(maps.Keys(asked)) {
 		if server, ok := r.found[asked[id]]; ok {
-			instance := cloud.Instance{ID: id, Zone: cloud.Zone(server.AvailabilityZone), Power: powerOf(server)}
+			instance := cloud.Instance{ID: id, Zone: cloud.Zone(server.AvailabilityZone), Power: powerOf(server), Stopping: server.TaskState == "powering-off"}
 			for _, v := range server.AttachedVolumes {
 				instance.Disks = append(instance.Disks, cloud.DiskID(v.ID))
 			}
@@ -31,6 +31,22 @@ func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clo
 		}
 	}
 	return instances, r.err()
+}
+
+// Stop implements cloud.Provider. Nova has no force: it cuts the power by itself once the guest has had its time to shut down.
+func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, _ bool) error {
+	server, valid := canonicalAll([]cloud.InstanceID{id})[id]
+	if !valid {
+		return notUUID(stopServer.op, cloud.InstanceNotFound, id)
+	}
+	failure := p.session.do(ctx, stopServer, func(ctx context.Context, s *services) error { return servers.Stop(ctx, s.nova, server).ExtractErr() })
+	if failure == nil {
+		return nil
+	}
+	if failure.Code == notFound {
+		failure.Kind = cloud.InstanceNotFound
+	}
+	return failure
 }
 
 // powerOf says Off only when the status, the task and the hypervisor agree (P5).

@@ -44,6 +44,7 @@ var (
 	listVolumes     = call{"Cinder list volumes", cinderReads, readTimeout}
 	attachVolume    = call{"Nova attach volume", novaChanges, changeTimeout}
 	detachVolume    = call{"Nova detach volume", novaChanges, changeTimeout}
+	stopServer      = call{"Nova stop server", novaChanges, readTimeout}
 	showServer      = call{"Nova show server", novaReads, readTimeout}
 	listServers     = call{"Nova list servers", novaReads, readTimeout}
 	listActions     = call{"Nova list server actions", novaReads, readTimeout}

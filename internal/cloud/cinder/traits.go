@@ -1,6 +1,8 @@
 package cinder
 
 import (
+	"strconv"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/cloud"
@@ -17,7 +19,7 @@ var Traits = &cloud.Traits{
 	NameTags:           []string{"csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},
 
 	ZoneKeys: []string{volume.CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone},
-	OwnZones: true, CopiesMayKeepZone: true,
+	OwnZones: true, CopiesMayKeepZone: true, RefusesCopy: refusesCopy, ClustersOf: clustersOf,
 
 	// Nova works on one server's disks in turn, so calls would time out in its queue. Cinder has one status for a volume,
 	// so one server's attach or detach makes another's fail.
@@ -36,4 +38,30 @@ func unsupportedVolume(pv *corev1.PersistentVolume) string {
 		return "a volume whose Secret may name another cloud"
 	}
 	return ""
+}
+
+func refusesCopy(r cloud.CopyRequest) string {
+	const useBackup = ". A backup can, if the cloud runs cinder-backup: create a VolumeSnapshotClass with the parameter type: backup, and name it with --snapshot-class"
+	force, _ := strconv.ParseBool(r.SnapshotParameters["force-create"]) // Anything else is false to the driver too.
+	switch backup := r.SnapshotParameters["type"] == "backup"; {
+	case !backup && r.OtherZone:
+		return "a Cinder snapshot cannot be restored in another zone" + useBackup
+	case !backup && r.From["type"] != r.To["type"]:
+		return "a Cinder snapshot cannot be relied on to restore as another volume type" + useBackup
+	case r.OtherZone && r.To["availability"] != "" && r.To["availability"] == r.From["availability"]:
+		return "the class's parameter availability keeps its disks in their zone: name another class with --to-class"
+	case r.Attached && !force:
+		return `Cinder snapshots an attached volume only for a VolumeSnapshotClass with the parameter force-create: "true". Use such a one, or stop the pods first`
+	default:
+		return ""
+	}
+}
+
+const clusterKey = "cinder.csi.openstack.org/cluster"
+
+func clustersOf(metadata map[string]string) []string {
+	if id := metadata[clusterKey]; id != "" {
+		return []string{id}
+	}
+	return nil
 }

@@ -87,7 +87,7 @@ func (p *Provider) ClusterDisks(ctx context.Context, clusterID string) ([]cloud.
 		return nil, failure
 	}
 	maps.DeleteFunc(listed, func(_ string, v volumes.Volume) bool {
-		owner, tagged := v.Metadata["cinder.csi.openstack.org/cluster"]
+		owner, tagged := v.Metadata[clusterKey]
 		return !tagged || owner != clusterID
 	})
 	r := p.askNova(ctx, listed, began)

@@ -30,16 +30,27 @@ func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clo
 	instances := make([]cloud.Instance, len(found))
 	for n, i := range found {
 		instances[n] = cloud.Instance{
-			ID:    cloud.InstanceID(aws.ToString(i.InstanceId)),
-			Zone:  zoneOf(i),
-			Power: powerOf(i),
-			Slots: p.instanceType(ctx, i.InstanceType).slots(len(i.NetworkInterfaces)),
+			ID:       cloud.InstanceID(aws.ToString(i.InstanceId)),
+			Zone:     zoneOf(i),
+			Power:    powerOf(i),
+			Stopping: i.State != nil && i.State.Name == types.InstanceStateNameStopping,
+			Slots:    p.instanceType(ctx, i.InstanceType).slots(len(i.NetworkInterfaces)),
 		}
 		for _, m := range mappings(i) {
 			instances[n].Disks = append(instances[n].Disks, cloud.DiskID(aws.ToString(m.Ebs.VolumeId)))
 		}
 	}
 	return instances, err
+}
+
+// Stop implements cloud.Provider.
+func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, force bool) error {
+	in := &ec2.StopInstancesInput{InstanceIds: []string{string(id)}}
+	if force {
+		in.Force, in.SkipOsShutdown = &force, &force
+	}
+	_, err := call(ctx, p, p.mutations, "StopInstances", p.api.StopInstances, in)
+	return err
 }
 
 func (p *Provider) instancesByFilter(ctx context.Context, ids []string) ([]types.Instance, error) {

@@ -2,6 +2,7 @@ package ebs
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +19,7 @@ var Traits = &cloud.Traits{
 
 	IdempotentCreate: true, WhyVanished: whyVanished,
 	NameTags:              []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},
-	ClusterTagOnRootDisks: true,
+	ClusterTagOnRootDisks: true, ClustersOf: clustersOf,
 
 	ZoneKeys: []string{corev1.LabelTopologyZone, volume.EBSZoneKey, corev1.LabelFailureDomainBetaZone},
 
@@ -48,4 +49,15 @@ func whyVanished(spec cloud.DiskSpec) string {
 		key = fmt.Sprintf("key %q", spec.KMSKey)
 	}
 	return "which EC2 does when it cannot use the KMS key: check that " + key + " exists, is enabled, and grants Moorage's role its use"
+}
+
+func clustersOf(tags map[string]string) (ids []string) {
+	for key, value := range tags {
+		if id, found := strings.CutPrefix(key, "kubernetes.io/cluster/"); found {
+			ids = append(ids, id)
+		} else if key == "KubernetesCluster" || key == "ebs.csi.aws.com/cluster-name" {
+			ids = append(ids, value)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(ids)))
 }

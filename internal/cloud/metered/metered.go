@@ -84,3 +84,8 @@ func (p provider) Initialized(ctx context.Context, id cloud.DiskID) (_ bool, err
 	defer measure("read-initialization", time.Now(), &err)
 	return p.inner.Initialized(ctx, id)
 }
+
+func (p provider) Stop(ctx context.Context, id cloud.InstanceID, force bool) (err error) {
+	defer measure("stop-machine", time.Now(), &err)
+	return p.inner.Stop(ctx, id, force)
+}

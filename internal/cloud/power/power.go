@@ -2,8 +2,6 @@
 package power
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -89,10 +87,4 @@ func ofMissing(disks []Disk) Verdict {
 	return verdict
 }
 
-// unreadable leaves out what differs from call to call, such as the request's ID, or each would raise a new event.
-func unreadable(err error) Verdict {
-	if e, fromCloud := errors.AsType[*cloud.Error](err); fromCloud {
-		return Verdict{State: Unreadable, Detail: e.Op + ": " + cmp.Or(e.Code, string(e.Kind))}
-	}
-	return Verdict{State: Unreadable, Detail: "no answer"}
-}
+func unreadable(err error) Verdict { return Verdict{State: Unreadable, Detail: cloud.Brief(err)} }

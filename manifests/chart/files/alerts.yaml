@@ -22,7 +22,7 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Replace mode has stopped, because {{ $labels.controller }} is on."}
       - alert: MoorageVolumeStuck
-        expr: max by (reason) (moorage_stuck{reason!="NobodyHasDuty"}) > 0
+        expr: max by (reason) (moorage_stuck{reason!~"NobodyHasDuty|PauseForgotten"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} stuck, with the reason {{ $labels.reason }}. See moorage status -A."}
@@ -31,6 +31,14 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "Neither Moorage nor a stock sidecar provisions, or attaches. See moorage status."}
+      - alert: MooragePauseForgotten
+        expr: max(moorage_stuck{reason="PauseForgotten"}) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Moorage has been paused for over an hour, with no end. See moorage resume --dry-run."}
+      - alert: MoorageMachineFenced
+        expr: sum(increase(moorage_fence_stops_total[1h])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Moorage has stopped a silent machine. See moorage history."}
       - alert: MoorageStepsFailing
         expr: max by (controller, reason) (moorage_oldest_wait_seconds{reason=~"Retrying|WriteRefused|IntentInert"}) > 900
         labels: {severity: warning}

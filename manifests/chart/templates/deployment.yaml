@@ -1,8 +1,11 @@
 {{- $v := .Values }}
 {{- range $v.duties }}
-{{- if and (has . (list "provision" "attach" "failover")) (eq $v.cloud "none") }}
+{{- if and (has . (list "provision" "attach" "failover" "fence")) (eq $v.cloud "none") }}
 {{- fail (printf "the duty %s needs cloud=aws or cloud=openstack" .) }}
 {{- end }}
+{{- end }}
+{{- if and (has "fence" $v.duties) (not (has "failover" $v.duties)) }}
+{{- fail "the duty fence needs failover too" }}
 {{- end }}
 {{- if and (ne $v.cloud "none") (not $v.clusterID) }}
 {{- fail "clusterID is required with a cloud: use the name that the stock driver tags disks with" }}
@@ -51,6 +54,12 @@ spec:
             {{- range $key, $value := $v.extraTags }}
             - {{ print "--extra-tags=" $key "=" (include "moorage.text" $value) | include "moorage.verbatim" }}
             {{- end }}
+            {{- range $duty, $flags := dict "undelete" (dict "window" "undelete-window" "limit" "undelete-limit") "fence" (dict "after" "fence-after" "perHour" "fence-per-hour") }}
+            {{- range $key, $value := get $v $duty | default dict }}
+            - --{{ get $flags $key }}={{ include "moorage.text" $value }}
+            {{- end }}
+            {{- end }}
+            - --node-name=$(MOORAGE_NODE_NAME)
             - {{ print "--recycle-delay=" $v.recycle.delay | quote }}
             - {{ print "--scrub-image=" (include "moorage.image" .) | quote }}
             - {{ print "--scrub-namespace=" (include "moorage.scrubNamespace" .) | quote }}
@@ -77,7 +86,7 @@ spec:
             {{- range $v.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- $env := $v.extraEnv }}
+          {{- $env := prepend $v.extraEnv (dict "name" "MOORAGE_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
           {{- with $v.aws.region }}
           {{- $env = prepend $env (dict "name" "AWS_REGION" "value" .) }}
           {{- end }}
@@ -87,9 +96,7 @@ spec:
           {{- if and $v.credentials.fileSecret $cloudsYAML }}
           {{- $env = prepend $env (dict "name" "OS_CLIENT_CONFIG_FILE" "value" (print "/etc/moorage/cloud/" $v.credentials.fileKey)) }}
           {{- end }}
-          {{- with $env }}
-          env: {{ toJson . }}
-          {{- end }}
+          env: {{ toJson $env }}
           {{- with $v.credentials.envSecret }}
           envFrom:
             - secretRef: {name: {{ quote . }}}

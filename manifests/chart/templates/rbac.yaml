@@ -18,34 +18,28 @@ kind: ServiceAccount
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [moorage]
     verbs: [get, list, watch, update]
+  # With any duties, Moorage clears up after undelete and after a move whose namespace is deleted. Binding, recycling and
+  # provisioning need the same.
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   {{- if $replace }}
   # Replace mode: binding, attach decisions, and noticing stock's controllers.
-  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumeclaims/status, persistentvolumes/status, nodes/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status, persistentvolumes/status, nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-controller-manager], verbs: [get]}
   {{- else }}
   # Beside mode removes the probe that replace mode left.
   - {apiGroups: [""], resources: [persistentvolumes], resourceNames: [moorage-probe], verbs: [delete]}
-  {{- if has "bind" $v.duties }}
-  # bind
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
-  {{- end }}
-  {{- end }}
-  {{- if has "recycle" $v.duties }}
-  # recycle
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
   {{- end }}
   {{- if $driver }}
-  # With a cloud, Moorage publishes each node's slots and each disk's zone.
-  - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [patch]}
+  # With a cloud, Moorage publishes each node's slots.
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
   {{- if has "provision" $v.duties }}
   # provision
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, delete]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
-  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get]}
@@ -63,6 +57,8 @@ kind: ServiceAccount
   {{- end }}
 {{ include "moorage.role" (dict "root" . "name" "moorage") }}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch{{ if has "provision" $v.duties }}, delete{{ end }}]}
+  # Holding claims. Those that exist run out even once the duty undelete is off.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [{{ if has "undelete" $v.duties }}create, {{ end }}delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage], verbs: [get, update]}
   {{- if $v.secondScheduler.enabled }}

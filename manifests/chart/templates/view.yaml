@@ -12,7 +12,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "moorage.metadata" (dict "root" . "name" "moorage-view") }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims], verbs: [list]}
 ---
 # The events of volumes and nodes are in this namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,17 +21,17 @@ kind: Role
 rules:
   - {apiGroups: [""], resources: [events], verbs: [list]}
 {{- with .Values.viewers }}
-{{ include "moorage.viewers" (dict "root" $ "name" "moorage-view" "namespace" "-") }}
-{{ include "moorage.viewers" (dict "root" $ "name" "moorage-view" "namespace" $.Release.Namespace) }}
-{{ include "moorage.viewers" (dict "root" $ "name" "moorage-view-events" "namespace" "default") }}
+{{ include "moorage.grant" (dict "root" $ "to" . "name" "moorage-view" "namespace" "-") }}
+{{ include "moorage.grant" (dict "root" $ "to" . "name" "moorage-view" "namespace" $.Release.Namespace) }}
+{{ include "moorage.grant" (dict "root" $ "to" . "name" "moorage-view-events" "namespace" "default") }}
 {{- end }}
 
-{{- define "moorage.viewers" -}}
+{{- define "moorage.grant" -}}
 {{- $kind := eq .namespace "-" | ternary "ClusterRole" "Role" -}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 {{ include "moorage.metadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
-subjects: {{ toJson .root.Values.viewers }}
+subjects: {{ toJson .to }}
 {{- end }}

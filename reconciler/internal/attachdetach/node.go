@@ -63,7 +63,11 @@ func DecideNode(s NodeSnapshot, now time.Time) reconcile.Step {
 			return reconcile.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesAttached = list })
 		}
 	}
-	i := slices.IndexFunc(s.Attachments, Attachment.mayBeDeleted)
+	// A pause holds the forced ones, and they must not hold the others.
+	i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return a.mayBeDeleted() && !a.forced() })
+	if i < 0 {
+		i = slices.IndexFunc(s.Attachments, Attachment.mayBeDeleted)
+	}
 	switch {
 	case i < 0:
 		return reconcile.Done(reason.Settled.Withf("the status of node %q agrees with its attachments", s.Name))

@@ -10,8 +10,6 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-const claimProtection = "kubernetes.io/pvc-protection"
-
 // withHints adds what a claim's owner should know besides what it waits for. It holds in either mode.
 func withHints(s Snapshot, step reconcile.Step) reconcile.Step {
 	claim := s.Claim
@@ -58,7 +56,7 @@ func whyStale(code reason.Code, claim *corev1.PersistentVolumeClaim, pv *corev1.
 // whyNotDeleted names the pod for whose sake Kubernetes keeps a deleted claim. Its finalizer is not Moorage's to remove.
 func whyNotDeleted(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) (reason.Reason, bool) {
 	holders := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil })
-	if len(holders) == 0 || !slices.Contains(claim.Finalizers, claimProtection) {
+	if len(holders) == 0 || !slices.Contains(claim.Finalizers, volume.ClaimProtection) {
 		return reason.Reason{}, false
 	}
 	if i := slices.IndexFunc(holders, func(pod *corev1.Pod) bool { return !volume.Ended(pod) }); i >= 0 {

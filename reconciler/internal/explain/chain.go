@@ -19,7 +19,7 @@ import (
 func (w *Explainer) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
 	switch chain, found := w.chain(subject); {
 	case found:
-		return diagnosis.Report{Subject: subject, At: w.Now, Verdict: chain.Worst(), Chain: chain, Notes: w.notes()}, nil
+		return diagnosis.Report{Subject: subject, At: w.Now, Verdict: chain.Worst(), Chain: chain, Notes: append(w.notes(), w.earlierData(chain)...)}, nil
 	case !w.canRead(subject):
 		return diagnosis.Report{}, fmt.Errorf("%s could not be read: %s", subject, strings.Join(w.Notes, "; "))
 	case subject.Kind == diagnosis.Disk:
@@ -52,6 +52,12 @@ func (w *Explainer) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
 		if claim := w.Claims.Get(subject.Namespace, subject.Name); claim != nil {
 			pods := w.PodsNaming(claim.Namespace, claim.Name)
 			return w.withPods(w.claimChain(claim, pods), pods), true
+		}
+		if f, moves := w.movingClaim(subject); moves {
+			return diagnosis.Link{Finding: f, Summary: "being moved"}, true
+		}
+		if d, kept := w.deleted(subject.Namespace, subject.Name); kept {
+			return w.withPods(diagnosis.Link{Finding: keptFinding(subject, d), Summary: "deleted"}, w.PodsNaming(subject.Namespace, subject.Name)), true
 		}
 	case diagnosis.Volume:
 		if pv := w.Volumes.Get("", subject.Name); pv != nil {
@@ -222,7 +228,7 @@ func (w *Explainer) diskByID(subject diagnosis.Object) (diagnosis.Link, bool) {
 		if strings.EqualFold(string(orphan.Disk), subject.Name) {
 			link.Summary = fmt.Sprintf("%dGi, in %s, %s old", orphan.SizeGiB, orphan.Zone, diagnosis.Age(orphan.Created, w.Now))
 			link.Finding = idle(subject, "it has this cluster's tags and was made as %q, but no volume names it. It may be a backup's copy", orphan.Name)
-			link.Action = cloudAdmin + "looks at what is on it, and deletes it if nobody needs that"
+			link.Action = fmt.Sprintf("To see what is on it, or to use it: moorage adopt %s --to NAMESPACE/CLAIM. %sdeletes it if nobody needs it", quoted(string(orphan.Disk)), cloudAdmin)
 			return link, true
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
@@ -20,9 +21,14 @@ import (
 func unfinished(pod *corev1.Pod) bool { return !volume.Finished(pod) }
 
 func (w *Explainer) claimFinding(claim *corev1.PersistentVolumeClaim) (f diagnosis.Finding) {
+	if f, moves := w.movingClaim(named(diagnosis.Claim, claim)); moves {
+		return f
+	}
 	switch {
 	case claim.DeletionTimestamp != nil:
 		return w.claimTerminating(claim)
+	case holding.Is(w.Own, claim):
+		return w.holdingFinding(named(diagnosis.Claim, claim), claim)
 	case w.Limited:
 		f = w.claimByItself(claim)
 	default:

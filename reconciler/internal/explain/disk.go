@@ -20,6 +20,8 @@ import (
 // failoverHolds are the failover duty's words on a machine. They rest on the cloud, so they come from its events.
 var failoverHolds = []string{reason.FailoverHeld.Name, reason.FailoverCapped.Name, reason.FailoverOptedOut.Name, reason.FailoverNotEnabled.Name}
 
+var fenceWords = []string{reason.Fencing.Name, reason.FenceHeld.Name, reason.FenceNotEnabled.Name}
+
 // diskChains returns a disk's attachments, and then those that these pods still lack.
 func (w *Explainer) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []diagnosis.Link) {
 	if disk.IsZero() || w.Limited {
@@ -137,6 +139,12 @@ func (w *Explainer) nodeLink(name string, node *corev1.Node) diagnosis.Link {
 		why, held := w.reported(node, since.Add(-time.Minute), failoverHolds...)
 		if !held {
 			why = reason.NodeNotReady.Withf("node %q is not Ready, and its pods and disks stay because it may still be writing", name)
+		}
+		if fence, said := w.reported(node, since.Add(-time.Minute), fenceWords...); said {
+			why.Message += ". " + fence.Message
+		}
+		if f, paused := w.heldByPause(about, node); paused {
+			why = reason.Paused.Withf("%s", f.Cause)
 		}
 		link.Finding, link.Summary = w.because(about, why, since), "not Ready"
 		link.Finding = atRisk(link.Finding, "kubectl taint node "+quoted(name)+" "+corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute",

@@ -78,7 +78,7 @@ func (w *Explainer) holderOf(duty config.Duty) diagnosis.Holder {
 		if h.Holder == nobody && (!known || !w.Settings.Does(duty)) && len(w.vacancies(duty)) == 0 {
 			h.Holder = "each driver's own sidecar"
 		}
-	case config.Failover:
+	case config.Failover, config.Fence, config.Undelete:
 		if h.Moorage = up && w.Settings.Does(duty); h.Moorage {
 			h.Holder = "Moorage"
 		}
@@ -108,7 +108,7 @@ func (w *Explainer) notes() []string {
 	if why, stopped := w.stopped(); stopped {
 		notes = append(notes, why.Message)
 	}
-	return slices.Concat(w.Notes, notes)
+	return slices.Concat(w.Notes, notes, w.pauseNote())
 }
 
 func (w *Explainer) isUp() bool {

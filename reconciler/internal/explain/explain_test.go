@@ -220,7 +220,7 @@ func TestNextNeverGivesDataAwayOrLosesIt(t *testing.T) {
 			s.claim.Name, s.pv.Spec.ClaimRef.Name, s.pv.Annotations[volume.AnnReclaim] = "mine", "mine", "recycle"
 			s.unused()
 			s.newPod("job", "n1", "mine").Status.Phase = corev1.PodSucceeded
-			s.claim.DeletionTimestamp, s.claim.Finalizers = ago(time.Hour), []string{claimProtection}
+			s.claim.DeletionTimestamp, s.claim.Finalizers = ago(time.Hour), []string{volume.ClaimProtection}
 		},
 	} {
 		s := newScene()

@@ -13,6 +13,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/facts"
+	"moorage.dev/moorage/internal/moving"
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/attachdetach"
@@ -28,6 +29,8 @@ type Explainer struct {
 	events    map[string]map[types.UID][]*corev1.Event
 	nodeInfos func() map[*corev1.Node]*placement.NodeInfo
 	unbound   func() []*corev1.PersistentVolume
+	// moves returns the PVs that have the record of one.
+	moves func() []*corev1.PersistentVolume
 	// following has the claims on the way to the present link, as data sources can form a circle.
 	following map[types.UID]bool
 }
@@ -48,6 +51,9 @@ func New(f *facts.Facts) *Explainer {
 		return slices.DeleteFunc(sortedByName(w.Volumes.List()), func(pv *corev1.PersistentVolume) bool {
 			return pv.Status.Phase == corev1.VolumeBound || pv.Name == volume.ProbeName
 		})
+	})
+	w.moves = sync.OnceValue(func() []*corev1.PersistentVolume {
+		return slices.DeleteFunc(w.Volumes.List(), func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving.AnnMove] == "" })
 	})
 	return w
 }

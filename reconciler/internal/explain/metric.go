@@ -71,7 +71,7 @@ func CountStuck(ctx context.Context, env duty.Env) {
 		f := facts.Over(ctx, env.API, facts.Extent{Own: env.Settings.Namespace})
 		f.Settings, f.Installed, f.Patience = env.Settings, true, patience
 		w := New(f)
-		found := w.vacancies(others...)
+		found := append(w.vacancies(others...), w.forgottenPause()...)
 		for _, subject := range c.take(f.Now.Add(-patience)) {
 			chain, _ := w.chain(subject)
 			if worst := chain.Worst(); worst.State.Worse(diagnosis.Idle) {

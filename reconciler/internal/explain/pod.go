@@ -73,7 +73,7 @@ func (w *Explainer) podFinding(pod *corev1.Pod, uses []state.Use, below diagnosi
 	plan := placement.Prepare(w.Cluster, pod, placement.Options{ZoneMap: w.Settings.ZoneMap, Now: w.Now})
 	for _, check := range []func() (reason.Reason, bool){plan.Conflict, plan.Excluded} {
 		if why, hopeless := check(); hopeless && !w.Limited {
-			return w.because(about, why, since)
+			return w.orMove(w.because(about, why, since), pod, uses)
 		}
 	}
 	if pod.Spec.NodeName == "" {
@@ -178,6 +178,12 @@ func (w *Explainer) stopping(pod *corev1.Pod) diagnosis.Finding {
 func (w *Explainer) missingClaim(use state.Use) diagnosis.Finding {
 	about := diagnosis.Object{Kind: diagnosis.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}
 	why := reason.ClaimNotThere.Withf("pod %q names claim %q, which does not exist", use.Pod.Name, use.ClaimName)
+	if f, moves := w.movingClaim(about); moves {
+		return f
+	}
+	if d, kept := w.deleted(about.Namespace, about.Name); kept && use.Source.Ephemeral == nil {
+		return mendedBy(stuckNow(about, why.Withf("pod %q has no claim: %s", use.Pod.Name, keptUntil(d)), lastLifecycleChange(use.Pod)), d.Command())
+	}
 	switch {
 	case use.Source.Ephemeral == nil:
 		why.Trouble = true

@@ -41,7 +41,7 @@ var actions = map[string]string{
 
 	reason.NoNodeFits.Name:          admin + "adds a node that can take these volumes, or frees one",
 	reason.WaitForPodScheduled.Name: admin + "makes room on a node that the volumes allow, or the pod's owner asks for less",
-	reason.ZonesConflict.Name:       "The pod's owner restores one volume from a snapshot in the other's zone, or splits the pod",
+	reason.ZonesConflict.Name:       "The pod's owner splits the pod, or drops one of the volumes",
 	reason.ZoneExcluded.Name:        "The pod's owner lets it run in its volumes' zone",
 	reason.PodNotCreated.Name:       owner + "mends what its controller says. It is tried again by itself",
 	reason.PodNotStarted.Name:       "The pod's owner mends what the kubelet says. If it says nothing, a cluster administrator reads its log",
@@ -57,6 +57,7 @@ var actions = map[string]string{
 	reason.NodeNotReady.Name:     admin + "brings the node back, or stops its machine",
 	reason.NodeGone.Name:         admin + "makes sure that the machine is off. The disk then moves by itself",
 	reason.FailoverHeld.Name:     admin + "brings the node back, or stops its machine",
+	reason.Paused.Name:           admin + "looks at moorage resume --dry-run, and then runs moorage resume",
 	reason.NodeStatusBehind.Name: admin + "checks that the attach controller runs",
 	reason.ControllerBehind.Name: admin + "checks that whoever has this duty runs. moorage status names them",
 

@@ -32,6 +32,9 @@ func (w *Explainer) Status(namespace string) diagnosis.Status {
 		}
 	}
 	s.Notes = w.notes()
+	if found, holds := w.paused(); holds {
+		s.Pause = &found
+	}
 	return s
 }
 
@@ -54,7 +57,7 @@ func (w *Explainer) stuck(namespace string) []diagnosis.Problem {
 			add(chain.Worst(), subject)
 		}
 	}
-	for _, f := range w.vacancies(config.Provision, config.Attach) {
+	for _, f := range append(w.vacancies(config.Provision, config.Attach), w.forgottenPause()...) {
 		if _, known := index[f.Object]; !known && w.Selected == nil {
 			add(f, f.Object)
 		}

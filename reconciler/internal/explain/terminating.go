@@ -9,16 +9,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/volume"
 )
 
 const (
-	claimProtection    = "kubernetes.io/pvc-protection"
-	volumeProtection   = "kubernetes.io/pv-protection"
-	snapshotProtection = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
-	cloneProtection    = "provisioner.storage.kubernetes.io/cloning-protection"
-	attacherPrefix     = "external-attacher/"
+	volumeProtection = "kubernetes.io/pv-protection"
+	attacherPrefix   = "external-attacher/"
 )
 
 // finalizerOwners are by how a finalizer's name begins.
@@ -44,7 +42,8 @@ func (w *Explainer) terminating(about diagnosis.Object, obj metav1.Object, risk 
 	if len(obj.GetFinalizers()) == 0 {
 		return waiting(about, reason.FinalizerRemains.Withf("it is being deleted"), lastLifecycleChange(obj))
 	}
-	finalizer := obj.GetFinalizers()[0]
+	// Undelete's waits for the others.
+	finalizer := obj.GetFinalizers()[max(slices.IndexFunc(obj.GetFinalizers(), func(f string) bool { return f != holding.Finalizer }), 0)]
 	f := w.because(about, reason.FinalizerRemains.Withf("it was deleted, and is kept by the finalizer %s, which belongs to %s", finalizer, ownerOf(finalizer)), lastLifecycleChange(obj))
 	return atRisk(toDo(f, fmt.Sprintf("%schecks that %s runs, and reads its log", admin, ownerOf(finalizer))), removeFinalizer(about, obj, finalizer), risk)
 }
@@ -67,7 +66,7 @@ func (w *Explainer) letGo(f diagnosis.Finding, claim *corev1.PersistentVolumeCla
 func (w *Explainer) claimTerminating(claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
 	about, since := named(diagnosis.Claim, claim), lastLifecycleChange(claim)
 	pods := slices.DeleteFunc(sortedByName(w.PodsNaming(claim.Namespace, claim.Name)), func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == "" || !slices.Contains(claim.Finalizers, claimProtection)
+		return pod.Spec.NodeName == "" || !slices.Contains(claim.Finalizers, volume.ClaimProtection)
 	})
 	staying := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	switch user := slices.IndexFunc(staying, func(pod *corev1.Pod) bool { return !volume.Ended(pod) }); {
@@ -80,10 +79,13 @@ func (w *Explainer) claimTerminating(claim *corev1.PersistentVolumeClaim) diagno
 		return waiting(about, reason.ClaimInUse.Withf("claim %q goes once pod %q has stopped", claim.Name, pods[0].Name), since)
 	}
 	f := w.terminating(about, claim, "the claim goes, with its data unless the policy is Retain, and the finalizer's owner leaves its work undone")
-	if slices.Contains(claim.Finalizers, snapshotProtection) {
+	if slices.Equal(claim.Finalizers, []string{holding.Finalizer}) {
+		return w.awaitsHandOver(f, claim)
+	}
+	if slices.Contains(claim.Finalizers, volume.SnapshotProtection) {
 		return w.keptBySnapshot(f, claim)
 	}
-	if !slices.Contains(claim.Finalizers, cloneProtection) {
+	if !slices.Contains(claim.Finalizers, volume.CloneProtection) {
 		return f
 	}
 	for _, clone := range sortedByName(w.ClaimsIn(claim.Namespace)) {
@@ -102,6 +104,10 @@ func (w *Explainer) deletedInUse(claim *corev1.PersistentVolumeClaim, pod *corev
 		f := w.because(about, reason.ClaimInUse.Withf("claim %q was deleted, and goes when pod %q does. Its volume keeps the data", claim.Name, pod.Name), since)
 		return toDo(f, "To get the data back: "+afterwards)
 	}
+	if window := w.window(claim); window > 0 {
+		f := stuckNow(about, reason.ClaimInUse.Withf("claim %q was deleted, and goes when pod %q does. Its data is then kept for %s", claim.Name, pod.Name, window), since)
+		return toDo(f, "To get the data back: once the pod has stopped, a cluster administrator runs "+command("moorage undelete", about)+" --replace --evict")
+	}
 	why := reason.DataGoesWithPod.Withf("claim %q was deleted while pod %q uses it. Its data is erased as soon as that pod goes", claim.Name, pod.Name)
 	if pv == nil {
 		f := w.because(about, why.Withf("%s, unless its volume's policy is Retain", why.Message), since)
@@ -113,7 +119,7 @@ func (w *Explainer) deletedInUse(claim *corev1.PersistentVolumeClaim, pod *corev
 // keptBySnapshot is for the finalizer that stays while any snapshot of the claim is not ready, even one that never will be
 // (kubernetes-csi/external-snapshotter#1305).
 func (w *Explainer) keptBySnapshot(f diagnosis.Finding, claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
-	f.Cause = fmt.Sprintf("it was deleted, and is kept by the finalizer %s, which belongs to %s", snapshotProtection, ownerOf(snapshotProtection))
+	f.Cause = fmt.Sprintf("it was deleted, and is kept by the finalizer %s, which belongs to %s", volume.SnapshotProtection, ownerOf(volume.SnapshotProtection))
 	for _, s := range w.Snapshots.In(claim.Namespace) {
 		if s.Spec.Source.Claim != claim.Name || s.Status.Ready {
 			continue
@@ -124,13 +130,13 @@ func (w *Explainer) keptBySnapshot(f diagnosis.Finding, claim *corev1.Persistent
 			}
 		}
 		f.CloudError, f.LastResort, f.Risk = s.Status.Error.Message, "", ""
-		return w.letGo(f, claim, command("kubectl delete", named(diagnosis.Snapshot, &s))+" && "+removeFinalizer(f.Object, claim, snapshotProtection))
+		return w.letGo(f, claim, command("kubectl delete", named(diagnosis.Snapshot, &s))+" && "+removeFinalizer(f.Object, claim, volume.SnapshotProtection))
 	}
 	if !w.Snapshots.Known(claim.Namespace) {
 		return f
 	}
 	f.Cause, f.LastResort, f.Risk = f.Cause+", though no snapshot of it is under way", "", ""
-	return w.letGo(f, claim, removeFinalizer(f.Object, claim, snapshotProtection))
+	return w.letGo(f, claim, removeFinalizer(f.Object, claim, volume.SnapshotProtection))
 }
 
 func (w *Explainer) volumeTerminating(pv *corev1.PersistentVolume) diagnosis.Finding {

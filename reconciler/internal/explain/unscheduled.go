@@ -38,7 +38,8 @@ func (w *Explainer) unscheduled(pod *corev1.Pod, uses []state.Use, plan *placeme
 
 	fit, refusals := w.nodesFor(plan)
 	if len(fit) == 0 && len(refusals) > 0 {
-		return w.orRollout(w.because(about, reason.NoNodeFits.Withf("no node can take the volumes of pod %q: %s", pod.Name, strings.Join(refusals, "; ")), since), pod)
+		why := reason.NoNodeFits.Withf("no node can take the volumes of pod %q: %s", pod.Name, strings.Join(refusals, "; "))
+		return w.orMove(w.orRollout(w.because(about, why, since), pod), pod, uses)
 	}
 	why := reason.WaitForPodScheduled.Withf("its volumes could be used on %d of %d nodes, and %s", len(fit), len(w.nodeInfos()), said)
 	if len(fit) > 0 && !slices.ContainsFunc(fit, func(node *corev1.Node) bool { return !node.Spec.Unschedulable }) {
@@ -49,7 +50,7 @@ func (w *Explainer) unscheduled(pod *corev1.Pod, uses []state.Use, plan *placeme
 	if !strings.HasPrefix(said, "the scheduler says") {
 		return toDo(f, admin+"checks that this scheduler runs, or the pod's owner names another")
 	}
-	return w.orRollout(f, pod)
+	return w.orMove(w.orRollout(f, pod), pod, uses)
 }
 
 // nodesFor returns the nodes that can take a pod's volumes, and how many each obstacle rules out.

@@ -8,6 +8,7 @@ import (
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
@@ -32,7 +33,18 @@ func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding
 	if f, drifted := w.drifted(pv); drifted {
 		return f
 	}
+	if f, moves := w.unfinishedMove(about, pv); moves {
+		return f
+	}
+	if f, held := w.heldByPause(about, pv); held && (volume.Released(pv) || volume.ScrubInProgress(pv)) {
+		return f
+	}
 	ref := pv.Spec.ClaimRef
+	if ref != nil && ref.Namespace == w.Own {
+		if held := w.Claims.Get(w.Own, ref.Name); volume.Paired(held, pv) && holding.Is(w.Own, held) {
+			return w.holdingFinding(about, held)
+		}
+	}
 	switch {
 	case volume.ScrubInProgress(pv) || volume.Released(pv) && volume.BeingRecycled(pv):
 		return w.recycling(pv, since)
@@ -41,6 +53,9 @@ func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding
 	case pv.DeletionTimestamp != nil:
 		return w.volumeTerminating(pv)
 	case volume.Released(pv):
+		if f, moved := leftByMove(about, pv); moved {
+			return f
+		}
 		f := idle(about, "its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")
 		f.Next = command("moorage release", about) + " --dry-run"
 		return f

@@ -183,9 +183,13 @@ func (s Snapshot) taintedAt() time.Time {
 	return time.Time{}
 }
 
-// optedOut takes a value that it does not know for a no: a mistyped label must not cost a pod.
 func (s Snapshot) optedOut() bool {
 	return slices.ContainsFunc([]*corev1.Node{s.Node, s.Successor}, func(node *corev1.Node) bool {
-		return node != nil && metav1.HasLabel(node.ObjectMeta, LabelFailover) && !strings.EqualFold(node.Labels[LabelFailover], "true")
+		return OptsOut(node, LabelFailover)
 	})
+}
+
+// OptsOut takes a value that it does not know for a no: a mistyped label must not cost a pod.
+func OptsOut(node *corev1.Node, label string) bool {
+	return node != nil && metav1.HasLabel(node.ObjectMeta, label) && !strings.EqualFold(node.Labels[label], "true")
 }

@@ -7,6 +7,7 @@ package failover
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,7 +28,7 @@ const workers = 8
 // controller is the duty's memory for one term. All of it can be lost: the taint alone records a failover.
 type controller struct {
 	Gatherer
-	heartbeats *heartbeats
+	heartbeats *Heartbeats
 	metrics    *stepMetrics
 	wake       func(Machine)
 
@@ -37,8 +38,12 @@ type controller struct {
 	admitted map[Machine]bool
 }
 
-// Run fails machines over until ctx ends. Unless the duty is named, it only says what it would do.
-func Run(ctx context.Context, env duty.Env) {
+// Run returns the duty. Unless that is named, it only says what it would do. Fence runs beside it, on the same heartbeats.
+func Run(fence func(context.Context, duty.Env, *Heartbeats)) duty.Run {
+	return func(ctx context.Context, env duty.Env) { run(ctx, env, fence) }
+}
+
+func run(ctx context.Context, env duty.Env, fence func(context.Context, duty.Env, *Heartbeats)) {
 	c := &controller{
 		Gatherer: Gatherer{Cluster: env.API.Cluster, Traits: env.Cloud.Traits(), Policy: Policy{
 			Acts:        env.Settings.Does(config.Failover),
@@ -58,13 +63,14 @@ func Run(ctx context.Context, env duty.Env) {
 	defer c.metrics.reset()
 	var running sync.WaitGroup
 	running.Go(func() { wait.NonSlidingUntilWithContext(ctx, c.sweep, sweepEvery) })
+	running.Go(func() { fence(ctx, env, c.heartbeats) })
 	machines.Run(ctx)
 	running.Wait()
 }
 
 func (c *controller) gather(m Machine, pass reconcile.Pass) Snapshot {
 	s := c.Machine(m)
-	s.Heartbeat, s.readLease = c.heartbeats.of(m.Node), readLease{c.heartbeats, m.Node}
+	s.Heartbeat, s.readLease = c.heartbeats.Of(m.Node), readLease{c.heartbeats, m.Node}
 	if s.suspect() {
 		s.Power, s.LastCheck, s.LastChange = s.gatherPower(pass), reconcile.Last(pass.Record, s.readLease).Outcome, pass.Record.LastChange()
 	}
@@ -91,7 +97,7 @@ func (c *controller) admit(s *Snapshot, now time.Time) {
 }
 
 func (c *controller) afterStep(m Machine, step reconcile.Step) {
-	c.metrics.count(m, step, c.heartbeats.of(m.Node))
+	c.metrics.count(m, step, c.heartbeats.Of(m.Node))
 	if step.Why.Code == reason.FailoverFinished || step.Why.Code == reason.FailoverCalledOff {
 		for _, next := range c.metrics.machinesIn(reason.FailoverCapped) { // One of them may get this place in its zone.
 			c.wake(next)
@@ -99,22 +105,31 @@ func (c *controller) afterStep(m Machine, step reconcile.Step) {
 	}
 }
 
-// sweep reads the Leases of the nodes that have something to lose.
+// sweep reads the Leases of the nodes that have something to lose. While one of those is silent it reads all, as fence asks
+// how the others fare.
 func (c *controller) sweep(ctx context.Context) {
 	nodes := c.Cluster.Nodes.List()
-	var names []string
+	var names, all []string
 	for _, node := range nodes {
+		all = append(all, node.Name)
 		if len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 || volume.FailingOver(node) || len(c.Cluster.AttachmentsOn(node.Name)) > 0 {
 			names = append(names, node.Name)
 		}
 	}
-	if err := c.heartbeats.sweep(ctx, names, len(nodes)); err != nil && ctx.Err() == nil {
+	silent := func(name string) bool { return c.heartbeats.Of(name).missed() }
+	if !slices.ContainsFunc(names, silent) {
+		all = names
+	}
+	if err := c.heartbeats.sweep(ctx, all, len(nodes)); err != nil && ctx.Err() == nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "cannot read the nodes' Leases, so no machine is failed over")
 	}
 	for _, name := range names {
 		if c.suspect(name) {
 			c.wakeNamed(name)
 		}
+	}
+	if slices.ContainsFunc(names, silent) {
+		c.heartbeats.reportSilence()
 	}
 }
 
@@ -138,7 +153,7 @@ func (c *controller) watch(ctx context.Context) {
 }
 
 func (c *controller) suspect(node string) bool {
-	return c.heartbeats.of(node).missed() || volume.FailingOver(c.Cluster.Nodes.Get("", node))
+	return c.heartbeats.Of(node).missed() || volume.FailingOver(c.Cluster.Nodes.Get("", node))
 }
 
 func (c *controller) wakeNamed(node string) {

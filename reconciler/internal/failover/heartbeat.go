@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/reconcile"
 )
 
 const (
@@ -33,8 +35,11 @@ type Heartbeat struct {
 	// ReadAt is when the latest read began, and MissedAt the first of the unbroken run of reads that found a beat missed.
 	ReadAt, MissedAt time.Time
 
-	// renewed is the Lease's own time, by the node's clock.
+	// renewed is the Lease's own time, by the node's clock, and changed says that two reads have differed in it.
 	renewed time.Time
+	changed bool
+	// watchedSince is the first of the unbroken run of reads.
+	watchedSince time.Time
 }
 
 func (h Heartbeat) known() bool { return !h.ReadAt.IsZero() }
@@ -46,6 +51,20 @@ func (h Heartbeat) missed() bool { return h.known() && h.ReadAt.Sub(h.Last) >= h
 func (h Heartbeat) stale() bool        { return h.known() && !h.ReadAt.Before(h.staleAt()) }
 func (h Heartbeat) staleAt() time.Time { return h.Last.Add(h.Every + h.Every/2) }
 
+// SilentSince returns since when Moorage has itself seen the node silent, or zero if it is not. A new term, and a time in which
+// the Lease could not be read, start the count again.
+func (h Heartbeat) SilentSince() time.Time {
+	if !h.missed() {
+		return time.Time{}
+	}
+	return reconcile.Latest(h.Last, h.watchedSince)
+}
+
+// Renewing reports whether the node has been seen to renew its Lease, and has missed no beat since.
+func (h Heartbeat) Renewing() bool {
+	return h.changed && !h.missed() && time.Since(h.ReadAt) < 2*sweepEvery
+}
+
 // lasting reports whether the kubelet has had a whole beat's time, since we first missed it, to reach an API server that we reach.
 func (h Heartbeat) lasting() bool { return h.missed() && h.ReadAt.Sub(h.MissedAt) >= h.Every }
 
@@ -55,14 +74,16 @@ func (h Heartbeat) after(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat
 		return h
 	}
 	next := h
-	next.ReadAt = at
+	if next.ReadAt = at; at.Sub(h.ReadAt) > 2*sweepEvery {
+		next.watchedSince = at
+	}
 	next.Every = time.Duration(cmp.Or(ptr.Deref(lease.LeaseDurationSeconds, 0), defaultLeaseSeconds)) * time.Second / beatsPerLease
 	switch renewed := lease.RenewTime; {
 	case renewed == nil && !h.known():
 		next.Last = at
 	case renewed == nil, h.known() && renewed.Time.Equal(h.renewed):
 	default:
-		next.Last, next.renewed = renewed.Time, renewed.Time
+		next.Last, next.renewed, next.changed = renewed.Time, renewed.Time, h.known() && renewed.After(h.renewed)
 		// Whatever the node's clock says, a renewal came before this read and after the last one.
 		if next.Last.After(at) {
 			next.Last = at
@@ -79,31 +100,52 @@ func (h Heartbeat) after(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat
 	return next
 }
 
-// heartbeats keeps what the reads of the nodes' Leases have shown.
-type heartbeats struct {
+// Heartbeats keeps what the reads of the nodes' Leases have shown.
+type Heartbeats struct {
 	client client.Reader
 
 	mu     sync.Mutex
 	byNode map[string]Heartbeat
+	// silence, if set, is called after each sweep that finds a node with disks silent.
+	silence func()
 }
 
-func newHeartbeats(reader client.Reader) *heartbeats {
-	return &heartbeats{client: reader, byNode: map[string]Heartbeat{}}
+// OnSilence has f called after each sweep that finds a node with disks silent.
+func (h *Heartbeats) OnSilence(f func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.silence = f
 }
 
-func (h *heartbeats) of(node string) Heartbeat {
+func (h *Heartbeats) reportSilence() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.silence != nil {
+		h.silence()
+	}
+}
+
+func newHeartbeats(reader client.Reader) *Heartbeats {
+	return &Heartbeats{client: reader, byNode: map[string]Heartbeat{}}
+}
+
+// Of returns what is known of a node.
+func (h *Heartbeats) Of(node string) Heartbeat {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.byNode[node]
 }
 
-func (h *heartbeats) note(node string, lease coordinationv1.LeaseSpec, at time.Time) {
+func (h *Heartbeats) note(node string, lease coordinationv1.LeaseSpec, at time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.byNode[node] = h.byNode[node].after(lease, at)
 }
 
-func (h *heartbeats) read(ctx context.Context, node string) error {
+// Check returns the request that reads a node's Lease once more.
+func (h *Heartbeats) Check(node string) reconcile.Request[struct{}] { return readLease{h, node} }
+
+func (h *Heartbeats) read(ctx context.Context, node string) error {
 	var lease coordinationv1.Lease
 	at := time.Now()
 	err := client.IgnoreNotFound(h.client.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node}, &lease))
@@ -114,7 +156,7 @@ func (h *heartbeats) read(ctx context.Context, node string) error {
 }
 
 // sweep reads the Leases of some of a cluster's nodes, singly or in one list, whichever is cheaper, and forgets all others.
-func (h *heartbeats) sweep(ctx context.Context, nodes []string, clusterSize int) error {
+func (h *Heartbeats) sweep(ctx context.Context, nodes []string, clusterSize int) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	wanted := make(map[string]coordinationv1.LeaseSpec, len(nodes))

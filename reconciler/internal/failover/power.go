@@ -35,7 +35,7 @@ type Power struct {
 
 // readLease is the request that begins a check. A reading of the power that follows it completes the check.
 type readLease struct {
-	heartbeats *heartbeats
+	heartbeats *Heartbeats
 	node       string
 }
 

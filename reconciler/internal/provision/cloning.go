@@ -16,16 +16,13 @@ import (
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/deletion"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
-// cloningFinalizer keeps a claim while it is being cloned. It is the stock provisioner's, so that either takes off what
-// the other has put on (P10).
-const cloningFinalizer = "provisioner.storage.kubernetes.io/cloning-protection"
-
 func protected(claim *corev1.PersistentVolumeClaim) bool {
-	return slices.Contains(claim.Finalizers, cloningFinalizer)
+	return slices.Contains(claim.Finalizers, volume.CloneProtection)
 }
 
 // Clones finds the intents whose disk is being copied from another. A tenant can take a claim's finalizer off, so it is
@@ -69,7 +66,7 @@ func decideCloneSource(o cloneSource, _ time.Time) reconcile.Step {
 		return reconcile.Done(reason.Settled.Withf("no finalizer is left over from a clone"))
 	}
 	return reconcile.Patch(o.claim, reason.FinalizerUpdated.Withf("no clone of claim %q is under way", keyOf(o.claim)), func(claim *corev1.PersistentVolumeClaim) {
-		controllerutil.RemoveFinalizer(claim, cloningFinalizer)
+		controllerutil.RemoveFinalizer(claim, volume.CloneProtection)
 	})
 }
 

@@ -179,7 +179,7 @@ func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *reconcile.Step) {
 	case !protected(s.cloneSource):
 		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q", keyOf(s.cloneSource), s.key)
 		return cloud.Disk{}, ptr.To(reconcile.Patch(s.cloneSource, why, func(claim *corev1.PersistentVolumeClaim) {
-			claim.Finalizers = append(claim.Finalizers, cloningFinalizer)
+			claim.Finalizers = append(claim.Finalizers, volume.CloneProtection)
 		}))
 	default:
 		return r.Value, nil

@@ -80,7 +80,7 @@ func TestARestoreNeverAdoptsAnEmptyDisk(t *testing.T) {
 func TestP10StocksCloningFinalizerStaysUntilTheCloneIsBound(t *testing.T) {
 	w := newWorld(t, cloud.EBS)
 	clone := w.newClaim("copy")
-	w.claim.Finalizers, clone.Spec.DataSource = []string{cloningFinalizer}, &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "data"}
+	w.claim.Finalizers, clone.Spec.DataSource = []string{volume.CloneProtection}, &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "data"}
 	for _, volumeName := range []string{"", "pvc-1"} {
 		clone.Spec.VolumeName = volumeName
 		w.put(w.claim, clone)

@@ -2,7 +2,6 @@ package provision
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -142,24 +141,13 @@ func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
 	return pv
 }
 
-// affinity uses the stock driver's label, or failing that one which the nodes do carry.
 func (s snapshot) affinity(zone cloud.Zone) *corev1.VolumeNodeAffinity {
-	keys := s.traits.ZoneKeys
-	nodes := s.topology.nodes
-	if s.topology.node != nil {
-		nodes = []*corev1.Node{s.topology.node}
-	}
-	i := slices.IndexFunc(keys, func(key string) bool {
-		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })
-	})
-	reach := s.ZoneMap.Reach(s.traits.Driver, zone)
-	if reach == nil || zone == "" || s.topology.off || i < 0 && len(nodes) > 0 && s.traits.OwnZones {
+	switch {
+	case s.topology.off:
 		return nil
+	case s.topology.node != nil:
+		return s.ZoneMap.Affinity(s.traits, zone, []*corev1.Node{s.topology.node})
+	default:
+		return s.ZoneMap.Affinity(s.traits, zone, s.topology.nodes)
 	}
-	rule := corev1.NodeSelectorRequirement{Key: keys[max(i, 0)], Operator: corev1.NodeSelectorOpIn}
-	for _, zone := range reach {
-		rule.Values = append(rule.Values, string(zone))
-	}
-	terms := []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{rule}}}
-	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 }

@@ -60,6 +60,8 @@ var failures = []action{
 		m.registerPlugin("i-unknown")
 		w.after(w.upTo(pick(w, time.Minute, 10*time.Minute)), func() { m.registerPlugin(m.id) })
 	})},
+	{"pause", 3, (*world).pause},
+	{"machine hangs", 2, onMachine(func(_ *world, m *machine) { m.set("hangs", func() { m.cutOff = true }) })},
 	{"backup copies a disk's tags", 1, func(w *world) {
 		if original := pick(w, w.cloud.disks...); original.named && original.made {
 			w.cloud.change(w.cloud.addDisk(original.name, cloud.DiskReady), func(state *cloud.Disk) { state.Source = "snapshot" })
@@ -94,6 +96,9 @@ func (w *world) planHistory() time.Time {
 			w.counts["action: "+d.name]++
 			d.do(w)
 		})
+	}
+	if w.settings.Does("fence") {
+		at += w.upTo(3 * fenceAfter) // The operator ends every silence once the faults have stopped.
 	}
 	return time.Now().Add(at + 10*time.Second)
 }

@@ -17,6 +17,8 @@ type storage struct {
 	disk *disk
 	// data names the claim whose pod wrote to it, or is "".
 	data types.UID
+	// keptUntil is until when a deleted claim's owner has been promised its data.
+	keptUntil time.Time
 	// exported says that its claim is about to be applied again.
 	exported bool
 }

@@ -28,7 +28,9 @@ type machine struct {
 	booted, cutOff, registered bool
 	// changed is when it last began or ceased to be heard.
 	changed time.Time
-	tenants []*kubeletPod
+	// lastSilence is how long it went unheard before it was last heard again.
+	lastSilence time.Duration
+	tenants     []*kubeletPod
 }
 
 func (w *world) addMachine(name string) *machine {
@@ -69,6 +71,9 @@ func (m *machine) set(what string, change func()) {
 	m.w.note("machine %s of node %s %s", m.id, m.name, what)
 	was := m.heard()
 	if change(); m.heard() != was {
+		if !was && !m.changed.IsZero() {
+			m.lastSilence = time.Since(m.changed)
+		}
 		m.changed = time.Now()
 		m.w.after(notReadyAfter, m.w.wakeActors)
 	}

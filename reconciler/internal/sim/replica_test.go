@@ -19,8 +19,10 @@ import (
 	"moorage.dev/moorage/reconciler/internal/deletion"
 	"moorage.dev/moorage/reconciler/internal/duty"
 	"moorage.dev/moorage/reconciler/internal/failover"
+	"moorage.dev/moorage/reconciler/internal/fence"
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
+	"moorage.dev/moorage/reconciler/internal/undelete"
 )
 
 // replica is one process of Moorage. It is also its controllers' reconcile.Driver.
@@ -51,11 +53,12 @@ type job struct {
 	due            time.Time
 }
 
-func settingsFor(mode config.Mode, cloud config.Cloud) *config.Run {
+func settingsFor(mode config.Mode, cloud config.Cloud, moreDuties string) *config.Run {
 	settings, flags := &config.Run{}, pflag.NewFlagSet("run", pflag.PanicOnError)
 	settings.AddFlags(flags)
 	_ = flags.Parse([]string{
-		"--mode=" + string(mode), "--duties=bind,recycle,provision,attach,failover", "--components=reconciler",
+		"--mode=" + string(mode), "--duties=bind,recycle,provision,attach,failover" + moreDuties, "--components=reconciler",
+		"--undelete-window=" + undeleteWindow.String(), "--fence-after=" + fenceAfter.String(),
 		"--cloud=" + string(cloud), "--cluster-id=sim", "--scrub-image=moorage",
 	})
 	if problems := settings.Check(); len(problems) > 0 {
@@ -84,7 +87,7 @@ func (w *world) startReplica() *replica {
 func (w *world) lead(r *replica) {
 	w.note("%s has the Lease", r.name)
 	w.leader, r.env.Events = r, reconcile.EventsTo(w.recordEvent)
-	duties := []duty.Run{bind.Run, recycle.Run, provision.Run, deletion.Run(provision.Clones), new(attacher.Duty).Run, failover.Run}
+	duties := []duty.Run{bind.Run, recycle.Run, provision.Run, deletion.Run(provision.Clones), new(attacher.Duty).Run, failover.Run(fence.Run), undelete.Run}
 	if !w.beside() {
 		duties = append(duties, attachdetach.Run)
 	}
@@ -95,7 +98,7 @@ func (w *world) lead(r *replica) {
 		}
 		if r.env.API.CatchUp(r.term) == nil {
 			w.post(r.name, func() { r.acting = true })
-			duty.Together(duties...)(r.term, r.env)
+			duty.HeedingPause(duty.Together(duties...))(r.term, r.env)
 		}
 	}()
 }

@@ -94,18 +94,21 @@ func (w *world) awaitRest() {
 // leftToDo returns the first thing that could converge and has not.
 func (w *world) leftToDo() error {
 	for _, obj := range filter(slices.Concat(w.api.objects[state.ConfigMap], w.api.objects[state.Pod], w.api.objects[state.Claim]), isOwn) {
+		if obj.GetName() == "moorage-fence" {
+			continue
+		}
 		if claim := w.claimWith(types.UID(strings.TrimPrefix(obj.GetName(), "provision-"))); claim == nil || claim.Spec.VolumeName != "" {
 			return fmt.Errorf("%s is left", title(obj))
 		}
 	}
-	for _, check := range []func() error{w.claimsAtRest, w.volumesAtRest, w.podsAtRest, w.disksAtRest} {
+	for _, check := range []func() error{w.claimsAtRest, w.volumesAtRest, w.podsAtRest, w.disksAtRest, w.finalizersAtRest} {
 		if err := check(); err != nil {
 			return err
 		}
 	}
 	for _, node := range w.nodes() {
-		if len(node.Spec.Taints) > 0 {
-			return fmt.Errorf("node %s is still tainted", node.Name)
+		if len(node.Spec.Taints) > 0 || node.Annotations["moorage.dev/stopping-machine"] != "" {
+			return fmt.Errorf("node %s is still tainted, or has an intent", node.Name)
 		}
 	}
 	return nil

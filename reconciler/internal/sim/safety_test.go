@@ -18,7 +18,8 @@ func (w *world) judge(by string, old, obj state.Object) {
 		before, _ := old.(*corev1.PersistentVolume)
 		w.judgeVolume(by, before, obj)
 	case *corev1.PersistentVolumeClaim:
-		if before, _ := old.(*corev1.PersistentVolumeClaim); obj.Status.Phase == corev1.ClaimBound && before.Status.Phase != corev1.ClaimBound {
+		before, _ := old.(*corev1.PersistentVolumeClaim)
+		if w.noteDeletion(by, before, obj); obj.Status.Phase == corev1.ClaimBound && before.Status.Phase != corev1.ClaimBound {
 			w.counts[didBind]++
 			if pv := one[*corev1.PersistentVolume](w, "", obj.Spec.VolumeName); pv != nil && ownerOf(pv) != obj.UID {
 				w.broken("P1", "claim %s is Bound to volume %s, which does not name it", obj.Name, pv.Name)
@@ -33,6 +34,10 @@ func (w *world) judge(by string, old, obj state.Object) {
 			w.judgeNode(old.(*corev1.Node), obj)
 		}
 	case *corev1.Pod:
+		before, _ := old.(*corev1.Pod)
+		if byMoorage(by) && before != nil && (deleting(obj) && !deleting(before) && !isOwn(obj) || len(obj.Spec.SchedulingGates) < len(before.Spec.SchedulingGates)) {
+			w.judgePaused("pod "+obj.Name+" is deleted, or starts its scrub,", 4*slowest)
+		}
 		if byMoorage(by) && deleting(obj) && slices.ContainsFunc(w.podsMounting(nil), func(t *kubeletPod) bool { return t.pod.UID == obj.UID && t.stage == running && !isOwn(obj) }) {
 			w.broken("P5", "pod %s is force-deleted while it runs", obj.Name)
 		}
@@ -61,7 +66,7 @@ func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
 	owner := w.claimWith(ownerOf(old))
 	owned := owner != nil && (owner.Spec.VolumeName == pv.Name || owner.Spec.VolumeName == "")
 	switch {
-	case owned && ownerOf(pv) != owner.UID:
+	case owned && ownerOf(pv) != owner.UID && !w.mayHandOver(owner, pv):
 		w.broken("P1", "volume %s is taken from claim %s", pv.Name, owner.Name)
 	case owned && released && old.Status.Phase != corev1.VolumeReleased:
 		w.broken("P2", "volume %s is Released while claim %s exists", pv.Name, owner.Name)
@@ -98,6 +103,7 @@ func (w *world) mountedOn(d *disk, node string) bool {
 func (w *world) judgeNode(old, node *corev1.Node) {
 	if len(node.Spec.Taints) > len(old.Spec.Taints) {
 		w.counts[didFailOver]++
+		w.judgePaused("node "+node.Name+" is tainted", 4*slowest)
 		// Stock detaches whatever is in use on a node with this taint, so it is no excuse but a step to be judged.
 		if slices.ContainsFunc(w.cloud.disks, func(d *disk) bool { return w.mountedOn(d, node.Name) }) {
 			w.broken("P5", "node %s is tainted out of service, while its machine runs with a disk mounted", node.Name)
@@ -136,7 +142,10 @@ func (w *world) judgeDelete(d *disk) {
 			}
 		}
 	}
+	w.judgePaused("disk "+string(d.id)+" is deleted", longestDecision)
 	switch {
+	case time.Now().Before(w.storages[string(d.id)].keptUntil):
+		w.broken("P11", "disk %s is deleted before its claim's window has ended", d.id)
 	case w.storages[string(d.id)].exported:
 		w.broken("P2", "disk %s is deleted moments before its claim is applied", d.id)
 	case d.holder().Instance != "":

@@ -100,6 +100,7 @@ func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]c
 	return call(ctx, c, "read "+string(slices.Min(ids)), false, func(p *provider) (found []cloud.Instance, _ error) {
 		for _, m := range filter(p.w.machines, func(m *machine) bool { return slices.Contains(ids, m.id) && !p.inOtherAccount() }) {
 			instance := cloud.Instance{ID: m.id, Zone: zone, Power: m.power.read(p.w, powerLag)}
+			instance.Stopping = instance.Power == cloud.Unsettled
 			for _, d := range filter(p.disks, func(d *disk) bool { return d.holder().Instance == m.id }) {
 				instance.Disks = append(instance.Disks, d.id)
 			}
@@ -109,4 +110,11 @@ func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]c
 		}
 		return found, nil
 	})
+}
+
+func (c cloudClient) Stop(ctx context.Context, id cloud.InstanceID, force bool) error {
+	w := c.r.w
+	w.post("judge the stop of "+string(id), func() { w.judgeStop(c.r, w.machineWith(id)) })
+	_, err := call(ctx, c, "stop "+string(id), true, func(p *provider) (struct{}, error) { return struct{}{}, p.stop(p.w.machineWith(id), force) })
+	return err
 }

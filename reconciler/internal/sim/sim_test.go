@@ -84,7 +84,7 @@ func TestHistories(t *testing.T) {
 	t.Log(report.String())
 
 	// A model in which nothing happens would break no promise either.
-	for _, what := range []string{didBind, didScrub, didCreate, didDelete, didAttach, didDetach, didFailOver, didConflict} {
+	for _, what := range []string{didBind, didScrub, didCreate, didDelete, didAttach, didDetach, didFailOver, didConflict, didKeep} {
 		if *histories >= 40 && !t.Failed() && total[what] == 0 {
 			t.Errorf("no history had any %s", what)
 		}

@@ -32,6 +32,12 @@ var hostileActions = []action{
 			edit(w, hostile, forged.(*corev1.Pod), func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
 		}
 	})},
+	{"hostile tenant deletes a claim that names a volume and has undelete's finalizer", 2, onAny(func(w *world, pv *corev1.PersistentVolume) {
+		claim := newClaim(hostile, "forged", pv.Spec.StorageClassName, pv.Name)
+		claim.Finalizers = []string{undeleteFinalizer}
+		w.add(hostile, claim)
+		w.remove(hostile, claim)
+	})},
 	{"hostile tenant copies an intent", 1, onAny(func(w *world, intent *corev1.ConfigMap) {
 		w.add(hostile, &corev1.ConfigMap{ObjectMeta: copyOf(intent, hostile), Data: intent.Data})
 	})},

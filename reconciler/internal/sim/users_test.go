@@ -90,6 +90,7 @@ var userActions = []action{
 			w.after(50*w.lag(), func() { w.addClaim(claim.Name, "") })
 		}
 	})},
+	{"undelete a claim", 2, (*world).undelete},
 	{"add a share", 1, (*world).addShare},
 	{"delete a volume", 1, onAny(func(w *world, pv *corev1.PersistentVolume) { w.remove("admin", pv) })},
 	{"retain a volume", 1, onAny(func(w *world, pv *corev1.PersistentVolume) {

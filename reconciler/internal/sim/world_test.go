@@ -25,6 +25,8 @@ const (
 	didDetach   = "detaches"
 	didFailOver = "failovers"
 	didConflict = "conflicts"
+	didKeep     = "deleted claims kept"
+	didFence    = "machines stopped by fence"
 )
 
 // slowest bounds the way of a request, and of its answer. Together they stay within the deadline that the Lease sets.
@@ -100,7 +102,8 @@ func newWorld(seed uint64) *world {
 		storages: map[string]*storage{}, newestEvent: map[types.UID]reason.Reason{}, outOfTurn: map[types.UID]bool{},
 		contested: map[types.UID]bool{}, onShare: map[types.UID]bool{}, counts: map[string]int{"histories": 1},
 	}
-	w.settings = settingsFor(pick(w, config.Replace, config.Replace, config.Beside), pick(w, config.AWS, config.AWS, config.OpenStack))
+	w.settings = settingsFor(pick(w, config.Replace, config.Replace, config.Beside), pick(w, config.AWS, config.AWS, config.OpenStack),
+		pick(w, "", "", ",undelete", ",fence", ",undelete,fence"))
 	w.counts["histories in mode "+string(w.settings.Mode)]++
 	w.api, w.cloud = newAPIServer(w), &provider{w: w, driver: w.settings.Cloud.Driver()}
 	if w.chance(0.3) {

@@ -15,6 +15,7 @@ import (
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/fence"
 )
 
 // marks clears the taints, and the annotations that would mislead a later Moorage. Stock's keys stay, and so do the user's.
@@ -26,7 +27,7 @@ func (j *job) marks(ctx context.Context) {
 	for _, traits := range providers.All {
 		slots = append(slots, volume.AnnSlots(traits.Driver))
 	}
-	unannotate(ctx, j, "nodes", j.api.Nodes, slots...)
+	unannotate(ctx, j, "nodes", j.api.Nodes, append(slots, fence.AnnIntent)...)
 	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
 	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle, volume.AnnLostMounts)
 }

@@ -20,10 +20,12 @@ import (
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/history"
 	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/pause"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/scheduler"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/internal/fence"
 	"moorage.dev/moorage/reconciler/internal/provision"
 	"moorage.dev/moorage/reconciler/internal/recycle"
 )
@@ -43,19 +45,19 @@ func Run(ctx context.Context, api *state.API, own string, dryRun bool) (*diagnos
 	if err := api.CatchUp(ctx); err != nil {
 		return nil, err
 	}
-	j := &job{api: api, settings: config.Defaults(own), dryRun: dryRun}
-	if stored := api.ConfigMaps.Get(own, config.PublishedName); stored != nil {
-		var err error
-		if j.settings, err = config.FromPublished(own, stored.Data[config.PublishedKey]); err != nil {
-			return nil, err
-		}
+	settings, err := config.Stored(own, api.ConfigMaps.Get(own, config.PublishedName))
+	if err != nil {
+		return nil, err
 	}
+	j := &job{api: api, settings: settings, dryRun: dryRun}
 	if err := j.requireDown(ctx); err != nil {
 		return nil, err
 	}
 
 	j.scrubs(ctx)
 	j.intents(ctx)
+	j.deletedClaims(ctx)
+	j.moves()
 	j.marks(ctx)
 	j.routedPods()
 	named := func(namespace, name string) metav1.ObjectMeta {
@@ -67,8 +69,9 @@ func Run(ctx context.Context, api *state.API, own string, dryRun bool) (*diagnos
 		j.remove(ctx, "PersistentVolume", probe.DeepCopy())
 	}
 	j.remove(ctx, "Secret", &corev1.Secret{ObjectMeta: named(own, config.CertificateSecret)})
-	j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, drift.ConfigMapName)})
-	j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, history.ConfigMapName)})
+	for _, name := range []string{drift.ConfigMapName, history.ConfigMapName, fence.ConfigMapName, pause.ConfigMapName} {
+		j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, name)})
+	}
 	for _, name := range []string{config.LeaderLease, scheduler.SecondName} {
 		j.remove(ctx, "Lease", &coordinationv1.Lease{ObjectMeta: named(own, name)})
 	}

@@ -110,6 +110,7 @@ func (c *Cloud) create(r *request, spec volumeXML, sourceSize int) (volumeXML, *
 	}
 
 	v := c.addVolume(spec, r.tags())
+	v.data = c.snapshots[spec.Snapshot].data
 	if token != "" {
 		c.tokens[token] = tokenUse{r.parameters(), v.ID}
 	}

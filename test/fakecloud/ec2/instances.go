@@ -108,6 +108,28 @@ func (c *Cloud) instance(id string) (*instance, *refusal) {
 	return nil, refuse("InvalidInstanceID.NotFound", "The instance ID '%s' does not exist", id)
 }
 
+// stopInstances stalls, under that fault, only for as long as no call has Force.
+func (c *Cloud) stopInstances(r *request) (reply, *refusal) {
+	i, refused := c.instance(r.Get("InstanceId.1"))
+	switch {
+	case refused != nil:
+		return nil, refused
+	case i.power == fakecloud.Terminated:
+		return nil, refuse("IncorrectInstanceState", "This instance '%s' is not in a state from which it can be stopped.", i.id)
+	case i.power == fakecloud.Running:
+		i.power = fakecloud.Stopping
+	}
+	if r.Get("Force") == "true" && r.effect == fakecloud.Stall {
+		r.effect = ""
+	}
+	c.later(r, c.delays.Stop, func() {
+		if i.power == fakecloud.Stopping {
+			i.power = fakecloud.Stopped
+		}
+	})
+	return returnXML{true}, nil
+}
+
 // mappings returns what was attached to each machine at a moment.
 func (c *Cloud) mappings(moment time.Time) map[string][]mappingXML {
 	mappings := map[string][]mappingXML{}

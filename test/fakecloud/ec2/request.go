@@ -50,6 +50,9 @@ func (r *request) tagsUnder(prefix string) map[string]string {
 // calls returns the request as faults see it: a read is one call for each object that it names.
 func (r *request) calls(op fakecloud.Op) []fakecloud.Call {
 	calls := []fakecloud.Call{{Op: op, Disk: r.Get("VolumeId"), Instance: r.Get("InstanceId")}}
+	if op == fakecloud.Stop {
+		calls[0].Instance = r.Get("InstanceId.1")
+	}
 	if op == fakecloud.Create {
 		calls[0].Disk = r.tags()[nameTag]
 	}

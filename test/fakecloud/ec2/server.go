@@ -29,6 +29,7 @@ var actions = map[string]action{
 	"DeleteVolume":          {fakecloud.Delete, "delete", (*Cloud).deleteVolume},
 	"AttachVolume":          {fakecloud.Attach, "mutate", (*Cloud).attachVolume},
 	"DetachVolume":          {fakecloud.Detach, "mutate", (*Cloud).detachVolume},
+	"StopInstances":         {fakecloud.Stop, "mutate", (*Cloud).stopInstances},
 	"DescribeVolumes":       {fakecloud.ReadDisks, "describe", (*Cloud).describeVolumes},
 	"DescribeInstances":     {fakecloud.ReadMachines, "describe", (*Cloud).describeInstances},
 	"DescribeVolumeStatus":  {"", "describe", (*Cloud).describeVolumeStatus},

@@ -13,6 +13,7 @@ type snapshotXML struct {
 	Started time.Time `xml:"startTime"`
 	Size    int       `xml:"volumeSize"`
 	Tags    []tagXML  `xml:"tagSet>item"`
+	data    string
 }
 
 type snapshotsXML struct {
@@ -20,7 +21,7 @@ type snapshotsXML struct {
 }
 
 func (c *Cloud) addSnapshot(v *volume, status string, tags map[string]string) snapshotXML {
-	s := snapshotXML{newID("snap"), v.ID, status, time.Now().UTC().Truncate(time.Millisecond), v.Size, tagList(tags)}
+	s := snapshotXML{newID("snap"), v.ID, status, time.Now().UTC().Truncate(time.Millisecond), v.Size, tagList(tags), v.data}
 	c.snapshots[s.ID] = s
 	return s
 }

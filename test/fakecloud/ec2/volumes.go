@@ -15,6 +15,7 @@ const nameTag = "CSIVolumeName"
 type volume struct {
 	volumeXML
 	root bool
+	data string
 	// modified is the last modification, or nil.
 	modified *modificationXML
 	history  []version
@@ -177,4 +178,13 @@ func (c *Cloud) Settings(id string) Settings {
 	defer c.mu.Unlock()
 	v := c.volumes[id]
 	return Settings{IOPS: v.IOPS, Throughput: v.Throughput, Encrypted: v.Encrypted, KMSKey: v.KMSKey}
+}
+
+// SetData stands for what a pod writes to a disk. Snapshots and restores copy it.
+func (c *Cloud) SetData(disk, data string) { c.locked(func() { c.volumes[disk].data = data }) }
+
+// Data returns what is on a disk.
+func (c *Cloud) Data(disk string) (data string) {
+	c.locked(func() { data = c.volumes[disk].data })
+	return data
 }

@@ -51,6 +51,7 @@ type request struct {
 	body  struct {
 		Volume           *volumeRequest
 		VolumeAttachment *struct{ VolumeID string }
+		Stop             json.RawMessage `json:"os-stop"`
 	}
 	// stall is the gate that the operation must wait for, if any.
 	stall    <-chan struct{}
@@ -128,6 +129,7 @@ func (c *Cloud) admit(service Service, r *request) (refusal reply, ok bool) {
 		r.call.Disk = r.body.Volume.Name
 	case err == nil && r.call.Op == fakecloud.Attach && r.body.VolumeAttachment != nil:
 		r.call.Disk = r.body.VolumeAttachment.VolumeID
+	case err == nil && r.call.Op == fakecloud.Stop && r.body.Stop != nil:
 	default:
 		return refuse(http.StatusBadRequest, "Invalid input for the request body: %v", err), false
 	}

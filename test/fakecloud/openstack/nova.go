@@ -20,6 +20,7 @@ func (c *Cloud) routeNova(mux *http.ServeMux) {
 	c.route(mux, Nova, "GET"+servers+"/detail", fakecloud.ReadMachines, c.listServers)
 	c.route(mux, Nova, "GET"+servers+"/{server}/os-instance-actions", fakecloud.ReadMachines, c.listActions)
 	c.route(mux, Nova, "GET"+servers+"/{server}", fakecloud.ReadMachines, c.onServer(showServer))
+	c.route(mux, Nova, "POST"+servers+"/{server}/action", fakecloud.Stop, c.onServer(c.stop))
 	c.route(mux, Nova, "GET"+attachments, fakecloud.ReadDisks, c.onServer(listMappings))
 	c.route(mux, Nova, "POST"+attachments, fakecloud.Attach, c.onServer(c.attach))
 	c.route(mux, Nova, "DELETE"+attachments+"/{volume}", fakecloud.Detach, c.onServer(c.detach))
@@ -36,6 +37,19 @@ func (c *Cloud) onServer(handle func(*request, *server) reply) func(*request) re
 		}
 		return noServer(r.call.Instance)
 	}
+}
+
+func (c *Cloud) stop(r *request, s *server) reply {
+	if s.power != fakecloud.Running || s.locked {
+		return refuse(http.StatusConflict, "Cannot 'stop' instance %s while it is %s.", s.id, s.power)
+	}
+	s.power = fakecloud.Stopping
+	c.later(step{after: c.delays.Stop, gate: r.stall, do: func() {
+		if s.power == fakecloud.Stopping {
+			s.power = fakecloud.Stopped
+		}
+	}})
+	return reply{status: http.StatusAccepted}
 }
 
 func showServer(_ *request, s *server) reply { return reply{http.StatusOK, object{"server": s.view()}} }

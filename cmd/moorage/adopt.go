@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"path"
+
+	"github.com/spf13/cobra"
+
+	"moorage.dev/moorage/internal/cli/adopt"
+	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/cli/release"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/providers"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
+)
+
+func newAdopt() *cobra.Command {
+	var (
+		q       queryFlags
+		plan    config.Plan
+		request adopt.Request
+		to      string
+		dryRun  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "adopt DISK-ID --to NAMESPACE/CLAIM",
+		Short: "Give a disk that exists in the cloud a PV and a claim",
+		Long: `Read a disk in the cloud, and create a PV with its zone, its size and the policy Retain, and a claim for that PV.
+
+It uses this shell's cloud credentials. With -o yaml or -o json it only prints the two objects, for git.`,
+		Example: `  moorage adopt vol-0123456789abcdef0 --to shop/data --fs-type xfs
+  moorage adopt vol-0123456789abcdef0 --to shop/data -o yaml > data.yaml`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			request.Disk, request.Class, request.FSType = cloud.DiskID(path.Base(asName(args[0]))), asName(request.Class), asName(request.FSType)
+			if request.To, err = release.ParseClaim(to, q.overrides.Context.Namespace); err != nil {
+				return fmt.Errorf("--to: %w", err)
+			}
+			restConfig, err := q.restConfig()
+			if err != nil {
+				return err
+			}
+			api, err := state.Connect(restConfig, q.own)
+			if err != nil {
+				return err
+			}
+			objects, err := prepareAdoption(cmd.Context(), api, q.own, &plan, request)
+			if err != nil {
+				return err
+			}
+			for _, warning := range objects.Warnings {
+				fmt.Fprintf(cmd.ErrOrStderr(), "Warning: %s.\n", diagnosis.Printable(warning))
+			}
+			if q.format == asJSON || q.format == asYAML {
+				return q.print(cmd, objects.Manifest(), false)
+			}
+			if err := objects.Apply(cmd.Context(), api.Client, dryRun); err != nil {
+				return err
+			}
+			has := map[bool]string{false: "has", true: "would have"}[dryRun]
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Claim %q %s disk %s, as volume %q of %s with the policy Retain.\n",
+				request.To, has, request.Disk, objects.Volume.Name, objects.Volume.Spec.Capacity.Storage())
+			return err
+		},
+	}
+	q.addFlags(cmd.Flags())
+	plan.AddOnly(cmd.Flags(), "cluster-id", "cloud-config", "zone-map")
+	cmd.Flags().StringVar(&to, "to", "", "the claim to create, as NAMESPACE/CLAIM")
+	cmd.Flags().StringVar(&request.Class, "class", "", "the StorageClass of both, which a later resize needs")
+	cmd.Flags().StringVar(&request.FSType, "fs-type", "", "the filesystem that is on the disk (default: that of new disks)")
+	cmd.Flags().BoolVar(&request.Block, "block", false, "use the disk as a raw block device")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "make every check, and change nothing")
+	cmd.MarkFlagsMutuallyExclusive("block", "fs-type")
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	return cmd
+}
+
+// prepareAdoption takes the settings of the installed Moorage, if there is one, and the cloud from the form of the ID.
+func prepareAdoption(ctx context.Context, api *state.API, own string, plan *config.Plan, request adopt.Request) (adopt.Plan, error) {
+	if err := api.Read(ctx, state.Live{}, state.Ref{Kind: state.ConfigMap, Namespace: own, Name: config.PublishedName}); err != nil {
+		return adopt.Plan{}, err
+	}
+	settings, err := config.Stored(own, api.ConfigMaps.Get(own, config.PublishedName))
+	if err != nil {
+		return adopt.Plan{}, err
+	}
+	if err := plan.ApplyUnchecked(settings); err != nil {
+		return adopt.Plan{}, err
+	}
+	if settings.Cloud, err = config.CloudOf(request.Disk); err != nil {
+		return adopt.Plan{}, err
+	}
+	provider, err := providers.Connect(ctx, settings)
+	if err != nil {
+		return adopt.Plan{}, err
+	}
+	return adopt.Prepare(ctx, api, provider, settings, request)
+}

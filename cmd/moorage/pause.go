@@ -1,0 +1,76 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"moorage.dev/moorage/internal/cli/pausing"
+	"moorage.dev/moorage/internal/config"
+)
+
+func newPause() *cobra.Command {
+	var (
+		q      queryFlags
+		lasts  time.Duration
+		dryRun bool
+	)
+	cmd := &cobra.Command{
+		Use:   "pause",
+		Short: "Hold every step that cannot be undone",
+		Long: `Hold every step of Moorage's that cannot be undone, at once and across restarts.
+
+Binding, provisioning, attaching and ordinary detaching go on. Failover does not. Stock's own controllers are not held.`,
+		Example: `  moorage pause
+  moorage pause --for 2h`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("for") && lasts < time.Second {
+				return errors.New("--for must be at least 1s. Leave it out for a pause with no end")
+			}
+			api, err := q.api()
+			if err != nil {
+				return err
+			}
+			said, err := pausing.Pause(cmd.Context(), api.Client, q.moorageNamespace(), lasts, dryRun)
+			fmt.Fprint(cmd.OutOrStdout(), said)
+			return err
+		},
+	}
+	q.connection.addFlags(cmd.Flags())
+	q.addOwnNamespace(cmd.Flags())
+	config.DurationVar(cmd.Flags(), &lasts, "for", 0, "end the pause after this long (default: at moorage resume)")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be held, and change nothing")
+	return cmd
+}
+
+func newResume() *cobra.Command {
+	var (
+		q      queryFlags
+		dryRun bool
+	)
+	cmd := &cobra.Command{
+		Use:   "resume",
+		Short: "End a pause",
+		Long:  "End a pause, and list the steps that it was holding.",
+		Example: `  moorage resume --dry-run
+  moorage resume`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			api, err := q.api()
+			if err != nil {
+				return err
+			}
+			resumed, err := pausing.Resume(cmd.Context(), api.Client, q.moorageNamespace(), dryRun)
+			if err != nil {
+				return err
+			}
+			return q.print(cmd, resumed, false)
+		},
+	}
+	q.addFlags(cmd.Flags())
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the steps that would then be taken, and stay paused")
+	return cmd
+}

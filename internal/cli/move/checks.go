@@ -1,0 +1,116 @@
+package move
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/moving"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// checkPods says why a claim's pods cannot be taken off it, or would not come back.
+func (m *mover) checkPods(claim *corev1.PersistentVolumeClaim) error {
+	for _, pod := range m.podsOf(claim) {
+		if pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil {
+			continue
+		}
+		switch owner := metav1.GetControllerOfNoCopy(&pod); {
+		case volume.Ended(&pod):
+		case owner == nil:
+			return fmt.Errorf("pod %q has no controller, so nothing would bring it back: delete it yourself first", keyOf(&pod))
+		case m.pins(pod.Namespace, owner):
+			return fmt.Errorf("the template of %s %q has a nodeName, so its pods would come straight back to the claim: use a nodeSelector", owner.Kind, owner.Name)
+		}
+		if !m.Evict && !m.DryRun {
+			return fmt.Errorf("pod %q uses claim %q: stop it, or pass --evict", keyOf(&pod), claim.Name)
+		}
+		if err := m.sendEviction(&pod, []string{metav1.DryRunAll}); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("pod %q cannot be evicted: %s", keyOf(&pod), strings.TrimSuffix(err.Error(), "."))
+		}
+		m.warn("pod %q is evicted, which needs --evict, and does not run until this has ended", keyOf(&pod))
+	}
+	return nil
+}
+
+// pins reports whether a workload's pods bypass the scheduler. Of other groups' kinds, nothing is known.
+func (m *mover) pins(namespace string, owner *metav1.OwnerReference) bool {
+	workload := &unstructured.Unstructured{}
+	workload.SetAPIVersion(owner.APIVersion)
+	workload.SetKind(owner.Kind)
+	if !slices.Contains([]string{"StatefulSet", "ReplicaSet", "Job"}, owner.Kind) || owner.APIVersion != "apps/v1" && owner.APIVersion != "batch/v1" ||
+		!m.get(namespace, owner.Name, workload) {
+		return false
+	}
+	node, _, _ := unstructured.NestedString(workload.Object, "spec", "template", "spec", "nodeName")
+	return node != ""
+}
+
+// templateOf returns the StatefulSet that would create a claim of this name, and that claim.
+func (m *mover) templateOf(claim types.NamespacedName) (*appsv1.StatefulSet, *corev1.PersistentVolumeClaim) {
+	var sets appsv1.StatefulSetList
+	m.list(&sets, client.InNamespace(claim.Namespace))
+	for _, set := range sets.Items {
+		for _, template := range set.Spec.VolumeClaimTemplates {
+			ordinal, named := strings.CutPrefix(claim.Name, template.Name+"-"+set.Name+"-")
+			if _, err := strconv.ParseUint(ordinal, 10, 32); named && err == nil {
+				return &set, &template
+			}
+		}
+	}
+	return nil, nil
+}
+
+// checkTemplate says why a StatefulSet's own claim would pass a PV over, and get an empty disk.
+func (m *mover) checkTemplate(pv *corev1.PersistentVolume) error {
+	set, template := m.templateOf(m.record.To.Claim.Key())
+	if set == nil {
+		return nil
+	}
+	if mismatch := volume.ReservedMismatch(template, pv); mismatch != "" {
+		return fmt.Errorf("StatefulSet %q would make its claim from template %q, and the volume %s: make the two agree first", keyOf(set), template.Name, mismatch)
+	}
+	return nil
+}
+
+// checkDestination says why the claim that the move ends with could not get a PV. It adds a claim that is in the way to those that leave.
+func (m *mover) checkDestination(pv *corev1.PersistentVolume) error {
+	to := m.record.To.Claim.Key()
+	if namespace := m.namespace(to.Namespace); namespace != nil && namespace.DeletionTimestamp != nil {
+		return fmt.Errorf("namespace %q is being deleted: wait until it is gone", to.Namespace)
+	}
+	for _, rival := range m.API.VolumesNaming(to.Namespace, to.Name) {
+		if rival.Spec.ClaimRef.UID == "" {
+			return fmt.Errorf("volume %q is reserved for claim %q, which could take that one", rival.Name, to)
+		}
+	}
+	switch claim := m.claim(to); {
+	case claim == nil && m.namespace(to.Namespace) != nil:
+		if err := m.client.Create(m.ctx, m.record.To.Claim.For(pv), client.DryRunAll); client.IgnoreAlreadyExists(err) != nil {
+			return fmt.Errorf("claim %q could not be created: %w", to, err)
+		}
+	case claim == nil || m.leaving(claim):
+	case claim.DeletionTimestamp != nil:
+		return fmt.Errorf("claim %q is being deleted: wait until it is gone", to)
+	case !m.Replace:
+		return fmt.Errorf("a claim %q exists. With --replace it gets this data, and its own volume is kept", to)
+	case volume.ReservedMismatch(claim, pv) != "":
+		return fmt.Errorf("whatever made claim %q would make it the same again, and the volume %s: correct that, and delete the claim", to, volume.ReservedMismatch(claim, pv))
+	case claim.Spec.VolumeName != "":
+		m.record.Leaving = append(m.record.Leaving, moving.IDOf(claim))
+		return cmp.Or(m.checkTemplate(pv), m.checkPods(claim))
+	}
+	if m.record.Holding != nil && m.claim(to) == nil {
+		return nil // The claim that the command makes binds whatever the template says.
+	}
+	return m.checkTemplate(pv)
+}

@@ -1,0 +1,199 @@
+package move
+
+import (
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"moorage.dev/moorage/internal/cli/event"
+	"moorage.dev/moorage/internal/holding"
+	"moorage.dev/moorage/internal/moving"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// annMoved, on a claim or a StatefulSet, has the ID of the last move. The change wakes its controller, or ends a back-off.
+const annMoved = volume.Prefix + "moved"
+
+// target is the PV that the user's claim is to get.
+func (m *mover) target() *corev1.PersistentVolume {
+	if m.copies() {
+		return m.volume(m.record.Copy.Volume)
+	}
+	return m.pv
+}
+
+// deliver ends with the user's claim Bound to the target.
+func (m *mover) deliver() step {
+	pv, to := m.target(), m.record.To.Claim.Key()
+	if pv == nil {
+		return refuse("the copy, volume %q, has been deleted", m.record.Copy.Volume)
+	}
+	claim := m.claim(to)
+	switch {
+	case claim == nil && m.record.Holding != nil && names(pv, m.record.Holding.Key()):
+		// No other claim has the name, so the PV goes from one UID to the next, and its policy need not change.
+		return m.create(m.record.To.Claim.For(pv), fmt.Sprintf("creating claim %q", to))
+	case claim == nil:
+		return first(func() step { return m.reserve(pv, to) }, func() step {
+			return m.create(m.record.To.Claim.For(pv), fmt.Sprintf("creating claim %q", to))
+		})
+	case claim.DeletionTimestamp != nil && !m.leaving(claim):
+		return wait("for claim %q, which somebody else has deleted, to go", to)
+	case claim.DeletionTimestamp != nil:
+		// Whoever creates the claim next gets the PV, but only if the binder already knows it to be Available.
+		return first(func() step { return m.reserve(pv, to) }, func() step { return m.letGo(claim) }, func() step {
+			return wait("for claim %q to go. It has the finalizers %q", to, claim.Finalizers)
+		})
+	case claim.Spec.VolumeName != "" && claim.Spec.VolumeName != pv.Name:
+		if (m.Replace || m.record.Kind == moving.Undo) && m.replaced < mostReplaced {
+			return m.displace(claim)
+		}
+		return refuse("claim %q was made meanwhile, and has volume %q. That is kept, and so is volume %q with the data. Add --replace to swap them", to, claim.Spec.VolumeName, pv.Name)
+	default:
+		return m.bind(pv, claim)
+	}
+}
+
+// take checks that a PV is this move's to point elsewhere.
+func (m *mover) take(pv *corev1.PersistentVolume) step {
+	owner, ref, r := m.ownerOf(pv), pv.Spec.ClaimRef, m.record
+	switch {
+	case volume.ScrubInProgress(pv) || volume.Released(pv) && (volume.BeingRecycled(pv) || pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete):
+		return refuse("volume %q is being erased", pv.Name)
+	case ref == nil || ref.Namespace != m.Own && !r.Concerns(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}):
+		return refuse("somebody has changed the claimRef of volume %q. To give this move up: kubectl annotate pv %s %s-", pv.Name, m.pv.Name, moving.AnnMove)
+	case owner != nil && !m.leaving(owner) && owner.Labels[moving.Label] != r.ID && !holding.Is(m.Own, owner):
+		return refuse("volume %q belongs to claim %q now", pv.Name, keyOf(owner))
+	case m.copies() && pv.Name == r.Copy.Volume && ref.UID != "" && ref.Namespace != m.Own && !r.Copy.Used:
+		return m.amend("noting that a claim has had the copy", func(r *moving.Record) { r.Copy.Used = true })
+	case ref.UID != "" && ref.Namespace != m.Own:
+		return m.waitDetached(pv)
+	default:
+		return step{}
+	}
+}
+
+// reserve ends with a PV Available for a claim's name alone.
+func (m *mover) reserve(pv *corev1.PersistentVolume, claim types.NamespacedName) step {
+	switch {
+	case names(pv, claim) && pv.Spec.ClaimRef.UID == "" && pv.Status.Phase == corev1.VolumeAvailable:
+		return step{}
+	case names(pv, claim) && pv.Spec.ClaimRef.UID == "":
+		return wait("for volume %q to be Available", pv.Name)
+	}
+	namespace := m.namespace(claim.Namespace)
+	if namespace == nil {
+		return wait("for namespace %q", claim.Namespace)
+	}
+	return first(func() step { return m.take(pv) }, func() step {
+		return patch(m.cluster, pv, fmt.Sprintf("reserving volume %q for claim %q", pv.Name, claim), func(pv *corev1.PersistentVolume) {
+			retain(pv)
+			volume.PointAt(pv, &metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name})
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, moving.AnnReservedIn, string(namespace.UID))
+		})
+	})
+}
+
+// bind ends with a claim that has no other volume Bound to a PV.
+func (m *mover) bind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) step {
+	switch mismatch := volume.ReservedMismatch(claim, pv); {
+	case volume.Paired(claim, pv) && claim.Status.Phase == corev1.ClaimBound:
+		return step{}
+	case claim.Spec.VolumeName == "" && mismatch != "":
+		return refuse("volume %q %s, so claim %q cannot have it. Delete that claim, or correct what makes it", pv.Name, mismatch, keyOf(claim))
+	case names(pv, keyOf(claim)) && pv.Spec.ClaimRef.UID == claim.UID:
+		waiting := wait("for claim %q to be Bound", keyOf(claim))
+		if pv.Status.Phase != corev1.VolumeBound {
+			return waiting
+		}
+		// Stock's binder looks at a claim when that changes, and otherwise only every 15 s.
+		return first(func() step {
+			return patch(m.cluster, claim, waiting.say, func(claim *corev1.PersistentVolumeClaim) {
+				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, annMoved, m.record.ID)
+			})
+		}, func() step { return waiting })
+	}
+	return first(func() step { return m.take(pv) }, func() step {
+		return patch(m.cluster, pv, fmt.Sprintf("giving volume %q to claim %q", pv.Name, keyOf(claim)), func(pv *corev1.PersistentVolume) {
+			if volume.PointAt(pv, claim); claim.Spec.VolumeName == "" {
+				retain(pv) // The claim may yet take a new disk, and the loser of a double bind is deleted.
+			}
+		})
+	})
+}
+
+// letGo takes Moorage's finalizers off a leaving claim. Its volume has policy Retain, so undelete has nothing to keep.
+func (m *mover) letGo(claim *corev1.PersistentVolumeClaim) step {
+	return patch(m.cluster, claim, fmt.Sprintf("taking the finalizer off claim %q", keyOf(claim)), func(claim *corev1.PersistentVolumeClaim) {
+		if controllerutil.RemoveFinalizer(claim, moving.Finalizer); claim.DeletionTimestamp != nil {
+			controllerutil.RemoveFinalizer(claim, holding.Finalizer)
+		}
+	})
+}
+
+// finish clears up once the user's claim is Bound. The record goes last.
+func (m *mover) finish() step {
+	pv, to := m.target(), m.record.To
+	restore := func(pv *corev1.PersistentVolume) {
+		delete(pv.Annotations, moving.AnnReservedIn)
+		if pv.Spec.PersistentVolumeReclaimPolicy = to.Policy; to.Reclaim != "" {
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnReclaim, to.Reclaim)
+		}
+	}
+	return first(m.wakeStatefulSet, m.letAllGo, m.removeTemporaries, func() step {
+		if pv == nil || pv.Name == m.pv.Name {
+			return step{}
+		}
+		return patch(m.cluster, pv, fmt.Sprintf("setting volume %q to %s", pv.Name, to.Policy), restore)
+	}, func() step {
+		last := patch(m.cluster, m.pv, "removing the record of the move", func(old *corev1.PersistentVolume) {
+			delete(old.Annotations, moving.AnnMove)
+			delete(old.Annotations, moving.AnnReservedIn)
+			delete(old.Annotations, moving.AnnMovedFrom)
+			if !m.copies() {
+				restore(old)
+			}
+			if m.record.Kind == moving.Move && pv != nil {
+				moving.Left{Owner: m.record.From, Successor: pv.Name}.Write(old)
+			}
+		})
+		return step{say: last.say, do: func() error {
+			err := last.do()
+			if claim := m.claim(to.Claim.Key()); err == nil && claim != nil {
+				event.Raise(m.ctx, m.client, claim, reason.Moved.Withf("%s", m.outcome()))
+			}
+			return err
+		}}
+	})
+}
+
+func (m *mover) letAllGo() step {
+	for _, id := range m.record.Leaving {
+		if claim := m.exactly(id); claim != nil {
+			if s := m.letGo(claim); s.due() {
+				return s
+			}
+		}
+	}
+	if id := m.record.Holding; id != nil {
+		if held := m.exactly(*id); held != nil {
+			return m.remove(held, fmt.Sprintf("deleting holding claim %q, which has no volume any more", keyOf(held)))
+		}
+	}
+	return step{}
+}
+
+func (m *mover) wakeStatefulSet() step {
+	set, _ := m.templateOf(m.record.To.Claim.Key())
+	if set == nil {
+		return step{}
+	}
+	return patch(m.cluster, set, fmt.Sprintf("waking StatefulSet %q", keyOf(set)), func(set *appsv1.StatefulSet) {
+		metav1.SetMetaDataAnnotation(&set.ObjectMeta, annMoved, m.record.ID+"-"+string(m.record.Kind))
+	})
+}

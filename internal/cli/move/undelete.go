@@ -1,0 +1,147 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/holding"
+	"moorage.dev/moorage/internal/moving"
+	"moorage.dev/moorage/internal/pause"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Deleted names a deleted claim.
+type Deleted struct {
+	Claim types.NamespacedName
+	// Volume picks one of several that had the name.
+	Volume string
+}
+
+func (m *mover) find(wanted Deleted) (holding.Deleted, error) {
+	if err := m.API.Read(m.ctx, state.Live{}, state.Ref{Kind: state.Claim, Namespace: m.Own}); err != nil {
+		return holding.Deleted{}, err
+	}
+	all := slices.DeleteFunc(holding.List(m.API.Cluster, m.Own, wanted.Claim.Namespace, wanted.Claim.Name), func(d holding.Deleted) bool {
+		return wanted.Volume != "" && d.Holding.Spec.VolumeName != wanted.Volume
+	})
+	var choices []string
+	for _, d := range all {
+		choices = append(choices, fmt.Sprintf("%s (deleted at %s)", d.Holding.Spec.VolumeName, d.Holding.CreationTimestamp.UTC().Format(time.RFC3339)))
+	}
+	switch claim := m.claim(wanted.Claim); {
+	case len(all) == 1:
+		return all[0], nil
+	case len(all) > 1:
+		return holding.Deleted{}, fmt.Errorf("%d deleted claims had the name %q. Choose one with --volume: %s", len(all), wanted.Claim, strings.Join(choices, ", "))
+	case claim != nil && claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, holding.Finalizer):
+		return holding.Deleted{}, fmt.Errorf("claim %q is still being deleted. Its data is kept: run this again once its pods have stopped and it is gone", wanted.Claim)
+	case !m.settings.Does(config.Undelete):
+		return holding.Deleted{}, fmt.Errorf("no deleted claim %q is kept: no Moorage in namespace %q has the duty undelete", wanted.Claim, m.Own)
+	default:
+		return holding.Deleted{}, fmt.Errorf("no deleted claim %q is kept. moorage undelete -A lists those that are", wanted.Claim)
+	}
+}
+
+// Undelete brings a deleted claim back on its own volume, as the claim to if that is set.
+func Undelete(ctx context.Context, o Options, wanted Deleted, to types.NamespacedName) error {
+	m, err := newMover(ctx, o)
+	if err != nil {
+		return err
+	}
+	switch begun, err := m.underWay(wanted.Claim); {
+	case err != nil:
+		return err
+	case begun && (m.record.Kind != moving.Undelete || !(Request{To: to}).agrees(m.record) || wanted.Volume != "" && wanted.Volume != m.pv.Name):
+		return fmt.Errorf("another %s of claim %q is under way. To finish it: %s", m.record.Kind, wanted.Claim, m.record.Command())
+	case begun:
+		return m.resume()
+	}
+	deleted, err := m.find(wanted)
+	if err != nil {
+		return err
+	}
+	if m.pv = m.volume(deleted.Holding.Spec.VolumeName); !volume.Paired(deleted.Holding, m.pv) {
+		return cmp.Or(m.err, fmt.Errorf("deleted claim %q is no longer kept", wanted.Claim))
+	}
+	from := moving.OwnerOf(deleted.Claim, m.pv)
+	m.record = moving.Record{Kind: moving.Undelete, From: from, To: from, Holding: new(moving.IDOf(deleted.Holding))}
+	if to.Name != "" {
+		m.record.To.Claim.Namespace, m.record.To.Claim.Name = to.Namespace, to.Name
+	}
+	switch namespace := m.record.To.Claim.Namespace; {
+	case m.namespace(namespace) != nil:
+	case namespace != wanted.Claim.Namespace:
+		return cmp.Or(m.err, fmt.Errorf("there is no namespace %q: create it first", namespace))
+	default:
+		m.warn("namespace %q is created anew, with none of its labels, quotas or roles", namespace)
+	}
+	return m.begin(m.checkDestination(m.pv), func(*corev1.PersistentVolume) {})
+}
+
+// UndeleteAll brings back every deleted claim of a namespace. One that cannot be does not stop the others.
+func UndeleteAll(ctx context.Context, o Options, namespace string) error {
+	if err := o.API.Read(ctx, state.Live{}, state.Ref{Kind: state.Volume}, state.Ref{Kind: state.Claim, Namespace: o.Own}); err != nil {
+		return err
+	}
+	var wanted []string
+	for _, d := range holding.List(o.API.Cluster, o.Own, namespace, "") {
+		wanted = append(wanted, d.Claim.Name)
+	}
+	for _, pv := range o.API.Volumes.List() {
+		if r, _ := moving.Of(pv); r != nil && r.Kind == moving.Undelete && r.From.Claim.Namespace == namespace {
+			wanted = append(wanted, r.From.Claim.Name)
+		}
+	}
+	if len(wanted) == 0 {
+		return fmt.Errorf("no deleted claim of namespace %q is kept", namespace)
+	}
+	var failures []error
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(wanted))) {
+		if err := Undelete(ctx, o, Deleted{Claim: types.NamespacedName{Namespace: namespace, Name: name}}, types.NamespacedName{}); err != nil {
+			if failures = append(failures, fmt.Errorf("pvc/%s: %w", name, err)); ctx.Err() != nil {
+				break
+			}
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// Purge ends a deleted claim's window now.
+func Purge(ctx context.Context, o Options, wanted Deleted) error {
+	m, err := newMover(ctx, o)
+	if err != nil {
+		return err
+	}
+	deleted, err := m.find(wanted)
+	if err != nil {
+		return err
+	}
+	pv, paused := m.API.Volumes.Get("", deleted.Holding.Spec.VolumeName), pause.Of(m.API.ConfigMaps.Get(m.Own, pause.ConfigMapName))
+	fate := fmt.Sprintf("volume %q of deleted claim %q goes as its policy, %s, says", pv.Name, wanted.Claim, pv.Spec.PersistentVolumeReclaimPolicy)
+	switch {
+	case pv.Annotations[moving.AnnMove] != "":
+		return fmt.Errorf("claim %q is being brought back. Nothing was changed", wanted.Claim)
+	case paused.Holds(time.Now()):
+		return fmt.Errorf("destructive steps are paused %s. Nothing was changed", paused.End())
+	case o.DryRun:
+		m.say("Without --dry-run, %s.", fate)
+		return nil
+	}
+	// Only the UID guards it: a binder may still be writing the holding claim's status.
+	if err := m.client.Delete(ctx, deleted.Holding.DeepCopy(), client.Preconditions{UID: &deleted.Holding.UID}); err != nil {
+		return err
+	}
+	m.say("The window has ended: %s.", fate)
+	return nil
+}

@@ -1,0 +1,130 @@
+// Package holding is the stored form of a deleted claim: a holding claim in Moorage's namespace, which keeps its volume.
+package holding
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	// Finalizer is the finalizer that keeps a deleted claim until a holding claim has its volume.
+	Finalizer = volume.Prefix + "undelete"
+	// AnnWindow, on a StorageClass, overrides --undelete-window. With 0, its claims are not kept.
+	AnnWindow = volume.Prefix + "undelete-window"
+	// annRecord, on a holding claim, has the deleted claim and its window.
+	annRecord = volume.Prefix + "deleted-claim"
+	// annPeers, on a holding claim, is how many protected claims the namespace had at the deletion.
+	annPeers = volume.Prefix + "claims-at-deletion"
+
+	version = 1
+)
+
+// Record is what a holding claim says of the deleted one.
+type Record struct {
+	Version int               `json:"version"`
+	Claim   volume.SavedClaim `json:"claim"`
+	UID     types.UID         `json:"uid"`
+	// Window is stored, so that no change of a setting cuts short what an event has promised.
+	Window metav1.Duration `json:"window"`
+}
+
+// Deleted is a deleted claim, and its holding claim.
+type Deleted struct {
+	Record
+	Holding *corev1.PersistentVolumeClaim
+}
+
+// Name is that of the holding claim for a claim's UID.
+func Name(uid types.UID) string { return "deleted-" + string(uid) }
+
+// New returns the holding claim for a claim's volume.
+func New(own string, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, window time.Duration, peers int) *corev1.PersistentVolumeClaim {
+	text, _ := json.Marshal(Record{Version: version, Claim: volume.Save(claim), UID: claim.UID, Window: metav1.Duration{Duration: window}}) // Plain data.
+	holding := volume.ClaimFor(pv, own, Name(claim.UID))
+	holding.Labels = map[string]string{volume.LabelDeletedFrom: claim.Namespace}
+	holding.Annotations = map[string]string{annRecord: string(text), annPeers: strconv.Itoa(peers)}
+	return holding
+}
+
+// Is reports whether a claim is a holding claim. Outside Moorage's namespace, anybody can write the label.
+func Is(own string, claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Namespace == own && claim.Labels[volume.LabelDeletedFrom] != ""
+}
+
+// Of reads a holding claim.
+func Of(holding *corev1.PersistentVolumeClaim) (Deleted, error) {
+	d := Deleted{Holding: holding}
+	switch err := json.Unmarshal([]byte(holding.Annotations[annRecord]), &d.Record); {
+	case err != nil:
+		return d, fmt.Errorf("its annotation %s is damaged: %w", annRecord, err)
+	case d.Version != version:
+		return d, fmt.Errorf("its annotation %s has format %d, and this moorage reads format %d", annRecord, d.Version, version)
+	case Name(d.UID) != holding.Name || d.Window.Duration <= 0:
+		return d, errors.New("its annotation " + annRecord + " is another claim's, or has no window")
+	}
+	return d, nil
+}
+
+// Until is the end of the window.
+func (d Deleted) Until() time.Time { return d.Holding.CreationTimestamp.Add(d.Window.Duration) }
+
+// Command brings the claim back. Kubernetes' names need no quoting.
+func (d Deleted) Command() string {
+	return fmt.Sprintf("moorage undelete pvc/%s -n %s", d.Claim.Name, d.Claim.Namespace)
+}
+
+// Keeping returns the holding claims that have a volume of a namespace, or with "" of any, the oldest first.
+func Keeping(c *state.Cluster, own, namespace string) []*corev1.PersistentVolumeClaim {
+	claims := c.ClaimsDeletedFrom(namespace)
+	if namespace == "" {
+		claims = c.ClaimsIn(own)
+	}
+	claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
+		return !Is(own, claim) || claim.DeletionTimestamp != nil || !volume.Paired(claim, c.Volumes.Get("", claim.Spec.VolumeName))
+	})
+	slices.SortStableFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
+	return claims
+}
+
+// List is Keeping, read. With a name, it has only the deleted claims of that name.
+func List(c *state.Cluster, own, namespace, name string) (all []Deleted) {
+	for _, claim := range Keeping(c, own, namespace) {
+		if d, err := Of(claim); err == nil && (name == "" || d.Claim.Name == name) {
+			all = append(all, d)
+		}
+	}
+	return all
+}
+
+// Surplus returns those of a namespace's Keeping that are over the limit. A namespace may always keep as many as it had at
+// once, which its quota allowed, so that deleting it whole loses nothing.
+func Surplus(keeping []*corev1.PersistentVolumeClaim, limit int) []*corev1.PersistentVolumeClaim {
+	for _, claim := range keeping {
+		peers, _ := strconv.Atoi(claim.Annotations[annPeers]) // Zero leaves the limit as it is.
+		limit = max(limit, peers)
+	}
+	return keeping[:max(len(keeping)-limit, 0)]
+}
+
+// Redact takes the deleted claim's own annotations out of a holding claim's record, for a bug report.
+func Redact(holding *corev1.PersistentVolumeClaim) {
+	d, err := Of(holding)
+	if delete(holding.Annotations, annRecord); err == nil {
+		d.Claim.Annotations = nil
+		text, _ := json.Marshal(d.Record) // Plain data.
+		holding.Annotations[annRecord] = string(text)
+	}
+}

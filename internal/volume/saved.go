@@ -1,0 +1,105 @@
+package volume
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+)
+
+// maxSaved bounds a saved claim's labels, and its annotations, in bytes. A record may grow sixfold as JSON, and must fit in
+// the 256 KiB that an object has for annotations.
+const maxSaved = 8 << 10
+
+// SavedClaim is what it takes to create a claim again. Its JSON form is permanent.
+type SavedClaim struct {
+	Namespace   string                              `json:"namespace"`
+	Name        string                              `json:"name"`
+	Labels      map[string]string                   `json:"labels,omitempty"`
+	Annotations map[string]string                   `json:"annotations,omitempty"`
+	AccessModes []corev1.PersistentVolumeAccessMode `json:"accessModes"`
+	// Class is nil where the claim is to have its volume's.
+	Class   *string             `json:"class,omitempty"`
+	Request corev1.ResourceList `json:"request"`
+}
+
+// controllersKeys begin the annotations with which a new claim would pass for bound, or for half made.
+var controllersKeys = []string{"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "kubectl.kubernetes.io/", Prefix}
+
+// Save leaves out owners and finalizers, with which the new claim would be collected or kept, and the data source.
+func Save(claim *corev1.PersistentVolumeClaim) SavedClaim {
+	return SavedClaim{
+		Namespace: claim.Namespace, Name: claim.Name, Labels: smallest(claim.Labels), Annotations: smallest(claim.Annotations),
+		AccessModes: slices.Compact(slices.Sorted(slices.Values(claim.Spec.AccessModes))), Class: new(ClassOf(claim)),
+		Request: corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()},
+	}
+}
+
+// smallest returns the user's own entries, or as many of them as fit.
+func smallest(all map[string]string) map[string]string {
+	size := func(key string) int { return len(key) + len(all[key]) }
+	keys := slices.Sorted(maps.Keys(all))
+	slices.SortStableFunc(keys, func(a, b string) int { return size(a) - size(b) })
+	kept, room := map[string]string{}, maxSaved
+	for _, key := range keys {
+		if size(key) <= room && !slices.ContainsFunc(controllersKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			kept[key], room = all[key], room-size(key)
+		}
+	}
+	return kept
+}
+
+// Key names the claim.
+func (s SavedClaim) Key() types.NamespacedName {
+	return types.NamespacedName{Namespace: s.Namespace, Name: s.Name}
+}
+
+// For returns the claim, made to bind to this PV and no other. A resize or a change of attributes that was never carried
+// out is left out, as the two would not bind with it.
+func (s SavedClaim) For(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
+	claim := ClaimFor(pv, s.Namespace, s.Name)
+	claim.Labels, claim.Annotations = maps.Clone(s.Labels), maps.Clone(s.Annotations)
+	if s.Class != nil {
+		claim.Spec.StorageClassName = s.Class
+	}
+	if !slices.ContainsFunc(s.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Spec.AccessModes, mode) }) && len(s.AccessModes) > 0 {
+		claim.Spec.AccessModes = s.AccessModes
+	}
+	if size := s.Request.Storage(); size.Sign() > 0 && size.Cmp(*pv.Spec.Capacity.Storage()) < 0 {
+		claim.Spec.Resources.Requests = s.Request
+	}
+	return claim
+}
+
+// ClaimFor returns a claim that names a PV, and asks for all that it has.
+func ClaimFor(pv *corev1.PersistentVolume, namespace, name string) *corev1.PersistentVolumeClaim {
+	return &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			VolumeName: pv.Name, StorageClassName: new(storagehelpers.GetPersistentVolumeClass(pv)), AccessModes: pv.Spec.AccessModes,
+			VolumeMode: pv.Spec.VolumeMode, VolumeAttributesClassName: pv.Spec.VolumeAttributesClassName,
+			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *pv.Spec.Capacity.Storage()}},
+		},
+	}
+}
+
+// PointAt has a PV's claimRef name a claim, or with no UID reserves it for that name.
+func PointAt(pv *corev1.PersistentVolume, claim metav1.Object) {
+	pv.Spec.ClaimRef = ClaimRef(claim.GetNamespace(), claim.GetName(), claim.GetUID())
+	// With this annotation, a binder whose claim took another volume would offer the data to anybody.
+	delete(pv.Annotations, storagehelpers.AnnBoundByController)
+}
+
+// The finalizers that Kubernetes and the sidecars put on a claim while something reads its volume.
+const (
+	ClaimProtection    = "kubernetes.io/pvc-protection"
+	SnapshotProtection = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
+	CloneProtection    = "provisioner.storage.kubernetes.io/cloning-protection"
+)
+
+// LabelDeletedFrom is on each holding claim, and has the namespace of the deleted claim whose volume it keeps.
+const LabelDeletedFrom = Prefix + "deleted-from"

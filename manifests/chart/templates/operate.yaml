@@ -1,0 +1,29 @@
+{{- /* What moorage undelete, purge, move, adopt, pause and resume need. Whoever can change a PV can reach its data. */ -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "moorage.metadata" (dict "root" . "name" "moorage-operate" "namespace" "-") }}
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, create, delete]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, patch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "moorage.metadata" (dict "root" . "name" "moorage-operate") }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [moorage-pause], verbs: [update, delete]}
+{{- with .Values.operators }}
+{{ include "moorage.grant" (dict "root" $ "to" . "name" "moorage-operate" "namespace" "-") }}
+{{ include "moorage.grant" (dict "root" $ "to" . "name" "moorage-operate" "namespace" $.Release.Namespace) }}
+{{- end }}

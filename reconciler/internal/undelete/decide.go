@@ -1,0 +1,147 @@
+package undelete
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"moorage.dev/moorage/internal/holding"
+	"moorage.dev/moorage/internal/moving"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// readers are the finalizers of whatever still needs the claim to have its volume.
+var readers = []string{volume.ClaimProtection, volume.SnapshotProtection, volume.CloneProtection, moving.Finalizer}
+
+func decide(s snapshot, now time.Time) reconcile.Step {
+	switch {
+	case protected(s.claim) && s.claim.DeletionTimestamp != nil:
+		return s.handOver()
+	case s.deleted.Holding != nil:
+		return s.keep(now)
+	case s.claim == nil || s.claim.DeletionTimestamp != nil:
+		return reconcile.Done(reason.Settled.Withf("claim %q is not kept", s.key))
+	default:
+		return s.protect()
+	}
+}
+
+// protect has the finalizer on exactly those claims whose deletion would erase a volume.
+func (s snapshot) protect() reconcile.Step {
+	switch wanted := s.protects && s.window > 0; {
+	case wanted && !protected(s.claim):
+		step := reconcile.Patch(s.claim, reason.FinalizerUpdated.Withf("claim %q can be undeleted for %s", s.key, s.window), func(claim *corev1.PersistentVolumeClaim) {
+			controllerutil.AddFinalizer(claim, holding.Finalizer)
+		})
+		if s.badWindow == nil {
+			return step
+		}
+		return step.WithEvents(reconcile.Event{On: s.claim, Why: reason.UndeleteMisconfigured.Withf(
+			"annotation %s of class %q is ignored, and the window is %s: %v", holding.AnnWindow, s.class.Name, s.window, s.badWindow)})
+	case !wanted && protected(s.claim):
+		// The write is guarded by the claim alone, and a cached PV may be from before its binding.
+		if read, unread := s.read(s.volumeRef()); unread && s.protects {
+			return read
+		}
+		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q is not to be kept when it is deleted", s.key))
+	default:
+		return reconcile.Done(reason.Settled.Withf("claim %q has the finalizers that it needs", s.key))
+	}
+}
+
+// handOver gives a deleted claim's volume to a holding claim, and only then lets the claim go (P11). The policy never changes:
+// with Retain, deleting the PV would leak the disk.
+func (s snapshot) handOver() reconcile.Step {
+	held := s.deleted.Holding
+	if !s.keeps {
+		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q is not kept, as the duty undelete is off", s.key))
+	}
+	if s.window > 0 && (s.inUse || slices.ContainsFunc(s.claim.Finalizers, func(f string) bool { return slices.Contains(readers, f) })) {
+		return reconcile.Wait(reason.Settled.Withf("claim %q is still in use", s.key))
+	}
+	if read, unread := s.read(s.volumeRef()); unread {
+		return read
+	}
+	switch {
+	case volume.Paired(held, s.pv):
+		return s.removeFinalizer(reason.FinalizerUpdated.Withf("holding claim %q has the volume of claim %q", held.Name, s.key))
+	case s.window == 0:
+		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q has no volume that is to be kept", s.key))
+	case held == nil:
+		return reconcile.Create(holding.New(s.own, s.claim, s.pv, s.window, s.peers), reason.Settled.Withf("keeping the volume of claim %q", s.key)).
+			WithEvents(reconcile.Event{On: s.claim, Why: reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept", s.name, s.pv.Name)})
+	case held.DeletionTimestamp != nil:
+		return reconcile.Wait(reason.Retrying.Withf("holding claim %s/%s is being deleted, and is then made again", s.own, held.Name)).WithEvent(s.claim)
+	}
+	if read, unread := s.read(s.volumeRef(), state.RefOf(held)); unread {
+		return read // A PV that names a claim which has gone is deleted.
+	}
+	why := reason.DataKept.Withf("claim %q was deleted, and its data is kept until %s. To bring it back: %s", s.name, s.until(), s.deleted.Command())
+	return reconcile.Patch(s.pv, why, func(pv *corev1.PersistentVolume) { volume.PointAt(pv, held) }).WithEvent(s.claim, s.pv)
+}
+
+// keep lets a holding claim live until the end of its window. The volume's own deleter does the rest.
+func (s snapshot) keep(now time.Time) reconcile.Step {
+	held := s.deleted.Holding
+	switch {
+	case held.DeletionTimestamp != nil:
+		return reconcile.Done(reason.Settled.Withf("holding claim %q is being deleted", held.Name))
+	case !volume.Paired(held, s.pv):
+		// The claim is read first: while it has the finalizer, the PV may be about to name the holding claim.
+		if read, unread := s.read(state.Ref{Kind: state.Claim, Namespace: s.namespace, Name: s.name}, s.volumeRef()); unread {
+			return read
+		}
+		return reconcile.Delete(held, reason.Settled.Withf("holding claim %q has no volume", held.Name))
+	case s.damaged != nil:
+		return reconcile.Wait(reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q until you delete it, because %v", held.Name, s.pv.Name, s.damaged)).WithEvent(held)
+	case metav1.HasAnnotation(s.pv.ObjectMeta, moving.AnnMove):
+		return reconcile.Wait(reason.Moving.Withf("claim %q is being brought back", s.key))
+	case !now.Before(s.deleted.Until()):
+		why := reason.WindowEnded.Withf("the window of deleted claim %q has ended, so volume %q goes as its policy says", s.key, s.pv.Name)
+		return s.endWindow(why, s.volumeRef())
+	case s.surplus:
+		why := reason.KeptTooMany.Withf("namespace %q has more deleted claims than --undelete-limit allows, so volume %q of the oldest, %q, goes now", s.namespace, s.pv.Name, s.name)
+		return s.endWindow(why, state.Ref{Kind: state.Claim, Namespace: s.own}, s.volumeRef())
+	}
+	step := reconcile.WaitUntil(s.deleted.Until(), reason.DataKept.Withf("the data of claim %q is kept until %s", s.key, s.until()))
+	if s.successor == nil || s.successor.DeletionTimestamp != nil || s.successor.Spec.VolumeName == s.pv.Name {
+		return step
+	}
+	return step.WithEvents(reconcile.Event{On: s.successor, Why: EarlierData(s.deleted)})
+}
+
+// EarlierData is for a claim that has a deleted one's name.
+func EarlierData(d holding.Deleted) reason.Reason {
+	return reason.EarlierDataKept.Withf("an earlier claim %q was deleted, and this one does not have its data. That is kept until %s. To get it back: %s --replace",
+		d.Claim.Name, d.Until().UTC().Format(time.RFC3339), d.Command())
+}
+
+func (s snapshot) endWindow(why reason.Reason, restsOn ...state.Ref) reconcile.Step {
+	return reconcile.Delete(s.deleted.Holding, why).WithEvent(s.pv).Destructive(reconcile.EndsWindow, restsOn...)
+}
+
+func (s snapshot) until() string { return s.deleted.Until().UTC().Format(time.RFC3339) }
+
+func (s snapshot) volumeRef() state.Ref {
+	return state.Ref{Kind: state.Volume, Name: cmp.Or(s.deleted.Holding, s.claim).Spec.VolumeName}
+}
+
+// read returns the live read of all of these, in this order, unless that has just been made. A ref with no name is left out.
+func (s snapshot) read(refs ...state.Ref) (reconcile.Step, bool) {
+	refs = slices.DeleteFunc(refs, func(ref state.Ref) bool { return ref.Name == "" })
+	return reconcile.Read(refs...), slices.ContainsFunc(refs, func(ref state.Ref) bool {
+		_, read := s.live[ref]
+		return !read
+	})
+}
+
+func (s snapshot) removeFinalizer(why reason.Reason) reconcile.Step {
+	return reconcile.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, holding.Finalizer) })
+}
