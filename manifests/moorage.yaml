@@ -32,6 +32,28 @@ metadata:
   labels:
     app.kubernetes.io/name: moorage
 ---
+# Source: moorage/templates/operate.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-operate
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, create, delete]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, patch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list]}
+---
 # Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -58,12 +80,12 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [moorage]
     verbs: [get, list, watch, update]
+  # With any duties, Moorage clears up after undelete and after a move whose namespace is deleted. Binding, recycling and
+  # provisioning need the same.
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   # Beside mode removes the probe that replace mode left.
   - {apiGroups: [""], resources: [persistentvolumes], resourceNames: [moorage-probe], verbs: [delete]}
-  # bind
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
-  # recycle
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
 ---
 # Source: moorage/templates/view.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -92,6 +114,19 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "moorage
 subjects:
   - {kind: ServiceAccount, name: moorage, namespace: "moorage-system"}
 ---
+# Source: moorage/templates/operate.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage-operate
+  namespace: "moorage-system"
+  labels:
+    app.kubernetes.io/name: moorage
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [moorage-pause], verbs: [update, delete]}
+
+---
 # Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -102,6 +137,8 @@ metadata:
     app.kubernetes.io/name: moorage
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
+  # Holding claims. Those that exist run out even once the duty undelete is off.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage], verbs: [get, update]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
@@ -130,7 +167,7 @@ metadata:
   labels:
     app.kubernetes.io/name: moorage
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims], verbs: [list]}
 ---
 # Source: moorage/templates/view.yaml
 # The events of volumes and nodes are in this namespace.
@@ -262,6 +299,11 @@ spec:
             - --health-probe-bind-address=:8081
             - --mode=beside
             - --duties=bind,recycle
+            - --fence-after=2m
+            - --fence-per-hour=3
+            - --undelete-limit=50
+            - --undelete-window=24h
+            - --node-name=$(MOORAGE_NODE_NAME)
             - "--recycle-delay=0s"
             - "--scrub-image=moorage:latest"
             - "--scrub-namespace=moorage-system"
@@ -269,6 +311,7 @@ spec:
             - --scrub-gid=0
             - --admission=enforce
             - --webhook-bind-address=:9443
+          env: [{"name":"MOORAGE_NODE_NAME","valueFrom":{"fieldRef":{"fieldPath":"spec.nodeName"}}}]
 ---
 # Source: moorage/templates/flowschema.yaml
 apiVersion: flowcontrol.apiserver.k8s.io/v1

@@ -1,4 +1,4 @@
-# The three checks of docs/proof.md.
+# The three checks of docs/contributing/proof.md.
 
 .PHONY: sim mutants rare-seeds chaos
 

@@ -1,4 +1,4 @@
-# Tests against things that this project did not write: see docs/testing-real.md. Each installs what it needs, and fails if it cannot.
+# Tests against things that this project did not write: see docs/contributing/testing-real.md. Each installs what it needs, and fails if it cannot.
 
 REAL_TEST = go test -tags real -count=1 -v -timeout 30m $(TESTFLAGS)
 

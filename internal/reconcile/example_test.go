@@ -19,7 +19,7 @@ func Example() {
 	labelVolumes(context.Background(), reconcile.Env{})
 }
 
-// docs/architecture.md shows all below this line.
+// docs/contributing/architecture.md shows all below this line.
 
 type snapshot struct {
 	pv   *corev1.PersistentVolume

@@ -1,5 +1,5 @@
 #!/bin/sh
-# A Helm post-renderer that takes sidecars out of the stock driver's chart. It needs kubectl. See docs/modes.md.
+# A Helm post-renderer that takes sidecars out of the stock driver's chart. It needs kubectl. See docs/concepts/modes.md.
 # Its arguments are csi-provisioner, csi-attacher or both. With none, it removes both.
 set -eu
 [ $# -gt 0 ] || set -- csi-provisioner csi-attacher

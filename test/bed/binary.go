@@ -64,7 +64,7 @@ func (b *Bed) Command(args ...string) Result {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := process.Run(cmd); cmd.ProcessState == nil || ctx.Err() != nil {
-		b.t.Fatalf("moorage %s: %v\n%s", strings.Join(args, " "), errors.Join(err, ctx.Err()), &stderr)
+		b.t.Fatalf("moorage %s: %v\n%s", strings.Join(args, " "), errors.Join(err, ctx.Err()), stdout.String()+stderr.String())
 	}
 	if report := raceIn(stderr.String()); report != "" {
 		b.t.Errorf("moorage %s: %s", strings.Join(args, " "), report)

@@ -45,9 +45,13 @@ type run struct {
 	// user is judged by the promise watcher like any other client.
 	user     client.Client
 	replicas [2]*bed.Moorage
+	toHang   []*fakenode.Node
 
 	mu     sync.Mutex
 	counts map[string]int
+	// hung has the machines that were made to hang, and pausedSince is zero outside a pause.
+	hung        []string
+	pausedSince time.Time
 }
 
 func TestChaos(t *testing.T) {
@@ -57,7 +61,13 @@ func TestChaos(t *testing.T) {
 			r := start(t, mode == "beside")
 			defer r.report()
 			calm := *cycles / 8
-			r.storm(*cycles-2*calm, r.blows)
+			r.storm(*cycles-2*calm, func() {
+				var running sync.WaitGroup
+				running.Go(r.blows)
+				running.Go(r.hangs)
+				running.Go(r.pauses)
+				running.Wait()
+			})
 
 			// A process that is killed all the time cannot grow, so one leader now stays for two equal rounds.
 			r.storm(calm, func() {})
@@ -77,7 +87,10 @@ func start(t *testing.T, beside bool) *run {
 		cloud = lagging
 	}
 	options := bed.Options{
-		Cloud: cloud, Beside: beside, Proxy: true, Flags: []string{"--leader-elect=true", "--cloud-consistency-window=15s"},
+		Cloud: cloud, Beside: beside, Proxy: true, Flags: []string{
+			"--leader-elect=true", "--cloud-consistency-window=15s",
+			"--duties=bind,recycle,provision,attach,failover,fence,undelete", "--undelete-window=2s", "--fence-after=10s", "--fence-per-hour=100",
+		},
 		Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, Unthrottled: true},
 	}
 	for _, name := range nodeNames {
@@ -91,6 +104,8 @@ func start(t *testing.T, beside bool) *run {
 	r.replicas = [2]*bed.Moorage{r.Moorage, r.Replica()}
 	r.Must(r.replicas[1].Launch())
 	r.furnish()
+	r.toHang = r.addMachinesToHang()
+	r.Cloud.Observe(r.judgeCall)
 	return r
 }
 

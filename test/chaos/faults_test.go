@@ -99,12 +99,12 @@ func (r *run) freeze() {
 func (r *run) leader() (leader *bed.Moorage) {
 	r.await("a leader", func() error {
 		for _, m := range r.replicas {
-			if duties, _ := m.Metric("moorage_duty_active"); duties == 4 {
+			if duties, _ := m.Metric("moorage_duty_active"); duties == 7 {
 				leader = m
 				return nil
 			}
 		}
-		return errors.New("no replica does all four duties")
+		return errors.New("no replica does all seven duties")
 	})
 	return leader
 }

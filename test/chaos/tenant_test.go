@@ -10,6 +10,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,7 +28,9 @@ const (
 )
 
 func (r *run) furnish() {
-	r.Create(r.Class("immediate"), r.DelayedClass("delayed"))
+	kept := r.Class("kept")
+	kept.Annotations = map[string]string{"moorage.dev/undelete-window": "1d"}
+	r.Create(r.Class("immediate"), r.DelayedClass("delayed"), kept)
 	for i := range staticPairs {
 		class := r.Name("static")
 		for _, pv := range []*corev1.PersistentVolume{r.NFSVolume(fmt.Sprint("share", i), "1Gi", class), r.DiskVolume(fmt.Sprint("disk", i), "1Gi", class, bed.ZoneA)} {
@@ -47,7 +51,7 @@ func (r *run) tenant(going context.Context, name string) {
 
 // live takes a claim through its life: its first pod finds it empty and leaves a token, which a second must find.
 func (r *run) live(name string) bool {
-	class := oneOf("immediate", "immediate", "delayed", "delayed", "static")
+	class := oneOf("immediate", "immediate", "delayed", "delayed", "static", "immediate", "delayed", "static", "kept")
 	claim, first := r.Claim(name, "1Gi", r.Name(class)), r.Pod(name+"-first", name)
 	if !r.create(claim) || !r.create(first) || !r.runs(first) {
 		return false
@@ -66,8 +70,42 @@ func (r *run) live(name string) bool {
 	}
 	r.count("tokens found again", 1)
 	r.count("claims of class "+class, 1)
+	if class == "kept" {
+		return r.undeletes(claim, second, pv) && r.gone(first)
+	}
 	order := oneOf([2]client.Object{claim, second}, [2]client.Object{second, claim})
 	return r.delete(order[0]) && r.delete(order[1]) && r.gone(first) && r.gone(second) && r.gone(claim)
+}
+
+// undeletes deletes a claim, brings it back, and has a third pod find the token. It then deletes it for good.
+func (r *run) undeletes(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod, pv *corev1.PersistentVolume) bool {
+	protected := func() bool {
+		return r.await(claim.Name+" to be protected", func() error {
+			if err := r.read(claim); err != nil || slices.Contains(claim.Finalizers, "moorage.dev/undelete") {
+				return err
+			}
+			return errors.New("it has no finalizer")
+		})
+	}
+	// A command that met a restart of the API server may have done its work all the same.
+	command := func(verb string) bool {
+		tried := false
+		return r.await(verb+" of "+claim.Name, func() error {
+			result := r.Command(verb, "pvc/"+claim.Name, "-n", r.Namespace, "--volume", pv.Name)
+			if result.ExitCode == 0 || tried && strings.Contains(result.Stderr, "no deleted claim") {
+				return nil
+			}
+			tried = true
+			return errors.New(result.Stderr)
+		})
+	}
+	token, third := string(claim.UID), r.Pod(claim.Name+"-third", claim.Name)
+	if !protected() || !r.delete(claim) || !r.delete(pod) || !r.gone(pod) || !r.gone(claim) || !command("undelete") ||
+		!r.create(third) || !r.runs(third) || !r.holds(pv, token, token) {
+		return false
+	}
+	r.count("claims undeleted", 1)
+	return protected() && r.delete(third) && r.delete(claim) && r.gone(third) && r.gone(claim) && command("purge")
 }
 
 // holds checks the token on a volume that a pod has mounted, and leaves the next.

@@ -12,7 +12,7 @@ const (
 	e2eBind   = "test/e2e/bind"
 )
 
-// evidence has the guards of docs/safety.md. Each name begins with what the evidence must be.
+// evidence has the guards of docs/concepts/safety.md. Each name begins with what the evidence must be.
 var evidence = []mutant{
 	{"trusted: an event stops replace mode", kcmdetect + "attachdetach.go", "	checked()\n", "	checked()\n" +
 		"go wait.Until(func() {\nc.mu.Lock()\ndefer c.mu.Unlock()\nif c.checks > 0 && !c.done {\nseen(attachDetach)\n}\n}, time.Millisecond, ctx.Done())\n", by{e2eAttach}},

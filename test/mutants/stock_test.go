@@ -5,7 +5,7 @@ const (
 	handOver = "test/stock"
 )
 
-// parity has the guards of docs/stock.md.
+// parity has the guards of docs/concepts/stock.md.
 var parity = []mutant{
 	{"stock: a request lacks a flag that is false", "internal/cloud/ebs/disks.go", "new(spec.MultiAttach)", "optional(spec.MultiAttach)", by{handOver}},
 	{"stock: it is not told of a zone that it would not choose", provision + "stockzone.go", `stock == "" || stock == zone || len(nodes) == 0`, `stock != "?" || len(nodes) == 0`, by{handOver}},

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,7 +30,7 @@ func TestGeneratedTables(t *testing.T) {
 	page(t, "reasons.md", "Reasons",
 		"One reason feeds the log, the event, the metrics of waits and `moorage explain`. Some are only logged.\n\n"+table(reasons(t), "Reason", "Event type", "Meaning"))
 	page(t, "annotations.md", "Annotations and labels",
-		"Moorage also keeps `moorage.dev/slots.DRIVER` on each Node: see [Slots](../attaching.md#slots).\n\n"+table(keys(t), "Key", "Meaning"))
+		"Moorage also keeps `moorage.dev/slots.DRIVER` on each Node: see [Slots](../concepts/attaching.md#slots).\n\n"+table(keys(t), "Key", "Meaning"))
 	page(t, "metrics.md", "Metrics",
 		"`/metrics` also has the Go runtime's, the process's and the API client's. No label holds an object's name.\n\n"+table(metrics(t), "Metric", "Type", "Labels", "Meaning"))
 }
@@ -66,12 +67,27 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
+// anchors returns what a link can name on a page.
+func anchors(text string) (all []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(text, -1) {
+		all = append(all, strings.ReplaceAll(regexp.MustCompile(`[^a-z0-9 _-]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return all
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
-	pages, _ := filepath.Glob(root + "/docs/*.md")
-	for _, path := range append(pages, root+"/README.md") {
-		for _, link := range regexp.MustCompile(`\]\(([^)#:]+)[)#]`).FindAllStringSubmatch(read(t, strings.TrimPrefix(path, root)), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(path), link[1])); err != nil {
+	top, _ := filepath.Glob(root + "/docs/*.md")
+	below, _ := filepath.Glob(root + "/docs/*/*.md")
+	for _, path := range slices.Concat(top, below, []string{root + "/README.md"}) {
+		for _, link := range regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(read(t, strings.TrimPrefix(path, root)), -1) {
+			target := path
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(path), link[1])
+			}
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", path, err)
+			} else if link[2] != "" && !slices.Contains(anchors(read(t, strings.TrimPrefix(target, root))), link[2]) {
+				t.Errorf("%s: %s has no heading #%s", path, target, link[2])
 			}
 		}
 	}
@@ -79,7 +95,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 
 func TestTheExampleControllerIsTheOneThatCompiles(t *testing.T) {
 	_, code, _ := strings.Cut(read(t, "internal/reconcile/example_test.go"), "below this line.\n\n")
-	if code == "" || !strings.Contains(read(t, "docs/architecture.md"), "```go\n"+code+"```") {
-		t.Error("docs/architecture.md does not show the controller of internal/reconcile/example_test.go")
+	if code == "" || !strings.Contains(read(t, "docs/contributing/architecture.md"), "```go\n"+code+"```") {
+		t.Error("docs/contributing/architecture.md does not show the controller of internal/reconcile/example_test.go")
 	}
 }

@@ -43,7 +43,7 @@ func TestAlertsNameRealMetricsAndHaveRunbooks(t *testing.T) {
 	}
 	all := metrics(t)
 	for _, rule := range file.Groups[0].Rules {
-		if checkQuery(t, all, rule.Expr); !strings.Contains(read(t, "docs/monitoring.md"), "| `"+rule.Alert+"` |") {
+		if checkQuery(t, all, rule.Expr); !strings.Contains(read(t, "docs/guides/monitoring.md"), "| `"+rule.Alert+"` |") {
 			t.Errorf("%s has no runbook entry", rule.Alert)
 		}
 	}

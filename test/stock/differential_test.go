@@ -29,7 +29,7 @@ sidecars:
 `,
 }
 
-// difference is a row of the table in docs/stock.md.
+// difference is a row of the table in docs/concepts/stock.md.
 type difference struct {
 	title string
 	// paths are the fields that may differ.
@@ -107,7 +107,7 @@ func compareAll(t *testing.T, orders []order, theirs, own []outcome) {
 		}
 	}
 	t.Logf("of %d cases: %v", len(orders), seen)
-	manual, err := os.ReadFile("../../docs/stock.md")
+	manual, err := os.ReadFile("../../docs/concepts/stock.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -117,7 +117,7 @@ func compareAll(t *testing.T, orders []order, theirs, own []outcome) {
 	}
 	for _, title := range titles {
 		if seen[title] == 0 || !strings.Contains(string(manual), "| "+title+" |") {
-			t.Errorf("the difference %q was seen %d times: it must be real, and in docs/stock.md", title, seen[title])
+			t.Errorf("the difference %q was seen %d times: it must be real, and in docs/concepts/stock.md", title, seen[title])
 		}
 	}
 }

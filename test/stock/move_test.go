@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -65,6 +67,13 @@ func TestUndeleteAndMove(t *testing.T) {
 			}
 			for n := 1; n < undeleteWrites; n++ {
 				cuts[fmt.Sprintf("an undelete is cut after write %d", n)] = func(d database) { d.undeleted(n) }
+			}
+			// Unless all are asked for, the two modes share a sample.
+			names := slices.Sorted(maps.Keys(cuts))
+			for i, name := range names {
+				if os.Getenv("STOCK_CUTS") != "all" && i%5 != len(mode)%5 {
+					delete(cuts, name)
+				}
 			}
 			bed.AtMost(cutsAtOnce, t, shared, newDatabase, cuts)
 		})

@@ -154,7 +154,7 @@ func TestPrometheusScrapesMoorage(t *testing.T) {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
 	b.Must(json.Unmarshal([]byte(readFile(b, "manifests/chart/files/dashboard.json")), &dashboard))
-	queries := regexp.MustCompile("`([^`]*moorage_[^`]*)`").FindAllStringSubmatch(readFile(b, "docs/monitoring.md"), -1)
+	queries := regexp.MustCompile("`([^`]*moorage_[^`]*)`").FindAllStringSubmatch(readFile(b, "docs/guides/monitoring.md"), -1)
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			queries = append(queries, []string{"", strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")})

@@ -189,13 +189,13 @@ func seriesAreMapped(s team) {
 	s.waitRolledOut(set, 1)
 	page, err := s.Cluster.ControllersMetrics(s.T().Context())
 	s.Must(err)
-	found, manual := storageSeries.FindAllStringSubmatch(page, -1), readFile(s.Bed, "docs/monitoring.md")
+	found, manual := storageSeries.FindAllStringSubmatch(page, -1), readFile(s.Bed, "docs/guides/monitoring.md")
 	if len(found) < 5 {
 		s.T().Errorf("the controller manager has only the series %q", found)
 	}
 	for _, series := range found {
 		if !strings.Contains(manual, "`"+series[1]+"`") {
-			s.T().Errorf("docs/monitoring.md does not say what replaces %s", series[1])
+			s.T().Errorf("docs/guides/monitoring.md does not say what replaces %s", series[1])
 		}
 	}
 }

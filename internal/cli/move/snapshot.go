@@ -3,6 +3,7 @@ package move
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -11,6 +12,9 @@ import (
 	"moorage.dev/moorage/internal/facts"
 	"moorage.dev/moorage/internal/moving"
 )
+
+// takenUpWithin is how long a snapshot controller that runs takes to begin with a snapshot.
+const takenUpWithin = time.Minute
 
 func snapshotObject(kind string, key types.NamespacedName) *unstructured.Unstructured {
 	obj := &unstructured.Unstructured{}
@@ -50,9 +54,15 @@ func (m *mover) takeSnapshot(key types.NamespacedName, claim string) step {
 
 // removeSnapshot ends with a snapshot gone, in the cloud too, whatever its class's policy.
 func (m *mover) removeSnapshot(key types.NamespacedName) step {
-	obj, _ := m.snapshot(key)
+	obj, found := m.snapshot(key)
 	if obj == nil {
 		return step{}
+	}
+	// One that is deleted while it is being taken can stay for good, or leave its content behind.
+	taking := found.Status.Content != "" || time.Since(found.CreationTimestamp.Time) < takenUpWithin
+	failed := found.Status.Error.Message != "" && time.Since(found.CreationTimestamp.Time) >= takenUpWithin // An early error is often just a conflict.
+	if taking && !found.Status.Ready && !failed && found.DeletionTimestamp == nil {
+		return wait("for snapshot %q to be ready, to delete it then. If it never is, delete it yourself", key)
 	}
 	// Only a content that was made for this very snapshot has this name.
 	content := snapshotObject("VolumeSnapshotContent", types.NamespacedName{})

@@ -1,4 +1,4 @@
-# A Prometheus rule file. docs/monitoring.md has a runbook entry for each alert.
+# A Prometheus rule file. docs/guides/monitoring.md has a runbook entry for each alert.
 groups:
   - name: moorage
     rules:

@@ -41,7 +41,7 @@ func keyOf(claim *corev1.PersistentVolumeClaim) claimKey {
 	return claimKey{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
 }
 
-// intent is all that must survive a crash while a claim is provisioned. Its JSON form is permanent: docs/provisioning.md.
+// intent is all that must survive a crash while a claim is provisioned. Its JSON form is permanent: docs/concepts/provisioning.md.
 type intent struct {
 	Version int `json:"version"`
 	// Cluster is kube-system's UID and Self the ConfigMap's own, by which a restored copy is known.

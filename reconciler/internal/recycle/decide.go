@@ -12,7 +12,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Decide returns the next step of a volume's recycling. The numbers are those of the steps in docs/recycling.md.
+// Decide returns the next step of a volume's recycling. The numbers are those of the steps in docs/concepts/recycling.md.
 func Decide(s Snapshot, now time.Time) reconcile.Step {
 	switch {
 	case s.damaged != nil:

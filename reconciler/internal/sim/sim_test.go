@@ -1,7 +1,7 @@
 // Package sim_test runs the real duties, in both modes, against a model of all that is around them, on a virtual clock.
 //
 // Only one thing happens at a time: a goroutine of Moorage's runs until it needs the API server or the cloud, and is
-// parked there. A seed picks every delay and every fault, so a history replays exactly. docs/proof.md has the model.
+// parked there. A seed picks every delay and every fault, so a history replays exactly. docs/contributing/proof.md has the model.
 package sim_test
 
 import (

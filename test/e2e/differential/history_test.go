@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// Histories avoid what stock leaves to chance or where Moorage differs on purpose, all of which docs/binding.md lists: no
+// Histories avoid what stock leaves to chance or where Moorage differs on purpose, all of which docs/concepts/binding.md lists: no
 // two volumes have one size, a reserved volume has the fewest access modes, and a name has one reservation at a time.
 
 type modes = []corev1.PersistentVolumeAccessMode

@@ -1,4 +1,4 @@
-// Package install_test does what docs/install.md, docs/modes.md and docs/uninstall.md tell an operator to, with the real
+// Package install_test does what docs/guides/install.md, docs/concepts/modes.md and docs/guides/uninstall.md tell an operator to, with the real
 // helm and kubectl. Fake nodes run no containers, so it starts the binary itself with the flags that the chart gave it.
 package install_test
 

@@ -109,6 +109,11 @@ func (c *realCloud) SetPower(instance string, power fakecloud.Power) {
 	}
 }
 
+func (c *realCloud) shutOff(instance string) bool {
+	server, err := servers.Get(context.Background(), c.nova, instance).Extract()
+	return err == nil && server.Status == "SHUTOFF"
+}
+
 func (c *realCloud) AddSnapshot(disk string) string {
 	snapshot, err := snapshots.Create(context.Background(), c.cinder, snapshots.CreateOpts{VolumeID: disk}).Extract()
 	c.must(err)

@@ -36,6 +36,7 @@ func observe(cloud *realCloud) *observedCloud {
 	c.proxy("127.0.0.1:6774", "127.0.0.1:8774", map[string]fakecloud.Op{
 		"POST /v2.1/servers/{server}/os-volume_attachments":            fakecloud.Attach,
 		"DELETE /v2.1/servers/{server}/os-volume_attachments/{volume}": fakecloud.Detach,
+		"POST /v2.1/servers/{server}/action":                           fakecloud.Stop,
 	})
 	c.proxy("127.0.0.1:6776", "127.0.0.1:8776", map[string]fakecloud.Op{
 		"POST /v3/{project}/volumes":            fakecloud.Create,
@@ -49,7 +50,9 @@ func (c *observedCloud) proxy(address, service string, changes map[string]fakecl
 	mux.Handle("GET /", forward) // A change that is not listed is refused, so none goes unseen.
 	for pattern, op := range changes {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			c.tell(callOf(op, r))
+			if c.tell(callOf(op, r)); op == fakecloud.Stop {
+				c.power.Store(r.PathValue("server"), fakecloud.Stopping)
+			}
 			forward.ServeHTTP(w, r)
 		})
 	}
@@ -107,6 +110,10 @@ func (c *observedCloud) SetPower(instance string, power fakecloud.Power) {
 
 func (c *observedCloud) Power(instance string) fakecloud.Power {
 	power, _ := c.power.LoadOrStore(instance, fakecloud.Running)
+	if power == fakecloud.Stopping && c.shutOff(instance) {
+		c.power.Store(instance, fakecloud.Stopped)
+		return fakecloud.Stopped
+	}
 	return power.(fakecloud.Power)
 }
 

@@ -4,6 +4,7 @@ package openstack
 
 import (
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -19,13 +20,14 @@ import (
 func TestProduct(t *testing.T) {
 	shared := bed.Start(t, bed.Options{Cloud: observe(connect(t)), Nodes: []fakenode.Spec{
 		{Name: "a1", Zone: "az1"}, {Name: "a2", Zone: "az1"}, {Name: "b1", Zone: "az2"},
-	}})
+	}, Flags: []string{"--duties=bind,recycle,provision,attach,failover,fence", "--fence-after=20s"}})
 	shared.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver()})
 
 	for name, play := range map[string]func(founding.Stage){
 		"StartsOnFirstTry":             func(s founding.Stage) { founding.FirstStart(s, 5) },
 		"NextPodDuringDetach":          nextPodDuringDetach,
 		"DiskLivesAndDiesWithItsClaim": diskLivesWithItsClaim,
+		"HungMachineIsFenced":          hungMachineIsFenced,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -78,4 +80,21 @@ func diskLivesWithItsClaim(s founding.Stage) {
 	s.Delete(claim, pod)
 	s.WaitGone(pv)
 	s.WaitDisk(disk.ID, "")
+}
+
+// hungMachineIsFenced adopts a disk too. Its node takes no other test's pod.
+func hungMachineIsFenced(s founding.Stage) {
+	hung := s.AddNode(fakenode.Spec{Name: "hung", Zone: "az1", Taints: []corev1.Taint{{Key: "example.com/hangs", Effect: corev1.TaintEffectNoSchedule}}})
+	disk := s.Cloud.AddDisk("az1", 1, nil)
+	s.Expect(0, []string{"adopt", disk, "--to", s.Namespace + "/data"})
+	first := s.PodOn(hung.Name, "first", "data")
+	s.Create(first)
+	s.WaitRunning(first)
+	s.Must(hung.MarkUnreachable(s.T().Context(), time.Minute))
+	s.WaitGone(first)
+	next := s.PodOn("a1", "next", "data")
+	s.Create(next)
+	if s.WaitRunning(next); s.Cloud.Power(hung.Instance) != fakecloud.Stopped {
+		s.T().Errorf("the disk has moved, and the server is %s", s.Cloud.Power(hung.Instance))
+	}
 }

@@ -1,4 +1,4 @@
-# ../../remove-csi-provisioner.yaml as a Kustomize component. See docs/modes.md.
+# ../../remove-csi-provisioner.yaml as a Kustomize component. See docs/concepts/modes.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

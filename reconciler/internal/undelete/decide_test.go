@@ -1,0 +1,103 @@
+package undelete
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/holding"
+	"moorage.dev/moorage/internal/moving"
+	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const own = "moorage-system"
+
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// world has a deleted claim whose holding claim has just been made. Any of the three may be set to nil.
+type world struct {
+	claim, held *corev1.PersistentVolumeClaim
+	pv          *corev1.PersistentVolume
+	pods        []*corev1.Pod
+	// cached says that nothing has been read live.
+	cached bool
+}
+
+func (w *world) handedOver() {
+	w.claim, w.pv.Spec.ClaimRef = nil, volume.ClaimRef(own, w.held.Name, w.held.UID)
+}
+
+func decided(change func(*world)) reconcile.Step {
+	w := world{pv: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: corev1.PersistentVolumeSpec{
+		ClaimRef: volume.ClaimRef("shop", "data", "uid"), PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		Capacity: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
+	}}}
+	w.claim = volume.ClaimFor(w.pv, "shop", "data")
+	w.claim.UID, w.claim.DeletionTimestamp, w.claim.Finalizers = "uid", new(metav1.NewTime(now)), []string{holding.Finalizer}
+	w.held = holding.New(own, w.claim, w.pv, time.Hour, 1)
+	w.held.UID, w.held.CreationTimestamp = "held", metav1.NewTime(now)
+	change(&w)
+
+	c, live := state.New(w.pv), state.Live{}
+	for _, claim := range []*corev1.PersistentVolumeClaim{w.claim, w.held} {
+		if claim != nil {
+			c.Put(claim)
+		}
+	}
+	for _, pod := range w.pods {
+		c.Put(pod)
+	}
+	if !w.cached {
+		live = state.Live{{Kind: state.Volume, Name: "pv"}: "", {Kind: state.Claim, Namespace: "shop", Name: "data"}: "", {Kind: state.Claim, Namespace: own, Name: "deleted-uid"}: ""}
+	}
+	return decide(gather(c, config.Defaults(own), policy{true, true}, key{"shop", "data", "uid"}, reconcile.Pass{Live: live}), now)
+}
+
+func TestDecide(t *testing.T) {
+	const (
+		letGo   = "patch PersistentVolumeClaim shop/data"
+		unheld  = "delete PersistentVolumeClaim moorage-system/deleted-uid"
+		earlier = -2 * time.Hour
+	)
+	user := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app"}, Spec: corev1.PodSpec{NodeName: "n1", Volumes: []corev1.Volume{
+		{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}},
+	}}}
+	for name, test := range map[string]struct {
+		change func(*world)
+		want   string
+		harm   reconcile.Harm
+	}{
+		"the holding claim comes first":       {func(w *world) { w.held = nil }, "create PersistentVolumeClaim moorage-system/deleted-uid", ""},
+		"then the volume":                     {func(*world) {}, "patch PersistentVolume pv", ""},
+		"and the finalizer goes last":         {func(w *world) { w.pv.Spec.ClaimRef = volume.ClaimRef(own, w.held.Name, "held") }, letGo, ""},
+		"a cached volume is no proof":         {func(w *world) { w.cached, w.pv.Spec.ClaimRef = true, nil }, "read", ""},
+		"a protected claim keeps its volume":  {func(w *world) { w.claim.Finalizers = append(w.claim.Finalizers, volume.ClaimProtection) }, "wait", ""},
+		"so does one that is being cloned":    {func(w *world) { w.claim.Finalizers = append(w.claim.Finalizers, volume.CloneProtection) }, "wait", ""},
+		"and one whose protection was forced": {func(w *world) { w.pods = append(w.pods, user) }, "wait", ""},
+		"another's volume is not taken":       {func(w *world) { w.held, w.pv.Spec.ClaimRef.UID = nil, "victim" }, letGo, ""},
+		"nor one that is retained":            {func(w *world) { w.held, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, "Retain" }, letGo, ""},
+		"no volume goes to a dying claim":     {func(w *world) { w.held.DeletionTimestamp = new(metav1.NewTime(now)) }, "wait", ""},
+		"the window is open":                  {(*world).handedOver, "wait", ""},
+		"the window has ended":                {func(w *world) { w.handedOver(); w.held.CreationTimestamp.Time = now.Add(earlier) }, unheld, reconcile.EndsWindow},
+		"but not during an undelete": {func(w *world) {
+			w.handedOver()
+			w.held.CreationTimestamp.Time, w.pv.Annotations = now.Add(earlier), map[string]string{moving.AnnMove: "{}"}
+		}, "wait", ""},
+		"an empty holding claim goes":       {func(w *world) { w.claim = nil }, unheld, ""},
+		"once that has been confirmed live": {func(w *world) { w.claim, w.cached = nil, true }, "read", ""},
+		"a damaged record ends no window": {func(w *world) {
+			w.handedOver()
+			w.held.CreationTimestamp.Time, w.held.Annotations = now.Add(earlier), nil
+		}, "wait", ""},
+	} {
+		if step := decided(test.change); step.String() != test.want || step.Harm != test.harm {
+			t.Errorf("%s: got %s (%q): %s; want %s", name, step, step.Harm, step.Why.Message, test.want)
+		}
+	}
+}

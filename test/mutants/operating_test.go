@@ -1,0 +1,29 @@
+package mutants_test
+
+const (
+	undelete   = "reconciler/internal/undelete/"
+	fence      = "reconciler/internal/fence/"
+	move       = "internal/cli/move/"
+	undeleting = "test/e2e/undelete"
+)
+
+// operating has the guards of undelete, move, fence and pause.
+var operating = []mutant{
+	{"P11 the finalizer goes before the volume is held", undelete + "decide.go", "case volume.Paired(held, s.pv):\n\t\treturn s.removeFinalizer", "case held != nil:\n\t\treturn s.removeFinalizer", by{undelete, sim}},
+	{"P11 the window ends at once", undelete + "decide.go", "case !now.Before(s.deleted.Until()):", "case true:", by{undelete, sim}},
+	{"P11 a cached volume empties a holding claim", undelete + "decide.go", "Name: s.name}, s.volumeRef()); unread {", "Name: s.name}, s.volumeRef()); unread && false {", by{undelete}},
+	{"P11 a volume is taken from a claim in use", undelete + "decide.go", "if s.window > 0 && (s.inUse", "if false && (s.inUse", by{undelete, sim}},
+	{"P11 a claim keeps a volume that it only names", undelete + "gather.go", "!volume.Paired(s.claim, s.pv) ||", "s.claim == nil || s.pv == nil ||", by{undelete, sim}},
+	{"P11 a tenant's claim passes for a holding claim", "internal/holding/holding.go", `claim.Namespace == own && claim.Labels`, `claim.Labels`, by{undeleting}},
+	{"P12 a machine is stopped at the first missed heartbeat", fence + "decide.go", "m.since.Add(s.settings.Fence.After)", "m.since", by{fence}},
+	{"P12 silence is not counted", "reconciler/internal/failover/heartbeat.go", "reconcile.Latest(h.Last, h.watchedSince)", "reconcile.Latest(h.Last, h.watchedSince).Add(-time.Minute / 2)", by{sim}},
+	{"P12 a machine is stopped while the others are silent", fence + "gather.go", "renewing := g.heartbeats.Of(other.Name).Renewing()", "renewing := true", by{"test/e2e/failover"}},
+	{"P12 a machine is stopped without the duty", fence + "decide.go", "case !s.settings.Does(config.Fence):", "case false:", by{fence, sim}},
+	{"P12 an intent authorises a stop", fence + "decide.go", "check.Began.Before(s.lastChange) || ", "", by{fence}},
+	{"P12 the fleet is stopped one by one", fence + "decide.go", "case last.Stage != over:", "case false:", by{fence}},
+	{"P13 a pause holds nothing", engine + "pause.go", "case found.Holds(time.Now()):", "case false && found.Holds(time.Now()):", by{sim}},
+	{"P13 the cache is proof that there is no pause", engine + "pause.go", "case !confirmed:", "case false && !confirmed:", by{sim}},
+	{"P13 the end of a pause wakes nothing", "reconciler/internal/duty/pause.go", "env.Pause.WakeHeld()", "_ = current", by{sim}},
+	{"move: a displaced volume is not kept", move + "vacate.go", "\t\tretain(pv)\n", "", by{undeleting}},
+	{"move: a reservation outlives its namespace", "reconciler/internal/movecleanup/movecleanup.go", "range s.reserved {", "range s.reserved[:0] {", by{undeleting}},
+}
