@@ -54,7 +54,7 @@ test: tools ## Run unit and end-to-end tests with the race detector (PACKAGES=, 
 	@MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -vet=off -count=1 -p $(JOBS) -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 bench: ## Run every benchmark, on a quiet machine
-	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale explain cloud failover extender filter admission scrub)
+	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale explain deletions isolation cloud failover extender filter admission scrub)
 
 lint: ## Run golangci-lint on all code, tests included
 	@lint="$$($(WHICH) golangci-lint)" && for module in $(MODULES); do \

@@ -11,10 +11,15 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+
+	"moorage.dev/moorage/internal/jsonlimit"
 )
 
 // maxBody has room for 5,000 whole nodes. With nodeCacheCapable the scheduler sends their names, in about 200 kB.
 const maxBody = 64 << 20
+
+// bodyLimits leave room for as many elements as whole nodes have in maxBody. The Pod has limits of its own.
+var bodyLimits = jsonlimit.Limits{Outer: 500_000, OuterDepth: 4, All: 3_000_000, Objects: 1_500_000}
 
 const byteOrderMark = "\uFEFF"
 
@@ -98,6 +103,9 @@ func decoded[A, R any, P request[A]](answer func(context.Context, P) R) answerer
 		body, wrong := readBody(r)
 		if wrong != nil {
 			return none, wrong
+		}
+		if err := jsonlimit.Check(body, bodyLimits); err != nil {
+			return none, &problem{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than any that kube-scheduler sends: %w", err)}
 		}
 		args := P(new(A))
 		if err := json.Unmarshal(body, args); err != nil {

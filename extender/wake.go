@@ -22,9 +22,10 @@ import (
 const annWoken = volume.Prefix + "retry-refusal-of"
 
 const (
-	// Looks at the waiting pods are this far apart, and further by perNode for each node that they cover.
+	// Looks at a namespace's waiting pods are this far apart, and further by perNode for each node that they cover and each
+	// namespace that waits. Together they then take about a tenth of a core, in equal shares.
 	leastPause = 50 * time.Millisecond
-	perNode    = time.Microsecond
+	perNode    = 15 * time.Microsecond
 	// Offers, reservations and failures also end with time alone.
 	longestPause = 5 * time.Second
 )
@@ -41,27 +42,60 @@ type wakeSnapshot struct {
 }
 
 func (e *extender) wakePods(ctx context.Context, env reconcile.Env) {
-	waker := reconcile.New(env, reconcile.Spec[state.Ref, wakeSnapshot]{Name: "wake", Workers: 2, Gather: e.gatherWake, Decide: decideWake})
+	waker := reconcile.New(env, reconcile.Spec[state.Ref, wakeSnapshot]{
+		Name: "wake", Workers: 2, Tenant: state.Ref.Tenant, Gather: e.gatherWake, Decide: decideWake,
+	})
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { waker.Run(ctx) })
+	var paced looks
 	for {
-		pause := leastPause
-		for ref, w := range e.waiting.all() {
+		due, owed := paced.due(e.waiting.all(), time.Now())
+		for _, ref := range due {
 			waker.Wake(ref)
-			pause += time.Duration(len(w.nodes)) * perNode
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(leastPause):
 		case <-ctx.Done():
 		}
 		select {
 		case <-e.waiting.changed:
-		case <-time.After(longestPause):
+			paced.changed = time.Now()
+		case <-time.After(owed):
 		case <-ctx.Done():
 			return
 		}
 	}
+}
+
+// looks paces the looks at each namespace's waiting pods, so that one with many does not delay another's.
+type looks struct {
+	// changed is when an obstacle may last have gone.
+	changed time.Time
+	last    map[string]time.Time
+}
+
+// due returns the pods to look at now, and the time until the next look if nothing changes meanwhile.
+func (l *looks) due(waiting map[state.Ref]*waiter, now time.Time) (refs []state.Ref, next time.Duration) {
+	pods, nodes := map[string][]state.Ref{}, map[string]int{}
+	for ref, w := range waiting {
+		pods[ref.Namespace], nodes[ref.Namespace] = append(pods[ref.Namespace], ref), nodes[ref.Namespace]+len(w.nodes)
+	}
+	before := l.last
+	l.last, next = map[string]time.Time{}, longestPause
+	for namespace := range pods {
+		last, pause := before[namespace], time.Duration(nodes[namespace]*len(pods))*perNode
+		if l.changed.Before(last) {
+			pause = max(pause, longestPause)
+		}
+		if left := pause - now.Sub(last); last.IsZero() || left <= 0 {
+			refs, last = append(refs, pods[namespace]...), now
+		} else {
+			next = min(next, left)
+		}
+		l.last[namespace] = last
+	}
+	return refs, next
 }
 
 func (e *extender) gatherWake(ref state.Ref, pass reconcile.Pass) wakeSnapshot {

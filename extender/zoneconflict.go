@@ -21,7 +21,9 @@ type zoneConflictSnapshot struct {
 // reportZoneConflicts names the claims and zones on such pods (P9). No filter ever sees them: the scheduler's own plugins refuse
 // them first, with a message that names neither. The webhook does not either, if the claims were bound after they came.
 func (e *extender) reportZoneConflicts(ctx context.Context, env reconcile.Env) {
-	controller := reconcile.New(env, reconcile.Spec[state.Ref, zoneConflictSnapshot]{Name: "split-pods", Workers: 1, Gather: e.gatherZoneConflict, Decide: decideZoneConflict})
+	controller := reconcile.New(env, reconcile.Spec[state.Ref, zoneConflictSnapshot]{
+		Name: "split-pods", Workers: 1, Tenant: state.Ref.Tenant, Gather: e.gatherZoneConflict, Decide: decideZoneConflict,
+	})
 	wake := func(pod *corev1.Pod) {
 		if pod.Spec.NodeName == "" && len(pod.Spec.Volumes) > 0 {
 			controller.Wake(state.RefOf(pod))

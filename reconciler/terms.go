@@ -94,6 +94,10 @@ func (t terms) holding(ctx context.Context, env duty.Env, namespace, name string
 // caughtUp runs a duty once the cache has the final writes of the Lease's last holder.
 func caughtUp(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
+		if lease.Inherited(ctx) {
+			run(ctx, env)
+			return
+		}
 		err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 			err := env.API.CatchUp(ctx)
 			if err != nil && ctx.Err() == nil {

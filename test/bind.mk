@@ -5,7 +5,7 @@ test-differential: tools ## Play random histories against stock's binder and Moo
 
 BENCH_RECONCILER = MOORAGE_BIN="$(CURDIR)/bin/moorage" go test ./test/bench/reconciler -run '^$$' -benchtime 1x -timeout 1h
 
-.PHONY: bench-latency bench-backlog bench-scale bench-explain
+.PHONY: bench-latency bench-backlog bench-scale bench-explain bench-deletions bench-isolation
 
 bench-latency: build tools ## Time a waiting claim and an attach, beside stock
 	$(BENCH_RECONCILER) -bench 'WaitingClaim|Attach'
@@ -18,3 +18,9 @@ bench-scale: build tools ## Measure memory, idle time and a restart on a large c
 
 bench-explain: build tools ## Time moorage explain for one pod of the large cluster, beside kubectl get pods -A (NODES=1000)
 	$(BENCH_RECONCILER) -bench Explain -nodes $(or $(NODES),1000)
+
+bench-deletions: build tools ## Compare the cost of a deletion among 2,000 with that among 200, on the large cluster (NODES=1000)
+	$(BENCH_RECONCILER) -bench Deletions -nodes $(or $(NODES),1000)
+
+bench-isolation: build tools ## Time one tenant's bind and attach while another makes the largest objects, and floods (FLOOD=5000)
+	$(BENCH_RECONCILER) -bench 'Isolation|Memory|RefusedPods' -flood $(or $(FLOOD),5000)

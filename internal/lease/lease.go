@@ -2,6 +2,7 @@
 package lease
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"moorage.dev/moorage/internal/follow"
 )
 
 // The stock sidecars' timings.
@@ -49,18 +52,16 @@ func (l Lease) term(ctx context.Context, work func(context.Context)) error {
 		LeaseMeta:  metav1.ObjectMeta{Namespace: l.Namespace, Name: l.Name},
 		Client:     l.Client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: l.Identity},
-	}}
+	}, beaten: follow.NewTrigger()}
+	if lock.waitUntilFree(ctx, l.HeldByOther); ctx.Err() != nil {
+		return nil
+	}
 	won := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Name: l.Name, Lock: lock, LeaseDuration: duration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(held context.Context) { won <- held },
 			OnStoppedLeading: func() {},
-			OnNewLeader: func(identity string) {
-				if identity != l.Identity && identity != "" {
-					l.HeldByOther(identity)
-				}
-			},
 		},
 	})
 	if err != nil {
@@ -79,6 +80,7 @@ func (l Lease) term(ctx context.Context, work func(context.Context)) error {
 		lock.lost.Store(&lost)
 		work(term)
 		end(nil)
+	case <-lock.beaten:
 	case <-ctx.Done():
 	}
 	stop()
@@ -133,6 +135,11 @@ type timedLock struct {
 	resourcelock.Interface
 	renewed atomic.Pointer[time.Time]
 	lost    atomic.Pointer[func()]
+	// over is a record whose holder can no longer act, and predecessor that holder, once the Lease has been taken from it.
+	over        []byte
+	predecessor atomic.Pointer[string]
+	// beaten tells that another was first to take the Lease.
+	beaten follow.Trigger
 }
 
 // Get ends the term at once on seeing another holder. The elector alone would go on until its renewals time out.
@@ -140,6 +147,17 @@ func (t *timedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord
 	record, raw, err := t.Interface.Get(ctx)
 	if end := t.lost.Load(); end != nil && err == nil && record.HolderIdentity != t.Identity() {
 		(*end)()
+	}
+	if t.renewed.Load() == nil {
+		t.predecessor.Store(nil)
+		if err == nil && bytes.Equal(raw, t.over) {
+			// The elector would count the Lease's duration afresh. Its write is still guarded by this read's resourceVersion.
+			t.predecessor.Store(new(record.HolderIdentity))
+			record.HolderIdentity = ""
+		}
+		if err == nil && record.HolderIdentity != "" && record.HolderIdentity != t.Identity() {
+			t.beaten.Fire()
+		}
 	}
 	return record, raw, err
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -37,6 +38,8 @@ type Env struct {
 type Spec[K comparable, S any] struct {
 	Name    string
 	Workers int
+	// Tenant, if set, names the namespace that a key is worked on for. Namespaces then take turns.
+	Tenant func(K) string
 	// CallsLeaveWorker gives each call a goroutine of its own, so that slow machines or zones hold up no other key.
 	// Without it, Workers also bounds the calls on the wire.
 	CallsLeaveWorker bool
@@ -67,6 +70,8 @@ type Controller[K comparable, S any] struct {
 	exclusive map[string][]K
 	// lastTurn is the latest time given to a throttled call.
 	lastTurn time.Time
+	// sending counts the calls that are on the wire, or in the queue of a rate limit.
+	sending atomic.Int32
 }
 
 // New returns a controller that takes keys at once, and works on them when it is Run.
@@ -75,7 +80,7 @@ func New[K comparable, S any](env Env, spec Spec[K, S]) *Controller[K, S] {
 		env: env, spec: spec, termBegan: time.Now(), waits: &waits[K]{controller: spec.Name, open: map[K]wait{}},
 		records: map[K]*Record{}, retryNow: map[K]bool{}, exclusive: map[string][]K{},
 	}
-	c.queue = newQueue(env.Driver, spec.Name, spec.Workers, c.work)
+	c.queue = newQueue(env.Driver, spec.Name, spec.Workers, spec.Tenant, c.work)
 	return c
 }
 
@@ -191,6 +196,16 @@ func (c *Controller[K, S]) unlock(name string) {
 	for _, key := range waiting {
 		c.Wake(key)
 	}
+}
+
+// crowd is how many calls at once show that they queue.
+const crowd = 4
+
+// Crowded reports whether a further call would have to wait its turn, and make others wait.
+func (c *Controller[K, S]) Crowded() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sending.Load() >= crowd || time.Now().Before(c.lastTurn)
 }
 
 // nextTurn returns when a call that has just been throttled is sent again.

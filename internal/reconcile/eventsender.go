@@ -35,20 +35,26 @@ const (
 type eventSender struct {
 	client     typedcorev1.EventsGetter
 	correlator *record.EventCorrelator
-	queue      queue[types.UID]
+	queue      queue[eventObject]
 	limits     *lru.Cache
 
 	mu      sync.Mutex
-	pending map[types.UID][]*corev1.Event
+	pending map[eventObject][]*corev1.Event
+}
+
+// eventObject is what an event is about.
+type eventObject struct {
+	namespace string
+	uid       types.UID
 }
 
 // NewEvents returns Events that are sent until ctx ends.
 func NewEvents(ctx context.Context, client typedcorev1.EventsGetter) *Events {
 	s := &eventSender{
-		client: client, limits: lru.New(limitedObjects), pending: map[types.UID][]*corev1.Event{},
+		client: client, limits: lru.New(limitedObjects), pending: map[eventObject][]*corev1.Event{},
 		correlator: record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{BurstSize: math.MaxInt32}),
 	}
-	s.queue = newQueue(nil, "", eventWorkers, s.sendNext)
+	s.queue = newQueue(nil, "", eventWorkers, func(on eventObject) string { return on.namespace }, s.sendNext)
 	go s.queue.Run(ctx)
 	return EventsTo(func(event Event) { s.add(ctx, event) })
 }
@@ -72,21 +78,22 @@ func (s *eventSender) add(ctx context.Context, event Event) {
 	if event.Why.Trouble {
 		next.Type = corev1.EventTypeWarning
 	}
+	on := eventObject{ref.Namespace, ref.UID}
 	s.mu.Lock()
-	queued := s.pending[ref.UID]
-	s.pending[ref.UID] = append(queued[max(len(queued)+1-eventBurst, 0):], next)
+	queued := s.pending[on]
+	s.pending[on] = append(queued[max(len(queued)+1-eventBurst, 0):], next)
 	s.mu.Unlock()
-	s.queue.Add(ref.UID)
+	s.queue.Add(on)
 }
 
-func (s *eventSender) sendNext(ctx context.Context, uid types.UID, _ func()) {
-	limit := s.limitOf(uid)
+func (s *eventSender) sendNext(ctx context.Context, on eventObject, _ func()) {
+	limit := s.limitOf(on)
 	if missing := 1 - limit.Tokens(); missing > 0 {
-		s.keepNewest(uid)
-		s.queue.AddAfter(uid, time.Duration(missing*float64(eventEvery))+time.Millisecond)
+		s.keepNewest(on)
+		s.queue.AddAfter(on, time.Duration(missing*float64(eventEvery))+time.Millisecond)
 		return
 	}
-	event := s.oldest(uid)
+	event := s.oldest(on)
 	if event == nil {
 		return
 	}
@@ -96,47 +103,47 @@ func (s *eventSender) sendNext(ctx context.Context, uid types.UID, _ func()) {
 	case refused(err), apierrors.IsNotFound(err): // Its namespace is going, or gone.
 		logr.FromContextOrDiscard(ctx).V(1).Info("an event was refused", "reason", event.Reason, "answer", err.Error())
 	default:
-		s.queue.AddAfter(uid, min(max(time.Since(event.LastTimestamp.Time), Transient.First), Transient.Longest))
+		s.queue.AddAfter(on, min(max(time.Since(event.LastTimestamp.Time), Transient.First), Transient.Longest))
 		return
 	}
-	s.remove(uid, event)
+	s.remove(on, event)
 }
 
-func (s *eventSender) limitOf(uid types.UID) *rate.Limiter {
-	if limit, known := s.limits.Get(uid); known {
+func (s *eventSender) limitOf(on eventObject) *rate.Limiter {
+	if limit, known := s.limits.Get(on); known {
 		return limit.(*rate.Limiter)
 	}
 	limit := rate.NewLimiter(rate.Every(eventEvery), eventBurst)
-	s.limits.Add(uid, limit)
+	s.limits.Add(on, limit)
 	return limit
 }
 
-func (s *eventSender) oldest(uid types.UID) *corev1.Event {
+func (s *eventSender) oldest(on eventObject) *corev1.Event {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if queued := s.pending[uid]; len(queued) > 0 {
+	if queued := s.pending[on]; len(queued) > 0 {
 		return queued[0]
 	}
 	return nil
 }
 
 // keepNewest lets the present cause go out with the object's very next turn.
-func (s *eventSender) keepNewest(uid types.UID) {
+func (s *eventSender) keepNewest(on eventObject) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if queued := s.pending[uid]; len(queued) > 1 {
-		s.pending[uid] = queued[len(queued)-1:]
+	if queued := s.pending[on]; len(queued) > 1 {
+		s.pending[on] = queued[len(queued)-1:]
 	}
 }
 
-func (s *eventSender) remove(uid types.UID, sent *corev1.Event) {
+func (s *eventSender) remove(on eventObject, sent *corev1.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pending[uid] = slices.DeleteFunc(s.pending[uid], func(event *corev1.Event) bool { return event == sent })
-	if len(s.pending[uid]) == 0 {
-		delete(s.pending, uid)
+	s.pending[on] = slices.DeleteFunc(s.pending[on], func(event *corev1.Event) bool { return event == sent })
+	if len(s.pending[on]) == 0 {
+		delete(s.pending, on)
 	} else {
-		s.queue.Add(uid)
+		s.queue.Add(on)
 	}
 }
 

@@ -153,6 +153,8 @@ func (p *pass[K, S]) call(ctx context.Context, step Step) error {
 	}
 	var answer error
 	send := func(ctx context.Context) error {
+		p.sending.Add(1)
+		defer p.sending.Add(-1)
 		answer = p.Record.Send(ctx, Clients{Cloud: p.env.Cloud, API: p.env.API.Client}, step)
 		return nil
 	}

@@ -19,11 +19,16 @@ type queue[K comparable] interface {
 // workFunc makes one pass. After a call of leaveWorker, another goroutine takes its place among the workers.
 type workFunc[K comparable] func(ctx context.Context, key K, leaveWorker func())
 
-func newQueue[K comparable](driver Driver, name string, workers int, work workFunc[K]) queue[K] {
+func newQueue[K comparable](driver Driver, name string, workers int, tenantOf func(K) string, work workFunc[K]) queue[K] {
 	if driver != nil {
 		return &drivenQueue[K]{driver: driver, name: name, workers: workers, work: work}
 	}
-	return &workerQueue[K]{workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Name: name}), workers, work}
+	order := workqueue.DefaultQueue[K]()
+	if tenantOf != nil {
+		order = &fairOrder[K]{tenantOf: tenantOf, keys: map[string][]K{}}
+	}
+	ready := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Name: name, Queue: order})
+	return &workerQueue[K]{workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Name: name, Queue: ready}), workers, work}
 }
 
 // workerQueue is a queue with workers of its own.

@@ -36,6 +36,8 @@ type Await struct {
 	Disk     cloud.DiskID
 	Instance cloud.InstanceID
 	After    time.Time
+	// During lets the reading be put off until an operation is likely to have ended.
+	During poll.During
 }
 
 // Awaiting has the key decided again as soon as one of these readings is there. It is for a step that ends a pass.
@@ -62,7 +64,7 @@ func (c *Controller[K, S]) await(key K, readings []Await) {
 		if wake := func() { c.Wake(key) }; r.Instance != "" {
 			c.env.Poller.Instances.Wake(r.Instance, r.After, wake)
 		} else {
-			c.env.Poller.Disks.Wake(r.Disk, r.After, wake)
+			c.env.Poller.Disks.WakeDuring(r.Disk, r.During, r.After, wake)
 		}
 	}
 }

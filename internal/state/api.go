@@ -12,6 +12,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/shared"
 )
 
 // API ties a Cluster to an API server. One is shared by all components of a process.
@@ -23,6 +25,7 @@ type API struct {
 	sources map[Kind]anySource
 	synced  chan struct{}
 	health  *health
+	lists   shared.Reads[Ref]
 }
 
 // Connect returns an API with an empty Cluster. It holds the ConfigMaps of one namespace, or none if that is "".
@@ -103,7 +106,7 @@ func (a *API) read(ctx context.Context, live Live, ref Ref) error {
 		return errors.New("this kind is not cached")
 	}
 	if ref.Name == "" {
-		if err := s.list(ctx, ref.Namespace); err != nil {
+		if err := a.lists.Do(ctx, ref, func(ctx context.Context) error { return s.catchUp(ctx, ref.Namespace) }); err != nil {
 			return err
 		}
 		live[ref] = ""

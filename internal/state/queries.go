@@ -84,6 +84,14 @@ func (c *Cluster) VolumesOf(disk volume.Disk) []*corev1.PersistentVolume {
 	return c.Volumes.by(byDisk, diskKey(disk))
 }
 
+// TenantOf returns the namespace that a disk is bound in, or "".
+func (c *Cluster) TenantOf(disk volume.Disk) string {
+	for _, pv := range c.VolumesOf(disk) {
+		return volume.Tenant(pv)
+	}
+	return ""
+}
+
 // NodesNaming returns the nodes that have a disk in volumesAttached or volumesInUse.
 func (c *Cluster) NodesNaming(disk volume.Disk) []*corev1.Node {
 	return c.Nodes.by(byDisk, diskKey(disk))

@@ -83,3 +83,6 @@ func key(namespace, name string) string {
 	}
 	return namespace + "/" + name
 }
+
+// Tenant is the object's namespace.
+func (r Ref) Tenant() string { return r.Namespace }

@@ -12,11 +12,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// tenantPage is the size of a page of the kinds whose objects anybody can make large.
+const tenantPage = 128
+
 // anySource is a source of whichever kind.
 type anySource interface {
 	watch(ctx context.Context, filled func())
 	get(ctx context.Context, ref Ref) (types.UID, error)
-	list(ctx context.Context, namespace string) error
+	catchUp(ctx context.Context, namespace string) error
 	put(obj Object)
 }
 
@@ -34,6 +37,9 @@ type source[T Pointer] struct {
 // page reads one page, trimmed at once so that a whole untrimmed list is never in memory.
 func (s *source[T]) page(ctx context.Context, namespace string, options metav1.ListOptions) (runtime.Object, error) {
 	options.ResourceVersion, options.ResourceVersionMatch = "", "" // Any other version lets a lagging API server answer.
+	if kind := s.store.kind; kind == Claim || kind == Pod {
+		options.Limit = tenantPage
+	}
 	list := s.newList()
 	if err := s.client.List(ctx, list, &client.ListOptions{Namespace: namespace, Limit: options.Limit, Continue: options.Continue, Raw: &options}); err != nil {
 		return nil, err

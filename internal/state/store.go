@@ -152,6 +152,12 @@ func (s *Store[T]) see(version string) {
 	}
 }
 
+func (s *Store[T]) watchedVersion() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.watched
+}
+
 func (s *Store[T]) newestVersion() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -45,6 +45,16 @@ func (t *table[T]) all() []T {
 	return slices.AppendSeq(make([]T, 0, len(t.objects)), maps.Values(t.objects))
 }
 
+// count returns how many objects a namespace has, or all.
+func (t *table[T]) count(namespace string) int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if namespace == "" {
+		return len(t.objects)
+	}
+	return len(t.indexes[byNamespace][namespace])
+}
+
 // under returns a copy of a key's objects.
 func (t *table[T]) under(name index, key string) []T {
 	t.mu.RLock()
@@ -84,8 +94,9 @@ func (t *table[T]) set(name types.NamespacedName, obj T) {
 		if isNil(old) {
 			continue
 		}
+		slices.Sort(kept) // A pod can name thousands of claims.
 		for _, key := range keysOf(old) {
-			if !slices.Contains(kept, key) {
+			if _, stays := slices.BinarySearch(kept, key); !stays {
 				removeFromIndex(t.indexes[which], key, old)
 			}
 		}

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -36,18 +35,19 @@ func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	}
 	trimMeta(claim)
 	claim.ManagedFields = asked
-	claim.Spec.Resources.Requests, claim.Status.Capacity = shared(claim.Spec.Resources.Requests), shared(claim.Status.Capacity)
+	claim.Labels, claim.Annotations = volume.WorthKeeping(claim.Labels), volume.WorthKeeping(claim.Annotations)
+	claim.Spec.Resources.Requests, claim.Status.Capacity = sharedSize(claim.Spec.Resources.Requests), sharedSize(claim.Status.Capacity)
 }
 
 func trimVolume(pv *corev1.PersistentVolume) {
 	trimMeta(pv)
-	pv.Spec.Capacity = shared(pv.Spec.Capacity)
+	pv.Spec.Capacity = sharedSize(pv.Spec.Capacity)
 }
 
 var sizes = lru.New(1000)
 
-// shared returns one map for all equal sizes. The map around a size takes more memory than the rest of a claim.
-func shared(list corev1.ResourceList) corev1.ResourceList {
+// sharedSize returns one map for all equal sizes. The map around a size takes more memory than the rest of a claim.
+func sharedSize(list corev1.ResourceList) corev1.ResourceList {
 	size, found := list[corev1.ResourceStorage]
 	if !found || len(list) > 1 {
 		return list
@@ -134,11 +134,14 @@ func trimAttachment(va *storagev1.VolumeAttachment) {
 
 // own returns the entries that are Moorage's, and those named.
 func own(all map[string]string, named ...string) map[string]string {
-	maps.DeleteFunc(all, func(key, _ string) bool {
-		return !strings.HasPrefix(key, volume.Prefix) && !slices.Contains(named, key)
-	})
-	if len(all) == 0 {
-		return nil
+	var kept map[string]string // A map never gives back the room of what is deleted from it.
+	for key, value := range all {
+		if strings.HasPrefix(key, volume.Prefix) || slices.Contains(named, key) {
+			if kept == nil {
+				kept = map[string]string{}
+			}
+			kept[key] = value
+		}
 	}
-	return all
+	return kept
 }

@@ -1,10 +1,11 @@
 package volume
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 )
@@ -55,24 +56,48 @@ func Fits(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool
 	if pv.Spec.ClaimRef != nil {
 		return storagehelpers.IsVolumeBoundToClaim(pv, claim) && ReservedMismatch(claim, pv) == ""
 	}
-	return NamedMismatch(claim, pv) == "" && Selector(claim).Matches(labels.Set(pv.Labels))
+	return NamedMismatch(claim, pv) == "" && Selects(claim, pv.Labels)
 }
 
-// Selector returns a claim's selector. None selects everything, and a malformed one nothing.
-func Selector(claim *corev1.PersistentVolumeClaim) labels.Selector {
-	if claim.Spec.Selector == nil {
-		return labels.Everything()
+// Selects reports whether a claim's selector, if it has one, matches some labels. apimachinery's would validate each term
+// again, which takes a tenth of a second for the largest that the API server accepts.
+func Selects(claim *corev1.PersistentVolumeClaim, labels map[string]string) bool {
+	selector := claim.Spec.Selector
+	if selector == nil {
+		return true
 	}
-	selector, err := metav1.LabelSelectorAsSelector(claim.Spec.Selector)
-	if err != nil {
-		return labels.Nothing()
+	for key, want := range selector.MatchLabels {
+		if value, has := labels[key]; !has || value != want {
+			return false
+		}
 	}
-	return selector
+	return !slices.ContainsFunc(selector.MatchExpressions, func(term metav1.LabelSelectorRequirement) bool {
+		switch value, has := labels[term.Key]; term.Operator {
+		case metav1.LabelSelectorOpIn:
+			return !has || !slices.Contains(term.Values, value)
+		case metav1.LabelSelectorOpNotIn:
+			return has && slices.Contains(term.Values, value)
+		case metav1.LabelSelectorOpExists:
+			return !has
+		case metav1.LabelSelectorOpDoesNotExist:
+			return has
+		default:
+			return true
+		}
+	})
 }
 
 // Delayed reports whether a class leaves the choice of a volume to the scheduler. One that does not exist does not.
 func Delayed(class *storagev1.StorageClass) bool {
 	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+}
+
+// Tenant returns the namespace of a PV's claim, or "". The PV may be nil.
+func Tenant(pv *corev1.PersistentVolume) string {
+	if pv == nil || pv.Spec.ClaimRef == nil {
+		return ""
+	}
+	return pv.Spec.ClaimRef.Namespace
 }
 
 // Released reports whether a PV is known to have lost its claim. Failed is Released, with a reclaim that went wrong.

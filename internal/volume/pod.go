@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/jsonlimit"
 )
 
 // ReasonMachineOff is in the status of a pod that the failover duty has failed. Its containers' states are out of date.
@@ -49,6 +52,14 @@ func ClaimName(pod *corev1.Pod, v *corev1.Volume) string {
 	default:
 		return ""
 	}
+}
+
+// UsesClaim reports whether one of a pod's volumes is this claim. An ephemeral one's must also belong to the pod.
+func UsesClaim(pod *corev1.Pod, v *corev1.Volume, claim *corev1.PersistentVolumeClaim) bool {
+	if v.Ephemeral != nil {
+		return strings.HasSuffix(claim.Name, v.Name) && ClaimName(pod, v) == claim.Name && ephemeral.VolumeIsForPod(pod, claim) == nil
+	}
+	return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 }
 
 // ClaimNames lists the claims that a pod names, those of its ephemeral volumes included.
@@ -97,6 +108,9 @@ func ClonedClaim(claim *corev1.PersistentVolumeClaim) string {
 
 // DecodePod reads a pod's JSON. It keeps the scheduling group of Kubernetes 1.35 too, which was called workloadRef.
 func DecodePod(data []byte, pod *corev1.Pod) error {
+	if err := jsonlimit.Check(data, jsonlimit.Object); err != nil {
+		return err
+	}
 	if err := json.Unmarshal(data, pod); err != nil || !bytes.Contains(data, []byte(`"workloadRef"`)) {
 		return err
 	}

@@ -42,12 +42,41 @@ func Save(claim *corev1.PersistentVolumeClaim) SavedClaim {
 // smallest returns the user's own entries, or as many of them as fit.
 func smallest(all map[string]string) map[string]string {
 	size := func(key string) int { return len(key) + len(all[key]) }
-	keys := slices.Sorted(maps.Keys(all))
-	slices.SortStableFunc(keys, func(a, b string) int { return size(a) - size(b) })
+	bySize := map[int][]string{} // There may be a hundred thousand, of which only the few that fit are sorted.
+	for key := range all {
+		bySize[size(key)] = append(bySize[size(key)], key)
+	}
 	kept, room := map[string]string{}, maxSaved
-	for _, key := range keys {
-		if size(key) <= room && !slices.ContainsFunc(controllersKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
-			kept[key], room = all[key], room-size(key)
+	for _, each := range slices.Sorted(maps.Keys(bySize)) {
+		if each > room {
+			break
+		}
+		for _, key := range slices.Sorted(slices.Values(bySize[each])) {
+			if each <= room && !controllersKey(key) {
+				kept[key], room = all[key], room-each
+			}
+		}
+	}
+	return kept
+}
+
+func controllersKey(key string) bool {
+	return slices.ContainsFunc(controllersKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+// WorthKeeping returns those of a claim's labels or annotations that a controller reads, or that Save would take.
+func WorthKeeping(all map[string]string) map[string]string {
+	size := 0
+	for key, value := range all {
+		size += len(key) + len(value)
+	}
+	if size <= maxSaved {
+		return all
+	}
+	kept := smallest(all)
+	for key, value := range all {
+		if controllersKey(key) || strings.HasPrefix(key, "volume.alpha.kubernetes.io/") {
+			kept[key] = value
 		}
 	}
 	return kept

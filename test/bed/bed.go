@@ -79,6 +79,8 @@ type Options struct {
 	Drivers []string
 	// StatusTick is how often nodes report volumesInUse: 100 ms by default.
 	StatusTick time.Duration
+	// Heartbeat is how often nodes renew their Leases: 5 s by default.
+	Heartbeat time.Duration
 
 	// Controllers replaces the choice that follows from Beside.
 	Controllers   *cluster.Controllers
@@ -213,7 +215,7 @@ func (b *Bed) startNodes() {
 	b.Must(err)
 	options := fakenode.Options{
 		Config: b.Cluster.Config, Dir: filepath.Join(b.Cluster.Dir, "volumes"), Cloud: b.Cloud, Moorage: binary,
-		StatusTick: b.options.StatusTick,
+		StatusTick: b.options.StatusTick, Heartbeat: b.options.Heartbeat,
 	}
 	if b.Promises != nil {
 		options.BeforeScrub = b.Promises.BeforeScrub

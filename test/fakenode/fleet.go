@@ -35,6 +35,8 @@ type Options struct {
 	Moorage string
 	// StatusTick is how often a node reports volumesInUse: 100 ms by default, against a real kubelet's 10 s.
 	StatusTick time.Duration
+	// Heartbeat is how often a node renews its Lease: 5 s by default, against a real kubelet's 10 s.
+	Heartbeat time.Duration
 	// BeforeScrub is called just before a scrub runs.
 	BeforeScrub func(Scrub)
 }
@@ -60,6 +62,7 @@ type Fleet struct {
 
 // Start returns a fleet with no nodes yet. The context bounds the start only.
 func Start(ctx context.Context, options Options) (*Fleet, error) {
+	options.Heartbeat = cmp.Or(options.Heartbeat, 5*time.Second)
 	options.StatusTick = cmp.Or(options.StatusTick, 100*time.Millisecond)
 	if err := os.MkdirAll(options.Dir, 0o755); err != nil {
 		return nil, err

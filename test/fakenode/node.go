@@ -9,14 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/test/fakecloud"
 )
-
-const heartbeatInterval = 5 * time.Second
 
 // Node is one kubelet. It does nothing while its heartbeat is stopped or its machine is not running.
 type Node struct {
@@ -71,7 +71,7 @@ func (n *Node) alive() bool {
 }
 
 func (n *Node) heartbeat() {
-	for ctx := n.fleet.ctx; sleep(ctx, heartbeatInterval); {
+	for ctx := n.fleet.ctx; sleep(ctx, wait.Jitter(n.fleet.options.Heartbeat, 0.04)); {
 		n.report(func() { _ = n.renewLease(ctx, time.Now()) }) // the next beat tries again
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/shared"
 )
 
 // proofLasts is how long an answer that found something vouches for the next read. A change is always made again instead.
@@ -27,6 +28,7 @@ type Checked struct {
 	cluster Cluster
 	// foundAt is when the cloud last showed something of this cluster. It is nil once it has failed to.
 	foundAt atomic.Pointer[time.Time]
+	looks   shared.Reads[struct{}]
 }
 
 // Check wraps a provider.
@@ -49,8 +51,10 @@ func (c *Checked) empty() bool {
 	return len(c.cluster.SampleMachines(c.Driver())) == 0 && len(c.cluster.SampleDisks(c.Driver())) == 0
 }
 
-// look asks for what the cluster knows. In a cluster that has nothing else, only a recent answer can vouch.
-func (c *Checked) look(ctx context.Context) error {
+func (c *Checked) look(ctx context.Context) error { return c.looks.Do(ctx, struct{}{}, c.lookNow) }
+
+// lookNow asks for what the cluster knows. In a cluster that has nothing else, only a recent answer can vouch.
+func (c *Checked) lookNow(ctx context.Context) error {
 	var (
 		machines []cloud.Instance
 		err      error

@@ -26,9 +26,12 @@ type Batcher[K comparable, V any] struct {
 	changed chan struct{}
 	// alike is nil where nobody asks for how long readings have agreed.
 	alike func(a, b V) bool
+	// ended is nil where nobody waits for an operation.
+	ended func(Operation, V) bool
 
 	mu      sync.Mutex
 	entries map[K]*entry[V]
+	pace    pace
 }
 
 type entry[V any] struct {
@@ -39,10 +42,13 @@ type entry[V any] struct {
 	waiters  []func()
 	// after is the earliest moment that a waiter has asked for.
 	after time.Time
+	// during is the last operation that was waited for, and ended says that a reading has shown its end.
+	during During
+	ended  bool
 }
 
 func newBatcher[K comparable, V any](read func(context.Context, []K) ([]V, error), idOf func(V) K) *Batcher[K, V] {
-	return &Batcher[K, V]{read: read, idOf: idOf, changed: make(chan struct{}, 1), entries: map[K]*entry[V]{}}
+	return &Batcher[K, V]{read: read, idOf: idOf, changed: make(chan struct{}, 1), entries: map[K]*entry[V]{}, pace: pace{}}
 }
 
 // Read returns the latest reading of id if it began later than after, which may lie in the future. Otherwise it
@@ -51,12 +57,7 @@ func newBatcher[K comparable, V any](read func(context.Context, []K) ([]V, error
 func (b *Batcher[K, V]) Read(id K, after time.Time, wake func()) (Reading[V], bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	e := b.entries[id]
-	if e == nil {
-		e = &entry[V]{}
-		b.entries[id] = e
-	}
-	e.touched = time.Now()
+	e := b.entryOf(id)
 	if e.latest.At.After(after) {
 		return e.latest, true
 	}
@@ -66,6 +67,16 @@ func (b *Batcher[K, V]) Read(id K, after time.Time, wake func()) (Reading[V], bo
 	e.waiters = append(e.waiters, wake)
 	b.signal()
 	return Reading[V]{}, false
+}
+
+func (b *Batcher[K, V]) entryOf(id K) *entry[V] {
+	e := b.entries[id]
+	if e == nil {
+		e = &entry[V]{}
+		b.entries[id] = e
+	}
+	e.touched = time.Now()
+	return e
 }
 
 // Wake is Read for a caller that is done for now: it calls wake at once if the reading is already there.
@@ -184,6 +195,7 @@ func (b *Batcher[K, V]) poll(ctx context.Context, ids []K, began time.Time) {
 		if b.alike != nil {
 			readings[id] = readings[id].Following(e.latest, b.alike)
 		}
+		b.notePace(e, readings[id])
 		e.latest, e.inFlight, e.touched = readings[id], false, time.Now()
 		e.failures++
 		if e.latest.Err == nil {

@@ -34,7 +34,7 @@ func New(reader Reader) *Poller {
 		Disks:     newBatcher(reader.Disks, func(d cloud.Disk) cloud.DiskID { return d.ID }),
 		Instances: newBatcher(reader.Instances, func(i cloud.Instance) cloud.InstanceID { return i.ID }),
 	}
-	p.Disks.alike = cloud.Disk.SameAttachments
+	p.Disks.alike, p.Disks.ended = cloud.Disk.SameAttachments, ended
 	return p
 }
 

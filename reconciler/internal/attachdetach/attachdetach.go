@@ -32,9 +32,13 @@ func Run(ctx context.Context, env duty.Env) {
 		}
 		return step
 	}
-	disks := reconcile.New(env.Env, reconcile.Spec[volume.Disk, DiskSnapshot]{Name: "attach-disk", Workers: workers, Gather: g.Disk, Decide: decideDisk})
+	disks := reconcile.New(env.Env, reconcile.Spec[volume.Disk, DiskSnapshot]{
+		Name: "attach-disk", Workers: workers, Tenant: env.API.TenantOf, Gather: g.Disk, Decide: decideDisk,
+	})
 	nodes := reconcile.New(env.Env, reconcile.Spec[string, NodeSnapshot]{Name: "attach-node", Workers: workers, Gather: g.Node, Decide: DecideNode})
-	pods := reconcile.New(env.Env, reconcile.Spec[state.Ref, PodSnapshot]{Name: "attach-pod", Workers: 1, Gather: g.Pod, Decide: DecidePod})
+	pods := reconcile.New(env.Env, reconcile.Spec[state.Ref, PodSnapshot]{
+		Name: "attach-pod", Workers: 1, Tenant: state.Ref.Tenant, Gather: g.Pod, Decide: DecidePod,
+	})
 	if env.Cloud != nil {
 		g.CloudDriver = env.Cloud.Driver()
 	}

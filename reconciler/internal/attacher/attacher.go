@@ -32,6 +32,7 @@ func (d *Duty) Run(ctx context.Context, env duty.Env) {
 	e := &attacher{Env: env}
 	e.controller = reconcile.New(env.Env, reconcile.Spec[key, snapshot]{
 		Name: "execute", Workers: workers, CallsLeaveWorker: true, Gather: e.gather, Decide: decide,
+		Tenant: func(k key) string { return env.API.TenantOf(k.disk) },
 		AfterStep: func(k key, step reconcile.Step) {
 			if step.Verb == reconcile.VerbDone {
 				e.suspect.Delete(k)
@@ -61,6 +62,7 @@ func (e *attacher) gather(k key, pass reconcile.Pass) snapshot {
 	s := gather(e.API.Cluster, setup{e.Settings, e.Cloud.Traits()}, k, pass, suspect)
 	for i := range s.attachments {
 		_, s.attachments[i].leftUnused = e.leftUnused.Load(s.attachments[i].UID)
+		s.attachments[i].crowded = e.controller.Crowded()
 	}
 	return s
 }

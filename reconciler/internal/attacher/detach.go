@@ -74,7 +74,8 @@ func (a attachment) detached() bool {
 	case a.refused(opDetach, cloud.NotAttached, cloud.DiskNotFound):
 		return true
 	case a.wasAccepted(opDetach):
-		return !a.traits.DetachMayRevert && !a.attachedSince.IsZero() && a.view.At.Sub(a.attachedSince) > consistentAfter
+		longAttached := !a.attachedSince.IsZero() && a.view.At.Sub(a.attachedSince) > consistentAfter
+		return !a.traits.DetachMayRevert && (longAttached || a.view.stable())
 	default:
 		// The call was refused for another cause, or P5 does not allow it.
 		return a.view.stable() && !a.view.Value.InTransit
@@ -94,6 +95,9 @@ func (a attachment) detaching(now time.Time) (reconcile.Step, bool) {
 	case listed && a.wasAccepted(opDetach) && a.accepts > 1 && a.view.stable() && a.view.At.Before(a.retryAt):
 		return a.reportError(now, atOnce, a.nextReading(), "the cloud accepts the detach, yet the machine does not let go. "+
 			"Unmount the disk there, or stop the machine"), true
+	case !listed && a.wasAccepted(opDetach) && a.crowded && !a.traits.DetachMayRevert:
+		// A second call would prove it sooner, but take the turn of another disk's first. Reads are shared by all.
+		return a.await(now, a.nextReading()), true
 	case !a.view.stable() && a.throttled == nil && (listed && a.wasAccepted(opDetach) || a.refusal != nil && a.view.At.Before(a.retryAt)):
 		return a.await(now, a.nextReading()), true
 	}

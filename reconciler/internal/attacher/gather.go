@@ -86,6 +86,8 @@ type attachment struct {
 	reportDue time.Time
 	// leftUnused is set if the Node was seen to go while its kubelet was not using the disk.
 	leftUnused bool
+	// crowded says that calls are queueing for the cloud's rate limit.
+	crowded bool
 }
 
 // gather reads a snapshot. Suspect says that the disk's attachments are to be checked against the cloud.

@@ -24,8 +24,8 @@ type operation string
 
 const (
 	opNone   operation = ""
-	opAttach operation = "attach"
-	opDetach operation = "detach"
+	opAttach           = operation(poll.Attach)
+	opDetach           = operation(poll.Detach)
 	// opVerify is for an attached disk that the comparison with the cloud did not find where it should be.
 	opVerify operation = "verify"
 )

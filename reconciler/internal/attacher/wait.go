@@ -43,7 +43,11 @@ func (a attachment) nextReading() readings {
 	if a.view.count > 0 {
 		after = poll.Next(a.view.since, a.view.At)
 	}
-	return readings{{Disk: a.disk.CloudID(), After: after}}
+	next := reconcile.Await{Disk: a.disk.CloudID(), After: after}
+	if a.accepts == 1 && a.wasAccepted(a.goal) {
+		next.During = poll.During{Operation: poll.Operation(a.goal), Began: a.began}
+	}
+	return readings{next}
 }
 
 // readings are what a wait is for.

@@ -29,7 +29,9 @@ const (
 // Run binds until ctx ends.
 func Run(ctx context.Context, env duty.Env) {
 	binder := New(env.API.Cluster, env.Settings.Mode, env.Settings.ZoneMap)
-	controller := reconcile.New(env.Env, reconcile.Spec[state.Ref, Snapshot]{Name: "bind", Workers: workers, Gather: binder.Gather, Decide: Decide})
+	controller := reconcile.New(env.Env, reconcile.Spec[state.Ref, Snapshot]{
+		Name: "bind", Workers: workers, Tenant: state.Ref.Tenant, Gather: binder.Gather, Decide: Decide,
+	})
 	binder.Watch(ctx, controller.Wake)
 	var waking sync.WaitGroup
 	defer waking.Wait()
@@ -49,11 +51,14 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 			wake(state.RefOf(claim))
 		}
 	}))
-	// Claims that share a pod share a zone, so what happens to one bears on the others.
+	// Claims that share a pod share a zone, so what happens to one bears on the others. Their workers match them again: done
+	// here, that would hold up the watch for every tenant.
 	reconsiderWithSiblings := func(namespace, name string) {
 		reconsider(namespace, name)
 		for _, sibling := range siblings(c, namespace, name) {
-			reconsider(namespace, sibling)
+			if claim := c.Claims.Get(namespace, sibling); claim != nil && claim.Spec.VolumeName == "" {
+				wake(claimKey(namespace, sibling))
+			}
 		}
 	}
 
@@ -84,7 +89,9 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 	})
 	reconsiderClaimsOf := func(pod *corev1.Pod) {
 		for _, name := range volume.ClaimNames(pod) {
-			reconsider(pod.Namespace, name)
+			if c.Claims.Get(pod.Namespace, name) != nil {
+				wake(claimKey(pod.Namespace, name))
+			}
 		}
 	}
 	c.Pods.Changes(ctx, reconsiderClaimsOf)

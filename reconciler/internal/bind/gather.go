@@ -120,33 +120,46 @@ func oldestFirst(claims []*corev1.PersistentVolumeClaim) []*corev1.PersistentVol
 	return claims
 }
 
-// consumers returns the unfinished pods that use a claim.
-func consumers(c *state.Cluster, claim *corev1.PersistentVolumeClaim) []*corev1.Pod {
-	return slices.DeleteFunc(c.PodsNaming(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
-		return volume.Finished(pod) || !slices.ContainsFunc(c.Uses(pod), func(use state.Use) bool {
-			return use.Claim != nil && use.Claim.UID == claim.UID
-		})
-	})
-}
-
-// podWithNode returns a consumer that has a node. While its claim is unbound, the scheduler cannot have put it there.
+// podWithNode returns an unfinished pod that uses a claim and has a node. While the claim is unbound, the scheduler cannot
+// have put it there.
 func podWithNode(c *state.Cluster, claim *corev1.PersistentVolumeClaim) (*corev1.Pod, *corev1.Node) {
-	for _, pod := range consumers(c, claim) {
-		if node := c.Nodes.Get("", pod.Spec.NodeName); node != nil {
+	for _, pod := range c.PodsNaming(claim.Namespace, claim.Name) {
+		if pod.Spec.NodeName == "" || volume.Finished(pod) {
+			continue
+		}
+		if node := c.Nodes.Get("", pod.Spec.NodeName); node != nil && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return volume.UsesClaim(pod, &v, claim) }) {
 			return pod, node
 		}
 	}
 	return nil, nil
 }
 
-// siblings returns the names of the other claims of the unfinished pods that name a claim.
+const (
+	// mostSiblings bounds the work for one claim. No machine attaches as many disks.
+	mostSiblings = 128
+	// mostPlannedSiblings is up to how many a claim's zone is chosen so that they too find volumes. With more, it is only
+	// kept to the zone of one that has its volume.
+	mostPlannedSiblings = 16
+)
+
+// siblings returns the names of the other claims of the unfinished pods that name a claim, or the first of them.
 func siblings(c *state.Cluster, namespace, claim string) []string {
 	var names []string
+	room := 2 * mostSiblings
 	for _, pod := range c.PodsNaming(namespace, claim) {
-		if !volume.Finished(pod) {
-			names = append(names, volume.ClaimNames(pod)...)
+		if volume.Finished(pod) {
+			continue
+		}
+		for i := range min(len(pod.Spec.Volumes), room) {
+			if name := volume.ClaimName(pod, &pod.Spec.Volumes[i]); name != "" && name != claim {
+				names = append(names, name)
+			}
+		}
+		if room -= len(pod.Spec.Volumes); room <= 0 {
+			break
 		}
 	}
 	slices.Sort(names)
-	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == claim })
+	names = slices.Compact(names)
+	return names[:min(len(names), mostSiblings)]
 }

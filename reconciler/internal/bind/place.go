@@ -30,13 +30,18 @@ func (m *matcher) placeOf(claim *corev1.PersistentVolumeClaim) place {
 		return p // Stock chooses, and looks at no pod.
 	}
 	_, p.node = podWithNode(m.cluster, claim)
-	for _, name := range siblings(m.cluster, claim.Namespace, claim.Name) {
+	names := siblings(m.cluster, claim.Namespace, claim.Name)
+	planned := len(names) <= mostPlannedSiblings
+	for _, name := range names {
+		if !planned && p.zones != nil {
+			break
+		}
 		sibling := m.cluster.Claims.Get(claim.Namespace, name)
 		if sibling == nil {
 			p.incomplete = true
 		} else if pv := m.volumeFor(sibling); pv != nil {
 			p = p.beside(pv)
-		} else if m.needsVolume(sibling) {
+		} else if planned && m.needsVolume(sibling) {
 			p.open = append(p.open, sibling)
 		}
 	}

@@ -2,7 +2,6 @@ package bind
 
 import (
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"moorage.dev/moorage/internal/volume"
 )
@@ -23,7 +22,7 @@ func (m *matcher) noteReturning(name string, pv *corev1.PersistentVolume) {
 
 func (m *matcher) returningFor(claim *corev1.PersistentVolumeClaim) (first *corev1.PersistentVolume) {
 	for _, pv := range m.returning {
-		if volume.NamedMismatch(claim, pv) == "" && volume.Selector(claim).Matches(labels.Set(pv.Labels)) && (first == nil || pv.Name < first.Name) {
+		if volume.NamedMismatch(claim, pv) == "" && volume.Selects(claim, pv.Labels) && (first == nil || pv.Name < first.Name) {
 			first = pv
 		}
 	}

@@ -17,8 +17,8 @@ import (
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
-// Workers spend most of their time in one cloud call, or in the queue of its rate limit.
-const workers = 16
+// Workers spend most of their time in live reads that they share, in one cloud call, or in the queue of its rate limit.
+const workers = 32
 
 // Run returns the provision duty's second half, for every PV of the cloud's driver. The first half knows its clones.
 func Run(clonesIn func(*state.Cluster) Clones) duty.Run {
@@ -31,6 +31,7 @@ func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	var heldByClone sync.Map
 	controller := reconcile.New(env.Env, reconcile.Spec[volumeKey, snapshot]{
 		Name: "delete", Workers: workers, Decide: decide,
+		Tenant: func(key volumeKey) string { return volume.Tenant(api.Volumes.Get("", key.name)) },
 		Gather: func(key volumeKey, pass reconcile.Pass) snapshot {
 			heldByClone.Store(key, true) // Before the cache is read, so that no change is missed.
 			s := gather(api.Cluster, driver, key, pass, clonesOf)

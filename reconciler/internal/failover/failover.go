@@ -14,7 +14,6 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
@@ -62,7 +61,14 @@ func run(ctx context.Context, env duty.Env, fence func(context.Context, duty.Env
 
 	defer c.metrics.reset()
 	var running sync.WaitGroup
-	running.Go(func() { wait.NonSlidingUntilWithContext(ctx, c.sweep, sweepEvery) })
+	running.Go(func() {
+		for ctx.Err() == nil {
+			select {
+			case <-time.After(c.sweep(ctx)):
+			case <-ctx.Done():
+			}
+		}
+	})
 	running.Go(func() { fence(ctx, env, c.heartbeats) })
 	machines.Run(ctx)
 	running.Wait()
@@ -106,8 +112,8 @@ func (c *controller) afterStep(m Machine, step reconcile.Step) {
 }
 
 // sweep reads the Leases of the nodes that have something to lose. While one of those is silent it reads all, as fence asks
-// how the others fare.
-func (c *controller) sweep(ctx context.Context) {
+// how the others fare. It returns the pause before the next sweep.
+func (c *controller) sweep(ctx context.Context) time.Duration {
 	nodes := c.Cluster.Nodes.List()
 	var names, all []string
 	for _, node := range nodes {
@@ -120,7 +126,8 @@ func (c *controller) sweep(ctx context.Context) {
 	if !slices.ContainsFunc(names, silent) {
 		all = names
 	}
-	if err := c.heartbeats.sweep(ctx, all, len(nodes)); err != nil && ctx.Err() == nil {
+	err := c.heartbeats.sweep(ctx, all, len(nodes))
+	if err != nil && ctx.Err() == nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "cannot read the nodes' Leases, so no machine is failed over")
 	}
 	for _, name := range names {
@@ -131,6 +138,10 @@ func (c *controller) sweep(ctx context.Context) {
 	if slices.ContainsFunc(names, silent) {
 		c.heartbeats.reportSilence()
 	}
+	if err != nil {
+		return sweepEvery / 2
+	}
+	return c.heartbeats.untilNextSweep(len(nodes))
 }
 
 // watch needs no pods: a machine that is in question is decided again every few seconds in any case.

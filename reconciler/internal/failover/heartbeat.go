@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	// sweepEvery is how often the Leases are read. A watch would wake this process for every heartbeat of every node.
-	sweepEvery   = 7 * time.Second
-	sweepTimeout = 15 * time.Second
+	// The Leases are read when a heartbeat is due, and at least each sweepEvery. A watch would wake this process for every
+	// heartbeat of every node. Two sweeps are leastPause apart, and on a large cluster pausePerNode for each of its nodes.
+	sweepEvery               = 7 * time.Second
+	leastPause, pausePerNode = 250 * time.Millisecond, time.Millisecond
+	sweepTimeout             = 15 * time.Second
 	// rowsPerRead is how many Leases in a list cost about as much as one that is read alone.
 	rowsPerRead = 50
 	// A kubelet renews its Lease four times in each of its durations.
@@ -44,12 +46,25 @@ type Heartbeat struct {
 
 func (h Heartbeat) known() bool { return !h.ReadAt.IsZero() }
 
-// missed is ground to ask the cloud. It allows for the kubelet's jitter.
-func (h Heartbeat) missed() bool { return h.known() && h.ReadAt.Sub(h.Last) >= h.Every+h.Every/8 }
+// missed is ground to ask the cloud. It allows for the kubelet's jitter of 4%.
+func (h Heartbeat) missed() bool        { return h.known() && !h.ReadAt.Before(h.missedAt()) }
+func (h Heartbeat) missedAt() time.Time { return h.Last.Add(h.Every + h.Every/20) }
+
+// nextRead is when a read could tell something new. A beat that is only late is looked for again soon.
+func (h Heartbeat) nextRead() time.Time {
+	switch {
+	case !h.known() || h.lasting():
+		return h.ReadAt.Add(sweepEvery)
+	case h.missed():
+		return h.ReadAt.Add(time.Second)
+	default:
+		return h.missedAt()
+	}
+}
 
 // stale is the first of the two signals.
 func (h Heartbeat) stale() bool        { return h.known() && !h.ReadAt.Before(h.staleAt()) }
-func (h Heartbeat) staleAt() time.Time { return h.Last.Add(h.Every + h.Every/2) }
+func (h Heartbeat) staleAt() time.Time { return h.Last.Add(h.Every + h.Every/8) }
 
 // SilentSince returns since when Moorage has itself seen the node silent, or zero if it is not. A new term, and a time in which
 // the Lease could not be read, start the count again.
@@ -134,6 +149,17 @@ func (h *Heartbeats) Of(node string) Heartbeat {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.byNode[node]
+}
+
+// untilNextSweep returns the pause before the first of the nodes' heartbeats is due.
+func (h *Heartbeats) untilNextSweep(clusterSize int) time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	pause := sweepEvery
+	for _, heartbeat := range h.byNode {
+		pause = min(pause, time.Until(heartbeat.nextRead()))
+	}
+	return min(max(pause, leastPause, time.Duration(clusterSize)*pausePerNode), sweepEvery)
 }
 
 func (h *Heartbeats) note(node string, lease coordinationv1.LeaseSpec, at time.Time) {

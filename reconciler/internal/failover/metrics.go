@@ -28,7 +28,7 @@ var (
 	detection = promauto.With(metrics.Registry).NewHistogram(prometheus.HistogramOpts{
 		Name:    "moorage_failover_detection_seconds",
 		Help:    "Time from a node's last heartbeat to the start of its failover.",
-		Buckets: []float64{15, 20, 25, 30, 45, 60, 120, 300, 900, 3600},
+		Buckets: []float64{12, 15, 20, 25, 30, 45, 60, 120, 300, 900, 3600},
 	})
 )
 

@@ -25,7 +25,9 @@ type provisioner struct {
 
 func newProvisioner(env duty.Env, set setup) *provisioner {
 	p := &provisioner{env: env, setup: set}
-	p.Controller = reconcile.New(env.Env, reconcile.Spec[claimKey, snapshot]{Name: "provision", Workers: workers, Gather: p.gather, Decide: decide})
+	p.Controller = reconcile.New(env.Env, reconcile.Spec[claimKey, snapshot]{
+		Name: "provision", Workers: workers, Tenant: func(key claimKey) string { return key.Namespace }, Gather: p.gather, Decide: decide,
+	})
 	return p
 }
 

@@ -35,10 +35,13 @@ func (s snapshot) waitUntilUsable(e diskEntry, now time.Time) reconcile.Step {
 	}
 
 	r := s.readings[e.ID]
-	making := reason.Provisioning.Withf("the cloud is making disk %s for claim %q", e.ID, s.key)
+	awaitEnd := func(after time.Time) reconcile.Step {
+		return reconcile.Wait(reason.Provisioning.Withf("the cloud is making disk %s for claim %q", e.ID, s.key)).
+			Awaiting(reconcile.Await{Disk: e.ID, After: after, During: poll.During{Operation: poll.Create, Began: e.At}})
+	}
 	switch {
 	case !r.At.After(e.At):
-		return reconcile.WaitForDisk(e.ID, e.At, making)
+		return awaitEnd(e.At)
 	case r.Err != nil:
 		return s.withClaimEvent(reconcile.WaitForReadableDisk(e.ID, r, reason.ProvisioningFailed, reason.Provisioning))
 	case r.Missing() && r.At.Sub(e.At) > s.visibilityTimeout(), r.Value.State == cloud.DiskFailed, r.Value.State == cloud.DiskDeleting:
@@ -50,7 +53,7 @@ func (s snapshot) waitUntilUsable(e diskEntry, now time.Time) reconcile.Step {
 			"disk %s of claim %q has been %s for over %s. A large restore takes that long; otherwise ask the cloud's operator",
 			e.ID, s.key, r.Value.Status, slowAfter)))
 	default:
-		return reconcile.WaitForDisk(e.ID, poll.Next(e.At, r.At), making)
+		return awaitEnd(poll.Next(e.At, r.At))
 	}
 }
 

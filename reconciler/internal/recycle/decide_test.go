@@ -10,7 +10,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
@@ -305,8 +304,7 @@ func TestClaimOnAnotherVolumeIsNeitherScrubbedNorDeleted(t *testing.T) {
 
 func TestScrubClaimBindsToNothingByItself(t *testing.T) {
 	w := newWorld(t).reach(pointVolume)
-	selector := volume.Selector(w.claim)
-	if selector.Matches(labels.Set{}) || selector.Matches(labels.Set(w.claim.Labels)) || w.claim.Spec.VolumeName != "" ||
+	if volume.Selects(w.claim, nil) || volume.Selects(w.claim, w.claim.Labels) || w.claim.Spec.VolumeName != "" ||
 		storagehelpers.GetPersistentVolumeClaimClass(w.claim) != "" || w.claim.Spec.StorageClassName == nil {
 		t.Errorf("the claim is %v", w.claim.Spec)
 	}

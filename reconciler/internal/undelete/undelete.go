@@ -48,7 +48,8 @@ func Run(ctx context.Context, env duty.Env) {
 	ended := map[reason.Code]prometheus.Counter{reason.WindowEnded: endedWindows.WithLabelValues("time"), reason.KeptTooMany: endedWindows.WithLabelValues("limit")}
 	var controller *reconcile.Controller[key, snapshot]
 	controller = reconcile.New(env.Env, reconcile.Spec[key, snapshot]{
-		Name: "undelete", Workers: workers, Decide: decide,
+		Tenant: func(k key) string { return k.namespace },
+		Name:   "undelete", Workers: workers, Decide: decide,
 		Gather: func(k key, pass reconcile.Pass) snapshot {
 			return gather(api.Cluster, env.Settings, policy{on, on}, k, pass)
 		},

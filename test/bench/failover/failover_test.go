@@ -2,8 +2,10 @@
 package failover_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -22,7 +24,7 @@ import (
 )
 
 var (
-	machines  = flag.Int("machines", 5, "how many machines die in each way")
+	machines  = flag.Int("machines", 20, "how many machines die in each way")
 	stockWait = flag.Duration("stock-wait", 0, "how long to wait for stock; 0 leaves it out")
 )
 
@@ -35,11 +37,13 @@ const (
 )
 
 const (
-	target = 30 * time.Second
-	// besideTarget is for a deleted Node in beside mode, where stock looks at the VolumeAttachment once a minute.
-	besideTarget = 90 * time.Second
-	// apart spreads the deaths over the periods of whatever polls.
-	apart = 3 * time.Second
+	heartbeat = 10 * time.Second
+	// The targets for a machine that stops. Beside mode may take besideExtra longer.
+	medianTarget, worstTarget, besideExtra = 10 * time.Second, 14 * time.Second, 2 * time.Second
+	// The targets for a deleted Node. In beside mode stock looks at the VolumeAttachment once a minute.
+	deletedTarget, besideTarget = 30 * time.Second, 90 * time.Second
+	// apart keeps the deaths from falling together.
+	apart = time.Second
 )
 
 // BenchmarkFailover reports the time from power-off until another node's status lists the disk. The fake clouds detach and
@@ -47,15 +51,18 @@ const (
 func BenchmarkFailover(b *testing.B) {
 	clouds := []func() fakecloud.Cloud{func() fakecloud.Cloud { return ec2.New() }, func() fakecloud.Cloud { return openstack.New() }}
 	for i, name := range []string{"aws", "openstack"} {
+		var replaceMedian time.Duration
 		for _, mode := range []string{"replace", "beside"} {
 			b.Run(name+"/"+mode, func(b *testing.B) {
-				targets := map[death]time.Duration{stopped: target, nodeDeleted: target}
+				median, worst := medianTarget, map[death]time.Duration{stopped: worstTarget, nodeDeleted: deletedTarget}
 				if mode == "beside" {
-					targets[nodeDeleted] = besideTarget
+					median, worst = cmp.Or(replaceMedian, median)+besideExtra, map[death]time.Duration{stopped: worstTarget + besideExtra, nodeDeleted: besideTarget}
 				}
 				for how, times := range measure(b, clouds[i](), mode == "beside", "attach,failover", 2*besideTarget) {
-					if len(times) < *machines || slices.Max(times) > targets[how] {
-						b.Errorf("%s: of %d disks these moved, after %v; the target is %s", how, *machines, times, targets[how])
+					if len(times) < *machines || slices.Max(times) > worst[how] || how == stopped && times[len(times)/2] > median {
+						b.Errorf("%s: of %d disks these moved, after %v; the targets are %s, and for a stop a median of %s", how, *machines, times, worst[how], median)
+					} else if how == stopped {
+						replaceMedian = times[len(times)/2]
 					}
 				}
 			})
@@ -73,21 +80,29 @@ type victim struct {
 	node, spare *fakenode.Node
 	db          outage.Database
 
-	renewed   *metav1.MicroTime
+	// phase is how long after a heartbeat the machine dies.
+	phase     time.Duration
 	due, died time.Time
+	aimed     bool
+}
+
+func start(b *testing.B, cloud fakecloud.Cloud, beside bool, flags ...string) *bed.Bed {
+	return bed.Start(b, bed.Options{
+		Cloud: cloud, Beside: beside, Nodes: []fakenode.Spec{}, Flags: flags, NoExtender: true, NoPromises: true, Heartbeat: heartbeat, StatusTick: time.Second,
+		Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, More: []string{"node-lifecycle-controller", "taint-eviction-controller"}},
+	})
 }
 
 // measure returns the times of the disks that moved before the limit.
 func measure(b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, limit time.Duration, flags ...string) map[death][]time.Duration {
-	shared := bed.Start(b, bed.Options{
-		Cloud: cloud, Beside: beside, Nodes: []fakenode.Spec{}, Flags: append(flags, "--duties="+duties), NoExtender: true, NoPromises: true,
-		Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, More: []string{"node-lifecycle-controller", "taint-eviction-controller"}},
-	})
+	shared := start(b, cloud, beside, append(flags, "--duties="+duties)...)
 	times := map[death][]time.Duration{stopped: nil, nodeDeleted: nil}
 	var victims []*victim
-	for range *machines {
+	// Each machine dies at a random moment of its own part of the time between two heartbeats, so that all parts are tried.
+	for _, part := range rand.Perm(*machines) {
 		for how := range times {
-			v := &victim{Site: outage.At(shared.For(b)), how: how}
+			each := heartbeat / time.Duration(*machines)
+			v := &victim{Site: outage.At(shared.For(b)), how: how, phase: time.Duration(part)*each + rand.N(each)}
 			v.node = v.Machine("dead")
 			v.db = v.RunStatefulSet("db")
 			v.spare = v.Machine("spare")
@@ -98,11 +113,11 @@ func measure(b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, li
 		v.due = time.Now().Add(time.Duration(i) * apart)
 	}
 
-	for ; len(victims) > 0; time.Sleep(200 * time.Millisecond) {
+	for ; len(victims) > 0; time.Sleep(100 * time.Millisecond) {
 		victims = slices.DeleteFunc(victims, func(v *victim) bool {
 			switch {
 			case v.died.IsZero():
-				v.dieAfterAHeartbeat()
+				v.dieWhenDue()
 				return false
 			case v.Reports(v.spare, v.db):
 				times[v.how] = append(times[v.how], time.Since(v.died))
@@ -126,14 +141,12 @@ func measure(b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, li
 	return times
 }
 
-// dieAfterAHeartbeat picks the worst moment, when the Lease has the longest to go.
-func (v *victim) dieAfterAHeartbeat() {
+func (v *victim) dieWhenDue() {
 	if time.Now().Before(v.due) {
 		return
 	}
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: v.node.Name}}
-	if v.Get(lease); v.renewed == nil || v.renewed.Equal(lease.Spec.RenewTime) {
-		v.renewed = lease.Spec.RenewTime
+	if !v.aimed {
+		v.due, v.aimed = afterAHeartbeat(v.Bed, v.node, v.phase), true
 		return
 	}
 	v.died = time.Now()
@@ -143,4 +156,15 @@ func (v *victim) dieAfterAHeartbeat() {
 	}
 	v.Cloud.SetPower(v.node.Instance, fakecloud.Terminated)
 	v.Delete(v.Node(v.node.Name))
+}
+
+// afterAHeartbeat returns the next moment that is about this long after one of a node's heartbeats.
+func afterAHeartbeat(b *bed.Bed, node *fakenode.Node, phase time.Duration) time.Time {
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name}}
+	b.Get(lease)
+	at := lease.Spec.RenewTime.Add(phase)
+	if at.Before(time.Now()) {
+		at = at.Add(heartbeat + heartbeat/50) // The mean of the kubelet's jitter.
+	}
+	return at
 }

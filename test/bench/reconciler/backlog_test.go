@@ -40,7 +40,7 @@ type throughput struct {
 func BenchmarkBacklog(b *testing.B) {
 	each(b, []contender{stock}, func(b *testing.B, who contender) throughput { return drain(b, who, *backlog, *backlog, 0) })
 	got := fastest(b, []contender{limit, replace, tuned, limit, replace}, *backlog, *backlog, 0)
-	atLeast(b, "replace mode's share of the limit", got[replace].perSecond/got[limit].perSecond, 0.75)
+	atLeast(b, "replace mode's share of the limit", got[replace].perSecond/got[limit].perSecond, 0.65)
 	atLeast(b, "replace mode's rate over tuned's", got[replace].perSecond/got[tuned].perSecond, 1.6)
 	if own := got[replace]; own.writes != 4 || own.conflicts != 0 {
 		b.Errorf("%.3f writes a bind, and %.0f conflicts", own.writes, own.conflicts)

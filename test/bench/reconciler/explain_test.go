@@ -10,8 +10,7 @@ import (
 
 // BenchmarkExplain times the command for one pod of the large cluster, all of whose pods are in one namespace.
 func BenchmarkExplain(b *testing.B) {
-	c := stopped(b)
-	populate(b, c, *nodes)
+	c := large(b, *nodes)
 	c.Create(c.PodOn("n1", "second", "p0-0"))
 	median := func(run func()) float64 {
 		var took []time.Duration

@@ -35,7 +35,7 @@ var (
 	burst   = flag.Int("burst", 100, "how many run at once")
 )
 
-const disksPerNode = 20
+const disksPerNode, mostCalls = 20, 21
 
 // figures are by their unit.
 type figures map[string]float64
@@ -44,10 +44,13 @@ func BenchmarkAgainstStock(b *testing.B) {
 	var theirs, own figures
 	b.Run("stock", func(b *testing.B) { theirs = run(b, false) })
 	b.Run("Moorage", func(b *testing.B) { own = run(b, true) })
-	for _, unit := range []string{"s-bound", "s-attached", "s-detached"} {
+	for _, unit := range []string{"s-bound", "s-attached", "s-detached", "s-detached-in-a-burst"} {
 		if theirs != nil && own[unit] > theirs[unit] {
 			b.Errorf("%s is %.2f with Moorage, and %.2f with stock", unit, own[unit], theirs[unit])
 		}
+	}
+	if own["calls"] > mostCalls {
+		b.Errorf("a life cycle takes %.0f calls, want at most %d", own["calls"], mostCalls)
 	}
 }
 
@@ -78,9 +81,10 @@ func run(b *testing.B, moorage bool) figures {
 	}
 	r.class = r.Class("disks")
 	r.Create(r.class)
-	r.lifeCycles("warm-up", 1)
-
-	all, result := map[string][]float64{}, figures{}
+	// Moorage learns from its first three how long the cloud takes.
+	all, result := map[string][]float64{}, figures{"calls-at-first": r.lifeCycles("first", 1)["calls"]}
+	r.lifeCycles("second", 1)
+	r.lifeCycles("third", 1)
 	for i := range *samples {
 		time.Sleep(rand.N(time.Second)) // It begins at any point between two polls.
 		for unit, value := range r.lifeCycles(fmt.Sprint("single-", i), 1) {

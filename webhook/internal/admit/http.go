@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"moorage.dev/moorage/internal/jsonlimit"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/webhook/internal/register"
 	"moorage.dev/moorage/webhook/internal/rule"
@@ -26,6 +27,9 @@ import (
 
 // maxBody has room for two of the largest objects that an API server takes.
 const maxBody = 8 << 20
+
+// largeBody is from where on reviews take turns, as each may decode to a hundred times its size. Others do not wait for them.
+const largeBody = 128 << 10
 
 // Options are what a handler works with.
 type Options struct {
@@ -41,12 +45,12 @@ type Options struct {
 
 type handler struct {
 	Options
-	readers *semaphore.Weighted
+	readers, large *semaphore.Weighted
 }
 
 // New returns the handler of every path that ends in /mutate or /validate.
 func New(options Options) http.Handler {
-	return &handler{Options: options, readers: semaphore.NewWeighted(maxReaders)}
+	return &handler{Options: options, readers: semaphore.NewWeighted(maxReaders), large: semaphore.NewWeighted(1)}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -59,6 +63,12 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", http.MethodPost)
 		http.Error(w, "an AdmissionReview must be sent with POST", http.StatusMethodNotAllowed)
 		return
+	}
+	if r.ContentLength < 0 || r.ContentLength > largeBody {
+		if h.large.Acquire(r.Context(), 1) != nil {
+			return // The API server has stopped waiting.
+		}
+		defer h.large.Release(1)
 	}
 	var answer []byte
 	request, err := readRequest(http.MaxBytesReader(w, r.Body, maxBody))
@@ -78,6 +88,9 @@ func readRequest(body io.Reader) (*admissionv1.AdmissionRequest, error) {
 	text, err := io.ReadAll(body)
 	if err != nil {
 		return nil, err
+	}
+	if err := jsonlimit.Check(text, jsonlimit.Object); err != nil {
+		return nil, fmt.Errorf("the body is larger than any object that can be stored: %w", err)
 	}
 	var review admissionv1.AdmissionReview
 	if err := json.Unmarshal(text, &review); err != nil {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"moorage.dev/moorage/internal/jsonlimit"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/webhook/internal/register"
@@ -89,7 +90,7 @@ func decode(kind resource, request *admissionv1.AdmissionRequest) (state.Object,
 	var err error
 	if pod, isPod := object.(*corev1.Pod); isPod {
 		err = volume.DecodePod(request.Object.Raw, pod)
-	} else {
+	} else if err = jsonlimit.Check(request.Object.Raw, jsonlimit.Object); err == nil {
 		err = json.Unmarshal(request.Object.Raw, object)
 	}
 	if err != nil {

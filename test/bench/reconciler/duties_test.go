@@ -1,0 +1,126 @@
+package reconciler_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/bench/measure"
+)
+
+const allDuties = "bind,recycle,provision,attach,failover,fence,undelete"
+
+// withAllDuties measures a leader at rest while every node renews its Lease, then how long a standby takes to replace it,
+// and then what a deletion costs.
+func withAllDuties(b *testing.B, c *bed.Bed) (got footprint) {
+	defer renewLeases(b, c)()
+	c.Moorage.SetEnv("KUBE_FEATURE_WatchListClient=true")
+	waitLeading := func(m *bed.Moorage) {
+		c.Until("all duties to be done", func() bool {
+			active, _ := m.Metric("moorage_duty_active")
+			return active == 7
+		})
+	}
+	// The first run puts its finalizers and annotations on everything.
+	c.Must(c.Moorage.Start("--cloud=aws", "--leader-elect", "--duties="+allDuties))
+	waitLeading(c.Moorage)
+	for before := -1.0; before != writes(c); time.Sleep(5 * time.Second) {
+		before = writes(c)
+	}
+	c.Must(c.Moorage.Stop())
+	c.Must(c.Moorage.Start())
+	waitLeading(c.Moorage)
+	time.Sleep(settling) // The first comparison with the cloud.
+	got.measureIdle(b, c, c.Moorage.Process().PID(), 2*idle)
+
+	standby := c.Replica()
+	c.Must(standby.Start())
+	killed := time.Now()
+	c.Moorage.Kill()
+	waitLeading(standby)
+	b.ReportMetric(time.Since(killed).Seconds(), "s-to-replace-the-leader")
+	atLeast(b, "one Lease and 3 s over the time to replace the leader", 18/time.Since(killed).Seconds(), 1)
+	standby.Kill()
+	return got
+}
+
+// renewLeases does so for each node every 10 s, until it is stopped.
+func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
+	ctx, cancel := context.WithCancel(b.Context())
+	var (
+		all      corev1.NodeList
+		kubelets sync.WaitGroup
+	)
+	c.Must(c.Client.List(ctx, &all))
+	for i, node := range all.Items {
+		lease := &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &node.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())},
+		}
+		c.Create(lease)
+		kubelets.Go(func() {
+			for pause := time.Duration(i) * 10 * time.Second / time.Duration(len(all.Items)); ctx.Err() == nil; pause = 10 * time.Second {
+				select {
+				case <-time.After(pause):
+					lease.Spec.RenewTime = new(metav1.NowMicro())
+					_ = c.Client.Update(ctx, lease) // The next beat tries again.
+				case <-ctx.Done():
+				}
+			}
+		})
+	}
+	return func() {
+		cancel()
+		kubelets.Wait()
+	}
+}
+
+// BenchmarkDeletions deletes 200 claims at once on the large cluster, and then 2,000. The cost is the processor time of
+// Moorage and the API server together. EC2's rate limit sets the pace.
+func BenchmarkDeletions(b *testing.B) {
+	c, ctx := large(b, *nodes), b.Context()
+	c.Must(c.Moorage.Start("--cloud=aws", "--duties=bind,provision"))
+	cost := func() time.Duration {
+		return measure.CPU(c, c.Moorage.Process().PID()) + measure.CPU(c, c.Cluster.APIServerPID())
+	}
+	var each []float64
+	for _, n := range []int{200, 2000} {
+		claims, batch := make([]*corev1.PersistentVolumeClaim, n), map[string]string{"batch": fmt.Sprint(n)}
+		measure.Together(c, n, func(i int) error {
+			name := fmt.Sprint("deleted-", n, "-", i)
+			pv := c.DiskVolume(name, "1Gi", "fast", bed.ZoneA)
+			pv.Spec.PersistentVolumeReclaimPolicy, pv.Labels = corev1.PersistentVolumeReclaimDelete, batch
+			claims[i] = c.Claim(name, "1Gi", "fast")
+			claims[i].Spec.VolumeName = pv.Name
+			return errors.Join(c.Client.Create(ctx, pv), c.Client.Create(ctx, claims[i]))
+		})
+		for before := -1.0; before != writes(c); time.Sleep(5 * time.Second) {
+			before = writes(c)
+		}
+		left, before := len(c.Cloud.Disks())-n, cost()
+		measure.Together(c, n, func(i int) error {
+			// No controller manager runs that would take pvc-protection off.
+			unprotect := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
+			return errors.Join(c.Client.Patch(ctx, claims[i], unprotect), c.Client.Delete(ctx, claims[i]))
+		})
+		for began := time.Now(); len(c.Cloud.Disks()) > left; time.Sleep(time.Second) {
+			if time.Since(began) > 15*time.Minute {
+				b.Fatalf("%d disks are left", len(c.Cloud.Disks())-left)
+			}
+		}
+		each = append(each, (cost()-before).Seconds()*1000/float64(n))
+		b.ReportMetric(each[len(each)-1], fmt.Sprint("cpu-ms-each-of-", n))
+	}
+	b.ReportMetric(0, "ns/op")
+	atLeast(b, "the cost of one deletion among 200 over that among 2,000", each[0]/each[1], 1/1.3)
+}
