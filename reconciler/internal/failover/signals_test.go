@@ -27,11 +27,11 @@ func TestHeartbeat(t *testing.T) {
 		missed, stale, lasting bool
 	}{
 		{"on time", 40, []read{{0, 10}}, false, false, false},
-		{"one beat missed", 40, []read{{0, 12}}, true, false, false},
-		{"stale", 40, []read{{7, 15}, {0, 15}}, true, true, false},
+		{"one beat missed", 40, []read{{0, 11}}, true, false, false},
+		{"stale", 40, []read{{7, 12}, {0, 12}}, true, true, false},
 		{"lasting", 40, []read{{14, 30}, {7, 30}, {0, 30}}, true, true, true},
 		{"a kubelet with a longer Lease", 120, []read{{0, 30}}, false, false, false},
-		{"a slow clock", 40, []read{{14, 614}, {7, 604}, {0, 604}}, true, false, false},
+		{"a slow clock", 40, []read{{11, 611}, {7, 601}, {0, 601}}, true, false, false},
 		{"a slow clock that beats", 40, []read{{7, 610}, {0, 600}}, false, false, false},
 		{"a fast clock", 40, []read{{21, -600}, {14, -600}, {7, -600}, {0, -600}}, true, true, false},
 		{"a read that was overtaken", 40, []read{{0, 1}, {9, 60}}, false, false, false},
