@@ -14,6 +14,7 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -27,10 +28,11 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: moorage
+  name: "moorage"
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 ---
 # Source: moorage/templates/operate.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,6 +41,7 @@ metadata:
   name: moorage-operate
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
@@ -61,6 +64,7 @@ metadata:
   name: moorage
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [pods, persistentvolumeclaims, persistentvolumes, nodes], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list, watch]}
@@ -94,6 +98,7 @@ metadata:
   name: moorage-view
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list]}
@@ -110,9 +115,10 @@ metadata:
   name: moorage
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "moorage"}
 subjects:
-  - {kind: ServiceAccount, name: moorage, namespace: "moorage-system"}
+  - {kind: ServiceAccount, name: "moorage", namespace: "moorage-system"}
 ---
 # Source: moorage/templates/operate.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -122,6 +128,7 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [moorage-pause], verbs: [update, delete]}
@@ -135,6 +142,7 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
   # Holding claims. Those that exist run out even once the duty undelete is off.
@@ -152,6 +160,7 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
@@ -166,6 +175,7 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims], verbs: [list]}
 ---
@@ -178,6 +188,7 @@ metadata:
   namespace: "default"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [events], verbs: [list]}
 
@@ -190,9 +201,10 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "moorage"}
 subjects:
-  - {kind: ServiceAccount, name: moorage, namespace: "moorage-system"}
+  - {kind: ServiceAccount, name: "moorage", namespace: "moorage-system"}
 ---
 # Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -202,9 +214,10 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "moorage-scrub"}
 subjects:
-  - {kind: ServiceAccount, name: moorage, namespace: "moorage-system"}
+  - {kind: ServiceAccount, name: "moorage", namespace: "moorage-system"}
 ---
 # Source: moorage/templates/webhook.yaml
 apiVersion: v1
@@ -214,6 +227,7 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 spec:
   selector:
     app.kubernetes.io/name: moorage
@@ -230,6 +244,7 @@ metadata:
   namespace: "moorage-system"
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 spec:
   replicas: 2
   strategy:
@@ -241,10 +256,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: moorage
         app.kubernetes.io/component: controller
+        app.kubernetes.io/name: moorage
     spec:
-      serviceAccountName: moorage
+      serviceAccountName: "moorage"
       priorityClassName: "system-cluster-critical"
       securityContext:
         runAsNonRoot: true
@@ -255,20 +270,8 @@ spec:
       nodeSelector: {"kubernetes.io/os":"linux"}
       tolerations: [{"key":"CriticalAddonsOnly","operator":"Exists"}]
       topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: moorage
-              app.kubernetes.io/component: controller
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: moorage
-              app.kubernetes.io/component: controller
+        - {"labelSelector":{"matchLabels":{"app.kubernetes.io/component":"controller","app.kubernetes.io/name":"moorage"}},"maxSkew":1,"topologyKey":"topology.kubernetes.io/zone","whenUnsatisfiable":"ScheduleAnyway"}
+        - {"labelSelector":{"matchLabels":{"app.kubernetes.io/component":"controller","app.kubernetes.io/name":"moorage"}},"maxSkew":1,"topologyKey":"kubernetes.io/hostname","whenUnsatisfiable":"ScheduleAnyway"}
       containers:
         - name: moorage
           image: "moorage:latest"
@@ -297,6 +300,7 @@ spec:
             - "--namespace=moorage-system"
             - --metrics-bind-address=:8080
             - --health-probe-bind-address=:8081
+            - --log-level=info
             - --mode=beside
             - --duties=bind,recycle
             - --fence-after=2m
@@ -320,6 +324,7 @@ metadata:
   name: moorage-leader-election
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 200
@@ -336,6 +341,7 @@ metadata:
   name: moorage
   labels:
     app.kubernetes.io/name: moorage
+    app.kubernetes.io/version: v0.2.0
 spec:
   priorityLevelConfiguration: {name: workload-high}
   matchingPrecedence: 800

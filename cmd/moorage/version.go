@@ -24,10 +24,17 @@ func versionLine() string {
 	return fmt.Sprintf("moorage %s %s %s/%s\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
-// version is what the Go toolchain derived from the module's tag or commit.
+// currentRelease is also the chart's appVersion.
+const currentRelease = "v0.2.0"
+
+// version is the release, and the commit if the Go toolchain has noted it.
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				return fmt.Sprintf("%s+%.12s", currentRelease, setting.Value)
+			}
+		}
 	}
-	return "(devel)"
+	return currentRelease
 }

@@ -1,125 +1,173 @@
-# beside leaves binding and attach decisions to kube-controller-manager. replace needs both of its controllers off.
+# With beside, kube-controller-manager binds and decides attachments. With replace, Moorage does.
 mode: beside
-# Any of bind, recycle, undelete, provision, attach, failover and fence. The last four need a cloud, and fence needs failover.
+# These may be bind, recycle, undelete, provision, attach, failover and fence. The last four need a cloud.
 duties: [bind, recycle]
-# none, aws or openstack.
+# This is none, aws or openstack.
 cloud: none
-# For each Cinder zone, the Nova zones that reach it, or ["*"].
+# This lists for each Cinder zone the Nova zones that reach it, or ["*"].
 zoneMap: {}
 
-# These must match the stock driver's controller. moorage doctor prints them.
-# The cluster's name in the tags of its disks. Required with a cloud.
+# The values from here to the next gap must match the stock driver's controller. moorage doctor prints them.
+
+# This names the cluster in its disks' tags. A cloud requires it.
 clusterID: ""
-# False where the stock EBS driver has no cluster ID.
+# Set false if the stock EBS driver has no cluster ID.
 tagClusterID: true
-# Tags for every new disk.
+# Every new disk gets these tags.
 extraTags: {}
-# Leaves out a tag that cannot be used, and makes the disk all the same.
+# If true, a tag that cannot be used is left out, and the disk is made.
 warnOnInvalidTag: false
-# Tags each disk with the names of its claim and its PV.
+# If true, each disk is tagged with the names of its claim and its PV.
 extraCreateMetadata: true
-# The filesystem of a class that names none.
+# A class that names no filesystem gets this one.
 defaultFSType: ext4
+# A new PV's name starts with this.
 volumeNamePrefix: pvc
-# Where the stock sidecars keep their Leases, and the attacher its own if that is elsewhere.
+# The stock sidecars keep their Leases here.
 sidecarLeaseNamespace: kube-system
+# Set this if the stock attacher keeps its Lease elsewhere.
 attacherLeaseNamespace: ""
 
 image:
-  # make image builds it. Push it to a registry that your nodes can reach.
+  # Push the image that make image builds to this repository.
   repository: moorage
+  # The tag is used unless there is a digest.
   tag: latest
+  # A digest, as sha256:..., pins the image.
+  digest: ""
+  # This is passed to Moorage's containers.
   pullPolicy: IfNotPresent
+# These are passed to the chart's pods.
 imagePullSecrets: []
 
+serviceAccount:
+  # Set false to use an account that exists. The chart still binds its roles.
+  create: true
+  # The webhook and the reconciler run as this account.
+  name: moorage
+  # These go on the account that the chart creates.
+  annotations: {}
+
 aws:
+  # The region is required, unless IRSA or EKS Pod Identity supplies it.
   region: ""
-  # EC2's URL, where the stock driver has AWS_EC2_ENDPOINT.
+  # Set EC2's URL if the stock driver has AWS_EC2_ENDPOINT.
   endpoint: ""
-  # The IAM role of the service account (IRSA). EKS Pod Identity needs nothing here.
+  # The service account gets this IAM role (IRSA). EKS Pod Identity needs none here.
   roleARN: ""
 credentials:
-  # A Secret whose keys become variables: AWS_ACCESS_KEY_ID and so on, or OS_*.
+  # This Secret's keys become variables, such as AWS_ACCESS_KEY_ID or OS_AUTH_URL.
   envSecret: ""
-  # A Secret that is mounted at /etc/moorage/cloud, and the key of its cloud.conf or clouds.yaml.
+  # This Secret is mounted at /etc/moorage/cloud.
   fileSecret: ""
+  # This key of that Secret holds a cloud.conf or a clouds.yaml.
   fileKey: cloud.conf
 
 recycle:
+  # A released volume keeps its data for this long, such as 30m or 1d.
   delay: 0s
-  # Where scrub pods run. Empty means the release's. It must exist, and allow the baseline Pod Security Standard if uid is 0.
+  # Scrub pods run here, by default in the release's namespace. It must exist.
   namespace: ""
+  # The scrub runs as this user. Root needs the baseline Pod Security Standard.
   uid: 0
+  # The scrub runs as this group.
   gid: 0
+  # The scrub leaves these names at the top of a volume alone.
   skip: []
 
 undelete:
-  # How long a deleted claim's volume is kept. A StorageClass's annotation moorage.dev/undelete-window overrides it.
+  # A deleted claim's volume is kept for this long.
   window: 24h
-  # How many deleted claims are kept for one namespace, or as many as it had at once if that is more.
+  # A namespace keeps this many deleted claims, or as many as it had at once.
   limit: 50
 
 fence:
-  # How long a node with disks must be silent before its machine is stopped. Make it longer than a reboot.
+  # A node with disks must be silent for this long before its machine is stopped.
   after: 2m
-  # How many machines may be stopped in one hour.
+  # At most this many machines are stopped in one hour.
   perHour: 3
 
 webhook:
-  # enforce or warn.
+  # Set false to run no webhook.
+  enabled: true
+  # With warn in place of enforce, nothing is refused.
   admission: enforce
+  # The webhook leaves these namespaces alone.
   exemptNamespaces: []
+  # The control plane must reach this port of the pods.
   port: 9443
-  # https://HOST:PORT, where the API server cannot reach a Service.
+  # Set https://HOST:PORT if the API server cannot reach a Service.
   url: ""
-  # The control plane's CIDRs. If set, a NetworkPolicy keeps all others from the webhook, which does not authenticate callers.
+  # If set, a NetworkPolicy lets only these CIDRs reach the webhook.
   allowFrom: []
   certManager:
+    # If true, cert-manager issues the certificate.
     enabled: false
-    # Empty makes a self-signed Issuer.
+    # If this is empty, the chart makes a self-signed Issuer.
     issuerRef: {}
 
-# A scheduler for pods with disks, with the extender as its sidecar. It works on managed clusters too.
 secondScheduler:
+  # If true, pods with disks get a scheduler with the extender. This works on managed clusters too.
   enabled: false
-  # A kube-scheduler image of the cluster's own version.
+  # Name a kube-scheduler image of the cluster's version.
   image: ""
+  # One replica schedules, and the others wait.
   replicas: 2
-  resources:
-    requests: {cpu: 100m, memory: 256Mi}
+  # These are passed to the scheduler's container.
+  resources: {requests: {cpu: 100m, memory: 256Mi}}
 
-# The extender on each control-plane node's loopback, for the cluster's own scheduler. It uses the host's network.
 controlPlaneExtender:
+  # If true, the extender runs on each control-plane node's loopback, for the cluster's own scheduler.
   enabled: false
 
 monitoring:
-  # These two need the Prometheus operator.
+  # If true, the chart makes a ServiceMonitor for the Prometheus operator.
   serviceMonitor: false
+  # If true, it makes a PrometheusRule.
   alerts: false
-  # A ConfigMap for Grafana's sidecar.
+  # If true, it makes a ConfigMap for Grafana's sidecar.
   dashboard: false
-  # Put on all three.
+  # These go on all three.
   labels: {}
 
-replicas: 2
-resources:
-  requests: {cpu: 100m, memory: 256Mi}
-priorityClassName: system-cluster-critical
-# Gives Moorage's requests the priority in a busy API server that kube-controller-manager's have.
-flowSchemas: true
-# Subjects, such as {kind: Group, name: developers}, who may read what moorage explain needs beyond their own namespace.
+# These RBAC subjects, such as {kind: Group, name: developers}, may read all that moorage explain needs.
 viewers: []
-# Subjects who may run moorage undelete, purge, move, adopt, pause and resume. They can reach the data of every volume.
+# These may undelete, purge, move, adopt, pause and resume, and so can reach every volume's data.
 operators: []
-nodeSelector:
-  kubernetes.io/os: linux
-tolerations:
-  - {key: CriticalAddonsOnly, operator: Exists}
+
+# One replica leads, and all serve the webhook.
+replicas: 2
+# These are passed to Moorage's containers.
+resources: {requests: {cpu: 100m, memory: 256Mi}}
+# With debug, every wait and read is logged too. With warn or error, only errors are.
+logLevel: info
+# This is passed to the chart's pods.
+priorityClassName: system-cluster-critical
+# If true, Moorage has kube-controller-manager's priority in a busy API server.
+flowSchemas: true
+# This is passed to the Deployments' pods.
+nodeSelector: {kubernetes.io/os: linux}
+# These are passed to the Deployments' pods.
+tolerations: [{key: CriticalAddonsOnly, operator: Exists}]
+# This is passed to the Deployments' pods.
+affinity: {}
+# These replace a soft spread over zones and hosts. One without a labelSelector gets its Deployment's.
+topologySpreadConstraints: []
+# These go on the chart's pods.
+podLabels: {}
+# These go on the reconciler's pods.
 podAnnotations: {}
-# For networks in which the control plane cannot reach pods. It is outside the restricted Pod Security Standard.
+# Set true if the control plane cannot reach pods. That needs the privileged Pod Security Standard.
 hostNetwork: false
+# This port serves /metrics.
 metricsPort: 8080
+# This port serves /healthz and /readyz.
 healthPort: 8081
-# Further flags of moorage run, and variables for every container.
+# These further flags of moorage run are passed on unchecked.
 extraArgs: []
+# Every container gets these variables.
 extraEnv: []
+# The reconciler's pods get these volumes, as for a private CA.
+extraVolumes: []
+# The reconciler's container gets these mounts.
+extraVolumeMounts: []

@@ -33,7 +33,7 @@ func (r *rig) grant(flags map[string]string, first bool) error {
 	r.rights.mu.Lock()
 	defer r.rights.mu.Unlock()
 	components := cmp.Or(flags["components"], "extender")
-	values := fmt.Sprintf("{mode: %s, duties: [%s], cloud: %s, clusterID: test, recycle: {namespace: %q}, "+
+	values := fmt.Sprintf("{mode: %s, duties: [%s], cloud: %s, clusterID: test, credentials: {envSecret: cloud}, recycle: {namespace: %q}, "+
 		"sidecarLeaseNamespace: %q, attacherLeaseNamespace: %q, secondScheduler: {enabled: %t, image: none}}",
 		flags["mode"], cmp.Or(flags["duties"], "bind,recycle"), cmp.Or(flags["cloud"], "none"), flags["scrub-namespace"],
 		cmp.Or(flags["sidecar-lease-namespace"], "kube-system"), flags["attacher-lease-namespace"],

@@ -23,7 +23,7 @@ const Namespace = "moorage-system"
 // Everything is values that turn every option on, but for those that use the host's network.
 const Everything = `
 mode: replace
-duties: [bind, recycle, provision, attach, failover]
+duties: [bind, recycle, undelete, provision, attach, failover, fence]
 cloud: openstack
 clusterID: prod
 zoneMap: {nova: ["*"]}
@@ -33,6 +33,14 @@ webhook: {exemptNamespaces: [a, b], allowFrom: [192.0.2.0/24], certManager: {ena
 secondScheduler: {enabled: true, image: "kube-scheduler:v1.34.3"}
 monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
 extraEnv: [{name: GOMAXPROCS, value: "2"}]
+image: {digest: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}
+serviceAccount: {name: storage, annotations: {team: platform}}
+affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {matchExpressions: [{key: pool, operator: Exists}]}}]}}
+topologySpreadConstraints: [{topologyKey: rack, maxSkew: 2}]
+podLabels: {team: platform, app.kubernetes.io/name: other}
+extraVolumes: [{name: ca, emptyDir: {}}]
+extraVolumeMounts: [{name: ca, mountPath: /etc/ca}]
+logLevel: debug
 `
 
 // Text returns what helm template prints for these values, given as YAML.

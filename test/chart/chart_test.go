@@ -80,6 +80,9 @@ func TestWrongValuesAreNamed(t *testing.T) {
 func TestRightsFollowTheDuties(t *testing.T) {
 	writes := func(values string) (all []string) {
 		for _, role := range as[rbacv1.ClusterRole](t, render(t, values), "ClusterRole") {
+			if role.Name != "moorage" {
+				continue
+			}
 			for _, rule := range role.Rules {
 				for _, verb := range slices.DeleteFunc(rule.Verbs, func(v string) bool { return v == "get" || v == "list" || v == "watch" }) {
 					if len(rule.ResourceNames) == 0 && rule.Resources[0] != "events" && !strings.Contains(rule.Resources[0], "webhook") {
@@ -90,10 +93,11 @@ func TestRightsFollowTheDuties(t *testing.T) {
 		}
 		return all
 	}
+	const always = "patch persistentvolumeclaims,persistentvolumes" // To take Moorage's own finalizers off.
 	for values, want := range map[string][]string{
-		"{duties: []}": nil,
-		"{}":           {"patch persistentvolumeclaims", "patch persistentvolumes"},
-		"{cloud: aws, clusterID: c, duties: [attach]}": {"patch nodes,persistentvolumes", "patch volumeattachments,volumeattachments/status", "delete volumeattachments"},
+		"{duties: []}": {always},
+		"{}":           {always},
+		"{cloud: aws, clusterID: c, duties: [attach]}": {always, "patch nodes", "patch volumeattachments,volumeattachments/status", "delete volumeattachments"},
 	} {
 		if got := writes(values); !slices.Equal(got, want) {
 			t.Errorf("with %s Moorage may, in the whole cluster: %q", values, got)

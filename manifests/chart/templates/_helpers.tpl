@@ -1,4 +1,5 @@
 {{/* A cluster has one Moorage, so names do not depend on the release's. */}}
+{{/* After helm upgrade --reuse-values, a value that the last chart lacked is absent. */}}
 
 {{/* Takes the context, a name, and optionally a namespace; "-" is none. */}}
 {{- define "moorage.metadata" -}}
@@ -8,10 +9,7 @@ metadata:
   namespace: {{ .namespace | default .root.Release.Namespace | quote }}
   {{- end }}
   labels:
-    app.kubernetes.io/name: moorage
-    {{- with .labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- merge (dict) (.labels | default dict) (dict "app.kubernetes.io/name" "moorage" "app.kubernetes.io/version" .root.Chart.AppVersion) | toYaml | nindent 4 }}
 {{- end }}
 
 {{- define "moorage.selector" -}}
@@ -19,8 +17,24 @@ app.kubernetes.io/name: moorage
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* Takes the context and the component. The selector's labels win. */}}
+{{- define "moorage.podLabels" -}}
+{{ merge (include "moorage.selector" .component | fromYaml) (.root.Values.podLabels | default dict) | toYaml }}
+{{- end }}
+
 {{- define "moorage.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag }}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "moorage.serviceAccount" -}}
+{{ (.Values.serviceAccount).name | default "moorage" }}
+{{- end }}
+
+{{/* "true", or nothing. */}}
+{{- define "moorage.hasWebhook" -}}
+{{ if ne (toString .Values.webhook.enabled) "false" }}true{{ end }}
 {{- end }}
 
 {{- define "moorage.scrubNamespace" -}}
@@ -51,14 +65,15 @@ dnsPolicy: ClusterFirstWithHostNet
 {{ end -}}
 nodeSelector: {{ toJson .root.Values.nodeSelector }}
 tolerations: {{ toJson .root.Values.tolerations }}
+{{- with .root.Values.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
+{{- $defaults := dict "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" "labelSelector" (dict "matchLabels" (include "moorage.selector" .component | fromYaml)) }}
 topologySpreadConstraints:
-  {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
-  - topologyKey: {{ . }}
-    maxSkew: 1
-    whenUnsatisfiable: ScheduleAnyway
-    labelSelector:
-      matchLabels:
-        {{- include "moorage.selector" $.component | nindent 8 }}
+  {{- range .root.Values.topologySpreadConstraints | default (list (dict "topologyKey" "topology.kubernetes.io/zone") (dict "topologyKey" "kubernetes.io/hostname")) }}
+  {{- $constraint := deepCopy $defaults }}
+  {{- range $key, $value := . }}{{ $_ := set $constraint $key $value }}{{ end }}
+  - {{ toJson $constraint }}
   {{- end }}
 {{- end }}
 
@@ -97,8 +112,9 @@ args:
   - {{ print "--namespace=" .root.Release.Namespace | quote }}
   - --metrics-bind-address=:{{ .metrics }}
   - --health-probe-bind-address=:{{ .health }}
+  - --log-level={{ .root.Values.logLevel | default "info" }}
   {{- range $storage, $compute := .root.Values.zoneMap }}
-  - {{ print "--zone-map=" $storage "=" (join "," $compute) | quote }}
+  - {{ print "--zone-map=" $storage "=" (join "," $compute) | include "moorage.verbatim" }}
   {{- end }}
 {{- end }}
 
@@ -132,7 +148,7 @@ kind: {{ $cluster | ternary "ClusterRoleBinding" "RoleBinding" }}
 {{ include "moorage.metadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $cluster | ternary "ClusterRole" "Role" }}, name: {{ .role | default .name | quote }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .account | default "moorage" }}, namespace: {{ .root.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ .account | default (include "moorage.serviceAccount" .root) | quote }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
 
 {{/* The start of a role, after its binding. */}}

@@ -1,17 +1,8 @@
 {{- $v := .Values }}
-{{- range $v.duties }}
-{{- if and (has . (list "provision" "attach" "failover" "fence")) (eq $v.cloud "none") }}
-{{- fail (printf "the duty %s needs cloud=aws or cloud=openstack" .) }}
-{{- end }}
-{{- end }}
-{{- if and (has "fence" $v.duties) (not (has "failover" $v.duties)) }}
-{{- fail "the duty fence needs failover too" }}
-{{- end }}
-{{- if and (ne $v.cloud "none") (not $v.clusterID) }}
-{{- fail "clusterID is required with a cloud: use the name that the stock driver tags disks with" }}
-{{- end }}
+{{- include "moorage.check" . }}
+{{- $webhook := include "moorage.hasWebhook" . | eq "true" }}
 {{- $cloudsYAML := regexMatch "\\.ya?ml$" $v.credentials.fileKey }}
-{{- $certManager := $v.webhook.certManager.enabled -}}
+{{- $certManager := and $webhook $v.webhook.certManager.enabled -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "moorage.metadata" (dict "root" . "name" "moorage") }}
@@ -25,34 +16,33 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "moorage.selector" "controller" | nindent 8 }}
+        {{- include "moorage.podLabels" (dict "root" . "component" "controller") | nindent 8 }}
       {{- with $v.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
-      serviceAccountName: moorage
+      serviceAccountName: {{ include "moorage.serviceAccount" . | quote }}
       {{- include "moorage.pod" . | nindent 6 }}
       {{- include "moorage.placement" (dict "root" . "component" "controller") | nindent 6 }}
       containers:
-        - {{ include "moorage.container" (dict "root" . "components" "webhook,reconciler" "metrics" $v.metricsPort "health" $v.healthPort "webhook" $v.webhook.port) | indent 10 | trim }}
+        - {{ include "moorage.container" (dict "root" . "components" ($webhook | ternary "webhook,reconciler" "reconciler") "metrics" $v.metricsPort "health" $v.healthPort "webhook" (and $webhook $v.webhook.port)) | indent 10 | trim }}
             - --mode={{ $v.mode }}
             - --duties={{ join "," $v.duties }}
             {{- if ne $v.cloud "none" }}
             - --cloud={{ $v.cloud }}
-            - {{ print "--cluster-id=" (include "moorage.text" $v.clusterID) | quote }}
+            - {{ print "--cluster-id=" (include "moorage.text" $v.clusterID) | include "moorage.verbatim" }}
             - {{ print "--sidecar-lease-namespace=" $v.sidecarLeaseNamespace | quote }}
-            {{- /* After helm upgrade --reuse-values, a value that the last chart lacked is absent. */}}
             {{- range $flag, $key := dict "attacher-lease-namespace" "attacherLeaseNamespace" "tag-cluster-id" "tagClusterID" "warn-on-invalid-tag" "warnOnInvalidTag" "extra-create-metadata" "extraCreateMetadata" "default-fstype" "defaultFSType" "volume-name-prefix" "volumeNamePrefix" }}
             {{- if hasKey $v $key }}
             - {{ print "--" $flag "=" (get $v $key | toString) | include "moorage.verbatim" }}
             {{- end }}
             {{- end }}
+            {{- range $key, $value := $v.extraTags }}
+            - {{ print "--extra-tags=" $key "=" (include "moorage.text" $value) | include "moorage.verbatim" }}
+            {{- end }}
             {{- end }}
             {{- if and $v.credentials.fileSecret (eq $v.cloud "openstack") (not $cloudsYAML) }}
             - {{ print "--cloud-config=/etc/moorage/cloud/" $v.credentials.fileKey | quote }}
-            {{- end }}
-            {{- range $key, $value := $v.extraTags }}
-            - {{ print "--extra-tags=" $key "=" (include "moorage.text" $value) | include "moorage.verbatim" }}
             {{- end }}
             {{- range $duty, $flags := dict "undelete" (dict "window" "undelete-window" "limit" "undelete-limit") "fence" (dict "after" "fence-after" "perHour" "fence-per-hour") }}
             {{- range $key, $value := get $v $duty | default dict }}
@@ -60,7 +50,7 @@ spec:
             {{- end }}
             {{- end }}
             - --node-name=$(MOORAGE_NODE_NAME)
-            - {{ print "--recycle-delay=" $v.recycle.delay | quote }}
+            - {{ print "--recycle-delay=" (include "moorage.text" $v.recycle.delay) | quote }}
             - {{ print "--scrub-image=" (include "moorage.image" .) | quote }}
             - {{ print "--scrub-namespace=" (include "moorage.scrubNamespace" .) | quote }}
             - --scrub-uid={{ int64 $v.recycle.uid }}
@@ -68,6 +58,7 @@ spec:
             {{- range $v.recycle.skip }}
             - {{ print "--scrub-skip=" . | include "moorage.verbatim" }}
             {{- end }}
+            {{- if $webhook }}
             - --admission={{ $v.webhook.admission }}
             - --webhook-bind-address=:{{ $v.webhook.port }}
             {{- with $v.webhook.url }}
@@ -82,6 +73,7 @@ spec:
             {{- end }}
             {{- if $v.secondScheduler.enabled }}
             - --second-scheduler=moorage-scheduler
+            {{- end }}
             {{- end }}
             {{- range $v.extraArgs }}
             - {{ quote . }}
@@ -101,20 +93,19 @@ spec:
           envFrom:
             - secretRef: {name: {{ quote . }}}
           {{- end }}
-      {{- $secrets := dict "cloud" $v.credentials.fileSecret "tls" ($certManager | ternary "moorage-webhook-cert" "") }}
-      {{- if or $secrets.cloud $secrets.tls }}
-          volumeMounts:
-            {{- range $name, $secret := $secrets }}
-            {{- if $secret }}
-            - {name: {{ $name }}, mountPath: /etc/moorage/{{ $name }}, readOnly: true}
-            {{- end }}
-            {{- end }}
-      volumes:
-        {{- range $name, $secret := $secrets }}
-        {{- if $secret }}
-        - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}
-        {{- end }}
-        {{- end }}
+      {{- $mounts := $v.extraVolumeMounts | default list }}
+      {{- $volumes := $v.extraVolumes | default list }}
+      {{- range $name, $secret := dict "cloud" $v.credentials.fileSecret "tls" ($certManager | ternary "moorage-webhook-cert" "") }}
+      {{- if $secret }}
+      {{- $mounts = append $mounts (dict "name" $name "mountPath" (print "/etc/moorage/" $name) "readOnly" true) }}
+      {{- $volumes = append $volumes (dict "name" $name "secret" (dict "secretName" $secret)) }}
+      {{- end }}
+      {{- end }}
+      {{- with $mounts }}
+          volumeMounts: {{ toJson . }}
+      {{- end }}
+      {{- with $volumes }}
+      volumes: {{ toJson . }}
       {{- end }}
 ---
 {{ include "moorage.disruptionBudget" (dict "root" . "name" "moorage" "component" "controller") }}

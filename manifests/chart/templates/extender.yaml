@@ -23,7 +23,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "moorage.selector" "extender" | nindent 8 }}
+        {{- include "moorage.podLabels" (dict "root" . "component" "extender") | nindent 8 }}
     spec:
       serviceAccountName: moorage-extender
       {{- include "moorage.pod" . | nindent 6 }}

@@ -1,7 +1,7 @@
 {{- /* Without these, Moorage would queue with every workload. The levels and precedences are kube-controller-manager's. */}}
 {{- if ne (toString .Values.flowSchemas) "false" }}
 {{- $subjects := list }}
-{{- range list "moorage" "moorage-extender" }}
+{{- range list (include "moorage.serviceAccount" .) "moorage-extender" }}
 {{- $subjects = append $subjects (dict "kind" "ServiceAccount" "serviceAccount" (dict "name" . "namespace" $.Release.Namespace)) }}
 {{- end }}
 ---

@@ -1,23 +1,29 @@
 {{- $v := .Values }}
 {{- $replace := eq $v.mode "replace" }}
-{{- $driver := get (dict "aws" "ebs-csi-aws-com" "openstack" "cinder-csi-openstack-org") $v.cloud -}}
+{{- $driver := get (dict "aws" "ebs-csi-aws-com" "openstack" "cinder-csi-openstack-org") $v.cloud }}
+{{- $webhook := include "moorage.hasWebhook" . }}
+{{- if ne (toString ($v.serviceAccount).create) "false" -}}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "moorage.metadata" (dict "root" . "name" "moorage") }}
-  {{- with $v.aws.roleARN }}
-  annotations:
-    eks.amazonaws.com/role-arn: {{ quote . }}
+{{ include "moorage.metadata" (dict "root" . "name" (include "moorage.serviceAccount" . | quote)) }}
+  {{- $annotations := ($v.serviceAccount).annotations | default dict | deepCopy }}
+  {{- with $v.aws.roleARN }}{{ $_ := set $annotations "eks.amazonaws.com/role-arn" . }}{{ end }}
+  {{- with $annotations }}
+  annotations: {{ toJson . }}
   {{- end }}
+{{- end }}
 {{ include "moorage.role" (dict "root" . "name" "moorage" "namespace" "-") }}
   {{- include "moorage.readRules" . | nindent 2 }}
   # The metric moorage_stuck reads what moorage status does.
   {{- include "moorage.diagnosisRules" . | nindent 2 }}
+  {{- if $webhook }}
   # The webhook registers itself. RBAC cannot limit create to a name.
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [moorage]
     verbs: [get, list, watch, update]
+  {{- end }}
   # With any duties, Moorage clears up after undelete and after a move whose namespace is deleted. Binding, recycling and
   # provisioning need the same.
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [patch]}
@@ -61,10 +67,10 @@ kind: ServiceAccount
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [{{ if has "undelete" $v.duties }}create, {{ end }}delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage], verbs: [get, update]}
-  {{- if $v.secondScheduler.enabled }}
+  {{- if and $webhook $v.secondScheduler.enabled }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage-scheduler], verbs: [get, list, watch]}
   {{- end }}
-  {{- if not $v.webhook.certManager.enabled }}
+  {{- if and $webhook (not $v.webhook.certManager.enabled) }}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [moorage-webhook-tls], verbs: [get, list, watch, update]}
   {{- end }}

@@ -21,7 +21,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "moorage.selector" "scheduler" | nindent 8 }}
+        {{- include "moorage.podLabels" (dict "root" . "component" "scheduler") | nindent 8 }}
       annotations:
         checksum/config: {{ sha256sum $config }}
     spec:

@@ -1,4 +1,5 @@
 {{/* Moorage registers its webhooks and keeps their caBundle itself, so nothing here drifts from what a GitOps tool renders. */ -}}
+{{- if include "moorage.hasWebhook" . -}}
 apiVersion: v1
 kind: Service
 {{ include "moorage.metadata" (dict "root" . "name" "moorage-webhook") }}
@@ -42,5 +43,6 @@ spec:
   secretName: moorage-webhook-cert
   dnsNames: [moorage-webhook.{{ $.Release.Namespace }}.svc]
   issuerRef: {{ .issuerRef | default (dict "kind" "Issuer" "name" "moorage") | toJson }}
+{{- end }}
 {{- end }}
 {{- end }}
