@@ -17,7 +17,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// annWoken changes to make the scheduler try a pod again. It does not watch what holds most disks back, such as a
+// annWoken changes to make the scheduler try a pod again. The scheduler does not watch what holds most disks back, such as a
 // VolumeAttachment, and would otherwise leave the pod for up to five minutes. The value is the time of the refusal.
 const annWoken = volume.Prefix + "retry-refusal-of"
 

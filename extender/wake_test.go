@@ -1,8 +1,11 @@
 package extender
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -80,5 +83,25 @@ func TestPodsAreToldOfTheirZones(t *testing.T) {
 		if step.Why.Code != want || (len(step.Events) > 0) != want.Trouble {
 			t.Errorf("%s: got %+v", pod.Name, step)
 		}
+	}
+}
+
+func TestOneNamespacesManyPodsDoNotDelayAnothers(t *testing.T) {
+	quiet := state.Ref{Namespace: "quiet", Name: "app"}
+	waiting := map[state.Ref]*waiter{quiet: {nodes: make([]unique.Handle[string], 1000)}}
+	for i := range 500 {
+		waiting[state.Ref{Namespace: "busy", Name: fmt.Sprint(i)}] = waiting[quiet]
+	}
+	var paced looks
+	now := time.Now()
+	if due, _ := paced.due(waiting, now); len(due) != len(waiting) {
+		t.Errorf("the first look covers %d pods", len(due))
+	}
+	paced.changed = now.Add(leastPause)
+	if due, _ := paced.due(waiting, paced.changed); !slices.Equal(due, []state.Ref{quiet}) {
+		t.Errorf("after a change, the next look covers %d pods", len(due))
+	}
+	if due, _ := paced.due(waiting, now.Add(time.Minute)); len(due) != len(waiting) {
+		t.Errorf("a minute later, the look covers %d pods", len(due))
 	}
 }

@@ -2,7 +2,7 @@ package reason
 
 // Reasons that only moorage explain gives, because no controller is at work on them.
 var (
-	// ControllerBehind means that a step is due, and that its controller has not taken it.
+	// ControllerBehind means that a step is due, and its controller has not taken it.
 	ControllerBehind = routine("ControllerBehind")
 	// NodeStatusBehind means that an attached disk is missing from its node's volumesAttached.
 	NodeStatusBehind = routine("NodeStatusBehind")
@@ -20,7 +20,7 @@ var (
 	FailedMount = trouble("FailedMount")
 	// FinalizerRemains means that a finalizer keeps a deleted object.
 	FinalizerRemains = routine("FinalizerRemains")
-	// DataGoesWithPod means that a claim in use was deleted, and that its data is erased when its pod ends.
+	// DataGoesWithPod means that a claim in use was deleted, and its data is erased when its pod ends.
 	DataGoesWithPod = trouble("DataGoesWithPod")
 	// SelectedNodeGone means that a claim is to get its disk for a node that does not exist.
 	SelectedNodeGone = routine("SelectedNodeGone")

@@ -2,13 +2,13 @@ package reason
 
 // Reasons of the failover duty.
 var (
-	// NodeSilent means that a node has missed a heartbeat, and that it is too early to conclude anything.
+	// NodeSilent means that a node has missed a heartbeat, and it is too early to conclude anything.
 	NodeSilent = routine("NodeSilent")
 	// FailoverUnderWay means that the forced steps are done, or wait for their time.
 	FailoverUnderWay = routine("FailoverUnderWay")
 	// VolumesInUseCleared means that a dead kubelet's report of its mounts was withdrawn for it.
 	VolumesInUseCleared = routine("VolumesInUseCleared")
-	// FailoverFinished means that the disks have left the node, and that Moorage's taint is removed.
+	// FailoverFinished means that the disks have left the node, and Moorage's taint is removed.
 	FailoverFinished = routine("FailoverFinished")
 	// FailoverCalledOff means that Moorage's taint is removed though the node still has disks.
 	FailoverCalledOff = routine("FailoverCalledOff")

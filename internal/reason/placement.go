@@ -12,7 +12,7 @@ var (
 	UnreadableID = trouble("VolumeIDUnreadable")
 	// NodeUnknown means that no such Node has been seen.
 	NodeUnknown = routine("NodeUnknown")
-	// NodeOutOfService means that the node is tainted out of service, or that its kubelet has gone silent.
+	// NodeOutOfService means that the node is tainted out of service, or its kubelet has gone silent.
 	NodeOutOfService = routine("NodeOutOfService")
 	// DriverMissing means that a volume's CSI driver has not registered on the node.
 	DriverMissing = routine("DriverNotOnNode")
@@ -28,8 +28,8 @@ var (
 
 // What becomes of a pod for which the extender refused every node.
 var (
-	// StillRefused means that nothing has changed for it.
+	// StillRefused means that no node has opened for a pod that the extender refused.
 	StillRefused = routine("StillRefused")
-	// ObstacleGone means that it could now be placed.
+	// ObstacleGone means that a pod which the extender refused could now be placed.
 	ObstacleGone = routine("ObstacleGone")
 )

@@ -4,7 +4,7 @@ package reason
 var (
 	// RecycleDelayed means that a released volume keeps its data until --recycle-delay has passed.
 	RecycleDelayed = routine("RecycleDelayed")
-	// RecycleWaiting means that something may still use the volume, or that its scrub waits for its turn.
+	// RecycleWaiting means that something may still use the volume, or its scrub waits for its turn.
 	RecycleWaiting = routine("RecycleWaiting")
 	// RecycleRefused means that the volume is of a kind that cannot be scrubbed safely.
 	RecycleRefused = trouble("RecycleRefused")
@@ -12,7 +12,7 @@ var (
 	Recycling = routine("Recycling")
 	// ScrubStarted means that the scrub pod may run from now on.
 	ScrubStarted = routine("ScrubStarted")
-	// ScrubFailed means that an attempt failed, and that another will follow.
+	// ScrubFailed means that an attempt failed, and another will follow.
 	ScrubFailed = trouble("VolumeFailedRecycle")
 	// ScrubLost means that a scrub pod is gone without proof that it stopped. An operator has to confirm that it has.
 	ScrubLost = trouble("ScrubLost")

@@ -13,12 +13,12 @@ var (
 	// UndeleteMisconfigured means that a class's window, or the record of a deleted claim, cannot be read.
 	UndeleteMisconfigured = trouble("UndeleteMisconfigured")
 
-	// Moving means that moorage move or moorage undelete has begun on a volume, and has not finished.
+	// Moving means that the command move or undelete has begun on a volume, and has not finished.
 	Moving = routine("Moving")
-	// Moved means that moorage move or moorage undelete has given this claim its volume.
+	// Moved means that the command move or undelete has given this claim its volume.
 	Moved = routine("Moved")
 	// MoveAbandoned means that a move cannot finish, because its claim's namespace is being deleted.
 	MoveAbandoned = trouble("MoveAbandoned")
-	// Adopted means that moorage adopt has made this claim for a disk that already existed.
+	// Adopted means that the command adopt has made this claim for a disk that already existed.
 	Adopted = routine("Adopted")
 )

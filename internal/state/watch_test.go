@@ -3,11 +3,14 @@ package state
 import (
 	"context"
 	"errors"
+	"maps"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -81,5 +84,44 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// The cache's own watch is still to deliver a change that a second watch has shown.
+func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &emptyCluster{revision: "500"}
+		api := Over(server, "")
+		claims := api.sources[Claim].(*source[*corev1.PersistentVolumeClaim])
+		go claims.watch(t.Context(), func() {})
+		synctest.Wait()
+		at := func(revision string) *corev1.PersistentVolumeClaim {
+			return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "data", UID: "1", ResourceVersion: revision}}
+		}
+		server.revision = "900"
+		current := make(chan bool, 1)
+		go func() { current <- claims.watchIsCurrent(t.Context()) }()
+		synctest.Wait()
+		own, second := server.watches[0], server.watches[1]
+		second.Add(at("700"))
+		second.Action(watch.Bookmark, at("900"))
+		if time.Sleep(time.Second); len(current) > 0 {
+			t.Fatalf("it answered %t before the cache had the change", <-current)
+		}
+		if own.Add(at("700")); !<-current {
+			t.Error("a cache that has the last change does not count as current")
+		}
+		if server.revision = "200"; claims.watchIsCurrent(t.Context()) {
+			t.Error("it counts as current though the revisions have gone back")
+		}
+	})
+}
+
+func TestAClaimsBulkIsNotCached(t *testing.T) {
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{
+		"bulk": strings.Repeat("a", 250_000), "team": "db", "volume.kubernetes.io/selected-node": "n1",
+	}}}
+	if trimClaim(claim); !maps.Equal(claim.Annotations, map[string]string{"team": "db", "volume.kubernetes.io/selected-node": "n1"}) {
+		t.Errorf("it keeps %.200v", claim.Annotations)
 	}
 }

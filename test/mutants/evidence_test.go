@@ -42,7 +42,7 @@ var evidence = []mutant{
 	{"positive: a new ID corrects the record", attacher + "decide.go", "a.Status.Attached && !a.newMachine.Found:", "false:", by{attacher}},
 	{"positive: an unknown ID is a deleted machine", failover + "power.go", `p.State == power.Deleted && other != ""`, "false", by{failover}},
 	{"positive: the node's own attachment is another's", failover + "gather.go", " && (s.Node == nil || va.Spec.NodeName != s.Machine.Node)", "", by{failover}},
-	{"positive: never is six minutes", "internal/config/choices.go", "durationOrNever(volume.Never)", "durationOrNever(6 * time.Minute)", by{"internal/config"}},
+	{"positive: never is six minutes", "internal/config/duration.go", "durationOrNever(volume.Never)", "durationOrNever(6 * time.Minute)", by{"internal/config"}},
 	{"positive: never gives no way out", attachdetach + "disk.go", "case s.ForceAfter == volume.Never:", "case false:", by{attachdetach}},
 	{"positive: an attach is timed by the cloud's clock", attacher + "attach.go", "now.Sub(a.attachingSince)", "now.Sub(a.view.Value.Attachments[0].Since)", by{attacher}},
 	{"positive: a disk is dated by the cloud's clock", "internal/cloud/cloud.go", "if cloudNow.IsZero() {", "if true {", by{"internal/cloud/ebs", "internal/cloud/cinder"}},

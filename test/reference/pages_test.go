@@ -47,16 +47,60 @@ func TestGeneratedCommands(t *testing.T) {
 		}
 		return string(out)
 	}
-	var body strings.Builder
-	for _, found := range regexp.MustCompile(`(?m)^  ([a-z][a-z-]+)  +[A-Z]`).FindAllStringSubmatch(help(), -1) {
-		if name := found[1]; name != "help" {
-			if !strings.Contains(help(name), "Examples:") {
-				t.Errorf("moorage %s --help has no example", name)
-			}
-			fmt.Fprintf(&body, "## moorage %s\n\n```text\n%s```\n\n", name, help(name))
+	var (
+		body   strings.Builder
+		shared = regexp.MustCompile(`(?m)^ +(-\w, )?--(as|as-group|cluster|context|request-timeout|user|help|moorage-namespace|namespace|kubeconfig) .*\n`)
+	)
+	fmt.Fprintf(&body, "The commands that use a cluster share these flags. `run` and `scheduler-config` list their own.\n\n```text\n%s```\n\n",
+		strings.Join(shared.FindAllString(help("explain"), -1), ""))
+	_, commands, _ := strings.Cut(help(), "Available Commands:\n")
+	commands, _, _ = strings.Cut(commands, "\n\n")
+	for line := range strings.Lines(commands) {
+		name := strings.Fields(line)[0]
+		if name == "help" {
+			continue
 		}
+		text := help(name)
+		if !strings.Contains(text, "Examples:") {
+			t.Errorf("moorage %s --help has no example", name)
+		}
+		if name != "run" && name != "scheduler-config" {
+			text = strings.TrimSuffix(shared.ReplaceAllString(text, ""), "\nFlags:\n")
+		}
+		fmt.Fprintf(&body, "## moorage %s\n\n```text\n%s```\n\n", name, text)
 	}
 	page(t, "commands.md", "Commands and flags", strings.TrimSuffix(body.String(), "\n"))
+
+	version, err := exec.Command(binary, "version").Output()
+	release, _, _ := strings.Cut(strings.Fields(string(version))[1], "+")
+	if err != nil || !strings.Contains(read(t, "manifests/chart/Chart.yaml"), "appVersion: "+release+"\n") {
+		t.Errorf("the chart's appVersion is not that of %s (%v)", version, err)
+	}
+}
+
+// Each value is on one line, under a comment of its own.
+func TestGeneratedChartValues(t *testing.T) {
+	var (
+		rows    []row
+		path    []string
+		comment string
+	)
+	for line := range strings.Lines(read(t, "manifests/chart/values.yaml")) {
+		text := strings.TrimSpace(line)
+		if text == "" || text[0] == '#' {
+			comment = strings.TrimPrefix(text, "# ")
+			continue
+		}
+		key, value, _ := strings.Cut(text, ":")
+		if path = append(path[:strings.Index(line, text)/2], key); value == "" {
+			continue
+		}
+		if comment == "" {
+			t.Errorf("the value %s needs a comment: the reference is made from it", key)
+		}
+		rows, comment = append(rows, row{strings.Join(path, "."), "`" + strings.TrimSpace(value) + "`", comment}), ""
+	}
+	page(t, "values.md", "The chart's values", "Durations take days, as in `1d12h`.\n\n"+table(rows, "Value", "Default", "Meaning"))
 }
 
 func read(t *testing.T, path string) string {

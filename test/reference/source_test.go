@@ -90,13 +90,22 @@ func declared(t *testing.T, describe func(ast.Expr) row, dirs ...string) (rows [
 				t.Errorf("%s needs a comment that starts with its name: the reference is made from it", name)
 				continue
 			}
-			for _, lead := range []string{",", " ", "means that ", "is "} {
-				text = strings.TrimPrefix(text, lead)
-			}
-			rows = append(rows, append(describe(spec.Values[0]), string(unicode.ToUpper(rune(text[0])))+text[1:]))
+			rows = append(rows, append(describe(spec.Values[0]), sentence(text)))
 		}
 	}, dirs...)
 	return sorted(rows)
+}
+
+// sentence makes a whole one of what follows the name in a comment.
+func sentence(text string) string {
+	if meaning, found := strings.CutPrefix(text, " means that "); found {
+		text = meaning
+	} else if aside, found := strings.CutPrefix(text, ", "); found {
+		text = strings.Replace(aside, ", ", ", it ", 1)
+	} else {
+		text = "it" + text
+	}
+	return string(unicode.ToUpper(rune(text[0]))) + text[1:]
 }
 
 func reasons(t *testing.T) []row {
@@ -130,8 +139,17 @@ func metrics(t *testing.T) (rows []row) {
 		}
 		if len(texts) >= 2 && strings.HasPrefix(texts[0], "moorage_") {
 			kind := strings.NewReplacer("New", "", "Vec", "", "Func", "", "Desc", "Gauge").Replace(nameOf(call.Fun))
-			rows = append(rows, row{texts[0], strings.ToLower(kind), strings.Join(texts[2:], ", "), texts[1]})
+			rows = append(rows, row{texts[0], strings.ToLower(kind), strings.Join(texts[2:], ", "), measures(kind, texts[1])})
 		}
 	})
 	return sorted(rows)
+}
+
+// measures makes a whole sentence of a metric's help.
+func measures(kind, help string) string {
+	lead := map[string]string{"Counter": "It counts ", "Histogram": "It records ", "Gauge": "It shows "}[kind]
+	if first, _, _ := strings.Cut(help, " "); !strings.HasPrefix(first, "VolumeAttachments") && !strings.HasPrefix(first, "PersistentVolumes") {
+		help = strings.ToLower(help[:1]) + help[1:]
+	}
+	return lead + help
 }

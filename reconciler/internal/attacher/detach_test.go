@@ -33,6 +33,8 @@ func TestDetach(t *testing.T) {
 		{"under way", func(w *world) { sent(w); w.reads(stableReadings, detaching) }, "wait", ""},
 		{"busy for long", func(w *world) { sent(w); w.tick(time.Hour); w.reads(1, detaching) }, "error", "never forces"},
 		{"P4 the read may be from before the attach", func(w *world) { sent(w); w.reads(1, detaching); w.reads(1) }, callDetach, ""},
+		{"P4 a crowd does not make one read proof", func(w *world) { w.crowded = true; sent(w); w.reads(1, detaching); w.reads(1) }, "wait", ""},
+		{"in a crowd, agreeing reads replace the second call", func(w *world) { w.crowded = true; sent(w); w.reads(stableReadings) }, "release", ""},
 		{"an old attachment needs no second call", old, "release", ""},
 		{"unless its detach may revert", func(w *world) { old(w); w.traits = new(*w.traits); w.traits.DetachMayRevert = true }, callDetach, ""},
 		{"P4 it is old, but was attached just now", func(w *world) { w.tick(time.Hour); sent(w); w.reads(1, detaching); w.reads(1) }, callDetach, ""},

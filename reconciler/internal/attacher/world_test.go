@@ -44,8 +44,8 @@ type world struct {
 	// cachedOnly withholds the live reads.
 	cachedOnly, multiAttach bool
 
-	suspect, leftUnused bool
-	traits              *cloud.Traits
+	suspect, leftUnused, crowded bool
+	traits                       *cloud.Traits
 
 	now    time.Time
 	record *reconcile.Record
@@ -149,7 +149,7 @@ func (w *world) snapshot() (snapshot, *attachment) {
 	w.record.EndGather()
 	for i := range s.attachments {
 		if a := &s.attachments[i]; a.Name == w.va.Name {
-			a.leftUnused = w.leftUnused
+			a.leftUnused, a.crowded = w.leftUnused, w.crowded
 			return s, a
 		}
 	}

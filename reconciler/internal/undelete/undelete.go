@@ -34,7 +34,7 @@ var (
 	})
 	keptBytes = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
 		Name: "moorage_undelete_kept_bytes",
-		Help: "The size of those volumes.",
+		Help: "The size of the volumes that are kept for deleted claims.",
 	})
 	endedWindows = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "moorage_undelete_windows_ended_total",
