@@ -10,8 +10,8 @@ IMAGE ?= moorage:latest
 ARCH ?= $(shell go env GOARCH)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-# The benchmarks have no tests, and linking them takes a while.
-PACKAGES ?= $(shell go list ./... | grep -v /test/bench/)
+# The benchmarks have no tests, and linking them takes a while. The upgrade has a target of its own.
+PACKAGES ?= $(shell go list ./... | grep -v -e /test/bench/ -e /test/upgrade)
 TESTFLAGS ?=
 # Each end-to-end package runs a control plane, and spends much of its time waiting on it.
 JOBS ?= $(shell echo $$(($$(nproc) / 2 + 2)))
@@ -45,7 +45,7 @@ dist: ## Build an archive for each of Linux and macOS on amd64 and arm64, in dis
 generate: ## Rewrite what is made from the source: manifests/moorage.yaml and docs/reference
 	go test ./test/chart ./test/reference -run Generated -update
 
-demo: build ## Replay the five founding cases and a failover on a real control plane (KEEP=1 leaves it up)
+demo: build ## Replay the five founding cases, an undelete and a failover on a real control plane (KEEP=1 leaves it up)
 	@go build -o bin/demo ./test/demo
 	@MOORAGE_BIN="$(CURDIR)/bin/moorage" exec bin/demo $(if $(filter-out 0 no false,$(KEEP)),--keep)
 

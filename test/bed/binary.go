@@ -1,6 +1,7 @@
 package bed
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -57,9 +58,15 @@ type Result struct {
 // Command runs moorage to its end. It finds the cluster, as an administrator, through KUBECONFIG.
 func (b *Bed) Command(args ...string) Result {
 	b.t.Helper()
+	return b.CommandOf("", args...)
+}
+
+// CommandOf is Command for another build. An empty path means the one under test.
+func (b *Bed) CommandOf(binary string, args ...string) Result {
+	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.t.Context(), Patience)
 	defer cancel()
-	cmd, err := b.command(ctx, b.Cluster.Kubeconfig, args)
+	cmd, err := b.command(ctx, binary, b.Cluster.Kubeconfig, args)
 	b.Must(err)
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
@@ -102,12 +109,12 @@ func (b *Bed) Tool(name string, args ...string) string {
 }
 
 // command inherits no environment, so no real credentials or endpoints can reach Moorage.
-func (r *rig) command(ctx context.Context, kubeconfig string, args []string) (*exec.Cmd, error) {
-	binary, err := Binary()
+func (r *rig) command(ctx context.Context, binary, kubeconfig string, args []string) (*exec.Cmd, error) {
+	own, err := Binary()
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, binary, args...)
+	cmd := exec.CommandContext(ctx, cmp.Or(binary, own), args...)
 	cmd.Dir = r.Cluster.Dir
 	cmd.Env = []string{"HOME=" + r.Cluster.Dir, "KUBECONFIG=" + kubeconfig, "AWS_EC2_METADATA_DISABLED=true", "GORACE=atexit_sleep_ms=0"}
 	if r.Cloud != nil {

@@ -32,6 +32,7 @@ type Moorage struct {
 	mu      sync.Mutex
 	flags   map[string]string
 	env     []string
+	binary  string
 	current *run
 }
 
@@ -119,6 +120,13 @@ func (m *Moorage) SetEnv(env ...string) {
 	m.env = append(m.env, env...)
 }
 
+// SetBinary has the next start run another build. An empty path means the one under test.
+func (m *Moorage) SetBinary(path string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.binary = path
+}
+
 // Flag returns the value of a flag, named without its dashes.
 func (m *Moorage) Flag(name string) string {
 	m.mu.Lock()
@@ -161,7 +169,7 @@ func (m *Moorage) Launch() error {
 	for _, name := range slices.Sorted(maps.Keys(m.flags)) {
 		args = append(args, "--"+name+"="+m.flags[name])
 	}
-	cmd, err := m.rig.command(context.Background(), m.flags["kubeconfig"], args)
+	cmd, err := m.rig.command(context.Background(), m.binary, m.flags["kubeconfig"], args)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestExamplesWorkOnTheKeptCluster(t *testing.T) {
-	d := startDemo(t, "--keep", "--cases=Node-Status")
+	d := startDemo(t, "--keep", "--cases=Node-Status,undelete")
 	d.await("Press Ctrl-C")
 	path, err := tools.Kubernetes(t.Context(), "kubectl")
 	d.must(err)
@@ -58,7 +58,7 @@ func TestExamplesWorkOnTheKeptCluster(t *testing.T) {
 	kubectl("wait", patience, "--for=jsonpath={.status.phase}=Available", "pv/share")
 
 	d.Signal(os.Interrupt)
-	d.expectEnd(0, "node-status  passed")
+	d.expectEnd(0, "undelete  passed")
 }
 
 func TestCtrlCLeavesNothing(t *testing.T) {

@@ -1,4 +1,4 @@
-// Command demo replays the five founding cases and a failover on a real control plane, with fake nodes and a fake EC2.
+// Command demo replays the five founding cases, an undelete and a failover on a real control plane, with fake nodes and a fake EC2.
 package main
 
 import (
@@ -27,13 +27,17 @@ const (
 
 func main() {
 	keep := pflag.Bool("keep", false, "leave the cluster up until Ctrl-C")
-	names := pflag.StringSlice("cases", []string{"first-start", "finished-pod", "node-status", "unused-claim", "recycling", "failover"}, "the cases to replay")
+	var all []string
+	for _, s := range stories {
+		all = append(all, strings.ToLower(s.name))
+	}
+	names := pflag.StringSlice("cases", all, "the cases to replay")
 	pflag.Parse()
 	var chosen []story
 	for _, name := range *names {
 		i := slices.IndexFunc(stories, func(s story) bool { return strings.EqualFold(s.name, strings.TrimSpace(name)) })
 		if i < 0 {
-			fmt.Fprintf(os.Stderr, "--cases: %q is not one of first-start, finished-pod, node-status, unused-claim, recycling and failover\n", name)
+			fmt.Fprintf(os.Stderr, "--cases: %q is not one of %s\n", name, strings.Join(all, ", "))
 			os.Exit(exitUsage)
 		}
 		if !slices.ContainsFunc(chosen, func(s story) bool { return s.name == stories[i].name }) {
@@ -54,7 +58,7 @@ func demo(ctx context.Context, chosen []story, keep bool) (code int) {
 	root.run(func() {
 		fmt.Println("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a fake EC2, four fake nodes and Moorage...")
 		began := time.Now()
-		shared := founding.Start(root, ec2.New(), "--duties=bind,recycle,provision,attach,failover")
+		shared := founding.Start(root, ec2.New(), "--duties=bind,recycle,provision,attach,failover,undelete", "--undelete-window=0") // Only the class of the undelete has a window.
 		fmt.Printf("Ready after %.0f s. The founding cases run at the same time, while a watcher checks the promises P1 to P7.\n", time.Since(began).Seconds())
 		// The finale adds and kills nodes, so it has the cluster to itself.
 		together := slices.DeleteFunc(slices.Clone(chosen), func(s story) bool { return s.name == finale.name })

@@ -31,6 +31,7 @@ var stories = []story{
 		s.Skip = 5
 		founding.Recycling(s, founding.Conflicts)
 	}},
+	{"undelete", "A claim was deleted by a slip, and its disk went with it", undelete},
 	finale,
 }
 

@@ -17,7 +17,7 @@ import (
 	"moorage.dev/moorage/test/fakenode"
 )
 
-// Promise is one of the promises that docs/contributing/architecture.md lists.
+// Promise is one of the promises that docs/concepts/safety.md lists.
 type Promise string
 
 // The promises that can be checked at any moment.

@@ -25,6 +25,7 @@ import (
 	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/cluster"
 	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/guide"
 	"moorage.dev/moorage/test/stock"
 )
 
@@ -53,6 +54,7 @@ func TestUndeleteAndMove(t *testing.T) {
 			var moveWrites, undoWrites, undeleteWrites int
 			bed.AtOnce(t, shared, newDatabase, map[string]func(database){
 				"to another zone, and back": func(d database) { moveWrites, undoWrites = d.movesAndReturns() },
+				"as the guide says":         database.followsTheGuide,
 				"to another class":          database.changesClass,
 				"undeleted":                 func(d database) { undeleteWrites = d.undeleted(-1) },
 			})
@@ -149,6 +151,17 @@ func (d database) writesToTheEnd() {
 		d.fake.SetData(d.first.Spec.CSI.VolumeHandle, "last")
 		stopping.Release()
 	}()
+}
+
+func (d database) followsTheGuide() {
+	page := (&guide.Operator{Bed: d.Bed}).Open("guides/move.md", "shop", d.Namespace, "us-east-1b", d.otherZone)
+	page.Next("moorage move", "moorage move")
+	if disk, _ := d.fake.Disk(d.runsWith("early").Spec.CSI.VolumeHandle); disk.Zone != d.otherZone {
+		d.T().Errorf("the disk is in %s", disk.Zone)
+	}
+	if page.Next("moorage move"); d.runsWith("early").UID != d.first.UID {
+		d.T().Errorf("the claim did not get its first volume back")
+	}
 }
 
 func (d database) move() string { return "move pvc/" + dataClaim + " --to-zone " + d.otherZone }

@@ -1,3 +1,4 @@
+// Package install_test installs Moorage from its chart, and follows the guides.
 package install_test
 
 import (
@@ -16,6 +17,7 @@ import (
 	"moorage.dev/moorage/test/cluster"
 	"moorage.dev/moorage/test/fakecloud"
 	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/guide"
 )
 
 const otherDriver = "disks.example.com"
@@ -37,7 +39,7 @@ func stockController() *appsv1.Deployment {
 
 func TestStockToReplaceAndBack(t *testing.T) {
 	t.Parallel()
-	o := newOperator(t, bed.Options{Beside: true, Cloud: ec2.New(), Drivers: []string{otherDriver}})
+	o := guide.Start(t, bed.Options{Beside: true, Cloud: ec2.New(), Drivers: []string{otherDriver}})
 	o.Nodes.StartAttacher(otherDriver)
 	w := watchWorkload(o)
 	driver, good, bad := stockController(), o.DelayedClass("good"), o.DelayedClass("bad")
@@ -47,76 +49,76 @@ func TestStockToReplaceAndBack(t *testing.T) {
 
 	t.Log("stock")
 	w.addStatic("stock")
-	o.once(0, "doctor --probe", "binder-controller is on: it answered a probe")
-	o.once(2, "doctor --probe --mode=replace", "replace mode needs it off", "--controllers=*,-persistentvolume-binder-controller")
-	o.once(1, "doctor --duties=attach", "needs --cloud")
+	o.Once(0, "doctor --probe", "binder-controller is on: it answered a probe")
+	o.Once(2, "doctor --probe --mode=replace", "replace mode needs it off", "--controllers=*,-persistentvolume-binder-controller")
+	o.Once(1, "doctor --duties=attach", "needs --cloud")
 
 	t.Log("beside")
-	o.sh("kubectl label namespace moorage-system pod-security.kubernetes.io/enforce=restricted pod-security.kubernetes.io/warn=restricted")
-	o.helm("--set image.repository=registry.example.com/moorage --set image.tag=v1")
-	o.sh("kubectl -n moorage-system rollout status deployment/moorage")
+	o.Sh("kubectl label namespace moorage-system pod-security.kubernetes.io/enforce=restricted pod-security.kubernetes.io/warn=restricted")
+	o.Helm("--set image.repository=registry.example.com/moorage --set image.tag=v1")
+	o.Sh("kubectl -n moorage-system rollout status deployment/moorage")
 	w.addStatic("beside")
-	o.expect(0, "doctor --probe", "the API server calls it", "leads")
+	o.Await(0, "doctor --probe", "the API server calls it", "leads")
 
 	t.Log("the cloud's duties")
 	const plan = "doctor --cloud=aws --duties=bind,recycle,provision,attach,failover "
-	o.once(2, plan+"--cluster-id=test", "Set --cluster-id=prod", "Set --extra-tags=team=db", "speed", "csi-attacher runs without --leader-election", "remove-csi-provisioner.yaml")
+	o.Once(2, plan+"--cluster-id=test", "Set --cluster-id=prod", "Set --extra-tags=team=db", "speed", "csi-attacher runs without --leader-election", "remove-csi-provisioner.yaml")
 	o.Delete(bad)
-	o.sh("kubectl -n kube-system patch deployment ebs-csi-controller --patch-file manifests/patches/remove-csi-attacher.yaml")
-	o.once(2, "doctor --cloud=aws --cluster-id=prod", "nobody has the duty attach")
-	o.sh("kubectl -n kube-system patch deployment ebs-csi-controller --patch-file manifests/patches/remove-csi-provisioner.yaml")
+	o.Sh("kubectl -n kube-system patch deployment ebs-csi-controller --patch-file manifests/patches/remove-csi-attacher.yaml")
+	o.Once(2, "doctor --cloud=aws --cluster-id=prod", "nobody has the duty attach")
+	o.Sh("kubectl -n kube-system patch deployment ebs-csi-controller --patch-file manifests/patches/remove-csi-provisioner.yaml")
 	if o.Get(driver); len(driver.Spec.Template.Spec.Containers) != 2 {
 		t.Errorf("the patches left %v", driver.Spec.Template.Spec.Containers)
 	}
 	lift := o.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.ReadMachines}, Effect: fakecloud.Deny})
-	o.once(2, plan+"--cluster-id=prod --extra-tags=team=db", "UnauthorizedOperation", "manifests/iam")
+	o.Once(2, plan+"--cluster-id=prod --extra-tags=team=db", "UnauthorizedOperation", "manifests/iam")
 	lift()
-	o.helm("--set cloud=aws --set clusterID=prod --set aws.region=us-east-1 --set extraTags.team=db --set duties={bind,recycle,provision,attach,failover}")
+	o.Helm("--set cloud=aws --set clusterID=prod --set aws.region=us-east-1 --set extraTags.team=db --set duties={bind,recycle,provision,attach,failover}")
 	w.add(o.Claim("ebs-beside", "1Gi", good.Name))
-	o.expect(0, "status -A", "Duty provision:  Moorage", "Duty attach:     Moorage", "Nothing is stuck")
+	o.Await(0, "status -A", "Duty provision:  Moorage", "Duty attach:     Moorage", "Nothing is stuck")
 
 	t.Log("replace")
 	controllers(cluster.Controllers{})
-	o.helm("--set mode=replace")
+	o.Helm("--set mode=replace")
 	w.addStatic("replace")
 	w.add(o.Claim("ebs-replace", "1Gi", good.Name))
-	o.expect(0, "doctor", "--mode=replace", "Moorage holds Lease", "tags agree")
+	o.Await(0, "doctor", "--mode=replace", "Moorage holds Lease", "tags agree")
 
 	t.Log("back to stock")
-	o.helm("--set mode=beside")
+	o.Helm("--set mode=beside")
 	controllers(cluster.Stock())
 	w.addStatic("beside-again")
-	o.once(1, "uninstall", "still running")
-	o.sh("helm uninstall moorage -n moorage-system")
-	o.replica.Kill() // Its rights have gone, so it cannot give its Lease up.
-	o.expect(0, "uninstall", "MutatingWebhookConfiguration: moorage was removed")
+	o.Once(1, "uninstall", "still running")
+	o.Sh("helm uninstall moorage -n moorage-system")
+	o.Process.Kill() // Its rights have gone, so it cannot give its Lease up.
+	o.Await(0, "uninstall", "MutatingWebhookConfiguration: moorage was removed")
 	w.addStatic("stock-again")
 	w.check()
-	o.once(0, "uninstall", "nothing of Moorage's is left")
-	if left := o.sh("kubectl get nodes,pv,volumeattachments,mutatingwebhookconfigurations,validatingwebhookconfigurations -o yaml"); strings.Contains(left, " moorage.dev/") {
+	o.Once(0, "uninstall", "nothing of Moorage's is left")
+	if left := o.Sh("kubectl get nodes,pv,volumeattachments,mutatingwebhookconfigurations,validatingwebhookconfigurations -o yaml"); strings.Contains(left, " moorage.dev/") {
 		t.Errorf("Moorage has left:\n%s", left)
 	}
 }
 
 // workload is pods that must never notice.
 type workload struct {
-	*operator
+	*guide.Operator
 	volumes map[*corev1.PersistentVolumeClaim]string
 	pods    []*corev1.Pod
 	// The watches keep every change until check reads them.
 	attachments, nodes watch.Interface
 }
 
-func watchWorkload(o *operator) *workload {
-	w := &workload{operator: o, volumes: map[*corev1.PersistentVolumeClaim]string{}}
+func watchWorkload(o *guide.Operator) *workload {
+	w := &workload{Operator: o, volumes: map[*corev1.PersistentVolumeClaim]string{}}
 	var err error
-	w.attachments, err = o.Client.Watch(o.t.Context(), &storagev1.VolumeAttachmentList{})
+	w.attachments, err = o.Client.Watch(o.T().Context(), &storagev1.VolumeAttachmentList{})
 	o.Must(err)
-	w.nodes, err = o.Client.Watch(o.t.Context(), &corev1.NodeList{})
+	w.nodes, err = o.Client.Watch(o.T().Context(), &corev1.NodeList{})
 	o.Must(err)
 	o.Cloud.Observe(func(call fakecloud.Call) {
 		if call.Op == fakecloud.Detach || call.Op == fakecloud.Delete {
-			o.t.Errorf("the cloud was asked to %s %s", call.Op, call.Disk)
+			o.T().Errorf("the cloud was asked to %s %s", call.Op, call.Disk)
 		}
 	})
 	return w
@@ -139,7 +141,7 @@ func (w *workload) add(claim *corev1.PersistentVolumeClaim) {
 func (w *workload) check() {
 	for claim, name := range w.volumes {
 		if w.Get(claim); claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName != name {
-			w.t.Errorf("claim %q is %s, with volume %q", claim.Name, claim.Status.Phase, claim.Spec.VolumeName)
+			w.T().Errorf("claim %q is %s, with volume %q", claim.Name, claim.Status.Phase, claim.Spec.VolumeName)
 		}
 	}
 	// The last pod's disk was the last to come, so each watch has been read in full once it shows that.
@@ -148,7 +150,7 @@ func (w *workload) check() {
 	for change := range w.attachments.ResultChan() {
 		va := change.Object.(*storagev1.VolumeAttachment)
 		if change.Type == watch.Deleted || va.DeletionTimestamp != nil {
-			w.t.Errorf("the attachment of %s was deleted", *va.Spec.Source.PersistentVolumeName)
+			w.T().Errorf("the attachment of %s was deleted", *va.Spec.Source.PersistentVolumeName)
 		}
 		if va.Name == newest.AttachmentName(last.Spec.NodeName) {
 			break
@@ -159,7 +161,7 @@ func (w *workload) check() {
 		node := change.Object.(*corev1.Node)
 		for _, before := range reported[node.Name] {
 			if !slices.Contains(node.Status.VolumesAttached, before) {
-				w.t.Errorf("node %q stopped reporting %s", node.Name, before.Name)
+				w.T().Errorf("node %q stopped reporting %s", node.Name, before.Name)
 			}
 		}
 		if reported[node.Name] = node.Status.VolumesAttached; newest.ReportedOn(node) {

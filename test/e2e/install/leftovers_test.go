@@ -13,15 +13,16 @@ import (
 	"moorage.dev/moorage/test/fakecloud"
 	"moorage.dev/moorage/test/fakecloud/ec2"
 	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/guide"
 	"moorage.dev/moorage/test/promise"
 )
 
 func TestUninstallWithWorkHalfDone(t *testing.T) {
 	t.Parallel()
-	o := newOperator(t, bed.Options{Beside: true, Cloud: ec2.New()})
-	o.helm("--set cloud=aws --set clusterID=test --set duties={bind,recycle,provision,attach}")
+	o := guide.Start(t, bed.Options{Beside: true, Cloud: ec2.New()})
+	o.Helm("--set cloud=aws --set clusterID=test --set duties={bind,recycle,provision,attach}")
 	o.Promises.Allow(promise.P7, "") // The doctor's own disk has no PV.
-	o.expect(0, "doctor --probe", "a disk was created and deleted")
+	o.Await(0, "doctor --probe", "a disk was created and deleted")
 
 	// A scrub that is about to start, a disk that is being made, a failover's taint and an operator's, and a routed pod.
 	held := o.Nodes.HoldStart(fakenode.IsScrub)
@@ -35,8 +36,8 @@ func TestUninstallWithWorkHalfDone(t *testing.T) {
 	class, routed := o.Class("ebs"), o.Pod("routed", "new")
 	routed.Spec.SchedulerName = "moorage-scheduler"
 	o.Create(class, o.Claim("new", "1Gi", class.Name), routed)
-	o.expect(2, "uninstall --dry-run", "is still running", "only record of a disk")
-	o.stop()
+	o.Await(2, "uninstall --dry-run", "is still running", "only record of a disk")
+	o.Stop()
 	node := o.Node(bed.NodeB1)
 	o.Update(node, func() {
 		node.Spec.Taints = []corev1.Taint{
@@ -46,24 +47,24 @@ func TestUninstallWithWorkHalfDone(t *testing.T) {
 	})
 
 	const all = "kubectl get pv,pvc,configmaps,secrets,mutatingwebhookconfigurations -A -o yaml"
-	before := o.sh(all)
-	o.once(2, "uninstall --dry-run", "would be called off", "taint of nodes (b1) would be removed", o.Namespace+"/routed (waiting)")
-	if o.sh(all) != before {
+	before := o.Sh(all)
+	o.Once(2, "uninstall --dry-run", "would be called off", "taint of nodes (b1) would be removed", o.Namespace+"/routed (waiting)")
+	if o.Sh(all) != before {
 		t.Error("the dry run changed something")
 	}
 	held.Release()
-	o.expect(2, "uninstall", "only record of a disk")
+	o.Await(2, "uninstall", "only record of a disk")
 	o.WaitVolume(pv, corev1.VolumeReleased)
 	if o.Get(node); pv.Spec.ClaimRef.UID != claim.UID || len(node.Spec.Taints) != 1 || node.Spec.Taints[0].Value != "nodeshutdown" {
 		t.Errorf("the volume is for %v, and the node has the taints %v", pv.Spec.ClaimRef, node.Spec.Taints)
 	}
-	if left := o.sh("kubectl get pods,pvc,configmaps -n moorage-system -o name"); strings.Contains(left, "scrub") || !strings.Contains(left, "provision-") {
+	if left := o.Sh("kubectl get pods,pvc,configmaps -n moorage-system -o name"); strings.Contains(left, "scrub") || !strings.Contains(left, "provision-") {
 		t.Errorf("Moorage's namespace has:\n%s", left)
 	}
 
 	t.Log("the API server takes all that the chart can make")
-	o.sh("kubectl apply --dry-run=server -f manifests/moorage.yaml")
-	o.sh("kubectl label namespace moorage-system pod-security.kubernetes.io/enforce=restricted")
+	o.Sh("kubectl apply --dry-run=server -f manifests/moorage.yaml")
+	o.Sh("kubectl label namespace moorage-system pod-security.kubernetes.io/enforce=restricted")
 	objects, err := chart.Objects(t.Context(), strings.Replace(chart.Everything, "v1.34.3", "v1.20.0", 1))
 	o.Must(err)
 	for _, obj := range objects {
@@ -71,6 +72,6 @@ func TestUninstallWithWorkHalfDone(t *testing.T) {
 			o.Must(o.Client.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test"), client.ForceOwnership))
 		}
 	}
-	o.sh("kubectl -n moorage-system rollout status deployment/moorage-scheduler")
-	o.once(2, "doctor", "version 1.20.0 does not go with", "no replica holds its Lease")
+	o.Sh("kubectl -n moorage-system rollout status deployment/moorage-scheduler")
+	o.Once(2, "doctor", "version 1.20.0 does not go with", "no replica holds its Lease")
 }

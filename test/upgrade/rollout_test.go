@@ -1,0 +1,142 @@
+package upgrade_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/guide"
+	"moorage.dev/moorage/test/outage"
+)
+
+func rollsForwardAndBack(t *testing.T, old build, mode string) {
+	o := guide.Start(t, bed.Options{Beside: mode == "beside", Cloud: ec2.New()})
+	o.Sh("helm install moorage " + old.dir + "/manifests/chart -n moorage-system --set cloud=aws --set clusterID=test --set mode=" + mode +
+		" --set duties={bind,recycle,provision,attach,failover}")
+	o.Binary = old.binary
+	o.RollOut()
+	class, steady := o.Class("disks"), o.Pod("steady", "steady")
+	o.Create(class, o.Claim("steady", "1Gi", class.Name), steady)
+	o.WaitRunning(steady)
+	disk := o.WaitBound(o.Claim("steady", "1Gi", "")).Spec.CSI.VolumeHandle
+	o.Cloud.Observe(func(call fakecloud.Call) {
+		if call.Disk == disk && (call.Op == fakecloud.Detach || call.Op == fakecloud.Delete) {
+			t.Errorf("the cloud was asked to %s the disk of a pod that runs", call.Op)
+		}
+	})
+
+	page := o.Open("guides/upgrade.md")
+	work := []func(){halfCreated(o.For(t), class), halfScrubbed(o.For(t)), halfDetached(o.For(t)), halfFailedOver(o.For(t))}
+	o.Binary = ""
+	page.Next("helm upgrade", "kubectl")
+	for _, finish := range work {
+		finish()
+	}
+	o.Until("no intent to be left", func() bool {
+		return !strings.Contains(o.Sh("kubectl -n moorage-system get configmaps -l moorage.dev/intent"), "provision-")
+	})
+	page.Await("moorage status", 0, "Duty attach:     Moorage")
+	sameAnswers(t, o, old, class)
+
+	work = []func(){halfScrubbed(o.For(t)), halfDetached(o.For(t)), halfFailedOver(o.For(t))}
+	o.Binary = old.binary
+	page.Next("kubectl", "moorage undelete", "helm rollback")
+	for _, finish := range append(work, halfCreated(o.For(t), class)) {
+		finish()
+	}
+	if o.Get(steady); steady.Status.Phase != corev1.PodRunning || len(o.Warnings(steady)) > 0 {
+		t.Errorf("the pod that ran throughout is %s, with the warnings %q", steady.Status.Phase, o.Warnings(steady))
+	}
+}
+
+// sameAnswers has both builds look at a cluster in which one pod is stuck.
+func sameAnswers(t *testing.T, o *guide.Operator, old build, class *storagev1.StorageClass) {
+	claim, pod := o.Claim("stuck", "1Gi", class.Name+"-missing"), o.Pod("stuck", "stuck")
+	o.Create(claim, pod)
+	for _, line := range []string{"explain pod/steady", "explain pod/stuck --stuck-after=0s", "status --stuck-after=0s", "doctor", "uninstall --dry-run"} {
+		args := append(strings.Fields(line), "-o", "json", "-n", o.Namespace)
+		stillThere(t, fieldsOf(t, o.CommandOf(old.binary, args...).Stdout), fieldsOf(t, o.Command(args...).Stdout))
+	}
+	o.Delete(pod, claim)
+}
+
+// Each of the following leaves some work half done. What it returns lets that go on, and waits for its end.
+
+func halfCreated(b *bed.Bed, class *storagev1.StorageClass) func() {
+	lift := b.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Create}, Effect: fakecloud.Stall})
+	claim := b.Claim("data", "1Gi", class.Name)
+	b.Create(claim)
+	disks := func() []fakecloud.Disk {
+		return slices.DeleteFunc(b.Cloud.Disks(), func(disk fakecloud.Disk) bool { return disk.Name != "pvc-"+string(claim.UID) })
+	}
+	b.Until("the cloud to begin the disk", func() bool { return len(disks()) > 0 })
+	return func() {
+		lift()
+		if pv := b.WaitBound(claim); len(disks()) != 1 || disks()[0].ID != pv.Spec.CSI.VolumeHandle {
+			b.T().Errorf("the claim has the disks %+v", disks())
+		}
+		b.Delete(claim)
+		b.Until("the disk to be deleted", func() bool { return len(disks()) == 0 })
+	}
+}
+
+func halfScrubbed(b *bed.Bed) func() {
+	held := b.Nodes.HoldStart(fakenode.IsScrub)
+	pv, claim := b.NFSVolume("share", "1Gi", b.Namespace), b.Claim("data", "1Gi", b.Namespace)
+	pv.Annotations = map[string]string{volume.AnnReclaim: "recycle"}
+	b.Create(pv, claim)
+	b.WriteFile(b.WaitBound(claim), "secret", "the last tenant's")
+	b.Delete(claim)
+	b.Until("the scrub pod to reach its node", held.Reached)
+	return func() {
+		held.Release()
+		if b.WaitVolume(pv, corev1.VolumeAvailable); len(b.Files(pv)) > 0 {
+			b.T().Errorf("the recycled volume has %q", b.Files(pv))
+		}
+	}
+}
+
+// stallDetach returns once the cloud is detaching a disk, which cause has set off.
+func stallDetach(b *bed.Bed, disk string, cause func()) (lift func()) {
+	lift = b.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: disk}, Effect: fakecloud.Stall})
+	cause()
+	b.Until("the cloud to begin the detach", func() bool {
+		found, _ := b.Cloud.Disk(disk)
+		return len(found.Attachments) == 1 && !found.Attachments[0].Usable
+	})
+	return lift
+}
+
+func halfDetached(b *bed.Bed) func() {
+	site := outage.At(b)
+	db := site.Run(site.Machine("n"), "db")
+	lift := stallDetach(b, db.Disk, func() { b.Delete(db.Pod) })
+	return func() {
+		lift()
+		b.WaitDetached(db.Volume)
+	}
+}
+
+func halfFailedOver(b *bed.Bed) func() {
+	site := outage.At(b)
+	dead := site.Machine("dead")
+	db, spare := site.RunStatefulSet("db"), site.Machine("spare")
+	lift := stallDetach(b, db.Disk, func() { site.Kill(dead) })
+	node := b.Node(dead.Name)
+	if len(outage.OutOfService(node)) == 0 {
+		b.T().Fatalf("node %s has no taint", node.Name)
+	}
+	return func() {
+		lift()
+		site.WaitMoved(db, spare)
+		b.WaitFor(node, "to lose its taint", func() bool { return len(outage.OutOfService(node)) == 0 })
+	}
+}
