@@ -87,7 +87,8 @@ func aClaimWasDeleted(o *guide.Operator) {
 func TestTheGuidesOnOpenStack(t *testing.T) {
 	t.Parallel()
 	fake := openstack.New()
-	o := guide.Start(t, bed.Options{Beside: true, Cloud: fake, Controllers: &cluster.Controllers{Binder: true, AttachDetach: true, More: []string{"taint-eviction-controller"}}})
+	controllers := cluster.Controllers{Binder: true, AttachDetach: true, More: []string{"node-lifecycle-controller", "taint-eviction-controller"}}
+	o := guide.Start(t, bed.Options{Beside: true, Cloud: fake, Controllers: &controllers})
 	driver, conf := stockController(), filepath.Join(t.TempDir(), "cloud.conf")
 	driver.Name = "csi-cinder-controllerplugin"
 	driver.Spec.Template.Spec.Containers[0] = corev1.Container{Name: "cinder-csi-plugin", Image: "cinder-csi-plugin", Args: []string{"--cluster=kubernetes"}}
