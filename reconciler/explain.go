@@ -17,7 +17,9 @@ func Explain(ctx context.Context, config *rest.Config, own string, subject diagn
 	if err != nil {
 		return diagnosis.Report{}, err
 	}
-	return explain.New(known).Explain(subject)
+	report, err := explain.New(known).Explain(subject)
+	explain.CompleteReport(&report)
+	return report, err
 }
 
 // Status says, in the same way, who does each duty, and what is stuck in a namespace or, with "", in the cluster.
@@ -26,7 +28,9 @@ func Status(ctx context.Context, config *rest.Config, own, namespace string) (di
 	if err != nil {
 		return diagnosis.Status{}, err
 	}
-	return explain.New(known).Status(namespace), nil
+	status := explain.New(known).Status(namespace)
+	explain.CompleteStatus(&status)
+	return status, nil
 }
 
 func load(ctx context.Context, config *rest.Config, own, namespace string, subjects ...diagnosis.Object) (*facts.Facts, error) {

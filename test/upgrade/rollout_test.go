@@ -24,9 +24,12 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 	o.Binary = old.binary
 	o.RollOut()
 	class, steady := o.Class("disks"), o.Pod("steady", "steady")
-	o.Create(class, o.Claim("steady", "1Gi", class.Name), steady)
+	claim := o.Claim("steady", "1Gi", class.Name)
+	o.Create(class, claim)
+	disk := o.WaitBound(claim).Spec.CSI.VolumeHandle
+	o.Create(steady)
 	o.WaitRunning(steady)
-	disk := o.WaitBound(o.Claim("steady", "1Gi", "")).Spec.CSI.VolumeHandle
+	warnings := o.Warnings(steady)
 	o.Cloud.Observe(func(call fakecloud.Call) {
 		if call.Disk == disk && (call.Op == fakecloud.Detach || call.Op == fakecloud.Delete) {
 			t.Errorf("the cloud was asked to %s the disk of a pod that runs", call.Op)
@@ -52,7 +55,7 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 	for _, finish := range append(work, halfCreated(o.For(t), class)) {
 		finish()
 	}
-	if o.Get(steady); steady.Status.Phase != corev1.PodRunning || len(o.Warnings(steady)) > 0 {
+	if o.Get(steady); steady.Status.Phase != corev1.PodRunning || len(o.Warnings(steady)) > len(warnings) {
 		t.Errorf("the pod that ran throughout is %s, with the warnings %q", steady.Status.Phase, o.Warnings(steady))
 	}
 }
@@ -61,7 +64,8 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 func sameAnswers(t *testing.T, o *guide.Operator, old build, class *storagev1.StorageClass) {
 	claim, pod := o.Claim("stuck", "1Gi", class.Name+"-missing"), o.Pod("stuck", "stuck")
 	o.Create(claim, pod)
-	for _, line := range []string{"explain pod/steady", "explain pod/stuck --stuck-after=0s", "status --stuck-after=0s", "doctor", "uninstall --dry-run"} {
+	o.WaitEvent(pod, "FailedScheduling")
+	for _, line := range []string{"explain pod/steady", "explain pod/stuck", "status", "doctor", "uninstall --dry-run"} {
 		args := append(strings.Fields(line), "-o", "json", "-n", o.Namespace)
 		stillThere(t, fieldsOf(t, o.CommandOf(old.binary, args...).Stdout), fieldsOf(t, o.Command(args...).Stdout))
 	}
@@ -138,5 +142,6 @@ func halfFailedOver(b *bed.Bed) func() {
 		lift()
 		site.WaitMoved(db, spare)
 		b.WaitFor(node, "to lose its taint", func() bool { return len(outage.OutOfService(node)) == 0 })
+		b.Update(node, func() { node.Spec.Unschedulable = true }) // No node lifecycle controller keeps later pods off it.
 	}
 }

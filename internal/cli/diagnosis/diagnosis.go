@@ -39,9 +39,10 @@ type Finding struct {
 	Cause      string    `json:"cause,omitempty"`
 	Since      time.Time `json:"since,omitzero"`
 	CloudError string    `json:"cloudError,omitempty"`
-	// Next is a command that mends the cause, and loses no data. Where there is none, Action says who must do what.
-	Next   string `json:"next,omitempty"`
-	Action string `json:"action,omitempty"`
+	// Next is a command that loses no data. It mends the cause, unless NextOnlyReads. Action then says who must do what.
+	Next          string `json:"next,omitempty"`
+	NextOnlyReads bool   `json:"nextOnlyReads,omitempty"`
+	Action        string `json:"action,omitempty"`
 	// LastResort is a command that could lose data, as Risk says.
 	LastResort string `json:"lastResort,omitempty"`
 	Risk       string `json:"risk,omitempty"`

@@ -73,7 +73,7 @@ func (r Reports) Text(style Style) string {
 
 func (f Finding) write(out *strings.Builder) {
 	next, then := f.Next, f.Action
-	if next == "" {
+	if next == "" || f.NextOnlyReads {
 		next, then = then, ""
 	}
 	for _, line := range [][2]string{{"Why", f.Cause}, {"Cloud", f.CloudError}, {"Next", next}, {"Also", then}} {

@@ -179,7 +179,7 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 		}
 		return nil
 	})
-	if v := report.Verdict; v.State == diagnosis.Stuck && ((v.Next != "") != (want.remedy == mends) || v.Next == "" && v.Action == "" ||
+	if v := report.Verdict; v.State == diagnosis.Stuck && (v.Next == "" || v.NextOnlyReads == (want.remedy == mends) || v.NextOnlyReads && v.Action == "" ||
 		(v.LastResort != "" && v.Risk != "") != (want.remedy == atRisk)) {
 		t.Errorf("the way out is not of the kind %d: %+v", want.remedy, v)
 	}
