@@ -20,7 +20,7 @@ import (
 const (
 	// Finalizer is the finalizer that keeps a deleted claim until a holding claim has its volume.
 	Finalizer = volume.Prefix + "undelete"
-	// AnnWindow, on a StorageClass, overrides --undelete-window. With 0, its claims are not kept.
+	// AnnWindow is on a StorageClass, and overrides --undelete-window. With 0, its claims are not kept.
 	AnnWindow = volume.Prefix + "undelete-window"
 	// annRecord, on a holding claim, has the deleted claim and its window.
 	annRecord = volume.Prefix + "deleted-claim"

@@ -53,7 +53,7 @@ func (l Lease) term(ctx context.Context, work func(context.Context)) error {
 		Client:     l.Client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: l.Identity},
 	}, beaten: follow.NewTrigger()}
-	if lock.waitUntilFree(ctx, l.HeldByOther); ctx.Err() != nil {
+	if !lock.waitUntilFree(ctx, l.HeldByOther) {
 		return nil
 	}
 	won := make(chan context.Context, 1)

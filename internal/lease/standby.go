@@ -13,8 +13,9 @@ import (
 // seeing the last renewal, and in seeing it run out.
 const lookEvery = 500 * time.Millisecond
 
-// waitUntilFree returns once the Lease has no holder that can still act, or ctx has ended. Only this process's clock is used.
-func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity string)) {
+// waitUntilFree returns once the Lease has no holder that can still act, or false if ctx ends first. Only this process's clock
+// is used.
+func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity string)) bool {
 	var (
 		seen   []byte
 		holder string
@@ -26,13 +27,13 @@ func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity
 		record, raw, err := t.Interface.Get(reading)
 		switch cancel(); {
 		case err != nil && (seen == nil || apierrors.IsNotFound(err)):
-			return // The elector creates it, or says what is wrong.
+			return ctx.Err() == nil // The elector creates it, or says what is wrong.
 		case err != nil:
 		case record.HolderIdentity == "" || record.HolderIdentity == t.Identity():
-			return
+			return true
 		case outlived(ctx, record.HolderIdentity), bytes.Equal(raw, seen) && !time.Now().Before(ends):
 			t.over = raw
-			return
+			return true
 		case bytes.Equal(raw, seen):
 			pause = min(pause, time.Until(ends))
 		default:
@@ -47,6 +48,7 @@ func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity
 		case <-ctx.Done():
 		}
 	}
+	return false
 }
 
 // outlived reports whether a Lease that ctx runs under was taken from this holder when it ran out. Bound has then cut off

@@ -17,11 +17,11 @@ import (
 const (
 	// Finalizer is the finalizer that keeps a deleted claim's name taken until a volume is reserved for that name.
 	Finalizer = volume.Prefix + "moving"
-	// AnnMove, on a PV, has the move that is under way.
+	// AnnMove is on a PV, and has the move that is under way.
 	AnnMove = volume.Prefix + "move"
-	// AnnMovedFrom, on a PV, has what it takes to undo the move that took it from its claim.
+	// AnnMovedFrom is on a PV, and has what it takes to undo the move that took it from its claim.
 	AnnMovedFrom = volume.Prefix + "moved-from"
-	// AnnReservedIn, on a PV that a move has reserved for a claim's name, has the UID of that claim's namespace.
+	// AnnReservedIn is on a PV that a move has reserved for a claim's name, and has the UID of that claim's namespace.
 	AnnReservedIn = volume.Prefix + "reserved-in"
 	// Label is on the temporary claims and snapshots of a move, and has its ID.
 	Label = volume.Prefix + "move-id"

@@ -24,7 +24,7 @@ const (
 	// mostClaims bounds the claims of one stop, and is more than any machine can attach.
 	mostClaims = 256
 
-	// AnnIntent, on a Node, has the machine that Moorage is stopping. It authorises nothing.
+	// AnnIntent is on a Node, and has the machine that Moorage is stopping. It authorises nothing.
 	AnnIntent = volume.Prefix + "stopping-machine"
 	// Label keeps Moorage from stopping a Node's machine, unless its value is "true".
 	Label = volume.Prefix + "fence"
