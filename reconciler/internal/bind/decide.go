@@ -9,6 +9,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
@@ -49,6 +50,8 @@ func decideClaim(s Snapshot, boundVolume *corev1.PersistentVolume, now time.Time
 		return reconcile.WaitUntil(now.Add(patience), reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
 	case boundVolume != nil && boundVolume.Status.Phase == corev1.VolumePending && completed(s.Claim) && !s.ClaimConfirmed:
 		return reconcile.ReadByUID(s.Key, s.claimants()...) // P2: a volume that was once Bound is deleted with no wait for its claim.
+	case boundVolume != nil && boundVolume == s.Named && s.Claim.Status.Phase == corev1.ClaimLost && !s.NamedConfirmed:
+		return reconcile.Read(state.Ref{Kind: state.Volume, Name: boundVolume.Name}) // P1: the cached volume may be from before the loss.
 	case boundVolume != nil:
 		return bind(s.Claim, boundVolume)
 	case completed(s.Claim):
@@ -119,6 +122,8 @@ func lost(s Snapshot) reconcile.Step {
 	switch {
 	case name == "":
 		why = reason.ClaimLost.Withf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
+	case keptFor(claim, s.Named):
+		return reconcile.Done(reason.DataKept.Withf("claim %q is deleted, and its volume %q is kept", claim.Name, name))
 	case volume.StaleClaimRef(s.Named, claim):
 		why = whyStale(reason.ClaimMisbound, claim, s.Named)
 	case s.Named != nil:
@@ -132,6 +137,11 @@ func lost(s Snapshot) reconcile.Step {
 	default:
 		return setUnbound(claim, corev1.ClaimLost, why).WithEvent(claim)
 	}
+}
+
+// keptFor reports whether undelete has given a deleted claim's volume to its holding claim. The claim goes in a moment.
+func keptFor(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	return claim.DeletionTimestamp != nil && pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.Name == holding.Name(claim.UID)
 }
 
 func setUnbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, why reason.Reason) reconcile.Step {

@@ -12,6 +12,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
@@ -99,6 +100,30 @@ func TestReleaseNeedsLiveRead(t *testing.T) {
 		binder := New(state.New(append(held, free("v", "1Gi", reserved("c", "uid")))...), config.Replace, nil)
 		if step := Decide(binder.Gather(claimKey("ns", "c"), reconcile.Pass{}), now); step.Verb != reconcile.VerbRead {
 			t.Errorf("with %s in the cache: %s", name, step)
+		}
+	}
+}
+
+// P1
+func TestALostClaimIsBoundOnlyToALiveVolume(t *testing.T) {
+	lost := claim("c", "1Gi", func(c *pvc) {
+		c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted], c.Status.Phase = "v", "yes", corev1.ClaimLost
+	})
+	cached := free("v", "1Gi", reserved("c", "c"), func(v *pv) { v.Status.Phase = corev1.VolumeBound })
+	if step := Decide(New(state.New(lost, cached), config.Replace, nil).Gather(claimKey("ns", "c"), reconcile.Pass{}), now); step.Verb != reconcile.VerbRead {
+		t.Errorf("the step is %s", step)
+	}
+}
+
+func TestKeepingADeletedClaimsVolumeRaisesNoWarning(t *testing.T) {
+	held := claim(holding.Name("c"), "1Gi", func(c *pvc) { c.Spec.VolumeName = "v" })
+	deleted := claim("c", "1Gi", func(c *pvc) {
+		c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted], c.Status.Phase, c.DeletionTimestamp = "v", "yes", corev1.ClaimBound, &metav1.Time{}
+	})
+	for looked, owner := range map[*pvc]*pvc{held: deleted, deleted: held} {
+		cluster := state.New(held, deleted, free("v", "1Gi", reserved(owner.Name, owner.UID)))
+		if step := Decide(New(cluster, config.Replace, nil).Gather(claimKey("ns", looked.Name), reconcile.Pass{}), now); !step.Ends() || step.Why.Trouble {
+			t.Errorf("for claim %s the step is %s: %s", looked.Name, step, step.Why.Message)
 		}
 	}
 }

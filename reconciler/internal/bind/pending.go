@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -99,6 +100,8 @@ func waitForNamed(s Snapshot) reconcile.Step {
 		why = reason.NoVolumeFits.Withf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
 	case pv.Spec.ClaimRef == nil && volume.NamedMismatch(claim, pv) != "":
 		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
+	case pv.Spec.ClaimRef != nil && claim.Name == holding.Name(pv.Spec.ClaimRef.UID):
+		return reconcile.Wait(reason.Binding.Withf("holding claim %q waits to be given volume %q", claim.Name, pv.Name))
 	case volume.StaleClaimRef(pv, claim) && deletedOnRelease(pv):
 		why = whyStale(reason.VolumeTaken, claim, pv)
 	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.ScrubInProgress(pv)):
