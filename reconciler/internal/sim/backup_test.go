@@ -88,7 +88,8 @@ func (w *world) rejoin() {
 				w.storageOf(pv).data = claim.UID
 			}
 		}
-		if claim := w.claimWith(w.storageOf(pv).data); claim != nil && claim.Spec.VolumeName == pv.Name && ownerOf(pv) != "" && ownerOf(pv) != claim.UID {
+		if claim := w.claimWith(w.storageOf(pv).data); claim != nil && claim.Spec.VolumeName == pv.Name && ownerOf(pv) != "" && ownerOf(pv) != claim.UID &&
+			pv.Spec.ClaimRef.Name == claim.Name {
 			edit(w, "operator", pv, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = claim.UID })
 		}
 	}
