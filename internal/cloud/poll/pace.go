@@ -42,7 +42,7 @@ func (p pace) skip(op Operation) time.Duration {
 		return 0
 	}
 	least := slices.Min(seen)
-	return min(max(least-(slices.Max(seen)-least)/2, 0), longestSkip)
+	return min(max(least-(slices.Max(seen)-least), 0), longestSkip)
 }
 
 // note takes an operation that has ended, and the reading before the one that showed it.
