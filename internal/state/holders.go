@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -193,12 +194,10 @@ func (c *Cluster) VolumesHeldBy(obj Object) []*corev1.PersistentVolume {
 			volumes = append(volumes, named)
 		}
 	case *corev1.Pod:
-		for _, use := range c.Uses(o) {
-			if use.ClaimName == "" {
-				disks = append(disks, use.Disk)
-			} else {
-				volumes = append(volumes, c.VolumesNaming(o.Namespace, use.ClaimName)...)
-			}
+		named := volumesOf(o)
+		disks = slices.Collect(maps.Keys(named.byDisk))
+		for claim := range named.byClaim {
+			volumes = append(volumes, c.VolumesNaming(o.Namespace, claim)...)
 		}
 	case *corev1.Node:
 		disks = volume.NamedBy(o)

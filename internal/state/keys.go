@@ -1,6 +1,9 @@
 package state
 
 import (
+	"maps"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
@@ -39,13 +42,7 @@ func podClaimKeys(pod *corev1.Pod) []string {
 }
 
 func podDiskKeys(pod *corev1.Pod) []string {
-	var disks []volume.Disk
-	for i := range pod.Spec.Volumes {
-		if pv, err := volume.InlineAsCSI(&pod.Spec.Volumes[i], pod.Namespace); err == nil {
-			disks = append(disks, volume.DiskOf(pv))
-		}
-	}
-	return diskKeys(disks...)
+	return diskKeys(slices.Collect(maps.Keys(volumesOf(pod).byDisk))...)
 }
 
 func podNodeKeys(pod *corev1.Pod) []string {

@@ -84,10 +84,13 @@ func (c *Cluster) VolumesOf(disk volume.Disk) []*corev1.PersistentVolume {
 	return c.Volumes.by(byDisk, diskKey(disk))
 }
 
-// TenantOf returns the namespace that a disk is bound in, or "".
+// TenantOf returns the namespace that a disk is bound in, or used inline in, or "".
 func (c *Cluster) TenantOf(disk volume.Disk) string {
 	for _, pv := range c.VolumesOf(disk) {
 		return volume.Tenant(pv)
+	}
+	for _, pod := range c.Pods.by(byDisk, diskKey(disk)) {
+		return pod.Namespace
 	}
 	return ""
 }

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
@@ -63,13 +65,28 @@ func (c *Cluster) follow(pod *corev1.Pod, source *corev1.Volume) Use {
 	return use
 }
 
+// DisksOf returns the disks that a pod's Uses have, in the order of its volumes.
+func (c *Cluster) DisksOf(pod *corev1.Pod) []volume.Disk {
+	named, disks := volumesOf(pod), make([]volume.Disk, len(pod.Spec.Volumes))
+	for disk, positions := range named.byDisk {
+		disks[positions[0]] = disk
+	}
+	for _, positions := range named.byClaim {
+		for _, i := range positions {
+			disks[i] = c.follow(pod, &pod.Spec.Volumes[i]).Disk
+		}
+	}
+	return slices.DeleteFunc(disks, volume.Disk.IsZero)
+}
+
 // UsesOf returns every pod's use of a disk, inline or through any PV, whether or not the pod is scheduled or finished.
 func (c *Cluster) UsesOf(disk volume.Disk) []Use {
 	disk = disk.Canonical()
 	pods := c.Pods.by(byDisk, diskKey(disk))
+	var claims []string
 	for _, pv := range c.VolumesOf(disk) {
 		if ref := pv.Spec.ClaimRef; ref != nil {
-			pods = append(pods, c.PodsNaming(ref.Namespace, ref.Name)...)
+			pods, claims = append(pods, c.PodsNaming(ref.Namespace, ref.Name)...), append(claims, ref.Name)
 		}
 	}
 	var uses []Use
@@ -79,8 +96,14 @@ func (c *Cluster) UsesOf(disk volume.Disk) []Use {
 			continue
 		}
 		seen[keyOf(pod)] = true
-		for _, use := range c.Uses(pod) {
-			if use.Disk.Canonical() == disk {
+		named := volumesOf(pod)
+		positions := slices.Clone(named.byDisk[disk])
+		for _, claim := range claims {
+			positions = append(positions, named.byClaim[claim]...)
+		}
+		slices.Sort(positions)
+		for _, i := range slices.Compact(positions) {
+			if use := c.follow(pod, &pod.Spec.Volumes[i]); use.Disk.Canonical() == disk {
 				uses = append(uses, use)
 			}
 		}

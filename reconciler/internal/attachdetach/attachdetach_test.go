@@ -1,6 +1,7 @@
 package attachdetach
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -298,6 +299,23 @@ func TestP6ANewLeaderWaitsOnlyForAPatchThatCouldListADisk(t *testing.T) {
 		pass := reconcile.Pass{Record: record, Live: state.Live{state.RefOf(w.a): w.a.UID}}
 		if step := DecideNode(w.gatherer().Node("a", pass), now); step.Verb != want {
 			t.Errorf("with the disk listed at the start (%t) the step is %s, want %s", listed, step, want)
+		}
+	}
+}
+
+func TestAPodWithMoreInlineDisksThanAnyMachineTakes(t *testing.T) {
+	for count, want := range map[int]reconcile.Verb{mostInlineDisks: reconcile.VerbCreate, mostInlineDisks + 1: reconcile.VerbDone} {
+		w := newWorld()
+		w.va, w.pod.Spec.Volumes, w.pod.Status.Phase = nil, nil, corev1.PodPending
+		for i := range count {
+			w.pod.Spec.Volumes = append(w.pod.Spec.Volumes, corev1.Volume{Name: fmt.Sprint("v", i), VolumeSource: corev1.VolumeSource{
+				AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: fmt.Sprint("aws://us-east-1a/vol-", i)},
+			}})
+		}
+		g := w.gatherer()
+		step, told := DecideDisk(g.Disk(disk, w.pass()), now), DecidePod(g.Pod(state.RefOf(w.pod), w.pass()), now)
+		if step.Verb != want || told.Why.Trouble != (want == reconcile.VerbDone) {
+			t.Errorf("with %d disks the step is %s, and the pod is told: %s", count, step, told.Why.Message)
 		}
 	}
 }

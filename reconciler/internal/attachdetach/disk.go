@@ -142,6 +142,9 @@ func (s DiskSnapshot) DecideAttach(w PodRequest, now time.Time) reconcile.Step {
 	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return a.IsFor(w) && !a.deleting() }); i >= 0 {
 		return awaitAttach(w, s.Attachments[i], now)
 	}
+	if tooManyInline(w.Use) {
+		return reconcile.Done(whyTooManyInline(w.Pod)) // DecidePod tells the pod, once.
+	}
 	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return !a.shares(w) }); i >= 0 {
 		return s.waitForOtherAttachment(w, s.Attachments[i], now) // P4
 	}

@@ -52,10 +52,14 @@ func (w watcher) pod(pod *corev1.Pod) {
 	if pod.Spec.NodeName == "" || len(pod.Spec.Volumes) == 0 {
 		return
 	}
-	for _, use := range w.cluster.Uses(pod) {
-		w.disk(use.Disk)
+	for _, disk := range w.cluster.DisksOf(pod) {
+		w.disk(disk)
 	}
-	if pod.Status.Phase == corev1.PodPending {
+	w.podIfWaiting(pod)
+}
+
+func (w watcher) podIfWaiting(pod *corev1.Pod) {
+	if pod.Spec.NodeName != "" && pod.Status.Phase == corev1.PodPending {
 		w.wake.Pod(state.RefOf(pod))
 	}
 }
@@ -75,7 +79,7 @@ func (w watcher) volume(pv *corev1.PersistentVolume) {
 	}
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		for _, pod := range w.cluster.PodsNaming(ref.Namespace, ref.Name) {
-			w.pod(pod)
+			w.podIfWaiting(pod)
 		}
 	}
 }
