@@ -1,12 +1,9 @@
 package state
 
 import (
-	"runtime"
-	"sync"
-	"weak"
-
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/memo"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -20,20 +17,13 @@ type podVolumes struct {
 // manyVolumes is from how many on a pod's positions are kept. A pod can have 50,000, and is asked about each of them.
 const manyVolumes = 16
 
-// keptVolumes has a func() podVolumes by a weak pointer to its pod, which is never changed in place.
-var keptVolumes sync.Map
+var keptVolumes = memo.Of(readVolumes)
 
 func volumesOf(pod *corev1.Pod) podVolumes {
 	if len(pod.Spec.Volumes) < manyVolumes {
 		return readVolumes(pod)
 	}
-	key := weak.Make(pod)
-	read, known := keptVolumes.LoadOrStore(key, sync.OnceValue(func() podVolumes { return readVolumes(key.Value()) }))
-	if !known {
-		runtime.AddCleanup(pod, func(key weak.Pointer[corev1.Pod]) { keptVolumes.Delete(key) }, key)
-	}
-	defer runtime.KeepAlive(pod)
-	return read.(func() podVolumes)()
+	return keptVolumes(pod)
 }
 
 func readVolumes(pod *corev1.Pod) (all podVolumes) {

@@ -1,11 +1,8 @@
 package volume
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 )
@@ -57,34 +54,6 @@ func Fits(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool
 		return storagehelpers.IsVolumeBoundToClaim(pv, claim) && ReservedMismatch(claim, pv) == ""
 	}
 	return NamedMismatch(claim, pv) == "" && Selects(claim, pv.Labels)
-}
-
-// Selects reports whether a claim's selector, if it has one, matches some labels. apimachinery's would validate each term
-// again, which takes a tenth of a second for the largest that the API server accepts.
-func Selects(claim *corev1.PersistentVolumeClaim, labels map[string]string) bool {
-	selector := claim.Spec.Selector
-	if selector == nil {
-		return true
-	}
-	for key, want := range selector.MatchLabels {
-		if value, has := labels[key]; !has || value != want {
-			return false
-		}
-	}
-	return !slices.ContainsFunc(selector.MatchExpressions, func(term metav1.LabelSelectorRequirement) bool {
-		switch value, has := labels[term.Key]; term.Operator {
-		case metav1.LabelSelectorOpIn:
-			return !has || !slices.Contains(term.Values, value)
-		case metav1.LabelSelectorOpNotIn:
-			return has && slices.Contains(term.Values, value)
-		case metav1.LabelSelectorOpExists:
-			return !has
-		case metav1.LabelSelectorOpDoesNotExist:
-			return has
-		default:
-			return true
-		}
-	})
 }
 
 // Delayed reports whether a class leaves the choice of a volume to the scheduler. One that does not exist does not.

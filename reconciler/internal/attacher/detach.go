@@ -95,8 +95,9 @@ func (a attachment) detaching(now time.Time) (reconcile.Step, bool) {
 	case listed && a.wasAccepted(opDetach) && a.accepts > 1 && a.view.stable() && a.view.At.Before(a.retryAt):
 		return a.reportError(now, atOnce, a.nextReading(), "the cloud accepts the detach, yet the machine does not let go. "+
 			"Unmount the disk there, or stop the machine"), true
-	case !listed && a.wasAccepted(opDetach) && a.crowded && !a.traits.DetachMayRevert:
-		// A second call would prove it sooner, but take the turn of another disk's first. Reads are shared by all.
+	case !listed && a.wasAccepted(opDetach) && (a.crowded || a.view.count > 1) && !a.traits.DetachMayRevert:
+		// A second call would prove it sooner, but take the turn of another disk's first. Reads are shared by all, and
+		// a disk that has begun with them keeps to them.
 		return a.await(now, a.nextReading()), true
 	case !a.view.stable() && a.throttled == nil && (listed && a.wasAccepted(opDetach) || a.refusal != nil && a.view.At.Before(a.retryAt)):
 		return a.await(now, a.nextReading()), true

@@ -53,9 +53,13 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 	}))
 	// Claims that share a pod share a zone, so what happens to one bears on the others. Their workers match them again: done
 	// here, that would hold up the watch for every tenant.
-	reconsiderWithSiblings := func(namespace, name string) {
+	reconsiderWithSiblings := func(namespace, name string, hasVolume bool) {
 		reconsider(namespace, name)
-		for _, sibling := range siblings(c, namespace, name) {
+		others := siblings(c, namespace, name)
+		if !hasVolume && len(others) > mostPlannedSiblings {
+			return // Among so many, only a volume's zone counts.
+		}
+		for _, sibling := range others {
 			if claim := c.Claims.Get(namespace, sibling); claim != nil && claim.Spec.VolumeName == "" {
 				wake(claimKey(namespace, sibling))
 			}
@@ -70,7 +74,7 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 	c.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		b.matcher.considerVolume(pv.Name)
 		if ref := pv.Spec.ClaimRef; ref != nil {
-			reconsiderWithSiblings(ref.Namespace, ref.Name)
+			reconsiderWithSiblings(ref.Namespace, ref.Name, true)
 		} else {
 			wake(state.RefOf(pv))
 		}
@@ -79,7 +83,7 @@ func (b *Binder) Watch(ctx context.Context, wake func(state.Ref)) {
 		}
 	})
 	c.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		reconsiderWithSiblings(claim.Namespace, claim.Name)
+		reconsiderWithSiblings(claim.Namespace, claim.Name, claim.Spec.VolumeName != "")
 		if name := claim.Spec.VolumeName; name != "" {
 			b.matcher.considerVolume(name)
 			for _, other := range c.ClaimsNaming(name) {

@@ -30,6 +30,9 @@ func runs(pod *corev1.Pod) bool {
 		!slices.ContainsFunc(containers(pod), func(c corev1.ContainerStatus) bool { return c.State.Waiting != nil })
 }
 
+// mostLinks bounds the volumes that are followed for one pod.
+const mostLinks = 256
+
 func (w *Explainer) podChain(pod *corev1.Pod) diagnosis.Link {
 	about, link := named(diagnosis.Pod, pod), diagnosis.Link{Summary: phaseOf(pod, pod.Status.Phase) + ", not scheduled"}
 	if pod.Spec.NodeName != "" {
@@ -43,7 +46,13 @@ func (w *Explainer) podChain(pod *corev1.Pod) diagnosis.Link {
 		link.Finding = idle(about, "it has finished, and needs its volumes no more")
 		return link
 	default:
-		for _, use := range uses {
+		shown := uses
+		if len(uses) > mostLinks {
+			shown = slices.DeleteFunc(slices.Clone(uses), func(use state.Use) bool { return !w.notInPlace(use) })
+			shown = shown[:min(len(shown), mostLinks)]
+			link.Summary += fmt.Sprintf(", with %d volumes, of which %d that are not in place are shown", len(uses), len(shown))
+		}
+		for _, use := range shown {
 			link.Links = append(link.Links, w.useChain(use))
 		}
 		link.Finding = w.podFinding(pod, uses, link.Worst())

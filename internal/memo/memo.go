@@ -1,0 +1,25 @@
+// Package memo keeps what was worked out from an object for as long as that object lives. Cached objects never change in
+// place, so nothing has to be invalidated.
+package memo
+
+import (
+	"runtime"
+	"sync"
+	"weak"
+)
+
+// Of returns a function that calls derive once for each object. What derive returns must not point to the object.
+func Of[T, V any](derive func(*T) V) func(*T) V {
+	var kept sync.Map
+	return func(obj *T) V {
+		key := weak.Make(obj)
+		value, known := kept.Load(key)
+		if !known {
+			if value, known = kept.LoadOrStore(key, sync.OnceValue(func() V { return derive(key.Value()) })); !known {
+				runtime.AddCleanup(obj, func(key weak.Pointer[T]) { kept.Delete(key) }, key)
+			}
+		}
+		defer runtime.KeepAlive(obj)
+		return value.(func() V)()
+	}
+}
