@@ -61,6 +61,10 @@ func (h *health) failed(kind Kind, err error) {
 	}
 	if o.err = err; errors.Is(err, errWentBack) {
 		h.markStale(kind, o)
+		// A kind that is not listed again yet is from before the restore, and must not be paired with one that is.
+		for other, o := range h.outages {
+			h.markStale(other, o)
+		}
 	}
 }
 

@@ -87,6 +87,18 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 	}
 }
 
+func TestAfterARestoreEveryKindIsWaitedFor(t *testing.T) {
+	api := Over(&emptyCluster{}, "")
+	api.health.failed(Volume, errors.New("connection refused"))
+	api.health.failed(Claim, errWentBack)
+	if api.health.watching(Claim); api.Stale() == nil {
+		t.Error("claims from after the restore and volumes from before it count as current")
+	}
+	if api.health.watching(Volume); api.Stale() != nil {
+		t.Errorf("with both listed again: %v", api.Stale())
+	}
+}
+
 // The cache's own watch is still to deliver a change that a second watch has shown.
 func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
