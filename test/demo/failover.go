@@ -15,7 +15,7 @@ import (
 // exitStuck is how moorage explain ends for an object that is stuck.
 const exitStuck = 2
 
-var finale = story{"Failover", "A machine powered off, and its database's disk never left it", failover}
+var finale = story{"failover", "A machine powered off, and its database's disk never left it", failover}
 
 func failover(stage founding.Stage) {
 	s, note := outage.Site{Bed: stage.Bed, Zone: "us-east-1c"}, stage.Note

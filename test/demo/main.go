@@ -28,21 +28,19 @@ const (
 func main() {
 	keep := pflag.Bool("keep", false, "leave the cluster up until Ctrl-C")
 	var all []string
-	for _, s := range stories {
-		all = append(all, strings.ToLower(s.name))
+	for _, s := range slices.Concat(rounds...) {
+		all = append(all, s.name)
 	}
 	names := pflag.StringSlice("cases", all, "the cases to replay")
 	pflag.Parse()
-	var chosen []story
+	var chosen []string
 	for _, name := range *names {
-		i := slices.IndexFunc(stories, func(s story) bool { return strings.EqualFold(s.name, strings.TrimSpace(name)) })
-		if i < 0 {
+		plain := strings.ToLower(strings.TrimSpace(name))
+		if !slices.Contains(all, plain) {
 			fmt.Fprintf(os.Stderr, "--cases: %q is not one of %s\n", name, strings.Join(all, ", "))
 			os.Exit(exitUsage)
 		}
-		if !slices.ContainsFunc(chosen, func(s story) bool { return s.name == stories[i].name }) {
-			chosen = append(chosen, stories[i])
-		}
+		chosen = append(chosen, plain)
 	}
 	// The signals stay caught to the end, so that a second Ctrl-C cannot cut the clean-up short.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -52,18 +50,18 @@ func main() {
 	os.Exit(code)
 }
 
-func demo(ctx context.Context, chosen []story, keep bool) (code int) {
+func demo(ctx context.Context, chosen []string, keep bool) (code int) {
 	var finished, passed bool
 	root := newRunner(ctx, func(text string) { fmt.Println(text) })
 	root.run(func() {
 		fmt.Println("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a fake EC2, four fake nodes and Moorage...")
 		began := time.Now()
 		shared := founding.Start(root, ec2.New(), "--duties=bind,recycle,provision,attach,failover,undelete", "--undelete-window=0") // Only the class of the undelete has a window.
-		fmt.Printf("Ready after %.0f s. The founding cases run at the same time, while a watcher checks the promises P1 to P7.\n", time.Since(began).Seconds())
-		// The finale adds and kills nodes, so it has the cluster to itself.
-		together := slices.DeleteFunc(slices.Clone(chosen), func(s story) bool { return s.name == finale.name })
-		if passed = replay(shared, together); len(together) < len(chosen) && ctx.Err() == nil {
-			passed = replay(shared, []story{finale}) && passed
+		fmt.Printf("Ready after %.0f s. The founding cases run at the same time, while a watcher checks the promises.\n", time.Since(began).Seconds())
+		passed = true
+		for _, round := range rounds {
+			together := slices.DeleteFunc(slices.Clone(round), func(s story) bool { return !slices.Contains(chosen, s.name) })
+			passed = ctx.Err() == nil && replay(shared, together) && passed
 		}
 		if finished = ctx.Err() == nil; finished && keep {
 			invite(shared)

@@ -15,7 +15,15 @@ type story struct {
 	play       func(founding.Stage)
 }
 
-var stories = []story{
+// Each of the rounds starts when the last has ended. The undelete adds a class, where node-status needs there to be only
+// one, and the finale adds and kills nodes.
+var rounds = [][]story{
+	foundingCases,
+	{{"undelete", "A claim was deleted by a slip, and its disk went with it", undelete}},
+	{finale},
+}
+
+var foundingCases = []story{
 	{"first-start", "Pods failed their first start, because it raced the disk's attach", func(s founding.Stage) {
 		founding.FirstStart(s, 10)
 		founding.StartDuringDetach(anew(s), founding.SameNode)
@@ -31,8 +39,6 @@ var stories = []story{
 		s.Skip = 5
 		founding.Recycling(s, founding.Conflicts)
 	}},
-	{"undelete", "A claim was deleted by a slip, and its disk went with it", undelete},
-	finale,
 }
 
 func anew(s founding.Stage) founding.Stage {
