@@ -23,7 +23,7 @@ var promises = []mutant{
 	{"a disk is reported before it is attached", attachdetach + "node.go", "a.Node == nil || !a.Status.Attached:", "a.Node == nil:", by{attachdetach, sim}},
 	{"a finished pod still wants its disk", attachdetach + "gather.go", " && !volume.Finished(use.Pod)", "", by{attachdetach, sim}},
 	{"a lost entry of volumesAttached stays lost", attachdetach + "watch.go", "\tw.wake.Node(name)\n\tfor _, disk", "\tfor _, disk", by{sim}},
-	{"a pod that is scheduled wakes no disk", attachdetach + "watch.go", "\t\tw.disk(use.Disk)\n", "\t\t_ = use\n", by{sim}},
+	{"a pod that is scheduled wakes no disk", attachdetach + "watch.go", "w.cluster.DisksOf(pod) {", "w.cluster.DisksOf(pod)[:0] {", by{sim}},
 	{"a write that failed is not tried again", engine + "pass.go", "err = p.write(ctx, step)\n",
 		"if err = p.write(ctx, step); p.Record.readBack != nil {\nreturn Done(step.Why), nil\n}\n", by{sim}},
 
