@@ -83,11 +83,12 @@ func (c *Cloud) attachVolume(r *request) (reply, *refusal) {
 }
 
 func (c *Cloud) checkRoom(i *instance, device string, card int) *refusal {
-	held, taken, onCard := c.mappings(time.Now())[i.id], slices.Clone(i.hiddenDevices), 0
-	for _, m := range held {
-		taken = append(taken, m.Device)
-		if m.EBS.Card == card {
-			onCard++
+	held, taken, onCard := 0, slices.Clone(i.hiddenDevices), 0
+	for _, v := range c.volumes {
+		if a := v.attachment(i.id); a != nil {
+			if held, taken = held+1, append(taken, a.Device); a.Card == card {
+				onCard++
+			}
 		}
 	}
 	switch {
@@ -97,7 +98,7 @@ func (c *Cloud) checkRoom(i *instance, device string, card int) *refusal {
 		return refuse("InvalidParameterValue", "Invalid value '%s' for unixDevice. Attachment point %[1]s is already in use", device)
 	case card >= i.kind.Cards:
 		return refuse("InvalidParameterValue", "Instance '%s' has no EBS card %d.", i.id, card)
-	case len(held) >= i.slots() || onCard >= i.kind.Slots/i.kind.Cards:
+	case held >= i.slots() || onCard >= i.kind.Slots/i.kind.Cards:
 		return refuse("AttachmentLimitExceeded", "Instance '%s' has reached its limit of attachments.", i.id)
 	}
 	return nil
