@@ -28,6 +28,8 @@ func find(ctx context.Context, program string) (string, error) {
 		return tools.Moto(ctx)
 	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl":
 		return tools.Kubernetes(ctx, program)
+	case "csi-provisioner":
+		return tools.Stock(ctx, program)
 	case "helm":
 		return tools.Helm(ctx)
 	case "golangci-lint":
