@@ -92,6 +92,7 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err != nil {
 		return err
 	}
+	go saveMemory(ctx, api)
 	if err := errors.Join(mgr.Add(api), mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("caches", api.Ready)); err != nil {
 		return err
 	}
