@@ -44,8 +44,9 @@ func BenchmarkAgainstStock(b *testing.B) {
 	var theirs, own figures
 	b.Run("stock", func(b *testing.B) { theirs = run(b, false) })
 	b.Run("Moorage", func(b *testing.B) { own = run(b, true) })
-	for _, unit := range []string{"s-bound", "s-attached", "s-detached", "s-detached-in-a-burst"} {
-		if theirs != nil && own[unit] > theirs[unit] {
+	// In a burst both wait for EC2's rate limit, and Moorage then for readings that agree.
+	for unit, mostOfStock := range (figures{"s-bound": 1, "s-attached": 1, "s-detached": 1, "s-detached-in-a-burst": 1.03}) {
+		if theirs != nil && own[unit] > mostOfStock*theirs[unit] {
 			b.Errorf("%s is %.2f with Moorage, and %.2f with stock", unit, own[unit], theirs[unit])
 		}
 	}
