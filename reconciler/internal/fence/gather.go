@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -89,6 +90,8 @@ type gatherer struct {
 	settings   *config.Run
 	heartbeats *failover.Heartbeats
 	running    map[failover.Machine]run
+	// pinned lists, once in a gather, the PVs of other drivers that have a node affinity. A thousand nodes can be silent at once.
+	pinned func() []*corev1.PersistentVolume
 }
 
 func (g *gatherer) gather(_ string, pass reconcile.Pass) snapshot {
@@ -97,6 +100,11 @@ func (g *gatherer) gather(_ string, pass reconcile.Pass) snapshot {
 	nodes, before := g.Cluster.Nodes.List(), g.running
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	g.running = map[failover.Machine]run{}
+	g.pinned = sync.OnceValue(func() []*corev1.PersistentVolume {
+		return slices.DeleteFunc(g.Cluster.Volumes.List(), func(pv *corev1.PersistentVolume) bool {
+			return pv.Spec.NodeAffinity == nil || volume.DiskOf(pv).Driver == g.Traits.Driver
+		})
+	})
 	for _, node := range nodes {
 		if node.Annotations[AnnIntent] != "" {
 			s.marked = append(s.marked, node)
@@ -180,9 +188,9 @@ func hasOtherTaints(node, silent *corev1.Node) bool {
 // localVolume returns the first PV whose data is on a node's own storage, which a stop may erase.
 func (g *gatherer) localVolume(node *corev1.Node, others []*corev1.Node) string {
 	found := map[string]bool{}
-	for _, pv := range g.Cluster.Volumes.List() {
+	for _, pv := range g.pinned() {
 		admits := func(node *corev1.Node) bool { return storagehelpers.CheckNodeAffinity(pv, node.Labels) == nil }
-		if pv.Spec.NodeAffinity != nil && volume.DiskOf(pv).Driver != g.Traits.Driver && admits(node) && (pv.Spec.Local != nil || !slices.ContainsFunc(others, admits)) {
+		if admits(node) && (pv.Spec.Local != nil || !slices.ContainsFunc(others, admits)) {
 			found[pv.Name] = true
 		}
 	}
