@@ -86,14 +86,16 @@ func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
 }
 
 // BenchmarkDeletions deletes 200 claims at once on the large cluster, and then 2,000. The cost is the processor time of
-// Moorage and the API server together. EC2's rate limit sets the pace.
+// Moorage and the API server together, less what they use at rest, since EC2's rate limit sets the pace.
 func BenchmarkDeletions(b *testing.B) {
 	c, ctx := large(b, *nodes), b.Context()
+	defer renewLeases(b, c)()
 	c.Must(c.Moorage.Start("--cloud=aws", "--duties=bind,provision"))
 	cost := func() time.Duration {
 		return measure.CPU(c, c.Moorage.Process().PID()) + measure.CPU(c, c.Cluster.APIServerPID())
 	}
 	var each []float64
+	var idleCores float64
 	for _, n := range []int{200, 2000} {
 		claims, batch := make([]*corev1.PersistentVolumeClaim, n), map[string]string{"batch": fmt.Sprint(n)}
 		measure.Together(c, n, func(i int) error {
@@ -107,18 +109,25 @@ func BenchmarkDeletions(b *testing.B) {
 		for before := -1.0; before != writes(c); time.Sleep(5 * time.Second) {
 			before = writes(c)
 		}
-		left, before := len(c.Cloud.Disks())-n, cost()
+		if idleCores == 0 {
+			before := cost()
+			time.Sleep(time.Minute) // One comparison with the cloud.
+			idleCores = (cost() - before).Minutes()
+		}
+		left, before, began := len(c.Cloud.Disks())-n, cost(), time.Now()
 		measure.Together(c, n, func(i int) error {
 			// No controller manager runs that would take pvc-protection off.
 			unprotect := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
 			return errors.Join(c.Client.Patch(ctx, claims[i], unprotect), c.Client.Delete(ctx, claims[i]))
 		})
-		for began := time.Now(); len(c.Cloud.Disks()) > left; time.Sleep(time.Second) {
+		for ; len(c.Cloud.Disks()) > left; time.Sleep(time.Second) {
 			if time.Since(began) > 15*time.Minute {
 				b.Fatalf("%d disks are left", len(c.Cloud.Disks())-left)
 			}
 		}
-		each = append(each, (cost()-before).Seconds()*1000/float64(n))
+		used, took := (cost() - before).Seconds(), time.Since(began).Seconds()
+		fmt.Printf("%d deletions took %.0f s, and %.1f s of processor time. At rest that would be %.1f s\n", n, took, used, idleCores*took)
+		each = append(each, (used-idleCores*took)*1000/float64(n))
 		b.ReportMetric(each[len(each)-1], fmt.Sprint("cpu-ms-each-of-", n))
 	}
 	b.ReportMetric(0, "ns/op")
