@@ -103,7 +103,7 @@ func namespaceGoesDuringMove(s tenant) {
 	proxy, err := apiproxy.Start(s.Cluster.Config)
 	s.Must(err)
 	defer proxy.Stop()
-	proxy.Fail(apiproxy.Match{Verb: apiproxy.Patch, Resource: "persistentvolumeclaims", When: func(r apiproxy.Request) bool {
+	proxy.Fail(apiproxy.Match{Verb: apiproxy.Patch, Resource: "persistentvolumeclaims", Namespace: s.Namespace, When: func(r apiproxy.Request) bool {
 		return !strings.Contains(string(r.Body), "moorage.dev/moving")
 	}}, 500)
 	s.Expect(1, []string{"undelete", "pvc/data", "--replace", "-n", s.Namespace, s.Kubeconfig(proxy.Route(s.Operator()))}, "reserving", "To carry on")
