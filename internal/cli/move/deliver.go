@@ -69,6 +69,9 @@ func (m *mover) take(pv *corev1.PersistentVolume) step {
 		return refuse("somebody has changed the claimRef of volume %q. To give this move up: kubectl annotate pv %s %s-", pv.Name, m.pv.Name, moving.AnnMove)
 	case owner != nil && !m.leaving(owner) && owner.Labels[moving.Label] != r.ID && !holding.Is(m.Own, owner):
 		return refuse("volume %q belongs to claim %q now", pv.Name, keyOf(owner))
+	case ref.Namespace == m.Own && volume.Paired(owner, pv) && owner.Status.Phase == corev1.ClaimPending && owner.DeletionTimestamp == nil:
+		// P1: a binder that is still at it would make that claim Bound after the PV has gone to another.
+		return m.waitBound(pv, owner)
 	case m.copies() && pv.Name == r.Copy.Volume && ref.UID != "" && ref.Namespace != m.Own && !r.Copy.Used:
 		return m.amend("noting that a claim has had the copy", func(r *moving.Record) { r.Copy.Used = true })
 	case ref.UID != "" && ref.Namespace != m.Own:
@@ -107,16 +110,7 @@ func (m *mover) bind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolume
 	case claim.Spec.VolumeName == "" && mismatch != "":
 		return refuse("volume %q %s, so claim %q cannot have it. Delete that claim, or correct what makes it", pv.Name, mismatch, keyOf(claim))
 	case names(pv, keyOf(claim)) && pv.Spec.ClaimRef.UID == claim.UID:
-		waiting := wait("for claim %q to be Bound", keyOf(claim))
-		if pv.Status.Phase != corev1.VolumeBound {
-			return waiting
-		}
-		// Stock's binder looks at a claim when that changes, and otherwise only every 15 s.
-		return first(func() step {
-			return patch(m.cluster, claim, waiting.say, func(claim *corev1.PersistentVolumeClaim) {
-				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, annMoved, m.record.ID)
-			})
-		}, func() step { return waiting })
+		return m.waitBound(pv, claim)
 	}
 	return first(func() step { return m.take(pv) }, func() step {
 		return patch(m.cluster, pv, fmt.Sprintf("giving volume %q to claim %q", pv.Name, keyOf(claim)), func(pv *corev1.PersistentVolume) {
@@ -125,6 +119,20 @@ func (m *mover) bind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolume
 			}
 		})
 	})
+}
+
+// waitBound is for a claim that its PV already names.
+func (m *mover) waitBound(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) step {
+	waiting := wait("for claim %q to be Bound", keyOf(claim))
+	if pv.Status.Phase != corev1.VolumeBound {
+		return waiting
+	}
+	// Stock's binder looks at a claim when that changes, and otherwise only every 15 s.
+	return first(func() step {
+		return patch(m.cluster, claim, waiting.say, func(claim *corev1.PersistentVolumeClaim) {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, annMoved, m.record.ID)
+		})
+	}, func() step { return waiting })
 }
 
 // letGo takes Moorage's finalizers off a leaving claim. Its volume has policy Retain, so undelete has nothing to keep.

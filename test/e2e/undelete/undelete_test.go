@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -114,6 +115,7 @@ func TestUndelete(t *testing.T) {
 			if beside {
 				t.Run("turned off", func(t *testing.T) { turnedOff(newTenant(t, shared.For(t))) })
 			} else {
+				t.Run("the binder is slow", func(t *testing.T) { slowBinder(newTenant(t, shared.For(t))) })
 				t.Run("uninstalled", func(t *testing.T) { uninstalled(newTenant(t, shared.For(t))) })
 			}
 		})
@@ -329,6 +331,27 @@ func leaderKilled(s tenant) {
 	for name, pv := range volumes {
 		s.has(name, pv)
 	}
+}
+
+// slowBinder undeletes a claim while the write that makes its holding claim Bound is on its way.
+func slowBinder(s tenant) {
+	status := s.Proxy.Hold(apiproxy.Match{Resource: "persistentvolumeclaims", Subresource: "status", Namespace: bed.SystemNamespace})
+	defer status.Lift()
+	pv := s.deleted("data")
+	s.Until("the binder's write", status.Reached)
+	var command sync.WaitGroup
+	defer command.Wait()
+	command.Go(func() { s.run(0, "undelete pvc/data", "Done") })
+	s.WaitFor(pv, "to be taken, or waited for", func() bool {
+		held := s.holding()
+		return pv.Spec.ClaimRef.Namespace == s.Namespace || len(held) == 1 && held[0].Annotations["moorage.dev/moved"] != ""
+	})
+	status.Lift()
+	if pv.Spec.ClaimRef.Namespace == s.Namespace {
+		s.T().Errorf("the volume was taken from a holding claim that was still being bound")
+	}
+	command.Wait()
+	s.has("data", pv)
 }
 
 func turnedOff(s tenant) {
