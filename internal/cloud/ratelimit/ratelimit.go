@@ -43,12 +43,18 @@ func (l *Limit) Wait(ctx context.Context, op string) error {
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/2) // the call itself needs the rest
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	queued, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if l.bucket.Wait(ctx) != nil {
+	if l.bucket.Wait(queued) != nil || overdue(ctx) {
 		return &cloud.Error{Kind: cloud.Throttled, Op: op, Message: "held back to stay within the cloud's rate limit"}
 	}
 	return nil
+}
+
+// overdue goes by the clock: a process that was frozen in the queue may get its turn before ctx has noticed the time.
+func overdue(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && time.Now().After(deadline)
 }
 
 // Adapt takes in whether the cloud throttled a call.

@@ -62,3 +62,28 @@ func TestATurnThatWouldOutlastTheDeadlineIsRefusedAtOnce(t *testing.T) {
 		}
 	})
 }
+
+// frozen is a context as a thawed process finds it: any wait has outlasted the deadline, and Done has yet to say so.
+type frozen struct {
+	context.Context
+	began time.Time
+}
+
+func (c frozen) Deadline() (time.Time, bool) {
+	if time.Now().After(c.began) {
+		return c.began, true
+	}
+	return c.began.Add(time.Minute), true
+}
+
+func TestATurnThatComesAfterTheDeadlineIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, ctx := New(2, 1), frozen{t.Context(), time.Now()}
+		if err := l.Wait(ctx, "at once"); err != nil {
+			t.Fatal(err)
+		}
+		if err := l.Wait(ctx, "after a wait"); cloud.KindOf(err) != cloud.Throttled {
+			t.Errorf("got %v", err)
+		}
+	})
+}
