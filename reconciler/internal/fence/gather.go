@@ -64,6 +64,7 @@ type machine struct {
 }
 
 type surroundings struct {
+	// cluster and zone count the other nodes. The rest is only gathered where most of both are heard.
 	cluster, zone tally
 	// stranded is a pod that no other node could take, localVolume a PV on the machine itself, and twin another node that claims to be it.
 	stranded    *corev1.Pod
@@ -71,15 +72,23 @@ type surroundings struct {
 	twin        string
 }
 
-// tally counts other nodes.
+// tally counts nodes.
 type tally struct{ nodes, renewing int }
 
 func (t tally) most() bool { return 2*t.renewing > t.nodes }
 
-func (t *tally) add(renewing bool) {
-	if t.nodes++; renewing {
-		t.renewing++
+func (t tally) plus(nodes int, renewing bool) tally {
+	if t.nodes += nodes; renewing {
+		t.renewing += nodes
 	}
+	return t
+}
+
+// census counts all nodes.
+type census struct {
+	cluster  tally
+	zones    map[cloud.Zone]tally
+	renewing map[string]bool
 }
 
 // run is how long the cloud has said that a silent machine runs. Since is zero if it has never said otherwise.
@@ -90,7 +99,8 @@ type gatherer struct {
 	settings   *config.Run
 	heartbeats *failover.Heartbeats
 	running    map[failover.Machine]run
-	// pinned lists, once in a gather, the PVs of other drivers that have a node affinity. A thousand nodes can be silent at once.
+	// These work once in a gather. Pinned lists the PVs of other drivers that have a node affinity.
+	census func() census
 	pinned func() []*corev1.PersistentVolume
 }
 
@@ -100,6 +110,7 @@ func (g *gatherer) gather(_ string, pass reconcile.Pass) snapshot {
 	nodes, before := g.Cluster.Nodes.List(), g.running
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	g.running = map[failover.Machine]run{}
+	g.census = sync.OnceValue(func() census { return g.takeCensus(nodes) })
 	g.pinned = sync.OnceValue(func() []*corev1.PersistentVolume {
 		return slices.DeleteFunc(g.Cluster.Volumes.List(), func(pv *corev1.PersistentVolume) bool {
 			return pv.Spec.NodeAffinity == nil || volume.DiskOf(pv).Driver == g.Traits.Driver
@@ -146,20 +157,31 @@ func (g *gatherer) machine(node *corev1.Node, nodes []*corev1.Node, before map[f
 	return m
 }
 
+func (g *gatherer) takeCensus(nodes []*corev1.Node) census {
+	c := census{zones: map[cloud.Zone]tally{}, renewing: map[string]bool{}}
+	for _, node := range nodes {
+		renewing := g.heartbeats.Of(node.Name).Renewing()
+		zone := volume.NodeZone(node)
+		c.renewing[node.Name], c.cluster, c.zones[zone] = renewing, c.cluster.plus(1, renewing), c.zones[zone].plus(1, renewing)
+	}
+	return c
+}
+
 func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundings) {
+	all := g.census()
+	s.cluster, s.zone = all.cluster.plus(-1, all.renewing[m.Node.Name]), all.zones[volume.NodeZone(m.Node)].plus(-1, all.renewing[m.Node.Name])
+	if !s.cluster.most() || !s.zone.most() {
+		return s // That holds it. The rest looks at every other node, and a thousand can be silent at once.
+	}
 	var others, open []*corev1.Node
 	for _, other := range nodes {
 		if other.Name == m.Node.Name {
 			continue
 		}
-		renewing := g.heartbeats.Of(other.Name).Renewing()
-		if s.cluster.add(renewing); volume.NodeZone(other) == volume.NodeZone(m.Node) {
-			s.zone.add(renewing)
-		}
 		if strings.EqualFold(path.Base(other.Spec.ProviderID), string(m.Machine.Instance)) {
 			s.twin = other.Name
 		}
-		if others = append(others, other); renewing && volume.Ready(other) && !other.Spec.Unschedulable && !hasOtherTaints(other, m.Node) {
+		if others = append(others, other); all.renewing[other.Name] && volume.Ready(other) && !other.Spec.Unschedulable && !hasOtherTaints(other, m.Node) {
 			open = append(open, other)
 		}
 	}
