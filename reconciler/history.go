@@ -36,7 +36,8 @@ type historySnapshot struct {
 	// text is "" if nothing is to be added.
 	text string
 	err  error
-	due  time.Time
+	// due is set, and text is not, while the next write must wait.
+	due time.Time
 }
 
 func (u *unwritten) add(entry history.Entry) {
@@ -48,7 +49,11 @@ func (u *unwritten) add(entry history.Entry) {
 func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySnapshot {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	s, old := historySnapshot{namespace: namespace, stored: stored, due: u.due}, ""
+	s, old := historySnapshot{namespace: namespace, stored: stored}, ""
+	if time.Now().Before(u.due) {
+		s.due = u.due // Each step of a burst leads here, and the record is too long to decode for each.
+		return s
+	}
 	if stored != nil {
 		old = stored.Data[history.Key]
 	}
@@ -69,16 +74,16 @@ func (u *unwritten) pause(d time.Duration) {
 	u.due = time.Now().Add(d)
 }
 
-func decideHistory(s historySnapshot, now time.Time) reconcile.Step {
+func decideHistory(s historySnapshot, _ time.Time) reconcile.Step {
 	why := reason.Settled.Withf("destructive steps are recorded in ConfigMap %s/%s", s.namespace, history.ConfigMapName)
 	data := map[string]string{history.Key: s.text}
 	switch {
 	case s.err != nil:
 		return reconcile.Wait(reason.Retrying.Withf("no step is recorded until you delete the record: %v", s.err)).WithEvent(s.stored)
+	case !s.due.IsZero():
+		return reconcile.WaitUntil(s.due, why)
 	case s.text == "":
 		return reconcile.Done(why)
-	case now.Before(s.due):
-		return reconcile.WaitUntil(s.due, why)
 	case s.stored == nil:
 		return reconcile.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: history.ConfigMapName}, Data: data}, why)
 	default:
