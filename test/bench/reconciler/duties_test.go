@@ -94,14 +94,19 @@ func BenchmarkDeletions(b *testing.B) {
 	cost := func() time.Duration {
 		return measure.CPU(c, c.Moorage.Process().PID()) + measure.CPU(c, c.Cluster.APIServerPID())
 	}
+	// A deletion ends with two steps on its PV: the delete, and the finalizer. To list the PVs would add to the cost.
+	dropped := func() float64 {
+		steps, _ := c.Moorage.Metric("moorage_destructive_steps_total", `kind="drop-disk-record"`)
+		return steps
+	}
 	var each []float64
 	var idleCores float64
 	for _, n := range []int{200, 2000} {
-		claims, batch := make([]*corev1.PersistentVolumeClaim, n), map[string]string{"batch": fmt.Sprint(n)}
+		claims := make([]*corev1.PersistentVolumeClaim, n)
 		measure.Together(c, n, func(i int) error {
 			name := fmt.Sprint("deleted-", n, "-", i)
 			pv := c.DiskVolume(name, "1Gi", "fast", bed.ZoneA)
-			pv.Spec.PersistentVolumeReclaimPolicy, pv.Labels = corev1.PersistentVolumeReclaimDelete, batch
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 			claims[i] = c.Claim(name, "1Gi", "fast")
 			claims[i].Spec.VolumeName = pv.Name
 			return errors.Join(c.Client.Create(ctx, pv), c.Client.Create(ctx, claims[i]))
@@ -114,15 +119,16 @@ func BenchmarkDeletions(b *testing.B) {
 			time.Sleep(time.Minute) // One comparison with the cloud.
 			idleCores = (cost() - before).Minutes()
 		}
-		left, before, began := len(c.Cloud.Disks())-n, cost(), time.Now()
+		left, lastSteps := len(c.Cloud.Disks())-n, dropped()+float64(2*n)
+		before, began := cost(), time.Now()
 		measure.Together(c, n, func(i int) error {
 			// No controller manager runs that would take pvc-protection off.
 			unprotect := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
 			return errors.Join(c.Client.Patch(ctx, claims[i], unprotect), c.Client.Delete(ctx, claims[i]))
 		})
-		for ; len(c.Cloud.Disks()) > left; time.Sleep(time.Second) {
+		for ; len(c.Cloud.Disks()) > left || dropped() < lastSteps; time.Sleep(time.Second) {
 			if time.Since(began) > 15*time.Minute {
-				b.Fatalf("%d disks are left", len(c.Cloud.Disks())-left)
+				b.Fatalf("%d disks are left, and %.0f steps on their PVs", len(c.Cloud.Disks())-left, lastSteps-dropped())
 			}
 		}
 		used, took := (cost() - before).Seconds(), time.Since(began).Seconds()
