@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// historyPause gathers a burst of steps into few writes.
-	historyPause = time.Second
-	lastWriteIn  = 3 * time.Second
+	// Each write has etcd store the whole record again. So a pause follows it, and a longer one if it had a burst of steps.
+	historyPause, burstPause = time.Second, 5 * time.Second
+	burst                    = 8
+	lastWriteIn              = 3 * time.Second
 )
 
 // unwritten has the entries that are not known to be stored. No step waits for them, so a crash loses these few.
@@ -68,10 +69,18 @@ func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySn
 	return s
 }
 
-func (u *unwritten) pause(d time.Duration) {
+func (u *unwritten) pause() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.due = time.Now().Add(d)
+	if u.due = time.Now().Add(historyPause); len(u.entries) >= burst {
+		u.due = time.Now().Add(burstPause)
+	}
+}
+
+func (u *unwritten) endPause() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.due = time.Time{}
 }
 
 func decideHistory(s historySnapshot, _ time.Time) reconcile.Step {
@@ -104,7 +113,7 @@ func withHistory(run duty.Run) duty.Run {
 		paced := spec
 		paced.AfterStep = func(_ string, step reconcile.Step) {
 			if !step.Ends() {
-				pending.pause(historyPause)
+				pending.pause()
 			}
 		}
 		writer := reconcile.New(env.Env, paced)
@@ -116,7 +125,7 @@ func withHistory(run duty.Run) duty.Run {
 
 		last, cancel := lease.Drain(ctx, lastWriteIn)
 		defer cancel()
-		pending.pause(0)
+		pending.endPause()
 		if _, err := reconcile.Once(last, env.API, spec, history.ConfigMapName); err != nil && last.Err() == nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "the last destructive steps are in the log, and not in the record")
 		}
