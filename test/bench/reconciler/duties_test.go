@@ -85,8 +85,8 @@ func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
 	}
 }
 
-// BenchmarkDeletions deletes 200 claims at once on the large cluster, and then 2,000. The cost is the processor time of
-// Moorage and the API server together, less what they use at rest, since EC2's rate limit sets the pace.
+// BenchmarkDeletions deletes 200 claims at once on the large cluster, four times, and then 2,000. The cost is the processor
+// time of Moorage and the API server together, less what they use at rest, since EC2's rate limit sets the pace.
 func BenchmarkDeletions(b *testing.B) {
 	c, ctx := large(b, *nodes), b.Context()
 	defer renewLeases(b, c)()
@@ -99,12 +99,11 @@ func BenchmarkDeletions(b *testing.B) {
 		steps, _ := c.Moorage.Metric("moorage_destructive_steps_total", `kind="drop-disk-record"`)
 		return steps
 	}
-	var each []float64
 	var idleCores float64
-	for _, n := range []int{200, 2000} {
+	deleteAtOnce := func(batch string, n int) (seconds float64) {
 		claims := make([]*corev1.PersistentVolumeClaim, n)
 		measure.Together(c, n, func(i int) error {
-			name := fmt.Sprint("deleted-", n, "-", i)
+			name := fmt.Sprint("deleted-", batch, "-", i)
 			pv := c.DiskVolume(name, "1Gi", "fast", bed.ZoneA)
 			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 			claims[i] = c.Claim(name, "1Gi", "fast")
@@ -133,9 +132,17 @@ func BenchmarkDeletions(b *testing.B) {
 		}
 		used, took := (cost() - before).Seconds(), time.Since(began).Seconds()
 		fmt.Printf("%d deletions took %.0f s, and %.1f s of processor time. At rest that would be %.1f s\n", n, took, used, idleCores*took)
-		each = append(each, (used-idleCores*took)*1000/float64(n))
-		b.ReportMetric(each[len(each)-1], fmt.Sprint("cpu-ms-each-of-", n))
+		return used - idleCores*took
 	}
+	// One collection of the API server's garbage costs as much as a third of a small batch, so there are several.
+	const few, many, batches = 200, 2000, 4
+	var amongFew float64
+	for i := range batches {
+		amongFew += deleteAtOnce(fmt.Sprint("few", i), few) / (few * batches)
+	}
+	amongMany := deleteAtOnce("many", many) / many
+	b.ReportMetric(1000*amongFew, "cpu-ms-each-of-200")
+	b.ReportMetric(1000*amongMany, "cpu-ms-each-of-2000")
 	b.ReportMetric(0, "ns/op")
-	atLeast(b, "the cost of one deletion among 200 over that among 2,000", each[0]/each[1], 1/1.3)
+	atLeast(b, "the cost of one deletion among 200 over that among 2,000", amongFew/amongMany, 1/1.3)
 }
