@@ -25,6 +25,11 @@ func TestPause(t *testing.T) {
 	}
 	dead, hung := s.Machine("dead"), s.Machine("hung")
 	onDead, onHung := s.Run(dead, "one"), s.Run(hung, "two")
+	// No controller here ever marks these two NotReady, so the scrub's pod could be sent to one, and wait for good.
+	for _, name := range []string{dead.Name, hung.Name} {
+		node := s.Node(name)
+		s.Update(node, func() { node.Spec.Unschedulable = true })
+	}
 	s.healthy(3)
 	plain, kept, share := s.Class("plain"), s.Class("kept"), s.NFSVolume("share", "1Gi", "share")
 	kept.Annotations, share.Annotations = map[string]string{"moorage.dev/undelete-window": "1s"}, map[string]string{"moorage.dev/reclaim": "recycle"}
