@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -21,7 +22,7 @@ const (
 
 // catchUp returns once the store has all that was written to a namespace, or to all, before the call.
 func (s *source[T]) catchUp(ctx context.Context, namespace string) error {
-	if s.store.items.count(namespace) > listedUpTo && s.watchIsCurrent(ctx) {
+	if s.store.items.count(namespace) > listedUpTo && s.watchIsCurrent(ctx, namespace) {
 		return nil
 	}
 	return s.list(ctx, namespace)
@@ -29,12 +30,12 @@ func (s *source[T]) catchUp(ctx context.Context, namespace string) error {
 
 // watchIsCurrent proves without a list that the watch has delivered everything up to the API server's present revision. A
 // second watch from where the first one stands shows whether any change lies between the two.
-func (s *source[T]) watchIsCurrent(ctx context.Context) bool {
+func (s *source[T]) watchIsCurrent(ctx context.Context, namespace string) bool {
 	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
 	from, known, head := s.store.watchedVersion(), s.store.newestVersion(), s.newList()
-	// No object has this name, so none is sent.
-	if from == "" || s.client.List(ctx, head, client.InNamespace(s.namespace), client.MatchingFields{"metadata.name": "-"}) != nil {
+	// No object has this name, so none is sent. With a namespace, the API server looks up one key and scans nothing.
+	if from == "" || s.client.List(ctx, head, client.InNamespace(cmp.Or(s.namespace, namespace)), client.MatchingFields{"metadata.name": "-"}) != nil {
 		return false
 	}
 	present := head.GetResourceVersion()

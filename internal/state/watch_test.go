@@ -112,7 +112,7 @@ func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 		}
 		server.revision = "900"
 		current := make(chan bool, 1)
-		go func() { current <- claims.watchIsCurrent(t.Context()) }()
+		go func() { current <- claims.watchIsCurrent(t.Context(), "") }()
 		synctest.Wait()
 		own, second := server.watches[0], server.watches[1]
 		second.Add(at("700"))
@@ -123,7 +123,7 @@ func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 		if own.Add(at("700")); !<-current {
 			t.Error("a cache that has the last change does not count as current")
 		}
-		if server.revision = "200"; claims.watchIsCurrent(t.Context()) {
+		if server.revision = "200"; claims.watchIsCurrent(t.Context(), "") {
 			t.Error("it counts as current though the revisions have gone back")
 		}
 	})

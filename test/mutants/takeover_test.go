@@ -3,7 +3,7 @@ package mutants_test
 // takeover has the guards of a standby that takes over early, and of a detach that saves a call.
 var takeover = []mutant{
 	{"P10 a sidecar's Lease is taken from stock", "internal/lease/standby.go", "return from != nil && *from == holder", "return from != nil", by{"test/e2e/leader"}},
-	{"fresh: a standby does not catch up", "internal/state/catchup.go", "> listedUpTo && s.watchIsCurrent(ctx)", "> listedUpTo", by{"test/e2e/leader"}},
+	{"fresh: a standby does not catch up", "internal/state/catchup.go", "> listedUpTo && s.watchIsCurrent(ctx, namespace)", "> listedUpTo", by{"test/e2e/leader"}},
 	{"fresh: a lagging watch counts as current", "internal/state/catchup.go", "return notAfter(lastChange, s.store.watchedVersion()), nil", `return lastChange != "", nil`, by{"internal/state"}},
 	{"fresh: one kind's list ends the stop after a restore", "internal/state/health.go", "h.markStale(other, o)", "_, _ = other, o", by{"internal/state"}},
 	{"fresh: a read from before the call is shared", "internal/shared/shared.go", "l.ended > before", "l.ended >= max(before, 1)", by{"internal/shared"}},
