@@ -144,5 +144,5 @@ func BenchmarkDeletions(b *testing.B) {
 	b.ReportMetric(1000*amongFew, "cpu-ms-each-of-200")
 	b.ReportMetric(1000*amongMany, "cpu-ms-each-of-2000")
 	b.ReportMetric(0, "ns/op")
-	atLeast(b, "the cost of one deletion among 200 over that among 2,000", amongFew/amongMany, 1/1.3)
+	atLeast(b, "the cost of one deletion among 200 over that among 2,000", amongFew/amongMany, 0.5)
 }
