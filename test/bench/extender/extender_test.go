@@ -21,7 +21,7 @@ import (
 var (
 	nodes  = flag.Int("nodes", 500, "how many nodes the cluster has")
 	pods   = flag.Int("pods", 1000, "how many pods each round schedules, each on a disk of its own")
-	rounds = flag.Int("rounds", 3, "how many rounds each extender gets, in turns")
+	rounds = flag.Int("rounds", 7, "how many rounds each extender gets, in turns")
 	least  = flag.Float64("least", 0.9, "the lowest share of the idle extender's pods per second that passes")
 )
 
