@@ -138,6 +138,11 @@ var cases = []struct {
 		s.settings = nil
 		s.warn(s.newClaim("new"), "ProvisioningFailed", "Availability zone 'az2' is invalid")
 	}},
+	{"the driver tires of a slow disk", "pvc/new", waits, func(s *scene) {
+		claim := s.newClaim("new")
+		s.settings, claim.CreationTimestamp = nil, *ago(time.Minute)
+		s.warn(claim, "ProvisioningFailed", "code = Aborted desc = timed out waiting for volume to create: timed out waiting for the condition")
+	}},
 	{"a pod before its claim, with a hostile name", "pod/early", stuck, func(s *scene) { s.newPod("early", "", "x\x1b[2J; rm") }},
 	{"the kubelet cannot mount", "pod/db-0", stuck, func(s *scene) {
 		s.pod.Status.Phase = corev1.PodPending

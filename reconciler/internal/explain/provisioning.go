@@ -68,7 +68,8 @@ func (w *Explainer) provisioning(claim *corev1.PersistentVolumeClaim, why reason
 var (
 	classWasMissing = regexp.MustCompile(`storageclass.storage.k8s.io "[^"]*" not found|StorageClass "[^"]*" .*does not exist`)
 	sourceWasAbsent = regexp.MustCompile(`(?i)(snapshot|PVC|claim).*(not (yet )?(ready|bound|found)|does not exist)`)
-	timedOut        = regexp.MustCompile(`code = DeadlineExceeded|is already in progress|request is already in progress`)
+	// The EBS driver may tire of a slow disk before its sidecar does, and then gives the code Aborted, as for any refusal.
+	timedOut = regexp.MustCompile(`code = DeadlineExceeded|is already in progress|volume to create: (timed out waiting|context deadline exceeded)`)
 )
 
 // presentFailure returns the last failure to provision, unless its cause has been mended since.
