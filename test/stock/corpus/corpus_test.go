@@ -96,7 +96,8 @@ func start(t *testing.T, moorage bool) (*bed.Bed, *stock.Stack) {
 		},
 	})
 	t.Cleanup(b.Nodes.StartAttacher(served))
-	stack := stock.Install(b, "{}")
+	// One disk that EC2 has dropped fails a whole batch of reads, so with batches one state would spoil the others.
+	stack := stock.Install(b, "controller: {batching: false}")
 	stack.StartSnapshots()
 	if stack.Start(stock.Resizer); moorage {
 		b.Must(b.Moorage.Start(stack.MatchingFlags()...))
