@@ -20,6 +20,7 @@ var claimStates = map[string]state{
 		return "pvc/" + s.claim("data", "gp4").Name
 	}},
 	"no class, and no default": {reason: "FailedBinding", says: "without a class", build: func(s stage) string {
+		s.Create(s.DelayedClass("one"), s.DelayedClass("other")) // With a single class in the cluster, a command would mend it.
 		return "pvc/" + s.claim("data", "", func(c *corev1.PersistentVolumeClaim) {
 			c.Spec.StorageClassName, c.Spec.VolumeMode = nil, new(corev1.PersistentVolumeBlock)
 		}).Name
