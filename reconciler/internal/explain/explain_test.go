@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/config"
@@ -169,6 +170,14 @@ func TestExplain(t *testing.T) {
 		fmt.Fprintf(&all, "=== %s\n%s\n", c.name, report.Text(diagnosis.Style{}))
 	}
 	golden.Check(t, "testdata/explain.txt", all.String())
+}
+
+func TestAPodThatComesBackIsNotWaitedFor(t *testing.T) {
+	s := newScene()
+	s.pod.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: "db", Controller: new(true)}}
+	if got, want := restart(diagnosis.Finding{State: stuck}, s.pod).Next, "kubectl delete pod/db-0 -n shop --wait=false"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }
 
 // The names in these files are a promise to scripts.

@@ -109,9 +109,18 @@ func (w *Explainer) lostMount(pod *corev1.Pod) *state.Use {
 	return nil
 }
 
+// deletePod does not wait for a pod that may come back under its name: kubectl can then wait for ever (kubernetes/kubernetes#135562).
+func deletePod(pod *corev1.Pod) string {
+	line := command("kubectl delete", named(diagnosis.Pod, pod))
+	if metav1.GetControllerOfNoCopy(pod) != nil {
+		line += " --wait=false"
+	}
+	return line
+}
+
 // restart has a pod made anew. An ephemeral volume would go with it.
 func restart(f diagnosis.Finding, pod *corev1.Pod) diagnosis.Finding {
-	line := command("kubectl delete", named(diagnosis.Pod, pod))
+	line := deletePod(pod)
 	switch f = toDo(f, "The pod's owner creates it anew"); {
 	case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil }):
 		return atRisk(f, line, "the data of its ephemeral volume goes with the pod")
@@ -181,7 +190,7 @@ func (w *Explainer) stopping(pod *corev1.Pod) diagnosis.Finding {
 	f := w.after(w.Patience, about, why, pod.DeletionTimestamp.Time)
 	f.Since = lastLifecycleChange(pod)
 	f = toDo(f, fmt.Sprintf("%sreads the kubelet's log on node %q, and mends the storage or stops whatever keeps the mount busy. A reboot ends it too", admin, node))
-	return atRisk(f, command("kubectl delete", about)+" --force --grace-period=0", "the mount stays, so a successor could write to a shared volume while this pod still does")
+	return atRisk(f, deletePod(pod)+" --force --grace-period=0", "the mount stays, so a successor could write to a shared volume while this pod still does")
 }
 
 func (w *Explainer) missingClaim(use state.Use) diagnosis.Finding {

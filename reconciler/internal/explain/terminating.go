@@ -74,7 +74,7 @@ func (w *Explainer) claimTerminating(claim *corev1.PersistentVolumeClaim) diagno
 		return w.deletedInUse(claim, staying[user])
 	case len(staying) > 0:
 		why := reason.HeldByFinishedPod.Withf("claim %q cannot be deleted while pod %q exists, though that pod has finished", claim.Name, staying[0].Name)
-		return w.letGo(w.because(about, why, since), claim, command("kubectl delete", named(diagnosis.Pod, staying[0])))
+		return w.letGo(w.because(about, why, since), claim, deletePod(staying[0]))
 	case len(pods) > 0:
 		return waiting(about, reason.ClaimInUse.Withf("claim %q goes once pod %q has stopped", claim.Name, pods[0].Name), since)
 	}
