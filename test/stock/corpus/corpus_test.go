@@ -5,6 +5,7 @@
 package corpus_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -216,7 +217,10 @@ func (s stage) mend(subject string, verdict diagnosis.Finding, want state) {
 	s.Must(err)
 	dir := s.t.TempDir()
 	s.Must(os.Symlink(moorage, filepath.Join(dir, "moorage")))
-	cmd := exec.CommandContext(s.T().Context(), "/bin/sh", "-c", verdict.Next)
+	ctx, cancel := context.WithTimeout(s.T().Context(), 2*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", verdict.Next)
+	cmd.WaitDelay = time.Second // The shell's child may outlive it.
 	cmd.Env = []string{"PATH=" + dir + ":" + filepath.Dir(kubectl), "HOME=" + s.Cluster.Dir, "KUBECONFIG=" + s.Cluster.Kubeconfig}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		s.t.Fatalf("%s: %v: %s", verdict.Next, err, output)
