@@ -29,6 +29,7 @@ var evidence = []mutant{
 
 	{"fresh: a silent node has a last word", attacher + "watch.go", "volume.Ready(node) && ", "", by{attacher}},
 	{"fresh: a cached claim binds an applied volume", bind + "decide.go", "completed(s.Claim) && !s.ClaimConfirmed", "false", by{bind}},
+	{"fresh: a claim that the cache lacks does not count for the zone", bind + "decide.go", "fixesZoneEarly && !s.MissingConfirmed", "false", by{bind}},
 	{"fresh: a cached volume ends a claim's loss", bind + "decide.go", "corev1.ClaimLost && !s.NamedConfirmed", "corev1.ClaimLost && false", by{bind}},
 	{"fresh: a share's neighbours are taken from the cache", recycle + "gather.go", "if state.IsDirectory(s.pv) {", "if false {", by{recycle}},
 

@@ -45,9 +45,12 @@ func Decide(s Snapshot, now time.Time) reconcile.Step {
 
 func decideClaim(s Snapshot, boundVolume *corev1.PersistentVolume, now time.Time) reconcile.Step {
 	patience := s.Claim.CreationTimestamp.Add(siblingGrace).Sub(now)
+	fixesZoneEarly := boundVolume == s.Match.Volume && len(s.Match.Missing) > 0
 	switch {
-	case boundVolume != nil && boundVolume == s.Match.Volume && s.Match.FixesZoneEarly && patience > 0 && patience <= siblingGrace:
+	case fixesZoneEarly && patience > 0 && patience <= siblingGrace:
 		return reconcile.WaitUntil(now.Add(patience), reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
+	case fixesZoneEarly && !s.MissingConfirmed:
+		return reconcile.Read(s.Match.Missing...) // The watch may be behind, and a binding cannot be taken back.
 	case boundVolume != nil && boundVolume.Status.Phase == corev1.VolumePending && completed(s.Claim) && !s.ClaimConfirmed:
 		return reconcile.ReadByUID(s.Key, s.claimants()...) // P2: a volume that was once Bound is deleted with no wait for its claim.
 	case boundVolume != nil && boundVolume == s.Named && s.Claim.Status.Phase == corev1.ClaimLost && !s.NamedConfirmed:

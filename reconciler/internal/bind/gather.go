@@ -40,7 +40,10 @@ type Snapshot struct {
 	Named    *corev1.PersistentVolume
 	NamedFor *corev1.PersistentVolumeClaim
 
-	Match               Match
+	Match Match
+	// MissingConfirmed says that a live read found none of Match.Missing.
+	MissingConfirmed bool
+
 	Class, DefaultClass *storagev1.StorageClass
 	Pods                []*corev1.Pod
 	// PodWithNode is the pod that was given a node without the scheduler, if that node exists.
@@ -71,6 +74,10 @@ func (b *Binder) Gather(key state.Ref, pass reconcile.Pass) Snapshot {
 	if s.Claim != nil && s.Claim.Spec.VolumeName == "" {
 		// The offer comes before the volumes: one that has left the pool for this claim is then among them.
 		s.Match = b.matcher.matchFor(s.Claim)
+		s.MissingConfirmed = !slices.ContainsFunc(s.Match.Missing, func(ref state.Ref) bool {
+			other, confirmed := c.Claims.Confirmed(pass.Live, ref.Namespace, ref.Name)
+			return other != nil || !confirmed
+		})
 		s.Class, s.DefaultClass = c.Classes.Get("", volume.ClassOf(s.Claim)), c.DefaultClass()
 		s.PodWithNode, _ = podWithNode(c, s.Claim)
 	}

@@ -47,7 +47,7 @@ func (h *harness) add(objects ...state.Object) {
 func (h *harness) pass(key state.Ref) {
 	for range 20 {
 		s := h.binder.Gather(key, reconcile.Pass{})
-		s.ClaimConfirmed, s.NamedConfirmed = true, true
+		s.ClaimConfirmed, s.NamedConfirmed, s.MissingConfirmed = true, true, true
 		step := Decide(s, now)
 		for _, note := range step.Events {
 			h.said[note.On.GetName()] += note.Why.Message + "\n"

@@ -19,8 +19,8 @@ type Match struct {
 	Volume *corev1.PersistentVolume
 	// Late says that the claim was waiting when the volume came.
 	Late bool
-	// FixesZoneEarly says that the volume would fix the zone of a pod that has claims yet to be created.
-	FixesZoneEarly bool
+	// Missing are the pod's other claims that the cache lacked, if the volume would fix their zone.
+	Missing []state.Ref
 	// Miss says why there is no volume.
 	Miss string
 	// Returning is a volume that will fit once it is recycled, or nil.
@@ -125,13 +125,17 @@ func (m *matcher) matchFor(claim *corev1.PersistentVolumeClaim) Match {
 	m.load()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key := state.RefOf(claim)
+	// This is read before the choice, so a claim that comes meanwhile is either planned for or still counts as missing.
+	key, missing := state.RefOf(claim), m.placeOf(claim).missing
 	if s := m.claims[key]; s != nil && s.holds != nil {
 		m.updateVolume(s.holds.pv.Name)
 	}
 	m.updateClaim(key)
 	if s := m.claims[key]; s != nil && s.holds != nil && s.claim.UID == claim.UID {
-		return Match{Volume: s.holds.pv, Late: s.late, FixesZoneEarly: m.placeOf(claim).incomplete && m.zones.Zones(s.holds.pv) != nil}
+		if m.zones.Zones(s.holds.pv) == nil {
+			missing = nil
+		}
+		return Match{Volume: s.holds.pv, Late: s.late, Missing: missing}
 	}
 	return Match{Miss: m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String()), Returning: m.returningFor(claim)}
 }

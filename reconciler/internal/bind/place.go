@@ -9,6 +9,7 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -19,9 +20,9 @@ type place struct {
 	zones []cloud.Zone
 	// node is the one that a pod is tied to, or nil.
 	node *corev1.Node
-	// open are the pods' other claims that still seek a volume, and incomplete says that one is yet to be created.
-	open       []*corev1.PersistentVolumeClaim
-	incomplete bool
+	// open are the pods' other claims that still seek a volume, and missing the first of those that the cache lacks.
+	open    []*corev1.PersistentVolumeClaim
+	missing []state.Ref
 }
 
 func (m *matcher) placeOf(claim *corev1.PersistentVolumeClaim) place {
@@ -38,13 +39,14 @@ func (m *matcher) placeOf(claim *corev1.PersistentVolumeClaim) place {
 		}
 		sibling := m.cluster.Claims.Get(claim.Namespace, name)
 		if sibling == nil {
-			p.incomplete = true
+			p.missing = append(p.missing, claimKey(claim.Namespace, name))
 		} else if pv := m.volumeFor(sibling); pv != nil {
 			p = p.beside(pv)
 		} else if planned && m.needsVolume(sibling) {
 			p.open = append(p.open, sibling)
 		}
 	}
+	p.missing = p.missing[:min(len(p.missing), mostPlannedSiblings)]
 	return p
 }
 

@@ -66,6 +66,7 @@ func TestReplace(t *testing.T) {
 	t.Run("the retroactive default class", func(t *testing.T) { retroactiveDefault(t, shared.For(t)) })
 	t.Run("pods that came before the default class", func(t *testing.T) { podsBeforeDefaultClass(t, shared.For(t)) })
 	t.Run("a recreated claim keeps its new volume", func(t *testing.T) { recreatedClaim(t, shared.For(t)) })
+	t.Run("a second claim that the watch has not shown", func(t *testing.T) { secondClaimBehindTheWatch(t, shared.For(t)) })
 	t.Run("no release while the claim exists", func(t *testing.T) { noReleaseOnStaleCache(t, shared.For(t)) })
 	t.Run("a restart writes nothing", func(t *testing.T) { quietRestart(t, shared.For(t)) })
 }

@@ -25,15 +25,36 @@ func zonal(b *bed.Bed, name, size, class, zone string) *corev1.PersistentVolume 
 	return pv
 }
 
-// The best fit for the first claim is in a zone that has nothing for the second.
-func onePodOneZone(t *testing.T, b *bed.Bed) {
-	pod, small, large := b.Pod("app", "small", "large"), b.Claim("small", "1Gi", b.Namespace), b.Claim("large", "5Gi", b.Namespace)
+// podOfTwoClaims creates a pod and volumes. The best fit for its first claim is in a zone that has nothing for the second.
+// Until the rule is lifted Moorage cannot find the second absent, however late it comes.
+func podOfTwoClaims(b *bed.Bed) (pod *corev1.Pod, small, large *corev1.PersistentVolumeClaim, read *apiproxy.Rule) {
+	pod, small, large = b.Pod("app", "small", "large"), b.Claim("small", "1Gi", b.Namespace), b.Claim("large", "5Gi", b.Namespace)
 	last := zonal(b, "b5", "5Gi", b.Namespace, bed.ZoneB)
 	b.Create(pod, zonal(b, "a1", "1Gi", b.Namespace, bed.ZoneA), zonal(b, "b2", "2Gi", b.Namespace, bed.ZoneB), last)
 	b.WaitVolume(last, corev1.VolumeAvailable)
+	return pod, small, large, b.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Get, Resource: claims, Namespace: b.Namespace, Name: large.Name})
+}
+
+func onePodOneZone(t *testing.T, b *bed.Bed) {
+	pod, small, large, read := podOfTwoClaims(b)
+	defer read.Lift()
 	b.Create(small, large)
+	read.Lift()
 	if b.WaitRunning(pod); pod.Spec.NodeName != bed.NodeB1 {
 		t.Errorf("the pod runs on %s", pod.Spec.NodeName)
+	}
+}
+
+func secondClaimBehindTheWatch(t *testing.T, b *bed.Bed) {
+	_, small, large, read := podOfTwoClaims(b)
+	defer read.Lift()
+	b.Create(small)
+	b.Until("a live read of the second claim", read.Reached)
+	defer b.Proxy.FreezeWatch(claims).Lift()
+	b.Create(large)
+	read.Lift()
+	if got := b.WaitBound(small); got.Name != b.Name("b2") {
+		t.Errorf("bound to %s, which leaves the second claim without a volume", got.Name)
 	}
 }
 
