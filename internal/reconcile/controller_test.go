@@ -106,6 +106,24 @@ func TestARefusedCallWaitsOutItsBackOff(t *testing.T) {
 	})
 }
 
+func TestThrottlingDoesNotLengthenTheBackOffOfARefusal(t *testing.T) {
+	record := NewRecord(time.Now, time.Now())
+	pauseAfter := func(kind cloud.Kind) time.Duration {
+		r := request{func(context.Context) error { return &cloud.Error{Kind: kind} }}
+		_ = record.Send(t.Context(), Clients{}, Call(r, reason.Reason{}))
+		last := Last(record, r)
+		return last.RetryAt.Sub(last.Ended)
+	}
+	for refusals := 1; refusals <= 3; refusals++ {
+		for range 10 {
+			pauseAfter(cloud.Throttled)
+		}
+		if got, want := pauseAfter(cloud.Denied), Persistent.After(refusals); got != want {
+			t.Errorf("a pause of %s after refusal %d, want %s", got, refusals, want)
+		}
+	}
+}
+
 func TestADoubtOutlivesItsKeyAndThenGoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lost := request{func(context.Context) error { return context.DeadlineExceeded }}

@@ -54,6 +54,7 @@ type Outcome struct {
 	Began, Ended time.Time
 	Err          error
 	// Count is how often the request has been sent, and Failures how many of the last sendings in a row have failed.
+	// A throttled one is no failure: it says nothing of the request, and many can come within a second.
 	Count, Failures int
 	// RetryAt is when a request that failed may be sent again. The engine sends none sooner.
 	RetryAt time.Time
@@ -100,7 +101,9 @@ func (r *Record) Send(ctx context.Context, clients Clients, step Step) error {
 		}
 	}
 	if result.Count += earlier.Count; err != nil {
-		result.Failures = earlier.Failures + 1
+		if result.Failures = earlier.Failures; !throttled(err) {
+			result.Failures++
+		}
 		result.RetryAt = result.Ended.Add(RetryAfter(cloud.KindOf(err), result.Failures))
 	}
 	r.results = append(r.results[max(len(r.results)+1-keptResults, 0):], result)
