@@ -32,19 +32,25 @@ func Start(t bed.T, options bed.Options) *Operator {
 	return &Operator{Bed: b, Process: b.Replica("--leader-elect=true", "--webhook-bind-address="+b.Moorage.Flag("webhook-bind-address"))}
 }
 
-// Sh runs a line of helm or kubectl from the root of the checkout. No word of it has a space.
+// Sh runs a line of helm or kubectl from the root of the checkout. No word of it has a space. It may end in "> FILE".
 func (o *Operator) Sh(line string) string {
 	o.T().Helper()
+	line, file, redirected := strings.Cut(strings.ReplaceAll(line, valuesFile, o.valuesPath()), " > ")
 	words := strings.Fields(line)
-	return o.Tool(words[0], words[1:]...)
+	output := o.Tool(words[0], words[1:]...)
+	if redirected {
+		o.Must(os.WriteFile(file, []byte(output), 0o600))
+	}
+	return output
 }
 
-// Helm installs or upgrades, and then plays the rollout.
+// Helm installs or upgrades outside any guide, saves the values file, and then plays the rollout.
 func (o *Operator) Helm(flags string) {
 	o.T().Helper()
 	if out := o.Sh("helm upgrade --install moorage manifests/chart -n moorage-system --reuse-values " + flags); strings.Contains(out, "PodSecurity") {
 		o.T().Errorf("helm warns:\n%s", out)
 	}
+	o.Sh("helm get values moorage -n moorage-system --all -o yaml > " + valuesFile)
 	o.RollOut()
 }
 

@@ -4,18 +4,51 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"moorage.dev/moorage/test/tools"
 )
 
-var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+var instruction = regexp.MustCompile("(?s)```sh\n(?P<shell>.*?)```|" + valuesBlock + "|" + dutyEdit)
+
+// step is a command, with the changes to the values file that the page asks for since its last command.
+type step struct {
+	values      []string
+	add, remove []string
+	line        string
+}
+
+func parseSteps(text string) []step {
+	var (
+		steps []step
+		next  step
+	)
+	for _, match := range instruction.FindAllStringSubmatch(text, -1) {
+		part := func(name string) string { return match[instruction.SubexpIndex(name)] }
+		if part("values") != "" {
+			next.values = append(next.values, part("values"))
+		}
+		for _, duty := range quotedWord.FindAllStringSubmatch(part("duties"), -1) {
+			if strings.EqualFold(part("verb"), "add") {
+				next.add = append(next.add, duty[1])
+			} else {
+				next.remove = append(next.remove, duty[1])
+			}
+		}
+		for line := range strings.Lines(strings.NewReplacer("\\\n", " ", "'", "").Replace(part("shell"))) {
+			next.line = strings.TrimSpace(line)
+			steps, next = append(steps, next), step{}
+		}
+	}
+	return steps
+}
 
 // Page is the commands of one page of the manual that are still to run.
 type Page struct {
 	operator *Operator
 	name     string
-	lines    []string
+	steps    []step
 }
 
 // Open reads a page under docs, with each pair of words replaced. The test fails unless it runs all the page's commands.
@@ -25,14 +58,10 @@ func (o *Operator) Open(name string, replacements ...string) *Page {
 	o.Must(err)
 	text, err := os.ReadFile(filepath.Join(root, "docs", name))
 	o.Must(err)
-	p := &Page{operator: o, name: name}
-	asAShellWould := strings.NewReplacer(append(replacements, "\\\n", " ", "'", "")...)
-	for _, block := range shellBlock.FindAllStringSubmatch(string(text), -1) {
-		p.lines = append(p.lines, strings.Split(strings.TrimSpace(asAShellWould.Replace(block[1])), "\n")...)
-	}
+	p := &Page{operator: o, name: name, steps: parseSteps(strings.NewReplacer(replacements...).Replace(string(text)))}
 	o.T().Cleanup(func() {
-		if len(p.lines) > 0 && !o.T().Failed() {
-			o.T().Errorf("%s has commands that were not run: %q", name, p.lines)
+		if len(p.steps) > 0 && !o.T().Failed() {
+			o.T().Errorf("%s has commands that were not run: %q", name, p.steps)
 		}
 	})
 	return p
@@ -42,31 +71,57 @@ func (o *Operator) Open(name string, replacements ...string) *Page {
 func (p *Page) Next(beginnings ...string) {
 	p.operator.T().Helper()
 	for _, beginning := range beginnings {
-		line := p.take(beginning)
-		if args, own := strings.CutPrefix(line, "moorage "); own {
-			p.operator.Once(0, args)
-			continue
-		}
-		p.operator.Sh(line)
-		if strings.HasPrefix(line, "helm uninstall") {
-			p.operator.Process.Kill() // Its rights have gone, so it cannot give its Lease up.
-		} else if strings.HasPrefix(line, "helm ") {
+		next := p.take(beginning)
+		switch line := next.line; {
+		case strings.HasPrefix(line, "moorage "):
+			p.operator.Once(0, strings.TrimPrefix(line, "moorage "))
+		case strings.HasPrefix(line, "helm upgrade"):
+			p.upgrade(next)
+		case strings.HasPrefix(line, "helm install"), strings.HasPrefix(line, "helm rollback"):
+			p.operator.Sh(line)
 			p.operator.RollOut()
+		case strings.HasPrefix(line, "helm uninstall"):
+			p.operator.Sh(line)
+			p.operator.Process.Kill() // Its rights have gone, so it cannot give its Lease up.
+		default:
+			p.operator.Sh(line)
 		}
 	}
+}
+
+// upgrade fails the test if the command turns off a duty that the page did not say to remove.
+func (p *Page) upgrade(next step) {
+	p.operator.T().Helper()
+	before := p.operator.installedDuties()
+	p.operator.Sh(next.line)
+	after := p.operator.installedDuties()
+	for _, duty := range before {
+		if !slices.Contains(after, duty) && !slices.Contains(next.remove, duty) {
+			p.operator.T().Errorf("%s turns the duty %s off with: %s", p.name, duty, next.line)
+		}
+	}
+	p.operator.RollOut()
 }
 
 // Await repeats the page's next command, one of moorage's, until it exits with this code and has printed these texts.
 func (p *Page) Await(beginning string, code int, texts ...string) {
 	p.operator.T().Helper()
-	p.operator.Await(code, strings.TrimPrefix(p.take(beginning), "moorage "), texts...)
+	p.operator.Await(code, strings.TrimPrefix(p.take(beginning).line, "moorage "), texts...)
 }
 
-func (p *Page) take(beginning string) (line string) {
+// take returns the next command, and makes the changes to the values file that come before it.
+func (p *Page) take(beginning string) step {
 	p.operator.T().Helper()
-	if len(p.lines) == 0 || !strings.HasPrefix(p.lines[0], beginning) {
-		p.operator.T().Fatalf("%s should go on with %q, and has %q", p.name, beginning, p.lines)
+	if len(p.steps) == 0 || !strings.HasPrefix(p.steps[0].line, beginning) {
+		p.operator.T().Fatalf("%s should go on with %q, and has %q", p.name, beginning, p.steps)
 	}
-	line, p.lines = p.lines[0], p.lines[1:]
-	return line
+	next := p.steps[0]
+	p.steps = p.steps[1:]
+	for _, snippet := range next.values {
+		p.operator.setValues(snippet)
+	}
+	if len(next.add)+len(next.remove) > 0 {
+		p.operator.editDuties(next.add, next.remove)
+	}
+	return next
 }

@@ -110,7 +110,7 @@ func (r *comparison) compareHolders(c *state.Cluster, disk volume.Disk, base dri
 			r.suspect = append(r.suspect, disk)
 		}
 		if i < 0 {
-			remedy := "With --duties=attach, Moorage would attach it again. Without, delete the pods that use it, and let them start once the VolumeAttachment has gone"
+			remedy := "With attach among its --duties, Moorage would attach it again. Otherwise, delete the pods that use it, and let them start once the VolumeAttachment has gone"
 			if repairs {
 				remedy = "Moorage attaches it again once it is free. Restart any pod that had it mounted"
 			}

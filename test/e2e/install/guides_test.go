@@ -18,10 +18,12 @@ import (
 	"moorage.dev/moorage/test/outage"
 )
 
-func getStarted(o *guide.Operator) {
+// getStarted leaves the last command of the page, which saves the values of an existing installation.
+func getStarted(o *guide.Operator) *guide.Page {
 	page := o.Open("get-started.md")
 	page.Next("moorage status", "moorage doctor", "helm install", "kubectl")
 	page.Await("moorage doctor --probe", 0, "the API server calls it")
+	return page
 }
 
 // takeOver follows a cloud's guide from its second step on.
@@ -41,11 +43,12 @@ func TestTheGuidesOnEKS(t *testing.T) {
 	driver.Spec.Template.Spec.Containers[0].Args = []string{"--k8s-tag-cluster-id=prod"}
 	driver.Spec.Template.Spec.Containers[1].Args = []string{"--leader-election=true", "--extra-create-metadata", "--default-fstype=ext4"}
 	o.Create(driver)
-	getStarted(o)
+	firstPage := getStarted(o)
 	page := o.Open("guides/eks.md")
 	page.Next("moorage doctor", "helm upgrade", "helm upgrade")
 	page.Await("moorage status", 0, "Duty undelete:   Moorage")
 	takeOver(o, page)
+	firstPage.Next("helm get values")
 	aClaimWasDeleted(o)
 
 	page = o.Open("guides/pause.md")
@@ -57,7 +60,7 @@ func TestTheGuidesOnEKS(t *testing.T) {
 }
 
 func aClaimWasDeleted(o *guide.Operator) {
-	page := o.Open("guides/undelete.md", "shop", o.Namespace, "recycle,undelete", "recycle,undelete,provision,attach")
+	page := o.Open("guides/undelete.md", "shop", o.Namespace)
 	page.Next("helm upgrade")
 	class, volumes := o.Class("disks"), map[string]string{}
 	o.Create(class)
@@ -105,17 +108,20 @@ func TestTheGuidesOnOpenStack(t *testing.T) {
 }
 
 func aNodeHasDied(o *guide.Operator) {
-	o.Helm("--set duties={bind,attach}")
+	o.Helm("--set duties={bind,undelete,attach}") // The guide starts without failover.
 	site := outage.At(o.Bed)
 	first := site.Machine("first")
 	db, second := site.RunStatefulSet("db"), site.Machine("second")
-	page := o.Open("guides/node-died.md", "n1", first.Name, "bind,recycle,", "attach,")
+	page := o.Open("guides/node-died.md", "n1", first.Name)
 	site.Cut(first)
 	page.Await("moorage explain", 2, first.Name)
 	o.Cloud.SetPower(first.Instance, fakecloud.Stopped)
 	page.Next("kubectl taint")
 	site.WaitMoved(db, second)
 	page.Next("kubectl taint", "helm upgrade", "kubectl label")
+	if duties := o.Process.Flag("duties"); duties != "bind,undelete,attach,failover,fence" {
+		o.T().Errorf("after two guides in a row, the duties are %s", duties)
+	}
 
 	third := site.Machine("third")
 	site.Kill(second)
