@@ -56,6 +56,8 @@ rules:
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, create, delete]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list]}
+  # The commands find Moorage's namespace in this binding.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [moorage], verbs: [get]}
 ---
 # Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -107,6 +109,8 @@ rules:
     resources: [leases]
     resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
     verbs: [get]
+  # The commands find Moorage's namespace in this binding.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [moorage], verbs: [get]}
 ---
 # Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -9,6 +9,7 @@ import (
 
 	"moorage.dev/moorage/internal/cli/adopt"
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/cli/locate"
 	"moorage.dev/moorage/internal/cli/release"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/providers"
@@ -37,6 +38,9 @@ It uses this shell's cloud credentials. With -o yaml or -o json it only prints t
 			request.Disk, request.Class, request.FSType = cloud.DiskID(path.Base(asName(args[0]))), asName(request.Class), asName(request.FSType)
 			if request.To, err = release.ParseClaim(to, q.overrides.Context.Namespace); err != nil {
 				return fmt.Errorf("--to: %w", err)
+			}
+			if err := q.findMoorage(cmd.Context(), locate.Borrow); err != nil {
+				return err
 			}
 			restConfig, err := q.restConfig()
 			if err != nil {

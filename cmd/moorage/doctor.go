@@ -1,11 +1,10 @@
 package main
 
 import (
-	"cmp"
-
 	"github.com/spf13/cobra"
 
 	"moorage.dev/moorage/internal/cli/doctor"
+	"moorage.dev/moorage/internal/cli/locate"
 	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/reconciler"
@@ -32,11 +31,14 @@ The exit code is 0 if nothing failed, 2 if something did, and 1 on an error.`,
   moorage doctor --cloud=aws --cluster-id=prod --duties=bind,recycle,provision,attach --probe`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := q.findMoorageWithHint(cmd.Context(), locate.Request{Purpose: locate.Read}); err != nil {
+				return err
+			}
 			restConfig, err := q.restConfig()
 			if err != nil {
 				return err
 			}
-			list, err := doctor.Run(cmd.Context(), doctor.Options{Config: restConfig, Namespace: q.moorageNamespace(), Plan: plan.Apply, Connect: providers.Connect, Probe: probe})
+			list, err := doctor.Run(cmd.Context(), doctor.Options{Config: restConfig, Namespace: q.own, Plan: plan.Apply, Connect: providers.Connect, Probe: probe})
 			if err != nil {
 				return err
 			}
@@ -60,16 +62,20 @@ func newUninstall() *cobra.Command {
 		Long: `Clear what Moorage has left: webhook configurations, scrubs, intents, taints and marks.
 
 Run it after helm uninstall, and before deleting the namespace. It touches no data and no cloud, and keeps
-whatever cannot go safely. The exit code is 0 if all is cleared, 2 if something is kept, and 1 on an error.`,
+what cannot go safely. The exit code is 0 if all is cleared, 2 if something is kept, and 1 on an error.
+A pause, the history and Moorage's other records stay until it exits with 0.`,
 		Example: `  moorage uninstall --dry-run
   moorage uninstall`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := q.findMoorageWithHint(cmd.Context(), locate.Request{Purpose: locate.Uninstall, Preview: dryRun}); err != nil {
+				return err
+			}
 			restConfig, err := q.restConfig()
 			if err != nil {
 				return err
 			}
-			list, err := reconciler.Uninstall(cmd.Context(), restConfig, q.moorageNamespace(), dryRun)
+			list, err := reconciler.Uninstall(cmd.Context(), restConfig, q.own, dryRun)
 			if err != nil {
 				return err
 			}
@@ -80,6 +86,3 @@ whatever cannot go safely. The exit code is 0 if all is cleared, 2 if something 
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list it all, and change nothing")
 	return cmd
 }
-
-// moorageNamespace is for commands that name no object, so that -n can only mean Moorage's own.
-func (q *queryFlags) moorageNamespace() string { return cmp.Or(q.overrides.Context.Namespace, q.own) }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/cli/locate"
 	"moorage.dev/moorage/internal/cli/move"
 	"moorage.dev/moorage/internal/cli/release"
 	"moorage.dev/moorage/internal/cloud"
@@ -22,7 +23,8 @@ import (
 type moveFlags struct {
 	queryFlags
 	move.Options
-	to string
+	to      string
+	purpose locate.Purpose
 }
 
 func (f *moveFlags) addFlags(flags *pflag.FlagSet) {
@@ -38,6 +40,9 @@ func (f *moveFlags) addDryRun(flags *pflag.FlagSet) {
 
 // connect completes the Options.
 func (f *moveFlags) connect(cmd *cobra.Command) error {
+	if err := f.findMoorage(cmd.Context(), f.purpose); err != nil {
+		return err
+	}
 	restConfig, err := f.restConfig()
 	if err != nil {
 		return err
@@ -75,7 +80,7 @@ func (f *moveFlags) parse(cmd *cobra.Command, args []string) (claim, to types.Na
 
 func newMove() *cobra.Command {
 	var (
-		f       moveFlags
+		f       = moveFlags{purpose: locate.Borrow}
 		request move.Request
 		zone    string
 		undo    bool
@@ -118,7 +123,7 @@ func asName(text string) string { return strings.ToLower(strings.TrimSpace(text)
 
 func newUndelete() *cobra.Command {
 	var (
-		f               moveFlags
+		f               = moveFlags{purpose: locate.Manage}
 		deleted         move.Deleted
 		all, everywhere bool
 	)
@@ -183,7 +188,7 @@ func asVolume(text string) string { return strings.TrimPrefix(asName(text), "pv/
 
 func newPurge() *cobra.Command {
 	var (
-		f       moveFlags
+		f       = moveFlags{purpose: locate.Manage}
 		deleted move.Deleted
 	)
 	cmd := &cobra.Command{

@@ -18,6 +18,7 @@ import (
 
 	"moorage.dev/moorage/internal/cli/bundle"
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/cli/locate"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/facts"
 	"moorage.dev/moorage/internal/state"
@@ -38,18 +39,15 @@ const (
 // queryFlags is the flags of a command that looks at a cluster and prints what it finds.
 type queryFlags struct {
 	connection
-	own    string
-	format format
+	// ownFlag is --moorage-namespace, and own is Moorage's namespace once findMoorage has run.
+	ownFlag, own string
+	format       format
 }
 
 func (q *queryFlags) addFlags(flags *pflag.FlagSet) {
 	q.connection.addFlags(flags)
 	q.addOwnNamespace(flags)
 	flags.VarP(config.OneOf(&q.format, asText, asWide, asJSON, asYAML), "output", "o", "the form of the answer")
-}
-
-func (q *queryFlags) addOwnNamespace(flags *pflag.FlagSet) {
-	flags.StringVar(&q.own, "moorage-namespace", "moorage-system", "the namespace that Moorage runs in, if it does")
 }
 
 type answer interface{ Text(diagnosis.Style) string }
@@ -117,6 +115,11 @@ func (q *factFlags) load(ctx context.Context, namespace string, subjects ...diag
 			return nil, fmt.Errorf("%s has nothing of namespace %q: name one of %q with -n", q.bundle, namespace, known.Only)
 		}
 		return known, err
+	}
+	if q.own == "" { // --watch looks for it only once.
+		if err := q.findMoorage(ctx, locate.Read); err != nil {
+			return nil, err
+		}
 	}
 	restConfig, err := q.restConfig()
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/history"
@@ -48,6 +49,11 @@ func (p Pause) Holds(now time.Time) bool {
 	return !p.Since.IsZero() && (p.Until.IsZero() || now.Before(p.Until))
 }
 
+// Outlasts reports whether the pause goes on after a time. The zero time is no end, which no pause outlasts.
+func (p Pause) Outlasts(until time.Time) bool {
+	return !p.Since.IsZero() && !until.IsZero() && (p.Until.IsZero() || p.Until.After(until))
+}
+
 // End completes "paused ...".
 func (p Pause) End() string {
 	if p.Until.IsZero() {
@@ -63,6 +69,14 @@ func New(namespace string, lasts time.Duration) *corev1.ConfigMap {
 		stored.Data = map[string]string{ForKey: lasts.String()}
 	}
 	return stored
+}
+
+// SetEnd changes the end of a stored pause. The zero time is no end.
+func SetEnd(stored *corev1.ConfigMap, until time.Time) {
+	delete(stored.Data, ForKey)
+	if !until.IsZero() {
+		stored.Data = labels.Merge(stored.Data, labels.Set{ForKey: until.Sub(stored.CreationTimestamp.Time).String()})
+	}
 }
 
 // Held is the steps that wait.

@@ -3,18 +3,20 @@ package pausing
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/labels"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/cli/locate"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/pause"
 )
@@ -31,12 +33,30 @@ func get(ctx context.Context, c client.Client, own, name string) (*corev1.Config
 	return stored, nil
 }
 
+// remove deletes exactly the version that was read, so that it cannot undo what another command has just stored.
 func remove(ctx context.Context, c client.Client, stored *corev1.ConfigMap) error {
-	return client.IgnoreNotFound(c.Delete(ctx, stored, client.Preconditions{UID: &stored.UID}))
+	return client.IgnoreNotFound(c.Delete(ctx, stored, client.Preconditions{UID: &stored.UID, ResourceVersion: &stored.ResourceVersion}))
 }
 
-// Pause holds every destructive step for that long from now, or with 0 until Resume. It returns what to tell the user.
-func Pause(ctx context.Context, c client.Client, own string, lasts time.Duration, dryRun bool) (string, error) {
+// retryRaces repeats a read and its write while other writers get between the two.
+func retryRaces(readAndWrite func() error) error {
+	return retry.OnError(wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jitter: 2}, func(err error) bool {
+		return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
+	}, readAndWrite)
+}
+
+// Request is what moorage pause is asked for.
+type Request struct {
+	// Lasts is counted from now. With 0, the pause lasts until Resume.
+	Lasts time.Duration
+	// Shorten allows an existing pause to end sooner than it would have.
+	Shorten bool
+	DryRun  bool
+}
+
+// Pause holds every destructive step. It returns what to tell the user, also beside an error.
+func Pause(ctx context.Context, c client.Client, found locate.Result, request Request) (string, error) {
+	own := found.Namespace
 	published, err := get(ctx, c, own, config.PublishedName)
 	if err != nil {
 		return "", err
@@ -46,48 +66,95 @@ func Pause(ctx context.Context, c client.Client, own string, lasts time.Duration
 	if unread != nil {
 		settings = config.Defaults(own)
 	}
-	if dryRun {
-		return "Without --dry-run, Moorage would hold every destructive step.\n" + limits(settings), nil
-	}
-	var stored *corev1.ConfigMap
-	err = retry.OnError(retry.DefaultRetry, func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }, func() (err error) {
-		stored, err = store(ctx, c, own, lasts)
+	var result outcome
+	err = retryRaces(func() (err error) {
+		result, err = store(ctx, c, own, request)
 		return err
 	})
-	if apierrors.IsNotFound(err) {
-		return "", fmt.Errorf("%w. Name Moorage's namespace with --moorage-namespace", err)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("cannot store the pause: %w", err)
+	case request.DryRun:
+		return fmt.Sprintf("Without --dry-run, Moorage would hold every destructive step %s.\n%s%s",
+			result.pause.End(), result.describeKept(), limits(settings)), nil
 	}
-	if err != nil {
-		return "", err
+	confirmed := awaitLeader(ctx, c, own)
+	if !confirmed && len(found.Rivals) > 0 {
+		return "", fmt.Errorf("the pause is stored in namespace %q, but no leader has confirmed it, and Moorage may be running in: %s. "+
+			"If it is, run this again with --moorage-namespace", own, diagnosis.Some(found.Rivals))
 	}
-	said := fmt.Sprintf("Moorage is paused %s. It deletes no disk, starts no scrub, forces no detach, deletes no pod and stops no machine.\n", pause.Of(stored).End())
-	if wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, confirmedWithin, true, func(ctx context.Context) (bool, error) {
-		stored, err := get(ctx, c, own, pause.ConfigMapName)
-		return stored != nil && stored.Data[pause.HeldKey] != "", err
-	}) != nil {
-		said += fmt.Sprintf("Warning: no leader has confirmed this. Moorage is down, is not in namespace %q, or is a release that has no pause.\n", own)
+	said := fmt.Sprintf("Moorage is paused %s. It deletes no disk, starts no scrub, forces no detach, deletes no pod and stops no machine.\n",
+		result.pause.End()) + result.describeKept()
+	if !confirmed {
+		said += fmt.Sprintf("Warning: no leader has confirmed this. If Moorage is down, it finds the pause in namespace %q when it starts.\n", own)
 	}
 	return said + limits(settings), nil
 }
 
+func awaitLeader(ctx context.Context, c client.Client, own string) (confirmed bool) {
+	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, confirmedWithin, true, func(ctx context.Context) (bool, error) {
+		stored, err := get(ctx, c, own, pause.ConfigMapName)
+		return stored != nil && stored.Data[pause.HeldKey] != "", err
+	}) == nil
+}
+
+// outcome is the pause that is now in effect.
+type outcome struct {
+	pause pause.Pause
+	// keptLonger says that an existing pause outlasts the one that was asked for, and was left as it is.
+	keptLonger bool
+}
+
+func (o outcome) describeKept() string {
+	if !o.keptLonger {
+		return ""
+	}
+	return fmt.Sprintf("--for was not applied, because it would shorten the pause that began at %s. To shorten that pause, add --shorten.\n",
+		o.pause.Since.UTC().Format(time.RFC3339))
+}
+
 // store changes the end of a pause that holds, so that there is no moment without it.
-func store(ctx context.Context, c client.Client, own string, lasts time.Duration) (*corev1.ConfigMap, error) {
+func store(ctx context.Context, c client.Client, own string, request Request) (outcome, error) {
+	now, err := readServerTime(ctx, c, own)
+	if err != nil {
+		return outcome{}, err
+	}
 	stored, err := get(ctx, c, own, pause.ConfigMapName)
+	if err != nil {
+		return outcome{}, err
+	}
+	var until time.Time
+	if request.Lasts > 0 {
+		until = now.Add(request.Lasts)
+	}
+	existing := pause.Of(stored)
 	switch {
-	case err != nil:
-		return nil, err
-	case pause.Of(stored).Holds(time.Now()):
-		if delete(stored.Data, pause.ForKey); lasts > 0 {
-			stored.Data = labels.Merge(stored.Data, labels.Set{pause.ForKey: (time.Since(stored.CreationTimestamp.Time) + lasts).Round(time.Second).String()})
-		}
-		return stored, c.Update(ctx, stored)
+	case existing.Outlasts(until) && !request.Shorten:
+		return outcome{pause: existing, keptLonger: true}, nil
+	case request.DryRun:
+		return outcome{pause: pause.Pause{Since: now, Until: until}}, nil
+	case existing.Holds(now):
+		pause.SetEnd(stored, until)
+		err = c.Update(ctx, stored)
+		return outcome{pause: pause.Of(stored)}, err
 	case stored != nil:
 		if err := remove(ctx, c, stored); err != nil {
-			return nil, err
+			return outcome{}, err
 		}
 	}
-	stored = pause.New(own, lasts)
-	return stored, c.Create(ctx, stored)
+	stored = pause.New(own, request.Lasts)
+	err = c.Create(ctx, stored)
+	return outcome{pause: pause.Of(stored)}, err
+}
+
+// readServerTime returns the API server's time. By a laptop's clock, a pause that still holds could seem to have ended.
+func readServerTime(ctx context.Context, c client.Client, own string) (time.Time, error) {
+	probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: own, GenerateName: pause.ConfigMapName + "-"}}
+	err := c.Create(ctx, probe, client.DryRunAll)
+	if apierrors.IsForbidden(err) {
+		return time.Now(), nil // A full quota must not keep a pause from being extended.
+	}
+	return probe.CreationTimestamp.Time, err
 }
 
 // limits says what stock goes on doing.
@@ -127,7 +194,20 @@ func Resume(ctx context.Context, c client.Client, own string, dryRun bool) (Resu
 	if dryRun {
 		return r, nil
 	}
-	return r, remove(ctx, c, stored)
+	return r, retryRaces(func() error { return removeUnlessChanged(ctx, c, own, stored) })
+}
+
+// removeUnlessChanged ends only the pause that the user is told about. The leader's list in it may have changed.
+func removeUnlessChanged(ctx context.Context, c client.Client, own string, seen *corev1.ConfigMap) error {
+	stored, err := get(ctx, c, own, pause.ConfigMapName)
+	switch {
+	case stored == nil:
+		return err
+	case stored.UID != seen.UID || pause.Of(stored) != pause.Of(seen):
+		return errors.New("the pause was changed while this command ran, so it was not ended. Check it with moorage resume --dry-run")
+	default:
+		return remove(ctx, c, stored)
+	}
 }
 
 // Text lists the steps.

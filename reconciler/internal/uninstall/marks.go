@@ -18,11 +18,15 @@ import (
 	"moorage.dev/moorage/reconciler/internal/fence"
 )
 
-// marks clears the taints, and the annotations that would mislead a later Moorage. Stock's keys stay, and so do the user's.
-func (j *job) marks(ctx context.Context) {
+// taints clears failover's taints, which would keep their nodes out of service for good. An operator's stay.
+func (j *job) taints(ctx context.Context) {
 	unmark(ctx, j, "taint", "the out-of-service taint of nodes", j.api.Nodes, func(node *corev1.Node) {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, volume.IsFailoverTaint)
 	})
+}
+
+// annotations clears those that would mislead a later Moorage. Stock's keys stay, and so do the user's.
+func (j *job) annotations(ctx context.Context) {
 	var slots []string
 	for _, traits := range providers.All {
 		slots = append(slots, volume.AnnSlots(traits.Driver))

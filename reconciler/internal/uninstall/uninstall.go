@@ -19,7 +19,6 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/history"
-	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/pause"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/scheduler"
@@ -58,52 +57,75 @@ func Run(ctx context.Context, api *state.API, own string, dryRun bool) (*diagnos
 	j.intents(ctx)
 	j.deletedClaims(ctx)
 	j.moves()
-	j.marks(ctx)
+	j.taints(ctx)
 	j.routedPods()
-	named := func(namespace, name string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: namespace, Name: name}
-	}
 	j.remove(ctx, "MutatingWebhookConfiguration", &admissionv1.MutatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
 	j.remove(ctx, "ValidatingWebhookConfiguration", &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
 	if probe := api.Volumes.Get("", volume.ProbeName); probe != nil && volume.IsProbe(probe) {
 		j.remove(ctx, "PersistentVolume", probe.DeepCopy())
 	}
 	j.remove(ctx, "Secret", &corev1.Secret{ObjectMeta: named(own, config.CertificateSecret)})
-	for _, name := range []string{drift.ConfigMapName, history.ConfigMapName, fence.ConfigMapName, pause.ConfigMapName} {
-		j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, name)})
-	}
-	for _, name := range []string{config.LeaderLease, scheduler.SecondName} {
-		j.remove(ctx, "Lease", &coordinationv1.Lease{ObjectMeta: named(own, name)})
-	}
-	if !j.list.Failed() { // Another run needs the settings to find what is left.
-		j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, config.PublishedName)})
-	}
+	j.heldVolumes()
+	j.records(ctx)
 	if len(j.list.Items) == 0 {
-		j.list.Add("uninstall", diagnosis.OK, "", "nothing of Moorage's is left, if its namespace was %q", own)
+		j.list.Add("uninstall", diagnosis.OK, "", "nothing of Moorage's is left")
 	}
 	if j.settings.Mode == config.Replace {
 		j.list.Add("mode", diagnosis.Warning, "Take both out of --controllers' exceptions, if you have not yet",
 			"Moorage ran in replace mode: nothing binds or attaches until kube-controller-manager's binder and attach-detach controllers are on")
 	}
-	return &j.list, ctx.Err()
+	if j.list.Failed() {
+		return &j.list, ctx.Err()
+	}
+	return &j.list, nil
 }
 
-// requireDown refuses to work against a Moorage that would put everything back, or is halfway through something.
-func (j *job) requireDown(ctx context.Context) error {
-	held := &coordinationv1.Lease{}
-	if err := j.api.Client.Get(ctx, client.ObjectKey{Namespace: j.settings.Namespace, Name: config.LeaderLease}, held); client.IgnoreNotFound(err) != nil {
-		return err
+// records removes what a restarted Moorage needs to stay safe, and only once nothing else is left. It stops at the first
+// failure, and the pause goes last, so that a run which does not exit with 0 never ends a pause.
+func (j *job) records(ctx context.Context) {
+	own := j.settings.Namespace
+	removeConfigMap := func(name string) func() {
+		return func() { j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, name)}) }
 	}
-	holder := lease.Holder(held, time.Now())
-	switch {
-	case holder != "" && !j.dryRun:
-		return fmt.Errorf("replica %q is still running. Stop Moorage first, with helm uninstall, or look with --dry-run", holder)
-	case holder != "":
-		j.list.Add("Moorage", diagnosis.Warning, "Stop it before you run this without --dry-run", "replica %q is still running", holder)
-	case !j.settings.LeaderElect:
-		j.list.Add("Moorage", diagnosis.Warning, "See for yourself that it has stopped", "it ran with --leader-elect=false, so nothing tells whether it is down")
+	removeLease := func(name string) func() {
+		return func() { j.remove(ctx, "Lease", &coordinationv1.Lease{ObjectMeta: named(own, name)}) }
 	}
-	return nil
+	for _, step := range []func(){
+		func() { j.checkStillDown(ctx) },
+		func() { j.annotations(ctx) },
+		removeLease(scheduler.SecondName), removeLease(config.LeaderLease),
+		removeConfigMap(drift.ConfigMapName), removeConfigMap(fence.ConfigMapName), removeConfigMap(config.PublishedName),
+		removeConfigMap(history.ConfigMapName), removeConfigMap(pause.ConfigMapName),
+	} {
+		if j.list.Failed() {
+			j.list.Add("uninstall", diagnosis.Warning, "Fix the failures above, and run this again",
+				"any pause, the history and Moorage's other records stay until this command exits with 0")
+			return
+		}
+		step()
+	}
+}
+
+// heldVolumes names the volumes whose erasure a pause holds. Without Moorage, stock's controllers erase them regardless.
+func (j *job) heldVolumes() {
+	if !pause.Of(j.api.ConfigMaps.Get(j.settings.Namespace, pause.ConfigMapName)).Holds(time.Now()) {
+		return
+	}
+	var names []string
+	for _, pv := range j.api.Volumes.List() {
+		if volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain && !volume.IsProbe(pv) {
+			names = append(names, pv.Name)
+		}
+	}
+	if len(names) > 0 {
+		j.list.Add("pause", diagnosis.Warning,
+			`To keep one: kubectl patch pv NAME -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`,
+			"the pause does not keep stock's controllers from erasing these Released volumes: %s", diagnosis.Some(names))
+	}
+}
+
+func named(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name}
 }
 
 // report notes a thing that was cleared, or would be. What says how, as in "removed".
@@ -176,7 +198,7 @@ func (j *job) intents(ctx context.Context) {
 			j.remove(ctx, "intent", stored.DeepCopy())
 		} else if is {
 			j.list.Add("intent", diagnosis.Failure, "Run Moorage with the duty provision until it is gone. "+
-				"Or delete any disk of that name that no PV has, and then remove the ConfigMap's finalizer and delete it",
+				"Or, at the risk of deleting the wrong disk, delete any disk of that name that no PV has, and then remove the ConfigMap's finalizer and delete it",
 				"ConfigMap %s/%s is kept: %s", stored.Namespace, stored.Name, why)
 		}
 	}
@@ -190,7 +212,7 @@ func (j *job) routedPods() {
 		}
 	}
 	if slices.Sort(names); len(names) > 0 {
-		j.list.Add("scheduler", diagnosis.Warning, "Delete those that are waiting, so that their controllers make them anew. Those that have a node can stay",
+		j.list.Add("scheduler", diagnosis.Warning, "Delete those that are waiting, so that their controllers recreate them. Those that have a node can stay",
 			"these pods point at %s: %s", scheduler.SecondName, strings.Join(names, ", "))
 	}
 }

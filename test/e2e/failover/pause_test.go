@@ -83,7 +83,7 @@ func TestPause(t *testing.T) {
 
 	// A pause that cannot be read holds too.
 	unreadable := s.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: "configmaps", Name: "moorage-pause"}, http.StatusInternalServerError)
-	run(0, []string{"pause", "--for", "1s"}, "paused until 20")
+	run(0, []string{"pause", "--for", "1s", "--shorten"}, "paused until 20")
 	s.Until("each step to have tried twice", func() bool { return unreadable.Hits() >= 2*len(want) })
 	s.Must(s.untouched(dead, onDead))
 	s.Must(s.untouched(hung, onHung))
