@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -20,12 +21,17 @@ import (
 const (
 	// Finalizer is the finalizer that keeps a deleted claim until a holding claim has its volume.
 	Finalizer = volume.Prefix + "undelete"
+	// KeptFinalizer is the finalizer that keeps a holding claim, and so its volume, when Moorage's namespace is deleted.
+	KeptFinalizer = volume.Prefix + "kept-volume"
 	// AnnWindow is on a StorageClass, and overrides --undelete-window. With 0, its claims are not kept.
 	AnnWindow = volume.Prefix + "undelete-window"
 	// annRecord, on a holding claim, has the deleted claim and its window.
 	annRecord = volume.Prefix + "deleted-claim"
-	// annPeers, on a holding claim, is how many protected claims the namespace had at the deletion.
+	// annPeers, on a holding claim, is the most protected claims that the namespace is known to have had at once.
 	annPeers = volume.Prefix + "claims-at-deletion"
+
+	// annDescription is the key that Kubernetes has for a note to people.
+	annDescription = "kubernetes.io/description"
 
 	version = 1
 )
@@ -54,7 +60,22 @@ func New(own string, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentV
 	holding := volume.ClaimFor(pv, own, Name(claim.UID))
 	holding.Labels = map[string]string{volume.LabelDeletedFrom: claim.Namespace}
 	holding.Annotations = map[string]string{annRecord: string(text), annPeers: strconv.Itoa(peers)}
+	Protect(holding)
 	return holding
+}
+
+// Protect makes a holding claim outlast a deletion. No Moorage is left to raise an event once its namespace is deleted, so the
+// claim itself says how to end the hold.
+func Protect(holding *corev1.PersistentVolumeClaim) {
+	controllerutil.AddFinalizer(holding, KeptFinalizer)
+	metav1.SetMetaDataAnnotation(&holding.ObjectMeta, annDescription, "This claim keeps the volume of a deleted claim. "+
+		"Run moorage undelete -A to list such claims, moorage undelete to restore one, or moorage purge to erase one. "+
+		"Removing the finalizer "+KeptFinalizer+" from a deleted holding claim also erases the data.")
+}
+
+// Holds reports whether a holding claim is going to stay until its window ends.
+func Holds(holding *corev1.PersistentVolumeClaim) bool {
+	return holding.DeletionTimestamp == nil || controllerutil.ContainsFinalizer(holding, KeptFinalizer)
 }
 
 // Is reports whether a claim is a holding claim. Outside Moorage's namespace, anybody can write the label.
@@ -84,6 +105,11 @@ func (d Deleted) Command() string {
 	return fmt.Sprintf("moorage undelete pvc/%s -n %s", d.Claim.Name, d.Claim.Namespace)
 }
 
+// PurgeCommand ends the window now. It names the volume, so that it can never erase a later claim of the same name.
+func (d Deleted) PurgeCommand() string {
+	return fmt.Sprintf("moorage purge pvc/%s -n %s --volume %s", d.Claim.Name, d.Claim.Namespace, d.Holding.Spec.VolumeName)
+}
+
 // Keeping returns the holding claims that have a volume of a namespace, or with "" of any, the oldest first.
 func Keeping(c *state.Cluster, own, namespace string) []*corev1.PersistentVolumeClaim {
 	claims := c.ClaimsDeletedFrom(namespace)
@@ -91,7 +117,7 @@ func Keeping(c *state.Cluster, own, namespace string) []*corev1.PersistentVolume
 		claims = c.ClaimsIn(own)
 	}
 	claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
-		return !Is(own, claim) || claim.DeletionTimestamp != nil || !volume.Paired(claim, c.Volumes.Get("", claim.Spec.VolumeName))
+		return !Is(own, claim) || !Holds(claim) || !volume.Paired(claim, c.Volumes.Get("", claim.Spec.VolumeName))
 	})
 	slices.SortStableFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int {
 		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
@@ -107,16 +133,6 @@ func List(c *state.Cluster, own, namespace, name string) (all []Deleted) {
 		}
 	}
 	return all
-}
-
-// Surplus returns those of a namespace's Keeping that are over the limit. A namespace may always keep as many as it had at
-// once, which its quota allowed, so that deleting it whole loses nothing.
-func Surplus(keeping []*corev1.PersistentVolumeClaim, limit int) []*corev1.PersistentVolumeClaim {
-	for _, claim := range keeping {
-		peers, _ := strconv.Atoi(claim.Annotations[annPeers]) // Zero leaves the limit as it is.
-		limit = max(limit, peers)
-	}
-	return keeping[:max(len(keeping)-limit, 0)]
 }
 
 // Redact takes the deleted claim's own annotations out of a holding claim's record, for a bug report.

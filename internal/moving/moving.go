@@ -2,6 +2,7 @@
 package moving
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -15,7 +16,7 @@ import (
 )
 
 const (
-	// Finalizer is the finalizer that keeps a deleted claim's name taken until a volume is reserved for that name.
+	// Finalizer is the finalizer that keeps a claim, if that is deleted, until a move or an undelete has made its volume safe.
 	Finalizer = volume.Prefix + "moving"
 	// AnnMove is on a PV, and has the move that is under way.
 	AnnMove = volume.Prefix + "move"
@@ -41,15 +42,17 @@ const (
 
 // Owner is a claim, and what its volume had while it was that claim's.
 type Owner struct {
-	Claim  volume.SavedClaim                    `json:"claim"`
+	Claim volume.SavedClaim `json:"claim"`
+	// UID is that of the claim which was saved. A claim that is created from it has another.
+	UID    types.UID                            `json:"uid,omitempty"`
 	Policy corev1.PersistentVolumeReclaimPolicy `json:"policy"`
 	// Reclaim is the value of volume.AnnReclaim.
 	Reclaim string `json:"reclaim,omitempty"`
 }
 
 // OwnerOf describes a pair.
-func OwnerOf(claim volume.SavedClaim, pv *corev1.PersistentVolume) Owner {
-	return Owner{Claim: claim, Policy: pv.Spec.PersistentVolumeReclaimPolicy, Reclaim: pv.Annotations[volume.AnnReclaim]}
+func OwnerOf(claim volume.SavedClaim, uid types.UID, pv *corev1.PersistentVolume) Owner {
+	return Owner{Claim: claim, UID: uid, Policy: pv.Spec.PersistentVolumeReclaimPolicy, Reclaim: pv.Annotations[volume.AnnReclaim]}
 }
 
 // ClaimID is one claim, and no later one of its name.
@@ -106,6 +109,34 @@ type Left struct {
 	Owner   Owner `json:"owner"`
 	// Successor is the PV that has the moved claim's data. After a change of namespace alone, it is this one.
 	Successor string `json:"successor"`
+	// SuccessorClaim is the claim that the move ended with, and LastClaim the one in this PV's claimRef at that time. The record
+	// ends when either PV goes to another claim. Older records have neither.
+	SuccessorClaim types.UID `json:"successorClaim,omitempty"`
+	LastClaim      types.UID `json:"lastClaim,omitempty"`
+}
+
+// commandManager is the commands' name in managedFields.
+const commandManager = "moorage"
+
+// Holds reports whether the move can still be undone: the claim that it ended with has the successor, and no other claim has
+// had the old PV. Otherwise an undoing would give one tenant's data to another. Own is Moorage's namespace.
+func (l Left) Holds(own string, old, successor *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+	ref := old.Spec.ClaimRef
+	if !volume.Paired(claim, successor) || ref == nil || old.Name != successor.Name && !volume.Released(old) {
+		return false
+	}
+	if l.SuccessorClaim != "" {
+		return claim.UID == l.SuccessorClaim && ref.UID == l.LastClaim
+	}
+	// With no UIDs, the names must show that the data has stayed with one tenant, or the claim must be one that a move created.
+	sameName := func(namespace, name string) bool {
+		return namespace == l.Owner.Claim.Namespace && name == l.Owner.Claim.Name
+	}
+	createdByMove := slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == commandManager && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.Raw, []byte(`"f:accessModes"`)) && entry.Subresource == ""
+	})
+	return claim.Namespace != own && (sameName(claim.Namespace, claim.Name) || createdByMove) &&
+		(old.Name == successor.Name || ref.Namespace == own || sameName(ref.Namespace, ref.Name))
 }
 
 // Of returns the move that is under way on a PV, or nil.

@@ -10,6 +10,8 @@ var (
 	WindowEnded = routine("UndeleteWindowEnded")
 	// KeptTooMany means that a deleted claim's volume goes early, because its namespace is over --undelete-limit.
 	KeptTooMany = trouble("UndeleteLimitReached")
+	// HoldingClaimDeleted means that a holding claim was deleted, and that its finalizer still keeps the volume.
+	HoldingClaimDeleted = trouble("HoldingClaimDeleted")
 	// UndeleteMisconfigured means that a class's window, or the record of a deleted claim, cannot be read.
 	UndeleteMisconfigured = trouble("UndeleteMisconfigured")
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/moving"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -31,6 +32,9 @@ func (m *mover) checkPods(claim *corev1.PersistentVolumeClaim) error {
 		case m.pins(pod.Namespace, owner):
 			return fmt.Errorf("the template of %s %q has a nodeName, so its pods would come straight back to the claim: use a nodeSelector", owner.Kind, owner.Name)
 		}
+		if err := m.checkOtherVolumes(&pod, claim); err != nil {
+			return err
+		}
 		if !m.Evict && !m.DryRun {
 			return fmt.Errorf("pod %q uses claim %q: stop it, or pass --evict", keyOf(&pod), claim.Name)
 		}
@@ -38,6 +42,24 @@ func (m *mover) checkPods(claim *corev1.PersistentVolumeClaim) error {
 			return fmt.Errorf("pod %q cannot be evicted: %s", keyOf(&pod), strings.TrimSuffix(err.Error(), "."))
 		}
 		m.warn("pod %q is evicted, which needs --evict, and does not run until this has ended", keyOf(&pod))
+	}
+	return nil
+}
+
+// checkOtherVolumes looks for data that only lasts as long as a pod which is about to be evicted.
+func (m *mover) checkOtherVolumes(pod *corev1.Pod, moved *corev1.PersistentVolumeClaim) error {
+	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil }) {
+		m.warn("the data on the ephemeral volumes of pod %q is erased when that pod is evicted", keyOf(pod))
+	}
+	for _, name := range volume.ClaimNames(pod) {
+		other := m.claim(types.NamespacedName{Namespace: pod.Namespace, Name: name})
+		if name == moved.Name || other == nil || other.DeletionTimestamp == nil || isProtected(other) {
+			continue
+		}
+		if pv := m.volume(other.Spec.VolumeName); volume.Paired(other, pv) && !retained(pv) {
+			return fmt.Errorf("evicting pod %q would erase the data of claim %q, which has been deleted and lasts only as long as that pod. %s\n"+
+				"Then run this command again", keyOf(pod), name, volume.HowToReserve(pv.Name))
+		}
 	}
 	return nil
 }
@@ -82,9 +104,20 @@ func (m *mover) checkTemplate(pv *corev1.PersistentVolume) error {
 	return nil
 }
 
+func (m *mover) warnOfFinalizers(claim *corev1.PersistentVolumeClaim) {
+	for _, finalizer := range claim.Finalizers {
+		if !strings.Contains(finalizer, "kubernetes.io/") && !strings.HasPrefix(finalizer, volume.Prefix) {
+			m.warn("this waits until the finalizer %s is removed from claim %q, which is up to the controller that added it", finalizer, keyOf(claim))
+		}
+	}
+}
+
 // checkDestination says why the claim that the move ends with could not get a PV. It adds a claim that is in the way to those that leave.
 func (m *mover) checkDestination(pv *corev1.PersistentVolume) error {
 	to := m.record.To.Claim.Key()
+	if m.record.Kind == moving.Undelete && !m.settings.Does(config.Undelete) {
+		m.warn("Moorage does not have the duty undelete now, so the data of claim %q is not kept if that claim is deleted again", to)
+	}
 	if namespace := m.namespace(to.Namespace); namespace != nil && namespace.DeletionTimestamp != nil {
 		return fmt.Errorf("namespace %q is being deleted: wait until it is gone", to.Namespace)
 	}
@@ -104,9 +137,11 @@ func (m *mover) checkDestination(pv *corev1.PersistentVolume) error {
 	case !m.Replace:
 		return fmt.Errorf("a claim %q exists. With --replace it gets this data, and its own volume is kept", to)
 	case volume.ReservedMismatch(claim, pv) != "":
-		return fmt.Errorf("whatever made claim %q would make it the same again, and the volume %s: correct that, and delete the claim", to, volume.ReservedMismatch(claim, pv))
+		return fmt.Errorf("volume %q does not fit claim %q: the volume %s. If a StatefulSet or a GitOps tool created the same claim again, it would get an empty disk. "+
+			"Give the data to a claim of another name with --to", pv.Name, to, volume.ReservedMismatch(claim, pv))
 	case claim.Spec.VolumeName != "":
 		m.record.Leaving = append(m.record.Leaving, moving.IDOf(claim))
+		m.warnOfFinalizers(claim)
 		return cmp.Or(m.checkTemplate(pv), m.checkPods(claim))
 	}
 	if m.record.Holding != nil && m.claim(to) == nil {

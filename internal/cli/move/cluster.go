@@ -72,6 +72,18 @@ func (c *cluster) ownerOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeC
 	return nil
 }
 
+// volumeAndOwner reads a PV, and the claim that it names. It reads both again if the PV has passed to another claim in between.
+func (c *cluster) volumeAndOwner(name string) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
+	for pv := c.volume(name); pv != nil; {
+		owner, again := c.ownerOf(pv), c.volume(name)
+		if again != nil && equality.Semantic.DeepEqual(pv.Spec.ClaimRef, again.Spec.ClaimRef) {
+			return again, owner
+		}
+		pv = again
+	}
+	return nil, nil
+}
+
 func (c *cluster) namespace(name string) *corev1.Namespace {
 	if namespace := new(corev1.Namespace); c.get("", name, namespace) {
 		return namespace
@@ -143,6 +155,22 @@ func keyOf(obj metav1.Object) types.NamespacedName {
 func names(pv *corev1.PersistentVolume, claim types.NamespacedName) bool {
 	ref := pv.Spec.ClaimRef
 	return ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name
+}
+
+func beingErased(pv *corev1.PersistentVolume) bool {
+	return volume.ScrubInProgress(pv) || volume.Released(pv) && !retained(pv)
+}
+
+func retained(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.AsksForRecycling(pv)
+}
+
+// retainUnlessDeleted leaves the policy of a PV that has been deleted. With Retain its provisioner would take its finalizer off, which
+// cannot be put back, and the disk would leak when the PV goes. Finalizers on its claims keep such a PV.
+func retainUnlessDeleted(pv *corev1.PersistentVolume) {
+	if pv.DeletionTimestamp == nil {
+		retain(pv)
+	}
 }
 
 // retain keeps a PV's data from every deleter and recycler.

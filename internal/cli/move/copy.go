@@ -142,6 +142,12 @@ func (m *mover) removeClaim(key types.NamespacedName) step {
 		return step{}
 	}
 	return first(func() step {
+		if !volume.Paired(claim, m.pv) {
+			return step{}
+		}
+		// A GitOps tool that applies the PV may have put its policy back.
+		return patch(m.cluster, m.pv, fmt.Sprintf("setting volume %q to Retain", m.pv.Name), retain)
+	}, func() step {
 		// The snapshot controller leaves this on a claim whose snapshot never became ready (kubernetes-csi/external-snapshotter#1305).
 		return patch(m.cluster, claim, fmt.Sprintf("taking a finalizer off claim %q", key), func(claim *corev1.PersistentVolumeClaim) {
 			controllerutil.RemoveFinalizer(claim, volume.SnapshotProtection)

@@ -3,16 +3,14 @@ package move
 import (
 	"fmt"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"moorage.dev/moorage/internal/cli/event"
+	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/moving"
-	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -35,13 +33,15 @@ func (m *mover) deliver() step {
 	}
 	claim := m.claim(to)
 	switch {
+	case claim != nil && claim.DeletionTimestamp != nil && !m.leaving(claim) && controllerutil.ContainsFinalizer(claim, moving.Finalizer):
+		return m.letGoOfDeleted(claim, pv)
+	case m.delivered != "" && (claim == nil || claim.UID != m.delivered || claim.DeletionTimestamp != nil):
+		return step{refusal: deletedAgain(to)}
 	case claim == nil && m.record.Holding != nil && names(pv, m.record.Holding.Key()):
-		// No other claim has the name, so the PV goes from one UID to the next, and its policy need not change.
-		return m.create(m.record.To.Claim.For(pv), fmt.Sprintf("creating claim %q", to))
+		// No other claim has the name, so the PV goes from one UID to the next.
+		return m.createClaim(pv)
 	case claim == nil:
-		return first(func() step { return m.reserve(pv, to) }, func() step {
-			return m.create(m.record.To.Claim.For(pv), fmt.Sprintf("creating claim %q", to))
-		})
+		return first(func() step { return m.reserve(pv, to) }, func() step { return m.createClaim(pv) })
 	case claim.DeletionTimestamp != nil && !m.leaving(claim):
 		return wait("for claim %q, which somebody else has deleted, to go", to)
 	case claim.DeletionTimestamp != nil:
@@ -59,26 +59,68 @@ func (m *mover) deliver() step {
 	}
 }
 
+// createClaim creates the user's claim with its finalizers, so that there is no moment in which a deletion could erase the PV.
+func (m *mover) createClaim(pv *corev1.PersistentVolume) step {
+	claim := m.record.To.Claim.For(pv)
+	m.protect(claim)
+	create := m.create(claim, fmt.Sprintf("creating claim %q", keyOf(claim)))
+	return step{say: create.say, do: func() error {
+		err := create.do()
+		m.delivered = claim.UID
+		return err
+	}}
+}
+
+// protect keeps a claim until this move has finished, and from then on as the duty undelete would.
+func (m *mover) protect(claim *corev1.PersistentVolumeClaim) {
+	controllerutil.AddFinalizer(claim, moving.Finalizer)
+	if m.settings.Does(config.Undelete) && m.record.To.Policy == corev1.PersistentVolumeReclaimDelete {
+		controllerutil.AddFinalizer(claim, holding.Finalizer)
+	}
+}
+
+// letGoOfDeleted is for a claim that this move has delivered, and that somebody has deleted before the move could finish.
+func (m *mover) letGoOfDeleted(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) step {
+	return first(func() step {
+		if !volume.Paired(claim, pv) {
+			return step{}
+		}
+		return patch(m.cluster, pv, fmt.Sprintf("setting volume %q to Retain", pv.Name), retainUnlessDeleted)
+	}, func() step { return m.removeMovingFinalizer(claim) })
+}
+
+// deletedAgain ends a run, which would otherwise create the claim as often as it is pruned.
+func deletedAgain(claim types.NamespacedName) error {
+	return fmt.Errorf("somebody deleted claim %q again while this command ran. A GitOps tool does that if the claim is not in its source: "+
+		"add the claim there, or suspend pruning, before you run this again", claim)
+}
+
 // take checks that a PV is this move's to point elsewhere.
 func (m *mover) take(pv *corev1.PersistentVolume) step {
 	owner, ref, r := m.ownerOf(pv), pv.Spec.ClaimRef, m.record
 	switch {
-	case volume.ScrubInProgress(pv) || volume.Released(pv) && (volume.BeingRecycled(pv) || pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete):
+	case beingErased(pv):
 		return refuse("volume %q is being erased", pv.Name)
 	case ref == nil || ref.Namespace != m.Own && !r.Concerns(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}):
 		return refuse("somebody has changed the claimRef of volume %q. To give this move up: kubectl annotate pv %s %s-", pv.Name, m.pv.Name, moving.AnnMove)
-	case owner != nil && !m.leaving(owner) && owner.Labels[moving.Label] != r.ID && !holding.Is(m.Own, owner):
+	case owner != nil && !m.leaving(owner) && owner.Labels[moving.Label] != r.ID && !m.holdsForThis(owner):
 		return refuse("volume %q belongs to claim %q now", pv.Name, keyOf(owner))
-	case ref.Namespace == m.Own && volume.Paired(owner, pv) && owner.Status.Phase == corev1.ClaimPending && owner.DeletionTimestamp == nil:
+	case ref.Namespace == m.Own && volume.Paired(owner, pv) && owner.Status.Phase == corev1.ClaimPending && holding.Holds(owner):
 		// P1: a binder that is still at it would make that claim Bound after the PV has gone to another.
 		return m.waitBound(pv, owner)
 	case m.copies() && pv.Name == r.Copy.Volume && ref.UID != "" && ref.Namespace != m.Own && !r.Copy.Used:
-		return m.amend("noting that a claim has had the copy", func(r *moving.Record) { r.Copy.Used = true })
+		return m.noteCopyUsed()
 	case ref.UID != "" && ref.Namespace != m.Own:
 		return m.waitDetached(pv)
 	default:
 		return step{}
 	}
+}
+
+// holdsForThis reports whether a claim is the holding claim of one of this move's claims. Another's has another tenant's data.
+func (m *mover) holdsForThis(claim *corev1.PersistentVolumeClaim) bool {
+	deleted, err := holding.Of(claim)
+	return holding.Is(m.Own, claim) && err == nil && m.record.Concerns(deleted.Claim.Key())
 }
 
 // reserve ends with a PV Available for a claim's name alone.
@@ -141,67 +183,5 @@ func (m *mover) letGo(claim *corev1.PersistentVolumeClaim) step {
 		if controllerutil.RemoveFinalizer(claim, moving.Finalizer); claim.DeletionTimestamp != nil {
 			controllerutil.RemoveFinalizer(claim, holding.Finalizer)
 		}
-	})
-}
-
-// finish clears up once the user's claim is Bound. The record goes last.
-func (m *mover) finish() step {
-	pv, to := m.target(), m.record.To
-	restore := func(pv *corev1.PersistentVolume) {
-		delete(pv.Annotations, moving.AnnReservedIn)
-		if pv.Spec.PersistentVolumeReclaimPolicy = to.Policy; to.Reclaim != "" {
-			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnReclaim, to.Reclaim)
-		}
-	}
-	return first(m.wakeStatefulSet, m.letAllGo, m.removeTemporaries, func() step {
-		if pv == nil || pv.Name == m.pv.Name {
-			return step{}
-		}
-		return patch(m.cluster, pv, fmt.Sprintf("setting volume %q to %s", pv.Name, to.Policy), restore)
-	}, func() step {
-		last := patch(m.cluster, m.pv, "removing the record of the move", func(old *corev1.PersistentVolume) {
-			delete(old.Annotations, moving.AnnMove)
-			delete(old.Annotations, moving.AnnReservedIn)
-			delete(old.Annotations, moving.AnnMovedFrom)
-			if !m.copies() {
-				restore(old)
-			}
-			if m.record.Kind == moving.Move && pv != nil {
-				moving.Left{Owner: m.record.From, Successor: pv.Name}.Write(old)
-			}
-		})
-		return step{say: last.say, do: func() error {
-			err := last.do()
-			if claim := m.claim(to.Claim.Key()); err == nil && claim != nil {
-				event.Raise(m.ctx, m.client, claim, reason.Moved.Withf("%s", m.outcome()))
-			}
-			return err
-		}}
-	})
-}
-
-func (m *mover) letAllGo() step {
-	for _, id := range m.record.Leaving {
-		if claim := m.exactly(id); claim != nil {
-			if s := m.letGo(claim); s.due() {
-				return s
-			}
-		}
-	}
-	if id := m.record.Holding; id != nil {
-		if held := m.exactly(*id); held != nil {
-			return m.remove(held, fmt.Sprintf("deleting holding claim %q, which has no volume any more", keyOf(held)))
-		}
-	}
-	return step{}
-}
-
-func (m *mover) wakeStatefulSet() step {
-	set, _ := m.templateOf(m.record.To.Claim.Key())
-	if set == nil {
-		return step{}
-	}
-	return patch(m.cluster, set, fmt.Sprintf("waking StatefulSet %q", keyOf(set)), func(set *appsv1.StatefulSet) {
-		metav1.SetMetaDataAnnotation(&set.ObjectMeta, annMoved, m.record.ID+"-"+string(m.record.Kind))
 	})
 }

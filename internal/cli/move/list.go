@@ -2,6 +2,7 @@ package move
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/holding"
+	"moorage.dev/moorage/internal/moving"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -25,7 +27,8 @@ type KeptClaim struct {
 	Volume    string            `json:"volume"`
 	Size      resource.Quantity `json:"size"`
 	Deleted   time.Time         `json:"deleted"`
-	Until     time.Time         `json:"until"`
+	// Until is zero once an undelete has begun, as the window then has no end.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // List looks at a namespace, or with "" at all.
@@ -35,6 +38,18 @@ func List(ctx context.Context, api *state.API, own, namespace string) (Kept, err
 	for _, d := range holding.List(api.Cluster, own, namespace, "") {
 		spec := d.Holding.Spec
 		kept.Items = append(kept.Items, KeptClaim{d.Claim.Namespace, d.Claim.Name, spec.VolumeName, *spec.Resources.Requests.Storage(), d.Holding.CreationTimestamp.Time, d.Until()})
+	}
+	for _, pv := range api.Volumes.List() {
+		record, _ := moving.Of(pv) // moorage status reports one that cannot be read.
+		if record == nil || record.Kind != moving.Undelete || namespace != "" && record.From.Claim.Namespace != namespace {
+			continue
+		}
+		if i := slices.IndexFunc(kept.Items, func(c KeptClaim) bool { return c.Volume == pv.Name }); i >= 0 {
+			kept.Items[i].Until = time.Time{}
+			continue
+		}
+		claim := record.From.Claim
+		kept.Items = append(kept.Items, KeptClaim{claim.Namespace, claim.Name, pv.Name, *pv.Spec.Capacity.Storage(), record.Began.Time, time.Time{}})
 	}
 	return kept, err
 }
@@ -47,7 +62,11 @@ func (k Kept) Text(diagnosis.Style) string {
 	var out strings.Builder
 	rows := [][]string{{"NAMESPACE", "CLAIM", "SIZE", "VOLUME", "DELETED", "KEPT UNTIL"}}
 	for _, c := range k.Items {
-		rows = append(rows, []string{c.Namespace, c.Name, c.Size.String(), c.Volume, diagnosis.Age(c.Deleted, k.At) + " ago", c.Until.UTC().Format(time.RFC3339)})
+		until := c.Until.UTC().Format(time.RFC3339)
+		if c.Until.IsZero() {
+			until = "its unfinished undelete is run again"
+		}
+		rows = append(rows, []string{c.Namespace, c.Name, c.Size.String(), c.Volume, diagnosis.Age(c.Deleted, k.At) + " ago", until})
 	}
 	diagnosis.WriteTable(&out, rows)
 	return out.String()

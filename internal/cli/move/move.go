@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -27,11 +26,8 @@ import (
 	"moorage.dev/moorage/internal/state"
 )
 
-const (
-	lookEvery = 250 * time.Millisecond
-	// mostReplaced bounds the claims that one run displaces unplanned, as their maker could go on making more.
-	mostReplaced = 3
-)
+// mostReplaced bounds the claims that one run displaces unplanned, as their maker could go on making more.
+const mostReplaced = 3
 
 // Options are those of every command here.
 type Options struct {
@@ -53,6 +49,10 @@ type mover struct {
 	record   moving.Record
 	replaced int
 	warnings []string
+	// delivered is the claim that this run has created for the volume, or has seen Bound to it.
+	delivered types.UID
+	// said is the last line of progress.
+	said string
 }
 
 func newMover(ctx context.Context, o Options) (*mover, error) {
@@ -94,77 +94,52 @@ func (m *mover) underWay(claim types.NamespacedName) (bool, error) {
 }
 
 // begin shows the plan of a new move, or of an undoing, and carries it out. Refusal is what its checks have found.
-func (m *mover) begin(refusal error, prepare func(*corev1.PersistentVolume)) error {
+func (m *mover) begin(refusal error) error {
+	if err := m.start(refusal); err != nil {
+		return err
+	}
+	return m.run()
+}
+
+// start is begin up to the first write, which records the move and sets the PV to Retain. From then on no window ends.
+func (m *mover) start(refusal error) error {
 	if refusal != nil || m.err != nil {
 		return fmt.Errorf("%w. Nothing was changed", cmp.Or(m.err, refusal))
 	}
 	m.record.ID, m.record.Began = cmp.Or(m.record.ID, rand.String(8)), metav1.Now()
-	if m.showPlan(); m.DryRun {
-		m.say("This was a dry run. Nothing was changed.")
+	m.showPlan()
+	if m.DryRun {
 		return nil
 	}
 	checked := m.pv
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		// Controllers write to a PV all the time, and the checks rest only on its spec and its record.
+		// Controllers write to a PV all the time, and the checks rest only on its spec and its record. One that has become
+		// Released may already be losing its disk.
 		pv := m.volume(checked.Name)
-		if pv == nil || !equality.Semantic.DeepEqual(pv.Spec, checked.Spec) || pv.Annotations[moving.AnnMove] != checked.Annotations[moving.AnnMove] {
+		if pv == nil || !equality.Semantic.DeepEqual(pv.Spec, checked.Spec) || pv.Annotations[moving.AnnMove] != checked.Annotations[moving.AnnMove] ||
+			beingErased(pv) {
 			return cmp.Or(m.err, errors.New("it has changed since the checks"))
 		}
 		return patch(m.cluster, pv, "recording the move", func(pv *corev1.PersistentVolume) {
 			m.record.Write(pv)
-			prepare(pv)
+			retainUnlessDeleted(pv)
 		}).do()
 	})
 	if err != nil {
 		return fmt.Errorf("could not record the move on volume %q, so run this again: %w", checked.Name, err)
 	}
-	return m.run()
+	return nil
 }
 
 // resume carries on with the move that underWay has found.
 func (m *mover) resume() error {
-	m.say("This was begun earlier, and is carried on.")
-	if m.showPlan(); m.DryRun {
-		m.say("This was a dry run. Nothing was changed.")
-		return nil
-	}
+	m.showResumedPlan()
 	return m.run()
 }
 
-func (m *mover) run() error {
-	for said := ""; ; {
-		began, s := time.Now(), m.next()
-		err := cmp.Or(m.err, s.refusal)
-		if err == nil && !s.due() {
-			m.showOutcome()
-			return nil
-		}
-		if err == nil && s.say != said {
-			said = s.say
-			m.say("  %s", s.say)
-		}
-		if err == nil && s.do != nil {
-			if err = s.do(); err == nil {
-				continue
-			}
-			if outdated(err) {
-				err = nil
-			}
-		}
-		select {
-		case <-time.After(max(lookEvery, 4*time.Since(began))):
-		case <-m.ctx.Done():
-			err = errors.New("interrupted")
-		}
-		if err != nil {
-			return fmt.Errorf("%w\nNo data is lost. To carry on: %s%s", err, m.record.Command(), m.orUndo())
-		}
-	}
-}
-
-// outdated reports whether a write failed because things have changed, or are about to: it is then decided again.
-func outdated(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.IsTooManyRequests(err)
+func (m *mover) showResumedPlan() {
+	m.say("This was begun earlier, and is carried on.")
+	m.showPlan()
 }
 
 func (m *mover) orUndo() string {
@@ -174,7 +149,7 @@ func (m *mover) orUndo() string {
 	return ""
 }
 
-// next keeps the order of the steps. Simpler ones lose data.
+// next returns the first step that is still to do. The pods stop before the last snapshot, or the copy would lack their writes.
 func (m *mover) next() step {
 	pv := m.volume(m.pv.Name)
 	if pv == nil {

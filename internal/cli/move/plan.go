@@ -46,7 +46,7 @@ func Run(ctx context.Context, o Options, r Request) error {
 		m.say("Claim %q is there already. Nothing was changed.", r.To)
 		return nil
 	}
-	return m.begin(m.plan(r), retain)
+	return m.begin(m.plan(r))
 }
 
 func (r Request) agrees(record moving.Record) bool {
@@ -70,7 +70,7 @@ func (m *mover) arrived(r Request) bool {
 	}
 	return r.To == r.Claim || slices.ContainsFunc(m.API.Volumes.List(), func(old *corev1.PersistentVolume) bool {
 		left, _ := moving.LeftOn(old)
-		return left != nil && left.Successor == pv.Name && left.Owner.Claim.Key() == r.Claim
+		return left != nil && left.Successor == pv.Name && left.Owner.Claim.Key() == r.Claim && left.Holds(m.Own, old, pv, claim)
 	})
 }
 
@@ -97,7 +97,7 @@ func (m *mover) plan(r Request) error {
 	case m.namespace(r.To.Namespace) == nil:
 		return fmt.Errorf("there is no namespace %q: create it first", r.To.Namespace)
 	}
-	from := moving.OwnerOf(volume.Save(claim), m.pv)
+	from := moving.OwnerOf(volume.Save(claim), claim.UID, m.pv)
 	m.record = moving.Record{Kind: moving.Move, From: from, To: from, Leaving: []moving.ClaimID{moving.IDOf(claim)}}
 	m.record.To.Claim.Namespace, m.record.To.Claim.Name = r.To.Namespace, r.To.Name
 	result := m.pv
@@ -110,11 +110,7 @@ func (m *mover) plan(r Request) error {
 	if r.To != r.Claim {
 		m.warn("whatever names claim %q must name %q from now on. Until it is stopped, a StatefulSet or GitOps makes an empty claim under the old name", r.Claim, r.To)
 	}
-	for _, finalizer := range claim.Finalizers {
-		if !strings.Contains(finalizer, "kubernetes.io/") && !strings.HasPrefix(finalizer, volume.Prefix) {
-			m.warn("the move waits until the owner of the finalizer %s lets claim %q go", finalizer, r.Claim)
-		}
-	}
+	m.warnOfFinalizers(claim)
 	return cmp.Or(m.checkDestination(result), m.checkPods(claim))
 }
 
@@ -163,7 +159,7 @@ func (m *mover) showOutcome() {
 	for _, pv := range all.Items {
 		displaced := pv.Spec.ClaimRef != nil && slices.ContainsFunc(m.record.Leaving, func(id moving.ClaimID) bool { return id.UID == pv.Spec.ClaimRef.UID })
 		if displaced && pv.Name != m.pv.Name || m.copies() && pv.Name == m.pv.Name {
-			m.say("Volume %q is kept, and costs money. Once you no longer need it: %s", pv.Name, volume.DeleteCommand(&pv))
+			m.say("Volume %q is kept, and costs money. This command deletes its disk, which cannot be undone: %s", pv.Name, volume.DeleteCommand(&pv))
 		}
 	}
 }

@@ -84,7 +84,9 @@ func (m *mover) planCopy(r Request, claim *corev1.PersistentVolumeClaim) (*corev
 func (m *mover) checkClass(r Request, target *storagev1.StorageClass) error {
 	switch source := m.pv.Spec.CSI; {
 	case source == nil:
-		return fmt.Errorf("volume %q is not a CSI volume, so it cannot be snapshotted. For an in-tree disk: set it to Retain, delete the claim and the PV, and run moorage adopt first", m.pv.Name)
+		return fmt.Errorf("volume %q is not a CSI volume, so it has no snapshots and moorage move cannot copy it. "+
+			"Do not delete the claim to convert the volume: a StatefulSet or a GitOps tool would create it again on an empty disk. "+
+			"Copy the data to a new claim with the application's own backup and restore", m.pv.Name)
 	case target == nil && r.Class == "":
 		return fmt.Errorf("volume %q has no class that exists: name one for the copy with --to-class", m.pv.Name)
 	case target == nil:

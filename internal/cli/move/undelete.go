@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -28,10 +29,16 @@ type Deleted struct {
 	Volume string
 }
 
-func (m *mover) find(wanted Deleted) (holding.Deleted, error) {
-	if err := m.API.Read(m.ctx, state.Live{}, state.Ref{Kind: state.Claim, Namespace: m.Own}); err != nil {
-		return holding.Deleted{}, err
+// newUndeleter also reads the holding claims.
+func newUndeleter(ctx context.Context, o Options) (*mover, error) {
+	m, err := newMover(ctx, o)
+	if err != nil {
+		return nil, err
 	}
+	return m, o.API.Read(ctx, state.Live{}, state.Ref{Kind: state.Claim, Namespace: o.Own})
+}
+
+func (m *mover) find(wanted Deleted) (holding.Deleted, error) {
 	all := slices.DeleteFunc(holding.List(m.API.Cluster, m.Own, wanted.Claim.Namespace, wanted.Claim.Name), func(d holding.Deleted) bool {
 		return wanted.Volume != "" && d.Holding.Spec.VolumeName != wanted.Volume
 	})
@@ -45,7 +52,7 @@ func (m *mover) find(wanted Deleted) (holding.Deleted, error) {
 	case len(all) > 1:
 		return holding.Deleted{}, fmt.Errorf("%d deleted claims had the name %q. Choose one with --volume: %s", len(all), wanted.Claim, strings.Join(choices, ", "))
 	case claim != nil && claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, holding.Finalizer):
-		return holding.Deleted{}, fmt.Errorf("claim %q is still being deleted. Its data is kept: run this again once its pods have stopped and it is gone", wanted.Claim)
+		return holding.Deleted{}, stillBeingDeleted(claim)
 	case !m.settings.Does(config.Undelete):
 		return holding.Deleted{}, fmt.Errorf("no deleted claim %q is kept: no Moorage in namespace %q has the duty undelete", wanted.Claim, m.Own)
 	default:
@@ -53,19 +60,36 @@ func (m *mover) find(wanted Deleted) (holding.Deleted, error) {
 	}
 }
 
+// stillBeingDeleted does not advise waiting for the pods, since a StatefulSet would start the next one on an empty disk.
+func stillBeingDeleted(claim *corev1.PersistentVolumeClaim) error {
+	if !slices.Contains(claim.Finalizers, volume.ClaimProtection) {
+		return fmt.Errorf("claim %q is still being deleted. Run this again once it is gone", keyOf(claim))
+	}
+	return fmt.Errorf("claim %q is still being deleted, because a pod uses it. %s", keyOf(claim), volume.HowToReserve(claim.Spec.VolumeName))
+}
+
 // Undelete brings a deleted claim back on its own volume, as the claim to if that is set.
 func Undelete(ctx context.Context, o Options, wanted Deleted, to types.NamespacedName) error {
-	m, err := newMover(ctx, o)
+	m, err := newUndeleter(ctx, o)
 	if err != nil {
 		return err
 	}
+	if err := m.startUndelete(wanted, to); err != nil {
+		return err
+	}
+	return m.run()
+}
+
+// startUndelete makes the checks and records the undelete, unless an earlier run has.
+func (m *mover) startUndelete(wanted Deleted, to types.NamespacedName) error {
 	switch begun, err := m.underWay(wanted.Claim); {
 	case err != nil:
 		return err
 	case begun && (m.record.Kind != moving.Undelete || !(Request{To: to}).agrees(m.record) || wanted.Volume != "" && wanted.Volume != m.pv.Name):
 		return fmt.Errorf("another %s of claim %q is under way. To finish it: %s", m.record.Kind, wanted.Claim, m.record.Command())
 	case begun:
-		return m.resume()
+		m.showResumedPlan()
+		return nil
 	}
 	deleted, err := m.find(wanted)
 	if err != nil {
@@ -74,7 +98,7 @@ func Undelete(ctx context.Context, o Options, wanted Deleted, to types.Namespace
 	if m.pv = m.volume(deleted.Holding.Spec.VolumeName); !volume.Paired(deleted.Holding, m.pv) {
 		return cmp.Or(m.err, fmt.Errorf("deleted claim %q is no longer kept", wanted.Claim))
 	}
-	from := moving.OwnerOf(deleted.Claim, m.pv)
+	from := moving.OwnerOf(deleted.Claim, deleted.UID, m.pv)
 	m.record = moving.Record{Kind: moving.Undelete, From: from, To: from, Holding: new(moving.IDOf(deleted.Holding))}
 	if to.Name != "" {
 		m.record.To.Claim.Namespace, m.record.To.Claim.Name = to.Namespace, to.Name
@@ -86,12 +110,14 @@ func Undelete(ctx context.Context, o Options, wanted Deleted, to types.Namespace
 	default:
 		m.warn("namespace %q is created anew, with none of its labels, quotas or roles", namespace)
 	}
-	return m.begin(m.checkDestination(m.pv), func(*corev1.PersistentVolume) {})
+	return m.start(m.checkDestination(m.pv))
 }
 
 // UndeleteAll brings back every deleted claim of a namespace. One that cannot be does not stop the others.
+// All are recorded before the first is carried out, so that no window ends while the command works on another claim.
 func UndeleteAll(ctx context.Context, o Options, namespace string) error {
-	if err := o.API.Read(ctx, state.Live{}, state.Ref{Kind: state.Volume}, state.Ref{Kind: state.Claim, Namespace: o.Own}); err != nil {
+	shared, err := newUndeleter(ctx, o)
+	if err != nil {
 		return err
 	}
 	var wanted []string
@@ -106,20 +132,30 @@ func UndeleteAll(ctx context.Context, o Options, namespace string) error {
 	if len(wanted) == 0 {
 		return fmt.Errorf("no deleted claim of namespace %q is kept", namespace)
 	}
-	var failures []error
+	var (
+		failures []error
+		started  []*mover
+	)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(wanted))) {
-		if err := Undelete(ctx, o, Deleted{Claim: types.NamespacedName{Namespace: namespace, Name: name}}, types.NamespacedName{}); err != nil {
-			if failures = append(failures, fmt.Errorf("pvc/%s: %w", name, err)); ctx.Err() != nil {
-				break
-			}
+		m := &mover{cluster: &cluster{ctx: ctx, client: shared.client}, Options: o, settings: shared.settings}
+		err := m.startUndelete(Deleted{Claim: types.NamespacedName{Namespace: namespace, Name: name}}, types.NamespacedName{})
+		if err == nil {
+			started = append(started, m)
+			continue
+		}
+		// The others may take long, and this claim's window is still running.
+		m.say("Claim %q is left out, and its data is kept only until its window ends: %v", name, err)
+		failures = append(failures, fmt.Errorf("pvc/%s: %w", name, err))
+		if ctx.Err() != nil {
+			break
 		}
 	}
-	return errors.Join(failures...)
+	return errors.Join(append(failures, runAll(ctx, o, started))...)
 }
 
 // Purge ends a deleted claim's window now.
 func Purge(ctx context.Context, o Options, wanted Deleted) error {
-	m, err := newMover(ctx, o)
+	m, err := newUndeleter(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -131,17 +167,29 @@ func Purge(ctx context.Context, o Options, wanted Deleted) error {
 	fate := fmt.Sprintf("volume %q of deleted claim %q goes as its policy, %s, says", pv.Name, wanted.Claim, pv.Spec.PersistentVolumeReclaimPolicy)
 	switch {
 	case pv.Annotations[moving.AnnMove] != "":
-		return fmt.Errorf("claim %q is being brought back. Nothing was changed", wanted.Claim)
+		return fmt.Errorf("claim %q is being brought back. Finish that with moorage undelete, and then delete the claim. Nothing was changed", wanted.Claim)
 	case paused.Holds(time.Now()):
 		return fmt.Errorf("destructive steps are paused %s. Nothing was changed", paused.End())
 	case o.DryRun:
 		m.say("Without --dry-run, %s.", fate)
 		return nil
 	}
-	// Only the UID guards it: a binder may still be writing the holding claim's status.
-	if err := m.client.Delete(ctx, deleted.Holding.DeepCopy(), client.Preconditions{UID: &deleted.Holding.UID}); err != nil {
+	if err := m.endWindow(deleted); err != nil {
 		return err
 	}
 	m.say("The window has ended: %s.", fate)
 	return nil
+}
+
+// endWindow decides each write again after a conflict: a binder may still be writing the holding claim's status.
+func (m *mover) endWindow(deleted holding.Deleted) error {
+	for {
+		s := m.deleteHoldingClaim(moving.IDOf(deleted.Holding))
+		if m.err != nil || !s.due() {
+			return m.err
+		}
+		if err := s.do(); err != nil && !apierrors.IsConflict(err) {
+			return client.IgnoreNotFound(err)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -26,36 +27,42 @@ func Undo(ctx context.Context, o Options, name types.NamespacedName) error {
 		return fmt.Errorf("claim %q is being undeleted. Finish that first: %s", name, m.record.Command())
 	case begun:
 		m.record.Kind, m.record.From, m.record.To = moving.Undo, m.record.To, m.record.From
-	case !m.findFinished(name):
-		if m.err == nil {
-			m.say("Claim %q has no move to undo. Nothing was changed.", name)
+	default:
+		if found, err := m.findFinished(name); !found {
+			return err
 		}
-		return m.err
 	}
-	return m.begin(m.checkUndo(), retain)
+	return m.begin(m.checkUndo())
 }
 
 // findFinished makes the record that undoes a claim's last move. The claim may have had its name before that, or since.
-func (m *mover) findFinished(name types.NamespacedName) bool {
+func (m *mover) findFinished(name types.NamespacedName) (bool, error) {
+	var ended error
 	for _, old := range m.API.Volumes.List() {
 		left, _ := moving.LeftOn(old) // One that cannot be read cannot be undone.
 		if left == nil {
 			continue
 		}
 		current := m.API.Volumes.Get("", left.Successor)
-		if current == nil || !names(current, name) && left.Owner.Claim.Key() != name || current != old && !volume.Released(old) {
+		if current == nil || !names(current, name) && left.Owner.Claim.Key() != name {
 			continue
 		}
 		claim := m.ownerOf(current)
-		if !volume.Paired(claim, current) || claim.Namespace == m.Own || m.pv != nil && !later(old, current, m.pv) {
+		if !left.Holds(m.Own, old, current, claim) {
+			ended = fmt.Errorf("the move of claim %q from volume %q cannot be undone: the claim that it ended with is gone, "+
+				"or another claim has used the volume since. Nothing was changed. To see who has the volume now, run: moorage explain pv/%[2]s",
+				left.Owner.Claim.Key(), old.Name)
 			continue
 		}
-		m.pv, m.record = old, moving.Record{Kind: moving.Undo, From: moving.OwnerOf(volume.Save(claim), current), To: left.Owner, Leaving: []moving.ClaimID{moving.IDOf(claim)}}
+		if m.pv == nil || later(old, current, m.pv) {
+			from := moving.OwnerOf(volume.Save(claim), claim.UID, current)
+			m.pv, m.record = old, moving.Record{Kind: moving.Undo, From: from, To: left.Owner, Leaving: []moving.ClaimID{moving.IDOf(claim)}}
+		}
 	}
-	if m.pv != nil {
-		m.pv = m.volume(m.pv.Name)
+	if m.pv == nil && m.err == nil && ended == nil {
+		m.say("Claim %q has no move to undo. Nothing was changed.", name)
 	}
-	return m.pv != nil
+	return m.pv != nil, cmp.Or(m.err, ended)
 }
 
 // later reports whether a PV left its claim after another did. One that is its own successor did so last.

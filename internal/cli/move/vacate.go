@@ -71,7 +71,8 @@ func (m *mover) vacateClaim(claim *corev1.PersistentVolumeClaim) step {
 func (m *mover) keep(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) step {
 	return patch(m.cluster, pv, fmt.Sprintf("setting volume %q to Retain", pv.Name), func(pv *corev1.PersistentVolume) {
 		if left, _ := moving.LeftOn(pv); m.record.Kind == moving.Undelete && (left == nil || left.Successor != m.pv.Name) {
-			moving.Left{Owner: moving.OwnerOf(volume.Save(claim), pv), Successor: m.pv.Name}.Write(pv)
+			owner := moving.OwnerOf(volume.Save(claim), claim.UID, pv)
+			moving.Left{Owner: owner, Successor: m.pv.Name, SuccessorClaim: m.record.To.UID, LastClaim: claim.UID}.Write(pv)
 		}
 		retain(pv)
 	})

@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/holding"
+	"moorage.dev/moorage/internal/moving"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -102,6 +104,8 @@ func waitForNamed(s Snapshot) reconcile.Step {
 		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
 	case pv.Spec.ClaimRef != nil && claim.Name == holding.Name(pv.Spec.ClaimRef.UID):
 		return reconcile.Wait(reason.Binding.Withf("holding claim %q waits to be given volume %q", claim.Name, pv.Name))
+	case slices.Contains(claim.Finalizers, moving.Finalizer):
+		return reconcile.Wait(reason.Moving.Withf("claim %q waits for moorage undelete or moorage move to give it volume %q", claim.Name, pv.Name)).WithEvent(claim)
 	case volume.StaleClaimRef(pv, claim) && deletedOnRelease(pv):
 		why = whyStale(reason.VolumeTaken, claim, pv)
 	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.ScrubInProgress(pv)):

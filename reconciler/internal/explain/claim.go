@@ -25,10 +25,10 @@ func (w *Explainer) claimFinding(claim *corev1.PersistentVolumeClaim) (f diagnos
 		return f
 	}
 	switch {
+	case holding.Is(w.Own, claim) && holding.Holds(claim):
+		return w.holdingFinding(named(diagnosis.Claim, claim), claim)
 	case claim.DeletionTimestamp != nil:
 		return w.claimTerminating(claim)
-	case holding.Is(w.Own, claim):
-		return w.holdingFinding(named(diagnosis.Claim, claim), claim)
 	case w.Limited:
 		f = w.claimByItself(claim)
 	default:

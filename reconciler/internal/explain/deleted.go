@@ -41,7 +41,11 @@ func (w *Explainer) holdingFinding(about diagnosis.Object, held *corev1.Persiste
 	_, paused := w.paused()
 	switch {
 	case err != nil:
-		return stuckNow(about, reason.UndeleteMisconfigured.Withf("holding claim %q keeps its volume until it is deleted, because %v", held.Name, err), lastLifecycleChange(held))
+		return stuckNow(about, undelete.Damaged(held, err), lastLifecycleChange(held))
+	case held.DeletionTimestamp != nil && !w.Installed:
+		// Moorage's namespace is being deleted, and no leader is left to end the window.
+		f := stuckNow(about, undelete.StillHolds(d), lastLifecycleChange(held))
+		return toDo(f, fmt.Sprintf("Restore or purge the claim. Namespace %s cannot finish deleting until then", w.Own))
 	case w.Now.Sub(d.Until()) > w.Patience && !paused:
 		return w.because(about, reason.ControllerBehind.Withf("the window of deleted claim %q has ended, and its volume is still kept", d.Claim.Key()), d.Until())
 	default:

@@ -257,3 +257,18 @@ func TestClaimsThatCloneEachOtherAreStuck(t *testing.T) {
 		t.Errorf("%+v, %v", report.Verdict, err)
 	}
 }
+
+func TestARestartIsARiskOnceTheClaimIsDeleted(t *testing.T) {
+	for _, deleted := range []bool{false, true} {
+		s := newScene()
+		s.pod.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: "db", Controller: new(true)}}
+		s.va.Annotations = map[string]string{volume.AnnLostMounts: string(s.pod.UID)}
+		if deleted {
+			s.claim.DeletionTimestamp = ago(time.Minute)
+		}
+		w := s.world(t)
+		if f := w.podFinding(s.pod, w.Uses(s.pod), diagnosis.Finding{}); (f.Next == "") != deleted || (f.Risk != "") != deleted {
+			t.Errorf("with the claim deleted: %t, the finding is %+v", deleted, f)
+		}
+	}
+}

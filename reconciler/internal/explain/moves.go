@@ -50,9 +50,13 @@ func (w *Explainer) movingClaim(about diagnosis.Object) (diagnosis.Finding, bool
 }
 
 // leftByMove is for a Released volume.
-func leftByMove(about diagnosis.Object, pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
+func (w *Explainer) leftByMove(about diagnosis.Object, pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
 	left, _ := moving.LeftOn(pv)
 	if left == nil {
+		return diagnosis.Finding{}, false
+	}
+	successor := w.Volumes.Get("", left.Successor)
+	if !slices.ContainsFunc(w.ClaimsNaming(left.Successor), func(claim *corev1.PersistentVolumeClaim) bool { return left.Holds(w.Own, pv, successor, claim) }) {
 		return diagnosis.Finding{}, false
 	}
 	claim := left.Owner.Claim

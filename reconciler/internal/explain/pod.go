@@ -75,6 +75,9 @@ func (w *Explainer) podFinding(pod *corev1.Pod, uses []state.Use, below diagnosi
 	case w.lostMount(pod) != nil:
 		f := stuckNow(about, reason.DiskDetachedOutside.Withf("disk %s was detached outside Kubernetes while pod %q had it mounted, and that mount does not recover",
 			w.lostMount(pod).Disk, pod.Name), time.Time{})
+		if slices.ContainsFunc(uses, func(use state.Use) bool { return use.Claim != nil && use.Claim.DeletionTimestamp != nil }) {
+			return atRisk(f, deletePod(pod), "a claim of this pod has been deleted, and its data can go with the pod")
+		}
 		return restart(f, pod)
 	case runs(pod):
 		return fine(about, "it has its volumes")

@@ -28,7 +28,7 @@ var actions = map[string]string{
 	reason.ClassMissing.Name:      "Its owner creates the claim anew with a class that exists, or a cluster administrator creates this one",
 	reason.VolumeMismatch.Name:    "Its owner creates the claim anew so that it fits the volume, or a cluster administrator corrects the volume",
 	reason.VolumeTaken.Name:       owner + "creates the claim anew, under another name or for another volume",
-	reason.ClaimLost.Name:         admin + "creates the volume again, for the same disk and with no claimRef",
+	reason.ClaimLost.Name:         "Create the volume again for the same disk, with the reclaim policy Retain and a claimRef that has this claim's namespace, name and UID",
 	reason.ClaimMisbound.Name:     admin + "finds out whose data the volume has. If it is another's, the owner creates this claim anew",
 	reason.ClaimNotThere.Name:     "The pod's owner creates the claim, or corrects its name in the pod's template",
 	reason.SchedulerBypassed.Name: "The pod's owner replaces spec.nodeName with a nodeSelector",

@@ -99,21 +99,22 @@ func (w *Explainer) claimTerminating(claim *corev1.PersistentVolumeClaim) diagno
 
 func (w *Explainer) deletedInUse(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod) diagnosis.Finding {
 	about, since, pv := named(diagnosis.Claim, claim), lastLifecycleChange(claim), w.Volumes.Get("", claim.Spec.VolumeName)
-	afterwards := "once the pod has stopped, its owner creates the claim again, and a cluster administrator runs moorage release pv/" + claim.Spec.VolumeName
+	reserve := volume.HowToReserve(claim.Spec.VolumeName)
 	if w.keepsData(claim) {
 		f := w.because(about, reason.ClaimInUse.Withf("claim %q was deleted, and goes when pod %q does. Its volume keeps the data", claim.Name, pod.Name), since)
-		return toDo(f, "To get the data back: "+afterwards)
+		return toDo(f, reserve)
 	}
 	if window := w.window(claim); window > 0 {
-		f := stuckNow(about, reason.ClaimInUse.Withf("claim %q was deleted, and goes when pod %q does. Its data is then kept for %s", claim.Name, pod.Name, window), since)
-		return toDo(f, "To get the data back: once the pod has stopped, a cluster administrator runs "+command("moorage undelete", about)+" --replace --evict")
+		why := reason.ClaimInUse.Withf("claim %q was deleted, and goes when pod %q does. Its data is then kept for %s, and %s restores it",
+			claim.Name, pod.Name, window, command("moorage undelete", about))
+		return toDo(stuckNow(about, why, since), reserve)
 	}
 	why := reason.DataGoesWithPod.Withf("claim %q was deleted while pod %q uses it. Its data is erased as soon as that pod goes", claim.Name, pod.Name)
 	if pv == nil {
 		f := w.because(about, why.Withf("%s, unless its volume's policy is Retain", why.Message), since)
-		return toDo(f, fmt.Sprintf("Keep the pod running. %ssets the policy of volume %s to Retain, and %s", admin, claim.Spec.VolumeName, afterwards))
+		return toDo(f, "Keep the pod running, and ask a cluster administrator. "+reserve)
 	}
-	return toDo(mendedBy(w.because(about, why, since), keepData(pv)), "That saves the data, if it is run before the pod stops. To get it back: "+afterwards)
+	return toDo(mendedBy(w.because(about, why, since), keepData(pv)), "That command only saves the data. "+reserve)
 }
 
 // keptBySnapshot is for the finalizer that stays while any snapshot of the claim is not ready, even one that never will be

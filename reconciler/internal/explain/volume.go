@@ -53,7 +53,7 @@ func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding
 	case pv.DeletionTimestamp != nil:
 		return w.volumeTerminating(pv)
 	case volume.Released(pv):
-		if f, moved := leftByMove(about, pv); moved {
+		if f, moved := w.leftByMove(about, pv); moved {
 			return f
 		}
 		f := idle(about, "its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")

@@ -18,10 +18,13 @@ import (
 )
 
 // readers are the finalizers of whatever still needs the claim to have its volume.
-var readers = []string{volume.ClaimProtection, volume.SnapshotProtection, volume.CloneProtection, moving.Finalizer}
+var readers = []string{volume.ClaimProtection, volume.SnapshotProtection, volume.CloneProtection}
 
 func decide(s snapshot, now time.Time) reconcile.Step {
 	switch {
+	case s.keeps && protected(s.claim) && slices.Contains(s.claim.Finalizers, moving.Finalizer):
+		// The command has set the volume to Retain, and relies on the finalizer being there when it restores the policy.
+		return reconcile.Wait(reason.Moving.Withf("a move or an undelete has claim %q", s.key))
 	case protected(s.claim) && s.claim.DeletionTimestamp != nil:
 		return s.handOver()
 	case s.deleted.Holding != nil:
@@ -77,7 +80,7 @@ func (s snapshot) handOver() reconcile.Step {
 	case held == nil:
 		return reconcile.Create(holding.New(s.own, s.claim, s.pv, s.window, s.peers), reason.Settled.Withf("keeping the volume of claim %q", s.key)).
 			WithEvents(reconcile.Event{On: s.claim, Why: reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept", s.name, s.pv.Name)})
-	case held.DeletionTimestamp != nil:
+	case !holding.Holds(held):
 		return reconcile.Wait(reason.Retrying.Withf("holding claim %s/%s is being deleted, and is then made again", s.own, held.Name)).WithEvent(s.claim)
 	}
 	if read, unread := s.read(s.volumeRef(), state.RefOf(held)); unread {
@@ -91,26 +94,32 @@ func (s snapshot) handOver() reconcile.Step {
 func (s snapshot) keep(now time.Time) reconcile.Step {
 	held := s.deleted.Holding
 	switch {
-	case held.DeletionTimestamp != nil:
+	case !holding.Holds(held):
 		return reconcile.Done(reason.Settled.Withf("holding claim %q is being deleted", held.Name))
 	case !volume.Paired(held, s.pv):
 		// The claim is read first: while it has the finalizer, the PV may be about to name the holding claim.
 		if read, unread := s.read(state.Ref{Kind: state.Claim, Namespace: s.namespace, Name: s.name}, s.volumeRef()); unread {
 			return read
 		}
-		return reconcile.Delete(held, reason.Settled.Withf("holding claim %q has no volume", held.Name))
+		return s.removeHoldingClaim(reason.Settled.Withf("holding claim %q has no volume", held.Name))
+	case !slices.Contains(held.Finalizers, holding.KeptFinalizer):
+		return reconcile.Patch(held, reason.FinalizerUpdated.Withf("holding claim %q is to outlast its namespace", held.Name), holding.Protect)
 	case s.damaged != nil:
-		return reconcile.Wait(reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q until you delete it, because %v", held.Name, s.pv.Name, s.damaged)).WithEvent(held)
+		return reconcile.Wait(Damaged(held, s.damaged)).WithEvent(held)
 	case metav1.HasAnnotation(s.pv.ObjectMeta, moving.AnnMove):
 		return reconcile.Wait(reason.Moving.Withf("claim %q is being brought back", s.key))
 	case !now.Before(s.deleted.Until()):
 		why := reason.WindowEnded.Withf("the window of deleted claim %q has ended, so volume %q goes as its policy says", s.key, s.pv.Name)
 		return s.endWindow(why, s.volumeRef())
 	case s.surplus:
-		why := reason.KeptTooMany.Withf("namespace %q has more deleted claims than --undelete-limit allows, so volume %q of the oldest, %q, goes now", s.namespace, s.pv.Name, s.name)
+		why := reason.KeptTooMany.Withf("namespace %q has more deleted claims than --undelete-limit allows. "+
+			"Claim %q was in use for the shortest time, so its volume %q is no longer kept", s.namespace, s.name, s.pv.Name)
 		return s.endWindow(why, state.Ref{Kind: state.Claim, Namespace: s.own}, s.volumeRef())
 	}
 	step := reconcile.WaitUntil(s.deleted.Until(), reason.DataKept.Withf("the data of claim %q is kept until %s", s.key, s.until()))
+	if held.DeletionTimestamp != nil {
+		step = step.WithEvents(reconcile.Event{On: held, Why: StillHolds(s.deleted)})
+	}
 	if s.successor == nil || s.successor.DeletionTimestamp != nil || s.successor.Spec.VolumeName == s.pv.Name {
 		return step
 	}
@@ -123,8 +132,36 @@ func EarlierData(d holding.Deleted) reason.Reason {
 		d.Claim.Name, d.Until().UTC().Format(time.RFC3339), d.Command())
 }
 
+// StillHolds is for a holding claim that was deleted before the end of its window.
+func StillHolds(d holding.Deleted) reason.Reason {
+	return reason.HoldingClaimDeleted.Withf("holding claim %q was deleted, but it stays because it keeps the data of deleted claim %q. "+
+		"To restore that claim, run: %s. To erase its data instead, run: %s", d.Holding.Name, d.Claim.Key(), d.Command(), d.PurgeCommand())
+}
+
+// Damaged is for a holding claim whose record cannot be read.
+func Damaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
+	return reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q with no end, because %v. "+
+		"Set the volume's reclaim policy to Retain, or its data is erased in the next step. Then delete the holding claim, and remove its finalizer %s",
+		held.Name, held.Spec.VolumeName, cause, holding.KeptFinalizer)
+}
+
+// endWindow deletes the holding claim first, which is harmless. The volume goes only with the finalizer.
 func (s snapshot) endWindow(why reason.Reason, restsOn ...state.Ref) reconcile.Step {
-	return reconcile.Delete(s.deleted.Holding, why).WithEvent(s.pv).Destructive(reconcile.EndsWindow, restsOn...)
+	if s.deleted.Holding.DeletionTimestamp == nil {
+		return s.removeHoldingClaim(reason.Settled.Withf("the window of deleted claim %q is about to end", s.key))
+	}
+	return s.removeHoldingClaim(why).WithEvent(s.pv).Destructive(reconcile.EndsWindow, restsOn...)
+}
+
+// removeHoldingClaim returns the first of the two writes that is still to do.
+func (s snapshot) removeHoldingClaim(why reason.Reason) reconcile.Step {
+	held := s.deleted.Holding
+	if held.DeletionTimestamp == nil {
+		return reconcile.Delete(held, why)
+	}
+	return reconcile.Patch(held, why, func(held *corev1.PersistentVolumeClaim) {
+		controllerutil.RemoveFinalizer(held, holding.KeptFinalizer)
+	})
 }
 
 func (s snapshot) until() string { return s.deleted.Until().UTC().Format(time.RFC3339) }

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/holding"
@@ -32,6 +33,8 @@ type world struct {
 func (w *world) handedOver() {
 	w.claim, w.pv.Spec.ClaimRef = nil, volume.ClaimRef(own, w.held.Name, w.held.UID)
 }
+
+func (w *world) heldIsDeleted() { w.held.DeletionTimestamp = new(metav1.NewTime(now)) }
 
 func decided(change func(*world)) reconcile.Step {
 	w := world{pv: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: corev1.PersistentVolumeSpec{
@@ -61,9 +64,11 @@ func decided(change func(*world)) reconcile.Step {
 
 func TestDecide(t *testing.T) {
 	const (
-		letGo   = "patch PersistentVolumeClaim shop/data"
-		unheld  = "delete PersistentVolumeClaim moorage-system/deleted-uid"
-		earlier = -2 * time.Hour
+		letGo  = "patch PersistentVolumeClaim shop/data"
+		unheld = "delete PersistentVolumeClaim moorage-system/deleted-uid"
+		// finalized is the addition or the removal of the holding claim's finalizer.
+		finalized = "patch PersistentVolumeClaim moorage-system/deleted-uid"
+		earlier   = -2 * time.Hour
 	)
 	user := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app"}, Spec: corev1.PodSpec{NodeName: "n1", Volumes: []corev1.Volume{
 		{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}},
@@ -82,14 +87,27 @@ func TestDecide(t *testing.T) {
 		"and one whose protection was forced": {func(w *world) { w.pods = append(w.pods, user) }, "wait", ""},
 		"another's volume is not taken":       {func(w *world) { w.held, w.pv.Spec.ClaimRef.UID = nil, "victim" }, letGo, ""},
 		"nor one that is retained":            {func(w *world) { w.held, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, "Retain" }, letGo, ""},
-		"no volume goes to a dying claim":     {func(w *world) { w.held.DeletionTimestamp = new(metav1.NewTime(now)) }, "wait", ""},
-		"the window is open":                  {(*world).handedOver, "wait", ""},
-		"the window has ended":                {func(w *world) { w.handedOver(); w.held.CreationTimestamp.Time = now.Add(earlier) }, unheld, reconcile.EndsWindow},
+		"no volume goes to a dying claim":     {func(w *world) { w.heldIsDeleted(); w.held.Finalizers = nil }, "wait", ""},
+		"unless its finalizer keeps it":       {(*world).heldIsDeleted, "patch PersistentVolume pv", ""},
+		"a move keeps the finalizer on a retained volume's claim": {func(w *world) {
+			w.held, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, "Retain"
+			w.claim.Finalizers = append(w.claim.Finalizers, moving.Finalizer)
+		}, "wait", ""},
+		"a deleted holding claim stays":   {func(w *world) { w.handedOver(); w.heldIsDeleted() }, "wait", ""},
+		"an older one gets the finalizer": {func(w *world) { w.handedOver(); w.held.Finalizers = nil }, finalized, ""},
+		"the window is open":              {(*world).handedOver, "wait", ""},
+		"the window has ended":            {func(w *world) { w.handedOver(); w.held.CreationTimestamp.Time = now.Add(earlier) }, unheld, ""},
+		"the volume goes with the finalizer": {func(w *world) {
+			w.handedOver()
+			w.heldIsDeleted()
+			w.held.CreationTimestamp.Time = now.Add(earlier)
+		}, finalized, reconcile.EndsWindow},
 		"but not during an undelete": {func(w *world) {
 			w.handedOver()
 			w.held.CreationTimestamp.Time, w.pv.Annotations = now.Add(earlier), map[string]string{moving.AnnMove: "{}"}
 		}, "wait", ""},
 		"an empty holding claim goes":       {func(w *world) { w.claim = nil }, unheld, ""},
+		"with its finalizer":                {func(w *world) { w.claim = nil; w.heldIsDeleted() }, finalized, ""},
 		"once that has been confirmed live": {func(w *world) { w.claim, w.cached = nil, true }, "read", ""},
 		"a damaged record ends no window": {func(w *world) {
 			w.handedOver()
@@ -99,5 +117,26 @@ func TestDecide(t *testing.T) {
 		if step := decided(test.change); step.String() != test.want || step.Harm != test.harm {
 			t.Errorf("%s: got %s (%q): %s; want %s", name, step, step.Harm, step.Why.Message, test.want)
 		}
+	}
+}
+
+// The allowance of a namespace that was deleted whole must not fall when the holding claim that first recorded it goes.
+func TestANewHoldingClaimInheritsTheAllowance(t *testing.T) {
+	var objects []state.Object
+	for name, peers := range map[string]int{"earlier": 60, "later": 0} {
+		pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+		claim := volume.ClaimFor(pv, "shop", name)
+		claim.UID, claim.DeletionTimestamp, claim.Finalizers = types.UID(name), new(metav1.NewTime(now)), []string{holding.Finalizer}
+		if peers > 0 {
+			claim = holding.New(own, claim, pv, time.Hour, peers)
+			claim.UID = "held"
+		}
+		volume.PointAt(pv, claim)
+		objects = append(objects, pv, claim)
+	}
+	s := gather(state.New(objects...), config.Defaults(own), policy{true, true}, key{"shop", "later", "later"}, reconcile.Pass{})
+	if s.peers != 60 {
+		t.Errorf("the new holding claim would record %d claims", s.peers)
 	}
 }

@@ -87,6 +87,8 @@ func gather(c *state.Cluster, settings *config.Run, p policy, k key, pass reconc
 				s.peers++
 			}
 		}
+		// Otherwise the namespace's allowance would fall when the one holding claim that records it goes.
+		s.peers = max(s.peers, holding.MostPeers(holding.Keeping(c, s.own, k.namespace)))
 	}
 	return s
 }
@@ -95,7 +97,7 @@ func surplus(c *state.Cluster, settings *config.Run, namespace string) []*corev1
 	if len(c.ClaimsDeletedFrom(namespace)) <= settings.Undelete.Limit {
 		return nil
 	}
-	return holding.Surplus(holding.Keeping(c, settings.Namespace, namespace), settings.Undelete.Limit)
+	return holding.Surplus(c, holding.Keeping(c, settings.Namespace, namespace), settings.Undelete.Limit)
 }
 
 // Window returns how long the deleted claims of a class are kept. With an error, it is that of --undelete-window.

@@ -58,8 +58,8 @@ func Run(ctx context.Context, env duty.Env) {
 				counter.Inc()
 			}
 			if step.Verb == reconcile.VerbWait && step.Why.Code == reason.DataKept {
-				for _, oldest := range surplus(api.Cluster, env.Settings, k.namespace) {
-					if other := keyOf(own, oldest); other != k {
+				for _, extra := range surplus(api.Cluster, env.Settings, k.namespace) {
+					if other := keyOf(own, extra); other != k {
 						controller.Wake(other)
 					}
 				}
@@ -144,9 +144,9 @@ func Involved(c *state.Cluster, own string) []*corev1.PersistentVolumeClaim {
 func Withdraw(c *state.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, pass reconcile.Pass, now time.Time) reconcile.Step {
 	s := gather(c, settings, policy{keeps: true}, keyOf(settings.Namespace, claim), pass)
 	switch step := decide(s, now); {
-	case step.Harm != "": // The command touches no data.
+	case step.Harm != "" || step.Verb == reconcile.VerbDelete && volume.Paired(s.deleted.Holding, s.pv): // The command ends no window.
 		return reconcile.Done(step.Why)
-	case step.Verb == reconcile.VerbWait && protected(s.claim):
+	case step.Verb == reconcile.VerbWait && protected(s.claim) && step.Why.Code != reason.Moving:
 		return reconcile.Wait(reason.ClaimInUse.Withf("claim %q is deleted but still in use, so it keeps its finalizer %s", s.key, holding.Finalizer))
 	default:
 		return step

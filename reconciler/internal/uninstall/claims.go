@@ -36,7 +36,7 @@ func (j *job) deletedClaims(ctx context.Context) {
 		j.report("undelete", fmt.Sprintf("the finalizer of claims (%s)", diagnosis.Some(names)), "removed", failure)
 	}
 	for _, d := range holding.List(j.api.Cluster, own, "", "") {
-		j.list.Add("undelete", diagnosis.Failure, fmt.Sprintf("Run %s, or the same with purge. Deleting namespace %s erases it too", d.Command(), own),
+		j.list.Add("undelete", diagnosis.Failure, fmt.Sprintf("To restore the claim, run: %s. To erase its data instead, run: %s", d.Command(), d.PurgeCommand()),
 			"volume %q is kept, with the data of deleted claim %q", d.Holding.Spec.VolumeName, d.Claim.Key())
 	}
 }

@@ -105,15 +105,23 @@ func TestUndelete(t *testing.T) {
 			})
 			bed.AtOnce(t, shared, newTenant, map[string]func(tenant){
 				"comes back": comesBack, "the window ends": windowEnds, "a successor is replaced": successorReplaced,
-				"a whole namespace": wholeNamespace, "the oldest goes first": oldestGoesFirst, "the PV is deleted too": volumeDeletedToo,
+				"a whole namespace": wholeNamespace, "the shortest-lived goes first": shortestLivedGoesFirst, "the PV is deleted too": volumeDeletedToo,
 			})
 			bed.AtOnce(t, shared, newTenant, map[string]func(tenant){
 				"who is protected": whoIsProtected, "a tenant forges": forgeries, "adopt": adopts,
 				"to another namespace": toAnotherNamespace, "moves that are refused": refusedMoves, "a namespace goes during a move": namespaceGoesDuringMove,
 			})
+			bed.AtOnce(t, shared, newTenant, map[string]func(tenant){
+				"pruned during an undelete": prunedDuringUndelete(false), "pruned, and the command is killed": prunedDuringUndelete(true),
+				"pruned after an undelete": prunedAfterUndelete, "erased during an undelete": erasedDuringUndelete,
+				"one claim blocks all": oneClaimBlocksAll, "saved under its pod": savedUnderItsPod, "an in-tree volume": inTreeVolumeRefused,
+				"undo after another tenant": undoAfterAnotherTenant, "undo after the old volume was reused": undoAfterTheOldVolumeWasReused,
+				"a holding claim is deleted": holdingClaimDeleted, "an eviction would erase another claim": evictionErasesAnotherClaim,
+			})
 			t.Run("the leader is killed", func(t *testing.T) { leaderKilled(newTenant(t, shared.For(t))) })
 			if beside {
 				t.Run("turned off", func(t *testing.T) { turnedOff(newTenant(t, shared.For(t))) })
+				t.Run("its own namespace is deleted", func(t *testing.T) { ownNamespaceDeleted(newTenant(t, shared.For(t))) })
 			} else {
 				t.Run("the binder is slow", func(t *testing.T) { slowBinder(newTenant(t, shared.For(t))) })
 				t.Run("uninstalled", func(t *testing.T) { uninstalled(newTenant(t, shared.For(t))) })
@@ -213,12 +221,20 @@ func wholeNamespace(s tenant) {
 	}
 }
 
-func oldestGoesFirst(s tenant) {
-	oldest := s.deleted("data")
-	s.Until("the next second, as timestamps count no finer", func() bool { return time.Since(s.holding()[0].CreationTimestamp.Time) > time.Second })
-	second, third := s.deleted("data"), s.deleted("data")
-	s.WaitEvent(oldest, "UndeleteLimitReached")
-	s.waitErased(oldest)
+// shortestLivedGoesFirst deletes two claims with data, and then an empty one that is applied in their place.
+func shortestLivedGoesFirst(s tenant) {
+	older := s.Claim("data", "1Gi", s.class.Name)
+	second, third := s.protect(older), s.protect(s.Claim("renamed", "1Gi", s.class.Name))
+	s.Until("both to have been in use for a while", func() bool { return time.Since(third.CreationTimestamp.Time) > 10*time.Second })
+	s.Delete(older)
+	s.WaitGone(older)
+	s.run(0, "move pvc/renamed --to data")
+	renamed := s.has("data", third)
+	s.Delete(renamed)
+	s.WaitGone(renamed)
+	unused := s.deleted("data")
+	s.WaitEvent(unused, "UndeleteLimitReached")
+	s.waitErased(unused)
 	s.run(1, "undelete pvc/data", "2 deleted claims", second.Name, third.Name)
 	s.run(0, "purge pvc/data --dry-run --volume "+third.Name)
 	s.run(0, "undelete pvc/data --to other --volume pv/"+third.Name)
@@ -337,7 +353,8 @@ func leaderKilled(s tenant) {
 func slowBinder(s tenant) {
 	status := s.Proxy.Hold(apiproxy.Match{Resource: "persistentvolumeclaims", Subresource: "status", Namespace: bed.SystemNamespace})
 	defer status.Lift()
-	pv := s.deleted("data")
+	before := s.deleted("data")
+	pv := before.DeepCopy()
 	s.Until("the binder's write", status.Reached)
 	var command sync.WaitGroup
 	defer command.Wait()
@@ -351,7 +368,7 @@ func slowBinder(s tenant) {
 		s.T().Errorf("the volume was taken from a holding claim that was still being bound")
 	}
 	command.Wait()
-	s.has("data", pv)
+	s.has("data", before)
 }
 
 func turnedOff(s tenant) {
