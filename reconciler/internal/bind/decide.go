@@ -121,7 +121,8 @@ func outlastsDeletion(pv *corev1.PersistentVolume) bool {
 // lost decides on a claim that was bound, and whose volume is gone or names another.
 func lost(s Snapshot) reconcile.Step {
 	claim, name := s.Claim, s.Claim.Spec.VolumeName
-	why := reason.ClaimLost.Withf("claim %q has lost its volume %q. Create that volume again, with no claimRef, and the claim gets it back", claim.Name, name)
+	why := reason.ClaimLost.Withf("claim %q has lost its volume %q. Create that volume again, with a claimRef that has this claim's namespace, name and UID. "+
+		"Without a claimRef, another claim could take the volume", claim.Name, name)
 	switch {
 	case name == "":
 		why = reason.ClaimLost.Withf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
@@ -130,7 +131,8 @@ func lost(s Snapshot) reconcile.Step {
 	case volume.StaleClaimRef(s.Named, claim):
 		why = whyStale(reason.ClaimMisbound, claim, s.Named)
 	case s.Named != nil:
-		why = reason.ClaimMisbound.Withf("claim %q names volume %q, which does not name it back. If the volume is this claim's, remove its claimRef", claim.Name, name)
+		why = reason.ClaimMisbound.Withf("claim %q names volume %q, but the volume's claimRef does not name this claim. Check whose data the volume has. "+
+			"Only if the data is this claim's, put this claim's namespace, name and UID in the claimRef", claim.Name, name)
 	}
 	switch {
 	case claim.Status.Phase == corev1.ClaimLost:

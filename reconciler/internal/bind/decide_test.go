@@ -266,3 +266,17 @@ func TestAnAppliedVolumeIsNotReleasedWhileItsClaimNamesIt(t *testing.T) {
 		})
 	}
 }
+
+// A tenant can name any volume. An administrator who pastes the event's command must not hand it another tenant's data.
+func TestNoEventOffersAnotherNamespacesData(t *testing.T) {
+	for namespace, offered := range map[string]bool{"ns": true, "victim": false} {
+		asking := claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName = "v" })
+		released := free("v", "1Gi", reserved("earlier", "gone"), func(v *pv) {
+			v.Spec.ClaimRef.Namespace, v.Status.Phase = namespace, corev1.VolumeReleased
+		})
+		step := Decide(New(state.New(asking, released), config.Replace, nil).Gather(claimKey("ns", "c"), reconcile.Pass{}), now)
+		if step.Why.Name != "VolumeRetained" || strings.Contains(step.Why.Message, "moorage release") != offered {
+			t.Errorf("for a volume from namespace %s, the event is %s: %s", namespace, step.Why.Name, step.Why.Message)
+		}
+	}
+}

@@ -41,6 +41,10 @@ func whyNotHandedBack(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 		return reason.WaitForReclaim.Withf("volume %q is to be erased, and only then can claim %q have it", pv.Name, claim.Name)
 	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		return reason.VolumeTaken.Withf("volume %q belonged to an earlier claim and is to be deleted, so claim %q cannot have it", pv.Name, claim.Name)
+	case pv.Spec.ClaimRef.Namespace != claim.Namespace:
+		// Any tenant can name a volume, and must not get an administrator to paste the command that hands it over.
+		return reason.VolumeRetained.Withf("volume %q keeps the data of a claim from another namespace, so claim %q cannot have it. "+
+			"A cluster administrator can check whose data it is with: moorage explain pv/%[1]s", pv.Name, claim.Name)
 	default:
 		return reason.VolumeRetained.Withf(
 			"volume %q keeps the data of an earlier claim, and does not pass to claim %q by itself. To hand it over with its data: moorage release pv/%s --to %s/%s",
