@@ -12,21 +12,25 @@ import (
 const (
 	undeleteWindow    = 90 * time.Second
 	undeleteFinalizer = "moorage.dev/undelete"
+	keptFinalizer     = "moorage.dev/kept-volume"
 )
 
 func isHolding(claim *corev1.PersistentVolumeClaim) bool {
 	return claim != nil && isOwn(claim) && claim.Labels["moorage.dev/deleted-from"] != ""
 }
 
-// noteDeletion begins the window of a protected claim, or ends one that somebody cuts short.
+func stays(held *corev1.PersistentVolumeClaim) bool {
+	return !deleting(held) || slices.Contains(held.Finalizers, keptFinalizer)
+}
+
+// noteDeletion begins the window of a protected claim. Deleting its holding claim does not end that: only a purge does.
 func (w *world) noteDeletion(by string, old, claim *corev1.PersistentVolumeClaim) {
 	pv := one[*corev1.PersistentVolume](w, "", claim.Spec.VolumeName)
 	switch {
-	case old == nil || deleting(old) || !deleting(claim) || pv == nil:
-	case isHolding(claim) && !byMoorage(by):
-		w.storageOf(pv).keptUntil = time.Time{}
-	case isHolding(claim) && ownerOf(pv) == claim.UID:
+	case old == nil || pv == nil:
+	case isHolding(claim) && byMoorage(by) && ownerOf(pv) == claim.UID && stays(old) && !stays(claim):
 		w.judgePaused("a deleted claim's window is ended", 4*slowest)
+	case deleting(old) || !deleting(claim):
 	case ownerOf(pv) == claim.UID && slices.Contains(claim.Finalizers, undeleteFinalizer):
 		w.counts[didKeep]++
 		w.storageOf(pv).keptUntil = second().Add(undeleteWindow)
@@ -42,7 +46,7 @@ func (w *world) mayHandOver(from *corev1.PersistentVolumeClaim, pv *corev1.Persi
 // undelete is the command at its simplest: it creates the claim, and points the volume at it.
 func (w *world) undelete() {
 	held := pick(w, filter(w.claims(), isHolding)...)
-	if held == nil || deleting(held) {
+	if held == nil || !stays(held) {
 		return
 	}
 	var record struct {
@@ -59,6 +63,19 @@ func (w *world) undelete() {
 		edit(w, "operator", pv, func(pv *corev1.PersistentVolume) {
 			pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: tenants, Name: claim.GetName(), UID: claim.GetUID()}
 		})
+	}
+}
+
+// purge is the command, which finds only a holding claim that has its volume.
+func (w *world) purge() {
+	held := pick(w, filter(w.claims(), isHolding)...)
+	if held == nil {
+		return
+	}
+	if pv := one[*corev1.PersistentVolume](w, "", held.Spec.VolumeName); ownerOf(pv) == held.UID {
+		w.storageOf(pv).keptUntil = time.Time{}
+		w.strip("operator", held, keptFinalizer)
+		w.remove("operator", held)
 	}
 }
 

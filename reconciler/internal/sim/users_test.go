@@ -91,6 +91,7 @@ var userActions = []action{
 		}
 	})},
 	{"undelete a claim", 2, (*world).undelete},
+	{"purge a deleted claim", 1, (*world).purge},
 	{"add a share", 1, (*world).addShare},
 	{"delete a volume", 1, onAny(func(w *world, pv *corev1.PersistentVolume) { w.remove("admin", pv) })},
 	{"retain a volume", 1, onAny(func(w *world, pv *corev1.PersistentVolume) {
