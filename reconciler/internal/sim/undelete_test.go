@@ -44,8 +44,9 @@ func (w *world) mayHandOver(from *corev1.PersistentVolumeClaim, pv *corev1.Persi
 }
 
 // undelete is the command at its simplest: it creates the claim, and points the volume at it.
-func (w *world) undelete() {
-	held := pick(w, filter(w.claims(), isHolding)...)
+func (w *world) undelete() { w.undeleteFrom(pick(w, filter(w.claims(), isHolding)...)) }
+
+func (w *world) undeleteFrom(held *corev1.PersistentVolumeClaim) {
 	if held == nil || !stays(held) {
 		return
 	}
@@ -55,6 +56,11 @@ func (w *world) undelete() {
 	_ = json.Unmarshal([]byte(held.Annotations["moorage.dev/deleted-claim"]), &record)
 	pv := one[*corev1.PersistentVolume](w, "", held.Spec.VolumeName)
 	if ownerOf(pv) != held.UID || record.Claim.Namespace != tenants || w.claimWith(w.storageOf(pv).data) != nil {
+		return
+	}
+	// The command waits here too. A binder that is still at work would make the holding claim Bound after it has lost the volume.
+	if held.Status.Phase == corev1.ClaimPending {
+		w.after(time.Second, func() { w.undeleteFrom(w.claimWith(held.UID)) })
 		return
 	}
 	if claim, err := w.api.create("operator", newClaim(tenants, record.Claim.Name, pv.Spec.StorageClassName, pv.Name)); err == nil {
