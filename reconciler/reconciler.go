@@ -19,6 +19,7 @@ import (
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/reconciler/internal/duty"
+	"moorage.dev/moorage/reconciler/internal/restore"
 )
 
 // Options are what the reconciler needs.
@@ -44,8 +45,12 @@ func Setup(mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	terms := terms{leases: leases, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
-	env := duty.Env{Env: reconcile.Env{API: options.API}, Settings: options.Settings}
+	guard := restore.NewGuard(options.API, leases, options.Settings)
+	if err := mgr.Add(guard); err != nil {
+		return err
+	}
+	terms := terms{leases: guard.Leases(), identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
+	env := duty.Env{Env: reconcile.Env{API: options.API, BeforeErasing: guard.Check}, Settings: options.Settings}
 	if options.Cloud != nil {
 		env.Cloud = account.Check(metered.Wrap(options.Cloud), options.API.Cluster)
 		env.Poller = poll.New(env.Cloud)

@@ -63,7 +63,7 @@ func newResume() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resume",
 		Short: "End a pause",
-		Long:  "End a pause, and list the steps that it was holding.",
+		Long:  "End a pause, also the one that follows a restore of etcd, and list the steps that it was holding.",
 		Example: `  moorage resume --dry-run
   moorage resume`,
 		Args: cobra.NoArgs,

@@ -38,4 +38,6 @@ var (
 	Paused = trouble("Paused")
 	// PauseForgotten means that a pause with no end has lasted for over an hour.
 	PauseForgotten = trouble("PauseForgotten")
+	// EtcdRestored means that etcd was restored from a backup, so nothing is erased until moorage resume.
+	EtcdRestored = trouble("EtcdRestored")
 )

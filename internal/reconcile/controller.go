@@ -30,6 +30,8 @@ type Env struct {
 	History func(history.Entry)
 	// Pause is nil in a command.
 	Pause *Pause
+	// BeforeErasing, if set, is called after the last live read of a step that erases data. An error holds the step back.
+	BeforeErasing func(context.Context) error
 	// Driver is nil but in a simulation.
 	Driver Driver
 }

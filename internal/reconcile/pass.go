@@ -124,6 +124,11 @@ func (p *pass[K, S]) decide(ctx context.Context) (Step, error) {
 	if step.Harm != "" && p.env.Pause != nil {
 		step = p.unlessPaused(step)
 	}
+	if step.Harm.erases() && p.env.BeforeErasing != nil {
+		if err := withinLease(ctx, p.env.BeforeErasing); err != nil {
+			return Step{}, fmt.Errorf("waiting to %s: %w", step, err)
+		}
+	}
 	if name := step.call.exclusive; name != "" && !p.lock(name, p.key) {
 		return Wait(step.Why), nil
 	}

@@ -81,13 +81,23 @@ func (p *Pause) forget(key heldKey) {
 	}
 }
 
+// erases reports whether a step loses data if the cluster's objects are out of date. Failover's steps rest on the cloud's
+// word or an operator's instead, so they go on after a restore of etcd.
+func (h Harm) erases() bool {
+	return h != "" && h != ForcesDetach && h != DeletesPod && h != StopsMachine
+}
+
 // unlessPaused returns a destructive step if a live read has just found no pause, or else that read or the wait. The cache
 // is proof enough of a pause.
 func (p *pass[K, S]) unlessPaused(step Step) Step {
 	paused, key, wake := p.env.Pause, heldKey{p.spec.Name, p.key}, func() { p.Wake(p.key) }
 	paused.note(key, history.Entry{}, wake) // Before the cache is read, so that the end of a pause is not missed.
 	stored, confirmed := p.env.API.ConfigMaps.Confirmed(p.Live, paused.ref.Namespace, paused.ref.Name)
-	switch found := pause.Of(stored); {
+	found := pause.Of(stored)
+	if !step.Harm.erases() {
+		found = found.Requested()
+	}
+	switch {
 	case found.Holds(time.Now()):
 		entry := p.entryFor(step)
 		entry.Evidence = nil

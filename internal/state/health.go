@@ -33,6 +33,8 @@ type health struct {
 	changed chan struct{}
 	// onStale has the functions to call when the cache becomes stale.
 	onStale map[*context.CancelCauseFunc]bool
+	// onRestore, if set, is told of each sign that etcd was restored.
+	onRestore func(evidence error)
 }
 
 // outage is one kind's time without a watch.
@@ -60,6 +62,9 @@ func (h *health) failed(kind Kind, err error) {
 		})
 	}
 	if o.err = err; errors.Is(err, errWentBack) {
+		if h.onRestore != nil {
+			h.onRestore(fmt.Errorf("kind %s: %w", kind, err))
+		}
 		h.markStale(kind, o)
 		// A kind that is not listed again yet is from before the restore, and must not be paired with one that is.
 		for other, o := range h.outages {
@@ -104,6 +109,25 @@ func (a *API) Stale() error {
 	a.health.mu.Lock()
 	defer a.health.mu.Unlock()
 	return a.health.cause()
+}
+
+// Watching returns an error while any kind has no watch, even for a moment. Until that kind has been listed again, nothing
+// shows whether etcd was restored meanwhile.
+func (a *API) Watching() error {
+	a.health.mu.Lock()
+	defer a.health.mu.Unlock()
+	for kind, o := range a.health.outages {
+		return fmt.Errorf("cannot watch kind %s: %w", kind, o.err)
+	}
+	return nil
+}
+
+// OnRestore has f told of each sign that etcd was restored, before the Cluster shows any restored object of that kind.
+// The signs rest on consistent reads, so a lagging API server gives none. F must not block, or use the API.
+func (a *API) OnRestore(f func(evidence error)) {
+	a.health.mu.Lock()
+	defer a.health.mu.Unlock()
+	a.health.onRestore = f
 }
 
 // UntilStale returns a context that ends, with the cause, as soon as the Cluster is not being kept up to date.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -73,6 +74,8 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := &emptyCluster{revision: "500"}
 				api := Over(server, "")
+				var restored atomic.Bool
+				api.OnRestore(func(error) { restored.Store(true) })
 				go api.Start(t.Context()) //nolint:errcheck // it returns nil
 				<-api.Synced()
 				term, end := api.UntilStale(t.Context())
@@ -82,6 +85,9 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 				if cause := context.Cause(term); !errors.Is(cause, c.want) || api.Ready(nil) != nil {
 					t.Errorf("the term ended with %v, want %v. Readiness afterwards: %v", cause, c.want, api.Ready(nil))
 				}
+				if restored.Load() != errors.Is(c.want, errWentBack) {
+					t.Errorf("a restore was reported: %t", restored.Load())
+				}
 			})
 		})
 	}
@@ -90,6 +96,9 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 func TestAfterARestoreEveryKindIsWaitedFor(t *testing.T) {
 	api := Over(&emptyCluster{}, "")
 	api.health.failed(Volume, errors.New("connection refused"))
+	if api.Watching() == nil {
+		t.Error("a watch that has just failed counts as working")
+	}
 	api.health.failed(Claim, errWentBack)
 	if api.health.watching(Claim); api.Stale() == nil {
 		t.Error("claims from after the restore and volumes from before it count as current")

@@ -76,7 +76,7 @@ func Pause(ctx context.Context, c client.Client, found locate.Result, request Re
 		return "", fmt.Errorf("cannot store the pause: %w", err)
 	case request.DryRun:
 		return fmt.Sprintf("Without --dry-run, Moorage would hold every destructive step %s.\n%s%s",
-			result.pause.End(), result.describeKept(), limits(settings)), nil
+			result.pause.Requested().End(), result.describeKept(), limits(settings)), nil
 	}
 	confirmed := awaitLeader(ctx, c, own)
 	if !confirmed && len(found.Rivals) > 0 {
@@ -84,7 +84,10 @@ func Pause(ctx context.Context, c client.Client, found locate.Result, request Re
 			"If it is, run this again with --moorage-namespace", own, diagnosis.Some(found.Rivals))
 	}
 	said := fmt.Sprintf("Moorage is paused %s. It deletes no disk, starts no scrub, forces no detach, deletes no pod and stops no machine.\n",
-		result.pause.End()) + result.describeKept()
+		result.pause.Requested().End()) + result.describeKept()
+	if result.pause.AfterRestore() {
+		said += "etcd was restored from a backup, so Moorage erases nothing until moorage resume in any case.\n"
+	}
 	if !confirmed {
 		said += fmt.Sprintf("Warning: no leader has confirmed this. If Moorage is down, it finds the pause in namespace %q when it starts.\n", own)
 	}
@@ -129,7 +132,7 @@ func store(ctx context.Context, c client.Client, own string, request Request) (o
 	}
 	existing := pause.Of(stored)
 	switch {
-	case existing.Outlasts(until) && !request.Shorten:
+	case existing.Requested().Outlasts(until) && !request.Shorten:
 		return outcome{pause: existing, keptLonger: true}, nil
 	case request.DryRun:
 		return outcome{pause: pause.Pause{Since: now, Until: until}}, nil
@@ -220,6 +223,11 @@ func (r Resumed) Text(diagnosis.Style) string {
 		fmt.Fprintf(&out, "Moorage has been paused for %s, and stays so: this is a dry run.\n", diagnosis.Age(r.Pause.Since, time.Now()))
 	} else {
 		out.WriteString("The pause has ended.\n")
+	}
+	if r.Pause.AfterRestore() {
+		fmt.Fprintf(&out, "Moorage noticed a restore of etcd at %s. The cluster may list volumes as deleted that are in use again.\n"+
+			"Run moorage undelete -A, and undelete each claim that was undeleted after the backup. Otherwise its disk is erased.\n",
+			r.Pause.Restored.UTC().Format(time.RFC3339))
 	}
 	switch {
 	case r.Held == nil:

@@ -22,7 +22,7 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Replace mode has stopped, because {{ $labels.controller }} is on."}
       - alert: MoorageVolumeStuck
-        expr: max by (reason) (moorage_stuck{reason!~"NobodyHasDuty|PauseForgotten"}) > 0
+        expr: max by (reason) (moorage_stuck{reason!~"NobodyHasDuty|PauseForgotten|EtcdRestored"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} stuck, with the reason {{ $labels.reason }}. See moorage status -A."}
@@ -35,6 +35,10 @@ groups:
         expr: max(moorage_stuck{reason="PauseForgotten"}) > 0
         labels: {severity: warning}
         annotations: {summary: "Moorage has been paused for over an hour, with no end. See moorage resume --dry-run."}
+      - alert: MoorageEtcdRestored
+        expr: max(moorage_stuck{reason="EtcdRestored"}) > 0
+        labels: {severity: warning}
+        annotations: {summary: "etcd was restored from a backup, so Moorage erases nothing until an operator resumes it. See moorage status."}
       - alert: MoorageMachineFenced
         expr: sum(increase(moorage_fence_stops_total[1h])) > 0
         labels: {severity: warning}

@@ -19,7 +19,7 @@ import (
 
 var paused = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
 	Name: "moorage_paused",
-	Help: "1 while the leader holds every destructive step. moorage_waiting counts those steps, under the reason Paused.",
+	Help: "1 while the leader holds destructive steps, in a pause or after a restore of etcd. moorage_waiting counts those steps, under the reason Paused.",
 })
 
 // listEvery gathers a burst of held steps into few writes.

@@ -19,6 +19,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/drift"
 	"moorage.dev/moorage/internal/history"
+	"moorage.dev/moorage/internal/holding"
 	"moorage.dev/moorage/internal/pause"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/scheduler"
@@ -66,6 +67,7 @@ func Run(ctx context.Context, api *state.API, own string, dryRun bool) (*diagnos
 	}
 	j.remove(ctx, "Secret", &corev1.Secret{ObjectMeta: named(own, config.CertificateSecret)})
 	j.heldVolumes()
+	j.otherClaims()
 	j.records(ctx)
 	if len(j.list.Items) == 0 {
 		j.list.Add("uninstall", diagnosis.OK, "", "nothing of Moorage's is left")
@@ -121,6 +123,20 @@ func (j *job) heldVolumes() {
 		j.list.Add("pause", diagnosis.Warning,
 			`To keep one: kubectl patch pv NAME -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`,
 			"the pause does not keep stock's controllers from erasing these Released volumes: %s", diagnosis.Some(names))
+	}
+}
+
+// otherClaims names the claims that the guide's next step, deleting the namespace, would delete too.
+func (j *job) otherClaims() {
+	var names []string
+	for _, claim := range j.api.ClaimsIn(j.settings.Namespace) {
+		if !holding.Is(j.settings.Namespace, claim) && claim.Labels[volume.LabelScrub] == "" && claim.DeletionTimestamp == nil {
+			names = append(names, claim.Name)
+		}
+	}
+	if len(names) > 0 {
+		j.list.Add("namespace", diagnosis.Warning, "Do not delete the namespace while you need their data",
+			"namespace %q also has these claims: %s", j.settings.Namespace, diagnosis.Some(names))
 	}
 }
 

@@ -178,7 +178,14 @@ func TestMoorageInAnotherNamespace(t *testing.T) {
 	e.check(2, "uninstall -n "+own, pv.Name)
 	e.check(1, "uninstall", own)
 	e.check(0, "undelete pvc/kept -n "+e.tenant+" --moorage-namespace="+own)
-	e.check(0, "uninstall --moorage-namespace="+own)
+	neighbour := e.Claim("neighbour", "1Gi", class.Name)
+	neighbour.Namespace = own
+	released := e.NFSVolume("released", "1Gi", "shares")
+	released.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	released.Spec.ClaimRef = volume.ClaimRef(e.tenant, "gone", "uid-of-gone")
+	e.Create(neighbour, released)
+	e.WaitFor(released, "to be released", func() bool { return volume.Released(released) })
+	e.check(0, "uninstall --moorage-namespace="+own, "also has these claims: neighbour", released.Name)
 	if e.configMap(own, pause.ConfigMapName) != nil {
 		t.Error("uninstall exited with 0, and has left the pause")
 	}
