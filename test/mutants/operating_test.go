@@ -33,6 +33,7 @@ var operating = []mutant{
 	{"P11 a namespace's allowance falls", undelete + "gather.go", "max(s.peers, holding.MostPeers", "min(s.peers, holding.MostPeers", by{undelete}},
 	{"undelete: a restored claim is not protected", move + "deliver.go", "m.settings.Does(config.Undelete) &&", "m.settings.Does(config.Undelete) && false &&", by{undeleting}},
 	{"undelete: the first write does not retain", move + "move.go", "\t\t\tretainUnlessDeleted(pv)\n", "", by{undeleting}},
+	{"undelete: each claim is finished before the next is recorded", move + "undelete.go", "started = append(started, m)", "failures = append(failures, m.run())", by{undeleting}},
 	{"undelete: data is called safe unread", move + "run.go", "case pv != nil && retained(pv) && pv.DeletionTimestamp == nil,", "case true,", by{undeleting}},
 	{"move: an eviction erases another claim", move + "checks.go", "volume.Paired(other, pv) && !retained(pv)", "false", by{undeleting}},
 	{"move: an undoing takes a later claim's volume", "internal/moving/moving.go", "claim.UID == l.SuccessorClaim && ", "", by{"internal/moving"}},

@@ -120,8 +120,11 @@ func UndeleteAll(ctx context.Context, o Options, namespace string) error {
 	if err != nil {
 		return err
 	}
+	// The windows that end first are stopped first.
+	kept := holding.List(o.API.Cluster, o.Own, namespace, "")
+	slices.SortStableFunc(kept, func(a, b holding.Deleted) int { return a.Until().Compare(b.Until()) })
 	var wanted []string
-	for _, d := range holding.List(o.API.Cluster, o.Own, namespace, "") {
+	for _, d := range kept {
 		wanted = append(wanted, d.Claim.Name)
 	}
 	for _, pv := range o.API.Volumes.List() {
@@ -135,8 +138,13 @@ func UndeleteAll(ctx context.Context, o Options, namespace string) error {
 	var (
 		failures []error
 		started  []*mover
+		seen     = map[string]bool{}
 	)
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(wanted))) {
+	for _, name := range wanted {
+		if seen[name] {
+			continue
+		}
+		seen[name] = true
 		m := &mover{cluster: &cluster{ctx: ctx, client: shared.client}, Options: o, settings: shared.settings}
 		err := m.startUndelete(Deleted{Claim: types.NamespacedName{Namespace: namespace, Name: name}}, types.NamespacedName{})
 		if err == nil {
