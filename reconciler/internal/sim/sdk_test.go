@@ -104,7 +104,7 @@ func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]c
 			for _, d := range filter(p.disks, func(d *disk) bool { return d.holder().Instance == m.id }) {
 				instance.Disks = append(instance.Disks, d.id)
 			}
-			if instance.Power != "" && (instance.Power != cloud.Terminated || p.driver == cloud.EBS) { // Nova forgets a deleted server.
+			if instance.Power != "" { // Nova shows a deleted server in its action log.
 				found = append(found, instance)
 			}
 		}
