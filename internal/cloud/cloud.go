@@ -166,6 +166,9 @@ const (
 	Terminated Power = "terminated"
 	// Unsettled covers starting, stopping, hibernated, paused, suspended and in error.
 	Unsettled Power = "unsettled"
+	// Unconfirmed is a machine that is deleted, or is being deleted, and that its host has not reported off. The cloud may
+	// have freed its disks while it still writes to them.
+	Unconfirmed Power = "unconfirmed"
 )
 
 // Instance is one reading of a machine.
@@ -175,6 +178,8 @@ type Instance struct {
 	Power Power
 	// Stopping is set for a machine that is Unsettled on its way to Off.
 	Stopping bool
+	// StartStamp changes whenever the machine is started, and may change for other causes too. It is by the cloud's clock.
+	StartStamp time.Time
 	// Slots is how many disks the machine can hold now, its root disk included, or 0 where the cloud does not tell.
 	Slots int
 	// Disks lists all that take a slot, whoever attached them.

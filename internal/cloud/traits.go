@@ -52,6 +52,8 @@ type Traits struct {
 	SerialAttach bool
 	// DetachMayRevert says that a detach which was accepted can fail later, without a word.
 	DetachMayRevert bool
+	// DeletedMayRun says that the cloud can delete a machine from its records, and free its disks, while the machine runs on.
+	DeletedMayRun bool
 }
 
 // CopyRequest is a snapshot of a disk, and its restore.

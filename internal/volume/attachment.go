@@ -178,7 +178,7 @@ func (m Machine) MayForce(after time.Duration, now time.Time) bool {
 	switch {
 	case m.Power.ProvenOff(), OutOfService(m.Node):
 		return true
-	case m.Node != nil, m.GoneSince.IsZero(), m.Power == power.Running:
+	case m.Node != nil, m.GoneSince.IsZero(), m.Power == power.Running, m.Power == power.Unconfirmed:
 		return false
 	default:
 		return !now.Before(m.GoneSince.Add(after))

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"slices"
+	"time"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/test/fakecloud"
@@ -90,6 +91,8 @@ func multiAttach(s *suite) {
 
 func stoppedMachine(s *suite) {
 	disk, instance := s.attached()
+	before := s.awaitPower(instance, cloud.Running).StartStamp
+	time.Sleep(time.Second) // The clouds count whole seconds.
 	s.World.SetPower(string(instance), fakecloud.Stopped)
 	s.awaitPower(instance, cloud.Off)
 	s.awaitHolders(disk, instance)
@@ -99,7 +102,13 @@ func stoppedMachine(s *suite) {
 	s.awaitHolders(disk, instance)
 
 	s.World.SetPower(string(instance), fakecloud.Running)
-	s.awaitPower(instance, cloud.Running)
+	// A stale reading may still be from before the stop.
+	s.await(func() string {
+		if stamp := s.awaitPower(instance, cloud.Running).StartStamp; !stamp.After(before) {
+			return "the start stamp to pass " + before.String()
+		}
+		return ""
+	})
 }
 
 func terminatedMachine(s *suite) {

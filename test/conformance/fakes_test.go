@@ -44,3 +44,12 @@ func TestFakeOpenStack(t *testing.T) {
 	f.Configure(func(s *openstack.Settings) { s.PageSize = 10 })
 	run(t, f, [2]cloud.Zone{"az1", "az2"}, func() (cloud.Provider, error) { return cinder.New(cinder.Options{}) })
 }
+
+func TestFakeNovaDeletions(t *testing.T) {
+	f := openstack.New()
+	t.Cleanup(f.Close)
+	f.Configure(func(s *openstack.Settings) { s.PageSize = 10 })
+	f.SetVolumeZones("az1")
+	conformance.SetEnv(t, f.Env())
+	conformance.RunNovaDeletions(t, f, "az1")
+}

@@ -16,7 +16,7 @@ const (
 	sim          = "reconciler/internal/sim/"
 )
 
-var all = slices.Concat(promises, evidence, parity, diagnosis, operating, pausing, takeover)
+var all = slices.Concat(promises, evidence, parity, diagnosis, operating, pausing, takeover, machines)
 
 // The first five bring the founding bugs back.
 var promises = []mutant{

@@ -78,7 +78,8 @@ func (p *Provider) Detach(ctx context.Context, disk cloud.DiskID, instance cloud
 		p.pending.note(volume, server, cloud.Detaching)
 		return nil
 	case failure.Kind == cloud.Busy && says(failure, "service is unavailable"):
-		failure.Message += " The server's compute host is down: an operator must bring it back, evacuate the server or delete it"
+		failure.Message += " The server's compute host is down: ask the cloud's administrator to bring the host back, " +
+			"or to power it off and evacuate the server. Do not delete the server: its guest may keep running"
 	case isBadRequest(failure) && says(failure, "root device"):
 	case isBadRequest(failure):
 		// Nova has a record, and the volume is in no state to leave. Only this call can tell a new process of that record.
@@ -102,7 +103,8 @@ func (p *Provider) diagnoseDetach(ctx context.Context, volume, server string, fa
 		failure.Kind = cloud.DiskNotFound
 	case slices.ContainsFunc(disk.Attachments, func(a cloud.Attachment) bool { return string(a.Instance) == server }):
 		failure.Kind = cloud.Busy
-		failure.Message += " Cinder still lists the attachment: if that lasts, an operator must delete it there"
+		failure.Message += " Cinder still lists the attachment: if that lasts, an operator must make sure that the guest no longer has the disk, " +
+			"and then delete the attachment in Cinder"
 	default:
 		failure.Kind = cloud.NotAttached
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -347,6 +348,11 @@ func TestPower(t *testing.T) {
 		{"SHUTOFF", "powering-on", servers.SHUTDOWN, cloud.Unsettled},
 		{"SHUTOFF", "", servers.RUNNING, cloud.Unsettled},
 		{"SHELVED_OFFLOADED", "", servers.SHUTDOWN, cloud.Off},
+		{"ACTIVE", "deleting", servers.RUNNING, cloud.Unconfirmed},
+		{"DELETED", "", servers.RUNNING, cloud.Unconfirmed},
+		{"SOFT_DELETED", "", servers.SHUTDOWN, cloud.Off},
+		{"SOFT_DELETED", "", servers.RUNNING, cloud.Unconfirmed},
+		{"SOFT_DELETED", "", servers.NOSTATE, cloud.Unconfirmed},
 		{"SUSPENDED", "", servers.SHUTDOWN, cloud.Unsettled},
 		{"PAUSED", "", servers.PAUSED, cloud.Unsettled},
 		{"ERROR", "", servers.NOSTATE, cloud.Unsettled},
@@ -355,6 +361,41 @@ func TestPower(t *testing.T) {
 		if got := powerOf(servers.Server{Status: c.status, TaskState: c.task, PowerState: c.power}); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
+	}
+}
+
+func TestTheActionLogOfAServerThatIsDeletedOnADeadHost(t *testing.T) {
+	type entry struct{ action, event string }
+	stop := entry{"stop", "compute_stop_instance"}
+	for name, c := range map[string]struct {
+		log      []entry
+		archived bool
+		want     cloud.Power
+	}{
+		"stopped, two pages back":      {log: append([]entry{stop}, slices.Repeat([]entry{{"detach_volume", ""}}, 4)...), want: cloud.Terminated},
+		"shelved":                      {log: []entry{{"shelve", "compute_shelve_instance"}}, want: cloud.Terminated},
+		"soft-deleted":                 {log: []entry{{"delete", "compute_soft_delete_instance"}}, want: cloud.Terminated},
+		"soft-deleted and restored":    {log: []entry{{"delete", "compute_soft_delete_instance"}, {"restore", ""}}, want: cloud.Unconfirmed},
+		"an unknown action since":      {log: []entry{stop, {"wake", ""}}, want: cloud.Unconfirmed},
+		"only another event succeeded": {log: []entry{{"delete", "compute_confirm_resize"}}, want: cloud.Unconfirmed},
+		"archived":                     {log: []entry{stop}, archived: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			b.fake.Configure(func(s *openstack.Settings) { s.PageSize = 2 })
+			for _, e := range c.log {
+				b.fake.AddAction(string(b.server), e.action, e.event)
+			}
+			b.fake.SetHostDown(string(b.server), true)
+			b.fake.SetPower(string(b.server), fakecloud.Terminated)
+			if c.archived {
+				b.fake.ArchiveDeleted()
+			}
+			found, err := b.Instances(b.Context(), []cloud.InstanceID{b.server})
+			if got := append(found, cloud.Instance{})[0].Power; got != c.want || err != nil {
+				t.Errorf("got %q, %v; want %q", got, err, c.want)
+			}
+		})
 	}
 }
 

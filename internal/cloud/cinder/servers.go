@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/instanceactions"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/volumeattach"
 	"github.com/gophercloud/gophercloud/v2/pagination"
@@ -19,18 +18,27 @@ import (
 // Instances implements cloud.Provider. Nova does not tell a tenant how many disks a server can take.
 func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
 	asked := canonicalAll(ids)
-	r := readMany(ctx, &p.serverReads, slices.Collect(maps.Values(asked)), p.listServers, p.getServer)
+	r := readMany(ctx, &p.serverReads, slices.Collect(maps.Values(asked)), p.listInstances, p.getInstance)
 	var instances []cloud.Instance
 	for _, id := range slices.Sorted(maps.Keys(asked)) {
-		if server, ok := r.found[asked[id]]; ok {
-			instance := cloud.Instance{ID: id, Zone: cloud.Zone(server.AvailabilityZone), Power: powerOf(server), Stopping: server.TaskState == "powering-off"}
-			for _, v := range server.AttachedVolumes {
-				instance.Disks = append(instance.Disks, cloud.DiskID(v.ID))
-			}
+		if instance, ok := r.found[asked[id]]; ok {
+			instance.ID = id
 			instances = append(instances, instance)
 		}
 	}
 	return instances, r.err()
+}
+
+func instanceOf(server servers.Server) cloud.Instance {
+	instance := cloud.Instance{
+		Zone: cloud.Zone(server.AvailabilityZone), Power: powerOf(server), Stopping: server.TaskState == "powering-off",
+		// Nova does not date a start or a reboot, but each one changes this time.
+		StartStamp: server.Updated,
+	}
+	for _, v := range server.AttachedVolumes {
+		instance.Disks = append(instance.Disks, cloud.DiskID(v.ID))
+	}
+	return instance
 }
 
 // Stop implements cloud.Provider. Nova has no force: it cuts the power by itself once the guest has had its time to shut down.
@@ -49,24 +57,33 @@ func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, _ bool) error 
 	return failure
 }
 
-// powerOf says Off only when the status, the task and the hypervisor agree (P5).
+// powerOf says Off only when the status, the task and the hypervisor agree (P5). Nova can delete a server without asking
+// the hypervisor, so a deletion is Unconfirmed until the action log has been read.
 func powerOf(server servers.Server) cloud.Power {
+	if server.TaskState == "deleting" || server.TaskState == "soft-deleting" {
+		return cloud.Unconfirmed
+	}
 	switch server.Status {
 	case "DELETED":
-		return cloud.Terminated
-	case "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED":
+		return cloud.Unconfirmed
+	case "SOFT_DELETED":
+		if server.TaskState == "" && server.PowerState == servers.SHUTDOWN {
+			return cloud.Off
+		}
+		return cloud.Unconfirmed
+	case "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED":
 		if server.TaskState == "" && server.PowerState != servers.RUNNING && server.PowerState != servers.PAUSED {
 			return cloud.Off
 		}
 	case "ACTIVE", "MIGRATING", "PASSWORD", "VERIFY_RESIZE", "RESCUE":
-		if !slices.Contains([]string{"powering-off", "deleting", "soft-deleting"}, server.TaskState) {
+		if server.TaskState != "powering-off" {
 			return cloud.Running
 		}
 	}
 	return cloud.Unsettled
 }
 
-func (p *Provider) getServer(ctx context.Context, id string) (servers.Server, *cloud.Error) {
+func (p *Provider) getInstance(ctx context.Context, id string) (cloud.Instance, *cloud.Error) {
 	var server servers.Server
 	failure := p.session.do(ctx, showServer, func(ctx context.Context, s *services) error {
 		if err := servers.Get(ctx, s.nova, id).ExtractInto(&server); err != nil || server.ID == id {
@@ -74,24 +91,39 @@ func (p *Provider) getServer(ctx context.Context, id string) (servers.Server, *c
 		}
 		return fmt.Errorf("the reply is not server %s", id)
 	})
-	if failure == nil || failure.Code != notFound {
-		return server, failure
+	gone := failure != nil && failure.Code == notFound
+	if gone {
+		server = servers.Server{Status: "DELETED"}
+	}
+	instance := instanceOf(server)
+	if instance.Power != cloud.Unconfirmed {
+		return instance, failure
 	}
 
-	// Another project's server gives the same 404 as a deleted one. Only a deleted one still shows us its history.
-	unproven := p.session.do(ctx, listActions, func(ctx context.Context, s *services) error {
-		return instanceactions.List(s.nova, id, nil).EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
-			actions, err := instanceactions.ExtractInstanceActions(page)
-			if slices.ContainsFunc(actions, func(a instanceactions.InstanceAction) bool { return a.Action == "delete" }) {
-				server, failure = servers.Server{ID: id, Status: "DELETED"}, nil
-			}
-			return false, err
-		})
-	})
-	if unproven != nil && unproven.Kind != cloud.Denied {
-		return server, unproven
+	logged, unread := p.readActionLog(ctx, id)
+	switch {
+	case unread != nil:
+		return instance, unread
+	case logged == noLog: // Another project's server gives the same 404 as a deleted one, but has no log for us.
+		return instance, failure
+	case logged == reportedOff && server.Status == "DELETED":
+		instance.Power = cloud.Terminated
+	case logged == reportedOff:
+		instance.Power = cloud.Off
 	}
-	return server, failure
+	return instance, nil
+}
+
+// listInstances leaves out the servers whose action log is needed, so that getInstance reads them.
+func (p *Provider) listInstances(ctx context.Context) (map[string]cloud.Instance, *cloud.Error) {
+	listed, failure := p.listServers(ctx)
+	instances := make(map[string]cloud.Instance, len(listed))
+	for id, server := range listed {
+		if instance := instanceOf(server); instance.Power != cloud.Unconfirmed {
+			instances[id] = instance
+		}
+	}
+	return instances, failure
 }
 
 func (p *Provider) listServers(ctx context.Context) (map[string]servers.Server, *cloud.Error) {

@@ -48,6 +48,7 @@ var (
 	showServer      = call{"Nova show server", novaReads, readTimeout}
 	listServers     = call{"Nova list servers", novaReads, readTimeout}
 	listActions     = call{"Nova list server actions", novaReads, readTimeout}
+	showAction      = call{"Nova show server action", novaReads, readTimeout}
 	listAttachments = call{"Nova list attachments", novaReads, readTimeout}
 )
 

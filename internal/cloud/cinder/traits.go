@@ -24,6 +24,8 @@ var Traits = &cloud.Traits{
 	// Nova works on one server's disks in turn, so calls would time out in its queue. Cinder has one status for a volume,
 	// so one server's attach or detach makes another's fail.
 	DeviceKey: "DevicePath", SerialAttach: true, DetachMayRevert: true,
+
+	DeletedMayRun: true,
 }
 
 // Traits implements cloud.Provider.

@@ -34,7 +34,9 @@ func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clo
 			Zone:     zoneOf(i),
 			Power:    powerOf(i),
 			Stopping: i.State != nil && i.State.Name == types.InstanceStateNameStopping,
-			Slots:    p.instanceType(ctx, i.InstanceType).slots(len(i.NetworkInterfaces)),
+			// Each start sets the launch time again. A reboot does not.
+			StartStamp: aws.ToTime(i.LaunchTime),
+			Slots:      p.instanceType(ctx, i.InstanceType).slots(len(i.NetworkInterfaces)),
 		}
 		for _, m := range mappings(i) {
 			instances[n].Disks = append(instances[n].Disks, cloud.DiskID(aws.ToString(m.Ebs.VolumeId)))

@@ -28,6 +28,8 @@ const (
 	Unreadable State = "unreadable"
 	// Unseen is a machine that is not found, by credentials that may just be unable to see it.
 	Unseen State = "unseen"
+	// Unconfirmed is a machine that is deleted, or is being deleted, and that its host has not reported off.
+	Unconfirmed State = "unconfirmed"
 	// Unidentified is a node of which nothing tells the machine.
 	Unidentified State = "unidentified"
 )
@@ -63,9 +65,17 @@ func Of(machine poll.Reading[cloud.Instance], disks ...Disk) Verdict {
 		return Verdict{State: Terminated}
 	case machine.Value.Power == cloud.Running:
 		return Verdict{State: Running}
+	case machine.Value.Power == cloud.Unconfirmed:
+		return Verdict{State: Unconfirmed}
 	default:
 		return Verdict{State: Unsettled}
 	}
+}
+
+// DeletedUnconfirmed reports whether a machine may run on though the cloud has deleted it. Where that can happen, it also holds for a
+// machine that is not found: the operator may have archived the record of an unconfirmed deletion.
+func DeletedUnconfirmed(traits *cloud.Traits, machine poll.Reading[cloud.Instance]) bool {
+	return Of(machine).State == Unconfirmed || traits.DeletedMayRun && machine.Missing()
 }
 
 // ofMissing tells a deleted machine from one in another account or region, and from a wrong ID.

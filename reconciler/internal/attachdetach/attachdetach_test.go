@@ -129,6 +129,11 @@ func goneFor(d time.Duration) change {
 	return func(w *world) { w.va.Annotations[volume.AnnNodeGoneSince] = now.Add(-d).Format(time.RFC3339) }
 }
 
+// unconfirmed deletes the machine without its host's word, and has an operator vouch for some machine.
+func unconfirmed(vouchedOff string) change {
+	return func(w *world) { w.power, w.va.Annotations[volume.AnnMachineOff] = cloud.Unconfirmed, vouchedOff }
+}
+
 func inline(id string) change {
 	return func(w *world) {
 		pod := podOn("b", "inline")
@@ -190,6 +195,9 @@ func TestDecideDisk(t *testing.T) {
 		"P5 not gone for long":                     {[]change{noNode, goneFor(5 * time.Minute)}, "wait NodeGone"},
 		"gone for long":                            {[]change{noNode, goneFor(6 * time.Minute)}, "patch ForcedDetach on=a mark=forced;"},
 		"P5 the cloud says it runs":                {[]change{noNode, goneFor(time.Hour), func(w *world) { w.power = cloud.Running }}, "wait NodeGone"},
+		"P5 it is deleted, and may still run":      {[]change{noNode, noPod, rival, goneFor(time.Hour), unconfirmed("")}, "moorage.dev/machine-off=i-a"},
+		"P5 another machine is vouched for":        {[]change{noNode, goneFor(time.Hour), unconfirmed("i-b")}, "wait NodeGone"},
+		"an operator vouches that it is off":       {[]change{noNode, goneFor(time.Minute), unconfirmed("i-a")}, "patch ForcedDetach on=a mark=forced;"},
 		"P5 the cloud does not answer":             {[]change{noNode, goneFor(time.Hour), func(w *world) { w.noReply = true }}, "wait NodeGone"},
 		"off is the failover duty's":               {[]change{noNode, goneFor(time.Minute), func(w *world) { w.power = cloud.Off }}, "wait NodeGone"},
 		"never sent": {[]change{noNode, notAttached, func(w *world) { delete(w.va.Annotations, volume.AnnInstance) }},

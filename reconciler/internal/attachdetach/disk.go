@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud/power"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/volume"
@@ -77,6 +78,9 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
 	if a.runs() {
 		machine.Power = power.Running // The cloud's word only ever holds a disk here. Acting on "off" is the failover duty.
 	}
+	if a.deletedUnconfirmed() {
+		machine.Power = power.Unconfirmed
+	}
 	answered := a.Instance == "" || a.Machine.Err == nil && a.Machine.At.After(now.Add(-powerAge))
 	switch deadline := since.Add(s.ForceAfter); {
 	case a.neverSent():
@@ -90,6 +94,8 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
 	case a.PodRuns && a.Instance == "":
 		return clearMark(a, reconcile.Wait(reason.StillMounted.Withf(
 			"node %q has registered again under another ID, and still runs a pod with disk %s. The disk is attached anew once that pod is deleted", node, a.Disk)))
+	case a.deletedUnconfirmed() && volume.VouchedOff(a.VolumeAttachment):
+		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, whose machine is off according to the annotation %s", a.Disk, node, volume.AnnMachineOff))
 	case s.ForceAfter == volume.Never:
 		return clearMark(a, reconcile.Wait(reason.NodeGone.Withf("node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never. "+
 			"Once you are sure that the machine is off: kubectl delete volumeattachment %s", node, a.Disk, a.Name)))
@@ -97,7 +103,7 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
 		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
 	case now.Before(deadline):
 		return clearMark(a, reconcile.WaitUntil(deadline, whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(askAgainAfter)...))
-	case a.runs() || a.Machine.Err != nil:
+	case a.runs() || a.deletedUnconfirmed() || a.Machine.Err != nil:
 		return clearMark(a, reconcile.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(askAgainAfter)...))
 	default:
 		return clearMark(a, reconcile.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(0)...))
@@ -105,6 +111,11 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) reconcile.Step {
 }
 
 func (a Attachment) runs() bool { return power.Of(a.Machine).State == power.Running }
+
+// deletedUnconfirmed reports whether the machine may still have the disk mounted, though the cloud has deleted it.
+func (a Attachment) deletedUnconfirmed() bool {
+	return a.Instance != "" && volume.EverAttached(a.VolumeAttachment) && power.DeletedUnconfirmed(providers.Of(a.Disk.Driver), a.Machine)
+}
 
 // powerAfter asks for the next reading of the machine, that long after the last.
 func (a Attachment) powerAfter(pause time.Duration) []reconcile.Await {

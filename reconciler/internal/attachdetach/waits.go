@@ -110,6 +110,8 @@ func whyHeldWithoutNode(a Attachment, deadline, now time.Time) reason.Reason {
 			"If the node is still that machine, correct the plugin's ID. Otherwise stop the machine", node, a.NewID, machine, a.Disk)
 	case a.runs():
 		return reason.NodeGone.Withf("node %q is gone, but its machine %s runs and may be writing to disk %s. Stop the machine", node, machine, a.Disk)
+	case a.deletedUnconfirmed():
+		return reason.NodeGone.Withf("node %q is gone, and keeps disk %s: %s", node, a.Disk, volume.DescribeUnconfirmedDeletion(a.Instance, nil, a.Name))
 	case now.Before(deadline):
 		return reason.NodeGone.Withf("node %q is gone, and its machine may be writing to disk %s. The disk is taken from it at %s", node, a.Disk, deadline.UTC().Format(time.RFC3339))
 	default:

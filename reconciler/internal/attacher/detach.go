@@ -25,6 +25,9 @@ func (a attachment) detach(now time.Time) reconcile.Step {
 		return a.finishDetach("another VolumeAttachment has it on the same machine")
 	}
 	if a.detached() {
+		if step, waits := a.waitIfFreedByDeletion(now); waits {
+			return step
+		}
 		return a.confirmDetach(now)
 	}
 	if step, waits := a.detaching(now); waits {

@@ -209,3 +209,41 @@ func TestVolumeFinalizerOutlastsItsAttachments(t *testing.T) {
 		}
 	}
 }
+
+func TestAMachineThatIsDeletedMayStillRun(t *testing.T) {
+	nova := func(w *world) { w.traits = new(*w.traits); w.traits.DeletedMayRun = true; w.deleted() }
+	mounted := func(w *world) { nova(w); w.mounted() }
+	goneForLong := func(w *world) {
+		nova(w)
+		w.node, w.va.Annotations[volume.AnnNodeGoneSince] = nil, epoch.Add(-time.Hour).Format(time.RFC3339)
+	}
+	freed := func(given func(*world), power cloud.Power) func(*world) {
+		return func(w *world) { given(w); w.reads(stableReadings); w.power(power) }
+	}
+	vouched := func(id cloud.InstanceID) func(*world) {
+		return func(w *world) { goneForLong(w); w.va.Annotations[volume.AnnMachineOff] = string(id) }
+	}
+	tainted := func(w *world) { mounted(w); w.node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} }
+	unread := func(reading poll.Reading[cloud.Instance]) func(*world) {
+		return func(w *world) {
+			goneForLong(w)
+			w.reads(stableReadings)
+			reading.At = w.tick(time.Millisecond)
+			w.SetInstance(ours, reading)
+		}
+	}
+	check(t, []decision{
+		{"its Node has it mounted", freed(mounted, cloud.Unconfirmed), "error", "kubectl taint node n1"},
+		{"its Node is gone", freed(goneForLong, cloud.Unconfirmed), "error", "moorage.dev/machine-off=i-1"},
+		{"its disk is not freed yet", func(w *world) { goneForLong(w); w.power(cloud.Unconfirmed) }, "error", "moorage.dev/machine-off=i-1"},
+		{"its record is archived", unread(poll.Reading[cloud.Instance]{}), "error", "moorage.dev/machine-off=i-1"},
+		{"it cannot be read", unread(poll.Reading[cloud.Instance]{Err: &cloud.Error{Kind: cloud.Unclear}}), "wait", "does not tell"},
+		{"it was read before its disk", func(w *world) { mounted(w); w.power(cloud.Running); w.reads(stableReadings) }, "wait", "asking the cloud"},
+		{"another machine is vouched for", freed(vouched(theirs), cloud.Unconfirmed), "error", "may still be running"},
+		{"it is vouched for", freed(vouched(ours), cloud.Unconfirmed), "release", ""},
+		{"its Node is tainted", freed(tainted, cloud.Unconfirmed), "release", ""},
+		{"its host has reported it off", freed(goneForLong, cloud.Terminated), "release", ""},
+		{"somebody has really detached the disk", freed(mounted, cloud.Running), "release", ""},
+		{"its kubelet had let go", freed(nova, cloud.Unconfirmed), "release", ""},
+	})
+}

@@ -71,8 +71,8 @@ type attachment struct {
 	sameMachine bool
 	// confirmed is set if node and registered have just been read live.
 	confirmed bool
-	// pods are the unfinished ones on the node that use the disk.
-	pods []*corev1.Pod
+	// pods are the unfinished ones on the node that use the disk, and waiting are all that have yet to start with it.
+	pods, waiting []*corev1.Pod
 
 	// others are the disk's other attachments.
 	others []attachment
@@ -147,6 +147,9 @@ func gatherOne(c *state.Cluster, set setup, k key, va *storagev1.VolumeAttachmen
 	for _, use := range c.UsesOf(k.disk) {
 		if use.Pod.Spec.NodeName == va.Spec.NodeName && !volume.Finished(use.Pod) {
 			a.pods = append(a.pods, use.Pod)
+		}
+		if use.Pod.Status.Phase == corev1.PodPending {
+			a.waiting = append(a.waiting, use.Pod)
 		}
 	}
 	return a

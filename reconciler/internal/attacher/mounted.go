@@ -57,10 +57,7 @@ func (a attachment) mayBeMounted(now time.Time) bool {
 	})
 }
 
-// everAttached relies on the metadata, which stays when drift turns attached off again.
-func (a attachment) everAttached() bool {
-	return a.Status.Attached || len(a.Status.AttachmentMetadata) > 0
-}
+func (a attachment) everAttached() bool { return volume.EverAttached(a.VolumeAttachment) }
 
 func (a attachment) podStarted() bool {
 	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool {
@@ -85,10 +82,7 @@ func (a attachment) seemsUsed() bool { return a.podStarted() || !volume.Ready(a.
 
 // waitForPowerOff returns the wait for proof that a machine which may have the disk mounted cannot write.
 func (a attachment) waitForPowerOff(now time.Time) (reconcile.Step, bool) {
-	machine := volume.Machine{GoneSince: volume.GoneSince(a.VolumeAttachment), Power: power.Of(a.machine).State}
-	if a.sameMachine {
-		machine.Node = a.node
-	}
+	machine := volume.Machine{Node: a.ownNode(), GoneSince: volume.GoneSince(a.VolumeAttachment), Power: power.Of(a.machine).State}
 	// The disk is watched too: if somebody else detaches it, nothing is left to hold.
 	wanted := append(a.nextReading(), reconcile.Await{Instance: a.instance(), After: a.machine.At.Add(powerEvery)})
 	from := reconcile.Latest(a.began, a.retryAt, now.Add(-powerLasts))
@@ -100,6 +94,8 @@ func (a attachment) waitForPowerOff(now time.Time) (reconcile.Step, bool) {
 		return waitFor(wanted, reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
 	case a.machine.Err != nil:
 		return a.reportError(now, ifOverdue, wanted, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
+	case power.DeletedUnconfirmed(a.traits, a.machine) && a.everAttached():
+		return a.waitUntilVouchedOff(now, wanted)
 	case machine.MayForce(a.settings.ForceDetachAfter, now):
 		return reconcile.Step{}, false
 	case machine.Node != nil && !a.mayBeMounted(now):
@@ -110,6 +106,51 @@ func (a attachment) waitForPowerOff(now time.Time) (reconcile.Step, bool) {
 	case machine.GoneSince.IsZero():
 		return a.annotate(volume.AnnNodeGoneSince, now.UTC().Format(time.RFC3339), reason.CloudDetaching.Withf("%s is gone", a.where())), true
 	default:
-		return a.reportError(now, atOnce, wanted, "the Node is gone, but its machine is not off and may still have the disk mounted. Stop or delete the machine"), true
+		return a.reportError(now, atOnce, wanted, "the Node is gone, but its machine is not off and may still have the disk mounted. Stop the machine"), true
 	}
+}
+
+// waitIfFreedByDeletion is P4 for a disk that the cloud shows detached, though its kubelet never let go. Nova frees the disks of a
+// server that it deletes even if the guest runs on, and only this attachment then keeps the disk from a second machine.
+func (a attachment) waitIfFreedByDeletion(now time.Time) (reconcile.Step, bool) {
+	mayBeMounted := a.everAttached() && (a.mayBeMounted(now) || now.Before(a.reportDue))
+	if !a.traits.DeletedMayRun || !mayBeMounted || volume.OutOfService(a.ownNode()) {
+		return reconcile.Step{}, false
+	}
+	// The server is marked as being deleted before its disks are freed, so it is read after the disk.
+	from := reconcile.Latest(a.view.At, now.Add(-powerLasts))
+	next := readings{{Instance: a.instance(), After: a.machine.At.Add(powerEvery)}}
+	switch {
+	case !a.machine.At.After(from):
+		return waitFor(readings{{Instance: a.instance(), After: from}}, reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
+	case a.machine.Err != nil:
+		return a.reportError(now, ifOverdue, next, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
+	case power.DeletedUnconfirmed(a.traits, a.machine):
+		return a.waitUntilVouchedOff(now, next)
+	default:
+		return reconcile.Step{}, false
+	}
+}
+
+// waitUntilVouchedOff holds the disk of a deleted machine that may still run. No timer ends the wait, as the cloud may never know.
+func (a attachment) waitUntilVouchedOff(now time.Time, wanted readings) (reconcile.Step, bool) {
+	if volume.VouchedOff(a.VolumeAttachment) {
+		return reconcile.Step{}, false
+	}
+	step := a.reportError(now, atOnce, wanted, "%s", volume.DescribeUnconfirmedDeletion(a.instance(), a.ownNode(), a.Name))
+	for _, pod := range a.waiting {
+		step = step.WithEvent(pod)
+	}
+	if a.pv != nil {
+		step = step.WithEvent(a.pv)
+	}
+	return step, true
+}
+
+// ownNode is nil if the Node is gone, or if its name has passed to another machine.
+func (a attachment) ownNode() *corev1.Node {
+	if !a.sameMachine {
+		return nil
+	}
+	return a.node
 }

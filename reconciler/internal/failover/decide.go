@@ -100,7 +100,7 @@ func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 		return reason.Reason{}, false
 	}
 	name := s.Machine.Node
-	back := !s.Heartbeat.missed() || s.Power.State == power.Running || s.Power.State == power.Unsettled
+	back := !s.Heartbeat.missed() || slices.Contains([]power.State{power.Running, power.Unsettled, power.Unconfirmed}, s.Power.State)
 	switch {
 	case s.optedOut():
 		return reason.FailoverCalledOff.Withf("node %q has been given the label %s, so its taint is removed", name, LabelFailover), true

@@ -99,7 +99,7 @@ func TestDecide(t *testing.T) {
 		{"terminated needs no second reading", changes{powerIs(power.Terminated), func(w *world) { w.power.OffSince = ago(1).Time }}, reconcile.VerbPatch, reason.FailoverStarted, ""},
 
 		{"just after an API outage", changes{powerIs(power.Running)}, reconcile.VerbWait, reason.NodeSilent, ""},
-		{"partitioned", changes{powerIs(power.Running), lasting}, reconcile.VerbWait, reason.FailoverHeld, "stop or terminate it in the cloud. Moorage then moves"},
+		{"partitioned", changes{powerIs(power.Running), lasting}, reconcile.VerbWait, reason.FailoverHeld, "stop it in the cloud. Moorage then moves"},
 		{"hung and not Ready", changes{powerIs(power.Running), notReady}, reconcile.VerbWait, reason.FailoverHeld, "machine i-1 runs"},
 		{"partitioned, report only", changes{powerIs(power.Running), lasting, reportOnly}, reconcile.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
 		{"hibernated", changes{powerIs(power.Unsettled), lasting}, reconcile.VerbWait, reason.FailoverHeld, "could resume"},

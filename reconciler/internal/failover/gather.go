@@ -37,6 +37,7 @@ type Policy struct {
 type Snapshot struct {
 	Machine Machine
 	Policy  Policy
+	traits  *cloud.Traits
 	// Node is nil if it is gone, or if its name has passed to another machine. Successor is then that machine's.
 	Node, Successor *corev1.Node
 	Attachments     []Attachment
@@ -98,7 +99,7 @@ func (g *Gatherer) Machines(name string) []Machine {
 
 // Machine reads a machine's snapshot, but for its Heartbeat, Power and Zone.
 func (g *Gatherer) Machine(m Machine) Snapshot {
-	s := Snapshot{Machine: m, Policy: g.Policy, Node: g.nodeOf(m)}
+	s := Snapshot{Machine: m, Policy: g.Policy, traits: g.Traits, Node: g.nodeOf(m)}
 	if s.Node == nil {
 		s.Successor = g.Cluster.Nodes.Get("", m.Node)
 	}

@@ -38,9 +38,11 @@ func (s Snapshot) whyNoProof() string {
 	}
 	switch s.Power.State {
 	case power.Running:
-		return fmt.Sprintf("the cloud says that machine %s runs, so it may be hung or cut off. If it does not recover, stop or terminate it in the cloud. %s", id, then)
+		return fmt.Sprintf("the cloud says that machine %s runs, so it may be hung or cut off. If it does not recover, stop it in the cloud. %s", id, then)
 	case power.Unsettled:
-		return fmt.Sprintf("machine %s is stopping, starting, hibernated, paused, suspended or in error, and could resume. Wait until it has stopped, or else stop or terminate it in the cloud. %s", id, then)
+		return fmt.Sprintf("machine %s is stopping, starting, hibernated, paused, suspended or in error, and could resume. Wait until it has stopped, or else stop it in the cloud. %s", id, then)
+	case power.Unconfirmed:
+		return volume.DescribeUnconfirmedDeletion(id, s.Node, s.unvouchedAttachments()...)
 	case power.Unreadable:
 		return fmt.Sprintf("the cloud does not tell whether machine %s is off (%s). Check Moorage's access to the cloud. %s", id, s.Power.Detail, s.manualSteps())
 	case power.Unseen:

@@ -3,6 +3,7 @@ package failover
 import (
 	"context"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/volume"
 )
 
 const (
@@ -68,10 +70,27 @@ func (s Snapshot) gatherPower(pass reconcile.Pass) Power {
 	if other := s.otherMachine(); p.State == power.Deleted && other != "" {
 		p.Verdict = power.Verdict{State: power.Unseen, Detail: "the node's providerID names machine " + other}
 	}
+	if (p.State == power.Deleted || p.State == power.Unconfirmed) && power.DeletedUnconfirmed(s.traits, machine) {
+		p.State = power.Unconfirmed
+		if s.Node == nil && len(s.unvouchedAttachments()) == 0 {
+			p.State = power.Deleted
+		}
+	}
 	if p.State.ProvenOff() {
 		p.OffSince = pass.Record.Since("off")
 	}
 	return p
+}
+
+// unvouchedAttachments names the attachments whose disk the machine may have mounted, unless an operator has vouched that it is off.
+func (s Snapshot) unvouchedAttachments() (names []string) {
+	for _, a := range s.Attachments {
+		if volume.EverAttached(a.VolumeAttachment) && !volume.VouchedOff(a.VolumeAttachment) {
+			names = append(names, a.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // otherMachine returns the machine in the Node's providerID, if that is not the one that its plugin names.

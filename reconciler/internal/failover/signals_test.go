@@ -9,11 +9,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/cinder"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/cloud/poll/polltest"
 	"moorage.dev/moorage/internal/cloud/power"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/volume"
 )
 
 func TestHeartbeat(t *testing.T) {
@@ -104,6 +106,32 @@ func TestAnIDThatTheCloudDoesNotKnowIsNoDeletedMachine(t *testing.T) {
 		s, readings, after := changed(c.changes...).snapshot(), &polltest.Readings{}, now.Add(time.Second)
 		readings.SetInstance(s.Machine.Instance, poll.Reading[cloud.Instance]{At: after})
 		readings.SetDisk(disk.CloudID(), poll.Reading[cloud.Disk]{At: after, Found: true, Value: cloud.Disk{Attachments: c.held}})
+		if got := s.gatherPower(reconcile.Pass{Record: reconcile.NewRecord(func() time.Time { return now }, now), Readings: readings}); got.State != c.want {
+			t.Errorf("%s: got %+v, want %s", name, got.Verdict, c.want)
+		}
+	}
+}
+
+func TestADeletionOnNovaNeedsTheHostsWord(t *testing.T) {
+	attached := func(w *world) { w.attachment.Status.Attached = true }
+	vouched := func(w *world) { w.attachment.Annotations[volume.AnnMachineOff] = "i-1" }
+	for name, c := range map[string]struct {
+		changes []change
+		power   cloud.Power
+		want    power.State
+	}{
+		"its host has reported it off":      {[]change{attached}, cloud.Terminated, power.Terminated},
+		"its host has not":                  {[]change{attached}, cloud.Unconfirmed, power.Unconfirmed},
+		"its record is archived":            {[]change{attached}, "", power.Unconfirmed},
+		"its Node is gone":                  {[]change{attached, noNode}, cloud.Unconfirmed, power.Unconfirmed},
+		"an operator vouches":               {[]change{attached, noNode, vouched}, cloud.Unconfirmed, power.Deleted},
+		"with a Node, that takes a taint":   {[]change{attached, vouched}, cloud.Unconfirmed, power.Unconfirmed},
+		"it never had the disk, nor a Node": {[]change{noNode}, "", power.Deleted},
+	} {
+		s, readings, after := changed(c.changes...).snapshot(), &polltest.Readings{}, now.Add(time.Second)
+		s.traits = cinder.Traits
+		readings.SetInstance("i-1", poll.Reading[cloud.Instance]{At: after, Found: c.power != "", Value: cloud.Instance{Power: c.power}})
+		readings.SetDisk(disk.CloudID(), poll.Reading[cloud.Disk]{At: after, Found: true})
 		if got := s.gatherPower(reconcile.Pass{Record: reconcile.NewRecord(func() time.Time { return now }, now), Readings: readings}); got.State != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got.Verdict, c.want)
 		}

@@ -23,12 +23,8 @@ import (
 	"moorage.dev/moorage/reconciler/internal/failover"
 )
 
-const (
-	// longestGap is how long a machine's power may go unread before it could have been stopped and started again.
-	longestGap = 20 * time.Second
-	// replacedWithin is how long a stopped machine's claim may have no pod before none is expected.
-	replacedWithin = 10 * time.Minute
-)
+// replacedWithin is how long a stopped machine's claim may have no pod before none is expected.
+const replacedWithin = 10 * time.Minute
 
 type snapshot struct {
 	settings *config.Run
@@ -91,9 +87,6 @@ type census struct {
 	renewing map[string]bool
 }
 
-// run is how long the cloud has said that a silent machine runs. Since is zero if it has never said otherwise.
-type run struct{ since, readAt time.Time }
-
 type gatherer struct {
 	failover.Gatherer
 	settings   *config.Run
@@ -142,15 +135,9 @@ func (g *gatherer) machine(node *corev1.Node, nodes []*corev1.Node, before map[f
 	m.power, m.lastCheck = pass.Instance(id), reconcile.Last(pass.Record, m.check).Outcome
 	m.plain, m.forced = reconcile.Last(pass.Record, stopMachine{id, false}).Outcome, reconcile.Last(pass.Record, stopMachine{id, true}).Outcome
 
-	// A machine that was off a moment ago is booting, however long its node has been silent.
-	silentSince, r := g.heartbeats.Of(node.Name).SilentSince(), before[m.Machine]
-	if m.power.Err == nil && m.power.At.After(reconcile.Latest(r.readAt, silentSince)) {
-		unwatched := !r.readAt.IsZero() && m.power.At.Sub(r.readAt) > longestGap || r.readAt.IsZero() && m.power.At.Sub(silentSince) > 2*longestGap
-		if r.readAt = m.power.At; unwatched || m.power.Value.Power != cloud.Running && !m.power.Value.Stopping {
-			r.since = m.power.At
-		}
-	}
-	g.running[m.Machine], m.since = r, reconcile.Latest(silentSince, r.since)
+	heartbeat := g.heartbeats.Of(node.Name)
+	r := before[m.Machine].withReading(m.power, heartbeat.Last)
+	g.running[m.Machine], m.since = r, reconcile.Latest(heartbeat.SilentSince(), r.since)
 	if m.Node != nil && time.Since(m.since) >= g.settings.Fence.After {
 		m.surroundings = g.surroundingsOf(m, nodes)
 	}

@@ -28,7 +28,7 @@ func deadNode(s site) {
 	s.Delete(db.Pod)
 	next := s.Replace(db, spare)
 	for _, pod := range []*corev1.Pod{db.Pod, next} {
-		s.WaitEvent(pod, "FailoverHeld", dead.Instance+" runs", "stop or terminate it")
+		s.WaitEvent(pod, "FailoverHeld", dead.Instance+" runs", "stop it in the cloud")
 	}
 	s.Cloud.SetPower(dead.Instance, fakecloud.Stopping)
 	s.WaitEvent(next, "FailoverHeld", "is stopping")

@@ -48,7 +48,10 @@ func TestFailover(t *testing.T) {
 		{"aws", func() fakecloud.Cloud { return ec2.New() }, map[string]func(site){
 			"HibernatedIsNoProof": hibernated, "NotFoundIsProofOnlyWithItsDisks": notFound,
 		}},
-		{"openstack", func() fakecloud.Cloud { return openstack.New() }, nil},
+		{"openstack", func() fakecloud.Cloud { return openstack.New() }, map[string]func(site){
+			"DeletedOnADeadHost":         func(s site) { s.DeleteOnDeadHost(deadHost{s}, false) },
+			"DeletedOnADeadHostWithNode": func(s site) { s.DeleteOnDeadHost(deadHost{s}, true) },
+		}},
 	} {
 		for _, mode := range []string{"replace", "beside"} {
 			t.Run(newCloud.name+"/"+mode, func(t *testing.T) {
@@ -88,6 +91,18 @@ var cases = map[string]func(site){
 	"RestartAtClearingOfVolumesInUse": restartAtClearing,
 	"RestartDuringTheDetach":          restartDuringDetach,
 }
+
+// deadHost is the compute host of a site, in the fake OpenStack.
+type deadHost struct{ site }
+
+func (h deadHost) DeleteServer(instance string) {
+	nova := h.Cloud.(*openstack.Cloud)
+	nova.SetCompute(h.Zone, openstack.ComputeDown)
+	nova.SetPower(instance, fakecloud.Terminated)
+	nova.SetCompute(h.Zone, openstack.ComputeUp)
+}
+
+func (h deadHost) PowerOffGuest(instance string) { h.Cloud.SetPower(instance, fakecloud.Stopped) }
 
 // untouched returns an error if anything has been forced on a database or its node.
 func (s site) untouched(node *fakenode.Node, db outage.Database) error {

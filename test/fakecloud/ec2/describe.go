@@ -136,6 +136,7 @@ func (c *Cloud) describeInstances(r *request) (reply, *refusal) {
 
 func (i *instance) view(mappings []mappingXML) instanceXML {
 	view := instanceXML{ID: i.id, Type: i.kind.Name, Zone: i.zone, State: string(i.power), Mappings: mappings}
+	view.Launched = i.launched.UTC().Format(time.RFC3339)
 	if i.hibernated {
 		view.Reason = "Client.UserInitiatedHibernate"
 	}

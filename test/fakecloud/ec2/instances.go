@@ -26,6 +26,7 @@ type instance struct {
 	power      fakecloud.Power
 	hibernated bool
 	interfaces int
+	launched   time.Time
 	// Hidden devices and slots are taken, though DescribeInstances does not show it.
 	hiddenDevices []string
 	hiddenSlots   int
@@ -47,7 +48,7 @@ func (c *Cloud) AddInstanceOfType(zone string, kind InstanceType) string {
 	defer c.mu.Unlock()
 	kind.Cards = cmp.Or(kind.Cards, 1)
 	c.types[kind.Name] = kind
-	i := &instance{id: newID("i"), zone: zone, kind: kind, power: fakecloud.Running, interfaces: 1}
+	i := &instance{id: newID("i"), zone: zone, kind: kind, power: fakecloud.Running, interfaces: 1, launched: time.Now()}
 	c.instances[i.id] = i
 	root := c.addVolume(volumeXML{Zone: zone, Size: 8, Type: "gp3", Status: "available"}, nil)
 	root.root = true
@@ -58,6 +59,9 @@ func (c *Cloud) AddInstanceOfType(zone string, kind InstanceType) string {
 // SetPower implements fakecloud.Cloud.
 func (c *Cloud) SetPower(id string, power fakecloud.Power) {
 	c.locked(func() {
+		if power == fakecloud.Running && c.instances[id].power != power {
+			c.instances[id].launched = time.Now()
+		}
 		c.instances[id].power, c.instances[id].hibernated = power, false
 		if power == fakecloud.Terminated {
 			for _, v := range c.volumes {

@@ -63,6 +63,7 @@ type instanceXML struct {
 	Type       string         `xml:"instanceType"`
 	Zone       string         `xml:"placement>availabilityZone"`
 	State      string         `xml:"instanceState>name"`
+	Launched   string         `xml:"launchTime"`
 	Reason     string         `xml:"stateReason>code,omitempty"`
 	Mappings   []mappingXML   `xml:"blockDeviceMapping>item"`
 	Interfaces []interfaceXML `xml:"networkInterfaceSet>item"`

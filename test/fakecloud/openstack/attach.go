@@ -63,7 +63,7 @@ func (c *Cloud) refuseAttach(r *request, s *server) (refusal reply, refused bool
 	switch limit := c.settings.MaxDisks; {
 	case mapped:
 		return refuse(http.StatusBadRequest, "Invalid volume: volume %s is already attached to instances", v.id), true
-	case s.hostDown:
+	case s.compute != ComputeUp:
 		return refuse(http.StatusInternalServerError, "Unexpected API Error. <class 'oslo_messaging.exceptions.MessagingTimeout'>"), true
 	case limit > 0 && len(s.mappings) >= limit:
 		return refuse(http.StatusForbidden, "The maximum allowed number of disk devices (%d) to attach to a single instance has been exceeded.", limit), true
@@ -105,7 +105,7 @@ func (c *Cloud) detach(r *request, s *server) reply {
 	}
 	a := v.attachmentTo(s.id)
 	switch {
-	case s.hostDown:
+	case s.compute == ComputeDown:
 		return refuse(http.StatusConflict, "Service is unavailable at this time.")
 	case a == nil || v.status != "in-use":
 		return refuse(http.StatusBadRequest, "Invalid volume: Unable to detach volume. Volume status must be 'in-use' and attach_status must be 'attached' to detach.")

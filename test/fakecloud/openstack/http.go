@@ -156,11 +156,15 @@ func send(w http.ResponseWriter, r reply) {
 
 // page answers a listing: newest first, from after the marker.
 func (c *Cloud) page(r *request, key string, oldestFirst []object) reply {
+	return c.pageBy(r, key, "id", key+"_links", oldestFirst)
+}
+
+func (c *Cloud) pageBy(r *request, key, idKey, linksKey string, oldestFirst []object) reply {
 	rows := append([]object{}, oldestFirst...)
 	slices.Reverse(rows)
 	query := r.URL.Query()
 	if marker := query.Get("marker"); marker != "" {
-		i := slices.IndexFunc(rows, func(row object) bool { return row["id"] == marker })
+		i := slices.IndexFunc(rows, func(row object) bool { return row[idKey] == marker })
 		if i < 0 {
 			return refuse(http.StatusBadRequest, "marker [%s] not found", marker)
 		}
@@ -168,10 +172,10 @@ func (c *Cloud) page(r *request, key string, oldestFirst []object) reply {
 	}
 	body := object{key: rows}
 	if size := c.settings.PageSize; len(rows) >= size {
-		query.Set("marker", rows[size-1]["id"].(string))
+		query.Set("marker", rows[size-1][idKey].(string))
 		// Like a service behind a proxy that it was not told of, the link names a place that does not serve it.
 		next := c.api.URL + "/behind-the-proxy" + r.URL.Path + "?" + query.Encode()
-		body = object{key: rows[:size], key + "_links": []object{{"rel": "next", "href": next}}}
+		body = object{key: rows[:size], linksKey: []object{{"rel": "next", "href": next}}}
 	}
 	return reply{http.StatusOK, body}
 }

@@ -4,21 +4,20 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"time"
 
 	"moorage.dev/moorage/test/fakecloud"
 )
 
-// The microversions from which Nova shows a deleted server's history, and attaches a multi-attach volume.
-const (
-	minorDeletedActions = 21
-	minorMultiAttach    = 60
-)
+// minorMultiAttach is the microversion from which Nova attaches a multi-attach volume.
+const minorMultiAttach = 60
 
 func (c *Cloud) routeNova(mux *http.ServeMux) {
 	const servers = " /compute/v2.1/servers"
 	const attachments = servers + "/{server}/os-volume_attachments"
 	c.route(mux, Nova, "GET"+servers+"/detail", fakecloud.ReadMachines, c.listServers)
-	c.route(mux, Nova, "GET"+servers+"/{server}/os-instance-actions", fakecloud.ReadMachines, c.listActions)
+	c.route(mux, Nova, "GET"+servers+"/{server}/os-instance-actions", fakecloud.ReadMachines, c.onActionLog(c.listActions))
+	c.route(mux, Nova, "GET"+servers+"/{server}/os-instance-actions/{request}", fakecloud.ReadMachines, c.onActionLog(showAction))
 	c.route(mux, Nova, "GET"+servers+"/{server}", fakecloud.ReadMachines, c.onServer(showServer))
 	c.route(mux, Nova, "POST"+servers+"/{server}/action", fakecloud.Stop, c.onServer(c.stop))
 	c.route(mux, Nova, "GET"+attachments, fakecloud.ReadDisks, c.onServer(listMappings))
@@ -43,10 +42,16 @@ func (c *Cloud) stop(r *request, s *server) reply {
 	if s.power != fakecloud.Running || s.locked {
 		return refuse(http.StatusConflict, "Cannot 'stop' instance %s while it is %s.", s.id, s.power)
 	}
+	asked := s.record("stop")
+	if s.compute != ComputeUp {
+		s.task = taskPoweringOff
+		return reply{status: http.StatusAccepted}
+	}
 	s.power = fakecloud.Stopping
 	c.later(step{after: c.delays.Stop, gate: r.stall, do: func() {
 		if s.power == fakecloud.Stopping {
 			s.power = fakecloud.Stopped
+			asked.finish(eventStop)
 		}
 	}})
 	return reply{status: http.StatusAccepted}
@@ -58,24 +63,11 @@ func showServer(_ *request, s *server) reply { return reply{http.StatusOK, objec
 func (c *Cloud) listServers(r *request) reply {
 	var rows []object
 	for _, s := range c.servers {
-		if s.exists() && !s.hostDown {
+		if s.exists() && s.compute != ComputeDown {
 			rows = append(rows, s.view())
 		}
 	}
 	return c.page(r, "servers", rows)
-}
-
-func (c *Cloud) listActions(r *request) reply {
-	s := c.server(r.call.Instance)
-	actions := []object{{"action": "create"}}
-	switch {
-	case s.exists():
-	case s != nil && r.minor >= minorDeletedActions:
-		actions = slices.Insert(actions, 0, object{"action": "delete"})
-	default:
-		return noServer(r.call.Instance)
-	}
-	return reply{http.StatusOK, object{"instanceActions": actions}}
 }
 
 func listMappings(_ *request, s *server) reply {
@@ -98,12 +90,16 @@ func (s *server) view() object {
 	view := object{
 		"id": s.id, "status": "ACTIVE", "OS-EXT-STS:power_state": 1, "OS-EXT-STS:task_state": nil,
 		"OS-EXT-AZ:availability_zone": s.zone, "os-extended-volumes:volumes_attached": volumes,
+		"updated": s.updated.UTC().Format(time.RFC3339),
 	}
 	switch s.power {
 	case fakecloud.Stopping:
-		view["OS-EXT-STS:task_state"] = "powering-off"
+		view["OS-EXT-STS:task_state"] = taskPoweringOff
 	case fakecloud.Stopped:
 		view["status"], view["OS-EXT-STS:power_state"] = "SHUTOFF", 4
+	}
+	if s.task != "" {
+		view["OS-EXT-STS:task_state"] = s.task
 	}
 	return view
 }

@@ -41,9 +41,15 @@ type backup struct {
 
 // server is Nova's record.
 type server struct {
-	id, zone         string
-	power            fakecloud.Power
-	locked, hostDown bool
+	id, zone string
+	// power is the guest's own, which a deleted server may still have.
+	power           fakecloud.Power
+	locked, deleted bool
+	compute         Compute
+	// task is what Nova has asked of a compute service that is stopped.
+	task    string
+	updated time.Time
+	actions []*action
 	// mappings gives the device of each volume that Nova has on record.
 	mappings map[string]string
 }
@@ -63,7 +69,7 @@ func (c *Cloud) server(id string) *server {
 	return nil
 }
 
-func (s *server) exists() bool { return s != nil && s.power != fakecloud.Terminated }
+func (s *server) exists() bool { return s != nil && !s.deleted }
 
 func (v *volume) attachmentTo(server string) *attachment {
 	if i := slices.IndexFunc(v.attachments, func(a *attachment) bool { return a.server == server }); i >= 0 {
@@ -121,21 +127,9 @@ func (c *Cloud) AddInstance(zone string) string {
 	defer c.mu.Unlock()
 	c.noteZone(zone)
 	s := &server{id: uuid.NewString(), zone: zone, power: fakecloud.Running, mappings: map[string]string{}}
+	s.record("create").finish("compute__do_build_and_run_instance")
 	c.servers = append(c.servers, s)
 	return s.id
-}
-
-// SetPower implements fakecloud.Cloud.
-func (c *Cloud) SetPower(instance string, power fakecloud.Power) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.server(instance)
-	if s.power = power; power == fakecloud.Terminated {
-		clear(s.mappings)
-		for _, v := range c.volumes {
-			v.drop(v.attachmentTo(instance))
-		}
-	}
 }
 
 // Power implements fakecloud.Cloud.
@@ -153,13 +147,6 @@ func (c *Cloud) SetLocked(instance string, locked bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.server(instance).locked = locked
-}
-
-// SetHostDown makes Nova find the server's compute service down, or up again. The server still shows as it was.
-func (c *Cloud) SetHostDown(instance string, down bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.server(instance).hostDown = down
 }
 
 // HoldRecords makes Nova or Cinder keep its record of each detach that starts from now on, after the other has let go.

@@ -14,15 +14,21 @@ import (
 	"moorage.dev/moorage/test/fakecloud"
 	"moorage.dev/moorage/test/fakenode"
 	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/outage"
 )
 
 // TestProduct runs the built binary with a real control plane and fake nodes, each of which is a server in Nova.
 func TestProduct(t *testing.T) {
-	shared := bed.Start(t, bed.Options{Cloud: observe(connect(t)), Nodes: []fakenode.Spec{
+	observed := observe(connect(t))
+	shared := bed.Start(t, bed.Options{Cloud: observed, Nodes: []fakenode.Spec{
 		{Name: "a1", Zone: "az1"}, {Name: "a2", Zone: "az1"}, {Name: "b1", Zone: "az2"},
 	}, Flags: []string{"--duties=bind,recycle,provision,attach,failover,fence", "--fence-after=20s"}})
 	shared.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver()})
 
+	// This one stops a compute service, so it runs before the others.
+	t.Run("ServerDeletedOnADeadHost", func(t *testing.T) {
+		outage.Site{Bed: shared.For(t), Zone: "az2"}.DeleteOnDeadHost(deadHost{observed, "az2"}, true)
+	})
 	for name, play := range map[string]func(founding.Stage){
 		"StartsOnFirstTry":             func(s founding.Stage) { founding.FirstStart(s, 5) },
 		"NextPodDuringDetach":          nextPodDuringDetach,

@@ -55,6 +55,14 @@ keystone() { keystone-manage --config-file $S/etc/keystone.conf "$@"; }
 nova() { python3 "py/nova-$1" --config-file $S/etc/nova.conf --config-file $S/etc/nova-db.conf "${@:2}"; }
 cinder() { python3 "py/cinder-$1" --config-file $S/etc/cinder.conf "${@:2}"; }
 glance() { python3 "py/glance-$1" --config-file $S/etc/glance.conf "${@:2}"; }
+compute() { # ZONE: a test can end the service by its process ID, and keep it stopped with the file faults/stopped.ZONE
+  while :; do
+    python3 py/hypervisor.py --config-file $S/etc/nova.conf --config-file "$S/etc/$1.conf" &
+    echo $! >"compute-$1.pid"
+    wait $! || [ -e "faults/stopped.$1" ] || return
+    while [ -e "faults/stopped.$1" ]; do sleep 0.2; done
+  done
+}
 
 start mariadb mariadbd --no-defaults --user=root --datadir=$S/lib/db --innodb-log-file-size=16M --debug-no-sync \
   --innodb-flush-log-at-trx-commit=0 --bind-address=$H --socket=db.sock --skip-grant-tables --skip-networking=0 \
@@ -103,7 +111,7 @@ for part in scheduler api volume; do start cinder-$part cinder $part; done
 await nova-conductor grep -q 'Starting conductor node' log/nova-conductor.log
 for zone in az1 az2; do
   printf '[DEFAULT]\nhost = compute-%s\n' $zone >etc/$zone.conf
-  start nova-compute-$zone python3 py/hypervisor.py --config-file $S/etc/nova.conf --config-file $S/etc/$zone.conf
+  start nova-compute-$zone compute $zone
 done
 await glance listens 9292
 await nova-api listens 8774

@@ -1,0 +1,100 @@
+package cinder
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/instanceactions"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"moorage.dev/moorage/internal/cloud"
+)
+
+// powerOffEvents has, for each action that ends a guest, the events by which the compute service reports having done so.
+var powerOffEvents = map[string][]string{
+	"delete":        {"compute_terminate_instance", "compute_soft_delete_instance"},
+	"stop":          {"compute_stop_instance"},
+	"shelve":        {"compute_shelve_instance"},
+	"shelveOffload": {"compute_shelve_offload_instance"},
+}
+
+// powerNeutralActions never start a guest. An action that is in neither list may have.
+var powerNeutralActions = []string{
+	"attach_volume", "detach_volume", "extend_volume", "attach_interface", "detach_interface",
+	"lock", "unlock", "createImage", "createBackup",
+}
+
+// loggedPower is what a server's action log says of its guest.
+type loggedPower int
+
+const (
+	// noLog is also the answer for another project's server, and for a deleted one that the operator has archived.
+	noLog loggedPower = iota
+	mayRun
+	reportedOff
+)
+
+// readActionLog tells whether a server's compute service has reported the guest off, with nothing since that could start it.
+// While that service is down, Nova deletes a server only from its database, and the guest keeps running (P5).
+func (p *Provider) readActionLog(ctx context.Context, server string) (loggedPower, *cloud.Error) {
+	power, failure := p.searchActionLog(ctx, server)
+	if failure != nil && (failure.Code == notFound || failure.Kind == cloud.Denied && failure.Op != opLogIn) {
+		return power, nil
+	}
+	return power, failure
+}
+
+// searchActionLog goes back from the newest action, which Nova lists first.
+func (p *Provider) searchActionLog(ctx context.Context, server string) (loggedPower, *cloud.Error) {
+	power := noLog
+	for marker := ""; ; {
+		actions, failure := p.listActionsAfter(ctx, server, marker)
+		if failure != nil || len(actions) == 0 || actions[len(actions)-1].RequestID == marker {
+			return power, failure
+		}
+		power = mayRun
+		for _, action := range actions {
+			marker = action.RequestID
+			if slices.Contains(powerNeutralActions, action.Action) {
+				continue
+			}
+			if powerOffEvents[action.Action] == nil {
+				return mayRun, nil
+			}
+			done, failure := p.checkPowerOff(ctx, server, action)
+			if failure != nil {
+				return mayRun, failure
+			}
+			if done {
+				return reportedOff, nil
+			}
+		}
+	}
+}
+
+func (p *Provider) listActionsAfter(ctx context.Context, server, marker string) ([]instanceactions.InstanceAction, *cloud.Error) {
+	var actions []instanceactions.InstanceAction
+	failure := p.session.do(ctx, listActions, func(ctx context.Context, s *services) error {
+		pager := instanceactions.List(s.nova, server, instanceactions.ListOpts{Marker: marker})
+		return pager.EachPage(ctx, func(_ context.Context, page pagination.Page) (more bool, err error) {
+			actions, err = instanceactions.ExtractInstanceActions(page)
+			return false, err
+		})
+	})
+	return actions, failure
+}
+
+// checkPowerOff reads an action's events. The action alone shows only that Nova's API has accepted the request.
+func (p *Provider) checkPowerOff(ctx context.Context, server string, action instanceactions.InstanceAction) (bool, *cloud.Error) {
+	var detail instanceactions.InstanceActionDetail
+	failure := p.session.do(ctx, showAction, func(ctx context.Context, s *services) (err error) {
+		detail, err = instanceactions.Get(ctx, s.nova, server, action.RequestID).Extract()
+		return err
+	})
+	if failure != nil || detail.Events == nil {
+		return false, failure
+	}
+	return slices.ContainsFunc(*detail.Events, func(event instanceactions.Event) bool {
+		return event.Result == "Success" && slices.Contains(powerOffEvents[action.Action], event.Event)
+	}), nil
+}

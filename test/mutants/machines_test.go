@@ -1,0 +1,20 @@
+package mutants_test
+
+const nova = "internal/cloud/cinder/"
+
+// machines has the guards on what a machine may be doing unseen: booting, running on after its deletion, or running a sidecar.
+var machines = []mutant{
+	{"machines: a late first reading counts from the heartbeat", fence + "run.go", "reading.At.Sub(lastHeartbeat) > longestGap || ", "", by{fence}},
+	{"machines: a start before the first reading is missed", fence + "run.go", " || now.StartStamp.After(lastHeartbeat)", "", by{fence}},
+	{"machines: a start between two readings is missed", fence + "run.go", " || !now.StartStamp.Equal(before.StartStamp)", "", by{fence}},
+	{"machines: silence counts from the last reading before a start", fence + "run.go", "before.Power != cloud.Running || ", "", by{fence}},
+
+	{"machines: an accepted request is the host's word", nova + "actions.go", "if done {", "if done || true {", by{nova}},
+	{"machines: a stop counts though a start followed", nova + "actions.go", "if powerOffEvents[action.Action] == nil {", "if false {", by{nova}},
+	{"machines: a server that is not found is off", "internal/cloud/power/power.go", " || traits.DeletedMayRun && machine.Missing()", "", by{failover, attacher}},
+	{"machines: the timer takes a deleted server's disk", "internal/volume/attachment.go", ", m.Power == power.Unconfirmed:", ":", by{attachdetach}},
+	{"machines: a disk that a deletion freed is detached", attacher + "detach.go", "a.waitIfFreedByDeletion(now); waits {", "a.waitIfFreedByDeletion(now); waits && false {", by{attacher}},
+	{"machines: the server is read before its disk", attacher + "mounted.go", "reconcile.Latest(a.view.At, now.Add(-powerLasts))", "now.Add(-powerLasts)", by{attacher}},
+	{"machines: any machine may be vouched for", "internal/volume/machineoff.go",
+		" && strings.EqualFold(va.Annotations[AnnMachineOff], va.Annotations[AnnInstance])", "", by{attacher}},
+}
