@@ -100,6 +100,17 @@ func New(findings []Finding, orphans []Orphan) Report {
 	return r
 }
 
+// DropOrphans takes the disks that are taken out of the list of orphans, and out of its totals.
+func (r *Report) DropOrphans(taken func(cloud.DiskID) bool) {
+	r.Orphans = slices.DeleteFunc(r.Orphans, func(orphan Orphan) bool {
+		if !taken(orphan.Disk) {
+			return false
+		}
+		r.TotalOrphans, r.OrphanGiB = r.TotalOrphans-1, r.OrphanGiB-int64(orphan.SizeGiB)
+		return true
+	})
+}
+
 func oldest[T any](all []T, order func(a, b T) int) []T {
 	sorted := append([]T{}, all...)
 	slices.SortFunc(sorted, order)

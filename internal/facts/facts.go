@@ -87,6 +87,10 @@ func (f *Facts) readSettings() {
 	}
 	if stored := f.ConfigMaps.Get(f.Own, drift.ConfigMapName); stored != nil && f.Settings.Cloud != config.NoCloud {
 		if report, err := drift.Decode(stored.Data[drift.Key]); f.read("the report of drift", err) {
+			// A PV may be newer than the report.
+			report.DropOrphans(func(id cloud.DiskID) bool {
+				return len(f.VolumesWithID(volume.Disk{Driver: f.Settings.Cloud.Driver(), Handle: string(id)})) > 0
+			})
 			f.Drift = &report
 		}
 	}

@@ -43,6 +43,7 @@ func New(objects ...Object) *Cluster {
 	c := &Cluster{
 		Pods: newStore(trimPod, indexers[*corev1.Pod]{
 			byNamespace: namespaceKeys[*corev1.Pod], byClaim: podClaimKeys, byDisk: podDiskKeys, byNode: podNodeKeys,
+			byPlace: podPlaceKeys,
 		}),
 		Claims: newStore(trimClaim, indexers[*corev1.PersistentVolumeClaim]{
 			byNamespace: namespaceKeys[*corev1.PersistentVolumeClaim],
@@ -53,7 +54,7 @@ func New(objects ...Object) *Cluster {
 		}),
 		Volumes: newStore(trimVolume, indexers[*corev1.PersistentVolume]{
 			byClaim: volumeClaimKeys,
-			byDisk:  func(pv *corev1.PersistentVolume) []string { return diskKeys(volume.DiskOf(pv)) },
+			byDisk:  volumeDiskKeys,
 			byClass: freeClassKeys,
 			byPlace: placeKeys,
 		}),

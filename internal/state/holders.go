@@ -40,8 +40,18 @@ func (h Holders) String() string {
 // once HolderReads is empty too.
 func (c *Cluster) HoldersOf(pv *corev1.PersistentVolume) Holders {
 	holders := c.usersOf(pv)
-	if disk := volume.DiskOf(pv); !disk.IsZero() {
-		holders = append(holders, c.diskHolders(pv, disk)...)
+	disks := []volume.Disk{volume.DiskOf(pv).Canonical()}
+	for _, twin := range c.TwinsOf(pv) {
+		for _, holder := range c.usersOf(twin) {
+			holder.Why += fmt.Sprintf(" (its volume %q names the same disk)", twin.Name)
+			holders = append(holders, holder)
+		}
+		disks = append(disks, volume.DiskOf(twin).Canonical())
+	}
+	for _, disk := range slices.Compact(append(disks, volume.CloudDisksIn(pv)...)) {
+		if !disk.IsZero() {
+			holders = append(holders, c.diskHolders(disk)...)
+		}
 	}
 	for _, va := range c.AttachmentsNaming(pv.Name) {
 		holders = append(holders, attachmentHolder(va.Name, va.Spec.NodeName))
@@ -76,11 +86,7 @@ func (c *Cluster) HolderReads(pv *corev1.PersistentVolume, live Live) []Ref {
 // ClaimsStillNaming returns the claims whose volumeName is a released PV, or another PV of its disk. They are not the
 // claim in its claimRef, yet they are what an export, or a restore from a backup, makes of that claim.
 func (c *Cluster) ClaimsStillNaming(pv *corev1.PersistentVolume, counts func(*corev1.PersistentVolumeClaim) bool) (holders Holders) {
-	volumes := []*corev1.PersistentVolume{pv}
-	if disk := volume.DiskOf(pv); !disk.IsZero() {
-		volumes = c.VolumesOf(disk)
-	}
-	for _, named := range volumes {
+	for _, named := range append(c.TwinsOf(pv), pv) {
 		for _, claim := range c.ClaimsNaming(named.Name) {
 			if volume.Paired(claim, named) || !counts(claim) {
 				continue
@@ -111,15 +117,19 @@ func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 		successor = nil
 	}
 	for _, pod := range c.PodsNaming(ref.Namespace, ref.Name) {
-		if mayMount(pod) && !usesSuccessor(pod, successor, pv) {
-			holders = append(holders, podHolder(pod))
+		if mayMount(pod) && !c.usesSuccessor(pod, successor, pv) {
+			holder := podHolder(pod)
+			if successor != nil && successor.CreationTimestamp.Equal(&pod.CreationTimestamp) {
+				holder.Why += ". It was created in the same second as a new claim of the same name, so it may have mounted either volume. Delete the pod"
+			}
+			holders = append(holders, holder)
 		}
 	}
 	return holders
 }
 
 // usesSuccessor reports whether a pod was created after a later claim of the same name, and so never saw the old one.
-func usesSuccessor(pod *corev1.Pod, successor *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+func (c *Cluster) usesSuccessor(pod *corev1.Pod, successor *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	if successor == nil {
 		return false
 	}
@@ -127,26 +137,19 @@ func usesSuccessor(pod *corev1.Pod, successor *corev1.PersistentVolumeClaim, pv 
 		return order > 0
 	}
 	// Timestamps count whole seconds, and a StatefulSet makes a claim and its pod within one. Such a pod is the
-	// successor's if the PV had been released by then, or if the successor has another volume to give it.
+	// successor's if the PV had been released by then.
 	released := pv.Status.LastPhaseTransitionTime
 	if pv.Status.Phase == corev1.VolumeReleased && released != nil && released.Before(&pod.CreationTimestamp) {
 		return true
 	}
-	return successor.Spec.VolumeName != "" && successor.Spec.VolumeName != pv.Name
+	// That the successor has another volume is no proof. It is enough only where a pod that has the old one would still
+	// hold it through a VolumeAttachment.
+	return c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv) && successor.Spec.VolumeName != "" && successor.Spec.VolumeName != pv.Name
 }
 
-// diskHolders returns what reaches a PV's disk by any road: inline, through another PV, or under another spelling.
-func (c *Cluster) diskHolders(pv *corev1.PersistentVolume, disk volume.Disk) Holders {
+// diskHolders returns the pods that name a disk inline, its attachments, and the nodes that report it in use.
+func (c *Cluster) diskHolders(disk volume.Disk) Holders {
 	var holders Holders
-	for _, twin := range c.VolumesOf(disk) {
-		if twin.Name == pv.Name {
-			continue
-		}
-		for _, holder := range c.usersOf(twin) {
-			holder.Why += fmt.Sprintf(" (its volume %q names the same disk)", twin.Name)
-			holders = append(holders, holder)
-		}
-	}
 	for _, pod := range c.Pods.by(byDisk, diskKey(disk)) {
 		if mayMount(pod) {
 			holders = append(holders, podHolder(pod))
@@ -209,14 +212,15 @@ func (c *Cluster) VolumesHeldBy(obj Object) []*corev1.PersistentVolume {
 			}
 		}
 	}
-	for _, pv := range volumes {
-		disks = append(disks, volume.DiskOf(pv))
-	}
 	for _, disk := range disks {
-		if !disk.IsZero() {
-			volumes = append(volumes, c.VolumesOf(disk)...)
+		volumes = append(volumes, c.VolumesWithID(disk)...)
+	}
+	// Only the first of the PVs of one disk is asked for its twins, so that many PVs of one disk cost linear time.
+	asked := map[volume.Disk]bool{}
+	for _, pv := range slices.Clone(volumes) {
+		if disk := volume.DiskOf(pv); disk.IsZero() || !asked[disk] {
+			volumes, asked[disk] = append(volumes, c.TwinsOf(pv)...), true
 		}
 	}
-	slices.SortFunc(volumes, byName)
-	return slices.CompactFunc(volumes, func(a, b *corev1.PersistentVolume) bool { return a.Name == b.Name })
+	return distinct(volumes)
 }

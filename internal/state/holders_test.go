@@ -125,12 +125,12 @@ func TestSharersOf(t *testing.T) {
 	pv := releasedBy("pv", "data", nfs("filer", "/exports/a"))
 	for source, want := range map[corev1.PersistentVolumeSource]bool{
 		nfs("FILER", "/exports//a/"): true, nfs("filer", "/exports/a/b/c"): true,
-		nfs("filer", "/exports/ab"): false, nfs("filer", "/exports"): false, nfs("other", "/exports/a"): false,
+		nfs("filer", "/exports/ab"): false, nfs("filer", "/exports"): true, nfs("other", "/exports/a"): true,
 		{HostPath: &corev1.HostPathVolumeSource{Path: "/exports/a"}}: false,
 	} {
 		other := releasedBy("other", "other", source)
 		c := New(pv, other, tenantClaim("other", "old", 0, "other"))
-		wakes := slices.ContainsFunc(c.VolumesAround(other), func(around *corev1.PersistentVolume) bool { return around.Name == pv.Name })
+		wakes := slices.ContainsFunc(c.VolumesNear(other), func(around *corev1.PersistentVolume) bool { return around.Name == pv.Name })
 		if holders := c.SharersOf(pv); len(holders) > 0 != want || wakes != want {
 			t.Errorf("%v %v: the holders are %q, and it wakes the volume: %t", source.NFS, source.HostPath, holders, wakes)
 		}

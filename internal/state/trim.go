@@ -61,7 +61,7 @@ func sharedSize(list corev1.ResourceList) corev1.ResourceList {
 
 func trimPod(pod *corev1.Pod) {
 	pod.ManagedFields = nil
-	pod.Annotations, pod.Labels = own(pod.Annotations), own(pod.Labels)
+	pod.Annotations, pod.Labels = withDirectories(own(pod.Annotations), summarizeDirectories(pod)), own(pod.Labels)
 	spec, status := pod.Spec, pod.Status
 	pod.Spec = corev1.PodSpec{NodeName: spec.NodeName, SchedulerName: spec.SchedulerName}
 	pod.Status = corev1.PodStatus{Phase: status.Phase}

@@ -64,6 +64,8 @@ type snapshot struct {
 	Request
 	pv      *corev1.PersistentVolume
 	holders state.Holders
+	// twin is another PV through which the same cloud disk can be used or erased.
+	twin *corev1.PersistentVolume
 	// claim is the one that To names, if it exists, and rival is another volume that is reserved for that name.
 	claim  *corev1.PersistentVolumeClaim
 	rival  *corev1.PersistentVolume
@@ -76,6 +78,12 @@ func gather(c *state.Cluster, request Request, live state.Live) snapshot {
 		return s
 	}
 	s.holders, s.unread = c.HoldersOf(s.pv), c.HolderReads(s.pv, live)
+	for _, twin := range c.TwinsOf(s.pv) {
+		idle := volume.Released(twin) && twin.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(twin)
+		if !idle && len(volume.CloudDisksIn(s.pv)) > 0 {
+			s.twin = twin
+		}
+	}
 	if s.ToAny {
 		return s
 	}
@@ -139,6 +147,9 @@ func (s snapshot) refusal() string {
 		return fmt.Sprintf("is due to be recycled. To keep its data, first run: kubectl annotate pv %s %s-", pv.Name, volume.AnnReclaim)
 	case len(s.holders) > 0:
 		return fmt.Sprintf("may still be in use: %s", s.holders)
+	case s.twin != nil:
+		return fmt.Sprintf("has the same disk as volume %q, through which the data can be used or erased. "+
+			"Use that volume, or set its policy to Retain and then delete it", s.twin.Name)
 	}
 	if obstacle := s.obstacle(); obstacle != "" {
 		return fmt.Sprintf("cannot go to claim %q: %s. Choose another claim with --to", s.To, obstacle)

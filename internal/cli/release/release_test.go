@@ -97,3 +97,26 @@ func TestParse(t *testing.T) {
 		}
 	}
 }
+
+func TestADiskThatAnotherVolumeHasIsNotHandedBack(t *testing.T) {
+	for name, test := range map[string]struct {
+		change  func(*corev1.PersistentVolume)
+		refused bool
+	}{
+		"bound":     {func(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeBound }, true},
+		"available": {func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Spec.ClaimRef = corev1.VolumeAvailable, nil }, true},
+		"deleted": {func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+		}, true},
+		"recycled": {func(pv *corev1.PersistentVolume) { pv.Annotations[volume.AnnReclaim] = "recycle" }, true},
+		"retained": {func(*corev1.PersistentVolume) {}, false},
+	} {
+		pv, twin := retained(), retained()
+		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.aws.com", VolumeHandle: "vol-1"}
+		twin.Name, twin.Spec.CSI = "twin", &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.eks.amazonaws.com", VolumeHandle: "VOL-1"}
+		test.change(twin)
+		if step := confirmed(Request{}, pv, twin); strings.Contains(step.Why.Message, `"twin"`) != test.refused {
+			t.Errorf("%s: got %s: %s", name, step, step.Why.Message)
+		}
+	}
+}

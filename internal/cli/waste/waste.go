@@ -67,7 +67,7 @@ func Find(f *facts.Facts, namespace string) List {
 		})
 	}
 	for _, pv := range f.Volumes.List() {
-		if ref := pv.Spec.ClaimRef; volume.Released(pv) && ref != nil && pv.Name != volume.ProbeName && (namespace == "" || namespace == ref.Namespace) {
+		if ref := pv.Spec.ClaimRef; ref != nil && (namespace == "" || namespace == ref.Namespace) && servesNobody(f, pv) {
 			l.Items = append(l.Items, Item{
 				Released, diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, pv.Spec.Capacity.Storage().Value(), cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time,
 				fmt.Sprintf("its claim %s/%s is gone, and its policy is %s", ref.Namespace, ref.Name, pv.Spec.PersistentVolumeReclaimPolicy),
@@ -84,6 +84,12 @@ func Find(f *facts.Facts, namespace string) List {
 		l.TotalBytes += item.Bytes
 	}
 	return l
+}
+
+// servesNobody is false for a Released PV whose disk has another PV that is not, as after a change of driver.
+func servesNobody(f *facts.Facts, pv *corev1.PersistentVolume) bool {
+	return volume.Released(pv) && pv.Name != volume.ProbeName &&
+		!slices.ContainsFunc(f.TwinsOf(pv), func(twin *corev1.PersistentVolume) bool { return !volume.Released(twin) })
 }
 
 func unused(claim *corev1.PersistentVolumeClaim, workloads []facts.Workload) Item {

@@ -47,6 +47,9 @@ func TestCompare(t *testing.T) {
 	pv, va, tagged := pvOf("vol-1"), attachedTo("i-1"), []cloud.DiskID{"vol-1"}
 	reclaimed := pvOf("vol-1")
 	reclaimed.Status.Phase, reclaimed.Spec.PersistentVolumeReclaimPolicy = corev1.VolumeReleased, corev1.PersistentVolumeReclaimDelete
+	autoMode, autoAttached := pvOf("vol-1"), attachedTo("i-1")
+	autoMode.Name, autoMode.Spec.CSI.Driver = "auto", "ebs.csi.eks.amazonaws.com"
+	autoAttached.Spec.Attacher, autoAttached.Spec.Source.PersistentVolumeName = autoMode.Spec.CSI.Driver, &autoMode.Name
 	leaving := attachedTo("i-1")
 	leaving.DeletionTimestamp = new(metav1.NewTime(epoch))
 	for name, c := range map[string]struct {
@@ -63,6 +66,8 @@ func TestCompare(t *testing.T) {
 		"rightly deleted":    {[]state.Object{reclaimed}, inventory{}, ""},
 		"orphan":             {nil, inventory{disks: heldBy(), tagged: tagged}, "orphan"},
 		"a legacy spelling":  {[]state.Object{pvOf("aws://us-east-1a/vol-1")}, inventory{disks: heldBy(), tagged: tagged}, ""},
+		"another driver's":   {[]state.Object{autoMode}, inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
+		"attached by that":   {[]state.Object{pv, autoMode, autoAttached}, inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
 		"a node's root disk": {nil, inventory{disks: map[cloud.DiskID]cloud.Disk{"vol-1": {ID: "vol-1"}}, tagged: tagged}, ""},
 	} {
 		cluster := state.New(c.objects...)

@@ -90,7 +90,7 @@ func compare(c *state.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 			name = cmp.Or(name, actual.Tags[tag])
 		}
 		if (name != "" || !traits.ClusterTagOnRootDisks) && actual.State != cloud.DiskDeleting &&
-			len(c.VolumesOf(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
+			len(c.VolumesWithID(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
 			result.orphans = append(result.orphans, drift.Orphan{Disk: id, Name: clip(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC()})
 		}
 	}
@@ -118,6 +118,11 @@ func (r *comparison) compareHolders(c *state.Cluster, disk volume.Disk, base dri
 			finding.Kind, finding.Node, finding.Instance = drift.Detached, name, cloud.InstanceID(clip(string(instance)))
 			finding.Message = fmt.Sprintf("disk %s was detached from node %q outside Kubernetes. %s", base.Disk, name, remedy)
 			r.findings = append(r.findings, finding)
+		}
+	}
+	for _, pv := range c.VolumesWithID(disk) {
+		if volume.DiskOf(pv).Driver != disk.Driver && len(c.AttachmentsNaming(pv.Name)) > 0 {
+			return // Another driver has attached the disk for a pod, so nobody must be told to detach it.
 		}
 	}
 	for _, holder := range actual.Attachments {

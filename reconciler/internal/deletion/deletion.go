@@ -55,8 +55,8 @@ func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	api.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		if volume.DiskOf(pv).Driver == driver {
 			controller.Wake(keyOf(pv))
-			wakeHeld(pv)
 		}
+		wakeHeld(pv) // Another driver's PV can name the same disk.
 	})
 	api.Claims.Changes(ctx, func(claim *corev1.PersistentVolumeClaim) { wakeHeld(claim) })
 	// Only the old version of these can have been a holder.

@@ -90,7 +90,7 @@ func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile
 	disk := volume.DiskOf(pv)
 	r.holders = append(c.HoldersOf(pv), c.ClaimsStillNaming(pv, func(*corev1.PersistentVolumeClaim) bool { return true })...)
 	r.holders = append(r.holders, clonesOf(disk.CloudID())...)
-	for _, twin := range c.VolumesOf(disk) {
+	for _, twin := range c.TwinsOf(pv) {
 		if !releasedForDeletion(twin) {
 			r.holders = append(r.holders, state.Holder{Ref: state.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
 		}
@@ -98,9 +98,10 @@ func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile
 	r.disk = GatherDisk(disk.CloudID(), pass)
 	r.disk.Why = reason.DeletingDisk.Withf("deleting disk %s of volume %q, which is released with policy Delete", disk, pv.Name)
 	// The PV comes last, so that a late change of its policy still saves the disk.
-	r.disk.RestsOn = append(c.HolderReads(pv, nil), state.RefOf(pv))
+	last := append(state.TwinReads(), state.RefOf(pv))
+	r.disk.RestsOn = append(c.HolderReads(pv, nil), last...)
 	if unread := c.HolderReads(pv, pass.Live); !confirmed || len(unread) > 0 {
-		r.disk.Unread = append(unread, state.RefOf(pv))
+		r.disk.Unread = append(unread, last...)
 	}
 	return r
 }

@@ -2,6 +2,7 @@ package deletion
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -144,6 +145,11 @@ func TestDecide(t *testing.T) {
 		"P7 another PV keeps it": {func(r *released) {
 			r.Put(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "import"}, Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: r.pv.Spec.PersistentVolumeSource}})
 		}, `"import" names the same disk`},
+		"P7 another driver's PV keeps it": {func(r *released) {
+			twin := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "auto"}}
+			twin.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.eks.amazonaws.com", VolumeHandle: "vol-1"}
+			r.Put(twin)
+		}, `"auto" names the same disk`},
 
 		"P2 its claim exists":             {func(r *released) { r.boundAgain(r.pv.Name) }, "still exists"},
 		"P2 a pod may use it":             {func(r *released) { r.newPod("a1", "data") }, "has not finished"},
@@ -204,5 +210,14 @@ func TestP7AVolumeThatOnlyStockCanFindIsKept(t *testing.T) {
 	r.pv.Spec.CSI.VolumeHandle = "local-ebs://dev/xvdba"
 	if step := r.next(); step.Verb != reconcile.VerbWait || !strings.Contains(step.Why.Message, "a node-local volume") {
 		t.Errorf("got %s: %s", step, step.Why.Message)
+	}
+}
+
+func TestTheDeletionRestsOnAllVolumesAndClaims(t *testing.T) {
+	step := newReleased().next()
+	for _, kind := range []state.Kind{state.Volume, state.Claim} {
+		if !slices.Contains(step.RestsOn, state.Ref{Kind: kind}) {
+			t.Errorf("%s rests on %v, which would miss a %s that the cache lacks", step, step.RestsOn, kind)
+		}
 	}
 }

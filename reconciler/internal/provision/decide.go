@@ -126,7 +126,7 @@ func (s snapshot) discard(e diskEntry, now time.Time) reconcile.Step {
 	}
 	disk := s.deletions[e.ID]
 	disk.Since, disk.MayBeUnseen = e.At, e.At.Add(s.Provision.Window)
-	disk.RestsOn, disk.Unread = []state.Ref{s.claimRef(), s.volumeRef()}, s.unread()
+	disk.RestsOn, disk.Unread = []state.Ref{s.claimRef(), {Kind: state.Volume}, s.volumeRef()}, s.unread() // Any PV may name the disk.
 	disk.Why = reason.DiskDiscarded.Withf("deleting disk %s, which claim %q does not need", e.ID, s.key)
 	step, gone := disk.Next(now)
 	switch {

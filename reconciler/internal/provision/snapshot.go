@@ -111,7 +111,7 @@ func gather(c *state.Cluster, set setup, key claimKey, pass reconcile.Pass) snap
 		}
 	}
 	for _, id := range ids {
-		s.named[id] = len(c.VolumesOf(volume.Disk{Driver: set.traits.Driver, Handle: string(id)})) > 0
+		s.named[id] = len(c.VolumesWithID(volume.Disk{Driver: set.traits.Driver, Handle: string(id)})) > 0
 		s.readings[id] = pass.Disk(id)
 	}
 	s.topology = gatherTopology(c, s, live)

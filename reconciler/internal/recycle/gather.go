@@ -103,10 +103,11 @@ func (s *Snapshot) gatherScrub(c *state.Cluster, live state.Live) {
 			return volume.StaleClaimRef(s.pv, claim) && metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)
 		})...)
 	}
-	s.unreadHolders, s.holderReads = c.HolderReads(s.pv, live), append(c.HolderReads(s.pv, nil), state.RefOf(s.pv))
+	s.unreadHolders, s.holderReads = c.HolderReads(s.pv, live), append(c.HolderReads(s.pv, nil), state.TwinReads()...)
 	if state.IsDirectory(s.pv) {
-		s.holderReads = append(s.holderReads, state.Ref{Kind: state.Volume}) // Any other may be inside it.
+		s.holderReads = append(s.holderReads, state.Ref{Kind: state.Pod}) // A pod of any namespace may mount it inline.
 	}
+	s.holderReads = append(s.holderReads, state.RefOf(s.pv))
 	if _, confirmed := c.Volumes.Confirmed(live, "", s.pv.Name); !confirmed {
 		s.unreadHolders = append(s.unreadHolders, state.RefOf(s.pv))
 	}

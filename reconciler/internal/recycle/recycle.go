@@ -5,6 +5,7 @@ package recycle
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -24,6 +25,8 @@ type recycler struct {
 	// lastPods has, by PV name, the last scrub pod that was seen to stop. An evicted pod is deleted right after it says so.
 	// Losing an entry only makes the recycler ask an operator.
 	lastPods sync.Map
+	// heldByPod has the names of the PVs to wake when a pod that mounts a directory ends.
+	heldByPod sync.Map
 }
 
 // Run is the duty recycle.
@@ -38,12 +41,17 @@ func Run(ctx context.Context, env duty.Env) {
 	api.Nodes.Changes(ctx, func(node *corev1.Node) { r.wakeHeldBy(node) })
 	api.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) { r.wakeFor(claim) })
 	api.Pods.Each(ctx, r.podSeen)
+	api.Pods.Subscribe(ctx, r.wakeHeldByMount)
 	r.watchConcurrency(ctx)
 	r.controller.Run(ctx)
 }
 
 func (r *recycler) gather(name string, pass reconcile.Pass) Snapshot {
+	r.heldByPod.Store(name, true) // Before the cache is read, so that no change is missed.
 	s := Gather(r.API.Cluster, r.Settings, name, pass)
+	if !slices.ContainsFunc(s.holders, func(h state.Holder) bool { return h.Ref.Kind == state.Pod }) {
+		r.heldByPod.Delete(name)
+	}
 	if s.scrub.Name == "" {
 		r.lastPods.Delete(name)
 	} else if pod, seen := r.lastPods.Load(name); seen {
@@ -62,6 +70,17 @@ func (r *recycler) podSeen(pod *corev1.Pod) {
 	r.wakeFor(pod)
 }
 
+func (r *recycler) wakeHeldByMount(old, pod *corev1.Pod) {
+	if old == nil || !state.MountsDirectories(old) {
+		return
+	}
+	if pod == nil || pod.UID != old.UID || volume.Ended(pod) || pod.DeletionTimestamp != nil {
+		for name := range r.heldByPod.Range {
+			r.controller.Wake(name.(string))
+		}
+	}
+}
+
 func (r *recycler) wakeFor(obj state.Object) {
 	if name := volumeOf(obj); name != "" {
 		r.controller.Wake(name)
@@ -72,7 +91,7 @@ func (r *recycler) wakeFor(obj state.Object) {
 func (r *recycler) wakeHeldBy(obj state.Object) {
 	for _, pv := range r.API.VolumesHeldBy(obj) {
 		r.wake(pv)
-		r.wake(r.API.VolumesAround(pv)...)
+		r.wake(r.API.VolumesNear(pv)...)
 	}
 }
 

@@ -2,21 +2,14 @@ package recycle
 
 import (
 	"fmt"
-	"path"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
 )
-
-// systemDirs hold a node's own files. The scrub sees only its mount point, so it cannot refuse them itself.
-var systemDirs = []string{
-	"/", "/bin", "/boot", "/dev", "/etc", "/etc/kubernetes", "/home", "/lib", "/lib64", "/proc", "/root", "/run", "/sbin", "/sys",
-	"/usr", "/var", "/var/lib", "/var/lib/containerd", "/var/lib/etcd", "/var/lib/kubelet", "/var/log", "/var/run",
-}
 
 // hostsOf returns the nodes that a hostPath volume's affinity allows.
 func hostsOf(c *state.Cluster, pv *corev1.PersistentVolume) []string {
@@ -35,28 +28,17 @@ func hostsOf(c *state.Cluster, pv *corev1.PersistentVolume) []string {
 // refusal says why a volume cannot be scrubbed, or is "".
 func (s Snapshot) refusal() string {
 	spec := s.pv.Spec
-	switch dir := nodeDir(s.pv); {
+	switch place := volume.PlaceOf(s.pv); {
 	case ptr.Deref(spec.VolumeMode, "") == corev1.PersistentVolumeBlock:
 		return "its volumeMode is Block, and a scrub only removes files"
-	case writableMode(s.pv) == "" || spec.NFS != nil && spec.NFS.ReadOnly || spec.CSI != nil && spec.CSI.ReadOnly:
+	case writableMode(s.pv) == "" || volume.ReadOnly(s.pv):
 		return "it is read-only"
-	case slices.Contains(systemDirs, dir):
-		return fmt.Sprintf("its path %q holds the node's own files", dir)
+	case place.IsSystemDir(): // The scrub sees only its mount point, so it cannot refuse these itself.
+		return fmt.Sprintf("its path %q holds the node's own files", place.Dir)
 	case spec.HostPath != nil && spec.NodeAffinity == nil:
 		return "it is a hostPath volume with no nodeAffinity, so no single node is known to hold its data"
 	case spec.HostPath != nil && len(s.hosts) != 1:
 		return fmt.Sprintf("it is a hostPath volume whose nodeAffinity matches %d nodes, so no single node is known to hold its data", len(s.hosts))
-	default:
-		return ""
-	}
-}
-
-func nodeDir(pv *corev1.PersistentVolume) string {
-	switch {
-	case pv.Spec.HostPath != nil:
-		return path.Join("/", pv.Spec.HostPath.Path)
-	case pv.Spec.Local != nil:
-		return path.Join("/", pv.Spec.Local.Path)
 	default:
 		return ""
 	}

@@ -39,6 +39,8 @@ func TestReplaceMode(t *testing.T) {
 	t.Parallel()
 	s := start(t, false)
 	tests := maps.Clone(inBothModes)
+	tests["InlineMountHoldsTheScrub"] = inlineMount
+	tests["ParentVolumeHoldsTheScrub"] = parentVolume
 	tests["AnnotatedVolume"] = annotatedLater
 	tests["ReleaseToAnotherClaim"] = handOver
 	s.together(t, tests)

@@ -171,3 +171,32 @@ func stockPod(s stage) {
 	v.expectRecycled()
 	v.expectScrubs(1)
 }
+
+// inlineMount has a pod of another namespace mount the share with no claim.
+func inlineMount(s stage) {
+	v := s.occupy(s.recyclable(s.share("share")))
+	pod := s.For(s.T()).PodOn(bed.NodeA1, "inline")
+	source := &corev1.NFSVolumeSource{Server: "192.0.2.7", Path: v.pv.Spec.NFS.Path + "/db"}
+	pod.Spec.Volumes = []corev1.Volume{{Name: "db", VolumeSource: corev1.VolumeSource{NFS: source}}}
+	s.Create(pod)
+	v.leave()
+	s.WaitEvent(v.pv, "RecycleWaiting", pod.Namespace+"/inline", "different-servers=192.0.2.7")
+	v.expectUntouched()
+
+	s.Delete(pod)
+	v.expectRecycled()
+}
+
+func parentVolume(s stage) {
+	parent, inner := s.share("parent"), s.recyclable(s.share("inner"))
+	inner.Spec.NFS.Path = parent.Spec.NFS.Path + "/inner"
+	neighbour, v := s.occupy(parent), s.occupy(inner)
+	v.leave()
+	s.WaitEvent(v.pv, "RecycleWaiting", parent.Name, "ignore-parent-mounts=true")
+	v.expectUntouched()
+
+	s.Tool("kubectl", "annotate", "pv", inner.Name, "--overwrite", "moorage.dev/ignore-parent-mounts=true")
+	s.WaitVolume(inner, corev1.VolumeAvailable)
+	v.expectScrubs(1)
+	neighbour.expectData()
+}
