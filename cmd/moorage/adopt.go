@@ -26,16 +26,22 @@ func newAdopt() *cobra.Command {
 		dryRun  bool
 	)
 	cmd := &cobra.Command{
-		Use:   "adopt DISK-ID --to NAMESPACE/CLAIM",
+		Use:   "adopt DISK-ID --to NAMESPACE/CLAIM (--fs-type TYPE | --block)",
 		Short: "Give a disk that exists in the cloud a PV and a claim",
 		Long: `Read a disk in the cloud, and create a PV with its zone, its size and the policy Retain, and a claim for that PV.
 
+Say what is on the disk, with --fs-type or --block. With --fs-type, a disk that has no filesystem is formatted
+at its first mount, so pass --block if you are not sure.
+
 It uses this shell's cloud credentials. With -o yaml or -o json it only prints the two objects, for git.`,
 		Example: `  moorage adopt vol-0123456789abcdef0 --to shop/data --fs-type xfs
-  moorage adopt vol-0123456789abcdef0 --to shop/data -o yaml > data.yaml`,
+  moorage adopt vol-0123456789abcdef0 --to shop/data --block -o yaml > data.yaml`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			request.Disk, request.Class, request.FSType = cloud.DiskID(path.Base(asName(args[0]))), asName(request.Class), asName(request.FSType)
+			if err := request.Check(); err != nil {
+				return err
+			}
 			if request.To, err = release.ParseClaim(to, q.overrides.Context.Namespace); err != nil {
 				return fmt.Errorf("--to: %w", err)
 			}
@@ -73,8 +79,9 @@ It uses this shell's cloud credentials. With -o yaml or -o json it only prints t
 	plan.AddOnly(cmd.Flags(), "cluster-id", "cloud-config", "zone-map")
 	cmd.Flags().StringVar(&to, "to", "", "the claim to create, as NAMESPACE/CLAIM")
 	cmd.Flags().StringVar(&request.Class, "class", "", "the StorageClass of both, which a later resize needs")
-	cmd.Flags().StringVar(&request.FSType, "fs-type", "", "the filesystem that is on the disk (default: that of new disks)")
+	cmd.Flags().StringVar(&request.FSType, "fs-type", "", "the filesystem that is on the disk: ext2, ext3, ext4, xfs, btrfs or ntfs")
 	cmd.Flags().BoolVar(&request.Block, "block", false, "use the disk as a raw block device")
+	cmd.Flags().StringSliceVar(&request.FromClusters, "from-cluster", nil, "another cluster whose tags the disk has, and which has no PV for it any more")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "make every check, and change nothing")
 	cmd.MarkFlagsMutuallyExclusive("block", "fs-type")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))

@@ -4,6 +4,7 @@ package adopt
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,6 +32,26 @@ type Request struct {
 	To            types.NamespacedName
 	Class, FSType string
 	Block         bool
+	// FromClusters are the other clusters that the user says have no PV for the disk.
+	FromClusters []string
+}
+
+var filesystems = []string{"ext2", "ext3", "ext4", "xfs", "btrfs", "ntfs"}
+
+// Check requires the user to say what is on the disk. The cloud does not tell, and a node formats a disk of raw data
+// that it is asked to mount.
+func (r Request) Check() error {
+	switch {
+	case r.Block:
+		return nil
+	case r.FSType == "":
+		return errors.New("say what is on the disk: pass --fs-type with its filesystem, such as ext4, or --block for raw data. " +
+			"If you are not sure, pass --block: with --fs-type, a disk that has no filesystem is formatted at its first mount")
+	case !slices.Contains(filesystems, r.FSType):
+		return fmt.Errorf("--fs-type %q is not one of %s. For a disk with no filesystem, pass --block", r.FSType, strings.Join(filesystems, ", "))
+	default:
+		return nil
+	}
 }
 
 // Plan is the two objects, checked against the cloud and the cluster.
@@ -120,7 +141,7 @@ type adoption struct {
 func (a adoption) volume() *corev1.PersistentVolume {
 	source, mode := &corev1.CSIPersistentVolumeSource{Driver: string(a.traits.Driver), VolumeHandle: string(a.disk.ID)}, corev1.PersistentVolumeBlock
 	if !a.Block {
-		source.FSType, mode = cmp.Or(a.FSType, a.settings.Provision.DefaultFSType), corev1.PersistentVolumeFilesystem
+		source.FSType, mode = a.FSType, corev1.PersistentVolumeFilesystem
 	}
 	return &corev1.PersistentVolume{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
@@ -146,9 +167,13 @@ func (a adoption) affinity() *corev1.VolumeNodeAffinity {
 // whyNotFree says what else has the disk, or is about to.
 func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
 	disk, again := volume.DiskOf(pv), false
-	for _, other := range a.VolumesOf(disk) {
+	for _, other := range a.VolumesWithID(disk) {
 		if again = other.Name == pv.Name && sameClaim(other, pv) && !volume.Released(other); !again {
 			return fmt.Sprintf("volume %q names it. If that is Released, see moorage release", other.Name)
+		}
+		if earlier := contentFlag(other); earlier != contentFlag(pv) {
+			return fmt.Sprintf("it was adopted with %s, as volume %q. To change that, delete claim %q and that volume while its policy is Retain, and adopt the disk again",
+				earlier, other.Name, a.To)
 		}
 	}
 	switch {
@@ -173,7 +198,22 @@ func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
 			return fmt.Sprintf("it is being provisioned for claim %s/%s", claim.Namespace, claim.Name)
 		}
 	}
+	for _, id := range a.traits.ClustersOf(a.disk.Tags) {
+		if id != a.settings.ClusterID && !slices.Contains(a.FromClusters, id) {
+			return fmt.Sprintf("it has the tags of cluster %q, which may still have a PV that uses or deletes it. "+
+				"In that cluster, set the PV's policy to Retain and delete the PV. Then pass that name as --from-cluster. "+
+				"If the name is this cluster's, pass it as --cluster-id", id)
+		}
+	}
 	return ""
+}
+
+// contentFlag returns the flag that gives a PV its mode and its filesystem.
+func contentFlag(pv *corev1.PersistentVolume) string {
+	if pv.Spec.CSI == nil || pv.Spec.CSI.FSType == "" {
+		return "--block"
+	}
+	return "--fs-type " + pv.Spec.CSI.FSType
 }
 
 // whyNotFor says why the claim could not get the PV.
@@ -194,17 +234,8 @@ func (a adoption) whyNotFor(pv *corev1.PersistentVolume) string {
 }
 
 func (a adoption) warnings(pv *corev1.PersistentVolume) (warnings []string) {
-	for _, id := range a.traits.ClustersOf(a.disk.Tags) {
-		if id != a.settings.ClusterID {
-			warnings = append(warnings, fmt.Sprintf("the disk has the tags of cluster %q. Unless that is this one, make sure that it has no PV of the disk, or it may use or delete it", id))
-		}
-	}
 	if zones := volume.AffinityZones(pv.Spec.NodeAffinity); zones != nil && !slices.ContainsFunc(a.Zones(), func(zone cloud.Zone) bool { return slices.Contains(zones, zone) }) {
 		warnings = append(warnings, fmt.Sprintf("the disk is in zone %s, where this cluster has no node", a.disk.Zone))
-	}
-	if !a.Block && a.FSType == "" {
-		warnings = append(warnings, fmt.Sprintf("the cloud does not tell what is on the disk, so it is taken to be %s. Raw data with no filesystem would be formatted: "+
-			"pass --block for that, or --fs-type", pv.Spec.CSI.FSType))
 	}
 	return warnings
 }

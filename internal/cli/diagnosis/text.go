@@ -172,7 +172,7 @@ func (s Status) writeDrift(out *strings.Builder, style Style) {
 		return []string{Age(o.Created, s.At), string(o.Disk), fmt.Sprintf("%dGi", o.SizeGiB), string(o.Zone), o.Name}
 	})
 	if d.TotalOrphans > 0 {
-		out.WriteString("To use one: moorage adopt DISK --to NAMESPACE/CLAIM\n")
+		out.WriteString("To use one: moorage adopt DISK --to NAMESPACE/CLAIM --block (or --fs-type, if you know its filesystem)\n")
 	}
 }
 

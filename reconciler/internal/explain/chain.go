@@ -228,7 +228,8 @@ func (w *Explainer) diskByID(subject diagnosis.Object) (diagnosis.Link, bool) {
 		if strings.EqualFold(string(orphan.Disk), subject.Name) {
 			link.Summary = fmt.Sprintf("%dGi, in %s, %s old", orphan.SizeGiB, orphan.Zone, diagnosis.Age(orphan.Created, w.Now))
 			link.Finding = idle(subject, "it has this cluster's tags and was made as %q, but no volume names it. It may be a backup's copy", orphan.Name)
-			link.Action = fmt.Sprintf("To see what is on it, or to use it: moorage adopt %s --to NAMESPACE/CLAIM. %sdeletes it if nobody needs it", quoted(string(orphan.Disk)), cloudAdmin)
+			link.Action = fmt.Sprintf("To see what is on it, or to use it: moorage adopt %s --to NAMESPACE/CLAIM --block "+
+				"(or --fs-type, if you know its filesystem). %sdeletes it if nobody needs it", quoted(string(orphan.Disk)), cloudAdmin)
 			return link, true
 		}
 	}

@@ -92,7 +92,7 @@ func diskLivesWithItsClaim(s founding.Stage) {
 func hungMachineIsFenced(s founding.Stage) {
 	hung := s.AddNode(fakenode.Spec{Name: "hung", Zone: "az1", Taints: []corev1.Taint{{Key: "example.com/hangs", Effect: corev1.TaintEffectNoSchedule}}})
 	disk := s.Cloud.AddDisk("az1", 1, nil)
-	s.Expect(0, []string{"adopt", disk, "--to", s.Namespace + "/data"})
+	s.Expect(0, []string{"adopt", disk, "--to", s.Namespace + "/data", "--fs-type", "ext4"})
 	first := s.PodOn(hung.Name, "first", "data")
 	s.Create(first)
 	s.WaitRunning(first)
