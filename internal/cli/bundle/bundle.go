@@ -75,7 +75,7 @@ func Write(path string, f *facts.Facts, namespace, moorage string) (err error) {
 	archive := zip.NewWriter(file)
 	entry, err := archive.CreateHeader(&zip.FileHeader{Name: fileName, Method: zip.Deflate, Modified: f.Now})
 	if err == nil {
-		_, err = entry.Write(maskSecrets(text))
+		_, err = entry.Write(maskJSON(text, false))
 	}
 	if err = errors.Join(err, archive.Close(), file.Close()); err != nil {
 		return errors.Join(err, os.Remove(path))

@@ -30,14 +30,7 @@ var (
 		`csi\.alpha\.kubernetes\.io/node-id$|storage\.alpha\.kubernetes\.io/migrated-plugins$)`)
 	// keptAttribute has those that say where a share is, or that Moorage wrote.
 	keptAttribute = regexp.MustCompile(`(?i)^(server|share|subdir|blockattachuntilinitialized)$`)
-	// A mount's error quotes its options, and a driver's its URL. These match inside JSON's strings.
-	secretOption = regexp.MustCompile(`(?i)((?:pass(?:word|wd|phrase)?|secret|token|credentials?|(?:access|api|account|secret|user)[_-]?key)=)(?:\\"[^"\\]*\\"|[^\s,"\\]+)`)
-	secretInURL  = regexp.MustCompile(`(://[^/\s:@"\\]+:)[^/\s@"\\]+@`)
 )
-
-func maskSecrets(text []byte) []byte {
-	return secretInURL.ReplaceAll(secretOption.ReplaceAll(text, []byte("${1}"+removed)), []byte("${1}"+removed+"@"))
-}
 
 func cleaned[T state.Pointer](store *state.Store[T]) (all []T) {
 	for _, shared := range store.List() {
@@ -49,7 +42,7 @@ func cleaned[T state.Pointer](store *state.Store[T]) (all []T) {
 }
 
 func cleanMeta(obj metav1.Object) {
-	maps.DeleteFunc(obj.GetAnnotations(), func(key, _ string) bool { return !keptAnnotation.MatchString(key) })
+	maps.DeleteFunc(obj.GetAnnotations(), func(key, _ string) bool { return key != state.DirectoriesKey && !keptAnnotation.MatchString(key) })
 }
 
 func clean(obj state.Object) {
@@ -70,6 +63,11 @@ func clean(obj state.Object) {
 	case *storagev1.StorageClass:
 		if o.MountOptions = nil; !class.Serves(o) {
 			blank(o.Parameters)
+		}
+		for key := range o.Parameters {
+			if secretKey.MatchString(key) {
+				o.Parameters[key] = removed
+			}
 		}
 	}
 }
