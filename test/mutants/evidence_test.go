@@ -53,7 +53,7 @@ var evidence = []mutant{
 	{"uncontradicted: a claim that names the volume keeps nothing", state + "holders.go", "volume.Paired(claim, named) || !counts(claim)", "true", by{deletion, recycle, sim}},
 	{"uncontradicted: its deletion wakes nothing", state + "holders.go", "o.Spec.VolumeName); named != nil {", "o.Spec.VolumeName); false {", by{state}},
 	{"uncontradicted: an applied volume is released", bind + "volume.go", "case pv.Status.Phase == corev1.VolumePending &&", "case false &&", by{bind}},
-	{"uncontradicted: a volume inside the share is erased", state + "sharers.go", "otherDir != dir || !volume.BeingRecycled(other)", `otherDir == "?"`, by{state, recycle}},
+	{"uncontradicted: a volume inside the share is erased", state + "sharers.go", "position == volume.Inside || !volume.BeingRecycled(other)", "false", by{state, recycle}},
 	{"uncontradicted: a running pod says nothing of its machine", attachdetach + "disk.go", `case a.PodRuns && a.Instance == "":`, "case false:", by{attachdetach}},
 	{"uncontradicted: access modes alone share a filesystem", volume + "disk.go", "if csi == nil || ", "if true || ", by{volume, attachdetach, attacher, placement}},
 	{"uncontradicted: access modes are not translated", volume + "disk.go", "if err != nil || !MultiNode(pv.Spec.AccessModes) {", "if err != nil {", by{volume}},

@@ -16,7 +16,7 @@ const (
 	sim          = "reconciler/internal/sim/"
 )
 
-var all = slices.Concat(promises, evidence, parity, diagnosis, operating, pausing, takeover, machines)
+var all = slices.Concat(promises, evidence, parity, diagnosis, operating, pausing, takeover, machines, sharing)
 
 // The first five bring the founding bugs back.
 var promises = []mutant{
@@ -32,7 +32,7 @@ var promises = []mutant{
 	{"P2 no live read before Released", bind + "volume.go", "!volume.Released(pv) && !s.ClaimConfirmed", "false", by{bind, sim}},
 	{"P2 a read from before the claimRef is proof", bind + "gather.go", "return !slices.Contains(pass.ReadUIDs, uid)", "return false", by{bind}},
 	{"P2 a live read of another UID is proof", "internal/state/store.go", "read && uid == uidOf(obj)", "read || uid == \"?\"", by{"internal/state"}},
-	{"P2 a pod holds no volume", "internal/state/holders.go", "mayMount(pod) && !usesSuccessor(pod, successor, pv)", "false", by{recycle, sim}},
+	{"P2 a pod holds no volume", "internal/state/holders.go", "mayMount(pod) && !c.usesSuccessor(pod, successor, pv)", "false", by{recycle, sim}},
 	{"P2 a pod that is being deleted is taken at its word", "internal/state/holders.go", "DeletionGracePeriodSeconds, 0) > 0", "DeletionGracePeriodSeconds, 0) < 0", by{"internal/state"}},
 	{"P2 a disk is deleted though held", deletion + "volume.go", "case len(r.holders) > 0:", "case false:", by{deletion, sim}},
 	{"P2 a disk is attached while it is being deleted", attacher + "decide.go", "case a.releasedForDeletion():", "case false:", by{attacher}},
