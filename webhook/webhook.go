@@ -63,11 +63,12 @@ func Setup(mgr manager.Manager, options Options) error {
 
 	registrar, second := register.New(settings, clients, source), scheduler.New(settings.Webhook.Scheduler)
 	handler := admit.New(admit.Options{
-		Rules:   rule.Rules{Cluster: options.API.Cluster, Settings: settings, Scheduler: second.Available},
-		Read:    options.API.Read,
-		Enforce: settings.Webhook.Admission == config.Enforce,
-		Answer:  registrar.Answer,
-		Log:     log,
+		Rules:        rule.Rules{Cluster: options.API.Cluster, Settings: settings, Scheduler: second.Available},
+		Read:         options.API.Read,
+		Enforce:      settings.Webhook.Admission == config.Enforce,
+		Authenticate: registrar.Authenticate,
+		Answer:       registrar.Answer,
+		Log:          log,
 	})
 	server := &manager.Server{
 		Name:            "webhook",

@@ -114,11 +114,12 @@ func populate(b *bed.Bed) {
 func connect(b *bed.Bed) (post func(path string, body []byte) ([]byte, error)) {
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "moorage-webhook-tls"}}
 	b.Get(secret)
-	roots, url := x509.NewCertPool(), b.Moorage.Flag("webhook-url")
+	roots := x509.NewCertPool()
+	urls := map[string]string{"/mutate": b.WebhookURL("mutate"), "/validate": b.WebhookURL("validate")}
 	roots.AppendCertsFromPEM(secret.Data["ca.crt"])
 	apiServer := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
 	return func(path string, body []byte) ([]byte, error) {
-		response, err := apiServer.Post(url+path, runtime.ContentTypeJSON, bytes.NewReader(body))
+		response, err := apiServer.Post(urls[path], runtime.ContentTypeJSON, bytes.NewReader(body))
 		if err != nil {
 			return nil, err
 		}

@@ -48,7 +48,7 @@ func BenchmarkMemory(b *testing.B) {
 			c.Must(c.Moorage.Restart())
 			pod := `{"metadata":{"name":"p"},"spec":{"containers":[{}` + strings.Repeat(",{}", size.containers) + `]}}`
 			for url, body := range map[string]string{
-				c.Moorage.Flag("webhook-url") + "/mutate": `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"operation":"CREATE",` +
+				c.WebhookURL("mutate"): `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"operation":"CREATE",` +
 					`"resource":{"version":"v1","resource":"pods"},"object":` + pod + `}}`,
 				c.Moorage.ExtenderURL() + "/filter": `{"NodeNames":["n"],"Pod":` + pod + `}`,
 			} {

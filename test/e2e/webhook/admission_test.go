@@ -29,7 +29,7 @@ func TestAdmission(t *testing.T) {
 			"PodsOutsideTheirZone": podsOutsideTheirZone, "InlineIDs": inlineIDs, "ClaimsAndClasses": claimsAndClasses,
 			"MissingNames": missingNames, "DiskInUse": diskInUse, "ReleasedVolume": releasedVolume, "Annotations": annotations,
 			"Exemptions": exemptions, "RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
-			"RiskyVolumes": riskyVolumes, "ReservedShare": reservedShare,
+			"RiskyVolumes": riskyVolumes, "ReservedShare": reservedShare, "OtherNamespacesAreNotNamed": otherNamespacesAreNotNamed,
 		} {
 			run(t, name, func(t *testing.T, b *bed.Bed) {
 				t.Parallel()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,6 +28,7 @@ func TestCertificatesAndRegistration(t *testing.T) {
 		{"RotationUnderLoad", rotationUnderLoad}, {"MountedDirectory", mountedDirectory}, {"InjectedCA", injectedCA},
 		{"NotReadyUntilCalled", notReadyUntilCalled}, {"ColdStartBehindService", coldStartBehindService},
 		{"RolloutChangesSettings", rolloutChangesSettings}, {"UnknownFieldsAreKept", unknownFieldsAreKept},
+		{"OnlyTheAPIServerIsAnswered", onlyTheAPIServerIsAnswered},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			b := cluster.For(t)
@@ -213,6 +215,7 @@ func mountedDirectory(t *testing.T, b *bed.Bed) {
 	files = mount(b, dir)
 	b.Eventually("the new files to be served and trusted", func() error { return serves(replica, caBundle(b), files) })
 	wantCalled(b)
+	awaitStatus(b, replica, "/mutate", http.StatusForbidden)
 	if b.Refresh(secret()) == nil {
 		t.Error("a Secret was made though the certificate is mounted")
 	}

@@ -83,7 +83,7 @@ func unknownFieldsAreKept(t *testing.T, b *bed.Bed) {
 		"resource": {"version": "v1", "resource": "persistentvolumeclaims"}, "namespace": "shop", "object": %s}}`, before)
 
 	apiServer := &http.Client{Transport: &http.Transport{TLSClientConfig: trusting(caBundle(b))}}
-	response, err := apiServer.Post(replica.Flag("webhook-url")+"/mutate", "application/json", strings.NewReader(review))
+	response, err := apiServer.Post(b.WebhookURL("mutate"), "application/json", strings.NewReader(review))
 	b.Must(err)
 	defer response.Body.Close()
 	var reply admissionv1.AdmissionReview

@@ -53,7 +53,8 @@ func options(news ...state.Object) admit.Options {
 	settings := &config.Run{Cloud: config.AWS, Duties: []config.Duty{config.Provision}}
 	return admit.Options{
 		Rules: rule.Rules{Cluster: cluster, Settings: settings, Scheduler: func() string { return "second" }}, Enforce: true, Log: logr.Discard(),
-		Answer: func(phase register.Phase) string { return string(phase) },
+		Answer:       func(phase register.Phase) string { return string(phase) },
+		Authenticate: func(_ context.Context, _ register.Phase, path string) bool { return path != "/stranger/validate" },
 		Read: func(_ context.Context, live state.Live, refs ...state.Ref) error {
 			for _, object := range news {
 				if slices.Contains(refs, state.RefOf(object)) {
@@ -125,6 +126,7 @@ func TestBadRequests(t *testing.T) {
 		says       string
 	}{
 		{"/", "", http.StatusNotFound, "/validate"},
+		{"/stranger/validate", review(admissionv1.Create, "pods", pinnedPod), http.StatusForbidden, "only the API server"},
 		{"/mutate", "", http.StatusBadRequest, "JSON"},
 		{"/mutate", strings.Repeat("[", 1<<20), http.StatusBadRequest, "JSON"},
 		{"/mutate", `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}`, http.StatusBadRequest, "with a request"},

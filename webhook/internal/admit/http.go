@@ -38,6 +38,8 @@ type Options struct {
 	Read func(ctx context.Context, live state.Live, refs ...state.Ref) error
 	// Enforce is false where refusals become warnings.
 	Enforce bool
+	// Authenticate reports whether a request for this path is the API server's.
+	Authenticate func(ctx context.Context, phase register.Phase, path string) bool
 	// Answer is the warning that answers a readiness probe.
 	Answer func(register.Phase) string
 	Log    logr.Logger
@@ -56,7 +58,13 @@ func New(options Options) http.Handler {
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	start, phase := time.Now(), register.Phase(path.Base(r.URL.Path))
 	if phase != register.Mutate && phase != register.Validate {
-		http.Error(w, "the webhook's paths are /mutate and /validate", http.StatusNotFound)
+		http.Error(w, "the webhook's paths end in /mutate and /validate", http.StatusNotFound)
+		return
+	}
+	// This comes before the body is read, so that a stranger cannot take the turn of large reviews.
+	if !h.Authenticate(r.Context(), phase, r.URL.Path) {
+		admissions.WithLabelValues(string(phase), string(other), string(forbidden)).Inc()
+		http.Error(w, "the webhook answers only the API server, at the path in its webhook configuration", http.StatusForbidden)
 		return
 	}
 	if r.Method != http.MethodPost {

@@ -16,12 +16,13 @@ const (
 	wouldRefuse result = "would_refuse"
 	unconfirmed result = "unconfirmed"
 	malformed   result = "malformed"
+	forbidden   result = "forbidden"
 )
 
 var (
 	admissions = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "moorage_admissions_total",
-		Help: "Admission reviews, by result: admitted, mutated, warned, refused, would_refuse, unconfirmed or malformed.",
+		Help: "Admission reviews, by result: admitted, mutated, warned, refused, would_refuse, unconfirmed, malformed or forbidden.",
 	}, []string{"phase", "resource", "result"})
 
 	duration = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{

@@ -50,7 +50,7 @@ type hook = admissionv1.MutatingWebhook
 
 // desired returns a configuration's entries, with no caBundle. Every default is spelled out, so that they come back from
 // the API server as they went. Only creation is asked about: no update or delete ever waits for Moorage.
-func desired(settings *config.Run, phase Phase) []hook {
+func desired(settings *config.Run, phase Phase, secret token) []hook {
 	pods := entry(settings, phase, "pods", "", admissionv1.NamespacedScope)
 	pods.MatchConditions = []admissionv1.MatchCondition{{
 		Name:       "has-claims-or-disks",
@@ -70,6 +70,9 @@ func desired(settings *config.Run, phase Phase) []hook {
 		hooks = append(hooks, entry(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope),
 			entry(settings, phase, "persistentvolumes", "", admissionv1.ClusterScope))
 	}
+	for i := range hooks {
+		hooks[i].ClientConfig = target(settings, phase, secret)
+	}
 	return hooks
 }
 
@@ -78,8 +81,7 @@ func entry(settings *config.Run, phase Phase, resource, group string, scope admi
 	slices.Sort(exempt)
 	optedIn := metav1.LabelSelectorRequirement{Key: labelOptOut, Operator: metav1.LabelSelectorOpNotIn, Values: []string{"skip"}}
 	h := hook{
-		Name:         resource + "." + string(phase) + ".moorage.dev",
-		ClientConfig: target(settings, phase),
+		Name: resource + "." + string(phase) + ".moorage.dev",
 		Rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{admissionv1.Create},
 			Rule:       admissionv1.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource}, Scope: &scope},
@@ -101,8 +103,9 @@ func entry(settings *config.Run, phase Phase, resource, group string, scope admi
 	return h
 }
 
-func target(settings *config.Run, phase Phase) admissionv1.WebhookClientConfig {
-	path := "/" + string(phase)
+// target ends in the phase, because replicas of every release go by a path's last element.
+func target(settings *config.Run, phase Phase, secret token) admissionv1.WebhookClientConfig {
+	path := "/" + string(secret) + "/" + string(phase)
 	if settings.Webhook.URL != "" {
 		return admissionv1.WebhookClientConfig{URL: new(settings.Webhook.URL + path)}
 	}

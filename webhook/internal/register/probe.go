@@ -14,7 +14,7 @@ func answerPrefix(phase Phase) string { return "moorage probe: " + string(phase)
 
 // Answer is the warning with which this replica answers a probe. It travels back to whichever replica asked.
 func (r *Registrar) Answer(phase Phase) string {
-	return answerPrefix(phase) + fingerprint(r.own[phase])
+	return answerPrefix(phase) + r.ownFingerprint(phase, r.callers[phase].currentToken())
 }
 
 // probe creates a ConfigMap as a dry run, and returns the fingerprint of the replica that answered in each phase.

@@ -18,7 +18,7 @@ import (
 
 func TestNothingWaitsForTheWebhook(t *testing.T) {
 	for _, phase := range phases {
-		for _, h := range desired(&config.Run{Namespace: "own"}, phase) {
+		for _, h := range desired(&config.Run{Namespace: "own"}, phase, newToken()) {
 			if *h.FailurePolicy != admissionv1.Ignore || *h.TimeoutSeconds != 2 || *h.SideEffects != admissionv1.SideEffectClassNone {
 				t.Errorf("%s has failurePolicy %s, a timeout of %d s and sideEffects %s", h.Name, *h.FailurePolicy, *h.TimeoutSeconds, *h.SideEffects)
 			}

@@ -31,7 +31,7 @@ type Registrar struct {
 	settings *config.Run
 	clients  kubernetes.Interface
 	certs    *certs.Source
-	own      map[Phase][]hook
+	callers  map[Phase]*callers
 
 	// yieldUntil is how long another replica's settings may stay. It starts out in the past.
 	yieldUntil map[Phase]time.Time
@@ -41,10 +41,10 @@ type Registrar struct {
 
 // New returns a Registrar that has registered nothing yet.
 func New(settings *config.Run, clients kubernetes.Interface, source *certs.Source) *Registrar {
-	r := &Registrar{settings: settings, clients: clients, certs: source, own: map[Phase][]hook{}, yieldUntil: map[Phase]time.Time{}}
+	r := &Registrar{settings: settings, clients: clients, certs: source, callers: map[Phase]*callers{}, yieldUntil: map[Phase]time.Time{}}
 	r.behindService, r.obstacle = settings.Webhook.URL == "", errors.New("the webhook is not registered yet")
 	for _, phase := range phases {
-		r.own[phase] = desired(settings, phase)
+		r.callers[phase] = newCallers()
 	}
 	return r
 }
@@ -58,10 +58,20 @@ func (r *Registrar) Run(ctx context.Context) {
 	var watches sync.WaitGroup
 	defer watches.Wait()
 	watches.Go(func() {
-		follow.Watch(ctx, target(Mutate), func(*admissionv1.MutatingWebhookConfiguration) { trigger.Fire() })
+		follow.Watch(ctx, target(Mutate), func(c *admissionv1.MutatingWebhookConfiguration) {
+			if c != nil && len(c.Webhooks) > 0 {
+				r.callers[Mutate].recordToken(registeredToken(c.Webhooks[0].ClientConfig), time.Now())
+			}
+			trigger.Fire()
+		})
 	})
 	watches.Go(func() {
-		follow.Watch(ctx, target(Validate), func(*admissionv1.ValidatingWebhookConfiguration) { trigger.Fire() })
+		follow.Watch(ctx, target(Validate), func(c *admissionv1.ValidatingWebhookConfiguration) {
+			if c != nil && len(c.Webhooks) > 0 {
+				r.callers[Validate].recordToken(registeredToken(c.Webhooks[0].ClientConfig), time.Now())
+			}
+			trigger.Fire()
+		})
 	})
 	watches.Go(func() {
 		for {
@@ -76,6 +86,7 @@ func (r *Registrar) Run(ctx context.Context) {
 	follow.Loop(ctx, trigger, func(ctx context.Context) (time.Duration, error) {
 		delay, err := r.pass(ctx)
 		if err != nil {
+			err = maskToken(err)
 			r.blocked(err)
 		}
 		return delay, err
@@ -94,7 +105,7 @@ func (r *Registrar) pass(ctx context.Context) (time.Duration, error) {
 		if err != nil {
 			return 0, fmt.Errorf("keeping %s/%s: %w", phase.resource(), Name, err)
 		}
-		yielding = yielding || registered[phase].Annotations[annFingerprint] != fingerprint(r.own[phase])
+		yielding = yielding || !r.isOwn(phase, registered[phase])
 	}
 	if r.isCalled() && !yielding {
 		return follow.Never, nil
@@ -115,6 +126,17 @@ func (r *Registrar) pass(ctx context.Context) (time.Duration, error) {
 	return r.judge(ctx, registered, len(answers) == len(phases))
 }
 
+// ownFingerprint is that of this replica's entries. With no token it matches no registration, so that this replica's
+// answers do not keep one without a token in place.
+func (r *Registrar) ownFingerprint(phase Phase, secret token) string {
+	return fingerprint(desired(r.settings, phase, secret))
+}
+
+// isOwn reports whether a configuration was written with this replica's settings.
+func (r *Registrar) isOwn(phase Phase, c configuration) bool {
+	return c.Annotations[annFingerprint] == r.ownFingerprint(phase, c.chooseToken())
+}
+
 // keep repairs one configuration, and returns it as it then is.
 func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error) {
 	client, webhook := r.clients.AdmissionregistrationV1().RESTClient(), r.settings.Webhook
@@ -123,7 +145,7 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 		return stored, err
 	}
 	now := time.Now()
-	foreign := stored.intact() && stored.Annotations[annFingerprint] != fingerprint(r.own[phase])
+	foreign := stored.intact() && !r.isOwn(phase, stored)
 	until, started := r.yieldUntil[phase]
 	if foreign && started && until.IsZero() {
 		until = now.Add(abandonedAfter)
@@ -132,7 +154,7 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 	if foreign && now.Before(until) {
 		return stored, nil
 	}
-	next := stored.with(r.own[phase], webhook.CertDir == "", webhook.InjectCAFrom)
+	next := stored.with(desired(r.settings, phase, stored.chooseToken()), webhook.CertDir == "", webhook.InjectCAFrom)
 	bundle := stored.bundle()
 	if !next.injected() {
 		if bundle, err = r.certs.Bundle(ctx, bundle); err != nil {
