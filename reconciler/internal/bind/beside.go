@@ -17,8 +17,11 @@ const annWoken = volume.Prefix + "volume-available"
 // annDefaultClass names the default class for which a claim without a class was woken.
 const annDefaultClass = volume.Prefix + "default-class-available"
 
-// besideStock leaves the binding to stock. It only wakes it, and says what stock does not.
+// besideStock leaves the binding to stock. It only wakes it, rejoins an export, and says what stock does not.
 func besideStock(s Snapshot) reconcile.Step {
+	if step, due := rejoinExport(s, s.Named); due {
+		return step
+	}
 	claim, boundVolume := s.Claim, s.boundVolume()
 	switch {
 	case claim == nil:

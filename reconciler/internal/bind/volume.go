@@ -20,6 +20,9 @@ func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (reconci
 	if step, due := migrateVolume(pv); due {
 		return step, true
 	}
+	if step, due := rejoinExport(s, pv); due {
+		return step, true
+	}
 	switch ref := pv.Spec.ClaimRef; {
 	case boundVolume != nil && pv.Name == boundVolume.Name:
 		return reconcile.Step{}, false

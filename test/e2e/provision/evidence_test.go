@@ -23,10 +23,11 @@ func (s stage) remove(obj client.Object) {
 
 var rejoinCommand = regexp.MustCompile(`kubectl patch pv \S+ -p '[^']+'`)
 
-// exportedAndApplied creates what kubectl get -o yaml shows of a bound pair in another cluster.
+// exportedAndApplied creates what kubectl get -o yaml shows of a bound pair in another cluster, as if the webhook were down.
 func exportedAndApplied(claimFirst bool) func(stage) {
 	return func(s stage) {
 		pv, claim := s.DiskVolume("data", "1Gi", "", bed.ZoneA), s.Claim("data", "1Gi", "")
+		pv.Labels = map[string]string{"moorage.dev/admission": "skip"}
 		pv.Annotations = map[string]string{"pv.kubernetes.io/provisioned-by": s.Cloud.Driver()}
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: s.Namespace, Name: claim.Name, UID: "of-another-cluster"}

@@ -37,6 +37,7 @@ func TestAdmission(t *testing.T) {
 			})
 		}
 	})
+	t.Run("Exports", func(t *testing.T) { runExports(t, cluster) })
 	// These change Moorage for everybody.
 	run(t, "StaleCacheRefusesNothing", staleCache)
 	run(t, "WarnMode", warnMode)
@@ -128,15 +129,10 @@ func diskInUse(_ *testing.T, b *bed.Bed) {
 }
 
 func riskyVolumes(_ *testing.T, b *bed.Bed) {
-	claim, pv := boundClaim(b, "data", bed.ZoneA)
+	_, pv := boundClaim(b, "data", bed.ZoneA)
 	twin := b.Volume("twin", "1Gi", "", pv.Spec.PersistentVolumeSource)
 	wantWarned(b, twin, "same disk", pv.Name)
 	wantWarned(b, twin, "no nodeAffinity")
-
-	exported := b.DiskVolume("exported", "1Gi", "", bed.ZoneA)
-	exported.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
-	exported.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: "of-another-cluster"}
-	wantWarned(b, exported, "due to be erased")
 
 	outer, inner := b.NFSVolume("outer", "1Gi", b.Namespace), b.NFSVolume("inner", "1Gi", b.Namespace)
 	inner.Spec.NFS.Path = outer.Spec.NFS.Path + "/db"

@@ -25,6 +25,9 @@ func patch(object state.Object, change rule.Change) []jsonpatch.Operation {
 	if change.Scheduler != "" {
 		operations = append(operations, jsonpatch.NewOperation("add", "/spec/schedulerName", change.Scheduler))
 	}
+	if change.ClaimRef != nil {
+		operations = append(operations, jsonpatch.NewOperation("add", "/spec/claimRef", change.ClaimRef))
+	}
 	return operations
 }
 

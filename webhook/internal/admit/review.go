@@ -41,25 +41,29 @@ var resources = map[metav1.GroupVersionResource]resource{
 	{Version: "v1", Resource: "configmaps"}:                                probes,
 }
 
-// resourceOf takes anything but a creation for none of the webhook's business, whatever the registration says.
-func resourceOf(request *admissionv1.AdmissionRequest) resource {
-	if known, ok := resources[request.Resource]; ok && request.Operation == admissionv1.Create && request.SubResource == "" {
+// resourceOf ignores anything but a creation and the mutation of a PV's update, even if the registration asks for more.
+func resourceOf(phase register.Phase, request *admissionv1.AdmissionRequest) resource {
+	known, ok := resources[request.Resource]
+	volumeUpdate := known == volumes && phase == register.Mutate && request.Operation == admissionv1.Update
+	if ok && (request.Operation == admissionv1.Create || volumeUpdate) && request.SubResource == "" {
 		return known
 	}
 	return other
 }
 
 func (h *handler) answer(ctx context.Context, phase register.Phase, request *admissionv1.AdmissionRequest) ([]byte, error) {
-	kind, outcome := resourceOf(request), admitted
+	kind, outcome := resourceOf(phase, request), admitted
 	response := &admissionv1.AdmissionResponse{UID: request.UID, Allowed: true}
-	object, err := decode(kind, request)
+	object, err := decode(kind, request.Namespace, request.Object.Raw)
 	switch {
 	case err != nil:
 	case kind == probes:
 		response.Warnings = []string{h.Answer(phase)}
 	case kind == other:
+	case request.Operation == admissionv1.Update:
+		outcome, err = h.mutateVolumeUpdate(ctx, request, object.(*corev1.PersistentVolume), response)
 	case phase == register.Mutate:
-		outcome, err = h.mutate(ctx, object, response)
+		outcome, err = h.mutate(ctx, object, response, func() rule.Change { return h.Rules.Mutate(object) })
 	default:
 		outcome = h.validate(ctx, object, response)
 	}
@@ -73,7 +77,7 @@ func (h *handler) answer(ctx context.Context, phase register.Phase, request *adm
 }
 
 // decode returns nil for a resource that has no rules.
-func decode(kind resource, request *admissionv1.AdmissionRequest) (state.Object, error) {
+func decode(kind resource, namespace string, text []byte) (state.Object, error) {
 	var object state.Object
 	switch kind {
 	case pods:
@@ -89,26 +93,38 @@ func decode(kind resource, request *admissionv1.AdmissionRequest) (state.Object,
 	}
 	var err error
 	if pod, isPod := object.(*corev1.Pod); isPod {
-		err = volume.DecodePod(request.Object.Raw, pod)
-	} else if err = jsonlimit.Check(request.Object.Raw, jsonlimit.Object); err == nil {
-		err = json.Unmarshal(request.Object.Raw, object)
+		err = volume.DecodePod(text, pod)
+	} else if err = jsonlimit.Check(text, jsonlimit.Object); err == nil {
+		err = json.Unmarshal(text, object)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("request.object is not one of %s: %w", kind, err)
 	}
-	object.SetNamespace(request.Namespace)
+	object.SetNamespace(namespace)
 	return object, nil
 }
 
-func (h *handler) mutate(ctx context.Context, object state.Object, response *admissionv1.AdmissionResponse) (_ result, err error) {
+func (h *handler) mutateVolumeUpdate(ctx context.Context, request *admissionv1.AdmissionRequest, pv *corev1.PersistentVolume,
+	response *admissionv1.AdmissionResponse) (result, error) {
+	old, err := decode(volumes, "", request.OldObject.Raw)
+	if err != nil {
+		return malformed, fmt.Errorf("reading request.oldObject: %w", err)
+	}
+	return h.mutate(ctx, pv, response, func() rule.Change {
+		return h.Rules.MutateVolumeUpdate(old.(*corev1.PersistentVolume), pv)
+	})
+}
+
+func (h *handler) mutate(ctx context.Context, object state.Object, response *admissionv1.AdmissionResponse,
+	decide func() rule.Change) (_ result, err error) {
 	var change rule.Change
-	// Where the API server cannot be read, the cache is still the best that is known.
-	_ = h.confirm(ctx, func() []state.Ref {
-		change = h.Rules.Mutate(object)
+	// Where the API server cannot be read, the cache is good enough for most changes.
+	unread := h.confirm(ctx, func() []state.Ref {
+		change = decide()
 		return change.Proof
 	})
 	operations := patch(object, change)
-	if len(operations) == 0 {
+	if len(operations) == 0 || unread != nil && change.NeedsProof {
 		return admitted, nil
 	}
 	response.PatchType = new(admissionv1.PatchTypeJSONPatch)

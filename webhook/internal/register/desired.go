@@ -49,7 +49,7 @@ var podSources = []string{
 type hook = admissionv1.MutatingWebhook
 
 // desired returns a configuration's entries, with no caBundle. Every default is spelled out, so that they come back from
-// the API server as they went. Only creation is asked about: no update or delete ever waits for Moorage.
+// the API server as they went. Apart from staleUpdates, only creation is asked about.
 func desired(settings *config.Run, phase Phase, secret token) []hook {
 	pods := entry(settings, phase, "pods", "", admissionv1.NamespacedScope)
 	pods.MatchConditions = []admissionv1.MatchCondition{{
@@ -66,14 +66,40 @@ func desired(settings *config.Run, phase Phase, secret token) []hook {
 	probe.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{labelProbe: "true"}}
 
 	hooks := []hook{pods, entry(settings, phase, "persistentvolumeclaims", "", admissionv1.NamespacedScope), probe}
+	volumes := entry(settings, phase, "persistentvolumes", "", admissionv1.ClusterScope)
 	if phase == Validate {
-		hooks = append(hooks, entry(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope),
-			entry(settings, phase, "persistentvolumes", "", admissionv1.ClusterScope))
+		hooks = append(hooks, entry(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope), volumes)
+	} else {
+		volumes.MatchConditions = []admissionv1.MatchCondition{hasClaimUID}
+		hooks = append(hooks, volumes, staleUpdates(settings))
 	}
 	for i := range hooks {
 		hooks[i].ClientConfig = target(settings, phase, secret)
 	}
 	return hooks
+}
+
+var hasClaimUID = admissionv1.MatchCondition{
+	Name: "has-claim-uid", Expression: "has(object.spec.claimRef) && has(object.spec.claimRef.uid)",
+}
+
+// staleUpdates matches an export that is applied over an existing PV. The usual writes of a binder or a provisioner do
+// not match, so they never wait for Moorage.
+func staleUpdates(settings *config.Run) hook {
+	const (
+		uid         = "object.spec.?claimRef.?uid.orValue('')"
+		oldUID      = "oldObject.spec.?claimRef.?uid.orValue('')"
+		exportedUID = "oldObject.metadata.?annotations[?'" + volume.AnnExportedUID + "'].orValue('')"
+		sameName    = "object.spec.?claimRef.?name.orValue('') == oldObject.spec.?claimRef.?name.orValue('')"
+	)
+	h := entry(settings, Mutate, "persistentvolumes", "", admissionv1.ClusterScope)
+	h.Name, h.Rules[0].Operations = "claimrefs.mutate.moorage.dev", []admissionv1.OperationType{admissionv1.Update}
+	h.MatchConditions = []admissionv1.MatchCondition{
+		hasClaimUID,
+		{Name: "changes-claim-uid", Expression: uid + " != " + oldUID},
+		{Name: "may-be-an-export", Expression: exportedUID + " != '' || " + oldUID + " != '' && " + sameName},
+	}
+	return h
 }
 
 func entry(settings *config.Run, phase Phase, resource, group string, scope admissionv1.ScopeType) hook {

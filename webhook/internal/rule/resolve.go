@@ -54,6 +54,7 @@ func (r Rules) mutateClaim(claim *corev1.PersistentVolumeClaim) Change {
 		}
 	}
 	change.Annotations = map[string]string{annClass: name, annClassReason: string(why)}
+	r.unmarkExportedClaim(&change, claim)
 	return change
 }
 

@@ -37,8 +37,12 @@ type Change struct {
 	Annotations map[string]string
 	// Class and Scheduler are set only where they change.
 	Class, Scheduler string
+	// ClaimRef, if set, replaces a PV's.
+	ClaimRef *corev1.ObjectReference
 	// Proof is what should be read live before the change is made.
 	Proof []state.Ref
+	// NeedsProof drops the change if Proof cannot be read.
+	NeedsProof bool
 }
 
 // Validate judges an object that is about to be created.
@@ -64,6 +68,8 @@ func (r Rules) Mutate(object state.Object) Change {
 		return r.mutatePod(o)
 	case *corev1.PersistentVolumeClaim:
 		return r.mutateClaim(o)
+	case *corev1.PersistentVolume:
+		return r.mutateVolume(o)
 	default:
 		return Change{}
 	}

@@ -31,12 +31,16 @@ func (r Rules) checkVolume(v *Verdict, pv *corev1.PersistentVolume) {
 
 func (r Rules) checkClaimRef(v *Verdict, pv *corev1.PersistentVolume) {
 	ref := pv.Spec.ClaimRef
-	erased := pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete || volume.BeingRecycled(pv)
-	if !erased || ref == nil || ref.UID == "" || ref.Name == "" || ref.Namespace == "" {
+	if ref != nil && ref.UID == "" && pv.Annotations[volume.AnnExportedUID] != "" {
+		v.warn(nil, "the claimRef of volume %s had the UID of a claim that does not exist. To keep the data, Moorage removed the UID, "+
+			"so the volume is reserved for claim %q in namespace %q. Create that claim with spec.volumeName set to this volume.",
+			nameOf(pv), ref.Name, ref.Namespace)
+	}
+	if !erasedOnRelease(pv) || !namesClaimByUID(ref) {
 		return
 	}
 	if claim := r.Cluster.Claims.Get(ref.Namespace, ref.Name); claim == nil || claim.UID != ref.UID {
-		v.warn([]state.Ref{{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}},
+		v.warn(claimOf(ref),
 			"the claimRef of volume %s has a UID that no claim has, so the volume counts as released, and its data is due to be erased. "+
 				"To keep it, remove spec.claimRef.uid, or use the policy Retain.", nameOf(pv))
 	}

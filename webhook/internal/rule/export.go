@@ -1,0 +1,114 @@
+package rule
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/moving"
+	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// protectionField is how managedFields show the finalizer that a PV gets only once it is stored.
+var protectionField = []byte(`kubernetes.io/pv-protection`)
+
+// mutateVolume takes the stale UID out of an exported PV. A binder would release that PV, and its data would be erased.
+func (r Rules) mutateVolume(pv *corev1.PersistentVolume) Change {
+	ref := pv.Spec.ClaimRef
+	// The claim of a PV that was exported as Released had been deleted, so the data is not meant for a new claim.
+	if !namesClaimByUID(ref) || !erasedOnRelease(pv) || volume.Released(pv) || volume.ScrubInProgress(pv) {
+		return Change{}
+	}
+	claim := r.Cluster.Claims.Get(ref.Namespace, ref.Name)
+	exported := looksExported(pv) || volume.StaleClaimRef(pv, claim)
+	if !exported && metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) {
+		// A provisioner's PV for a claim that has just gone must still be deleted. The usual case needs no live read.
+		if claim != nil && claim.UID == ref.UID {
+			return Change{}
+		}
+		return Change{Proof: claimOf(ref)}
+	}
+	// A program that writes a static PV may have just read the claim, which the cache does not show yet.
+	change := Change{Proof: claimOf(ref), NeedsProof: !exported}
+	if claim != nil && claim.UID == ref.UID {
+		return change
+	}
+	change.ClaimRef = volume.ClaimRef(ref.Namespace, ref.Name, "")
+	if volume.StaleClaimRef(pv, claim) && claim.DeletionTimestamp == nil {
+		change.ClaimRef.UID = claim.UID // A claim that is marked as bound stays Lost with a reservation by name alone.
+	}
+	// With bound-by-controller, a binder that undoes a binding drops the whole claimRef, and any namespace can get the data.
+	change.Annotations = map[string]string{volume.AnnExportedUID: string(ref.UID), storagehelpers.AnnBoundByController: ""}
+	return change
+}
+
+// MutateVolumeUpdate keeps a PV's claimRef when an export is applied over the PV, as a GitOps tool does again and again.
+func (r Rules) MutateVolumeUpdate(old, pv *corev1.PersistentVolume) Change {
+	ref, oldRef := pv.Spec.ClaimRef, old.Spec.ClaimRef
+	if !namesClaimByUID(ref) || ref.UID == moving.NoClaim || oldRef != nil && oldRef.UID == ref.UID {
+		return Change{}
+	}
+	sameName := oldRef != nil && oldRef.Namespace == ref.Namespace && oldRef.Name == ref.Name
+	knownStale := old.Annotations[volume.AnnExportedUID] == string(ref.UID)
+	if !knownStale && (!sameName || !erasedOnRelease(pv)) {
+		return Change{}
+	}
+	change := Change{Proof: claimOf(ref)}
+	if claim := r.Cluster.Claims.Get(ref.Namespace, ref.Name); claim != nil && claim.UID == ref.UID {
+		return change
+	}
+	change.ClaimRef = oldRef
+	if oldRef == nil {
+		change.ClaimRef = volume.ClaimRef(ref.Namespace, ref.Name, "")
+	}
+	change.Annotations = map[string]string{
+		volume.AnnExportedUID:               string(ref.UID),
+		storagehelpers.AnnBoundByController: old.Annotations[storagehelpers.AnnBoundByController],
+	}
+	return change
+}
+
+// unmarkExportedClaim removes bind-completed from a claim whose exported PV came first. A binder then binds the two, where
+// it would have called the claim Lost.
+func (r Rules) unmarkExportedClaim(change *Change, claim *corev1.PersistentVolumeClaim) {
+	if claim.Spec.VolumeName == "" || !metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
+		return
+	}
+	change.Proof = append(change.Proof, state.Ref{Kind: state.Volume, Name: claim.Spec.VolumeName})
+	if volume.AwaitsExportedClaim(r.Cluster.Volumes.Get("", claim.Spec.VolumeName), claim) {
+		change.Annotations[storagehelpers.AnnBindCompleted] = ""
+	}
+}
+
+// looksExported reports whether a new PV has something that no provisioner writes. A mutating webhook still sees the
+// status that the request had.
+func looksExported(pv *corev1.PersistentVolume) bool {
+	return pv.Status.Phase != "" && pv.Status.Phase != corev1.VolumePending ||
+		metav1.HasAnnotation(pv.ObjectMeta, corev1.LastAppliedConfigAnnotation) ||
+		slices.ContainsFunc(pv.ManagedFields, isFromManifest)
+}
+
+// isFromManifest reports whether fields were written by a deployment tool, or copied from a stored PV. The API server
+// records them before it adds the protection finalizer itself.
+func isFromManifest(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Operation == metav1.ManagedFieldsOperationApply ||
+		strings.HasPrefix(entry.Manager, "kubectl") || entry.Manager == "helm" ||
+		entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), protectionField)
+}
+
+func erasedOnRelease(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete || volume.BeingRecycled(pv)
+}
+
+func namesClaimByUID(ref *corev1.ObjectReference) bool {
+	return ref != nil && ref.UID != "" && ref.Name != "" && ref.Namespace != ""
+}
+
+func claimOf(ref *corev1.ObjectReference) []state.Ref {
+	return []state.Ref{{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}}
+}
