@@ -24,6 +24,7 @@ const (
 
 func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 	pod := &args.Pod.Pod
+	e.anonymizeIfMadeUp(ctx, pod)
 	plan := e.planWithLiveReads(ctx, pod)
 
 	verdicts, passed := make([]*reason.Reason, len(args.names)), len(args.names)
@@ -151,6 +152,7 @@ func (e *extender) delayed(claim *corev1.PersistentVolumeClaim) bool {
 // preempt drops the nodes that the filter would refuse even with their victims gone, so that nobody is evicted in vain.
 func (e *extender) preempt(ctx context.Context, args *preemptArgs) extenderv1.ExtenderPreemptionResult {
 	pod := &args.Pod.Pod
+	e.anonymizeIfMadeUp(ctx, pod)
 	plan := e.planWithLiveReads(ctx, pod)
 	kept, refused := map[string]*extenderv1.MetaVictims{}, refusalCounts{}
 	var dropped []string

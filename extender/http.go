@@ -88,11 +88,14 @@ func route[R any](mux *http.ServeMux, e *extender, name verb, answer answerer[R]
 	})
 }
 
+var errBindClosed = errors.New("this verb needs a client certificate that --extender-client-ca has signed. " +
+	"For a second scheduler in the extender's own pod, start the extender with --extender-serve-bind instead")
+
 // authenticated guards bind, which lends out Moorage's right to put any pod on any node.
 func authenticated[R any](answer answerer[R]) answerer[R] {
 	return func(r *http.Request) (none R, _ *problem) {
 		if r.TLS == nil || len(r.TLS.VerifiedChains) == 0 {
-			return none, &problem{http.StatusForbidden, errors.New("this verb needs a client certificate that --extender-client-ca has signed")}
+			return none, &problem{http.StatusForbidden, errBindClosed}
 		}
 		return answer(r)
 	}

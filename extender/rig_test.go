@@ -77,6 +77,12 @@ func (r *rig) post(v verb, body []byte) *httptest.ResponseRecorder {
 // call speaks in the scheduler's own types.
 func call[R, A any](r *rig, v verb, args A) (result R) {
 	r.t.Helper()
+	switch asked := any(args).(type) { // The scheduler asks only about pods that exist.
+	case extenderv1.ExtenderArgs:
+		r.unseen = append(r.unseen, asked.Pod)
+	case extenderv1.ExtenderPreemptionArgs:
+		r.unseen = append(r.unseen, asked.Pod)
+	}
 	reply := r.post(v, encode(r.t, args))
 	if err := json.Unmarshal(reply.Body.Bytes(), &result); reply.Code != http.StatusOK || err != nil {
 		r.t.Errorf("%s: %d %s: %v", v, reply.Code, reply.Body, err)

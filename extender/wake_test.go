@@ -52,7 +52,7 @@ func TestARefusedPodIsWokenOncePerRefusal(t *testing.T) {
 func TestAPodThatDoesNotExistIsForgotten(t *testing.T) {
 	pod := pt.Pod("app", "data")
 	r := newRig(t, crowded())
-	r.wantPassing(pod)
+	r.waiting.add(pod, everyNode, r.clock)
 	r.wantWake(pod, nil, reconcile.VerbRead)
 	r.wantWake(pod, state.Live{state.RefOf(pod): ""}, reconcile.VerbDone)
 	r.wantWake(pod, nil, reconcile.VerbDone)

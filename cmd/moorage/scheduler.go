@@ -17,7 +17,7 @@ func newSchedulerConfig() *cobra.Command {
 		Example: `  # For the cluster's own scheduler, which goes on if the extender is down:
   moorage scheduler-config --scheduler-kubeconfig=/etc/kubernetes/scheduler.conf
 
-  # For a second scheduler, ` + scheduler.SecondName + `, with the extender as its sidecar:
+  # For a second scheduler, ` + scheduler.SecondName + `, with the extender as its sidecar, run with --extender-serve-bind:
   moorage scheduler-config --setup=second`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

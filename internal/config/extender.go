@@ -19,10 +19,14 @@ type ExtenderSettings struct {
 	CertDir string
 	// ClientCA is the file of the CA that signs the scheduler's client certificate.
 	ClientCA string
+	// ServeBind opens the bind verb to callers on loopback that have no certificate.
+	ServeBind bool
 }
 
-// BindNeedsCertificate reports whether the bind verb is only for clients with a certificate.
-func (e *ExtenderSettings) BindNeedsCertificate() bool { return e.ClientCA != "" || !e.onLoopback() }
+// BindNeedsCertificate reports whether the bind verb is only for clients with a certificate. With no ClientCA, that is nobody.
+func (e *ExtenderSettings) BindNeedsCertificate() bool {
+	return !e.ServeBind || e.ClientCA != "" || !e.onLoopback()
+}
 
 func (e *ExtenderSettings) onLoopback() bool {
 	host, _, _ := net.SplitHostPort(e.Address)
@@ -37,7 +41,9 @@ func IsLoopback(host string) bool {
 func (e *ExtenderSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&e.Address, "extender-bind-address", DefaultExtenderAddress, "where the scheduler extender is served; plain HTTP on loopback only; 0 is off")
 	flags.StringVar(&e.CertDir, "extender-cert-dir", "", "serve the extender over TLS with tls.crt and tls.key from this directory, and reload them")
-	flags.StringVar(&e.ClientCA, "extender-client-ca", "", "file of the CA that signs the scheduler's client certificate, which /bind needs off loopback")
+	flags.StringVar(&e.ClientCA, "extender-client-ca", "", "file of the CA that signs the scheduler's client certificate, which may then call /bind")
+	flags.BoolVar(&e.ServeBind, "extender-serve-bind", false,
+		"serve /bind on loopback with no client certificate, for a second scheduler in the same pod; never on a host's network")
 }
 
 func (e *ExtenderSettings) check(run *Run) []error {
@@ -46,6 +52,8 @@ func (e *ExtenderSettings) check(run *Run) []error {
 		return []error{err}
 	}
 	switch {
+	case e.ServeBind && e.Address != Off && !e.onLoopback():
+		return []error{fmt.Errorf("--extender-serve-bind is for loopback only. To serve /bind on %q, set --extender-client-ca instead", e.Address)}
 	case e.Address == Off || e.CertDir != "" || !run.Runs(Extender):
 		return nil
 	case !e.onLoopback():

@@ -18,6 +18,8 @@ func TestExtenderNeedsTLSOffLoopback(t *testing.T) {
 		"--extender-bind-address=:1":                            "needs TLS",
 		"--extender-bind-address=localhost.example.com:1":       "needs TLS",
 		"--extender-bind-address=8090":                          "HOST:PORT",
+		"--extender-serve-bind":                                 "",
+		"--extender-serve-bind --extender-bind-address=:1":      "loopback only",
 		"--extender-client-ca=/ca":                              "needs --extender-cert-dir",
 	} {
 		err := errors.Join(config.Problems(append(strings.Fields(args), "--scrub-image=moorage:test"))...)
@@ -27,12 +29,18 @@ func TestExtenderNeedsTLSOffLoopback(t *testing.T) {
 	}
 }
 
-func TestBindNeedsACertificateOffLoopback(t *testing.T) {
-	for settings, want := range map[config.ExtenderSettings]bool{
-		{Address: "127.0.0.1:1"}: false, {Address: ":1"}: true, {Address: "127.0.0.1:1", ClientCA: "/ca"}: true,
+func TestBindIsOpenOnlyOnRequest(t *testing.T) {
+	const loopback = "127.0.0.1:1"
+	for settings, open := range map[config.ExtenderSettings]bool{
+		{Address: loopback}:                                  false,
+		{Address: loopback, ServeBind: true}:                 true,
+		{Address: loopback, ServeBind: true, ClientCA: "ca"}: false,
+		{Address: loopback, ClientCA: "ca"}:                  false,
+		{Address: ":1"}:                                      false,
+		{Address: ":1", ServeBind: true}:                     false,
 	} {
-		if settings.BindNeedsCertificate() != want {
-			t.Errorf("%+v: want %t", settings, want)
+		if settings.BindNeedsCertificate() == open {
+			t.Errorf("with %+v, /bind is open to all: %t", settings, !open)
 		}
 	}
 }

@@ -102,5 +102,8 @@ func (p *Plan) title(other *corev1.Pod) string {
 	if other.Namespace != p.pod.Namespace {
 		return "a pod of another namespace"
 	}
+	if p.pod.Name == "" && p.pod.GenerateName == "" {
+		return "another pod" // No real pod asks, so the namespace is only the caller's word.
+	}
 	return fmt.Sprintf("pod %q", other.Name)
 }

@@ -44,6 +44,7 @@ spec:
           {{- end }}
         - {{ include "moorage.container" (dict "root" . "components" "extender" "metrics" 8094 "health" 8095) | indent 10 | trim }}
             - --extender-bind-address=127.0.0.1:8093
+            - --extender-serve-bind
           {{- with $v.extraEnv }}
           env: {{ toJson . }}
           {{- end }}

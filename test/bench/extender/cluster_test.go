@@ -66,7 +66,7 @@ type outcome struct {
 
 // scheduleWithMoorage runs Moorage for this round only, so that the others do not pay for its watches.
 func (c cluster) scheduleWithMoorage(setup scheduler.Setup, disks, podsEach int) outcome {
-	c.Must(c.Moorage.Start())
+	c.Must(c.Moorage.Start(fmt.Sprint("--extender-serve-bind=", setup == scheduler.Second)))
 	defer c.Moorage.Kill()
 	result := c.schedule(setup, c.Moorage.ExtenderURL(), disks, podsEach)
 	// The default scheduler would pass a broken extender over, and be all the faster.

@@ -55,6 +55,7 @@ func TestExtender(t *testing.T) {
 	}
 	t.Run("burst with a stale cache", func(t *testing.T) { burstWithStaleCache(stageFor(t, scheduler.SecondName)) })
 	t.Run("bind needs a client certificate", func(t *testing.T) { strangers(stageFor(t, "nobody")) })
+	t.Run("bind is not served by default", func(t *testing.T) { bindIsNotServed(stageFor(t, "nobody")) })
 	t.Run("outage", func(t *testing.T) { outage(stageFor(t, corev1.DefaultSchedulerName)) })
 }
 

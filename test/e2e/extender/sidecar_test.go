@@ -118,6 +118,17 @@ func strangers(s stage) {
 	s.waitRunningOn(node, pod)
 }
 
+// The bed's own extender is set up as the chart sets up the one on the control plane.
+func bindIsNotServed(s stage) {
+	node, pod := s.node("a", bed.ZoneA), s.pod("app")
+	s.Create(pod)
+	body := fmt.Appendf(nil, `{"PodNamespace":%q,"PodName":%q,"Node":%q}`, pod.Namespace, pod.Name, node)
+	status, text := s.post(s.Moorage.ExtenderURL()+"/bind", body)
+	if s.Get(pod); status != http.StatusForbidden || !strings.Contains(text, "--extender-serve-bind") || pod.Spec.NodeName != "" {
+		s.T().Errorf("the answer is %d %q, and the pod's node is %q", status, text, pod.Spec.NodeName)
+	}
+}
+
 // outage stops both extenders. The default scheduler goes on, and the second waits. A pod whose obstacle goes meanwhile
 // is woken at the next start.
 func outage(s stage) {

@@ -1,0 +1,29 @@
+package mutants_test
+
+const (
+	admit    = "webhook/internal/admit/"
+	register = "webhook/internal/register/"
+	rule     = "webhook/internal/rule/"
+)
+
+// callers has the guards of the webhook's and the extender's ports, and of exported volumes.
+var callers = []mutant{
+	{"port: the webhook answers anybody", admit + "http.go", "if !h.Authenticate(", "if false && !h.Authenticate(", by{admit}},
+	{"port: any token will do", register + "callers.go", "[]byte(known)) == 1", "[]byte(known)) >= 0", by{register}},
+	{"port: a replaced token works for ever", register + "callers.go", "= now.Add(retiredFor)", "= time.Time{}", by{register}},
+	{"port: an exposed token is kept", register + "token.go", "if exposed ||", "if exposed && false ||", by{register}},
+	{"port: an error has the token", register + "token.go", `"token-MASKED"`, `"$0"`, by{register}},
+	{"port: bind is served by default", "internal/config/extender.go", "!e.ServeBind || ", "", by{"internal/config"}},
+	{"port: a made-up pod is believed", "extender/stranger.go", "if !e.isStored(pod, uses) {", "if false {", by{"extender"}},
+	{"port: a pod's UID is not checked", "extender/stranger.go", " && stored.UID == pod.UID", "", by{"extender"}},
+	{"port: a made-up pod is told names", "internal/placement/holder.go", `if p.pod.Name == "" &&`, "if false &&", by{"extender"}},
+
+	{"export: the status is ignored", rule + "export.go", `return pv.Status.Phase != "" &&`, "return false &&", by{rule}},
+	{"export: a provisioner's volume leaks", rule + "export.go", "if !exported && ", "if false && ", by{rule}},
+	{"export: a released volume goes to a new claim", rule + "export.go", " || volume.Released(pv)", "", by{rule}},
+	{"export: a binder may drop the reservation", rule + "export.go", `, storagehelpers.AnnBoundByController: ""}`, "}", by{rule}},
+	{"export: a second apply writes the stale UID", rule + "export.go", "if !knownStale && (", "if !knownStale || (", by{rule}},
+	{"export: any reservation is rejoined", "internal/volume/export.go", ` || pv.Annotations[AnnExportedUID] == ""`, "", by{bind, rule}},
+	{"export: another namespace is rejoined", "internal/volume/export.go", " && ref.Namespace == claim.Namespace", "", by{bind, rule}},
+	{"export: a deleted claim is rejoined", "internal/volume/export.go", " && claim.DeletionTimestamp == nil", "", by{bind}},
+}
