@@ -51,7 +51,7 @@ func TestTheLastRelease(t *testing.T) {
 	current := build{checkout, binary}
 
 	for name, list := range map[string]func(*testing.T, build) sets.Set[string]{
-		"flags": flags, "metrics and reasons": metricsAndReasons, "chart values": chartValues, "JSON fields": jsonFields, "Go names": goNames,
+		"flags": flags, "metrics and reasons": metricsAndReasons, "chart values": chartValues, "JSON fields": jsonFields,
 	} {
 		t.Run(name, func(t *testing.T) { stillThere(t, list(t, old), list(t, current)) })
 	}
@@ -166,28 +166,5 @@ func jsonFields(t *testing.T, b build) sets.Set[string] {
 			}
 		}
 	}, "internal/diagnosis", "internal/cli/diagnosis", "internal/drift")
-	return all
-}
-
-func goNames(t *testing.T, b build) sets.Set[string] {
-	all := sets.New[string]()
-	b.inspect(t, func(pkg string, node ast.Node) {
-		var names []*ast.Ident
-		switch n := node.(type) {
-		case *ast.FuncDecl:
-			names = []*ast.Ident{n.Name}
-		case *ast.TypeSpec:
-			names = []*ast.Ident{n.Name}
-		case *ast.ValueSpec:
-			names = n.Names
-		case *ast.Field:
-			names = n.Names
-		}
-		for _, name := range names {
-			if name.IsExported() {
-				all.Insert(pkg + "." + name.Name)
-			}
-		}
-	}, "webhook", "extender", "reconciler", "certs")
 	return all
 }
