@@ -89,6 +89,17 @@ func (p *Page) Next(beginnings ...string) {
 	}
 }
 
+// Skip passes over commands that the page gives for another case, and over their changes to the values file.
+func (p *Page) Skip(beginnings ...string) {
+	p.operator.T().Helper()
+	for _, beginning := range beginnings {
+		if len(p.steps) > 0 {
+			p.steps[0] = step{line: p.steps[0].line}
+		}
+		p.take(beginning)
+	}
+}
+
 // upgrade fails the test if the command turns off a duty that the page did not say to remove.
 func (p *Page) upgrade(next step) {
 	p.operator.T().Helper()

@@ -34,7 +34,7 @@ func TestNoPageDropsWhatAnotherTurnedOn(t *testing.T) {
 			t.Errorf("%s replaces the list of duties with %q", name, found)
 		}
 		for _, line := range helmLine.FindAllString(string(text), -1) {
-			if name != "docs/guides/upgrade.md" && (!strings.Contains(line, "-f "+valuesFile) || strings.Contains(line, "--set")) {
+			if !strings.Contains(line, "-f "+valuesFile) || strings.Contains(line, "--set") {
 				t.Errorf("%s keeps values outside %s: %s", name, valuesFile, line)
 			}
 		}

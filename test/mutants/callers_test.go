@@ -1,9 +1,9 @@
 package mutants_test
 
 const (
-	admit    = "webhook/internal/admit/"
-	register = "webhook/internal/register/"
-	rule     = "webhook/internal/rule/"
+	admit     = "webhook/internal/admit/"
+	register  = "webhook/internal/register/"
+	admission = "webhook/internal/rule/"
 )
 
 // callers has the guards of the webhook's and the extender's ports, and of exported volumes.
@@ -18,12 +18,12 @@ var callers = []mutant{
 	{"port: a pod's UID is not checked", "extender/stranger.go", " && stored.UID == pod.UID", "", by{"extender"}},
 	{"port: a made-up pod is told names", "internal/placement/holder.go", `if p.pod.Name == "" &&`, "if false &&", by{"extender"}},
 
-	{"export: the status is ignored", rule + "export.go", `return pv.Status.Phase != "" &&`, "return false &&", by{rule}},
-	{"export: a provisioner's volume leaks", rule + "export.go", "if !exported && ", "if false && ", by{rule}},
-	{"export: a released volume goes to a new claim", rule + "export.go", " || volume.Released(pv)", "", by{rule}},
-	{"export: a binder may drop the reservation", rule + "export.go", `, storagehelpers.AnnBoundByController: ""}`, "}", by{rule}},
-	{"export: a second apply writes the stale UID", rule + "export.go", "if !knownStale && (", "if !knownStale || (", by{rule}},
-	{"export: any reservation is rejoined", "internal/volume/export.go", ` || pv.Annotations[AnnExportedUID] == ""`, "", by{bind, rule}},
-	{"export: another namespace is rejoined", "internal/volume/export.go", " && ref.Namespace == claim.Namespace", "", by{bind, rule}},
+	{"export: the status is ignored", admission + "export.go", `return pv.Status.Phase != "" &&`, "return false &&", by{admission}},
+	{"export: a provisioner's volume leaks", admission + "export.go", "if !exported && ", "if false && ", by{admission}},
+	{"export: a released volume goes to a new claim", admission + "export.go", " || volume.Released(pv)", "", by{admission}},
+	{"export: a binder may drop the reservation", admission + "export.go", `, storagehelpers.AnnBoundByController: ""}`, "}", by{admission}},
+	{"export: a second apply writes the stale UID", admission + "export.go", "if !knownStale && (", "if !knownStale || (", by{admission}},
+	{"export: any reservation is rejoined", "internal/volume/export.go", ` || pv.Annotations[AnnExportedUID] == ""`, "", by{bind, admission}},
+	{"export: another namespace is rejoined", "internal/volume/export.go", " && ref.Namespace == claim.Namespace", "", by{bind, admission}},
 	{"export: a deleted claim is rejoined", "internal/volume/export.go", " && claim.DeletionTimestamp == nil", "", by{bind}},
 }

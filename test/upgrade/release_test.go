@@ -1,4 +1,4 @@
-// Package upgrade_test holds this checkout to the last release, which it builds from git history.
+// Package upgrade_test holds this checkout to the earlier releases, which it builds from git history.
 package upgrade_test
 
 import (
@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	released = "3ed667b"
-	checkout = "../.."
+	firstRelease = "3ed667b"
+	lastRelease  = "38b33f7"
+	checkout     = "../.."
 )
 
 func run(t *testing.T, dir, program string, args ...string) string {
@@ -36,19 +37,32 @@ func run(t *testing.T, dir, program string, args ...string) string {
 }
 
 // build is a checkout and its binary.
-type build struct{ dir, binary string }
+type build struct{ commit, dir, binary string }
 
-func TestTheLastRelease(t *testing.T) {
+func buildRelease(t *testing.T, commit string) build {
 	dir := t.TempDir()
-	old := build{dir, filepath.Join(dir, "moorage")}
-	run(t, checkout, "git", "archive", "--output", filepath.Join(dir, "source.tar"), released)
+	release := build{commit, dir, filepath.Join(dir, "moorage")}
+	run(t, checkout, "git", "archive", "--output", filepath.Join(dir, "source.tar"), commit)
 	run(t, dir, "tar", "-xf", "source.tar")
-	run(t, dir, "go", "build", "-o", old.binary, "./cmd/moorage")
+	run(t, dir, "go", "build", "-o", release.binary, "./cmd/moorage")
+	return release
+}
+
+func TestReleases(t *testing.T) {
+	for _, commit := range []string{firstRelease, lastRelease} {
+		t.Run(commit, func(t *testing.T) {
+			t.Parallel()
+			upgradesFrom(t, buildRelease(t, commit))
+		})
+	}
+}
+
+func upgradesFrom(t *testing.T, old build) {
 	binary, err := bed.Binary()
 	if err != nil {
 		t.Fatal(err)
 	}
-	current := build{checkout, binary}
+	current := build{dir: checkout, binary: binary}
 
 	for name, list := range map[string]func(*testing.T, build) sets.Set[string]{
 		"flags": flags, "metrics and reasons": metricsAndReasons, "chart values": chartValues, "JSON fields": jsonFields,
@@ -60,6 +74,12 @@ func TestTheLastRelease(t *testing.T) {
 			t.Error(err)
 		}
 	})
+	if old.commit == lastRelease {
+		t.Run("the webhook answers throughout", func(t *testing.T) {
+			t.Parallel()
+			webhookAnswersThroughout(t, old)
+		})
+	}
 	for _, mode := range []string{"replace", "beside"} {
 		t.Run("a rollout in "+mode+" mode", func(t *testing.T) {
 			t.Parallel()

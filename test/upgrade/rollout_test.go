@@ -5,8 +5,10 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/test/bed"
@@ -19,11 +21,17 @@ import (
 
 func rollsForwardAndBack(t *testing.T, old build, mode string) {
 	o := guide.Start(t, bed.Options{Beside: mode == "beside", Cloud: ec2.New()})
+	duties := "bind,recycle,provision,attach,failover"
+	if old.commit == lastRelease {
+		duties += ",undelete"
+	}
 	o.Sh("helm install moorage " + old.dir + "/manifests/chart -n moorage-system --set cloud=aws --set clusterID=test --set mode=" + mode +
-		" --set duties={bind,recycle,provision,attach,failover}")
+		" --set image.tag=" + old.commit + " --set duties={" + duties + "}")
+	o.Sh("helm get values moorage -n moorage-system --all -o yaml > moorage-values.yaml")
 	o.Binary = old.binary
 	o.RollOut()
 	class, steady := o.Class("disks"), o.Pod("steady", "steady")
+	class.Annotations = map[string]string{"moorage.dev/undelete-window": "0"}
 	claim := o.Claim("steady", "1Gi", class.Name)
 	o.Create(class, claim)
 	disk := o.WaitBound(claim).Spec.CSI.VolumeHandle
@@ -36,10 +44,20 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 		}
 	})
 
-	page := o.Open("guides/upgrade.md")
+	page := o.Open("guides/upgrade.md", "REVISION", "1")
+	var records *stored
+	if old.commit == lastRelease {
+		records = storeRecords(o.For(t), old)
+	}
 	work := []func(){halfCreated(o.For(t), class), halfScrubbed(o.For(t)), halfDetached(o.For(t)), halfFailedOver(o.For(t))}
+	if records != nil {
+		records.pause()
+	}
 	o.Binary = ""
 	page.Next("helm upgrade", "kubectl")
+	if records != nil {
+		records.open()
+	}
 	for _, finish := range work {
 		finish()
 	}
@@ -49,14 +67,32 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 	page.Await("moorage status", 0, "Duty attach:     Moorage")
 	sameAnswers(t, o, old, class)
 
+	// A later change of settings makes the revision before the last one the wrong one to go back to.
+	o.Helm("--set duties={bind,recycle,provision,attach,failover,undelete} --set undelete.window=12h")
+	page.Next("moorage undelete")
+	if old.commit == firstRelease {
+		page.Next("helm upgrade", "kubectl")
+	} else {
+		page.Skip("helm upgrade", "kubectl")
+	}
 	work = []func(){halfScrubbed(o.For(t)), halfDetached(o.For(t)), halfFailedOver(o.For(t))}
 	o.Binary = old.binary
-	page.Next("kubectl", "moorage undelete", "helm rollback")
+	page.Next("helm history", "helm get values", "helm rollback", "helm get values")
+	wantInstalled(t, o, old, duties)
 	for _, finish := range append(work, halfCreated(o.For(t), class)) {
 		finish()
 	}
 	if o.Get(steady); steady.Status.Phase != corev1.PodRunning || len(o.Warnings(steady)) > len(warnings) {
 		t.Errorf("the pod that ran throughout is %s, with the warnings %q", steady.Status.Phase, o.Warnings(steady))
+	}
+}
+
+func wantInstalled(t *testing.T, o *guide.Operator, release build, duties string) {
+	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "moorage"}}
+	o.Get(deployment)
+	container := deployment.Spec.Template.Spec.Containers[0]
+	if !strings.HasSuffix(container.Image, ":"+release.commit) || !slices.Contains(container.Args, "--duties="+duties) {
+		t.Fatalf("the rollback installed %s with %q, want %s with the duties %s", container.Image, container.Args, release.commit, duties)
 	}
 }
 
