@@ -125,18 +125,20 @@ func (l Left) Holds(own string, old, successor *corev1.PersistentVolume, claim *
 	if !volume.Paired(claim, successor) || ref == nil || old.Name != successor.Name && !volume.Released(old) {
 		return false
 	}
+	sameName := func(namespace, name string) bool {
+		return namespace == l.Owner.Claim.Namespace && name == l.Owner.Claim.Name
+	}
+	if old.Name != successor.Name && ref.Namespace != own && !sameName(ref.Namespace, ref.Name) {
+		return false // Another claim has had the old PV, perhaps while the move was interrupted.
+	}
 	if l.SuccessorClaim != "" {
 		return claim.UID == l.SuccessorClaim && ref.UID == l.LastClaim
 	}
 	// With no UIDs, the names must show that the data has stayed with one tenant, or the claim must be one that a move created.
-	sameName := func(namespace, name string) bool {
-		return namespace == l.Owner.Claim.Namespace && name == l.Owner.Claim.Name
-	}
 	createdByMove := slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == commandManager && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.Raw, []byte(`"f:accessModes"`)) && entry.Subresource == ""
 	})
-	return claim.Namespace != own && (sameName(claim.Namespace, claim.Name) || createdByMove) &&
-		(old.Name == successor.Name || ref.Namespace == own || sameName(ref.Namespace, ref.Name))
+	return claim.Namespace != own && (sameName(claim.Namespace, claim.Name) || createdByMove)
 }
 
 // Of returns the move that is under way on a PV, or nil.

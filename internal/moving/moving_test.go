@@ -36,6 +36,8 @@ func TestAMoveEndsWithItsClaims(t *testing.T) {
 		"a later claim has its name":          {func(c *copied) { c.successorGoesTo("a") }, false},
 		"another tenant has the copy":         {func(c *copied) { c.successorGoesTo("c") }, false},
 		"another tenant has had the original": {func(c *copied) { c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", "another") }, false},
+		"a later claim has had the original":  {func(c *copied) { c.old.Spec.ClaimRef = volume.ClaimRef("a", "data", "another") }, false},
+		"another had it during the move":      {func(c *copied) { c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", c.left.LastClaim) }, false},
 		"the original is in use":              {func(c *copied) { c.old.Status.Phase = corev1.VolumeBound }, false},
 		"an older record":                     {(*copied).forgetUIDs, true},
 		"older, another tenant has the copy":  {func(c *copied) { c.forgetUIDs(); c.successorGoesTo("c") }, false},

@@ -105,7 +105,7 @@ func (p Plan) Apply(ctx context.Context, c client.Client, dryRun bool) error {
 		return err
 	}
 	if !sameClaim(&stored, p.Volume) {
-		return fmt.Errorf("volume %q was made meanwhile for another claim, so claim %q gets no volume: delete it", stored.Name, p.Claim.Name)
+		return fmt.Errorf("volume %q was created meanwhile for another claim, so claim %q gets no volume. Delete claim %[2]q, and leave the volume", stored.Name, p.Claim.Name)
 	}
 	event.Raise(ctx, c, p.Claim, reason.Adopted.Withf("claim %q has disk %s, as volume %q", p.Claim.Name, volume.DiskOf(p.Volume), p.Volume.Name))
 	return nil

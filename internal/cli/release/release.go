@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"moorage.dev/moorage/internal/moving"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
@@ -66,6 +67,8 @@ type snapshot struct {
 	holders state.Holders
 	// twin is another PV through which the same cloud disk can be used or erased.
 	twin *corev1.PersistentVolume
+	// move is an unfinished move whose copy this PV is. Undoing that move would delete a copy that is only reserved.
+	move *moving.Record
 	// claim is the one that To names, if it exists, and rival is another volume that is reserved for that name.
 	claim  *corev1.PersistentVolumeClaim
 	rival  *corev1.PersistentVolume
@@ -78,6 +81,7 @@ func gather(c *state.Cluster, request Request, live state.Live) snapshot {
 		return s
 	}
 	s.holders, s.unread = c.HoldersOf(s.pv), c.HolderReads(s.pv, live)
+	s.move = findMoveWithCopy(c, s.pv)
 	for _, twin := range c.TwinsOf(s.pv) {
 		idle := volume.Released(twin) && twin.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(twin)
 		if !idle && len(volume.CloudDisksIn(s.pv)) > 0 {
@@ -98,6 +102,16 @@ func gather(c *state.Cluster, request Request, live state.Live) snapshot {
 		s.rival = others[i]
 	}
 	return s
+}
+
+func findMoveWithCopy(c *state.Cluster, copied *corev1.PersistentVolume) *moving.Record {
+	for _, pv := range c.Volumes.List() {
+		record, _ := moving.Of(pv) // A move whose record cannot be read cannot be undone.
+		if record != nil && record.Copy != nil && record.Copy.Volume == copied.Name {
+			return record
+		}
+	}
+	return nil
 }
 
 func decide(s snapshot) reconcile.Step {
@@ -145,6 +159,8 @@ func (s snapshot) refusal() string {
 		return fmt.Sprintf("has the reclaim policy %s, so its data is due to be erased. Set its policy to Retain first", pv.Spec.PersistentVolumeReclaimPolicy)
 	case volume.AsksForRecycling(pv):
 		return fmt.Sprintf("is due to be recycled. To keep its data, first run: kubectl annotate pv %s %s-", pv.Name, volume.AnnReclaim)
+	case s.move != nil:
+		return "is the copy made by a move that has not finished. Finish that move first: " + s.move.Command()
 	case len(s.holders) > 0:
 		return fmt.Sprintf("may still be in use: %s", s.holders)
 	case s.twin != nil:

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"moorage.dev/moorage/internal/moving"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
@@ -118,5 +119,14 @@ func TestADiskThatAnotherVolumeHasIsNotHandedBack(t *testing.T) {
 		if step := confirmed(Request{}, pv, twin); strings.Contains(step.Why.Message, `"twin"`) != test.refused {
 			t.Errorf("%s: got %s: %s", name, step, step.Why.Message)
 		}
+	}
+}
+
+func TestTheCopyOfAnUnfinishedMoveIsNotHandedBack(t *testing.T) {
+	copied, original := retained(), retained()
+	original.Name = "original"
+	moving.Record{Kind: moving.Move, Copy: &moving.Copy{Volume: copied.Name}}.Write(original)
+	if step := confirmed(Request{}, copied, original); step.Verb != reconcile.VerbWait || !strings.Contains(step.Why.Message, "moorage move") {
+		t.Errorf("got %s: %s", step, step.Why.Message)
 	}
 }
