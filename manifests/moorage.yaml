@@ -79,7 +79,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
-    verbs: [get]
+    verbs: [get, list]
   # The webhook registers itself. RBAC cannot limit create to a name.
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -108,7 +108,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
-    verbs: [get]
+    verbs: [get, list]
   # The commands find Moorage's namespace in this binding.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [moorage], verbs: [get]}
 ---

@@ -8,6 +8,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	coordination "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -16,6 +17,7 @@ import (
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reconcile"
 	"moorage.dev/moorage/reconciler/internal/duty"
+	"moorage.dev/moorage/reconciler/internal/rival"
 )
 
 var dutyActive = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
@@ -66,11 +68,22 @@ func whileCacheIsCurrent(run duty.Run) duty.Run {
 }
 
 // inPlaceOfSidecar runs a duty only under the stock sidecar's own Lease, the one thing that keeps that sidecar out (P10).
+// A sidecar that keeps its Lease in another namespace cannot be kept out, so the duty waits for it.
 func (t terms) inPlaceOfSidecar(name config.Duty, run duty.Run) duty.Run {
 	active := withActiveMetric(name, run)
 	return func(ctx context.Context, env duty.Env) {
 		held := env.Settings.SidecarLease(name, env.Cloud.Driver())
-		t.holding(ctx, env, held.Namespace, held.Name, caughtUp(active))
+		hold := func(ctx context.Context) { t.holding(ctx, env, held.Namespace, held.Name, caughtUp(active)) }
+		if env.Settings.IgnoreOtherSidecarLeases {
+			hold(ctx)
+			return
+		}
+		report := func(ctx context.Context, found *coordination.Lease) {
+			cause, fix := env.Settings.DescribeRival(name, env.Cloud.Driver(), found)
+			logr.FromContextOrDiscard(ctx).Info("waiting for a Lease in another namespace", "cause", cause, "fix", fix)
+			rival.Report(ctx, env, name)
+		}
+		lease.Lease{Client: t.leases, Namespace: held.Namespace, Name: held.Name}.WhileUnrivalled(ctx, report, hold)
 	}
 }
 

@@ -32,6 +32,8 @@ var planned = map[string]func(to, from *Run){
 	"warn-on-invalid-tag":      func(to, from *Run) { to.Provision.WarnOnInvalidTag = from.Provision.WarnOnInvalidTag },
 	"default-fstype":           func(to, from *Run) { to.Provision.DefaultFSType = from.Provision.DefaultFSType },
 	"volume-name-prefix":       func(to, from *Run) { to.Provision.VolumeNamePrefix = from.Provision.VolumeNamePrefix },
+
+	"ignore-other-sidecar-leases": func(to, from *Run) { to.IgnoreOtherSidecarLeases = from.IgnoreOtherSidecarLeases },
 }
 
 // AddFlags declares the flags.

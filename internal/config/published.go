@@ -48,6 +48,8 @@ type published struct {
 	VolumeNamePrefix       string          `json:"volumeNamePrefix"`
 	UndeleteWindow         metav1.Duration `json:"undeleteWindow"`
 	UndeleteLimit          int             `json:"undeleteLimit"`
+
+	IgnoreOtherSidecarLeases bool `json:"ignoreOtherSidecarLeases,omitempty"`
 }
 
 // Defaults returns the settings of a moorage run with no flags but --namespace.
@@ -74,6 +76,7 @@ func (r *Run) published() published {
 		AttacherLeaseNamespace: r.AttacherLeaseNamespace, TagClusterID: r.Provision.TagClusterID, ExtraCreateMetadata: r.Provision.ExtraCreateMetadata,
 		WarnOnInvalidTag: r.Provision.WarnOnInvalidTag, DefaultFSType: r.Provision.DefaultFSType, VolumeNamePrefix: r.Provision.VolumeNamePrefix,
 		UndeleteWindow: metav1.Duration{Duration: r.Undelete.Window}, UndeleteLimit: r.Undelete.Limit,
+		IgnoreOtherSidecarLeases: r.IgnoreOtherSidecarLeases,
 	}
 }
 
@@ -92,6 +95,7 @@ func FromPublished(namespace, text string) (*Run, error) {
 	r.LeaderElect, r.SidecarLeaseNamespace, r.ForceDetachAfter = p.LeaderElect, p.SidecarLeaseNamespace, p.ForceDetachAfter.Duration
 	r.Recycling.Delay, r.Recycling.Namespace, r.Recycling.Concurrency = p.RecycleDelay.Duration, p.ScrubNamespace, p.ScrubConcurrency
 	r.AttacherLeaseNamespace, r.Provision.TagEntries = p.AttacherLeaseNamespace, p.ExtraTags
+	r.IgnoreOtherSidecarLeases = p.IgnoreOtherSidecarLeases
 	r.Undelete = Undeleting{Window: p.UndeleteWindow.Duration, Limit: p.UndeleteLimit}
 	r.Provision.Settings = class.Settings{
 		TagClusterID: p.TagClusterID, ExtraCreateMetadata: p.ExtraCreateMetadata, WarnOnInvalidTag: p.WarnOnInvalidTag,

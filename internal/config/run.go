@@ -40,9 +40,11 @@ type Run struct {
 	SidecarLeaseNamespace string
 	// AttacherLeaseNamespace is "" where it is SidecarLeaseNamespace.
 	AttacherLeaseNamespace string
-	LeaderElect            bool
-	ForceDetachAfter       time.Duration
-	StuckAfter             time.Duration
+	// IgnoreOtherSidecarLeases says that a Lease in any other namespace holds no duty back.
+	IgnoreOtherSidecarLeases bool
+	LeaderElect              bool
+	ForceDetachAfter         time.Duration
+	StuckAfter               time.Duration
 
 	MetricsAddress string
 	HealthAddress  string
@@ -130,6 +132,8 @@ func (r *Run) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&r.Namespace, "namespace", "moorage-system", "where Moorage keeps its Lease, certificates and provisioning intents")
 	flags.StringVar(&r.SidecarLeaseNamespace, "sidecar-lease-namespace", "kube-system", "where the stock provisioner and attacher keep their Leases")
 	flags.StringVar(&r.AttacherLeaseNamespace, "attacher-lease-namespace", "", "where the stock attacher keeps its Lease, if not in --sidecar-lease-namespace")
+	flags.BoolVar(&r.IgnoreOtherSidecarLeases, "ignore-other-sidecar-leases", false,
+		"provision and attach even while a sidecar's Lease is held in another namespace; safe only if no sidecar runs there")
 	flags.BoolVar(&r.LeaderElect, "leader-elect", true, "act only while holding Moorage's Lease; false is safe only for a single replica")
 	DurationVar(flags, &r.StuckAfter, "stuck-after", DefaultStuckAfter, "how long a wait may last before the metric moorage_stuck counts it")
 	r.ForceDetachAfter = 6 * time.Minute

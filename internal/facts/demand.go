@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -51,6 +52,19 @@ func Over(ctx context.Context, api *state.API, extent Extent) *Facts {
 	f.SnapshotClasses.fetch = func(string) ([]SnapshotClass, bool) {
 		items, err := listSnapshotKind[SnapshotClass](ctx, c, "VolumeSnapshotClassList", "")
 		return items, f.read("VolumeSnapshotClasses", err)
+	}
+	type listing struct {
+		leases []*coordinationv1.Lease
+		err    error
+	}
+	listings := map[string]listing{}
+	f.listLeases = func(name string) ([]*coordinationv1.Lease, error) {
+		l, listed := listings[name]
+		if !listed {
+			l.leases, l.err = lease.ListNamed(ctx, c, name)
+			listings[name] = l
+		}
+		return l.leases, l.err
 	}
 	f.readLease = func(key types.NamespacedName) (*coordinationv1.Lease, error) {
 		held := &coordinationv1.Lease{}

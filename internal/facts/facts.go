@@ -61,6 +61,8 @@ type Facts struct {
 	// Leases has nil for one that does not exist, and lacks one that is unknown.
 	Leases    map[types.NamespacedName]*coordinationv1.Lease
 	readLease func(types.NamespacedName) (*coordinationv1.Lease, error)
+	// listLeases returns the Leases of one name in all namespaces. It is nil for a bundle.
+	listLeases func(name string) ([]*coordinationv1.Lease, error)
 }
 
 // Of returns the facts of a Cluster alone.

@@ -10,8 +10,19 @@ import (
 // Holder returns who holds a Lease that has not run out, or "". It is for commands, and allows twice the Lease's duration
 // for a laptop's clock.
 func Holder(held *coordinationv1.Lease, now time.Time) string {
-	if held == nil || held.Spec.RenewTime == nil || now.Sub(held.Spec.RenewTime.Time) > 2*time.Duration(ptr.Deref(held.Spec.LeaseDurationSeconds, 0))*time.Second {
+	if held == nil || now.After(heldUntil(held)) {
 		return ""
 	}
 	return ptr.Deref(held.Spec.HolderIdentity, "")
+}
+
+func heldUntil(held *coordinationv1.Lease) time.Time {
+	if held.Spec.RenewTime == nil {
+		return time.Time{}
+	}
+	return held.Spec.RenewTime.Add(2 * durationOf(held))
+}
+
+func durationOf(held *coordinationv1.Lease) time.Duration {
+	return time.Duration(ptr.Deref(held.Spec.LeaseDurationSeconds, 0)) * time.Second
 }

@@ -64,7 +64,7 @@ func outlived(ctx context.Context, holder string) bool {
 // under it since that one was won.
 func Inherited(ctx context.Context) bool {
 	locks := locksOf(ctx)
-	if len(locks) == 0 {
+	if len(locks) == 0 || ctx.Value(rivalledKey{}) != nil {
 		return false
 	}
 	from := locks[len(locks)-1].predecessor.Load()

@@ -38,6 +38,8 @@ var (
 	Paused = trouble("Paused")
 	// PauseForgotten means that a pause with no end has lasted for over an hour.
 	PauseForgotten = trouble("PauseForgotten")
+	// SidecarLeaseElsewhere means that a sidecar's Lease in another namespace holds a duty back, and no sidecar does the work.
+	SidecarLeaseElsewhere = trouble("SidecarLeaseElsewhere")
 	// EtcdRestored means that etcd was restored from a backup, so nothing is erased until moorage resume.
 	EtcdRestored = trouble("EtcdRestored")
 )

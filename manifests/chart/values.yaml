@@ -27,6 +27,8 @@ volumeNamePrefix: pvc
 sidecarLeaseNamespace: kube-system
 # Set this if the stock attacher keeps its Lease elsewhere.
 attacherLeaseNamespace: ""
+# If true, a sidecar's Lease in any other namespace holds no duty back. Set it only if no sidecar runs in another namespace.
+ignoreOtherSidecarLeases: false
 
 image:
   # Push the image that make image builds to this repository.

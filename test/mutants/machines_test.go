@@ -17,4 +17,8 @@ var machines = []mutant{
 	{"machines: the server is read before its disk", attacher + "mounted.go", "reconcile.Latest(a.view.At, now.Add(-powerLasts))", "now.Add(-powerLasts)", by{attacher}},
 	{"machines: any machine may be vouched for", "internal/volume/machineoff.go",
 		" && strings.EqualFold(va.Annotations[AnnMachineOff], va.Annotations[AnnInstance])", "", by{attacher}},
+
+	{"machines: a Lease in another namespace is not seen", "internal/lease/rivals.go", "if lease.Namespace == w.own {", "if true {", by{"internal/lease"}},
+	{"machines: a duty ignores a Lease in another namespace", "reconciler/terms.go", "if env.Settings.IgnoreOtherSidecarLeases {", "if true {", by{"test/e2e/execute"}},
+	{"machines: a rival's own clock is believed", "internal/lease/rivals.go", "seen.renewedAt = time.Now()", "", by{"internal/lease"}},
 }

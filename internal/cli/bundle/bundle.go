@@ -101,7 +101,12 @@ func collect(f *facts.Facts, namespace, moorage string) content {
 
 	keys := []types.NamespacedName{f.LeaderLease()}
 	for _, driver := range f.CloudDrivers() {
-		keys = append(keys, f.Settings.SidecarLease(config.Provision, driver), f.Settings.SidecarLease(config.Attach, driver))
+		for _, duty := range []config.Duty{config.Provision, config.Attach} {
+			keys = append(keys, f.Settings.SidecarLease(duty, driver))
+			if rival := f.RivalLease(duty, driver); rival != nil {
+				keys = append(keys, types.NamespacedName{Namespace: rival.Namespace, Name: rival.Name})
+			}
+		}
 	}
 	for _, key := range keys {
 		if held, known := f.Lease(key); held != nil {
@@ -136,7 +141,7 @@ func Read(path string) (*facts.Facts, error) {
 	for _, held := range c.Leases {
 		key := types.NamespacedName{Namespace: held.Namespace, Name: held.Name}
 		if f.Leases[key] = nil; held.Spec != nil {
-			f.Leases[key] = &coordinationv1.Lease{Spec: *held.Spec}
+			f.Leases[key] = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: *held.Spec}
 		}
 	}
 	note := "this is a bundle, written at " + c.Now.UTC().Format(time.RFC3339)

@@ -174,7 +174,7 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
-  verbs: [get]
+  verbs: [get, list]
 {{- end }}
 
 {{- define "moorage.readRules" -}}

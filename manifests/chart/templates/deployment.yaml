@@ -37,6 +37,9 @@ spec:
             - {{ print "--" $flag "=" (get $v $key | toString) | include "moorage.verbatim" }}
             {{- end }}
             {{- end }}
+            {{- if $v.ignoreOtherSidecarLeases }}
+            - --ignore-other-sidecar-leases
+            {{- end }}
             {{- range $key, $value := $v.extraTags }}
             - {{ print "--extra-tags=" $key "=" (include "moorage.text" $value) | include "moorage.verbatim" }}
             {{- end }}

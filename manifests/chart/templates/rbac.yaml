@@ -44,14 +44,16 @@ kind: ServiceAccount
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
   {{- if has "provision" $v.duties }}
-  # provision
+  # provision. It waits for a provisioner that holds its Lease in any namespace.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $driver }}], verbs: [watch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get]}
   {{- end }}
   {{- if has "attach" $v.duties }}
-  # attach
+  # attach. It waits for an attacher that holds its Lease in any namespace.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [external-attacher-leader-{{ $driver }}], verbs: [watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
   {{- end }}

@@ -72,6 +72,11 @@ func (w *Explainer) holderOf(duty config.Duty) diagnosis.Holder {
 				h.Holder = "the stock sidecar " + holder + "; Moorage waits for its Lease"
 			} else if holder != "" {
 				h.Holder = "the stock sidecar " + holder
+			} else if rival := w.RivalLease(duty, driver); rival != nil {
+				h.Holder = fmt.Sprintf("the holder of Lease %s/%s", rival.Namespace, rival.Name)
+				if w.Settings.Does(duty) {
+					h.Holder += "; Moorage waits for it"
+				}
 			}
 		}
 		_, known := w.Lease(w.Settings.SidecarLease(duty, w.CloudDrivers()[0]))
@@ -108,7 +113,23 @@ func (w *Explainer) notes() []string {
 	if why, stopped := w.stopped(); stopped {
 		notes = append(notes, why.Message)
 	}
+	notes = append(notes, w.rivalNotes()...)
 	return slices.Concat(w.Notes, notes, w.pauseNote())
+}
+
+// rivalNotes name the Leases in other namespaces that hold Moorage's duties back.
+func (w *Explainer) rivalNotes() (notes []string) {
+	for _, duty := range []config.Duty{config.Provision, config.Attach} {
+		driver := w.Settings.Cloud.Driver()
+		if !w.Settings.Does(duty) {
+			continue
+		}
+		if rival := w.RivalLease(duty, driver); rival != nil {
+			cause, fix := w.Settings.DescribeRival(duty, driver, rival)
+			notes = append(notes, cause+". "+fix)
+		}
+	}
+	return notes
 }
 
 func (w *Explainer) isUp() bool {
@@ -123,7 +144,7 @@ func (w *Explainer) vacancy(duty config.Duty, driver cloud.Driver) (diagnosis.Fi
 	}
 	key := w.Settings.SidecarLease(duty, driver)
 	held, _ := w.Lease(key)
-	if held == nil || held.Spec.RenewTime == nil || lease.Holder(held, w.Now) != "" {
+	if held == nil || held.Spec.RenewTime == nil || lease.Holder(held, w.Now) != "" || w.RivalLease(duty, driver) != nil {
 		return diagnosis.Finding{}, false
 	}
 	about := diagnosis.Object{Kind: diagnosis.Lease, Namespace: key.Namespace, Name: key.Name}

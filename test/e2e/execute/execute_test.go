@@ -55,6 +55,7 @@ func TestEBS(t *testing.T) {
 	fake.SetStaleness(0)
 	shared.play(cases{"an impaired zone": impairedZone})
 	shared.play(cases{"P10 hand-over and kill -9": handOver})
+	shared.play(cases{"P10 a Lease in another namespace": leaseElsewhere})
 }
 
 func TestCinder(t *testing.T) {
