@@ -49,6 +49,7 @@ func New(ctx context.Context) (*Provider, error) {
 	api := ec2.NewFromConfig(cfg, func(o *ec2.Options) {
 		// A retry inside the SDK would hide a first attempt that took effect behind the second one's refusal.
 		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+		o.HTTPClient = plainBodyClient{o.HTTPClient}
 		o.BaseEndpoint = cmp.Or(optional(strings.TrimSpace(os.Getenv("AWS_EC2_ENDPOINT"))), o.BaseEndpoint)
 	})
 	return &Provider{

@@ -1,0 +1,19 @@
+package ebs
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+)
+
+// plainBodyClient hides the WriteTo method of the SDK's request bodies. The SDK closes a body when the answer begins, and
+// that method then fails. If net/http is still checking the body for extra bytes, it drops the connection in mid-answer.
+type plainBodyClient struct{ ec2.HTTPClient }
+
+func (c plainBodyClient) Do(request *http.Request) (*http.Response, error) {
+	if request.ContentLength > 0 {
+		request.Body = struct{ io.ReadCloser }{request.Body}
+	}
+	return c.HTTPClient.Do(request)
+}
