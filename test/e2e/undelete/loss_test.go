@@ -125,9 +125,9 @@ func erasedDuringUndelete(s tenant) {
 		creates := r.Verb == apiproxy.Create && !r.DryRun && r.Resource == "persistentvolumeclaims"
 		if creates {
 			once.Do(func() {
-				s.Update(pv, func() {
-					pv.Spec.PersistentVolumeReclaimPolicy, pv.Spec.ClaimRef.UID = corev1.PersistentVolumeReclaimDelete, "gone"
-				})
+				// Two writes, because the webhook takes one that has both for an export, and keeps the claimRef.
+				s.Update(pv, func() { pv.Spec.ClaimRef.UID = "gone" })
+				s.Update(pv, func() { pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete })
 			})
 		}
 		return creates
