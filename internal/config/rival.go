@@ -12,8 +12,8 @@ import (
 // DescribeRival says why a sidecar's Lease in another namespace holds a duty back, and how to end that. A tenant can write such
 // a Lease, so its holder is quoted and cut short.
 func (r *Run) DescribeRival(duty Duty, driver cloud.Driver, rival *coordinationv1.Lease) (cause, fix string) {
-	cause = fmt.Sprintf("Moorage waits with the duty %s, because %.80q holds Lease %s in namespace %q. "+
-		"Moorage takes that Lease in namespace %q, which would not keep a sidecar in %[4]q from doing the same work",
+	cause = fmt.Sprintf("Moorage has stopped its duty %s, because a sidecar may be doing it: %.80q holds Lease %s in namespace %q. "+
+		"Moorage's own Lease of that name is in namespace %q, so the two could act at once",
 		duty, ptr.Deref(rival.Spec.HolderIdentity, ""), rival.Name, rival.Namespace, r.SidecarLease(duty, driver).Namespace)
 	setting := "sidecarLeaseNamespace=%[1]s (--sidecar-lease-namespace=%[1]s)"
 	switch {
@@ -23,7 +23,8 @@ func (r *Run) DescribeRival(duty Duty, driver cloud.Driver, rival *coordinationv
 		setting += ", or attacherLeaseNamespace if only the attacher is there"
 	}
 	fix = fmt.Sprintf("If the stock sidecar runs in that namespace, set the chart value "+setting+". Moorage takes over once you remove the sidecar. "+
-		"If no sidecar runs there, delete the Lease. If a tenant keeps creating it, set ignoreOtherSidecarLeases=true (--ignore-other-sidecar-leases)",
+		"If no sidecar runs there, delete the Lease. If a tenant keeps creating it, and no sidecar runs in any other namespace, "+
+		"set ignoreOtherSidecarLeases=true (--ignore-other-sidecar-leases)",
 		rival.Namespace)
 	return cause, fix
 }

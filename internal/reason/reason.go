@@ -40,6 +40,6 @@ var (
 	PauseForgotten = trouble("PauseForgotten")
 	// SidecarLeaseElsewhere means that a sidecar's Lease in another namespace holds a duty back, and no sidecar does the work.
 	SidecarLeaseElsewhere = trouble("SidecarLeaseElsewhere")
-	// EtcdRestored means that etcd was restored from a backup, so nothing is erased until moorage resume.
+	// EtcdRestored means that etcd was restored from a backup, so Moorage erases nothing until moorage resume.
 	EtcdRestored = trouble("EtcdRestored")
 )

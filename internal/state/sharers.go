@@ -29,7 +29,7 @@ func (c *Cluster) SharersOf(pv *corev1.PersistentVolume) (holders Holders) {
 
 func erasedHolder(pv *corev1.PersistentVolume) Holder {
 	return Holder{RefOf(pv), fmt.Sprintf(
-		"volume %q would be erased with it. Delete that volume if nobody needs its data, or else do not recycle this one", pv.Name)}
+		"volume %q would be erased with it. If nobody needs its data, set %[1]q to Retain and delete it. Otherwise do not recycle this volume", pv.Name)}
 }
 
 // scrub is a directory that is to be erased.
@@ -121,7 +121,7 @@ func (s scrub) parentHolders(parent *corev1.PersistentVolume, there volume.Place
 	hasData := !volume.BeingRecycled(parent) || len(s.usersOf(parent)) > 0
 	if hasData && !volume.ReadOnly(parent) && s.heldByParent(there) {
 		holders = Holders{{RefOf(parent), fmt.Sprintf("volume %q is the parent directory %q, and may have data in it. %s",
-			parent.Name, there.Dir, s.adviseOnParent("Delete that volume"))}}
+			parent.Name, there.Dir, s.adviseOnParent("Set that volume to Retain and delete it"))}}
 	}
 	ref := parent.Spec.ClaimRef
 	if ref == nil {
@@ -199,11 +199,12 @@ func (s scrub) adviseOnServer(there volume.Place) string {
 	if there.Export() == s.place.Export() {
 		return ""
 	}
-	return fmt.Sprintf(". Moorage cannot tell whether %q and %q serve the same files. If they do not, run: kubectl annotate pv %s --overwrite %s=%s",
+	return fmt.Sprintf(". Moorage cannot tell whether %q and %q serve the same files. "+
+		"If they do, the scrub would erase those files. If you are sure that they do not, run: kubectl annotate pv %s --overwrite %s=%s",
 		there.Export(), s.place.Export(), s.pv.Name, volume.AnnDifferentServers, strings.Join(append(slices.Clone(s.differentServers), there.Export()), ","))
 }
 
 func (s scrub) adviseOnParent(otherwise string) string {
-	return fmt.Sprintf("%s, or if it needs nothing under %q, run: kubectl annotate pv %s --overwrite %s=true",
+	return fmt.Sprintf("%s. Or, to let this and all later scrubs erase %q whatever mounts a parent directory, run: kubectl annotate pv %s --overwrite %s=true",
 		otherwise, s.place.Dir, s.pv.Name, volume.AnnIgnoreParentMounts)
 }

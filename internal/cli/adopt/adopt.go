@@ -201,8 +201,8 @@ func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
 	for _, id := range a.traits.ClustersOf(a.disk.Tags) {
 		if id != a.settings.ClusterID && !slices.Contains(a.FromClusters, id) {
 			return fmt.Sprintf("it has the tags of cluster %q, which may still have a PV that uses or deletes it. "+
-				"In that cluster, set the PV's policy to Retain and delete the PV. Then pass that name as --from-cluster. "+
-				"If the name is this cluster's, pass it as --cluster-id", id)
+				"If %[1]q is this cluster, pass that name as --cluster-id. "+
+				"Otherwise set the PV in that cluster to Retain, delete that PV, and pass the cluster's name as --from-cluster", id)
 		}
 	}
 	return ""

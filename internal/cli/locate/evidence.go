@@ -44,7 +44,7 @@ func (e evidence) describeGap() string {
 	if e.searchedAll {
 		return ""
 	}
-	return ". You also need permission to list ConfigMaps there, which the chart's value operators gives"
+	return ". You also need permission to list ConfigMaps there, which the role moorage-operate gives (the chart's value operators)"
 }
 
 // trace selects objects that Moorage keeps in its namespace.

@@ -116,7 +116,8 @@ func (m *mover) warnOfFinalizers(claim *corev1.PersistentVolumeClaim) {
 func (m *mover) checkDestination(pv *corev1.PersistentVolume) error {
 	to := m.record.To.Claim.Key()
 	if m.record.Kind == moving.Undelete && !m.settings.Does(config.Undelete) {
-		m.warn("Moorage does not have the duty undelete now, so the data of claim %q is not kept if that claim is deleted again", to)
+		m.warn("Moorage does not have the duty undelete now, so the data of claim %q is not kept if that claim is deleted again. "+
+			"Turn the duty on, or set the volume to Retain afterwards", to)
 	}
 	if namespace := m.namespace(to.Namespace); namespace != nil && namespace.DeletionTimestamp != nil {
 		return fmt.Errorf("namespace %q is being deleted: wait until it is gone", to.Namespace)
@@ -137,7 +138,8 @@ func (m *mover) checkDestination(pv *corev1.PersistentVolume) error {
 	case !m.Replace:
 		return fmt.Errorf("a claim %q exists. With --replace it gets this data, and its own volume is kept", to)
 	case volume.ReservedMismatch(claim, pv) != "":
-		return fmt.Errorf("volume %q does not fit claim %q: the volume %s. If a StatefulSet or a GitOps tool created the same claim again, it would get an empty disk. "+
+		return fmt.Errorf("volume %q does not fit claim %q: the volume %s. Do not delete that claim to make room: "+
+			"a StatefulSet or a GitOps tool would create it again on an empty disk. "+
 			"Give the data to a claim of another name with --to", pv.Name, to, volume.ReservedMismatch(claim, pv))
 	case claim.Spec.VolumeName != "":
 		m.record.Leaving = append(m.record.Leaving, moving.IDOf(claim))

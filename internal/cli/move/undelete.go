@@ -152,7 +152,7 @@ func UndeleteAll(ctx context.Context, o Options, namespace string) error {
 			continue
 		}
 		// The others may take long, and this claim's window is still running.
-		m.say("Claim %q is left out, and its data is kept only until its window ends: %v", name, err)
+		m.say("Claim %q is not restored, and its data is erased when its window ends (see moorage undelete -A): %v", name, err)
 		failures = append(failures, fmt.Errorf("pvc/%s: %w", name, err))
 		if ctx.Err() != nil {
 			break
@@ -175,7 +175,8 @@ func Purge(ctx context.Context, o Options, wanted Deleted) error {
 	fate := fmt.Sprintf("volume %q of deleted claim %q goes as its policy, %s, says", pv.Name, wanted.Claim, pv.Spec.PersistentVolumeReclaimPolicy)
 	switch {
 	case pv.Annotations[moving.AnnMove] != "":
-		return fmt.Errorf("claim %q is being brought back. Finish that with moorage undelete, and then delete the claim. Nothing was changed", wanted.Claim)
+		return fmt.Errorf("claim %q is being brought back. "+
+			"To erase its data, finish that with moorage undelete, delete the claim, and run moorage purge again. Nothing was changed", wanted.Claim)
 	case paused.Holds(time.Now()):
 		return fmt.Errorf("destructive steps are paused %s. Nothing was changed", paused.End())
 	case o.DryRun:

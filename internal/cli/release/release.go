@@ -165,7 +165,7 @@ func (s snapshot) refusal() string {
 		return fmt.Sprintf("may still be in use: %s", s.holders)
 	case s.twin != nil:
 		return fmt.Sprintf("has the same disk as volume %q, through which the data can be used or erased. "+
-			"Use that volume, or set its policy to Retain and then delete it", s.twin.Name)
+			"Use %[1]q instead, or set the policy of %[1]q to Retain and then delete that PV", s.twin.Name)
 	}
 	if obstacle := s.obstacle(); obstacle != "" {
 		return fmt.Sprintf("cannot go to claim %q: %s. Choose another claim with --to", s.To, obstacle)

@@ -103,8 +103,8 @@ func (p *Provider) diagnoseDetach(ctx context.Context, volume, server string, fa
 		failure.Kind = cloud.DiskNotFound
 	case slices.ContainsFunc(disk.Attachments, func(a cloud.Attachment) bool { return string(a.Instance) == server }):
 		failure.Kind = cloud.Busy
-		failure.Message += " Cinder still lists the attachment: if that lasts, an operator must make sure that the guest no longer has the disk, " +
-			"and then delete the attachment in Cinder"
+		failure.Message += " Cinder still lists the attachment: if that lasts, have the cloud's administrator confirm that the guest is off, " +
+			"and only then delete the attachment in Cinder. Deleting it earlier can corrupt the disk"
 	default:
 		failure.Kind = cloud.NotAttached
 	}

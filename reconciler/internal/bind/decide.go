@@ -121,7 +121,8 @@ func outlastsDeletion(pv *corev1.PersistentVolume) bool {
 // lost decides on a claim that was bound, and whose volume is gone or names another.
 func lost(s Snapshot) reconcile.Step {
 	claim, name := s.Claim, s.Claim.Spec.VolumeName
-	why := reason.ClaimLost.Withf("claim %q has lost its volume %q. Create that volume again, with a claimRef that has this claim's namespace, name and UID. "+
+	why := reason.ClaimLost.Withf("claim %q has lost its volume %q. Create the volume again for the same disk, with the policy Retain "+
+		"and a claimRef that has this claim's namespace, name and UID. "+
 		"Without a claimRef, another claim could take the volume", claim.Name, name)
 	switch {
 	case name == "":

@@ -31,11 +31,12 @@ func (w *Explainer) forgottenPause() []diagnosis.Finding {
 	about := diagnosis.Object{Kind: diagnosis.ConfigMap, Namespace: w.Own, Name: pause.ConfigMapName}
 	if found.AfterRestore() {
 		why := reason.EtcdRestored.Withf("etcd was restored from a backup, so the cluster may list volumes as deleted that are in use again. " +
-			"Moorage erases nothing until an operator resumes it")
+			"Moorage erases nothing until an operator resumes it. A stock provisioner still can, so set the volumes that you need to Retain now")
 		return []diagnosis.Finding{toDo(stuckNow(about, why, found.Restored), checkAfterRestore)}
 	}
 	f := w.after(forgottenAfter*w.Patience, about, reason.PauseForgotten.Withf("Moorage is paused with no end, so no disk is deleted and no machine is failed over"), found.Since)
-	return []diagnosis.Finding{toDo(f, admin+"looks at moorage resume --dry-run, and then runs moorage resume, or moorage pause --for 1h --shorten")}
+	return []diagnosis.Finding{toDo(f, "Check the held steps with moorage resume --dry-run. To have them carried out now, run moorage resume. "+
+		"To have them carried out in an hour, run moorage pause --for 1h --shorten")}
 }
 
 func (w *Explainer) pauseNote() []string {
@@ -47,7 +48,7 @@ func (w *Explainer) pauseNote() []string {
 	}
 	if found.AfterRestore() {
 		notes = append(notes, fmt.Sprintf("Moorage noticed a restore of etcd %s ago, and erases nothing until moorage resume. "+
-			"To see what it holds: moorage resume --dry-run", diagnosis.Age(found.Restored, w.Now)))
+			"A stock provisioner can still delete a Released volume. To see what Moorage holds: moorage resume --dry-run", diagnosis.Age(found.Restored, w.Now)))
 	}
 	return notes
 }

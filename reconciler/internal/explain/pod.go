@@ -76,7 +76,7 @@ func (w *Explainer) podFinding(pod *corev1.Pod, uses []state.Use, below diagnosi
 		f := stuckNow(about, reason.DiskDetachedOutside.Withf("disk %s was detached outside Kubernetes while pod %q had it mounted, and that mount does not recover",
 			w.lostMount(pod).Disk, pod.Name), time.Time{})
 		if slices.ContainsFunc(uses, func(use state.Use) bool { return use.Claim != nil && use.Claim.DeletionTimestamp != nil }) {
-			return atRisk(f, deletePod(pod), "a claim of this pod has been deleted, and its data can go with the pod")
+			return atRisk(f, deletePod(pod), "a claim of this pod has been deleted, and its data may be erased when the pod stops")
 		}
 		return restart(f, pod)
 	case runs(pod):

@@ -112,7 +112,7 @@ func (w *Explainer) deletedInUse(claim *corev1.PersistentVolumeClaim, pod *corev
 	why := reason.DataGoesWithPod.Withf("claim %q was deleted while pod %q uses it. Its data is erased as soon as that pod goes", claim.Name, pod.Name)
 	if pv == nil {
 		f := w.because(about, why.Withf("%s, unless its volume's policy is Retain", why.Message), since)
-		return toDo(f, "Keep the pod running, and ask a cluster administrator. "+reserve)
+		return toDo(f, "Keep the pod running until a cluster administrator has protected the volume. "+reserve)
 	}
 	return toDo(mendedBy(w.because(about, why, since), keepData(pv)), "That command only saves the data. "+reserve)
 }

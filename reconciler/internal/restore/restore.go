@@ -25,7 +25,7 @@ const (
 	storeTimeout = 10 * time.Second
 )
 
-var errRestored = errors.New("etcd was restored from a backup, so nothing is erased until moorage resume")
+var errRestored = errors.New("etcd was restored from a backup, so Moorage erases nothing until moorage resume")
 
 // Guard turns each sign of a restore into a stored pause. Every replica has one, as a standby may be the only witness.
 type Guard struct {
@@ -89,7 +89,8 @@ func (g *Guard) Start(ctx context.Context) error {
 		var retry <-chan time.Time
 		if evidence := g.unstored.Load(); evidence != nil {
 			if err := g.storePause(ctx); err != nil {
-				log.Error(err, "etcd was restored, and the pause cannot be stored yet. This replica erases nothing meanwhile")
+				log.Error(err, "etcd was restored, and the pause cannot be stored yet. This replica erases nothing meanwhile. "+
+					"A restarted replica would not know of the restore, so run moorage pause first")
 				retry = time.After(retryEvery)
 			} else {
 				log.Error(*evidence, errRestored.Error())

@@ -113,7 +113,7 @@ func (s snapshot) keep(now time.Time) reconcile.Step {
 		return s.endWindow(why, s.volumeRef())
 	case s.surplus:
 		why := reason.KeptTooMany.Withf("namespace %q has more deleted claims than --undelete-limit allows. "+
-			"Claim %q was in use for the shortest time, so its volume %q is no longer kept", s.namespace, s.name, s.pv.Name)
+			"Claim %q was in use for the shortest time, so its volume %q is being erased", s.namespace, s.name, s.pv.Name)
 		return s.endWindow(why, state.Ref{Kind: state.Claim, Namespace: s.own}, s.volumeRef())
 	}
 	step := reconcile.WaitUntil(s.deleted.Until(), reason.DataKept.Withf("the data of claim %q is kept until %s", s.key, s.until()))
@@ -141,7 +141,8 @@ func StillHolds(d holding.Deleted) reason.Reason {
 // Damaged is for a holding claim whose record cannot be read.
 func Damaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
 	return reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q with no end, because %v. "+
-		"Set the volume's reclaim policy to Retain, or its data is erased in the next step. Then delete the holding claim, and remove its finalizer %s",
+		"To keep the data, first set the volume's reclaim policy to Retain. Then delete the holding claim, and remove its finalizer %s. "+
+		"Without Retain, removing that finalizer erases the data",
 		held.Name, held.Spec.VolumeName, cause, holding.KeptFinalizer)
 }
 

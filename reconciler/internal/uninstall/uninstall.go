@@ -214,7 +214,8 @@ func (j *job) intents(ctx context.Context) {
 			j.remove(ctx, "intent", stored.DeepCopy())
 		} else if is {
 			j.list.Add("intent", diagnosis.Failure, "Run Moorage with the duty provision until it is gone. "+
-				"Or, at the risk of deleting the wrong disk, delete any disk of that name that no PV has, and then remove the ConfigMap's finalizer and delete it",
+				"Or find the disk of that name in the cloud, and delete it only if no PV has it. The risk: that cannot be undone. "+
+				"Then remove the ConfigMap's finalizer, and delete the ConfigMap",
 				"ConfigMap %s/%s is kept: %s", stored.Namespace, stored.Name, why)
 		}
 	}

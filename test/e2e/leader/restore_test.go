@@ -107,7 +107,7 @@ func TestNothingIsErasedAfterARestore(t *testing.T) {
 		b.Must(standby.Start())
 		b.Moorage.Kill()
 		b.Must(restore())
-		b.Until("the standby to store the pause", func() bool { return strings.Contains(standby.Log(), "nothing is erased until") })
+		b.Until("the standby to store the pause", func() bool { return strings.Contains(standby.Log(), "so Moorage erases nothing until") })
 		b.Must(standby.Stop())
 		b.Must(b.Cluster.StartControllers(t.Context(), cluster.Controllers{}))
 		b.Must(b.Moorage.Start())
