@@ -12,7 +12,10 @@ const pauseName = "moorage-pause"
 func (w *world) pause() {
 	stored, err := w.api.create("operator", &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.settings.Namespace, Name: pauseName}})
 	if err == nil {
-		w.after(w.upTo(pick(w, 30*time.Second, 4*time.Minute)), func() { w.remove("operator", stored) })
+		w.after(w.upTo(pick(w, 30*time.Second, 4*time.Minute)), func() {
+			w.remove("operator", stored)
+			w.lastWrite = time.Now() // The quiet of a pause is not rest.
+		})
 	}
 }
 
