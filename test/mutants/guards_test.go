@@ -91,7 +91,7 @@ var promises = []mutant{
 	{"a machine gets two calls at once", engine + "controller.go", "return !taken", "return true", by{engine}},
 	{"P9 a cause that comes back is dropped", engine + "events.go", "last.reasons = reasons", "if last.reasons == nil {\nlast.reasons = reasons\n}", by{engine}},
 	{"P8 a cause that stays is raised again", engine + "events.go", "last.reasons = reasons", "last.reasons = append(last.reasons, reasons...)", by{engine}},
-	{"P9 a wait stays under a later event", engine + "events.go", "other.order < a.order &&", "false &&", by{engine, sim}},
+	{"P9 a wait stays under a later event", engine + "events.go", "(waited || other.order < a.order) &&", "waited && false &&", by{engine, sim}},
 	{"P9 an event that got no answer is dropped", engine + "eventsender.go", "case err == nil, apierrors", "case true, apierrors", by{engine}},
 	{"P9 a volume in use is said to be erased", bind + "pending.go", "volume.ScrubInProgress(pv)", "volume.BeingRecycled(pv)", by{bind, sim}},
 	{"a watch that is down goes unnoticed", "internal/state/watch.go", "\tw.health.failed(w.store.kind, err)\n", "", by{"internal/state"}},

@@ -27,6 +27,7 @@ var operating = []mutant{
 	{"P13 the end of a pause wakes nothing", "reconciler/internal/duty/pause.go", "env.Pause.WakeHeld()", "_ = current", by{sim}},
 	{"P1 a volume is taken from a holding claim that is being bound", move + "deliver.go", "return m.waitBound(pv, owner)", "return step{}", by{undeleting}},
 	{"P2 the copy of an unfinished move is handed back", "internal/cli/release/release.go", "case s.move != nil:", "case false:", by{"internal/cli/release"}},
+	{"P1 a volume is taken from a deleted claim that is being bound", undelete + "decide.go", "s.claim.Status.Phase == corev1.ClaimPending || ", "", by{undelete}},
 	{"P11 a holding claim goes with its namespace", "internal/holding/holding.go", "\tcontrollerutil.AddFinalizer(holding, KeptFinalizer)\n", "\t_ = KeptFinalizer\n", by{undelete}},
 	{"P11 a deleted holding claim ends its window", undelete + "decide.go", "case !now.Before(s.deleted.Until()):", "case !now.Before(s.deleted.Until()) || held.DeletionTimestamp != nil:", by{undelete, sim}},
 	{"P11 the leader unprotects a claim during a move", undelete + "decide.go", "case s.keeps && protected(s.claim) &&", "case false &&", by{undelete}},

@@ -77,6 +77,10 @@ func (s snapshot) handOver() reconcile.Step {
 		return s.removeFinalizer(reason.FinalizerUpdated.Withf("holding claim %q has the volume of claim %q", held.Name, s.key))
 	case s.window == 0:
 		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q has no volume that is to be kept", s.key))
+	case s.claim.Status.Phase == corev1.ClaimPending || s.claim.Status.Phase == corev1.ClaimLost:
+		// P1: the binder's last write is guarded by the claim alone, and would mark it Bound after its volume has gone.
+		return reconcile.Wait(reason.Binding.Withf("claim %q is deleted. Its volume is kept, and the claim goes once the binder has marked it Bound", s.name)).
+			WithEvent(s.claim)
 	case held == nil:
 		return reconcile.Create(holding.New(s.own, s.claim, s.pv, s.window, s.peers), reason.Settled.Withf("keeping the volume of claim %q", s.key)).
 			WithEvents(reconcile.Event{On: s.claim, Why: reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept", s.name, s.pv.Name)})

@@ -83,6 +83,7 @@ func TestDecide(t *testing.T) {
 		"and the finalizer goes last":         {func(w *world) { w.pv.Spec.ClaimRef = volume.ClaimRef(own, w.held.Name, "held") }, letGo, ""},
 		"a cached volume is no proof":         {func(w *world) { w.cached, w.pv.Spec.ClaimRef = true, nil }, "read", ""},
 		"a protected claim keeps its volume":  {func(w *world) { w.claim.Finalizers = append(w.claim.Finalizers, volume.ClaimProtection) }, "wait", ""},
+		"and one that is still being bound":   {func(w *world) { w.claim.Status.Phase = corev1.ClaimPending }, "wait", ""},
 		"so does one that is being cloned":    {func(w *world) { w.claim.Finalizers = append(w.claim.Finalizers, volume.CloneProtection) }, "wait", ""},
 		"and one whose protection was forced": {func(w *world) { w.pods = append(w.pods, user) }, "wait", ""},
 		"another's volume is not taken":       {func(w *world) { w.held, w.pv.Spec.ClaimRef.UID = nil, "victim" }, letGo, ""},
