@@ -49,7 +49,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	if err := mgr.Add(guard); err != nil {
 		return err
 	}
-	terms := terms{leases: guard.Leases(), identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
+	terms := terms{leases: guard.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
 	env := duty.Env{Env: reconcile.Env{API: options.API, BeforeErasing: guard.Check}, Settings: options.Settings}
 	if options.Cloud != nil {
 		env.Cloud = account.Check(metered.Wrap(options.Cloud), options.API.Cluster)
@@ -62,7 +62,6 @@ func Setup(mgr manager.Manager, options Options) error {
 		select {
 		case <-options.API.Synced():
 			counts.cluster.Store(options.API.Cluster)
-			env.Events = reconcile.NewEvents(ctx, core)
 			terms.asLeader(terms.duties(options.Settings))(ctx, env)
 		case <-ctx.Done():
 		}

@@ -11,6 +11,7 @@ import (
 	coordination "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"moorage.dev/moorage/internal/config"
@@ -28,16 +29,25 @@ var dutyActive = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpt
 // terms confines duties to the times when this process alone may do them.
 type terms struct {
 	leases   coordinationv1.LeasesGetter
+	events   corev1.EventsGetter
 	identity string
 }
 
 func (t terms) asLeader(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
 		if !env.Settings.LeaderElect {
-			whileCacheIsCurrent(run)(ctx, env)
+			t.withEvents(whileCacheIsCurrent(run))(ctx, env)
 			return
 		}
-		t.holding(ctx, env, env.Settings.Namespace, config.LeaderLease, whileCacheIsCurrent(caughtUp(run)))
+		t.holding(ctx, env, env.Settings.Namespace, config.LeaderLease, t.withEvents(whileCacheIsCurrent(caughtUp(run))))
+	}
+}
+
+// withEvents sends events only under the Lease. A former leader's late event would hide the cause that the next has named (P9).
+func (t terms) withEvents(run duty.Run) duty.Run {
+	return func(ctx context.Context, env duty.Env) {
+		env.Events = reconcile.NewEvents(ctx, t.events)
+		run(ctx, env)
 	}
 }
 

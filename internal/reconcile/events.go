@@ -118,11 +118,9 @@ func (e *Events) endPass(record *Record, last Step, wakeAfter func(time.Duration
 			wakeAfter(max(a.repeatAt.Sub(now), restoreAfter)) // The event would expire while the wait goes on.
 			continue
 		}
-		// A former leader may have raised the same wait later than this one did, so the order proves nothing for a wait.
-		waited := a.wakeAfter != nil
 		e.stopWaiting(uid, a)
 		for _, other := range e.waiting[uid] {
-			if soon := now.Add(restoreAfter); (waited || other.order < a.order) && soon.Before(other.repeatAt) {
+			if soon := now.Add(restoreAfter); other.order < a.order && soon.Before(other.repeatAt) {
 				other.repeatAt = soon
 				other.wakeAfter(restoreAfter)
 			}

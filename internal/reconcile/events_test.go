@@ -73,7 +73,6 @@ func TestTheNewestEventNamesThePresentCause(t *testing.T) {
 		"one of two causes ends":   {func(l *eventLog) { l.ends("a", VerbWait, "X", "Y"); l.ends("a", VerbWait, "X") }, "XYX"},
 		"two keys wait":            {func(l *eventLog) { l.ends("b", VerbWait, "Y"); l.ends("a", VerbWait, "X") }, "XY"},
 		"another key's cause ends": {func(l *eventLog) { l.ends("b", VerbWait, "Y"); l.ends("b", VerbDone) }, "XYX"},
-		"an older cause ends":      {func(l *eventLog) { l.ends("b", VerbWait, "Y"); l.ends("a", VerbDone) }, "XYY"},
 		"another key has news":     {func(l *eventLog) { l.ends("b", VerbDone, "Y") }, "XYX"},
 		"and the wait ends too":    {func(l *eventLog) { l.ends("b", VerbDone, "Y"); l.ends("a", VerbDone) }, "XY"},
 		"the event would expire":   {func(*eventLog) { time.Sleep(repeatAfter) }, "XX"},

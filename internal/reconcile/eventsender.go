@@ -19,6 +19,8 @@ import (
 	"k8s.io/client-go/tools/record/util"
 	"k8s.io/client-go/tools/reference"
 	"k8s.io/utils/lru"
+
+	"moorage.dev/moorage/internal/lease"
 )
 
 const (
@@ -48,7 +50,7 @@ type eventObject struct {
 	uid       types.UID
 }
 
-// NewEvents returns Events that are sent until ctx ends.
+// NewEvents returns Events that are sent until ctx ends, and never after a Lease that ctx runs under has run out.
 func NewEvents(ctx context.Context, client typedcorev1.EventsGetter) *Events {
 	s := &eventSender{
 		client: client, limits: lru.New(limitedObjects), pending: map[eventObject][]*corev1.Event{},
@@ -149,7 +151,7 @@ func (s *eventSender) remove(on eventObject, sent *corev1.Event) {
 
 // write counts a repeat on the event that is there, as stock's controllers do.
 func (s *eventSender) write(ctx context.Context, event *corev1.Event) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	ctx, cancel := lease.Bound(ctx, stepTimeout)
 	defer cancel()
 	correlated, err := s.correlator.EventCorrelate(event)
 	if err != nil {
