@@ -86,7 +86,11 @@ func (w *world) startReplica() *replica {
 
 func (w *world) lead(r *replica) {
 	w.note("%s has the Lease", r.name)
-	w.leader, r.env.Events = r, reconcile.EventsTo(w.recordEvent)
+	w.leader, r.env.Events = r, reconcile.EventsTo(func(event reconcile.Event) {
+		if !r.deposed { // An event is a creation, which the Lease's deadline stops.
+			w.recordEvent(event)
+		}
+	})
 	duties := []duty.Run{bind.Run, recycle.Run, provision.Run, deletion.Run(provision.Clones), new(attacher.Duty).Run, failover.Run(fence.Run), undelete.Run}
 	if !w.beside() {
 		duties = append(duties, attachdetach.Run)
