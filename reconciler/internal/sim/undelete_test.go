@@ -66,6 +66,11 @@ func (w *world) undeleteFrom(held *corev1.PersistentVolumeClaim) {
 	if claim, err := w.api.create("operator", newClaim(tenants, record.Claim.Name, pv.Spec.StorageClassName, pv.Name)); err == nil {
 		w.counts["claims undeleted"]++
 		w.storageOf(pv).data, w.storageOf(pv).keptUntil = claim.GetUID(), time.Time{}
+		for _, m := range w.machines {
+			for _, t := range filter(m.tenants, func(t *kubeletPod) bool { return "deleted-"+string(t.claim) == held.Name }) {
+				t.claim = claim.GetUID() // The data is still its own.
+			}
+		}
 		edit(w, "operator", pv, func(pv *corev1.PersistentVolume) {
 			pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: tenants, Name: claim.GetName(), UID: claim.GetUID()}
 		})
