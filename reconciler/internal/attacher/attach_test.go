@@ -12,6 +12,7 @@ import (
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -154,7 +155,7 @@ func TestNodeNamePassesOn(t *testing.T) {
 		w.attached()
 		w.csiNode.Spec.Drivers[0].NodeID, w.settings.Mode = string(theirs), config.Beside
 	}
-	corrected := func(w *world) { replaced(w); w.va.Status.Attached = false }
+	corrected := func(w *world) { replaced(w); w.va.Status.Attached = false; w.tick(reconcile.LandsWithin) }
 	check(t, []decision{
 		{"replace mode decides that", func(w *world) { replaced(w); w.settings.Mode = config.Replace }, "wait", "now belongs"},
 		{"a new ID alone corrects nothing", replaced, "wait", "has not listed"},
@@ -164,6 +165,14 @@ func TestNodeNamePassesOn(t *testing.T) {
 		}, "unattached", ""},
 		{"P5 the old machine runs", func(w *world) { corrected(w); w.power(cloud.Running) }, "store i-1", "is gone"},
 		{"the old machine is off", func(w *world) { corrected(w); w.power(cloud.Off) }, callDetach, ""},
+		{"P6 a write of the status may still land", func(w *world) {
+			corrected(w)
+			w.newTerm()
+			w.va.CreationTimestamp = metav1.NewTime(w.now)
+			w.record.Inherit(reconcile.Write{Target: state.RefOf(w.va), Version: w.va.ResourceVersion})
+			w.power(cloud.Off)
+		}, "wait", "now belongs"},
+		{"P6 so may the last leader's", func(w *world) { corrected(w); w.newTerm(); w.power(cloud.Off) }, "wait", "now belongs"},
 		{"the old machine has let go", func(w *world) { corrected(w); w.reads(stableReadings) }, "store i-2", ""},
 	})
 }

@@ -172,6 +172,9 @@ func (a attachment) moveToNewMachine(now time.Time) reconcile.Step {
 		return waitFor(readings{{Instance: a.registered, After: a.newMachine.At.Add(powerLasts)}}, why)
 	case a.Status.Attached:
 		return reconcile.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
+	case now.Before(a.statusMayLand):
+		// P6: a late write would say attached after the disk has been detached.
+		return reconcile.WaitUntil(a.statusMayLand, why)
 	default:
 		return a.detach(now)
 	}

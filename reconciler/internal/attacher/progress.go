@@ -8,6 +8,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/state"
 )
 
 // A cloud's reads lag and go backwards, but its answer to an attach or a detach is about the present. So one reading is
@@ -50,6 +51,8 @@ type progress struct {
 
 	// Until these times a call that got no clear answer may take effect, whichever attachment or leader it was made for.
 	attachMayLand, detachMayLand time.Time
+	// statusMayLand is the same for a write to this version of the attachment.
+	statusMayLand time.Time
 	// attachedSince is set for an attachment that says attached, attachingSince while the cloud says attaching, and
 	// unusedSince for a disk that is to be detached and does not seem to be mounted.
 	attachedSince, attachingSince, unusedSince time.Time
@@ -78,6 +81,8 @@ func (a attachment) gatherProgress(goal operation, pass reconcile.Pass) progress
 	}
 	p.began, p.initialized = since(string(goal)), reconcile.Last(record, checkInitialized{a.disk.CloudID()})
 	p.attachMayLand, p.detachMayLand = record.MayLandUntil(a.request(opAttach)), record.MayLandUntil(a.request(opDetach))
+	write := reconcile.Write{Target: state.RefOf(a.VolumeAttachment), Version: a.ResourceVersion}
+	p.statusMayLand = reconcile.Latest(record.MayLandUntil(write), record.InheritedUntil(a.CreationTimestamp.Time))
 
 	after, refusedAt := p.began, time.Time{}
 	for _, result := range a.resultsSince(p.began, record) {
