@@ -136,7 +136,7 @@ func (l Left) Holds(own string, old, successor *corev1.PersistentVolume, claim *
 	}
 	// With no UIDs, the names must show that the data has stayed with one tenant, or the claim must be one that a move created.
 	createdByMove := slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == commandManager && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.Raw, []byte(`"f:accessModes"`)) && entry.Subresource == ""
+		return entry.Manager == commandManager && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:accessModes"`)) && entry.Subresource == ""
 	})
 	return claim.Namespace != own && (sameName(claim.Namespace, claim.Name) || createdByMove)
 }

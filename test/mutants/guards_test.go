@@ -16,7 +16,7 @@ const (
 	sim          = "reconciler/internal/sim/"
 )
 
-var all = slices.Concat(promises, evidence, parity, diagnosis, operating, pausing, takeover, machines, sharing)
+var all = slices.Concat(promises, evidence, parity, diagnosis, operating, pausing, takeover, machines, sharing, callers)
 
 // The first five bring the founding bugs back.
 var promises = []mutant{

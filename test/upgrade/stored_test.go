@@ -35,7 +35,7 @@ func storeRecords(b *bed.Bed, old build) *stored {
 	s.runOld("move", "pvc/moved", "-n", b.Namespace, "--to", b.Namespace+"/renamed")
 	s.runOld("purge", "pvc/purged", "-n", b.Namespace)
 	b.Until("the history to have the disk's deletion", func() bool {
-		return strings.Contains(s.runOld("history", "-A"), s.purged.Spec.CSI.VolumeHandle)
+		return strings.Contains(s.runOld("history"), s.purged.Spec.CSI.VolumeHandle)
 	})
 	return s
 }
@@ -54,7 +54,7 @@ func (s *stored) pause() { s.runOld("pause", "--for", "2h") }
 
 // open uses each record with this build.
 func (s *stored) open() {
-	s.Expect(0, []string{"history", "-A"}, s.purged.Spec.CSI.VolumeHandle)
+	s.Expect(0, []string{"history"}, s.purged.Spec.CSI.VolumeHandle)
 	if status := s.Command("status", "-A"); !strings.Contains(strings.ToLower(status.Stdout), "paused") {
 		s.T().Errorf("status does not show the pause: %+v", status)
 	}

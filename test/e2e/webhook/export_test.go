@@ -97,7 +97,7 @@ var exports = map[string]func(*testing.T, *bed.Bed){
 			t.Errorf("the volume has the files %q", b.Files(pv))
 		}
 	},
-	"AProvisionersVolumeIsStillReleased": func(t *testing.T, b *bed.Bed) {
+	"AProvisionersVolumeIsStillReleased": func(_ *testing.T, b *bed.Bed) {
 		pv, _ := exportedPair(b)
 		pv.Status, pv.Finalizers = corev1.PersistentVolumeStatus{}, []string{storagehelpers.PVDeletionProtectionFinalizer}
 		wantWarned(b, pv, "due to be erased")
