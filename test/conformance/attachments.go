@@ -91,8 +91,6 @@ func multiAttach(s *suite) {
 
 func stoppedMachine(s *suite) {
 	disk, instance := s.attached()
-	before := s.awaitPower(instance, cloud.Running).StartStamp
-	time.Sleep(time.Second) // The clouds count whole seconds.
 	s.World.SetPower(string(instance), fakecloud.Stopped)
 	s.awaitPower(instance, cloud.Off)
 	s.awaitHolders(disk, instance)
@@ -101,6 +99,16 @@ func stoppedMachine(s *suite) {
 	s.must(s.attach(disk, instance))
 	s.awaitHolders(disk, instance)
 
+	s.World.SetPower(string(instance), fakecloud.Running)
+	s.awaitPower(instance, cloud.Running)
+}
+
+func startStamp(s *suite) {
+	_, instance := s.attached()
+	before := s.awaitPower(instance, cloud.Running).StartStamp
+	time.Sleep(time.Second) // The clouds count whole seconds.
+	s.World.SetPower(string(instance), fakecloud.Stopped)
+	s.awaitPower(instance, cloud.Off)
 	s.World.SetPower(string(instance), fakecloud.Running)
 	// A stale reading may still be from before the stop.
 	s.await(func() string {

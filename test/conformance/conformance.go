@@ -55,6 +55,7 @@ var cases = []testCase{
 	{name: "WrongZone", run: wrongZone},
 	{name: "MultiAttach", run: multiAttach},
 	{name: "StoppedMachine", run: stoppedMachine},
+	{name: "StartStamp", run: startStamp},
 	{name: "TerminatedMachine", run: terminatedMachine},
 	{"WhileCreating", whileCreating, fakecloud.Stall},
 	{"WhileAttaching", whileAttaching, fakecloud.Stall},

@@ -30,6 +30,7 @@ func TestConformance(t *testing.T) {
 			"RepeatedCreate": "moto ignores ClientToken",
 			"RefusedCreates": "moto takes any volume type and any tag",
 			"Restore":        "moto makes a disk that is smaller than its snapshot",
+			"StartStamp":     "moto keeps a machine's launch time when it is started again",
 			"Clone":          "moto has no CopyVolumes",
 			"OneHolder":      "moto lets a second machine take an attached disk, and deletes one",
 			"MultiAttach":    "moto keeps one attachment for a disk",
