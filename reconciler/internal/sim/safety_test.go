@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/state"
 )
 
@@ -78,6 +79,12 @@ func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
 	}
 }
 
+// bootsUnderWrongID reports whether a node's machine has just been started again, while its plugin names another machine.
+func (w *world) bootsUnderWrongID(node string) bool {
+	m, csiNode := w.machineNamed(node), one[*storagev1.CSINode](w, "", node)
+	return m != nil && csiNode != nil && !m.booted && m.power.now() == cloud.Running && csiNode.Spec.Drivers[0].NodeID != string(m.id)
+}
+
 func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
 	d := w.diskOf(va)
 	switch node := one[*corev1.Node](w, "", va.Spec.NodeName); {
@@ -86,6 +93,8 @@ func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
 		w.broken("P6", "%s is deleted while the node lists it", title(va))
 	case w.mountedOn(d, va.Spec.NodeName):
 		w.broken("P5", "%s is deleted while the disk is mounted", title(va))
+	case w.bootsUnderWrongID(va.Spec.NodeName):
+		w.outOfTurn[va.UID] = true
 	case w.twoLeaders():
 		w.contested[va.UID], w.outOfTurn[va.UID] = true, w.lists(node, d)
 	}

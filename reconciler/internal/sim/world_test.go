@@ -70,7 +70,7 @@ type world struct {
 	lastWrite   time.Time
 	newestEvent map[types.UID]reason.Reason
 	// contested has the VolumeAttachments that were deleted while two leaders wrote. outOfTurn has those of them that a node
-	// listed then or later, and those that an admin deleted.
+	// listed then or later, those that an admin deleted, and those of a machine that was booting under a wrong ID.
 	contested, outOfTurn map[types.UID]bool
 	// onShare has the pods that last started on a share. Their claim's name may have passed to a disk since.
 	onShare map[types.UID]bool
