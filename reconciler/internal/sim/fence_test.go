@@ -34,6 +34,7 @@ func (p *provider) stop(m *machine, force bool) error {
 	w.after(takes, func() {
 		if len(m.power.states) == version {
 			m.powerOff(cloud.Off)
+			w.lastWrite = time.Now() // Moorage has yet to act on this.
 		}
 	})
 	return nil

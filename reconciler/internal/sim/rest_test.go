@@ -93,6 +93,11 @@ func (w *world) awaitRest() {
 
 // leftToDo returns the first thing that could converge and has not.
 func (w *world) leftToDo() error {
+	for _, m := range w.machines {
+		if m.power.now() == cloud.Unsettled {
+			return fmt.Errorf("machine %s is still stopping", m.id)
+		}
+	}
 	for _, obj := range filter(slices.Concat(w.api.objects[state.ConfigMap], w.api.objects[state.Pod], w.api.objects[state.Claim]), isOwn) {
 		if obj.GetName() == "moorage-fence" {
 			continue

@@ -66,7 +66,7 @@ type world struct {
 	leader   *replica
 	// deposedUntil is when the last write of a deposed leader has landed.
 	deposedUntil time.Time
-	// lastWrite is when Moorage last wrote anything, or a pause last ended.
+	// lastWrite is when Moorage last wrote anything, or a pause or the stop of a machine last ended.
 	lastWrite   time.Time
 	newestEvent map[types.UID]reason.Reason
 	// contested has the VolumeAttachments that were deleted while two leaders wrote. outOfTurn has those of them that a node
