@@ -43,7 +43,7 @@ var promises = []mutant{
 		"case s.claim != nil && s.claim.DeletionTimestamp == nil:\n\t\treturn reconcile.Delete(s.claim, s.describe(reason.Recycling, \"needs its scrub claim no more\")) // Step 5.\n\tcase s.claim != nil:",
 		"case false:", by{recycle, sim}},
 	{"P4 a second attachment is made", attachdetach + "disk.go", "return !a.shares(w) }", "return false }", by{attachdetach}},
-	{"P4 a detach is taken for done", attacher + "detach.go", "if a.detached() {", "if a.detached() || a.wasAccepted(opDetach) {", by{attacher, sim}},
+	{"P4 a detach is taken for done", attacher + "detach.go", "if a.detached(now) {", "if a.detached(now) || a.wasAccepted(opDetach) {", by{attacher, sim}},
 	{"P4 an unanswered call is forgotten", attacher + "detach.go", "case !a.view.At.After(a.attachMayLand):", "case false:", by{attacher, sim}},
 	{"P4 a refusal from before a late attach is proof", attacher + "progress.go", "goal == opDetach && !p.attachMayLand.IsZero()", "false", by{attacher}},
 	{"P5 volumesInUse is not checked", attachdetach + "gather.go", "return a.Disk.InUseOn(a.Node)", "return false", by{attachdetach, sim}},

@@ -24,7 +24,7 @@ func (a attachment) detach(now time.Time) reconcile.Step {
 	}) {
 		return a.finishDetach("another VolumeAttachment has it on the same machine")
 	}
-	if a.detached() {
+	if a.detached(now) {
 		if step, waits := a.waitIfFreedByDeletion(now); waits {
 			return step
 		}
@@ -70,13 +70,13 @@ func (a attachment) awaitsStatusRemoval() bool {
 
 // detached reports whether the disk is proven to be off the machine (P4). One reading is no proof: it may be from before
 // the attach.
-func (a attachment) detached() bool {
+func (a attachment) detached(now time.Time) bool {
 	switch {
 	case !a.view.clearOf(a.instance()):
 		return false
 	case a.refused(opDetach, cloud.NotAttached, cloud.DiskNotFound):
 		return true
-	case a.wasAccepted(opDetach):
+	case a.wasAccepted(opDetach) && (!a.traits.DetachMayRevert || !a.mayBeMounted(now)):
 		longAttached := !a.attachedSince.IsZero() && a.view.At.Sub(a.attachedSince) > consistentAfter
 		return !a.traits.DetachMayRevert && (longAttached || a.view.stable())
 	default:

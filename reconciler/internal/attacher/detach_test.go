@@ -37,6 +37,14 @@ func TestDetach(t *testing.T) {
 		{"in a crowd, agreeing reads replace the second call", func(w *world) { w.crowded = true; sent(w); w.reads(stableReadings) }, "release", ""},
 		{"an old attachment needs no second call", old, "release", ""},
 		{"unless its detach may revert", func(w *world) { old(w); w.traits = new(*w.traits); w.traits.DetachMayRevert = true }, callDetach, ""},
+		{"agreeing reads replace a second call that P5 forbids", func(w *world) {
+			w.traits = new(*w.traits)
+			w.traits.DetachMayRevert = true
+			w.attached()
+			sent(w)
+			w.mounted()
+			w.reads(stableReadings)
+		}, "release", ""},
 		{"P4 it is old, but was attached just now", func(w *world) { w.tick(time.Hour); sent(w); w.reads(1, detaching); w.reads(1) }, callDetach, ""},
 		{"both witnesses", func(w *world) { sent(w); w.reads(1); w.answers(opDetach, cloud.NotAttached) }, "release", ""},
 		{"the refusal alone", func(w *world) { w.deleted(); w.answers(opDetach, cloud.NotAttached) }, "wait", ""},
