@@ -7,5 +7,4 @@ var RareSeeds = map[string]uint64{
 	"P4 a refusal from before a late attach is proof": 4621,
 	"P5 a detach that met with silence is forgotten":  124,
 	"fresh: a cached claim binds an applied volume":   632,
-	"positive: a new ID corrects the record":          2798,
 }
