@@ -65,17 +65,9 @@ func harmsOfSetting(field, value ast.Expr) []harm {
 
 // commandWrites returns the kinds of harm that each package.function of the commands can do.
 func commandWrites(t *testing.T) map[string][]harm {
-	var pkg, function string
 	writes := map[string][]harm{}
-	inspect(t, func(node ast.Node) {
-		switch n := node.(type) {
-		case *ast.File:
-			pkg = n.Name.Name
-		case *ast.FuncDecl:
-			function = n.Name.Name
-		}
-		if harms := harmsOf(node); len(harms) > 0 && function != "remove" {
-			name := pkg + "." + function
+	inspectFunctions(t, func(name string, node ast.Node) {
+		if harms := harmsOf(node); len(harms) > 0 && !strings.HasSuffix(name, ".remove") {
 			writes[name] = slices.Compact(slices.Sorted(slices.Values(append(writes[name], harms...))))
 		}
 	}, "cmd", "internal/cli", "reconciler/internal/uninstall")

@@ -10,18 +10,10 @@ import (
 
 // destructiveSteps counts the steps that each package.function marks as destructive.
 func destructiveSteps(t *testing.T) map[string]int {
-	var pkg, function string
 	steps := map[string]int{}
-	inspect(t, func(node ast.Node) {
-		switch n := node.(type) {
-		case *ast.File:
-			pkg = n.Name.Name
-		case *ast.FuncDecl:
-			function = n.Name.Name
-		case *ast.CallExpr:
-			if nameOf(n.Fun) == "Destructive" {
-				steps[pkg+"."+function]++
-			}
+	inspectFunctions(t, func(function string, node ast.Node) {
+		if call, is := node.(*ast.CallExpr); is && nameOf(call.Fun) == "Destructive" {
+			steps[function]++
 		}
 	})
 	return steps

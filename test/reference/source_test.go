@@ -41,6 +41,20 @@ func inspect(t *testing.T, visit func(ast.Node), dirs ...string) {
 	}
 }
 
+// inspectFunctions is inspect, and also gives the package.function that was last declared before each node.
+func inspectFunctions(t *testing.T, visit func(function string, node ast.Node), dirs ...string) {
+	var pkg, function string
+	inspect(t, func(node ast.Node) {
+		switch n := node.(type) {
+		case *ast.File:
+			pkg = n.Name.Name
+		case *ast.FuncDecl:
+			function = n.Name.Name
+		}
+		visit(pkg+"."+function, node)
+	}, dirs...)
+}
+
 // literals returns the string literals below a node, in order.
 func literals(node ast.Node) (texts []string) {
 	for n := range ast.Preorder(node) {
