@@ -16,7 +16,7 @@ var machines = []mutant{
 	{"machines: a disk that a deletion freed is detached", attacher + "detach.go", "a.waitIfFreedByDeletion(now); waits {", "a.waitIfFreedByDeletion(now); waits && false {", by{attacher}},
 	{"machines: the server is read before its disk", attacher + "mounted.go", "reconcile.Latest(a.view.At, now.Add(-powerLasts))", "now.Add(-powerLasts)", by{attacher}},
 	{"machines: a disk is detached under a late write of its status", attacher + "decide.go", "case now.Before(a.statusMayLand):", "case false:", by{attacher}},
-	{"machines: a finished detach waits for a forbidden call", attacher + "detach.go", " || !a.mayBeMounted(now)):", " || true):", by{attacher}},
+	{"machines: a finished detach waits for a forbidden call", attacher + "detach.go", " && !a.mayBeMounted(now):", ":", by{attacher}},
 	{"machines: any machine may be vouched for", "internal/volume/machineoff.go",
 		" && strings.EqualFold(va.Annotations[AnnMachineOff], va.Annotations[AnnInstance])", "", by{attacher}},
 

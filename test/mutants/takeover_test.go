@@ -7,5 +7,5 @@ var takeover = []mutant{
 	{"fresh: a lagging watch counts as current", "internal/state/catchup.go", "return notAfter(lastChange, s.store.watchedVersion()), nil", `return lastChange != "", nil`, by{"internal/state"}},
 	{"fresh: one kind's list ends the stop after a restore", "internal/state/health.go", "h.markStale(other, o)", "_, _ = other, o", by{"internal/state"}},
 	{"fresh: a read from before the call is shared", "internal/shared/shared.go", "l.ended > before", "l.ended >= max(before, 1)", by{"internal/shared"}},
-	{"P4 one reading proves an accepted detach", "reconciler/internal/attacher/detach.go", "(longAttached || a.view.stable())", "(longAttached || a.crowded || a.view.stable())", by{"reconciler/internal/attacher"}},
+	{"P4 one reading proves an accepted detach", "reconciler/internal/attacher/detach.go", "longAttached || a.view.stable()", "longAttached || a.crowded || a.view.stable()", by{"reconciler/internal/attacher"}},
 }

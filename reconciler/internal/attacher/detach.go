@@ -76,9 +76,11 @@ func (a attachment) detached(now time.Time) bool {
 		return false
 	case a.refused(opDetach, cloud.NotAttached, cloud.DiskNotFound):
 		return true
-	case a.wasAccepted(opDetach) && (!a.traits.DetachMayRevert || !a.mayBeMounted(now)):
+	case a.wasAccepted(opDetach) && !a.traits.DetachMayRevert:
 		longAttached := !a.attachedSince.IsZero() && a.view.At.Sub(a.attachedSince) > consistentAfter
-		return !a.traits.DetachMayRevert && (longAttached || a.view.stable())
+		return longAttached || a.view.stable()
+	case a.wasAccepted(opDetach) && !a.mayBeMounted(now):
+		return false // The detach may revert, so a second call must confirm it.
 	default:
 		// The call was refused for another cause, or P5 does not allow it.
 		return a.view.stable() && !a.view.Value.InTransit
