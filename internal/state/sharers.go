@@ -205,6 +205,7 @@ func (s scrub) adviseOnServer(there volume.Place) string {
 }
 
 func (s scrub) adviseOnParent(otherwise string) string {
-	return fmt.Sprintf("%s. Or, to let this and all later scrubs erase %q whatever mounts a parent directory, run: kubectl annotate pv %s --overwrite %s=true",
+	return fmt.Sprintf("%s. To erase %q anyway, and to ignore mounts of its parent directories in all later scrubs, "+
+		"run: kubectl annotate pv %s --overwrite %s=true",
 		otherwise, s.place.Dir, s.pv.Name, volume.AnnIgnoreParentMounts)
 }
