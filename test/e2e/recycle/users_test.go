@@ -26,8 +26,6 @@ func volumeInUse(s stage) {
 func sameNameClaim(s stage) {
 	old := s.occupy(s.recyclable(s.share("old")))
 	user := old.startPod("user")
-	// Timestamps count whole seconds, and no real pod is mounted and robbed of its claim within one.
-	s.Until("the next second", func() bool { return metav1.Now().Unix() > user.CreationTimestamp.Unix() })
 	old.leaveByForce()
 
 	next := &tenancy{s, s.recyclable(s.share("next")), s.Claim(old.claim.Name, "1Gi", s.Namespace)}
@@ -37,6 +35,8 @@ func sameNameClaim(s stage) {
 	s.Create(next.claim)
 	s.WaitBound(next.claim)
 	s.WriteFile(next.pv, "data", "newer")
+	// A pod from the same second as the new claim may have mounted either volume, and would hold the scrub too.
+	s.Until("the next second", func() bool { return metav1.Now().Unix() > next.claim.CreationTimestamp.Unix() })
 	next.startPod("successor")
 	old.expectUntouched()
 
