@@ -60,7 +60,7 @@ func (w *worker) resolveClaim(ctx context.Context, name string, mustOwn bool) (*
 	switch {
 	case err != nil:
 		return nil, err
-	case claim.DeletionTimestamp != nil:
+	case claim.DeletionTimestamp != nil && !slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection"):
 		return nil, fmt.Errorf("claim %q is being deleted", name)
 	case claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName == "":
 		return nil, fmt.Errorf("claim %q is not bound", name)
