@@ -24,8 +24,8 @@ var evidence = []mutant{
 	{"trusted: inline disks close a node", placement + "nodeinfo.go", "va.Spec.Source.PersistentVolumeName != nil && ", "", by{placement}},
 	{"trusted: a revoked key closes a node", volume + "blame.go", "slices.ContainsFunc(keyFaults,", "slices.ContainsFunc(keyFaults[:0],", by{placement}},
 	{"trusted: a disk's ID passes for a full machine", volume + "slots.go", `!strings.Contains(inline.Handle, TextNodeFull)`, `inline.Handle != "?"`, by{volume}},
-	{"trusted: a claim that is marked as bound gets a disk", provision + "snapshot.go", "!metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)",
-		`!metav1.HasAnnotation(claim.ObjectMeta, "?")`, by{provision}},
+	{"trusted: a claim that is marked as bound gets a disk", "internal/volume/provisioner.go", "metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)",
+		`metav1.HasAnnotation(claim.ObjectMeta, "?")`, by{provision}},
 
 	{"fresh: a silent node has a last word", attacher + "watch.go", "volume.Ready(node) && ", "", by{attacher}},
 	{"fresh: a cached claim binds an applied volume", bind + "decide.go", "completed(s.Claim) && !s.ClaimConfirmed", "false", by{bind}},

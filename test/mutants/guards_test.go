@@ -64,7 +64,7 @@ var promises = []mutant{
 		"calls, last := s.intent.Calls, s.lastSearch\n\tif len(calls) > 0 {\n\t\treturn s.save(reason.Settled.Withf(\"\"), func(in *intent) { in.Calls = nil })\n\t} else if true {", by{provision, sim}},
 	{"P7 a disk's name is enough to take it", provision + "search.go", "disk.Source != in.Plan.source() || ", "", by{provision}},
 	{"P7 a PV that timed out is forgotten", provision + "decide.go", "now.Before(s.pvMayLand)", "false", by{provision}},
-	{"P7 the policy is not looked at", deletion + "volume.go", "corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&", "corev1.VolumeReleased &&", by{sim}},
+	{"P7 the policy is not looked at", "internal/volume/provisioner.go", "corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&", "corev1.VolumeReleased &&", by{sim}},
 	{"P8 an attachment that stock has forgotten stays", attacher + "decide.go", "case a.droppedByStock():", "case false:", by{attacher}},
 	{"P8 a scrub on a dead machine stays lost", recycle + "pod.go", "pod.Status.Reason == volume.ReasonMachineOff", "false", by{recycle}},
 	{"P8 a volume that is held keeps its turn", recycle + "decide.go", "case held && s.claim != nil && !pointed", "case false && !pointed", by{recycle}},

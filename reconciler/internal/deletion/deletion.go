@@ -48,7 +48,7 @@ func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	})
 
 	wakeHeld := func(holder state.Object) {
-		for _, pv := range slices.DeleteFunc(api.VolumesHeldBy(holder), func(pv *corev1.PersistentVolume) bool { return !releasedForDeletion(pv) }) {
+		for _, pv := range slices.DeleteFunc(api.VolumesHeldBy(holder), func(pv *corev1.PersistentVolume) bool { return !volume.ReleasedForDeletion(pv) }) {
 			controller.Wake(keyOf(pv))
 		}
 	}

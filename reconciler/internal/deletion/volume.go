@@ -50,27 +50,9 @@ type snapshot struct {
 	arrived time.Time
 }
 
-// deletes reports whether a PV's disk is this driver's provisioner's to delete, by the stock provisioner's rule.
-func deletes(driver cloud.Driver, pv *corev1.PersistentVolume) bool {
-	if volume.DiskOf(pv).Driver != driver {
-		return false
-	}
-	by, provisioned := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]
-	return volume.DriverOf(by) == driver || pv.Annotations[storagehelpers.AnnMigratedTo] == string(driver) || !provisioned && pv.Spec.CSI != nil
-}
-
-// releasedForDeletion reports whether a PV is released with policy Delete (P7).
-func releasedForDeletion(pv *corev1.PersistentVolume) bool {
-	return pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && wasBound(pv)
-}
-
-func wasBound(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
-}
-
 func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile.Pass, clonesOf Clones) snapshot {
 	pv, confirmed := c.Volumes.Confirmed(pass.Live, "", key.name)
-	if pv == nil || pv.UID != key.uid || !deletes(driver, pv) {
+	if pv == nil || pv.UID != key.uid || !volume.DeletedBy(pv, driver) {
 		return snapshot{}
 	}
 	r := snapshot{pv: pv}
@@ -80,7 +62,7 @@ func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile
 	if at := pv.Status.LastPhaseTransitionTime; pv.Status.Phase == corev1.VolumeBound && at != nil && time.Since(at.Time) < time.Hour {
 		pass.Record.Since(boundOrReleased) // An older PV needs no note, and most are older.
 	}
-	if !releasedForDeletion(pv) {
+	if !volume.ReleasedForDeletion(pv) {
 		return r
 	}
 	released, at := pass.Record.Since("released"), pv.Status.LastPhaseTransitionTime
@@ -91,7 +73,7 @@ func gather(c *state.Cluster, driver cloud.Driver, key volumeKey, pass reconcile
 	r.holders = append(c.HoldersOf(pv), c.ClaimsStillNaming(pv, func(*corev1.PersistentVolumeClaim) bool { return true })...)
 	r.holders = append(r.holders, clonesOf(disk.CloudID())...)
 	for _, twin := range c.TwinsOf(pv) {
-		if !releasedForDeletion(twin) {
+		if !volume.ReleasedForDeletion(twin) {
 			r.holders = append(r.holders, state.Holder{Ref: state.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
 		}
 	}
@@ -121,16 +103,16 @@ func decide(r snapshot, now time.Time) reconcile.Step {
 	switch {
 	case protected && !toDelete:
 		return removeFinalizer(pv, reason.FinalizerUpdated.Withf("volume %q has policy %s, so its disk outlives it", pv.Name, pv.Spec.PersistentVolumeReclaimPolicy))
-	case protected && deleted && !wasBound(pv):
+	case protected && deleted && !volume.WasBound(pv):
 		return removeFinalizer(pv, reason.FinalizerUpdated.Withf("volume %q was deleted without being released, so its disk is kept", pv.Name))
 	case !protected && deleted:
 		// Taking the finalizer off is how an operator saves the disk of a deleted PV.
 		return reconcile.Done(reason.Settled.Withf("volume %q is being deleted, and no longer waits for its disk", pv.Name))
-	case !protected && toDelete && (pv.Status.Phase == corev1.VolumeBound || releasedForDeletion(pv)):
+	case !protected && toDelete && (pv.Status.Phase == corev1.VolumeBound || volume.ReleasedForDeletion(pv)):
 		return reconcile.Patch(pv, reason.FinalizerUpdated.Withf("volume %q has policy Delete, so it must outlive its disk", pv.Name), func(pv *corev1.PersistentVolume) {
 			controllerutil.AddFinalizer(pv, storagehelpers.PVDeletionProtectionFinalizer)
 		})
-	case !releasedForDeletion(pv):
+	case !volume.ReleasedForDeletion(pv):
 		return reconcile.Done(reason.Settled.Withf("volume %q is not released with policy Delete", pv.Name))
 	case r.unsupported != "": // P7: it would not be found, and so pass for deleted.
 		return reconcile.Wait(reason.VolumeFailedDelete.Withf("volume %q is %s, which Moorage does not delete: leave the duty provision to the stock driver",

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/reconcile"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/internal/duty"
 )
 
@@ -87,7 +88,7 @@ func (p *provisioner) run(ctx context.Context) {
 }
 
 func (p *provisioner) claimChanged(claim *corev1.PersistentVolumeClaim) {
-	if p.setup.asks(claim) {
+	if volume.AsksProvisioner(claim, p.setup.traits.Driver) {
 		p.Wake(keyOf(claim))
 	} else {
 		p.wakeIfIntended(keyOf(claim))
@@ -124,7 +125,7 @@ func (p *provisioner) wakeClonesOf(namespace, name string) {
 func (p *provisioner) wakeSiblingsOf(claim *corev1.PersistentVolumeClaim) {
 	for _, pod := range p.env.API.PodsNaming(claim.Namespace, claim.Name) {
 		for _, use := range p.env.API.Uses(pod) {
-			if use.Claim != nil && p.setup.asks(use.Claim) {
+			if use.Claim != nil && volume.AsksProvisioner(use.Claim, p.setup.traits.Driver) {
 				p.Wake(keyOf(use.Claim))
 			}
 		}

@@ -8,9 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/poll"
@@ -135,17 +133,8 @@ func (set setup) trusted(stored *corev1.ConfigMap) (*intent, error) {
 	}
 }
 
-// asks reports whether a binder has passed a claim to this driver's provisioner. A tenant can write that too, so the
-// class has the last word. No binder would give a disk to a claim that is marked as bound.
-func (set setup) asks(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil && !metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) &&
-		slices.ContainsFunc([]string{storagehelpers.AnnStorageProvisioner, storagehelpers.AnnBetaStorageProvisioner}, func(key string) bool {
-			return volume.DriverOf(claim.Annotations[key]) == set.traits.Driver
-		})
-}
-
 func (s snapshot) needsDisk() bool {
-	return s.claim != nil && s.asks(s.claim) && s.pv == nil && !s.reserved && (s.intent == nil || !s.intent.Delivered)
+	return s.claim != nil && volume.AsksProvisioner(s.claim, s.traits.Driver) && s.pv == nil && !s.reserved && (s.intent == nil || !s.intent.Delivered)
 }
 
 // unread returns what must be read live before the claim or its PV is taken to be gone (P2).

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
@@ -54,12 +53,12 @@ func findWaiting(c *state.Cluster, driver cloud.Driver, key state.Ref) []state.O
 	switch key.Kind {
 	case state.Claim:
 		claim := c.Claims.Get(key.Namespace, key.Name)
-		if claim != nil && claim.Spec.VolumeName == "" && volume.DriverOf(claim.Annotations[storagehelpers.AnnStorageProvisioner]) == driver {
+		if claim != nil && volume.AsksProvisioner(claim, driver) {
 			return []state.Object{claim}
 		}
 	case state.Volume:
 		pv := c.Volumes.Get("", key.Name)
-		if pv != nil && volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && volume.DiskOf(pv).Driver == driver {
+		if pv != nil && volume.ReleasedForDeletion(pv) && volume.DeletedBy(pv, driver) {
 			return []state.Object{pv}
 		}
 	default:

@@ -38,11 +38,16 @@ func attachment(attached bool) *storagev1.VolumeAttachment {
 }
 
 func TestOnlyOverdueWorkGetsAnEvent(t *testing.T) {
+	beta, deleted := claimFor("", ""), claimFor(string(cloud.EBS), "")
+	beta.Annotations = map[string]string{storagehelpers.AnnBetaStorageProvisioner: string(cloud.EBS)}
+	deleted.DeletionTimestamp = new(metav1.Now())
 	for name, test := range map[string]struct {
 		object state.Object
 		events int
 	}{
 		"a claim with no disk":    {claimFor(string(cloud.EBS), ""), 1},
+		"the beta annotation":     {beta, 1},
+		"a deleted claim":         {deleted, 0},
 		"a bound claim":           {claimFor(string(cloud.EBS), "pv"), 0},
 		"another driver's claim":  {claimFor("example.com/nfs", ""), 0},
 		"a volume to delete":      {releasedVolume(corev1.PersistentVolumeReclaimDelete), 1},
