@@ -91,22 +91,9 @@ func (f *feed[T]) Replace(items []any, version string) error {
 
 // contradicts reports whether a list has an object that the watch, or a deletion that was known before it, rules out.
 func (f *feed[T]) contradicts(list []T, version string) bool {
-	s := f.store
 	return slices.ContainsFunc(list, func(obj T) bool {
 		tomb, deleted := f.deleted[keyOf(obj)]
-		_, deletedSince := s.gone[keyOf(obj)]
-		switch held := s.Get(obj.GetNamespace(), obj.GetName()); {
-		case deleted && tomb.uid == obj.GetUID():
-			return true
-		case isNil(held):
-			return !deletedSince && notAfter(obj.GetResourceVersion(), s.watched)
-		case held.GetResourceVersion() == obj.GetResourceVersion():
-			return held.GetUID() != obj.GetUID()
-		case before(obj.GetResourceVersion(), held.GetResourceVersion()):
-			return notAfter(held.GetResourceVersion(), version)
-		default:
-			return notAfter(obj.GetResourceVersion(), s.watched)
-		}
+		return deleted && tomb.uid == obj.GetUID() || f.store.rulesOut(obj, version)
 	})
 }
 

@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -52,7 +53,7 @@ func (s *source[T]) page(ctx context.Context, namespace string, options metav1.L
 
 func (s *source[T]) get(ctx context.Context, ref Ref) (types.UID, error) {
 	// "Not found" is news only about what was held before the read began.
-	held := s.store.Get(ref.Namespace, ref.Name)
+	held, known := s.store.Get(ref.Namespace, ref.Name), s.store.newestVersion()
 	obj := s.empty.DeepCopyObject().(T)
 	err := s.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, obj)
 	switch {
@@ -64,14 +65,14 @@ func (s *source[T]) get(ctx context.Context, ref Ref) (types.UID, error) {
 	case err != nil:
 		return "", err
 	}
-	s.store.Put(obj)
-	return obj.GetUID(), nil
+	return obj.GetUID(), s.store.putRead(obj, known)
 }
 
 func (s *source[T]) list(ctx context.Context, namespace string) error {
 	if s.namespace != "" {
 		namespace = s.namespace
 	}
+	known := s.store.newestVersion()
 	all, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return s.page(ctx, namespace, options)
 	}).ListWithAlloc(ctx, metav1.ListOptions{})
@@ -92,13 +93,17 @@ func (s *source[T]) list(ctx context.Context, namespace string) error {
 
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
+	version := listMeta.GetResourceVersion()
+	if before(version, known) || slices.ContainsFunc(items, func(obj T) bool { return s.store.rulesOut(obj, version) }) {
+		return errWentBack
+	}
 	var held []T
 	if namespace == "" {
 		held = s.store.List()
 	} else {
 		held = s.store.by(byNamespace, namespace)
 	}
-	s.store.merge(items, listMeta.GetResourceVersion(), held, s.store.addTombstone)
+	s.store.merge(items, version, held, s.store.addTombstone)
 	return nil
 }
 

@@ -102,6 +102,19 @@ func (s *Store[T]) Put(obj T) {
 	}
 }
 
+// putRead is Put for a live read that began when the newest known version was asOf. It fails for an object from a restored
+// etcd. Otherwise the store would keep its later version, and the caller would take that for confirmed.
+func (s *Store[T]) putRead(obj T, asOf string) error {
+	s.mu.Lock()
+	restored := s.rulesOut(obj, asOf)
+	s.mu.Unlock()
+	if restored {
+		return errWentBack
+	}
+	s.Put(obj)
+	return nil
+}
+
 // Forget drops an object that is known to be deleted. A successor of the same name stays.
 func (s *Store[T]) Forget(obj T) {
 	s.mu.Lock()
@@ -123,6 +136,23 @@ func (s *Store[T]) merge(list []T, version string, held []T, remove func(T)) {
 		if _, listed := slices.BinarySearchFunc(list, obj, byName); !listed && notAfter(obj.GetResourceVersion(), version) {
 			remove(obj)
 		}
+	}
+}
+
+// rulesOut reports whether the store knows that an object was not in this state at revision asOf or later. A consistent
+// read that returns such an object comes from a restored etcd.
+func (s *Store[T]) rulesOut(obj T, asOf string) bool {
+	version := obj.GetResourceVersion()
+	switch held := s.Get(obj.GetNamespace(), obj.GetName()); {
+	case isNil(held):
+		_, deleted := s.gone[keyOf(obj)]
+		return !deleted && notAfter(version, s.watched) && notAfter(s.watched, asOf)
+	case held.GetResourceVersion() == version:
+		return version != "" && held.GetUID() != obj.GetUID()
+	case before(version, held.GetResourceVersion()):
+		return notAfter(held.GetResourceVersion(), asOf)
+	default:
+		return notAfter(version, s.watched)
 	}
 }
 

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,6 +80,33 @@ func TestStoreNeverGoesBack(t *testing.T) {
 				t.Errorf("the store has %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+func TestALiveReadFromARestoredEtcdFails(t *testing.T) {
+	type watch = *feed[*corev1.PersistentVolumeClaim]
+	nothing := func(watch) {}
+	update := func(w watch) { _ = w.Update(claimAt("a", "12")) }
+	remove := func(w watch) { _ = w.Delete(claimAt("a", "12")) }
+	for name, c := range map[string]struct {
+		before, during func(watch)
+		want           error
+	}{
+		"nothing has changed":               {nothing, nothing, nil},
+		"a change overtakes a slow read":    {nothing, update, nil},
+		"a deletion overtakes a slow read":  {nothing, remove, nil},
+		"the restore has undone a change":   {update, nothing, errWentBack},
+		"the restore has undone a deletion": {remove, nothing, errWentBack},
+	} {
+		s := New().Claims
+		w := newFeed(s, func() {})
+		_ = w.Replace([]any{claimAt("a", "10")}, "10")
+		c.before(w)
+		known := s.newestVersion()
+		c.during(w)
+		if err := s.putRead(claimAt("a", "10"), known); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
 	}
 }
 

@@ -22,6 +22,8 @@ var pausing = []mutant{
 	{"restore: the hold ends with an earlier pause", "internal/pause/pause.go", "if !restored {", "if !restored || unread == nil {", by{"internal/pause"}},
 	{"restore: the last release ends the hold", "internal/pause/pause.go", "lasts += thenNoErasing", "_ = lasts", by{"internal/pause"}},
 	{"restore: the cache does not report it", "internal/state/health.go", "if h.onRestore != nil {", "if false {", by{"internal/state"}},
+	{"restore: an older object confirms the cache", "internal/state/store.go", "if restored {", "if restored && false {", by{"internal/state"}},
+	{"restore: an older list confirms the cache", "internal/state/source.go", "s.store.rulesOut(obj, version)", "false", by{"test/e2e/leader"}},
 	{"restore: an older Lease goes unnoticed", restore + "witness.go", "err == nil && order < 0 ||", "err == nil && order < 0 && false ||", by{restore}},
 	{"restore: a step does not read the Lease", restore + "restore.go", "if g.settings.LeaderElect {", "if false {", by{restore}},
 	{"restore: a step erases before the lists are back", restore + "restore.go", "err := g.watching(); err != nil", "err := g.watching(); err != nil && false", by{restore}},
