@@ -56,7 +56,7 @@ func wake(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, late
 	mark := pv.Name + "@" + pv.ResourceVersion
 	// Stock has looked at a claim that came after its volume.
 	seen := !late && pv.Status.LastPhaseTransitionTime.Before(&claim.CreationTimestamp)
-	taken := pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
+	taken := volume.WasBound(pv)
 	if seen || taken || pv.Status.Phase != corev1.VolumeAvailable || claim.Annotations[annWoken] == mark {
 		return reconcile.Wait(reason.Binding.Withf("claim %q waits for kube-controller-manager to bind it to volume %q", claim.Name, pv.Name))
 	}

@@ -69,7 +69,7 @@ func (s Snapshot) gather(c *state.Cluster, settings *config.Run, name string, pa
 }
 
 func released(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != "" && volume.Released(pv)
+	return volume.WasBound(pv) && volume.Released(pv)
 }
 
 // wanted reports whether the PV is Moorage's to recycle. Beside stock, policy Recycle is stock's: of two recyclers, the
