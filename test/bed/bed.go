@@ -2,15 +2,14 @@
 // soon as a promise is broken.
 //
 //	shared := bed.Start(t, bed.Options{Cloud: ec2.New()})
-//	t.Run("a claim's pod runs", func(t *testing.T) {
-//		t.Parallel()
-//		b := shared.For(t) // the same cluster, and a namespace of its own
+//	bed.RunCases(t, shared, bed.Cases{"a claim's pod runs": func(t *testing.T, b *bed.Bed) {
+//		// b is the same cluster, with a namespace of its own.
 //		class := b.Class("fast")
 //		claim := b.Claim("data", "1Gi", class.Name)
 //		pod := b.Pod("app", claim.Name)
 //		b.Create(class, claim, pod)
 //		b.WaitRunning(pod)
-//	})
+//	}})
 package bed
 
 import (
@@ -20,6 +19,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -128,9 +128,13 @@ func init() {
 	klog.SetLogger(logr.Discard())
 }
 
-// Start returns once everything is ready, and stops it all when the test and its subtests have ended.
+// Start returns once everything is ready, and stops it all when the test and its subtests have ended. A test first waits for
+// its turn: see cluster.WaitForSlot. Benchmarks and the demo do not.
 func Start(t T, options Options) *Bed {
 	t.Helper()
+	if test, isTest := t.(*testing.T); isTest {
+		cluster.WaitForSlot(test)
+	}
 	b := &Bed{t: t, rig: &rig{options: options, root: t, Cloud: options.Cloud}}
 	b.broken, b.abort = context.WithCancelCause(context.Background())
 	if b.Cloud != nil {

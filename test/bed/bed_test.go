@@ -16,6 +16,7 @@ const otherDriver = "disks.example.com"
 
 // TestBed runs no Moorage. The stock controllers, and then the test itself, take its place.
 func TestBed(t *testing.T) {
+	cluster.WaitForSlot(t)
 	root := &recorder{T: t}
 	t.Cleanup(func() {
 		for _, failure := range root.take() {

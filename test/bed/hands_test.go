@@ -34,8 +34,7 @@ type hands struct {
 	claim  *corev1.PersistentVolumeClaim
 }
 
-func newHands(t *testing.T, shared *bed.Bed) *hands {
-	b := shared.For(t)
+func newHands(t *testing.T, b *bed.Bed) *hands {
 	h := &hands{Bed: b, t: t, writer: b.Client, node: b.AddNode(fakenode.Spec{Name: b.Name("node"), Zone: bed.ZoneA})}
 	for _, setting := range b.Cloud.Env() {
 		if endpoint, ok := strings.CutPrefix(setting, "AWS_ENDPOINT_URL="); ok {

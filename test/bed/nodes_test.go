@@ -13,18 +13,14 @@ import (
 )
 
 func testNodes(t *testing.T, shared *bed.Bed) {
-	run := func(name string, test func(*hands)) {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(newHands(t, shared))
-		})
-	}
-	run("the checks come in the kubelet's order", testOrderOfChecks)
-	run("a failed mount backs off", testBackOff)
-	run("a disk that is not really attached is refused", testCloudHasTheLastWord)
-	run("a volume is in use until it is unmounted", testUnmount)
-	run("a silent node starts nothing", testSilence)
-	run("a scrub really runs", testScrub)
+	bed.AtOnce(t, shared, newHands, map[string]func(*hands){
+		"the checks come in the kubelet's order":        testOrderOfChecks,
+		"a failed mount backs off":                      testBackOff,
+		"a disk that is not really attached is refused": testCloudHasTheLastWord,
+		"a volume is in use until it is unmounted":      testUnmount,
+		"a silent node starts nothing":                  testSilence,
+		"a scrub really runs":                           testScrub,
+	})
 }
 
 func (h *hands) inUse() bool {

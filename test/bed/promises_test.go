@@ -64,7 +64,7 @@ var breaches = []breach{
 func testPromises(t *testing.T, shared *bed.Bed, root *recorder) {
 	for _, c := range breaches {
 		t.Run(strings.TrimSpace(string(c.promise)+" "+c.name), func(t *testing.T) {
-			h := newHands(t, shared)
+			h := newHands(t, shared.For(t))
 			reports := func() []string {
 				// The test's own write returns only once the watcher has judged all before it.
 				h.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: h.Namespace, GenerateName: "barrier-"}})

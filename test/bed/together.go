@@ -7,6 +7,22 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// Cases are subtests by name. Each gets the shared cluster, with a namespace of its own.
+type Cases map[string]func(*testing.T, *Bed)
+
+// RunCases runs the cases, eight at a time, and returns when all have ended.
+func RunCases(t *testing.T, shared *Bed, cases Cases) {
+	var running errgroup.Group
+	running.SetLimit(8)
+	for name, run := range cases {
+		running.Go(func() error {
+			t.Run(name, func(t *testing.T) { run(t, shared.For(t)) })
+			return nil
+		})
+	}
+	_ = running.Wait() // None returns an error.
+}
+
 // AtOnce plays every case as a subtest, all at the same time, each on what stage makes of a namespace of its own. Cases
 // mostly wait, and with t.Parallel as few would run as the machine has cores.
 func AtOnce[S any, Cases ~map[string]func(S)](t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Cases) {

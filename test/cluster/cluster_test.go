@@ -16,6 +16,7 @@ import (
 )
 
 func TestControlPlane(t *testing.T) {
+	cluster.WaitForSlot(t)
 	ctx := t.Context()
 	must := func(err error) {
 		t.Helper()

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/cluster"
 	"moorage.dev/moorage/test/process"
 	"moorage.dev/moorage/test/tools"
 )
@@ -87,6 +88,7 @@ type demoRun struct {
 }
 
 func startDemo(t *testing.T, args ...string) *demoRun {
+	cluster.WaitForSlot(t)
 	d := &demoRun{t: t, home: t.TempDir(), temp: t.TempDir()}
 	moorage, err := bed.Binary()
 	d.must(err)

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"syscall"
 
 	"moorage.dev/moorage/test/process"
 )
@@ -52,26 +51,6 @@ func cached(name string, install func(dir string) error) (string, error) {
 		return "", fmt.Errorf("installing %s: %w", name, err)
 	}
 	return dir, os.WriteFile(marker, nil, 0o644)
-}
-
-// Lock waits for the lock of that name, which all users of the cache share.
-func Lock(name string) (unlock func(), err error) {
-	cache, err := CacheDir()
-	if err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(cache, 0o755); err != nil {
-		return nil, err
-	}
-	file, err := os.Create(filepath.Join(cache, name+".lock"))
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
-		file.Close()
-		return nil, fmt.Errorf("locking %s: %w", file.Name(), err)
-	}
-	return func() { file.Close() }, nil
 }
 
 // Root returns the top directory of the checkout.

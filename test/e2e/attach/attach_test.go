@@ -84,27 +84,20 @@ func TestAttachDecisions(t *testing.T) {
 	})
 	shared.Nodes.StartAttacher(served)
 	shared.Create(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: attachless}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}})
-	t.Run("together", func(t *testing.T) {
-		for name, run := range map[string]func(*testing.T, *bed.Bed){
-			"mount starts just as detach begins":        mountAsDetachBegins,
-			"missing from node status":                  statusIsDerived,
-			"no timer detaches a mounted volume":        timeAloneNeverDetaches,
-			"a finished pod gives up its disk":          finishedPod,
-			"a delete that comes late is fenced off":    lateDelete,
-			"a node's name passes to another machine":   reusedNodeName,
-			"a plugin registers under a new ID":         newPluginID,
-			"two volumes name one disk":                 twoVolumesOneDisk,
-			"the volume's modes allow several nodes":    multiAttach,
-			"a driver that needs no attaching":          noAttachRequired,
-			"an attach that failed still blocks others": uncertainAttachment,
-			"a share's volume is made again":            renamedShare,
-			"iSCSI is not served":                       iscsi,
-		} {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				run(t, shared.For(t))
-			})
-		}
+	bed.RunCases(t, shared, bed.Cases{
+		"mount starts just as detach begins":        mountAsDetachBegins,
+		"missing from node status":                  statusIsDerived,
+		"no timer detaches a mounted volume":        timeAloneNeverDetaches,
+		"a finished pod gives up its disk":          finishedPod,
+		"a delete that comes late is fenced off":    lateDelete,
+		"a node's name passes to another machine":   reusedNodeName,
+		"a plugin registers under a new ID":         newPluginID,
+		"two volumes name one disk":                 twoVolumesOneDisk,
+		"the volume's modes allow several nodes":    multiAttach,
+		"a driver that needs no attaching":          noAttachRequired,
+		"an attach that failed still blocks others": uncertainAttachment,
+		"a share's volume is made again":            renamedShare,
+		"iSCSI is not served":                       iscsi,
 	})
 	t.Run("a tenant forges stock's event", func(t *testing.T) { forgedEvent(t, shared.For(t)) })
 	t.Run("the timer and all else survive an outage", func(t *testing.T) { outage(t, shared.For(t)) })

@@ -21,20 +21,7 @@ const (
 	volumes = "persistentvolumes"
 )
 
-type cases map[string]func(*testing.T, *bed.Bed)
-
-func (c cases) together(t *testing.T, shared *bed.Bed) {
-	t.Run("together", func(t *testing.T) {
-		for name, run := range c {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				run(t, shared.For(t))
-			})
-		}
-	})
-}
-
-var inBothModes = cases{
+var inBothModes = bed.Cases{
 	"two claims on one volume":                    twoClaimsOnOneVolume,
 	"a claim that came first":                     claimCameFirst,
 	"retained volume refuses its recreated claim": retainedVolume,
@@ -46,8 +33,8 @@ var inBothModes = cases{
 func TestReplace(t *testing.T) {
 	t.Parallel()
 	shared := bed.Start(t, bed.Options{Proxy: true, Drivers: []string{thirdParty}})
-	inBothModes.together(t, shared)
-	cases{
+	bed.RunCases(t, shared, inBothModes)
+	bed.RunCases(t, shared, bed.Cases{
 		"pre-bound pairs":                         preBoundPairs,
 		"one pod, two claims, two zones":          onePodOneZone,
 		"a pod with nodeName, static":             pinnedPodGetsVolume,
@@ -60,7 +47,7 @@ func TestReplace(t *testing.T) {
 		"the claim of an ephemeral volume":        ephemeralVolume,
 		"a resize keeps the claim's old capacity": resizeKeepsCapacity,
 		"Retain drops an in-tree finalizer":       inTreeFinalizer,
-	}.together(t, shared)
+	})
 
 	// These disturb the whole cluster.
 	t.Run("the retroactive default class", func(t *testing.T) { retroactiveDefault(t, shared.For(t)) })
@@ -75,7 +62,7 @@ func TestBeside(t *testing.T) {
 	t.Parallel()
 	options := bed.Options{Beside: true, Proxy: true, NoScheduler: true, Controllers: stockWithoutResync()}
 	shared := bed.Start(t, options)
-	inBothModes.together(t, shared)
+	bed.RunCases(t, shared, inBothModes)
 	t.Run("a pod with nodeName is told why", func(t *testing.T) {
 		b := shared.For(t)
 		class := b.DelayedClass("late")

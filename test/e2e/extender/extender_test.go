@@ -33,21 +33,18 @@ func TestExtender(t *testing.T) {
 	side := startSidecar(t, shared)
 	stageFor := func(t *testing.T, scheduler string) stage { return stage{shared.For(t), scheduler, side} }
 
-	t.Run("together", func(t *testing.T) {
-		for name, test := range map[string]func(stage){
-			"disks in two zones": disksInTwoZones, "rolling update": rollingUpdate,
-			"node without the driver": nodeWithoutDriver, "Cinder zone names": cinderZoneNames,
-			"inline zone": inlineZone, "restart in place": restartInPlace, "restart apart": restartApart, "delayed claim": delayedClaim,
-			"burst of pairs": burstOfPairs, "burst on one disk": burstOnOneDisk, "preemption": preemption,
-		} {
-			for _, scheduler := range schedulers {
-				t.Run(name+"/"+scheduler, func(t *testing.T) {
-					t.Parallel()
-					test(stageFor(t, scheduler))
-				})
-			}
+	cases := bed.Cases{}
+	for name, test := range map[string]func(stage){
+		"disks in two zones": disksInTwoZones, "rolling update": rollingUpdate,
+		"node without the driver": nodeWithoutDriver, "Cinder zone names": cinderZoneNames,
+		"inline zone": inlineZone, "restart in place": restartInPlace, "restart apart": restartApart, "delayed claim": delayedClaim,
+		"burst of pairs": burstOfPairs, "burst on one disk": burstOnOneDisk, "preemption": preemption,
+	} {
+		for _, scheduler := range schedulers {
+			cases[name+"/"+scheduler] = func(_ *testing.T, b *bed.Bed) { test(stage{b, scheduler, side}) }
 		}
-	})
+	}
+	bed.RunCases(t, shared, cases)
 
 	// The rest need a quiet cluster: any other test's events would make the scheduler try a pod again by itself.
 	for _, scheduler := range schedulers {

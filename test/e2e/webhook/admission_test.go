@@ -24,20 +24,13 @@ func TestAdmission(t *testing.T) {
 	}
 	// This comes first, while the cluster has no class.
 	run(t, "AlphaAnnotation", alphaAnnotation)
-	t.Run("Together", func(t *testing.T) {
-		for name, test := range map[string]func(*testing.T, *bed.Bed){
-			"PodsOutsideTheirZone": podsOutsideTheirZone, "InlineIDs": inlineIDs, "ClaimsAndClasses": claimsAndClasses,
-			"MissingNames": missingNames, "DiskInUse": diskInUse, "ReleasedVolume": releasedVolume, "Annotations": annotations,
-			"Exemptions": exemptions, "RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
-			"RiskyVolumes": riskyVolumes, "ReservedShare": reservedShare, "OtherNamespacesAreNotNamed": otherNamespacesAreNotNamed,
-		} {
-			run(t, name, func(t *testing.T, b *bed.Bed) {
-				t.Parallel()
-				test(t, b)
-			})
-		}
+	bed.RunCases(t, cluster, bed.Cases{
+		"PodsOutsideTheirZone": podsOutsideTheirZone, "InlineIDs": inlineIDs, "ClaimsAndClasses": claimsAndClasses,
+		"MissingNames": missingNames, "DiskInUse": diskInUse, "ReleasedVolume": releasedVolume, "Annotations": annotations,
+		"Exemptions": exemptions, "RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
+		"RiskyVolumes": riskyVolumes, "ReservedShare": reservedShare, "OtherNamespacesAreNotNamed": otherNamespacesAreNotNamed,
 	})
-	t.Run("Exports", func(t *testing.T) { runExports(t, cluster) })
+	t.Run("Exports", func(t *testing.T) { bed.RunCases(t, cluster, exports) })
 	// These change Moorage for everybody.
 	run(t, "StaleCacheRefusesNothing", staleCache)
 	run(t, "WarnMode", warnMode)

@@ -49,7 +49,7 @@ func wantRejoined(t *testing.T, b *bed.Bed, pv *corev1.PersistentVolume, claim *
 }
 
 // exports are run with stock's binder and with Moorage's.
-var exports = map[string]func(*testing.T, *bed.Bed){
+var exports = bed.Cases{
 	"TheVolumeFirst": func(t *testing.T, b *bed.Bed) {
 		pv, claim := exportedPair(b)
 		wantWarned(b, pv, "reserved for claim")
@@ -124,16 +124,7 @@ func appliedTwice(command ...string) func(*testing.T, *bed.Bed) {
 	}
 }
 
-func runExports(t *testing.T, cluster *bed.Bed) {
-	for name, test := range exports {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, cluster.For(t))
-		})
-	}
-}
-
 func TestExportsInReplaceMode(t *testing.T) {
 	t.Parallel()
-	runExports(t, bed.Start(t, bed.Options{Cloud: ec2.New(), NoScheduler: true}))
+	bed.RunCases(t, bed.Start(t, bed.Options{Cloud: ec2.New(), NoScheduler: true}), exports)
 }
