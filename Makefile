@@ -13,15 +13,17 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 # The benchmarks have no tests, and linking them takes a while. The upgrade has a target of its own.
 PACKAGES ?= $(shell go list ./... | grep -v -e /test/bench/ -e /test/upgrade)
 TESTFLAGS ?=
-# Each end-to-end package runs a control plane, and spends much of its time waiting on it.
-JOBS ?= $(shell echo $$(($$(nproc) / 2 + 2)))
+# End-to-end packages spend much of their time waiting. What limits their load is test/cluster's number of slots.
+JOBS ?= $(shell echo $$(($$(nproc) + 2)))
+# The time limit includes a package's wait for slots.
+RACE_TEST = MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -vet=off -p $(JOBS) -parallel 8 -timeout 40m
 
 # Prints the path of a pinned program, which it installs on first use.
 WHICH := go run ./test/tools/which
 # The directories of the modules that hold Go code.
 MODULES = $(shell find . -name go.mod -printf '%h\n' | while read -r dir; do find "$$dir" -name '*.go' | grep -q . && echo "$$dir"; done)
 
-.PHONY: help build image dist generate test bench demo lint vet tools clean
+.PHONY: help build image dist generate race-build test deflake bench demo lint vet tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-zA-Z0-9_-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -49,9 +51,18 @@ demo: build ## Replay the five founding cases, an undelete and a failover on a r
 	@go build -o bin/demo ./test/demo
 	@MOORAGE_BIN="$(CURDIR)/bin/moorage" exec bin/demo $(if $(filter-out 0 no false,$(KEEP)),--keep)
 
-test: tools ## Run unit and end-to-end tests with the race detector (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
+race-build:
 	go build -race -o bin/race/moorage ./cmd/moorage
-	@MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -vet=off -count=1 -p $(JOBS) -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+test: tools race-build ## Run unit and end-to-end tests with the race detector (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
+	@$(RACE_TEST) -count=1 $(TESTFLAGS) $(PACKAGES)
+
+deflake: tools race-build ## Repeat tests until one fails, beside LOAD busy processes (PACKAGES=, TESTFLAGS=, RUNS=10, LOAD=0)
+	@busy=; trap '[ -z "$$busy" ] || kill $$busy' EXIT; trap 'exit 130' INT TERM; \
+	for _ in $$(seq $(or $(LOAD),0)); do while :; do :; done & busy="$$busy $$!"; done; \
+	for run in $$(seq $(or $(RUNS),10)); do \
+		echo "Run $$run"; $(RACE_TEST) -count=1 -failfast -shuffle=on $(TESTFLAGS) $(PACKAGES) || exit; \
+	done
 
 bench: ## Run every benchmark, on a quiet machine
 	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale explain deletions isolation cloud failover extender filter admission scrub)
