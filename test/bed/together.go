@@ -12,15 +12,15 @@ type Cases map[string]func(*testing.T, *Bed)
 
 // RunCases runs the cases, eight at a time, and returns when all have ended.
 func RunCases(t *testing.T, shared *Bed, cases Cases) {
-	var running errgroup.Group
-	running.SetLimit(8)
-	for name, run := range cases {
-		running.Go(func() error {
-			t.Run(name, func(t *testing.T) { run(t, shared.For(t)) })
-			return nil
-		})
+	type subtest struct {
+		t *testing.T
+		b *Bed
 	}
-	_ = running.Wait() // None returns an error.
+	plays := map[string]func(subtest){}
+	for name, run := range cases {
+		plays[name] = func(s subtest) { run(s.t, s.b) }
+	}
+	AtMost(8, t, shared, func(t *testing.T, b *Bed) subtest { return subtest{t, b} }, plays)
 }
 
 // AtOnce plays every case as a subtest, all at the same time, each on what stage makes of a namespace of its own. Cases
