@@ -15,7 +15,7 @@ $1 == "---" && $2 == "FAIL:" { tests[++count] = $3 }
 /^FAIL\t/ {
 	package = $2
 	sub(/^moorage\.dev\/moorage/, ".", package)
-	if (count == 0) report(package " did not build, crashed or ran out of time", package, "")
+	if (count == 0) report(package " failed as a whole: look above for a build error, a panic or a timeout", package, "")
 	for (i = 1; i <= count; i++) {
 		if (i < count && index(tests[i + 1], tests[i] "/") == 1) continue # Its subtest is reported instead.
 		# The whole test is rerun, because a subtest may depend on those before it and beside it.
@@ -25,4 +25,4 @@ $1 == "---" && $2 == "FAIL:" { tests[++count] = $3 }
 	count = 0
 }
 
-END { if (!reported) report(step " failed outside any test", "", "") }
+END { if (!reported) report(step " failed", "", "") }
