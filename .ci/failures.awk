@@ -1,5 +1,5 @@
 # Reads the output of a step that failed. Prints each test that failed, and the command that reruns it.
-# The variable step is the step's command. Only the targets named test... take PACKAGES and TESTFLAGS.
+# The variable step is the step's command. Only `make test` takes PACKAGES. Every test target takes TESTFLAGS.
 
 function report(what, package, test,    command) {
 	command = step

@@ -25,12 +25,12 @@ func RunCases(t *testing.T, shared *Bed, cases Cases) {
 
 // AtOnce plays every case as a subtest, all at the same time, each on what stage makes of a namespace of its own. Cases
 // mostly wait, and with t.Parallel as few would run as the machine has cores.
-func AtOnce[S any, Cases ~map[string]func(S)](t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Cases) {
+func AtOnce[S any, Set ~map[string]func(S)](t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Set) {
 	AtMost(math.MaxInt32, t, shared, stage, sets...)
 }
 
 // AtMost is AtOnce with a limit on the cases that are played together.
-func AtMost[S any, Cases ~map[string]func(S)](limit int, t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Cases) {
+func AtMost[S any, Set ~map[string]func(S)](limit int, t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Set) {
 	var running errgroup.Group
 	running.SetLimit(limit)
 	for _, set := range sets {
