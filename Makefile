@@ -10,10 +10,13 @@ IMAGE ?= moorage:latest
 ARCH ?= $(shell go env GOARCH)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-# The benchmarks have no tests, and linking them takes a while. The upgrade has a target of its own.
-PACKAGES ?= $(shell go list ./... | grep -v -e /test/bench/ -e /test/upgrade)
+# Every package with tests. The benchmarks have none, and linking them takes a while. The upgrade has a target of its own.
+ALL_PACKAGES = $(shell go list ./... | grep -v -e /test/bench/ -e /test/e2e/upgrade)
+# Without the packages that start control planes, except for the integration suite.
+QUICK_PACKAGES = $(shell go list ./... | grep -v -E '/test/(bench|demo|e2e|framework/(bed|cluster)$$)')
+PACKAGES ?=
 TESTFLAGS ?=
-# End-to-end packages spend much of their time waiting. What limits their load is test/cluster's number of slots.
+# End-to-end packages spend much of their time waiting. What limits their load is test/framework/cluster's number of slots.
 JOBS ?= $(shell echo $$(($$(nproc) + 2)))
 # The time limit includes a package's wait for slots.
 RACE_TEST = MOORAGE_BIN="$(CURDIR)/bin/race/moorage" go test -race -vet=off -p $(JOBS) -parallel 8 -timeout 40m
@@ -23,7 +26,7 @@ WHICH := go run ./test/tools/which
 # The directories of the modules that hold Go code.
 MODULES = $(shell find . -name go.mod -printf '%h\n' | while read -r dir; do find "$$dir" -name '*.go' | grep -q . && echo "$$dir"; done)
 
-.PHONY: help build image dist generate race-build test deflake bench demo lint vet tools clean
+.PHONY: help build image dist generate race-build test test-e2e deflake bench demo lint vet tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-zA-Z0-9_-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -45,7 +48,7 @@ dist: ## Build an archive for each of Linux and macOS on amd64 and arm64, in dis
 	done
 
 generate: ## Rewrite what is made from the source: manifests/moorage.yaml and docs/reference
-	go test ./test/chart ./test/reference -run Generated -update
+	go test ./test/integration/chart ./test/tools/reference -run Generated -update
 
 demo: build ## Replay the five founding cases, an undelete and a failover on a real control plane (KEEP=1 leaves it up)
 	@go build -o bin/demo ./test/demo
@@ -54,14 +57,17 @@ demo: build ## Replay the five founding cases, an undelete and a failover on a r
 race-build:
 	go build -race -o bin/race/moorage ./cmd/moorage
 
-test: tools race-build ## Run unit and end-to-end tests with the race detector (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
-	@$(RACE_TEST) -count=1 $(TESTFLAGS) $(PACKAGES)
+test: tools build ## Run the unit tests, a short simulation and the integration suite (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
+	@MOORAGE_BIN="$(CURDIR)/bin/moorage" go test -vet=off -p $(JOBS) -count=1 $(TESTFLAGS) $(or $(PACKAGES),$(QUICK_PACKAGES))
+
+test-e2e: tools race-build ## Run those tests and the end-to-end suite, with the race detector (PACKAGES=, TESTFLAGS=, K8S_VERSION=)
+	@$(RACE_TEST) -count=1 $(TESTFLAGS) $(or $(PACKAGES),$(ALL_PACKAGES))
 
 deflake: tools race-build ## Repeat tests until one fails, beside LOAD busy processes (PACKAGES=, TESTFLAGS=, RUNS=10, LOAD=0)
 	@busy=; trap '[ -z "$$busy" ] || kill $$busy' EXIT; trap 'exit 130' INT TERM; \
 	for _ in $$(seq $(or $(LOAD),0)); do while :; do :; done & busy="$$busy $$!"; done; \
 	for run in $$(seq $(or $(RUNS),10)); do \
-		echo "Run $$run"; $(RACE_TEST) -count=1 -failfast -shuffle=on $(TESTFLAGS) $(PACKAGES) || exit; \
+		echo "Run $$run"; $(RACE_TEST) -count=1 -failfast -shuffle=on $(TESTFLAGS) $(or $(PACKAGES),$(ALL_PACKAGES)) || exit; \
 	done
 
 bench: ## Run every benchmark, on a quiet machine

@@ -1,9 +1,9 @@
 # Reads the output of a step that failed. Prints each test that failed, and the command that reruns it.
-# The variable step is the step's command. Only `make test` takes PACKAGES. Every test target takes TESTFLAGS.
+# The variable step is the step's command. Only `make test` and `make test-e2e` take PACKAGES. Every test target takes TESTFLAGS.
 
 function report(what, package, test,    command) {
 	command = step
-	if (step == "make test" && package != "") command = command " PACKAGES=" package
+	if (step ~ /^make test(-e2e)?$/ && package != "") command = command " PACKAGES=" package
 	if (step ~ /^make test/ && test != "") command = command " TESTFLAGS='-run ^" test "$$'"
 	printf "%s\n    %s\n", what, command
 	reported++

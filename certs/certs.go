@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"moorage.dev/moorage/certs/internal/pki"
-	"moorage.dev/moorage/internal/follow"
+	"moorage.dev/moorage/internal/trigger"
 )
 
 // Options say where the certificate comes from.
@@ -38,7 +38,7 @@ type Source struct {
 	host    string
 	keeper  keeper
 	current atomic.Pointer[pki.Set]
-	changed follow.Trigger
+	changed trigger.Trigger
 }
 
 // keeper is a Secret or a directory.
@@ -56,10 +56,13 @@ var errNoCertificate = errors.New("there is no serving certificate yet")
 
 // Setup adds the upkeep of the certificate to a manager.
 func Setup(mgr manager.Manager, options Options) (*Source, error) {
-	source := &Source{host: options.Host, changed: follow.NewTrigger()}
+	source := &Source{host: options.Host, changed: trigger.New()}
 	if options.Dir != "" {
-		dir := &directory{source: source, path: options.Dir}
-		if err := dir.load(); err != nil {
+		dir, err := newDirectory(source, options.Dir)
+		if err != nil {
+			return nil, err
+		}
+		if err := mgr.Add(dir.watcher); err != nil {
 			return nil, err
 		}
 		source.keeper = dir

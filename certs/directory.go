@@ -2,34 +2,44 @@ package certs
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
+
 	"moorage.dev/moorage/certs/internal/pki"
 	"moorage.dev/moorage/internal/follow"
 )
 
-const (
-	// The kubelet takes up to a minute to update a mounted Secret, so looking is as good as being told.
-	reloadInterval = time.Second
-	// maxFileSize is the size of the largest Secret.
-	maxFileSize = 1 << 20
-)
+// caInterval is how often ca.crt is read. The watcher covers only the certificate and its key.
+const caInterval = 10 * time.Second
 
-// directory serves files that somebody else renews. While they cannot be read, the last good certificate stays.
+// directory serves files that another program renews. While they cannot be read, it serves the last good certificate.
 type directory struct {
-	source *Source
-	path   string
+	source  *Source
+	caPath  string
+	watcher *certwatcher.CertWatcher
+}
+
+func newDirectory(source *Source, path string) (*directory, error) {
+	watcher, err := certwatcher.New(filepath.Join(path, pki.ServingCert), filepath.Join(path, pki.ServingKey))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s and %s in %q: %w", pki.ServingCert, pki.ServingKey, path, err)
+	}
+	d := &directory{source: source, caPath: filepath.Join(path, pki.CACert), watcher: watcher}
+	return d, d.publish()
 }
 
 func (d *directory) run(ctx context.Context) {
-	follow.Loop(ctx, nil, func(context.Context) (time.Duration, error) { return reloadInterval, d.load() })
+	loop := follow.NewLoop()
+	d.watcher.RegisterCallback(func(tls.Certificate) { loop.Wake() })
+	loop.Run(ctx, func(context.Context) (time.Duration, error) { return caInterval, d.publish() })
 }
 
 // bundle only ever adds, and only when the certificate would be refused: each replica's files change at a time of their own.
@@ -44,33 +54,17 @@ func (d *directory) bundle(_ context.Context, registered []byte) ([]byte, error)
 	return registered, nil
 }
 
-func (d *directory) load() error {
-	cert, certErr := d.read(pki.ServingCert)
-	key, keyErr := d.read(pki.ServingKey)
-	ca, caErr := d.read(pki.CACert)
-	if errors.Is(caErr, fs.ErrNotExist) {
-		caErr = nil
-	}
-	if err := errors.Join(certErr, keyErr, caErr); err != nil {
-		return fmt.Errorf("reading the certificate directory: %w", err)
-	}
-	pair, err := pki.ParsePair(cert, key)
+// publish gives the Source the watcher's certificate, and the CAs in ca.crt if that file exists.
+func (d *directory) publish() error {
+	cert, _ := d.watcher.GetCertificate(nil) // It never fails.
+	pair, err := pki.PairOf(*cert)
 	if err != nil {
-		return fmt.Errorf("%s and %s in %q are not a PEM certificate and its key: %w", pki.ServingCert, pki.ServingKey, d.path, err)
+		return fmt.Errorf("parsing %s: %w", pki.ServingCert, err)
+	}
+	ca, err := os.ReadFile(d.caPath)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	d.source.serve(pki.Set{Serving: pair, Trusted: pki.ParseCerts(ca)})
 	return nil
-}
-
-func (d *directory) read(name string) ([]byte, error) {
-	file, err := os.Open(filepath.Join(d.path, name))
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(text) > maxFileSize {
-		return nil, fmt.Errorf("%q is larger than %d bytes", file.Name(), maxFileSize)
-	}
-	return text, err
 }

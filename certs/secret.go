@@ -30,10 +30,10 @@ type secret struct {
 }
 
 func (s *secret) run(ctx context.Context) {
-	trigger := follow.NewTrigger()
+	loop := follow.NewLoop()
 	target := follow.Target{Client: s.core.RESTClient(), Resource: "secrets", Namespace: s.options.Namespace, Name: s.options.Secret}
-	go follow.Watch(ctx, target, func(*corev1.Secret) { trigger.Fire() })
-	follow.Loop(ctx, trigger, func(ctx context.Context) (time.Duration, error) {
+	go follow.Watch(ctx, target, func(*corev1.Secret) { loop.Wake() })
+	loop.Run(ctx, func(ctx context.Context) (time.Duration, error) {
 		if err := s.sync(ctx); err != nil {
 			return 0, err
 		}

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/placement"
-	"moorage.dev/moorage/internal/state"
 )
 
 func (e *extender) bind(ctx context.Context, args *bindArgs) extenderv1.ExtenderBindingResult {
@@ -28,7 +28,7 @@ func (e *extender) bind(ctx context.Context, args *bindArgs) extenderv1.Extender
 }
 
 func (e *extender) place(ctx context.Context, args *bindArgs) error {
-	ref := state.Ref{Kind: state.Pod, Namespace: args.PodNamespace, Name: args.PodName}
+	ref := cache.Ref{Kind: cache.Pod, Namespace: args.PodNamespace, Name: args.PodName}
 	if e.podOf(args) == nil {
 		if err := e.server.read(ctx, ref); err != nil {
 			return err

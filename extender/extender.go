@@ -14,16 +14,16 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/reconcile"
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // Options are what the extender needs.
 type Options struct {
 	Settings *config.Run
-	API      *state.API
+	API      *cache.API
 }
 
 // Setup adds the extender to a manager. It needs no Lease: each scheduler has its own.
@@ -46,7 +46,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		}
 		e.follow(ctx)
 		ctx = logr.NewContext(ctx, mgr.GetLogger())
-		env := reconcile.Env{API: options.API, Events: reconcile.NewEvents(ctx, core)}
+		env := engine.Env{API: options.API, Events: engine.NewEvents(ctx, core)}
 		var running sync.WaitGroup
 		running.Go(func() { e.wakePods(ctx, env) })
 		running.Go(func() { e.reportZoneConflicts(ctx, env) })
@@ -56,7 +56,7 @@ func Setup(mgr manager.Manager, options Options) error {
 }
 
 type extender struct {
-	cluster *state.Cluster
+	cluster *cache.Cluster
 	server  server
 	zoneMap volume.ZoneMap
 	now     func() time.Time
@@ -67,7 +67,7 @@ type extender struct {
 	waiting      *waiting
 }
 
-func newExtender(c *state.Cluster, s server, zoneMap volume.ZoneMap) *extender {
+func newExtender(c *cache.Cluster, s server, zoneMap volume.ZoneMap) *extender {
 	return &extender{cluster: c, server: s, zoneMap: zoneMap, now: time.Now, nodeInfos: newNodeInfos(c), reservations: newReservations(), waiting: newWaiting()}
 }
 
@@ -98,15 +98,15 @@ func (e *extender) forget(pod *corev1.Pod) {
 // server is what the verbs ask of the API server itself.
 type server interface {
 	// read brings objects up to date in the cluster.
-	read(ctx context.Context, refs ...state.Ref) error
+	read(ctx context.Context, refs ...cache.Ref) error
 	// assign creates a binding.
 	assign(ctx context.Context, binding *corev1.Binding) error
 }
 
-type apiServer struct{ *state.API }
+type apiServer struct{ *cache.API }
 
-func (a apiServer) read(ctx context.Context, refs ...state.Ref) error {
-	return a.Read(ctx, state.Live{}, refs...)
+func (a apiServer) read(ctx context.Context, refs ...cache.Ref) error {
+	return a.Read(ctx, cache.Live{}, refs...)
 }
 
 func (a apiServer) assign(ctx context.Context, binding *corev1.Binding) error {

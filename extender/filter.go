@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -105,7 +105,7 @@ func (e *extender) planWithLiveReads(ctx context.Context, pod *corev1.Pod) *plac
 	defer cancel()
 	log := logr.FromContextOrDiscard(ctx)
 	if err := e.readClaims(ctx, pod, e.delayed); err != nil {
-		log.Error(err, "filtering on the cache alone", "pod", state.RefOf(pod).String())
+		log.Error(err, "filtering on the cache alone", "pod", cache.RefOf(pod).String())
 	}
 	plan, ahead := e.plan(pod)
 	if ahead == nil {
@@ -116,8 +116,8 @@ func (e *extender) planWithLiveReads(ctx context.Context, pod *corev1.Pod) *plac
 	case <-ahead.ended:
 	case <-ctx.Done():
 	case <-time.After(ahead.made.Add(offerGrace).Sub(e.now())):
-		if err := e.server.read(ctx, state.RefOf(ahead.pod)); err != nil {
-			log.Error(err, "filtering on the cache alone", "pod", state.RefOf(pod).String())
+		if err := e.server.read(ctx, cache.RefOf(ahead.pod)); err != nil {
+			log.Error(err, "filtering on the cache alone", "pod", cache.RefOf(pod).String())
 		} else if first := e.cluster.Pods.Get(ahead.pod.Namespace, ahead.pod.Name); first == nil || first.UID != ahead.pod.UID || first.Spec.NodeName != "" {
 			e.reservations.settle(ahead.pod.UID)
 		}
@@ -132,11 +132,11 @@ func (e *extender) readClaims(ctx context.Context, pod *corev1.Pod, skip func(*c
 		if use.ClaimName == "" || use.Volume != nil || use.Claim != nil && skip(use.Claim) {
 			continue
 		}
-		if err := e.server.read(ctx, state.Ref{Kind: state.Claim, Namespace: pod.Namespace, Name: use.ClaimName}); err != nil {
+		if err := e.server.read(ctx, cache.Ref{Kind: cache.Claim, Namespace: pod.Namespace, Name: use.ClaimName}); err != nil {
 			return err
 		}
 		if claim := e.cluster.Claims.Get(pod.Namespace, use.ClaimName); claim != nil && claim.Spec.VolumeName != "" {
-			if err := e.server.read(ctx, state.Ref{Kind: state.Volume, Name: claim.Spec.VolumeName}); err != nil {
+			if err := e.server.read(ctx, cache.Ref{Kind: cache.Volume, Name: claim.Spec.VolumeName}); err != nil {
 				return err
 			}
 		}

@@ -21,8 +21,6 @@ const maxBody = 64 << 20
 // bodyLimits leave room for as many elements as whole nodes have in maxBody. The Pod has limits of its own.
 var bodyLimits = jsonlimit.Limits{Outer: 500_000, OuterDepth: 4, All: 3_000_000, Objects: 1_500_000}
 
-const byteOrderMark = "\uFEFF"
-
 // verb is the last part of a request's path.
 type verb string
 
@@ -136,5 +134,5 @@ func readBody(r *http.Request) ([]byte, *problem) {
 	if err != nil {
 		return nil, &problem{http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)}
 	}
-	return bytes.TrimPrefix(body.Bytes(), []byte(byteOrderMark)), nil
+	return body.Bytes(), nil
 }

@@ -50,7 +50,7 @@ func TestMalformedBodies(t *testing.T) {
 	for _, test := range malformed {
 		wantReply(t, r.post(test.verb, []byte(test.body)), http.StatusBadRequest, test.says)
 	}
-	wantReply(t, r.post(verbFilter, []byte(byteOrderMark+"{\r\n\"pod\":{}, \"nodenames\":[\"a1\"]}\r\n")), http.StatusOK, `"NodeNames":["a1"]`)
+	wantReply(t, r.post(verbFilter, []byte("{\r\n\"pod\":{}, \"nodenames\":[\"a1\"]}\r\n")), http.StatusOK, `"NodeNames":["a1"]`)
 }
 
 func TestBindAloneNeedsAClientCertificate(t *testing.T) {

@@ -7,20 +7,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/placement"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // nodeInfos keeps each node's survey until something that it was made from changes, so that a filter pays one look-up a node.
 type nodeInfos struct {
-	cluster *state.Cluster
+	cluster *cache.Cluster
 	// mu is held through a survey. A change that the survey missed is announced after it, and so drops it.
 	mu   sync.Mutex
 	kept map[string]*placement.NodeInfo
 }
 
-func newNodeInfos(c *state.Cluster) *nodeInfos {
+func newNodeInfos(c *cache.Cluster) *nodeInfos {
 	return &nodeInfos{cluster: c, kept: map[string]*placement.NodeInfo{}}
 }
 
@@ -71,7 +71,7 @@ func (s *nodeInfos) follow(ctx context.Context, changed func()) {
 }
 
 // onChange calls each with both versions of an object, and then changed.
-func onChange[T state.Pointer](ctx context.Context, store *state.Store[T], changed func(), each func(T)) {
+func onChange[T cache.Pointer](ctx context.Context, store *cache.Store[T], changed func(), each func(T)) {
 	store.Changes(ctx, each)
 	store.Subscribe(ctx, func(_, _ T) { changed() })
 }

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	pt "moorage.dev/moorage/internal/placement/placementtest"
-	"moorage.dev/moorage/internal/state"
 )
 
 var everyNode = []string{"a1", "a2", "b1"}
@@ -38,15 +38,15 @@ type rig struct {
 func newRig(t testing.TB, objects ...pt.Objects) *rig {
 	base := slices.Concat(pt.Node("a1", pt.ZoneA, 2), pt.Node("a2", pt.ZoneA, 2), pt.Node("b1", pt.ZoneB, 2), pt.Bound(pt.Volume("data", pt.ZoneA)))
 	r := &rig{t: t, clock: time.Unix(1e9, 0), bound: map[string]string{}}
-	r.extender = newExtender(state.New(append(base, slices.Concat(objects...)...)...), r, nil)
+	r.extender = newExtender(cache.New(append(base, slices.Concat(objects...)...)...), r, nil)
 	r.now = func() time.Time { return r.clock }
 	r.follow(t.Context())
 	return r
 }
 
-func (r *rig) read(_ context.Context, refs ...state.Ref) error {
+func (r *rig) read(_ context.Context, refs ...cache.Ref) error {
 	for _, obj := range r.unseen {
-		if slices.Contains(refs, state.RefOf(obj)) {
+		if slices.Contains(refs, cache.RefOf(obj)) {
 			r.cluster.Put(obj)
 		}
 	}
@@ -62,7 +62,7 @@ func (r *rig) assign(_ context.Context, binding *corev1.Binding) error {
 	return r.bindErr
 }
 
-func (r *rig) put(objects ...state.Object) {
+func (r *rig) put(objects ...cache.Object) {
 	for _, obj := range objects {
 		r.cluster.Put(obj)
 	}

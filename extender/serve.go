@@ -74,7 +74,7 @@ func tlsConfig(watcher *certwatcher.CertWatcher, clientCA string) (*tls.Config, 
 			return nil, fmt.Errorf("--extender-client-ca: %w", err)
 		}
 		secure.ClientAuth, secure.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
-		if !secure.ClientCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte(byteOrderMark))) {
+		if !secure.ClientCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte("\uFEFF"))) { // An editor may add a byte-order mark.
 			return nil, fmt.Errorf("--extender-client-ca: %q holds no PEM certificate", clientCA)
 		}
 		return secure, nil

@@ -7,7 +7,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 )
 
 // anonymizeIfMadeUp removes the name and UID of a request's pod, unless the API server has that pod. Any process on the
@@ -22,8 +22,8 @@ func (e *extender) anonymizeIfMadeUp(ctx context.Context, pod *corev1.Pod) {
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 		// The scheduler may have seen the pod first.
-		if err := e.server.read(ctx, state.RefOf(pod)); err != nil {
-			logr.FromContextOrDiscard(ctx).Error(err, "could not check that the pod exists", "pod", state.RefOf(pod).String())
+		if err := e.server.read(ctx, cache.RefOf(pod)); err != nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "could not check that the pod exists", "pod", cache.RefOf(pod).String())
 		}
 	}
 	if !e.isStored(pod, uses) {
@@ -32,9 +32,9 @@ func (e *extender) anonymizeIfMadeUp(ctx context.Context, pod *corev1.Pod) {
 }
 
 // isStored reports whether the cache has this pod, with the same volumes.
-func (e *extender) isStored(pod *corev1.Pod, uses []state.Use) bool {
+func (e *extender) isStored(pod *corev1.Pod, uses []cache.Use) bool {
 	stored := e.cluster.Pods.Get(pod.Namespace, pod.Name)
-	return stored != nil && stored.UID == pod.UID && slices.EqualFunc(uses, e.cluster.Uses(stored), func(a, b state.Use) bool {
+	return stored != nil && stored.UID == pod.UID && slices.EqualFunc(uses, e.cluster.Uses(stored), func(a, b cache.Use) bool {
 		return a.ClaimName == b.ClaimName && (a.ClaimName != "" || a.Disk == b.Disk)
 	})
 }

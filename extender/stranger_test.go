@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	pt "moorage.dev/moorage/internal/placement/placementtest"
-	"moorage.dev/moorage/internal/state"
 )
 
 // madeUp posts a filter request for a pod that the API server does not have in this form.
@@ -37,14 +37,14 @@ func TestAMadeUpPodDoesNotEndAnothersWait(t *testing.T) {
 	r, pod := newRig(t), pt.Pod("app", "data")
 	r.put(pod)
 	r.madeUp(pod, "b1")
-	before := r.waiting.get(state.RefOf(pod))
+	before := r.waiting.get(cache.RefOf(pod))
 
 	guess := pt.Pod("app", "data")
 	guess.UID = "guessed"
 	r.madeUp(guess, "b1")
 	victims := map[string]*extenderv1.MetaVictims{"b1": {}}
 	r.post(verbPreempt, encode(t, extenderv1.ExtenderPreemptionArgs{Pod: guess, NodeNameToMetaVictims: victims}))
-	if after := r.waiting.get(state.RefOf(pod)); before == nil || after != before {
+	if after := r.waiting.get(cache.RefOf(pod)); before == nil || after != before {
 		t.Errorf("the pod's wait %+v became %+v", before, after)
 	}
 }

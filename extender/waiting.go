@@ -10,17 +10,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"moorage.dev/moorage/internal/follow"
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/trigger"
 )
 
 // waiting is the pods for which the extender has refused every node.
 type waiting struct {
 	// changed rings when an obstacle may have gone.
-	changed follow.Trigger
+	changed trigger.Trigger
 
 	mu   sync.Mutex
-	pods map[state.Ref]*waiter
+	pods map[cache.Ref]*waiter
 }
 
 // waiter is one refusal of a pod. It never changes.
@@ -31,7 +31,7 @@ type waiter struct {
 }
 
 func newWaiting() *waiting {
-	return &waiting{changed: follow.NewTrigger(), pods: map[state.Ref]*waiter{}}
+	return &waiting{changed: trigger.New(), pods: map[cache.Ref]*waiter{}}
 }
 
 // add notes that these nodes were refused, as well as those of before.
@@ -45,37 +45,37 @@ func (w *waiting) add(pod *corev1.Pod, nodes []string, now time.Time) {
 	for _, node := range nodes {
 		refused[unique.Make(node)] = true
 	}
-	if before := w.pods[state.RefOf(pod)]; before != nil && before.uid == pod.UID {
+	if before := w.pods[cache.RefOf(pod)]; before != nil && before.uid == pod.UID {
 		for _, node := range before.nodes {
 			refused[node] = true
 		}
 	}
-	w.pods[state.RefOf(pod)] = &waiter{uid: pod.UID, nodes: slices.Collect(maps.Keys(refused)), since: now}
+	w.pods[cache.RefOf(pod)] = &waiter{uid: pod.UID, nodes: slices.Collect(maps.Keys(refused)), since: now}
 	waitingPods.Set(float64(len(w.pods)))
 	w.changed.Fire() // The obstacle may have gone while the refusal was being worked out.
 }
 
-func (w *waiting) get(pod state.Ref) *waiter {
+func (w *waiting) get(pod cache.Ref) *waiter {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.pods[pod]
 }
 
-func (w *waiting) all() map[state.Ref]*waiter {
+func (w *waiting) all() map[cache.Ref]*waiter {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return maps.Clone(w.pods)
 }
 
 func (w *waiting) drop(pod *corev1.Pod) {
-	ref := state.RefOf(pod)
+	ref := cache.RefOf(pod)
 	if current := w.get(ref); current != nil && current.uid == pod.UID {
 		w.end(ref, current)
 	}
 }
 
 // end forgets one refusal, and leaves a later one of the same pod.
-func (w *waiting) end(pod state.Ref, ended *waiter) {
+func (w *waiting) end(pod cache.Ref, ended *waiter) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.pods[pod] == ended {

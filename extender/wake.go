@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/reconcile"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -32,7 +32,7 @@ const (
 
 // wakeSnapshot is a refused pod, and whether it still would be.
 type wakeSnapshot struct {
-	ref state.Ref
+	ref cache.Ref
 	// waiter is nil if the pod waits no more.
 	waiter *waiter
 	// pod is nil if it is not in the cache, and confirmed says whether a live read agrees.
@@ -41,9 +41,9 @@ type wakeSnapshot struct {
 	passes    bool
 }
 
-func (e *extender) wakePods(ctx context.Context, env reconcile.Env) {
-	waker := reconcile.New(env, reconcile.Spec[state.Ref, wakeSnapshot]{
-		Name: "wake", Workers: 2, Tenant: state.Ref.Tenant, Gather: e.gatherWake, Decide: decideWake,
+func (e *extender) wakePods(ctx context.Context, env engine.Env) {
+	waker := engine.New(env, engine.Spec[cache.Ref, wakeSnapshot]{
+		Name: "wake", Workers: 2, Tenant: cache.Ref.Tenant, Gather: e.gatherWake, Decide: decideWake,
 	})
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -76,8 +76,8 @@ type looks struct {
 }
 
 // due returns the pods to look at now, and the time until the next look if nothing changes meanwhile.
-func (l *looks) due(waiting map[state.Ref]*waiter, now time.Time) (refs []state.Ref, next time.Duration) {
-	pods, nodes := map[string][]state.Ref{}, map[string]int{}
+func (l *looks) due(waiting map[cache.Ref]*waiter, now time.Time) (refs []cache.Ref, next time.Duration) {
+	pods, nodes := map[string][]cache.Ref{}, map[string]int{}
 	for ref, w := range waiting {
 		pods[ref.Namespace], nodes[ref.Namespace] = append(pods[ref.Namespace], ref), nodes[ref.Namespace]+len(w.nodes)
 	}
@@ -98,7 +98,7 @@ func (l *looks) due(waiting map[state.Ref]*waiter, now time.Time) (refs []state.
 	return refs, next
 }
 
-func (e *extender) gatherWake(ref state.Ref, pass reconcile.Pass) wakeSnapshot {
+func (e *extender) gatherWake(ref cache.Ref, pass engine.Pass) wakeSnapshot {
 	s := wakeSnapshot{ref: ref, waiter: e.waiting.get(ref)}
 	if s.waiter == nil {
 		return s
@@ -118,16 +118,16 @@ func (e *extender) gatherWake(ref state.Ref, pass reconcile.Pass) wakeSnapshot {
 	return s
 }
 
-func decideWake(s wakeSnapshot, _ time.Time) reconcile.Step {
+func decideWake(s wakeSnapshot, _ time.Time) engine.Step {
 	switch {
 	case s.waiter == nil:
-		return reconcile.Done(reason.Settled.Withf("%s does not wait for the extender", s.ref))
+		return engine.Done(reason.Settled.Withf("%s does not wait for the extender", s.ref))
 	case s.pod == nil:
-		return reconcile.Read(s.ref) // The scheduler may have seen it first.
+		return engine.Read(s.ref) // The scheduler may have seen it first.
 	case !s.passes:
-		return reconcile.Wait(reason.StillRefused.Withf("the nodes that were refused for %s still would be", s.ref))
+		return engine.Wait(reason.StillRefused.Withf("the nodes that were refused for %s still would be", s.ref))
 	default:
-		return reconcile.Patch(s.pod, reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref), func(pod *corev1.Pod) {
+		return engine.Patch(s.pod, reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref), func(pod *corev1.Pod) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annWoken, s.waiter.token())
 		})
 	}

@@ -9,15 +9,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
 	pt "moorage.dev/moorage/internal/placement/placementtest"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/reconcile"
-	"moorage.dev/moorage/internal/state"
 )
 
-func (r *rig) wantWake(pod *corev1.Pod, live state.Live, want reconcile.Verb) reconcile.Step {
+func (r *rig) wantWake(pod *corev1.Pod, live cache.Live, want engine.Verb) engine.Step {
 	r.t.Helper()
-	step := decideWake(r.gatherWake(state.RefOf(pod), reconcile.Pass{Live: live}), r.clock)
+	step := decideWake(r.gatherWake(cache.RefOf(pod), engine.Pass{Live: live}), r.clock)
 	if step.Verb != want {
 		r.t.Fatalf("got %s (%s), want %s", step, step.Why.Message, want)
 	}
@@ -36,13 +36,13 @@ func TestARefusedPodIsWokenOncePerRefusal(t *testing.T) {
 		r.clock = r.clock.Add(time.Second)
 		r.put(crowded()...)
 		r.wantPassing(pod)
-		r.wantWake(pod, nil, reconcile.VerbWait)
+		r.wantWake(pod, nil, engine.VerbWait)
 		r.put(pt.Node("a3", pt.ZoneA, 2)...) // The scheduler did not offer this one, and sees it for itself.
-		r.wantWake(pod, nil, reconcile.VerbWait)
+		r.wantWake(pod, nil, engine.VerbWait)
 
 		r.put(pt.CSINode("a1", 2))
-		r.put(r.wantWake(pod, nil, reconcile.VerbPatch).New)
-		r.wantWake(pod, nil, reconcile.VerbDone)
+		r.put(r.wantWake(pod, nil, engine.VerbPatch).New)
+		r.wantWake(pod, nil, engine.VerbDone)
 	}
 	if left := r.waiting.all(); len(left) > 0 {
 		t.Errorf("still waiting: %v", left)
@@ -53,9 +53,9 @@ func TestAPodThatDoesNotExistIsForgotten(t *testing.T) {
 	pod := pt.Pod("app", "data")
 	r := newRig(t, crowded())
 	r.waiting.add(pod, everyNode, r.clock)
-	r.wantWake(pod, nil, reconcile.VerbRead)
-	r.wantWake(pod, state.Live{state.RefOf(pod): ""}, reconcile.VerbDone)
-	r.wantWake(pod, nil, reconcile.VerbDone)
+	r.wantWake(pod, nil, engine.VerbRead)
+	r.wantWake(pod, cache.Live{cache.RefOf(pod): ""}, engine.VerbDone)
+	r.wantWake(pod, nil, engine.VerbDone)
 }
 
 func TestPodsRefusedBeforeARestartAreWoken(t *testing.T) {
@@ -66,8 +66,8 @@ func TestPodsRefusedBeforeARestartAreWoken(t *testing.T) {
 	}
 	ours, others := unschedulable("ours", "2 node(s) are full"+signature+"."), unschedulable("others", "3 Insufficient cpu.")
 	r := newRig(t, pt.Objects{ours, others})
-	r.wantWake(ours, nil, reconcile.VerbPatch)
-	r.wantWake(others, nil, reconcile.VerbDone)
+	r.wantWake(ours, nil, engine.VerbPatch)
+	r.wantWake(others, nil, engine.VerbDone)
 }
 
 func TestPodsAreToldOfTheirZones(t *testing.T) {
@@ -79,7 +79,7 @@ func TestPodsAreToldOfTheirZones(t *testing.T) {
 		pt.PodOn("a1", "placed", "data", "logs"): reason.Settled,
 	} {
 		r := newRig(t, pt.Bound(pt.Volume("logs", pt.ZoneB)), pt.Objects{pod})
-		step := decideZoneConflict(r.gatherZoneConflict(state.RefOf(pod), reconcile.Pass{}), r.clock)
+		step := decideZoneConflict(r.gatherZoneConflict(cache.RefOf(pod), engine.Pass{}), r.clock)
 		if step.Why.Code != want || (len(step.Events) > 0) != want.Trouble {
 			t.Errorf("%s: got %+v", pod.Name, step)
 		}
@@ -87,10 +87,10 @@ func TestPodsAreToldOfTheirZones(t *testing.T) {
 }
 
 func TestOneNamespacesManyPodsDoNotDelayAnothers(t *testing.T) {
-	quiet := state.Ref{Namespace: "quiet", Name: "app"}
-	waiting := map[state.Ref]*waiter{quiet: {nodes: make([]unique.Handle[string], 1000)}}
+	quiet := cache.Ref{Namespace: "quiet", Name: "app"}
+	waiting := map[cache.Ref]*waiter{quiet: {nodes: make([]unique.Handle[string], 1000)}}
 	for i := range 500 {
-		waiting[state.Ref{Namespace: "busy", Name: fmt.Sprint(i)}] = waiting[quiet]
+		waiting[cache.Ref{Namespace: "busy", Name: fmt.Sprint(i)}] = waiting[quiet]
 	}
 	var paced looks
 	now := time.Now()
@@ -98,7 +98,7 @@ func TestOneNamespacesManyPodsDoNotDelayAnothers(t *testing.T) {
 		t.Errorf("the first look covers %d pods", len(due))
 	}
 	paced.changed = now.Add(leastPause)
-	if due, _ := paced.due(waiting, paced.changed); !slices.Equal(due, []state.Ref{quiet}) {
+	if due, _ := paced.due(waiting, paced.changed); !slices.Equal(due, []cache.Ref{quiet}) {
 		t.Errorf("after a change, the next look covers %d pods", len(due))
 	}
 	if due, _ := paced.due(waiting, now.Add(time.Minute)); len(due) != len(waiting) {

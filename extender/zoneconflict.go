@@ -6,10 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/reconcile"
-	"moorage.dev/moorage/internal/state"
 )
 
 // zoneConflictSnapshot is an unscheduled pod that its volumes' zones keep off every node, or nothing.
@@ -20,13 +20,13 @@ type zoneConflictSnapshot struct {
 
 // reportZoneConflicts names the claims and zones on such pods (P9). No filter ever sees them: the scheduler's own plugins refuse
 // them first, with a message that names neither. The webhook does not either, if the claims were bound after they came.
-func (e *extender) reportZoneConflicts(ctx context.Context, env reconcile.Env) {
-	controller := reconcile.New(env, reconcile.Spec[state.Ref, zoneConflictSnapshot]{
-		Name: "split-pods", Workers: 1, Tenant: state.Ref.Tenant, Gather: e.gatherZoneConflict, Decide: decideZoneConflict,
+func (e *extender) reportZoneConflicts(ctx context.Context, env engine.Env) {
+	controller := engine.New(env, engine.Spec[cache.Ref, zoneConflictSnapshot]{
+		Name: "split-pods", Workers: 1, Tenant: cache.Ref.Tenant, Gather: e.gatherZoneConflict, Decide: decideZoneConflict,
 	})
 	wake := func(pod *corev1.Pod) {
 		if pod.Spec.NodeName == "" && len(pod.Spec.Volumes) > 0 {
-			controller.Wake(state.RefOf(pod))
+			controller.Wake(cache.RefOf(pod))
 		}
 	}
 	wakeUsers := func(namespace, claim string) {
@@ -44,7 +44,7 @@ func (e *extender) reportZoneConflicts(ctx context.Context, env reconcile.Env) {
 	controller.Run(ctx)
 }
 
-func (e *extender) gatherZoneConflict(ref state.Ref, _ reconcile.Pass) zoneConflictSnapshot {
+func (e *extender) gatherZoneConflict(ref cache.Ref, _ engine.Pass) zoneConflictSnapshot {
 	pod := e.cluster.Pods.Get(ref.Namespace, ref.Name)
 	if pod == nil || pod.Spec.NodeName != "" {
 		return zoneConflictSnapshot{}
@@ -59,9 +59,9 @@ func (e *extender) gatherZoneConflict(ref state.Ref, _ reconcile.Pass) zoneConfl
 	return zoneConflictSnapshot{}
 }
 
-func decideZoneConflict(s zoneConflictSnapshot, _ time.Time) reconcile.Step {
+func decideZoneConflict(s zoneConflictSnapshot, _ time.Time) engine.Step {
 	if s.pod == nil {
-		return reconcile.Done(reason.Settled.Withf("no zone keeps the pod from being scheduled"))
+		return engine.Done(reason.Settled.Withf("no zone keeps the pod from being scheduled"))
 	}
-	return reconcile.Wait(s.why).WithEvent(s.pod)
+	return engine.Wait(s.why).WithEvent(s.pod)
 }

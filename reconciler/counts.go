@@ -8,7 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -20,7 +20,7 @@ var (
 )
 
 // objectCounts stands in for the counts that kube-controller-manager stops giving in replace mode.
-type objectCounts struct{ cluster atomic.Pointer[state.Cluster] }
+type objectCounts struct{ cluster atomic.Pointer[cache.Cluster] }
 
 var counts objectCounts
 
@@ -56,7 +56,7 @@ func (o *objectCounts) Collect(out chan<- prometheus.Metric) {
 	}, "attaching", "attached", "detaching")
 }
 
-func count[T state.Pointer](out chan<- prometheus.Metric, desc *prometheus.Desc, store *state.Store[T], labelOf func(T) string, labels ...string) {
+func count[T cache.Pointer](out chan<- prometheus.Metric, desc *prometheus.Desc, store *cache.Store[T], labelOf func(T) string, labels ...string) {
 	tally := map[string]float64{}
 	for _, obj := range store.List() {
 		tally[labelOf(obj)]++

@@ -2,20 +2,20 @@ package reconciler
 
 import (
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/reconciler/internal/attachdetach"
-	"moorage.dev/moorage/reconciler/internal/attacher"
-	"moorage.dev/moorage/reconciler/internal/bind"
-	"moorage.dev/moorage/reconciler/internal/cloudsync"
-	"moorage.dev/moorage/reconciler/internal/deletion"
-	"moorage.dev/moorage/reconciler/internal/duty"
-	"moorage.dev/moorage/reconciler/internal/explain"
-	"moorage.dev/moorage/reconciler/internal/failover"
-	"moorage.dev/moorage/reconciler/internal/fence"
-	"moorage.dev/moorage/reconciler/internal/kcmdetect"
-	"moorage.dev/moorage/reconciler/internal/movecleanup"
-	"moorage.dev/moorage/reconciler/internal/provision"
-	"moorage.dev/moorage/reconciler/internal/recycle"
-	"moorage.dev/moorage/reconciler/internal/undelete"
+	"moorage.dev/moorage/reconciler/attachdetach"
+	"moorage.dev/moorage/reconciler/attacher"
+	"moorage.dev/moorage/reconciler/bind"
+	"moorage.dev/moorage/reconciler/cloudsync"
+	"moorage.dev/moorage/reconciler/deletion"
+	"moorage.dev/moorage/reconciler/diagnose"
+	"moorage.dev/moorage/reconciler/duty"
+	"moorage.dev/moorage/reconciler/failover"
+	"moorage.dev/moorage/reconciler/fence"
+	"moorage.dev/moorage/reconciler/kcmdetect"
+	"moorage.dev/moorage/reconciler/movecleanup"
+	"moorage.dev/moorage/reconciler/provision"
+	"moorage.dev/moorage/reconciler/recycle"
+	"moorage.dev/moorage/reconciler/undelete"
 )
 
 // duties is all that a leader does with these settings.
@@ -67,5 +67,5 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	} else {
 		always = append(always, kcmdetect.WhileOff(duty.Together(inPlaceOfStock...)))
 	}
-	return withHistory(duty.HeedingPause(duty.Together(append(always, explain.CountStuck)...)))
+	return duty.Together(append(always, diagnose.CountStuck)...)
 }

@@ -10,22 +10,22 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/account"
 	"moorage.dev/moorage/internal/cloud/metered"
 	"moorage.dev/moorage/internal/cloud/poll"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/lease"
-	"moorage.dev/moorage/internal/reconcile"
-	"moorage.dev/moorage/internal/state"
-	"moorage.dev/moorage/reconciler/internal/duty"
-	"moorage.dev/moorage/reconciler/internal/restore"
+	"moorage.dev/moorage/reconciler/duty"
+	"moorage.dev/moorage/reconciler/safeguard"
 )
 
 // Options are what the reconciler needs.
 type Options struct {
 	Settings *config.Run
-	API      *state.API
+	API      *cache.API
 	// Cloud is nil for none.
 	Cloud cloud.Provider
 }
@@ -45,12 +45,12 @@ func Setup(mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	guard := restore.NewGuard(options.API, leases, options.Settings)
-	if err := mgr.Add(guard); err != nil {
+	restores := safeguard.NewRestoreDetector(options.API, leases, options.Settings)
+	if err := mgr.Add(restores); err != nil {
 		return err
 	}
-	terms := terms{leases: guard.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
-	env := duty.Env{Env: reconcile.Env{API: options.API, BeforeErasing: guard.Check}, Settings: options.Settings}
+	terms := terms{leases: restores.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
+	env := duty.Env{Env: engine.Env{API: options.API}, Settings: options.Settings}
 	if options.Cloud != nil {
 		env.Cloud = account.Check(metered.Wrap(options.Cloud), options.API.Cluster)
 		env.Poller = poll.New(env.Cloud)
@@ -62,7 +62,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		select {
 		case <-options.API.Synced():
 			counts.cluster.Store(options.API.Cluster)
-			terms.asLeader(terms.duties(options.Settings))(ctx, env)
+			terms.asLeader(safeguard.Protect(restores, terms.duties(options.Settings)))(ctx, env)
 		case <-ctx.Done():
 		}
 		return nil

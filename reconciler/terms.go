@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/lease"
-	"moorage.dev/moorage/internal/reconcile"
-	"moorage.dev/moorage/reconciler/internal/duty"
-	"moorage.dev/moorage/reconciler/internal/rival"
+	"moorage.dev/moorage/reconciler/duty"
+	"moorage.dev/moorage/reconciler/rival"
 )
 
 var dutyActive = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
@@ -46,7 +46,7 @@ func (t terms) asLeader(run duty.Run) duty.Run {
 // withEvents sends events only under the Lease. A former leader's late event would hide the cause that the next has named (P9).
 func (t terms) withEvents(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
-		env.Events = reconcile.NewEvents(ctx, t.events)
+		env.Events = engine.NewEvents(ctx, t.events)
 		run(ctx, env)
 	}
 }
@@ -55,10 +55,10 @@ func (t terms) withEvents(run duty.Run) duty.Run {
 // went on would seem to be at work, and decide on a cluster that is no longer there.
 func whileCacheIsCurrent(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
-		log, published := logr.FromContextOrDiscard(ctx), newPublisher(ctx, env)
+		log, publisher := logr.FromContextOrDiscard(ctx), newPublisher(ctx, env)
 		var publishing sync.WaitGroup
 		defer publishing.Wait()
-		publishing.Go(func() { published.Run(ctx) })
+		publishing.Go(func() { publisher.Run(ctx) })
 		for ctx.Err() == nil {
 			term, end := env.API.UntilStale(ctx)
 			if term.Err() == nil {
@@ -70,9 +70,9 @@ func whileCacheIsCurrent(run duty.Run) duty.Run {
 				return
 			}
 			log.Error(cause, "all duties are stopped until the cache is up to date again")
-			published.setStopped(new(reconcile.Truncate(cause.Error())))
+			publisher.setStopped(new(engine.Truncate(cause.Error())))
 			env.API.WaitCurrent(ctx)
-			published.setStopped(nil)
+			publisher.setStopped(nil)
 		}
 	}
 }

@@ -3,13 +3,13 @@
 .PHONY: sim mutants rare-seeds chaos
 
 sim: ## Simulate histories of faults, and check every promise (HISTORIES=10000 SEED=1 TAIL=40 FAILURES=1)
-	GOGC=400 go test -count=1 -timeout 0 -v ./reconciler/internal/sim -histories $(or $(HISTORIES),10000) -seed $(or $(SEED),1) -tail $(or $(TAIL),40) -failures $(or $(FAILURES),1)
+	GOGC=400 go test -count=1 -timeout 0 -v ./test/sim -histories $(or $(HISTORIES),10000) -seed $(or $(SEED),1) -tail $(or $(TAIL),40) -failures $(or $(FAILURES),1)
 
 mutants: ## Remove one safety guard at a time, and see that the tests fail (ONLY=a pattern of names)
-	go test -count=1 -timeout 0 -v ./test/mutants -run '(Mutants|RareSeeds)/($(ONLY))' -kill
+	go test -count=1 -timeout 0 -v ./test/tools/mutants -run '(Mutants|RareSeeds)/($(ONLY))' -kill
 
 rare-seeds: ## Check that each rare seed which make test replays still catches its mutant (FIND=histories to search for another)
-	go test -count=1 -timeout 0 -v ./test/mutants -run RareSeeds -kill -find $(or $(FIND),0)
+	go test -count=1 -timeout 0 -v ./test/tools/mutants -run RareSeeds -kill -find $(or $(FIND),0)
 
 chaos: build tools ## Kill, freeze and mislead two replicas under load, in both modes (CYCLES=2000 KILLS=100 CLOUD=aws)
-	MOORAGE_BIN="$(CURDIR)/bin/moorage" go test -tags chaos -count=1 -timeout 0 -v ./test/chaos -cycles $(or $(CYCLES),2000) -kills $(or $(KILLS),100) -cloud $(or $(CLOUD),aws)
+	MOORAGE_BIN="$(CURDIR)/bin/moorage" go test -tags chaos -count=1 -timeout 0 -v ./test/e2e/chaos -cycles $(or $(CYCLES),2000) -kills $(or $(KILLS),100) -cloud $(or $(CLOUD),aws)

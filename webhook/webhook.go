@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"moorage.dev/moorage/certs"
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/webhook/internal/admit"
 	"moorage.dev/moorage/webhook/internal/register"
 	"moorage.dev/moorage/webhook/internal/rule"
@@ -36,7 +36,7 @@ const (
 // Options are what the webhook needs from the process around it.
 type Options struct {
 	Settings *config.Run
-	API      *state.API
+	API      *cache.API
 }
 
 // Setup adds the webhook, its certificate, its registration and its readiness check to a manager.

@@ -209,3 +209,11 @@ func checkAddress(flag, address string) error {
 
 // DefaultStuckAfter is how long a routine wait may last before it counts as stuck.
 const DefaultStuckAfter = 2 * time.Minute
+
+// Defaults returns the settings of a moorage run with no flags but --namespace.
+func Defaults(namespace string) *Run {
+	r := &Run{}
+	r.AddFlags(pflag.NewFlagSet("", pflag.ContinueOnError))
+	r.Namespace, r.Recycling.Namespace = namespace, namespace
+	return r
+}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"moorage.dev/moorage/internal/follow"
+	"moorage.dev/moorage/internal/trigger"
 )
 
 // The stock sidecars' timings.
@@ -52,7 +52,7 @@ func (l Lease) term(ctx context.Context, work func(context.Context)) error {
 		LeaseMeta:  metav1.ObjectMeta{Namespace: l.Namespace, Name: l.Name},
 		Client:     l.Client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: l.Identity},
-	}, beaten: follow.NewTrigger()}
+	}, beaten: trigger.New()}
 	if !lock.waitUntilFree(ctx, l.HeldByOther) {
 		return nil
 	}
@@ -139,7 +139,7 @@ type timedLock struct {
 	over        []byte
 	predecessor atomic.Pointer[string]
 	// beaten tells that another was first to take the Lease.
-	beaten follow.Trigger
+	beaten trigger.Trigger
 }
 
 // Get ends the term at once on seeing another holder. The elector alone would go on until its renewals time out.

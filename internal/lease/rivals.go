@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/internal/follow"
+	"moorage.dev/moorage/internal/trigger"
 )
 
 // A rival is a live Lease that has the name of a sidecar's Lease, in another namespace than the one where Moorage takes it. Its
@@ -54,7 +54,7 @@ func FindRival(own types.NamespacedName, all []*coordinationv1.Lease, now time.T
 // WhileUnrivalled runs work while the Lease has no rival, until ctx ends. Work begins only once all namespaces have been read,
 // and its context ends when a rival appears. While work waits, report runs instead, and is given the first rival.
 func (l Lease) WhileUnrivalled(ctx context.Context, report func(context.Context, *coordinationv1.Lease), work func(context.Context)) {
-	rivals := &rivalWatch{own: l.Namespace, changed: follow.NewTrigger(), byNamespace: map[string]sighting{}}
+	rivals := &rivalWatch{own: l.Namespace, changed: trigger.New(), byNamespace: map[string]sighting{}}
 	var running sync.WaitGroup
 	defer running.Wait()
 	informer := rivals.newInformer(l)
@@ -86,7 +86,7 @@ type rivalledKey struct{}
 // rivalWatch has the Leases of one name in all other namespaces.
 type rivalWatch struct {
 	own     string
-	changed follow.Trigger
+	changed trigger.Trigger
 
 	mu          sync.Mutex
 	byNamespace map[string]sighting
@@ -105,11 +105,11 @@ func (s sighting) liveUntil() time.Time {
 	return slices.MaxFunc([]time.Time{heldUntil(s.lease), s.renewedAt.Add(durationOf(s.lease))}, time.Time.Compare)
 }
 
-func (w *rivalWatch) newInformer(l Lease) cache.Controller {
+func (w *rivalWatch) newInformer(l Lease) toolscache.Controller {
 	leases, selector := l.Client.Leases(metav1.NamespaceAll), selectName(l.Name).String()
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+	_, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
 		ObjectType: &coordinationv1.Lease{},
-		ListerWatcher: &cache.ListWatch{
+		ListerWatcher: &toolscache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				options.FieldSelector = selector
 				return leases.List(ctx, options)
@@ -119,11 +119,11 @@ func (w *rivalWatch) newInformer(l Lease) cache.Controller {
 				return leases.Watch(ctx, options)
 			},
 		},
-		Handler: cache.ResourceEventHandlerFuncs{
+		Handler: toolscache.ResourceEventHandlerFuncs{
 			AddFunc:    func(obj any) { w.note(obj.(*coordinationv1.Lease)) },
 			UpdateFunc: func(_, obj any) { w.note(obj.(*coordinationv1.Lease)) },
 			DeleteFunc: func(obj any) {
-				name, _ := cache.DeletionHandlingObjectToName(obj) // It fails only for what is no object.
+				name, _ := toolscache.DeletionHandlingObjectToName(obj) // It fails only for what is no object.
 				w.forget(name.Namespace)
 			},
 		},

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"moorage.dev/moorage/internal/follow"
+	"moorage.dev/moorage/internal/trigger"
 )
 
 func heldIn(namespace, holder string, age time.Duration) *coordinationv1.Lease {
@@ -24,7 +24,7 @@ func heldIn(namespace, holder string, age time.Duration) *coordinationv1.Lease {
 }
 
 func newRivalWatch(versions ...*coordinationv1.Lease) *rivalWatch {
-	w := &rivalWatch{own: "own", changed: follow.NewTrigger(), byNamespace: map[string]sighting{}}
+	w := &rivalWatch{own: "own", changed: trigger.New(), byNamespace: map[string]sighting{}}
 	for _, version := range versions {
 		w.note(version)
 	}

@@ -10,11 +10,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/placement"
 	pt "moorage.dev/moorage/internal/placement/placementtest"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -38,8 +38,8 @@ type scene struct {
 	says string
 }
 
-func (s scene) prepare() (*state.Cluster, *placement.Plan) {
-	c := state.New(slices.Concat(pt.Node("a1", pt.ZoneA, 2), pt.Node("a2", pt.ZoneA, 2), pt.Node("b1", pt.ZoneB, 2), slices.Concat(s.objects...))...)
+func (s scene) prepare() (*cache.Cluster, *placement.Plan) {
+	c := cache.New(slices.Concat(pt.Node("a1", pt.ZoneA, 2), pt.Node("a2", pt.ZoneA, 2), pt.Node("b1", pt.ZoneB, 2), slices.Concat(s.objects...))...)
 	if s.pod == nil {
 		s.pod = pt.Pod("app", "data")
 	}

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -87,7 +87,7 @@ func (p *Plan) findHolder(n *need) {
 }
 
 func (p *Plan) shares(n *need, other *corev1.Pod) bool {
-	return slices.ContainsFunc(p.cluster.Uses(other), func(use state.Use) bool { return keyOf(use) == n.key })
+	return slices.ContainsFunc(p.cluster.Uses(other), func(use cache.Use) bool { return keyOf(use) == n.key })
 }
 
 // live reports whether a pod is on a node to stay. One that is on its way out strands nobody, and holding its replacement

@@ -7,15 +7,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
 // need is one volume of a pod.
 type need struct {
-	use state.Use
+	use cache.Use
 	key Key
 	// options has one entry for a volume that exists. An unbound claim has one for each kind of volume that it could get.
 	options []option
@@ -31,7 +31,7 @@ type need struct {
 // Key tells volumes apart: by disk once there is one, and until then by the name of some object that stands for it.
 type Key struct {
 	disk  volume.Disk
-	proxy state.Ref
+	proxy cache.Ref
 }
 
 // option is one way to meet a need, with its refusals worded once for all nodes.
@@ -46,25 +46,25 @@ func (n *need) restricts() bool {
 	return n.holder != nil || !slices.ContainsFunc(n.options, func(w option) bool { return w.driver == "" && w.everywhere() })
 }
 
-func keyOf(use state.Use) Key {
+func keyOf(use cache.Use) Key {
 	if !use.Disk.IsZero() {
 		return Key{disk: use.Disk.Canonical()}
 	}
 	return claimKey(use)
 }
 
-func claimKey(use state.Use) Key {
-	return Key{proxy: state.Ref{Kind: state.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}}
+func claimKey(use cache.Use) Key {
+	return Key{proxy: cache.Ref{Kind: cache.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}}
 }
 
-func subject(use state.Use) string {
+func subject(use cache.Use) string {
 	if use.ClaimName == "" {
 		return fmt.Sprintf("volume %q", use.Source.Name)
 	}
 	return fmt.Sprintf("claim %q", use.ClaimName)
 }
 
-func (p *Plan) needOf(use state.Use) need {
+func (p *Plan) needOf(use cache.Use) need {
 	n := need{use: use, key: keyOf(use)}
 	switch {
 	case use.Volume != nil:
@@ -141,7 +141,7 @@ func (n *need) add(r reach, driver cloud.Driver) {
 }
 
 // attacher returns the driver if its volumes are attached, and otherwise "".
-func attacher(c *state.Cluster, driver cloud.Driver) cloud.Driver {
+func attacher(c *cache.Cluster, driver cloud.Driver) cloud.Driver {
 	if !c.NeedsAttach(driver) {
 		return ""
 	}
@@ -149,7 +149,7 @@ func attacher(c *state.Cluster, driver cloud.Driver) cloud.Driver {
 }
 
 // classAttacher is attacher for the volumes that a class makes. Many provisioners are no CSI driver, and never register.
-func classAttacher(c *state.Cluster, class *storagev1.StorageClass) cloud.Driver {
+func classAttacher(c *cache.Cluster, class *storagev1.StorageClass) cloud.Driver {
 	if class == nil || !c.IsCSI(volume.DriverOf(class.Provisioner)) {
 		return ""
 	}

@@ -8,8 +8,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -49,7 +49,7 @@ type slot struct {
 
 // NewNodeInfo looks at a node as it would be once the leaving pods, and the disks that only they use, are gone.
 // It returns nil for a nil node.
-func NewNodeInfo(c *state.Cluster, node *corev1.Node, leaving ...types.UID) *NodeInfo {
+func NewNodeInfo(c *cache.Cluster, node *corev1.Node, leaving ...types.UID) *NodeInfo {
 	if node == nil {
 		return nil
 	}
@@ -101,7 +101,7 @@ func limit(node *corev1.Node, entry *storagev1.CSINodeDriver) int {
 }
 
 // takenOn lists, with repeats, the slots of the disks that are on a node, on their way to it, or not yet off it.
-func takenOn(c *state.Cluster, node string, attachments []*storagev1.VolumeAttachment, leaving []types.UID) []slot {
+func takenOn(c *cache.Cluster, node string, attachments []*storagev1.VolumeAttachment, leaving []types.UID) []slot {
 	var taken, freed []slot
 	for _, pod := range c.PodsOn(node) {
 		switch {
@@ -114,13 +114,13 @@ func takenOn(c *state.Cluster, node string, attachments []*storagev1.VolumeAttac
 	for _, claim := range c.ClaimsSelecting(node) {
 		waiting := func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !volume.Finished(pod) }
 		if slices.ContainsFunc(c.PodsNaming(claim.Namespace, claim.Name), waiting) {
-			taken = append(taken, slot{claimAttacher(c, claim), Key{proxy: state.RefOf(claim)}})
+			taken = append(taken, slot{claimAttacher(c, claim), Key{proxy: cache.RefOf(claim)}})
 		}
 	}
 	for _, va := range attachments {
 		s := slot{cloud.Driver(va.Spec.Attacher), Key{disk: c.DiskOf(va).Canonical()}}
 		if s.key.disk.IsZero() {
-			s.key.proxy = state.RefOf(va)
+			s.key.proxy = cache.RefOf(va)
 		}
 		if !slices.Contains(freed, s) {
 			taken = append(taken, s)
@@ -129,7 +129,7 @@ func takenOn(c *state.Cluster, node string, attachments []*storagev1.VolumeAttac
 	return taken
 }
 
-func slotsOf(c *state.Cluster, pod *corev1.Pod) []slot {
+func slotsOf(c *cache.Cluster, pod *corev1.Pod) []slot {
 	var slots []slot
 	for _, use := range c.Uses(pod) {
 		driver := attacher(c, use.Disk.Driver)
@@ -143,11 +143,11 @@ func slotsOf(c *state.Cluster, pod *corev1.Pod) []slot {
 	return slots
 }
 
-func claimAttacher(c *state.Cluster, claim *corev1.PersistentVolumeClaim) cloud.Driver {
+func claimAttacher(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) cloud.Driver {
 	return classAttacher(c, c.Classes.Get("", volume.ClassOf(claim)))
 }
 
-func (r *driverSlots) countFailures(c *state.Cluster, attachments []*storagev1.VolumeAttachment) {
+func (r *driverSlots) countFailures(c *cache.Cluster, attachments []*storagev1.VolumeAttachment) {
 	var lastWorked time.Time
 	owners := map[string]bool{}
 	for _, va := range attachments {
@@ -167,7 +167,7 @@ func (r *driverSlots) countFailures(c *state.Cluster, attachments []*storagev1.V
 }
 
 // ownerOf is the namespace of an attachment's claim. One tenant's disks may all fail for one cause that is not the node.
-func ownerOf(c *state.Cluster, va *storagev1.VolumeAttachment) string {
+func ownerOf(c *cache.Cluster, va *storagev1.VolumeAttachment) string {
 	if pv := c.Volumes.Get("", *va.Spec.Source.PersistentVolumeName); pv != nil && pv.Spec.ClaimRef != nil {
 		return pv.Spec.ClaimRef.Namespace
 	}

@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/reason"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -25,10 +25,10 @@ type Options struct {
 
 // Plan is what a pod's volumes ask of a node.
 type Plan struct {
-	cluster *state.Cluster
+	cluster *cache.Cluster
 	pod     *corev1.Pod
 	options Options
-	uses    []state.Use
+	uses    []cache.Use
 	needs   []need
 	// hopeless is why no node at all will do, or nil.
 	hopeless *reason.Reason
@@ -38,7 +38,7 @@ type Plan struct {
 
 // Prepare follows a pod's volumes. The pod need not be in the cluster, nor have a name yet. A claim that is missing, or
 // that nothing could satisfy, restricts no node: the scheduler's own plugins and the binder speak of those.
-func Prepare(c *state.Cluster, pod *corev1.Pod, options Options) *Plan {
+func Prepare(c *cache.Cluster, pod *corev1.Pod, options Options) *Plan {
 	p := &Plan{cluster: c, pod: pod, options: options, uses: c.Uses(pod)}
 	seen := map[Key]bool{}
 	for _, use := range p.uses {
@@ -90,24 +90,24 @@ func (p *Plan) Disks() []volume.Disk {
 
 // Reads returns the claims, volumes and node that the plan rests on. A caller that must be sure reads them live and
 // prepares again. A claim that turns out to be bound then adds its volume.
-func (p *Plan) Reads() []state.Ref {
-	var refs []state.Ref
+func (p *Plan) Reads() []cache.Ref {
+	var refs []cache.Ref
 	for _, use := range p.uses {
 		if use.ClaimName != "" {
-			refs = append(refs, state.Ref{Kind: state.Claim, Namespace: p.pod.Namespace, Name: use.ClaimName})
+			refs = append(refs, cache.Ref{Kind: cache.Claim, Namespace: p.pod.Namespace, Name: use.ClaimName})
 		}
 		if use.Claim != nil && use.Claim.Spec.VolumeName != "" {
-			refs = append(refs, state.Ref{Kind: state.Volume, Name: use.Claim.Spec.VolumeName})
+			refs = append(refs, cache.Ref{Kind: cache.Volume, Name: use.Claim.Spec.VolumeName})
 		}
 		// A disk whose own volume names no zone is placed by these.
 		for _, twin := range p.cluster.VolumesOf(use.Disk) {
 			if twin != use.Volume {
-				refs = append(refs, state.RefOf(twin))
+				refs = append(refs, cache.RefOf(twin))
 			}
 		}
 	}
 	if p.pod.Spec.NodeName != "" {
-		refs = append(refs, state.Ref{Kind: state.Node, Name: p.pod.Spec.NodeName})
+		refs = append(refs, cache.Ref{Kind: cache.Node, Name: p.pod.Spec.NodeName})
 	}
 	return refs
 }

@@ -10,8 +10,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -37,7 +37,7 @@ func (r *reach) covers(node *corev1.Node, zones []cloud.Zone) bool {
 	return matches
 }
 
-func (p *Plan) reachOf(use state.Use) reach {
+func (p *Plan) reachOf(use cache.Use) reach {
 	pv := use.Volume
 	r := reach{zones: p.zonesOf(pv, attacher(p.cluster, use.Disk.Driver))}
 	if r.zones == nil && !use.Disk.IsZero() {
@@ -80,7 +80,7 @@ func (p *Plan) meaningful(driver cloud.Driver, zones []cloud.Zone) []cloud.Zone 
 var awsZone = regexp.MustCompile(`^[a-z]{2}(-[a-z0-9]+)+[0-9][a-z]$`)
 
 // inferZones places a disk whose own volume names no zone, as an inline one never does.
-func (p *Plan) inferZones(use state.Use) []cloud.Zone {
+func (p *Plan) inferZones(use cache.Use) []cloud.Zone {
 	c, driver := p.cluster, attacher(p.cluster, use.Disk.Driver)
 	for _, twin := range c.VolumesOf(use.Disk) {
 		if zones := p.zonesOf(twin, driver); zones != nil && driver != "" {
@@ -102,7 +102,7 @@ func (p *Plan) inferZones(use state.Use) []cloud.Zone {
 	return nil
 }
 
-func writtenID(use state.Use) string {
+func writtenID(use cache.Use) string {
 	switch {
 	case use.Source.AWSElasticBlockStore != nil:
 		return use.Source.AWSElasticBlockStore.VolumeID

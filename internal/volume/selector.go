@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"moorage.dev/moorage/internal/memo"
+	"moorage.dev/moorage/internal/cache/memo"
 )
 
 // Selects reports whether a claim's selector, if it has one, matches some labels. It takes time by the labels alone, since a

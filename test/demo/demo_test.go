@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"testing"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/cluster"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/cluster"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/tools"
 )
 

@@ -7,9 +7,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/founding"
-	"moorage.dev/moorage/test/outage"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/founding"
+	"moorage.dev/moorage/test/framework/outage"
 )
 
 // exitStuck is how moorage explain ends for an object that is stuck.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/founding"
 	"moorage.dev/moorage/test/tools"
 )
 

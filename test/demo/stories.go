@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/founding"
 )
 
 // A story is a founding case, cut down to fit a minute. The tests play each at full size.

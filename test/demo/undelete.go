@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/framework/founding"
 )
 
 func undelete(s founding.Stage) {

@@ -16,10 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/chart"
-	"moorage.dev/moorage/test/cluster"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/chart"
+	"moorage.dev/moorage/test/framework/cluster"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/stock"
 	"moorage.dev/moorage/test/tools"
 )

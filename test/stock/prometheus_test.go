@@ -15,10 +15,10 @@ import (
 	"strings"
 	"testing"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/cluster"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/cluster"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/process"
 )
 
 const alertsFile = "../../manifests/chart/files/alerts.yaml"

@@ -18,10 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/chart"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/chart"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/real/sandbox"
 	"moorage.dev/moorage/test/tools"
 )

@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 	"moorage.dev/moorage/test/stock"
 )
 

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/process"
 )
 
 // CacheDir returns the directory of the cache.

@@ -16,7 +16,7 @@ import (
 	"runtime"
 	"strings"
 
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/process"
 )
 
 const (

@@ -31,6 +31,11 @@ func ParsePair(certPEM, keyPEM []byte) (*Pair, error) {
 	if err != nil {
 		return nil, err
 	}
+	return PairOf(parsed)
+}
+
+// PairOf adds the parsed chain to a certificate and its key.
+func PairOf(parsed tls.Certificate) (*Pair, error) {
 	chain, err := x509.ParseCertificates(bytes.Join(parsed.Certificate, nil))
 	if err != nil {
 		return nil, err

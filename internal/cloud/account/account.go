@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"moorage.dev/moorage/internal/cache/shared"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/shared"
 )
 
 // proofLasts is how long an answer that found something vouches for the next read. A change is always made again instead.

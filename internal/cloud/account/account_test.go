@@ -8,9 +8,9 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/account"
 	"moorage.dev/moorage/internal/cloud/ebs"
-	"moorage.dev/moorage/test/conformance"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/conformance"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 )
 
 const zone, gone = "us-east-1a", cloud.DiskID("vol-00000000000000001")

@@ -15,11 +15,11 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/openstack"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/openstack"
 )
 
-// These tests cover what only OpenStack does. test/conformance covers what every cloud does.
+// These tests cover what only OpenStack does. test/framework/conformance covers what every cloud does.
 
 type bench struct {
 	*testing.T

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/test/fakecloud"
-	fakeec2 "moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	fakeec2 "moorage.dev/moorage/test/framework/fakecloud/ec2"
 )
 
 const zoneA, zoneB = "us-east-1a", "us-east-1b"

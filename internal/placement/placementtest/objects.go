@@ -7,8 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -20,7 +20,7 @@ const (
 )
 
 // Objects is a part of a cluster.
-type Objects = []state.Object
+type Objects = []cache.Object
 
 func meta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID("uid-" + name)}
@@ -132,7 +132,7 @@ func Attached(pv, node string) *storagev1.VolumeAttachment {
 }
 
 // Deleted marks an object as being deleted.
-func Deleted[T state.Object](obj T) T {
+func Deleted[T cache.Object](obj T) T {
 	obj.SetDeletionTimestamp(new(metav1.Unix(1, 0)))
 	return obj
 }

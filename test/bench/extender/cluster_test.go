@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	toolscache "k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,9 +20,9 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	pt "moorage.dev/moorage/internal/placement/placementtest"
 	"moorage.dev/moorage/internal/scheduler"
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 // unthrottled lifts the scheduler's limit of 50 requests a second, behind which any extender would look free.
@@ -108,7 +108,7 @@ func (c cluster) schedule(setup scheduler.Setup, url string, disks, podsEach int
 }
 
 func (c cluster) watchBindings(ctx context.Context, total int) (result outcome, _ error) {
-	bound := cache.NewFilteredListWatchFromClient(c.Clientset.CoreV1().RESTClient(), "pods", c.Namespace,
+	bound := toolscache.NewFilteredListWatchFromClient(c.Clientset.CoreV1().RESTClient(), "pods", c.Namespace,
 		func(options *metav1.ListOptions) { options.FieldSelector = "spec.nodeName!=" })
 	var first time.Time
 	seen, nodeOf := map[string]bool{}, map[string]string{}

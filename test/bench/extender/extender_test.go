@@ -14,8 +14,8 @@ import (
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"moorage.dev/moorage/internal/scheduler"
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 var (

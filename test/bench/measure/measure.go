@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 // Together calls f for 0 to n-1, 32 at a time.

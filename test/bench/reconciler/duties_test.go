@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 const allDuties = "bind,recycle,provision,attach,failover,fence,undelete"

@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 var flood = flag.Int("flood", 5000, "how many objects one namespace makes")

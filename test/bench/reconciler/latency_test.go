@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 // samples are a second apart for the binder, which spreads them evenly over stock's resync of 15 s.

@@ -18,13 +18,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	toolscache "k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/cluster"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/cluster"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 const driver = "disks.example.com"
@@ -82,7 +82,7 @@ type arrivals struct {
 func watch[T client.Object](b *testing.B, c *bed.Bed, list client.ObjectList, seen func(T) []string) *arrivals {
 	c.Must(c.Client.List(b.Context(), list, client.Limit(1)))
 	// The API server drops a watch that falls behind.
-	w, err := watchtools.NewRetryWatcherWithContext(b.Context(), list.GetResourceVersion(), &cache.ListWatch{
+	w, err := watchtools.NewRetryWatcherWithContext(b.Context(), list.GetResourceVersion(), &toolscache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
 			return c.Client.Watch(ctx, list, &client.ListOptions{Raw: &options})
 		},

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 var files = flag.Int("files", 1_000_000, "how many files the larger directory holds")

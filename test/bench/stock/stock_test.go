@@ -15,16 +15,16 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	toolscache "k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
-	"moorage.dev/moorage/test/cluster"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/cluster"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakenode"
 	"moorage.dev/moorage/test/stock"
 )
 
@@ -143,7 +143,7 @@ func (r rig) step(n int, kind client.ObjectList, done func(watch.Event) bool, be
 	defer cancel()
 	r.Must(r.Client.List(ctx, kind))
 	// The API server drops a watch that falls behind in a burst.
-	changes, err := watchtools.NewRetryWatcherWithContext(ctx, kind.GetResourceVersion(), &cache.ListWatch{
+	changes, err := watchtools.NewRetryWatcherWithContext(ctx, kind.GetResourceVersion(), &toolscache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
 			return r.Client.Watch(ctx, kind, &client.ListOptions{Raw: &from})
 		},

@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/apiproxy"
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/apiproxy"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/test/apiproxy"
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/apiproxy"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 // ownObjects matches the requests for a test's own claims and volumes.

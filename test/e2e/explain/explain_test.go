@@ -13,10 +13,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/cli/diagnosis"
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/tools"
 )
 

@@ -12,8 +12,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/scheduler"
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 // poolLabel gives each test nodes of its own.

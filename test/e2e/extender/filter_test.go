@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 // disksInTwoZones has the pod come before its claims, so that the webhook cannot know.

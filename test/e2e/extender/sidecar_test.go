@@ -25,7 +25,7 @@ import (
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"moorage.dev/moorage/internal/scheduler"
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 // sidecar is the second scheduler's own extender, which it reaches over TLS with a client certificate.

@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/test/apiproxy"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/outage"
+	"moorage.dev/moorage/test/framework/apiproxy"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/outage"
 )
 
 func TestPause(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/test/apiproxy"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/apiproxy"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 // In these cases one of Moorage's writes is held on the wire while the machine comes back. That write may land, and no

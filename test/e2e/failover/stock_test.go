@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/cluster"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/fakenode"
-	"moorage.dev/moorage/test/outage"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/cluster"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakenode"
+	"moorage.dev/moorage/test/framework/outage"
 )
 
 // Stock's eviction controller works through a node's pods slowly, and by name. The pod GC, StatefulSet and Job controllers

@@ -6,12 +6,12 @@ import (
 	"testing"
 	"time"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/fakecloud/openstack"
-	"moorage.dev/moorage/test/founding"
-	"moorage.dev/moorage/test/moto"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakecloud/openstack"
+	"moorage.dev/moorage/test/framework/founding"
+	"moorage.dev/moorage/test/framework/moto"
 )
 
 // pastBackOff outlasts the kubelet's longest back-off, after which the original case's events appeared.

@@ -8,13 +8,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/chart"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/fakenode"
-	"moorage.dev/moorage/test/guide"
-	"moorage.dev/moorage/test/promise"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/chart"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakenode"
+	"moorage.dev/moorage/test/framework/guide"
+	"moorage.dev/moorage/test/framework/promise"
 )
 
 func TestUninstallWithWorkHalfDone(t *testing.T) {

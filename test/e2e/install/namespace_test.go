@@ -14,11 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/internal/pause"
+	"moorage.dev/moorage/internal/records/pause"
 	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/guide"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/guide"
 )
 
 // own is Moorage's namespace here, which no command is told.

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/apiproxy"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakenode"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/apiproxy"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakenode"
+	"moorage.dev/moorage/test/framework/process"
 )
 
 const reconcilerOnly = "--components=reconciler"

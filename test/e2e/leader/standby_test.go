@@ -8,11 +8,11 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/test/apiproxy"
-	"moorage.dev/moorage/test/bed"
 	"moorage.dev/moorage/test/bench/measure"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/apiproxy"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 func heldForAnHour(namespace, name, holder string) *coordinationv1.Lease {

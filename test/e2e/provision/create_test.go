@@ -12,10 +12,10 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/fakecloud/openstack"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakecloud/openstack"
 )
 
 func lifeCycle(s stage) {

@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 func deleteAfterDetach(s stage) {

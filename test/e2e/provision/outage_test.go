@@ -14,9 +14,9 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/test/apiproxy"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/apiproxy"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 func staleClaim(s stage) {

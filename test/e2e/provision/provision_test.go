@@ -16,11 +16,11 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/cinder"
 	"moorage.dev/moorage/internal/cloud/ebs"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/conformance"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakecloud/ec2"
-	"moorage.dev/moorage/test/fakecloud/openstack"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/conformance"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
+	"moorage.dev/moorage/test/framework/fakecloud/openstack"
 )
 
 // stage is one case's view of a shared bed.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"testing"
 
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 // inBothModes may all run at once.

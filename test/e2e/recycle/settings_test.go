@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 // These restart Moorage with other flags, so they run one at a time.

@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/keyutil"
 
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 func secret() *corev1.Secret {

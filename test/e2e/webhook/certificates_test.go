@@ -13,8 +13,8 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 func TestCertificatesAndRegistration(t *testing.T) {
@@ -209,7 +209,7 @@ func mountedDirectory(t *testing.T, b *bed.Bed) {
 	b.Must(replica.Start())
 
 	b.Must(os.WriteFile(filepath.Join(dir, "tls.key"), []byte("half written"), 0o600))
-	b.Until("the bad key to be logged", func() bool { return strings.Contains(replica.Log(), "not a PEM certificate") })
+	b.Until("the bad key to be logged", func() bool { return strings.Contains(replica.Log(), "PEM data in key input") })
 	b.Must(serves(replica, caBundle(b), files))
 
 	files = mount(b, dir)

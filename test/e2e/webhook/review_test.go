@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 // answer is what the API server says to a dry run.

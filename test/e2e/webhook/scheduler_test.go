@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 const secondScheduler = "moorage-scheduler"

@@ -12,9 +12,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/founding"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/founding"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/real/kubelet"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 // rawDiskSize is that of every disk that the stock node plugin formats itself.

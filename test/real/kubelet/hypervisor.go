@@ -10,8 +10,8 @@ import (
 	"slices"
 	"sync"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 // diskSize is that of every file system, whatever size the cloud gives for the disk.

@@ -9,8 +9,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/test/founding"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/founding"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/real/kubelet"
 )
 

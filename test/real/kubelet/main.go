@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/real/sandbox"
 	"moorage.dev/moorage/test/tools"
 )

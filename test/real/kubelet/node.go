@@ -17,8 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/real/sandbox"
 	"moorage.dev/moorage/test/tools"
 )

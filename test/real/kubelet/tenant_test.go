@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/founding"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/founding"
 	"moorage.dev/moorage/test/real/kubelet"
 )
 

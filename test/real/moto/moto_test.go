@@ -8,9 +8,9 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/ebs"
-	"moorage.dev/moorage/test/conformance"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/moto"
+	"moorage.dev/moorage/test/framework/conformance"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/moto"
 )
 
 func TestConformance(t *testing.T) {

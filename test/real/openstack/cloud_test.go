@@ -15,7 +15,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 // What rig/py/seed.py sets up. The user is a plain member of its project.

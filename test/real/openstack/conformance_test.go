@@ -16,8 +16,8 @@ import (
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/cinder"
-	"moorage.dev/moorage/test/conformance"
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/conformance"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 func TestConformance(t *testing.T) {

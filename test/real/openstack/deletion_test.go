@@ -14,9 +14,9 @@ import (
 	"syscall"
 	"testing"
 
-	"moorage.dev/moorage/test/conformance"
-	"moorage.dev/moorage/test/fakecloud"
-	fake "moorage.dev/moorage/test/fakecloud/openstack"
+	"moorage.dev/moorage/test/framework/conformance"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	fake "moorage.dev/moorage/test/framework/fakecloud/openstack"
 )
 
 func TestDeletedServers(t *testing.T) {

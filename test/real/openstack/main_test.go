@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/real/sandbox"
 )
 

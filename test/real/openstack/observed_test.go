@@ -16,7 +16,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 // observedCloud is the real cloud as a bed needs it, so that the promises are watched here too. Moorage reaches Nova and Cinder

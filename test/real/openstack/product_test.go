@@ -10,11 +10,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakenode"
-	"moorage.dev/moorage/test/founding"
-	"moorage.dev/moorage/test/outage"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakenode"
+	"moorage.dev/moorage/test/framework/founding"
+	"moorage.dev/moorage/test/framework/outage"
 )
 
 // TestProduct runs the built binary with a real control plane and fake nodes, each of which is a server in Nova.

@@ -3,7 +3,7 @@ package sandbox
 import (
 	"context"
 
-	"moorage.dev/moorage/test/bed"
+	"moorage.dev/moorage/test/framework/bed"
 	"moorage.dev/moorage/test/tools"
 )
 

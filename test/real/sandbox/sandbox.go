@@ -14,7 +14,7 @@ import (
 	"strings"
 	"syscall"
 
-	"moorage.dev/moorage/test/process"
+	"moorage.dev/moorage/test/framework/process"
 )
 
 const insideVariable = "MOORAGE_SANDBOX"

@@ -9,8 +9,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/cli/diagnosis"
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
 const noProvisioner = "kubernetes.io/no-provisioner"

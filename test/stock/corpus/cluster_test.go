@@ -12,7 +12,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/cli/diagnosis"
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/test/stock"
 )
 

@@ -19,10 +19,10 @@ import (
 	"testing"
 	"time"
 
-	"moorage.dev/moorage/internal/cli/diagnosis"
-	"moorage.dev/moorage/test/bed"
-	"moorage.dev/moorage/test/cluster"
-	"moorage.dev/moorage/test/fakecloud/ec2"
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+	"moorage.dev/moorage/test/framework/bed"
+	"moorage.dev/moorage/test/framework/cluster"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 	"moorage.dev/moorage/test/stock"
 	"moorage.dev/moorage/test/tools"
 )
@@ -181,7 +181,7 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 		}
 		return nil
 	})
-	if v := report.Verdict; v.State == diagnosis.Stuck && (v.Next == "" || v.NextOnlyReads == (want.remedy == mends) || v.NextOnlyReads && v.Action == "" ||
+	if v := report.Verdict; v.State == diagnosis.Stuck && ((v.Next != "") != (want.remedy == mends) || v.Next == "" && v.Action == "" ||
 		(v.LastResort != "" && v.Risk != "") != (want.remedy == atRisk)) {
 		t.Errorf("the way out is not of the kind %d: %+v", want.remedy, v)
 	}

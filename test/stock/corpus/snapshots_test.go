@@ -3,7 +3,7 @@
 package corpus_test
 
 import (
-	"moorage.dev/moorage/test/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud"
 	"moorage.dev/moorage/test/stock"
 )
 

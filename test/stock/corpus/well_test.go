@@ -6,9 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/internal/cli/diagnosis"
-	"moorage.dev/moorage/test/fakecloud"
-	"moorage.dev/moorage/test/fakenode"
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakenode"
 )
 
 const fine, idle, waiting = diagnosis.Fine, diagnosis.Idle, diagnosis.Waiting

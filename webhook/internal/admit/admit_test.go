@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/webhook/internal/admit"
 	"moorage.dev/moorage/webhook/internal/register"
 	"moorage.dev/moorage/webhook/internal/rule"
@@ -46,8 +46,8 @@ func claim(volume string) *corev1.PersistentVolumeClaim {
 }
 
 // options have a cache in which pinnedPod's node is outside its disk's zone. Live reads find the same, but for the news.
-func options(news ...state.Object) admit.Options {
-	cluster := state.New(volume("a", "a"), claim("a"),
+func options(news ...cache.Object) admit.Options {
+	cluster := cache.New(volume("a", "a"), claim("a"),
 		parse[corev1.Node](`{"metadata": {"name": "b1", "labels": {"topology.kubernetes.io/zone": "b"}}}`),
 		parse[storagev1.StorageClass](`{"metadata": {"name": "gp3"}, "provisioner": "ebs.csi.aws.com"}`))
 	settings := &config.Run{Cloud: config.AWS, Duties: []config.Duty{config.Provision}}
@@ -55,9 +55,9 @@ func options(news ...state.Object) admit.Options {
 		Rules: rule.Rules{Cluster: cluster, Settings: settings, Scheduler: func() string { return "second" }}, Enforce: true, Log: logr.Discard(),
 		Answer:       func(phase register.Phase) string { return string(phase) },
 		Authenticate: func(_ context.Context, _ register.Phase, path string) bool { return path != "/stranger/validate" },
-		Read: func(_ context.Context, live state.Live, refs ...state.Ref) error {
+		Read: func(_ context.Context, live cache.Live, refs ...cache.Ref) error {
 			for _, object := range news {
-				if slices.Contains(refs, state.RefOf(object)) {
+				if slices.Contains(refs, cache.RefOf(object)) {
 					cluster.Put(object)
 				}
 			}
@@ -95,7 +95,7 @@ func post(t *testing.T, o admit.Options, path, body string) (*httptest.ResponseR
 
 func TestRefusalNeedsConfirming(t *testing.T) {
 	unreadable, lenient := options(), options()
-	unreadable.Read = func(context.Context, state.Live, ...state.Ref) error { return errors.New("etcd is down") }
+	unreadable.Read = func(context.Context, cache.Live, ...cache.Ref) error { return errors.New("etcd is down") }
 	lenient.Enforce = false
 	for _, c := range []struct {
 		name      string

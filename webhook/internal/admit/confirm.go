@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 
 // confirm calls decide, which returns the objects that its decision rests on. It reads those live and decides again, until
 // a decision rests on nothing unread. After an error the last decision stands unconfirmed.
-func (h *handler) confirm(ctx context.Context, decide func() []state.Ref) error {
+func (h *handler) confirm(ctx context.Context, decide func() []cache.Ref) error {
 	unread := decide()
 	if len(unread) == 0 {
 		return nil
@@ -29,8 +29,8 @@ func (h *handler) confirm(ctx context.Context, decide func() []state.Ref) error 
 	}
 	defer h.readers.Release(1)
 
-	live := state.Live{}
-	isRead := func(ref state.Ref) bool {
+	live := cache.Live{}
+	isRead := func(ref cache.Ref) bool {
 		_, read := live[ref]
 		return read
 	}

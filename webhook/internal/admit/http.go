@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/jsonlimit"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/webhook/internal/register"
 	"moorage.dev/moorage/webhook/internal/rule"
 )
@@ -35,7 +35,7 @@ const largeBody = 128 << 10
 type Options struct {
 	Rules rule.Rules
 	// Read brings the Rules' Cluster up to date, as state.API does.
-	Read func(ctx context.Context, live state.Live, refs ...state.Ref) error
+	Read func(ctx context.Context, live cache.Live, refs ...cache.Ref) error
 	// Enforce is false where refusals become warnings.
 	Enforce bool
 	// Authenticate reports whether a request for this path is the API server's.

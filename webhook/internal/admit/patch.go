@@ -8,7 +8,7 @@ import (
 	"gomodules.xyz/jsonpatch/v2"
 	"k8s.io/apimachinery/pkg/api/validation"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/webhook/internal/rule"
 )
 
@@ -17,7 +17,7 @@ const annotationsPath = "/metadata/annotations"
 var pathEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 
 // patch names each field that changes. A difference of whole objects would drop the fields of a newer Kubernetes.
-func patch(object state.Object, change rule.Change) []jsonpatch.Operation {
+func patch(object cache.Object, change rule.Change) []jsonpatch.Operation {
 	operations := annotate(object.GetAnnotations(), change.Annotations)
 	if change.Class != "" {
 		operations = append(operations, jsonpatch.NewOperation("add", "/spec/storageClassName", change.Class))

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/jsonlimit"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/webhook/internal/register"
 	"moorage.dev/moorage/webhook/internal/rule"
@@ -77,8 +77,8 @@ func (h *handler) answer(ctx context.Context, phase register.Phase, request *adm
 }
 
 // decode returns nil for a resource that has no rules.
-func decode(kind resource, namespace string, text []byte) (state.Object, error) {
-	var object state.Object
+func decode(kind resource, namespace string, text []byte) (cache.Object, error) {
+	var object cache.Object
 	switch kind {
 	case pods:
 		object = &corev1.Pod{}
@@ -115,11 +115,11 @@ func (h *handler) mutateVolumeUpdate(ctx context.Context, request *admissionv1.A
 	})
 }
 
-func (h *handler) mutate(ctx context.Context, object state.Object, response *admissionv1.AdmissionResponse,
+func (h *handler) mutate(ctx context.Context, object cache.Object, response *admissionv1.AdmissionResponse,
 	decide func() rule.Change) (_ result, err error) {
 	var change rule.Change
 	// Where the API server cannot be read, the cache is good enough for most changes.
-	unread := h.confirm(ctx, func() []state.Ref {
+	unread := h.confirm(ctx, func() []cache.Ref {
 		change = decide()
 		return change.Proof
 	})
@@ -132,9 +132,9 @@ func (h *handler) mutate(ctx context.Context, object state.Object, response *adm
 	return mutated, err
 }
 
-func (h *handler) validate(ctx context.Context, object state.Object, response *admissionv1.AdmissionResponse) result {
+func (h *handler) validate(ctx context.Context, object cache.Object, response *admissionv1.AdmissionResponse) result {
 	var verdict rule.Verdict
-	err := h.confirm(ctx, func() []state.Ref {
+	err := h.confirm(ctx, func() []cache.Ref {
 		verdict = h.Rules.Validate(object)
 		return verdict.Proof
 	})
@@ -145,7 +145,7 @@ func (h *handler) validate(ctx context.Context, object state.Object, response *a
 		}
 		return admitted
 	}
-	message, log := strings.Join(verdict.Refusals, " "), h.Log.WithValues("object", state.RefOf(object).String())
+	message, log := strings.Join(verdict.Refusals, " "), h.Log.WithValues("object", cache.RefOf(object).String())
 	if err == nil && h.Enforce {
 		log.Info("refused", "why", message)
 		response.Allowed = false

@@ -51,7 +51,7 @@ func New(settings *config.Run, clients kubernetes.Interface, source *certs.Sourc
 
 // Run registers the webhook and repairs the registration until ctx ends. It leaves it in place for the next replica.
 func (r *Registrar) Run(ctx context.Context) {
-	trigger := follow.NewTrigger()
+	loop := follow.NewLoop()
 	target := func(phase Phase) follow.Target {
 		return follow.Target{Client: r.clients.AdmissionregistrationV1().RESTClient(), Resource: phase.resource(), Name: Name}
 	}
@@ -62,7 +62,7 @@ func (r *Registrar) Run(ctx context.Context) {
 			if c != nil && len(c.Webhooks) > 0 {
 				r.callers[Mutate].recordToken(registeredToken(c.Webhooks[0].ClientConfig), time.Now())
 			}
-			trigger.Fire()
+			loop.Wake()
 		})
 	})
 	watches.Go(func() {
@@ -70,20 +70,20 @@ func (r *Registrar) Run(ctx context.Context) {
 			if c != nil && len(c.Webhooks) > 0 {
 				r.callers[Validate].recordToken(registeredToken(c.Webhooks[0].ClientConfig), time.Now())
 			}
-			trigger.Fire()
+			loop.Wake()
 		})
 	})
 	watches.Go(func() {
 		for {
 			select {
 			case <-r.certs.Changed():
-				trigger.Fire()
+				loop.Wake()
 			case <-ctx.Done():
 				return
 			}
 		}
 	})
-	follow.Loop(ctx, trigger, func(ctx context.Context) (time.Duration, error) {
+	loop.Run(ctx, func(ctx context.Context) (time.Duration, error) {
 		delay, err := r.pass(ctx)
 		if err != nil {
 			err = maskToken(err)

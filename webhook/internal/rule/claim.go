@@ -3,7 +3,7 @@ package rule
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -25,7 +25,7 @@ func (r Rules) checkPredecessor(v *Verdict, claim *corev1.PersistentVolumeClaim)
 		if pv.Spec.ClaimRef.UID == "" || !volume.Released(pv) {
 			continue
 		}
-		proof := []state.Ref{state.RefOf(pv)}
+		proof := []cache.Ref{cache.RefOf(pv)}
 		if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(pv) {
 			v.warn(proof, "volume %q keeps the data of an earlier claim %s, and does not pass to this one by itself. An administrator can hand it over: moorage release pv/%s --to %s/%s",
 				pv.Name, nameOf(claim), pv.Name, claim.Namespace, claim.Name)
@@ -44,7 +44,7 @@ func (r Rules) checkMissingClass(v *Verdict, claim *corev1.PersistentVolumeClaim
 		v.warn(nil, "claim %s gets no new disk: its alpha annotation %.63q names no class, and there is no default class. Set spec.storageClassName.%s",
 			nameOf(claim), alpha, suggest(alpha, r.Cluster.Classes.List()))
 	default:
-		v.warn([]state.Ref{{Kind: state.Class, Name: name}}, "claim %s names class %q, which does not exist. It waits for that class, or for a volume of it.%s",
+		v.warn([]cache.Ref{{Kind: cache.Class, Name: name}}, "claim %s names class %q, which does not exist. It waits for that class, or for a volume of it.%s",
 			nameOf(claim), name, suggest(name, r.Cluster.Classes.List()))
 	}
 }

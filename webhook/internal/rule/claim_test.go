@@ -8,8 +8,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/state"
 )
 
 func alpha(value string) func(*pvc) {
@@ -39,7 +39,7 @@ func TestValidateClaim(t *testing.T) {
 
 	runVerdicts(t, []verdictCase{
 		{name: "sound", have: objects{gp3}, object: claim("data", "gp3")},
-		{name: "access mode", have: objects{gp3}, object: shared(), warning: "ReadWriteMany", proof: []state.Ref{{Kind: state.Class, Name: "gp3"}}},
+		{name: "access mode", have: objects{gp3}, object: shared(), warning: "ReadWriteMany", proof: []cache.Ref{{Kind: cache.Class, Name: "gp3"}}},
 		{name: "size for the type", have: objects{class("cold", "kubernetes.io/aws-ebs", "Type", " SC1 ")}, object: claim("data", "cold"), warning: "125Gi"},
 		{name: "an existing volume fits", have: objects{gp3, share("nfs", "gp3")}, object: shared()},
 		{name: "only a volume of another class exists", have: objects{gp3, share("nfs", "")}, object: shared(), warning: "ReadWriteMany"},
@@ -55,7 +55,7 @@ func TestValidateClaim(t *testing.T) {
 		{name: "broken class", flags: provisions, have: objects{broken}, object: claim("data", "gp3"), warning: `"colour"`},
 		{name: "a class that only stock has to read", have: objects{broken}, object: claim("data", "gp3")},
 
-		{name: "missing class", have: objects{gp3}, object: claim("data", "gp2"), warning: `Did you mean "gp3"?`, proof: []state.Ref{{Kind: state.Class, Name: "gp2"}}},
+		{name: "missing class", have: objects{gp3}, object: claim("data", "gp2"), warning: `Did you mean "gp3"?`, proof: []cache.Ref{{Kind: cache.Class, Name: "gp2"}}},
 		{name: "a class that only volumes bear", have: objects{share("nfs", "manual")}, object: claim("data", "manual")},
 		{name: "no class", object: claim("data", "")},
 		{name: "alpha annotation that led nowhere", object: with(claim("data", ""), classless, alpha("foo")), warning: `"foo" names no class`},

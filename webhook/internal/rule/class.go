@@ -8,10 +8,10 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -46,11 +46,11 @@ func (r Rules) checkProvisioning(v *Verdict, claim *corev1.PersistentVolumeClaim
 	case classErr != nil:
 		// The claim itself may be sound, and gets its disk once the class has been replaced.
 		if r.provisions(sc) {
-			own.warn([]state.Ref{state.RefOf(sc)}, "claim %s gets no disk until an administrator corrects %v.", nameOf(claim), classErr)
+			own.warn([]cache.Ref{cache.RefOf(sc)}, "claim %s gets no disk until an administrator corrects %v.", nameOf(claim), classErr)
 		}
 	case ptr.Deref(claim.Spec.VolumeAttributesClassName, "") == "" && claimErr != nil:
 		// Its volume may be applied a moment later (kubernetes-sigs/aws-efs-csi-driver#639).
-		own.warn([]state.Ref{state.RefOf(sc)}, "%v. No existing volume fits it either, so it waits for one.", claimErr)
+		own.warn([]cache.Ref{cache.RefOf(sc)}, "%v. No existing volume fits it either, so it waits for one.", claimErr)
 	default:
 		r.checkImmediate(&own, sc, parsed)
 	}

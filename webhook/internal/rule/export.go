@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"moorage.dev/moorage/internal/moving"
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -79,7 +79,7 @@ func (r Rules) unmarkExportedClaim(change *Change, claim *corev1.PersistentVolum
 	if claim.Spec.VolumeName == "" || !metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
 		return
 	}
-	change.Proof = append(change.Proof, state.Ref{Kind: state.Volume, Name: claim.Spec.VolumeName})
+	change.Proof = append(change.Proof, cache.Ref{Kind: cache.Volume, Name: claim.Spec.VolumeName})
 	if volume.AwaitsExportedClaim(r.Cluster.Volumes.Get("", claim.Spec.VolumeName), claim) {
 		change.Annotations[storagehelpers.AnnBindCompleted] = ""
 	}
@@ -109,6 +109,6 @@ func namesClaimByUID(ref *corev1.ObjectReference) bool {
 	return ref != nil && ref.UID != "" && ref.Name != "" && ref.Namespace != ""
 }
 
-func claimOf(ref *corev1.ObjectReference) []state.Ref {
-	return []state.Ref{{Kind: state.Claim, Namespace: ref.Namespace, Name: ref.Name}}
+func claimOf(ref *corev1.ObjectReference) []cache.Ref {
+	return []cache.Ref{{Kind: cache.Claim, Namespace: ref.Namespace, Name: ref.Name}}
 }

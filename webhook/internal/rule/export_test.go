@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/moving"
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/webhook/internal/rule"
 )
@@ -38,8 +38,8 @@ func liveClaim(volumeName string) *pvc {
 	return with(claim("data", ""), func(c *pvc) { c.UID, c.Spec.VolumeName = "live", volumeName })
 }
 
-func rulesOver(have ...state.Object) rule.Rules {
-	return rule.Rules{Cluster: state.New(have...), Settings: &config.Run{}}
+func rulesOver(have ...cache.Object) rule.Rules {
+	return rule.Rules{Cluster: cache.New(have...), Settings: &config.Run{}}
 }
 
 // wantClaimRef takes "unchanged", or the UID of the new claimRef.

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -50,7 +50,7 @@ func (r Rules) mutatePod(pod *corev1.Pod) Change {
 }
 
 // diskName shows a handle only for the clouds' own disks. Another driver's can hold what a tenant should not read.
-func diskName(use state.Use) string {
+func diskName(use cache.Use) string {
 	switch {
 	case isCloud(use.Disk.Driver):
 		return string(use.Disk.CloudID())
@@ -64,7 +64,7 @@ func diskName(use state.Use) string {
 }
 
 // willAttach looks ahead where placement does not: to a volume that a claim only names, and to an ephemeral volume's claim.
-func (r Rules) willAttach(use state.Use) bool {
+func (r Rules) willAttach(use cache.Use) bool {
 	claim := use.Claim
 	if claim == nil {
 		claim = r.ephemeralClaim(use)
@@ -84,7 +84,7 @@ func (r Rules) willAttach(use state.Use) bool {
 }
 
 // ephemeralClaim returns the claim that an ephemeral volume is going to get, or nil for any other volume.
-func (r Rules) ephemeralClaim(use state.Use) *corev1.PersistentVolumeClaim {
+func (r Rules) ephemeralClaim(use cache.Use) *corev1.PersistentVolumeClaim {
 	if use.Source.Ephemeral == nil || use.Source.Ephemeral.VolumeClaimTemplate == nil {
 		return nil
 	}
@@ -99,10 +99,10 @@ func (r Rules) ephemeralClaim(use state.Use) *corev1.PersistentVolumeClaim {
 
 func isCloud(driver cloud.Driver) bool { return driver == cloud.EBS || driver == cloud.Cinder }
 
-func lacksClaim(use state.Use) bool {
+func lacksClaim(use cache.Use) bool {
 	return use.Claim == nil && use.ClaimName != "" && use.Source.PersistentVolumeClaim != nil
 }
 
-func claimRef(use state.Use) state.Ref {
-	return state.Ref{Kind: state.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}
+func claimRef(use cache.Use) cache.Ref {
+	return cache.Ref{Kind: cache.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}
 }

@@ -12,14 +12,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/webhook/internal/rule"
 )
 
 type (
-	objects = []state.Object
+	objects = []cache.Object
 	pvc     = corev1.PersistentVolumeClaim
 	pv      = corev1.PersistentVolume
 )
@@ -37,7 +37,7 @@ func rules(t *testing.T, flags string, have objects) rule.Rules {
 	if err := set.Parse(strings.Fields(flags)); err != nil {
 		t.Fatal(err)
 	}
-	cluster := state.New(slices.Concat(objects{node("a1", "a"), node("a2", "a"), node("b1", "b")}, have)...)
+	cluster := cache.New(slices.Concat(objects{node("a1", "a"), node("a2", "a"), node("b1", "b")}, have)...)
 	return rule.Rules{Cluster: cluster, Settings: settings, Scheduler: func() string { return settings.Webhook.Scheduler }}
 }
 
@@ -45,9 +45,9 @@ func rules(t *testing.T, flags string, have objects) rule.Rules {
 type verdictCase struct {
 	name, flags      string
 	have             objects
-	object           state.Object
+	object           cache.Object
 	refusal, warning string
-	proof            []state.Ref
+	proof            []cache.Ref
 }
 
 func runVerdicts(t *testing.T, cases []verdictCase) {

@@ -6,9 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/placement"
-	"moorage.dev/moorage/internal/state"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -21,14 +21,14 @@ func (r Rules) checkPod(v *Verdict, pod *corev1.Pod) {
 		case use.Source.Ephemeral != nil:
 			r.checkTemplate(v, use)
 		case use.Claim == nil && len(v.Warnings) < maxFindings:
-			v.warn([]state.Ref{claimRef(use)}, "pod %s names claim %q, which does not exist in namespace %q. The pod waits until it does.%s",
+			v.warn([]cache.Ref{claimRef(use)}, "pod %s names claim %q, which does not exist in namespace %q. The pod waits until it does.%s",
 				nameOf(pod), use.ClaimName, pod.Namespace, suggest(use.ClaimName, r.Cluster.ClaimsIn(pod.Namespace)))
 		}
 	}
 	r.checkPlacement(v, pod, uses)
 }
 
-func checkInlineID(v *Verdict, use state.Use) {
+func checkInlineID(v *Verdict, use cache.Use) {
 	disk := use.Disk
 	if ebs := use.Source.AWSElasticBlockStore; ebs != nil && use.Malformed != nil {
 		disk = volume.Disk{Driver: cloud.EBS, Handle: ebs.VolumeID}
@@ -39,7 +39,7 @@ func checkInlineID(v *Verdict, use state.Use) {
 }
 
 // checkTemplate tells the pod's author now what the controller that creates the claim is going to hear.
-func (r Rules) checkTemplate(v *Verdict, use state.Use) {
+func (r Rules) checkTemplate(v *Verdict, use cache.Use) {
 	claim := r.ephemeralClaim(use)
 	if claim == nil || len(v.Warnings) >= maxFindings {
 		return
@@ -51,7 +51,7 @@ func (r Rules) checkTemplate(v *Verdict, use state.Use) {
 	}
 }
 
-func (r Rules) checkPlacement(v *Verdict, pod *corev1.Pod, uses []state.Use) {
+func (r Rules) checkPlacement(v *Verdict, pod *corev1.Pod, uses []cache.Use) {
 	plan := r.planExisting(pod, uses)
 	for _, hold := range plan.Holds() {
 		if hold.Node != pod.Spec.NodeName {
@@ -75,7 +75,7 @@ func (r Rules) checkPlacement(v *Verdict, pod *corev1.Pod, uses []state.Use) {
 
 // planExisting plans for those of a pod's volumes that exist. A claim that is being deleted does not count: the pod may
 // be meant for its successor.
-func (r Rules) planExisting(pod *corev1.Pod, uses []state.Use) *placement.Plan {
+func (r Rules) planExisting(pod *corev1.Pod, uses []cache.Use) *placement.Plan {
 	existing := *pod
 	existing.Spec.Volumes = nil
 	for _, use := range uses {

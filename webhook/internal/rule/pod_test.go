@@ -10,7 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 )
 
 func TestValidatePod(t *testing.T) {
@@ -29,14 +29,14 @@ func TestValidatePod(t *testing.T) {
 	cinder := func(id string) *corev1.Pod {
 		return podWith(corev1.VolumeSource{Cinder: &corev1.CinderVolumeSource{VolumeID: id}})
 	}
-	claimRef := state.Ref{Kind: state.Claim, Namespace: "shop", Name: "aa"}
+	claimRef := cache.Ref{Kind: cache.Claim, Namespace: "shop", Name: "aa"}
 
 	runVerdicts(t, []verdictCase{
 		{name: "sound", have: inA, object: pod("aa")},
 		{name: "disks in two zones", have: split, object: pod("aa", "bb"), refusal: `claim "aa" is in a, and claim "bb" is in b`},
 		{
 			name: "nodeName in another zone", have: inA, object: with(pod("aa"), on("b1")), refusal: "spec.nodeName",
-			proof: []state.Ref{claimRef, {Kind: state.Volume, Name: "aa"}, {Kind: state.Node, Name: "b1"}},
+			proof: []cache.Ref{claimRef, {Kind: cache.Volume, Name: "aa"}, {Kind: cache.Node, Name: "b1"}},
 		},
 		{name: "nodeName of a node yet to come", have: inA, object: with(pod("aa"), on("c1"))},
 		{name: "selector for another zone", have: inA, object: selecting(corev1.LabelTopologyZone, "b"), refusal: "spec.nodeSelector"},
@@ -61,7 +61,7 @@ func TestValidatePod(t *testing.T) {
 		{name: "Cinder ID", object: cinder("8A9C2B1E-0F3D-4C5B-9A7E-1D2C3B4A5F60")},
 		{name: "malformed Cinder ID", object: cinder("8a9c2b1e"), refusal: "UUID"},
 
-		{name: "pod before its claim", object: pod("aa"), warning: "waits until it does.", proof: []state.Ref{claimRef}},
+		{name: "pod before its claim", object: pod("aa"), warning: "waits until it does.", proof: []cache.Ref{claimRef}},
 		{name: "near name", have: objects{claim("data", ""), claim("date-2", "")}, object: pod("Dta"), warning: `Did you mean "data"?`},
 		{name: "ephemeral volume", have: objects{class("gp3", ebs)}, object: ephemeral(claim("", "gp3"))},
 		{name: "ephemeral volume that gets no disk", have: objects{class("gp3", ebs)}, object: ephemeral(with(claim("", "gp3"), many)), warning: "ReadWriteMany"},

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -38,14 +38,14 @@ const (
 	noneFound    classSource = "the claim names no class, and none applies"
 )
 
-var allClasses = state.Ref{Kind: state.Class}
+var allClasses = cache.Ref{Kind: cache.Class}
 
 func (r Rules) mutateClaim(claim *corev1.PersistentVolumeClaim) Change {
 	var change Change
 	name, why := r.givenClass(claim)
 	if leftToAlpha(claim) {
 		// A claim's class is for good, and the right one may have been created a moment ago.
-		change.Proof = []state.Ref{allClasses}
+		change.Proof = []cache.Ref{allClasses}
 		if class, alphaWhy := r.alphaClass(claim); class != nil && (why != byField || class.Name == name) {
 			if class.Name != name {
 				change.Class = class.Name

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/state"
 )
 
 // maxFindings is as many refusals, and as many warnings, as anybody reads.
@@ -17,7 +17,7 @@ const maxFindings = 8
 
 // Rules are the rules in one cluster.
 type Rules struct {
-	Cluster  *state.Cluster
+	Cluster  *cache.Cluster
 	Settings *config.Run
 	// Scheduler returns the second scheduler's name while it is up, and "" otherwise.
 	Scheduler func() string
@@ -28,7 +28,7 @@ type Verdict struct {
 	// Refusals say why it can never work, and Warnings why it may not.
 	Refusals, Warnings []string
 	// Proof is what must be read live before the verdict is believed.
-	Proof []state.Ref
+	Proof []cache.Ref
 }
 
 // Change is what to write on an object.
@@ -40,13 +40,13 @@ type Change struct {
 	// ClaimRef, if set, replaces a PV's.
 	ClaimRef *corev1.ObjectReference
 	// Proof is what should be read live before the change is made.
-	Proof []state.Ref
+	Proof []cache.Ref
 	// NeedsProof drops the change if Proof cannot be read.
 	NeedsProof bool
 }
 
 // Validate judges an object that is about to be created.
-func (r Rules) Validate(object state.Object) Verdict {
+func (r Rules) Validate(object cache.Object) Verdict {
 	var v Verdict
 	switch o := object.(type) {
 	case *corev1.Pod:
@@ -62,7 +62,7 @@ func (r Rules) Validate(object state.Object) Verdict {
 }
 
 // Mutate says what to write on an object that is about to be created.
-func (r Rules) Mutate(object state.Object) Change {
+func (r Rules) Mutate(object cache.Object) Change {
 	switch o := object.(type) {
 	case *corev1.Pod:
 		return r.mutatePod(o)
@@ -75,15 +75,15 @@ func (r Rules) Mutate(object state.Object) Change {
 	}
 }
 
-func (v *Verdict) refuse(proof []state.Ref, format string, args ...any) {
+func (v *Verdict) refuse(proof []cache.Ref, format string, args ...any) {
 	v.add(&v.Refusals, proof, fmt.Sprintf(format, args...))
 }
 
-func (v *Verdict) warn(proof []state.Ref, format string, args ...any) {
+func (v *Verdict) warn(proof []cache.Ref, format string, args ...any) {
 	v.add(&v.Warnings, proof, fmt.Sprintf(format, args...))
 }
 
-func (v *Verdict) add(findings *[]string, proof []state.Ref, message string) {
+func (v *Verdict) add(findings *[]string, proof []cache.Ref, message string) {
 	if len(*findings) < maxFindings && !slices.Contains(*findings, message) {
 		*findings, v.Proof = append(*findings, message), append(v.Proof, proof...)
 	}

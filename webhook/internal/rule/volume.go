@@ -3,7 +3,7 @@ package rule
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -13,7 +13,7 @@ func (r Rules) checkVolume(v *Verdict, pv *corev1.PersistentVolume) {
 	disk := volume.DiskOf(pv)
 	for _, other := range r.Cluster.VolumesOf(disk) {
 		if other.Name != pv.Name {
-			v.warn([]state.Ref{state.RefOf(other)}, "volume %s names the same disk as volume %q. Their claims would share one filesystem, "+
+			v.warn([]cache.Ref{cache.RefOf(other)}, "volume %s names the same disk as volume %q. Their claims would share one filesystem, "+
 				"and deleting or recycling either puts the other's data at risk.", nameOf(pv), other.Name)
 		}
 	}
@@ -23,7 +23,7 @@ func (r Rules) checkVolume(v *Verdict, pv *corev1.PersistentVolume) {
 	}
 	for _, other := range append(r.Cluster.VolumesWithin(pv), r.Cluster.VolumesAround(pv)...) {
 		if other.Name != pv.Name && (disk.IsZero() || volume.DiskOf(other) != disk) {
-			v.warn([]state.Ref{state.RefOf(other)}, "the directory of volume %s overlaps that of volume %q, so one's claim can change or erase the other's data.",
+			v.warn([]cache.Ref{cache.RefOf(other)}, "the directory of volume %s overlaps that of volume %q, so one's claim can change or erase the other's data.",
 				nameOf(pv), other.Name)
 		}
 	}

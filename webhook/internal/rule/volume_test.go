@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"moorage.dev/moorage/internal/state"
+	"moorage.dev/moorage/internal/cache"
 )
 
 func TestValidateVolume(t *testing.T) {
@@ -21,7 +21,7 @@ func TestValidateVolume(t *testing.T) {
 
 	runVerdicts(t, []verdictCase{
 		{name: "a provisioner's", have: objects{claim("data", "")}, object: exported(deletes)},
-		{name: "its claim is missing", object: exported(deletes), warning: "due to be erased", proof: []state.Ref{state.RefOf(applied)}},
+		{name: "its claim is missing", object: exported(deletes), warning: "due to be erased", proof: []cache.Ref{cache.RefOf(applied)}},
 		{name: "its claim is another", have: objects{applied}, object: exported(deletes), warning: "remove spec.claimRef.uid"},
 		{name: "it would be recycled", object: exported(corev1.PersistentVolumeReclaimRecycle), warning: "due to be erased"},
 		{name: "it is retained", object: exported(corev1.PersistentVolumeReclaimRetain)},

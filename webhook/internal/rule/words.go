@@ -8,17 +8,17 @@ import (
 	"github.com/agnivade/levenshtein"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/state"
 )
 
 // nameOf quotes an object's name, or the stem from which one is still to be generated.
-func nameOf(object state.Object) string {
+func nameOf(object cache.Object) string {
 	return fmt.Sprintf("%q", cmp.Or(object.GetName(), object.GetGenerateName()))
 }
 
 // suggest returns a sentence about the object whose name is nearest to a missing one, or "" if none is a slip away.
-func suggest[T state.Object](missing string, objects []T) string {
+func suggest[T cache.Object](missing string, objects []T) string {
 	missing = strings.ToLower(strings.TrimSpace(missing))
 	if len(missing) > validation.DNS1123SubdomainMaxLength {
 		return ""

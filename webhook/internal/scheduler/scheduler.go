@@ -7,7 +7,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	"k8s.io/client-go/tools/cache"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/follow"
@@ -26,7 +26,7 @@ type Second struct {
 func New(name string) *Second { return &Second{name: name} }
 
 // Watch follows the Lease until ctx ends.
-func (s *Second) Watch(ctx context.Context, client cache.Getter, namespace string) {
+func (s *Second) Watch(ctx context.Context, client toolscache.Getter, namespace string) {
 	if s.name == "" {
 		return
 	}

@@ -1,0 +1,133 @@
+package bundle
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/records/bundle"
+	"moorage.dev/moorage/internal/records/drift"
+	"moorage.dev/moorage/internal/records/history"
+	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/records/intent"
+	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/records/pause"
+	"moorage.dev/moorage/internal/records/published"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// A Cluster has no containers, and so no environment. What is left to take out is where drivers are given credentials.
+
+const removed = "(removed)"
+
+var (
+	keptAnnotation = regexp.MustCompile(`^(moorage\.dev/|(pv|volumes?|storageclass)\.(alpha\.|beta\.)?kubernetes\.io/(bind-completed|bound-by-controller|` +
+		`provisioned-by|migrated-to|selected-node|storage-class|storage-provisioner|is-default-class|controller-managed-attach-detach|provisioner-deletion-secret-name)$|` +
+		`csi\.alpha\.kubernetes\.io/node-id$|storage\.alpha\.kubernetes\.io/migrated-plugins$)`)
+	// keptAttribute has those that say where a share is, or that Moorage wrote.
+	keptAttribute = regexp.MustCompile(`(?i)^(server|share|subdir|blockattachuntilinitialized)$`)
+)
+
+func cleaned[T cache.Pointer](store *cache.Store[T]) (all []T) {
+	for _, shared := range store.List() {
+		obj := shared.DeepCopyObject().(T)
+		clean(obj)
+		all = append(all, obj)
+	}
+	return all
+}
+
+func cleanMeta(obj metav1.Object) {
+	maps.DeleteFunc(obj.GetAnnotations(), func(key, _ string) bool { return key != cache.DirectoriesKey && !keptAnnotation.MatchString(key) })
+}
+
+func clean(obj cache.Object) {
+	cleanMeta(obj)
+	switch o := obj.(type) {
+	case *corev1.Pod:
+		cleanPod(o)
+	case *corev1.PersistentVolume:
+		cleanVolume(&o.Spec)
+		moving.Redact(o)
+	case *corev1.PersistentVolumeClaim:
+		holding.Redact(o)
+	case *storagev1.VolumeAttachment:
+		blank(o.Status.AttachmentMetadata)
+		if inline := o.Spec.Source.InlineVolumeSpec; inline != nil {
+			cleanVolume(inline)
+		}
+	case *storagev1.StorageClass:
+		if o.MountOptions = nil; !class.Serves(o) {
+			blank(o.Parameters)
+		}
+		for key := range o.Parameters {
+			if secretKey.MatchString(key) {
+				o.Parameters[key] = removed
+			}
+		}
+	}
+}
+
+func blank(values map[string]string) {
+	for key := range values {
+		values[key] = removed
+	}
+}
+
+func cleanVolume(spec *corev1.PersistentVolumeSpec) {
+	if spec.MountOptions = nil; spec.CSI != nil {
+		maps.DeleteFunc(spec.CSI.VolumeAttributes, func(key, _ string) bool { return !keptAttribute.MatchString(key) })
+	}
+	if spec.FlexVolume != nil {
+		blank(spec.FlexVolume.Options)
+	}
+}
+
+// cleanPod drops what a container printed as it ended, unless it is a scrub.
+func cleanPod(pod *corev1.Pod) {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
+		if ended := status.State.Terminated; ended != nil && pod.Labels[volume.LabelScrub] == "" {
+			ended.Message = ""
+		}
+	}
+	for _, v := range pod.Spec.Volumes {
+		if v.FlexVolume != nil {
+			blank(v.FlexVolume.Options)
+		}
+		if v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil {
+			cleanMeta(v.Ephemeral.VolumeClaimTemplate)
+		}
+	}
+}
+
+func isForeign(c *corev1.ConfigMap) bool {
+	return !intent.Is(c) && !slices.Contains([]string{published.ConfigMapName, drift.ConfigMapName, history.ConfigMapName, pause.ConfigMapName}, c.Name)
+}
+
+// A probe's event has whatever the probe printed.
+var (
+	storageKinds   = []string{"Pod", "PersistentVolumeClaim", "PersistentVolume", "VolumeAttachment", "Node", "VolumeSnapshot", "StatefulSet", "Job"}
+	quotesPrograms = regexp.MustCompile(`^(Unhealthy|ProbeWarning|Failed(PostStart|PreStop)Hook)$`)
+)
+
+func cleanLists(c *bundle.Content) {
+	c.Events = slices.DeleteFunc(c.Events, func(e corev1.Event) bool {
+		return !slices.Contains(storageKinds, e.InvolvedObject.Kind) || quotesPrograms.MatchString(e.Reason)
+	})
+	for i, e := range c.Events {
+		c.Events[i].ObjectMeta = metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name, ResourceVersion: e.ResourceVersion}
+	}
+	for i := range c.Snapshots {
+		c.Snapshots[i].Annotations, c.Snapshots[i].ManagedFields = nil, nil
+	}
+	for i := range c.SnapshotClasses {
+		c.SnapshotClasses[i].Annotations, c.SnapshotClasses[i].ManagedFields = nil, nil
+		c.SnapshotClasses[i].Parameters = nil
+	}
+}

@@ -1,0 +1,179 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/cmd/moorage/cli/internal/checklist"
+	"moorage.dev/moorage/internal/config"
+)
+
+const provisionerName, attacherName = "csi-provisioner", "csi-attacher"
+
+// stockDeployment runs a stock driver's controller, in the container main.
+type stockDeployment struct {
+	*appsv1.Deployment
+	cloud config.Cloud
+	main  corev1.Container
+}
+
+func (d *stockDeployment) sidecar(name string) (corev1.Container, bool) {
+	return containerOf(d.Deployment, name, name)
+}
+
+// textOf returns a flag's value or its default, or nil if that comes from a Secret or a ConfigMap.
+func textOf(container corev1.Container, name, byDefault string) *string {
+	switch value, given := flagOf(container, name); {
+	case !given:
+		return &byDefault
+	case strings.Contains(value, "$("):
+		return nil
+	default:
+		return &value
+	}
+}
+
+func isOn(container corev1.Container, name string) bool {
+	value, _ := flagOf(container, name)
+	on, _ := strconv.ParseBool(value)
+	return on
+}
+
+func (d *stockDeployment) clusterID() *string {
+	return textOf(d.main, plugins[d.cloud].clusterFlag, "")
+}
+
+func (d *stockDeployment) extraTags() []string {
+	older, _ := flagOf(d.main, "extra-volume-tags")
+	tags, _ := flagOf(d.main, "extra-tags")
+	return config.SplitTags(cmp.Or(tags, older))
+}
+
+// leaseNamespace is nil for a sidecar that has been removed.
+func (d *stockDeployment) leaseNamespace(name string) *string {
+	container, present := d.sidecar(name)
+	if !present {
+		return nil
+	}
+	namespace := textOf(container, "leader-election-namespace", "")
+	if namespace != nil && *namespace == "" {
+		return &d.Namespace
+	}
+	return namespace
+}
+
+// values returns those that make Moorage ask for the same disks, and keep the sidecars out. OwnID is Moorage's cluster ID.
+func (d *stockDeployment) values(ownID string) *ChartValues {
+	values := &ChartValues{Cloud: string(d.cloud), ExtraTags: map[string]string{}}
+	if id := d.clusterID(); id != nil {
+		values.ClusterID = cmp.Or(*id, ownID, "kubernetes") // Moorage needs one in any case.
+		if d.cloud == config.AWS {
+			values.TagClusterID = new(*id != "")
+		}
+	}
+	if d.cloud == config.AWS {
+		values.WarnOnInvalidTag = new(isOn(d.main, "warn-on-invalid-tag"))
+		values.AWS = AWSValues{Region: envOf(d.main, "AWS_REGION"), Endpoint: envOf(d.main, "AWS_EC2_ENDPOINT")}
+	}
+	for _, tag := range d.extraTags() {
+		key, value, _ := strings.Cut(tag, "=")
+		values.ExtraTags[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
+	if provisioner, present := d.sidecar(provisionerName); present {
+		values.ExtraCreateMetadata = new(isOn(provisioner, "extra-create-metadata"))
+		values.DefaultFSType, values.VolumeNamePrefix = textOf(provisioner, "default-fstype", ""), textOf(provisioner, "volume-name-prefix", "pvc")
+	}
+	values.SidecarLeaseNamespace = d.leaseNamespace(provisionerName)
+	if own := d.leaseNamespace(attacherName); own != nil && *own != ptr.Deref(values.SidecarLeaseNamespace, "") {
+		values.AttacherLeaseNamespace = own
+	}
+	return values
+}
+
+func envOf(container corev1.Container, name string) (value string) {
+	for _, env := range container.Env {
+		if env.Name == name {
+			value = env.Value
+		}
+	}
+	return value
+}
+
+const flagsTopic = "driver flags"
+
+// compareFlags compares all that a disk's request depends on. With another request, a hand-over in mid-creation makes two disks.
+func (v *checker) compareFlags(d *stockDeployment) {
+	before, stock, own := len(v.Items), v.Values, v.settings.Provision
+	if d.clusterID() == nil {
+		v.Add(flagsTopic, checklist.Warning, "See that --cluster-id is the same", "the stock driver takes --%s from a Secret or a ConfigMap", plugins[d.cloud].clusterFlag)
+	} else {
+		compare(v, "cluster-id", &stock.ClusterID, v.settings.ClusterID)
+	}
+	if v.settings.Does(config.Provision) {
+		compare(v, "tag-cluster-id", stock.TagClusterID, own.TagClusterID)
+		compare(v, "extra-tags", new(tagList(d.extraTags())), tagList(own.TagEntries))
+		compare(v, "warn-on-invalid-tag", stock.WarnOnInvalidTag, own.WarnOnInvalidTag)
+		compare(v, "extra-create-metadata", stock.ExtraCreateMetadata, own.ExtraCreateMetadata)
+		compare(v, "default-fstype", stock.DefaultFSType, own.DefaultFSType)
+		compare(v, "volume-name-prefix", stock.VolumeNamePrefix, own.VolumeNamePrefix)
+		v.unmatchedFlags(d)
+	}
+	if len(v.Items) == before {
+		v.Add(flagsTopic, checklist.OK, "", "Moorage's tags agree with the stock driver's")
+	}
+	v.compareLease(config.Provision, provisionerName, "sidecar-lease-namespace", d)
+	v.compareLease(config.Attach, attacherName, "attacher-lease-namespace", d)
+}
+
+// compare takes nil for a setting that the stock controller does not tell.
+func compare[T comparable](v *checker, flag string, stock *T, own T) {
+	level := checklist.Warning
+	if v.settings.Does(config.Provision) {
+		level = checklist.Failure
+	}
+	if stock != nil && *stock != own {
+		v.Add(flagsTopic, level, fmt.Sprintf("Set --%s=%v, as the chart values below do", flag, *stock),
+			"Moorage has --%s=%v, and the stock controller works as with --%[1]s=%[3]v", flag, own, *stock)
+	}
+}
+
+func tagList(entries []string) string {
+	var clean []string
+	for _, entry := range entries {
+		key, value, _ := strings.Cut(entry, "=")
+		clean = append(clean, strings.TrimSpace(key)+"="+strings.TrimSpace(value))
+	}
+	slices.Sort(clean)
+	return strings.Join(clean, ",")
+}
+
+func (v *checker) compareLease(duty config.Duty, sidecar, flag string, d *stockDeployment) {
+	stock, own := d.leaseNamespace(sidecar), v.settings.SidecarLease(duty, d.cloud.Driver()).Namespace
+	if v.settings.Does(duty) && stock != nil && *stock != own {
+		v.Add("sidecars", checklist.Failure, fmt.Sprintf("Set --%s=%s, as the chart values below do", flag, *stock),
+			"%s keeps its Lease in namespace %q, so holding one in %q would not keep it out", sidecar, *stock, own)
+	}
+}
+
+// unmatchedFlags names those for which Moorage has no setting.
+func (v *checker) unmatchedFlags(d *stockDeployment) {
+	const fix = "Leave the duty provision to stock, unless you can do without that"
+	provisioner, _ := d.sidecar(provisionerName)
+	if length, given := flagOf(provisioner, "volume-name-uuid-length"); given && length != "-1" {
+		v.Add(flagsTopic, checklist.Warning, "Hand the duty provision over while no claim waits for a disk",
+			"%s has --volume-name-uuid-length, and Moorage names a PV after the claim's whole UID", provisionerName)
+	}
+	if gates, _ := flagOf(provisioner, "feature-gates"); strings.Contains(gates, "CrossNamespaceVolumeDataSource=true") {
+		v.Add(flagsTopic, checklist.Warning, fix, "%s serves data sources in other namespaces, and Moorage does not", provisionerName)
+	}
+	if isOn(d.main, "pvc-annotations") {
+		v.Add(flagsTopic, checklist.Warning, fix, "the stock driver has --pvc-annotations, and Moorage sends no scheduler hints")
+	}
+}

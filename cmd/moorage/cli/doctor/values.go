@@ -1,0 +1,52 @@
+package doctor
+
+import (
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"moorage.dev/moorage/cmd/moorage/cli/internal/checklist"
+	"moorage.dev/moorage/internal/terminal"
+)
+
+// report is the answer of the command.
+type report struct {
+	checklist.Checklist
+	// Values is set if the stock controller was found.
+	Values *ChartValues `json:"values,omitempty"`
+}
+
+// Text is the checklist, followed by the values.
+func (r *report) Text(style terminal.Style) string {
+	var out strings.Builder
+	out.WriteString(r.Checklist.Text(style))
+	if r.Values != nil {
+		text, _ := yaml.Marshal(r.Values) // Plain data always encodes.
+		out.WriteString("\n# The chart values that match the stock controller:\n")
+		for line := range strings.Lines(string(text)) {
+			out.WriteString(terminal.Printable(strings.TrimSuffix(line, "\n")) + "\n")
+		}
+	}
+	return out.String()
+}
+
+// ChartValues are those of Moorage's chart that match a stock controller. One that the controller does not tell is left out.
+type ChartValues struct {
+	Cloud                  string            `json:"cloud"`
+	ClusterID              string            `json:"clusterID,omitempty"`
+	TagClusterID           *bool             `json:"tagClusterID,omitempty"`
+	ExtraTags              map[string]string `json:"extraTags,omitempty"`
+	WarnOnInvalidTag       *bool             `json:"warnOnInvalidTag,omitempty"`
+	ExtraCreateMetadata    *bool             `json:"extraCreateMetadata,omitempty"`
+	DefaultFSType          *string           `json:"defaultFSType,omitempty"`
+	VolumeNamePrefix       *string           `json:"volumeNamePrefix,omitempty"`
+	SidecarLeaseNamespace  *string           `json:"sidecarLeaseNamespace,omitempty"`
+	AttacherLeaseNamespace *string           `json:"attacherLeaseNamespace,omitempty"`
+	AWS                    AWSValues         `json:"aws,omitzero"`
+}
+
+// AWSValues are the chart's values under aws.
+type AWSValues struct {
+	Region   string `json:"region,omitempty"`
+	Endpoint string `json:"endpoint,omitempty"`
+}

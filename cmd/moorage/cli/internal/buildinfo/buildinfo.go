@@ -1,0 +1,28 @@
+// Package buildinfo says which release this binary is.
+package buildinfo
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+)
+
+// currentRelease is also the chart's appVersion.
+const currentRelease = "v0.2.0"
+
+// Version is the release, and the commit if the Go toolchain has noted it.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				return fmt.Sprintf("%s+%.12s", currentRelease, setting.Value)
+			}
+		}
+	}
+	return currentRelease
+}
+
+// Summary is the line that moorage version prints.
+func Summary() string {
+	return fmt.Sprintf("moorage %s %s %s/%s\n", Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}

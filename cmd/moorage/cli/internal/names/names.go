@@ -1,0 +1,108 @@
+// Package names parses the names that users type. It accepts kubectl's spellings, any letter case and surrounding spaces.
+package names
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+)
+
+// Clean normalizes what was typed for the name of an object.
+func Clean(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+var spellings = map[diagnosis.Kind][]string{
+	diagnosis.StatefulSet: {"sts"}, diagnosis.Deployment: {"deploy"}, diagnosis.Job: nil, diagnosis.Pod: {"po"}, diagnosis.Claim: {"persistentvolumeclaim"},
+	diagnosis.Snapshot: {"vs", "snapshot"}, diagnosis.Volume: {"persistentvolume"}, diagnosis.Node: {"no"}, diagnosis.Disk: nil,
+}
+
+// Kinds returns the kinds that a user can name, sorted.
+func Kinds() []diagnosis.Kind { return slices.Sorted(maps.Keys(spellings)) }
+
+// ParseKind takes any of kubectl's spellings, such as deploy or deployments.apps.
+func ParseKind(text string) (diagnosis.Kind, bool) {
+	word, _, _ := strings.Cut(Clean(text), ".")
+	for kind, others := range spellings {
+		if slices.ContainsFunc(append([]string{string(kind)}, others...), func(known string) bool { return word == known || word == known+"s" }) {
+			return kind, true
+		}
+	}
+	return "", false
+}
+
+// ParseObjects reads KIND NAME... or KIND/NAME..., as kubectl does.
+func ParseObjects(args ...string) (objects []diagnosis.Object, err error) {
+	var prefix []string
+	if len(args) > 1 {
+		if _, isKind := ParseKind(args[0]); isKind && !strings.Contains(args[0], "/") {
+			prefix, args = []string{args[0]}, args[1:]
+		}
+	}
+	for _, arg := range args {
+		object, err := ParseObject(append(prefix, arg)...)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+// ParseObject reads KIND/NAME or KIND NAME. The ID of an EBS volume needs no kind, and may be an ARN.
+func ParseObject(args ...string) (diagnosis.Object, error) {
+	text := strings.TrimSpace(strings.Join(args, "/"))
+	word, name, _ := strings.Cut(text, "/")
+	name = strings.TrimSpace(name)
+	kind, known := ParseKind(word)
+	switch id := strings.ToLower(path.Base(text)); {
+	case (kind == diagnosis.Disk || !known) && strings.HasPrefix(id, "vol-"):
+		return diagnosis.Object{Kind: diagnosis.Disk, Name: id}, nil
+	case !known:
+		return diagnosis.Object{}, fmt.Errorf("cannot explain %.100q: write pod/NAME, or the same for pvc, pv, node, statefulset, deployment, job, volumesnapshot or disk", text)
+	case kind == diagnosis.Disk && name != "":
+		return diagnosis.Object{Kind: diagnosis.Disk, Name: name}, nil
+	case len(validation.IsDNS1123Subdomain(strings.ToLower(name))) > 0:
+		return diagnosis.Object{}, fmt.Errorf("%.100q is not the name of a %s: write %[2]s/NAME, and give a namespace with -n", name, kind)
+	default:
+		return diagnosis.Object{Kind: kind, Name: strings.ToLower(name)}, nil
+	}
+}
+
+// ParseName reads the name of an object that must have a given kind: NAME, KIND/NAME or KIND NAME.
+func ParseName(kind diagnosis.Kind, args ...string) (string, error) {
+	typed := strings.Join(args, " ")
+	if len(args) == 1 && !strings.Contains(typed, "/") {
+		args = []string{string(kind), typed}
+	}
+	object, err := ParseObject(args...)
+	if err == nil && object.Kind == kind {
+		return object.Name, nil
+	}
+	if kind == diagnosis.Claim {
+		return "", fmt.Errorf("%.100q does not name a claim: write pvc/NAME, and give a namespace with -n", typed)
+	}
+	return "", fmt.Errorf("%.100q does not name a %s: write %[2]s/NAME", typed, kind)
+}
+
+// ParseDestination reads NAMESPACE/CLAIM, or a bare CLAIM if a namespace is given. The context's own namespace is never
+// assumed, as a wrong guess would hand the data to strangers.
+func ParseDestination(text, namespace string) (types.NamespacedName, error) {
+	claim := types.NamespacedName{Namespace: namespace, Name: Clean(text)}
+	if before, after, found := strings.Cut(claim.Name, "/"); found {
+		claim = types.NamespacedName{Namespace: before, Name: after}
+	}
+	switch {
+	case len(validation.IsDNS1123Label(claim.Namespace))+len(validation.IsDNS1123Subdomain(claim.Name)) > 0:
+		return claim, fmt.Errorf("%q does not name a claim: write NAMESPACE/CLAIM", text)
+	case namespace != "" && namespace != claim.Namespace:
+		return claim, fmt.Errorf("%q is not in the namespace %q that -n names", text, namespace)
+	default:
+		return claim, nil
+	}
+}

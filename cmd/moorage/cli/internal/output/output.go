@@ -1,0 +1,155 @@
+// Package output prints a command's answer as text, or with one of kubectl's printers.
+package output
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/printers"
+
+	"moorage.dev/moorage/cmd/moorage/cli/internal/names"
+	"moorage.dev/moorage/internal/terminal"
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+)
+
+// ExitCode is an error that ends a command with that code. The command has already printed its answer.
+type ExitCode int
+
+func (c ExitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
+
+// errProblemFound tells a problem in the cluster apart from an error of the command, whose code is 1.
+const errProblemFound ExitCode = 2
+
+// Answer is what a command prints. Its JSON form is the input of every format but text and wide.
+type Answer interface{ Text(terminal.Style) string }
+
+// objectList is an Answer that -o name can print.
+type objectList interface{ Objects() []diagnosis.Object }
+
+const (
+	asText = "text"
+	asWide = "wide"
+	asJSON = "json"
+	asYAML = "yaml"
+	asName = "name"
+)
+
+// Format is the flag --output.
+type Format struct {
+	// name is the part before "=", and template is the rest, from "=" on.
+	name, template string
+	allowsNames    bool
+}
+
+// AddFlag declares the flag, for a command whose answer is not a list of objects.
+func (f *Format) AddFlag(flags *pflag.FlagSet) {
+	f.name = asText
+	flags.VarP(f, "output", "o", "one of "+f.choices())
+}
+
+// AddFlagWithNames is AddFlag for a command whose answer has the method Objects.
+func (f *Format) AddFlagWithNames(flags *pflag.FlagSet) {
+	f.allowsNames = true
+	f.AddFlag(flags)
+}
+
+func (f *Format) choices() string {
+	if f.allowsNames {
+		return "text, wide, json, yaml, name, jsonpath=TEMPLATE or go-template=TEMPLATE"
+	}
+	return "text, wide, json, yaml, jsonpath=TEMPLATE or go-template=TEMPLATE"
+}
+
+func (f *Format) String() string { return f.name + f.template }
+
+// Type is shown in the help.
+func (*Format) Type() string { return "format" }
+
+// Set checks the format and its template, so that a mistake is reported before the command changes anything.
+func (f *Format) Set(text string) error {
+	name, _, _ := strings.Cut(text, "=")
+	f.name, f.template = names.Clean(name), text[len(name):]
+	if f.IsText() {
+		return nil
+	}
+	_, err := f.newPrinter()
+	if f.name == "" || genericclioptions.IsNoCompatiblePrinterError(err) || f.name == asName && !f.allowsNames {
+		return errors.New("use one of " + f.choices())
+	}
+	return err
+}
+
+// IsText reports whether the answer is for people.
+func (f *Format) IsText() bool { return f.String() == asText || f.String() == asWide }
+
+// Separator returns what goes between two answers of a watch.
+func (f *Format) Separator() string {
+	if f.IsText() || f.name == asYAML {
+		return "---\n"
+	}
+	return ""
+}
+
+func (f *Format) newPrinter() (printers.ResourcePrinter, error) {
+	return genericclioptions.NewPrintFlags("").WithDefaultOutput(f.String()).ToPrinter()
+}
+
+// PrintVerdict is Print for a command that exits with 2 if it has found a problem.
+func (f *Format) PrintVerdict(out io.Writer, answer Answer, problemFound bool) error {
+	err := f.Print(out, answer)
+	if err == nil && problemFound {
+		return errProblemFound
+	}
+	return err
+}
+
+// Print writes the answer.
+func (f *Format) Print(out io.Writer, answer Answer) error {
+	if f.IsText() {
+		style := terminal.Style{Colour: printers.AllowsColorOutput(out), Wide: f.name == asWide}
+		_, err := io.WriteString(out, answer.Text(style))
+		return err
+	}
+	printer, err := f.newPrinter()
+	if err != nil {
+		return err
+	}
+	object, err := f.toObject(answer)
+	if err != nil {
+		return err
+	}
+	return printer.PrintObj(object, out)
+}
+
+// toObject wraps an answer, which has no kind, in the type that the format's printer accepts.
+func (f *Format) toObject(answer Answer) (runtime.Object, error) {
+	if f.name == asName {
+		return namesOf(answer.(objectList).Objects()), nil
+	}
+	text, err := json.Marshal(answer)
+	if err != nil || f.name == asJSON || f.name == asYAML {
+		return &runtime.Unknown{Raw: text}, err
+	}
+	// This decoder keeps integers, so that a template does not print a size with an exponent.
+	fields := &unstructured.Unstructured{}
+	err = utiljson.Unmarshal(text, &fields.Object)
+	return fields, err
+}
+
+func namesOf(objects []diagnosis.Object) *unstructured.UnstructuredList {
+	list := &unstructured.UnstructuredList{Items: make([]unstructured.Unstructured, len(objects))}
+	for i, object := range objects {
+		kind, _ := object.Kind.APIKind()
+		list.Items[i].SetGroupVersionKind(kind)
+		list.Items[i].SetName(terminal.Printable(object.Name)) // A pod can name a claim with any text.
+	}
+	return list
+}

@@ -1,0 +1,70 @@
+package uninstall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/cloud/providers"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/fence"
+)
+
+// taints clears failover's taints, which would keep their nodes out of service for good. An operator's stay.
+func (j *job) taints(ctx context.Context) {
+	unmark(ctx, j, "taint", "the out-of-service taint of nodes", j.api.Nodes, func(node *corev1.Node) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, volume.IsFailoverTaint)
+	})
+}
+
+// annotations clears those that would mislead a later Moorage. Stock's keys stay, and so do the user's.
+func (j *job) annotations(ctx context.Context) {
+	var slots []string
+	for _, traits := range providers.All {
+		slots = append(slots, volume.AnnSlots(traits.Driver))
+	}
+	unannotate(ctx, j, "nodes", j.api.Nodes, append(slots, fence.AnnIntent)...)
+	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
+	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle, volume.AnnLostMounts)
+}
+
+func unannotate[T cache.Pointer](ctx context.Context, j *job, kind string, store *cache.Store[T], keys ...string) {
+	unmark(ctx, j, "marks", "what Moorage noted on "+kind, store, func(obj T) {
+		for _, key := range keys {
+			delete(obj.GetAnnotations(), key)
+		}
+	})
+}
+
+func unmark[T cache.Pointer](ctx context.Context, j *job, topic, what string, store *cache.Store[T], change func(T)) {
+	var (
+		none     T
+		names    []string
+		failures []error
+	)
+	for _, listed := range store.List() {
+		decide := func(engine.Pass) engine.Step {
+			if obj := store.Get("", listed.GetName()); obj != none {
+				if step := engine.Patch(obj, reason.Settled.Withf("removing %s", what), change); !equality.Semantic.DeepEqual(step.Old, step.New) {
+					return step
+				}
+			}
+			return engine.Done(reason.Reason{})
+		}
+		if !decide(engine.Pass{}).Ends() {
+			_, err := j.settle(ctx, decide)
+			names, failures = append(names, listed.GetName()), append(failures, err)
+		}
+	}
+	if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(names) > 0 {
+		j.report(topic, fmt.Sprintf("%s (%s)", what, terminal.Some(names)), "removed", errors.Join(failures[:min(len(failures), 1)]...))
+	}
+}

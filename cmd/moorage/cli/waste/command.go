@@ -1,0 +1,35 @@
+package waste
+
+import (
+	"github.com/spf13/cobra"
+
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/query"
+)
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var format output.Format
+	source := query.NewSource()
+	cmd := &cobra.Command{
+		Use:   "waste",
+		Short: "List the storage that costs money and serves nobody",
+		Long: `List orphan disks, Released volumes, claims that no pod uses and a StatefulSet's leftovers, the largest first.
+
+It deletes nothing. Orphans come from the report of a Moorage that runs with a cloud, and are listed with -A.`,
+		Example: "  moorage waste -A",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			known, namespace, err := source.Load(cmd)
+			if err != nil {
+				return err
+			}
+			return format.Print(cmd.OutOrStdout(), Find(known, namespace))
+		},
+	}
+	source.AddFlags(cmd.Flags())
+	source.AddBundleFlag(cmd.Flags())
+	source.AddAllNamespacesFlag(cmd.Flags())
+	format.AddFlagWithNames(cmd.Flags())
+	return cmd
+}

@@ -1,0 +1,151 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/cache/shared"
+)
+
+// API ties a Cluster to an API server. One is shared by all components of a process.
+type API struct {
+	*Cluster
+	// Client always reads live. It is for kinds that the Cluster does not hold.
+	Client client.WithWatch
+
+	sources map[Kind]anySource
+	synced  chan struct{}
+	health  *health
+	lists   shared.Reads[Ref]
+}
+
+var scheme = runtime.NewScheme()
+
+func init() {
+	utilruntime.Must(errors.Join(clientgoscheme.AddToScheme(scheme), snapshotv1.AddToScheme(scheme)))
+}
+
+// Connect returns an API with an empty Cluster. It holds the ConfigMaps of one namespace, or none if that is "".
+func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
+	direct, err := client.NewWithWatch(config, client.Options{Scheme: scheme})
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the API server: %w", err)
+	}
+	return Over(direct, configMapNamespace), nil
+}
+
+// Over is Connect for a client of the caller's.
+func Over(direct client.WithWatch, configMapNamespace string) *API {
+	a := &API{Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{}), health: newHealth()}
+	connect(a, a.Pods, &corev1.Pod{}, &corev1.PodList{}, "")
+	connect(a, a.Claims, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "")
+	connect(a, a.Volumes, &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, "")
+	connect(a, a.Nodes, &corev1.Node{}, &corev1.NodeList{}, "")
+	connect(a, a.Attachments, &storagev1.VolumeAttachment{}, &storagev1.VolumeAttachmentList{}, "")
+	connect(a, a.Classes, &storagev1.StorageClass{}, &storagev1.StorageClassList{}, "")
+	connect(a, a.CSINodes, &storagev1.CSINode{}, &storagev1.CSINodeList{}, "")
+	connect(a, a.Drivers, &storagev1.CSIDriver{}, &storagev1.CSIDriverList{}, "")
+	if configMapNamespace != "" {
+		connect(a, a.ConfigMaps, &corev1.ConfigMap{}, &corev1.ConfigMapList{}, configMapNamespace)
+	}
+	return a
+}
+
+func connect[T Pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {
+	a.sources[store.kind] = &source[T]{store: store, client: a.Client, health: a.health, empty: empty, emptyList: emptyList, namespace: namespace}
+}
+
+// Start keeps the Cluster up to date until ctx ends.
+func (a *API) Start(ctx context.Context) error {
+	var running sync.WaitGroup
+	filled := make(chan struct{}, len(a.sources))
+	for _, s := range a.sources {
+		running.Go(func() { s.watch(ctx, func() { filled <- struct{}{} }) })
+	}
+	defer running.Wait()
+	for range a.sources {
+		select {
+		case <-filled:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	close(a.synced)
+	return nil
+}
+
+// Synced is closed once every store has been filled.
+func (a *API) Synced() <-chan struct{} { return a.synced }
+
+// Ready is a readiness check.
+func (a *API) Ready(*http.Request) error {
+	select {
+	case <-a.synced:
+		return a.Stale()
+	default:
+		return errors.New("the caches are still being filled")
+	}
+}
+
+// Read brings what refs name up to date in the Cluster, and records that in live.
+func (a *API) Read(ctx context.Context, live Live, refs ...Ref) error {
+	for _, ref := range refs {
+		if err := a.read(ctx, live, ref); err != nil {
+			return fmt.Errorf("reading %s: %w", ref, err)
+		}
+	}
+	return nil
+}
+
+func (a *API) read(ctx context.Context, live Live, ref Ref) error {
+	s, held := a.sources[ref.Kind]
+	if !held {
+		return errors.New("this kind is not cached")
+	}
+	if ref.Name == "" {
+		if err := a.lists.Do(ctx, ref, func(ctx context.Context) error { return s.catchUp(ctx, ref.Namespace) }); err != nil {
+			return err
+		}
+		live[ref] = ""
+		return nil
+	}
+	// Anybody can write such a name into a claimRef or a pod, and the client would refuse to ask for it for ever.
+	if len(rest.IsValidPathSegmentName(ref.Name))+len(rest.IsValidPathSegmentName(ref.Namespace)) > 0 {
+		live[ref] = ""
+		return nil
+	}
+	uid, err := s.get(ctx, ref)
+	if err == nil {
+		live[ref] = uid
+	}
+	return err
+}
+
+// CatchUp returns once the Cluster holds everything that was written before the call, by whomever.
+func (a *API) CatchUp(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for kind := range a.sources {
+		group.Go(func() error { return a.Read(ctx, Live{}, Ref{Kind: kind}) })
+	}
+	return group.Wait()
+}
+
+// Wrote takes over the API server's answer to a write, so that the writer's next decision sees it.
+func (a *API) Wrote(obj Object) {
+	if s, held := a.sources[KindOf(obj)]; held {
+		s.put(obj)
+	}
+}

@@ -1,0 +1,103 @@
+// Package cache is Moorage's one picture of the cluster: trimmed, indexed, and never older than its own writes and reads.
+// Reading it cannot fail or block, so gathering is plain code, and a test or a command can fill it by hand.
+package cache
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/volume"
+)
+
+const (
+	byClaim  index = "claim"
+	byVolume index = "volume"
+	byNode   index = "node"
+	byDisk   index = "disk"
+	byClass  index = "class"
+	byZone   index = "zone"
+	byDriver index = "driver"
+	byPlace  index = "place"
+	// byOrigin has the claims that keep a deleted claim's volume, under that claim's namespace.
+	byOrigin index = "origin"
+	// byTopology has the drivers that publish topology keys.
+	byTopology index = "topology"
+)
+
+// Cluster is a store for each kind that Moorage reads. trim.go says which fields are kept.
+type Cluster struct {
+	Pods        *Store[*corev1.Pod]
+	Claims      *Store[*corev1.PersistentVolumeClaim]
+	Volumes     *Store[*corev1.PersistentVolume]
+	Nodes       *Store[*corev1.Node]
+	Attachments *Store[*storagev1.VolumeAttachment]
+	Classes     *Store[*storagev1.StorageClass]
+	CSINodes    *Store[*storagev1.CSINode]
+	Drivers     *Store[*storagev1.CSIDriver]
+	// ConfigMaps are those of Moorage's own namespace.
+	ConfigMaps *Store[*corev1.ConfigMap]
+}
+
+// New returns a Cluster that holds the given objects.
+func New(objects ...Object) *Cluster {
+	c := &Cluster{
+		Pods: newStore(trimPod, indexers[*corev1.Pod]{
+			byNamespace: namespaceKeys[*corev1.Pod], byClaim: podClaimKeys, byDisk: podDiskKeys, byNode: podNodeKeys,
+			byPlace: podPlaceKeys,
+		}),
+		Claims: newStore(trimClaim, indexers[*corev1.PersistentVolumeClaim]{
+			byNamespace: namespaceKeys[*corev1.PersistentVolumeClaim],
+			byVolume:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Spec.VolumeName) },
+			byClass:     unboundClassKeys,
+			byOrigin:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Labels[volume.LabelDeletedFrom]) },
+			byNode:      func(claim *corev1.PersistentVolumeClaim) []string { return keys(volume.SelectedNode(claim)) },
+		}),
+		Volumes: newStore(trimVolume, indexers[*corev1.PersistentVolume]{
+			byClaim: volumeClaimKeys,
+			byDisk:  volumeDiskKeys,
+			byClass: freeClassKeys,
+			byPlace: placeKeys,
+		}),
+		Nodes: newStore(trimNode, indexers[*corev1.Node]{
+			byDisk: func(node *corev1.Node) []string { return diskKeys(volume.NamedBy(node)...) },
+			byZone: nodeZoneKeys,
+		}),
+		Attachments: newStore(trimAttachment, indexers[*storagev1.VolumeAttachment]{
+			byNode:   func(va *storagev1.VolumeAttachment) []string { return keys(va.Spec.NodeName) },
+			byVolume: attachmentVolumeKeys,
+			byDisk:   func(va *storagev1.VolumeAttachment) []string { return diskKeys(declaredDisk(va)) },
+		}),
+		Classes:    newStore[*storagev1.StorageClass](trimMeta, nil),
+		CSINodes:   newStore(trimMeta, indexers[*storagev1.CSINode]{byDriver: driverKeys, byTopology: topologyKeys}),
+		Drivers:    newStore[*storagev1.CSIDriver](trimMeta, nil),
+		ConfigMaps: newStore(trimMeta, indexers[*corev1.ConfigMap]{byNamespace: namespaceKeys[*corev1.ConfigMap]}),
+	}
+	for _, obj := range objects {
+		c.Put(obj)
+	}
+	return c
+}
+
+// Put stores a copy of an object, if the Cluster holds its kind.
+func (c *Cluster) Put(obj Object) {
+	switch o := obj.DeepCopyObject().(type) {
+	case *corev1.Pod:
+		c.Pods.Put(o)
+	case *corev1.PersistentVolumeClaim:
+		c.Claims.Put(o)
+	case *corev1.PersistentVolume:
+		c.Volumes.Put(o)
+	case *corev1.Node:
+		c.Nodes.Put(o)
+	case *corev1.ConfigMap:
+		c.ConfigMaps.Put(o)
+	case *storagev1.VolumeAttachment:
+		c.Attachments.Put(o)
+	case *storagev1.StorageClass:
+		c.Classes.Put(o)
+	case *storagev1.CSINode:
+		c.CSINodes.Put(o)
+	case *storagev1.CSIDriver:
+		c.Drivers.Put(o)
+	}
+}

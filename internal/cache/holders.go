@@ -1,0 +1,226 @@
+package cache
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Holder is an object that may still use a volume's data.
+type Holder struct {
+	Ref Ref
+	// Why is a clause such as `pod "shop/db-0" on node "n1" has not finished`.
+	Why string
+}
+
+// Holders is all that keeps one volume from being wiped, deleted or handed on (P2).
+type Holders []Holder
+
+// String names the first few holders.
+func (h Holders) String() string {
+	const most = 3
+	var clauses []string
+	for _, holder := range h[:min(len(h), most)] {
+		clauses = append(clauses, holder.Why)
+	}
+	if len(h) > most {
+		clauses = append(clauses, fmt.Sprintf("and %d more", len(h)-most))
+	}
+	return strings.Join(clauses, "; ")
+}
+
+// HoldersOf returns what may still use the data of a PV whose claim is thought to be gone. An empty answer is proof only
+// once HolderReads is empty too.
+func (c *Cluster) HoldersOf(pv *corev1.PersistentVolume) Holders {
+	holders := c.usersOf(pv)
+	disks := []volume.Disk{volume.DiskOf(pv).Canonical()}
+	for _, twin := range c.TwinsOf(pv) {
+		for _, holder := range c.usersOf(twin) {
+			holder.Why += fmt.Sprintf(" (its volume %q names the same disk)", twin.Name)
+			holders = append(holders, holder)
+		}
+		disks = append(disks, volume.DiskOf(twin).Canonical())
+	}
+	for _, disk := range slices.Compact(append(disks, volume.CloudDisksIn(pv)...)) {
+		if !disk.IsZero() {
+			holders = append(holders, c.diskHolders(disk)...)
+		}
+	}
+	for _, va := range c.AttachmentsNaming(pv.Name) {
+		holders = append(holders, attachmentHolder(va.Name, va.Spec.NodeName))
+	}
+	seen := map[Ref]bool{}
+	return slices.DeleteFunc(holders, func(h Holder) bool {
+		again := seen[h.Ref]
+		seen[h.Ref] = true
+		return again
+	})
+}
+
+// HolderReads returns the live reads that must still be made, in this order, before an empty HoldersOf is trusted. Once
+// the claim is gone no new pod can mount through it, so the pods are listed after it, and their attachments after them.
+// Nodes are not listed: a kubelet reports a disk in use only for a pod that the list of pods shows, or that it showed.
+func (c *Cluster) HolderReads(pv *corev1.PersistentVolume, live Live) []Ref {
+	var reads []Ref
+	if ref := pv.Spec.ClaimRef; ref != nil && ref.Name != "" && ref.Namespace != "" {
+		if _, confirmed := c.Claims.Confirmed(live, ref.Namespace, ref.Name); !confirmed {
+			reads = append(reads, Ref{Kind: Claim, Namespace: ref.Namespace, Name: ref.Name})
+		}
+		if len(reads) > 0 || !live.Listed(Pod, ref.Namespace) {
+			reads = append(reads, Ref{Kind: Pod, Namespace: ref.Namespace})
+		}
+	}
+	if c.NeedsAttach(volume.DiskOf(pv).Driver) && (len(reads) > 0 || !live.Listed(Attachment, "")) {
+		reads = append(reads, Ref{Kind: Attachment})
+	}
+	return reads
+}
+
+// ClaimsStillNaming returns the claims whose volumeName is a released PV, or another PV of its disk. They are not the
+// claim in its claimRef, yet they are what an export, or a restore from a backup, makes of that claim.
+func (c *Cluster) ClaimsStillNaming(pv *corev1.PersistentVolume, counts func(*corev1.PersistentVolumeClaim) bool) (holders Holders) {
+	for _, named := range append(c.TwinsOf(pv), pv) {
+		for _, claim := range c.ClaimsNaming(named.Name) {
+			if volume.Paired(claim, named) || !counts(claim) {
+				continue
+			}
+			why := fmt.Sprintf("claim %q names volume %q. Delete that claim to let the data go", keyOf(claim), named.Name)
+			if volume.StaleClaimRef(named, claim) {
+				why += ". To keep it, " + volume.HowToRejoin(named, claim)
+			}
+			holders = append(holders, Holder{RefOf(claim), why})
+		}
+	}
+	return holders
+}
+
+// usersOf returns the claim that a PV's claimRef names by UID, and the pods that may have mounted the PV through it.
+func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
+	ref := pv.Spec.ClaimRef
+	if ref == nil {
+		return nil
+	}
+	var holders Holders
+	successor := c.Claims.Get(ref.Namespace, ref.Name)
+	if successor != nil && successor.UID == ref.UID {
+		if name := successor.Spec.VolumeName; name != "" && name != pv.Name {
+			return nil // The PV lost a double bind. A volumeName never changes, so the claim has never reached it.
+		}
+		holders = append(holders, Holder{RefOf(successor), fmt.Sprintf("claim %q still exists", keyOf(successor))})
+		successor = nil
+	}
+	for _, pod := range c.PodsNaming(ref.Namespace, ref.Name) {
+		if mayMount(pod) && !c.usesSuccessor(pod, successor, pv) {
+			holder := podHolder(pod)
+			if successor != nil && successor.CreationTimestamp.Equal(&pod.CreationTimestamp) {
+				holder.Why += ". It was created in the same second as a new claim of the same name, so it may have mounted either volume. Delete the pod"
+			}
+			holders = append(holders, holder)
+		}
+	}
+	return holders
+}
+
+// usesSuccessor reports whether a pod was created after a later claim of the same name, and so never saw the old one.
+func (c *Cluster) usesSuccessor(pod *corev1.Pod, successor *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	if successor == nil {
+		return false
+	}
+	if order := pod.CreationTimestamp.Compare(successor.CreationTimestamp.Time); order != 0 {
+		return order > 0
+	}
+	// Timestamps count whole seconds, and a StatefulSet makes a claim and its pod within one. Such a pod is the
+	// successor's if the PV had been released by then.
+	released := pv.Status.LastPhaseTransitionTime
+	if pv.Status.Phase == corev1.VolumeReleased && released != nil && released.Before(&pod.CreationTimestamp) {
+		return true
+	}
+	// That the successor has another volume is no proof. It is enough only where a pod that has the old one would still
+	// hold it through a VolumeAttachment.
+	return c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv) && successor.Spec.VolumeName != "" && successor.Spec.VolumeName != pv.Name
+}
+
+// diskHolders returns the pods that name a disk inline, its attachments, and the nodes that report it in use.
+func (c *Cluster) diskHolders(disk volume.Disk) Holders {
+	var holders Holders
+	for _, pod := range c.Pods.by(byDisk, diskKey(disk)) {
+		if mayMount(pod) {
+			holders = append(holders, podHolder(pod))
+		}
+	}
+	for _, va := range c.AttachmentsOf(disk) {
+		holders = append(holders, attachmentHolder(va.Name, va.Spec.NodeName))
+	}
+	isDisk := func(name corev1.UniqueVolumeName) bool {
+		return volume.ParseUniqueName(name).Canonical() == disk.Canonical()
+	}
+	for _, node := range c.NodesNaming(disk) {
+		if slices.ContainsFunc(node.Status.VolumesInUse, isDisk) {
+			holders = append(holders, Holder{RefOf(node), fmt.Sprintf("node %q reports it in use", node.Name)})
+		}
+	}
+	return holders
+}
+
+// mayMount does not go by the containers of a pod that is being deleted, as its kubelet may not have reported their start.
+func mayMount(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && !volume.Ended(pod) && (!volume.Finished(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0)
+}
+
+func podHolder(pod *corev1.Pod) Holder {
+	return Holder{RefOf(pod), fmt.Sprintf("pod %q on node %q has not finished", keyOf(pod), pod.Spec.NodeName)}
+}
+
+func attachmentHolder(name, node string) Holder {
+	return Holder{Ref{Kind: Attachment, Name: name}, fmt.Sprintf("it is attached to node %q (VolumeAttachment %s)", node, name)}
+}
+
+// VolumesHeldBy returns the PVs that an object may be a holder of. A controller wakes them when the object changes.
+func (c *Cluster) VolumesHeldBy(obj Object) []*corev1.PersistentVolume {
+	var (
+		volumes []*corev1.PersistentVolume
+		disks   []volume.Disk
+	)
+	switch o := obj.(type) {
+	case *corev1.PersistentVolume:
+		volumes = append(volumes, o)
+	case *corev1.PersistentVolumeClaim:
+		volumes = c.VolumesNaming(o.Namespace, o.Name)
+		if named := c.Volumes.Get("", o.Spec.VolumeName); named != nil {
+			volumes = append(volumes, named)
+		}
+	case *corev1.Pod:
+		named := volumesOf(o)
+		disks = slices.Collect(maps.Keys(named.byDisk))
+		for claim := range named.byClaim {
+			volumes = append(volumes, c.VolumesNaming(o.Namespace, claim)...)
+		}
+	case *corev1.Node:
+		disks = volume.NamedBy(o)
+	case *storagev1.VolumeAttachment:
+		disks = append(disks, c.DiskOf(o))
+		for _, name := range attachmentVolumeKeys(o) {
+			if pv := c.Volumes.Get("", name); pv != nil {
+				volumes = append(volumes, pv)
+			}
+		}
+	}
+	for _, disk := range disks {
+		volumes = append(volumes, c.VolumesWithID(disk)...)
+	}
+	// Only the first of the PVs of one disk is asked for its twins, so that many PVs of one disk cost linear time.
+	asked := map[volume.Disk]bool{}
+	for _, pv := range slices.Clone(volumes) {
+		if disk := volume.DiskOf(pv); disk.IsZero() || !asked[disk] {
+			volumes, asked[disk] = append(volumes, c.TwinsOf(pv)...), true
+		}
+	}
+	return distinct(volumes)
+}

@@ -1,0 +1,183 @@
+package cache
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Every list here is in the order of its objects' names, and a disk is found under any spelling of its handle.
+
+// PodsNaming returns the pods that name a claim, finished or not.
+func (c *Cluster) PodsNaming(namespace, claim string) []*corev1.Pod {
+	return c.Pods.by(byClaim, key(namespace, claim))
+}
+
+// PodsIn returns a namespace's pods.
+func (c *Cluster) PodsIn(namespace string) []*corev1.Pod { return c.Pods.by(byNamespace, namespace) }
+
+// PodsOn returns a node's pods that have claims or disks, finished or not.
+func (c *Cluster) PodsOn(node string) []*corev1.Pod { return c.Pods.by(byNode, node) }
+
+// ClaimsIn returns a namespace's claims.
+func (c *Cluster) ClaimsIn(namespace string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byNamespace, namespace)
+}
+
+// ClaimsNaming returns the claims whose volumeName is this PV.
+func (c *Cluster) ClaimsNaming(pv string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byVolume, pv)
+}
+
+// ClaimsDeletedFrom returns the claims whose label says that they keep a volume of this namespace.
+func (c *Cluster) ClaimsDeletedFrom(namespace string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byOrigin, namespace)
+}
+
+// UnboundClaims returns the claims of a class that have no volumeName.
+func (c *Cluster) UnboundClaims(class string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byClass, class)
+}
+
+// ClaimsSelecting returns the unbound claims for which a scheduler has chosen this node.
+func (c *Cluster) ClaimsSelecting(node string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byNode, node)
+}
+
+// Zones returns every zone that some node's labels name, sorted.
+func (c *Cluster) Zones() []cloud.Zone {
+	var zones []cloud.Zone
+	for _, zone := range c.Nodes.items.keys(byZone) {
+		zones = append(zones, cloud.Zone(zone))
+	}
+	return zones
+}
+
+// IsCSI reports whether a name is known as a CSI driver's, and not just as some provisioner's.
+func (c *Cluster) IsCSI(driver cloud.Driver) bool {
+	return driver == cloud.EBS || driver == cloud.Cinder || c.Drivers.Get("", string(driver)) != nil ||
+		slices.Contains(c.CSINodes.items.keys(byDriver), string(driver))
+}
+
+// WithoutTopology reports whether a driver runs on some nodes, and publishes topology keys on none.
+func (c *Cluster) WithoutTopology(driver cloud.Driver) bool {
+	return slices.Contains(c.CSINodes.items.keys(byDriver), string(driver)) && !slices.Contains(c.CSINodes.items.keys(byTopology), string(driver))
+}
+
+// VolumesNaming returns the PVs whose claimRef has this name, whatever its UID.
+func (c *Cluster) VolumesNaming(namespace, claim string) []*corev1.PersistentVolume {
+	return c.Volumes.by(byClaim, key(namespace, claim))
+}
+
+// FreeVolumes returns the PVs of a class that have no claimRef, in whatever phase.
+func (c *Cluster) FreeVolumes(class string) []*corev1.PersistentVolume {
+	return c.Volumes.by(byClass, class)
+}
+
+// VolumesOf returns the PVs that name a disk.
+func (c *Cluster) VolumesOf(disk volume.Disk) []*corev1.PersistentVolume {
+	return c.Volumes.by(byDisk, diskKey(disk))
+}
+
+// TenantOf returns the namespace that a disk is bound in, or used inline in, or "".
+func (c *Cluster) TenantOf(disk volume.Disk) string {
+	for _, pv := range c.VolumesOf(disk) {
+		return volume.Tenant(pv)
+	}
+	for _, pod := range c.Pods.by(byDisk, diskKey(disk)) {
+		return pod.Namespace
+	}
+	return ""
+}
+
+// NodesNaming returns the nodes that have a disk in volumesAttached or volumesInUse.
+func (c *Cluster) NodesNaming(disk volume.Disk) []*corev1.Node {
+	return c.Nodes.by(byDisk, diskKey(disk))
+}
+
+// AttachmentsOn returns a node's VolumeAttachments.
+func (c *Cluster) AttachmentsOn(node string) []*storagev1.VolumeAttachment {
+	return c.Attachments.by(byNode, node)
+}
+
+// AttachmentsNaming returns the VolumeAttachments whose source is this PV.
+func (c *Cluster) AttachmentsNaming(pv string) []*storagev1.VolumeAttachment {
+	return c.Attachments.by(byVolume, pv)
+}
+
+// AttachmentsOf returns a disk's VolumeAttachments, through whichever PV or pod they were made.
+func (c *Cluster) AttachmentsOf(disk volume.Disk) []*storagev1.VolumeAttachment {
+	disk = disk.Canonical()
+	found := c.Attachments.by(byDisk, diskKey(disk))
+	for _, pv := range c.VolumesOf(disk) {
+		found = append(found, c.AttachmentsNaming(pv.Name)...)
+	}
+	for _, node := range c.NodesNaming(disk) {
+		if va := c.Attachments.Get("", disk.AttachmentName(node.Name)); va != nil {
+			found = append(found, va)
+		}
+	}
+	slices.SortStableFunc(found, byName)
+	found = slices.CompactFunc(found, func(a, b *storagev1.VolumeAttachment) bool { return a.Name == b.Name })
+	return slices.DeleteFunc(found, func(va *storagev1.VolumeAttachment) bool { return c.DiskOf(va).Canonical() != disk })
+}
+
+// DiskOf returns the disk that a VolumeAttachment is for, as it was spelled, or zero if nothing tells any more.
+// The attachment's name is a hash of the handle, which exposes a PV name that has passed to another disk.
+func (c *Cluster) DiskOf(va *storagev1.VolumeAttachment) volume.Disk {
+	if disk := declaredDisk(va); !disk.IsZero() {
+		return disk
+	}
+	var viaVolume volume.Disk
+	if name := va.Spec.Source.PersistentVolumeName; name != nil {
+		viaVolume = volume.DiskOf(c.Volumes.Get("", *name))
+	}
+	if viaVolume.AttachmentName(va.Spec.NodeName) == va.Name {
+		return viaVolume
+	}
+	if node := c.Nodes.Get("", va.Spec.NodeName); node != nil {
+		for _, disk := range volume.NamedBy(node) {
+			if disk.AttachmentName(node.Name) == va.Name {
+				return disk
+			}
+		}
+	}
+	if !hashedName(va.Name) {
+		return viaVolume // Made by hand: no kubelet finds it, but an attacher still carries it out.
+	}
+	return volume.Disk{}
+}
+
+func hashedName(name string) bool {
+	return len(name) == len(volume.Disk{}.AttachmentName("")) && name[:4] == "csi-"
+}
+
+// NeedsAttach reports whether a driver's volumes get VolumeAttachments. Without a CSIDriver object they do.
+func (c *Cluster) NeedsAttach(driver cloud.Driver) bool {
+	known := c.Drivers.Get("", string(driver))
+	return driver != "" && (known == nil || known.Spec.AttachRequired == nil || *known.Spec.AttachRequired)
+}
+
+// Annotations that make a class the default.
+const (
+	annDefaultClass     = "storageclass.kubernetes.io/is-default-class"
+	annBetaDefaultClass = "storageclass.beta.kubernetes.io/is-default-class"
+)
+
+// DefaultClass returns the newest default class, the lowest name among equals, or nil.
+func (c *Cluster) DefaultClass() *storagev1.StorageClass {
+	defaults := slices.DeleteFunc(c.Classes.List(), func(class *storagev1.StorageClass) bool {
+		return class.Annotations[annDefaultClass] != "true" && class.Annotations[annBetaDefaultClass] != "true"
+	})
+	if len(defaults) == 0 {
+		return nil
+	}
+	return slices.MinFunc(defaults, func(a, b *storagev1.StorageClass) int {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+}

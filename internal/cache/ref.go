@@ -1,0 +1,88 @@
+package cache
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Object is any Kubernetes object.
+type Object = client.Object
+
+// Kind is a kind of object that a Cluster holds.
+type Kind string
+
+// The kinds that a Cluster holds.
+const (
+	Pod        Kind = "Pod"
+	Claim      Kind = "PersistentVolumeClaim"
+	Volume     Kind = "PersistentVolume"
+	Node       Kind = "Node"
+	ConfigMap  Kind = "ConfigMap"
+	Attachment Kind = "VolumeAttachment"
+	Class      Kind = "StorageClass"
+	CSINode    Kind = "CSINode"
+	Driver     Kind = "CSIDriver"
+)
+
+// Ref names an object. With no Name it is all of its kind in the namespace, or in the cluster.
+type Ref struct {
+	Kind            Kind
+	Namespace, Name string
+}
+
+func (r Ref) String() string { return fmt.Sprintf("%s %s", r.Kind, key(r.Namespace, r.Name)) }
+
+// RefOf names an object.
+func RefOf(obj Object) Ref {
+	return Ref{Kind: KindOf(obj), Namespace: obj.GetNamespace(), Name: obj.GetName()}
+}
+
+// KindOf is empty for a type that no Cluster holds. The object may be nil.
+func KindOf(obj Object) Kind {
+	switch obj.(type) {
+	case *corev1.Pod:
+		return Pod
+	case *corev1.PersistentVolumeClaim:
+		return Claim
+	case *corev1.PersistentVolume:
+		return Volume
+	case *corev1.Node:
+		return Node
+	case *corev1.ConfigMap:
+		return ConfigMap
+	case *storagev1.VolumeAttachment:
+		return Attachment
+	case *storagev1.StorageClass:
+		return Class
+	case *storagev1.CSINode:
+		return CSINode
+	case *storagev1.CSIDriver:
+		return Driver
+	default:
+		return ""
+	}
+}
+
+// Live records what has just been read from the API server: the UID that each name had, or "" if there was none.
+// The objects themselves are in the Cluster. A nil Live confirms nothing.
+type Live map[Ref]types.UID
+
+// Listed reports whether all objects of a kind in a namespace have been read.
+func (l Live) Listed(kind Kind, namespace string) bool {
+	_, listed := l[Ref{Kind: kind, Namespace: namespace}]
+	return listed
+}
+
+func key(namespace, name string) string {
+	if namespace == "" {
+		return name
+	}
+	return namespace + "/" + name
+}
+
+// Tenant is the object's namespace.
+func (r Ref) Tenant() string { return r.Namespace }

@@ -1,0 +1,211 @@
+package cache
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"moorage.dev/moorage/internal/volume"
+)
+
+// SharersOf returns what else would lose its data if a PV were wiped (P2): each PV of its disk, and each PV or pod whose
+// directory overlaps its own. A PV that is itself recycled counts only through its claim and its pods, unless it is inside.
+func (c *Cluster) SharersOf(pv *corev1.PersistentVolume) (holders Holders) {
+	if IsDirectory(pv) {
+		s := c.scrubOf(pv)
+		return append(s.volumeHolders(), s.podHolders()...)
+	}
+	for _, twin := range c.TwinsOf(pv) {
+		if !volume.BeingRecycled(twin) { // HoldersOf has the users of them all.
+			holders = append(holders, erasedHolder(twin))
+		}
+	}
+	return holders
+}
+
+func erasedHolder(pv *corev1.PersistentVolume) Holder {
+	return Holder{RefOf(pv), fmt.Sprintf(
+		"volume %q would be erased with it. If nobody needs its data, set %[1]q to Retain and delete it. Otherwise do not recycle this volume", pv.Name)}
+}
+
+// scrub is a directory that is to be erased.
+type scrub struct {
+	*Cluster
+	pv    *corev1.PersistentVolume
+	place volume.Place
+	// nodes are those that have the directory, if it is not on a server.
+	nodes []*corev1.Node
+	// differentServers and ignoresParents are an administrator's word, from the PV's annotations.
+	differentServers []string
+	ignoresParents   bool
+}
+
+func (c *Cluster) scrubOf(pv *corev1.PersistentVolume) scrub {
+	s := scrub{Cluster: c, pv: pv, place: volume.PlaceOf(pv)}
+	s.ignoresParents = strings.EqualFold(strings.TrimSpace(pv.Annotations[volume.AnnIgnoreParentMounts]), "true")
+	for name := range strings.SplitSeq(pv.Annotations[volume.AnnDifferentServers], ",") {
+		if name := volume.ServerName(name); name != "" {
+			s.differentServers = append(s.differentServers, name)
+		}
+	}
+	if s.place.Server == "" {
+		s.nodes = nodesWith(pv, c.Nodes.List())
+		slices.SortFunc(s.nodes, byName)
+	}
+	return s
+}
+
+// nodesWith returns those of some nodes that a PV's affinity allows. One that cannot be read allows all.
+func nodesWith(pv *corev1.PersistentVolume, nodes []*corev1.Node) []*corev1.Node {
+	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
+		return nodes
+	}
+	selector := nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required)
+	return slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool {
+		matches, err := selector.Match(node)
+		return !matches && err == nil
+	})
+}
+
+func (s scrub) locate(other volume.Place) volume.Position {
+	if other.Export() != s.place.Export() && slices.Contains(s.differentServers, other.Export()) {
+		return volume.Apart
+	}
+	return s.place.Locate(other)
+}
+
+// heldByParent reports whether a writable mount above the directory holds the scrub. Node agents mount system
+// directories, and many servers export "/", so either would hold every scrub in the cluster.
+func (s scrub) heldByParent(parent volume.Place) bool {
+	return !s.ignoresParents && !parent.IsSystemDir() && s.place.ServerResembles(parent)
+}
+
+func (s scrub) volumeHolders() (holders Holders) {
+	for _, other := range distinct(s.VolumesNear(s.pv)) {
+		there := volume.PlaceOf(other)
+		if other.Name == s.pv.Name || there.Server == "" && !s.sharesNode(other) {
+			continue
+		}
+		switch position := s.locate(there); position {
+		case volume.Same, volume.Inside:
+			var found Holders
+			if position == volume.Inside || !volume.BeingRecycled(other) {
+				found = Holders{erasedHolder(other)}
+			}
+			for _, user := range s.usersOf(other) {
+				found = append(found, Holder{user.Ref, fmt.Sprintf("%s (its volume %q is in the same directory)", user.Why, other.Name)})
+			}
+			if len(found) > 0 {
+				found[0].Why += s.adviseOnServer(there)
+			}
+			holders = append(holders, found...)
+		case volume.Above:
+			holders = append(holders, s.parentHolders(other, there)...)
+		case volume.Apart:
+		}
+	}
+	return holders
+}
+
+func (s scrub) sharesNode(other *corev1.PersistentVolume) bool {
+	return len(nodesWith(other, s.nodes)) > 0 || len(s.nodes) == 0 && other.Spec.NodeAffinity.String() == s.pv.Spec.NodeAffinity.String()
+}
+
+// parentHolders returns a PV above the directory, and the pods that reach the directory through a subPath of that PV.
+func (s scrub) parentHolders(parent *corev1.PersistentVolume, there volume.Place) (holders Holders) {
+	// A recycled parent waits for this PV, so while nothing uses the parent it must not hold this PV in turn.
+	hasData := !volume.BeingRecycled(parent) || len(s.usersOf(parent)) > 0
+	if hasData && !volume.ReadOnly(parent) && s.heldByParent(there) {
+		holders = Holders{{RefOf(parent), fmt.Sprintf("volume %q is the parent directory %q, and may have data in it. %s",
+			parent.Name, there.Dir, s.adviseOnParent("Set that volume to Retain and delete it"))}}
+	}
+	ref := parent.Spec.ClaimRef
+	if ref == nil {
+		return holders
+	}
+	for _, pod := range s.PodsNaming(ref.Namespace, ref.Name) {
+		for _, d := range directoriesOf(pod) {
+			if inner, found := s.findSubPath(there, d.Mounts); found && d.Claim == ref.Name && mayMount(pod) {
+				holders = append(holders, s.mountHolder(pod, inner))
+			}
+		}
+	}
+	return holders
+}
+
+// podHolders returns the pods that mount an overlapping directory without a claim.
+func (s scrub) podHolders() (holders Holders) {
+	var pods []*corev1.Pod
+	if s.place.Server != "" {
+		pods = s.Pods.by(byPlace, keyShares)
+	}
+	for _, node := range s.nodes {
+		pods = append(pods, s.Pods.by(byPlace, keyNodes+node.Name)...)
+	}
+	for _, pod := range pods {
+		if holder, holds := s.inlineHolder(pod); holds && mayMount(pod) {
+			holders = append(holders, holder)
+		}
+	}
+	return holders
+}
+
+func (s scrub) inlineHolder(pod *corev1.Pod) (holder Holder, holds bool) {
+	for _, d := range directoriesOf(pod) {
+		if position := s.locate(d.Place); position == volume.Apart {
+			continue
+		} else if position != volume.Above {
+			return s.mountHolder(pod, d.Place), true
+		}
+		if inner, found := s.findSubPath(d.Place, d.Mounts); found {
+			return s.mountHolder(pod, inner), true
+		}
+		for _, m := range d.Mounts {
+			if parent := m.below(d.Place); !m.ReadOnly && s.locate(parent) == volume.Above && s.heldByParent(parent) {
+				holder, holds = Holder{RefOf(pod), fmt.Sprintf("pod %q mounts the parent directory %q, and may have data in it. %s",
+					keyOf(pod), parent.Dir, s.adviseOnParent("Stop that pod"))}, true
+			}
+		}
+	}
+	return holder, holds
+}
+
+// findSubPath returns the first of a parent directory's mounts that is at or inside the directory.
+func (s scrub) findSubPath(parent volume.Place, mounts []mount) (volume.Place, bool) {
+	for _, m := range mounts {
+		if position := s.locate(m.below(parent)); position == volume.Same || position == volume.Inside {
+			return m.below(parent), true
+		}
+	}
+	return volume.Place{}, false
+}
+
+func (m mount) below(parent volume.Place) volume.Place {
+	parent.Dir = path.Join(parent.Dir, m.SubPath)
+	return parent
+}
+
+func (s scrub) mountHolder(pod *corev1.Pod, there volume.Place) Holder {
+	return Holder{RefOf(pod), fmt.Sprintf("pod %q on node %q mounts %.200q, which would be erased. Stop that pod, or do not recycle this volume%s",
+		keyOf(pod), pod.Spec.NodeName, there.Dir, s.adviseOnServer(there))}
+}
+
+// adviseOnServer is a further sentence for a place that only may be on the same server, and otherwise "".
+func (s scrub) adviseOnServer(there volume.Place) string {
+	if there.Export() == s.place.Export() {
+		return ""
+	}
+	return fmt.Sprintf(". Moorage cannot tell whether %q and %q serve the same files. "+
+		"If they do, the scrub would erase those files. If you are sure that they do not, run: kubectl annotate pv %s --overwrite %s=%s",
+		there.Export(), s.place.Export(), s.pv.Name, volume.AnnDifferentServers, strings.Join(append(slices.Clone(s.differentServers), there.Export()), ","))
+}
+
+func (s scrub) adviseOnParent(otherwise string) string {
+	return fmt.Sprintf("%s. To erase %q anyway, and to ignore mounts of its parent directories in all later scrubs, "+
+		"run: kubectl annotate pv %s --overwrite %s=true",
+		otherwise, s.place.Dir, s.pv.Name, volume.AnnIgnoreParentMounts)
+}

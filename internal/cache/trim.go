@@ -1,0 +1,148 @@
+package cache
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/lru"
+
+	"moorage.dev/moorage/internal/records/savedclaim"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// A field that is dropped here reads as empty everywhere. A list that gets patched must be kept whole, because a merge
+// patch replaces it.
+
+// StockManager is kube-controller-manager's name in managedFields.
+const StockManager = "kube-controller-manager"
+
+func trimMeta[T Pointer](obj T) {
+	obj.SetManagedFields(nil)
+	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
+}
+
+// trimClaim keeps, while a resize or a change of attributes is asked for, when the spec was last written. Nothing else tells.
+func trimClaim(claim *corev1.PersistentVolumeClaim) {
+	var asked []metav1.ManagedFieldsEntry
+	if volume.Resizing(claim) || volume.Modifying(claim) {
+		for _, entry := range claim.ManagedFields {
+			if entry.Subresource == "" && (asked == nil || asked[0].Time.Before(entry.Time)) {
+				asked = []metav1.ManagedFieldsEntry{{Time: entry.Time}}
+			}
+		}
+	}
+	trimMeta(claim)
+	claim.ManagedFields = asked
+	claim.Labels, claim.Annotations = savedclaim.WorthKeeping(claim.Labels), savedclaim.WorthKeeping(claim.Annotations)
+	claim.Spec.Resources.Requests, claim.Status.Capacity = sharedSize(claim.Spec.Resources.Requests), sharedSize(claim.Status.Capacity)
+}
+
+func trimVolume(pv *corev1.PersistentVolume) {
+	trimMeta(pv)
+	pv.Spec.Capacity = sharedSize(pv.Spec.Capacity)
+}
+
+var sizes = lru.New(1000)
+
+// sharedSize returns one map for all equal sizes. The map around a size takes more memory than the rest of a claim.
+func sharedSize(list corev1.ResourceList) corev1.ResourceList {
+	size, found := list[corev1.ResourceStorage]
+	if !found || len(list) > 1 {
+		return list
+	}
+	if same, known := sizes.Get(size.String()); known {
+		return same.(corev1.ResourceList)
+	}
+	sizes.Add(size.String(), list)
+	return list
+}
+
+func trimPod(pod *corev1.Pod) {
+	pod.ManagedFields = nil
+	pod.Annotations, pod.Labels = withDirectories(own(pod.Annotations), summarizeDirectories(pod)), own(pod.Labels)
+	spec, status := pod.Spec, pod.Status
+	pod.Spec = corev1.PodSpec{NodeName: spec.NodeName, SchedulerName: spec.SchedulerName}
+	pod.Status = corev1.PodStatus{Phase: status.Phase}
+	for i := range spec.Volumes {
+		if volume.Persistent(&spec.Volumes[i]) {
+			pod.Spec.Volumes = append(pod.Spec.Volumes, spec.Volumes[i])
+		}
+	}
+	for _, toleration := range spec.Tolerations {
+		if toleration.Key == "" || toleration.Key == corev1.TaintNodeOutOfService {
+			pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration)
+		}
+	}
+	for _, condition := range status.Conditions {
+		unscheduled := condition.Type == corev1.PodScheduled && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0
+		if unscheduled || condition.Type == corev1.DisruptionTarget {
+			pod.Status.Conditions = append(pod.Status.Conditions, condition)
+		}
+		// Most pods are Ready, so only the opposite is kept.
+		if condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0 {
+			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: condition.Type, Status: condition.Status})
+		}
+	}
+	if len(pod.Spec.Volumes) == 0 {
+		pod.OwnerReferences = nil
+		return
+	}
+
+	pod.Spec.NodeSelector, pod.Spec.ActiveDeadlineSeconds = spec.NodeSelector, spec.ActiveDeadlineSeconds
+	pod.Spec.SchedulingGates = spec.SchedulingGates
+	if spec.Affinity != nil && spec.Affinity.NodeAffinity != nil {
+		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
+	}
+	pod.Status.Reason, pod.Status.Message = status.Reason, status.Message
+	pod.Status.InitContainerStatuses = states(status.InitContainerStatuses)
+	pod.Status.ContainerStatuses = states(status.ContainerStatuses)
+	pod.Status.EphemeralContainerStatuses = states(status.EphemeralContainerStatuses)
+}
+
+func states(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+	for i, status := range statuses {
+		statuses[i] = corev1.ContainerStatus{Name: status.Name, State: status.State}
+	}
+	return statuses
+}
+
+func trimNode(node *corev1.Node) {
+	node.ManagedFields = nil
+	node.Annotations = own(node.Annotations, volume.AnnManagedAttach)
+	node.Spec = corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints}
+	status := node.Status
+	node.Status = corev1.NodeStatus{VolumesAttached: status.VolumesAttached, VolumesInUse: status.VolumesInUse}
+	for _, c := range status.Conditions {
+		if c.Type == corev1.NodeReady {
+			node.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
+		}
+	}
+}
+
+// trimAttachment keeps the trace by which replace mode notices stock's attach controller.
+func trimAttachment(va *storagev1.VolumeAttachment) {
+	i := slices.IndexFunc(va.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == StockManager })
+	var trace []metav1.ManagedFieldsEntry
+	if i >= 0 {
+		trace = []metav1.ManagedFieldsEntry{{Manager: StockManager, Time: va.ManagedFields[i].Time}}
+	}
+	trimMeta(va)
+	va.ManagedFields = trace
+}
+
+// own returns the entries that are Moorage's, and those named.
+func own(all map[string]string, named ...string) map[string]string {
+	var kept map[string]string // A map never gives back the room of what is deleted from it.
+	for key, value := range all {
+		if strings.HasPrefix(key, volume.Prefix) || slices.Contains(named, key) {
+			if kept == nil {
+				kept = map[string]string{}
+			}
+			kept[key] = value
+		}
+	}
+	return kept
+}

@@ -1,0 +1,93 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// relistBackOff is shorter than client-go's own, which would keep the duties stopped for up to a minute after an outage.
+var relistBackOff = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 4 * time.Second, Steps: math.MaxInt32}
+
+// watcher is a source as a reflector sees it. Only the reflector's own goroutine uses it, one call at a time.
+type watcher[T Pointer] struct {
+	*source[T]
+	feed *feed[T]
+	// listed is set between a list and the watch that follows on from it, and streaming while a watch delivers a list.
+	listed, streaming bool
+}
+
+func (s *source[T]) watch(ctx context.Context, filled func()) {
+	w, filled := &watcher[T]{source: s}, sync.OnceFunc(filled)
+	w.feed = newFeed(s.store, func() {
+		if filled(); w.streaming {
+			s.health.watching(s.store.kind)
+		}
+		w.listed, w.streaming = !w.streaming, false
+	})
+	w.feed.wentBack = func() { s.health.failed(s.store.kind, errWentBack) }
+	lister := &toolscache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.start}
+	options := toolscache.ReflectorOptions{Name: string(s.store.kind), Backoff: new(relistBackOff)}
+	toolscache.NewReflectorWithOptions(lister, s.empty, w.feed, options).RunWithContext(ctx)
+}
+
+func (w *watcher[T]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	if w.streaming = false; options.Continue == "" {
+		w.feed.listBegins()
+	}
+	page, err := w.page(ctx, w.namespace, options)
+	return page, w.report(ctx, err)
+}
+
+func (w *watcher[T]) start(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	resumes := !w.listed
+	w.listed, w.streaming = false, ptr.Deref(options.SendInitialEvents, false)
+	if w.streaming {
+		w.feed.listBegins()
+		options.ResourceVersion = "" // Any other version lets a lagging API server answer.
+	} else if resumes {
+		if err := w.checkRevision(ctx); err != nil {
+			return nil, w.report(ctx, err)
+		}
+	}
+	events, err := w.client.Watch(ctx, w.newList(), &client.ListOptions{Namespace: w.namespace, Raw: &options})
+	if err == nil && !w.streaming {
+		w.health.watching(w.store.kind)
+	}
+	return events, w.report(ctx, err)
+}
+
+// checkRevision comes before a watch is resumed. The API server would accept a version that it has not reached, and stay
+// silent until it has.
+func (w *watcher[T]) checkRevision(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, staleAfter)
+	defer cancel()
+	known, list := w.store.newestVersion(), w.newList()
+	if err := w.client.List(ctx, list, client.InNamespace(w.namespace), client.Limit(1)); err != nil {
+		return err
+	}
+	if before(list.GetResourceVersion(), known) {
+		return errWentBack
+	}
+	return nil
+}
+
+// report hides an error's type from the reflector, so that it lists again and does not resume. While the API server was
+// away, etcd may have been restored, and have passed the old revision again since.
+func (w *watcher[T]) report(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	w.health.failed(w.store.kind, err)
+	return errors.New(err.Error())
+}

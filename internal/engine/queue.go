@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+)
+
+// queue has each key worked on after it was added, and never twice at once. Of a key's delays it keeps the earliest.
+type queue[K comparable] interface {
+	Add(K)
+	AddAfter(K, time.Duration)
+	Run(context.Context)
+}
+
+// workFunc makes one pass. After a call of leaveWorker, another goroutine takes its place among the workers.
+type workFunc[K comparable] func(ctx context.Context, key K, leaveWorker func())
+
+func newQueue[K comparable](driver Driver, name string, workers int, tenantOf func(K) string, work workFunc[K]) queue[K] {
+	if driver != nil {
+		return &drivenQueue[K]{driver: driver, name: name, workers: workers, work: work}
+	}
+	order := workqueue.DefaultQueue[K]()
+	if tenantOf != nil {
+		order = &fairOrder[K]{tenantOf: tenantOf, keys: map[string][]K{}}
+	}
+	ready := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Name: name, Queue: order})
+	return &workerQueue[K]{workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Name: name, Queue: ready}), workers, work}
+}
+
+// workerQueue is a queue with workers of its own.
+type workerQueue[K comparable] struct {
+	workqueue.TypedDelayingInterface[K]
+	workers int
+	work    workFunc[K]
+}
+
+func (q *workerQueue[K]) Run(ctx context.Context) {
+	context.AfterFunc(ctx, q.ShutDown)
+	var workers sync.WaitGroup
+	for range q.workers {
+		q.startWorker(ctx, &workers)
+	}
+	workers.Wait()
+}
+
+func (q *workerQueue[K]) startWorker(ctx context.Context, workers *sync.WaitGroup) {
+	workers.Go(func() {
+		left := false
+		leave := func() {
+			if !left {
+				left = true
+				q.startWorker(ctx, workers)
+			}
+		}
+		for !left && ctx.Err() == nil {
+			key, closed := q.Get()
+			if closed {
+				return
+			}
+			q.work(ctx, key, leave)
+			q.Done(key)
+		}
+	})
+}
+
+// Driver stands in for every controller's queue and workers, so that a seed can choose the order of all work.
+type Driver interface {
+	Wake(job *Job, after time.Duration)
+}
+
+// Job is one key of one controller. There is only one for each.
+type Job struct {
+	Controller, Key string
+	// Workers is how many of the controller's jobs may be under way at once.
+	Workers int
+	// Work makes one pass.
+	Work func(context.Context)
+}
+
+type drivenQueue[K comparable] struct {
+	driver  Driver
+	name    string
+	workers int
+	work    workFunc[K]
+	jobs    sync.Map
+}
+
+func (q *drivenQueue[K]) Add(key K) { q.AddAfter(key, 0) }
+
+func (q *drivenQueue[K]) AddAfter(key K, after time.Duration) {
+	job, known := q.jobs.Load(key)
+	if !known {
+		job, _ = q.jobs.LoadOrStore(key, &Job{
+			Controller: q.name, Key: fmt.Sprintf("%#v", key), Workers: q.workers, Work: func(ctx context.Context) { q.work(ctx, key, func() {}) },
+		})
+	}
+	q.driver.Wake(job.(*Job), after)
+}
+
+func (q *drivenQueue[K]) Run(ctx context.Context) { <-ctx.Done() }

@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"moorage.dev/moorage/internal/reason"
+)
+
+// waits is what one controller's keys wait for. It feeds the metrics, and no decision.
+type waits[K comparable] struct {
+	controller string
+	mu         sync.Mutex
+	open       map[K]wait
+}
+
+type wait struct {
+	why reason.Code
+	// began is when the key was last settled, and since when it got this reason.
+	began, since time.Time
+}
+
+// record notes how a pass that began at start has ended. Acted says that it took a step.
+func (w *waits[K]) record(key K, start time.Time, last Step, err error, acted bool) {
+	why := last.Why.Code
+	if err != nil && !why.Trouble {
+		why = reason.Retrying
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	earlier, waited := w.open[key]
+	if !waited {
+		earlier.began = start
+	}
+	if err == nil && (last.Verb == VerbDone || why == reason.Settled) {
+		if delete(w.open, key); waited || acted {
+			settling.WithLabelValues(w.controller).Observe(time.Since(earlier.began).Seconds())
+		}
+		return
+	}
+	if earlier.why != why {
+		earlier.why, earlier.since = why, time.Now()
+	}
+	w.open[key] = earlier
+}
+
+func (w *waits[K]) collect(out chan<- prometheus.Metric) {
+	counts, oldest := map[reason.Code]float64{}, map[reason.Code]time.Duration{}
+	w.mu.Lock()
+	for _, open := range w.open {
+		counts[open.why]++
+		oldest[open.why] = max(oldest[open.why], time.Since(open.since))
+	}
+	w.mu.Unlock()
+	for why, count := range counts {
+		labels := []string{w.controller, why.Name, strconv.FormatBool(why.Trouble)}
+		out <- prometheus.MustNewConstMetric(waiting, prometheus.GaugeValue, count, labels...)
+		out <- prometheus.MustNewConstMetric(oldestWait, prometheus.GaugeValue, oldest[why].Seconds(), labels...)
+	}
+}
+
+// waitCollector has the collect function of each running controller, by its name. A standby reports no waits.
+type waitCollector struct{ sync.Map }
+
+var running = func() *waitCollector {
+	c := &waitCollector{}
+	metrics.Registry.MustRegister(c)
+	return c
+}()
+
+func (*waitCollector) Describe(out chan<- *prometheus.Desc) {
+	out <- waiting
+	out <- oldestWait
+}
+
+func (c *waitCollector) Collect(out chan<- prometheus.Metric) {
+	for _, collect := range c.Range {
+		collect.(func(chan<- prometheus.Metric))(out)
+	}
+}

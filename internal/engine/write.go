@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/cache"
+)
+
+// write sends a step that is an API write, and records its result in the cache and in live.
+func write(ctx context.Context, api *cache.API, step Step, live cache.Live) error {
+	if step.Verb == VerbDelete || step.Verb == VerbForceDelete {
+		if err := api.Client.Delete(ctx, step.Old.DeepCopyObject().(cache.Object), deleteOptions(step)...); err != nil {
+			return err
+		}
+		return api.Read(ctx, live, cache.RefOf(step.Old))
+	}
+
+	result := step.New.DeepCopyObject().(cache.Object)
+	if err := send(ctx, api.Client, step, result); err != nil {
+		return err
+	}
+	if result.GetDeletionTimestamp() != nil && len(result.GetFinalizers()) == 0 {
+		// Taking off the last finalizer deletes the object, yet the answer shows it as it was.
+		return api.Read(ctx, live, cache.RefOf(result))
+	}
+	live[cache.RefOf(result)] = result.GetUID()
+	api.Wrote(result)
+	return nil
+}
+
+func deleteOptions(step Step) []client.DeleteOption {
+	uid := ptr.To(step.Old.GetUID())
+	if step.Verb == VerbForceDelete {
+		return []client.DeleteOption{client.Preconditions{UID: uid}, client.GracePeriodSeconds(0)}
+	}
+	return []client.DeleteOption{client.Preconditions{UID: uid, ResourceVersion: ptr.To(step.Old.GetResourceVersion())}}
+}
+
+func send(ctx context.Context, c client.Client, step Step, result cache.Object) error {
+	if step.Verb == VerbCreate {
+		return c.Create(ctx, result)
+	}
+	data, err := MergePatch(step.Old, step.New)
+	if err != nil {
+		return err
+	}
+	patch := client.RawPatch(types.MergePatchType, data)
+	if step.mergesLists {
+		patch = client.RawPatch(types.StrategicMergePatchType, data)
+	}
+	if step.Verb == VerbPatchStatus {
+		return c.Status().Patch(ctx, result, patch)
+	}
+	return c.Patch(ctx, result, patch)
+}
+
+// outdated reports whether a write failed because the object is not what it was decided on.
+func outdated(step Step, err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && step.Verb != VerbCreate
+}
+
+// refused reports whether the API server turned a write down on its merits.
+func refused(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}

@@ -1,0 +1,161 @@
+// Package bundle is the stored form of the facts behind a diagnosis: a zip file for a bug report.
+package bundle
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/records"
+)
+
+const (
+	version  = 1
+	fileName = "facts.json"
+	// maxSize is that of the file once it is unpacked.
+	maxSize = 512 << 20
+)
+
+var format = records.Format[Content]{Version: version}
+
+// Content is the one file in the archive. The lists from Events on are null if they could not be read.
+type Content struct {
+	Version int    `json:"version"`
+	Moorage string `json:"moorage"`
+	Extent
+	// Namespace is the one that the lists from Events on are of, or "" for all.
+	Namespace string `json:"namespace,omitempty"`
+
+	Pods        []*corev1.Pod                   `json:"pods"`
+	Claims      []*corev1.PersistentVolumeClaim `json:"claims"`
+	Volumes     []*corev1.PersistentVolume      `json:"volumes"`
+	Nodes       []*corev1.Node                  `json:"nodes"`
+	Attachments []*storagev1.VolumeAttachment   `json:"attachments"`
+	Classes     []*storagev1.StorageClass       `json:"classes"`
+	CSINodes    []*storagev1.CSINode            `json:"csiNodes"`
+	Drivers     []*storagev1.CSIDriver          `json:"drivers"`
+	ConfigMaps  []*corev1.ConfigMap             `json:"configMaps"`
+	Leases      []Lease                         `json:"leases"`
+
+	Events          []corev1.Event                   `json:"events"`
+	Workloads       []Workload                       `json:"workloads"`
+	Snapshots       []snapshotv1.VolumeSnapshot      `json:"snapshots"`
+	SnapshotClasses []snapshotv1.VolumeSnapshotClass `json:"snapshotClasses"`
+}
+
+// Lease is one that was looked for.
+type Lease struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Spec is null for one that does not exist.
+	Spec *coordinationv1.LeaseSpec `json:"spec"`
+}
+
+// Extent says when the facts were read, and how far they go.
+type Extent struct {
+	Now time.Time `json:"at"`
+	// Own is Moorage's namespace.
+	Own string `json:"moorageNamespace"`
+	// Only has the namespaces whose claims were read, or is empty for all.
+	Only []string `json:"only,omitempty"`
+	// Limited says that volumes, nodes and the kinds of storage.k8s.io could not be read.
+	Limited        bool `json:"limited,omitempty"`
+	SettingsUnread bool `json:"settingsUnread,omitempty"`
+	// SeesDeleted says that the holding claims were read, though Moorage's namespace is not among Only.
+	SeesDeleted bool `json:"seesDeleted,omitempty"`
+	// Notes say what could not be read.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Workload is a StatefulSet, a Deployment or a Job.
+type Workload struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	WorkloadState
+}
+
+// WorkloadState is the part of a workload that matters for its storage.
+type WorkloadState struct {
+	UID types.UID `json:"uid"`
+	// Changed is when anybody last wrote to it.
+	Changed time.Time `json:"changed"`
+	// Wanted is the number of pods that it should have now, Present of those that it has, and Ready of those that are.
+	Wanted  int32 `json:"wanted"`
+	Present int32 `json:"present"`
+	Ready   int32 `json:"ready"`
+	// Resting says why it rightly makes no pod, and Failure what its controller says of one that it could not make.
+	Resting string `json:"resting,omitempty"`
+	Failure string `json:"failure,omitempty"`
+	// Retrying is set for a Job that may be in its back-off, InOrder for a StatefulSet that starts one pod at a time, and
+	// Surges for a Deployment that starts a new pod before it stops the old one.
+	Retrying bool `json:"retrying,omitempty"`
+	InOrder  bool `json:"inOrder,omitempty"`
+	Surges   bool `json:"surges,omitempty"`
+
+	HasVolumes bool `json:"hasVolumes,omitempty"`
+	// Claims are named by every pod. A StatefulSet makes one of each of ClaimTemplates for each ordinal from FirstOrdinal.
+	Claims         []string `json:"claims,omitempty"`
+	ClaimTemplates []string `json:"claimTemplates,omitempty"`
+	FirstOrdinal   int32    `json:"firstOrdinal,omitempty"`
+}
+
+// Write creates a new archive, which only its owner can read. Mask is given the JSON, and returns it without secrets.
+func Write(path string, c Content, mask func([]byte) []byte) error {
+	c.Version = version
+	text, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	archive := zip.NewWriter(file)
+	entry, err := archive.CreateHeader(&zip.FileHeader{Name: fileName, Method: zip.Deflate, Modified: c.Now})
+	if err == nil {
+		_, err = entry.Write(mask(text))
+	}
+	if err = errors.Join(err, archive.Close(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(path))
+	}
+	return nil
+}
+
+// Read opens an archive.
+func Read(path string) (c Content, _ error) {
+	archive, err := zip.OpenReader(path)
+	if err != nil {
+		return c, err
+	}
+	defer archive.Close()
+	i := slices.IndexFunc(archive.File, func(file *zip.File) bool { return file.Name == fileName })
+	if i < 0 {
+		return c, errors.New("it has no " + fileName)
+	}
+	if archive.File[i].UncompressedSize64 > maxSize {
+		return c, fmt.Errorf("it unpacks to more than %d MiB", maxSize>>20)
+	}
+	file, err := archive.File[i].Open()
+	if err != nil {
+		return c, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(file)
+	if err != nil {
+		return c, err
+	}
+	err = format.Decode("it", string(text), &c)
+	return c, err
+}

@@ -1,0 +1,135 @@
+// Package drift is the stored report of where the cloud and the cluster disagree.
+package drift
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records"
+)
+
+// The report lies in Moorage's namespace, under this key of this ConfigMap.
+const (
+	ConfigMapName = "moorage-drift"
+	Key           = "report.json"
+)
+
+const (
+	// Version changes when a reader of the old form would misread the new one.
+	Version = 1
+	// MaxListed bounds each list, which keeps a report well within a ConfigMap's 1 MiB.
+	MaxListed = 200
+)
+
+var format = records.Format[Report]{Version: Version}
+
+// Report changes only when what it says does, so it holds no time of the last comparison.
+type Report struct {
+	Version int `json:"version"`
+	// Repairs says whether the attach duty was being done. Without it, drift is only reported.
+	Repairs bool `json:"repairs"`
+	// Incomplete is the kind of error that kept part of the cloud from being read. Earlier findings there stand.
+	Incomplete cloud.Kind `json:"incomplete,omitempty"`
+
+	// The lists hold the oldest MaxListed, and the totals count all.
+	Findings      []Finding `json:"findings"`
+	TotalFindings int       `json:"totalFindings"`
+	Orphans       []Orphan  `json:"orphans"`
+	TotalOrphans  int       `json:"totalOrphans"`
+	OrphanGiB     int64     `json:"orphanGiB"`
+}
+
+// Kind is a way in which a disk is not where the cluster has it.
+type Kind string
+
+// The kinds of finding.
+const (
+	// Detached means that a VolumeAttachment says attached, and the machine does not have the disk.
+	Detached Kind = "Detached"
+	// Vanished means that the cloud does not list the disk.
+	Vanished Kind = "Vanished"
+	// HeldOutside means that a machine has the disk with no VolumeAttachment.
+	HeldOutside Kind = "HeldOutside"
+)
+
+// Kinds are all the kinds.
+var Kinds = []Kind{Detached, Vanished, HeldOutside}
+
+// Finding is one disagreement about one disk.
+type Finding struct {
+	Kind Kind         `json:"kind"`
+	Disk cloud.DiskID `json:"disk"`
+	// Volume is the PV's name, or "" for a disk that is written into a pod.
+	Volume   string           `json:"volume,omitempty"`
+	Node     string           `json:"node,omitempty"`
+	Instance cloud.InstanceID `json:"instance,omitempty"`
+	Since    time.Time        `json:"since"`
+	Message  string           `json:"message"`
+}
+
+var codes = map[Kind]reason.Code{Detached: reason.DiskDetachedOutside, Vanished: reason.DiskVanished, HeldOutside: reason.DiskHeldOutside}
+
+// Why is the finding as an event gives it. A kind that a later release has added is not known.
+func (f Finding) Why() (why reason.Reason, known bool) {
+	code, known := codes[f.Kind]
+	return reason.Reason{Code: code, Message: f.Message}, known
+}
+
+// Orphan is a disk that has this cluster's tags and no PV. It may be a backup's copy, so it is never deleted (P7).
+type Orphan struct {
+	Disk cloud.DiskID `json:"disk"`
+	// Name is the PV name that the disk was made under. It comes from a tag, which anybody in the account can write.
+	Name    string     `json:"name,omitempty"`
+	Zone    cloud.Zone `json:"zone"`
+	SizeGiB int32      `json:"sizeGiB"`
+	Created time.Time  `json:"created"`
+}
+
+// New returns the report of these findings and orphans.
+func New(findings []Finding, orphans []Orphan) Report {
+	r := Report{Version: Version, TotalFindings: len(findings), TotalOrphans: len(orphans)}
+	for _, orphan := range orphans {
+		r.OrphanGiB += int64(orphan.SizeGiB)
+	}
+	r.Findings = oldest(findings, func(a, b Finding) int {
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Disk, b.Disk), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Instance, b.Instance))
+	})
+	r.Orphans = oldest(orphans, func(a, b Orphan) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Disk, b.Disk)) })
+	return r
+}
+
+// DropOrphans takes the disks that are taken out of the list of orphans, and out of its totals.
+func (r *Report) DropOrphans(taken func(cloud.DiskID) bool) {
+	r.Orphans = slices.DeleteFunc(r.Orphans, func(orphan Orphan) bool {
+		if !taken(orphan.Disk) {
+			return false
+		}
+		r.TotalOrphans, r.OrphanGiB = r.TotalOrphans-1, r.OrphanGiB-int64(orphan.SizeGiB)
+		return true
+	})
+}
+
+func oldest[T any](all []T, order func(a, b T) int) []T {
+	sorted := append([]T{}, all...)
+	slices.SortFunc(sorted, order)
+	return sorted[:min(len(sorted), MaxListed)]
+}
+
+// Encode returns the text for the ConfigMap.
+func (r Report) Encode() (string, error) {
+	text, err := json.MarshalIndent(r, "", "  ")
+	return string(text), err
+}
+
+// Decode reads the text of the ConfigMap.
+func Decode(text string) (Report, error) {
+	var r Report
+	if err := format.Decode("ConfigMap "+ConfigMapName, text, &r); err != nil {
+		return Report{}, err
+	}
+	return r, nil
+}

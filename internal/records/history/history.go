@@ -1,0 +1,97 @@
+// Package history is the stored form of the leader's record of destructive steps, which outlasts events.
+package history
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"moorage.dev/moorage/internal/records"
+)
+
+// The record lies in Moorage's namespace, under this key of this ConfigMap.
+const (
+	ConfigMapName = "moorage-history"
+	Key           = "history.json"
+)
+
+const (
+	version = 1
+	// MaxEntries and maxBytes bound the record. The oldest entries go first.
+	MaxEntries = 500
+	maxBytes   = 512 << 10
+)
+
+// Entry is one step that cannot be undone.
+type Entry struct {
+	At time.Time `json:"at"`
+	// Kind is such as delete-disk.
+	Kind       string `json:"kind"`
+	Controller string `json:"controller"`
+	Step       string `json:"step"`
+	Reason     string `json:"reason"`
+	Message    string `json:"message"`
+	// Unclear is set for a step that got no answer, and may have taken effect.
+	Unclear bool `json:"unclear,omitempty"`
+	// Objects are those that the step is about, each as "Kind namespace/name".
+	Objects []string `json:"objects"`
+	// Evidence is what was read live just before.
+	Evidence []string `json:"evidence"`
+}
+
+type stored struct {
+	Version int               `json:"version"`
+	Entries []json.RawMessage `json:"entries"`
+}
+
+var format = records.Format[stored]{Version: version}
+
+func open(text string) (stored, error) {
+	if text == "" {
+		return stored{Version: version}, nil
+	}
+	var s stored
+	err := format.Decode("ConfigMap "+ConfigMapName, text, &s)
+	return s, err
+}
+
+// Decode returns the entries, the oldest first. No text is no entries.
+func Decode(text string) ([]Entry, error) {
+	s, err := open(text)
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]Entry, len(s.Entries))
+	for i, raw := range s.Entries {
+		if err := json.Unmarshal(raw, &entries[i]); err != nil {
+			return nil, fmt.Errorf("ConfigMap %s is damaged: %w", ConfigMapName, err)
+		}
+	}
+	return entries, nil
+}
+
+// Append adds those entries that the text lacks, so it can be repeated after a lost reply.
+func Append(text string, entries []Entry) (string, error) {
+	s, err := open(text)
+	if err != nil {
+		return "", err
+	}
+	size, known := 0, map[string]bool{}
+	for _, raw := range s.Entries {
+		size, known[string(raw)] = size+len(raw), true
+	}
+	for _, entry := range entries {
+		raw, err := json.Marshal(entry)
+		if err != nil {
+			return "", err
+		}
+		if !known[string(raw)] {
+			size, s.Entries = size+len(raw), append(s.Entries, raw)
+		}
+	}
+	for len(s.Entries) > MaxEntries || size > maxBytes {
+		size, s.Entries = size-len(s.Entries[0]), s.Entries[1:]
+	}
+	encoded, err := json.Marshal(s)
+	return string(encoded), err
+}

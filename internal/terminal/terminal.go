@@ -1,0 +1,84 @@
+// Package terminal formats text for people. It escapes everything that tenants and clouds have written.
+package terminal
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+// Style says whether text may be coloured, and whether long lists are printed in full.
+type Style struct{ Colour, Wide bool }
+
+// Colour is the parameter of an ANSI escape sequence.
+type Colour string
+
+// The colours.
+const (
+	Green  Colour = "32"
+	Yellow Colour = "33"
+	Red    Colour = "1;31"
+)
+
+// Paint colours the text, if the style allows colour.
+func (s Style) Paint(colour Colour, text string) string {
+	if !s.Colour {
+		return text
+	}
+	return "\x1b[" + string(colour) + "m" + text + "\x1b[0m"
+}
+
+// Printable escapes whatever could steer a terminal. Messages quote text that tenants and clouds have written.
+func Printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+// WriteTable aligns its columns.
+func WriteTable(out *strings.Builder, rows [][]string) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = Printable(cell)
+		}
+		fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	table.Flush()
+}
+
+// WriteNotes ends an answer with what limits it.
+func WriteNotes(out *strings.Builder, notes []string) {
+	for _, note := range notes {
+		fmt.Fprintf(out, "\nNote: %s\n", Printable(note))
+	}
+}
+
+// Age is the time since a moment, as kubectl prints it.
+func Age(since, now time.Time) string {
+	if since.IsZero() {
+		return "-"
+	}
+	return duration.HumanDuration(max(0, now.Sub(since)))
+}
+
+// Some lists the first few names, and counts the rest.
+func Some(names []string) string {
+	const most = 5
+	if slices.Sort(names); len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,68 @@
+// Package attacher is the attach duty: it carries VolumeAttachments out in the cloud, in place of the stock attacher
+// sidecar. Which attachments should exist is decided elsewhere.
+package attacher
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/duty"
+)
+
+const workers = 16
+
+// Duty is the attach duty. The zero value is ready for use.
+type Duty struct{ current atomic.Pointer[attacher] }
+
+// attacher is one term of the duty.
+type attacher struct {
+	duty.Env
+	controller *engine.Controller[key, snapshot]
+	// suspect has the keys of the disks that were not found where they should be, until they have been checked.
+	suspect sync.Map
+	// leftUnused has the UIDs of the attachments whose Node was seen to go while its kubelet was not using the disk.
+	leftUnused sync.Map
+}
+
+// Run is a duty.Run.
+func (d *Duty) Run(ctx context.Context, env duty.Env) {
+	e := &attacher{Env: env}
+	e.controller = engine.New(env.Env, engine.Spec[key, snapshot]{
+		Name: "attacher", Workers: workers, CallsLeaveWorker: true, Gather: e.gather, Decide: decide,
+		Tenant: func(k key) string { return env.API.TenantOf(k.disk) },
+		AfterStep: func(k key, step engine.Step) {
+			if step.Verb == engine.VerbDone {
+				e.suspect.Delete(k)
+			}
+		},
+	})
+	e.inheritCalls()
+	e.watch(ctx)
+	d.current.Store(e)
+	defer d.current.Store(nil)
+	e.controller.Run(ctx)
+}
+
+// Active reports whether the duty is being done.
+func (d *Duty) Active() bool { return d.current.Load() != nil }
+
+// Repair has a disk's attachments checked against the cloud, and corrected, if the duty is being done.
+func (d *Duty) Repair(disk volume.Disk) {
+	if e, k := d.current.Load(), (key{disk: disk.Canonical()}); e != nil {
+		e.suspect.Store(k, true)
+		e.controller.Wake(k)
+	}
+}
+
+func (e *attacher) gather(k key, pass engine.Pass) snapshot {
+	_, suspect := e.suspect.Load(k)
+	s := gather(e.API.Cluster, setup{e.Settings, e.Cloud.Traits()}, k, pass, suspect)
+	for i := range s.attachments {
+		_, s.attachments[i].leftUnused = e.leftUnused.Load(s.attachments[i].UID)
+		s.attachments[i].crowded = e.controller.Crowded()
+	}
+	return s
+}

@@ -1,0 +1,190 @@
+package attacher
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/engine"
+)
+
+// A cloud's reads lag and go backwards, but its answer to an attach or a detach is about the present. So one reading is
+// believed only where such an answer bears it out. Otherwise it takes a stable view: many readings in a row that agree.
+const (
+	stableFor      = 2 * time.Second
+	stableReadings = 8
+	// consistentAfter is how far back a cloud's read may go.
+	consistentAfter = 5 * time.Minute
+)
+
+// operation is what is being done about an attachment.
+type operation string
+
+const (
+	opNone   operation = ""
+	opAttach           = operation(poll.Attach)
+	opDetach           = operation(poll.Detach)
+	// opVerify is for an attached disk that the comparison with the cloud did not find where it should be.
+	opVerify operation = "verify"
+)
+
+// progress is what the engine's record says of one attachment, since it began to need its present operation.
+type progress struct {
+	goal  operation
+	began time.Time
+
+	// answered is the last call that reached the cloud, or "", and refusal its error.
+	answered operation
+	refusal  error
+	// throttled is set if a later call was turned away, which says nothing of the disk.
+	throttled error
+	// refusals counts those in a row, and accepts the accepted calls that were towards the goal.
+	refusals, accepts int
+	retryAt           time.Time
+	// accepted is the attach that is under way, if this process began it.
+	accepted    *cloud.Attachment
+	view        view
+	initialized engine.Result[bool]
+
+	// Until these times a call that got no clear answer may take effect, whichever attachment or leader it was made for.
+	attachMayLand, detachMayLand time.Time
+	// statusMayLand is the same for a write to this version of the attachment.
+	statusMayLand time.Time
+	// attachedSince is set for an attachment that says attached, attachingSince while the cloud says attaching, and
+	// unusedSince for a disk that is to be detached and does not seem to be mounted.
+	attachedSince, attachingSince, unusedSince time.Time
+	// neverSeenUsed says that this has been so ever since the detach was due.
+	neverSeenUsed bool
+}
+
+// view is the latest reading of a disk if that began after some moment, and for how long readings have said the same.
+type view struct {
+	poll.Reading[cloud.Disk]
+	after time.Time
+	since time.Time
+	count int
+}
+
+func (a attachment) gatherProgress(goal operation, pass engine.Pass) progress {
+	record, p := pass.Record, progress{goal: goal}
+	since := func(condition string) time.Time {
+		return record.Since(condition + string(a.UID) + string(a.instance()))
+	}
+	if a.Status.Attached {
+		p.attachedSince = since("attached")
+	}
+	if goal == opNone {
+		return p
+	}
+	p.began, p.initialized = since(string(goal)), engine.Last(record, checkInitialized{a.disk.CloudID()})
+	p.attachMayLand, p.detachMayLand = record.MayLandUntil(a.request(opAttach)), record.MayLandUntil(a.request(opDetach))
+	write := engine.Write{Target: cache.RefOf(a.VolumeAttachment), Version: a.ResourceVersion}
+	p.statusMayLand = engine.Latest(record.MayLandUntil(write), record.InheritedUntil(a.CreationTimestamp.Time))
+
+	after, refusedAt := p.began, time.Time{}
+	for _, result := range a.resultsSince(p.began, record) {
+		if p.add(result); p.throttled == nil {
+			refusedAt = result.Began
+			if cloud.KindOf(result.Err) != cloud.NotAttached { // That one bears out what was read before it.
+				after = result.Ended
+			}
+		}
+	}
+	reading := pass.Disk(a.disk.CloudID())
+	if goal == opDetach && !p.attachMayLand.IsZero() && reading.At.After(p.attachMayLand) {
+		// P4: the attach may have landed after all that was read and refused before then.
+		if after = engine.Latest(after, p.attachMayLand); p.refusal != nil && refusedAt.Before(p.attachMayLand) {
+			p.answered, p.refusal = opNone, nil
+		}
+	}
+	if p.view.after = after; reading.At.After(after) {
+		p.view.Reading = reading
+		p.view.since, p.view.count = reading.Agreed(after)
+	}
+
+	if entry, _ := p.view.entry(a.instance()); entry.State == cloud.Attaching || p.view.Err != nil {
+		p.attachingSince = engine.Latest(since("attaching"), after)
+	}
+	if goal == opDetach && (!a.sameMachine || !a.disk.InUseOn(a.node) || !a.seemsUsed()) {
+		p.unusedSince = since("unused")
+		p.neverSeenUsed = !p.unusedSince.After(since(string(goal)))
+	}
+	return p
+}
+
+// result is the answer to an attach or a detach.
+type result struct {
+	engine.Result[cloud.Attachment]
+	called operation
+}
+
+func (a attachment) resultsSince(began time.Time, record *engine.Record) (results []result) {
+	for _, op := range []operation{opAttach, opDetach} {
+		for _, r := range engine.Results(record, a.request(op)) {
+			if !r.Began.Before(began) {
+				results = append(results, result{r, op})
+			}
+		}
+	}
+	slices.SortStableFunc(results, func(x, y result) int { return x.Began.Compare(y.Began) })
+	return results
+}
+
+func (p *progress) add(r result) {
+	kind := cloud.KindOf(r.Err)
+	if p.throttled, p.retryAt = nil, r.RetryAt; kind == cloud.Throttled {
+		p.throttled = r.Err
+		return
+	}
+	p.answered, p.refusal = r.called, r.Err
+	switch {
+	case kind == cloud.Unclear, r.Err == nil && r.called == opDetach:
+		p.accepted = nil
+	case r.Err == nil:
+		p.accepted = &r.Value
+	}
+	if r.Err != nil {
+		p.refusals++
+		return
+	}
+	if p.refusals, p.retryAt = 0, r.Ended; r.called != p.goal {
+		return
+	}
+	if p.accepts++; p.accepts == 1 {
+		p.began = r.Ended // The wait for a turn does not count against the cloud.
+	} else {
+		p.retryAt = r.Ended.Add(engine.Transient.After(p.accepts))
+	}
+}
+
+// refused reports whether the last answer was to this call, and of one of these kinds. No kind is an acceptance.
+func (p progress) refused(called operation, kinds ...cloud.Kind) bool {
+	return p.answered == called && slices.Contains(kinds, cloud.KindOf(p.refusal))
+}
+
+func (p progress) wasAccepted(called operation) bool { return p.answered == called && p.refusal == nil }
+
+func (v view) known() bool { return v.count > 0 && v.Err == nil }
+
+func (v view) stable() bool {
+	return v.known() && v.count >= stableReadings && v.At.Sub(v.since) >= stableFor
+}
+
+func (v view) entry(instance cloud.InstanceID) (cloud.Attachment, bool) {
+	i := slices.IndexFunc(v.Value.Attachments, func(a cloud.Attachment) bool { return sameInstance(a.Instance, instance) })
+	if i < 0 {
+		return cloud.Attachment{}, false
+	}
+	return v.Value.Attachments[i], true
+}
+
+// clearOf reports whether the reading shows that the machine does not hold the disk.
+func (v view) clearOf(instance cloud.InstanceID) bool {
+	_, listed := v.entry(instance)
+	return v.known() && !listed
+}
+
+func sameInstance(a, b cloud.InstanceID) bool { return strings.EqualFold(string(a), string(b)) }

@@ -1,0 +1,161 @@
+package bind
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// siblingGrace is how long a new claim waits for the other claims of its pod, which tools create one after another.
+const siblingGrace = 5 * time.Second
+
+// Decide returns the next step for a key.
+func Decide(s Snapshot, now time.Time) engine.Step {
+	if s.Mode == config.Beside {
+		return besideStock(s)
+	}
+	boundVolume := s.boundVolume()
+	for _, pv := range s.Volumes {
+		if step, due := decideVolume(s, pv, boundVolume); due {
+			return step
+		}
+	}
+	if s.Claim == nil {
+		return unclaimed(s)
+	}
+	if step, due := migrateClaim(s.Claim); due {
+		return step
+	}
+	step := decideClaim(s, boundVolume, now)
+	if step.Ends() {
+		return withHints(s, step)
+	}
+	return step
+}
+
+func decideClaim(s Snapshot, boundVolume *corev1.PersistentVolume, now time.Time) engine.Step {
+	patience := s.Claim.CreationTimestamp.Add(siblingGrace).Sub(now)
+	fixesZoneEarly := boundVolume == s.Match.Volume && len(s.Match.Missing) > 0
+	switch {
+	case fixesZoneEarly && patience > 0 && patience <= siblingGrace:
+		return engine.WaitUntil(now.Add(patience), reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
+	case fixesZoneEarly && !s.MissingConfirmed:
+		return engine.Read(s.Match.Missing...) // The watch may be behind, and a binding cannot be taken back.
+	case boundVolume != nil && boundVolume.Status.Phase == corev1.VolumePending && completed(s.Claim) && !s.ClaimConfirmed:
+		return engine.ReadByUID(s.Key, s.claimants()...) // P2: a volume that was once Bound is deleted with no wait for its claim.
+	case boundVolume != nil && boundVolume == s.Named && s.Claim.Status.Phase == corev1.ClaimLost && !s.NamedConfirmed:
+		return engine.Read(cache.Ref{Kind: cache.Volume, Name: boundVolume.Name}) // P1: the cached volume may be from before the loss.
+	case boundVolume != nil:
+		return bind(s.Claim, boundVolume)
+	case completed(s.Claim):
+		return lost(s)
+	case s.Claim.Status.Phase != corev1.ClaimPending:
+		return setUnbound(s.Claim, corev1.ClaimPending, reason.NoVolumeFits.Withf("claim %q has no volume", s.Claim.Name))
+	case s.Claim.Spec.VolumeName != "":
+		return waitForNamed(s)
+	default:
+		return unmatched(s, now)
+	}
+}
+
+// boundVolume returns the volume that the claim is bound to, or should be now.
+func (s Snapshot) boundVolume() *corev1.PersistentVolume {
+	claim, named := s.Claim, s.Named
+	switch {
+	case claim == nil:
+		return nil
+	case claim.Spec.VolumeName == "" && completed(claim):
+		return nil
+	case claim.Spec.VolumeName == "":
+		if pv := reservedFor(claim, s.Volumes); pv != nil {
+			return pv
+		}
+		return s.Match.Volume
+	case named == nil:
+		return nil
+	case named.Spec.ClaimRef == nil && s.NamedFor != nil && s.NamedFor.UID == claim.UID:
+		return named
+	case completed(claim) && !volume.Paired(claim, named):
+		return nil // A bare reservation of its name may be meant for a later claim.
+	case storagehelpers.IsVolumeBoundToClaim(named, claim):
+		return named
+	default:
+		return nil
+	}
+}
+
+// reservedFor picks among the volumes that name a claim: one that has its UID, else the smallest.
+func reservedFor(claim *corev1.PersistentVolumeClaim, volumes []*corev1.PersistentVolume) *corev1.PersistentVolume {
+	var best *corev1.PersistentVolume
+	for _, pv := range volumes {
+		switch {
+		case pv.Spec.ClaimRef.UID == claim.UID && outlastsDeletion(pv):
+			return pv
+		case !volume.Fits(claim, pv):
+		case pv.Spec.ClaimRef.UID == claim.UID:
+			return pv
+		case claim.DeletionTimestamp != nil:
+		case best == nil || pv.Spec.Capacity.Storage().Cmp(*best.Spec.Capacity.Storage()) < 0:
+			best = pv
+		}
+	}
+	return best
+}
+
+// outlastsDeletion reports whether a volume was deleted halfway through its binding, and stays for its claim's sake. That
+// claim would get no other from its provisioner.
+func outlastsDeletion(pv *corev1.PersistentVolume) bool {
+	return pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, storagehelpers.PVDeletionProtectionFinalizer)
+}
+
+// lost decides on a claim that was bound, and whose volume is gone or names another.
+func lost(s Snapshot) engine.Step {
+	claim, name := s.Claim, s.Claim.Spec.VolumeName
+	why := reason.ClaimLost.Withf("claim %q has lost its volume %q. Create the volume again for the same disk, with the policy Retain "+
+		"and a claimRef that has this claim's namespace, name and UID. "+
+		"Without a claimRef, another claim could take the volume", claim.Name, name)
+	switch {
+	case name == "":
+		why = reason.ClaimLost.Withf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
+	case keptFor(claim, s.Named):
+		return engine.Done(reason.DataKept.Withf("claim %q is deleted, and its volume %q is kept", claim.Name, name))
+	case volume.StaleClaimRef(s.Named, claim):
+		why = whyStale(reason.ClaimMisbound, claim, s.Named)
+	case s.Named != nil:
+		why = reason.ClaimMisbound.Withf("claim %q names volume %q, but the volume's claimRef does not name this claim. Check whose data the volume has. "+
+			"Only if the data is this claim's, put this claim's namespace, name and UID in the claimRef", claim.Name, name)
+	}
+	switch {
+	case claim.Status.Phase == corev1.ClaimLost:
+		return engine.Wait(why).WithEvent(claim)
+	case name != "" && name != volume.ProbeName && !s.NamedConfirmed:
+		return engine.Read(cache.Ref{Kind: cache.Volume, Name: name})
+	default:
+		return setUnbound(claim, corev1.ClaimLost, why).WithEvent(claim)
+	}
+}
+
+// keptFor reports whether undelete has given a deleted claim's volume to its holding claim. The claim goes in a moment.
+func keptFor(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	return claim.DeletionTimestamp != nil && pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.Name == holding.Name(claim.UID)
+}
+
+func setUnbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, why reason.Reason) engine.Step {
+	return engine.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) {
+		c.Status.Phase, c.Status.AccessModes, c.Status.Capacity, c.Status.CurrentVolumeAttributesClassName = phase, nil, nil, nil
+	})
+}
+
+func completed(claim *corev1.PersistentVolumeClaim) bool {
+	return metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)
+}

@@ -1,0 +1,74 @@
+package bind
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+)
+
+// annPreResizeCapacity is a volume's size while its filesystem has yet to grow.
+const annPreResizeCapacity = "volume.alpha.kubernetes.io/pre-resize-capacity"
+
+// bind returns the first of stock's four writes that is still to do, so that either binder can finish the other's work
+// (P10). The first is what reserves the volume: guarded by its version, it lets only one claim win (P1).
+func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) engine.Step {
+	why := reason.Binding.Withf("binding claim %q to volume %q", claim.Name, pv.Name)
+	switch ref := pv.Spec.ClaimRef; {
+	case ref == nil && !readyToBind(pv):
+		return engine.Wait(why)
+	case ref == nil || ref.UID != claim.UID:
+		return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) {
+			if pv.Spec.ClaimRef == nil {
+				metav1.SetMetaDataAnnotation(&pv.ObjectMeta, storagehelpers.AnnBoundByController, "yes")
+			}
+			pv.Spec.ClaimRef = &corev1.ObjectReference{
+				APIVersion: "v1", Kind: "PersistentVolumeClaim",
+				Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, ResourceVersion: claim.ResourceVersion,
+			}
+		})
+	case pv.Status.Phase != corev1.VolumeBound:
+		return setPhase(pv, corev1.VolumeBound, "", why)
+	case claim.Spec.VolumeName == "" || !completed(claim):
+		return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
+			if c.Spec.VolumeName == "" {
+				metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnBoundByController, "yes")
+			}
+			metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnBindCompleted, "yes")
+			c.Spec.VolumeName = pv.Name
+		})
+	case claim.Status.Phase != corev1.ClaimBound || !slices.Equal(claim.Status.AccessModes, pv.Spec.AccessModes):
+		return engine.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) { showBound(&c.Status, pv) })
+	default:
+		return engine.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, pv.Name))
+	}
+}
+
+// readyToBind reports whether a free volume's own worker has nothing left to write.
+func readyToBind(pv *corev1.PersistentVolume) bool {
+	_, migrating := migrateVolume(pv)
+	return pv.Status.Phase == corev1.VolumeAvailable && !migrating
+}
+
+func showBound(status *corev1.PersistentVolumeClaimStatus, pv *corev1.PersistentVolume) {
+	status.AccessModes = pv.Spec.AccessModes
+	if status.Phase == corev1.ClaimBound {
+		return // From here on the capacity is the resizer's, which tells by it whether the filesystem has grown.
+	}
+	if status.Phase == corev1.ClaimPending {
+		status.CurrentVolumeAttributesClassName = pv.Spec.VolumeAttributesClassName
+	}
+	status.Phase, status.Capacity = corev1.ClaimBound, pv.Spec.Capacity
+	if before, err := resource.ParseQuantity(pv.Annotations[annPreResizeCapacity]); err == nil {
+		status.Capacity = corev1.ResourceList{corev1.ResourceStorage: before}
+	}
+}
+
+func setPhase(pv *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, message string, why reason.Reason) engine.Step {
+	return engine.PatchStatus(pv, why, func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Status.Message = phase, message })
+}

@@ -1,0 +1,108 @@
+package bind
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// inTreePrefix starts the name of every provisioner that is, or once was, part of kube-controller-manager.
+const inTreePrefix = "kubernetes.io/"
+
+// decideVolume returns a step if one of a key's volumes needs something other than being bound.
+func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (engine.Step, bool) {
+	if step, due := migrateVolume(pv); due {
+		return step, true
+	}
+	if step, due := rejoinExport(s, pv); due {
+		return step, true
+	}
+	switch ref := pv.Spec.ClaimRef; {
+	case boundVolume != nil && pv.Name == boundVolume.Name:
+		return engine.Step{}, false
+	case ref == nil || ref.UID == "":
+		why := reason.VolumeAvailable.Withf("volume %q has no claim", pv.Name)
+		return setPhase(pv, corev1.VolumeAvailable, "", why), pv.Status.Phase != corev1.VolumeAvailable
+	case malformed(ref):
+		return engine.Step{}, false
+	case pv.Status.Phase == corev1.VolumePending && volume.StaleClaimRef(pv, s.Claim) && deletedOnRelease(pv):
+		return engine.Step{}, false // P2: both were applied from an export, and any provisioner would delete a Released one.
+	case s.Claim == nil || s.Claim.UID != ref.UID:
+		if !volume.Released(pv) && !s.ClaimConfirmed {
+			return engine.ReadByUID(s.Key, s.claimants()...), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
+		}
+		return release(pv, reason.VolumeReleased.Withf("the claim of volume %q, %s/%s, is gone", pv.Name, ref.Namespace, ref.Name))
+	case s.Claim.Spec.VolumeName == "" || s.Claim.Spec.VolumeName == pv.Name:
+		return engine.Step{}, false
+	default:
+		return undoDoubleBind(pv, s.Claim)
+	}
+}
+
+func deletedOnRelease(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+// undoDoubleBind frees a volume that was reserved for a claim which then took another. A volumeName never changes.
+func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (engine.Step, bool) {
+	why := reason.VolumeUnbound.Withf("volume %q is not needed: its claim %q took volume %q", pv.Name, claim.Name, claim.Spec.VolumeName)
+	if metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+		return release(pv, why)
+	}
+	return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) {
+		if !metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnBoundByController) {
+			pv.Spec.ClaimRef.UID = "" // Somebody's reservation stays.
+			return
+		}
+		pv.Spec.ClaimRef = nil
+		delete(pv.Annotations, storagehelpers.AnnBoundByController)
+	}), true
+}
+
+func release(pv *corev1.PersistentVolume, why reason.Reason) (engine.Step, bool) {
+	switch {
+	case !volume.Released(pv):
+		return setPhase(pv, corev1.VolumeReleased, "", why), true
+	case pv.Status.Phase == corev1.VolumeReleased && undeletable(pv):
+		why := cannotDelete(pv)
+		return setPhase(pv, corev1.VolumeFailed, why.Message, why).WithEvent(pv), true
+	default:
+		return engine.Step{}, false
+	}
+}
+
+func cannotDelete(pv *corev1.PersistentVolume) reason.Reason {
+	return reason.VolumeFailedDelete.Withf("volume %q has reclaim policy Delete, but no provisioner can delete it. Remove its data, and then the volume, by hand", pv.Name)
+}
+
+// undeletable reports whether a volume's policy is Delete though no provisioner would take that on.
+func undeletable(pv *corev1.PersistentVolume) bool {
+	if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || pv.Annotations[storagehelpers.AnnMigratedTo] != "" {
+		return false
+	}
+	if provisioner := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]; provisioner != "" {
+		return strings.HasPrefix(provisioner, inTreePrefix)
+	}
+	return pv.Spec.CSI == nil
+}
+
+// unclaimed ends the pass of a key that has no claim, and whose volumes need nothing.
+func unclaimed(s Snapshot) engine.Step {
+	step := engine.Done(reason.Settled.Withf("%s needs nothing", s.Key))
+	for _, pv := range s.Volumes {
+		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && malformed(ref) {
+			why := reason.ClaimRefMalformed.Withf("volume %q has a claimRef without a namespace or a name. Complete it, or remove it", pv.Name)
+			step = engine.Wait(why).WithEvents(step.Events...).WithEvent(pv)
+		}
+	}
+	return step
+}
+
+// malformed reports whether a claimRef cannot be looked up. That does not prove that its claim is gone.
+func malformed(ref *corev1.ObjectReference) bool { return ref.Namespace == "" || ref.Name == "" }

@@ -1,0 +1,162 @@
+package cloudsync
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/records/drift"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// maxName bounds what is copied from a handle or a tag into the report.
+const maxName = 128
+
+// inventory is one reading of all the disks that concern the cluster.
+type inventory struct {
+	disks map[cloud.DiskID]cloud.Disk
+	// asked are the disks that were looked for, and tagged those that carry the cluster's tag.
+	asked, tagged []cloud.DiskID
+	// listErr is set if tagged is not known, and readErr if a disk that was asked for and is absent may yet exist.
+	listErr, readErr error
+}
+
+// unread reports whether the census says nothing of a disk.
+func (c inventory) unread(id cloud.DiskID) bool {
+	_, found := c.disks[id]
+	return !found && c.readErr != nil
+}
+
+// comparison is what one census shows. Any of it may come of a stale read, or of work that is under way.
+type comparison struct {
+	traits   *cloud.Traits
+	findings []drift.Finding
+	orphans  []drift.Orphan
+	// suspect are the disks whose attachments' records may need correcting.
+	suspect []volume.Disk
+}
+
+// known lists the disks that the cluster has a PV or an attachment for.
+func known(c *cache.Cluster, driver cloud.Driver) []cloud.DiskID {
+	ids := map[cloud.DiskID]bool{}
+	note := func(disk volume.Disk) {
+		if disk.Driver == driver {
+			ids[disk.CloudID()] = true
+		}
+	}
+	for _, pv := range c.Volumes.List() {
+		note(volume.DiskOf(pv))
+	}
+	for _, va := range c.Attachments.List() {
+		note(c.DiskOf(va))
+	}
+	return slices.Sorted(maps.Keys(ids))
+}
+
+func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs bool) comparison {
+	driver, result := traits.Driver, comparison{traits: traits}
+	for _, id := range seen.asked {
+		disk := volume.Disk{Driver: driver, Handle: string(id)}
+		volumes, attachments := c.VolumesOf(disk), c.AttachmentsOf(disk)
+		if unsupported(c, traits, volumes, attachments) {
+			continue
+		}
+		finding := drift.Finding{Disk: cloud.DiskID(clip(string(id)))}
+		if len(volumes) > 0 {
+			finding.Volume = volumes[0].Name
+		}
+		actual, found := seen.disks[id]
+		switch {
+		case found:
+			result.compareHolders(c, disk, finding, actual, attachments, repairs)
+		case !seen.unread(id) && (slices.ContainsFunc(volumes, needsDisk) || slices.ContainsFunc(attachments, inPlace)):
+			finding.Kind = drift.Vanished
+			finding.Message = fmt.Sprintf("the cloud does not list disk %q. It was deleted, or is in a region or account that Moorage does not see. "+
+				"Restore it from a snapshot under a new PV, or delete the PV", finding.Disk)
+			result.findings = append(result.findings, finding)
+		}
+	}
+	for _, id := range seen.tagged {
+		disk, actual := volume.Disk{Driver: driver, Handle: string(id)}, seen.disks[id]
+		var name string
+		for _, tag := range traits.NameTags {
+			name = cmp.Or(name, actual.Tags[tag])
+		}
+		if (name != "" || !traits.ClusterTagOnRootDisks) && actual.State != cloud.DiskDeleting &&
+			len(c.VolumesWithID(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
+			result.orphans = append(result.orphans, drift.Orphan{Disk: id, Name: clip(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC()})
+		}
+	}
+	return result
+}
+
+func (r *comparison) compareHolders(c *cache.Cluster, disk volume.Disk, base drift.Finding, actual cloud.Disk, attachments []*storagev1.VolumeAttachment, repairs bool) {
+	accounted := map[cloud.InstanceID]bool{}
+	for _, va := range attachments {
+		name, instance := va.Spec.NodeName, machineOf(c, va)
+		accounted[instance] = true
+		if !inPlace(va) || instance == "" {
+			continue
+		}
+		i := slices.IndexFunc(actual.Attachments, func(a cloud.Attachment) bool { return a.Instance == instance })
+		if i < 0 || r.traits.MountsByDevice && actual.Attachments[i].Device != va.Status.AttachmentMetadata[r.traits.DeviceKey] {
+			r.suspect = append(r.suspect, disk)
+		}
+		if i < 0 {
+			remedy := "With attach among its --duties, Moorage would attach it again. Otherwise, delete the pods that use it, and let them start once the VolumeAttachment has gone"
+			if repairs {
+				remedy = "Moorage attaches it again once it is free. Restart any pod that had it mounted"
+			}
+			finding := base
+			finding.Kind, finding.Node, finding.Instance = drift.Detached, name, cloud.InstanceID(clip(string(instance)))
+			finding.Message = fmt.Sprintf("disk %s was detached from node %q outside Kubernetes. %s", base.Disk, name, remedy)
+			r.findings = append(r.findings, finding)
+		}
+	}
+	for _, pv := range c.VolumesWithID(disk) {
+		if volume.DiskOf(pv).Driver != disk.Driver && len(c.AttachmentsNaming(pv.Name)) > 0 {
+			return // Another driver has attached the disk for a pod, so nobody must be told to detach it.
+		}
+	}
+	for _, holder := range actual.Attachments {
+		if !accounted[holder.Instance] && holder.State == cloud.Attached {
+			finding := base
+			finding.Kind, finding.Instance = drift.HeldOutside, holder.Instance
+			finding.Message = fmt.Sprintf("disk %s is attached to machine %s, which no VolumeAttachment accounts for. "+
+				"Moorage never takes it from there: unmount and detach it by hand", base.Disk, holder.Instance)
+			r.findings = append(r.findings, finding)
+		}
+	}
+}
+
+// unsupported reports whether only the stock driver can tell where a disk is.
+func unsupported(c *cache.Cluster, traits *cloud.Traits, volumes []*corev1.PersistentVolume, attachments []*storagev1.VolumeAttachment) bool {
+	return slices.ContainsFunc(volumes, func(pv *corev1.PersistentVolume) bool { return traits.UnsupportedVolume(pv) != "" }) ||
+		slices.ContainsFunc(attachments, func(va *storagev1.VolumeAttachment) bool { return traits.Unsupported(nil, machineOf(c, va)) != "" })
+}
+
+func machineOf(c *cache.Cluster, va *storagev1.VolumeAttachment) cloud.InstanceID {
+	name := va.Spec.NodeName
+	registered := volume.InstanceOf(c.Nodes.Get("", name), c.CSINodes.Get("", name), cloud.Driver(va.Spec.Attacher))
+	return cloud.InstanceID(strings.ToLower(cmp.Or(va.Annotations[volume.AnnInstance], string(registered))))
+}
+
+// needsDisk is false for a PV whose disk is rightly being deleted.
+func needsDisk(pv *corev1.PersistentVolume) bool {
+	return pv.DeletionTimestamp == nil &&
+		(pv.Status.Phase != corev1.VolumeReleased || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete)
+}
+
+// inPlace reports whether the cluster counts on the disk being on the attachment's machine.
+func inPlace(va *storagev1.VolumeAttachment) bool {
+	return va.Status.Attached && va.DeletionTimestamp == nil && volume.MarkOf(va) == ""
+}
+
+func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxName)], "") }

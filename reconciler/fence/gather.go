@@ -1,0 +1,240 @@
+package fence
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/placement"
+	"moorage.dev/moorage/internal/records/stops"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/failover"
+	"moorage.dev/moorage/reconciler/nodehealth"
+)
+
+// replacedWithin is how long a stopped machine's claim may have no pod before none is expected.
+const replacedWithin = 10 * time.Minute
+
+type snapshot struct {
+	settings *config.Run
+	stored   *corev1.ConfigMap
+	record   stops.Record
+	damaged  error
+	// silent has the machines with disks that have missed a heartbeat, the longest silent first.
+	silent []machine
+	// marked has the nodes with an intent.
+	marked []*corev1.Node
+
+	// The rest is of the last stop.
+	lastPower poll.Reading[cloud.Instance]
+	// lastSilent says that its node is not known to be back, or gone.
+	lastSilent bool
+	// unready is a claim of that machine that has no Ready pod yet, or "".
+	unready    string
+	lastChange time.Time
+}
+
+// machine is one that is silent.
+type machine struct {
+	failover.Snapshot
+	power poll.Reading[cloud.Instance]
+	// since is when it had both gone silent and been running without a break.
+	since time.Time
+	// surroundings is only gathered once it is due.
+	surroundings
+
+	check         engine.Request[struct{}]
+	lastCheck     engine.Outcome
+	plain, forced engine.Outcome
+}
+
+type surroundings struct {
+	// cluster and zone count the other nodes. The rest is only gathered where most of both are heard.
+	cluster, zone tally
+	// stranded is a pod that no other node could take, localVolume a PV on the machine itself, and twin another node that claims to be it.
+	stranded    *corev1.Pod
+	localVolume string
+	twin        string
+}
+
+// tally counts nodes.
+type tally struct{ nodes, renewing int }
+
+func (t tally) most() bool { return 2*t.renewing > t.nodes }
+
+func (t tally) plus(nodes int, renewing bool) tally {
+	if t.nodes += nodes; renewing {
+		t.renewing += nodes
+	}
+	return t
+}
+
+// census counts all nodes.
+type census struct {
+	cluster  tally
+	zones    map[cloud.Zone]tally
+	renewing map[string]bool
+}
+
+type gatherer struct {
+	failover.Gatherer
+	settings   *config.Run
+	heartbeats *nodehealth.Heartbeats
+	running    map[failover.Machine]run
+	// These work once in a gather. Pinned lists the PVs of other drivers that have a node affinity.
+	census func() census
+	pinned func() []*corev1.PersistentVolume
+}
+
+func (g *gatherer) gather(_ string, pass engine.Pass) snapshot {
+	s := snapshot{settings: g.settings, stored: g.Cluster.ConfigMaps.Get(g.settings.Namespace, stops.ConfigMapName), lastChange: pass.Record.LastChange()}
+	s.record, s.damaged = stops.Decode(s.stored)
+	nodes, before := g.Cluster.Nodes.List(), g.running
+	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	g.running = map[failover.Machine]run{}
+	g.census = sync.OnceValue(func() census { return g.takeCensus(nodes) })
+	g.pinned = sync.OnceValue(func() []*corev1.PersistentVolume {
+		return slices.DeleteFunc(g.Cluster.Volumes.List(), func(pv *corev1.PersistentVolume) bool {
+			return pv.Spec.NodeAffinity == nil || volume.DiskOf(pv).Driver == g.Traits.Driver
+		})
+	})
+	for _, node := range nodes {
+		if node.Annotations[AnnIntent] != "" {
+			s.marked = append(s.marked, node)
+		}
+		if g.heartbeats.Of(node.Name).SilentSince().IsZero() || volume.OutOfService(node) || volume.FailingOver(node) {
+			continue
+		}
+		if m := g.machine(node, nodes, before, pass); len(m.Pods) > 0 {
+			s.silent = append(s.silent, m)
+		}
+	}
+	slices.SortStableFunc(s.silent, func(a, b machine) int { return a.since.Compare(b.since) })
+	if last := s.record.Last(); last.Stage != stops.Over {
+		s.lastPower, s.unready = pass.Instance(last.Instance), g.unready(last)
+		heartbeat := g.heartbeats.Of(last.Node)
+		s.lastSilent = len(g.Cluster.AttachmentsOn(last.Node)) > 0 && g.Cluster.Nodes.Get("", last.Node) != nil && !heartbeat.Renewing()
+	}
+	return s
+}
+
+func (g *gatherer) machine(node *corev1.Node, nodes []*corev1.Node, before map[failover.Machine]run, pass engine.Pass) machine {
+	m := machine{Snapshot: g.Machine(g.Machines(node.Name)[0]), check: g.heartbeats.Check(node.Name)}
+	id := m.Machine.Instance
+	m.power, m.lastCheck = pass.Instance(id), engine.Last(pass.Record, m.check).Outcome
+	m.plain, m.forced = engine.Last(pass.Record, stopMachine{id, false}).Outcome, engine.Last(pass.Record, stopMachine{id, true}).Outcome
+
+	heartbeat := g.heartbeats.Of(node.Name)
+	r := before[m.Machine].withReading(m.power, heartbeat.Last)
+	g.running[m.Machine], m.since = r, engine.Latest(heartbeat.SilentSince(), r.since)
+	if m.Node != nil && time.Since(m.since) >= g.settings.Fence.After {
+		m.surroundings = g.surroundingsOf(m, nodes)
+	}
+	return m
+}
+
+func (g *gatherer) takeCensus(nodes []*corev1.Node) census {
+	c := census{zones: map[cloud.Zone]tally{}, renewing: map[string]bool{}}
+	for _, node := range nodes {
+		renewing := g.heartbeats.Of(node.Name).Renewing()
+		zone := volume.NodeZone(node)
+		c.renewing[node.Name], c.cluster, c.zones[zone] = renewing, c.cluster.plus(1, renewing), c.zones[zone].plus(1, renewing)
+	}
+	return c
+}
+
+func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundings) {
+	all := g.census()
+	s.cluster, s.zone = all.cluster.plus(-1, all.renewing[m.Node.Name]), all.zones[volume.NodeZone(m.Node)].plus(-1, all.renewing[m.Node.Name])
+	if !s.cluster.most() || !s.zone.most() {
+		return s // That holds it. The rest looks at every other node, and a thousand can be silent at once.
+	}
+	var others, open []*corev1.Node
+	for _, other := range nodes {
+		if other.Name == m.Node.Name {
+			continue
+		}
+		if strings.EqualFold(path.Base(other.Spec.ProviderID), string(m.Machine.Instance)) {
+			s.twin = other.Name
+		}
+		if others = append(others, other); all.renewing[other.Name] && volume.Ready(other) && !other.Spec.Unschedulable && !hasOtherTaints(other, m.Node) {
+			open = append(open, other)
+		}
+	}
+	for _, pod := range m.Pods {
+		plan, wanted := placement.Prepare(g.Cluster, pod, placement.Options{ZoneMap: g.settings.ZoneMap}), nodeaffinity.GetRequiredNodeAffinity(pod)
+		if slices.ContainsFunc(open, func(node *corev1.Node) bool {
+			matches, _ := wanted.Match(node) // One that is malformed matches nothing.
+			return matches && plan.Reaches(placement.NewNodeInfo(g.Cluster, node))
+		}) {
+			s.stranded = nil
+			break // One tenant's pod that is tied to the machine must not keep the others there.
+		}
+		s.stranded = pod
+	}
+	s.localVolume = g.localVolume(m.Node, others)
+	return s
+}
+
+// hasOtherTaints reports whether a node repels pods in a way that the silent one did not, so that its pods may not tolerate it.
+func hasOtherTaints(node, silent *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(silent.Spec.Taints, func(own corev1.Taint) bool { return own.MatchTaint(&taint) })
+	})
+}
+
+// localVolume returns the first PV whose data is on a node's own storage, which a stop may erase.
+func (g *gatherer) localVolume(node *corev1.Node, others []*corev1.Node) string {
+	found := map[string]bool{}
+	for _, pv := range g.pinned() {
+		admits := func(node *corev1.Node) bool { return storagehelpers.CheckNodeAffinity(pv, node.Labels) == nil }
+		if admits(node) && (pv.Spec.Local != nil || !slices.ContainsFunc(others, admits)) {
+			found[pv.Name] = true
+		}
+	}
+	for _, pod := range g.Cluster.PodsOn(node.Name) {
+		for _, use := range g.Cluster.Uses(pod) {
+			if use.ClaimName != "" && use.Volume != nil && (use.Volume.Spec.HostPath != nil || use.Disk.NodeLocal()) {
+				found[use.Volume.Name] = true
+			}
+		}
+	}
+	return append(slices.Sorted(maps.Keys(found)), "")[0]
+}
+
+// unready returns a claim of a stopped machine whose pod is not Ready again, or "".
+func (g *gatherer) unready(last stops.Stop) string {
+	for _, claim := range last.Claims {
+		pods := slices.DeleteFunc(g.Cluster.PodsNaming(claim.Namespace, claim.Name), volume.Ended)
+		expected := g.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil && (len(pods) > 0 || time.Since(last.At) < replacedWithin)
+		if expected && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+			notReady := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+			return pod.Status.Phase == corev1.PodRunning && !notReady && pod.DeletionTimestamp == nil && g.heartbeats.Of(pod.Spec.NodeName).Renewing()
+		}) {
+			return claim.String()
+		}
+	}
+	return ""
+}
+
+func (m machine) claims() (claims []types.NamespacedName) {
+	for _, pod := range m.Pods {
+		for _, name := range volume.ClaimNames(pod) {
+			claims = append(claims, types.NamespacedName{Namespace: pod.Namespace, Name: name})
+		}
+	}
+	return claims[:min(len(claims), mostClaims)]
+}

@@ -1,0 +1,101 @@
+// Package movecleanup lets a namespace be deleted in the middle of a move. The data stays, on a Released volume.
+package movecleanup
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/reconciler/duty"
+)
+
+// lookEvery is how often a namespace with a move is read. Watching all would cost more.
+const lookEvery = 5 * time.Second
+
+// readNamespace answers with an empty Namespace for one that is gone.
+type readNamespace string
+
+func (r readNamespace) String() string { return "read namespace " + string(r) }
+
+func (r readNamespace) Send(ctx context.Context, c engine.Clients) (namespace corev1.Namespace, err error) {
+	err = c.API.Get(ctx, client.ObjectKey{Name: string(r)}, &namespace)
+	return namespace, client.IgnoreNotFound(err)
+}
+
+type snapshot struct {
+	name      readNamespace
+	namespace engine.Result[corev1.Namespace]
+	claims    []*corev1.PersistentVolumeClaim
+	reserved  []*corev1.PersistentVolume
+	// since is when the newest of those was first seen.
+	since time.Time
+}
+
+func held(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, moving.Finalizer)
+}
+
+func reserved(pv *corev1.PersistentVolume) bool {
+	return pv.Annotations[moving.AnnReservedIn] != "" && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == ""
+}
+
+// Run works until ctx ends.
+func Run(ctx context.Context, env duty.Env) {
+	namespaces := engine.New(env.Env, engine.Spec[string, snapshot]{
+		Name: "move", Workers: 1, Decide: decide,
+		Gather: func(name string, pass engine.Pass) snapshot { return gather(env.API.Cluster, name, pass) },
+	})
+	env.API.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
+		if held(claim) {
+			namespaces.Wake(claim.Namespace)
+		}
+	})
+	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
+		if reserved(pv) {
+			namespaces.Wake(pv.Spec.ClaimRef.Namespace)
+		}
+	})
+	namespaces.Run(ctx)
+}
+
+func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
+	s := snapshot{name: readNamespace(name), namespace: engine.Last(pass.Record, readNamespace(name))}
+	s.claims = slices.DeleteFunc(c.ClaimsIn(name), func(claim *corev1.PersistentVolumeClaim) bool { return !held(claim) })
+	for _, pv := range c.Volumes.List() {
+		if reserved(pv) && pv.Spec.ClaimRef.Namespace == name {
+			s.reserved, s.since = append(s.reserved, pv), engine.Latest(s.since, pass.Record.Since(pv.Name+pv.Annotations[moving.AnnReservedIn]))
+		}
+	}
+	return s
+}
+
+func decide(s snapshot, now time.Time) engine.Step {
+	namespace, next := s.namespace.Value, s.namespace.Ended.Add(lookEvery)
+	switch {
+	case len(s.claims)+len(s.reserved) == 0:
+		return engine.Done(reason.Settled.Withf("no move holds anything in namespace %q", string(s.name)))
+	case s.namespace.Err != nil || !now.Before(next) || s.namespace.Began.Before(s.since):
+		return engine.Query(s.name, reason.Confirming.Withf("looking whether namespace %q is being deleted", string(s.name)))
+	}
+	ending := namespace.UID == "" || namespace.DeletionTimestamp != nil
+	// The reservation goes first, or a claim of that name in a later namespace of that name would get the data.
+	for _, pv := range s.reserved {
+		if ending || string(namespace.UID) != pv.Annotations[moving.AnnReservedIn] {
+			why := reason.MoveAbandoned.Withf("namespace %q was deleted during a move, so volume %q is no longer reserved there. It keeps its data", string(s.name), pv.Name)
+			return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = moving.NoClaim }).WithEvent(pv)
+		}
+	}
+	if !ending || len(s.claims) == 0 {
+		return engine.WaitUntil(next, reason.Moving.Withf("a move is under way in namespace %q", string(s.name)))
+	}
+	why := reason.MoveAbandoned.Withf("namespace %q is being deleted, so claim %q no longer waits for its move", string(s.name), s.claims[0].Name)
+	return engine.Patch(s.claims[0], why, func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, moving.Finalizer) })
+}

@@ -1,0 +1,184 @@
+package provision
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/intent"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/duty"
+)
+
+// decide takes one claim, and every disk that was ever asked for in its name, one step on.
+func decide(s snapshot, now time.Time) engine.Step {
+	switch {
+	case s.untrusted != nil && s.stored.DeletionTimestamp != nil && controllerutil.ContainsFinalizer(s.stored, intent.Finalizer):
+		return engine.Patch(s.stored, reason.FinalizerUpdated.Withf("nothing is done for intent %s, so it may go", s.stored.Name),
+			func(stored *corev1.ConfigMap) { controllerutil.RemoveFinalizer(stored, intent.Finalizer) })
+	case s.untrusted != nil:
+		return s.withClaimEvent(engine.Wait(reason.IntentInert.Withf(
+			"the provisioning intent in ConfigMap %s/%s cannot be used: %v. Moorage creates and deletes nothing for it. Check for a disk named %s, then delete the ConfigMap",
+			s.stored.Namespace, s.stored.Name, s.untrusted, s.name))).WithEvent(s.stored)
+	case s.intent == nil && s.needsDisk():
+		return s.createIntent(now)
+	case s.intent == nil:
+		return engine.Done(reason.ProvisioningNotAsked.Withf("claim %q does not wait for a new disk of %s", s.key, s.traits.Driver))
+	}
+	for _, record := range []func(time.Time) (engine.Step, bool){s.finishCall, s.recordVolume, s.recordFoundDisk} {
+		if step, due := record(now); due {
+			return step
+		}
+	}
+	switch held := controllerutil.ContainsFinalizer(s.stored, intent.Finalizer); {
+	case s.stored.DeletionTimestamp != nil && !held:
+		return engine.Wait(reason.Provisioning.Withf("the intent of claim %q is being deleted, and waits for somebody else's finalizer", s.key))
+	case held == s.intent.Finished():
+		return s.save(reason.FinalizerUpdated.Withf("the intent of claim %q stays for as long as it answers for a disk", s.key), func(*intent.Intent) {})
+	case s.intent.Finished() && !s.needsDisk():
+		return engine.Delete(s.stored, reason.Settled.Withf("every disk that was asked for claim %q has a PV or is deleted", s.key))
+	}
+
+	step := engine.Combine(s.provideDisk(now), s.searchForUnansweredDisks(now))
+	for _, e := range s.intent.Disks {
+		if e.Status == intent.Discarded {
+			step = engine.Combine(step, s.discard(e, now))
+		}
+	}
+	return step
+}
+
+// createIntent stores the intent. No cloud call that makes anything comes before it (P7).
+func (s snapshot) createIntent(now time.Time) engine.Step {
+	p, blocker := s.plan(now)
+	switch {
+	case blocker != nil:
+		return *blocker
+	case !s.claimRead:
+		return engine.Read(s.claimRef()) // A stale claim would get a second disk.
+	}
+	in := intent.Intent{Version: intent.Version, Cluster: s.cluster, Driver: s.traits.Driver, Claim: s.key, Plan: p, Generation: 1, Asked: now, Term: s.term}
+	return engine.Create(in.ConfigMap(s.Namespace), reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key)).
+		WithEvent(s.claim).WithEvents(s.warnings()...)
+}
+
+// warnings are about what the claim or its classes ask for, and may not get.
+func (s snapshot) warnings() (notes []engine.Event) {
+	if c, err := s.parseClasses(); err == nil && c.Warning() != "" {
+		notes = append(notes, engine.Event{On: s.claim, Why: reason.DoubtfulParameter.Withf("%s", c.Warning())})
+	}
+	for _, key := range s.traits.IgnoredAnnotations {
+		if s.claim.Annotations[key] != "" {
+			notes = append(notes, engine.Event{On: s.claim, Why: reason.HintIgnored.Withf(
+				"annotation %s on claim %q has no effect: Moorage sends no scheduler hints. Keep disks apart by volume type or zone", key, s.key)})
+		}
+	}
+	return notes
+}
+
+func (s snapshot) provideDisk(now time.Time) engine.Step {
+	switch e := s.intent.WantedDisk(); {
+	case e != nil:
+		return s.waitUntilUsable(*e, now)
+	case s.needsDisk():
+		return s.request(now)
+	default:
+		return engine.Done(reason.ProvisioningNotAsked.Withf("claim %q needs no further disk", s.key))
+	}
+}
+
+// recordVolume records that a PV has taken a disk over, whoever wrote it. From then on only its reclaim policy counts.
+func (s snapshot) recordVolume(time.Time) (engine.Step, bool) {
+	taken := func(e intent.Disk) bool { return e.Status != intent.Closed && s.named[e.ID] }
+	if (s.pv == nil || s.intent.Delivered) && !slices.ContainsFunc(s.intent.Disks, taken) {
+		return engine.Step{}, false
+	}
+	why := reason.Settled.Withf("a disk of claim %q has its PV", s.key)
+	next := s.edited(func(in *intent.Intent) {
+		for i, e := range in.Disks {
+			if taken(e) {
+				in.Disks[i].Status = intent.Closed
+			}
+		}
+		if s.pv == nil {
+			in.Generation++
+			return
+		}
+		in.Delivered = true
+		if id := volume.DiskOf(s.pv).CloudID(); in.FindDisk(id) == nil {
+			in.Disks = append(in.Disks, intent.Disk{ID: id, At: s.pv.CreationTimestamp.Time, Status: intent.Closed, Adopted: true})
+		}
+		if e := in.WantedDisk(); e != nil {
+			why = reason.DiskDiscarded.Withf("volume %q already names another disk, so %s is not needed", s.pv.Name, e.ID)
+			in.GiveUpDisk(e.ID)
+		}
+	})
+	return s.store(next, why), true
+}
+
+// discard deletes a disk that one of the intent's own calls made, and that never had a PV.
+func (s snapshot) discard(e intent.Disk, now time.Time) engine.Step {
+	if now.Before(s.pvMayLand) { // P7: it could come after the last read, and name a deleted disk.
+		return engine.WaitUntil(s.pvMayLand, reason.DiskDiscarded.Withf("disk %s stays for now, as its PV got no answer and may yet be created", e.ID))
+	}
+	disk := s.deletions[e.ID]
+	disk.Since, disk.MayBeUnseen = e.At, e.At.Add(s.Provision.Window)
+	disk.RestsOn, disk.Unread = []cache.Ref{s.claimRef(), {Kind: cache.Volume}, s.volumeRef()}, s.unread() // Any PV may name the disk.
+	disk.Why = reason.DiskDiscarded.Withf("deleting disk %s, which claim %q does not need", e.ID, s.key)
+	step, gone := disk.Next(now)
+	switch {
+	case gone:
+		return s.save(reason.DiskDiscarded.Withf("disk %s is gone", e.ID), func(in *intent.Intent) { in.FindDisk(e.ID).Status = intent.Closed }).
+			Destructive(duty.DropsDiskRecord)
+	case step.Why.Trouble:
+		return step.WithEvent(s.stored)
+	default:
+		return step
+	}
+}
+
+// edited returns a changed copy of the intent.
+func (s snapshot) edited(change func(*intent.Intent)) *intent.Intent {
+	in, _ := intent.Decode(s.stored) // Gather has decoded it once.
+	in.Self = s.stored.UID
+	change(in)
+	return in
+}
+
+func (s snapshot) store(in *intent.Intent, why reason.Reason) engine.Step {
+	return engine.Patch(s.stored, why, func(stored *corev1.ConfigMap) {
+		// P7: with its namespace, say, the intent would be deleted while a disk is being made.
+		if stored.Data = in.Encode(); in.Finished() {
+			controllerutil.RemoveFinalizer(stored, intent.Finalizer)
+		} else if stored.DeletionTimestamp == nil {
+			controllerutil.AddFinalizer(stored, intent.Finalizer)
+		}
+	})
+}
+
+func (s snapshot) save(why reason.Reason, change func(*intent.Intent)) engine.Step {
+	return s.store(s.edited(change), why)
+}
+
+// withClaimEvent puts a step's reason on the claim, if that still waits.
+func (s snapshot) withClaimEvent(step engine.Step) engine.Step {
+	if s.claim == nil || s.claim.Spec.VolumeName != "" {
+		return step
+	}
+	return step.WithEvent(s.claim)
+}
+
+// visibilityTimeout is how long a disk may stay unseen before another is asked for. It doubles with each setback, so that it
+// outgrows any lag. A disk that turns up after all is deleted.
+func (s snapshot) visibilityTimeout() time.Duration {
+	return engine.BackOff{First: s.firstVisibilityTimeout(), Longest: s.Provision.Window}.After(s.intent.Failures + 1)
+}
+
+func (s snapshot) firstVisibilityTimeout() time.Duration {
+	return min(10*time.Second, s.Provision.Window/3)
+}

@@ -1,0 +1,163 @@
+package provision
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/intent"
+)
+
+// request asks the cloud for a disk: it looks for one by name, and then stores the call that finishCall sends.
+func (s snapshot) request(now time.Time) engine.Step {
+	in := s.intent
+	if in.LastFailure != nil && in.LastFailure.RescheduleAt != "" && in.LastFailure.RescheduleAt == s.claim.ResourceVersion && s.topology.mayReschedule() {
+		return s.reschedule(fmt.Sprintf("the zone of node %q cannot supply the disk", s.topology.selected))
+	}
+	p, blocker := s.plan(now)
+	if blocker != nil {
+		return *blocker
+	}
+	if p.Source() != in.Plan.Source() && len(in.Calls) > 0 {
+		// The disk of an unanswered call is known by its source.
+		return s.withClaimEvent(engine.Wait(reason.Provisioning.Withf("the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)))
+	}
+	if !equality.Semantic.DeepEqual(p, in.Plan) {
+		return s.withClaimEvent(s.save(reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key), func(in *intent.Intent) { in.Replan(p) }))
+	}
+
+	due := in.Asked
+	if in.LastFailure != nil {
+		due = engine.Latest(due, in.LastFailure.Retry)
+	}
+	if n := len(in.Calls); n > 0 && !s.traits.IdempotentCreate {
+		// Without a token, the last call gets time to show its volume.
+		due = engine.Latest(due, in.Calls[n-1].At.Add(s.firstVisibilityTimeout()))
+	}
+	if s.mayBeRestoring() {
+		due = engine.Latest(due, s.lastSearch.Ended.Add(engine.Polling.After(s.lastSearch.Count)))
+	}
+	switch {
+	case now.Before(due) && in.LastFailure != nil:
+		return s.withClaimEvent(engine.WaitUntil(due, s.failure(*in.LastFailure)))
+	case now.Before(due):
+		return engine.WaitUntil(due, reason.Provisioning.Withf("waiting to see whether the last request for claim %q made a disk", s.key))
+	case s.lastSearch.Err != nil || s.lastSearch.Began.Before(due):
+		return s.search(now)
+	}
+	return s.save(reason.Provisioning.Withf("about to ask for %s", describe(p.Disk)), func(in *intent.Intent) {
+		in.Asked, in.Term, in.LastFailure = now, s.term, nil
+		in.Calls = append(in.Calls, intent.Call{At: now, Generation: in.Generation, Term: s.term})
+		in.Disks = slices.DeleteFunc(in.Disks, func(e intent.Disk) bool {
+			return e.Status == intent.Closed && now.Sub(e.At) > forgetAfter+s.Provision.Window
+		})
+		for _, disk := range s.lastSearch.Value {
+			if in.FindDisk(disk.ID) == nil { // It was there first, so this call must never be taken to explain it.
+				in.Disks = append(in.Disks, intent.Disk{ID: disk.ID, At: now, Status: intent.Closed, Adopted: true})
+			}
+		}
+	})
+}
+
+// forgetAfter keeps the intent of a claim that fails for weeks from growing without end.
+const forgetAfter = 6 * time.Hour
+
+// finishCall sends the call that this term has stored, exactly once, and then records its answer.
+func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
+	i := slices.IndexFunc(s.intent.Calls, func(c intent.Call) bool { return c.Term == s.term })
+	if i < 0 {
+		return engine.Step{}, false
+	}
+	pending, spec := s.intent.Calls[i], s.intent.Plan.Disk
+	spec.Token = s.intent.Token()
+	request := createDisk{stored: pending.At, spec: spec}
+	answer := engine.Last(s.calls, request)
+	drop := func(in *intent.Intent) { in.Calls = slices.Delete(in.Calls, i, i+1) }
+	// With a token, all the calls of one generation are one.
+	dropReplays := func(in *intent.Intent) {
+		in.Calls = slices.DeleteFunc(in.Calls, func(c intent.Call) bool { return s.traits.IdempotentCreate && c.Generation == pending.Generation })
+	}
+
+	switch sent := answer.Count > 0; {
+	case !sent && !s.needsDisk():
+		return s.save(reason.ProvisioningNotAsked.Withf("claim %q needs no disk any more", s.key), drop), true
+	case !sent:
+		return engine.Call(request, reason.Provisioning.Withf("asking for %s", describe(spec))), true
+	case answer.Err == nil:
+		return s.save(reason.Provisioning.Withf("the cloud is making disk %s", answer.Value), func(in *intent.Intent) {
+			drop(in)
+			dropReplays(in)
+			in.RecordOwnDisk(answer.Value, answer.Ended)
+		}), true
+	}
+
+	kind := cloud.KindOf(answer.Err)
+	next := s.edited(func(in *intent.Intent) {
+		drop(in)
+		if kind == cloud.Unclear || kind == cloud.TokenSpent {
+			dropReplays(in)
+			in.Calls = append(in.Calls, intent.Call{At: answer.Ended, Generation: pending.Generation})
+		}
+		s.recordFailure(in, kind, answer.Err.Error(), now)
+		if kind == cloud.TokenSpent {
+			// The token's disk is deleted, or was made with other parameters and cannot be seen yet.
+			in.Generation++
+			in.LastFailure.Retry = now.Add(s.firstVisibilityTimeout())
+		}
+	})
+	return s.withClaimEvent(s.store(next, s.failure(*next.LastFailure))), true
+}
+
+func (s snapshot) recordFailure(in *intent.Intent, kind cloud.Kind, message string, now time.Time) {
+	in.Failures++
+	in.LastFailure = &intent.Failure{Kind: kind, Message: engine.Truncate(message), Retry: now.Add(engine.RetryAfter(kind, in.Failures))}
+	if kind != cloud.ZoneUnavailable {
+		return
+	}
+	if in.Refused == nil {
+		in.Refused = map[cloud.Zone]time.Time{}
+	}
+	in.Refused[in.Plan.Disk.Zone] = now
+	if in.Plan.FollowsNode && s.claim != nil {
+		in.LastFailure.RescheduleAt = s.claim.ResourceVersion
+	}
+}
+
+var advice = map[cloud.Kind]string{
+	cloud.Unclear:         "Moorage looks for the disk before it asks again",
+	cloud.TokenSpent:      "Moorage looks for the disk of that earlier request before it asks again",
+	cloud.Quota:           "Raise the quota or delete disks; Moorage keeps trying",
+	cloud.Denied:          "Give Moorage's credentials that right; it keeps trying",
+	cloud.Invalid:         "Correct the class or the claim; Moorage keeps trying",
+	cloud.ZoneUnavailable: "Moorage tries again, in another zone if the claim allows one",
+}
+
+func (s snapshot) failure(b intent.Failure) reason.Reason {
+	code, hint := reason.ProvisioningFailed, cmp.Or(advice[b.Kind], "Moorage keeps trying")
+	switch {
+	case b.Kind == cloud.Throttled:
+		code = reason.Provisioning
+	case b.Kind == cloud.ZoneUnavailable && s.intent != nil && s.intent.Plan.AwayFromSource:
+		code, hint = reason.Provisioning, "Moorage asks for it in its source's zone"
+	case b.Kind == cloud.ZoneUnavailable && s.traits.OwnZones:
+		hint += ". If " + s.traits.Name + "'s zones are not named like the nodes', set --zone-map"
+	}
+	return code.Withf("claim %q has no disk yet: %s. %s", s.key, b.Message, hint)
+}
+
+func describe(spec cloud.DiskSpec) string {
+	text := fmt.Sprintf("a disk of %dGi", spec.SizeGiB)
+	if spec.Zone != "" {
+		text += " in zone " + string(spec.Zone)
+	}
+	if source := (intent.Plan{Disk: spec}).Source(); source != "" {
+		text += " from " + source
+	}
+	return text
+}

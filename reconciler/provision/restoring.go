@@ -1,0 +1,169 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/reconciler/duty"
+)
+
+// restoringFinalizer is on a VolumeSnapshot whose restore began before its deletion, and so goes on. It is the stock
+// provisioner's, so that either takes off what the other has put on (P10).
+const restoringFinalizer = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"
+
+func hasRestoringFinalizer(v *snapshotv1.VolumeSnapshot) bool {
+	return slices.Contains(v.Finalizers, restoringFinalizer)
+}
+
+// setProtection puts the finalizer on one version of a snapshot, or takes it off. Its answer says whether the snapshot has
+// changed meanwhile.
+type setProtection struct {
+	snapshot *snapshotv1.VolumeSnapshot
+	on       bool
+}
+
+func (r setProtection) String() string {
+	return fmt.Sprintf("set the protection of VolumeSnapshot %s/%s@%s to %t", r.snapshot.Namespace, r.snapshot.Name, r.snapshot.ResourceVersion, r.on)
+}
+
+func (r setProtection) Send(ctx context.Context, c engine.Clients) (outdated bool, err error) {
+	old := r.snapshot
+	changed := old.DeepCopy()
+	if changed.Finalizers = slices.DeleteFunc(changed.Finalizers, func(name string) bool { return name == restoringFinalizer }); r.on {
+		changed.Finalizers = append(changed.Finalizers, restoringFinalizer)
+	}
+	switch err := c.API.Patch(ctx, changed, client.MergeFromWithOptions(old, client.MergeFromWithOptimisticLock{})); {
+	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
+		return true, nil
+	case apierrors.IsForbidden(err) && r.on:
+		return false, nil // Stock too restores without it, where it lacks the right.
+	default:
+		return false, err
+	}
+}
+
+// protect returns nil once a snapshot that is to be restored has the finalizer.
+func (s snapshot) protect(snap *snapshotv1.VolumeSnapshot) *engine.Step {
+	request := setProtection{snap, true}
+	why := reason.FinalizerUpdated.Withf("VolumeSnapshot %q must outlive its restore to claim %q", snap.Name, s.key)
+	switch last := engine.Last(s.calls, request); {
+	case hasRestoringFinalizer(snap):
+		return nil
+	case last.Count == 0 || last.Err != nil:
+		return new(engine.Call(request, why))
+	case last.Value:
+		return new(engine.Query(s.lookups(), why))
+	default:
+		return nil
+	}
+}
+
+// restoredBy returns the snapshot that a claim still has to restore, or "".
+func restoredBy(claim *corev1.PersistentVolumeClaim) string {
+	if source := sourceOf(claim); source.kind == fromSnapshot && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil {
+		return source.name
+	}
+	return ""
+}
+
+// readSnapshot answers nil for one that does not exist.
+type readSnapshot types.NamespacedName
+
+func (r readSnapshot) String() string {
+	return "read VolumeSnapshot " + types.NamespacedName(r).String()
+}
+
+func (r readSnapshot) Send(ctx context.Context, c engine.Clients) (*snapshotv1.VolumeSnapshot, error) {
+	found, err := getObject[snapshotv1.VolumeSnapshot](ctx, c.API, r.Namespace, r.Name)
+	if meta.IsNoMatchError(err) {
+		return nil, nil
+	}
+	return found, err
+}
+
+// restoreSource is a snapshot that may have the finalizer.
+type restoreSource struct {
+	key readSnapshot
+	// needed says that some claim still has to restore it.
+	needed bool
+	calls  *engine.Record
+}
+
+func decideRestoreSource(s restoreSource, _ time.Time) engine.Step {
+	done := engine.Done(reason.Settled.Withf("no finalizer is left over from a restore"))
+	why := reason.FinalizerUpdated.Withf("no restore of VolumeSnapshot %s/%s is under way", s.key.Namespace, s.key.Name)
+	read := engine.Last(s.calls, s.key)
+	switch {
+	case s.needed:
+		return done
+	case read.Count == 0 || read.Err != nil:
+		return engine.Query(s.key, why)
+	case read.Value == nil || !hasRestoringFinalizer(read.Value):
+		return done
+	}
+	request := setProtection{read.Value, false}
+	switch last := engine.Last(s.calls, request); {
+	case last.Count == 0 || last.Err != nil:
+		return engine.Call(request, why)
+	case last.Value:
+		return engine.Query(s.key, why)
+	default:
+		return done
+	}
+}
+
+// ReleaseSnapshots is the part of the provision duty that takes the finalizer off, whoever has put it on.
+func ReleaseSnapshots(ctx context.Context, env duty.Env) {
+	controller := engine.New(env.Env, engine.Spec[readSnapshot, restoreSource]{
+		Name: "provision-snapshots", Workers: 2, Decide: decideRestoreSource,
+		Gather: func(key readSnapshot, pass engine.Pass) restoreSource {
+			restores := func(claim *corev1.PersistentVolumeClaim) bool { return restoredBy(claim) == key.Name }
+			return restoreSource{key: key, needed: slices.ContainsFunc(env.API.ClaimsIn(key.Namespace), restores), calls: pass.Record}
+		},
+	})
+	env.API.Claims.Subscribe(ctx, func(old, current *corev1.PersistentVolumeClaim) {
+		if name := restoredBy(old); name != "" && name != restoredBy(current) {
+			controller.Wake(readSnapshot{Namespace: old.Namespace, Name: name})
+		}
+	})
+	var listing sync.WaitGroup
+	defer listing.Wait()
+	listing.Go(func() {
+		for _, inherited := range listSnapshots(ctx, env.API.Client) {
+			if slices.Contains(inherited.Finalizers, restoringFinalizer) {
+				controller.Wake(readSnapshot(client.ObjectKeyFromObject(&inherited)))
+			}
+		}
+	})
+	controller.Run(ctx)
+}
+
+// listSnapshots tries until it has them all, or ctx ends. Without the snapshotter's kinds there are none.
+func listSnapshots(ctx context.Context, c client.Reader) []metav1.PartialObjectMetadata {
+	var all metav1.PartialObjectMetadataList
+	all.SetGroupVersionKind(snapshotv1.SchemeGroupVersion.WithKind("VolumeSnapshotList"))
+	_ = wait.PollUntilContextCancel(ctx, 30*time.Second, true, func(ctx context.Context) (bool, error) {
+		err := c.List(ctx, &all)
+		listed := err == nil || meta.IsNoMatchError(err) || apierrors.IsNotFound(err)
+		if !listed && ctx.Err() == nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "cannot look for finalizers that are left on VolumeSnapshots")
+		}
+		return listed, nil
+	})
+	return all.Items
+}

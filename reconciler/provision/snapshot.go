@@ -1,0 +1,157 @@
+package provision
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/poll"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/records/intent"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/deletion"
+)
+
+type reading = poll.Reading[cloud.Disk]
+
+// setup is what stays the same for a term of leadership.
+type setup struct {
+	*config.Run
+	traits  *cloud.Traits
+	cluster types.UID
+	term    string
+}
+
+// snapshot is all that a decision about one claim rests on.
+type snapshot struct {
+	setup
+	key intent.Claim
+	// name is that of the PV and of its disk.
+	name string
+	// calls has the results of the claim's calls, and lastSearch is one of them.
+	calls      *engine.Record
+	lastSearch engine.Result[[]cloud.Disk]
+
+	// claim is nil once the claim with the key's UID is gone. pv is the PV that has the claim's name for it.
+	claim               *corev1.PersistentVolumeClaim
+	pv                  *corev1.PersistentVolume
+	claimRead, pvIsRead bool
+	// pvMayLand is until when a creation of that PV, which got no answer, may yet take effect.
+	pvMayLand time.Time
+	// reserved is set if some other PV is on its way to the claim.
+	reserved bool
+	class    *storagev1.StorageClass
+
+	// stored is nil without an intent. If it is set, then so is either intent or inert.
+	stored    *corev1.ConfigMap
+	intent    *intent.Intent
+	untrusted error
+	// named has the known disks that some PV names.
+	named    map[cloud.DiskID]bool
+	readings map[cloud.DiskID]reading
+	// deletions has the disks that the intent has given up.
+	deletions map[cloud.DiskID]deletion.Disk
+
+	topology topology
+	// cloneSource is the claim to clone, and cloneSourceVolume its PV.
+	cloneSource       *corev1.PersistentVolumeClaim
+	cloneSourceVolume *corev1.PersistentVolume
+}
+
+func gather(c *cache.Cluster, set setup, key intent.Claim, pass engine.Pass) snapshot {
+	live, s := pass.Live, snapshot{
+		setup: set, key: key, name: set.Provision.VolumeName(key.UID), calls: pass.Record,
+		named: map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}, deletions: map[cloud.DiskID]deletion.Disk{},
+	}
+	if s.claim, s.claimRead = c.Claims.Confirmed(live, key.Namespace, key.Name); s.claim != nil && s.claim.UID != key.UID {
+		s.claim = nil
+	}
+	if s.stored = c.ConfigMaps.Get(set.Namespace, intent.Name(key.UID)); s.stored != nil {
+		s.intent, s.untrusted = set.trusted(s.stored)
+	}
+	if s.intent != nil {
+		s.name = s.intent.Plan.Disk.Name // --volume-name-prefix may have changed since.
+	}
+	s.pv, s.pvIsRead = c.Volumes.Confirmed(live, "", s.name)
+	s.lastSearch, s.pvMayLand = engine.Last(pass.Record, findDisks{s.name}), pass.Record.MayLandUntil(volumeCreation(s.name))
+	if s.claim != nil {
+		s.class = c.Classes.Get("", volume.ClassOf(s.claim))
+		s.reserved = slices.ContainsFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool {
+			return volume.Fits(s.claim, pv)
+		})
+	}
+	if s.intent == nil && !s.needsDisk() {
+		return s
+	}
+
+	var ids []cloud.DiskID
+	for _, disk := range s.lastSearch.Value {
+		ids = append(ids, disk.ID)
+	}
+	if s.intent != nil {
+		for _, e := range s.intent.Disks {
+			if ids = append(ids, e.ID); e.Status == intent.Discarded {
+				s.deletions[e.ID] = deletion.GatherDisk(e.ID, pass)
+			}
+		}
+	}
+	if source := sourceOf(s.claim); source.kind == fromClaim {
+		if s.cloneSource = c.Claims.Get(key.Namespace, source.name); s.cloneSource != nil {
+			s.cloneSourceVolume = c.Volumes.Get("", s.cloneSource.Spec.VolumeName)
+			ids = append(ids, volume.DiskOf(s.cloneSourceVolume).CloudID())
+		}
+	}
+	for _, id := range ids {
+		s.named[id] = len(c.VolumesWithID(volume.Disk{Driver: set.traits.Driver, Handle: string(id)})) > 0
+		s.readings[id] = pass.Disk(id)
+	}
+	s.topology = gatherTopology(c, s, live)
+	return s
+}
+
+// trusted returns an intent only if this very cluster stored it. A copy may describe disks that hold somebody's data.
+func (set setup) trusted(stored *corev1.ConfigMap) (*intent.Intent, error) {
+	in, err := intent.Decode(stored)
+	switch {
+	case err != nil:
+		return nil, err
+	case set.cluster != "" && in.Cluster != set.cluster:
+		return nil, errors.New("it was made in another cluster")
+	case in.Self != "" && in.Self != stored.UID:
+		return nil, errors.New("it was restored from a backup")
+	case in.Driver != set.traits.Driver:
+		return nil, fmt.Errorf("it is for driver %q", in.Driver)
+	default:
+		return in, nil
+	}
+}
+
+func (s snapshot) needsDisk() bool {
+	return s.claim != nil && volume.AsksProvisioner(s.claim, s.traits.Driver) && s.pv == nil && !s.reserved && (s.intent == nil || !s.intent.Delivered)
+}
+
+// unread returns what must be read live before the claim or its PV is taken to be gone (P2).
+func (s snapshot) unread() []cache.Ref {
+	if s.claimRead && s.pvIsRead {
+		return nil
+	}
+	return []cache.Ref{s.claimRef(), s.volumeRef()}
+}
+
+func volumeCreation(name string) engine.Write {
+	return engine.Write{Target: cache.Ref{Kind: cache.Volume, Name: name}}
+}
+
+func (s snapshot) volumeRef() cache.Ref { return volumeCreation(s.name).Target }
+
+func (s snapshot) claimRef() cache.Ref {
+	return cache.Ref{Kind: cache.Claim, Namespace: s.key.Namespace, Name: s.key.Name}
+}

@@ -1,0 +1,202 @@
+package provision
+
+import (
+	"fmt"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/intent"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/internal/volumesnapshot"
+)
+
+const annAllowModeChange = "snapshot.storage.kubernetes.io/allow-volume-mode-change"
+
+type sourceKind int
+
+const (
+	fromNothing sourceKind = iota
+	fromSnapshot
+	fromClaim
+	fromPopulator
+	// fromElsewhere is in another namespace.
+	fromElsewhere
+)
+
+// source is a claim's data source. Its name is the object's, or for the last two kinds what a message needs.
+type source struct {
+	kind sourceKind
+	name string
+}
+
+func sourceOf(claim *corev1.PersistentVolumeClaim) source {
+	if claim == nil {
+		return source{}
+	}
+	ref := claim.Spec.DataSourceRef
+	if local := claim.Spec.DataSource; ref == nil && local != nil {
+		ref = &corev1.TypedObjectReference{APIGroup: local.APIGroup, Kind: local.Kind, Name: local.Name}
+	}
+	if ref == nil {
+		return source{}
+	}
+	found := source{name: ref.Name}
+	switch group := ptr.Deref(ref.APIGroup, ""); {
+	case group == snapshotv1.GroupName && ref.Kind == "VolumeSnapshot":
+		found.kind = fromSnapshot
+	case group == "" && ref.Kind == "PersistentVolumeClaim":
+		found.kind = fromClaim
+	default:
+		return source{fromPopulator, ref.Kind + "." + group}
+	}
+	if namespace := ptr.Deref(ref.Namespace, ""); namespace != "" && namespace != claim.Namespace {
+		return source{fromElsewhere, namespace}
+	}
+	return found
+}
+
+// lookups names what the claim needs of the kinds that are not cached.
+func (s snapshot) lookups() lookUp {
+	needed := lookUp{attributes: ptr.Deref(s.claim.Spec.VolumeAttributesClassName, "")}
+	if source := sourceOf(s.claim); source.kind == fromSnapshot {
+		needed.namespace, needed.snapshot = s.claim.Namespace, source.name
+	}
+	return needed
+}
+
+// lookUp returns nil once there is a recent answer for each of the claim's lookups.
+func (s snapshot) lookUp(now time.Time) *engine.Step {
+	needed, have := s.lookups(), s.lastLookUp()
+	switch {
+	case needed == lookUp{}:
+		return nil
+	case !now.Before(s.lookupExpiry()):
+		return ptr.To(engine.Query(needed, reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())))
+	case have.Err != nil:
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v", needed.objects(), s.key, have.Err)))
+	case needed.attributes != "" && have.Value.attributes == nil:
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
+	default:
+		return nil
+	}
+}
+
+func (a lookUp) objects() string {
+	snapshot, attributes := fmt.Sprintf("VolumeSnapshot %q", a.snapshot), fmt.Sprintf("VolumeAttributesClass %q", a.attributes)
+	switch {
+	case a.attributes == "":
+		return snapshot
+	case a.snapshot == "":
+		return attributes
+	default:
+		return snapshot + " and " + attributes
+	}
+}
+
+func (s snapshot) lookupExpiry() time.Time {
+	last := s.lastLookUp()
+	return engine.Latest(last.Ended.Add(engine.Polling.After(last.Count)), last.RetryAt)
+}
+
+func (s snapshot) lastLookUp() engine.Result[lookups] { return engine.Last(s.calls, s.lookups()) }
+
+// lookAgain polls, since a watch would need the snapshot CRDs to be installed.
+func (s snapshot) lookAgain(why reason.Reason) engine.Step {
+	return s.withClaimEvent(engine.WaitUntil(s.lookupExpiry(), why))
+}
+
+func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *engine.Step) {
+	found := s.lastLookUp().Value
+	snap, content := found.snapshot, found.content
+	code, problem := reason.ProvisioningFailed, ""
+	switch {
+	case snap == nil:
+		problem = "does not exist: create it in the claim's namespace"
+	case snap.DeletionTimestamp != nil && !hasRestoringFinalizer(snap):
+		problem = "is being deleted, and waits for this claim to go: delete the claim, and restore another"
+	case !volumesnapshot.Ready(snap) && volumesnapshot.LastError(snap) != "":
+		problem = "has failed: " + volumesnapshot.LastError(snap)
+	case !volumesnapshot.Ready(snap) || snapshotID(content) == "":
+		code, problem = reason.WaitingForDataSource, "is not ready to use yet"
+	case content.Spec.VolumeSnapshotRef.UID != snap.UID || content.Spec.VolumeSnapshotRef.Namespace != snap.Namespace:
+		// Otherwise a tenant could read any snapshot in the cluster by naming its content.
+		problem = fmt.Sprintf("names VolumeSnapshotContent %q, which is bound to another snapshot", content.Name)
+	case cloud.Driver(content.Spec.Driver) != s.traits.Driver:
+		problem = fmt.Sprintf("belongs to driver %q: use a class of that driver", content.Spec.Driver)
+	case volumesnapshot.RestoreSize(snap).CmpInt64(class.SizeGiB(s.claim)*class.GiB) > 0:
+		problem = fmt.Sprintf("holds %s: ask for at least that", volumesnapshot.RestoreSize(snap))
+	case content.Spec.SourceVolumeMode != nil && !allowsModeChange(content) &&
+		(*content.Spec.SourceVolumeMode == corev1.PersistentVolumeBlock) != class.IsBlock(s.claim):
+		problem = fmt.Sprintf("is of volumeMode %s: use that, or annotate its content with %s=true", *content.Spec.SourceVolumeMode, annAllowModeChange)
+	default:
+		return snapshotID(content), s.protect(snap)
+	}
+	return "", ptr.To(s.lookAgain(code.Withf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)))
+}
+
+// cloneSourceReadingAge is how long a reading of the disk to clone serves. Only its zone, size and encryption count.
+const cloneSourceReadingAge = 30 * time.Second
+
+func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
+	disk := volume.DiskOf(s.cloneSourceVolume)
+	r := s.readings[disk.CloudID()]
+	code, problem := reason.ProvisioningFailed, ""
+	say := func() reason.Reason {
+		return code.Withf("claim %q clones claim %q, which %s", s.key, sourceOf(s.claim).name, problem)
+	}
+	switch {
+	case s.cloneSource == nil:
+		problem = "does not exist: create it in the same namespace"
+	case s.cloneSource.UID == s.key.UID:
+		problem = "is the claim itself: make it again with another data source"
+	case s.cloneSource.DeletionTimestamp != nil && !protected(s.cloneSource):
+		problem = "is being deleted: clone another"
+	case !volume.Paired(s.cloneSource, s.cloneSourceVolume) || s.cloneSource.Status.Phase != corev1.ClaimBound:
+		code, problem = reason.WaitingForDataSource, "is not bound yet"
+	case disk.Driver != s.traits.Driver:
+		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.traits.Driver)
+	case s.unsupportedVolume(s.cloneSourceVolume) != "":
+		problem = fmt.Sprintf("is %s, and that is not supported: leave provisioning to the stock driver", s.unsupportedVolume(s.cloneSourceVolume))
+	case class.IsBlock(s.cloneSource) != class.IsBlock(s.claim):
+		problem = "has another volumeMode: use the same"
+	case now.Sub(r.At) > cloneSourceReadingAge:
+		return cloud.Disk{}, ptr.To(engine.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge), reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
+	case r.Err != nil:
+		return cloud.Disk{}, ptr.To(s.withClaimEvent(engine.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)))
+	case !r.Found:
+		// It may be too new for every read to show.
+		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
+		return cloud.Disk{}, ptr.To(s.withClaimEvent(engine.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), say())))
+	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
+		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
+	case !protected(s.cloneSource):
+		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q", intent.ClaimOf(s.cloneSource), s.key)
+		return cloud.Disk{}, ptr.To(engine.Patch(s.cloneSource, why, func(claim *corev1.PersistentVolumeClaim) {
+			claim.Finalizers = append(claim.Finalizers, volume.CloneProtection)
+		}))
+	default:
+		return r.Value, nil
+	}
+	return cloud.Disk{}, ptr.To(s.withClaimEvent(engine.Wait(say())))
+}
+
+// unsupportedVolume says what a volume is, if Moorage cannot make a disk beside it.
+func (set setup) unsupportedVolume(pv *corev1.PersistentVolume) string {
+	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
+		for _, term := range affinity.Required.NodeSelectorTerms {
+			for _, rule := range term.MatchExpressions {
+				if where := set.traits.UnsupportedNodes[rule.Key]; where != "" && rule.Operator == corev1.NodeSelectorOpIn {
+					return "on " + where
+				}
+			}
+		}
+	}
+	return set.traits.UnsupportedVolume(pv)
+}

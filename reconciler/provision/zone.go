@@ -1,0 +1,241 @@
+package provision
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/intent"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// place gives a plan its zone, or returns the step that must come first. Where the zone cannot be the selected node's,
+// the PV's affinity makes the scheduler choose again. Original is zero but for a clone.
+func (s snapshot) place(p *intent.Plan, c class.Class, original cloud.Disk) *engine.Step {
+	for _, place := range c.Places() {
+		if where := s.traits.UnsupportedNode(place); where != "" {
+			return s.unsupported(where)
+		}
+	}
+	switch {
+	case s.topology.off:
+		p.Disk.Zone = c.Availability
+	case p.Source() != "" && s.traits.CopiesMayKeepZone:
+		return s.placeCopy(p, c, original)
+	case original.ID == "":
+		return s.placeFreely(p, c)
+	case !s.allowsZoneOf(c, original):
+		return s.refuse("a clone lies in its source's zone, %s, which the class of claim %q does not allow: use another class", original.Zone, s.key)
+	default:
+		p.Disk.Zone = original.Zone
+	}
+	return nil
+}
+
+func (s snapshot) allowsZoneOf(c class.Class, disk cloud.Disk) bool {
+	allowed := slices.Concat(s.zonesFor(c, s.topology.nodes), c.NamedZones(), c.ZoneIDs())
+	return len(c.Topologies) == 0 || slices.Contains(allowed, disk.Zone) || slices.Contains(allowed, disk.ZoneID)
+}
+
+// placeCopy asks for a copy where it is wanted, as the stock driver does, and for one that is refused there in its source's
+// zone. That of a snapshot is not known, so it is left to the cloud.
+func (s snapshot) placeCopy(p *intent.Plan, c class.Class, original cloud.Disk) *engine.Step {
+	clone, node := original.ID != "", s.topology.node
+	mayStay := c.Availability == "" && (!clone || s.allowsZoneOf(c, original))
+	if mayStay && (node == nil && (clone || len(c.Topologies) == 0) || node != nil && clone && s.reaches(original.Zone, volume.NodeZone(node))) {
+		p.Disk.Zone = original.Zone
+		return nil
+	}
+	if blocker := s.placeFreely(p, c); blocker != nil || !mayStay {
+		return blocker
+	}
+	p.FollowsNode, p.AwayFromSource = false, p.Disk.Zone != original.Zone
+	if s.intent != nil && !s.intent.Refused[p.Disk.Zone].IsZero() {
+		p.Disk.Zone, p.AwayFromSource = original.Zone, false
+	}
+	return nil
+}
+
+func (s snapshot) placeFreely(p *intent.Plan, c class.Class) *engine.Step {
+	switch node := s.topology.node; {
+	case c.Availability != "" && !s.anyNodeReaches(c.Availability):
+		return ptr.To(s.withClaimEvent(engine.Wait(s.outOfReach(c.Availability))))
+	case c.Availability != "":
+		p.Disk.Zone = c.Availability
+	case node == nil:
+		return s.placeWithoutNode(p, c)
+	case !c.Allows(node.Labels):
+		return s.unfitNode("is outside the allowedTopologies of its class")
+	case volume.NodeZone(node) == "" && !s.traits.OwnZones:
+		return s.refuse("node %q of claim %q has no label %s: check that the %s node plugin runs there",
+			node.Name, s.key, corev1.LabelTopologyZone, s.traits.Name)
+	case s.topology.ruledOut:
+		return s.unfitNode("is outside the zone of the pod's other volumes")
+	case s.topology.awaited != "":
+		return ptr.To(s.withClaimEvent(engine.Wait(reason.WaitingForDataSource.Withf(
+			"claim %q waits for claim %q of the same pod, whose disk decides the zone of both", s.key, s.topology.awaited))))
+	default:
+		p.Disk.Zone, p.FollowsNode = s.choose(s.diskZones(volume.NodeZone(node)), s.key.Name, ""), true
+	}
+	return nil
+}
+
+func (s snapshot) placeWithoutNode(p *intent.Plan, c class.Class) *engine.Step {
+	nodes := s.candidates(c)
+	zones := s.zonesOfCandidates(c, nodes)
+	for _, node := range s.topology.nodes {
+		if where := s.traits.UnsupportedNode(node.Labels); where != "" && len(zones) == 0 {
+			return s.unsupported(where)
+		}
+	}
+	if len(zones) == 0 && (!s.traits.OwnZones || len(c.Topologies) > 0) {
+		return s.refuse("no zone is known for claim %q: no node that its class allows has a zone label. Add a node, or name zones in allowedTopologies", s.key)
+	}
+	p.Disk.Zone = s.choose(zones, s.topology.seed, s.stockZone(c, s.topology.seed))
+	return s.steerStock(p.Disk.Zone, c, nodes)
+}
+
+func (s snapshot) unfitNode(problem string) *engine.Step {
+	if s.topology.mayReschedule() {
+		return ptr.To(s.reschedule(fmt.Sprintf("node %q %s", s.topology.selected, problem)))
+	}
+	return s.refuse("claim %q is for a pod on node %q, which %s: move the pod, or use another class", s.key, s.topology.selected, problem)
+}
+
+// candidates returns the best nodes for a claim that has no selected node. Each wish narrows the choice, unless that
+// would leave none, so the earlier ones weigh more.
+func (s snapshot) candidates(c class.Class) []*corev1.Node {
+	nodes := slices.DeleteFunc(slices.Clone(s.topology.nodes), func(node *corev1.Node) bool {
+		return !c.Allows(node.Labels) || s.traits.UnsupportedNode(node.Labels) != ""
+	})
+	for _, pod := range s.topology.pods {
+		required := nodeaffinity.GetRequiredNodeAffinity(pod)
+		nodes = prefer(nodes, func(node *corev1.Node) bool { return node.Name == pod.Spec.NodeName })
+		nodes = prefer(nodes, func(node *corev1.Node) bool {
+			matches, _ := required.Match(node)
+			return matches
+		})
+	}
+	for _, peer := range s.topology.peers {
+		nodes = prefer(nodes, func(node *corev1.Node) bool {
+			return slices.Contains(peer.zones, volume.NodeZone(node)) || slices.Contains(peer.zones, class.ZoneIDIn(node.Labels))
+		})
+	}
+	for _, peer := range s.topology.peers {
+		if peer.class == nil {
+			continue
+		}
+		if other, err := s.Classes().Parse(peer.class); err == nil {
+			nodes = prefer(nodes, func(node *corev1.Node) bool {
+				return other.Allows(node.Labels) && s.reaches(other.Availability, volume.NodeZone(node))
+			})
+		}
+	}
+	nodes = prefer(nodes, func(node *corev1.Node) bool { return s.topology.served[node.Name] != nil })
+	return prefer(nodes, func(node *corev1.Node) bool { return !node.Spec.Unschedulable })
+}
+
+func (s snapshot) zonesOfCandidates(c class.Class, nodes []*corev1.Node) []cloud.Zone {
+	if ids := c.ZoneIDs(); len(ids) > 0 {
+		return prefer(ids, func(id cloud.Zone) bool {
+			return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return class.ZoneIDIn(node.Labels) == id })
+		})
+	}
+	if zones := s.zonesFor(c, nodes); len(zones) > 0 {
+		return zones
+	}
+	// The nodes may be yet to come, from an autoscaler.
+	var zones []cloud.Zone
+	for _, zone := range c.NamedZones() {
+		zones = append(zones, s.diskZones(zone)...)
+	}
+	slices.Sort(zones)
+	return slices.Compact(zones)
+}
+
+func prefer[T any](all []T, good func(T) bool) []T {
+	if !slices.ContainsFunc(all, good) {
+		return all
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(one T) bool { return !good(one) })
+}
+
+// zonesFor returns the disk zones that the allowed ones among some nodes reach, sorted.
+func (s snapshot) zonesFor(c class.Class, nodes []*corev1.Node) []cloud.Zone {
+	nodeZones := map[cloud.Zone]bool{}
+	for _, node := range nodes {
+		if c.Allows(node.Labels) {
+			nodeZones[volume.NodeZone(node)] = true
+		}
+	}
+	var zones []cloud.Zone
+	for zone := range nodeZones {
+		zones = append(zones, s.diskZones(zone)...)
+	}
+	slices.Sort(zones)
+	return slices.Compact(zones)
+}
+
+// diskZones returns the zones whose disks a node in some zone can use, sorted.
+func (set setup) diskZones(nodeZone cloud.Zone) []cloud.Zone {
+	if set.traits.OwnZones {
+		mapped := slices.DeleteFunc(slices.Sorted(maps.Keys(set.ZoneMap)), func(zone cloud.Zone) bool { return !set.reaches(zone, nodeZone) })
+		if len(mapped) > 0 {
+			return mapped
+		}
+	}
+	if nodeZone == "" {
+		return nil
+	}
+	return []cloud.Zone{nodeZone}
+}
+
+// reaches reports whether a node can use a disk. An unknown zone rules nothing out.
+func (set setup) reaches(diskZone, nodeZone cloud.Zone) bool {
+	reach := set.ZoneMap.Reach(set.traits.Driver, diskZone)
+	return diskZone == "" || nodeZone == "" || reach == nil || slices.Contains(reach, nodeZone)
+}
+
+// anyNodeReaches takes the operator's word for a zone that is mapped.
+func (s snapshot) anyNodeReaches(zone cloud.Zone) bool {
+	zoned := prefer(s.topology.nodes, func(node *corev1.Node) bool { return volume.NodeZone(node) != "" })
+	return s.topology.off || s.ZoneMap[zone] != nil || slices.ContainsFunc(zoned, func(node *corev1.Node) bool { return s.reaches(zone, volume.NodeZone(node)) })
+}
+
+func (s snapshot) outOfReach(zone cloud.Zone) reason.Reason {
+	return reason.ProvisioningFailed.Withf(
+		"the disk of claim %q belongs in %s zone %q, and no node is in a zone of that name. Say which nodes reach it with --zone-map=%s=NODE_ZONE,... or --zone-map=%s=*",
+		s.key, s.traits.Name, zone, zone, zone)
+}
+
+// choose picks among zones that would all do. It stays with the planned one until that fails. Otherwise it takes
+// stock's choice, or deals consecutive ordinals to consecutive zones.
+func (s snapshot) choose(zones []cloud.Zone, seed string, stock cloud.Zone) cloud.Zone {
+	if len(zones) == 0 {
+		return ""
+	}
+	if in := s.intent; in != nil {
+		if slices.Contains(zones, in.Plan.Disk.Zone) && (in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
+			return in.Plan.Disk.Zone
+		}
+		longestAgo := in.Refused[slices.MinFunc(zones, func(a, b cloud.Zone) int { return cmp.Or(in.Refused[a].Compare(in.Refused[b]), cmp.Compare(a, b)) })]
+		zones = prefer(zones, func(zone cloud.Zone) bool { return in.Refused[zone].Equal(longestAgo) })
+	}
+	if slices.Contains(zones, stock) {
+		return stock
+	}
+	stem, ordinal := volume.GuessReplica(seed)
+	hash := fnv.New32a()
+	hash.Write([]byte(stem))
+	return zones[(uint64(hash.Sum32())+uint64(ordinal))%uint64(len(zones))]
+}

@@ -1,0 +1,133 @@
+package safeguard
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/lease"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/history"
+	"moorage.dev/moorage/reconciler/duty"
+)
+
+const (
+	// Each write has etcd store the whole record again. So the next write is delayed, and for longer after a burst of steps.
+	historyDelay, burstDelay = time.Second, 5 * time.Second
+	burst                    = 8
+	lastWriteIn              = 3 * time.Second
+)
+
+// unwritten has the entries that are not known to be stored. No step waits for them, so a crash loses these few.
+type unwritten struct {
+	mu      sync.Mutex
+	entries []history.Entry
+	due     time.Time
+}
+
+type historySnapshot struct {
+	namespace string
+	stored    *corev1.ConfigMap
+	// text is "" if nothing is to be added.
+	text string
+	err  error
+	// due is set, and text is not, while the next write must wait.
+	due time.Time
+}
+
+func (u *unwritten) add(entry history.Entry) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.entries = append(u.entries[max(0, len(u.entries)+1-history.MaxEntries):], entry)
+}
+
+func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySnapshot {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	s, old := historySnapshot{namespace: namespace, stored: stored}, ""
+	if time.Now().Before(u.due) {
+		s.due = u.due // Each step of a burst leads here, and the record is too long to decode for each.
+		return s
+	}
+	if stored != nil {
+		old = stored.Data[history.Key]
+	}
+	if known, _ := history.Decode(old); len(known) > 0 {
+		newest := known[len(known)-1]
+		written := slices.IndexFunc(u.entries, func(e history.Entry) bool { return e.At.Equal(newest.At) && e.Step == newest.Step })
+		u.entries = u.entries[written+1:]
+	}
+	if len(u.entries) > 0 {
+		s.text, s.err = history.Append(old, u.entries)
+	}
+	return s
+}
+
+func (u *unwritten) delayNextWrite() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.due = time.Now().Add(historyDelay); len(u.entries) >= burst {
+		u.due = time.Now().Add(burstDelay)
+	}
+}
+
+func (u *unwritten) allowNextWrite() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.due = time.Time{}
+}
+
+func decideHistory(s historySnapshot, _ time.Time) engine.Step {
+	why := reason.Settled.Withf("destructive steps are recorded in ConfigMap %s/%s", s.namespace, history.ConfigMapName)
+	data := map[string]string{history.Key: s.text}
+	switch {
+	case s.err != nil:
+		return engine.Wait(reason.Retrying.Withf("no step is recorded until you delete the record: %v", s.err)).WithEvent(s.stored)
+	case !s.due.IsZero():
+		return engine.WaitUntil(s.due, why)
+	case s.text == "":
+		return engine.Done(why)
+	case s.stored == nil:
+		return engine.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: history.ConfigMapName}, Data: data}, why)
+	default:
+		return engine.Patch(s.stored, why, func(c *corev1.ConfigMap) { c.Data = data })
+	}
+}
+
+// withHistory calls run, and stores the entries that run records. The last of them are stored after run has returned.
+func withHistory(ctx context.Context, env duty.Env, run func(record func(history.Entry))) {
+	pending, namespace := &unwritten{}, env.Settings.Namespace
+	spec := engine.Spec[string, historySnapshot]{
+		Name: "history", Workers: 1, Decide: decideHistory,
+		Gather: func(name string, _ engine.Pass) historySnapshot {
+			return pending.gather(namespace, env.API.ConfigMaps.Get(namespace, name))
+		},
+	}
+	paced := spec
+	paced.AfterStep = func(_ string, step engine.Step) {
+		if !step.Ends() {
+			pending.delayNextWrite()
+		}
+	}
+	writer := engine.New(env.Env, paced)
+	var writing sync.WaitGroup
+	writing.Go(func() { writer.Run(ctx) })
+	run(func(entry history.Entry) {
+		pending.add(entry)
+		writer.Wake(history.ConfigMapName)
+	})
+	writing.Wait()
+
+	last, cancel := lease.Drain(ctx, lastWriteIn)
+	defer cancel()
+	pending.allowNextWrite()
+	if _, err := engine.Once(last, env.API, spec, history.ConfigMapName); err != nil && last.Err() == nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "the last destructive steps are in the log, and not in the record")
+	}
+}

@@ -1,0 +1,154 @@
+// Package undelete keeps a deleted claim's volume for a while, by handing it to a holding claim in Moorage's namespace.
+package undelete
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/duty"
+)
+
+const workers = 8
+
+var (
+	keptVolumes = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "moorage_undelete_kept_volumes",
+		Help: "Holding claims, each of which keeps the volume of a deleted claim.",
+	})
+	keptBytes = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "moorage_undelete_kept_bytes",
+		Help: "The size of the volumes that are kept for deleted claims.",
+	})
+	endedWindows = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "moorage_undelete_windows_ended_total",
+		Help: "Deleted claims whose volume is no longer kept, by cause: time, or limit for one that went early.",
+	}, []string{"cause"})
+)
+
+// Run does the duty until ctx ends. Where that is not named, it takes the finalizers off, and lets the open windows run out.
+func Run(ctx context.Context, env duty.Env) {
+	api, own, on := env.API, env.Settings.Namespace, env.Settings.Does(config.Undelete)
+	ended := map[reason.Code]prometheus.Counter{reason.WindowEnded: endedWindows.WithLabelValues("time"), reason.KeptTooMany: endedWindows.WithLabelValues("limit")}
+	var controller *engine.Controller[key, snapshot]
+	controller = engine.New(env.Env, engine.Spec[key, snapshot]{
+		Tenant: func(k key) string { return k.namespace },
+		Name:   "undelete", Workers: workers, Decide: decide,
+		Gather: func(k key, pass engine.Pass) snapshot {
+			return gather(api.Cluster, env.Settings, policy{on, on}, k, pass)
+		},
+		AfterStep: func(k key, step engine.Step) {
+			if counter := ended[step.Why.Code]; counter != nil {
+				counter.Inc()
+			}
+			if step.Verb == engine.VerbWait && step.Why.Code == reason.DataKept {
+				for _, extra := range surplus(api.Cluster, env.Settings, k.namespace) {
+					if other := keyOf(own, extra); other != k {
+						controller.Wake(other)
+					}
+				}
+			}
+		},
+	})
+	wake := func(claim *corev1.PersistentVolumeClaim) {
+		if claim != nil && (on && claim.Spec.VolumeName != "" || protected(claim) || holding.Is(own, claim)) {
+			controller.Wake(keyOf(own, claim))
+		}
+	}
+	kept := &holdingClaims{own: own, byName: map[types.NamespacedName]map[key]int64{}}
+	defer keptVolumes.Set(0)
+	defer keptBytes.Set(0)
+	api.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
+		wake(claim)
+		for _, earlier := range kept.note(api.Cluster, claim) {
+			controller.Wake(earlier)
+		}
+	})
+	api.Volumes.Changes(ctx, func(pv *corev1.PersistentVolume) {
+		for _, claim := range api.ClaimsNaming(pv.Name) {
+			wake(claim)
+		}
+	})
+	api.Classes.Changes(ctx, func(*storagev1.StorageClass) {
+		for _, claim := range api.Claims.List() {
+			wake(claim)
+		}
+	})
+	api.Pods.Subscribe(ctx, func(old, current *corev1.Pod) {
+		if old != nil && (current == nil || volume.Ended(current) || current.UID != old.UID) {
+			for _, name := range volume.ClaimNames(old) {
+				wake(api.Claims.Get(old.Namespace, name))
+			}
+		}
+	})
+	controller.Run(ctx)
+}
+
+// holdingClaims has the size of each one that is in the cache, under the deleted claim's name.
+type holdingClaims struct {
+	own    string
+	mu     sync.Mutex
+	byName map[types.NamespacedName]map[key]int64
+}
+
+// note takes in a claim that has changed, and returns the deleted claims that had its name.
+func (h *holdingClaims) note(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) []key {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !holding.Is(h.own, claim) {
+		return slices.Collect(maps.Keys(h.byName[client.ObjectKeyFromObject(claim)]))
+	}
+	k := keyOf(h.own, claim)
+	name := types.NamespacedName{Namespace: k.namespace, Name: k.name}
+	switch size, known := h.byName[name][k]; {
+	case known == (c.Claims.Get(h.own, claim.Name) != nil):
+	case known:
+		if delete(h.byName[name], k); len(h.byName[name]) == 0 {
+			delete(h.byName, name)
+		}
+		keptVolumes.Dec()
+		keptBytes.Sub(float64(size))
+	default:
+		if h.byName[name] == nil {
+			h.byName[name] = map[key]int64{}
+		}
+		h.byName[name][k] = claim.Spec.Resources.Requests.Storage().Value()
+		keptVolumes.Inc()
+		keptBytes.Add(float64(h.byName[name][k]))
+	}
+	return nil
+}
+
+// Involved returns the claims that have the finalizer, and the holding claims.
+func Involved(c *cache.Cluster, own string) []*corev1.PersistentVolumeClaim {
+	return slices.DeleteFunc(c.Claims.List(), func(claim *corev1.PersistentVolumeClaim) bool { return !protected(claim) && !holding.Is(own, claim) })
+}
+
+// Withdraw is the next step of moorage uninstall for one of those. A claim that was deleted meanwhile is still kept.
+func Withdraw(c *cache.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, pass engine.Pass, now time.Time) engine.Step {
+	s := gather(c, settings, policy{keeps: true}, keyOf(settings.Namespace, claim), pass)
+	switch step := decide(s, now); {
+	case step.Harm != "" || step.Verb == engine.VerbDelete && volume.Paired(s.deleted.Holding, s.pv): // The command ends no window.
+		return engine.Done(step.Why)
+	case step.Verb == engine.VerbWait && protected(s.claim) && step.Why.Code != reason.Moving:
+		return engine.Wait(reason.ClaimInUse.Withf("claim %q is deleted but still in use, so it keeps its finalizer %s", s.key, holding.Finalizer))
+	default:
+		return step
+	}
+}

@@ -1,0 +1,193 @@
+// Package ec2 is a strict fake of the parts of EC2 that Moorage and the stock driver call. It speaks the Query protocol on loopback,
+// refuses what EC2 refuses, finishes its operations later, and keeps EC2's rate limits.
+package ec2
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"moorage.dev/moorage/test/framework/fakecloud"
+)
+
+// Region is the region that the fake claims to be. It takes any name for a zone.
+const Region = "us-east-1"
+
+// Cloud is a running fake.
+type Cloud struct {
+	fakecloud.Faults
+	server *httptest.Server
+	closed chan struct{}
+	close  sync.Once
+
+	mu        sync.Mutex
+	volumes   map[string]*volume
+	instances map[string]*instance
+	types     map[string]InstanceType
+	snapshots map[string]snapshotXML
+	tokens    map[string]tokenUse
+	buckets   map[string]*rate.Limiter
+	observers []func(fakecloud.Call)
+	counts    map[string]Count
+	changes   []Parameters
+	gate      func(Parameters) bool
+
+	delays       fakecloud.Delays
+	staleness    time.Duration
+	clockAhead   time.Duration
+	pageSize     int
+	volumeQuota  int
+	exhausted    map[string]bool
+	impaired     map[string]bool
+	disabledKeys map[string]bool
+	initializing map[string]bool
+}
+
+var _ fakecloud.Cloud = (*Cloud)(nil)
+
+// New starts a fake whose operations take 50 ms and whose reads are never stale.
+func New() *Cloud {
+	const delay = 50 * time.Millisecond
+	c := &Cloud{
+		closed:       make(chan struct{}),
+		volumes:      map[string]*volume{},
+		instances:    map[string]*instance{},
+		types:        map[string]InstanceType{},
+		snapshots:    map[string]snapshotXML{},
+		tokens:       map[string]tokenUse{},
+		buckets:      newBuckets(),
+		counts:       map[string]Count{},
+		delays:       fakecloud.Delays{Create: delay, Attach: delay, Detach: delay, Delete: delay},
+		pageSize:     1000,
+		exhausted:    map[string]bool{},
+		impaired:     map[string]bool{},
+		disabledKeys: map[string]bool{},
+		initializing: map[string]bool{},
+	}
+	c.server = httptest.NewServer(http.HandlerFunc(c.serve))
+	return c
+}
+
+// Name implements fakecloud.Cloud.
+func (c *Cloud) Name() string { return "aws" }
+
+// Driver implements fakecloud.Cloud.
+func (c *Cloud) Driver() string { return "ebs.csi.aws.com" }
+
+// Env implements fakecloud.Cloud.
+func (c *Cloud) Env() []string { return SealedEnv(c.server.URL) }
+
+// URL is the fake's endpoint.
+func (c *Cloud) URL() string { return c.server.URL }
+
+// SealedEnv points the AWS SDK at endpoint, and away from the user's own account and the metadata address.
+func SealedEnv(endpoint string) []string {
+	return []string{
+		"AWS_ENDPOINT_URL=" + endpoint,
+		"AWS_ENDPOINT_URL_EC2=" + endpoint,
+		"AWS_EC2_ENDPOINT=",
+		"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=false",
+		"AWS_REGION=" + Region,
+		"AWS_ACCESS_KEY_ID=testing",
+		"AWS_SECRET_ACCESS_KEY=testing",
+		"AWS_SESSION_TOKEN=",
+		"AWS_PROFILE=",
+		"AWS_EC2_METADATA_DISABLED=true",
+		"AWS_CONFIG_FILE=" + os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}
+}
+
+// Close implements fakecloud.Cloud.
+func (c *Cloud) Close() {
+	c.close.Do(func() {
+		close(c.closed)
+		c.server.Close()
+	})
+}
+
+// Observe implements fakecloud.Cloud.
+func (c *Cloud) Observe(f func(fakecloud.Call)) {
+	c.locked(func() { c.observers = append(c.observers, f) })
+}
+
+// SetDelays implements fakecloud.Cloud.
+func (c *Cloud) SetDelays(delays fakecloud.Delays) { c.locked(func() { c.delays = delays }) }
+
+// SetStaleness makes half of all reads, at random, show the world as it was up to d ago. Reads then go backwards.
+func (c *Cloud) SetStaleness(d time.Duration) { c.locked(func() { c.staleness = d }) }
+
+// SetClockAhead shifts the dates of answers and of new volumes.
+func (c *Cloud) SetClockAhead(d time.Duration) { c.locked(func() { c.clockAhead = d }) }
+
+// SetPageSize cuts pages shorter than was asked for, as EC2 may.
+func (c *Cloud) SetPageSize(n int) { c.locked(func() { c.pageSize = n }) }
+
+// SetVolumeQuota limits the number of disks. Zero lifts the limit.
+func (c *Cloud) SetVolumeQuota(n int) { c.locked(func() { c.volumeQuota = n }) }
+
+// SetExhausted says whether a zone has run out of capacity for new disks.
+func (c *Cloud) SetExhausted(zone string, on bool) { c.locked(func() { c.exhausted[zone] = on }) }
+
+// SetImpaired says whether every call that touches a zone fails, a read of other zones' objects with it.
+func (c *Cloud) SetImpaired(zone string, on bool) { c.locked(func() { c.impaired[zone] = on }) }
+
+// SetKeyDisabled says whether a KMS key is unusable. A disk made with such a key is accepted, and then vanishes.
+func (c *Cloud) SetKeyDisabled(key string, on bool) { c.locked(func() { c.disabledKeys[key] = on }) }
+
+// Count tallies the requests for one action.
+type Count struct{ Calls, Throttled int }
+
+// Count returns the tally for an action such as "AttachVolume".
+func (c *Cloud) Count(action string) Count {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.counts[action]
+}
+
+// Calls counts the requests for all actions.
+func (c *Cloud) Calls() (calls int) {
+	c.locked(func() {
+		for _, count := range c.counts {
+			calls += count.Calls
+		}
+	})
+	return calls
+}
+
+// Changes returns the requests that have changed something, or repeated one that did.
+func (c *Cloud) Changes() (changes []Parameters) {
+	c.locked(func() { changes = slices.Clone(c.changes) })
+	return changes
+}
+
+// SetGate has each request for a change denied, unseen by observers, unless admit passes it. Nil passes all.
+func (c *Cloud) SetGate(admit func(Parameters) bool) { c.locked(func() { c.gate = admit }) }
+
+func (c *Cloud) locked(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f()
+}
+
+// later finishes an operation, with the lock held, once its delay has passed and any stall is lifted.
+func (c *Cloud) later(r *request, delay time.Duration, finish func()) {
+	time.AfterFunc(delay, func() {
+		if r.effect == fakecloud.Stall {
+			select {
+			case <-r.lifted:
+			case <-c.closed:
+			}
+		}
+		c.locked(finish)
+	})
+}
+
+func newID(prefix string) string { return fmt.Sprintf("%s-0%016x", prefix, rand.Uint64()) }

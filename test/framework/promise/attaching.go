@@ -1,0 +1,162 @@
+package promise
+
+import (
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"moorage.dev/moorage/test/framework/fakecloud"
+)
+
+// node and attachment are kept after their objects are gone.
+type node struct {
+	*corev1.Node
+	gone     bool
+	attached sets.Set[disk]
+	// mounted are the disks in volumesInUse that volumesAttached has named meanwhile. The kubelet mounts no other: it
+	// also reports a disk that it is merely waiting for, and such a disk's detach may go on.
+	mounted sets.Set[disk]
+}
+
+func (n *node) instance() string { return path.Base(n.Spec.ProviderID) }
+
+type attachment struct {
+	node                         string
+	disk                         disk
+	wasAttached, detaching, gone bool
+	madeByTest, cutByTest        bool
+}
+
+func (w *Watcher) nodeChanged(c change, object *corev1.Node) {
+	if c.created {
+		w.nodes[object.Name] = &node{}
+	}
+	n, before := w.nodes[object.Name], w.nodes[object.Name].attached
+	n.Node, n.gone, n.attached = object, c.deleted, sets.New[disk]()
+	for _, entry := range object.Status.VolumesAttached {
+		n.attached = n.attached.Union(disksIn(entry.Name))
+	}
+	n.mounted = disksIn(object.Status.VolumesInUse...).Intersection(n.mounted.Union(n.attached))
+	if c.byTest {
+		return
+	}
+	for d := range n.attached.Difference(before) {
+		switch a := w.attachments[d.attachmentOn(n.Name)]; {
+		case a == nil || !a.wasAttached:
+			w.broken(P6, "node %s lists disk %s as attached before its VolumeAttachment says so", n.Name, d)
+		case a.detaching && !a.cutByTest:
+			w.broken(P6, "node %s lists disk %s as attached after its detach began", n.Name, d)
+		}
+	}
+}
+
+func (w *Watcher) attachmentChanged(c change, object *storagev1.VolumeAttachment) {
+	if c.created {
+		w.attachmentCreated(c, object)
+	}
+	a := w.attachments[object.Name]
+	a.wasAttached, a.gone = a.wasAttached || object.Status.Attached, c.deleted
+	if a.detaching || !c.deleted && object.DeletionTimestamp == nil {
+		return
+	}
+	a.detaching, a.cutByTest = true, c.byTest
+	if n := w.nodes[a.node]; n != nil && !c.byTest {
+		// Stock obeys the taint whoever set it. It is then the attacher that keeps P5, which cloudCalled checks.
+		obeysTaint := madeByStock(object) && slices.ContainsFunc(n.Spec.Taints, outOfService)
+		w.detachBegins("VolumeAttachment "+object.Name+" is deleted", a.disk, n, obeysTaint, false)
+	}
+}
+
+func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment) {
+	a := &attachment{node: object.Spec.NodeName, madeByTest: c.byTest}
+	w.attachments[object.Name] = a
+	pv := &corev1.PersistentVolume{}
+	if source := object.Spec.Source; source.InlineVolumeSpec != nil {
+		pv.Spec = *source.InlineVolumeSpec
+	} else if v := w.volumes[*source.PersistentVolumeName]; v != nil {
+		pv = v.PersistentVolume
+	}
+	if a.disk = diskOf(pv); c.byTest || a.disk == (disk{}) || shared(pv.Spec.AccessModes) {
+		return
+	}
+	// Stock heeds only the attachments that it is sure of, and any failed detach makes it unsure, even a refused deletion.
+	// It is then the attacher that keeps P4, which cloudCalled checks.
+	if madeByStock(object) {
+		return
+	}
+	for _, other := range w.attachments {
+		if other.disk == a.disk && other.node != a.node && !other.gone {
+			w.broken(P4, "disk %s has a VolumeAttachment on node %s, and gets another on node %s", a.disk, other.node, a.node)
+		}
+	}
+}
+
+func madeByStock(attachment *storagev1.VolumeAttachment) bool {
+	return slices.ContainsFunc(attachment.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" })
+}
+
+func outOfService(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
+
+// detachBegins holds nobody to P6 when an operator deleted the VolumeAttachment: the simulation judges that.
+func (w *Watcher) detachBegins(what string, d disk, n *node, stockObeysTaint, byOperator bool) {
+	if n.mounted.Has(d) && !w.mayForce(n) && !stockObeysTaint {
+		w.broken(P5, "%s, while node %s has disk %s mounted", what, n.Name, d)
+	}
+	if n.attached.Has(d) && !n.gone && !byOperator {
+		w.broken(P6, "%s, while node %s lists disk %s as attached", what, n.Name, d)
+	}
+}
+
+// mayForce does not time --force-detach-after, since etcd's changes carry no times.
+func (w *Watcher) mayForce(n *node) bool {
+	var power fakecloud.Power
+	if w.options.Cloud != nil && n.Spec.ProviderID != "" {
+		power = w.options.Cloud.Power(n.instance())
+	}
+	// Moorage's own taint excuses nothing: it has only the machine's power to go by.
+	byOperator := func(t corev1.Taint) bool { return outOfService(t) && t.Value != "moorage" }
+	return power == fakecloud.Stopped || power == fakecloud.Terminated || n.gone && power != fakecloud.Running ||
+		slices.ContainsFunc(n.Spec.Taints, byOperator)
+}
+
+func (w *Watcher) cloudCalled(call fakecloud.Call) {
+	if call.Op == fakecloud.Create {
+		w.creates[call.Disk]++
+		return
+	}
+	target, exists := w.options.Cloud.Disk(call.Disk)
+	if !exists {
+		return
+	}
+	if call.Op == fakecloud.Delete {
+		w.deleteCalled(target)
+		return
+	}
+	n := w.nodeOn(call.Instance)
+	if n == nil {
+		return
+	}
+	d := disk{w.options.Cloud.Driver(), target.ID}
+	a := w.attachments[d.attachmentOn(n.Name)]
+	for _, held := range target.Attachments {
+		switch holder := w.nodeOn(held.Instance); {
+		case call.Op == fakecloud.Detach && holder == n:
+			w.detachBegins("the cloud is asked to detach", d, n, false, a != nil && a.cutByTest)
+		case call.Op == fakecloud.Attach && holder != nil && holder != n && !target.MultiAttach && (a == nil || !a.madeByTest):
+			w.broken(P4, "the cloud is asked to attach disk %s to node %s, while node %s holds it", d, n.Name, holder.Name)
+		}
+	}
+}
+
+func (w *Watcher) nodeOn(instance string) (found *node) {
+	for _, n := range w.nodes {
+		if n.instance() == instance && (found == nil || found.gone) {
+			found = n
+		}
+	}
+	return found
+}

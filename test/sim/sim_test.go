@@ -1,0 +1,109 @@
+// Package sim_test runs the real duties, in both modes, against a model of all that is around them, on a virtual clock.
+//
+// Only one thing happens at a time: a goroutine of Moorage's runs until it needs the API server or the cloud, and is
+// parked there. A seed picks every delay and every fault, so a history replays exactly. docs/contributing/proof.md has the model.
+package sim_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/go-logr/logr"
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/klog/v2"
+
+	"moorage.dev/moorage/test/tools/mutants"
+)
+
+var (
+	firstSeed   = flag.Uint64("seed", 1, "the seed of the first history")
+	histories   = flag.Uint64("histories", 40, "how many histories to play")
+	maxFailures = flag.Uint64("failures", 1, "how many failed histories end the run")
+	traceTail   = flag.Int("tail", 40, "how many lines to print of a failed history's trace")
+)
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(logr.Discard())
+	os.Setenv("KUBE_FEATURE_WatchListClient", "false") // The model lists, and then watches.
+	os.Exit(m.Run())
+}
+
+func traceOf(t *testing.T, seed uint64) []string { return play(t, seed, []string{}).trace }
+
+func play(t *testing.T, seed uint64, trace []string) (w *world) {
+	synctest.Test(t, func(*testing.T) {
+		w = newWorld(seed)
+		w.trace = trace
+		w.play()
+	})
+	return w
+}
+
+func TestHistories(t *testing.T) {
+	var (
+		played, failed atomic.Uint64
+		mu             sync.Mutex
+		total          = map[string]int{}
+		players        sync.WaitGroup
+	)
+	for range runtime.GOMAXPROCS(0) {
+		players.Go(func() {
+			t.Run("player", func(player *testing.T) {
+				for n := played.Add(1); n <= *histories && failed.Load() < *maxFailures; n = played.Add(1) {
+					seed := *firstSeed + n - 1
+					w := play(player, seed, nil)
+					if w.failure != "" {
+						failed.Add(1)
+						trace := traceOf(player, seed)
+						player.Errorf("seed %d: %s\n%s\nTo replay it: make sim SEED=%d HISTORIES=1 TAIL=1000",
+							seed, w.failure, strings.Join(trace[max(0, len(trace)-*traceTail):], "\n"), seed)
+					}
+					mu.Lock()
+					for what, count := range w.counts {
+						total[what] += count
+					}
+					mu.Unlock()
+				}
+			})
+		})
+	}
+	players.Wait()
+	var report strings.Builder
+	for _, what := range slices.Sorted(maps.Keys(total)) {
+		fmt.Fprintf(&report, "\n%10d %s", total[what], what)
+	}
+	t.Log(report.String())
+
+	// A model in which nothing happens would break no promise either.
+	for _, what := range []string{didBind, didScrub, didCreate, didDelete, didAttach, didDetach, didFailOver, didConflict, didKeep} {
+		if *histories >= 40 && !t.Failed() && total[what] == 0 {
+			t.Errorf("no history had any %s", what)
+		}
+	}
+}
+
+// These histories break a promise once a guard is gone, too rarely for a short run to show. make rare-seeds checks that.
+func TestRareHistories(t *testing.T) {
+	for mutant, seed := range mutants.RareSeeds {
+		if w := play(t, seed, nil); w.failure != "" {
+			t.Errorf("%s: seed %d: %s", mutant, seed, w.failure)
+		}
+	}
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	for seed := range min(max(*histories/100, 5), 200) {
+		if diff := cmp.Diff(traceOf(t, *firstSeed+seed), traceOf(t, *firstSeed+seed)); diff != "" {
+			t.Fatalf("seed %d gave two histories:\n%.3000s", *firstSeed+seed, diff)
+		}
+	}
+}
