@@ -63,14 +63,27 @@ func TestStockNodePlugin(t *testing.T) {
 	expectNoWarning(shared)
 }
 
-// expectNoWarning looks at the whole cluster, but for what a kubelet says of its machine as it starts.
+// expectNoWarning judges the objects that the tests made, Moorage's objects, and the nodes.
 func expectNoWarning(b *bed.Bed) {
 	var events corev1.EventList
 	b.Must(b.Client.List(b.T().Context(), &events, client.MatchingFields{"type": corev1.EventTypeWarning}))
 	for _, e := range events.Items {
-		if about := e.InvolvedObject; about.Kind != "Node" || e.Reason != "CgroupV1" && e.Reason != "InvalidDiskCapacity" {
+		if about := e.InvolvedObject; isJudged(e) {
 			b.T().Errorf("%s %s/%s has the Warning %s: %s", about.Kind, about.Namespace, about.Name, e.Reason, e.Message)
 		}
+	}
+}
+
+func isJudged(e corev1.Event) bool {
+	switch about := e.InvolvedObject; about.Kind {
+	case "Node":
+		// A starting kubelet raises these two about the machine that runs the test.
+		return e.Reason != "CgroupV1" && e.Reason != "InvalidDiskCapacity"
+	case "PersistentVolume", "VolumeAttachment", "StorageClass", "CSINode", "CSIDriver":
+		return true
+	default:
+		// The control plane's own objects are cluster-wide, or in the namespace default like the Service kubernetes.
+		return about.Namespace != "" && about.Namespace != metav1.NamespaceDefault
 	}
 }
 
