@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/test/framework/bed"
@@ -103,7 +105,12 @@ func sameAnswers(t *testing.T, o *guide.Operator, old build, class *storagev1.St
 	o.WaitEvent(pod, "FailedScheduling")
 	for _, line := range []string{"explain pod/steady", "explain pod/stuck", "status", "doctor", "uninstall --dry-run"} {
 		args := append(strings.Fields(line), "-o", "json", "-n", o.Namespace)
-		stillThere(t, fieldsOf(t, o.CommandOf(old.binary, args...).Stdout), fieldsOf(t, o.Command(args...).Stdout))
+		promised := fieldsOf(t, o.CommandOf(old.binary, args...).Stdout)
+		// No command fixes this pod, so it has no next any more: see CHANGELOG.md.
+		maps.DeleteFunc(promised, func(path string, _ sets.Empty) bool {
+			return strings.HasSuffix(path, ".next") || strings.HasSuffix(path, "."+removedField)
+		})
+		stillThere(t, promised, fieldsOf(t, o.Command(args...).Stdout))
 	}
 	o.Delete(pod, claim)
 }
