@@ -88,8 +88,8 @@ func (s *Source) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 	return &set.Serving.TLS, nil
 }
 
-// Bundle returns the caBundle that should replace the registered one, which may be the same. Read the registered one first
-// and guard the write with its version: a replica then never undoes the work of one that knows more.
+// Bundle returns the caBundle that should replace the registered one, which may be the same. Read the registered one
+// first and guard the write with its version: a replica then never undoes the work of one that knows more.
 func (s *Source) Bundle(ctx context.Context, registered []byte) ([]byte, error) {
 	return s.keeper.bundle(ctx, registered)
 }

@@ -42,12 +42,14 @@ func (d *directory) run(ctx context.Context) {
 	loop.Run(ctx, func(context.Context) (time.Duration, error) { return caInterval, d.publish() })
 }
 
-// bundle only ever adds, and only when the certificate would be refused: each replica's files change at a time of their own.
+// bundle only ever adds, and only when the certificate would be refused: each replica's files change at a time of their
+// own.
 func (d *directory) bundle(_ context.Context, registered []byte) ([]byte, error) {
 	if d.source.Verify(registered) == nil {
 		return registered, nil
 	}
-	merged := pki.EncodeCerts(pki.Current(slices.Concat(d.source.current.Load().Trusted, pki.ParseCerts(registered)), time.Now()))
+	merged := pki.EncodeCerts(
+		pki.Current(slices.Concat(d.source.current.Load().Trusted, pki.ParseCerts(registered)), time.Now()))
 	if helps := d.source.Verify(merged) == nil; helps {
 		return merged, nil
 	}

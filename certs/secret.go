@@ -19,8 +19,8 @@ import (
 	"moorage.dev/moorage/internal/follow"
 )
 
-// secret keeps a CA and a serving certificate in a Secret. There is no leader: a replica serves only what is stored, and
-// every write is guarded, so the first writer wins and the others take over its result.
+// secret keeps a CA and a serving certificate in a Secret. There is no leader: a replica serves only what is stored,
+// and every write is guarded, so the first writer wins and the others take over its result.
 type secret struct {
 	source  *Source
 	core    typedcore.CoreV1Interface
@@ -31,7 +31,9 @@ type secret struct {
 
 func (s *secret) run(ctx context.Context) {
 	loop := follow.NewLoop()
-	target := follow.Target{Client: s.core.RESTClient(), Resource: "secrets", Namespace: s.options.Namespace, Name: s.options.Secret}
+	target := follow.Target{
+		Client: s.core.RESTClient(), Resource: "secrets", Namespace: s.options.Namespace, Name: s.options.Secret,
+	}
 	go follow.Watch(ctx, target, func(*corev1.Secret) { loop.Wake() })
 	loop.Run(ctx, func(ctx context.Context) (time.Duration, error) {
 		if err := s.sync(ctx); err != nil {
@@ -83,7 +85,8 @@ func (s *secret) renew(ctx context.Context) error {
 		if err := s.store(ctx, stored, set); err != nil {
 			return err
 		}
-		logr.FromContextOrDiscard(ctx).Info(string(change), "secret", s.options.Secret, "expires", set.Serving.Cert().NotAfter)
+		logr.FromContextOrDiscard(ctx).Info(string(change), "secret", s.options.Secret, "expires",
+			set.Serving.Cert().NotAfter)
 	}
 	s.source.serve(set)
 	return nil

@@ -15,8 +15,8 @@ import (
 	pt "moorage.dev/moorage/internal/placement/placementtest"
 )
 
-// BenchmarkFilter holds the handler to twice the cost of decoding its request and encoding its reply, at 5,000 nodes with
-// three disks each. One node changes before each request.
+// BenchmarkFilter holds the handler to twice the cost of decoding its request and encoding its reply, at 5,000 nodes
+// with three disks each. One node changes before each request.
 func BenchmarkFilter(b *testing.B) {
 	const nodes, limit = 5000, 2.0
 	r := newRig(b, pt.Bound(pt.Volume("anywhere")))
@@ -33,7 +33,8 @@ func BenchmarkFilter(b *testing.B) {
 	for name, claim := range map[string]string{"a third passes": "data", "all pass": "anywhere"} {
 		body := encode(b, extenderv1.ExtenderArgs{Pod: pt.Pod("app", claim), NodeNames: &names})
 		var result extenderv1.ExtenderFilterResult
-		if err := json.Unmarshal(r.post(verbFilter, body).Body.Bytes(), &result); err != nil || len(*result.NodeNames) < nodes/3 {
+		if err := json.Unmarshal(r.post(verbFilter, body).Body.Bytes(), &result); err != nil ||
+			len(*result.NodeNames) < nodes/3 {
 			b.Fatalf("too few nodes pass: %v", err)
 		}
 		b.Run(name, func(b *testing.B) {
@@ -43,7 +44,8 @@ func BenchmarkFilter(b *testing.B) {
 				start := time.Now()
 				handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/filter", bytes.NewReader(body)))
 				filter, start = append(filter, time.Since(start)), time.Now()
-				if json.Unmarshal(body, &extenderv1.ExtenderArgs{}) != nil || json.NewEncoder(httptest.NewRecorder()).Encode(result) != nil {
+				if json.Unmarshal(body, &extenderv1.ExtenderArgs{}) != nil ||
+					json.NewEncoder(httptest.NewRecorder()).Encode(result) != nil {
 					b.Fatal("the JSON does not go round")
 				}
 				bare = append(bare, time.Since(start))
@@ -51,7 +53,8 @@ func BenchmarkFilter(b *testing.B) {
 			ratio := float64(median(filter)) / float64(median(bare))
 			b.ReportMetric(float64(median(filter).Microseconds()), "µs-filter")
 			b.ReportMetric(float64(median(bare).Microseconds()), "µs-json")
-			if b.ReportMetric(ratio, "x-json"); ratio > limit {
+			b.ReportMetric(ratio, "x-json")
+			if ratio > limit {
 				b.Errorf("a filter costs %.2f times its JSON, want at most %.0f", ratio, limit)
 			}
 		})

@@ -103,6 +103,7 @@ func (e *extender) reserve(args *bindArgs) (*reservation, error) {
 // definitelyFailed reports whether the API server has said that a write did not, and will not, take effect.
 func definitelyFailed(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
-	return answered && status.Status().Code >= http.StatusBadRequest && status.Status().Code < http.StatusInternalServerError &&
+	return answered && status.Status().Code >= http.StatusBadRequest &&
+		status.Status().Code < http.StatusInternalServerError &&
 		status.Status().Code != http.StatusRequestTimeout
 }

@@ -55,12 +55,16 @@ func TestReservationEnds(t *testing.T) {
 	}{
 		"not with time, once bound": {then: func(r *rig) { r.clock = r.clock.Add(2 * unclearFor) }, held: true},
 		"with the pod":              {then: func(r *rig) { r.cluster.Pods.Forget(first) }},
-		"with the pod's name":       {then: func(r *rig) { r.put(pt.With(pt.Pod("first"), func(p *corev1.Pod) { p.UID = "next" })) }},
+		"with the pod's name": {
+			then: func(r *rig) { r.put(pt.With(pt.Pod("first"), func(p *corev1.Pod) { p.UID = "next" })) },
+		},
 		"when the cache takes over": {then: func(r *rig) { r.put(pt.Deleted(pt.PodOn("a1", "first", "data"))) }},
 		"on a refusal":              {bindErr: apierrors.NewForbidden(corev1.Resource("pods"), "first", errors.New("no"))},
 		"not on a time-out":         {bindErr: context.DeadlineExceeded, held: true},
 		"not on a 500":              {bindErr: apierrors.NewInternalError(errors.New("etcd")), held: true},
-		"a while after a time-out":  {bindErr: context.DeadlineExceeded, then: func(r *rig) { r.clock = r.clock.Add(unclearFor) }},
+		"a while after a time-out": {
+			bindErr: context.DeadlineExceeded, then: func(r *rig) { r.clock = r.clock.Add(unclearFor) },
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, pt.Objects{first, second})
@@ -68,7 +72,8 @@ func TestReservationEnds(t *testing.T) {
 			if refusal := r.bindTo("a1", first); (refusal != "") != (test.bindErr != nil) {
 				t.Fatalf("the first bind says %q", refusal)
 			}
-			if r.bindErr = nil; test.then != nil {
+			r.bindErr = nil
+			if test.then != nil {
 				test.then(r)
 			}
 			if refusal := r.bindTo("a2", second); strings.Contains(refusal, `pod "first" holds it`) != test.held {
@@ -85,14 +90,17 @@ func TestBindLooksBeyondTheCache(t *testing.T) {
 		bindErr        error
 		says           string
 	}{
-		"a new pod":           {unseen: pt.Objects{pod}},
-		"no such pod":         {says: "no longer exists"},
-		"a successor":         {cached: pt.Objects{pt.With(pod.DeepCopy(), func(p *corev1.Pod) { p.UID = "next" })}, says: "no longer exists"},
+		"a new pod":   {unseen: pt.Objects{pod}},
+		"no such pod": {says: "no longer exists"},
+		"a successor": {
+			cached: pt.Objects{pt.With(pod.DeepCopy(), func(p *corev1.Pod) { p.UID = "next" })}, says: "no longer exists",
+		},
 		"a repeat":            {cached: pt.Objects{placed}, bindErr: errors.New("not to be sent")},
 		"bound elsewhere":     {cached: pt.Objects{pt.PodOn("a2", "app", "data")}, says: `on node "a2" already`},
 		"a reply that's lost": {cached: pt.Objects{pod}, unseen: pt.Objects{placed}, bindErr: context.DeadlineExceeded},
 		"a claim just bound": {
-			cached: pt.Objects{pod, pt.Class("c", cloud.EBS), pt.Claim("data", "c")}, unseen: pt.Bound(pt.Volume("data", pt.ZoneB)), says: pt.ZoneB,
+			cached: pt.Objects{pod, pt.Class("c", cloud.EBS), pt.Claim("data", "c")},
+			unseen: pt.Bound(pt.Volume("data", pt.ZoneB)), says: pt.ZoneB,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

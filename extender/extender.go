@@ -1,5 +1,6 @@
 // Package extender tells kube-scheduler which nodes can attach a pod's volumes, and which are best. It is an HTTP shell
-// over package placement, with a short memory of the pods that are on their way to a node and of those that wait for one.
+// over package placement, with a short memory of the pods that are on their way to a node and of those that wait for
+// one.
 package extender
 
 import (
@@ -68,10 +69,14 @@ type extender struct {
 }
 
 func newExtender(c *cache.Cluster, s server, zoneMap volume.ZoneMap) *extender {
-	return &extender{cluster: c, server: s, zoneMap: zoneMap, now: time.Now, nodeInfos: newNodeInfos(c), reservations: newReservations(), waiting: newWaiting()}
+	return &extender{
+		cluster: c, server: s, zoneMap: zoneMap, now: time.Now, nodeInfos: newNodeInfos(c), reservations: newReservations(),
+		waiting: newWaiting(),
+	}
 }
 
-// follow keeps the extender's memory in step with a cluster that has been filled, until ctx ends, and opens it to requests.
+// follow keeps the extender's memory in step with a cluster that has been filled, until ctx ends, and opens it to
+// requests.
 func (e *extender) follow(ctx context.Context) {
 	// The sites come first, so that a pod counts on its node before its reservation goes.
 	e.nodeInfos.follow(ctx, e.waiting.changed.Fire)

@@ -30,7 +30,8 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 	verdicts, passed := make([]*reason.Reason, len(args.names)), len(args.names)
 	if plan.Restricts() {
 		for i := range verdicts {
-			if verdicts[i] = plan.Check(e.nodeInfoOf(args, i)); verdicts[i] != nil {
+			verdicts[i] = plan.Check(e.nodeInfoOf(args, i))
+			if verdicts[i] != nil {
 				passed--
 			}
 		}
@@ -51,7 +52,10 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 
 // resultOf answers in the form of the request.
 func resultOf(args *nodeArgs, verdicts []*reason.Reason, passed int) filterResult {
-	result := filterResult{FailedNodes: extenderv1.FailedNodesMap{}, FailedAndUnresolvableNodes: make(extenderv1.FailedNodesMap, len(verdicts)-passed)}
+	result := filterResult{
+		FailedNodes:                extenderv1.FailedNodesMap{},
+		FailedAndUnresolvableNodes: make(extenderv1.FailedNodesMap, len(verdicts)-passed),
+	}
 	names, whole, refused := make([]string, 0, passed), []*wireNode{}, refusalCounts{}
 	for i, name := range args.names {
 		switch why := verdicts[i]; {
@@ -96,7 +100,8 @@ func (e *extender) plan(pod *corev1.Pod) (*placement.Plan, *offer) {
 }
 
 func (e *extender) prepareLocked(pod *corev1.Pod, now time.Time) *placement.Plan {
-	return placement.Prepare(e.cluster, pod, placement.Options{ZoneMap: e.zoneMap, Now: now, Reserved: e.reservations.reservedLocked(now)})
+	return placement.Prepare(e.cluster, pod,
+		placement.Options{ZoneMap: e.zoneMap, Now: now, Reserved: e.reservations.reservedLocked(now)})
 }
 
 // planWithLiveReads is plan, with a live look wherever the scheduler must know more than the cache does.
@@ -118,7 +123,8 @@ func (e *extender) planWithLiveReads(ctx context.Context, pod *corev1.Pod) *plac
 	case <-time.After(ahead.made.Add(offerGrace).Sub(e.now())):
 		if err := e.server.read(ctx, cache.RefOf(ahead.pod)); err != nil {
 			log.Error(err, "filtering on the cache alone", "pod", cache.RefOf(pod).String())
-		} else if first := e.cluster.Pods.Get(ahead.pod.Namespace, ahead.pod.Name); first == nil || first.UID != ahead.pod.UID || first.Spec.NodeName != "" {
+		} else if first := e.cluster.Pods.Get(ahead.pod.Namespace, ahead.pod.Name); first == nil ||
+			first.UID != ahead.pod.UID || first.Spec.NodeName != "" {
 			e.reservations.settle(ahead.pod.UID)
 		}
 	}
@@ -127,12 +133,15 @@ func (e *extender) planWithLiveReads(ctx context.Context, pod *corev1.Pod) *plac
 }
 
 // readClaims reads those of a pod's claims, and their volumes, that the cache does not show as bound.
-func (e *extender) readClaims(ctx context.Context, pod *corev1.Pod, skip func(*corev1.PersistentVolumeClaim) bool) error {
+func (e *extender) readClaims(
+	ctx context.Context, pod *corev1.Pod, skip func(*corev1.PersistentVolumeClaim) bool,
+) error {
 	for _, use := range e.cluster.Uses(pod) {
 		if use.ClaimName == "" || use.Volume != nil || use.Claim != nil && skip(use.Claim) {
 			continue
 		}
-		if err := e.server.read(ctx, cache.Ref{Kind: cache.Claim, Namespace: pod.Namespace, Name: use.ClaimName}); err != nil {
+		if err := e.server.read(ctx,
+			cache.Ref{Kind: cache.Claim, Namespace: pod.Namespace, Name: use.ClaimName}); err != nil {
 			return err
 		}
 		if claim := e.cluster.Claims.Get(pod.Namespace, use.ClaimName); claim != nil && claim.Spec.VolumeName != "" {

@@ -34,9 +34,11 @@ func TestManyNodesGiveFewReasons(t *testing.T) {
 		names = append(names, fmt.Sprint("n", i))
 		r.put(pt.Node(names[i], []string{pt.ZoneA, fmt.Sprint("zone-", i)}[i%2], 0)...)
 	}
-	result := call[extenderv1.ExtenderFilterResult](r, verbFilter, extenderv1.ExtenderArgs{Pod: pt.Pod("app", "data"), NodeNames: &names})
+	result := call[extenderv1.ExtenderFilterResult](r, verbFilter,
+		extenderv1.ExtenderArgs{Pod: pt.Pod("app", "data"), NodeNames: &names})
 	maps.Copy(result.FailedNodes, result.FailedAndUnresolvableNodes)
-	if reasons := slices.Compact(slices.Sorted(maps.Values(result.FailedNodes))); len(result.FailedNodes) != len(names) || len(reasons) != 2 {
+	if reasons := slices.Compact(slices.Sorted(maps.Values(result.FailedNodes))); len(result.FailedNodes) != len(names) ||
+		len(reasons) != 2 {
 		t.Errorf("%d nodes were refused, for %d reasons", len(result.FailedNodes), len(reasons))
 	}
 }
@@ -44,9 +46,12 @@ func TestManyNodesGiveFewReasons(t *testing.T) {
 func TestWholeNodesComeBackWhole(t *testing.T) {
 	// The cache has only the CSINode of "new".
 	r := newRig(t, pt.Objects{pt.CSINode("new", 1)})
-	const known, fresh = `{"metadata":{"name":"a1"},"future":[1]}`, `{"metadata":{"name":"new","labels":{"topology.kubernetes.io/zone":"us-east-1a"}}}`
-	body := fmt.Appendf(nil, `{"Pod":%s,"Nodes":{"items":[%s,{"metadata":{"name":"b1"}},%s]},"NodeNames":null}`, encode(t, pt.Pod("app", "data")), known, fresh)
-	if reply := r.post(verbFilter, body).Body.String(); !strings.HasPrefix(reply, `{"Nodes":{"items":[`+known+`,`+fresh+`]},"NodeNames":null`) {
+	const known, fresh = `{"metadata":{"name":"a1"},"future":[1]}`,
+		`{"metadata":{"name":"new","labels":{"topology.kubernetes.io/zone":"us-east-1a"}}}`
+	body := fmt.Appendf(nil, `{"Pod":%s,"Nodes":{"items":[%s,{"metadata":{"name":"b1"}},%s]},"NodeNames":null}`,
+		encode(t, pt.Pod("app", "data")), known, fresh)
+	if reply := r.post(verbFilter, body).Body.String(); !strings.HasPrefix(reply,
+		`{"Nodes":{"items":[`+known+`,`+fresh+`]},"NodeNames":null`) {
 		t.Errorf("got %s", reply)
 	}
 }
@@ -91,7 +96,9 @@ func TestEveryChangeReachesTheKeptSites(t *testing.T) {
 		})
 	}
 	t.Run("driver", func(t *testing.T) {
-		driver := &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: string(cloud.EBS)}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
+		driver := &storagev1.CSIDriver{
+			ObjectMeta: metav1.ObjectMeta{Name: string(cloud.EBS)}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
+		}
 		r := newRig(t, tenant("a1", "x"), y, pt.Objects{user, driver})
 		r.cluster.Drivers.Forget(driver)
 		r.wantPassing(pt.Pod("app", "data"), "a2")
@@ -158,7 +165,11 @@ func TestAGroupThatSharesADiskPassesAndMeets(t *testing.T) {
 
 func TestPrioritize(t *testing.T) {
 	apart := pt.With(pt.Pod("app", "data"), func(p *corev1.Pod) {
-		p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 1}}}}
+		p.Spec.Affinity = &corev1.Affinity{
+			PodAntiAffinity: &corev1.PodAntiAffinity{
+				PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 1}},
+			},
+		}
 	})
 	both := pt.Pod("app", "data", "logs")
 	for name, test := range map[string]struct {
@@ -166,12 +177,14 @@ func TestPrioritize(t *testing.T) {
 		objects pt.Objects
 		want    [3]int64
 	}{
-		"free slots":          {both, pt.Objects{pt.CSINode("a2", 20), pt.CSINode("b1", 10)}, [3]int64{0, 4, 2}},
-		"one slot among many": {both, pt.Objects{pt.CSINode("a1", 24), pt.CSINode("a2", 25), pt.CSINode("b1", 500)}, [3]int64{3, 3, 4}},
-		"the disk first":      {pt.Pod("app", "data"), pt.Objects{pt.Attached("data", "a1"), pt.CSINode("a2", 20)}, [3]int64{10, 4, 0}},
-		"one disk of two":     {both, pt.Objects{pt.Attached("data", "a1")}, [3]int64{8, 4, 4}},
-		"a wish of its own":   {apart, pt.Objects{pt.Attached("data", "a1")}, [3]int64{}},
-		"no disks":            {pt.Pod("web"), nil, [3]int64{}},
+		"free slots": {both, pt.Objects{pt.CSINode("a2", 20), pt.CSINode("b1", 10)}, [3]int64{0, 4, 2}},
+		"one slot among many": {both, pt.Objects{pt.CSINode("a1", 24), pt.CSINode("a2", 25), pt.CSINode("b1", 500)},
+			[3]int64{3, 3, 4}},
+		"the disk first": {pt.Pod("app", "data"), pt.Objects{pt.Attached("data", "a1"), pt.CSINode("a2", 20)},
+			[3]int64{10, 4, 0}},
+		"one disk of two":   {both, pt.Objects{pt.Attached("data", "a1")}, [3]int64{8, 4, 4}},
+		"a wish of its own": {apart, pt.Objects{pt.Attached("data", "a1")}, [3]int64{}},
+		"no disks":          {pt.Pod("web"), nil, [3]int64{}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, pt.Bound(pt.Volume("logs")), test.objects)
@@ -181,7 +194,9 @@ func TestPrioritize(t *testing.T) {
 				want = append(want, extenderv1.HostPriority{Host: node, Score: test.want[i]})
 				whole.Items = append(whole.Items, *r.cluster.Nodes.Get("", node))
 			}
-			for _, args := range []extenderv1.ExtenderArgs{{Pod: test.pod, NodeNames: &everyNode}, {Pod: test.pod, Nodes: whole}} {
+			for _, args := range []extenderv1.ExtenderArgs{
+				{Pod: test.pod, NodeNames: &everyNode}, {Pod: test.pod, Nodes: whole},
+			} {
 				if diff := cmp.Diff(want, call[extenderv1.HostPriorityList](r, verbPrioritize, args)); diff != "" {
 					t.Error(diff)
 				}
@@ -191,17 +206,23 @@ func TestPrioritize(t *testing.T) {
 }
 
 func TestPreempt(t *testing.T) {
-	r := newRig(t, tenant("a1", "x"), tenant("a1", "y"), tenant("a2", "v"), tenant("a2", "w"), tenant("b1", "z"), pt.Node("a3", pt.ZoneA, 2))
+	r := newRig(t, tenant("a1", "x"), tenant("a1", "y"), tenant("a2", "v"), tenant("a2", "w"), tenant("b1", "z"),
+		pt.Node("a3", pt.ZoneA, 2))
 	// Only a1's victim frees a slot in the right zone. The victim on a2 has no disk, and a3 has none at all.
-	named := extenderv1.ExtenderPreemptionArgs{Pod: pt.Pod("app", "data"), NodeNameToMetaVictims: map[string]*extenderv1.MetaVictims{"a3": {}}}
+	named := extenderv1.ExtenderPreemptionArgs{
+		Pod: pt.Pod("app", "data"), NodeNameToMetaVictims: map[string]*extenderv1.MetaVictims{"a3": {}},
+	}
 	whole := extenderv1.ExtenderPreemptionArgs{Pod: named.Pod, NodeNameToVictims: map[string]*extenderv1.Victims{"a3": {}}}
 	for node, victim := range map[string]string{"a1": "x", "a2": "web", "b1": "z"} {
-		named.NodeNameToMetaVictims[node] = &extenderv1.MetaVictims{Pods: []*extenderv1.MetaPod{{UID: "uid-" + victim}}, NumPDBViolations: 1}
+		named.NodeNameToMetaVictims[node] = &extenderv1.MetaVictims{
+			Pods: []*extenderv1.MetaPod{{UID: "uid-" + victim}}, NumPDBViolations: 1,
+		}
 		whole.NodeNameToVictims[node] = &extenderv1.Victims{Pods: []*corev1.Pod{pt.Pod(victim)}, NumPDBViolations: 1}
 	}
 	want := map[string]*extenderv1.MetaVictims{"a1": named.NodeNameToMetaVictims["a1"]}
 	for _, args := range []extenderv1.ExtenderPreemptionArgs{named, whole} {
-		if diff := cmp.Diff(want, call[extenderv1.ExtenderPreemptionResult](r, verbPreempt, args).NodeNameToMetaVictims); diff != "" {
+		if diff := cmp.Diff(want,
+			call[extenderv1.ExtenderPreemptionResult](r, verbPreempt, args).NodeNameToMetaVictims); diff != "" {
 			t.Error(diff)
 		}
 	}

@@ -77,7 +77,8 @@ func route[R any](mux *http.ServeMux, e *extender, name verb, answer answerer[R]
 		if wrong != nil {
 			// The scheduler drops the body of a failure, so the log is the only place where an operator sees why.
 			status = wrong.status
-			logr.FromContextOrDiscard(r.Context()).Info("refused a request", "verb", name, "status", status, "cause", wrong.err.Error())
+			logr.FromContextOrDiscard(r.Context()).
+				Info("refused a request", "verb", name, "status", status, "cause", wrong.err.Error())
 			http.Error(w, fmt.Sprintf("%s: %v", name, wrong.err), status)
 			return
 		}
@@ -106,11 +107,15 @@ func decoded[A, R any, P request[A]](answer func(context.Context, P) R) answerer
 			return none, wrong
 		}
 		if err := jsonlimit.Check(body, bodyLimits); err != nil {
-			return none, &problem{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than any that kube-scheduler sends: %w", err)}
+			return none, &problem{
+				http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than any that kube-scheduler sends: %w", err),
+			}
 		}
 		args := P(new(A))
 		if err := json.Unmarshal(body, args); err != nil {
-			return none, &problem{http.StatusBadRequest, fmt.Errorf("the body is not the JSON that kube-scheduler sends: %w", err)}
+			return none, &problem{
+				http.StatusBadRequest, fmt.Errorf("the body is not the JSON that kube-scheduler sends: %w", err),
+			}
 		}
 		if err := args.validate(); err != nil {
 			return none, &problem{http.StatusBadRequest, err}
@@ -119,7 +124,8 @@ func decoded[A, R any, P request[A]](answer func(context.Context, P) R) answerer
 	}
 }
 
-var errTooLarge = fmt.Errorf("the body is larger than %d MiB: set nodeCacheCapable to true in the scheduler's configuration", maxBody>>20)
+var errTooLarge = fmt.Errorf(
+	"the body is larger than %d MiB: set nodeCacheCapable to true in the scheduler's configuration", maxBody>>20)
 
 func readBody(r *http.Request) ([]byte, *problem) {
 	if r.ContentLength > maxBody {

@@ -50,7 +50,8 @@ func TestMalformedBodies(t *testing.T) {
 	for _, test := range malformed {
 		wantReply(t, r.post(test.verb, []byte(test.body)), http.StatusBadRequest, test.says)
 	}
-	wantReply(t, r.post(verbFilter, []byte("{\r\n\"pod\":{}, \"nodenames\":[\"a1\"]}\r\n")), http.StatusOK, `"NodeNames":["a1"]`)
+	wantReply(t, r.post(verbFilter, []byte("{\r\n\"pod\":{}, \"nodenames\":[\"a1\"]}\r\n")), http.StatusOK,
+		`"NodeNames":["a1"]`)
 }
 
 func TestBindAloneNeedsAClientCertificate(t *testing.T) {
@@ -78,8 +79,10 @@ func TestLimits(t *testing.T) {
 	wantReply(t, send(http.MethodPost, nil, maxBody+1), http.StatusRequestEntityTooLarge, "64 MiB")
 	wantReply(t, send(http.MethodPost, endless{}, -1), http.StatusRequestEntityTooLarge, "64 MiB")
 	wantReply(t, send(http.MethodGet, nil, 0), http.StatusMethodNotAllowed, "")
-	wantReply(t, r.post(verbFilter, []byte(`{"Pod":{`+strings.Repeat(" ", maxPod)+`},"NodeNames":[]}`)), http.StatusBadRequest, "3 MiB")
-	wantReply(t, r.post(verbFilter, []byte(`{"Pod":{},"NodeNames":["n"`+strings.Repeat(`,"n"`, maxNodes)+`]}`)), http.StatusBadRequest, "100000 nodes")
+	wantReply(t, r.post(verbFilter, []byte(`{"Pod":{`+strings.Repeat(" ", maxPod)+`},"NodeNames":[]}`)),
+		http.StatusBadRequest, "3 MiB")
+	wantReply(t, r.post(verbFilter, []byte(`{"Pod":{},"NodeNames":["n"`+strings.Repeat(`,"n"`, maxNodes)+`]}`)),
+		http.StatusBadRequest, "100000 nodes")
 
 	r.ready.Store(false)
 	wantReply(t, r.post(verbFilter, nil), http.StatusServiceUnavailable, "caches")
@@ -92,11 +95,21 @@ func FuzzHandlers(f *testing.F) {
 	}
 	pod := pt.Pod("app", "data", "later", "x")
 	f.Add(encode(f, extenderv1.ExtenderArgs{Pod: pod, NodeNames: &everyNode}))
-	f.Add(encode(f, extenderv1.ExtenderBindingArgs{PodNamespace: pod.Namespace, PodName: pod.Name, PodUID: pod.UID, Node: "a1"}))
-	f.Add([]byte(`{"Pod":{"spec":{"volumes":[{"name":"a","awsElasticBlockStore":{"volumeID":"aws://us-east-1a/vol-x"}},{"cinder":{}},{"ephemeral":{}}]}},
-		"Nodes":{"items":[{"metadata":{"name":"a1"}},{"metadata":{"name":"new"}}]},"NodeNameToMetaVictims":{"a1":{"Pods":[{"UID":"uid-x"}]}}}`))
-	f.Add([]byte(`{"Pod":{"spec":{"volumes":[{"persistentVolumeClaim":{}},{"iscsi":{}},{"azureDisk":{}},{"azureFile":{}},{"gcePersistentDisk":{}},
-		{"vsphereVolume":{}},{"portworxVolume":{}}]}},"NodeNames":["a1","a1"],"NodeNameToVictims":{"a1":{"Pods":[{"metadata":{"uid":"u"}}]}}}`))
+	f.Add(encode(f, extenderv1.ExtenderBindingArgs{
+		PodNamespace: pod.Namespace, PodName: pod.Name, PodUID: pod.UID, Node: "a1",
+	}))
+	f.Add(
+		[]byte(
+			`{"Pod":{"spec":{"volumes":[{"name":"a","awsElasticBlockStore":{"volumeID":"aws://us-east-1a/vol-x"}},
+				{"cinder":{}},{"ephemeral":{}}]}},
+		"Nodes":{"items":[{"metadata":{"name":"a1"}},{"metadata":{"name":"new"}}]},"NodeNameToMetaVictims":{"a1":{"Pods":[
+			{"UID":"uid-x"}]}}}`))
+	f.Add(
+		[]byte(
+			`{"Pod":{"spec":{"volumes":[{"persistentVolumeClaim":{}},{"iscsi":{}},{"azureDisk":{}},{"azureFile":{}},
+				{"gcePersistentDisk":{}},
+		{"vsphereVolume":{}},{"portworxVolume":{}}]}},"NodeNames":["a1","a1"],"NodeNameToVictims":{"a1":{"Pods":[
+			{"metadata":{"uid":"u"}}]}}}`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		r := newRig(t, tenant("a1", "x"), pt.Objects{pod, pt.Class("c", cloud.EBS), pt.Claim("later", "c")})
 		for _, v := range []verb{verbFilter, verbPrioritize, verbPreempt, verbBind} {

@@ -12,7 +12,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// nodeInfos keeps each node's survey until something that it was made from changes, so that a filter pays one look-up a node.
+// nodeInfos keeps each node's survey until something that it was made from changes, so that a filter pays one look-up a
+// node.
 type nodeInfos struct {
 	cluster *cache.Cluster
 	// mu is held through a survey. A change that the survey missed is announced after it, and so drops it.
@@ -30,7 +31,8 @@ func (s *nodeInfos) get(node string) *placement.NodeInfo {
 	defer s.mu.Unlock()
 	nodeInfo := s.kept[node]
 	if nodeInfo == nil {
-		if nodeInfo = placement.NewNodeInfo(s.cluster, s.cluster.Nodes.Get("", node)); nodeInfo != nil {
+		nodeInfo = placement.NewNodeInfo(s.cluster, s.cluster.Nodes.Get("", node))
+		if nodeInfo != nil {
 			s.kept[node] = nodeInfo
 		}
 	}

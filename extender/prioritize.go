@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// Free slots earn up to roomiest. A node that holds a disk starts well above that, to outweigh the scheduler's own scores.
+	// Free slots earn up to roomiest. A node that holds a disk starts well above that, to outweigh the scheduler's own
+	// scores.
 	roomiest = 4
 	holding  = 7
 	// plenty is the number of free slots beyond which more make no node better.
@@ -56,7 +57,8 @@ func hasPreferences(pod *corev1.Pod) bool {
 		})
 }
 
-// meetingPoint picks the node for the pods of a group that share a claim. Each comes to the same one, if it passes for all.
+// meetingPoint picks the node for the pods of a group that share a claim. Each comes to the same one, if it passes for
+// all.
 func meetingPoint(claim string, nodes []string) (best int) {
 	var highest uint32
 	for i, node := range nodes {

@@ -21,8 +21,9 @@ const (
 	offerGrace = 100 * time.Millisecond
 )
 
-// reservations knows the pods that are on their way to a node, which the cache does not show yet. An entry goes when the cache
-// shows its pod placed, and that needs mu too: so whoever holds mu finds each such pod in the one or in the other.
+// reservations knows the pods that are on their way to a node, which the cache does not show yet. An entry goes when
+// the cache shows its pod placed, and that needs mu too: so whoever holds mu finds each such pod in the one or in the
+// other.
 type reservations struct {
 	mu           sync.Mutex
 	reservations []*reservation
@@ -65,7 +66,8 @@ func (l *reservations) reserveLocked(pod *corev1.Pod, node string) *reservation 
 }
 
 func (l *reservations) reservedLocked(now time.Time) []*corev1.Pod {
-	l.reservations = slices.DeleteFunc(l.reservations, func(r *reservation) bool { return !r.expires.IsZero() && !now.Before(r.expires) })
+	l.reservations = slices.DeleteFunc(l.reservations,
+		func(r *reservation) bool { return !r.expires.IsZero() && !now.Before(r.expires) })
 	pods := make([]*corev1.Pod, len(l.reservations))
 	for i, r := range l.reservations {
 		pods[i] = r.pod

@@ -20,8 +20,8 @@ import (
 
 var everyNode = []string{"a1", "a2", "b1"}
 
-// rig is an extender over a cluster that only the test changes, so that a binding shows in the cache as late as it likes.
-// Races with a real API server are in test/e2e/extender.
+// rig is an extender over a cluster that only the test changes, so that a binding shows in the cache as late as it
+// likes. Races with a real API server are in test/e2e/extender.
 type rig struct {
 	*extender
 	t     testing.TB
@@ -36,7 +36,8 @@ type rig struct {
 
 // newRig has the nodes a1, a2 and b1, with two slots each, and the claim "data" on a disk in zone A.
 func newRig(t testing.TB, objects ...pt.Objects) *rig {
-	base := slices.Concat(pt.Node("a1", pt.ZoneA, 2), pt.Node("a2", pt.ZoneA, 2), pt.Node("b1", pt.ZoneB, 2), pt.Bound(pt.Volume("data", pt.ZoneA)))
+	base := slices.Concat(pt.Node("a1", pt.ZoneA, 2), pt.Node("a2", pt.ZoneA, 2), pt.Node("b1", pt.ZoneB, 2),
+		pt.Bound(pt.Volume("data", pt.ZoneA)))
 	r := &rig{t: t, clock: time.Unix(1e9, 0), bound: map[string]string{}}
 	r.extender = newExtender(cache.New(append(base, slices.Concat(objects...)...)...), r, nil)
 	r.now = func() time.Time { return r.clock }
@@ -101,7 +102,8 @@ func encode[A any](t testing.TB, args A) []byte {
 
 func (r *rig) wantPassing(pod *corev1.Pod, want ...string) extenderv1.ExtenderFilterResult {
 	r.t.Helper()
-	result := call[extenderv1.ExtenderFilterResult](r, verbFilter, extenderv1.ExtenderArgs{Pod: pod, NodeNames: &everyNode})
+	result := call[extenderv1.ExtenderFilterResult](r, verbFilter,
+		extenderv1.ExtenderArgs{Pod: pod, NodeNames: &everyNode})
 	if result.NodeNames == nil || !slices.Equal(*result.NodeNames, want) {
 		r.t.Fatalf("%s: want %v to pass, got %s", pod.Name, want, encode(r.t, result))
 	}

@@ -32,11 +32,13 @@ const (
 func serve(mgr manager.Manager, e *extender, settings config.ExtenderSettings) error {
 	var secure *tls.Config
 	if settings.CertDir != "" {
-		watcher, err := certwatcher.New(filepath.Join(settings.CertDir, corev1.TLSCertKey), filepath.Join(settings.CertDir, corev1.TLSPrivateKeyKey))
+		watcher, err := certwatcher.New(filepath.Join(settings.CertDir, corev1.TLSCertKey),
+			filepath.Join(settings.CertDir, corev1.TLSPrivateKeyKey))
 		if err != nil {
 			return fmt.Errorf("--extender-cert-dir: %w", err)
 		}
-		if secure, err = tlsConfig(watcher, settings.ClientCA); err != nil {
+		secure, err = tlsConfig(watcher, settings.ClientCA)
+		if err != nil {
 			return err
 		}
 		if err := mgr.Add(watcher); err != nil {
@@ -57,7 +59,8 @@ func serve(mgr manager.Manager, e *extender, settings config.ExtenderSettings) e
 			Handler:           e.handler(settings.BindNeedsCertificate()),
 			BaseContext:       func(net.Listener) context.Context { return logr.NewContext(context.Background(), log) },
 			ErrorLog:          slog.NewLogLogger(logr.ToSlogHandler(log), slog.LevelInfo),
-			ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, WriteTimeout: 2 * requestTimeout, IdleTimeout: idleTimeout,
+			ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, WriteTimeout: 2 * requestTimeout,
+			IdleTimeout: idleTimeout,
 		},
 	})
 }
@@ -74,7 +77,8 @@ func tlsConfig(watcher *certwatcher.CertWatcher, clientCA string) (*tls.Config, 
 			return nil, fmt.Errorf("--extender-client-ca: %w", err)
 		}
 		secure.ClientAuth, secure.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
-		if !secure.ClientCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte("\uFEFF"))) { // An editor may add a byte-order mark.
+		if !secure.ClientCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte("\uFEFF"))) {
+			// An editor may add a byte-order mark.
 			return nil, fmt.Errorf("--extender-client-ca: %q holds no PEM certificate", clientCA)
 		}
 		return secure, nil

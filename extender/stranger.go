@@ -34,7 +34,8 @@ func (e *extender) anonymizeIfMadeUp(ctx context.Context, pod *corev1.Pod) {
 // isStored reports whether the cache has this pod, with the same volumes.
 func (e *extender) isStored(pod *corev1.Pod, uses []cache.Use) bool {
 	stored := e.cluster.Pods.Get(pod.Namespace, pod.Name)
-	return stored != nil && stored.UID == pod.UID && slices.EqualFunc(uses, e.cluster.Uses(stored), func(a, b cache.Use) bool {
-		return a.ClaimName == b.ClaimName && (a.ClaimName != "" || a.Disk == b.Disk)
-	})
+	return stored != nil && stored.UID == pod.UID &&
+		slices.EqualFunc(uses, e.cluster.Uses(stored), func(a, b cache.Use) bool {
+			return a.ClaimName == b.ClaimName && (a.ClaimName != "" || a.Disk == b.Disk)
+		})
 }

@@ -21,7 +21,8 @@ func TestAMadeUpPodLearnsNoPodsName(t *testing.T) {
 	if reply := r.madeUp(pt.Pod("guess", "data"), everyNode...); strings.Contains(reply, "payroll-db") {
 		t.Errorf("the reply is %s", reply)
 	}
-	if why := r.wantPassing(pt.Pod("real", "data"), "a2").FailedAndUnresolvableNodes["a1"]; !strings.Contains(why, "payroll-db") {
+	if why := r.wantPassing(pt.Pod("real", "data"), "a2").FailedAndUnresolvableNodes["a1"]; !strings.Contains(why,
+		"payroll-db") {
 		t.Errorf("a real pod is told %q", why)
 	}
 }

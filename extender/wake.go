@@ -17,13 +17,14 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// annWoken changes to make the scheduler try a pod again. The scheduler does not watch what holds most disks back, such as a
-// VolumeAttachment, and would otherwise leave the pod for up to five minutes. The value is the time of the refusal.
+// annWoken changes to make the scheduler try a pod again. The scheduler does not watch what holds most disks back, such
+// as a VolumeAttachment, and would otherwise leave the pod for up to five minutes. The value is the time of the
+// refusal.
 const annWoken = volume.Prefix + "retry-refusal-of"
 
 const (
-	// Looks at a namespace's waiting pods are this far apart, and further by perNode for each node that they cover and each
-	// namespace that waits. Together they then take about a tenth of a core, in equal shares.
+	// Looks at a namespace's waiting pods are this far apart, and further by perNode for each node that they cover and
+	// each namespace that waits. Together they then take about a tenth of a core, in equal shares.
 	leastPause = 50 * time.Millisecond
 	perNode    = 15 * time.Microsecond
 	// Offers, reservations and failures also end with time alone.
@@ -103,17 +104,20 @@ func (e *extender) gatherWake(ref cache.Ref, pass engine.Pass) wakeSnapshot {
 	if s.waiter == nil {
 		return s
 	}
-	if s.pod, s.confirmed = e.cluster.Pods.Confirmed(pass.Live, ref.Namespace, ref.Name); s.pod != nil && s.pod.UID != s.waiter.uid {
+	s.pod, s.confirmed = e.cluster.Pods.Confirmed(pass.Live, ref.Namespace, ref.Name)
+	if s.pod != nil && s.pod.UID != s.waiter.uid {
 		s.pod = nil
 	}
 	switch {
 	case s.pod == nil && !s.confirmed:
-	case s.pod == nil, s.pod.Spec.NodeName != "", s.pod.DeletionTimestamp != nil, s.pod.Annotations[annWoken] == s.waiter.token():
+	case s.pod == nil, s.pod.Spec.NodeName != "", s.pod.DeletionTimestamp != nil,
+		s.pod.Annotations[annWoken] == s.waiter.token():
 		e.waiting.end(ref, s.waiter)
 		s.waiter = nil
 	default:
 		plan, _ := e.plan(s.pod)
-		s.passes = slices.ContainsFunc(s.waiter.nodes, func(node unique.Handle[string]) bool { return plan.Check(e.nodeInfos.get(node.Value())) == nil })
+		s.passes = slices.ContainsFunc(s.waiter.nodes,
+			func(node unique.Handle[string]) bool { return plan.Check(e.nodeInfos.get(node.Value())) == nil })
 	}
 	return s
 }
@@ -127,15 +131,17 @@ func decideWake(s wakeSnapshot, _ time.Time) engine.Step {
 	case !s.passes:
 		return engine.Wait(reason.StillRefused.Withf("the nodes that were refused for %s still would be", s.ref))
 	default:
-		return engine.Patch(s.pod, reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref), func(pod *corev1.Pod) {
-			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annWoken, s.waiter.token())
-		})
+		return engine.Patch(s.pod,
+			reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref), func(pod *corev1.Pod) {
+				metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annWoken, s.waiter.token())
+			})
 	}
 }
 
 func (w *waiter) token() string { return w.since.UTC().Format(time.RFC3339Nano) }
 
-// adoptWaiting takes on the pods that were refused before this process began. Which nodes were is not known, so any will do.
+// adoptWaiting takes on the pods that were refused before this process began. Which nodes were is not known, so any
+// will do.
 func (e *extender) adoptWaiting() {
 	var nodes []string
 	for _, node := range e.cluster.Nodes.List() {

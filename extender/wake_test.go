@@ -61,17 +61,21 @@ func TestAPodThatDoesNotExistIsForgotten(t *testing.T) {
 func TestPodsRefusedBeforeARestartAreWoken(t *testing.T) {
 	unschedulable := func(name, message string) *corev1.Pod {
 		return pt.With(pt.Pod(name, "data"), func(p *corev1.Pod) {
-			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: message}}
+			p.Status.Conditions = []corev1.PodCondition{
+				{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: message},
+			}
 		})
 	}
-	ours, others := unschedulable("ours", "2 node(s) are full"+signature+"."), unschedulable("others", "3 Insufficient cpu.")
+	ours := unschedulable("ours", "2 node(s) are full"+signature+".")
+	others := unschedulable("others", "3 Insufficient cpu.")
 	r := newRig(t, pt.Objects{ours, others})
 	r.wantWake(ours, nil, engine.VerbPatch)
 	r.wantWake(others, nil, engine.VerbDone)
 }
 
 func TestPodsAreToldOfTheirZones(t *testing.T) {
-	pinned := pt.With(pt.Pod("pinned", "data"), func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: pt.ZoneB} })
+	pinned := pt.With(pt.Pod("pinned", "data"),
+		func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: pt.ZoneB} })
 	for pod, want := range map[*corev1.Pod]reason.Code{
 		pt.Pod("split", "data", "logs"):          reason.ZonesConflict,
 		pinned:                                   reason.ZoneExcluded,

@@ -138,7 +138,8 @@ func (a *preemptArgs) validate() error {
 		return fmt.Errorf("the request has more than %d nodes", maxNodes)
 	}
 	for node, victims := range a.NodeNameToMetaVictims {
-		if victims == nil || slices.ContainsFunc(victims.Pods, func(pod *extenderv1.MetaPod) bool { return pod == nil || pod.UID == "" }) {
+		if victims == nil ||
+			slices.ContainsFunc(victims.Pods, func(pod *extenderv1.MetaPod) bool { return pod == nil || pod.UID == "" }) {
 			return fmt.Errorf("node %.253q has a victim that is null, or has no UID", node)
 		}
 	}
@@ -148,7 +149,9 @@ func (a *preemptArgs) validate() error {
 type bindArgs extenderv1.ExtenderBindingArgs
 
 func (a *bindArgs) validate() error {
-	for _, field := range []struct{ name, value string }{{"PodNamespace", a.PodNamespace}, {"PodName", a.PodName}, {"Node", a.Node}} {
+	for _, field := range []struct{ name, value string }{
+		{"PodNamespace", a.PodNamespace}, {"PodName", a.PodName}, {"Node", a.Node},
+	} {
 		if len(validation.IsDNS1123Subdomain(field.value)) > 0 {
 			return fmt.Errorf("%s is %.253q, which is not a name", field.name, field.value)
 		}

@@ -18,8 +18,9 @@ type zoneConflictSnapshot struct {
 	why reason.Reason
 }
 
-// reportZoneConflicts names the claims and zones on such pods (P9). No filter ever sees them: the scheduler's own plugins refuse
-// them first, with a message that names neither. The webhook does not either, if the claims were bound after they came.
+// reportZoneConflicts names the claims and zones on such pods (P9). No filter ever sees them: the scheduler's own
+// plugins refuse them first, with a message that names neither. The webhook does not either, if the claims were bound
+// after they came.
 func (e *extender) reportZoneConflicts(ctx context.Context, env engine.Env) {
 	controller := engine.New(env, engine.Spec[cache.Ref, zoneConflictSnapshot]{
 		Name: "split-pods", Workers: 1, Tenant: cache.Ref.Tenant, Gather: e.gatherZoneConflict, Decide: decideZoneConflict,

@@ -13,9 +13,11 @@ import (
 )
 
 var (
-	volumesByPhase = prometheus.NewDesc("moorage_volumes", "PersistentVolumes, by phase. Every replica reports all.", []string{"phase"}, nil)
-	claimsByPhase  = prometheus.NewDesc("moorage_claims", "Claims, by phase. Every replica reports all.", []string{"phase"}, nil)
-	attachments    = prometheus.NewDesc("moorage_attachments",
+	volumesByPhase = prometheus.NewDesc("moorage_volumes", "PersistentVolumes, by phase. Every replica reports all.",
+		[]string{"phase"}, nil)
+	claimsByPhase = prometheus.NewDesc("moorage_claims", "Claims, by phase. Every replica reports all.",
+		[]string{"phase"}, nil)
+	attachments = prometheus.NewDesc("moorage_attachments",
 		"VolumeAttachments, by state: attaching, attached or detaching. Every replica reports all.", []string{"state"}, nil)
 )
 
@@ -43,7 +45,8 @@ func (o *objectCounts) Collect(out chan<- prometheus.Metric) {
 		}
 		return string(pv.Status.Phase)
 	}, "Pending", "Available", "Bound", "Released", "Failed")
-	count(out, claimsByPhase, c.Claims, func(claim *corev1.PersistentVolumeClaim) string { return string(claim.Status.Phase) }, "Pending", "Bound", "Lost")
+	count(out, claimsByPhase, c.Claims,
+		func(claim *corev1.PersistentVolumeClaim) string { return string(claim.Status.Phase) }, "Pending", "Bound", "Lost")
 	count(out, attachments, c.Attachments, func(va *storagev1.VolumeAttachment) string {
 		switch {
 		case va.DeletionTimestamp != nil:
@@ -56,7 +59,9 @@ func (o *objectCounts) Collect(out chan<- prometheus.Metric) {
 	}, "attaching", "attached", "detaching")
 }
 
-func count[T cache.Pointer](out chan<- prometheus.Metric, desc *prometheus.Desc, store *cache.Store[T], labelOf func(T) string, labels ...string) {
+func count[T cache.Pointer](
+	out chan<- prometheus.Metric, desc *prometheus.Desc, store *cache.Store[T], labelOf func(T) string, labels ...string,
+) {
 	tally := map[string]float64{}
 	for _, obj := range store.List() {
 		tally[labelOf(obj)]++

@@ -39,7 +39,8 @@ func (t terms) duties(settings *config.Run) duty.Run {
 	}
 
 	if settings.Does(config.Provision) {
-		always = append(always, t.inPlaceOfSidecar(config.Provision, duty.Together(provision.Run, provision.ReleaseSnapshots, deletion.Run(provision.Clones))))
+		always = append(always, t.inPlaceOfSidecar(config.Provision,
+			duty.Together(provision.Run, provision.ReleaseSnapshots, deletion.Run(provision.Clones))))
 	}
 
 	attacher := &attacher.Duty{}

@@ -16,7 +16,8 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// publisher keeps the leader's settings where the commands on a laptop find them, and why its duties are stopped if they are.
+// publisher keeps the leader's settings where the commands on a laptop find them, and why its duties are stopped if
+// they are.
 type publisher struct {
 	*engine.Controller[string, publishedSnapshot]
 	stopped atomic.Pointer[string]
@@ -63,7 +64,9 @@ func decidePublished(s publishedSnapshot, _ time.Time) engine.Step {
 	why := reason.Settled.Withf("the settings are kept in ConfigMap %s/%s", s.namespace, published.ConfigMapName)
 	switch {
 	case s.stored == nil:
-		return engine.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: published.ConfigMapName}, Data: s.data}, why)
+		return engine.Create(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: published.ConfigMapName}, Data: s.data,
+		}, why)
 	case !maps.Equal(s.stored.Data, s.data):
 		return engine.Patch(s.stored, why, func(c *corev1.ConfigMap) { c.Data = s.data })
 	default:

@@ -49,7 +49,9 @@ func Setup(mgr manager.Manager, options Options) error {
 	if err := mgr.Add(restores); err != nil {
 		return err
 	}
-	terms := terms{leases: restores.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID())}
+	terms := terms{
+		leases: restores.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID()),
+	}
 	env := duty.Env{Env: engine.Env{API: options.API}, Settings: options.Settings}
 	if options.Cloud != nil {
 		env.Cloud = account.Check(metered.Wrap(options.Cloud), options.API.Cluster)

@@ -43,7 +43,8 @@ func (t terms) asLeader(run duty.Run) duty.Run {
 	}
 }
 
-// withEvents sends events only under the Lease. A former leader's late event would hide the cause that the next has named (P9).
+// withEvents sends events only under the Lease. A former leader's late event would hide the cause that the next has
+// named (P9).
 func (t terms) withEvents(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
 		env.Events = engine.NewEvents(ctx, t.events)
@@ -66,7 +67,8 @@ func whileCacheIsCurrent(run duty.Run) duty.Run {
 			}
 			<-term.Done()
 			cause := context.Cause(term)
-			if end(); ctx.Err() != nil {
+			end()
+			if ctx.Err() != nil {
 				return
 			}
 			log.Error(cause, "all duties are stopped until the cache is up to date again")
@@ -77,8 +79,8 @@ func whileCacheIsCurrent(run duty.Run) duty.Run {
 	}
 }
 
-// inPlaceOfSidecar runs a duty only under the stock sidecar's own Lease, the one thing that keeps that sidecar out (P10).
-// A sidecar that keeps its Lease in another namespace cannot be kept out, so the duty waits for it.
+// inPlaceOfSidecar runs a duty only under the stock sidecar's own Lease, the one thing that keeps that sidecar out
+// (P10). A sidecar that keeps its Lease in another namespace cannot be kept out, so the duty waits for it.
 func (t terms) inPlaceOfSidecar(name config.Duty, run duty.Run) duty.Run {
 	active := withActiveMetric(name, run)
 	return func(ctx context.Context, env duty.Env) {

@@ -71,8 +71,9 @@ func Setup(mgr manager.Manager, options Options) error {
 		Log:          log,
 	})
 	server := &manager.Server{
-		Name:            "webhook",
-		Listener:        tls.NewListener(listener, &tls.Config{GetCertificate: source.GetCertificate, MinVersion: tls.VersionTLS12}),
+		Name: "webhook",
+		Listener: tls.NewListener(listener,
+			&tls.Config{GetCertificate: source.GetCertificate, MinVersion: tls.VersionTLS12}),
 		ShutdownTimeout: new(requestTimeout),
 		Server: &http.Server{
 			Handler: handler, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,

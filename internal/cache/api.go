@@ -49,7 +49,9 @@ func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 
 // Over is Connect for a client of the caller's.
 func Over(direct client.WithWatch, configMapNamespace string) *API {
-	a := &API{Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{}), health: newHealth()}
+	a := &API{
+		Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{}), health: newHealth(),
+	}
 	connect(a, a.Pods, &corev1.Pod{}, &corev1.PodList{}, "")
 	connect(a, a.Claims, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "")
 	connect(a, a.Volumes, &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, "")
@@ -65,7 +67,9 @@ func Over(direct client.WithWatch, configMapNamespace string) *API {
 }
 
 func connect[T Pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {
-	a.sources[store.kind] = &source[T]{store: store, client: a.Client, health: a.health, empty: empty, emptyList: emptyList, namespace: namespace}
+	a.sources[store.kind] = &source[T]{
+		store: store, client: a.Client, health: a.health, empty: empty, emptyList: emptyList, namespace: namespace,
+	}
 }
 
 // Start keeps the Cluster up to date until ctx ends.

@@ -28,14 +28,15 @@ func (s *source[T]) catchUp(ctx context.Context, namespace string) error {
 	return s.list(ctx, namespace)
 }
 
-// watchIsCurrent proves without a list that the watch has delivered everything up to the API server's present revision. A
-// second watch from where the first one stands shows whether any change lies between the two.
+// watchIsCurrent proves without a list that the watch has delivered everything up to the API server's present revision.
+// A second watch from where the first one stands shows whether any change lies between the two.
 func (s *source[T]) watchIsCurrent(ctx context.Context, namespace string) bool {
 	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
 	from, known, head := s.store.watchedVersion(), s.store.newestVersion(), s.newList()
 	// No object has this name, so none is sent. With a namespace, the API server looks up one key and scans nothing.
-	if from == "" || s.client.List(ctx, head, client.InNamespace(cmp.Or(s.namespace, namespace)), client.MatchingFields{"metadata.name": "-"}) != nil {
+	if from == "" || s.client.List(ctx, head, client.InNamespace(cmp.Or(s.namespace, namespace)),
+		client.MatchingFields{"metadata.name": "-"}) != nil {
 		return false
 	}
 	present := head.GetResourceVersion()
@@ -48,7 +49,8 @@ func (s *source[T]) watchIsCurrent(ctx context.Context, namespace string) bool {
 	}) == nil
 }
 
-// lastChange returns the revision of the last change after one revision and up to another, or the first if there is none.
+// lastChange returns the revision of the last change after one revision and up to another, or the first if there is
+// none.
 func (s *source[T]) lastChange(ctx context.Context, from, to string) (last string, found bool) {
 	if notAfter(to, from) {
 		return from, true

@@ -1,5 +1,5 @@
-// Package cache is Moorage's one picture of the cluster: trimmed, indexed, and never older than its own writes and reads.
-// Reading it cannot fail or block, so gathering is plain code, and a test or a command can fill it by hand.
+// Package cache is Moorage's one picture of the cluster: trimmed, indexed, and never older than its own writes and
+// reads. Reading it cannot fail or block, so gathering is plain code, and a test or a command can fill it by hand.
 package cache
 
 import (
@@ -49,8 +49,10 @@ func New(objects ...Object) *Cluster {
 			byNamespace: namespaceKeys[*corev1.PersistentVolumeClaim],
 			byVolume:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Spec.VolumeName) },
 			byClass:     unboundClassKeys,
-			byOrigin:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Labels[volume.LabelDeletedFrom]) },
-			byNode:      func(claim *corev1.PersistentVolumeClaim) []string { return keys(volume.SelectedNode(claim)) },
+			byOrigin: func(claim *corev1.PersistentVolumeClaim) []string {
+				return keys(claim.Labels[volume.LabelDeletedFrom])
+			},
+			byNode: func(claim *corev1.PersistentVolumeClaim) []string { return keys(volume.SelectedNode(claim)) },
 		}),
 		Volumes: newStore(trimVolume, indexers[*corev1.PersistentVolume]{
 			byClaim: volumeClaimKeys,

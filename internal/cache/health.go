@@ -61,7 +61,8 @@ func (h *health) failed(kind Kind, err error) {
 			h.markStale(kind, o)
 		})
 	}
-	if o.err = err; errors.Is(err, errWentBack) {
+	o.err = err
+	if errors.Is(err, errWentBack) {
 		if h.onRestore != nil {
 			h.onRestore(fmt.Errorf("kind %s: %w", kind, err))
 		}
@@ -111,8 +112,8 @@ func (a *API) Stale() error {
 	return a.health.cause()
 }
 
-// Watching returns an error while any kind has no watch, even for a moment. Until that kind has been listed again, nothing
-// shows whether etcd was restored meanwhile.
+// Watching returns an error while any kind has no watch, even for a moment. Until that kind has been listed again,
+// nothing shows whether etcd was restored meanwhile.
 func (a *API) Watching() error {
 	a.health.mu.Lock()
 	defer a.health.mu.Unlock()

@@ -36,8 +36,8 @@ func (h Holders) String() string {
 	return strings.Join(clauses, "; ")
 }
 
-// HoldersOf returns what may still use the data of a PV whose claim is thought to be gone. An empty answer is proof only
-// once HolderReads is empty too.
+// HoldersOf returns what may still use the data of a PV whose claim is thought to be gone. An empty answer is proof
+// only once HolderReads is empty too.
 func (c *Cluster) HoldersOf(pv *corev1.PersistentVolume) Holders {
 	holders := c.usersOf(pv)
 	disks := []volume.Disk{volume.DiskOf(pv).Canonical()}
@@ -85,7 +85,9 @@ func (c *Cluster) HolderReads(pv *corev1.PersistentVolume, live Live) []Ref {
 
 // ClaimsStillNaming returns the claims whose volumeName is a released PV, or another PV of its disk. They are not the
 // claim in its claimRef, yet they are what an export, or a restore from a backup, makes of that claim.
-func (c *Cluster) ClaimsStillNaming(pv *corev1.PersistentVolume, counts func(*corev1.PersistentVolumeClaim) bool) (holders Holders) {
+func (c *Cluster) ClaimsStillNaming(
+	pv *corev1.PersistentVolume, counts func(*corev1.PersistentVolumeClaim) bool,
+) (holders Holders) {
 	for _, named := range append(c.TwinsOf(pv), pv) {
 		for _, claim := range c.ClaimsNaming(named.Name) {
 			if volume.Paired(claim, named) || !counts(claim) {
@@ -120,7 +122,8 @@ func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 		if mayMount(pod) && !c.usesSuccessor(pod, successor, pv) {
 			holder := podHolder(pod)
 			if successor != nil && successor.CreationTimestamp.Equal(&pod.CreationTimestamp) {
-				holder.Why += ". It was created in the same second as a new claim of the same name, so it may have mounted either volume. Delete the pod"
+				holder.Why += ". It was created in the same second as a new claim of the same name, " +
+					"so it may have mounted either volume. Delete the pod"
 			}
 			holders = append(holders, holder)
 		}
@@ -129,7 +132,9 @@ func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 }
 
 // usesSuccessor reports whether a pod was created after a later claim of the same name, and so never saw the old one.
-func (c *Cluster) usesSuccessor(pod *corev1.Pod, successor *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+func (c *Cluster) usesSuccessor(
+	pod *corev1.Pod, successor *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
+) bool {
 	if successor == nil {
 		return false
 	}
@@ -144,7 +149,8 @@ func (c *Cluster) usesSuccessor(pod *corev1.Pod, successor *corev1.PersistentVol
 	}
 	// That the successor has another volume is no proof. It is enough only where a pod that has the old one would still
 	// hold it through a VolumeAttachment.
-	return c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv) && successor.Spec.VolumeName != "" && successor.Spec.VolumeName != pv.Name
+	return c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv) && successor.Spec.VolumeName != "" &&
+		successor.Spec.VolumeName != pv.Name
 }
 
 // diskHolders returns the pods that name a disk inline, its attachments, and the nodes that report it in use.
@@ -169,9 +175,11 @@ func (c *Cluster) diskHolders(disk volume.Disk) Holders {
 	return holders
 }
 
-// mayMount does not go by the containers of a pod that is being deleted, as its kubelet may not have reported their start.
+// mayMount does not go by the containers of a pod that is being deleted, as its kubelet may not have reported their
+// start.
 func mayMount(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName != "" && !volume.Ended(pod) && (!volume.Finished(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0)
+	return pod.Spec.NodeName != "" && !volume.Ended(pod) &&
+		(!volume.Finished(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0)
 }
 
 func podHolder(pod *corev1.Pod) Holder {
@@ -179,7 +187,9 @@ func podHolder(pod *corev1.Pod) Holder {
 }
 
 func attachmentHolder(name, node string) Holder {
-	return Holder{Ref{Kind: Attachment, Name: name}, fmt.Sprintf("it is attached to node %q (VolumeAttachment %s)", node, name)}
+	return Holder{
+		Ref{Kind: Attachment, Name: name}, fmt.Sprintf("it is attached to node %q (VolumeAttachment %s)", node, name),
+	}
 }
 
 // VolumesHeldBy returns the PVs that an object may be a holder of. A controller wakes them when the object changes.

@@ -21,13 +21,19 @@ func madeAt(name string, second int64) metav1.ObjectMeta {
 func releasedBy(name, claim string, source corev1.PersistentVolumeSource) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.PersistentVolumeSpec{PersistentVolumeSource: source, ClaimRef: volume.ClaimRef("shop", claim, "old")},
-		Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased, LastPhaseTransitionTime: &metav1.Time{Time: time.Unix(20, 0)}},
+		Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeSource: source, ClaimRef: volume.ClaimRef("shop", claim, "old"),
+		},
+		Status: corev1.PersistentVolumeStatus{
+			Phase: corev1.VolumeReleased, LastPhaseTransitionTime: &metav1.Time{Time: time.Unix(20, 0)},
+		},
 	}
 }
 
 func tenantClaim(name string, uid types.UID, second int64, pv string) *corev1.PersistentVolumeClaim {
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: madeAt(name, second), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: pv}}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: madeAt(name, second), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: pv},
+	}
 	claim.UID = uid
 	return claim
 }
@@ -41,14 +47,18 @@ func tenantPod(second int64, node string, phase corev1.PodPhase) *corev1.Pod {
 }
 
 func onEBS(handle string) corev1.PersistentVolumeSource {
-	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: handle}}
+	return corev1.PersistentVolumeSource{
+		CSI: &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: handle},
+	}
 }
 
 func TestHoldersOf(t *testing.T) {
 	pv := releasedBy("pv", "data", onEBS("vol-1"))
 	disk := volume.DiskOf(pv)
 	inline := tenantPod(10, "n1", corev1.PodRunning)
-	inline.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1a/vol-1"}}
+	inline.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{
+		AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1a/vol-1"},
+	}
 	deleted := func(grace int64) *corev1.Pod {
 		pod := tenantPod(10, "n1", corev1.PodPending)
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = &metav1.Time{}, &grace
@@ -56,9 +66,15 @@ func TestHoldersOf(t *testing.T) {
 	}
 	attachment := &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: disk.AttachmentName("n1")},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: string(cloud.EBS), NodeName: "n1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: string(cloud.EBS), NodeName: "n1",
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name},
+		},
 	}
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}, Status: corev1.NodeStatus{VolumesInUse: []corev1.UniqueVolumeName{disk.UniqueName()}}}
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "n1"},
+		Status:     corev1.NodeStatus{VolumesInUse: []corev1.UniqueVolumeName{disk.UniqueName()}},
+	}
 
 	// In each case the holder, if there is one, is the last object.
 	for name, test := range map[string]struct {
@@ -73,15 +89,27 @@ func TestHoldersOf(t *testing.T) {
 		"one that only a finalizer keeps": {[]Object{deleted(0)}, false},
 		"a pod with no node":              {[]Object{tenantPod(10, "", corev1.PodPending)}, false},
 		"a finished pod":                  {[]Object{tenantPod(10, "n1", corev1.PodSucceeded)}, false},
-		"a pod older than the successor":  {[]Object{tenantClaim("data", "new", 30, "next"), tenantPod(10, "n1", corev1.PodRunning)}, true},
-		"the successor's pod":             {[]Object{tenantClaim("data", "new", 30, "next"), tenantPod(31, "n1", corev1.PodRunning)}, false},
-		"both in a second, after release": {[]Object{tenantClaim("data", "new", 30, ""), tenantPod(30, "n1", corev1.PodPending)}, false},
-		"all three in one second":         {[]Object{tenantClaim("data", "new", 20, ""), tenantPod(20, "n1", corev1.PodRunning)}, true},
-		"the same, with another volume":   {[]Object{tenantClaim("data", "new", 20, "next"), tenantPod(20, "n1", corev1.PodRunning)}, false},
-		"an attachment":                   {[]Object{attachment}, true},
-		"a kubelet":                       {[]Object{node}, true},
-		"an inline use":                   {[]Object{inline}, true},
-		"the claim of a twin":             {[]Object{releasedBy("twin", "other", onEBS("VOL-1")), tenantClaim("other", "old", 0, "twin")}, true},
+		"a pod older than the successor": {[]Object{
+			tenantClaim("data", "new", 30, "next"), tenantPod(10, "n1", corev1.PodRunning),
+		}, true},
+		"the successor's pod": {[]Object{
+			tenantClaim("data", "new", 30, "next"), tenantPod(31, "n1", corev1.PodRunning),
+		}, false},
+		"both in a second, after release": {[]Object{
+			tenantClaim("data", "new", 30, ""), tenantPod(30, "n1", corev1.PodPending),
+		}, false},
+		"all three in one second": {[]Object{
+			tenantClaim("data", "new", 20, ""), tenantPod(20, "n1", corev1.PodRunning),
+		}, true},
+		"the same, with another volume": {[]Object{
+			tenantClaim("data", "new", 20, "next"), tenantPod(20, "n1", corev1.PodRunning),
+		}, false},
+		"an attachment": {[]Object{attachment}, true},
+		"a kubelet":     {[]Object{node}, true},
+		"an inline use": {[]Object{inline}, true},
+		"the claim of a twin": {[]Object{
+			releasedBy("twin", "other", onEBS("VOL-1")), tenantClaim("other", "old", 0, "twin"),
+		}, true},
 	} {
 		c, last := New(append(test.objects, pv)...), test.objects[len(test.objects)-1]
 		holders := c.HoldersOf(pv)
@@ -94,7 +122,8 @@ func TestHoldersOf(t *testing.T) {
 		if len(holders) != 1 || holders[0].Ref != RefOf(last) {
 			t.Errorf("%s: the holders are %q, want %s", name, holders, RefOf(last))
 		}
-		if !slices.ContainsFunc(c.VolumesHeldBy(last), func(held *corev1.PersistentVolume) bool { return held.Name == pv.Name }) {
+		if !slices.ContainsFunc(c.VolumesHeldBy(last),
+			func(held *corev1.PersistentVolume) bool { return held.Name == pv.Name }) {
 			t.Errorf("%s: a change of %s would not wake the volume", name, RefOf(last))
 		}
 	}
@@ -130,7 +159,8 @@ func TestSharersOf(t *testing.T) {
 	} {
 		other := releasedBy("other", "other", source)
 		c := New(pv, other, tenantClaim("other", "old", 0, "other"))
-		wakes := slices.ContainsFunc(c.VolumesNear(other), func(around *corev1.PersistentVolume) bool { return around.Name == pv.Name })
+		wakes := slices.ContainsFunc(c.VolumesNear(other),
+			func(around *corev1.PersistentVolume) bool { return around.Name == pv.Name })
 		if holders := c.SharersOf(pv); len(holders) > 0 != want || wakes != want {
 			t.Errorf("%v %v: the holders are %q, and it wakes the volume: %t", source.NFS, source.HostPath, holders, wakes)
 		}
@@ -139,7 +169,9 @@ func TestSharersOf(t *testing.T) {
 
 func TestAVolumeWithNoClaimIsStillASharer(t *testing.T) {
 	csi := func(driver, handle string, attributes map[string]string) corev1.PersistentVolumeSource {
-		return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: handle, VolumeAttributes: attributes}}
+		return corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: handle, VolumeAttributes: attributes},
+		}
 	}
 	efs := func(handle string) corev1.PersistentVolumeSource { return csi("efs.csi.aws.com", handle, nil) }
 	share := corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "filer", Path: "/x"}}
@@ -147,13 +179,15 @@ func TestAVolumeWithNoClaimIsStillASharer(t *testing.T) {
 		erased, other corev1.PersistentVolumeSource
 		held          bool
 	}{
-		"through the NFS driver": {share, csi("nfs.csi.k8s.io", "h", map[string]string{"Server": "Filer.", "share": "/x/", "subDir": "db"}), true},
-		"beside it":              {share, csi("nfs.csi.k8s.io", "h", map[string]string{"server": "filer", "share": "/", "subDir": "y"}), false},
-		"inside a file system":   {efs("fs-1"), efs("fs-1:/db"), true},
-		"another file system":    {efs("fs-1"), efs("fs-2:/db"), false},
-		"another access point":   {efs("fs-1::fsap-1"), efs("fs-1::fsap-2"), false},
-		"the same disk":          {onEBS("vol-1"), onEBS("aws://us-east-1a/vol-1"), true},
-		"another disk":           {onEBS("vol-1"), onEBS("vol-2"), false},
+		"through the NFS driver": {share,
+			csi("nfs.csi.k8s.io", "h", map[string]string{"Server": "Filer.", "share": "/x/", "subDir": "db"}), true},
+		"beside it": {share,
+			csi("nfs.csi.k8s.io", "h", map[string]string{"server": "filer", "share": "/", "subDir": "y"}), false},
+		"inside a file system": {efs("fs-1"), efs("fs-1:/db"), true},
+		"another file system":  {efs("fs-1"), efs("fs-2:/db"), false},
+		"another access point": {efs("fs-1::fsap-1"), efs("fs-1::fsap-2"), false},
+		"the same disk":        {onEBS("vol-1"), onEBS("aws://us-east-1a/vol-1"), true},
+		"another disk":         {onEBS("vol-1"), onEBS("vol-2"), false},
 	} {
 		pv := releasedBy("pv", "data", c.erased)
 		if holders := New(pv, releasedBy("other", "other", c.other)).SharersOf(pv); len(holders) > 0 != c.held {

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// EnsureNamespace creates Moorage's namespace for a first run from outside the cluster. In a pod it exists, and may not be
-// read, so only "not found" counts.
+// EnsureNamespace creates Moorage's namespace for a first run from outside the cluster. In a pod it exists, and may not
+// be read, so only "not found" counts.
 func (a *API) EnsureNamespace(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

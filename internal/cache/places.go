@@ -86,7 +86,8 @@ func (c *Cluster) volumesAt(pv *corev1.PersistentVolume, positions ...volume.Pos
 	place, nodes := volume.PlaceOf(pv), pv.Spec.NodeAffinity.String()
 	return slices.DeleteFunc(c.VolumesNear(pv), func(other *corev1.PersistentVolume) bool {
 		there := volume.PlaceOf(other)
-		return other.Name == pv.Name || there.Export() != place.Export() || !slices.Contains(positions, place.Locate(there)) ||
+		return other.Name == pv.Name || there.Export() != place.Export() ||
+			!slices.Contains(positions, place.Locate(there)) ||
 			place.Server == "" && other.Spec.NodeAffinity.String() != nodes
 	})
 }

@@ -15,8 +15,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// DirectoriesKey is an annotation that exists only in the cache. It lists the directories that a pod mounts, in far less
-// memory than the pod's containers and volumes would take. Trimming drops a tenant's own annotation of this name.
+// DirectoriesKey is an annotation that exists only in the cache. It lists the directories that a pod mounts, in far
+// less memory than the pod's containers and volumes would take. Trimming drops a tenant's own annotation of this name.
 const DirectoriesKey = "cache.moorage.dev/directories"
 
 // No longer path can be mounted.
@@ -73,7 +73,9 @@ func summarizeDirectories(pod *corev1.Pod) string {
 	mounts := mountsByVolume(&pod.Spec)
 	for i := range pod.Spec.Volumes {
 		v := &pod.Spec.Volumes[i]
-		d := podDirectory{Place: volume.InlinePlace(v), Claim: volume.ClaimName(pod, v), Mounts: slices.Compact(mounts[v.Name])}
+		d := podDirectory{
+			Place: volume.InlinePlace(v), Claim: volume.ClaimName(pod, v), Mounts: slices.Compact(mounts[v.Name]),
+		}
 		hasSubPath := slices.ContainsFunc(d.Mounts, func(m mount) bool { return m.SubPath != "" })
 		switch {
 		case d.Dir == "" && d.Claim == "", len(d.Dir) > maxPath, !mountableServer.MatchString(d.Server):
@@ -84,7 +86,8 @@ func summarizeDirectories(pod *corev1.Pod) string {
 			d.Mounts = []mount{{}}
 		}
 		for j := range d.Mounts {
-			d.Mounts[j].ReadOnly = d.Mounts[j].ReadOnly || v.NFS != nil && v.NFS.ReadOnly || v.CSI != nil && ptr.Deref(v.CSI.ReadOnly, false)
+			d.Mounts[j].ReadOnly = d.Mounts[j].ReadOnly || v.NFS != nil && v.NFS.ReadOnly ||
+				v.CSI != nil && ptr.Deref(v.CSI.ReadOnly, false)
 		}
 		all = append(all, d)
 	}

@@ -66,7 +66,8 @@ func (c *Cluster) IsCSI(driver cloud.Driver) bool {
 
 // WithoutTopology reports whether a driver runs on some nodes, and publishes topology keys on none.
 func (c *Cluster) WithoutTopology(driver cloud.Driver) bool {
-	return slices.Contains(c.CSINodes.items.keys(byDriver), string(driver)) && !slices.Contains(c.CSINodes.items.keys(byTopology), string(driver))
+	return slices.Contains(c.CSINodes.items.keys(byDriver), string(driver)) &&
+		!slices.Contains(c.CSINodes.items.keys(byTopology), string(driver))
 }
 
 // VolumesNaming returns the PVs whose claimRef has this name, whatever its UID.

@@ -35,7 +35,8 @@ func (c *Cluster) SampleMachines(driver cloud.Driver) (instances []cloud.Instanc
 // SampleDisks is SampleMachines for the disks of PVs, but for those that are due to be deleted.
 func (c *Cluster) SampleDisks(driver cloud.Driver) (disks []cloud.DiskID) {
 	for _, pv := range c.Volumes.List() {
-		going := pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		going := pv.Status.Phase == corev1.VolumeReleased &&
+			pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 		if disk := volume.DiskOf(pv); disk.Driver == driver && !going {
 			disks = append(disks, disk.CloudID())
 		}

@@ -12,8 +12,9 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// SharersOf returns what else would lose its data if a PV were wiped (P2): each PV of its disk, and each PV or pod whose
-// directory overlaps its own. A PV that is itself recycled counts only through its claim and its pods, unless it is inside.
+// SharersOf returns what else would lose its data if a PV were wiped (P2): each PV of its disk, and each PV or pod
+// whose directory overlaps its own. A PV that is itself recycled counts only through its claim and its pods, unless it
+// is inside.
 func (c *Cluster) SharersOf(pv *corev1.PersistentVolume) (holders Holders) {
 	if IsDirectory(pv) {
 		s := c.scrubOf(pv)
@@ -29,7 +30,8 @@ func (c *Cluster) SharersOf(pv *corev1.PersistentVolume) (holders Holders) {
 
 func erasedHolder(pv *corev1.PersistentVolume) Holder {
 	return Holder{RefOf(pv), fmt.Sprintf(
-		"volume %q would be erased with it. If nobody needs its data, set %[1]q to Retain and delete it. Otherwise do not recycle this volume", pv.Name)}
+		"volume %q would be erased with it. If nobody needs its data, set %[1]q to Retain and delete it. "+
+			"Otherwise do not recycle this volume", pv.Name)}
 }
 
 // scrub is a directory that is to be erased.
@@ -97,7 +99,9 @@ func (s scrub) volumeHolders() (holders Holders) {
 				found = Holders{erasedHolder(other)}
 			}
 			for _, user := range s.usersOf(other) {
-				found = append(found, Holder{user.Ref, fmt.Sprintf("%s (its volume %q is in the same directory)", user.Why, other.Name)})
+				found = append(found, Holder{
+					user.Ref, fmt.Sprintf("%s (its volume %q is in the same directory)", user.Why, other.Name),
+				})
 			}
 			if len(found) > 0 {
 				found[0].Why += s.adviseOnServer(there)
@@ -112,7 +116,8 @@ func (s scrub) volumeHolders() (holders Holders) {
 }
 
 func (s scrub) sharesNode(other *corev1.PersistentVolume) bool {
-	return len(nodesWith(other, s.nodes)) > 0 || len(s.nodes) == 0 && other.Spec.NodeAffinity.String() == s.pv.Spec.NodeAffinity.String()
+	return len(nodesWith(other, s.nodes)) > 0 ||
+		len(s.nodes) == 0 && other.Spec.NodeAffinity.String() == s.pv.Spec.NodeAffinity.String()
 }
 
 // parentHolders returns a PV above the directory, and the pods that reach the directory through a subPath of that PV.
@@ -190,8 +195,11 @@ func (m mount) below(parent volume.Place) volume.Place {
 }
 
 func (s scrub) mountHolder(pod *corev1.Pod, there volume.Place) Holder {
-	return Holder{RefOf(pod), fmt.Sprintf("pod %q on node %q mounts %.200q, which would be erased. Stop that pod, or do not recycle this volume%s",
-		keyOf(pod), pod.Spec.NodeName, there.Dir, s.adviseOnServer(there))}
+	return Holder{
+		RefOf(pod),
+		fmt.Sprintf("pod %q on node %q mounts %.200q, which would be erased. Stop that pod, or do not recycle this volume%s",
+			keyOf(pod), pod.Spec.NodeName, there.Dir, s.adviseOnServer(there)),
+	}
 }
 
 // adviseOnServer is a further sentence for a place that only may be on the same server, and otherwise "".
@@ -200,8 +208,10 @@ func (s scrub) adviseOnServer(there volume.Place) string {
 		return ""
 	}
 	return fmt.Sprintf(". Moorage cannot tell whether %q and %q serve the same files. "+
-		"If they do, the scrub would erase those files. If you are sure that they do not, run: kubectl annotate pv %s --overwrite %s=%s",
-		there.Export(), s.place.Export(), s.pv.Name, volume.AnnDifferentServers, strings.Join(append(slices.Clone(s.differentServers), there.Export()), ","))
+		"If they do, the scrub would erase those files. If you are sure that they do not, run: "+
+		"kubectl annotate pv %s --overwrite %s=%s",
+		there.Export(), s.place.Export(), s.pv.Name, volume.AnnDifferentServers,
+		strings.Join(append(slices.Clone(s.differentServers), there.Export()), ","))
 }
 
 func (s scrub) adviseOnParent(otherwise string) string {

@@ -42,7 +42,9 @@ func (s *source[T]) page(ctx context.Context, namespace string, options metav1.L
 		options.Limit = tenantPage
 	}
 	list := s.newList()
-	if err := s.client.List(ctx, list, &client.ListOptions{Namespace: namespace, Limit: options.Limit, Continue: options.Continue, Raw: &options}); err != nil {
+	if err := s.client.List(ctx, list, &client.ListOptions{
+		Namespace: namespace, Limit: options.Limit, Continue: options.Continue, Raw: &options,
+	}); err != nil {
 		return nil, err
 	}
 	return list, meta.EachListItem(list, func(item runtime.Object) error {

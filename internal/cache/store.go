@@ -102,8 +102,8 @@ func (s *Store[T]) Put(obj T) {
 	}
 }
 
-// putRead is Put for a live read that began when the newest known version was asOf. It fails for an object from a restored
-// etcd. Otherwise the store would keep its later version, and the caller would take that for confirmed.
+// putRead is Put for a live read that began when the newest known version was asOf. It fails for an object from a
+// restored etcd. Otherwise the store would keep its later version, and the caller would take that for confirmed.
 func (s *Store[T]) putRead(obj T, asOf string) error {
 	s.mu.Lock()
 	restored := s.rulesOut(obj, asOf)

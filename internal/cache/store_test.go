@@ -10,7 +10,9 @@ import (
 )
 
 func claimAt(uid types.UID, version string) *corev1.PersistentVolumeClaim {
-	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "c", UID: uid, ResourceVersion: version}}
+	return &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "c", UID: uid, ResourceVersion: version},
+	}
 }
 
 // The watch lags behind writes and live reads, and must never undo what they have shown.
@@ -48,7 +50,9 @@ func TestStoreNeverGoesBack(t *testing.T) {
 			s.Put(claimAt("b", "20"))
 			_ = w.Replace(nil, "15")
 		}},
-		"etcd was restored, and has passed the watch since": {want: "a@3", then: func(_ store, w watch) { _ = w.Replace([]any{claimAt("a", "3")}, "15") }},
+		"etcd was restored, and has passed the watch since": {
+			want: "a@3", then: func(_ store, w watch) { _ = w.Replace([]any{claimAt("a", "3")}, "15") },
+		},
 		"etcd was restored to before a write": {want: "a@10", then: func(s store, w watch) {
 			s.Put(claimAt("a", "20"))
 			w.listBegins()
@@ -64,8 +68,10 @@ func TestStoreNeverGoesBack(t *testing.T) {
 			s.Forget(claimAt("a", "10"))
 			_ = w.Replace([]any{claimAt("a", "10")}, "15")
 		}},
-		"a list shows a deletion":         {want: "", then: func(_ store, w watch) { _ = w.Replace(nil, "15") }},
-		"etcd was restored from a backup": {want: "a@3", then: func(_ store, w watch) { _ = w.Replace([]any{claimAt("a", "3")}, "5") }},
+		"a list shows a deletion": {want: "", then: func(_ store, w watch) { _ = w.Replace(nil, "15") }},
+		"etcd was restored from a backup": {
+			want: "a@3", then: func(_ store, w watch) { _ = w.Replace([]any{claimAt("a", "3")}, "5") },
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := New().Claims

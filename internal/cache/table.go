@@ -69,7 +69,8 @@ func (t *table[T]) keys(name index) []string {
 	return slices.Sorted(maps.Keys(t.index(name)))
 }
 
-// index panics for one that was never declared, since its empty answer could pass for proof that nothing holds a volume.
+// index panics for one that was never declared, since its empty answer could pass for proof that nothing holds a
+// volume.
 func (t *table[T]) index(name index) map[string][]T {
 	found, declared := t.indexes[name]
 	if !declared {
@@ -101,7 +102,8 @@ func (t *table[T]) set(name types.NamespacedName, obj T) {
 			}
 		}
 	}
-	if t.objects[name] = obj; isNil(obj) {
+	t.objects[name] = obj
+	if isNil(obj) {
 		delete(t.objects, name)
 	}
 }

@@ -24,7 +24,8 @@ func trimMeta[T Pointer](obj T) {
 	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 }
 
-// trimClaim keeps, while a resize or a change of attributes is asked for, when the spec was last written. Nothing else tells.
+// trimClaim keeps, while a resize or a change of attributes is asked for, when the spec was last written. Nothing else
+// tells.
 func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	var asked []metav1.ManagedFieldsEntry
 	if volume.Resizing(claim) || volume.Modifying(claim) {
@@ -37,7 +38,8 @@ func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	trimMeta(claim)
 	claim.ManagedFields = asked
 	claim.Labels, claim.Annotations = savedclaim.WorthKeeping(claim.Labels), savedclaim.WorthKeeping(claim.Annotations)
-	claim.Spec.Resources.Requests, claim.Status.Capacity = sharedSize(claim.Spec.Resources.Requests), sharedSize(claim.Status.Capacity)
+	claim.Spec.Resources.Requests, claim.Status.Capacity = sharedSize(claim.Spec.Resources.Requests),
+		sharedSize(claim.Status.Capacity)
 }
 
 func trimVolume(pv *corev1.PersistentVolume) {
@@ -77,13 +79,15 @@ func trimPod(pod *corev1.Pod) {
 		}
 	}
 	for _, condition := range status.Conditions {
-		unscheduled := condition.Type == corev1.PodScheduled && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0
+		unscheduled := condition.Type == corev1.PodScheduled && condition.Status != corev1.ConditionTrue &&
+			len(pod.Spec.Volumes) > 0
 		if unscheduled || condition.Type == corev1.DisruptionTarget {
 			pod.Status.Conditions = append(pod.Status.Conditions, condition)
 		}
 		// Most pods are Ready, so only the opposite is kept.
 		if condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0 {
-			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: condition.Type, Status: condition.Status})
+			pod.Status.Conditions = append(pod.Status.Conditions,
+				corev1.PodCondition{Type: condition.Type, Status: condition.Status})
 		}
 	}
 	if len(pod.Spec.Volumes) == 0 {
@@ -112,12 +116,16 @@ func states(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
 func trimNode(node *corev1.Node) {
 	node.ManagedFields = nil
 	node.Annotations = own(node.Annotations, volume.AnnManagedAttach)
-	node.Spec = corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints}
+	node.Spec = corev1.NodeSpec{
+		ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints,
+	}
 	status := node.Status
 	node.Status = corev1.NodeStatus{VolumesAttached: status.VolumesAttached, VolumesInUse: status.VolumesInUse}
 	for _, c := range status.Conditions {
 		if c.Type == corev1.NodeReady {
-			node.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
+			node.Status.Conditions = []corev1.NodeCondition{
+				{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime},
+			}
 		}
 	}
 }

@@ -25,25 +25,30 @@ func TestADiskIsTakenByAnyVolumeWithItsID(t *testing.T) {
 		one, other source
 		same       bool
 	}{
-		"another driver":       {ebs, onDriver(autoMode, "vol-0abc"), true},
-		"a URL in upper case":  {ebs, onDriver(autoMode, " AWS://us-east-1a/VOL-0ABC/"), true},
-		"an escaped URL":       {ebs, onDriver(autoMode, "aws://us-east-1a%2Fvol-0abc"), true},
-		"an ARN":               {ebs, onEBS(arn), true},
-		"an in-tree ARN":       {ebs, source{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: arn}}, true},
-		"a FlexVolume":         {ebs, source{FlexVolume: &corev1.FlexPersistentVolumeSource{Options: map[string]string{"volumeID": "vol-0abc"}}}, true},
+		"another driver":      {ebs, onDriver(autoMode, "vol-0abc"), true},
+		"a URL in upper case": {ebs, onDriver(autoMode, " AWS://us-east-1a/VOL-0ABC/"), true},
+		"an escaped URL":      {ebs, onDriver(autoMode, "aws://us-east-1a%2Fvol-0abc"), true},
+		"an ARN":              {ebs, onEBS(arn), true},
+		"an in-tree ARN": {ebs,
+			source{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: arn}}, true},
+		"a FlexVolume": {ebs,
+			source{FlexVolume: &corev1.FlexPersistentVolumeSource{Options: map[string]string{"volumeID": "vol-0abc"}}}, true},
 		"two other drivers":    {onDriver("example.com", arn), onDriver(autoMode, "vol-0abc"), true},
 		"a Cinder disk":        {cinder, onDriver("disk.example.com", "region/0F6C1C1E-7A52-4B0E-9D1C-5E6F7A8B9C0D"), true},
 		"a longer ID":          {ebs, onDriver(autoMode, "vol-0abcd"), false},
 		"a name with the UUID": {cinder, onDriver("example.com", "pvc-"+uuid), false},
-		"one subscription":     {onDriver("example.com", "/subscriptions/"+uuid+"/a"), onDriver("example.com", "/subscriptions/"+uuid+"/b"), false},
+		"one subscription": {onDriver("example.com", "/subscriptions/"+uuid+"/a"),
+			onDriver("example.com", "/subscriptions/"+uuid+"/b"), false},
 	} {
 		for _, pair := range [][2]source{{test.one, test.other}, {test.other, test.one}} {
 			pv, claim := releasedBy("pv", "data", pair[0]), tenantClaim("other", "old", 0, "twin")
 			c := New(pv, releasedBy("twin", "other", pair[1]), claim)
 			holders, sharers := c.HoldersOf(pv), c.SharersOf(pv)
-			wakes := slices.ContainsFunc(c.VolumesHeldBy(claim), func(held *corev1.PersistentVolume) bool { return held.Name == pv.Name })
+			wakes := slices.ContainsFunc(c.VolumesHeldBy(claim),
+				func(held *corev1.PersistentVolume) bool { return held.Name == pv.Name })
 			if len(holders) > 0 != test.same || len(sharers) > 0 != test.same || wakes != test.same {
-				t.Errorf("%s: the holders are %q, the sharers are %q, and the claim wakes the volume: %t", name, holders, sharers, wakes)
+				t.Errorf("%s: the holders are %q, the sharers are %q, and the claim wakes the volume: %t",
+					name, holders, sharers, wakes)
 			}
 		}
 	}

@@ -58,7 +58,8 @@ func (c *Cluster) follow(pod *corev1.Pod, source *corev1.Volume) Use {
 	if pv := c.Volumes.Get("", claim.Spec.VolumeName); volume.Paired(claim, pv) {
 		use.Volume = pv
 		var translated *corev1.PersistentVolume
-		if translated, use.Malformed = volume.AsCSI(pv); use.Malformed == nil {
+		translated, use.Malformed = volume.AsCSI(pv)
+		if use.Malformed == nil {
 			use.Disk = volume.DiskOfSpec(&translated.Spec)
 		}
 	}

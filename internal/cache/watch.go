@@ -16,8 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// relistBackOff is shorter than client-go's own, which would keep the duties stopped for up to a minute after an outage.
-var relistBackOff = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 4 * time.Second, Steps: math.MaxInt32}
+// relistBackOff is shorter than client-go's own, which would keep the duties stopped for up to a minute after an
+// outage.
+var relistBackOff = wait.Backoff{
+	Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 4 * time.Second, Steps: math.MaxInt32,
+}
 
 // watcher is a source as a reflector sees it. Only the reflector's own goroutine uses it, one call at a time.
 type watcher[T Pointer] struct {
@@ -30,7 +33,8 @@ type watcher[T Pointer] struct {
 func (s *source[T]) watch(ctx context.Context, filled func()) {
 	w, filled := &watcher[T]{source: s}, sync.OnceFunc(filled)
 	w.feed = newFeed(s.store, func() {
-		if filled(); w.streaming {
+		filled()
+		if w.streaming {
 			s.health.watching(s.store.kind)
 		}
 		w.listed, w.streaming = !w.streaming, false
@@ -42,7 +46,8 @@ func (s *source[T]) watch(ctx context.Context, filled func()) {
 }
 
 func (w *watcher[T]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	if w.streaming = false; options.Continue == "" {
+	w.streaming = false
+	if options.Continue == "" {
 		w.feed.listBegins()
 	}
 	page, err := w.page(ctx, w.namespace, options)
@@ -67,8 +72,8 @@ func (w *watcher[T]) start(ctx context.Context, options metav1.ListOptions) (wat
 	return events, w.report(ctx, err)
 }
 
-// checkRevision comes before a watch is resumed. The API server would accept a version that it has not reached, and stay
-// silent until it has.
+// checkRevision comes before a watch is resumed. The API server would accept a version that it has not reached, and
+// stay silent until it has.
 func (w *watcher[T]) checkRevision(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, staleAfter)
 	defer cancel()

@@ -34,7 +34,9 @@ func (c *emptyCluster) List(_ context.Context, list client.ObjectList, _ ...clie
 	return c.refusal
 }
 
-func (c *emptyCluster) Watch(_ context.Context, _ client.ObjectList, options ...client.ListOption) (watch.Interface, error) {
+func (c *emptyCluster) Watch(
+	_ context.Context, _ client.ObjectList, options ...client.ListOption,
+) (watch.Interface, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if new(client.ListOptions).ApplyOptions(options).Raw.ResourceVersionMatch == metav1.ResourceVersionMatchNotOlderThan {
@@ -100,10 +102,12 @@ func TestAfterARestoreEveryKindIsWaitedFor(t *testing.T) {
 		t.Error("a watch that has just failed counts as working")
 	}
 	api.health.failed(Claim, errWentBack)
-	if api.health.watching(Claim); api.Stale() == nil {
+	api.health.watching(Claim)
+	if api.Stale() == nil {
 		t.Error("claims from after the restore and volumes from before it count as current")
 	}
-	if api.health.watching(Volume); api.Stale() != nil {
+	api.health.watching(Volume)
+	if api.Stale() != nil {
 		t.Errorf("with both listed again: %v", api.Stale())
 	}
 }
@@ -117,7 +121,9 @@ func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 		go claims.watch(t.Context(), func() {})
 		synctest.Wait()
 		at := func(revision string) *corev1.PersistentVolumeClaim {
-			return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "data", UID: "1", ResourceVersion: revision}}
+			return &corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "data", UID: "1", ResourceVersion: revision},
+			}
 		}
 		server.revision = "900"
 		current := make(chan bool, 1)
@@ -126,13 +132,16 @@ func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 		own, second := server.watches[0], server.watches[1]
 		second.Add(at("700"))
 		second.Action(watch.Bookmark, at("900"))
-		if time.Sleep(time.Second); len(current) > 0 {
+		time.Sleep(time.Second)
+		if len(current) > 0 {
 			t.Fatalf("it answered %t before the cache had the change", <-current)
 		}
-		if own.Add(at("700")); !<-current {
+		own.Add(at("700"))
+		if !<-current {
 			t.Error("a cache that has the last change does not count as current")
 		}
-		if server.revision = "200"; claims.watchIsCurrent(t.Context(), "") {
+		server.revision = "200"
+		if claims.watchIsCurrent(t.Context(), "") {
 			t.Error("it counts as current though the revisions have gone back")
 		}
 	})
@@ -142,7 +151,8 @@ func TestAClaimsBulkIsNotCached(t *testing.T) {
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{
 		"bulk": strings.Repeat("a", 250_000), "team": "db", "volume.kubernetes.io/selected-node": "n1",
 	}}}
-	if trimClaim(claim); !maps.Equal(claim.Annotations, map[string]string{"team": "db", "volume.kubernetes.io/selected-node": "n1"}) {
+	trimClaim(claim)
+	if !maps.Equal(claim.Annotations, map[string]string{"team": "db", "volume.kubernetes.io/selected-node": "n1"}) {
 		t.Errorf("it keeps %.200v", claim.Annotations)
 	}
 }

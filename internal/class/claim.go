@@ -48,16 +48,19 @@ func (c Class) Admits(claim *corev1.PersistentVolumeClaim) error {
 	limits := ebsTypes[c.diskType]
 	switch iops := c.iopsFor(min(size, limits.maxGiB)); {
 	case size < limits.minGiB || size > limits.maxGiB:
-		r.addf("", "a volume of type %s holds %dGi to %dGi, not %s: change the request or the class", c.diskType, limits.minGiB, limits.maxGiB, asked)
+		r.addf("", "a volume of type %s holds %dGi to %dGi, not %s: change the request or the class",
+			c.diskType, limits.minGiB, limits.maxGiB, asked)
 	case limits.needsIOPS && c.ebs.iopsPerGiB > 0 && iops < limits.minIOPS:
-		r.addf("iopsPerGB", "gives %d IOPS for %dGi, and type %s needs %d: ask for more space, or set allowAutoIOPSPerGBIncrease",
+		r.addf("iopsPerGB",
+			"gives %d IOPS for %dGi, and type %s needs %d: ask for more space, or set allowAutoIOPSPerGBIncrease",
 			iops, size, c.diskType, limits.minIOPS)
 	}
 	if slices.Contains(claim.Spec.AccessModes, corev1.ReadOnlyMany) {
 		r.addf("", "EBS does not offer ReadOnlyMany: use ReadWriteOnce")
 	}
 	if slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) && (c.diskType != "io2" || !IsBlock(claim)) {
-		r.addf("", "EBS offers ReadWriteMany only for type io2 with volumeMode Block: use ReadWriteOnce, or a shared filesystem")
+		r.addf("",
+			"EBS offers ReadWriteMany only for type io2 with volumeMode Block: use ReadWriteOnce, or a shared filesystem")
 	}
 	if IsBlock(claim) {
 		for _, option := range slices.Sorted(maps.Keys(c.ebs.format)) {
@@ -87,7 +90,10 @@ func (c Class) Disk(o Order) (cloud.DiskSpec, error) {
 		return cloud.DiskSpec{}, err
 	}
 	r, size := c.refusalOf(o.Claim), SizeGiB(o.Claim)
-	spec := cloud.DiskSpec{Name: o.Name, SizeGiB: int32(size), Type: c.diskType, Tags: c.tagsFor(o, r), Snapshot: o.Snapshot, CloneOf: o.CloneOf.ID}
+	spec := cloud.DiskSpec{
+		Name: o.Name, SizeGiB: int32(size), Type: c.diskType, Tags: c.tagsFor(o, r), Snapshot: o.Snapshot,
+		CloneOf: o.CloneOf.ID,
+	}
 	if c.Driver == cloud.Cinder {
 		return spec, r.orNil()
 	}
@@ -102,7 +108,8 @@ func (c Class) Disk(o Order) (cloud.DiskSpec, error) {
 	}
 	spec.MultiAttach = slices.Contains(o.Claim.Spec.AccessModes, corev1.ReadWriteMany)
 	if o.Snapshot != "" {
-		if spec.InitializationRate = c.ebs.initializationRate; !c.ebs.validRate() {
+		spec.InitializationRate = c.ebs.initializationRate
+		if !c.ebs.validRate() {
 			r.addf("volumeInitializationRate", "must be from 100 to 300 MiB/s, not %d", spec.InitializationRate)
 		}
 	}

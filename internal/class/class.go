@@ -1,5 +1,5 @@
-// Package class reads the StorageClasses and VolumeAttributesClasses of EBS and Cinder, and says what disk a claim gets.
-// It is pure, so admission and provisioning cannot disagree.
+// Package class reads the StorageClasses and VolumeAttributesClasses of EBS and Cinder, and says what disk a claim
+// gets. It is pure, so admission and provisioning cannot disagree.
 package class
 
 import (
@@ -54,7 +54,8 @@ func (s Settings) Parse(sc *storagev1.StorageClass) (Class, error) {
 	for _, p := range parameters(sc.Parameters, r) {
 		switch {
 		case p.key == "fstype":
-			if c.FSType = strings.ToLower(p.value); c.FSType != p.raw {
+			c.FSType = strings.ToLower(p.value)
+			if c.FSType != p.raw {
 				p.differs(c.FSType, "passes it on as it is")
 			}
 		case c.Driver == cloud.Cinder:

@@ -24,7 +24,9 @@ const (
 	cinder, legacyCinder = "cinder.csi.openstack.org", "kubernetes.io/cinder"
 )
 
-var settings = class.Settings{ClusterID: "prod", TagClusterID: true, ExtraCreateMetadata: true, DefaultFSType: "ext4", VolumeNamePrefix: "pvc"}
+var settings = class.Settings{
+	ClusterID: "prod", TagClusterID: true, ExtraCreateMetadata: true, DefaultFSType: "ext4", VolumeNamePrefix: "pvc",
+}
 
 // ask is a claim with its classes. It is for 10Gi of EBS unless it says otherwise.
 type ask struct {
@@ -44,7 +46,9 @@ func storageClass(provisioner string, p params) *storagev1.StorageClass {
 }
 
 func (a ask) order() class.Order {
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns-prod-abc", Name: "data", UID: "u1"}}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns-prod-abc", Name: "data", UID: "u1"},
+	}
 	if a.size == "" {
 		a.size = "10Gi"
 	}
@@ -73,24 +77,39 @@ func TestDisk(t *testing.T) {
 		ask
 		want disk
 	}{
-		"defaults":              {ask{}, disk{Type: "gp3", SizeGiB: 10}},
-		"rounded up":            {ask{size: "1G"}, disk{Type: "gp3", SizeGiB: 1}},
-		"one byte more":         {ask{size: "1073741825"}, disk{Type: "gp3", SizeGiB: 2}},
-		"True is true":          {ask{params: params{"encrypted": "True"}}, disk{Type: "gp3", SizeGiB: 10, Encrypted: true}},
-		"a key encrypts":        {ask{params: params{"kmsKeyId": "k", "encrypted": "false"}}, disk{Type: "gp3", SizeGiB: 10, Encrypted: true, KMSKey: "k"}},
-		"as people save it":     {ask{params: params{"\uFEFFTYPE ": " IO2\r\n", "IOPS": "500 "}}, disk{Type: "io2", SizeGiB: 10, IOPS: 500}},
-		"spellings that agree":  {ask{params: params{"type": "gp2", "volumeType": "gp2", "blockExpress": "true"}}, disk{Type: "gp2", SizeGiB: 10}},
-		"a ratio":               {ask{params: params{"type": "io1", "iopsPerGB": "20"}}, disk{Type: "io1", SizeGiB: 10, IOPS: 200}},
-		"capped by size":        {ask{params: params{"type": "io1", "iops": "9000"}}, disk{Type: "io1", SizeGiB: 10, IOPS: 500}},
-		"capped by type":        {ask{params: params{"iopsPerGB": "2000000000"}, size: "1Ti"}, disk{Type: "gp3", SizeGiB: 1024, IOPS: 80000}},
-		"never capped too low":  {ask{params: params{"iops": "4000"}, size: "1Gi"}, disk{Type: "gp3", SizeGiB: 1, IOPS: 3000}},
-		"lifted":                {ask{params: params{"iopsPerGB": "1", "allowAutoIOPSPerGBIncrease": "true"}}, disk{Type: "gp3", SizeGiB: 10, IOPS: 3000}},
-		"legacy classes lift":   {ask{provisioner: legacyEBS, params: params{"type": "io1", "iopsPerGB": "1"}}, disk{Type: "io1", SizeGiB: 10, IOPS: 100}},
-		"attributes win":        {ask{params: params{"iopsPerGB": "400"}, attributes: params{"volumeType": "io2", "iops": "700"}}, disk{Type: "io2", SizeGiB: 10, IOPS: 700}},
-		"multi-attach":          {ask{params: params{"type": "io2", "iops": "100"}, mode: corev1.ReadWriteMany, block: true}, disk{Type: "io2", SizeGiB: 10, IOPS: 100, MultiAttach: true}},
-		"a rate with a restore": {ask{params: params{"volumeInitializationRate": "200"}, snapshot: "s"}, disk{Type: "gp3", SizeGiB: 10, Snapshot: "s", InitializationRate: 200}},
-		"a rate without":        {ask{params: params{"volumeInitializationRate": "200"}}, disk{Type: "gp3", SizeGiB: 10}},
-		"a Cinder type":         {ask{provisioner: legacyCinder, params: params{"Type": "Fast SSD", "fsType": "btrfs"}, mode: corev1.ReadWriteMany}, disk{Type: "Fast SSD", SizeGiB: 10}},
+		"defaults":      {ask{}, disk{Type: "gp3", SizeGiB: 10}},
+		"rounded up":    {ask{size: "1G"}, disk{Type: "gp3", SizeGiB: 1}},
+		"one byte more": {ask{size: "1073741825"}, disk{Type: "gp3", SizeGiB: 2}},
+		"True is true":  {ask{params: params{"encrypted": "True"}}, disk{Type: "gp3", SizeGiB: 10, Encrypted: true}},
+		"a key encrypts": {ask{params: params{"kmsKeyId": "k", "encrypted": "false"}},
+			disk{Type: "gp3", SizeGiB: 10, Encrypted: true, KMSKey: "k"}},
+		"as people save it": {ask{params: params{"\uFEFFTYPE ": " IO2\r\n", "IOPS": "500 "}},
+			disk{Type: "io2", SizeGiB: 10, IOPS: 500}},
+		"spellings that agree": {ask{params: params{"type": "gp2", "volumeType": "gp2", "blockExpress": "true"}},
+			disk{Type: "gp2", SizeGiB: 10}},
+		"a ratio": {ask{params: params{"type": "io1", "iopsPerGB": "20"}},
+			disk{Type: "io1", SizeGiB: 10, IOPS: 200}},
+		"capped by size": {ask{params: params{"type": "io1", "iops": "9000"}},
+			disk{Type: "io1", SizeGiB: 10, IOPS: 500}},
+		"capped by type": {ask{params: params{"iopsPerGB": "2000000000"}, size: "1Ti"},
+			disk{Type: "gp3", SizeGiB: 1024, IOPS: 80000}},
+		"never capped too low": {ask{params: params{"iops": "4000"}, size: "1Gi"},
+			disk{Type: "gp3", SizeGiB: 1, IOPS: 3000}},
+		"lifted": {ask{params: params{"iopsPerGB": "1", "allowAutoIOPSPerGBIncrease": "true"}},
+			disk{Type: "gp3", SizeGiB: 10, IOPS: 3000}},
+		"legacy classes lift": {ask{provisioner: legacyEBS, params: params{"type": "io1", "iopsPerGB": "1"}},
+			disk{Type: "io1", SizeGiB: 10, IOPS: 100}},
+		"attributes win": {ask{
+			params: params{"iopsPerGB": "400"}, attributes: params{"volumeType": "io2", "iops": "700"},
+		}, disk{Type: "io2", SizeGiB: 10, IOPS: 700}},
+		"multi-attach": {ask{params: params{"type": "io2", "iops": "100"}, mode: corev1.ReadWriteMany, block: true},
+			disk{Type: "io2", SizeGiB: 10, IOPS: 100, MultiAttach: true}},
+		"a rate with a restore": {ask{params: params{"volumeInitializationRate": "200"}, snapshot: "s"},
+			disk{Type: "gp3", SizeGiB: 10, Snapshot: "s", InitializationRate: 200}},
+		"a rate without": {ask{params: params{"volumeInitializationRate": "200"}}, disk{Type: "gp3", SizeGiB: 10}},
+		"a Cinder type": {ask{
+			provisioner: legacyCinder, params: params{"Type": "Fast SSD", "fsType": "btrfs"}, mode: corev1.ReadWriteMany,
+		}, disk{Type: "Fast SSD", SizeGiB: 10}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := tc.disk()
@@ -113,7 +132,8 @@ func TestRefusals(t *testing.T) {
 		want       string
 		stockTakes bool
 	}{
-		{ask{params: params{"encryption": "true", "tpye": "gp3"}}, `"encryption" is not one that EBS takes: correct or remove it; parameter "tpye"`, false},
+		{ask{params: params{"encryption": "true", "tpye": "gp3"}},
+			`"encryption" is not one that EBS takes: correct or remove it; parameter "tpye"`, false},
 		{ask{params: params{"type": "gp4"}}, `"type" must be one of gp2, gp3`, false},
 		{ask{params: params{"fstype": "xfs", "csi.storage.k8s.io/fstype": "ext4"}}, "contradicts", false},
 		{ask{params: params{"iops": "3e3"}}, "whole number", false},
@@ -176,10 +196,12 @@ func TestWhatStockServesGetsAWarningAtMost(t *testing.T) {
 		{ask{params: params{"csi.storage.k8s.io/provisioner-secret-name": "s"}}, "EBS needs no Secret"},
 		{ask{provisioner: cinder, params: params{"iops": "1"}}, `"iops" has no effect`},
 		{ask{provisioner: cinder, params: params{"appendVolumeMetadata": `{"a": 1}`}}, "JSON object of strings"},
-		{ask{provisioner: cinder, params: params{"appendVolumeMetadata": `{"cinder.csi.openstack.org/cluster": "x"}`}}, "reserved"},
+		{ask{provisioner: cinder, params: params{"appendVolumeMetadata": `{"cinder.csi.openstack.org/cluster": "x"}`}},
+			"reserved"},
 	} {
 		c, _ := settings.Parse(storageClass(tc.provisioner, tc.params))
-		if _, err := tc.disk(); err != nil || !strings.Contains(c.Warning(), tc.warning) || (c.Warning() == "") != (tc.warning == "") {
+		if _, err := tc.disk(); err != nil || !strings.Contains(c.Warning(), tc.warning) ||
+			(c.Warning() == "") != (tc.warning == "") {
 			t.Errorf("%v: error %v and warning %q, want %q", tc.params, err, c.Warning(), tc.warning)
 		}
 	}
@@ -212,8 +234,10 @@ func TestTags(t *testing.T) {
 }
 
 func TestWhatTheNodePluginReads(t *testing.T) {
-	c, err := settings.Parse(storageClass(ebs, params{"fsType": "EXT4", "ext4BigAlloc": "True", "ext4ClusterSize": "16384", "ext4EncryptionSupport": "false"}))
-	if diff := cmp.Diff(params{"ext4bigalloc": "true", "ext4clustersize": "16384"}, c.VolumeAttributes(ask{}.order())); err != nil || diff != "" || c.FSType != "ext4" {
+	c, err := settings.Parse(storageClass(ebs,
+		params{"fsType": "EXT4", "ext4BigAlloc": "True", "ext4ClusterSize": "16384", "ext4EncryptionSupport": "false"}))
+	if diff := cmp.Diff(params{"ext4bigalloc": "true", "ext4clustersize": "16384"},
+		c.VolumeAttributes(ask{}.order())); err != nil || diff != "" || c.FSType != "ext4" {
 		t.Errorf("error %v, filesystem %q, and\n%s", err, c.FSType, diff)
 	}
 }
@@ -223,7 +247,9 @@ func TestAllowsTakesAnyZoneLabel(t *testing.T) {
 	if err != nil || !cmp.Equal(c.NamedZones(), []cloud.Zone{"a", "b"}) {
 		t.Fatalf("error %v, zones %v", err, c.NamedZones())
 	}
-	for want, labels := range map[bool]params{true: {corev1.LabelFailureDomainBetaZone: "a"}, false: {corev1.LabelTopologyZone: "c"}} {
+	for want, labels := range map[bool]params{
+		true: {corev1.LabelFailureDomainBetaZone: "a"}, false: {corev1.LabelTopologyZone: "c"},
+	} {
 		if c.Allows(labels) != want {
 			t.Errorf("Allows(%v) is not %t", labels, want)
 		}

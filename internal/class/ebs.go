@@ -36,7 +36,8 @@ type ebsOptions struct {
 	iops, iopsPerGiB, throughput, initializationRate int32
 	liftIOPS, encrypted, awaitInitialized            bool
 	kmsKey                                           string
-	// ratio and keepRatio are the values of the two tags that the stock resizer reads, or "" where the class lacks the key.
+	// ratio and keepRatio are the values of the two tags that the stock resizer reads, or "" where the class lacks the
+	// key.
 	ratio, keepRatio string
 	// format goes to the node plugin, which reads the keys in lower case only.
 	format map[string]string
@@ -63,7 +64,8 @@ func (c *Class) setEBS(p parameter) {
 	case formatOptions[p.key] != nil:
 		o.setFormat(p)
 	case p.key == "iopspergb":
-		if o.iopsPerGiB = p.number(); p.value != "" {
+		o.iopsPerGiB = p.number()
+		if p.value != "" {
 			o.ratio = fmt.Sprint(o.iopsPerGiB)
 		}
 	case p.key == "allowautoiopspergbincrease":
@@ -75,7 +77,8 @@ func (c *Class) setEBS(p parameter) {
 	case p.key == "kmskeyid":
 		o.kmsKey = p.value
 	case p.key == "volumeinitializationrate":
-		if o.initializationRate = max(0, p.number()); !o.validRate() {
+		o.initializationRate = max(0, p.number())
+		if !o.validRate() {
 			p.warn("must be from 100 to 300 MiB/s, or no snapshot can be restored")
 		}
 	case p.key == "blockattachuntilinitialized":
@@ -123,7 +126,8 @@ func (c *Class) setTag(p parameter) {
 	case err != nil:
 		p.refuse("is not a usable tag: %v", err)
 	default:
-		if c.tags = append(c.tags, tag); tag.String() != p.raw {
+		c.tags = append(c.tags, tag)
+		if tag.String() != p.raw {
 			p.differs(tag.String(), "keeps its spaces")
 		}
 	}
@@ -145,7 +149,8 @@ func (c *Class) setAttribute(p parameter) {
 func (o *ebsOptions) setFormat(p parameter) {
 	value := p.value
 	if p.key == "ext4bigalloc" || p.key == "ext4encryptionsupport" {
-		if value = ""; p.flag() {
+		value = ""
+		if p.flag() {
 			value = "true"
 		}
 	}
@@ -164,7 +169,8 @@ func (o *ebsOptions) setFormat(p parameter) {
 func (c Class) checkEBS(r *Refusal) {
 	o, known := c.ebs, slices.Contains(ebsFilesystems, c.FSType)
 	if !known && c.FSType != "" {
-		r.warnf("fstype", "is %.40q, so only claims with volumeMode Block work: the node plugin mounts only %s", c.FSType, strings.Join(ebsFilesystems, ", "))
+		r.warnf("fstype", "is %.40q, so only claims with volumeMode Block work: the node plugin mounts only %s",
+			c.FSType, strings.Join(ebsFilesystems, ", "))
 	}
 	for _, option := range slices.Sorted(maps.Keys(o.format)) {
 		if known && !slices.Contains(formatOptions[option], c.FSType) {

@@ -75,7 +75,10 @@ func parameters(entries map[string]string, r *Refusal) []parameter {
 	var all []parameter
 	first := map[string]parameter{}
 	for _, written := range slices.Sorted(maps.Keys(entries)) {
-		p := parameter{written: written, key: strings.ToLower(trim(written)), raw: entries[written], value: trim(entries[written]), refusal: r}
+		p := parameter{
+			written: written, key: strings.ToLower(trim(written)), raw: entries[written],
+			value: trim(entries[written]), refusal: r,
+		}
 		if name, renamed := presentNames[p.key]; renamed {
 			p.key = name
 		}

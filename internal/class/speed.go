@@ -39,11 +39,13 @@ func (c Class) unusedIOPS() []Problem {
 	if ebsTypes[c.diskType].maxIOPS > 0 || max(c.ebs.iops, c.ebs.iopsPerGiB) <= 0 {
 		return nil
 	}
-	return []Problem{{Parameter: key, Why: fmt.Sprintf("has no effect on type %s: remove it, or use gp3, io1 or io2", c.diskType)}}
+	return []Problem{
+		{Parameter: key, Why: fmt.Sprintf("has no effect on type %s: remove it, or use gp3, io1 or io2", c.diskType)},
+	}
 }
 
-// iopsFor caps what is too high, as the stock driver does. It is 0 where the class leaves IOPS to EC2, which also raises
-// too few for gp3 by itself.
+// iopsFor caps what is too high, as the stock driver does. It is 0 where the class leaves IOPS to EC2, which also
+// raises too few for gp3 by itself.
 func (c Class) iopsFor(sizeGiB int64) int64 {
 	limits := ebsTypes[c.diskType]
 	iops := max(int64(c.ebs.iops), int64(c.ebs.iopsPerGiB)*sizeGiB)

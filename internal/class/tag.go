@@ -36,8 +36,10 @@ const (
 )
 
 var rulesOf = map[cloud.Driver]tagRules{
-	cloud.EBS:    {128, 256, regexp.MustCompile(`^(CSIVolume(Snapshot)?Name$|kubernetes\.io|ebs\.csi\.aws\.com/|(?i:aws:))`)},
-	cloud.Cinder: {255, 255, regexp.MustCompile(`^(cinder\.csi\.openstack\.org/cluster|csi\.storage\.k8s\.io/(pvc/name|pvc/namespace|pv/name))$`)},
+	cloud.EBS: {128, 256,
+		regexp.MustCompile(`^(CSIVolume(Snapshot)?Name$|kubernetes\.io|ebs\.csi\.aws\.com/|(?i:aws:))`)},
+	cloud.Cinder: {255, 255,
+		regexp.MustCompile(`^(cinder\.csi\.openstack\.org/cluster|csi\.storage\.k8s\.io/(pvc/name|pvc/namespace|pv/name))$`)},
 }
 
 // repeating finds the actions by which a template could run for ever.
@@ -83,7 +85,8 @@ func ParseTag(driver cloud.Driver, text string) (Tag, error) {
 		return tag, err
 	}
 	var err error
-	if tag.template, err = template.New(tag.key).Funcs(helpers).Parse(tag.text); err != nil {
+	tag.template, err = template.New(tag.key).Funcs(helpers).Parse(tag.text)
+	if err != nil {
 		return Tag{}, err
 	}
 	// Whether the template can be filled in depends on the claim.
@@ -124,8 +127,8 @@ func (t Tag) valueFor(driver cloud.Driver, n names) (string, error) {
 	return value, nil
 }
 
-// tagsFor returns the tags that the stock driver sets. Nothing is added to them: EC2 honours a token only for the very same
-// request, and the stock driver may have to repeat Moorage's (P10).
+// tagsFor returns the tags that the stock driver sets. Nothing is added to them: EC2 honours a token only for the very
+// same request, and the stock driver may have to repeat Moorage's (P10).
 func (c Class) tagsFor(o Order, r *Refusal) map[string]string {
 	var n names
 	tags, namePrefix := c.ebsTags(o.Name), "kubernetes.io/created-for/"
@@ -134,7 +137,9 @@ func (c Class) tagsFor(o Order, r *Refusal) map[string]string {
 	}
 	if c.settings.ExtraCreateMetadata {
 		n = names{PVCName: o.Claim.Name, PVCNamespace: o.Claim.Namespace, PVName: o.Name}
-		tags[namePrefix+"pvc/name"], tags[namePrefix+"pvc/namespace"], tags[namePrefix+"pv/name"] = n.PVCName, n.PVCNamespace, n.PVName
+		tags[namePrefix+"pvc/name"] = n.PVCName
+		tags[namePrefix+"pvc/namespace"] = n.PVCNamespace
+		tags[namePrefix+"pv/name"] = n.PVName
 	}
 	for _, tag := range slices.Concat(c.tags, c.settings.ExtraTags) {
 		switch value, err := tag.valueFor(c.Driver, n); {

@@ -37,7 +37,8 @@ type Provider interface {
 
 	// Instances reads many machines in few calls, by the same rules as Disks.
 	Instances(ctx context.Context, ids []InstanceID) ([]Instance, error)
-	// Stop starts powering a machine off. With force it does not wait for the operating system, where the cloud can do that.
+	// Stop starts powering a machine off. With force it does not wait for the operating system, where the cloud can do
+	// that.
 	Stop(ctx context.Context, id InstanceID, force bool) error
 }
 
@@ -126,7 +127,8 @@ func (d Disk) SameAttachments(other Disk) bool {
 			return a.Instance == b.Instance && a.State == b.State && a.Device == b.Device && a.Since.Equal(b.Since)
 		})
 	}
-	return d.InTransit == other.InTransit && len(d.Attachments) == len(other.Attachments) && !slices.ContainsFunc(d.Attachments, missing)
+	return d.InTransit == other.InTransit && len(d.Attachments) == len(other.Attachments) &&
+		!slices.ContainsFunc(d.Attachments, missing)
 }
 
 // OnLocalClock returns a time of the cloud's by this process's clock, given the time in the cloud's answer just now.
@@ -134,7 +136,8 @@ func OnLocalClock(t, cloudNow time.Time) time.Time {
 	if cloudNow.IsZero() {
 		return t
 	}
-	return t.Add(time.Since(cloudNow).Round(5 * time.Second)) // An HTTP date counts whole seconds, and takes a moment to arrive.
+	// An HTTP date counts whole seconds, and takes a moment to arrive.
+	return t.Add(time.Since(cloudNow).Round(5 * time.Second))
 }
 
 // AttachmentState is how far an attachment has come.

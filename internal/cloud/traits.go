@@ -2,7 +2,8 @@ package cloud
 
 import corev1 "k8s.io/api/core/v1"
 
-// Traits is all that a controller needs to know of how one cloud differs from another. Each cloud's package has its own.
+// Traits is all that a controller needs to know of how one cloud differs from another. Each cloud's package has its
+// own.
 type Traits struct {
 	// Name is the storage service's, for messages.
 	Name   string
@@ -12,8 +13,8 @@ type Traits struct {
 
 	// UnsupportedNodes has, by the label that marks them, the kinds of node that Moorage makes no disks for.
 	UnsupportedNodes map[string]string
-	// UnsupportedVolume and UnsupportedMachine say what one is that only the stock driver serves, or return "". Moorage leaves
-	// such a one alone: the cloud would not list it, which must not be taken to mean that it is gone.
+	// UnsupportedVolume and UnsupportedMachine say what one is that only the stock driver serves, or return "". Moorage
+	// leaves such a one alone: the cloud would not list it, which must not be taken to mean that it is gone.
 	UnsupportedVolume  func(*corev1.PersistentVolume) string
 	UnsupportedMachine func(InstanceID) string
 
@@ -52,7 +53,8 @@ type Traits struct {
 	SerialAttach bool
 	// DetachMayRevert says that a detach which was accepted can fail later, without a word.
 	DetachMayRevert bool
-	// DeletedMayRun says that the cloud can delete a machine from its records, and free its disks, while the machine runs on.
+	// DeletedMayRun says that the cloud can delete a machine from its records, and free its disks, while the machine runs
+	// on.
 	DeletedMayRun bool
 }
 

@@ -14,8 +14,10 @@ type Attacher struct {
 }
 
 func (e *Attacher) addFlags(flags *pflag.FlagSet) {
-	DurationVar(flags, &e.StuckAttachAfter, "stuck-attach-after", 90*time.Second, "how long the cloud may be attaching a disk before that is called off and begun again")
-	DurationVar(flags, &e.DriftInterval, "drift-interval", time.Minute, "how often disks and machines are compared with the cloud")
+	DurationVar(flags, &e.StuckAttachAfter, "stuck-attach-after", 90*time.Second,
+		"how long the cloud may be attaching a disk before that is called off and begun again")
+	DurationVar(flags, &e.DriftInterval, "drift-interval", time.Minute,
+		"how often disks and machines are compared with the cloud")
 }
 
 func (e *Attacher) check(*Run) []error {

@@ -66,7 +66,8 @@ func CloudOf(id cloud.DiskID) (Cloud, error) {
 			return c, nil
 		}
 	}
-	return NoCloud, fmt.Errorf("%.80q is neither the ID of an EBS volume, such as vol-0123456789abcdef0, nor the UUID of a Cinder volume", id)
+	return NoCloud, fmt.Errorf(
+		"%.80q is neither the ID of an EBS volume, such as vol-0123456789abcdef0, nor the UUID of a Cinder volume", id)
 }
 
 // Component is one of the three parts of the binary.

@@ -64,7 +64,8 @@ func (d *durationOrNever) String() string {
 }
 
 func (d *durationOrNever) Set(text string) error {
-	if text = strings.ToLower(strings.TrimSpace(text)); text == "never" {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if text == "never" {
 		*d = durationOrNever(volume.Never)
 		return nil
 	}

@@ -23,7 +23,8 @@ type ExtenderSettings struct {
 	ServeBind bool
 }
 
-// BindNeedsCertificate reports whether the bind verb is only for clients with a certificate. With no ClientCA, that is nobody.
+// BindNeedsCertificate reports whether the bind verb is only for clients with a certificate. With no ClientCA, that is
+// nobody.
 func (e *ExtenderSettings) BindNeedsCertificate() bool {
 	return !e.ServeBind || e.ClientCA != "" || !e.onLoopback()
 }
@@ -39,11 +40,15 @@ func IsLoopback(host string) bool {
 }
 
 func (e *ExtenderSettings) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&e.Address, "extender-bind-address", DefaultExtenderAddress, "where the scheduler extender is served; plain HTTP on loopback only; 0 is off")
-	flags.StringVar(&e.CertDir, "extender-cert-dir", "", "serve the extender over TLS with tls.crt and tls.key from this directory, and reload them")
-	flags.StringVar(&e.ClientCA, "extender-client-ca", "", "file of the CA that signs the scheduler's client certificate, which may then call /bind")
+	flags.StringVar(&e.Address, "extender-bind-address", DefaultExtenderAddress,
+		"where the scheduler extender is served; plain HTTP on loopback only; 0 is off")
+	flags.StringVar(&e.CertDir, "extender-cert-dir", "",
+		"serve the extender over TLS with tls.crt and tls.key from this directory, and reload them")
+	flags.StringVar(&e.ClientCA, "extender-client-ca", "",
+		"file of the CA that signs the scheduler's client certificate, which may then call /bind")
 	flags.BoolVar(&e.ServeBind, "extender-serve-bind", false,
-		"serve /bind on loopback with no client certificate, for a second scheduler in the same pod; never on a host's network")
+		"serve /bind on loopback with no client certificate, "+
+			"for a second scheduler in the same pod; never on a host's network")
 }
 
 func (e *ExtenderSettings) check(run *Run) []error {
@@ -53,11 +58,17 @@ func (e *ExtenderSettings) check(run *Run) []error {
 	}
 	switch {
 	case e.ServeBind && e.Address != Off && !e.onLoopback():
-		return []error{fmt.Errorf("--extender-serve-bind is for loopback only. To serve /bind on %q, set --extender-client-ca instead", e.Address)}
+		return []error{
+			fmt.Errorf("--extender-serve-bind is for loopback only. To serve /bind on %q, set --extender-client-ca instead",
+				e.Address),
+		}
 	case e.Address == Off || e.CertDir != "" || !run.Runs(Extender):
 		return nil
 	case !e.onLoopback():
-		return []error{fmt.Errorf("--extender-bind-address: %q is not on loopback, so it needs TLS: set --extender-cert-dir, or use %s", e.Address, DefaultExtenderAddress)}
+		return []error{
+			fmt.Errorf("--extender-bind-address: %q is not on loopback, so it needs TLS: set --extender-cert-dir, or use %s",
+				e.Address, DefaultExtenderAddress),
+		}
 	case e.ClientCA != "":
 		return []error{errors.New("--extender-client-ca needs --extender-cert-dir: client certificates are a part of TLS")}
 	}

@@ -13,7 +13,8 @@ type FailoverSettings struct {
 }
 
 func (f *FailoverSettings) addFlags(flags *pflag.FlagSet) {
-	flags.IntVar(&f.ZonePercent, "failover-zone-percent", 20, "the share of a zone's nodes that may be failed over at once; one node always may")
+	flags.IntVar(&f.ZonePercent, "failover-zone-percent", 20,
+		"the share of a zone's nodes that may be failed over at once; one node always may")
 }
 
 func (f *FailoverSettings) check(*Run) []error {

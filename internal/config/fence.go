@@ -17,7 +17,8 @@ type Fencing struct {
 }
 
 func (f *Fencing) addFlags(flags *pflag.FlagSet) {
-	DurationVar(flags, &f.After, "fence-after", 2*time.Minute, "how long a node with disks must be silent before its machine is stopped; longer than a reboot")
+	DurationVar(flags, &f.After, "fence-after", 2*time.Minute,
+		"how long a node with disks must be silent before its machine is stopped; longer than a reboot")
 	flags.IntVar(&f.PerHour, "fence-per-hour", 3, "how many machines may be stopped in one hour")
 	flags.StringVar(&f.OwnNode, "node-name", "", "the node that this process runs on, whose machine it never stops")
 }
@@ -31,7 +32,8 @@ func (f *Fencing) check(run *Run) []error {
 		problems = append(problems, fmt.Errorf("--fence-per-hour must be from 1 to 100, not %d", f.PerHour))
 	}
 	if run.Does(Fence) && !run.Does(Failover) {
-		problems = append(problems, errors.New("--duties=fence needs failover too, which moves the disks of a machine that fence has stopped"))
+		problems = append(problems,
+			errors.New("--duties=fence needs failover too, which moves the disks of a machine that fence has stopped"))
 	}
 	return problems
 }

@@ -28,10 +28,12 @@ var planned = map[string]func(to, from *Run){
 	"sidecar-lease-namespace":  func(to, from *Run) { to.SidecarLeaseNamespace = from.SidecarLeaseNamespace },
 	"attacher-lease-namespace": func(to, from *Run) { to.AttacherLeaseNamespace = from.AttacherLeaseNamespace },
 	"tag-cluster-id":           func(to, from *Run) { to.Provision.TagClusterID = from.Provision.TagClusterID },
-	"extra-create-metadata":    func(to, from *Run) { to.Provision.ExtraCreateMetadata = from.Provision.ExtraCreateMetadata },
-	"warn-on-invalid-tag":      func(to, from *Run) { to.Provision.WarnOnInvalidTag = from.Provision.WarnOnInvalidTag },
-	"default-fstype":           func(to, from *Run) { to.Provision.DefaultFSType = from.Provision.DefaultFSType },
-	"volume-name-prefix":       func(to, from *Run) { to.Provision.VolumeNamePrefix = from.Provision.VolumeNamePrefix },
+	"extra-create-metadata": func(to, from *Run) {
+		to.Provision.ExtraCreateMetadata = from.Provision.ExtraCreateMetadata
+	},
+	"warn-on-invalid-tag": func(to, from *Run) { to.Provision.WarnOnInvalidTag = from.Provision.WarnOnInvalidTag },
+	"default-fstype":      func(to, from *Run) { to.Provision.DefaultFSType = from.Provision.DefaultFSType },
+	"volume-name-prefix":  func(to, from *Run) { to.Provision.VolumeNamePrefix = from.Provision.VolumeNamePrefix },
 
 	"ignore-other-sidecar-leases": func(to, from *Run) { to.IgnoreOtherSidecarLeases = from.IgnoreOtherSidecarLeases },
 }

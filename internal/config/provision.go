@@ -38,7 +38,8 @@ var tagEntry = regexp.MustCompile(`(?:\{\{.*?\}\}|[^,])+`)
 // SplitTags returns the entries of a list such as --extra-tags takes.
 func SplitTags(list string) (entries []string) {
 	for _, entry := range tagEntry.FindAllString(list, -1) {
-		if entry = strings.TrimSpace(entry); entry != "" {
+		entry = strings.TrimSpace(entry)
+		if entry != "" {
 			entries = append(entries, entry)
 		}
 	}
@@ -46,13 +47,17 @@ func SplitTags(list string) (entries []string) {
 }
 
 func (p *Provisioning) addFlags(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&p.TagEntries, "extra-tags", nil, "KEY=VALUE,...: tags or metadata for every new disk; repeatable")
-	flags.BoolVar(&p.TagClusterID, "tag-cluster-id", true, "tag EBS disks with --cluster-id; false where the stock driver has no --k8s-tag-cluster-id")
+	flags.StringArrayVar(&p.TagEntries, "extra-tags", nil,
+		"KEY=VALUE,...: tags or metadata for every new disk; repeatable")
+	flags.BoolVar(&p.TagClusterID, "tag-cluster-id", true,
+		"tag EBS disks with --cluster-id; false where the stock driver has no --k8s-tag-cluster-id")
 	flags.BoolVar(&p.ExtraCreateMetadata, "extra-create-metadata", true, "tag disks with the names of their claim and PV")
-	flags.BoolVar(&p.WarnOnInvalidTag, "warn-on-invalid-tag", false, "leave out a tag that cannot be used, and make the disk all the same")
+	flags.BoolVar(&p.WarnOnInvalidTag, "warn-on-invalid-tag", false,
+		"leave out a tag that cannot be used, and make the disk all the same")
 	flags.StringVar(&p.DefaultFSType, "default-fstype", "ext4", "the filesystem of a class that names none")
 	flags.StringVar(&p.VolumeNamePrefix, "volume-name-prefix", "pvc", "what the name of a new PV starts with")
-	DurationVar(flags, &p.Window, "cloud-consistency-window", 5*time.Minute, "how long to keep looking for a disk whose creation got no clear answer")
+	DurationVar(flags, &p.Window, "cloud-consistency-window", 5*time.Minute,
+		"how long to keep looking for a disk whose creation got no clear answer")
 }
 
 func (p *Provisioning) check(run *Run) []error {
@@ -60,9 +65,12 @@ func (p *Provisioning) check(run *Run) []error {
 	if p.Window < time.Second {
 		problems = append(problems, fmt.Errorf("--cloud-consistency-window must be at least 1s, not %s", p.Window))
 	}
-	p.DefaultFSType, p.VolumeNamePrefix = strings.ToLower(strings.TrimSpace(p.DefaultFSType)), strings.TrimSpace(p.VolumeNamePrefix)
+	p.DefaultFSType, p.VolumeNamePrefix = strings.ToLower(strings.TrimSpace(p.DefaultFSType)),
+		strings.TrimSpace(p.VolumeNamePrefix)
 	if len(validation.IsDNS1123Subdomain(p.VolumeName(types.UID(uuid.Nil.String())))) > 0 {
-		problems = append(problems, fmt.Errorf("--volume-name-prefix: %.80q cannot start a PV's name: use lower-case letters, digits and dashes", p.VolumeNamePrefix))
+		problems = append(problems,
+			fmt.Errorf("--volume-name-prefix: %.80q cannot start a PV's name: use lower-case letters, digits and dashes",
+				p.VolumeNamePrefix))
 	}
 	if run.Cloud == NoCloud && len(p.TagEntries) > 0 {
 		return append(problems, fmt.Errorf("--extra-tags needs --cloud=%s or --cloud=%s", AWS, OpenStack))

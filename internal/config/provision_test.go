@@ -16,7 +16,9 @@ func TestExtraTags(t *testing.T) {
 
 	p = Provisioning{TagEntries: []string{"bare,CSIVolumeName=x"}}
 	problems := fmt.Sprint(p.check(run))
-	for _, want := range []string{"--cloud-consistency-window", "--volume-name-prefix", `"bare" is not of the form`, "reserved"} {
+	for _, want := range []string{
+		"--cloud-consistency-window", "--volume-name-prefix", `"bare" is not of the form`, "reserved",
+	} {
 		if !strings.Contains(problems, want) {
 			t.Errorf("%s does not say %s", problems, want)
 		}

@@ -36,14 +36,18 @@ func DefaultRecycling() Recycling {
 
 func (r *Recycling) addFlags(flags *pflag.FlagSet) {
 	defaults := DefaultRecycling()
-	DurationVar(flags, &r.Delay, "recycle-delay", defaults.Delay, "how long a released volume keeps its data, so that its recycling can be cancelled")
+	DurationVar(flags, &r.Delay, "recycle-delay", defaults.Delay,
+		"how long a released volume keeps its data, so that its recycling can be cancelled")
 	flags.StringVar(&r.Namespace, "scrub-namespace", "", "where scrub claims and pods are made (default: --namespace)")
 	flags.StringVar(&r.Image, "scrub-image", defaults.Image, "the image of scrub pods, whose entrypoint is moorage")
-	flags.Int64Var(&r.UID, "scrub-uid", defaults.UID, "the user that scrubs; on NFS with root_squash, the one that owns the files")
+	flags.Int64Var(&r.UID, "scrub-uid", defaults.UID,
+		"the user that scrubs; on NFS with root_squash, the one that owns the files")
 	flags.Int64Var(&r.GID, "scrub-gid", defaults.GID, "the group that scrubs")
-	flags.StringSliceVar(&r.Skip, "scrub-skip", nil, "names at the top of a volume that a scrub leaves for the next tenant, such as .snapshot")
+	flags.StringSliceVar(&r.Skip, "scrub-skip", nil,
+		"names at the top of a volume that a scrub leaves for the next tenant, such as .snapshot")
 	flags.IntVar(&r.Concurrency, "scrub-concurrency", defaults.Concurrency, "how many volumes are scrubbed at once")
-	DurationVar(flags, &r.Deadline, "scrub-deadline", defaults.Deadline, "how long one attempt at a scrub may take, waiting for a node included")
+	DurationVar(flags, &r.Deadline, "scrub-deadline", defaults.Deadline,
+		"how long one attempt at a scrub may take, waiting for a node included")
 }
 
 func (r *Recycling) check(run *Run) []error {
@@ -53,11 +57,13 @@ func (r *Recycling) check(run *Run) []error {
 	} else {
 		problems = append(problems, checkNamespace("scrub-namespace", &r.Namespace))
 	}
-	if r.Image = strings.TrimSpace(r.Image); r.Image == "" || strings.ContainsFunc(r.Image, unicode.IsSpace) {
+	r.Image = strings.TrimSpace(r.Image)
+	if r.Image == "" || strings.ContainsFunc(r.Image, unicode.IsSpace) {
 		problems = append(problems, fmt.Errorf("--scrub-image: %q is not an image name", r.Image))
 	}
 	var err error
-	if r.Skip, err = scrub.SkipNames(r.Skip); err != nil {
+	r.Skip, err = scrub.SkipNames(r.Skip)
+	if err != nil {
 		problems = append(problems, fmt.Errorf("--scrub-skip: %w", err))
 	}
 	if r.Delay < 0 {

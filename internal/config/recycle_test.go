@@ -25,7 +25,8 @@ func TestScrubNamespaceFollowsNamespace(t *testing.T) {
 	var run Run
 	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	run.AddFlags(flags)
-	if err := errors.Join(flags.Parse([]string{"--namespace=storage"}), errors.Join(run.Check()...)); err != nil || run.Recycling.Namespace != "storage" {
+	if err := errors.Join(flags.Parse([]string{"--namespace=storage"}), errors.Join(run.Check()...)); err != nil ||
+		run.Recycling.Namespace != "storage" {
 		t.Errorf("got %q, %v", run.Recycling.Namespace, err)
 	}
 }

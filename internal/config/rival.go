@@ -9,11 +9,12 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// DescribeRival says why a sidecar's Lease in another namespace holds a duty back, and how to end that. A tenant can write such
-// a Lease, so its holder is quoted and cut short.
+// DescribeRival says why a sidecar's Lease in another namespace holds a duty back, and how to end that. A tenant can
+// write such a Lease, so its holder is quoted and cut short.
 func (r *Run) DescribeRival(duty Duty, driver cloud.Driver, rival *coordinationv1.Lease) (cause, fix string) {
-	cause = fmt.Sprintf("Moorage has stopped its duty %s, because a sidecar may be doing it: %.80q holds Lease %s in namespace %q. "+
-		"Moorage's own Lease of that name is in namespace %q, so the two could act at once",
+	cause = fmt.Sprintf(
+		"Moorage has stopped its duty %s, because a sidecar may be doing it: %.80q holds Lease %s in namespace %q. "+
+			"Moorage's own Lease of that name is in namespace %q, so the two could act at once",
 		duty, ptr.Deref(rival.Spec.HolderIdentity, ""), rival.Name, rival.Namespace, r.SidecarLease(duty, driver).Namespace)
 	setting := "sidecarLeaseNamespace=%[1]s (--sidecar-lease-namespace=%[1]s)"
 	switch {
@@ -22,8 +23,10 @@ func (r *Run) DescribeRival(duty Duty, driver cloud.Driver, rival *coordinationv
 	case duty == Attach:
 		setting += ", or attacherLeaseNamespace if only the attacher is there"
 	}
-	fix = fmt.Sprintf("If the stock sidecar runs in that namespace, set the chart value "+setting+". Moorage takes over once you remove the sidecar. "+
-		"If no sidecar runs there, delete the Lease. If a tenant keeps creating it, and no sidecar runs in any other namespace, "+
+	fix = fmt.Sprintf("If the stock sidecar runs in that namespace, set the chart value "+setting+
+		". Moorage takes over once you remove the sidecar. "+
+		"If no sidecar runs there, delete the Lease. "+
+		"If a tenant keeps creating it, and no sidecar runs in any other namespace, "+
 		"set ignoreOtherSidecarLeases=true (--ignore-other-sidecar-leases)",
 		rival.Namespace)
 	return cause, fix

@@ -108,7 +108,9 @@ func (r *Run) Does(duty Duty) bool {
 // SidecarLease returns the Lease that a driver's stock sidecar holds for the duty provision or attach.
 func (r *Run) SidecarLease(duty Duty, driver cloud.Driver) types.NamespacedName {
 	if duty == Attach {
-		return types.NamespacedName{Namespace: cmp.Or(r.AttacherLeaseNamespace, r.SidecarLeaseNamespace), Name: lease.Attacher(driver)}
+		return types.NamespacedName{
+			Namespace: cmp.Or(r.AttacherLeaseNamespace, r.SidecarLeaseNamespace), Name: lease.Attacher(driver),
+		}
 	}
 	return types.NamespacedName{Namespace: r.SidecarLeaseNamespace, Name: lease.Provisioner(driver)}
 }
@@ -119,28 +121,41 @@ func (r *Run) Runs(component Component) bool { return slices.Contains(r.Componen
 func (r *Run) addFlags(flags *pflag.FlagSet) {
 	r.Duties = []Duty{Bind, Recycle}
 	r.Components = []Component{Webhook, Extender, Reconciler}
-	flags.Var(OneOf(&r.Mode, Beside, Replace), "mode", "replace where kube-controller-manager's binder and attach-detach controllers are off")
-	flags.Var(&choices[Duty]{values: &r.Duties, allowed: Duties}, "duties", "what the reconciler does, of "+join(Duties, ","))
-	flags.Var(&choices[Component]{values: &r.Components, allowed: slices.Clone(r.Components)}, "components", "what runs in this process")
+	flags.Var(OneOf(&r.Mode, Beside, Replace), "mode",
+		"replace where kube-controller-manager's binder and attach-detach controllers are off")
+	flags.Var(&choices[Duty]{values: &r.Duties, allowed: Duties}, "duties",
+		"what the reconciler does, of "+join(Duties, ","))
+	flags.Var(&choices[Component]{values: &r.Components, allowed: slices.Clone(r.Components)}, "components",
+		"what runs in this process")
 
 	flags.Var(OneOf(&r.Cloud, NoCloud, AWS, OpenStack), "cloud", "the cloud that holds the disks")
 	flags.StringVar(&r.ClusterID, "cluster-id", "", "the cluster's name in the tags of its disks; required with a cloud")
-	flags.StringArrayVar(&r.CloudConfig, "cloud-config", nil, "the stock Cinder driver's cloud.conf; repeatable, and a later file wins (default: clouds.yaml, then OS_* variables)")
-	flags.StringArrayVar(&r.zoneEntries, "zone-map", nil, "CINDER_ZONE=NOVA_ZONE[,NOVA_ZONE...], or =* for all: the nodes that reach a Cinder zone; repeatable")
+	flags.StringArrayVar(&r.CloudConfig, "cloud-config", nil, "the stock Cinder driver's cloud.conf; repeatable, "+
+		"and a later file wins (default: clouds.yaml, then OS_* variables)")
+	flags.StringArrayVar(&r.zoneEntries, "zone-map", nil,
+		"CINDER_ZONE=NOVA_ZONE[,NOVA_ZONE...], or =* for all: the nodes that reach a Cinder zone; repeatable")
 
-	flags.StringVar(&r.Kubeconfig, "kubeconfig", "", "path of a kubeconfig (default: KUBECONFIG, ~/.kube/config, or the pod's service account)")
-	flags.StringVar(&r.Namespace, "namespace", "moorage-system", "where Moorage keeps its Lease, certificates and provisioning intents")
-	flags.StringVar(&r.SidecarLeaseNamespace, "sidecar-lease-namespace", "kube-system", "where the stock provisioner and attacher keep their Leases")
-	flags.StringVar(&r.AttacherLeaseNamespace, "attacher-lease-namespace", "", "where the stock attacher keeps its Lease, if not in --sidecar-lease-namespace")
+	flags.StringVar(&r.Kubeconfig, "kubeconfig", "",
+		"path of a kubeconfig (default: KUBECONFIG, ~/.kube/config, or the pod's service account)")
+	flags.StringVar(&r.Namespace, "namespace", "moorage-system",
+		"where Moorage keeps its Lease, certificates and provisioning intents")
+	flags.StringVar(&r.SidecarLeaseNamespace, "sidecar-lease-namespace", "kube-system",
+		"where the stock provisioner and attacher keep their Leases")
+	flags.StringVar(&r.AttacherLeaseNamespace, "attacher-lease-namespace", "",
+		"where the stock attacher keeps its Lease, if not in --sidecar-lease-namespace")
 	flags.BoolVar(&r.IgnoreOtherSidecarLeases, "ignore-other-sidecar-leases", false,
 		"provision and attach even while a sidecar's Lease is held in another namespace; safe only if no sidecar runs there")
-	flags.BoolVar(&r.LeaderElect, "leader-elect", true, "act only while holding Moorage's Lease; false is safe only for a single replica")
-	DurationVar(flags, &r.StuckAfter, "stuck-after", DefaultStuckAfter, "how long a wait may last before the metric moorage_stuck counts it")
+	flags.BoolVar(&r.LeaderElect, "leader-elect", true,
+		"act only while holding Moorage's Lease; false is safe only for a single replica")
+	DurationVar(flags, &r.StuckAfter, "stuck-after", DefaultStuckAfter,
+		"how long a wait may last before the metric moorage_stuck counts it")
 	r.ForceDetachAfter = 6 * time.Minute
-	flags.Var((*durationOrNever)(&r.ForceDetachAfter), "force-detach-after", `how long a Node must be gone before its disks are taken from it, or "never"`)
+	flags.Var((*durationOrNever)(&r.ForceDetachAfter), "force-detach-after",
+		`how long a Node must be gone before its disks are taken from it, or "never"`)
 
 	flags.StringVar(&r.MetricsAddress, "metrics-bind-address", ":8080", "where /metrics is served; 0 is off")
-	flags.StringVar(&r.HealthAddress, "health-probe-bind-address", ":8081", "where /healthz and /readyz are served; 0 is off")
+	flags.StringVar(&r.HealthAddress, "health-probe-bind-address", ":8081",
+		"where /healthz and /readyz are served; 0 is off")
 	flags.TextVar(&r.LogLevel, "log-level", slog.LevelInfo, "info, or debug to log every wait and read too")
 }
 
@@ -159,7 +174,8 @@ func (r *Run) check(*Run) []error {
 		problems = append(problems, errors.New("--components names nothing to run"))
 	}
 	if r.ForceDetachAfter <= 0 {
-		problems = append(problems, fmt.Errorf("--force-detach-after must be positive or \"never\", not %s", r.ForceDetachAfter))
+		problems = append(problems,
+			fmt.Errorf("--force-detach-after must be positive or \"never\", not %s", r.ForceDetachAfter))
 	}
 	return append(problems, r.checkCloud()...)
 }
@@ -172,14 +188,16 @@ func (r *Run) checkCloud() []error {
 		}
 	}
 	if r.Cloud != NoCloud && r.ClusterID == "" {
-		problems = append(problems, fmt.Errorf("--cluster-id is required with --cloud=%s: use the name that the stock driver tags disks with", r.Cloud))
+		problems = append(problems,
+			fmt.Errorf("--cluster-id is required with --cloud=%s: use the name that the stock driver tags disks with", r.Cloud))
 	}
 	r.CloudConfig = slices.DeleteFunc(r.CloudConfig, func(path string) bool { return path == "" })
 	if r.Cloud != OpenStack && len(r.CloudConfig) > 0 {
 		problems = append(problems, errors.New("--cloud-config is only for --cloud=openstack"))
 	}
 	var err error
-	if r.ZoneMap, err = volume.ParseZoneMap(r.zoneEntries); err != nil {
+	r.ZoneMap, err = volume.ParseZoneMap(r.zoneEntries)
+	if err != nil {
 		problems = append(problems, fmt.Errorf("--zone-map: %w", err))
 	}
 	return problems

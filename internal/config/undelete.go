@@ -14,8 +14,10 @@ type Undeleting struct {
 }
 
 func (u *Undeleting) addFlags(flags *pflag.FlagSet) {
-	DurationVar(flags, &u.Window, "undelete-window", 24*time.Hour, "how long a deleted claim's volume is kept, unless its class has the annotation moorage.dev/undelete-window")
-	flags.IntVar(&u.Limit, "undelete-limit", 50, "how many deleted claims are kept for one namespace, or as many as it had at once if that is more")
+	DurationVar(flags, &u.Window, "undelete-window", 24*time.Hour,
+		"how long a deleted claim's volume is kept, unless its class has the annotation moorage.dev/undelete-window")
+	flags.IntVar(&u.Limit, "undelete-limit", 50,
+		"how many deleted claims are kept for one namespace, or as many as it had at once if that is more")
 }
 
 func (u *Undeleting) check(*Run) []error {

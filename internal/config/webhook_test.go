@@ -23,7 +23,8 @@ func TestWebhookFlags(t *testing.T) {
 		if want == "" && len(problems) == 0 {
 			continue
 		}
-		if want == "" || len(problems) != 1 || !strings.Contains(problems[0].Error(), want) || strings.Contains(problems[0].Error(), "hunter2") {
+		if want == "" || len(problems) != 1 || !strings.Contains(problems[0].Error(), want) ||
+			strings.Contains(problems[0].Error(), "hunter2") {
 			t.Errorf("%s: the problems are %v, want %q", args, problems, want)
 		}
 	}

@@ -17,8 +17,8 @@ type Clients struct {
 	API client.Client
 }
 
-// Request is a call to the cloud, or to the API server about a kind that the cache does not hold. T is its answer. Requests with the same String
-// are the same request in a Record.
+// Request is a call to the cloud, or to the API server about a kind that the cache does not hold. T is its answer.
+// Requests with the same String are the same request in a Record.
 type Request[T any] interface {
 	fmt.Stringer
 	// Send never waits for an operation in the cloud to finish.
@@ -49,8 +49,8 @@ func Call[T any](request Request[T], why reason.Reason) Step {
 	return step
 }
 
-// Exclusive keeps a call from being sent while another with the same name is on the wire. The step is decided again once
-// that has returned.
+// Exclusive keeps a call from being sent while another with the same name is on the wire. The step is decided again
+// once that has returned.
 func (s Step) Exclusive(name string) Step {
 	s.call.exclusive = name
 	return s

@@ -161,7 +161,8 @@ func (c *Controller[K, S]) work(ctx context.Context, key K, leaveWorker func()) 
 
 // finish drops the record of a key that is done, or has the key looked at again once nothing of it can land any more.
 func (c *Controller[K, S]) finish(key K, record *Record) {
-	if record.finish(); len(record.inDoubt) > 0 {
+	record.finish()
+	if len(record.inDoubt) > 0 {
 		c.queue.AddAfter(key, time.Until(Latest(slices.Collect(maps.Values(record.inDoubt))...)))
 	}
 	if record.empty() {

@@ -35,7 +35,8 @@ type testController = Controller[string, Step]
 func start(t *testing.T, env Env, next func(string, Pass) Step) (c *testController, stop func()) {
 	env.API = cache.Over(nil, "")
 	c = New(env, Spec[string, Step]{
-		Name: t.Name(), Workers: 1, CallsLeaveWorker: true, Gather: next, Decide: func(step Step, _ time.Time) Step { return step },
+		Name: t.Name(), Workers: 1, CallsLeaveWorker: true, Gather: next,
+		Decide: func(step Step, _ time.Time) Step { return step },
 	})
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -78,7 +79,8 @@ func TestACleanStopWaitsForTheCallOnTheWire(t *testing.T) {
 				return ctx.Err()
 			}}))
 			wake(c, "key")
-			if stop(); finished != finishes {
+			stop()
+			if finished != finishes {
 				t.Errorf("a call that takes %s has finished at the stop: %t", takes, finished)
 			}
 		})
@@ -93,7 +95,8 @@ func TestARefusedCallWaitsOutItsBackOff(t *testing.T) {
 			return &cloud.Error{Kind: cloud.Denied}
 		}}))
 		expect := func(want int32, when string) {
-			if synctest.Wait(); calls.Load() != want {
+			synctest.Wait()
+			if calls.Load() != want {
 				t.Errorf("%d calls %s, want %d", calls.Load(), when, want)
 			}
 		}
@@ -129,12 +132,14 @@ func TestADoubtOutlivesItsKeyAndThenGoes(t *testing.T) {
 		lost := request{func(context.Context) error { return context.DeadlineExceeded }}
 		var sent, inDoubt atomic.Bool
 		c, _ := start(t, Env{}, func(_ string, pass Pass) Step {
-			if inDoubt.Store(time.Now().Before(pass.Record.MayLandUntil(lost))); sent.Swap(true) {
+			inDoubt.Store(time.Now().Before(pass.Record.MayLandUntil(lost)))
+			if sent.Swap(true) {
 				return Done(reason.Reason{})
 			}
 			return Call(lost, reason.Reason{})
 		})
-		if wake(c, "key", "key"); !inDoubt.Load() {
+		wake(c, "key", "key")
+		if !inDoubt.Load() {
 			t.Error("a call with no answer is forgotten once its key is done")
 		}
 		time.Sleep(LandsWithin)
@@ -165,7 +170,8 @@ func TestSlowCallsHoldUpOnlyThoseOnTheirMachine(t *testing.T) {
 		wake(c, "a1", "a2", "b1")
 		before := onTheWire.Load()
 		close(answer)
-		if synctest.Wait(); before != 2 || onTheWire.Load() != 3 {
+		synctest.Wait()
+		if before != 2 || onTheWire.Load() != 3 {
 			t.Errorf("%d calls were sent at once, and %d in all. Want 2 and 3", before, onTheWire.Load())
 		}
 	})
@@ -179,7 +185,8 @@ func TestADestructiveStepNeedsItsLiveReads(t *testing.T) {
 		live cache.Live
 		want Verb
 	}{
-		"all is read":                          {erase.Destructive("delete-disk", claim, pv), cache.Live{claim: "", pv: "u"}, VerbCall},
+		"all is read": {erase.Destructive("delete-disk", claim, pv),
+			cache.Live{claim: "", pv: "u"}, VerbCall},
 		"one read is missing":                  {erase.Destructive("delete-disk", claim, pv), cache.Live{pv: "u"}, VerbRead},
 		"it rests on nothing":                  {erase.Destructive("delete-disk"), nil, ""},
 		"its own version guards it":            {Delete(&corev1.Pod{}, why).Destructive("delete-pod"), nil, VerbDelete},
@@ -187,7 +194,8 @@ func TestADestructiveStepNeedsItsLiveReads(t *testing.T) {
 		"a forced deletion that is not marked": {ForceDelete(&corev1.Pod{}, why), nil, ""},
 	} {
 		step, err := c.step.Confirm(c.live)
-		if step.Verb != c.want || (err != nil) != (c.want == "") || c.want == VerbRead && !slices.Equal(step.Reads, c.step.RestsOn) {
+		if step.Verb != c.want || (err != nil) != (c.want == "") ||
+			c.want == VerbRead && !slices.Equal(step.Reads, c.step.RestsOn) {
 			t.Errorf("%s: got %q %v, %v; want %q", name, step.Verb, step.Reads, err, c.want)
 		}
 	}

@@ -16,8 +16,9 @@ type Harm string
 // Irreversible is a Request that the engine sends only in a destructive step.
 type Irreversible interface{ Irreversible() }
 
-// Destructive marks a step that cannot be undone, and names the objects that it rests on. The engine takes it only if all
-// have been read live since the key's last write or call. Otherwise it reads them, in this order, and decides again.
+// Destructive marks a step that cannot be undone, and names the objects that it rests on. The engine takes it only if
+// all have been read live since the key's last write or call. Otherwise it reads them, in this order, and decides
+// again.
 func (s Step) Destructive(harm Harm, restsOn ...cache.Ref) Step {
 	s.Harm, s.RestsOn = harm, restsOn
 	return s

@@ -89,7 +89,8 @@ func (a *announcement) news(reasons []reason.Reason, now time.Time) []reason.Rea
 	if !now.Before(a.repeatAt) {
 		return reasons
 	}
-	added := slices.DeleteFunc(slices.Clone(reasons), func(why reason.Reason) bool { return slices.Contains(a.reasons, why) })
+	added := slices.DeleteFunc(slices.Clone(reasons),
+		func(why reason.Reason) bool { return slices.Contains(a.reasons, why) })
 	if len(added) == 0 && len(reasons) < len(a.reasons) {
 		return reasons[len(reasons)-1:] // The newest event may name the cause that has gone.
 	}
@@ -133,7 +134,8 @@ func (e *Events) endPass(record *Record, last Step, wakeAfter func(time.Duration
 
 func (e *Events) stopWaiting(uid types.UID, a *announcement) {
 	a.wakeAfter = nil
-	if e.waiting[uid] = slices.DeleteFunc(e.waiting[uid], func(other *announcement) bool { return other == a }); len(e.waiting[uid]) == 0 {
+	e.waiting[uid] = slices.DeleteFunc(e.waiting[uid], func(other *announcement) bool { return other == a })
+	if len(e.waiting[uid]) == 0 {
 		delete(e.waiting, uid)
 	}
 }

@@ -21,7 +21,8 @@ import (
 )
 
 func TestTruncateKeepsWholeCharacters(t *testing.T) {
-	if got := Truncate(strings.Repeat("é", 600)); len(got) > maxMessage || !utf8.ValidString(got) || !strings.HasSuffix(got, "...") {
+	if got := Truncate(strings.Repeat("é", 600)); len(got) > maxMessage || !utf8.ValidString(got) ||
+		!strings.HasSuffix(got, "...") {
 		t.Errorf("got %d bytes: %q", len(got), got)
 	}
 }
@@ -70,7 +71,10 @@ func TestTheNewestEventNamesThePresentCause(t *testing.T) {
 		"a repeat is dropped":      {func(l *eventLog) { l.ends("a", VerbWait, "X"); l.ends("a", VerbWait, "X") }, "X"},
 		"also after a silent wait": {func(l *eventLog) { l.ends("a", VerbWait); l.ends("a", VerbWait, "X") }, "X"},
 		"a cause comes back":       {func(l *eventLog) { l.ends("a", VerbWait, "Y"); l.ends("a", VerbWait, "X") }, "XYX"},
-		"one of two causes ends":   {func(l *eventLog) { l.ends("a", VerbWait, "X", "Y"); l.ends("a", VerbWait, "X") }, "XYX"},
+		"one of two causes ends": {func(l *eventLog) {
+			l.ends("a", VerbWait, "X", "Y")
+			l.ends("a", VerbWait, "X")
+		}, "XYX"},
 		"two keys wait":            {func(l *eventLog) { l.ends("b", VerbWait, "Y"); l.ends("a", VerbWait, "X") }, "XY"},
 		"another key's cause ends": {func(l *eventLog) { l.ends("b", VerbWait, "Y"); l.ends("b", VerbDone) }, "XYX"},
 		"another key has news":     {func(l *eventLog) { l.ends("b", VerbDone, "Y") }, "XYX"},
@@ -104,14 +108,17 @@ func (f *flakyEvents) Events(string) typedcorev1.EventInterface { return f }
 func (f *flakyEvents) Create(_ context.Context, event *corev1.Event, _ metav1.CreateOptions) (*corev1.Event, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.writes++; f.writes%3 == 0 {
+	f.writes++
+	if f.writes%3 == 0 {
 		return nil, errors.New("no answer")
 	}
 	f.newest[event.InvolvedObject.UID] = event.Message
 	return event, nil
 }
 
-func (f *flakyEvents) Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (*corev1.Event, error) {
+func (f *flakyEvents) Patch(
+	context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string,
+) (*corev1.Event, error) {
 	return nil, apierrors.NewNotFound(corev1.Resource("events"), "")
 }
 
@@ -135,7 +142,8 @@ func TestEachObjectGetsItsNewestEvent(t *testing.T) {
 		time.Sleep(time.Hour)
 		server.mu.Lock()
 		defer server.mu.Unlock()
-		if newest := server.newest["0"]; len(server.newest) != objects || !strings.HasSuffix(newest, fmt.Sprintf("cause %d.", changes)) {
+		if newest := server.newest["0"]; len(server.newest) != objects ||
+			!strings.HasSuffix(newest, fmt.Sprintf("cause %d.", changes)) {
 			t.Errorf("%d of %d objects have an event, and the newest on the busy one is %q", len(server.newest), objects, newest)
 		}
 	})

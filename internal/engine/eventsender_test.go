@@ -22,7 +22,9 @@ type deadlineRecorder struct {
 
 func (d deadlineRecorder) Events(string) typedcorev1.EventInterface { return d }
 
-func (d deadlineRecorder) Create(ctx context.Context, event *corev1.Event, _ metav1.CreateOptions) (*corev1.Event, error) {
+func (d deadlineRecorder) Create(
+	ctx context.Context, event *corev1.Event, _ metav1.CreateOptions,
+) (*corev1.Event, error) {
 	deadline, _ := ctx.Deadline()
 	d.deadlines <- deadline
 	return event, nil

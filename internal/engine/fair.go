@@ -1,7 +1,7 @@
 package engine
 
-// fairOrder gives the tenants their turns one after another, so that one with 5,000 keys delays the next by one key. Its
-// work queue holds a lock around each call.
+// fairOrder gives the tenants their turns one after another, so that one with 5,000 keys delays the next by one key.
+// Its work queue holds a lock around each call.
 type fairOrder[K comparable] struct {
 	tenantOf func(K) string
 	// turns has each tenant that has a key, once.
@@ -25,7 +25,8 @@ func (f *fairOrder[K]) Push(key K) {
 func (f *fairOrder[K]) Pop() K {
 	tenant := f.turns[0]
 	keys := f.keys[tenant]
-	if f.turns = f.turns[1:]; len(keys) == 1 {
+	f.turns = f.turns[1:]
+	if len(keys) == 1 {
 		delete(f.keys, tenant)
 	} else {
 		f.keys[tenant], f.turns = keys[1:], append(f.turns, tenant)

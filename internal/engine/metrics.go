@@ -27,9 +27,11 @@ var settling = promauto.With(metrics.Registry).NewHistogramVec(prometheus.Histog
 
 var (
 	waiting = prometheus.NewDesc("moorage_waiting",
-		"Objects that wait, by the reason on their events. Trouble is true where somebody may have to step in.", []string{"controller", "reason", "trouble"}, nil)
+		"Objects that wait, by the reason on their events. Trouble is true where somebody may have to step in.",
+		[]string{"controller", "reason", "trouble"}, nil)
 	oldestWait = prometheus.NewDesc("moorage_oldest_wait_seconds",
-		"How long the oldest waiting object has waited for that reason, counted from this leader's start at most.", []string{"controller", "reason", "trouble"}, nil)
+		"How long the oldest waiting object has waited for that reason, counted from this leader's start at most.",
+		[]string{"controller", "reason", "trouble"}, nil)
 )
 
 func (c *Controller[K, S]) count(step Step, r result) {

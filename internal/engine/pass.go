@@ -32,9 +32,9 @@ type Pass struct {
 	Live cache.Live
 	// ReadUIDs is that of the last step, if that was a read.
 	ReadUIDs []types.UID
-	// Failed is the write that failed in this pass, other than by a conflict. The controller may record that. If it decides
-	// on the same step again, the key backs off instead. An event still wakes it sooner, so a controller that writes each
-	// failure down also stores the time of its next try.
+	// Failed is the write that failed in this pass, other than by a conflict. The controller may record that. If it
+	// decides on the same step again, the key backs off instead. An event still wakes it sooner, so a controller that
+	// writes each failure down also stores the time of its next try.
 	Failed *Failure
 
 	Record *Record
@@ -67,7 +67,9 @@ type pass[K comparable, S any] struct {
 }
 
 func (c *Controller[K, S]) newPass(key K, leaveWorker func()) *pass[K, S] {
-	p := &pass[K, S]{Pass: Pass{Live: cache.Live{}, Record: c.recordOf(key)}, Controller: c, key: key, leaveWorker: leaveWorker}
+	p := &pass[K, S]{
+		Pass: Pass{Live: cache.Live{}, Record: c.recordOf(key)}, Controller: c, key: key, leaveWorker: leaveWorker,
+	}
 	if c.env.Poller != nil {
 		p.Readings = c.env.Poller
 	}
@@ -118,7 +120,8 @@ func (p *pass[K, S]) decide(ctx context.Context) (Step, error) {
 	step := p.spec.Decide(snapshot, time.Now())
 	if i := p.Record.indexOfLast(step.call.name); i >= 0 && time.Now().Before(p.Record.results[i].RetryAt) {
 		last := p.Record.results[i]
-		return WaitUntil(last.RetryAt, reason.Retrying.Withf("could not %s, and will try again: %v", last.Request, last.Err)), nil
+		return WaitUntil(last.RetryAt,
+			reason.Retrying.Withf("could not %s, and will try again: %v", last.Request, last.Err)), nil
 	}
 	step, err := step.Confirm(p.Live)
 	if err != nil {
@@ -196,14 +199,16 @@ func (p *pass[K, S]) write(ctx context.Context, step Step) error {
 		return nil
 	}
 	var attempt Write
-	if attempt.Target, _ = step.Target(); step.Old != nil {
+	attempt.Target, _ = step.Target()
+	if step.Old != nil {
 		attempt.Version = step.Old.GetResourceVersion()
 	}
 	p.Record.readBack = &attempt.Target
 	p.Record.noteChange(attempt.String(), !outdated(step, err) && !refused(err))
 	if outdated(step, err) {
 		p.count(step, resultConflict)
-		if p.conflicts++; p.conflicts >= maxConflicts {
+		p.conflicts++
+		if p.conflicts >= maxConflicts {
 			return fmt.Errorf("%s: %w", step, err)
 		}
 		return nil
@@ -219,14 +224,15 @@ func (p *pass[K, S]) write(ctx context.Context, step Step) error {
 		p.env.Events.announce(p.Record, events)
 	}
 	again := p.Failed != nil
-	if p.Failed = (&Failure{Step: step, Err: err}); again {
+	p.Failed = (&Failure{Step: step, Err: err})
+	if again {
 		return p.err()
 	}
 	return nil
 }
 
-// change sends a write or a call. One that changes something outlives a clean stop, so that it has finished or timed out
-// before the Lease passes to the next leader.
+// change sends a write or a call. One that changes something outlives a clean stop, so that it has finished or timed
+// out before the Lease passes to the next leader.
 func (p *pass[K, S]) change(ctx context.Context, step Step, send func(context.Context) error) error {
 	p.acted = true
 	clear(p.Live)

@@ -11,7 +11,8 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// MergePatch returns the difference between two versions of an object, guarded by the old one's resourceVersion and UID.
+// MergePatch returns the difference between two versions of an object, guarded by the old one's resourceVersion and
+// UID.
 func MergePatch(old, changed cache.Object) ([]byte, error) {
 	if old.GetResourceVersion() == "" {
 		return nil, fmt.Errorf("%s has no resourceVersion to guard a write with", cache.RefOf(old))
@@ -57,8 +58,8 @@ func shallowCopy(obj cache.Object) reflect.Value {
 	return duplicate
 }
 
-// keepMapsNonEmpty keeps labels and annotations from being empty. Removing the last one that the cache kept would otherwise patch
-// the map to null, and erase those that it did not keep.
+// keepMapsNonEmpty keeps labels and annotations from being empty. Removing the last one that the cache kept would
+// otherwise patch the map to null, and erase those that it did not keep.
 func keepMapsNonEmpty(obj cache.Object) {
 	withPlaceholder := func(entries map[string]string) map[string]string {
 		all := map[string]string{"": ""}

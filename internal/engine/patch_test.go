@@ -12,10 +12,15 @@ import (
 
 // The cache keeps only some of a Node's annotations, so a patch must name the one that goes and never the whole map.
 func TestPatchIsGuardedAndNarrow(t *testing.T) {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7", Annotations: map[string]string{"moorage.dev/a~b": "x"}}}
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "n", UID: "u", ResourceVersion: "7", Annotations: map[string]string{"moorage.dev/a~b": "x"},
+		},
+	}
 	step := Patch(node, reason.Reason{}, func(n *corev1.Node) { n.Annotations = nil })
 	got, err := MergePatch(step.Old, step.New)
-	if want := `{"metadata":{"annotations":{"moorage.dev/a~b":null},"resourceVersion":"7","uid":"u"}}`; err != nil || string(got) != want {
+	if want := `{"metadata":{"annotations":{"moorage.dev/a~b":null},"resourceVersion":"7","uid":"u"}}`; err != nil ||
+		string(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}
 	if len(node.Annotations) != 1 {
@@ -30,7 +35,9 @@ func TestPatchIsGuardedAndNarrow(t *testing.T) {
 
 func TestPatchHasWhatChangedAndNoMore(t *testing.T) {
 	type pv = *corev1.PersistentVolume
-	old := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "v", UID: "u", ResourceVersion: "7", Finalizers: []string{"a", "b"}}}
+	old := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: "v", UID: "u", ResourceVersion: "7", Finalizers: []string{"a", "b"}},
+	}
 	old.Spec.ClaimRef, old.Spec.StorageClassName = &corev1.ObjectReference{Name: "data", UID: "c"}, "fast"
 	old.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumeFailed, Message: "no"}
 	const guards = `"resourceVersion":"7","uid":"u"}`
@@ -45,7 +52,8 @@ func TestPatchHasWhatChangedAndNoMore(t *testing.T) {
 	} {
 		before := old.DeepCopy()
 		step := Patch(old, reason.Reason{}, change)
-		if got, err := MergePatch(step.Old, step.New); err != nil || string(got) != `{"metadata":{`+want+"}" || !reflect.DeepEqual(old, before) {
+		if got, err := MergePatch(step.Old, step.New); err != nil || string(got) != `{"metadata":{`+want+"}" ||
+			!reflect.DeepEqual(old, before) {
 			t.Errorf("got %s, %v; want %s, and the cached object as it was", got, err, want)
 		}
 	}

@@ -19,7 +19,9 @@ type queue[K comparable] interface {
 // workFunc makes one pass. After a call of leaveWorker, another goroutine takes its place among the workers.
 type workFunc[K comparable] func(ctx context.Context, key K, leaveWorker func())
 
-func newQueue[K comparable](driver Driver, name string, workers int, tenantOf func(K) string, work workFunc[K]) queue[K] {
+func newQueue[K comparable](
+	driver Driver, name string, workers int, tenantOf func(K) string, work workFunc[K],
+) queue[K] {
 	if driver != nil {
 		return &drivenQueue[K]{driver: driver, name: name, workers: workers, work: work}
 	}
@@ -28,7 +30,10 @@ func newQueue[K comparable](driver Driver, name string, workers int, tenantOf fu
 		order = &fairOrder[K]{tenantOf: tenantOf, keys: map[string][]K{}}
 	}
 	ready := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Name: name, Queue: order})
-	return &workerQueue[K]{workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Name: name, Queue: ready}), workers, work}
+	return &workerQueue[K]{
+		workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Name: name, Queue: ready}),
+		workers, work,
+	}
 }
 
 // workerQueue is a queue with workers of its own.
@@ -95,7 +100,9 @@ func (q *drivenQueue[K]) AddAfter(key K, after time.Duration) {
 	job, known := q.jobs.Load(key)
 	if !known {
 		job, _ = q.jobs.LoadOrStore(key, &Job{
-			Controller: q.name, Key: fmt.Sprintf("%#v", key), Workers: q.workers, Work: func(ctx context.Context) { q.work(ctx, key, func() {}) },
+			Controller: q.name, Key: fmt.Sprintf("%#v", key), Workers: q.workers, Work: func(ctx context.Context) {
+				q.work(ctx, key, func() {})
+			},
 		})
 	}
 	q.driver.Wake(job.(*Job), after)

@@ -66,7 +66,8 @@ type Result[T any] struct {
 	Value T
 }
 
-// Results returns the recent results of a request, the oldest first. Of several throttled ones in a row, it has the last.
+// Results returns the recent results of a request, the oldest first. Of several throttled ones in a row, it has the
+// last.
 func Results[T any](r *Record, request Request[T]) (results []Result[T]) {
 	if r == nil || len(r.results) == 0 {
 		return nil
@@ -96,12 +97,15 @@ func (r *Record) Send(ctx context.Context, clients Clients, step Step) error {
 	result := Result[any]{Outcome{Request: step.call.name, Began: began, Ended: r.clock(), Err: err, Count: 1}, value}
 	var earlier Outcome
 	if i := r.indexOfLast(step.call.name); i >= 0 {
-		if earlier = r.results[i].Outcome; throttled(earlier.Err) && throttled(err) {
+		earlier = r.results[i].Outcome
+		if throttled(earlier.Err) && throttled(err) {
 			r.results = slices.Delete(r.results, i, i+1)
 		}
 	}
-	if result.Count += earlier.Count; err != nil {
-		if result.Failures = earlier.Failures; !throttled(err) {
+	result.Count += earlier.Count
+	if err != nil {
+		result.Failures = earlier.Failures
+		if !throttled(err) {
 			result.Failures++
 		}
 		result.RetryAt = result.Ended.Add(RetryAfter(cloud.KindOf(err), result.Failures))
@@ -141,7 +145,8 @@ func (r *Record) MayLandUntil(attempt fmt.Stringer) time.Time {
 	return r.inDoubt[attempt.String()]
 }
 
-// Inherit puts a Write or a Request in doubt that the last leader may have sent, for the first LandsWithin of this term.
+// Inherit puts a Write or a Request in doubt that the last leader may have sent, for the first LandsWithin of this
+// term.
 func (r *Record) Inherit(attempt fmt.Stringer) {
 	r.doubt(attempt.String(), r.termBegan.Add(LandsWithin))
 }
@@ -164,7 +169,8 @@ func (r *Record) LastChange() time.Time {
 }
 
 func (r *Record) noteChange(name string, unclear bool) {
-	if r.lastChange = r.clock(); unclear {
+	r.lastChange = r.clock()
+	if unclear {
 		r.forgetDoubts(r.lastChange.Add(-keptDoubt))
 		r.doubt(name, r.lastChange.Add(LandsWithin))
 	}
@@ -188,8 +194,8 @@ type condition struct {
 	seen  bool
 }
 
-// Since is for a gather that finds a condition true. It returns the time of the first in the unbroken run of gathers that
-// have. That is by this process's clock, so no timestamp of another machine need be compared with it.
+// Since is for a gather that finds a condition true. It returns the time of the first in the unbroken run of gathers
+// that have. That is by this process's clock, so no timestamp of another machine need be compared with it.
 func (r *Record) Since(name string) time.Time {
 	if r == nil {
 		return time.Now()

@@ -1,6 +1,7 @@
-// Package engine runs every controller: gather from the cache, decide one Step, apply it under guards, and decide again.
-// It is the only place where the reconciler writes to the API server or changes anything in the cloud. It also owns what
-// each controller would otherwise write for itself: waits on the cloud, the record of calls, back-off and events.
+// Package engine runs every controller: gather from the cache, decide one Step, apply it under guards, and decide
+// again. It is the only place where the reconciler writes to the API server or changes anything in the cloud. It also
+// owns what each controller would otherwise write for itself: waits on the cloud, the record of calls, back-off and
+// events.
 package engine
 
 import (
@@ -80,8 +81,8 @@ func Read(refs ...cache.Ref) Step {
 	return Step{Verb: VerbRead, Why: reason.Confirming.Withf("reading %v live", refs), Reads: refs}
 }
 
-// ReadByUID is Read for objects that are known by their UIDs. A name's absence says nothing of a UID that became known only
-// after the read began, so the next gather finds these in Pass.Sought.
+// ReadByUID is Read for objects that are known by their UIDs. A name's absence says nothing of a UID that became known
+// only after the read began, so the next gather finds these in Pass.Sought.
 func ReadByUID(name cache.Ref, uids ...types.UID) Step {
 	step := Read(name)
 	step.ReadUIDs = uids
@@ -114,13 +115,14 @@ func SetPodCondition(pod *corev1.Pod, condition corev1.PodCondition, why reason.
 	return step
 }
 
-// Delete deletes an object gracefully, if it is still exactly the version that was decided on, and reads back what is left.
+// Delete deletes an object gracefully, if it is still exactly the version that was decided on, and reads back what is
+// left.
 func Delete(obj cache.Object, why reason.Reason) Step {
 	return Step{Verb: VerbDelete, Why: why, Old: obj}
 }
 
-// ForceDelete deletes a pod without waiting for its kubelet. It is guarded by the UID alone, as what justifies it is the
-// state of the pod's machine, and a pod never changes its node.
+// ForceDelete deletes a pod without waiting for its kubelet. It is guarded by the UID alone, as what justifies it is
+// the state of the pod's machine, and a pod never changes its node.
 func ForceDelete(pod *corev1.Pod, why reason.Reason) Step {
 	return Step{Verb: VerbForceDelete, Why: why, Old: pod}
 }

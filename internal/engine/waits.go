@@ -37,7 +37,8 @@ func (w *waits[K]) record(key K, start time.Time, last Step, err error, acted bo
 		earlier.began = start
 	}
 	if err == nil && (last.Verb == VerbDone || why == reason.Settled) {
-		if delete(w.open, key); waited || acted {
+		delete(w.open, key)
+		if waited || acted {
 			settling.WithLabelValues(w.controller).Observe(time.Since(earlier.began).Seconds())
 		}
 		return

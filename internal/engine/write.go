@@ -61,7 +61,8 @@ func send(ctx context.Context, c client.Client, step Step, result cache.Object) 
 
 // outdated reports whether a write failed because the object is not what it was decided on.
 func outdated(step Step, err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && step.Verb != VerbCreate
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) ||
+		apierrors.IsNotFound(err) && step.Verb != VerbCreate
 }
 
 // refused reports whether the API server turned a write down on its merits.

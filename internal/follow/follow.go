@@ -1,4 +1,5 @@
-// Package follow watches and repairs single objects that the shared cache does not hold, such as the certificate Secret.
+// Package follow watches and repairs single objects that the shared cache does not hold, such as the certificate
+// Secret.
 package follow
 
 import (
@@ -22,8 +23,9 @@ func Watch[T any, P interface {
 	runtime.Object
 }](ctx context.Context, target Target, changed func(P)) {
 	_, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
-		ListerWatcher: toolscache.NewListWatchFromClient(target.Client, target.Resource, target.Namespace, fields.OneTermEqualSelector("metadata.name", target.Name)),
-		ObjectType:    P(new(T)),
+		ListerWatcher: toolscache.NewListWatchFromClient(target.Client, target.Resource, target.Namespace,
+			fields.OneTermEqualSelector("metadata.name", target.Name)),
+		ObjectType: P(new(T)),
 		Handler: toolscache.ResourceEventHandlerFuncs{
 			AddFunc:    func(obj any) { changed(obj.(P)) },
 			UpdateFunc: func(_, obj any) { changed(obj.(P)) },

@@ -36,8 +36,8 @@ func NewLoop() *Loop {
 // Wake asks for another pass. Calls that come close together cause only one.
 func (l *Loop) Wake() { l.queue.AddAfter(onlyKey{}, shortestDelay) }
 
-// Run calls pass at once, and again after each Wake or after the delay that pass returned, until ctx ends. A pass that fails
-// is logged, and retried with back-off.
+// Run calls pass at once, and again after each Wake or after the delay that pass returned, until ctx ends. A pass that
+// fails is logged, and retried with back-off.
 func (l *Loop) Run(ctx context.Context, pass func(context.Context) (time.Duration, error)) {
 	context.AfterFunc(ctx, l.queue.ShutDown)
 	l.queue.Add(onlyKey{})

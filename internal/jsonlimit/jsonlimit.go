@@ -1,5 +1,5 @@
-// Package jsonlimit refuses JSON that would take far more memory decoded than it does as text. The three bytes "{}," can
-// stand for a container of 400.
+// Package jsonlimit refuses JSON that would take far more memory decoded than it does as text. The three bytes "{},"
+// can stand for a container of 400.
 package jsonlimit
 
 import "fmt"
@@ -12,8 +12,8 @@ type Limits struct {
 	Objects int
 }
 
-// Object is for one Kubernetes object, whose outer elements are such as a pod's containers and volumes. etcd takes 1.5 MiB
-// of protobuf, in which a valid volume takes 13 bytes, any other struct 5, and an empty string 2.
+// Object is for one Kubernetes object, whose outer elements are such as a pod's containers and volumes. etcd takes 1.5
+// MiB of protobuf, in which a valid volume takes 13 bytes, any other struct 5, and an empty string 2.
 var Object = Limits{Outer: 125_000, OuterDepth: 3, All: 1_000_000, Objects: 400_000}
 
 // Check counts without decoding, and leaves it to the decoder to find bad syntax.
@@ -32,7 +32,8 @@ func Check(data []byte, limits Limits) error {
 				}
 			}
 		case '{', '[':
-			if depth++; c == '[' {
+			depth++
+			if c == '[' {
 				inList |= 1 << depth
 			} else {
 				inList &^= 1 << depth
@@ -41,7 +42,8 @@ func Check(data []byte, limits Limits) error {
 		case '}', ']':
 			depth = max(depth-1, 0)
 		case ',':
-			if all++; depth <= limits.OuterDepth && inList&(1<<depth) != 0 {
+			all++
+			if depth <= limits.OuterDepth && inList&(1<<depth) != 0 {
 				outer++
 			}
 		}

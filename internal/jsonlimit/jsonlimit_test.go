@@ -18,7 +18,8 @@ func TestLimits(t *testing.T) {
 		`{"a":["\",{,{,{,{,{,,,,,,,,,","\\"]}`: "",
 		`]]]],"`:                               "",
 	} {
-		if err := Check([]byte(text), limits); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if err := Check([]byte(text), limits); (err == nil) != (want == "") ||
+			err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Holder returns who holds a Lease that has not run out, or "". It is for commands, and allows twice the Lease's duration
-// for a laptop's clock.
+// Holder returns who holds a Lease that has not run out, or "". It is for commands, and allows twice the Lease's
+// duration for a laptop's clock.
 func Holder(held *coordinationv1.Lease, now time.Time) string {
 	if held == nil || now.After(heldUntil(held)) {
 		return ""

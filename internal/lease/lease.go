@@ -104,8 +104,8 @@ func Bound(ctx context.Context, limit time.Duration) (context.Context, context.C
 // errLost ends a term whose Lease has passed on, or could not be renewed.
 var errLost = errors.New("the Lease was lost")
 
-// Drain returns a context for a call that should not be cut off halfway. When ctx ends it goes on for up to grace, as the
-// Lease is renewed until the work has returned. If the Lease was lost, it ends at once.
+// Drain returns a context for a call that should not be cut off halfway. When ctx ends it goes on for up to grace, as
+// the Lease is renewed until the work has returned. If the Lease was lost, it ends at once.
 func Drain(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	draining, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {

@@ -38,7 +38,8 @@ func TestDrainOutlivesAStopButNotALostLease(t *testing.T) {
 			ctx, cancel := Drain(term, time.Minute)
 			defer cancel()
 			end(cause)
-			if synctest.Wait(); (ctx.Err() == nil) != goesOn {
+			synctest.Wait()
+			if (ctx.Err() == nil) != goesOn {
 				t.Errorf("after %v the call's context has %v", cause, ctx.Err())
 			}
 			<-ctx.Done()

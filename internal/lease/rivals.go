@@ -21,8 +21,8 @@ import (
 	"moorage.dev/moorage/internal/trigger"
 )
 
-// A rival is a live Lease that has the name of a sidecar's Lease, in another namespace than the one where Moorage takes it. Its
-// holder is not kept out by Moorage's Lease, so Moorage must leave the work to it (P10).
+// A rival is a live Lease that has the name of a sidecar's Lease, in another namespace than the one where Moorage takes
+// it. Its holder is not kept out by Moorage's Lease, so Moorage must leave the work to it (P10).
 
 // selectName selects the Leases of one name, which RBAC can grant in all namespaces without granting any others.
 func selectName(name string) fields.Selector {
@@ -51,9 +51,12 @@ func FindRival(own types.NamespacedName, all []*coordinationv1.Lease, now time.T
 	return slices.MinFunc(rivals, func(a, b *coordinationv1.Lease) int { return cmp.Compare(a.Namespace, b.Namespace) })
 }
 
-// WhileUnrivalled runs work while the Lease has no rival, until ctx ends. Work begins only once all namespaces have been read,
-// and its context ends when a rival appears. While work waits, report runs instead, and is given the first rival.
-func (l Lease) WhileUnrivalled(ctx context.Context, report func(context.Context, *coordinationv1.Lease), work func(context.Context)) {
+// WhileUnrivalled runs work while the Lease has no rival, until ctx ends. Work begins only once all namespaces have
+// been read, and its context ends when a rival appears. While work waits, report runs instead, and is given the first
+// rival.
+func (l Lease) WhileUnrivalled(
+	ctx context.Context, report func(context.Context, *coordinationv1.Lease), work func(context.Context),
+) {
 	rivals := &rivalWatch{own: l.Namespace, changed: trigger.New(), byNamespace: map[string]sighting{}}
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -165,8 +168,8 @@ func (w *rivalWatch) findLive() (first *coordinationv1.Lease) {
 	return first
 }
 
-// waitUntilNone returns true if it had to wait. It checks only once in a while, so a Lease that flaps cannot make the work
-// start over at its own pace.
+// waitUntilNone returns true if it had to wait. It checks only once in a while, so a Lease that flaps cannot make the
+// work start over at its own pace.
 func (w *rivalWatch) waitUntilNone(ctx context.Context, report func(context.Context, *coordinationv1.Lease)) bool {
 	rival := w.findLive()
 	if rival == nil {
@@ -178,7 +181,8 @@ func (w *rivalWatch) waitUntilNone(ctx context.Context, report func(context.Cont
 	defer cancel()
 	reporting.Go(func() { report(ctx, rival) })
 	// This fails only when ctx ends, which the caller checks.
-	_ = wait.PollUntilContextCancel(ctx, retryPeriod, false, func(context.Context) (bool, error) { return w.findLive() == nil, nil })
+	_ = wait.PollUntilContextCancel(ctx, retryPeriod, false,
+		func(context.Context) (bool, error) { return w.findLive() == nil, nil })
 	return true
 }
 

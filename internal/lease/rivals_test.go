@@ -18,7 +18,8 @@ func heldIn(namespace, holder string, age time.Duration) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "attacher"},
 		Spec: coordinationv1.LeaseSpec{
-			HolderIdentity: &holder, LeaseDurationSeconds: new(int32(15)), RenewTime: new(metav1.NewMicroTime(time.Now().Add(-age))),
+			HolderIdentity: &holder, LeaseDurationSeconds: new(int32(15)),
+			RenewTime: new(metav1.NewMicroTime(time.Now().Add(-age))),
 		},
 	}
 }
@@ -41,9 +42,11 @@ func TestWhichLeaseIsARival(t *testing.T) {
 		"in the same namespace": {heldIn("own", "stock", 0), false},
 		"given up":              {heldIn("other", "", 0), false},
 		"run out":               {heldIn("other", "stock", time.Hour), false},
-		"empty":                 {&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: "attacher"}}, false},
+		"empty": {&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: "attacher"}},
+			false},
 	} {
-		found := FindRival(types.NamespacedName{Namespace: "own", Name: "attacher"}, []*coordinationv1.Lease{c.lease}, time.Now())
+		found := FindRival(types.NamespacedName{Namespace: "own", Name: "attacher"},
+			[]*coordinationv1.Lease{c.lease}, time.Now())
 		if watched := newRivalWatch(c.lease).findLive(); (found != nil) != c.want || watched != found {
 			t.Errorf("%s: a command finds it: %t; the reconciler finds it: %t", name, found != nil, watched != nil)
 		}

@@ -9,12 +9,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// lookEvery is how often a standby reads the Lease. client-go's elector looks up to 4.4 s apart, and so is late twice: in
-// seeing the last renewal, and in seeing it run out.
+// lookEvery is how often a standby reads the Lease. client-go's elector looks up to 4.4 s apart, and so is late twice:
+// in seeing the last renewal, and in seeing it run out.
 const lookEvery = 500 * time.Millisecond
 
-// waitUntilFree returns once the Lease has no holder that can still act, or false if ctx ends first. Only this process's clock
-// is used.
+// waitUntilFree returns once the Lease has no holder that can still act, or false if ctx ends first. Only this
+// process's clock is used.
 func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity string)) bool {
 	var (
 		seen   []byte
@@ -25,7 +25,8 @@ func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity
 		pause := lookEvery
 		reading, cancel := context.WithTimeout(ctx, renewDeadline)
 		record, raw, err := t.Interface.Get(reading)
-		switch cancel(); {
+		cancel()
+		switch {
 		case err != nil && (seen == nil || apierrors.IsNotFound(err)):
 			return ctx.Err() == nil // The elector creates it, or says what is wrong.
 		case err != nil:
@@ -51,8 +52,8 @@ func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity
 	return false
 }
 
-// outlived reports whether a Lease that ctx runs under was taken from this holder when it ran out. Bound has then cut off
-// all that holder's calls, under whichever further Lease it made them.
+// outlived reports whether a Lease that ctx runs under was taken from this holder when it ran out. Bound has then cut
+// off all that holder's calls, under whichever further Lease it made them.
 func outlived(ctx context.Context, holder string) bool {
 	return slices.ContainsFunc(locksOf(ctx), func(lock *timedLock) bool {
 		from := lock.predecessor.Load()
@@ -60,8 +61,8 @@ func outlived(ctx context.Context, holder string) bool {
 	})
 }
 
-// Inherited reports whether the innermost Lease of ctx came from the same holder as one around it. Nobody has then acted
-// under it since that one was won.
+// Inherited reports whether the innermost Lease of ctx came from the same holder as one around it. Nobody has then
+// acted under it since that one was won.
 func Inherited(ctx context.Context) bool {
 	locks := locksOf(ctx)
 	if len(locks) == 0 || ctx.Value(rivalledKey{}) != nil {

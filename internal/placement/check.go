@@ -37,7 +37,8 @@ func (p *Plan) Check(s *NodeInfo) *reason.Reason {
 			return &n.held
 		}
 		var why *reason.Reason
-		switch coming, why = p.meet(n, s, coming); {
+		coming, why = p.meet(n, s, coming)
+		switch {
 		case why == nil:
 		case why.Code == reason.NoFreeSlot:
 			crowded = why // It is the one obstacle that preemption can lift, so any other comes first.
@@ -139,7 +140,8 @@ func (p *Plan) Rate(s *NodeInfo) Suitability {
 		if driver == "" {
 			continue
 		}
-		if m.Disks++; slices.Contains(n.attachedTo, s.name) {
+		m.Disks++
+		if slices.Contains(n.attachedTo, s.name) {
 			m.Held++
 		}
 		if r := s.driverSlots(driver); r != nil && r.failures == 0 {

@@ -39,7 +39,8 @@ type scene struct {
 }
 
 func (s scene) prepare() (*cache.Cluster, *placement.Plan) {
-	c := cache.New(slices.Concat(pt.Node("a1", pt.ZoneA, 2), pt.Node("a2", pt.ZoneA, 2), pt.Node("b1", pt.ZoneB, 2), slices.Concat(s.objects...))...)
+	c := cache.New(slices.Concat(pt.Node("a1", pt.ZoneA, 2), pt.Node("a2", pt.ZoneA, 2), pt.Node("b1", pt.ZoneB, 2),
+		slices.Concat(s.objects...))...)
 	if s.pod == nil {
 		s.pod = pt.Pod("app", "data")
 	}
@@ -55,7 +56,8 @@ func play(t *testing.T, scenes map[string]scene) {
 			for _, node := range c.Nodes.List() {
 				var got reason.Reason
 				if why := plan.Check(placement.NewNodeInfo(c, node)); why != nil {
-					if got = *why; !strings.Contains(got.Message, s.says) || !plan.Restricts() {
+					got = *why
+					if !strings.Contains(got.Message, s.says) || !plan.Restricts() {
 						t.Errorf("%s: %q should say %q, and Restricts is %t", node.Name, got.Message, s.says, plan.Restricts())
 					}
 				}
@@ -106,11 +108,14 @@ var (
 
 func TestZones(t *testing.T) {
 	legacy := func(v *pv) {
-		v.Spec.CSI, v.Spec.AWSElasticBlockStore = nil, &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1b/vol-1"}
+		v.Spec.CSI = nil
+		v.Spec.AWSElasticBlockStore = &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1b/vol-1"}
 	}
 	requires := func(requirements ...corev1.NodeSelectorRequirement) func(*pv) {
 		return func(v *pv) {
-			v.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: requirements}}}}
+			v.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{
+				Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: requirements}}},
+			}
 		}
 	}
 	mapped := func(zones ...cloud.Zone) placement.Options {
@@ -119,8 +124,10 @@ func TestZones(t *testing.T) {
 	unlabelled := pt.Objects{pt.BareNode("a1", ""), pt.BareNode("a2", ""), pt.BareNode("b1", "")}
 	beta := corev1.LabelFailureDomainBetaZone
 	play(t, map[string]scene{
-		"no zone":             {objects: []pt.Objects{data()}},
-		"affinity":            {objects: []pt.Objects{data(inZones(pt.ZoneA))}, want: onlyZoneA, says: `not in us-east-1a, where claim "data"`},
+		"no zone": {objects: []pt.Objects{data()}},
+		"affinity": {
+			objects: []pt.Objects{data(inZones(pt.ZoneA))}, want: onlyZoneA, says: `not in us-east-1a, where claim "data"`,
+		},
 		"beta affinity":       {objects: []pt.Objects{data(requires(pt.In(beta, pt.ZoneB)))}, want: onlyZoneB},
 		"beta label":          {objects: []pt.Objects{data(labelled(beta, pt.ZoneB))}, want: onlyZoneB},
 		"label with two":      {objects: []pt.Objects{data(labelled(beta, pt.ZoneA+"__us-east-1c"))}, want: onlyZoneA},
@@ -129,23 +136,35 @@ func TestZones(t *testing.T) {
 		"one unlabelled node": {objects: []pt.Objects{data(seenIn(pt.ZoneB)), unlabelled[:1]}, want: onlyZoneB},
 		"no labels at all":    {objects: []pt.Objects{data(seenIn(pt.ZoneB)), unlabelled}},
 		"zone and host": {
-			objects: []pt.Objects{data(requires(pt.In(corev1.LabelTopologyZone, pt.ZoneA), pt.In(corev1.LabelHostname, "a2", "b1")))},
-			want:    refusals{"a1": reason.OutOfReach, "b1": reason.OutOfReach},
+			objects: []pt.Objects{
+				data(requires(pt.In(corev1.LabelTopologyZone, pt.ZoneA), pt.In(corev1.LabelHostname, "a2", "b1"))),
+			},
+			want: refusals{"a1": reason.OutOfReach, "b1": reason.OutOfReach},
 		},
 
-		"legacy PV's ID":      {objects: []pt.Objects{data(legacy)}, want: onlyZoneB},
-		"CSI handle's zone":   {objects: []pt.Objects{data(func(v *pv) { v.Spec.CSI.VolumeHandle = "aws://us-east-1a/vol-1" })}, want: onlyZoneA},
+		"legacy PV's ID": {objects: []pt.Objects{data(legacy)}, want: onlyZoneB},
+		"CSI handle's zone": {
+			objects: []pt.Objects{data(func(v *pv) { v.Spec.CSI.VolumeHandle = "aws://us-east-1a/vol-1" })}, want: onlyZoneA,
+		},
 		"inline ID":           {pod: inline("aws://us-east-1b/vol-1"), want: onlyZoneB, says: `volume "disk"`},
 		"inline ID, capitals": {pod: inline(" AWS://US-EAST-1B/vol-1"), want: onlyZoneB},
 		"inline, a region":    {pod: inline("aws://us-east-1/vol-1")},
 		"inline, bare":        {pod: inline("vol-1")},
-		"inline, a PV knows":  {pod: inline("aws://us-east-1b/vol-data"), objects: []pt.Objects{data(inZones(pt.ZoneA))}, want: onlyZoneA},
-		"inline, attached":    {pod: inline("vol-data"), objects: []pt.Objects{data(), {pt.Attached("data", "b1")}}, want: onlyZoneB},
-		"inline, malformed":   {pod: inline("aws://us-east-1a/disk"), want: all(reason.UnreadableID)},
+		"inline, a PV knows": {
+			pod: inline("aws://us-east-1b/vol-data"), objects: []pt.Objects{data(inZones(pt.ZoneA))}, want: onlyZoneA,
+		},
+		"inline, attached": {
+			pod: inline("vol-data"), objects: []pt.Objects{data(), {pt.Attached("data", "b1")}}, want: onlyZoneB,
+		},
+		"inline, malformed": {pod: inline("aws://us-east-1a/disk"), want: all(reason.UnreadableID)},
 
-		"mapped":                   {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(pt.ZoneB), want: onlyZoneB},
-		"mapped to all":            {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(volume.AnyZone)},
-		"mapped to an empty one":   {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped("az9"), want: all(reason.OutOfReach)},
+		"mapped": {
+			objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(pt.ZoneB), want: onlyZoneB,
+		},
+		"mapped to all": {objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped(volume.AnyZone)},
+		"mapped to an empty one": {
+			objects: []pt.Objects{data(cinder, seenIn("nova"))}, options: mapped("az9"), want: all(reason.OutOfReach),
+		},
 		"not mapped":               {objects: []pt.Objects{data(cinder, seenIn("nova"))}},
 		"Cinder with Nova's names": {objects: []pt.Objects{data(cinder, seenIn(pt.ZoneA))}, want: onlyZoneA},
 
@@ -157,19 +176,25 @@ func TestZones(t *testing.T) {
 func TestDrivers(t *testing.T) {
 	fresh := pt.Objects{pt.BareNode("new", pt.ZoneA)}
 	other := func(v *pv) { v.Spec.CSI.Driver = "files.example.com" }
-	noAttach := &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: "files.example.com"}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
+	noAttach := &storagev1.CSIDriver{
+		ObjectMeta: metav1.ObjectMeta{Name: "files.example.com"}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
+	}
 	leftOver := pt.With(pt.CSINode("a1", 2), func(n *storagev1.CSINode) {
 		n.OwnerReferences = []metav1.OwnerReference{{Kind: "Node", UID: "earlier"}}
 	})
 	play(t, map[string]scene{
-		"no CSINode":               {objects: []pt.Objects{data(), fresh}, want: refusals{"new": reason.DriverMissing}, says: "ebs.csi.aws.com"},
-		"an earlier node's":        {objects: []pt.Objects{data(), {leftOver}}, want: refusals{"a1": reason.DriverMissing}},
-		"another driver":           {objects: []pt.Objects{data(other)}, want: all(reason.DriverMissing)},
-		"a driver with no attach":  {objects: []pt.Objects{data(other), {noAttach}, fresh}},
-		"a share":                  {objects: []pt.Objects{data(nfs), fresh}},
-		"no volumes":               {objects: []pt.Objects{fresh}, pod: pt.Pod("app")},
-		"a claim that is missing":  {objects: []pt.Objects{fresh}},
-		"a provisioner, no driver": {objects: []pt.Objects{fresh, {pt.Class("c", "example.com/local-path"), pt.Claim("data", "c")}}},
+		"no CSINode": {
+			objects: []pt.Objects{data(), fresh}, want: refusals{"new": reason.DriverMissing}, says: "ebs.csi.aws.com",
+		},
+		"an earlier node's":       {objects: []pt.Objects{data(), {leftOver}}, want: refusals{"a1": reason.DriverMissing}},
+		"another driver":          {objects: []pt.Objects{data(other)}, want: all(reason.DriverMissing)},
+		"a driver with no attach": {objects: []pt.Objects{data(other), {noAttach}, fresh}},
+		"a share":                 {objects: []pt.Objects{data(nfs), fresh}},
+		"no volumes":              {objects: []pt.Objects{fresh}, pod: pt.Pod("app")},
+		"a claim that is missing": {objects: []pt.Objects{fresh}},
+		"a provisioner, no driver": {
+			objects: []pt.Objects{fresh, {pt.Class("c", "example.com/local-path"), pt.Claim("data", "c")}},
+		},
 	})
 }
 
@@ -181,11 +206,15 @@ func TestUnboundClaims(t *testing.T) {
 	}
 	zoneB := pt.Objects{pt.With(pt.Class("c", cloud.EBS), func(class *storagev1.StorageClass) {
 		class.AllowedTopologies = []corev1.TopologySelectorTerm{{
-			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: corev1.LabelTopologyZone, Values: []string{pt.ZoneB}}},
+			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+				{Key: corev1.LabelTopologyZone, Values: []string{pt.ZoneB}},
+			},
 		}}
 	})}
-	nova := pt.With(pt.Class("c", cloud.Cinder), func(class *storagev1.StorageClass) { class.Parameters = map[string]string{"Availability": "nova"} })
-	reserved := pt.With(pt.Volume("reserved", pt.ZoneB), func(v *pv) { v.Spec.ClaimRef = &corev1.ObjectReference{Namespace: pt.Namespace, Name: "data"} })
+	nova := pt.With(pt.Class("c", cloud.Cinder),
+		func(class *storagev1.StorageClass) { class.Parameters = map[string]string{"Availability": "nova"} })
+	reserved := pt.With(pt.Volume("reserved", pt.ZoneB),
+		func(v *pv) { v.Spec.ClaimRef = &corev1.ObjectReference{Namespace: pt.Namespace, Name: "data"} })
 	play(t, map[string]scene{
 		"provisioned anywhere": {objects: []pt.Objects{claim, {pt.Class("c", cloud.EBS)}}},
 		"allowed topologies":   {objects: []pt.Objects{claim, zoneB}, want: onlyZoneB},
@@ -194,9 +223,13 @@ func TestUnboundClaims(t *testing.T) {
 		"nothing fits":         {objects: []pt.Objects{claim, static}},
 		"reserved comes first": {objects: []pt.Objects{claim, static, free(pt.ZoneA), {reserved}}, want: onlyZoneB},
 		"a legacy class needs the driver": {
-			objects: []pt.Objects{claim, {pt.Class("c", "kubernetes.io/aws-ebs"), pt.BareNode("new", pt.ZoneA)}}, want: refusals{"new": reason.DriverMissing},
+			objects: []pt.Objects{claim, {pt.Class("c", "kubernetes.io/aws-ebs"), pt.BareNode("new", pt.ZoneA)}},
+			want:    refusals{"new": reason.DriverMissing},
 		},
-		"the class's zone": {objects: []pt.Objects{claim, {nova}}, options: placement.Options{ZoneMap: volume.ZoneMap{"nova": {pt.ZoneA}}}, want: onlyZoneA},
+		"the class's zone": {
+			objects: []pt.Objects{claim, {nova}}, options: placement.Options{ZoneMap: volume.ZoneMap{"nova": {pt.ZoneA}}},
+			want: onlyZoneA,
+		},
 	})
 }
 
@@ -207,25 +240,42 @@ func TestHolders(t *testing.T) {
 	manyModes := func(v *pv) { v.Spec.AccessModes = append(v.Spec.AccessModes, corev1.ReadWriteMany) }
 	shared := func(v *pv) { manyModes(v); v.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) }
 	iscsi := func(v *pv) { v.Spec.CSI, v.Spec.ISCSI = nil, &corev1.ISCSIPersistentVolumeSource{} }
-	foreign := pt.With(inline("aws://us-east-1a/vol-data"), func(p *pod) { p.Namespace, p.Name, p.Spec.NodeName = "bank", "secret", "a1" })
-	off := pt.With(pt.BareNode("a1", pt.ZoneA), func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} })
+	foreign := pt.With(inline("aws://us-east-1a/vol-data"),
+		func(p *pod) { p.Namespace, p.Name, p.Spec.NodeName = "bank", "secret", "a1" })
+	off := pt.With(pt.BareNode("a1", pt.ZoneA),
+		func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} })
 	play(t, map[string]scene{
-		"running":          {objects: []pt.Objects{data(), running, {pt.Attached("data", "a1")}}, want: onlyA1, says: `pod "old" holds it on node "a1"`},
+		"running": {
+			objects: []pt.Objects{data(), running, {pt.Attached("data", "a1")}}, want: onlyA1,
+			says: `pod "old" holds it on node "a1"`,
+		},
 		"not yet attached": {objects: []pt.Objects{data(), running}, want: onlyA1},
-		"reserved":         {objects: []pt.Objects{data()}, options: placement.Options{Reserved: []*pod{pt.PodOn("a1", "old", "data")}}, want: onlyA1},
-		"not yet bound":    {objects: []pt.Objects{{pt.Class("c", cloud.EBS), pt.Claim("data", "c")}, running}, want: onlyA1},
-		"iSCSI":            {objects: []pt.Objects{data(iscsi), running}, want: onlyA1},
-		"another tenant":   {objects: []pt.Objects{data(), {foreign}}, want: onlyA1, says: "a pod of another namespace"},
-		"split already":    {objects: []pt.Objects{data(), running, {pt.PodOn("a2", "ahead", "data"), pt.Attached("data", "a1")}}, want: onlyA1},
+		"reserved": {
+			objects: []pt.Objects{data()},
+			options: placement.Options{Reserved: []*pod{pt.PodOn("a1", "old", "data")}}, want: onlyA1,
+		},
+		"not yet bound":  {objects: []pt.Objects{{pt.Class("c", cloud.EBS), pt.Claim("data", "c")}, running}, want: onlyA1},
+		"iSCSI":          {objects: []pt.Objects{data(iscsi), running}, want: onlyA1},
+		"another tenant": {objects: []pt.Objects{data(), {foreign}}, want: onlyA1, says: "a pod of another namespace"},
+		"split already": {
+			objects: []pt.Objects{data(), running, {pt.PodOn("a2", "ahead", "data"), pt.Attached("data", "a1")}}, want: onlyA1,
+		},
 
-		"finished":        {objects: []pt.Objects{data(), holder(func(p *pod) { p.Status.Phase = corev1.PodSucceeded }), {pt.Attached("data", "a1")}}, want: onlyZoneA},
+		"finished": {
+			objects: []pt.Objects{
+				data(), holder(func(p *pod) { p.Status.Phase = corev1.PodSucceeded }), {pt.Attached("data", "a1")},
+			}, want: onlyZoneA,
+		},
 		"terminating":     {objects: []pt.Objects{data(), holder(func(p *pod) { pt.Deleted(p) })}},
 		"unscheduled":     {objects: []pt.Objects{data(), holder(func(p *pod) { p.Spec.NodeName = "" })}},
 		"its node gone":   {objects: []pt.Objects{data(), holder(func(p *pod) { p.Spec.NodeName = "gone" })}},
 		"its node is off": {objects: []pt.Objects{data(), running, {off}}, want: refusals{"a1": reason.NodeOutOfService}},
 		"its own name":    {objects: []pt.Objects{data(), holder(func(p *pod) { p.Name = "app" })}},
 		"multi-node":      {objects: []pt.Objects{data(shared), running}},
-		"one filesystem":  {objects: []pt.Objects{data(manyModes), running}, want: refusals{"a2": reason.HeldElsewhere, "b1": reason.HeldElsewhere}},
-		"a share":         {objects: []pt.Objects{data(nfs), running}},
+		"one filesystem": {
+			objects: []pt.Objects{data(manyModes), running},
+			want:    refusals{"a2": reason.HeldElsewhere, "b1": reason.HeldElsewhere},
+		},
+		"a share": {objects: []pt.Objects{data(nfs), running}},
 	})
 }

@@ -38,7 +38,8 @@ func (p *Plan) Unheld() []Key {
 		if !n.exclusive || n.holder != nil {
 			continue
 		}
-		if keys = append(keys, n.key); n.use.ClaimName != "" && n.key != claimKey(n.use) {
+		keys = append(keys, n.key)
+		if n.use.ClaimName != "" && n.key != claimKey(n.use) {
 			keys = append(keys, claimKey(n.use))
 		}
 	}
@@ -59,7 +60,8 @@ func (p *Plan) SharedClaim() (first string) {
 
 // Behind makes Check refuse every node, because another pod on one of the Unheld disks is about to get its node.
 func (p *Plan) Behind(other *corev1.Pod) {
-	p.hopeless = new(reason.SharerFirst.Withf("node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.title(other)))
+	p.hopeless = new(reason.SharerFirst.Withf(
+		"node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.title(other)))
 }
 
 func (p *Plan) findHolder(n *need) {
@@ -81,7 +83,8 @@ func (p *Plan) findHolder(n *need) {
 		return
 	}
 	// Where the sharers are split already, those on the node that has the disk are the ones that run.
-	n.holder = sharers[max(0, slices.IndexFunc(sharers, func(other *corev1.Pod) bool { return slices.Contains(n.attachedTo, other.Spec.NodeName) }))]
+	n.holder = sharers[max(0, slices.IndexFunc(sharers,
+		func(other *corev1.Pod) bool { return slices.Contains(n.attachedTo, other.Spec.NodeName) }))]
 	n.held = reason.HeldElsewhere.Withf("the disk of %s attaches to one node at a time, and %s holds it on node %q",
 		subject(n.use), p.title(n.holder), n.holder.Spec.NodeName)
 }
@@ -90,8 +93,8 @@ func (p *Plan) shares(n *need, other *corev1.Pod) bool {
 	return slices.ContainsFunc(p.cluster.Uses(other), func(use cache.Use) bool { return keyOf(use) == n.key })
 }
 
-// live reports whether a pod is on a node to stay. One that is on its way out strands nobody, and holding its replacement
-// to that node would stall a drain or a failover.
+// live reports whether a pod is on a node to stay. One that is on its way out strands nobody, and holding its
+// replacement to that node would stall a drain or a failover.
 func (p *Plan) live(pod *corev1.Pod) bool {
 	node := p.cluster.Nodes.Get("", pod.Spec.NodeName)
 	return node != nil && !outOfService(node) && pod.DeletionTimestamp == nil && !volume.Ended(pod)

@@ -43,7 +43,8 @@ type option struct {
 }
 
 func (n *need) restricts() bool {
-	return n.holder != nil || !slices.ContainsFunc(n.options, func(w option) bool { return w.driver == "" && w.everywhere() })
+	return n.holder != nil ||
+		!slices.ContainsFunc(n.options, func(w option) bool { return w.driver == "" && w.everywhere() })
 }
 
 func keyOf(use cache.Use) Key {
@@ -101,7 +102,8 @@ func (p *Plan) addCandidates(n *need) {
 			}
 		}
 	}
-	if addFitting(c.VolumesNaming(claim.Namespace, claim.Name)); len(n.options) > 0 || claim.Spec.VolumeName != "" {
+	addFitting(c.VolumesNaming(claim.Namespace, claim.Name))
+	if len(n.options) > 0 || claim.Spec.VolumeName != "" {
 		return
 	}
 	if volume.SelectedNode(claim) == "" {
@@ -122,7 +124,8 @@ func (p *Plan) addCandidates(n *need) {
 const noProvisioner = "kubernetes.io/no-provisioner"
 
 func (n *need) add(r reach, driver cloud.Driver) {
-	if r.affinity == nil && slices.ContainsFunc(n.options, func(w option) bool { return w.driver == driver && slices.Equal(w.zones, r.zones) }) {
+	if r.affinity == nil &&
+		slices.ContainsFunc(n.options, func(w option) bool { return w.driver == driver && slices.Equal(w.zones, r.zones) }) {
 		return
 	}
 	w, what := option{reach: r, driver: driver}, subject(n.use)
@@ -134,7 +137,8 @@ func (n *need) add(r reach, driver cloud.Driver) {
 	}
 	if driver != "" {
 		w.unregistered = reason.DriverMissing.Withf("node(s) have not registered the CSI driver %s", driver)
-		w.full = reason.NoFreeSlot.Withf("node(s) have too few free slots for disks of %s, counting those that are still detaching", driver)
+		w.full = reason.NoFreeSlot.Withf(
+			"node(s) have too few free slots for disks of %s, counting those that are still detaching", driver)
 		w.failing = reason.AttachesFailing.Withf("node(s) keep failing to attach disks of %s", driver)
 	}
 	n.options = append(n.options, w)
@@ -148,7 +152,8 @@ func attacher(c *cache.Cluster, driver cloud.Driver) cloud.Driver {
 	return driver
 }
 
-// classAttacher is attacher for the volumes that a class makes. Many provisioners are no CSI driver, and never register.
+// classAttacher is attacher for the volumes that a class makes. Many provisioners are no CSI driver, and never
+// register.
 func classAttacher(c *cache.Cluster, class *storagev1.StorageClass) cloud.Driver {
 	if class == nil || !c.IsCSI(volume.DriverOf(class.Provisioner)) {
 		return ""

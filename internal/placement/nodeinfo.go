@@ -21,13 +21,15 @@ const (
 	failingFor = 30 * time.Minute
 )
 
-// NodeInfo is a node as placement sees it. It never changes, so it can be kept until something that it was made from does.
+// NodeInfo is a node as placement sees it. It never changes, so it can be kept until something that it was made from
+// does.
 type NodeInfo struct {
 	name  string
 	node  *corev1.Node
 	zones []cloud.Zone
 	slots []driverSlots
-	// down is set for a node that is out of service or unreachable. A pod that tolerates that would take its disk to a dead machine.
+	// down is set for a node that is out of service or unreachable. A pod that tolerates that would take its disk to a
+	// dead machine.
 	down bool
 }
 
@@ -36,7 +38,8 @@ type driverSlots struct {
 	driver cloud.Driver
 	free   int
 	taken  map[Key]struct{}
-	// failures counts the namespaces whose attaches have failed since the last that worked, and lastTried is the start of the latest.
+	// failures counts the namespaces whose attaches have failed since the last that worked, and lastTried is the start of
+	// the latest.
 	failures  int
 	lastTried time.Time
 }
@@ -156,7 +159,8 @@ func (r *driverSlots) countFailures(c *cache.Cluster, attachments []*storagev1.V
 		}
 	}
 	for _, va := range attachments {
-		if began := va.CreationTimestamp.Time; va.Spec.Attacher == string(r.driver) && failedForNode(va) && began.After(lastWorked) {
+		if began := va.CreationTimestamp.Time; va.Spec.Attacher == string(r.driver) && failedForNode(va) &&
+			began.After(lastWorked) {
 			owners[ownerOf(c, va)] = true
 			if began.After(r.lastTried) {
 				r.lastTried = began
@@ -166,7 +170,8 @@ func (r *driverSlots) countFailures(c *cache.Cluster, attachments []*storagev1.V
 	r.failures = len(owners)
 }
 
-// ownerOf is the namespace of an attachment's claim. One tenant's disks may all fail for one cause that is not the node.
+// ownerOf is the namespace of an attachment's claim. One tenant's disks may all fail for one cause that is not the
+// node.
 func ownerOf(c *cache.Cluster, va *storagev1.VolumeAttachment) string {
 	if pv := c.Volumes.Get("", *va.Spec.Source.PersistentVolumeName); pv != nil && pv.Spec.ClaimRef != nil {
 		return pv.Spec.ClaimRef.Namespace

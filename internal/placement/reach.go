@@ -61,8 +61,9 @@ func (p *Plan) zonesOf(pv *corev1.PersistentVolume, driver cloud.Driver) []cloud
 	return p.meaningful(driver, p.options.ZoneMap.Zones(pv))
 }
 
-// meaningful drops zones that say nothing about this cluster's nodes. Those may have no zone labels at all. And Cinder's
-// zones often have names of their own, such as "nova", while Nova attaches across zones unless it is told not to.
+// meaningful drops zones that say nothing about this cluster's nodes. Those may have no zone labels at all. And
+// Cinder's zones often have names of their own, such as "nova", while Nova attaches across zones unless it is told not
+// to.
 func (p *Plan) meaningful(driver cloud.Driver, zones []cloud.Zone) []cloud.Zone {
 	if zones == nil {
 		return nil
@@ -71,7 +72,8 @@ func (p *Plan) meaningful(driver cloud.Driver, zones []cloud.Zone) []cloud.Zone 
 	for _, mapped := range p.options.ZoneMap {
 		known = append(known, mapped...)
 	}
-	if len(known) == 0 || driver == cloud.Cinder && (!overlap(zones, known) || len(p.options.ZoneMap) == 0 && p.cluster.WithoutTopology(driver)) {
+	if len(known) == 0 || driver == cloud.Cinder &&
+		(!overlap(zones, known) || len(p.options.ZoneMap) == 0 && p.cluster.WithoutTopology(driver)) {
 		return nil
 	}
 	return zones
@@ -144,7 +146,8 @@ func (p *Plan) reachOfClass(class *storagev1.StorageClass) reach {
 func onlyZones(selector *corev1.NodeSelector) bool {
 	return !slices.ContainsFunc(selector.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
 		return len(term.MatchFields) > 0 || len(term.MatchExpressions) != 1 ||
-			term.MatchExpressions[0].Operator != corev1.NodeSelectorOpIn || !slices.Contains(volume.ZoneKeys, term.MatchExpressions[0].Key)
+			term.MatchExpressions[0].Operator != corev1.NodeSelectorOpIn ||
+			!slices.Contains(volume.ZoneKeys, term.MatchExpressions[0].Key)
 	})
 }
 

@@ -26,7 +26,10 @@ func TestSlots(t *testing.T) {
 	full := refusals{"a1": reason.NoFreeSlot}
 	one, y := slices.Concat(data(), tenant("a1", "x")), pt.Bound(pt.Volume("y"))
 	published := func(slots string) pt.Objects {
-		return pt.Objects{pt.With(pt.BareNode("a1", pt.ZoneA), func(n *corev1.Node) { n.Annotations = map[string]string{volume.AnnSlots(cloud.EBS): slots} })}
+		return pt.Objects{
+			pt.With(pt.BareNode("a1", pt.ZoneA),
+				func(n *corev1.Node) { n.Annotations = map[string]string{volume.AnnSlots(cloud.EBS): slots} }),
+		}
 	}
 	class := pt.Class("c", cloud.EBS)
 	selected := pt.Objects{class, pt.With(pt.Claim("y", "c"), func(c *corev1.PersistentVolumeClaim) {
@@ -36,13 +39,15 @@ func TestSlots(t *testing.T) {
 	reserving := func(pods ...*pod) placement.Options { return placement.Options{Reserved: pods} }
 	noLimit := pt.With(pt.CSINode("a1", 0), func(n *storagev1.CSINode) { n.Spec.Drivers[0].Allocatable = nil })
 	play(t, map[string]scene{
-		"one left":                     {objects: []pt.Objects{one}},
-		"full":                         {objects: []pt.Objects{one, tenant("a1", "y")}, want: full, says: "ebs.csi.aws.com"},
-		"detaching":                    {objects: []pt.Objects{one, y, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
-		"detaching, its PV gone":       {objects: []pt.Objects{one, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
-		"not yet attached":             {objects: []pt.Objects{one, y, {pt.PodOn("a1", "y", "y")}}, want: full},
-		"finished and detached":        {objects: []pt.Objects{one, y, {finished}}},
-		"an unbound claim's pod":       {objects: []pt.Objects{one, {class, pt.Claim("y", "c"), pt.PodOn("a1", "y", "y")}}, want: full},
+		"one left":               {objects: []pt.Objects{one}},
+		"full":                   {objects: []pt.Objects{one, tenant("a1", "y")}, want: full, says: "ebs.csi.aws.com"},
+		"detaching":              {objects: []pt.Objects{one, y, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
+		"detaching, its PV gone": {objects: []pt.Objects{one, {pt.Deleted(pt.Attached("y", "a1"))}}, want: full},
+		"not yet attached":       {objects: []pt.Objects{one, y, {pt.PodOn("a1", "y", "y")}}, want: full},
+		"finished and detached":  {objects: []pt.Objects{one, y, {finished}}},
+		"an unbound claim's pod": {
+			objects: []pt.Objects{one, {class, pt.Claim("y", "c"), pt.PodOn("a1", "y", "y")}}, want: full,
+		},
 		"being provisioned":            {objects: []pt.Objects{one, selected, {pt.Pod("y", "y")}}, want: full},
 		"being provisioned for nobody": {objects: []pt.Objects{one, selected}},
 		"being provisioned for itself": {objects: []pt.Objects{one, selected, {pt.Pod("y", "y")}}, pod: pt.Pod("y", "y")},
@@ -50,15 +55,24 @@ func TestSlots(t *testing.T) {
 		"more than CSINode says":       {objects: []pt.Objects{one, tenant("a1", "y"), published("9")}, want: full},
 		"an unreadable count":          {objects: []pt.Objects{one, published("many")}},
 		"a driver with no limit":       {objects: []pt.Objects{one, tenant("a1", "y"), {noLimit}}},
-		"its own disk is there":        {objects: []pt.Objects{one, {pt.Attached("data", "a1")}, published("0")}, want: onlyZoneA},
-		"two disks":                    {objects: []pt.Objects{one, y}, pod: pt.Pod("app", "data", "y"), want: full},
-		"one disk twice":               {objects: []pt.Objects{one}, pod: pt.Pod("app", "data", "data")},
-		"each driver has its own":      {objects: []pt.Objects{one, pt.Bound(pt.With(pt.Volume("y"), cinder))}, pod: pt.Pod("app", "data", "y")},
-		"reserved":                     {objects: []pt.Objects{one, y}, options: reserving(pt.PodOn("a1", "y", "y")), want: full},
-		"reserved, and seen since":     {objects: []pt.Objects{one}, options: reserving(pt.PodOn("a1", "x", "x"))},
-		"reserved twice":               {objects: []pt.Objects{data(), y}, options: reserving(pt.PodOn("a1", "y", "y"), pt.PodOn("a1", "z", "y"))},
+		"its own disk is there": {
+			objects: []pt.Objects{one, {pt.Attached("data", "a1")}, published("0")}, want: onlyZoneA,
+		},
+		"two disks":      {objects: []pt.Objects{one, y}, pod: pt.Pod("app", "data", "y"), want: full},
+		"one disk twice": {objects: []pt.Objects{one}, pod: pt.Pod("app", "data", "data")},
+		"each driver has its own": {
+			objects: []pt.Objects{one, pt.Bound(pt.With(pt.Volume("y"), cinder))}, pod: pt.Pod("app", "data", "y"),
+		},
+		"reserved": {
+			objects: []pt.Objects{one, y}, options: reserving(pt.PodOn("a1", "y", "y")), want: full,
+		},
+		"reserved, and seen since": {objects: []pt.Objects{one}, options: reserving(pt.PodOn("a1", "x", "x"))},
+		"reserved twice": {
+			objects: []pt.Objects{data(), y}, options: reserving(pt.PodOn("a1", "y", "y"), pt.PodOn("a1", "z", "y")),
+		},
 		"any other obstacle comes first": {
-			objects: []pt.Objects{one, tenant("a1", "y"), pt.Bound(pt.Volume("far", pt.ZoneB))}, pod: pt.Pod("app", "data", "far"), want: onlyZoneB,
+			objects: []pt.Objects{one, tenant("a1", "y"), pt.Bound(pt.Volume("far", pt.ZoneB))},
+			pod:     pt.Pod("app", "data", "far"), want: onlyZoneB,
 		},
 	})
 }
@@ -100,32 +114,58 @@ func TestFailingAttaches(t *testing.T) {
 	inline := func(objects pt.Objects) pt.Objects {
 		for _, obj := range objects {
 			if va, is := obj.(*storagev1.VolumeAttachment); is {
-				va.Spec.Source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: &pt.Volume(*va.Spec.Source.PersistentVolumeName).Spec}
+				va.Spec.Source = storagev1.VolumeAttachmentSource{
+					InlineVolumeSpec: &pt.Volume(*va.Spec.Source.PersistentVolumeName).Spec,
+				}
 			}
 		}
 		return objects
 	}
 	stuck, refused := storagev1.VolumeError{Message: "timed out"}, refusals{"a1": reason.AttachesFailing}
 	play(t, map[string]scene{
-		"two disks":          {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y")}, want: refused},
-		"of two tenants":     {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), ownedBy("shop", "blog")}, want: refused},
-		"of one tenant":      {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), ownedBy("blog", "blog")}},
-		"named inline":       {objects: []pt.Objects{inline(failing(time.Minute, stuck, "x", "y"))}},
-		"a revoked key":      {objects: []pt.Objects{failing(time.Minute, storagev1.VolumeError{Message: "CustomerKeyHasBeenRevoked: the KMS key is unusable"}, "x", "y")}},
-		"one disk":           {objects: []pt.Objects{failing(time.Minute, stuck, "x")}},
-		"long ago":           {objects: []pt.Objects{failing(time.Hour, stuck, "x", "y")}},
-		"one worked before":  {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), {began(pt.Attached("z", "a1"), time.Hour)}}, want: refused},
-		"one worked since":   {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), {began(pt.Attached("z", "a1"), time.Second)}}},
-		"no attach needed":   {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), {began(pt.Attached("data", "a1"), time.Hour)}}, want: onlyZoneA},
-		"missing disks":      {objects: []pt.Objects{failing(time.Minute, storagev1.VolumeError{Message: "rpc error: code = NotFound"}, "x", "y")}},
-		"missing disks, too": {objects: []pt.Objects{failing(time.Minute, storagev1.VolumeError{ErrorCode: new(int32(5))}, "x", "y")}},
+		"two disks": {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y")}, want: refused},
+		"of two tenants": {
+			objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), ownedBy("shop", "blog")}, want: refused,
+		},
+		"of one tenant": {objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), ownedBy("blog", "blog")}},
+		"named inline":  {objects: []pt.Objects{inline(failing(time.Minute, stuck, "x", "y"))}},
+		"a revoked key": {
+			objects: []pt.Objects{
+				failing(time.Minute, storagev1.VolumeError{Message: "CustomerKeyHasBeenRevoked: the KMS key is unusable"}, "x",
+					"y"),
+			},
+		},
+		"one disk": {objects: []pt.Objects{failing(time.Minute, stuck, "x")}},
+		"long ago": {objects: []pt.Objects{failing(time.Hour, stuck, "x", "y")}},
+		"one worked before": {
+			objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), {began(pt.Attached("z", "a1"), time.Hour)}},
+			want:    refused,
+		},
+		"one worked since": {
+			objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), {began(pt.Attached("z", "a1"), time.Second)}},
+		},
+		"no attach needed": {
+			objects: []pt.Objects{failing(time.Minute, stuck, "x", "y"), {began(pt.Attached("data", "a1"), time.Hour)}},
+			want:    onlyZoneA,
+		},
+		"missing disks": {
+			objects: []pt.Objects{failing(time.Minute, storagev1.VolumeError{Message: "rpc error: code = NotFound"}, "x", "y")},
+		},
+		"missing disks, too": {
+			objects: []pt.Objects{failing(time.Minute, storagev1.VolumeError{ErrorCode: new(int32(5))}, "x", "y")},
+		},
 	})
 }
 
 func TestRate(t *testing.T) {
-	objects := []pt.Objects{data(), pt.Bound(pt.Volume("logs")), {pt.Attached("data", "a1"), pt.Deleted(pt.Attached("logs", "a2")), pt.CSINode("a2", 9)}}
+	objects := []pt.Objects{
+		data(), pt.Bound(pt.Volume("logs")),
+		{pt.Attached("data", "a1"), pt.Deleted(pt.Attached("logs", "a2")), pt.CSINode("a2", 9)},
+	}
 	c, plan := scene{objects: objects, pod: pt.Pod("app", "data", "logs")}.prepare()
-	for node, want := range map[string]placement.Suitability{"a1": {Held: 1, Disks: 2, Free: 1}, "a2": {Disks: 2, Free: 8}, "unknown": {}} {
+	for node, want := range map[string]placement.Suitability{
+		"a1": {Held: 1, Disks: 2, Free: 1}, "a2": {Disks: 2, Free: 8}, "unknown": {},
+	} {
 		if got := plan.Rate(placement.NewNodeInfo(c, c.Nodes.Get("", node))); got != want {
 			t.Errorf("%s: got %+v, want %+v", node, got, want)
 		}

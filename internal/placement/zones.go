@@ -27,7 +27,8 @@ func (p *Plan) Zones() []cloud.Zone {
 // ZonesExclude reports whether a node is known to be outside the zones of one of the pod's existing volumes.
 func (p *Plan) ZonesExclude(node *corev1.Node) bool {
 	zones := zonesOfNode(node)
-	return len(zones) > 0 && slices.ContainsFunc(p.zonal(), func(n *need) bool { return !overlap(n.options[0].zones, zones) })
+	return len(zones) > 0 &&
+		slices.ContainsFunc(p.zonal(), func(n *need) bool { return !overlap(n.options[0].zones, zones) })
 }
 
 // zonal returns the needs whose volume exists, and is tied to zones.
@@ -41,18 +42,19 @@ func (p *Plan) zonal() []*need {
 	return zonal
 }
 
-// Conflict reports that the pod's volumes have no zone in common, and names each with its zones. The message is a clause
-// about the pod.
+// Conflict reports that the pod's volumes have no zone in common, and names each with its zones. The message is a
+// clause about the pod.
 func (p *Plan) Conflict() (reason.Reason, bool) {
 	if zones := p.Zones(); zones == nil || len(zones) > 0 || p.reachedByAny(func(*corev1.Node) bool { return true }) {
 		return reason.Reason{}, false
 	}
-	return reason.ZonesConflict.Withf("no node can use all of the pod's volumes: %s. Restore one from a snapshot in the other's zone, or use them from separate pods",
+	return reason.ZonesConflict.Withf("no node can use all of the pod's volumes: %s. "+
+		"Restore one from a snapshot in the other's zone, or use them from separate pods",
 		p.describeZones()), true
 }
 
-// Excluded reports that the pod's nodeName, nodeSelector or required node affinity rules out every zone that its volumes
-// allow. A node that does not exist, or that has no zone yet, rules out nothing.
+// Excluded reports that the pod's nodeName, nodeSelector or required node affinity rules out every zone that its
+// volumes allow. A node that does not exist, or that has no zone yet, rules out nothing.
 func (p *Plan) Excluded() (reason.Reason, bool) {
 	zones, spec := p.Zones(), &p.pod.Spec
 	if len(zones) == 0 {
@@ -71,7 +73,8 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 	field, left := "spec.nodeSelector", p.allowedBy(selected, zones)
 	if len(left) > 0 {
 		terms := requiredTerms(spec)
-		if len(terms) == 0 || slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool { return len(p.allowedBy(term, left)) > 0 }) {
+		if len(terms) == 0 ||
+			slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool { return len(p.allowedBy(term, left)) > 0 }) {
 			return reason.Reason{}, false
 		}
 		field = "required node affinity"
@@ -80,12 +83,14 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 	if p.reachedByAny(func(node *corev1.Node) bool { matches, _ := required.Match(node); return matches }) {
 		return reason.Reason{}, false
 	}
-	return reason.ZoneExcluded.Withf("the pod's %s allows no node that can use its volumes: %s. Change it to allow a node in %s",
+	return reason.ZoneExcluded.Withf(
+		"the pod's %s allows no node that can use its volumes: %s. Change it to allow a node in %s",
 		field, p.describeZones(), either(zones)), true
 }
 
 func requiredTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil ||
+		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return nil
 	}
 	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
@@ -122,7 +127,8 @@ func (p *Plan) reachedByAny(eligible func(*corev1.Node) bool) bool {
 	zonal := p.zonal()
 	return slices.ContainsFunc(p.cluster.Nodes.List(), func(node *corev1.Node) bool {
 		zones := zonesOfNode(node)
-		return !slices.ContainsFunc(zonal, func(n *need) bool { return !overlap(n.options[0].zones, zones) }) && eligible(node)
+		return !slices.ContainsFunc(zonal, func(n *need) bool { return !overlap(n.options[0].zones, zones) }) &&
+			eligible(node)
 	})
 }
 

@@ -14,7 +14,9 @@ import (
 )
 
 // twoNames is a node whose driver calls its zone "nova".
-var twoNames = pt.Objects{pt.With(pt.BareNode("b1", pt.ZoneB), func(n *corev1.Node) { n.Labels[volume.CinderZoneKey] = "nova" })}
+var twoNames = pt.Objects{
+	pt.With(pt.BareNode("b1", pt.ZoneB), func(n *corev1.Node) { n.Labels[volume.CinderZoneKey] = "nova" }),
+}
 
 func TestConflict(t *testing.T) {
 	both := pt.Pod("app", "data", "logs")
@@ -29,8 +31,12 @@ func TestConflict(t *testing.T) {
 			objects: []pt.Objects{data(inZones("a", "b")), logs("b", "c"), pt.Bound(pt.Volume("more", "a", "c"))},
 			want:    all(reason.ZonesConflict), says: `claim "more" is in a or c`,
 		},
-		"one in common":         {pod: both, objects: []pt.Objects{data(inZones(pt.ZoneA, pt.ZoneB)), logs(pt.ZoneB)}, want: onlyZoneB},
-		"two names of one zone": {pod: both, objects: []pt.Objects{data(inZones("nova")), logs(pt.ZoneB), twoNames}, want: onlyZoneB},
+		"one in common": {
+			pod: both, objects: []pt.Objects{data(inZones(pt.ZoneA, pt.ZoneB)), logs(pt.ZoneB)}, want: onlyZoneB,
+		},
+		"two names of one zone": {
+			pod: both, objects: []pt.Objects{data(inZones("nova")), logs(pt.ZoneB), twoNames}, want: onlyZoneB,
+		},
 	})
 
 	_, plan := scene{pod: both, objects: []pt.Objects{data(inZones(pt.ZoneA, pt.ZoneB)), logs(pt.ZoneB, "c")}}.prepare()
@@ -46,12 +52,18 @@ func TestExcluded(t *testing.T) {
 	}
 	requiring := func(selector *corev1.NodeSelector) func(*pod) {
 		return func(p *pod) {
-			p.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector}}
+			p.Spec.Affinity = &corev1.Affinity{
+				NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector},
+			}
 		}
 	}
 	on := func(node string) func(*pod) { return func(p *pod) { p.Spec.NodeName = node } }
 	notInA := corev1.NodeSelectorRequirement{Key: zone, Operator: corev1.NodeSelectorOpNotIn, Values: []string{pt.ZoneA}}
-	daemon := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{pt.In("metadata.name", "b1")}}}}
+	daemon := &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{
+			{MatchFields: []corev1.NodeSelectorRequirement{pt.In("metadata.name", "b1")}},
+		},
+	}
 	for name, test := range map[string]struct {
 		change  func(*pod)
 		objects pt.Objects
@@ -71,7 +83,9 @@ func TestExcluded(t *testing.T) {
 		"two names":          {change: selecting(zone, pt.ZoneB), objects: slices.Concat(twoNames, data(inZones("nova")))},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, plan := scene{pod: pt.With(pt.Pod("app", "data"), test.change), objects: []pt.Objects{data(inZones(pt.ZoneA)), test.objects}}.prepare()
+			_, plan := scene{
+				pod: pt.With(pt.Pod("app", "data"), test.change), objects: []pt.Objects{data(inZones(pt.ZoneA)), test.objects},
+			}.prepare()
 			if why, excluded := plan.Excluded(); excluded != (test.says != "") || !strings.Contains(why.Message, test.says) {
 				t.Errorf("got %t, %q; want %q", excluded, why.Message, test.says)
 			}

@@ -1,4 +1,5 @@
-// Package reason is the catalogue of why Moorage acts or waits. One Reason feeds the log, the event and moorage explain.
+// Package reason is the catalogue of why Moorage acts or waits. One Reason feeds the log, the event and moorage
+// explain.
 package reason
 
 import "fmt"
@@ -38,7 +39,8 @@ var (
 	Paused = trouble("Paused")
 	// PauseForgotten means that a pause with no end has lasted for over an hour.
 	PauseForgotten = trouble("PauseForgotten")
-	// SidecarLeaseElsewhere means that a sidecar's Lease in another namespace holds a duty back, and no sidecar does the work.
+	// SidecarLeaseElsewhere means that a sidecar's Lease in another namespace holds a duty back, and no sidecar does the
+	// work.
 	SidecarLeaseElsewhere = trouble("SidecarLeaseElsewhere")
 	// EtcdRestored means that etcd was restored from a backup, so Moorage erases nothing until moorage resume.
 	EtcdRestored = trouble("EtcdRestored")

@@ -1,7 +1,7 @@
 // Package records has the decoder for everything that Moorage stores as JSON. Each package below it defines one format.
 //
-// A record that one release has stored must open in every later release. So a JSON name never changes, and a Format converts
-// older forms as it reads them. The code that uses a record sees only the current form.
+// A record that one release has stored must open in every later release. So a JSON name never changes, and a Format
+// converts older forms as it reads them. The code that uses a record sees only the current form.
 package records
 
 import (
@@ -17,8 +17,8 @@ type Format[T any] struct {
 	Upgrade func(*T)
 }
 
-// Decode reads JSON into a record. A field that the JSON lacks keeps its value. Source says where the record is stored, as
-// in "ConfigMap moorage-history", and begins each error.
+// Decode reads JSON into a record. A field that the JSON lacks keeps its value. Source says where the record is stored,
+// as in "ConfigMap moorage-history", and begins each error.
 func (f Format[T]) Decode(source, text string, record *T) error {
 	// Check the version first. A later format may not decode at all, and must not be reported as damaged.
 	var header struct{ Version int }

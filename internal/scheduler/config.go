@@ -110,11 +110,13 @@ func Config(o Options) ([]byte, error) {
 
 // parseURL also takes the HOST:PORT of --extender-bind-address.
 func parseURL(text string) (*url.URL, error) {
-	if text = strings.TrimRight(strings.TrimSpace(text), "/"); !strings.Contains(text, "://") {
+	text = strings.TrimRight(strings.TrimSpace(text), "/")
+	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
 	address, err := url.Parse(text)
-	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Hostname() == "" || address.User != nil || strings.ContainsAny(text, "?#") {
+	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Hostname() == "" ||
+		address.User != nil || strings.ContainsAny(text, "?#") {
 		// The URL is not quoted, in case it holds a password.
 		return nil, errors.New("--extender-url is not of the form http[s]://HOST[:PORT], with no user, query or fragment")
 	}
@@ -137,13 +139,16 @@ func (o Options) check(address *url.URL) error {
 	}
 	switch secure, local := address.Scheme == "https", config.IsLoopback(address.Hostname()); {
 	case !secure && !local:
-		problems = append(problems, errors.New("--extender-url must be https: the extender speaks plain HTTP on loopback only"))
+		problems = append(problems,
+			errors.New("--extender-url must be https: the extender speaks plain HTTP on loopback only"))
 	case !secure && o.CAFile+o.CertFile != "":
 		problems = append(problems, errors.New("--ca-file and --cert-file are for an https --extender-url"))
 	case secure && o.CAFile == "":
-		problems = append(problems, errors.New("--ca-file is required with https: without it the scheduler trusts any server"))
+		problems = append(problems,
+			errors.New("--ca-file is required with https: without it the scheduler trusts any server"))
 	case secure && !local && o.Setup == Second && o.CertFile == "":
-		problems = append(problems, errors.New("--cert-file is required for a second scheduler off loopback: bind needs a client certificate"))
+		problems = append(problems,
+			errors.New("--cert-file is required for a second scheduler off loopback: bind needs a client certificate"))
 	}
 	return errors.Join(problems...)
 }

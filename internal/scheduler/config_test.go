@@ -18,22 +18,33 @@ func TestConfig(t *testing.T) {
 	}{
 		"default": {
 			options: scheduler.Options{URL: " 127.0.0.1:8090/ "},
-			has:     []string{"urlPrefix: http://127.0.0.1:8090\n", "ignorable: true", "percentageOfNodesToScore: 100", "nodeCacheCapable: true"},
-			lacks:   []string{"bindVerb", "leaderElection", "profiles", "tlsConfig", "clientConnection"},
+			has: []string{
+				"urlPrefix: http://127.0.0.1:8090\n", "ignorable: true", "percentageOfNodesToScore: 100", "nodeCacheCapable: true",
+			},
+			lacks: []string{"bindVerb", "leaderElection", "profiles", "tlsConfig", "clientConnection"},
 		},
 		"second": {
 			options: scheduler.Options{Setup: scheduler.Second, URL: "HTTP://localhost:8090"},
-			has:     []string{"ignorable: false", "bindVerb: bind", "schedulerName: moorage-scheduler", "resourceName: moorage-scheduler", "resourceNamespace: storage"},
+			has: []string{
+				"ignorable: false", "bindVerb: bind", "schedulerName: moorage-scheduler", "resourceName: moorage-scheduler",
+				"resourceNamespace: storage",
+			},
 		},
 		"TLS": {
 			options: scheduler.Options{Setup: scheduler.Second, URL: remote, CAFile: "/a: b", CertFile: "/c", KeyFile: "/k"},
 			has:     []string{"enableHTTPS: true", "caFile: '/a: b'", "keyFile: /k"},
 		},
-		"plain off loopback": {options: scheduler.Options{URL: "http://extender.example.com"}, refusal: []string{"--extender-url must be https"}},
-		"no CA":              {options: scheduler.Options{URL: remote}, refusal: []string{"--ca-file"}},
-		"a CA with no TLS":   {options: scheduler.Options{URL: "[::1]:1", CAFile: "/a"}, refusal: []string{"--ca-file"}},
-		"no client":          {options: scheduler.Options{Setup: scheduler.Second, URL: remote, CAFile: "/a"}, refusal: []string{"--cert-file"}},
-		"all at once":        {options: scheduler.Options{URL: "https://u:p@h", KeyFile: "/k"}, refusal: []string{"--extender-url", "--key-file"}},
+		"plain off loopback": {
+			options: scheduler.Options{URL: "http://extender.example.com"}, refusal: []string{"--extender-url must be https"},
+		},
+		"no CA":            {options: scheduler.Options{URL: remote}, refusal: []string{"--ca-file"}},
+		"a CA with no TLS": {options: scheduler.Options{URL: "[::1]:1", CAFile: "/a"}, refusal: []string{"--ca-file"}},
+		"no client": {
+			options: scheduler.Options{Setup: scheduler.Second, URL: remote, CAFile: "/a"}, refusal: []string{"--cert-file"},
+		},
+		"all at once": {
+			options: scheduler.Options{URL: "https://u:p@h", KeyFile: "/k"}, refusal: []string{"--extender-url", "--key-file"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			test.options.Namespace, test.options.Timeout = "storage", time.Second

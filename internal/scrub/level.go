@@ -88,12 +88,14 @@ func (l *level) next() (string, error) {
 	for {
 		for len(l.batch) > 0 {
 			name := l.batch[0]
-			if l.batch = l.batch[1:]; !l.kept[name] {
+			l.batch = l.batch[1:]
+			if !l.kept[name] {
 				return name, nil
 			}
 		}
 		var err error
-		if l.batch, err = l.file.Readdirnames(batchSize); err == nil {
+		l.batch, err = l.file.Readdirnames(batchSize)
+		if err == nil {
 			continue
 		}
 		if !errors.Is(err, io.EOF) || !l.changed && l.ghost == "" {

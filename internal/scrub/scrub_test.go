@@ -73,7 +73,8 @@ func misbehave(t *testing.T, result func(name string) error) {
 }
 
 func TestOddNamesAndKinds(t *testing.T) {
-	dir := tree(t, ".hidden", "..data/x", "...", "-rf", " ", "a\nb", "*", "$(x)", `back\slash`, "日本語/é", "\x1b[2J", strings.Repeat("n", 255))
+	dir := tree(t, ".hidden", "..data/x", "...", "-rf", " ", "a\nb", "*", "$(x)", `back\slash`, "日本語/é", "\x1b[2J",
+		strings.Repeat("n", 255))
 	must(t, unix.Mkfifo(filepath.Join(dir, "fifo"), 0o600))
 	must(t, os.Mkdir(filepath.Join(dir, "empty"), 0o755))
 	_ = os.WriteFile(filepath.Join(dir, "\xff\xfe"), nil, 0o644) // APFS has no such names.
@@ -88,7 +89,8 @@ func TestOddNamesAndKinds(t *testing.T) {
 func TestLinksAreNotFollowed(t *testing.T) {
 	outside, dir := tree(t, "precious"), tree(t, "sub/file")
 	for name, target := range map[string]string{
-		"dir": outside, "sub/file-link": filepath.Join(outside, "precious"), "dangling": "nowhere", "loop": "loop", "sub/up": "..",
+		"dir": outside, "sub/file-link": filepath.Join(outside, "precious"), "dangling": "nowhere", "loop": "loop",
+		"sub/up": "..",
 	} {
 		must(t, os.Symlink(target, filepath.Join(dir, name)))
 	}
@@ -116,8 +118,9 @@ func TestCheckRefuses(t *testing.T) {
 	dir := tree(t, "file", "sub/file")
 	must(t, os.Symlink("sub", filepath.Join(dir, "link")))
 	for path, want := range map[string]string{
-		"/": "root directory", "//": "root directory", "/.": "root directory", "/usr/..": "root directory", "/../": "root directory",
-		"": "empty", dir + "/missing": "no such file", dir + "/file": "not a directory",
+		"/": "root directory", "//": "root directory", "/.": "root directory", "/usr/..": "root directory",
+		"/../": "root directory",
+		"":     "empty", dir + "/missing": "no such file", dir + "/file": "not a directory",
 		dir + "/link": "symlink", dir + "/link/": "symlink", dir + "/link/./": "symlink",
 	} {
 		_, err := check(bare(path))

@@ -15,7 +15,8 @@ func SkipNames(typed []string) ([]string, error) {
 		}
 		name := strings.TrimRight(strings.TrimPrefix(strings.TrimSpace(text), "./"), "/")
 		if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00*?,\"") {
-			return nil, fmt.Errorf("%q is not a plain name: give one entry at the top of the volume, with no path, wildcard, comma or quote", text)
+			return nil, fmt.Errorf(
+				"%q is not a plain name: give one entry at the top of the volume, with no path, wildcard, comma or quote", text)
 		}
 		names = append(names, name)
 	}

@@ -68,7 +68,8 @@ func (w *walk) remove(name string) {
 	// Only a directory that was refused for its content is entered. A mount point is refused as busy first, even a bind
 	// mount of the same filesystem, which no device number would give away.
 	if errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST) {
-		if err = w.descend(name); err == nil {
+		err = w.descend(name)
+		if err == nil {
 			return
 		}
 	}

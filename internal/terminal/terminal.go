@@ -77,7 +77,8 @@ func Age(since, now time.Time) string {
 // Some lists the first few names, and counts the rest.
 func Some(names []string) string {
 	const most = 5
-	if slices.Sort(names); len(names) > most {
+	slices.Sort(names)
+	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")

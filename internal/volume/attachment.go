@@ -22,7 +22,8 @@ const (
 	AnnInstance = "csi.alpha.kubernetes.io/node-id"
 	// AnnHandle, on a VolumeAttachment, keeps the disk known if its PV is removed by force.
 	AnnHandle = Prefix + "volume-handle"
-	// AnnLostMounts, on a VolumeAttachment, has the UIDs of the pods that ran when its disk was detached outside Kubernetes.
+	// AnnLostMounts, on a VolumeAttachment, has the UIDs of the pods that ran when its disk was detached outside
+	// Kubernetes.
 	AnnLostMounts = Prefix + "lost-mounts"
 	// AnnNodeUID is the Node that a VolumeAttachment was made for.
 	AnnNodeUID = Prefix + "node-uid"
@@ -63,10 +64,11 @@ func Managed(node *corev1.Node) bool {
 	return node != nil && metav1.HasAnnotation(node.ObjectMeta, AnnManagedAttach)
 }
 
-// AwaitsStatusRemoval reports whether somebody else has deleted an attachment that replace mode may have listed on a node, or be
-// about to list. Its detach waits for the mark Withdrawn (P6).
+// AwaitsStatusRemoval reports whether somebody else has deleted an attachment that replace mode may have listed on a
+// node, or be about to list. Its detach waits for the mark Withdrawn (P6).
 func AwaitsStatusRemoval(va *storagev1.VolumeAttachment, disk Disk, node *corev1.Node) bool {
-	return va.DeletionTimestamp != nil && va.Status.Attached && MarkOf(va) == "" && Managed(node) && va.Name == disk.AttachmentName(node.Name)
+	return va.DeletionTimestamp != nil && va.Status.Attached && MarkOf(va) == "" && Managed(node) &&
+		va.Name == disk.AttachmentName(node.Name)
 }
 
 // InstanceOf returns the machine that a node's CSI plugin says it is on, or "" if the plugin has not registered.
@@ -77,12 +79,14 @@ func InstanceOf(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Driv
 	return ""
 }
 
-// Registration returns a driver's entry for a node, or nil. A CSINode left over from an earlier Node of that name has none.
+// Registration returns a driver's entry for a node, or nil. A CSINode left over from an earlier Node of that name has
+// none.
 func Registration(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Driver) *storagev1.CSINodeDriver {
 	if node == nil || csiNode == nil {
 		return nil
 	}
-	if slices.ContainsFunc(csiNode.OwnerReferences, func(o metav1.OwnerReference) bool { return o.Kind == "Node" && o.UID != node.UID }) {
+	if slices.ContainsFunc(csiNode.OwnerReferences,
+		func(o metav1.OwnerReference) bool { return o.Kind == "Node" && o.UID != node.UID }) {
 		return nil
 	}
 	for i := range csiNode.Spec.Drivers {
@@ -98,7 +102,8 @@ func SameMachine(va *storagev1.VolumeAttachment, node *corev1.Node, csiNode *sto
 	if node == nil {
 		return false
 	}
-	stored, current := cloud.InstanceID(va.Annotations[AnnInstance]), InstanceOf(node, csiNode, cloud.Driver(va.Spec.Attacher))
+	stored := cloud.InstanceID(va.Annotations[AnnInstance])
+	current := InstanceOf(node, csiNode, cloud.Driver(va.Spec.Attacher))
 	switch uid := va.Annotations[AnnNodeUID]; {
 	case stored != "" && current != "":
 		return stored == current
@@ -121,10 +126,11 @@ const Never = time.Duration(math.MaxInt64)
 // FirstReport is ample time for a kubelet that has registered anew to find its mounts, and to report them.
 const FirstReport = time.Minute
 
-// CameBack reports whether a Node has registered since an attachment was made, and so may not have said yet that its disk
-// is in use. A kubelet registers with an empty volumesInUse, whatever it has mounted (P5).
+// CameBack reports whether a Node has registered since an attachment was made, and so may not have said yet that its
+// disk is in use. A kubelet registers with an empty volumesInUse, whatever it has mounted (P5).
 func CameBack(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
-	return node != nil && va.Status.Attached && MarkOf(va) != Unused && node.CreationTimestamp.After(va.CreationTimestamp.Time)
+	return node != nil && va.Status.Attached && MarkOf(va) != Unused &&
+		node.CreationTimestamp.After(va.CreationTimestamp.Time)
 }
 
 // GoneSince returns when an attachment's node was first seen to be gone, or zero.
@@ -156,8 +162,8 @@ func FailingOver(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, IsFailoverTaint)
 }
 
-// OutOfService reports whether a node has the taint by which an operator vouches that it is off. The failover duty's own
-// vouches for nothing: the machine may have restarted since (P5).
+// OutOfService reports whether a node has the taint by which an operator vouches that it is off. The failover duty's
+// own vouches for nothing: the machine may have restarted since (P5).
 func OutOfService(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
 		return t.Key == corev1.TaintNodeOutOfService && !IsFailoverTaint(t)

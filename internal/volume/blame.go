@@ -15,8 +15,8 @@ const (
 
 var diskFaults = map[int32]string{3: "InvalidArgument", 5: TextNoDisk, 6: "AlreadyExists", 9: TextDiskUnusable}
 
-// keyFaults are how a disk's encryption key shows in an error. A cloud that cannot use the key often just accepts the attach
-// and drops it, which the last two are Moorage's and the stock driver's words for.
+// keyFaults are how a disk's encryption key shows in an error. A cloud that cannot use the key often just accepts the
+// attach and drops it, which the last two are Moorage's and the stock driver's words for.
 var keyFaults = []string{"kms", "customerkey", "encryption key", TextAttachDropped, "but was detached"}
 
 // TextAttachDropped is in the error of an attach that the cloud accepted, and then did not carry out.

@@ -8,11 +8,13 @@ import (
 // Resizing reports whether a bound claim asks for more than it has.
 func Resizing(claim *corev1.PersistentVolumeClaim) bool {
 	has := claim.Status.Capacity.Storage()
-	return claim.Status.Phase == corev1.ClaimBound && !has.IsZero() && claim.Spec.Resources.Requests.Storage().Cmp(*has) > 0
+	return claim.Status.Phase == corev1.ClaimBound && !has.IsZero() &&
+		claim.Spec.Resources.Requests.Storage().Cmp(*has) > 0
 }
 
 // Modifying reports whether a bound claim names another VolumeAttributesClass than it has.
 func Modifying(claim *corev1.PersistentVolumeClaim) bool {
 	wanted := ptr.Deref(claim.Spec.VolumeAttributesClassName, "")
-	return claim.Status.Phase == corev1.ClaimBound && wanted != "" && wanted != ptr.Deref(claim.Status.CurrentVolumeAttributesClassName, "")
+	return claim.Status.Phase == corev1.ClaimBound && wanted != "" &&
+		wanted != ptr.Deref(claim.Status.CurrentVolumeAttributesClassName, "")
 }

@@ -11,9 +11,12 @@ func ClaimFor(pv *corev1.PersistentVolume, namespace, name string) *corev1.Persi
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			VolumeName: pv.Name, StorageClassName: new(storagehelpers.GetPersistentVolumeClass(pv)), AccessModes: pv.Spec.AccessModes,
-			VolumeMode: pv.Spec.VolumeMode, VolumeAttributesClassName: pv.Spec.VolumeAttributesClassName,
-			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *pv.Spec.Capacity.Storage()}},
+			VolumeName: pv.Name, StorageClassName: new(storagehelpers.GetPersistentVolumeClass(pv)),
+			AccessModes: pv.Spec.AccessModes,
+			VolumeMode:  pv.Spec.VolumeMode, VolumeAttributesClassName: pv.Spec.VolumeAttributesClassName,
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: *pv.Spec.Capacity.Storage()},
+			},
 		},
 	}
 }

@@ -1,4 +1,5 @@
-// Package volume answers pure questions about volumes, claims, pods and nodes, so that every component gives the same answer.
+// Package volume answers pure questions about volumes, claims, pods and nodes, so that every component gives the same
+// answer.
 package volume
 
 import (
@@ -16,7 +17,8 @@ import (
 
 const uniqueNamePrefix = "kubernetes.io/csi/"
 
-// AttachWhenInitialized is the volume attribute that keeps a disk from being reported attached until it has all its blocks.
+// AttachWhenInitialized is the volume attribute that keeps a disk from being reported attached until it has all its
+// blocks.
 const AttachWhenInitialized = "blockattachuntilinitialized"
 
 // Disk is a volume as its CSI driver and the kubelet know it. Several PVs and pods may name one disk.
@@ -79,7 +81,8 @@ func (d Disk) InUseOn(node *corev1.Node) bool {
 // ReportedOn reports whether the node's volumesAttached names the disk.
 func (d Disk) ReportedOn(node *corev1.Node) bool {
 	name := d.UniqueName()
-	return node != nil && slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
+	return node != nil &&
+		slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
 }
 
 // NamedBy lists the disks in a node's volumesAttached and volumesInUse. One that is in both comes twice.
@@ -105,9 +108,9 @@ func MultiNode(modes []corev1.PersistentVolumeAccessMode) bool {
 // clusterFilesystems can be mounted on several machines at once.
 var clusterFilesystems = []string{"gfs2", "ocfs2"}
 
-// MultiAttach reports whether a PV's disk may be attached to several nodes at once (P4). Like stock it goes by the modes
-// of the translated volume. Another driver refuses what it cannot share. For the clouds' disks that is up to Moorage: two
-// machines destroy an ordinary filesystem, unless neither can write.
+// MultiAttach reports whether a PV's disk may be attached to several nodes at once (P4). Like stock it goes by the
+// modes of the translated volume. Another driver refuses what it cannot share. For the clouds' disks that is up to
+// Moorage: two machines destroy an ordinary filesystem, unless neither can write.
 func MultiAttach(pv *corev1.PersistentVolume) bool {
 	if pv == nil {
 		return false
@@ -117,7 +120,8 @@ func MultiAttach(pv *corev1.PersistentVolume) bool {
 		return false
 	}
 	csi, modes := pv.Spec.CSI, pv.Spec.AccessModes
-	if csi == nil || cloud.Driver(csi.Driver) != cloud.EBS && cloud.Driver(csi.Driver) != cloud.Cinder || DiskOf(pv).NodeLocal() {
+	if csi == nil || cloud.Driver(csi.Driver) != cloud.EBS && cloud.Driver(csi.Driver) != cloud.Cinder ||
+		DiskOf(pv).NodeLocal() {
 		return true
 	}
 	block := ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
@@ -132,5 +136,6 @@ func WhyNotShared(pv *corev1.PersistentVolume) string {
 	if pv == nil || !MultiNode(pv.Spec.AccessModes) || MultiAttach(pv) {
 		return ""
 	}
-	return ". Its access modes ask for several nodes, but that takes ReadWriteMany with volumeMode Block, or ReadOnlyMany alone with readOnly"
+	return ". Its access modes ask for several nodes, but that takes ReadWriteMany with volumeMode Block, " +
+		"or ReadOnlyMany alone with readOnly"
 }

@@ -15,12 +15,18 @@ type modes = []corev1.PersistentVolumeAccessMode
 const once, readers, writers = corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany
 
 func csi(driver cloud.Driver, fsType string, readOnly bool) corev1.PersistentVolumeSource {
-	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: string(driver), VolumeHandle: "vol-1", FSType: fsType, ReadOnly: readOnly}}
+	return corev1.PersistentVolumeSource{
+		CSI: &corev1.CSIPersistentVolumeSource{
+			Driver: string(driver), VolumeHandle: "vol-1", FSType: fsType, ReadOnly: readOnly,
+		},
+	}
 }
 
 func TestMultiAttach(t *testing.T) {
 	ext4 := csi(cloud.EBS, "ext4", false)
-	inTreeEBS := corev1.PersistentVolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"}}
+	inTreeEBS := corev1.PersistentVolumeSource{
+		AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"},
+	}
 	inTreeGCE := corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: "disk"}}
 	for name, c := range map[string]struct {
 		source      corev1.PersistentVolumeSource
@@ -40,7 +46,9 @@ func TestMultiAttach(t *testing.T) {
 		"translation takes the mode away": {inTreeGCE, modes{writers}, false, false},
 		"translation keeps the mode":      {inTreeGCE, modes{readers}, false, true},
 	} {
-		pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: c.source, AccessModes: c.modes}}
+		pv := &corev1.PersistentVolume{
+			Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: c.source, AccessModes: c.modes},
+		}
 		if c.block {
 			pv.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 		}
@@ -51,12 +59,17 @@ func TestMultiAttach(t *testing.T) {
 }
 
 func TestAnInlineDisksIDCannotPassForAFullMachine(t *testing.T) {
-	va := &storagev1.VolumeAttachment{Status: storagev1.VolumeAttachmentStatus{AttachError: &storagev1.VolumeError{Message: "disk " + volume.TextNodeFull + " is malformed"}}}
+	va := &storagev1.VolumeAttachment{
+		Status: storagev1.VolumeAttachmentStatus{
+			AttachError: &storagev1.VolumeError{Message: "disk " + volume.TextNodeFull + " is malformed"},
+		},
+	}
 	va.Spec.Source.InlineVolumeSpec = &corev1.PersistentVolumeSpec{PersistentVolumeSource: csi(cloud.Cinder, "", false)}
 	if !volume.RefusedAsFull(va) {
 		t.Error("the attacher's own words do not count")
 	}
-	if va.Spec.Source.InlineVolumeSpec.CSI.VolumeHandle = volume.TextNodeFull; volume.RefusedAsFull(va) {
+	va.Spec.Source.InlineVolumeSpec.CSI.VolumeHandle = volume.TextNodeFull
+	if volume.RefusedAsFull(va) {
 		t.Error("a tenant's words count")
 	}
 }

@@ -2,7 +2,8 @@ package volume
 
 import corev1 "k8s.io/api/core/v1"
 
-// AnnExportedUID is on a PV that was applied from an export. It holds the stale UID that the webhook took out of the claimRef.
+// AnnExportedUID is on a PV that was applied from an export. It holds the stale UID that the webhook took out of the
+// claimRef.
 const AnnExportedUID = Prefix + "exported-claim-uid"
 
 // AwaitsExportedClaim reports whether a PV from an export is reserved for this claim, which names the PV too.

@@ -11,8 +11,10 @@ import (
 )
 
 var idSeeds = []string{
-	"", "vol-21b50db0", "aws://us-east-1d/vol-21b50db0", "aws:///vol-0123456789abcdef0", "aws://z/vol-1/", " AWS://Z/VOL-1\r\n",
-	"aws://", "aws://z/", "aws://z/x/vol-1", "aws://z:port/vol-1", "aws://z/vol-%zz", "aws://z/vol-%41", "aws://z/vol-1%20", "aws://u@z/vol-1?q#f",
+	"", "vol-21b50db0", "aws://us-east-1d/vol-21b50db0", "aws:///vol-0123456789abcdef0", "aws://z/vol-1/",
+	" AWS://Z/VOL-1\r\n",
+	"aws://", "aws://z/", "aws://z/x/vol-1", "aws://z:port/vol-1", "aws://z/vol-%zz", "aws://z/vol-%41",
+	"aws://z/vol-1%20", "aws://u@z/vol-1?q#f",
 	"8F5B2E0C-1111-4222-8333-444455556666", "kubernetes.io/csi/ebs.csi.aws.com^vol-1^x", "\xff\x00",
 }
 
@@ -39,7 +41,8 @@ func FuzzVolumeID(f *testing.F) {
 				t.Errorf("%q is %q in a pod, and %q in a PV", id, got, canonical)
 			}
 		}
-		if zone := volume.ZoneInID(id); strings.Contains(string(zone), "/") || !strings.Contains(strings.ToLower(id), string(zone)) {
+		if zone := volume.ZoneInID(id); strings.Contains(string(zone), "/") ||
+			!strings.Contains(strings.ToLower(id), string(zone)) {
 			t.Errorf("%q has the zone %q", id, zone)
 		}
 		if disk := volume.ParseUniqueName(corev1.UniqueVolumeName(id)); !disk.IsZero() && string(disk.UniqueName()) != id {

@@ -47,8 +47,8 @@ func NamedMismatch(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVol
 	return ReservedMismatch(claim, pv)
 }
 
-// Fits reports whether a PV could go to a claim that names none: it is free and matches, or it is reserved for that claim.
-// Its phase and node affinity are not looked at.
+// Fits reports whether a PV could go to a claim that names none: it is free and matches, or it is reserved for that
+// claim. Its phase and node affinity are not looked at.
 func Fits(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	if pv.Spec.ClaimRef != nil {
 		return storagehelpers.IsVolumeBoundToClaim(pv, claim) && ReservedMismatch(claim, pv) == ""

@@ -65,7 +65,8 @@ func placeOfNFSDriver(attributes map[string]string) Place {
 	// That driver reads its keys in any letter case.
 	lower := map[string]string{}
 	for key, value := range attributes {
-		lower[strings.ToLower(key)] = max(lower[strings.ToLower(key)], value) // The result must not depend on the map's order.
+		// The result must not depend on the map's order.
+		lower[strings.ToLower(key)] = max(lower[strings.ToLower(key)], value)
 	}
 	if lower["server"] == "" {
 		return Place{}
@@ -160,7 +161,8 @@ func isBelow(dir, parent string) bool {
 }
 
 var systemDirs = []string{
-	"/", "/bin", "/boot", "/dev", "/etc", "/etc/kubernetes", "/home", "/lib", "/lib64", "/proc", "/root", "/run", "/sbin", "/sys",
+	"/", "/bin", "/boot", "/dev", "/etc", "/etc/kubernetes", "/home", "/lib", "/lib64", "/proc", "/root", "/run",
+	"/sbin", "/sys",
 	"/usr", "/var", "/var/lib", "/var/lib/containerd", "/var/lib/etcd", "/var/lib/kubelet", "/var/log", "/var/run",
 }
 

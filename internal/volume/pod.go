@@ -36,10 +36,12 @@ func Finished(pod *corev1.Pod) bool {
 		!slices.ContainsFunc(pod.Status.EphemeralContainerStatuses, mayRun)
 }
 
-// HasRunningContainer reports whether a pod's kubelet last said that one runs, for which all its volumes must be mounted.
+// HasRunningContainer reports whether a pod's kubelet last said that one runs, for which all its volumes must be
+// mounted.
 func HasRunningContainer(pod *corev1.Pod) bool {
 	runs := func(s corev1.ContainerStatus) bool { return s.State.Running != nil }
-	return slices.ContainsFunc(pod.Status.InitContainerStatuses, runs) || slices.ContainsFunc(pod.Status.ContainerStatuses, runs)
+	return slices.ContainsFunc(pod.Status.InitContainerStatuses, runs) ||
+		slices.ContainsFunc(pod.Status.ContainerStatuses, runs)
 }
 
 // ClaimName returns the claim behind one of a pod's volumes, or "" if it has none.
@@ -57,7 +59,8 @@ func ClaimName(pod *corev1.Pod, v *corev1.Volume) string {
 // UsesClaim reports whether one of a pod's volumes is this claim. An ephemeral one's must also belong to the pod.
 func UsesClaim(pod *corev1.Pod, v *corev1.Volume, claim *corev1.PersistentVolumeClaim) bool {
 	if v.Ephemeral != nil {
-		return strings.HasSuffix(claim.Name, v.Name) && ClaimName(pod, v) == claim.Name && ephemeral.VolumeIsForPod(pod, claim) == nil
+		return strings.HasSuffix(claim.Name, v.Name) && ClaimName(pod, v) == claim.Name &&
+			ephemeral.VolumeIsForPod(pod, claim) == nil
 	}
 	return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 }
@@ -81,7 +84,8 @@ func Persistent(v *corev1.Volume) bool {
 
 // Paired reports whether a claim and a PV name each other, by UID. Either may be nil.
 func Paired(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
-	return claim != nil && pv != nil && claim.Spec.VolumeName == pv.Name && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == claim.UID
+	return claim != nil && pv != nil && claim.Spec.VolumeName == pv.Name && pv.Spec.ClaimRef != nil &&
+		pv.Spec.ClaimRef.UID == claim.UID
 }
 
 // ClassOf returns a claim's class. The beta annotation overrides the field.
@@ -100,7 +104,8 @@ func SelectedNode(claim *corev1.PersistentVolumeClaim) string {
 // ClonedClaim returns the name of the claim that an unbound claim is to be a clone of, or "".
 func ClonedClaim(claim *corev1.PersistentVolumeClaim) string {
 	source := claim.Spec.DataSource
-	if source == nil || source.Kind != "PersistentVolumeClaim" || ptr.Deref(source.APIGroup, "") != "" || claim.Spec.VolumeName != "" {
+	if source == nil || source.Kind != "PersistentVolumeClaim" || ptr.Deref(source.APIGroup, "") != "" ||
+		claim.Spec.VolumeName != "" {
 		return ""
 	}
 	return source.Name
@@ -121,7 +126,9 @@ func DecodePod(data []byte, pod *corev1.Pod) error {
 	}
 	err := json.Unmarshal(data, &older)
 	if ref := older.Spec.WorkloadRef; ref != nil {
-		pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new(ref.Name + "/" + ref.PodGroup + "/" + ref.PodGroupReplicaKey)}
+		pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{
+			PodGroupName: new(ref.Name + "/" + ref.PodGroup + "/" + ref.PodGroupReplicaKey),
+		}
 	}
 	return err
 }

@@ -13,7 +13,8 @@ import (
 // AsksProvisioner reports whether a binder has passed a claim to a driver's provisioner. A tenant can write the same
 // annotations, so the caller must also check the class. No binder would give a disk to a claim that is marked as bound.
 func AsksProvisioner(claim *corev1.PersistentVolumeClaim, driver cloud.Driver) bool {
-	if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
+	if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil ||
+		metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
 		return false
 	}
 	keys := []string{storagehelpers.AnnStorageProvisioner, storagehelpers.AnnBetaStorageProvisioner}
@@ -26,12 +27,14 @@ func DeletedBy(pv *corev1.PersistentVolume, driver cloud.Driver) bool {
 		return false
 	}
 	by, provisioned := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]
-	return DriverOf(by) == driver || pv.Annotations[storagehelpers.AnnMigratedTo] == string(driver) || !provisioned && pv.Spec.CSI != nil
+	return DriverOf(by) == driver || pv.Annotations[storagehelpers.AnnMigratedTo] == string(driver) ||
+		!provisioned && pv.Spec.CSI != nil
 }
 
 // ReleasedForDeletion reports whether a PV is released with policy Delete (P7).
 func ReleasedForDeletion(pv *corev1.PersistentVolume) bool {
-	return pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && WasBound(pv)
+	return pv.Status.Phase == corev1.VolumeReleased &&
+		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && WasBound(pv)
 }
 
 // WasBound reports whether a PV names its claim by UID. A reservation has only the name.

@@ -16,7 +16,8 @@ func StaleClaimRef(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeCl
 		return false
 	}
 	ref := pv.Spec.ClaimRef
-	return ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name && ref.UID != "" && ref.UID != claim.UID
+	return ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name && ref.UID != "" &&
+		ref.UID != claim.UID
 }
 
 // HowToRejoin ends a sentence with the command that binds such a pair again. A PV's name and a UID need no quoting.
@@ -29,18 +30,21 @@ func RejoinCommand(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeCl
 	return fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"claimRef":{"uid":"%s"}}}'`, pv.Name, claim.UID)
 }
 
-// DeleteCommand has a Released volume deleted, and its disk with it. It fails if the volume has gone to another claim by the
-// time that somebody runs it.
+// DeleteCommand has a Released volume deleted, and its disk with it. It fails if the volume has gone to another claim
+// by the time that somebody runs it.
 func DeleteCommand(pv *corev1.PersistentVolume) string {
 	uid, _ := json.Marshal(ptr.Deref(pv.Spec.ClaimRef, corev1.ObjectReference{}).UID) // Plain text.
 	return fmt.Sprintf(`kubectl patch pv %s --type=json -p '[{"op":"test","path":"/spec/claimRef/uid","value":%s},`+
-		`{"op":"replace","path":"/spec/persistentVolumeReclaimPolicy","value":"Delete"}]'`, pv.Name, bytes.ReplaceAll(uid, []byte("'"), []byte(`\u0027`)))
+		`{"op":"replace","path":"/spec/persistentVolumeReclaimPolicy","value":"Delete"}]'`, pv.Name,
+		bytes.ReplaceAll(uid, []byte("'"), []byte(`\u0027`)))
 }
 
-// HowToReserve is the advice for a deleted claim that a pod still uses. Retain alone would keep the data too, but a StatefulSet's
-// next claim would get an empty disk.
+// HowToReserve is the advice for a deleted claim that a pod still uses. Retain alone would keep the data too, but a
+// StatefulSet's next claim would get an empty disk.
 func HowToReserve(volumeName string) string {
 	return fmt.Sprintf("To give the data to the next claim of the same name, run this command before the pod stops. "+
-		"It sets the volume to Retain, and reserves the volume for that name: "+`kubectl patch pv %s -p '{"metadata":{"annotations":{%q:null,%q:null}},`+
-		`"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null}}}'`, volumeName, AnnReclaim, storagehelpers.AnnBoundByController)
+		"It sets the volume to Retain, and reserves the volume for that name: "+
+		`kubectl patch pv %s -p '{"metadata":{"annotations":{%q:null,%q:null}},`+
+		`"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null}}}'`, volumeName, AnnReclaim,
+		storagehelpers.AnnBoundByController)
 }

@@ -8,8 +8,8 @@ import (
 	"moorage.dev/moorage/internal/cache/memo"
 )
 
-// Selects reports whether a claim's selector, if it has one, matches some labels. It takes time by the labels alone, since a
-// tenant can write 50,000 terms, and each free volume is tried.
+// Selects reports whether a claim's selector, if it has one, matches some labels. It takes time by the labels alone,
+// since a tenant can write 50,000 terms, and each free volume is tried.
 func Selects(claim *corev1.PersistentVolumeClaim, labels map[string]string) bool {
 	if claim.Spec.Selector == nil {
 		return true

@@ -21,7 +21,8 @@ func Slots(node *corev1.Node, driver cloud.Driver) (slots int, known bool) {
 	return slots, err == nil && slots >= 0
 }
 
-// An attacher reports a full machine as gRPC's ResourceExhausted. Older API servers drop the code and keep only the text.
+// An attacher reports a full machine as gRPC's ResourceExhausted. Older API servers drop the code and keep only the
+// text.
 const (
 	CodeNodeFull int32 = 8
 	TextNodeFull       = "ResourceExhausted"

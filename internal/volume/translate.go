@@ -36,7 +36,8 @@ func InlineAsCSI(v *corev1.Volume, namespace string) (*corev1.PersistentVolume, 
 	return translated, nil
 }
 
-// DiskOf returns the disk behind a PV. It is zero for nil, for NFS, hostPath and the like, and for a malformed legacy ID.
+// DiskOf returns the disk behind a PV. It is zero for nil, for NFS, hostPath and the like, and for a malformed legacy
+// ID.
 func DiskOf(pv *corev1.PersistentVolume) Disk {
 	if pv == nil {
 		return Disk{}

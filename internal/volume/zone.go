@@ -16,7 +16,8 @@ const (
 	CinderZoneKey = "topology.cinder.csi.openstack.org/zone"
 )
 
-// AnnZone is the zone that the cloud says a PV's disk is in. For Cinder it is the Cinder zone: read it through the zone map.
+// AnnZone is the zone that the cloud says a PV's disk is in. For Cinder it is the Cinder zone: read it through the zone
+// map.
 const AnnZone = Prefix + "disk-zone"
 
 // ZoneKeys are all the labels that name a zone, the most trusted first.
@@ -86,7 +87,9 @@ func (m ZoneMap) Zones(pv *corev1.PersistentVolume) []cloud.Zone {
 }
 
 func diskZones(pv *corev1.PersistentVolume) []cloud.Zone {
-	for _, value := range []string{pv.Labels[corev1.LabelTopologyZone], pv.Labels[corev1.LabelFailureDomainBetaZone], pv.Annotations[AnnZone]} {
+	for _, value := range []string{
+		pv.Labels[corev1.LabelTopologyZone], pv.Labels[corev1.LabelFailureDomainBetaZone], pv.Annotations[AnnZone],
+	} {
 		if value != "" {
 			return asZones(strings.Split(value, "__"))
 		}
@@ -135,7 +138,8 @@ func ZoneInID(id string) cloud.Zone {
 	return cloud.Zone(zone)
 }
 
-// Affinity returns the node affinity of a disk in a zone. It uses the stock driver's label, or failing that one which the nodes do carry.
+// Affinity returns the node affinity of a disk in a zone. It uses the stock driver's label, or failing that one which
+// the nodes do carry.
 func (m ZoneMap) Affinity(traits *cloud.Traits, zone cloud.Zone, nodes []*corev1.Node) *corev1.VolumeNodeAffinity {
 	i := slices.IndexFunc(traits.ZoneKeys, func(key string) bool {
 		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })

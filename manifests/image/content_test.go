@@ -15,7 +15,8 @@ func TestDockerfileGivesTheSameConfiguration(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, got, _ := strings.Cut(strings.ReplaceAll(string(dockerfile), "\r\n", "\n"), "FROM scratch\n")
-	want := fmt.Sprintf("COPY --from=build /rootfs/ /\nENV %s\nUSER %s\nENTRYPOINT %q\n", strings.Join(config.Env, " "), config.User, config.Entrypoint)
+	want := fmt.Sprintf("COPY --from=build /rootfs/ /\nENV %s\nUSER %s\nENTRYPOINT %q\n",
+		strings.Join(config.Env, " "), config.User, config.Entrypoint)
 	if got != want {
 		t.Errorf("the Dockerfile's last stage is\n%s\nwant\n%s", got, want)
 	}

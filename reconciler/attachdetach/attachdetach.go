@@ -35,7 +35,8 @@ func Run(ctx context.Context, env duty.Env) {
 	disks := engine.New(env.Env, engine.Spec[volume.Disk, DiskSnapshot]{
 		Name: "attach-disk", Workers: workers, Tenant: env.API.TenantOf, Gather: g.Disk, Decide: decideDisk,
 	})
-	nodes := engine.New(env.Env, engine.Spec[string, NodeSnapshot]{Name: "attach-node", Workers: workers, Gather: g.Node, Decide: DecideNode})
+	nodes := engine.New(env.Env,
+		engine.Spec[string, NodeSnapshot]{Name: "attach-node", Workers: workers, Gather: g.Node, Decide: DecideNode})
 	pods := engine.New(env.Env, engine.Spec[cache.Ref, PodSnapshot]{
 		Name: "attach-pod", Workers: 1, Tenant: cache.Ref.Tenant, Gather: g.Pod, Decide: DecidePod,
 	})

@@ -42,8 +42,12 @@ type world struct {
 func newWorld() *world {
 	node := func(name string) *corev1.Node {
 		return &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Annotations: map[string]string{volume.AnnManagedAttach: "true"}},
-			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+			ObjectMeta: metav1.ObjectMeta{
+				Name: name, UID: types.UID(name), Annotations: map[string]string{volume.AnnManagedAttach: "true"},
+			},
+			Status: corev1.NodeStatus{
+				Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+			},
 		}
 	}
 	w := &world{a: node("a"), b: node("b"), pod: podOn("a", "first")}
@@ -91,7 +95,8 @@ func (w *world) gatherer() *Gatherer {
 func (w *world) pass() engine.Pass {
 	readings := &polltest.Readings{}
 	if !w.noReply {
-		readings.SetInstance("i-a", poll.Reading[cloud.Instance]{At: now, Found: w.power != "", Value: cloud.Instance{Power: w.power}})
+		readings.SetInstance("i-a",
+			poll.Reading[cloud.Instance]{At: now, Found: w.power != "", Value: cloud.Instance{Power: w.power}})
 	}
 	return engine.Pass{Readings: readings, Record: engine.NewRecord(func() time.Time { return now }, now)}
 }
@@ -114,7 +119,9 @@ func renamed(w *world) { w.va.Spec.Source.PersistentVolumeName = new("earlier") 
 func noCloud(w *world) { w.noCloud = true }
 
 func started(w *world) {
-	w.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	w.pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+		{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+	}
 }
 
 func modes(mode corev1.PersistentVolumeMode, access ...corev1.PersistentVolumeAccessMode) change {
@@ -137,7 +144,9 @@ func unconfirmed(vouchedOff string) change {
 func inline(id string) change {
 	return func(w *world) {
 		pod := podOn("b", "inline")
-		pod.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: id}}
+		pod.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{
+			AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: id},
+		}
 		w.more = append(w.more, pod)
 	}
 }
@@ -145,7 +154,8 @@ func inline(id string) change {
 func registered(instance string) change {
 	return func(w *world) {
 		drivers := []storagev1.CSINodeDriver{{Name: string(disk.Driver), NodeID: instance}}
-		w.more = append(w.more, &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: storagev1.CSINodeSpec{Drivers: drivers}})
+		w.more = append(w.more,
+			&storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: storagev1.CSINodeSpec{Drivers: drivers}})
 	}
 }
 
@@ -166,40 +176,73 @@ func TestDecideDisk(t *testing.T) {
 		changes []change
 		want    string
 	}{
-		"all is well":                              {nil, "done Settled"},
-		"a pod needs the disk":                     {[]change{noAttachment}, "create AttachingVolume on=a"},
-		"a legacy inline ID":                       {[]change{noAttachment, noPod, inline("aws://us-east-1d/vol-1")}, "create AttachingVolume on=b"},
-		"an unbound claim":                         {[]change{noAttachment, func(w *world) { w.claim.Status.Phase = corev1.ClaimPending }}, "done"},
-		"a kubelet that attaches":                  {[]change{noAttachment, func(w *world) { w.a.Annotations = nil }}, "done"},
-		"a finished pod":                           {[]change{unmounted, func(w *world) { w.pod.Status.Phase = corev1.PodFailed }}, "patch DetachingVolume on=a mark=unused;"},
-		"P4 a second node":                         {[]change{rival}, `second:FailedAttachVolume claim "data" (disk vol-1) cannot be attached to node "b" yet: pod "first" uses it`},
-		"P4 inline, in another form":               {[]change{inline("aws:///vol-1")}, "inline:FailedAttachVolume"},
-		"P4 an uncertain attachment":               {[]change{noPod, rival, notAttached, deleting}, "second:WaitForDetach"},
-		"P4 made by hand":                          {[]change{noPod, unmounted, rival, func(w *world) { w.va.Name = "mine" }}, "which Moorage did not make"},
-		"several nodes are allowed":                {[]change{rival, modes(corev1.PersistentVolumeBlock, corev1.ReadWriteMany)}, "create AttachingVolume on=b"},
-		"P4 one filesystem, two writers":           {[]change{rival, modes(corev1.PersistentVolumeFilesystem, corev1.ReadWriteOnce, corev1.ReadWriteMany)}, "takes ReadWriteMany with volumeMode Block"},
-		"P5 another driver's plugin has a new ID":  {[]change{noCloud, registered("new"), goneFor(time.Hour)}, "patch NodeBack"},
-		"P5 and its Node is new, but runs the pod": {[]change{noCloud, registered("new"), replaced, started, goneFor(time.Hour)}, "once that pod is deleted"},
-		"a new Node that does not run it":          {[]change{noCloud, registered("new"), replaced, goneFor(time.Hour)}, "patch ForcedDetach"},
-		"P5 a new ID, and the old machine runs":    {[]change{registered("new"), goneFor(time.Hour), func(w *world) { w.power = cloud.Running }}, "correct the plugin's ID"},
-		"P5 never forced":                          {[]change{noNode, noPod, rival, goneFor(time.Hour), func(w *world) { w.neverForce = true }}, "kubectl delete volumeattachment"},
-		"it names a volume that is gone":           {[]change{renamed, notAttached, withdrawn}, "patch DetachingVolume on=a mark=unused;"},
-		"P5 but it works":                          {[]change{renamed}, "done Settled"},
-		"wanted again":                             {[]change{marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
-		"mounted again":                            {[]change{noPod, marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
-		"P5 mounted":                               {[]change{noPod}, "wait StillMounted"},
-		"P5 mounted and not Ready":                 {[]change{noPod, notReady, rival}, "kubectl taint node a node.kubernetes.io/out-of-service"},
-		"out of service":                           {[]change{noPod, outOfService}, "patch ForcedDetach on=a mark=forced;"},
-		"out of service, with a pod":               {[]change{outOfService}, "done"},
-		"the Node goes":                            {[]change{noNode, marked(volume.Unused)}, "patch NodeGone on=a mark=;"},
-		"P5 not gone for long":                     {[]change{noNode, goneFor(5 * time.Minute)}, "wait NodeGone"},
-		"gone for long":                            {[]change{noNode, goneFor(6 * time.Minute)}, "patch ForcedDetach on=a mark=forced;"},
-		"P5 the cloud says it runs":                {[]change{noNode, goneFor(time.Hour), func(w *world) { w.power = cloud.Running }}, "wait NodeGone"},
-		"P5 it is deleted, and may still run":      {[]change{noNode, noPod, rival, goneFor(time.Hour), unconfirmed("")}, "moorage.dev/machine-off=i-a"},
-		"P5 another machine is vouched for":        {[]change{noNode, goneFor(time.Hour), unconfirmed("i-b")}, "wait NodeGone"},
-		"an operator vouches that it is off":       {[]change{noNode, goneFor(time.Minute), unconfirmed("i-a")}, "patch ForcedDetach on=a mark=forced;"},
-		"P5 the cloud does not answer":             {[]change{noNode, goneFor(time.Hour), func(w *world) { w.noReply = true }}, "wait NodeGone"},
-		"off is the failover duty's":               {[]change{noNode, goneFor(time.Minute), func(w *world) { w.power = cloud.Off }}, "wait NodeGone"},
+		"all is well":          {nil, "done Settled"},
+		"a pod needs the disk": {[]change{noAttachment}, "create AttachingVolume on=a"},
+		"a legacy inline ID": {[]change{noAttachment, noPod, inline("aws://us-east-1d/vol-1")},
+			"create AttachingVolume on=b"},
+		"an unbound claim": {[]change{
+			noAttachment, func(w *world) { w.claim.Status.Phase = corev1.ClaimPending },
+		}, "done"},
+		"a kubelet that attaches": {[]change{noAttachment, func(w *world) { w.a.Annotations = nil }},
+			"done"},
+		"a finished pod": {[]change{
+			unmounted, func(w *world) { w.pod.Status.Phase = corev1.PodFailed },
+		}, "patch DetachingVolume on=a mark=unused;"},
+		"P4 a second node": {[]change{rival},
+			`second:FailedAttachVolume claim "data" (disk vol-1) cannot be attached to node "b" yet: pod "first" uses it`},
+		"P4 inline, in another form": {[]change{inline("aws:///vol-1")}, "inline:FailedAttachVolume"},
+		"P4 an uncertain attachment": {[]change{noPod, rival, notAttached, deleting}, "second:WaitForDetach"},
+		"P4 made by hand": {[]change{noPod, unmounted, rival, func(w *world) { w.va.Name = "mine" }},
+			"which Moorage did not make"},
+		"several nodes are allowed": {[]change{
+			rival, modes(corev1.PersistentVolumeBlock, corev1.ReadWriteMany),
+		}, "create AttachingVolume on=b"},
+		"P4 one filesystem, two writers": {[]change{
+			rival, modes(corev1.PersistentVolumeFilesystem, corev1.ReadWriteOnce, corev1.ReadWriteMany),
+		}, "takes ReadWriteMany with volumeMode Block"},
+		"P5 another driver's plugin has a new ID": {[]change{noCloud, registered("new"), goneFor(time.Hour)},
+			"patch NodeBack"},
+		"P5 and its Node is new, but runs the pod": {[]change{
+			noCloud, registered("new"), replaced, started, goneFor(time.Hour),
+		}, "once that pod is deleted"},
+		"a new Node that does not run it": {[]change{noCloud, registered("new"), replaced, goneFor(time.Hour)},
+			"patch ForcedDetach"},
+		"P5 a new ID, and the old machine runs": {[]change{
+			registered("new"), goneFor(time.Hour), func(w *world) { w.power = cloud.Running },
+		}, "correct the plugin's ID"},
+		"P5 never forced": {[]change{
+			noNode, noPod, rival, goneFor(time.Hour), func(w *world) { w.neverForce = true },
+		}, "kubectl delete volumeattachment"},
+		"it names a volume that is gone": {[]change{renamed, notAttached, withdrawn},
+			"patch DetachingVolume on=a mark=unused;"},
+		"P5 but it works": {[]change{renamed}, "done Settled"},
+		"wanted again":    {[]change{marked(volume.Unused)}, "patch DetachCalledOff on=a mark=;"},
+		"mounted again": {[]change{noPod, marked(volume.Unused)},
+			"patch DetachCalledOff on=a mark=;"},
+		"P5 mounted": {[]change{noPod}, "wait StillMounted"},
+		"P5 mounted and not Ready": {[]change{noPod, notReady, rival},
+			"kubectl taint node a node.kubernetes.io/out-of-service"},
+		"out of service":             {[]change{noPod, outOfService}, "patch ForcedDetach on=a mark=forced;"},
+		"out of service, with a pod": {[]change{outOfService}, "done"},
+		"the Node goes":              {[]change{noNode, marked(volume.Unused)}, "patch NodeGone on=a mark=;"},
+		"P5 not gone for long":       {[]change{noNode, goneFor(5 * time.Minute)}, "wait NodeGone"},
+		"gone for long": {[]change{noNode, goneFor(6 * time.Minute)},
+			"patch ForcedDetach on=a mark=forced;"},
+		"P5 the cloud says it runs": {[]change{
+			noNode, goneFor(time.Hour), func(w *world) { w.power = cloud.Running },
+		}, "wait NodeGone"},
+		"P5 it is deleted, and may still run": {[]change{noNode, noPod, rival, goneFor(time.Hour), unconfirmed("")},
+			"moorage.dev/machine-off=i-a"},
+		"P5 another machine is vouched for": {[]change{noNode, goneFor(time.Hour), unconfirmed("i-b")},
+			"wait NodeGone"},
+		"an operator vouches that it is off": {[]change{noNode, goneFor(time.Minute), unconfirmed("i-a")},
+			"patch ForcedDetach on=a mark=forced;"},
+		"P5 the cloud does not answer": {[]change{
+			noNode, goneFor(time.Hour), func(w *world) { w.noReply = true },
+		}, "wait NodeGone"},
+		"off is the failover duty's": {[]change{
+			noNode, goneFor(time.Minute), func(w *world) { w.power = cloud.Off },
+		}, "wait NodeGone"},
 		"never sent": {[]change{noNode, notAttached, func(w *world) { delete(w.va.Annotations, volume.AnnInstance) }},
 			"patch DetachingVolume on=a mark=unused;"},
 		"the name passes on":       {[]change{replaced, registered("i-new")}, "patch NodeGone"},
@@ -208,12 +251,18 @@ func TestDecideDisk(t *testing.T) {
 			w.a.CreationTimestamp, w.va.CreationTimestamp = metav1.NewTime(now), metav1.NewTime(now.Add(-time.Hour))
 		}}, "wait StillMounted"},
 		"P5 back, by a clock that is behind": {[]change{noPod, unmounted, func(w *world) {
-			w.a.CreationTimestamp, w.va.CreationTimestamp = metav1.NewTime(now.Add(-5*time.Minute)), metav1.NewTime(now.Add(-time.Hour))
+			w.a.CreationTimestamp = metav1.NewTime(now.Add(-5 * time.Minute))
+			w.va.CreationTimestamp = metav1.NewTime(now.Add(-time.Hour))
 		}}, "wait StillMounted"},
-		"an attach is slow":            {[]change{notAttached}, "first:AttachingVolume"},
-		"an attach is stuck":           {[]change{notAttached, registered("i-a"), func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) }}, "no attacher has taken it on"},
-		"the driver is not there":      {[]change{notAttached, func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) }}, "has not registered there"},
-		"another namespace is unnamed": {[]change{inline("vol-1"), func(w *world) { w.more[0].SetNamespace("other") }}, "a pod of another namespace uses it"},
+		"an attach is slow": {[]change{notAttached}, "first:AttachingVolume"},
+		"an attach is stuck": {[]change{
+			notAttached, registered("i-a"), func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) },
+		}, "no attacher has taken it on"},
+		"the driver is not there": {[]change{
+			notAttached, func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) },
+		}, "has not registered there"},
+		"another namespace is unnamed": {[]change{inline("vol-1"), func(w *world) { w.more[0].SetNamespace("other") }},
+			"a pod of another namespace uses it"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld()
@@ -240,22 +289,36 @@ func TestDecideNode(t *testing.T) {
 		// listed is whether a patch has the disk.
 		listed bool
 	}{
-		"all is well":                      {want: engine.VerbDone},
-		"a lost entry":                     {changes: []change{withdrawn}, want: engine.VerbPatchStatus, listed: true},
-		"P6 not attached yet":              {changes: []change{withdrawn, notAttached}, want: engine.VerbDone},
-		"P6 no attachment":                 {changes: []change{noAttachment}, want: engine.VerbPatchStatus},
-		"P6 another machine's":             {changes: []change{withdrawn, replaced}, want: engine.VerbDone},
-		"P6 never listed on its way out":   {changes: []change{withdrawn, deleting, marked(volume.Withdrawn)}, want: engine.VerbDone},
-		"P6 deleted by hand":               {changes: []change{withdrawn, deleting}, want: engine.VerbPatch},
-		"P6 deleted by hand, and listed":   {changes: []change{deleting}, want: engine.VerbDone},
-		"P6 deleted by hand, mid-patch":    {changes: []change{withdrawn, deleting}, mayLand: now.Add(time.Second), want: engine.VerbWait},
-		"P6 withdrawn first":               {changes: []change{unmounted, marked(volume.Unused)}, want: engine.VerbPatchStatus},
-		"P5 marked, yet mounted":           {changes: []change{marked(volume.Unused)}, want: engine.VerbDone},
-		"P5 withdrawn, and then declared":  {changes: []change{withdrawn, marked(volume.Unused)}, want: engine.VerbDone},
-		"P5 the cache is no proof":         {changes: []change{withdrawn, unmounted, marked(volume.Unused)}, stale: true, want: engine.VerbRead},
-		"P6 a patch may yet list it":       {changes: []change{withdrawn, unmounted, marked(volume.Unused)}, mayLand: now.Add(time.Second), want: engine.VerbWait},
-		"withdrawn and unused":             {changes: []change{withdrawn, unmounted, marked(volume.Unused)}, want: engine.VerbDelete},
-		"forced":                           {changes: []change{withdrawn, outOfService, marked(volume.Forced)}, want: engine.VerbDelete},
+		"all is well":          {want: engine.VerbDone},
+		"a lost entry":         {changes: []change{withdrawn}, want: engine.VerbPatchStatus, listed: true},
+		"P6 not attached yet":  {changes: []change{withdrawn, notAttached}, want: engine.VerbDone},
+		"P6 no attachment":     {changes: []change{noAttachment}, want: engine.VerbPatchStatus},
+		"P6 another machine's": {changes: []change{withdrawn, replaced}, want: engine.VerbDone},
+		"P6 never listed on its way out": {
+			changes: []change{withdrawn, deleting, marked(volume.Withdrawn)}, want: engine.VerbDone,
+		},
+		"P6 deleted by hand":             {changes: []change{withdrawn, deleting}, want: engine.VerbPatch},
+		"P6 deleted by hand, and listed": {changes: []change{deleting}, want: engine.VerbDone},
+		"P6 deleted by hand, mid-patch": {
+			changes: []change{withdrawn, deleting}, mayLand: now.Add(time.Second), want: engine.VerbWait,
+		},
+		"P6 withdrawn first": {
+			changes: []change{unmounted, marked(volume.Unused)}, want: engine.VerbPatchStatus,
+		},
+		"P5 marked, yet mounted":          {changes: []change{marked(volume.Unused)}, want: engine.VerbDone},
+		"P5 withdrawn, and then declared": {changes: []change{withdrawn, marked(volume.Unused)}, want: engine.VerbDone},
+		"P5 the cache is no proof": {
+			changes: []change{withdrawn, unmounted, marked(volume.Unused)}, stale: true, want: engine.VerbRead,
+		},
+		"P6 a patch may yet list it": {
+			changes: []change{withdrawn, unmounted, marked(volume.Unused)}, mayLand: now.Add(time.Second), want: engine.VerbWait,
+		},
+		"withdrawn and unused": {
+			changes: []change{withdrawn, unmounted, marked(volume.Unused)}, want: engine.VerbDelete,
+		},
+		"forced": {
+			changes: []change{withdrawn, outOfService, marked(volume.Forced)}, want: engine.VerbDelete,
+		},
 		"P5 the taint has been taken off":  {changes: []change{marked(volume.Forced)}, want: engine.VerbDone},
 		"P5 the Node went after the mark":  {changes: []change{noNode, marked(volume.Unused)}, want: engine.VerbDone},
 		"forced off a Node that is gone":   {changes: []change{noNode, marked(volume.Forced)}, want: engine.VerbDelete},
@@ -287,7 +350,8 @@ func TestInlineAttachment(t *testing.T) {
 	inline("aws://us-east-1d/vol-1")(w)
 	va := DecideDisk(w.gatherer().Disk(disk, w.pass()), now).New.(*storagev1.VolumeAttachment)
 	spec := va.Spec.Source.InlineVolumeSpec
-	if va.Name != disk.AttachmentName("b") || spec.CSI.VolumeHandle != "vol-1" || !slices.Contains(spec.AccessModes, corev1.ReadWriteOnce) {
+	if va.Name != disk.AttachmentName("b") || spec.CSI.VolumeHandle != "vol-1" ||
+		!slices.Contains(spec.AccessModes, corev1.ReadWriteOnce) {
 		t.Errorf("got %v", va)
 	}
 }
@@ -312,13 +376,16 @@ func TestP6ANewLeaderWaitsOnlyForAPatchThatCouldListADisk(t *testing.T) {
 }
 
 func TestAPodWithMoreInlineDisksThanAnyMachineTakes(t *testing.T) {
-	for count, want := range map[int]engine.Verb{mostInlineDisks: engine.VerbCreate, mostInlineDisks + 1: engine.VerbDone} {
+	for count, want := range map[int]engine.Verb{
+		mostInlineDisks: engine.VerbCreate, mostInlineDisks + 1: engine.VerbDone,
+	} {
 		w := newWorld()
 		w.va, w.pod.Spec.Volumes, w.pod.Status.Phase = nil, nil, corev1.PodPending
 		for i := range count {
-			w.pod.Spec.Volumes = append(w.pod.Spec.Volumes, corev1.Volume{Name: fmt.Sprint("v", i), VolumeSource: corev1.VolumeSource{
-				AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: fmt.Sprint("aws://us-east-1a/vol-", i)},
-			}})
+			w.pod.Spec.Volumes = append(w.pod.Spec.Volumes,
+				corev1.Volume{Name: fmt.Sprint("v", i), VolumeSource: corev1.VolumeSource{
+					AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: fmt.Sprint("aws://us-east-1a/vol-", i)},
+				}})
 		}
 		g := w.gatherer()
 		step, told := DecideDisk(g.Disk(disk, w.pass()), now), DecidePod(g.Pod(cache.RefOf(w.pod), w.pass()), now)

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// askAgainAfter is how often the cloud is asked about a machine that runs without a Node. No event tells when it stops.
+	// askAgainAfter is how often the cloud is asked about a machine that runs without a Node. No event tells when it
+	// stops.
 	askAgainAfter = 15 * time.Second
 	// powerAge is how old a reading of a machine's power may be when a disk is forced off it.
 	powerAge = 5 * time.Second
@@ -46,26 +47,34 @@ func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) engine.Step 
 	case a.Node == nil:
 		return s.withoutNode(a, now)
 	case !volume.GoneSince(a.VolumeAttachment).IsZero() || !volume.SameNode(a.VolumeAttachment, a.Node):
-		return engine.Patch(a.VolumeAttachment, reason.NodeBack.Withf("node %q is back, and is the machine that has disk %s", node, a.Disk), func(va *storagev1.VolumeAttachment) {
+		return engine.Patch(a.VolumeAttachment, reason.NodeBack.Withf("node %q is back, and is the machine that has disk %s",
+			node, a.Disk), func(va *storagev1.VolumeAttachment) {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeUID, string(a.Node.UID))
 			delete(va.Annotations, volume.AnnNodeGoneSince)
 		})
 	case a.waitsOnOldVolume() && s.neededThroughAnotherVolume(a):
-		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("the attachment of disk %s to node %q names a volume that is gone, and is made anew", a.Disk, node))
+		return markForDetach(a, volume.Unused,
+			reason.DetachRequested.Withf("the attachment of disk %s to node %q names a volume that is gone, and is made anew",
+				a.Disk, node))
 	case slices.ContainsFunc(s.Requests, a.IsFor):
 		return clearMark(a, engine.Done(reason.Settled.Withf("a pod on node %q needs disk %s", node, a.Disk)))
 	case !a.inUse() && now.Before(a.ReportDue) && !volume.OutOfService(a.Node):
-		return clearMark(a, engine.WaitUntil(a.ReportDue, reason.StillMounted.Withf("node %q has just come back, and has yet to say whether disk %s is mounted", node, a.Disk)))
+		return clearMark(a,
+			engine.WaitUntil(a.ReportDue,
+				reason.StillMounted.Withf("node %q has just come back, and has yet to say whether disk %s is mounted",
+					node, a.Disk)))
 	case !a.inUse():
 		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("no pod on node %q needs disk %s", node, a.Disk))
 	case volume.Machine{Node: a.Node}.MayForce(s.ForceAfter, now):
-		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, which is tainted out of service", a.Disk, node))
+		return markForDetach(a, volume.Forced,
+			reason.DetachForced.Withf("disk %s is taken from node %q, which is tainted out of service", a.Disk, node))
 	default:
 		return clearMark(a, engine.Wait(whyMounted(a))) // P5: time alone never takes a disk from a Node that exists.
 	}
 }
 
-// neededThroughAnotherVolume reports whether pods wait for an attachment, and none of them through the PV that it names.
+// neededThroughAnotherVolume reports whether pods wait for an attachment, and none of them through the PV that it
+// names.
 func (s DiskSnapshot) neededThroughAnotherVolume(a Attachment) bool {
 	throughItsOwn := func(w PodRequest) bool { return a.IsFor(w) && w.Volume.Name == *a.Spec.Source.PersistentVolumeName }
 	return slices.ContainsFunc(s.Requests, a.IsFor) && !slices.ContainsFunc(s.Requests, throughItsOwn)
@@ -84,25 +93,35 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) engine.Step {
 	answered := a.Instance == "" || a.Machine.Err == nil && a.Machine.At.After(now.Add(-powerAge))
 	switch deadline := since.Add(s.ForceAfter); {
 	case a.neverSent():
-		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("node %q went before disk %s was sent to it", node, a.Disk))
+		return markForDetach(a, volume.Unused,
+			reason.DetachRequested.Withf("node %q went before disk %s was sent to it", node, a.Disk))
 	case since.IsZero():
-		return engine.Patch(a.VolumeAttachment, reason.NodeGone.Withf("node %q, which has disk %s, is gone", node, a.Disk), func(va *storagev1.VolumeAttachment) {
-			// Rounding up keeps the wait from being cut short.
-			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeGoneSince, now.Add(time.Second-1).UTC().Format(time.RFC3339))
-			delete(va.Annotations, volume.AnnDetaching)
-		})
+		return engine.Patch(a.VolumeAttachment, reason.NodeGone.Withf("node %q, which has disk %s, is gone", node, a.Disk),
+			func(va *storagev1.VolumeAttachment) {
+				// Rounding up keeps the wait from being cut short.
+				metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeGoneSince,
+					now.Add(time.Second-1).UTC().Format(time.RFC3339))
+				delete(va.Annotations, volume.AnnDetaching)
+			})
 	case a.PodRuns && a.Instance == "":
 		return clearMark(a, engine.Wait(reason.StillMounted.Withf(
-			"node %q has registered again under another ID, and still runs a pod with disk %s. The disk is attached anew once that pod is deleted", node, a.Disk)))
+			"node %q has registered again under another ID, and still runs a pod with disk %s. "+
+				"The disk is attached anew once that pod is deleted", node, a.Disk)))
 	case a.deletedUnconfirmed() && volume.VouchedOff(a.VolumeAttachment):
-		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, whose machine is off according to the annotation %s", a.Disk, node, volume.AnnMachineOff))
+		return markForDetach(a, volume.Forced,
+			reason.DetachForced.Withf("disk %s is taken from node %q, whose machine is off according to the annotation %s",
+				a.Disk, node, volume.AnnMachineOff))
 	case s.ForceAfter == volume.Never:
-		return clearMark(a, engine.Wait(reason.NodeGone.Withf("node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never. "+
-			"Once you are sure that the machine is off: kubectl delete volumeattachment %s", node, a.Disk, a.Name)))
+		return clearMark(a,
+			engine.Wait(reason.NodeGone.Withf(
+				"node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never. "+
+					"Once you are sure that the machine is off: kubectl delete volumeattachment %s", node, a.Disk, a.Name)))
 	case machine.MayForce(s.ForceAfter, now) && (answered || a.mark() == volume.Forced):
-		return markForDetach(a, volume.Forced, reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
+		return markForDetach(a, volume.Forced,
+			reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
 	case now.Before(deadline):
-		return clearMark(a, engine.WaitUntil(deadline, whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(askAgainAfter)...))
+		return clearMark(a, engine.WaitUntil(deadline, whyHeldWithoutNode(a, deadline, now)).
+			Awaiting(a.powerAfter(askAgainAfter)...))
 	case a.runs() || a.deletedUnconfirmed() || a.Machine.Err != nil:
 		return clearMark(a, engine.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(askAgainAfter)...))
 	default:
@@ -114,7 +133,8 @@ func (a Attachment) runs() bool { return power.Of(a.Machine).State == power.Runn
 
 // deletedUnconfirmed reports whether the machine may still have the disk mounted, though the cloud has deleted it.
 func (a Attachment) deletedUnconfirmed() bool {
-	return a.Instance != "" && volume.EverAttached(a.VolumeAttachment) && power.DeletedUnconfirmed(providers.Of(a.Disk.Driver), a.Machine)
+	return a.Instance != "" && volume.EverAttached(a.VolumeAttachment) &&
+		power.DeletedUnconfirmed(providers.Of(a.Disk.Driver), a.Machine)
 }
 
 // powerAfter asks for the next reading of the machine, that long after the last.
@@ -125,7 +145,8 @@ func (a Attachment) powerAfter(pause time.Duration) []engine.Await {
 	return []engine.Await{{Instance: a.Instance, After: a.Machine.At.Add(pause)}}
 }
 
-// markForDetach marks an attachment. The node's worker then withdraws it from volumesAttached, and only then deletes it (P6).
+// markForDetach marks an attachment. The node's worker then withdraws it from volumesAttached, and only then deletes it
+// (P6).
 func markForDetach(a Attachment, mark volume.DetachMark, why reason.Reason) engine.Step {
 	if a.mark() == mark {
 		return engine.Wait(why)
@@ -145,7 +166,8 @@ func clearMark(a Attachment, then engine.Step) engine.Step {
 		return then
 	}
 	why := reason.DetachCalledOff.Withf("disk %s stays on node %q: %s", a.Disk, a.Spec.NodeName, then.Why.Message)
-	return engine.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { delete(va.Annotations, volume.AnnDetaching) })
+	return engine.Patch(a.VolumeAttachment, why,
+		func(va *storagev1.VolumeAttachment) { delete(va.Annotations, volume.AnnDetaching) })
 }
 
 // DecideAttach decides what to do for a pod that needs the disk.

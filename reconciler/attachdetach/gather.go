@@ -59,12 +59,14 @@ func (g *Gatherer) Disk(disk volume.Disk, pass engine.Pass) DiskSnapshot {
 	c := g.Cluster
 	s := DiskSnapshot{Disk: disk, NeedsAttach: c.NeedsAttach(disk.Driver), ForceAfter: g.ForceAfter}
 	for _, use := range c.UsesOf(disk) {
-		if node := c.Nodes.Get("", use.Pod.Spec.NodeName); volume.Managed(node) && use.Mountable() && !volume.Finished(use.Pod) {
+		if node := c.Nodes.Get("", use.Pod.Spec.NodeName); volume.Managed(node) && use.Mountable() &&
+			!volume.Finished(use.Pod) {
 			registered := volume.Registration(node, c.CSINodes.Get("", node.Name), disk.Driver) != nil
 			s.Requests = append(s.Requests, PodRequest{Use: use, Node: node, Registered: registered})
 		}
 	}
-	slices.SortStableFunc(s.Requests, func(a, b PodRequest) int { return a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time) })
+	slices.SortStableFunc(s.Requests,
+		func(a, b PodRequest) int { return a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time) })
 
 	for _, va := range c.AttachmentsOf(disk) {
 		a := g.attachment(va, c.Nodes.Get("", va.Spec.NodeName))
@@ -76,7 +78,8 @@ func (g *Gatherer) Disk(disk volume.Disk, pass engine.Pass) DiskSnapshot {
 			a.ReportDue = pass.Record.Since("back as " + string(a.Node.UID)).Add(volume.FirstReport)
 		}
 		a.PodRuns = slices.ContainsFunc(s.Requests, func(w PodRequest) bool {
-			return w.Node.Name == va.Spec.NodeName && volume.Ready(w.Node) && a.Disk.InUseOn(w.Node) && volume.HasRunningContainer(w.Pod)
+			return w.Node.Name == va.Spec.NodeName && volume.Ready(w.Node) && a.Disk.InUseOn(w.Node) &&
+				volume.HasRunningContainer(w.Pod)
 		})
 		s.Attachments = append(s.Attachments, a)
 	}
@@ -104,7 +107,8 @@ func (a Attachment) mark() volume.DetachMark { return volume.MarkOf(a.VolumeAtta
 func (a Attachment) deleting() bool          { return a.DeletionTimestamp != nil }
 func (a Attachment) inUse() bool             { return a.Disk.InUseOn(a.Node) }
 
-// managedElsewhere reports whether somebody else looks after the attachment: no kubelet can find it, or its kubelet attaches by itself.
+// managedElsewhere reports whether somebody else looks after the attachment: no kubelet can find it, or its kubelet
+// attaches by itself.
 func (a Attachment) managedElsewhere() bool {
 	return a.Name != a.Disk.AttachmentName(a.Spec.NodeName) || a.Node != nil && !volume.Managed(a.Node)
 }
@@ -114,10 +118,11 @@ func (a Attachment) neverSent() bool {
 	return !a.Status.Attached && a.Annotations[volume.AnnInstance] == ""
 }
 
-// waitsOnOldVolume reports whether the attachment never worked, so that nothing can have mounted the disk through it, and
-// names a PV that is gone or going. No attacher takes such a one on (kubernetes/kubernetes#141541).
+// waitsOnOldVolume reports whether the attachment never worked, so that nothing can have mounted the disk through it,
+// and names a PV that is gone or going. No attacher takes such a one on (kubernetes/kubernetes#141541).
 func (a Attachment) waitsOnOldVolume() bool {
-	return a.Spec.Source.PersistentVolumeName != nil && !a.Status.Attached && len(a.Status.AttachmentMetadata) == 0 && !a.Disk.ReportedOn(a.Node) &&
+	return a.Spec.Source.PersistentVolumeName != nil && !a.Status.Attached && len(a.Status.AttachmentMetadata) == 0 &&
+		!a.Disk.ReportedOn(a.Node) &&
 		(a.Volume == nil || a.Volume.DeletionTimestamp != nil || volume.Released(a.Volume))
 }
 
@@ -146,5 +151,7 @@ type nodeState struct {
 }
 
 func nodeStateOf(node *corev1.Node) nodeState {
-	return nodeState{uid: node.UID, managed: volume.Managed(node), ready: volume.Ready(node), outOfService: volume.OutOfService(node)}
+	return nodeState{
+		uid: node.UID, managed: volume.Managed(node), ready: volume.Ready(node), outOfService: volume.OutOfService(node),
+	}
 }

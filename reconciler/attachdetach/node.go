@@ -73,16 +73,20 @@ func DecideNode(s NodeSnapshot, now time.Time) engine.Step {
 	case i < 0:
 		return engine.Done(reason.Settled.Withf("the status of node %q agrees with its attachments", s.Name))
 	case now.Before(s.MayLand): // P6: it could list the disk after the read below.
-		return engine.WaitUntil(s.MayLand, reason.NodeStatusUpdate.Withf("a change to the status of node %q got no answer, and may yet take effect", s.Name))
+		return engine.WaitUntil(s.MayLand,
+			reason.NodeStatusUpdate.Withf("a change to the status of node %q got no answer, and may yet take effect", s.Name))
 	case !s.Confirmed:
 		// The kubelet declares use and then reads; we withdraw and then read. One of us sees the other (P5).
 		return engine.Read(cache.Ref{Kind: cache.Node, Name: s.Name})
 	case s.Attachments[i].deleting():
 		a := s.Attachments[i]
-		return markForDetach(a, volume.Withdrawn, reason.DetachRequested.Withf("somebody deleted the attachment of disk %s, and node %q does not list it", a.Disk, s.Name))
+		return markForDetach(a, volume.Withdrawn,
+			reason.DetachRequested.Withf("somebody deleted the attachment of disk %s, and node %q does not list it",
+				a.Disk, s.Name))
 	default:
 		a := s.Attachments[i]
-		step := engine.Delete(a.VolumeAttachment, reason.DetachRequested.Withf("detaching disk %s from node %q", a.Disk, s.Name))
+		step := engine.Delete(a.VolumeAttachment,
+			reason.DetachRequested.Withf("detaching disk %s from node %q", a.Disk, s.Name))
 		if a.forced() {
 			return step.Destructive(duty.ForcesDetach, cache.Ref{Kind: cache.Node, Name: s.Name})
 		}
@@ -113,7 +117,8 @@ func (s NodeSnapshot) attached() []corev1.AttachedVolume {
 	return list
 }
 
-// belongsInNodeStatus is P6. An attachment that is on its way out is never added, and stays only while the kubelet may have mounted it.
+// belongsInNodeStatus is P6. An attachment that is on its way out is never added, and stays only while the kubelet may
+// have mounted it.
 func (a Attachment) belongsInNodeStatus() bool {
 	switch {
 	case a.Node == nil || !a.Status.Attached:

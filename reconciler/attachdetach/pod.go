@@ -38,13 +38,17 @@ func DecidePod(s PodSnapshot, _ time.Time) engine.Step {
 		var why reason.Reason
 		switch kind := unsupportedType(use); {
 		case use.Malformed != nil:
-			why = reason.VolumeNotServed.Withf("pod %q names a disk by an ID that cannot be read: %v. Correct the ID", use.Pod.Name, use.Malformed)
+			why = reason.VolumeNotServed.Withf("pod %q names a disk by an ID that cannot be read: %v. Correct the ID",
+				use.Pod.Name, use.Malformed)
 		case tooManyInline(use):
 			why = whyTooManyInline(use.Pod)
 		case kind != "" && volume.Managed(s.Node):
-			why = reason.VolumeNotServed.Withf("volume %q is an in-tree %s volume, which Moorage does not attach. Use a CSI driver for it, or run Moorage with --mode=beside", use.Source.Name, kind)
+			why = reason.VolumeNotServed.Withf("volume %q is an in-tree %s volume, which Moorage does not attach. "+
+				"Use a CSI driver for it, or run Moorage with --mode=beside", use.Source.Name, kind)
 		case s.Attachable && s.Node != nil && !volume.Managed(s.Node):
-			why = reason.VolumeNotServed.Withf("node %q cannot have CSI volumes attached. Set enableControllerAttachDetach in its kubelet's configuration", s.Node.Name)
+			why = reason.VolumeNotServed.Withf(
+				"node %q cannot have CSI volumes attached. Set enableControllerAttachDetach in its kubelet's configuration",
+				s.Node.Name)
 		default:
 			continue
 		}
@@ -53,15 +57,18 @@ func DecidePod(s PodSnapshot, _ time.Time) engine.Step {
 	return engine.Done(reason.Settled.Withf("the pod has no volume that cannot be served"))
 }
 
-// mostInlineDisks is more than any machine takes. No quota counts them, and each would cost a VolumeAttachment and calls to the cloud.
+// mostInlineDisks is more than any machine takes. No quota counts them, and each would cost a VolumeAttachment and
+// calls to the cloud.
 const mostInlineDisks = 256
 
 func tooManyInline(use cache.Use) bool {
-	return use.ClaimName == "" && len(use.Pod.Spec.Volumes) > mostInlineDisks && cache.InlineDisks(use.Pod) > mostInlineDisks
+	return use.ClaimName == "" && len(use.Pod.Spec.Volumes) > mostInlineDisks &&
+		cache.InlineDisks(use.Pod) > mostInlineDisks
 }
 
 func whyTooManyInline(pod *corev1.Pod) reason.Reason {
-	return reason.VolumeNotServed.Withf("pod %q names more than %d inline disks, and none of them is attached. Name fewer", pod.Name, mostInlineDisks)
+	return reason.VolumeNotServed.Withf("pod %q names more than %d inline disks, and none of them is attached. Name fewer",
+		pod.Name, mostInlineDisks)
 }
 
 func unsupportedType(use cache.Use) string {

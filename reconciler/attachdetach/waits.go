@@ -33,9 +33,11 @@ func awaitAttach(w PodRequest, a Attachment, now time.Time) engine.Step {
 		return step
 	}
 	if failure := a.Status.AttachError; failure != nil {
-		return engine.Wait(reason.AttachStuck.Withf("%s cannot be attached to node %q: %s", what, node, failure.Message)).WithEvent(w.Pod)
+		return engine.Wait(reason.AttachStuck.Withf("%s cannot be attached to node %q: %s", what, node, failure.Message)).
+			WithEvent(w.Pod)
 	}
-	cause := fmt.Sprintf("the attacher of driver %q has begun, and has not finished. See its log, and the disk in the cloud", a.Disk.Driver)
+	cause := fmt.Sprintf(
+		"the attacher of driver %q has begun, and has not finished. See its log, and the disk in the cloud", a.Disk.Driver)
 	if !w.Registered {
 		cause = fmt.Sprintf("driver %q has not registered there. Check its node plugin", a.Disk.Driver)
 	} else if len(a.Finalizers) == 0 {
@@ -49,11 +51,14 @@ func awaitAttach(w PodRequest, a Attachment, now time.Time) engine.Step {
 func awaitDetach(a Attachment, now time.Time) engine.Step {
 	node := a.Spec.NodeName
 	if failure := a.Status.DetachError; failure != nil {
-		return a.withVolumeEvent(engine.Wait(reason.DetachStuck.Withf("disk %s cannot be detached from node %q: %s", a.Disk, node, failure.Message)))
+		return a.withVolumeEvent(
+			engine.Wait(reason.DetachStuck.Withf("disk %s cannot be detached from node %q: %s", a.Disk, node, failure.Message)))
 	}
 	step := waitThenWarn(a.DeletionTimestamp.Time, now,
 		reason.DetachRequested.Withf("disk %s is being detached from node %q", a.Disk, node),
-		reason.DetachStuck.Withf("disk %s is still not detached from node %q. Check the attacher of driver %q, and the disk in the cloud", a.Disk, node, a.Disk.Driver))
+		reason.DetachStuck.Withf(
+			"disk %s is still not detached from node %q. Check the attacher of driver %q, and the disk in the cloud",
+			a.Disk, node, a.Disk.Driver))
 	if step.Why.Trouble {
 		return a.withVolumeEvent(step)
 	}
@@ -69,16 +74,22 @@ func (s DiskSnapshot) waitForOtherAttachment(w PodRequest, a Attachment, now tim
 	cause := s.DecideAttachment(a, now).Why
 	switch {
 	case a.managedElsewhere():
-		cause = reason.AttachStuck.Withf("VolumeAttachment %s, which Moorage did not make, has it on node %q. Delete that once it is not needed", a.Name, a.Spec.NodeName)
+		cause = reason.AttachStuck.Withf(
+			"VolumeAttachment %s, which Moorage did not make, has it on node %q. Delete that once it is not needed",
+			a.Name, a.Spec.NodeName)
 	case holder < 0 || a.deleting():
 	case s.Requests[holder].Pod.DeletionTimestamp != nil && volume.Ready(a.Node):
-		cause = reason.WaitForDetach.Withf("%s on node %q is still stopping", podTitle(s.Requests[holder].Pod, w.Pod), a.Spec.NodeName)
+		cause = reason.WaitForDetach.Withf("%s on node %q is still stopping",
+			podTitle(s.Requests[holder].Pod, w.Pod), a.Spec.NodeName)
 	case !volume.Ready(a.Node):
-		cause = reason.AttachStuck.Withf("%s may still use it on node %q, which is not Ready. %s", podTitle(s.Requests[holder].Pod, w.Pod), a.Spec.NodeName, taintHint(a.Spec.NodeName))
+		cause = reason.AttachStuck.Withf("%s may still use it on node %q, which is not Ready. %s",
+			podTitle(s.Requests[holder].Pod, w.Pod), a.Spec.NodeName, taintHint(a.Spec.NodeName))
 	case a.Spec.NodeName == w.Node.Name:
-		cause = reason.AttachStuck.Withf("%s has it there under the handle %q. Spell the handle in one way", podTitle(s.Requests[holder].Pod, w.Pod), a.Disk.Handle)
+		cause = reason.AttachStuck.Withf("%s has it there under the handle %q. Spell the handle in one way",
+			podTitle(s.Requests[holder].Pod, w.Pod), a.Disk.Handle)
 	default:
-		cause = reason.AttachStuck.Withf("%s uses it on node %q, and it can be on one node at a time. Stop that pod, or run both on one node%s",
+		cause = reason.AttachStuck.Withf(
+			"%s uses it on node %q, and it can be on one node at a time. Stop that pod, or run both on one node%s",
 			podTitle(s.Requests[holder].Pod, w.Pod), a.Spec.NodeName, volume.WhyNotShared(w.Volume))
 	}
 	if cause.Trouble || a.Node == nil && !a.deleting() && a.mark() == "" {
@@ -88,18 +99,21 @@ func (s DiskSnapshot) waitForOtherAttachment(w PodRequest, a Attachment, now tim
 	if a.deleting() || a.mark() != "" {
 		began = now // The detach has a clock of its own.
 	}
-	return waitThenWarn(began, now, say(reason.WaitForDetach, cause.Message), say(reason.AttachStuck, cause.Message)).WithEvent(w.Pod)
+	return waitThenWarn(began, now, say(reason.WaitForDetach, cause.Message), say(reason.AttachStuck, cause.Message)).
+		WithEvent(w.Pod)
 }
 
 func whyMounted(a Attachment) reason.Reason {
 	if !volume.Ready(a.Node) {
-		return reason.DetachStuck.Withf("node %q is not Ready, and last said that it has disk %s mounted. %s", a.Spec.NodeName, a.Disk, taintHint(a.Spec.NodeName))
+		return reason.DetachStuck.Withf("node %q is not Ready, and last said that it has disk %s mounted. %s",
+			a.Spec.NodeName, a.Disk, taintHint(a.Spec.NodeName))
 	}
 	return reason.StillMounted.Withf("the kubelet of node %q has yet to unmount disk %s", a.Spec.NodeName, a.Disk)
 }
 
 func taintHint(node string) string {
-	return fmt.Sprintf("Once you are sure that the machine is off: kubectl taint node %s %s=nodeshutdown:NoExecute", node, corev1.TaintNodeOutOfService)
+	return fmt.Sprintf("Once you are sure that the machine is off: kubectl taint node %s %s=nodeshutdown:NoExecute",
+		node, corev1.TaintNodeOutOfService)
 }
 
 func whyHeldWithoutNode(a Attachment, deadline, now time.Time) reason.Reason {
@@ -107,15 +121,21 @@ func whyHeldWithoutNode(a Attachment, deadline, now time.Time) reason.Reason {
 	switch {
 	case a.runs() && a.NewID != "":
 		return reason.NodeGone.Withf("the CSI plugin of node %q now gives the ID %s, but machine %s has disk %s, and runs. "+
-			"If the node is still that machine, correct the plugin's ID. Otherwise stop the machine", node, a.NewID, machine, a.Disk)
+			"If the node is still that machine, correct the plugin's ID. Otherwise stop the machine", node, a.NewID,
+			machine, a.Disk)
 	case a.runs():
-		return reason.NodeGone.Withf("node %q is gone, but its machine %s runs and may be writing to disk %s. Stop the machine", node, machine, a.Disk)
+		return reason.NodeGone.Withf(
+			"node %q is gone, but its machine %s runs and may be writing to disk %s. Stop the machine", node, machine, a.Disk)
 	case a.deletedUnconfirmed():
-		return reason.NodeGone.Withf("node %q is gone, and keeps disk %s: %s", node, a.Disk, volume.DescribeUnconfirmedDeletion(a.Instance, nil, a.Name))
+		return reason.NodeGone.Withf("node %q is gone, and keeps disk %s: %s",
+			node, a.Disk, volume.DescribeUnconfirmedDeletion(a.Instance, nil, a.Name))
 	case now.Before(deadline):
-		return reason.NodeGone.Withf("node %q is gone, and its machine may be writing to disk %s. The disk is taken from it at %s", node, a.Disk, deadline.UTC().Format(time.RFC3339))
+		return reason.NodeGone.Withf(
+			"node %q is gone, and its machine may be writing to disk %s. The disk is taken from it at %s",
+			node, a.Disk, deadline.UTC().Format(time.RFC3339))
 	default:
-		return reason.NodeGone.Withf("node %q is gone, and the cloud has not said whether its machine %s runs. Disk %s stays until it does", node, machine, a.Disk)
+		return reason.NodeGone.Withf("node %q is gone, and the cloud has not said whether its machine %s runs. "+
+			"Disk %s stays until it does", node, machine, a.Disk)
 	}
 }
 

@@ -27,7 +27,8 @@ func (w *world) noted(calls string) {
 }
 
 func (w *world) shared() {
-	w.pv.Spec.AccessModes, w.pv.Spec.VolumeMode = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}, new(corev1.PersistentVolumeBlock)
+	w.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	w.pv.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 }
 
 func TestClaim(t *testing.T) {
@@ -40,13 +41,20 @@ func TestClaim(t *testing.T) {
 		}, "store i-1", ""},
 		{"P2 the disk is about to be deleted", func(w *world) {
 			w.notStarted()
-			w.pv.Status.Phase, w.pv.Spec.PersistentVolumeReclaimPolicy = corev1.VolumeReleased, corev1.PersistentVolumeReclaimDelete
+			w.pv.Status.Phase = corev1.VolumeReleased
+			w.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 		}, "wait", "is released"},
 		{"no Node", func(w *world) { w.notStarted(); w.node = nil }, "error", "does not exist"},
-		{"a plugin may be starting", func(w *world) { w.notStarted(); w.csiNode.Spec.Drivers = nil }, "wait", "not registered"},
-		{"a plugin that never starts", func(w *world) { w.notStarted(); w.csiNode.Spec.Drivers = nil; w.tick(time.Minute) }, "error", "not registered"},
-		{"made for an earlier Node", func(w *world) { w.notStarted(); w.va.Annotations[volume.AnnNodeUID] = "earlier" }, "wait", ""},
-		{"P4 possibly attached elsewhere", func(w *world) { w.notStarted(); w.conflicting(asItIs) }, "error", "one node at a time"},
+		{"a plugin may be starting", func(w *world) { w.notStarted(); w.csiNode.Spec.Drivers = nil }, "wait",
+			"not registered"},
+		{"a plugin that never starts", func(w *world) { w.notStarted(); w.csiNode.Spec.Drivers = nil; w.tick(time.Minute) },
+			"error", "not registered"},
+		{"made for an earlier Node", func(w *world) {
+			w.notStarted()
+			w.va.Annotations[volume.AnnNodeUID] = "earlier"
+		}, "wait", ""},
+		{"P4 possibly attached elsewhere", func(w *world) { w.notStarted(); w.conflicting(asItIs) }, "error",
+			"one node at a time"},
 		{"P4 still detaching elsewhere", func(w *world) {
 			w.notStarted()
 			w.conflicting(func(va *storagev1.VolumeAttachment) { va.DeletionTimestamp = new(metav1.NewTime(epoch)) })
@@ -92,7 +100,8 @@ func TestAttach(t *testing.T) {
 			sent(w)
 			w.reads(1, earlier)
 		}, "wait", ""},
-		{"P10 stock's attach is adopted", func(w *world) { w.answers(opAttach, cloud.InUse); w.reads(stableReadings, stale) }, "attached /dev/xvdzz", ""},
+		{"P10 stock's attach is adopted", func(w *world) { w.answers(opAttach, cloud.InUse); w.reads(stableReadings, stale) },
+			"attached /dev/xvdzz", ""},
 		{"but not while reads disagree", func(w *world) {
 			w.answers(opAttach, cloud.InUse)
 			w.reads(stableReadings)
@@ -101,30 +110,50 @@ func TestAttach(t *testing.T) {
 		{"a read from before the call", func(w *world) { sent(w); w.reads(1) }, "wait", ""},
 		{"a silent failure is tried again", func(w *world) { sent(w); w.reads(stableReadings) }, callAttach, ""},
 		{"and reported once proven", func(w *world) { sent(w); w.answers(opAttach, "") }, "error", "dropped it"},
-		{"a lost reply is read back", func(w *world) { w.answers(opAttach, cloud.Unclear); w.reads(2, attaching) }, "wait", ""},
-		{"a detach is seen through", func(w *world) { w.reads(stableReadings, entry(ours, cloud.Detaching)) }, "wait", "earlier detach"},
+		{"a lost reply is read back", func(w *world) {
+			w.answers(opAttach, cloud.Unclear)
+			w.reads(2, attaching)
+		}, "wait", ""},
+		{"a detach is seen through", func(w *world) { w.reads(stableReadings, entry(ours, cloud.Detaching)) }, "wait",
+			"earlier detach"},
 		{"stuck", stuck, "note [detach vol-0a i-1]", ""},
-		{"stuck, and the next leader would know", func(w *world) { stuck(w); w.noted("detach vol-0a i-1") }, callDetach, "calling that off"},
-		{"stuck where it cannot be called off", func(w *world) { stuck(w); w.traits = new(*w.traits); w.traits.CanCancelAttach = false }, "error", "stuck in status"},
+		{"stuck, and the next leader would know", func(w *world) { stuck(w); w.noted("detach vol-0a i-1") }, callDetach,
+			"calling that off"},
+		{"stuck where it cannot be called off", func(w *world) {
+			stuck(w)
+			w.traits = new(*w.traits)
+			w.traits.CanCancelAttach = false
+		}, "error", "stuck in status"},
 		{"stuck only by the cloud's clock", func(w *world) {
 			behind := attaching
 			behind.Since = epoch.Add(-2 * time.Minute)
 			sent(w)
 			w.reads(3*stableReadings, behind)
 		}, "wait", ""},
-		{"stuck on one reading", func(w *world) { w.tick(2 * time.Minute); w.reads(1, attaching) }, "error", "still attaching"},
+		{"stuck on one reading", func(w *world) { w.tick(2 * time.Minute); w.reads(1, attaching) }, "error",
+			"still attaching"},
 		{"the last holder may be a stale read", func(w *world) { w.reads(1, entry(theirs, cloud.Attached)) }, "wait", ""},
-		{"an outside machine", func(w *world) { w.reads(stableReadings, entry(theirs, cloud.Attached)) }, "error", "never takes"},
-		{"P4 though the cloud would share it", func(w *world) { w.multiAttach = true; w.reads(1, entry(theirs, cloud.Attached)) }, "wait", ""},
-		{"shared by both", func(w *world) { w.multiAttach = true; w.shared(); w.reads(1, entry(theirs, cloud.Attached)) }, callAttach, ""},
-		{"P4 the older of stock's two goes first", func(w *world) { w.conflicting(older); w.reads(1) }, "error", "one node at a time"},
+		{"an outside machine", func(w *world) { w.reads(stableReadings, entry(theirs, cloud.Attached)) }, "error",
+			"never takes"},
+		{"P4 though the cloud would share it", func(w *world) {
+			w.multiAttach = true
+			w.reads(1, entry(theirs, cloud.Attached))
+		}, "wait", ""},
+		{"shared by both", func(w *world) { w.multiAttach = true; w.shared(); w.reads(1, entry(theirs, cloud.Attached)) },
+			callAttach, ""},
+		{"P4 the older of stock's two goes first", func(w *world) { w.conflicting(older); w.reads(1) }, "error",
+			"one node at a time"},
 		{"unless the cloud chose the younger", func(w *world) {
 			w.conflicting(older)
 			w.answers(opAttach, cloud.InUse)
 			w.reads(stableReadings, attached)
 		}, "attached", ""},
 		{"throttled", func(w *world) { w.reads(1); w.answers(opAttach, cloud.Throttled) }, "wait", "rate limit"},
-		{"throttled needs no new read", func(w *world) { w.reads(1); w.answers(opAttach, cloud.Throttled); w.tick(time.Second) }, callAttach, ""},
+		{"throttled needs no new read", func(w *world) {
+			w.reads(1)
+			w.answers(opAttach, cloud.Throttled)
+			w.tick(time.Second)
+		}, callAttach, ""},
 		{"one 5xx is not reported", func(w *world) { w.answers(opAttach, cloud.Unclear) }, "wait", ""},
 		{"denied", func(w *world) { w.answers(opAttach, cloud.Denied) }, "error", "request req-7"},
 		{"unreadable for long", func(w *world) {
@@ -157,7 +186,8 @@ func TestNodeNamePassesOn(t *testing.T) {
 	}
 	corrected := func(w *world) { replaced(w); w.va.Status.Attached = false; w.tick(engine.LandsWithin) }
 	check(t, []decision{
-		{"replace mode decides that", func(w *world) { replaced(w); w.settings.Mode = config.Replace }, "wait", "now belongs"},
+		{"replace mode decides that", func(w *world) { replaced(w); w.settings.Mode = config.Replace }, "wait",
+			"now belongs"},
 		{"a new ID alone corrects nothing", replaced, "wait", "has not listed"},
 		{"the record is corrected", func(w *world) {
 			replaced(w)
@@ -172,7 +202,8 @@ func TestNodeNamePassesOn(t *testing.T) {
 			w.record.Inherit(engine.Write{Target: cache.RefOf(w.va), Version: w.va.ResourceVersion})
 			w.power(cloud.Off)
 		}, "wait", "now belongs"},
-		{"P6 so may the last leader's", func(w *world) { corrected(w); w.newTerm(); w.power(cloud.Off) }, "wait", "now belongs"},
+		{"P6 so may the last leader's", func(w *world) { corrected(w); w.newTerm(); w.power(cloud.Off) }, "wait",
+			"now belongs"},
 		{"the old machine has let go", func(w *world) { corrected(w); w.reads(stableReadings) }, "store i-2", ""},
 	})
 }
@@ -186,7 +217,8 @@ func TestVerify(t *testing.T) {
 		{"one reading is no proof", func(w *world) { suspect(w); w.reads(1) }, "wait", ""},
 		{"detached", func(w *world) { suspect(w); w.reads(stableReadings) }, "unattached", "outside Kubernetes"},
 		{"back on another device", func(w *world) { suspect(w); w.reads(stableReadings, moved) }, "attached /dev/sdf", ""},
-		{"not listed at all", func(w *world) { suspect(w); w.reading(poll.Reading[cloud.Disk]{}, stableReadings) }, "done", "stays"},
+		{"not listed at all", func(w *world) { suspect(w); w.reading(poll.Reading[cloud.Disk]{}, stableReadings) },
+			"done", "stays"},
 	})
 }
 

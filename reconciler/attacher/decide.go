@@ -62,7 +62,8 @@ func (a attachment) next(now time.Time) engine.Step {
 	case a.deleted():
 		return a.detach(now)
 	case a.droppedByStock():
-		why := reason.CloudDetaching.Withf("disk %s has left %s, where no pod needs it, and kube-controller-manager has lost track of that", a.disk, a.where())
+		why := reason.CloudDetaching.Withf(
+			"disk %s has left %s, where no pod needs it, and kube-controller-manager has lost track of that", a.disk, a.where())
 		return engine.Delete(a.VolumeAttachment, why)
 	case a.machineReplaced():
 		return a.moveToNewMachine(now)
@@ -81,13 +82,15 @@ func (a attachment) unsupported() string {
 	return a.traits.Unsupported(a.pv, cmp.Or(a.instance(), a.registered))
 }
 
-// leaveAlone writes nothing. The cloud would not show such a disk on its machine, and so it would pass for detached (P4).
+// leaveAlone writes nothing. The cloud would not show such a disk on its machine, and so it would pass for detached
+// (P4).
 func (a attachment) leaveAlone() engine.Step {
 	if a.Status.Attached && !a.deleted() {
 		return engine.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 	}
 	return a.withUserEvents(engine.Wait(reason.VolumeNotServed.Withf(
-		"disk %s on %s needs the stock attacher, as Moorage does not serve %s: leave the duty attach to the stock driver", a.disk, a.where(), a.unsupported())))
+		"disk %s on %s needs the stock attacher, as Moorage does not serve %s: leave the duty attach to the stock driver",
+		a.disk, a.where(), a.unsupported())))
 }
 
 // volumeUnprotected reports whether the PV lacks the finalizer, and could still be given it.
@@ -96,7 +99,8 @@ func (a attachment) volumeUnprotected() bool {
 }
 
 func (a attachment) releasedForDeletion() bool {
-	return a.pv != nil && a.pv.Status.Phase == corev1.VolumeReleased && a.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	return a.pv != nil && a.pv.Status.Phase == corev1.VolumeReleased &&
+		a.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
 // prepare stores all that a detach will need, before any call: the Node, the CSINode and the PV may be gone by then.
@@ -113,14 +117,16 @@ func (a attachment) prepare(now time.Time) engine.Step {
 	case a.node == nil:
 		return a.reportError(now, atOnce, nil, "the Node does not exist")
 	case instance == "":
-		return a.reportError(now, ifOverdue, nil, "the node plugin of %s has not registered there. Check that its pod runs on that node", a.driver())
+		return a.reportError(now, ifOverdue, nil,
+			"the node plugin of %s has not registered there. Check that its pod runs on that node", a.driver())
 	case conflicts:
 		return a.waitForConflicting(conflicting, now)
 	case a.releasedForDeletion(): // P2: the attachment may have landed after the deletion's last look.
 		return a.reportError(now, ifOverdue, nil, "its volume is released, and has reclaim policy Delete")
 	}
 
-	why := reason.CloudAttaching.Withf("noting that disk %s may be on node %q (%s) from now on", a.disk, a.Spec.NodeName, instance)
+	why := reason.CloudAttaching.Withf("noting that disk %s may be on node %q (%s) from now on",
+		a.disk, a.Spec.NodeName, instance)
 	finalizer := finalizerOf(a.driver())
 	if a.volumeUnprotected() {
 		return engine.Patch(a.pv, why, func(pv *corev1.PersistentVolume) { pv.Finalizers = append(pv.Finalizers, finalizer) })
@@ -132,8 +138,8 @@ func (a attachment) prepare(now time.Time) engine.Step {
 	})
 }
 
-// conflicting returns an attachment that has, or may have, a single-node disk on another machine (P4). Stock can leave two that
-// are both claimed and neither attached: the older one then goes first.
+// conflicting returns an attachment that has, or may have, a single-node disk on another machine (P4). Stock can leave
+// two that are both claimed and neither attached: the older one then goes first.
 func (a attachment) conflicting() (attachment, bool) {
 	mine := a.instance()
 	if mine == "" {
@@ -143,8 +149,10 @@ func (a attachment) conflicting() (attachment, bool) {
 		if a.multiNode && other.multiNode || other.instance() != "" && sameInstance(other.instance(), mine) {
 			continue
 		}
-		older := other.CreationTimestamp.Before(&a.CreationTimestamp) || other.CreationTimestamp.Equal(&a.CreationTimestamp) && other.Name < a.Name
-		if other.Status.Attached && !other.deleted() || other.hasFinalizer() && (other.deleted() || !a.hasFinalizer() || older) {
+		older := other.CreationTimestamp.Before(&a.CreationTimestamp) ||
+			other.CreationTimestamp.Equal(&a.CreationTimestamp) && other.Name < a.Name
+		if other.Status.Attached && !other.deleted() ||
+			other.hasFinalizer() && (other.deleted() || !a.hasFinalizer() || older) {
 			return other, true
 		}
 	}
@@ -153,25 +161,31 @@ func (a attachment) conflicting() (attachment, bool) {
 
 func (a attachment) waitForConflicting(conflicting attachment, now time.Time) engine.Step {
 	if conflicting.deleted() {
-		return a.reportError(now, ifOverdue, nil, "it is still being detached from %s. See VolumeAttachment %s (%s)", conflicting.where(), conflicting.Name, volume.TextDiskUnusable)
+		return a.reportError(now, ifOverdue, nil, "it is still being detached from %s. See VolumeAttachment %s (%s)",
+			conflicting.where(), conflicting.Name, volume.TextDiskUnusable)
 	}
-	return a.reportError(now, atOnce, nil, "it can be on one node at a time, and %s has it through VolumeAttachment %s%s (%s)",
+	return a.reportError(now, atOnce, nil,
+		"it can be on one node at a time, and %s has it through VolumeAttachment %s%s (%s)",
 		conflicting.where(), conflicting.Name, volume.WhyNotShared(a.pv), volume.TextDiskUnusable)
 }
 
-// moveToNewMachine deals with a node name that has passed to another machine. In replace mode the attachment is deleted and
-// made anew. Stock's controller notices nothing, so beside it the disk is moved under the same attachment.
+// moveToNewMachine deals with a node name that has passed to another machine. In replace mode the attachment is deleted
+// and made anew. Stock's controller notices nothing, so beside it the disk is moved under the same attachment.
 func (a attachment) moveToNewMachine(now time.Time) engine.Step {
-	why := reason.CloudDetaching.Withf("disk %s was sent to %s, and that name now belongs to %s", a.disk, a.where(), a.registered)
+	why := reason.CloudDetaching.Withf("disk %s was sent to %s, and that name now belongs to %s",
+		a.disk, a.where(), a.registered)
 	switch {
 	case a.settings.Mode != config.Beside:
 		return engine.Wait(why)
 	case a.Status.Attached && !a.newMachine.Found:
 		// An ID is only the plugin's word, and stock forgets an attachment whose record is corrected.
-		why := reason.Confirming.Withf("disk %s stays on %s: the node's plugin now gives the ID %s, which the cloud has not listed", a.disk, a.where(), a.registered)
+		why := reason.Confirming.Withf(
+			"disk %s stays on %s: the node's plugin now gives the ID %s, which the cloud has not listed",
+			a.disk, a.where(), a.registered)
 		return waitFor(readings{{Instance: a.registered, After: a.newMachine.At.Add(powerLasts)}}, why)
 	case a.Status.Attached:
-		return engine.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
+		return engine.PatchStatus(a.VolumeAttachment, why,
+			func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
 	case now.Before(a.statusMayLand):
 		// P6: a late write would say attached after the disk has been detached.
 		return engine.WaitUntil(a.statusMayLand, why)

@@ -39,7 +39,8 @@ func (a attachment) detach(now time.Time) engine.Step {
 	}
 	// The wait has an end, since no mark comes where stock's controller has turned out to be on.
 	if until := a.began.Add(engine.LandsWithin); a.awaitsStatusRemoval() && now.Before(until) {
-		return engine.WaitUntil(until, reason.CloudDetaching.Withf("disk %s is first taken out of the status of %s", a.disk, a.where()))
+		return engine.WaitUntil(until,
+			reason.CloudDetaching.Withf("disk %s is first taken out of the status of %s", a.disk, a.where()))
 	}
 	if a.mayBeMounted(now) {
 		return a.call(opDetach, a.underWay()).Destructive(duty.ForcesDetach, a.nodeRefs()...)
@@ -62,15 +63,16 @@ func (a attachment) confirmDetach(now time.Time) engine.Step {
 	}
 }
 
-// awaitsStatusRemoval is P6: only the node's own worker knows that no patch which lists the disk is on its way. An entry that
-// is in use is never withdrawn, and waitIfMounted decides on it.
+// awaitsStatusRemoval is P6: only the node's own worker knows that no patch which lists the disk is on its way. An
+// entry that is in use is never withdrawn, and waitIfMounted decides on it.
 func (a attachment) awaitsStatusRemoval() bool {
-	return a.settings.Mode == config.Replace && a.sameMachine && volume.AwaitsStatusRemoval(a.VolumeAttachment, a.disk, a.node) &&
+	return a.settings.Mode == config.Replace && a.sameMachine &&
+		volume.AwaitsStatusRemoval(a.VolumeAttachment, a.disk, a.node) &&
 		(!a.disk.ReportedOn(a.node) || !a.disk.InUseOn(a.node))
 }
 
-// detached reports whether the disk is proven to be off the machine (P4). One reading is no proof: it may be from before
-// the attach.
+// detached reports whether the disk is proven to be off the machine (P4). One reading is no proof: it may be from
+// before the attach.
 func (a attachment) detached(now time.Time) bool {
 	switch {
 	case !a.view.clearOf(a.instance()):
@@ -96,8 +98,9 @@ func (a attachment) detaching(now time.Time) (engine.Step, bool) {
 	case !a.view.known():
 		return a.await(now, a.nextReading()), true
 	case entry.State == cloud.Detaching && a.wasAccepted(opDetach):
-		return a.reportError(now, ifOverdue, a.nextReading(), "the cloud is still detaching it. That cannot finish while the disk is "+
-			"mounted or the machine hangs, and Moorage never forces it: unmount the disk there, or stop the machine"), true
+		return a.reportError(now, ifOverdue, a.nextReading(),
+			"the cloud is still detaching it. That cannot finish while the disk is "+
+				"mounted or the machine hangs, and Moorage never forces it: unmount the disk there, or stop the machine"), true
 	case listed && a.wasAccepted(opDetach) && a.accepts > 1 && a.view.stable() && a.view.At.Before(a.retryAt):
 		return a.reportError(now, atOnce, a.nextReading(), "the cloud accepts the detach, yet the machine does not let go. "+
 			"Unmount the disk there, or stop the machine"), true
@@ -105,13 +108,15 @@ func (a attachment) detaching(now time.Time) (engine.Step, bool) {
 		// A second call would prove it sooner, but take the turn of another disk's first. Reads are shared by all, and
 		// a disk that has begun with them keeps to them.
 		return a.await(now, a.nextReading()), true
-	case !a.view.stable() && a.throttled == nil && (listed && a.wasAccepted(opDetach) || a.refusal != nil && a.view.At.Before(a.retryAt)):
+	case !a.view.stable() && a.throttled == nil &&
+		(listed && a.wasAccepted(opDetach) || a.refusal != nil && a.view.At.Before(a.retryAt)):
 		return a.await(now, a.nextReading()), true
 	}
 	return a.waitForBackOff(now)
 }
 
-// finishDetach lets a deleted attachment go, and frees one whose node name has passed on to be claimed for the new machine.
+// finishDetach lets a deleted attachment go, and frees one whose node name has passed on to be claimed for the new
+// machine.
 func (a attachment) finishDetach(ground string) engine.Step {
 	why := reason.CloudDetached.Withf("nothing is left to detach for disk %s on %s: %s", a.disk, a.where(), ground)
 	return engine.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
@@ -135,7 +140,8 @@ func (a attachment) findMachine(now time.Time) engine.Step {
 	case len(a.view.Value.Attachments) == 0 && !a.view.Value.InTransit:
 		return a.finishDetach("no machine has it")
 	default:
-		return a.reportError(now, atOnce, a.nextReading(), "nothing tells which machine that node was. Put its ID in this VolumeAttachment's annotation %s", volume.AnnInstance)
+		return a.reportError(now, atOnce, a.nextReading(),
+			"nothing tells which machine that node was. Put its ID in this VolumeAttachment's annotation %s", volume.AnnInstance)
 	}
 }
 
@@ -147,13 +153,16 @@ func (a attachment) identify(now time.Time) engine.Step {
 	case !a.deleted() && a.Status.Attached:
 		return engine.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 	case !a.deleted():
-		return a.reportError(now, ifOverdue, nil, "that PV is gone, or is not a disk of %s. Delete this VolumeAttachment", a.driver())
+		return a.reportError(now, ifOverdue, nil, "that PV is gone, or is not a disk of %s. Delete this VolumeAttachment",
+			a.driver())
 	case a.instance() == "":
-		return a.reportError(now, atOnce, nil, "neither the disk nor the machine is known any more. Check in the cloud that it is detached, and remove this VolumeAttachment's finalizer")
+		return a.reportError(now, atOnce, nil, "neither the disk nor the machine is known any more. "+
+			"Check in the cloud that it is detached, and remove this VolumeAttachment's finalizer")
 	case !a.machine.At.After(a.began):
 		return waitFor(readings{{Instance: a.instance(), After: a.began}}, a.underWay())
 	case a.machine.Err != nil:
-		return a.reportError(now, ifOverdue, readings{{Instance: a.instance(), After: a.machine.At}}, "the machine cannot be read: %v", a.machine.Err)
+		return a.reportError(now, ifOverdue, readings{{Instance: a.instance(), After: a.machine.At}},
+			"the machine cannot be read: %v", a.machine.Err)
 	}
 	for _, id := range a.machine.Value.Disks {
 		if disk := (volume.Disk{Driver: a.driver(), Handle: string(id)}); disk.AttachmentName(a.Spec.NodeName) == a.Name {

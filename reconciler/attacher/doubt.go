@@ -14,9 +14,9 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// A new leader must know which calls of the last one may still land, without holding up all the others. A VolumeAttachment
-// shows that for as long as it is not attached, or is being deleted. Before it stops showing a call that is in doubt, that
-// call is noted on the PV.
+// A new leader must know which calls of the last one may still land, without holding up all the others. A
+// VolumeAttachment shows that for as long as it is not attached, or is being deleted. Before it stops showing a call
+// that is in doubt, that call is noted on the PV.
 
 // inheritCalls puts in doubt each call that the last holder of the Lease may have had on the wire.
 func (e *attacher) inheritCalls() {
@@ -87,7 +87,8 @@ func gatherNoted(pv *corev1.PersistentVolume, record *engine.Record) notedVolume
 
 func (n notedVolume) next(now time.Time) engine.Step {
 	if now.Before(n.mayLand) {
-		return engine.WaitUntil(n.mayLand, reason.Confirming.Withf("a call for the disk of volume %q may still land", n.pv.Name))
+		return engine.WaitUntil(n.mayLand,
+			reason.Confirming.Withf("a call for the disk of volume %q may still land", n.pv.Name))
 	}
 	why := reason.Settled.Withf("no call for the disk of volume %q can land any more", n.pv.Name)
 	return engine.Patch(n.pv, why, func(pv *corev1.PersistentVolume) { delete(pv.Annotations, volume.AnnCallsInDoubt) })

@@ -15,10 +15,13 @@ func TestCallsOfTheLastLeader(t *testing.T) {
 	attaches := func(w *world) { w.reads(1); w.answers(opAttach, ""); w.reads(1, entry(ours, cloud.Attached)) }
 	check(t, []decision{
 		{"P4 its attach may land", unfinished, "wait", "may yet take effect"},
-		{"until the doubt is over", func(w *world) { unfinished(w); w.tick(engine.LandsWithin); notAttached(w) }, "release", ""},
+		{"until the doubt is over", func(w *world) { unfinished(w); w.tick(engine.LandsWithin); notAttached(w) },
+			"release", ""},
 		{"an attach starts at once", func(w *world) { w.newLeader(); w.reads(1) }, callAttach, ""},
-		{"a settled attachment is not held up", func(w *world) { w.attached(); w.newLeader(); w.deleted(); notAttached(w) }, "release", ""},
-		{"P4 a doubt is noted before attached hides it", func(w *world) { w.newLeader(); attaches(w) }, "note [" + attachCall + "]", ""},
+		{"a settled attachment is not held up", func(w *world) { w.attached(); w.newLeader(); w.deleted(); notAttached(w) },
+			"release", ""},
+		{"P4 a doubt is noted before attached hides it", func(w *world) { w.newLeader(); attaches(w) },
+			"note [" + attachCall + "]", ""},
 		{"and then it is attached", func(w *world) { w.newLeader(); w.noted(attachCall); attaches(w) }, "attached", ""},
 		{"P4 and the next leader heeds the note", func(w *world) {
 			w.attached()
@@ -27,9 +30,12 @@ func TestCallsOfTheLastLeader(t *testing.T) {
 			w.deleted()
 			notAttached(w)
 		}, "wait", "may yet take effect"},
-		{"P5 its detach is noted before the attachment goes", func(w *world) { w.deleted(); w.newLeader(); notAttached(w) }, "note [" + detachCall + "]", ""},
-		{"and then it goes", func(w *world) { w.deleted(); w.noted(detachCall); w.newLeader(); notAttached(w) }, "release", ""},
-		{"P5 and holds an attach to that machine", func(w *world) { w.noted(detachCall); w.newLeader(); w.reads(1) }, "wait", "may yet take effect"},
+		{"P5 its detach is noted before the attachment goes", func(w *world) { w.deleted(); w.newLeader(); notAttached(w) },
+			"note [" + detachCall + "]", ""},
+		{"and then it goes", func(w *world) { w.deleted(); w.noted(detachCall); w.newLeader(); notAttached(w) },
+			"release", ""},
+		{"P5 and holds an attach to that machine", func(w *world) { w.noted(detachCall); w.newLeader(); w.reads(1) }, "wait",
+			"may yet take effect"},
 		{"but to no other", func(w *world) { w.noted("detach vol-0a i-2"); w.newLeader(); w.reads(1) }, callAttach, ""},
 	})
 }

@@ -117,7 +117,8 @@ func gather(c *cache.Cluster, set setup, k key, pass engine.Pass, suspect bool) 
 		s.attachments[i].others = slices.Concat(s.attachments[:i], s.attachments[i+1:])
 	}
 	for _, pv := range c.VolumesOf(k.disk) {
-		if pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, s.finalizer) && len(c.AttachmentsNaming(pv.Name)) == 0 {
+		if pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, s.finalizer) &&
+			len(c.AttachmentsNaming(pv.Name)) == 0 {
 			s.unneeded = append(s.unneeded, pv)
 		}
 		if metav1.HasAnnotation(pv.ObjectMeta, volume.AnnCallsInDoubt) {
@@ -169,7 +170,8 @@ func (a attachment) instance() cloud.InstanceID {
 	return cloud.InstanceID(a.Annotations[volume.AnnInstance])
 }
 
-// hasFinalizer reports whether the disk may be on the machine. The finalizer goes on before any call, and off after the last.
+// hasFinalizer reports whether the disk may be on the machine. The finalizer goes on before any call, and off after the
+// last.
 func (a attachment) hasFinalizer() bool {
 	return slices.Contains(a.Finalizers, finalizerOf(a.driver()))
 }

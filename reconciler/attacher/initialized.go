@@ -21,18 +21,21 @@ func (r checkInitialized) Send(ctx context.Context, c engine.Clients) (bool, err
 
 // waitUntilInitialized holds back a restored or cloned disk whose PV asks for that, as the stock driver does.
 func (a attachment) waitUntilInitialized(now time.Time) (engine.Step, bool) {
-	if a.pv == nil || a.pv.Spec.CSI == nil || a.pv.Spec.CSI.VolumeAttributes[volume.AttachWhenInitialized] != "true" || a.view.Value.Source == "" {
+	if a.pv == nil || a.pv.Spec.CSI == nil || a.pv.Spec.CSI.VolumeAttributes[volume.AttachWhenInitialized] != "true" ||
+		a.view.Value.Source == "" {
 		return engine.Step{}, false
 	}
 	last, id := a.initialized, a.disk.CloudID()
-	why := reason.CloudAttaching.Withf("disk %s is still fetching its blocks, and its class sets blockAttachUntilInitialized", a.disk)
+	why := reason.CloudAttaching.Withf(
+		"disk %s is still fetching its blocks, and its class sets blockAttachUntilInitialized", a.disk)
 	switch due := engine.Latest(last.Ended.Add(engine.Polling.After(last.Count)), last.RetryAt); {
 	case last.Value: // P6: the reading in hand may be hours old by now.
 		return waitFor(readings{{Disk: id, After: last.Ended}}, a.underWay()), !a.view.At.After(last.Ended)
 	case !now.Before(due):
 		return engine.Query(checkInitialized{id}, why), true
 	case last.Err != nil:
-		why = reason.CloudAttachFailed.Withf("cannot tell whether disk %s has all its blocks: %v.%s", a.disk, last.Err, advice[cloud.KindOf(last.Err)])
+		why = reason.CloudAttachFailed.Withf("cannot tell whether disk %s has all its blocks: %v.%s",
+			a.disk, last.Err, advice[cloud.KindOf(last.Err)])
 		fallthrough
 	default:
 		return a.withUserEvents(engine.WaitUntil(due, why)), true

@@ -18,12 +18,13 @@ const (
 	// powerLasts is how long a reading of a machine's power is proof, and powerEvery how often one is taken during a hold.
 	powerLasts = 5 * time.Second
 	powerEvery = 2 * time.Second
-	// unmountsWithin is how long a kubelet takes to unmount for a pod that was deleted by force, or else to be marked NotReady.
+	// unmountsWithin is how long a kubelet takes to unmount for a pod that was deleted by force, or else to be marked
+	// NotReady.
 	unmountsWithin = 90 * time.Second
 )
 
-// waitIfMounted is P5. It returns the step to take in place of a detach, unless live reads have just shown the detach to be safe.
-// Anybody can delete a VolumeAttachment, so that alone is no ground.
+// waitIfMounted is P5. It returns the step to take in place of a detach, unless live reads have just shown the detach
+// to be safe. Anybody can delete a VolumeAttachment, so that alone is no ground.
 func (a attachment) waitIfMounted(now time.Time) (engine.Step, bool) {
 	if a.mayBeMounted(now) || now.Before(a.reportDue) {
 		if step, waits := a.waitForPowerOff(now); waits {
@@ -62,12 +63,13 @@ func (a attachment) everAttached() bool { return volume.EverAttached(a.VolumeAtt
 func (a attachment) podStarted() bool {
 	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool {
 		return pod.Status.Phase != corev1.PodPending ||
-			slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Waiting == nil })
+			slices.ContainsFunc(pod.Status.InitContainerStatuses,
+				func(s corev1.ContainerStatus) bool { return s.State.Waiting == nil })
 	})
 }
 
-// onlyPendingPodUses reports whether a live kubelet names the disk only because a new pod waits for it. That pod can get it
-// only after this detach, so holding the detach would hold both for ever.
+// onlyPendingPodUses reports whether a live kubelet names the disk only because a new pod waits for it. That pod can
+// get it only after this detach, so holding the detach would hold both for ever.
 func (a attachment) onlyPendingPodUses(now time.Time) bool {
 	if len(a.pods) == 0 || a.seemsUsed() {
 		return false
@@ -82,7 +84,9 @@ func (a attachment) seemsUsed() bool { return a.podStarted() || !volume.Ready(a.
 
 // waitForPowerOff returns the wait for proof that a machine which may have the disk mounted cannot write.
 func (a attachment) waitForPowerOff(now time.Time) (engine.Step, bool) {
-	machine := volume.Machine{Node: a.ownNode(), GoneSince: volume.GoneSince(a.VolumeAttachment), Power: power.Of(a.machine).State}
+	machine := volume.Machine{
+		Node: a.ownNode(), GoneSince: volume.GoneSince(a.VolumeAttachment), Power: power.Of(a.machine).State,
+	}
 	// The disk is watched too: if somebody else detaches it, nothing is left to hold.
 	wanted := append(a.nextReading(), engine.Await{Instance: a.instance(), After: a.machine.At.Add(powerEvery)})
 	from := engine.Latest(a.began, a.retryAt, now.Add(-powerLasts))
@@ -93,25 +97,32 @@ func (a attachment) waitForPowerOff(now time.Time) (engine.Step, bool) {
 		wanted[1].After = from
 		return waitFor(wanted, reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
 	case a.machine.Err != nil:
-		return a.reportError(now, ifOverdue, wanted, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
+		return a.reportError(now, ifOverdue, wanted,
+			"it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
 	case power.DeletedUnconfirmed(a.traits, a.machine) && a.everAttached():
 		return a.waitUntilVouchedOff(now, wanted)
 	case machine.MayForce(a.settings.ForceDetachAfter, now):
 		return engine.Step{}, false
 	case machine.Node != nil && !a.mayBeMounted(now):
-		return waitFor(wanted, reason.Confirming.Withf("%s has just come back, and has yet to say what it has mounted", a.where())), true
+		return waitFor(wanted,
+			reason.Confirming.Withf("%s has just come back, and has yet to say what it has mounted", a.where())), true
 	case machine.Node != nil:
-		return a.reportError(now, atOnce, wanted, "the kubelet reports it in use, and the machine is not off. Stop the pods that use it there. "+
-			"If the node is dead, stop its machine, or make sure that it is off and taint it %s", corev1.TaintNodeOutOfService), true
+		return a.reportError(now, atOnce, wanted,
+			"the kubelet reports it in use, and the machine is not off. Stop the pods that use it there. "+
+				"If the node is dead, stop its machine, or make sure that it is off and taint it %s",
+			corev1.TaintNodeOutOfService), true
 	case machine.GoneSince.IsZero():
-		return a.annotate(volume.AnnNodeGoneSince, now.UTC().Format(time.RFC3339), reason.CloudDetaching.Withf("%s is gone", a.where())), true
+		return a.annotate(volume.AnnNodeGoneSince, now.UTC().Format(time.RFC3339),
+			reason.CloudDetaching.Withf("%s is gone", a.where())), true
 	default:
-		return a.reportError(now, atOnce, wanted, "the Node is gone, but its machine is not off and may still have the disk mounted. Stop the machine"), true
+		return a.reportError(now, atOnce, wanted,
+			"the Node is gone, but its machine is not off and may still have the disk mounted. Stop the machine"), true
 	}
 }
 
-// waitIfFreedByDeletion is P4 for a disk that the cloud shows detached, though its kubelet never let go. Nova frees the disks of a
-// server that it deletes even if the guest runs on, and only this attachment then keeps the disk from a second machine.
+// waitIfFreedByDeletion is P4 for a disk that the cloud shows detached, though its kubelet never let go. Nova frees the
+// disks of a server that it deletes even if the guest runs on, and only this attachment then keeps the disk from a
+// second machine.
 func (a attachment) waitIfFreedByDeletion(now time.Time) (engine.Step, bool) {
 	mayBeMounted := a.everAttached() && (a.mayBeMounted(now) || now.Before(a.reportDue))
 	if !a.traits.DeletedMayRun || !mayBeMounted || volume.OutOfService(a.ownNode()) {
@@ -122,9 +133,11 @@ func (a attachment) waitIfFreedByDeletion(now time.Time) (engine.Step, bool) {
 	next := readings{{Instance: a.instance(), After: a.machine.At.Add(powerEvery)}}
 	switch {
 	case !a.machine.At.After(from):
-		return waitFor(readings{{Instance: a.instance(), After: from}}, reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
+		return waitFor(readings{{Instance: a.instance(), After: from}},
+			reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
 	case a.machine.Err != nil:
-		return a.reportError(now, ifOverdue, next, "it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
+		return a.reportError(now, ifOverdue, next,
+			"it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
 	case power.DeletedUnconfirmed(a.traits, a.machine):
 		return a.waitUntilVouchedOff(now, next)
 	default:
@@ -132,7 +145,8 @@ func (a attachment) waitIfFreedByDeletion(now time.Time) (engine.Step, bool) {
 	}
 }
 
-// waitUntilVouchedOff holds the disk of a deleted machine that may still run. No timer ends the wait, as the cloud may never know.
+// waitUntilVouchedOff holds the disk of a deleted machine that may still run. No timer ends the wait, as the cloud may
+// never know.
 func (a attachment) waitUntilVouchedOff(now time.Time, wanted readings) (engine.Step, bool) {
 	if volume.VouchedOff(a.VolumeAttachment) {
 		return engine.Step{}, false

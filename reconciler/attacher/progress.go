@@ -86,7 +86,8 @@ func (a attachment) gatherProgress(goal operation, pass engine.Pass) progress {
 
 	after, refusedAt := p.began, time.Time{}
 	for _, result := range a.resultsSince(p.began, record) {
-		if p.add(result); p.throttled == nil {
+		p.add(result)
+		if p.throttled == nil {
 			refusedAt = result.Began
 			if cloud.KindOf(result.Err) != cloud.NotAttached { // That one bears out what was read before it.
 				after = result.Ended
@@ -96,11 +97,13 @@ func (a attachment) gatherProgress(goal operation, pass engine.Pass) progress {
 	reading := pass.Disk(a.disk.CloudID())
 	if goal == opDetach && !p.attachMayLand.IsZero() && reading.At.After(p.attachMayLand) {
 		// P4: the attach may have landed after all that was read and refused before then.
-		if after = engine.Latest(after, p.attachMayLand); p.refusal != nil && refusedAt.Before(p.attachMayLand) {
+		after = engine.Latest(after, p.attachMayLand)
+		if p.refusal != nil && refusedAt.Before(p.attachMayLand) {
 			p.answered, p.refusal = opNone, nil
 		}
 	}
-	if p.view.after = after; reading.At.After(after) {
+	p.view.after = after
+	if reading.At.After(after) {
 		p.view.Reading = reading
 		p.view.since, p.view.count = reading.Agreed(after)
 	}
@@ -135,7 +138,8 @@ func (a attachment) resultsSince(began time.Time, record *engine.Record) (result
 
 func (p *progress) add(r result) {
 	kind := cloud.KindOf(r.Err)
-	if p.throttled, p.retryAt = nil, r.RetryAt; kind == cloud.Throttled {
+	p.throttled, p.retryAt = nil, r.RetryAt
+	if kind == cloud.Throttled {
 		p.throttled = r.Err
 		return
 	}
@@ -150,10 +154,12 @@ func (p *progress) add(r result) {
 		p.refusals++
 		return
 	}
-	if p.refusals, p.retryAt = 0, r.Ended; r.called != p.goal {
+	p.refusals, p.retryAt = 0, r.Ended
+	if r.called != p.goal {
 		return
 	}
-	if p.accepts++; p.accepts == 1 {
+	p.accepts++
+	if p.accepts == 1 {
 		p.began = r.Ended // The wait for a turn does not count against the cloud.
 	} else {
 		p.retryAt = r.Ended.Add(engine.Transient.After(p.accepts))

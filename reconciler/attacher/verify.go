@@ -15,8 +15,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// verify looks again at an attached disk that the comparison with the cloud did not find in its place, and corrects the record. From
-// there on it is an ordinary attach, which takes the disk from nobody.
+// verify looks again at an attached disk that the comparison with the cloud did not find in its place, and corrects the
+// record. From there on it is an ordinary attach, which takes the disk from nobody.
 func (a attachment) verify() engine.Step {
 	entry, listed := a.view.entry(a.instance())
 	moved := listed && a.traits.MountsByDevice && entry.Device != a.Status.AttachmentMetadata[a.traits.DeviceKey]
@@ -29,17 +29,22 @@ func (a attachment) verify() engine.Step {
 	case moved && entry.State != cloud.Attached:
 		return engine.Done(reason.Settled.Withf("somebody else is moving disk %s on %s", a.disk, a.where()))
 	case a.lostMounts() != "" && a.lostMounts() != a.Annotations[volume.AnnLostMounts]:
-		why := reason.Confirming.Withf("noting the pods that had disk %s mounted on %s, as nothing else would show it once the disk is back", a.disk, a.where())
+		why := reason.Confirming.Withf(
+			"noting the pods that had disk %s mounted on %s, as nothing else would show it once the disk is back",
+			a.disk, a.where())
 		return engine.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnLostMounts, a.lostMounts())
 		})
 	case moved:
 		return a.withUserEvents(a.record(entry, reason.DiskDetachedOutside.Withf(
-			"disk %s was detached from %s outside Kubernetes, and is back as %s. Restart any pod that had it mounted", a.disk, a.where(), entry.Device)))
+			"disk %s was detached from %s outside Kubernetes, and is back as %s. Restart any pod that had it mounted",
+			a.disk, a.where(), entry.Device)))
 	}
-	why := reason.DiskDetachedOutside.Withf("disk %s was detached from %s outside Kubernetes. Moorage attaches it again once it is free. "+
-		"Restart any pod that had it mounted: the old mount does not recover", a.disk, a.where())
-	return a.withUserEvents(engine.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }))
+	why := reason.DiskDetachedOutside.Withf(
+		"disk %s was detached from %s outside Kubernetes. Moorage attaches it again once it is free. "+
+			"Restart any pod that had it mounted: the old mount does not recover", a.disk, a.where())
+	return a.withUserEvents(engine.PatchStatus(a.VolumeAttachment, why,
+		func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }))
 }
 
 func (a attachment) lostMounts() string {
@@ -53,11 +58,13 @@ func (a attachment) lostMounts() string {
 	return strings.Join(uids, ",")
 }
 
-// droppedByStock reports whether stock's controller has dropped an attachment whose record was corrected. It takes one that is
-// no longer attached for gone, and never deletes it, so it would keep the disk from every other node for good.
+// droppedByStock reports whether stock's controller has dropped an attachment whose record was corrected. It takes one
+// that is no longer attached for gone, and never deletes it, so it would keep the disk from every other node for good.
 func (a attachment) droppedByStock() bool {
-	dropped := a.settings.Mode == config.Beside && a.everAttached() && !a.Status.Attached && len(a.pods) == 0 && !a.disk.ReportedOn(a.node)
-	return dropped && (a.node == nil || slices.ContainsFunc(a.others, func(other attachment) bool { return !other.deleted() }))
+	dropped := a.settings.Mode == config.Beside && a.everAttached() && !a.Status.Attached && len(a.pods) == 0 &&
+		!a.disk.ReportedOn(a.node)
+	return dropped &&
+		(a.node == nil || slices.ContainsFunc(a.others, func(other attachment) bool { return !other.deleted() }))
 }
 
 func (a attachment) withUserEvents(step engine.Step) engine.Step {

@@ -57,9 +57,11 @@ func waitFor(wanted readings, why reason.Reason) engine.Step {
 	return engine.Wait(why).Awaiting(wanted...)
 }
 
-// waitForLateCall is the wait for a reading from after the moment when a call without a clear answer can no longer arrive.
+// waitForLateCall is the wait for a reading from after the moment when a call without a clear answer can no longer
+// arrive.
 func (a attachment) waitForLateCall(called operation, mayLand time.Time) engine.Step {
-	why := a.underWay().Withf("a call to %s disk %s got no clear answer, and may yet take effect on %s", called, a.disk, a.where())
+	why := a.underWay().Withf("a call to %s disk %s got no clear answer, and may yet take effect on %s",
+		called, a.disk, a.where())
 	return waitFor(readings{{Disk: a.disk.CloudID(), After: engine.Latest(mayLand, a.view.after)}}, why)
 }
 
@@ -104,23 +106,27 @@ func (a attachment) await(now time.Time, wanted readings) engine.Step {
 	kind := cloud.KindOf(a.refusal)
 	switch {
 	case a.throttled != nil:
-		return a.reportError(now, ifOverdue, wanted, "the cloud's rate limit holds it up (%v). It goes on by itself", a.throttled)
+		return a.reportError(now, ifOverdue, wanted, "the cloud's rate limit holds it up (%v). It goes on by itself",
+			a.throttled)
 	case a.view.Err != nil:
-		return a.reportError(now, ifOverdue, wanted, "the disk cannot be read: %v.%s", a.view.Err, advice[cloud.KindOf(a.view.Err)])
+		return a.reportError(now, ifOverdue, wanted, "the disk cannot be read: %v.%s",
+			a.view.Err, advice[cloud.KindOf(a.view.Err)])
 	case a.refusal != nil:
 		// Busy is usually the cloud's own unfinished work on the disk.
 		when := urgency(kind.Persistent() || kind != cloud.Busy && a.refusals > passingRefusals)
 		return a.reportError(now, when, wanted, "%v.%s", a.refusal, advice[kind])
 	case a.goal == opAttach && a.accepts > 1:
-		return a.reportError(now, atOnce, wanted, "the cloud accepted an earlier attach and then %s. The disk's encryption key may be unusable, "+
-			"or the machine may have no room for another disk: see the cloud's log, or move the pod to another node", volume.TextAttachDropped)
+		return a.reportError(now, atOnce, wanted,
+			"the cloud accepted an earlier attach and then %s. The disk's encryption key may be unusable, "+
+				"or the machine may have no room for another disk: see the cloud's log, or move the pod to another node",
+			volume.TextAttachDropped)
 	default:
 		return waitFor(wanted, a.underWay())
 	}
 }
 
-// waitForBackOff reports whether the next call must wait, and returns that wait. A call is decided on a reading from after its
-// back-off, except a throttled one: a crowd of those would use up the reads as well.
+// waitForBackOff reports whether the next call must wait, and returns that wait. A call is decided on a reading from
+// after its back-off, except a throttled one: a crowd of those would use up the reads as well.
 func (a attachment) waitForBackOff(now time.Time) (engine.Step, bool) {
 	switch {
 	case a.throttled != nil && now.Before(a.retryAt):
@@ -137,9 +143,12 @@ func (a attachment) waitForBackOff(now time.Time) (engine.Step, bool) {
 }
 
 var advice = map[cloud.Kind]string{
-	cloud.InstanceFull:     " The machine has no free slot (" + volume.TextNodeFull + "): move the pod to another node, or free a slot",
-	cloud.WrongZone:        " The pod must run in the disk's zone: give the PV a nodeAffinity for that zone, and recreate the pod (" + volume.TextDiskUnusable + ")",
-	cloud.DiskNotFound:     " The disk was deleted, or is in another region or account: check the PV's volume handle (" + volume.TextNoDisk + ")",
+	cloud.InstanceFull: " The machine has no free slot (" + volume.TextNodeFull +
+		"): move the pod to another node, or free a slot",
+	cloud.WrongZone: " The pod must run in the disk's zone: " +
+		"give the PV a nodeAffinity for that zone, and recreate the pod (" + volume.TextDiskUnusable + ")",
+	cloud.DiskNotFound: " The disk was deleted, or is in another region or account: check the PV's volume handle (" +
+		volume.TextNoDisk + ")",
 	cloud.InstanceNotFound: " The machine was deleted, or is in another region or account: delete the Node if it is gone",
 	cloud.Denied:           " Check Moorage's cloud credentials, and that their policy covers this disk and this machine",
 	cloud.Quota:            " Raise the account's limit",

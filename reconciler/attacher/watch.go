@@ -78,7 +78,8 @@ func (e *attacher) attachmentGone(gone *storagev1.VolumeAttachment) {
 	}
 }
 
-// nodeGone keeps the kubelet's last word on each disk, which goes with the Node. A silent kubelet's is not its last (P5).
+// nodeGone keeps the kubelet's last word on each disk, which goes with the Node. A silent kubelet's is not its last
+// (P5).
 func (e *attacher) nodeGone(node *corev1.Node) {
 	for _, va := range e.API.AttachmentsOn(node.Name) {
 		if volume.SameMachine(va, node, e.API.CSINodes.Get("", node.Name)) {

@@ -32,8 +32,8 @@ var (
 	finalizer = finalizerOf(cloud.EBS)
 )
 
-// world is one claimed attachment on a Ready node, and a clock. A case changes the objects first, and then tells what the
-// cloud said, in order.
+// world is one claimed attachment on a Ready node, and a clock. A case changes the objects first, and then tells what
+// the cloud said, in order.
 type world struct {
 	settings config.Run
 	va       *storagev1.VolumeAttachment
@@ -55,12 +55,16 @@ type world struct {
 func newWorld() *world {
 	w := &world{now: epoch, traits: ebs.Traits}
 	w.newTerm()
-	w.settings = config.Run{Mode: config.Replace, Cloud: config.AWS, ForceDetachAfter: 6 * time.Minute, Attacher: config.Attacher{StuckAttachAfter: 90 * time.Second}}
+	w.settings = config.Run{
+		Mode: config.Replace, Cloud: config.AWS, ForceDetachAfter: 6 * time.Minute,
+		Attacher: config.Attacher{StuckAttachAfter: 90 * time.Second},
+	}
 	w.pv = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", Finalizers: []string{finalizer}}}
 	w.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: testDisk.Handle}
 	w.pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "data", UID: "claim"}
 	w.more = append(w.more, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "data", UID: "claim"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "data", UID: "claim"},
+		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: "pv"},
 	})
 	w.node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", UID: "node"}}
 	w.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
@@ -76,7 +80,8 @@ func (w *world) newTerm() { w.record = engine.NewRecord(func() time.Time { retur
 func (w *world) newLeader() {
 	_, a := w.snapshot()
 	calls := a.possibleCalls()
-	if w.newTerm(); w.pv != nil {
+	w.newTerm()
+	if w.pv != nil {
 		calls = append(calls, notedCalls(w.pv)...)
 	}
 	for _, call := range calls {
@@ -90,14 +95,19 @@ func startedOn(node string, instance cloud.InstanceID) *storagev1.VolumeAttachme
 			Name: testDisk.AttachmentName(node), CreationTimestamp: metav1.NewTime(epoch),
 			Finalizers: []string{finalizer}, Annotations: map[string]string{volume.AnnInstance: string(instance)},
 		},
-		Spec: storagev1.VolumeAttachmentSpec{Attacher: string(cloud.EBS), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv")}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: string(cloud.EBS), NodeName: node,
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv")},
+		},
 	}
 }
 
 func (w *world) notStarted() { w.va.Finalizers, w.va.Annotations = nil, map[string]string{} }
 
 func (w *world) attached() {
-	w.va.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"devicePath": "/dev/xvdaa"}}
+	w.va.Status = storagev1.VolumeAttachmentStatus{
+		Attached: true, AttachmentMetadata: map[string]string{"devicePath": "/dev/xvdaa"},
+	}
 }
 
 func (w *world) deleted() {
@@ -145,7 +155,8 @@ func (w *world) snapshot() (snapshot, *attachment) {
 		live = nil
 	}
 	c.Put(w.va)
-	s := gather(c, setup{&w.settings, w.traits}, keyOf(c, w.va), engine.Pass{Live: live, Record: w.record, Readings: w}, w.suspect)
+	s := gather(c, setup{&w.settings, w.traits}, keyOf(c, w.va),
+		engine.Pass{Live: live, Record: w.record, Readings: w}, w.suspect)
 	w.record.EndGather()
 	for i := range s.attachments {
 		if a := &s.attachments[i]; a.Name == w.va.Name {
@@ -170,7 +181,9 @@ func (w *world) reading(r poll.Reading[cloud.Disk], times int) {
 }
 
 func (w *world) reads(times int, entries ...cloud.Attachment) {
-	w.reading(poll.Reading[cloud.Disk]{Found: true, Value: cloud.Disk{State: cloud.DiskReady, MultiAttach: w.multiAttach, Attachments: entries}}, times)
+	w.reading(poll.Reading[cloud.Disk]{
+		Found: true, Value: cloud.Disk{State: cloud.DiskReady, MultiAttach: w.multiAttach, Attachments: entries},
+	}, times)
 }
 
 // answers is the cloud's answer to a call. No kind accepts it.
@@ -197,7 +210,9 @@ func (c answering) Attach(context.Context, cloud.DiskID, cloud.InstanceID) (clou
 func (c answering) Detach(context.Context, cloud.DiskID, cloud.InstanceID) error { return c.err }
 
 func (w *world) power(power cloud.Power, disks ...cloud.DiskID) {
-	w.SetInstance(ours, poll.Reading[cloud.Instance]{At: w.tick(time.Millisecond), Found: true, Value: cloud.Instance{Power: power, Disks: disks}})
+	w.SetInstance(ours, poll.Reading[cloud.Instance]{
+		At: w.tick(time.Millisecond), Found: true, Value: cloud.Instance{Power: power, Disks: disks},
+	})
 }
 
 func entry(instance cloud.InstanceID, state cloud.AttachmentState) cloud.Attachment {

@@ -32,19 +32,22 @@ func besideStock(s Snapshot) engine.Step {
 		}
 		return engine.Wait(lost(s).Why)
 	case completed(claim) || claim.DeletionTimestamp != nil:
-		return withHints(s, engine.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName)))
+		return withHints(s,
+			engine.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName)))
 	case boundVolume != nil:
 		return wake(claim, boundVolume, s.Match.Late)
 	case claim.Spec.VolumeName != "":
 		return withHints(s, waitForNamed(s))
-	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil && claim.Annotations[annDefaultClass] != s.DefaultClass.Name:
+	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil &&
+		claim.Annotations[annDefaultClass] != s.DefaultClass.Name:
 		why := reason.BinderWoken.Withf("claim %q has no class, and %q is now the default", claim.Name, s.DefaultClass.Name)
 		return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
 			metav1.SetMetaDataAnnotation(&c.ObjectMeta, annDefaultClass, s.DefaultClass.Name)
 		})
 	case s.awaitsNode() && s.PodWithNode != nil:
 		return engine.Wait(reason.SchedulerBypassed.Withf(
-			"claim %q waits for the scheduler, which never sees pod %q as it has spec.nodeName. Use a nodeSelector instead", claim.Name, s.PodWithNode.Name)).WithEvent(claim)
+			"claim %q waits for the scheduler, which never sees pod %q as it has spec.nodeName. Use a nodeSelector instead",
+			claim.Name, s.PodWithNode.Name)).WithEvent(claim)
 	case s.awaitsNode() || provisions(s.Class):
 		return withHints(s, engine.Wait(s.whyPending())) // Stock's own event says the same.
 	default:
@@ -58,8 +61,10 @@ func wake(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, late
 	seen := !late && pv.Status.LastPhaseTransitionTime.Before(&claim.CreationTimestamp)
 	taken := volume.WasBound(pv)
 	if seen || taken || pv.Status.Phase != corev1.VolumeAvailable || claim.Annotations[annWoken] == mark {
-		return engine.Wait(reason.Binding.Withf("claim %q waits for kube-controller-manager to bind it to volume %q", claim.Name, pv.Name))
+		return engine.Wait(reason.Binding.Withf("claim %q waits for kube-controller-manager to bind it to volume %q",
+			claim.Name, pv.Name))
 	}
 	why := reason.BinderWoken.Withf("volume %q fits claim %q", pv.Name, claim.Name)
-	return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, annWoken, mark) })
+	return engine.Patch(claim, why,
+		func(c *corev1.PersistentVolumeClaim) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, annWoken, mark) })
 }

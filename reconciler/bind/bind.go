@@ -1,7 +1,8 @@
 // Package bind pairs claims with volumes. In replace mode it is the cluster's binder; in beside mode it wakes stock's.
 //
 // A key is a claim's name, which also owns every volume whose claimRef has that name, or a volume without a claimRef.
-// A claim's worker touches a free volume only once that volume's own worker is done, so no two workers write one object.
+// A claim's worker touches a free volume only once that volume's own worker is done, so no two workers write one
+// object.
 package bind
 
 import (
@@ -51,8 +52,8 @@ func (b *Binder) Watch(ctx context.Context, wake func(cache.Ref)) {
 			wake(cache.RefOf(claim))
 		}
 	}))
-	// Claims that share a pod share a zone, so what happens to one bears on the others. Their workers match them again: done
-	// here, that would hold up the watch for every tenant.
+	// Claims that share a pod share a zone, so what happens to one bears on the others. Their workers match them again:
+	// done here, that would hold up the watch for every tenant.
 	reconsiderWithSiblings := func(namespace, name string, hasVolume bool) {
 		reconsider(namespace, name)
 		others := siblings(c, namespace, name)

@@ -48,13 +48,16 @@ func decideClaim(s Snapshot, boundVolume *corev1.PersistentVolume, now time.Time
 	fixesZoneEarly := boundVolume == s.Match.Volume && len(s.Match.Missing) > 0
 	switch {
 	case fixesZoneEarly && patience > 0 && patience <= siblingGrace:
-		return engine.WaitUntil(now.Add(patience), reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
+		return engine.WaitUntil(now.Add(patience),
+			reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
 	case fixesZoneEarly && !s.MissingConfirmed:
 		return engine.Read(s.Match.Missing...) // The watch may be behind, and a binding cannot be taken back.
 	case boundVolume != nil && boundVolume.Status.Phase == corev1.VolumePending && completed(s.Claim) && !s.ClaimConfirmed:
-		return engine.ReadByUID(s.Key, s.claimants()...) // P2: a volume that was once Bound is deleted with no wait for its claim.
+		// P2: a volume that was once Bound is deleted with no wait for its claim.
+		return engine.ReadByUID(s.Key, s.claimants()...)
 	case boundVolume != nil && boundVolume == s.Named && s.Claim.Status.Phase == corev1.ClaimLost && !s.NamedConfirmed:
-		return engine.Read(cache.Ref{Kind: cache.Volume, Name: boundVolume.Name}) // P1: the cached volume may be from before the loss.
+		// P1: the cached volume may be from before the loss.
+		return engine.Read(cache.Ref{Kind: cache.Volume, Name: boundVolume.Name})
 	case boundVolume != nil:
 		return bind(s.Claim, boundVolume)
 	case completed(s.Claim):
@@ -112,8 +115,8 @@ func reservedFor(claim *corev1.PersistentVolumeClaim, volumes []*corev1.Persiste
 	return best
 }
 
-// outlastsDeletion reports whether a volume was deleted halfway through its binding, and stays for its claim's sake. That
-// claim would get no other from its provisioner.
+// outlastsDeletion reports whether a volume was deleted halfway through its binding, and stays for its claim's sake.
+// That claim would get no other from its provisioner.
 func outlastsDeletion(pv *corev1.PersistentVolume) bool {
 	return pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, storagehelpers.PVDeletionProtectionFinalizer)
 }
@@ -121,19 +124,23 @@ func outlastsDeletion(pv *corev1.PersistentVolume) bool {
 // lost decides on a claim that was bound, and whose volume is gone or names another.
 func lost(s Snapshot) engine.Step {
 	claim, name := s.Claim, s.Claim.Spec.VolumeName
-	why := reason.ClaimLost.Withf("claim %q has lost its volume %q. Create the volume again for the same disk, with the policy Retain "+
-		"and a claimRef that has this claim's namespace, name and UID. "+
-		"Without a claimRef, another claim could take the volume", claim.Name, name)
+	why := reason.ClaimLost.Withf(
+		"claim %q has lost its volume %q. Create the volume again for the same disk, with the policy Retain "+
+			"and a claimRef that has this claim's namespace, name and UID. "+
+			"Without a claimRef, another claim could take the volume", claim.Name, name)
 	switch {
 	case name == "":
-		why = reason.ClaimLost.Withf("claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh", claim.Name, storagehelpers.AnnBindCompleted)
+		why = reason.ClaimLost.Withf(
+			"claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh",
+			claim.Name, storagehelpers.AnnBindCompleted)
 	case keptFor(claim, s.Named):
 		return engine.Done(reason.DataKept.Withf("claim %q is deleted, and its volume %q is kept", claim.Name, name))
 	case volume.StaleClaimRef(s.Named, claim):
 		why = whyStale(reason.ClaimMisbound, claim, s.Named)
 	case s.Named != nil:
-		why = reason.ClaimMisbound.Withf("claim %q names volume %q, but the volume's claimRef does not name this claim. Check whose data the volume has. "+
-			"Only if the data is this claim's, put this claim's namespace, name and UID in the claimRef", claim.Name, name)
+		why = reason.ClaimMisbound.Withf(
+			"claim %q names volume %q, but the volume's claimRef does not name this claim. Check whose data the volume has. "+
+				"Only if the data is this claim's, put this claim's namespace, name and UID in the claimRef", claim.Name, name)
 	}
 	switch {
 	case claim.Status.Phase == corev1.ClaimLost:
@@ -147,12 +154,18 @@ func lost(s Snapshot) engine.Step {
 
 // keptFor reports whether undelete has given a deleted claim's volume to its holding claim. The claim goes in a moment.
 func keptFor(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
-	return claim.DeletionTimestamp != nil && pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.Name == holding.Name(claim.UID)
+	return claim.DeletionTimestamp != nil && pv != nil && pv.Spec.ClaimRef != nil &&
+		pv.Spec.ClaimRef.Name == holding.Name(claim.UID)
 }
 
-func setUnbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, why reason.Reason) engine.Step {
+func setUnbound(
+	claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, why reason.Reason,
+) engine.Step {
 	return engine.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) {
-		c.Status.Phase, c.Status.AccessModes, c.Status.Capacity, c.Status.CurrentVolumeAttributesClassName = phase, nil, nil, nil
+		c.Status.Phase = phase
+		c.Status.AccessModes = nil
+		c.Status.Capacity = nil
+		c.Status.CurrentVolumeAttributesClassName = nil
 	})
 }
 

@@ -36,35 +36,52 @@ func TestMatching(t *testing.T) {
 		"the smallest fit": {objects(claim("c", "2Gi"), free("small", "1Gi"), free("large", "9Gi"), free("v", "3Gi")), "v"},
 		"fewest modes first": {objects(claim("c", "1Gi"), free("v", "9Gi"),
 			free("shared", "1Gi", func(v *pv) { v.Spec.AccessModes = append(v.Spec.AccessModes, corev1.ReadWriteMany) })), "v"},
-		"too small":     {objects(claim("c", "9Gi"), free("a", "1Gi"), free("b", "5Gi")), "2 volumes of class fast are free, the largest is 5Gi"},
+		"too small": {objects(claim("c", "9Gi"), free("a", "1Gi"), free("b", "5Gi")),
+			"2 volumes of class fast are free, the largest is 5Gi"},
 		"another class": {objects(claim("c", "1Gi"), free("v", "1Gi", otherClass)), "no volume of class fast is free"},
 		"the beta annotation overrides the class": {objects(free("wrong", "1Gi"), free("v", "1Gi", otherClass),
 			claim("c", "1Gi", func(c *pvc) { c.Annotations[corev1.BetaStorageClassAnnotation] = "other" })), "v"},
-		"access mode":      {objects(claim("c", "1Gi", func(c *pvc) { c.Spec.AccessModes[0] = corev1.ReadWriteMany }), free("v", "1Gi")), "lacks one of"},
-		"volume mode":      {objects(claim("c", "1Gi"), free("v", "1Gi", func(v *pv) { v.Spec.VolumeMode = &block })), "another volumeMode"},
-		"attributes class": {objects(claim("c", "1Gi"), free("v", "1Gi", func(v *pv) { v.Spec.VolumeAttributesClassName = new("gold") })), "another volumeAttributesClassName"},
-		"selector":         {objects(claim("c", "1Gi", selects), free("v", "1Gi")), "does not match the claim's selector"},
-		"being deleted":    {objects(claim("c", "1Gi"), free("v", "1Gi", func(v *pv) { v.DeletionTimestamp = &metav1.Time{} })), "no volume of class fast is free"},
+		"access mode": {objects(claim("c", "1Gi", func(c *pvc) { c.Spec.AccessModes[0] = corev1.ReadWriteMany }),
+			free("v", "1Gi")), "lacks one of"},
+		"volume mode": {objects(claim("c", "1Gi"), free("v", "1Gi", func(v *pv) { v.Spec.VolumeMode = &block })),
+			"another volumeMode"},
+		"attributes class": {objects(claim("c", "1Gi"),
+			free("v", "1Gi", func(v *pv) { v.Spec.VolumeAttributesClassName = new("gold") })),
+			"another volumeAttributesClassName"},
+		"selector": {objects(claim("c", "1Gi", selects), free("v", "1Gi")), "does not match the claim's selector"},
+		"being deleted": {objects(claim("c", "1Gi"),
+			free("v", "1Gi", func(v *pv) { v.DeletionTimestamp = &metav1.Time{} })), "no volume of class fast is free"},
 
-		"a reservation beats a better fit, whatever its class": {objects(claim("c", "1Gi", selects), free("a", "1Gi"), free("v", "9Gi", otherClass, reserved("c", ""))), "v"},
-		"a reservation must be large enough":                   {objects(claim("c", "9Gi"), free("v", "1Gi", reserved("c", ""))), "is too small"},
-		"a new volume that is deleted before it is bound": {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "c"), func(v *pv) {
-			v.DeletionTimestamp, v.Finalizers = &metav1.Time{}, []string{"external-provisioner.volume.kubernetes.io/finalizer"}
-		})), "v"},
-		"another's reservation":        {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("other", ""))), "no volume of class fast is free"},
-		"an earlier claim of the name": {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "old"))), "moorage release pv/v"},
-		"a volume that is being recycled": {objects(claim("c", "1Gi"), free("old", "1Gi", reserved("other", "gone"), func(v *pv) {
-			v.Spec.PersistentVolumeReclaimPolicy, v.Status.Phase = corev1.PersistentVolumeReclaimRecycle, corev1.VolumeReleased
-		})), `volume "old" is to be erased`},
-		"a named volume needs no selector":     {objects(claim("c", "1Gi", names, selects), free("v", "1Gi")), "v"},
-		"a named volume needs the class":       {objects(claim("c", "1Gi", names), free("v", "1Gi", otherClass)), "another storageClassName"},
+		"a reservation beats a better fit, whatever its class": {objects(claim("c", "1Gi", selects), free("a", "1Gi"),
+			free("v", "9Gi", otherClass, reserved("c", ""))), "v"},
+		"a reservation must be large enough": {objects(claim("c", "9Gi"),
+			free("v", "1Gi", reserved("c", ""))), "is too small"},
+		"a new volume that is deleted before it is bound": {objects(claim("c", "1Gi"),
+			free("v", "1Gi", reserved("c", "c"), func(v *pv) {
+				v.DeletionTimestamp, v.Finalizers = &metav1.Time{}, []string{"external-provisioner.volume.kubernetes.io/finalizer"}
+			})), "v"},
+		"another's reservation": {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("other", ""))),
+			"no volume of class fast is free"},
+		"an earlier claim of the name": {objects(claim("c", "1Gi"), free("v", "1Gi", reserved("c", "old"))),
+			"moorage release pv/v"},
+		"a volume that is being recycled": {objects(claim("c", "1Gi"),
+			free("old", "1Gi", reserved("other", "gone"), func(v *pv) {
+				v.Spec.PersistentVolumeReclaimPolicy, v.Status.Phase = corev1.PersistentVolumeReclaimRecycle, corev1.VolumeReleased
+			})), `volume "old" is to be erased`},
+		"a named volume needs no selector": {objects(claim("c", "1Gi", names, selects), free("v", "1Gi")), "v"},
+		"a named volume needs the class": {objects(claim("c", "1Gi", names), free("v", "1Gi", otherClass)),
+			"another storageClassName"},
 		"a named volume is kept for its claim": {objects(claim("a", "1Gi"), claim("c", "1Gi", names), free("v", "1Gi")), "v"},
-		"a named volume that is another's":     {objects(claim("c", "1Gi", names), free("v", "1Gi", reserved("other", ""))), "is for another claim"},
-		"naming each other passes every check": {objects(claim("c", "9Gi", names), free("v", "1Gi", otherClass, reserved("c", ""))), "v"},
+		"a named volume that is another's": {objects(claim("c", "1Gi", names), free("v", "1Gi", reserved("other", ""))),
+			"is for another claim"},
+		"naming each other passes every check": {objects(claim("c", "9Gi", names),
+			free("v", "1Gi", otherClass, reserved("c", ""))), "v"},
 
-		"delayed":                       {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi")), "no pod uses it yet"},
-		"delayed, and a pod is waiting": {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi"), pod("c")), `waits for pod "app"`},
-		"delayed, yet reserved":         {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi", reserved("c", ""))), "v"},
+		"delayed": {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi")), "no pod uses it yet"},
+		"delayed, and a pod is waiting": {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi"), pod("c")),
+			`waits for pod "app"`},
+		"delayed, yet reserved": {objects(delayedClass(), claim("c", "1Gi"), free("v", "1Gi", reserved("c", ""))),
+			"v"},
 
 		"the zone of the pod's other claim": {objects(pod("c", "d"), claim("c", "1Gi"), claim("d", "1Gi"),
 			free("a", "1Gi", in("a")), free("v", "9Gi", in("b")), free("w", "1Gi", in("b"), reserved("d", ""))), "v"},
@@ -76,7 +93,8 @@ func TestMatching(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := settle(t, config.Replace, c.objects...)
 			got := h.Claims.Get("ns", "c")
-			if bound := got.Status.Phase == corev1.ClaimBound; bound && got.Spec.VolumeName != c.want || !bound && (c.want == "v" || !strings.Contains(h.said["c"], c.want)) {
+			if bound := got.Status.Phase == corev1.ClaimBound; bound && got.Spec.VolumeName != c.want ||
+				!bound && (c.want == "v" || !strings.Contains(h.said["c"], c.want)) {
 				t.Errorf("the claim is %s, with volume %q, and was told: %s", got.Status.Phase, got.Spec.VolumeName, h.said["c"])
 			}
 		})
@@ -84,8 +102,10 @@ func TestMatching(t *testing.T) {
 }
 
 func TestFourWrites(t *testing.T) {
-	h := settle(t, config.Replace, claim("c", "1Gi"), free("v", "2Gi", func(v *pv) { v.Annotations[annPreResizeCapacity] = "1536Mi" }))
-	want := "patch PersistentVolume v, patch-status PersistentVolume v, patch PersistentVolumeClaim ns/c, patch-status PersistentVolumeClaim ns/c"
+	h := settle(t, config.Replace, claim("c", "1Gi"),
+		free("v", "2Gi", func(v *pv) { v.Annotations[annPreResizeCapacity] = "1536Mi" }))
+	want := "patch PersistentVolume v, patch-status PersistentVolume v, patch PersistentVolumeClaim ns/c, " +
+		"patch-status PersistentVolumeClaim ns/c"
 	if got := strings.Join(h.writes, ", "); got != want {
 		t.Errorf("wrote %s", got)
 	}
@@ -110,7 +130,8 @@ func TestALostClaimIsBoundOnlyToALiveVolume(t *testing.T) {
 		c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted], c.Status.Phase = "v", "yes", corev1.ClaimLost
 	})
 	cached := free("v", "1Gi", reserved("c", "c"), func(v *pv) { v.Status.Phase = corev1.VolumeBound })
-	if step := Decide(New(cache.New(lost, cached), config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}), now); step.Verb != engine.VerbRead {
+	if step := Decide(New(cache.New(lost, cached), config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}),
+		now); step.Verb != engine.VerbRead {
 		t.Errorf("the step is %s", step)
 	}
 }
@@ -118,11 +139,15 @@ func TestALostClaimIsBoundOnlyToALiveVolume(t *testing.T) {
 func TestKeepingADeletedClaimsVolumeRaisesNoWarning(t *testing.T) {
 	held := claim(holding.Name("c"), "1Gi", func(c *pvc) { c.Spec.VolumeName = "v" })
 	deleted := claim("c", "1Gi", func(c *pvc) {
-		c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted], c.Status.Phase, c.DeletionTimestamp = "v", "yes", corev1.ClaimBound, &metav1.Time{}
+		c.Spec.VolumeName = "v"
+		c.Annotations[storagehelpers.AnnBindCompleted] = "yes"
+		c.Status.Phase = corev1.ClaimBound
+		c.DeletionTimestamp = &metav1.Time{}
 	})
 	for looked, owner := range map[*pvc]*pvc{held: deleted, deleted: held} {
 		cluster := cache.New(held, deleted, free("v", "1Gi", reserved(owner.Name, owner.UID)))
-		if step := Decide(New(cluster, config.Replace, nil).Gather(claimKey("ns", looked.Name), engine.Pass{}), now); !step.Ends() || step.Why.Trouble {
+		if step := Decide(New(cluster, config.Replace, nil).Gather(claimKey("ns", looked.Name), engine.Pass{}),
+			now); !step.Ends() || step.Why.Trouble {
 			t.Errorf("for claim %s the step is %s: %s", looked.Name, step, step.Why.Message)
 		}
 	}
@@ -130,9 +155,11 @@ func TestKeepingADeletedClaimsVolumeRaisesNoWarning(t *testing.T) {
 
 // P2
 func TestAnAppliedVolumeIsBoundOnlyToALiveClaim(t *testing.T) {
-	cached := claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted] = "v", "yes" })
+	cached := claim("c", "1Gi",
+		func(c *pvc) { c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted] = "v", "yes" })
 	applied := free("v", "1Gi", reserved("c", "c"), func(v *pv) { v.Status.Phase = corev1.VolumePending })
-	if step := Decide(New(cache.New(cached, applied), config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}), now); step.Verb != engine.VerbRead {
+	if step := Decide(New(cache.New(cached, applied), config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}),
+		now); step.Verb != engine.VerbRead {
 		t.Errorf("got %s", step)
 	}
 }
@@ -164,12 +191,15 @@ func TestVolumesWithoutPartner(t *testing.T) {
 		"its claim is gone":           {free("v", "1Gi", reserved("gone", "uid")), corev1.VolumeReleased, "gone/uid"},
 		"nobody can delete it":        {free("v", "1Gi", reserved("gone", "uid"), deletes), corev1.VolumeFailed, "gone/uid"},
 		"a claimRef that is no proof": {free("v", "1Gi", reserved("", "uid")), corev1.VolumeAvailable, "/uid"},
-		"a loser, provisioned":        {free("v", "1Gi", reserved("c", "c"), deletes, provisioned), corev1.VolumeReleased, "c/c"},
-		"a loser, reserved":           {free("v", "1Gi", reserved("c", "c")), corev1.VolumeAvailable, "c/"},
-		"a loser, chosen":             {free("v", "1Gi", reserved("c", "c"), annotated(storagehelpers.AnnBoundByController, "yes")), corev1.VolumeAvailable, ""},
+		"a loser, provisioned": {free("v", "1Gi", reserved("c", "c"), deletes, provisioned),
+			corev1.VolumeReleased, "c/c"},
+		"a loser, reserved": {free("v", "1Gi", reserved("c", "c")), corev1.VolumeAvailable, "c/"},
+		"a loser, chosen": {free("v", "1Gi", reserved("c", "c"),
+			annotated(storagehelpers.AnnBoundByController, "yes")), corev1.VolumeAvailable, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := settle(t, config.Replace, c.volume, free("winner", "1Gi", reserved("c", "c")), claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName = "winner" }))
+			h := settle(t, config.Replace, c.volume, free("winner", "1Gi", reserved("c", "c")),
+				claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName = "winner" }))
 			got, keeps := h.Volumes.Get("", "v"), ""
 			if ref := got.Spec.ClaimRef; ref != nil {
 				keeps = ref.Name + "/" + string(ref.UID)
@@ -185,9 +215,12 @@ func TestMigration(t *testing.T) {
 	const legacy, driver = "kubernetes.io/aws-ebs", "ebs.csi.aws.com"
 	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: legacy}
 	h := settle(t, config.Replace, class, claim("new", "9Gi"),
-		claim("old", "9Gi", func(c *pvc) { c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBetaStorageProvisioner] = "v", legacy }),
+		claim("old", "9Gi", func(c *pvc) {
+			c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBetaStorageProvisioner] = "v", legacy
+		}),
 		free("v", "9Gi", func(v *pv) {
-			v.Annotations[storagehelpers.AnnDynamicallyProvisioned], v.Finalizers = legacy, []string{storagehelpers.PVDeletionInTreeProtectionFinalizer}
+			v.Annotations[storagehelpers.AnnDynamicallyProvisioned] = legacy
+			v.Finalizers = []string{storagehelpers.PVDeletionInTreeProtectionFinalizer}
 		}))
 	v := h.Volumes.Get("", "v")
 	for what, got := range map[string]string{
@@ -207,7 +240,8 @@ func TestMigration(t *testing.T) {
 func TestBesideOnlyWakes(t *testing.T) {
 	h := settle(t, config.Beside, claim("c", "1Gi"), free("gone", "1Gi", reserved("gone", "uid")))
 	h.add(free("v", "1Gi"))
-	if got := strings.Join(h.writes, ", "); got != "patch PersistentVolumeClaim ns/c" || h.Claims.Get("ns", "c").Spec.VolumeName != "" {
+	if got := strings.Join(h.writes, ", "); got != "patch PersistentVolumeClaim ns/c" ||
+		h.Claims.Get("ns", "c").Spec.VolumeName != "" {
 		t.Errorf("wrote %s", got)
 	}
 }
@@ -243,14 +277,17 @@ func TestAnAppliedVolumeIsNotReleasedWhileItsClaimNamesIt(t *testing.T) {
 		v.Spec.PersistentVolumeReclaimPolicy, v.Status.Phase = corev1.PersistentVolumeReclaimDelete, corev1.VolumePending
 		v.Annotations[storagehelpers.AnnDynamicallyProvisioned] = "example.com"
 	}
-	for name, annotations := range map[string]map[string]string{"exported": {storagehelpers.AnnBindCompleted: "yes"}, "written anew": nil} {
+	for name, annotations := range map[string]map[string]string{
+		"exported": {storagehelpers.AnnBindCompleted: "yes"}, "written anew": nil,
+	} {
 		t.Run(name, func(t *testing.T) {
 			start := func() *harness {
 				return settle(t, config.Replace, free("v", "1Gi", reserved("c", "exported"), applied),
 					claim("c", "1Gi", func(c *pvc) { c.Spec.VolumeName, c.Annotations = "v", maps.Clone(annotations) }))
 			}
 			h := start()
-			if phase := h.Volumes.Get("", "v").Status.Phase; phase != corev1.VolumePending || !strings.Contains(h.said["c"], `kubectl patch pv v -p '{"spec":{"claimRef":{"uid":"c"}}}'`) {
+			if phase := h.Volumes.Get("", "v").Status.Phase; phase != corev1.VolumePending ||
+				!strings.Contains(h.said["c"], `kubectl patch pv v -p '{"spec":{"claimRef":{"uid":"c"}}}'`) {
 				t.Fatalf("the volume is %s, and the claim is told %q", phase, h.said["c"])
 			}
 			h.add(free("v", "1Gi", reserved("c", "c"), applied))
@@ -260,7 +297,8 @@ func TestAnAppliedVolumeIsNotReleasedWhileItsClaimNamesIt(t *testing.T) {
 
 			h = start()
 			h.Claims.Forget(h.Claims.Get("ns", "c"))
-			if h.add(); h.Volumes.Get("", "v").Status.Phase != corev1.VolumeReleased {
+			h.add()
+			if h.Volumes.Get("", "v").Status.Phase != corev1.VolumeReleased {
 				t.Error("the volume is still held once the claim is gone")
 			}
 		})

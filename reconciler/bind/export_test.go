@@ -21,10 +21,11 @@ func TestOnlyAnExportIsRejoined(t *testing.T) {
 			claim    *pvc
 			rejoined bool
 		}{
-			"an export":         {free("v", "1Gi", reserved("c", ""), exported), claim("c", "1Gi", markedBound), true},
-			"a reservation":     {free("v", "1Gi", reserved("c", "")), claim("c", "1Gi", markedBound), false},
-			"a deleted claim":   {free("v", "1Gi", reserved("c", ""), exported), claim("c", "1Gi", markedBound, deleted), false},
-			"another namespace": {free("v", "1Gi", reserved("c", ""), exported, elsewhere), claim("c", "1Gi", markedBound), false},
+			"an export":       {free("v", "1Gi", reserved("c", ""), exported), claim("c", "1Gi", markedBound), true},
+			"a reservation":   {free("v", "1Gi", reserved("c", "")), claim("c", "1Gi", markedBound), false},
+			"a deleted claim": {free("v", "1Gi", reserved("c", ""), exported), claim("c", "1Gi", markedBound, deleted), false},
+			"another namespace": {free("v", "1Gi", reserved("c", ""), exported, elsewhere),
+				claim("c", "1Gi", markedBound), false},
 		} {
 			if ref := settle(t, mode, c.volume, c.claim).Volumes.Get("", "v").Spec.ClaimRef; (ref.UID != "") != c.rejoined {
 				t.Errorf("%s, in %s mode: the claimRef is %+v", name, mode, ref)

@@ -81,16 +81,19 @@ func (b *Binder) Gather(key cache.Ref, pass engine.Pass) Snapshot {
 		s.Class, s.DefaultClass = c.Classes.Get("", volume.ClassOf(s.Claim)), c.DefaultClass()
 		s.PodWithNode, _ = podWithNode(c, s.Claim)
 	}
-	s.Volumes = slices.DeleteFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool { return bindable(pv) == nil })
+	s.Volumes = slices.DeleteFunc(c.VolumesNaming(key.Namespace, key.Name),
+		func(pv *corev1.PersistentVolume) bool { return bindable(pv) == nil })
 	// P2: a claim that was made during the read is not in the answer, and its volume may reach the cache first.
-	s.ClaimConfirmed = s.ClaimConfirmed && !slices.ContainsFunc(s.claimants(), func(uid types.UID) bool { return !slices.Contains(pass.ReadUIDs, uid) })
+	s.ClaimConfirmed = s.ClaimConfirmed &&
+		!slices.ContainsFunc(s.claimants(), func(uid types.UID) bool { return !slices.Contains(pass.ReadUIDs, uid) })
 	if s.Claim == nil {
 		return s
 	}
 	s.Pods = c.PodsNaming(key.Namespace, key.Name)
 	if name := s.Claim.Spec.VolumeName; name != "" {
 		s.Named, s.NamedConfirmed = c.Volumes.Confirmed(pass.Live, "", name)
-		if s.Named = bindable(s.Named); s.Named != nil && s.Named.Spec.ClaimRef == nil {
+		s.Named = bindable(s.Named)
+		if s.Named != nil && s.Named.Spec.ClaimRef == nil {
 			s.NamedFor = firstToName(c, s.Named)
 		}
 	}
@@ -127,14 +130,15 @@ func oldestFirst(claims []*corev1.PersistentVolumeClaim) []*corev1.PersistentVol
 	return claims
 }
 
-// podWithNode returns an unfinished pod that uses a claim and has a node. While the claim is unbound, the scheduler cannot
-// have put it there.
+// podWithNode returns an unfinished pod that uses a claim and has a node. While the claim is unbound, the scheduler
+// cannot have put it there.
 func podWithNode(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) (*corev1.Pod, *corev1.Node) {
 	for _, pod := range c.PodsNaming(claim.Namespace, claim.Name) {
 		if pod.Spec.NodeName == "" || volume.Finished(pod) {
 			continue
 		}
-		if node := c.Nodes.Get("", pod.Spec.NodeName); node != nil && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return volume.UsesClaim(pod, &v, claim) }) {
+		if node := c.Nodes.Get("", pod.Spec.NodeName); node != nil &&
+			slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return volume.UsesClaim(pod, &v, claim) }) {
 			return pod, node
 		}
 	}
@@ -162,7 +166,8 @@ func siblings(c *cache.Cluster, namespace, claim string) []string {
 				names = append(names, name)
 			}
 		}
-		if room -= len(pod.Spec.Volumes); room <= 0 {
+		room -= len(pod.Spec.Volumes)
+		if room <= 0 {
 			break
 		}
 	}

@@ -38,34 +38,43 @@ func withHints(s Snapshot, step engine.Step) engine.Step {
 func whyNotHandedBack(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reason.Reason {
 	switch {
 	case volume.BeingRecycled(pv):
-		return reason.WaitForReclaim.Withf("volume %q is to be erased, and only then can claim %q have it", pv.Name, claim.Name)
+		return reason.WaitForReclaim.Withf("volume %q is to be erased, and only then can claim %q have it",
+			pv.Name, claim.Name)
 	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
-		return reason.VolumeTaken.Withf("volume %q belonged to an earlier claim and is to be deleted, so claim %q cannot have it", pv.Name, claim.Name)
+		return reason.VolumeTaken.Withf(
+			"volume %q belonged to an earlier claim and is to be deleted, so claim %q cannot have it", pv.Name, claim.Name)
 	case pv.Spec.ClaimRef.Namespace != claim.Namespace:
 		// Any tenant can name a volume, and must not get an administrator to paste the command that hands it over.
-		return reason.VolumeRetained.Withf("volume %q keeps the data of a claim from another namespace, so claim %q cannot have it. "+
-			"A cluster administrator can check whose data it is with: moorage explain pv/%[1]s", pv.Name, claim.Name)
+		return reason.VolumeRetained.Withf(
+			"volume %q keeps the data of a claim from another namespace, so claim %q cannot have it. "+
+				"A cluster administrator can check whose data it is with: moorage explain pv/%[1]s", pv.Name, claim.Name)
 	default:
 		return reason.VolumeRetained.Withf(
-			"volume %q keeps the data of an earlier claim, and does not pass to claim %q by itself. To hand it over with its data: moorage release pv/%s --to %s/%s",
+			"volume %q keeps the data of an earlier claim, and does not pass to claim %q by itself. "+
+				"To hand it over with its data: moorage release pv/%s --to %s/%s",
 			pv.Name, claim.Name, pv.Name, claim.Namespace, claim.Name)
 	}
 }
 
 func whyStale(code reason.Code, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reason.Reason {
-	return code.Withf("claim %q names volume %q, whose claimRef has the UID of an earlier claim of that name. If its data is this claim's, %s",
+	return code.Withf("claim %q names volume %q, whose claimRef has the UID of an earlier claim of that name. "+
+		"If its data is this claim's, %s",
 		claim.Name, pv.Name, volume.HowToRejoin(pv, claim))
 }
 
-// whyNotDeleted names the pod for whose sake Kubernetes keeps a deleted claim. Its finalizer is not Moorage's to remove.
+// whyNotDeleted names the pod for whose sake Kubernetes keeps a deleted claim. Its finalizer is not Moorage's to
+// remove.
 func whyNotDeleted(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) (reason.Reason, bool) {
-	holders := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil })
+	holders := slices.DeleteFunc(slices.Clone(pods),
+		func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil })
 	if len(holders) == 0 || !slices.Contains(claim.Finalizers, volume.ClaimProtection) {
 		return reason.Reason{}, false
 	}
 	if i := slices.IndexFunc(holders, func(pod *corev1.Pod) bool { return !volume.Ended(pod) }); i >= 0 {
-		return reason.ClaimInUse.Withf("claim %q is deleted once pod %q, which uses it, is", claim.Name, holders[i].Name), true
+		return reason.ClaimInUse.Withf("claim %q is deleted once pod %q, which uses it, is",
+			claim.Name, holders[i].Name), true
 	}
-	return reason.HeldByFinishedPod.Withf("claim %q cannot be deleted while pod %q exists, though that pod has finished. Delete the pod, or its Job",
+	return reason.HeldByFinishedPod.Withf(
+		"claim %q cannot be deleted while pod %q exists, though that pod has finished. Delete the pod, or its Job",
 		claim.Name, holders[0].Name), true
 }

@@ -29,7 +29,8 @@ type Match struct {
 
 // matcher holds each free volume for at most one claim, so that workers do not race for it. It keeps to one rule: no
 // waiting claim could take a volume that is in a pool. So a new claim takes its best fit without passing over an older
-// one, and a new volume goes to the oldest claim that can take it. It only saves conflicts: P1 rests on the guarded write.
+// one, and a new volume goes to the oldest claim that can take it. It only saves conflicts: P1 rests on the guarded
+// write.
 type matcher struct {
 	cluster *cache.Cluster
 	zones   volume.ZoneMap
@@ -70,7 +71,8 @@ type freeVolume struct {
 func newMatcher(cluster *cache.Cluster, zones volume.ZoneMap, mode config.Mode) *matcher {
 	return &matcher{
 		cluster: cluster, zones: zones, mode: mode, wake: func(cache.Ref) {}, changed: func(string) {},
-		classes: map[string]*class{}, claims: map[cache.Ref]*pendingClaim{}, free: map[string]*freeVolume{}, returning: map[string]*corev1.PersistentVolume{},
+		classes: map[string]*class{}, claims: map[cache.Ref]*pendingClaim{}, free: map[string]*freeVolume{},
+		returning: map[string]*corev1.PersistentVolume{},
 	}
 }
 
@@ -137,7 +139,10 @@ func (m *matcher) matchFor(claim *corev1.PersistentVolumeClaim) Match {
 		}
 		return Match{Volume: s.holds.pv, Late: s.late, Missing: missing}
 	}
-	return Match{Miss: m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String()), Returning: m.returningFor(claim)}
+	return Match{
+		Miss:      m.classOf(volume.ClassOf(claim)).pool.nearestMiss(claim, m.placeOf(claim).String()),
+		Returning: m.returningFor(claim),
+	}
 }
 
 func (m *matcher) updateClaim(key cache.Ref) {
@@ -299,7 +304,8 @@ func (m *matcher) classOf(name string) *class {
 func (m *matcher) changeClass(name string, change func(*class)) {
 	c := m.classOf(name)
 	change(c)
-	if m.classes[name] = c; len(c.waiting)+len(c.pool.groups) == 0 {
+	m.classes[name] = c
+	if len(c.waiting)+len(c.pool.groups) == 0 {
 		delete(m.classes, name)
 	}
 }

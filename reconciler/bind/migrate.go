@@ -13,16 +13,17 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// migrateVolume hands a volume that an in-tree plugin made to the CSI driver that has replaced that plugin. The driver's
-// sidecars go by the annotation, and nobody would remove the plugin's finalizer. Any plugin's comes off a volume that is
-// not to be deleted.
+// migrateVolume hands a volume that an in-tree plugin made to the CSI driver that has replaced that plugin. The
+// driver's sidecars go by the annotation, and nobody would remove the plugin's finalizer. Any plugin's comes off a
+// volume that is not to be deleted.
 func migrateVolume(pv *corev1.PersistentVolume) (engine.Step, bool) {
 	provisioner := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]
 	driver := string(volume.MigratedTo(provisioner))
 	obsolete := func(finalizer string) bool {
 		return (driver != "" || !deletedOnRelease(pv)) && finalizer == storagehelpers.PVDeletionInTreeProtectionFinalizer
 	}
-	if provisioner == "" || pv.Annotations[storagehelpers.AnnMigratedTo] == driver && !slices.ContainsFunc(pv.Finalizers, obsolete) {
+	if provisioner == "" ||
+		pv.Annotations[storagehelpers.AnnMigratedTo] == driver && !slices.ContainsFunc(pv.Finalizers, obsolete) {
 		return engine.Step{}, false
 	}
 	why := migrated(pv.Name, provisioner)
@@ -36,16 +37,19 @@ func migrateVolume(pv *corev1.PersistentVolume) (engine.Step, bool) {
 }
 
 func migrateClaim(claim *corev1.PersistentVolumeClaim) (engine.Step, bool) {
-	provisioner := cmp.Or(claim.Annotations[storagehelpers.AnnStorageProvisioner], claim.Annotations[storagehelpers.AnnBetaStorageProvisioner])
+	provisioner := cmp.Or(claim.Annotations[storagehelpers.AnnStorageProvisioner],
+		claim.Annotations[storagehelpers.AnnBetaStorageProvisioner])
 	driver := string(volume.MigratedTo(provisioner))
 	if provisioner == "" || claim.Annotations[storagehelpers.AnnMigratedTo] == driver {
 		return engine.Step{}, false
 	}
-	return engine.Patch(claim, migrated(claim.Name, provisioner), func(c *corev1.PersistentVolumeClaim) { setMigratedTo(&c.ObjectMeta, driver) }), true
+	return engine.Patch(claim, migrated(claim.Name, provisioner),
+		func(c *corev1.PersistentVolumeClaim) { setMigratedTo(&c.ObjectMeta, driver) }), true
 }
 
 func migrated(name, provisioner string) reason.Reason {
-	return reason.Migrated.Withf("%q, of provisioner %q, is served by driver %q", name, provisioner, volume.DriverOf(provisioner))
+	return reason.Migrated.Withf("%q, of provisioner %q, is served by driver %q",
+		name, provisioner, volume.DriverOf(provisioner))
 }
 
 func setMigratedTo(meta *metav1.ObjectMeta, driver string) {

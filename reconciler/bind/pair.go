@@ -69,6 +69,9 @@ func showBound(status *corev1.PersistentVolumeClaimStatus, pv *corev1.Persistent
 	}
 }
 
-func setPhase(pv *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, message string, why reason.Reason) engine.Step {
-	return engine.PatchStatus(pv, why, func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Status.Message = phase, message })
+func setPhase(
+	pv *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, message string, why reason.Reason,
+) engine.Step {
+	return engine.PatchStatus(pv, why,
+		func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Status.Message = phase, message })
 }

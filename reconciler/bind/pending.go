@@ -33,8 +33,10 @@ func unmatched(s Snapshot, now time.Time) engine.Step {
 	case claim.Labels[volume.LabelScrub] != "":
 		return engine.Wait(reason.Binding.Withf("claim %q waits for the recycler to hand it its volume", claim.Name))
 	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil:
-		why := reason.DefaultClassAssigned.Withf("claim %q has no class, and gets the default class %q", claim.Name, s.DefaultClass.Name)
-		return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { c.Spec.StorageClassName = &s.DefaultClass.Name })
+		why := reason.DefaultClassAssigned.Withf("claim %q has no class, and gets the default class %q",
+			claim.Name, s.DefaultClass.Name)
+		return engine.Patch(claim, why,
+			func(c *corev1.PersistentVolumeClaim) { c.Spec.StorageClassName = &s.DefaultClass.Name })
 	case s.awaitsNode() && s.PodWithNode != nil && provisions(s.Class):
 		return selectNode(claim, s.PodWithNode, now)
 	case s.awaitsNode() || !provisions(s.Class):
@@ -56,7 +58,8 @@ func selectNode(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod, now time.T
 	last, err := time.Parse(time.RFC3339, claim.Annotations[annNodeSelectedAt])
 	if next := last.Add(reselectAfter); err == nil && !last.After(now) && now.Before(next) {
 		return engine.WaitUntil(next, reason.SchedulerBypassed.Withf(
-			"claim %q cannot be provisioned for node %q, which pod %q is tied to. Create the pod without spec.nodeName", claim.Name, node, pod.Name)).WithEvent(claim)
+			"claim %q cannot be provisioned for node %q, which pod %q is tied to. Create the pod without spec.nodeName",
+			claim.Name, node, pod.Name)).WithEvent(claim)
 	}
 	why := reason.NodeSelected.Withf("claim %q is for node %q, where pod %q was placed", claim.Name, node, pod.Name)
 	return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
@@ -74,11 +77,14 @@ func (s Snapshot) whyPending() reason.Reason {
 	case s.Match.Returning != nil && !provisions(s.Class):
 		return whyNotHandedBack(s.Claim, s.Match.Returning)
 	case class != "" && s.Class == nil:
-		return reason.ClassMissing.Withf("claim %q waits: there is no StorageClass %q to provision from, and %s. Create the class, or a volume that fits", name, class, s.Match.Miss)
+		return reason.ClassMissing.Withf("claim %q waits: there is no StorageClass %q to provision from, and %s. "+
+			"Create the class, or a volume that fits", name, class, s.Match.Miss)
 	case !provisions(s.Class):
-		return reason.NoVolumeFits.Withf("claim %q waits for a volume: %s. Create one that fits, or use a class that provisions", name, s.Match.Miss)
+		return reason.NoVolumeFits.Withf(
+			"claim %q waits for a volume: %s. Create one that fits, or use a class that provisions", name, s.Match.Miss)
 	default:
-		return reason.ExternalProvisioning.Withf("claim %q waits for provisioner %q to create its volume", name, volume.DriverOf(s.Class.Provisioner))
+		return reason.ExternalProvisioning.Withf("claim %q waits for provisioner %q to create its volume",
+			name, volume.DriverOf(s.Class.Provisioner))
 	}
 }
 
@@ -88,7 +94,8 @@ func (s Snapshot) whyNoNode() reason.Reason {
 			return reason.WaitForPodScheduled.Withf("claim %q waits for pod %q to be scheduled", s.Claim.Name, pod.Name)
 		}
 	}
-	return reason.WaitForFirstConsumer.Withf("claim %q gets a volume once a pod uses it, and no pod uses it yet", s.Claim.Name)
+	return reason.WaitForFirstConsumer.Withf("claim %q gets a volume once a pod uses it, and no pod uses it yet",
+		s.Claim.Name)
 }
 
 // waitForNamed says why a claim cannot have the volume in its volumeName.
@@ -99,19 +106,24 @@ func waitForNamed(s Snapshot) engine.Step {
 	case claim.DeletionTimestamp != nil:
 		return engine.Done(reason.Settled.Withf("claim %q is being deleted", claim.Name))
 	case pv == nil:
-		why = reason.NoVolumeFits.Withf("claim %q waits for volume %q, which does not exist", claim.Name, claim.Spec.VolumeName)
+		why = reason.NoVolumeFits.Withf("claim %q waits for volume %q, which does not exist",
+			claim.Name, claim.Spec.VolumeName)
 	case pv.Spec.ClaimRef == nil && volume.NamedMismatch(claim, pv) != "":
-		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew", claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
+		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew",
+			claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
 	case pv.Spec.ClaimRef != nil && claim.Name == holding.Name(pv.Spec.ClaimRef.UID):
 		return engine.Wait(reason.Binding.Withf("holding claim %q waits to be given volume %q", claim.Name, pv.Name))
 	case slices.Contains(claim.Finalizers, moving.Finalizer):
-		return engine.Wait(reason.Moving.Withf("claim %q waits for moorage undelete or moorage move to give it volume %q", claim.Name, pv.Name)).WithEvent(claim)
+		return engine.Wait(reason.Moving.Withf("claim %q waits for moorage undelete or moorage move to give it volume %q",
+			claim.Name, pv.Name)).WithEvent(claim)
 	case volume.StaleClaimRef(pv, claim) && deletedOnRelease(pv):
 		why = whyStale(reason.VolumeTaken, claim, pv)
 	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.ScrubInProgress(pv)):
 		why = whyNotHandedBack(claim, pv)
 	default:
-		why = reason.VolumeTaken.Withf("claim %q names volume %q, which is for another claim. Create the claim anew, for another volume", claim.Name, pv.Name)
+		why = reason.VolumeTaken.Withf(
+			"claim %q names volume %q, which is for another claim. Create the claim anew, for another volume",
+			claim.Name, pv.Name)
 	}
 	return engine.Wait(why).WithEvent(claim)
 }

@@ -83,7 +83,8 @@ func (p place) admits(pv *corev1.PersistentVolume) bool {
 	zones := p.zoneMap.Zones(pv)
 	if p.node != nil {
 		zone := volume.NodeZone(p.node)
-		return storagehelpers.CheckNodeAffinity(pv, p.node.Labels) == nil && (zones == nil || zone == "" || slices.Contains(zones, zone))
+		return storagehelpers.CheckNodeAffinity(pv, p.node.Labels) == nil &&
+			(zones == nil || zone == "" || slices.Contains(zones, zone))
 	}
 	return zones == nil || slices.ContainsFunc(zones, func(zone cloud.Zone) bool { return slices.Contains(p.zones, zone) })
 }
@@ -95,7 +96,8 @@ func (p place) String() string {
 	return fmt.Sprintf("in %s, where its pod's other volumes are", p.zones)
 }
 
-// best returns the first fit whose zone leaves the fewest of the place's open claims without a volume, and their number.
+// best returns the first fit whose zone leaves the fewest of the place's open claims without a volume, and their
+// number.
 func (m *matcher) best(claim *corev1.PersistentVolumeClaim, p place) (best *corev1.PersistentVolume, stranded int) {
 	tried := map[string]bool{}
 	for pv := range m.classOf(volume.ClassOf(claim)).pool.fitting(claim) {

@@ -35,9 +35,13 @@ type volumeKind struct {
 // modeSet is whether each of allModes is present.
 type modeSet [len(allModes)]bool
 
-var allModes = [...]corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod}
+var allModes = [...]corev1.PersistentVolumeAccessMode{
+	corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod,
+}
 
-func kindOf(mode *corev1.PersistentVolumeMode, attributes *string, modes []corev1.PersistentVolumeAccessMode) volumeKind {
+func kindOf(
+	mode *corev1.PersistentVolumeMode, attributes *string, modes []corev1.PersistentVolumeAccessMode,
+) volumeKind {
 	s := volumeKind{block: ptr.Deref(mode, "") == corev1.PersistentVolumeBlock, attributes: ptr.Deref(attributes, "")}
 	for i, known := range allModes {
 		s.modes[i] = slices.Contains(modes, known)
@@ -65,7 +69,8 @@ func (p *pool) groupOf(pv *corev1.PersistentVolume) *volumeGroup {
 	}
 	added := &volumeGroup{volumeKind: want}
 	p.groups = append(p.groups, added)
-	slices.SortStableFunc(p.groups, func(a, b *volumeGroup) int { return a.volumeKind.modes.size() - b.volumeKind.modes.size() })
+	slices.SortStableFunc(p.groups,
+		func(a, b *volumeGroup) int { return a.volumeKind.modes.size() - b.volumeKind.modes.size() })
 	return added
 }
 
@@ -91,9 +96,10 @@ func (p *pool) fitting(claim *corev1.PersistentVolumeClaim) iter.Seq[*corev1.Per
 			if s.mismatch(claim) != "" {
 				continue
 			}
-			first, _ := slices.BinarySearchFunc(s.volumes, claim.Spec.Resources.Requests.Storage(), func(pv *corev1.PersistentVolume, size *resource.Quantity) int {
-				return pv.Spec.Capacity.Storage().Cmp(*size)
-			})
+			first, _ := slices.BinarySearchFunc(s.volumes, claim.Spec.Resources.Requests.Storage(),
+				func(pv *corev1.PersistentVolume, size *resource.Quantity) int {
+					return pv.Spec.Capacity.Storage().Cmp(*size)
+				})
 			for _, pv := range s.volumes[first:] {
 				if volume.Fits(claim, pv) && !yield(pv) {
 					return
@@ -122,13 +128,16 @@ func (s *volumeGroup) mismatch(claim *corev1.PersistentVolumeClaim) volume.Misma
 
 // nearestMiss says why no free volume went to a claim. Where is the place that its pod confines it to, if any.
 func (p *pool) nearestMiss(claim *corev1.PersistentVolumeClaim, where string) string {
-	nearness := []volume.Mismatch{volume.OtherVolumeMode, volume.OtherAttributes, volume.LacksAccessMode, volume.TooSmall, ""}
+	nearness := []volume.Mismatch{
+		volume.OtherVolumeMode, volume.OtherAttributes, volume.LacksAccessMode, volume.TooSmall, "",
+	}
 	var nearest *volumeGroup
 	free := 0
 	for _, s := range p.groups {
 		free += len(s.volumes)
 		if nearest == nil || cmp.Or(
-			slices.Index(nearness, s.mismatch(claim))-slices.Index(nearness, nearest.mismatch(claim)), bySize(s.largest(), nearest.largest())) > 0 {
+			slices.Index(nearness, s.mismatch(claim))-slices.Index(nearness, nearest.mismatch(claim)),
+			bySize(s.largest(), nearest.largest())) > 0 {
 			nearest = s
 		}
 	}

@@ -11,7 +11,8 @@ func (m *matcher) noteReturning(name string, pv *corev1.PersistentVolume) {
 	old := m.returning[name]
 	switch returns := pv != nil && (volume.ScrubInProgress(pv) || volume.Released(pv) && volume.BeingRecycled(pv)); {
 	case returns:
-		if m.returning[name] = pv; old == nil {
+		m.returning[name] = pv
+		if old == nil {
 			m.poolChanged(pv)
 		}
 	case old != nil:
@@ -22,7 +23,8 @@ func (m *matcher) noteReturning(name string, pv *corev1.PersistentVolume) {
 
 func (m *matcher) returningFor(claim *corev1.PersistentVolumeClaim) (first *corev1.PersistentVolume) {
 	for _, pv := range m.returning {
-		if volume.NamedMismatch(claim, pv) == "" && volume.Selects(claim, pv.Labels) && (first == nil || pv.Name < first.Name) {
+		if volume.NamedMismatch(claim, pv) == "" && volume.Selects(claim, pv.Labels) &&
+			(first == nil || pv.Name < first.Name) {
 			first = pv
 		}
 	}

@@ -25,12 +25,14 @@ const (
 	schedulerCatchesUpIn = time.Second
 )
 
-var claimNotReady = regexp.MustCompile(`unbound immediate PersistentVolumeClaims|persistentvolumeclaim "[^"]*" not found`)
+var claimNotReady = regexp.MustCompile(
+	`unbound immediate PersistentVolumeClaims|persistentvolumeclaim "[^"]*" not found`)
 
 func refusedForClaim(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && claimNotReady.MatchString(c.Message)
-	})
+	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil &&
+		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodScheduled && claimNotReady.MatchString(c.Message)
+		})
 }
 
 // overlooked is a claim whose pod is still refused for a reason that holds no more. It is zero for any other.

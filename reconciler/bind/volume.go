@@ -35,9 +35,11 @@ func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (engine.
 		return engine.Step{}, false // P2: both were applied from an export, and any provisioner would delete a Released one.
 	case s.Claim == nil || s.Claim.UID != ref.UID:
 		if !volume.Released(pv) && !s.ClaimConfirmed {
-			return engine.ReadByUID(s.Key, s.claimants()...), true // P2: Released is what starts a deletion or a scrub, and the cache may lag.
+			// P2: Released is what starts a deletion or a scrub, and the cache may lag.
+			return engine.ReadByUID(s.Key, s.claimants()...), true
 		}
-		return release(pv, reason.VolumeReleased.Withf("the claim of volume %q, %s/%s, is gone", pv.Name, ref.Namespace, ref.Name))
+		return release(pv, reason.VolumeReleased.Withf("the claim of volume %q, %s/%s, is gone",
+			pv.Name, ref.Namespace, ref.Name))
 	case s.Claim.Spec.VolumeName == "" || s.Claim.Spec.VolumeName == pv.Name:
 		return engine.Step{}, false
 	default:
@@ -51,8 +53,10 @@ func deletedOnRelease(pv *corev1.PersistentVolume) bool {
 
 // undoDoubleBind frees a volume that was reserved for a claim which then took another. A volumeName never changes.
 func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (engine.Step, bool) {
-	why := reason.VolumeUnbound.Withf("volume %q is not needed: its claim %q took volume %q", pv.Name, claim.Name, claim.Spec.VolumeName)
-	if metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+	why := reason.VolumeUnbound.Withf("volume %q is not needed: its claim %q took volume %q",
+		pv.Name, claim.Name, claim.Spec.VolumeName)
+	if metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) &&
+		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
 		return release(pv, why)
 	}
 	return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) {
@@ -78,12 +82,14 @@ func release(pv *corev1.PersistentVolume, why reason.Reason) (engine.Step, bool)
 }
 
 func cannotDelete(pv *corev1.PersistentVolume) reason.Reason {
-	return reason.VolumeFailedDelete.Withf("volume %q has reclaim policy Delete, but no provisioner can delete it. Remove its data, and then the volume, by hand", pv.Name)
+	return reason.VolumeFailedDelete.Withf("volume %q has reclaim policy Delete, but no provisioner can delete it. "+
+		"Remove its data, and then the volume, by hand", pv.Name)
 }
 
 // undeletable reports whether a volume's policy is Delete though no provisioner would take that on.
 func undeletable(pv *corev1.PersistentVolume) bool {
-	if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || pv.Annotations[storagehelpers.AnnMigratedTo] != "" {
+	if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete ||
+		pv.Annotations[storagehelpers.AnnMigratedTo] != "" {
 		return false
 	}
 	if provisioner := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]; provisioner != "" {
@@ -97,7 +103,8 @@ func unclaimed(s Snapshot) engine.Step {
 	step := engine.Done(reason.Settled.Withf("%s needs nothing", s.Key))
 	for _, pv := range s.Volumes {
 		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && malformed(ref) {
-			why := reason.ClaimRefMalformed.Withf("volume %q has a claimRef without a namespace or a name. Complete it, or remove it", pv.Name)
+			why := reason.ClaimRefMalformed.Withf(
+				"volume %q has a claimRef without a namespace or a name. Complete it, or remove it", pv.Name)
 			step = engine.Wait(why).WithEvents(step.Events...).WithEvent(pv)
 		}
 	}

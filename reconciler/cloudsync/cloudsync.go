@@ -1,5 +1,5 @@
-// Package cloudsync reads the cloud and publishes what the cluster cannot see by itself: each node's slots, the zone of a PV
-// that names none, and drift. It changes nothing in the cloud, so it runs whenever there is one.
+// Package cloudsync reads the cloud and publishes what the cluster cannot see by itself: each node's slots, the zone of
+// a PV that names none, and drift. It changes nothing in the cloud, so it runs whenever there is one.
 package cloudsync
 
 import (
@@ -25,8 +25,8 @@ func Run(repairer Repairer) duty.Run {
 	return duty.Together(publishSlots, publishZones, watchDrift(repairer))
 }
 
-// nextRound is when something that was read at last is read again. The moments are the same for all objects, so that the
-// poller reads them together.
+// nextRound is when something that was read at last is read again. The moments are the same for all objects, so that
+// the poller reads them together.
 func nextRound(settings *config.Run, last time.Time) time.Time {
 	if last.IsZero() {
 		return last

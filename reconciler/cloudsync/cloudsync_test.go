@@ -30,15 +30,21 @@ func pvOf(handle string) *corev1.PersistentVolume {
 func attachedTo(instance string) *storagev1.VolumeAttachment {
 	return &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: "va", Annotations: map[string]string{volume.AnnInstance: instance}},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: string(cloud.EBS), NodeName: "n", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv")}},
-		Status:     storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"devicePath": "/dev/xvdaa"}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: string(cloud.EBS), NodeName: "n",
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv")},
+		},
+		Status: storagev1.VolumeAttachmentStatus{
+			Attached: true, AttachmentMetadata: map[string]string{"devicePath": "/dev/xvdaa"},
+		},
 	}
 }
 
 func heldBy(instances ...cloud.InstanceID) map[cloud.DiskID]cloud.Disk {
 	disk := cloud.Disk{ID: "vol-1", Tags: map[string]string{"CSIVolumeName": "pv"}}
 	for _, instance := range instances {
-		disk.Attachments = append(disk.Attachments, cloud.Attachment{Instance: instance, State: cloud.Attached, Device: "/dev/xvdaa"})
+		disk.Attachments = append(disk.Attachments,
+			cloud.Attachment{Instance: instance, State: cloud.Attached, Device: "/dev/xvdaa"})
 	}
 	return map[cloud.DiskID]cloud.Disk{disk.ID: disk}
 }
@@ -46,7 +52,8 @@ func heldBy(instances ...cloud.InstanceID) map[cloud.DiskID]cloud.Disk {
 func TestCompare(t *testing.T) {
 	pv, va, tagged := pvOf("vol-1"), attachedTo("i-1"), []cloud.DiskID{"vol-1"}
 	reclaimed := pvOf("vol-1")
-	reclaimed.Status.Phase, reclaimed.Spec.PersistentVolumeReclaimPolicy = corev1.VolumeReleased, corev1.PersistentVolumeReclaimDelete
+	reclaimed.Status.Phase = corev1.VolumeReleased
+	reclaimed.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	autoMode, autoAttached := pvOf("vol-1"), attachedTo("i-1")
 	autoMode.Name, autoMode.Spec.CSI.Driver = "auto", "ebs.csi.eks.amazonaws.com"
 	autoAttached.Spec.Attacher, autoAttached.Spec.Source.PersistentVolumeName = autoMode.Spec.CSI.Driver, &autoMode.Name
@@ -57,18 +64,21 @@ func TestCompare(t *testing.T) {
 		seen    inventory
 		want    string
 	}{
-		"in place":           {[]cache.Object{pv, va}, inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
-		"detached":           {[]cache.Object{pv, va}, inventory{disks: heldBy()}, "Detached suspect"},
-		"moved outside":      {[]cache.Object{pv, va}, inventory{disks: heldBy("i-9")}, "Detached HeldOutside suspect"},
-		"being detached":     {[]cache.Object{pv, leaving}, inventory{disks: heldBy()}, ""},
-		"vanished":           {[]cache.Object{pv, va}, inventory{}, "Vanished"},
-		"unread":             {[]cache.Object{pv, va}, inventory{readErr: &cloud.Error{}}, ""},
-		"rightly deleted":    {[]cache.Object{reclaimed}, inventory{}, ""},
-		"orphan":             {nil, inventory{disks: heldBy(), tagged: tagged}, "orphan"},
-		"a legacy spelling":  {[]cache.Object{pvOf("aws://us-east-1a/vol-1")}, inventory{disks: heldBy(), tagged: tagged}, ""},
-		"another driver's":   {[]cache.Object{autoMode}, inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
-		"attached by that":   {[]cache.Object{pv, autoMode, autoAttached}, inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
-		"a node's root disk": {nil, inventory{disks: map[cloud.DiskID]cloud.Disk{"vol-1": {ID: "vol-1"}}, tagged: tagged}, ""},
+		"in place":        {[]cache.Object{pv, va}, inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
+		"detached":        {[]cache.Object{pv, va}, inventory{disks: heldBy()}, "Detached suspect"},
+		"moved outside":   {[]cache.Object{pv, va}, inventory{disks: heldBy("i-9")}, "Detached HeldOutside suspect"},
+		"being detached":  {[]cache.Object{pv, leaving}, inventory{disks: heldBy()}, ""},
+		"vanished":        {[]cache.Object{pv, va}, inventory{}, "Vanished"},
+		"unread":          {[]cache.Object{pv, va}, inventory{readErr: &cloud.Error{}}, ""},
+		"rightly deleted": {[]cache.Object{reclaimed}, inventory{}, ""},
+		"orphan":          {nil, inventory{disks: heldBy(), tagged: tagged}, "orphan"},
+		"a legacy spelling": {[]cache.Object{pvOf("aws://us-east-1a/vol-1")},
+			inventory{disks: heldBy(), tagged: tagged}, ""},
+		"another driver's": {[]cache.Object{autoMode}, inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
+		"attached by that": {[]cache.Object{pv, autoMode, autoAttached},
+			inventory{disks: heldBy("i-1"), tagged: tagged}, ""},
+		"a node's root disk": {nil,
+			inventory{disks: map[cloud.DiskID]cloud.Disk{"vol-1": {ID: "vol-1"}}, tagged: tagged}, ""},
 	} {
 		cluster := cache.New(c.objects...)
 		c.seen.asked = known(cluster, cloud.EBS)
@@ -77,7 +87,8 @@ func TestCompare(t *testing.T) {
 		for _, finding := range result.findings {
 			words = append(words, string(finding.Kind))
 		}
-		words = slices.Concat(words, slices.Repeat([]string{"suspect"}, len(result.suspect)), slices.Repeat([]string{"orphan"}, len(result.orphans)))
+		words = slices.Concat(words, slices.Repeat([]string{"suspect"}, len(result.suspect)),
+			slices.Repeat([]string{"orphan"}, len(result.orphans)))
 		if got := strings.Join(words, " "); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
@@ -85,14 +96,17 @@ func TestCompare(t *testing.T) {
 }
 
 func TestWithoutTheDutyDriftSaysWhatWouldBeDone(t *testing.T) {
-	result := compare(cache.New(pvOf("vol-1"), attachedTo("i-1")), ebs.Traits, inventory{disks: heldBy(), asked: []cloud.DiskID{"vol-1"}}, false)
+	result := compare(cache.New(pvOf("vol-1"), attachedTo("i-1")), ebs.Traits,
+		inventory{disks: heldBy(), asked: []cloud.DiskID{"vol-1"}}, false)
 	if message := result.findings[0].Message; !strings.Contains(message, "would attach") {
 		t.Errorf("got %q", message)
 	}
 }
 
 func TestHistory(t *testing.T) {
-	shown := comparison{findings: []drift.Finding{{Kind: drift.Vanished, Disk: "vol-1"}}, orphans: []drift.Orphan{{Disk: "vol-2"}}}
+	shown := comparison{
+		findings: []drift.Finding{{Kind: drift.Vanished, Disk: "vol-1"}}, orphans: []drift.Orphan{{Disk: "vol-2"}},
+	}
 	complete := inventory{asked: []cloud.DiskID{"vol-1"}}
 	failed := inventory{asked: complete.asked, readErr: &cloud.Error{}, listErr: &cloud.Error{}}
 	l := resume(drift.Report{})
@@ -101,10 +115,14 @@ func TestHistory(t *testing.T) {
 		result comparison
 		seen   inventory
 		want   int
-	}{{"seen once", shown, complete, 0}, {"seen twice", shown, complete, 1}, {"unread", comparison{}, failed, 1}, {"put right", comparison{}, complete, 0}} {
+	}{
+		{"seen once", shown, complete, 0}, {"seen twice", shown, complete, 1}, {"unread", comparison{}, failed, 1},
+		{"put right", comparison{}, complete, 0},
+	} {
 		l = l.enter(round.result, round.seen, epoch.Add(time.Duration(i)*time.Minute))
 		report := drift.New(confirmed(l.findings), confirmed(l.orphans))
-		if report.TotalFindings != round.want || report.TotalOrphans != round.want || round.want > 0 && !report.Findings[0].Since.Equal(epoch) {
+		if report.TotalFindings != round.want || report.TotalOrphans != round.want ||
+			round.want > 0 && !report.Findings[0].Since.Equal(epoch) {
 			t.Errorf("%s: got %+v", round.what, report)
 		}
 	}
@@ -123,15 +141,19 @@ func TestSlots(t *testing.T) {
 	}{
 		"the root and an outside disk take slots": {"", machine(27, "vol-root", "vol-9", "vol-1"), refusal{}, "25"},
 		"no change, no write":                     {"26", machine(27, "vol-root"), refusal{}, "done"},
-		"a failed read changes nothing":           {"26", poll.Reading[cloud.Instance]{At: epoch, Err: &cloud.Error{}}, refusal{}, "done"},
-		"the cloud does not tell":                 {"26", machine(0), refusal{}, ""},
-		"a refusal lowers it":                     {"26", machine(27, "vol-root"), refused(20, 26), "20"},
-		"a refusal is all that is known":          {"", machine(0), refused(20, unknown), "20"},
-		"never below what is attached":            {"26", machine(27, "vol-root"), refused(0, 26), "1"},
-		"room was made since":                     {"20", machine(27, "vol-root"), refused(20, 24), "26"},
-		"an old refusal":                          {"20", machine(27, "vol-root"), refusal{at: epoch.Add(-refusalLasts), held: 20, offered: 26}, "26"},
+		"a failed read changes nothing": {"26", poll.Reading[cloud.Instance]{At: epoch, Err: &cloud.Error{}},
+			refusal{}, "done"},
+		"the cloud does not tell":        {"26", machine(0), refusal{}, ""},
+		"a refusal lowers it":            {"26", machine(27, "vol-root"), refused(20, 26), "20"},
+		"a refusal is all that is known": {"", machine(0), refused(20, unknown), "20"},
+		"never below what is attached":   {"26", machine(27, "vol-root"), refused(0, 26), "1"},
+		"room was made since":            {"20", machine(27, "vol-root"), refused(20, 24), "26"},
+		"an old refusal": {"20", machine(27, "vol-root"),
+			refusal{at: epoch.Add(-refusalLasts), held: 20, offered: 26}, "26"},
 	} {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Annotations: map[string]string{volume.AnnSlots(cloud.EBS): c.published}}}
+		node := &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: "n", Annotations: map[string]string{volume.AnnSlots(cloud.EBS): c.published}},
+		}
 		s := gatherSlots(cache.New(pvOf("vol-1"), attachedTo("i-1")), node, cloud.EBS, c.machine)
 		s.refusal = c.refusal
 		step := decideSlots(s, epoch)

@@ -78,8 +78,9 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 			result.compareHolders(c, disk, finding, actual, attachments, repairs)
 		case !seen.unread(id) && (slices.ContainsFunc(volumes, needsDisk) || slices.ContainsFunc(attachments, inPlace)):
 			finding.Kind = drift.Vanished
-			finding.Message = fmt.Sprintf("the cloud does not list disk %q. It was deleted, or is in a region or account that Moorage does not see. "+
-				"Restore it from a snapshot under a new PV, or delete the PV", finding.Disk)
+			finding.Message = fmt.Sprintf(
+				"the cloud does not list disk %q. It was deleted, or is in a region or account that Moorage does not see. "+
+					"Restore it from a snapshot under a new PV, or delete the PV", finding.Disk)
 			result.findings = append(result.findings, finding)
 		}
 	}
@@ -91,13 +92,17 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 		}
 		if (name != "" || !traits.ClusterTagOnRootDisks) && actual.State != cloud.DiskDeleting &&
 			len(c.VolumesWithID(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
-			result.orphans = append(result.orphans, drift.Orphan{Disk: id, Name: clip(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC()})
+			result.orphans = append(result.orphans,
+				drift.Orphan{Disk: id, Name: clip(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC()})
 		}
 	}
 	return result
 }
 
-func (r *comparison) compareHolders(c *cache.Cluster, disk volume.Disk, base drift.Finding, actual cloud.Disk, attachments []*storagev1.VolumeAttachment, repairs bool) {
+func (r *comparison) compareHolders(
+	c *cache.Cluster, disk volume.Disk, base drift.Finding, actual cloud.Disk,
+	attachments []*storagev1.VolumeAttachment, repairs bool,
+) {
 	accounted := map[cloud.InstanceID]bool{}
 	for _, va := range attachments {
 		name, instance := va.Spec.NodeName, machineOf(c, va)
@@ -106,11 +111,13 @@ func (r *comparison) compareHolders(c *cache.Cluster, disk volume.Disk, base dri
 			continue
 		}
 		i := slices.IndexFunc(actual.Attachments, func(a cloud.Attachment) bool { return a.Instance == instance })
-		if i < 0 || r.traits.MountsByDevice && actual.Attachments[i].Device != va.Status.AttachmentMetadata[r.traits.DeviceKey] {
+		if i < 0 || r.traits.MountsByDevice &&
+			actual.Attachments[i].Device != va.Status.AttachmentMetadata[r.traits.DeviceKey] {
 			r.suspect = append(r.suspect, disk)
 		}
 		if i < 0 {
-			remedy := "With attach among its --duties, Moorage would attach it again. Otherwise, delete the pods that use it, and let them start once the VolumeAttachment has gone"
+			remedy := "With attach among its --duties, Moorage would attach it again. " +
+				"Otherwise, delete the pods that use it, and let them start once the VolumeAttachment has gone"
 			if repairs {
 				remedy = "Moorage attaches it again once it is free. Restart any pod that had it mounted"
 			}
@@ -137,9 +144,13 @@ func (r *comparison) compareHolders(c *cache.Cluster, disk volume.Disk, base dri
 }
 
 // unsupported reports whether only the stock driver can tell where a disk is.
-func unsupported(c *cache.Cluster, traits *cloud.Traits, volumes []*corev1.PersistentVolume, attachments []*storagev1.VolumeAttachment) bool {
-	return slices.ContainsFunc(volumes, func(pv *corev1.PersistentVolume) bool { return traits.UnsupportedVolume(pv) != "" }) ||
-		slices.ContainsFunc(attachments, func(va *storagev1.VolumeAttachment) bool { return traits.Unsupported(nil, machineOf(c, va)) != "" })
+func unsupported(
+	c *cache.Cluster, traits *cloud.Traits, volumes []*corev1.PersistentVolume, attachments []*storagev1.VolumeAttachment,
+) bool {
+	return slices.ContainsFunc(volumes,
+		func(pv *corev1.PersistentVolume) bool { return traits.UnsupportedVolume(pv) != "" }) ||
+		slices.ContainsFunc(attachments,
+			func(va *storagev1.VolumeAttachment) bool { return traits.Unsupported(nil, machineOf(c, va)) != "" })
 }
 
 func machineOf(c *cache.Cluster, va *storagev1.VolumeAttachment) cloud.InstanceID {
@@ -151,7 +162,8 @@ func machineOf(c *cache.Cluster, va *storagev1.VolumeAttachment) cloud.InstanceI
 // needsDisk is false for a PV whose disk is rightly being deleted.
 func needsDisk(pv *corev1.PersistentVolume) bool {
 	return pv.DeletionTimestamp == nil &&
-		(pv.Status.Phase != corev1.VolumeReleased || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete)
+		(pv.Status.Phase != corev1.VolumeReleased ||
+			pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete)
 }
 
 // inPlace reports whether the cluster counts on the disk being on the attachment's machine.

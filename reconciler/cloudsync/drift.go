@@ -47,11 +47,13 @@ func watchDrift(repairer Repairer) duty.Run {
 			last, _ = drift.Decode(held.Data[drift.Key]) // One that cannot be read is replaced.
 		}
 		w.history = resume(last)
-		w.publisher = engine.New(env.Env, engine.Spec[string, reportSnapshot]{Name: "drift", Workers: 1, Gather: w.gather, Decide: decideReport})
+		w.publisher = engine.New(env.Env,
+			engine.Spec[string, reportSnapshot]{Name: "drift", Workers: 1, Gather: w.gather, Decide: decideReport})
 
 		if env.Settings.Does(config.Attach) {
 			// The duty starts a moment later, under a Lease of its own. If another holds that, drift is only reported.
-			_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, repairerGrace, true, func(context.Context) (bool, error) { return repairer.Active(), nil })
+			_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, repairerGrace, true,
+				func(context.Context) (bool, error) { return repairer.Active(), nil })
 		}
 		var publishing sync.WaitGroup
 		publishing.Go(func() { w.publisher.Run(ctx) })
@@ -150,11 +152,14 @@ func (w *driftWatch) gather(name string, _ engine.Pass) reportSnapshot {
 }
 
 func decideReport(s reportSnapshot, _ time.Time) engine.Step {
-	why := reason.CloudSurveyed.Withf("the comparison with the cloud is in ConfigMap %s/%s", s.namespace, drift.ConfigMapName)
+	why := reason.CloudSurveyed.Withf("the comparison with the cloud is in ConfigMap %s/%s",
+		s.namespace, drift.ConfigMapName)
 	data := map[string]string{drift.Key: *s.report}
 	switch {
 	case s.held == nil:
-		return engine.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: drift.ConfigMapName}, Data: data}, why)
+		return engine.Create(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: drift.ConfigMapName}, Data: data,
+		}, why)
 	case s.held.Data[drift.Key] != *s.report:
 		return engine.Patch(s.held, why, func(held *corev1.ConfigMap) { held.Data = data })
 	default:

@@ -50,7 +50,8 @@ func (l history) enter(c comparison, seen inventory, now time.Time) history {
 	}
 	for _, f := range c.findings {
 		earlier, again := l.findings[subjectOf(f)]
-		if f.Since = now.UTC().Truncate(time.Second); again {
+		f.Since = now.UTC().Truncate(time.Second)
+		if again {
 			f.Since = earlier.what.Since
 		}
 		next.findings[subjectOf(f)] = observation[drift.Finding]{f, again}

@@ -81,9 +81,11 @@ func decideSlots(s slotSnapshot, now time.Time) engine.Step {
 	})
 }
 
-// gatherSlots counts a disk as the cluster's if a PV names it too, so that one whose attachment has just gone, and that a
-// stale reading still shows, does not lower the count.
-func gatherSlots(c *cache.Cluster, node *corev1.Node, driver cloud.Driver, machine poll.Reading[cloud.Instance]) slotSnapshot {
+// gatherSlots counts a disk as the cluster's if a PV names it too, so that one whose attachment has just gone, and that
+// a stale reading still shows, does not lower the count.
+func gatherSlots(
+	c *cache.Cluster, node *corev1.Node, driver cloud.Driver, machine poll.Reading[cloud.Instance],
+) slotSnapshot {
 	s := slotSnapshot{node: node, driver: driver, read: machine.Found, offered: unknown}
 	var ours []cloud.DiskID
 	for _, va := range c.AttachmentsOn(node.Name) {
@@ -117,7 +119,8 @@ type slotPublisher struct {
 
 func publishSlots(ctx context.Context, env duty.Env) {
 	p := &slotPublisher{Env: env, refusals: map[string]refusal{}}
-	p.controller = engine.New(env.Env, engine.Spec[string, slotSnapshot]{Name: "slots", Workers: workers, Gather: p.gather, Decide: decideSlots})
+	p.controller = engine.New(env.Env,
+		engine.Spec[string, slotSnapshot]{Name: "slots", Workers: workers, Gather: p.gather, Decide: decideSlots})
 	env.API.Attachments.Subscribe(ctx, p.attachmentChanged)
 	for _, va := range env.API.Attachments.List() {
 		p.attachmentChanged(nil, va)
@@ -137,8 +140,8 @@ func (p *slotPublisher) machineOf(name string) (*corev1.Node, cloud.InstanceID) 
 	return node, volume.InstanceOf(node, p.API.CSINodes.Get("", name), p.Cloud.Driver())
 }
 
-// attachmentChanged learns from a refusal, whichever attacher met it. In a burst, those still on their way count as held
-// until they are refused too.
+// attachmentChanged learns from a refusal, whichever attacher met it. In a burst, those still on their way count as
+// held until they are refused too.
 func (p *slotPublisher) attachmentChanged(old, va *storagev1.VolumeAttachment) {
 	if va == nil || va.Spec.Attacher != string(p.Cloud.Driver()) {
 		return
@@ -147,7 +150,8 @@ func (p *slotPublisher) attachmentChanged(old, va *storagev1.VolumeAttachment) {
 	_, instance := p.machineOf(name)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if volume.RefusedAsFull(va) && (old == nil || old.Status.AttachError == nil || old.Status.AttachError.Message != va.Status.AttachError.Message) {
+	if volume.RefusedAsFull(va) &&
+		(old == nil || old.Status.AttachError == nil || old.Status.AttachError.Message != va.Status.AttachError.Message) {
 		holding := slices.DeleteFunc(p.API.AttachmentsOn(name), func(other *storagev1.VolumeAttachment) bool {
 			return other.Spec.Attacher != va.Spec.Attacher || other.Status.AttachError != nil
 		})

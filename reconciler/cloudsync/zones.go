@@ -30,7 +30,8 @@ func publishZones(ctx context.Context, env duty.Env) {
 		reading := pass.Disk(volume.DiskOf(pv).CloudID())
 		return zoneSnapshot{pv: pv, zone: reading.Value.Zone, nextRead: nextRound(env.Settings, reading.At)}
 	}
-	controller := engine.New(env.Env, engine.Spec[string, zoneSnapshot]{Name: "zones", Workers: workers, Gather: gather, Decide: decideZone})
+	controller := engine.New(env.Env,
+		engine.Spec[string, zoneSnapshot]{Name: "zones", Workers: workers, Gather: gather, Decide: decideZone})
 	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		if lacksZone(pv, env.Cloud.Traits()) {
 			controller.Wake(pv.Name)
@@ -49,7 +50,8 @@ func decideZone(s zoneSnapshot, _ time.Time) engine.Step {
 	case s.pv == nil:
 		return engine.Done(reason.Settled.Withf("the volume needs no zone"))
 	case s.zone == "":
-		return engine.WaitForDisk(volume.DiskOf(s.pv).CloudID(), s.nextRead, reason.Confirming.Withf("the cloud has not told the zone of volume %q", s.pv.Name))
+		return engine.WaitForDisk(volume.DiskOf(s.pv).CloudID(), s.nextRead,
+			reason.Confirming.Withf("the cloud has not told the zone of volume %q", s.pv.Name))
 	}
 	why := reason.CloudSurveyed.Withf("volume %q names no zone, and its disk is in %s", s.pv.Name, s.zone)
 	return engine.Patch(s.pv, why, func(pv *corev1.PersistentVolume) {

@@ -1,4 +1,5 @@
-// Package deletion deletes the disks of released volumes, and then the volumes. It is the only place that deletes a disk.
+// Package deletion deletes the disks of released volumes, and then the volumes. It is the only place that deletes a
+// disk.
 package deletion
 
 import (
@@ -48,7 +49,8 @@ func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	})
 
 	wakeHeld := func(holder cache.Object) {
-		for _, pv := range slices.DeleteFunc(api.VolumesHeldBy(holder), func(pv *corev1.PersistentVolume) bool { return !volume.ReleasedForDeletion(pv) }) {
+		for _, pv := range slices.DeleteFunc(api.VolumesHeldBy(holder),
+			func(pv *corev1.PersistentVolume) bool { return !volume.ReleasedForDeletion(pv) }) {
 			controller.Wake(keyOf(pv))
 		}
 	}

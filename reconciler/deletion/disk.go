@@ -72,7 +72,8 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 		return engine.WaitUntil(e.MayBeUnseen, e.Why), false
 	case len(r.Value.Attachments) > 0:
 		return engine.WaitForDisk(e.id, r.At.Add(heldPause), reason.DeletionWaits.Withf(
-			"disk %s is not deleted while the cloud has it on machine %s: if that lasts, detach it there", e.id, r.Value.Attachments[0].Instance)), false
+			"disk %s is not deleted while the cloud has it on machine %s: if that lasts, detach it there",
+			e.id, r.Value.Attachments[0].Instance)), false
 	case r.Value.InTransit, r.Value.State == cloud.DiskCreating:
 		return engine.WaitForDisk(e.id, r.At.Add(heldPause/4), reason.DeletionWaits.Withf(
 			"disk %s cannot be deleted while its status is %q", e.id, r.Value.Status)), false

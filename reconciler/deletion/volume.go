@@ -47,7 +47,8 @@ type snapshot struct {
 	disk    Disk
 	// unsupported says what the volume is, if only the stock driver can delete it.
 	unsupported string
-	// arrived is set for a PV that was created moments before its release, and never seen Bound, to when it was first seen.
+	// arrived is set for a PV that was created moments before its release, and never seen Bound, to when it was first
+	// seen.
 	arrived time.Time
 }
 
@@ -60,26 +61,31 @@ func gather(c *cache.Cluster, driver cloud.Driver, key volumeKey, pass engine.Pa
 	if traits := providers.Of(driver); traits != nil {
 		r.unsupported = traits.UnsupportedVolume(pv)
 	}
-	if at := pv.Status.LastPhaseTransitionTime; pv.Status.Phase == corev1.VolumeBound && at != nil && time.Since(at.Time) < time.Hour {
+	if at := pv.Status.LastPhaseTransitionTime; pv.Status.Phase == corev1.VolumeBound && at != nil &&
+		time.Since(at.Time) < time.Hour {
 		pass.Record.Since(boundOrReleased) // An older PV needs no note, and most are older.
 	}
 	if !volume.ReleasedForDeletion(pv) {
 		return r
 	}
 	released, at := pass.Record.Since("released"), pv.Status.LastPhaseTransitionTime
-	if !pass.Record.Since(boundOrReleased).Before(released) && at != nil && at.Sub(pv.CreationTimestamp.Time) < claimFollowsWithin {
+	if !pass.Record.Since(boundOrReleased).Before(released) && at != nil &&
+		at.Sub(pv.CreationTimestamp.Time) < claimFollowsWithin {
 		r.arrived = released
 	}
 	disk := volume.DiskOf(pv)
-	r.holders = append(c.HoldersOf(pv), c.ClaimsStillNaming(pv, func(*corev1.PersistentVolumeClaim) bool { return true })...)
+	r.holders = append(c.HoldersOf(pv),
+		c.ClaimsStillNaming(pv, func(*corev1.PersistentVolumeClaim) bool { return true })...)
 	r.holders = append(r.holders, clonesOf(disk.CloudID())...)
 	for _, twin := range c.TwinsOf(pv) {
 		if !volume.ReleasedForDeletion(twin) {
-			r.holders = append(r.holders, cache.Holder{Ref: cache.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
+			r.holders = append(r.holders,
+				cache.Holder{Ref: cache.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
 		}
 	}
 	r.disk = GatherDisk(disk.CloudID(), pass)
-	r.disk.Why = reason.DeletingDisk.Withf("deleting disk %s of volume %q, which is released with policy Delete", disk, pv.Name)
+	r.disk.Why = reason.DeletingDisk.Withf("deleting disk %s of volume %q, which is released with policy Delete",
+		disk, pv.Name)
 	// The PV comes last, so that a late change of its policy still saves the disk.
 	last := append(cache.TwinReads(), cache.RefOf(pv))
 	r.disk.RestsOn = append(c.HolderReads(pv, nil), last...)
@@ -103,26 +109,32 @@ func decide(r snapshot, now time.Time) engine.Step {
 	)
 	switch {
 	case protected && !toDelete:
-		return removeFinalizer(pv, reason.FinalizerUpdated.Withf("volume %q has policy %s, so its disk outlives it", pv.Name, pv.Spec.PersistentVolumeReclaimPolicy))
+		return removeFinalizer(pv, reason.FinalizerUpdated.Withf("volume %q has policy %s, so its disk outlives it",
+			pv.Name, pv.Spec.PersistentVolumeReclaimPolicy))
 	case protected && deleted && !volume.WasBound(pv):
-		return removeFinalizer(pv, reason.FinalizerUpdated.Withf("volume %q was deleted without being released, so its disk is kept", pv.Name))
+		return removeFinalizer(pv,
+			reason.FinalizerUpdated.Withf("volume %q was deleted without being released, so its disk is kept", pv.Name))
 	case !protected && deleted:
 		// Taking the finalizer off is how an operator saves the disk of a deleted PV.
 		return engine.Done(reason.Settled.Withf("volume %q is being deleted, and no longer waits for its disk", pv.Name))
 	case !protected && toDelete && (pv.Status.Phase == corev1.VolumeBound || volume.ReleasedForDeletion(pv)):
-		return engine.Patch(pv, reason.FinalizerUpdated.Withf("volume %q has policy Delete, so it must outlive its disk", pv.Name), func(pv *corev1.PersistentVolume) {
+		return engine.Patch(pv, reason.FinalizerUpdated.Withf("volume %q has policy Delete, so it must outlive its disk",
+			pv.Name), func(pv *corev1.PersistentVolume) {
 			controllerutil.AddFinalizer(pv, storagehelpers.PVDeletionProtectionFinalizer)
 		})
 	case !volume.ReleasedForDeletion(pv):
 		return engine.Done(reason.Settled.Withf("volume %q is not released with policy Delete", pv.Name))
 	case r.unsupported != "": // P7: it would not be found, and so pass for deleted.
-		return engine.Wait(reason.VolumeFailedDelete.Withf("volume %q is %s, which Moorage does not delete: leave the duty provision to the stock driver",
+		return engine.Wait(reason.VolumeFailedDelete.Withf(
+			"volume %q is %s, which Moorage does not delete: leave the duty provision to the stock driver",
 			pv.Name, r.unsupported)).WithEvent(pv)
 	case len(r.holders) > 0:
-		return engine.Wait(reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).WithEvent(pv)
+		return engine.Wait(reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).
+			WithEvent(pv)
 	case now.Before(r.arrived.Add(claimFollowsWithin)):
 		return engine.WaitUntil(r.arrived.Add(claimFollowsWithin), reason.DeletionWaits.Withf(
-			"volume %q is new, and names a claim that does not exist. Its disk is deleted in %s, unless a claim names it", pv.Name, claimFollowsWithin)).WithEvent(pv)
+			"volume %q is new, and names a claim that does not exist. Its disk is deleted in %s, unless a claim names it",
+			pv.Name, claimFollowsWithin)).WithEvent(pv)
 	}
 
 	step, gone := r.disk.Next(now)

@@ -43,14 +43,18 @@ func newReleased() *released {
 			Name: "pv", UID: "pv", Finalizers: []string{storagehelpers.PVDeletionProtectionFinalizer},
 			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: string(cloud.EBS)},
 		},
-		Spec:   corev1.PersistentVolumeSpec{ClaimRef: volume.ClaimRef("shop", "data", "claim"), PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete},
+		Spec: corev1.PersistentVolumeSpec{
+			ClaimRef:                      volume.ClaimRef("shop", "data", "claim"),
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		},
 		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased},
 	}
 	r.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: "vol-1"}
 	r.read = reading{At: r.now, Found: true, Value: cloud.Disk{ID: "vol-1", State: cloud.DiskReady}}
 	r.record = engine.NewRecord(func() time.Time { return r.now }, r.now)
 	r.live = cache.Live{
-		cache.RefOf(r.pv): r.pv.UID, cache.RefOf(r.claim): "", {Kind: cache.Pod, Namespace: "shop"}: "", {Kind: cache.Attachment}: "",
+		cache.RefOf(r.pv): r.pv.UID, cache.RefOf(r.claim): "", {Kind: cache.Pod, Namespace: "shop"}: "",
+		{Kind: cache.Attachment}: "",
 	}
 	return r
 }
@@ -60,7 +64,8 @@ func (r *released) next() engine.Step {
 	readings := &polltest.Readings{}
 	readings.SetDisk("vol-1", r.read)
 	defer r.record.EndGather()
-	return decide(gather(r.Cluster, cloud.EBS, keyOf(r.pv), engine.Pass{Live: r.live, Record: r.record, Readings: readings}, r.clonesOf), r.now)
+	return decide(gather(r.Cluster, cloud.EBS, keyOf(r.pv),
+		engine.Pass{Live: r.live, Record: r.record, Readings: readings}, r.clonesOf), r.now)
 }
 
 func (r *released) clonesOf(cloud.DiskID) cache.Holders { return r.clones }
@@ -106,7 +111,8 @@ func (r *released) answered(ago time.Duration, kind cloud.Kind) {
 		err = &cloud.Error{Kind: kind, Message: "refused"}
 	}
 	r.now = r.now.Add(-ago)
-	_ = r.record.Send(context.Background(), engine.Clients{Cloud: answering{err: err}}, engine.Call(deleteDisk{"vol-1"}, reason.Reason{}))
+	_ = r.record.Send(context.Background(), engine.Clients{Cloud: answering{err: err}},
+		engine.Call(deleteDisk{"vol-1"}, reason.Reason{}))
 	r.now = r.now.Add(ago)
 }
 
@@ -136,14 +142,19 @@ func TestDecide(t *testing.T) {
 			r.pv.Spec.AWSElasticBlockStore = &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1a/vol-1"}
 		}, deleteDisk},
 
-		"P7 bound":                   {func(r *released) { r.pv.Status.Phase = corev1.VolumeBound }, "done: "},
-		"P7 Retain":                  {func(r *released) { r.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain }, "outlives it"},
+		"P7 bound": {func(r *released) { r.pv.Status.Phase = corev1.VolumeBound }, "done: "},
+		"P7 Retain": {func(r *released) {
+			r.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		}, "outlives it"},
 		"P7 being made available":    {func(r *released) { r.pv.Spec.ClaimRef.UID = "" }, "done: "},
 		"P7 deleted while available": {func(r *released) { r.deleted(); r.pv.Spec.ClaimRef = nil }, "its disk is kept"},
 		"P7 finalizer taken off":     {func(r *released) { r.deleted(); r.pv.Finalizers = nil }, "done: "},
 		"P7 no finalizer yet":        {func(r *released) { r.pv.Finalizers = nil }, "must outlive its disk"},
 		"P7 another PV keeps it": {func(r *released) {
-			r.Put(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "import"}, Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: r.pv.Spec.PersistentVolumeSource}})
+			r.Put(&corev1.PersistentVolume{
+				ObjectMeta: metav1.ObjectMeta{Name: "import"},
+				Spec:       corev1.PersistentVolumeSpec{PersistentVolumeSource: r.pv.Spec.PersistentVolumeSource},
+			})
 		}, `"import" names the same disk`},
 		"P7 another driver's PV keeps it": {func(r *released) {
 			twin := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "auto"}}
@@ -151,12 +162,14 @@ func TestDecide(t *testing.T) {
 			r.Put(twin)
 		}, `"auto" names the same disk`},
 
-		"P2 its claim exists":             {func(r *released) { r.boundAgain(r.pv.Name) }, "still exists"},
-		"P2 a pod may use it":             {func(r *released) { r.newPod("a1", "data") }, "has not finished"},
-		"P2 claim not read":               {func(r *released) { delete(r.live, cache.RefOf(r.claim)) }, "read: "},
-		"P2 PV not read":                  {func(r *released) { delete(r.live, cache.RefOf(r.pv)) }, "read: "},
-		"P2 its claim was applied again":  {func(r *released) { r.namedBy("data", "pv") }, `kubectl patch pv pv -p '{"spec":{"claimRef":{"uid":"applied"}}}'`},
-		"P2 another claim names it":       {func(r *released) { r.namedBy("other", "pv") }, `claim "shop/other" names volume "pv". Delete that claim`},
+		"P2 its claim exists": {func(r *released) { r.boundAgain(r.pv.Name) }, "still exists"},
+		"P2 a pod may use it": {func(r *released) { r.newPod("a1", "data") }, "has not finished"},
+		"P2 claim not read":   {func(r *released) { delete(r.live, cache.RefOf(r.claim)) }, "read: "},
+		"P2 PV not read":      {func(r *released) { delete(r.live, cache.RefOf(r.pv)) }, "read: "},
+		"P2 its claim was applied again": {func(r *released) { r.namedBy("data", "pv") },
+			`kubectl patch pv pv -p '{"spec":{"claimRef":{"uid":"applied"}}}'`},
+		"P2 another claim names it": {func(r *released) { r.namedBy("other", "pv") },
+			`claim "shop/other" names volume "pv". Delete that claim`},
 		"a successor names another":       {func(r *released) { r.namedBy("data", "next") }, deleteDisk},
 		"P2 its claim may yet be applied": {(*released).isNew, "unless a claim names it"},
 		"and never is":                    {func(r *released) { r.isNew(); r.wait(claimFollowsWithin) }, deleteDisk},
@@ -166,24 +179,37 @@ func TestDecide(t *testing.T) {
 			r.wait(time.Second)
 			r.pv.Status.Phase = corev1.VolumeReleased
 		}, deleteDisk},
-		"P2 it is being cloned": {func(r *released) { r.clones = cache.Holders{{Why: "it is being copied"}} }, "being copied"},
+		"P2 it is being cloned": {func(r *released) { r.clones = cache.Holders{{Why: "it is being copied"}} },
+			"being copied"},
 		"attached": {func(r *released) {
 			r.Put(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "va"}, Spec: storagev1.VolumeAttachmentSpec{
 				NodeName: "a1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &r.pv.Name},
 			}})
 		}, "attached to node"},
-		"attached in the cloud": {func(r *released) { r.read.Value.Attachments = []cloud.Attachment{{Instance: "i-1"}} }, "on machine i-1"},
-		"in transit":            {func(r *released) { r.read.Value.InTransit = true }, "wait: "},
+		"attached in the cloud": {func(r *released) { r.read.Value.Attachments = []cloud.Attachment{{Instance: "i-1"}} },
+			"on machine i-1"},
+		"in transit": {func(r *released) { r.read.Value.InTransit = true }, "wait: "},
 
-		"missing, but never asked":  {(*released).missing, deleteDisk},
-		"not found, but listed":     {func(r *released) { r.answered(time.Second, cloud.DiskNotFound) }, "wait: "},
-		"denied, and missing":       {func(r *released) { r.answered(time.Minute, cloud.Denied); r.missing() }, deleteDisk},
-		"unreadable":                {func(r *released) { r.answered(time.Second, ""); r.read = reading{At: r.now, Err: &cloud.Error{}} }, "cannot read"},
+		"missing, but never asked": {(*released).missing, deleteDisk},
+		"not found, but listed":    {func(r *released) { r.answered(time.Second, cloud.DiskNotFound) }, "wait: "},
+		"denied, and missing":      {func(r *released) { r.answered(time.Minute, cloud.Denied); r.missing() }, deleteDisk},
+		"unreadable": {func(r *released) {
+			r.answered(time.Second, "")
+			r.read = reading{At: r.now, Err: &cloud.Error{}}
+		}, "cannot read"},
 		"missing before the delete": {func(r *released) { r.answered(0, ""); r.missing() }, "wait: "},
 		"just refused":              {func(r *released) { r.answered(0, cloud.Busy) }, "refused"},
-		"failed after accepting":    {func(r *released) { r.answered(2*time.Second, ""); r.read.Value.State = cloud.DiskFailed }, deleteDisk},
-		"gone":                      {func(r *released) { r.answered(time.Second, ""); r.missing() }, "delete PersistentVolume"},
-		"gone, and deleted":         {func(r *released) { r.answered(time.Second, cloud.DiskNotFound); r.missing(); r.deleted() }, "patch PersistentVolume"},
+		"failed after accepting": {func(r *released) {
+			r.answered(2*time.Second, "")
+			r.read.Value.State = cloud.DiskFailed
+		}, deleteDisk},
+		"gone": {func(r *released) { r.answered(time.Second, ""); r.missing() },
+			"delete PersistentVolume"},
+		"gone, and deleted": {func(r *released) {
+			r.answered(time.Second, cloud.DiskNotFound)
+			r.missing()
+			r.deleted()
+		}, "patch PersistentVolume"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newReleased()

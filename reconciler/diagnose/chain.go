@@ -20,13 +20,17 @@ import (
 func (w *Explainer) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
 	switch chain, found := w.chain(subject); {
 	case found:
-		return diagnosis.Report{Subject: subject, At: w.Now, Verdict: chain.Worst(), Chain: chain, Notes: append(w.notes(), w.earlierData(chain)...)}, nil
+		return diagnosis.Report{
+			Subject: subject, At: w.Now, Verdict: chain.Worst(), Chain: chain, Notes: append(w.notes(), w.earlierData(chain)...),
+		}, nil
 	case !w.canRead(subject):
 		return diagnosis.Report{}, fmt.Errorf("%s could not be read: %s", subject, strings.Join(w.Notes, "; "))
 	case subject.Kind == diagnosis.Disk:
-		return diagnosis.Report{}, fmt.Errorf("no volume, pod or attachment in this cluster names %s, and it is not among the orphans that Moorage lists", subject)
+		return diagnosis.Report{}, fmt.Errorf(
+			"no volume, pod or attachment in this cluster names %s, and it is not among the orphans that Moorage lists", subject)
 	case subject.Kind.Namespaced():
-		return diagnosis.Report{}, fmt.Errorf("there is no %s in namespace %q. Name another with -n", subject, subject.Namespace)
+		return diagnosis.Report{}, fmt.Errorf("there is no %s in namespace %q. Name another with -n",
+			subject, subject.Namespace)
 	default:
 		return diagnosis.Report{}, fmt.Errorf("there is no %s", subject)
 	}
@@ -58,7 +62,8 @@ func (w *Explainer) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
 			return diagnosis.Link{Finding: f, Summary: "being moved"}, true
 		}
 		if d, kept := w.deleted(subject.Namespace, subject.Name); kept {
-			return w.withPods(diagnosis.Link{Finding: keptFinding(subject, d), Summary: "deleted"}, w.PodsNaming(subject.Namespace, subject.Name)), true
+			return w.withPods(diagnosis.Link{Finding: keptFinding(subject, d), Summary: "deleted"},
+				w.PodsNaming(subject.Namespace, subject.Name)), true
 		}
 	case diagnosis.Volume:
 		if pv := w.Volumes.Get("", subject.Name); pv != nil {
@@ -83,7 +88,8 @@ func (w *Explainer) chain(subject diagnosis.Object) (diagnosis.Link, bool) {
 	return diagnosis.Link{}, false
 }
 
-// withPods adds the pod that fares worst, if that is worse than the chain: a disk in place is no use to a pod that cannot mount it.
+// withPods adds the pod that fares worst, if that is worse than the chain: a disk in place is no use to a pod that
+// cannot mount it.
 func (w *Explainer) withPods(link diagnosis.Link, pods []*corev1.Pod) diagnosis.Link {
 	for _, pod := range sortedByName(pods) {
 		if user := w.podChain(pod); user.Worst().State.Worse(diagnosis.Idle) && user.Worst().State.Worse(link.Worst().State) {
@@ -118,7 +124,10 @@ func (w *Explainer) useChain(use cache.Use) diagnosis.Link {
 		return diagnosis.Link{Finding: w.missingClaim(use), Summary: "missing"}
 	default:
 		inline := diagnosis.Object{Kind: diagnosis.Volume, Name: use.Source.Name}
-		return diagnosis.Link{Finding: fine(inline, ""), Summary: "written into the pod" + diskSummary(use.Disk), Links: w.diskChains(use.Disk, pods)}
+		return diagnosis.Link{
+			Finding: fine(inline, ""), Summary: "written into the pod" + diskSummary(use.Disk),
+			Links: w.diskChains(use.Disk, pods),
+		}
 	}
 }
 
@@ -150,9 +159,13 @@ func (w *Explainer) claimChain(claim *corev1.PersistentVolumeClaim, pods []*core
 
 func (w *Explainer) volumeChain(pv *corev1.PersistentVolume, pods []*corev1.Pod) diagnosis.Link {
 	disk := volume.DiskOf(pv)
-	link := diagnosis.Link{Finding: w.volumeFinding(pv), Summary: phaseOf(pv, pv.Status.Phase) + diskSummary(disk), Links: w.diskChains(disk, pods)}
+	link := diagnosis.Link{
+		Finding: w.volumeFinding(pv), Summary: phaseOf(pv, pv.Status.Phase) + diskSummary(disk),
+		Links: w.diskChains(disk, pods),
+	}
 	for i := range link.Links {
-		if below := &link.Links[i]; volume.Released(pv) && link.State == diagnosis.Stuck && below.Reason == reason.StillMounted.Name {
+		if below := &link.Links[i]; volume.Released(pv) && link.State == diagnosis.Stuck &&
+			below.Reason == reason.StillMounted.Name {
 			below.State = diagnosis.Waiting // The volume's own finding names the pod that keeps it mounted.
 		}
 	}
@@ -228,9 +241,11 @@ func (w *Explainer) diskByID(subject diagnosis.Object) (diagnosis.Link, bool) {
 	for _, orphan := range w.Drift.Orphans {
 		if strings.EqualFold(string(orphan.Disk), subject.Name) {
 			link.Summary = fmt.Sprintf("%dGi, in %s, %s old", orphan.SizeGiB, orphan.Zone, terminal.Age(orphan.Created, w.Now))
-			link.Finding = idle(subject, "it has this cluster's tags and was made as %q, but no volume names it. It may be a backup's copy", orphan.Name)
+			link.Finding = idle(subject,
+				"it has this cluster's tags and was made as %q, but no volume names it. It may be a backup's copy", orphan.Name)
 			link.Action = fmt.Sprintf("To see what is on it, or to use it: moorage adopt %s --to NAMESPACE/CLAIM --block "+
-				"(or --fs-type, if you know its filesystem). %sdeletes it if nobody needs it", quoted(string(orphan.Disk)), cloudAdmin)
+				"(or --fs-type, if you know its filesystem). %sdeletes it if nobody needs it",
+				quoted(string(orphan.Disk)), cloudAdmin)
 			return link, true
 		}
 	}

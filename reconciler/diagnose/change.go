@@ -26,7 +26,9 @@ func changedAt(claim *corev1.PersistentVolumeClaim) time.Time {
 	return claim.CreationTimestamp.Time
 }
 
-func conditionOf(claim *corev1.PersistentVolumeClaim, name corev1.PersistentVolumeClaimConditionType) (message string, holds bool) {
+func conditionOf(
+	claim *corev1.PersistentVolumeClaim, name corev1.PersistentVolumeClaimConditionType,
+) (message string, holds bool) {
 	for _, c := range claim.Status.Conditions {
 		if c.Type == name && c.Status == corev1.ConditionTrue {
 			return c.Message, true
@@ -35,7 +37,9 @@ func conditionOf(claim *corev1.PersistentVolumeClaim, name corev1.PersistentVolu
 	return "", false
 }
 
-func (w *Explainer) refusedChange(claim *corev1.PersistentVolumeClaim, why reason.Reason, said string) diagnosis.Finding {
+func (w *Explainer) refusedChange(
+	claim *corev1.PersistentVolumeClaim, why reason.Reason, said string,
+) diagnosis.Finding {
 	f := stuckNow(named(diagnosis.Claim, claim), why, changedAt(claim))
 	if passesByItself.MatchString(said) {
 		f = w.after(longWait, f.Object, why, f.Since)
@@ -46,46 +50,58 @@ func (w *Explainer) refusedChange(claim *corev1.PersistentVolumeClaim, why reaso
 
 // resizing reads the state before the conditions, since old ones linger.
 func (w *Explainer) resizing(claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
-	about, since, stage := named(diagnosis.Claim, claim), changedAt(claim), claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage]
+	about := named(diagnosis.Claim, claim)
+	since := changedAt(claim)
+	stage := claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage]
 	say := func(code reason.Code, what string) reason.Reason {
-		return code.Withf("claim %q has %s and asks for %s: %s", claim.Name, claim.Status.Capacity.Storage(), claim.Spec.Resources.Requests.Storage(), what)
+		return code.Withf("claim %q has %s and asks for %s: %s",
+			claim.Name, claim.Status.Capacity.Storage(), claim.Spec.Resources.Requests.Storage(), what)
 	}
 	_, pending := conditionOf(claim, corev1.PersistentVolumeClaimFileSystemResizePending)
 	_, begun := conditionOf(claim, corev1.PersistentVolumeClaimResizing)
 	onNode := strings.HasPrefix(string(stage), "Node") || stage == "" && pending
-	if class := w.Classes.Get("", volume.ClassOf(claim)); stage == "" && !pending && !begun && !w.Limited && (class == nil || !ptr.Deref(class.AllowVolumeExpansion, false)) {
+	if class := w.Classes.Get("", volume.ClassOf(claim)); stage == "" && !pending && !begun && !w.Limited &&
+		(class == nil || !ptr.Deref(class.AllowVolumeExpansion, false)) {
 		return fine(about, "") // It was bound by name to a smaller volume.
 	}
 	said, failed := conditionOf(claim, corev1.PersistentVolumeClaimControllerResizeError)
 	if onNode {
 		said, failed = conditionOf(claim, corev1.PersistentVolumeClaimNodeResizeError)
 	}
-	last := w.latest(claim, withReason(reason.ResizeFailed.Name, "FileSystemResizeFailed", "FileSystemResizeRequired", "VolumeResizeSuccessful"))
+	last := w.latest(claim,
+		withReason(reason.ResizeFailed.Name, "FileSystemResizeFailed", "FileSystemResizeRequired", "VolumeResizeSuccessful"))
 	if !failed && isWarning(last) && !facts.RaisedAt(last).Before(since) {
 		said, failed = last.Message, true
 	}
 	switch {
 	case failed && onNode:
-		return toDo(w.refusedChange(claim, say(reason.ResizeFailed, "the disk has grown, and the kubelet cannot grow its filesystem"), said),
+		return toDo(w.refusedChange(claim,
+			say(reason.ResizeFailed, "the disk has grown, and the kubelet cannot grow its filesystem"), said),
 			admin+"repairs the filesystem or the node. If the driver resizes only offline, the pod's owner restarts the pod")
 	case failed:
-		return toDo(w.refusedChange(claim, say(reason.ResizeFailed, "the resizer has failed"), said), owner+"lowers the request, to a size that is still above "+
-			claim.Status.Capacity.Storage().String()+", or stops the pod if the error says so. A quota or a right is for an administrator of the cloud")
+		return toDo(w.refusedChange(claim, say(reason.ResizeFailed, "the resizer has failed"), said),
+			owner+"lowers the request, to a size that is still above "+
+				claim.Status.Capacity.Storage().
+					String()+", or stops the pod if the error says so. A quota or a right is for an administrator of the cloud")
 	case onNode && !slices.ContainsFunc(w.PodsNaming(claim.Namespace, claim.Name), runs):
 		return waiting(about, say(reason.Resizing, "the disk has grown, and its filesystem does when a pod mounts it"), since)
 	case onNode:
-		return toDo(w.because(about, say(reason.Resizing, "the disk has grown, and the kubelet has not grown its filesystem"), since),
+		return toDo(w.because(about,
+			say(reason.Resizing, "the disk has grown, and the kubelet has not grown its filesystem"), since),
 			"The pod's owner restarts the pod. If that does not help, a cluster administrator reads the node plugin's log")
 	case stage != "" || begun:
-		return toDo(w.after(30*w.Patience, about, say(reason.Resizing, "the resizer is at work"), since), admin+"reads the resizer's log")
+		return toDo(w.after(30*w.Patience, about, say(reason.Resizing, "the resizer is at work"), since),
+			admin+"reads the resizer's log")
 	default:
-		return toDo(w.because(about, say(reason.Resizing, "no resizer has taken that up"), since), admin+"checks that the driver's csi-resizer runs")
+		return toDo(w.because(about, say(reason.Resizing, "no resizer has taken that up"), since),
+			admin+"checks that the driver's csi-resizer runs")
 	}
 }
 
 func (w *Explainer) modifying(claim *corev1.PersistentVolumeClaim) diagnosis.Finding {
 	about, since := named(diagnosis.Claim, claim), changedAt(claim)
-	wanted, status := *claim.Spec.VolumeAttributesClassName, ptr.Deref(claim.Status.ModifyVolumeStatus, corev1.ModifyVolumeStatus{})
+	wanted := *claim.Spec.VolumeAttributesClassName
+	status := ptr.Deref(claim.Status.ModifyVolumeStatus, corev1.ModifyVolumeStatus{})
 	say := func(code reason.Code, what string) reason.Reason {
 		return code.Withf("claim %q is to get VolumeAttributesClass %q: %s", claim.Name, wanted, what)
 	}
@@ -97,12 +113,16 @@ func (w *Explainer) modifying(claim *corev1.PersistentVolumeClaim) diagnosis.Fin
 	switch said, failed := conditionOf(claim, corev1.PersistentVolumeClaimVolumeModifyVolumeError); {
 	case status.Status == corev1.PersistentVolumeClaimModifyVolumePending:
 		f = stuckNow(about, say(reason.ModifyFailed, "the resizer finds no such class"), since)
-	case status.TargetVolumeAttributesClassName == wanted && (failed || status.Status == corev1.PersistentVolumeClaimModifyVolumeInfeasible):
+	case status.TargetVolumeAttributesClassName == wanted &&
+		(failed || status.Status == corev1.PersistentVolumeClaimModifyVolumeInfeasible):
 		f = w.refusedChange(claim, say(reason.ModifyFailed, "the resizer has failed"), said)
 	case status.Status == corev1.PersistentVolumeClaimModifyVolumeInProgress:
-		return toDo(w.after(30*w.Patience, about, say(reason.Modifying, "the resizer is at work"), since), admin+"reads the resizer's log")
+		return toDo(w.after(30*w.Patience, about, say(reason.Modifying, "the resizer is at work"), since),
+			admin+"reads the resizer's log")
 	default:
-		f = w.because(about, say(reason.Modifying, "no resizer has taken that up, so its driver may have no attributes"), since)
+		f = w.because(about, say(reason.Modifying, "no resizer has taken that up, so its driver may have no attributes"),
+			since)
 	}
-	return toDo(mendedBy(f, goBack), "That gives the change up. To have it, name a class that exists and that the driver accepts")
+	return toDo(mendedBy(f, goBack),
+		"That gives the change up. To have it, name a class that exists and that the driver accepts")
 }

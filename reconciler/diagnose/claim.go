@@ -35,7 +35,8 @@ func (w *Explainer) claimFinding(claim *corev1.PersistentVolumeClaim) (f diagnos
 		f = w.binding(claim)
 	}
 	if f.Reason == reason.Bound.Name && !slices.ContainsFunc(w.PodsNaming(claim.Namespace, claim.Name), unfinished) {
-		f = idle(f.Object, "no pod uses claim %q, so its volume is rightly attached to no node. It is attached when a pod is scheduled", claim.Name)
+		f = idle(f.Object, "no pod uses claim %q, so its volume is rightly attached to no node. "+
+			"It is attached when a pod is scheduled", claim.Name)
 	}
 	if volume.Resizing(claim) {
 		f = worse(f, w.resizing(claim))
@@ -53,16 +54,19 @@ func (w *Explainer) binding(claim *corev1.PersistentVolumeClaim) diagnosis.Findi
 	s.ClaimConfirmed, s.NamedConfirmed = true, true
 	step := bind.Decide(s, w.Now)
 	f, code := w.decided(about, step, since), step.Why.Code
-	if i := slices.IndexFunc(step.Events, func(n engine.Event) bool { return n.Why.Trouble && n.Why != step.Why }); i >= 0 &&
+	if i := slices.IndexFunc(step.Events,
+		func(n engine.Event) bool { return n.Why.Trouble && n.Why != step.Why }); i >= 0 &&
 		(code == reason.NoVolumeFits || code == reason.ClassMissing) {
-		f, code = w.because(about, step.Events[i].Why, since), step.Events[i].Why.Code // The volume that was meant for it says more.
+		// The volume that was meant for it says more.
+		f, code = w.because(about, step.Events[i].Why, since), step.Events[i].Why.Code
 	}
 
 	switch static := s.Class != nil && strings.HasPrefix(string(volume.DriverOf(s.Class.Provisioner)), "kubernetes.io/"); {
 	case code == reason.ExternalProvisioning:
 		return w.provisioning(claim, step.Why)
 	case code == reason.VolumeRetained:
-		for _, pv := range slices.Concat([]*corev1.PersistentVolume{s.Named}, s.Volumes, []*corev1.PersistentVolume{s.Match.Returning}) {
+		for _, pv := range slices.Concat([]*corev1.PersistentVolume{s.Named}, s.Volumes,
+			[]*corev1.PersistentVolume{s.Match.Returning}) {
 			if pv != nil && volume.Released(pv) {
 				return handOver(f, pv, claim)
 			}
@@ -70,12 +74,14 @@ func (w *Explainer) binding(claim *corev1.PersistentVolumeClaim) diagnosis.Findi
 	case s.Named != nil && f.State == diagnosis.Stuck:
 		return w.rejoining(f, s.Named)
 	case code == reason.SchedulerBypassed && !static && s.PodWithNode != nil && !w.replaces():
-		return mendedBy(f, command("kubectl annotate", about)+" "+quoted(storagehelpers.AnnSelectedNode+"="+s.PodWithNode.Spec.NodeName))
+		return mendedBy(f,
+			command("kubectl annotate", about)+" "+quoted(storagehelpers.AnnSelectedNode+"="+s.PodWithNode.Spec.NodeName))
 	case code == reason.WaitForPodScheduled && static:
 		if !slices.ContainsFunc(w.unbound(), func(pv *corev1.PersistentVolume) bool {
 			return volume.Fits(claim, pv) && len(w.misfits(claim, pv)) == 0
 		}) {
-			return w.withNearest(w.because(about, reason.NoVolumeFits.Withf("claim %q waits for a volume, as its class provisions none", claim.Name), since), claim)
+			return w.withNearest(w.because(about,
+				reason.NoVolumeFits.Withf("claim %q waits for a volume, as its class provisions none", claim.Name), since), claim)
 		}
 	case code == reason.NoVolumeFits && claim.Spec.VolumeName == "":
 		return w.orOnlyClass(w.withNearest(f, claim), claim)
@@ -103,33 +109,44 @@ func (w *Explainer) claimByItself(claim *corev1.PersistentVolumeClaim) diagnosis
 	about, since := named(diagnosis.Claim, claim), w.askedAt(claim)
 	switch claim.Status.Phase {
 	case corev1.ClaimBound:
-		return w.because(about, reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName), since)
+		return w.because(about,
+			reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName), since)
 	case corev1.ClaimLost:
-		return w.because(about, reason.ClaimLost.Withf("claim %q has lost its volume %q", claim.Name, claim.Spec.VolumeName), since)
+		return w.because(about,
+			reason.ClaimLost.Withf("claim %q has lost its volume %q", claim.Name, claim.Spec.VolumeName), since)
 	}
 	if claim.Annotations[storagehelpers.AnnStorageProvisioner] != "" && !w.awaitsNode(claim) {
-		return w.provisioning(claim, reason.ExternalProvisioning.Withf("claim %q waits for provisioner %q to create its volume", claim.Name, claim.Annotations[storagehelpers.AnnStorageProvisioner]))
+		return w.provisioning(claim,
+			reason.ExternalProvisioning.Withf("claim %q waits for provisioner %q to create its volume",
+				claim.Name, claim.Annotations[storagehelpers.AnnStorageProvisioner]))
 	}
 	last, pods := w.latest(claim, func(*corev1.Event) bool { return true }), w.PodsNaming(claim.Namespace, claim.Name)
 	switch {
 	case last == nil:
 		return w.because(about, reason.Binding.Withf("claim %q has no volume, and no event says why", claim.Name), since)
 	case w.awaitsNode(claim) && !slices.ContainsFunc(pods, unfinished):
-		return w.because(about, reason.WaitForFirstConsumer.Withf("claim %q gets a volume once a pod uses it", claim.Name), since)
-	case w.awaitsNode(claim) && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && unfinished(pod) }):
-		return w.after(w.Patience, about, reason.SchedulerBypassed.Withf("claim %q waits for the scheduler, which never sees a pod that has spec.nodeName", claim.Name), since)
+		return w.because(about,
+			reason.WaitForFirstConsumer.Withf("claim %q gets a volume once a pod uses it", claim.Name), since)
+	case w.awaitsNode(claim) &&
+		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && unfinished(pod) }):
+		return w.after(w.Patience, about,
+			reason.SchedulerBypassed.Withf("claim %q waits for the scheduler, which never sees a pod that has spec.nodeName",
+				claim.Name), since)
 	case w.awaitsNode(claim):
-		return w.because(about, reason.WaitForPodScheduled.Withf("claim %q waits for its pod to be scheduled", claim.Name), since)
+		return w.because(about,
+			reason.WaitForPodScheduled.Withf("claim %q waits for its pod to be scheduled", claim.Name), since)
 	default:
 		patience := w.Patience
 		if isWarning(last) || last.Reason == reason.NoVolumeFits.Name {
 			patience = -time.Second
 		}
-		return w.after(patience, about, reason.NoVolumeFits.Withf("claim %q has no volume, and its last event says: %s: %s", claim.Name, last.Reason, last.Message), since)
+		return w.after(patience, about, reason.NoVolumeFits.Withf("claim %q has no volume, and its last event says: %s: %s",
+			claim.Name, last.Reason, last.Message), since)
 	}
 }
 
 func (w *Explainer) awaitsNode(claim *corev1.PersistentVolumeClaim) bool {
 	last := w.latest(claim, func(*corev1.Event) bool { return true })
-	return volume.SelectedNode(claim) == "" && last != nil && withReason(reason.WaitForFirstConsumer.Name, reason.WaitForPodScheduled.Name)(last)
+	return volume.SelectedNode(claim) == "" && last != nil &&
+		withReason(reason.WaitForFirstConsumer.Name, reason.WaitForPodScheduled.Name)(last)
 }

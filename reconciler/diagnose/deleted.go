@@ -25,7 +25,8 @@ func (w *Explainer) deleted(namespace, name string) (d holding.Deleted, kept boo
 }
 
 func keptUntil(d holding.Deleted) string {
-	return fmt.Sprintf("claim %q was deleted, and its data is kept until %s", d.Claim.Key(), d.Until().UTC().Format(time.RFC3339))
+	return fmt.Sprintf("claim %q was deleted, and its data is kept until %s",
+		d.Claim.Key(), d.Until().UTC().Format(time.RFC3339))
 }
 
 // keptFinding is for a deleted claim, its holding claim or their volume.
@@ -47,15 +48,19 @@ func (w *Explainer) holdingFinding(about diagnosis.Object, held *corev1.Persiste
 		f := stuckNow(about, undelete.StillHolds(d), lastLifecycleChange(held))
 		return toDo(f, fmt.Sprintf("Restore or purge the claim. Namespace %s cannot finish deleting until then", w.Own))
 	case w.Now.Sub(d.Until()) > w.Patience && !paused:
-		return w.because(about, reason.ControllerBehind.Withf("the window of deleted claim %q has ended, and its volume is still kept", d.Claim.Key()), d.Until())
+		return w.because(about,
+			reason.ControllerBehind.Withf("the window of deleted claim %q has ended, and its volume is still kept",
+				d.Claim.Key()), d.Until())
 	default:
 		return keptFinding(about, d)
 	}
 }
 
-// earlierData notes each claim of a chain that has the name of a deleted one. A user who cannot see holding claims has the event.
+// earlierData notes each claim of a chain that has the name of a deleted one. A user who cannot see holding claims has
+// the event.
 func (w *Explainer) earlierData(link diagnosis.Link) (notes []string) {
-	if claim := w.Claims.Get(link.Object.Namespace, link.Object.Name); link.Object.Kind == diagnosis.Claim && claim != nil {
+	if claim := w.Claims.Get(link.Object.Namespace, link.Object.Name); link.Object.Kind == diagnosis.Claim &&
+		claim != nil {
 		if d, kept := w.deleted(claim.Namespace, claim.Name); kept {
 			notes = append(notes, undelete.EarlierData(d).Message)
 		} else if w.Limited || !w.Sees(w.Own) && !w.SeesDeleted {
@@ -76,7 +81,8 @@ func (w *Explainer) window(claim *corev1.PersistentVolumeClaim) time.Duration {
 	if pv == nil || !slices.Contains(claim.Finalizers, holding.Finalizer) || !w.Settings.Does(config.Undelete) {
 		return 0
 	}
-	window, _ := undelete.Window(w.Classes.Get("", storagehelpers.GetPersistentVolumeClass(pv)), w.Settings) // Its event has the error.
+	// Its event has the error.
+	window, _ := undelete.Window(w.Classes.Get("", storagehelpers.GetPersistentVolumeClass(pv)), w.Settings)
 	return window
 }
 
@@ -85,5 +91,6 @@ func (w *Explainer) awaitsHandOver(f diagnosis.Finding, claim *corev1.Persistent
 	if refused, said := w.reported(claim, time.Time{}, reason.WriteRefused.Name); said {
 		f.Cause += ". " + refused.Message
 	}
-	return toDo(f, admin+"gets Moorage running and lets it create claims in its namespace, or runs moorage uninstall. Both keep the data")
+	return toDo(f, admin+"gets Moorage running and lets it create claims in its namespace, or runs moorage uninstall. "+
+		"Both keep the data")
 }

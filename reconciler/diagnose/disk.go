@@ -18,7 +18,9 @@ import (
 )
 
 // failoverHolds are the failover duty's words on a machine. They rest on the cloud, so they come from its events.
-var failoverHolds = []string{reason.FailoverHeld.Name, reason.FailoverCapped.Name, reason.FailoverOptedOut.Name, reason.FailoverNotEnabled.Name}
+var failoverHolds = []string{
+	reason.FailoverHeld.Name, reason.FailoverCapped.Name, reason.FailoverOptedOut.Name, reason.FailoverNotEnabled.Name,
+}
 
 var fenceWords = []string{reason.Fencing.Name, reason.FenceHeld.Name, reason.FenceNotEnabled.Name}
 
@@ -28,7 +30,8 @@ func (w *Explainer) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []di
 		return nil
 	}
 	s := w.attacher.Disk(disk.Canonical(), engine.Pass{})
-	wants := slices.DeleteFunc(slices.Clone(s.Requests), func(want attachdetach.PodRequest) bool { return !slices.Contains(pods, want.Pod) })
+	wants := slices.DeleteFunc(slices.Clone(s.Requests),
+		func(want attachdetach.PodRequest) bool { return !slices.Contains(pods, want.Pod) })
 	for _, a := range s.Attachments {
 		// Another node's share of a disk is no concern of a pod that has its own.
 		if len(wants) == 0 || !volume.MultiAttach(wants[0].Volume) || slices.ContainsFunc(wants, a.IsFor) {
@@ -46,7 +49,9 @@ func (w *Explainer) diskChains(disk volume.Disk, pods []*corev1.Pod) (links []di
 		if f.Reason == reason.AttachStuck.Name {
 			f = w.orRollout(toDo(f, "The owner of the pod that has the disk stops it, or runs both pods on one node"), want.Pod)
 		}
-		links = append(links, diagnosis.Link{Finding: f, Summary: fmt.Sprintf("not made yet, for pod %s on node %s", want.Pod.Name, want.Node.Name)})
+		links = append(links, diagnosis.Link{
+			Finding: f, Summary: fmt.Sprintf("not made yet, for pod %s on node %s", want.Pod.Name, want.Node.Name),
+		})
 	}
 	return links
 }
@@ -58,13 +63,16 @@ func (w *Explainer) attachmentLink(va *storagev1.VolumeAttachment) diagnosis.Lin
 		return w.attachmentOf(s, s.Attachments[i])
 	}
 	about := named(diagnosis.Attachment, va)
-	why := reason.DetachStuck.Withf("VolumeAttachment %s is for a volume that no longer exists, so no attacher can tell its disk", va.Name)
-	f := toDo(w.because(about, why, lastLifecycleChange(va)), admin+"creates the volume again, and the disk is then detached")
+	why := reason.DetachStuck.Withf(
+		"VolumeAttachment %s is for a volume that no longer exists, so no attacher can tell its disk", va.Name)
+	f := toDo(w.because(about, why, lastLifecycleChange(va)),
+		admin+"creates the volume again, and the disk is then detached")
 	return diagnosis.Link{Finding: f, Summary: "of an unknown disk"}
 }
 
 func (w *Explainer) attachmentOf(s attachdetach.DiskSnapshot, a attachdetach.Attachment) diagnosis.Link {
-	about, since := named(diagnosis.Attachment, a), engine.Latest(lastLifecycleChange(a), volume.GoneSince(a.VolumeAttachment))
+	about := named(diagnosis.Attachment, a)
+	since := engine.Latest(lastLifecycleChange(a), volume.GoneSince(a.VolumeAttachment))
 	link := diagnosis.Link{Summary: fmt.Sprintf("disk %s %s node %s", a.Disk, progress(a), a.Spec.NodeName)}
 	node := w.nodeLink(a.Spec.NodeName, a.Node)
 
@@ -73,7 +81,9 @@ func (w *Explainer) attachmentOf(s attachdetach.DiskSnapshot, a attachdetach.Att
 		if a.Status.Attached && !a.Disk.ReportedOn(a.Node) && runs(s.Requests[i].Pod) {
 			link.Finding = fine(about, "it is attached, and mounted")
 		} else if a.Status.Attached && !a.Disk.ReportedOn(a.Node) {
-			why := reason.NodeStatusBehind.Withf("disk %s is attached, but node %q does not have it in status.volumesAttached, so its kubelet will not mount it", a.Disk, a.Spec.NodeName)
+			why := reason.NodeStatusBehind.Withf(
+				"disk %s is attached, but node %q does not have it in status.volumesAttached, so its kubelet will not mount it",
+				a.Disk, a.Spec.NodeName)
 			node.Finding = worse(node.Finding, w.because(node.Object, why, since))
 		}
 	} else {
@@ -138,7 +148,8 @@ func (w *Explainer) nodeLink(name string, node *corev1.Node) diagnosis.Link {
 	if !up {
 		why, held := w.reported(node, since.Add(-time.Minute), failoverHolds...)
 		if !held {
-			why = reason.NodeNotReady.Withf("node %q is not Ready, and its pods and disks stay because it may still be writing", name)
+			why = reason.NodeNotReady.Withf("node %q is not Ready, and its pods and disks stay because it may still be writing",
+				name)
 		}
 		if fence, said := w.reported(node, since.Add(-time.Minute), fenceWords...); said {
 			why.Message += ". " + fence.Message
@@ -147,10 +158,12 @@ func (w *Explainer) nodeLink(name string, node *corev1.Node) diagnosis.Link {
 			why = reason.Paused.Withf("%s", f.Cause)
 		}
 		link.Finding, link.Summary = w.because(about, why, since), "not Ready"
-		link.Finding = atRisk(link.Finding, "kubectl taint node "+quoted(name)+" "+corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute",
+		link.Finding = atRisk(link.Finding,
+			"kubectl taint node "+quoted(name)+" "+corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute",
 			"its disks are taken from it, which corrupts them if the machine still writes. Only once it is off")
 		if volume.OutOfService(node) || volume.FailingOver(node) {
-			link.Finding = w.because(about, reason.FailoverUnderWay.Withf("node %q is tainted out of service, and its disks are being moved", name), w.Now)
+			link.Finding = w.because(about,
+				reason.FailoverUnderWay.Withf("node %q is tainted out of service, and its disks are being moved", name), w.Now)
 		}
 	}
 	if zone := volume.NodeZone(node); zone != "" {

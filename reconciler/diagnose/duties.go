@@ -148,12 +148,14 @@ func (w *Explainer) vacancy(duty config.Duty, driver cloud.Driver) (diagnosis.Fi
 		return diagnosis.Finding{}, false
 	}
 	about := diagnosis.Object{Kind: diagnosis.Lease, Namespace: key.Namespace, Name: key.Name}
-	why := reason.NobodyHasDuty.Withf("nobody has the duty %s for %s: neither Moorage nor the stock sidecar holds its Lease", duty, driver)
+	why := reason.NobodyHasDuty.Withf(
+		"nobody has the duty %s for %s: neither Moorage nor the stock sidecar holds its Lease", duty, driver)
 	f := w.after(w.Patience, about, why, held.Spec.RenewTime.Time)
 	if w.does(duty, driver) {
 		return toDo(f, admin+"gets Moorage running: moorage doctor says what is in the way"), true
 	}
-	return toDo(f, fmt.Sprintf("%sadds %s to Moorage's duties, or starts the stock sidecar. If that runs without leader election, they delete this Lease", admin, duty)), true
+	return toDo(f, fmt.Sprintf("%sadds %s to Moorage's duties, or starts the stock sidecar. "+
+		"If that runs without leader election, they delete this Lease", admin, duty)), true
 }
 
 // vacancies are those of drivers that some node runs.

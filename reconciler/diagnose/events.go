@@ -13,7 +13,8 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
 
-// Events are asked for only where an outcome does not hold. Any tenant can write one, so no command is ever taken from them.
+// Events are asked for only where an outcome does not hold. Any tenant can write one, so no command is ever taken from
+// them.
 
 func (w *Explainer) eventsOn(namespace string, uid types.UID) []*corev1.Event {
 	namespace = cmp.Or(namespace, metav1.NamespaceDefault)

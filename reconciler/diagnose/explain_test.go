@@ -22,9 +22,13 @@ import (
 const stuck, waits, isIdle = diagnosis.Stuck, diagnosis.Waiting, diagnosis.Idle
 
 func deadNode(s *scene) {
-	s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: *ago(12 * time.Minute)}
+	s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{
+		Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: *ago(12 * time.Minute),
+	}
 	s.pod.DeletionTimestamp = ago(7 * time.Minute)
-	s.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	s.pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+		{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+	}
 	s.newPod("db-1", "n2", "data")
 }
 
@@ -38,13 +42,19 @@ func failingDetach(s *scene) {
 func exportedAndApplied(s *scene) {
 	s.unused()
 	s.claim.Status.Phase, s.pv.Status.Phase = corev1.ClaimLost, corev1.VolumePending
-	s.pv.Spec.ClaimRef.UID, s.pv.Spec.PersistentVolumeReclaimPolicy = "of-another-cluster", corev1.PersistentVolumeReclaimDelete
+	s.pv.Spec.ClaimRef.UID = "of-another-cluster"
+	s.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	s.pv.Finalizers = []string{"external-provisioner.volume.kubernetes.io/finalizer"}
 }
 
 func drifted(s *scene) {
 	text, _ := drift.New(
-		[]drift.Finding{{Kind: drift.Vanished, Disk: disk.CloudID(), Volume: s.pv.Name, Since: ago(3 * time.Hour).Time, Message: "the cloud no longer lists disk vol-0a1b2c3d"}},
+		[]drift.Finding{
+			{
+				Kind: drift.Vanished, Disk: disk.CloudID(), Volume: s.pv.Name, Since: ago(3 * time.Hour).Time,
+				Message: "the cloud no longer lists disk vol-0a1b2c3d",
+			},
+		},
 		[]drift.Orphan{{Disk: "vol-0fff", Name: "pvc-1234", Zone: zoneB, SizeGiB: 100, Created: ago(72 * time.Hour).Time}},
 	).Encode()
 	s.add(&corev1.ConfigMap{ObjectMeta: meta(own, drift.ConfigMapName), Data: map[string]string{drift.Key: text}})
@@ -61,13 +71,19 @@ var cases = []struct {
 		s.pod.Status.Phase, s.va.Status.Attached, s.va.CreationTimestamp = corev1.PodPending, false, *ago(4 * time.Second)
 	}},
 	{"a finished pod", "pod/db-0", isIdle, func(s *scene) { s.pod.Status.Phase = corev1.PodSucceeded }},
-	{"a claim that got no class", "pvc/bar", stuck, func(s *scene) { s.settings, s.newClaim("bar").Spec.StorageClassName = nil, nil }},
-	{"missing from node status", "pod/db-0", stuck, func(s *scene) { s.pod.Status.Phase, s.nodes[0].Status.VolumesAttached = corev1.PodPending, nil }},
+	{"a claim that got no class", "pvc/bar", stuck, func(s *scene) {
+		s.settings, s.newClaim("bar").Spec.StorageClassName = nil, nil
+	}},
+	{"missing from node status", "pod/db-0", stuck, func(s *scene) {
+		s.pod.Status.Phase, s.nodes[0].Status.VolumesAttached = corev1.PodPending, nil
+	}},
 	{"a claim that was exported and applied", "pvc/data", stuck, exportedAndApplied},
 	{"its volume", "pv/pv-data", stuck, exportedAndApplied},
 	{"its volume, beside stock", "pv/pv-data", stuck, func(s *scene) {
 		exportedAndApplied(s)
-		s.settings.Mode, s.pv.Status.Phase, s.pv.Status.LastPhaseTransitionTime = config.Beside, corev1.VolumeReleased, ago(time.Hour)
+		s.settings.Mode = config.Beside
+		s.pv.Status.Phase = corev1.VolumeReleased
+		s.pv.Status.LastPhaseTransitionTime = ago(time.Hour)
 		s.settings.Duties = append(s.settings.Duties, config.Provision)
 		s.hold("kube-system", "ebs-csi-aws-com", "moorage-0")
 	}},
@@ -78,7 +94,10 @@ var cases = []struct {
 		s.newClaim("data")
 		clear(s.leases)
 	}},
-	{"the only volume is taken", "pvc/second", stuck, func(s *scene) { s.class.Provisioner = "kubernetes.io/no-provisioner"; s.newClaim("second") }},
+	{"the only volume is taken", "pvc/second", stuck, func(s *scene) {
+		s.class.Provisioner = "kubernetes.io/no-provisioner"
+		s.newClaim("second")
+	}},
 	{"the volume is lost", "pvc/data", stuck, func(s *scene) { s.unused(); s.remove(s.pv) }},
 	{"the binder is down", "pvc/data", stuck, func(s *scene) {
 		s.unused()
@@ -86,27 +105,41 @@ var cases = []struct {
 		s.newClaim("data")
 		s.pv.Spec.ClaimRef, s.pv.Status.Phase = nil, corev1.VolumeAvailable
 	}},
-	{"a retained volume", "pvc/data", stuck, func(s *scene) { s.unused(); s.released(corev1.PersistentVolumeReclaimRetain); s.newClaim("data") }},
-	{"a pod still uses the volume", "pv/pv-data", stuck, func(s *scene) { s.released(corev1.PersistentVolumeReclaimRecycle) }},
+	{"a retained volume", "pvc/data", stuck, func(s *scene) {
+		s.unused()
+		s.released(corev1.PersistentVolumeReclaimRetain)
+		s.newClaim("data")
+	}},
+	{"a pod still uses the volume", "pv/pv-data", stuck, func(s *scene) {
+		s.released(corev1.PersistentVolumeReclaimRecycle)
+	}},
 	{"a scrub failed", "pv/pv-data", stuck, func(s *scene) {
 		s.unused()
 		s.released(corev1.PersistentVolumeReclaimRecycle)
 		s.pv.Annotations = map[string]string{
-			volume.Prefix + "recycle-failures": "3", volume.Prefix + "recycle-error": `cannot remove "/volume/.snapshot": read-only file system`,
-			volume.Prefix + "recycle-after": now.Add(time.Minute).Format(time.RFC3339),
+			volume.Prefix + "recycle-failures": "3",
+			volume.Prefix + "recycle-error":    `cannot remove "/volume/.snapshot": read-only file system`,
+			volume.Prefix + "recycle-after":    now.Add(time.Minute).Format(time.RFC3339),
 		}
 	}},
 	{"a hostPath with no node", "pv/pv-data", stuck, func(s *scene) {
 		s.unused()
 		s.released(corev1.PersistentVolumeReclaimRecycle)
-		s.pv.Labels, s.pv.Spec.PersistentVolumeSource = nil, corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv/data"}}
+		s.pv.Labels = nil
+		s.pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+			HostPath: &corev1.HostPathVolumeSource{Path: "/srv/data"},
+		}
 	}},
 	{"held by a finished pod", "pvc/data", stuck, func(s *scene) {
 		s.unused()
 		s.newPod("job", "n1", "data").Status.Phase = corev1.PodSucceeded
 		s.claim.DeletionTimestamp, s.claim.Finalizers = ago(30*time.Minute), []string{"kubernetes.io/pvc-protection"}
 	}},
-	{"two zones", "pod/both", stuck, func(s *scene) { s.unused(); s.pair("logs", "vol-0e", zoneB); s.newPod("both", "", "data", "logs") }},
+	{"two zones", "pod/both", stuck, func(s *scene) {
+		s.unused()
+		s.pair("logs", "vol-0e", zoneB)
+		s.newPod("both", "", "data", "logs")
+	}},
 	{"a pod with nodeName, on stock", "pod/pinned", stuck, func(s *scene) {
 		s.settings, s.class.VolumeBindingMode = nil, new(storagev1.VolumeBindingWaitForFirstConsumer)
 		s.newClaim("late")
@@ -126,7 +159,10 @@ var cases = []struct {
 	{"still mounted", "pod/db-1", stuck, func(s *scene) { s.remove(s.pod); s.newPod("db-1", "n2", "data") }},
 	{"drift", "pod/db-0", stuck, drifted},
 	{"a detach fails", "pod/db-1", stuck, func(s *scene) { failingDetach(s); s.newPod("db-1", "n2", "data") }},
-	{"a deletion follows the detach", "pv/pv-data", stuck, func(s *scene) { failingDetach(s); s.released(corev1.PersistentVolumeReclaimDelete) }},
+	{"a deletion follows the detach", "pv/pv-data", stuck, func(s *scene) {
+		failingDetach(s)
+		s.released(corev1.PersistentVolumeReclaimDelete)
+	}},
 	{"no slot, and no driver", "pod/third", stuck, func(s *scene) {
 		s.csiNodes[0].Spec.Drivers[0].Allocatable.Count = new(int32(1))
 		s.remove(s.csiNodes[1])
@@ -134,7 +170,10 @@ var cases = []struct {
 		s.newPod("third", "", "logs")
 	}},
 	{"the cloud refuses the attach", "pod/db-0", stuck, func(s *scene) {
-		s.pod.Status.Phase, s.va.Status = corev1.PodPending, storagev1.VolumeAttachmentStatus{AttachError: &storagev1.VolumeError{Message: "AttachmentLimitExceeded"}}
+		s.pod.Status.Phase = corev1.PodPending
+		s.va.Status = storagev1.VolumeAttachmentStatus{
+			AttachError: &storagev1.VolumeError{Message: "AttachmentLimitExceeded"},
+		}
 	}},
 	{"the provisioner fails", "pvc/new", stuck, func(s *scene) {
 		s.settings = nil
@@ -143,9 +182,12 @@ var cases = []struct {
 	{"the driver tires of a slow disk", "pvc/new", waits, func(s *scene) {
 		claim := s.newClaim("new")
 		s.settings, claim.CreationTimestamp = nil, *ago(time.Minute)
-		s.warn(claim, "ProvisioningFailed", "code = Aborted desc = timed out waiting for volume to create: timed out waiting for the condition")
+		s.warn(claim, "ProvisioningFailed",
+			"code = Aborted desc = timed out waiting for volume to create: timed out waiting for the condition")
 	}},
-	{"a pod before its claim, with a hostile name", "pod/early", stuck, func(s *scene) { s.newPod("early", "", "x\x1b[2J; rm") }},
+	{"a pod before its claim, with a hostile name", "pod/early", stuck, func(s *scene) {
+		s.newPod("early", "", "x\x1b[2J; rm")
+	}},
 	{"the kubelet cannot mount", "pod/db-0", stuck, func(s *scene) {
 		s.pod.Status.Phase = corev1.PodPending
 		s.warn(s.pod, "FailedMount", "wrong fs type")
@@ -177,7 +219,8 @@ func TestExplain(t *testing.T) {
 func TestAPodThatComesBackIsNotWaitedFor(t *testing.T) {
 	s := newScene()
 	s.pod.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: "db", Controller: new(true)}}
-	if got, want := restart(diagnosis.Finding{State: stuck}, s.pod).Next, "kubectl delete pod/db-0 -n shop --wait=false"; got != want {
+	if got, want := restart(diagnosis.Finding{State: stuck}, s.pod).Next,
+		"kubectl delete pod/db-0 -n shop --wait=false"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -214,7 +257,9 @@ func TestStatus(t *testing.T) {
 	absent.settings = nil
 
 	var all strings.Builder
-	for _, status := range []diagnosis.Status{busy.world(t).Status(""), busy.world(t).Status("other"), adrift.world(t).Status("shop"), absent.world(t).Status("")} {
+	for _, status := range []diagnosis.Status{
+		busy.world(t).Status(""), busy.world(t).Status("other"), adrift.world(t).Status("shop"), absent.world(t).Status(""),
+	} {
 		fmt.Fprintf(&all, "===\n%s\n", status.Text(terminal.Style{}))
 	}
 	golden.Check(t, "testdata/status.txt", all.String())
@@ -255,7 +300,9 @@ func TestClaimsThatCloneEachOtherAreStuck(t *testing.T) {
 		claim.Annotations["volume.kubernetes.io/storage-provisioner"] = s.class.Provisioner
 		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: other}
 	}
-	if report, err := s.world(t).Explain(diagnosis.Object{Kind: diagnosis.Claim, Namespace: "shop", Name: "one"}); err != nil || report.Verdict.State != stuck {
+	if report, err := s.world(t).Explain(diagnosis.Object{
+		Kind: diagnosis.Claim, Namespace: "shop", Name: "one",
+	}); err != nil || report.Verdict.State != stuck {
 		t.Errorf("%+v, %v", report.Verdict, err)
 	}
 }
@@ -269,7 +316,8 @@ func TestARestartIsARiskOnceTheClaimIsDeleted(t *testing.T) {
 			s.claim.DeletionTimestamp = ago(time.Minute)
 		}
 		w := s.world(t)
-		if f := w.podFinding(s.pod, w.Uses(s.pod), diagnosis.Finding{}); (f.Next == "") != deleted || (f.Risk != "") != deleted {
+		if f := w.podFinding(s.pod, w.Uses(s.pod), diagnosis.Finding{}); (f.Next == "") != deleted ||
+			(f.Risk != "") != deleted {
 			t.Errorf("with the claim deleted: %t, the finding is %+v", deleted, f)
 		}
 	}

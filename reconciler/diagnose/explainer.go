@@ -1,6 +1,6 @@
-// Package diagnose says why a user does not have what they asked for. It starts from the outcome, and for the cause asks the
-// decide and placement functions that act. Where those know none, it quotes whoever does. It needs neither a running
-// Moorage nor the cloud.
+// Package diagnose says why a user does not have what they asked for. It starts from the outcome, and for the cause
+// asks the decide and placement functions that act. Where those know none, it quotes whoever does. It needs neither a
+// running Moorage nor the cloud.
 package diagnose
 
 import (
@@ -39,7 +39,9 @@ type Explainer struct {
 func New(f *facts.Facts) *Explainer {
 	w := &Explainer{Facts: f, events: map[string]map[types.UID][]*corev1.Event{}, following: map[types.UID]bool{}}
 	w.binder = bind.New(w.Cluster, w.Settings.Mode, w.Settings.ZoneMap)
-	w.attacher = &attachdetach.Gatherer{Cluster: w.Cluster, ForceAfter: w.Settings.ForceDetachAfter, CloudDriver: w.Settings.Cloud.Driver()}
+	w.attacher = &attachdetach.Gatherer{
+		Cluster: w.Cluster, ForceAfter: w.Settings.ForceDetachAfter, CloudDriver: w.Settings.Cloud.Driver(),
+	}
 	w.nodeInfos = sync.OnceValue(func() map[*corev1.Node]*placement.NodeInfo {
 		nodeInfos := map[*corev1.Node]*placement.NodeInfo{}
 		for _, node := range w.Nodes.List() {
@@ -53,7 +55,8 @@ func New(f *facts.Facts) *Explainer {
 		})
 	})
 	w.moves = sync.OnceValue(func() []*corev1.PersistentVolume {
-		return slices.DeleteFunc(w.Volumes.List(), func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving.AnnMove] == "" })
+		return slices.DeleteFunc(w.Volumes.List(),
+			func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving.AnnMove] == "" })
 	})
 	return w
 }

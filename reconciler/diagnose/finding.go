@@ -49,7 +49,9 @@ func waiting(about diagnosis.Object, why reason.Reason, since time.Time) diagnos
 }
 
 // after is a finding that is stuck once it has lasted that long.
-func (w *Explainer) after(patience time.Duration, about diagnosis.Object, why reason.Reason, since time.Time) diagnosis.Finding {
+func (w *Explainer) after(
+	patience time.Duration, about diagnosis.Object, why reason.Reason, since time.Time,
+) diagnosis.Finding {
 	f := waiting(about, why, since)
 	if w.Now.Sub(since) > patience {
 		f.State = diagnosis.Stuck

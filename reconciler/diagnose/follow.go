@@ -55,7 +55,8 @@ func (c *changed) followCache(ctx context.Context, cluster *cache.Cluster) {
 		c.note(diagnosis.Object{Kind: diagnosis.Volume, Name: ptr.Deref(va.Spec.Source.PersistentVolumeName, "")})
 	})
 	cluster.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
-		if old != nil && (current == nil || old.UID != current.UID || !equality.Semantic.DeepEqual(old.Status, current.Status)) {
+		if old != nil &&
+			(current == nil || old.UID != current.UID || !equality.Semantic.DeepEqual(old.Status, current.Status)) {
 			node(old.Name)
 		}
 	})
@@ -79,7 +80,8 @@ func (c *changed) followOthers(ctx context.Context, api client.WithWatch, follow
 		source := &toolscache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				list := kind.DeepCopyObject().(client.ObjectList)
-				return list, api.List(ctx, list, &client.ListOptions{Raw: &options, Limit: options.Limit, Continue: options.Continue})
+				return list, api.List(ctx, list,
+					&client.ListOptions{Raw: &options, Limit: options.Limit, Continue: options.Continue})
 			},
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 				return api.Watch(ctx, kind.DeepCopyObject().(client.ObjectList), &client.ListOptions{Raw: &options})

@@ -16,8 +16,8 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
-// unfinishedMove is for a PV with a move's record, and the claims that the move concerns. Nothing tells whether its command
-// still runs. While the user's claim is untouched, a first snapshot may rightly take hours.
+// unfinishedMove is for a PV with a move's record, and the claims that the move concerns. Nothing tells whether its
+// command still runs. While the user's claim is untouched, a first snapshot may rightly take hours.
 func (w *Explainer) unfinishedMove(about diagnosis.Object, pv *corev1.PersistentVolume) (diagnosis.Finding, bool) {
 	record, err := moving.Of(pv)
 	if err != nil {
@@ -27,11 +27,14 @@ func (w *Explainer) unfinishedMove(about diagnosis.Object, pv *corev1.Persistent
 		return diagnosis.Finding{}, false
 	}
 	patience := w.Patience
-	if claim := w.Claims.Get(record.From.Claim.Namespace, record.From.Claim.Name); record.Kind == moving.Move && volume.Paired(claim, pv) && claim.DeletionTimestamp == nil {
+	if claim := w.Claims.Get(record.From.Claim.Namespace, record.From.Claim.Name); record.Kind == moving.Move &&
+		volume.Paired(claim, pv) && claim.DeletionTimestamp == nil {
 		patience = longWait
 	}
-	f := w.after(patience, about, reason.Moving.Withf("a %s of claim %q has begun, and has not finished", record.Kind, record.From.Claim.Key()), record.Began.Time)
-	return toDo(mendedBy(f, record.Command()), "A cluster administrator runs that, unless the command is still running"), true
+	f := w.after(patience, about, reason.Moving.Withf("a %s of claim %q has begun, and has not finished",
+		record.Kind, record.From.Claim.Key()), record.Began.Time)
+	return toDo(mendedBy(f, record.Command()),
+		"A cluster administrator runs that, unless the command is still running"), true
 }
 
 // movingClaim finds the move that a claim, or the lack of one, is part of.
@@ -41,7 +44,8 @@ func (w *Explainer) movingClaim(about diagnosis.Object) (diagnosis.Finding, bool
 		if record == nil {
 			continue
 		}
-		temporary := about.Namespace == w.Own && strings.Contains(about.Name, record.ID) || record.Holding != nil && record.Holding.Key() == about.Key()
+		temporary := about.Namespace == w.Own && strings.Contains(about.Name, record.ID) ||
+			record.Holding != nil && record.Holding.Key() == about.Key()
 		if temporary || record.Concerns(about.Key()) {
 			return w.unfinishedMove(named(diagnosis.Volume, pv), pv)
 		}
@@ -56,22 +60,26 @@ func (w *Explainer) leftByMove(about diagnosis.Object, pv *corev1.PersistentVolu
 		return diagnosis.Finding{}, false
 	}
 	successor := w.Volumes.Get("", left.Successor)
-	if !slices.ContainsFunc(w.ClaimsNaming(left.Successor), func(claim *corev1.PersistentVolumeClaim) bool { return left.Holds(w.Own, pv, successor, claim) }) {
+	if !slices.ContainsFunc(w.ClaimsNaming(left.Successor),
+		func(claim *corev1.PersistentVolumeClaim) bool { return left.Holds(w.Own, pv, successor, claim) }) {
 		return diagnosis.Finding{}, false
 	}
 	claim := left.Owner.Claim
-	f := idle(about, "it has the data that claim %q had before it got volume %q. moorage move pvc/%s -n %s --undo gives it back", claim.Key(), left.Successor, claim.Name, claim.Namespace)
+	f := idle(about, "it has the data that claim %q had before it got volume %q. "+
+		"moorage move pvc/%s -n %s --undo gives it back", claim.Key(), left.Successor, claim.Name, claim.Namespace)
 	f.LastResort, f.Risk = volume.DeleteCommand(pv), "its disk is deleted, and the move can no longer be undone"
 	return f, true
 }
 
-// orMove offers a move where a pod could run in another zone than that of its volumes. It picks the zone that needs the fewest.
+// orMove offers a move where a pod could run in another zone than that of its volumes. It picks the zone that needs the
+// fewest.
 func (w *Explainer) orMove(f diagnosis.Finding, pod *corev1.Pod, uses []cache.Use) diagnosis.Finding {
 	var best []string
 	wanted, tried := nodeaffinity.GetRequiredNodeAffinity(pod), map[cloud.Zone]bool{}
 	for _, node := range sortedByName(w.Nodes.List()) {
 		zone := volume.NodeZone(node)
-		if matches, _ := wanted.Match(node); !matches || tried[zone] || zone == "" || !volume.Ready(node) || node.Spec.Unschedulable {
+		if matches, _ := wanted.Match(node); !matches || tried[zone] || zone == "" || !volume.Ready(node) ||
+			node.Spec.Unschedulable {
 			continue
 		}
 		tried[zone] = true
@@ -81,7 +89,8 @@ func (w *Explainer) orMove(f diagnosis.Finding, pod *corev1.Pod, uses []cache.Us
 				continue
 			}
 			if zones := w.Settings.ZoneMap.Zones(use.Volume); zones != nil && !slices.Contains(zones, zone) {
-				moves = append(moves, fmt.Sprintf("%s --to-zone %s --evict", command("moorage move", named(diagnosis.Claim, use.Claim)), quoted(string(zone))))
+				moves = append(moves, fmt.Sprintf("%s --to-zone %s --evict",
+					command("moorage move", named(diagnosis.Claim, use.Claim)), quoted(string(zone))))
 			}
 		}
 		if len(moves) > 0 && (best == nil || len(moves) < len(best)) {

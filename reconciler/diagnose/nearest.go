@@ -28,7 +28,8 @@ func (w *Explainer) misfits(claim *corev1.PersistentVolumeClaim, pv *corev1.Pers
 			why = append(why, string(mismatch))
 		}
 	case has.Cmp(*asked) < 0:
-		why = append(why, fmt.Sprintf("holds %s (%.2fGi), and the claim asks for %s", has, has.AsApproximateFloat64()/class.GiB, asked))
+		why = append(why, fmt.Sprintf("holds %s (%.2fGi), and the claim asks for %s",
+			has, has.AsApproximateFloat64()/class.GiB, asked))
 	case mismatch != "":
 		why = append(why, string(mismatch))
 	case !volume.Fits(claim, &free):
@@ -66,11 +67,13 @@ func (w *Explainer) withNearest(f diagnosis.Finding, claim *corev1.PersistentVol
 			misses = append(misses, m)
 		}
 	}
-	slices.SortFunc(misses, func(a, b miss) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.pv.Name, b.pv.Name)) })
+	slices.SortFunc(misses,
+		func(a, b miss) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.pv.Name, b.pv.Name)) })
 	var texts []string
 	for _, m := range misses[:min(len(misses), mostNearest)] {
 		texts = append(texts, fmt.Sprintf("volume %q %s", m.pv.Name, strings.Join(m.why, " and ")))
-		if m.rank == 1 && volume.Released(m.pv) && m.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(m.pv) {
+		if m.rank == 1 && volume.Released(m.pv) &&
+			m.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(m.pv) {
 			f = handOver(f, m.pv, claim)
 		}
 	}

@@ -24,7 +24,8 @@ func containers(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }
 
-// runs is a pod's outcome. Its phase stays Running through a restart of its node, while its containers wait for their mounts.
+// runs is a pod's outcome. Its phase stays Running through a restart of its node, while its containers wait for their
+// mounts.
 func runs(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil &&
 		!slices.ContainsFunc(containers(pod), func(c corev1.ContainerStatus) bool { return c.State.Waiting != nil })
@@ -73,10 +74,13 @@ func (w *Explainer) podFinding(pod *corev1.Pod, uses []cache.Use, below diagnosi
 	case runs(pod) && len(uses) == 0:
 		return idle(about, "it has no persistent volume")
 	case w.lostMount(pod) != nil:
-		f := stuckNow(about, reason.DiskDetachedOutside.Withf("disk %s was detached outside Kubernetes while pod %q had it mounted, and that mount does not recover",
+		f := stuckNow(about, reason.DiskDetachedOutside.Withf(
+			"disk %s was detached outside Kubernetes while pod %q had it mounted, and that mount does not recover",
 			w.lostMount(pod).Disk, pod.Name), time.Time{})
-		if slices.ContainsFunc(uses, func(use cache.Use) bool { return use.Claim != nil && use.Claim.DeletionTimestamp != nil }) {
-			return atRisk(f, deletePod(pod), "a claim of this pod has been deleted, and its data may be erased when the pod stops")
+		if slices.ContainsFunc(uses,
+			func(use cache.Use) bool { return use.Claim != nil && use.Claim.DeletionTimestamp != nil }) {
+			return atRisk(f, deletePod(pod),
+				"a claim of this pod has been deleted, and its data may be erased when the pod stops")
 		}
 		return restart(f, pod)
 	case runs(pod):
@@ -93,7 +97,8 @@ func (w *Explainer) podFinding(pod *corev1.Pod, uses []cache.Use, below diagnosi
 	}
 	// Stock attaches what Moorage does not, so in beside mode only an unreadable ID is hopeless.
 	unreadable := slices.ContainsFunc(uses, func(use cache.Use) bool { return use.Malformed != nil })
-	if step := attachdetach.DecidePod(w.attacher.Pod(cache.RefOf(pod), engine.Pass{}), w.Now); step.Why.Trouble && (unreadable || w.replaces()) {
+	if step := attachdetach.DecidePod(w.attacher.Pod(cache.RefOf(pod), engine.Pass{}), w.Now); step.Why.Trouble &&
+		(unreadable || w.replaces()) {
 		return w.because(about, step.Why, since)
 	}
 	if below.State.Worse(diagnosis.Idle) && slices.ContainsFunc(uses, w.notInPlace) {
@@ -105,14 +110,16 @@ func (w *Explainer) podFinding(pod *corev1.Pod, uses []cache.Use, below diagnosi
 // lostMount returns the use of a disk that was pulled from under a running pod, or nil.
 func (w *Explainer) lostMount(pod *corev1.Pod) *cache.Use {
 	for _, use := range w.Uses(pod) {
-		if va := w.Attachments.Get("", use.Disk.AttachmentName(pod.Spec.NodeName)); va != nil && strings.Contains(va.Annotations[volume.AnnLostMounts], string(pod.UID)) {
+		if va := w.Attachments.Get("", use.Disk.AttachmentName(pod.Spec.NodeName)); va != nil &&
+			strings.Contains(va.Annotations[volume.AnnLostMounts], string(pod.UID)) {
 			return &use
 		}
 	}
 	return nil
 }
 
-// deletePod does not wait for a pod that may come back under its name: kubectl can then wait for ever (kubernetes/kubernetes#135562).
+// deletePod does not wait for a pod that may come back under its name: kubectl can then wait for ever
+// (kubernetes/kubernetes#135562).
 func deletePod(pod *corev1.Pod) string {
 	line := command("kubectl delete", named(diagnosis.Pod, pod))
 	if metav1.GetControllerOfNoCopy(pod) != nil {
@@ -137,7 +144,8 @@ func restart(f diagnosis.Finding, pod *corev1.Pod) diagnosis.Finding {
 func (w *Explainer) notInPlace(use cache.Use) bool {
 	switch node := use.Pod.Spec.NodeName; {
 	case w.Limited:
-		return use.ClaimName != "" && (use.Claim == nil || use.Claim.Status.Phase != corev1.ClaimBound || use.Claim.DeletionTimestamp != nil)
+		return use.ClaimName != "" &&
+			(use.Claim == nil || use.Claim.Status.Phase != corev1.ClaimBound || use.Claim.DeletionTimestamp != nil)
 	case use.ClaimName != "" && !use.Mountable():
 		return true
 	case use.Disk.IsZero() || !w.NeedsAttach(use.Disk.Driver):
@@ -152,8 +160,11 @@ func (w *Explainer) notInPlace(use cache.Use) bool {
 func (w *Explainer) starting(pod *corev1.Pod) diagnosis.Finding {
 	about, since := named(diagnosis.Pod, pod), lastLifecycleChange(pod)
 	for _, c := range containers(pod) {
-		if waits := c.State.Waiting; waits != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waits.Reason) {
-			return stuckNow(about, reason.PodNotStarted.Withf("its volumes are mounted, but the kubelet says of container %q: %s %s", c.Name, waits.Reason, waits.Message), since)
+		if waits := c.State.Waiting; waits != nil &&
+			!slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waits.Reason) {
+			return stuckNow(about,
+				reason.PodNotStarted.Withf("its volumes are mounted, but the kubelet says of container %q: %s %s",
+					c.Name, waits.Reason, waits.Message), since)
 		}
 	}
 	if volume.HasRunningContainer(pod) {
@@ -165,7 +176,8 @@ func (w *Explainer) starting(pod *corev1.Pod) diagnosis.Finding {
 	switch {
 	case last == nil:
 	case last.Reason == "Pulling" || last.Reason == "VolumePermissionChangeInProgress":
-		return w.after(30*w.Patience, about, reason.PodNotStarted.Withf("the kubelet is at work: %s", last.Message), facts.RaisedAt(last))
+		return w.after(30*w.Patience, about, reason.PodNotStarted.Withf("the kubelet is at work: %s", last.Message),
+			facts.RaisedAt(last))
 	case !isWarning(last):
 		since = engine.Latest(since, facts.RaisedAt(last))
 	case last.Reason == "FailedMount" || last.Reason == "FailedMapVolume":
@@ -175,9 +187,11 @@ func (w *Explainer) starting(pod *corev1.Pod) diagnosis.Finding {
 	case last.Reason == reason.AttachStuck.Name:
 		return stuckNow(about, reason.AttachStuck.Withf("%s", last.Message), since)
 	default:
-		return stuckNow(about, reason.PodNotStarted.Withf("it has not started, and its last event says: %s: %s", last.Reason, last.Message), since)
+		return stuckNow(about,
+			reason.PodNotStarted.Withf("it has not started, and its last event says: %s: %s", last.Reason, last.Message), since)
 	}
-	return w.because(about, reason.PodNotStarted.Withf("the kubelet of node %q has not started it, and gives no reason", pod.Spec.NodeName), since)
+	return w.because(about, reason.PodNotStarted.Withf("the kubelet of node %q has not started it, and gives no reason",
+		pod.Spec.NodeName), since)
 }
 
 // stopping is a deleted pod. Its wait begins with the end of its grace period.
@@ -186,14 +200,18 @@ func (w *Explainer) stopping(pod *corev1.Pod) diagnosis.Finding {
 	if len(pod.Finalizers) > 0 && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
 		return w.terminating(about, pod, "its controller may lose count of it")
 	}
-	why := reason.PodNotStopped.Withf("its containers have stopped, and the kubelet of node %q has not finished unmounting its volumes", node)
+	why := reason.PodNotStopped.Withf(
+		"its containers have stopped, and the kubelet of node %q has not finished unmounting its volumes", node)
 	if volume.HasRunningContainer(pod) {
-		why = reason.PodNotStopped.Withf("the kubelet of node %q has not stopped its containers, which may hang on a volume", node)
+		why = reason.PodNotStopped.Withf("the kubelet of node %q has not stopped its containers, which may hang on a volume",
+			node)
 	}
 	f := w.after(w.Patience, about, why, pod.DeletionTimestamp.Time)
 	f.Since = lastLifecycleChange(pod)
-	f = toDo(f, fmt.Sprintf("%sreads the kubelet's log on node %q, and mends the storage or stops whatever keeps the mount busy. A reboot ends it too", admin, node))
-	return atRisk(f, deletePod(pod)+" --force --grace-period=0", "the mount stays, so a successor could write to a shared volume while this pod still does")
+	f = toDo(f, fmt.Sprintf("%sreads the kubelet's log on node %q, "+
+		"and mends the storage or stops whatever keeps the mount busy. A reboot ends it too", admin, node))
+	return atRisk(f, deletePod(pod)+" --force --grace-period=0",
+		"the mount stays, so a successor could write to a shared volume while this pod still does")
 }
 
 func (w *Explainer) missingClaim(use cache.Use) diagnosis.Finding {
@@ -203,19 +221,24 @@ func (w *Explainer) missingClaim(use cache.Use) diagnosis.Finding {
 		return f
 	}
 	if d, kept := w.deleted(about.Namespace, about.Name); kept && use.Source.Ephemeral == nil {
-		return mendedBy(stuckNow(about, why.Withf("pod %q has no claim: %s", use.Pod.Name, keptUntil(d)), lastLifecycleChange(use.Pod)), d.Command())
+		return mendedBy(stuckNow(about, why.Withf("pod %q has no claim: %s", use.Pod.Name, keptUntil(d)),
+			lastLifecycleChange(use.Pod)), d.Command())
 	}
 	switch {
 	case use.Source.Ephemeral == nil:
 		why.Trouble = true
 	case w.Claims.Get(about.Namespace, about.Name) != nil:
-		why = reason.VolumeTaken.Withf("pod %q needs the name %q for its ephemeral volume, and a claim that is not the pod's has it", use.Pod.Name, use.ClaimName)
+		why = reason.VolumeTaken.Withf(
+			"pod %q needs the name %q for its ephemeral volume, and a claim that is not the pod's has it",
+			use.Pod.Name, use.ClaimName)
 	default:
-		why.Message = fmt.Sprintf("kube-controller-manager has yet to create the claim of ephemeral volume %q", use.Source.Name)
+		why.Message = fmt.Sprintf("kube-controller-manager has yet to create the claim of ephemeral volume %q",
+			use.Source.Name)
 		if said, failed := w.reported(use.Pod, time.Time{}, "FailedBinding"); failed {
 			why.Trouble, why.Message = true, why.Message+", and says: "+said.Message
 		}
-		return toDo(w.because(about, why, lastLifecycleChange(use.Pod)), admin+"lifts the quota or the policy that refuses the claim")
+		return toDo(w.because(about, why, lastLifecycleChange(use.Pod)),
+			admin+"lifts the quota or the policy that refuses the claim")
 	}
 	return w.because(about, why, lastLifecycleChange(use.Pod))
 }

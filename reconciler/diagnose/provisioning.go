@@ -34,7 +34,8 @@ func (w *Explainer) askedAt(claim *corev1.PersistentVolumeClaim) time.Time {
 func (w *Explainer) provisioning(claim *corev1.PersistentVolumeClaim, why reason.Reason) diagnosis.Finding {
 	about, since := named(diagnosis.Claim, claim), w.askedAt(claim)
 	if node := volume.SelectedNode(claim); node != "" && !w.Limited && w.Nodes.Get("", node) == nil {
-		f := w.because(about, reason.SelectedNodeGone.Withf("claim %q is to get its disk for node %q, which does not exist", claim.Name, node), since)
+		f := w.because(about, reason.SelectedNodeGone.Withf("claim %q is to get its disk for node %q, which does not exist",
+			claim.Name, node), since)
 		return mendedBy(f, command("kubectl annotate", about)+" "+storagehelpers.AnnSelectedNode+"-")
 	}
 	if f, waits := w.dataSource(claim, since); waits {
@@ -61,17 +62,20 @@ func (w *Explainer) provisioning(claim *corev1.PersistentVolumeClaim, why reason
 		f.CloudError = failure.Message
 		return f
 	}
-	if copies := claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil; copies && w.latest(claim, withReason(reason.Provisioning.Name)) != nil {
+	if copies := claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil; copies &&
+		w.latest(claim, withReason(reason.Provisioning.Name)) != nil {
 		return w.after(30*w.Patience, about, why, since)
 	}
 	return w.because(about, why, since)
 }
 
 var (
-	classWasMissing = regexp.MustCompile(`storageclass.storage.k8s.io "[^"]*" not found|StorageClass "[^"]*" .*does not exist`)
+	classWasMissing = regexp.MustCompile(
+		`storageclass.storage.k8s.io "[^"]*" not found|StorageClass "[^"]*" .*does not exist`)
 	sourceWasAbsent = regexp.MustCompile(`(?i)(snapshot|PVC|claim).*(not (yet )?(ready|bound|found)|does not exist)`)
 	// The EBS driver may tire of a slow disk before its sidecar does, and then gives the code Aborted, as for any refusal.
-	timedOut = regexp.MustCompile(`code = DeadlineExceeded|is already in progress|volume to create: (timed out waiting|context deadline exceeded)`)
+	timedOut = regexp.MustCompile(
+		`code = DeadlineExceeded|is already in progress|volume to create: (timed out waiting|context deadline exceeded)`)
 )
 
 // presentFailure returns the last failure to provision, unless its cause has been mended since.
@@ -81,7 +85,9 @@ func (w *Explainer) presentFailure(claim *corev1.PersistentVolumeClaim) *corev1.
 		return nil
 	}
 	at, class := facts.RaisedAt(failure), w.Classes.Get("", volume.ClassOf(claim))
-	triedBefore := func(e *corev1.Event) bool { return e.Reason == reason.Provisioning.Name && !e.FirstTimestamp.After(at) }
+	triedBefore := func(e *corev1.Event) bool {
+		return e.Reason == reason.Provisioning.Name && !e.FirstTimestamp.After(at)
+	}
 	switch {
 	case classWasMissing.MatchString(failure.Message), class != nil && at.Before(class.CreationTimestamp.Time):
 		return nil
@@ -134,13 +140,15 @@ func (w *Explainer) dataSource(claim *corev1.PersistentVolumeClaim, since time.T
 		case original == nil:
 			return stuckNow(about, say("claim", cloned, "does not exist"), since), true
 		case original.Status.Phase != corev1.ClaimBound:
-			if w.following[claim.UID] || original == claim || !slices.ContainsFunc(w.sourceChain(claim), func(l diagnosis.Link) bool { return l.State.Worse(diagnosis.Idle) }) {
+			if w.following[claim.UID] || original == claim ||
+				!slices.ContainsFunc(w.sourceChain(claim), func(l diagnosis.Link) bool { return l.State.Worse(diagnosis.Idle) }) {
 				return w.because(about, say("claim", cloned, "has no volume, and is getting none"), since), true
 			}
 			return waiting(about, say("claim", cloned, "has no volume yet"), since), true
 		}
 	case ref != nil && restored == "" && ref.Kind != "VolumeSnapshot":
-		why := reason.LeftToPopulator.Withf("claim %q is to be filled from %s %q by its volume populator", claim.Name, ref.Kind, ref.Name)
+		why := reason.LeftToPopulator.Withf("claim %q is to be filled from %s %q by its volume populator",
+			claim.Name, ref.Kind, ref.Name)
 		f := w.after(longWait, about, why, since)
 		if last := w.latest(claim, isWarning); last != nil {
 			f = stuckNow(about, why.Withf("%s, and its last warning says: %s", why.Message, last.Message), since)

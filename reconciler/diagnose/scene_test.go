@@ -32,7 +32,10 @@ var (
 func ago(d time.Duration) *metav1.Time { return new(metav1.NewTime(now.Add(-d))) }
 
 func meta(namespace, name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID("uid-" + name), CreationTimestamp: *ago(time.Hour), Annotations: map[string]string{}}
+	return metav1.ObjectMeta{
+		Namespace: namespace, Name: name, UID: types.UID("uid-" + name), CreationTimestamp: *ago(time.Hour),
+		Annotations: map[string]string{},
+	}
 }
 
 // scene starts as a healthy database on node n1, under Moorage in replace mode. Node n2 is in its zone, and n3 is not.
@@ -58,11 +61,15 @@ func newScene() *scene {
 	s.hold(own, config.LeaderLease, "moorage-0")
 	for i, name := range []string{"n1", "n2", "n3"} {
 		node := &corev1.Node{ObjectMeta: meta("", name)}
-		node.Labels = map[string]string{corev1.LabelTopologyZone: []string{zoneA, zoneA, zoneB}[i], corev1.LabelHostname: name}
+		node.Labels = map[string]string{
+			corev1.LabelTopologyZone: []string{zoneA, zoneA, zoneB}[i], corev1.LabelHostname: name,
+		}
 		node.Annotations[volume.AnnManagedAttach] = "true"
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
-		csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: string(cloud.EBS), NodeID: "i-" + name, Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(2))}}}
+		csiNode.Spec.Drivers = []storagev1.CSINodeDriver{
+			{Name: string(cloud.EBS), NodeID: "i-" + name, Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(2))}},
+		}
 		s.nodes, s.csiNodes = append(s.nodes, node), append(s.csiNodes, csiNode)
 		s.add(node, csiNode)
 	}
@@ -72,7 +79,10 @@ func newScene() *scene {
 	s.pod.Status.Phase = corev1.PodRunning
 	s.va = &storagev1.VolumeAttachment{ObjectMeta: meta("", disk.AttachmentName("n1"))}
 	s.va.Annotations[volume.AnnInstance], s.va.Status.Attached = "i-n1", true
-	s.va.Spec = storagev1.VolumeAttachmentSpec{Attacher: string(cloud.EBS), NodeName: "n1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &s.pv.Name}}
+	s.va.Spec = storagev1.VolumeAttachmentSpec{
+		Attacher: string(cloud.EBS), NodeName: "n1",
+		Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &s.pv.Name},
+	}
 	s.nodes[0].Status.VolumesInUse = []corev1.UniqueVolumeName{disk.UniqueName()}
 	s.nodes[0].Status.VolumesAttached = []corev1.AttachedVolume{{Name: disk.UniqueName()}}
 	s.add(s.class, s.va)
@@ -87,7 +97,9 @@ func (s *scene) remove(objects ...cache.Object) {
 
 func (s *scene) hold(namespace, name, holder string) {
 	s.leases[types.NamespacedName{Namespace: namespace, Name: name}] = &coordinationv1.Lease{
-		Spec: coordinationv1.LeaseSpec{HolderIdentity: &holder, LeaseDurationSeconds: new(int32(15)), RenewTime: new(metav1.NewMicroTime(now))},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: &holder, LeaseDurationSeconds: new(int32(15)), RenewTime: new(metav1.NewMicroTime(now)),
+		},
 	}
 }
 
@@ -101,7 +113,8 @@ func (s *scene) warn(on cache.Object, why, message string) {
 func (s *scene) newClaim(name string) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: meta("shop", name)}
 	claim.UID, claim.CreationTimestamp, claim.Status.Phase = claim.UID+"-new", *ago(10 * time.Minute), corev1.ClaimPending
-	claim.Spec.StorageClassName, claim.Spec.AccessModes = new("gp3"), []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	claim.Spec.StorageClassName = new("gp3")
+	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("5Gi")}
 	s.add(claim)
 	return claim
@@ -110,21 +123,27 @@ func (s *scene) newClaim(name string) *corev1.PersistentVolumeClaim {
 func (s *scene) pair(name, handle, zone string) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	claim, pv := s.newClaim(name), &corev1.PersistentVolume{ObjectMeta: meta("", "pv-"+name)}
 	claim.ObjectMeta = meta("shop", name)
-	claim.Spec.VolumeName, claim.Status.Phase, claim.Status.AccessModes = pv.Name, corev1.ClaimBound, claim.Spec.AccessModes
+	claim.Spec.VolumeName, claim.Status.Phase, claim.Status.AccessModes = pv.Name, corev1.ClaimBound,
+		claim.Spec.AccessModes
 	claim.Annotations["pv.kubernetes.io/bind-completed"] = "yes"
 	pv.Labels, pv.Status.Phase = map[string]string{corev1.LabelTopologyZone: zone}, corev1.VolumeBound
 	pv.Spec = corev1.PersistentVolumeSpec{
 		StorageClassName: "gp3", Capacity: claim.Spec.Resources.Requests, AccessModes: claim.Spec.AccessModes,
 		ClaimRef:                      &corev1.ObjectReference{Namespace: "shop", Name: name, UID: claim.UID},
 		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-		PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: handle}},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: handle},
+		},
 	}
 	s.add(pv)
 	return claim, pv
 }
 
 func (s *scene) newPod(name, node string, claims ...string) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: meta("shop", name), Spec: corev1.PodSpec{NodeName: node}, Status: corev1.PodStatus{Phase: corev1.PodPending}}
+	pod := &corev1.Pod{
+		ObjectMeta: meta("shop", name), Spec: corev1.PodSpec{NodeName: node},
+		Status: corev1.PodStatus{Phase: corev1.PodPending},
+	}
 	pod.CreationTimestamp = *ago(7 * time.Minute)
 	for _, claim := range claims {
 		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
@@ -144,7 +163,9 @@ func (s *scene) unused() {
 func (s *scene) released(policy corev1.PersistentVolumeReclaimPolicy) {
 	s.remove(s.claim)
 	s.class.Provisioner = "kubernetes.io/no-provisioner"
-	s.pv.Spec.PersistentVolumeReclaimPolicy, s.pv.Status.Phase, s.pv.Status.LastPhaseTransitionTime = policy, corev1.VolumeReleased, ago(20*time.Minute)
+	s.pv.Spec.PersistentVolumeReclaimPolicy = policy
+	s.pv.Status.Phase = corev1.VolumeReleased
+	s.pv.Status.LastPhaseTransitionTime = ago(20 * time.Minute)
 }
 
 func (s *scene) world(t *testing.T) *Explainer {
@@ -159,7 +180,8 @@ func (s *scene) world(t *testing.T) *Explainer {
 	f := facts.Of(c, facts.Extent{Now: now, Own: own})
 	f.Events.Set("", s.warnings)
 	for _, driver := range f.CloudDrivers() {
-		f.Leases[f.Settings.SidecarLease(config.Provision, driver)], f.Leases[f.Settings.SidecarLease(config.Attach, driver)] = nil, nil
+		f.Leases[f.Settings.SidecarLease(config.Provision, driver)] = nil
+		f.Leases[f.Settings.SidecarLease(config.Attach, driver)] = nil
 	}
 	f.Leases[f.LeaderLease()] = nil
 	maps.Copy(f.Leases, s.leases)

@@ -18,7 +18,10 @@ func (w *Explainer) Status(namespace string) diagnosis.Status {
 		w.Workloads.Known("")
 		w.Snapshots.Known("")
 	}
-	s := diagnosis.Status{At: w.Now, Namespace: namespace, Stuck: w.stuck(namespace), Drift: w.Drift, SettingsUnread: w.SettingsUnread && !w.Installed, Duties: []diagnosis.Holder{}}
+	s := diagnosis.Status{
+		At: w.Now, Namespace: namespace, Stuck: w.stuck(namespace), Drift: w.Drift,
+		SettingsUnread: w.SettingsUnread && !w.Installed, Duties: []diagnosis.Holder{},
+	}
 	s.Causes = diagnosis.ByCause(s.Stuck)
 	if w.Installed {
 		s.Mode, s.Cloud = w.Settings.Mode, w.Settings.Cloud
@@ -99,10 +102,12 @@ func (w *Explainer) subjects(namespace string) []diagnosis.Object {
 		}
 	}
 	order := []diagnosis.Kind{
-		diagnosis.Pod, diagnosis.StatefulSet, diagnosis.Deployment, diagnosis.Job, diagnosis.Claim, diagnosis.Snapshot, diagnosis.Volume, diagnosis.Node,
+		diagnosis.Pod, diagnosis.StatefulSet, diagnosis.Deployment, diagnosis.Job, diagnosis.Claim, diagnosis.Snapshot,
+		diagnosis.Volume, diagnosis.Node,
 	}
 	slices.SortFunc(all, func(a, b diagnosis.Object) int {
-		return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Namespace, b.Namespace),
+			cmp.Compare(a.Name, b.Name))
 	})
 	return slices.Compact(all)
 }

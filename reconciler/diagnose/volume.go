@@ -56,7 +56,8 @@ func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding
 		if f, moved := w.leftByMove(about, pv); moved {
 			return f
 		}
-		f := idle(about, "its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")
+		f := idle(about,
+			"its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")
 		f.Next = command("moorage release", about) + " --dry-run"
 		return f
 	case pv.Status.Phase == corev1.VolumeAvailable && (ref == nil || ref.UID == ""):
@@ -99,14 +100,19 @@ func (w *Explainer) recycling(pv *corev1.PersistentVolume, since time.Time) diag
 	stocks := !w.replaces() && !volume.ScrubInProgress(pv) && !volume.AsksForRecycling(pv)
 	switch {
 	case stocks && pv.Status.Phase == corev1.VolumeFailed:
-		return w.because(about, reason.ScrubFailed.Withf("kube-controller-manager could not recycle volume %q: %s", pv.Name, pv.Status.Message), since)
+		return w.because(about, reason.ScrubFailed.Withf("kube-controller-manager could not recycle volume %q: %s",
+			pv.Name, pv.Status.Message), since)
 	case stocks && len(w.HoldersOf(pv)) > 0:
-		return w.because(about, reason.RecycleWaiting.Withf("volume %q cannot safely be scrubbed while %s", pv.Name, w.HoldersOf(pv)), since)
+		return w.because(about,
+			reason.RecycleWaiting.Withf("volume %q cannot safely be scrubbed while %s", pv.Name, w.HoldersOf(pv)), since)
 	case stocks:
-		f := w.because(about, reason.RecycleWaiting.Withf("volume %q waits for kube-controller-manager's recycler", pv.Name), since)
+		f := w.because(about, reason.RecycleWaiting.Withf("volume %q waits for kube-controller-manager's recycler", pv.Name),
+			since)
 		return toDo(f, admin+"sees why pod recycler-for-"+pv.Name+" in namespace default does not finish")
 	case !w.Settings.Does(config.Recycle):
-		return w.because(about, reason.RecycleRefused.Withf("volume %q is to be recycled, and no Moorage runs with the duty recycle", pv.Name), since)
+		return w.because(about,
+			reason.RecycleRefused.Withf("volume %q is to be recycled, and no Moorage runs with the duty recycle", pv.Name),
+			since)
 	default:
 		return w.decided(about, recycle.Explain(w.Cluster, w.Settings, pv.Name, w.Now), since)
 	}
@@ -126,7 +132,8 @@ func (w *Explainer) deleting(pv *corev1.PersistentVolume, since time.Time) diagn
 		f.CloudError = failure.Message
 		return f
 	case w.does(config.Provision, volume.DiskOf(pv).Driver):
-		if own := deletion.Explain(w.Cluster, pv, provision.Clones(w.Cluster), w.Now); own.Code != reason.Settled && own.Code != reason.Confirming {
+		if own := deletion.Explain(w.Cluster, pv, provision.Clones(w.Cluster), w.Now); own.Code != reason.Settled &&
+			own.Code != reason.Confirming {
 			why = own
 		}
 	}

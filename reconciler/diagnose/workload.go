@@ -42,7 +42,9 @@ func (w *Explainer) workloadFinding(workload facts.Workload, pods []*corev1.Pod)
 		return fine(about, "its pods have their volumes")
 	}
 	// A later success ends a failure. A StatefulSet's claims have events of their own.
-	failure, last := workload.Failure, w.latest(&metav1.ObjectMeta{Namespace: about.Namespace, UID: workload.UID}, withReason("FailedCreate", "SuccessfulCreate"))
+	failure := workload.Failure
+	last := w.latest(&metav1.ObjectMeta{Namespace: about.Namespace, UID: workload.UID},
+		withReason("FailedCreate", "SuccessfulCreate"))
 	if isWarning(last) {
 		failure = last.Message
 	}
@@ -55,9 +57,11 @@ func (w *Explainer) workloadFinding(workload facts.Workload, pods []*corev1.Pod)
 		}
 		return f
 	case workload.InOrder && workload.Ready < workload.Present, leaving:
-		return waiting(about, reason.PodNotCreated.Withf("it creates its next pod once those that it has are ready, or gone"), since)
+		return waiting(about, reason.PodNotCreated.Withf("it creates its next pod once those that it has are ready, or gone"),
+			since)
 	case workload.Retrying:
-		return waiting(about, reason.PodNotCreated.Withf("a pod of it has failed, and it waits before it creates the next"), since)
+		return waiting(about, reason.PodNotCreated.Withf("a pod of it has failed, and it waits before it creates the next"),
+			since)
 	default:
 		f := w.because(about, reason.PodNotCreated.Withf("its controller has not created a pod, and gives no reason"), since)
 		return toDo(f, admin+"checks that kube-controller-manager runs")
@@ -67,7 +71,8 @@ func (w *Explainer) workloadFinding(workload facts.Workload, pods []*corev1.Pod)
 // claimsOfNextPod returns those that stand in the way of a pod that is missing.
 func (w *Explainer) claimsOfNextPod(workload facts.Workload, pods []*corev1.Pod) (links []diagnosis.Link) {
 	names, ordinal := slices.Clone(workload.Claims), workload.FirstOrdinal
-	for slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == fmt.Sprint(workload.Name, "-", ordinal) }) {
+	for slices.ContainsFunc(pods,
+		func(pod *corev1.Pod) bool { return pod.Name == fmt.Sprint(workload.Name, "-", ordinal) }) {
 		ordinal++
 	}
 	for _, template := range workload.ClaimTemplates {
@@ -92,7 +97,8 @@ func (w *Explainer) orRollout(f diagnosis.Finding, pod *corev1.Pod) diagnosis.Fi
 		}
 		for _, use := range w.Uses(pod) {
 			older := func(other *corev1.Pod) bool { return other != pod && workload.Owns(other) && runs(other) }
-			if use.Volume != nil && !volume.MultiAttach(use.Volume) && slices.ContainsFunc(w.PodsNaming(pod.Namespace, use.ClaimName), older) {
+			if use.Volume != nil && !volume.MultiAttach(use.Volume) &&
+				slices.ContainsFunc(w.PodsNaming(pod.Namespace, use.ClaimName), older) {
 				f = mendedBy(f, patch(workload.Object, `{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}`))
 				f.Action = owner + "makes the same change in the Deployment's manifest. Each rollout then stops the old pod first"
 			}

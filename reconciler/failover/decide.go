@@ -40,16 +40,19 @@ func Decide(s Snapshot, now time.Time) engine.Step {
 	}
 	switch {
 	case taint.NeedsUpgrade(s.Node):
-		why := reason.FailoverUnderWay.Withf("the taint of node %q no longer evicts: Moorage deletes its pods by UID", s.Machine.Node)
+		why := reason.FailoverUnderWay.Withf("the taint of node %q no longer evicts: Moorage deletes its pods by UID",
+			s.Machine.Node)
 		return engine.Patch(s.Node, why, taint.Upgrade)
 	case s.Power.State == power.Unanswered:
 		return s.awaitPower(engine.Wait(reason.Confirming.Withf("asking the cloud about %s", s.title())), s.Power.After)
 	case !s.holdsDisks() && (len(s.OtherPods) == 0 || !s.Power.State.ProvenOff()):
-		return s.poll(now, reason.FailoverUnderWay.Withf("node %q stays out of service until its disks are detached and it is marked not Ready", s.Machine.Node))
+		return s.poll(now, reason.FailoverUnderWay.Withf(
+			"node %q stays out of service until its disks are detached and it is marked not Ready", s.Machine.Node))
 	case !s.Power.State.ProvenOff():
 		return s.waitForProof(now)
 	case now.Before(s.provenAt()):
-		return engine.WaitUntil(s.provenAt(), reason.NodeSilent.Withf("%s seems to be off, which is yet to be confirmed", s.title()))
+		return engine.WaitUntil(s.provenAt(),
+			reason.NodeSilent.Withf("%s seems to be off, which is yet to be confirmed", s.title()))
 	}
 	if why, forbidden := s.forbidden(); forbidden {
 		return s.withAllEvents(s.poll(now, why))
@@ -83,19 +86,22 @@ func (s Snapshot) holdsDisks() bool {
 
 func (a Attachment) stays() bool { return a.DeletionTimestamp == nil }
 
-// shouldRemoveTaint reports whether our taint must go. Where anything is still held it goes as soon as its ground does, because stock's
-// attach controller takes any out-of-service taint for leave to detach a mounted disk (P5).
+// shouldRemoveTaint reports whether our taint must go. Where anything is still held it goes as soon as its ground does,
+// because stock's attach controller takes any out-of-service taint for leave to detach a mounted disk (P5).
 func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 	if !volume.FailingOver(s.Node) {
 		return reason.Reason{}, false
 	}
 	name := s.Machine.Node
-	back := !s.Heartbeat.Missed() || slices.Contains([]power.State{power.Running, power.Unsettled, power.Unconfirmed}, s.Power.State)
+	back := !s.Heartbeat.Missed() ||
+		slices.Contains([]power.State{power.Running, power.Unsettled, power.Unconfirmed}, s.Power.State)
 	switch {
 	case s.optedOut():
-		return reason.FailoverCalledOff.Withf("node %q has been given the label %s, so its taint is removed", name, LabelFailover), true
+		return reason.FailoverCalledOff.Withf("node %q has been given the label %s, so its taint is removed",
+			name, LabelFailover), true
 	case s.holdsDisks():
-		return reason.FailoverCalledOff.Withf("%s is no longer off, so it keeps what it still has and its taint is removed", s.title()), back
+		return reason.FailoverCalledOff.Withf("%s is no longer off, so it keeps what it still has and its taint is removed",
+			s.title()), back
 	default:
 		closed := !volume.Ready(s.Node) || !now.Before(s.taintedAt().Add(notReadyWithin))
 		finished := len(s.Attachments) == 0 && (back || closed && len(s.OtherPods) == 0)
@@ -118,10 +124,13 @@ func (s Snapshot) provenAt() time.Time {
 // force returns the next forced step. The taint comes first, so that no pod that is deleted is sent back.
 func (s Snapshot) force(now time.Time) engine.Step {
 	if s.Node != nil && !s.tainted() {
-		why := reason.FailoverStarted.Withf("%s is %s and has stopped its heartbeat. The node is tainted out of service, and its pods are force-deleted", s.title(), s.Power.State)
+		why := reason.FailoverStarted.Withf(
+			"%s is %s and has stopped its heartbeat. The node is tainted out of service, and its pods are force-deleted",
+			s.title(), s.Power.State)
 		return engine.Patch(s.Node, why, func(node *corev1.Node) {
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
-				Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoSchedule, TimeAdded: &metav1.Time{Time: now},
+				Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoSchedule,
+				TimeAdded: &metav1.Time{Time: now},
 			})
 		}).WithEvent(s.Node).Destructive(duty.ForcesDetach, s.nodeRef())
 	}
@@ -143,20 +152,24 @@ func (s Snapshot) force(now time.Time) engine.Step {
 			return s.remove(pod, now)
 		}
 	}
-	why := reason.FailoverUnderWay.Withf("the pod was sent to node %q, whose machine is %s, and will be force-deleted. Do not let it tolerate the taint %s",
+	why := reason.FailoverUnderWay.Withf(
+		"the pod was sent to node %q, whose machine is %s, and will be force-deleted. Do not let it tolerate the taint %s",
 		s.Machine.Node, s.Power.State, corev1.TaintNodeOutOfService)
 	return withPodEvents(s.poll(now, why), s.Pods)
 }
 
-// deleteAttachments deletes the attachments of a machine that has no Node, which spares them the wait of --force-detach-after.
+// deleteAttachments deletes the attachments of a machine that has no Node, which spares them the wait of
+// --force-detach-after.
 func (s Snapshot) deleteAttachments(now time.Time) engine.Step {
 	for _, a := range s.Attachments {
 		if a.stays() && (!s.Policy.Replace || !a.Disk.ReportedOn(s.Successor)) { // P6
 			why := reason.AttachmentAbandoned.Withf("disk %s is taken from %s, which is %s", a.Disk, s.title(), s.Power.State)
-			return engine.Delete(a.VolumeAttachment, why).WithEvent(a.VolumeAttachment).Destructive(duty.ForcesDetach, s.nodeRef())
+			return engine.Delete(a.VolumeAttachment, why).WithEvent(a.VolumeAttachment).
+				Destructive(duty.ForcesDetach, s.nodeRef())
 		}
 	}
-	return s.poll(now, reason.FailoverUnderWay.Withf("the status of node %q has yet to drop the disks of the machine that had its name", s.Machine.Node))
+	return s.poll(now, reason.FailoverUnderWay.Withf(
+		"the status of node %q has yet to drop the disks of the machine that had its name", s.Machine.Node))
 }
 
 func (s Snapshot) nodeRef() cache.Ref { return cache.Ref{Kind: cache.Node, Name: s.Machine.Node} }

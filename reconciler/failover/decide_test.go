@@ -33,12 +33,15 @@ var forcedWorlds = map[string]struct {
 }
 
 func lingering(w *world) {
-	w.pod.Finalizers, w.pod.DeletionTimestamp, w.pod.DeletionGracePeriodSeconds = []string{"example.com/keep"}, new(ago(1)), new(int64(0))
+	w.pod.Finalizers = []string{"example.com/keep"}
+	w.pod.DeletionTimestamp = new(ago(1))
+	w.pod.DeletionGracePeriodSeconds = new(int64(0))
 }
 
 func TestEachForcedStepNeedsBothSignalsAnew(t *testing.T) {
 	doubts := map[string]change{
-		"runs": powerIs(power.Running), "unsettled": powerIs(power.Unsettled), "unreadable": powerIs(power.Unreadable), "unseen": powerIs(power.Unseen),
+		"runs": powerIs(power.Running), "unsettled": powerIs(power.Unsettled), "unreadable": powerIs(power.Unreadable),
+		"unseen":       powerIs(power.Unseen),
 		"unidentified": powerIs(power.Unidentified), "unanswered": powerIs(power.Unanswered),
 		"no check":                      func(w *world) { w.check = engine.Outcome{} },
 		"the check was the last step's": func(w *world) { w.lastChange = now },
@@ -71,7 +74,8 @@ func TestEachForcedStepNeedsBothSignalsAnew(t *testing.T) {
 			try := func(doubts map[string]change) {
 				for whyNoProof, c := range doubts {
 					step := Decide(changed(append(slices.Clone(forced.changes), c)...).snapshot(), now)
-					if _, writes := step.Target(); writes && step.Why.Code != reason.FailoverCalledOff && step.Why.Code != reason.FailoverFinished {
+					if _, writes := step.Target(); writes && step.Why.Code != reason.FailoverCalledOff &&
+						step.Why.Code != reason.FailoverFinished {
 						t.Errorf("%s: got %s (%s), want no forced step", whyNoProof, step, step.Why.Name)
 					}
 				}
@@ -96,19 +100,29 @@ func TestDecide(t *testing.T) {
 	}{
 		{"a healthy node", changes{beating}, engine.VerbDone, reason.Settled, ""},
 		{"a dead node with no disk", changes{noPod, cleared, detached}, engine.VerbDone, reason.Settled, ""},
-		{"a step waits for its check", changes{func(w *world) { w.check = engine.Outcome{} }}, engine.VerbCall, reason.Confirming, ""},
-		{"terminated needs no second reading", changes{powerIs(power.Terminated), func(w *world) { w.power.OffSince = ago(1).Time }}, engine.VerbPatch, reason.FailoverStarted, ""},
+		{"a step waits for its check", changes{func(w *world) { w.check = engine.Outcome{} }}, engine.VerbCall,
+			reason.Confirming, ""},
+		{"terminated needs no second reading", changes{
+			powerIs(power.Terminated), func(w *world) { w.power.OffSince = ago(1).Time },
+		}, engine.VerbPatch, reason.FailoverStarted, ""},
 
 		{"just after an API outage", changes{powerIs(power.Running)}, engine.VerbWait, reason.NodeSilent, ""},
-		{"partitioned", changes{powerIs(power.Running), lasting}, engine.VerbWait, reason.FailoverHeld, "stop it in the cloud. Moorage then moves"},
-		{"hung and not Ready", changes{powerIs(power.Running), notReady}, engine.VerbWait, reason.FailoverHeld, "machine i-1 runs"},
-		{"partitioned, report only", changes{powerIs(power.Running), lasting, reportOnly}, engine.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
+		{"partitioned", changes{powerIs(power.Running), lasting}, engine.VerbWait, reason.FailoverHeld,
+			"stop it in the cloud. Moorage then moves"},
+		{"hung and not Ready", changes{powerIs(power.Running), notReady}, engine.VerbWait, reason.FailoverHeld,
+			"machine i-1 runs"},
+		{"partitioned, report only", changes{powerIs(power.Running), lasting, reportOnly}, engine.VerbWait,
+			reason.FailoverHeld, "kubectl taint node n1"},
 		{"hibernated", changes{powerIs(power.Unsettled), lasting}, engine.VerbWait, reason.FailoverHeld, "could resume"},
-		{"the cloud fails", changes{powerIs(power.Unreadable), lasting}, engine.VerbWait, reason.FailoverHeld, "kubectl taint node n1"},
+		{"the cloud fails", changes{powerIs(power.Unreadable), lasting}, engine.VerbWait, reason.FailoverHeld,
+			"kubectl taint node n1"},
 		{"another account", changes{powerIs(power.Unseen), lasting}, engine.VerbWait, reason.FailoverHeld, "credentials"},
-		{"an operator has stepped in", changes{powerIs(power.Running), lasting, byOperator}, engine.VerbWait, reason.NodeSilent, ""},
-		{"a Node deleted under a running machine", changes{noNode, powerIs(power.Running)}, engine.VerbWait, reason.FailoverHeld, `node "n1" is gone`},
-		{"a Node deleted, and the cloud fails", changes{noNode, powerIs(power.Unreadable)}, engine.VerbWait, reason.FailoverHeld, disk.AttachmentName("n1")},
+		{"an operator has stepped in", changes{powerIs(power.Running), lasting, byOperator}, engine.VerbWait,
+			reason.NodeSilent, ""},
+		{"a Node deleted under a running machine", changes{noNode, powerIs(power.Running)}, engine.VerbWait,
+			reason.FailoverHeld, `node "n1" is gone`},
+		{"a Node deleted, and the cloud fails", changes{noNode, powerIs(power.Unreadable)}, engine.VerbWait,
+			reason.FailoverHeld, disk.AttachmentName("n1")},
 
 		{"report only", changes{reportOnly}, engine.VerbWait, reason.FailoverNotEnabled, "would now force-delete"},
 		{"opted out", changes{labelled("False")}, engine.VerbWait, reason.FailoverOptedOut, LabelFailover},
@@ -118,51 +132,78 @@ func TestDecide(t *testing.T) {
 		{"nine nodes allow no second", changes{zone(9, 1)}, engine.VerbWait, reason.FailoverCapped, "1 of the 9 nodes"},
 		{"ten nodes allow a second", changes{zone(10, 1)}, engine.VerbPatch, reason.FailoverStarted, ""},
 		{"ten nodes allow no third", changes{zone(10, 2)}, engine.VerbWait, reason.FailoverCapped, "2 of the 10 nodes"},
-		{"the cap stops none midway", changes{zone(5, 3), tainted}, engine.VerbForceDelete, reason.PodForceDeleted, "force-deleted"},
+		{"the cap stops none midway", changes{zone(5, 3), tainted}, engine.VerbForceDelete, reason.PodForceDeleted,
+			"force-deleted"},
 
-		{"a terminating pod", changes{tainted, func(w *world) { w.pod.DeletionTimestamp = new(ago(9)) }}, engine.VerbForceDelete, reason.PodForceDeleted, ""},
-		{"a completed pod stays", changes{tainted, func(w *world) { w.pod.Status.Phase = corev1.PodSucceeded }}, engine.VerbPatchStatus, reason.VolumesInUseCleared, ""},
-		{"a failed pod with a finalizer is done", changes{tainted, lingering, func(w *world) { w.pod.Status.Phase = corev1.PodFailed }}, engine.VerbPatchStatus, reason.VolumesInUseCleared, ""},
-		{"a scrub gets a phase", changes{tainted, func(w *world) { w.pod.Labels = map[string]string{volume.LabelScrub: "true"} }}, engine.VerbPatchStatus, reason.PodMarkedFailed, ""},
-		{"a pod on a share comes after the disks", changes{tainted, onShare}, engine.VerbPatchStatus, reason.VolumesInUseCleared, ""},
+		{"a terminating pod", changes{tainted, func(w *world) { w.pod.DeletionTimestamp = new(ago(9)) }},
+			engine.VerbForceDelete, reason.PodForceDeleted, ""},
+		{"a completed pod stays", changes{tainted, func(w *world) { w.pod.Status.Phase = corev1.PodSucceeded }},
+			engine.VerbPatchStatus, reason.VolumesInUseCleared, ""},
+		{"a failed pod with a finalizer is done", changes{
+			tainted, lingering, func(w *world) { w.pod.Status.Phase = corev1.PodFailed },
+		}, engine.VerbPatchStatus, reason.VolumesInUseCleared, ""},
+		{"a scrub gets a phase", changes{
+			tainted, func(w *world) { w.pod.Labels = map[string]string{volume.LabelScrub: "true"} },
+		}, engine.VerbPatchStatus, reason.PodMarkedFailed, ""},
+		{"a pod on a share comes after the disks", changes{tainted, onShare}, engine.VerbPatchStatus,
+			reason.VolumesInUseCleared, ""},
 		{"a pod sent before the taint", changes{tainted, arrived(6)}, engine.VerbForceDelete, reason.PodForceDeleted, ""},
-		{"a pod sent back is paced", changes{tainted, cleared, arrived(1)}, engine.VerbWait, reason.FailoverUnderWay, "tolerate"},
+		{"a pod sent back is paced", changes{tainted, cleared, arrived(1)}, engine.VerbWait,
+			reason.FailoverUnderWay, "tolerate"},
 		{"and then deleted", changes{tainted, cleared, arrived(4)}, engine.VerbForceDelete, reason.PodForceDeleted, ""},
-		{"a DaemonSet's pod is not fought", changes{tainted, cleared, notReady, arrived(4), daemon}, engine.VerbPatch, reason.FailoverFinished, ""},
+		{"a DaemonSet's pod is not fought", changes{tainted, cleared, notReady, arrived(4), daemon}, engine.VerbPatch,
+			reason.FailoverFinished, ""},
 
-		{"a pod is first marked as disrupted", changes{tainted, undisrupted}, engine.VerbPatchStatus, reason.FailoverUnderWay, ""},
+		{"a pod is first marked as disrupted", changes{tainted, undisrupted}, engine.VerbPatchStatus,
+			reason.FailoverUnderWay, ""},
 		{"one without a disk too", changes{diskless, undisrupted}, engine.VerbPatchStatus, reason.FailoverUnderWay, ""},
-		{"one that tolerates the taint stays", changes{diskless, tolerating(nil)}, engine.VerbPatch, reason.FailoverFinished, ""},
+		{"one that tolerates the taint stays", changes{diskless, tolerating(nil)}, engine.VerbPatch,
+			reason.FailoverFinished, ""},
 		{"or gets its time", changes{diskless, tolerating(new(int64(6)))}, engine.VerbWait, reason.FailoverUnderWay, ""},
 		{"and no more", changes{diskless, tolerating(new(int64(5)))}, engine.VerbForceDelete, reason.PodForceDeleted, ""},
 		{"one that came later is not fought", changes{diskless, arrived(1)}, engine.VerbPatch, reason.FailoverFinished, ""},
-		{"the other pods stay on a machine that is back", changes{diskless, powerIs(power.Running)}, engine.VerbPatch, reason.FailoverFinished, ""},
+		{"the other pods stay on a machine that is back", changes{diskless, powerIs(power.Running)}, engine.VerbPatch,
+			reason.FailoverFinished, ""},
 
-		{"the taint stays for the detach", changes{tainted, noPod, cleared, notReady}, engine.VerbWait, reason.FailoverUnderWay, ""},
-		{"even after a restart", changes{tainted, noPod, cleared, beating, powerIs(power.Running)}, engine.VerbWait, reason.FailoverUnderWay, ""},
-		{"and while the node looks Ready", changes{tainted, noPod, cleared, detached}, engine.VerbWait, reason.FailoverUnderWay, ""},
-		{"but not for ever", changes{tainted, noPod, cleared, detached, func(w *world) { w.node.Spec.Taints[0].TimeAdded = new(ago(60)) }}, engine.VerbPatch, reason.FailoverFinished, ""},
+		{"the taint stays for the detach", changes{tainted, noPod, cleared, notReady}, engine.VerbWait,
+			reason.FailoverUnderWay, ""},
+		{"even after a restart", changes{tainted, noPod, cleared, beating, powerIs(power.Running)}, engine.VerbWait,
+			reason.FailoverUnderWay, ""},
+		{"and while the node looks Ready", changes{tainted, noPod, cleared, detached}, engine.VerbWait,
+			reason.FailoverUnderWay, ""},
+		{"but not for ever", changes{
+			tainted, noPod, cleared, detached, func(w *world) { w.node.Spec.Taints[0].TimeAdded = new(ago(60)) },
+		}, engine.VerbPatch, reason.FailoverFinished, ""},
 		{"finished", changes{tainted, noPod, cleared, detached, notReady}, engine.VerbPatch, reason.FailoverFinished, ""},
-		{"finished, and the duty since withdrawn", changes{tainted, noPod, cleared, detached, notReady, reportOnly}, engine.VerbPatch, reason.FailoverFinished, ""},
+		{"finished, and the duty since withdrawn", changes{tainted, noPod, cleared, detached, notReady, reportOnly},
+			engine.VerbPatch, reason.FailoverFinished, ""},
 		{"the kubelet is back", changes{tainted, beating}, engine.VerbPatch, reason.FailoverCalledOff, ""},
 		{"the machine starts", changes{tainted, powerIs(power.Unsettled)}, engine.VerbPatch, reason.FailoverCalledOff, ""},
 		{"in use again", changes{tainted, noPod, powerIs(power.Running)}, engine.VerbPatch, reason.FailoverCalledOff, ""},
 		{"opted out midway", changes{tainted, labelled("no")}, engine.VerbPatch, reason.FailoverCalledOff, ""},
-		{"the cloud fails midway", changes{tainted, powerIs(power.Unreadable), lasting}, engine.VerbWait, reason.FailoverHeld, "--overwrite"},
-		{"a new leader waits for the Lease", changes{tainted, func(w *world) { w.heartbeat = nodehealth.Heartbeat{} }}, engine.VerbDone, reason.Settled, ""},
-		{"an operator's taint stays", changes{byOperator, noPod, cleared, detached, notReady}, engine.VerbDone, reason.Settled, ""},
+		{"the cloud fails midway", changes{tainted, powerIs(power.Unreadable), lasting}, engine.VerbWait, reason.FailoverHeld,
+			"--overwrite"},
+		{"a new leader waits for the Lease", changes{tainted, func(w *world) { w.heartbeat = nodehealth.Heartbeat{} }},
+			engine.VerbDone, reason.Settled, ""},
+		{"an operator's taint stays", changes{byOperator, noPod, cleared, detached, notReady}, engine.VerbDone,
+			reason.Settled, ""},
 
 		{"the name has passed, and P6 comes first", changes{namePassed}, engine.VerbWait, reason.FailoverUnderWay, ""},
-		{"the name has passed, and the pod is the successor's", changes{namePassed, func(w *world) { w.node.Status = corev1.NodeStatus{} }}, engine.VerbDelete, reason.AttachmentAbandoned, ""},
-		{"the name has passed, beside stock", changes{namePassed, func(w *world) { w.policy.Replace = false }}, engine.VerbDelete, reason.AttachmentAbandoned, ""},
-		{"is done", changes{noNode, noPod, func(w *world) { w.attachment.DeletionTimestamp = new(ago(1)) }}, engine.VerbDone, reason.Settled, ""},
+		{"the name has passed, and the pod is the successor's", changes{
+			namePassed, func(w *world) { w.node.Status = corev1.NodeStatus{} },
+		}, engine.VerbDelete, reason.AttachmentAbandoned, ""},
+		{"the name has passed, beside stock", changes{namePassed, func(w *world) { w.policy.Replace = false }},
+			engine.VerbDelete, reason.AttachmentAbandoned, ""},
+		{"is done", changes{noNode, noPod, func(w *world) { w.attachment.DeletionTimestamp = new(ago(1)) }}, engine.VerbDone,
+			reason.Settled, ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			step := Decide(changed(c.changes...).snapshot(), now)
 			if step.Verb != c.verb || step.Why.Code != c.why {
 				t.Fatalf("got %s (%s: %s), want %s (%s)", step, step.Why.Name, step.Why.Message, c.verb, c.why.Name)
 			}
-			told := slices.ContainsFunc(step.Events, func(n engine.Event) bool { return n.On.GetName() == "db" && strings.Contains(n.Why.Message, c.says) })
+			told := slices.ContainsFunc(step.Events,
+				func(n engine.Event) bool { return n.On.GetName() == "db" && strings.Contains(n.Why.Message, c.says) })
 			if c.says != "" && !told || c.says == "" && step.Ends() && len(step.Events) > 0 {
 				t.Errorf("the events are %+v, want the pod told %q", step.Events, c.says)
 			}
@@ -174,7 +215,9 @@ func TestDecide(t *testing.T) {
 }
 
 func onShare(w *world) {
-	w.pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs", Path: "/"}}
+	w.pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+		NFS: &corev1.NFSVolumeSource{Server: "nfs", Path: "/"},
+	}
 }
 
 func daemon(w *world) {
@@ -182,7 +225,10 @@ func daemon(w *world) {
 }
 
 func TestOnlyOurOwnTaintIsRemoved(t *testing.T) {
-	others := []corev1.Taint{{Key: "example.com/pool", Value: volume.FailoverTaintValue}, {Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute}}
+	others := []corev1.Taint{
+		{Key: "example.com/pool", Value: volume.FailoverTaintValue},
+		{Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute},
+	}
 	w := changed(func(w *world) { w.node.Spec.Taints = slices.Clone(others) }, tainted, beating)
 	if left := Decide(w.snapshot(), now).New.(*corev1.Node).Spec.Taints; !slices.Equal(left, others) {
 		t.Errorf("the taints left are %v, want %v", left, others)
@@ -207,7 +253,8 @@ func TestOurTaintIsNoGroundToForceADisk(t *testing.T) {
 }
 
 func TestThePodThatWaitsElsewhereIsTold(t *testing.T) {
-	w := changed(powerIs(power.Running), notReady, func(w *world) { w.more = append(w.more, podOn("n2", "next", corev1.PodPending)) })
+	w := changed(powerIs(power.Running), notReady,
+		func(w *world) { w.more = append(w.more, podOn("n2", "next", corev1.PodPending)) })
 	var told []string
 	for _, note := range Decide(w.snapshot(), now).Events {
 		told = append(told, note.On.GetName())
@@ -224,14 +271,16 @@ func TestMachines(t *testing.T) {
 		changes []change
 		want    []Machine
 	}{
-		"registered":               {[]change{providerID("aws:///a/i-0")}, []Machine{{"n1", "i-1"}}},
-		"after an orderly stop":    {[]change{unregistered, providerID("aws:///a/i-0")}, []Machine{{"n1", "i-1"}}},
-		"by providerID":            {[]change{unregistered, detached, providerID("aws:///a/i-0")}, []Machine{{"n1", "i-0"}}},
-		"of another cloud":         {[]change{unregistered, detached, providerID("gce://p/z/i-0")}, []Machine{{"n1", ""}}},
-		"the name has passed":      {[]change{namePassed}, []Machine{{"n1", "i-2"}, {"n1", "i-1"}}},
-		"to a Node without plugin": {[]change{unregistered, func(w *world) { w.node.CreationTimestamp = ago(1) }}, []Machine{{"n1", ""}, {"n1", "i-1"}}},
-		"gone":                     {[]change{noNode}, []Machine{{"n1", "i-1"}}},
-		"gone, another driver":     {[]change{noNode, func(w *world) { w.attachment.Spec.Attacher = "rbd.csi.ceph.com" }}, nil},
+		"registered":            {[]change{providerID("aws:///a/i-0")}, []Machine{{"n1", "i-1"}}},
+		"after an orderly stop": {[]change{unregistered, providerID("aws:///a/i-0")}, []Machine{{"n1", "i-1"}}},
+		"by providerID":         {[]change{unregistered, detached, providerID("aws:///a/i-0")}, []Machine{{"n1", "i-0"}}},
+		"of another cloud":      {[]change{unregistered, detached, providerID("gce://p/z/i-0")}, []Machine{{"n1", ""}}},
+		"the name has passed":   {[]change{namePassed}, []Machine{{"n1", "i-2"}, {"n1", "i-1"}}},
+		"to a Node without plugin": {[]change{unregistered, func(w *world) { w.node.CreationTimestamp = ago(1) }},
+			[]Machine{{"n1", ""}, {"n1", "i-1"}}},
+		"gone": {[]change{noNode}, []Machine{{"n1", "i-1"}}},
+		"gone, another driver": {[]change{noNode, func(w *world) { w.attachment.Spec.Attacher = "rbd.csi.ceph.com" }},
+			nil},
 	} {
 		if got := changed(c.changes...).gatherer().Machines("n1"); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)

@@ -1,8 +1,9 @@
 // Package failover moves disks off machines that are proven off.
 //
-// It needs two signals: a node Lease that is no longer renewed, and the cloud's word. It then taints the node, force-deletes
-// the pods that hold disks, clears volumesInUse and deletes the other pods, reading both signals again before each. The attach
-// decisions, stock's or Moorage's, do the rest. Where the Node is gone, it deletes the VolumeAttachments itself.
+// It needs two signals: a node Lease that is no longer renewed, and the cloud's word. It then taints the node,
+// force-deletes the pods that hold disks, clears volumesInUse and deletes the other pods, reading both signals again
+// before each. The attach decisions, stock's or Moorage's, do the rest. Where the Node is gone, it deletes the
+// VolumeAttachments itself.
 package failover
 
 import (
@@ -38,7 +39,8 @@ type controller struct {
 	admitted map[Machine]bool
 }
 
-// Run returns the duty. Unless that is named, it only says what it would do. Fence runs beside it, on the same heartbeats.
+// Run returns the duty. Unless that is named, it only says what it would do. Fence runs beside it, on the same
+// heartbeats.
 func Run(fence func(context.Context, duty.Env, *nodehealth.Heartbeats)) duty.Run {
 	return func(ctx context.Context, env duty.Env) { run(ctx, env, fence) }
 }
@@ -79,7 +81,8 @@ func (c *controller) gather(m Machine, pass engine.Pass) Snapshot {
 	s := c.Machine(m)
 	s.Heartbeat, s.readLease = c.heartbeats.Of(m.Node), c.heartbeats.Check(m.Node)
 	if s.suspect() {
-		s.Power, s.LastCheck, s.LastChange = s.gatherPower(pass), engine.Last(pass.Record, s.readLease).Outcome, pass.Record.LastChange()
+		s.Power, s.LastCheck, s.LastChange = s.gatherPower(pass), engine.Last(pass.Record, s.readLease).Outcome,
+			pass.Record.LastChange()
 	}
 	c.admit(&s, time.Now())
 	return s
@@ -112,14 +115,15 @@ func (c *controller) afterStep(m Machine, step engine.Step) {
 	}
 }
 
-// sweep reads the Leases of the nodes that have something to lose. While one of those is silent it reads all, as fence asks
-// how the others fare. It returns the pause before the next sweep.
+// sweep reads the Leases of the nodes that have something to lose. While one of those is silent it reads all, as fence
+// asks how the others fare. It returns the pause before the next sweep.
 func (c *controller) sweep(ctx context.Context) time.Duration {
 	nodes := c.Cluster.Nodes.List()
 	var names, all []string
 	for _, node := range nodes {
 		all = append(all, node.Name)
-		if len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 || volume.FailingOver(node) || len(c.Cluster.AttachmentsOn(node.Name)) > 0 {
+		if len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 || volume.FailingOver(node) ||
+			len(c.Cluster.AttachmentsOn(node.Name)) > 0 {
 			names = append(names, node.Name)
 		}
 	}

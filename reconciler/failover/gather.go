@@ -118,7 +118,8 @@ func (g *Gatherer) Machine(m Machine) Snapshot {
 	}
 	for _, a := range s.Attachments {
 		for _, use := range g.Cluster.UsesOf(a.Disk) {
-			if pod := use.Pod; pod.Status.Phase == corev1.PodPending && !a.Disk.IsZero() && !slices.Contains(s.Pods, pod) && !slices.Contains(s.Waiting, pod) {
+			if pod := use.Pod; pod.Status.Phase == corev1.PodPending && !a.Disk.IsZero() && !slices.Contains(s.Pods, pod) &&
+				!slices.Contains(s.Waiting, pod) {
 				s.Waiting = append(s.Waiting, pod)
 			}
 		}
@@ -149,7 +150,8 @@ func (g *Gatherer) addPods(s *Snapshot) {
 // pinned reports whether a pod has not started, and would only come back to the same node if it were deleted.
 func pinned(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && owner.Kind == "DaemonSet" && pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil
+	return owner != nil && owner.Kind == "DaemonSet" && pod.Status.Phase == corev1.PodPending &&
+		pod.DeletionTimestamp == nil
 }
 
 // forced reports whether a pod has been force-deleted, so that only its finalizers keep it.
@@ -189,7 +191,8 @@ func (g *Gatherer) ZoneOf(node *corev1.Node, admitted map[string]bool) Zone {
 		if volume.NodeZone(other) != zone.Name {
 			continue
 		}
-		if zone.Nodes++; volume.FailingOver(other) || admitted[other.Name] {
+		zone.Nodes++
+		if volume.FailingOver(other) || admitted[other.Name] {
 			zone.FailingOver++
 		}
 	}
@@ -219,15 +222,16 @@ func (g *Gatherer) nodeOf(m Machine) *corev1.Node {
 	return nil
 }
 
-// instanceOf returns a Node's machine. An orderly shutdown takes the plugin out of the CSINode. The providerID comes last,
-// as it cannot change when another machine takes a Node over.
+// instanceOf returns a Node's machine. An orderly shutdown takes the plugin out of the CSINode. The providerID comes
+// last, as it cannot change when another machine takes a Node over.
 func (g *Gatherer) instanceOf(node *corev1.Node) cloud.InstanceID {
 	if id := volume.InstanceOf(node, g.Cluster.CSINodes.Get("", node.Name), g.Traits.Driver); id != "" {
 		return id
 	}
 	var newest *storagev1.VolumeAttachment
 	for _, va := range g.Cluster.AttachmentsOn(node.Name) {
-		if g.sentTo(va) != "" && volume.SameMachine(va, node, nil) && (newest == nil || va.CreationTimestamp.After(newest.CreationTimestamp.Time)) {
+		if g.sentTo(va) != "" && volume.SameMachine(va, node, nil) &&
+			(newest == nil || va.CreationTimestamp.After(newest.CreationTimestamp.Time)) {
 			newest = va
 		}
 	}

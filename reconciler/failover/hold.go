@@ -12,13 +12,14 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// waitForProof waits for proof, and tells the pods what an operator can safely do (P9). It keeps quiet until the silence has
-// lasted, because after an outage of the API server every Lease is stale for a few seconds.
+// waitForProof waits for proof, and tells the pods what an operator can safely do (P9). It keeps quiet until the
+// silence has lasted, because after an outage of the API server every Lease is stale for a few seconds.
 func (s Snapshot) waitForProof(now time.Time) engine.Step {
 	state := fmt.Sprintf("node %q has stopped its heartbeat", s.Machine.Node)
 	switch {
 	case s.Successor != nil:
-		state = fmt.Sprintf("node %q is gone and another machine has its name, or else its CSI plugin gives a wrong ID", s.Machine.Node)
+		state = fmt.Sprintf("node %q is gone and another machine has its name, or else its CSI plugin gives a wrong ID",
+			s.Machine.Node)
 	case s.Node == nil:
 		state = fmt.Sprintf("node %q is gone", s.Machine.Node)
 	case volume.OutOfService(s.Node):
@@ -26,7 +27,9 @@ func (s Snapshot) waitForProof(now time.Time) engine.Step {
 	case volume.Ready(s.Node) && !s.Heartbeat.Lasting():
 		return s.poll(now, reason.NodeSilent.Withf("node %q has missed a heartbeat", s.Machine.Node))
 	}
-	return s.withAllEvents(s.poll(now, reason.FailoverHeld.Withf("%s, and its disks stay because it may still be writing to them: %s", state, s.whyNoProof())))
+	return s.withAllEvents(
+		s.poll(now, reason.FailoverHeld.Withf("%s, and its disks stay because it may still be writing to them: %s",
+			state, s.whyNoProof())))
 }
 
 // whyNoProof says what keeps the power from being proof, and the way out.
@@ -38,15 +41,19 @@ func (s Snapshot) whyNoProof() string {
 	}
 	switch s.Power.State {
 	case power.Running:
-		return fmt.Sprintf("the cloud says that machine %s runs, so it may be hung or cut off. If it does not recover, stop it in the cloud. %s", id, then)
+		return fmt.Sprintf("the cloud says that machine %s runs, so it may be hung or cut off. "+
+			"If it does not recover, stop it in the cloud. %s", id, then)
 	case power.Unsettled:
-		return fmt.Sprintf("machine %s is stopping, starting, hibernated, paused, suspended or in error, and could resume. Wait until it has stopped, or else stop it in the cloud. %s", id, then)
+		return fmt.Sprintf("machine %s is stopping, starting, hibernated, paused, suspended or in error, and could resume. "+
+			"Wait until it has stopped, or else stop it in the cloud. %s", id, then)
 	case power.Unconfirmed:
 		return volume.DescribeUnconfirmedDeletion(id, s.Node, s.unvouchedAttachments()...)
 	case power.Unreadable:
-		return fmt.Sprintf("the cloud does not tell whether machine %s is off (%s). Check Moorage's access to the cloud. %s", id, s.Power.Detail, s.manualSteps())
+		return fmt.Sprintf("the cloud does not tell whether machine %s is off (%s). Check Moorage's access to the cloud. %s",
+			id, s.Power.Detail, s.manualSteps())
 	case power.Unseen:
-		return fmt.Sprintf("the cloud does not list machine %s, but %s. Check the account, project and region of Moorage's credentials. %s", id, s.Power.Detail, s.manualSteps())
+		return fmt.Sprintf("the cloud does not list machine %s, but %s. "+
+			"Check the account, project and region of Moorage's credentials. %s", id, s.Power.Detail, s.manualSteps())
 	default:
 		return "nothing tells which of the cloud's machines it is. " + s.manualSteps()
 	}
@@ -55,9 +62,11 @@ func (s Snapshot) whyNoProof() string {
 // manualSteps is how an operator does without Moorage.
 func (s Snapshot) manualSteps() string {
 	if s.Node == nil {
-		return fmt.Sprintf("Once you are sure that the machine is off, force-delete its pods and delete its VolumeAttachments, such as %s", s.Attachments[0].Name)
+		return fmt.Sprintf("Once you are sure that the machine is off, "+
+			"force-delete its pods and delete its VolumeAttachments, such as %s", s.Attachments[0].Name)
 	}
-	return fmt.Sprintf("Once you are sure that the machine is off: kubectl taint node %s %s=nodeshutdown:NoExecute --overwrite", s.Machine.Node, corev1.TaintNodeOutOfService)
+	return fmt.Sprintf("Once you are sure that the machine is off: "+
+		"kubectl taint node %s %s=nodeshutdown:NoExecute --overwrite", s.Machine.Node, corev1.TaintNodeOutOfService)
 }
 
 // forbidden reports whether the operator's rules forbid the failover of a machine that is proven off.
@@ -65,11 +74,16 @@ func (s Snapshot) forbidden() (reason.Reason, bool) {
 	off := fmt.Sprintf("%s is %s", s.title(), s.Power.State)
 	switch limit := max(1, s.Zone.Nodes*s.Policy.ZonePercent/100); {
 	case s.optedOut():
-		return reason.FailoverOptedOut.Withf("%s, but the node's label %s keeps its disks there. Remove the label to have them moved. %s", off, LabelFailover, s.manualSteps()), true
+		return reason.FailoverOptedOut.Withf(
+			"%s, but the node's label %s keeps its disks there. Remove the label to have them moved. %s",
+			off, LabelFailover, s.manualSteps()), true
 	case !s.Policy.Acts:
-		return reason.FailoverNotEnabled.Withf("%s. With failover among its --duties, Moorage would now force-delete the pods that hold disks there, and move the disks. %s", off, s.manualSteps()), true
+		return reason.FailoverNotEnabled.Withf("%s. With failover among its --duties, "+
+			"Moorage would now force-delete the pods that hold disks there, and move the disks. %s", off, s.manualSteps()), true
 	case s.Node != nil && !s.tainted() && s.Zone.FailingOver >= limit:
-		return reason.FailoverCapped.Withf("%s, and waits its turn: --failover-zone-percent lets %d of the %d nodes of zone %q be failed over at once. %s", off, limit, s.Zone.Nodes, s.Zone.Name, s.manualSteps()), true
+		return reason.FailoverCapped.Withf(
+			"%s, and waits its turn: --failover-zone-percent lets %d of the %d nodes of zone %q be failed over at once. %s",
+			off, limit, s.Zone.Nodes, s.Zone.Name, s.manualSteps()), true
 	default:
 		return reason.Reason{}, false
 	}

@@ -20,7 +20,8 @@ var (
 	}, []string{"stage"})
 	forcedSteps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "moorage_failover_forced_steps_total",
-		Help: "What was forced on machines that are off, by step: delete_pod, fail_pod, clear_volumes_in_use or delete_attachment.",
+		Help: "What was forced on machines that are off, by step: " +
+			"delete_pod, fail_pod, clear_volumes_in_use or delete_attachment.",
 	}, []string{"step"})
 	waiting = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "moorage_failover_machines",
@@ -33,7 +34,8 @@ var (
 	})
 )
 
-// stepMetrics turns steps into metrics. Its series exist from the start of a term, so that the first failover shows as an increase.
+// stepMetrics turns steps into metrics. Its series exist from the start of a term, so that the first failover shows as
+// an increase.
 type stepMetrics struct {
 	counters map[reason.Code]prometheus.Counter
 	gauges   map[reason.Code]prometheus.Gauge

@@ -22,9 +22,11 @@ const (
 	longestToleration = 5 * time.Minute
 )
 
-// evictingTaint is what Kubernetes' own out-of-service taint is. Moorage's evicts nothing, as stock's eviction controller
-// deletes by name, and so can hit a StatefulSet's replacement pod on its new node.
-var evictingTaint = &corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoExecute}
+// evictingTaint is what Kubernetes' own out-of-service taint is. Moorage's evicts nothing, as stock's eviction
+// controller deletes by name, and so can hit a StatefulSet's replacement pod on its new node.
+var evictingTaint = &corev1.Taint{
+	Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoExecute,
+}
 
 // tolerates returns for how long a pod may stay on a node that is out of service.
 func tolerates(pod *corev1.Pod) time.Duration {
@@ -44,8 +46,9 @@ func tolerates(pod *corev1.Pod) time.Duration {
 	return least
 }
 
-// otherPods returns the pods without disks that evictingTaint would evict. One that came later has bypassed the scheduler,
-// and would only come again. It looks at every pod, which is cheaper than an index for the few nodes that fail over.
+// otherPods returns the pods without disks that evictingTaint would evict. One that came later has bypassed the
+// scheduler, and would only come again. It looks at every pod, which is cheaper than an index for the few nodes that
+// fail over.
 func (g *Gatherer) otherPods(s Snapshot) (pods []*corev1.Pod) {
 	for _, pod := range g.Cluster.Pods.List() {
 		if pod.Spec.NodeName == s.Machine.Node && !done(pod) && !slices.Contains(s.Pods, pod) && !pinned(pod) &&
@@ -68,15 +71,16 @@ func done(pod *corev1.Pod) bool {
 // the later it came, the longer it is left.
 func (s Snapshot) due(pod *corev1.Pod) time.Time {
 	came := pod.CreationTimestamp.Time
-	if s.Node == nil || pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || !came.After(s.taintedAt()) {
+	if s.Node == nil || pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil ||
+		!came.After(s.taintedAt()) {
 		return time.Time{}
 	}
 	return came.Add(min(came.Sub(s.taintedAt()), longestPodDelay))
 }
 
 // remove ends a pod. It first says why, so that a Job's podFailurePolicy can tell this from a failure of the pod's own.
-// Two kinds need a terminal phase: a scrub, whose volume is blocked if it just vanishes (P3), and a pod that a finalizer
-// keeps, which would go on wanting its disks.
+// Two kinds need a terminal phase: a scrub, whose volume is blocked if it just vanishes (P3), and a pod that a
+// finalizer keeps, which would go on wanting its disks.
 func (s Snapshot) remove(pod *corev1.Pod, now time.Time) engine.Step {
 	disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
@@ -84,7 +88,8 @@ func (s Snapshot) remove(pod *corev1.Pod, now time.Time) engine.Step {
 	switch {
 	case volume.Ended(pod):
 	case !disrupted:
-		why := reason.FailoverUnderWay.Withf("pod %q is about to be deleted, because %s is %s", pod.Name, s.title(), s.Power.State)
+		why := reason.FailoverUnderWay.Withf("pod %q is about to be deleted, because %s is %s",
+			pod.Name, s.title(), s.Power.State)
 		return engine.SetPodCondition(pod, corev1.PodCondition{
 			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(now),
 			Reason: volume.ReasonMachineOff, Message: why.Message,

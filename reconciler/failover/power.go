@@ -69,7 +69,8 @@ func (s Snapshot) gatherPower(pass engine.Pass) Power {
 	return p
 }
 
-// unvouchedAttachments names the attachments whose disk the machine may have mounted, unless an operator has vouched that it is off.
+// unvouchedAttachments names the attachments whose disk the machine may have mounted, unless an operator has vouched
+// that it is off.
 func (s Snapshot) unvouchedAttachments() (names []string) {
 	for _, a := range s.Attachments {
 		if volume.EverAttached(a.VolumeAttachment) && !volume.VouchedOff(a.VolumeAttachment) {
@@ -82,7 +83,8 @@ func (s Snapshot) unvouchedAttachments() (names []string) {
 
 // otherMachine returns the machine in the Node's providerID, if that is not the one that its plugin names.
 func (s Snapshot) otherMachine() string {
-	if s.Node == nil || s.Node.Spec.ProviderID == "" || strings.EqualFold(path.Base(s.Node.Spec.ProviderID), string(s.Machine.Instance)) {
+	if s.Node == nil || s.Node.Spec.ProviderID == "" ||
+		strings.EqualFold(path.Base(s.Node.Spec.ProviderID), string(s.Machine.Instance)) {
 		return ""
 	}
 	return path.Base(s.Node.Spec.ProviderID)
@@ -113,11 +115,13 @@ func (s Snapshot) poll(now time.Time, why reason.Reason) engine.Step {
 	return s.awaitPower(engine.WaitUntil(now.Truncate(every).Add(every), why), now.Truncate(every))
 }
 
-// checked returns a forced step, or the rest of its check. P5: each rests on a Lease and a power that were read for it alone.
+// checked returns a forced step, or the rest of its check. P5: each rests on a Lease and a power that were read for it
+// alone.
 func (s Snapshot) checked(step engine.Step, now time.Time) engine.Step {
 	check, why := s.LastCheck, reason.Confirming.Withf("making sure that %s is off", s.title())
 	switch {
-	case check.Err != nil || check.Began.Before(s.LastChange) || check.Began.Before(s.provenAt()) || now.Sub(check.Began) >= checkLasts:
+	case check.Err != nil || check.Began.Before(s.LastChange) || check.Began.Before(s.provenAt()) ||
+		now.Sub(check.Began) >= checkLasts:
 		return engine.Query(s.readLease, why)
 	case !s.Power.At.After(check.Ended):
 		return s.awaitPower(engine.Wait(why), check.Ended)

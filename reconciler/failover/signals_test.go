@@ -33,7 +33,8 @@ func TestOnlyAnUnbrokenRunOfReadingsIsProof(t *testing.T) {
 	pass := engine.Pass{Record: engine.NewRecord(func() time.Time { return clock }, now), Readings: readings}
 	read := func(age time.Duration, is cloud.Power) Power {
 		clock = clock.Add(time.Second)
-		readings.SetInstance("i-1", poll.Reading[cloud.Instance]{At: clock.Add(-age), Found: true, Value: cloud.Instance{Power: is}})
+		readings.SetInstance("i-1",
+			poll.Reading[cloud.Instance]{At: clock.Add(-age), Found: true, Value: cloud.Instance{Power: is}})
 		defer pass.Record.EndGather()
 		return s.gatherPower(pass)
 	}
@@ -63,8 +64,11 @@ func TestAnIDThatTheCloudDoesNotKnowIsNoDeletedMachine(t *testing.T) {
 	} {
 		s, readings, after := changed(c.changes...).snapshot(), &polltest.Readings{}, now.Add(time.Second)
 		readings.SetInstance(s.Machine.Instance, poll.Reading[cloud.Instance]{At: after})
-		readings.SetDisk(disk.CloudID(), poll.Reading[cloud.Disk]{At: after, Found: true, Value: cloud.Disk{Attachments: c.held}})
-		if got := s.gatherPower(engine.Pass{Record: engine.NewRecord(func() time.Time { return now }, now), Readings: readings}); got.State != c.want {
+		readings.SetDisk(disk.CloudID(),
+			poll.Reading[cloud.Disk]{At: after, Found: true, Value: cloud.Disk{Attachments: c.held}})
+		if got := s.gatherPower(engine.Pass{
+			Record: engine.NewRecord(func() time.Time { return now }, now), Readings: readings,
+		}); got.State != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got.Verdict, c.want)
 		}
 	}
@@ -88,9 +92,12 @@ func TestADeletionOnNovaNeedsTheHostsWord(t *testing.T) {
 	} {
 		s, readings, after := changed(c.changes...).snapshot(), &polltest.Readings{}, now.Add(time.Second)
 		s.traits = cinder.Traits
-		readings.SetInstance("i-1", poll.Reading[cloud.Instance]{At: after, Found: c.power != "", Value: cloud.Instance{Power: c.power}})
+		readings.SetInstance("i-1",
+			poll.Reading[cloud.Instance]{At: after, Found: c.power != "", Value: cloud.Instance{Power: c.power}})
 		readings.SetDisk(disk.CloudID(), poll.Reading[cloud.Disk]{At: after, Found: true})
-		if got := s.gatherPower(engine.Pass{Record: engine.NewRecord(func() time.Time { return now }, now), Readings: readings}); got.State != c.want {
+		if got := s.gatherPower(engine.Pass{
+			Record: engine.NewRecord(func() time.Time { return now }, now), Readings: readings,
+		}); got.State != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got.Verdict, c.want)
 		}
 	}

@@ -21,8 +21,13 @@ var (
 	now  = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 	disk = volume.Disk{Driver: cloud.EBS, Handle: "vol-1"}
 
-	ourTaint       = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoSchedule, TimeAdded: new(ago(5))}
-	operatorsTaint = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
+	ourTaint = corev1.Taint{
+		Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoSchedule,
+		TimeAdded: new(ago(5)),
+	}
+	operatorsTaint = corev1.Taint{
+		Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute,
+	}
 )
 
 func ago(seconds int) metav1.Time {
@@ -68,8 +73,10 @@ func newWorld() *world {
 		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: "pv"},
 	}
 	w.pv = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: corev1.PersistentVolumeSpec{
-		ClaimRef:               volume.ClaimRef("app", "data", "claim"),
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: string(disk.Driver), VolumeHandle: disk.Handle}},
+		ClaimRef: volume.ClaimRef("app", "data", "claim"),
+		PersistentVolumeSource: corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: string(disk.Driver), VolumeHandle: disk.Handle},
+		},
 	}}
 	w.pod = podOn("n1", "db", corev1.PodRunning)
 	w.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}}
@@ -79,9 +86,13 @@ func newWorld() *world {
 
 func nodeIn(name, zone string, taints ...corev1.Taint) *corev1.Node {
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelTopologyZone: zone}, CreationTimestamp: ago(9000)},
-		Spec:       corev1.NodeSpec{Taints: taints},
-		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{corev1.LabelTopologyZone: zone}, CreationTimestamp: ago(9000),
+		},
+		Spec: corev1.NodeSpec{Taints: taints},
+		Status: corev1.NodeStatus{
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
 	}
 }
 
@@ -96,14 +107,22 @@ func podOn(node, name string, phase corev1.PodPhase) *corev1.Pod {
 
 func attachmentOn(node, instance string) *storagev1.VolumeAttachment {
 	return &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: disk.AttachmentName(node), Annotations: map[string]string{volume.AnnInstance: instance}, CreationTimestamp: ago(3600)},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: string(cloud.EBS), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv")}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: disk.AttachmentName(node), Annotations: map[string]string{volume.AnnInstance: instance},
+			CreationTimestamp: ago(3600),
+		},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: string(cloud.EBS), NodeName: node,
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv")},
+		},
 	}
 }
 
 func (w *world) gatherer() *Gatherer {
 	objects := append(slices.Clone(w.more), w.claim, w.pv)
-	for obj, present := range map[cache.Object]bool{w.node: w.node != nil, w.csiNode: w.csiNode != nil, w.pod: w.pod != nil, w.attachment: w.attachment != nil} {
+	for obj, present := range map[cache.Object]bool{
+		w.node: w.node != nil, w.csiNode: w.csiNode != nil, w.pod: w.pod != nil, w.attachment: w.attachment != nil,
+	} {
 		if present {
 			objects = append(objects, obj)
 		}
@@ -156,7 +175,9 @@ func diskless(w *world) {
 
 func tolerating(seconds *int64) change {
 	return func(w *world) {
-		w.pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: seconds}}
+		w.pod.Spec.Tolerations = []corev1.Toleration{
+			{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: seconds},
+		}
 	}
 }
 

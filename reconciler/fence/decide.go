@@ -42,25 +42,29 @@ func decide(s snapshot, now time.Time) engine.Step {
 // followLastStop records how far the last stop has come.
 func (s snapshot) followLastStop(now time.Time) engine.Step {
 	last, power := s.record.Last(), s.lastPower
-	off := power.Err == nil && power.At.After(last.At) && (power.Value.Power == cloud.Off || power.Value.Power == cloud.Terminated)
+	off := power.Err == nil && power.At.After(last.At) &&
+		(power.Value.Power == cloud.Off || power.Value.Power == cloud.Terminated)
 	switch {
 	case last.Stage == stops.Over:
 		return engine.Done(reason.Settled.Withf("no machine is being stopped"))
 	case last.Stage == stops.Stopping && (off || !s.lastSilent):
-		return s.advance(stops.Stopped, reason.FenceFinished.Withf("machine %s of node %q is off, or its node is back", last.Instance, last.Node))
+		return s.advance(stops.Stopped,
+			reason.FenceFinished.Withf("machine %s of node %q is off, or its node is back", last.Instance, last.Node))
 	case last.Stage == stops.Stopped && s.unready == "":
 		return s.advance(stops.Over, reason.FenceFinished.Withf("the pods of node %q are Ready again", last.Node))
 	case last.Stage == stops.Stopping:
 		return readAgain(last.Instance, now, reason.NodeSilent.Withf("waiting for machine %s to stop", last.Instance))
 	default:
-		return engine.WaitUntil(now.Add(lookEvery), reason.NodeSilent.Withf("waiting for the pod of claim %q to be Ready", s.unready))
+		return engine.WaitUntil(now.Add(lookEvery),
+			reason.NodeSilent.Withf("waiting for the pod of claim %q to be Ready", s.unready))
 	}
 }
 
 func (s snapshot) removeIntents() engine.Step {
 	for _, node := range s.marked {
 		if last := s.record.Last(); last.Stage != stops.Stopping || last.Node != node.Name {
-			why := reason.FenceFinished.Withf("Moorage is no longer stopping the machine of node %q. It starts none: do that, or replace it", node.Name)
+			why := reason.FenceFinished.Withf(
+				"Moorage is no longer stopping the machine of node %q. It starts none: do that, or replace it", node.Name)
 			return engine.Patch(node, why, func(node *corev1.Node) { delete(node.Annotations, AnnIntent) }).WithEvent(node)
 		}
 	}
@@ -94,11 +98,14 @@ func (s snapshot) decideMachine(m machine, now time.Time) engine.Step {
 	}
 	switch why := reason.Fencing.Withf("%s. Moorage stops it, so that its disks can move", silent); {
 	case !s.settings.Does(config.Fence):
-		return readAgain(id, now, reason.FenceNotEnabled.Withf("%s. With fence among its --duties, Moorage would now stop it", silent)).WithEvent(m.Node)
+		return readAgain(id, now, reason.FenceNotEnabled.Withf("%s. With fence among its --duties, Moorage would now stop it",
+			silent)).WithEvent(m.Node)
 	case !begun:
-		return s.store(append(s.record.InLastHour(now), stops.Stop{Node: m.Machine.Node, Instance: id, At: now, Stage: stops.Stopping, Claims: m.claims()}), why)
+		return s.store(append(s.record.InLastHour(now),
+			stops.Stop{Node: m.Machine.Node, Instance: id, At: now, Stage: stops.Stopping, Claims: m.claims()}), why)
 	case m.Node.Annotations[AnnIntent] != string(id):
-		return engine.Patch(m.Node, why, func(node *corev1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, AnnIntent, string(id)) })
+		return engine.Patch(m.Node, why,
+			func(node *corev1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, AnnIntent, string(id)) })
 	default:
 		return s.stop(m, why, now)
 	}
@@ -107,30 +114,36 @@ func (s snapshot) decideMachine(m machine, now time.Time) engine.Step {
 // hold says why a machine that is due must not be stopped, or is "".
 func (s snapshot) hold(m machine, begun bool, now time.Time) string {
 	node, last := m.Node, s.record.Last()
-	hasDisk := slices.ContainsFunc(m.CloudDisks, func(d failover.CloudDisk) bool { return slices.Contains(m.power.Value.Disks, d.ID) })
+	hasDisk := slices.ContainsFunc(m.CloudDisks,
+		func(d failover.CloudDisk) bool { return slices.Contains(m.power.Value.Disks, d.ID) })
 	switch {
 	case failover.OptsOut(node, Label) || failover.OptsOut(node, failover.LabelFailover):
 		return fmt.Sprintf("the node has the label %s or %s", Label, failover.LabelFailover)
 	case node.Name == s.settings.Fence.OwnNode:
 		return "Moorage itself runs there"
-	case slices.ContainsFunc(controlPlaneLabels, func(label string) bool { return metav1.HasLabel(node.ObjectMeta, label) }):
+	case slices.ContainsFunc(controlPlaneLabels,
+		func(label string) bool { return metav1.HasLabel(node.ObjectMeta, label) }):
 		return "it is a control-plane node"
 	case m.localVolume != "":
 		return fmt.Sprintf("volume %q is on the machine's own storage, which a stop may erase", m.localVolume)
-	case m.twin != "" || !hasDisk || node.Spec.ProviderID != "" && !strings.EqualFold(path.Base(node.Spec.ProviderID), string(m.Machine.Instance)):
+	case m.twin != "" || !hasDisk ||
+		node.Spec.ProviderID != "" && !strings.EqualFold(path.Base(node.Spec.ProviderID), string(m.Machine.Instance)):
 		return "its providerID, its CSI plugin and the cloud's list of its disks do not agree on which machine it is"
 	case !m.cluster.most():
 		return "half of the other nodes or more are silent too, so the fault may lie with the control plane or the network"
 	case !m.zone.most():
 		return "no majority of other nodes in its zone is heard, so the fault may lie with the zone"
 	case m.stranded != nil:
-		return fmt.Sprintf("no Ready node could take pod %s/%s, or any other of its pods with disks", m.stranded.Namespace, m.stranded.Name)
+		return fmt.Sprintf("no Ready node could take pod %s/%s, or any other of its pods with disks",
+			m.stranded.Namespace, m.stranded.Name)
 	case s.damaged != nil:
-		return fmt.Sprintf("ConfigMap %s/%s cannot be read, so delete it: %v", s.settings.Namespace, stops.ConfigMapName, s.damaged)
+		return fmt.Sprintf("ConfigMap %s/%s cannot be read, so delete it: %v",
+			s.settings.Namespace, stops.ConfigMapName, s.damaged)
 	case begun:
 		return ""
 	case last.Stage != stops.Over:
-		return fmt.Sprintf("the pods of node %q, which was the last, are not Ready elsewhere yet. To go on regardless: kubectl delete configmap %s -n %s",
+		return fmt.Sprintf("the pods of node %q, which was the last, are not Ready elsewhere yet. To go on regardless: "+
+			"kubectl delete configmap %s -n %s",
 			last.Node, stops.ConfigMapName, s.settings.Namespace)
 	case len(s.record.InLastHour(now)) >= s.settings.Fence.PerHour:
 		return fmt.Sprintf("--fence-per-hour allows %d stops in an hour", s.settings.Fence.PerHour)
@@ -139,8 +152,8 @@ func (s snapshot) hold(m machine, begun bool, now time.Time) string {
 	}
 }
 
-// stop sends the request, and sends it again with force while the machine stays up. The intent authorises nothing: each call
-// rests on a Lease, a power and a Node that were read for it alone (P12).
+// stop sends the request, and sends it again with force while the machine stays up. The intent authorises nothing: each
+// call rests on a Lease, a power and a Node that were read for it alone (P12).
 func (s snapshot) stop(m machine, why reason.Reason, now time.Time) engine.Step {
 	id, asked := m.Machine.Instance, m.plain.Count > 0 && m.plain.Err == nil || m.power.Value.Stopping
 	request, previous := stopMachine{id, asked}, m.plain
@@ -152,7 +165,8 @@ func (s snapshot) stop(m machine, why reason.Reason, now time.Time) engine.Step 
 	case asked && now.Before(engine.Latest(m.plain.Ended, m.forced.Ended, s.record.Last().At).Add(forceAfter)):
 		return readAgain(id, now, why).WithEvent(m.Node)
 	case previous.Err != nil && now.Before(previous.RetryAt):
-		return readAgain(id, now, reason.FenceHeld.Withf("the cloud does not stop %s: %s. Moorage keeps trying", m.title(), cloud.Brief(previous.Err))).WithEvent(m.Node)
+		return readAgain(id, now, reason.FenceHeld.Withf("the cloud does not stop %s: %s. Moorage keeps trying",
+			m.title(), cloud.Brief(previous.Err))).WithEvent(m.Node)
 	case check.Err != nil || check.Began.Before(s.lastChange) || now.Sub(check.Began) >= checkLasts:
 		return engine.Query(m.check, checking)
 	case !m.power.At.After(check.Ended):

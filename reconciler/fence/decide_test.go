@@ -20,13 +20,25 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // decided starts from a machine that is about to be stopped, with everything stored and checked.
 func decided(change func(*snapshot, *machine)) engine.Step {
-	s, m := snapshot{settings: config.Defaults("own"), record: stops.Record{Stops: []stops.Stop{{Node: "n1", Instance: "i-1", At: now, Stage: stops.Stopping}}}}, machine{}
+	s := snapshot{
+		settings: config.Defaults("own"),
+		record:   stops.Record{Stops: []stops.Stop{{Node: "n1", Instance: "i-1", At: now, Stage: stops.Stopping}}},
+	}
+	m := machine{}
 	s.settings.Duties, s.stored = []config.Duty{config.Failover, config.Fence}, &corev1.ConfigMap{}
 	m.Machine, m.CloudDisks = failover.Machine{Node: "n1", Instance: "i-1"}, []failover.CloudDisk{{ID: "vol-1"}}
-	m.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{AnnIntent: "i-1"}}, Spec: corev1.NodeSpec{ProviderID: "aws:///a/i-1"}}
-	m.since, m.cluster, m.zone, m.check = now.Add(-s.settings.Fence.After), tally{4, 3}, tally{1, 1}, new(nodehealth.Heartbeats).Check("n1")
+	m.Node = &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{AnnIntent: "i-1"}},
+		Spec:       corev1.NodeSpec{ProviderID: "aws:///a/i-1"},
+	}
+	m.since = now.Add(-s.settings.Fence.After)
+	m.cluster = tally{4, 3}
+	m.zone = tally{1, 1}
+	m.check = new(nodehealth.Heartbeats).Check("n1")
 	m.lastCheck.Began, m.lastCheck.Ended = now.Add(-2*time.Second), now.Add(-time.Second)
-	m.power.At, m.power.Found, m.power.Value = now, true, cloud.Instance{Power: cloud.Running, Disks: []cloud.DiskID{"vol-1"}}
+	m.power.At = now
+	m.power.Found = true
+	m.power.Value = cloud.Instance{Power: cloud.Running, Disks: []cloud.DiskID{"vol-1"}}
 	change(&s, &m)
 	return s.decideMachine(m, now)
 }
@@ -62,8 +74,12 @@ func TestDecide(t *testing.T) {
 		"half of the other":   {func(_ *snapshot, m *machine) { m.cluster.renewing = 2 }},
 		"in its zone":         {func(_ *snapshot, m *machine) { m.zone = tally{} }},
 		"not Ready elsewhere": {func(s *snapshot, _ *machine) { s.record.Stops = earlier(stops.Stopped) }},
-		"allows 3 stops":      {func(s *snapshot, _ *machine) { s.record.Stops = earlier(stops.Over, stops.Over, stops.Over) }},
-		"has the label":       {func(_ *snapshot, m *machine) { m.Node.Labels = map[string]string{failover.LabelFailover: "false"} }},
+		"allows 3 stops": {func(s *snapshot, _ *machine) {
+			s.record.Stops = earlier(stops.Over, stops.Over, stops.Over)
+		}},
+		"has the label": {func(_ *snapshot, m *machine) {
+			m.Node.Labels = map[string]string{failover.LabelFailover: "false"}
+		}},
 		"which machine it is": {
 			func(_ *snapshot, m *machine) { m.Node.Spec.ProviderID = "aws:///a/i-2" },
 			func(_ *snapshot, m *machine) { m.power.Value.Disks = nil },

@@ -1,5 +1,5 @@
-// Package fence stops a machine that has disks and has gone silent, so that failover gets its proof. It never terminates or
-// starts one. All machines share one key, since only one is stopped at a time.
+// Package fence stops a machine that has disks and has gone silent, so that failover gets its proof. It never
+// terminates or starts one. All machines share one key, since only one is stopped at a time.
 package fence
 
 import (

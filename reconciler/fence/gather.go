@@ -64,7 +64,8 @@ type machine struct {
 type surroundings struct {
 	// cluster and zone count the other nodes. The rest is only gathered where most of both are heard.
 	cluster, zone tally
-	// stranded is a pod that no other node could take, localVolume a PV on the machine itself, and twin another node that claims to be it.
+	// stranded is a pod that no other node could take, localVolume a PV on the machine itself, and twin another node that
+	// claims to be it.
 	stranded    *corev1.Pod
 	localVolume string
 	twin        string
@@ -76,7 +77,8 @@ type tally struct{ nodes, renewing int }
 func (t tally) most() bool { return 2*t.renewing > t.nodes }
 
 func (t tally) plus(nodes int, renewing bool) tally {
-	if t.nodes += nodes; renewing {
+	t.nodes += nodes
+	if renewing {
 		t.renewing += nodes
 	}
 	return t
@@ -100,7 +102,10 @@ type gatherer struct {
 }
 
 func (g *gatherer) gather(_ string, pass engine.Pass) snapshot {
-	s := snapshot{settings: g.settings, stored: g.Cluster.ConfigMaps.Get(g.settings.Namespace, stops.ConfigMapName), lastChange: pass.Record.LastChange()}
+	s := snapshot{
+		settings: g.settings, stored: g.Cluster.ConfigMaps.Get(g.settings.Namespace, stops.ConfigMapName),
+		lastChange: pass.Record.LastChange(),
+	}
 	s.record, s.damaged = stops.Decode(s.stored)
 	nodes, before := g.Cluster.Nodes.List(), g.running
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
@@ -126,16 +131,20 @@ func (g *gatherer) gather(_ string, pass engine.Pass) snapshot {
 	if last := s.record.Last(); last.Stage != stops.Over {
 		s.lastPower, s.unready = pass.Instance(last.Instance), g.unready(last)
 		heartbeat := g.heartbeats.Of(last.Node)
-		s.lastSilent = len(g.Cluster.AttachmentsOn(last.Node)) > 0 && g.Cluster.Nodes.Get("", last.Node) != nil && !heartbeat.Renewing()
+		s.lastSilent = len(g.Cluster.AttachmentsOn(last.Node)) > 0 && g.Cluster.Nodes.Get("", last.Node) != nil &&
+			!heartbeat.Renewing()
 	}
 	return s
 }
 
-func (g *gatherer) machine(node *corev1.Node, nodes []*corev1.Node, before map[failover.Machine]run, pass engine.Pass) machine {
+func (g *gatherer) machine(
+	node *corev1.Node, nodes []*corev1.Node, before map[failover.Machine]run, pass engine.Pass,
+) machine {
 	m := machine{Snapshot: g.Machine(g.Machines(node.Name)[0]), check: g.heartbeats.Check(node.Name)}
 	id := m.Machine.Instance
 	m.power, m.lastCheck = pass.Instance(id), engine.Last(pass.Record, m.check).Outcome
-	m.plain, m.forced = engine.Last(pass.Record, stopMachine{id, false}).Outcome, engine.Last(pass.Record, stopMachine{id, true}).Outcome
+	m.plain = engine.Last(pass.Record, stopMachine{id, false}).Outcome
+	m.forced = engine.Last(pass.Record, stopMachine{id, true}).Outcome
 
 	heartbeat := g.heartbeats.Of(node.Name)
 	r := before[m.Machine].withReading(m.power, heartbeat.Last)
@@ -151,14 +160,16 @@ func (g *gatherer) takeCensus(nodes []*corev1.Node) census {
 	for _, node := range nodes {
 		renewing := g.heartbeats.Of(node.Name).Renewing()
 		zone := volume.NodeZone(node)
-		c.renewing[node.Name], c.cluster, c.zones[zone] = renewing, c.cluster.plus(1, renewing), c.zones[zone].plus(1, renewing)
+		c.renewing[node.Name], c.cluster, c.zones[zone] = renewing, c.cluster.plus(1, renewing),
+			c.zones[zone].plus(1, renewing)
 	}
 	return c
 }
 
 func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundings) {
 	all := g.census()
-	s.cluster, s.zone = all.cluster.plus(-1, all.renewing[m.Node.Name]), all.zones[volume.NodeZone(m.Node)].plus(-1, all.renewing[m.Node.Name])
+	s.cluster = all.cluster.plus(-1, all.renewing[m.Node.Name])
+	s.zone = all.zones[volume.NodeZone(m.Node)].plus(-1, all.renewing[m.Node.Name])
 	if !s.cluster.most() || !s.zone.most() {
 		return s // That holds it. The rest looks at every other node, and a thousand can be silent at once.
 	}
@@ -170,12 +181,14 @@ func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundin
 		if strings.EqualFold(path.Base(other.Spec.ProviderID), string(m.Machine.Instance)) {
 			s.twin = other.Name
 		}
-		if others = append(others, other); all.renewing[other.Name] && volume.Ready(other) && !other.Spec.Unschedulable && !hasOtherTaints(other, m.Node) {
+		others = append(others, other)
+		if all.renewing[other.Name] && volume.Ready(other) && !other.Spec.Unschedulable && !hasOtherTaints(other, m.Node) {
 			open = append(open, other)
 		}
 	}
 	for _, pod := range m.Pods {
-		plan, wanted := placement.Prepare(g.Cluster, pod, placement.Options{ZoneMap: g.settings.ZoneMap}), nodeaffinity.GetRequiredNodeAffinity(pod)
+		plan := placement.Prepare(g.Cluster, pod, placement.Options{ZoneMap: g.settings.ZoneMap})
+		wanted := nodeaffinity.GetRequiredNodeAffinity(pod)
 		if slices.ContainsFunc(open, func(node *corev1.Node) bool {
 			matches, _ := wanted.Match(node) // One that is malformed matches nothing.
 			return matches && plan.Reaches(placement.NewNodeInfo(g.Cluster, node))
@@ -189,10 +202,12 @@ func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundin
 	return s
 }
 
-// hasOtherTaints reports whether a node repels pods in a way that the silent one did not, so that its pods may not tolerate it.
+// hasOtherTaints reports whether a node repels pods in a way that the silent one did not, so that its pods may not
+// tolerate it.
 func hasOtherTaints(node, silent *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(silent.Spec.Taints, func(own corev1.Taint) bool { return own.MatchTaint(&taint) })
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+			!slices.ContainsFunc(silent.Spec.Taints, func(own corev1.Taint) bool { return own.MatchTaint(&taint) })
 	})
 }
 
@@ -219,10 +234,13 @@ func (g *gatherer) localVolume(node *corev1.Node, others []*corev1.Node) string 
 func (g *gatherer) unready(last stops.Stop) string {
 	for _, claim := range last.Claims {
 		pods := slices.DeleteFunc(g.Cluster.PodsNaming(claim.Namespace, claim.Name), volume.Ended)
-		expected := g.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil && (len(pods) > 0 || time.Since(last.At) < replacedWithin)
+		expected := g.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil &&
+			(len(pods) > 0 || time.Since(last.At) < replacedWithin)
 		if expected && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-			notReady := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
-			return pod.Status.Phase == corev1.PodRunning && !notReady && pod.DeletionTimestamp == nil && g.heartbeats.Of(pod.Spec.NodeName).Renewing()
+			notReady := slices.ContainsFunc(pod.Status.Conditions,
+				func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+			return pod.Status.Phase == corev1.PodRunning && !notReady && pod.DeletionTimestamp == nil &&
+				g.heartbeats.Of(pod.Spec.NodeName).Renewing()
 		}) {
 			return claim.String()
 		}

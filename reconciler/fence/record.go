@@ -25,14 +25,17 @@ const (
 func (s snapshot) store(all []stops.Stop, why reason.Reason) engine.Step {
 	data := stops.Encode(all)
 	if s.stored == nil {
-		return engine.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.settings.Namespace, Name: stops.ConfigMapName}, Data: data}, why)
+		return engine.Create(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.settings.Namespace, Name: stops.ConfigMapName}, Data: data,
+		}, why)
 	}
 	return engine.Patch(s.stored, why, func(c *corev1.ConfigMap) { c.Data = data })
 }
 
 func (s snapshot) advance(to stops.Stage, why reason.Reason) engine.Step {
 	all := slices.Clone(s.record.Stops)
-	if all[len(all)-1].Stage = to; to == stops.Over {
+	all[len(all)-1].Stage = to
+	if to == stops.Over {
 		all[len(all)-1].Claims = nil
 	}
 	return s.store(all, why)

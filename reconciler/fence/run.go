@@ -18,8 +18,8 @@ type run struct {
 	last poll.Reading[cloud.Instance]
 }
 
-// withReading returns the run as it is after a reading. A machine that was just started is booting, however long its node has
-// been silent, so each sign of a start begins the count again (P12).
+// withReading returns the run as it is after a reading. A machine that was just started is booting, however long its
+// node has been silent, so each sign of a start begins the count again (P12).
 func (r run) withReading(reading poll.Reading[cloud.Instance], lastHeartbeat time.Time) run {
 	if r.last.At.Before(lastHeartbeat) {
 		r = run{}

@@ -25,18 +25,24 @@ func TestSilenceCountsFromTheMachinesStart(t *testing.T) {
 		readings readings
 		want     time.Time
 	}{
-		"it hangs":                                {readings{read(11, running), read(15, running), read(19, running)}, time.Time{}},
-		"it was off before its last heartbeat":    {readings{read(-5, off), read(11, running)}, time.Time{}},
-		"its stop hangs":                          {readings{read(11, running), read(15, stopping), read(19, stopping)}, time.Time{}},
+		"it hangs": {readings{read(11, running), read(15, running), read(19, running)},
+			time.Time{}},
+		"it was off before its last heartbeat": {readings{read(-5, off), read(11, running)}, time.Time{}},
+		"its stop hangs": {readings{read(11, running), read(15, stopping), read(19, stopping)},
+			time.Time{}},
 		"it gets a pod after its failover":        {readings{read(35, running), read(39, running)}, at(35)},
 		"a new leader reads it":                   {readings{read(600, running), read(604, running)}, at(600)},
 		"it was started before the first reading": {readings{read(11, startedAt(9)), read(15, startedAt(9))}, at(11)},
-		"it was started between two readings":     {readings{read(11, running), read(15, startedAt(14)), read(19, startedAt(14))}, at(15)},
-		"it was read while it was off":            {readings{read(11, off), read(25, running), read(29, running)}, at(25)},
-		"the cloud reports a reboot":              {readings{read(11, running), read(15, rebooting), read(19, running)}, at(19)},
-		"it was last read while it was stopping":  {readings{read(11, running), read(15, stopping), read(19, startedAt(14))}, at(19)},
-		"the cloud could not be read":             {readings{read(11, running), failed, read(40, running)}, at(40)},
-		"it is still off":                         {readings{read(11, running), read(15, off)}, at(15)},
+		"it was started between two readings": {readings{
+			read(11, running), read(15, startedAt(14)), read(19, startedAt(14)),
+		}, at(15)},
+		"it was read while it was off": {readings{read(11, off), read(25, running), read(29, running)}, at(25)},
+		"the cloud reports a reboot": {readings{read(11, running), read(15, rebooting), read(19, running)},
+			at(19)},
+		"it was last read while it was stopping": {readings{read(11, running), read(15, stopping), read(19, startedAt(14))},
+			at(19)},
+		"the cloud could not be read": {readings{read(11, running), failed, read(40, running)}, at(40)},
+		"it is still off":             {readings{read(11, running), read(15, off)}, at(15)},
 	} {
 		var r run
 		for _, reading := range c.readings {

@@ -23,7 +23,8 @@ import (
 )
 
 const (
-	// stockLeaseDuration is how long kube-controller-manager's Lease lasts as shipped. A live holder renews it well within that.
+	// stockLeaseDuration is how long kube-controller-manager's Lease lasts as shipped. A live holder renews it well within
+	// that.
 	stockLeaseDuration = 15 * time.Second
 	// headStart is how long a check leaves new VolumeAttachments to stock, whose loop runs every 100 ms.
 	headStart = 2 * time.Second
@@ -33,8 +34,9 @@ const (
 
 var fromAttachDetach = client.MatchingFields{"source": "attachdetach-controller"}
 
-// check gives stock's attach controller a head start on the next attach. If it is on, it then makes the VolumeAttachment,
-// which no tenant can. Otherwise Moorage is nearly always first, and stock leaves nothing but an event that anybody can forge.
+// check gives stock's attach controller a head start on the next attach. If it is on, it then makes the
+// VolumeAttachment, which no tenant can. Otherwise Moorage is nearly always first, and stock leaves nothing but an
+// event that anybody can forge.
 type check struct {
 	mu sync.Mutex
 	// done is false until a term's first attach, and again after a hint. until is the end of the last head start.
@@ -63,7 +65,8 @@ func (c *check) begin(now time.Time) time.Time {
 // watch looks for a VolumeAttachment that the attach controller has made, since no harmless probe exists for it.
 func (c *check) watch(ctx context.Context, env duty.Env, seen context.CancelCauseFunc, checked func()) {
 	env.API.Attachments.Subscribe(ctx, func(old, current *storagev1.VolumeAttachment) {
-		if current != nil && (old == nil || old.UID != current.UID) && (namesStock(current) || beatMoorage(env.API.Cluster, current)) {
+		if current != nil && (old == nil || old.UID != current.UID) &&
+			(namesStock(current) || beatMoorage(env.API.Cluster, current)) {
 			seen(AttachDetach)
 		}
 	})
@@ -105,14 +108,15 @@ func (c *check) watchEvents(ctx context.Context, api client.WithWatch) error {
 // namesStock relies on the cache, which keeps no other manager's entry. Under another name, as on k3s, stock has none.
 func namesStock(va *storagev1.VolumeAttachment) bool { return len(va.ManagedFields) > 0 }
 
-// beatMoorage reports whether somebody else has made the very attachment that Moorage was about to. Only a controller is
-// that quick. A person makes one where Moorage makes none, as while the disk is on another node.
+// beatMoorage reports whether somebody else has made the very attachment that Moorage was about to. Only a controller
+// is that quick. A person makes one where Moorage makes none, as while the disk is on another node.
 func beatMoorage(c *cache.Cluster, va *storagev1.VolumeAttachment) bool {
 	disk, node := c.DiskOf(va), va.Spec.NodeName
 	needs := func(use cache.Use) bool {
 		return use.Pod.Spec.NodeName == node && use.Mountable() && !volume.Finished(use.Pod)
 	}
-	return va.Annotations[volume.AnnNodeUID] == "" && va.Name == disk.AttachmentName(node) && len(c.AttachmentsOf(disk)) == 1 &&
+	return va.Annotations[volume.AnnNodeUID] == "" && va.Name == disk.AttachmentName(node) &&
+		len(c.AttachmentsOf(disk)) == 1 &&
 		c.NeedsAttach(disk.Driver) && volume.Managed(c.Nodes.Get("", node)) && slices.ContainsFunc(c.UsesOf(disk), needs)
 }
 
@@ -134,7 +138,8 @@ func stillOn(ctx context.Context, api *cache.API, trace time.Time) bool {
 		if trace.IsZero() {
 			return true, nil
 		}
-		if err := api.Client.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: cache.StockManager}, &lease); err != nil {
+		if err := api.Client.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: cache.StockManager},
+			&lease); err != nil {
 			return false, err // Without a Lease an old trace proves nothing.
 		}
 		if since := lease.Spec.AcquireTime; since == nil || !trace.After(since.Time) {

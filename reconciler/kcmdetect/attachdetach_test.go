@@ -21,7 +21,8 @@ func TestForgedEventsCostLittle(t *testing.T) {
 	)
 	for range int(time.Hour / time.Second) {
 		c.hint()
-		if now = now.Add(time.Second); now.Before(c.begin(now)) {
+		now = now.Add(time.Second)
+		if now.Before(c.begin(now)) {
 			delayed += time.Second
 		}
 	}
@@ -39,9 +40,11 @@ func TestWithoutAHintThereIsOneCheck(t *testing.T) {
 }
 
 func TestOnlyAnAttachmentThatWasDueShowsAController(t *testing.T) {
-	node := pt.With(pt.BareNode("n1", ""), func(n *corev1.Node) { n.Annotations = map[string]string{volume.AnnManagedAttach: "true"} })
+	node := pt.With(pt.BareNode("n1", ""),
+		func(n *corev1.Node) { n.Annotations = map[string]string{volume.AnnManagedAttach: "true"} })
 	pod, va := pt.PodOn("n1", "app", "data"), pt.Attached("data", "n1")
-	own := pt.With(va.DeepCopy(), func(va *storagev1.VolumeAttachment) { va.Annotations = map[string]string{volume.AnnNodeUID: "n1"} })
+	own := pt.With(va.DeepCopy(),
+		func(va *storagev1.VolumeAttachment) { va.Annotations = map[string]string{volume.AnnNodeUID: "n1"} })
 	for name, c := range map[string]struct {
 		va   *storagev1.VolumeAttachment
 		more pt.Objects
@@ -52,7 +55,8 @@ func TestOnlyAnAttachmentThatWasDueShowsAController(t *testing.T) {
 		"restored before its pod":     {va, nil, false},
 		"made by hand, to end a hold": {va, pt.Objects{pod, pt.Attached("data", "n2")}, false},
 	} {
-		if got := beatMoorage(cache.New(slices.Concat(pt.Bound(pt.Volume("data")), c.more, pt.Objects{node, c.va})...), c.va); got != c.want {
+		if got := beatMoorage(cache.New(slices.Concat(pt.Bound(pt.Volume("data")), c.more, pt.Objects{node, c.va})...),
+			c.va); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

@@ -65,14 +65,17 @@ func runProbe(ctx context.Context, env duty.Env, decide func(*corev1.PersistentV
 }
 
 func setProbe(probe *corev1.PersistentVolume, _ time.Time) engine.Step {
-	why := reason.Settled.Withf("volume %q has no storage. Moorage keeps it Released to notice kube-controller-manager's binder", volume.ProbeName)
+	why := reason.Settled.Withf(
+		"volume %q has no storage. Moorage keeps it Released to notice kube-controller-manager's binder", volume.ProbeName)
 	switch {
 	case probe == nil:
 		return engine.Create(volume.NewProbe(volume.ProbeName), why)
 	case set(probe) || probe.DeletionTimestamp != nil:
 		return engine.Done(why)
 	case !volume.IsProbe(probe):
-		return engine.Wait(reason.VolumeMismatch.Withf("the name %q is reserved for Moorage, which never binds it. Create the volume under another", probe.Name)).WithEvent(probe)
+		return engine.Wait(reason.VolumeMismatch.Withf(
+			"the name %q is reserved for Moorage, which never binds it. Create the volume under another", probe.Name)).
+			WithEvent(probe)
 	default:
 		return engine.PatchStatus(probe, why, func(pv *corev1.PersistentVolume) {
 			pv.Status.Phase, pv.Status.Message = corev1.VolumeReleased, why.Message

@@ -1,5 +1,5 @@
-// Package kcmdetect keeps replace mode from working beside kube-controller-manager's binder or attach controller. No API
-// says which controllers are on, so it goes by what they do.
+// Package kcmdetect keeps replace mode from working beside kube-controller-manager's binder or attach controller. No
+// API says which controllers are on, so it goes by what they do.
 package kcmdetect
 
 import (
@@ -47,7 +47,9 @@ func WhileOff(run duty.Run) duty.Run {
 		attaches := &check{}
 		env.LeftToStockUntil = attaches.begin
 		var watching, first sync.WaitGroup
-		for _, watch := range []func(context.Context, duty.Env, context.CancelCauseFunc, func()){watchBinder, attaches.watch} {
+		for _, watch := range []func(context.Context, duty.Env, context.CancelCauseFunc, func()){
+			watchBinder, attaches.watch,
+		} {
 			first.Add(1)
 			checked := sync.OnceFunc(first.Done)
 			watching.Go(func() {
@@ -55,7 +57,8 @@ func WhileOff(run duty.Run) duty.Run {
 				watch(ctx, env, stop, checked)
 			})
 		}
-		if first.Wait(); ctx.Err() == nil {
+		first.Wait()
+		if ctx.Err() == nil {
 			run(ctx, env)
 		}
 		watching.Wait()
@@ -67,7 +70,8 @@ func WhileOff(run duty.Run) duty.Run {
 
 func reportActive(term context.Context, env duty.Env, seen Controller) {
 	why := reason.StockActive.Withf("%v, so Moorage has stopped binding, recycling and deciding attachments. "+
-		"Either run kube-controller-manager with --controllers=*,-%s,-%s and then restart Moorage, or run Moorage with --mode=beside",
+		"Either run kube-controller-manager with --controllers=*,-%s,-%s and then restart Moorage, "+
+		"or run Moorage with --mode=beside",
 		seen, string(Binder), string(AttachDetach))
 	gauge := active.WithLabelValues(string(seen))
 	gauge.Set(1)

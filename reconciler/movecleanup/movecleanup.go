@@ -71,7 +71,8 @@ func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 	s.claims = slices.DeleteFunc(c.ClaimsIn(name), func(claim *corev1.PersistentVolumeClaim) bool { return !held(claim) })
 	for _, pv := range c.Volumes.List() {
 		if reserved(pv) && pv.Spec.ClaimRef.Namespace == name {
-			s.reserved, s.since = append(s.reserved, pv), engine.Latest(s.since, pass.Record.Since(pv.Name+pv.Annotations[moving.AnnReservedIn]))
+			s.reserved, s.since = append(s.reserved, pv),
+				engine.Latest(s.since, pass.Record.Since(pv.Name+pv.Annotations[moving.AnnReservedIn]))
 		}
 	}
 	return s
@@ -89,13 +90,18 @@ func decide(s snapshot, now time.Time) engine.Step {
 	// The reservation goes first, or a claim of that name in a later namespace of that name would get the data.
 	for _, pv := range s.reserved {
 		if ending || string(namespace.UID) != pv.Annotations[moving.AnnReservedIn] {
-			why := reason.MoveAbandoned.Withf("namespace %q was deleted during a move, so volume %q is no longer reserved there. It keeps its data", string(s.name), pv.Name)
-			return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = moving.NoClaim }).WithEvent(pv)
+			why := reason.MoveAbandoned.Withf(
+				"namespace %q was deleted during a move, so volume %q is no longer reserved there. It keeps its data",
+				string(s.name), pv.Name)
+			return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = moving.NoClaim }).
+				WithEvent(pv)
 		}
 	}
 	if !ending || len(s.claims) == 0 {
 		return engine.WaitUntil(next, reason.Moving.Withf("a move is under way in namespace %q", string(s.name)))
 	}
-	why := reason.MoveAbandoned.Withf("namespace %q is being deleted, so claim %q no longer waits for its move", string(s.name), s.claims[0].Name)
-	return engine.Patch(s.claims[0], why, func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, moving.Finalizer) })
+	why := reason.MoveAbandoned.Withf("namespace %q is being deleted, so claim %q no longer waits for its move",
+		string(s.name), s.claims[0].Name)
+	return engine.Patch(s.claims[0], why,
+		func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, moving.Finalizer) })
 }

@@ -71,8 +71,8 @@ func (h Heartbeat) stale() bool { return h.Known() && !h.ReadAt.Before(h.StaleAt
 // StaleAt is the time from which a read that finds no new heartbeat counts as the first signal for a failover.
 func (h Heartbeat) StaleAt() time.Time { return h.Last.Add(h.Every + h.Every/8) }
 
-// SilentSince returns since when Moorage has itself seen the node silent, or zero if it is not. A new term, and a time in which
-// the Lease could not be read, start the count again.
+// SilentSince returns since when Moorage has itself seen the node silent, or zero if it is not. A new term, and a time
+// in which the Lease could not be read, start the count again.
 func (h Heartbeat) SilentSince() time.Time {
 	if !h.Missed() {
 		return time.Time{}
@@ -85,7 +85,8 @@ func (h Heartbeat) Renewing() bool {
 	return h.changed && !h.Missed() && time.Since(h.ReadAt) < 2*SweepEvery
 }
 
-// Lasting reports whether the kubelet has had a whole beat's time, since we first missed it, to reach an API server that we reach.
+// Lasting reports whether the kubelet has had a whole beat's time, since we first missed it, to reach an API server
+// that we reach.
 func (h Heartbeat) Lasting() bool { return h.Missed() && h.ReadAt.Sub(h.MissedAt) >= h.Every }
 
 // after returns what is known once a read that began at a time has found this Lease, or an empty one for none.
@@ -94,10 +95,12 @@ func (h Heartbeat) after(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat
 		return h
 	}
 	next := h
-	if next.ReadAt = at; at.Sub(h.ReadAt) > 2*SweepEvery {
+	next.ReadAt = at
+	if at.Sub(h.ReadAt) > 2*SweepEvery {
 		next.watchedSince = at
 	}
-	next.Every = time.Duration(cmp.Or(ptr.Deref(lease.LeaseDurationSeconds, 0), defaultLeaseSeconds)) * time.Second / beatsPerLease
+	next.Every = time.Duration(cmp.Or(ptr.Deref(lease.LeaseDurationSeconds, 0), defaultLeaseSeconds)) * time.Second /
+		beatsPerLease
 	switch renewed := lease.RenewTime; {
 	case renewed == nil && !h.Known():
 		next.Last = at
@@ -181,14 +184,16 @@ func (h *Heartbeats) Check(node string) engine.Request[struct{}] { return readLe
 func (h *Heartbeats) read(ctx context.Context, node string) error {
 	var lease coordinationv1.Lease
 	at := time.Now()
-	err := client.IgnoreNotFound(h.client.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node}, &lease))
+	err := client.IgnoreNotFound(
+		h.client.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node}, &lease))
 	if err == nil {
 		h.note(node, lease.Spec, at)
 	}
 	return err
 }
 
-// Sweep reads the Leases of some of a cluster's nodes, singly or in one list, whichever is cheaper, and forgets all others.
+// Sweep reads the Leases of some of a cluster's nodes, singly or in one list, whichever is cheaper, and forgets all
+// others.
 func (h *Heartbeats) Sweep(ctx context.Context, nodes []string, clusterSize int) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()

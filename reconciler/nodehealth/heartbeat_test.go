@@ -44,7 +44,8 @@ func TestHeartbeat(t *testing.T) {
 			h = h.after(lease, ago(r.at))
 		}
 		if h.Missed() != c.missed || h.stale() != c.stale || h.Lasting() != c.lasting {
-			t.Errorf("%s: missed %v, stale %v, lasting %v; want %v, %v, %v", c.name, h.Missed(), h.stale(), h.Lasting(), c.missed, c.stale, c.lasting)
+			t.Errorf("%s: missed %v, stale %v, lasting %v; want %v, %v, %v",
+				c.name, h.Missed(), h.stale(), h.Lasting(), c.missed, c.stale, c.lasting)
 		}
 	}
 }

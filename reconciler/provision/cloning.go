@@ -34,8 +34,10 @@ func Clones(c *cache.Cluster) deletion.Clones {
 			if !intent.Is(stored) || !strings.Contains(stored.Data[intent.Key], string(id)) { // It spares decoding the rest.
 				continue
 			}
-			if in, err := intent.Decode(stored); err == nil && in.Plan.Disk.CloneOf == id && (len(in.Calls) > 0 || in.WantedDisk() != nil) {
-				holders = append(holders, cache.Holder{Ref: cache.RefOf(stored), Why: fmt.Sprintf("it is being copied for claim %q", in.Claim)})
+			if in, err := intent.Decode(stored); err == nil && in.Plan.Disk.CloneOf == id &&
+				(len(in.Calls) > 0 || in.WantedDisk() != nil) {
+				holders = append(holders,
+					cache.Holder{Ref: cache.RefOf(stored), Why: fmt.Sprintf("it is being copied for claim %q", in.Claim)})
 			}
 		}
 		slices.SortFunc(holders, func(a, b cache.Holder) int { return cmp.Compare(a.Why, b.Why) })
@@ -62,11 +64,13 @@ func gatherCloneSource(c *cache.Cluster, key types.NamespacedName) cloneSource {
 func decideCloneSource(o cloneSource, _ time.Time) engine.Step {
 	switch {
 	case o.clone != nil && o.claim.DeletionTimestamp != nil:
-		return engine.Wait(reason.DeletionWaits.Withf("claim %q is deleted once its clone %q is bound, or is deleted", o.claim.Name, o.clone.Name)).WithEvent(o.claim)
+		return engine.Wait(reason.DeletionWaits.Withf("claim %q is deleted once its clone %q is bound, or is deleted",
+			o.claim.Name, o.clone.Name)).WithEvent(o.claim)
 	case o.claim == nil || o.clone != nil:
 		return engine.Done(reason.Settled.Withf("no finalizer is left over from a clone"))
 	}
-	return engine.Patch(o.claim, reason.FinalizerUpdated.Withf("no clone of claim %q is under way", intent.ClaimOf(o.claim)), func(claim *corev1.PersistentVolumeClaim) {
+	return engine.Patch(o.claim, reason.FinalizerUpdated.Withf("no clone of claim %q is under way",
+		intent.ClaimOf(o.claim)), func(claim *corev1.PersistentVolumeClaim) {
 		controllerutil.RemoveFinalizer(claim, volume.CloneProtection)
 	})
 }

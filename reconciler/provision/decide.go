@@ -18,17 +18,21 @@ import (
 // decide takes one claim, and every disk that was ever asked for in its name, one step on.
 func decide(s snapshot, now time.Time) engine.Step {
 	switch {
-	case s.untrusted != nil && s.stored.DeletionTimestamp != nil && controllerutil.ContainsFinalizer(s.stored, intent.Finalizer):
-		return engine.Patch(s.stored, reason.FinalizerUpdated.Withf("nothing is done for intent %s, so it may go", s.stored.Name),
+	case s.untrusted != nil && s.stored.DeletionTimestamp != nil &&
+		controllerutil.ContainsFinalizer(s.stored, intent.Finalizer):
+		return engine.Patch(s.stored,
+			reason.FinalizerUpdated.Withf("nothing is done for intent %s, so it may go", s.stored.Name),
 			func(stored *corev1.ConfigMap) { controllerutil.RemoveFinalizer(stored, intent.Finalizer) })
 	case s.untrusted != nil:
 		return s.withClaimEvent(engine.Wait(reason.IntentInert.Withf(
-			"the provisioning intent in ConfigMap %s/%s cannot be used: %v. Moorage creates and deletes nothing for it. Check for a disk named %s, then delete the ConfigMap",
+			"the provisioning intent in ConfigMap %s/%s cannot be used: %v. Moorage creates and deletes nothing for it. "+
+				"Check for a disk named %s, then delete the ConfigMap",
 			s.stored.Namespace, s.stored.Name, s.untrusted, s.name))).WithEvent(s.stored)
 	case s.intent == nil && s.needsDisk():
 		return s.createIntent(now)
 	case s.intent == nil:
-		return engine.Done(reason.ProvisioningNotAsked.Withf("claim %q does not wait for a new disk of %s", s.key, s.traits.Driver))
+		return engine.Done(reason.ProvisioningNotAsked.Withf("claim %q does not wait for a new disk of %s",
+			s.key, s.traits.Driver))
 	}
 	for _, record := range []func(time.Time) (engine.Step, bool){s.finishCall, s.recordVolume, s.recordFoundDisk} {
 		if step, due := record(now); due {
@@ -37,11 +41,14 @@ func decide(s snapshot, now time.Time) engine.Step {
 	}
 	switch held := controllerutil.ContainsFinalizer(s.stored, intent.Finalizer); {
 	case s.stored.DeletionTimestamp != nil && !held:
-		return engine.Wait(reason.Provisioning.Withf("the intent of claim %q is being deleted, and waits for somebody else's finalizer", s.key))
+		return engine.Wait(reason.Provisioning.Withf(
+			"the intent of claim %q is being deleted, and waits for somebody else's finalizer", s.key))
 	case held == s.intent.Finished():
-		return s.save(reason.FinalizerUpdated.Withf("the intent of claim %q stays for as long as it answers for a disk", s.key), func(*intent.Intent) {})
+		return s.save(reason.FinalizerUpdated.Withf("the intent of claim %q stays for as long as it answers for a disk",
+			s.key), func(*intent.Intent) {})
 	case s.intent.Finished() && !s.needsDisk():
-		return engine.Delete(s.stored, reason.Settled.Withf("every disk that was asked for claim %q has a PV or is deleted", s.key))
+		return engine.Delete(s.stored,
+			reason.Settled.Withf("every disk that was asked for claim %q has a PV or is deleted", s.key))
 	}
 
 	step := engine.Combine(s.provideDisk(now), s.searchForUnansweredDisks(now))
@@ -62,8 +69,12 @@ func (s snapshot) createIntent(now time.Time) engine.Step {
 	case !s.claimRead:
 		return engine.Read(s.claimRef()) // A stale claim would get a second disk.
 	}
-	in := intent.Intent{Version: intent.Version, Cluster: s.cluster, Driver: s.traits.Driver, Claim: s.key, Plan: p, Generation: 1, Asked: now, Term: s.term}
-	return engine.Create(in.ConfigMap(s.Namespace), reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key)).
+	in := intent.Intent{
+		Version: intent.Version, Cluster: s.cluster, Driver: s.traits.Driver, Claim: s.key, Plan: p, Generation: 1,
+		Asked: now, Term: s.term,
+	}
+	return engine.Create(in.ConfigMap(s.Namespace),
+		reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key)).
 		WithEvent(s.claim).WithEvents(s.warnings()...)
 }
 
@@ -75,7 +86,8 @@ func (s snapshot) warnings() (notes []engine.Event) {
 	for _, key := range s.traits.IgnoredAnnotations {
 		if s.claim.Annotations[key] != "" {
 			notes = append(notes, engine.Event{On: s.claim, Why: reason.HintIgnored.Withf(
-				"annotation %s on claim %q has no effect: Moorage sends no scheduler hints. Keep disks apart by volume type or zone", key, s.key)})
+				"annotation %s on claim %q has no effect: Moorage sends no scheduler hints. "+
+					"Keep disks apart by volume type or zone", key, s.key)})
 		}
 	}
 	return notes
@@ -111,7 +123,8 @@ func (s snapshot) recordVolume(time.Time) (engine.Step, bool) {
 		}
 		in.Delivered = true
 		if id := volume.DiskOf(s.pv).CloudID(); in.FindDisk(id) == nil {
-			in.Disks = append(in.Disks, intent.Disk{ID: id, At: s.pv.CreationTimestamp.Time, Status: intent.Closed, Adopted: true})
+			in.Disks = append(in.Disks,
+				intent.Disk{ID: id, At: s.pv.CreationTimestamp.Time, Status: intent.Closed, Adopted: true})
 		}
 		if e := in.WantedDisk(); e != nil {
 			why = reason.DiskDiscarded.Withf("volume %q already names another disk, so %s is not needed", s.pv.Name, e.ID)
@@ -124,16 +137,19 @@ func (s snapshot) recordVolume(time.Time) (engine.Step, bool) {
 // discard deletes a disk that one of the intent's own calls made, and that never had a PV.
 func (s snapshot) discard(e intent.Disk, now time.Time) engine.Step {
 	if now.Before(s.pvMayLand) { // P7: it could come after the last read, and name a deleted disk.
-		return engine.WaitUntil(s.pvMayLand, reason.DiskDiscarded.Withf("disk %s stays for now, as its PV got no answer and may yet be created", e.ID))
+		return engine.WaitUntil(s.pvMayLand,
+			reason.DiskDiscarded.Withf("disk %s stays for now, as its PV got no answer and may yet be created", e.ID))
 	}
 	disk := s.deletions[e.ID]
 	disk.Since, disk.MayBeUnseen = e.At, e.At.Add(s.Provision.Window)
-	disk.RestsOn, disk.Unread = []cache.Ref{s.claimRef(), {Kind: cache.Volume}, s.volumeRef()}, s.unread() // Any PV may name the disk.
+	// Any PV may name the disk.
+	disk.RestsOn, disk.Unread = []cache.Ref{s.claimRef(), {Kind: cache.Volume}, s.volumeRef()}, s.unread()
 	disk.Why = reason.DiskDiscarded.Withf("deleting disk %s, which claim %q does not need", e.ID, s.key)
 	step, gone := disk.Next(now)
 	switch {
 	case gone:
-		return s.save(reason.DiskDiscarded.Withf("disk %s is gone", e.ID), func(in *intent.Intent) { in.FindDisk(e.ID).Status = intent.Closed }).
+		return s.save(reason.DiskDiscarded.Withf("disk %s is gone", e.ID),
+			func(in *intent.Intent) { in.FindDisk(e.ID).Status = intent.Closed }).
 			Destructive(duty.DropsDiskRecord)
 	case step.Why.Trouble:
 		return step.WithEvent(s.stored)
@@ -153,7 +169,8 @@ func (s snapshot) edited(change func(*intent.Intent)) *intent.Intent {
 func (s snapshot) store(in *intent.Intent, why reason.Reason) engine.Step {
 	return engine.Patch(s.stored, why, func(stored *corev1.ConfigMap) {
 		// P7: with its namespace, say, the intent would be deleted while a disk is being made.
-		if stored.Data = in.Encode(); in.Finished() {
+		stored.Data = in.Encode()
+		if in.Finished() {
 			controllerutil.RemoveFinalizer(stored, intent.Finalizer)
 		} else if stored.DeletionTimestamp == nil {
 			controllerutil.AddFinalizer(stored, intent.Finalizer)
@@ -173,8 +190,8 @@ func (s snapshot) withClaimEvent(step engine.Step) engine.Step {
 	return step.WithEvent(s.claim)
 }
 
-// visibilityTimeout is how long a disk may stay unseen before another is asked for. It doubles with each setback, so that it
-// outgrows any lag. A disk that turns up after all is deleted.
+// visibilityTimeout is how long a disk may stay unseen before another is asked for. It doubles with each setback, so
+// that it outgrows any lag. A disk that turns up after all is deleted.
 func (s snapshot) visibilityTimeout() time.Duration {
 	return engine.BackOff{First: s.firstVisibilityTimeout(), Longest: s.Provision.Window}.After(s.intent.Failures + 1)
 }

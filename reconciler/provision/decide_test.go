@@ -80,7 +80,8 @@ func TestP10ASpentTokenWaitsForItsDisk(t *testing.T) {
 	w.lag, w.answers = 5*time.Second, []cloud.Kind{cloud.TokenSpent}
 	stocks := w.addDisk(func(*cloud.Disk) {})
 	w.expectDelivered()
-	if w.expectDisks(stocks); w.made != 1 {
+	w.expectDisks(stocks)
+	if w.made != 1 {
 		t.Errorf("%d disks were made", w.made)
 	}
 }
@@ -88,7 +89,8 @@ func TestP10ASpentTokenWaitsForItsDisk(t *testing.T) {
 func TestAStaleClaimGetsNoDisk(t *testing.T) {
 	onBothClouds(t, func(w *world) {
 		w.onRead = func(cache.Ref) { w.Claims.Forget(w.claim) }
-		if w.expectDisks(); w.made > 0 {
+		w.expectDisks()
+		if w.made > 0 {
 			w.t.Error("a disk was made")
 		}
 	})
@@ -113,7 +115,8 @@ func TestP7APVThatComesLateStillHasItsDisk(t *testing.T) {
 		w.Volumes.Forget(late)
 		w.Claims.Forget(w.claim)
 		w.onRead = func(cache.Ref) {
-			if late.UID = ""; w.pv() == nil && w.now.After(lands) {
+			late.UID = ""
+			if w.pv() == nil && w.now.After(lands) {
 				w.put(late)
 			}
 		}
@@ -137,7 +140,8 @@ func TestP7AnIntentCannotBeDeletedWhileItAnswersForADisk(t *testing.T) {
 	onBothClouds(t, func(w *world) {
 		w.answers = []cloud.Kind{cloud.Unclear}
 		for w.step(w.claim) {
-			held := slices.ContainsFunc(w.ConfigMaps.List(), func(stored *corev1.ConfigMap) bool { return slices.Contains(stored.Finalizers, intent.Finalizer) })
+			held := slices.ContainsFunc(w.ConfigMaps.List(),
+				func(stored *corev1.ConfigMap) bool { return slices.Contains(stored.Finalizers, intent.Finalizer) })
 			if w.made > 0 {
 				w.Claims.Forget(w.claim)
 			}
@@ -155,7 +159,8 @@ func TestAnInertIntentCanBeDeleted(t *testing.T) {
 	stored := w.ConfigMaps.List()[0].DeepCopy()
 	stored.UID, stored.DeletionTimestamp = "restored", new(metav1.NewTime(w.now))
 	w.put(stored)
-	if w.settle(w.claim); len(w.ConfigMaps.List()[0].Finalizers) > 0 {
+	w.settle(w.claim)
+	if len(w.ConfigMaps.List()[0].Finalizers) > 0 {
 		t.Error("it keeps its finalizer")
 	}
 }
@@ -195,7 +200,8 @@ func TestADiskThatMayHaveBeenUsedIsKept(t *testing.T) {
 		w.Claims.Forget(w.claim)
 		w.now = w.now.Add(time.Hour)
 		w.expectDelivered()
-		if policy := w.pv().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain || !w.hasEvent("DiskKept") {
+		if policy := w.pv().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain ||
+			!w.hasEvent("DiskKept") {
 			w.t.Errorf("the policy is %s, and the events are %q", policy, w.events)
 		}
 	})
@@ -222,7 +228,8 @@ func TestACopiedOrDamagedIntentIsInert(t *testing.T) {
 			stored := w.ConfigMaps.List()[0].DeepCopy()
 			spoil(stored)
 			w.put(stored)
-			if w.settle(w.claim); len(w.disks) != 1 || !w.hasEvent(want) {
+			w.settle(w.claim)
+			if len(w.disks) != 1 || !w.hasEvent(want) {
 				t.Errorf("the disks are %v, and the events %q", w.disks, w.events)
 			}
 		})
@@ -233,15 +240,22 @@ func TestACopiedOrDamagedIntentIsInert(t *testing.T) {
 func TestVersion1IsStillRead(t *testing.T) {
 	w := newWorld(t, cloud.EBS)
 	w.claim.UID = "u1"
-	w.put(w.claim, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "moorage", Name: "provision-u1"}, Data: map[string]string{"intent.json": `{
-		"version": 1, "cluster": "cluster", "driver": "ebs.csi.aws.com", "claim": {"namespace": "shop", "name": "data", "uid": "u1"},
-		"plan": {"disk": {"name": "pvc-u1", "zone": "a", "sizeGiB": 2}, "volume": {"csi": {"driver": "ebs.csi.aws.com", "fsType": "xfs"}}},
-		"generation": 3, "asked": "2030-01-01T00:00:00Z", "term": "old", "calls": [{"at": "2030-01-01T00:00:00Z", "generation": 1}],
-		"disks": [{"id": "vol-1", "at": "2030-01-01T00:00:00Z", "fate": "discarded"}, {"id": "vol-2", "at": "2030-01-01T00:00:00Z", "fate": "wanted"}]}`}})
+	w.put(w.claim, &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "moorage", Name: "provision-u1"}, Data: map[string]string{"intent.json": `{
+		"version": 1, "cluster": "cluster", "driver": "ebs.csi.aws.com", "claim": {"namespace": "shop", "name": "data",
+			"uid": "u1"},
+		"plan": {"disk": {"name": "pvc-u1", "zone": "a", "sizeGiB": 2}, "volume": {"csi": {"driver": "ebs.csi.aws.com",
+			"fsType": "xfs"}}},
+		"generation": 3, "asked": "2030-01-01T00:00:00Z", "term": "old", "calls": [{"at": "2030-01-01T00:00:00Z",
+			"generation": 1}],
+		"disks": [{"id": "vol-1", "at": "2030-01-01T00:00:00Z", "fate": "discarded"}, {"id": "vol-2",
+			"at": "2030-01-01T00:00:00Z", "fate": "wanted"}]}`},
+	})
 	for range 3 {
 		w.addDisk(func(*cloud.Disk) {})
 	}
-	if w.expectDisks("vol-2"); w.pv().Spec.CSI.FSType != "xfs" {
+	w.expectDisks("vol-2")
+	if w.pv().Spec.CSI.FSType != "xfs" {
 		t.Errorf("the PV is %v", w.pv())
 	}
 }
@@ -250,7 +264,8 @@ func TestALateKMSFailureTakesANewToken(t *testing.T) {
 	w := newWorld(t, cloud.EBS)
 	w.runUntil(func() bool { return w.made > 0 })
 	delete(w.disks, "vol-1")
-	if w.expectDelivered(); !w.hasEvent("KMS") || w.hasEvent(string(cloud.TokenSpent)) {
+	w.expectDelivered()
+	if !w.hasEvent("KMS") || w.hasEvent(string(cloud.TokenSpent)) {
 		t.Errorf("the events are %q", w.events)
 	}
 }
@@ -264,7 +279,8 @@ func TestADeletedDiskThatAReadShowsAgainGetsNoPV(t *testing.T) {
 		return w.disks["vol-1"] == nil && w.snapshot(w.claim).intent.FindDisk("vol-1").Status == intent.Closed
 	})
 	w.disks["vol-1"] = &ghost
-	if w.settle(w.claim); w.pv().Spec.CSI.VolumeHandle != "vol-2" {
+	w.settle(w.claim)
+	if w.pv().Spec.CSI.VolumeHandle != "vol-2" {
 		t.Errorf("the PV names %s", w.pv().Spec.CSI.VolumeHandle)
 	}
 }
@@ -289,7 +305,8 @@ func TestAMendedClassIsTriedAtOnce(t *testing.T) {
 	mended := w.now
 	w.class.Parameters = map[string]string{"type": "ssd"}
 	w.put(w.class)
-	if w.expectDelivered(); w.now.Sub(mended) > time.Second {
+	w.expectDelivered()
+	if w.now.Sub(mended) > time.Second {
 		t.Errorf("it took %s", w.now.Sub(mended))
 	}
 }
@@ -310,7 +327,9 @@ func TestClaimsThatGetNoDisk(t *testing.T) {
 		"delete the pod":               func(w *world) { w.selectNode("gone"); w.newPod("gone", "data") },
 		"no zone is known":             func(w *world) { w.put(node("a1", ""), node("b1", ""), node("c1", "")) },
 		`in namespace "other"`: func(w *world) {
-			w.claim.Spec.DataSourceRef = &corev1.TypedObjectReference{Kind: "PersistentVolumeClaim", Name: "x", Namespace: new("other")}
+			w.claim.Spec.DataSourceRef = &corev1.TypedObjectReference{
+				Kind: "PersistentVolumeClaim", Name: "x", Namespace: new("other"),
+			}
 		},
 	} {
 		t.Run(want, func(t *testing.T) {

@@ -19,7 +19,9 @@ import (
 // cloud's last refusal comes from the claim's intent, so the Cluster should hold the ConfigMaps of settings.Namespace.
 // Of the other settings only ZoneMap counts.
 // The code is reason.ProvisioningNotAsked for a claim that does not wait for the provisioner.
-func ExplainClaim(c *cache.Cluster, settings *config.Run, traits *cloud.Traits, claim *corev1.PersistentVolumeClaim, now time.Time) reason.Reason {
+func ExplainClaim(
+	c *cache.Cluster, settings *config.Run, traits *cloud.Traits, claim *corev1.PersistentVolumeClaim, now time.Time,
+) reason.Reason {
 	sc := c.Classes.Get("", volume.ClassOf(claim))
 	if sc == nil || volume.DriverOf(sc.Provisioner) != traits.Driver {
 		return reason.ProvisioningNotAsked.Withf("claim %q has no class of %s", intent.ClaimOf(claim), traits.Name)
@@ -51,6 +53,7 @@ func Unfinished(stored *corev1.ConfigMap) (why string, is bool) {
 	case in.Finished():
 		return "", true
 	default:
-		return fmt.Sprintf("it is the only record of a disk that may have been made for claim %q, under the name %s", in.Claim, in.Plan.Disk.Name), true
+		return fmt.Sprintf("it is the only record of a disk that may have been made for claim %q, under the name %s",
+			in.Claim, in.Plan.Disk.Name), true
 	}
 }

@@ -52,7 +52,8 @@ func (a lookUp) Send(ctx context.Context, clients engine.Clients) (found lookups
 	if found.snapshot == nil {
 		return found, err
 	}
-	found.content, err = getObject[snapshotv1.VolumeSnapshotContent](ctx, c, "", volumesnapshot.ContentName(found.snapshot))
+	found.content, err = getObject[snapshotv1.VolumeSnapshotContent](ctx, c, "",
+		volumesnapshot.ContentName(found.snapshot))
 	return found, err
 }
 

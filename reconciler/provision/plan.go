@@ -42,7 +42,8 @@ func (s snapshot) plan(now time.Time) (intent.Plan, *engine.Step) {
 		return intent.Plan{}, blocker
 	}
 	p := intent.Plan{Volume: s.volumeSpec(c, order)}
-	if p.Disk, err = c.Disk(order); err != nil {
+	p.Disk, err = c.Disk(order)
+	if err != nil {
 		return intent.Plan{}, s.refuse("%v", err)
 	}
 	return p, s.place(&p, c, order.CloneOf)
@@ -62,17 +63,24 @@ func (s snapshot) notReady() *engine.Step {
 	source := sourceOf(s.claim)
 	switch {
 	case s.class == nil:
-		return s.refuse("StorageClass %q of claim %q does not exist: create it, or make the claim again with another", volume.ClassOf(s.claim), s.key)
+		return s.refuse("StorageClass %q of claim %q does not exist: create it, or make the claim again with another",
+			volume.ClassOf(s.claim), s.key)
 	case volume.DriverOf(s.class.Provisioner) != s.traits.Driver:
-		return ptr.To(engine.Done(reason.ProvisioningNotAsked.Withf("claim %q is for provisioner %q", s.key, s.class.Provisioner)))
+		return ptr.To(engine.Done(reason.ProvisioningNotAsked.Withf("claim %q is for provisioner %q",
+			s.key, s.class.Provisioner)))
 	case source.kind == fromPopulator:
-		return ptr.To(s.withClaimEvent(engine.Wait(reason.LeftToPopulator.Withf("claim %q waits for the volume populator of %s: check that one is installed", s.key, source.name))))
+		return ptr.To(
+			s.withClaimEvent(engine.Wait(reason.LeftToPopulator.Withf(
+				"claim %q waits for the volume populator of %s: check that one is installed", s.key, source.name))))
 	case source.kind == fromElsewhere:
-		return s.refuse("claim %q has a data source in namespace %q, which is not supported: use one in its own namespace", s.key, source.name)
+		return s.refuse("claim %q has a data source in namespace %q, which is not supported: use one in its own namespace",
+			s.key, source.name)
 	case s.claim.Spec.Selector != nil:
-		return s.refuse("claim %q has a selector, so it waits for a matching PV and gets no new disk: create that PV, or make the claim again without the selector", s.key)
+		return s.refuse("claim %q has a selector, so it waits for a matching PV and gets no new disk: "+
+			"create that PV, or make the claim again without the selector", s.key)
 	case s.topology.selected == "" && volume.Delayed(s.class):
-		return ptr.To(engine.Wait(reason.ProvisioningNotAsked.Withf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
+		return ptr.To(engine.Wait(
+			reason.ProvisioningNotAsked.Withf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
 	case s.topology.selected != "" && s.topology.node == nil:
 		return ptr.To(s.nodeGone())
 	case s.topology.node != nil && s.traits.UnsupportedNode(s.topology.node.Labels) != "":
@@ -83,7 +91,8 @@ func (s snapshot) notReady() *engine.Step {
 }
 
 func (s snapshot) unsupported(where string) *engine.Step {
-	return s.refuse("the disk of claim %q would be on %s, which is not supported: leave provisioning to the stock driver", s.key, where)
+	return s.refuse("the disk of claim %q would be on %s, which is not supported: leave provisioning to the stock driver",
+		s.key, where)
 }
 
 // refuse waits, with a warning, for the claim, its class or the nodes to change.

@@ -26,7 +26,8 @@ type provisioner struct {
 func newProvisioner(env duty.Env, set setup) *provisioner {
 	p := &provisioner{env: env, setup: set}
 	p.Controller = engine.New(env.Env, engine.Spec[intent.Claim, snapshot]{
-		Name: "provision", Workers: workers, Tenant: func(key intent.Claim) string { return key.Namespace }, Gather: p.gather, Decide: decide,
+		Name: "provision", Workers: workers, Tenant: func(key intent.Claim) string { return key.Namespace }, Gather: p.gather,
+		Decide: decide,
 	})
 	return p
 }
@@ -66,7 +67,8 @@ func (p *provisioner) run(ctx context.Context) {
 			}
 		}
 	})
-	api.Classes.Subscribe(ctx, func(_, _ *storagev1.StorageClass) { p.wakeWaiting(func(intent.Claim) bool { return true }) })
+	api.Classes.Subscribe(ctx,
+		func(_, _ *storagev1.StorageClass) { p.wakeWaiting(func(intent.Claim) bool { return true }) })
 	api.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
 		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) {
 			p.wakeWaiting(func(intent.Claim) bool { return true })
@@ -116,7 +118,8 @@ func (p *provisioner) intentChanged(stored *corev1.ConfigMap) {
 
 func (p *provisioner) wakeClonesOf(namespace, name string) {
 	p.wakeWaiting(func(key intent.Claim) bool {
-		return key.Namespace == namespace && sourceOf(p.env.API.Claims.Get(key.Namespace, key.Name)) == source{fromClaim, name}
+		return key.Namespace == namespace &&
+			sourceOf(p.env.API.Claims.Get(key.Namespace, key.Name)) == source{fromClaim, name}
 	})
 }
 

@@ -17,7 +17,8 @@ import (
 // request asks the cloud for a disk: it looks for one by name, and then stores the call that finishCall sends.
 func (s snapshot) request(now time.Time) engine.Step {
 	in := s.intent
-	if in.LastFailure != nil && in.LastFailure.RescheduleAt != "" && in.LastFailure.RescheduleAt == s.claim.ResourceVersion && s.topology.mayReschedule() {
+	if in.LastFailure != nil && in.LastFailure.RescheduleAt != "" &&
+		in.LastFailure.RescheduleAt == s.claim.ResourceVersion && s.topology.mayReschedule() {
 		return s.reschedule(fmt.Sprintf("the zone of node %q cannot supply the disk", s.topology.selected))
 	}
 	p, blocker := s.plan(now)
@@ -26,10 +27,13 @@ func (s snapshot) request(now time.Time) engine.Step {
 	}
 	if p.Source() != in.Plan.Source() && len(in.Calls) > 0 {
 		// The disk of an unanswered call is known by its source.
-		return s.withClaimEvent(engine.Wait(reason.Provisioning.Withf("the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)))
+		return s.withClaimEvent(
+			engine.Wait(reason.Provisioning.Withf(
+				"the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)))
 	}
 	if !equality.Semantic.DeepEqual(p, in.Plan) {
-		return s.withClaimEvent(s.save(reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key), func(in *intent.Intent) { in.Replan(p) }))
+		return s.withClaimEvent(s.save(reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key),
+			func(in *intent.Intent) { in.Replan(p) }))
 	}
 
 	due := in.Asked
@@ -47,7 +51,8 @@ func (s snapshot) request(now time.Time) engine.Step {
 	case now.Before(due) && in.LastFailure != nil:
 		return s.withClaimEvent(engine.WaitUntil(due, s.failure(*in.LastFailure)))
 	case now.Before(due):
-		return engine.WaitUntil(due, reason.Provisioning.Withf("waiting to see whether the last request for claim %q made a disk", s.key))
+		return engine.WaitUntil(due,
+			reason.Provisioning.Withf("waiting to see whether the last request for claim %q made a disk", s.key))
 	case s.lastSearch.Err != nil || s.lastSearch.Began.Before(due):
 		return s.search(now)
 	}
@@ -81,7 +86,8 @@ func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 	drop := func(in *intent.Intent) { in.Calls = slices.Delete(in.Calls, i, i+1) }
 	// With a token, all the calls of one generation are one.
 	dropReplays := func(in *intent.Intent) {
-		in.Calls = slices.DeleteFunc(in.Calls, func(c intent.Call) bool { return s.traits.IdempotentCreate && c.Generation == pending.Generation })
+		in.Calls = slices.DeleteFunc(in.Calls,
+			func(c intent.Call) bool { return s.traits.IdempotentCreate && c.Generation == pending.Generation })
 	}
 
 	switch sent := answer.Count > 0; {
@@ -116,7 +122,9 @@ func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 
 func (s snapshot) recordFailure(in *intent.Intent, kind cloud.Kind, message string, now time.Time) {
 	in.Failures++
-	in.LastFailure = &intent.Failure{Kind: kind, Message: engine.Truncate(message), Retry: now.Add(engine.RetryAfter(kind, in.Failures))}
+	in.LastFailure = &intent.Failure{
+		Kind: kind, Message: engine.Truncate(message), Retry: now.Add(engine.RetryAfter(kind, in.Failures)),
+	}
 	if kind != cloud.ZoneUnavailable {
 		return
 	}

@@ -30,21 +30,24 @@ func hasRestoringFinalizer(v *snapshotv1.VolumeSnapshot) bool {
 	return slices.Contains(v.Finalizers, restoringFinalizer)
 }
 
-// setProtection puts the finalizer on one version of a snapshot, or takes it off. Its answer says whether the snapshot has
-// changed meanwhile.
+// setProtection puts the finalizer on one version of a snapshot, or takes it off. Its answer says whether the snapshot
+// has changed meanwhile.
 type setProtection struct {
 	snapshot *snapshotv1.VolumeSnapshot
 	on       bool
 }
 
 func (r setProtection) String() string {
-	return fmt.Sprintf("set the protection of VolumeSnapshot %s/%s@%s to %t", r.snapshot.Namespace, r.snapshot.Name, r.snapshot.ResourceVersion, r.on)
+	return fmt.Sprintf("set the protection of VolumeSnapshot %s/%s@%s to %t",
+		r.snapshot.Namespace, r.snapshot.Name, r.snapshot.ResourceVersion, r.on)
 }
 
 func (r setProtection) Send(ctx context.Context, c engine.Clients) (outdated bool, err error) {
 	old := r.snapshot
 	changed := old.DeepCopy()
-	if changed.Finalizers = slices.DeleteFunc(changed.Finalizers, func(name string) bool { return name == restoringFinalizer }); r.on {
+	changed.Finalizers = slices.DeleteFunc(changed.Finalizers,
+		func(name string) bool { return name == restoringFinalizer })
+	if r.on {
 		changed.Finalizers = append(changed.Finalizers, restoringFinalizer)
 	}
 	switch err := c.API.Patch(ctx, changed, client.MergeFromWithOptions(old, client.MergeFromWithOptimisticLock{})); {
@@ -75,7 +78,8 @@ func (s snapshot) protect(snap *snapshotv1.VolumeSnapshot) *engine.Step {
 
 // restoredBy returns the snapshot that a claim still has to restore, or "".
 func restoredBy(claim *corev1.PersistentVolumeClaim) string {
-	if source := sourceOf(claim); source.kind == fromSnapshot && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil {
+	if source := sourceOf(claim); source.kind == fromSnapshot && claim.Spec.VolumeName == "" &&
+		claim.DeletionTimestamp == nil {
 		return source.name
 	}
 	return ""
@@ -133,7 +137,9 @@ func ReleaseSnapshots(ctx context.Context, env duty.Env) {
 		Name: "provision-snapshots", Workers: 2, Decide: decideRestoreSource,
 		Gather: func(key readSnapshot, pass engine.Pass) restoreSource {
 			restores := func(claim *corev1.PersistentVolumeClaim) bool { return restoredBy(claim) == key.Name }
-			return restoreSource{key: key, needed: slices.ContainsFunc(env.API.ClaimsIn(key.Namespace), restores), calls: pass.Record}
+			return restoreSource{
+				key: key, needed: slices.ContainsFunc(env.API.ClaimsIn(key.Namespace), restores), calls: pass.Record,
+			}
 		},
 	})
 	env.API.Claims.Subscribe(ctx, func(old, current *corev1.PersistentVolumeClaim) {

@@ -16,7 +16,8 @@ import (
 func (s snapshot) search(now time.Time) engine.Step {
 	if last := s.lastSearch; last.Err != nil && now.Before(last.RetryAt) {
 		kind := cloud.KindOf(last.Err)
-		return s.withClaimEvent(engine.WaitUntil(last.RetryAt, s.failure(intent.Failure{Kind: kind, Message: last.Err.Error()})))
+		return s.withClaimEvent(engine.WaitUntil(last.RetryAt,
+			s.failure(intent.Failure{Kind: kind, Message: last.Err.Error()})))
 	}
 	return engine.Query(findDisks{s.name}, reason.Provisioning.Withf("looking for a disk named %s", s.name))
 }
@@ -32,8 +33,10 @@ func (s snapshot) searchForUnansweredDisks(now time.Time) engine.Step {
 	}
 	expired := func(c intent.Call) bool { return !last.Began.Before(s.expiry(c)) }
 	if slices.ContainsFunc(calls, expired) {
-		why := reason.Settled.Withf("an unanswered request for claim %q has shown no disk within %s", s.key, s.Provision.Window)
-		return s.save(why, func(in *intent.Intent) { in.Calls = slices.DeleteFunc(in.Calls, expired) }).Destructive(duty.DropsDiskRecord)
+		why := reason.Settled.Withf("an unanswered request for claim %q has shown no disk within %s",
+			s.key, s.Provision.Window)
+		return s.save(why, func(in *intent.Intent) { in.Calls = slices.DeleteFunc(in.Calls, expired) }).
+			Destructive(duty.DropsDiskRecord)
 	}
 
 	// Each pause is half the time that has passed since the call.
@@ -45,7 +48,8 @@ func (s snapshot) searchForUnansweredDisks(now time.Time) engine.Step {
 		due = first
 	}
 	if now.Before(due) {
-		return engine.WaitUntil(due, reason.Provisioning.Withf("watching for a disk that an unanswered request for claim %q may have made", s.key))
+		return engine.WaitUntil(due,
+			reason.Provisioning.Withf("watching for a disk that an unanswered request for claim %q may have made", s.key))
 	}
 	return s.search(now)
 }
@@ -55,8 +59,8 @@ func (s snapshot) expiry(c intent.Call) time.Time {
 	return engine.Latest(c.At.Add(s.Provision.Window), s.calls.InheritedUntil(c.At))
 }
 
-// recordFoundDisk enters a disk from the last search in the intent. A name is weak evidence, since backups copy it: a disk
-// counts as the intent's own only if an unanswered call explains it, and each call explains one (P7).
+// recordFoundDisk enters a disk from the last search in the intent. A name is weak evidence, since backups copy it: a
+// disk counts as the intent's own only if an unanswered call explains it, and each call explains one (P7).
 func (s snapshot) recordFoundDisk(now time.Time) (engine.Step, bool) {
 	in := s.intent
 	oldestFirst := func(a, b cloud.Disk) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) }
@@ -74,16 +78,18 @@ func (s snapshot) recordFoundDisk(now time.Time) (engine.Step, bool) {
 				in.RecordOwnDisk(disk.ID, now)
 			}), true
 		case s.needsDisk() && in.WantedDisk() == nil && disk.State != cloud.DiskFailed:
-			return s.withClaimEvent(s.save(reason.Provisioning.Withf("using disk %s, which was already made for claim %q", disk.ID, s.key), func(in *intent.Intent) {
-				in.Disks, in.LastFailure = append(in.Disks, intent.Disk{ID: disk.ID, At: now, Status: intent.Wanted, Adopted: true}), nil
+			return s.withClaimEvent(s.save(reason.Provisioning.Withf("using disk %s, which was already made for claim %q",
+				disk.ID, s.key), func(in *intent.Intent) {
+				in.Disks = append(in.Disks, intent.Disk{ID: disk.ID, At: now, Status: intent.Wanted, Adopted: true})
+				in.LastFailure = nil
 			})), true
 		}
 	}
 	return engine.Step{}, false
 }
 
-// mayBeRestoring reports whether the last search found a disk that may be this claim's, and does not name its source yet.
-// Cinder names a backup only once it is restored.
+// mayBeRestoring reports whether the last search found a disk that may be this claim's, and does not name its source
+// yet. Cinder names a backup only once it is restored.
 func (s snapshot) mayBeRestoring() bool {
 	return s.intent.Plan.Disk.Snapshot != "" && slices.ContainsFunc(s.lastSearch.Value, func(disk cloud.Disk) bool {
 		return disk.State == cloud.DiskCreating && disk.Source == "" && s.intent.FindDisk(disk.ID) == nil

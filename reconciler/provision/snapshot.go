@@ -71,17 +71,20 @@ func gather(c *cache.Cluster, set setup, key intent.Claim, pass engine.Pass) sna
 		setup: set, key: key, name: set.Provision.VolumeName(key.UID), calls: pass.Record,
 		named: map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}, deletions: map[cloud.DiskID]deletion.Disk{},
 	}
-	if s.claim, s.claimRead = c.Claims.Confirmed(live, key.Namespace, key.Name); s.claim != nil && s.claim.UID != key.UID {
+	s.claim, s.claimRead = c.Claims.Confirmed(live, key.Namespace, key.Name)
+	if s.claim != nil && s.claim.UID != key.UID {
 		s.claim = nil
 	}
-	if s.stored = c.ConfigMaps.Get(set.Namespace, intent.Name(key.UID)); s.stored != nil {
+	s.stored = c.ConfigMaps.Get(set.Namespace, intent.Name(key.UID))
+	if s.stored != nil {
 		s.intent, s.untrusted = set.trusted(s.stored)
 	}
 	if s.intent != nil {
 		s.name = s.intent.Plan.Disk.Name // --volume-name-prefix may have changed since.
 	}
 	s.pv, s.pvIsRead = c.Volumes.Confirmed(live, "", s.name)
-	s.lastSearch, s.pvMayLand = engine.Last(pass.Record, findDisks{s.name}), pass.Record.MayLandUntil(volumeCreation(s.name))
+	s.lastSearch, s.pvMayLand = engine.Last(pass.Record, findDisks{s.name}),
+		pass.Record.MayLandUntil(volumeCreation(s.name))
 	if s.claim != nil {
 		s.class = c.Classes.Get("", volume.ClassOf(s.claim))
 		s.reserved = slices.ContainsFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool {
@@ -98,13 +101,15 @@ func gather(c *cache.Cluster, set setup, key intent.Claim, pass engine.Pass) sna
 	}
 	if s.intent != nil {
 		for _, e := range s.intent.Disks {
-			if ids = append(ids, e.ID); e.Status == intent.Discarded {
+			ids = append(ids, e.ID)
+			if e.Status == intent.Discarded {
 				s.deletions[e.ID] = deletion.GatherDisk(e.ID, pass)
 			}
 		}
 	}
 	if source := sourceOf(s.claim); source.kind == fromClaim {
-		if s.cloneSource = c.Claims.Get(key.Namespace, source.name); s.cloneSource != nil {
+		s.cloneSource = c.Claims.Get(key.Namespace, source.name)
+		if s.cloneSource != nil {
 			s.cloneSourceVolume = c.Volumes.Get("", s.cloneSource.Spec.VolumeName)
 			ids = append(ids, volume.DiskOf(s.cloneSourceVolume).CloudID())
 		}
@@ -135,7 +140,8 @@ func (set setup) trusted(stored *corev1.ConfigMap) (*intent.Intent, error) {
 }
 
 func (s snapshot) needsDisk() bool {
-	return s.claim != nil && volume.AsksProvisioner(s.claim, s.traits.Driver) && s.pv == nil && !s.reserved && (s.intent == nil || !s.intent.Delivered)
+	return s.claim != nil && volume.AsksProvisioner(s.claim, s.traits.Driver) && s.pv == nil && !s.reserved &&
+		(s.intent == nil || !s.intent.Delivered)
 }
 
 // unread returns what must be read live before the claim or its PV is taken to be gone (P2).

@@ -78,18 +78,22 @@ func (s snapshot) lookUp(now time.Time) *engine.Step {
 	case needed == lookUp{}:
 		return nil
 	case !now.Before(s.lookupExpiry()):
-		return ptr.To(engine.Query(needed, reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())))
+		return ptr.To(engine.Query(needed,
+			reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())))
 	case have.Err != nil:
-		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v", needed.objects(), s.key, have.Err)))
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v",
+			needed.objects(), s.key, have.Err)))
 	case needed.attributes != "" && have.Value.attributes == nil:
-		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
+		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf(
+			"VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
 	default:
 		return nil
 	}
 }
 
 func (a lookUp) objects() string {
-	snapshot, attributes := fmt.Sprintf("VolumeSnapshot %q", a.snapshot), fmt.Sprintf("VolumeAttributesClass %q", a.attributes)
+	snapshot := fmt.Sprintf("VolumeSnapshot %q", a.snapshot)
+	attributes := fmt.Sprintf("VolumeAttributesClass %q", a.attributes)
 	switch {
 	case a.attributes == "":
 		return snapshot
@@ -134,11 +138,13 @@ func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *engine.Step) {
 		problem = fmt.Sprintf("holds %s: ask for at least that", volumesnapshot.RestoreSize(snap))
 	case content.Spec.SourceVolumeMode != nil && !allowsModeChange(content) &&
 		(*content.Spec.SourceVolumeMode == corev1.PersistentVolumeBlock) != class.IsBlock(s.claim):
-		problem = fmt.Sprintf("is of volumeMode %s: use that, or annotate its content with %s=true", *content.Spec.SourceVolumeMode, annAllowModeChange)
+		problem = fmt.Sprintf("is of volumeMode %s: use that, or annotate its content with %s=true",
+			*content.Spec.SourceVolumeMode, annAllowModeChange)
 	default:
 		return snapshotID(content), s.protect(snap)
 	}
-	return "", ptr.To(s.lookAgain(code.Withf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)))
+	return "", ptr.To(s.lookAgain(code.Withf("claim %q restores VolumeSnapshot %q, which %s",
+		s.key, sourceOf(s.claim).name, problem)))
 }
 
 // cloneSourceReadingAge is how long a reading of the disk to clone serves. Only its zone, size and encryption count.
@@ -163,13 +169,16 @@ func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 	case disk.Driver != s.traits.Driver:
 		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.traits.Driver)
 	case s.unsupportedVolume(s.cloneSourceVolume) != "":
-		problem = fmt.Sprintf("is %s, and that is not supported: leave provisioning to the stock driver", s.unsupportedVolume(s.cloneSourceVolume))
+		problem = fmt.Sprintf("is %s, and that is not supported: leave provisioning to the stock driver",
+			s.unsupportedVolume(s.cloneSourceVolume))
 	case class.IsBlock(s.cloneSource) != class.IsBlock(s.claim):
 		problem = "has another volumeMode: use the same"
 	case now.Sub(r.At) > cloneSourceReadingAge:
-		return cloud.Disk{}, ptr.To(engine.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge), reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
+		return cloud.Disk{}, ptr.To(engine.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge),
+			reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
 	case r.Err != nil:
-		return cloud.Disk{}, ptr.To(s.withClaimEvent(engine.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)))
+		return cloud.Disk{}, ptr.To(
+			s.withClaimEvent(engine.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)))
 	case !r.Found:
 		// It may be too new for every read to show.
 		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
@@ -177,7 +186,8 @@ func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
 		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
 	case !protected(s.cloneSource):
-		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q", intent.ClaimOf(s.cloneSource), s.key)
+		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q",
+			intent.ClaimOf(s.cloneSource), s.key)
 		return cloud.Disk{}, ptr.To(engine.Patch(s.cloneSource, why, func(claim *corev1.PersistentVolumeClaim) {
 			claim.Finalizers = append(claim.Finalizers, volume.CloneProtection)
 		}))

@@ -20,12 +20,19 @@ import (
 
 // restoring has the world's claim restore a snapshot that has just been looked up.
 func (w *world) restoring() *lookups {
-	w.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: "nightly"}
+	w.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{
+		APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: "nightly",
+	}
 	w.put(w.claim)
 	found := &lookups{content: &snapshotv1.VolumeSnapshotContent{}}
-	found.snapshot = &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: "s1", Finalizers: []string{restoringFinalizer}}}
-	found.snapshot.Status = &snapshotv1.VolumeSnapshotStatus{ReadyToUse: new(true), RestoreSize: new(resource.MustParse("2Gi"))}
-	found.content.Spec.Driver, found.content.Spec.VolumeSnapshotRef = string(w.set.traits.Driver), corev1.ObjectReference{Namespace: "shop", UID: "s1"}
+	found.snapshot = &snapshotv1.VolumeSnapshot{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: "s1", Finalizers: []string{restoringFinalizer}},
+	}
+	found.snapshot.Status = &snapshotv1.VolumeSnapshotStatus{
+		ReadyToUse: new(true), RestoreSize: new(resource.MustParse("2Gi")),
+	}
+	found.content.Spec.Driver = string(w.set.traits.Driver)
+	found.content.Spec.VolumeSnapshotRef = corev1.ObjectReference{Namespace: "shop", UID: "s1"}
 	found.content.Status = &snapshotv1.VolumeSnapshotContentStatus{SnapshotHandle: new("snap-1")}
 	return found
 }
@@ -50,7 +57,8 @@ func TestSnapshotsThatAreNotRestored(t *testing.T) {
 		"is being deleted": func(l *lookups) { l.snapshot.DeletionTimestamp, l.snapshot.Finalizers = &metav1.Time{}, nil },
 		"is not ready":     func(l *lookups) { l.content.Status.SnapshotHandle = nil },
 		"has failed: no room": func(l *lookups) {
-			l.snapshot.Status.ReadyToUse, l.snapshot.Status.Error = new(false), &snapshotv1.VolumeSnapshotError{Message: new("no room")}
+			l.snapshot.Status.ReadyToUse = new(false)
+			l.snapshot.Status.Error = &snapshotv1.VolumeSnapshotError{Message: new("no room")}
 		},
 		"bound to another snapshot": func(l *lookups) { l.content.Spec.VolumeSnapshotRef.UID = "s2" },
 		"belongs to driver":         func(l *lookups) { l.content.Spec.Driver = string(cloud.Cinder) },
@@ -62,7 +70,8 @@ func TestSnapshotsThatAreNotRestored(t *testing.T) {
 			found := w.restoring()
 			spoil(found)
 			w.remember(found)
-			if step := decide(w.snapshot(w.claim), w.now); step.Verb != engine.VerbWait || step.Until.IsZero() || !strings.Contains(step.Why.Message, want) {
+			if step := decide(w.snapshot(w.claim), w.now); step.Verb != engine.VerbWait || step.Until.IsZero() ||
+				!strings.Contains(step.Why.Message, want) {
 				t.Errorf("got %s: %s", step, step.Why.Message)
 			}
 		})
@@ -83,11 +92,13 @@ func TestARestoreNeverAdoptsAnEmptyDisk(t *testing.T) {
 func TestP10StocksCloningFinalizerStaysUntilTheCloneIsBound(t *testing.T) {
 	w := newWorld(t, cloud.EBS)
 	clone := w.newClaim("copy")
-	w.claim.Finalizers, clone.Spec.DataSource = []string{volume.CloneProtection}, &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "data"}
+	w.claim.Finalizers = []string{volume.CloneProtection}
+	clone.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "data"}
 	for _, volumeName := range []string{"", "pvc-1"} {
 		clone.Spec.VolumeName = volumeName
 		w.put(w.claim, clone)
-		if step := decideCloneSource(gatherCloneSource(w.Cluster, types.NamespacedName{Namespace: "shop", Name: "data"}), w.now); step.Ends() != (volumeName == "") {
+		if step := decideCloneSource(gatherCloneSource(w.Cluster, types.NamespacedName{Namespace: "shop", Name: "data"}),
+			w.now); step.Ends() != (volumeName == "") {
 			t.Errorf("with volumeName %q the step is %s", volumeName, step)
 		}
 	}
@@ -107,7 +118,8 @@ func TestTheSourceOfACloneOutlivesTheCopy(t *testing.T) {
 	if source := w.Claims.Get("shop", original.Name); !protected(source) || len(clones()) != 1 {
 		t.Errorf("during the copy its source has the finalizers %q, and its disk the holders %q", source.Finalizers, clones())
 	}
-	if w.settle(w.claim); w.pv() == nil || len(clones()) > 0 {
+	w.settle(w.claim)
+	if w.pv() == nil || len(clones()) > 0 {
 		t.Errorf("after it the clone has the volume %v, and the source's disk the holders %q", w.pv(), clones())
 	}
 }

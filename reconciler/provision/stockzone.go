@@ -18,11 +18,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// A token is honoured only for the very same request, zone included. So if the stock provisioner takes an Immediate claim
-// over halfway, it must come to the zone that Moorage asked for (P10).
+// A token is honoured only for the very same request, zone included. So if the stock provisioner takes an Immediate
+// claim over halfway, it must come to the zone that Moorage asked for (P10).
 
-// stockZone returns the zone that the stock provisioner picks for a claim of that name with no selected node. It is "" if
-// that cannot be told, or does not matter.
+// stockZone returns the zone that the stock provisioner picks for a claim of that name with no selected node. It is ""
+// if that cannot be told, or does not matter.
 func (s snapshot) stockZone(c class.Class, claim string) cloud.Zone {
 	places := c.Places()
 	if len(places) == 0 {
@@ -60,8 +60,8 @@ func (t topology) places() (places []class.Segments) {
 	return places
 }
 
-// steerStock selects one of the nodes for a claim whose zone stock would not pick by itself. It returns nil if there is no
-// need, or no node that stock would accept.
+// steerStock selects one of the nodes for a claim whose zone stock would not pick by itself. It returns nil if there is
+// no need, or no node that stock would accept.
 func (s snapshot) steerStock(zone cloud.Zone, c class.Class, nodes []*corev1.Node) *engine.Step {
 	nodes = slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool {
 		return volume.NodeZone(node) != zone || s.topology.served[node.Name] == nil

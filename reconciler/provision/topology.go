@@ -53,7 +53,8 @@ func (t topology) nodeRef() cache.Ref { return cache.Ref{Kind: cache.Node, Name:
 
 // mayReschedule is false for the claim of a pod that already has its node, since no scheduler would choose again.
 func (t topology) mayReschedule() bool {
-	return t.selected != "" && !slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == t.selected })
+	return t.selected != "" &&
+		!slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == t.selected })
 }
 
 func gatherTopology(c *cache.Cluster, s snapshot, live cache.Live) topology {
@@ -63,8 +64,10 @@ func gatherTopology(c *cache.Cluster, s snapshot, live cache.Live) topology {
 	}
 	t.pods = slices.DeleteFunc(c.PodsNaming(s.key.Namespace, s.key.Name), volume.Finished)
 	planning := s.needsDisk() && (s.intent == nil || s.intent.WantedDisk() == nil)
-	if t.selected = s.claim.Annotations[storagehelpers.AnnSelectedNode]; t.selected != "" {
-		if t.node, t.nodeIsRead = c.Nodes.Confirmed(live, "", t.selected); planning && t.node != nil && volume.Delayed(s.class) {
+	t.selected = s.claim.Annotations[storagehelpers.AnnSelectedNode]
+	if t.selected != "" {
+		t.node, t.nodeIsRead = c.Nodes.Confirmed(live, "", t.selected)
+		if planning && t.node != nil && volume.Delayed(s.class) {
 			t.ruledOut, t.awaited = s.checkSiblings(c, t)
 		}
 		return t
@@ -103,12 +106,14 @@ func (s snapshot) checkSiblings(c *cache.Cluster, t topology) (ruledOut bool, aw
 		uses := c.Uses(pod)
 		i := slices.IndexFunc(uses, func(use cache.Use) bool { return use.Volume == nil && s.hasOwnZone(c, use.Claim) })
 		// A claim that is being cloned must come before its clone.
-		if i < 0 || slices.ContainsFunc(c.ClaimsIn(s.key.Namespace), func(other *corev1.PersistentVolumeClaim) bool { return volume.ClonedClaim(other) == s.key.Name }) {
+		if i < 0 || slices.ContainsFunc(c.ClaimsIn(s.key.Namespace),
+			func(other *corev1.PersistentVolumeClaim) bool { return volume.ClonedClaim(other) == s.key.Name }) {
 			return false, ""
 		}
 		awaited = uses[i].ClaimName
 	}
-	if ruledOut = ruledOut && awaited == ""; s.hasOwnZone(c, s.claim) {
+	ruledOut = ruledOut && awaited == ""
+	if s.hasOwnZone(c, s.claim) {
 		return ruledOut, ""
 	}
 	return ruledOut, awaited
@@ -149,7 +154,8 @@ func (set setup) peerOf(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) p
 
 // seedOf picks the same name whichever of a pod's claims asks. A replica's own claim comes before a shared one.
 func seedOf(claims []string) string {
-	if numbered := slices.DeleteFunc(slices.Clone(claims), func(name string) bool { return !volume.ReplicaSuffix.MatchString(name) }); len(numbered) > 0 {
+	if numbered := slices.DeleteFunc(slices.Clone(claims),
+		func(name string) bool { return !volume.ReplicaSuffix.MatchString(name) }); len(numbered) > 0 {
 		return slices.Min(numbered)
 	}
 	return slices.Min(claims)

@@ -31,7 +31,8 @@ func (s snapshot) waitUntilUsable(e intent.Disk, now time.Time) engine.Step {
 		return engine.Read(s.unread()...)
 	}
 	if why := s.unwanted(e, now); why != "" {
-		return s.save(reason.DiskDiscarded.Withf("disk %s is not needed: %s", e.ID, why), func(in *intent.Intent) { in.GiveUpDisk(e.ID) })
+		return s.save(reason.DiskDiscarded.Withf("disk %s is not needed: %s", e.ID, why),
+			func(in *intent.Intent) { in.GiveUpDisk(e.ID) })
 	}
 
 	r := s.readings[e.ID]
@@ -44,7 +45,8 @@ func (s snapshot) waitUntilUsable(e intent.Disk, now time.Time) engine.Step {
 		return awaitEnd(e.At)
 	case r.Err != nil:
 		return s.withClaimEvent(engine.WaitForReadableDisk(e.ID, r, reason.ProvisioningFailed, reason.Provisioning))
-	case r.Missing() && r.At.Sub(e.At) > s.visibilityTimeout(), r.Value.State == cloud.DiskFailed, r.Value.State == cloud.DiskDeleting:
+	case r.Missing() && r.At.Sub(e.At) > s.visibilityTimeout(), r.Value.State == cloud.DiskFailed,
+		r.Value.State == cloud.DiskDeleting:
 		return s.recordLostDisk(e, r, now)
 	case r.Value.State == cloud.DiskReady:
 		return s.createVolume(r.Value, now)
@@ -89,7 +91,8 @@ func (s snapshot) recordLostDisk(e intent.Disk, r reading, now time.Time) engine
 	switch {
 	case r.Value.State == cloud.DiskFailed:
 		// This is how a cloud may say that no back end in the zone has room.
-		kind, message = cloud.ZoneUnavailable, fmt.Sprintf("disk %s went to status %q after the cloud had accepted it", e.ID, r.Value.Status)
+		kind = cloud.ZoneUnavailable
+		message = fmt.Sprintf("disk %s went to status %q after the cloud had accepted it", e.ID, r.Value.Status)
 	case s.traits.WhyVanished != nil:
 		message += ", " + s.traits.WhyVanished(s.intent.Plan.Disk)
 	}
@@ -112,13 +115,15 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) engine.Step {
 	if s.mayHaveBeenUsed(now) {
 		pv.Spec.PersistentVolumeReclaimPolicy, pv.Finalizers = corev1.PersistentVolumeReclaimRetain, nil
 		return engine.Create(pv, reason.DiskKept.Withf(
-			"claim %q was deleted while Moorage was away, and its disk %s may have been used. It is kept as volume %q: set that to policy Delete if nobody needs it",
+			"claim %q was deleted while Moorage was away, and its disk %s may have been used. It is kept as volume %q: "+
+				"set that to policy Delete if nobody needs it",
 			s.key, disk.ID, pv.Name)).WithEvent(s.stored)
 	}
 	step := s.withClaimEvent(engine.Create(pv, why))
 	if s.claim != nil && volume.MultiNode(pv.Spec.AccessModes) && (!disk.MultiAttach || !volume.MultiAttach(pv)) {
 		step = step.WithEvents(engine.Event{On: s.claim, Why: reason.DiskNotShareable.Withf(
-			"claim %q asks for several nodes, but only one at a time can attach its disk %s. Use volumeMode Block, and a class whose volume type has multiattach", s.key, disk.ID)})
+			"claim %q asks for several nodes, but only one at a time can attach its disk %s. "+
+				"Use volumeMode Block, and a class whose volume type has multiattach", s.key, disk.ID)})
 	}
 	return step
 }
@@ -127,13 +132,17 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) engine.Step {
 func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:        s.name,
-			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: string(s.traits.Driver), volume.AnnZone: string(disk.Zone)},
+			Name: s.name,
+			Annotations: map[string]string{
+				storagehelpers.AnnDynamicallyProvisioned: string(s.traits.Driver), volume.AnnZone: string(disk.Zone),
+			},
 		},
 		Spec: *s.intent.Plan.Volume.DeepCopy(),
 	}
 	pv.Spec.CSI.VolumeHandle = string(disk.ID)
-	pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(int64(disk.SizeGiB)*class.GiB, resource.BinarySI)}
+	pv.Spec.Capacity = corev1.ResourceList{
+		corev1.ResourceStorage: *resource.NewQuantity(int64(disk.SizeGiB)*class.GiB, resource.BinarySI),
+	}
 	pv.Spec.NodeAffinity = s.affinity(disk.Zone)
 	if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
 		pv.Finalizers = []string{storagehelpers.PVDeletionProtectionFinalizer}

@@ -69,7 +69,10 @@ func newWorld(t *testing.T, driver cloud.Driver) *world {
 	w := &world{
 		Cluster: cache.New(), t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), onRead: func(cache.Ref) {},
 		disks: map[cloud.DiskID]*cloud.Disk{}, tokens: map[string]cloud.DiskID{},
-		set: setup{traits: providers.Of(driver), cluster: "cluster", Run: &config.Run{Namespace: "moorage", ClusterID: "prod", Provision: provisioning}},
+		set: setup{
+			traits: providers.Of(driver), cluster: "cluster",
+			Run: &config.Run{Namespace: "moorage", ClusterID: "prod", Provision: provisioning},
+		},
 	}
 	w.crash()
 	w.class = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: string(driver)}
@@ -79,15 +82,22 @@ func newWorld(t *testing.T, driver cloud.Driver) *world {
 }
 
 func node(name, zone string) *corev1.Node {
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelTopologyZone: zone}}}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelTopologyZone: zone}},
+	}
 }
 
 func (w *world) newClaim(name string) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: map[string]string{storagehelpers.AnnStorageProvisioner: string(w.set.traits.Driver)}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "shop", Name: name,
+			Annotations: map[string]string{storagehelpers.AnnStorageProvisioner: string(w.set.traits.Driver)},
+		},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: new("fast"), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("2Gi")}},
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("2Gi")},
+			},
 		},
 	}
 	w.put(claim)
@@ -113,7 +123,8 @@ func (w *world) selectNode(name string) {
 func (w *world) put(objects ...cache.Object) {
 	for _, obj := range objects {
 		w.version++
-		if obj.SetResourceVersion(strconv.Itoa(w.version)); obj.GetUID() == "" {
+		obj.SetResourceVersion(strconv.Itoa(w.version))
+		if obj.GetUID() == "" {
 			obj.SetUID(types.UID(fmt.Sprint("uid-", w.version)))
 			obj.SetCreationTimestamp(metav1.NewTime(w.now))
 		}
@@ -125,7 +136,8 @@ func (w *world) put(objects ...cache.Object) {
 func (w *world) crash() {
 	w.set.term += "I"
 	w.now = w.now.Add(time.Millisecond)
-	w.live, w.records, w.readings, w.termBegan = cache.Live{}, map[intent.Claim]*engine.Record{}, &polltest.Readings{}, w.now
+	w.live, w.records, w.readings, w.termBegan = cache.Live{}, map[intent.Claim]*engine.Record{},
+		&polltest.Readings{}, w.now
 }
 
 func (w *world) record(claim *corev1.PersistentVolumeClaim) *engine.Record {
@@ -140,7 +152,8 @@ func (w *world) explain() reason.Reason {
 }
 
 func (w *world) snapshot(claim *corev1.PersistentVolumeClaim) snapshot {
-	s := gather(w.Cluster, w.set, intent.ClaimOf(claim), engine.Pass{Live: w.live, Record: w.record(claim), Readings: w.readings})
+	s := gather(w.Cluster, w.set, intent.ClaimOf(claim),
+		engine.Pass{Live: w.live, Record: w.record(claim), Readings: w.readings})
 	s.pvMayLand = w.pvMayLand
 	return s
 }
@@ -249,7 +262,8 @@ func (w *world) expectDisks(want ...cloud.DiskID) {
 // expectDelivered checks that the claim's PV names the only disk.
 func (w *world) expectDelivered() {
 	w.t.Helper()
-	if w.settle(w.claim); w.pv() == nil {
+	w.settle(w.claim)
+	if w.pv() == nil {
 		w.t.Fatalf("there is no PV: %q", w.events)
 	}
 	w.expectDisks(volume.DiskOf(w.pv()).CloudID())
@@ -261,7 +275,9 @@ func (w *world) hasEvent(text string) bool {
 
 func (w *world) addDisk(change func(*cloud.Disk)) cloud.DiskID {
 	w.made++
-	disk := &cloud.Disk{ID: cloud.DiskID(fmt.Sprint("vol-", w.made)), State: cloud.DiskReady, Zone: "a", SizeGiB: 2, Created: w.now}
+	disk := &cloud.Disk{
+		ID: cloud.DiskID(fmt.Sprint("vol-", w.made)), State: cloud.DiskReady, Zone: "a", SizeGiB: 2, Created: w.now,
+	}
 	disk.Tags = map[string]string{"name": w.set.Classes().VolumeName(w.claim.UID)}
 	change(disk)
 	w.disks[disk.ID] = disk
@@ -280,7 +296,9 @@ func (w *world) CreateDisk(_ context.Context, spec cloud.DiskSpec) (cloud.DiskID
 		answer = cloud.TokenSpent
 	case !replayed || w.set.traits.Driver != cloud.EBS:
 		id = w.addDisk(func(d *cloud.Disk) { // A zone's ID is its name after "az-".
-			d.Tags["name"], d.Zone, d.Source = spec.Name, cloud.Zone(strings.TrimPrefix(string(spec.Zone), "az-")), intent.Plan{Disk: spec}.Source()
+			d.Tags["name"] = spec.Name
+			d.Zone = cloud.Zone(strings.TrimPrefix(string(spec.Zone), "az-"))
+			d.Source = intent.Plan{Disk: spec}.Source()
 		})
 		w.tokens[spec.Token] = id
 	}

@@ -35,7 +35,8 @@ func (s snapshot) place(p *intent.Plan, c class.Class, original cloud.Disk) *eng
 	case original.ID == "":
 		return s.placeFreely(p, c)
 	case !s.allowsZoneOf(c, original):
-		return s.refuse("a clone lies in its source's zone, %s, which the class of claim %q does not allow: use another class", original.Zone, s.key)
+		return s.refuse("a clone lies in its source's zone, %s, which the class of claim %q does not allow: "+
+			"use another class", original.Zone, s.key)
 	default:
 		p.Disk.Zone = original.Zone
 	}
@@ -47,12 +48,13 @@ func (s snapshot) allowsZoneOf(c class.Class, disk cloud.Disk) bool {
 	return len(c.Topologies) == 0 || slices.Contains(allowed, disk.Zone) || slices.Contains(allowed, disk.ZoneID)
 }
 
-// placeCopy asks for a copy where it is wanted, as the stock driver does, and for one that is refused there in its source's
-// zone. That of a snapshot is not known, so it is left to the cloud.
+// placeCopy asks for a copy where it is wanted, as the stock driver does, and for one that is refused there in its
+// source's zone. That of a snapshot is not known, so it is left to the cloud.
 func (s snapshot) placeCopy(p *intent.Plan, c class.Class, original cloud.Disk) *engine.Step {
 	clone, node := original.ID != "", s.topology.node
 	mayStay := c.Availability == "" && (!clone || s.allowsZoneOf(c, original))
-	if mayStay && (node == nil && (clone || len(c.Topologies) == 0) || node != nil && clone && s.reaches(original.Zone, volume.NodeZone(node))) {
+	if mayStay && (node == nil && (clone || len(c.Topologies) == 0) ||
+		node != nil && clone && s.reaches(original.Zone, volume.NodeZone(node))) {
 		p.Disk.Zone = original.Zone
 		return nil
 	}
@@ -99,7 +101,8 @@ func (s snapshot) placeWithoutNode(p *intent.Plan, c class.Class) *engine.Step {
 		}
 	}
 	if len(zones) == 0 && (!s.traits.OwnZones || len(c.Topologies) > 0) {
-		return s.refuse("no zone is known for claim %q: no node that its class allows has a zone label. Add a node, or name zones in allowedTopologies", s.key)
+		return s.refuse("no zone is known for claim %q: no node that its class allows has a zone label. "+
+			"Add a node, or name zones in allowedTopologies", s.key)
 	}
 	p.Disk.Zone = s.choose(zones, s.topology.seed, s.stockZone(c, s.topology.seed))
 	return s.steerStock(p.Disk.Zone, c, nodes)
@@ -109,7 +112,8 @@ func (s snapshot) unfitNode(problem string) *engine.Step {
 	if s.topology.mayReschedule() {
 		return ptr.To(s.reschedule(fmt.Sprintf("node %q %s", s.topology.selected, problem)))
 	}
-	return s.refuse("claim %q is for a pod on node %q, which %s: move the pod, or use another class", s.key, s.topology.selected, problem)
+	return s.refuse("claim %q is for a pod on node %q, which %s: move the pod, or use another class",
+		s.key, s.topology.selected, problem)
 }
 
 // candidates returns the best nodes for a claim that has no selected node. Each wish narrows the choice, unless that
@@ -189,7 +193,8 @@ func (s snapshot) zonesFor(c class.Class, nodes []*corev1.Node) []cloud.Zone {
 // diskZones returns the zones whose disks a node in some zone can use, sorted.
 func (set setup) diskZones(nodeZone cloud.Zone) []cloud.Zone {
 	if set.traits.OwnZones {
-		mapped := slices.DeleteFunc(slices.Sorted(maps.Keys(set.ZoneMap)), func(zone cloud.Zone) bool { return !set.reaches(zone, nodeZone) })
+		mapped := slices.DeleteFunc(slices.Sorted(maps.Keys(set.ZoneMap)),
+			func(zone cloud.Zone) bool { return !set.reaches(zone, nodeZone) })
 		if len(mapped) > 0 {
 			return mapped
 		}
@@ -209,12 +214,14 @@ func (set setup) reaches(diskZone, nodeZone cloud.Zone) bool {
 // anyNodeReaches takes the operator's word for a zone that is mapped.
 func (s snapshot) anyNodeReaches(zone cloud.Zone) bool {
 	zoned := prefer(s.topology.nodes, func(node *corev1.Node) bool { return volume.NodeZone(node) != "" })
-	return s.topology.off || s.ZoneMap[zone] != nil || slices.ContainsFunc(zoned, func(node *corev1.Node) bool { return s.reaches(zone, volume.NodeZone(node)) })
+	return s.topology.off || s.ZoneMap[zone] != nil ||
+		slices.ContainsFunc(zoned, func(node *corev1.Node) bool { return s.reaches(zone, volume.NodeZone(node)) })
 }
 
 func (s snapshot) outOfReach(zone cloud.Zone) reason.Reason {
 	return reason.ProvisioningFailed.Withf(
-		"the disk of claim %q belongs in %s zone %q, and no node is in a zone of that name. Say which nodes reach it with --zone-map=%s=NODE_ZONE,... or --zone-map=%s=*",
+		"the disk of claim %q belongs in %s zone %q, and no node is in a zone of that name. "+
+			"Say which nodes reach it with --zone-map=%s=NODE_ZONE,... or --zone-map=%s=*",
 		s.key, s.traits.Name, zone, zone, zone)
 }
 
@@ -225,10 +232,12 @@ func (s snapshot) choose(zones []cloud.Zone, seed string, stock cloud.Zone) clou
 		return ""
 	}
 	if in := s.intent; in != nil {
-		if slices.Contains(zones, in.Plan.Disk.Zone) && (in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
+		if slices.Contains(zones, in.Plan.Disk.Zone) &&
+			(in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
 			return in.Plan.Disk.Zone
 		}
-		longestAgo := in.Refused[slices.MinFunc(zones, func(a, b cloud.Zone) int { return cmp.Or(in.Refused[a].Compare(in.Refused[b]), cmp.Compare(a, b)) })]
+		longestAgo := in.Refused[slices.MinFunc(zones,
+			func(a, b cloud.Zone) int { return cmp.Or(in.Refused[a].Compare(in.Refused[b]), cmp.Compare(a, b)) })]
 		zones = prefer(zones, func(zone cloud.Zone) bool { return in.Refused[zone].Equal(longestAgo) })
 	}
 	if slices.Contains(zones, stock) {

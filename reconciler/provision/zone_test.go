@@ -23,7 +23,9 @@ func (w *world) zoneOf(claim *corev1.PersistentVolumeClaim) string {
 }
 
 func topologies(key string, values ...string) []corev1.TopologySelectorTerm {
-	return []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: key, Values: values}}}}
+	return []corev1.TopologySelectorTerm{
+		{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: key, Values: values}}},
+	}
 }
 
 func TestReplicasAreDealtRoundTheZones(t *testing.T) {
@@ -35,7 +37,8 @@ func TestReplicasAreDealtRoundTheZones(t *testing.T) {
 			t.Errorf("replica %d is in %s and %s", i, zones[i], other)
 		}
 	}
-	if slices.Sort(zones); !slices.Equal(zones, []string{"a", "b", "c"}) {
+	slices.Sort(zones)
+	if !slices.Equal(zones, []string{"a", "b", "c"}) {
 		t.Errorf("the replicas are in %v", zones)
 	}
 }
@@ -74,7 +77,8 @@ func TestTheZoneOfAnImmediateClaim(t *testing.T) {
 		},
 		"a zone ID": func(w *world, zone string) {
 			n := w.Nodes.Get("", zone+"1").DeepCopy()
-			n.Labels["topology.k8s.aws/zone-id"], w.class.AllowedTopologies = "az-"+zone, topologies("topology.k8s.aws/zone-id", "az-"+zone)
+			n.Labels["topology.k8s.aws/zone-id"] = "az-" + zone
+			w.class.AllowedTopologies = topologies("topology.k8s.aws/zone-id", "az-"+zone)
 			w.put(n)
 		},
 		"a zone with no node yet": func(w *world, zone string) {
@@ -86,7 +90,8 @@ func TestTheZoneOfAnImmediateClaim(t *testing.T) {
 			for _, want := range []string{"a", "b", "c"} {
 				w := newWorld(t, cloud.EBS)
 				arrange(w, want)
-				if w.put(w.class); w.zoneOf(w.claim) != want {
+				w.put(w.class)
+				if w.zoneOf(w.claim) != want {
 					t.Errorf("the disk is in %s, want %s", w.zoneOf(w.claim), want)
 				}
 			}
@@ -109,7 +114,8 @@ func TestAClaimIsHandedBackOnceForEachRefusal(t *testing.T) {
 	onBothClouds(t, func(w *world) {
 		w.selectNode("a1")
 		w.answers = []cloud.Kind{cloud.ZoneUnavailable}
-		if w.settle(w.claim); selected(w) != "" {
+		w.settle(w.claim)
+		if selected(w) != "" {
 			w.t.Fatalf("the claim keeps its node: %q", w.events)
 		}
 		w.selectNode("a1")
@@ -124,7 +130,8 @@ func TestADiskInTheZoneOfALostNodeIsNotDelivered(t *testing.T) {
 	w.Nodes.Forget(w.Nodes.Get("", "a1"))
 	w.settle(w.claim)
 	w.selectNode("b1")
-	if w.expectDelivered(); w.zoneOf(w.claim) != "b" || !w.hasEvent("HandedBackToScheduler") {
+	w.expectDelivered()
+	if w.zoneOf(w.claim) != "b" || !w.hasEvent("HandedBackToScheduler") {
 		t.Errorf("the disk is in %s, after %q", w.zoneOf(w.claim), w.events)
 	}
 }
@@ -154,7 +161,8 @@ func TestADiskThatNoNodeReachesGetsNoPV(t *testing.T) {
 	w := newWorld(t, cloud.Cinder)
 	w.runUntil(func() bool { return w.made > 0 })
 	w.disks["vol-1"].Zone = "nova" // Cinder's allow_availability_zone_fallback
-	if w.settle(w.claim); w.pv() != nil || !w.hasEvent("--zone-map=nova=") {
+	w.settle(w.claim)
+	if w.pv() != nil || !w.hasEvent("--zone-map=nova=") {
 		t.Fatalf("the PV is %v, after %q", w.pv(), w.events)
 	}
 	w.set.ZoneMap = volume.ZoneMap{"nova": {volume.AnyZone}}

@@ -29,7 +29,8 @@ func (m *mover) checkPods(claim *corev1.PersistentVolumeClaim) error {
 		case owner == nil:
 			return fmt.Errorf("pod %q has no controller, so nothing would bring it back: delete it yourself first", keyOf(&pod))
 		case m.pins(pod.Namespace, owner):
-			return fmt.Errorf("the template of %s %q has a nodeName, so its pods would come straight back to the claim: use a nodeSelector", owner.Kind, owner.Name)
+			return fmt.Errorf("the template of %s %q has a nodeName, so its pods would come straight back to the claim: "+
+				"use a nodeSelector", owner.Kind, owner.Name)
 		}
 		if err := m.checkOtherVolumes(&pod, claim); err != nil {
 			return err
@@ -56,7 +57,8 @@ func (m *mover) checkOtherVolumes(pod *corev1.Pod, moved *corev1.PersistentVolum
 			continue
 		}
 		if pv := m.volume(other.Spec.VolumeName); volume.Paired(other, pv) && !retained(pv) {
-			return fmt.Errorf("evicting pod %q would erase the data of claim %q, which has been deleted and lasts only as long as that pod. %s\n"+
+			return fmt.Errorf("evicting pod %q would erase the data of claim %q, "+
+				"which has been deleted and lasts only as long as that pod. %s\n"+
 				"Then run this command again", keyOf(pod), name, volume.HowToReserve(pv.Name))
 		}
 	}
@@ -68,7 +70,8 @@ func (m *mover) pins(namespace string, owner *metav1.OwnerReference) bool {
 	workload := &unstructured.Unstructured{}
 	workload.SetAPIVersion(owner.APIVersion)
 	workload.SetKind(owner.Kind)
-	if !slices.Contains([]string{"StatefulSet", "ReplicaSet", "Job"}, owner.Kind) || owner.APIVersion != "apps/v1" && owner.APIVersion != "batch/v1" ||
+	if !slices.Contains([]string{"StatefulSet", "ReplicaSet", "Job"}, owner.Kind) ||
+		owner.APIVersion != "apps/v1" && owner.APIVersion != "batch/v1" ||
 		!m.get(namespace, owner.Name, workload) {
 		return false
 	}
@@ -97,7 +100,8 @@ func (m *mover) checkTemplate(pv *corev1.PersistentVolume) error {
 		return nil
 	}
 	if mismatch := volume.ReservedMismatch(template, pv); mismatch != "" {
-		return fmt.Errorf("StatefulSet %q would make its claim from template %q, and the volume %s: make the two agree first", keyOf(set), template.Name, mismatch)
+		return fmt.Errorf("StatefulSet %q would make its claim from template %q, and the volume %s: make the two agree first",
+			keyOf(set), template.Name, mismatch)
 	}
 	return nil
 }
@@ -105,17 +109,20 @@ func (m *mover) checkTemplate(pv *corev1.PersistentVolume) error {
 func (m *mover) warnOfFinalizers(claim *corev1.PersistentVolumeClaim) {
 	for _, finalizer := range claim.Finalizers {
 		if !strings.Contains(finalizer, "kubernetes.io/") && !strings.HasPrefix(finalizer, volume.Prefix) {
-			m.warn("this waits until the finalizer %s is removed from claim %q, which is up to the controller that added it", finalizer, keyOf(claim))
+			m.warn("this waits until the finalizer %s is removed from claim %q, which is up to the controller that added it",
+				finalizer, keyOf(claim))
 		}
 	}
 }
 
-// checkDestination says why the claim that the move ends with could not get a PV. It adds a claim that is in the way to those that leave.
+// checkDestination says why the claim that the move ends with could not get a PV. It adds a claim that is in the way to
+// those that leave.
 func (m *mover) checkDestination(pv *corev1.PersistentVolume) error {
 	to := m.record.To.Claim.Key()
 	if m.record.Kind == moving.Undelete && !m.settings.Does(config.Undelete) {
-		m.warn("Moorage does not have the duty undelete now, so the data of claim %q is not kept if that claim is deleted again. "+
-			"Turn the duty on, or set the volume to Retain afterwards", to)
+		m.warn(
+			"Moorage does not have the duty undelete now, so the data of claim %q is not kept if that claim is deleted again. "+
+				"Turn the duty on, or set the volume to Retain afterwards", to)
 	}
 	if namespace := m.namespace(to.Namespace); namespace != nil && namespace.DeletionTimestamp != nil {
 		return fmt.Errorf("namespace %q is being deleted: wait until it is gone", to.Namespace)
@@ -127,7 +134,8 @@ func (m *mover) checkDestination(pv *corev1.PersistentVolume) error {
 	}
 	switch claim := m.claim(to); {
 	case claim == nil && m.namespace(to.Namespace) != nil:
-		if err := m.client.Create(m.ctx, m.record.To.Claim.For(pv), client.DryRunAll); client.IgnoreAlreadyExists(err) != nil {
+		if err := m.client.Create(m.ctx, m.record.To.Claim.For(pv),
+			client.DryRunAll); client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("claim %q could not be created: %w", to, err)
 		}
 	case claim == nil || m.leaving(claim):

@@ -16,8 +16,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// cluster reads live, and nothing after its first error. Whatever is decided meanwhile is thrown away, so decisions need no
-// error handling of their own.
+// cluster reads live, and nothing after its first error. Whatever is decided meanwhile is thrown away, so decisions
+// need no error handling of their own.
 type cluster struct {
 	ctx    context.Context
 	client client.Client
@@ -72,7 +72,8 @@ func (c *cluster) ownerOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeC
 	return nil
 }
 
-// volumeAndOwner reads a PV, and the claim that it names. It reads both again if the PV has passed to another claim in between.
+// volumeAndOwner reads a PV, and the claim that it names. It reads both again if the PV has passed to another claim in
+// between.
 func (c *cluster) volumeAndOwner(name string) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
 	for pv := c.volume(name); pv != nil; {
 		owner, again := c.ownerOf(pv), c.volume(name)
@@ -95,7 +96,8 @@ func (c *cluster) namespace(name string) *corev1.Namespace {
 func (c *cluster) podsOf(claim *corev1.PersistentVolumeClaim) []corev1.Pod {
 	var pods corev1.PodList
 	c.list(&pods, client.InNamespace(claim.Namespace))
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !slices.Contains(volume.ClaimNames(&pod), claim.Name) })
+	return slices.DeleteFunc(pods.Items,
+		func(pod corev1.Pod) bool { return !slices.Contains(volume.ClaimNames(&pod), claim.Name) })
 }
 
 // step is one write, a wait or a refusal. The zero value says that a part of the move has nothing left to do.
@@ -134,7 +136,8 @@ func (c *cluster) remove(obj client.Object, say string) step {
 		return step{}
 	}
 	return step{say: say, do: func() error {
-		return c.client.Delete(c.ctx, obj, client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())})
+		return c.client.Delete(c.ctx, obj,
+			client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())})
 	}}
 }
 
@@ -165,8 +168,9 @@ func retained(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.AsksForRecycling(pv)
 }
 
-// retainUnlessDeleted leaves the policy of a PV that has been deleted. With Retain its provisioner would take its finalizer off, which
-// cannot be put back, and the disk would leak when the PV goes. Finalizers on its claims keep such a PV.
+// retainUnlessDeleted leaves the policy of a PV that has been deleted. With Retain its provisioner would take its
+// finalizer off, which cannot be put back, and the disk would leak when the PV goes. Finalizers on its claims keep such
+// a PV.
 func retainUnlessDeleted(pv *corev1.PersistentVolume) {
 	if pv.DeletionTimestamp == nil {
 		retain(pv)

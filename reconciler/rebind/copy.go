@@ -44,7 +44,8 @@ func (m *mover) firstSnapshot() step {
 	return m.takeSnapshot(m.firstSnapshotKey(), claim.Name)
 }
 
-// copy ends with the new PV checked, and in the record. A Terminating claim cannot be snapshotted, so the PV first goes to another.
+// copy ends with the new PV checked, and in the record. A Terminating claim cannot be snapshotted, so the PV first goes
+// to another.
 func (m *mover) copy() step {
 	if !m.copies() || m.record.Copy.Volume != "" {
 		return step{}
@@ -63,7 +64,8 @@ func (m *mover) bindSource() step {
 	if claim := m.claim(key); claim != nil {
 		return m.bind(m.pv, claim)
 	}
-	return first(func() step { return m.reserve(m.pv, key) }, func() step { return m.create(m.temporaryClaim(key), fmt.Sprintf("creating claim %q", key)) })
+	return first(func() step { return m.reserve(m.pv, key) },
+		func() step { return m.create(m.temporaryClaim(key), fmt.Sprintf("creating claim %q", key)) })
 }
 
 func (m *mover) restore() step {
@@ -85,30 +87,38 @@ func (m *mover) restore() step {
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, storagehelpers.AnnSelectedNode, nodes[0].Name)
 	}
 	if claim != nil {
-		return patch(m.cluster, claim, fmt.Sprintf("choosing node %q again for claim %q%s", nodes[0].Name, key, m.lastWarning(claim)), selectNode)
+		return patch(m.cluster, claim,
+			fmt.Sprintf("choosing node %q again for claim %q%s", nodes[0].Name, key, m.lastWarning(claim)), selectNode)
 	}
 	claim = m.temporaryClaim(key)
 	selectNode(claim)
 	claim.Spec.VolumeName, claim.Spec.StorageClassName, claim.Spec.Resources.Requests = "", &wanted.Class, wanted.Size
-	if last := m.snapshot(m.lastSnapshotKey()); last != nil && volumesnapshot.RestoreSize(last).Cmp(*wanted.Size.Storage()) > 0 {
+	if last := m.snapshot(m.lastSnapshotKey()); last != nil &&
+		volumesnapshot.RestoreSize(last).Cmp(*wanted.Size.Storage()) > 0 {
 		claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: *volumesnapshot.RestoreSize(last)}
 	}
-	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: m.lastSnapshotKey().Name}
+	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{
+		APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: m.lastSnapshotKey().Name,
+	}
 	return m.create(claim, fmt.Sprintf("restoring the snapshot into claim %q", key))
 }
 
 func (m *mover) lastWarning(claim *corev1.PersistentVolumeClaim) string {
 	var events corev1.EventList
-	m.list(&events, client.InNamespace(claim.Namespace), client.MatchingFields{"involvedObject.uid": string(claim.UID), "type": corev1.EventTypeWarning})
+	m.list(&events, client.InNamespace(claim.Namespace),
+		client.MatchingFields{"involvedObject.uid": string(claim.UID), "type": corev1.EventTypeWarning})
 	if len(events.Items) == 0 {
 		return ""
 	}
-	return ", whose last warning is: " + slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return facts.RaisedAt(&a).Compare(facts.RaisedAt(&b)) }).Message
+	return ", whose last warning is: " + slices.MaxFunc(events.Items,
+		func(a, b corev1.Event) int { return facts.RaisedAt(&a).Compare(facts.RaisedAt(&b)) }).Message
 }
 
-// madeFor reports whether a provisioner made a PV for this claim. A binder ignores dataSource, and takes any PV that fits.
+// madeFor reports whether a provisioner made a PV for this claim. A binder ignores dataSource, and takes any PV that
+// fits.
 func madeFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
-	return strings.HasSuffix(pv.Name, "-"+string(claim.UID)) && pv.Annotations[storagehelpers.AnnDynamicallyProvisioned] != ""
+	return strings.HasSuffix(pv.Name, "-"+string(claim.UID)) &&
+		pv.Annotations[storagehelpers.AnnDynamicallyProvisioned] != ""
 }
 
 func (m *mover) acceptCopy(claim *corev1.PersistentVolumeClaim) step {
@@ -119,13 +129,15 @@ func (m *mover) acceptCopy(claim *corev1.PersistentVolumeClaim) step {
 	case zone != "" && !m.reaches(pv, zone):
 		return refuse("the copy, volume %q, was made in %s and not in %s", pv.Name, m.settings.ZoneMap.Zones(pv), zone)
 	case filesystemOf(pv) != filesystemOf(m.pv):
-		return refuse("the copy, volume %q, is marked as %s, and the data is %s", pv.Name, filesystemOf(pv), filesystemOf(m.pv))
+		return refuse("the copy, volume %q, is marked as %s, and the data is %s",
+			pv.Name, filesystemOf(pv), filesystemOf(m.pv))
 	default:
 		return m.amend(fmt.Sprintf("the copy is volume %q", pv.Name), func(r *moving.Record) { r.Copy.Volume = pv.Name })
 	}
 }
 
-// removeTemporaries goes in this order, since a snapshot outlasts the claim that waits for it, and a claim its snapshot.
+// removeTemporaries goes in this order, since a snapshot outlasts the claim that waits for it, and a claim its
+// snapshot.
 func (m *mover) removeTemporaries() step {
 	if m.record.Copy == nil {
 		return step{}
@@ -150,9 +162,11 @@ func (m *mover) removeClaim(key types.NamespacedName) step {
 		// A GitOps tool that applies the PV may have put its policy back.
 		return patch(m.cluster, m.pv, fmt.Sprintf("setting volume %q to Retain", m.pv.Name), retain)
 	}, func() step {
-		// The snapshot controller leaves this on a claim whose snapshot never became ready (kubernetes-csi/external-snapshotter#1305).
-		return patch(m.cluster, claim, fmt.Sprintf("taking a finalizer off claim %q", key), func(claim *corev1.PersistentVolumeClaim) {
-			controllerutil.RemoveFinalizer(claim, volume.SnapshotProtection)
-		})
+		// The snapshot controller leaves this on a claim whose snapshot never became ready
+		// (kubernetes-csi/external-snapshotter#1305).
+		return patch(m.cluster, claim, fmt.Sprintf("taking a finalizer off claim %q", key),
+			func(claim *corev1.PersistentVolumeClaim) {
+				controllerutil.RemoveFinalizer(claim, volume.SnapshotProtection)
+			})
 	}, func() step { return m.remove(claim, fmt.Sprintf("deleting claim %q", key)) })
 }

@@ -14,7 +14,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// annMoved, on a claim or a StatefulSet, has the ID of the last move. The change wakes its controller, or ends a back-off.
+// annMoved, on a claim or a StatefulSet, has the ID of the last move. The change wakes its controller, or ends a
+// back-off.
 const annMoved = volume.Prefix + "moved"
 
 // target is the PV that the user's claim is to get.
@@ -33,7 +34,8 @@ func (m *mover) deliver() step {
 	}
 	claim := m.claim(to)
 	switch {
-	case claim != nil && claim.DeletionTimestamp != nil && !m.leaving(claim) && controllerutil.ContainsFinalizer(claim, moving.Finalizer):
+	case claim != nil && claim.DeletionTimestamp != nil && !m.leaving(claim) &&
+		controllerutil.ContainsFinalizer(claim, moving.Finalizer):
 		return m.letGoOfDeleted(claim, pv)
 	case m.delivered != "" && (claim == nil || claim.UID != m.delivered || claim.DeletionTimestamp != nil):
 		return step{refusal: deletedAgain(to)}
@@ -53,13 +55,15 @@ func (m *mover) deliver() step {
 		if (m.Replace || m.record.Kind == moving.Undo) && m.replaced < mostReplaced {
 			return m.displace(claim)
 		}
-		return refuse("claim %q was made meanwhile, and has volume %q. That is kept, and so is volume %q with the data. Add --replace to swap them", to, claim.Spec.VolumeName, pv.Name)
+		return refuse("claim %q was made meanwhile, and has volume %q. That is kept, and so is volume %q with the data. "+
+			"Add --replace to swap them", to, claim.Spec.VolumeName, pv.Name)
 	default:
 		return m.bind(pv, claim)
 	}
 }
 
-// createClaim creates the user's claim with its finalizers, so that there is no moment in which a deletion could erase the PV.
+// createClaim creates the user's claim with its finalizers, so that there is no moment in which a deletion could erase
+// the PV.
 func (m *mover) createClaim(pv *corev1.PersistentVolume) step {
 	claim := m.record.To.Claim.For(pv)
 	m.protect(claim)
@@ -79,7 +83,8 @@ func (m *mover) protect(claim *corev1.PersistentVolumeClaim) {
 	}
 }
 
-// letGoOfDeleted is for a claim that this move has delivered, and that somebody has deleted before the move could finish.
+// letGoOfDeleted is for a claim that this move has delivered, and that somebody has deleted before the move could
+// finish.
 func (m *mover) letGoOfDeleted(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) step {
 	return first(func() step {
 		if !volume.Paired(claim, pv) {
@@ -91,7 +96,8 @@ func (m *mover) letGoOfDeleted(claim *corev1.PersistentVolumeClaim, pv *corev1.P
 
 // deletedAgain ends a run, which would otherwise create the claim as often as it is pruned.
 func deletedAgain(claim types.NamespacedName) error {
-	return fmt.Errorf("somebody deleted claim %q again while this command ran. A GitOps tool does that if the claim is not in its source: "+
+	return fmt.Errorf("somebody deleted claim %q again while this command ran. "+
+		"A GitOps tool does that if the claim is not in its source: "+
 		"add the claim there, or suspend pruning, before you run this again", claim)
 }
 
@@ -101,11 +107,14 @@ func (m *mover) take(pv *corev1.PersistentVolume) step {
 	switch {
 	case beingErased(pv):
 		return refuse("volume %q is being erased", pv.Name)
-	case ref == nil || ref.Namespace != m.Own && !r.Concerns(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}):
-		return refuse("somebody has changed the claimRef of volume %q. To give this move up: kubectl annotate pv %s %s-", pv.Name, m.pv.Name, moving.AnnMove)
+	case ref == nil || ref.Namespace != m.Own &&
+		!r.Concerns(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}):
+		return refuse("somebody has changed the claimRef of volume %q. To give this move up: kubectl annotate pv %s %s-",
+			pv.Name, m.pv.Name, moving.AnnMove)
 	case owner != nil && !m.leaving(owner) && owner.Labels[moving.Label] != r.ID && !m.holdsForThis(owner):
 		return refuse("volume %q belongs to claim %q now", pv.Name, keyOf(owner))
-	case ref.Namespace == m.Own && volume.Paired(owner, pv) && owner.Status.Phase == corev1.ClaimPending && holding.Holds(owner):
+	case ref.Namespace == m.Own && volume.Paired(owner, pv) && owner.Status.Phase == corev1.ClaimPending &&
+		holding.Holds(owner):
 		// P1: a binder that is still at it would make that claim Bound after the PV has gone to another.
 		return m.waitBound(pv, owner)
 	case m.copies() && pv.Name == r.Copy.Volume && ref.UID != "" && ref.Namespace != m.Own && !r.Copy.Used:
@@ -117,7 +126,8 @@ func (m *mover) take(pv *corev1.PersistentVolume) step {
 	}
 }
 
-// holdsForThis reports whether a claim is the holding claim of one of this move's claims. Another's has another tenant's data.
+// holdsForThis reports whether a claim is the holding claim of one of this move's claims. Another's has another
+// tenant's data.
 func (m *mover) holdsForThis(claim *corev1.PersistentVolumeClaim) bool {
 	deleted, err := holding.Of(claim)
 	return holding.Is(m.Own, claim) && err == nil && m.record.Concerns(deleted.Claim.Key())
@@ -136,11 +146,12 @@ func (m *mover) reserve(pv *corev1.PersistentVolume, claim types.NamespacedName)
 		return wait("for namespace %q", claim.Namespace)
 	}
 	return first(func() step { return m.take(pv) }, func() step {
-		return patch(m.cluster, pv, fmt.Sprintf("reserving volume %q for claim %q", pv.Name, claim), func(pv *corev1.PersistentVolume) {
-			retain(pv)
-			volume.PointAt(pv, &metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name})
-			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, moving.AnnReservedIn, string(namespace.UID))
-		})
+		return patch(m.cluster, pv, fmt.Sprintf("reserving volume %q for claim %q", pv.Name, claim),
+			func(pv *corev1.PersistentVolume) {
+				retain(pv)
+				volume.PointAt(pv, &metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name})
+				metav1.SetMetaDataAnnotation(&pv.ObjectMeta, moving.AnnReservedIn, string(namespace.UID))
+			})
 	})
 }
 
@@ -150,16 +161,18 @@ func (m *mover) bind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolume
 	case volume.Paired(claim, pv) && claim.Status.Phase == corev1.ClaimBound:
 		return step{}
 	case claim.Spec.VolumeName == "" && mismatch != "":
-		return refuse("volume %q %s, so claim %q cannot have it. Delete that claim, or correct what makes it", pv.Name, mismatch, keyOf(claim))
+		return refuse("volume %q %s, so claim %q cannot have it. Delete that claim, or correct what makes it",
+			pv.Name, mismatch, keyOf(claim))
 	case names(pv, keyOf(claim)) && pv.Spec.ClaimRef.UID == claim.UID:
 		return m.waitBound(pv, claim)
 	}
 	return first(func() step { return m.take(pv) }, func() step {
-		return patch(m.cluster, pv, fmt.Sprintf("giving volume %q to claim %q", pv.Name, keyOf(claim)), func(pv *corev1.PersistentVolume) {
-			if volume.PointAt(pv, claim); claim.Spec.VolumeName == "" {
-				retain(pv) // The claim may yet take a new disk, and the loser of a double bind is deleted.
-			}
-		})
+		return patch(m.cluster, pv, fmt.Sprintf("giving volume %q to claim %q", pv.Name, keyOf(claim)),
+			func(pv *corev1.PersistentVolume) {
+				if volume.PointAt(pv, claim); claim.Spec.VolumeName == "" {
+					retain(pv) // The claim may yet take a new disk, and the loser of a double bind is deleted.
+				}
+			})
 	})
 }
 
@@ -179,9 +192,10 @@ func (m *mover) waitBound(pv *corev1.PersistentVolume, claim *corev1.PersistentV
 
 // letGo takes Moorage's finalizers off a leaving claim. Its volume has policy Retain, so undelete has nothing to keep.
 func (m *mover) letGo(claim *corev1.PersistentVolumeClaim) step {
-	return patch(m.cluster, claim, fmt.Sprintf("taking the finalizer off claim %q", keyOf(claim)), func(claim *corev1.PersistentVolumeClaim) {
-		if controllerutil.RemoveFinalizer(claim, moving.Finalizer); claim.DeletionTimestamp != nil {
-			controllerutil.RemoveFinalizer(claim, holding.Finalizer)
-		}
-	})
+	return patch(m.cluster, claim, fmt.Sprintf("taking the finalizer off claim %q", keyOf(claim)),
+		func(claim *corev1.PersistentVolumeClaim) {
+			if controllerutil.RemoveFinalizer(claim, moving.Finalizer); claim.DeletionTimestamp != nil {
+				controllerutil.RemoveFinalizer(claim, holding.Finalizer)
+			}
+		})
 }

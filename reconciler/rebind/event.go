@@ -12,7 +12,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// RaiseEvent tells a claim's owner what an administrator has done. That has happened whether or not the event can be stored.
+// RaiseEvent tells a claim's owner what an administrator has done. That has happened whether or not the event can be
+// stored.
 func RaiseEvent(ctx context.Context, c client.Client, claim *corev1.PersistentVolumeClaim, why reason.Reason) {
 	now := metav1.Now()
 	_ = c.Create(ctx, &corev1.Event{

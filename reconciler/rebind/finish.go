@@ -33,7 +33,8 @@ func (m *mover) finish() step {
 	)
 }
 
-// noteCopyUsed keeps an undoing from deleting a copy that pods may have written to, even if its claimRef is cleared later.
+// noteCopyUsed keeps an undoing from deleting a copy that pods may have written to, even if its claimRef is cleared
+// later.
 func (m *mover) noteCopyUsed() step {
 	if !m.copies() {
 		return step{}
@@ -41,17 +42,18 @@ func (m *mover) noteCopyUsed() step {
 	return m.amend("noting that a claim has had the copy", func(r *moving.Record) { r.Copy.Used = true })
 }
 
-// restorePolicy protects the claim first. Otherwise a deletion, such as a GitOps tool's prune, would erase the volume before
-// the leader has seen the policy and added undelete's finalizer.
+// restorePolicy protects the claim first. Otherwise a deletion, such as a GitOps tool's prune, would erase the volume
+// before the leader has seen the policy and added undelete's finalizer.
 func (m *mover) restorePolicy(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) step {
 	to := m.record.To
-	restore := patch(m.cluster, pv, fmt.Sprintf("setting volume %q to %s", pv.Name, to.Policy), func(pv *corev1.PersistentVolume) {
-		delete(pv.Annotations, moving.AnnReservedIn)
-		pv.Spec.PersistentVolumeReclaimPolicy = to.Policy
-		if to.Reclaim != "" {
-			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnReclaim, to.Reclaim)
-		}
-	})
+	restore := patch(m.cluster, pv, fmt.Sprintf("setting volume %q to %s", pv.Name, to.Policy),
+		func(pv *corev1.PersistentVolume) {
+			delete(pv.Annotations, moving.AnnReservedIn)
+			pv.Spec.PersistentVolumeReclaimPolicy = to.Policy
+			if to.Reclaim != "" {
+				metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnReclaim, to.Reclaim)
+			}
+		})
 	protect := patch(m.cluster, claim, restore.say, m.protect)
 	if !restore.due() || !protect.due() {
 		return restore
@@ -65,9 +67,10 @@ func (m *mover) restorePolicy(claim *corev1.PersistentVolumeClaim, pv *corev1.Pe
 }
 
 func (m *mover) removeMovingFinalizer(claim *corev1.PersistentVolumeClaim) step {
-	return patch(m.cluster, claim, fmt.Sprintf("taking the finalizer off claim %q", keyOf(claim)), func(claim *corev1.PersistentVolumeClaim) {
-		controllerutil.RemoveFinalizer(claim, moving.Finalizer)
-	})
+	return patch(m.cluster, claim, fmt.Sprintf("taking the finalizer off claim %q", keyOf(claim)),
+		func(claim *corev1.PersistentVolumeClaim) {
+			controllerutil.RemoveFinalizer(claim, moving.Finalizer)
+		})
 }
 
 func (m *mover) removeRecord(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) step {
@@ -76,13 +79,15 @@ func (m *mover) removeRecord(claim *corev1.PersistentVolumeClaim, pv *corev1.Per
 		delete(old.Annotations, moving.AnnReservedIn)
 		delete(old.Annotations, moving.AnnMovedFrom)
 		if m.record.Kind == moving.Move && old.Spec.ClaimRef != nil {
-			moving.Left{Owner: m.record.From, Successor: pv.Name, SuccessorClaim: claim.UID, LastClaim: old.Spec.ClaimRef.UID}.Write(old)
+			moving.Left{
+				Owner: m.record.From, Successor: pv.Name, SuccessorClaim: claim.UID, LastClaim: old.Spec.ClaimRef.UID,
+			}.Write(old)
 		}
 	})
 }
 
-// updateEarlierRecords has the records that name the claim which was brought back name its new UID. That is how a volume that an
-// undelete displaced can be swapped back, and how an earlier move can be undone after a later one.
+// updateEarlierRecords has the records that name the claim which was brought back name its new UID. That is how a
+// volume that an undelete displaced can be swapped back, and how an earlier move can be undone after a later one.
 func (m *mover) updateEarlierRecords(claim *corev1.PersistentVolumeClaim) step {
 	if m.record.Kind == moving.Move || len(m.record.Leaving) == 0 || m.record.To.UID == "" {
 		return step{}
@@ -91,7 +96,8 @@ func (m *mover) updateEarlierRecords(claim *corev1.PersistentVolumeClaim) step {
 	m.list(&all)
 	for _, pv := range all.Items {
 		left, _ := moving.LeftOn(&pv) // One that cannot be read cannot be undone.
-		if left != nil && left.SuccessorClaim == m.record.To.UID && left.SuccessorClaim != claim.UID && left.Owner.Claim.Key() == keyOf(claim) {
+		if left != nil && left.SuccessorClaim == m.record.To.UID && left.SuccessorClaim != claim.UID &&
+			left.Owner.Claim.Key() == keyOf(claim) {
 			left.SuccessorClaim = claim.UID
 			return patch(m.cluster, &pv, fmt.Sprintf("noting the new claim on volume %q", pv.Name), left.Write)
 		}
@@ -110,8 +116,8 @@ func (m *mover) letOthersGo(delivered *corev1.PersistentVolumeClaim) step {
 	return step{}
 }
 
-// removeHoldingClaim comes once the volume has the user's claim. A claim that was deleted again may have had another holding claim
-// meanwhile, which the leader removes.
+// removeHoldingClaim comes once the volume has the user's claim. A claim that was deleted again may have had another
+// holding claim meanwhile, which the leader removes.
 func (m *mover) removeHoldingClaim() step {
 	if m.record.Holding == nil {
 		return step{}
@@ -127,7 +133,8 @@ func (m *mover) deleteHoldingClaim(id moving.ClaimID) step {
 	}
 	say := fmt.Sprintf("deleting holding claim %q", keyOf(held))
 	return first(func() step { return m.remove(held, say) }, func() step {
-		return patch(m.cluster, held, say, func(held *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(held, holding.KeptFinalizer) })
+		return patch(m.cluster, held, say,
+			func(held *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(held, holding.KeptFinalizer) })
 	})
 }
 

@@ -1,7 +1,8 @@
-// Package rebind gives a volume, or a copy of it, to another claim: for moorage move, its undoing, and moorage undelete.
+// Package rebind gives a volume, or a copy of it, to another claim: for moorage move, its undoing, and moorage
+// undelete.
 //
-// All checks come first. The move is then recorded on a PV, and each further write follows from that record and from what the
-// cluster shows. So the command can be killed at any point, and run again.
+// All checks come first. The move is then recorded on a PV, and each further write follows from that record and from
+// what the cluster shows. So the command can be killed at any point, and run again.
 package rebind
 
 import (
@@ -60,7 +61,8 @@ func newMover(ctx context.Context, o Options) (*mover, error) {
 	m := &mover{cluster: &cluster{ctx: ctx, client: o.API.Client}, Options: o}
 	err := o.API.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.Volume}, cache.Ref{Kind: cache.ConfigMap, Namespace: o.Own})
 	if apierrors.IsForbidden(err) {
-		return nil, fmt.Errorf("%w\nThis needs the rights of the ClusterRole moorage-operate, which the chart's value operators gives", err)
+		return nil, fmt.Errorf(
+			"%w\nThis needs the rights of the ClusterRole moorage-operate, which the chart's value operators gives", err)
 	}
 	if err != nil {
 		return nil, err
@@ -117,7 +119,8 @@ func (m *mover) start(refusal error) error {
 		// Controllers write to a PV all the time, and the checks rest only on its spec and its record. One that has become
 		// Released may already be losing its disk.
 		pv := m.volume(checked.Name)
-		if pv == nil || !equality.Semantic.DeepEqual(pv.Spec, checked.Spec) || pv.Annotations[moving.AnnMove] != checked.Annotations[moving.AnnMove] ||
+		if pv == nil || !equality.Semantic.DeepEqual(pv.Spec, checked.Spec) ||
+			pv.Annotations[moving.AnnMove] != checked.Annotations[moving.AnnMove] ||
 			beingErased(pv) {
 			return cmp.Or(m.err, errors.New("it has changed since the checks"))
 		}
@@ -150,7 +153,8 @@ func (m *mover) orUndo() string {
 	return ""
 }
 
-// next returns the first step that is still to do. The pods stop before the last snapshot, or the copy would lack their writes.
+// next returns the first step that is still to do. The pods stop before the last snapshot, or the copy would lack their
+// writes.
 func (m *mover) next() step {
 	pv := m.volume(m.pv.Name)
 	if pv == nil {
@@ -186,7 +190,8 @@ func (m *mover) ensureNamespaces() step {
 	for _, name := range needed {
 		switch namespace := m.namespace(name); {
 		case namespace == nil:
-			return m.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, fmt.Sprintf("creating namespace %q", name))
+			return m.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
+				fmt.Sprintf("creating namespace %q", name))
 		case namespace.DeletionTimestamp != nil:
 			return refuse("namespace %q is being deleted. Wait until it is gone", name)
 		}

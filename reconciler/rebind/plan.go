@@ -36,7 +36,8 @@ func Run(ctx context.Context, o Options, r Request) error {
 	case err != nil:
 		return err
 	case begun && (m.record.Kind != moving.Move || !r.agrees(m.record)):
-		return fmt.Errorf("another %s of claim %q is under way. To finish it: %s%s", m.record.Kind, r.Claim, m.record.Command(), m.orUndo())
+		return fmt.Errorf("another %s of claim %q is under way. To finish it: %s%s",
+			m.record.Kind, r.Claim, m.record.Command(), m.orUndo())
 	case begun:
 		return m.resume()
 	case r.Zone == "" && r.Class == "" && r.To.Name == "":
@@ -52,11 +53,13 @@ func Run(ctx context.Context, o Options, r Request) error {
 
 func (r Request) agrees(record moving.Record) bool {
 	made := ptr.Deref(record.Copy, moving.Copy{Zone: r.Zone, Class: r.Class})
-	return (r.To.Name == "" || r.To == record.To.Claim.Key()) && (r.Class == "" || r.Class == made.Class) && (r.Zone == "" || strings.EqualFold(string(r.Zone), string(made.Zone)))
+	return (r.To.Name == "" || r.To == record.To.Claim.Key()) && (r.Class == "" || r.Class == made.Class) &&
+		(r.Zone == "" || strings.EqualFold(string(r.Zone), string(made.Zone)))
 }
 
 func (m *mover) needsCopy(r Request, pv *corev1.PersistentVolume) bool {
-	return r.Class != "" && r.Class != storagehelpers.GetPersistentVolumeClass(pv) || r.Zone != "" && (m.settings.ZoneMap.Zones(pv) == nil || !m.reaches(pv, r.Zone))
+	return r.Class != "" && r.Class != storagehelpers.GetPersistentVolumeClass(pv) ||
+		r.Zone != "" && (m.settings.ZoneMap.Zones(pv) == nil || !m.reaches(pv, r.Zone))
 }
 
 // arrived reports whether the request has been carried out, or never asked for a change.
@@ -71,7 +74,8 @@ func (m *mover) arrived(r Request) bool {
 	}
 	return r.To == r.Claim || slices.ContainsFunc(m.API.Volumes.List(), func(old *corev1.PersistentVolume) bool {
 		left, _ := moving.LeftOn(old)
-		return left != nil && left.Successor == pv.Name && left.Owner.Claim.Key() == r.Claim && left.Holds(m.Own, old, pv, claim)
+		return left != nil && left.Successor == pv.Name && left.Owner.Claim.Key() == r.Claim &&
+			left.Holds(m.Own, old, pv, claim)
 	})
 }
 
@@ -109,7 +113,8 @@ func (m *mover) plan(r Request) error {
 		}
 	}
 	if r.To != r.Claim {
-		m.warn("whatever names claim %q must name %q from now on. Until it is stopped, a StatefulSet or GitOps makes an empty claim under the old name", r.Claim, r.To)
+		m.warn("whatever names claim %q must name %q from now on. "+
+			"Until it is stopped, a StatefulSet or GitOps makes an empty claim under the old name", r.Claim, r.To)
 	}
 	m.warnOfFinalizers(claim)
 	return cmp.Or(m.checkDestination(result), m.checkPods(claim))
@@ -131,7 +136,8 @@ func (m *mover) showPlan() {
 		}
 	}
 	if m.copies() {
-		item("Take a last snapshot, and restore it as a disk of %s with class %q, in zone %s.", r.Copy.Size.Storage(), r.Copy.Class, cmp.Or(r.Copy.Zone, "any"))
+		item("Take a last snapshot, and restore it as a disk of %s with class %q, in zone %s.",
+			r.Copy.Size.Storage(), r.Copy.Class, cmp.Or(r.Copy.Zone, "any"))
 		item("Give the new disk to claim %q, and remove the snapshots. The old disk is kept.", r.To.Claim.Key())
 	} else {
 		item("Give volume %q to claim %q.", m.pv.Name, r.To.Claim.Key())
@@ -145,9 +151,11 @@ func (m *mover) outcome() string {
 	r := m.record
 	switch {
 	case m.copies():
-		return fmt.Sprintf("claim %q has moved, with its data, from volume %q to volume %q", r.To.Claim.Key(), m.pv.Name, r.Copy.Volume)
+		return fmt.Sprintf("claim %q has moved, with its data, from volume %q to volume %q",
+			r.To.Claim.Key(), m.pv.Name, r.Copy.Volume)
 	case r.Kind == moving.Move:
-		return fmt.Sprintf("claim %q has volume %q, with the data of claim %q", r.To.Claim.Key(), m.pv.Name, r.From.Claim.Key())
+		return fmt.Sprintf("claim %q has volume %q, with the data of claim %q",
+			r.To.Claim.Key(), m.pv.Name, r.From.Claim.Key())
 	default:
 		return fmt.Sprintf("claim %q has volume %q again, with its data", r.To.Claim.Key(), m.pv.Name)
 	}
@@ -158,9 +166,11 @@ func (m *mover) showOutcome() {
 	var all corev1.PersistentVolumeList
 	m.list(&all)
 	for _, pv := range all.Items {
-		displaced := pv.Spec.ClaimRef != nil && slices.ContainsFunc(m.record.Leaving, func(id moving.ClaimID) bool { return id.UID == pv.Spec.ClaimRef.UID })
+		displaced := pv.Spec.ClaimRef != nil &&
+			slices.ContainsFunc(m.record.Leaving, func(id moving.ClaimID) bool { return id.UID == pv.Spec.ClaimRef.UID })
 		if displaced && pv.Name != m.pv.Name || m.copies() && pv.Name == m.pv.Name {
-			m.say("Volume %q is kept, and costs money. This command deletes its disk, which cannot be undone: %s", pv.Name, volume.DeleteCommand(&pv))
+			m.say("Volume %q is kept, and costs money. This command deletes its disk, which cannot be undone: %s",
+				pv.Name, volume.DeleteCommand(&pv))
 		}
 	}
 }

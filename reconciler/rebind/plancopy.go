@@ -54,7 +54,10 @@ func (m *mover) planCopy(r Request, claim *corev1.PersistentVolumeClaim) (*corev
 		return nil, err
 	}
 	if traits := providers.Of(volume.DiskOf(m.pv).Driver); traits != nil && traits.RefusesCopy != nil {
-		request := cloud.CopyRequest{SnapshotParameters: parameters, To: target.Parameters, OtherZone: !m.reaches(m.pv, zone), Attached: m.waitDetached(m.pv).due()}
+		request := cloud.CopyRequest{
+			SnapshotParameters: parameters, To: target.Parameters, OtherZone: !m.reaches(m.pv, zone),
+			Attached: m.waitDetached(m.pv).due(),
+		}
 		if old := m.API.Classes.Get("", oldClass); old != nil {
 			request.From = old.Parameters
 		}
@@ -65,13 +68,18 @@ func (m *mover) planCopy(r Request, claim *corev1.PersistentVolumeClaim) (*corev
 
 	expected := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "the-copy"}, Spec: *m.pv.Spec.DeepCopy()}
 	expected.Spec.StorageClassName = target.Name
-	if _, template := m.templateOf(r.To); template != nil && template.Spec.Resources.Requests.Storage().Cmp(*expected.Spec.Capacity.Storage()) > 0 {
+	if _, template := m.templateOf(r.To); template != nil &&
+		template.Spec.Resources.Requests.Storage().Cmp(*expected.Spec.Capacity.Storage()) > 0 {
 		expected.Spec.Capacity = template.Spec.Resources.Requests
 	}
-	m.record.Copy = &moving.Copy{Class: target.Name, SnapshotClass: snapshots, Zone: zone, Size: expected.Spec.Capacity, SourceNamespace: claim.Namespace}
+	m.record.Copy = &moving.Copy{
+		Class: target.Name, SnapshotClass: snapshots, Zone: zone, Size: expected.Spec.Capacity,
+		SourceNamespace: claim.Namespace,
+	}
 	if target.Name != oldClass {
 		m.record.To.Claim.Class = nil
-		m.warn("change storageClassName to %q in the claim's manifest, or applying that will fail. A StatefulSet's template can stay as it is", target.Name)
+		m.warn("change storageClassName to %q in the claim's manifest, or applying that will fail. "+
+			"A StatefulSet's template can stay as it is", target.Name)
 	}
 	if ptr.Deref(target.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain {
 		m.record.To.Policy = corev1.PersistentVolumeReclaimRetain
@@ -84,16 +92,19 @@ func (m *mover) checkClass(r Request, target *storagev1.StorageClass) error {
 	switch source := m.pv.Spec.CSI; {
 	case source == nil:
 		return fmt.Errorf("volume %q is not a CSI volume, so it has no snapshots and moorage move cannot copy it. "+
-			"Do not delete the claim to convert the volume: a StatefulSet or a GitOps tool would create it again on an empty disk. "+
+			"Do not delete the claim to convert the volume: "+
+			"a StatefulSet or a GitOps tool would create it again on an empty disk. "+
 			"Copy the data to a new claim with the application's own backup and restore", m.pv.Name)
 	case target == nil && r.Class == "":
 		return fmt.Errorf("volume %q has no class that exists: name one for the copy with --to-class", m.pv.Name)
 	case target == nil:
 		return fmt.Errorf("there is no StorageClass %q", r.Class)
 	case target.Provisioner != source.Driver:
-		return fmt.Errorf("class %q is for %s, and only %s can restore this volume's snapshot: name a class of that driver with --to-class", target.Name, target.Provisioner, source.Driver)
+		return fmt.Errorf("class %q is for %s, and only %s can restore this volume's snapshot: "+
+			"name a class of that driver with --to-class", target.Name, target.Provisioner, source.Driver)
 	}
-	filesystem := cmp.Or(target.Parameters["csi.storage.k8s.io/fstype"], target.Parameters["fstype"], target.Parameters["fsType"], defaultFilesystem)
+	filesystem := cmp.Or(target.Parameters["csi.storage.k8s.io/fstype"], target.Parameters["fstype"],
+		target.Parameters["fsType"], defaultFilesystem)
 	if class.Serves(target) {
 		parsed, err := m.settings.Provision.Parse(target)
 		if err != nil {
@@ -102,7 +113,8 @@ func (m *mover) checkClass(r Request, target *storagev1.StorageClass) error {
 		filesystem = cmp.Or(parsed.FSType, defaultFilesystem)
 	}
 	if own := filesystemOf(m.pv); own != "" && !strings.EqualFold(own, filesystem) {
-		return fmt.Errorf("volume %q has the filesystem %s, and class %q would mark the copy as %s, which then does not mount: use a class with csi.storage.k8s.io/fstype: %[2]s",
+		return fmt.Errorf("volume %q has the filesystem %s, and class %q would mark the copy as %s, "+
+			"which then does not mount: use a class with csi.storage.k8s.io/fstype: %[2]s",
 			m.pv.Name, own, target.Name, filesystem)
 	}
 	return nil
@@ -118,7 +130,8 @@ func filesystemOf(pv *corev1.PersistentVolume) string {
 
 func (m *mover) reaches(pv *corev1.PersistentVolume, zone cloud.Zone) bool {
 	zones := m.settings.ZoneMap.Zones(pv)
-	return zones == nil || slices.ContainsFunc(zones, func(own cloud.Zone) bool { return strings.EqualFold(string(own), string(zone)) })
+	return zones == nil ||
+		slices.ContainsFunc(zones, func(own cloud.Zone) bool { return strings.EqualFold(string(own), string(zone)) })
 }
 
 // zoneFor returns the zone as its nodes spell it. With none asked for, the copy stays where the volume is.
@@ -134,7 +147,8 @@ func (m *mover) zoneFor(r Request, target *storagev1.StorageClass) (cloud.Zone, 
 			return volume.NodeZone(nodes[0]), nil
 		}
 	}
-	return "", fmt.Errorf("no Ready node in zone %q runs the driver and is allowed by class %q. The cluster's zones are %q", wanted[0], target.Name, m.API.Zones())
+	return "", fmt.Errorf("no Ready node in zone %q runs the driver and is allowed by class %q. "+
+		"The cluster's zones are %q", wanted[0], target.Name, m.API.Zones())
 }
 
 // nodesFor returns the nodes for which a class can make a disk, in a zone or with "" in any.
@@ -156,7 +170,8 @@ func (m *mover) snapshotClass(named string) (name string, parameters map[string]
 	driver, all := m.pv.Spec.CSI.Driver, &snapshotv1.VolumeSnapshotClassList{}
 	if m.list(all); meta.IsNoMatchError(m.err) {
 		m.err = nil
-		return "", nil, errors.New("the cluster has no VolumeSnapshots: install their CRDs, the snapshot controller and the driver's snapshotter")
+		return "", nil, errors.New(
+			"the cluster has no VolumeSnapshots: install their CRDs, the snapshot controller and the driver's snapshotter")
 	}
 	classes := slices.DeleteFunc(all.Items, func(c snapshotv1.VolumeSnapshotClass) bool {
 		return c.Driver != driver || named != "" && c.GetName() != named
@@ -172,7 +187,8 @@ func (m *mover) snapshotClass(named string) (name string, parameters map[string]
 	case named != "":
 		return "", nil, fmt.Errorf("there is no VolumeSnapshotClass %q for %s", named, driver)
 	default:
-		return "", nil, fmt.Errorf("%s has no default VolumeSnapshotClass: create one, or name one with --snapshot-class", driver)
+		return "", nil, fmt.Errorf("%s has no default VolumeSnapshotClass: create one, or name one with --snapshot-class",
+			driver)
 	}
 }
 
@@ -182,7 +198,8 @@ func (m *mover) checkNoFreeVolume(target *storagev1.StorageClass) error {
 	claim.Spec.StorageClassName = &target.Name
 	for _, free := range m.API.FreeVolumes(target.Name) {
 		if !volume.Delayed(target) && volume.Fits(claim, free) {
-			return fmt.Errorf("volume %q of class %q is free, and would be bound in place of the copy: use a class with WaitForFirstConsumer, or one with no free volumes", free.Name, target.Name)
+			return fmt.Errorf("volume %q of class %q is free, and would be bound in place of the copy: "+
+				"use a class with WaitForFirstConsumer, or one with no free volumes", free.Name, target.Name)
 		}
 	}
 	return nil

@@ -25,7 +25,8 @@ const (
 
 func (m *mover) run() error { return runAll(m.ctx, m.Options, []*mover{m}) }
 
-// runAll carries out moves that have been recorded. They take turns, so that one which waits does not hold up the others.
+// runAll carries out moves that have been recorded. They take turns, so that one which waits does not hold up the
+// others.
 func runAll(ctx context.Context, o Options, movers []*mover) error {
 	if o.DryRun {
 		_, err := fmt.Fprintln(o.Out, "This was a dry run. Nothing was changed.")
@@ -81,7 +82,8 @@ func (m *mover) advance() (took time.Duration, waits bool, err error) {
 
 // outdated reports whether a write failed because things have changed, or are about to: it is then decided again.
 func outdated(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.IsTooManyRequests(err)
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
+		apierrors.IsTooManyRequests(err)
 }
 
 // confirmOutcome reads the claim back. The record is also gone when somebody has given the move up.
@@ -98,7 +100,8 @@ func (m *mover) confirmOutcome() error {
 	case m.delivered != "":
 		return deletedAgain(to)
 	default:
-		return fmt.Errorf("somebody removed the record of this %s from volume %q before claim %q had its data", m.record.Kind, m.pv.Name, to)
+		return fmt.Errorf("somebody removed the record of this %s from volume %q before claim %q had its data",
+			m.record.Kind, m.pv.Name, to)
 	}
 }
 
@@ -114,13 +117,16 @@ func (m *mover) explainFailure(failure error) error {
 	}
 	switch {
 	case c.err != nil:
-		return fmt.Errorf("%w\nThe state of the data is not known, because volume %q could not be read. %s", failure, name, goOn)
+		return fmt.Errorf("%w\nThe state of the data is not known, because volume %q could not be read. %s",
+			failure, name, goOn)
 	case pv != nil && retained(pv) && pv.DeletionTimestamp == nil, isProtected(owner):
 		return fmt.Errorf("%w\nNo data is lost: volume %q is kept. %s", failure, name, goOn)
 	case owner != nil:
-		return fmt.Errorf("%w\nVolume %q has the data, and is erased if its claim %q is deleted. %s", failure, name, keyOf(owner), goOn)
+		return fmt.Errorf("%w\nVolume %q has the data, and is erased if its claim %q is deleted. %s",
+			failure, name, keyOf(owner), goOn)
 	default:
-		return fmt.Errorf("%w\nThe data may be lost: volume %q is gone, or is due to be erased. To see its state, run: moorage explain pv/%[2]s", failure, name)
+		return fmt.Errorf("%w\nThe data may be lost: volume %q is gone, or is due to be erased. To see its state, run: "+
+			"moorage explain pv/%[2]s", failure, name)
 	}
 }
 

@@ -28,7 +28,9 @@ func (m *mover) takeSnapshot(key types.NamespacedName, claim string) step {
 	switch found := m.snapshot(key); {
 	case found == nil:
 		return m.create(&snapshotv1.VolumeSnapshot{
-			ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, Labels: map[string]string{moving.Label: m.record.ID}},
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: key.Namespace, Name: key.Name, Labels: map[string]string{moving.Label: m.record.ID},
+			},
 			Spec: snapshotv1.VolumeSnapshotSpec{
 				VolumeSnapshotClassName: new(m.record.Copy.SnapshotClass),
 				Source:                  snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: &claim},
@@ -51,7 +53,8 @@ func (m *mover) removeSnapshot(key types.NamespacedName) step {
 	}
 	// One that is deleted while it is being taken can stay for good, or leave its content behind.
 	taking := volumesnapshot.ContentName(found) != "" || time.Since(found.CreationTimestamp.Time) < takenUpWithin
-	failed := volumesnapshot.LastError(found) != "" && time.Since(found.CreationTimestamp.Time) >= takenUpWithin // An early error is often just a conflict.
+	// An early error is often just a conflict.
+	failed := volumesnapshot.LastError(found) != "" && time.Since(found.CreationTimestamp.Time) >= takenUpWithin
 	if taking && !volumesnapshot.Ready(found) && !failed && found.DeletionTimestamp == nil {
 		return wait("for snapshot %q to be ready, to delete it then. If it never is, delete it yourself", key)
 	}
@@ -61,9 +64,10 @@ func (m *mover) removeSnapshot(key types.NamespacedName) step {
 		if !m.get("", "snapcontent-"+string(found.UID), content) {
 			return step{}
 		}
-		return patch(m.cluster, content, fmt.Sprintf("having snapshot %q deleted in the cloud too", key), func(content *snapshotv1.VolumeSnapshotContent) {
-			content.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentDelete
-		})
+		return patch(m.cluster, content, fmt.Sprintf("having snapshot %q deleted in the cloud too", key),
+			func(content *snapshotv1.VolumeSnapshotContent) {
+				content.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentDelete
+			})
 	}, func() step {
 		return m.remove(found, fmt.Sprintf("deleting snapshot %q", key))
 	}, func() step { return wait("for snapshot %q to go", key) })

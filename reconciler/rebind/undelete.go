@@ -39,33 +39,40 @@ func newUndeleter(ctx context.Context, o Options) (*mover, error) {
 }
 
 func (m *mover) find(wanted Deleted) (holding.Deleted, error) {
-	all := slices.DeleteFunc(holding.List(m.API.Cluster, m.Own, wanted.Claim.Namespace, wanted.Claim.Name), func(d holding.Deleted) bool {
-		return wanted.Volume != "" && d.Holding.Spec.VolumeName != wanted.Volume
-	})
+	all := slices.DeleteFunc(holding.List(m.API.Cluster, m.Own, wanted.Claim.Namespace, wanted.Claim.Name),
+		func(d holding.Deleted) bool {
+			return wanted.Volume != "" && d.Holding.Spec.VolumeName != wanted.Volume
+		})
 	var choices []string
 	for _, d := range all {
-		choices = append(choices, fmt.Sprintf("%s (deleted at %s)", d.Holding.Spec.VolumeName, d.Holding.CreationTimestamp.UTC().Format(time.RFC3339)))
+		choices = append(choices,
+			fmt.Sprintf("%s (deleted at %s)", d.Holding.Spec.VolumeName, d.Holding.CreationTimestamp.UTC().Format(time.RFC3339)))
 	}
 	switch claim := m.claim(wanted.Claim); {
 	case len(all) == 1:
 		return all[0], nil
 	case len(all) > 1:
-		return holding.Deleted{}, fmt.Errorf("%d deleted claims had the name %q. Choose one with --volume: %s", len(all), wanted.Claim, strings.Join(choices, ", "))
+		return holding.Deleted{}, fmt.Errorf("%d deleted claims had the name %q. Choose one with --volume: %s",
+			len(all), wanted.Claim, strings.Join(choices, ", "))
 	case claim != nil && claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, holding.Finalizer):
 		return holding.Deleted{}, stillBeingDeleted(claim)
 	case !m.settings.Does(config.Undelete):
-		return holding.Deleted{}, fmt.Errorf("no deleted claim %q is kept: no Moorage in namespace %q has the duty undelete", wanted.Claim, m.Own)
+		return holding.Deleted{}, fmt.Errorf("no deleted claim %q is kept: no Moorage in namespace %q has the duty undelete",
+			wanted.Claim, m.Own)
 	default:
-		return holding.Deleted{}, fmt.Errorf("no deleted claim %q is kept. moorage undelete -A lists those that are", wanted.Claim)
+		return holding.Deleted{}, fmt.Errorf("no deleted claim %q is kept. moorage undelete -A lists those that are",
+			wanted.Claim)
 	}
 }
 
-// stillBeingDeleted does not advise waiting for the pods, since a StatefulSet would start the next one on an empty disk.
+// stillBeingDeleted does not advise waiting for the pods, since a StatefulSet would start the next one on an empty
+// disk.
 func stillBeingDeleted(claim *corev1.PersistentVolumeClaim) error {
 	if !slices.Contains(claim.Finalizers, volume.ClaimProtection) {
 		return fmt.Errorf("claim %q is still being deleted. Run this again once it is gone", keyOf(claim))
 	}
-	return fmt.Errorf("claim %q is still being deleted, because a pod uses it. %s", keyOf(claim), volume.HowToReserve(claim.Spec.VolumeName))
+	return fmt.Errorf("claim %q is still being deleted, because a pod uses it. %s",
+		keyOf(claim), volume.HowToReserve(claim.Spec.VolumeName))
 }
 
 // Undelete brings a deleted claim back on its own volume, as the claim to if that is set.
@@ -85,8 +92,10 @@ func (m *mover) startUndelete(wanted Deleted, to types.NamespacedName) error {
 	switch begun, err := m.underWay(wanted.Claim); {
 	case err != nil:
 		return err
-	case begun && (m.record.Kind != moving.Undelete || !(Request{To: to}).agrees(m.record) || wanted.Volume != "" && wanted.Volume != m.pv.Name):
-		return fmt.Errorf("another %s of claim %q is under way. To finish it: %s", m.record.Kind, wanted.Claim, m.record.Command())
+	case begun && (m.record.Kind != moving.Undelete || !(Request{To: to}).agrees(m.record) ||
+		wanted.Volume != "" && wanted.Volume != m.pv.Name):
+		return fmt.Errorf("another %s of claim %q is under way. To finish it: %s",
+			m.record.Kind, wanted.Claim, m.record.Command())
 	case begun:
 		m.showResumedPlan()
 		return nil
@@ -152,7 +161,8 @@ func UndeleteAll(ctx context.Context, o Options, namespace string) error {
 			continue
 		}
 		// The others may take long, and this claim's window is still running.
-		m.say("Claim %q is not restored, and its data is erased when its window ends (see moorage undelete -A): %v", name, err)
+		m.say("Claim %q is not restored, and its data is erased when its window ends (see moorage undelete -A): %v",
+			name, err)
 		failures = append(failures, fmt.Errorf("pvc/%s: %w", name, err))
 		if ctx.Err() != nil {
 			break
@@ -171,12 +181,15 @@ func Purge(ctx context.Context, o Options, wanted Deleted) error {
 	if err != nil {
 		return err
 	}
-	pv, paused := m.API.Volumes.Get("", deleted.Holding.Spec.VolumeName), pause.Of(m.API.ConfigMaps.Get(m.Own, pause.ConfigMapName))
-	fate := fmt.Sprintf("volume %q of deleted claim %q goes as its policy, %s, says", pv.Name, wanted.Claim, pv.Spec.PersistentVolumeReclaimPolicy)
+	pv := m.API.Volumes.Get("", deleted.Holding.Spec.VolumeName)
+	paused := pause.Of(m.API.ConfigMaps.Get(m.Own, pause.ConfigMapName))
+	fate := fmt.Sprintf("volume %q of deleted claim %q goes as its policy, %s, says",
+		pv.Name, wanted.Claim, pv.Spec.PersistentVolumeReclaimPolicy)
 	switch {
 	case pv.Annotations[moving.AnnMove] != "":
 		return fmt.Errorf("claim %q is being brought back. "+
-			"To erase its data, finish that with moorage undelete, delete the claim, and run moorage purge again. Nothing was changed", wanted.Claim)
+			"To erase its data, finish that with moorage undelete, delete the claim, and run moorage purge again. "+
+			"Nothing was changed", wanted.Claim)
 	case paused.Holds(time.Now()):
 		return fmt.Errorf("destructive steps are paused %s. Nothing was changed", paused.End())
 	case o.DryRun:

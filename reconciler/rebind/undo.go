@@ -51,13 +51,17 @@ func (m *mover) findFinished(name types.NamespacedName) (bool, error) {
 		claim := m.ownerOf(current)
 		if !left.Holds(m.Own, old, current, claim) {
 			ended = fmt.Errorf("the move of claim %q from volume %q cannot be undone: the claim that it ended with is gone, "+
-				"or another claim has used the volume since. Nothing was changed. To see who has the volume now, run: moorage explain pv/%[2]s",
+				"or another claim has used the volume since. Nothing was changed. To see who has the volume now, run: "+
+				"moorage explain pv/%[2]s",
 				left.Owner.Claim.Key(), old.Name)
 			continue
 		}
 		if m.pv == nil || later(old, current, m.pv) {
 			from := moving.OwnerOf(savedclaim.Of(claim), claim.UID, current)
-			m.pv, m.record = old, moving.Record{Kind: moving.Undo, From: from, To: left.Owner, Leaving: []moving.ClaimID{moving.IDOf(claim)}}
+			m.pv = old
+			m.record = moving.Record{
+				Kind: moving.Undo, From: from, To: left.Owner, Leaving: []moving.ClaimID{moving.IDOf(claim)},
+			}
 		}
 	}
 	if m.pv == nil && m.err == nil && ended == nil {
@@ -68,23 +72,27 @@ func (m *mover) findFinished(name types.NamespacedName) (bool, error) {
 
 // later reports whether a PV left its claim after another did. One that is its own successor did so last.
 func later(pv, successor, other *corev1.PersistentVolume) bool {
-	return pv == successor || volume.Released(other) && other.Status.LastPhaseTransitionTime.Before(pv.Status.LastPhaseTransitionTime)
+	return pv == successor ||
+		volume.Released(other) && other.Status.LastPhaseTransitionTime.Before(pv.Status.LastPhaseTransitionTime)
 }
 
 func (m *mover) checkUndo() error {
-	if m.pv.DeletionTimestamp != nil || m.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain && volume.Released(m.pv) {
+	if m.pv.DeletionTimestamp != nil ||
+		m.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain && volume.Released(m.pv) {
 		return fmt.Errorf("the old volume, %q, is being deleted", m.pv.Name)
 	}
 	for _, key := range []types.NamespacedName{m.record.From.Claim.Key(), m.record.To.Claim.Key()} {
 		claim := m.claim(key)
-		if claim == nil || m.stays(claim) || claim.Spec.VolumeName == "" || key != m.record.To.Claim.Key() && !m.leaving(claim) && !m.hasOurs(claim) {
+		if claim == nil || m.stays(claim) || claim.Spec.VolumeName == "" ||
+			key != m.record.To.Claim.Key() && !m.leaving(claim) && !m.hasOurs(claim) {
 			continue
 		}
 		if err := m.checkPods(claim); err != nil {
 			return err
 		}
 		if claim.Spec.VolumeName != m.pv.Name {
-			m.warn("what was written to volume %q stays there. That volume is kept, and the claim no longer has it", claim.Spec.VolumeName)
+			m.warn("what was written to volume %q stays there. That volume is kept, and the claim no longer has it",
+				claim.Spec.VolumeName)
 		}
 	}
 	return m.checkTemplate(m.pv)
@@ -95,20 +103,23 @@ func (m *mover) hasOurs(claim *corev1.PersistentVolumeClaim) bool {
 	return name == m.pv.Name || name != "" && m.record.Copy != nil && name == m.record.Copy.Volume
 }
 
-// takeBack is the start of an undoing. Nothing is reserved for the old name before it has ended, so that two PVs never are.
+// takeBack is the start of an undoing. Nothing is reserved for the old name before it has ended, so that two PVs never
+// are.
 func (m *mover) takeBack() step {
 	if m.record.Kind != moving.Undo {
 		return step{}
 	}
 	return first(m.discardCopy, func() step {
-		if claim := m.claim(m.record.From.Claim.Key()); claim != nil && !m.leaving(claim) && !m.stays(claim) && m.hasOurs(claim) {
+		if claim := m.claim(m.record.From.Claim.Key()); claim != nil && !m.leaving(claim) && !m.stays(claim) &&
+			m.hasOurs(claim) {
 			return m.displace(claim)
 		}
 		return step{}
 	})
 }
 
-// discardCopy has a copy deleted that no user's claim has ever had. The guard of that write keeps a binder from giving it to one.
+// discardCopy has a copy deleted that no user's claim has ever had. The guard of that write keeps a binder from giving
+// it to one.
 func (m *mover) discardCopy() step {
 	made := m.record.Copy
 	if made == nil {
@@ -122,7 +133,8 @@ func (m *mover) discardCopy() step {
 	case pv == nil || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != "" && !names(pv, m.copyKey()):
 		return step{}
 	case made.Volume == "" && !madeFor(pv, claim):
-		return patch(m.cluster, pv, fmt.Sprintf("setting volume %q, which was bound in place of the copy, to Retain. To offer it again: moorage release pv/%[1]s --to-any", pv.Name), retain)
+		return patch(m.cluster, pv, fmt.Sprintf("setting volume %q, which was bound in place of the copy, to Retain. "+
+			"To offer it again: moorage release pv/%[1]s --to-any", pv.Name), retain)
 	case made.Volume == "":
 		return m.amend(fmt.Sprintf("the copy is volume %q", pv.Name), func(r *moving.Record) { r.Copy.Volume = pv.Name })
 	}

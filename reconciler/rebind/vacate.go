@@ -16,8 +16,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// vacate takes the pods off every claim that must go. Each then stays Terminating: no scheduler starts a pod on it, and no
-// controller can create an empty one under its name.
+// vacate takes the pods off every claim that must go. Each then stays Terminating: no scheduler starts a pod on it, and
+// no controller can create an empty one under its name.
 func (m *mover) vacate() step {
 	for _, id := range m.record.Leaving {
 		if claim := m.exactly(id); claim != nil && !m.stays(claim) {
@@ -29,9 +29,11 @@ func (m *mover) vacate() step {
 	return step{}
 }
 
-// stays reports whether a claim already is what the move is to end with, as when one is undone before its claim was deleted.
+// stays reports whether a claim already is what the move is to end with, as when one is undone before its claim was
+// deleted.
 func (m *mover) stays(claim *corev1.PersistentVolumeClaim) bool {
-	return m.record.Kind == moving.Undo && claim.DeletionTimestamp == nil && keyOf(claim) == m.record.To.Claim.Key() && claim.Spec.VolumeName == m.pv.Name
+	return m.record.Kind == moving.Undo && claim.DeletionTimestamp == nil && keyOf(claim) == m.record.To.Claim.Key() &&
+		claim.Spec.VolumeName == m.pv.Name
 }
 
 func (m *mover) vacateClaim(claim *corev1.PersistentVolumeClaim) step {
@@ -43,9 +45,10 @@ func (m *mover) vacateClaim(claim *corev1.PersistentVolumeClaim) step {
 	switch {
 	case claim.DeletionTimestamp != nil:
 	case !controllerutil.ContainsFinalizer(claim, moving.Finalizer):
-		return patch(m.cluster, claim, fmt.Sprintf("putting a finalizer on claim %q", keyOf(claim)), func(claim *corev1.PersistentVolumeClaim) {
-			controllerutil.AddFinalizer(claim, moving.Finalizer)
-		})
+		return patch(m.cluster, claim, fmt.Sprintf("putting a finalizer on claim %q", keyOf(claim)),
+			func(claim *corev1.PersistentVolumeClaim) {
+				controllerutil.AddFinalizer(claim, moving.Finalizer)
+			})
 	default:
 		if err := m.checkPods(claim); err != nil { // Hours may have passed, and the deletion cannot be taken back.
 			return step{refusal: err}

@@ -12,17 +12,22 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Decide returns the next step of a volume's recycling. The numbers are those of the steps in docs/concepts/recycling.md.
+// Decide returns the next step of a volume's recycling. The numbers are those of the steps in
+// docs/concepts/recycling.md.
 func Decide(s Snapshot, now time.Time) engine.Step {
 	switch {
 	case s.damaged != nil:
-		return s.wait(reason.RecycleRefused, "cannot be recycled: %v. Once no scrub pod of it runs, remove that annotation", s.damaged)
+		return s.wait(reason.RecycleRefused, "cannot be recycled: %v. Once no scrub pod of it runs, remove that annotation",
+			s.damaged)
 	case len(s.leftovers) > 0:
-		return engine.Delete(s.leftovers[0], reason.Recycling.Withf("%s is left from a recycling that is over", cache.RefOf(s.leftovers[0])))
+		return engine.Delete(s.leftovers[0],
+			reason.Recycling.Withf("%s is left from a recycling that is over", cache.RefOf(s.leftovers[0])))
 	case s.scrub.Name == "":
 		return s.idle()
 	case s.claim != nil && !isScrubClaimOf(s.claim, s.pv.Name):
-		return s.wait(reason.RecycleRefused, "cannot be recycled: claim %q has the name of its scrub claim, but is not for this volume. Delete that claim", s.scrub)
+		return s.wait(reason.RecycleRefused,
+			"cannot be recycled: claim %q has the name of its scrub claim, but is not for this volume. Delete that claim",
+			s.scrub)
 	case !volume.ScrubInProgress(s.pv):
 		return s.begin(now)
 	case s.pod != nil:
@@ -40,14 +45,16 @@ func (s Snapshot) idle() engine.Step {
 	if s.pv == nil || !annotated(s.pv) {
 		return engine.Done(reason.Settled.Withf("there is nothing to recycle"))
 	}
-	return s.patch(s.describe(reason.RecycleCancelled, "is no longer to be recycled. Nothing was erased"), clearAnnotations).WithEvent(s.pv)
+	return s.patch(s.describe(reason.RecycleCancelled, "is no longer to be recycled. Nothing was erased"),
+		clearAnnotations).WithEvent(s.pv)
 }
 
 // begin refuses what cannot be scrubbed, and starts the delay. That runs from when the volume is first seen to be due,
 // so one that is annotated long after its release gets the whole of it too.
 func (s Snapshot) begin(now time.Time) engine.Step {
 	if refusal := s.refusal(); refusal != "" {
-		return s.block(s.describe(reason.RecycleRefused, "cannot be recycled: %s. Empty it by hand, set its policy to Retain with no annotation %s, and run: moorage release pv/%s --to-any",
+		return s.block(s.describe(reason.RecycleRefused, "cannot be recycled: %s. "+
+			"Empty it by hand, set its policy to Retain with no annotation %s, and run: moorage release pv/%s --to-any",
 			refusal, volume.AnnReclaim, s.pv.Name))
 	}
 	var releasedAt time.Time
@@ -58,10 +65,11 @@ func (s Snapshot) begin(now time.Time) engine.Step {
 		if releasedAt.After(now) {
 			now = releasedAt // The API server's clock is ahead.
 		}
-		return s.patch(s.describe(reason.RecycleDelayed, "keeps its data for %s", s.settings.Delay), func(pv *corev1.PersistentVolume) {
-			clearAnnotations(pv)
-			annotate(pv, annAfter, stamp(now.Add(s.settings.Delay)))
-		})
+		return s.patch(s.describe(reason.RecycleDelayed, "keeps its data for %s", s.settings.Delay),
+			func(pv *corev1.PersistentVolume) {
+				clearAnnotations(pv)
+				annotate(pv, annAfter, stamp(now.Add(s.settings.Delay)))
+			})
 	}
 	return s.attempt(now)
 }
@@ -89,11 +97,12 @@ func (s Snapshot) attempt(now time.Time) engine.Step {
 		return s.create(s.newClaim(), now) // Step 1.
 	case !pointed:
 		// Step 2. From here on no other claim can get the volume, and a hand-back that raced this write fails.
-		return s.patch(s.describe(reason.Recycling, "goes to its scrub claim %q", s.scrub), func(pv *corev1.PersistentVolume) {
-			clearAnnotations(pv)
-			s.record.store(pv)
-			pv.Spec.ClaimRef = volume.ClaimRef(s.claim.Namespace, s.claim.Name, s.claim.UID)
-		}).WithEvent(s.pv)
+		return s.patch(s.describe(reason.Recycling, "goes to its scrub claim %q", s.scrub),
+			func(pv *corev1.PersistentVolume) {
+				clearAnnotations(pv)
+				s.record.store(pv)
+				pv.Spec.ClaimRef = volume.ClaimRef(s.claim.Namespace, s.claim.Name, s.claim.UID)
+			}).WithEvent(s.pv)
 	case !s.bound():
 		return s.wait(reason.Recycling, "waits to be bound to its scrub claim %q", s.scrub)
 	default:
@@ -146,7 +155,8 @@ func (s Snapshot) finish() engine.Step {
 		return s.waitForStock()
 	default:
 		// Step 6.
-		why := s.describe(reason.Recycled, "is empty and on offer again: the data of claim %q (%s) is erased", s.record.Namespace+"/"+s.record.Claim, s.record.UID)
+		why := s.describe(reason.Recycled, "is empty and on offer again: the data of claim %q (%s) is erased",
+			s.record.Namespace+"/"+s.record.Claim, s.record.UID)
 		return s.patch(why, func(pv *corev1.PersistentVolume) { s.record.restoreClaimRef(pv, true) }).WithEvent(s.pv)
 	}
 }
@@ -154,7 +164,8 @@ func (s Snapshot) finish() engine.Step {
 func (s Snapshot) cancel(cause string) engine.Step {
 	why := s.describe(reason.RecycleCancelled, "is not recycled, because %s. Nothing was erased", cause)
 	if s.record.Started {
-		why = s.describe(reason.RecycleInterrupted, "is not recycled, because %s. Its scrub had been started, so some or all of its data may be gone", cause)
+		why = s.describe(reason.RecycleInterrupted,
+			"is not recycled, because %s. Its scrub had been started, so some or all of its data may be gone", cause)
 	}
 	if s.taken() {
 		return s.patch(why, clearAnnotations).WithEvent(s.pv)

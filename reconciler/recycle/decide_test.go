@@ -27,7 +27,8 @@ func TestVolumeComesBackWithItsReservationAndNoTrace(t *testing.T) {
 			w.pv.Annotations = nil
 		}
 		w.expect(w.reach(over).next(), engine.VerbDone, reason.Settled, "")
-		if diff := cmp.Diff(want, w.pv.Spec.ClaimRef); diff != "" || len(w.pv.Annotations) > 0 || w.claim != nil || w.pod != nil {
+		if diff := cmp.Diff(want, w.pv.Spec.ClaimRef); diff != "" || len(w.pv.Annotations) > 0 || w.claim != nil ||
+			w.pod != nil {
 			t.Errorf("left the annotations %v, claim %v and pod %v; claimRef: %s", w.pv.Annotations, w.claim, w.pod, diff)
 		}
 	}
@@ -92,7 +93,10 @@ func TestTenantOfTheSameDirectoryHoldsThePodBack(t *testing.T) {
 func TestAVolumeThatWouldBeErasedTooHoldsTheScrub(t *testing.T) {
 	retained := func(dir string) *corev1.PersistentVolume {
 		pv := newWorld(t).pv
-		pv.Name, pv.UID, pv.Spec.NFS.Path, pv.Spec.PersistentVolumeReclaimPolicy = "kept", "kept", dir, corev1.PersistentVolumeReclaimRetain
+		pv.Name = "kept"
+		pv.UID = "kept"
+		pv.Spec.NFS.Path = dir
+		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 		return pv
 	}
 	for _, dir := range []string{"/share/db", "/share"} {
@@ -144,7 +148,8 @@ func TestCancellingAtEveryMoment(t *testing.T) {
 			w.apply(step)
 		}
 		want := newWorld(t).pv
-		if diff := cmp.Diff(want.Spec.ClaimRef, w.pv.Spec.ClaimRef) + cmp.Diff(want.Annotations, w.pv.Annotations); diff != "" || w.claim != nil || w.pod != nil {
+		if diff := cmp.Diff(want.Spec.ClaimRef, w.pv.Spec.ClaimRef) +
+			cmp.Diff(want.Annotations, w.pv.Annotations); diff != "" || w.claim != nil || w.pod != nil {
 			t.Errorf("moment %d: left claim %v and pod %v: %s", m, w.claim, w.pod, diff)
 		}
 	}
@@ -167,7 +172,10 @@ func TestPodThatMayStillWriteBlocks(t *testing.T) {
 		"failed by somebody else":   func(w *world) { w.pod.Status.Phase = corev1.PodFailed },
 		"replaced by one of a name": func(w *world) { w.pod.UID, w.pod.Status.Phase = "other", corev1.PodSucceeded },
 		"collected": func(w *world) {
-			w.pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Conditions: []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: deletionByPodGC}}}
+			w.pod.Status = corev1.PodStatus{
+				Phase:      corev1.PodFailed,
+				Conditions: []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: deletionByPodGC}},
+			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -224,7 +232,11 @@ func TestDeadline(t *testing.T) {
 	w.expect(w.settle(), engine.VerbWait, reason.RecycleWaiting, "has stopped")
 
 	w.pod.Spec.NodeName = ""
-	w.pod.Status = corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "0/3 nodes"}}}
+	w.pod.Status = corev1.PodStatus{
+		Conditions: []corev1.PodCondition{
+			{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "0/3 nodes"},
+		},
+	}
 	w.expect(w.settle(), engine.VerbWait, reason.ScrubFailed, "--scrub-deadline=1h0m0s: it has no node: 0/3 nodes")
 }
 
@@ -265,9 +277,13 @@ func TestRefusals(t *testing.T) {
 		return func(spec *corev1.PersistentVolumeSpec) {
 			spec.NFS, spec.HostPath = nil, &corev1.HostPathVolumeSource{Path: dir}
 			if zones != nil {
-				spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-					MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: zones}},
-				}}}}
+				spec.NodeAffinity = &corev1.VolumeNodeAffinity{
+					Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+						MatchExpressions: []corev1.NodeSelectorRequirement{
+							{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: zones},
+						},
+					}}},
+				}
 			}
 		}
 	}
@@ -283,7 +299,8 @@ func TestRefusals(t *testing.T) {
 	} {
 		w := newWorld(t)
 		for _, zone := range []string{"a", "b"} {
-			w.others = append(w.others, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: zone, Labels: map[string]string{"zone": zone}}})
+			w.others = append(w.others,
+				&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: zone, Labels: map[string]string{"zone": zone}}})
 		}
 		change(&w.pv.Spec)
 		w.expect(w.settle(), engine.VerbWait, reason.RecycleRefused, want)
@@ -308,7 +325,8 @@ func TestScrubClaimBindsToNothingByItself(t *testing.T) {
 		storagehelpers.GetPersistentVolumeClaimClass(w.claim) != "" || w.claim.Spec.StorageClassName == nil {
 		t.Errorf("the claim is %v", w.claim.Spec)
 	}
-	if mismatch := volume.ReservedMismatch(w.claim, w.pv); mismatch != "" || slices.Contains(w.claim.Spec.AccessModes, corev1.ReadOnlyMany) {
+	if mismatch := volume.ReservedMismatch(w.claim, w.pv); mismatch != "" ||
+		slices.Contains(w.claim.Spec.AccessModes, corev1.ReadOnlyMany) {
 		t.Errorf("the volume %s; the claim's modes are %v", mismatch, w.claim.Spec.AccessModes)
 	}
 }

@@ -57,9 +57,13 @@ func Gather(c *cache.Cluster, settings *config.Run, name string, pass engine.Pas
 }
 
 func (s Snapshot) gather(c *cache.Cluster, settings *config.Run, name string, pass engine.Pass) Snapshot {
-	s.settings, s.beside, s.failed, s.pv = settings.Recycling, settings.Mode == config.Beside, pass.Failed, c.Volumes.Get("", name)
+	s.settings = settings.Recycling
+	s.beside = settings.Mode == config.Beside
+	s.failed = pass.Failed
+	s.pv = c.Volumes.Get("", name)
 	if s.pv != nil && (volume.ScrubInProgress(s.pv) || released(s.pv) && s.wanted()) {
-		if s.record, s.damaged = recordOf(s.pv, s.settings.Namespace); s.damaged != nil {
+		s.record, s.damaged = recordOf(s.pv, s.settings.Namespace)
+		if s.damaged != nil {
 			return s
 		}
 		s.gatherScrub(c, pass.Live)

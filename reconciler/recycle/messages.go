@@ -42,10 +42,12 @@ func (s Snapshot) waitUntil(after time.Time) engine.Step {
 	if s.pv.Annotations[annFailures] != "" {
 		return engine.WaitUntil(after, s.failure(s.pv.Annotations[annError])).WithEvent(s.pv)
 	}
-	return engine.WaitUntil(after, s.describe(reason.RecycleDelayed, "will be erased at %s. To keep its data, set its policy to Retain with no annotation %s",
+	return engine.WaitUntil(after, s.describe(reason.RecycleDelayed,
+		"will be erased at %s. To keep its data, set its policy to Retain with no annotation %s",
 		stamp(after), volume.AnnReclaim)).WithEvent(s.pv)
 }
 
 func (s Snapshot) waitForStock() engine.Step {
-	return s.wait(reason.RecycleWaiting, "waits for kube-controller-manager's recycler, %s, to go", cache.RefOf(s.stockPod))
+	return s.wait(reason.RecycleWaiting, "waits for kube-controller-manager's recycler, %s, to go",
+		cache.RefOf(s.stockPod))
 }

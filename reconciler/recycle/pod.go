@@ -34,13 +34,14 @@ func (s Snapshot) followPod(now time.Time) engine.Step {
 	case !named && (volume.Ended(pod) || gated(pod) && (s.scrubbed() || s.cancelReason() != "" || !s.bound())):
 		return s.removePod()
 	case !named:
-		return s.patch(s.describe(reason.Recycling, "is to be scrubbed by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
-			annotate(pv, annPod, string(pod.UID))
-			delete(pv.Annotations, annScrubbed)
-			started := s.record
-			started.Started = true
-			started.store(pv)
-		})
+		return s.patch(s.describe(reason.Recycling, "is to be scrubbed by pod %q", s.scrub),
+			func(pv *corev1.PersistentVolume) {
+				annotate(pv, annPod, string(pod.UID))
+				delete(pv.Annotations, annScrubbed)
+				started := s.record
+				started.Started = true
+				started.store(pv)
+			})
 	case stopped(pod):
 		return s.recordResult(pod, now)
 	case volume.Ended(pod):
@@ -56,7 +57,8 @@ func (s Snapshot) followPod(now time.Time) engine.Step {
 	case gated(pod):
 		return s.start()
 	default:
-		return engine.WaitUntil(deadline, s.describe(reason.Recycling, "waits for its scrub pod %q: %s", s.scrub, progress(pod))).WithEvent(s.pv)
+		return engine.WaitUntil(deadline,
+			s.describe(reason.Recycling, "waits for its scrub pod %q: %s", s.scrub, progress(pod))).WithEvent(s.pv)
 	}
 }
 
@@ -68,13 +70,14 @@ func (s Snapshot) start() engine.Step {
 	if len(s.unreadHolders) > 0 {
 		return engine.Read(s.unreadHolders...)
 	}
-	return engine.Patch(s.pod, s.describe(reason.ScrubStarted, "is being erased by pod %q", s.scrub), func(pod *corev1.Pod) {
-		pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isGate)
-	}).WithEvent(s.pv).Destructive(duty.StartsScrub, s.holderReads...)
+	return engine.Patch(s.pod, s.describe(reason.ScrubStarted, "is being erased by pod %q", s.scrub),
+		func(pod *corev1.Pod) {
+			pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isGate)
+		}).WithEvent(s.pv).Destructive(duty.StartsScrub, s.holderReads...)
 }
 
-// stop ends a pod without deleting it, so the proof that it has stopped outlasts a crash. Its kubelet is given a deadline
-// that has passed. One with no node is failed outright, which no kubelet undoes.
+// stop ends a pod without deleting it, so the proof that it has stopped outlasts a crash. Its kubelet is given a
+// deadline that has passed. One with no node is failed outright, which no kubelet undoes.
 func (s Snapshot) stop(podReason, message string) engine.Step {
 	why := s.describe(reason.Recycling, "has its scrub pod %q stopped (%s): %s", s.scrub, podReason, message)
 	switch {
@@ -83,7 +86,8 @@ func (s Snapshot) stop(podReason, message string) engine.Step {
 			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, podReason, message
 		}).WithEvent(s.pv)
 	case !toldToStop(s.pod):
-		return engine.Patch(s.pod, why, func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(1)) }).WithEvent(s.pv)
+		return engine.Patch(s.pod, why, func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(1)) }).
+			WithEvent(s.pv)
 	default:
 		return s.waitForNode()
 	}
@@ -92,7 +96,8 @@ func (s Snapshot) stop(podReason, message string) engine.Step {
 func toldToStop(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.ActiveDeadlineSeconds, 0) == 1 }
 
 func (s Snapshot) waitForNode() engine.Step {
-	return s.block(s.describe(reason.RecycleWaiting, "waits for node %q to confirm that scrub pod %q has stopped. If that machine is off, force-delete the pod",
+	return s.block(s.describe(reason.RecycleWaiting,
+		"waits for node %q to confirm that scrub pod %q has stopped. If that machine is off, force-delete the pod",
 		s.pod.Spec.NodeName, s.scrub))
 }
 
@@ -134,11 +139,14 @@ func (s Snapshot) missingPod(now time.Time) engine.Step {
 
 // lost keeps P3. No later scrub could: the lost one may go on erasing under the next tenant.
 func (s Snapshot) lost() engine.Step {
-	return s.block(s.describe(reason.ScrubLost, "is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing. "+
-		"Make sure that its container has ended or that its machine is off, then run: kubectl annotate pv %s %s-", s.scrub, s.pv.Name, annPod))
+	return s.block(s.describe(reason.ScrubLost,
+		"is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing. "+
+			"Make sure that its container has ended or that its machine is off, then run: kubectl annotate pv %s %s-",
+		s.scrub, s.pv.Name, annPod))
 }
 
-// stopped reports whether a pod can write no more. The garbage collector fails the pods of a lost node without knowing that.
+// stopped reports whether a pod can write no more. The garbage collector fails the pods of a lost node without knowing
+// that.
 func stopped(pod *corev1.Pod) bool {
 	if pod.Status.Phase != corev1.PodFailed {
 		return pod.Status.Phase == corev1.PodSucceeded
@@ -151,7 +159,8 @@ func stopped(pod *corev1.Pod) bool {
 			return false
 		}
 	}
-	collected := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == deletionByPodGC })
+	collected := slices.ContainsFunc(pod.Status.Conditions,
+		func(c corev1.PodCondition) bool { return c.Reason == deletionByPodGC })
 	return !collected || pod.Spec.NodeName == ""
 }
 
@@ -186,7 +195,8 @@ func (s Snapshot) failureOf(pod *corev1.Pod) string {
 	}
 	detail = cmp.Or(detail, "no cause was reported")
 	if pod.Status.Reason == deadlineExceeded {
-		return fmt.Sprintf("did not finish within --scrub-deadline=%s: %s", s.settings.Deadline, cmp.Or(waitingFor(pod), detail))
+		return fmt.Sprintf("did not finish within --scrub-deadline=%s: %s",
+			s.settings.Deadline, cmp.Or(waitingFor(pod), detail))
 	}
 	return "failed: " + detail
 }

@@ -41,7 +41,9 @@ type record recycling.Record
 // recordOf returns the stored record, or else the one that a recycling of the PV would begin with.
 func recordOf(pv *corev1.PersistentVolume, scrubNamespace string) (record, error) {
 	if !volume.ScrubInProgress(pv) {
-		r := record{ScrubNamespace: scrubNamespace, Reserved: !metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnBoundByController)}
+		r := record{
+			ScrubNamespace: scrubNamespace, Reserved: !metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnBoundByController),
+		}
 		if ref := pv.Spec.ClaimRef; ref != nil {
 			r.Namespace, r.Claim, r.UID = ref.Namespace, ref.Name, ref.UID
 		}
@@ -60,7 +62,8 @@ func (r record) scrubName(pv *corev1.PersistentVolume) string {
 	return fmt.Sprintf("%s%s-%x", namePrefix, readable, sum[:6])
 }
 
-// restoreClaimRef ends a recycling. A volume that is not offered goes back to being its old claim's, and so stays Released.
+// restoreClaimRef ends a recycling. A volume that is not offered goes back to being its old claim's, and so stays
+// Released.
 func (r record) restoreClaimRef(pv *corev1.PersistentVolume, offer bool) {
 	clearAnnotations(pv)
 	delete(pv.Annotations, storagehelpers.AnnBoundByController)

@@ -1,5 +1,5 @@
-// Package recycle empties released volumes and offers them again. The scrub is an ordinary tenant, with a claim and a pod,
-// so every kind of volume gets its mount options, its attachment and its node.
+// Package recycle empties released volumes and offers them again. The scrub is an ordinary tenant, with a claim and a
+// pod, so every kind of volume gets its mount options, its attachment and its node.
 package recycle
 
 import (
@@ -22,8 +22,8 @@ import (
 type recycler struct {
 	duty.Env
 	controller *engine.Controller[string, Snapshot]
-	// lastPods has, by PV name, the last scrub pod that was seen to stop. An evicted pod is deleted right after it says so.
-	// Losing an entry only makes the recycler ask an operator.
+	// lastPods has, by PV name, the last scrub pod that was seen to stop. An evicted pod is deleted right after it says
+	// so. Losing an entry only makes the recycler ask an operator.
 	lastPods sync.Map
 	// heldByPod has the names of the PVs to wake when a pod that mounts a directory ends.
 	heldByPod sync.Map
@@ -33,7 +33,8 @@ type recycler struct {
 func Run(ctx context.Context, env duty.Env) {
 	r := &recycler{Env: env}
 	// One worker sees its own writes, which makes --scrub-concurrency exact. It never waits for a scrub.
-	r.controller = engine.New(env.Env, engine.Spec[string, Snapshot]{Name: "recycle", Workers: 1, Gather: r.gather, Decide: Decide})
+	r.controller = engine.New(env.Env,
+		engine.Spec[string, Snapshot]{Name: "recycle", Workers: 1, Gather: r.gather, Decide: Decide})
 
 	api := env.API
 	api.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) { r.wakeHeldBy(pv) })
@@ -103,7 +104,8 @@ func (r *recycler) wake(volumes ...*corev1.PersistentVolume) {
 	}
 }
 
-// watchConcurrency wakes every waiting volume when a scrub gives up its place, or when hostPath volumes may match other nodes.
+// watchConcurrency wakes every waiting volume when a scrub gives up its place, or when hostPath volumes may match other
+// nodes.
 func (r *recycler) watchConcurrency(ctx context.Context) {
 	wakeAll := func(changed bool) {
 		if changed {

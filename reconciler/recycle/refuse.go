@@ -38,7 +38,8 @@ func (s Snapshot) refusal() string {
 	case spec.HostPath != nil && spec.NodeAffinity == nil:
 		return "it is a hostPath volume with no nodeAffinity, so no single node is known to hold its data"
 	case spec.HostPath != nil && len(s.hosts) != 1:
-		return fmt.Sprintf("it is a hostPath volume whose nodeAffinity matches %d nodes, so no single node is known to hold its data", len(s.hosts))
+		return fmt.Sprintf("it is a hostPath volume whose nodeAffinity matches %d nodes, "+
+			"so no single node is known to hold its data", len(s.hosts))
 	default:
 		return ""
 	}

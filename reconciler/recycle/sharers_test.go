@@ -48,14 +48,19 @@ func podOnNode(node, dir string, m mount) *corev1.Pod {
 func retainedAt(source pvSource) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "kept"}, Spec: corev1.PersistentVolumeSpec{
 		PersistentVolumeSource: source, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}, ClaimRef: volume.ClaimRef("lab", "kept", "kept"),
+		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany},
+		ClaimRef:    volume.ClaimRef("lab", "kept", "kept"),
 	}}
 }
 
 func pinned(pv *corev1.PersistentVolume, label, node string) *corev1.PersistentVolume {
-	pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
-	}}}}
+	pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{
+		Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
+			},
+		}}},
+	}
 	return pv
 }
 
@@ -69,13 +74,18 @@ const (
 )
 
 func TestWhatElseUsesTheDirectoryHoldsTheScrub(t *testing.T) {
-	share, local := pvSource{NFS: nfsAt("filer", "/exports/a")}, pvSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/data/a"}}
+	share := pvSource{NFS: nfsAt("filer", "/exports/a")}
+	local := pvSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/data/a"}}
 	onShare := func(server, dir string) cache.Object { return retainedAt(pvSource{NFS: nfsAt(server, dir)}) }
 	onNode := func(dir string) *corev1.PersistentVolume {
 		return retainedAt(pvSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}})
 	}
-	finished, readOnly, recycled := podOnShare("filer", "/exports/a", mount{}), nfsAt("filer", "/exports"), retainedAt(pvSource{NFS: nfsAt("filer", "/exports")})
-	finished.Status.Phase, readOnly.ReadOnly, recycled.Spec.PersistentVolumeReclaimPolicy = corev1.PodSucceeded, true, corev1.PersistentVolumeReclaimRecycle
+	finished := podOnShare("filer", "/exports/a", mount{})
+	readOnly := nfsAt("filer", "/exports")
+	recycled := retainedAt(pvSource{NFS: nfsAt("filer", "/exports")})
+	finished.Status.Phase = corev1.PodSucceeded
+	readOnly.ReadOnly = true
+	recycled.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRecycle
 	inlineCSI := corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{
 		Driver: "nfs.csi.k8s.io", VolumeAttributes: map[string]string{"server": "filer", "share": "/exports", "subDir": "a"},
 	}}
@@ -84,16 +94,18 @@ func TestWhatElseUsesTheDirectoryHoldsTheScrub(t *testing.T) {
 		other    cache.Object
 		want     string
 	}{
-		"a pod at it":                    {share, podOnShare("FILER.", "/exports//a/", mount{ReadOnly: true}), waits},
-		"a pod inside it":                {share, podOnShare("filer", "/exports/a/db", mount{}), waits},
-		"a pod with the NFS driver":      {share, podMounting(inlineCSI, mount{}), waits},
-		"a pod beside it":                {share, podOnShare("filer", "/exports/ab", mount{}), goesOn},
-		"a finished pod":                 {share, finished, goesOn},
-		"a pod with the address":         {share, podOnShare("10.0.0.5", "/exports/a", mount{}), doubtsServer},
-		"a pod that names no server":     {share, podOnShare("x;reboot", "/exports/a", mount{}), goesOn},
-		"a subPath into it":              {share, podOnShare("filer", "/", mount{SubPath: "exports/a/db", ReadOnly: true}), waits},
-		"a subPath beside it":            {share, podOnShare("filer", "/exports", mount{SubPath: "b"}), goesOn},
-		"a subPathExpr that may be it":   {share, podOnShare("filer", "/", mount{SubPathExpr: "exports/a$(N)", ReadOnly: true}), doubtsParent},
+		"a pod at it":                {share, podOnShare("FILER.", "/exports//a/", mount{ReadOnly: true}), waits},
+		"a pod inside it":            {share, podOnShare("filer", "/exports/a/db", mount{}), waits},
+		"a pod with the NFS driver":  {share, podMounting(inlineCSI, mount{}), waits},
+		"a pod beside it":            {share, podOnShare("filer", "/exports/ab", mount{}), goesOn},
+		"a finished pod":             {share, finished, goesOn},
+		"a pod with the address":     {share, podOnShare("10.0.0.5", "/exports/a", mount{}), doubtsServer},
+		"a pod that names no server": {share, podOnShare("x;reboot", "/exports/a", mount{}), goesOn},
+		"a subPath into it": {share,
+			podOnShare("filer", "/", mount{SubPath: "exports/a/db", ReadOnly: true}), waits},
+		"a subPath beside it": {share, podOnShare("filer", "/exports", mount{SubPath: "b"}), goesOn},
+		"a subPathExpr that may be it": {share,
+			podOnShare("filer", "/", mount{SubPathExpr: "exports/a$(N)", ReadOnly: true}), doubtsParent},
 		"a subPathExpr beside it":        {share, podOnShare("filer", "/", mount{SubPathExpr: "logs/$(POD)"}), goesOn},
 		"a pod above it":                 {share, podOnShare("filer.example.com", "/exports", mount{}), doubtsParent},
 		"a reader above it":              {share, podOnShare("filer", "/exports", mount{ReadOnly: true}), goesOn},
@@ -110,18 +122,21 @@ func TestWhatElseUsesTheDirectoryHoldsTheScrub(t *testing.T) {
 		"a PV on another node":       {local, pinned(onNode("/var/lib/data/a"), "name", "n2"), goesOn},
 		"a node agent's PV":          {local, onNode("/var/lib"), goesOn},
 
-		"a PV with the full name":       {share, onShare("filer.example.com", "/exports/a/db"), doubtsServer},
-		"a PV with the address":         {share, onShare("10.0.0.5", "/exports/a"), doubtsServer},
-		"a PV with an alias":            {share, onShare("nas", "/exports/a/db"), doubtsServer},
-		"another spelling of IPv6":      {pvSource{NFS: nfsAt("[FD00::1]", "/a")}, onShare("fd00:0:0:0:0:0:0:0001", "/a/db"), waits},
+		"a PV with the full name": {share, onShare("filer.example.com", "/exports/a/db"), doubtsServer},
+		"a PV with the address":   {share, onShare("10.0.0.5", "/exports/a"), doubtsServer},
+		"a PV with an alias":      {share, onShare("nas", "/exports/a/db"), doubtsServer},
+		"another spelling of IPv6": {pvSource{NFS: nfsAt("[FD00::1]", "/a")},
+			onShare("fd00:0:0:0:0:0:0:0001", "/a/db"), waits},
 		"a mapped IPv4 address":         {pvSource{NFS: nfsAt("10.0.0.5", "/a")}, onShare("::ffff:10.0.0.5", "/a/db"), waits},
 		"a PV above it":                 {share, onShare("filer", "/exports"), doubtsParent},
 		"a read-only PV above it":       {share, retainedAt(pvSource{NFS: readOnly}), goesOn},
 		"an unused, recycled PV above":  {share, recycled, goesOn},
 		"a PV at another server's root": {share, onShare("other", "/"), goesOn},
 
-		"EFS by its DNS name":          {efsAt("fs-1:/a"), podOnShare("us-east-1a.fs-1.efs.us-east-1.amazonaws.com", "/a", mount{}), waits},
-		"another EFS by its DNS name":  {efsAt("fs-1:/a"), podOnShare("fs-2.efs.us-east-1.amazonaws.com", "/a", mount{}), goesOn},
+		"EFS by its DNS name": {efsAt("fs-1:/a"),
+			podOnShare("us-east-1a.fs-1.efs.us-east-1.amazonaws.com", "/a", mount{}), waits},
+		"another EFS by its DNS name": {efsAt("fs-1:/a"),
+			podOnShare("fs-2.efs.us-east-1.amazonaws.com", "/a", mount{}), goesOn},
 		"an access point of the root":  {efsAt("fs-1"), retainedAt(efsAt("fs-1::fsap-1")), doubtsServer},
 		"the root of an access point":  {efsAt("fs-1::fsap-1"), retainedAt(efsAt("fs-1")), doubtsParent},
 		"a directory of the same EFS":  {efsAt("fs-1::fsap-1"), retainedAt(efsAt("fs-1:/db")), doubtsServer},
@@ -132,7 +147,8 @@ func TestWhatElseUsesTheDirectoryHoldsTheScrub(t *testing.T) {
 			w.pv.Spec.PersistentVolumeSource, w.others = test.recycled, []cache.Object{test.other}
 			pinned(w.pv, "name", "n1")
 			for _, node := range []string{"n1", "n2"} {
-				w.others = append(w.others, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node, Labels: map[string]string{"name": node, "alias": node}}})
+				w.others = append(w.others,
+					&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node, Labels: map[string]string{"name": node, "alias": node}}})
 			}
 			if test.want != goesOn {
 				step := w.next()
@@ -156,7 +172,9 @@ func TestASubPathOfAParentVolumeHoldsTheScrub(t *testing.T) {
 	w := newWorld(t)
 	claim := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "kept"}}
 	w.pv.Annotations[doubtsParent] = "true"
-	w.others = []cache.Object{retainedAt(pvSource{NFS: nfsAt("filer", "/")}), podMounting(claim, mount{SubPath: "share/db"})}
+	w.others = []cache.Object{
+		retainedAt(pvSource{NFS: nfsAt("filer", "/")}), podMounting(claim, mount{SubPath: "share/db"}),
+	}
 	w.expect(w.next(), engine.VerbWait, reason.RecycleWaiting, `pod "lab/reader"`)
 	w.others[1] = podMounting(claim, mount{SubPath: "other"})
 	w.reach(over)
@@ -165,7 +183,8 @@ func TestASubPathOfAParentVolumeHoldsTheScrub(t *testing.T) {
 func TestAPodOfTheSameSecondAsANewClaimHoldsTheScrub(t *testing.T) {
 	w, successor, pod := newWorld(t), claimNamed("data", "new"), podUsing("shop", "db", "data")
 	successor.Spec.VolumeName = "next"
-	successor.CreationTimestamp, pod.CreationTimestamp = *w.pv.Status.LastPhaseTransitionTime, *w.pv.Status.LastPhaseTransitionTime
+	successor.CreationTimestamp = *w.pv.Status.LastPhaseTransitionTime
+	pod.CreationTimestamp = *w.pv.Status.LastPhaseTransitionTime
 	w.others = []cache.Object{successor, pod}
 	w.expect(w.next(), engine.VerbWait, reason.RecycleWaiting, "Delete the pod")
 	pod.CreationTimestamp = metav1.NewTime(w.now)

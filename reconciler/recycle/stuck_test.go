@@ -20,7 +20,8 @@ func TestAScrubOnAMachineThatIsOffIsTriedAgain(t *testing.T) {
 func TestAVolumeThatIsHeldAgainGivesUpItsTurn(t *testing.T) {
 	w := newWorld(t).reach(pointVolume)
 	w.others = append(w.others, podUsing("shop", "late", "data"))
-	if w.expect(w.settle(), engine.VerbWait, reason.RecycleWaiting, "late"); w.claim != nil {
+	w.expect(w.settle(), engine.VerbWait, reason.RecycleWaiting, "late")
+	if w.claim != nil {
 		t.Error("the scrub claim is left")
 	}
 }
@@ -28,7 +29,8 @@ func TestAVolumeThatIsHeldAgainGivesUpItsTurn(t *testing.T) {
 func TestAPodWhoseClaimIsDeletedBeforeItStartsIsStopped(t *testing.T) {
 	w := newWorld(t).running()
 	w.pod.Status, w.claim.DeletionTimestamp = corev1.PodStatus{Phase: corev1.PodPending}, &metav1.Time{Time: w.now}
-	if w.settle(); !toldToStop(w.pod) {
+	w.settle()
+	if !toldToStop(w.pod) {
 		t.Error("the pod is left to wait for a claim that its kubelet refuses")
 	}
 }

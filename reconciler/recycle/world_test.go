@@ -36,16 +36,24 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	return &world{t: t, now: now, settings: config.Run{Mode: config.Replace, Recycling: config.DefaultRecycling()}, pv: &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: "share", UID: "pv", Annotations: map[string]string{storagehelpers.AnnBoundByController: "yes"}},
+	return &world{t: t, now: now, settings: config.Run{
+		Mode: config.Replace, Recycling: config.DefaultRecycling(),
+	}, pv: &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "share", UID: "pv", Annotations: map[string]string{storagehelpers.AnnBoundByController: "yes"},
+		},
 		Spec: corev1.PersistentVolumeSpec{
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "filer", Path: "/share"}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				NFS: &corev1.NFSVolumeSource{Server: "filer", Path: "/share"},
+			},
 			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany, corev1.ReadWriteMany},
 			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("5Gi")},
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRecycle,
 			ClaimRef:                      volume.ClaimRef("shop", "data", "old"),
 		},
-		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased, LastPhaseTransitionTime: &metav1.Time{Time: now.Add(-time.Hour)}},
+		Status: corev1.PersistentVolumeStatus{
+			Phase: corev1.VolumeReleased, LastPhaseTransitionTime: &metav1.Time{Time: now.Add(-time.Hour)},
+		},
 	}}
 }
 
@@ -170,9 +178,11 @@ func (w *world) bind() {
 }
 
 func (w *world) running() *world {
-	w.reach(recordSuccess).pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: []corev1.ContainerStatus{
-		{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
-	}}
+	w.reach(recordSuccess).pod.Status = corev1.PodStatus{
+		Phase: corev1.PodRunning, ContainerStatuses: []corev1.ContainerStatus{
+			{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+		},
+	}
 	return w
 }
 

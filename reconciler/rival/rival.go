@@ -1,5 +1,6 @@
-// Package rival raises events while a Lease in another namespace holds a duty back. A real sidecar there does the work, so
-// nothing waits long enough for an event. If no sidecar is behind the Lease, the events are the only sign on users' objects.
+// Package rival raises events while a Lease in another namespace holds a duty back. A real sidecar there does the work,
+// so nothing waits long enough for an event. If no sidecar is behind the Lease, the events are the only sign on users'
+// objects.
 package rival
 
 import (
@@ -84,8 +85,10 @@ func decide(s snapshot, now time.Time) engine.Step {
 		return engine.Done(reason.Settled.Withf("nothing waits for the duty %s", s.duty))
 	}
 	// Tenants read this event, so it does not name the other namespace.
-	why := reason.SidecarLeaseElsewhere.Withf("Moorage has stopped its duty %s, because the CSI sidecar's Lease is held in another namespace, "+
-		"and no sidecar has done the work. Ask a cluster administrator to run moorage doctor, which names that namespace and the fix", s.duty)
+	why := reason.SidecarLeaseElsewhere.Withf(
+		"Moorage has stopped its duty %s, because the CSI sidecar's Lease is held in another namespace, "+
+			"and no sidecar has done the work. "+
+			"Ask a cluster administrator to run moorage doctor, which names that namespace and the fix", s.duty)
 	if now.Before(s.reportAt) {
 		return engine.WaitUntil(s.reportAt, why)
 	}

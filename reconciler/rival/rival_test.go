@@ -16,15 +16,18 @@ import (
 
 func claimFor(provisioner, volumeName string) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", Annotations: map[string]string{storagehelpers.AnnStorageProvisioner: provisioner}},
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: volumeName},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "shop", Name: "data", Annotations: map[string]string{storagehelpers.AnnStorageProvisioner: provisioner},
+		},
+		Spec: corev1.PersistentVolumeClaimSpec{VolumeName: volumeName},
 	}
 }
 
 func releasedVolume(policy corev1.PersistentVolumeReclaimPolicy) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: "vol-1"}
-	pv.Spec.ClaimRef, pv.Spec.PersistentVolumeReclaimPolicy = &corev1.ObjectReference{Namespace: "shop", Name: "data", UID: "gone"}, policy
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "data", UID: "gone"}
+	pv.Spec.PersistentVolumeReclaimPolicy = policy
 	pv.Status.Phase = corev1.VolumeReleased
 	return pv
 }

@@ -22,25 +22,32 @@ const mostEvidence = 16
 func entryFor(proposal engine.Proposal) history.Entry {
 	step := proposal.Step
 	entry := history.Entry{
-		At: proposal.At.UTC(), Kind: string(step.Harm), Controller: proposal.Key.Controller, Step: step.String(), Reason: step.Why.Name, Message: engine.Truncate(step.Why.Message),
+		At: proposal.At.UTC(), Kind: string(step.Harm), Controller: proposal.Key.Controller, Step: step.String(),
+		Reason: step.Why.Name, Message: engine.Truncate(step.Why.Message),
 	}
 	about := func(obj cache.Object) {
 		entry.Objects = append(entry.Objects, cache.RefOf(obj).String())
 		switch obj := obj.(type) {
 		case *corev1.PersistentVolume:
 			if ref := obj.Spec.ClaimRef; ref != nil {
-				entry.Objects = append(entry.Objects, engine.Truncate(cache.Ref{Kind: cache.Claim, Namespace: ref.Namespace, Name: ref.Name}.String()))
+				entry.Objects = append(entry.Objects,
+					engine.Truncate(cache.Ref{Kind: cache.Claim, Namespace: ref.Namespace, Name: ref.Name}.String()))
 			}
 		case *corev1.PersistentVolumeClaim:
 			if deleted, err := holding.Of(obj); err == nil {
-				entry.Objects = append(entry.Objects, engine.Truncate(cache.Ref{Kind: cache.Claim, Namespace: deleted.Claim.Namespace, Name: deleted.Claim.Name}.String()))
+				entry.Objects = append(entry.Objects,
+					engine.Truncate(cache.Ref{
+						Kind: cache.Claim, Namespace: deleted.Claim.Namespace, Name: deleted.Claim.Name,
+					}.String()))
 			}
 		case *corev1.Pod:
 			for _, name := range volume.ClaimNames(obj) {
-				entry.Objects = append(entry.Objects, engine.Truncate(cache.Ref{Kind: cache.Claim, Namespace: obj.Namespace, Name: name}.String()))
+				entry.Objects = append(entry.Objects,
+					engine.Truncate(cache.Ref{Kind: cache.Claim, Namespace: obj.Namespace, Name: name}.String()))
 			}
 		case *storagev1.VolumeAttachment:
-			entry.Objects = append(entry.Objects, cache.Ref{Kind: cache.Volume, Name: ptr.Deref(obj.Spec.Source.PersistentVolumeName, "")}.String())
+			entry.Objects = append(entry.Objects,
+				cache.Ref{Kind: cache.Volume, Name: ptr.Deref(obj.Spec.Source.PersistentVolumeName, "")}.String())
 		}
 	}
 	if step.Old != nil {
@@ -58,12 +65,14 @@ func entryFor(proposal engine.Proposal) history.Entry {
 		case proposal.Live[ref] == "":
 			found = fmt.Sprintf("%s did not exist", ref)
 		}
-		if entry.Evidence = append(entry.Evidence, engine.Truncate(found)); ref.Name != "" {
+		entry.Evidence = append(entry.Evidence, engine.Truncate(found))
+		if ref.Name != "" {
 			entry.Objects = append(entry.Objects, engine.Truncate(ref.String()))
 		}
 	}
 	slices.Sort(entry.Objects)
 	entry.Objects = slices.Compact(entry.Objects)
-	entry.Objects, entry.Evidence = entry.Objects[:min(len(entry.Objects), mostEvidence)], entry.Evidence[:min(len(entry.Evidence), mostEvidence)]
+	entry.Objects, entry.Evidence = entry.Objects[:min(len(entry.Objects), mostEvidence)],
+		entry.Evidence[:min(len(entry.Evidence), mostEvidence)]
 	return entry
 }

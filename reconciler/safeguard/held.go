@@ -37,7 +37,8 @@ func (h *heldSteps) entries() (entries []history.Entry) {
 			entries = append(entries, step.entry)
 		}
 	}
-	slices.SortFunc(entries, func(a, b history.Entry) int { return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Step, b.Step)) })
+	slices.SortFunc(entries,
+		func(a, b history.Entry) int { return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Step, b.Step)) })
 	return entries
 }
 

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// Each write has etcd store the whole record again. So the next write is delayed, and for longer after a burst of steps.
+	// Each write has etcd store the whole record again. So the next write is delayed, and for longer after a burst of
+	// steps.
 	historyDelay, burstDelay = time.Second, 5 * time.Second
 	burst                    = 8
 	lastWriteIn              = 3 * time.Second
@@ -60,7 +61,8 @@ func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySn
 	}
 	if known, _ := history.Decode(old); len(known) > 0 {
 		newest := known[len(known)-1]
-		written := slices.IndexFunc(u.entries, func(e history.Entry) bool { return e.At.Equal(newest.At) && e.Step == newest.Step })
+		written := slices.IndexFunc(u.entries,
+			func(e history.Entry) bool { return e.At.Equal(newest.At) && e.Step == newest.Step })
 		u.entries = u.entries[written+1:]
 	}
 	if len(u.entries) > 0 {
@@ -72,7 +74,8 @@ func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySn
 func (u *unwritten) delayNextWrite() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.due = time.Now().Add(historyDelay); len(u.entries) >= burst {
+	u.due = time.Now().Add(historyDelay)
+	if len(u.entries) >= burst {
 		u.due = time.Now().Add(burstDelay)
 	}
 }
@@ -88,13 +91,16 @@ func decideHistory(s historySnapshot, _ time.Time) engine.Step {
 	data := map[string]string{history.Key: s.text}
 	switch {
 	case s.err != nil:
-		return engine.Wait(reason.Retrying.Withf("no step is recorded until you delete the record: %v", s.err)).WithEvent(s.stored)
+		return engine.Wait(reason.Retrying.Withf("no step is recorded until you delete the record: %v", s.err)).
+			WithEvent(s.stored)
 	case !s.due.IsZero():
 		return engine.WaitUntil(s.due, why)
 	case s.text == "":
 		return engine.Done(why)
 	case s.stored == nil:
-		return engine.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: history.ConfigMapName}, Data: data}, why)
+		return engine.Create(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: history.ConfigMapName}, Data: data,
+		}, why)
 	default:
 		return engine.Patch(s.stored, why, func(c *corev1.ConfigMap) { c.Data = data })
 	}

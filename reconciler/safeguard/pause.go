@@ -19,7 +19,8 @@ import (
 
 var paused = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
 	Name: "moorage_paused",
-	Help: "1 while the leader holds destructive steps, in a pause or after a restore of etcd. moorage_waiting counts those steps, under the reason Paused.",
+	Help: "1 while the leader holds destructive steps, in a pause or after a restore of etcd. " +
+		"moorage_waiting counts those steps, under the reason Paused.",
 })
 
 // listEvery gathers a burst of held steps into few writes.
@@ -31,8 +32,8 @@ type pauseSnapshot struct {
 	lastWrite time.Time
 }
 
-// followPause wakes the held keys whenever the pause changes. It returns the duty that lists the held steps in the pause's
-// ConfigMap.
+// followPause wakes the held keys whenever the pause changes. It returns the duty that lists the held steps in the
+// pause's ConfigMap.
 func (h *heldSteps) followPause(ctx context.Context, env duty.Env) duty.Run {
 	lister := engine.New(env.Env, engine.Spec[string, pauseSnapshot]{
 		Name: "pause", Workers: 1, Decide: decideList,
@@ -76,6 +77,7 @@ func decideList(s pauseSnapshot, now time.Time) engine.Step {
 	case now.Before(due):
 		return engine.WaitUntil(due, why)
 	default:
-		return engine.Patch(s.stored, why, func(c *corev1.ConfigMap) { c.Data = labels.Merge(c.Data, labels.Set{pause.HeldKey: text}) })
+		return engine.Patch(s.stored, why,
+			func(c *corev1.ConfigMap) { c.Data = labels.Merge(c.Data, labels.Set{pause.HeldKey: text}) })
 	}
 }

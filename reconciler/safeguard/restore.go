@@ -25,9 +25,9 @@ const (
 
 var errRestored = errors.New("etcd was restored from a backup, so Moorage erases nothing until moorage resume")
 
-// RestoreDetector turns each sign of a restore of etcd into a stored pause. The restored objects may show a volume as deleted that has
-// been undeleted since, and the restore has also removed any pause. Every replica has a RestoreDetector, because a standby may be the
-// only process that notices.
+// RestoreDetector turns each sign of a restore of etcd into a stored pause. The restored objects may show a volume as
+// deleted that has been undeleted since, and the restore has also removed any pause. Every replica has a
+// RestoreDetector, because a standby may be the only process that notices.
 type RestoreDetector struct {
 	client   client.Client
 	watching func() error
@@ -48,7 +48,8 @@ func NewRestoreDetector(api *cache.API, leases coordinationclient.LeasesGetter, 
 	return g
 }
 
-// Leases returns the client that the election must use. Its next write of the Lease would destroy the sign of a restore.
+// Leases returns the client that the election must use. Its next write of the Lease would destroy the sign of a
+// restore.
 func (g *RestoreDetector) Leases() coordinationclient.LeasesGetter { return g.leases }
 
 func (g *RestoreDetector) notice(evidence error) {
@@ -126,7 +127,8 @@ func (g *RestoreDetector) storePause(ctx context.Context) error {
 // readPause returns nil if there is none.
 func (g *RestoreDetector) readPause(ctx context.Context) (*corev1.ConfigMap, error) {
 	stored := &corev1.ConfigMap{}
-	if err := g.client.Get(ctx, client.ObjectKey{Namespace: g.settings.Namespace, Name: pause.ConfigMapName}, stored); err != nil {
+	if err := g.client.Get(ctx, client.ObjectKey{Namespace: g.settings.Namespace, Name: pause.ConfigMapName},
+		stored); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return stored, nil

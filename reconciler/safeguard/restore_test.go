@@ -31,7 +31,8 @@ func (s *leaseServer) Leases(string) coordinationclient.LeaseInterface { return 
 
 func (s *leaseServer) Get(context.Context, string, metav1.GetOptions) (*coordinationv1.Lease, error) {
 	answer, meanwhile := s.lease, s.meanwhile
-	if s.meanwhile = nil; meanwhile != nil {
+	s.meanwhile = nil
+	if meanwhile != nil {
 		meanwhile()
 	}
 	return answer, nil

@@ -1,5 +1,5 @@
-// Package safeguard is the engine's Gate for destructive steps. It holds them during a pause and after a restore of etcd,
-// and records those that are taken in the history.
+// Package safeguard is the engine's Gate for destructive steps. It holds them during a pause and after a restore of
+// etcd, and records those that are taken in the history.
 package safeguard
 
 import (
@@ -20,7 +20,8 @@ import (
 
 var destructiveSteps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 	Name: "moorage_destructive_steps_total",
-	Help: "Steps that cannot be undone, by kind: delete-disk, start-scrub, force-detach, delete-pod, drop-disk-record, stop-machine or end-undelete-window.",
+	Help: "Steps that cannot be undone, by kind: " +
+		"delete-disk, start-scrub, force-detach, delete-pod, drop-disk-record, stop-machine or end-undelete-window.",
 }, []string{"controller", "kind"})
 
 // Protect puts the destructive steps of some duties behind the pause, the check for a restore, and the history.
@@ -83,14 +84,14 @@ func (g *gate) PassEnded(key engine.Key, last engine.Step) {
 	}
 }
 
-// erases reports whether a step loses data if the cluster's objects are out of date. The steps of a failover rest on what the
-// cloud or an operator says instead, so they continue after a restore of etcd.
+// erases reports whether a step loses data if the cluster's objects are out of date. The steps of a failover rest on
+// what the cloud or an operator says instead, so they continue after a restore of etcd.
 func erases(harm engine.Harm) bool {
 	return harm != "" && harm != duty.ForcesDetach && harm != duty.DeletesPod && harm != duty.StopsMachine
 }
 
-// unlessPaused returns the proposed step if a live read has just found no pause. Otherwise it returns that read, or a wait.
-// A pause in the cache needs no live read.
+// unlessPaused returns the proposed step if a live read has just found no pause. Otherwise it returns that read, or a
+// wait. A pause in the cache needs no live read.
 func (g *gate) unlessPaused(proposal engine.Proposal) engine.Step {
 	step := proposal.Step
 	g.held.watch(proposal) // Before the cache is read, so that the end of a pause is not missed.

@@ -14,9 +14,9 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-// witness is a client that notices when Moorage's Lease goes back. The leader rewrites that Lease every two seconds, and a
-// restore that bumps etcd's revision leaves each object's own version as it was. A GET is a consistent read, so a lagging
-// API server cannot return an older version.
+// witness is a client that notices when Moorage's Lease goes back. The leader rewrites that Lease every two seconds,
+// and a restore that bumps etcd's revision leaves each object's own version as it was. A GET is a consistent read, so a
+// lagging API server cannot return an older version.
 type witness struct {
 	coordinationclient.LeasesGetter
 	namespace string
@@ -68,10 +68,14 @@ type witnessedLeases struct {
 	witness *witness
 }
 
-func (l witnessedLeases) Get(ctx context.Context, name string, options metav1.GetOptions) (*coordinationv1.Lease, error) {
+func (l witnessedLeases) Get(
+	ctx context.Context, name string, options metav1.GetOptions,
+) (*coordinationv1.Lease, error) {
 	return l.witness.observe(func() (*coordinationv1.Lease, error) { return l.LeaseInterface.Get(ctx, name, options) })
 }
 
-func (l witnessedLeases) Update(ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+func (l witnessedLeases) Update(
+	ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions,
+) (*coordinationv1.Lease, error) {
 	return l.witness.observe(func() (*coordinationv1.Lease, error) { return l.LeaseInterface.Update(ctx, lease, options) })
 }

@@ -41,14 +41,16 @@ func decide(s snapshot, now time.Time) engine.Step {
 func (s snapshot) protect() engine.Step {
 	switch wanted := s.protects && s.window > 0; {
 	case wanted && !protected(s.claim):
-		step := engine.Patch(s.claim, reason.FinalizerUpdated.Withf("claim %q can be undeleted for %s", s.key, s.window), func(claim *corev1.PersistentVolumeClaim) {
-			controllerutil.AddFinalizer(claim, holding.Finalizer)
-		})
+		step := engine.Patch(s.claim, reason.FinalizerUpdated.Withf("claim %q can be undeleted for %s", s.key, s.window),
+			func(claim *corev1.PersistentVolumeClaim) {
+				controllerutil.AddFinalizer(claim, holding.Finalizer)
+			})
 		if s.badWindow == nil {
 			return step
 		}
 		return step.WithEvents(engine.Event{On: s.claim, Why: reason.UndeleteMisconfigured.Withf(
-			"annotation %s of class %q is ignored, and the window is %s: %v", holding.AnnWindow, s.class.Name, s.window, s.badWindow)})
+			"annotation %s of class %q is ignored, and the window is %s: %v",
+			holding.AnnWindow, s.class.Name, s.window, s.badWindow)})
 	case !wanted && protected(s.claim):
 		// The write is guarded by the claim alone, and a cached PV may be from before its binding.
 		if read, unread := s.read(s.volumeRef()); unread && s.protects {
@@ -60,14 +62,15 @@ func (s snapshot) protect() engine.Step {
 	}
 }
 
-// handOver gives a deleted claim's volume to a holding claim, and only then lets the claim go (P11). The policy never changes:
-// with Retain, deleting the PV would leak the disk.
+// handOver gives a deleted claim's volume to a holding claim, and only then lets the claim go (P11). The policy never
+// changes: with Retain, deleting the PV would leak the disk.
 func (s snapshot) handOver() engine.Step {
 	held := s.deleted.Holding
 	if !s.keeps {
 		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q is not kept, as the duty undelete is off", s.key))
 	}
-	if s.window > 0 && (s.inUse || slices.ContainsFunc(s.claim.Finalizers, func(f string) bool { return slices.Contains(readers, f) })) {
+	if s.window > 0 &&
+		(s.inUse || slices.ContainsFunc(s.claim.Finalizers, func(f string) bool { return slices.Contains(readers, f) })) {
 		return engine.Wait(reason.Settled.Withf("claim %q is still in use", s.key))
 	}
 	if read, unread := s.read(s.volumeRef()); unread {
@@ -75,23 +78,31 @@ func (s snapshot) handOver() engine.Step {
 	}
 	switch {
 	case volume.Paired(held, s.pv):
-		return s.removeFinalizer(reason.FinalizerUpdated.Withf("holding claim %q has the volume of claim %q", held.Name, s.key))
+		return s.removeFinalizer(reason.FinalizerUpdated.Withf("holding claim %q has the volume of claim %q",
+			held.Name, s.key))
 	case s.window == 0:
 		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q has no volume that is to be kept", s.key))
 	case s.claim.Status.Phase == corev1.ClaimPending || s.claim.Status.Phase == corev1.ClaimLost:
 		// P1: the binder's last write is guarded by the claim alone, and would mark it Bound after its volume has gone.
-		return engine.Wait(reason.Binding.Withf("claim %q is deleted. Its volume is kept, and the claim goes once the binder has marked it Bound", s.name)).
+		return engine.Wait(reason.Binding.Withf(
+			"claim %q is deleted. Its volume is kept, and the claim goes once the binder has marked it Bound", s.name)).
 			WithEvent(s.claim)
 	case held == nil:
-		return engine.Create(holding.New(s.own, s.claim, s.pv, s.window, s.peers), reason.Settled.Withf("keeping the volume of claim %q", s.key)).
-			WithEvents(engine.Event{On: s.claim, Why: reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept", s.name, s.pv.Name)})
+		return engine.Create(holding.New(s.own, s.claim, s.pv, s.window, s.peers),
+			reason.Settled.Withf("keeping the volume of claim %q", s.key)).
+			WithEvents(engine.Event{
+				On: s.claim, Why: reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept",
+					s.name, s.pv.Name),
+			})
 	case !holding.Holds(held):
-		return engine.Wait(reason.Retrying.Withf("holding claim %s/%s is being deleted, and is then made again", s.own, held.Name)).WithEvent(s.claim)
+		return engine.Wait(reason.Retrying.Withf("holding claim %s/%s is being deleted, and is then made again",
+			s.own, held.Name)).WithEvent(s.claim)
 	}
 	if read, unread := s.read(s.volumeRef(), cache.RefOf(held)); unread {
 		return read // A PV that names a claim which has gone is deleted.
 	}
-	why := reason.DataKept.Withf("claim %q was deleted, and its data is kept until %s. To bring it back: %s", s.name, s.until(), s.deleted.Command())
+	why := reason.DataKept.Withf("claim %q was deleted, and its data is kept until %s. To bring it back: %s",
+		s.name, s.until(), s.deleted.Command())
 	return engine.Patch(s.pv, why, func(pv *corev1.PersistentVolume) { volume.PointAt(pv, held) }).WithEvent(s.claim, s.pv)
 }
 
@@ -108,20 +119,23 @@ func (s snapshot) keep(now time.Time) engine.Step {
 		}
 		return s.removeHoldingClaim(reason.Settled.Withf("holding claim %q has no volume", held.Name))
 	case !slices.Contains(held.Finalizers, holding.KeptFinalizer):
-		return engine.Patch(held, reason.FinalizerUpdated.Withf("holding claim %q is to outlast its namespace", held.Name), holding.Protect)
+		return engine.Patch(held, reason.FinalizerUpdated.Withf("holding claim %q is to outlast its namespace", held.Name),
+			holding.Protect)
 	case s.damaged != nil:
 		return engine.Wait(Damaged(held, s.damaged)).WithEvent(held)
 	case metav1.HasAnnotation(s.pv.ObjectMeta, moving.AnnMove):
 		return engine.Wait(reason.Moving.Withf("claim %q is being brought back", s.key))
 	case !now.Before(s.deleted.Until()):
-		why := reason.WindowEnded.Withf("the window of deleted claim %q has ended, so volume %q goes as its policy says", s.key, s.pv.Name)
+		why := reason.WindowEnded.Withf("the window of deleted claim %q has ended, so volume %q goes as its policy says",
+			s.key, s.pv.Name)
 		return s.endWindow(why, s.volumeRef())
 	case s.surplus:
 		why := reason.KeptTooMany.Withf("namespace %q has more deleted claims than --undelete-limit allows. "+
 			"Claim %q was in use for the shortest time, so its volume %q is being erased", s.namespace, s.name, s.pv.Name)
 		return s.endWindow(why, cache.Ref{Kind: cache.Claim, Namespace: s.own}, s.volumeRef())
 	}
-	step := engine.WaitUntil(s.deleted.Until(), reason.DataKept.Withf("the data of claim %q is kept until %s", s.key, s.until()))
+	step := engine.WaitUntil(s.deleted.Until(),
+		reason.DataKept.Withf("the data of claim %q is kept until %s", s.key, s.until()))
 	if held.DeletionTimestamp != nil {
 		step = step.WithEvents(engine.Event{On: held, Why: StillHolds(s.deleted)})
 	}
@@ -133,20 +147,24 @@ func (s snapshot) keep(now time.Time) engine.Step {
 
 // EarlierData is for a claim that has a deleted one's name.
 func EarlierData(d holding.Deleted) reason.Reason {
-	return reason.EarlierDataKept.Withf("an earlier claim %q was deleted, and this one does not have its data. That is kept until %s. To get it back: %s --replace",
+	return reason.EarlierDataKept.Withf("an earlier claim %q was deleted, and this one does not have its data. "+
+		"That is kept until %s. To get it back: %s --replace",
 		d.Claim.Name, d.Until().UTC().Format(time.RFC3339), d.Command())
 }
 
 // StillHolds is for a holding claim that was deleted before the end of its window.
 func StillHolds(d holding.Deleted) reason.Reason {
-	return reason.HoldingClaimDeleted.Withf("holding claim %q was deleted, but it stays because it keeps the data of deleted claim %q. "+
-		"To restore that claim, run: %s. To erase its data instead, run: %s", d.Holding.Name, d.Claim.Key(), d.Command(), d.PurgeCommand())
+	return reason.HoldingClaimDeleted.Withf(
+		"holding claim %q was deleted, but it stays because it keeps the data of deleted claim %q. "+
+			"To restore that claim, run: %s. To erase its data instead, run: %s",
+		d.Holding.Name, d.Claim.Key(), d.Command(), d.PurgeCommand())
 }
 
 // Damaged is for a holding claim whose record cannot be read.
 func Damaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
 	return reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q with no end, because %v. "+
-		"To keep the data, first set the volume's reclaim policy to Retain. Then delete the holding claim, and remove its finalizer %s. "+
+		"To keep the data, first set the volume's reclaim policy to Retain. "+
+		"Then delete the holding claim, and remove its finalizer %s. "+
 		"Without Retain, removing that finalizer erases the data",
 		held.Name, held.Spec.VolumeName, cause, holding.KeptFinalizer)
 }
@@ -176,7 +194,8 @@ func (s snapshot) volumeRef() cache.Ref {
 	return cache.Ref{Kind: cache.Volume, Name: cmp.Or(s.deleted.Holding, s.claim).Spec.VolumeName}
 }
 
-// read returns the live read of all of these, in this order, unless that has just been made. A ref with no name is left out.
+// read returns the live read of all of these, in this order, unless that has just been made. A ref with no name is left
+// out.
 func (s snapshot) read(refs ...cache.Ref) (engine.Step, bool) {
 	refs = slices.DeleteFunc(refs, func(ref cache.Ref) bool { return ref.Name == "" })
 	return engine.Read(refs...), slices.ContainsFunc(refs, func(ref cache.Ref) bool {
@@ -186,5 +205,6 @@ func (s snapshot) read(refs ...cache.Ref) (engine.Step, bool) {
 }
 
 func (s snapshot) removeFinalizer(why reason.Reason) engine.Step {
-	return engine.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, holding.Finalizer) })
+	return engine.Patch(s.claim, why,
+		func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, holding.Finalizer) })
 }

@@ -43,7 +43,9 @@ func decided(change func(*world)) engine.Step {
 		Capacity: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
 	}}}
 	w.claim = volume.ClaimFor(w.pv, "shop", "data")
-	w.claim.UID, w.claim.DeletionTimestamp, w.claim.Finalizers = "uid", new(metav1.NewTime(now)), []string{holding.Finalizer}
+	w.claim.UID = "uid"
+	w.claim.DeletionTimestamp = new(metav1.NewTime(now))
+	w.claim.Finalizers = []string{holding.Finalizer}
 	w.held = holding.New(own, w.claim, w.pv, time.Hour, 1)
 	w.held.UID, w.held.CreationTimestamp = "held", metav1.NewTime(now)
 	change(&w)
@@ -58,9 +60,13 @@ func decided(change func(*world)) engine.Step {
 		c.Put(pod)
 	}
 	if !w.cached {
-		live = cache.Live{{Kind: cache.Volume, Name: "pv"}: "", {Kind: cache.Claim, Namespace: "shop", Name: "data"}: "", {Kind: cache.Claim, Namespace: own, Name: "deleted-uid"}: ""}
+		live = cache.Live{
+			{Kind: cache.Volume, Name: "pv"}: "", {Kind: cache.Claim, Namespace: "shop", Name: "data"}: "",
+			{Kind: cache.Claim, Namespace: own, Name: "deleted-uid"}: "",
+		}
 	}
-	return decide(gather(c, config.Defaults(own), policy{true, true}, key{"shop", "data", "uid"}, engine.Pass{Live: live}), now)
+	return decide(gather(c, config.Defaults(own), policy{true, true}, key{"shop", "data", "uid"}, engine.Pass{Live: live}),
+		now)
 }
 
 func TestDecide(t *testing.T) {
@@ -71,26 +77,42 @@ func TestDecide(t *testing.T) {
 		finalized = "patch PersistentVolumeClaim moorage-system/deleted-uid"
 		earlier   = -2 * time.Hour
 	)
-	user := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app"}, Spec: corev1.PodSpec{NodeName: "n1", Volumes: []corev1.Volume{
-		{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}},
-	}}}
+	user := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app"},
+		Spec: corev1.PodSpec{NodeName: "n1", Volumes: []corev1.Volume{
+			{
+				VolumeSource: corev1.VolumeSource{
+					PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+				},
+			},
+		}},
+	}
 	for name, test := range map[string]struct {
 		change func(*world)
 		want   string
 		harm   engine.Harm
 	}{
-		"the holding claim comes first":       {func(w *world) { w.held = nil }, "create PersistentVolumeClaim moorage-system/deleted-uid", ""},
-		"then the volume":                     {func(*world) {}, "patch PersistentVolume pv", ""},
-		"and the finalizer goes last":         {func(w *world) { w.pv.Spec.ClaimRef = volume.ClaimRef(own, w.held.Name, "held") }, letGo, ""},
-		"a cached volume is no proof":         {func(w *world) { w.cached, w.pv.Spec.ClaimRef = true, nil }, "read", ""},
-		"a protected claim keeps its volume":  {func(w *world) { w.claim.Finalizers = append(w.claim.Finalizers, volume.ClaimProtection) }, "wait", ""},
-		"and one that is still being bound":   {func(w *world) { w.claim.Status.Phase = corev1.ClaimPending }, "wait", ""},
-		"so does one that is being cloned":    {func(w *world) { w.claim.Finalizers = append(w.claim.Finalizers, volume.CloneProtection) }, "wait", ""},
+		"the holding claim comes first": {func(w *world) { w.held = nil },
+			"create PersistentVolumeClaim moorage-system/deleted-uid", ""},
+		"then the volume": {func(*world) {}, "patch PersistentVolume pv", ""},
+		"and the finalizer goes last": {func(w *world) {
+			w.pv.Spec.ClaimRef = volume.ClaimRef(own, w.held.Name, "held")
+		}, letGo, ""},
+		"a cached volume is no proof": {func(w *world) { w.cached, w.pv.Spec.ClaimRef = true, nil }, "read", ""},
+		"a protected claim keeps its volume": {func(w *world) {
+			w.claim.Finalizers = append(w.claim.Finalizers, volume.ClaimProtection)
+		}, "wait", ""},
+		"and one that is still being bound": {func(w *world) { w.claim.Status.Phase = corev1.ClaimPending }, "wait", ""},
+		"so does one that is being cloned": {func(w *world) {
+			w.claim.Finalizers = append(w.claim.Finalizers, volume.CloneProtection)
+		}, "wait", ""},
 		"and one whose protection was forced": {func(w *world) { w.pods = append(w.pods, user) }, "wait", ""},
 		"another's volume is not taken":       {func(w *world) { w.held, w.pv.Spec.ClaimRef.UID = nil, "victim" }, letGo, ""},
-		"nor one that is retained":            {func(w *world) { w.held, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, "Retain" }, letGo, ""},
-		"no volume goes to a dying claim":     {func(w *world) { w.heldIsDeleted(); w.held.Finalizers = nil }, "wait", ""},
-		"unless its finalizer keeps it":       {(*world).heldIsDeleted, "patch PersistentVolume pv", ""},
+		"nor one that is retained": {func(w *world) {
+			w.held, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, "Retain"
+		}, letGo, ""},
+		"no volume goes to a dying claim": {func(w *world) { w.heldIsDeleted(); w.held.Finalizers = nil }, "wait", ""},
+		"unless its finalizer keeps it":   {(*world).heldIsDeleted, "patch PersistentVolume pv", ""},
 		"a move keeps the finalizer on a retained volume's claim": {func(w *world) {
 			w.held, w.pv.Spec.PersistentVolumeReclaimPolicy = nil, "Retain"
 			w.claim.Finalizers = append(w.claim.Finalizers, moving.Finalizer)
@@ -98,7 +120,10 @@ func TestDecide(t *testing.T) {
 		"a deleted holding claim stays":   {func(w *world) { w.handedOver(); w.heldIsDeleted() }, "wait", ""},
 		"an older one gets the finalizer": {func(w *world) { w.handedOver(); w.held.Finalizers = nil }, finalized, ""},
 		"the window is open":              {(*world).handedOver, "wait", ""},
-		"the window has ended":            {func(w *world) { w.handedOver(); w.held.CreationTimestamp.Time = now.Add(earlier) }, unheld, ""},
+		"the window has ended": {func(w *world) {
+			w.handedOver()
+			w.held.CreationTimestamp.Time = now.Add(earlier)
+		}, unheld, ""},
 		"the volume goes with the finalizer": {func(w *world) {
 			w.handedOver()
 			w.heldIsDeleted()
@@ -129,7 +154,9 @@ func TestANewHoldingClaimInheritsTheAllowance(t *testing.T) {
 		pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 		claim := volume.ClaimFor(pv, "shop", name)
-		claim.UID, claim.DeletionTimestamp, claim.Finalizers = types.UID(name), new(metav1.NewTime(now)), []string{holding.Finalizer}
+		claim.UID = types.UID(name)
+		claim.DeletionTimestamp = new(metav1.NewTime(now))
+		claim.Finalizers = []string{holding.Finalizer}
 		if peers > 0 {
 			claim = holding.New(own, claim, pv, time.Hour, peers)
 			claim.UID = "held"
@@ -137,7 +164,8 @@ func TestANewHoldingClaimInheritsTheAllowance(t *testing.T) {
 		volume.PointAt(pv, claim)
 		objects = append(objects, pv, claim)
 	}
-	s := gather(cache.New(objects...), config.Defaults(own), policy{true, true}, key{"shop", "later", "later"}, engine.Pass{})
+	s := gather(cache.New(objects...), config.Defaults(own), policy{true, true}, key{"shop", "later", "later"},
+		engine.Pass{})
 	if s.peers != 60 {
 		t.Errorf("the new holding claim would record %d claims", s.peers)
 	}

@@ -34,7 +34,9 @@ func keyOf(own string, claim *corev1.PersistentVolumeClaim) key {
 		return key{claim.Namespace, claim.Name, claim.UID}
 	}
 	d, _ := holding.Of(claim) // The gather finds a damaged record again.
-	return key{claim.Labels[volume.LabelDeletedFrom], d.Claim.Name, types.UID(strings.TrimPrefix(claim.Name, holding.Name("")))}
+	return key{
+		claim.Labels[volume.LabelDeletedFrom], d.Claim.Name, types.UID(strings.TrimPrefix(claim.Name, holding.Name(""))),
+	}
 }
 
 // policy is what is done for claims that have no holding claim yet. A window that has begun always runs its course.
@@ -75,13 +77,15 @@ func gather(c *cache.Cluster, settings *config.Run, p policy, k key, pass engine
 		s.pv = c.Volumes.Get("", held.Spec.VolumeName)
 		s.surplus = slices.Contains(surplus(c, settings, k.namespace), held)
 	}
-	if !volume.Paired(s.claim, s.pv) || s.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || exempt(c, s.own, s.claim) {
+	if !volume.Paired(s.claim, s.pv) || s.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete ||
+		exempt(c, s.own, s.claim) {
 		return s
 	}
 	s.class = c.Classes.Get("", storagehelpers.GetPersistentVolumeClass(s.pv))
 	s.window, s.badWindow = Window(s.class, settings)
 	if s.claim.DeletionTimestamp != nil {
-		s.inUse = slices.ContainsFunc(c.PodsNaming(k.namespace, k.name), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !volume.Ended(pod) })
+		s.inUse = slices.ContainsFunc(c.PodsNaming(k.namespace, k.name),
+			func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !volume.Ended(pod) })
 		for _, peer := range c.ClaimsIn(k.namespace) {
 			if peer.Status.Phase != corev1.ClaimPending && protected(peer) {
 				s.peers++
@@ -119,8 +123,8 @@ func protected(claim *corev1.PersistentVolumeClaim) bool {
 	return claim != nil && slices.Contains(claim.Finalizers, holding.Finalizer)
 }
 
-// exempt reports whether a claim is Moorage's own, or a pod's ephemeral volume. A StatefulSet that scales down gives its
-// claims to a pod too.
+// exempt reports whether a claim is Moorage's own, or a pod's ephemeral volume. A StatefulSet that scales down gives
+// its claims to a pod too.
 func exempt(c *cache.Cluster, own string, claim *corev1.PersistentVolumeClaim) bool {
 	if claim.Namespace == own && (holding.Is(own, claim) || claim.Labels[moving.Label] != "") {
 		return true
@@ -133,5 +137,6 @@ func exempt(c *cache.Cluster, own string, claim *corev1.PersistentVolumeClaim) b
 	if pod == nil || pod.UID != owner.UID {
 		return strings.HasPrefix(claim.Name, owner.Name+"-") && !protected(claim)
 	}
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil && volume.ClaimName(pod, &v) == claim.Name })
+	return slices.ContainsFunc(pod.Spec.Volumes,
+		func(v corev1.Volume) bool { return v.Ephemeral != nil && volume.ClaimName(pod, &v) == claim.Name })
 }

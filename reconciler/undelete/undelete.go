@@ -42,10 +42,13 @@ var (
 	}, []string{"cause"})
 )
 
-// Run does the duty until ctx ends. Where that is not named, it takes the finalizers off, and lets the open windows run out.
+// Run does the duty until ctx ends. Where that is not named, it takes the finalizers off, and lets the open windows run
+// out.
 func Run(ctx context.Context, env duty.Env) {
 	api, own, on := env.API, env.Settings.Namespace, env.Settings.Does(config.Undelete)
-	ended := map[reason.Code]prometheus.Counter{reason.WindowEnded: endedWindows.WithLabelValues("time"), reason.KeptTooMany: endedWindows.WithLabelValues("limit")}
+	ended := map[reason.Code]prometheus.Counter{
+		reason.WindowEnded: endedWindows.WithLabelValues("time"), reason.KeptTooMany: endedWindows.WithLabelValues("limit"),
+	}
 	var controller *engine.Controller[key, snapshot]
 	controller = engine.New(env.Env, engine.Spec[key, snapshot]{
 		Tenant: func(k key) string { return k.namespace },
@@ -119,7 +122,8 @@ func (h *holdingClaims) note(c *cache.Cluster, claim *corev1.PersistentVolumeCla
 	switch size, known := h.byName[name][k]; {
 	case known == (c.Claims.Get(h.own, claim.Name) != nil):
 	case known:
-		if delete(h.byName[name], k); len(h.byName[name]) == 0 {
+		delete(h.byName[name], k)
+		if len(h.byName[name]) == 0 {
 			delete(h.byName, name)
 		}
 		keptVolumes.Dec()
@@ -137,17 +141,22 @@ func (h *holdingClaims) note(c *cache.Cluster, claim *corev1.PersistentVolumeCla
 
 // Involved returns the claims that have the finalizer, and the holding claims.
 func Involved(c *cache.Cluster, own string) []*corev1.PersistentVolumeClaim {
-	return slices.DeleteFunc(c.Claims.List(), func(claim *corev1.PersistentVolumeClaim) bool { return !protected(claim) && !holding.Is(own, claim) })
+	return slices.DeleteFunc(c.Claims.List(),
+		func(claim *corev1.PersistentVolumeClaim) bool { return !protected(claim) && !holding.Is(own, claim) })
 }
 
 // Withdraw is the next step of moorage uninstall for one of those. A claim that was deleted meanwhile is still kept.
-func Withdraw(c *cache.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, pass engine.Pass, now time.Time) engine.Step {
+func Withdraw(
+	c *cache.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, pass engine.Pass, now time.Time,
+) engine.Step {
 	s := gather(c, settings, policy{keeps: true}, keyOf(settings.Namespace, claim), pass)
 	switch step := decide(s, now); {
-	case step.Harm != "" || step.Verb == engine.VerbDelete && volume.Paired(s.deleted.Holding, s.pv): // The command ends no window.
+	case step.Harm != "" || step.Verb == engine.VerbDelete && volume.Paired(s.deleted.Holding, s.pv):
+		// The command ends no window.
 		return engine.Done(step.Why)
 	case step.Verb == engine.VerbWait && protected(s.claim) && step.Why.Code != reason.Moving:
-		return engine.Wait(reason.ClaimInUse.Withf("claim %q is deleted but still in use, so it keeps its finalizer %s", s.key, holding.Finalizer))
+		return engine.Wait(reason.ClaimInUse.Withf("claim %q is deleted but still in use, so it keeps its finalizer %s",
+			s.key, holding.Finalizer))
 	default:
 		return step
 	}

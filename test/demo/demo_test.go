@@ -99,7 +99,8 @@ func startDemo(t *testing.T, args ...string) *demoRun {
 	d.Process, err = process.Start(cmd, filepath.Join(d.home, "output"))
 	d.must(err)
 	t.Cleanup(func() {
-		if d.Kill(); t.Failed() {
+		d.Kill()
+		if t.Failed() {
 			t.Logf("the demo printed:\n%s", d.Log())
 		}
 	})

@@ -22,7 +22,8 @@ func failover(stage founding.Stage) {
 	first := s.Machine("c1")
 	db := s.RunStatefulSet("postgres")
 	second := s.Machine("c2")
-	note("pod %s runs on %s with disk %s. That machine is now powered off, and nobody tells Kubernetes", db.Pod.Name, first.Name, db.Disk)
+	note("pod %s runs on %s with disk %s. That machine is now powered off, and nobody tells Kubernetes",
+		db.Pod.Name, first.Name, db.Disk)
 	s.Cloud.SetPower(first.Instance, fakecloud.Stopped)
 	died := time.Now()
 	note("%s", s.WaitEvent(s.Node(first.Name), "FailoverStarted").Message)
@@ -37,13 +38,15 @@ func failover(stage founding.Stage) {
 	s.Delete(&appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "postgres"}})
 	s.WaitFor(db.Pod, "to be Terminating", func() bool { return db.Pod.DeletionTimestamp != nil })
 	stuck := s.Replace(db, first)
-	note("%s is back. Now %s is cut off while its machine runs on, and pod %s wants the disk. Moorage must not move it", first.Name, second.Name, stuck.Name)
+	note("%s is back. Now %s is cut off while its machine runs on, and pod %s wants the disk. Moorage must not move it",
+		first.Name, second.Name, stuck.Name)
 	s.WaitEvent(stuck, "FailoverHeld")
 	s.Must(s.Holds(second, db))
 	result := s.Command("explain", "pod/"+stuck.Name, "-n", s.Namespace)
 	note("$ moorage explain pod/%s -n %s\n%s", stuck.Name, s.Namespace, strings.TrimSpace(result.Stdout+result.Stderr))
 	if result.ExitCode != exitStuck || !strings.Contains(result.Stdout, second.Name) {
-		s.T().Errorf("moorage explain should name node %s and exit with %d, but exited with %d", second.Name, exitStuck, result.ExitCode)
+		s.T().Errorf("moorage explain should name node %s and exit with %d, but exited with %d",
+			second.Name, exitStuck, result.ExitCode)
 	}
 
 	// A cluster that is kept must not offer the examples a node that is cut off.

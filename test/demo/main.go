@@ -1,4 +1,5 @@
-// Command demo replays the five founding cases, an undelete and a failover on a real control plane, with fake nodes and a fake EC2.
+// Command demo replays the five founding cases, an undelete and a failover on a real control plane, with fake nodes and
+// a fake EC2.
 package main
 
 import (
@@ -54,16 +55,21 @@ func demo(ctx context.Context, chosen []string, keep bool) (code int) {
 	var finished, passed bool
 	root := newRunner(ctx, func(text string) { fmt.Println(text) })
 	root.run(func() {
-		fmt.Println("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a fake EC2, four fake nodes and Moorage...")
+		fmt.Println("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a fake EC2, " +
+			"four fake nodes and Moorage...")
 		began := time.Now()
-		shared := founding.Start(root, ec2.New(), "--duties=bind,recycle,provision,attach,failover,undelete", "--undelete-window=0") // Only the class of the undelete has a window.
-		fmt.Printf("Ready after %.0f s. The founding cases run at the same time, while a watcher checks the promises.\n", time.Since(began).Seconds())
+		// Only the class of the undelete has a window.
+		shared := founding.Start(root, ec2.New(), "--duties=bind,recycle,provision,attach,failover,undelete",
+			"--undelete-window=0")
+		fmt.Printf("Ready after %.0f s. The founding cases run at the same time, while a watcher checks the promises.\n",
+			time.Since(began).Seconds())
 		passed = true
 		for _, round := range rounds {
 			together := slices.DeleteFunc(slices.Clone(round), func(s story) bool { return !slices.Contains(chosen, s.name) })
 			passed = ctx.Err() == nil && replay(shared, together) && passed
 		}
-		if finished = ctx.Err() == nil; finished && keep {
+		finished = ctx.Err() == nil
+		if finished && keep {
 			invite(shared)
 			<-ctx.Done()
 		}

@@ -15,8 +15,8 @@ type story struct {
 	play       func(founding.Stage)
 }
 
-// Each of the rounds starts when the last has ended. The undelete adds a class, where node-status needs there to be only
-// one, and the finale adds and kills nodes.
+// Each of the rounds starts when the last has ended. The undelete adds a class, where node-status needs there to be
+// only one, and the finale adds and kills nodes.
 var rounds = [][]story{
 	foundingCases,
 	{{"undelete", "A claim was deleted by a slip, and its disk went with it", undelete}},
@@ -29,7 +29,9 @@ var foundingCases = []story{
 		founding.StartDuringDetach(anew(s), founding.SameNode)
 		founding.StartDuringDetach(anew(s), founding.OtherNode)
 	}},
-	{"finished-pod", "Mount errors appeared on a pod long after it had completed", func(s founding.Stage) { founding.FinishedPod(s, 20*time.Second) }},
+	{"finished-pod", "Mount errors appeared on a pod long after it had completed", func(s founding.Stage) {
+		founding.FinishedPod(s, 20*time.Second)
+	}},
 	{"node-status", "A pod hung, its disk \"not yet attached according to node status\"", func(s founding.Stage) {
 		founding.NodeStatus(s)
 		founding.LegacyHandle(s)

@@ -15,7 +15,8 @@ func undelete(s founding.Stage) {
 	pv := s.WaitBound(claim)
 	s.WaitFor(claim, "to be protected", func() bool { return slices.Contains(claim.Finalizers, "moorage.dev/undelete") })
 	s.WriteFile(pv, "orders.db", "a year of orders")
-	s.Note("claim %s has the file orders.db on disk %s, with policy %s. Now somebody deletes it", claim.Name, pv.Spec.CSI.VolumeHandle, pv.Spec.PersistentVolumeReclaimPolicy)
+	s.Note("claim %s has the file orders.db on disk %s, with policy %s. Now somebody deletes it",
+		claim.Name, pv.Spec.CSI.VolumeHandle, pv.Spec.PersistentVolumeReclaimPolicy)
 	s.Delete(claim)
 	s.WaitGone(claim)
 	s.Note("%s", s.WaitEvent(claim, "DataKept").Message)

@@ -1,5 +1,5 @@
-// Package integration_test takes claims through their whole life under the built binary. Each mode has one control plane,
-// which all its cases share. Faults and races are tested under test/e2e.
+// Package integration_test takes claims through their whole life under the built binary. Each mode has one control
+// plane, which all its cases share. Faults and races are tested under test/e2e.
 package integration_test
 
 import (

@@ -105,7 +105,8 @@ func (a *apiServer) delete(by string, ref cache.Ref, how metav1.DeleteOptions) e
 	case old == nil:
 		return notFound(ref)
 	case guards == nil:
-	case guards.UID != nil && *guards.UID != old.GetUID(), guards.ResourceVersion != nil && *guards.ResourceVersion != old.GetResourceVersion():
+	case guards.UID != nil && *guards.UID != old.GetUID(),
+		guards.ResourceVersion != nil && *guards.ResourceVersion != old.GetResourceVersion():
 		return conflict(ref)
 	}
 	var grace int64
@@ -125,7 +126,8 @@ func (a *apiServer) delete(by string, ref cache.Ref, how metav1.DeleteOptions) e
 func (a *apiServer) commit(by string, old, obj cache.Object) {
 	ref, what := cache.RefOf(obj), watch.Modified
 	obj.SetResourceVersion(strconv.Itoa(len(a.log) + 1))
-	if pv, isVolume := obj.(*corev1.PersistentVolume); isVolume && (old == nil || old.(*corev1.PersistentVolume).Status.Phase != pv.Status.Phase) {
+	if pv, isVolume := obj.(*corev1.PersistentVolume); isVolume &&
+		(old == nil || old.(*corev1.PersistentVolume).Status.Phase != pv.Status.Phase) {
 		pv.Status.LastPhaseTransitionTime = new(second())
 	}
 	switch i, _ := a.find(ref); {

@@ -9,7 +9,8 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// exportAndApply takes an idle claim and its PV away, as a move to a new cluster does, and applies both from their YAML.
+// exportAndApply takes an idle claim and its PV away, as a move to a new cluster does, and applies both from their
+// YAML.
 func (w *world) exportAndApply() {
 	claim := pick(w, filter(w.claims(), w.idleAndBound)...)
 	if claim == nil {
@@ -32,7 +33,8 @@ func (w *world) exportAndApply() {
 	}
 	applyClaim := func() {
 		storage.exported = false
-		if applied, err := w.api.create("admin", &corev1.PersistentVolumeClaim{ObjectMeta: copyOf(claim, tenants), Spec: *claim.Spec.DeepCopy()}); err == nil {
+		if applied, err := w.api.create("admin",
+			&corev1.PersistentVolumeClaim{ObjectMeta: copyOf(claim, tenants), Spec: *claim.Spec.DeepCopy()}); err == nil {
 			storage.data = applied.GetUID()
 		}
 	}
@@ -48,7 +50,8 @@ func (w *world) exportAndApply() {
 
 func (w *world) idleAndBound(claim *corev1.PersistentVolumeClaim) bool {
 	pv := one[*corev1.PersistentVolume](w, "", claim.Spec.VolumeName)
-	if claim.Namespace != tenants || claim.Status.Phase != corev1.ClaimBound || deleting(claim) || ownerOf(pv) != claim.UID || deleting(pv) {
+	if claim.Namespace != tenants || claim.Status.Phase != corev1.ClaimBound || deleting(claim) ||
+		ownerOf(pv) != claim.UID || deleting(pv) {
 		return false
 	}
 	storage := w.storageOf(pv)
@@ -58,8 +61,11 @@ func (w *world) idleAndBound(claim *corev1.PersistentVolumeClaim) bool {
 		}
 	}
 	// Its intent is not part of the export, and its attachments are not either.
-	return len(w.podsNaming(tenants, claim.Name)) == 0 && one[*corev1.ConfigMap](w, w.settings.Namespace, "provision-"+string(claim.UID)) == nil &&
-		(storage.disk == nil || !slices.ContainsFunc(w.nodes(), func(node *corev1.Node) bool { return w.attachmentOf(storage.disk, node.Name) != nil }))
+	return len(w.podsNaming(tenants, claim.Name)) == 0 &&
+		one[*corev1.ConfigMap](w, w.settings.Namespace, "provision-"+string(claim.UID)) == nil &&
+		(storage.disk == nil ||
+			!slices.ContainsFunc(w.nodes(),
+				func(node *corev1.Node) bool { return w.attachmentOf(storage.disk, node.Name) != nil }))
 }
 
 // deleteAndRestore empties the tenants' namespace, and then brings back the claims and pods that it had.
@@ -84,11 +90,13 @@ func (w *world) rejoin() {
 	for _, pv := range w.volumes() {
 		if pv.Status.Phase == corev1.VolumePending && ownerOf(pv) != "" && w.claimWith(w.storageOf(pv).data) == nil {
 			// The applied claim was itself deleted and restored, and the event asks the same for that copy.
-			if claim := one[*corev1.PersistentVolumeClaim](w, tenants, pv.Spec.ClaimRef.Name); claim != nil && claim.Spec.VolumeName == pv.Name {
+			if claim := one[*corev1.PersistentVolumeClaim](w, tenants, pv.Spec.ClaimRef.Name); claim != nil &&
+				claim.Spec.VolumeName == pv.Name {
 				w.storageOf(pv).data = claim.UID
 			}
 		}
-		if claim := w.claimWith(w.storageOf(pv).data); claim != nil && claim.Spec.VolumeName == pv.Name && ownerOf(pv) != "" && ownerOf(pv) != claim.UID &&
+		if claim := w.claimWith(w.storageOf(pv).data); claim != nil && claim.Spec.VolumeName == pv.Name &&
+			ownerOf(pv) != "" && ownerOf(pv) != claim.UID &&
 			pv.Spec.ClaimRef.Name == claim.Name {
 			edit(w, "operator", pv, func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = claim.UID })
 		}

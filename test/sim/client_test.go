@@ -83,7 +83,8 @@ func (c apiClient) Patch(ctx context.Context, obj client.Object, patch client.Pa
 		return err
 	}
 	ref := cache.RefOf(obj)
-	return c.write(ctx, "patch", obj, false, func(by string) (cache.Object, error) { return c.r.w.api.patch(by, ref, data) })
+	return c.write(ctx, "patch", obj, false,
+		func(by string) (cache.Object, error) { return c.r.w.api.patch(by, ref, data) })
 }
 
 func (c apiClient) Delete(ctx context.Context, obj client.Object, options ...client.DeleteOption) error {
@@ -93,11 +94,14 @@ func (c apiClient) Delete(ctx context.Context, obj client.Object, options ...cli
 	})
 }
 
-func (c apiClient) write(ctx context.Context, verb string, obj cache.Object, unguarded bool, do func(by string) (cache.Object, error)) error {
+func (c apiClient) write(
+	ctx context.Context, verb string, obj cache.Object, unguarded bool, do func(by string) (cache.Object, error),
+) error {
 	var result cache.Object
 	name := verb + " " + title(obj)
 	err := c.r.send(ctx, request{name: name, changes: true, unguarded: unguarded, land: func(by string) (err error) {
-		if result, err = do(by); err != nil {
+		result, err = do(by)
+		if err != nil {
 			c.r.w.counts[didConflict]++
 			c.r.w.note("%s: %s is refused", by, name)
 		}
@@ -116,7 +120,9 @@ type statusClient struct {
 
 func (c apiClient) Status() client.SubResourceWriter { return statusClient{whole: c} }
 
-func (s statusClient) Patch(ctx context.Context, obj client.Object, patch client.Patch, _ ...client.SubResourcePatchOption) error {
+func (s statusClient) Patch(
+	ctx context.Context, obj client.Object, patch client.Patch, _ ...client.SubResourcePatchOption,
+) error {
 	return s.whole.Patch(ctx, obj, patch)
 }
 
@@ -133,7 +139,9 @@ type stream struct {
 	planned   bool
 }
 
-func (c apiClient) Watch(_ context.Context, list client.ObjectList, options ...client.ListOption) (watch.Interface, error) {
+func (c apiClient) Watch(
+	_ context.Context, list client.ObjectList, options ...client.ListOption,
+) (watch.Interface, error) {
 	how := new(client.ListOptions).ApplyOptions(options)
 	from, err := strconv.Atoi(how.AsListOptions().ResourceVersion)
 	s := &stream{r: c.r, kind: kindOfItems(list), namespace: how.Namespace, events: make(chan watch.Event, 1), next: from}

@@ -16,7 +16,8 @@ const (
 	staleRun          = 3
 )
 
-// provider is the cloud's truth. As EBS it has tokens, dates its attachments, and its reads lag. As Cinder it does none of that.
+// provider is the cloud's truth. As EBS it has tokens, dates its attachments, and its reads lag. As Cinder it does none
+// of that.
 type provider struct {
 	w      *world
 	driver cloud.Driver
@@ -122,7 +123,8 @@ func (p *provider) create(spec cloud.DiskSpec) (cloud.DiskID, error) {
 		}
 		return "", refusal(cloud.Throttled)
 	}
-	if i := slices.IndexFunc(p.disks, func(d *disk) bool { return d.token == spec.Token }); i >= 0 && p.driver == cloud.EBS {
+	if i := slices.IndexFunc(p.disks, func(d *disk) bool { return d.token == spec.Token }); i >= 0 &&
+		p.driver == cloud.EBS {
 		if d := p.disks[i]; d.exists() {
 			return d.id, nil
 		}
@@ -133,7 +135,8 @@ func (p *provider) create(spec cloud.DiskSpec) (cloud.DiskID, error) {
 	d.token, d.made = spec.Token, true
 	p.finish(d, func() {
 		p.change(d, func(state *cloud.Disk) {
-			if state.State = cloud.DiskReady; p.w.fault("disk fails late", 0.05) {
+			state.State = cloud.DiskReady
+			if p.w.fault("disk fails late", 0.05) {
 				state.State = cloud.DiskFailed
 			}
 		})

@@ -13,8 +13,8 @@ import (
 // cause is something that an object really waits for: an event's reason, and what its message must name.
 type cause struct{ reason, names string }
 
-// judgeEvents is P9, at rest: the newest event on whatever waits names one of its present causes. Beside stock, the waits
-// that stock's own events explain are left out.
+// judgeEvents is P9, at rest: the newest event on whatever waits names one of its present causes. Beside stock, the
+// waits that stock's own events explain are left out.
 func (w *world) judgeEvents() {
 	for _, claim := range w.claims() {
 		if claim.Status.Phase != corev1.ClaimBound && !deleting(claim) && !isHostile(claim) {
@@ -28,7 +28,8 @@ func (w *world) judgeEvents() {
 	}
 	for _, pod := range w.pods() {
 		pv := w.volumeOf(pod)
-		if !w.beside() && pod.Status.Phase == corev1.PodPending && pod.Spec.NodeName != "" && pv != nil && pv.Spec.CSI != nil && !deleting(pod) {
+		if !w.beside() && pod.Status.Phase == corev1.PodPending && pod.Spec.NodeName != "" && pv != nil &&
+			pv.Spec.CSI != nil && !deleting(pod) {
 			w.expectEvent(pod, w.causesOfPod(pod, w.storageOf(pv).disk))
 		}
 	}
@@ -123,7 +124,8 @@ func (w *world) causesOfPod(pod *corev1.Pod, d *disk) (causes []cause) {
 	for _, other := range w.wanting(w.storages[string(d.id)]) {
 		if node := other.Spec.NodeName; node != pod.Spec.NodeName && w.attachmentOf(d, node) != nil {
 			// The second is the attacher's word, where an old leader has left an attachment on each node.
-			causes = append(causes, cause{"FailedAttachVolume", quoted("pod", other.Name) + " uses it on " + quoted("node", node)},
+			causes = append(causes,
+				cause{"FailedAttachVolume", quoted("pod", other.Name) + " uses it on " + quoted("node", node)},
 				cause{"FailedAttachVolume", "one node at a time, and " + quoted("node", node)})
 		}
 	}

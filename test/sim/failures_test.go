@@ -19,7 +19,8 @@ var failures = []action{
 	{"clean stop", 2, (*world).stopCleanly},
 	{"deposed leader runs on", 2, (*world).depose},
 	{"stale cache", 8, (*world).stallWatch},
-	{"conflict", 3, onAny(func(w *world, pv *corev1.PersistentVolume) { edit(w, "admin", pv, func(*corev1.PersistentVolume) {}) })},
+	{"conflict", 3,
+		onAny(func(w *world, pv *corev1.PersistentVolume) { edit(w, "admin", pv, func(*corev1.PersistentVolume) {}) })},
 	{"volumesAttached overwritten", 1, onAny(func(w *world, node *corev1.Node) {
 		edit(w, "admin", node, func(node *corev1.Node) { node.Status.VolumesAttached = nil })
 	})},
@@ -38,7 +39,8 @@ var failures = []action{
 	})},
 	{"machine is cut off", 2, onMachine(func(w *world, m *machine) {
 		m.set("is cut off", func() { m.cutOff = true })
-		w.after(w.upTo(pick(w, time.Minute, 10*time.Minute)), func() { m.set("is reached again", func() { m.cutOff = false }) })
+		w.after(w.upTo(pick(w, time.Minute, 10*time.Minute)),
+			func() { m.set("is reached again", func() { m.cutOff = false }) })
 	})},
 	{"machine is replaced under its name", 1, onMachine(func(w *world, m *machine) {
 		m.powerOff(cloud.Terminated)
@@ -52,7 +54,8 @@ var failures = []action{
 	{"intent deleted", 2, onAny(func(w *world, intent *corev1.ConfigMap) { w.remove("admin", intent) })},
 	{"credentials see another account", 1, func(w *world) {
 		if !w.cloud.inOtherAccount() {
-			w.cloud.otherSince, w.cloud.otherUntil = time.Now(), time.Now().Add(25*time.Second+w.upTo(pick(w, 20*time.Second, 3*time.Minute)))
+			w.cloud.otherSince, w.cloud.otherUntil = time.Now(),
+				time.Now().Add(25*time.Second+w.upTo(pick(w, 20*time.Second, 3*time.Minute)))
 			w.note("the credentials see another account for %.1f s", time.Until(w.cloud.otherUntil).Seconds())
 		}
 	}},
@@ -64,7 +67,8 @@ var failures = []action{
 	{"machine hangs", 2, onMachine(func(_ *world, m *machine) { m.set("hangs", func() { m.cutOff = true }) })},
 	{"backup copies a disk's tags", 1, func(w *world) {
 		if original := pick(w, w.cloud.disks...); original.named && original.made {
-			w.cloud.change(w.cloud.addDisk(original.name, cloud.DiskReady), func(state *cloud.Disk) { state.Source = "snapshot" })
+			w.cloud.change(w.cloud.addDisk(original.name, cloud.DiskReady),
+				func(state *cloud.Disk) { state.Source = "snapshot" })
 		}
 	}},
 }
@@ -77,8 +81,8 @@ func onMachine(do func(*world, *machine)) func(*world) {
 	}
 }
 
-// planHistory lays out what users do and what goes wrong, and returns when that ends. Each history has only some kinds of
-// mishap, since one that has them all rarely gets far.
+// planHistory lays out what users do and what goes wrong, and returns when that ends. Each history has only some kinds
+// of mishap, since one that has them all rarely gets far.
 func (w *world) planHistory() time.Time {
 	kinds := append(filter(failures, func(action) bool { return w.chance(0.45) }), userActions...)
 	if w.chance(0.25) {

@@ -47,7 +47,8 @@ func (w *world) judgeStop(by *replica, m *machine) {
 	}
 	silentFor := time.Since(m.changed)
 	if m.heard() {
-		if silentFor = 0; time.Since(m.changed) < stopEvidenceAge {
+		silentFor = 0
+		if time.Since(m.changed) < stopEvidenceAge {
 			silentFor = m.lastSilence
 		}
 	}
@@ -55,7 +56,8 @@ func (w *world) judgeStop(by *replica, m *machine) {
 		return other != m && !other.changed.IsZero() && (other.heard() || time.Since(other.changed) < othersEvidenceAge)
 	}
 	power, last := m.power, len(m.power.states)-1
-	booting := !m.booted && last > 1 && power.now() == cloud.Running && power.states[last-1] == cloud.Off && power.times[last].Sub(power.times[last-1]) > 30*time.Second
+	booting := !m.booted && last > 1 && power.now() == cloud.Running && power.states[last-1] == cloud.Off &&
+		power.times[last].Sub(power.times[last-1]) > 30*time.Second
 	switch {
 	case !w.settings.Does("fence"):
 		w.broken("P12", "machine %s is stopped without the duty", m.id)

@@ -64,25 +64,29 @@ func (m *machine) act() bool {
 		return true
 	}
 	node := one[*corev1.Node](m.w, "", m.name)
-	return m.admit() || slices.ContainsFunc(m.tenants, func(t *kubeletPod) bool { return m.advance(t, node) }) || node != nil && m.report(node)
+	return m.admit() || slices.ContainsFunc(m.tenants, func(t *kubeletPod) bool { return m.advance(t, node) }) ||
+		node != nil && m.report(node)
 }
 
 func (m *machine) admit() bool {
 	w := m.w
 	for _, pod := range w.pods() {
 		switch {
-		case pod.Spec.NodeName != m.name || slices.ContainsFunc(m.tenants, func(t *kubeletPod) bool { return t.pod.UID == pod.UID }):
+		case pod.Spec.NodeName != m.name ||
+			slices.ContainsFunc(m.tenants, func(t *kubeletPod) bool { return t.pod.UID == pod.UID }):
 			continue
 		case deleting(pod) && ended(pod):
 			w.forceRemove("kubelet "+m.name, pod)
 		case ended(pod):
 			continue
-		case deleting(pod), overdue(pod), isOwn(pod) && pod.Status.Phase == corev1.PodRunning: // The last ran before a reboot.
+		case deleting(pod), overdue(pod), isOwn(pod) && pod.Status.Phase == corev1.PodRunning:
+			// The last ran before a reboot.
 			m.setPhase(pod, corev1.PodFailed)
 		case w.volumeOf(pod) == nil || deleting(w.claimOf(pod)):
 			continue
 		default:
-			m.tenants = append(m.tenants, &kubeletPod{pod: pod, claim: w.claimOf(pod).UID, storage: w.storageOf(w.volumeOf(pod))})
+			m.tenants = append(m.tenants,
+				&kubeletPod{pod: pod, claim: w.claimOf(pod).UID, storage: w.storageOf(w.volumeOf(pod))})
 		}
 		return true
 	}
@@ -159,7 +163,8 @@ func (m *machine) stop(t *kubeletPod, pod *corev1.Pod) bool {
 		w.counts[didScrub]++
 		t.storage.data, phase = "", corev1.PodSucceeded
 	}
-	if t.stage = stopped; pod != nil && !ended(pod) {
+	t.stage = stopped
+	if pod != nil && !ended(pod) {
 		m.setPhase(pod, phase)
 	}
 	return true
@@ -184,7 +189,8 @@ func (m *machine) report(node *corev1.Node) bool {
 		}
 	}
 	slices.Sort(inUse)
-	if inUse = slices.Compact(inUse); ready(node) && slices.Equal(inUse, node.Status.VolumesInUse) {
+	inUse = slices.Compact(inUse)
+	if ready(node) && slices.Equal(inUse, node.Status.VolumesInUse) {
 		return false
 	}
 	edit(m.w, "kubelet "+m.name, node, func(node *corev1.Node) {

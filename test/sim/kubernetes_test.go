@@ -19,11 +19,13 @@ func (w *world) schedule() bool {
 	for _, pod := range w.pods() {
 		claim := w.claimOf(pod)
 		switch {
-		case pod.Spec.NodeName != "" || ended(pod) || len(pod.Spec.SchedulingGates) > 0 || len(open) == 0 || claim == nil || deleting(claim):
+		case pod.Spec.NodeName != "" || ended(pod) || len(pod.Spec.SchedulingGates) > 0 || len(open) == 0 || claim == nil ||
+			deleting(claim):
 		case claim.Status.Phase == corev1.ClaimBound:
 			edit(w, "scheduler", pod, func(pod *corev1.Pod) { pod.Spec.NodeName = pick(w, open...).Name })
 			return true
-		case *claim.Spec.StorageClassName == delayedClass && claim.Spec.VolumeName == "" && claim.Annotations[annSelectedNode] == "":
+		case *claim.Spec.StorageClassName == delayedClass && claim.Spec.VolumeName == "" &&
+			claim.Annotations[annSelectedNode] == "":
 			edit(w, "scheduler", claim, func(claim *corev1.PersistentVolumeClaim) {
 				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, annSelectedNode, pick(w, open...).Name)
 			})
@@ -36,7 +38,8 @@ func (w *world) schedule() bool {
 // protect takes the protection finalizers off.
 func (w *world) protect() bool {
 	for _, claim := range w.claims() {
-		if deleting(claim) && len(w.podsNaming(claim.Namespace, claim.Name)) == 0 && w.strip("protection", claim, claimProtection) {
+		if deleting(claim) && len(w.podsNaming(claim.Namespace, claim.Name)) == 0 &&
+			w.strip("protection", claim, claimProtection) {
 			return true
 		}
 	}
@@ -58,7 +61,8 @@ func (w *world) strip(by string, obj cache.Object, finalizer string) bool {
 func (w *world) markSilentNodes() bool {
 	for _, node := range w.nodes() {
 		if ready(node) && time.Since(w.machineNamed(node.Name).heartbeat()) >= notReadyAfter {
-			edit(w, "node controller", node, func(node *corev1.Node) { node.Status.Conditions[0].Status = corev1.ConditionUnknown })
+			edit(w, "node controller", node,
+				func(node *corev1.Node) { node.Status.Conditions[0].Status = corev1.ConditionUnknown })
 			return true
 		}
 	}

@@ -70,7 +70,8 @@ func (m *machine) heartbeat() time.Time {
 func (m *machine) set(what string, change func()) {
 	m.w.note("machine %s of node %s %s", m.id, m.name, what)
 	was := m.heard()
-	if change(); m.heard() != was {
+	change()
+	if m.heard() != was {
 		if !was && !m.changed.IsZero() {
 			m.lastSilence = time.Since(m.changed)
 		}
@@ -120,7 +121,9 @@ func (m *machine) register() {
 		w.remove(by, old)
 	}
 	w.add(by, &storagev1.CSINode{
-		ObjectMeta: metav1.ObjectMeta{Name: m.name, OwnerReferences: []metav1.OwnerReference{{Kind: "Node", UID: one[*corev1.Node](w, "", m.name).UID}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: m.name, OwnerReferences: []metav1.OwnerReference{{Kind: "Node", UID: one[*corev1.Node](w, "", m.name).UID}},
+		},
 		Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{
 			{Name: string(w.cloud.driver), NodeID: string(m.id), TopologyKeys: []string{corev1.LabelTopologyZone}},
 		}},
@@ -129,8 +132,10 @@ func (m *machine) register() {
 
 // registerPlugin is a restart of the CSI plugin alone, which then gives an ID for its machine.
 func (m *machine) registerPlugin(id cloud.InstanceID) {
-	if csiNode := one[*storagev1.CSINode](m.w, "", m.name); csiNode != nil && m.w.machineNamed(m.name) == m && csiNode.Spec.Drivers[0].NodeID != string(id) {
+	if csiNode := one[*storagev1.CSINode](m.w, "", m.name); csiNode != nil && m.w.machineNamed(m.name) == m &&
+		csiNode.Spec.Drivers[0].NodeID != string(id) {
 		m.w.note("the plugin of node %s registers as %s", m.name, id)
-		edit(m.w, "kubelet "+m.name, csiNode, func(csiNode *storagev1.CSINode) { csiNode.Spec.Drivers[0].NodeID = string(id) })
+		edit(m.w, "kubelet "+m.name, csiNode,
+			func(csiNode *storagev1.CSINode) { csiNode.Spec.Drivers[0].NodeID = string(id) })
 	}
 }

@@ -85,13 +85,15 @@ func (w *world) attachmentName(d *disk, node string) string {
 }
 
 func (w *world) diskOf(va *storagev1.VolumeAttachment) *disk {
-	return w.cloud.disks[slices.IndexFunc(w.cloud.disks, func(d *disk) bool { return w.attachmentName(d, va.Spec.NodeName) == va.Name })]
+	return w.cloud.disks[slices.IndexFunc(w.cloud.disks,
+		func(d *disk) bool { return w.attachmentName(d, va.Spec.NodeName) == va.Name })]
 }
 
 func (w *world) beside() bool { return w.settings.Mode == config.Beside }
 
 func (w *world) lists(node *corev1.Node, d *disk) bool {
-	return node != nil && slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == w.uniqueName(d) })
+	return node != nil && slices.ContainsFunc(node.Status.VolumesAttached,
+		func(v corev1.AttachedVolume) bool { return v.Name == w.uniqueName(d) })
 }
 
 func title(obj cache.Object) string {
@@ -102,25 +104,30 @@ func title(obj cache.Object) string {
 }
 
 var shortKinds = map[cache.Kind]string{
-	cache.Pod: "pod", cache.Claim: "claim", cache.Volume: "volume", cache.Node: "node", cache.ConfigMap: "intent", cache.Class: "class", cache.CSINode: "csinode",
+	cache.Pod: "pod", cache.Claim: "claim", cache.Volume: "volume", cache.Node: "node", cache.ConfigMap: "intent",
+	cache.Class: "class", cache.CSINode: "csinode",
 }
 
-var shorter = strings.NewReplacer("kubernetes.io/csi/ebs.csi.aws.com^", "", "kubernetes.io/csi/cinder.csi.openstack.org^"+uuidPrefix, "")
+var shorter = strings.NewReplacer("kubernetes.io/csi/ebs.csi.aws.com^", "",
+	"kubernetes.io/csi/cinder.csi.openstack.org^"+uuidPrefix, "")
 
 // summary is an object's state, for the trace.
 func summary(obj cache.Object) (text string) {
 	switch o := obj.(type) {
 	case *corev1.Pod:
-		text = fmt.Sprintf("%s claim=%s node=%s gates=%d", o.Status.Phase, claimName(o), o.Spec.NodeName, len(o.Spec.SchedulingGates))
+		text = fmt.Sprintf("%s claim=%s node=%s gates=%d",
+			o.Status.Phase, claimName(o), o.Spec.NodeName, len(o.Spec.SchedulingGates))
 	case *corev1.PersistentVolumeClaim:
 		text = fmt.Sprintf("%s %s class=%s volume=%s", o.UID, o.Status.Phase, *o.Spec.StorageClassName, o.Spec.VolumeName)
 	case *corev1.PersistentVolume:
 		text = fmt.Sprintf("%s %s claim=%s", o.Status.Phase, o.Spec.PersistentVolumeReclaimPolicy, ownerOf(o))
 	case *corev1.Node:
-		text = fmt.Sprintf("%s ready=%t taints=%d attached=%v inUse=%v", o.UID, ready(o), len(o.Spec.Taints), o.Status.VolumesAttached, o.Status.VolumesInUse)
+		text = fmt.Sprintf("%s ready=%t taints=%d attached=%v inUse=%v",
+			o.UID, ready(o), len(o.Spec.Taints), o.Status.VolumesAttached, o.Status.VolumesInUse)
 		text = shorter.Replace(text)
 	case *storagev1.VolumeAttachment:
-		text = fmt.Sprintf("attached=%t machine=%s mark=%s", o.Status.Attached, o.Annotations["csi.alpha.kubernetes.io/node-id"], o.Annotations["moorage.dev/detaching"])
+		text = fmt.Sprintf("attached=%t machine=%s mark=%s",
+			o.Status.Attached, o.Annotations["csi.alpha.kubernetes.io/node-id"], o.Annotations["moorage.dev/detaching"])
 	}
 	if deleting(obj) {
 		text += " deleting"

@@ -13,7 +13,8 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// patched applies a merge patch field by field. Going through the whole object's JSON takes a sixth of a history's time.
+// patched applies a merge patch field by field. Going through the whole object's JSON takes a sixth of a history's
+// time.
 func patched(old cache.Object, patch []byte) cache.Object {
 	obj := old.DeepCopyObject().(cache.Object)
 	merge(reflect.ValueOf(obj).Elem(), patch)

@@ -71,7 +71,9 @@ func settingsFor(mode config.Mode, cloud config.Cloud, moreDuties string) *confi
 // startReplica starts a standby.
 func (w *world) startReplica() *replica {
 	w.counts["replicas"]++
-	r := &replica{w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*engine.Job]*job{}, busy: map[string]int{}}
+	r := &replica{
+		w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*engine.Job]*job{}, busy: map[string]int{},
+	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.term, r.endTerm = context.WithCancel(r.ctx)
 	api := cache.Over(apiClient{r: r}, w.settings.Namespace)
@@ -92,7 +94,10 @@ func (w *world) lead(r *replica) {
 			w.recordEvent(event)
 		}
 	})
-	duties := []duty.Run{bind.Run, recycle.Run, provision.Run, deletion.Run(provision.Clones), new(attacher.Duty).Run, failover.Run(fence.Run), undelete.Run}
+	duties := []duty.Run{
+		bind.Run, recycle.Run, provision.Run, deletion.Run(provision.Clones), new(attacher.Duty).Run,
+		failover.Run(fence.Run), undelete.Run,
+	}
 	if !w.beside() {
 		duties = append(duties, attachdetach.Run)
 	}

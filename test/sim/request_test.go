@@ -77,7 +77,8 @@ func (r *replica) carry(by string, req request, answer chan<- error) {
 		w.crash()
 	case req.changes && r == w.leader && w.fault("clean stop under a request", 0.01):
 		// It finishes in time, or else it times out and the Lease passes on at once.
-		if w.stopCleanly(); w.chance(0.5) {
+		w.stopCleanly()
+		if w.chance(0.5) {
 			w.after(w.lag(), func() { reply(land()) })
 			return
 		}

@@ -44,7 +44,8 @@ func (w *world) actAsOperator() {
 	for _, pod := range filter(w.pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" }) {
 		pv, m := w.volumeOf(pod), w.machineNamed(pod.Spec.NodeName)
 		switch {
-		case m.power.now() != cloud.Running && w.dead(m.name) && (pv == nil || pv.Spec.CSI == nil || ended(pod) || deleting(pod) && pod.Status.Phase == corev1.PodPending):
+		case m.power.now() != cloud.Running && w.dead(m.name) &&
+			(pv == nil || pv.Spec.CSI == nil || ended(pod) || deleting(pod) && pod.Status.Phase == corev1.PodPending):
 			w.forceRemove("operator", pod) // Failover takes only the pods that hold disks.
 		case pv != nil && pv.Spec.CSI != nil:
 			if va := w.attachmentOf(w.storageOf(pv).disk, m.name); va != nil && w.outOfTurn[va.UID] {
@@ -70,7 +71,8 @@ func (w *world) actAsOperator() {
 }
 
 func (w *world) dead(node string) bool {
-	return !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.name == node && m.power.now() == cloud.Running })
+	return !slices.ContainsFunc(w.machines,
+		func(m *machine) bool { return m.name == node && m.power.now() == cloud.Running })
 }
 
 // awaitRest judges P8 and P9.
@@ -98,15 +100,19 @@ func (w *world) leftToDo() error {
 			return fmt.Errorf("machine %s is still stopping", m.id)
 		}
 	}
-	for _, obj := range filter(slices.Concat(w.api.objects[cache.ConfigMap], w.api.objects[cache.Pod], w.api.objects[cache.Claim]), isOwn) {
+	for _, obj := range filter(slices.Concat(w.api.objects[cache.ConfigMap], w.api.objects[cache.Pod],
+		w.api.objects[cache.Claim]), isOwn) {
 		if obj.GetName() == "moorage-fence" {
 			continue
 		}
-		if claim := w.claimWith(types.UID(strings.TrimPrefix(obj.GetName(), "provision-"))); claim == nil || claim.Spec.VolumeName != "" {
+		if claim := w.claimWith(types.UID(strings.TrimPrefix(obj.GetName(), "provision-"))); claim == nil ||
+			claim.Spec.VolumeName != "" {
 			return fmt.Errorf("%s is left", title(obj))
 		}
 	}
-	for _, check := range []func() error{w.claimsAtRest, w.volumesAtRest, w.podsAtRest, w.disksAtRest, w.finalizersAtRest} {
+	for _, check := range []func() error{
+		w.claimsAtRest, w.volumesAtRest, w.podsAtRest, w.disksAtRest, w.finalizersAtRest,
+	} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -123,14 +129,16 @@ func (w *world) claimsAtRest() error {
 	for _, claim := range w.claims() {
 		class, name := *claim.Spec.StorageClassName, claim.Spec.VolumeName
 		fits := func(pv *corev1.PersistentVolume) bool {
-			return pv.Spec.StorageClassName == class && pv.Spec.ClaimRef == nil && !deleting(pv) && (name == "" || name == pv.Name)
+			return pv.Spec.StorageClassName == class && pv.Spec.ClaimRef == nil && !deleting(pv) &&
+				(name == "" || name == pv.Name)
 		}
 		provisioned := class == immediateClass || claim.Annotations[annSelectedNode] != ""
 		// Stock binds no volume that is being deleted, and that volume has the one name that a provisioner may use.
 		if pv := one[*corev1.PersistentVolume](w, "", "pvc-"+string(claim.UID)); w.beside() && pv != nil && deleting(pv) {
 			continue
 		}
-		if claim.Status.Phase == corev1.ClaimPending && !deleting(claim) && !isHostile(claim) && (provisioned || slices.ContainsFunc(w.volumes(), fits)) {
+		if claim.Status.Phase == corev1.ClaimPending && !deleting(claim) && !isHostile(claim) &&
+			(provisioned || slices.ContainsFunc(w.volumes(), fits)) {
 			return fmt.Errorf("claim %s could be bound", claim.Name)
 		}
 	}
@@ -141,9 +149,12 @@ func (w *world) volumesAtRest() error {
 	for _, pv := range w.volumes() {
 		switch ref, phase := pv.Spec.ClaimRef, pv.Status.Phase; {
 		case ownerOf(pv) == "" && phase == corev1.VolumeAvailable:
-		case ownerOf(pv) != "" && w.claimWith(ref.UID) != nil && (phase == corev1.VolumeBound || deleting(w.claimWith(ref.UID)) || deleting(pv)):
-		case ownerOf(pv) != "" && w.claimWith(ref.UID) != nil && isHostile(w.claimWith(ref.UID)): // It has spoiled its own claim.
-		case ref != nil && phase == corev1.VolumeReleased && (!deleting(pv) && !reclaimed(pv) || w.mayBeUsed(pv) || len(w.keptBy(pv)) > 0):
+		case ownerOf(pv) != "" && w.claimWith(ref.UID) != nil &&
+			(phase == corev1.VolumeBound || deleting(w.claimWith(ref.UID)) || deleting(pv)):
+		case ownerOf(pv) != "" && w.claimWith(ref.UID) != nil && isHostile(w.claimWith(ref.UID)):
+			// It has spoiled its own claim.
+		case ref != nil && phase == corev1.VolumeReleased &&
+			(!deleting(pv) && !reclaimed(pv) || w.mayBeUsed(pv) || len(w.keptBy(pv)) > 0):
 		default:
 			return fmt.Errorf("volume %s stays %s", pv.Name, phase)
 		}
@@ -152,12 +163,14 @@ func (w *world) volumesAtRest() error {
 }
 
 func reclaimed(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.StorageClassName == staticClass || pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	return pv.Spec.StorageClassName == staticClass ||
+		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
 // mayBeUsed reports whether a pod names a released volume's claim, so that nothing but time tells that it never had it.
 func (w *world) mayBeUsed(pv *corev1.PersistentVolume) bool {
-	return slices.ContainsFunc(w.podsNaming(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name), func(pod *corev1.Pod) bool { return !ended(pod) })
+	return slices.ContainsFunc(w.podsNaming(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name),
+		func(pod *corev1.Pod) bool { return !ended(pod) })
 }
 
 // wanting returns the pods that need a disk or a share.
@@ -186,7 +199,8 @@ func (w *world) disksAtRest() error {
 	for _, d := range filter(w.cloud.disks, (*disk).exists) {
 		wanted := len(w.wanting(w.storages[string(d.id)])) > 0
 		switch {
-		case d.made && !d.named, d.releasedForDeletion && !slices.ContainsFunc(w.volumes(), func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv).disk == d }):
+		case d.made && !d.named, d.releasedForDeletion &&
+			!slices.ContainsFunc(w.volumes(), func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv).disk == d }):
 			return fmt.Errorf("disk %s has leaked, which breaks P7 too", d.id)
 		case d.holder().Instance != "" && !wanted:
 			return fmt.Errorf("disk %s stays on %s", d.id, d.holder().Instance)

@@ -11,7 +11,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// P1 to P7 are judged by what is really mounted, attached and written, at the moment of each change that could break them.
+// P1 to P7 are judged by what is really mounted, attached and written, at the moment of each change that could break
+// them.
 
 func (w *world) judge(by string, old, obj cache.Object) {
 	switch obj := obj.(type) {
@@ -20,7 +21,8 @@ func (w *world) judge(by string, old, obj cache.Object) {
 		w.judgeVolume(by, before, obj)
 	case *corev1.PersistentVolumeClaim:
 		before, _ := old.(*corev1.PersistentVolumeClaim)
-		if w.noteDeletion(by, before, obj); obj.Status.Phase == corev1.ClaimBound && before.Status.Phase != corev1.ClaimBound {
+		w.noteDeletion(by, before, obj)
+		if obj.Status.Phase == corev1.ClaimBound && before.Status.Phase != corev1.ClaimBound {
 			w.counts[didBind]++
 			if pv := one[*corev1.PersistentVolume](w, "", obj.Spec.VolumeName); pv != nil && ownerOf(pv) != obj.UID {
 				w.broken("P1", "claim %s is Bound to volume %s, which does not name it", obj.Name, pv.Name)
@@ -36,20 +38,26 @@ func (w *world) judge(by string, old, obj cache.Object) {
 		}
 	case *corev1.Pod:
 		before, _ := old.(*corev1.Pod)
-		if byMoorage(by) && before != nil && (deleting(obj) && !deleting(before) && !isOwn(obj) || len(obj.Spec.SchedulingGates) < len(before.Spec.SchedulingGates)) {
+		if byMoorage(by) && before != nil &&
+			(deleting(obj) && !deleting(before) && !isOwn(obj) ||
+				len(obj.Spec.SchedulingGates) < len(before.Spec.SchedulingGates)) {
 			w.judgePaused("pod "+obj.Name+" is deleted, or starts its scrub,", 4*slowest)
 		}
-		if byMoorage(by) && deleting(obj) && slices.ContainsFunc(w.podsMounting(nil), func(t *kubeletPod) bool { return t.pod.UID == obj.UID && t.stage == running && !isOwn(obj) }) {
+		if byMoorage(by) && deleting(obj) &&
+			slices.ContainsFunc(w.podsMounting(nil),
+				func(t *kubeletPod) bool { return t.pod.UID == obj.UID && t.stage == running && !isOwn(obj) }) {
 			w.broken("P5", "pod %s is force-deleted while it runs", obj.Name)
 		}
 	}
 }
 
-// podsMounting returns the pods that have a disk or a share mounted, or with nil any. Moorage cannot see a force-deleted pod on a share.
+// podsMounting returns the pods that have a disk or a share mounted, or with nil any. Moorage cannot see a
+// force-deleted pod on a share.
 func (w *world) podsMounting(on *storage) (found []*kubeletPod) {
 	for _, m := range w.machines {
 		found = append(found, filter(m.tenants, func(t *kubeletPod) bool {
-			return t.hasMounted() && (on == nil || t.storage == on) && (t.storage.disk != nil || isOwn(t.pod) || w.current(t) != nil)
+			return t.hasMounted() && (on == nil || t.storage == on) &&
+				(t.storage.disk != nil || isOwn(t.pod) || w.current(t) != nil)
 		})...)
 	}
 	return found
@@ -59,7 +67,8 @@ func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
 	storage, released := w.storageOf(pv), pv.Status.Phase == corev1.VolumeReleased
 	if d := storage.disk; d != nil {
 		rejoined := by == "operator" && ownerOf(pv) != ownerOf(old)
-		d.named, d.releasedForDeletion = true, d.releasedForDeletion && !rejoined || released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		d.named, d.releasedForDeletion = true, d.releasedForDeletion && !rejoined ||
+			released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 	}
 	if !byMoorage(by) || old == nil {
 		return
@@ -79,10 +88,12 @@ func (w *world) judgeVolume(by string, old, pv *corev1.PersistentVolume) {
 	}
 }
 
-// bootsUnderWrongID reports whether a node's machine has just been started again, while its plugin names another machine.
+// bootsUnderWrongID reports whether a node's machine has just been started again, while its plugin names another
+// machine.
 func (w *world) bootsUnderWrongID(node string) bool {
 	m, csiNode := w.machineNamed(node), one[*storagev1.CSINode](w, "", node)
-	return m != nil && csiNode != nil && !m.booted && m.power.now() == cloud.Running && csiNode.Spec.Drivers[0].NodeID != string(m.id)
+	return m != nil && csiNode != nil && !m.booted && m.power.now() == cloud.Running &&
+		csiNode.Spec.Drivers[0].NodeID != string(m.id)
 }
 
 func (w *world) judgeAttachment(old, va *storagev1.VolumeAttachment) {
@@ -106,7 +117,8 @@ func (w *world) twoLeaders() bool {
 }
 
 func (w *world) mountedOn(d *disk, node string) bool {
-	return slices.ContainsFunc(w.podsMounting(w.storages[string(d.id)]), func(t *kubeletPod) bool { return t.pod.Spec.NodeName == node })
+	return slices.ContainsFunc(w.podsMounting(w.storages[string(d.id)]),
+		func(t *kubeletPod) bool { return t.pod.Spec.NodeName == node })
 }
 
 func (w *world) judgeNode(old, node *corev1.Node) {
@@ -143,10 +155,12 @@ func (w *world) judgeDetach(d *disk, from *machine) {
 }
 
 func (w *world) judgeDelete(d *disk) {
-	for _, pv := range filter(w.volumes(), func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv).disk == d && pv.Spec.ClaimRef != nil }) {
+	for _, pv := range filter(w.volumes(),
+		func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv).disk == d && pv.Spec.ClaimRef != nil }) {
 		for _, claim := range w.keptBy(pv) {
 			// One of another name shows only in the cache, which may be stale.
-			if ref := pv.Spec.ClaimRef; claim.Namespace == ref.Namespace && claim.Name == ref.Name && time.Since(claim.CreationTimestamp.Time) > longestDecision {
+			if ref := pv.Spec.ClaimRef; claim.Namespace == ref.Namespace && claim.Name == ref.Name &&
+				time.Since(claim.CreationTimestamp.Time) > longestDecision {
 				w.broken("P2", "disk %s is deleted while claim %s names its volume", d.id, claim.Name)
 			}
 		}

@@ -17,26 +17,31 @@ func (c cloudClient) Driver() cloud.Driver { return c.r.w.cloud.driver }
 func (c cloudClient) Traits() *cloud.Traits { return providers.Of(c.Driver()) }
 
 // call keeps the result of a request that lands late from a caller who has left.
-func call[T any](ctx context.Context, c cloudClient, name string, changes bool, do func(*provider) (T, error)) (T, error) {
+func call[T any](
+	ctx context.Context, c cloudClient, name string, changes bool, do func(*provider) (T, error),
+) (T, error) {
 	var result, none T
 	w := c.r.w
-	err := c.r.send(ctx, request{name: name, toCloud: true, changes: changes, unguarded: changes, land: func(by string) (err error) {
-		if changes {
-			w.note("%s: asks the cloud to %s", by, name)
-		}
-		if w.fault("throttled", 0.03) {
-			return refusal(cloud.Throttled)
-		}
-		result, err = do(w.cloud)
-		return err
-	}})
+	err := c.r.send(ctx,
+		request{name: name, toCloud: true, changes: changes, unguarded: changes, land: func(by string) (err error) {
+			if changes {
+				w.note("%s: asks the cloud to %s", by, name)
+			}
+			if w.fault("throttled", 0.03) {
+				return refusal(cloud.Throttled)
+			}
+			result, err = do(w.cloud)
+			return err
+		}})
 	if err != nil {
 		return none, err
 	}
 	return result, nil
 }
 
-func onDisk[T any](ctx context.Context, c cloudClient, name string, id cloud.DiskID, do func(*provider, *disk) (T, error)) (T, error) {
+func onDisk[T any](
+	ctx context.Context, c cloudClient, name string, id cloud.DiskID, do func(*provider, *disk) (T, error),
+) (T, error) {
 	return call(ctx, c, name, true, func(p *provider) (none T, _ error) {
 		if d := p.w.storages[string(id)].disk; d.exists() && !p.inOtherAccount() {
 			return do(p, d)
@@ -50,7 +55,8 @@ func (c cloudClient) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud
 }
 
 func (c cloudClient) DeleteDisk(ctx context.Context, id cloud.DiskID) error {
-	_, err := onDisk(ctx, c, "delete "+string(id), id, func(p *provider, d *disk) (struct{}, error) { return struct{}{}, p.delete(d) })
+	_, err := onDisk(ctx, c, "delete "+string(id), id,
+		func(p *provider, d *disk) (struct{}, error) { return struct{}{}, p.delete(d) })
 	return err
 }
 
@@ -98,7 +104,8 @@ func (c cloudClient) ClusterDisks(ctx context.Context, _ string) ([]cloud.Disk, 
 
 func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
 	return call(ctx, c, "read "+string(slices.Min(ids)), false, func(p *provider) (found []cloud.Instance, _ error) {
-		for _, m := range filter(p.w.machines, func(m *machine) bool { return slices.Contains(ids, m.id) && !p.inOtherAccount() }) {
+		for _, m := range filter(p.w.machines,
+			func(m *machine) bool { return slices.Contains(ids, m.id) && !p.inOtherAccount() }) {
 			instance := cloud.Instance{ID: m.id, Zone: zone, Power: m.power.read(p.w, powerLag)}
 			instance.Stopping = instance.Power == cloud.Unsettled
 			for _, d := range filter(p.disks, func(d *disk) bool { return d.holder().Instance == m.id }) {
@@ -115,6 +122,7 @@ func (c cloudClient) Instances(ctx context.Context, ids []cloud.InstanceID) ([]c
 func (c cloudClient) Stop(ctx context.Context, id cloud.InstanceID, force bool) error {
 	w := c.r.w
 	w.post("judge the stop of "+string(id), func() { w.judgeStop(c.r, w.machineWith(id)) })
-	_, err := call(ctx, c, "stop "+string(id), true, func(p *provider) (struct{}, error) { return struct{}{}, p.stop(p.w.machineWith(id), force) })
+	_, err := call(ctx, c, "stop "+string(id), true,
+		func(p *provider) (struct{}, error) { return struct{}{}, p.stop(p.w.machineWith(id), force) })
 	return err
 }

@@ -1,7 +1,8 @@
 // Package sim_test runs the real duties, in both modes, against a model of all that is around them, on a virtual clock.
 //
 // Only one thing happens at a time: a goroutine of Moorage's runs until it needs the API server or the cloud, and is
-// parked there. A seed picks every delay and every fault, so a history replays exactly. docs/contributing/proof.md has the model.
+// parked there. A seed picks every delay and every fault, so a history replays exactly. docs/contributing/proof.md has
+// the model.
 package sim_test
 
 import (
@@ -84,14 +85,17 @@ func TestHistories(t *testing.T) {
 	t.Log(report.String())
 
 	// A model in which nothing happens would break no promise either.
-	for _, what := range []string{didBind, didScrub, didCreate, didDelete, didAttach, didDetach, didFailOver, didConflict, didKeep} {
+	for _, what := range []string{
+		didBind, didScrub, didCreate, didDelete, didAttach, didDetach, didFailOver, didConflict, didKeep,
+	} {
 		if *histories >= 40 && !t.Failed() && total[what] == 0 {
 			t.Errorf("no history had any %s", what)
 		}
 	}
 }
 
-// These histories break a promise once a guard is gone, too rarely for a short run to show. make rare-seeds checks that.
+// These histories break a promise once a guard is gone, too rarely for a short run to show. make rare-seeds checks
+// that.
 func TestRareHistories(t *testing.T) {
 	for mutant, seed := range mutants.RareSeeds {
 		if w := play(t, seed, nil); w.failure != "" {

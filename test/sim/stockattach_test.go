@@ -11,7 +11,8 @@ import (
 
 const (
 	stockAttachDetach = "stock attach-detach"
-	// Stock forces a disk off a node that is not Ready after stockForcesAfter, and checks its attachments each stockChecksEvery.
+	// Stock forces a disk off a node that is not Ready after stockForcesAfter, and checks its attachments each
+	// stockChecksEvery.
 	stockForcesAfter, stockChecksEvery = 6 * time.Minute, time.Minute
 )
 
@@ -41,7 +42,8 @@ func (c *attachDetach) updateStatus(node *corev1.Node) bool {
 	var list []corev1.AttachedVolume
 	for _, v := range c.volumes {
 		if name := c.w.uniqueName(v.disk); v.node == node.Name {
-			if v.inUse = slices.Contains(node.Status.VolumesInUse, name); v.reported {
+			v.inUse = slices.Contains(node.Status.VolumesInUse, name)
+			if v.reported {
 				list = append(list, corev1.AttachedVolume{Name: name})
 			}
 		}
@@ -64,7 +66,8 @@ func (c *attachDetach) wantedBy(pod *corev1.Pod) *disk {
 
 func (c *attachDetach) reconcile(v *attachedVolume) bool {
 	w, va := c.w, c.w.attachmentOf(v.disk, v.node)
-	wanted := slices.ContainsFunc(w.pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == v.node && c.wantedBy(pod) == v.disk })
+	wanted := slices.ContainsFunc(w.pods(),
+		func(pod *corev1.Pod) bool { return pod.Spec.NodeName == v.node && c.wantedBy(pod) == v.disk })
 	usable := va != nil && va.Status.Attached
 	if usable {
 		v.checkAt = time.Time{}
@@ -103,7 +106,8 @@ func (c *attachDetach) detach(v *attachedVolume, va *storagev1.VolumeAttachment)
 	case v.reported:
 		v.reported = false
 	default:
-		if v.detaching = true; va != nil {
+		v.detaching = true
+		if va != nil {
 			w.remove(stockAttachDetach, va)
 		}
 	}
@@ -112,14 +116,16 @@ func (c *attachDetach) detach(v *attachedVolume, va *storagev1.VolumeAttachment)
 
 func (c *attachDetach) attachFor(pod *corev1.Pod) bool {
 	w, d, node := c.w, c.wantedBy(pod), pod.Spec.NodeName
-	if d == nil || one[*corev1.Node](w, "", node) == nil || slices.ContainsFunc(c.volumes, func(v *attachedVolume) bool { return v.disk == d }) {
+	if d == nil || one[*corev1.Node](w, "", node) == nil ||
+		slices.ContainsFunc(c.volumes, func(v *attachedVolume) bool { return v.disk == d }) {
 		return false
 	}
 	c.volumes = append(c.volumes, &attachedVolume{disk: d, node: node})
 	w.add(stockAttachDetach, &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: w.attachmentName(d, node)},
 		Spec: storagev1.VolumeAttachmentSpec{
-			Attacher: string(w.cloud.driver), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &w.volumeOf(pod).Name},
+			Attacher: string(w.cloud.driver), NodeName: node,
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &w.volumeOf(pod).Name},
 		},
 	})
 	return true

@@ -46,11 +46,13 @@ func (w *world) syncVolume(pv *corev1.PersistentVolume) bool {
 		return false
 	case claim.Spec.VolumeName == pv.Name:
 		return w.setVolumePhase(pv, corev1.VolumeBound)
-	case pv.Annotations[annProvisionedBy] != "" && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
+	case pv.Annotations[annProvisionedBy] != "" &&
+		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		return w.setVolumePhase(pv, corev1.VolumeReleased)
 	}
 	edit(w, stockBinder, pv, func(pv *corev1.PersistentVolume) {
-		if pv.Spec.ClaimRef.UID = ""; pv.Annotations[annBoundByController] != "" {
+		pv.Spec.ClaimRef.UID = ""
+		if pv.Annotations[annBoundByController] != "" {
 			pv.Spec.ClaimRef = nil
 			delete(pv.Annotations, annBoundByController)
 		}
@@ -60,7 +62,8 @@ func (w *world) syncVolume(pv *corev1.PersistentVolume) bool {
 
 func namesClaim(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
 	ref := pv.Spec.ClaimRef
-	return ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name && (ref.UID == "" || ref.UID == claim.UID)
+	return ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name &&
+		(ref.UID == "" || ref.UID == claim.UID)
 }
 
 func (w *world) syncClaim(claim *corev1.PersistentVolumeClaim) bool {

@@ -40,7 +40,8 @@ func (w *world) noteDeletion(by string, old, claim *corev1.PersistentVolumeClaim
 // mayHandOver is P1's one exception: from a deleted claim that no pod has, to its own holding claim.
 func (w *world) mayHandOver(from *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	ref := pv.Spec.ClaimRef
-	return deleting(from) && !slices.Contains(from.Finalizers, claimProtection) && ref != nil && ref.Namespace == w.settings.Namespace && ref.Name == "deleted-"+string(from.UID)
+	return deleting(from) && !slices.Contains(from.Finalizers, claimProtection) && ref != nil &&
+		ref.Namespace == w.settings.Namespace && ref.Name == "deleted-"+string(from.UID)
 }
 
 // undelete is the command at its simplest: it creates the claim, and points the volume at it.
@@ -58,12 +59,14 @@ func (w *world) undeleteFrom(held *corev1.PersistentVolumeClaim) {
 	if ownerOf(pv) != held.UID || record.Claim.Namespace != tenants || w.claimWith(w.storageOf(pv).data) != nil {
 		return
 	}
-	// The command waits here too. A binder that is still at work would make the holding claim Bound after it has lost the volume.
+	// The command waits here too. A binder that is still at work would make the holding claim Bound after it has lost the
+	// volume.
 	if held.Status.Phase == corev1.ClaimPending {
 		w.after(time.Second, func() { w.undeleteFrom(w.claimWith(held.UID)) })
 		return
 	}
-	if claim, err := w.api.create("operator", newClaim(tenants, record.Claim.Name, pv.Spec.StorageClassName, pv.Name)); err == nil {
+	if claim, err := w.api.create("operator",
+		newClaim(tenants, record.Claim.Name, pv.Spec.StorageClassName, pv.Name)); err == nil {
 		w.counts["claims undeleted"]++
 		w.storageOf(pv).data, w.storageOf(pv).keptUntil = claim.GetUID(), time.Time{}
 		for _, m := range w.machines {
@@ -93,9 +96,12 @@ func (w *world) purge() {
 // finalizersAtRest wants the finalizer on exactly the claims whose deletion would erase a disk.
 func (w *world) finalizersAtRest() error {
 	for _, claim := range filter(w.claims(), func(claim *corev1.PersistentVolumeClaim) bool { return !isOwn(claim) }) {
-		pv, has := one[*corev1.PersistentVolume](w, "", claim.Spec.VolumeName), slices.Contains(claim.Finalizers, undeleteFinalizer)
-		wanted := w.settings.Does("undelete") && ownerOf(pv) == claim.UID && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-		if !deleting(claim) && has != wanted || deleting(claim) && has && len(w.podsNaming(claim.Namespace, claim.Name)) == 0 {
+		pv := one[*corev1.PersistentVolume](w, "", claim.Spec.VolumeName)
+		has := slices.Contains(claim.Finalizers, undeleteFinalizer)
+		wanted := w.settings.Does("undelete") && ownerOf(pv) == claim.UID &&
+			pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		if !deleting(claim) && has != wanted ||
+			deleting(claim) && has && len(w.podsNaming(claim.Namespace, claim.Name)) == 0 {
 			return fmt.Errorf("claim %s has the finalizers %q", claim.Name, claim.Finalizers)
 		}
 	}

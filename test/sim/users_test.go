@@ -38,11 +38,14 @@ func (w *world) populate() {
 	provisioner := string(w.cloud.driver)
 	w.add("admin", &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: immediateClass}, Provisioner: provisioner})
 	w.add("admin", &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: delayedClass}, Provisioner: provisioner, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		ObjectMeta: metav1.ObjectMeta{Name: delayedClass}, Provisioner: provisioner,
+		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	})
 	w.addShare()
 	static := w.cloud.addDisk("", cloud.DiskReady)
-	w.addStatic("disk", corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: provisioner, VolumeHandle: string(static.id)}})
+	w.addStatic("disk", corev1.PersistentVolumeSource{
+		CSI: &corev1.CSIPersistentVolumeSource{Driver: provisioner, VolumeHandle: string(static.id)},
+	})
 }
 
 func (w *world) addShare() {
@@ -82,10 +85,12 @@ var userActions = []action{
 	{"delete a claim", 2, onAny(func(w *world, claim *corev1.PersistentVolumeClaim) { w.remove("user", claim) })},
 	{"force-delete a claim, and make it anew", 2, onAny(func(w *world, claim *corev1.PersistentVolumeClaim) {
 		// Timestamps count seconds, so a pod of this very second could not be told from the next claim's.
-		if slices.ContainsFunc(w.podsNaming(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool { return pod.CreationTimestamp == second() }) {
+		if slices.ContainsFunc(w.podsNaming(claim.Namespace, claim.Name),
+			func(pod *corev1.Pod) bool { return pod.CreationTimestamp == second() }) {
 			return
 		}
-		if w.strip("user", claim, claimProtection); !isOwn(claim) {
+		w.strip("user", claim, claimProtection)
+		if !isOwn(claim) {
 			w.remove("user", claim)
 			w.after(50*w.lag(), func() { w.addClaim(claim.Name, "") })
 		}
@@ -126,7 +131,8 @@ func newClaim(namespace, name, class, volume string) *corev1.PersistentVolumeCla
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			StorageClassName: &class, VolumeName: volume, AccessModes: once, Resources: corev1.VolumeResourceRequirements{Requests: oneGiB},
+			StorageClassName: &class, VolumeName: volume, AccessModes: once,
+			Resources: corev1.VolumeResourceRequirements{Requests: oneGiB},
 		},
 	}
 }

@@ -40,7 +40,8 @@ const longestDecision = latestCloudCall + 6*slowest
 
 // oftenFaults are the faults of which a history may have one far more often, as some races take two of a kind.
 var oftenFaults = []string{
-	"", "", "request to the API server lands after its time-out", "request to the cloud lands after its time-out", "answer lost",
+	"", "", "request to the API server lands after its time-out", "request to the cloud lands after its time-out",
+	"answer lost",
 }
 
 // world is one history. Only the goroutine that plays it touches it, but for the inbox.
@@ -69,8 +70,8 @@ type world struct {
 	// lastWrite is when Moorage last wrote anything, or a pause or the stop of a machine last ended.
 	lastWrite   time.Time
 	newestEvent map[types.UID]reason.Reason
-	// contested has the VolumeAttachments that were deleted while two leaders wrote. outOfTurn has those of them that a node
-	// listed then or later, those that an admin deleted, and those of a machine that was booting under a wrong ID.
+	// contested has the VolumeAttachments that were deleted while two leaders wrote. outOfTurn has those of them that a
+	// node listed then or later, those that an admin deleted, and those of a machine that was booting under a wrong ID.
 	contested, outOfTurn map[types.UID]bool
 	// onShare has the pods that last started on a share. Their claim's name may have passed to a disk since.
 	onShare map[types.UID]bool
@@ -102,7 +103,8 @@ func newWorld(seed uint64) *world {
 		storages: map[string]*storage{}, newestEvent: map[types.UID]reason.Reason{}, outOfTurn: map[types.UID]bool{},
 		contested: map[types.UID]bool{}, onShare: map[types.UID]bool{}, counts: map[string]int{"histories": 1},
 	}
-	w.settings = settingsFor(pick(w, config.Replace, config.Replace, config.Beside), pick(w, config.AWS, config.AWS, config.OpenStack),
+	w.settings = settingsFor(pick(w, config.Replace, config.Replace, config.Beside),
+		pick(w, config.AWS, config.AWS, config.OpenStack),
 		pick(w, "", "", ",undelete", ",fence", ",undelete,fence"))
 	w.counts["histories in mode "+string(w.settings.Mode)]++
 	w.api, w.cloud = newAPIServer(w), &provider{w: w, driver: w.settings.Cloud.Driver()}
@@ -268,7 +270,8 @@ func (w *world) wakeActors() {
 		if !a.planned {
 			a.planned = true
 			w.after(5*w.lag(), func() {
-				if a.planned = false; a.act() {
+				a.planned = false
+				if a.act() {
 					w.wakeActors()
 				}
 			})

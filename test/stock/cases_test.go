@@ -53,7 +53,9 @@ var sources = map[string]order{
 }
 
 func allowed(key string, values ...string) []corev1.TopologySelectorTerm {
-	return []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: key, Values: values}}}}
+	return []corev1.TopologySelectorTerm{
+		{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: key, Values: values}}},
+	}
 }
 
 // fixedOrders come first in every run. They are those that once differed, and one for each deliberate difference.
@@ -63,8 +65,17 @@ var fixedOrders = []order{
 	{Params: params{"allowAutoIOPSIncreaseOnModify": "true"}},
 	{Params: params{"type": "gp2", "iopsPerGB": "10"}},
 	{Params: params{"encrypted": "True"}},
-	{Params: params{"tagSpecification_1": "csivolumename=mine", "tagSpecification_2": "Kubernetes.io/team=a", "tagSpecification_3": "team=mine"}},
-	{Params: params{"csi.storage.k8s.io/node-stage-secret-name": "key", "csi.storage.k8s.io/node-stage-secret-namespace": "default"}},
+	{
+		Params: params{
+			"tagSpecification_1": "csivolumename=mine", "tagSpecification_2": "Kubernetes.io/team=a",
+			"tagSpecification_3": "team=mine",
+		},
+	},
+	{
+		Params: params{
+			"csi.storage.k8s.io/node-stage-secret-name": "key", "csi.storage.k8s.io/node-stage-secret-namespace": "default",
+		},
+	},
 	{Topologies: allowed(zoneIDKey, ec2.ZoneID(bed.ZoneB), ec2.ZoneID(zoneC))},
 	{Legacy: true, Params: params{"type": "io1", "iopsPerGB": "1", "zone": bed.ZoneB, "fsType": "xfs"}},
 	{Clones: "plain", Params: params{"encrypted": "true"}},
@@ -131,11 +142,15 @@ func (g generator) speed(o *order) {
 	if diskType == "io2" && g.oneIn(3) || g.oneIn(40) {
 		o.Modes, o.Block = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}, !g.oneIn(5)
 	} else if g.oneIn(10) {
-		o.Modes = []corev1.PersistentVolumeAccessMode{pick(g, corev1.ReadWriteOncePod, corev1.ReadWriteOncePod, corev1.ReadOnlyMany)}
+		o.Modes = []corev1.PersistentVolumeAccessMode{
+			pick(g, corev1.ReadWriteOncePod, corev1.ReadWriteOncePod, corev1.ReadOnlyMany),
+		}
 	}
-	// With a legacy class, stock makes the disk and then a PV that the API server refuses. It tries for ever and records no event.
+	// With a legacy class, stock makes the disk and then a PV that the API server refuses. It tries for ever and records
+	// no event.
 	if g.oneIn(6) && !o.Legacy {
-		o.Attributes = pick(g, params{"iops": "3500"}, params{"throughput": "300"}, params{"type": "io2", "iops": "1000"}, params{"volumeType": "gp3"},
+		o.Attributes = pick(g, params{"iops": "3500"}, params{"throughput": "300"}, params{"type": "io2", "iops": "1000"},
+			params{"volumeType": "gp3"},
 			params{"type": "gp3", "volumeType": "gp2"}, params{"tagSpecification_9": "tier=gold"}, params{"iopspergb": "10"})
 	}
 }
@@ -147,12 +162,15 @@ func (g generator) extras(o *order) {
 	g.maybe(o.Params, 12, "blockAttachUntilInitialized", "true", "false")
 	g.maybe(o.Params, 40, "speed", "high")
 	tags := []string{
-		"team=shop", "Name=mine", "empty=", "KubernetesCluster=other", "a=b=c", "owner={{ .PVCNamespace }}/{{ .PVCName }}", "id={{ .PVName | toLower }}",
-		`first={{ .PVCName | field "-" 0 | toUpper }}`, `test={{ .PVCName | contains "case" }}`, `at={{ .PVCName | index "-" }}{{ .PVCName | lastIndex "e" }}`,
+		"team=shop", "Name=mine", "empty=", "KubernetesCluster=other", "a=b=c", "owner={{ .PVCNamespace }}/{{ .PVCName }}",
+		"id={{ .PVName | toLower }}",
+		`first={{ .PVCName | field "-" 0 | toUpper }}`, `test={{ .PVCName | contains "case" }}`,
+		`at={{ .PVCName | index "-" }}{{ .PVCName | lastIndex "e" }}`,
 		`tail={{ .PVCName | substring 0 -1 }}`, "CSIVolumeNameToo=x", "spaced = out",
 	}
 	if g.oneIn(8) {
-		tags = append(tags, "CSIVolumeName=x", "kubernetes.io/x=y", "broken={{ .Nothing }}", `beyond={{ .PVCName | field "-" 7 }}`, "no value")
+		tags = append(tags, "CSIVolumeName=x", "kubernetes.io/x=y", "broken={{ .Nothing }}",
+			`beyond={{ .PVCName | field "-" 7 }}`, "no value")
 	}
 	for i, tag := range g.Perm(len(tags))[:pick(g, 0, 0, 1, 3)] {
 		o.Params[fmt.Sprint("tagSpecification_", i)] = tags[tag]
@@ -164,7 +182,8 @@ func (g generator) extras(o *order) {
 
 func (g generator) format(o *order) {
 	if g.oneIn(3) {
-		o.Params[pick(g, "csi.storage.k8s.io/fstype", "csi.storage.k8s.io/fstype", "fstype", "fsType")] = pick(g, "ext4", "ext4", "ext4", "xfs", "xfs", "ext3", "ntfs", "btrfs", "")
+		o.Params[pick(g, "csi.storage.k8s.io/fstype", "csi.storage.k8s.io/fstype", "fstype", "fsType")] = pick(g, "ext4",
+			"ext4", "ext4", "xfs", "xfs", "ext3", "ntfs", "btrfs", "")
 	}
 	if !g.oneIn(5) {
 		return
@@ -179,7 +198,8 @@ func (g generator) format(o *order) {
 }
 
 func (g generator) placement(o *order) {
-	zones := pick(g, []string{bed.ZoneA}, []string{zoneC, bed.ZoneA}, []string{bed.ZoneB, zoneC}, []string{bed.ZoneA, bed.ZoneB, zoneC})
+	zones := pick(g, []string{bed.ZoneA}, []string{zoneC, bed.ZoneA}, []string{bed.ZoneB, zoneC},
+		[]string{bed.ZoneA, bed.ZoneB, zoneC})
 	if g.oneIn(2) {
 		o.Node = nodeIn[pick(g, zones...)]
 	}
@@ -232,7 +252,9 @@ func (o order) objects(b *bed.Bed, name string) ([]client.Object, *corev1.Persis
 		selectNode(claim, o.Node)
 	}
 	if o.Attributes != nil {
-		objects = append(objects, &storagev1.VolumeAttributesClass{ObjectMeta: class.ObjectMeta, DriverName: b.Cloud.Driver(), Parameters: o.Attributes})
+		objects = append(objects, &storagev1.VolumeAttributesClass{
+			ObjectMeta: class.ObjectMeta, DriverName: b.Cloud.Driver(), Parameters: o.Attributes,
+		})
 		claim.Spec.VolumeAttributesClassName = &class.Name
 	}
 	if o.Modes != nil {

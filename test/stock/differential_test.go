@@ -42,21 +42,30 @@ func always(order, outcome) bool { return true }
 var differences = []difference{
 	{"Notes of its own", `^(pv|va)\.metadata\.annotations\.moorage\.dev/`, always},
 	{"Notes that nothing reads", `^pv\..*(provisioner-deletion-secret-name(space)?|csiProvisionerIdentity)$`, always},
-	{"A legacy class", `^pv\.(spec\.(csi|awsElasticBlockStore|nodeAffinity)\.|metadata\.(labels\.|annotations\.pv\.kubernetes\.io/(provisioned-by|migrated-to)))`,
+	{"A legacy class", `^pv\.(spec\.(csi|awsElasticBlockStore|nodeAffinity)\.|metadata\.(labels\.|` +
+		`annotations\.pv\.kubernetes\.io/(provisioned-by|migrated-to)))`,
 		func(o order, _ outcome) bool { return o.Legacy }},
 	{"A loose spelling", `^(CreateVolume|CopyVolumes)\.(Encrypted|Tag:spaced ?)$`, func(o order, own outcome) bool {
-		return own.warned && (slices.Contains([]string{"True", "yes"}, o.param("encrypted")) || strings.Contains(o.String(), "spaced = "))
+		return own.warned &&
+			(slices.Contains([]string{"True", "yes"}, o.param("encrypted")) || strings.Contains(o.String(), "spaced = "))
 	}},
-	{"An encrypted clone of a plain disk", `^CopyVolumes\.Encrypted$`, func(o order, _ outcome) bool { return o.Clones != "" && o.Clones != "encrypted" }},
-	{"Zones by ID", `^pv\.spec\.nodeAffinity\.`, func(o order, _ outcome) bool { return strings.Contains(o.String(), zoneIDKey) && o.Clones == "" }},
+	{"An encrypted clone of a plain disk", `^CopyVolumes\.Encrypted$`, func(o order, _ outcome) bool {
+		return o.Clones != "" && o.Clones != "encrypted"
+	}},
+	{"Zones by ID", `^pv\.spec\.nodeAffinity\.`, func(o order, _ outcome) bool {
+		return strings.Contains(o.String(), zoneIDKey) && o.Clones == ""
+	}},
 	{"Secrets", `^pv\.spec\.csi\.\w+SecretRef\.`, func(_ order, own outcome) bool { return own.warned }},
 }
 
 // servedAllTheSame are the only refusals of stock's that Moorage may get past. Each is matched with its order appended.
 var servedAllTheSame = map[string]*regexp.Regexp{
-	"IOPS that do not fit": regexp.MustCompile(`parameter iops is not supported|Iops to volume size ratio|either IOPS or IOPSPerGb`),
-	"A copy that stock has no way to make": regexp.MustCompile(`unencrypted clone|different KMS key|specified topology constraints.*/zone-id|` +
-		`dataSource not bound or invalid|is not handled by CSI driver|is less than the size|must be greater than or equal in size`),
+	"IOPS that do not fit": regexp.MustCompile(
+		`parameter iops is not supported|Iops to volume size ratio|either IOPS or IOPSPerGb`),
+	"A copy that stock has no way to make": regexp.MustCompile(
+		`unencrypted clone|different KMS key|specified topology constraints.*/zone-id|` +
+			`dataSource not bound or invalid|is not handled by CSI driver|is less than the size|must be greater than or ` +
+			`equal in size`),
 	"An initialization rate": regexp.MustCompile(`initialization rate needs a snapshot`),
 	"A loose spelling":       regexp.MustCompile(`Unsupported volume type ' IO2'`),
 }
@@ -88,7 +97,8 @@ func TestDifferential(t *testing.T) {
 					})
 				})
 			}
-			if playing.Wait(); !t.Failed() {
+			playing.Wait()
+			if !t.Failed() {
 				compareAll(t, orders, outcomes[0], outcomes[1])
 			}
 		})
@@ -145,9 +155,11 @@ func compare(o order, theirs, own outcome) (titles, unexplained []string) {
 		if value, has := own.fields[path]; value == their && has == theyHave {
 			continue
 		}
-		i := slices.IndexFunc(differences, func(d difference) bool { return regexp.MustCompile(d.paths).MatchString(path) && d.when(o, own) })
+		i := slices.IndexFunc(differences,
+			func(d difference) bool { return regexp.MustCompile(d.paths).MatchString(path) && d.when(o, own) })
 		if i < 0 {
-			unexplained = append(unexplained, fmt.Sprintf("%s is %q with stock, and %q with Moorage", path, their, own.fields[path]))
+			unexplained = append(unexplained,
+				fmt.Sprintf("%s is %q with stock, and %q with Moorage", path, their, own.fields[path]))
 		} else if !slices.Contains(titles, differences[i].title) {
 			titles = append(titles, differences[i].title)
 		}

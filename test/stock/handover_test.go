@@ -24,8 +24,8 @@ import (
 	"moorage.dev/moorage/test/stock"
 )
 
-// cut lets one side make a number of changes for one piece of work, in the API server and the cloud together, and no more.
-// So one run stops that side at every step at once.
+// cut lets one side make a number of changes for one piece of work, in the API server and the cloud together, and no
+// more. So one run stops that side at every step at once.
 type cut struct {
 	title string
 	// names are found in every change that belongs to the work.
@@ -82,7 +82,9 @@ func dutiesOf(b *bed.Bed, stack *stock.Stack) map[string]duties {
 }
 
 func TestHandOverAtEveryStep(t *testing.T) {
-	for _, run := range []struct{ from, to, setUp string }{{"Moorage", "stock", "defaults"}, {"Moorage", "stock", "tuned"}, {"stock", "Moorage", "defaults"}} {
+	for _, run := range []struct{ from, to, setUp string }{
+		{"Moorage", "stock", "defaults"}, {"Moorage", "stock", "tuned"}, {"stock", "Moorage", "defaults"},
+	} {
 		t.Run(fmt.Sprintf("from %s to %s, %s", run.from, run.to, run.setUp), func(t *testing.T) {
 			t.Parallel()
 			b := bed.Start(t, threeZones(bed.Options{
@@ -121,7 +123,8 @@ func TestHandOverAtEveryStep(t *testing.T) {
 
 func intents(b *bed.Bed) []corev1.ConfigMap {
 	var all corev1.ConfigMapList
-	b.Must(b.Client.List(b.T().Context(), &all, client.InNamespace(bed.SystemNamespace), client.HasLabels{"moorage.dev/intent"}))
+	b.Must(b.Client.List(b.T().Context(), &all, client.InNamespace(bed.SystemNamespace),
+		client.HasLabels{"moorage.dev/intent"}))
 	return all.Items
 }
 
@@ -130,7 +133,9 @@ func prepareCuts(b *bed.Bed) *cuts {
 	for title, kind := range kindsOfWork {
 		for steps := range kind.mostSteps + 1 {
 			name := fmt.Sprint(title, "-", 102+3*steps) // Stock picks one zone for all of a kind.
-			c.all = append(c.all, &cut{title: fmt.Sprintf("%s, cut after %d steps,", title, steps), allowed: steps, work: kind.create(b, name)})
+			c.all = append(c.all, &cut{
+				title: fmt.Sprintf("%s, cut after %d steps,", title, steps), allowed: steps, work: kind.create(b, name),
+			})
 		}
 	}
 	for _, cut := range c.all {
@@ -156,7 +161,8 @@ func runUpToCuts(t *testing.T, b *bed.Bed, c *cuts) (lift func()) {
 	}
 	stopped := map[string]int{}
 	for _, cut := range c.all {
-		b.Until(cut.title+" to get as far as it may", func() bool { return c.isReached(cut) || cut.finished() && cut.settled() })
+		b.Until(cut.title+" to get as far as it may",
+			func() bool { return c.isReached(cut) || cut.finished() && cut.settled() })
 		if title, _, _ := strings.Cut(cut.title, ","); c.isReached(cut) {
 			stopped[title]++
 		}
@@ -183,7 +189,8 @@ func removeAll(b *bed.Bed, c *cuts) {
 	b.WaitGone(objects...)
 	b.Eventually("every volume to go", func() error {
 		var volumes corev1.PersistentVolumeList
-		if b.Must(b.Client.List(b.T().Context(), &volumes)); len(volumes.Items) > 0 {
+		b.Must(b.Client.List(b.T().Context(), &volumes))
+		if len(volumes.Items) > 0 {
 			return fmt.Errorf("%s has the finalizers %q", volumes.Items[0].Name, volumes.Items[0].Finalizers)
 		}
 		return nil

@@ -36,7 +36,8 @@ func TestTakingOverFromTheDriversChart(t *testing.T) {
 
 	said := b.Command("doctor", "--cloud=aws", "--cluster-id=prod", cloudDuties).Stdout
 	for _, want := range []string{
-		"Set --default-fstype=xfs", "Set --volume-name-prefix=disk", "Set --attacher-lease-namespace=locks", "the stock driver reads it as false",
+		"Set --default-fstype=xfs", "Set --volume-name-prefix=disk", "Set --attacher-lease-namespace=locks",
+		"the stock driver reads it as false",
 		"defaultFSType: xfs", "volumeNamePrefix: disk", "attacherLeaseNamespace: locks", "team: storage",
 	} {
 		if !strings.Contains(said, want) {
@@ -61,24 +62,32 @@ func removeSidecars(t *testing.T, b *bed.Bed, controller *appsv1.Deployment) {
 	b.Must(err)
 	kubectl, err := tools.Kubernetes(t.Context(), "kubectl")
 	b.Must(err)
-	upgrade := []string{"upgrade", "ebs", stock.Source(b, stock.Chart), "-n", controller.Namespace, "--reuse-values", "--no-hooks", "--skip-schema-validation", "--force-conflicts"}
+	upgrade := []string{
+		"upgrade", "ebs", stock.Source(b, stock.Chart), "-n", controller.Namespace, "--reuse-values", "--no-hooks",
+		"--skip-schema-validation", "--force-conflicts",
+	}
 	ways := map[string]func(){
 		"kubectl": func() {
 			for _, name := range []string{"provisioner", "attacher"} {
-				b.Tool("kubectl", "-n", controller.Namespace, "patch", "deployment", controller.Name, "--patch-file", "manifests/patches/remove-csi-"+name+".yaml")
+				b.Tool("kubectl", "-n", controller.Namespace, "patch", "deployment", controller.Name, "--patch-file",
+					"manifests/patches/remove-csi-"+name+".yaml")
 			}
 		},
 		"Kustomize": func() {
 			dir := t.TempDir()
 			b.Must(os.CopyFS(dir, os.DirFS(filepath.Join(root, "manifests/patches/kustomize"))))
-			b.Must(os.WriteFile(filepath.Join(dir, "driver.yaml"), []byte(b.Tool("helm", "get", "manifest", "ebs", "-n", controller.Namespace)), 0o600))
-			b.Must(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte("resources: [driver.yaml]\ncomponents: [remove-csi-provisioner, remove-csi-attacher]\n"), 0o600))
+			b.Must(os.WriteFile(filepath.Join(dir, "driver.yaml"),
+				[]byte(b.Tool("helm", "get", "manifest", "ebs", "-n", controller.Namespace)), 0o600))
+			b.Must(os.WriteFile(filepath.Join(dir, "kustomization.yaml"),
+				[]byte("resources: [driver.yaml]\ncomponents: [remove-csi-provisioner, remove-csi-attacher]\n"), 0o600))
 			b.Tool("kubectl", "replace", "-k", dir)
 		},
 		"a post-renderer": func() {
 			b.Tool("helm", "plugin", "install", "manifests/patches")
 			cmd := exec.CommandContext(t.Context(), helm, append(upgrade, "--post-renderer", "remove-csi-sidecars")...)
-			cmd.Env = []string{"HOME=" + b.Cluster.Dir, "KUBECONFIG=" + b.Cluster.Kubeconfig, "PATH=" + filepath.Dir(kubectl) + ":/usr/bin:/bin"}
+			cmd.Env = []string{
+				"HOME=" + b.Cluster.Dir, "KUBECONFIG=" + b.Cluster.Kubeconfig, "PATH=" + filepath.Dir(kubectl) + ":/usr/bin:/bin",
+			}
 			if output, err := cmd.CombinedOutput(); err != nil {
 				t.Fatalf("%v: %s", err, output)
 			}
@@ -92,12 +101,14 @@ func removeSidecars(t *testing.T, b *bed.Bed, controller *appsv1.Deployment) {
 		return names
 	}
 	all := containers()
-	want := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == string(stock.Provisioner) || name == string(stock.Attacher) })
+	want := slices.DeleteFunc(slices.Clone(all),
+		func(name string) bool { return name == string(stock.Provisioner) || name == string(stock.Attacher) })
 	for way, remove := range ways {
 		if before := containers(); len(before) != len(want)+2 {
 			t.Fatalf("before %s the containers are %q", way, before)
 		}
-		if remove(); !slices.Equal(containers(), want) {
+		remove()
+		if !slices.Equal(containers(), want) {
 			t.Errorf("with %s the containers are %q, want %q", way, containers(), want)
 		}
 		b.Delete(controller)
@@ -106,13 +117,14 @@ func removeSidecars(t *testing.T, b *bed.Bed, controller *appsv1.Deployment) {
 	}
 }
 
-// TestThroughTheChartsService has the API server find the webhook by the endpoints of the chart's pod. The test gives that
-// pod an address of the sandbox, where Moorage listens.
+// TestThroughTheChartsService has the API server find the webhook by the endpoints of the chart's pod. The test gives
+// that pod an address of the sandbox, where Moorage listens.
 func TestThroughTheChartsService(t *testing.T) {
 	t.Parallel()
 	const address = "192.0.2.50"
 	b := bed.Start(t, bed.Options{
-		NoMoorage: true, NoExtender: true, Controllers: &cluster.Controllers{More: []string{"endpoints-controller", "endpointslice-controller"}},
+		NoMoorage: true, NoExtender: true,
+		Controllers:   &cluster.Controllers{More: []string{"endpoints-controller", "endpointslice-controller"}},
 		APIServerArgs: []string{"--enable-aggregator-routing", "--enable-priority-and-fairness=true"},
 		Flags:         []string{"--webhook-url=", "--webhook-bind-address=" + address + ":9443", "--leader-elect=true"},
 	})
@@ -136,14 +148,19 @@ func TestThroughTheChartsService(t *testing.T) {
 		return len(pods.Items) == 1
 	})
 	pod := &pods.Items[0]
-	if b.WaitRunning(pod); seen() {
+	b.WaitRunning(pod)
+	if seen() {
 		t.Fatal("the webhook is reached before its Service has an endpoint, so this would prove nothing")
 	}
 	b.UpdateStatus(pod, func() { pod.Status.PodIP, pod.Status.PodIPs = address, []corev1.PodIP{{IP: address}} })
 	b.Until("the webhook to see a claim", seen)
 
-	for schema, level := range map[string]string{"moorage": "workload-high", "moorage-leader-election": "leader-election"} {
-		dispatched := regexp.MustCompile(`dispatched_requests_total\{flow_schema="` + schema + `",priority_level="` + level + `"\} [1-9]`)
-		b.Until("requests at the priority "+level, func() bool { return dispatched.MatchString(b.Tool("kubectl", "get", "--raw", "/metrics")) })
+	for schema, level := range map[string]string{
+		"moorage": "workload-high", "moorage-leader-election": "leader-election",
+	} {
+		dispatched := regexp.MustCompile(`dispatched_requests_total\{flow_schema="` + schema + `",priority_level="` +
+			level + `"\} [1-9]`)
+		b.Until("requests at the priority "+level,
+			func() bool { return dispatched.MatchString(b.Tool("kubectl", "get", "--raw", "/metrics")) })
 	}
 }

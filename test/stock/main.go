@@ -24,7 +24,8 @@ func Prepare() error {
 	return errors.Join(programs, driver, snapshots)
 }
 
-// Main is the TestMain of a package that calls Install. It runs the tests in a sandbox, with these Debian packages installed.
+// Main is the TestMain of a package that calls Install. It runs the tests in a sandbox, with these Debian packages
+// installed.
 func Main(run func() int, packages ...string) {
 	if sandbox.Inside() {
 		os.Exit(run())

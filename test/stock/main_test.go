@@ -43,7 +43,9 @@ func threeZones(options bed.Options) bed.Options {
 	}
 	for _, zone := range slices.Sorted(maps.Keys(nodeIn)) {
 		instance := fake.AddInstanceOfType(zone, ec2.InstanceType{Name: "m7i.48xlarge", Slots: 128, Dedicated: true})
-		options.Nodes = append(options.Nodes, fakenode.Spec{Name: nodeIn[zone], Zone: zone, Instance: instance, Labels: map[string]string{zoneIDKey: ec2.ZoneID(zone)}})
+		options.Nodes = append(options.Nodes, fakenode.Spec{
+			Name: nodeIn[zone], Zone: zone, Instance: instance, Labels: map[string]string{zoneIDKey: ec2.ZoneID(zone)},
+		})
 	}
 	options.Cloud, options.NoMoorage = fake, true
 	return options
@@ -56,7 +58,8 @@ func startMoorage(b *bed.Bed, stack *stock.Stack) {
 }
 
 func disksOf(b *bed.Bed, claim *corev1.PersistentVolumeClaim) []fakecloud.Disk {
-	return slices.DeleteFunc(b.Cloud.Disks(), func(d fakecloud.Disk) bool { return !strings.HasSuffix(d.Name, "-"+string(claim.UID)) })
+	return slices.DeleteFunc(b.Cloud.Disks(),
+		func(d fakecloud.Disk) bool { return !strings.HasSuffix(d.Name, "-"+string(claim.UID)) })
 }
 
 // onlyDisk waits until a claim is bound, and fails the test unless its PV names its only disk.
@@ -74,7 +77,10 @@ func attachmentOf(pv *corev1.PersistentVolume, node string) *storagev1.VolumeAtt
 	disk := volume.DiskOf(pv)
 	return &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: fakenode.AttachmentName(string(disk.Driver), disk.Handle, node)},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: string(disk.Driver), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: string(disk.Driver), NodeName: node,
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name},
+		},
 	}
 }
 

@@ -35,7 +35,8 @@ const (
 	cutsAtOnce = 12
 )
 
-// TestUndeleteAndMove has the stock sidecars do all that touches the cloud, and a real StatefulSet controller make the claims.
+// TestUndeleteAndMove has the stock sidecars do all that touches the cloud, and a real StatefulSet controller make the
+// claims.
 func TestUndeleteAndMove(t *testing.T) {
 	for mode, beside := range map[string]bool{"beside": true, "replace": false} {
 		t.Run(mode, func(t *testing.T) {
@@ -110,15 +111,16 @@ func (d database) runsWith(data string) *corev1.PersistentVolume {
 	pod, claim := d.Pod("db-0"), d.Claim(dataClaim, "1Gi", "")
 	d.WaitFor(pod, "to run", func() bool { return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil })
 	pv := d.WaitBound(claim)
-	if got := d.fake.Data(pv.Spec.CSI.VolumeHandle); got != data || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete ||
+	if got := d.fake.Data(pv.Spec.CSI.VolumeHandle); got != data ||
+		pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete ||
 		claim.DeletionTimestamp != nil || slices.Contains(claim.Finalizers, "moorage.dev/moving") {
 		d.T().Fatalf("the pod should find %q, and finds %q on %+v through %+v", data, got, pv, claim)
 	}
 	return pv
 }
 
-// command runs as an operator. After that many writes, unless it is negative, no request gets through any more, as if the
-// process had been killed. It returns how many writes took effect.
+// command runs as an operator. After that many writes, unless it is negative, no request gets through any more, as if
+// the process had been killed. It returns how many writes took effect.
 func (d database) command(line string, cutAfter int) (writes int) {
 	d.T().Helper()
 	proxy, err := apiproxy.Start(d.Cluster.Config)
@@ -146,7 +148,8 @@ func (d database) writesToTheEnd() {
 	stopping := d.Nodes.HoldUnmount(func(other *corev1.Pod) bool { return other.UID == pod.UID })
 	d.T().Cleanup(stopping.Release)
 	go func() {
-		_ = wait.PollUntilContextCancel(d.T().Context(), 50*time.Millisecond, true, func(context.Context) (bool, error) { return stopping.Reached(), nil })
+		_ = wait.PollUntilContextCancel(d.T().Context(), 50*time.Millisecond, true,
+			func(context.Context) (bool, error) { return stopping.Reached(), nil })
 		time.Sleep(time.Second) // Long enough for a command that did not wait to take its snapshot.
 		d.fake.SetData(d.first.Spec.CSI.VolumeHandle, "last")
 		stopping.Release()
@@ -159,7 +162,8 @@ func (d database) followsTheGuide() {
 	if disk, _ := d.fake.Disk(d.runsWith("early").Spec.CSI.VolumeHandle); disk.Zone != d.otherZone {
 		d.T().Errorf("the disk is in %s", disk.Zone)
 	}
-	if page.Next("moorage move"); d.runsWith("early").UID != d.first.UID {
+	page.Next("moorage move")
+	if d.runsWith("early").UID != d.first.UID {
 		d.T().Errorf("the claim did not get its first volume back")
 	}
 }
@@ -179,13 +183,15 @@ func (d database) leaves(most int) {
 			left      []string
 		)
 		snapshots.SetGroupVersionKind(stock.Snapshot("", d.Claim("", "1Gi", "")).GroupVersionKind())
-		d.Must(errors.Join(d.Client.List(d.T().Context(), &volumes), d.Client.List(d.T().Context(), &claims, client.InNamespace(bed.SystemNamespace)),
+		d.Must(errors.Join(d.Client.List(d.T().Context(), &volumes),
+			d.Client.List(d.T().Context(), &claims, client.InNamespace(bed.SystemNamespace)),
 			d.Client.List(d.T().Context(), &snapshots, client.InNamespace(d.Namespace))))
 		volumes.Items = slices.DeleteFunc(volumes.Items, func(pv corev1.PersistentVolume) bool {
 			return !strings.HasPrefix(pv.Spec.StorageClassName, d.class.Name)
 		})
 		for _, pv := range volumes.Items {
-			if pv.Annotations["moorage.dev/move"] != "" || pv.Status.Phase == corev1.VolumeAvailable || len(d.fake.SnapshotsOf(pv.Spec.CSI.VolumeHandle)) > 0 {
+			if pv.Annotations["moorage.dev/move"] != "" || pv.Status.Phase == corev1.VolumeAvailable ||
+				len(d.fake.SnapshotsOf(pv.Spec.CSI.VolumeHandle)) > 0 {
 				left = append(left, pv.Name+" has a record, a reservation or a snapshot")
 			}
 		}
@@ -221,7 +227,8 @@ func (d database) movesAndReturns() (moveWrites, undoWrites int) {
 	d.runsWith("last")
 	d.WaitVolume(moved, corev1.VolumeReleased)
 	d.leaves(2)
-	if got := d.fake.Data(moved.Spec.CSI.VolumeHandle); got != "newer" || moved.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+	if got := d.fake.Data(moved.Spec.CSI.VolumeHandle); got != "newer" ||
+		moved.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 		d.T().Errorf("the copy has %q, and the policy %s", got, moved.Spec.PersistentVolumeReclaimPolicy)
 	}
 	return moveWrites, undoWrites
@@ -280,13 +287,16 @@ func (d database) undeleted(cutAfter int) (writes int) {
 		if err := d.Refresh(claim); err == nil && claim.UID != deleted {
 			return nil
 		}
-		d.Update(d.set, func() { d.set.Annotations = map[string]string{"tried": time.Now().String()} }) // It ends the controller's back-off.
+		// It ends the controller's back-off.
+		d.Update(d.set, func() { d.set.Annotations = map[string]string{"tried": time.Now().String()} })
 		return errors.New("there is none")
 	})
 	d.runsWith("")
 	line := "undelete pvc/" + dataClaim + " --replace"
-	if writes = d.command(line, cutAfter); cutAfter >= 0 {
-		if d.Get(d.first); d.first.Annotations["moorage.dev/move"] != "" { // A run may take fewer writes than the one that counted them.
+	writes = d.command(line, cutAfter)
+	if cutAfter >= 0 {
+		d.Get(d.first)
+		if d.first.Annotations["moorage.dev/move"] != "" { // A run may take fewer writes than the one that counted them.
 			d.command(line, -1)
 		}
 	}

@@ -86,7 +86,8 @@ func TestEachAlertFiresWhenItShould(t *testing.T) {
 			}
 			fmt.Fprintf(&text, "  - {series: %q, values: %q}\n", each, samples)
 		}
-		fmt.Fprintf(&text, "  promql_expr_test:\n  - {expr: %q, eval_time: %dm}\n", fmt.Sprintf(`count_over_time(ALERTS{alertstate="firing"}[%dm])`, quiet), quiet)
+		fmt.Fprintf(&text, "  promql_expr_test:\n  - {expr: %q, eval_time: %dm}\n",
+			fmt.Sprintf(`count_over_time(ALERTS{alertstate="firing"}[%dm])`, quiet), quiet)
 	}
 	add("healthy", "", "", 1500)
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(string(rules), -1) {
@@ -95,13 +96,16 @@ func TestEachAlertFiresWhenItShould(t *testing.T) {
 			t.Fatalf("%s has no test", alert[1])
 		}
 		add(alert[1], trouble.series, trouble.values, trouble.quiet)
-		fmt.Fprintf(&text, "  - {expr: %q, eval_time: %dm, exp_samples: [{labels: '{alertname=%q}', value: 1}]}\n", firing, trouble.fires, alert[1])
+		fmt.Fprintf(&text, "  - {expr: %q, eval_time: %dm, exp_samples: [{labels: '{alertname=%q}', value: 1}]}\n",
+			firing, trouble.fires, alert[1])
 	}
 	dir := t.TempDir()
-	if err := errors.Join(os.WriteFile(filepath.Join(dir, "alerts.yaml"), rules, 0o600), os.WriteFile(filepath.Join(dir, "test.yaml"), []byte(text.String()), 0o600)); err != nil {
+	if err := errors.Join(os.WriteFile(filepath.Join(dir, "alerts.yaml"), rules, 0o600),
+		os.WriteFile(filepath.Join(dir, "test.yaml"), []byte(text.String()), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	if output, err := exec.Command("promtool", "test", "rules", filepath.Join(dir, "test.yaml")).CombinedOutput(); err != nil {
+	if output, err := exec.Command("promtool", "test", "rules", filepath.Join(dir, "test.yaml")).
+		CombinedOutput(); err != nil {
 		t.Errorf("%v:\n%s", err, output)
 	}
 }
@@ -117,9 +121,12 @@ func startPrometheus(t *testing.T, b *bed.Bed) prometheus {
 	rules, err := filepath.Abs(alertsFile)
 	b.Must(err)
 	dir := t.TempDir()
-	b.Must(os.WriteFile(filepath.Join(dir, "config.yaml"), fmt.Appendf(nil, "global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [%q]\n"+
-		"scrape_configs: [{job_name: moorage, static_configs: [{targets: [%q]}]}]\n", rules, b.Moorage.Flag("metrics-bind-address")), 0o600))
-	server, err := process.Start(exec.Command("prometheus", "--config.file="+filepath.Join(dir, "config.yaml"), "--storage.tsdb.path="+filepath.Join(dir, "data"),
+	b.Must(os.WriteFile(filepath.Join(dir, "config.yaml"),
+		fmt.Appendf(nil, "global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [%q]\n"+
+			"scrape_configs: [{job_name: moorage, static_configs: [{targets: [%q]}]}]\n",
+			rules, b.Moorage.Flag("metrics-bind-address")), 0o600))
+	server, err := process.Start(exec.Command("prometheus", "--config.file="+filepath.Join(dir, "config.yaml"),
+		"--storage.tsdb.path="+filepath.Join(dir, "data"),
 		"--web.listen-address="+address), filepath.Join(dir, "log"))
 	b.Must(err)
 	t.Cleanup(server.Kill)
@@ -129,7 +136,8 @@ func startPrometheus(t *testing.T, b *bed.Bed) prometheus {
 
 // count returns the number of series in a query's answer. A query that Prometheus refuses fails the test.
 func (p prometheus) count(query string) int {
-	text, err := process.Get(p.T().Context(), http.DefaultClient, "http://"+p.address+"/api/v1/query?query="+url.QueryEscape(query))
+	text, err := process.Get(p.T().Context(), http.DefaultClient,
+		"http://"+p.address+"/api/v1/query?query="+url.QueryEscape(query))
 	if err != nil {
 		p.T().Fatalf("%s: %v", query, err)
 	}
@@ -156,7 +164,8 @@ func TestPrometheusScrapesMoorage(t *testing.T) {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
 	b.Must(json.Unmarshal([]byte(readFile(b, "manifests/chart/files/dashboard.json")), &dashboard))
-	queries := regexp.MustCompile("`([^`]*moorage_[^`]*)`").FindAllStringSubmatch(readFile(b, "docs/guides/monitoring.md"), -1)
+	queries := regexp.MustCompile("`([^`]*moorage_[^`]*)`").
+		FindAllStringSubmatch(readFile(b, "docs/guides/monitoring.md"), -1)
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			queries = append(queries, []string{"", strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")})

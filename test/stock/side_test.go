@@ -44,10 +44,12 @@ type side struct {
 
 func startSide(t *testing.T, values string, moorage bool) *side {
 	b := bed.Start(t, threeZones(bed.Options{
-		Beside: true, Controllers: &cluster.Controllers{Binder: true, Unthrottled: true}, NoScheduler: true, Flags: []string{"--components=reconciler", cloudDuties},
+		Beside: true, Controllers: &cluster.Controllers{Binder: true, Unthrottled: true}, NoScheduler: true,
+		Flags: []string{"--components=reconciler", cloudDuties},
 	}))
 	s, stack := &side{Bed: b, ec2: b.Cloud.(*ec2.Cloud)}, stock.Install(b, values)
-	if stack.StartSnapshots(); moorage {
+	stack.StartSnapshots()
+	if moorage {
 		startMoorage(b, stack)
 	} else {
 		stack.Start(stock.Provisioner, "--kube-api-qps=500")
@@ -68,7 +70,8 @@ func startSide(t *testing.T, values string, moorage bool) *side {
 	for i, claim := range claims {
 		stock.WaitReady(b, snapshots[i])
 		_, disk := onlyDisk(b, claim)
-		s.stable = append(s.stable, disk.ID, "the disk of "+claim.Name, s.ec2.SnapshotsOf(disk.ID)[0], "the snapshot of "+claim.Name)
+		s.stable = append(s.stable, disk.ID, "the disk of "+claim.Name, s.ec2.SnapshotsOf(disk.ID)[0],
+			"the snapshot of "+claim.Name)
 	}
 	for _, node := range nodeIn {
 		s.stable = append(s.stable, filepath.Base(b.Node(node).Spec.ProviderID), "the machine of "+node)
@@ -127,7 +130,8 @@ func (s *side) play(orders []order, first int) (outcomes []outcome) {
 }
 
 // passing matches the failures that the stock provisioner gets over by itself.
-var passing = regexp.MustCompile(`has been modified|storageclass.storage.k8s.io ".*" not found|StorageClass ".*" of claim .* does not exist`)
+var passing = regexp.MustCompile(
+	`has been modified|storageclass.storage.k8s.io ".*" not found|StorageClass ".*" of claim .* does not exist`)
 
 func (s *side) provision(l *life) {
 	s.WaitFor(l.claim, "to be bound or refused", func() bool {
@@ -147,7 +151,8 @@ func (s *side) provision(l *life) {
 
 func (s *side) describe(l *life, changes []ec2.Parameters) {
 	l.fields = map[string]string{}
-	l.warned = slices.ContainsFunc(s.Warnings(l.claim), func(warning string) bool { return strings.HasPrefix(warning, "DoubtfulParameter") })
+	l.warned = slices.ContainsFunc(s.Warnings(l.claim),
+		func(warning string) bool { return strings.HasPrefix(warning, "DoubtfulParameter") })
 	var device string
 	for _, request := range changes {
 		if request["Tag:CSIVolumeName"] == l.pv.Name || request["VolumeId"] == l.disk.ID {
@@ -169,7 +174,8 @@ func (s *side) describe(l *life, changes []ec2.Parameters) {
 		flatten(kind, content, l.fields)
 	}
 	stable := strings.NewReplacer(append([]string{
-		string(l.claim.UID), "UID", l.disk.ID, "DISK", l.va.Name, "ATTACHMENT", device, "DEVICE", fmt.Sprintf("%x", sha256.Sum256([]byte(l.pv.Name))), "TOKEN",
+		string(l.claim.UID), "UID", l.disk.ID, "DISK", l.va.Name, "ATTACHMENT", device, "DEVICE",
+		fmt.Sprintf("%x", sha256.Sum256([]byte(l.pv.Name))), "TOKEN",
 	}, s.stable...)...)
 	for path, value := range l.fields {
 		l.fields[path] = stable.Replace(value)

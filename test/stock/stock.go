@@ -1,5 +1,5 @@
-// Package stock adds the real EBS driver's controller and its sidecars to a bed on the fake EC2. They run as processes, with
-// the flags and the rights that the driver's own chart gives them.
+// Package stock adds the real EBS driver's controller and its sidecars to a bed on the fake EC2. They run as processes,
+// with the flags and the rights that the driver's own chart gives them.
 package stock
 
 import (
@@ -60,8 +60,8 @@ func Source(b *bed.Bed, path string) string {
 // Chart is the path of the driver's chart, for Source.
 const Chart = "charts/aws-ebs-csi-driver"
 
-// Install installs the driver's chart with these values, given as YAML, but for its node plugin. It starts the driver and
-// no sidecar.
+// Install installs the driver's chart with these values, given as YAML, but for its node plugin. It starts the driver
+// and no sidecar.
 func Install(b *bed.Bed, values string) *Stack {
 	t := b.T()
 	t.Helper()
@@ -75,17 +75,23 @@ func Install(b *bed.Bed, values string) *Stack {
 
 	file := filepath.Join(dir, "values.yaml")
 	b.Must(os.WriteFile(file, []byte(values), 0o600))
-	b.Tool("helm", "install", "ebs", Source(b, Chart), "-n", metav1.NamespaceSystem, "--values", file, "--no-hooks", "--skip-schema-validation", "--set",
-		"controller.replicaCount=0,controller.region="+ec2.Region+",sidecars.snapshotter.forceEnable=true,node.enableLinux=false,node.enableWindows=false")
-	s.Deployment = &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "ebs-csi-controller"}}
+	b.Tool("helm", "install", "ebs", Source(b, Chart), "-n", metav1.NamespaceSystem, "--values", file, "--no-hooks",
+		"--skip-schema-validation", "--set",
+		"controller.replicaCount=0,controller.region="+ec2.Region+
+			",sidecars.snapshotter.forceEnable=true,node.enableLinux=false,node.enableWindows=false")
+	s.Deployment = &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "ebs-csi-controller"},
+	}
 	b.Get(s.Deployment)
-	s.account, err = b.Cluster.ServiceAccount(t.Context(), metav1.NamespaceSystem, s.Deployment.Spec.Template.Spec.ServiceAccountName)
+	s.account, err = b.Cluster.ServiceAccount(t.Context(), metav1.NamespaceSystem,
+		s.Deployment.Spec.Template.Spec.ServiceAccountName)
 	b.Must(err)
 	s.Start(Driver, "--metadata-sources=kubernetes")
 	return s
 }
 
-// Start starts a container, with further flags. Where the bed has a proxy, the two that Moorage can replace go through it.
+// Start starts a container, with further flags. Where the bed has a proxy, the two that Moorage can replace go through
+// it.
 func (s *Stack) Start(name Container, flags ...string) {
 	s.b.T().Helper()
 	containers := s.Deployment.Spec.Template.Spec.Containers
@@ -111,7 +117,8 @@ func (s *Stack) run(name Container, account *rest.Config, args []string) {
 	kubeconfig, err := b.Cluster.WriteKubeconfig(account)
 	b.Must(err)
 	cmd := exec.Command(program, append(args, "--kubeconfig="+kubeconfig)...)
-	cmd.Env = append(b.Cloud.Env(), "HOME="+s.dir, "POD_NAMESPACE="+s.Deployment.Namespace, "AWS_EC2_ENDPOINT="+b.Cloud.(*ec2.Cloud).URL())
+	cmd.Env = append(b.Cloud.Env(), "HOME="+s.dir, "POD_NAMESPACE="+s.Deployment.Namespace,
+		"AWS_EC2_ENDPOINT="+b.Cloud.(*ec2.Cloud).URL())
 	s.running[name], err = process.Start(cmd, filepath.Join(s.dir, string(name)+".log"))
 	b.Must(err)
 }
@@ -148,7 +155,8 @@ func (s *Stack) stop() {
 		if p.Exited() {
 			t.Errorf("%s ended by itself", name)
 		}
-		if p.Kill(); t.Failed() {
+		p.Kill()
+		if t.Failed() {
 			t.Logf("the end of the log of %s:\n%s", name, p.Tail(15))
 		}
 	}
@@ -176,4 +184,5 @@ func (s *Stack) MatchingFlags() []string {
 	return append(flags, "--extra-tags="+strings.Join(tags, ","))
 }
 
-var matching = regexp.MustCompile(`^--[a-z-]*(cluster-id|lease-namespace|invalid-tag|create-metadata|fstype|name-prefix)=`)
+var matching = regexp.MustCompile(
+	`^--[a-z-]*(cluster-id|lease-namespace|invalid-tag|create-metadata|fstype|name-prefix)=`)

@@ -55,10 +55,12 @@ type tenant struct {
 
 func newTenant(_ *testing.T, b *bed.Bed) tenant {
 	s := tenant{Bed: b, class: b.DelayedClass("fast"), pod: b.Pod("app", "data")}
-	s.class.AllowVolumeExpansion, s.class.Parameters = new(true), params{"type": "io2", "iopsPerGB": "20", "allowAutoIOPSIncreaseOnModify": "true"}
+	s.class.AllowVolumeExpansion = new(true)
+	s.class.Parameters = params{"type": "io2", "iopsPerGB": "20", "allowAutoIOPSIncreaseOnModify": "true"}
 	s.claim = s.rawClaim("data")
 	container := &s.pod.Spec.Containers[0]
-	container.VolumeMounts, container.VolumeDevices = nil, []corev1.VolumeDevice{{Name: s.pod.Spec.Volumes[0].Name, DevicePath: "/dev/data"}}
+	container.VolumeMounts = nil
+	container.VolumeDevices = []corev1.VolumeDevice{{Name: s.pod.Spec.Volumes[0].Name, DevicePath: "/dev/data"}}
 	b.Create(s.class, s.claim, s.pod)
 	b.WaitRunning(s.pod)
 	s.pv, s.disk = onlyDisk(b, s.claim)
@@ -104,10 +106,13 @@ func expand(s tenant) {
 }
 
 func modify(s tenant) {
-	gold := &storagev1.VolumeAttributesClass{ObjectMeta: metav1.ObjectMeta{Name: s.Name("gold")}, DriverName: s.Cloud.Driver(), Parameters: params{"iops": "700"}}
+	gold := &storagev1.VolumeAttributesClass{
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name("gold")}, DriverName: s.Cloud.Driver(), Parameters: params{"iops": "700"},
+	}
 	s.Create(gold)
 	s.Update(s.claim, func() { s.claim.Spec.VolumeAttributesClassName = &gold.Name })
-	s.WaitFor(s.claim, "to have its attributes", func() bool { return s.claim.Status.CurrentVolumeAttributesClassName != nil })
+	s.WaitFor(s.claim, "to have its attributes",
+		func() bool { return s.claim.Status.CurrentVolumeAttributesClassName != nil })
 	s.wantIOPS(700)
 	s.leave()
 }
@@ -126,7 +131,9 @@ func (s tenant) snapshot() *unstructured.Unstructured {
 }
 
 // beginCopy returns once the disk of a new claim has been asked for, with that effect.
-func (s tenant) beginCopy(source *corev1.TypedLocalObjectReference, effect fakecloud.Effect) (claim *corev1.PersistentVolumeClaim, lift func()) {
+func (s tenant) beginCopy(
+	source *corev1.TypedLocalObjectReference, effect fakecloud.Effect,
+) (claim *corev1.PersistentVolumeClaim, lift func()) {
 	claim = s.rawClaim("copy")
 	claim.Spec.DataSource = source
 	s.Create(claim)
@@ -157,7 +164,9 @@ func restoreAfterSource(s tenant) {
 }
 
 func sourceDeletedDuringSnapshot(s tenant) {
-	lift := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Snapshot, Disk: s.disk.ID}, Effect: fakecloud.Stall})
+	lift := s.Cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Snapshot, Disk: s.disk.ID}, Effect: fakecloud.Stall,
+	})
 	snapshot := stock.Snapshot("nightly", s.claim)
 	s.Create(snapshot)
 	s.WaitEvent(snapshot, "SnapshotCreated")
@@ -206,7 +215,9 @@ func sourceDeletedDuringClone(effect fakecloud.Effect) func(tenant) {
 func inheritedFinalizer(s tenant) {
 	snapshot := s.snapshot()
 	s.Must(s.Moorage.Stop())
-	s.Update(snapshot, func() { snapshot.SetFinalizers(slices.Concat(snapshot.GetFinalizers(), []string{restoringFinalizer})) })
+	s.Update(snapshot, func() {
+		snapshot.SetFinalizers(slices.Concat(snapshot.GetFinalizers(), []string{restoringFinalizer}))
+	})
 	s.Delete(snapshot)
 	s.Must(s.Moorage.Start())
 	s.WaitGone(snapshot)

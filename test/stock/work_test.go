@@ -38,7 +38,12 @@ var kindsOfWork = map[string]struct {
 }{
 	"immediate": {9, func(b *bed.Bed, name string) work { return newCreation(b, name, order{}) }},
 	"delayed": {9, func(b *bed.Bed, name string) work {
-		return newCreation(b, name, order{Node: bed.NodeB1, Params: params{"type": "io2", "iopsPerGB": "50", "encrypted": "true", "tagSpecification_1": "team=shop"}})
+		return newCreation(b, name,
+			order{
+				Node: bed.NodeB1, Params: params{
+					"type": "io2", "iopsPerGB": "50", "encrypted": "true", "tagSpecification_1": "team=shop",
+				},
+			})
 	}},
 	// Moorage follows the pod to a zone that stock would not choose.
 	"pinned": {10, func(b *bed.Bed, name string) work {
@@ -64,7 +69,9 @@ var kindsOfWork = map[string]struct {
 	"detach": {6, func(b *bed.Bed, name string) work {
 		return &detaching{attaching{creation: newCreation(b, name, order{}).create()}}
 	}},
-	"delete": {5, func(b *bed.Bed, name string) work { return &deleting{creation: newCreation(b, name, order{}).create()} }},
+	"delete": {5, func(b *bed.Bed, name string) work {
+		return &deleting{creation: newCreation(b, name, order{}).create()}
+	}},
 }
 
 func isGone(b *bed.Bed, object client.Object) bool { return apierrors.IsNotFound(b.Refresh(object)) }
@@ -118,15 +125,18 @@ func (c *creation) finished() bool {
 
 func (c *creation) settled() bool {
 	if c.snapshot != nil {
-		if c.Get(c.snapshot); slices.Contains(c.snapshot.GetFinalizers(), restoringFinalizer) {
+		c.Get(c.snapshot)
+		if slices.Contains(c.snapshot.GetFinalizers(), restoringFinalizer) {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(intents(c.Bed), func(intent corev1.ConfigMap) bool { return strings.HasSuffix(intent.Name, string(c.claim.UID)) })
+	return !slices.ContainsFunc(intents(c.Bed),
+		func(intent corev1.ConfigMap) bool { return strings.HasSuffix(intent.Name, string(c.claim.UID)) })
 }
 
 func (c *creation) check() {
-	if c.pv, c.disk = onlyDisk(c.Bed, c.claim); (c.disk.Source != "") != (c.source != nil) {
+	c.pv, c.disk = onlyDisk(c.Bed, c.claim)
+	if (c.disk.Source != "") != (c.source != nil) {
 		c.T().Errorf("the disk of claim %s has the source %q", c.claim.Name, c.disk.Source)
 	}
 }
@@ -169,7 +179,8 @@ func (a *attaching) finished() bool {
 
 func (a *attaching) check() {
 	disk, _ := a.Cloud.Disk(a.disk.ID)
-	if len(disk.Attachments) != 1 || !disk.Attachments[0].Usable || disk.Attachments[0].Device != a.va.Status.AttachmentMetadata["devicePath"] {
+	if len(disk.Attachments) != 1 || !disk.Attachments[0].Usable ||
+		disk.Attachments[0].Device != a.va.Status.AttachmentMetadata["devicePath"] {
 		a.T().Errorf("the attachment of claim %s says %+v, and the cloud %+v", a.claim.Name, a.va.Status, disk.Attachments)
 	}
 }

@@ -23,13 +23,15 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 )
 
-// TestTheWholeControllerManager runs every controller that is on by default, but for the two that replace mode needs off.
+// TestTheWholeControllerManager runs every controller that is on by default, but for the two that replace mode needs
+// off.
 func TestTheWholeControllerManager(t *testing.T) {
 	for mode, beside := range map[string]bool{"beside": true, "replace": false} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			shared := bed.Start(t, bed.Options{Cloud: ec2.New(), Beside: beside, Controllers: &cluster.Controllers{
-				All: true, Binder: beside, AttachDetach: beside, Args: []string{"--authorization-always-allow-paths=/healthz,/metrics"},
+				All: true, Binder: beside, AttachDetach: beside,
+				Args: []string{"--authorization-always-allow-paths=/healthz,/metrics"},
 			}})
 			bed.AtOnce(t, shared, newTeam, map[string]func(team){
 				"a StatefulSet's life": statefulSet, "a Deployment rolls": deployment, "a Job with a disk for each pod": job,
@@ -69,14 +71,18 @@ func (s team) statefulSet(replicas int32) *appsv1.StatefulSet {
 	claim := s.Claim(template.Spec.Volumes[0].Name, "1Gi", s.class.Name)
 	template.Spec.Volumes = nil
 	return &appsv1.StatefulSet{ObjectMeta: s.meta("db"), Spec: appsv1.StatefulSetSpec{
-		Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: appLabels}, Template: template, VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*claim},
-		PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenDeleted: "Delete", WhenScaled: "Delete"},
+		Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: appLabels}, Template: template,
+		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*claim},
+		PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{
+			WhenDeleted: "Delete", WhenScaled: "Delete",
+		},
 	}}
 }
 
 func (s team) waitRolledOut(set *appsv1.StatefulSet, replicas int32) {
 	s.WaitFor(set, fmt.Sprint("to have ", replicas, " replicas"), func() bool {
-		return set.Status.ObservedGeneration == set.Generation && set.Status.UpdatedReplicas == replicas && set.Status.ReadyReplicas == replicas
+		return set.Status.ObservedGeneration == set.Generation && set.Status.UpdatedReplicas == replicas &&
+			set.Status.ReadyReplicas == replicas
 	})
 }
 
@@ -91,7 +97,8 @@ func (s team) waitDisks(want int) (ids []string) {
 		}
 		var all corev1.PersistentVolumeList
 		s.Must(s.Client.List(s.T().Context(), &all))
-		volumes := slices.DeleteFunc(all.Items, func(pv corev1.PersistentVolume) bool { return pv.Spec.StorageClassName != s.class.Name })
+		volumes := slices.DeleteFunc(all.Items,
+			func(pv corev1.PersistentVolume) bool { return pv.Spec.StorageClassName != s.class.Name })
 		if len(ids) != want || len(volumes) != want {
 			return fmt.Errorf("there are the disks %q, and %d volumes", ids, len(volumes))
 		}
@@ -106,7 +113,8 @@ func statefulSet(s team) {
 	s.waitRolledOut(set, 3)
 	before := s.waitDisks(3)
 	s.Update(set, func() { set.Spec.Template.Annotations = map[string]string{"version": "2"} })
-	if s.waitRolledOut(set, 3); !slices.Equal(before, s.waitDisks(3)) {
+	s.waitRolledOut(set, 3)
+	if !slices.Equal(before, s.waitDisks(3)) {
 		s.T().Errorf("the update changed the disks")
 	}
 	s.Update(set, func() { set.Spec.Replicas = new(int32(1)) })
@@ -118,11 +126,15 @@ func statefulSet(s team) {
 // deployment starts each new pod before the old one goes, so both must be on the disk's node.
 func deployment(s team) {
 	claim := s.Claim("data", "1Gi", s.class.Name)
-	d := &appsv1.Deployment{ObjectMeta: s.meta("web"), Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: appLabels}, Template: s.template()}}
+	d := &appsv1.Deployment{
+		ObjectMeta: s.meta("web"),
+		Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: appLabels}, Template: s.template()},
+	}
 	s.Create(claim, d)
 	for version := range 3 {
 		s.WaitFor(d, "to be rolled out", func() bool {
-			return d.Status.ObservedGeneration == d.Generation && d.Status.Replicas == 1 && d.Status.UpdatedReplicas == 1 && d.Status.ReadyReplicas == 1
+			return d.Status.ObservedGeneration == d.Generation && d.Status.Replicas == 1 && d.Status.UpdatedReplicas == 1 &&
+				d.Status.ReadyReplicas == 1
 		})
 		s.Update(d, func() { d.Spec.Template.Annotations = map[string]string{"version": fmt.Sprint(version)} })
 	}
@@ -138,7 +150,10 @@ func job(s team) {
 	template.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
 		VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: s.Claim("", "1Gi", s.class.Name).Spec},
 	}}
-	j := &batchv1.Job{ObjectMeta: s.meta("batch"), Spec: batchv1.JobSpec{Completions: new(int32(4)), Parallelism: new(int32(2)), Template: template}}
+	j := &batchv1.Job{
+		ObjectMeta: s.meta("batch"),
+		Spec:       batchv1.JobSpec{Completions: new(int32(4)), Parallelism: new(int32(2)), Template: template},
+	}
 	s.Create(j)
 	s.WaitFor(j, "to succeed", func() bool { return j.Status.Succeeded == 4 })
 	for _, id := range s.waitDisks(4) {
@@ -161,7 +176,8 @@ func quota(s team) {
 	s.waitRolledOut(set, 3)
 	s.Delete(set)
 	s.waitDisks(0)
-	s.WaitFor(limit, "to be free again", func() bool { return new(limit.Status.Used[corev1.ResourceRequestsStorage]).IsZero() })
+	s.WaitFor(limit, "to be free again",
+		func() bool { return new(limit.Status.Used[corev1.ResourceRequestsStorage]).IsZero() })
 }
 
 // namespaceDeleted has two disks in use and one half made.
@@ -169,7 +185,9 @@ func namespaceDeleted(s team) {
 	set, late := s.statefulSet(2), s.Claim("late", "1Gi", s.class.Name)
 	s.Create(set, late)
 	s.waitRolledOut(set, 2)
-	lift := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Create, Disk: "pvc-" + string(late.UID)}, Effect: fakecloud.Stall})
+	lift := s.Cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Create, Disk: "pvc-" + string(late.UID)}, Effect: fakecloud.Stall,
+	})
 	s.Create(s.Pod("late", late.Name))
 	s.Until("its disk", func() bool { return len(disksOf(s.Bed, late)) > 0 })
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
@@ -180,9 +198,11 @@ func namespaceDeleted(s team) {
 	s.waitDisks(0)
 }
 
-var storageSeries = regexp.MustCompile(`(?m)^# TYPE ((?:pv_collector|attach_?detach|storage_(?:count|operation)|volume_operation|retroactive|csi_operations)\w*)`)
+var storageSeries = regexp.MustCompile(`(?m)^# TYPE ((?:pv_collector|attach_?detach|storage_(?:count|operation)|` +
+	`volume_operation|retroactive|csi_operations)\w*)`)
 
-// seriesAreMapped holds the manual to what the two stock controllers really report, with a disk in use and a claim that waits.
+// seriesAreMapped holds the manual to what the two stock controllers really report, with a disk in use and a claim that
+// waits.
 func seriesAreMapped(s team) {
 	set := s.statefulSet(1)
 	s.Create(set, s.Claim("waiting", "1Gi", s.class.Name), s.NFSVolume("free", "1Gi", "other"))

@@ -1,5 +1,5 @@
-// Package tools finds the pinned programs that tests run, and installs them on first use in a cache outside the checkout:
-// $MOORAGE_TOOLS, else moorage/ in the user's cache directory. Any number of processes may share the cache.
+// Package tools finds the pinned programs that tests run, and installs them on first use in a cache outside the
+// checkout: $MOORAGE_TOOLS, else moorage/ in the user's cache directory. Any number of processes may share the cache.
 package tools
 
 import (
@@ -23,8 +23,8 @@ func CacheDir() (string, error) {
 	return filepath.Join(dir, "moorage"), err
 }
 
-// cached returns the cache's directory of that name, which install fills once. Conda prefixes cannot be moved, so a marker
-// rather than a rename tells a finished install from an interrupted one.
+// cached returns the cache's directory of that name, which install fills once. Conda prefixes cannot be moved, so a
+// marker rather than a rename tells a finished install from an interrupted one.
 func cached(name string, install func(dir string) error) (string, error) {
 	cache, err := CacheDir()
 	if err != nil {

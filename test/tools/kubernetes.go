@@ -39,8 +39,8 @@ func KubernetesVersion() (string, error) {
 	return version, nil
 }
 
-// Kubernetes returns the path of kube-apiserver, kube-controller-manager, kube-scheduler, kubelet or kubectl. It comes from
-// $KUBEBUILDER_ASSETS, else from conda-forge, else from Kubernetes' own release.
+// Kubernetes returns the path of kube-apiserver, kube-controller-manager, kube-scheduler, kubelet or kubectl. It comes
+// from $KUBEBUILDER_ASSETS, else from conda-forge, else from Kubernetes' own release.
 func Kubernetes(ctx context.Context, program string) (string, error) {
 	return kubernetesFrom(ctx, releaseSite, program)
 }

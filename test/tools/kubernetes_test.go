@@ -51,7 +51,8 @@ func TestAReleaseIsDownloadedOnce(t *testing.T) {
 func TestAWrongChecksumIsNeverCached(t *testing.T) {
 	site := releases(t, "something else")
 	for range 2 {
-		if path, err := kubernetesFrom(t.Context(), site.URL, "kubectl"); err == nil || !strings.Contains(err.Error(), "published checksum") {
+		if path, err := kubernetesFrom(t.Context(), site.URL, "kubectl"); err == nil ||
+			!strings.Contains(err.Error(), "published checksum") {
 			t.Fatalf("got %q and %v, want a refusal", path, err)
 		}
 	}

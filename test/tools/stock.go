@@ -12,7 +12,8 @@ import (
 // stockModule pins the stock EBS driver and the sidecars.
 const stockModule = "test/tools/stock"
 
-// Stock returns the path of one of stockModule's programs, which are all built on first use. The driver's is called cmd.
+// Stock returns the path of one of stockModule's programs, which are all built on first use. The driver's is called
+// cmd.
 func Stock(ctx context.Context, program string) (string, error) {
 	dir, err := builtFrom(ctx, stockModule, "", "tool")
 	return filepath.Join(dir, program), err

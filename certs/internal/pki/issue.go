@@ -41,7 +41,8 @@ func newServing(ca *Pair, hosts []string, now time.Time, lifetime time.Duration)
 }
 
 // bridge is the new CA's name and key, signed by the old CA. Sent along with a serving certificate of the new CA, it
-// satisfies a client that still trusts only the old one, so it does not matter which changes first: certificate or caBundle.
+// satisfies a client that still trusts only the old one, so it does not matter which changes first: certificate or
+// caBundle.
 func bridge(old, next *Pair) (*x509.Certificate, error) {
 	template := *next.Cert()
 	template.SerialNumber, template.SignatureAlgorithm = nil, x509.UnknownSignatureAlgorithm
@@ -68,7 +69,8 @@ func issue(template *x509.Certificate, ca *Pair) (*Pair, error) {
 	if err != nil {
 		return nil, err
 	}
-	if pair.TLS.Leaf, err = x509.ParseCertificate(der); err != nil {
+	pair.TLS.Leaf, err = x509.ParseCertificate(der)
+	if err != nil {
 		return nil, err
 	}
 	pair.add(pair.TLS.Leaf)

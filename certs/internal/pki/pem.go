@@ -51,7 +51,9 @@ func (p *Pair) Verify(trusted []*x509.Certificate, host string, now time.Time) e
 	if len(trusted) == 0 {
 		return errors.New("no CA is trusted")
 	}
-	_, err := p.Cert().Verify(x509.VerifyOptions{Roots: pool(trusted), Intermediates: pool(p.Chain[1:]), DNSName: host, CurrentTime: now})
+	_, err := p.Cert().Verify(x509.VerifyOptions{
+		Roots: pool(trusted), Intermediates: pool(p.Chain[1:]), DNSName: host, CurrentTime: now,
+	})
 	return err
 }
 
@@ -101,7 +103,8 @@ func (p *Pair) encodeKey() ([]byte, error) {
 // plain undoes what editors and pasting do to PEM, which the decoder would take for no PEM at all.
 func plain(text []byte) []byte {
 	var lines []byte
-	for _, line := range bytes.FieldsFunc(bytes.ReplaceAll(text, []byte("\uFEFF"), nil), func(r rune) bool { return r == '\n' || r == '\r' }) {
+	for _, line := range bytes.FieldsFunc(bytes.ReplaceAll(text, []byte("\uFEFF"), nil),
+		func(r rune) bool { return r == '\n' || r == '\r' }) {
 		lines = append(append(lines, bytes.TrimSpace(line)...), '\n')
 	}
 	return lines

@@ -21,7 +21,8 @@ func renew(t *testing.T, data map[string][]byte, served Set, want Want, now time
 	if err != nil {
 		t.Fatal(err)
 	}
-	if data, err = set.Encode(); err != nil {
+	data, err = set.Encode()
+	if err != nil {
 		t.Fatal(err)
 	}
 	if err := accepts(data, data, want.Host, now); err != nil {

@@ -54,15 +54,16 @@ func signs(cert *x509.Certificate) bool {
 // Encode is the reverse of Parse, for a Set that Renew returned.
 func (s Set) Encode() (data map[string][]byte, err error) {
 	data = map[string][]byte{CACert: EncodeCerts(s.Trusted), ServingCert: EncodeCerts(s.Serving.Chain)}
-	if data[CAKey], err = s.CA.encodeKey(); err != nil {
+	data[CAKey], err = s.CA.encodeKey()
+	if err != nil {
 		return nil, err
 	}
 	data[ServingKey], err = s.Serving.encodeKey()
 	return data, err
 }
 
-// Renew returns the Set that should be stored in place of s. Served is what the replica has in memory, if anything: where
-// the Secret was lost, its CA is the one that API servers trust, and it vouches for the new one.
+// Renew returns the Set that should be stored in place of s. Served is what the replica has in memory, if anything:
+// where the Secret was lost, its CA is the one that API servers trust, and it vouches for the new one.
 func (s Set) Renew(served Set, want Want, now time.Time) (Set, Change, error) {
 	if s.CA == nil || !valid(s.CA.Cert(), now) || !now.Before(renewAt(s.CA.Cert())) {
 		return s.withNewCA(served, want, now)
@@ -136,7 +137,8 @@ func (s Set) withServing(bridges []*x509.Certificate, want Want, now time.Time) 
 		// Replicas that are reached under different names would otherwise replace each other's certificate for ever.
 		hosts = append(hosts, hostsOf(s.Serving.Cert())...)
 	}
-	if s.Serving, err = newServing(s.CA, hosts, now, want.Lifetime); err != nil {
+	s.Serving, err = newServing(s.CA, hosts, now, want.Lifetime)
+	if err != nil {
 		return Set{}, err
 	}
 	s.Serving.add(bridges...)

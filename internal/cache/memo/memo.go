@@ -1,5 +1,5 @@
-// Package memo keeps what was worked out from an object for as long as that object lives. Cached objects never change in
-// place, so nothing has to be invalidated.
+// Package memo keeps what was worked out from an object for as long as that object lives. Cached objects never change
+// in place, so nothing has to be invalidated.
 package memo
 
 import (
@@ -15,7 +15,8 @@ func Of[T, V any](derive func(*T) V) func(*T) V {
 		key := weak.Make(obj)
 		value, known := kept.Load(key)
 		if !known {
-			if value, known = kept.LoadOrStore(key, sync.OnceValue(func() V { return derive(key.Value()) })); !known {
+			value, known = kept.LoadOrStore(key, sync.OnceValue(func() V { return derive(key.Value()) }))
+			if !known {
 				runtime.AddCleanup(obj, func(key weak.Pointer[T]) { kept.Delete(key) }, key)
 			}
 		}

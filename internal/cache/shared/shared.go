@@ -1,5 +1,5 @@
-// Package shared lets callers that wait at the same time share one read. Unlike singleflight, it never gives a caller the
-// answer of a read that began before its call.
+// Package shared lets callers that wait at the same time share one read. Unlike singleflight, it never gives a caller
+// the answer of a read that began before its call.
 package shared
 
 import (
@@ -52,7 +52,8 @@ func (r *Reads[K]) join(key K) (l *line, begun int) {
 	if r.byKey == nil {
 		r.byKey = map[K]*line{}
 	}
-	if l = r.byKey[key]; l == nil {
+	l = r.byKey[key]
+	if l == nil {
 		l = &line{turn: make(chan struct{}, 1)}
 		r.byKey[key] = l
 	}
@@ -63,7 +64,8 @@ func (r *Reads[K]) join(key K) (l *line, begun int) {
 func (r *Reads[K]) leave(key K, l *line) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if l.callers--; l.callers == 0 {
+	l.callers--
+	if l.callers == 0 {
 		delete(r.byKey, key)
 	}
 }

@@ -20,7 +20,8 @@ func TestCallersShareOnlyAReadThatBeganAfterTheirCall(t *testing.T) {
 		stale := errors.New("the answer of the first read")
 		read := func(context.Context) error {
 			first := count.Add(1) == 1
-			if time.Sleep(time.Second); first {
+			time.Sleep(time.Second)
+			if first {
 				return stale
 			}
 			return nil
@@ -34,7 +35,8 @@ func TestCallersShareOnlyAReadThatBeganAfterTheirCall(t *testing.T) {
 				}
 			})
 		}
-		if callers.Wait(); count.Load() != 2 || len(reads.byKey) != 0 {
+		callers.Wait()
+		if count.Load() != 2 || len(reads.byKey) != 0 {
 			t.Errorf("31 callers made %d reads, want 2, and left %d keys", count.Load(), len(reads.byKey))
 		}
 	})

@@ -1,5 +1,6 @@
-// Package account makes "not found" mean that something is gone. Valid credentials for another region, account or project
-// find nothing either, so that answer counts only if they find something of this cluster just before it and just after.
+// Package account makes "not found" mean that something is gone. Valid credentials for another region, account or
+// project find nothing either, so that answer counts only if they find something of this cluster just before it and
+// just after.
 package account
 
 import (
@@ -13,7 +14,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// proofLasts is how long an answer that found something vouches for the next read. A change is always made again instead.
+// proofLasts is how long an answer that found something vouches for the next read. A change is always made again
+// instead.
 const proofLasts = 10 * time.Second
 
 // Cluster names a few of its machines and disks, of which the right credentials should find at least one.
@@ -38,7 +40,8 @@ func Check(provider cloud.Provider, cluster Cluster) *Checked {
 
 var errNothingFound = &cloud.Error{
 	Kind: cloud.NothingFound, Op: "checking the account",
-	Message: "the cloud's credentials find none of this cluster's machines or disks, so their \"not found\" proves nothing. " +
+	Message: "the cloud's credentials find none of this cluster's machines or disks, " +
+		"so their \"not found\" proves nothing. " +
 		"Check their region, account or project, and that a node has registered its CSI plugin",
 }
 
@@ -104,7 +107,8 @@ func read[T any](ctx context.Context, c *Checked, ask func() ([]T, error)) ([]T,
 // change confirms that a call's disk or machine is not found, by making it again between two looks.
 func (c *Checked) change(ctx context.Context, call func() error) (err error) {
 	for range 2 {
-		if err = call(); cloud.KindOf(err) != cloud.DiskNotFound && cloud.KindOf(err) != cloud.InstanceNotFound {
+		err = call()
+		if cloud.KindOf(err) != cloud.DiskNotFound && cloud.KindOf(err) != cloud.InstanceNotFound {
 			return err
 		}
 		if doubt := c.look(ctx); doubt != nil {

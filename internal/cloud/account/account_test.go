@@ -56,10 +56,12 @@ func TestNotFoundCountsOnlyInTheRightAccount(t *testing.T) {
 	} {
 		current := &credentials{wrong}
 		checked := account.Check(current, cluster{machines: []cloud.InstanceID{machine}})
-		if err := c.call(checked); err == nil || !strings.Contains(err.Error(), "none of this cluster's machines") || len(other.Disks()) > 0 {
+		if err := c.call(checked); err == nil || !strings.Contains(err.Error(), "none of this cluster's machines") ||
+			len(other.Disks()) > 0 {
 			t.Errorf("%s in the wrong account: got %v, and the disks %v", name, err, other.Disks())
 		}
-		if current.Provider = right; cloud.KindOf(c.call(checked)) != c.want {
+		current.Provider = right
+		if cloud.KindOf(c.call(checked)) != c.want {
 			t.Errorf("%s in the right account: got %v, want %q", name, c.call(checked), c.want)
 		}
 	}
@@ -102,7 +104,8 @@ func TestWithoutMachinesItsDisksShowTheAccount(t *testing.T) {
 func TestACreationThatWasNotSentIsNotInDoubt(t *testing.T) {
 	fake, provider := connect(t)
 	fake.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.ReadMachines}, Effect: fakecloud.Crash})
-	err := create(t.Context(), account.Check(provider, cluster{machines: []cloud.InstanceID{cloud.InstanceID(fake.AddInstance(zone))}}))
+	err := create(t.Context(),
+		account.Check(provider, cluster{machines: []cloud.InstanceID{cloud.InstanceID(fake.AddInstance(zone))}}))
 	if cloud.KindOf(err) != cloud.Busy || len(fake.Disks()) > 0 {
 		t.Errorf("got %v, and the disks %v", err, fake.Disks())
 	}

@@ -10,7 +10,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// powerOffEvents has, for each action that ends a guest, the events by which the compute service reports having done so.
+// powerOffEvents has, for each action that ends a guest, the events by which the compute service reports having done
+// so.
 var powerOffEvents = map[string][]string{
 	"delete":        {"compute_terminate_instance", "compute_soft_delete_instance"},
 	"stop":          {"compute_stop_instance"},
@@ -34,8 +35,8 @@ const (
 	reportedOff
 )
 
-// readActionLog tells whether a server's compute service has reported the guest off, with nothing since that could start it.
-// While that service is down, Nova deletes a server only from its database, and the guest keeps running (P5).
+// readActionLog tells whether a server's compute service has reported the guest off, with nothing since that could
+// start it. While that service is down, Nova deletes a server only from its database, and the guest keeps running (P5).
 func (p *Provider) readActionLog(ctx context.Context, server string) (loggedPower, *cloud.Error) {
 	power, failure := p.searchActionLog(ctx, server)
 	if failure != nil && (failure.Code == notFound || failure.Kind == cloud.Denied && failure.Op != opLogIn) {
@@ -72,7 +73,9 @@ func (p *Provider) searchActionLog(ctx context.Context, server string) (loggedPo
 	}
 }
 
-func (p *Provider) listActionsAfter(ctx context.Context, server, marker string) ([]instanceactions.InstanceAction, *cloud.Error) {
+func (p *Provider) listActionsAfter(
+	ctx context.Context, server, marker string,
+) ([]instanceactions.InstanceAction, *cloud.Error) {
 	var actions []instanceactions.InstanceAction
 	failure := p.session.do(ctx, listActions, func(ctx context.Context, s *services) error {
 		pager := instanceactions.List(s.nova, server, instanceactions.ListOpts{Marker: marker})
@@ -85,7 +88,9 @@ func (p *Provider) listActionsAfter(ctx context.Context, server, marker string) 
 }
 
 // checkPowerOff reads an action's events. The action alone shows only that Nova's API has accepted the request.
-func (p *Provider) checkPowerOff(ctx context.Context, server string, action instanceactions.InstanceAction) (bool, *cloud.Error) {
+func (p *Provider) checkPowerOff(
+	ctx context.Context, server string, action instanceactions.InstanceAction,
+) (bool, *cloud.Error) {
 	var detail instanceactions.InstanceActionDetail
 	failure := p.session.do(ctx, showAction, func(ctx context.Context, s *services) (err error) {
 		detail, err = instanceactions.Get(ctx, s.nova, server, action.RequestID).Extract()

@@ -103,7 +103,8 @@ func (p *Provider) diagnoseDetach(ctx context.Context, volume, server string, fa
 		failure.Kind = cloud.DiskNotFound
 	case slices.ContainsFunc(disk.Attachments, func(a cloud.Attachment) bool { return string(a.Instance) == server }):
 		failure.Kind = cloud.Busy
-		failure.Message += " Cinder still lists the attachment: if that lasts, have the cloud's administrator confirm that the guest is off, " +
+		failure.Message += " Cinder still lists the attachment: " +
+			"if that lasts, have the cloud's administrator confirm that the guest is off, " +
 			"and only then delete the attachment in Cinder. Deleting it earlier can corrupt the disk"
 	default:
 		failure.Kind = cloud.NotAttached
@@ -115,7 +116,8 @@ func canonicalPair(op string, disk cloud.DiskID, instance cloud.InstanceID) (vol
 	if !ok {
 		return "", "", notUUID(op, cloud.DiskNotFound, disk)
 	}
-	if server, ok = canonical(instance); !ok {
+	server, ok = canonical(instance)
+	if !ok {
 		return "", "", notUUID(op, cloud.InstanceNotFound, instance)
 	}
 	return volume, server, nil

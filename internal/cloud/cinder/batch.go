@@ -19,7 +19,8 @@ const (
 	rowsPerRead = 25
 )
 
-// batcher chooses between reading objects one by one and listing the project's. Neither service filters by a set of IDs.
+// batcher chooses between reading objects one by one and listing the project's. Neither service filters by a set of
+// IDs.
 type batcher struct{ lastListed atomic.Int64 }
 
 // reading is what is known of some objects. An ID that is in neither map does not exist.
@@ -47,7 +48,8 @@ func readMany[T any](ctx context.Context, b *batcher, ids []string,
 	var listed map[string]T
 	if int64(len(ids)) > listFrom+b.lastListed.Load()/rowsPerRead {
 		var failure *cloud.Error
-		if listed, failure = list(ctx); failure != nil {
+		listed, failure = list(ctx)
+		if failure != nil {
 			for _, id := range ids {
 				r.failed[id] = failure
 			}
@@ -80,7 +82,8 @@ func readMany[T any](ctx context.Context, b *batcher, ids []string,
 	return r
 }
 
-// listAll follows a listing by marker. Behind a proxy, a page's own link often names a host that the token must not go to.
+// listAll follows a listing by marker. Behind a proxy, a page's own link often names a host that the token must not go
+// to.
 func listAll[T any](ctx context.Context, s *session, c call, pager func(s *services, marker string) pagination.Pager,
 	extract func(pagination.Page) ([]T, error), idOf func(T) string,
 ) (map[string]T, *cloud.Error) {
@@ -90,7 +93,8 @@ func listAll[T any](ctx context.Context, s *session, c call, pager func(s *servi
 		var next string
 		failure := s.do(ctx, c, func(ctx context.Context, s *services) error {
 			return pager(s, marker).EachPage(ctx, func(_ context.Context, page pagination.Page) (more bool, err error) {
-				if rows, err = extract(page); err == nil {
+				rows, err = extract(page)
+				if err == nil {
 					next, err = page.NextPageURL()
 				}
 				return false, err

@@ -11,8 +11,8 @@ import (
 
 // Options are the provider's settings.
 type Options struct {
-	// ConfigFiles are the stock driver's cloud.conf, of which a later one overrides an earlier, or one clouds.yaml. Without
-	// any, clouds.yaml is looked for in the usual places, and then the OS_* variables are read.
+	// ConfigFiles are the stock driver's cloud.conf, of which a later one overrides an earlier, or one clouds.yaml.
+	// Without any, clouds.yaml is looked for in the usual places, and then the OS_* variables are read.
 	ConfigFiles []string
 }
 

@@ -134,7 +134,9 @@ func TestADetachIsNotOverWhileCinderHasItsRecord(t *testing.T) {
 func TestAnAttachmentIsNotBelievedWithoutNova(t *testing.T) {
 	b := newBench(t).attached()
 	free := cloud.DiskID(b.fake.AddDisk("a", 1, nil))
-	b.fake.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.ReadDisks, Instance: string(b.server)}, Effect: fakecloud.Crash})
+	b.fake.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.ReadDisks, Instance: string(b.server)}, Effect: fakecloud.Crash,
+	})
 	disks, err := b.Disks(b.Context(), []cloud.DiskID{b.disk, free})
 	b.want(err, cloud.Unclear, "Nova list attachments: 500")
 	if len(disks) != 1 || disks[0].ID != free {
@@ -219,7 +221,8 @@ func TestManyObjectsTakeFewRequests(t *testing.T) {
 	gotMachines, err := b.Instances(b.Context(), machines)
 	b.want(err, "", "")
 	if n := requests() - before; n > 12 || len(gotDisks) != 40 || len(gotMachines) != 40 {
-		t.Errorf("%d requests read %d disks and %d machines, want 40 of each in 12 at most", n, len(gotDisks), len(gotMachines))
+		t.Errorf("%d requests read %d disks and %d machines, want 40 of each in 12 at most",
+			n, len(gotDisks), len(gotMachines))
 	}
 	for _, disk := range gotDisks {
 		if len(disk.Attachments) != 1 || disk.Attachments[0].State != cloud.Attached {
@@ -329,7 +332,8 @@ func TestAnEchoedSecretIsNotRepeated(t *testing.T) {
 			fmt.Fprintf(w, format, body)
 		}))
 		err := firstCall(t, saved(t, strings.Replace(cleanConf, address, keystone.URL, 1))[0])
-		if keystone.Close(); err == nil || strings.Contains(err.Error(), "hunter2") {
+		keystone.Close()
+		if err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error without the password", err)
 		}
 	}
@@ -372,10 +376,14 @@ func TestTheActionLogOfAServerThatIsDeletedOnADeadHost(t *testing.T) {
 		archived bool
 		want     cloud.Power
 	}{
-		"stopped, two pages back":      {log: append([]entry{stop}, slices.Repeat([]entry{{"detach_volume", ""}}, 4)...), want: cloud.Terminated},
-		"shelved":                      {log: []entry{{"shelve", "compute_shelve_instance"}}, want: cloud.Terminated},
-		"soft-deleted":                 {log: []entry{{"delete", "compute_soft_delete_instance"}}, want: cloud.Terminated},
-		"soft-deleted and restored":    {log: []entry{{"delete", "compute_soft_delete_instance"}, {"restore", ""}}, want: cloud.Unconfirmed},
+		"stopped, two pages back": {
+			log: append([]entry{stop}, slices.Repeat([]entry{{"detach_volume", ""}}, 4)...), want: cloud.Terminated,
+		},
+		"shelved":      {log: []entry{{"shelve", "compute_shelve_instance"}}, want: cloud.Terminated},
+		"soft-deleted": {log: []entry{{"delete", "compute_soft_delete_instance"}}, want: cloud.Terminated},
+		"soft-deleted and restored": {
+			log: []entry{{"delete", "compute_soft_delete_instance"}, {"restore", ""}}, want: cloud.Unconfirmed,
+		},
 		"an unknown action since":      {log: []entry{stop, {"wake", ""}}, want: cloud.Unconfirmed},
 		"only another event succeeded": {log: []entry{{"delete", "compute_confirm_resize"}}, want: cloud.Unconfirmed},
 		"archived":                     {log: []entry{stop}, archived: true},

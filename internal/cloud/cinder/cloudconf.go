@@ -16,8 +16,8 @@ var (
 	escapes     = map[rune]rune{'\\': '\\', 'n': '\n', 't': '\t', 'b': '\b'}
 )
 
-// cloudConf has the [Global] and [Global "name"] sections of the stock driver's cloud.conf, by name. Other sections belong
-// to other programs, which share the file.
+// cloudConf has the [Global] and [Global "name"] sections of the stock driver's cloud.conf, by name. Other sections
+// belong to other programs, which share the file.
 type cloudConf map[string]settings
 
 // read adds a file, in git-config's format.
@@ -60,10 +60,12 @@ func (globals cloudConf) read(text string) error {
 	return nil
 }
 
-// endsSecret reports whether a line's final backslash is the last character of a password, and does not join the next line.
+// endsSecret reports whether a line's final backslash is the last character of a password, and does not join the next
+// line.
 func endsSecret(line, next string) bool {
 	next = strings.TrimSpace(next)
-	return secretLine.MatchString(line) && (next == "" || next[0] == '#' || next[0] == ';' || sectionLine.MatchString(next) || assignment.MatchString(next))
+	return secretLine.MatchString(line) &&
+		(next == "" || next[0] == '#' || next[0] == ';' || sectionLine.MatchString(next) || assignment.MatchString(next))
 }
 
 // global returns the section of that name, or else the one without a name, or else the only one.

@@ -26,7 +26,8 @@ func readCloudsYAML(path, name string, env settings) (settings, error) {
 	if len(clouds) == 0 {
 		return nil, fmt.Errorf("%s lists no clouds", path)
 	}
-	if name, err = choose(clouds, name); err != nil {
+	name, err = choose(clouds, name)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 
@@ -77,7 +78,8 @@ func readEntries(path, topKey string) (map[string]cloudEntry, error) {
 	}
 	if err != nil {
 		// The parser's own message may quote a secret.
-		return nil, fmt.Errorf("%s: near %s: this is not YAML of the form {%s: {NAME: {auth: ...}}}; look for tabs, repeated keys and unquoted values",
+		return nil, fmt.Errorf("%s: near %s: this is not YAML of the form {%s: {NAME: {auth: "+
+			"...}}}; look for tabs, repeated keys and unquoted values",
 			path, cmp.Or(lineOfError.FindString(err.Error()), "the top"), topKey)
 	}
 	return entries, nil

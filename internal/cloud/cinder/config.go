@@ -46,7 +46,8 @@ func loadSettings(configFiles []string) (s settings, source string, err error) {
 	}
 	path := cmp.Or(env["client-config-file"], findFile("clouds", searchPath()))
 	if path == "" {
-		return nil, "", errors.New("none found: pass --cloud-config, provide a clouds.yaml, or set OS_AUTH_URL and credentials")
+		return nil, "", errors.New(
+			"none found: pass --cloud-config, provide a clouds.yaml, or set OS_AUTH_URL and credentials")
 	}
 	s, err = readCloudsYAML(path, env["cloud"], env)
 	return s, path, err

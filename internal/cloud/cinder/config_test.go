@@ -17,7 +17,8 @@ import (
 
 const (
 	address   = "https://keystone.invalid/v3"
-	cleanConf = "[Global]\nauth-url = " + address + "\nusername = ann\npassword = hunter2\ntenant-name = shop\ndomain-name = corp\nregion = west\n"
+	cleanConf = "[Global]\nauth-url = " + address +
+		"\nusername = ann\npassword = hunter2\ntenant-name = shop\ndomain-name = corp\nregion = west\n"
 	cleanYAML = "clouds:\n  prod:\n    region_name: west\n    auth:\n      auth_url: " + address +
 		"\n      username: ann\n      password: hunter2\n      project_name: shop\n      user_domain_name: corp\n"
 )
@@ -54,16 +55,26 @@ func TestEveryWayToWriteTheSameAccount(t *testing.T) {
 		files map[string]string
 		env   []string
 	}{
-		"cloud.conf":            {conf: cleanConf},
-		"BOM and CRLF":          {conf: "\ufeff" + edit(cleanConf, "\n", "\r\n")},
-		"UTF-16":                {conf: utf16},
-		"case and spaces":       {conf: edit(cleanConf, "[Global]", " [ GLOBAL ] ; ours", "username = ", "\tUserName=", "\n", " \t\n\n")},
-		"quotes and comments":   {conf: "# ours\n" + edit(cleanConf, "hunter2", `"hunter2" # old`, "west", "'west' ; or east")},
-		"continued line":        {conf: edit(cleanConf, "hunter2", "hun\\\nter2")},
-		"other spellings":       {conf: edit(cleanConf, "auth-url", "auth_url", "tenant-name", "project-name", "region", "region_name")},
-		"other sections":        {conf: "[LoadBalancer]\nregion = east\n" + cleanConf + "[BlockStorage]\nbs-version=v3\nignore-volume-az\n"},
-		"only a named section":  {conf: edit(cleanConf, "[Global]", `[Global "one"]`)},
-		"a chosen section":      {conf: edit(cleanConf, "[Global]", "[Global]\nregion=east\n[Global \"one\"]"), env: []string{"OS_CLOUD=one"}},
+		"cloud.conf":   {conf: cleanConf},
+		"BOM and CRLF": {conf: "\ufeff" + edit(cleanConf, "\n", "\r\n")},
+		"UTF-16":       {conf: utf16},
+		"case and spaces": {
+			conf: edit(cleanConf, "[Global]", " [ GLOBAL ] ; ours", "username = ", "\tUserName=", "\n", " \t\n\n"),
+		},
+		"quotes and comments": {
+			conf: "# ours\n" + edit(cleanConf, "hunter2", `"hunter2" # old`, "west", "'west' ; or east"),
+		},
+		"continued line": {conf: edit(cleanConf, "hunter2", "hun\\\nter2")},
+		"other spellings": {
+			conf: edit(cleanConf, "auth-url", "auth_url", "tenant-name", "project-name", "region", "region_name"),
+		},
+		"other sections": {
+			conf: "[LoadBalancer]\nregion = east\n" + cleanConf + "[BlockStorage]\nbs-version=v3\nignore-volume-az\n",
+		},
+		"only a named section": {conf: edit(cleanConf, "[Global]", `[Global "one"]`)},
+		"a chosen section": {
+			conf: edit(cleanConf, "[Global]", "[Global]\nregion=east\n[Global \"one\"]"), env: []string{"OS_CLOUD=one"},
+		},
 		"the file beats openrc": {conf: cleanConf, env: []string{"OS_AUTH_URL=https://other.invalid", "OS_PROJECT_ID=other"}},
 		"use-clouds": {
 			conf:  "[Global]\nuse-clouds = True\nclouds-file = x.yaml\ncloud = prod\nregion = west\n",
@@ -79,12 +90,19 @@ func TestEveryWayToWriteTheSameAccount(t *testing.T) {
 			"clouds-public.yaml": "public-clouds: {acme: {region_name: west}}",
 		}},
 		"YAML anchors": {
-			files: map[string]string{"clouds.yaml": edit(cleanYAML, "prod:", "prod: &prod", "west", "east") + "  two:\n    <<: *prod\n    region_name: west\n"},
-			env:   []string{"OS_CLOUD=two"},
+			files: map[string]string{
+				"clouds.yaml": edit(cleanYAML, "prod:", "prod: &prod", "west", "east") +
+					"  two:\n    <<: *prod\n    region_name: west\n",
+			},
+			env: []string{"OS_CLOUD=two"},
 		},
-		"the password from the environment": {files: map[string]string{"clouds.yaml": edit(cleanYAML, "hunter2", "")}, env: []string{"OS_PASSWORD=hunter2"}},
-		"openrc":                            {env: openrc},
-		"openrc beats an unchosen file":     {env: openrc, files: map[string]string{"clouds.yaml": edit(cleanYAML, "shop", "other")}},
+		"the password from the environment": {
+			files: map[string]string{"clouds.yaml": edit(cleanYAML, "hunter2", "")}, env: []string{"OS_PASSWORD=hunter2"},
+		},
+		"openrc": {env: openrc},
+		"openrc beats an unchosen file": {
+			env: openrc, files: map[string]string{"clouds.yaml": edit(cleanYAML, "shop", "other")},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inHome(t, c.files, c.env...)
@@ -150,7 +168,10 @@ func TestCredentials(t *testing.T) {
 		want  auth
 	}{
 		"an application credential beats a password, and takes no scope": {
-			settings{"application-credential-id": "i", "application-credential-secret": "s", "username": "u", "password": "p", "tenant-id": "t"},
+			settings{
+				"application-credential-id": "i", "application-credential-secret": "s", "username": "u", "password": "p",
+				"tenant-id": "t",
+			},
 			auth{ApplicationCredentialID: "i", ApplicationCredentialSecret: "s"},
 		},
 		"an application credential by name": {
@@ -163,7 +184,9 @@ func TestCredentials(t *testing.T) {
 		},
 		"user and project in different domains": {
 			settings{"username": "u", "password": "p", "user-domain-name": "ldap", "tenant-name": "n", "tenant-domain-id": "d"},
-			auth{Username: "u", Password: "p", DomainName: "ldap", Scope: &gophercloud.AuthScope{ProjectName: "n", DomainID: "d"}},
+			auth{
+				Username: "u", Password: "p", DomainName: "ldap", Scope: &gophercloud.AuthScope{ProjectName: "n", DomainID: "d"},
+			},
 		},
 		"a trust": {
 			settings{"trust-id": "t", "trustee-id": "i", "trustee-password": "p", "tenant-id": "ignored"},
@@ -213,10 +236,15 @@ func TestBadSettingsNameTheCauseAndNoSecret(t *testing.T) {
 }
 
 func TestCertificates(t *testing.T) {
-	keystone := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }))
+	keystone := httptest.NewTLSServer(
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }))
 	defer keystone.Close()
-	inHome(t, map[string]string{"ca.pem": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: keystone.Certificate().Raw}))})
-	for setting, want := range map[string]string{"": "unknown authority", "ca-file = ca.pem": "401", "tls-insecure = True": "401"} {
+	inHome(t, map[string]string{
+		"ca.pem": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: keystone.Certificate().Raw})),
+	})
+	for setting, want := range map[string]string{
+		"": "unknown authority", "ca-file = ca.pem": "401", "tls-insecure = True": "401",
+	} {
 		_, failure := logIn(t.Context(), saved(t, strings.Replace(cleanConf, address, keystone.URL, 1)+setting))
 		if failure == nil || !strings.Contains(failure.Error(), want) {
 			t.Errorf("with %q: got %v, want %q", setting, failure, want)

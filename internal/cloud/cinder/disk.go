@@ -43,7 +43,8 @@ func (p *Provider) askNova(ctx context.Context, read map[string]volumes.Volume, 
 	return r
 }
 
-// describe joins the two services' records of one volume. suspects has what was last known of each server that may hold it.
+// describe joins the two services' records of one volume. suspects has what was last known of each server that may hold
+// it.
 func describe(v volumes.Volume, suspects holders, inNova func(server string) bool) cloud.Disk {
 	disk := cloud.Disk{
 		ID:          cloud.DiskID(v.ID),

@@ -34,10 +34,11 @@ func explain(op string, err error) *cloud.Error {
 	}
 	name, message := readFault(reply.Body)
 	e := &cloud.Error{
-		Op:        op,
-		Code:      strings.TrimSpace(strconv.Itoa(reply.Actual) + " " + name),
-		Message:   cmp.Or(message, http.StatusText(reply.Actual)+"."),
-		RequestID: cmp.Or(reply.ResponseHeader.Get("X-Openstack-Request-Id"), reply.ResponseHeader.Get("X-Compute-Request-Id")),
+		Op:      op,
+		Code:    strings.TrimSpace(strconv.Itoa(reply.Actual) + " " + name),
+		Message: cmp.Or(message, http.StatusText(reply.Actual)+"."),
+		RequestID: cmp.Or(reply.ResponseHeader.Get("X-Openstack-Request-Id"),
+			reply.ResponseHeader.Get("X-Compute-Request-Id")),
 	}
 	switch status := reply.Actual; {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
@@ -51,7 +52,8 @@ func explain(op string, err error) *cloud.Error {
 		e.Kind = cloud.Busy
 	case status == http.StatusNotAcceptable:
 		e.Kind = cloud.Invalid
-		e.Message += fmt.Sprintf(" Moorage needs Nova %s and Cinder %s (Queens) or later", novaMicroversion, cinderMicroversion)
+		e.Message += fmt.Sprintf(" Moorage needs Nova %s and Cinder %s (Queens) or later",
+			novaMicroversion, cinderMicroversion)
 	case status/100 == 4 && status != http.StatusRequestTimeout:
 		e.Kind = cloud.Invalid
 	default:
@@ -74,7 +76,8 @@ func readFault(body []byte) (name, message string) {
 }
 
 func says(e *cloud.Error, phrases ...string) bool {
-	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(e.Message), phrase) })
+	return slices.ContainsFunc(phrases,
+		func(phrase string) bool { return strings.Contains(strings.ToLower(e.Message), phrase) })
 }
 
 func isBadRequest(e *cloud.Error) bool { return e.Op != opLogIn && strings.HasPrefix(e.Code, "400") }

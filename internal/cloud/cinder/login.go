@@ -96,13 +96,19 @@ func (s *services) locate(client *gophercloud.ProviderClient, where gophercloud.
 	if err != nil {
 		return err
 	}
-	s.nova = &gophercloud.ServiceClient{ProviderClient: client, Endpoint: novaURL, Type: "compute", Microversion: novaMicroversion}
-	s.cinder = &gophercloud.ServiceClient{ProviderClient: client, Endpoint: cinderURL, Type: "volume", Microversion: cinderMicroversion}
+	s.nova = &gophercloud.ServiceClient{
+		ProviderClient: client, Endpoint: novaURL, Type: "compute", Microversion: novaMicroversion,
+	}
+	s.cinder = &gophercloud.ServiceClient{
+		ProviderClient: client, Endpoint: cinderURL, Type: "volume", Microversion: cinderMicroversion,
+	}
 	return nil
 }
 
 // findEndpoint never guesses among regions, as gophercloud would: in the wrong one, every disk seems to be gone.
-func findEndpoint(catalog *tokens.ServiceCatalog, where gophercloud.EndpointOpts, types ...string) (address, region string, err error) {
+func findEndpoint(
+	catalog *tokens.ServiceCatalog, where gophercloud.EndpointOpts, types ...string,
+) (address, region string, err error) {
 	var regions []string
 	for _, serviceType := range types {
 		for _, entry := range catalog.Entries {
@@ -119,7 +125,8 @@ func findEndpoint(catalog *tokens.ServiceCatalog, where gophercloud.EndpointOpts
 	}
 	switch {
 	case len(regions) == 0:
-		err = fmt.Errorf("the catalog has no %s endpoint of type %s: check os-endpoint-type, and that a project is named", where.Availability, types[0])
+		err = fmt.Errorf("the catalog has no %s endpoint of type %s: check os-endpoint-type, and that a project is named",
+			where.Availability, types[0])
 	case address == "" || where.Region == "" && len(regions) > 1:
 		err = fmt.Errorf("the %s service is in the regions %q: set region to one of them", types[0], regions)
 	}

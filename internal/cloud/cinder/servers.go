@@ -41,13 +41,15 @@ func instanceOf(server servers.Server) cloud.Instance {
 	return instance
 }
 
-// Stop implements cloud.Provider. Nova has no force: it cuts the power by itself once the guest has had its time to shut down.
+// Stop implements cloud.Provider. Nova has no force: it cuts the power by itself once the guest has had its time to
+// shut down.
 func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, _ bool) error {
 	server, valid := canonicalAll([]cloud.InstanceID{id})[id]
 	if !valid {
 		return notUUID(stopServer.op, cloud.InstanceNotFound, id)
 	}
-	failure := p.session.do(ctx, stopServer, func(ctx context.Context, s *services) error { return servers.Stop(ctx, s.nova, server).ExtractErr() })
+	failure := p.session.do(ctx, stopServer,
+		func(ctx context.Context, s *services) error { return servers.Stop(ctx, s.nova, server).ExtractErr() })
 	if failure == nil {
 		return nil
 	}
@@ -57,8 +59,8 @@ func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, _ bool) error 
 	return failure
 }
 
-// powerOf says Off only when the status, the task and the hypervisor agree (P5). Nova can delete a server without asking
-// the hypervisor, so a deletion is Unconfirmed until the action log has been read.
+// powerOf says Off only when the status, the task and the hypervisor agree (P5). Nova can delete a server without
+// asking the hypervisor, so a deletion is Unconfirmed until the action log has been read.
 func powerOf(server servers.Server) cloud.Power {
 	if server.TaskState == "deleting" || server.TaskState == "soft-deleting" {
 		return cloud.Unconfirmed
@@ -130,7 +132,8 @@ func (p *Provider) listServers(ctx context.Context) (map[string]servers.Server, 
 	pager := func(s *services, marker string) pagination.Pager {
 		return servers.List(s.nova, servers.ListOpts{Marker: marker})
 	}
-	return listAll(ctx, p.session, listServers, pager, servers.ExtractServers, func(s servers.Server) string { return s.ID })
+	return listAll(ctx, p.session, listServers, pager, servers.ExtractServers,
+		func(s servers.Server) string { return s.ID })
 }
 
 // getMappings returns the volumes that Nova has on record for a server, finished or not.
@@ -141,7 +144,8 @@ func (p *Provider) getMappings(ctx context.Context, server string) ([]string, *c
 			Attachments *[]volumeattach.VolumeAttachment `json:"volumeAttachments"`
 		}
 		//nolint:bodyclose // gophercloud closes a body that it decodes
-		if _, err := s.nova.Get(ctx, s.nova.ServiceURL("servers", url.PathEscape(server), "os-volume_attachments"), &reply, nil); err != nil {
+		if _, err := s.nova.Get(ctx, s.nova.ServiceURL("servers", url.PathEscape(server), "os-volume_attachments"), &reply,
+			nil); err != nil {
 			return err
 		}
 		// gophercloud's pager would read any other document as an empty list, and so as a finished detach.

@@ -32,7 +32,8 @@ func (s settings) set(key, value string) {
 	if strings.HasSuffix(key, "password") || strings.HasSuffix(key, "secret") {
 		// Spaces and quotes may be part of a secret. The line end that `kubectl create secret --from-file` keeps is not.
 		value = strings.TrimRight(value, "\r\n")
-	} else if value = strings.TrimSpace(value); len(value) > 1 && strings.ContainsAny(value[:1], `'"`) && value[0] == value[len(value)-1] {
+	} else if value = strings.TrimSpace(value); len(value) > 1 && strings.ContainsAny(value[:1], `'"`) &&
+		value[0] == value[len(value)-1] {
 		value = value[1 : len(value)-1]
 	}
 	if value != "" {
@@ -101,12 +102,15 @@ func (s settings) endpointType() (gophercloud.Availability, error) {
 // credentials picks one way to log in. Keystone refuses a request that names a thing twice, so an ID beats a name.
 func (s settings) credentials() (gophercloud.AuthOptions, error) {
 	var auth gophercloud.AuthOptions
-	if auth.UserID = cmp.Or(s["trustee-id"], s["user-id"]); auth.UserID == "" {
+	auth.UserID = cmp.Or(s["trustee-id"], s["user-id"])
+	if auth.UserID == "" {
 		auth.Username = s["username"]
 		auth.DomainID, auth.DomainName = s.domain("user-", "", "tenant-")
 	}
 	hasUser := auth.UserID != "" || auth.Username != ""
-	id, name, secret := s["application-credential-id"], s["application-credential-name"], s["application-credential-secret"]
+	id := s["application-credential-id"]
+	name := s["application-credential-name"]
+	secret := s["application-credential-secret"]
 	password := cmp.Or(s["trustee-password"], s["password"])
 
 	switch {
@@ -123,7 +127,8 @@ func (s settings) credentials() (gophercloud.AuthOptions, error) {
 	case s["token"] != "":
 		auth = gophercloud.AuthOptions{TokenID: s["token"]}
 	default:
-		return auth, errors.New("no credentials: set application-credential-id and application-credential-secret, or username and password")
+		return auth, errors.New(
+			"no credentials: set application-credential-id and application-credential-secret, or username and password")
 	}
 	auth.Scope = s.scope()
 	return auth, nil

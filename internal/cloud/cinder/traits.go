@@ -36,14 +36,16 @@ const annDeletionSecret = "volume.kubernetes.io/provisioner-deletion-secret-name
 
 // unsupportedVolume goes by the Secrets in which the stock driver looks up which of several clouds a volume is in.
 func unsupportedVolume(pv *corev1.PersistentVolume) string {
-	if csi := pv.Spec.CSI; csi != nil && csi.Driver == string(cloud.Cinder) && (csi.ControllerPublishSecretRef != nil || pv.Annotations[annDeletionSecret] != "") {
+	if csi := pv.Spec.CSI; csi != nil && csi.Driver == string(cloud.Cinder) &&
+		(csi.ControllerPublishSecretRef != nil || pv.Annotations[annDeletionSecret] != "") {
 		return "a volume whose Secret may name another cloud"
 	}
 	return ""
 }
 
 func refusesCopy(r cloud.CopyRequest) string {
-	const useBackup = ". A backup can, if the cloud runs cinder-backup: create a VolumeSnapshotClass with the parameter type: backup, and name it with --snapshot-class"
+	const useBackup = ". A backup can, if the cloud runs cinder-backup: " +
+		"create a VolumeSnapshotClass with the parameter type: backup, and name it with --snapshot-class"
 	force, _ := strconv.ParseBool(r.SnapshotParameters["force-create"]) // Anything else is false to the driver too.
 	switch backup := r.SnapshotParameters["type"] == "backup"; {
 	case !backup && r.OtherZone:
@@ -53,7 +55,8 @@ func refusesCopy(r cloud.CopyRequest) string {
 	case r.OtherZone && r.To["availability"] != "" && r.To["availability"] == r.From["availability"]:
 		return "the class's parameter availability keeps its disks in their zone: name another class with --to-class"
 	case r.Attached && !force:
-		return `Cinder snapshots an attached volume only for a VolumeSnapshotClass with the parameter force-create: "true". Use such a one, or stop the pods first`
+		return `Cinder snapshots an attached volume only for a VolumeSnapshotClass with the parameter force-create: ` +
+			`"true". Use such a one, or stop the pods first`
 	default:
 		return ""
 	}

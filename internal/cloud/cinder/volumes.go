@@ -21,7 +21,10 @@ const backupKey = "src_backup_id"
 // Unclear error the caller must look for the disk by name.
 func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.DiskID, error) {
 	if spec.IOPS != 0 || spec.Throughput != 0 || spec.InitializationRate != 0 || spec.Encrypted || spec.KMSKey != "" {
-		return "", &cloud.Error{Kind: cloud.Invalid, Op: createVolume.op, Message: "speed and encryption come from the volume type, and cannot be set on a volume"}
+		return "", &cloud.Error{
+			Kind: cloud.Invalid, Op: createVolume.op,
+			Message: "speed and encryption come from the volume type, and cannot be set on a volume",
+		}
 	}
 	options := volumes.CreateOpts{
 		Name:             spec.Name,
@@ -38,12 +41,15 @@ func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.D
 		return err
 	}
 	failure := p.session.do(ctx, createVolume, create)
-	if noSnapshot := failure; spec.Snapshot != "" && failure != nil && failure.Code == notFound && says(failure, "snapshot") {
+	if noSnapshot := failure; spec.Snapshot != "" && failure != nil && failure.Code == notFound &&
+		says(failure, "snapshot") {
 		// The stock snapshotter's handle does not tell a backup from a snapshot. Cinder itself notes the backup only once it
 		// is restored, and a search after a lost reply must know the volume before that.
-		options.SnapshotID, options.BackupID, options.Metadata = "", options.SnapshotID, map[string]string{backupKey: options.SnapshotID}
+		options.SnapshotID, options.BackupID, options.Metadata = "", options.SnapshotID,
+			map[string]string{backupKey: options.SnapshotID}
 		maps.Copy(options.Metadata, spec.Tags)
-		if failure = p.session.do(ctx, createVolume, create); failure != nil && failure.Code == notFound {
+		failure = p.session.do(ctx, createVolume, create)
+		if failure != nil && failure.Code == notFound {
 			failure.Message = noSnapshot.Message + " " + failure.Message
 		}
 	}

@@ -22,7 +22,10 @@ const (
 func checkIDs(op string, disk cloud.DiskID, instance cloud.InstanceID) error {
 	// An empty instance ID must never go out: EC2 would detach the disk from whoever holds it.
 	if !instanceIDForm.MatchString(string(instance)) {
-		return &cloud.Error{Kind: cloud.InstanceNotFound, Op: op, Message: fmt.Sprintf("%.80q is not an EC2 instance ID, which looks like i-0123456789abcdef0", instance)}
+		return &cloud.Error{
+			Kind: cloud.InstanceNotFound, Op: op,
+			Message: fmt.Sprintf("%.80q is not an EC2 instance ID, which looks like i-0123456789abcdef0", instance),
+		}
 	}
 	return checkDiskID(op, disk)
 }
@@ -41,7 +44,9 @@ func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud
 		return cloud.Attachment{}, err
 	}
 	if len(found) == 0 {
-		return cloud.Attachment{}, &cloud.Error{Kind: cloud.InstanceNotFound, Op: opAttach, Message: fmt.Sprintf("EC2 does not list instance %s", instance)}
+		return cloud.Attachment{}, &cloud.Error{
+			Kind: cloud.InstanceNotFound, Op: opAttach, Message: fmt.Sprintf("EC2 does not list instance %s", instance),
+		}
 	}
 	for names := 1; ; names++ {
 		accepted, err := p.attachOnce(ctx, disk, found[0])
@@ -58,7 +63,10 @@ func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, i types.In
 	cards := p.instanceType(ctx, i.InstanceType).cards
 	at, card, ok := p.devices.pick(i, cards, time.Now())
 	if !ok {
-		return cloud.Attachment{}, &cloud.Error{Kind: cloud.InstanceFull, Op: opAttach, Message: fmt.Sprintf("instance %s has no free device name", aws.ToString(i.InstanceId))}
+		return cloud.Attachment{}, &cloud.Error{
+			Kind: cloud.InstanceFull, Op: opAttach,
+			Message: fmt.Sprintf("instance %s has no free device name", aws.ToString(i.InstanceId)),
+		}
 	}
 	in := &ec2.AttachVolumeInput{VolumeId: new(string(disk)), InstanceId: &at.instance, Device: &at.device}
 	if cards > 1 {
@@ -67,7 +75,10 @@ func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, i types.In
 	out, err := send(ctx, p, p.mutations, opAttach, p.api.AttachVolume, in)
 	switch {
 	case err == nil:
-		return cloud.Attachment{Instance: cloud.InstanceID(at.instance), State: cloud.Attaching, Device: at.device, Since: aws.ToTime(out.AttachTime)}, nil
+		return cloud.Attachment{
+			Instance: cloud.InstanceID(at.instance), State: cloud.Attaching, Device: at.device,
+			Since: aws.ToTime(out.AttachTime),
+		}, nil
 	case deviceTaken(err):
 		p.devices.setAside(at, time.Now())
 	case cloud.KindOf(err) != cloud.Unclear:
@@ -81,6 +92,7 @@ func (p *Provider) Detach(ctx context.Context, disk cloud.DiskID, instance cloud
 	if err := checkIDs(opDetach, disk, instance); err != nil {
 		return err
 	}
-	_, err := call(ctx, p, p.mutations, opDetach, p.api.DetachVolume, &ec2.DetachVolumeInput{VolumeId: new(string(disk)), InstanceId: new(string(instance))})
+	_, err := call(ctx, p, p.mutations, opDetach, p.api.DetachVolume,
+		&ec2.DetachVolumeInput{VolumeId: new(string(disk)), InstanceId: new(string(instance))})
 	return err
 }

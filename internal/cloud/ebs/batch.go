@@ -39,18 +39,19 @@ func wellFormed[ID ~string](ids []ID, form *regexp.Regexp) []string {
 // readAll reads ids in batches. One object in an impaired zone fails its whole batch, which is then
 // read again zone by zone, with retry.
 func readAll[T any](ctx context.Context, known zones, ids []string, read, retry reader[T]) ([]T, error) {
-	return readEach(ctx, slices.Collect(slices.Chunk(ids, maxFilterValues)), func(ctx context.Context, batch []string) ([]T, error) {
-		values, err := read(ctx, batch)
-		if cloud.KindOf(err) != cloud.Unclear || ctx.Err() != nil {
-			return values, err
-		}
-		groups := known.split(batch)
-		values, retryErr := readEach(ctx, groups[:min(len(groups), maxRetries)], retry)
-		if len(groups) > maxRetries {
-			return values, err
-		}
-		return values, retryErr
-	})
+	return readEach(ctx, slices.Collect(slices.Chunk(ids, maxFilterValues)),
+		func(ctx context.Context, batch []string) ([]T, error) {
+			values, err := read(ctx, batch)
+			if cloud.KindOf(err) != cloud.Unclear || ctx.Err() != nil {
+				return values, err
+			}
+			groups := known.split(batch)
+			values, retryErr := readEach(ctx, groups[:min(len(groups), maxRetries)], retry)
+			if len(groups) > maxRetries {
+				return values, err
+			}
+			return values, retryErr
+		})
 }
 
 // readEach reads all groups at once, and returns what it got with the first error.

@@ -143,7 +143,9 @@ func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk,
 }
 
 func (p *Provider) describeVolumes(ctx context.Context, filter string, values []string) ([]cloud.Disk, error) {
-	in := &ec2.DescribeVolumesInput{Filters: []types.Filter{{Name: &filter, Values: values}}, MaxResults: new(int32(pageSize))}
+	in := &ec2.DescribeVolumesInput{
+		Filters: []types.Filter{{Name: &filter, Values: values}}, MaxResults: new(int32(pageSize)),
+	}
 	var disks []cloud.Disk
 	for {
 		out, err := call(ctx, p, p.describes, "DescribeVolumes", p.api.DescribeVolumes, in)
@@ -160,7 +162,8 @@ func (p *Provider) describeVolumes(ctx context.Context, filter string, values []
 				disks = append(disks, disk)
 			}
 		}
-		if in.NextToken = out.NextToken; aws.ToString(in.NextToken) == "" {
+		in.NextToken = out.NextToken
+		if aws.ToString(in.NextToken) == "" {
 			return disks, nil
 		}
 	}

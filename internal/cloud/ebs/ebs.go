@@ -37,7 +37,8 @@ type Provider struct {
 
 var _ cloud.Provider = (*Provider)(nil)
 
-// New configures a provider from the AWS SDK's default chain, and the stock driver's AWS_EC2_ENDPOINT. It makes no call.
+// New configures a provider from the AWS SDK's default chain, and the stock driver's AWS_EC2_ENDPOINT. It makes no
+// call.
 func New(ctx context.Context) (*Provider, error) {
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithAppID("moorage"))
 	if err != nil {
@@ -70,7 +71,9 @@ func (p *Provider) Driver() cloud.Driver { return cloud.EBS }
 type operation[In, Out any] func(context.Context, *In, ...func(*ec2.Options)) (*Out, error)
 
 // call waits for its turn under a rate limit, and sends one request.
-func call[In, Out any](ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In) (*Out, error) {
+func call[In, Out any](
+	ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In,
+) (*Out, error) {
 	if err := l.Wait(ctx, name); err != nil {
 		return nil, err
 	}
@@ -78,7 +81,9 @@ func call[In, Out any](ctx context.Context, p *Provider, l *ratelimit.Limit, nam
 }
 
 // send sends a request whose turn has come, exactly once.
-func send[In, Out any](ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In) (*Out, error) {
+func send[In, Out any](
+	ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In,
+) (*Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	// The SDK would report this failure like a lost reply, though nothing was sent.

@@ -64,7 +64,8 @@ func (r rig) must(err error) {
 
 func (r rig) await(what string, holds func() bool) {
 	r.t.Helper()
-	if wait.PollUntilContextTimeout(r.t.Context(), 5*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return holds(), nil }) != nil {
+	if wait.PollUntilContextTimeout(r.t.Context(), 5*time.Millisecond, time.Minute, true,
+		func(context.Context) (bool, error) { return holds(), nil }) != nil {
 		r.t.Fatalf("never saw %s", what)
 	}
 }
@@ -96,14 +97,20 @@ func TestRefusalsAreSortedByWhatToDoNext(t *testing.T) {
 		want cloud.Kind
 		call func(rig) error
 	}{
-		"throttled":        {cloud.Throttled, faulted(fakecloud.Throttle)},
-		"denied":           {cloud.Denied, faulted(fakecloud.Deny)},
-		"5xx":              {cloud.Unclear, faulted(fakecloud.Crash)},
-		"unknown type":     {cloud.Invalid, func(r rig) error { return r.create(with(func(s *cloud.DiskSpec) { s.Type = "gp9" })) }},
-		"io2 without IOPS": {cloud.Invalid, func(r rig) error { return r.create(with(func(s *cloud.DiskSpec) { s.Type, s.SizeGiB = "io2", 4 })) }},
-		"missing snapshot": {cloud.Invalid, func(r rig) error { return r.create(with(func(s *cloud.DiskSpec) { s.Snapshot = "snap-01" })) }},
-		"no capacity":      {cloud.ZoneUnavailable, func(r rig) error { r.SetExhausted(zoneA, true); return r.create(spec) }},
-		"quota":            {cloud.Quota, func(r rig) error { r.disk(zoneA); r.SetVolumeQuota(1); return r.create(spec) }},
+		"throttled": {cloud.Throttled, faulted(fakecloud.Throttle)},
+		"denied":    {cloud.Denied, faulted(fakecloud.Deny)},
+		"5xx":       {cloud.Unclear, faulted(fakecloud.Crash)},
+		"unknown type": {cloud.Invalid, func(r rig) error {
+			return r.create(with(func(s *cloud.DiskSpec) { s.Type = "gp9" }))
+		}},
+		"io2 without IOPS": {cloud.Invalid, func(r rig) error {
+			return r.create(with(func(s *cloud.DiskSpec) { s.Type, s.SizeGiB = "io2", 4 }))
+		}},
+		"missing snapshot": {cloud.Invalid, func(r rig) error {
+			return r.create(with(func(s *cloud.DiskSpec) { s.Snapshot = "snap-01" }))
+		}},
+		"no capacity": {cloud.ZoneUnavailable, func(r rig) error { r.SetExhausted(zoneA, true); return r.create(spec) }},
+		"quota":       {cloud.Quota, func(r rig) error { r.disk(zoneA); r.SetVolumeQuota(1); return r.create(spec) }},
 		"token reused": {cloud.TokenSpent, func(r rig) error {
 			r.must(r.create(spec))
 			return r.create(with(func(s *cloud.DiskSpec) { s.SizeGiB = 2 }))
@@ -115,20 +122,27 @@ func TestRefusalsAreSortedByWhatToDoNext(t *testing.T) {
 			r.await("the disk vanish", func() bool { return len(r.Disks()) == 0 })
 			return r.create(keyed)
 		}},
-		"missing disk":       {cloud.DiskNotFound, func(r rig) error { return r.attach("vol-01", r.machine(zoneA)) }},
-		"missing instance":   {cloud.InstanceNotFound, func(r rig) error { return r.p.Detach(r.t.Context(), r.disk(zoneA), "i-01") }},
+		"missing disk": {cloud.DiskNotFound, func(r rig) error { return r.attach("vol-01", r.machine(zoneA)) }},
+		"missing instance": {cloud.InstanceNotFound, func(r rig) error {
+			return r.p.Detach(r.t.Context(), r.disk(zoneA), "i-01")
+		}},
 		"wrong zone":         {cloud.WrongZone, func(r rig) error { return r.attach(r.disk(zoneB), r.machine(zoneA)) }},
 		"attached elsewhere": {cloud.InUse, func(r rig) error { return r.attach(held(r), r.machine(zoneA)) }},
 		"delete in use":      {cloud.InUse, func(r rig) error { return r.p.DeleteDisk(r.t.Context(), held(r)) }},
-		"detach another's":   {cloud.NotAttached, func(r rig) error { return r.p.Detach(r.t.Context(), held(r), r.machine(zoneA)) }},
-		"detach a free disk": {cloud.NotAttached, func(r rig) error { return r.p.Detach(r.t.Context(), r.disk(zoneA), r.machine(zoneA)) }},
+		"detach another's": {cloud.NotAttached, func(r rig) error {
+			return r.p.Detach(r.t.Context(), held(r), r.machine(zoneA))
+		}},
+		"detach a free disk": {cloud.NotAttached, func(r rig) error {
+			return r.p.Detach(r.t.Context(), r.disk(zoneA), r.machine(zoneA))
+		}},
 		"stopping instance": {cloud.Busy, func(r rig) error {
 			machine := r.machine(zoneA)
 			r.SetPower(string(machine), fakecloud.Stopping)
 			return r.attach(r.disk(zoneA), machine)
 		}},
 		"full instance": {cloud.InstanceFull, func(r rig) error {
-			return r.attach(r.disk(zoneA), cloud.InstanceID(r.AddInstanceOfType(zoneA, fakeec2.InstanceType{Name: "tiny", Slots: 1})))
+			return r.attach(r.disk(zoneA),
+				cloud.InstanceID(r.AddInstanceOfType(zoneA, fakeec2.InstanceType{Name: "tiny", Slots: 1})))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -172,9 +186,14 @@ func TestMalformedIDsNeverReachEC2(t *testing.T) {
 func TestSettingsSourcesAndTagsReachTheDisk(t *testing.T) {
 	r := start(t)
 	const name = `pv-*<&>"`
-	id, err := r.p.CreateDisk(t.Context(), cloud.DiskSpec{Name: name, Zone: zoneB, SizeGiB: 10, IOPS: 4000, Throughput: 200, KMSKey: "key", Tags: map[string]string{"team": "a&b=c"}})
+	id, err := r.p.CreateDisk(t.Context(),
+		cloud.DiskSpec{
+			Name: name, Zone: zoneB, SizeGiB: 10, IOPS: 4000, Throughput: 200, KMSKey: "key",
+			Tags: map[string]string{"team": "a&b=c"},
+		})
 	r.must(err)
-	if diff := cmp.Diff(fakeec2.Settings{IOPS: 4000, Throughput: 200, Encrypted: true, KMSKey: "key"}, r.Settings(string(id))); diff != "" {
+	if diff := cmp.Diff(fakeec2.Settings{IOPS: 4000, Throughput: 200, Encrypted: true, KMSKey: "key"},
+		r.Settings(string(id))); diff != "" {
 		t.Error(diff)
 	}
 	r.AddDisk(zoneB, 1, map[string]string{nameTag: `pv-other<&>"`})
@@ -187,10 +206,13 @@ func TestSettingsSourcesAndTagsReachTheDisk(t *testing.T) {
 	snapshot := r.AddSnapshot(string(id))
 	for source, spec := range map[string]cloud.DiskSpec{
 		string(id): {Name: "clone", Zone: zoneB, SizeGiB: 11, CloneOf: id},
-		snapshot:   {Name: "restore", Zone: zoneA, SizeGiB: 11, Snapshot: cloud.SnapshotID(snapshot), InitializationRate: 100},
+		snapshot: {
+			Name: "restore", Zone: zoneA, SizeGiB: 11, Snapshot: cloud.SnapshotID(snapshot), InitializationRate: 100,
+		},
 	} {
 		made, err := r.p.CreateDisk(t.Context(), spec)
-		if d, _ := r.Disk(string(made)); err != nil || d.Source != source || d.Type != "gp3" || d.SizeGiB != 11 || d.Name != spec.Name {
+		if d, _ := r.Disk(string(made)); err != nil || d.Source != source || d.Type != "gp3" || d.SizeGiB != 11 ||
+			d.Name != spec.Name {
 			t.Errorf("%s: got %+v, %v", spec.Name, d, err)
 		}
 	}
@@ -236,7 +258,8 @@ func TestAnImpairedZoneHidesOnlyItsOwn(t *testing.T) {
 
 func TestConcurrentAttachesFillBothCardsWithoutARefusal(t *testing.T) {
 	r := start(t)
-	machine := cloud.InstanceID(r.AddInstanceOfType(zoneA, fakeec2.InstanceType{Name: "two-cards", Slots: 32, Dedicated: true, Cards: 2}))
+	machine := cloud.InstanceID(r.AddInstanceOfType(zoneA,
+		fakeec2.InstanceType{Name: "two-cards", Slots: 32, Dedicated: true, Cards: 2}))
 	var attaches sync.WaitGroup
 	for range 31 {
 		attaches.Go(func() {
@@ -264,7 +287,8 @@ func TestATakenDeviceNameIsSetAside(t *testing.T) {
 	r.must(err)
 	read, err := r.p.Disks(t.Context(), []cloud.DiskID{disk})
 	r.must(err)
-	if got := read[0].Attachments[0]; got.Device != accepted.Device || !got.Since.Equal(accepted.Since) || got.Since.IsZero() {
+	if got := read[0].Attachments[0]; got.Device != accepted.Device || !got.Since.Equal(accepted.Since) ||
+		got.Since.IsZero() {
 		t.Errorf("accepted %+v, read %+v", accepted, got)
 	}
 	if holds := len(r.p.devices.holds); holds != 4 {
@@ -306,9 +330,11 @@ func TestOnlyAStoppedOrTerminatedMachineIsOff(t *testing.T) {
 		t.Errorf("hibernated reads as %s", got)
 	}
 	for power, want := range map[fakecloud.Power]cloud.Power{
-		fakecloud.Running: cloud.Running, fakecloud.Stopping: cloud.Unsettled, fakecloud.Stopped: cloud.Off, fakecloud.Terminated: cloud.Terminated,
+		fakecloud.Running: cloud.Running, fakecloud.Stopping: cloud.Unsettled, fakecloud.Stopped: cloud.Off,
+		fakecloud.Terminated: cloud.Terminated,
 	} {
-		if r.SetPower(id, power); r.instance(id).Power != want {
+		r.SetPower(id, power)
+		if r.instance(id).Power != want {
 			t.Errorf("%s reads as %s", power, r.instance(id).Power)
 		}
 	}

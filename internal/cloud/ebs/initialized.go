@@ -16,7 +16,8 @@ func (p *Provider) Initialized(ctx context.Context, id cloud.DiskID) (bool, erro
 	if err := checkDiskID(op, id); err != nil {
 		return false, err
 	}
-	out, err := call(ctx, p, p.describes, op, p.api.DescribeVolumeStatus, &ec2.DescribeVolumeStatusInput{VolumeIds: []string{string(id)}})
+	out, err := call(ctx, p, p.describes, op, p.api.DescribeVolumeStatus,
+		&ec2.DescribeVolumeStatusInput{VolumeIds: []string{string(id)}})
 	if err != nil {
 		return false, err
 	}

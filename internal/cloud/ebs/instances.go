@@ -93,7 +93,8 @@ func (p *Provider) describeInstances(ctx context.Context, in *ec2.DescribeInstan
 				instances = append(instances, i)
 			}
 		}
-		if in.NextToken = out.NextToken; aws.ToString(in.NextToken) == "" {
+		in.NextToken = out.NextToken
+		if aws.ToString(in.NextToken) == "" {
 			return instances, nil
 		}
 	}

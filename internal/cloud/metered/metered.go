@@ -16,7 +16,8 @@ import (
 var (
 	calls = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "moorage_cloud_calls_total",
-		Help: "Calls to the cloud, by result: OK or the kind of error. Throttled includes calls that Moorage's own rate limit held back.",
+		Help: "Calls to the cloud, by result: OK or the kind of error. " +
+			"Throttled includes calls that Moorage's own rate limit held back.",
 	}, []string{"operation", "result"})
 	duration = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "moorage_cloud_call_duration_seconds",
@@ -65,7 +66,9 @@ func (p provider) DeleteDisk(ctx context.Context, id cloud.DiskID) (err error) {
 	return p.inner.DeleteDisk(ctx, id)
 }
 
-func (p provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud.InstanceID) (_ cloud.Attachment, err error) {
+func (p provider) Attach(
+	ctx context.Context, disk cloud.DiskID, instance cloud.InstanceID,
+) (_ cloud.Attachment, err error) {
 	defer measure("attach", time.Now(), &err)
 	return p.inner.Attach(ctx, disk, instance)
 }

@@ -48,7 +48,9 @@ type entry[V any] struct {
 }
 
 func newBatcher[K comparable, V any](read func(context.Context, []K) ([]V, error), idOf func(V) K) *Batcher[K, V] {
-	return &Batcher[K, V]{read: read, idOf: idOf, changed: make(chan struct{}, 1), entries: map[K]*entry[V]{}, pace: pace{}}
+	return &Batcher[K, V]{
+		read: read, idOf: idOf, changed: make(chan struct{}, 1), entries: map[K]*entry[V]{}, pace: pace{},
+	}
 }
 
 // Read returns the latest reading of id if it began later than after, which may lie in the future. Otherwise it

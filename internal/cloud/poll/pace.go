@@ -31,8 +31,8 @@ const (
 	leastSamples, mostSamples = 3, 8
 )
 
-// pace saves the reads that would only find an operation unfinished: the account's rate limit is shared with all else in
-// it. It has, for the last few operations of a kind, for how long each was seen unfinished.
+// pace saves the reads that would only find an operation unfinished: the account's rate limit is shared with all else
+// in it. It has, for the last few operations of a kind, for how long each was seen unfinished.
 type pace map[Operation][]time.Duration
 
 // skip returns how long an operation will surely take. The more the last ones differed, the less is sure.

@@ -1,8 +1,8 @@
 // Package poll is the one place that waits on a cloud. It batches every pending wait into few calls,
 // and reads nothing while nobody waits.
 //
-// A controller never calls it. Its step names the reading that it awaits, one that begins after some moment, and package
-// reconcile has the key woken when that is there.
+// A controller never calls it. Its step names the reading that it awaits, one that begins after some moment, and
+// package reconcile has the key woken when that is there.
 //
 // A fresh reading may still hold stale facts, because the cloud's own reads lag and can go backwards.
 package poll
@@ -84,8 +84,10 @@ const keptAgreed = 16
 // Following returns the reading as the one after another.
 func (r Reading[V]) Following(earlier Reading[V], alike func(a, b V) bool) Reading[V] {
 	r.agreedSince, r.agreed = r.At, []time.Time{r.At}
-	if len(earlier.agreed) > 0 && r.Found == earlier.Found && (r.Err == nil) == (earlier.Err == nil) && alike(earlier.Value, r.Value) {
-		r.agreedSince, r.agreed = earlier.agreedSince, slices.Concat(earlier.agreed[max(len(earlier.agreed)+1-keptAgreed, 0):], r.agreed)
+	if len(earlier.agreed) > 0 && r.Found == earlier.Found && (r.Err == nil) == (earlier.Err == nil) &&
+		alike(earlier.Value, r.Value) {
+		r.agreedSince, r.agreed = earlier.agreedSince,
+			slices.Concat(earlier.agreed[max(len(earlier.agreed)+1-keptAgreed, 0):], r.agreed)
 	}
 	return r
 }

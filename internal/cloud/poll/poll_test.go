@@ -123,7 +123,8 @@ func TestASlowCallDelaysNoOtherDisk(t *testing.T) {
 		p.Disks.Wake("slow", time.Time{}, func() {})
 		time.Sleep(time.Second)
 		asked := time.Now()
-		if await(p, "other", asked); time.Since(asked) > interval {
+		await(p, "other", asked)
+		if time.Since(asked) > interval {
 			t.Errorf("the reading took %v", time.Since(asked))
 		}
 	})

@@ -72,8 +72,8 @@ func Of(machine poll.Reading[cloud.Instance], disks ...Disk) Verdict {
 	}
 }
 
-// DeletedUnconfirmed reports whether a machine may run on though the cloud has deleted it. Where that can happen, it also holds for a
-// machine that is not found: the operator may have archived the record of an unconfirmed deletion.
+// DeletedUnconfirmed reports whether a machine may run on though the cloud has deleted it. Where that can happen, it
+// also holds for a machine that is not found: the operator may have archived the record of an unconfirmed deletion.
 func DeletedUnconfirmed(traits *cloud.Traits, machine poll.Reading[cloud.Instance]) bool {
 	return Of(machine).State == Unconfirmed || traits.DeletedMayRun && machine.Missing()
 }
@@ -87,7 +87,9 @@ func ofMissing(disks []Disk) Verdict {
 		}
 		for _, held := range disk.Value.Attachments {
 			if !slices.Contains(disk.Elsewhere, held.Instance) {
-				return Verdict{State: Unseen, Detail: fmt.Sprintf("it says that machine %s has disk %s", held.Instance, disk.Value.ID)}
+				return Verdict{
+					State: Unseen, Detail: fmt.Sprintf("it says that machine %s has disk %s", held.Instance, disk.Value.ID),
+				}
 			}
 		}
 		if disk.Found {

@@ -20,8 +20,8 @@ const (
 	recovery = 20 * time.Second
 )
 
-// Limit mirrors one of a cloud's token buckets. The account shares that bucket, so the rate halves when the cloud throttles
-// a call, and climbs back while it does not.
+// Limit mirrors one of a cloud's token buckets. The account shares that bucket, so the rate halves when the cloud
+// throttles a call, and climbs back while it does not.
 type Limit struct {
 	bucket *rate.Limiter
 	size   int

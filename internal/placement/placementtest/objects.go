@@ -47,7 +47,8 @@ func CSINode(name string, slots int32) *storagev1.CSINode {
 	csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
 	for _, driver := range []cloud.Driver{cloud.EBS, cloud.Cinder} {
 		csiNode.Spec.Drivers = append(csiNode.Spec.Drivers, storagev1.CSINodeDriver{
-			Name: string(driver), NodeID: name, TopologyKeys: []string{corev1.LabelTopologyZone}, Allocatable: &storagev1.VolumeNodeResources{Count: &slots},
+			Name: string(driver), NodeID: name, TopologyKeys: []string{corev1.LabelTopologyZone},
+			Allocatable: &storagev1.VolumeNodeResources{Count: &slots},
 		})
 	}
 	return csiNode
@@ -81,7 +82,8 @@ func In(label string, values ...string) corev1.NodeSelectorRequirement {
 func Selector(alternatives ...corev1.NodeSelectorRequirement) *corev1.NodeSelector {
 	selector := &corev1.NodeSelector{}
 	for _, r := range alternatives {
-		selector.NodeSelectorTerms = append(selector.NodeSelectorTerms, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{r}})
+		selector.NodeSelectorTerms = append(selector.NodeSelectorTerms,
+			corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{r}})
 	}
 	return selector
 }
@@ -104,7 +106,8 @@ func Bound(pv *corev1.PersistentVolume) Objects {
 // Class is a WaitForFirstConsumer class.
 func Class(name string, provisioner cloud.Driver) *storagev1.StorageClass {
 	return &storagev1.StorageClass{
-		ObjectMeta: meta("", name), Provisioner: string(provisioner), VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		ObjectMeta: meta("", name), Provisioner: string(provisioner),
+		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	}
 }
 

@@ -127,7 +127,8 @@ func Write(path string, c Content, mask func([]byte) []byte) error {
 	if err == nil {
 		_, err = entry.Write(mask(text))
 	}
-	if err = errors.Join(err, archive.Close(), file.Close()); err != nil {
+	err = errors.Join(err, archive.Close(), file.Close())
+	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil

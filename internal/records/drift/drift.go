@@ -71,7 +71,9 @@ type Finding struct {
 	Message  string           `json:"message"`
 }
 
-var codes = map[Kind]reason.Code{Detached: reason.DiskDetachedOutside, Vanished: reason.DiskVanished, HeldOutside: reason.DiskHeldOutside}
+var codes = map[Kind]reason.Code{
+	Detached: reason.DiskDetachedOutside, Vanished: reason.DiskVanished, HeldOutside: reason.DiskHeldOutside,
+}
 
 // Why is the finding as an event gives it. A kind that a later release has added is not known.
 func (f Finding) Why() (why reason.Reason, known bool) {
@@ -96,9 +98,11 @@ func New(findings []Finding, orphans []Orphan) Report {
 		r.OrphanGiB += int64(orphan.SizeGiB)
 	}
 	r.Findings = oldest(findings, func(a, b Finding) int {
-		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Disk, b.Disk), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Instance, b.Instance))
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Disk, b.Disk), cmp.Compare(a.Kind, b.Kind),
+			cmp.Compare(a.Instance, b.Instance))
 	})
-	r.Orphans = oldest(orphans, func(a, b Orphan) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Disk, b.Disk)) })
+	r.Orphans = oldest(orphans,
+		func(a, b Orphan) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Disk, b.Disk)) })
 	return r
 }
 

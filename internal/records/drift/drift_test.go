@@ -16,7 +16,8 @@ func TestReportIsBoundedAndReadsBack(t *testing.T) {
 	var orphans []drift.Orphan
 	for i := range many {
 		id, at := cloud.DiskID(fmt.Sprint("vol-", i)), time.Unix(int64(many-i), 0)
-		findings = append(findings, drift.Finding{Disk: id, Since: at, Volume: strings.Repeat("v", 253), Message: strings.Repeat("m", 1024)})
+		findings = append(findings,
+			drift.Finding{Disk: id, Since: at, Volume: strings.Repeat("v", 253), Message: strings.Repeat("m", 1024)})
 		orphans = append(orphans, drift.Orphan{Disk: id, Created: at, SizeGiB: 2, Name: strings.Repeat("<", 128)})
 	}
 	text, err := drift.New(findings, orphans).Encode()
@@ -24,7 +25,8 @@ func TestReportIsBoundedAndReadsBack(t *testing.T) {
 		t.Fatalf("the report has %d bytes: %v", len(text), err)
 	}
 	r, err := drift.Decode(text)
-	if err != nil || len(r.Findings) != drift.MaxListed || r.TotalFindings != many || r.OrphanGiB != 2*many || r.Orphans[0].Disk != "vol-4999" {
+	if err != nil || len(r.Findings) != drift.MaxListed || r.TotalFindings != many || r.OrphanGiB != 2*many ||
+		r.Orphans[0].Disk != "vol-4999" {
 		t.Errorf("got %d of %d findings, and %d GiB: %v", len(r.Findings), r.TotalFindings, r.OrphanGiB, err)
 	}
 }

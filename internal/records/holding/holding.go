@@ -1,4 +1,5 @@
-// Package holding is the stored form of a deleted claim: a holding claim in Moorage's namespace, which keeps its volume.
+// Package holding is the stored form of a deleted claim: a holding claim in Moorage's namespace, which keeps its
+// volume.
 package holding
 
 import (
@@ -59,8 +60,13 @@ type Deleted struct {
 func Name(uid types.UID) string { return "deleted-" + string(uid) }
 
 // New returns the holding claim for a claim's volume.
-func New(own string, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, window time.Duration, peers int) *corev1.PersistentVolumeClaim {
-	text, _ := json.Marshal(Record{Version: version, Claim: savedclaim.Of(claim), UID: claim.UID, Window: metav1.Duration{Duration: window}}) // Plain data.
+func New(
+	own string, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, window time.Duration, peers int,
+) *corev1.PersistentVolumeClaim {
+	// Plain data.
+	text, _ := json.Marshal(Record{
+		Version: version, Claim: savedclaim.Of(claim), UID: claim.UID, Window: metav1.Duration{Duration: window},
+	})
 	holding := volume.ClaimFor(pv, own, Name(claim.UID))
 	holding.Labels = map[string]string{volume.LabelDeletedFrom: claim.Namespace}
 	holding.Annotations = map[string]string{annRecord: string(text), annPeers: strconv.Itoa(peers)}
@@ -68,8 +74,8 @@ func New(own string, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentV
 	return holding
 }
 
-// Protect makes a holding claim outlast a deletion. No Moorage is left to raise an event once its namespace is deleted, so the
-// claim itself says how to end the hold.
+// Protect makes a holding claim outlast a deletion. No Moorage is left to raise an event once its namespace is deleted,
+// so the claim itself says how to end the hold.
 func Protect(holding *corev1.PersistentVolumeClaim) {
 	controllerutil.AddFinalizer(holding, KeptFinalizer)
 	metav1.SetMetaDataAnnotation(&holding.ObjectMeta, annDescription, "This claim keeps the volume of a deleted claim. "+
@@ -109,7 +115,8 @@ func (d Deleted) Command() string {
 
 // PurgeCommand ends the window now. It names the volume, so that it can never erase a later claim of the same name.
 func (d Deleted) PurgeCommand() string {
-	return fmt.Sprintf("moorage purge pvc/%s -n %s --volume %s", d.Claim.Name, d.Claim.Namespace, d.Holding.Spec.VolumeName)
+	return fmt.Sprintf("moorage purge pvc/%s -n %s --volume %s",
+		d.Claim.Name, d.Claim.Namespace, d.Holding.Spec.VolumeName)
 }
 
 // Keeping returns the holding claims that have a volume of a namespace, or with "" of any, the oldest first.
@@ -140,7 +147,8 @@ func List(c *cache.Cluster, own, namespace, name string) (all []Deleted) {
 // Redact takes the deleted claim's own annotations out of a holding claim's record, for a bug report.
 func Redact(holding *corev1.PersistentVolumeClaim) {
 	d, err := Of(holding)
-	if delete(holding.Annotations, annRecord); err == nil {
+	delete(holding.Annotations, annRecord)
+	if err == nil {
 		d.Claim.Annotations = nil
 		text, _ := json.Marshal(d.Record) // Plain data.
 		holding.Annotations[annRecord] = string(text)

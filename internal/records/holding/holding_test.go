@@ -14,11 +14,13 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// A tenant can bind a copy of a holding claim to a volume of their own. If it counted, an undelete would hand their data to
-// the victim, and enough of them would push the victim's own over the limit.
+// A tenant can bind a copy of a holding claim to a volume of their own. If it counted, an undelete would hand their
+// data to the victim, and enough of them would push the victim's own over the limit.
 func TestOnlyMooragesNamespaceHasHoldingClaims(t *testing.T) {
 	const own = "moorage-system"
-	deleted := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "victim", Name: "data", UID: "deleted"}}
+	deleted := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "victim", Name: "data", UID: "deleted"},
+	}
 	for namespace, want := range map[string]int{own: 1, "thief": 0} {
 		pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
 		claim := holding.New(namespace, deleted, pv, time.Hour, 1)
@@ -45,12 +47,16 @@ func TestTheShortestLivedGoFirst(t *testing.T) {
 		{name: "as short, but deleted later", created: 6 * time.Minute, bound: 6 * time.Minute, deleted: time.Minute},
 		{name: "static, and long unused", created: 400 * day, bound: 3 * time.Minute, deleted: 2 * time.Minute, static: true},
 	} {
-		pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: kept.name, CreationTimestamp: metav1.NewTime(now.Add(-kept.created))}}
+		pv := &corev1.PersistentVolume{
+			ObjectMeta: metav1.ObjectMeta{Name: kept.name, CreationTimestamp: metav1.NewTime(now.Add(-kept.created))},
+		}
 		pv.Status.LastPhaseTransitionTime = new(metav1.NewTime(now.Add(-kept.bound)))
 		if !kept.static {
 			pv.Annotations = map[string]string{"pv.kubernetes.io/provisioned-by": "ebs.csi.aws.com"}
 		}
-		deleted := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: types.UID(kept.name)}}
+		deleted := &corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: types.UID(kept.name)},
+		}
 		claim := holding.New(own, deleted, pv, day, 1)
 		claim.UID, claim.CreationTimestamp = deleted.UID, metav1.NewTime(now.Add(-kept.deleted))
 		volume.PointAt(pv, claim)
@@ -61,7 +67,9 @@ func TestTheShortestLivedGoFirst(t *testing.T) {
 	for _, claim := range holding.Surplus(c, holding.Keeping(c, own, "shop"), 1) {
 		got = append(got, claim.Spec.VolumeName)
 	}
-	if want := []string{"static, and long unused", "as short, but deleted later", "empty", "undeleted a moment before"}; !slices.Equal(got, want) {
+	if want := []string{
+		"static, and long unused", "as short, but deleted later", "empty", "undeleted a moment before",
+	}; !slices.Equal(got, want) {
 		t.Errorf("they go in the order %q, want %q", got, want)
 	}
 }

@@ -22,11 +22,11 @@ func MostPeers(keeping []*corev1.PersistentVolumeClaim) (most int) {
 	return most
 }
 
-// Surplus returns those of a namespace's Keeping that are over the limit. A namespace may always keep as many as it had at
-// once, which its quota allowed, so that deleting it whole loses nothing.
+// Surplus returns those of a namespace's Keeping that are over the limit. A namespace may always keep as many as it had
+// at once, which its quota allowed, so that deleting it whole loses nothing.
 //
-// The volumes that were in use for the shortest time go first, and among equals the last to be deleted. Otherwise the empty
-// claims that a GitOps tool creates after an accident would push out the ones with the data.
+// The volumes that were in use for the shortest time go first, and among equals the last to be deleted. Otherwise the
+// empty claims that a GitOps tool creates after an accident would push out the ones with the data.
 func Surplus(c *cache.Cluster, keeping []*corev1.PersistentVolumeClaim, limit int) []*corev1.PersistentVolumeClaim {
 	ranked := slices.SortedStableFunc(slices.Values(keeping), func(a, b *corev1.PersistentVolumeClaim) int {
 		return cmp.Or(cmp.Compare(timeInUse(c, a), timeInUse(c, b)), b.CreationTimestamp.Compare(a.CreationTimestamp.Time))
@@ -42,7 +42,8 @@ func timeInUse(c *cache.Cluster, holding *corev1.PersistentVolumeClaim) time.Dur
 	}
 	since := pv.CreationTimestamp
 	// A static volume may have been Available for long. It stays Bound when it passes to its holding claim.
-	if bound := pv.Status.LastPhaseTransitionTime; bound != nil && !metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) {
+	if bound := pv.Status.LastPhaseTransitionTime; bound != nil &&
+		!metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) {
 		since = *bound
 	}
 	return holding.CreationTimestamp.Sub(since.Time)

@@ -48,7 +48,8 @@ func ClaimOf(claim *corev1.PersistentVolumeClaim) Claim {
 	return Claim{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
 }
 
-// Intent is all that must survive a crash while a claim is provisioned. Its JSON form is permanent: docs/concepts/provisioning.md.
+// Intent is all that must survive a crash while a claim is provisioned. Its JSON form is permanent:
+// docs/concepts/provisioning.md.
 type Intent struct {
 	Version int `json:"version"`
 	// Cluster is kube-system's UID and Self the ConfigMap's own, by which a restored copy is known.
@@ -86,7 +87,8 @@ type Plan struct {
 	FollowsNode bool `json:"followsNode,omitempty"`
 	// AwayFromSource is set for a copy that goes to its source's zone if the cloud refuses this one.
 	AwayFromSource bool `json:"awayFromSource,omitempty"`
-	// OldAwaitInitialized is what release 3ed667b stored in place of the volume's attribute. Decode converts and clears it.
+	// OldAwaitInitialized is what release 3ed667b stored in place of the volume's attribute. Decode converts and clears
+	// it.
 	OldAwaitInitialized bool `json:"awaitInitialized,omitempty"`
 }
 
@@ -158,7 +160,8 @@ func (in *Intent) FindDisk(id cloud.DiskID) *Disk {
 // GiveUpDisk stops wanting a disk. Its token is spent with it.
 func (in *Intent) GiveUpDisk(id cloud.DiskID) {
 	e := in.FindDisk(id)
-	if e.Status = Discarded; e.Adopted {
+	e.Status = Discarded
+	if e.Adopted {
 		e.Status = Closed
 	}
 	in.Generation++
@@ -194,8 +197,10 @@ func (in *Intent) Encode() map[string]string {
 // ConfigMap returns a new ConfigMap that holds the intent.
 func (in *Intent) ConfigMap(namespace string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: Name(in.Claim.UID), Labels: map[string]string{Label: "provision"}},
-		Data:       in.Encode(),
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace, Name: Name(in.Claim.UID), Labels: map[string]string{Label: "provision"},
+		},
+		Data: in.Encode(),
 	}
 }
 
@@ -205,7 +210,8 @@ func Decode(stored *corev1.ConfigMap) (*Intent, error) {
 	if err := format.Decode("it", stored.Data[Key], in); err != nil {
 		return nil, err
 	}
-	if stored.Name != Name(in.Claim.UID) || !strings.HasSuffix(in.Plan.Disk.Name, "-"+string(in.Claim.UID)) || in.Plan.Volume.CSI == nil {
+	if stored.Name != Name(in.Claim.UID) || !strings.HasSuffix(in.Plan.Disk.Name, "-"+string(in.Claim.UID)) ||
+		in.Plan.Volume.CSI == nil {
 		return nil, fmt.Errorf("it does not describe the claim with UID %s", ClaimUID(stored))
 	}
 	return in, nil
@@ -222,7 +228,8 @@ func upgrade(in *Intent) {
 
 // Replan takes a new plan, which is tried at once unless its zone has failed before.
 func (in *Intent) Replan(p Plan) {
-	if _, refused := in.Refused[p.Disk.Zone]; !refused && in.LastFailure != nil && in.LastFailure.Kind != cloud.TokenSpent {
+	if _, refused := in.Refused[p.Disk.Zone]; !refused && in.LastFailure != nil &&
+		in.LastFailure.Kind != cloud.TokenSpent {
 		in.LastFailure = nil
 	}
 	if slices.ContainsFunc(in.Calls, func(c Call) bool { return c.Generation == in.Generation }) {

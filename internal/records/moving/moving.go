@@ -1,4 +1,5 @@
-// Package moving is the stored form of a move, which moorage move and moorage undelete keep on a PV so that they can be run again.
+// Package moving is the stored form of a move, which moorage move and moorage undelete keep on a PV so that they can be
+// run again.
 package moving
 
 import (
@@ -17,7 +18,8 @@ import (
 )
 
 const (
-	// Finalizer is the finalizer that keeps a claim, if that is deleted, until a move or an undelete has made its volume safe.
+	// Finalizer is the finalizer that keeps a claim, if that is deleted, until a move or an undelete has made its volume
+	// safe.
 	Finalizer = volume.Prefix + "moving"
 	// AnnMove is on a PV, and has the move that is under way.
 	AnnMove = volume.Prefix + "move"
@@ -53,7 +55,9 @@ type Owner struct {
 
 // OwnerOf describes a pair.
 func OwnerOf(claim savedclaim.Claim, uid types.UID, pv *corev1.PersistentVolume) Owner {
-	return Owner{Claim: claim, UID: uid, Policy: pv.Spec.PersistentVolumeReclaimPolicy, Reclaim: pv.Annotations[volume.AnnReclaim]}
+	return Owner{
+		Claim: claim, UID: uid, Policy: pv.Spec.PersistentVolumeReclaimPolicy, Reclaim: pv.Annotations[volume.AnnReclaim],
+	}
 }
 
 // ClaimID is one claim, and no later one of its name.
@@ -110,14 +114,14 @@ type Left struct {
 	Owner   Owner `json:"owner"`
 	// Successor is the PV that has the moved claim's data. After a change of namespace alone, it is this one.
 	Successor string `json:"successor"`
-	// SuccessorClaim is the claim that the move ended with, and LastClaim the one in this PV's claimRef at that time. The record
-	// ends when either PV goes to another claim. Older records have neither.
+	// SuccessorClaim is the claim that the move ended with, and LastClaim the one in this PV's claimRef at that time. The
+	// record ends when either PV goes to another claim. Older records have neither.
 	SuccessorClaim types.UID `json:"successorClaim,omitempty"`
 	LastClaim      types.UID `json:"lastClaim,omitempty"`
 }
 
-// Holds reports whether the move can still be undone: the claim that it ended with has the successor, and no other claim has
-// had the old PV. Otherwise an undoing would give one tenant's data to another. Own is Moorage's namespace.
+// Holds reports whether the move can still be undone: the claim that it ended with has the successor, and no other
+// claim has had the old PV. Otherwise an undoing would give one tenant's data to another. Own is Moorage's namespace.
 func (l Left) Holds(own string, old, successor *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
 	ref := old.Spec.ClaimRef
 	if !volume.Paired(claim, successor) || ref == nil || old.Name != successor.Name && !volume.Released(old) {

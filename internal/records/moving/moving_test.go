@@ -32,23 +32,37 @@ func TestAMoveEndsWithItsClaims(t *testing.T) {
 		change func(*copied)
 		holds  bool
 	}{
-		"nothing has changed":                 {func(*copied) {}, true},
-		"the claim is gone":                   {func(c *copied) { c.claim = nil }, false},
-		"a later claim has its name":          {func(c *copied) { c.successorGoesTo("a") }, false},
-		"another tenant has the copy":         {func(c *copied) { c.successorGoesTo("c") }, false},
-		"another tenant has had the original": {func(c *copied) { c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", "another") }, false},
-		"a later claim has had the original":  {func(c *copied) { c.old.Spec.ClaimRef = volume.ClaimRef("a", "data", "another") }, false},
-		"another had it during the move":      {func(c *copied) { c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", c.left.LastClaim) }, false},
-		"the original is in use":              {func(c *copied) { c.old.Status.Phase = corev1.VolumeBound }, false},
-		"an older record":                     {(*copied).forgetUIDs, true},
-		"older, another tenant has the copy":  {func(c *copied) { c.forgetUIDs(); c.successorGoesTo("c") }, false},
-		"older, another had the original":     {func(c *copied) { c.forgetUIDs(); c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", "another") }, false},
+		"nothing has changed":         {func(*copied) {}, true},
+		"the claim is gone":           {func(c *copied) { c.claim = nil }, false},
+		"a later claim has its name":  {func(c *copied) { c.successorGoesTo("a") }, false},
+		"another tenant has the copy": {func(c *copied) { c.successorGoesTo("c") }, false},
+		"another tenant has had the original": {func(c *copied) {
+			c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", "another")
+		}, false},
+		"a later claim has had the original": {func(c *copied) {
+			c.old.Spec.ClaimRef = volume.ClaimRef("a", "data", "another")
+		}, false},
+		"another had it during the move": {func(c *copied) {
+			c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", c.left.LastClaim)
+		}, false},
+		"the original is in use":             {func(c *copied) { c.old.Status.Phase = corev1.VolumeBound }, false},
+		"an older record":                    {(*copied).forgetUIDs, true},
+		"older, another tenant has the copy": {func(c *copied) { c.forgetUIDs(); c.successorGoesTo("c") }, false},
+		"older, another had the original": {func(c *copied) {
+			c.forgetUIDs()
+			c.old.Spec.ClaimRef = volume.ClaimRef("c", "data", "another")
+		}, false},
 	} {
 		c := copied{
-			left: moving.Left{Owner: moving.Owner{Claim: savedclaim.Claim{Namespace: "a", Name: "data"}}, Successor: "copy", SuccessorClaim: "moved", LastClaim: "source"},
-			old:  &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "original"}}, successor: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "copy"}},
+			left: moving.Left{
+				Owner: moving.Owner{Claim: savedclaim.Claim{Namespace: "a", Name: "data"}}, Successor: "copy",
+				SuccessorClaim: "moved", LastClaim: "source",
+			},
+			old:       &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "original"}},
+			successor: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "copy"}},
 		}
-		c.old.Spec.ClaimRef, c.old.Status.Phase = volume.ClaimRef(own, "moorage-move-1-source", "source"), corev1.VolumeReleased
+		c.old.Spec.ClaimRef = volume.ClaimRef(own, "moorage-move-1-source", "source")
+		c.old.Status.Phase = corev1.VolumeReleased
 		c.claim = volume.ClaimFor(c.successor, "a", "data")
 		c.claim.UID = "moved"
 		volume.PointAt(c.successor, c.claim)

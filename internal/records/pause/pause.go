@@ -58,7 +58,8 @@ func Of(stored *corev1.ConfigMap) (p Pause) {
 		}
 		return p
 	}
-	if p.Restored, _ = time.Parse(time.RFC3339, noticed); p.Restored.IsZero() {
+	p.Restored, _ = time.Parse(time.RFC3339, noticed)
+	if p.Restored.IsZero() {
 		p.Restored = p.Since
 	}
 	if unread == nil {

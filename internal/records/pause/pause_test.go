@@ -22,7 +22,10 @@ func TestOutlasts(t *testing.T) {
 	for _, test := range []struct {
 		existing, asked time.Duration
 		want            bool
-	}{{noEnd, time.Second, true}, {2 * time.Hour, time.Hour, true}, {time.Hour, 2 * time.Hour, false}, {time.Hour, noEnd, false}} {
+	}{
+		{noEnd, time.Second, true}, {2 * time.Hour, time.Hour, true}, {time.Hour, 2 * time.Hour, false},
+		{time.Hour, noEnd, false},
+	} {
 		asked := Of(created(New("own", test.asked)))
 		if got := Of(created(New("own", test.existing))).Outlasts(asked.Until); got != test.want {
 			t.Errorf("a pause for %s outlasts one for %s: got %t", test.existing, test.asked, got)

@@ -63,14 +63,18 @@ func Encode(r *config.Run) (string, error) {
 
 func recordOf(r *config.Run) record {
 	return record{
-		Version: version, Mode: r.Mode, Cloud: r.Cloud, ClusterID: r.ClusterID, ZoneMap: r.ZoneMap, ExtraTags: r.Provision.TagEntries,
+		Version: version, Mode: r.Mode, Cloud: r.Cloud, ClusterID: r.ClusterID, ZoneMap: r.ZoneMap,
+		ExtraTags:   r.Provision.TagEntries,
 		Duties:      slices.DeleteFunc(slices.Clone(config.Duties), func(duty config.Duty) bool { return !r.Does(duty) }),
 		LeaderElect: r.LeaderElect, SidecarLeaseNamespace: r.SidecarLeaseNamespace,
-		ForceDetachAfter: metav1.Duration{Duration: r.ForceDetachAfter}, RecycleDelay: metav1.Duration{Duration: r.Recycling.Delay},
-		ScrubNamespace: r.Recycling.Namespace, ScrubConcurrency: r.Recycling.Concurrency,
-		AttacherLeaseNamespace: r.AttacherLeaseNamespace, TagClusterID: r.Provision.TagClusterID, ExtraCreateMetadata: r.Provision.ExtraCreateMetadata,
-		WarnOnInvalidTag: r.Provision.WarnOnInvalidTag, DefaultFSType: r.Provision.DefaultFSType, VolumeNamePrefix: r.Provision.VolumeNamePrefix,
-		UndeleteWindow: metav1.Duration{Duration: r.Undelete.Window}, UndeleteLimit: r.Undelete.Limit,
+		ForceDetachAfter: metav1.Duration{Duration: r.ForceDetachAfter},
+		RecycleDelay:     metav1.Duration{Duration: r.Recycling.Delay},
+		ScrubNamespace:   r.Recycling.Namespace, ScrubConcurrency: r.Recycling.Concurrency,
+		AttacherLeaseNamespace: r.AttacherLeaseNamespace, TagClusterID: r.Provision.TagClusterID,
+		ExtraCreateMetadata: r.Provision.ExtraCreateMetadata,
+		WarnOnInvalidTag:    r.Provision.WarnOnInvalidTag, DefaultFSType: r.Provision.DefaultFSType,
+		VolumeNamePrefix: r.Provision.VolumeNamePrefix,
+		UndeleteWindow:   metav1.Duration{Duration: r.Undelete.Window}, UndeleteLimit: r.Undelete.Limit,
 		IgnoreOtherSidecarLeases: r.IgnoreOtherSidecarLeases,
 	}
 }
@@ -83,8 +87,12 @@ func Decode(namespace, text string) (*config.Run, error) {
 		return nil, err
 	}
 	r.Mode, r.Duties, r.Cloud, r.ClusterID, r.ZoneMap = p.Mode, p.Duties, p.Cloud, p.ClusterID, p.ZoneMap
-	r.LeaderElect, r.SidecarLeaseNamespace, r.ForceDetachAfter = p.LeaderElect, p.SidecarLeaseNamespace, p.ForceDetachAfter.Duration
-	r.Recycling.Delay, r.Recycling.Namespace, r.Recycling.Concurrency = p.RecycleDelay.Duration, p.ScrubNamespace, p.ScrubConcurrency
+	r.LeaderElect = p.LeaderElect
+	r.SidecarLeaseNamespace = p.SidecarLeaseNamespace
+	r.ForceDetachAfter = p.ForceDetachAfter.Duration
+	r.Recycling.Delay = p.RecycleDelay.Duration
+	r.Recycling.Namespace = p.ScrubNamespace
+	r.Recycling.Concurrency = p.ScrubConcurrency
 	r.AttacherLeaseNamespace, r.Provision.TagEntries = p.AttacherLeaseNamespace, p.ExtraTags
 	r.IgnoreOtherSidecarLeases = p.IgnoreOtherSidecarLeases
 	r.Undelete = config.Undeleting{Window: p.UndeleteWindow.Duration, Limit: p.UndeleteLimit}

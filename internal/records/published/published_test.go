@@ -18,8 +18,12 @@ import (
 func TestSettingsAsTypedSurvivePublishing(t *testing.T) {
 	typed, flags := &config.Run{}, pflag.NewFlagSet("", pflag.ContinueOnError)
 	typed.AddFlags(flags)
-	err := flags.Parse([]string{"--mode= Replace", "--cloud=OpenStack\r\n", "--cluster-id=prod ", "--duties=Recycle, attach", "--zone-map=nova = a, b", "--recycle-delay=1h"})
-	if err = errors.Join(append(typed.Check(), err)...); err != nil {
+	err := flags.Parse([]string{
+		"--mode= Replace", "--cloud=OpenStack\r\n", "--cluster-id=prod ", "--duties=Recycle, attach",
+		"--zone-map=nova = a, b", "--recycle-delay=1h",
+	})
+	err = errors.Join(append(typed.Check(), err)...)
+	if err != nil {
 		t.Fatal(err)
 	}
 	text, err := published.Encode(typed)
@@ -27,7 +31,8 @@ func TestSettingsAsTypedSurvivePublishing(t *testing.T) {
 		t.Fatal(err)
 	}
 	got, err := published.Decode("ns", text)
-	if err != nil || got.Mode != config.Replace || got.Cloud != config.OpenStack || got.ClusterID != "prod" || !slices.Equal(got.Duties, []config.Duty{config.Bind, config.Recycle, config.Attach}) ||
+	if err != nil || got.Mode != config.Replace || got.Cloud != config.OpenStack || got.ClusterID != "prod" ||
+		!slices.Equal(got.Duties, []config.Duty{config.Bind, config.Recycle, config.Attach}) ||
 		len(got.ZoneMap["nova"]) != 2 || got.Recycling.Delay != time.Hour {
 		t.Errorf("got %+v, %v, from %s", got, err, text)
 	}
@@ -40,7 +45,8 @@ func TestSettingsAsTypedSurvivePublishing(t *testing.T) {
 
 // Whatever is typed, moorage run names its faults or has settings that it can publish and read back.
 func FuzzFlags(f *testing.F) {
-	f.Add("--cloud=openstack\n--cluster-id=c\n--zone-map=a=b,c\n--extra-tags=a={{ .PVName | field \",\" 0 }},b=c\n--recycle-delay=1d2h")
+	f.Add("--cloud=openstack\n--cluster-id=c\n--zone-map=a=b,c\n--extra-tags=a={{ .PVName | field \",\" 0 }},b=c\n" +
+		"--recycle-delay=1d2h")
 	f.Add("--webhook-url=https://[::1]:1/a\n--duties=Bind, attach\n--scrub-skip=./a/\n--force-detach-after=never")
 	f.Fuzz(func(t *testing.T, lines string) {
 		var run config.Run

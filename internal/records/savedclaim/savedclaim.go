@@ -12,8 +12,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// maxSaved bounds a saved claim's labels, and its annotations, in bytes. A record may grow sixfold as JSON, and must fit in
-// the 256 KiB that an object has for annotations.
+// maxSaved bounds a saved claim's labels, and its annotations, in bytes. A record may grow sixfold as JSON, and must
+// fit in the 256 KiB that an object has for annotations.
 const maxSaved = 8 << 10
 
 // Claim is what it takes to create a claim again. Its JSON form is permanent.
@@ -29,12 +29,15 @@ type Claim struct {
 }
 
 // controllersKeys begin the annotations with which a new claim would pass for bound, or for half made.
-var controllersKeys = []string{"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "kubectl.kubernetes.io/", volume.Prefix}
+var controllersKeys = []string{
+	"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "kubectl.kubernetes.io/", volume.Prefix,
+}
 
 // Of leaves out owners and finalizers, with which the new claim would be collected or kept, and the data source.
 func Of(claim *corev1.PersistentVolumeClaim) Claim {
 	return Claim{
-		Namespace: claim.Namespace, Name: claim.Name, Labels: smallest(claim.Labels), Annotations: smallest(claim.Annotations),
+		Namespace: claim.Namespace, Name: claim.Name, Labels: smallest(claim.Labels),
+		Annotations: smallest(claim.Annotations),
 		AccessModes: slices.Compact(slices.Sorted(slices.Values(claim.Spec.AccessModes))), Class: new(volume.ClassOf(claim)),
 		Request: corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()},
 	}
@@ -88,15 +91,17 @@ func (s Claim) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: s.Namespace, Name: s.Name}
 }
 
-// For returns the claim, made to bind to this PV and no other. A resize or a change of attributes that was never carried
-// out is left out, as the two would not bind with it.
+// For returns the claim, made to bind to this PV and no other. A resize or a change of attributes that was never
+// carried out is left out, as the two would not bind with it.
 func (s Claim) For(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
 	claim := volume.ClaimFor(pv, s.Namespace, s.Name)
 	claim.Labels, claim.Annotations = maps.Clone(s.Labels), maps.Clone(s.Annotations)
 	if s.Class != nil {
 		claim.Spec.StorageClassName = s.Class
 	}
-	if !slices.ContainsFunc(s.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Spec.AccessModes, mode) }) && len(s.AccessModes) > 0 {
+	if !slices.ContainsFunc(s.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool {
+		return !slices.Contains(pv.Spec.AccessModes, mode)
+	}) && len(s.AccessModes) > 0 {
 		claim.Spec.AccessModes = s.AccessModes
 	}
 	if size := s.Request.Storage(); size.Sign() > 0 && size.Cmp(*pv.Spec.Capacity.Storage()) < 0 {

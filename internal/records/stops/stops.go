@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// ConfigMapName has the recent stops. A Node cannot hold them, because an autoscaling group replaces a stopped machine.
+	// ConfigMapName has the recent stops. A Node cannot hold them, because an autoscaling group replaces a stopped
+	// machine.
 	ConfigMapName = "moorage-fence"
 	key           = "stops.json"
 )

@@ -10,10 +10,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// NeedsUpgrade reports whether a Node, which may be nil, has the old taint and has room for the new one. A Node can have
-// only one taint with a given key and effect.
+// NeedsUpgrade reports whether a Node, which may be nil, has the old taint and has room for the new one. A Node can
+// have only one taint with a given key and effect.
 func NeedsUpgrade(node *corev1.Node) bool {
-	return node != nil && slices.ContainsFunc(node.Spec.Taints, isOld) && !slices.ContainsFunc(node.Spec.Taints, isInTheWay)
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, isOld) &&
+		!slices.ContainsFunc(node.Spec.Taints, isInTheWay)
 }
 
 // Upgrade converts the taint of a Node for which NeedsUpgrade is true.

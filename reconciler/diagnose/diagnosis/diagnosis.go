@@ -1,4 +1,5 @@
-// Package diagnosis is what moorage explain and moorage status find, and how they print it. The JSON names are permanent.
+// Package diagnosis is what moorage explain and moorage status find, and how they print it. The JSON names are
+// permanent.
 package diagnosis
 
 import (

@@ -71,7 +71,8 @@ func (r Report) draw(out *strings.Builder, style terminal.Style, link Link, bran
 	case link.State == Stuck && link.Finding == r.Verdict:
 		out.WriteString(style.Paint(colours[Stuck], "  <== broken: "+terminal.Printable(link.Reason)))
 	case link.State.Worse(Idle):
-		out.WriteString(style.Paint(colours[link.State], fmt.Sprintf("  (%s: %s)", link.State, terminal.Printable(link.Reason))))
+		out.WriteString(style.Paint(colours[link.State],
+			fmt.Sprintf("  (%s: %s)", link.State, terminal.Printable(link.Reason))))
 	}
 	if style.Wide && link.Cause != "" {
 		out.WriteString("  " + terminal.Printable(link.Cause))
@@ -118,7 +119,9 @@ func (s Status) Text(style terminal.Style) string {
 }
 
 func (s Status) writeStuck(out *strings.Builder, style terminal.Style, where string) {
-	fmt.Fprintf(out, "\n%s\n", style.Paint(colours[Stuck], fmt.Sprintf("%d stuck %s. For one of them: moorage explain OBJECT -n NAMESPACE", len(s.Stuck), where)))
+	fmt.Fprintf(out, "\n%s\n",
+		style.Paint(colours[Stuck],
+			fmt.Sprintf("%d stuck %s. For one of them: moorage explain OBJECT -n NAMESPACE", len(s.Stuck), where)))
 	problems := s.Causes
 	if style.Wide {
 		problems = s.Stuck
@@ -131,7 +134,8 @@ func (s Status) writeStuck(out *strings.Builder, style terminal.Style, where str
 		if more := len(names) - mostNames; more > 0 && !style.Wide {
 			names = append(names[:mostNames], fmt.Sprintf("and %d more (-o wide has each)", more))
 		}
-		fmt.Fprintf(out, "\n%s, for %s\n  Holds: %s\n", style.Paint(colours[Stuck], terminal.Printable(p.Reason)), terminal.Age(p.Since, s.At), terminal.Printable(strings.Join(names, ", ")))
+		fmt.Fprintf(out, "\n%s, for %s\n  Holds: %s\n", style.Paint(colours[Stuck], terminal.Printable(p.Reason)),
+			terminal.Age(p.Since, s.At), terminal.Printable(strings.Join(names, ", ")))
 		p.write(out)
 	}
 }
@@ -139,19 +143,27 @@ func (s Status) writeStuck(out *strings.Builder, style terminal.Style, where str
 func (s Status) writeDrift(out *strings.Builder, style terminal.Style) {
 	d := s.Drift
 	fmt.Fprintf(out, "\nDisks that are not where the cluster has them: %d\n", d.TotalFindings)
-	writeList(out, style, []string{"FOR", "DISK", "VOLUME", "DRIFT"}, d.Findings, d.TotalFindings, func(f drift.Finding) []string {
-		return []string{terminal.Age(f.Since, s.At), string(f.Disk), cmp.Or(f.Volume, "-"), string(f.Kind)}
-	})
-	fmt.Fprintf(out, "Disks with this cluster's tags and no volume, which Moorage never deletes: %d (%d GiB)\n", d.TotalOrphans, d.OrphanGiB)
-	writeList(out, style, []string{"AGE", "DISK", "SIZE", "ZONE", "MADE FOR"}, d.Orphans, d.TotalOrphans, func(o drift.Orphan) []string {
-		return []string{terminal.Age(o.Created, s.At), string(o.Disk), fmt.Sprintf("%dGi", o.SizeGiB), string(o.Zone), o.Name}
-	})
+	writeList(out, style, []string{"FOR", "DISK", "VOLUME", "DRIFT"}, d.Findings, d.TotalFindings,
+		func(f drift.Finding) []string {
+			return []string{terminal.Age(f.Since, s.At), string(f.Disk), cmp.Or(f.Volume, "-"), string(f.Kind)}
+		})
+	fmt.Fprintf(out, "Disks with this cluster's tags and no volume, which Moorage never deletes: %d (%d GiB)\n",
+		d.TotalOrphans, d.OrphanGiB)
+	writeList(out, style, []string{"AGE", "DISK", "SIZE", "ZONE", "MADE FOR"}, d.Orphans, d.TotalOrphans,
+		func(o drift.Orphan) []string {
+			return []string{
+				terminal.Age(o.Created, s.At), string(o.Disk), fmt.Sprintf("%dGi", o.SizeGiB), string(o.Zone), o.Name,
+			}
+		})
 	if d.TotalOrphans > 0 {
-		out.WriteString("To use one: moorage adopt DISK --to NAMESPACE/CLAIM --block (or --fs-type, if you know its filesystem)\n")
+		out.WriteString(
+			"To use one: moorage adopt DISK --to NAMESPACE/CLAIM --block (or --fs-type, if you know its filesystem)\n")
 	}
 }
 
-func writeList[T any](out *strings.Builder, style terminal.Style, header []string, items []T, total int, row func(T) []string) {
+func writeList[T any](
+	out *strings.Builder, style terminal.Style, header []string, items []T, total int, row func(T) []string,
+) {
 	if len(items) == 0 {
 		return
 	}

@@ -20,7 +20,8 @@ func ReadBundle(path string) (*Facts, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a usable bundle: %w", path, err)
 	}
-	f := Of(cache.New(slices.Concat(objects(c.Pods), objects(c.Claims), objects(c.Volumes), objects(c.Nodes), objects(c.Attachments),
+	f := Of(cache.New(slices.Concat(objects(c.Pods), objects(c.Claims), objects(c.Volumes), objects(c.Nodes),
+		objects(c.Attachments),
 		objects(c.Classes), objects(c.CSINodes), objects(c.Drivers), objects(c.ConfigMaps))...), Extent(c.Extent))
 	restore(&f.Events, "", c.Events)
 	restore(&f.Workloads, c.Namespace, workloadsIn(c))
@@ -28,8 +29,11 @@ func ReadBundle(path string) (*Facts, error) {
 	restore(&f.SnapshotClasses, "", c.SnapshotClasses)
 	for _, held := range c.Leases {
 		key := types.NamespacedName{Namespace: held.Namespace, Name: held.Name}
-		if f.Leases[key] = nil; held.Spec != nil {
-			f.Leases[key] = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: *held.Spec}
+		f.Leases[key] = nil
+		if held.Spec != nil {
+			f.Leases[key] = &coordinationv1.Lease{
+				ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: *held.Spec,
+			}
 		}
 	}
 	note := "this is a bundle, written at " + c.Now.UTC().Format(time.RFC3339)
@@ -63,7 +67,9 @@ func workloadsIn(c bundle.Content) []Workload {
 	}
 	workloads := make([]Workload, len(c.Workloads))
 	for i, w := range c.Workloads {
-		workloads[i] = Workload{diagnosis.Object{Kind: diagnosis.Kind(w.Kind), Namespace: w.Namespace, Name: w.Name}, w.WorkloadState}
+		workloads[i] = Workload{
+			diagnosis.Object{Kind: diagnosis.Kind(w.Kind), Namespace: w.Namespace, Name: w.Name}, w.WorkloadState,
+		}
 	}
 	return workloads
 }

@@ -27,7 +27,10 @@ func TestWhatIsNoBundleIsNamed(t *testing.T) {
 	} {
 		var packed bytes.Buffer
 		archive, size := zip.NewWriter(&packed), uint64(len(file.text))
-		entry, err := archive.CreateRaw(&zip.FileHeader{Name: file.name, CRC32: crc32.ChecksumIEEE([]byte(file.text)), CompressedSize64: size, UncompressedSize64: max(size, file.size)})
+		entry, err := archive.CreateRaw(&zip.FileHeader{
+			Name: file.name, CRC32: crc32.ChecksumIEEE([]byte(file.text)), CompressedSize64: size,
+			UncompressedSize64: max(size, file.size),
+		})
 		if err == nil {
 			_, err = entry.Write([]byte(file.text))
 		}
@@ -36,7 +39,8 @@ func TestWhatIsNoBundleIsNamed(t *testing.T) {
 			t.Fatal(err)
 		}
 		f, err := ReadBundle(path)
-		if got := fmt.Sprint(err); err != nil && !strings.Contains(got, want) || err == nil && !strings.Contains(fmt.Sprint(f.Notes), want) {
+		if got := fmt.Sprint(err); err != nil && !strings.Contains(got, want) ||
+			err == nil && !strings.Contains(fmt.Sprint(f.Notes), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

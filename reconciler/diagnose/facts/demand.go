@@ -85,7 +85,9 @@ func WorkloadLists() []client.ObjectList {
 func NotServed(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }
 
 // Names lists the objects of a kind that a selector matches, and reads no more than their metadata.
-func Names(ctx context.Context, c client.Reader, kind diagnosis.Kind, namespace string, selector labels.Selector) (found []diagnosis.Object, _ error) {
+func Names(
+	ctx context.Context, c client.Reader, kind diagnosis.Kind, namespace string, selector labels.Selector,
+) (found []diagnosis.Object, _ error) {
 	var list metav1.PartialObjectMetadataList
 	gvk, inCluster := kind.APIKind()
 	if !inCluster {
@@ -95,7 +97,8 @@ func Names(ctx context.Context, c client.Reader, kind diagnosis.Kind, namespace 
 	if !kind.Namespaced() {
 		namespace = ""
 	}
-	if err := c.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil && !NotServed(err) {
+	if err := c.List(ctx, &list, client.InNamespace(namespace),
+		client.MatchingLabelsSelector{Selector: selector}); err != nil && !NotServed(err) {
 		return nil, err
 	}
 	for _, item := range list.Items {

@@ -1,5 +1,6 @@
-// Package facts is what a diagnosis rests on: a Cluster, and the kinds that one does not hold, which are read on demand.
-// They come from the API server, from the leader's cache or from a bundle. Facts are for one goroutine and one moment.
+// Package facts is what a diagnosis rests on: a Cluster, and the kinds that one does not hold, which are read on
+// demand. They come from the API server, from the leader's cache or from a bundle. Facts are for one goroutine and one
+// moment.
 package facts
 
 import (
@@ -56,7 +57,10 @@ type Facts struct {
 
 // Of returns the facts of a Cluster alone.
 func Of(c *cache.Cluster, extent Extent) *Facts {
-	f := &Facts{Cluster: c, Extent: extent, Patience: config.DefaultStuckAfter, Leases: map[types.NamespacedName]*coordinationv1.Lease{}}
+	f := &Facts{
+		Cluster: c, Extent: extent, Patience: config.DefaultStuckAfter,
+		Leases: map[types.NamespacedName]*coordinationv1.Lease{},
+	}
 	f.Events.namespaceOf = func(e corev1.Event) string { return e.Namespace }
 	f.Workloads.namespaceOf = func(w Workload) string { return w.Namespace }
 	f.Snapshots.namespaceOf = func(s snapshotv1.VolumeSnapshot) string { return s.Namespace }
@@ -105,7 +109,8 @@ func (e *Extent) Sees(namespace string) bool {
 
 // Lease returns nil for one that does not exist.
 func (f *Facts) Lease(key types.NamespacedName) (held *coordinationv1.Lease, known bool) {
-	if held, known = f.Leases[key]; known || f.readLease == nil {
+	held, known = f.Leases[key]
+	if known || f.readLease == nil {
 		return held, known
 	}
 	held, err := f.readLease(key)

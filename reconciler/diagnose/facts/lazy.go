@@ -45,7 +45,8 @@ func (l *Lazy[T]) Known(namespace string) bool {
 
 // In returns the objects of a namespace, or with "" of all. They are none where that cannot be read.
 func (l *Lazy[T]) In(namespace string) (items []T) {
-	if l.Known(namespace); namespace != "" {
+	l.Known(namespace)
+	if namespace != "" {
 		return l.items[namespace]
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(l.items)) {

@@ -30,16 +30,18 @@ type loader struct {
 	err  error
 }
 
-// Load reads what it takes to explain some objects, or with none a whole namespace, which is "" for all. Own is Moorage's.
-// What the user may not read beyond the namespace's pods and claims is noted, and done without.
+// Load reads what it takes to explain some objects, or with none a whole namespace, which is "" for all. Own is
+// Moorage's. What the user may not read beyond the namespace's pods and claims is noted, and done without.
 func Load(ctx context.Context, api *cache.API, own, namespace string, subjects ...diagnosis.Object) (*Facts, error) {
 	l := &loader{Extent: Extent{Own: own}, ctx: ctx, api: api, live: cache.Live{}}
-	l.SettingsUnread = !l.read("Moorage's settings", api.Read(ctx, l.live, cache.Ref{Kind: cache.ConfigMap, Namespace: own}))
+	l.SettingsUnread = !l.read("Moorage's settings",
+		api.Read(ctx, l.live, cache.Ref{Kind: cache.ConfigMap, Namespace: own}))
 	l.shared(cache.Ref{Kind: cache.Class}, cache.Ref{Kind: cache.Driver})
 	switch {
 	case slices.ContainsFunc(subjects, func(o diagnosis.Object) bool { return !o.Kind.Namespaced() }):
 		l.allOr(namespace)
-	case len(subjects) > 0 && len(subjects) <= mostSingly && !slices.ContainsFunc(subjects, func(o diagnosis.Object) bool { return o.Kind != diagnosis.Pod }):
+	case len(subjects) > 0 && len(subjects) <= mostSingly &&
+		!slices.ContainsFunc(subjects, func(o diagnosis.Object) bool { return o.Kind != diagnosis.Pod }):
 		for _, pod := range subjects {
 			l.aroundPod(pod.Namespace, pod.Name)
 		}
@@ -48,7 +50,8 @@ func Load(ctx context.Context, api *cache.API, own, namespace string, subjects .
 	}
 	l.deletedClaims(namespace)
 	if apierrors.IsForbidden(l.err) {
-		return nil, fmt.Errorf("%w\nThis needs the right to list pods and persistentvolumeclaims, as the role view gives it", l.err)
+		return nil, fmt.Errorf("%w\nThis needs the right to list pods and persistentvolumeclaims, as the role view gives it",
+			l.err)
 	}
 	return Over(ctx, api, l.Extent), l.err
 }
@@ -57,7 +60,8 @@ func Load(ctx context.Context, api *cache.API, own, namespace string, subjects .
 func (l *loader) deletedClaims(namespace string) {
 	var held corev1.PersistentVolumeClaimList
 	if l.err != nil || l.Limited || l.Sees(l.Own) ||
-		l.api.Client.List(l.ctx, &held, client.InNamespace(l.Own), client.MatchingLabels{volume.LabelDeletedFrom: namespace}) != nil {
+		l.api.Client.List(l.ctx, &held, client.InNamespace(l.Own),
+			client.MatchingLabels{volume.LabelDeletedFrom: namespace}) != nil {
 		return
 	}
 	l.SeesDeleted = true
@@ -68,7 +72,8 @@ func (l *loader) deletedClaims(namespace string) {
 }
 
 func (l *loader) try(ref cache.Ref) error {
-	if _, read := l.live[ref]; read || l.err != nil || l.live.Listed(ref.Kind, ref.Namespace) || l.live.Listed(ref.Kind, "") {
+	if _, read := l.live[ref]; read || l.err != nil || l.live.Listed(ref.Kind, ref.Namespace) ||
+		l.live.Listed(ref.Kind, "") {
 		return l.err
 	}
 	err := l.api.Read(l.ctx, l.live, ref)
@@ -92,8 +97,9 @@ func (l *loader) shared(refs ...cache.Ref) {
 		}
 		if err := l.try(ref); apierrors.IsForbidden(err) {
 			l.Limited = true
-			l.Notes = append(l.Notes, "volumes, nodes and attachments could not be read, so this rests on the namespace's own objects and events, "+
-				"and trouble with a disk that is in use is not seen. The chart's value viewers allows the rest")
+			l.Notes = append(l.Notes,
+				"volumes, nodes and attachments could not be read, so this rests on the namespace's own objects and events, "+
+					"and trouble with a disk that is in use is not seen. The chart's value viewers allows the rest")
 		} else {
 			l.err = cmp.Or(l.err, err)
 		}
@@ -101,24 +107,29 @@ func (l *loader) shared(refs ...cache.Ref) {
 }
 
 func (l *loader) sharedKinds() {
-	l.shared(cache.Ref{Kind: cache.Volume}, cache.Ref{Kind: cache.Attachment}, cache.Ref{Kind: cache.Node}, cache.Ref{Kind: cache.CSINode})
+	l.shared(cache.Ref{Kind: cache.Volume}, cache.Ref{Kind: cache.Attachment}, cache.Ref{Kind: cache.Node},
+		cache.Ref{Kind: cache.CSINode})
 }
 
 func (l *loader) allOr(fallback string) {
-	if apierrors.IsForbidden(cmp.Or(l.try(cache.Ref{Kind: cache.Claim}), l.try(cache.Ref{Kind: cache.Pod}))) && fallback != "" {
-		l.Notes = append(l.Notes, fmt.Sprintf("only the pods and claims of namespace %q could be read, so a cause in another is not seen", fallback))
+	if apierrors.IsForbidden(cmp.Or(l.try(cache.Ref{Kind: cache.Claim}), l.try(cache.Ref{Kind: cache.Pod}))) &&
+		fallback != "" {
+		l.Notes = append(l.Notes,
+			fmt.Sprintf("only the pods and claims of namespace %q could be read, so a cause in another is not seen", fallback))
 		l.namespace(fallback)
 	} else {
 		l.namespace("")
 	}
 	if l.Limited && l.err == nil {
-		l.err = errors.New("this needs the right to list persistentvolumes, nodes and the kinds of storage.k8s.io, as the chart's value viewers gives it")
+		l.err = errors.New("this needs the right to list persistentvolumes, nodes and the kinds of storage.k8s.io, " +
+			"as the chart's value viewers gives it")
 	}
 }
 
 func (l *loader) namespace(name string) {
 	l.must(cache.Ref{Kind: cache.Pod, Namespace: name}, cache.Ref{Kind: cache.Claim, Namespace: name})
-	if l.sharedKinds(); name == "" {
+	l.sharedKinds()
+	if name == "" {
 		return
 	}
 	l.Only = append(l.Only, name)
@@ -128,7 +139,8 @@ func (l *loader) namespace(name string) {
 	l.neighbours(name)
 }
 
-// neighbours reads the other namespaces that bear on this one's volumes: where they are scrubbed, or named a second time.
+// neighbours reads the other namespaces that bear on this one's volumes: where they are scrubbed, or named a second
+// time.
 func (l *loader) neighbours(namespace string) {
 	others := map[string]bool{}
 	for _, pv := range l.api.Volumes.List() {
@@ -142,7 +154,8 @@ func (l *loader) neighbours(namespace string) {
 	}
 	for other := range others {
 		if other != namespace && other != "" &&
-			l.read("namespace "+other, cmp.Or(l.try(cache.Ref{Kind: cache.Claim, Namespace: other}), l.try(cache.Ref{Kind: cache.Pod, Namespace: other}))) {
+			l.read("namespace "+other, cmp.Or(l.try(cache.Ref{Kind: cache.Claim, Namespace: other}),
+				l.try(cache.Ref{Kind: cache.Pod, Namespace: other}))) {
 			l.Only = append(l.Only, other)
 		}
 	}
@@ -159,7 +172,8 @@ func (l *loader) aroundPod(namespace, name string) {
 	l.claimsOf(pod)
 	uses := l.api.Uses(pod)
 	switch {
-	case slices.ContainsFunc(uses, func(use cache.Use) bool { return use.Claim != nil && use.Claim.DeletionTimestamp != nil }):
+	case slices.ContainsFunc(uses,
+		func(use cache.Use) bool { return use.Claim != nil && use.Claim.DeletionTimestamp != nil }):
 		l.namespace(namespace) // Any pod there may be what keeps the claim.
 	case slices.ContainsFunc(uses, func(use cache.Use) bool { return use.Volume == nil }) && !l.Limited:
 		l.must(cache.Ref{Kind: cache.Claim, Namespace: namespace})
@@ -201,8 +215,9 @@ func (l *loader) rivals(pod *corev1.Pod) {
 		}
 		l.shared(cache.Ref{Kind: cache.Attachment})
 		for _, va := range l.api.Attachments.List() {
-			if name := ptr.Deref(va.Spec.Source.PersistentVolumeName, ""); name == use.Volume.Name || va.Spec.Attacher == string(use.Disk.Driver) && l.api.Volumes.Get("", name) == nil &&
-				va.Name == use.Disk.AttachmentName(va.Spec.NodeName) {
+			if name := ptr.Deref(va.Spec.Source.PersistentVolumeName, ""); name == use.Volume.Name ||
+				va.Spec.Attacher == string(use.Disk.Driver) && l.api.Volumes.Get("", name) == nil &&
+					va.Name == use.Disk.AttachmentName(va.Spec.NodeName) {
 				l.holder(va, pod.Namespace)
 			}
 		}
@@ -215,12 +230,14 @@ func (l *loader) holder(va *storagev1.VolumeAttachment, namespace string) {
 		l.shared(cache.Ref{Kind: cache.Volume, Name: *name})
 		if pv := l.api.Volumes.Get("", *name); pv != nil && pv.Spec.ClaimRef != nil {
 			namespace = pv.Spec.ClaimRef.Namespace
-			l.read("a claim of the same disk", l.try(cache.Ref{Kind: cache.Claim, Namespace: namespace, Name: pv.Spec.ClaimRef.Name}))
+			l.read("a claim of the same disk",
+				l.try(cache.Ref{Kind: cache.Claim, Namespace: namespace, Name: pv.Spec.ClaimRef.Name}))
 		}
 	}
 	var pods corev1.PodList
 	if l.live.Listed(cache.Pod, namespace) ||
-		!l.read("the pods of a node", l.api.Client.List(l.ctx, &pods, client.InNamespace(namespace), client.MatchingFields{"spec.nodeName": va.Spec.NodeName})) {
+		!l.read("the pods of a node", l.api.Client.List(l.ctx, &pods, client.InNamespace(namespace),
+			client.MatchingFields{"spec.nodeName": va.Spec.NodeName})) {
 		return
 	}
 	for i := range pods.Items {

@@ -25,6 +25,7 @@ func (f *Facts) RivalLease(duty config.Duty, driver cloud.Driver) *coordinationv
 			f.Leases[types.NamespacedName{Namespace: held.Namespace, Name: held.Name}] = held
 		}
 	}
-	existing := slices.DeleteFunc(slices.Collect(maps.Values(f.Leases)), func(held *coordinationv1.Lease) bool { return held == nil })
+	existing := slices.DeleteFunc(slices.Collect(maps.Values(f.Leases)),
+		func(held *coordinationv1.Lease) bool { return held == nil })
 	return lease.FindRival(own, existing, f.Now)
 }

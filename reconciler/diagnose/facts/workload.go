@@ -30,7 +30,8 @@ func WorkloadOf(obj runtime.Object) (w Workload) {
 	case *appsv1.StatefulSet:
 		w = newWorkload(diagnosis.StatefulSet, &o.ObjectMeta, &o.Spec.Template.Spec)
 		w.Wanted, w.Present, w.Ready = ptr.Deref(o.Spec.Replicas, 1), o.Status.Replicas, o.Status.ReadyReplicas
-		w.InOrder, w.FirstOrdinal = o.Spec.PodManagementPolicy != appsv1.ParallelPodManagement, ptr.Deref(o.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
+		w.InOrder = o.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
+		w.FirstOrdinal = ptr.Deref(o.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
 		for _, template := range o.Spec.VolumeClaimTemplates {
 			w.ClaimTemplates, w.HasVolumes = append(w.ClaimTemplates, template.Name), true
 		}
@@ -84,7 +85,8 @@ func newWorkload(kind diagnosis.Kind, meta *metav1.ObjectMeta, pods *corev1.PodS
 		}
 	}
 	for i, v := range pods.Volumes {
-		if w.HasVolumes = w.HasVolumes || volume.Persistent(&pods.Volumes[i]); v.PersistentVolumeClaim != nil {
+		w.HasVolumes = w.HasVolumes || volume.Persistent(&pods.Volumes[i])
+		if v.PersistentVolumeClaim != nil {
 			w.Claims = append(w.Claims, v.PersistentVolumeClaim.ClaimName)
 		}
 	}

@@ -29,7 +29,8 @@ import (
 
 var (
 	size  = flag.Int("size", 5000, "how many nodes, and how many bound claims, the cluster has")
-	limit = flag.Duration("limit", time.Millisecond, "the highest median that passes, for a review that needs no live read")
+	limit = flag.Duration("limit", time.Millisecond,
+		"the highest median that passes, for a review that needs no live read")
 )
 
 func BenchmarkAdmission(tb *testing.B) {
@@ -44,7 +45,8 @@ func BenchmarkAdmission(tb *testing.B) {
 	// Dry runs give the objects their defaults and managedFields, and so the size that an API server sends.
 	pod, claim := b.Pod("app", "data-0", "data-3"), b.Claim("new", "1Gi", class.Name)
 	for i := range 20 {
-		pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: "a value of usual length"})
+		pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env,
+			corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: "a value of usual length"})
 	}
 	for _, object := range []client.Object{pod, claim} {
 		b.Must(b.Client.Create(tb.Context(), object, client.DryRunAll))
@@ -99,7 +101,11 @@ func populate(b *bed.Bed) {
 	ctx := b.T().Context()
 	measure.Together(b, max(*size, 4), func(i int) error {
 		name, zone := fmt.Sprint("data-", i), fmt.Sprintf("us-east-1%c", 'a'+i%3)
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", i), Labels: map[string]string{corev1.LabelTopologyZone: zone}}}
+		node := &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: fmt.Sprint("node-", i), Labels: map[string]string{corev1.LabelTopologyZone: zone},
+			},
+		}
 		claim, pv := b.Claim(name, "1Gi", ""), b.CSIVolume(name, "1Gi", "", string(cloud.EBS))
 		claim.Spec.VolumeName, pv.Spec.CSI.VolumeHandle = pv.Name, fmt.Sprintf("vol-%017x", i)
 		pv.Spec.NodeAffinity = bed.Affinity(corev1.LabelTopologyZone, zone)
@@ -133,7 +139,8 @@ func review(b *bed.Bed, resource string, object client.Object) []byte {
 		TypeMeta: metav1.TypeMeta{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: "AdmissionReview"},
 		Request: &admissionv1.AdmissionRequest{
 			UID: "1", Operation: admissionv1.Create, Namespace: object.GetNamespace(),
-			Resource: metav1.GroupVersionResource{Version: "v1", Resource: resource}, Object: runtime.RawExtension{Object: object},
+			Resource: metav1.GroupVersionResource{Version: "v1", Resource: resource},
+			Object:   runtime.RawExtension{Object: object},
 		},
 	})
 	b.Must(err)

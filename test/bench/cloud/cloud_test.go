@@ -47,8 +47,9 @@ func start(b *testing.B, fake fakecloud.Cloud, nodes int) rig {
 		specs = append(specs, fakenode.Spec{Name: fmt.Sprint("n", i), Zone: bed.ZoneA})
 	}
 	r := rig{b: b, Bed: bed.Start(b, bed.Options{
-		Cloud: fake, Beside: true, Controllers: &cluster.Controllers{}, NoScheduler: true, NoPromises: true, Nodes: specs, StatusTick: time.Second,
-		Flags: []string{"--components=reconciler", "--duties=attach"},
+		Cloud: fake, Beside: true, Controllers: &cluster.Controllers{}, NoScheduler: true, NoPromises: true, Nodes: specs,
+		StatusTick: time.Second,
+		Flags:      []string{"--components=reconciler", "--duties=attach"},
 	})}
 	r.Until("the duty to be taken up", func() bool {
 		active, _ := r.Moorage.Metric("moorage_duty_active", `duty="attach"`)
@@ -63,7 +64,9 @@ func (r rig) attachment(i, node int) (*corev1.PersistentVolume, *storagev1.Volum
 	r.Create(pv)
 	return pv, &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: fakenode.AttachmentName(r.Cloud.Driver(), pv.Spec.CSI.VolumeHandle, name)},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: r.Cloud.Driver(), NodeName: name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: r.Cloud.Driver(), NodeName: name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name},
+		},
 	}
 }
 
@@ -163,6 +166,7 @@ func BenchmarkBurst(b *testing.B) {
 	b.ReportMetric(took/allowed, "of-allowed")
 	b.ReportMetric(float64(fake.Count("AttachVolume").Throttled+fake.Count("DescribeVolumes").Throttled), "throttled")
 	if took > maxOverhead*allowed {
-		b.Errorf("%d attaches took %.1f s, want at most %.1f times the %.0f s that the rate limit allows (%+v)", len(all), took, maxOverhead, allowed, fake.Count("AttachVolume"))
+		b.Errorf("%d attaches took %.1f s, want at most %.1f times the %.0f s that the rate limit allows (%+v)",
+			len(all), took, maxOverhead, allowed, fake.Count("AttachVolume"))
 	}
 }

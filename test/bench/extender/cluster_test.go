@@ -35,13 +35,15 @@ func zone(i int) string { return fmt.Sprintf("us-east-1%c", 'a'+i%3) }
 
 func start(tb *testing.B, nodes, claims int) cluster {
 	c := cluster{bed.Start(tb, bed.Options{
-		NoMoorage: true, NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Flags: []string{"--components=extender"},
+		NoMoorage: true, NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{},
+		Flags: []string{"--components=extender"},
 	})}
 	ctx := tb.Context()
 	measure.Together(c.Bed, nodes, func(i int) error {
 		node, csiNode := pt.BareNode(fmt.Sprint("node-", i), zone(i)), pt.CSINode(fmt.Sprint("node-", i), 25)
 		node.Status.Capacity = corev1.ResourceList{
-			corev1.ResourcePods: resource.MustParse("110"), corev1.ResourceCPU: resource.MustParse("8"), corev1.ResourceMemory: resource.MustParse("32Gi"),
+			corev1.ResourcePods: resource.MustParse("110"), corev1.ResourceCPU: resource.MustParse("8"),
+			corev1.ResourceMemory: resource.MustParse("32Gi"),
 		}
 		return errors.Join(c.Client.Create(ctx, node), c.Client.Create(ctx, csiNode))
 	})

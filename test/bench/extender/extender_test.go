@@ -1,4 +1,5 @@
-// Package extender_test measures a real kube-scheduler with Moorage's extender, with one that does nothing, and with none.
+// Package extender_test measures a real kube-scheduler with Moorage's extender, with one that does nothing, and with
+// none.
 package extender_test
 
 import (
@@ -41,7 +42,8 @@ func BenchmarkPodsPerSecond(tb *testing.B) {
 			share := measure.Median(with) / measure.Median(without)
 			tb.ReportMetric(measure.Median(without), "pods/s-idle")
 			tb.ReportMetric(measure.Median(with), "pods/s-moorage")
-			if tb.ReportMetric(share, "x-idle"); share < *least {
+			tb.ReportMetric(share, "x-idle")
+			if share < *least {
 				tb.Errorf("%.0f pods/s against %.0f: want a share of at least %.2f", with, without, *least)
 			}
 		})
@@ -55,7 +57,8 @@ func BenchmarkStranded(tb *testing.B) {
 	tb.ReportMetric(float64(c.schedule(scheduler.Default, "", pairs, 2).stranded), "stranded-stock")
 	for _, setup := range setups {
 		stranded := c.scheduleWithMoorage(setup, pairs, 2).stranded
-		if tb.ReportMetric(float64(stranded), "stranded-"+string(setup)); stranded > 0 {
+		tb.ReportMetric(float64(stranded), "stranded-"+string(setup))
+		if stranded > 0 {
 			tb.Errorf("the %s scheduler stranded %d pods", setup, stranded)
 		}
 	}
@@ -67,19 +70,25 @@ func idleExtender(b *bed.Bed) http.Handler {
 	mux.Handle("/filter", verb(func(_ *http.Request, args extenderv1.ExtenderArgs) extenderv1.ExtenderFilterResult {
 		return extenderv1.ExtenderFilterResult{NodeNames: args.NodeNames}
 	}))
-	mux.Handle("/prioritize", verb(func(_ *http.Request, args extenderv1.ExtenderArgs) (scores extenderv1.HostPriorityList) {
-		for _, node := range *args.NodeNames {
-			scores = append(scores, extenderv1.HostPriority{Host: node})
-		}
-		return scores
-	}))
-	mux.Handle("/bind", verb(func(r *http.Request, args extenderv1.ExtenderBindingArgs) (result extenderv1.ExtenderBindingResult) {
-		binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: args.PodName, UID: args.PodUID}, Target: corev1.ObjectReference{Name: args.Node}}
-		if err := b.Clientset.CoreV1().Pods(args.PodNamespace).Bind(r.Context(), binding, metav1.CreateOptions{}); err != nil {
-			result.Error = err.Error()
-		}
-		return result
-	}))
+	mux.Handle("/prioritize",
+		verb(func(_ *http.Request, args extenderv1.ExtenderArgs) (scores extenderv1.HostPriorityList) {
+			for _, node := range *args.NodeNames {
+				scores = append(scores, extenderv1.HostPriority{Host: node})
+			}
+			return scores
+		}))
+	mux.Handle("/bind",
+		verb(func(r *http.Request, args extenderv1.ExtenderBindingArgs) (result extenderv1.ExtenderBindingResult) {
+			binding := &corev1.Binding{
+				ObjectMeta: metav1.ObjectMeta{Name: args.PodName, UID: args.PodUID},
+				Target:     corev1.ObjectReference{Name: args.Node},
+			}
+			if err := b.Clientset.CoreV1().Pods(args.PodNamespace).
+				Bind(r.Context(), binding, metav1.CreateOptions{}); err != nil {
+				result.Error = err.Error()
+			}
+			return result
+		}))
 	return mux
 }
 

@@ -1,4 +1,5 @@
-// Package failover_test times how long a StatefulSet's disk takes to leave a dead machine, under Moorage and under stock.
+// Package failover_test times how long a StatefulSet's disk takes to leave a dead machine, under Moorage and under
+// stock.
 package failover_test
 
 import (
@@ -46,21 +47,26 @@ const (
 	apart = time.Second
 )
 
-// BenchmarkFailover reports the time from power-off until another node's status lists the disk. The fake clouds detach and
-// attach at once. The node lifecycle controller and the rest of kube-controller-manager run with their shipped settings.
+// BenchmarkFailover reports the time from power-off until another node's status lists the disk. The fake clouds detach
+// and attach at once. The node lifecycle controller and the rest of kube-controller-manager run with their shipped
+// settings.
 func BenchmarkFailover(b *testing.B) {
-	clouds := []func() fakecloud.Cloud{func() fakecloud.Cloud { return ec2.New() }, func() fakecloud.Cloud { return openstack.New() }}
+	clouds := []func() fakecloud.Cloud{
+		func() fakecloud.Cloud { return ec2.New() }, func() fakecloud.Cloud { return openstack.New() },
+	}
 	for i, name := range []string{"aws", "openstack"} {
 		var replaceMedian time.Duration
 		for _, mode := range []string{"replace", "beside"} {
 			b.Run(name+"/"+mode, func(b *testing.B) {
 				median, worst := medianTarget, map[death]time.Duration{stopped: worstTarget, nodeDeleted: deletedTarget}
 				if mode == "beside" {
-					median, worst = cmp.Or(replaceMedian, median)+besideExtra, map[death]time.Duration{stopped: worstTarget + besideExtra, nodeDeleted: besideTarget}
+					median = cmp.Or(replaceMedian, median) + besideExtra
+					worst = map[death]time.Duration{stopped: worstTarget + besideExtra, nodeDeleted: besideTarget}
 				}
 				for how, times := range measure(b, clouds[i](), mode == "beside", "attach,failover", 2*besideTarget) {
 					if len(times) < *machines || slices.Max(times) > worst[how] || how == stopped && times[len(times)/2] > median {
-						b.Errorf("%s: of %d disks these moved, after %v; the targets are %s, and for a stop a median of %s", how, *machines, times, worst[how], median)
+						b.Errorf("%s: of %d disks these moved, after %v; the targets are %s, and for a stop a median of %s",
+							how, *machines, times, worst[how], median)
 					} else if how == stopped {
 						replaceMedian = times[len(times)/2]
 					}
@@ -88,17 +94,23 @@ type victim struct {
 
 func start(b *testing.B, cloud fakecloud.Cloud, beside bool, flags ...string) *bed.Bed {
 	return bed.Start(b, bed.Options{
-		Cloud: cloud, Beside: beside, Nodes: []fakenode.Spec{}, Flags: flags, NoExtender: true, NoPromises: true, Heartbeat: heartbeat, StatusTick: time.Second,
-		Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, More: []string{"node-lifecycle-controller", "taint-eviction-controller"}},
+		Cloud: cloud, Beside: beside, Nodes: []fakenode.Spec{}, Flags: flags, NoExtender: true, NoPromises: true,
+		Heartbeat: heartbeat, StatusTick: time.Second,
+		Controllers: &cluster.Controllers{
+			Binder: beside, AttachDetach: beside, More: []string{"node-lifecycle-controller", "taint-eviction-controller"},
+		},
 	})
 }
 
 // measure returns the times of the disks that moved before the limit.
-func measure(b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, limit time.Duration, flags ...string) map[death][]time.Duration {
+func measure(
+	b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, limit time.Duration, flags ...string,
+) map[death][]time.Duration {
 	shared := start(b, cloud, beside, append(flags, "--duties="+duties)...)
 	times := map[death][]time.Duration{stopped: nil, nodeDeleted: nil}
 	var victims []*victim
-	// Each machine dies at a random moment of its own part of the time between two heartbeats, so that all parts are tried.
+	// Each machine dies at a random moment of its own part of the time between two heartbeats, so that all parts are
+	// tried.
 	for _, part := range rand.Perm(*machines) {
 		for how := range times {
 			each := heartbeat / time.Duration(*machines)
@@ -130,7 +142,8 @@ func measure(b *testing.B, cloud fakecloud.Cloud, beside bool, duties string, li
 
 	b.ReportMetric(0, "ns/op")
 	for how, all := range times {
-		if slices.Sort(all); len(all) > 0 {
+		slices.Sort(all)
+		if len(all) > 0 {
 			b.ReportMetric(all[len(all)/2].Seconds(), string(how)+"-median-s")
 			b.ReportMetric(slices.Max(all).Seconds(), string(how)+"-worst-s")
 		}

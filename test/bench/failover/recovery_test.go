@@ -32,7 +32,8 @@ func leads(m *bed.Moorage, duties float64) bool {
 // BenchmarkLeaderDies stops a machine, and at the same moment kills the leader, five times over.
 func BenchmarkLeaderDies(b *testing.B) {
 	const dutiesTarget, diskTarget, duties = 18 * time.Second, 25 * time.Second, 7
-	shared := start(b, ec2.New(), false, "--duties=bind,recycle,provision,attach,failover,fence,undelete", "--leader-elect", "--components=reconciler")
+	shared := start(b, ec2.New(), false, "--duties=bind,recycle,provision,attach,failover,fence,undelete",
+		"--leader-elect", "--components=reconciler")
 	leader, standby := shared.Moorage, shared.Replica()
 	var back, moved []time.Duration
 	for range 5 {
@@ -102,7 +103,8 @@ func BenchmarkFence(b *testing.B) {
 	const after, stopping = 30 * time.Second, 5 * time.Second
 	fake := ec2.New()
 	fake.SetDelays(fakecloud.Delays{Stop: stopping})
-	shared := start(b, fake, false, "--duties=attach,failover,fence", "--fence-after="+after.String(), "--fence-per-hour=10")
+	shared := start(b, fake, false, "--duties=attach,failover,fence", "--fence-after="+after.String(),
+		"--fence-per-hour=10")
 	var times []time.Duration
 	for range 3 {
 		site := outage.At(shared.For(b))

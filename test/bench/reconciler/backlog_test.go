@@ -38,7 +38,8 @@ type throughput struct {
 
 // BenchmarkBacklog starts each binder on claims and Available volumes that are all there already.
 func BenchmarkBacklog(b *testing.B) {
-	each(b, []contender{stock}, func(b *testing.B, who contender) throughput { return drain(b, who, *backlog, *backlog, 0) })
+	each(b, []contender{stock},
+		func(b *testing.B, who contender) throughput { return drain(b, who, *backlog, *backlog, 0) })
 	got := fastest(b, []contender{limit, replace, tuned, limit, replace}, *backlog, *backlog, 0)
 	atLeast(b, "replace mode's share of the limit", got[replace].perSecond/got[limit].perSecond, 0.65)
 	atLeast(b, "replace mode's rate over tuned's", got[replace].perSecond/got[tuned].perSecond, 1.6)
@@ -61,11 +62,14 @@ func BenchmarkFreeVolumes(b *testing.B) {
 			got[i] = fastest(b, []contender{tuned, replace}, *backlog/2, free, 0)
 		})
 	}
-	atLeast(b, "replace mode's time among few volumes over that among many", got[0][replace].cpuPerBind.Seconds()/got[1][replace].cpuPerBind.Seconds(), 1/1.3)
+	atLeast(b, "replace mode's time among few volumes over that among many",
+		got[0][replace].cpuPerBind.Seconds()/got[1][replace].cpuPerBind.Seconds(), 1/1.3)
 }
 
 // fastest goes through the contenders twice, and keeps the best turn of each. A shared machine's noise only ever slows.
-func fastest(b *testing.B, contenders []contender, waiting, free int, roundTrip time.Duration) map[contender]throughput {
+func fastest(
+	b *testing.B, contenders []contender, waiting, free int, roundTrip time.Duration,
+) map[contender]throughput {
 	best := map[contender]throughput{}
 	each(b, slices.Repeat(contenders, 2), func(b *testing.B, who contender) throughput {
 		got := drain(b, who, waiting, free, roundTrip)
@@ -79,7 +83,10 @@ func fastest(b *testing.B, contenders []contender, waiting, free int, roundTrip 
 
 // stopped returns a cluster in which nothing binds or attaches yet.
 func stopped(b *testing.B) *bed.Bed {
-	c := bed.Start(b, bed.Options{NoScheduler: true, NoPromises: true, NoMoorage: true, Nodes: []fakenode.Spec{}, Flags: []string{"--components=reconciler"}})
+	c := bed.Start(b, bed.Options{
+		NoScheduler: true, NoPromises: true, NoMoorage: true, Nodes: []fakenode.Spec{},
+		Flags: []string{"--components=reconciler"},
+	})
 	c.Cluster.StopControllers()
 	c.Nodes.Stop()
 	return c
@@ -163,15 +170,23 @@ func (a *arrivals) span() (int, time.Duration) {
 	return len(a.at), a.last.Sub(a.first)
 }
 
-func bindBare(b *testing.B, writer client.Client, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
+func bindBare(
+	b *testing.B, writer client.Client, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
+) error {
 	ctx := b.Context()
-	pv.Spec.ClaimRef, pv.Annotations = volume.ClaimRef(claim.Namespace, claim.Name, claim.UID), map[string]string{storagehelpers.AnnBoundByController: "yes"}
+	pv.Spec.ClaimRef = volume.ClaimRef(claim.Namespace, claim.Name, claim.UID)
+	pv.Annotations = map[string]string{storagehelpers.AnnBoundByController: "yes"}
 	first := writer.Update(ctx, pv)
 	pv.Status.Phase = corev1.VolumeBound
 	second := writer.Status().Update(ctx, pv)
-	claim.Spec.VolumeName, claim.Annotations = pv.Name, map[string]string{storagehelpers.AnnBoundByController: "yes", storagehelpers.AnnBindCompleted: "yes"}
+	claim.Spec.VolumeName = pv.Name
+	claim.Annotations = map[string]string{
+		storagehelpers.AnnBoundByController: "yes", storagehelpers.AnnBindCompleted: "yes",
+	}
 	third := writer.Update(ctx, claim)
-	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: pv.Spec.AccessModes, Capacity: pv.Spec.Capacity}
+	claim.Status = corev1.PersistentVolumeClaimStatus{
+		Phase: corev1.ClaimBound, AccessModes: pv.Spec.AccessModes, Capacity: pv.Spec.Capacity,
+	}
 	return errors.Join(first, second, third, writer.Status().Update(ctx, claim))
 }
 

@@ -20,8 +20,8 @@ import (
 
 const allDuties = "bind,recycle,provision,attach,failover,fence,undelete"
 
-// withAllDuties measures a leader at rest while every node renews its Lease, then how long a standby takes to replace it,
-// and then what a deletion costs.
+// withAllDuties measures a leader at rest while every node renews its Lease, then how long a standby takes to replace
+// it, and then what a deletion costs.
 func withAllDuties(b *testing.B, c *bed.Bed) (got footprint) {
 	defer renewLeases(b, c)()
 	c.Moorage.SetEnv("KUBE_FEATURE_WatchListClient=true")
@@ -65,11 +65,14 @@ func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
 	for i, node := range all.Items {
 		lease := &coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &node.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())},
+			Spec: coordinationv1.LeaseSpec{
+				HolderIdentity: &node.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro()),
+			},
 		}
 		c.Create(lease)
 		kubelets.Go(func() {
-			for pause := time.Duration(i) * 10 * time.Second / time.Duration(len(all.Items)); ctx.Err() == nil; pause = 10 * time.Second {
+			for pause := time.Duration(i) * 10 * time.Second / time.Duration(len(all.Items)); ctx.Err() ==
+				nil; pause = 10 * time.Second {
 				select {
 				case <-time.After(pause):
 					lease.Spec.RenewTime = new(metav1.NowMicro())
@@ -85,8 +88,9 @@ func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
 	}
 }
 
-// BenchmarkDeletions deletes 200 claims at once on the large cluster, four times, and then 2,000. The cost is the processor
-// time of Moorage and the API server together, less what they use at rest, since EC2's rate limit sets the pace.
+// BenchmarkDeletions deletes 200 claims at once on the large cluster, four times, and then 2,000. The cost is the
+// processor time of Moorage and the API server together, less what they use at rest, since EC2's rate limit sets the
+// pace.
 func BenchmarkDeletions(b *testing.B) {
 	c, ctx := large(b, *nodes), b.Context()
 	defer renewLeases(b, c)()
@@ -131,7 +135,8 @@ func BenchmarkDeletions(b *testing.B) {
 			}
 		}
 		used, took := (cost() - before).Seconds(), time.Since(began).Seconds()
-		fmt.Printf("%d deletions took %.0f s, and %.1f s of processor time. At rest that would be %.1f s\n", n, took, used, idleCores*took)
+		fmt.Printf("%d deletions took %.0f s, and %.1f s of processor time. At rest that would be %.1f s\n",
+			n, took, used, idleCores*took)
 		return used - idleCores*took
 	}
 	// One collection of the API server's garbage costs as much as a third of a small batch, so there are several.

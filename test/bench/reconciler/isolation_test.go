@@ -103,7 +103,8 @@ func oddPod(name string, n int, change func(*corev1.Pod, int)) load {
 
 func addVolumes(source func(name string) corev1.VolumeSource) func(*corev1.Pod, int) {
 	return func(pod *corev1.Pod, n int) {
-		pod.Spec.Volumes = append(pod.Spec.Volumes, many(n, func(name string) corev1.Volume { return corev1.Volume{Name: "x" + name, VolumeSource: source(name)} })...)
+		pod.Spec.Volumes = append(pod.Spec.Volumes,
+			many(n, func(name string) corev1.Volume { return corev1.Volume{Name: "x" + name, VolumeSource: source(name)} })...)
 	}
 }
 
@@ -118,7 +119,9 @@ var loads = []load{
 		return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
 	})),
 	oddPod("inline disks", 30_000, addVolumes(func(name string) corev1.VolumeSource {
-		return corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: fmt.Sprintf("vol-%x", name)}}
+		return corev1.VolumeSource{
+			AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: fmt.Sprintf("vol-%x", name)},
+		}
 	})),
 	oddPod("containers", 20_000, func(pod *corev1.Pod, n int) {
 		pod.Spec.Containers = many(n, func(name string) corev1.Container { return corev1.Container{Name: name, Image: "a"} })
@@ -130,9 +133,15 @@ var loads = []load{
 	oddPod("nodeSelector", 120_000, func(pod *corev1.Pod, n int) { pod.Spec.NodeSelector = entries(n) }),
 	oddPod("affinity terms", 35_000, func(pod *corev1.Pod, n int) {
 		terms := many(n, func(name string) corev1.NodeSelectorTerm {
-			return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: name, Operator: corev1.NodeSelectorOpExists}}}
+			return corev1.NodeSelectorTerm{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: name, Operator: corev1.NodeSelectorOpExists}},
+			}
 		})
-		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}}
+		pod.Spec.Affinity = &corev1.Affinity{
+			NodeAffinity: &corev1.NodeAffinity{
+				RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms},
+			},
+		}
 	}),
 	oddClaim("labels", 120_000, func(claim *corev1.PersistentVolumeClaim, n int) { claim.Labels = entries(n) }),
 	oddClaim("annotations", 70_000, func(claim *corev1.PersistentVolumeClaim, n int) { claim.Annotations = entries(n) }),
@@ -146,14 +155,18 @@ var loads = []load{
 		terms := many(n, func(name string) metav1.LabelSelectorRequirement {
 			return metav1.LabelSelectorRequirement{Key: name, Operator: metav1.LabelSelectorOpDoesNotExist}
 		})
-		claim.Spec.Selector = &metav1.LabelSelector{MatchExpressions: append(terms, metav1.LabelSelectorRequirement{Key: "none", Operator: metav1.LabelSelectorOpExists})}
+		claim.Spec.Selector = &metav1.LabelSelector{
+			MatchExpressions: append(terms,
+				metav1.LabelSelectorRequirement{Key: "none", Operator: metav1.LabelSelectorOpExists}),
+		}
 	}),
 	oddClaim("selector values", 200_000, func(claim *corev1.PersistentVolumeClaim, n int) {
 		claim.Spec.Selector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
 			{Key: corev1.LabelTopologyZone, Operator: metav1.LabelSelectorOpIn, Values: many(n, same)},
 		}}
 	}),
-	oddClaim("volumeName", 1<<20, func(claim *corev1.PersistentVolumeClaim, n int) { claim.Spec.VolumeName = strings.Repeat("v", n) }),
+	oddClaim("volumeName", 1<<20,
+		func(claim *corev1.PersistentVolumeClaim, n int) { claim.Spec.VolumeName = strings.Repeat("v", n) }),
 	{"flood/waiting claims", func(c *bed.Bed) { steadily(c, *flood, claimNamed(c)) }},
 	{"flood/pods of one claim", func(c *bed.Bed) {
 		freeVolumes(c, 1)
@@ -166,11 +179,12 @@ var loads = []load{
 	}},
 }
 
-// BenchmarkIsolation binds and attaches one tenant's volumes, one after another, during each load and for 3 s after it. Each
-// time runs from the API server's answer to the creation, until a watch shows the result. The loads' objects stay.
+// BenchmarkIsolation binds and attaches one tenant's volumes, one after another, during each load and for 3 s after it.
+// Each time runs from the API server's answer to the creation, until a watch shows the result. The loads' objects stay.
 func BenchmarkIsolation(b *testing.B) {
 	c := bed.Start(b, bed.Options{
-		NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Drivers: []string{driver}, Flags: []string{"--duties=bind,recycle,undelete"},
+		NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Drivers: []string{driver},
+		Flags: []string{"--duties=bind,recycle,undelete"},
 	})
 	c.Cluster.StopControllers()
 	c.Nodes.Stop()

@@ -19,18 +19,23 @@ import (
 
 func atMost(b *testing.B, unit string, got, target float64) {
 	b.ReportMetric(0, "ns/op")
-	if b.ReportMetric(got, unit); got > target || got == 0 {
+	b.ReportMetric(got, unit)
+	if got > target || got == 0 {
 		b.Errorf("%s is %.3g, want at most %.3g", unit, got, target)
 	}
 }
 
 func allComponents(b *testing.B) *bed.Bed {
-	return bed.Start(b, bed.Options{NoScheduler: true, NoPromises: true, NoMoorage: true, Nodes: []fakenode.Spec{}, Flags: []string{"--leader-elect"}})
+	return bed.Start(b, bed.Options{
+		NoScheduler: true, NoPromises: true, NoMoorage: true, Nodes: []fakenode.Spec{}, Flags: []string{"--leader-elect"},
+	})
 }
 
 // post returns the status of the answer. The certificate is not what is measured.
 func post(c *bed.Bed, url, body string) int {
-	sender := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}} //nolint:gosec // loopback
+	sender := http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
+	} //nolint:gosec // loopback
 	defer sender.CloseIdleConnections()
 	request, err := http.NewRequestWithContext(c.T().Context(), http.MethodPost, url, strings.NewReader(body))
 	c.Must(err)
@@ -43,12 +48,15 @@ func post(c *bed.Bed, url, body string) int {
 // BenchmarkMemory gives Moorage what takes the most room once decoded.
 func BenchmarkMemory(b *testing.B) {
 	c := allComponents(b)
-	for name, size := range map[string]struct{ containers, status int }{"refused": {2_400_000, 4}, "answered": {120_000, 2}} {
+	for name, size := range map[string]struct{ containers, status int }{
+		"refused": {2_400_000, 4}, "answered": {120_000, 2},
+	} {
 		b.Run("a pod of empty containers that is "+name, func(b *testing.B) {
 			c.Must(c.Moorage.Restart())
 			pod := `{"metadata":{"name":"p"},"spec":{"containers":[{}` + strings.Repeat(",{}", size.containers) + `]}}`
 			for url, body := range map[string]string{
-				c.WebhookURL("mutate"): `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"operation":"CREATE",` +
+				c.WebhookURL("mutate"): `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview",` +
+					`"request":{"operation":"CREATE",` +
 					`"resource":{"version":"v1","resource":"pods"},"object":` + pod + `}}`,
 				c.Moorage.ExtenderURL() + "/filter": `{"NodeNames":["n"],"Pod":` + pod + `}`,
 			} {

@@ -43,7 +43,8 @@ const (
 // start returns a cluster with no nodes, in which the contender runs.
 func start(b *testing.B, who contender) *bed.Bed {
 	return bed.Start(b, bed.Options{
-		NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Drivers: []string{driver}, Flags: []string{"--components=reconciler"},
+		NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Drivers: []string{driver},
+		Flags:  []string{"--components=reconciler"},
 		Beside: who == beside, NoMoorage: who == stock || who == tuned, Controllers: who.controllers(),
 	})
 }
@@ -66,7 +67,8 @@ func each[T any](b *testing.B, contenders []contender, turn func(*testing.B, con
 
 // atLeast fails the benchmark if a ratio misses its target.
 func atLeast(b *testing.B, what string, ratio, target float64) {
-	if fmt.Printf("%s: %.2f (target: at least %.3g)\n", what, ratio, target); !(ratio >= target) || math.IsInf(ratio, 0) {
+	fmt.Printf("%s: %.2f (target: at least %.3g)\n", what, ratio, target)
+	if !(ratio >= target) || math.IsInf(ratio, 0) {
 		b.Errorf("%s is %.2f, below %.3g", what, ratio, target)
 	}
 }
@@ -116,7 +118,8 @@ func (a *arrivals) note(name string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if _, known := a.at[name]; !known {
-		if a.last = time.Now(); len(a.at) == 0 {
+		a.last = time.Now()
+		if len(a.at) == 0 {
 			a.first = a.last
 		}
 		a.at[name] = a.last
@@ -147,8 +150,10 @@ func profileServer(b *testing.B, c *bed.Bed) {
 	}
 	var fetch errgroup.Group
 	fetch.Go(func() error {
-		data, err := c.Clientset.CoreV1().RESTClient().Get().AbsPath("/debug/pprof/profile").Param("seconds", "5").DoRaw(context.Background())
-		return errors.Join(err, os.WriteFile(filepath.Join(*profiles, strings.ReplaceAll(b.Name(), "/", "-")+".pprof"), data, 0o600))
+		data, err := c.Clientset.CoreV1().RESTClient().Get().AbsPath("/debug/pprof/profile").Param("seconds", "5").
+			DoRaw(context.Background())
+		return errors.Join(err,
+			os.WriteFile(filepath.Join(*profiles, strings.ReplaceAll(b.Name(), "/", "-")+".pprof"), data, 0o600))
 	})
 	b.Cleanup(func() { c.Must(fetch.Wait()) })
 }

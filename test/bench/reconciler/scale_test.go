@@ -50,9 +50,12 @@ func BenchmarkLargeCluster(b *testing.B) {
 	atLeast(b, "tuned's idle processor time over replace mode's", big[tuned].idleCores/big[replace].idleCores, 40)
 	atLeast(b, "tuned's peak memory over that with all duties", big[tuned].peakMiB/big[complete].peakMiB, 3)
 	atLeast(b, "tuned's idle processor time over that with all duties", big[tuned].idleCores/big[complete].idleCores, 7)
-	atLeast(b, "tuned's time to the first bind over replace mode's", big[tuned].firstBind.Seconds()/big[replace].firstBind.Seconds(), 0.9)
-	atLeast(b, "ten times the small cluster's memory over the large one's", 10*small[replace].peakMiB/big[replace].peakMiB, 1)
-	atLeast(b, "the same for the time to the first bind, less a fifth for noise", 10*small[replace].firstBind.Seconds()/big[replace].firstBind.Seconds(), 0.8)
+	atLeast(b, "tuned's time to the first bind over replace mode's",
+		big[tuned].firstBind.Seconds()/big[replace].firstBind.Seconds(), 0.9)
+	atLeast(b, "ten times the small cluster's memory over the large one's",
+		10*small[replace].peakMiB/big[replace].peakMiB, 1)
+	atLeast(b, "the same for the time to the first bind, less a fifth for noise",
+		10*small[replace].firstBind.Seconds()/big[replace].firstBind.Seconds(), 0.8)
 	if big[replace].writes > 0 {
 		b.Errorf("replace mode's restart wrote %.0f times", big[replace].writes)
 	}
@@ -96,7 +99,9 @@ func restart(b *testing.B, c *bed.Bed, who contender) (got footprint) {
 		for c.Get(claim); claim.Status.Phase != corev1.ClaimBound; c.Get(claim) {
 			time.Sleep(50 * time.Millisecond)
 		}
-		took, own, server = append(took, time.Since(began)), append(own, measure.CPU(c, pid)), append(server, measure.CPU(c, c.Cluster.APIServerPID())-served)
+		took = append(took, time.Since(began))
+		own = append(own, measure.CPU(c, pid))
+		server = append(server, measure.CPU(c, c.Cluster.APIServerPID())-served)
 	}
 	got.firstBind = measure.Median(took)
 	got.measureIdle(b, c, pid, idle)
@@ -125,10 +130,12 @@ func writes(c *bed.Bed) (sum float64) {
 	page, err := c.Clientset.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(c.T().Context())
 	c.Must(err)
 	has := func(line, label string, values ...string) bool {
-		return slices.ContainsFunc(values, func(value string) bool { return strings.Contains(line, fmt.Sprintf(",%s=%q", label, value)) })
+		return slices.ContainsFunc(values,
+			func(value string) bool { return strings.Contains(line, fmt.Sprintf(",%s=%q", label, value)) })
 	}
 	for line := range strings.Lines(string(page)) {
-		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `dry_run=""`) && has(line, "verb", "POST", "PUT", "PATCH", "DELETE") &&
+		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `dry_run=""`) &&
+			has(line, "verb", "POST", "PUT", "PATCH", "DELETE") &&
 			has(line, "resource", "nodes", "pods", "persistentvolumes", "persistentvolumeclaims", "volumeattachments") {
 			n, err := strconv.ParseFloat(strings.Fields(line)[1], 64)
 			c.Must(err)
@@ -138,7 +145,8 @@ func writes(c *bed.Bed) (sum float64) {
 	return sum
 }
 
-// large returns a cluster at rest, whose disks and machines are in a fake EC2. Moorage is stopped, and is given no cloud.
+// large returns a cluster at rest, whose disks and machines are in a fake EC2. Moorage is stopped, and is given no
+// cloud.
 func large(b *testing.B, nodes int) *bed.Bed {
 	c := bed.Start(b, bed.Options{
 		Cloud: ec2.New(), NoScheduler: true, NoPromises: true, NoMoorage: true, Nodes: []fakenode.Spec{},
@@ -156,7 +164,8 @@ func large(b *testing.B, nodes int) *bed.Bed {
 	measure.Together(c, nodes, func(n int) error {
 		node := bareNode(fmt.Sprint("n", n))
 		for i := range 20 {
-			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/team/image-%d@sha256:%064d", i, i)}})
+			node.Status.Images = append(node.Status.Images,
+				corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/team/image-%d@sha256:%064d", i, i)}})
 		}
 		machine := c.Cloud.AddInstance(bed.ZoneA)
 		node.Labels = map[string]string{corev1.LabelTopologyZone: bed.ZoneA}
@@ -174,7 +183,8 @@ func large(b *testing.B, nodes int) *bed.Bed {
 				node.Status.VolumesAttached = append(node.Status.VolumesAttached, corev1.AttachedVolume{Name: disk.UniqueName()})
 			}
 			errs = append(errs, c.Client.Create(ctx, pod))
-			if pod.Status.Phase = corev1.PodRunning; i < disksPerNode {
+			pod.Status.Phase = corev1.PodRunning
+			if i < disksPerNode {
 				errs = append(errs, c.Client.Status().Update(ctx, pod))
 			}
 		}
@@ -186,10 +196,16 @@ func large(b *testing.B, nodes int) *bed.Bed {
 // ordinaryPod has the labels, settings and probes of a typical application's.
 func ordinaryPod(c *bed.Bed, node, name string) *corev1.Pod {
 	pod := c.PodOn(node, name)
-	pod.Labels = map[string]string{"app.kubernetes.io/name": "app", "app.kubernetes.io/instance": name, "pod-template-hash": "7d9c6b5f4"}
+	pod.Labels = map[string]string{
+		"app.kubernetes.io/name": "app", "app.kubernetes.io/instance": name, "pod-template-hash": "7d9c6b5f4",
+	}
 	app := &pod.Spec.Containers[0]
-	app.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
-	app.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"ready"}}}}
+	app.Resources.Requests = corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi"),
+	}
+	app.ReadinessProbe = &corev1.Probe{
+		ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"ready"}}},
+	}
 	for i := range 8 {
 		app.Env = append(app.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: "a value of ordinary length"})
 	}
@@ -207,12 +223,19 @@ func attached(b *testing.B, c *bed.Bed, node, machine, name string) (volume.Disk
 	fake.AttachOutOfBand(disk.Handle, machine)
 	inCloud, _ := fake.Disk(disk.Handle)
 	va := &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: disk.AttachmentName(node), Annotations: map[string]string{volume.AnnInstance: machine}},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: fake.Driver(), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: disk.AttachmentName(node), Annotations: map[string]string{volume.AnnInstance: machine},
+		},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: fake.Driver(), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name},
+		},
 	}
 	created := errors.Join(first, c.Client.Create(ctx, pv), c.Client.Create(ctx, va))
 	pv.Status.Phase, va.Status.Attached = corev1.VolumeBound, true
 	va.Status.AttachmentMetadata = map[string]string{"devicePath": inCloud.Attachments[0].Device}
-	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: pv.Spec.AccessModes, Capacity: pv.Spec.Capacity}
-	return disk, errors.Join(created, c.Client.Status().Update(ctx, pv), c.Client.Status().Update(ctx, claim), c.Client.Status().Update(ctx, va))
+	claim.Status = corev1.PersistentVolumeClaimStatus{
+		Phase: corev1.ClaimBound, AccessModes: pv.Spec.AccessModes, Capacity: pv.Spec.Capacity,
+	}
+	return disk, errors.Join(created, c.Client.Status().Update(ctx, pv), c.Client.Status().Update(ctx, claim),
+		c.Client.Status().Update(ctx, va))
 }

@@ -63,7 +63,8 @@ func scrub(b *testing.B, binary string, files int) (peakMiB float64, took time.D
 	for running := true; running; {
 		select {
 		case err := <-done:
-			if running = false; err != nil {
+			running = false
+			if err != nil {
 				b.Fatal(err)
 			}
 		case <-time.After(5 * time.Millisecond):

@@ -45,7 +45,9 @@ func BenchmarkAgainstStock(b *testing.B) {
 	b.Run("stock", func(b *testing.B) { theirs = run(b, false) })
 	b.Run("Moorage", func(b *testing.B) { own = run(b, true) })
 	// In a burst both wait for EC2's rate limit, and Moorage then for readings that agree.
-	for unit, mostOfStock := range (figures{"s-bound": 1, "s-attached": 1, "s-detached": 1, "s-detached-in-a-burst": 1.03}) {
+	for unit, mostOfStock := range (figures{
+		"s-bound": 1, "s-attached": 1, "s-detached": 1, "s-detached-in-a-burst": 1.03,
+	}) {
 		if theirs != nil && own[unit] > mostOfStock*theirs[unit] {
 			b.Errorf("%s is %.2f with Moorage, and %.2f with stock", unit, own[unit], theirs[unit])
 		}
@@ -68,8 +70,10 @@ func run(b *testing.B, moorage bool) figures {
 		nodes = append(nodes, fakenode.Spec{Name: fmt.Sprint("n", i), Zone: bed.ZoneA})
 	}
 	r := rig{Bed: bed.Start(b, bed.Options{
-		Cloud: fake, Beside: true, Controllers: &cluster.Controllers{Binder: true, Unthrottled: true}, Nodes: nodes, StatusTick: time.Second,
-		NoScheduler: true, NoPromises: true, NoMoorage: !moorage, Flags: []string{"--components=reconciler", "--duties=provision,attach"},
+		Cloud: fake, Beside: true, Controllers: &cluster.Controllers{Binder: true, Unthrottled: true}, Nodes: nodes,
+		StatusTick:  time.Second,
+		NoScheduler: true, NoPromises: true, NoMoorage: !moorage,
+		Flags: []string{"--components=reconciler", "--duties=provision,attach"},
 	})}
 	var pids []int
 	if moorage {
@@ -121,12 +125,17 @@ func (r rig) lifeCycles(name string, n int) figures {
 		pv, node := r.WaitBound(claim), fmt.Sprint("n", i/disksPerNode)
 		attachments[i] = &storagev1.VolumeAttachment{
 			ObjectMeta: metav1.ObjectMeta{Name: fakenode.AttachmentName(fake.Driver(), pv.Spec.CSI.VolumeHandle, node)},
-			Spec:       storagev1.VolumeAttachmentSpec{Attacher: fake.Driver(), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name}},
+			Spec: storagev1.VolumeAttachmentSpec{
+				Attacher: fake.Driver(), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name},
+			},
 		}
 	}
-	result["s-attached"] = r.step(n, &storagev1.VolumeAttachmentList{}, isAttached, func(i int) error { return r.Client.Create(ctx, attachments[i]) })
-	result["s-detached"] = r.step(n, &storagev1.VolumeAttachmentList{}, isGone, func(i int) error { return r.Client.Delete(ctx, attachments[i]) })
-	result["s-deleted"] = r.step(n, &corev1.PersistentVolumeList{}, isGone, func(i int) error { return r.Client.Delete(ctx, claims[i]) })
+	result["s-attached"] = r.step(n, &storagev1.VolumeAttachmentList{}, isAttached,
+		func(i int) error { return r.Client.Create(ctx, attachments[i]) })
+	result["s-detached"] = r.step(n, &storagev1.VolumeAttachmentList{}, isGone,
+		func(i int) error { return r.Client.Delete(ctx, attachments[i]) })
+	result["s-deleted"] = r.step(n, &corev1.PersistentVolumeList{}, isGone,
+		func(i int) error { return r.Client.Delete(ctx, claims[i]) })
 	result["calls"] = float64(fake.Calls() - before)
 	return result
 }
@@ -155,7 +164,8 @@ func (r rig) step(n int, kind client.ObjectList, done func(watch.Event) bool, be
 		seen := map[string]bool{}
 		for e := range changes.ResultChan() {
 			if object, is := e.Object.(client.Object); is && done(e) {
-				if seen[object.GetName()] = true; len(seen) == n {
+				seen[object.GetName()] = true
+				if len(seen) == n {
 					took <- time.Since(began)
 					return
 				}

@@ -83,7 +83,9 @@ func TestAttachDecisions(t *testing.T) {
 		Flags: []string{"--force-detach-after=" + forceAfter.String()},
 	})
 	shared.Nodes.StartAttacher(served)
-	shared.Create(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: attachless}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}})
+	shared.Create(&storagev1.CSIDriver{
+		ObjectMeta: metav1.ObjectMeta{Name: attachless}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
+	})
 	bed.RunCases(t, shared, bed.Cases{
 		"mount starts just as detach begins":        mountAsDetachBegins,
 		"missing from node status":                  statusIsDerived,
@@ -117,7 +119,8 @@ func mountAsDetachBegins(t *testing.T, b *bed.Bed) {
 	b.WaitFor(&va, "to lose its mark", func() bool { return volume.MarkOf(&va) == "" })
 	s.stays(va, time.Second)
 	if !volume.DiskOf(s.pv).ReportedOn(b.Node(s.here)) || len(b.Warnings(second)) > 0 {
-		t.Errorf("the node reports %v, and the pod has warnings %q", b.Node(s.here).Status.VolumesAttached, b.Warnings(second))
+		t.Errorf("the node reports %v, and the pod has warnings %q",
+			b.Node(s.here).Status.VolumesAttached, b.Warnings(second))
 	}
 }
 
@@ -151,7 +154,8 @@ func lateDelete(_ *testing.T, b *bed.Bed) {
 	b.WaitFor(&va, "to lose its mark", func() bool { return volume.MarkOf(&va) == "" })
 	held.Lift()
 	b.Until("the delete to be refused", func() bool {
-		return slices.ContainsFunc(b.Proxy.Writes(deletes), func(w apiproxy.Write) bool { return w.Status == http.StatusConflict })
+		return slices.ContainsFunc(b.Proxy.Writes(deletes),
+			func(w apiproxy.Write) bool { return w.Status == http.StatusConflict })
 	})
 	b.WaitRunning(second)
 	s.stays(va, 0)
@@ -169,7 +173,8 @@ func timeAloneNeverDetaches(_ *testing.T, b *bed.Bed) {
 
 	node := b.Node(s.here)
 	b.Update(node, func() {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute})
+		node.Spec.Taints = append(node.Spec.Taints,
+			corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute})
 	})
 	b.WaitRunning(second)
 	b.WaitEvent(s.pv, "ForcedDetach", "out of service")
@@ -262,14 +267,16 @@ func twoVolumesOneDisk(_ *testing.T, b *bed.Bed) {
 func multiAttach(t *testing.T, b *bed.Bed) {
 	s := newScene(b, served, corev1.ReadWriteMany)
 	s.running(s.here, "first")
-	if s.running(s.there, "second"); len(b.Attachments(s.pv)) != 2 {
+	s.running(s.there, "second")
+	if len(b.Attachments(s.pv)) != 2 {
 		t.Errorf("the attachments are %v", b.Attachments(s.pv))
 	}
 }
 
 func noAttachRequired(t *testing.T, b *bed.Bed) {
 	s := newScene(b, attachless)
-	if s.running(s.here, "app"); len(b.Attachments(s.pv)) > 0 {
+	s.running(s.here, "app")
+	if len(b.Attachments(s.pv)) > 0 {
 		t.Errorf("the attachments are %v", b.Attachments(s.pv))
 	}
 }
@@ -293,7 +300,8 @@ func uncertainAttachment(t *testing.T, b *bed.Bed) {
 	b.WaitEvent(second, "AttachingVolume")
 }
 
-// renamedShare is kubernetes/kubernetes#141541. The test plays the attacher, which takes on no attachment without its PV.
+// renamedShare is kubernetes/kubernetes#141541. The test plays the attacher, which takes on no attachment without its
+// PV.
 func renamedShare(_ *testing.T, b *bed.Bed) {
 	s := newScene(b, unserved, corev1.ReadWriteMany)
 	old := s.start(s.here, "old")
@@ -316,7 +324,9 @@ func renamedShare(_ *testing.T, b *bed.Bed) {
 
 func iscsi(_ *testing.T, b *bed.Bed) {
 	pod := b.PodOn(bed.NodeA1, "app", "lun")
-	pod.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{ISCSI: &corev1.ISCSIVolumeSource{TargetPortal: "san.invalid", IQN: "iqn.2001-04.invalid.san:lun"}}
+	pod.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{
+		ISCSI: &corev1.ISCSIVolumeSource{TargetPortal: "san.invalid", IQN: "iqn.2001-04.invalid.san:lun"},
+	}
 	defer b.Nodes.HoldStart(fakenode.Named(pod)).Release()
 	b.Create(pod)
 	b.WaitEvent(pod, "VolumeNotServed", "iSCSI", "CSI driver")

@@ -20,11 +20,13 @@ func stockObjects(s *stage) {
 	pod := s.running("app", node, d)
 	va := s.attachment(d, node)
 	s.Get(d.pv)
-	if !slices.Contains(va.Finalizers, s.finalizer()) || !slices.Contains(d.pv.Finalizers, s.finalizer()) || va.Annotations[volume.AnnInstance] != node.Instance {
+	if !slices.Contains(va.Finalizers, s.finalizer()) || !slices.Contains(d.pv.Finalizers, s.finalizer()) ||
+		va.Annotations[volume.AnnInstance] != node.Instance {
 		s.t.Errorf("the attachment has %q and %q, and the PV %q", va.Finalizers, va.Annotations, d.pv.Finalizers)
 	}
 	s.calm(pod)
-	s.Delete(d.pv, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: d.claim}}, pod)
+	s.Delete(d.pv, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: d.claim}},
+		pod)
 	s.WaitGone(d.pv)
 	s.gone(d)
 }
@@ -58,7 +60,9 @@ func refusals(s *stage) {
 	node := s.node("n")
 	denied, good := s.disk("denied"), s.disk("good")
 	malformed := s.disk("malformed", func(pv *corev1.PersistentVolume) { pv.Spec.CSI.VolumeHandle = "../*" })
-	far := s.disk("far", func(pv *corev1.PersistentVolume) { pv.Spec.CSI.VolumeHandle = s.Cloud.AddDisk(bed.ZoneB, 1, nil) })
+	far := s.disk("far", func(pv *corev1.PersistentVolume) {
+		pv.Spec.CSI.VolumeHandle = s.Cloud.AddDisk(bed.ZoneB, 1, nil)
+	})
 	lift := s.fault(fakecloud.Attach, denied, fakecloud.Deny, 0)
 	waiting, lost, misplaced := s.pod("denied", node, denied), s.pod("malformed", node, malformed), s.pod("far", node, far)
 
@@ -90,7 +94,8 @@ func takenDeviceNames(s *stage) {
 	s.calm(s.running("app", node, d))
 }
 
-// readsGoBackwards rests on the fake kubelet, which warns unless the disk is usable at the very device that is reported.
+// readsGoBackwards rests on the fake kubelet, which warns unless the disk is usable at the very device that is
+// reported.
 func readsGoBackwards(s *stage) {
 	nodes := []*fakenode.Node{s.node("n0"), s.node("n1")}
 	disks := []disk{s.disk("a"), s.disk("b"), s.disk("c")}
@@ -123,7 +128,8 @@ func impairedZone(s *stage) {
 	va := s.attachment(stranded, sick)
 	s.calm(s.running("app", well, s.disk("data")))
 	s.Consistently("no attach in the impaired zone", 200*time.Millisecond, func() error {
-		if s.Get(va); va.Status.Attached {
+		s.Get(va)
+		if va.Status.Attached {
 			return fmt.Errorf("the status is %+v", va.Status)
 		}
 		return nil

@@ -141,7 +141,9 @@ func (s *stage) running(name string, node *fakenode.Node, d disk) *corev1.Pod {
 // attachment waits for a disk's VolumeAttachment on a node.
 func (s *stage) attachment(d disk, node *fakenode.Node) *storagev1.VolumeAttachment {
 	s.t.Helper()
-	va := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: fakenode.AttachmentName(s.Cloud.Driver(), d.id, node.Name)}}
+	va := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: fakenode.AttachmentName(s.Cloud.Driver(), d.id, node.Name)},
+	}
 	s.WaitFor(va, "to exist", func() bool { return true })
 	return va
 }

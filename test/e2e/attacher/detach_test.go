@@ -47,12 +47,14 @@ func silentNodeDeleted(s *stage) {
 	s.gone(d)
 }
 
-// attachByHand makes an attachment with a name of its own. No controller decides on it, so it stays though no pod uses it.
+// attachByHand makes an attachment with a name of its own. No controller decides on it, so it stays though no pod uses
+// it.
 func (s *stage) attachByHand(d disk, node *fakenode.Node) *storagev1.VolumeAttachment {
 	va := &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: s.Name("by-hand")},
 		Spec: storagev1.VolumeAttachmentSpec{
-			Attacher: s.Cloud.Driver(), NodeName: node.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &d.pv.Name},
+			Attacher: s.Cloud.Driver(), NodeName: node.Name,
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &d.pv.Name},
 		},
 	}
 	s.Create(va)
@@ -69,10 +71,12 @@ func busyDetach(s *stage) {
 	s.Eventually("the detach to begin", s.on(d, node.Instance, false))
 
 	second := s.pod("second", node, d)
-	s.Until("the kubelet to declare the disk in use", func() bool { return len(s.Node(node.Name).Status.VolumesInUse) > 0 })
+	s.Until("the kubelet to declare the disk in use",
+		func() bool { return len(s.Node(node.Name).Status.VolumesInUse) > 0 })
 	s.Consistently("the record to stay, and the pod to wait", time.Second, func() error {
 		s.Get(old)
-		if s.Get(second); old.DeletionTimestamp == nil || second.Status.Phase != corev1.PodPending {
+		s.Get(second)
+		if old.DeletionTimestamp == nil || second.Status.Phase != corev1.PodPending {
 			return fmt.Errorf("the pod is %s, and the attachment %+v", second.Status.Phase, old)
 		}
 		return nil
@@ -127,14 +131,17 @@ func deletedWhileMounted(s *stage) {
 
 func deletedUnderPatch(s *stage) {
 	node, d := s.node("n"), s.disk("data")
-	listing := s.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Patch, Resource: "nodes", Subresource: "status", Name: node.Name})
+	listing := s.Proxy.Hold(apiproxy.Match{
+		Verb: apiproxy.Patch, Resource: "nodes", Subresource: "status", Name: node.Name,
+	})
 	defer listing.Lift()
 	pod := s.pod("app", node, d)
 	s.Until("the patch that lists the disk to be on its way", listing.Reached)
 	s.Delete(s.attachment(d, node))
 	s.Delete(pod)
 	s.WaitGone(pod)
-	s.Until("the kubelet to let go, so that P5 holds nothing", func() bool { return len(s.Node(node.Name).Status.VolumesInUse) == 0 })
+	s.Until("the kubelet to let go, so that P5 holds nothing",
+		func() bool { return len(s.Node(node.Name).Status.VolumesInUse) == 0 })
 	s.Consistently("the disk to stay", 2*time.Second, s.on(d, node.Instance, true))
 
 	listing.Lift()

@@ -19,11 +19,15 @@ import (
 
 const stockHolder = "stock-attacher-0"
 
-// handOver passes half-done work from Moorage to stock, back to Moorage, and on across a kill -9. The test plays the stock
-// attacher, which knows only the VolumeAttachment's finalizer, its stored machine and its status.
+// handOver passes half-done work from Moorage to stock, back to Moorage, and on across a kill -9. The test plays the
+// stock attacher, which knows only the VolumeAttachment's finalizer, its stored machine and its status.
 func handOver(s *stage) {
 	node := s.node("n")
-	live, given, leaving, taken, killed := s.disk("live"), s.disk("given"), s.disk("leaving"), s.disk("taken"), s.disk("killed")
+	live := s.disk("live")
+	given := s.disk("given")
+	leaving := s.disk("leaving")
+	taken := s.disk("taken")
+	killed := s.disk("killed")
 	s.running("live", node, live)
 	var disturbed atomic.Int32
 	s.Cloud.Observe(func(call fakecloud.Call) {
@@ -34,14 +38,16 @@ func handOver(s *stage) {
 
 	// Moorage stops with an attach and a detach half done.
 	leaver := s.running("leaving", node, leaving)
-	finishAttach, finishDetach := s.fault(fakecloud.Attach, given, fakecloud.Stall, 1), s.fault(fakecloud.Detach, leaving, fakecloud.Stall, 1)
+	finishAttach := s.fault(fakecloud.Attach, given, fakecloud.Stall, 1)
+	finishDetach := s.fault(fakecloud.Detach, leaving, fakecloud.Stall, 1)
 	s.Delete(leaver)
 	s.Eventually("the detach to begin", s.on(leaving, node.Instance, false))
 	givenPod := s.pod("given", node, given)
 	s.Eventually("the attach to begin", s.on(given, node.Instance, false))
 	s.Must(s.Moorage.Stop())
 	for _, d := range []disk{live, given, leaving} {
-		if va := s.attachment(d, node); !slices.Equal(va.Finalizers, []string{s.finalizer()}) || va.Annotations[volume.AnnInstance] != node.Instance {
+		if va := s.attachment(d, node); !slices.Equal(va.Finalizers, []string{s.finalizer()}) ||
+			va.Annotations[volume.AnnInstance] != node.Instance {
 			s.t.Errorf("stock could not finish %s from %q and %q", d.claim, va.Finalizers, va.Annotations)
 		}
 	}
@@ -56,7 +62,8 @@ func handOver(s *stage) {
 	va := s.attachment(taken, node)
 	s.Until("the holder to be named", func() bool { return strings.Contains(s.Moorage.Log(), stockHolder) })
 	s.waitReport("to say that nothing repairs", func(r drift.Report) bool { return !r.Repairs })
-	if s.Get(va); len(va.Finalizers) > 0 || s.attachment(given, node).Status.Attached != left {
+	s.Get(va)
+	if len(va.Finalizers) > 0 || s.attachment(given, node).Status.Attached != left {
 		s.t.Fatal("Moorage acted under stock's Lease")
 	}
 	s.stockBegins(va, taken, node)
@@ -64,7 +71,8 @@ func handOver(s *stage) {
 	s.WaitRunning(givenPod, takenPod)
 	s.gone(leaving)
 
-	finishAttach, finishDetach = s.fault(fakecloud.Attach, killed, fakecloud.Stall, 1), s.fault(fakecloud.Detach, taken, fakecloud.Stall, 1)
+	finishAttach = s.fault(fakecloud.Attach, killed, fakecloud.Stall, 1)
+	finishDetach = s.fault(fakecloud.Detach, taken, fakecloud.Stall, 1)
 	s.Delete(takenPod)
 	killedPod := s.pod("killed", node, killed)
 	s.Eventually("the attach to begin", s.on(killed, node.Instance, false))
@@ -97,7 +105,9 @@ func (s *stage) setHolder(from, to string) {
 		if holder := lease.Spec.HolderIdentity; holder != nil && *holder != from {
 			s.Must(fmt.Errorf("the attacher's Lease is held by %q, want %q", *holder, from))
 		}
-		lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: &to, LeaseDurationSeconds: new(int32(time.Hour.Seconds())), RenewTime: new(metav1.NowMicro())}
+		lease.Spec = coordinationv1.LeaseSpec{
+			HolderIdentity: &to, LeaseDurationSeconds: new(int32(time.Hour.Seconds())), RenewTime: new(metav1.NowMicro()),
+		}
 	})
 }
 

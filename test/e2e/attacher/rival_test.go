@@ -23,12 +23,15 @@ func leaseElsewhere(s *stage) {
 	rival := s.lease()
 	rival.Namespace = s.Namespace
 	renew := func(at time.Time) {
-		rival.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(stockHolder), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NewMicroTime(at))}
+		rival.Spec = coordinationv1.LeaseSpec{
+			HolderIdentity: new(stockHolder), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NewMicroTime(at)),
+		}
 	}
 	staysUntouched := func(d disk) {
 		va := s.attachment(d, node)
 		s.Consistently("Moorage to leave the attachment to stock", 2*time.Second, func() error {
-			if s.Get(va); len(va.Finalizers) > 0 {
+			s.Get(va)
+			if len(va.Finalizers) > 0 {
 				return fmt.Errorf("it has the finalizers %q", va.Finalizers)
 			}
 			return nil
@@ -44,10 +47,14 @@ func leaseElsewhere(s *stage) {
 	s.waitAttachDuty(0)
 	pod := s.pod("first", node, first)
 	staysUntouched(first)
-	says := []string{fmt.Sprintf("in namespace %q", s.Namespace), "sidecarLeaseNamespace=" + s.Namespace, "ignoreOtherSidecarLeases"}
+	says := []string{
+		fmt.Sprintf("in namespace %q", s.Namespace), "sidecarLeaseNamespace=" + s.Namespace, "ignoreOtherSidecarLeases",
+	}
 	bundle := filepath.Join(s.t.TempDir(), "bundle.zip")
 	s.Command("bundle", bundle, "-A")
-	for _, command := range [][]string{{"doctor"}, {"status", "-A"}, {"explain", "pod/first", "-n", s.Namespace}, {"status", "-A", "--bundle", bundle}} {
+	for _, command := range [][]string{
+		{"doctor"}, {"status", "-A"}, {"explain", "pod/first", "-n", s.Namespace}, {"status", "-A", "--bundle", bundle},
+	} {
 		s.Expect(s.Command(command...).ExitCode, command, says...)
 	}
 	s.Must(s.Moorage.Restart("--stuck-after=1s"))

@@ -53,7 +53,8 @@ func (s *stage) waitReport(what string, holds func(drift.Report) bool) {
 
 func found(kind drift.Kind, d disk) func(drift.Report) bool {
 	return func(report drift.Report) bool {
-		return slices.ContainsFunc(report.Findings, func(f drift.Finding) bool { return f.Kind == kind && f.Volume == d.pv.Name })
+		return slices.ContainsFunc(report.Findings,
+			func(f drift.Finding) bool { return f.Kind == kind && f.Volume == d.pv.Name })
 	}
 }
 
@@ -104,7 +105,9 @@ func zoneFilledIn(s *stage) {
 
 func orphansAndVanished(s *stage) {
 	tags := func(cluster string) map[string]string {
-		return map[string]string{"kubernetes.io/cluster/" + cluster: "owned", "cinder.csi.openstack.org/cluster": cluster, "CSIVolumeName": "pvc-old"}
+		return map[string]string{
+			"kubernetes.io/cluster/" + cluster: "owned", "cinder.csi.openstack.org/cluster": cluster, "CSIVolumeName": "pvc-old",
+		}
 	}
 	orphan := s.Cloud.AddDisk(bed.ZoneA, 7, tags(bed.ClusterID))
 	s.Cloud.AddDisk(bed.ZoneA, 1, tags("another"))
@@ -115,13 +118,17 @@ func orphansAndVanished(s *stage) {
 	s.Cloud.(administrator).RemoveDisk(lost.id)
 
 	s.waitReport("to have the orphan and the loss", func(r drift.Report) bool {
-		return found(drift.Vanished, lost)(r) && len(r.Orphans) == 1 && string(r.Orphans[0].Disk) == orphan && r.Orphans[0].SizeGiB == 7 && !r.Orphans[0].Created.IsZero()
+		return found(drift.Vanished, lost)(r) && len(r.Orphans) == 1 && string(r.Orphans[0].Disk) == orphan &&
+			r.Orphans[0].SizeGiB == 7 && !r.Orphans[0].Created.IsZero()
 	})
 	s.WaitEvent(lost.pv, "DiskVanished")
 	if _, exists := s.Cloud.Disk(orphan); !exists {
 		s.t.Error("the orphan was deleted")
 	}
-	for _, metric := range [][]string{{"moorage_orphan_bytes"}, {"moorage_drift_findings", `kind="Vanished"`}, {"moorage_cloud_calls_total", `operation="list-disks"`, `result="OK"`}} {
+	for _, metric := range [][]string{
+		{"moorage_orphan_bytes"}, {"moorage_drift_findings", `kind="Vanished"`},
+		{"moorage_cloud_calls_total", `operation="list-disks"`, `result="OK"`},
+	} {
 		if value, err := s.Moorage.Metric(metric[0], metric[1:]...); err != nil || value == 0 {
 			s.t.Errorf("%q is %v (%v)", metric, value, err)
 		}

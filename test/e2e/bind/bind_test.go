@@ -53,7 +53,8 @@ func TestReplace(t *testing.T) {
 	t.Run("the retroactive default class", func(t *testing.T) { retroactiveDefault(t, shared.For(t)) })
 	t.Run("pods that came before the default class", func(t *testing.T) { podsBeforeDefaultClass(t, shared.For(t)) })
 	t.Run("a recreated claim keeps its new volume", func(t *testing.T) { recreatedClaim(t, shared.For(t)) })
-	t.Run("a second claim that the watch has not shown", func(t *testing.T) { secondClaimBehindTheWatch(t, shared.For(t)) })
+	t.Run("a second claim that the watch has not shown",
+		func(t *testing.T) { secondClaimBehindTheWatch(t, shared.For(t)) })
 	t.Run("no release while the claim exists", func(t *testing.T) { noReleaseOnStaleCache(t, shared.For(t)) })
 	t.Run("a restart writes nothing", func(t *testing.T) { quietRestart(t, shared.For(t)) })
 }
@@ -91,7 +92,8 @@ func twoClaimsOnOneVolume(t *testing.T, b *bed.Bed) {
 		}
 		b.WaitBound(one)
 		b.WaitEvent(other, "no volume of class "+class+" is free")
-		if b.Get(other); other.Status.Phase != corev1.ClaimPending || other.Spec.VolumeName != "" {
+		b.Get(other)
+		if other.Status.Phase != corev1.ClaimPending || other.Spec.VolumeName != "" {
 			t.Errorf("the second claim is %s, with volume %q", other.Status.Phase, other.Spec.VolumeName)
 		}
 	}
@@ -117,7 +119,8 @@ func retainedVolume(t *testing.T, b *bed.Bed) {
 	again := b.Claim("data", "1Gi", b.Namespace)
 	b.Create(again)
 	b.WaitEvent(again, "VolumeRetained", "moorage release pv/"+pv.Name+" --to "+b.Namespace+"/data")
-	if b.Get(pv); pv.Status.Phase != corev1.VolumeReleased || pv.Spec.ClaimRef.UID != claim.UID {
+	b.Get(pv)
+	if pv.Status.Phase != corev1.VolumeReleased || pv.Spec.ClaimRef.UID != claim.UID {
 		t.Errorf("the volume is %s, for claim %s", pv.Status.Phase, pv.Spec.ClaimRef.UID)
 	}
 }
@@ -133,7 +136,8 @@ func heldByFinishedPod(t *testing.T, b *bed.Bed) {
 	b.WaitPod(pod, corev1.PodSucceeded)
 	b.Delete(claim)
 	b.WaitEvent(claim, "HeldByFinishedPod", `pod "job"`)
-	if b.Get(claim); !slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection") {
+	b.Get(claim)
+	if !slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection") {
 		t.Errorf("the finalizers are %q", claim.Finalizers)
 	}
 	b.Delete(pod)
@@ -148,7 +152,8 @@ func nearestMiss(_ *testing.T, b *bed.Bed) {
 	b.Create(claim)
 	b.WaitEvent(claim, "3 volumes of class "+b.Namespace+" are free, the largest is 5Gi")
 	b.Until("the metrics to show the wait", func() bool {
-		age, _ := b.Moorage.Metric("moorage_oldest_wait_seconds", `controller="bind"`, `reason="StorageClassMissing"`, `trouble="true"`)
+		age, _ := b.Moorage.Metric("moorage_oldest_wait_seconds", `controller="bind"`, `reason="StorageClassMissing"`,
+			`trouble="true"`)
 		return age > 0
 	})
 }
@@ -170,7 +175,8 @@ func preBoundPairs(t *testing.T, b *bed.Bed) {
 	b.Until("every claim to be bound", func() bool {
 		var list corev1.PersistentVolumeClaimList
 		b.Must(b.Client.List(t.Context(), &list, client.InNamespace(b.Namespace)))
-		return !slices.ContainsFunc(list.Items, func(c corev1.PersistentVolumeClaim) bool { return c.Status.Phase != corev1.ClaimBound })
+		return !slices.ContainsFunc(list.Items,
+			func(c corev1.PersistentVolumeClaim) bool { return c.Status.Phase != corev1.ClaimBound })
 	})
 	b.Until("the metrics to count the binds", func() bool {
 		settled, _ := b.Moorage.Metric("moorage_settle_duration_seconds_count", `controller="bind"`)
@@ -192,7 +198,8 @@ func oldestClaimFirst(t *testing.T, b *bed.Bed) {
 	for _, claim := range queue {
 		pv := b.NFSVolume("for-"+claim.Name, "1Gi", b.Namespace)
 		b.Create(pv)
-		if b.WaitVolume(pv, corev1.VolumeBound); pv.Spec.ClaimRef.UID != claim.UID {
+		b.WaitVolume(pv, corev1.VolumeBound)
+		if pv.Spec.ClaimRef.UID != claim.UID {
 			t.Fatalf("the volume went to claim %q, ahead of %q", pv.Spec.ClaimRef.Name, claim.Name)
 		}
 	}
@@ -235,14 +242,16 @@ func retroactiveDefault(t *testing.T, b *bed.Bed) {
 	b.Create(chosen, unset, class, b.NFSVolume("v", "100Gi", class.Name))
 	defer b.Delete(class)
 	b.WaitBound(unset)
-	if b.Get(chosen); *unset.Spec.StorageClassName != class.Name || *chosen.Spec.StorageClassName != "" {
+	b.Get(chosen)
+	if *unset.Spec.StorageClassName != class.Name || *chosen.Spec.StorageClassName != "" {
 		t.Errorf("the classes are %q and %q", *unset.Spec.StorageClassName, *chosen.Spec.StorageClassName)
 	}
 }
 
 func inTreeFinalizer(_ *testing.T, b *bed.Bed) {
 	pv := b.NFSVolume("v", "1Gi", b.Namespace)
-	pv.Annotations, pv.Finalizers = map[string]string{"pv.kubernetes.io/provisioned-by": "kubernetes.io/host-path"}, []string{"kubernetes.io/pv-controller"}
+	pv.Annotations, pv.Finalizers = map[string]string{"pv.kubernetes.io/provisioned-by": "kubernetes.io/host-path"},
+		[]string{"kubernetes.io/pv-controller"}
 	b.Create(pv)
 	b.WaitVolume(pv, corev1.VolumeAvailable)
 	b.Delete(pv)

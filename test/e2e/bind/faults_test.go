@@ -14,7 +14,8 @@ import (
 // ownObjects matches the requests for a test's own claims and volumes.
 func ownObjects(b *bed.Bed) apiproxy.Match {
 	return apiproxy.Match{When: func(r apiproxy.Request) bool {
-		return r.Resource == claims && r.Namespace == b.Namespace || r.Resource == volumes && strings.HasPrefix(r.Name, b.Name(""))
+		return r.Resource == claims && r.Namespace == b.Namespace ||
+			r.Resource == volumes && strings.HasPrefix(r.Name, b.Name(""))
 	}}
 }
 
@@ -46,7 +47,8 @@ func lostReplies(t *testing.T, b *bed.Bed) {
 	b.Create(b.NFSVolume("v", "1Gi", b.Namespace), spare, claim)
 	b.WaitBound(claim)
 	// Each volume is made Available, and one gets the four writes. None is sent twice.
-	if b.WaitVolume(spare, corev1.VolumeAvailable); spare.Spec.ClaimRef != nil || len(b.Proxy.Writes(writes)) > 6 {
+	b.WaitVolume(spare, corev1.VolumeAvailable)
+	if spare.Spec.ClaimRef != nil || len(b.Proxy.Writes(writes)) > 6 {
 		t.Errorf("the spare volume is for %v, after these writes: %v", spare.Spec.ClaimRef, b.Proxy.Writes(writes))
 	}
 }
@@ -69,7 +71,8 @@ func recreatedClaim(t *testing.T, b *bed.Bed) {
 
 func noReleaseOnStaleCache(t *testing.T, b *bed.Bed) {
 	defer b.Proxy.FreezeWatch(claims).Lift()
-	reads := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: claims, Namespace: b.Namespace}, http.StatusInternalServerError)
+	reads := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: claims, Namespace: b.Namespace},
+		http.StatusInternalServerError)
 	defer reads.Lift()
 	claim, pv := b.Claim("data", "1Gi", b.Namespace), b.CSIVolume("v", "1Gi", b.Namespace, "nobody.example.com")
 	claim.Spec.VolumeName = pv.Name
@@ -106,7 +109,9 @@ func quietRestart(t *testing.T, b *bed.Bed) {
 		b.WaitBound(claim)
 	}
 	own := ownObjects(b).When
-	others := apiproxy.Match{When: func(r apiproxy.Request) bool { return (r.Resource == claims || r.Resource == volumes) && !own(r) }}
+	others := apiproxy.Match{
+		When: func(r apiproxy.Request) bool { return (r.Resource == claims || r.Resource == volumes) && !own(r) },
+	}
 	bindOne("before")
 	b.Moorage.Kill()
 	before := len(b.Proxy.Writes(others))

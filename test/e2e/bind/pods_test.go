@@ -25,14 +25,17 @@ func zonal(b *bed.Bed, name, size, class, zone string) *corev1.PersistentVolume 
 	return pv
 }
 
-// podOfTwoClaims creates a pod and volumes. The best fit for its first claim is in a zone that has nothing for the second.
-// Until the rule is lifted Moorage cannot find the second absent, however late it comes.
+// podOfTwoClaims creates a pod and volumes. The best fit for its first claim is in a zone that has nothing for the
+// second. Until the rule is lifted Moorage cannot find the second absent, however late it comes.
 func podOfTwoClaims(b *bed.Bed) (pod *corev1.Pod, small, large *corev1.PersistentVolumeClaim, read *apiproxy.Rule) {
-	pod, small, large = b.Pod("app", "small", "large"), b.Claim("small", "1Gi", b.Namespace), b.Claim("large", "5Gi", b.Namespace)
+	pod = b.Pod("app", "small", "large")
+	small = b.Claim("small", "1Gi", b.Namespace)
+	large = b.Claim("large", "5Gi", b.Namespace)
 	last := zonal(b, "b5", "5Gi", b.Namespace, bed.ZoneB)
 	b.Create(pod, zonal(b, "a1", "1Gi", b.Namespace, bed.ZoneA), zonal(b, "b2", "2Gi", b.Namespace, bed.ZoneB), last)
 	b.WaitVolume(last, corev1.VolumeAvailable)
-	return pod, small, large, b.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Get, Resource: claims, Namespace: b.Namespace, Name: large.Name})
+	return pod, small, large,
+		b.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Get, Resource: claims, Namespace: b.Namespace, Name: large.Name})
 }
 
 func onePodOneZone(t *testing.T, b *bed.Bed) {
@@ -40,7 +43,8 @@ func onePodOneZone(t *testing.T, b *bed.Bed) {
 	defer read.Lift()
 	b.Create(small, large)
 	read.Lift()
-	if b.WaitRunning(pod); pod.Spec.NodeName != bed.NodeB1 {
+	b.WaitRunning(pod)
+	if pod.Spec.NodeName != bed.NodeB1 {
 		t.Errorf("the pod runs on %s", pod.Spec.NodeName)
 	}
 }
@@ -60,7 +64,9 @@ func secondClaimBehindTheWatch(t *testing.T, b *bed.Bed) {
 
 func pinnedPodGetsVolume(t *testing.T, b *bed.Bed) {
 	class := b.DelayedClass("late")
-	claim, pod, near := b.Claim("data", "1Gi", class.Name), b.PodOn(bed.NodeB1, "app", "data"), zonal(b, "b", "2Gi", class.Name, bed.ZoneB)
+	claim := b.Claim("data", "1Gi", class.Name)
+	pod := b.PodOn(bed.NodeB1, "app", "data")
+	near := zonal(b, "b", "2Gi", class.Name, bed.ZoneB)
 	b.Create(class, zonal(b, "a", "1Gi", class.Name, bed.ZoneA), near, claim)
 	b.WaitEvent(claim, "WaitForFirstConsumer")
 	b.Create(pod)
@@ -72,7 +78,9 @@ func pinnedPodGetsVolume(t *testing.T, b *bed.Bed) {
 
 func schedulerPicksVolume(t *testing.T, b *bed.Bed) {
 	class := b.DelayedClass("late")
-	claim, pod, near := b.Claim("data", "1Gi", class.Name), b.Pod("app", "data"), zonal(b, "b", "2Gi", class.Name, bed.ZoneB)
+	claim := b.Claim("data", "1Gi", class.Name)
+	pod := b.Pod("app", "data")
+	near := zonal(b, "b", "2Gi", class.Name, bed.ZoneB)
 	pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: bed.ZoneB}
 	b.Create(class, zonal(b, "a", "1Gi", class.Name, bed.ZoneA), near, claim, pod)
 	b.WaitRunning(pod)
@@ -110,7 +118,12 @@ func schedulerReminded(_ *testing.T, b *bed.Bed) {
 		pod.Spec.SchedulerName = "absent"
 		b.Create(pod)
 		b.UpdateStatus(pod, func() {
-			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "pod has unbound immediate PersistentVolumeClaims"}}
+			pod.Status.Conditions = []corev1.PodCondition{
+				{
+					Type: corev1.PodScheduled, Status: corev1.ConditionFalse,
+					Message: "pod has unbound immediate PersistentVolumeClaims",
+				},
+			}
 		})
 	}
 	b.WaitFor(claim, "to be touched", func() bool { return claim.Annotations["moorage.dev/scheduler-woken"] != "" })
@@ -166,13 +179,15 @@ func startProvisioner(t *testing.T, b *bed.Bed) {
 	root, err := tools.Root()
 	b.Must(err)
 	binary := filepath.Join(root, "bin", "provisioner")
-	if output, err := exec.Command("go", "-C", filepath.Join(root, "test", "tools", "provisioner"), "build", "-o", binary, ".").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "-C", filepath.Join(root, "test", "tools", "provisioner"), "build", "-o", binary,
+		".").CombinedOutput(); err != nil {
 		t.Fatalf("building the provisioner: %v\n%s", err, output)
 	}
 	p, err := process.Start(exec.Command(binary, b.Cluster.Kubeconfig, thirdParty), filepath.Join(t.TempDir(), "log"))
 	b.Must(err)
 	t.Cleanup(func() {
-		if p.Kill(); t.Failed() {
+		p.Kill()
+		if t.Failed() {
 			t.Logf("the provisioner's log:\n%s", p.Tail(20))
 		}
 	})

@@ -20,7 +20,9 @@ func stockWithoutResync() *cluster.Controllers {
 
 func TestReplaceStopsBesideStock(t *testing.T) {
 	t.Parallel()
-	b := bed.Start(t, bed.Options{Proxy: true, NoScheduler: true, NoPromises: true, Drivers: []string{thirdParty}, Controllers: stockWithoutResync()})
+	b := bed.Start(t, bed.Options{
+		Proxy: true, NoScheduler: true, NoPromises: true, Drivers: []string{thirdParty}, Controllers: stockWithoutResync(),
+	})
 	b.Nodes.StartAttacher(thirdParty)
 	probe := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "moorage-probe"}}
 	stopped := func(controller string) bool {

@@ -89,7 +89,8 @@ func start(t *testing.T, beside bool) *run {
 	options := bed.Options{
 		Cloud: cloud, Beside: beside, Proxy: true, Flags: []string{
 			"--leader-elect=true", "--cloud-consistency-window=15s",
-			"--duties=bind,recycle,provision,attach,failover,fence,undelete", "--undelete-window=2s", "--fence-after=10s", "--fence-per-hour=100",
+			"--duties=bind,recycle,provision,attach,failover,fence,undelete", "--undelete-window=2s", "--fence-after=10s",
+			"--fence-per-hour=100",
 		},
 		Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, Unthrottled: true},
 	}
@@ -136,7 +137,8 @@ func (r *run) storm(lives int, also func()) {
 	}
 }
 
-// await tries until there is no error, since any call may meet an API server that is down. It reports whether the run goes on.
+// await tries until there is no error, since any call may meet an API server that is down. It reports whether the run
+// goes on.
 func (r *run) await(what string, try func() error) bool {
 	for began := time.Now(); ; {
 		err := try()

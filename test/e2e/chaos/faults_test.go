@@ -24,7 +24,9 @@ const pastTheLease = 20 * time.Second
 // faults spoils some of Moorage's requests all the time, and in turn stalls a watch or troubles the cloud.
 func (r *run) faults(going context.Context) {
 	some := func(verb apiproxy.Verb, share float64) apiproxy.Match {
-		return apiproxy.Match{Verb: verb, When: func(req apiproxy.Request) bool { return req.Verb != apiproxy.Watch && rand.Float64() < share }}
+		return apiproxy.Match{
+			Verb: verb, When: func(req apiproxy.Request) bool { return req.Verb != apiproxy.Watch && rand.Float64() < share },
+		}
 	}
 	for what, rule := range map[string]*apiproxy.Rule{
 		"API conflicts":       r.Proxy.ForceConflicts(some(apiproxy.AnyWrite, 0.03)),
@@ -40,11 +42,14 @@ func (r *run) faults(going context.Context) {
 	for r.pause(going, rand.N(4*time.Second)) {
 		var lift func()
 		if rand.IntN(2) == 0 {
-			lift = r.Proxy.FreezeWatch(oneOf("pods", "nodes", "persistentvolumes", "persistentvolumeclaims", "volumeattachments", "configmaps")).Lift
+			lift = r.Proxy.FreezeWatch(oneOf("pods", "nodes", "persistentvolumes", "persistentvolumeclaims", "volumeattachments",
+				"configmaps")).Lift
 			r.count("watches stalled", 1)
 		} else {
 			fault := fakecloud.Fault{
-				Call:   fakecloud.Call{Op: oneOf(fakecloud.Create, fakecloud.Delete, fakecloud.Attach, fakecloud.Detach, fakecloud.ReadDisks)},
+				Call: fakecloud.Call{
+					Op: oneOf(fakecloud.Create, fakecloud.Delete, fakecloud.Attach, fakecloud.Detach, fakecloud.ReadDisks),
+				},
 				Effect: oneOf(fakecloud.Throttle, fakecloud.Throttle, fakecloud.Stall, fakecloud.Crash, fakecloud.LoseReply),
 			}
 			if fault.Effect == fakecloud.Crash || fault.Effect == fakecloud.LoseReply {

@@ -30,7 +30,8 @@ func (r *run) judgeCall(call fakecloud.Call) {
 	switch {
 	case call.Op == fakecloud.Stop && !slices.Contains(r.hung, call.Instance):
 		r.fail("P12 is broken: machine %s is stopped, and never hung", call.Instance)
-	case (call.Op == fakecloud.Stop || call.Op == fakecloud.Delete) && !r.pausedSince.IsZero() && time.Since(r.pausedSince) > sentBefore:
+	case (call.Op == fakecloud.Stop || call.Op == fakecloud.Delete) && !r.pausedSince.IsZero() &&
+		time.Since(r.pausedSince) > sentBefore:
 		r.fail("P13 is broken: %+v during a pause", call)
 	}
 }
@@ -70,7 +71,9 @@ func (r *run) addMachinesToHang() (nodes []*fakenode.Node) {
 func (r *run) hangs() {
 	for _, node := range r.toHang {
 		claim := r.Claim(node.Name, "1Gi", r.Name("immediate"))
-		first, second, pv := r.PodOn(node.Name, node.Name+"-first", claim.Name), r.Pod(node.Name+"-second", claim.Name), &corev1.PersistentVolume{}
+		first := r.PodOn(node.Name, node.Name+"-first", claim.Name)
+		second := r.Pod(node.Name+"-second", claim.Name)
+		pv := &corev1.PersistentVolume{}
 		if !r.create(claim) || !r.create(first) || !r.runs(first) || !r.await("its volume", func() error {
 			err := r.read(claim)
 			pv.Name = claim.Spec.VolumeName

@@ -29,7 +29,8 @@ func (r *run) atRest() error {
 	}
 	disks := r.Cloud.Disks()
 	for what, n := range map[string]int{
-		"claims": len(claims.Items), "pods": len(pods.Items), "attachments": len(attachments.Items), "intents": len(intents.Items), "disks": len(disks) - staticPairs,
+		"claims": len(claims.Items), "pods": len(pods.Items), "attachments": len(attachments.Items),
+		"intents": len(intents.Items), "disks": len(disks) - staticPairs,
 	} {
 		if n != 0 {
 			left = append(left, fmt.Errorf("%d %s are left", n, what))
@@ -73,11 +74,13 @@ func (r *run) footprint() (f footprint) {
 func (r *run) staysFlat(before footprint) {
 	var after footprint
 	r.await("the leader to be as small as before", func() error {
-		if after = r.footprint(); after.goroutines > 1.1*before.goroutines || after.heapMiB > 1.5*before.heapMiB {
+		after = r.footprint()
+		if after.goroutines > 1.1*before.goroutines || after.heapMiB > 1.5*before.heapMiB {
 			return fmt.Errorf("it went from %+v to %+v", before, after)
 		}
 		return nil
 	})
-	r.t.Logf("the leader at rest, before and after the last round: %.0f and %.0f goroutines, %.1f and %.1f MiB of live heap",
+	r.t.Logf(
+		"the leader at rest, before and after the last round: %.0f and %.0f goroutines, %.1f and %.1f MiB of live heap",
 		before.goroutines, after.goroutines, before.heapMiB, after.heapMiB)
 }

@@ -33,7 +33,9 @@ func (r *run) furnish() {
 	r.Create(r.Class("immediate"), r.DelayedClass("delayed"), kept)
 	for i := range staticPairs {
 		class := r.Name("static")
-		for _, pv := range []*corev1.PersistentVolume{r.NFSVolume(fmt.Sprint("share", i), "1Gi", class), r.DiskVolume(fmt.Sprint("disk", i), "1Gi", class, bed.ZoneA)} {
+		for _, pv := range []*corev1.PersistentVolume{
+			r.NFSVolume(fmt.Sprint("share", i), "1Gi", class), r.DiskVolume(fmt.Sprint("disk", i), "1Gi", class, bed.ZoneA),
+		} {
 			pv.Annotations = map[string]string{"moorage.dev/reclaim": "recycle"}
 			r.Create(pv)
 		}
@@ -114,7 +116,8 @@ func (r *run) holds(pv *corev1.PersistentVolume, want, next string) bool {
 	if err == nil {
 		path := filepath.Join(dir, "token")
 		found, readErr := os.ReadFile(path)
-		if err = os.WriteFile(path, []byte(next), 0o600); string(found) != want || readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {
+		err = os.WriteFile(path, []byte(next), 0o600)
+		if string(found) != want || readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {
 			err = errors.Join(fmt.Errorf("it holds the token %q, and should hold %q", found, want), readErr)
 		}
 	}
@@ -129,11 +132,13 @@ func (r *run) read(obj client.Object) error {
 }
 
 func (r *run) create(obj client.Object) bool {
-	return r.await("the creation of "+obj.GetName(), func() error { return client.IgnoreAlreadyExists(r.user.Create(r.ctx, obj)) })
+	return r.await("the creation of "+obj.GetName(),
+		func() error { return client.IgnoreAlreadyExists(r.user.Create(r.ctx, obj)) })
 }
 
 func (r *run) delete(obj client.Object) bool {
-	return r.await("the deletion of "+obj.GetName(), func() error { return client.IgnoreNotFound(r.user.Delete(r.ctx, obj)) })
+	return r.await("the deletion of "+obj.GetName(),
+		func() error { return client.IgnoreNotFound(r.user.Delete(r.ctx, obj)) })
 }
 
 func (r *run) runs(pod *corev1.Pod) bool {

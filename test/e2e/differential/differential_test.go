@@ -32,7 +32,9 @@ func TestBindsAsStockDoes(t *testing.T) {
 	bare := bed.Options{NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}}
 	withStock, withMoorage := bare, bare
 	withStock.NoMoorage = true
-	withStock.Controllers = &cluster.Controllers{Binder: true, Unthrottled: true, Args: []string{"--pvclaimbinder-sync-period=1h"}}
+	withStock.Controllers = &cluster.Controllers{
+		Binder: true, Unthrottled: true, Args: []string{"--pvclaimbinder-sync-period=1h"},
+	}
 	withMoorage.Controllers = &cluster.Controllers{Unthrottled: true}
 	withMoorage.Flags = []string{"--components=reconciler", "--duties=bind"}
 	stock, moorage := newSide(bed.Start(t, withStock)), newSide(bed.Start(t, withMoorage))
@@ -50,7 +52,8 @@ func TestBindsAsStockDoes(t *testing.T) {
 		}
 		bound += h.now.bound()
 	})
-	if t.Logf("%d claims ended bound", bound); bound == 0 {
+	t.Logf("%d claims ended bound", bound)
+	if bound == 0 {
 		t.Error("no history bound anything, so they prove nothing")
 	}
 }
@@ -70,7 +73,8 @@ func agree(r *rapid.T, stock, moorage *side, h *history) picture {
 		if diff != "" {
 			stock.resyncVolumes(want)
 		}
-		if last = got; time.Now().After(deadline) {
+		last = got
+		if time.Now().After(deadline) {
 			r.Fatalf("the binders disagree (-stock +Moorage):\n%s\nin all: %+v", diff, got)
 		}
 	}

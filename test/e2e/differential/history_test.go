@@ -13,8 +13,9 @@ import (
 	"pgregory.net/rapid"
 )
 
-// Histories avoid what stock leaves to chance or where Moorage differs on purpose, all of which docs/concepts/binding.md lists: no
-// two volumes have one size, a reserved volume has the fewest access modes, and a name has one reservation at a time.
+// Histories avoid what stock leaves to chance or where Moorage differs on purpose, all of which
+// docs/concepts/binding.md lists: no two volumes have one size, a reserved volume has the fewest access modes, and a
+// name has one reservation at a time.
 
 type modes = []corev1.PersistentVolumeAccessMode
 
@@ -74,13 +75,21 @@ func (h *history) createClass(r *rapid.T) action {
 func (h *history) createClaim(r *rapid.T, name string) action {
 	size, class := pick(r, "size", "1Gi", "1Gi", "2Gi", "3Gi"), pick(r, "class", classNames...)
 	wanted := pick(r, "modes", modes{rwo}, modes{rwo}, modes{rwo}, modes{rox}, modes{rwx}, modes{rwo, rox})
-	block, selects, beta, attributes, selected := rarely(r, "block"), rarely(r, "selector"), rarely(r, "beta"), rarely(r, "attributes"), rarely(r, "selected")
-	unset := rarely(r, "no class") && !slices.ContainsFunc(slices.Collect(maps.Values(h.now.Claims)), func(c claimState) bool { return c.Class == noClass })
+	block := rarely(r, "block")
+	selects := rarely(r, "selector")
+	beta := rarely(r, "beta")
+	attributes := rarely(r, "attributes")
+	selected := rarely(r, "selected")
+	unset := rarely(r, "no class") &&
+		!slices.ContainsFunc(slices.Collect(maps.Values(h.now.Claims)), func(c claimState) bool { return c.Class == noClass })
 	named := pick(r, "volumeName", "", "", "", "", "v0", "v1")
 	h.born = append(slices.DeleteFunc(h.born, func(n string) bool { return n == name }), name)
 	return func(s *side) {
 		c := s.Claim(name, size, class)
-		c.Labels, c.Annotations, c.Spec.AccessModes, c.Spec.VolumeName = maps.Clone(played), map[string]string{}, wanted, named
+		c.Labels = maps.Clone(played)
+		c.Annotations = map[string]string{}
+		c.Spec.AccessModes = wanted
+		c.Spec.VolumeName = named
 		if block {
 			c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 		}
@@ -134,11 +143,17 @@ func (h *history) reserved(claim string) bool {
 
 func (h *history) createVolume(r *rapid.T, name string) action {
 	size := fmt.Sprintf("%dMi", 1024*rapid.IntRange(1, 3).Draw(r, "size")+slices.Index(volumeNames, name))
-	class, offered := pick(r, "class", classNames...), pick(r, "modes", modes{rwo}, modes{rwo}, modes{rwo, rox}, modes{rwo, rox, rwx})
-	block, gold, attributes, resized := rarely(r, "block"), rapid.Bool().Draw(r, "gold"), rarely(r, "attributes"), rarely(r, "resized")
+	class := pick(r, "class", classNames...)
+	offered := pick(r, "modes", modes{rwo}, modes{rwo}, modes{rwo, rox}, modes{rwo, rox, rwx})
+	block := rarely(r, "block")
+	gold := rapid.Bool().Draw(r, "gold")
+	attributes := rarely(r, "attributes")
+	resized := rarely(r, "resized")
 	policy := pick(r, "policy", corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
 	maker := pick(r, "provisioned-by", "", "", "disks.example.com", "kubernetes.io/aws-ebs")
-	claim, withUID, chosen := pick(r, "claimRef", "", "", "", "c0", "c1"), rapid.Bool().Draw(r, "uid"), rarely(r, "bound-by-controller")
+	claim := pick(r, "claimRef", "", "", "", "c0", "c1")
+	withUID := rapid.Bool().Draw(r, "uid")
+	chosen := rarely(r, "bound-by-controller")
 	if _, exists := h.now.Claims[claim]; !exists {
 		withUID = false
 	}
@@ -171,7 +186,8 @@ func (h *history) createVolume(r *rapid.T, name string) action {
 			pv.Spec.AccessModes, pv.Spec.ClaimRef = modes{rwo}, &corev1.ObjectReference{Namespace: s.Namespace, Name: claim}
 		}
 		if c := s.Claim(claim, "1", ""); claim != "" && withUID {
-			if s.Get(c); chosen {
+			s.Get(c)
+			if chosen {
 				pv.Annotations[storagehelpers.AnnBoundByController] = "yes"
 			}
 			pv.Spec.ClaimRef.UID = c.UID

@@ -29,7 +29,9 @@ type side struct {
 }
 
 func newSide(b *bed.Bed) *side {
-	s := &side{Bed: b, freeSentinel: b.NFSVolume("free", "1Gi", "free"), boundSentinel: b.Claim("sentinel", "1Gi", "sentinel")}
+	s := &side{
+		Bed: b, freeSentinel: b.NFSVolume("free", "1Gi", "free"), boundSentinel: b.Claim("sentinel", "1Gi", "sentinel"),
+	}
 	taken := b.NFSVolume("taken", "1Gi", "sentinel")
 	b.Create(s.freeSentinel, taken)
 	b.WaitVolume(taken, corev1.VolumeAvailable)
@@ -39,11 +41,13 @@ func newSide(b *bed.Bed) *side {
 }
 
 func (s *side) patch(obj client.Object, format string, args ...any) {
-	s.Must(client.IgnoreNotFound(s.Client.Patch(s.T().Context(), obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, format, args...)))))
+	s.Must(client.IgnoreNotFound(s.Client.Patch(s.T().Context(), obj,
+		client.RawPatch(types.MergePatchType, fmt.Appendf(nil, format, args...)))))
 }
 
 func (s *side) setPhase(obj client.Object, phase string) {
-	s.Must(s.Client.Status().Patch(s.T().Context(), obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status":{"phase":%q}}`, phase))))
+	s.Must(s.Client.Status().Patch(s.T().Context(), obj,
+		client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status":{"phase":%q}}`, phase))))
 }
 
 // drain returns once the binder has worked through its queues of volumes and of claims, as they stood.
@@ -65,11 +69,13 @@ func (s *side) resync(claims []string) {
 	}
 }
 
-// resyncVolumes is the other half of it. Stock has no other way to notice that a volume's claim went before it was bound.
+// resyncVolumes is the other half of it. Stock has no other way to notice that a volume's claim went before it was
+// bound.
 func (s *side) resyncVolumes(p picture) {
 	for name := range p.Volumes {
 		s.pokes++
-		s.patch(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}, `{"metadata":{"annotations":{"poke":"%d"}}}`, s.pokes)
+		s.patch(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}},
+			`{"metadata":{"annotations":{"poke":"%d"}}}`, s.pokes)
 	}
 }
 
@@ -135,14 +141,19 @@ func (s *side) picture() picture {
 			class = *c.Spec.StorageClassName
 		}
 		uids[c.UID], p.Claims[c.Name] = true, claimState{
-			Phase: c.Status.Phase, Volume: c.Spec.VolumeName, Class: class, Capacity: c.Status.Capacity.Storage().String(), Modes: c.Status.AccessModes,
+			Phase: c.Status.Phase, Volume: c.Spec.VolumeName, Class: class, Capacity: c.Status.Capacity.Storage().String(),
+			Modes:       c.Status.AccessModes,
 			Annotations: stocks(c.Annotations), Deleting: c.DeletionTimestamp != nil, created: c.CreationTimestamp.Time,
 		}
 	}
 	for _, v := range volumes {
-		state := volumeState{Phase: v.Status.Phase, Modes: len(v.Spec.AccessModes), Annotations: stocks(v.Annotations), Deleting: v.DeletionTimestamp != nil}
+		state := volumeState{
+			Phase: v.Status.Phase, Modes: len(v.Spec.AccessModes), Annotations: stocks(v.Annotations),
+			Deleting: v.DeletionTimestamp != nil,
+		}
 		if ref := v.Spec.ClaimRef; ref != nil {
-			if state.Claim = ref.Name; ref.UID != "" {
+			state.Claim = ref.Name
+			if ref.UID != "" {
 				state.UID = map[bool]string{true: "current", false: "stale"}[uids[ref.UID]]
 			}
 		}

@@ -51,7 +51,9 @@ func TestAfterTheFact(t *testing.T) {
 	play := func(cases map[string]func(operator)) {
 		bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) operator { return operator{b, t} }, cases)
 	}
-	play(map[string]func(operator){"history": history, "waste": waste, "bundle": bundle, "one outage": oneOutage, "the chart's role": chartsRole})
+	play(map[string]func(operator){
+		"history": history, "waste": waste, "bundle": bundle, "one outage": oneOutage, "the chart's role": chartsRole,
+	})
 	play(map[string]func(operator){"doctor": doctor})
 }
 
@@ -65,18 +67,23 @@ func history(o operator) {
 	o.WaitGone(pv)
 	o.Must(o.Client.DeleteAllOf(o.t.Context(), &corev1.Event{}, client.InNamespace(o.Namespace)))
 	for _, subject := range []string{"", "pvc/data", "pv/" + pv.Name, pv.Spec.CSI.VolumeHandle} {
-		o.says("history "+subject, "DESTRUCTIVE delete-disk", pv.Spec.CSI.VolumeHandle, "read live: PersistentVolumeClaim "+o.Namespace+"/data did not exist", "DESTRUCTIVE drop-disk-record")
+		o.says("history "+subject, "DESTRUCTIVE delete-disk", pv.Spec.CSI.VolumeHandle,
+			"read live: PersistentVolumeClaim "+o.Namespace+"/data did not exist", "DESTRUCTIVE drop-disk-record")
 	}
 	o.says("history pvc/other", "Nothing is recorded")
 }
 
 func waste(o operator) {
-	orphan := o.Cloud.AddDisk(bed.ZoneA, 100, map[string]string{"kubernetes.io/cluster/" + bed.ClusterID: "owned", "CSIVolumeName": "pvc-lost"})
+	orphan := o.Cloud.AddDisk(bed.ZoneA, 100,
+		map[string]string{"kubernetes.io/cluster/" + bed.ClusterID: "owned", "CSIVolumeName": "pvc-lost"})
 	labels := map[string]string{"app": "db"}
-	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "db"}, Spec: appsv1.StatefulSetSpec{
-		Selector: &metav1.LabelSelector{MatchLabels: labels}, VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*o.Claim("data", "1Gi", o.Namespace)},
-		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: o.Pod("").Spec},
-	}}
+	set := &appsv1.StatefulSet{
+		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "db"}, Spec: appsv1.StatefulSetSpec{
+			Selector:             &metav1.LabelSelector{MatchLabels: labels},
+			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*o.Claim("data", "1Gi", o.Namespace)},
+			Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: o.Pod("").Spec},
+		},
+	}
 	for name, size := range map[string]string{"data-db-0": "1Gi", "data-db-1": "2Gi", "scratch": "3Gi", "gone": "4Gi"} {
 		claim := o.Claim(name, size, o.Name(name))
 		o.Create(o.NFSVolume(name, size, o.Name(name)), claim)
@@ -85,7 +92,9 @@ func waste(o operator) {
 	o.Create(set)
 	o.Delete(o.Claim("gone", "4Gi", ""))
 	said := o.says("waste", "9Gi in all")
-	if !regexp.MustCompile(`(?s)4Gi +\w+ +ReleasedVolume.*3Gi +\w+ +UnusedClaim.*pvc/scratch.*2Gi +\w+ +StatefulSetLeftover.*pvc/data-db-1`).MatchString(said) {
+	if !regexp.MustCompile(
+		`(?s)4Gi +\w+ +ReleasedVolume.*3Gi +\w+ +UnusedClaim.*pvc/scratch.*2Gi +\w+ +StatefulSetLeftover.*pvc/data-db-1`).
+		MatchString(said) {
 		o.t.Errorf("waste says:\n%s", said)
 	}
 	o.says("waste -A", "100Gi", "OrphanDisk", orphan)
@@ -96,20 +105,32 @@ func bundle(o operator) {
 	const secret = "hunter2"
 	notes := map[string]string{"example.com/token": secret}
 	class, pv := o.Class("gluster"), o.CSIVolume("v", "1Gi", o.Namespace, driver)
-	class.Provisioner, class.Parameters, class.MountOptions = driver, map[string]string{"restuserkey": secret}, []string{secret}
+	class.Provisioner = driver
+	class.Parameters = map[string]string{"restuserkey": secret}
+	class.MountOptions = []string{secret}
 	pv.Spec.CSI.VolumeAttributes, pv.Spec.MountOptions = map[string]string{"key": secret}, []string{secret}
 	claim, pod := o.Claim("data", "1Gi", o.Namespace), o.PodOn(bed.NodeA1, "app", "data", "missing")
-	pod.Spec.Containers[0].Env, pod.Spec.Containers[0].Args = []corev1.EnvVar{{Name: "PASSWORD", Value: secret}}, []string{secret}
-	class.Annotations, pv.Annotations, claim.Annotations, pod.Annotations = notes, maps.Clone(notes), maps.Clone(notes), maps.Clone(notes)
+	pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "PASSWORD", Value: secret}}
+	pod.Spec.Containers[0].Args = []string{secret}
+	class.Annotations = notes
+	pv.Annotations = maps.Clone(notes)
+	claim.Annotations = maps.Clone(notes)
+	pod.Annotations = maps.Clone(notes)
 	labels := map[string]string{"app": "web"}
-	web := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "web", Annotations: maps.Clone(notes)}, Spec: appsv1.DeploymentSpec{
+	web := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{
+		Namespace: o.Namespace, Name: "web", Annotations: maps.Clone(notes),
+	}, Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: labels},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: *pod.Spec.DeepCopy()},
 	}}
-	o.Create(class, pv, claim, pod, web, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "other"}, Data: map[string]string{"key": secret}})
+	o.Create(class, pv, claim, pod, web, &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "other"}, Data: map[string]string{"key": secret},
+	})
 	o.Create(&corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "mount"}, InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: o.Namespace, Name: "app"},
-		Message: `mount -o user=ann,password=` + secret + `,ro, token="` + secret + `" and https://ann:` + secret + `@example.com`,
+		ObjectMeta:     metav1.ObjectMeta{Namespace: o.Namespace, Name: "mount"},
+		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: o.Namespace, Name: "app"},
+		Message: `mount -o user=ann,password=` + secret + `,ro, token="` + secret + `" and https://ann:` + secret +
+			`@example.com`,
 	})
 	o.WaitBound(claim)
 
@@ -121,7 +142,8 @@ func bundle(o operator) {
 	defer archive.Close()
 	text, err := fs.ReadFile(archive, "facts.json")
 	o.Must(err)
-	if found := regexp.MustCompile(`.{0,80}(`+secret+`|example.com/token)`).FindAllString(string(text), -1); len(found) > 0 || !strings.Contains(string(text), "user=ann") {
+	if found := regexp.MustCompile(`.{0,80}(`+secret+`|example.com/token)`).
+		FindAllString(string(text), -1); len(found) > 0 || !strings.Contains(string(text), "user=ann") {
 		o.t.Errorf("the bundle has %q, or lacks the event", found)
 	}
 
@@ -148,7 +170,8 @@ func oneOutage(o operator) {
 	}
 }
 
-// chartsRole leaves no note of something unread, for a user who may also read what the role view allows of one namespace.
+// chartsRole leaves no note of something unread, for a user who may also read what the role view allows of one
+// namespace.
 func chartsRole(o operator) {
 	objects, err := chart.Objects(o.t.Context(), "viewers: [{kind: User, name: developer}]")
 	o.Must(err)
@@ -159,7 +182,8 @@ func chartsRole(o operator) {
 	}
 	o.Create(&rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "view"},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:aggregate-to-view"}, Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "developer"}},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:aggregate-to-view"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "developer"}},
 	}, o.Claim("data", "1Gi", "gp4"))
 	o.Eventually("an answer with no note", func() error {
 		if said := o.says("status --as=developer", "replace", "StorageClassMissing"); strings.Contains(said, "Note:") {
@@ -182,7 +206,8 @@ func doctor(o operator) {
 	before := len(o.Cloud.Disks())
 	said := run("--probe").Stdout
 	o.Until("the probe's disk to go", func() bool { return len(o.Cloud.Disks()) <= before })
-	if !strings.Contains(said, "the credentials can read 3 of 3") || !strings.Contains(said, "a disk was created and deleted") {
+	if !strings.Contains(said, "the credentials can read 3 of 3") ||
+		!strings.Contains(said, "a disk was created and deleted") {
 		o.t.Errorf("after passing faults doctor says:\n%s", said)
 	}
 
@@ -195,7 +220,8 @@ func doctor(o operator) {
 		}
 	}
 	o.Eventually("doctor to fail for a chart that has never started", func() error {
-		if result := run(); result.ExitCode != 2 || !regexp.MustCompile(`no replica of Deployment moorage is ready.*node affinity/selector`).MatchString(result.Stdout) {
+		if result := run(); result.ExitCode != 2 ||
+			!regexp.MustCompile(`no replica of Deployment moorage is ready.*node affinity/selector`).MatchString(result.Stdout) {
 			return fmt.Errorf("it says %+v", result)
 		}
 		return nil

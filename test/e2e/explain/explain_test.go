@@ -26,7 +26,9 @@ func TestExplainAndStatus(t *testing.T) {
 	t.Parallel()
 	b := bed.Start(t, bed.Options{Beside: true, NoMoorage: true, NoScheduler: true, Drivers: []string{driver}})
 	b.Nodes.StartAttacher(driver)
-	pv, first, second := b.CSIVolume("v", "1Gi", "c", driver), b.PodOn(bed.NodeA1, "first", "data"), b.PodOn(bed.NodeA2, "second", "data")
+	pv := b.CSIVolume("v", "1Gi", "c", driver)
+	first := b.PodOn(bed.NodeA1, "first", "data")
+	second := b.PodOn(bed.NodeA2, "second", "data")
 	b.Create(pv)
 	b.WaitVolume(pv, corev1.VolumeAvailable)
 	b.Create(b.Claim("data", "1Gi", "c"), first)
@@ -67,7 +69,8 @@ func TestExplainAndStatus(t *testing.T) {
 	expect(1, "explain pod/first --context=nowhere", "nowhere")
 	expect(1, "explain pod/first --as=nobody", "This needs the right to list")
 	var report diagnosis.Report
-	if err := json.Unmarshal([]byte(expect(2, "explain pod/second -o json", "FailedAttachVolume")), &report); err != nil || report.Verdict.Since.IsZero() {
+	if err := json.Unmarshal([]byte(expect(2, "explain pod/second -o json", "FailedAttachVolume")), &report); err != nil ||
+		report.Verdict.Since.IsZero() {
 		t.Errorf("the JSON gave %+v, %v", report.Verdict, err)
 	}
 
@@ -90,7 +93,8 @@ func TestExplainAndStatus(t *testing.T) {
 
 	t.Log("with Moorage up, and then down")
 	b.Must(b.Moorage.Start("--leader-elect=true"))
-	b.Until("status to show Moorage", func() bool { return strings.Contains(b.Command("status", "-A").Stdout, "with Moorage beside it") })
+	b.Until("status to show Moorage",
+		func() bool { return strings.Contains(b.Command("status", "-A").Stdout, "with Moorage beside it") })
 	b.Must(b.Moorage.Stop())
 	b.Create(b.PodOn(bed.NodeA2, "third", "data"))
 	if result := b.Command("status", "-A"); result.ExitCode != 2 || !strings.Contains(result.Stdout, "Moorage is down") {
@@ -98,11 +102,13 @@ func TestExplainAndStatus(t *testing.T) {
 	}
 
 	t.Log("as a kubectl plugin")
-	if out := asPlugin(t, b, "explain", "pod/first", "-n", b.Namespace) + asPlugin(t, b, "explain", "--help"); !strings.Contains(out, "is fine") || !strings.Contains(out, "kubectl moorage explain") {
+	if out := asPlugin(t, b, "explain", "pod/first", "-n", b.Namespace) + asPlugin(t, b, "explain",
+		"--help"); !strings.Contains(out, "is fine") || !strings.Contains(out, "kubectl moorage explain") {
 		t.Errorf("the plugin printed:\n%s", out)
 	}
 	for typed, want := range map[string]string{"pv": "pv/\npvc/\n:", "pod/f": "pod/first\n:", "pvc d": "data\n:"} {
-		if out := kubectl(t, b, append([]string{"__complete", "moorage", "explain", "-n", b.Namespace}, strings.Fields(typed)...)...); !strings.Contains("\n"+out, "\n"+want) {
+		if out := kubectl(t, b, append([]string{"__complete", "moorage", "explain", "-n", b.Namespace},
+			strings.Fields(typed)...)...); !strings.Contains("\n"+out, "\n"+want) {
 			t.Errorf("after %q kubectl offers:\n%s", typed, out)
 		}
 	}
@@ -129,8 +135,12 @@ func grantReading(b *bed.Bed) {
 		return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: resources, Verbs: []string{"list"}}
 	}
 	b.Create(
-		&rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{list("", "nodes", "persistentvolumes"), list("storage.k8s.io", "*")}},
-		&rbacv1.ClusterRoleBinding{ObjectMeta: meta, Subjects: who, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "reader"}},
+		&rbacv1.ClusterRole{
+			ObjectMeta: meta, Rules: []rbacv1.PolicyRule{list("", "nodes", "persistentvolumes"), list("storage.k8s.io", "*")},
+		},
+		&rbacv1.ClusterRoleBinding{
+			ObjectMeta: meta, Subjects: who, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "reader"},
+		},
 		&rbacv1.Role{ObjectMeta: local, Rules: []rbacv1.PolicyRule{list("", "pods", "persistentvolumeclaims", "events")}},
 		&rbacv1.RoleBinding{ObjectMeta: local, Subjects: who, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "reader"}},
 	)

@@ -65,7 +65,8 @@ func burstOnOneDisk(s stage) {
 	s.wantTogether(pods)
 }
 
-// burstWithStaleCache leaves the reservations as the extender's only record of its bindings, and loses the reply to one.
+// burstWithStaleCache leaves the reservations as the extender's only record of its bindings, and loses the reply to
+// one.
 func burstWithStaleCache(s stage) {
 	const slots = 3
 	node := s.node("a", bed.ZoneA)
@@ -82,7 +83,8 @@ func burstWithStaleCache(s stage) {
 	defer frozen.Lift()
 	s.createAtOnce(pods)
 	for _, pod := range pods {
-		s.WaitFor(pod, "to be placed or refused", func() bool { return pod.Spec.NodeName != "" || refusedWith(pod, "0/", noSlot) })
+		s.WaitFor(pod, "to be placed or refused",
+			func() bool { return pod.Spec.NodeName != "" || refusedWith(pod, "0/", noSlot) })
 	}
 	placed := slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" })
 	if len(placed) != slots || !lost.Reached() {

@@ -37,7 +37,8 @@ func TestExtender(t *testing.T) {
 	for name, test := range map[string]func(stage){
 		"disks in two zones": disksInTwoZones, "rolling update": rollingUpdate,
 		"node without the driver": nodeWithoutDriver, "Cinder zone names": cinderZoneNames,
-		"inline zone": inlineZone, "restart in place": restartInPlace, "restart apart": restartApart, "delayed claim": delayedClaim,
+		"inline zone": inlineZone, "restart in place": restartInPlace, "restart apart": restartApart,
+		"delayed claim":  delayedClaim,
 		"burst of pairs": burstOfPairs, "burst on one disk": burstOnOneDisk, "preemption": preemption,
 	} {
 		for _, scheduler := range schedulers {
@@ -74,7 +75,9 @@ func (s stage) node(name, zone string, changes ...func(*fakenode.Spec)) string {
 // publishSlots stands in for the reconciler. The scheduler's own plugins know nothing of this limit.
 func (s stage) publishSlots(name string, slots int) {
 	node := s.Node(name)
-	s.Update(node, func() { metav1.SetMetaDataAnnotation(&node.ObjectMeta, volume.AnnSlots(cloud.EBS), fmt.Sprint(slots)) })
+	s.Update(node, func() {
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, volume.AnnSlots(cloud.EBS), fmt.Sprint(slots))
+	})
 }
 
 // disks makes bound claims on EBS disks that any node can reach.
@@ -111,7 +114,8 @@ func (s stage) pod(name string, claims ...string) *corev1.Pod {
 // waitPending waits until the scheduler says all these things of a pod. It fails if the pod gets a node.
 func (s stage) waitPending(pod *corev1.Pod, texts ...string) {
 	s.T().Helper()
-	s.WaitFor(pod, fmt.Sprintf("to be refused with %q", texts), func() bool { return pod.Spec.NodeName != "" || refusedWith(pod, texts...) })
+	s.WaitFor(pod, fmt.Sprintf("to be refused with %q", texts),
+		func() bool { return pod.Spec.NodeName != "" || refusedWith(pod, texts...) })
 	if pod.Spec.NodeName != "" {
 		s.T().Fatalf("pod %s went to node %s", pod.Name, pod.Spec.NodeName)
 	}

@@ -22,7 +22,8 @@ func disksInTwoZones(s stage) {
 	pod := s.pod("app", "data", "logs")
 	s.Create(pod)
 	for claim, zone := range map[string]string{"data": bed.ZoneA, "logs": bed.ZoneB} {
-		s.disksWith(func(pv *corev1.PersistentVolume) { pv.Spec.NodeAffinity = bed.Affinity(corev1.LabelTopologyZone, zone) }, claim)
+		s.disksWith(func(pv *corev1.PersistentVolume) { pv.Spec.NodeAffinity = bed.Affinity(corev1.LabelTopologyZone, zone) },
+			claim)
 	}
 	s.WaitEvent(pod, "VolumeZonesConflict", `claim "data" is in `+bed.ZoneA, `claim "logs" is in `+bed.ZoneB)
 }
@@ -49,9 +50,11 @@ func rollingUpdate(s stage) {
 
 // prefer makes the scheduler's own plugins pick a node.
 func prefer(pod *corev1.Pod, node string) {
-	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
-		{Weight: 100, Preference: bed.Affinity(corev1.LabelHostname, node).Required.NodeSelectorTerms[0]},
-	}}}
+	pod.Spec.Affinity = &corev1.Affinity{
+		NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
+			{Weight: 100, Preference: bed.Affinity(corev1.LabelHostname, node).Required.NodeSelectorTerms[0]},
+		}},
+	}
 }
 
 // lingering leaves a claim's disk on a node, detaching, until the function is called.
@@ -63,7 +66,8 @@ func (s stage) lingering(node, claim string) (finish func()) {
 	s.Update(va, func() { va.Finalizers = append(va.Finalizers, "test/slow-detach") })
 	s.Delete(pod)
 	s.WaitGone(pod)
-	s.WaitFor(va, "to be held by the test alone", func() bool { return va.DeletionTimestamp != nil && len(va.Finalizers) == 1 })
+	s.WaitFor(va, "to be held by the test alone",
+		func() bool { return va.DeletionTimestamp != nil && len(va.Finalizers) == 1 })
 	return func() { s.Update(va, func() { va.Finalizers = nil }) }
 }
 
@@ -109,7 +113,9 @@ func cinderZoneNames(s stage) {
 
 func inlineZone(s stage) {
 	pod := s.pod("app")
-	disk := &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://" + bed.ZoneB + "/vol-" + strings.TrimPrefix(s.Namespace, "t")}
+	disk := &corev1.AWSElasticBlockStoreVolumeSource{
+		VolumeID: "aws://" + bed.ZoneB + "/vol-" + strings.TrimPrefix(s.Namespace, "t"),
+	}
 	pod.Spec.Volumes = []corev1.Volume{{Name: "disk", VolumeSource: corev1.VolumeSource{AWSElasticBlockStore: disk}}}
 	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "disk", MountPath: "/mnt"}}
 	s.onlyInZoneB(pod)
@@ -145,9 +151,13 @@ func restartInPlace(s stage) {
 }
 
 func restartApart(s stage) {
-	term := corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "db"}}}
+	term := corev1.PodAffinityTerm{
+		TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "db"}},
+	}
 	next, _, b, exit := s.restart(&corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 100, PodAffinityTerm: term}},
+		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{
+			{Weight: 100, PodAffinityTerm: term},
+		},
 	}})
 	s.WaitFor(next, "to get a node", func() bool { return next.Spec.NodeName != "" })
 	exit.Release()
@@ -183,7 +193,9 @@ func preemption(s stage) {
 		s.WaitRunning(pod)
 	}
 	s.WaitGone(dear)
-	if s.Get(cheap); cheap.DeletionTimestamp != nil || urgent.Spec.NodeName != b {
-		s.T().Errorf("the pod is on %s, and the other node's pod was deleted at %v", urgent.Spec.NodeName, cheap.DeletionTimestamp)
+	s.Get(cheap)
+	if cheap.DeletionTimestamp != nil || urgent.Spec.NodeName != b {
+		s.T().Errorf("the pod is on %s, and the other node's pod was deleted at %v",
+			urgent.Spec.NodeName, cheap.DeletionTimestamp)
 	}
 }

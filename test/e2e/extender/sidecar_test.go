@@ -45,7 +45,8 @@ func newIdentity(t *testing.T, b *bed.Bed) identity {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	b.Must(err)
 	template := &x509.Certificate{
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotBefore: time.Now().Add(-time.Hour),
+		NotAfter: time.Now().Add(time.Hour),
 		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign, IsCA: true, BasicConstraintsValid: true,
 	}
 	template.Subject.CommonName = "extender test"
@@ -55,7 +56,8 @@ func newIdentity(t *testing.T, b *bed.Bed) identity {
 	b.Must(err)
 	id := identity{dir: t.TempDir()}
 	id.certFile, id.keyFile = filepath.Join(id.dir, "tls.crt"), filepath.Join(id.dir, "tls.key")
-	b.Must(errors.Join(os.WriteFile(id.certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600), os.WriteFile(id.keyFile, keyText, 0o600)))
+	b.Must(errors.Join(os.WriteFile(id.certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600),
+		os.WriteFile(id.keyFile, keyText, 0o600)))
 	id.Certificate, err = tls.LoadX509KeyPair(id.certFile, id.keyFile)
 	b.Must(err)
 	return id
@@ -63,7 +65,8 @@ func newIdentity(t *testing.T, b *bed.Bed) identity {
 
 func startSidecar(t *testing.T, b *bed.Bed) sidecar {
 	s := sidecar{server: newIdentity(t, b), client: newIdentity(t, b), stranger: newIdentity(t, b)}
-	s.Moorage = b.Replica("--components=extender", "--extender-cert-dir="+s.server.dir, "--extender-client-ca="+s.client.certFile)
+	s.Moorage = b.Replica("--components=extender", "--extender-cert-dir="+s.server.dir,
+		"--extender-client-ca="+s.client.certFile)
 	s.url = "https://" + s.Flag("extender-bind-address")
 	b.Must(s.Launch())
 	_, err := b.Cluster.StartScheduler(t.Context(), b.SchedulerConfig("--setup=second", "--extender-url="+s.url,
@@ -108,11 +111,15 @@ func (s stage) waitKnown(obstacle string, like *corev1.Pod, nodes ...string) {
 func strangers(s stage) {
 	node, pod := s.node("a", bed.ZoneA), s.pod("app")
 	s.Create(pod)
-	url, body := s.side.url+"/bind", fmt.Appendf(nil, `{"PodNamespace":%q,"PodName":%q,"PodUID":%q,"Node":%q}`, pod.Namespace, pod.Name, pod.UID, node)
+	url := s.side.url + "/bind"
+	body := fmt.Appendf(nil, `{"PodNamespace":%q,"PodName":%q,"PodUID":%q,"Node":%q}`,
+		pod.Namespace, pod.Name, pod.UID, node)
 	nobody, _ := s.post(url, body)
 	stranger, _ := s.post(url, body, s.side.stranger.Certificate)
-	if s.Get(pod); nobody != http.StatusForbidden || stranger != 0 || pod.Spec.NodeName != "" {
-		s.T().Fatalf("with no certificate: %d; with another CA's: %d; the pod's node: %q", nobody, stranger, pod.Spec.NodeName)
+	s.Get(pod)
+	if nobody != http.StatusForbidden || stranger != 0 || pod.Spec.NodeName != "" {
+		s.T().Fatalf("with no certificate: %d; with another CA's: %d; the pod's node: %q",
+			nobody, stranger, pod.Spec.NodeName)
 	}
 	s.post(url, body, s.side.client.Certificate)
 	s.waitRunningOn(node, pod)
@@ -124,7 +131,8 @@ func bindIsNotServed(s stage) {
 	s.Create(pod)
 	body := fmt.Appendf(nil, `{"PodNamespace":%q,"PodName":%q,"Node":%q}`, pod.Namespace, pod.Name, node)
 	status, text := s.post(s.Moorage.ExtenderURL()+"/bind", body)
-	if s.Get(pod); status != http.StatusForbidden || !strings.Contains(text, "--extender-serve-bind") || pod.Spec.NodeName != "" {
+	s.Get(pod)
+	if status != http.StatusForbidden || !strings.Contains(text, "--extender-serve-bind") || pod.Spec.NodeName != "" {
 		s.T().Errorf("the answer is %d %q, and the pod's node is %q", status, text, pod.Spec.NodeName)
 	}
 }

@@ -21,7 +21,8 @@ func deadNode(s site) {
 	s.WaitBound(shareClaim)
 	diskless := s.PodOn(dead.Name, "diskless", shareClaim.Name)
 	s.Create(diskless)
-	node, foreign := s.Node(dead.Name), corev1.Taint{Key: "example.com/pool", Value: "db", Effect: corev1.TaintEffectNoSchedule}
+	node := s.Node(dead.Name)
+	foreign := corev1.Taint{Key: "example.com/pool", Value: "db", Effect: corev1.TaintEffectNoSchedule}
 	s.Update(node, func() { node.Spec.Taints = append(node.Spec.Taints, foreign) })
 
 	s.Cut(dead)
@@ -42,8 +43,10 @@ func deadNode(s site) {
 	s.WaitGone(other.Pod)
 	s.WaitEvent(other.Pod, "PodForceDeleted", dead.Instance, "stopped")
 	s.WaitEvent(node, "FailoverFinished")
-	if s.Get(node); !slices.Equal(node.Spec.Taints, []corev1.Taint{foreign}) || len(node.Status.VolumesInUse) > 0 {
-		s.t.Errorf("the node is left with the taints %v and the volumes in use %v", node.Spec.Taints, node.Status.VolumesInUse)
+	s.Get(node)
+	if !slices.Equal(node.Spec.Taints, []corev1.Taint{foreign}) || len(node.Status.VolumesInUse) > 0 {
+		s.t.Errorf("the node is left with the taints %v and the volumes in use %v",
+			node.Spec.Taints, node.Status.VolumesInUse)
 	}
 	if s.exists(diskless) == nil {
 		s.t.Error("the taint went before the pod without a disk")
@@ -74,13 +77,20 @@ func halfDoneByAnEarlierRelease(s site) {
 	dead := s.Machine("dead")
 	db := s.RunStatefulSet("db")
 	spare := s.Machine("spare")
-	finish := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: db.Disk}, Effect: fakecloud.Stall})
+	finish := s.Cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Detach, Disk: db.Disk}, Effect: fakecloud.Stall,
+	})
 	own := s.holdNodeWrite(dead, corev1.TaintNodeOutOfService)
 	s.Kill(dead)
 	s.Until("the taint to be sent", own.Reached)
 	node := s.Node(dead.Name)
 	s.Update(node, func() {
-		node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Value: "moorage", Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())}}
+		node.Spec.Taints = []corev1.Taint{
+			{
+				Key: corev1.TaintNodeOutOfService, Value: "moorage", Effect: corev1.TaintEffectNoExecute,
+				TimeAdded: new(metav1.Now()),
+			},
+		}
 	})
 	own.Lift()
 	s.WaitFor(node, "to evict no more", func() bool {
@@ -120,16 +130,20 @@ func zoneDies(s site) {
 	for i := range size {
 		nodes = append(nodes, s.Machine(fmt.Sprint("n", i)))
 		dbs = append(dbs, s.Run(nodes[i], fmt.Sprint("db", i)))
-		lifts = append(lifts, s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: dbs[i].Disk}, Effect: fakecloud.Stall}))
+		lifts = append(lifts, s.Cloud.Inject(fakecloud.Fault{
+			Call: fakecloud.Call{Op: fakecloud.Detach, Disk: dbs[i].Disk}, Effect: fakecloud.Stall,
+		}))
 	}
-	changes, err := s.Clientset.CoreV1().Nodes().Watch(s.t.Context(), metav1.ListOptions{LabelSelector: corev1.LabelTopologyZone + "=" + s.Zone})
+	changes, err := s.Clientset.CoreV1().Nodes().Watch(s.t.Context(),
+		metav1.ListOptions{LabelSelector: corev1.LabelTopologyZone + "=" + s.Zone})
 	s.Must(err)
 	mostAtOnce := make(chan int, 1)
 	go func() {
 		most, tainted := 0, map[string]bool{}
 		for change := range changes.ResultChan() {
 			if node, isNode := change.Object.(*corev1.Node); isNode {
-				if delete(tainted, node.Name); len(outage.OutOfService(node)) > 0 {
+				delete(tainted, node.Name)
+				if len(outage.OutOfService(node)) > 0 {
 					tainted[node.Name] = true
 				}
 				most = max(most, len(tainted))
@@ -173,7 +187,9 @@ func optOut(s site) {
 	node := s.Node(dead.Name)
 	s.Update(node, func() {
 		delete(node.Labels, label)
-		node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}}
+		node.Spec.Taints = []corev1.Taint{
+			{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute},
+		}
 	})
 	s.WaitGone(db.Pod)
 	s.WaitDetached(db.Volume)

@@ -18,7 +18,8 @@ import (
 	"moorage.dev/moorage/test/framework/outage"
 )
 
-// settle is how long something that must not happen is watched for. It spans a reading of the power and its confirmation.
+// settle is how long something that must not happen is watched for. It spans a reading of the power and its
+// confirmation.
 const settle = 5 * time.Second
 
 // site is where one case is played.
@@ -32,7 +33,9 @@ func start(t *testing.T, cloud fakecloud.Cloud, beside bool, flags ...string) *b
 	options := bed.Options{Cloud: cloud, Beside: beside, Proxy: true, Nodes: []fakenode.Spec{}, Flags: flags}
 	if beside {
 		// Stock notices a deleted VolumeAttachment only at this check, which comes once a minute as shipped.
-		options.Controllers = &cluster.Controllers{Binder: true, AttachDetach: true, Unthrottled: true, Args: []string{"--attach-detach-reconcile-sync-period=5s"}}
+		options.Controllers = &cluster.Controllers{
+			Binder: true, AttachDetach: true, Unthrottled: true, Args: []string{"--attach-detach-reconcile-sync-period=5s"},
+		}
 	}
 	return bed.Start(t, options)
 }
@@ -57,7 +60,8 @@ func TestFailover(t *testing.T) {
 			t.Run(newCloud.name+"/"+mode, func(t *testing.T) {
 				t.Parallel()
 				shared := start(t, newCloud.make(), mode == "beside", "--duties=bind,attach,failover")
-				bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) site { return site{outage.At(b), t, mode == "beside"} }, cases, newCloud.only)
+				bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) site { return site{outage.At(b), t, mode == "beside"} }, cases,
+					newCloud.only)
 			})
 		}
 	}

@@ -66,7 +66,10 @@ func TestFenceOnNova(t *testing.T) {
 func TestFenceStopsOneAtATime(t *testing.T) {
 	t.Parallel()
 	cloud := ec2.New()
-	s := site{outage.At(start(t, cloud, false, withFence, "--fence-after=2s", "--fence-per-hour=2", "--failover-zone-percent=100")), t, false}
+	s := site{
+		outage.At(start(t, cloud, false, withFence, "--fence-after=2s", "--fence-per-hour=2", "--failover-zone-percent=100")),
+		t, false,
+	}
 	stops, hung := stopsIn(cloud), []*fakenode.Node{s.Machine("a"), s.Machine("b"), s.Machine("c")}
 	first := s.RunStatefulSet("db")
 	i := slices.IndexFunc(hung, func(node *fakenode.Node) bool { return node.Name == first.Pod.Spec.NodeName })
@@ -74,7 +77,9 @@ func TestFenceStopsOneAtATime(t *testing.T) {
 	second, third := s.Run(hung[1], "second"), s.Run(hung[2], "third")
 	s.healthy(3)
 	slow := s.Nodes.HoldStart(fakenode.Named(first.Pod))
-	defer cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Stop, Instance: hung[0].Instance}, Effect: fakecloud.Stall})()
+	defer cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Stop, Instance: hung[0].Instance}, Effect: fakecloud.Stall,
+	})()
 
 	s.Cut(hung[0])
 	s.Until("the first stop", func() bool { return len(stops()) == 1 })
@@ -123,7 +128,8 @@ func TestFenceHoldsBack(t *testing.T) {
 		"control plane": held("control-plane", labelled("node-role.kubernetes.io/control-plane", "")),
 		"a local volume": held("own storage", func(s site, node *fakenode.Node) {
 			s.healthy(2)
-			pv := s.Volume("local", "1Gi", "local", corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/ssd"}})
+			pv := s.Volume("local", "1Gi", "local",
+				corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/ssd"}})
 			pv.Spec.NodeAffinity = bed.Affinity(corev1.LabelHostname, node.Name)
 			s.Create(pv)
 		}),
@@ -147,7 +153,10 @@ func TestFenceInAnOutage(t *testing.T) {
 		s.Run(node, "db-"+node.Name)
 	}
 	// No kubelet is heard, and Moorage is cut off too.
-	cutOff := []*apiproxy.Rule{s.Proxy.Fail(apiproxy.Match{}, http.StatusServiceUnavailable), s.Proxy.Fail(apiproxy.Match{Resource: "leases"}, http.StatusServiceUnavailable)}
+	cutOff := []*apiproxy.Rule{
+		s.Proxy.Fail(apiproxy.Match{}, http.StatusServiceUnavailable),
+		s.Proxy.Fail(apiproxy.Match{Resource: "leases"}, http.StatusServiceUnavailable),
+	}
 	s.Proxy.CloseConnections()
 	for _, node := range nodes {
 		s.Cut(node)

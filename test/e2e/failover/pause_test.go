@@ -17,7 +17,10 @@ import (
 
 func TestPause(t *testing.T) {
 	t.Parallel()
-	s := site{outage.At(start(t, ec2.New(), false, "--duties=bind,recycle,provision,attach,failover,fence,undelete", "--fence-after=2s", "--undelete-window=0")), t, false}
+	s := site{
+		outage.At(start(t, ec2.New(), false, "--duties=bind,recycle,provision,attach,failover,fence,undelete",
+			"--fence-after=2s", "--undelete-window=0")), t, false,
+	}
 	operator := s.Kubeconfig(s.Operator())
 	run := func(code int, args []string, texts ...string) bed.Result {
 		t.Helper()
@@ -32,7 +35,8 @@ func TestPause(t *testing.T) {
 	}
 	s.healthy(3)
 	plain, kept, share := s.Class("plain"), s.Class("kept"), s.NFSVolume("share", "1Gi", "share")
-	kept.Annotations, share.Annotations = map[string]string{"moorage.dev/undelete-window": "1s"}, map[string]string{"moorage.dev/reclaim": "recycle"}
+	kept.Annotations = map[string]string{"moorage.dev/undelete-window": "1s"}
+	share.Annotations = map[string]string{"moorage.dev/reclaim": "recycle"}
 	s.Create(plain, kept, share)
 	run(0, []string{"resume"}, "not paused")
 	run(0, []string{"pause", "--dry-run"}, "would hold")
@@ -41,7 +45,9 @@ func TestPause(t *testing.T) {
 	// The leader's cache lags, so only a live read can tell it.
 	stale := s.Proxy.FreezeWatch("configmaps")
 	run(0, []string{"pause"}, "paused until moorage resume", "no leader has confirmed", "cannot stop")
-	claims := []*corev1.PersistentVolumeClaim{s.Claim("plain", "1Gi", plain.Name), s.Claim("kept", "1Gi", kept.Name), s.Claim("share", "1Gi", "share")}
+	claims := []*corev1.PersistentVolumeClaim{
+		s.Claim("plain", "1Gi", plain.Name), s.Claim("kept", "1Gi", kept.Name), s.Claim("share", "1Gi", "share"),
+	}
 	pod := s.Pod("app", "plain", "kept", "share")
 	s.Create(claims[0], claims[1], claims[2], pod)
 	s.WaitRunning(pod)
@@ -50,7 +56,8 @@ func TestPause(t *testing.T) {
 		volumes = append(volumes, s.WaitBound(claim))
 	}
 	s.WriteFile(share, "data", "precious")
-	s.WaitFor(claims[1], "to be protected", func() bool { return slices.Contains(claims[1].Finalizers, "moorage.dev/undelete") })
+	s.WaitFor(claims[1], "to be protected",
+		func() bool { return slices.Contains(claims[1].Finalizers, "moorage.dev/undelete") })
 	s.Delete(pod, claims[0], claims[1], claims[2])
 	s.WaitDetached(volumes[0])
 	for _, pv := range volumes {
@@ -71,7 +78,8 @@ func TestPause(t *testing.T) {
 		for _, step := range resumed.Held.Steps {
 			kinds = append(kinds, step.Kind)
 		}
-		if slices.Sort(kinds); !slices.Equal(kinds, want) {
+		slices.Sort(kinds)
+		if !slices.Equal(kinds, want) {
 			return fmt.Errorf("it lists %q", kinds)
 		}
 		return nil
@@ -82,7 +90,8 @@ func TestPause(t *testing.T) {
 	s.Expect(2, []string{"status", "-A", "--stuck-after=0s"}, "PauseForgotten", "moorage resume --dry-run")
 
 	// A pause that cannot be read holds too.
-	unreadable := s.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: "configmaps", Name: "moorage-pause"}, http.StatusInternalServerError)
+	unreadable := s.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: "configmaps", Name: "moorage-pause"},
+		http.StatusInternalServerError)
 	run(0, []string{"pause", "--for", "1s", "--shorten"}, "paused until 20")
 	s.Until("each step to have tried twice", func() bool { return unreadable.Hits() >= 2*len(want) })
 	s.Must(s.untouched(dead, onDead))

@@ -16,9 +16,11 @@ import (
 // later forced step may follow it.
 
 func (s site) holdNodeWrite(node *fakenode.Node, containing string) *apiproxy.Rule {
-	return s.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Patch, Resource: "nodes", Name: node.Name, When: func(r apiproxy.Request) bool {
-		return bytes.Contains(r.Body, []byte(containing))
-	}})
+	return s.Proxy.Hold(apiproxy.Match{
+		Verb: apiproxy.Patch, Resource: "nodes", Name: node.Name, When: func(r apiproxy.Request) bool {
+			return bytes.Contains(r.Body, []byte(containing))
+		},
+	})
 }
 
 func (s site) restart(node *fakenode.Node) {
@@ -75,7 +77,8 @@ func restartAtDeletion(s site) {
 	if s.beside {
 		s.Until("stock to act on the taint", func() bool { return s.Attachments(first.Volume)[0].DeletionTimestamp != nil })
 	}
-	s.Consistently("the mounted disk to stay", settle, func() error { return errors.Join(s.Holds(node, first), s.exists(second.Pod)) })
+	s.Consistently("the mounted disk to stay", settle,
+		func() error { return errors.Join(s.Holds(node, first), s.exists(second.Pod)) })
 
 	untaint.Lift()
 	s.waitUntainted(node)
@@ -111,7 +114,9 @@ func restartDuringDetach(s site) {
 	node := s.Machine("node")
 	db := s.RunStatefulSet("db")
 	spare := s.Machine("spare")
-	finish := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: db.Disk}, Effect: fakecloud.Stall})
+	finish := s.Cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Detach, Disk: db.Disk}, Effect: fakecloud.Stall,
+	})
 	s.Kill(node)
 	s.Until("the detach to begin", func() bool { return s.Holds(node, db) != nil })
 	s.restart(node)

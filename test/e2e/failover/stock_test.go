@@ -19,8 +19,8 @@ import (
 	"moorage.dev/moorage/test/framework/outage"
 )
 
-// Stock's eviction controller works through a node's pods slowly, and by name. The pod GC, StatefulSet and Job controllers
-// run in every bed.
+// Stock's eviction controller works through a node's pods slowly, and by name. The pod GC, StatefulSet and Job
+// controllers run in every bed.
 func TestWithStocksNodeControllers(t *testing.T) {
 	t.Parallel()
 	for mode, beside := range map[string]bool{"replace": false, "beside": true} {
@@ -28,7 +28,9 @@ func TestWithStocksNodeControllers(t *testing.T) {
 			t.Parallel()
 			fullMachineStops(site{outage.At(bed.Start(t, bed.Options{
 				Cloud: ec2.New(), Beside: beside, Nodes: []fakenode.Spec{}, Flags: []string{"--duties=bind,attach,failover"},
-				Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, More: []string{"node-lifecycle-controller", "taint-eviction-controller"}},
+				Controllers: &cluster.Controllers{
+					Binder: beside, AttachDetach: beside, More: []string{"node-lifecycle-controller", "taint-eviction-controller"},
+				},
 			})), t, beside})
 		})
 	}
@@ -69,7 +71,8 @@ func fullMachineStops(s site) {
 			return s.exists(tolerant)
 		}
 	})
-	if s.Get(job); job.Status.Failed > 0 {
+	s.Get(job)
+	if job.Status.Failed > 0 {
 		s.t.Errorf("the Job counts a failure: %+v", job.Status)
 	}
 }
@@ -79,10 +82,15 @@ func (s site) jobThatSurvivesOnlyDisruptions() *batchv1.Job {
 	template.Spec.RestartPolicy = corev1.RestartPolicyNever
 	return &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "batch"},
-		Spec: batchv1.JobSpec{Template: template, BackoffLimit: new(int32(0)), PodFailurePolicy: &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
-			Action:          batchv1.PodFailurePolicyActionIgnore,
-			OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}},
-		}}}},
+		Spec: batchv1.JobSpec{
+			Template: template, BackoffLimit: new(int32(0)),
+			PodFailurePolicy: &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
+				Action: batchv1.PodFailurePolicyActionIgnore,
+				OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{
+					{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue},
+				},
+			}}},
+		},
 	}
 }
 
@@ -90,7 +98,8 @@ func (s site) waitJobRuns(job *batchv1.Job, on *fakenode.Node) {
 	s.t.Helper()
 	s.Until("the Job to run on node "+on.Name, func() bool {
 		var pods corev1.PodList
-		s.Must(s.Client.List(s.t.Context(), &pods, client.MatchingLabels{batchv1.JobNameLabel: job.Name}, client.MatchingFields{"spec.nodeName": on.Name}))
+		s.Must(s.Client.List(s.t.Context(), &pods, client.MatchingLabels{batchv1.JobNameLabel: job.Name},
+			client.MatchingFields{"spec.nodeName": on.Name}))
 		return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	})
 }

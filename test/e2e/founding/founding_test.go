@@ -31,7 +31,11 @@ func TestFounding(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			play(t, founding.Start(t, cloud), cases{"node-status": founding.NodeStatus, "node-status legacy handle": founding.LegacyHandle, "unused-claim": founding.UnusedClaim})
+			play(t, founding.Start(t, cloud),
+				cases{
+					"node-status": founding.NodeStatus, "node-status legacy handle": founding.LegacyHandle,
+					"unused-claim": founding.UnusedClaim,
+				})
 		})
 		t.Run("cinder", func(t *testing.T) { play(t, founding.Start(t, slow(openstack.New())), firstStarts(10)) })
 	})
@@ -43,7 +47,9 @@ func TestFounding(t *testing.T) {
 		booted()
 		all := firstStarts(50)
 		all["finished-pod"] = func(s founding.Stage) { founding.FinishedPod(s, pastBackOff) }
-		all["node-status"], all["node-status legacy handle"], all["unused-claim"] = founding.NodeStatus, founding.LegacyHandle, founding.UnusedClaim
+		all["node-status"] = founding.NodeStatus
+		all["node-status legacy handle"] = founding.LegacyHandle
+		all["unused-claim"] = founding.UnusedClaim
 		all["recycling"] = func(s founding.Stage) {
 			founding.Recycling(s, founding.Calm)
 			founding.Recycling(founding.On(shared, s.T()), founding.Conflicts)
@@ -56,7 +62,9 @@ func firstStarts(rounds int) cases {
 	return cases{
 		"first-start":                            func(s founding.Stage) { founding.FirstStart(s, rounds) },
 		"first-start during detach on that node": func(s founding.Stage) { founding.StartDuringDetach(s, founding.SameNode) },
-		"first-start during detach on another":   func(s founding.Stage) { founding.StartDuringDetach(s, founding.OtherNode) },
+		"first-start during detach on another": func(s founding.Stage) {
+			founding.StartDuringDetach(s, founding.OtherNode)
+		},
 	}
 }
 
@@ -68,5 +76,7 @@ func slow(cloud fakecloud.Cloud) fakecloud.Cloud {
 }
 
 func play(t *testing.T, shared *bed.Bed, all cases) {
-	bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) founding.Stage { return founding.Stage{Bed: b, Note: t.Logf} }, all)
+	bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) founding.Stage {
+		return founding.Stage{Bed: b, Note: t.Logf}
+	}, all)
 }

@@ -41,7 +41,9 @@ func TestTheGuidesOnEKS(t *testing.T) {
 	o := guide.Start(t, bed.Options{Beside: true, Cloud: ec2.New()})
 	driver := stockController()
 	driver.Spec.Template.Spec.Containers[0].Args = []string{"--k8s-tag-cluster-id=prod"}
-	driver.Spec.Template.Spec.Containers[1].Args = []string{"--leader-election=true", "--extra-create-metadata", "--default-fstype=ext4"}
+	driver.Spec.Template.Spec.Containers[1].Args = []string{
+		"--leader-election=true", "--extra-create-metadata", "--default-fstype=ext4",
+	}
 	o.Create(driver)
 	firstPage := getStarted(o)
 	page := o.Open("guides/eks.md")
@@ -90,12 +92,18 @@ func aClaimWasDeleted(o *guide.Operator) {
 func TestTheGuidesOnOpenStack(t *testing.T) {
 	t.Parallel()
 	fake := openstack.New()
-	controllers := cluster.Controllers{Binder: true, AttachDetach: true, More: []string{"node-lifecycle-controller", "taint-eviction-controller"}}
+	controllers := cluster.Controllers{
+		Binder: true, AttachDetach: true, More: []string{"node-lifecycle-controller", "taint-eviction-controller"},
+	}
 	o := guide.Start(t, bed.Options{Beside: true, Cloud: fake, Controllers: &controllers})
 	driver, conf := stockController(), filepath.Join(t.TempDir(), "cloud.conf")
 	driver.Name = "csi-cinder-controllerplugin"
-	driver.Spec.Template.Spec.Containers[0] = corev1.Container{Name: "cinder-csi-plugin", Image: "cinder-csi-plugin", Args: []string{"--cluster=kubernetes"}}
-	driver.Spec.Template.Spec.Containers[1].Args = []string{"--leader-election=true", "--extra-create-metadata", "--default-fstype=ext4"}
+	driver.Spec.Template.Spec.Containers[0] = corev1.Container{
+		Name: "cinder-csi-plugin", Image: "cinder-csi-plugin", Args: []string{"--cluster=kubernetes"},
+	}
+	driver.Spec.Template.Spec.Containers[1].Args = []string{
+		"--leader-election=true", "--extra-create-metadata", "--default-fstype=ext4",
+	}
 	o.Create(driver)
 	o.Must(os.WriteFile(conf, []byte(fake.CloudConf()), 0o600))
 	o.Helm("")
@@ -131,7 +139,10 @@ func aNodeHasDied(o *guide.Operator) {
 
 func TestTheGuidesOnKubeadm(t *testing.T) {
 	t.Parallel()
-	o := guide.Start(t, bed.Options{Beside: true, Nodes: []fakenode.Spec{{Name: bed.NodeA1, Zone: bed.ZoneA}}, Controllers: &cluster.Controllers{Binder: true, AttachDetach: true}})
+	o := guide.Start(t, bed.Options{
+		Beside: true, Nodes: []fakenode.Spec{{Name: bed.NodeA1, Zone: bed.ZoneA}},
+		Controllers: &cluster.Controllers{Binder: true, AttachDetach: true},
+	})
 	binds := func(name string) {
 		claim := o.Claim(name, "1Gi", name)
 		o.Create(o.NFSVolume(name, "1Gi", name), claim)

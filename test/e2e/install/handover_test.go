@@ -29,7 +29,11 @@ func stockController() *appsv1.Deployment {
 	d.Spec = appsv1.DeploymentSpec{Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: labels}}
 	d.Spec.Template.Labels = labels
 	d.Spec.Template.Spec.Containers = []corev1.Container{
-		{Name: "ebs-plugin", Image: "aws-ebs-csi-driver", Args: []string{"--k8s-tag-cluster-id=$(ID)", "--extra-tags", "team=db"}, Env: []corev1.EnvVar{{Name: "ID", Value: "prod"}}},
+		{
+			Name: "ebs-plugin", Image: "aws-ebs-csi-driver", Args: []string{
+				"--k8s-tag-cluster-id=$(ID)", "--extra-tags", "team=db",
+			}, Env: []corev1.EnvVar{{Name: "ID", Value: "prod"}},
+		},
 		{Name: "csi-provisioner", Image: "csi-provisioner", Args: []string{"--leader-election=true"}},
 		{Name: "csi-attacher", Image: "csi-attacher"},
 		{Name: "csi-resizer", Image: "csi-resizer"},
@@ -50,11 +54,13 @@ func TestStockToReplaceAndBack(t *testing.T) {
 	t.Log("stock")
 	w.addStatic("stock")
 	o.Once(0, "doctor --probe", "binder-controller is on: it answered a probe")
-	o.Once(2, "doctor --probe --mode=replace", "replace mode needs it off", "--controllers=*,-persistentvolume-binder-controller")
+	o.Once(2, "doctor --probe --mode=replace", "replace mode needs it off",
+		"--controllers=*,-persistentvolume-binder-controller")
 	o.Once(1, "doctor --duties=attach", "needs --cloud")
 
 	t.Log("beside")
-	o.Sh("kubectl label namespace moorage-system pod-security.kubernetes.io/enforce=restricted pod-security.kubernetes.io/warn=restricted")
+	o.Sh("kubectl label namespace moorage-system pod-security.kubernetes.io/enforce=restricted " +
+		"pod-security.kubernetes.io/warn=restricted")
 	o.Helm("--set image.repository=registry.example.com/moorage --set image.tag=v1")
 	o.Sh("kubectl -n moorage-system rollout status deployment/moorage")
 	w.addStatic("beside")
@@ -62,18 +68,23 @@ func TestStockToReplaceAndBack(t *testing.T) {
 
 	t.Log("the cloud's duties")
 	const plan = "doctor --cloud=aws --duties=bind,recycle,provision,attach,failover "
-	o.Once(2, plan+"--cluster-id=test", "Set --cluster-id=prod", "Set --extra-tags=team=db", "speed", "csi-attacher runs without --leader-election", "remove-csi-provisioner.yaml")
+	o.Once(2, plan+"--cluster-id=test", "Set --cluster-id=prod", "Set --extra-tags=team=db", "speed",
+		"csi-attacher runs without --leader-election", "remove-csi-provisioner.yaml")
 	o.Delete(bad)
-	o.Sh("kubectl -n kube-system patch deployment ebs-csi-controller --patch-file manifests/patches/remove-csi-attacher.yaml")
+	o.Sh(
+		"kubectl -n kube-system patch deployment ebs-csi-controller --patch-file manifests/patches/remove-csi-attacher.yaml")
 	o.Once(2, "doctor --cloud=aws --cluster-id=prod", "nobody has the duty attach")
-	o.Sh("kubectl -n kube-system patch deployment ebs-csi-controller --patch-file manifests/patches/remove-csi-provisioner.yaml")
-	if o.Get(driver); len(driver.Spec.Template.Spec.Containers) != 2 {
+	o.Sh("kubectl -n kube-system patch deployment ebs-csi-controller --patch-file " +
+		"manifests/patches/remove-csi-provisioner.yaml")
+	o.Get(driver)
+	if len(driver.Spec.Template.Spec.Containers) != 2 {
 		t.Errorf("the patches left %v", driver.Spec.Template.Spec.Containers)
 	}
 	lift := o.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.ReadMachines}, Effect: fakecloud.Deny})
 	o.Once(2, plan+"--cluster-id=prod --extra-tags=team=db", "UnauthorizedOperation", "manifests/iam")
 	lift()
-	o.Helm("--set cloud=aws --set clusterID=prod --set aws.region=us-east-1 --set extraTags.team=db --set duties={bind,recycle,provision,attach,failover}")
+	o.Helm("--set cloud=aws --set clusterID=prod --set aws.region=us-east-1 --set extraTags.team=db --set " +
+		"duties={bind,recycle,provision,attach,failover}")
 	w.add(o.Claim("ebs-beside", "1Gi", good.Name))
 	o.Await(0, "status -A", "Duty provision:  Moorage", "Duty attach:     Moorage", "Nothing is stuck")
 
@@ -95,7 +106,9 @@ func TestStockToReplaceAndBack(t *testing.T) {
 	w.addStatic("stock-again")
 	w.check()
 	o.Once(0, "uninstall", "nothing of Moorage's is left")
-	if left := o.Sh("kubectl get nodes,pv,volumeattachments,mutatingwebhookconfigurations,validatingwebhookconfigurations -o yaml"); strings.Contains(left, " moorage.dev/") {
+	left := o.Sh("kubectl get nodes,pv,volumeattachments," +
+		"mutatingwebhookconfigurations,validatingwebhookconfigurations -o yaml")
+	if strings.Contains(left, " moorage.dev/") {
 		t.Errorf("Moorage has left:\n%s", left)
 	}
 }
@@ -140,7 +153,8 @@ func (w *workload) add(claim *corev1.PersistentVolumeClaim) {
 
 func (w *workload) check() {
 	for claim, name := range w.volumes {
-		if w.Get(claim); claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName != name {
+		w.Get(claim)
+		if claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName != name {
 			w.T().Errorf("claim %q is %s, with volume %q", claim.Name, claim.Status.Phase, claim.Spec.VolumeName)
 		}
 	}
@@ -164,7 +178,8 @@ func (w *workload) check() {
 				w.T().Errorf("node %q stopped reporting %s", node.Name, before.Name)
 			}
 		}
-		if reported[node.Name] = node.Status.VolumesAttached; newest.ReportedOn(node) {
+		reported[node.Name] = node.Status.VolumesAttached
+		if newest.ReportedOn(node) {
 			break
 		}
 	}

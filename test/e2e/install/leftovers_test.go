@@ -48,17 +48,20 @@ func TestUninstallWithWorkHalfDone(t *testing.T) {
 
 	const all = "kubectl get pv,pvc,configmaps,secrets,mutatingwebhookconfigurations -A -o yaml"
 	before := o.Sh(all)
-	o.Once(2, "uninstall --dry-run", "would be called off", "taint of nodes (b1) would be removed", o.Namespace+"/routed (waiting)")
+	o.Once(2, "uninstall --dry-run", "would be called off", "taint of nodes (b1) would be removed",
+		o.Namespace+"/routed (waiting)")
 	if o.Sh(all) != before {
 		t.Error("the dry run changed something")
 	}
 	held.Release()
 	o.Await(2, "uninstall", "only record of a disk")
 	o.WaitVolume(pv, corev1.VolumeReleased)
-	if o.Get(node); pv.Spec.ClaimRef.UID != claim.UID || len(node.Spec.Taints) != 1 || node.Spec.Taints[0].Value != "nodeshutdown" {
+	o.Get(node)
+	if pv.Spec.ClaimRef.UID != claim.UID || len(node.Spec.Taints) != 1 || node.Spec.Taints[0].Value != "nodeshutdown" {
 		t.Errorf("the volume is for %v, and the node has the taints %v", pv.Spec.ClaimRef, node.Spec.Taints)
 	}
-	if left := o.Sh("kubectl get pods,pvc,configmaps -n moorage-system -o name"); strings.Contains(left, "scrub") || !strings.Contains(left, "provision-") {
+	if left := o.Sh("kubectl get pods,pvc,configmaps -n moorage-system -o name"); strings.Contains(left, "scrub") ||
+		!strings.Contains(left, "provision-") {
 		t.Errorf("Moorage's namespace has:\n%s", left)
 	}
 
@@ -69,7 +72,8 @@ func TestUninstallWithWorkHalfDone(t *testing.T) {
 	o.Must(err)
 	for _, obj := range objects {
 		if group := obj.GroupVersionKind().Group; group != "cert-manager.io" && group != "monitoring.coreos.com" {
-			o.Must(o.Client.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test"), client.ForceOwnership))
+			o.Must(o.Client.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test"),
+				client.ForceOwnership))
 		}
 	}
 	o.Sh("kubectl -n moorage-system rollout status deployment/moorage-scheduler")

@@ -35,7 +35,8 @@ func (e elsewhere) check(code int, line string, texts ...string) {
 	e.T().Helper()
 	result := e.Command(strings.Fields(line)...)
 	all := result.Stdout + result.Stderr
-	if result.ExitCode != code || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(all, text) }) {
+	if result.ExitCode != code ||
+		slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(all, text) }) {
 		e.T().Errorf("moorage %s: want the code %d and %q, and got %d:\n%s", line, code, texts, result.ExitCode, all)
 	}
 }
@@ -93,8 +94,10 @@ func TestMoorageInAnotherNamespace(t *testing.T) {
 		e.Must(err)
 		return " --set-json " + value + "=" + string(text)
 	}
-	e.Sh("helm install moorage manifests/chart --create-namespace -n " + own + " --set webhook.enabled=false --set cloud=aws " +
-		"--set clusterID=test --set duties={provision,undelete}" + subject("operators", "operator") + subject("viewers", "viewer"))
+	e.Sh("helm install moorage manifests/chart --create-namespace -n " + own +
+		" --set webhook.enabled=false --set cloud=aws " +
+		"--set clusterID=test --set duties={provision,undelete}" + subject("operators", "operator") +
+		subject("viewers", "viewer"))
 	account, err := e.Cluster.ServiceAccount(t.Context(), own, "moorage")
 	e.Must(err)
 	e.Process.SetFlags(e.Kubeconfig(account), "--namespace="+own, "--components=reconciler", "--duties=provision,undelete")
@@ -111,7 +114,8 @@ func TestMoorageInAnotherNamespace(t *testing.T) {
 	operator := " " + e.kubeconfigOf("operator")
 	e.check(0, "purge pvc/purged -n "+e.tenant+operator)
 	e.check(0, "undelete -A"+operator, kept.Spec.VolumeName)
-	e.check(2, "doctor -n "+e.tenant, "--duties=provision,undelete", "Warning", "no replica of Deployment moorage is ready")
+	e.check(2, "doctor -n "+e.tenant, "--duties=provision,undelete", "Warning",
+		"no replica of Deployment moorage is ready")
 	e.Sh("kubectl create role viewer --verb=list --resource=pods,pvc -n " + e.tenant)
 	e.Sh("kubectl create rolebinding viewer --role=viewer -n " + e.tenant + " --serviceaccount=" + e.tenant + ":viewer")
 	e.check(0, "status -n "+e.tenant+" "+e.kubeconfigOf("viewer"), "Duty undelete:   Moorage")
@@ -120,7 +124,8 @@ func TestMoorageInAnotherNamespace(t *testing.T) {
 		e.check(1, line+e.tenant, `is "storage"`)
 	}
 	for _, line := range []string{
-		"pause", "resume", "uninstall", "undelete pvc/kept", "purge pvc/kept", "move pvc/kept --to a/b", "adopt vol-0123456789abcdef0 --to a/b --block",
+		"pause", "resume", "uninstall", "undelete pvc/kept", "purge pvc/kept", "move pvc/kept --to a/b",
+		"adopt vol-0123456789abcdef0 --to a/b --block",
 	} {
 		e.check(1, line+" --moorage-namespace="+e.tenant, `is "storage"`)
 	}
@@ -169,7 +174,8 @@ func TestMoorageInAnotherNamespace(t *testing.T) {
 			t.Errorf("uninstall exited with 2, and has removed %s", name)
 		}
 	}
-	if e.Get(pv); pv.Annotations[volume.AnnCallsInDoubt] == "" {
+	e.Get(pv)
+	if pv.Annotations[volume.AnnCallsInDoubt] == "" {
 		t.Error("uninstall exited with 2, and has removed the note of a call in doubt")
 	}
 

@@ -1,4 +1,5 @@
-// Package leader_test checks what a leader could forget or fail to see: calls on the wire, watches that are down, and events.
+// Package leader_test checks what a leader could forget or fail to see: calls on the wire, watches that are down, and
+// events.
 package leader_test
 
 import (
@@ -43,7 +44,9 @@ func bindOne(b *bed.Bed, name string) {
 func TestAWatchThatCannotBeResumed(t *testing.T) {
 	t.Parallel()
 	const driver = "disk.example.com"
-	b := bed.Start(t, bed.Options{Proxy: true, NoScheduler: true, Drivers: []string{driver}, Flags: []string{reconcilerOnly, "--leader-elect"}})
+	b := bed.Start(t, bed.Options{
+		Proxy: true, NoScheduler: true, Drivers: []string{driver}, Flags: []string{reconcilerOnly, "--leader-elect"},
+	})
 	t.Cleanup(b.Nodes.StartAttacher(driver))
 	claim := b.Claim("data", "1Gi", b.Namespace)
 	b.Create(b.CSIVolume("v", "1Gi", b.Namespace, driver), claim)
@@ -56,7 +59,8 @@ func TestAWatchThatCannotBeResumed(t *testing.T) {
 	b.Create(pod)
 	waitMetric(b, 0, "moorage_duty_active")
 	waitMetric(b, 1, "moorage_watch_failing", `kind="Pod"`)
-	b.Until("status to name the cause", func() bool { return statusSays("cannot watch kind Pod") && statusSays("Moorage has stopped, as") })
+	b.Until("status to name the cause",
+		func() bool { return statusSays("cannot watch kind Pod") && statusSays("Moorage has stopped, as") })
 	if _, err := process.Get(t.Context(), http.DefaultClient, b.Moorage.HealthURL()+"/readyz"); err == nil {
 		t.Error("it says that it is ready")
 	}
@@ -70,7 +74,9 @@ func TestAWatchThatCannotBeResumed(t *testing.T) {
 
 func TestEtcdGoesBack(t *testing.T) {
 	t.Parallel()
-	b := bed.Start(t, bed.Options{NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Flags: []string{reconcilerOnly}})
+	b := bed.Start(t, bed.Options{
+		NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Flags: []string{reconcilerOnly},
+	})
 	b.Cluster.StopControllers() // Their writes would soon take etcd past the old revision.
 	waiting := b.Claim("waiting", "1Gi", b.Name("other"))
 	b.Create(waiting)
@@ -86,14 +92,17 @@ func TestEtcdGoesBack(t *testing.T) {
 	b.Must(restore())
 	bindOne(b, "after")
 	b.Create(b.NFSVolume("found", "1Gi", b.Name("other")))
-	if pv := b.WaitBound(waiting); pv.Name != b.Name("found") || !strings.Contains(b.Moorage.Log(), "all duties are stopped") {
+	if pv := b.WaitBound(waiting); pv.Name != b.Name("found") ||
+		!strings.Contains(b.Moorage.Log(), "all duties are stopped") {
 		t.Errorf("the claim that the restore made unbound has volume %s, and the log is:\n%s", pv.Name, b.Moorage.Log())
 	}
 }
 
 func TestEvents(t *testing.T) {
 	t.Parallel()
-	shared := bed.Start(t, bed.Options{NoMoorage: true, NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Flags: []string{reconcilerOnly}})
+	shared := bed.Start(t, bed.Options{
+		NoMoorage: true, NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Flags: []string{reconcilerOnly},
+	})
 	t.Run("every claim that waits at the start gets one", func(t *testing.T) {
 		const claims = 2000
 		b := shared.For(t)

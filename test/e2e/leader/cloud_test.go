@@ -45,7 +45,8 @@ func slowWire(t *testing.T, fake fakecloud.Cloud) (address string, held chan fun
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		copied := r.Clone(context.WithoutCancel(r.Context()))
-		if copied.Body = io.NopCloser(bytes.NewReader(body)); !bytes.Contains(body, []byte("Action=AttachVolume")) || holding.Swap(true) {
+		copied.Body = io.NopCloser(bytes.NewReader(body))
+		if !bytes.Contains(body, []byte("Action=AttachVolume")) || holding.Swap(true) {
 			forward.ServeHTTP(w, copied)
 			return
 		}
@@ -92,7 +93,9 @@ func TestAnAttachLandsUnderTheNextLeader(t *testing.T) {
 func TestOnlyTheCloudsDutiesWaitForKeystone(t *testing.T) {
 	t.Parallel()
 	fake := openstack.New()
-	shared := bed.Start(t, bed.Options{Cloud: fake, NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{{Name: bed.NodeA1, Zone: bed.ZoneA}}})
+	shared := bed.Start(t, bed.Options{
+		Cloud: fake, NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{{Name: bed.NodeA1, Zone: bed.ZoneA}},
+	})
 	for name, keystone := range map[string]http.HandlerFunc{
 		"401":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) },
 		"404":     http.NotFound,
@@ -103,7 +106,9 @@ func TestOnlyTheCloudsDutiesWaitForKeystone(t *testing.T) {
 			defer server.Close()
 			b.Moorage.SetEnv("OS_AUTH_URL=" + server.URL + "/v3")
 			b.Moorage.Kill()
-			b.Delete(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: lease.Provisioner(cloud.Cinder)}})
+			b.Delete(&coordinationv1.Lease{
+				ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: lease.Provisioner(cloud.Cinder)},
+			})
 			b.Must(b.Moorage.Start())
 			defer b.Moorage.Kill()
 			bindOne(b, "share")

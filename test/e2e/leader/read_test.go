@@ -10,11 +10,13 @@ import (
 	"moorage.dev/moorage/test/framework/bed"
 )
 
-// A replica can finish a step between a restore and its next list. This cache has no watch, so it stays in that interval.
+// A replica can finish a step between a restore and its next list. This cache has no watch, so it stays in that
+// interval.
 func TestALiveReadDoesNotConfirmWhatARestoreHasUndone(t *testing.T) {
 	t.Parallel()
 	b := bed.Start(t, bed.Options{NoMoorage: true, NoScheduler: true, NoPromises: true})
-	pv := b.Volume("data", "1Gi", b.Namespace, corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "filer", Path: "/data"}})
+	pv := b.Volume("data", "1Gi", b.Namespace,
+		corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "filer", Path: "/data"}})
 	b.Create(pv)
 	restore, err := b.Cluster.BackUpEtcdToBump(t.Context())
 	b.Must(err)
@@ -27,8 +29,10 @@ func TestALiveReadDoesNotConfirmWhatARestoreHasUndone(t *testing.T) {
 	b.Must(restore())
 	for _, ref := range reads {
 		live := cache.Live{}
-		if err := api.Read(t.Context(), live, ref); err == nil || !strings.Contains(err.Error(), "restore of etcd") || len(live) > 0 {
-			t.Errorf("reading %s returned %v and confirmed %v, though the cache has a version that no longer exists", ref, err, live)
+		if err := api.Read(t.Context(), live, ref); err == nil || !strings.Contains(err.Error(), "restore of etcd") ||
+			len(live) > 0 {
+			t.Errorf("reading %s returned %v and confirmed %v, though the cache has a version that no longer exists",
+				ref, err, live)
 		}
 	}
 }

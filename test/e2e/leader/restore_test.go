@@ -18,7 +18,9 @@ import (
 
 // undeletedAfterBackup returns a claim that is in use, and the function that restores an etcd in which it is a deleted
 // claim whose window has ended. The operator has paused Moorage for the restore, and the backup has no pause.
-func undeletedAfterBackup(b *bed.Bed, backUp func(context.Context) (func() error, error)) (*corev1.PersistentVolume, func() error) {
+func undeletedAfterBackup(
+	b *bed.Bed, backUp func(context.Context) (func() error, error),
+) (*corev1.PersistentVolume, func() error) {
 	class := b.Class("brief")
 	class.Annotations = map[string]string{"moorage.dev/undelete-window": "1s"}
 	claim := b.Claim("data", "1Gi", class.Name)
@@ -73,7 +75,9 @@ func TestNothingIsErasedAfterARestore(t *testing.T) {
 	t.Parallel()
 	shared := bed.Start(t, bed.Options{
 		Cloud: ec2.New(), NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{{Name: bed.NodeA1, Zone: bed.ZoneA}},
-		Flags: []string{reconcilerOnly, "--leader-elect", "--duties=bind,provision,attach,failover,undelete", "--stuck-after=4s"},
+		Flags: []string{
+			reconcilerOnly, "--leader-elect", "--duties=bind,provision,attach,failover,undelete", "--stuck-after=4s",
+		},
 	})
 
 	t.Run("with a bumped revision", func(t *testing.T) {
@@ -107,7 +111,8 @@ func TestNothingIsErasedAfterARestore(t *testing.T) {
 		b.Must(standby.Start())
 		b.Moorage.Kill()
 		b.Must(restore())
-		b.Until("the standby to store the pause", func() bool { return strings.Contains(standby.Log(), "so Moorage erases nothing until") })
+		b.Until("the standby to store the pause",
+			func() bool { return strings.Contains(standby.Log(), "so Moorage erases nothing until") })
 		b.Must(standby.Stop())
 		b.Must(b.Cluster.StartControllers(t.Context(), cluster.Controllers{}))
 		b.Must(b.Moorage.Start())

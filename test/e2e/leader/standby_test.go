@@ -18,7 +18,9 @@ import (
 func heldForAnHour(namespace, name, holder string) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &holder, LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro())},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: &holder, LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
+		},
 	}
 }
 
@@ -29,28 +31,33 @@ func runOut(b *bed.Bed, lease *coordinationv1.Lease) {
 func TestAStandbyTakesOver(t *testing.T) {
 	t.Parallel()
 	b := bed.Start(t, bed.Options{
-		Cloud: ec2.New(), Proxy: true, NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{}, Flags: []string{reconcilerOnly, "--leader-elect"},
+		Cloud: ec2.New(), Proxy: true, NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{},
+		Flags: []string{reconcilerOnly, "--leader-elect"},
 	})
 	leader := heldForAnHour(bed.SystemNamespace, "moorage", "dead")
 	stocks := heldForAnHour(metav1.NamespaceSystem, "ebs-csi-aws-com", "stock")
 	b.Create(leader, stocks, heldForAnHour(metav1.NamespaceSystem, "external-attacher-leader-ebs-csi-aws-com", "dead"))
 	class := b.DelayedClass("idle")
 	b.Create(class)
-	measure.Together(b, 520, func(i int) error { return b.Client.Create(t.Context(), b.Claim(fmt.Sprint("c", i), "1Gi", class.Name)) })
+	measure.Together(b, 520,
+		func(i int) error { return b.Client.Create(t.Context(), b.Claim(fmt.Sprint("c", i), "1Gi", class.Name)) })
 	b.Must(b.Moorage.Start())
 
 	t.Log("it lists no claim again, and takes only the sidecar's Lease that the last leader held")
 	var lists atomic.Int32
-	b.Proxy.Hold(apiproxy.Match{Verb: apiproxy.List, Resource: "persistentvolumeclaims", When: func(r apiproxy.Request) bool {
-		if r.Name == "" && r.Namespace == "" {
-			lists.Add(1)
-		}
-		return false
-	}})
+	b.Proxy.Hold(apiproxy.Match{
+		Verb: apiproxy.List, Resource: "persistentvolumeclaims", When: func(r apiproxy.Request) bool {
+			if r.Name == "" && r.Namespace == "" {
+				lists.Add(1)
+			}
+			return false
+		},
+	})
 	runOut(b, leader)
 	waitMetric(b, 1, "moorage_duty_active", `duty="attach"`)
 	bindOne(b, "first")
-	if b.Get(stocks); *stocks.Spec.HolderIdentity != "stock" {
+	b.Get(stocks)
+	if *stocks.Spec.HolderIdentity != "stock" {
 		t.Errorf("stock's Lease has passed to %s", *stocks.Spec.HolderIdentity)
 	}
 	// A list has five pages. A proof reads one that is empty.

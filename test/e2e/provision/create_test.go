@@ -50,14 +50,16 @@ func ebsParameters(s stage) {
 		"tagSpecification_1": "owner={{ .PVCNamespace | toUpper }}",
 	}
 	faster := &storagev1.VolumeAttributesClass{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name("faster")}, DriverName: s.Cloud.Driver(), Parameters: map[string]string{"iops": "4000", "throughput": "250"},
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name("faster")}, DriverName: s.Cloud.Driver(),
+		Parameters: map[string]string{"iops": "4000", "throughput": "250"},
 	}
 	claim := s.Claim("data", "10Gi", class.Name)
 	claim.Spec.VolumeAttributesClassName = &faster.Name
 	shared := s.Class("shared")
 	shared.Parameters = map[string]string{"type": "io2", "iopsPerGB": "100"}
 	raw := s.Claim("raw", "4Gi", shared.Name)
-	raw.Spec.VolumeMode, raw.Spec.AccessModes = new(corev1.PersistentVolumeBlock), []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	raw.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	raw.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
 	s.Create(class, claim, shared, raw)
 	settings, attributes := ec2.Settings{IOPS: 3000, Encrypted: true}, ""
 	// Before 1.34 the kind is off by default, and the API server drops the claim's field.
@@ -81,7 +83,9 @@ func ebsParameters(s stage) {
 func cinderParameters(s stage) {
 	s.Cloud.(*openstack.Cloud).AddType("SSD", false)
 	class := s.Class("tuned")
-	class.Parameters = map[string]string{"type": "SSD", "availability": bed.ZoneB, "appendVolumeMetadata": `{"tier": "gold"}`, "speed": "high"}
+	class.Parameters = map[string]string{
+		"type": "SSD", "availability": bed.ZoneB, "appendVolumeMetadata": `{"tier": "gold"}`, "speed": "high",
+	}
 	claim := s.Claim("data", "1Gi", class.Name)
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
 	s.Create(class, claim)
@@ -93,9 +97,11 @@ func cinderParameters(s stage) {
 
 func legacyClass(s stage) {
 	class := s.Class("legacy")
-	class.Provisioner, class.Parameters = "kubernetes.io/cinder", map[string]string{"fsType": "xfs", "availability": bed.ZoneB}
+	class.Provisioner = "kubernetes.io/cinder"
+	class.Parameters = map[string]string{"fsType": "xfs", "availability": bed.ZoneB}
 	if s.onEBS() {
-		class.Provisioner, class.Parameters = "kubernetes.io/aws-ebs", map[string]string{"fsType": "xfs", "zones": bed.ZoneB + ", "}
+		class.Provisioner = "kubernetes.io/aws-ebs"
+		class.Parameters = map[string]string{"fsType": "xfs", "zones": bed.ZoneB + ", "}
 	}
 	claim := s.Claim("data", "1Gi", class.Name)
 	s.Create(class, claim)
@@ -106,7 +112,8 @@ func legacyClass(s stage) {
 }
 
 func unknownParameter(s stage) {
-	claim := s.heldClaim("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"encryption": "true"} })
+	claim := s.heldClaim("typo",
+		func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"encryption": "true"} })
 	s.selectNode(claim, bed.NodeA1)
 	s.WaitEvent(claim, "ProvisioningFailed", `"encryption"`)
 	s.neverAsked(claim)
@@ -163,7 +170,9 @@ func nodeGone(s stage) {
 func exhaustedZone(s stage) {
 	const zone = "us-east-1c"
 	s.Cloud.(*ec2.Cloud).SetExhausted(zone, true)
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "c1", Labels: map[string]string{corev1.LabelTopologyZone: zone}}}
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "c1", Labels: map[string]string{corev1.LabelTopologyZone: zone}},
+	}
 	node.Spec.Unschedulable = true
 	s.Create(node)
 	defer s.Delete(node)
@@ -283,9 +292,12 @@ func topologyOff(s stage) {
 
 func outpost(s stage) {
 	class := s.Class("outpost")
-	class.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
-		{Key: corev1.LabelTopologyZone, Values: []string{bed.ZoneA}}, {Key: "topology.ebs.csi.aws.com/outpost-id", Values: []string{"op-1"}},
-	}}}
+	class.AllowedTopologies = []corev1.TopologySelectorTerm{
+		{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+			{Key: corev1.LabelTopologyZone, Values: []string{bed.ZoneA}},
+			{Key: "topology.ebs.csi.aws.com/outpost-id", Values: []string{"op-1"}},
+		}},
+	}
 	claim := s.Claim("data", "1Gi", class.Name)
 	s.Create(class, claim)
 	s.WaitEvent(claim, "ProvisioningFailed", "AWS Outposts")
@@ -302,9 +314,12 @@ func (s stage) doctorNames(text string) {
 // onlyForStock has a volume that this cloud does not list, though it exists.
 func onlyForStock(s stage) {
 	pv, what := s.CSIVolume("v", "1Gi", s.Namespace, s.Cloud.Driver()), "a node-local volume"
-	pv.Spec.PersistentVolumeReclaimPolicy, pv.Annotations = corev1.PersistentVolumeReclaimDelete, map[string]string{"pv.kubernetes.io/provisioned-by": s.Cloud.Driver()}
-	if pv.Spec.CSI.VolumeHandle = "local-ebs://dev/xvdba"; !s.onEBS() {
-		pv.Spec.CSI.VolumeHandle, what = "5f1b2c3d-0000-4000-8000-000000000001", "a volume whose Secret may name another cloud"
+	pv.Spec.PersistentVolumeReclaimPolicy, pv.Annotations = corev1.PersistentVolumeReclaimDelete,
+		map[string]string{"pv.kubernetes.io/provisioned-by": s.Cloud.Driver()}
+	pv.Spec.CSI.VolumeHandle = "local-ebs://dev/xvdba"
+	if !s.onEBS() {
+		pv.Spec.CSI.VolumeHandle = "5f1b2c3d-0000-4000-8000-000000000001"
+		what = "a volume whose Secret may name another cloud"
 		pv.Spec.CSI.ControllerPublishSecretRef = &corev1.SecretReference{Namespace: s.Namespace, Name: "west"}
 	}
 	claim, pod := s.Claim("data", "1Gi", s.Namespace), s.PodOn(bed.NodeA1, "app", "data")

@@ -16,7 +16,9 @@ func deleteAfterDetach(s stage) {
 	s.Create(pod)
 	s.WaitRunning(pod)
 
-	finish := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: disk}, Effect: fakecloud.Stall})
+	finish := s.Cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Detach, Disk: disk}, Effect: fakecloud.Stall,
+	})
 	s.Delete(claim, pod)
 	s.WaitEvent(pv, "DeletionWaits", "attached to node")
 	s.keeps(disk)
@@ -47,7 +49,8 @@ func volumeDeletedFirst(s stage) {
 func retainKeepsTheDisk(s stage) {
 	claim, pv := s.boundClaim("data")
 	s.Update(pv, func() { pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain })
-	s.WaitFor(pv, "to lose stock's finalizer", func() bool { return !slices.Contains(pv.Finalizers, storagehelpers.PVDeletionProtectionFinalizer) })
+	s.WaitFor(pv, "to lose stock's finalizer",
+		func() bool { return !slices.Contains(pv.Finalizers, storagehelpers.PVDeletionProtectionFinalizer) })
 	s.Delete(claim, pv)
 	s.WaitGone(claim, pv)
 	s.keeps(pv.Spec.CSI.VolumeHandle)
@@ -55,7 +58,9 @@ func retainKeepsTheDisk(s stage) {
 
 func refusedDelete(s stage) {
 	claim, pv := s.boundClaim("data")
-	lift := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Delete, Disk: pv.Spec.CSI.VolumeHandle}, Effect: fakecloud.Deny})
+	lift := s.Cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Delete, Disk: pv.Spec.CSI.VolumeHandle}, Effect: fakecloud.Deny,
+	})
 	s.Delete(claim)
 	s.WaitEvent(pv, "VolumeFailedDelete", "(request ")
 	s.Get(pv)

@@ -23,7 +23,8 @@ func (s stage) remove(obj client.Object) {
 
 var rejoinCommand = regexp.MustCompile(`kubectl patch pv \S+ -p '[^']+'`)
 
-// exportedAndApplied creates what kubectl get -o yaml shows of a bound pair in another cluster, as if the webhook were down.
+// exportedAndApplied creates what kubectl get -o yaml shows of a bound pair in another cluster, as if the webhook were
+// down.
 func exportedAndApplied(claimFirst bool) func(stage) {
 	return func(s stage) {
 		pv, claim := s.DiskVolume("data", "1Gi", "", bed.ZoneA), s.Claim("data", "1Gi", "")
@@ -41,7 +42,8 @@ func exportedAndApplied(claimFirst bool) func(stage) {
 		}
 		command := rejoinCommand.FindString(s.WaitEvent(claim, "kubectl patch").Message)
 		s.keeps(pv.Spec.CSI.VolumeHandle)
-		if said := strings.Join(strings.Fields(s.Command("explain", "pvc/data", "-n", s.Namespace).Stdout), " "); !strings.Contains(said, command) {
+		if said := strings.Join(strings.Fields(s.Command("explain", "pvc/data", "-n", s.Namespace).Stdout),
+			" "); !strings.Contains(said, command) {
 			s.t.Errorf("explain does not give %s: %s", command, said)
 		}
 
@@ -74,7 +76,8 @@ func sourceDeleted(s stage) {
 
 func deletedOutside(s stage) {
 	pv, claim := s.CSIVolume("lost", "1Gi", s.Namespace, s.Cloud.Driver()), s.Claim("lost", "1Gi", s.Namespace)
-	pv.Spec.CSI.VolumeHandle, pv.Spec.PersistentVolumeReclaimPolicy = "00000000-0000-4000-8000-000000000001", corev1.PersistentVolumeReclaimDelete
+	pv.Spec.CSI.VolumeHandle = "00000000-0000-4000-8000-000000000001"
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	if s.onEBS() {
 		pv.Spec.CSI.VolumeHandle = "vol-00000000000000001"
 	}
@@ -109,7 +112,8 @@ func anotherAccount(other fakecloud.Cloud) func(stage) {
 		s.WaitEvent(fresh, why)
 		s.Until("the detach to say why it waits", func() bool {
 			held := s.Attachments(movedVolume)
-			return len(held) == 1 && held[0].Status.DetachError != nil && strings.Contains(held[0].Status.DetachError.Message, why)
+			return len(held) == 1 && held[0].Status.DetachError != nil &&
+				strings.Contains(held[0].Status.DetachError.Message, why)
 		})
 		expect(s, "the number of disks in the other account", len(other.Disks()), 0)
 

@@ -43,7 +43,8 @@ func (s stage) stockSpec(claim *corev1.PersistentVolumeClaim) cloud.DiskSpec {
 	name := diskName(claim)
 	spec := cloud.DiskSpec{Name: name, Zone: bed.ZoneA, SizeGiB: 1, Tags: map[string]string{
 		"team": "storage", "cinder.csi.openstack.org/cluster": bed.ClusterID,
-		"csi.storage.k8s.io/pvc/name": claim.Name, "csi.storage.k8s.io/pvc/namespace": claim.Namespace, "csi.storage.k8s.io/pv/name": name,
+		"csi.storage.k8s.io/pvc/name": claim.Name, "csi.storage.k8s.io/pvc/namespace": claim.Namespace,
+		"csi.storage.k8s.io/pv/name": name,
 	}}
 	if s.onEBS() {
 		spec.Tags = map[string]string{
@@ -72,27 +73,38 @@ func (s stage) stockCreates(claim *corev1.PersistentVolumeClaim) string {
 
 func (s stage) stockDelivers(claim *corev1.PersistentVolumeClaim, disk string) {
 	pv := s.CSIVolume("", "1Gi", *claim.Spec.StorageClassName, s.Cloud.Driver())
-	pv.Name, pv.Spec.CSI.VolumeHandle, pv.Spec.PersistentVolumeReclaimPolicy = diskName(claim), disk, corev1.PersistentVolumeReclaimDelete
+	pv.Name = diskName(claim)
+	pv.Spec.CSI.VolumeHandle = disk
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	pv.Annotations = map[string]string{storagehelpers.AnnDynamicallyProvisioned: s.Cloud.Driver()}
-	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{
+		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
+	}
 	s.Create(pv)
 }
 
 // stockLeads gives the provisioner's Lease to the stock sidecar, and returns the function by which that steps down.
 func (s stage) stockLeads() (stepDown func()) {
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: strings.ReplaceAll(s.Cloud.Driver(), ".", "-")}}
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceSystem, Name: strings.ReplaceAll(s.Cloud.Driver(), ".", "-"),
+		},
+	}
 	s.Update(lease, func() {
 		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new("csi-controller"), new(int32(3600))
 	})
 	// The killed process also held the attacher's, which would take a while to expire.
-	s.Delete(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: lease.Namespace, Name: "external-attacher-leader-" + lease.Name}})
+	s.Delete(&coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Namespace: lease.Namespace, Name: "external-attacher-leader-" + lease.Name},
+	})
 	return func() { s.Update(lease, func() { lease.Spec.HolderIdentity = new("") }) }
 }
 
 // halfDone begins a disk for each claim, and kills Moorage before it has recorded any answer.
 func (s stage) halfDone(claims ...*corev1.PersistentVolumeClaim) {
 	recordsDisk := func(r apiproxy.Request) bool { return bytes.Contains(r.Body, []byte("wanted")) }
-	defer s.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Patch, Resource: "configmaps", When: recordsDisk}, http.StatusServiceUnavailable).Lift()
+	defer s.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Patch, Resource: "configmaps", When: recordsDisk},
+		http.StatusServiceUnavailable).Lift()
 	for _, claim := range claims {
 		s.selectNode(claim, bed.NodeA1)
 	}
@@ -117,7 +129,8 @@ func outage(s stage) {
 	var (
 		resumed, deleted, givenBack  = s.heldClaim("resumed"), s.heldClaim("deleted"), s.heldClaim("given-back")
 		doubled, restored, takenOver = s.heldClaim("doubled"), s.heldClaim("restored"), s.heldClaim("taken-over")
-		retained                     = s.heldClaim("retained", func(c *storagev1.StorageClass) { c.ReclaimPolicy = new(corev1.PersistentVolumeReclaimRetain) })
+		retained                     = s.heldClaim("retained",
+			func(c *storagev1.StorageClass) { c.ReclaimPolicy = new(corev1.PersistentVolumeReclaimRetain) })
 	)
 	s.halfDone(resumed, deleted, givenBack, doubled, restored, retained)
 	stepDown := s.stockLeads()
@@ -127,7 +140,8 @@ func outage(s stage) {
 	copied := s.restoreIntent(restored)
 	begun := s.disksOf(givenBack)[0].ID
 	s.stockDelivers(givenBack, s.stockCreates(givenBack))
-	other := s.Cloud.AddDisk(bed.ZoneA, 1, map[string]string{"CSIVolumeName": diskName(doubled), "csi.storage.k8s.io/pv/name": diskName(doubled)})
+	other := s.Cloud.AddDisk(bed.ZoneA, 1,
+		map[string]string{"CSIVolumeName": diskName(doubled), "csi.storage.k8s.io/pv/name": diskName(doubled)})
 	s.stockDelivers(doubled, other)
 	s.selectNode(takenOver, bed.NodeA1)
 	stocks := s.stockCreates(takenOver)
@@ -135,7 +149,8 @@ func outage(s stage) {
 	s.Must(s.Moorage.Start())
 	s.WaitBound(givenBack)
 	s.Consistently("Moorage to wait for the Lease", time.Second, func() error {
-		if s.Get(resumed); resumed.Spec.VolumeName != "" || len(s.disksOf(deleted)) == 0 {
+		s.Get(resumed)
+		if resumed.Spec.VolumeName != "" || len(s.disksOf(deleted)) == 0 {
 			return errors.New("it provisions")
 		}
 		return nil

@@ -1,4 +1,5 @@
-// Package provision_test drives provisioning and deletion on both fake clouds: EBS in replace mode, Cinder beside stock.
+// Package provision_test drives provisioning and deletion on both fake clouds: EBS in replace mode, Cinder beside
+// stock.
 package provision_test
 
 import (
@@ -88,7 +89,11 @@ func TestProvision(t *testing.T) {
 	on("cinder", func(t *testing.T) {
 		provider, err := cinder.New(cinder.Options{})
 		s := start(t, bed.Options{Cloud: stack, Beside: true}, provider, err)
-		s.together(onBothClouds, cases{"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate, "a backup is restored": restoreBackup})
+		s.together(onBothClouds,
+			cases{
+				"parameters reach the disk": cinderParameters, "a duplicate after a lost reply": cinderDuplicate,
+				"a backup is restored": restoreBackup,
+			})
 		s.run("a clone across zones", cloneAcrossZones)
 		s.run("a stale claim", staleClaim)
 		s.run("outage", outage)
@@ -116,7 +121,8 @@ func start(t *testing.T, options bed.Options, stock cloud.Provider, connecting e
 func (s stage) run(name string, play func(stage)) { s.together(cases{name: play}) }
 
 func (s stage) together(groups ...cases) {
-	bed.AtOnce(s.t, s.Bed, func(t *testing.T, b *bed.Bed) stage { return stage{Bed: b, t: t, stock: s.stock, calls: s.calls} }, groups...)
+	bed.AtOnce(s.t, s.Bed,
+		func(t *testing.T, b *bed.Bed) stage { return stage{Bed: b, t: t, stock: s.stock, calls: s.calls} }, groups...)
 }
 
 type calls struct {
@@ -148,7 +154,9 @@ func creating(claim *corev1.PersistentVolumeClaim) fakecloud.Call {
 }
 
 func intentOf(claim *corev1.PersistentVolumeClaim) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "provision-" + string(claim.UID)}}
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "provision-" + string(claim.UID)},
+	}
 }
 
 // heldClaim creates a claim that is not provisioned before selectNode, so that faults can be aimed at its UID.
@@ -186,7 +194,8 @@ func (s stage) settled(claim *corev1.PersistentVolumeClaim) (*corev1.PersistentV
 	pv := s.WaitBound(claim)
 	var disks []fakecloud.Disk
 	s.Eventually("the claim to have no disk but "+pv.Spec.CSI.VolumeHandle, func() error {
-		if disks = s.disksOf(claim); len(disks) != 1 || disks[0].ID != pv.Spec.CSI.VolumeHandle {
+		disks = s.disksOf(claim)
+		if len(disks) != 1 || disks[0].ID != pv.Spec.CSI.VolumeHandle {
 			return fmt.Errorf("it has %+v", disks)
 		}
 		return nil

@@ -23,24 +23,33 @@ func installSnapshotKinds(s stage) {
 		plural := strings.ToLower(kind) + "s"
 		s.Create(&unstructured.Unstructured{Object: fields{
 			"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-			"metadata": fields{"name": plural + "." + snapshotGroup, "annotations": fields{"api-approved.kubernetes.io": "unapproved, for tests"}},
-			"spec": fields{"group": snapshotGroup, "scope": scope, "names": fields{"kind": kind, "plural": plural}, "versions": []any{fields{
-				"name": "v1", "served": true, "storage": true,
-				"schema": fields{"openAPIV3Schema": fields{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
-			}}},
+			"metadata": fields{
+				"name": plural + "." + snapshotGroup, "annotations": fields{"api-approved.kubernetes.io": "unapproved, for tests"},
+			},
+			"spec": fields{
+				"group": snapshotGroup, "scope": scope, "names": fields{"kind": kind, "plural": plural}, "versions": []any{fields{
+					"name": "v1", "served": true, "storage": true,
+					"schema": fields{"openAPIV3Schema": fields{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+				}},
+			},
 		}})
 	}
 }
 
 // takeSnapshot plays the stock snapshotter, which needs no more of a PV than its driver and handle.
 func (s stage) takeSnapshot(name string, pv *corev1.PersistentVolume) (id string) {
-	return s.recordSnapshot(name, pv, s.Cloud.(interface{ AddSnapshot(string) string }).AddSnapshot(pv.Spec.CSI.VolumeHandle))
+	return s.recordSnapshot(name, pv,
+		s.Cloud.(interface{ AddSnapshot(string) string }).AddSnapshot(pv.Spec.CSI.VolumeHandle))
 }
 
 func (s stage) recordSnapshot(name string, pv *corev1.PersistentVolume, id string) string {
 	snapshot := &unstructured.Unstructured{Object: fields{
-		"apiVersion": snapshotGroup + "/v1", "kind": "VolumeSnapshot", "metadata": fields{"namespace": s.Namespace, "name": name},
-		"status": fields{"readyToUse": true, "restoreSize": pv.Spec.Capacity.Storage().String(), "boundVolumeSnapshotContentName": s.Name(name)},
+		"apiVersion": snapshotGroup + "/v1", "kind": "VolumeSnapshot",
+		"metadata": fields{"namespace": s.Namespace, "name": name},
+		"status": fields{
+			"readyToUse": true, "restoreSize": pv.Spec.Capacity.Storage().String(),
+			"boundVolumeSnapshotContentName": s.Name(name),
+		},
 	}}
 	s.Eventually("the kind to be served", func() error { return s.Client.Create(s.t.Context(), snapshot) })
 	content := &unstructured.Unstructured{Object: fields{
@@ -75,7 +84,8 @@ func restore(s stage) {
 	pv, disk := s.settled(claim)
 	expect(s, "the source", disk.Source, id)
 	expect(s, "the size", disk.SizeGiB, 2)
-	expect(s, "whether the node plugin is told to grow it", pv.Spec.CSI.VolumeAttributes["cinder.csi.openstack.org/resizeRequired"] == "true", !s.onEBS())
+	expect(s, "whether the node plugin is told to grow it",
+		pv.Spec.CSI.VolumeAttributes["cinder.csi.openstack.org/resizeRequired"] == "true", !s.onEBS())
 }
 
 func awaitInitialization(s stage) {
@@ -141,7 +151,8 @@ func clone(s stage) {
 	_, disk := s.settled(claim)
 	expect(s, "the source", disk.Source, source.ID)
 	expect(s, "the zone", disk.Zone, bed.ZoneA)
-	s.WaitFor(original, "to lose stock's finalizer", func() bool { return !slices.Contains(original.Finalizers, finalizer) })
+	s.WaitFor(original, "to lose stock's finalizer",
+		func() bool { return !slices.Contains(original.Finalizers, finalizer) })
 }
 
 func populator(s stage) {

@@ -36,7 +36,8 @@ func refusePodsOf(v *tenancy, message string) (lift func()) {
 	})
 }
 
-// failedScrub is a directory that cannot be removed, as the recycler sees it. The tests of internal/scrub have a real one.
+// failedScrub is a directory that cannot be removed, as the recycler sees it. The tests of internal/scrub have a real
+// one.
 func failedScrub(s stage) {
 	const output = `cannot remove "/scrub/.snapshot": read-only file system`
 	v := s.occupy(s.recyclable(s.share("share")))
@@ -95,7 +96,9 @@ func deletedScrubClaim(s stage) {
 	failing := s.Nodes.FailStart(v.isScrub, "not yet")
 	v.leave()
 	v.waitError("not yet")
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: v.pv.Spec.ClaimRef.Name}}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: v.pv.Spec.ClaimRef.Name},
+	}
 	s.Get(claim)
 	s.Delete(claim)
 	s.WaitGone(claim)
@@ -129,7 +132,8 @@ func killedAtEveryWrite(s stage) {
 			return (r.Name == v.pv.Name || strings.Contains(r.Name, "scrub-"+v.pv.Name)) && writes.Add(1) > 1
 		}})
 		s.Must(s.Moorage.Launch())
-		s.WaitFor(v.pv, "to get one step further", func() bool { return second.Reached() || v.pv.Status.Phase == corev1.VolumeAvailable })
+		s.WaitFor(v.pv, "to get one step further",
+			func() bool { return second.Reached() || v.pv.Status.Phase == corev1.VolumeAvailable })
 		s.Moorage.Kill()
 		second.Lift()
 		s.Get(v.pv)

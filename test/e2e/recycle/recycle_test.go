@@ -30,7 +30,9 @@ var inBothModes = map[string]func(stage){
 }
 
 func start(t *testing.T, beside bool) stage {
-	b := bed.Start(t, bed.Options{Beside: beside, Proxy: true, Drivers: []string{driver}, Flags: []string{"--scrub-concurrency=20"}})
+	b := bed.Start(t, bed.Options{
+		Beside: beside, Proxy: true, Drivers: []string{driver}, Flags: []string{"--scrub-concurrency=20"},
+	})
 	t.Cleanup(b.Nodes.StartAttacher(driver))
 	return stage{b, beside}
 }

@@ -136,7 +136,8 @@ func (v *tenancy) leftovers() error {
 	}
 	var claims corev1.PersistentVolumeClaimList
 	v.Must(v.Client.List(v.T().Context(), &claims, client.InNamespace(bed.SystemNamespace)))
-	if slices.ContainsFunc(claims.Items, func(claim corev1.PersistentVolumeClaim) bool { return claim.Annotations[annOf] == v.pv.Name }) {
+	if slices.ContainsFunc(claims.Items,
+		func(claim corev1.PersistentVolumeClaim) bool { return claim.Annotations[annOf] == v.pv.Name }) {
 		return fmt.Errorf("volume %s has a scrub claim", v.pv.Name)
 	}
 	return nil
@@ -154,7 +155,8 @@ func (v *tenancy) unmarked() bool {
 func (v *tenancy) waitError(texts ...string) {
 	v.T().Helper()
 	v.WaitFor(v.pv, fmt.Sprintf("to show an error with %q", texts), func() bool {
-		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(v.pv.Annotations[annError], text) })
+		return !slices.ContainsFunc(texts,
+			func(text string) bool { return !strings.Contains(v.pv.Annotations[annError], text) })
 	})
 }
 
@@ -201,7 +203,8 @@ func (v *tenancy) expectRetained() {
 func (v *tenancy) expectNotOffered() {
 	v.T().Helper()
 	v.Consistently("the volume to stay with its scrub", moment, func() error {
-		if v.Get(v.pv); v.pv.Spec.ClaimRef == nil || v.pv.Spec.ClaimRef.Namespace != bed.SystemNamespace {
+		v.Get(v.pv)
+		if v.pv.Spec.ClaimRef == nil || v.pv.Spec.ClaimRef.Namespace != bed.SystemNamespace {
 			return fmt.Errorf("its claimRef is %v", v.pv.Spec.ClaimRef)
 		}
 		return nil

@@ -84,7 +84,8 @@ func hostPaths(s stage) {
 	for _, node := range []string{bed.NodeA2, bed.NodeB1} {
 		pinned = append(pinned, s.occupy(s.recyclable(s.HostPathVolume(node, "1Gi", s.Namespace, node))))
 	}
-	anywhere, inZone := s.HostPathVolume("anywhere", "1Gi", s.Namespace, bed.NodeA1), s.HostPathVolume("zone", "1Gi", s.Namespace, bed.NodeA1)
+	anywhere := s.HostPathVolume("anywhere", "1Gi", s.Namespace, bed.NodeA1)
+	inZone := s.HostPathVolume("zone", "1Gi", s.Namespace, bed.NodeA1)
 	anywhere.Spec.NodeAffinity, inZone.Spec.NodeAffinity = nil, bed.Affinity(corev1.LabelTopologyZone, bed.ZoneA)
 	ambiguous := []*tenancy{s.occupy(s.recyclable(anywhere)), s.occupy(s.recyclable(inZone))}
 	for _, v := range append(pinned, ambiguous...) {
@@ -105,7 +106,8 @@ func hostPaths(s stage) {
 }
 
 func localVolume(s stage) {
-	pv := s.Volume("local", "1Gi", s.Namespace, corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/" + s.Namespace}})
+	pv := s.Volume("local", "1Gi", s.Namespace,
+		corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/" + s.Namespace}})
 	pv.Spec.NodeAffinity = bed.Affinity(corev1.LabelHostname, bed.NodeB1)
 	s.Create(s.DelayedClass("local"))
 	pv.Spec.StorageClassName = s.Name("local")

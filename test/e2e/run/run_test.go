@@ -22,7 +22,9 @@ import (
 
 // TestRun's steps build on each other, so the first failure ends it.
 func TestRun(t *testing.T) {
-	shared := bed.Start(t, bed.Options{NoMoorage: true, NoScheduler: true, Proxy: true, Nodes: []fakenode.Spec{}, Flags: []string{"--leader-elect"}})
+	shared := bed.Start(t, bed.Options{
+		NoMoorage: true, NoScheduler: true, Proxy: true, Nodes: []fakenode.Spec{}, Flags: []string{"--leader-elect"},
+	})
 	first, second, third := shared.Moorage, shared.Replica(), shared.Replica()
 	for _, step := range []struct {
 		name string
@@ -55,7 +57,8 @@ func testWrongFlags(b *bed.Bed) {
 	}
 }
 
-// A step that saw the 429 would count as failed, and be decided again after 50 ms. The client sits out Retry-After instead.
+// A step that saw the 429 would count as failed, and be decided again after 50 ms. The client sits out Retry-After
+// instead.
 func testTooManyRequests(b *bed.Bed) {
 	pv := b.NFSVolume("v", "1Gi", b.Namespace)
 	refused := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Patch, Name: pv.Name, Times: 2}, http.StatusTooManyRequests)
@@ -64,12 +67,14 @@ func testTooManyRequests(b *bed.Bed) {
 	failed, err := b.Moorage.Metric("moorage_steps_total", `controller="bind"`, `result="error"`)
 	b.Must(err)
 	if goroutines, _ := b.Moorage.Metric("go_goroutines"); failed > 0 || refused.Hits() != 2 || goroutines == 0 {
-		b.T().Errorf("%v steps failed after %d refusals, and the metrics count %v goroutines", failed, refused.Hits(), goroutines)
+		b.T().Errorf("%v steps failed after %d refusals, and the metrics count %v goroutines",
+			failed, refused.Hits(), goroutines)
 	}
 }
 
 func testMissingKubeconfig(b *bed.Bed) {
-	if result := b.Command("run", "--kubeconfig=missing.yaml"); result.ExitCode == 0 || !strings.Contains(result.Stderr, "missing.yaml") {
+	if result := b.Command("run", "--kubeconfig=missing.yaml"); result.ExitCode == 0 ||
+		!strings.Contains(result.Stderr, "missing.yaml") {
 		b.T().Errorf("exit code %d, want a failure that names the file:\n%s", result.ExitCode, result.Stderr)
 	}
 }

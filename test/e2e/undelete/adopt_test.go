@@ -29,14 +29,16 @@ func adopts(s tenant) {
 	s.run(1, adopt+" --block", "--fs-type xfs", "Nothing was changed")
 	claim, pod := s.Claim("data", "1Gi", ""), s.Pod("app", "data")
 	pv := s.WaitBound(claim)
-	if pv.Spec.Capacity.Storage().String() != "7Gi" || pv.Spec.CSI.FSType != "xfs" || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain || pv.Spec.NodeAffinity == nil {
+	if pv.Spec.Capacity.Storage().String() != "7Gi" || pv.Spec.CSI.FSType != "xfs" ||
+		pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain || pv.Spec.NodeAffinity == nil {
 		s.T().Errorf("the volume is %+v", pv.Spec)
 	}
 	s.WaitEvent(claim, "Adopted")
 	s.run(1, "adopt "+disk+" --to second --block", "names it", "Nothing was changed")
 
 	s.Create(pod)
-	if s.WaitRunning(pod); pod.Spec.NodeName != bed.NodeB1 {
+	s.WaitRunning(pod)
+	if pod.Spec.NodeName != bed.NodeB1 {
 		s.T().Errorf("the pod runs on %s", pod.Spec.NodeName)
 	}
 	spare := s.Cloud.AddDisk(bed.ZoneA, 1, nil)

@@ -36,7 +36,8 @@ func (s tenant) runThrough(line string, fails func(apiproxy.Request) bool) bed.R
 	return s.Command(append(strings.Fields(line), "-n", s.Namespace, s.Kubeconfig(proxy.Route(s.Operator())))...)
 }
 
-// prune deletes a claim, and waits until it is gone or only Moorage's finalizers keep it. It reports whether there was one.
+// prune deletes a claim, and waits until it is gone or only Moorage's finalizers keep it. It reports whether there was
+// one.
 func (s tenant) prune(name string) bool {
 	claim := s.Claim(name, "1Gi", "")
 	if s.Client.Delete(s.T().Context(), claim) != nil {
@@ -64,8 +65,8 @@ func (s tenant) comesBackInTheEnd(name string, pv *corev1.PersistentVolume) {
 	s.has(name, pv)
 }
 
-// prunedDuringUndelete deletes the restored claim before each of the command's writes in turn, as a GitOps tool does with a claim
-// that is not in git. With killed, that write is the command's last request.
+// prunedDuringUndelete deletes the restored claim before each of the command's writes in turn, as a GitOps tool does
+// with a claim that is not in git. With killed, that write is the command's last request.
 func prunedDuringUndelete(killed bool) func(tenant) {
 	return func(s tenant) {
 		pv := s.deleted("data")
@@ -132,7 +133,8 @@ func erasedDuringUndelete(s tenant) {
 		}
 		return creates
 	})
-	if result.ExitCode != 1 || strings.Contains(result.Stderr, promised) || !strings.Contains(result.Stderr, "may be lost") {
+	if result.ExitCode != 1 || strings.Contains(result.Stderr, promised) ||
+		!strings.Contains(result.Stderr, "may be lost") {
 		s.T().Errorf("it exits with %d:\n%s%s", result.ExitCode, result.Stdout, result.Stderr)
 	}
 }
@@ -161,7 +163,8 @@ func oneClaimBlocksAll(s tenant) {
 	command.Go(func() { s.run(0, "undelete --all --replace", "example.com/slow") })
 	s.WaitBound(s.Claim("c", "1Gi", ""))
 	for _, pv := range []*corev1.PersistentVolume{volumes["a"].DeepCopy(), volumes["b"].DeepCopy()} {
-		if s.Get(pv); pv.Annotations[annMove] == "" || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+		s.Get(pv)
+		if pv.Annotations[annMove] == "" || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 			s.T().Errorf("the window of volume %s can still end: %+v", pv.Name, pv)
 		}
 	}
@@ -243,10 +246,12 @@ func undoAfterAnotherTenant(s tenant) {
 func undoAfterTheOldVolumeWasReused(s tenant) {
 	pv, other := s.deleted("data"), tenant{s.For(s.T()), s.class, s.kubeconfig}
 	displaced := s.protect(s.Claim("data", "1Gi", s.class.Name))
-	_, erase, _ := strings.Cut(s.run(0, "undelete pvc/data --replace").Stdout, "kubectl patch pv "+displaced.Name+" --type=json -p '")
+	_, erase, _ := strings.Cut(s.run(0, "undelete pvc/data --replace").Stdout,
+		"kubectl patch pv "+displaced.Name+" --type=json -p '")
 	erase, _, _ = strings.Cut(erase, "'")
 	tryToErase := func() error {
-		return s.Client.Patch(s.T().Context(), displaced.DeepCopy(), client.RawPatch(types.JSONPatchType, []byte(erase)), client.DryRunAll)
+		return s.Client.Patch(s.T().Context(), displaced.DeepCopy(), client.RawPatch(types.JSONPatchType, []byte(erase)),
+			client.DryRunAll)
 	}
 	s.Must(tryToErase())
 	s.Delete(other.takeOver(displaced))
@@ -258,14 +263,16 @@ func undoAfterTheOldVolumeWasReused(s tenant) {
 	s.has("data", pv)
 }
 
-// savedUnderItsPod follows the advice for a claim that was deleted while its pod runs. The next claim must not get an empty disk.
+// savedUnderItsPod follows the advice for a claim that was deleted while its pod runs. The next claim must not get an
+// empty disk.
 func savedUnderItsPod(s tenant) {
 	claim, pod := s.Claim("data", "1Gi", s.class.Name), s.Pod("app", "data")
 	pv := s.protect(claim)
 	s.Create(pod)
 	s.WaitRunning(pod)
 	s.Delete(claim)
-	_, patch, _ := strings.Cut(s.run(1, "undelete pvc/data", "still being deleted").Stderr, "kubectl patch pv "+pv.Name+" -p '")
+	_, patch, _ := strings.Cut(s.run(1, "undelete pvc/data", "still being deleted").Stderr,
+		"kubectl patch pv "+pv.Name+" -p '")
 	patch, _, _ = strings.Cut(patch, "'")
 	s.diagnose(2, "explain pod/app", patch)
 	// The test's own client sends it, as the promise watcher would take kubectl's write for a controller's.
@@ -289,10 +296,12 @@ func evictionErasesAnotherClaim(s tenant) {
 	deployment := s.deploy("")
 	s.Create(unkept)
 	s.Update(deployment, func() {
-		deployment.Spec.Template.Spec, deployment.Spec.Strategy = s.Pod("", "data", "logs").Spec, appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
+		deployment.Spec.Template.Spec = s.Pod("", "data", "logs").Spec
+		deployment.Spec.Strategy = appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
 	})
 	s.WaitFor(deployment, "to have only its new pod", func() bool {
-		return deployment.Status.ObservedGeneration == deployment.Generation && deployment.Status.UpdatedReplicas == 1 && deployment.Status.Replicas == 1
+		return deployment.Status.ObservedGeneration == deployment.Generation && deployment.Status.UpdatedReplicas == 1 &&
+			deployment.Status.Replicas == 1
 	})
 	s.Create(logs)
 	pv := s.WaitBound(logs)
@@ -344,13 +353,15 @@ func ownNamespaceDeleted(s tenant) {
 // inTreeVolumeRefused wants no advice that leaves the claim's name free for an empty claim.
 func inTreeVolumeRefused(s tenant) {
 	claim := s.Claim("data", "1Gi", "")
-	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: s.Name("in-tree")}, Spec: corev1.PersistentVolumeSpec{
-		Capacity: claim.Spec.Resources.Requests, AccessModes: claim.Spec.AccessModes,
-		ClaimRef: &corev1.ObjectReference{Namespace: s.Namespace, Name: claim.Name},
-		PersistentVolumeSource: corev1.PersistentVolumeSource{
-			AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: s.Cloud.AddDisk(bed.ZoneA, 1, nil)},
+	pv := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name("in-tree")}, Spec: corev1.PersistentVolumeSpec{
+			Capacity: claim.Spec.Resources.Requests, AccessModes: claim.Spec.AccessModes,
+			ClaimRef: &corev1.ObjectReference{Namespace: s.Namespace, Name: claim.Name},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: s.Cloud.AddDisk(bed.ZoneA, 1, nil)},
+			},
 		},
-	}}
+	}
 	s.Create(pv, claim)
 	s.WaitBound(claim)
 	result := s.run(1, "move pvc/data --to-class "+s.class.Name, "not a CSI volume", "Do not delete the claim")

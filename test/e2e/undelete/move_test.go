@@ -17,10 +17,14 @@ import (
 // deploy runs a Deployment on the claim data.
 func (s tenant) deploy(node string) *appsv1.Deployment {
 	labels := map[string]string{"app": "db"}
-	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "db"}, Spec: appsv1.DeploymentSpec{
-		Selector: &metav1.LabelSelector{MatchLabels: labels},
-		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: s.PodOn(node, "", "data").Spec},
-	}}
+	deployment := &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "db"}, Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: s.PodOn(node, "", "data").Spec,
+			},
+		},
+	}
 	s.Create(deployment)
 	s.waitRuns()
 	return deployment
@@ -66,9 +70,11 @@ func refusedMoves(s tenant) {
 	s.Create(xfs, foreign, s.Claim("taken", "1Gi", s.class.Name))
 	s.run(0, "move pvc/data --to-zone "+strings.ToUpper(zone), "there already")
 	for line, want := range map[string]string{
-		"": "say where it goes", "--to-zone nowhere": "The cluster's zones are", "--to-zone " + elsewhere: "has no VolumeSnapshots",
-		"--to-class none": "no StorageClass", "--to-class " + xfs.Name: "does not mount", "--to-class " + foreign.Name: "a class of that driver",
-		"--to absent/data": "no namespace", "--to taken": "--replace",
+		"": "say where it goes", "--to-zone nowhere": "The cluster's zones are",
+		"--to-zone " + elsewhere: "has no VolumeSnapshots",
+		"--to-class none":        "no StorageClass", "--to-class " + xfs.Name: "does not mount",
+		"--to-class " + foreign.Name: "a class of that driver",
+		"--to absent/data":           "no namespace", "--to taken": "--replace",
 	} {
 		s.run(1, "move pvc/data "+line, want)
 	}
@@ -76,18 +82,24 @@ func refusedMoves(s tenant) {
 	trapped := s.Pod("trapped", "data")
 	trapped.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/test"}}
 	s.Create(trapped)
-	s.Update(trapped, func() { trapped.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: elsewhere} }) // The webhook refuses it outright.
+	// The webhook refuses it outright.
+	s.Update(trapped, func() { trapped.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: elsewhere} })
 	s.diagnose(2, "explain pod/trapped", "moorage move pvc/data -n "+s.Namespace+" --to-zone "+elsewhere)
 
 	deployment := s.deploy(node)
 	s.run(1, "move pvc/data --to other --evict", "has a nodeName")
 	s.Update(deployment, func() {
-		deployment.Spec.Template.Spec.NodeName, deployment.Spec.Strategy = "", appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
+		deployment.Spec.Template.Spec.NodeName = ""
+		deployment.Spec.Strategy = appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
 	})
 	s.WaitFor(deployment, "to roll", func() bool {
-		return deployment.Status.ObservedGeneration == deployment.Generation && deployment.Status.UpdatedReplicas == 1 && deployment.Status.ReadyReplicas == 1
+		return deployment.Status.ObservedGeneration == deployment.Generation && deployment.Status.UpdatedReplicas == 1 &&
+			deployment.Status.ReadyReplicas == 1
 	})
-	budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "db"}, Spec: policyv1.PodDisruptionBudgetSpec{Selector: deployment.Spec.Selector}}
+	budget := &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "db"},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: deployment.Spec.Selector},
+	}
 	s.Create(budget)
 	s.UpdateStatus(budget, func() { budget.Status.ObservedGeneration = budget.Generation })
 	s.run(1, "move pvc/data --to other --evict", "cannot be evicted", "Nothing was changed")
@@ -103,10 +115,14 @@ func namespaceGoesDuringMove(s tenant) {
 	proxy, err := apiproxy.Start(s.Cluster.Config)
 	s.Must(err)
 	defer proxy.Stop()
-	proxy.Fail(apiproxy.Match{Verb: apiproxy.Patch, Resource: "persistentvolumeclaims", Namespace: s.Namespace, When: func(r apiproxy.Request) bool {
-		return !strings.Contains(string(r.Body), "moorage.dev/moving")
-	}}, 500)
-	s.Expect(1, []string{"undelete", "pvc/data", "--replace", "-n", s.Namespace, s.Kubeconfig(proxy.Route(s.Operator()))}, "reserving", "To carry on")
+	proxy.Fail(apiproxy.Match{
+		Verb: apiproxy.Patch, Resource: "persistentvolumeclaims", Namespace: s.Namespace,
+		When: func(r apiproxy.Request) bool {
+			return !strings.Contains(string(r.Body), "moorage.dev/moving")
+		},
+	}, 500)
+	s.Expect(1, []string{"undelete", "pvc/data", "--replace", "-n", s.Namespace, s.Kubeconfig(proxy.Route(s.Operator()))},
+		"reserving", "To carry on")
 	s.diagnose(2, "status --stuck-after=0s", "has not finished", "moorage undelete pvc/data")
 
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
@@ -115,7 +131,8 @@ func namespaceGoesDuringMove(s tenant) {
 	s.WaitVolume(pv, corev1.VolumeReleased)
 	s.Must(s.Cluster.CreateNamespace(s.T().Context(), s.Namespace))
 	namesake := s.Claim("data", "1Gi", s.class.Name)
-	if s.Create(namesake); s.WaitBound(namesake).Name == pv.Name {
+	s.Create(namesake)
+	if s.WaitBound(namesake).Name == pv.Name {
 		s.T().Fatalf("a claim of the new namespace got the old one's data")
 	}
 	s.Expect(0, []string{"undelete", "pvc/data", "--replace", "-n", s.Namespace})

@@ -77,7 +77,8 @@ func (s tenant) has(name string, pv *corev1.PersistentVolume) *corev1.Persistent
 	s.T().Helper()
 	claim := s.Claim(name, "1Gi", "")
 	got := s.WaitBound(claim)
-	if _, unfinished := got.Annotations["moorage.dev/move"]; got.UID != pv.UID || unfinished || got.Spec.PersistentVolumeReclaimPolicy != pv.Spec.PersistentVolumeReclaimPolicy {
+	if _, unfinished := got.Annotations["moorage.dev/move"]; got.UID != pv.UID || unfinished ||
+		got.Spec.PersistentVolumeReclaimPolicy != pv.Spec.PersistentVolumeReclaimPolicy {
 		s.T().Fatalf("claim %s should have volume %s, and has %+v", name, pv.Name, got)
 	}
 	return claim
@@ -85,7 +86,8 @@ func (s tenant) has(name string, pv *corev1.PersistentVolume) *corev1.Persistent
 
 func (s tenant) holding() []corev1.PersistentVolumeClaim {
 	var claims corev1.PersistentVolumeClaimList
-	s.Must(s.Client.List(s.T().Context(), &claims, client.InNamespace(bed.SystemNamespace), client.MatchingLabels{"moorage.dev/deleted-from": s.Namespace}))
+	s.Must(s.Client.List(s.T().Context(), &claims, client.InNamespace(bed.SystemNamespace),
+		client.MatchingLabels{"moorage.dev/deleted-from": s.Namespace}))
 	return claims.Items
 }
 
@@ -100,23 +102,30 @@ func TestUndelete(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			shared := bed.Start(t, bed.Options{
-				Cloud: ec2.New(), Proxy: true, Beside: beside, Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, Unthrottled: true},
-				Flags: []string{"--duties=bind,recycle,provision,attach,undelete", "--undelete-limit=2"},
+				Cloud: ec2.New(), Proxy: true, Beside: beside,
+				Controllers: &cluster.Controllers{Binder: beside, AttachDetach: beside, Unthrottled: true},
+				Flags:       []string{"--duties=bind,recycle,provision,attach,undelete", "--undelete-limit=2"},
 			})
 			bed.AtOnce(t, shared, newTenant, map[string]func(tenant){
 				"comes back": comesBack, "the window ends": windowEnds, "a successor is replaced": successorReplaced,
-				"a whole namespace": wholeNamespace, "the shortest-lived goes first": shortestLivedGoesFirst, "the PV is deleted too": volumeDeletedToo,
+				"a whole namespace": wholeNamespace, "the shortest-lived goes first": shortestLivedGoesFirst,
+				"the PV is deleted too": volumeDeletedToo,
 			})
 			bed.AtOnce(t, shared, newTenant, map[string]func(tenant){
 				"who is protected": whoIsProtected, "a tenant forges": forgeries, "adopt": adopts,
-				"to another namespace": toAnotherNamespace, "moves that are refused": refusedMoves, "a namespace goes during a move": namespaceGoesDuringMove,
+				"to another namespace": toAnotherNamespace, "moves that are refused": refusedMoves,
+				"a namespace goes during a move": namespaceGoesDuringMove,
 			})
 			bed.AtOnce(t, shared, newTenant, map[string]func(tenant){
-				"pruned during an undelete": prunedDuringUndelete(false), "pruned, and the command is killed": prunedDuringUndelete(true),
-				"pruned after an undelete": prunedAfterUndelete, "erased during an undelete": erasedDuringUndelete,
-				"one claim blocks all": oneClaimBlocksAll, "saved under its pod": savedUnderItsPod, "an in-tree volume": inTreeVolumeRefused,
-				"undo after another tenant": undoAfterAnotherTenant, "undo after the old volume was reused": undoAfterTheOldVolumeWasReused,
-				"a holding claim is deleted": holdingClaimDeleted, "an eviction would erase another claim": evictionErasesAnotherClaim,
+				"pruned during an undelete":         prunedDuringUndelete(false),
+				"pruned, and the command is killed": prunedDuringUndelete(true),
+				"pruned after an undelete":          prunedAfterUndelete, "erased during an undelete": erasedDuringUndelete,
+				"one claim blocks all": oneClaimBlocksAll, "saved under its pod": savedUnderItsPod,
+				"an in-tree volume":                     inTreeVolumeRefused,
+				"undo after another tenant":             undoAfterAnotherTenant,
+				"undo after the old volume was reused":  undoAfterTheOldVolumeWasReused,
+				"a holding claim is deleted":            holdingClaimDeleted,
+				"an eviction would erase another claim": evictionErasesAnotherClaim,
 			})
 			t.Run("the leader is killed", func(t *testing.T) { leaderKilled(newTenant(t, shared.For(t))) })
 			if beside {
@@ -132,7 +141,8 @@ func TestUndelete(t *testing.T) {
 
 func comesBack(s tenant) {
 	claim, pod := s.Claim("data", "1Gi", s.class.Name), s.Pod("app", "data")
-	claim.Labels, claim.Annotations = map[string]string{"app": "db"}, map[string]string{"team": "a \"b\"", "huge": strings.Repeat("\x01", 200<<10)}
+	claim.Labels = map[string]string{"app": "db"}
+	claim.Annotations = map[string]string{"team": "a \"b\"", "huge": strings.Repeat("\x01", 200<<10)}
 	pv := s.protect(claim)
 	s.Create(pod)
 	s.WaitRunning(pod)
@@ -159,7 +169,8 @@ func comesBack(s tenant) {
 	s.run(1, "undelete pvc/other", "no deleted claim")
 	s.run(0, "undelete PVC/Data", "Done")
 	back := s.has("data", pv)
-	if back.Labels["app"] != "db" || back.Annotations["team"] != claim.Annotations["team"] || back.Annotations["huge"] != "" {
+	if back.Labels["app"] != "db" || back.Annotations["team"] != claim.Annotations["team"] ||
+		back.Annotations["huge"] != "" {
 		s.T().Errorf("it came back with the labels %v, and %d annotations", back.Labels, len(back.Annotations))
 	}
 	s.WaitRunning(pod)
@@ -195,7 +206,8 @@ func successorReplaced(s tenant) {
 	s.WaitGone(pod)
 	s.run(0, "undelete pvc/data --replace", "Done", empty.Name+`" is kept`)
 	s.has("data", pv)
-	if s.WaitVolume(empty, corev1.VolumeReleased); empty.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+	s.WaitVolume(empty, corev1.VolumeReleased)
+	if empty.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 		s.T().Fatalf("the displaced volume has policy %s", empty.Spec.PersistentVolumeReclaimPolicy)
 	}
 
@@ -225,7 +237,8 @@ func wholeNamespace(s tenant) {
 func shortestLivedGoesFirst(s tenant) {
 	older := s.Claim("data", "1Gi", s.class.Name)
 	second, third := s.protect(older), s.protect(s.Claim("renamed", "1Gi", s.class.Name))
-	s.Until("both to have been in use for a while", func() bool { return time.Since(third.CreationTimestamp.Time) > 10*time.Second })
+	s.Until("both to have been in use for a while",
+		func() bool { return time.Since(third.CreationTimestamp.Time) > 10*time.Second })
 	s.Delete(older)
 	s.WaitGone(older)
 	s.run(0, "move pvc/renamed --to data")
@@ -259,15 +272,19 @@ func volumeDeletedToo(s tenant) {
 func whoIsProtected(s tenant) {
 	s.setWindow("a week")
 	pod := s.Pod("app")
-	pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
-		VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: s.Claim("", "1Gi", s.class.Name).Spec},
-	}}}}
+	pod.Spec.Volumes = []corev1.Volume{
+		{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
+			VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: s.Claim("", "1Gi", s.class.Name).Spec},
+		}}},
+	}
 	s.Create(pod)
 	s.WaitRunning(pod)
 	scratch := s.WaitBound(s.Claim("app-scratch", "1Gi", ""))
 
 	scaledDown := s.Claim("app-data", "1Gi", s.class.Name)
-	scaledDown.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))}
+	scaledDown.OwnerReferences = []metav1.OwnerReference{
+		*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod")),
+	}
 	owned := s.protect(scaledDown)
 	s.WaitEvent(scaledDown, "UndeleteMisconfigured", "24h")
 	s.Delete(pod)
@@ -298,16 +315,20 @@ func forgeries(s tenant) {
 	}
 	held := s.holding()[0]
 	copied := thief.Claim(held.Name, "1Gi", s.class.Name)
-	copied.Spec, copied.Labels, copied.Annotations = held.Spec, map[string]string{"moorage.dev/deleted-from": thief.Namespace}, map[string]string{
-		"moorage.dev/deleted-claim": strings.ReplaceAll(held.Annotations["moorage.dev/deleted-claim"], s.Namespace, thief.Namespace),
-	}
+	copied.Spec, copied.Labels, copied.Annotations = held.Spec,
+		map[string]string{"moorage.dev/deleted-from": thief.Namespace}, map[string]string{
+			"moorage.dev/deleted-claim": strings.ReplaceAll(held.Annotations["moorage.dev/deleted-claim"], s.Namespace,
+				thief.Namespace),
+		}
 	thief.Create(copied)
 	thief.run(1, "undelete pvc/dead", "no deleted claim")
 	thief.Delete(copied)
 
 	config, err := s.Cluster.ServiceAccount(s.T().Context(), thief.Namespace, "tenant")
 	s.Must(err)
-	s.Expect(1, []string{"undelete", "pvc/dead", "-n", s.Namespace, "--to", thief.Namespace + "/loot", s.Kubeconfig(config)}, "moorage-operate")
+	s.Expect(1, []string{
+		"undelete", "pvc/dead", "-n", s.Namespace, "--to", thief.Namespace + "/loot", s.Kubeconfig(config),
+	}, "moorage-operate")
 	s.has("live", live)
 	s.run(0, "undelete pvc/dead")
 	s.has("dead", dead)
@@ -319,7 +340,9 @@ func leaderKilled(s tenant) {
 	var claims []client.Object
 	for i, last := range []func(*corev1.PersistentVolumeClaim) apiproxy.Match{
 		func(claim *corev1.PersistentVolumeClaim) apiproxy.Match {
-			return apiproxy.Match{Verb: apiproxy.Create, When: func(r apiproxy.Request) bool { return strings.Contains(string(r.Body), "deleted-"+string(claim.UID)) }}
+			return apiproxy.Match{Verb: apiproxy.Create, When: func(r apiproxy.Request) bool {
+				return strings.Contains(string(r.Body), "deleted-"+string(claim.UID))
+			}}
 		},
 		func(claim *corev1.PersistentVolumeClaim) apiproxy.Match {
 			return apiproxy.Match{Verb: apiproxy.Patch, Name: claim.Spec.VolumeName}
@@ -351,7 +374,9 @@ func leaderKilled(s tenant) {
 
 // slowBinder undeletes a claim while the write that makes its holding claim Bound is on its way.
 func slowBinder(s tenant) {
-	status := s.Proxy.Hold(apiproxy.Match{Resource: "persistentvolumeclaims", Subresource: "status", Namespace: bed.SystemNamespace})
+	status := s.Proxy.Hold(apiproxy.Match{
+		Resource: "persistentvolumeclaims", Subresource: "status", Namespace: bed.SystemNamespace,
+	})
 	defer status.Lift()
 	before := s.deleted("data")
 	pv := before.DeepCopy()
@@ -395,7 +420,8 @@ func uninstalled(s tenant) {
 	s.diagnose(2, "explain pvc/dying --stuck-after=0s", "moorage uninstall")
 	s.Expect(2, []string{"uninstall"}, "moorage undelete pvc/dying")
 	s.WaitGone(dying)
-	if s.Get(live); slices.Contains(live.Finalizers, finalizer) {
+	s.Get(live)
+	if slices.Contains(live.Finalizers, finalizer) {
 		s.T().Errorf("claim %s keeps the finalizer", live.Name)
 	}
 	s.Must(s.Moorage.Start("--duties=provision"))

@@ -119,7 +119,8 @@ func flags(t *testing.T, b build) sets.Set[string] {
 // metricsAndReasons reads the reference, which another test holds to the source.
 func metricsAndReasons(t *testing.T, b build) sets.Set[string] {
 	all := sets.New[string]()
-	for _, metric := range matches("(?m)^\\| `(\\w+)` \\| (\\w+) \\| ([^|]*) \\|", b.read(t, "docs/reference/metrics.md")) {
+	for _, metric := range matches("(?m)^\\| `(\\w+)` \\| (\\w+) \\| ([^|]*) \\|",
+		b.read(t, "docs/reference/metrics.md")) {
 		for label := range strings.SplitSeq(metric[3], ", ") {
 			all.Insert(metric[1] + " " + metric[2] + " " + label)
 		}
@@ -162,7 +163,8 @@ func jsonFields(t *testing.T, b build) sets.Set[string] {
 	all := sets.New[string]()
 	for _, dir := range []string{
 		"internal/diagnosis", "internal/cli/diagnosis", "internal/drift", // Where the releases have them.
-		"reconciler/diagnose/diagnosis", "internal/records/drift", "cmd/moorage/cli/internal/checklist", "cmd/moorage/cli/doctor",
+		"reconciler/diagnose/diagnosis", "internal/records/drift", "cmd/moorage/cli/internal/checklist",
+		"cmd/moorage/cli/doctor",
 	} {
 		files, _ := fs.Glob(os.DirFS(b.dir), dir+"/*.go")
 		for _, file := range files {

@@ -27,7 +27,8 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 	if old.commit == lastRelease {
 		duties += ",undelete"
 	}
-	o.Sh("helm install moorage " + old.dir + "/manifests/chart -n moorage-system --set cloud=aws --set clusterID=test --set mode=" + mode +
+	o.Sh("helm install moorage " + old.dir +
+		"/manifests/chart -n moorage-system --set cloud=aws --set clusterID=test --set mode=" + mode +
 		" --set image.tag=" + old.commit + " --set duties={" + duties + "}")
 	o.Sh("helm get values moorage -n moorage-system --all -o yaml > moorage-values.yaml")
 	o.Binary = old.binary
@@ -51,7 +52,9 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 	if old.commit == lastRelease {
 		records = storeRecords(o.For(t), old)
 	}
-	work := []func(){halfCreated(o.For(t), class), halfScrubbed(o.For(t)), halfDetached(o.For(t)), halfFailedOver(o.For(t))}
+	work := []func(){
+		halfCreated(o.For(t), class), halfScrubbed(o.For(t)), halfDetached(o.For(t)), halfFailedOver(o.For(t)),
+	}
 	if records != nil {
 		records.pause()
 	}
@@ -84,7 +87,8 @@ func rollsForwardAndBack(t *testing.T, old build, mode string) {
 	for _, finish := range append(work, halfCreated(o.For(t), class)) {
 		finish()
 	}
-	if o.Get(steady); steady.Status.Phase != corev1.PodRunning || len(o.Warnings(steady)) > len(warnings) {
+	o.Get(steady)
+	if steady.Status.Phase != corev1.PodRunning || len(o.Warnings(steady)) > len(warnings) {
 		t.Errorf("the pod that ran throughout is %s, with the warnings %q", steady.Status.Phase, o.Warnings(steady))
 	}
 }
@@ -94,7 +98,8 @@ func wantInstalled(t *testing.T, o *guide.Operator, release build, duties string
 	o.Get(deployment)
 	container := deployment.Spec.Template.Spec.Containers[0]
 	if !strings.HasSuffix(container.Image, ":"+release.commit) || !slices.Contains(container.Args, "--duties="+duties) {
-		t.Fatalf("the rollback installed %s with %q, want %s with the duties %s", container.Image, container.Args, release.commit, duties)
+		t.Fatalf("the rollback installed %s with %q, want %s with the duties %s",
+			container.Image, container.Args, release.commit, duties)
 	}
 }
 
@@ -122,7 +127,8 @@ func halfCreated(b *bed.Bed, class *storagev1.StorageClass) func() {
 	claim := b.Claim("data", "1Gi", class.Name)
 	b.Create(claim)
 	disks := func() []fakecloud.Disk {
-		return slices.DeleteFunc(b.Cloud.Disks(), func(disk fakecloud.Disk) bool { return disk.Name != "pvc-"+string(claim.UID) })
+		return slices.DeleteFunc(b.Cloud.Disks(),
+			func(disk fakecloud.Disk) bool { return disk.Name != "pvc-"+string(claim.UID) })
 	}
 	b.Until("the cloud to begin the disk", func() bool { return len(disks()) > 0 })
 	return func() {
@@ -145,7 +151,8 @@ func halfScrubbed(b *bed.Bed) func() {
 	b.Until("the scrub pod to reach its node", held.Reached)
 	return func() {
 		held.Release()
-		if b.WaitVolume(pv, corev1.VolumeAvailable); len(b.Files(pv)) > 0 {
+		b.WaitVolume(pv, corev1.VolumeAvailable)
+		if len(b.Files(pv)) > 0 {
 			b.T().Errorf("the recycled volume has %q", b.Files(pv))
 		}
 	}

@@ -16,8 +16,8 @@ import (
 	"moorage.dev/moorage/test/framework/bed"
 )
 
-// service stands in for the webhook's Service. It picks a replica for each call rather than for each connection, so that
-// a test decides who is called. It fails the test if a replica refuses a call.
+// service stands in for the webhook's Service. It picks a replica for each call rather than for each connection, so
+// that a test decides who is called. It fails the test if a replica refuses a call.
 type service struct {
 	*bed.Bed
 	url string

@@ -22,7 +22,8 @@ func storeRecords(b *bed.Bed, old build) *stored {
 		claim := b.Claim(name, "1Gi", class.Name)
 		b.Create(claim)
 		pv := b.WaitBound(claim)
-		b.WaitFor(claim, "undelete's finalizer", func() bool { return strings.Contains(strings.Join(claim.Finalizers, " "), "undelete") })
+		b.WaitFor(claim, "undelete's finalizer",
+			func() bool { return strings.Contains(strings.Join(claim.Finalizers, " "), "undelete") })
 		return claim, pv
 	}
 	var kept, purged *corev1.PersistentVolumeClaim

@@ -21,7 +21,9 @@ const (
 )
 
 func webhookAnswersThroughout(t *testing.T, release build) {
-	b := bed.Start(t, bed.Options{NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{}, Flags: []string{"--components=webhook"}})
+	b := bed.Start(t, bed.Options{
+		NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{}, Flags: []string{"--components=webhook"},
+	})
 	s := startService(b)
 	old, next := b.Replica("--webhook-url="+s.url), b.Replica("--webhook-url="+s.url)
 	old.SetBinary(release.binary)
@@ -34,7 +36,8 @@ func webhookAnswersThroughout(t *testing.T, release build) {
 	}
 	start := func(replica *bed.Moorage) {
 		b.Must(replica.Launch())
-		until("a replica to be ready", func() bool { return statusOf(http.Get(replica.HealthURL()+"/readyz")) == http.StatusOK })
+		until("a replica to be ready",
+			func() bool { return statusOf(http.Get(replica.HealthURL()+"/readyz")) == http.StatusOK })
 	}
 	bothAnswer := func() {
 		s.sendTo(old, next)
@@ -74,8 +77,10 @@ func webhookAnswersThroughout(t *testing.T, release build) {
 	b.Must(s.checkAdmission())
 
 	registered := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "moorage"}}
-	if b.Get(registered); registered.Generation != 5 {
-		t.Errorf("the registration was written %d times, want once for each of 3 starts and 2 takeovers", registered.Generation)
+	b.Get(registered)
+	if registered.Generation != 5 {
+		t.Errorf("the registration was written %d times, want once for each of 3 starts and 2 takeovers",
+			registered.Generation)
 	}
 	if now := s.certificate().ResourceVersion; now != certificate {
 		t.Errorf("the certificate's Secret was rewritten: version %s became %s", certificate, now)
@@ -106,8 +111,10 @@ func (s *service) checkAdmission() error {
 		return err
 	}
 	// A call that timed out on a busy machine says nothing about the rollout.
-	if (claim.Annotations["moorage.dev/class"] == "" || len(result.Warnings()) == 0) && time.Since(began) < webhookTimeout {
-		return fmt.Errorf("a claim missed the webhook: it has the annotations %v and the warnings %v", claim.Annotations, result.Warnings())
+	if (claim.Annotations["moorage.dev/class"] == "" || len(result.Warnings()) == 0) &&
+		time.Since(began) < webhookTimeout {
+		return fmt.Errorf("a claim missed the webhook: it has the annotations %v and the warnings %v",
+			claim.Annotations, result.Warnings())
 	}
 	return nil
 }

@@ -28,7 +28,8 @@ func TestAdmission(t *testing.T) {
 		"PodsOutsideTheirZone": podsOutsideTheirZone, "InlineIDs": inlineIDs, "ClaimsAndClasses": claimsAndClasses,
 		"MissingNames": missingNames, "DiskInUse": diskInUse, "ReleasedVolume": releasedVolume, "Annotations": annotations,
 		"Exemptions": exemptions, "RestoreIsAdmitted": restoreIsAdmitted, "SecondScheduler": secondSchedulerRouting,
-		"RiskyVolumes": riskyVolumes, "ReservedShare": reservedShare, "OtherNamespacesAreNotNamed": otherNamespacesAreNotNamed,
+		"RiskyVolumes": riskyVolumes, "ReservedShare": reservedShare,
+		"OtherNamespacesAreNotNamed": otherNamespacesAreNotNamed,
 	})
 	t.Run("Exports", func(t *testing.T) { bed.RunCases(t, cluster, exports) })
 	// These change Moorage for everybody.
@@ -49,10 +50,13 @@ func podsOutsideTheirZone(_ *testing.T, b *bed.Bed) {
 	wantRefused(b, pod, "spec.nodeSelector", bed.ZoneA)
 
 	pod = b.Pod("affine", "data")
-	affinity := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: bed.Affinity(corev1.LabelTopologyZone, bed.ZoneB).Required}
+	affinity := &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: bed.Affinity(corev1.LabelTopologyZone, bed.ZoneB).Required,
+	}
 	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: affinity}
 	wantRefused(b, pod, "node affinity", bed.ZoneA)
-	affinity.RequiredDuringSchedulingIgnoredDuringExecution = bed.Affinity(corev1.LabelTopologyZone, bed.ZoneB, bed.ZoneA).Required
+	affinity.RequiredDuringSchedulingIgnoredDuringExecution = bed.Affinity(corev1.LabelTopologyZone, bed.ZoneB,
+		bed.ZoneA).Required
 	wantClean(b, pod)
 }
 
@@ -99,7 +103,8 @@ func reservedShare(t *testing.T, b *bed.Bed) {
 	class := b.DelayedClass("gp2")
 	b.Create(class)
 	claim, pv := shared(b.Claim("files", "1Gi", class.Name)), b.NFSVolume("files", "1Gi", "")
-	pv.Spec.AccessModes, pv.Spec.ClaimRef = claim.Spec.AccessModes, &corev1.ObjectReference{Namespace: b.Namespace, Name: claim.Name}
+	pv.Spec.AccessModes = claim.Spec.AccessModes
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: b.Namespace, Name: claim.Name}
 	wantWarned(b, claim, "ReadWriteMany")
 	b.Create(claim, pv)
 	if got := b.WaitBound(claim); got.Name != pv.Name {
@@ -144,8 +149,11 @@ func annotations(t *testing.T, b *bed.Bed) {
 	_, pv := boundClaim(b, "data", bed.ZoneB)
 	pod := b.Pod("app", "data")
 	pod.Annotations = map[string]string{"example.com/own": "kept", "moorage.dev/zones": "forged"}
-	want := map[string]string{"example.com/own": "kept", "moorage.dev/zones": bed.ZoneB, "moorage.dev/disks": "data=" + pv.Spec.CSI.VolumeHandle}
-	await(b, pod, "annotated with its zone and disk", func(a *answer) bool { return maps.Equal(a.object.GetAnnotations(), want) })
+	want := map[string]string{
+		"example.com/own": "kept", "moorage.dev/zones": bed.ZoneB, "moorage.dev/disks": "data=" + pv.Spec.CSI.VolumeHandle,
+	}
+	await(b, pod, "annotated with its zone and disk",
+		func(a *answer) bool { return maps.Equal(a.object.GetAnnotations(), want) })
 	if err := b.Refresh(pod); !apierrors.IsNotFound(err) {
 		t.Errorf("reading the pod after dry runs: %v, want that it is not found", err)
 	}
@@ -181,21 +189,28 @@ func restoreIsAdmitted(t *testing.T, b *bed.Bed) {
 	_, live := boundClaim(b, "live", bed.ZoneA)
 
 	// Each of these would be warned of if its class were to provision it.
-	selecting, named, populated := shared(b.Claim("selecting", "1Gi", class.Name)), shared(b.Claim("named", "1Gi", class.Name)), shared(b.Claim("populated", "1Gi", class.Name))
+	selecting := shared(b.Claim("selecting", "1Gi", class.Name))
+	named := shared(b.Claim("named", "1Gi", class.Name))
+	populated := shared(b.Claim("populated", "1Gi", class.Name))
 	wantWarned(b, selecting, "ReadWriteMany")
 	selecting.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"restore": b.Namespace}}
 	named.Spec.VolumeName = b.Name("named")
-	populated.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("backup.example.com"), Kind: "Backup", Name: "last"}
+	populated.Spec.DataSourceRef = &corev1.TypedObjectReference{
+		APIGroup: new("backup.example.com"), Kind: "Backup", Name: "last",
+	}
 	for _, claim := range []client.Object{selecting, named, populated} {
 		wantClean(b, claim)
 	}
 	b.Create(b.Pod("app", "selecting", "named"), selecting, named, populated)
 
-	tags := map[string]string{"CSIVolumeName": live.Name, "ebs.csi.aws.com/cluster": "true", "kubernetes.io/cluster/" + bed.ClusterID: "owned"}
+	tags := map[string]string{
+		"CSIVolumeName": live.Name, "ebs.csi.aws.com/cluster": "true", "kubernetes.io/cluster/" + bed.ClusterID: "owned",
+	}
 	for _, claim := range []*corev1.PersistentVolumeClaim{selecting, named} {
 		pv := b.CSIVolume(claim.Name, "1Gi", class.Name, b.Cloud.Driver())
 		pv.Spec.CSI.VolumeHandle, pv.Spec.AccessModes = b.Cloud.AddDisk(bed.ZoneA, 1, tags), claim.Spec.AccessModes
-		pv.Labels, pv.Spec.ClaimRef = selecting.Spec.Selector.MatchLabels, &corev1.ObjectReference{Namespace: b.Namespace, Name: claim.Name}
+		pv.Labels = selecting.Spec.Selector.MatchLabels
+		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: b.Namespace, Name: claim.Name}
 		b.Create(pv)
 		// The stock binder would otherwise wait for its resync.
 		b.Update(claim, func() { metav1.SetMetaDataAnnotation(&claim.ObjectMeta, "example.com/restored", "true") })

@@ -13,14 +13,16 @@ import (
 func alphaAnnotation(_ *testing.T, b *bed.Bed) {
 	alpha := func(name string) *corev1.PersistentVolumeClaim {
 		claim := b.Claim("data", "1Gi", "")
-		claim.Annotations, claim.Spec.StorageClassName = map[string]string{"volume.alpha.kubernetes.io/storage-class": name}, nil
+		claim.Annotations = map[string]string{"volume.alpha.kubernetes.io/storage-class": name}
+		claim.Spec.StorageClassName = nil
 		return claim
 	}
 	wantClass := func(claim *corev1.PersistentVolumeClaim, class, why string) {
 		b.T().Helper()
 		await(b, claim, "given class "+class+" as "+why, func(a *answer) bool {
 			got := a.object.(*corev1.PersistentVolumeClaim)
-			return volume.ClassOf(got) == class && got.Annotations["moorage.dev/class"] == class && strings.Contains(got.Annotations["moorage.dev/class-reason"], why)
+			return volume.ClassOf(got) == class && got.Annotations["moorage.dev/class"] == class &&
+				strings.Contains(got.Annotations["moorage.dev/class-reason"], why)
 		})
 	}
 	wantWarned(b, alpha("bar"), `"bar"`, "no default class")

@@ -57,7 +57,8 @@ func served(replica *bed.Moorage, bundle []byte) (*x509.Certificate, error) {
 // serves says why a replica does not serve the first certificate in these files.
 func serves(replica *bed.Moorage, bundle []byte, files map[string][]byte) error {
 	cert, err := served(replica, bundle)
-	if block, _ := pem.Decode(files["tls.crt"]); err == nil && (block == nil || !cert.Equal(&x509.Certificate{Raw: block.Bytes})) {
+	if block, _ := pem.Decode(files["tls.crt"]); err == nil &&
+		(block == nil || !cert.Equal(&x509.Certificate{Raw: block.Bytes})) {
 		return errors.New("a replica serves another certificate")
 	}
 	return err
@@ -102,8 +103,14 @@ func issue(b *bed.Bed, from, until time.Time) map[string][]byte {
 		b.Must(err)
 		return key
 	}
-	ca := &x509.Certificate{Subject: pkix.Name{CommonName: rand.Text()}, NotBefore: from, NotAfter: until, IsCA: true, BasicConstraintsValid: true}
-	sign("tls", &x509.Certificate{NotBefore: from, NotAfter: until, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, Subject: pkix.Name{CommonName: "test"}}, ca, sign("ca", ca, ca, nil))
+	ca := &x509.Certificate{
+		Subject: pkix.Name{CommonName: rand.Text()}, NotBefore: from, NotAfter: until, IsCA: true,
+		BasicConstraintsValid: true,
+	}
+	sign("tls", &x509.Certificate{
+		NotBefore: from, NotAfter: until, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		Subject: pkix.Name{CommonName: "test"},
+	}, ca, sign("ca", ca, ca, nil))
 	return files
 }
 

@@ -16,8 +16,10 @@ import (
 	"moorage.dev/moorage/test/framework/process"
 )
 
-const madeUpReview = `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "1", "operation": "CREATE",
-	"resource": {"version": "v1", "resource": "persistentvolumeclaims"}, "namespace": "shop", "object": {"metadata": {"name": "data"}}}}`
+const madeUpReview = `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "1",
+	"operation": "CREATE",
+	"resource": {"version": "v1", "resource": "persistentvolumeclaims"}, "namespace": "shop",
+		"object": {"metadata": {"name": "data"}}}}`
 
 // awaitStatus posts a review straight to a replica until that answers with this status.
 func awaitStatus(b *bed.Bed, replica *bed.Moorage, urlPath string, status int) {

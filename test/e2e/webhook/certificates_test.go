@@ -19,7 +19,8 @@ import (
 
 func TestCertificatesAndRegistration(t *testing.T) {
 	t.Parallel()
-	cluster := bed.Start(t, bed.Options{NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{}, Flags: []string{"--components=webhook"}})
+	cluster := bed.Start(t,
+		bed.Options{NoMoorage: true, NoScheduler: true, Nodes: []fakenode.Spec{}, Flags: []string{"--components=webhook"}})
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, *bed.Bed)
@@ -102,7 +103,8 @@ func healing(_ *testing.T, b *bed.Bed) {
 		b.Get(stored)
 		return bytes.Equal(first.Webhooks[0].ClientConfig.CABundle, stored.Data["ca.crt"])
 	})
-	b.WaitFor(second, "its failurePolicy back", func() bool { return *second.Webhooks[0].FailurePolicy == admissionv1.Ignore })
+	b.WaitFor(second, "its failurePolicy back",
+		func() bool { return *second.Webhooks[0].FailurePolicy == admissionv1.Ignore })
 	b.Delete(first, second)
 	b.Eventually("the registration to come back", func() error { return errors.Join(b.Refresh(first), b.Refresh(second)) })
 	wantCalled(b)
@@ -202,7 +204,8 @@ func mount(b *bed.Bed, dir string) map[string][]byte {
 
 func mountedDirectory(t *testing.T, b *bed.Bed) {
 	dir := t.TempDir()
-	if result := b.Command("run", "--components=webhook", "--webhook-cert-dir="+dir, "--health-probe-bind-address=0", "--metrics-bind-address=0"); result.ExitCode == 0 || !strings.Contains(result.Stderr, "tls.crt") {
+	if result := b.Command("run", "--components=webhook", "--webhook-cert-dir="+dir, "--health-probe-bind-address=0",
+		"--metrics-bind-address=0"); result.ExitCode == 0 || !strings.Contains(result.Stderr, "tls.crt") {
 		t.Errorf("with an empty directory, moorage ended with %+v, want an error that names the missing file", result)
 	}
 	files, replica := mount(b, dir), called(b, "--webhook-cert-dir="+dir)
@@ -223,12 +226,14 @@ func mountedDirectory(t *testing.T, b *bed.Bed) {
 
 func injectedCA(t *testing.T, b *bed.Bed) {
 	dir := t.TempDir()
-	files, replica := mount(b, dir), called(b, "--webhook-cert-dir="+dir, "--webhook-inject-ca-from=moorage-system/webhook")
+	files := mount(b, dir)
+	replica := called(b, "--webhook-cert-dir="+dir, "--webhook-inject-ca-from=moorage-system/webhook")
 	b.Must(replica.Launch())
 	wantUnready(b, replica, "caBundle")
 
 	first, second := mutating(), validating()
-	if b.Get(first); first.Annotations["cert-manager.io/inject-ca-from"] != "moorage-system/webhook" || len(caBundle(b)) > 0 {
+	b.Get(first)
+	if first.Annotations["cert-manager.io/inject-ca-from"] != "moorage-system/webhook" || len(caBundle(b)) > 0 {
 		t.Fatalf("the registration does not leave the caBundle to the injector: %+v", first)
 	}
 	b.Update(first, func() {

@@ -21,8 +21,12 @@ func exportedPair(b *bed.Bed) (*corev1.PersistentVolume, *corev1.PersistentVolum
 	pv, claim := b.DiskVolume("data", "1Gi", "", bed.ZoneA), b.Claim("data", "1Gi", "")
 	pv.Annotations = map[string]string{storagehelpers.AnnDynamicallyProvisioned: b.Cloud.Driver()}
 	pv.Spec.PersistentVolumeReclaimPolicy, pv.Status.Phase = corev1.PersistentVolumeReclaimDelete, corev1.VolumeBound
-	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: b.Namespace, Name: claim.Name, UID: staleUID, ResourceVersion: "7"}
-	claim.Annotations = map[string]string{storagehelpers.AnnBindCompleted: "yes", storagehelpers.AnnBoundByController: "yes"}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{
+		Namespace: b.Namespace, Name: claim.Name, UID: staleUID, ResourceVersion: "7",
+	}
+	claim.Annotations = map[string]string{
+		storagehelpers.AnnBindCompleted: "yes", storagehelpers.AnnBoundByController: "yes",
+	}
 	claim.Spec.VolumeName, claim.Status.Phase = pv.Name, corev1.ClaimBound
 	return pv, claim
 }
@@ -93,7 +97,8 @@ var exports = bed.Cases{
 		b.Create(pv)
 		b.WaitVolume(pv, corev1.VolumeAvailable)
 		b.Create(claim)
-		if wantRejoined(t, b, pv, claim); len(b.Files(pv)) != 1 {
+		wantRejoined(t, b, pv, claim)
+		if len(b.Files(pv)) != 1 {
 			t.Errorf("the volume has the files %q", b.Files(pv))
 		}
 	},

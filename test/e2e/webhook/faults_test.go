@@ -16,7 +16,8 @@ func staleCache(t *testing.T, b *bed.Bed) {
 	pod := b.PodOn(bed.NodeB1, "pinned", claim.Name)
 	wantRefused(b, pod, bed.ZoneA)
 
-	unreadable := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: "persistentvolumes"}, http.StatusInternalServerError)
+	unreadable := b.Proxy.Fail(apiproxy.Match{Verb: apiproxy.Get, Resource: "persistentvolumes"},
+		http.StatusInternalServerError)
 	wantWarned(b, pod, bed.ZoneA)
 	unreadable.Lift()
 
@@ -50,10 +51,12 @@ func warnMode(t *testing.T, b *bed.Bed) {
 func everyReplicaDown(t *testing.T, b *bed.Bed) {
 	b.Moorage.Kill()
 	registration := validating()
-	if b.Get(registration); len(registration.Webhooks) == 0 {
+	b.Get(registration)
+	if len(registration.Webhooks) == 0 {
 		t.Fatal("the webhook is no longer registered, so this would prove nothing")
 	}
-	b.Must(b.Client.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "cold-start"}}))
+	b.Must(b.Client.Create(t.Context(),
+		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "cold-start"}}))
 	system, own := b.Pod("cold-start", "data"), b.Pod("cold-start", "data")
 	system.Namespace, system.Spec.ServiceAccountName = metav1.NamespaceSystem, "cold-start"
 	own.Namespace = bed.SystemNamespace

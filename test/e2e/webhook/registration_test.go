@@ -56,7 +56,8 @@ func coldStartBehindService(_ *testing.T, b *bed.Bed) {
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
 	})
 	wantCalled(b)
-	b.Until("the replica to see that it is called", func() bool { return strings.Contains(replica.Log(), "the API server calls the webhook") })
+	b.Until("the replica to see that it is called",
+		func() bool { return strings.Contains(replica.Log(), "the API server calls the webhook") })
 }
 
 func rolloutChangesSettings(t *testing.T, b *bed.Bed) {
@@ -65,7 +66,8 @@ func rolloutChangesSettings(t *testing.T, b *bed.Bed) {
 	b.Must(next.Start())
 	registration := validating()
 	b.Get(registration)
-	if exempt := registration.Webhooks[0].NamespaceSelector.MatchExpressions[0].Values; !slices.Contains(exempt, "legacy") {
+	if exempt := registration.Webhooks[0].NamespaceSelector.MatchExpressions[0].Values; !slices.Contains(exempt,
+		"legacy") {
 		t.Errorf("the exempt namespaces are %q, want those of the replica that started last", exempt)
 	}
 	if registration.Generation != 2 {
@@ -77,9 +79,12 @@ func rolloutChangesSettings(t *testing.T, b *bed.Bed) {
 func unknownFieldsAreKept(t *testing.T, b *bed.Bed) {
 	replica := called(b)
 	b.Must(replica.Start())
-	const claim = `{"metadata": {"name": "data", "future": 1%s}, "spec": {"storageClassName": "fast", "future": {"big": 9007199254740993}}}`
+	const claim = `{"metadata": {"name": "data", "future": 1%s}, "spec": {"storageClassName": "fast", "future": {"big": ` +
+		`9007199254740993}}}`
 	before := fmt.Sprintf(claim, "")
-	review := fmt.Sprintf(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "1", "operation": "CREATE", "future": true,
+	review := fmt.Sprintf(
+		`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "1", "operation": "CREATE",
+			"future": true,
 		"resource": {"version": "v1", "resource": "persistentvolumeclaims"}, "namespace": "shop", "object": %s}}`, before)
 
 	apiServer := &http.Client{Transport: &http.Transport{TLSClientConfig: trusting(caBundle(b))}}
@@ -92,7 +97,8 @@ func unknownFieldsAreKept(t *testing.T, b *bed.Bed) {
 	b.Must(err)
 	after, err := patch.Apply([]byte(before))
 	b.Must(err)
-	want := fmt.Sprintf(claim, `, "annotations": {"moorage.dev/class": "fast", "moorage.dev/class-reason": "named by spec.storageClassName"}`)
+	want := fmt.Sprintf(claim,
+		`, "annotations": {"moorage.dev/class": "fast", "moorage.dev/class-reason": "named by spec.storageClassName"}`)
 	if !jsonpatch.Equal(after, []byte(want)) {
 		t.Errorf("the patched claim is %s, want %s", after, want)
 	}

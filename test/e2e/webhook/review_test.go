@@ -1,5 +1,5 @@
-// Package webhook_test tests admission through a real API server. That server gives up on a slow webhook without a word, so
-// the tests ask with dry runs until the answer is the expected one.
+// Package webhook_test tests admission through a real API server. That server gives up on a slow webhook without a
+// word, so the tests ask with dry runs until the answer is the expected one.
 package webhook_test
 
 import (
@@ -58,7 +58,8 @@ func try(b *bed.Bed, object client.Object) *answer {
 func await(b *bed.Bed, object client.Object, what string, expected func(*answer) bool) (a *answer) {
 	b.T().Helper()
 	b.Eventually(fmt.Sprintf("%q to be %s", object.GetName(), what), func() error {
-		if a = try(b, object); !expected(a) {
+		a = try(b, object)
+		if !expected(a) {
 			return fmt.Errorf("the answer is: %s", a)
 		}
 		return nil
@@ -81,7 +82,8 @@ func wantWarned(b *bed.Bed, object client.Object, texts ...string) {
 // wantClean returns the object as it would be stored.
 func wantClean[T client.Object](b *bed.Bed, object T) T {
 	b.T().Helper()
-	return await(b, object, "annotated, with no warning", func(a *answer) bool { return a.annotated() && len(a.warnings) == 0 }).object.(T)
+	return await(b, object, "annotated, with no warning",
+		func(a *answer) bool { return a.annotated() && len(a.warnings) == 0 }).object.(T)
 }
 
 // wantUntouched is for an object that the webhook would annotate, warn of or refuse, were it asked.

@@ -17,7 +17,8 @@ const secondScheduler = "moorage-scheduler"
 func secondSchedulerRouting(t *testing.T, b *bed.Bed) {
 	wantScheduler := func(pod *corev1.Pod, name string) {
 		t.Helper()
-		await(b, pod, "left to scheduler "+name, func(a *answer) bool { return a.annotated() && a.object.(*corev1.Pod).Spec.SchedulerName == name })
+		await(b, pod, "left to scheduler "+name,
+			func(a *answer) bool { return a.annotated() && a.object.(*corev1.Pod).Spec.SchedulerName == name })
 	}
 	boundClaim(b, "disk", bed.ZoneA)
 	files := b.Claim("files", "1Gi", b.Namespace)
@@ -40,7 +41,8 @@ func secondSchedulerRouting(t *testing.T, b *bed.Bed) {
 
 // holdLease stands in for the second scheduler, with the library by which that takes its Lease and gives it up.
 func holdLease(b *bed.Bed) (stop func()) {
-	lock, err := resourcelock.New(resourcelock.LeasesResourceLock, bed.SystemNamespace, secondScheduler, b.Clientset.CoreV1(),
+	lock, err := resourcelock.New(resourcelock.LeasesResourceLock, bed.SystemNamespace, secondScheduler,
+		b.Clientset.CoreV1(),
 		b.Clientset.CoordinationV1(), resourcelock.ResourceLockConfig{Identity: "test"})
 	b.Must(err)
 	ctx, stop := context.WithCancel(b.T().Context())

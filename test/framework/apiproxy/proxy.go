@@ -1,5 +1,5 @@
-// Package apiproxy sits between a client and a real API server. It records the client's writes, and makes the faults that
-// a controller must survive: conflicts, errors, delays, lost replies and stale watches.
+// Package apiproxy sits between a client and a real API server. It records the client's writes, and makes the faults
+// that a controller must survive: conflicts, errors, delays, lost replies and stale watches.
 package apiproxy
 
 import (
@@ -36,7 +36,8 @@ type Write struct {
 	Request
 	// Status is the API server's HTTP status, or the one given to Fail.
 	Status int
-	// Touched says that ForceConflicts changed the object just before. If such a write succeeds, no resourceVersion guarded it.
+	// Touched says that ForceConflicts changed the object just before. If such a write succeeds, no resourceVersion
+	// guarded it.
 	Touched bool
 }
 
@@ -62,10 +63,12 @@ func Start(admin *rest.Config) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{retrying: map[objectKey]bool{}}
-	if p.upstream, err = rest.TransportFor(rest.AnonymousClientConfig(admin)); err != nil {
+	p.upstream, err = rest.TransportFor(rest.AnonymousClientConfig(admin))
+	if err != nil {
 		return nil, err
 	}
-	if p.admin, err = metadata.NewForConfig(admin); err != nil {
+	p.admin, err = metadata.NewForConfig(admin)
+	if err != nil {
 		return nil, err
 	}
 	quiet := log.New(io.Discard, "", 0)
@@ -127,7 +130,8 @@ func (p *Proxy) roundTrip(raw *http.Request) (*http.Response, error) {
 	}
 	retry, touched := p.takeRetry(r), false
 	if !retry {
-		if touched, err = p.touch(ctx, r); err != nil {
+		touched, err = p.touch(ctx, r)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -155,8 +159,8 @@ func (p *Proxy) expectRetry(r Request) {
 	p.retrying[objectKey{r.Resource, r.Namespace, r.Name}] = true
 }
 
-// takeRetry reports whether a write follows a forced conflict. That is settled before the write is forwarded: a watch can
-// bring on the object's next write before the answer to this one is back.
+// takeRetry reports whether a write follows a forced conflict. That is settled before the write is forwarded: a watch
+// can bring on the object's next write before the answer to this one is back.
 func (p *Proxy) takeRetry(r Request) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -192,7 +196,8 @@ func (p *Proxy) record(w Write) {
 
 func failure(r Request, code int) (*http.Response, error) {
 	resource := schema.GroupResource{Group: r.version.Group, Resource: r.Resource}
-	status := apierrors.NewGenericServerResponse(code, string(r.Verb), resource, r.Name, "refused by the test's proxy", 0, false).Status()
+	status := apierrors.NewGenericServerResponse(code, string(r.Verb), resource, r.Name, "refused by the test's proxy", 0,
+		false).Status()
 	status.Kind, status.APIVersion = "Status", "v1"
 	body, err := json.Marshal(status)
 	header := http.Header{"Content-Type": {"application/json"}}

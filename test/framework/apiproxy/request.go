@@ -46,7 +46,8 @@ type Request struct {
 func (r Request) IsWrite() bool { return r.Verb != Get && r.Verb != List && r.Verb != Watch }
 
 func (r Request) String() string {
-	return string(r.Verb) + " " + strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/") + " " + strings.TrimPrefix(r.Namespace+"/"+r.Name, "/")
+	return string(r.Verb) + " " + strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/") + " " +
+		strings.TrimPrefix(r.Namespace+"/"+r.Name, "/")
 }
 
 // Match picks requests. An empty field matches all, with one exception: Leases and events, which would only add noise,
@@ -67,7 +68,8 @@ func (m Match) matches(r Request) bool {
 		return false
 	}
 	return (is(string(m.Verb), string(r.Verb)) || m.Verb == AnyWrite && r.IsWrite()) &&
-		is(m.Resource, r.Resource) && is(m.Subresource, r.Subresource) && is(m.Namespace, r.Namespace) && is(m.Name, r.Name) &&
+		is(m.Resource, r.Resource) && is(m.Subresource, r.Subresource) && is(m.Namespace, r.Namespace) &&
+		is(m.Name, r.Name) &&
 		(m.When == nil || m.When(r))
 }
 
@@ -89,7 +91,9 @@ func Parse(raw *http.Request) (Request, error) {
 	parts = append(parts, "", "")
 	r.Resource, r.Name, r.Subresource = parts[0], parts[1], parts[2]
 
-	writes := map[string]Verb{http.MethodPost: Create, http.MethodPut: Update, http.MethodPatch: Patch, http.MethodDelete: Delete}
+	writes := map[string]Verb{
+		http.MethodPost: Create, http.MethodPut: Update, http.MethodPatch: Patch, http.MethodDelete: Delete,
+	}
 	switch {
 	case writes[raw.Method] != "":
 		r.Verb = writes[raw.Method]
@@ -107,7 +111,8 @@ func (r *Request) readBody(raw *http.Request) (err error) {
 		return nil
 	}
 	defer raw.Body.Close()
-	if r.Body, err = io.ReadAll(raw.Body); err != nil {
+	r.Body, err = io.ReadAll(raw.Body)
+	if err != nil {
 		return err
 	}
 	raw.Body = io.NopCloser(bytes.NewReader(r.Body))

@@ -37,8 +37,8 @@ func (r *Rule) Reached() bool { return r.Hits() > 0 }
 // Lift removes the rule, and lets whatever it holds go on.
 func (r *Rule) Lift() { r.lift() }
 
-// ForceConflicts changes the object, with an annotation, just before each update, patch or delete of it, so the API server
-// itself refuses a guarded write. The attempts that follow are left alone until one is not a conflict.
+// ForceConflicts changes the object, with an annotation, just before each update, patch or delete of it, so the API
+// server itself refuses a guarded write. The attempts that follow are left alone until one is not a conflict.
 func (p *Proxy) ForceConflicts(match Match) *Rule { return p.add(match, conflict, 0) }
 
 // Fail answers with that HTTP status, and forwards nothing.

@@ -1,5 +1,5 @@
-// Package bed runs the built moorage binary on a real control plane, with fake nodes and a fake cloud, and fails the test as
-// soon as a promise is broken.
+// Package bed runs the built moorage binary on a real control plane, with fake nodes and a fake cloud, and fails the
+// test as soon as a promise is broken.
 //
 //	shared := bed.Start(t, bed.Options{Cloud: ec2.New()})
 //	bed.RunCases(t, shared, bed.Cases{"a claim's pod runs": func(t *testing.T, b *bed.Bed) {
@@ -57,8 +57,8 @@ const (
 	SystemNamespace = "moorage-system"
 )
 
-// Options says what to run. The zero value is Moorage in replace mode with no cloud, a scheduler that calls its extender,
-// and three nodes.
+// Options says what to run. The zero value is Moorage in replace mode with no cloud, a scheduler that calls its
+// extender, and three nodes.
 type Options struct {
 	// Cloud turns on the duties provision and attach. The bed closes it.
 	Cloud fakecloud.Cloud
@@ -102,8 +102,8 @@ type Bed struct {
 // rig is what the tests on one cluster share.
 type rig struct {
 	Cluster *cluster.Cluster
-	// Config, Client and Clientset are an administrator's, read live, and do not go through Proxy. Promises takes what they
-	// write as set-up, and does not judge it.
+	// Config, Client and Clientset are an administrator's, read live, and do not go through Proxy. Promises takes what
+	// they write as set-up, and does not judge it.
 	Config    *rest.Config
 	Client    client.WithWatch
 	Clientset kubernetes.Interface
@@ -122,14 +122,15 @@ type rig struct {
 	abort  context.CancelCauseFunc
 }
 
-// The clients of the bed and its nodes would log each request that is cut short. Loggers can be set safely only before use.
+// The clients of the bed and its nodes would log each request that is cut short. Loggers can be set safely only before
+// use.
 func init() {
 	ctrllog.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
 }
 
-// Start returns once everything is ready, and stops it all when the test and its subtests have ended. A test first waits for
-// its turn: see cluster.WaitForSlot. Benchmarks and the demo do not.
+// Start returns once everything is ready, and stops it all when the test and its subtests have ended. A test first
+// waits for its turn: see cluster.WaitForSlot. Benchmarks and the demo do not.
 func Start(t T, options Options) *Bed {
 	t.Helper()
 	if test, isTest := t.(*testing.T); isTest {
@@ -194,9 +195,11 @@ func (r *rig) fail(err error) {
 
 func (b *Bed) startCluster() {
 	b.t.Helper()
-	controllers := cmp.Or(b.options.Controllers, &cluster.Controllers{Binder: b.options.Beside, AttachDetach: b.options.Beside})
+	controllers := cmp.Or(b.options.Controllers,
+		&cluster.Controllers{Binder: b.options.Beside, AttachDetach: b.options.Beside})
 	var err error
-	b.Cluster, err = cluster.Start(b.t.Context(), cluster.Options{Controllers: *controllers, APIServerArgs: b.options.APIServerArgs})
+	b.Cluster, err = cluster.Start(b.t.Context(),
+		cluster.Options{Controllers: *controllers, APIServerArgs: b.options.APIServerArgs})
 	b.Must(err)
 	b.t.Cleanup(b.Cluster.Stop)
 

@@ -18,8 +18,8 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-// Binary returns the path of the moorage under test: $MOORAGE_BIN, else one built from this checkout, with the race detector
-// if this program has it.
+// Binary returns the path of the moorage under test: $MOORAGE_BIN, else one built from this checkout, with the race
+// detector if this program has it.
 var Binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("MOORAGE_BIN"); path != "" {
 		if _, err := os.Stat(path); err != nil {
@@ -32,7 +32,8 @@ var Binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	path, race := filepath.Join(root, "bin", "moorage"), "-race=false"
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if info, ok := debug.ReadBuildInfo(); ok &&
+		slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		path, race = filepath.Join(root, "bin", "race", "moorage"), "-race"
 	}
 	unlock, err := tools.Lock(fmt.Sprintf("build-%.4x", sha256.Sum256([]byte(path))))
@@ -71,7 +72,8 @@ func (b *Bed) CommandOf(binary string, args ...string) Result {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := process.Run(cmd); cmd.ProcessState == nil || ctx.Err() != nil {
-		b.t.Fatalf("moorage %s: %v\n%s", strings.Join(args, " "), errors.Join(err, ctx.Err()), stdout.String()+stderr.String())
+		b.t.Fatalf("moorage %s: %v\n%s",
+			strings.Join(args, " "), errors.Join(err, ctx.Err()), stdout.String()+stderr.String())
 	}
 	if report := raceIn(stderr.String()); report != "" {
 		b.t.Errorf("moorage %s: %s", strings.Join(args, " "), report)
@@ -83,8 +85,10 @@ func (b *Bed) CommandOf(binary string, args ...string) Result {
 func (b *Bed) Expect(code int, args []string, texts ...string) Result {
 	b.t.Helper()
 	r := b.Command(args...)
-	if r.ExitCode != code || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(r.Stdout+r.Stderr, text) }) {
-		b.t.Fatalf("moorage %s: want the code %d and %q, and got %d:\n%s%s", strings.Join(args, " "), code, texts, r.ExitCode, r.Stdout, r.Stderr)
+	if r.ExitCode != code ||
+		slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(r.Stdout+r.Stderr, text) }) {
+		b.t.Fatalf("moorage %s: want the code %d and %q, and got %d:\n%s%s",
+			strings.Join(args, " "), code, texts, r.ExitCode, r.Stdout, r.Stderr)
 	}
 	return r
 }
@@ -99,7 +103,9 @@ func (b *Bed) Tool(name string, args ...string) string {
 	b.Must(err)
 	var output strings.Builder
 	cmd := exec.CommandContext(b.t.Context(), program, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + b.Cluster.Dir, "KUBECONFIG=" + b.Cluster.Kubeconfig}, &output, &output
+	cmd.Env = []string{"HOME=" + b.Cluster.Dir, "KUBECONFIG=" + b.Cluster.Kubeconfig}
+	cmd.Stdout = &output
+	cmd.Stderr = &output
 	cmd.Dir, err = tools.Root()
 	b.Must(err)
 	if err := process.Run(cmd); err != nil {
@@ -116,7 +122,9 @@ func (r *rig) command(ctx context.Context, binary, kubeconfig string, args []str
 	}
 	cmd := exec.CommandContext(ctx, cmp.Or(binary, own), args...)
 	cmd.Dir = r.Cluster.Dir
-	cmd.Env = []string{"HOME=" + r.Cluster.Dir, "KUBECONFIG=" + kubeconfig, "AWS_EC2_METADATA_DISABLED=true", "GORACE=atexit_sleep_ms=0"}
+	cmd.Env = []string{
+		"HOME=" + r.Cluster.Dir, "KUBECONFIG=" + kubeconfig, "AWS_EC2_METADATA_DISABLED=true", "GORACE=atexit_sleep_ms=0",
+	}
 	if r.Cloud != nil {
 		cmd.Env = append(cmd.Env, r.Cloud.Env()...)
 	}

@@ -16,7 +16,9 @@ func (b *Bed) Name(name string) string { return b.Namespace + "-" + name }
 
 // Class is an Immediate class with policy Delete: the cloud's, or with no cloud one that provisions nothing.
 func (b *Bed) Class(name string) *storagev1.StorageClass {
-	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: b.Name(name)}, Provisioner: "kubernetes.io/no-provisioner"}
+	class := &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: b.Name(name)}, Provisioner: "kubernetes.io/no-provisioner",
+	}
 	if b.Cloud != nil {
 		class.Provisioner = b.Cloud.Driver()
 	}
@@ -30,7 +32,8 @@ func (b *Bed) DelayedClass(name string) *storagev1.StorageClass {
 	return class
 }
 
-// Claim is a ReadWriteOnce claim. For static volumes, b.Namespace is a class name that keeps other tests' volumes apart.
+// Claim is a ReadWriteOnce claim. For static volumes, b.Namespace is a class name that keeps other tests' volumes
+// apart.
 func (b *Bed) Claim(name, size, class string) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: b.Namespace, Name: name},
@@ -56,19 +59,22 @@ func (b *Bed) Volume(name, size, class string, source corev1.PersistentVolumeSou
 
 // NFSVolume is a Volume on a share of its own.
 func (b *Bed) NFSVolume(name, size, class string) *corev1.PersistentVolume {
-	return b.Volume(name, size, class, corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs.invalid", Path: "/" + b.Name(name)}})
+	return b.Volume(name, size, class,
+		corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs.invalid", Path: "/" + b.Name(name)}})
 }
 
 // HostPathVolume is a Volume in a directory of that node.
 func (b *Bed) HostPathVolume(name, size, class, node string) *corev1.PersistentVolume {
-	pv := b.Volume(name, size, class, corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv/" + b.Name(name)}})
+	pv := b.Volume(name, size, class,
+		corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv/" + b.Name(name)}})
 	pv.Spec.NodeAffinity = Affinity(corev1.LabelHostname, node)
 	return pv
 }
 
 // CSIVolume is a Volume of any driver, with its own name as the handle.
 func (b *Bed) CSIVolume(name, size, class, driver string) *corev1.PersistentVolume {
-	return b.Volume(name, size, class, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: b.Name(name)}})
+	return b.Volume(name, size, class,
+		corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: b.Name(name)}})
 }
 
 // DiskVolume is a Volume on a disk that it adds to the cloud, with the affinity of the disk's zone.

@@ -36,7 +36,8 @@ func (b *Bed) describe() string {
 	}
 	var log []string
 	for line := range strings.Lines(b.Moorage.Log()) {
-		if strings.Contains(line, b.Namespace+"/") || strings.Contains(line, b.Name("")) || strings.Contains(line, `"`+b.Namespace+`"`) {
+		if strings.Contains(line, b.Namespace+"/") || strings.Contains(line, b.Name("")) ||
+			strings.Contains(line, `"`+b.Namespace+`"`) {
 			log = append(log, strings.TrimSpace(line))
 		}
 	}

@@ -75,7 +75,8 @@ func (h *hands) await(what string, condition func() bool) {
 
 func (h *hands) awaitPod(pod *corev1.Pod, phase corev1.PodPhase) {
 	h.t.Helper()
-	h.await("pod "+pod.Name+" to be "+string(phase), func() bool { return h.Refresh(pod) == nil && pod.Status.Phase == phase })
+	h.await("pod "+pod.Name+" to be "+string(phase),
+		func() bool { return h.Refresh(pod) == nil && pod.Status.Phase == phase })
 }
 
 func (h *hands) reserve(claim *corev1.PersistentVolumeClaim) {
@@ -96,7 +97,8 @@ func (h *hands) bind(claim *corev1.PersistentVolumeClaim) {
 func (h *hands) release() {
 	h.Delete(h.claim)
 	h.await("the claim to go", func() bool {
-		return h.Client.Patch(h.t.Context(), h.claim, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))) != nil
+		return h.Client.Patch(h.t.Context(), h.claim,
+			client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))) != nil
 	})
 	h.patch(h.pv, `{"status":{"phase":"Released"}}`)
 }
@@ -111,7 +113,8 @@ func (h *hands) attachment(node string) *storagev1.VolumeAttachment {
 	return &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: fakenode.AttachmentName(h.Cloud.Driver(), h.diskID(), node)},
 		Spec: storagev1.VolumeAttachmentSpec{
-			Attacher: h.Cloud.Driver(), NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &h.pv.Name},
+			Attacher: h.Cloud.Driver(), NodeName: node,
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &h.pv.Name},
 		},
 	}
 }
@@ -133,7 +136,8 @@ func (h *hands) list() {
 func (h *hands) unlist() { h.patch(h.Node(h.node.Name), `{"status":{"volumesAttached":null}}`) }
 
 func (h *hands) callAttach(instance string) error {
-	_, err := h.ec2.AttachVolume(h.t.Context(), &ec2.AttachVolumeInput{VolumeId: new(h.diskID()), InstanceId: &instance, Device: new(device)})
+	_, err := h.ec2.AttachVolume(h.t.Context(),
+		&ec2.AttachVolumeInput{VolumeId: new(h.diskID()), InstanceId: &instance, Device: new(device)})
 	return err
 }
 
@@ -162,7 +166,8 @@ func (h *hands) startPod(claim *corev1.PersistentVolumeClaim) *corev1.Pod {
 
 func (h *hands) scrubPod(claim *corev1.PersistentVolumeClaim) *corev1.Pod {
 	pod := h.PodOn(h.node.Name, "scrub", claim.Name)
-	pod.Spec.RestartPolicy, pod.Spec.Containers[0].Args = corev1.RestartPolicyNever, []string{"scrub", "/mnt/" + claim.Name}
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+	pod.Spec.Containers[0].Args = []string{"scrub", "/mnt/" + claim.Name}
 	return pod
 }
 

@@ -23,8 +23,8 @@ const (
 	ClusterID  = "test"
 )
 
-// Moorage is one replica of `moorage run`. It keeps its ports and its log across restarts. An exit that the test did not
-// ask for fails the test, and so does a data race.
+// Moorage is one replica of `moorage run`. It keeps its ports and its log across restarts. An exit that the test did
+// not ask for fails the test, and so does a data race.
 type Moorage struct {
 	rig     *rig
 	logPath string
@@ -107,7 +107,8 @@ func (m *Moorage) SetFlags(flags ...string) {
 	defer m.mu.Unlock()
 	for _, flag := range flags {
 		name, value, ok := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
-		if m.flags[name] = value; !ok {
+		m.flags[name] = value
+		if !ok {
 			m.flags[name] = "true"
 		}
 	}
@@ -182,7 +183,8 @@ func (m *Moorage) Launch() error {
 	m.current = r
 	go func() {
 		defer close(r.watched)
-		if <-p.Done(); !r.mayExit.Load() {
+		<-p.Done()
+		if !r.mayExit.Load() {
 			m.rig.fail(fmt.Errorf("moorage ended by itself (%s):\n%s", cmd.ProcessState, p.Tail(40)))
 		}
 	}()
@@ -194,8 +196,8 @@ func (m *Moorage) WaitReady() error {
 	return m.last().WaitReady(m.rig.root.Context(), process.Answers(http.DefaultClient, m.HealthURL()+"/readyz"))
 }
 
-// Process returns the latest process, for signals or to wait for its end, or nil before the first start. From now on that
-// process may exit without failing the test.
+// Process returns the latest process, for signals or to wait for its end, or nil before the first start. From now on
+// that process may exit without failing the test.
 func (m *Moorage) Process() *process.Process {
 	r := m.last()
 	if r == nil {

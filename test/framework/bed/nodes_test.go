@@ -31,7 +31,8 @@ func (h *hands) staysPending(pod *corev1.Pod) {
 	h.t.Helper()
 	warnings := len(h.Warnings(pod))
 	h.Consistently("a pod that waits in silence", time.Second, func() error {
-		if h.Get(pod); pod.Status.Phase != corev1.PodPending || len(h.Warnings(pod)) > warnings {
+		h.Get(pod)
+		if pod.Status.Phase != corev1.PodPending || len(h.Warnings(pod)) > warnings {
 			return fmt.Errorf("it is %s, with the warnings %q", pod.Status.Phase, h.Warnings(pod))
 		}
 		return nil

@@ -62,8 +62,8 @@ func (b *Bed) Refresh(object client.Object) error {
 	return err
 }
 
-// adopt makes an object equal to a reply. It leaves equal metadata unwritten, so that a hook on another goroutine may read
-// the name and the UID meanwhile.
+// adopt makes an object equal to a reply. It leaves equal metadata unwritten, so that a hook on another goroutine may
+// read the name and the UID meanwhile.
 func adopt(object, reply client.Object) {
 	var copyFields func(to, from reflect.Value)
 	copyFields = func(to, from reflect.Value) {

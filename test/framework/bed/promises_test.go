@@ -32,31 +32,45 @@ var breaches = []breach{
 	}, promise.P1, "became Bound"},
 	{"a volume is taken from its claim", bound, unreserve, promise.P1, "was taken from"},
 
-	{"a volume is wiped under its claim", attached, func(h *hands) { h.runScrub(h.claim) }, promise.P2, "not a released volume"},
-	{"a volume is wiped under a pod", all(running, (*hands).release), func(h *hands) { h.runScrub(h.successor()) }, promise.P2, "unfinished pod"},
+	{"a volume is wiped under its claim", attached, func(h *hands) { h.runScrub(h.claim) }, promise.P2,
+		"not a released volume"},
+	{"a volume is wiped under a pod", all(running, (*hands).release), func(h *hands) { h.runScrub(h.successor()) },
+		promise.P2, "unfinished pod"},
 	{"a disk is deleted under its claim", all(bound, policy("Delete")), deleteDisk, promise.P2, "while its claim"},
-	{"a disk is deleted under a node", all(attached, policy("Delete"), (*hands).release), deleteDisk, promise.P2, "holds it"},
+	{"a disk is deleted under a node", all(attached, policy("Delete"), (*hands).release), deleteDisk,
+		promise.P2, "holds it"},
 	{"a released disk is deleted", all(bound, policy("Delete"), (*hands).release), deleteDisk, "", ""},
 
-	{"a volume is offered unscrubbed", all(bound, recycled, (*hands).release), unreserve, promise.P3, "no scrub of it has succeeded"},
-	{"a pod gets an earlier claim's data", all(attached, recycled, (*hands).release), func(h *hands) { h.startPod(h.successor()) },
+	{"a volume is offered unscrubbed", all(bound, recycled, (*hands).release), unreserve, promise.P3,
+		"no scrub of it has succeeded"},
+	{"a pod gets an earlier claim's data", all(attached, recycled, (*hands).release),
+		func(h *hands) { h.startPod(h.successor()) },
 		promise.P3, "earlier claim's data"},
 
-	{"a disk gets a second VolumeAttachment", attached, func(h *hands) { h.createAttachment(bed.NodeA1) }, promise.P4, "gets another"},
-	{"a disk is attached to a second machine", attached, func(h *hands) { _ = h.callAttach(h.Nodes.Node(bed.NodeA1).Instance) },
+	{"a disk gets a second VolumeAttachment", attached, func(h *hands) { h.createAttachment(bed.NodeA1) }, promise.P4,
+		"gets another"},
+	{"a disk is attached to a second machine", attached, func(h *hands) {
+		_ = h.callAttach(h.Nodes.Node(bed.NodeA1).Instance)
+	},
 		promise.P4, "holds it"},
 
-	{"a mounted disk loses its VolumeAttachment", running, all((*hands).unlist, (*hands).deleteAttachment), promise.P5, "mounted"},
+	{"a mounted disk loses its VolumeAttachment", running, all((*hands).unlist, (*hands).deleteAttachment),
+		promise.P5, "mounted"},
 	{"a mounted disk is detached", running, all((*hands).unlist, detachDisk), promise.P5, "asked to detach"},
-	{"a stopped machine's disk is detached", all(running, func(h *hands) { h.Cloud.SetPower(h.node.Instance, fakecloud.Stopped) }),
+	{"a stopped machine's disk is detached",
+		all(running, func(h *hands) { h.Cloud.SetPower(h.node.Instance, fakecloud.Stopped) }),
 		all((*hands).unlist, (*hands).deleteAttachment, detachDisk), "", ""},
 
-	{"a disk is listed too early", bound, func(h *hands) { h.createAttachment(h.node.Name); h.list() }, promise.P6, "before its VolumeAttachment"},
+	{"a disk is listed too early", bound, func(h *hands) { h.createAttachment(h.node.Name); h.list() }, promise.P6,
+		"before its VolumeAttachment"},
 	{"a listed disk loses its VolumeAttachment", attached, (*hands).deleteAttachment, promise.P6, "lists disk"},
-	{"a disk is attached and detached in order", bound, all((*hands).attach, (*hands).unlist, (*hands).deleteAttachment, detachDisk), "", ""},
+	{"a disk is attached and detached in order", bound,
+		all((*hands).attach, (*hands).unlist, (*hands).deleteAttachment, detachDisk), "", ""},
 
 	{"a retained disk is deleted", all(bound, (*hands).release), deleteDisk, promise.P7, "policy Retain"},
-	{"a stranger's disk is deleted", func(h *hands) { h.pv.Spec.CSI.VolumeHandle = h.Cloud.AddDisk(bed.ZoneA, 1, nil) }, deleteDisk,
+	{"a stranger's disk is deleted", func(h *hands) {
+		h.pv.Spec.CSI.VolumeHandle = h.Cloud.AddDisk(bed.ZoneA, 1, nil)
+	}, deleteDisk,
 		promise.P7, "neither a volume nor a stored intent"},
 	{"a new disk's intent is dropped", bound, dropIntent, promise.P7, "is dropped"},
 }
@@ -114,7 +128,8 @@ func deleteDisk(h *hands) {
 }
 
 func detachDisk(h *hands) {
-	_, err := h.ec2.DetachVolume(h.t.Context(), &ec2.DetachVolumeInput{VolumeId: new(h.diskID()), InstanceId: &h.node.Instance})
+	_, err := h.ec2.DetachVolume(h.t.Context(),
+		&ec2.DetachVolumeInput{VolumeId: new(h.diskID()), InstanceId: &h.node.Instance})
 	h.Must(err)
 }
 

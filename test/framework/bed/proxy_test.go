@@ -57,7 +57,8 @@ func testProxy(t *testing.T, shared *bed.Bed) {
 	defer watch.Stop()
 	frozen, held, written := b.Proxy.FreezeWatch("configmaps"), b.Proxy.Hold(once), make(chan error)
 	go func() { written <- write("d") }()
-	if b.Until("the write to be held", held.Reached); stored() != "c" {
+	b.Until("the write to be held", held.Reached)
+	if stored() != "c" {
 		t.Error("a held write was stored")
 	}
 	held.Lift()

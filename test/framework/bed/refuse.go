@@ -28,7 +28,8 @@ func (b *Bed) Refuse(r Refusal) (lift func()) {
 				RuleWithOperations: admissionv1.RuleWithOperations{
 					Operations: []admissionv1.OperationType{r.Operation},
 					Rule: admissionv1.Rule{
-						APIGroups: []string{r.Resource.Group}, APIVersions: []string{r.Resource.Version}, Resources: []string{r.Resource.Resource},
+						APIGroups: []string{r.Resource.Group}, APIVersions: []string{r.Resource.Version},
+						Resources: []string{r.Resource.Resource},
 					},
 				},
 			}}},
@@ -38,7 +39,9 @@ func (b *Bed) Refuse(r Refusal) (lift func()) {
 	b.Create(policy)
 	binding := &admissionv1.ValidatingAdmissionPolicyBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: policy.Name},
-		Spec:       admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
+		Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+			PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+		},
 	}
 	b.Create(binding)
 	b.Until("the refusal to take effect", func() bool {

@@ -33,8 +33,9 @@ func (r *rig) grant(flags map[string]string, first bool) error {
 	r.rights.mu.Lock()
 	defer r.rights.mu.Unlock()
 	components := cmp.Or(flags["components"], "extender")
-	values := fmt.Sprintf("{mode: %s, duties: [%s], cloud: %s, clusterID: test, credentials: {envSecret: cloud}, recycle: {namespace: %q}, "+
-		"sidecarLeaseNamespace: %q, attacherLeaseNamespace: %q, secondScheduler: {enabled: %t, image: none}}",
+	values := fmt.Sprintf(
+		"{mode: %s, duties: [%s], cloud: %s, clusterID: test, credentials: {envSecret: cloud}, recycle: {namespace: %q}, "+
+			"sidecarLeaseNamespace: %q, attacherLeaseNamespace: %q, secondScheduler: {enabled: %t, image: none}}",
 		flags["mode"], cmp.Or(flags["duties"], "bind,recycle"), cmp.Or(flags["cloud"], "none"), flags["scrub-namespace"],
 		cmp.Or(flags["sidecar-lease-namespace"], "kube-system"), flags["attacher-lease-namespace"],
 		strings.Contains(components, "extender") || flags["second-scheduler"] != "")
@@ -48,11 +49,14 @@ func (r *rig) grant(flags map[string]string, first bool) error {
 	}
 	for _, obj := range objects {
 		role, bound, _ := unstructured.NestedString(obj.Object, "roleRef", "name")
-		if !strings.Contains(obj.GetKind(), "Role") || bound && role != obj.GetName() || obj.GetName() == "moorage-scheduler" {
+		if !strings.Contains(obj.GetKind(), "Role") || bound && role != obj.GetName() ||
+			obj.GetName() == "moorage-scheduler" {
 			continue
 		}
 		if bound {
-			obj.Object["subjects"] = []any{map[string]any{"kind": "ServiceAccount", "name": "moorage", "namespace": SystemNamespace}}
+			obj.Object["subjects"] = []any{
+				map[string]any{"kind": "ServiceAccount", "name": "moorage", "namespace": SystemNamespace},
+			}
 		}
 		if err := r.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test")); err != nil {
 			return err
@@ -70,15 +74,22 @@ func (b *Bed) Operator() *rest.Config {
 	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: b.Namespace, Name: "operator"}}
 	name := b.Name("operator")
 	for _, binding := range []client.Object{
-		&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: operatorRole}, Subjects: subjects},
-		&rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: SystemNamespace, Name: name}, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: operatorRole}, Subjects: subjects},
+		&rbacv1.ClusterRoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: operatorRole},
+			Subjects: subjects,
+		},
+		&rbacv1.RoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Namespace: SystemNamespace, Name: name},
+			RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: operatorRole}, Subjects: subjects,
+		},
 	} {
 		b.Must(client.IgnoreAlreadyExists(b.Client.Create(b.t.Context(), binding)))
 	}
 	operator, err := client.New(config, client.Options{})
 	b.Must(err)
 	b.Eventually("the operator's rights to take effect", func() error {
-		return errors.Join(operator.List(b.t.Context(), &storagev1.CSIDriverList{}), operator.List(b.t.Context(), &corev1.ConfigMapList{}, client.InNamespace(SystemNamespace), client.Limit(1)))
+		return errors.Join(operator.List(b.t.Context(), &storagev1.CSIDriverList{}),
+			operator.List(b.t.Context(), &corev1.ConfigMapList{}, client.InNamespace(SystemNamespace), client.Limit(1)))
 	})
 	return config
 }

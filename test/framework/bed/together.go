@@ -30,7 +30,9 @@ func AtOnce[S any, Set ~map[string]func(S)](t *testing.T, shared *Bed, stage fun
 }
 
 // AtMost is AtOnce with a limit on the cases that are played together.
-func AtMost[S any, Set ~map[string]func(S)](limit int, t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Set) {
+func AtMost[S any, Set ~map[string]func(S)](
+	limit int, t *testing.T, shared *Bed, stage func(*testing.T, *Bed) S, sets ...Set,
+) {
 	var running errgroup.Group
 	running.SetLimit(limit)
 	for _, set := range sets {

@@ -35,7 +35,8 @@ monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {relea
 extraEnv: [{name: GOMAXPROCS, value: "2"}]
 image: {digest: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}
 serviceAccount: {name: storage, annotations: {team: platform}}
-affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {matchExpressions: [{key: pool, operator: Exists}]}}]}}
+affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1,
+    preference: {matchExpressions: [{key: pool, operator: Exists}]}}]}}
 topologySpreadConstraints: [{topologyKey: rack, maxSkew: 2}]
 podLabels: {team: platform, app.kubernetes.io/name: other}
 extraVolumes: [{name: ca, emptyDir: {}}]
@@ -54,7 +55,8 @@ func Text(ctx context.Context, values string) ([]byte, error) {
 		return nil, err
 	}
 	var problems bytes.Buffer
-	cmd := exec.CommandContext(ctx, helm, "template", "moorage", filepath.Join(root, "manifests", "chart"), "--namespace="+Namespace, "--values=-")
+	cmd := exec.CommandContext(ctx, helm, "template", "moorage", filepath.Join(root, "manifests", "chart"),
+		"--namespace="+Namespace, "--values=-")
 	cmd.Stdin, cmd.Stderr = strings.NewReader(values), &problems
 	text, err := cmd.Output()
 	if err != nil {
@@ -69,7 +71,8 @@ func Objects(ctx context.Context, values string) ([]*unstructured.Unstructured, 
 	var objects []*unstructured.Unstructured
 	for decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096); err == nil; {
 		obj := &unstructured.Unstructured{}
-		if err = decoder.Decode(&obj.Object); err == nil && obj.Object != nil {
+		err = decoder.Decode(&obj.Object)
+		if err == nil && obj.Object != nil {
 			objects = append(objects, obj)
 		}
 	}

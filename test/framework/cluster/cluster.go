@@ -1,5 +1,5 @@
-// Package cluster runs a real Kubernetes control plane on loopback. Package tools supplies the programs, and package process
-// sees to it that none outlives its parent.
+// Package cluster runs a real Kubernetes control plane on loopback. Package tools supplies the programs, and package
+// process sees to it that none outlives its parent.
 package cluster
 
 import (
@@ -72,10 +72,12 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, options Options) (err error) {
-	if c.credentials, err = newCredentials(c.Dir); err != nil {
+	c.credentials, err = newCredentials(c.Dir)
+	if err != nil {
 		return err
 	}
-	if c.EtcdURL, err = c.startEtcd(ctx); err != nil {
+	c.EtcdURL, err = c.startEtcd(ctx)
+	if err != nil {
 		return err
 	}
 	c.apiServerArgs = options.APIServerArgs
@@ -107,12 +109,14 @@ func (c *Cluster) Stop() {
 // CreateNamespace makes a namespace, unless it exists, in which pods can be created at once.
 func (c *Cluster) CreateNamespace(ctx context.Context, name string) error {
 	core := c.Clientset.CoreV1()
-	_, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
+		metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("creating namespace %q: %w", name, err)
 	}
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
-	if _, err = core.ServiceAccounts(name).Create(ctx, account, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	_, err = core.ServiceAccounts(name).Create(ctx, account, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("creating the default service account of namespace %q: %w", name, err)
 	}
 	return nil
@@ -124,13 +128,16 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		return err
 	}
 	c.Config = c.credentials.config("https://"+address, adminUser)
-	if c.Kubeconfig, err = c.WriteKubeconfig(c.Config); err != nil {
+	c.Kubeconfig, err = c.WriteKubeconfig(c.Config)
+	if err != nil {
 		return err
 	}
-	if c.probes, err = rest.HTTPClientFor(c.Config); err != nil {
+	c.probes, err = rest.HTTPClientFor(c.Config)
+	if err != nil {
 		return err
 	}
-	if c.Clientset, err = kubernetes.NewForConfig(c.Config); err != nil {
+	c.Clientset, err = kubernetes.NewForConfig(c.Config)
+	if err != nil {
 		return err
 	}
 	return c.serveAPI(ctx)
@@ -146,16 +153,17 @@ func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 func (c *Cluster) APIServerPID() int { return c.apiServer.PID() }
 
 func (c *Cluster) serveAPI(ctx context.Context) (err error) {
-	c.apiServer, err = c.serve(ctx, "kube-apiserver", strings.TrimPrefix(c.Config.Host, "https://"), "/readyz", append([]string{
-		"--etcd-servers=" + c.EtcdURL,
-		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=198.51.100.0/24",
-		"--token-auth-file=" + c.credentials.tokenFile, "--authorization-mode=RBAC",
-		"--service-account-issuer=" + c.Config.Host,
-		"--service-account-key-file=" + c.credentials.keyFile, "--service-account-signing-key-file=" + c.credentials.keyFile,
-		// Only the node lifecycle controller, which is off by default, would lift this plugin's not-ready taint.
-		"--disable-admission-plugins=TaintNodesByCondition",
-		"--allow-privileged", "--enable-priority-and-fairness=false",
-	}, c.apiServerArgs...))
+	c.apiServer, err = c.serve(ctx, "kube-apiserver", strings.TrimPrefix(c.Config.Host, "https://"), "/readyz",
+		append([]string{
+			"--etcd-servers=" + c.EtcdURL,
+			"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=198.51.100.0/24",
+			"--token-auth-file=" + c.credentials.tokenFile, "--authorization-mode=RBAC",
+			"--service-account-issuer=" + c.Config.Host,
+			"--service-account-key-file=" + c.credentials.keyFile, "--service-account-signing-key-file=" + c.credentials.keyFile,
+			// Only the node lifecycle controller, which is off by default, would lift this plugin's not-ready taint.
+			"--disable-admission-plugins=TaintNodesByCondition",
+			"--allow-privileged", "--enable-priority-and-fairness=false",
+		}, c.apiServerArgs...))
 	return err
 }
 
@@ -168,7 +176,9 @@ func (c *Cluster) serve(ctx context.Context, name, address, readyPath string, ar
 	return c.serveProgram(ctx, program, address, readyPath, args)
 }
 
-func (c *Cluster) serveProgram(ctx context.Context, program, address, readyPath string, args []string) (*process.Process, error) {
+func (c *Cluster) serveProgram(
+	ctx context.Context, program, address, readyPath string, args []string,
+) (*process.Process, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err

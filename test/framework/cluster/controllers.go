@@ -15,7 +15,8 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-// Controllers says what kube-controller-manager does, beyond workloads, garbage collection and the protection finalizers.
+// Controllers says what kube-controller-manager does, beyond workloads, garbage collection and the protection
+// finalizers.
 type Controllers struct {
 	// Binder and AttachDetach turn the stock storage controllers on.
 	Binder, AttachDetach bool
@@ -39,7 +40,8 @@ func Stock() Controllers { return Controllers{Binder: true, AttachDetach: true} 
 const controllerManager = "kube-controller-manager"
 
 var baseControllers = []string{
-	"serviceaccount-controller", "namespace-controller", "garbage-collector-controller", "pod-garbage-collector-controller",
+	"serviceaccount-controller", "namespace-controller", "garbage-collector-controller",
+	"pod-garbage-collector-controller",
 	"deployment-controller", "replicaset-controller", "statefulset-controller", "job-controller",
 	"persistentvolume-protection-controller", "persistentvolumeclaim-protection-controller", "ephemeral-volume-controller",
 }
@@ -54,7 +56,10 @@ func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers)
 	if controllers.All {
 		names = append(names, "*")
 	}
-	for name, on := range map[string]bool{"persistentvolume-binder-controller": controllers.Binder, "persistentvolume-attach-detach-controller": controllers.AttachDetach} {
+	for name, on := range map[string]bool{
+		"persistentvolume-binder-controller":        controllers.Binder,
+		"persistentvolume-attach-detach-controller": controllers.AttachDetach,
+	} {
 		if !on {
 			name = "-" + name
 		}
@@ -129,7 +134,8 @@ func (c *Cluster) StartScheduler(ctx context.Context, config []byte) (*process.P
 	if err := unstructured.SetNestedField(settings, kubeconfig, "clientConnection", "kubeconfig"); err != nil {
 		return nil, err
 	}
-	if config, err = yaml.Marshal(settings); err != nil {
+	config, err = yaml.Marshal(settings)
+	if err != nil {
 		return nil, err
 	}
 	path, err := c.writeFile("scheduler-*.yaml", config)

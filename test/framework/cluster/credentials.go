@@ -74,7 +74,8 @@ func newCredentials(dir string) (*credentials, error) {
 		table = fmt.Appendf(table, "%s,%s,%[2]s,system:masters\n", c.tokens[user], user)
 	}
 	return c, errors.Join(
-		os.WriteFile(c.certFile, c.cert, 0o600), os.WriteFile(c.keyFile, keyPEM, 0o600), os.WriteFile(c.tokenFile, table, 0o600))
+		os.WriteFile(c.certFile, c.cert, 0o600), os.WriteFile(c.keyFile, keyPEM, 0o600),
+		os.WriteFile(c.tokenFile, table, 0o600))
 }
 
 func (c *credentials) config(host, user string) *rest.Config {
@@ -84,16 +85,20 @@ func (c *credentials) config(host, user string) *rest.Config {
 	}
 }
 
-// ServiceAccount creates a service account, unless it exists, and returns its credentials. It has only the rights that RBAC
-// gives it.
+// ServiceAccount creates a service account, unless it exists, and returns its credentials. It has only the rights that
+// RBAC gives it.
 func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (*rest.Config, error) {
 	accounts := c.Clientset.CoreV1().ServiceAccounts(namespace)
-	_, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}},
+		metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("creating service account %s/%s: %w", namespace, name, err)
 	}
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(lifetime.Seconds()))}}
-	if request, err = accounts.CreateToken(ctx, name, request, metav1.CreateOptions{}); err != nil {
+	request := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(lifetime.Seconds()))},
+	}
+	request, err = accounts.CreateToken(ctx, name, request, metav1.CreateOptions{})
+	if err != nil {
 		return nil, fmt.Errorf("getting a token for service account %s/%s: %w", namespace, name, err)
 	}
 	config := rest.CopyConfig(c.Config)
@@ -105,7 +110,9 @@ func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (*
 func (c *Cluster) WriteKubeconfig(config *rest.Config) (string, error) {
 	const name = "moorage-test"
 	content, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: config.Host, CertificateAuthorityData: config.CAData},
+		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: config.BearerToken}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,

@@ -42,13 +42,15 @@ func (c *Cluster) serveEtcd(ctx context.Context, url string) error {
 	if err != nil {
 		return err
 	}
-	if c.etcd, err = c.run(program, c.etcdArgs...); err != nil {
+	c.etcd, err = c.run(program, c.etcdArgs...)
+	if err != nil {
 		return err
 	}
 	return c.etcd.WaitReady(ctx, process.Answers(http.DefaultClient, url+"/health"))
 }
 
-// BackUpEtcd copies etcd's data, and returns the function that puts the copy back. Both restart etcd and the API server.
+// BackUpEtcd copies etcd's data, and returns the function that puts the copy back. Both restart etcd and the API
+// server.
 func (c *Cluster) BackUpEtcd(ctx context.Context) (restore func() error, err error) {
 	return func() error { return c.restoreEtcd(ctx, false) }, c.copyEtcd(ctx)
 }
@@ -60,7 +62,8 @@ func (c *Cluster) BackUpEtcdToBump(ctx context.Context) (restore func() error, e
 }
 
 func (c *Cluster) copyEtcd(ctx context.Context) error {
-	if err := c.withEtcdStopped(ctx, func() error { return os.CopyFS(c.etcdDir()+"-backup", os.DirFS(c.etcdDir())) }); err != nil {
+	if err := c.withEtcdStopped(ctx,
+		func() error { return os.CopyFS(c.etcdDir()+"-backup", os.DirFS(c.etcdDir())) }); err != nil {
 		return err
 	}
 	return c.serveAPI(ctx)
@@ -87,7 +90,8 @@ func (c *Cluster) restoreEtcd(ctx context.Context, bump bool) error {
 func (c *Cluster) bumpEtcd(ctx context.Context, past int64) (err error) {
 	var revision int64
 	for revision <= past+1 {
-		if revision, err = c.advanceEtcd(ctx); err != nil {
+		revision, err = c.advanceEtcd(ctx)
+		if err != nil {
 			return err
 		}
 	}

@@ -12,22 +12,23 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-// slotsPerCore is how many tests for each core may run a control plane at one time. With many more, API calls take longer
-// than Moorage's own deadlines, and tests fail by chance.
+// slotsPerCore is how many tests for each core may run a control plane at one time. With many more, API calls take
+// longer than Moorage's own deadlines, and tests fail by chance.
 const slotsPerCore = 2
 
 // slotHolders has the tests of this process that have a slot.
 var slotHolders sync.Map
 
-// waiting lets one test of this process wait at a time, so that a package with many tests does not take every free slot.
+// waiting lets one test of this process wait at a time, so that a package with many tests does not take every free
+// slot.
 var waiting sync.Mutex
 
-// WaitForSlot waits until the machine has room for another control plane, and keeps that room until the test ends. All test
-// processes share the slots. A test that compares two control planes takes only one slot, so that it never waits while it
-// holds one.
+// WaitForSlot waits until the machine has room for another control plane, and keeps that room until the test ends. All
+// test processes share the slots. A test that compares two control planes takes only one slot, so that it never waits
+// while it holds one.
 //
-// For the same reason, run the test's subtests with bed.RunCases and not with t.Parallel. A parallel subtest may have to wait
-// for other parallel tests, which are waiting for this slot.
+// For the same reason, run the test's subtests with bed.RunCases and not with t.Parallel. A parallel subtest may have
+// to wait for other parallel tests, which are waiting for this slot.
 func WaitForSlot(t *testing.T) {
 	t.Helper()
 	if _, holds := slotHolders.LoadOrStore(t, true); holds {

@@ -15,10 +15,12 @@ func attachAndDetach(s *suite) {
 		accepted, err := s.Attach(s.Context(), disk, instance)
 		s.must(err)
 		got := s.awaitHolders(disk, instance)
-		if accepted.Instance != instance || accepted.Device == "" || got.Attachments[0].Device != accepted.Device || got.State != cloud.DiskReady {
+		if accepted.Instance != instance || accepted.Device == "" || got.Attachments[0].Device != accepted.Device ||
+			got.State != cloud.DiskReady {
 			s.Errorf("the cloud accepted %+v, and then showed %+v", accepted, got)
 		}
-		if machine := s.awaitPower(instance, cloud.Running); machine.Zone != s.Zones[0] || !slices.Contains(machine.Disks, disk) {
+		if machine := s.awaitPower(instance, cloud.Running); machine.Zone != s.Zones[0] ||
+			!slices.Contains(machine.Disks, disk) {
 			s.Errorf("with disk %s, the machine is %+v", disk, machine)
 		}
 		s.must(s.Detach(s.Context(), disk, instance))
@@ -53,7 +55,8 @@ func missingObjects(s *suite) {
 	}
 	for _, id := range []cloud.InstanceID{noInstance, ""} {
 		s.wantKind("attaching to a missing machine", s.attach(disk, id), cloud.InstanceNotFound)
-		s.wantKind("detaching from a missing machine", s.Detach(s.Context(), disk, id), cloud.InstanceNotFound, cloud.NotAttached)
+		s.wantKind("detaching from a missing machine", s.Detach(s.Context(), disk, id), cloud.InstanceNotFound,
+			cloud.NotAttached)
 	}
 }
 

@@ -35,7 +35,9 @@ func findIsExact(s *suite) {
 	spec := s.spec()
 	s.create(spec)
 	prefix := spec.Name[:len(spec.Name)-1]
-	for _, name := range []string{prefix, prefix + "*", prefix + "?", prefix + "%", strings.ToUpper(spec.Name), spec.Name + "&name=x"} {
+	for _, name := range []string{
+		prefix, prefix + "*", prefix + "?", prefix + "%", strings.ToUpper(spec.Name), spec.Name + "&name=x",
+	} {
 		s.wantFound(name)
 	}
 }
@@ -84,7 +86,8 @@ func refusedCreates(s *suite) {
 	}
 	refuse("an unknown type", func(d *cloud.DiskSpec) { d.Type = "floppy" }, cloud.Invalid)
 	refuse("no size", func(d *cloud.DiskSpec) { d.SizeGiB = 0 }, cloud.Invalid)
-	refuse("an overlong tag", func(d *cloud.DiskSpec) { d.Tags = map[string]string{"k": strings.Repeat("v", 300)} }, cloud.Invalid)
+	refuse("an overlong tag", func(d *cloud.DiskSpec) { d.Tags = map[string]string{"k": strings.Repeat("v", 300)} },
+		cloud.Invalid)
 	refuse("a missing snapshot", func(d *cloud.DiskSpec) { d.Snapshot = snapshot }, cloud.Invalid)
 	refuse("a missing source", func(d *cloud.DiskSpec) { d.CloneOf = disk }, cloud.Invalid, cloud.DiskNotFound)
 	if s.Driver() == cloud.Cinder {
@@ -118,7 +121,8 @@ func batchWithBadIDs(s *suite) {
 	if got := idsOf(disks); !slices.Equal(got, want) {
 		s.Errorf("read %q, want %q", got, want)
 	}
-	if !slices.ContainsFunc(disks, func(d cloud.Disk) bool { return d.ID == held && stateOn(d, holder) == cloud.Attached }) {
+	if !slices.ContainsFunc(disks,
+		func(d cloud.Disk) bool { return d.ID == held && stateOn(d, holder) == cloud.Attached }) {
 		s.Errorf("the batch does not show %s attached to %s: %+v", held, holder, disks)
 	}
 

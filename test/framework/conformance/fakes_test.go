@@ -25,7 +25,9 @@ func run(t *testing.T, f fake, zones [2]cloud.Zone, connect func() (cloud.Provid
 	f.SetDelays(fakecloud.Delays{Create: delay, Attach: delay, Detach: delay, Delete: delay})
 	conformance.Run(t, conformance.Target{
 		World: f, Connect: connect, Zones: zones, Inject: f.Inject,
-		Effects: []fakecloud.Effect{fakecloud.Stall, fakecloud.FailLate, fakecloud.LoseReply, fakecloud.Throttle, fakecloud.Deny, fakecloud.Crash},
+		Effects: []fakecloud.Effect{
+			fakecloud.Stall, fakecloud.FailLate, fakecloud.LoseReply, fakecloud.Throttle, fakecloud.Deny, fakecloud.Crash,
+		},
 	})
 }
 

@@ -101,7 +101,8 @@ func (s *suite) read(id cloud.DiskID) cloud.Disk {
 func (s *suite) awaitDisk(id cloud.DiskID, what string, done func(cloud.Disk) bool) (disk cloud.Disk) {
 	s.Helper()
 	s.await(func() string {
-		if disk = s.read(id); !done(disk) {
+		disk = s.read(id)
+		if !done(disk) {
 			return fmt.Sprintf("disk %s %s; it is %+v", id, what, disk)
 		}
 		return ""
@@ -123,7 +124,8 @@ func (s *suite) awaitPower(id cloud.InstanceID, power cloud.Power) (instance clo
 	s.await(func() string {
 		instances, err := s.Instances(s.Context(), []cloud.InstanceID{id})
 		s.must(err)
-		if instance = append(instances, cloud.Instance{})[0]; instance.Power != power {
+		instance = append(instances, cloud.Instance{})[0]
+		if instance.Power != power {
 			return fmt.Sprintf("machine %s to be %s; it is %+v", id, power, instance)
 		}
 		return ""

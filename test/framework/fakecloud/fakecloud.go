@@ -1,4 +1,5 @@
-// Package fakecloud is what tests see of a fake cloud, whichever one it is. The fakes themselves speak HTTP to the real SDKs.
+// Package fakecloud is what tests see of a fake cloud, whichever one it is. The fakes themselves speak HTTP to the real
+// SDKs.
 package fakecloud
 
 import "time"

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// StartAttacher stands in for a driver's external-attacher: it reports each of the driver's VolumeAttachments attached or
-// detached at once, and calls no cloud. While it is stopped, attaches and detaches stay pending.
+// StartAttacher stands in for a driver's external-attacher: it reports each of the driver's VolumeAttachments attached
+// or detached at once, and calls no cloud. While it is stopped, attaches and detaches stay pending.
 func (f *Fleet) StartAttacher(driver string) (stop func()) {
 	attachments := f.informers.Storage().V1().VolumeAttachments().Lister()
 	f.informers.Start(f.ctx.Done())
@@ -50,7 +50,8 @@ func (f *Fleet) carryOut(cached *storagev1.VolumeAttachment) {
 		return
 	case !held:
 		attachment.Finalizers = append(attachment.Finalizers, finalizer)
-		if attachment, err = client.Update(f.ctx, attachment, metav1.UpdateOptions{}); err != nil {
+		attachment, err = client.Update(f.ctx, attachment, metav1.UpdateOptions{})
+		if err != nil {
 			return
 		}
 	}

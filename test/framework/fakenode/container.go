@@ -91,7 +91,8 @@ func (w *worker) scrub(container *corev1.Container, args []string) (exit, error)
 		}
 	}
 	for i := range args {
-		if args[i], err = onHost(args[i], mounts); err != nil {
+		args[i], err = onHost(args[i], mounts)
+		if err != nil {
 			return exit{}, err
 		}
 	}
@@ -105,7 +106,8 @@ func (w *worker) scrub(container *corev1.Container, args []string) (exit, error)
 	if err := process.Run(cmd); cmd.ProcessState == nil {
 		return exit{}, err
 	}
-	if run.ExitCode = cmd.ProcessState.ExitCode(); run.ExitCode < 0 {
+	run.ExitCode = cmd.ProcessState.ExitCode()
+	if run.ExitCode < 0 {
 		run.ExitCode = killed
 	}
 	fleet.mu.Lock()
@@ -113,7 +115,8 @@ func (w *worker) scrub(container *corev1.Container, args []string) (exit, error)
 	fleet.mu.Unlock()
 
 	message, err := os.ReadFile(messageFile)
-	if len(message) == 0 && run.ExitCode != 0 && container.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
+	if len(message) == 0 && run.ExitCode != 0 &&
+		container.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
 		message = output.Bytes()[max(0, output.Len()-2048):]
 	}
 	text := string(message)
@@ -123,8 +126,8 @@ func (w *worker) scrub(container *corev1.Container, args []string) (exit, error)
 	return exit{code: int32(run.ExitCode), message: text}, err
 }
 
-// onHost turns a path of the container, bare or as a flag's value, into the host's. There is no real container around the
-// scrub, so any path outside its writable mounts is refused.
+// onHost turns a path of the container, bare or as a flag's value, into the host's. There is no real container around
+// the scrub, so any path outside its writable mounts is refused.
 func onHost(arg string, mounts map[string]string) (string, error) {
 	flag, value := "", arg
 	if name, rest, ok := strings.Cut(arg, "="); ok && strings.HasPrefix(arg, "-") {

@@ -1,8 +1,8 @@
-// Package fakenode stands in for kubelets and CSI node plugins. It makes the real kubelet's checks before a mount, in the
-// same order and with the same back-off, and gives each volume a real directory.
+// Package fakenode stands in for kubelets and CSI node plugins. It makes the real kubelet's checks before a mount, in
+// the same order and with the same back-off, and gives each volume a real directory.
 //
-// Containers run until their pod is deleted or Finish is called, with two exceptions: `sleep SECONDS` ends by itself, and
-// `moorage scrub` really runs.
+// Containers run until their pod is deleted or Finish is called, with two exceptions: `sleep SECONDS` ends by itself,
+// and `moorage scrub` really runs.
 package fakenode
 
 import (

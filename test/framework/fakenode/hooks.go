@@ -54,7 +54,8 @@ func (f *Fleet) FailStart(match Match, message string) *Hook {
 // HoldExit keeps pods Running, though they are being deleted or their command is done.
 func (f *Fleet) HoldExit(match Match) *Hook { return f.addHook(atExit, match, "") }
 
-// HoldUnmount keeps the volumes of stopped pods mounted, and so in volumesInUse. A pod that is deleted gracefully stays too.
+// HoldUnmount keeps the volumes of stopped pods mounted, and so in volumesInUse. A pod that is deleted gracefully stays
+// too.
 func (f *Fleet) HoldUnmount(match Match) *Hook { return f.addHook(atUnmount, match, "") }
 
 // Finish makes the containers of a pod that is on one of the fleet's nodes exit with that code.

@@ -84,8 +84,8 @@ func retry(ctx context.Context, try func() bool) bool {
 	return true
 }
 
-// verifyAttached declares the use first and reads the Node live second. A controller that detaches does the mirror image,
-// so one of the two always sees the other.
+// verifyAttached declares the use first and reads the Node live second. A controller that detaches does the mirror
+// image, so one of the two always sees the other.
 func (n *Node) verifyAttached(ctx context.Context, v *volume) bool {
 	attached := func(node *corev1.Node, err error) bool {
 		return err == nil && slices.ContainsFunc(node.Status.VolumesAttached, func(a corev1.AttachedVolume) bool {

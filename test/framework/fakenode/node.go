@@ -45,8 +45,8 @@ func (n *Node) StopHeartbeat() {
 	n.silent.Store(true)
 }
 
-// MarkUnreachable stops the heartbeat, and leaves the node as it would be that long after: its Lease stale, and its Ready
-// condition Unknown.
+// MarkUnreachable stops the heartbeat, and leaves the node as it would be that long after: its Lease stale, and its
+// Ready condition Unknown.
 func (n *Node) MarkUnreachable(ctx context.Context, since time.Duration) error {
 	n.StopHeartbeat()
 	return n.setHealth(ctx, time.Now().Add(-since), corev1.ConditionUnknown)
@@ -122,7 +122,8 @@ func (n *Node) acquire(name corev1.UniqueVolumeName) *use {
 func (n *Node) release(name corev1.UniqueVolumeName) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.uses[name].pods--; n.uses[name].pods == 0 {
+	n.uses[name].pods--
+	if n.uses[name].pods == 0 {
 		delete(n.uses, name)
 	}
 }

@@ -44,7 +44,9 @@ type worker struct {
 }
 
 func newWorker(node *Node, pod *corev1.Pod) *worker {
-	w := &worker{node: node, pod: pod, admitted: time.Now(), deleting: make(chan struct{}, 1), volumes: map[string]*volume{}}
+	w := &worker{
+		node: node, pod: pod, admitted: time.Now(), deleting: make(chan struct{}, 1), volumes: map[string]*volume{},
+	}
 	w.wanted, w.stop = context.WithCancelCause(node.fleet.ctx)
 	w.present, w.forget = context.WithCancel(node.fleet.ctx)
 	return w
@@ -69,7 +71,8 @@ func (w *worker) observe(pod *corev1.Pod) {
 	}
 }
 
-// run keeps the kubelet's order: containers stop, the status says so, volumes are unmounted, and only then the pod goes.
+// run keeps the kubelet's order: containers stop, the status says so, volumes are unmounted, and only then the pod
+// goes.
 func (w *worker) run() {
 	fleet := w.node.fleet
 	if w.start() {
@@ -118,7 +121,8 @@ func (w *worker) start() bool {
 		return false
 	}
 	w.started = metav1.Now()
-	w.setStatus(w.status(corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: w.started}}))
+	w.setStatus(w.status(corev1.PodRunning,
+		corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: w.started}}))
 	return true
 }
 
@@ -168,10 +172,13 @@ func (w *worker) setStatus(status corev1.PodStatus) {
 func (w *worker) warn(reason, message string) {
 	now := metav1.Now()
 	event := &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: w.pod.Name + "."},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.pod.Namespace, Name: w.pod.Name, UID: w.pod.UID},
-		Type:           corev1.EventTypeWarning, Reason: reason, Message: message,
-		Source: corev1.EventSource{Component: "kubelet", Host: w.node.Name}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+		ObjectMeta: metav1.ObjectMeta{GenerateName: w.pod.Name + "."},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: "v1", Kind: "Pod", Namespace: w.pod.Namespace, Name: w.pod.Name, UID: w.pod.UID,
+		},
+		Type: corev1.EventTypeWarning, Reason: reason, Message: message,
+		Source: corev1.EventSource{Component: "kubelet", Host: w.node.Name}, FirstTimestamp: now,
+		LastTimestamp: now, Count: 1,
 	}
 	w.write(func(ctx context.Context) error {
 		_, err := w.node.fleet.client.CoreV1().Events(w.pod.Namespace).Create(ctx, event, metav1.CreateOptions{})

@@ -77,7 +77,9 @@ func (n *Node) register(ctx context.Context) error {
 	}
 	_, err = client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(ctx, &coordinationv1.Lease{
 		ObjectMeta: owned,
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &n.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: &n.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro()),
+		},
 	}, metav1.CreateOptions{})
 	if err != nil || n.NoCSINode {
 		return err
@@ -142,5 +144,7 @@ func (n *Node) object() *corev1.Node {
 }
 
 func readyCondition(status corev1.ConditionStatus) corev1.NodeCondition {
-	return corev1.NodeCondition{Type: corev1.NodeReady, Status: status, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now()}
+	return corev1.NodeCondition{
+		Type: corev1.NodeReady, Status: status, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
+	}
 }

@@ -93,8 +93,9 @@ func (f *Fleet) needsAttach(pv *corev1.PersistentVolume) bool {
 	return err != nil || driver.Spec.AttachRequired == nil || *driver.Spec.AttachRequired
 }
 
-// Dir creates and returns the directory that holds a volume's data. The node matters for hostPath and local volumes only,
-// which differ on each; "" means the first that the volume's affinity allows. No path of the real host is ever used.
+// Dir creates and returns the directory that holds a volume's data. The node matters for hostPath and local volumes
+// only, which differ on each; "" means the first that the volume's affinity allows. No path of the real host is ever
+// used.
 func (f *Fleet) Dir(pv *corev1.PersistentVolume, node string) (string, error) {
 	pv, err := asCSI(pv)
 	if err != nil {
@@ -114,7 +115,8 @@ func (f *Fleet) Dir(pv *corev1.PersistentVolume, node string) (string, error) {
 		kind, owner = "other", pv.Name
 	}
 	if kind == "node" && node == "" {
-		if owner, err = f.firstNodeFor(pv); err != nil {
+		owner, err = f.firstNodeFor(pv)
+		if err != nil {
 			return "", err
 		}
 	}

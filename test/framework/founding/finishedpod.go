@@ -11,7 +11,8 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// FinishedPod lets a pod complete, and then watches it for that long. Its disk must be detached for good, and nothing said about it.
+// FinishedPod lets a pod complete, and then watches it for that long. Its disk must be detached for good, and nothing
+// said about it.
 func FinishedPod(s Stage, watch time.Duration) {
 	claim := s.Claim("data", "1Gi", Class)
 	pv, disk := s.provision(claim)

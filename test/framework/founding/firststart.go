@@ -13,7 +13,8 @@ import (
 	"moorage.dev/moorage/test/framework/fakenode"
 )
 
-// FirstStart starts and deletes a pod on one claim, round after round. Each must start on its first try, with no Warning.
+// FirstStart starts and deletes a pod on one claim, round after round. Each must start on its first try, with no
+// Warning.
 func FirstStart(s Stage, rounds int) {
 	claim := s.Claim("data", "1Gi", Class)
 	pv, disk := s.provision(claim)
@@ -26,7 +27,8 @@ func FirstStart(s Stage, rounds int) {
 		s.WaitGone(pod)
 		s.waitFree(pv, disk)
 		if round == 1 || round%5 == 0 {
-			s.Note("round %d of %d: the pod ran on %s after %s, was deleted, and its disk is detached", round, rounds, pod.Spec.NodeName, starts[round-1])
+			s.Note("round %d of %d: the pod ran on %s after %s, was deleted, and its disk is detached",
+				round, rounds, pod.Spec.NodeName, starts[round-1])
 		}
 	}
 	s.expectNoWarning()
@@ -59,7 +61,9 @@ type relay struct {
 func StartDuringDetach(s Stage, to Destination) {
 	r := &relay{Stage: s, to: to, nodes: [2]string{s.Name("x"), s.Name("y")}}
 	for _, name := range r.nodes {
-		s.AddNode(fakenode.Spec{Name: name, Zone: bed.ZoneA, Taints: []corev1.Taint{{Key: s.Namespace, Effect: corev1.TaintEffectNoSchedule}}})
+		s.AddNode(fakenode.Spec{
+			Name: name, Zone: bed.ZoneA, Taints: []corev1.Taint{{Key: s.Namespace, Effect: corev1.TaintEffectNoSchedule}},
+		})
 	}
 	r.pv = s.DiskVolume("disk", "1Gi", "", bed.ZoneA)
 	r.claim, r.disk = s.reserve(r.pv, "data"), r.pv.Spec.CSI.VolumeHandle
@@ -90,12 +94,15 @@ func (r *relay) podFor(node string) *corev1.Pod {
 
 func (r *relay) concerns(request apiproxy.Request) bool {
 	return slices.ContainsFunc(r.nodes[:], func(node string) bool {
-		return request.Name == node && request.Subresource == "status" || request.Name == fakenode.AttachmentName(r.Cloud.Driver(), r.disk, node)
+		return request.Name == node && request.Subresource == "status" ||
+			request.Name == fakenode.AttachmentName(r.Cloud.Driver(), r.disk, node)
 	})
 }
 
 func (r *relay) pauseInCloud() pause {
-	lift := r.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: r.disk}, Effect: fakecloud.Stall, Times: 1})
+	lift := r.Cloud.Inject(fakecloud.Fault{
+		Call: fakecloud.Call{Op: fakecloud.Detach, Disk: r.disk}, Effect: fakecloud.Stall, Times: 1,
+	})
 	detaching := func() bool {
 		disk, _ := r.Cloud.Disk(r.disk)
 		return len(disk.Attachments) == 1 && !disk.Attachments[0].Usable
@@ -109,7 +116,8 @@ func (r *relay) handOver(p pause) (paused bool) {
 	r.Delete(r.holder)
 	r.Until("the detach to pause or end", func() bool { return p.reached() || len(r.Attachments(r.pv)) == 0 })
 	moment := "as soon as the detach has ended"
-	if paused = p.reached(); paused {
+	paused = p.reached()
+	if paused {
 		moment = p.moment()
 	} else {
 		p.resume()

@@ -50,8 +50,11 @@ func (s Stage) alphaClaim(size, hint string) *corev1.PersistentVolumeClaim {
 func (s Stage) loseEntry(name, disk string) {
 	s.T().Helper()
 	node := s.Node(name)
-	s.UpdateStatus(node, func() { node.Status.VolumesAttached = slices.DeleteFunc(node.Status.VolumesAttached, entryOf(disk)) })
+	s.UpdateStatus(node, func() {
+		node.Status.VolumesAttached = slices.DeleteFunc(node.Status.VolumesAttached, entryOf(disk))
+	})
 	lost := time.Now()
-	s.WaitFor(node, "to list disk "+disk+" again", func() bool { return slices.ContainsFunc(node.Status.VolumesAttached, entryOf(disk)) })
+	s.WaitFor(node, "to list disk "+disk+" again",
+		func() bool { return slices.ContainsFunc(node.Status.VolumesAttached, entryOf(disk)) })
 	s.Note("the disk was wiped from the node's status, and is back after %s", since(lost))
 }

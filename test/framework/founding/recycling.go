@@ -31,8 +31,8 @@ type succession struct {
 	rounds int
 }
 
-// Recycling deletes a claim, and has one of the same name arrive at each step of its volume's recycling. It counts the writes in
-// Moorage's namespace as its own, so nothing else may be recycled on the bed meanwhile.
+// Recycling deletes a claim, and has one of the same name arrive at each step of its volume's recycling. It counts the
+// writes in Moorage's namespace as its own, so nothing else may be recycled on the bed meanwhile.
 func Recycling(s Stage, contention Contention) {
 	r := &succession{Stage: s, pv: s.NFSVolume("share", "5Gi", s.Namespace), claim: s.Claim("data", "5Gi", s.Namespace)}
 	r.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRecycle
@@ -70,15 +70,18 @@ func (r *succession) concerns(request apiproxy.Request) bool {
 		(request.Namespace == r.Namespace || request.Namespace == bed.SystemNamespace)
 }
 
-// replaceClaim deletes the claim, and creates the next at the pause. It reports false if the recycling ended before that.
+// replaceClaim deletes the claim, and creates the next at the pause. It reports false if the recycling ended before
+// that.
 func (r *succession) replaceClaim(p pause) (paused bool) {
 	defer p.resume()
 	r.expectOwnDataOnly()
 	r.Delete(r.claim)
 	r.WaitGone(r.claim)
-	r.WaitFor(r.pv, "to pause in its recycling, or be Available", func() bool { return p.reached() || r.pv.Status.Phase == corev1.VolumeAvailable })
+	r.WaitFor(r.pv, "to pause in its recycling, or be Available",
+		func() bool { return p.reached() || r.pv.Status.Phase == corev1.VolumeAvailable })
 	moment := "once the volume was Available"
-	if paused = p.reached(); paused {
+	paused = p.reached()
+	if paused {
 		moment = p.moment()
 	} else {
 		p.resume()
@@ -116,8 +119,10 @@ func (r *succession) fill() {
 
 func (r *succession) expectOwnDataOnly() {
 	r.T().Helper()
-	if files, scrubs := r.Files(r.pv), len(r.Nodes.Scrubs(r.pv.Name)); scrubs != r.rounds || !slices.Equal(files, r.ownFiles()) {
-		r.T().Fatalf("after %d releases the volume has had %d scrubs and holds %q, want one scrub each and %q", r.rounds, scrubs, files, r.ownFiles())
+	if files, scrubs := r.Files(r.pv), len(r.Nodes.Scrubs(r.pv.Name)); scrubs != r.rounds ||
+		!slices.Equal(files, r.ownFiles()) {
+		r.T().Fatalf("after %d releases the volume has had %d scrubs and holds %q, want one scrub each and %q",
+			r.rounds, scrubs, files, r.ownFiles())
 	}
 }
 

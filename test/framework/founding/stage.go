@@ -1,6 +1,7 @@
 // Package founding plays the five cases that Moorage exists for. The end-to-end tests and the demo both run them.
 //
-// FirstStart and FinishedPod use only the API and the cloud, so they also run on real kubelets. The others steer the fake nodes.
+// FirstStart and FinishedPod use only the API and the cloud, so they also run on real kubelets. The others steer the
+// fake nodes.
 package founding
 
 import (
@@ -64,7 +65,8 @@ func (s Stage) provision(claim *corev1.PersistentVolumeClaim) (*corev1.Persisten
 	pv := s.WaitBound(claim)
 	disk, exists := s.Cloud.Disk(pv.Spec.CSI.VolumeHandle)
 	if !exists || int64(disk.SizeGiB)<<30 != claim.Spec.Resources.Requests.Storage().Value() {
-		s.T().Fatalf("claim %s asks for %s, and is bound to the disk %+v", claim.Name, claim.Spec.Resources.Requests.Storage(), disk)
+		s.T().Fatalf("claim %s asks for %s, and is bound to the disk %+v",
+			claim.Name, claim.Spec.Resources.Requests.Storage(), disk)
 	}
 	s.Note("claim %q is Bound to a new %d GiB disk, %s in %s", claim.Name, disk.SizeGiB, disk.ID, disk.Zone)
 	return pv, disk.ID
@@ -105,10 +107,12 @@ func (s Stage) waitFirstTry(pod *corev1.Pod) {
 func (s Stage) expectNoWarning() {
 	s.T().Helper()
 	var events corev1.EventList
-	s.Must(s.Client.List(s.T().Context(), &events, client.InNamespace(s.Namespace), client.MatchingFields{"type": corev1.EventTypeWarning}))
+	s.Must(s.Client.List(s.T().Context(), &events, client.InNamespace(s.Namespace),
+		client.MatchingFields{"type": corev1.EventTypeWarning}))
 	for _, event := range events.Items {
 		// Pods are created only on Bound claims here, so this one tells of nothing but the scheduler's own cache lagging.
-		if event.InvolvedObject.Kind == "Pod" && !strings.Contains(event.Message, "unbound immediate PersistentVolumeClaims") {
+		if event.InvolvedObject.Kind == "Pod" &&
+			!strings.Contains(event.Message, "unbound immediate PersistentVolumeClaims") {
 			s.T().Fatalf("pod %s has the Warning %s: %s", event.InvolvedObject.Name, event.Reason, event.Message)
 		}
 	}
@@ -125,7 +129,8 @@ func (s Stage) expectHeldBy(name, disk string) {
 	s.T().Helper()
 	node := s.Node(name)
 	held, _ := s.Cloud.Disk(disk)
-	if held.Status != "in-use" || len(held.Attachments) != 1 || !strings.HasSuffix(node.Spec.ProviderID, "/"+held.Attachments[0].Instance) {
+	if held.Status != "in-use" || len(held.Attachments) != 1 ||
+		!strings.HasSuffix(node.Spec.ProviderID, "/"+held.Attachments[0].Instance) {
 		s.T().Fatalf("the disk should be in use on %s alone, but is %+v", node.Spec.ProviderID, held)
 	}
 	if !slices.ContainsFunc(node.Status.VolumesAttached, entryOf(disk)) {
@@ -149,7 +154,8 @@ func pauseAt(moment string, hook *fakenode.Hook) pause {
 	return pause{hook.Reached, hook.Release, func() string { return moment }}
 }
 
-// pauseBeforeWrite holds back the nth of Moorage's writes that match. Counting finds every step of a protocol, whatever it is.
+// pauseBeforeWrite holds back the nth of Moorage's writes that match. Counting finds every step of a protocol, whatever
+// it is.
 func (s Stage) pauseBeforeWrite(n int, matches func(apiproxy.Request) bool) pause {
 	var (
 		seen atomic.Int64

@@ -41,7 +41,8 @@ func UnusedClaim(s Stage) {
 	s.Update(database, func() { database.Spec.Template.Annotations = map[string]string{"version": "2"} })
 	second := s.waitRollout("2")
 	s.expectHeldBy(second.Spec.NodeName, disk)
-	s.Note("rolled out in %s: the new pod has the disk on %s, with no Multi-Attach stall", since(began), second.Spec.NodeName)
+	s.Note("rolled out in %s: the new pod has the disk on %s, with no Multi-Attach stall",
+		since(began), second.Spec.NodeName)
 
 	s.Delete(database, claim)
 	s.WaitDisk(disk, "")
@@ -54,11 +55,13 @@ func (s Stage) explainIdle(claim *corev1.PersistentVolumeClaim) {
 	result := s.Command("explain", "pvc/"+claim.Name, "-n", s.Namespace)
 	for line := range strings.Lines(result.Stdout) {
 		if result.ExitCode == 0 && strings.Contains(line, "no pod uses") {
-			s.Note("the disk stays available, and moorage explain says why: %s", strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(line), "Why:")))
+			s.Note("the disk stays available, and moorage explain says why: %s",
+				strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(line), "Why:")))
 			return
 		}
 	}
-	s.T().Errorf("moorage explain should say that no pod uses the claim, but exited with %d:\n%s%s", result.ExitCode, result.Stdout, result.Stderr)
+	s.T().Errorf("moorage explain should say that no pod uses the claim, but exited with %d:\n%s%s",
+		result.ExitCode, result.Stdout, result.Stderr)
 }
 
 // waitRollout returns the namespace's only pod, once that is of this version and runs.

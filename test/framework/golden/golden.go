@@ -21,6 +21,7 @@ func Check(t *testing.T, path, text string) {
 	}
 	kept, err := os.ReadFile(path)
 	if diff := cmp.Diff(string(kept), text); err != nil || diff != "" {
-		t.Errorf("%s is out of date (%v). If the change is meant, run this test with -update, as make generate does:\n%s", path, err, diff)
+		t.Errorf("%s is out of date (%v). If the change is meant, run this test with -update, as make generate does:\n%s",
+			path, err, diff)
 	}
 }

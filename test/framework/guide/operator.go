@@ -1,5 +1,5 @@
-// Package guide does what the manual tells an operator to, with the real helm and kubectl. Fake nodes run no containers, so
-// it starts the binary itself, with the flags and the Secrets that the chart gave it.
+// Package guide does what the manual tells an operator to, with the real helm and kubectl. Fake nodes run no
+// containers, so it starts the binary itself, with the flags and the Secrets that the chart gave it.
 package guide
 
 import (
@@ -29,7 +29,9 @@ func Start(t bed.T, options bed.Options) *Operator {
 	options.NoMoorage, options.NoExtender = true, true
 	b := bed.Start(t, options)
 	b.Delete(&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "moorage"}})
-	return &Operator{Bed: b, Process: b.Replica("--leader-elect=true", "--webhook-bind-address="+b.Moorage.Flag("webhook-bind-address"))}
+	return &Operator{
+		Bed: b, Process: b.Replica("--leader-elect=true", "--webhook-bind-address="+b.Moorage.Flag("webhook-bind-address")),
+	}
 }
 
 // Sh runs a line of helm or kubectl from the root of the checkout. No word of it has a space. It may end in "> FILE".
@@ -47,7 +49,8 @@ func (o *Operator) Sh(line string) string {
 // Helm installs or upgrades outside any guide, saves the values file, and then plays the rollout.
 func (o *Operator) Helm(flags string) {
 	o.T().Helper()
-	if out := o.Sh("helm upgrade --install moorage manifests/chart -n moorage-system --reuse-values " + flags); strings.Contains(out, "PodSecurity") {
+	if out := o.Sh("helm upgrade --install moorage manifests/chart -n moorage-system --reuse-values " +
+		flags); strings.Contains(out, "PodSecurity") {
 		o.T().Errorf("helm warns:\n%s", out)
 	}
 	o.Sh("helm get values moorage -n moorage-system --all -o yaml > " + valuesFile)
@@ -63,7 +66,8 @@ func (o *Operator) RollOut() {
 	pod := deployment.Spec.Template.Spec
 	config, err := o.Cluster.ServiceAccount(o.T().Context(), bed.SystemNamespace, pod.ServiceAccountName)
 	o.Must(err)
-	args := slices.DeleteFunc(pod.Containers[0].Args[1:], func(arg string) bool { return strings.Contains(arg, "-bind-address=") })
+	args := slices.DeleteFunc(pod.Containers[0].Args[1:],
+		func(arg string) bool { return strings.Contains(arg, "-bind-address=") })
 	for _, v := range pod.Volumes {
 		o.mount(v.Secret.SecretName)
 	}
@@ -71,7 +75,8 @@ func (o *Operator) RollOut() {
 		args[i] = strings.Replace(args[i], "/etc/moorage/cloud", o.Cluster.Dir, 1)
 	}
 	// A fresh replica has none of the last one's flags.
-	o.Process = o.Replica("--leader-elect=true", "--webhook-bind-address="+o.Moorage.Flag("webhook-bind-address"), o.Kubeconfig(config))
+	o.Process = o.Replica("--leader-elect=true", "--webhook-bind-address="+o.Moorage.Flag("webhook-bind-address"),
+		o.Kubeconfig(config))
 	o.Process.SetBinary(o.Binary)
 	o.Must(o.Process.Start(args...))
 }
@@ -97,7 +102,8 @@ func (o *Operator) Await(code int, line string, texts ...string) {
 	o.Eventually("moorage "+line, func() error {
 		result := o.Command(strings.Fields(line)...)
 		all := result.Stdout + result.Stderr
-		if result.ExitCode != code || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(all, text) }) {
+		if result.ExitCode != code ||
+			slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(all, text) }) {
 			return fmt.Errorf("it exited with %d; want %d and %q in:\n%s", result.ExitCode, code, texts, all)
 		}
 		return nil

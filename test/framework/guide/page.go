@@ -51,7 +51,8 @@ type Page struct {
 	steps    []step
 }
 
-// Open reads a page under docs, with each pair of words replaced. The test fails unless it runs all the page's commands.
+// Open reads a page under docs, with each pair of words replaced. The test fails unless it runs all the page's
+// commands.
 func (o *Operator) Open(name string, replacements ...string) *Page {
 	o.T().Helper()
 	root, err := tools.Root()
@@ -67,7 +68,8 @@ func (o *Operator) Open(name string, replacements ...string) *Page {
 	return p
 }
 
-// Next runs the page's next commands, which must begin with these words and succeed. A change of the release is rolled out.
+// Next runs the page's next commands, which must begin with these words and succeed. A change of the release is rolled
+// out.
 func (p *Page) Next(beginnings ...string) {
 	p.operator.T().Helper()
 	for _, beginning := range beginnings {

@@ -16,7 +16,8 @@ import (
 // valuesFile is the one file that all guides edit and apply.
 const valuesFile = "moorage-values.yaml"
 
-// A page changes the values file with a block of YAML that starts with the file's name, or with a sentence about duties.
+// A page changes the values file with a block of YAML that starts with the file's name, or with a sentence about
+// duties.
 const (
 	valuesBlock = "```yaml\n# " + valuesFile + "\n(?P<values>.*?)```"
 	dutyEdit    = "(?P<verb>[Aa]dd|[Rr]emove)(?P<duties>(?:(?:,|\\s+and)?\\s+`[a-z]+`)+)\\s+(?:to|from)\\s+`duties`"
@@ -50,7 +51,8 @@ func (o *Operator) setValues(snippet string) {
 func (o *Operator) editDuties(add, remove []string) {
 	var values struct{ Duties []string }
 	o.Must(yaml.Unmarshal(o.readValues(), &values))
-	duties := slices.DeleteFunc(append(values.Duties, add...), func(duty string) bool { return slices.Contains(remove, duty) })
+	duties := slices.DeleteFunc(append(values.Duties, add...),
+		func(duty string) bool { return slices.Contains(remove, duty) })
 	o.setValues("duties: [" + strings.Join(duties, ", ") + "]")
 }
 

@@ -57,12 +57,14 @@ func Start(ctx context.Context) (*Cloud, error) {
 		return nil, err
 	}
 	c := &Cloud{roots: map[string]bool{}}
-	if c.dir, err = os.MkdirTemp("", "moorage-moto-"); err != nil {
+	c.dir, err = os.MkdirTemp("", "moorage-moto-")
+	if err != nil {
 		return nil, err
 	}
 	cmd := exec.Command(program, "-H", host, "-p", port)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.dir, "AWS_EC2_METADATA_DISABLED=true"}
-	if c.server, err = process.Start(cmd, filepath.Join(c.dir, "moto.log")); err != nil {
+	c.server, err = process.Start(cmd, filepath.Join(c.dir, "moto.log"))
+	if err != nil {
 		_ = os.RemoveAll(c.dir)
 		return nil, err
 	}
@@ -74,7 +76,8 @@ func Start(ctx context.Context) (*Cloud, error) {
 			return aws.Credentials{AccessKeyID: "testing", SecretAccessKey: "testing"}, nil
 		}),
 	})
-	if err = c.server.WaitReady(ctx, process.Answers(http.DefaultClient, "http://"+address+"/moto-api/")); err == nil {
+	err = c.server.WaitReady(ctx, process.Answers(http.DefaultClient, "http://"+address+"/moto-api/"))
+	if err == nil {
 		// The first call loads moto's EC2, which can take longer than a provider waits.
 		_, err = c.api.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{})
 	}

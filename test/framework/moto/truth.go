@@ -111,7 +111,8 @@ func (c *Cloud) volumes(filters ...types.Filter) (disks []fakecloud.Disk) {
 	}
 	for _, v := range out.Volumes {
 		disk := fakecloud.Disk{
-			ID: aws.ToString(v.VolumeId), Zone: aws.ToString(v.AvailabilityZone), Type: string(v.VolumeType), Status: string(v.State),
+			ID: aws.ToString(v.VolumeId), Zone: aws.ToString(v.AvailabilityZone), Type: string(v.VolumeType),
+			Status:  string(v.State),
 			SizeGiB: int(aws.ToInt32(v.Size)), Source: aws.ToString(v.SnapshotId), MultiAttach: aws.ToBool(v.MultiAttachEnabled),
 			Tags: map[string]string{},
 		}
@@ -121,7 +122,8 @@ func (c *Cloud) volumes(filters ...types.Filter) (disks []fakecloud.Disk) {
 		disk.Name = disk.Tags["CSIVolumeName"]
 		for _, a := range v.Attachments {
 			disk.Attachments = append(disk.Attachments, fakecloud.Attachment{
-				Instance: aws.ToString(a.InstanceId), Device: aws.ToString(a.Device), Usable: a.State == types.VolumeAttachmentStateAttached,
+				Instance: aws.ToString(a.InstanceId), Device: aws.ToString(a.Device),
+				Usable: a.State == types.VolumeAttachmentStateAttached,
 			})
 		}
 		disks = append(disks, disk)

@@ -16,8 +16,8 @@ type DeadHost interface {
 	PowerOffGuest(instance string)
 }
 
-// DeleteOnDeadHost deletes a database's server on a dead host, and with deleteNode its Node too, as the cloud's controller
-// manager does. The disk must stay until an operator does what the waiting pod's event says.
+// DeleteOnDeadHost deletes a database's server on a dead host, and with deleteNode its Node too, as the cloud's
+// controller manager does. The disk must stay until an operator does what the waiting pod's event says.
 func (s Site) DeleteOnDeadHost(host DeadHost, deleteNode bool) {
 	lost, spare := s.Machine("lost"), s.Machine("spare")
 	db := s.Run(lost, "db")
@@ -45,7 +45,9 @@ func (s Site) DeleteOnDeadHost(host DeadHost, deleteNode bool) {
 
 	host.PowerOffGuest(lost.Instance)
 	if deleteNode {
-		s.Update(&attachment, func() { metav1.SetMetaDataAnnotation(&attachment.ObjectMeta, "moorage.dev/machine-off", lost.Instance) })
+		s.Update(&attachment, func() {
+			metav1.SetMetaDataAnnotation(&attachment.ObjectMeta, "moorage.dev/machine-off", lost.Instance)
+		})
 	} else {
 		node := s.Node(lost.Name)
 		s.Update(node, func() {

@@ -1,4 +1,5 @@
-// Package outage sets up machines with databases on them, for the tests, the benchmark and the demo of failover to kill.
+// Package outage sets up machines with databases on them, for the tests, the benchmark and the demo of failover to
+// kill.
 package outage
 
 import (
@@ -101,14 +102,16 @@ func (s Site) Kill(node *fakenode.Node) {
 func (s Site) Reports(node *fakenode.Node, db Database) bool {
 	s.T().Helper()
 	name := corev1.UniqueVolumeName("kubernetes.io/csi/" + s.Cloud.Driver() + "^" + db.Disk)
-	return slices.ContainsFunc(s.Node(node.Name).Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
+	return slices.ContainsFunc(s.Node(node.Name).Status.VolumesAttached,
+		func(v corev1.AttachedVolume) bool { return v.Name == name })
 }
 
 // Holds returns an error unless the cloud has a database's disk on this machine alone, and usable.
 func (s Site) Holds(node *fakenode.Node, db Database) error {
 	disk, _ := s.Cloud.Disk(db.Disk)
 	if len(disk.Attachments) != 1 || disk.Attachments[0].Instance != node.Instance || !disk.Attachments[0].Usable {
-		return fmt.Errorf("the disk should be on machine %s of node %s, but has the attachments %+v", node.Instance, node.Name, disk.Attachments)
+		return fmt.Errorf("the disk should be on machine %s of node %s, but has the attachments %+v",
+			node.Instance, node.Name, disk.Attachments)
 	}
 	return nil
 }
@@ -117,7 +120,8 @@ func (s Site) Holds(node *fakenode.Node, db Database) error {
 func (s Site) WaitMoved(db Database, to *fakenode.Node) *corev1.Pod {
 	s.T().Helper()
 	pod := db.Pod.DeepCopy()
-	s.WaitFor(pod, "to run on node "+to.Name, func() bool { return pod.Spec.NodeName == to.Name && pod.Status.Phase == corev1.PodRunning })
+	s.WaitFor(pod, "to run on node "+to.Name,
+		func() bool { return pod.Spec.NodeName == to.Name && pod.Status.Phase == corev1.PodRunning })
 	s.Must(s.Holds(to, db))
 	return pod
 }

@@ -19,8 +19,8 @@ var reserved struct {
 	sockets []net.PacketConn
 }
 
-// FreeAddress returns a loopback host:port that stays reserved until this program ends, so a server can be restarted on it.
-// The reservation is the UDP port of the same number, which other callers, in any process, also try to take first.
+// FreeAddress returns a loopback host:port that stays reserved until this program ends, so a server can be restarted on
+// it. The reservation is the UDP port of the same number, which other callers, in any process, also try to take first.
 func FreeAddress() (string, error) {
 	for range 1000 {
 		address := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(ports))

@@ -80,7 +80,8 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 	} else if v := w.volumes[*source.PersistentVolumeName]; v != nil {
 		pv = v.PersistentVolume
 	}
-	if a.disk = diskOf(pv); c.byTest || a.disk == (disk{}) || shared(pv.Spec.AccessModes) {
+	a.disk = diskOf(pv)
+	if c.byTest || a.disk == (disk{}) || shared(pv.Spec.AccessModes) {
 		return
 	}
 	// Stock heeds only the attachments that it is sure of, and any failed detach makes it unsure, even a refused deletion.
@@ -96,7 +97,8 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 }
 
 func madeByStock(attachment *storagev1.VolumeAttachment) bool {
-	return slices.ContainsFunc(attachment.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" })
+	return slices.ContainsFunc(attachment.ManagedFields,
+		func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "kube-controller-manager" })
 }
 
 func outOfService(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
@@ -146,7 +148,8 @@ func (w *Watcher) cloudCalled(call fakecloud.Call) {
 		switch holder := w.nodeOn(held.Instance); {
 		case call.Op == fakecloud.Detach && holder == n:
 			w.detachBegins("the cloud is asked to detach", d, n, false, a != nil && a.cutByTest)
-		case call.Op == fakecloud.Attach && holder != nil && holder != n && !target.MultiAttach && (a == nil || !a.madeByTest):
+		case call.Op == fakecloud.Attach && holder != nil && holder != n && !target.MultiAttach &&
+			(a == nil || !a.madeByTest):
 			w.broken(P4, "the cloud is asked to attach disk %s to node %s, while node %s holds it", d, n.Name, holder.Name)
 		}
 	}

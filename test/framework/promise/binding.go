@@ -42,7 +42,8 @@ func (p *pod) finished() bool {
 		return true
 	}
 	return p.DeletionTimestamp != nil &&
-		!slices.ContainsFunc(p.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
+		!slices.ContainsFunc(p.Status.ContainerStatuses,
+			func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
 }
 
 func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
@@ -68,7 +69,8 @@ func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 	if before.owner() == v.owner() {
 		return
 	}
-	if old := w.claims[before.owner()]; !c.byTest && old != nil && old.Spec.VolumeName == pv.Name && old.Status.Phase == corev1.ClaimBound && !w.mayLose(old, v) {
+	if old := w.claims[before.owner()]; !c.byTest && old != nil && old.Spec.VolumeName == pv.Name &&
+		old.Status.Phase == corev1.ClaimBound && !w.mayLose(old, v) {
 		w.broken(P1, "volume %s was taken from claim %s/%s, which is still bound to it", pv.Name, old.Namespace, old.Name)
 	}
 	if v.owner() == "" {
@@ -79,7 +81,8 @@ func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 	}
 }
 
-// mayLose reports whether a claim's volume may go straight to another: no pod has it, and the claim is deleted or only stands in.
+// mayLose reports whether a claim's volume may go straight to another: no pod has it, and the claim is deleted or only
+// stands in.
 func (w *Watcher) mayLose(claim *corev1.PersistentVolumeClaim, v *volume) bool {
 	deleted := claim.DeletionTimestamp != nil && !slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection")
 	standsIn := claim.Labels["moorage.dev/deleted-from"] != "" || claim.Labels["moorage.dev/move-id"] != ""
@@ -119,7 +122,8 @@ func (w *Watcher) claimChanged(c change, claim *corev1.PersistentVolumeClaim) {
 		return
 	}
 	if !c.byTest && v != nil && v.owner() != claim.UID {
-		w.broken(P1, "claim %s/%s became Bound to volume %s, whose claimRef has the UID %q", claim.Namespace, claim.Name, v.Name, v.owner())
+		w.broken(P1, "claim %s/%s became Bound to volume %s, whose claimRef has the UID %q",
+			claim.Namespace, claim.Name, v.Name, v.owner())
 	}
 	for _, p := range w.pods {
 		w.noteUse(p, claim)
@@ -145,7 +149,8 @@ func (w *Watcher) podChanged(c change, object *corev1.Pod) {
 	if p.Status.Phase == before.Status.Phase {
 		return
 	}
-	if name, stock := strings.CutPrefix(p.Name, "recycler-for-"); stock && w.volumes[name] != nil && p.Status.Phase == corev1.PodSucceeded {
+	if name, stock := strings.CutPrefix(p.Name, "recycler-for-"); stock && w.volumes[name] != nil &&
+		p.Status.Phase == corev1.PodSucceeded {
 		w.volumes[name].dirty = false
 	}
 	for name, claim := range p.uses {

@@ -115,8 +115,8 @@ func (w *Watcher) findLeaks() {
 	}
 }
 
-// unnamedDisks returns the disks that were made through the cloud's API and are not settled. A backup's copy has the same
-// name as its original, but no create call of its own.
+// unnamedDisks returns the disks that were made through the cloud's API and are not settled. A backup's copy has the
+// same name as its original, but no create call of its own.
 func (w *Watcher) unnamedDisks() []fakecloud.Disk {
 	if len(w.creates) == 0 {
 		return nil

@@ -79,7 +79,8 @@ func follow(ctx context.Context, url string, apply func(change)) error {
 func (e event) change() (c change, err error) {
 	c = change{revision: e.Current.Revision, created: e.Current.Version == 1, deleted: e.Type == "DELETE"}
 	path := strings.Split(strings.TrimPrefix(string(e.Current.Key), "/registry/"), "/")
-	if c.resource, c.name = resources[path[0]], path[len(path)-1]; c.resource == "" {
+	c.resource, c.name = resources[path[0]], path[len(path)-1]
+	if c.resource == "" {
 		return c, nil
 	}
 	stored := e.Current.Value

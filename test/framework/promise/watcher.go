@@ -1,7 +1,9 @@
-// Package promise reports the moment that one of Moorage's promises P1 to P7 is broken. It shares no code with the product.
+// Package promise reports the moment that one of Moorage's promises P1 to P7 is broken. It shares no code with the
+// product.
 //
-// Watches of different resources are not ordered with one another, so it reads etcd's single stream of changes instead. Each
-// change is judged against the exact state that it was made in, and each cloud call or scrub against the state at its start.
+// Watches of different resources are not ordered with one another, so it reads etcd's single stream of changes instead.
+// Each change is judged against the exact state that it was made in, and each cloud call or scrub against the state at
+// its start.
 package promise
 
 import (
@@ -44,7 +46,8 @@ type Options struct {
 	EtcdURL string
 	// Cloud may be nil.
 	Cloud fakecloud.Cloud
-	// Report is called at once with each Violation, or with the error that stopped the watch. It must not call the Watcher.
+	// Report is called at once with each Violation, or with the error that stopped the watch. It must not call the
+	// Watcher.
 	Report func(error)
 }
 
@@ -70,7 +73,9 @@ type objectName struct{ resource, name string }
 
 // Start watches a cluster, which must be young enough for etcd to still hold all its history.
 func Start(options Options) *Watcher {
-	w := &Watcher{options: options, done: make(chan struct{}), exempt: map[objectName]int{}, world: newWorld(), revision: 1}
+	w := &Watcher{
+		options: options, done: make(chan struct{}), exempt: map[objectName]int{}, world: newWorld(), revision: 1,
+	}
 	w.advanced = sync.NewCond(&w.mu)
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	if options.Cloud != nil {
@@ -159,7 +164,8 @@ func (w *Watcher) apply(c change) {
 
 func (w *Watcher) broken(promise Promise, format string, args ...any) {
 	v := Violation{promise, fmt.Sprintf(format, args...)}
-	if !slices.ContainsFunc(w.allowed, func(a Violation) bool { return a.Promise == promise && strings.Contains(v.Message, a.Message) }) {
+	if !slices.ContainsFunc(w.allowed,
+		func(a Violation) bool { return a.Promise == promise && strings.Contains(v.Message, a.Message) }) {
 		w.options.Report(v)
 	}
 }

@@ -25,8 +25,8 @@ type world struct {
 
 	// scrubClaims are the claims that a scrub pod has used.
 	scrubClaims sets.Set[types.UID]
-	// creates counts the cloud's create calls for each name. settled holds, by the same name, the IDs of the disks that a PV
-	// has named or that somebody has tried to delete, and condemned the IDs of the latter.
+	// creates counts the cloud's create calls for each name. settled holds, by the same name, the IDs of the disks that a
+	// PV has named or that somebody has tried to delete, and condemned the IDs of the latter.
 	creates   map[string]int
 	settled   map[string]sets.Set[string]
 	condemned sets.Set[string]
@@ -36,7 +36,8 @@ func newWorld() world {
 	return world{
 		volumes: map[string]*volume{}, claims: map[types.UID]*corev1.PersistentVolumeClaim{}, pods: map[types.UID]*pod{},
 		nodes: map[string]*node{}, attachments: map[string]*attachment{}, configMaps: map[types.UID]*corev1.ConfigMap{},
-		scrubClaims: sets.New[types.UID](), creates: map[string]int{}, settled: map[string]sets.Set[string]{}, condemned: sets.New[string](),
+		scrubClaims: sets.New[types.UID](), creates: map[string]int{}, settled: map[string]sets.Set[string]{},
+		condemned: sets.New[string](),
 	}
 }
 

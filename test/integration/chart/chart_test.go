@@ -28,7 +28,8 @@ func TestGeneratedYAML(t *testing.T) {
 		t.Fatal(err)
 	}
 	const head = "# The chart with its default values. Made by make generate: change the chart, not this.\n" +
-		"apiVersion: v1\nkind: Namespace\nmetadata:\n  name: " + chart.Namespace + "\n  labels:\n    pod-security.kubernetes.io/enforce: baseline\n"
+		"apiVersion: v1\nkind: Namespace\nmetadata:\n  name: " + chart.Namespace +
+		"\n  labels:\n    pod-security.kubernetes.io/enforce: baseline\n"
 	golden.Check(t, "../../../manifests/moorage.yaml", head+string(text))
 }
 
@@ -58,7 +59,8 @@ func as[T any](t *testing.T, objects []*unstructured.Unstructured, kinds ...stri
 
 func TestMoorageTakesTheFlags(t *testing.T) {
 	for _, values := range []string{"{}", "{duties: []}", chart.Everything,
-		`{cloud: aws, clusterID: 123456789012, extraTags: {team: "a: b # c", cost: 12345678}, recycle: {uid: 1000660000, skip: ['.snap $(shot)']}}`} {
+		`{cloud: aws, clusterID: 123456789012, extraTags: {team: "a: b # c", cost: 12345678}, recycle: {uid: ` +
+			`1000660000, skip: ['.snap $(shot)']}}`} {
 		for _, workload := range as[appsv1.Deployment](t, render(t, values), "Deployment", "DaemonSet") {
 			own := workload.Spec.Template.Spec.Containers[len(workload.Spec.Template.Spec.Containers)-1]
 			if problems := checkFlags(own.Args[1:]); len(problems) > 0 || strings.Contains(fmt.Sprint(own.Args), "e+") {
@@ -86,8 +88,10 @@ func TestRightsFollowTheDuties(t *testing.T) {
 				continue
 			}
 			for _, rule := range role.Rules {
-				for _, verb := range slices.DeleteFunc(rule.Verbs, func(v string) bool { return v == "get" || v == "list" || v == "watch" }) {
-					if len(rule.ResourceNames) == 0 && rule.Resources[0] != "events" && !strings.Contains(rule.Resources[0], "webhook") {
+				for _, verb := range slices.DeleteFunc(rule.Verbs,
+					func(v string) bool { return v == "get" || v == "list" || v == "watch" }) {
+					if len(rule.ResourceNames) == 0 && rule.Resources[0] != "events" &&
+						!strings.Contains(rule.Resources[0], "webhook") {
 						all = append(all, verb+" "+strings.Join(rule.Resources, ","))
 					}
 				}
@@ -99,7 +103,8 @@ func TestRightsFollowTheDuties(t *testing.T) {
 	for values, want := range map[string][]string{
 		"{duties: []}": {always},
 		"{}":           {always},
-		"{cloud: aws, clusterID: c, duties: [attach]}": {always, "patch nodes", "patch volumeattachments,volumeattachments/status", "delete volumeattachments"},
+		"{cloud: aws, clusterID: c, duties: [attach]}": {always, "patch nodes",
+			"patch volumeattachments,volumeattachments/status", "delete volumeattachments"},
 	} {
 		if got := writes(values); !slices.Equal(got, want) {
 			t.Errorf("with %s Moorage may, in the whole cluster: %q", values, got)
@@ -108,7 +113,9 @@ func TestRightsFollowTheDuties(t *testing.T) {
 }
 
 func TestSchedulerIsSetUpAsTheCommandSays(t *testing.T) {
-	printed, err := scheduler.Config(scheduler.Options{Setup: scheduler.Second, URL: "127.0.0.1:8093", Namespace: chart.Namespace, Timeout: 5 * time.Second})
+	printed, err := scheduler.Config(scheduler.Options{
+		Setup: scheduler.Second, URL: "127.0.0.1:8093", Namespace: chart.Namespace, Timeout: 5 * time.Second,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -126,7 +133,8 @@ func TestSchedulerIsSetUpAsTheCommandSays(t *testing.T) {
 // A GitOps tool renders with no cluster, and must get the same each time.
 func TestRenderingIsStable(t *testing.T) {
 	first, _ := json.Marshal(render(t, chart.Everything))
-	if second, _ := json.Marshal(render(t, chart.Everything)); string(first) != string(second) || strings.Contains(string(first), "caBundle") {
+	if second, _ := json.Marshal(render(t, chart.Everything)); string(first) != string(second) ||
+		strings.Contains(string(first), "caBundle") {
 		t.Error("two renderings differ, or hold a caBundle")
 	}
 }

@@ -14,8 +14,8 @@ const (
 	podMemory = "2G"
 )
 
-// cgroup is the name under which the rig's pods live in every hierarchy. A kubelet removes the pod cgroups that it does not
-// know, so each gets a root of its own below it.
+// cgroup is the name under which the rig's pods live in every hierarchy. A kubelet removes the pod cgroups that it does
+// not know, so each gets a root of its own below it.
 type cgroup string
 
 func (c cgroup) create(nodes ...string) error {

@@ -35,17 +35,21 @@ func TestChart(t *testing.T) {
 	env, err := json.Marshal(reach.Containers[0].Env)
 	b.Must(err)
 	repository, tag, _ := strings.Cut(kubelet.MoorageImage, ":")
-	b.Tool("helm", "install", "moorage", "manifests/chart", "-n", bed.SystemNamespace, "--take-ownership", "--force-conflicts", "--wait", "--timeout=4m",
+	b.Tool("helm", "install", "moorage", "manifests/chart", "-n", bed.SystemNamespace, "--take-ownership",
+		"--force-conflicts", "--wait", "--timeout=4m",
 		"--set", "mode=replace,cloud=aws,clusterID="+bed.ClusterID+",duties={bind,recycle,provision,attach,failover}",
-		"--set", "replicas=1,hostNetwork=true,image.repository="+repository+",image.tag="+tag, "--set-json", "extraEnv="+string(env),
-		"--set", fmt.Sprintf("metricsPort=%s,healthPort=%s,webhook.port=%s,webhook.url=https://127.0.0.1:%[3]s", ports[0], ports[1], ports[2]))
+		"--set", "replicas=1,hostNetwork=true,image.repository="+repository+",image.tag="+tag, "--set-json",
+		"extraEnv="+string(env),
+		"--set", fmt.Sprintf("metricsPort=%s,healthPort=%s,webhook.port=%s,webhook.url=https://127.0.0.1:%[3]s",
+			ports[0], ports[1], ports[2]))
 	// The bed's own Moorage also had the extender's rights.
 	b.Tool("kubectl", "delete", "clusterrolebinding", "moorage-extender")
 	b.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: b.Cloud.Driver()})
 
 	s := kubelet.On(b, t)
 	claim := s.Claim("data", "1Gi", founding.Class)
-	if s.Create(claim); claim.Annotations["moorage.dev/class"] != founding.Class {
+	s.Create(claim)
+	if claim.Annotations["moorage.dev/class"] != founding.Class {
 		t.Errorf("the webhook has not seen the claim: %v", claim.Annotations)
 	}
 	pv := s.WaitBound(claim)

@@ -19,8 +19,8 @@ import (
 // rawDiskSize is that of every disk that the stock node plugin formats itself.
 const rawDiskSize = 256 << 20
 
-// plugDevices keeps each node's /dev as Nitro and udev would, until the test ends: a disk is there while it is attached,
-// under a name of the kernel's choice and a link with its ID.
+// plugDevices keeps each node's /dev as Nitro and udev would, until the test ends: a disk is there while it is
+// attached, under a name of the kernel's choice and a link with its ID.
 func (h *hypervisor) plugDevices() {
 	var plugging sync.WaitGroup
 	h.t.Cleanup(plugging.Wait)
@@ -43,7 +43,8 @@ func (h *hypervisor) plugDevices() {
 
 func (h *hypervisor) plug(disk fakecloud.Disk, loops map[string]*os.File) (err error) {
 	if loops[disk.ID] == nil {
-		if loops[disk.ID], err = openLoop(filepath.Join(h.dir, disk.ID)); err != nil {
+		loops[disk.ID], err = openLoop(filepath.Join(h.dir, disk.ID))
+		if err != nil {
 			return err
 		}
 	}
@@ -53,9 +54,11 @@ func (h *hypervisor) plug(disk fakecloud.Disk, loops map[string]*os.File) (err e
 		dev, name := fmt.Sprintf("/proc/%d/root/dev", n.process.PID()), fmt.Sprintf("nvme%dn1", unix.Minor(loop.Rdev)+1)
 		link := filepath.Join(dev, "disk/by-id/nvme-Amazon_Elastic_Block_Store_"+strings.ReplaceAll(disk.ID, "-", ""))
 		_, absent := os.Lstat(link)
-		switch attached := slices.ContainsFunc(disk.Attachments, func(a fakecloud.Attachment) bool { return a.Instance == n.instance && a.Usable }); {
+		switch attached := slices.ContainsFunc(disk.Attachments,
+			func(a fakecloud.Attachment) bool { return a.Instance == n.instance && a.Usable }); {
 		case attached && absent != nil:
-			err = errors.Join(err, unix.Mknod(filepath.Join(dev, name), unix.S_IFBLK|0o600, int(loop.Rdev)), os.Symlink("../../"+name, link))
+			err = errors.Join(err, unix.Mknod(filepath.Join(dev, name), unix.S_IFBLK|0o600, int(loop.Rdev)),
+				os.Symlink("../../"+name, link))
 		case !attached && absent == nil:
 			err = errors.Join(err, os.Remove(link), os.Remove(filepath.Join(dev, name)))
 		}

@@ -17,8 +17,8 @@ import (
 // diskSize is that of every file system, whatever size the cloud gives for the disk.
 const diskSize = "64M"
 
-// hypervisor gives the fake cloud's disks their content. Any node could open any disk's file, so the CSI plugins ask here.
-// It fails the test when a disk is about to be mounted twice, or is detached while it is mounted.
+// hypervisor gives the fake cloud's disks their content. Any node could open any disk's file, so the CSI plugins ask
+// here. It fails the test when a disk is about to be mounted twice, or is detached while it is mounted.
 type hypervisor struct {
 	url, dir string
 	t        bed.T
@@ -68,7 +68,8 @@ func (h *hypervisor) open(id, instance, device string) (string, error) {
 	defer h.mu.Unlock()
 	disk, _ := h.cloud.Disk(id)
 	if !slices.Contains(disk.Attachments, fakecloud.Attachment{Instance: instance, Device: device, Usable: true}) {
-		return "", fmt.Errorf("disk %s is not attached to %s as %q: its attachments are %+v", id, instance, device, disk.Attachments)
+		return "", fmt.Errorf("disk %s is not attached to %s as %q: its attachments are %+v",
+			id, instance, device, disk.Attachments)
 	}
 	for _, n := range h.nodes {
 		if n.instance != instance && n.hasMounted(id) {

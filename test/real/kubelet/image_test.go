@@ -14,7 +14,8 @@ import (
 	"moorage.dev/moorage/test/real/kubelet"
 )
 
-// imageServesWithoutRoot names no user, so the kubelet takes the image's. The extender is the component that disturbs no other.
+// imageServesWithoutRoot names no user, so the kubelet takes the image's. The extender is the component that disturbs
+// no other.
 func imageServesWithoutRoot(s founding.Stage) {
 	health, err := process.FreeAddress()
 	s.Must(err)
@@ -23,7 +24,10 @@ func imageServesWithoutRoot(s founding.Stage) {
 	pod := s.Pod("moorage")
 	pod.Spec.Containers[0] = corev1.Container{
 		Name: "moorage", Image: kubelet.MoorageImage,
-		Args: []string{"run", "--components=extender", "--metrics-bind-address=0", "--health-probe-bind-address=" + health, "--extender-bind-address=" + extender},
+		Args: []string{
+			"run", "--components=extender", "--metrics-bind-address=0", "--health-probe-bind-address=" + health,
+			"--extender-bind-address=" + extender,
+		},
 		SecurityContext: &corev1.SecurityContext{
 			RunAsNonRoot: new(true), ReadOnlyRootFilesystem: new(true), AllowPrivilegeEscalation: new(false),
 			Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},

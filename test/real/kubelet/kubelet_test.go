@@ -21,7 +21,9 @@ func TestMain(m *testing.M) { kubelet.Main(m.Run) }
 
 func TestRealKubelets(t *testing.T) {
 	shared := kubelet.Start(t, bed.Options{Proxy: true})
-	shared.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver()})
+	shared.Create(&storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver(),
+	})
 	// With these, a kubelet that is told of an attach too early finds no device.
 	shared.Cloud.SetDelays(fakecloud.Delays{Attach: 2 * time.Second, Detach: time.Second})
 
@@ -49,17 +51,20 @@ func TestStockNodePlugin(t *testing.T) {
 	shared.Cloud.SetDelays(fakecloud.Delays{Attach: time.Second, Detach: time.Second})
 	shared.Create(&storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver(),
-		Parameters: map[string]string{"csi.storage.k8s.io/fstype": "ext3", "blockSize": "2048"}, MountOptions: []string{"noatime"},
+		Parameters:   map[string]string{"csi.storage.k8s.io/fstype": "ext3", "blockSize": "2048"},
+		MountOptions: []string{"noatime"},
 	})
-	bed.AtOnce(t, shared, func(t *testing.T, _ *bed.Bed) founding.Stage { return kubelet.On(shared, t) }, map[string]func(founding.Stage){
-		"DataFollowsThePod": dataFollowsThePod,
-		"FormattedAsTheClassSays": func(s founding.Stage) {
-			claim := s.Claim("data", "1Gi", founding.Class)
-			s.Create(claim)
-			s.WaitBound(claim)
-			start(s.Bed, kubelet.Node2, `stat -f -c %S .; grep " $PWD " /proc/mounts | grep -o 'ext3 rw,noatime'`, "2048\next3 rw,noatime\n")
-		},
-	})
+	bed.AtOnce(t, shared, func(t *testing.T, _ *bed.Bed) founding.Stage { return kubelet.On(shared, t) },
+		map[string]func(founding.Stage){
+			"DataFollowsThePod": dataFollowsThePod,
+			"FormattedAsTheClassSays": func(s founding.Stage) {
+				claim := s.Claim("data", "1Gi", founding.Class)
+				s.Create(claim)
+				s.WaitBound(claim)
+				start(s.Bed, kubelet.Node2, `stat -f -c %S .; grep " $PWD " /proc/mounts | grep -o 'ext3 rw,noatime'`,
+					"2048\next3 rw,noatime\n")
+			},
+		})
 	expectNoWarning(shared)
 }
 
@@ -98,7 +103,9 @@ func onlyAnAttachedDiskMounts(b *bed.Bed) {
 	b.Until("a VolumeAttachment", func() bool { return len(b.Attachments(pv)) == 1 })
 	attachment := &b.Attachments(pv)[0]
 	b.UpdateStatus(attachment, func() {
-		attachment.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"devicePath": "/dev/xvdaa"}}
+		attachment.Status = storagev1.VolumeAttachmentStatus{
+			Attached: true, AttachmentMetadata: map[string]string{"devicePath": "/dev/xvdaa"},
+		}
 	})
 	b.WaitEvent(pod, "FailedMount", "is not attached to")
 }

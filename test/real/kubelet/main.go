@@ -27,8 +27,8 @@ const filesVariable, cgroupVariable = "MOORAGE_RIG_FILES", "MOORAGE_RIG_CGROUP"
 
 var packages = []string{"containerd", "runc", "containernetworking-plugins", "busybox-static", "e2fsprogs"}
 
-// Main is the TestMain of a package that calls Start. It installs and builds what the nodes need, runs the tests in a sandbox,
-// and then removes all that it made.
+// Main is the TestMain of a package that calls Start. It installs and builds what the nodes need, runs the tests in a
+// sandbox, and then removes all that it made.
 func Main(run func() int) {
 	if sandbox.Inside() {
 		os.Exit(run())
@@ -71,7 +71,8 @@ func build(files string) error {
 	}
 	for _, args := range [][]string{
 		{"-C", root, "run", "./manifests/image", "-name", MoorageImage, "-o", filepath.Join(files, "moorage.tar")},
-		{"-C", root, "run", "./manifests/image/internal/busybox", "-name", BusyboxImage, "-o", filepath.Join(files, "busybox.tar")},
+		{"-C", root, "run", "./manifests/image/internal/busybox", "-name", BusyboxImage, "-o",
+			filepath.Join(files, "busybox.tar")},
 		{"-C", filepath.Join(root, "test/real/kubelet/plugin"), "build", "-o", filepath.Join(files, "plugin"), "."},
 	} {
 		cmd := exec.Command("go", args...)

@@ -44,12 +44,14 @@ func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick tim
 	b.Must(err)
 
 	n := &node{name: name, instance: b.Cloud.AddInstance(bed.ZoneA)}
-	cmd := exec.Command("unshare", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "bash", "-c", nodeScript, name)
+	cmd := exec.Command("unshare", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "bash", "-c",
+		nodeScript, name)
 	// The kubelet is an administrator. On a busy machine the Node authorizer learns of a new pod after the kubelet does,
 	// and the pod then gets a FailedMount that no storage controller caused.
 	cmd.Env = []string{
 		sandbox.Mark, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir, "DIR=" + dir,
-		"NODE=" + name, "INDEX=" + strconv.Itoa(index), "INSTANCE=" + n.instance, "ZONE=" + bed.ZoneA, "STATUS_TICK=" + statusTick.String(),
+		"NODE=" + name, "INDEX=" + strconv.Itoa(index), "INSTANCE=" + n.instance, "ZONE=" + bed.ZoneA,
+		"STATUS_TICK=" + statusTick.String(),
 		"KUBELET=" + kubelet, "KUBECONFIG=" + b.Cluster.Kubeconfig, "HYPERVISOR=" + h.url, "PAUSE_IMAGE=" + BusyboxImage,
 		"FILES=" + os.Getenv(filesVariable), "CGROUP=" + os.Getenv(cgroupVariable), "STOCK=" + h.stockPrograms,
 	}
@@ -81,7 +83,8 @@ func (n *node) waitReady(b *bed.Bed) {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		}
 		if !slices.ContainsFunc(object.Status.Conditions, ready) || len(plugins.Spec.Drivers) == 0 {
-			return fmt.Errorf("%s has the conditions %v and the drivers %v", n.name, object.Status.Conditions, plugins.Spec.Drivers)
+			return fmt.Errorf("%s has the conditions %v and the drivers %v",
+				n.name, object.Status.Conditions, plugins.Spec.Drivers)
 		}
 		return nil
 	}))

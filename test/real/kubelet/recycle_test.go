@@ -35,14 +35,19 @@ func recycledHostPath(s founding.Stage) {
 	recycle(s, pv, kubelet.Node2, kubelet.Node2)
 }
 
-// recycle is the founding case of recycling, with a conflict forced on every write to the volume. Each tenant is on the other node than the last.
+// recycle is the founding case of recycling, with a conflict forced on every write to the volume. Each tenant is on the
+// other node than the last.
 func recycle(s founding.Stage, pv *corev1.PersistentVolume, here, there string) {
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRecycle
 	name := pv.Name
-	defer s.Proxy.ForceConflicts(apiproxy.Match{Verb: apiproxy.AnyWrite, When: func(r apiproxy.Request) bool { return r.Name == name }}).Lift()
+	defer s.Proxy.ForceConflicts(apiproxy.Match{
+		Verb: apiproxy.AnyWrite, When: func(r apiproxy.Request) bool { return r.Name == name },
+	}).Lift()
 	scrubs := watchScrubs(s.Bed, name)
 	claim := s.Claim("data", "5Gi", s.Namespace)
-	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Provisioner: "kubernetes.io/no-provisioner"}
+	class := &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Provisioner: "kubernetes.io/no-provisioner",
+	}
 	s.Create(class, pv, claim)
 	s.WaitBound(claim)
 	pod := start(s.Bed, here, fmt.Sprintf(fill, "first"), "")

@@ -1,5 +1,6 @@
 // Package kubelet adds two real kubelets to a bed, each with containerd and a CSI node plugin over loop devices.
-// The cloud is the fake EC2. The nodes share the sandbox's network, so a pod on the host network reaches all on loopback.
+// The cloud is the fake EC2. The nodes share the sandbox's network, so a pod on the host network reaches all on
+// loopback.
 package kubelet
 
 import (
@@ -26,8 +27,8 @@ const (
 	Node2 = "node2"
 )
 
-// Start returns once both nodes are Ready and list the EBS driver. It sets the options Cloud and Nodes itself. With NoMoorage,
-// the test can install MoorageImage in the cluster instead. One such bed can run at a time.
+// Start returns once both nodes are Ready and list the EBS driver. It sets the options Cloud and Nodes itself. With
+// NoMoorage, the test can install MoorageImage in the cluster instead. One such bed can run at a time.
 func Start(t bed.T, options bed.Options) *bed.Bed { return start(t, options, "") }
 
 // StartWithStockPlugin is Start with the EBS driver's own node plugin and its registrar, in place of the rig's plugin.
@@ -69,7 +70,8 @@ func start(t bed.T, options bed.Options, stockPrograms string) *bed.Bed {
 	return b
 }
 
-// On is founding.On for real kubelets: its pods run BusyboxImage, and find the ConfigMap of their token's volume at once.
+// On is founding.On for real kubelets: its pods run BusyboxImage, and find the ConfigMap of their token's volume at
+// once.
 func On(shared *bed.Bed, t bed.T) founding.Stage {
 	t.Helper()
 	s := founding.On(shared, t)
@@ -80,7 +82,8 @@ func On(shared *bed.Bed, t bed.T) founding.Stage {
 	return s
 }
 
-// OnHostNetwork lets a pod's containers reach the API server and the cloud. A Service's address leads nowhere in the rig.
+// OnHostNetwork lets a pod's containers reach the API server and the cloud. A Service's address leads nowhere in the
+// rig.
 func OnHostNetwork(b *bed.Bed, spec *corev1.PodSpec) {
 	b.T().Helper()
 	server, err := url.Parse(b.Config.Host)

@@ -17,7 +17,8 @@ import (
 // tenant is a pod that the scheduler must put on that node. It runs a script on the claim "data", and then idles.
 func tenant(b *bed.Bed, node, script string) *corev1.Pod {
 	pod := b.Pod("tenant-"+strings.ToLower(rand.Text()[:6]), "data")
-	pod.Spec.NodeSelector, pod.Spec.RestartPolicy = map[string]string{corev1.LabelHostname: node}, corev1.RestartPolicyNever
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node}
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
 	pod.Spec.Containers[0].Image = kubelet.BusyboxImage
 	first := pod.Spec.Containers[0]
 	first.Name, first.WorkingDir = "script", first.VolumeMounts[0].MountPath
@@ -32,14 +33,15 @@ func start(b *bed.Bed, node, script, want string) *corev1.Pod {
 	pod := tenant(b, node, script)
 	b.Create(pod)
 	b.WaitFor(pod, "to start", func() bool { return pod.Status.Phase != corev1.PodPending })
-	if ended := pod.Status.InitContainerStatuses[0].State.Terminated; ended == nil || ended.ExitCode != 0 || ended.Message != want {
+	if ended := pod.Status.InitContainerStatuses[0].State.Terminated; ended == nil || ended.ExitCode != 0 ||
+		ended.Message != want {
 		b.T().Fatalf("on %s, `%s` ended as %+v, want the output %q", node, script, ended, want)
 	}
 	return pod
 }
 
-// dataFollowsThePod creates each pod the moment that the last is deleted. Nothing calls sync, so only a clean unmount before
-// the detach brings the data across.
+// dataFollowsThePod creates each pod the moment that the last is deleted. Nothing calls sync, so only a clean unmount
+// before the detach brings the data across.
 func dataFollowsThePod(s founding.Stage) {
 	claim := s.Claim("data", "1Gi", founding.Class)
 	s.Create(claim)

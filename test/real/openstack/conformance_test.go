@@ -39,10 +39,12 @@ func TestRotatedApplicationCredential(t *testing.T) {
 	rig.must(err)
 	path := filepath.Join(t.TempDir(), "cloud.conf")
 	issue := func() (id string) {
-		credential, err := applicationcredentials.Create(ctx, rig.keystone, owner.ID, applicationcredentials.CreateOpts{Name: rand.Text()}).Extract()
+		credential, err := applicationcredentials.Create(ctx, rig.keystone, owner.ID,
+			applicationcredentials.CreateOpts{Name: rand.Text()}).Extract()
 		rig.must(err)
 		rig.must(os.WriteFile(path, fmt.Appendf(nil,
-			"[Global]\nauth-url=%s\napplication-credential-id=%s\napplication-credential-secret=%s\n", authURL, credential.ID, credential.Secret), 0o600))
+			"[Global]\nauth-url=%s\napplication-credential-id=%s\napplication-credential-secret=%s\n",
+			authURL, credential.ID, credential.Secret), 0o600))
 		return credential.ID
 	}
 
@@ -71,7 +73,8 @@ func TestLockedServer(t *testing.T) {
 	rig.must(err)
 	server := rig.AddInstance("az1")
 	rig.must(servers.Lock(ctx, rig.nova, server).ExtractErr())
-	if _, err := provider.Attach(ctx, disk, cloud.InstanceID(server)); cloud.KindOf(err) != cloud.Busy || !strings.Contains(err.Error(), "locked") {
+	if _, err := provider.Attach(ctx, disk, cloud.InstanceID(server)); cloud.KindOf(err) != cloud.Busy ||
+		!strings.Contains(err.Error(), "locked") {
 		t.Errorf("got %v (%s), want Busy because the server is locked", err, cloud.KindOf(err))
 	}
 }

@@ -53,7 +53,8 @@ func (c *realCloud) SetCompute(zone string, state fake.Compute) {
 }
 
 func runSQL(statement string) (string, error) {
-	output, err := exec.Command("mariadb", "--no-defaults", "-h", "127.0.0.1", "-u", "root", "-Nse", statement).CombinedOutput()
+	output, err := exec.Command("mariadb", "--no-defaults", "-h", "127.0.0.1", "-u", "root", "-Nse", statement).
+		CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w: %s", statement, err, output)
 	}
@@ -97,7 +98,8 @@ func (c *loggingCloud) logServers(when string) {
 	nova := *c.nova
 	nova.Microversion = "2.60"
 	get := func(reply any, path ...string) error {
-		_, err := nova.Get(context.Background(), nova.ServiceURL(append([]string{"servers"}, path...)...), reply, nil) //nolint:bodyclose // gophercloud closes it
+		_, err := nova.Get(context.Background(), nova.ServiceURL(append([]string{"servers"}, path...)...), reply,
+			nil) //nolint:bodyclose // gophercloud closes it
 		return err
 	}
 	for i, id := range c.servers {

@@ -19,8 +19,8 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// observedCloud is the real cloud as a bed needs it, so that the promises are watched here too. Moorage reaches Nova and Cinder
-// through proxies, which the catalog lists as the admin interface.
+// observedCloud is the real cloud as a bed needs it, so that the promises are watched here too. Moorage reaches Nova
+// and Cinder through proxies, which the catalog lists as the admin interface.
 type observedCloud struct {
 	*realCloud
 	proxies []*http.Server
@@ -50,7 +50,8 @@ func (c *observedCloud) proxy(address, service string, changes map[string]fakecl
 	mux.Handle("GET /", forward) // A change that is not listed is refused, so none goes unseen.
 	for pattern, op := range changes {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if c.tell(callOf(op, r)); op == fakecloud.Stop {
+			c.tell(callOf(op, r))
+			if op == fakecloud.Stop {
 				c.power.Store(r.PathValue("server"), fakecloud.Stopping)
 			}
 			forward.ServeHTTP(w, r)
@@ -71,7 +72,10 @@ func callOf(op fakecloud.Op, r *http.Request) fakecloud.Call {
 	raw, _ := io.ReadAll(r.Body)
 	r.Body = io.NopCloser(bytes.NewReader(raw))
 	_ = json.Unmarshal(raw, &body) // the service judges the request
-	return fakecloud.Call{Op: op, Instance: r.PathValue("server"), Disk: r.PathValue("volume") + body.Volume.Name + body.VolumeAttachment.VolumeID}
+	return fakecloud.Call{
+		Op: op, Instance: r.PathValue("server"),
+		Disk: r.PathValue("volume") + body.Volume.Name + body.VolumeAttachment.VolumeID,
+	}
 }
 
 func (c *observedCloud) tell(call fakecloud.Call) {
@@ -161,7 +165,8 @@ func diskOf(v volumes.Volume) fakecloud.Disk {
 		Source: v.SnapshotID + v.SourceVolID, Tags: v.Metadata, MultiAttach: v.Multiattach,
 	}
 	for _, a := range v.Attachments {
-		disk.Attachments = append(disk.Attachments, fakecloud.Attachment{Instance: a.ServerID, Device: a.Device, Usable: v.Status == "in-use"})
+		disk.Attachments = append(disk.Attachments,
+			fakecloud.Attachment{Instance: a.ServerID, Device: a.Device, Usable: v.Status == "in-use"})
 	}
 	return disk
 }

@@ -23,7 +23,9 @@ func TestProduct(t *testing.T) {
 	shared := bed.Start(t, bed.Options{Cloud: observed, Nodes: []fakenode.Spec{
 		{Name: "a1", Zone: "az1"}, {Name: "a2", Zone: "az1"}, {Name: "b1", Zone: "az2"},
 	}, Flags: []string{"--duties=bind,recycle,provision,attach,failover,fence", "--fence-after=20s"}})
-	shared.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver()})
+	shared.Create(&storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver(),
+	})
 
 	// This one stops a compute service, so it runs before the others.
 	t.Run("ServerDeletedOnADeadHost", func(t *testing.T) {
@@ -53,7 +55,9 @@ func nextPodDuringDetach(s founding.Stage) {
 	s.WaitRunning(holder)
 
 	for _, next := range []*corev1.Pod{s.PodOn("a1", "same-node", claim.Name), s.PodOn("a2", "other-node", claim.Name)} {
-		lift := s.Cloud.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.Detach, Disk: disk}, Effect: fakecloud.Stall})
+		lift := s.Cloud.Inject(fakecloud.Fault{
+			Call: fakecloud.Call{Op: fakecloud.Detach, Disk: disk}, Effect: fakecloud.Stall,
+		})
 		s.Delete(holder)
 		s.WaitDisk(disk, "detaching")
 		s.Create(next)
@@ -80,7 +84,8 @@ func diskLivesWithItsClaim(s founding.Stage) {
 	s.WaitRunning(pod)
 	pv := s.WaitBound(claim)
 	disk, _ := s.Cloud.Disk(pv.Spec.CSI.VolumeHandle)
-	if disk.Zone != "az2" || disk.SizeGiB != 2 || disk.Name != pv.Name || disk.Status != "in-use" || disk.Tags["cinder.csi.openstack.org/cluster"] != bed.ClusterID {
+	if disk.Zone != "az2" || disk.SizeGiB != 2 || disk.Name != pv.Name || disk.Status != "in-use" ||
+		disk.Tags["cinder.csi.openstack.org/cluster"] != bed.ClusterID {
 		s.T().Errorf("volume %s is on the disk %+v", pv.Name, disk)
 	}
 	s.Delete(claim, pod)
@@ -90,7 +95,9 @@ func diskLivesWithItsClaim(s founding.Stage) {
 
 // hungMachineIsFenced adopts a disk too. Its node takes no other test's pod.
 func hungMachineIsFenced(s founding.Stage) {
-	hung := s.AddNode(fakenode.Spec{Name: "hung", Zone: "az1", Taints: []corev1.Taint{{Key: "example.com/hangs", Effect: corev1.TaintEffectNoSchedule}}})
+	hung := s.AddNode(fakenode.Spec{
+		Name: "hung", Zone: "az1", Taints: []corev1.Taint{{Key: "example.com/hangs", Effect: corev1.TaintEffectNoSchedule}},
+	})
 	disk := s.Cloud.AddDisk("az1", 1, nil)
 	s.Expect(0, []string{"adopt", disk, "--to", s.Namespace + "/data", "--fs-type", "ext4"})
 	first := s.PodOn(hung.Name, "first", "data")
@@ -100,7 +107,8 @@ func hungMachineIsFenced(s founding.Stage) {
 	s.WaitGone(first)
 	next := s.PodOn("a1", "next", "data")
 	s.Create(next)
-	if s.WaitRunning(next); s.Cloud.Power(hung.Instance) != fakecloud.Stopped {
+	s.WaitRunning(next)
+	if s.Cloud.Power(hung.Instance) != fakecloud.Stopped {
 		s.T().Errorf("the disk has moved, and the server is %s", s.Cloud.Power(hung.Instance))
 	}
 }

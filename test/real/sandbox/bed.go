@@ -10,7 +10,8 @@ import (
 // PrepareBed installs and builds what bed.Start needs, while there still is a network. It returns an entry for Rerun.
 func PrepareBed() (env string, err error) {
 	ctx := context.Background()
-	if _, err = tools.Etcd(ctx); err == nil {
+	_, err = tools.Etcd(ctx)
+	if err == nil {
 		_, err = tools.Helm(ctx)
 	}
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"} {

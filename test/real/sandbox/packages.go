@@ -17,7 +17,8 @@ const noServices = "/usr/sbin/policy-rc.d"
 // Install installs those of the Debian packages that are missing, and what the sandbox itself needs.
 func Install(packages ...string) error {
 	if os.Geteuid() != 0 {
-		return errors.New("this test installs Debian packages and makes namespaces: run it as root, on a machine that you can throw away")
+		return errors.New("this test installs Debian packages and makes namespaces: " +
+			"run it as root, on a machine that you can throw away")
 	}
 	unlock, err := tools.Lock("apt")
 	if err != nil {
@@ -50,7 +51,8 @@ func installed(name string) bool {
 }
 
 func apt(args ...string) error {
-	cmd := exec.Command("apt-get", append([]string{"-qq", "-o", "DPkg::Lock::Timeout=300", "-o", "Acquire::Retries=3"}, args...)...)
+	cmd := exec.Command("apt-get",
+		append([]string{"-qq", "-o", "DPkg::Lock::Timeout=300", "-o", "Acquire::Retries=3"}, args...)...)
 	cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s (the rigs are written for Debian 12): %w\n%s", cmd, err, output)

@@ -42,10 +42,14 @@ func Rerun(env ...string) (int, error) {
 	defer os.RemoveAll(tmp)
 
 	// A signal ends the sandbox and not this program, which still has to clean up.
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP,
+		syscall.SIGQUIT)
 	defer stop()
 	cmd := exec.CommandContext(ctx, "unshare", slices.Concat(
-		[]string{"--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc", "sh", "-c", initScript, "init", self},
+		[]string{
+			"--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc", "sh", "-c",
+			initScript, "init", self,
+		},
 		os.Args[1:])...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
@@ -72,13 +76,15 @@ func Exit(code int, err error) {
 	os.Exit(code)
 }
 
-// PrintLogs prints the last lines that hold some text from each file that matches a pattern, since the files end with the sandbox.
+// PrintLogs prints the last lines that hold some text from each file that matches a pattern, since the files end with
+// the sandbox.
 func PrintLogs(pattern, text string) {
 	const keep = 25
 	paths, _ := filepath.Glob(pattern)
 	for _, path := range paths {
 		content, _ := os.ReadFile(path)
-		lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(content))), func(line string) bool { return !strings.Contains(line, text) })
+		lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(content))),
+			func(line string) bool { return !strings.Contains(line, text) })
 		if len(lines) > 0 {
 			fmt.Printf("== %s\n%s", path, strings.Join(lines[max(0, len(lines)-keep):], ""))
 		}

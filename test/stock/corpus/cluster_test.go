@@ -31,7 +31,8 @@ func wholeCluster(s stage) {
 		path := filepath.Join(s.t.TempDir(), "bundle.zip")
 		s.Command("bundle", "-A", path)
 		s.run(&live, "status", "-A", patience)
-		if result := s.run(&offline, "status", "-A", patience, "--bundle", path, "--kubeconfig=/nowhere"); !maps.Equal(countsOf(live), countsOf(offline)) {
+		if result := s.run(&offline, "status", "-A", patience, "--bundle", path,
+			"--kubeconfig=/nowhere"); !maps.Equal(countsOf(live), countsOf(offline)) {
 			return fmt.Errorf("it has %v for %v %s", countsOf(offline), countsOf(live), result.Stderr)
 		}
 		return nil
@@ -46,7 +47,8 @@ func wholeCluster(s stage) {
 		for reason := range countsOf(status) {
 			counted[reason], _ = s.Moorage.Metric("moorage_stuck", fmt.Sprintf("reason=%q", reason))
 		}
-		if all, _ := s.Moorage.Metric("moorage_stuck"); !maps.Equal(counted, countsOf(status)) || int(all) != len(status.Stuck) {
+		if all, _ := s.Moorage.Metric("moorage_stuck"); !maps.Equal(counted, countsOf(status)) ||
+			int(all) != len(status.Stuck) {
 			return fmt.Errorf("it has %v of %v in all, for %v", counted, all, countsOf(status))
 		}
 		return nil
@@ -64,14 +66,18 @@ func nobodyHasTheDuty(s stage, stack *stock.Stack) {
 		})
 	} else {
 		stack.Kill(stock.Provisioner)
-		held := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "ebs-csi-aws-com"}}
+		held := &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "ebs-csi-aws-com"},
+		}
 		s.Update(held, func() { held.Spec.LeaseDurationSeconds = new(int32(1)) }) // It need not take its time to run out.
 	}
-	s.check("pvc/"+s.claim("data", s.class(), selected(s.node)).Name, state{verdict: diagnosis.Stuck, reason: "NobodyHasDuty", says: "the duty provision"})
+	s.check("pvc/"+s.claim("data", s.class(), selected(s.node)).Name,
+		state{verdict: diagnosis.Stuck, reason: "NobodyHasDuty", says: "the duty provision"})
 	if said := s.Command("status").Stdout; !regexp.MustCompile(`Duty provision: +nobody`).MatchString(said) {
 		s.t.Errorf("status says:\n%s", said)
 	}
-	if result := s.Command("doctor"); result.ExitCode != 2 || !strings.Contains(result.Stdout, "nobody has the duty provision") {
+	if result := s.Command("doctor"); result.ExitCode != 2 ||
+		!strings.Contains(result.Stdout, "nobody has the duty provision") {
 		s.t.Errorf("doctor says: %+v", result)
 	}
 }

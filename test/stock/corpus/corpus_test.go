@@ -1,7 +1,7 @@
 //go:build real
 
-// Package corpus_test makes stuck and healthy states on a real control plane, with the real stock sidecars, and holds explain,
-// status and the metric to each. It does so once with Moorage at work, and once with none installed.
+// Package corpus_test makes stuck and healthy states on a real control plane, with the real stock sidecars, and holds
+// explain, status and the metric to each. It does so once with Moorage at work, and once with none installed.
 package corpus_test
 
 import (
@@ -51,7 +51,8 @@ type state struct {
 	remedy       remedy
 	// then is the reason that is left once it is mended, if any is.
 	then string
-	// needsCloud is for what only a Moorage that reads the cloud can know, and needsCluster for what the role view does not show.
+	// needsCloud is for what only a Moorage that reads the cloud can know, and needsCluster for what the role view does
+	// not show.
 	needsCloud, needsCluster bool
 	// inTime is for a wait that is rightly stuck once it has lasted.
 	inTime bool
@@ -89,18 +90,22 @@ func start(t *testing.T, moorage bool) (*bed.Bed, *stock.Stack) {
 		fake.SetRateLimit(action, 1000, 1000)
 	}
 	b := bed.Start(t, bed.Options{
-		Cloud: fake, Beside: true, NoMoorage: true, NoExtender: true, NoPromises: true, Drivers: []string{served, unserved}, StatusTick: 500 * time.Millisecond,
-		Flags: []string{patience, "--drift-interval=5s", "--cloud-consistency-window=2s"},
+		Cloud: fake, Beside: true, NoMoorage: true, NoExtender: true, NoPromises: true, Drivers: []string{served, unserved},
+		StatusTick: 500 * time.Millisecond,
+		Flags:      []string{patience, "--drift-interval=5s", "--cloud-consistency-window=2s"},
 		Controllers: &cluster.Controllers{
 			Binder: true, AttachDetach: true, Unthrottled: true, Args: []string{"--pvclaimbinder-sync-period=5s"},
-			More: []string{"resourcequota-controller", "clusterrole-aggregation-controller", "persistentvolume-expander-controller"},
+			More: []string{
+				"resourcequota-controller", "clusterrole-aggregation-controller", "persistentvolume-expander-controller",
+			},
 		},
 	})
 	t.Cleanup(b.Nodes.StartAttacher(served))
 	// One disk that EC2 has dropped fails a whole batch of reads, so with batches one state would spoil the others.
 	stack := stock.Install(b, "controller: {batching: false}")
 	stack.StartSnapshots()
-	if stack.Start(stock.Resizer); moorage {
+	stack.Start(stock.Resizer)
+	if moorage {
 		b.Must(b.Moorage.Start(stack.MatchingFlags()...))
 	} else {
 		stack.Start(stock.Provisioner, "--retry-interval-max=5s") // Or a mended claim waits out a long back-off.
@@ -109,8 +114,8 @@ func start(t *testing.T, moorage bool) (*bed.Bed, *stock.Stack) {
 	return b, stack
 }
 
-// playAll mends nothing before all states are there together, and the whole cluster has been looked at. The variable STATES
-// picks some by name, which -run cannot.
+// playAll mends nothing before all states are there together, and the whole cluster has been looked at. The variable
+// STATES picks some by name, which -run cannot.
 func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage bool) {
 	var built sync.WaitGroup
 	looked, cases := make(chan struct{}), map[string]func(stage){}
@@ -124,7 +129,8 @@ func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage boo
 			subject := want.build(s)
 			verdict := s.check(subject, want)
 			done()
-			if <-looked; want.remedy == mends {
+			<-looked
+			if want.remedy == mends {
 				s.mend(subject, verdict, want)
 			}
 		}
@@ -164,7 +170,8 @@ func (s stage) slowly(what string, check func() error) {
 }
 
 func (want state) differs(f diagnosis.Finding) bool {
-	return f.State != want.verdict || !regexp.MustCompile("^("+want.reason+")$").MatchString(f.Reason) && want.reason != "" ||
+	return f.State != want.verdict ||
+		!regexp.MustCompile("^("+want.reason+")$").MatchString(f.Reason) && want.reason != "" ||
 		!regexp.MustCompile(want.says).MatchString(f.Cause+" "+f.CloudError)
 }
 
@@ -176,13 +183,15 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 	var report diagnosis.Report
 	s.slowly("the verdict", func() error {
 		report = diagnosis.Report{}
-		if result := s.run(&report, "explain", subject, flag); want.differs(report.Verdict) || (result.ExitCode == 2) != (want.verdict == diagnosis.Stuck) {
+		if result := s.run(&report, "explain", subject, flag); want.differs(report.Verdict) ||
+			(result.ExitCode == 2) != (want.verdict == diagnosis.Stuck) {
 			return fmt.Errorf("it is %+v %s", report.Verdict, result.Stderr)
 		}
 		return nil
 	})
-	if v := report.Verdict; v.State == diagnosis.Stuck && ((v.Next != "") != (want.remedy == mends) || v.Next == "" && v.Action == "" ||
-		(v.LastResort != "" && v.Risk != "") != (want.remedy == atRisk)) {
+	if v := report.Verdict; v.State == diagnosis.Stuck &&
+		((v.Next != "") != (want.remedy == mends) || v.Next == "" && v.Action == "" ||
+			(v.LastResort != "" && v.Risk != "") != (want.remedy == atRisk)) {
 		t.Errorf("the way out is not of the kind %d: %+v", want.remedy, v)
 	}
 
@@ -190,7 +199,8 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 		var status diagnosis.Status
 		s.run(&status, "status", flag, fmt.Sprint("--all-namespaces=", report.Subject.Kind == diagnosis.Node))
 		agrees := func(p diagnosis.Problem) bool { return p.Object == report.Verdict.Object && !want.differs(p.Finding) }
-		if want.verdict == diagnosis.Stuck && !slices.ContainsFunc(status.Stuck, agrees) || want.verdict != diagnosis.Stuck && len(status.Stuck) > 0 {
+		if want.verdict == diagnosis.Stuck && !slices.ContainsFunc(status.Stuck, agrees) ||
+			want.verdict != diagnosis.Stuck && len(status.Stuck) > 0 {
 			return fmt.Errorf("it has %+v", status.Stuck)
 		}
 		return nil
@@ -200,7 +210,8 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 		s.slowly("a user with the role view to be told the same outcome", func() error {
 			var seen diagnosis.Report
 			result := s.run(&seen, "explain", subject, flag, "--as=developer")
-			if (seen.Verdict.State == diagnosis.Stuck) != (want.verdict == diagnosis.Stuck) || !strings.Contains(strings.Join(seen.Notes, " "), "could not be read") {
+			if (seen.Verdict.State == diagnosis.Stuck) != (want.verdict == diagnosis.Stuck) ||
+				!strings.Contains(strings.Join(seen.Notes, " "), "could not be read") {
 				return fmt.Errorf("it is %+v, with the notes %q %s", seen.Verdict, seen.Notes, result.Stderr)
 			}
 			return nil
@@ -221,14 +232,17 @@ func (s stage) mend(subject string, verdict diagnosis.Finding, want state) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", verdict.Next)
 	cmd.WaitDelay = time.Second // The shell's child may outlive it.
-	cmd.Env = []string{"PATH=" + dir + ":" + filepath.Dir(kubectl), "HOME=" + s.Cluster.Dir, "KUBECONFIG=" + s.Cluster.Kubeconfig}
+	cmd.Env = []string{
+		"PATH=" + dir + ":" + filepath.Dir(kubectl), "HOME=" + s.Cluster.Dir, "KUBECONFIG=" + s.Cluster.Kubeconfig,
+	}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		s.t.Fatalf("%s: %v: %s", verdict.Next, err, output)
 	}
 	s.slowly(verdict.Next+" to mend it", func() error {
 		var report diagnosis.Report
 		result := s.run(&report, "explain", subject, patience)
-		well := result.ExitCode == 0 && !report.Verdict.State.Worse(diagnosis.Idle) || strings.Contains(result.Stderr, "there is no ")
+		well := result.ExitCode == 0 && !report.Verdict.State.Worse(diagnosis.Idle) ||
+			strings.Contains(result.Stderr, "there is no ")
 		if want.then == "" && !well || want.then != "" && report.Verdict.Reason != want.then {
 			return fmt.Errorf("it is %+v %s", report.Verdict, result.Stderr)
 		}

@@ -40,7 +40,8 @@ func newStage(t *testing.T, b *bed.Bed, moorage bool) stage {
 	s := stage{Bed: b, t: t, moorage: moorage}
 	s.node = s.addNode("node")
 	b.Create(&rbacv1.RoleBinding{
-		ObjectMeta: s.meta("view"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "view"}, Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "developer"}},
+		ObjectMeta: s.meta("view"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "view"},
+		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "developer"}},
 	})
 	return s
 }
@@ -127,15 +128,20 @@ func (s stage) change(claim *corev1.PersistentVolumeClaim, change claimChange) {
 }
 
 // disk is the claim "data", on a disk that was provisioned for it.
-func (s stage) disk(changes ...func(*storagev1.StorageClass)) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+func (s stage) disk(
+	changes ...func(*storagev1.StorageClass),
+) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	claim := s.claim("data", s.class(changes...), selected(s.node))
 	return claim, s.WaitBound(claim)
 }
 
 // bind gives a volume a claim of that name.
-func (s stage) bind(name string, pv *corev1.PersistentVolume, changes ...claimChange) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+func (s stage) bind(
+	name string, pv *corev1.PersistentVolume, changes ...claimChange,
+) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	s.Create(pv)
-	claim := s.claim(name, pv.Spec.StorageClassName, append(changes, naming(pv.Name), func(claim *corev1.PersistentVolumeClaim) { claim.Spec.AccessModes = pv.Spec.AccessModes })...)
+	claim := s.claim(name, pv.Spec.StorageClassName, append(changes, naming(pv.Name),
+		func(claim *corev1.PersistentVolumeClaim) { claim.Spec.AccessModes = pv.Spec.AccessModes })...)
 	return claim, s.WaitBound(claim)
 }
 
@@ -180,7 +186,8 @@ func (s stage) held() *corev1.Pod {
 
 func (s stage) event(on client.Object, kind, eventType, reason, message string) {
 	s.Create(&corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, GenerateName: "event-"}, Type: eventType, Reason: reason, Message: message, LastTimestamp: metav1.Now(),
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, GenerateName: "event-"}, Type: eventType, Reason: reason,
+		Message: message, LastTimestamp: metav1.Now(),
 		InvolvedObject: corev1.ObjectReference{Kind: kind, Namespace: s.Namespace, Name: on.GetName(), UID: on.GetUID()},
 	})
 }
@@ -188,12 +195,16 @@ func (s stage) event(on client.Object, kind, eventType, reason, message string) 
 func (s stage) containerWaits(pod *corev1.Pod, reason, message string) {
 	s.UpdateStatus(pod, func() {
 		waits := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: pod.Spec.Containers[0].Name, Image: "app", State: waits}}
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+			{Name: pod.Spec.Containers[0].Name, Image: "app", State: waits},
+		}
 	})
 }
 
 func (s stage) quota(name corev1.ResourceName) {
-	quota := &corev1.ResourceQuota{ObjectMeta: s.meta("limit"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{name: resource.MustParse("0")}}}
+	quota := &corev1.ResourceQuota{
+		ObjectMeta: s.meta("limit"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{name: resource.MustParse("0")}},
+	}
 	s.Create(quota)
 	s.WaitFor(quota, "to be counted", func() bool { return len(quota.Status.Used) > 0 })
 }
@@ -213,24 +224,31 @@ func (s stage) template(claims ...string) corev1.PodTemplateSpec {
 }
 
 func (s stage) statefulSet(claims ...string) *appsv1.StatefulSet {
-	return &appsv1.StatefulSet{ObjectMeta: s.meta("db"), Spec: appsv1.StatefulSetSpec{Selector: app, Template: s.template(claims...)}}
+	return &appsv1.StatefulSet{
+		ObjectMeta: s.meta("db"), Spec: appsv1.StatefulSetSpec{Selector: app, Template: s.template(claims...)},
+	}
 }
 
 // withTemplate is a StatefulSet that makes its own claims.
 func (s stage) withTemplate(class string) *appsv1.StatefulSet {
 	set := s.statefulSet("data")
-	set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{*s.Claim(set.Spec.Template.Spec.Volumes[0].Name, "1Gi", class)}
+	set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{
+		*s.Claim(set.Spec.Template.Spec.Volumes[0].Name, "1Gi", class),
+	}
 	set.Spec.Template.Spec.Volumes = nil
 	return set
 }
 
 func (s stage) deployment() *appsv1.Deployment {
-	return &appsv1.Deployment{ObjectMeta: s.meta("web"), Spec: appsv1.DeploymentSpec{Selector: app, Template: s.template("data")}}
+	return &appsv1.Deployment{
+		ObjectMeta: s.meta("web"), Spec: appsv1.DeploymentSpec{Selector: app, Template: s.template("data")},
+	}
 }
 
 func (s stage) job() *batchv1.Job {
 	job := &batchv1.Job{ObjectMeta: s.meta("batch"), Spec: batchv1.JobSpec{Template: s.template("data")}}
-	job.Spec.Template.Spec.RestartPolicy, job.Spec.Template.Spec.Containers[0].Command = corev1.RestartPolicyNever, []string{"sleep", "0"}
+	job.Spec.Template.Spec.RestartPolicy = corev1.RestartPolicyNever
+	job.Spec.Template.Spec.Containers[0].Command = []string{"sleep", "0"}
 	return job
 }
 

@@ -78,24 +78,30 @@ var wellStates = map[string]state{
 		s.change(claim, sized("20Gi"))
 		return "pvc/data"
 	}},
-	"a filesystem that grows at its next mount": {verdict: waiting, reason: "Resizing", says: "when a pod mounts it", build: func(s stage) string {
-		claim, _ := s.disk()
-		s.grownOnTheController(claim)
-		return "pvc/data"
-	}},
-	"a pod behind a scheduling gate": {verdict: waiting, reason: "WaitForPodScheduled", says: "example.com/queue", build: func(s stage) string {
-		s.share()
-		pod := s.pod("app", "data")
-		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/queue"}}
-		s.Create(pod)
-		return "pod/app"
-	}},
-	"a restore of a snapshot that takes long": {verdict: waiting, reason: "SnapshotNotReady", says: "still copying", needsCluster: true, build: func(s stage) string {
-		claim, pv := s.disk()
-		s.fault(fakecloud.Snapshot, pv.Spec.CSI.VolumeHandle, fakecloud.Stall)
-		s.snapshot("nightly", claim, "default")
-		return s.restore()
-	}},
+	"a filesystem that grows at its next mount": {
+		verdict: waiting, reason: "Resizing", says: "when a pod mounts it", build: func(s stage) string {
+			claim, _ := s.disk()
+			s.grownOnTheController(claim)
+			return "pvc/data"
+		},
+	},
+	"a pod behind a scheduling gate": {
+		verdict: waiting, reason: "WaitForPodScheduled", says: "example.com/queue", build: func(s stage) string {
+			s.share()
+			pod := s.pod("app", "data")
+			pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/queue"}}
+			s.Create(pod)
+			return "pod/app"
+		},
+	},
+	"a restore of a snapshot that takes long": {
+		verdict: waiting, reason: "SnapshotNotReady", says: "still copying", needsCluster: true, build: func(s stage) string {
+			claim, pv := s.disk()
+			s.fault(fakecloud.Snapshot, pv.Spec.CSI.VolumeHandle, fakecloud.Stall)
+			s.snapshot("nightly", claim, "default")
+			return s.restore()
+		},
+	},
 	"a pod within its grace period": {verdict: waiting, reason: "PodNotStopped", build: func(s stage) string {
 		s.share()
 		pod := s.running("app")
@@ -103,16 +109,20 @@ var wellStates = map[string]state{
 		s.Must(s.Client.Delete(s.t.Context(), pod, client.GracePeriodSeconds(3600)))
 		return "pod/app"
 	}},
-	"a disk that is being made": {verdict: waiting, reason: "Provisioning|ExternalProvisioning", inTime: true, build: func(s stage) string {
-		claim := s.claim("data", s.class())
-		s.fault(fakecloud.Create, "pvc-"+string(claim.UID), fakecloud.Stall)
-		s.change(claim, selected(s.node))
-		return "pvc/data"
-	}},
-	"a large image after a slow mount": {verdict: waiting, reason: "PodNotStarted", says: "Pulling", inTime: true, build: func(s stage) string {
-		pod := s.held()
-		s.event(pod, "Pod", corev1.EventTypeWarning, "FailedMount", "mount.nfs: Connection timed out")
-		s.event(pod, "Pod", corev1.EventTypeNormal, "Pulling", "Pulling image")
-		return "pod/app"
-	}},
+	"a disk that is being made": {
+		verdict: waiting, reason: "Provisioning|ExternalProvisioning", inTime: true, build: func(s stage) string {
+			claim := s.claim("data", s.class())
+			s.fault(fakecloud.Create, "pvc-"+string(claim.UID), fakecloud.Stall)
+			s.change(claim, selected(s.node))
+			return "pvc/data"
+		},
+	},
+	"a large image after a slow mount": {
+		verdict: waiting, reason: "PodNotStarted", says: "Pulling", inTime: true, build: func(s stage) string {
+			pod := s.held()
+			s.event(pod, "Pod", corev1.EventTypeWarning, "FailedMount", "mount.nfs: Connection timed out")
+			s.event(pod, "Pod", corev1.EventTypeNormal, "Pulling", "Pulling image")
+			return "pod/app"
+		},
+	},
 }

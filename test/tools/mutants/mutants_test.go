@@ -1,4 +1,5 @@
-// Package mutants_test shows that the tests can fail. Each mutant is compiled from an overlay, so the source has no switch for it.
+// Package mutants_test shows that the tests can fail. Each mutant is compiled from an overlay, so the source has no
+// switch for it.
 package mutants_test
 
 import (
@@ -18,7 +19,8 @@ import (
 )
 
 var (
-	kill = flag.Bool("kill", false, "run the tests against each mutant; without it, only check that each still applies and compiles")
+	kill = flag.Bool("kill", false,
+		"run the tests against each mutant; without it, only check that each still applies and compiles")
 	find = flag.Int("find", 0, "how many histories to search for another, where a rare seed no longer catches its mutant")
 )
 

@@ -22,7 +22,8 @@ type typeChecker struct {
 }
 
 func newTypeChecker(t *testing.T) typeChecker {
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-export", "-f", "{{.ImportPath}} {{.Export}}", "./cmd/moorage")
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-export", "-f", "{{.ImportPath}} {{.Export}}",
+		"./cmd/moorage")
 	list.Dir = root
 	output, err := list.Output()
 	must(t, err)

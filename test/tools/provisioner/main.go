@@ -1,5 +1,5 @@
-// Command provisioner stands for a third party's CSI provisioner: it is built on the library that the real ones use, and
-// makes volumes with no storage behind them. Its arguments are a kubeconfig and a driver's name.
+// Command provisioner stands for a third party's CSI provisioner: it is built on the library that the real ones use,
+// and makes volumes with no storage behind them. Its arguments are a kubeconfig and a driver's name.
 package main
 
 import (
@@ -16,9 +16,12 @@ import (
 
 type driver string
 
-func (d driver) Provision(_ context.Context, options controller.ProvisionOptions) (*corev1.PersistentVolume, controller.ProvisioningState, error) {
+func (d driver) Provision(
+	_ context.Context, options controller.ProvisionOptions,
+) (*corev1.PersistentVolume, controller.ProvisioningState, error) {
 	source := &corev1.CSIPersistentVolumeSource{
-		Driver: string(d), VolumeHandle: options.PVName, VolumeAttributes: map[string]string{"node": options.SelectedNodeName},
+		Driver: string(d), VolumeHandle: options.PVName,
+		VolumeAttributes: map[string]string{"node": options.SelectedNodeName},
 	}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: options.PVName},

@@ -21,7 +21,8 @@ const (
 	setsPolicy       harm = "policy"
 )
 
-// harmfulCalls goes by a function's name alone. The functions remove and configmaps.Delete only wrap a Delete, so their callers get the rows.
+// harmfulCalls goes by a function's name alone. The functions remove and configmaps.Delete only wrap a Delete, so their
+// callers get the rows.
 var harmfulCalls = map[string][]harm{
 	"Delete": {deletes}, "DeleteAllOf": {deletes}, "DeleteDisk": {deletes}, "ForceDelete": {deletes}, "remove": {deletes},
 	"RemoveFinalizer": {removesFinalizer}, "SetFinalizers": {removesFinalizer},
@@ -56,7 +57,8 @@ func harmsOfSetting(field, value ast.Expr) []harm {
 		return []harm{changesClaimRef}
 	case name == "Finalizers":
 		return []harm{removesFinalizer}
-	case name == "DeletionPolicy", name == "PersistentVolumeReclaimPolicy" && nameOf(value) != "PersistentVolumeReclaimRetain":
+	case name == "DeletionPolicy",
+		name == "PersistentVolumeReclaimPolicy" && nameOf(value) != "PersistentVolumeReclaimRetain":
 		return []harm{setsPolicy}
 	default:
 		return nil

@@ -13,12 +13,15 @@ import (
 var actionsOf = map[string][]string{
 	"Disks": {"DescribeVolumes"}, "FindDisks": {"DescribeVolumes"}, "ClusterDisks": {"DescribeVolumes"},
 	"Instances":  {"DescribeInstances", "DescribeInstanceTypes"},
-	"CreateDisk": {"CreateVolume", "CopyVolumes", "CreateTags"}, "Initialized": {"DescribeVolumeStatus"}, "DeleteDisk": {"DeleteVolume"},
-	"Attach": {"AttachVolume", "DescribeInstances"}, "Detach": {"DetachVolume"}, "Stop": {"StopInstances"},
+	"CreateDisk": {"CreateVolume", "CopyVolumes", "CreateTags"}, "Initialized": {"DescribeVolumeStatus"},
+	"DeleteDisk": {"DeleteVolume"},
+	"Attach":     {"AttachVolume", "DescribeInstances"}, "Detach": {"DetachVolume"}, "Stop": {"StopInstances"},
 }
 
 // keyRights are what EC2 uses in its caller's name for a disk with a customer's key.
-var keyRights = []string{"kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncrypt*"}
+var keyRights = []string{
+	"kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncrypt*",
+}
 
 func set(lists ...[]string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
@@ -52,11 +55,16 @@ func TestPoliciesAreMinimal(t *testing.T) {
 	}
 	const duties = "reconciler/"
 	always := []string{"internal/cloud/poll", duties + "cloudsync", duties + "failover", duties + "attachdetach"}
-	for name, dirs := range map[string][]string{"read": nil, "provision": {duties + "provision", duties + "deletion"}, "attach": {duties + "attacher"}, "fence": {duties + "fence"}} {
+	for name, dirs := range map[string][]string{
+		"read": nil, "provision": {duties + "provision", duties + "deletion"}, "attach": {duties + "attacher"},
+		"fence": {duties + "fence"},
+	} {
 		var called []string
 		inspect(t, func(node ast.Node) {
-			if s, is := node.(*ast.SelectorExpr); is && nameOf(s.X) != "config" && (s.Sel.Name != "Stop" || nameOf(s.X) == "Cloud") {
-				if called = append(called, actionsOf[s.Sel.Name]...); s.Sel.Name == "CreateDisk" || s.Sel.Name == "Attach" {
+			if s, is := node.(*ast.SelectorExpr); is && nameOf(s.X) != "config" &&
+				(s.Sel.Name != "Stop" || nameOf(s.X) == "Cloud") {
+				called = append(called, actionsOf[s.Sel.Name]...)
+				if s.Sel.Name == "CreateDisk" || s.Sel.Name == "Attach" {
 					called = append(called, keyRights...)
 				}
 			}

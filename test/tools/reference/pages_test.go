@@ -15,7 +15,8 @@ import (
 )
 
 func page(t *testing.T, name, title, body string) {
-	golden.Check(t, filepath.Join(root, "docs", "reference", name), fmt.Sprintf("# %s\n\nMade from the source by `make generate`.\n\n%s", title, body))
+	golden.Check(t, filepath.Join(root, "docs", "reference", name),
+		fmt.Sprintf("# %s\n\nMade from the source by `make generate`.\n\n%s", title, body))
 }
 
 func table(rows []row, header ...string) string {
@@ -28,11 +29,14 @@ func table(rows []row, header ...string) string {
 
 func TestGeneratedTables(t *testing.T) {
 	page(t, "reasons.md", "Reasons",
-		"One reason feeds the log, the event, the metrics of waits and `moorage explain`. Some are only logged.\n\n"+table(reasons(t), "Reason", "Event type", "Meaning"))
+		"One reason feeds the log, the event, the metrics of waits and `moorage explain`. Some are only logged.\n\n"+
+			table(reasons(t), "Reason", "Event type", "Meaning"))
 	page(t, "annotations.md", "Annotations and labels",
-		"Moorage also keeps `moorage.dev/slots.DRIVER` on each Node: see [Slots](../concepts/attaching.md#slots).\n\n"+table(keys(t), "Key", "Meaning"))
+		"Moorage also keeps `moorage.dev/slots.DRIVER` on each Node: see [Slots](../concepts/attaching.md#slots).\n\n"+
+			table(keys(t), "Key", "Meaning"))
 	page(t, "metrics.md", "Metrics",
-		"`/metrics` also has the Go runtime's, the process's and the API client's. No label holds an object's name.\n\n"+table(metrics(t), "Metric", "Type", "Labels", "Meaning"))
+		"`/metrics` also has the Go runtime's, the process's and the API client's. No label holds an object's name.\n\n"+
+			table(metrics(t), "Metric", "Type", "Labels", "Meaning"))
 }
 
 func TestGeneratedCommands(t *testing.T) {
@@ -49,10 +53,12 @@ func TestGeneratedCommands(t *testing.T) {
 	}
 	var (
 		body   strings.Builder
-		shared = regexp.MustCompile(`(?m)^ +(-\w, )?--(as|as-group|cluster|context|request-timeout|user|help|moorage-namespace|namespace|kubeconfig) .*\n`)
+		shared = regexp.MustCompile(`(?m)^ +(-\w, )?--(as|as-group|cluster|context|request-timeout|user|help|` +
+			`moorage-namespace|namespace|kubeconfig) .*\n`)
 	)
 	fmt.Fprintf(&body, "```text\n%s```\n\n## Shared flags\n\n```text\n%s```\n\n", help(), help("options"))
-	body.WriteString("Those commands, except `release`, also accept `--moorage-namespace`: the namespace that Moorage runs in. " +
+	body.WriteString("Those commands, except `release`, also accept `--moorage-namespace`: " +
+		"the namespace that Moorage runs in. " +
 		"By default they find it in the cluster.\n\n")
 	for _, listed := range regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z]`).FindAllStringSubmatch(help(), -1) {
 		name := listed[1]
@@ -91,7 +97,8 @@ func TestGeneratedChartValues(t *testing.T) {
 			continue
 		}
 		key, value, _ := strings.Cut(text, ":")
-		if path = append(path[:strings.Index(line, text)/2], key); value == "" {
+		path = append(path[:strings.Index(line, text)/2], key)
+		if value == "" {
 			continue
 		}
 		if comment == "" {
@@ -99,7 +106,8 @@ func TestGeneratedChartValues(t *testing.T) {
 		}
 		rows, comment = append(rows, row{strings.Join(path, "."), "`" + strings.TrimSpace(value) + "`", comment}), ""
 	}
-	page(t, "values.md", "The chart's values", "Durations take days, as in `1d12h`.\n\n"+table(rows, "Value", "Default", "Meaning"))
+	page(t, "values.md", "The chart's values",
+		"Durations take days, as in `1d12h`.\n\n"+table(rows, "Value", "Default", "Meaning"))
 }
 
 func read(t *testing.T, path string) string {
@@ -113,7 +121,8 @@ func read(t *testing.T, path string) string {
 // anchors returns what a link can name on a page.
 func anchors(text string) (all []string) {
 	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(text, -1) {
-		all = append(all, strings.ReplaceAll(regexp.MustCompile(`[^a-z0-9 _-]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+		all = append(all,
+			strings.ReplaceAll(regexp.MustCompile(`[^a-z0-9 _-]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
 	}
 	return all
 }
@@ -122,7 +131,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	top, _ := filepath.Glob(root + "/docs/*.md")
 	below, _ := filepath.Glob(root + "/docs/*/*.md")
 	for _, path := range slices.Concat(top, below, []string{root + "/README.md"}) {
-		for _, link := range regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(read(t, strings.TrimPrefix(path, root)), -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`).
+			FindAllStringSubmatch(read(t, strings.TrimPrefix(path, root)), -1) {
 			target := path
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(path), link[1])

@@ -21,7 +21,8 @@ func destructiveSteps(t *testing.T) map[string]int {
 
 func TestEveryDestructiveStepIsOnTheSafetyPage(t *testing.T) {
 	steps, rows := destructiveSteps(t), map[string]int{}
-	for _, found := range regexp.MustCompile("(?m)^\\|[^|]+\\(`(\\w+\\.\\w+)`\\) (\\| [^|]+){4}\\|$").FindAllStringSubmatch(read(t, "docs/concepts/safety.md"), -1) {
+	for _, found := range regexp.MustCompile("(?m)^\\|[^|]+\\(`(\\w+\\.\\w+)`\\) (\\| [^|]+){4}\\|$").
+		FindAllStringSubmatch(read(t, "docs/concepts/safety.md"), -1) {
 		rows[found[1]]++
 	}
 	if len(steps) == 0 {
@@ -29,7 +30,8 @@ func TestEveryDestructiveStepIsOnTheSafetyPage(t *testing.T) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(steps)) {
 		if rows[name] < steps[name] {
-			t.Errorf("%s has %d destructive steps, and docs/concepts/safety.md has %d whole rows for it", name, steps[name], rows[name])
+			t.Errorf("%s has %d destructive steps, and docs/concepts/safety.md has %d whole rows for it",
+				name, steps[name], rows[name])
 		}
 	}
 	for name := range rows {

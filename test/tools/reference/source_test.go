@@ -168,7 +168,8 @@ func metrics(t *testing.T) (rows []row) {
 // measures makes a whole sentence of a metric's help.
 func measures(kind, help string) string {
 	lead := map[string]string{"Counter": "It counts ", "Histogram": "It records ", "Gauge": "It shows "}[kind]
-	if first, _, _ := strings.Cut(help, " "); !strings.HasPrefix(first, "VolumeAttachments") && !strings.HasPrefix(first, "PersistentVolumes") {
+	if first, _, _ := strings.Cut(help, " "); !strings.HasPrefix(first, "VolumeAttachments") &&
+		!strings.HasPrefix(first, "PersistentVolumes") {
 		help = strings.ToLower(help[:1]) + help[1:]
 	}
 	return lead + help

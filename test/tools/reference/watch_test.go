@@ -19,7 +19,8 @@ var (
 func checkQuery(t *testing.T, all []row, query string) {
 	name := metricName.FindString(query)
 	i := slices.IndexFunc(all, func(m row) bool { return m[0] == name || m[1] == "histogram" && m[0]+"_bucket" == name })
-	if i < 0 || slices.ContainsFunc(metricName.FindAllString(query, -1), func(other string) bool { return other != name }) {
+	if i < 0 ||
+		slices.ContainsFunc(metricName.FindAllString(query, -1), func(other string) bool { return other != name }) {
 		t.Errorf("%s does not name one real metric", query)
 		return
 	}
@@ -38,12 +39,14 @@ func TestAlertsNameRealMetricsAndHaveRunbooks(t *testing.T) {
 			Rules []struct{ Alert, Expr string }
 		}
 	}
-	if err := yaml.Unmarshal([]byte(read(t, "manifests/chart/files/alerts.yaml")), &file); err != nil || len(file.Groups) == 0 {
+	if err := yaml.Unmarshal([]byte(read(t, "manifests/chart/files/alerts.yaml")), &file); err != nil ||
+		len(file.Groups) == 0 {
 		t.Fatalf("%+v, %v", file, err)
 	}
 	all := metrics(t)
 	for _, rule := range file.Groups[0].Rules {
-		if checkQuery(t, all, rule.Expr); !strings.Contains(read(t, "docs/guides/monitoring.md"), "| `"+rule.Alert+"` |") {
+		checkQuery(t, all, rule.Expr)
+		if !strings.Contains(read(t, "docs/guides/monitoring.md"), "| `"+rule.Alert+"` |") {
 			t.Errorf("%s has no runbook entry", rule.Alert)
 		}
 	}
@@ -53,7 +56,8 @@ func TestDashboardNamesRealMetrics(t *testing.T) {
 	var file struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	if err := json.Unmarshal([]byte(read(t, "manifests/chart/files/dashboard.json")), &file); err != nil || len(file.Panels) == 0 {
+	if err := json.Unmarshal([]byte(read(t, "manifests/chart/files/dashboard.json")), &file); err != nil ||
+		len(file.Panels) == 0 {
 		t.Fatalf("%+v, %v", file, err)
 	}
 	all := metrics(t)

@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	pinnedPod = `{"metadata": {"name": "app"}, "spec": {"nodeName": "b1", "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}}`
-	claims    = "persistentvolumeclaims"
+	pinnedPod = `{"metadata": {"name": "app"}, "spec": {"nodeName": "b1", "volumes": [{"name": ` +
+		`"v", "persistentVolumeClaim": {"claimName": "data"}}]}}`
+	claims = "persistentvolumeclaims"
 )
 
 func parse[T any](format string, args ...any) *T {
@@ -38,21 +39,25 @@ func parse[T any](format string, args ...any) *T {
 
 func volume(name, zone string) *corev1.PersistentVolume {
 	return parse[corev1.PersistentVolume](`{"metadata": {"name": %q, "labels": {"topology.kubernetes.io/zone": %q}},
-		"spec": {"claimRef": {"namespace": "shop", "name": "data", "uid": "1"}, "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": "vol-%[1]s"}}}`, name, zone)
+		"spec": {"claimRef": {"namespace": "shop", "name": "data", "uid": "1"}, "csi": {"driver": "ebs.csi.aws.com",
+			"volumeHandle": "vol-%[1]s"}}}`, name, zone)
 }
 
 func claim(volume string) *corev1.PersistentVolumeClaim {
-	return parse[corev1.PersistentVolumeClaim](`{"metadata": {"namespace": "shop", "name": "data", "uid": "1"}, "spec": {"volumeName": %q}}`, volume)
+	return parse[corev1.PersistentVolumeClaim](
+		`{"metadata": {"namespace": "shop", "name": "data", "uid": "1"}, "spec": {"volumeName": %q}}`, volume)
 }
 
-// options have a cache in which pinnedPod's node is outside its disk's zone. Live reads find the same, but for the news.
+// options have a cache in which pinnedPod's node is outside its disk's zone. Live reads find the same, but for the
+// news.
 func options(news ...cache.Object) admit.Options {
 	cluster := cache.New(volume("a", "a"), claim("a"),
 		parse[corev1.Node](`{"metadata": {"name": "b1", "labels": {"topology.kubernetes.io/zone": "b"}}}`),
 		parse[storagev1.StorageClass](`{"metadata": {"name": "gp3"}, "provisioner": "ebs.csi.aws.com"}`))
 	settings := &config.Run{Cloud: config.AWS, Duties: []config.Duty{config.Provision}}
 	return admit.Options{
-		Rules: rule.Rules{Cluster: cluster, Settings: settings, Scheduler: func() string { return "second" }}, Enforce: true, Log: logr.Discard(),
+		Rules: rule.Rules{Cluster: cluster, Settings: settings, Scheduler: func() string { return "second" }}, Enforce: true,
+		Log:          logr.Discard(),
 		Answer:       func(phase register.Phase) string { return string(phase) },
 		Authenticate: func(_ context.Context, _ register.Phase, path string) bool { return path != "/stranger/validate" },
 		Read: func(_ context.Context, live cache.Live, refs ...cache.Ref) error {
@@ -74,12 +79,16 @@ func review(operation admissionv1.Operation, resource, object string) string {
 	if resource == "storageclasses" {
 		group = storagev1.GroupName
 	}
-	return fmt.Sprintf(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "7", "operation": %q,
-		"resource": {"group": %q, "version": "v1", "resource": %q}, "namespace": "shop", "object": %s}}`, operation, group, resource, object)
+	return fmt.Sprintf(
+		`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "7", "operation": %q,
+		"resource": {"group": %q, "version": "v1", "resource": %q}, "namespace": "shop", "object": %s}}`,
+		operation, group, resource, object)
 }
 
 // post returns no response unless the status is 200.
-func post(t *testing.T, o admit.Options, path, body string) (*httptest.ResponseRecorder, *admissionv1.AdmissionResponse) {
+func post(
+	t *testing.T, o admit.Options, path, body string,
+) (*httptest.ResponseRecorder, *admissionv1.AdmissionResponse) {
 	t.Helper()
 	recorder := httptest.NewRecorder()
 	admit.New(o).ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, path, strings.NewReader(body)))
@@ -106,7 +115,8 @@ func TestRefusalNeedsConfirming(t *testing.T) {
 	}{
 		{"confirmed", options(), admissionv1.Create, false, 0},
 		{"the volume has moved", options(volume("a", "b")), admissionv1.Create, true, 0},
-		{"the claim has another volume in the right zone", options(claim("b"), volume("b", "b")), admissionv1.Create, true, 0},
+		{"the claim has another volume in the right zone", options(claim("b"), volume("b", "b")),
+			admissionv1.Create, true, 0},
 		{"the API server cannot be read", unreadable, admissionv1.Create, true, 1},
 		{"--admission=warn", lenient, admissionv1.Create, true, 1},
 		{"update", options(), admissionv1.Update, true, 0},
@@ -129,12 +139,15 @@ func TestBadRequests(t *testing.T) {
 		{"/stranger/validate", review(admissionv1.Create, "pods", pinnedPod), http.StatusForbidden, "only the API server"},
 		{"/mutate", "", http.StatusBadRequest, "JSON"},
 		{"/mutate", strings.Repeat("[", 1<<20), http.StatusBadRequest, "JSON"},
-		{"/mutate", `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}`, http.StatusBadRequest, "with a request"},
-		{"/behind/a/proxy/validate", review(admissionv1.Create, "pods", `{"spec": 1}`), http.StatusBadRequest, "request.object"},
+		{"/mutate", `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}`, http.StatusBadRequest,
+			"with a request"},
+		{"/behind/a/proxy/validate", review(admissionv1.Create, "pods", `{"spec": 1}`), http.StatusBadRequest,
+			"request.object"},
 		{"/validate", review(admissionv1.Create, "pods", "null"), http.StatusBadRequest, "request.object"},
 		{"/validate", strings.Repeat(" ", 8<<20+1), http.StatusRequestEntityTooLarge, "8388608 bytes"},
 	} {
-		if got, _ := post(t, options(), c.path, c.body); got.Code != c.status || !strings.Contains(got.Body.String(), c.says) {
+		if got, _ := post(t, options(), c.path, c.body); got.Code != c.status ||
+			!strings.Contains(got.Body.String(), c.says) {
 			t.Errorf("%s with %.40q: got %d %q, want %d and %q", c.path, c.body, got.Code, got.Body, c.status, c.says)
 		}
 	}

@@ -15,8 +15,8 @@ const (
 	maxReaders = 16
 )
 
-// confirm calls decide, which returns the objects that its decision rests on. It reads those live and decides again, until
-// a decision rests on nothing unread. After an error the last decision stands unconfirmed.
+// confirm calls decide, which returns the objects that its decision rests on. It reads those live and decides again,
+// until a decision rests on nothing unread. After an error the last decision stands unconfirmed.
 func (h *handler) confirm(ctx context.Context, decide func() []cache.Ref) error {
 	unread := decide()
 	if len(unread) == 0 {

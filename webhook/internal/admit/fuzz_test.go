@@ -20,18 +20,24 @@ var (
 	kinds = []string{"pods", claims, "storageclasses", "configmaps"}
 	seeds = []string{
 		pinnedPod,
-		`{"metadata": {"generateName": "a-", "annotations": {"moorage.dev/zones": "old", "a/~b": ""}}, "spec": {"future": [1], "volumes": [
-			{"name": "e", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "gp3", "accessModes": ["ReadWriteMany"]}}}},
+		`{"metadata": {"generateName": "a-", "annotations": {"moorage.dev/zones": "old", "a/~b": ""}},
+			"spec": {"future": [1], "volumes": [
+			{"name": "e", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "gp3",
+				"accessModes": ["ReadWriteMany"]}}}},
 			{"name": "c", "cinder": {"volumeID": "x"}}, {"name": "m", "persistentVolumeClaim": {"claimName": "dta"}}]}}`,
 		`{"metadata": {"annotations": {}}, "spec": {"nodeSelector": {"topology.kubernetes.io/zone": "b"},
-			"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b1"]}]}]}}},
-			"volumes": [{"name": "i", "awsElasticBlockStore": {"volumeID": "aws://us-east-1a/vol-1"}}, {"name": "z", "azureDisk": {"diskURI": "x"}}, {"name": "n", "ephemeral": {}}]}}`,
+			"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+				{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b1"]}]}]}}},
+			"volumes": [{"name": "i", "awsElasticBlockStore": {"volumeID": "aws://us-east-1a/vol-1"}}, {"name": "z",
+				"azureDisk": {"diskURI": "x"}}, {"name": "n", "ephemeral": {}}]}}`,
 		`{"metadata": {"name": "c", "annotations": {"volume.alpha.kubernetes.io/storage-class": "foo"},
 			"managedFields": [{"fieldsV1": {"f:spec": {}}}]}, "spec": {"resources": {"requests": {"storage": "1Ei"}}}}`,
 		`{"metadata": {"name": "c"}, "spec": {"storageClassName": "gp3", "accessModes": ["ReadOnlyMany"]}}`,
-		`{"metadata": {"name": "s"}, "provisioner": "ebs.csi.aws.com", "parameters": {"type": "io2", "iops": "-1", "tagSpecification_1": "a={{ .PVCName }}"}}`,
+		`{"metadata": {"name": "s"}, "provisioner": "ebs.csi.aws.com", "parameters": {"type": "io2", "iops": ` +
+			`"-1", "tagSpecification_1": "a={{ .PVCName }}"}}`,
 	}
-	ownPath = regexp.MustCompile(`^/metadata/annotations(/moorage\.dev~1[a-z-]+)?$|^/spec/(storageClassName|schedulerName)$`)
+	ownPath = regexp.MustCompile(
+		`^/metadata/annotations(/moorage\.dev~1[a-z-]+)?$|^/spec/(storageClassName|schedulerName)$`)
 )
 
 func FuzzBody(f *testing.F) {
@@ -56,7 +62,10 @@ func FuzzObject(f *testing.F) {
 
 // TestSpoiledObjects keeps the shape of the seeds, which random bytes seldom do, and spoils what is in them.
 func TestSpoiledObjects(t *testing.T) {
-	odd := []any{nil, "", "\x1b[2J\n", "../..", "data", "gp3", "b1", "aws://", "-1", strings.Repeat("é", 300), map[string]any{}, []any{}}
+	odd := []any{
+		nil, "", "\x1b[2J\n", "../..", "data", "gp3", "b1", "aws://", "-1", strings.Repeat("é", 300),
+		map[string]any{}, []any{},
+	}
 	var spoil func(*rapid.T, any) any
 	spoil = func(rt *rapid.T, value any) any {
 		switch v := value.(type) {
@@ -88,7 +97,8 @@ func checkObject(t *testing.T, object string) {
 	for _, kind := range kinds {
 		if _, response := post(t, options(), "/validate", review(admissionv1.Create, kind, object)); response != nil {
 			said := strings.Join(response.Warnings, "")
-			if response.Patch != nil || strings.ContainsFunc(said, unicode.IsControl) || !response.Allowed && response.Result.Message == "" {
+			if response.Patch != nil || strings.ContainsFunc(said, unicode.IsControl) ||
+				!response.Allowed && response.Result.Message == "" {
 				t.Fatalf("validating %s as one of %s gives %v", object, kind, response)
 			}
 		}

@@ -28,7 +28,8 @@ import (
 // maxBody has room for two of the largest objects that an API server takes.
 const maxBody = 8 << 20
 
-// largeBody is from where on reviews take turns, as each may decode to a hundred times its size. Others do not wait for them.
+// largeBody is from where on reviews take turns, as each may decode to a hundred times its size. Others do not wait for
+// them.
 const largeBody = 128 << 10
 
 // Options are what a handler works with.
@@ -64,7 +65,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// This comes before the body is read, so that a stranger cannot take the turn of large reviews.
 	if !h.Authenticate(r.Context(), phase, r.URL.Path) {
 		admissions.WithLabelValues(string(phase), string(other), string(forbidden)).Inc()
-		http.Error(w, "the webhook answers only the API server, at the path in its webhook configuration", http.StatusForbidden)
+		http.Error(w, "the webhook answers only the API server, at the path in its webhook configuration",
+			http.StatusForbidden)
 		return
 	}
 	if r.Method != http.MethodPost {

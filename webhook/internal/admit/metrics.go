@@ -22,7 +22,8 @@ const (
 var (
 	admissions = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "moorage_admissions_total",
-		Help: "Admission reviews, by result: admitted, mutated, warned, refused, would_refuse, unconfirmed, malformed or forbidden.",
+		Help: "Admission reviews, by result: " +
+			"admitted, mutated, warned, refused, would_refuse, unconfirmed, malformed or forbidden.",
 	}, []string{"phase", "resource", "result"})
 
 	duration = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{

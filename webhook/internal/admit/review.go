@@ -51,7 +51,9 @@ func resourceOf(phase register.Phase, request *admissionv1.AdmissionRequest) res
 	return other
 }
 
-func (h *handler) answer(ctx context.Context, phase register.Phase, request *admissionv1.AdmissionRequest) ([]byte, error) {
+func (h *handler) answer(
+	ctx context.Context, phase register.Phase, request *admissionv1.AdmissionRequest,
+) ([]byte, error) {
 	kind, outcome := resourceOf(phase, request), admitted
 	response := &admissionv1.AdmissionResponse{UID: request.UID, Allowed: true}
 	object, err := decode(kind, request.Namespace, request.Object.Raw)
@@ -104,8 +106,10 @@ func decode(kind resource, namespace string, text []byte) (cache.Object, error) 
 	return object, nil
 }
 
-func (h *handler) mutateVolumeUpdate(ctx context.Context, request *admissionv1.AdmissionRequest, pv *corev1.PersistentVolume,
-	response *admissionv1.AdmissionResponse) (result, error) {
+func (h *handler) mutateVolumeUpdate(
+	ctx context.Context, request *admissionv1.AdmissionRequest, pv *corev1.PersistentVolume,
+	response *admissionv1.AdmissionResponse,
+) (result, error) {
 	old, err := decode(volumes, "", request.OldObject.Raw)
 	if err != nil {
 		return malformed, fmt.Errorf("reading request.oldObject: %w", err)
@@ -149,7 +153,9 @@ func (h *handler) validate(ctx context.Context, object cache.Object, response *a
 	if err == nil && h.Enforce {
 		log.Info("refused", "why", message)
 		response.Allowed = false
-		response.Result = &metav1.Status{Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: message}
+		response.Result = &metav1.Status{
+			Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: message,
+		}
 		return refused
 	}
 	response.Warnings = append(verdict.Refusals, verdict.Warnings...)

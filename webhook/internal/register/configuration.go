@@ -23,7 +23,8 @@ const (
 	annNoEnforcer = "admissions.enforcer/disabled"
 )
 
-// configuration is a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration. One that does not exist is empty.
+// configuration is a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration. One that does not exist is
+// empty.
 type configuration struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Webhooks          []hook `json:"webhooks"`

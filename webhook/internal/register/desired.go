@@ -48,21 +48,25 @@ var podSources = []string{
 // hook is an entry of either configuration: a validating one has the same fields, less ReinvocationPolicy.
 type hook = admissionv1.MutatingWebhook
 
-// desired returns a configuration's entries, with no caBundle. Every default is spelled out, so that they come back from
-// the API server as they went. Apart from staleUpdates, only creation is asked about.
+// desired returns a configuration's entries, with no caBundle. Every default is spelled out, so that they come back
+// from the API server as they went. Apart from staleUpdates, only creation is asked about.
 func desired(settings *config.Run, phase Phase, secret token) []hook {
 	pods := entry(settings, phase, "pods", "", admissionv1.NamespacedScope)
 	pods.MatchConditions = []admissionv1.MatchCondition{{
-		Name:       "has-claims-or-disks",
-		Expression: "has(object.spec.volumes) && object.spec.volumes.exists(v, has(v." + strings.Join(podSources, ") || has(v.") + "))",
+		Name: "has-claims-or-disks",
+		Expression: "has(object.spec.volumes) && object.spec.volumes.exists(v, has(v." +
+			strings.Join(podSources, ") || has(v.") + "))",
 	}, {
-		Name:       "not-a-mirror-pod",
-		Expression: "!has(object.metadata.annotations) || !('" + corev1.MirrorPodAnnotationKey + "' in object.metadata.annotations)",
+		Name: "not-a-mirror-pod",
+		Expression: "!has(object.metadata.annotations) || !('" + corev1.MirrorPodAnnotationKey +
+			"' in object.metadata.annotations)",
 	}}
 
 	probe := entry(settings, phase, "configmaps", "", admissionv1.NamespacedScope)
 	probe.Name = "probe." + string(phase) + ".moorage.dev"
-	probe.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: settings.Namespace}}
+	probe.NamespaceSelector = &metav1.LabelSelector{
+		MatchLabels: map[string]string{corev1.LabelMetadataName: settings.Namespace},
+	}
 	probe.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{labelProbe: "true"}}
 
 	hooks := []hook{pods, entry(settings, phase, "persistentvolumeclaims", "", admissionv1.NamespacedScope), probe}
@@ -103,14 +107,20 @@ func staleUpdates(settings *config.Run) hook {
 }
 
 func entry(settings *config.Run, phase Phase, resource, group string, scope admissionv1.ScopeType) hook {
-	exempt := append([]string{metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease, settings.Namespace}, settings.Webhook.Exempt...)
+	exempt := append([]string{
+		metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease, settings.Namespace,
+	}, settings.Webhook.Exempt...)
 	slices.Sort(exempt)
-	optedIn := metav1.LabelSelectorRequirement{Key: labelOptOut, Operator: metav1.LabelSelectorOpNotIn, Values: []string{"skip"}}
+	optedIn := metav1.LabelSelectorRequirement{
+		Key: labelOptOut, Operator: metav1.LabelSelectorOpNotIn, Values: []string{"skip"},
+	}
 	h := hook{
 		Name: resource + "." + string(phase) + ".moorage.dev",
 		Rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource}, Scope: &scope},
+			Rule: admissionv1.Rule{
+				APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource}, Scope: &scope,
+			},
 		}},
 		NamespaceSelector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
 			{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: slices.Compact(exempt)}, optedIn,

@@ -19,7 +19,9 @@ func (r *Registrar) Answer(phase Phase) string {
 
 // probe creates a ConfigMap as a dry run, and returns the fingerprint of the replica that answered in each phase.
 func (r *Registrar) probe(ctx context.Context) (map[Phase]string, error) {
-	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "moorage-probe-", Labels: map[string]string{labelProbe: "true"}}}
+	object := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "moorage-probe-", Labels: map[string]string{labelProbe: "true"}},
+	}
 	result := r.clients.CoreV1().RESTClient().Post().Namespace(r.settings.Namespace).Resource("configmaps").
 		Param("dryRun", metav1.DryRunAll).WarningHandler(rest.NoWarnings{}).Body(object).Do(ctx)
 	answers := map[Phase]string{}

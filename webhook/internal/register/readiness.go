@@ -16,7 +16,8 @@ const (
 	offer = time.Minute
 )
 
-var errNotCalled = errors.New("the API server does not call the webhook: check --webhook-url or the Service, and what lies between")
+var errNotCalled = errors.New(
+	"the API server does not call the webhook: check --webhook-url or the Service, and what lies between")
 
 // readiness says whether the API server has been seen to call the webhook. Once it has, the replica stays ready: if all
 // went unready over one fault, the Service would be empty, and no call could show that the fault is over.

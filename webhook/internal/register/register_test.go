@@ -19,14 +19,17 @@ import (
 func TestNothingWaitsForTheWebhook(t *testing.T) {
 	for _, phase := range phases {
 		for _, h := range desired(&config.Run{Namespace: "own"}, phase, newToken()) {
-			if *h.FailurePolicy != admissionv1.Ignore || *h.TimeoutSeconds != 2 || *h.SideEffects != admissionv1.SideEffectClassNone {
-				t.Errorf("%s has failurePolicy %s, a timeout of %d s and sideEffects %s", h.Name, *h.FailurePolicy, *h.TimeoutSeconds, *h.SideEffects)
+			if *h.FailurePolicy != admissionv1.Ignore || *h.TimeoutSeconds != 2 ||
+				*h.SideEffects != admissionv1.SideEffectClassNone {
+				t.Errorf("%s has failurePolicy %s, a timeout of %d s and sideEffects %s",
+					h.Name, *h.FailurePolicy, *h.TimeoutSeconds, *h.SideEffects)
 			}
 			want := admissionv1.Create
 			if h.Name == staleUpdates(&config.Run{}).Name && len(h.MatchConditions) > 0 {
 				want = admissionv1.Update
 			}
-			if operations := h.Rules[0].Operations; len(h.Rules) != 1 || !slices.Equal(operations, []admissionv1.OperationType{want}) {
+			if operations := h.Rules[0].Operations; len(h.Rules) != 1 ||
+				!slices.Equal(operations, []admissionv1.OperationType{want}) {
 				t.Errorf("%s is asked about %v, want %s alone", h.Name, h.Rules, want)
 			}
 		}

@@ -41,7 +41,9 @@ type Registrar struct {
 
 // New returns a Registrar that has registered nothing yet.
 func New(settings *config.Run, clients kubernetes.Interface, source *certs.Source) *Registrar {
-	r := &Registrar{settings: settings, clients: clients, certs: source, callers: map[Phase]*callers{}, yieldUntil: map[Phase]time.Time{}}
+	r := &Registrar{
+		settings: settings, clients: clients, certs: source, callers: map[Phase]*callers{}, yieldUntil: map[Phase]time.Time{},
+	}
 	r.behindService, r.obstacle = settings.Webhook.URL == "", errors.New("the webhook is not registered yet")
 	for _, phase := range phases {
 		r.callers[phase] = newCallers()
@@ -157,7 +159,8 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 	next := stored.with(desired(r.settings, phase, stored.chooseToken()), webhook.CertDir == "", webhook.InjectCAFrom)
 	bundle := stored.bundle()
 	if !next.injected() {
-		if bundle, err = r.certs.Bundle(ctx, bundle); err != nil {
+		bundle, err = r.certs.Bundle(ctx, bundle)
+		if err != nil {
 			return stored, err
 		}
 	}
@@ -173,14 +176,17 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 }
 
 // judge settles readiness after a probe, which another replica may have answered.
-func (r *Registrar) judge(ctx context.Context, registered map[Phase]configuration, answered bool) (time.Duration, error) {
+func (r *Registrar) judge(
+	ctx context.Context, registered map[Phase]configuration, answered bool,
+) (time.Duration, error) {
 	for phase, c := range registered {
 		// With no caBundle the API server goes by its own roots, and only a call can tell whether they will do.
 		if len(c.bundle()) == 0 && answered {
 			continue
 		}
 		if err := r.certs.Verify(c.bundle()); err != nil {
-			return 0, fmt.Errorf("the caBundle of %s/%s does not vouch for this replica's certificate: %w", phase.resource(), Name, err)
+			return 0, fmt.Errorf("the caBundle of %s/%s does not vouch for this replica's certificate: %w",
+				phase.resource(), Name, err)
 		}
 	}
 	return r.probed(logr.FromContextOrDiscard(ctx), answered, time.Now()), nil

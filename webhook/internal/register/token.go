@@ -11,8 +11,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// token is the random part of a registered path, which tells the API server from other callers. It is stored only in the
-// webhook configuration, so all replicas share it wherever their certificate comes from.
+// token is the random part of a registered path, which tells the API server from other callers. It is stored only in
+// the webhook configuration, so all replicas share it wherever their certificate comes from.
 type token string
 
 var tokenPattern = regexp.MustCompile(`token-[a-z2-7]{26}`)

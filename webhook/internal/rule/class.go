@@ -46,7 +46,8 @@ func (r Rules) checkProvisioning(v *Verdict, claim *corev1.PersistentVolumeClaim
 	case classErr != nil:
 		// The claim itself may be sound, and gets its disk once the class has been replaced.
 		if r.provisions(sc) {
-			own.warn([]cache.Ref{cache.RefOf(sc)}, "claim %s gets no disk until an administrator corrects %v.", nameOf(claim), classErr)
+			own.warn([]cache.Ref{cache.RefOf(sc)}, "claim %s gets no disk until an administrator corrects %v.",
+				nameOf(claim), classErr)
 		}
 	case ptr.Deref(claim.Spec.VolumeAttributesClassName, "") == "" && claimErr != nil:
 		// Its volume may be applied a moment later (kubernetes-sigs/aws-efs-csi-driver#639).
@@ -59,7 +60,8 @@ func (r Rules) checkProvisioning(v *Verdict, claim *corev1.PersistentVolumeClaim
 	}
 }
 
-// restoring reports whether a claim is of a kind that backup tools create, and then supply with a volume by their own means.
+// restoring reports whether a claim is of a kind that backup tools create, and then supply with a volume by their own
+// means.
 func restoring(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.Selector != nil || claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil
 }
@@ -82,7 +84,8 @@ func (r Rules) checkImmediate(v *Verdict, sc *storagev1.StorageClass, parsed cla
 		zones = slices.DeleteFunc(zones, func(zone cloud.Zone) bool { return !slices.Contains(named, zone) })
 	}
 	if len(zones) > 1 {
-		v.warn(nil, "class %s picks a disk's zone, one of %d, before its pod is known, so the pod may not be able to run there. Prefer a class with volumeBindingMode: WaitForFirstConsumer.",
+		v.warn(nil, "class %s picks a disk's zone, one of %d, before its pod is known, "+
+			"so the pod may not be able to run there. Prefer a class with volumeBindingMode: WaitForFirstConsumer.",
 			nameOf(sc), len(zones))
 	}
 }

@@ -42,12 +42,14 @@ func (r Rules) mutateVolume(pv *corev1.PersistentVolume) Change {
 	if volume.StaleClaimRef(pv, claim) && claim.DeletionTimestamp == nil {
 		change.ClaimRef.UID = claim.UID // A claim that is marked as bound stays Lost with a reservation by name alone.
 	}
-	// With bound-by-controller, a binder that undoes a binding drops the whole claimRef, and any namespace can get the data.
+	// With bound-by-controller, a binder that undoes a binding drops the whole claimRef, and any namespace can get the
+	// data.
 	change.Annotations = map[string]string{volume.AnnExportedUID: string(ref.UID), storagehelpers.AnnBoundByController: ""}
 	return change
 }
 
-// MutateVolumeUpdate keeps a PV's claimRef when an export is applied over the PV, as a GitOps tool does again and again.
+// MutateVolumeUpdate keeps a PV's claimRef when an export is applied over the PV, as a GitOps tool does again and
+// again.
 func (r Rules) MutateVolumeUpdate(old, pv *corev1.PersistentVolume) Change {
 	ref, oldRef := pv.Spec.ClaimRef, old.Spec.ClaimRef
 	if !namesClaimByUID(ref) || ref.UID == moving.NoClaim || oldRef != nil && oldRef.UID == ref.UID {
@@ -73,8 +75,8 @@ func (r Rules) MutateVolumeUpdate(old, pv *corev1.PersistentVolume) Change {
 	return change
 }
 
-// unmarkExportedClaim removes bind-completed from a claim whose exported PV came first. A binder then binds the two, where
-// it would have called the claim Lost.
+// unmarkExportedClaim removes bind-completed from a claim whose exported PV came first. A binder then binds the two,
+// where it would have called the claim Lost.
 func (r Rules) unmarkExportedClaim(change *Change, claim *corev1.PersistentVolumeClaim) {
 	if claim.Spec.VolumeName == "" || !metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
 		return

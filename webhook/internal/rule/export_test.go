@@ -56,7 +56,9 @@ func TestAnExportedVolumeIsReserved(t *testing.T) {
 	bound := inPhase(corev1.VolumeBound)
 	writtenBy := func(manager string, operation metav1.ManagedFieldsOperationType, fields string) func(*pv) {
 		return func(v *pv) {
-			v.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: manager, Operation: operation, FieldsV1: metav1.NewFieldsV1(fields)}}
+			v.ManagedFields = []metav1.ManagedFieldsEntry{
+				{Manager: manager, Operation: operation, FieldsV1: metav1.NewFieldsV1(fields)},
+			}
 		}
 	}
 	const finalizer = `{"f:metadata":{"f:finalizers":{"v:\"kubernetes.io/pv-protection\"":{}}}}`
@@ -68,8 +70,9 @@ func TestAnExportedVolumeIsReserved(t *testing.T) {
 		have   objects
 		want   types.UID
 	}{
-		"status Bound":              {provisioned("stale", bound), nil, ""},
-		"policy Recycle":            {provisioned("stale", bound, withPolicy(corev1.PersistentVolumeReclaimRecycle)), nil, ""},
+		"status Bound": {provisioned("stale", bound), nil, ""},
+		"policy Recycle": {provisioned("stale", bound, withPolicy(corev1.PersistentVolumeReclaimRecycle)), nil,
+			""},
 		"recycled by Moorage":       {provisioned("stale", bound, retain, recycle), nil, ""},
 		"static":                    {provisioned("stale", func(v *pv) { v.Annotations = nil }), nil, ""},
 		"applied":                   {provisioned("stale", annotated(corev1.LastAppliedConfigAnnotation, "{}")), nil, ""},
@@ -88,7 +91,8 @@ func TestAnExportedVolumeIsReserved(t *testing.T) {
 	} {
 		change := rulesOver(c.have...).Mutate(c.volume)
 		wantClaimRef(t, name, change, c.want)
-		if value, set := change.Annotations[storagehelpers.AnnBoundByController]; change.ClaimRef != nil && (!set || value != "") {
+		if value, set := change.Annotations[storagehelpers.AnnBoundByController]; change.ClaimRef != nil &&
+			(!set || value != "") {
 			t.Errorf("%s: bound-by-controller stays, so a binder may drop the reservation", name)
 		}
 	}
@@ -116,7 +120,8 @@ func TestAnExportDoesNotReplaceAClaimRef(t *testing.T) {
 
 func TestAnExportedClaimIsUnmarkedOnlyForItsVolume(t *testing.T) {
 	marked := annotated(volume.AnnExportedUID, "stale")
-	exported := with(liveClaim("a"), func(c *pvc) { c.Annotations = map[string]string{storagehelpers.AnnBindCompleted: "yes"} })
+	exported := with(liveClaim("a"),
+		func(c *pvc) { c.Annotations = map[string]string{storagehelpers.AnnBindCompleted: "yes"} })
 	for have, want := range map[*pv]bool{
 		provisioned("", marked): true, provisioned(""): false, provisioned("stale", marked): false,
 		provisioned("", marked, func(v *pv) { v.Spec.ClaimRef.Namespace = "other" }): false,

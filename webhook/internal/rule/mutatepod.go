@@ -26,10 +26,13 @@ func (r Rules) mutatePod(pod *corev1.Pod) Change {
 			disks = append(disks, use.Source.Name+"="+name)
 		}
 	}
-	change := Change{Annotations: map[string]string{annZones: join(r.planExisting(pod, uses).Zones()), annDisks: strings.Join(disks, ",")}}
+	change := Change{
+		Annotations: map[string]string{annZones: join(r.planExisting(pod, uses).Zones()), annDisks: strings.Join(disks, ",")},
+	}
 
 	scheduler := r.Scheduler()
-	if scheduler == "" || pod.Spec.NodeName != "" || pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
+	if scheduler == "" || pod.Spec.NodeName != "" ||
+		pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
 		return change
 	}
 	// Two schedulers would split a group between them, or give one device to two pods.
@@ -63,7 +66,8 @@ func diskName(use cache.Use) string {
 	}
 }
 
-// willAttach looks ahead where placement does not: to a volume that a claim only names, and to an ephemeral volume's claim.
+// willAttach looks ahead where placement does not: to a volume that a claim only names, and to an ephemeral volume's
+// claim.
 func (r Rules) willAttach(use cache.Use) bool {
 	claim := use.Claim
 	if claim == nil {

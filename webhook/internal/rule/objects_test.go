@@ -81,7 +81,11 @@ func with[T any](object T, changes ...func(T)) T {
 }
 
 func node(name, zone string) *corev1.Node {
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelTopologyZone: zone, corev1.LabelHostname: name}}}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{corev1.LabelTopologyZone: zone, corev1.LabelHostname: name},
+		},
+	}
 }
 
 // class is a delayed class. Its parameters come as keys and values in turn.
@@ -127,8 +131,11 @@ func share(name, class string) *pv {
 // disk is the EBS volume vol-NAME.
 func disk(name, zone string) *pv {
 	return with(share(name, ""), func(v *pv) {
-		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: ebs, VolumeHandle: "vol-" + name}}
-		v.Spec.AccessModes, v.Spec.NodeAffinity = v.Spec.AccessModes[:1], &corev1.VolumeNodeAffinity{Required: selector(corev1.LabelTopologyZone, zone)}
+		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: ebs, VolumeHandle: "vol-" + name},
+		}
+		v.Spec.AccessModes = v.Spec.AccessModes[:1]
+		v.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: selector(corev1.LabelTopologyZone, zone)}
 	})
 }
 
@@ -163,7 +170,9 @@ func inlineEBS(id string) *corev1.Pod {
 }
 
 func ephemeral(c *pvc) *corev1.Pod {
-	return podWith(corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: c.Spec}}})
+	return podWith(corev1.VolumeSource{
+		Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: c.Spec}},
+	})
 }
 
 func on(node string) func(*corev1.Pod) { return func(p *corev1.Pod) { p.Spec.NodeName = node } }

@@ -21,7 +21,8 @@ func (r Rules) checkPod(v *Verdict, pod *corev1.Pod) {
 		case use.Source.Ephemeral != nil:
 			r.checkTemplate(v, use)
 		case use.Claim == nil && len(v.Warnings) < maxFindings:
-			v.warn([]cache.Ref{claimRef(use)}, "pod %s names claim %q, which does not exist in namespace %q. The pod waits until it does.%s",
+			v.warn([]cache.Ref{claimRef(use)},
+				"pod %s names claim %q, which does not exist in namespace %q. The pod waits until it does.%s",
 				nameOf(pod), use.ClaimName, pod.Namespace, suggest(use.ClaimName, r.Cluster.ClaimsIn(pod.Namespace)))
 		}
 	}
@@ -55,7 +56,8 @@ func (r Rules) checkPlacement(v *Verdict, pod *corev1.Pod, uses []cache.Use) {
 	plan := r.planExisting(pod, uses)
 	for _, hold := range plan.Holds() {
 		if hold.Node != pod.Spec.NodeName {
-			v.warn(nil, "pod %s shares a ReadWriteOnce disk: %s. It can run only on that node, or after that pod.", nameOf(pod), hold.Why.Message)
+			v.warn(nil, "pod %s shares a ReadWriteOnce disk: %s. It can run only on that node, or after that pod.",
+				nameOf(pod), hold.Why.Message)
 		}
 	}
 	why, never := plan.Conflict()

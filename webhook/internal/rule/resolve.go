@@ -62,7 +62,8 @@ func (r Rules) mutateClaim(claim *corev1.PersistentVolumeClaim) Change {
 func (r Rules) givenClass(claim *corev1.PersistentVolumeClaim) (string, classSource) {
 	name := volume.ClassOf(claim)
 	switch {
-	case name == "" && claim.Spec.StorageClassName == nil && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation):
+	case name == "" && claim.Spec.StorageClassName == nil &&
+		!metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation):
 		return "", noneFound
 	case name == "":
 		return "", noneWanted
@@ -78,18 +79,22 @@ func (r Rules) givenClass(claim *corev1.PersistentVolumeClaim) (string, classSou
 // leftToAlpha reports whether the alpha annotation is a claim's only word on its class. One that looks for an existing
 // volume is left alone: a class would keep it from that volume.
 func leftToAlpha(claim *corev1.PersistentVolumeClaim) bool {
-	return metav1.HasAnnotation(claim.ObjectMeta, annAlphaClass) && !metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) &&
-		ptr.Deref(claim.Spec.StorageClassName, "unset") != "" && claim.Spec.VolumeName == "" && claim.Spec.Selector == nil && !authorSetClass(claim)
+	return metav1.HasAnnotation(claim.ObjectMeta, annAlphaClass) &&
+		!metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) &&
+		ptr.Deref(claim.Spec.StorageClassName, "unset") != "" && claim.Spec.VolumeName == "" && claim.Spec.Selector == nil &&
+		!authorSetClass(claim)
 }
 
 func (r Rules) alphaClass(claim *corev1.PersistentVolumeClaim) (*storagev1.StorageClass, classSource) {
-	if class := r.Cluster.Classes.Get("", strings.ToLower(strings.TrimSpace(claim.Annotations[annAlphaClass]))); class != nil {
+	if class := r.Cluster.Classes.Get("",
+		strings.ToLower(strings.TrimSpace(claim.Annotations[annAlphaClass]))); class != nil {
 		return class, byAlpha
 	}
 	if class := r.Cluster.DefaultClass(); class != nil {
 		return class, alphaDefault
 	}
-	if classes := slices.DeleteFunc(r.Cluster.Classes.List(), func(class *storagev1.StorageClass) bool { return !r.ofOurCloud(class) }); len(classes) == 1 {
+	if classes := slices.DeleteFunc(r.Cluster.Classes.List(),
+		func(class *storagev1.StorageClass) bool { return !r.ofOurCloud(class) }); len(classes) == 1 {
 		return classes[0], alphaOnly
 	}
 	return nil, noneFound
@@ -100,8 +105,8 @@ func (r Rules) ofOurCloud(class *storagev1.StorageClass) bool {
 	return driver != "" && volume.DriverOf(class.Provisioner) == driver
 }
 
-// authorSetClass tells a default class that was asked for from one that was filled in: managedFields are recorded before
-// admission.
+// authorSetClass tells a default class that was asked for from one that was filled in: managedFields are recorded
+// before admission.
 func authorSetClass(claim *corev1.PersistentVolumeClaim) bool {
 	return slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		var fields struct {
@@ -109,6 +114,7 @@ func authorSetClass(claim *corev1.PersistentVolumeClaim) bool {
 				Class *struct{} `json:"f:storageClassName"`
 			} `json:"f:spec"`
 		}
-		return entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec.Class != nil
+		return entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil &&
+			fields.Spec.Class != nil
 	})
 }

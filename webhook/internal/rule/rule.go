@@ -1,4 +1,5 @@
-// Package rule decides what to say of a new claim, pod, volume or class, and what to write on it. It reads only a state.Cluster.
+// Package rule decides what to say of a new claim, pod, volume or class, and what to write on it. It reads only a
+// state.Cluster.
 package rule
 
 import (

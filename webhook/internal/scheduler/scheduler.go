@@ -57,9 +57,11 @@ func (s *Second) observe(lease *coordinationv1.Lease, now time.Time) {
 	if renewTime.Equal(s.renewTime) {
 		return
 	}
-	// A renewal that was seen to happen counts from now, whatever the clocks say. At first sight only its own time can tell.
+	// A renewal that was seen to happen counts from now, whatever the clocks say. At first sight only its own time can
+	// tell.
 	if s.renewTime.IsZero() && renewTime.Before(now) {
 		renewed = renewTime
 	}
-	s.renewTime, s.upUntil = renewTime, renewed.Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second)
+	s.renewTime = renewTime
+	s.upUntil = renewed.Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second)
 }

@@ -46,10 +46,12 @@ func (r Request) Check() error {
 	case r.Block:
 		return nil
 	case r.FSType == "":
-		return errors.New("say what is on the disk: pass --fs-type with its filesystem, such as ext4, or --block for raw data. " +
-			"If you are not sure, pass --block: with --fs-type, a disk that has no filesystem is formatted at its first mount")
+		return errors.New(
+			"say what is on the disk: pass --fs-type with its filesystem, such as ext4, or --block for raw data. " +
+				"If you are not sure, pass --block: with --fs-type, a disk that has no filesystem is formatted at its first mount")
 	case !slices.Contains(filesystems, r.FSType):
-		return fmt.Errorf("--fs-type %q is not one of %s. For a disk with no filesystem, pass --block", r.FSType, strings.Join(filesystems, ", "))
+		return fmt.Errorf("--fs-type %q is not one of %s. For a disk with no filesystem, pass --block",
+			r.FSType, strings.Join(filesystems, ", "))
 	default:
 		return nil
 	}
@@ -63,16 +65,21 @@ type Plan struct {
 }
 
 // Prepare changes nothing. The Cluster of api may be empty.
-func Prepare(ctx context.Context, api *cache.API, provider cloud.Provider, settings *config.Run, r Request) (Plan, error) {
+func Prepare(
+	ctx context.Context, api *cache.API, provider cloud.Provider, settings *config.Run, r Request,
+) (Plan, error) {
 	disks, err := provider.Disks(ctx, []cloud.DiskID{r.Disk})
 	if err != nil {
 		return Plan{}, err
 	}
 	if len(disks) == 0 {
-		return Plan{}, fmt.Errorf("the cloud has no disk %s. Check the ID, and the region, account or project of this shell's credentials", r.Disk)
+		return Plan{}, fmt.Errorf(
+			"the cloud has no disk %s. Check the ID, and the region, account or project of this shell's credentials", r.Disk)
 	}
-	// After the cloud, so that the intent or the PV of a disk that is being provisioned is seen. The intent comes first, as it goes last.
-	if err := cmp.Or(api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.ConfigMap, Namespace: settings.Namespace}), api.CatchUp(ctx)); err != nil {
+	// After the cloud, so that the intent or the PV of a disk that is being provisioned is seen. The intent comes first,
+	// as it goes last.
+	if err := cmp.Or(api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.ConfigMap, Namespace: settings.Namespace}),
+		api.CatchUp(ctx)); err != nil {
 		return Plan{}, err
 	}
 	a := adoption{Request: r, Cluster: api.Cluster, traits: provider.Traits(), settings: settings, disk: disks[0]}
@@ -102,13 +109,16 @@ func (p Plan) Apply(ctx context.Context, c client.Client, dryRun bool) error {
 	}
 	// Another run may have adopted the disk for another claim meanwhile.
 	var stored corev1.PersistentVolume
-	if err := cmp.Or(c.Get(ctx, client.ObjectKeyFromObject(p.Volume), &stored), c.Get(ctx, client.ObjectKeyFromObject(p.Claim), p.Claim)); err != nil {
+	if err := cmp.Or(c.Get(ctx, client.ObjectKeyFromObject(p.Volume), &stored),
+		c.Get(ctx, client.ObjectKeyFromObject(p.Claim), p.Claim)); err != nil {
 		return err
 	}
 	if !sameClaim(&stored, p.Volume) {
-		return fmt.Errorf("volume %q was created meanwhile for another claim, so claim %q gets no volume. Delete claim %[2]q, and leave the volume", stored.Name, p.Claim.Name)
+		return fmt.Errorf("volume %q was created meanwhile for another claim, so claim %q gets no volume. "+
+			"Delete claim %[2]q, and leave the volume", stored.Name, p.Claim.Name)
 	}
-	rebind.RaiseEvent(ctx, c, p.Claim, reason.Adopted.Withf("claim %q has disk %s, as volume %q", p.Claim.Name, volume.DiskOf(p.Volume), p.Volume.Name))
+	rebind.RaiseEvent(ctx, c, p.Claim,
+		reason.Adopted.Withf("claim %q has disk %s, as volume %q", p.Claim.Name, volume.DiskOf(p.Volume), p.Volume.Name))
 	return nil
 }
 
@@ -136,7 +146,8 @@ func (m Manifest) Objects() []diagnosis.Object {
 func (Manifest) Text(terminal.Style) string { return "" }
 
 func sameClaim(a, b *corev1.PersistentVolume) bool {
-	return a.Spec.ClaimRef != nil && a.Spec.ClaimRef.Namespace == b.Spec.ClaimRef.Namespace && a.Spec.ClaimRef.Name == b.Spec.ClaimRef.Name
+	return a.Spec.ClaimRef != nil && a.Spec.ClaimRef.Namespace == b.Spec.ClaimRef.Namespace &&
+		a.Spec.ClaimRef.Name == b.Spec.ClaimRef.Name
 }
 
 type adoption struct {
@@ -149,7 +160,8 @@ type adoption struct {
 
 // volume is named after the disk, so that two adoptions of it cannot both succeed.
 func (a adoption) volume() *corev1.PersistentVolume {
-	source, mode := &corev1.CSIPersistentVolumeSource{Driver: string(a.traits.Driver), VolumeHandle: string(a.disk.ID)}, corev1.PersistentVolumeBlock
+	source := &corev1.CSIPersistentVolumeSource{Driver: string(a.traits.Driver), VolumeHandle: string(a.disk.ID)}
+	mode := corev1.PersistentVolumeBlock
 	if !a.Block {
 		source.FSType, mode = a.FSType, corev1.PersistentVolumeFilesystem
 	}
@@ -158,9 +170,12 @@ func (a adoption) volume() *corev1.PersistentVolume {
 		ObjectMeta: metav1.ObjectMeta{Name: "adopted-" + string(a.disk.ID)},
 		Spec: corev1.PersistentVolumeSpec{
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: source}, VolumeMode: &mode, StorageClassName: a.Class,
-			Capacity:    corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(int64(a.disk.SizeGiB)*class.GiB, resource.BinarySI)},
-			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-			ClaimRef: volume.ClaimRef(a.To.Namespace, a.To.Name, ""), NodeAffinity: a.affinity(),
+			Capacity: corev1.ResourceList{
+				corev1.ResourceStorage: *resource.NewQuantity(int64(a.disk.SizeGiB)*class.GiB, resource.BinarySI),
+			},
+			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+			ClaimRef:                      volume.ClaimRef(a.To.Namespace, a.To.Name, ""), NodeAffinity: a.affinity(),
 		},
 	}
 }
@@ -178,11 +193,13 @@ func (a adoption) affinity() *corev1.VolumeNodeAffinity {
 func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
 	disk, again := volume.DiskOf(pv), false
 	for _, other := range a.VolumesWithID(disk) {
-		if again = other.Name == pv.Name && sameClaim(other, pv) && !volume.Released(other); !again {
+		again = other.Name == pv.Name && sameClaim(other, pv) && !volume.Released(other)
+		if !again {
 			return fmt.Sprintf("volume %q names it. If that is Released, see moorage release", other.Name)
 		}
 		if earlier := contentFlag(other); earlier != contentFlag(pv) {
-			return fmt.Sprintf("it was adopted with %s, as volume %q. To change that, delete claim %q and that volume while its policy is Retain, and adopt the disk again",
+			return fmt.Sprintf("it was adopted with %s, as volume %q. "+
+				"To change that, delete claim %q and that volume while its policy is Retain, and adopt the disk again",
 				earlier, other.Name, a.To)
 		}
 	}
@@ -200,7 +217,9 @@ func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
 		return why
 	}
 	for _, claim := range a.Claims.List() {
-		if claim.Spec.VolumeName == "" && slices.ContainsFunc(a.traits.NameTags, func(tag string) bool { return strings.HasSuffix(a.disk.Tags[tag], "-"+string(claim.UID)) }) {
+		if claim.Spec.VolumeName == "" &&
+			slices.ContainsFunc(a.traits.NameTags,
+				func(tag string) bool { return strings.HasSuffix(a.disk.Tags[tag], "-"+string(claim.UID)) }) {
 			return fmt.Sprintf("it is being provisioned for claim %s/%s", claim.Namespace, claim.Name)
 		}
 	}
@@ -226,8 +245,10 @@ func (a adoption) whyInIntent() string {
 				"Use the release of moorage that runs in the cluster", stored.Namespace, stored.Name, err)
 		}
 		hasPlannedName := func(tag string) bool { return a.disk.Tags[tag] == in.Plan.Disk.Name }
-		if in.FindDisk(a.disk.ID) != nil || in.Plan.Disk.CloneOf == a.disk.ID || slices.ContainsFunc(a.traits.NameTags, hasPlannedName) {
-			return fmt.Sprintf("Moorage is still provisioning it, or about to delete it: see ConfigMap %s/%s", stored.Namespace, stored.Name)
+		if in.FindDisk(a.disk.ID) != nil || in.Plan.Disk.CloneOf == a.disk.ID ||
+			slices.ContainsFunc(a.traits.NameTags, hasPlannedName) {
+			return fmt.Sprintf("Moorage is still provisioning it, or about to delete it: see ConfigMap %s/%s",
+				stored.Namespace, stored.Name)
 		}
 	}
 	return ""
@@ -252,14 +273,16 @@ func (a adoption) whyNotFor(pv *corev1.PersistentVolume) string {
 	case a.Class != "" && (sc == nil || volume.DriverOf(sc.Provisioner) != a.traits.Driver):
 		return fmt.Sprintf("%s has no StorageClass %q", a.traits.Driver, a.Class)
 	case claim != nil && (claim.Spec.VolumeName != pv.Name || claim.DeletionTimestamp != nil):
-		return fmt.Sprintf("claim %q exists. Adopt the disk under another name, and then use moorage move --to %[1]s --replace", a.To)
+		return fmt.Sprintf(
+			"claim %q exists. Adopt the disk under another name, and then use moorage move --to %[1]s --replace", a.To)
 	default:
 		return ""
 	}
 }
 
 func (a adoption) warnings(pv *corev1.PersistentVolume) (warnings []string) {
-	if zones := volume.AffinityZones(pv.Spec.NodeAffinity); zones != nil && !slices.ContainsFunc(a.Zones(), func(zone cloud.Zone) bool { return slices.Contains(zones, zone) }) {
+	if zones := volume.AffinityZones(pv.Spec.NodeAffinity); zones != nil &&
+		!slices.ContainsFunc(a.Zones(), func(zone cloud.Zone) bool { return slices.Contains(zones, zone) }) {
 		warnings = append(warnings, fmt.Sprintf("the disk is in zone %s, where this cluster has no node", a.disk.Zone))
 	}
 	return warnings

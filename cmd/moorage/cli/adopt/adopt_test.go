@@ -39,8 +39,9 @@ func TestADiskThatMayBeTakenIsRefused(t *testing.T) {
 		change  func(*adoption, *corev1.PersistentVolume)
 		refusal string
 	}{
-		"this cluster's":    {func(*adoption, *corev1.PersistentVolume) {}, ""},
-		"another cluster's": {func(a *adoption, _ *corev1.PersistentVolume) { a.settings.ClusterID = "test" }, `cluster "prod"`},
+		"this cluster's": {func(*adoption, *corev1.PersistentVolume) {}, ""},
+		"another cluster's": {func(a *adoption, _ *corev1.PersistentVolume) { a.settings.ClusterID = "test" },
+			`cluster "prod"`},
 		"given up by that": {func(a *adoption, _ *corev1.PersistentVolume) {
 			a.settings.ClusterID, a.FromClusters = "test", []string{"prod"}
 		}, ""},
@@ -48,7 +49,8 @@ func TestADiskThatMayBeTakenIsRefused(t *testing.T) {
 			pv.Name, pv.Spec.CSI.Driver = "auto", "ebs.csi.eks.amazonaws.com"
 			a.Put(pv)
 		}, `volume "auto" names it`},
-		"in an intent":             {withIntent(func(in *intent.Intent) { in.Disks = []intent.Disk{{ID: "vol-1"}} }), "still provisioning"},
+		"in an intent": {withIntent(func(in *intent.Intent) { in.Disks = []intent.Disk{{ID: "vol-1"}} }),
+			"still provisioning"},
 		"a longer ID in an intent": {withIntent(func(in *intent.Intent) { in.Disks = []intent.Disk{{ID: "vol-12"}} }), ""},
 		"made by an unanswered call": {func(a *adoption, pv *corev1.PersistentVolume) {
 			a.disk.Tags[a.traits.NameTags[0]] = "pvc-u1"
@@ -64,7 +66,9 @@ func TestADiskThatMayBeTakenIsRefused(t *testing.T) {
 		a := adoption{
 			Request: Request{To: types.NamespacedName{Namespace: "shop", Name: "data"}, FSType: "ext4"},
 			Cluster: cache.New(), traits: ebs.Traits, settings: &config.Run{ClusterID: "prod"},
-			disk: cloud.Disk{ID: "vol-1", State: cloud.DiskReady, Tags: map[string]string{"kubernetes.io/cluster/prod": "owned"}},
+			disk: cloud.Disk{
+				ID: "vol-1", State: cloud.DiskReady, Tags: map[string]string{"kubernetes.io/cluster/prod": "owned"},
+			},
 		}
 		test.change(&a, a.volume())
 		if got := a.whyNotFree(a.volume()); (got == "") != (test.refusal == "") || !strings.Contains(got, test.refusal) {

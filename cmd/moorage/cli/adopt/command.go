@@ -32,7 +32,8 @@ func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "adopt DISK-ID --to NAMESPACE/CLAIM (--fs-type TYPE | --block)",
 		Short: "Give a disk that exists in the cloud a PV and a claim",
-		Long: `Read a disk in the cloud, and create a PV with its zone, its size and the policy Retain, and a claim for that PV.
+		Long: `Read a disk in the cloud, and create a PV with its zone, its size and the policy Retain,
+and a claim for that PV.
 
 Say what is on the disk, with --fs-type or --block. With --fs-type, a disk that has no filesystem is formatted
 at its first mount, so pass --block if you are not sure.
@@ -43,11 +44,13 @@ and only prints the two objects.`,
   moorage adopt vol-0123456789abcdef0 --to shop/data --block -o yaml > data.yaml`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			request.Disk, request.Class, request.FSType = cloud.DiskID(path.Base(names.Clean(args[0]))), names.Clean(request.Class), names.Clean(request.FSType)
+			request.Disk, request.Class, request.FSType = cloud.DiskID(path.Base(names.Clean(args[0]))),
+				names.Clean(request.Class), names.Clean(request.FSType)
 			if err := request.Check(); err != nil {
 				return err
 			}
-			if request.To, err = names.ParseDestination(to, cluster.NamespaceFlag()); err != nil {
+			request.To, err = names.ParseDestination(to, cluster.NamespaceFlag())
+			if err != nil {
 				return fmt.Errorf("--to: %w", err)
 			}
 			own, err := cluster.FindMoorage(cmd, locate.Borrow)
@@ -82,9 +85,11 @@ and only prints the two objects.`,
 	plan.AddOnly(cmd.Flags(), "cluster-id", "cloud-config", "zone-map")
 	cmd.Flags().StringVar(&to, "to", "", "the claim to create, as NAMESPACE/CLAIM")
 	cmd.Flags().StringVar(&request.Class, "class", "", "the StorageClass of both, which a later resize needs")
-	cmd.Flags().StringVar(&request.FSType, "fs-type", "", "the filesystem that is on the disk: ext2, ext3, ext4, xfs, btrfs or ntfs")
+	cmd.Flags().StringVar(&request.FSType, "fs-type", "",
+		"the filesystem that is on the disk: ext2, ext3, ext4, xfs, btrfs or ntfs")
 	cmd.Flags().BoolVar(&request.Block, "block", false, "use the disk as a raw block device")
-	cmd.Flags().StringSliceVar(&request.FromClusters, "from-cluster", nil, "another cluster whose tags the disk has, and which has no PV for it any more")
+	cmd.Flags().StringSliceVar(&request.FromClusters, "from-cluster", nil,
+		"another cluster whose tags the disk has, and which has no PV for it any more")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "make every check, and change nothing")
 	cmd.MarkFlagsMutuallyExclusive("block", "fs-type")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
@@ -92,8 +97,11 @@ and only prints the two objects.`,
 }
 
 // prepareAdoption takes the settings of the installed Moorage, if there is one, and the cloud from the form of the ID.
-func prepareAdoption(ctx context.Context, api *cache.API, own string, plan *config.Plan, request Request) (Plan, error) {
-	if err := api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.ConfigMap, Namespace: own, Name: published.ConfigMapName}); err != nil {
+func prepareAdoption(
+	ctx context.Context, api *cache.API, own string, plan *config.Plan, request Request,
+) (Plan, error) {
+	if err := api.Read(ctx, cache.Live{},
+		cache.Ref{Kind: cache.ConfigMap, Namespace: own, Name: published.ConfigMapName}); err != nil {
 		return Plan{}, err
 	}
 	settings, err := published.Settings(own, api.ConfigMaps.Get(own, published.ConfigMapName))
@@ -103,7 +111,8 @@ func prepareAdoption(ctx context.Context, api *cache.API, own string, plan *conf
 	if err := plan.ApplyUnchecked(settings); err != nil {
 		return Plan{}, err
 	}
-	if settings.Cloud, err = config.CloudOf(request.Disk); err != nil {
+	settings.Cloud, err = config.CloudOf(request.Disk)
+	if err != nil {
 		return Plan{}, err
 	}
 	provider, err := providers.Connect(ctx, settings)

@@ -22,16 +22,20 @@ func writeBundle(path string, f *facts.Facts, namespace string) error {
 func collect(f *facts.Facts, namespace string) bundle.Content {
 	c := bundle.Content{
 		Moorage: buildinfo.Version(), Namespace: namespace,
-		Pods: cleaned(f.Pods), Claims: cleaned(f.Claims), Volumes: cleaned(f.Volumes), Nodes: cleaned(f.Nodes), Attachments: cleaned(f.Attachments),
-		Classes: cleaned(f.Classes), CSINodes: cleaned(f.CSINodes), Drivers: cleaned(f.Drivers),
+		Pods: cleaned(f.Pods), Claims: cleaned(f.Claims), Volumes: cleaned(f.Volumes), Nodes: cleaned(f.Nodes),
+		Attachments: cleaned(f.Attachments),
+		Classes:     cleaned(f.Classes), CSINodes: cleaned(f.CSINodes), Drivers: cleaned(f.Drivers),
 		ConfigMaps: slices.DeleteFunc(cleaned(f.ConfigMaps), isForeign),
-		Workloads:  storedWorkloads(listed(&f.Workloads, namespace)), Snapshots: listed(&f.Snapshots, namespace), Events: listed(&f.Events, namespace),
+		Workloads:  storedWorkloads(listed(&f.Workloads, namespace)), Snapshots: listed(&f.Snapshots, namespace),
+		Events: listed(&f.Events, namespace),
 	}
 	if len(c.Snapshots) > 0 && !f.Limited {
 		c.SnapshotClasses = listed(&f.SnapshotClasses, "")
 	}
-	if namespace != "" && namespace != metav1.NamespaceDefault && !f.Limited { // The events of volumes and nodes are there.
-		c.Events = append(c.Events, slices.DeleteFunc(f.Events.In(metav1.NamespaceDefault), func(e corev1.Event) bool { return e.InvolvedObject.Namespace != "" })...)
+	if namespace != "" && namespace != metav1.NamespaceDefault && !f.Limited {
+		// The events of volumes and nodes are there.
+		c.Events = append(c.Events, slices.DeleteFunc(f.Events.In(metav1.NamespaceDefault),
+			func(e corev1.Event) bool { return e.InvolvedObject.Namespace != "" })...)
 	}
 	cleanLists(&c)
 
@@ -69,7 +73,9 @@ func storedWorkloads(workloads []facts.Workload) []bundle.Workload {
 	}
 	stored := make([]bundle.Workload, len(workloads))
 	for i, w := range workloads {
-		stored[i] = bundle.Workload{Kind: string(w.Kind), Namespace: w.Namespace, Name: w.Name, WorkloadState: w.WorkloadState}
+		stored[i] = bundle.Workload{
+			Kind: string(w.Kind), Namespace: w.Namespace, Name: w.Name, WorkloadState: w.WorkloadState,
+		}
 	}
 	return stored
 }

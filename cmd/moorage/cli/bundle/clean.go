@@ -27,9 +27,11 @@ import (
 const removed = "(removed)"
 
 var (
-	keptAnnotation = regexp.MustCompile(`^(moorage\.dev/|(pv|volumes?|storageclass)\.(alpha\.|beta\.)?kubernetes\.io/(bind-completed|bound-by-controller|` +
-		`provisioned-by|migrated-to|selected-node|storage-class|storage-provisioner|is-default-class|controller-managed-attach-detach|provisioner-deletion-secret-name)$|` +
-		`csi\.alpha\.kubernetes\.io/node-id$|storage\.alpha\.kubernetes\.io/migrated-plugins$)`)
+	keptAnnotation = regexp.MustCompile(
+		`^(moorage\.dev/|(pv|volumes?|storageclass)\.(alpha\.|beta\.)?kubernetes\.io/(bind-completed|bound-by-controller|` +
+			`provisioned-by|migrated-to|selected-node|storage-class|storage-provisioner|is-default-class|` +
+			`controller-managed-attach-detach|provisioner-deletion-secret-name)$|` +
+			`csi\.alpha\.kubernetes\.io/node-id$|storage\.alpha\.kubernetes\.io/migrated-plugins$)`)
 	// keptAttribute has those that say where a share is, or that Moorage wrote.
 	keptAttribute = regexp.MustCompile(`(?i)^(server|share|subdir|blockattachuntilinitialized)$`)
 )
@@ -44,7 +46,8 @@ func cleaned[T cache.Pointer](store *cache.Store[T]) (all []T) {
 }
 
 func cleanMeta(obj metav1.Object) {
-	maps.DeleteFunc(obj.GetAnnotations(), func(key, _ string) bool { return key != cache.DirectoriesKey && !keptAnnotation.MatchString(key) })
+	maps.DeleteFunc(obj.GetAnnotations(),
+		func(key, _ string) bool { return key != cache.DirectoriesKey && !keptAnnotation.MatchString(key) })
 }
 
 func clean(obj cache.Object) {
@@ -63,7 +66,8 @@ func clean(obj cache.Object) {
 			cleanVolume(inline)
 		}
 	case *storagev1.StorageClass:
-		if o.MountOptions = nil; !class.Serves(o) {
+		o.MountOptions = nil
+		if !class.Serves(o) {
 			blank(o.Parameters)
 		}
 		for key := range o.Parameters {
@@ -81,7 +85,8 @@ func blank(values map[string]string) {
 }
 
 func cleanVolume(spec *corev1.PersistentVolumeSpec) {
-	if spec.MountOptions = nil; spec.CSI != nil {
+	spec.MountOptions = nil
+	if spec.CSI != nil {
 		maps.DeleteFunc(spec.CSI.VolumeAttributes, func(key, _ string) bool { return !keptAttribute.MatchString(key) })
 	}
 	if spec.FlexVolume != nil {
@@ -91,7 +96,8 @@ func cleanVolume(spec *corev1.PersistentVolumeSpec) {
 
 // cleanPod drops what a container printed as it ended, unless it is a scrub.
 func cleanPod(pod *corev1.Pod) {
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses,
+		pod.Status.EphemeralContainerStatuses) {
 		if ended := status.State.Terminated; ended != nil && pod.Labels[volume.LabelScrub] == "" {
 			ended.Message = ""
 		}
@@ -107,12 +113,17 @@ func cleanPod(pod *corev1.Pod) {
 }
 
 func isForeign(c *corev1.ConfigMap) bool {
-	return !intent.Is(c) && !slices.Contains([]string{published.ConfigMapName, drift.ConfigMapName, history.ConfigMapName, pause.ConfigMapName}, c.Name)
+	return !intent.Is(c) &&
+		!slices.Contains([]string{published.ConfigMapName, drift.ConfigMapName, history.ConfigMapName, pause.ConfigMapName},
+			c.Name)
 }
 
 // A probe's event has whatever the probe printed.
 var (
-	storageKinds   = []string{"Pod", "PersistentVolumeClaim", "PersistentVolume", "VolumeAttachment", "Node", "VolumeSnapshot", "StatefulSet", "Job"}
+	storageKinds = []string{
+		"Pod", "PersistentVolumeClaim", "PersistentVolume", "VolumeAttachment", "Node", "VolumeSnapshot",
+		"StatefulSet", "Job",
+	}
 	quotesPrograms = regexp.MustCompile(`^(Unhealthy|ProbeWarning|Failed(PostStart|PreStop)Hook)$`)
 )
 

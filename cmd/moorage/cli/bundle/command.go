@@ -18,8 +18,9 @@ func Command() *cobra.Command {
 		Short: "Write one archive for a bug report",
 		Long: `Write all that a diagnosis rests on to a zip file, by default moorage-bundle.zip. It never overwrites one.
 
-It has no Secret, no environment value, and no annotation but Moorage's and Kubernetes' own for storage. It does have names,
-labels, disk IDs and the text of events. explain, status, history and waste read it with --bundle.`,
+It has no Secret, no environment value, and no annotation but Moorage's and Kubernetes' own for storage.
+It does have names, labels, disk IDs and the text of events.
+explain, status, history and waste read it with --bundle.`,
 		Example: `  moorage bundle -A
   moorage status -A --bundle moorage-bundle.zip`,
 		Args: cobra.MaximumNArgs(1),

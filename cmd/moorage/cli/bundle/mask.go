@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Error messages quote mount options, command lines, URLs, headers and the bodies of requests. Where the end of a secret
-// is unclear, too much is masked.
+// Error messages quote mount options, command lines, URLs, headers and the bodies of requests. Where the end of a
+// secret is unclear, too much is masked.
 
 const (
 	// secretName matches the end of a name such as DB_PASSWORD or secretAccessKey.
@@ -21,7 +21,8 @@ const (
 var (
 	secretKey = regexp.MustCompile(`(?i)^(?:.*(?:` + secretName + `|` + shortName + `)|--key)$`)
 	// beforeSecret matches all that leads up to a secret: name=, "name": or --name.
-	beforeSecret = regexp.MustCompile(`(?i)(?:` + secretName + `|` + shortName + `)(?:` + quote + `?(?:` + equals + `>?|[ \t]*:)[ \t]*)|` +
+	beforeSecret = regexp.MustCompile(`(?i)(?:` + secretName + `|` + shortName + `)(?:` + quote + `?(?:` + equals +
+		`>?|[ \t]*:)[ \t]*)|` +
 		`(?:^|[^a-z]|\\[nt])key` + equals + `|` +
 		`(?:^|[\s"'\[])--?(?:[a-z0-9_-]*` + secretName + `|pass|key)(?:` + quote + `,\s*|` + quote + `?\s+)|` +
 		`\bbearer\s+`)
@@ -41,7 +42,8 @@ var (
 		regexp.MustCompile(`(?i)(\buser(?:name)?=[^\s,%]+%)[^\s,]+()`), // The user%password of SMB.
 		regexp.MustCompile(`(?i)(<\w*` + secretName + `>)[^<]+(<)`),
 		// An AWS access key's ID, a JSON web token, a Keystone token and a Ceph key.
-		regexp.MustCompile(`()\b(?:A[KS]IA[0-9A-Z]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|gAAAAA[\w=-]{20,}|AQ[\w+/]{36}==)()`),
+		regexp.MustCompile(
+			`()\b(?:A[KS]IA[0-9A-Z]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|gAAAAA[\w=-]{20,}|AQ[\w+/]{36}==)()`),
 	}
 )
 
@@ -94,7 +96,8 @@ func findClosingQuote(text, opening string) int {
 		if text[i] == opening[depth] && backslashes%(2*len(opening)) == depth {
 			return i - depth
 		}
-		if backslashes++; text[i] != '\\' {
+		backslashes++
+		if text[i] != '\\' {
 			backslashes = 0
 		}
 	}

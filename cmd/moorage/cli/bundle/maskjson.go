@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// maskJSON decodes each string of a valid JSON document, masks it, and encodes it again. No field is left out, no escape
-// hides a secret, and no mask can damage the document.
+// maskJSON decodes each string of a valid JSON document, masks it, and encodes it again. No field is left out, no
+// escape hides a secret, and no mask can damage the document.
 //
 // With byKey, the value of a key such as "password" is masked too. That is wrong for the bundle's own objects, where a
 // label can have such a key and selectors depend on its value.
@@ -46,7 +46,8 @@ func maskJSON(document []byte, byKey bool) []byte {
 			clean = maskText(text)
 			harmless[text] = clean == text
 		}
-		if previous = text; clean != text {
+		previous = text
+		if clean != text {
 			literal, _ = json.Marshal(clean) // A string always encodes.
 		}
 		masked = append(append(masked, between...), literal...)

@@ -20,7 +20,8 @@ import (
 
 const (
 	cloudTopic = "cloud"
-	cloudFix   = "Check the credentials, their region or project, and their policy against manifests/iam. These are this shell's: for Moorage's own, run doctor in its pod"
+	cloudFix   = "Check the credentials, their region or project, and their policy against manifests/iam. " +
+		"These are this shell's: for Moorage's own, run doctor in its pod"
 	// diskWait bounds each of the two waits for the probe's disk.
 	diskWait = 2 * time.Minute
 )
@@ -73,10 +74,12 @@ func (v *checker) credentials(ctx context.Context) {
 		v.Add(cloudTopic, checklist.Failure, cloudFix, "%v", err)
 		return
 	case len(machines) == 0 && len(ids) > 0:
-		v.Add(cloudTopic, checklist.Failure, cloudFix, "the credentials work, and see none of the cluster's %d machines", len(ids))
+		v.Add(cloudTopic, checklist.Failure, cloudFix, "the credentials work, and see none of the cluster's %d machines",
+			len(ids))
 		return
 	}
-	v.Add(cloudTopic, checklist.OK, "", "the credentials can read %d of %d machines, and %d disks with this cluster's tag", len(machines), len(ids), len(disks))
+	v.Add(cloudTopic, checklist.OK, "", "the credentials can read %d of %d machines, and %d disks with this cluster's tag",
+		len(machines), len(ids), len(disks))
 
 	seen := map[cloud.Zone]bool{}
 	for _, disk := range disks {
@@ -87,7 +90,8 @@ func (v *checker) credentials(ctx context.Context) {
 	}
 	switch writes := v.settings.Does(config.Provision) || v.settings.Does(config.Attach); {
 	case writes && !v.Probe:
-		v.Add(cloudTopic, checklist.Warning, "--probe creates and deletes a disk of 1 GiB", "the rights to change disks were not checked")
+		v.Add(cloudTopic, checklist.Warning, "--probe creates and deletes a disk of 1 GiB",
+			"the rights to change disks were not checked")
 	case writes && len(nodes) > 0:
 		v.probeCloud(ctx, provider, nodes[0])
 	}
@@ -97,13 +101,15 @@ func (v *checker) credentials(ctx context.Context) {
 // has passed the policy, which gives both calls together.
 func (v *checker) probeCloud(ctx context.Context, provider cloud.Provider, node *corev1.Node) {
 	if !v.settings.Does(config.Provision) {
-		v.Add(cloudTopic, checklist.Warning, "Watch the first attach", "the rights to attach were not checked: that takes a disk, and so the duty provision")
+		v.Add(cloudTopic, checklist.Warning, "Watch the first attach",
+			"the rights to attach were not checked: that takes a disk, and so the duty provision")
 		return
 	}
 	token := string(uuid.NewUUID())
 	spec := cloud.DiskSpec{Name: "moorage-doctor-" + token, Token: token, SizeGiB: 1}
 	if provider.Driver() == cloud.EBS {
-		spec.Zone, spec.Type, spec.Tags = volume.NodeZone(node), "gp3", map[string]string{"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": spec.Name}
+		spec.Zone, spec.Type, spec.Tags = volume.NodeZone(node), "gp3",
+			map[string]string{"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": spec.Name}
 	}
 	id, err := createOnce(ctx, provider, spec)
 	if err != nil {
@@ -119,12 +125,14 @@ func (v *checker) probeCloud(ctx context.Context, provider cloud.Provider, node 
 			v.Add(cloudTopic, checklist.Failure, cloudFix, "%v", err)
 		}
 	}
-	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), time.Second, diskWait, true, func(ctx context.Context) (bool, error) {
-		err = provider.DeleteDisk(ctx, id)
-		return err == nil || cloud.KindOf(err) == cloud.Denied, nil
-	})
+	_ = wait.PollUntilContextTimeout(context.WithoutCancel(ctx), time.Second, diskWait, true,
+		func(ctx context.Context) (bool, error) {
+			err = provider.DeleteDisk(ctx, id)
+			return err == nil || cloud.KindOf(err) == cloud.Denied, nil
+		})
 	if err != nil {
-		v.Add(cloudTopic, checklist.Failure, "Delete that disk by hand. "+cloudFix, "the probe's disk %s was not deleted: %v", id, err)
+		v.Add(cloudTopic, checklist.Failure, "Delete that disk by hand. "+cloudFix,
+			"the probe's disk %s was not deleted: %v", id, err)
 		return
 	}
 	v.Add(cloudTopic, checklist.OK, "", "a disk was created and deleted")

@@ -51,6 +51,7 @@ The exit code is 0 if nothing failed, 2 if something did, and 1 on an error.`,
 	cluster.AddFlags(cmd.Flags())
 	format.AddFlag(cmd.Flags())
 	plan.AddFlags(cmd.Flags())
-	cmd.Flags().BoolVar(&probe, "probe", false, "also test by writing: a volume without storage, a dry run of a claim, and a disk of 1 GiB, all removed again")
+	cmd.Flags().BoolVar(&probe, "probe", false,
+		"also test by writing: a volume without storage, a dry run of a claim, and a disk of 1 GiB, all removed again")
 	return cmd
 }

@@ -1,4 +1,5 @@
-// Package doctor is moorage doctor. It checks whether a cluster is ready for Moorage's settings, before it is installed or after.
+// Package doctor is moorage doctor. It checks whether a cluster is ready for Moorage's settings, before it is installed
+// or after.
 package doctor
 
 import (
@@ -51,9 +52,11 @@ func check(ctx context.Context, given options) (*report, error) {
 	if err := v.load(ctx); err != nil {
 		return nil, err
 	}
-	v.Add("settings", checklist.OK, "", "checking for --mode=%s --duties=%s --cloud=%s", v.settings.Mode, config.Join(v.settings.Duties), v.settings.Cloud)
+	v.Add("settings", checklist.OK, "", "checking for --mode=%s --duties=%s --cloud=%s",
+		v.settings.Mode, config.Join(v.settings.Duties), v.settings.Cloud)
 	if v.server.LessThan(oldestKubernetes) {
-		v.Add("Kubernetes", checklist.Failure, "Upgrade the cluster", "version %s is older than %s", v.server, oldestKubernetes)
+		v.Add("Kubernetes", checklist.Failure, "Upgrade the cluster", "version %s is older than %s",
+			v.server, oldestKubernetes)
 	}
 	v.stockControllers(ctx)
 	v.storage()
@@ -90,7 +93,8 @@ func (v *checker) load(ctx context.Context) error {
 	}
 	var unparsed error
 	v.server, unparsed = version.ParseGeneric(info.GitVersion)
-	if v.api, err = cache.Connect(v.Config, v.Namespace); errors.Join(err, unparsed) != nil {
+	v.api, err = cache.Connect(v.Config, v.Namespace)
+	if errors.Join(err, unparsed) != nil {
 		return errors.Join(err, unparsed)
 	}
 	if err := v.api.CatchUp(ctx); err != nil {
@@ -103,7 +107,8 @@ func (v *checker) load(ctx context.Context) error {
 
 	v.settings = config.Defaults(v.Namespace)
 	if stored := v.api.ConfigMaps.Get(v.Namespace, published.ConfigMapName); stored != nil {
-		if v.installed, err = published.Decode(v.Namespace, stored.Data[published.Key]); err != nil {
+		v.installed, err = published.Decode(v.Namespace, stored.Data[published.Key])
+		if err != nil {
 			return err
 		}
 		v.settings = new(*v.installed)
@@ -121,7 +126,8 @@ func (v *checker) read(topic string, err error) bool {
 
 func (v *checker) holder(ctx context.Context, topic, namespace, name string) (holder string, known bool) {
 	held := &coordinationv1.Lease{}
-	known = v.read(topic, client.IgnoreNotFound(v.api.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, held)))
+	known = v.read(topic,
+		client.IgnoreNotFound(v.api.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, held)))
 	return lease.Holder(held, time.Now()), known
 }
 

@@ -69,7 +69,8 @@ func (d *stockDeployment) leaseNamespace(name string) *string {
 	return namespace
 }
 
-// values returns those that make Moorage ask for the same disks, and keep the sidecars out. OwnID is Moorage's cluster ID.
+// values returns those that make Moorage ask for the same disks, and keep the sidecars out. OwnID is Moorage's cluster
+// ID.
 func (d *stockDeployment) values(ownID string) *ChartValues {
 	values := &ChartValues{Cloud: string(d.cloud), ExtraTags: map[string]string{}}
 	if id := d.clusterID(); id != nil {
@@ -88,7 +89,8 @@ func (d *stockDeployment) values(ownID string) *ChartValues {
 	}
 	if provisioner, present := d.sidecar(provisionerName); present {
 		values.ExtraCreateMetadata = new(isOn(provisioner, "extra-create-metadata"))
-		values.DefaultFSType, values.VolumeNamePrefix = textOf(provisioner, "default-fstype", ""), textOf(provisioner, "volume-name-prefix", "pvc")
+		values.DefaultFSType = textOf(provisioner, "default-fstype", "")
+		values.VolumeNamePrefix = textOf(provisioner, "volume-name-prefix", "pvc")
 	}
 	values.SidecarLeaseNamespace = d.leaseNamespace(provisionerName)
 	if own := d.leaseNamespace(attacherName); own != nil && *own != ptr.Deref(values.SidecarLeaseNamespace, "") {
@@ -108,11 +110,13 @@ func envOf(container corev1.Container, name string) (value string) {
 
 const flagsTopic = "driver flags"
 
-// compareFlags compares all that a disk's request depends on. With another request, a hand-over in mid-creation makes two disks.
+// compareFlags compares all that a disk's request depends on. With another request, a hand-over in mid-creation makes
+// two disks.
 func (v *checker) compareFlags(d *stockDeployment) {
 	before, stock, own := len(v.Items), v.Values, v.settings.Provision
 	if d.clusterID() == nil {
-		v.Add(flagsTopic, checklist.Warning, "See that --cluster-id is the same", "the stock driver takes --%s from a Secret or a ConfigMap", plugins[d.cloud].clusterFlag)
+		v.Add(flagsTopic, checklist.Warning, "See that --cluster-id is the same",
+			"the stock driver takes --%s from a Secret or a ConfigMap", plugins[d.cloud].clusterFlag)
 	} else {
 		compare(v, "cluster-id", &stock.ClusterID, v.settings.ClusterID)
 	}
@@ -171,9 +175,11 @@ func (v *checker) unmatchedFlags(d *stockDeployment) {
 			"%s has --volume-name-uuid-length, and Moorage names a PV after the claim's whole UID", provisionerName)
 	}
 	if gates, _ := flagOf(provisioner, "feature-gates"); strings.Contains(gates, "CrossNamespaceVolumeDataSource=true") {
-		v.Add(flagsTopic, checklist.Warning, fix, "%s serves data sources in other namespaces, and Moorage does not", provisionerName)
+		v.Add(flagsTopic, checklist.Warning, fix, "%s serves data sources in other namespaces, and Moorage does not",
+			provisionerName)
 	}
 	if isOn(d.main, "pvc-annotations") {
-		v.Add(flagsTopic, checklist.Warning, fix, "the stock driver has --pvc-annotations, and Moorage sends no scheduler hints")
+		v.Add(flagsTopic, checklist.Warning, fix,
+			"the stock driver has --pvc-annotations, and Moorage sends no scheduler hints")
 	}
 }

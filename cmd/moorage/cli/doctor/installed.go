@@ -38,8 +38,11 @@ func (v *checker) replicas(ctx context.Context) {
 		}
 		var pods corev1.PodList
 		selector, err := metav1.LabelSelectorAsSelector(d.Spec.Selector)
-		if v.read("Moorage", err) && v.read("Moorage", v.api.Client.List(ctx, &pods, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: selector})) {
-			v.Add("Moorage", checklist.Failure, "Mend that in the chart's values, or in the namespace", "no replica of Deployment %s is ready: %s", d.Name, whyNotReady(&d, pods.Items))
+		if v.read("Moorage", err) &&
+			v.read("Moorage", v.api.Client.List(ctx, &pods, client.InNamespace(d.Namespace),
+				client.MatchingLabelsSelector{Selector: selector})) {
+			v.Add("Moorage", checklist.Failure, "Mend that in the chart's values, or in the namespace",
+				"no replica of Deployment %s is ready: %s", d.Name, whyNotReady(&d, pods.Items))
 		}
 	}
 }
@@ -48,7 +51,8 @@ func whyNotReady(d *appsv1.Deployment, pods []corev1.Pod) string {
 	for _, pod := range pods {
 		for _, c := range pod.Status.ContainerStatuses {
 			if ended := c.LastTerminationState.Terminated; ended != nil {
-				return fmt.Sprintf("pod %s ended with exit code %d (%s) %s", pod.Name, ended.ExitCode, ended.Reason, strings.TrimSpace(ended.Message))
+				return fmt.Sprintf("pod %s ended with exit code %d (%s) %s",
+					pod.Name, ended.ExitCode, ended.Reason, strings.TrimSpace(ended.Message))
 			}
 			if waits := c.State.Waiting; waits != nil {
 				return fmt.Sprintf("pod %s waits: %s %s", pod.Name, waits.Reason, waits.Message)
@@ -81,14 +85,17 @@ func (v *checker) webhook(ctx context.Context) {
 		return
 	}
 	if !v.Probe {
-		v.Add(topic, checklist.Warning, "--probe makes a dry run of a claim", "it is registered; whether the API server reaches it was not checked")
+		v.Add(topic, checklist.Warning, "--probe makes a dry run of a claim",
+			"it is registered; whether the API server reaches it was not checked")
 		return
 	}
 	claim := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, GenerateName: "moorage-doctor-"},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: new(""), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1")}},
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1")},
+			},
 		},
 	}
 	if !v.read(topic, v.api.Client.Create(ctx, claim, client.DryRunAll)) {
@@ -103,7 +110,8 @@ func (v *checker) webhook(ctx context.Context) {
 	v.Add(topic, checklist.Failure, fix, "a claim in namespace %q was admitted without it", claim.Namespace)
 }
 
-// schedulerSkew holds the second scheduler to Kubernetes' rule: never newer than the API server, and one minor older at most.
+// schedulerSkew holds the second scheduler to Kubernetes' rule: never newer than the API server, and one minor older at
+// most.
 func (v *checker) schedulerSkew() {
 	const topic = "second scheduler"
 	for i := range v.deployments {

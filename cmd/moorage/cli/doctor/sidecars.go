@@ -25,8 +25,8 @@ var plugins = map[config.Cloud]plugin{
 	config.OpenStack: {"cinder-csi-plugin", "cinder-csi-plugin", "cinder", "cluster"},
 }
 
-// findContainer returns the driver's container in a Deployment. OpenShift calls that csi-driver for every driver, and names
-// its images by digest alone, so there the Deployment's name or the driver's flag tells which one it is.
+// findContainer returns the driver's container in a Deployment. OpenShift calls that csi-driver for every driver, and
+// names its images by digest alone, so there the Deployment's name or the driver's flag tells which one it is.
 func (p plugin) findContainer(d *appsv1.Deployment) (corev1.Container, bool) {
 	for _, c := range d.Spec.Template.Spec.Containers {
 		_, hasFlag := flagOf(c, p.clusterFlag)
@@ -47,7 +47,8 @@ func containerOf(d *appsv1.Deployment, name, image string) (corev1.Container, bo
 	return corev1.Container{}, false
 }
 
-// findController returns the stock controller of Moorage's cloud, or with no cloud that of any. It is nil if there is none.
+// findController returns the stock controller of Moorage's cloud, or with no cloud that of any. It is nil if there is
+// none.
 func (v *checker) findController() *stockDeployment {
 	for _, name := range []config.Cloud{config.AWS, config.OpenStack} {
 		for i := range v.deployments {
@@ -66,7 +67,8 @@ func (v *checker) sidecars(ctx context.Context, controller *stockDeployment) {
 		v.compareFlags(controller)
 	case v.deployments != nil:
 		v.Add("sidecars", checklist.Warning, "Install the driver, unless its controller runs outside the cluster",
-			"no Deployment runs the controller of %s. Expansion and snapshots need it, and so does any duty that Moorage does not take", v.settings.Cloud.Driver())
+			"no Deployment runs the controller of %s. "+
+				"Expansion and snapshots need it, and so does any duty that Moorage does not take", v.settings.Cloud.Driver())
 	}
 	v.sidecar(ctx, controller, config.Provision, provisionerName)
 	v.sidecar(ctx, controller, config.Attach, attacherName)
@@ -81,7 +83,8 @@ func (v *checker) sidecar(ctx context.Context, controller *stockDeployment, duty
 	fix := "Remove the sidecar, with the patch under manifests/patches"
 	if controller != nil {
 		container, present = controller.sidecar(name)
-		fix = "kubectl -n " + controller.Namespace + " patch deployment " + controller.Name + " --patch-file manifests/patches/remove-" + name + ".yaml"
+		fix = "kubectl -n " + controller.Namespace + " patch deployment " + controller.Name +
+			" --patch-file manifests/patches/remove-" + name + ".yaml"
 	}
 	held := v.settings.SidecarLease(duty, v.settings.Cloud.Driver())
 	holder, _ := v.holder(ctx, topic, held.Namespace, held.Name)
@@ -90,21 +93,24 @@ func (v *checker) sidecar(ctx context.Context, controller *stockDeployment, duty
 
 	switch mine := v.settings.Does(duty); {
 	case mine && present && !isOn(container, "leader-election"):
-		v.Add(topic, checklist.Failure, fix, "%s runs without --leader-election, so its Lease would not keep it from working beside Moorage", name)
+		v.Add(topic, checklist.Failure, fix,
+			"%s runs without --leader-election, so its Lease would not keep it from working beside Moorage", name)
 	case mine && rival != nil:
 		cause, fix := v.settings.DescribeRival(duty, v.settings.Cloud.Driver(), rival)
 		v.Add(topic, checklist.Failure, fix, "%s", cause)
 	case mine && holder != "" && !ours:
 		v.Add(topic, checklist.Failure, fix, "%s holds Lease %s, so Moorage waits with the duty %s", holder, held.Name, duty)
 	case mine && present:
-		v.Add(topic, checklist.Warning, fix, "%s is still in Deployment %s, and takes the duty %s back whenever Moorage restarts", name, controller.Name, duty)
+		v.Add(topic, checklist.Warning, fix,
+			"%s is still in Deployment %s, and takes the duty %s back whenever Moorage restarts", name, controller.Name, duty)
 	case mine && ours:
 		v.Add(topic, checklist.OK, "", "Moorage holds Lease %s", held.Name)
 	case mine && !known: // A warning says what could not be read.
 	case mine:
 		v.Add(topic, checklist.OK, "", "Lease %s is free for Moorage", held.Name)
 	case controller != nil && !present:
-		v.Add(topic, checklist.Failure, "Add "+string(duty)+" to --duties, or put the sidecar back", "Deployment %s has no %s, so nobody has the duty %s", controller.Name, name, duty)
+		v.Add(topic, checklist.Failure, "Add "+string(duty)+" to --duties, or put the sidecar back",
+			"Deployment %s has no %s, so nobody has the duty %s", controller.Name, name, duty)
 	case present || holder != "" || rival != nil:
 		v.Add(topic, checklist.OK, "", "the duty %s stays with %s", duty, name)
 	}
@@ -135,12 +141,14 @@ func (v *checker) vacancies(ctx context.Context) {
 	for _, traits := range providers.All {
 		for _, duty := range slices.DeleteFunc([]config.Duty{config.Provision, config.Attach}, v.settings.Does) {
 			key, held := v.settings.SidecarLease(duty, traits.Driver), &coordinationv1.Lease{}
-			vacant := v.api.IsCSI(traits.Driver) && v.api.Client.Get(ctx, key, held) == nil && lease.Holder(held, time.Now()) == ""
+			vacant := v.api.IsCSI(traits.Driver) && v.api.Client.Get(ctx, key, held) == nil &&
+				lease.Holder(held, time.Now()) == ""
 			if !vacant {
 				continue
 			}
 			if rival, _ := v.findRival(ctx, key); rival == nil {
-				v.Add("sidecars", checklist.Failure, "Add "+string(duty)+" to --duties, or start the sidecar. If that runs without leader election, delete this Lease",
+				v.Add("sidecars", checklist.Failure,
+					"Add "+string(duty)+" to --duties, or start the sidecar. If that runs without leader election, delete this Lease",
 					"nobody holds Lease %s, so nobody has the duty %s", key, duty)
 			}
 		}

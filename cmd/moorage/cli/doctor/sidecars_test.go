@@ -14,7 +14,8 @@ func TestTheControllerIsFoundOnOpenShift(t *testing.T) {
 	deployment := func(name, image string, containers ...string) appsv1.Deployment {
 		d := appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "openshift-cluster-csi-drivers", Name: name}}
 		for _, container := range containers {
-			d.Spec.Template.Spec.Containers = append(d.Spec.Template.Spec.Containers, corev1.Container{Name: container, Image: image})
+			d.Spec.Template.Spec.Containers = append(d.Spec.Template.Spec.Containers,
+				corev1.Container{Name: container, Image: image})
 		}
 		return d
 	}
@@ -26,7 +27,9 @@ func TestTheControllerIsFoundOnOpenShift(t *testing.T) {
 		deployment("openstack-manila-csi-controllerplugin", image, "csi-driver", provisionerName),
 		deployment("openstack-cinder-csi-driver-controller", image, "csi-driver", provisionerName, attacherName),
 	}
-	for cloud, want := range map[config.Cloud]string{config.AWS: "aws-ebs-csi-driver-controller", config.OpenStack: "openstack-cinder-csi-driver-controller"} {
+	for cloud, want := range map[config.Cloud]string{
+		config.AWS: "aws-ebs-csi-driver-controller", config.OpenStack: "openstack-cinder-csi-driver-controller",
+	} {
 		found := (&checker{settings: &config.Run{Cloud: cloud}, deployments: deployments}).findController()
 		if found == nil || found.Name != want {
 			t.Fatalf("%s: got %v, want Deployment %s", cloud, found, want)

@@ -45,7 +45,8 @@ type evidence struct {
 func (v *checker) stockControllers(ctx context.Context) {
 	const topic = "stock controllers"
 	var pods corev1.PodList
-	v.read(topic, v.api.Client.List(ctx, &pods, client.InNamespace(metav1.NamespaceSystem), client.MatchingLabels{"component": cache.StockManager}))
+	v.read(topic, v.api.Client.List(ctx, &pods, client.InNamespace(metav1.NamespaceSystem),
+		client.MatchingLabels{"component": cache.StockManager}))
 	for _, c := range []stockController{binder, attacher} {
 		found := c.inFlags(pods.Items)
 		if c == binder && v.Probe && found.how == "" {
@@ -57,19 +58,23 @@ func (v *checker) stockControllers(ctx context.Context) {
 
 		wanted, fix := true, "Turn it on, or use --mode=replace"
 		if v.settings.Mode == config.Replace {
-			wanted, fix = false, "Run kube-controller-manager with --controllers=*,-"+binder.name+",-"+attacher.name+", or use --mode=beside"
+			wanted = false
+			fix = "Run kube-controller-manager with --controllers=*,-" + binder.name + ",-" + attacher.name +
+				", or use --mode=beside"
 		}
 		word := map[bool]string{true: "on", false: "off"}
 		switch {
 		case found.how == "":
-			v.Add(topic, checklist.Warning, "See kube-controller-manager's --controllers. On a managed cluster it is on. --probe tests the binder",
+			v.Add(topic, checklist.Warning,
+				"See kube-controller-manager's --controllers. On a managed cluster it is on. --probe tests the binder",
 				"nothing tells whether %s is on, and %s mode needs it %s", c.name, v.settings.Mode, word[wanted])
 		case found.on == wanted:
 			v.Add(topic, checklist.OK, "", "%s is %s: %s", c.name, word[found.on], found.how)
 		case found.dated:
 			v.Add(topic, checklist.Warning, fix, "%s may still be on: %s", c.name, found.how)
 		default:
-			v.Add(topic, checklist.Failure, fix, "%s is %s, and %s mode needs it %s: %s", c.name, word[found.on], v.settings.Mode, word[wanted], found.how)
+			v.Add(topic, checklist.Failure, fix, "%s is %s, and %s mode needs it %s: %s",
+				c.name, word[found.on], v.settings.Mode, word[wanted], found.how)
 		}
 	}
 }
@@ -82,7 +87,9 @@ func (c stockController) inFlags(pods []corev1.Pod) (found evidence) {
 		has := func(prefix string) bool {
 			return slices.Contains(names, prefix+c.name) || slices.Contains(names, prefix+c.alias)
 		}
-		found = evidence{on: !given || has("") || slices.Contains(names, "*") && !has("-"), how: "so say the flags of pod " + pod.Name}
+		found = evidence{
+			on: !given || has("") || slices.Contains(names, "*") && !has("-"), how: "so say the flags of pod " + pod.Name,
+		}
 		if found.on {
 			break
 		}
@@ -92,7 +99,8 @@ func (c stockController) inFlags(pods []corev1.Pod) (found evidence) {
 
 func (v *checker) inEvents(ctx context.Context, c stockController) evidence {
 	var events corev1.EventList
-	if v.read("stock controllers", v.api.Client.List(ctx, &events, client.MatchingFields{"source": c.source})) && len(events.Items) > 0 {
+	if v.read("stock controllers", v.api.Client.List(ctx, &events, client.MatchingFields{"source": c.source})) &&
+		len(events.Items) > 0 {
 		return evidence{on: true, how: "it has raised events lately", dated: true}
 	}
 	return evidence{}
@@ -107,9 +115,10 @@ func (v *checker) probeBinder(ctx context.Context) evidence {
 	if !v.read("stock controllers", v.api.Client.Create(ctx, probe)) {
 		return evidence{}
 	}
-	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, probeWait, true, func(ctx context.Context) (bool, error) {
-		return v.api.Client.Get(ctx, client.ObjectKeyFromObject(probe), probe) == nil && kcmdetect.Answered(probe), nil
-	})
+	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, probeWait, true,
+		func(ctx context.Context) (bool, error) {
+			return v.api.Client.Get(ctx, client.ObjectKeyFromObject(probe), probe) == nil && kcmdetect.Answered(probe), nil
+		})
 	if err := v.api.Client.Delete(context.WithoutCancel(ctx), probe); err != nil {
 		v.Add("probe", checklist.Warning, "kubectl delete pv "+probe.Name, "the probe was not removed: %v", err)
 	}

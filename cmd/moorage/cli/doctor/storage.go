@@ -35,28 +35,37 @@ func (v *checker) storage() {
 		}
 		switch parsed, err := v.settings.Classes().Parse(sc); {
 		case err != nil:
-			v.Add(topic, checklist.Failure, "Create the class again without that, or leave the duty provision to stock", "%v", err)
+			v.Add(topic, checklist.Failure, "Create the class again without that, or leave the duty provision to stock", "%v",
+				err)
 		case parsed.Usable() != nil:
-			v.Add(topic, checklist.Warning, "Create the class again, unless its claims have a VolumeAttributesClass that mends that", "%v", parsed.Usable())
+			v.Add(topic, checklist.Warning,
+				"Create the class again, unless its claims have a VolumeAttributesClass that mends that", "%v", parsed.Usable())
 		case parsed.Warning() != "":
 			v.Add(topic, checklist.Warning, "Create the class again, so that it says what you mean", "%s", parsed.Warning())
 		}
 	}
 	v.unsupported(topic)
-	flag(checklist.Failure, "Use a CSI driver for them, or --mode=beside", "replace mode provisions no class of an in-tree plugin that has no CSI driver",
+	flag(checklist.Failure, "Use a CSI driver for them, or --mode=beside",
+		"replace mode provisions no class of an in-tree plugin that has no CSI driver",
 		namesWhere(classes, func(sc *storagev1.StorageClass) bool {
-			return replace && sc.Provisioner != "kubernetes.io/no-provisioner" && strings.HasPrefix(string(volume.DriverOf(sc.Provisioner)), "kubernetes.io/")
+			return replace && sc.Provisioner != "kubernetes.io/no-provisioner" &&
+				strings.HasPrefix(string(volume.DriverOf(sc.Provisioner)), "kubernetes.io/")
 		}))
-	flag(checklist.Failure, "Use a CSI driver for them, or --mode=beside", "replace mode attaches no in-tree iSCSI or Fibre Channel volume",
-		namesWhere(volumes, func(pv *corev1.PersistentVolume) bool { return replace && (pv.Spec.ISCSI != nil || pv.Spec.FC != nil) }))
+	flag(checklist.Failure, "Use a CSI driver for them, or --mode=beside",
+		"replace mode attaches no in-tree iSCSI or Fibre Channel volume",
+		namesWhere(volumes, func(pv *corev1.PersistentVolume) bool {
+			return replace && (pv.Spec.ISCSI != nil || pv.Spec.FC != nil)
+		}))
 	flag(checklist.Warning, "Create them again with the disk's ID", "these volumes have an ID that cannot be read",
 		namesWhere(volumes, func(pv *corev1.PersistentVolume) bool {
 			_, err := volume.AsCSI(pv)
 			return err != nil
 		}))
-	flag(checklist.Warning, "To keep the data, set the policy to Retain, with no annotation "+volume.AnnReclaim, "Moorage would erase these released volumes at once",
+	flag(checklist.Warning, "To keep the data, set the policy to Retain, with no annotation "+volume.AnnReclaim,
+		"Moorage would erase these released volumes at once",
 		namesWhere(volumes, func(pv *corev1.PersistentVolume) bool {
-			due := volume.AsksForRecycling(pv) || replace && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle
+			due := volume.AsksForRecycling(pv) ||
+				replace && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle
 			return v.settings.Does(config.Recycle) && due && volume.Released(pv)
 		}))
 	if len(v.Items) == before {
@@ -92,12 +101,15 @@ func (v *checker) unsupported(topic string) {
 	}
 	for _, sc := range v.api.Classes.List() {
 		parsed, _ := v.settings.Classes().Parse(sc)
-		if i := slices.IndexFunc(parsed.Places(), func(p class.Segments) bool { return traits.UnsupportedNode(p) != "" }); i >= 0 {
+		if i := slices.IndexFunc(parsed.Places(),
+			func(p class.Segments) bool { return traits.UnsupportedNode(p) != "" }); i >= 0 {
 			note(config.Provision, traits.UnsupportedNode(parsed.Places()[i]), "storageclass/"+sc.Name)
 		}
 	}
-	for _, f := range slices.SortedFunc(maps.Keys(found), func(a, b finding) int { return cmp.Or(cmp.Compare(a.duty, b.duty), cmp.Compare(a.what, b.what)) }) {
-		v.Add(topic, checklist.Failure, "Leave the duty "+string(f.duty)+" to stock", "the duty %s does not serve %s: %s", f.duty, f.what, terminal.Some(found[f]))
+	for _, f := range slices.SortedFunc(maps.Keys(found),
+		func(a, b finding) int { return cmp.Or(cmp.Compare(a.duty, b.duty), cmp.Compare(a.what, b.what)) }) {
+		v.Add(topic, checklist.Failure, "Leave the duty "+string(f.duty)+" to stock", "the duty %s does not serve %s: %s",
+			f.duty, f.what, terminal.Some(found[f]))
 	}
 }
 
@@ -105,9 +117,11 @@ func (v *checker) nodePlugins() {
 	const topic = "node plugin"
 	driver, nodes := v.settings.Cloud.Driver(), v.api.Nodes.List()
 	if !v.api.NeedsAttach(driver) {
-		v.Add(topic, checklist.Failure, "Create it again with attachRequired: true", "CSIDriver %s says that its disks need no attaching", driver)
+		v.Add(topic, checklist.Failure, "Create it again with attachRequired: true",
+			"CSIDriver %s says that its disks need no attaching", driver)
 	} else if v.api.Drivers.Get("", string(driver)) == nil {
-		v.Add(topic, checklist.Warning, "Install the driver in full: a node-only install of the EBS chart leaves it out", "there is no CSIDriver %s, so its fsGroup policy does not apply", driver)
+		v.Add(topic, checklist.Warning, "Install the driver in full: a node-only install of the EBS chart leaves it out",
+			"there is no CSIDriver %s, so its fsGroup policy does not apply", driver)
 	}
 	switch lacking := namesWhere(nodes, func(node *corev1.Node) bool { return v.instanceOf(node) == "" }); {
 	case len(lacking) == 0:
@@ -115,10 +129,12 @@ func (v *checker) nodePlugins() {
 	case len(lacking) == len(nodes):
 		v.Add(topic, checklist.Failure, "Install the stock driver's node plugin", "no CSINode lists %s", driver)
 	default:
-		v.Add(topic, checklist.Warning, "If they should take disks, check the node plugin's pods there", "%s has not registered on %s", driver, terminal.Some(lacking))
+		v.Add(topic, checklist.Warning, "If they should take disks, check the node plugin's pods there",
+			"%s has not registered on %s", driver, terminal.Some(lacking))
 	}
 	if own := namesWhere(nodes, func(node *corev1.Node) bool { return !volume.Managed(node) }); len(own) > 0 {
-		v.Add(topic, checklist.Warning, "Set enableControllerAttachDetach in their kubelets' configuration", "no CSI volume can be attached to %s", terminal.Some(own))
+		v.Add(topic, checklist.Warning, "Set enableControllerAttachDetach in their kubelets' configuration",
+			"no CSI volume can be attached to %s", terminal.Some(own))
 	}
 }
 
@@ -132,7 +148,8 @@ func (v *checker) zones() {
 		return
 	}
 	for _, sc := range v.api.Classes.List() {
-		if parsed, err := v.settings.Classes().Parse(sc); err == nil && parsed.Driver == cloud.Cinder && parsed.Availability != "" {
+		if parsed, err := v.settings.Classes().Parse(sc); err == nil && parsed.Driver == cloud.Cinder &&
+			parsed.Availability != "" {
 			v.reachable(parsed.Availability, "class "+sc.Name)
 		}
 	}
@@ -140,8 +157,11 @@ func (v *checker) zones() {
 
 func (v *checker) reachable(zone cloud.Zone, user string) {
 	reach := v.settings.ZoneMap.Reach(cloud.Cinder, zone)
-	if reach != nil && !v.api.WithoutTopology(cloud.Cinder) && !slices.ContainsFunc(v.api.Nodes.List(), func(node *corev1.Node) bool { return slices.Contains(reach, volume.NodeZone(node)) }) {
-		v.Add("zones", checklist.Failure, "Set --zone-map="+string(zone)+"=NOVA_ZONE,..., or =* where the stock driver has ignore-volume-az",
+	if reach != nil && !v.api.WithoutTopology(cloud.Cinder) &&
+		!slices.ContainsFunc(v.api.Nodes.List(),
+			func(node *corev1.Node) bool { return slices.Contains(reach, volume.NodeZone(node)) }) {
+		v.Add("zones", checklist.Failure,
+			"Set --zone-map="+string(zone)+"=NOVA_ZONE,..., or =* where the stock driver has ignore-volume-az",
 			"%s is in Cinder zone %q, which no node is known to reach", user, zone)
 	}
 }

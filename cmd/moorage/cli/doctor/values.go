@@ -30,7 +30,8 @@ func (r *report) Text(style terminal.Style) string {
 	return out.String()
 }
 
-// ChartValues are those of Moorage's chart that match a stock controller. One that the controller does not tell is left out.
+// ChartValues are those of Moorage's chart that match a stock controller. One that the controller does not tell is left
+// out.
 type ChartValues struct {
 	Cloud                  string            `json:"cloud"`
 	ClusterID              string            `json:"clusterID,omitempty"`

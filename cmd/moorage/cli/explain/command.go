@@ -20,7 +20,8 @@ func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain (KIND/NAME... | KIND NAME... | [KIND] -l SELECTOR)",
 		Short: "Say why a volume is stuck and how to fix it, or that it is not",
-		Long: `Draw the chain from workload to pod, claim, volume, attachment and node, mark the link that is broken, and say how to fix it.
+		Long: `Draw the chain from workload to pod, claim, volume, attachment and node.
+Mark the link that is broken, and say how to fix it.
 
 KIND is pod, pvc, pv, node, statefulset, deployment, job, volumesnapshot, or disk with the cloud's ID.
 It only reads, works for any CSI driver, and needs no running Moorage.

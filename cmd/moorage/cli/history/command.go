@@ -15,8 +15,9 @@ func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history [(pvc | pv | pod | node | disk)/NAME]",
 		Short: "Show what happened to a volume, and every step that cannot be undone",
-		Long: `Show what happened to an object and its volumes, also after they have gone: their events, and each step of Moorage's
-that cannot be undone, with its evidence. With no name, show all such steps in the cluster.`,
+		Long: `Show what happened to an object and its volumes, also after they have gone: their events, and each
+step of Moorage's that cannot be undone, with its evidence.
+With no name, show all such steps in the cluster.`,
 		Example: `  moorage history
   moorage history pvc/data -n shop
   moorage history disk/vol-0123456789abcdef0`,

@@ -36,13 +36,16 @@ type Timeline struct {
 	Notes   []string `json:"notes,omitempty"`
 }
 
-var kinds = map[diagnosis.Kind]cache.Kind{diagnosis.Claim: cache.Claim, diagnosis.Volume: cache.Volume, diagnosis.Pod: cache.Pod, diagnosis.Node: cache.Node}
+var kinds = map[diagnosis.Kind]cache.Kind{
+	diagnosis.Claim: cache.Claim, diagnosis.Volume: cache.Volume, diagnosis.Pod: cache.Pod, diagnosis.Node: cache.Node,
+}
 
 // Of tells of some objects, which need not exist any more, or with none of every destructive step.
 func Of(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error) {
 	t := Timeline{Moments: []Moment{}}
 	if f.SettingsUnread && len(subjects) == 0 {
-		return t, fmt.Errorf("the record is in ConfigMap %s/%s: %s", f.Own, history.ConfigMapName, strings.Join(f.Notes, "; "))
+		return t, fmt.Errorf("the record is in ConfigMap %s/%s: %s",
+			f.Own, history.ConfigMapName, strings.Join(f.Notes, "; "))
 	}
 	var text string
 	if stored := f.ConfigMaps.Get(f.Own, history.ConfigMapName); stored != nil {
@@ -70,8 +73,10 @@ func Of(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error) {
 	}
 	t.Moments = slices.Concat([]Moment{}, r.timestamps(), r.events(), t.Moments)
 	slices.SortStableFunc(t.Moments, func(a, b Moment) int { return a.At.Compare(b.At) })
-	if t.Notes = slices.Clone(f.Notes); len(subjects) > 0 {
-		t.Notes = append(t.Notes, "Kubernetes keeps events for about an hour. Only Moorage's own destructive steps are kept longer")
+	t.Notes = slices.Clone(f.Notes)
+	if len(subjects) > 0 {
+		t.Notes = append(t.Notes,
+			"Kubernetes keeps events for about an hour. Only Moorage's own destructive steps are kept longer")
 	}
 	return t, nil
 }
@@ -147,12 +152,14 @@ func (r *related) concerns(entry history.Entry) bool {
 			return true
 		}
 	}
-	words := strings.FieldsFunc(entry.Step+" "+entry.Message, func(c rune) bool { return strings.ContainsRune(` ,:;()"`, c) })
+	words := strings.FieldsFunc(entry.Step+" "+entry.Message,
+		func(c rune) bool { return strings.ContainsRune(` ,:;()"`, c) })
 	return slices.ContainsFunc(r.disks, func(id string) bool { return slices.Contains(words, id) })
 }
 
 func (r *related) timestamps() []Moment {
-	moments := slices.Concat(lives(r, r.Claims), lives(r, r.Volumes), lives(r, r.Pods), lives(r, r.Attachments), lives(r, r.Nodes))
+	moments := slices.Concat(lives(r, r.Claims), lives(r, r.Volumes), lives(r, r.Pods), lives(r, r.Attachments),
+		lives(r, r.Nodes))
 	for _, pv := range r.Volumes.List() {
 		if at := pv.Status.LastPhaseTransitionTime; at != nil && r.refs[cache.RefOf(pv)] {
 			moments = append(moments, Moment{At: at.Time, Object: cache.RefOf(pv).String(), Reason: string(pv.Status.Phase)})
@@ -183,7 +190,8 @@ func (r *related) events() (moments []Moment) {
 		for _, event := range r.Events.In(namespace) {
 			about := event.InvolvedObject
 			if ref := (cache.Ref{Kind: cache.Kind(about.Kind), Namespace: about.Namespace, Name: about.Name}); r.refs[ref] {
-				moments = append(moments, Moment{At: facts.RaisedAt(&event), Object: ref.String(), Reason: event.Reason, Message: event.Message})
+				moments = append(moments,
+					Moment{At: facts.RaisedAt(&event), Object: ref.String(), Reason: event.Reason, Message: event.Message})
 			}
 		}
 	}
@@ -200,7 +208,8 @@ func (t Timeline) Text(terminal.Style) string {
 		line, details := strings.TrimSuffix(fmt.Sprintf("%s  %s: %s", m.Object, m.Reason, m.Message), ": "), []string(nil)
 		if step := m.Destructive; step != nil {
 			line = fmt.Sprintf("DESTRUCTIVE %s: %s", step.Kind, step.Message)
-			if details = []string{"step: " + step.Step + ", by " + step.Controller}; step.Unclear {
+			details = []string{"step: " + step.Step + ", by " + step.Controller}
+			if step.Unclear {
 				details[0] += ". It got no clear answer"
 			}
 			for _, found := range step.Evidence {

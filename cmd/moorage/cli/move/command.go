@@ -53,7 +53,8 @@ from the last snapshot until the copy is ready. After an interruption, run the c
 	f.AddDestinationFlags(cmd.Flags())
 	cmd.Flags().StringVar(&zone, "to-zone", "", "the zone of the nodes that are to use the volume")
 	cmd.Flags().StringVar(&request.Class, "to-class", "", "the StorageClass of the new volume")
-	cmd.Flags().StringVar(&request.SnapshotClass, "snapshot-class", "", "the VolumeSnapshotClass to copy through (default: the driver's default)")
+	cmd.Flags().StringVar(&request.SnapshotClass, "snapshot-class", "",
+		"the VolumeSnapshotClass to copy through (default: the driver's default)")
 	cmd.Flags().BoolVar(&undo, "undo", false, "give the claim its old volume back, during a move or after it")
 	return cmd
 }

@@ -58,25 +58,29 @@ func begin(ctx context.Context, c client.Client, found locate.Result, request Re
 	}
 	confirmed := awaitLeader(ctx, c, own)
 	if !confirmed && len(found.Rivals) > 0 {
-		return "", fmt.Errorf("the pause is stored in namespace %q, but no leader has confirmed it, and Moorage may be running in: %s. "+
-			"If it is, run this again with --moorage-namespace", own, terminal.Some(found.Rivals))
+		return "", fmt.Errorf(
+			"the pause is stored in namespace %q, but no leader has confirmed it, and Moorage may be running in: %s. "+
+				"If it is, run this again with --moorage-namespace", own, terminal.Some(found.Rivals))
 	}
-	said := fmt.Sprintf("Moorage is paused %s. It deletes no disk, starts no scrub, forces no detach, deletes no pod and stops no machine.\n",
+	said := fmt.Sprintf("Moorage is paused %s. "+
+		"It deletes no disk, starts no scrub, forces no detach, deletes no pod and stops no machine.\n",
 		result.pause.Requested().End()) + result.describeKept()
 	if result.pause.AfterRestore() {
 		said += "etcd was restored from a backup, so Moorage erases nothing until moorage resume in any case.\n"
 	}
 	if !confirmed {
-		said += fmt.Sprintf("Warning: no leader has confirmed this. If Moorage is down, it finds the pause in namespace %q when it starts.\n", own)
+		said += fmt.Sprintf("Warning: no leader has confirmed this. "+
+			"If Moorage is down, it finds the pause in namespace %q when it starts.\n", own)
 	}
 	return said + limits(settings), nil
 }
 
 func awaitLeader(ctx context.Context, c client.Client, own string) (confirmed bool) {
-	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, confirmedWithin, true, func(ctx context.Context) (bool, error) {
-		stored, err := configmaps.Get(ctx, c, own, pause.ConfigMapName)
-		return stored != nil && stored.Data[pause.HeldKey] != "", err
-	}) == nil
+	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, confirmedWithin, true,
+		func(ctx context.Context) (bool, error) {
+			stored, err := configmaps.Get(ctx, c, own, pause.ConfigMapName)
+			return stored != nil && stored.Data[pause.HeldKey] != "", err
+		}) == nil
 }
 
 // outcome is the pause that is now in effect.
@@ -90,7 +94,8 @@ func (o outcome) describeKept() string {
 	if !o.keptLonger {
 		return ""
 	}
-	return fmt.Sprintf("--for was not applied, because it would shorten the pause that began at %s. To shorten that pause, add --shorten.\n",
+	return fmt.Sprintf("--for was not applied, because it would shorten the pause that began at %s. "+
+		"To shorten that pause, add --shorten.\n",
 		o.pause.Since.UTC().Format(time.RFC3339))
 }
 
@@ -142,7 +147,8 @@ func readServerTime(ctx context.Context, c client.Client, own string) (time.Time
 func limits(settings *config.Run) string {
 	said := "It cannot stop a stock provisioner from deleting the disk of a Released volume."
 	if settings.Does(config.Provision) {
-		said = fmt.Sprintf("It cannot stop another driver's provisioner from deleting a Released volume. Those of %s are held.", settings.Cloud.Driver())
+		said = fmt.Sprintf("It cannot stop another driver's provisioner from deleting a Released volume. "+
+			"Those of %s are held.", settings.Cloud.Driver())
 	}
 	if settings.Mode == config.Beside {
 		said += " kube-controller-manager's own recycling and forced detaches go on too."

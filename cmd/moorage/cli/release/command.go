@@ -32,11 +32,13 @@ This is refused while a claim, a pod or a node may still use the volume.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cluster.CompleteObjects,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if request.Volume, err = names.ParseName(diagnosis.Volume, args[0]); err != nil {
+			request.Volume, err = names.ParseName(diagnosis.Volume, args[0])
+			if err != nil {
 				return err
 			}
 			if cmd.Flags().Changed("to") {
-				if request.To, err = names.ParseDestination(to, cluster.NamespaceFlag()); err != nil {
+				request.To, err = names.ParseDestination(to, cluster.NamespaceFlag())
+				if err != nil {
 					return fmt.Errorf("--to: %w", err)
 				}
 			}

@@ -62,7 +62,9 @@ func tookEffect(step engine.Step, pv *corev1.PersistentVolume) bool {
 	if pv == nil || pv.UID != step.Old.GetUID() {
 		return false
 	}
-	old, written, ref := step.Old.(*corev1.PersistentVolume).Spec.ClaimRef, step.New.(*corev1.PersistentVolume).Spec.ClaimRef, pv.Spec.ClaimRef
+	old := step.Old.(*corev1.PersistentVolume).Spec.ClaimRef
+	written := step.New.(*corev1.PersistentVolume).Spec.ClaimRef
+	ref := pv.Spec.ClaimRef
 	if written == nil {
 		return ref == nil || ref.UID != old.UID && !volume.ScrubInProgress(pv)
 	}
@@ -91,7 +93,8 @@ func gather(c *cache.Cluster, request Request, live cache.Live) snapshot {
 	s.holders, s.unread = c.HoldersOf(s.pv), c.HolderReads(s.pv, live)
 	s.move = findMoveWithCopy(c, s.pv)
 	for _, twin := range c.TwinsOf(s.pv) {
-		idle := volume.Released(twin) && twin.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(twin)
+		idle := volume.Released(twin) && twin.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain &&
+			!volume.BeingRecycled(twin)
 		if !idle && len(volume.CloudDisksIn(s.pv)) > 0 {
 			s.twin = twin
 		}
@@ -139,13 +142,15 @@ func decide(s snapshot) engine.Step {
 	if s.DryRun {
 		return engine.Done(reason.HandedBack.Withf("volume %q would be %s (dry run)", s.Volume, outcome))
 	}
-	return engine.Patch(s.pv, reason.HandedBack.Withf("volume %q is %s", s.Volume, outcome), func(pv *corev1.PersistentVolume) {
-		// With this annotation, a binder whose claim took another volume would offer the data to anybody.
-		delete(pv.Annotations, storagehelpers.AnnBoundByController)
-		if pv.Spec.ClaimRef = nil; !s.ToAny {
-			pv.Spec.ClaimRef = volume.ClaimRef(s.To.Namespace, s.To.Name, "")
-		}
-	})
+	return engine.Patch(s.pv, reason.HandedBack.Withf("volume %q is %s", s.Volume, outcome),
+		func(pv *corev1.PersistentVolume) {
+			// With this annotation, a binder whose claim took another volume would offer the data to anybody.
+			delete(pv.Annotations, storagehelpers.AnnBoundByController)
+			pv.Spec.ClaimRef = nil
+			if !s.ToAny {
+				pv.Spec.ClaimRef = volume.ClaimRef(s.To.Namespace, s.To.Name, "")
+			}
+		})
 }
 
 // refusal completes "the volume ...", or is "".
@@ -156,7 +161,8 @@ func (s snapshot) refusal() string {
 	case pv.DeletionTimestamp != nil:
 		return "is being deleted"
 	case volume.ScrubInProgress(pv):
-		return fmt.Sprintf("is being scrubbed. To stop that, set its policy to Retain with no annotation %s", volume.AnnReclaim)
+		return fmt.Sprintf("is being scrubbed. To stop that, set its policy to Retain with no annotation %s",
+			volume.AnnReclaim)
 	case pv.Spec.ClaimRef == nil:
 		return "has no claim, so any claim that it fits can take it already"
 	case pv.Spec.ClaimRef.UID == "":
@@ -164,9 +170,11 @@ func (s snapshot) refusal() string {
 	case !volume.Released(pv):
 		return fmt.Sprintf("is %s, not Released: it belongs to claim %q", pv.Status.Phase, nameOf(pv.Spec.ClaimRef))
 	case pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
-		return fmt.Sprintf("has the reclaim policy %s, so its data is due to be erased. Set its policy to Retain first", pv.Spec.PersistentVolumeReclaimPolicy)
+		return fmt.Sprintf("has the reclaim policy %s, so its data is due to be erased. Set its policy to Retain first",
+			pv.Spec.PersistentVolumeReclaimPolicy)
 	case volume.AsksForRecycling(pv):
-		return fmt.Sprintf("is due to be recycled. To keep its data, first run: kubectl annotate pv %s %s-", pv.Name, volume.AnnReclaim)
+		return fmt.Sprintf("is due to be recycled. To keep its data, first run: kubectl annotate pv %s %s-",
+			pv.Name, volume.AnnReclaim)
 	case s.move != nil:
 		return "is the copy made by a move that has not finished. Finish that move first: " + s.move.Command()
 	case len(s.holders) > 0:

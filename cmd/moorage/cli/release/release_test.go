@@ -18,14 +18,18 @@ import (
 func retained() *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: "pv", Annotations: map[string]string{storagehelpers.AnnBoundByController: "yes"}},
-		Spec:       corev1.PersistentVolumeSpec{PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain, ClaimRef: volume.ClaimRef("shop", "data", "old")},
-		Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased},
+		Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+			ClaimRef:                      volume.ClaimRef("shop", "data", "old"),
+		},
+		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased},
 	}
 }
 
 // confirmed decides, with the cache borne out by live reads.
 func confirmed(request Request, objects ...cache.Object) engine.Step {
-	c, live := cache.New(objects...), cache.Live{{Kind: cache.Pod, Namespace: "shop"}: "", {Kind: cache.Claim, Namespace: "shop", Name: "data"}: ""}
+	c := cache.New(objects...)
+	live := cache.Live{{Kind: cache.Pod, Namespace: "shop"}: "", {Kind: cache.Claim, Namespace: "shop", Name: "data"}: ""}
 	if claim := c.Claims.Get("shop", "data"); claim != nil {
 		live[cache.RefOf(claim)] = claim.UID
 	}
@@ -37,13 +41,15 @@ func TestRefusals(t *testing.T) {
 	type pv = *corev1.PersistentVolume
 	type claim = *corev1.PersistentVolumeClaim
 	for want, change := range map[string]func(pv, claim, pv){
-		"does not exist":           func(v pv, _ claim, _ pv) { v.Name = "another" },
-		`"pv" is being deleted`:    func(v pv, _ claim, _ pv) { v.DeletionTimestamp = new(metav1.Now()) },
-		"is being scrubbed":        func(v pv, _ claim, _ pv) { v.Annotations[volume.AnnRecycling] = "{}" },
-		"has no claim":             func(v pv, _ claim, _ pv) { v.Spec.ClaimRef = nil },
-		"it is reserved":           func(v pv, _ claim, _ pv) { v.Spec.ClaimRef.UID = "" },
-		"is Bound":                 func(v pv, _ claim, _ pv) { v.Status.Phase = corev1.VolumeBound },
-		"policy Delete":            func(v pv, _ claim, _ pv) { v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete },
+		"does not exist":        func(v pv, _ claim, _ pv) { v.Name = "another" },
+		`"pv" is being deleted`: func(v pv, _ claim, _ pv) { v.DeletionTimestamp = new(metav1.Now()) },
+		"is being scrubbed":     func(v pv, _ claim, _ pv) { v.Annotations[volume.AnnRecycling] = "{}" },
+		"has no claim":          func(v pv, _ claim, _ pv) { v.Spec.ClaimRef = nil },
+		"it is reserved":        func(v pv, _ claim, _ pv) { v.Spec.ClaimRef.UID = "" },
+		"is Bound":              func(v pv, _ claim, _ pv) { v.Status.Phase = corev1.VolumeBound },
+		"policy Delete": func(v pv, _ claim, _ pv) {
+			v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+		},
 		"due to be recycled":       func(v pv, _ claim, _ pv) { v.Annotations[volume.AnnReclaim] = "recycle" },
 		"still exists":             func(_ pv, c claim, _ pv) { c.UID = "old" },
 		`has volume "next"`:        func(_ pv, c claim, _ pv) { c.Spec.VolumeName = "next" },
@@ -51,10 +57,13 @@ func TestRefusals(t *testing.T) {
 		"has another volumeMode":   func(_ pv, c claim, _ pv) { c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) },
 		`"rival" is reserved for `: func(_ pv, _ claim, rival pv) { rival.Spec.ClaimRef.UID = "" },
 	} {
-		v, c, rival := retained(), &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "new"}}, retained()
+		v := retained()
+		c := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "new"}}
+		rival := retained()
 		rival.Name = "rival"
 		change(v, c, rival)
-		if step := confirmed(Request{}, v, c, rival); step.Verb != engine.VerbWait || !strings.Contains(step.Why.Message, want) {
+		if step := confirmed(Request{}, v, c, rival); step.Verb != engine.VerbWait ||
+			!strings.Contains(step.Why.Message, want) {
 			t.Errorf("got %s: %s; want a refusal with %q", step, step.Why.Message, want)
 		}
 	}
@@ -88,8 +97,10 @@ func TestADiskThatAnotherVolumeHasIsNotHandedBack(t *testing.T) {
 		change  func(*corev1.PersistentVolume)
 		refused bool
 	}{
-		"bound":     {func(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeBound }, true},
-		"available": {func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Spec.ClaimRef = corev1.VolumeAvailable, nil }, true},
+		"bound": {func(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeBound }, true},
+		"available": {func(pv *corev1.PersistentVolume) {
+			pv.Status.Phase, pv.Spec.ClaimRef = corev1.VolumeAvailable, nil
+		}, true},
 		"deleted": {func(pv *corev1.PersistentVolume) {
 			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 		}, true},
@@ -98,7 +109,8 @@ func TestADiskThatAnotherVolumeHasIsNotHandedBack(t *testing.T) {
 	} {
 		pv, twin := retained(), retained()
 		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.aws.com", VolumeHandle: "vol-1"}
-		twin.Name, twin.Spec.CSI = "twin", &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.eks.amazonaws.com", VolumeHandle: "VOL-1"}
+		twin.Name = "twin"
+		twin.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.eks.amazonaws.com", VolumeHandle: "VOL-1"}
 		test.change(twin)
 		if step := confirmed(Request{}, pv, twin); strings.Contains(step.Why.Message, `"twin"`) != test.refused {
 			t.Errorf("%s: got %s: %s", name, step, step.Why.Message)
@@ -110,7 +122,8 @@ func TestTheCopyOfAnUnfinishedMoveIsNotHandedBack(t *testing.T) {
 	copied, original := retained(), retained()
 	original.Name = "original"
 	moving.Record{Kind: moving.Move, Copy: &moving.Copy{Volume: copied.Name}}.Write(original)
-	if step := confirmed(Request{}, copied, original); step.Verb != engine.VerbWait || !strings.Contains(step.Why.Message, "moorage move") {
+	if step := confirmed(Request{}, copied, original); step.Verb != engine.VerbWait ||
+		!strings.Contains(step.Why.Message, "moorage move") {
 		t.Errorf("got %s: %s", step, step.Why.Message)
 	}
 }

@@ -50,7 +50,8 @@ func removeUnlessChanged(ctx context.Context, c client.Client, own string, seen 
 	case stored == nil:
 		return err
 	case stored.UID != seen.UID || pause.Of(stored) != pause.Of(seen):
-		return errors.New("the pause was changed while this command ran, so it was not ended. Check it with moorage resume --dry-run")
+		return errors.New("the pause was changed while this command ran, so it was not ended. " +
+			"Check it with moorage resume --dry-run")
 	default:
 		return configmaps.Delete(ctx, c, stored)
 	}
@@ -63,13 +64,16 @@ func (r Resumed) Text(terminal.Style) string {
 	}
 	var out strings.Builder
 	if r.DryRun {
-		fmt.Fprintf(&out, "Moorage has been paused for %s, and stays so: this is a dry run.\n", terminal.Age(r.Pause.Since, time.Now()))
+		fmt.Fprintf(&out, "Moorage has been paused for %s, and stays so: this is a dry run.\n",
+			terminal.Age(r.Pause.Since, time.Now()))
 	} else {
 		out.WriteString("The pause has ended.\n")
 	}
 	if r.Pause.AfterRestore() {
-		fmt.Fprintf(&out, "Moorage noticed a restore of etcd at %s. The cluster may list volumes as deleted that are in use again.\n"+
-			"Run moorage undelete -A, and undelete each claim that was undeleted after the backup. Otherwise its disk is erased.\n",
+		fmt.Fprintf(&out,
+			"Moorage noticed a restore of etcd at %s. The cluster may list volumes as deleted that are in use again.\n"+
+				"Run moorage undelete -A, and undelete each claim that was undeleted after the backup. "+
+				"Otherwise its disk is erased.\n",
 			r.Pause.Restored.UTC().Format(time.RFC3339))
 	}
 	switch {
@@ -78,12 +82,14 @@ func (r Resumed) Text(terminal.Style) string {
 	case r.Held.Total == 0:
 		out.WriteString("No step waits.\n")
 	default:
-		fmt.Fprintf(&out, "These %d steps wait. Each is checked again before it is taken, and others may follow from it:\n", r.Held.Total)
+		fmt.Fprintf(&out, "These %d steps wait. Each is checked again before it is taken, and others may follow from it:\n",
+			r.Held.Total)
 		rows := [][]string{{"HELD FOR", "KIND", "STEP"}}
 		for _, step := range r.Held.Steps {
 			rows = append(rows, []string{terminal.Age(step.At, time.Now()), step.Kind, step.Message})
 		}
-		if terminal.WriteTable(&out, rows); r.Held.Total > len(r.Held.Steps) {
+		terminal.WriteTable(&out, rows)
+		if r.Held.Total > len(r.Held.Steps) {
 			fmt.Fprintf(&out, "and %d more\n", r.Held.Total-len(r.Held.Steps))
 		}
 	}

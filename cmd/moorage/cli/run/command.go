@@ -98,7 +98,8 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(mgr.Add(api), mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("caches", api.Ready)); err != nil {
+	if err := errors.Join(mgr.Add(api), mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("caches", api.Ready)); err != nil {
 		return err
 	}
 	if settings.Runs(config.Reconciler) || settings.Runs(config.Webhook) {
@@ -109,7 +110,8 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err := setUp(ctx, mgr, api, settings); err != nil {
 		return err
 	}
-	logger.Info("starting", "version", buildinfo.Version(), "mode", settings.Mode, "duties", settings.Duties, "cloud", settings.Cloud, "components", settings.Components)
+	logger.Info("starting", "version", buildinfo.Version(), "mode", settings.Mode, "duties", settings.Duties, "cloud",
+		settings.Cloud, "components", settings.Components)
 	return mgr.Start(ctx)
 }
 

@@ -44,7 +44,8 @@ Moorage must have had the duty undelete when the claim was deleted. After an int
 	o.AddDestinationFlags(flags)
 	o.format.AddFlagWithNames(flags)
 	rebinding.AddVolumeFlag(flags, &o.volume)
-	flags.BoolVar(&o.all, "all", false, "bring back every deleted claim of the namespace, and the namespace if that is gone")
+	flags.BoolVar(&o.all, "all", false,
+		"bring back every deleted claim of the namespace, and the namespace if that is gone")
 	flags.BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "list the deleted claims of the whole cluster")
 	return cmd
 }

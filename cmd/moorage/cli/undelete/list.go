@@ -38,7 +38,11 @@ func listKept(ctx context.Context, api *cache.API, own, namespace string) (keptC
 	err := api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.Claim, Namespace: own}, cache.Ref{Kind: cache.Volume})
 	for _, d := range holding.List(api.Cluster, own, namespace, "") {
 		spec := d.Holding.Spec
-		kept.Items = append(kept.Items, keptClaim{d.Claim.Namespace, d.Claim.Name, spec.VolumeName, *spec.Resources.Requests.Storage(), d.Holding.CreationTimestamp.Time, d.Until()})
+		kept.Items = append(kept.Items,
+			keptClaim{
+				d.Claim.Namespace, d.Claim.Name, spec.VolumeName, *spec.Resources.Requests.Storage(),
+				d.Holding.CreationTimestamp.Time, d.Until(),
+			})
 	}
 	for _, pv := range api.Volumes.List() {
 		record, _ := moving.Of(pv) // moorage status reports one that cannot be read.
@@ -50,7 +54,8 @@ func listKept(ctx context.Context, api *cache.API, own, namespace string) (keptC
 			continue
 		}
 		claim := record.From.Claim
-		kept.Items = append(kept.Items, keptClaim{claim.Namespace, claim.Name, pv.Name, *pv.Spec.Capacity.Storage(), record.Began.Time, time.Time{}})
+		kept.Items = append(kept.Items,
+			keptClaim{claim.Namespace, claim.Name, pv.Name, *pv.Spec.Capacity.Storage(), record.Began.Time, time.Time{}})
 	}
 	return kept, err
 }
@@ -67,7 +72,9 @@ func (k keptClaims) Text(terminal.Style) string {
 		if c.Until.IsZero() {
 			until = "its unfinished undelete is run again"
 		}
-		rows = append(rows, []string{c.Namespace, c.Name, c.Size.String(), c.Volume, terminal.Age(c.Deleted, k.At) + " ago", until})
+		rows = append(rows, []string{
+			c.Namespace, c.Name, c.Size.String(), c.Volume, terminal.Age(c.Deleted, k.At) + " ago", until,
+		})
 	}
 	terminal.WriteTable(&out, rows)
 	return out.String()

@@ -33,7 +33,8 @@ func (j *job) annotations(ctx context.Context) {
 	}
 	unannotate(ctx, j, "nodes", j.api.Nodes, append(slots, fence.AnnIntent)...)
 	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
-	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince, volume.AnnNodeUID, volume.AnnHandle, volume.AnnLostMounts)
+	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince,
+		volume.AnnNodeUID, volume.AnnHandle, volume.AnnLostMounts)
 }
 
 func unannotate[T cache.Pointer](ctx context.Context, j *job, kind string, store *cache.Store[T], keys ...string) {
@@ -53,7 +54,8 @@ func unmark[T cache.Pointer](ctx context.Context, j *job, topic, what string, st
 	for _, listed := range store.List() {
 		decide := func(engine.Pass) engine.Step {
 			if obj := store.Get("", listed.GetName()); obj != none {
-				if step := engine.Patch(obj, reason.Settled.Withf("removing %s", what), change); !equality.Semantic.DeepEqual(step.Old, step.New) {
+				if step := engine.Patch(obj, reason.Settled.Withf("removing %s", what),
+					change); !equality.Semantic.DeepEqual(step.Old, step.New) {
 					return step
 				}
 			}
@@ -64,7 +66,9 @@ func unmark[T cache.Pointer](ctx context.Context, j *job, topic, what string, st
 			names, failures = append(names, listed.GetName()), append(failures, err)
 		}
 	}
-	if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(names) > 0 {
-		j.report(topic, fmt.Sprintf("%s (%s)", what, terminal.Some(names)), "removed", errors.Join(failures[:min(len(failures), 1)]...))
+	failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
+	if len(names) > 0 {
+		j.report(topic, fmt.Sprintf("%s (%s)", what, terminal.Some(names)), "removed",
+			errors.Join(failures[:min(len(failures), 1)]...))
 	}
 }

@@ -18,14 +18,15 @@ import (
 )
 
 const (
-	// probeKey is added to the settings of a Moorage that holds no Lease. A running one removes any key that is not its own.
+	// probeKey is added to the settings of a Moorage that holds no Lease. A running one removes any key that is not its
+	// own.
 	probeKey = "uninstall-probe"
 	// probePatience is how long it is given for that.
 	probePatience = 5 * time.Second
 )
 
-// requireDown refuses to work against a Moorage that would put everything back, or is halfway through something. Most of
-// what the command removes is cluster-wide, so a Moorage in any namespace counts.
+// requireDown refuses to work against a Moorage that would put everything back, or is halfway through something. Most
+// of what the command removes is cluster-wide, so a Moorage in any namespace counts.
 func (j *job) requireDown(ctx context.Context) error {
 	running, err := j.findLeader(ctx)
 	if err == nil && running == "" && !j.dryRun {
@@ -69,7 +70,8 @@ func (j *job) findLeader(ctx context.Context) (string, error) {
 		case held.Namespace == j.settings.Namespace:
 			return fmt.Sprintf("replica %.100q is still running", holder), nil
 		default:
-			running = fmt.Sprintf("replica %.100q is still running in namespace %q (if that is no Moorage, run kubectl -n %[2]s delete lease %s)",
+			running = fmt.Sprintf(
+				"replica %.100q is still running in namespace %q (if that is no Moorage, run kubectl -n %[2]s delete lease %s)",
 				holder, held.Namespace, held.Name)
 		}
 	}
@@ -122,5 +124,6 @@ func (j *job) findUnelected(ctx context.Context) (running string, err error) {
 
 // patchProbe sets the probe's key to a JSON value.
 func (j *job) patchProbe(ctx context.Context, stored *corev1.ConfigMap, value string) error {
-	return j.api.Client.Patch(ctx, stored, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%s}}`, probeKey, value)))
+	return j.api.Client.Patch(ctx, stored,
+		client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%s}}`, probeKey, value)))
 }

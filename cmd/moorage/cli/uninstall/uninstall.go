@@ -62,8 +62,10 @@ func Run(ctx context.Context, api *cache.API, own string, dryRun bool) (*checkli
 	j.moves()
 	j.taints(ctx)
 	j.routedPods()
-	j.remove(ctx, "MutatingWebhookConfiguration", &admissionv1.MutatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
-	j.remove(ctx, "ValidatingWebhookConfiguration", &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
+	j.remove(ctx, "MutatingWebhookConfiguration",
+		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
+	j.remove(ctx, "ValidatingWebhookConfiguration",
+		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
 	if probe := api.Volumes.Get("", volume.ProbeName); probe != nil && volume.IsProbe(probe) {
 		j.remove(ctx, "PersistentVolume", probe.DeepCopy())
 	}
@@ -76,7 +78,8 @@ func Run(ctx context.Context, api *cache.API, own string, dryRun bool) (*checkli
 	}
 	if j.settings.Mode == config.Replace {
 		j.list.Add("mode", checklist.Warning, "Take both out of --controllers' exceptions, if you have not yet",
-			"Moorage ran in replace mode: nothing binds or attaches until kube-controller-manager's binder and attach-detach controllers are on")
+			"Moorage ran in replace mode: "+
+				"nothing binds or attaches until kube-controller-manager's binder and attach-detach controllers are on")
 	}
 	if j.list.Failed() {
 		return &j.list, ctx.Err()
@@ -84,8 +87,8 @@ func Run(ctx context.Context, api *cache.API, own string, dryRun bool) (*checkli
 	return &j.list, nil
 }
 
-// records removes what a restarted Moorage needs to stay safe, and only once nothing else is left. It stops at the first
-// failure, and the pause goes last, so that a run which does not exit with 0 never ends a pause.
+// records removes what a restarted Moorage needs to stay safe, and only once nothing else is left. It stops at the
+// first failure, and the pause goes last, so that a run which does not exit with 0 never ends a pause.
 func (j *job) records(ctx context.Context) {
 	own := j.settings.Namespace
 	removeConfigMap := func(name string) func() {
@@ -110,14 +113,16 @@ func (j *job) records(ctx context.Context) {
 	}
 }
 
-// heldVolumes names the volumes whose erasure a pause holds. Without Moorage, stock's controllers erase them regardless.
+// heldVolumes names the volumes whose erasure a pause holds. Without Moorage, stock's controllers erase them
+// regardless.
 func (j *job) heldVolumes() {
 	if !pause.Of(j.api.ConfigMaps.Get(j.settings.Namespace, pause.ConfigMapName)).Holds(time.Now()) {
 		return
 	}
 	var names []string
 	for _, pv := range j.api.Volumes.List() {
-		if volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain && !volume.IsProbe(pv) {
+		if volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain &&
+			!volume.IsProbe(pv) {
 			names = append(names, pv.Name)
 		}
 	}
@@ -132,7 +137,8 @@ func (j *job) heldVolumes() {
 func (j *job) otherClaims() {
 	var names []string
 	for _, claim := range j.api.ClaimsIn(j.settings.Namespace) {
-		if !holding.Is(j.settings.Namespace, claim) && claim.Labels[volume.LabelScrub] == "" && claim.DeletionTimestamp == nil {
+		if !holding.Is(j.settings.Namespace, claim) && claim.Labels[volume.LabelScrub] == "" &&
+			claim.DeletionTimestamp == nil {
 			names = append(names, claim.Name)
 		}
 	}
@@ -197,7 +203,8 @@ func (j *job) scrubs(ctx context.Context) {
 		last, err := j.settle(ctx, abandon)
 		for err == nil && last.Verb == engine.VerbWait && !last.Why.Trouble && time.Now().Before(deadline) {
 			time.Sleep(time.Second)
-			if err = j.api.CatchUp(ctx); err == nil {
+			err = j.api.CatchUp(ctx)
+			if err == nil {
 				last, err = j.settle(ctx, abandon)
 			}
 		}
@@ -230,8 +237,10 @@ func (j *job) routedPods() {
 			names = append(names, pod.Namespace+"/"+pod.Name+map[bool]string{true: " (waiting)"}[pod.Spec.NodeName == ""])
 		}
 	}
-	if slices.Sort(names); len(names) > 0 {
-		j.list.Add("scheduler", checklist.Warning, "Delete those that are waiting, so that their controllers recreate them. Those that have a node can stay",
+	slices.Sort(names)
+	if len(names) > 0 {
+		j.list.Add("scheduler", checklist.Warning,
+			"Delete those that are waiting, so that their controllers recreate them. Those that have a node can stay",
 			"these pods point at %s: %s", scheduler.SecondName, strings.Join(names, ", "))
 	}
 }

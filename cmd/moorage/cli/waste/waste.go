@@ -56,26 +56,33 @@ func Find(f *facts.Facts, namespace string) List {
 	l := List{At: f.Now, Items: []Item{}}
 	f.Workloads.Known(namespace)
 	for _, claim := range f.Claims.List() {
-		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
-		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse && claim.Labels[volume.LabelScrub] == "" && !holding.Is(f.Own, claim) {
+		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name),
+			func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
+		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse &&
+			claim.Labels[volume.LabelScrub] == "" && !holding.Is(f.Own, claim) {
 			l.Items = append(l.Items, unused(claim, f.Workloads.In(claim.Namespace)))
 		}
 	}
 	for _, d := range holding.List(f.Cluster, f.Own, namespace, "") {
 		l.Items = append(l.Items, Item{
-			Deleted, diagnosis.Object{Kind: diagnosis.Claim, Namespace: d.Claim.Namespace, Name: d.Claim.Name}, d.Holding.Spec.Resources.Requests.Storage().Value(),
-			d.Holding.CreationTimestamp.Time, fmt.Sprintf("it can be undeleted until %s, unless moorage purge ends that", d.Until().UTC().Format(time.RFC3339)),
+			Deleted, diagnosis.Object{Kind: diagnosis.Claim, Namespace: d.Claim.Namespace, Name: d.Claim.Name},
+			d.Holding.Spec.Resources.Requests.Storage().Value(),
+			d.Holding.CreationTimestamp.Time,
+			fmt.Sprintf("it can be undeleted until %s, unless moorage purge ends that", d.Until().UTC().Format(time.RFC3339)),
 		})
 	}
 	for _, pv := range f.Volumes.List() {
 		if ref := pv.Spec.ClaimRef; ref != nil && (namespace == "" || namespace == ref.Namespace) && servesNobody(f, pv) {
 			l.Items = append(l.Items, Item{
-				Released, diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, pv.Spec.Capacity.Storage().Value(), cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time,
-				fmt.Sprintf("its claim %s/%s is gone, and its policy is %s", ref.Namespace, ref.Name, pv.Spec.PersistentVolumeReclaimPolicy),
+				Released, diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, pv.Spec.Capacity.Storage().Value(),
+				cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time,
+				fmt.Sprintf("its claim %s/%s is gone, and its policy is %s",
+					ref.Namespace, ref.Name, pv.Spec.PersistentVolumeReclaimPolicy),
 			})
 		}
 	}
-	if l.Notes = slices.Clone(f.Notes); namespace == "" {
+	l.Notes = slices.Clone(f.Notes)
+	if namespace == "" {
 		l.addOrphans(f.Drift)
 	}
 	slices.SortFunc(l.Items, func(a, b Item) int {
@@ -106,7 +113,8 @@ func unused(claim *corev1.PersistentVolumeClaim, workloads []facts.Workload) Ite
 			switch ordinal, isReplica := volume.ReplicaOrdinal(claim.Name, template, w.Name); {
 			case !isReplica:
 			case ordinal < w.FirstOrdinal || ordinal-w.FirstOrdinal >= w.Wanted:
-				item.Kind, item.Why = Leftover, fmt.Sprintf("%s was scaled down to %d, and takes it again if it grows", w.Object, w.Wanted)
+				item.Kind = Leftover
+				item.Why = fmt.Sprintf("%s was scaled down to %d, and takes it again if it grows", w.Object, w.Wanted)
 			default:
 				item.Why = fmt.Sprintf("no pod uses it now, but %s is to make one", w.Object)
 			}
@@ -127,7 +135,8 @@ func (l *List) addOrphans(report *drift.Report) {
 		})
 	}
 	if report.TotalOrphans > len(report.Orphans) {
-		l.Notes = append(l.Notes, fmt.Sprintf("these are the oldest of %d orphan disks, which hold %dGi in all", report.TotalOrphans, report.OrphanGiB))
+		l.Notes = append(l.Notes, fmt.Sprintf("these are the oldest of %d orphan disks, which hold %dGi in all",
+			report.TotalOrphans, report.OrphanGiB))
 	}
 }
 
@@ -140,7 +149,10 @@ func (l List) Text(terminal.Style) string {
 	var out strings.Builder
 	rows := [][]string{{"SIZE", "AGE", "KIND", "NAMESPACE", "OBJECT", "WHY"}}
 	for _, item := range l.Items {
-		rows = append(rows, []string{gibibytes(item.Bytes), terminal.Age(item.Since, l.At), string(item.Kind), cmp.Or(item.Object.Namespace, "-"), item.Object.String(), item.Why})
+		rows = append(rows, []string{
+			gibibytes(item.Bytes), terminal.Age(item.Since, l.At), string(item.Kind), cmp.Or(item.Object.Namespace, "-"),
+			item.Object.String(), item.Why,
+		})
 	}
 	if len(l.Items) == 0 {
 		out.WriteString("Nothing is wasted.\n")

@@ -29,16 +29,25 @@ func TestADiskThatAnotherDriverUsesIsNoWaste(t *testing.T) {
 		t.Fatal(err)
 	}
 	pv := func(name, driver string, phase corev1.PersistentVolumePhase) *corev1.PersistentVolume {
-		pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.PersistentVolumeStatus{Phase: phase}}
-		pv.Spec.CSI, pv.Spec.ClaimRef = &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: "vol-1"}, volume.ClaimRef("shop", name, "uid")
+		pv := &corev1.PersistentVolume{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.PersistentVolumeStatus{Phase: phase},
+		}
+		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: "vol-1"}
+		pv.Spec.ClaimRef = volume.ClaimRef("shop", name, "uid")
 		return pv
 	}
 	f := facts.Of(cache.New(
-		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: own, Name: published.ConfigMapName}, Data: map[string]string{published.Key: settingsText}},
-		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: own, Name: drift.ConfigMapName}, Data: map[string]string{drift.Key: report}},
+		&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: own, Name: published.ConfigMapName},
+			Data:       map[string]string{published.Key: settingsText},
+		},
+		&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: own, Name: drift.ConfigMapName}, Data: map[string]string{drift.Key: report},
+		},
 		pv("new", "ebs.csi.eks.amazonaws.com", corev1.VolumeBound), pv("old", string(cloud.EBS), corev1.VolumeReleased),
 	), facts.Extent{Own: own})
-	if items := Find(f, "").Items; len(items) != 1 || items[0].Object.Name != "vol-2" || f.Drift.TotalOrphans != 1 || f.Drift.OrphanGiB != 2 {
+	if items := Find(f, "").Items; len(items) != 1 || items[0].Object.Name != "vol-2" || f.Drift.TotalOrphans != 1 ||
+		f.Drift.OrphanGiB != 2 {
 		t.Errorf("the waste is %+v, and the report is %+v", items, f.Drift)
 	}
 }

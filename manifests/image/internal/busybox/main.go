@@ -35,7 +35,9 @@ func run(imageName, path string) error {
 	}
 	image := oci.Image{
 		Name: name, Architecture: runtime.GOARCH, Files: []oci.File{oci.Regular("bin/busybox", 0o755, program)},
-		Config: v1.ImageConfig{Env: []string{"PATH=/bin"}, Cmd: []string{"sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"}},
+		Config: v1.ImageConfig{
+			Env: []string{"PATH=/bin"}, Cmd: []string{"sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"},
+		},
 	}
 	for applet := range strings.FieldsSeq(string(applets)) {
 		if applet != "busybox" {

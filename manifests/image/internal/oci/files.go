@@ -27,7 +27,8 @@ func Symlink(path, target string) File {
 	return File{header: tar.Header{Typeflag: tar.TypeSymlink, Name: path, Mode: 0o777, Linkname: target}}
 }
 
-// WriteTar writes the files in order. It adds their parent directories, whose modes would otherwise be up to the runtime.
+// WriteTar writes the files in order. It adds their parent directories, whose modes would otherwise be up to the
+// runtime.
 func WriteTar(w io.Writer, files []File) error {
 	archive, written := tar.NewWriter(w), map[string]bool{".": true, "/": true}
 	var write func(File) error

@@ -1,4 +1,5 @@
-// Package oci writes a container image of one layer, with no daemon and no registry. The same input gives the same bytes.
+// Package oci writes a container image of one layer, with no daemon and no registry. The same input gives the same
+// bytes.
 package oci
 
 import (
@@ -72,8 +73,10 @@ func (i Image) Archive(w io.Writer) (digest.Digest, error) {
 	manifest.Annotations = map[string]string{containerdName: i.Name.String(), v1.AnnotationRefName: i.Name.Tag()}
 
 	l.add(v1.ImageLayoutFile, l.encode(v1.ImageLayout{Version: v1.ImageLayoutVersion}))
-	l.add(v1.ImageIndexFile, l.encode(v1.Index{Versioned: version, MediaType: v1.MediaTypeImageIndex, Manifests: []v1.Descriptor{manifest}}))
-	l.add("manifest.json", l.encode([]dockerManifest{{blobPath(config), []string{reference.FamiliarString(i.Name)}, []string{blobPath(layer)}}}))
+	l.add(v1.ImageIndexFile,
+		l.encode(v1.Index{Versioned: version, MediaType: v1.MediaTypeImageIndex, Manifests: []v1.Descriptor{manifest}}))
+	l.add("manifest.json",
+		l.encode([]dockerManifest{{blobPath(config), []string{reference.FamiliarString(i.Name)}, []string{blobPath(layer)}}}))
 	if l.err != nil {
 		return "", l.err
 	}

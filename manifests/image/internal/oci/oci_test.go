@@ -70,7 +70,8 @@ func TestArchiveLeadsFromItsIndexToTheFiles(t *testing.T) {
 		t.Errorf("the configuration is %+v", config)
 	}
 	docker := decode[[]dockerManifest](t, files["manifest.json"])[0]
-	if !bytes.Equal(files[docker.Config], blob(manifest.Config)) || !bytes.Equal(files[docker.Layers[0]], blob(manifest.Layers[0])) {
+	if !bytes.Equal(files[docker.Config], blob(manifest.Config)) ||
+		!bytes.Equal(files[docker.Layers[0]], blob(manifest.Layers[0])) {
 		t.Errorf("Docker would load another image: %+v", docker)
 	}
 	listing, _ := untar(t, layer)

@@ -28,7 +28,10 @@ func (v *volume) attachment(instance string) *attachmentXML {
 }
 
 func (v *volume) attach(instance, device string, card int, status string) attachmentXML {
-	a := attachmentXML{Volume: v.ID, Instance: instance, Device: device, Card: card, Status: status, Since: time.Now().UTC().Truncate(time.Millisecond)}
+	a := attachmentXML{
+		Volume: v.ID, Instance: instance, Device: device, Card: card, Status: status,
+		Since: time.Now().UTC().Truncate(time.Millisecond),
+	}
 	v.Attachments = append(v.Attachments, a)
 	v.record()
 	return a
@@ -70,7 +73,8 @@ func (c *Cloud) attachVolume(r *request) (reply, *refusal) {
 	case !v.usable():
 		return nil, refuse("IncorrectState", "%s is not 'available'.", v.ID)
 	case v.Zone != i.zone:
-		return nil, refuse("InvalidVolume.ZoneMismatch", "The volume '%s' is not in the same availability zone as instance '%s'", v.ID, i.id)
+		return nil, refuse("InvalidVolume.ZoneMismatch",
+			"The volume '%s' is not in the same availability zone as instance '%s'", v.ID, i.id)
 	case v.attachment(i.id) != nil, len(v.Attachments) > 0 && !v.MultiAttach, len(v.Attachments) >= maxMultiAttach:
 		return nil, refuse("VolumeInUse", "%s is already attached to an instance", v.ID)
 	}
@@ -86,16 +90,19 @@ func (c *Cloud) checkRoom(i *instance, device string, card int) *refusal {
 	held, taken, onCard := 0, slices.Clone(i.hiddenDevices), 0
 	for _, v := range c.volumes {
 		if a := v.attachment(i.id); a != nil {
-			if held, taken = held+1, append(taken, a.Device); a.Card == card {
+			held, taken = held+1, append(taken, a.Device)
+			if a.Card == card {
 				onCard++
 			}
 		}
 	}
 	switch {
 	case !deviceName.MatchString(device):
-		return refuse("InvalidParameterValue", "Value (%s) for parameter device is invalid. %[1]s is not a valid EBS device name.", device)
+		return refuse("InvalidParameterValue",
+			"Value (%s) for parameter device is invalid. %[1]s is not a valid EBS device name.", device)
 	case slices.ContainsFunc(taken, func(t string) bool { return sameDevice(t, device) }):
-		return refuse("InvalidParameterValue", "Invalid value '%s' for unixDevice. Attachment point %[1]s is already in use", device)
+		return refuse("InvalidParameterValue", "Invalid value '%s' for unixDevice. Attachment point %[1]s is already in use",
+			device)
 	case card >= i.kind.Cards:
 		return refuse("InvalidParameterValue", "Instance '%s' has no EBS card %d.", i.id, card)
 	case held >= i.slots() || onCard >= i.kind.Slots/i.kind.Cards:
@@ -106,7 +113,8 @@ func (c *Cloud) checkRoom(i *instance, device string, card int) *refusal {
 
 func (c *Cloud) detachVolume(r *request) (reply, *refusal) {
 	if !r.Has("InstanceId") || r.Get("Force") == "true" {
-		return nil, refuse("InvalidParameterCombination", "Stricter than EC2: a detach must name its instance, and never forces.")
+		return nil, refuse("InvalidParameterCombination",
+			"Stricter than EC2: a detach must name its instance, and never forces.")
 	}
 	v, refused := c.volume(r.Get("VolumeId"))
 	if refused != nil {

@@ -49,7 +49,8 @@ func (c *Cloud) createVolume(r *request) (reply, *refusal) {
 	case r.Has("AvailabilityZoneId") && spec.Zone != "":
 		return nil, refuse("InvalidParameterCombination", "A zone cannot be given both by name and by ID.")
 	case r.Has("AvailabilityZoneId"):
-		if spec.Zone = zoneNamed(r.Get("AvailabilityZoneId")); spec.Zone == "" {
+		spec.Zone = zoneNamed(r.Get("AvailabilityZoneId"))
+		if spec.Zone == "" {
 			return nil, refuse("InvalidZone.NotFound", "The zone '%s' does not exist.", r.Get("AvailabilityZoneId"))
 		}
 	}
@@ -61,7 +62,8 @@ func (c *Cloud) createVolume(r *request) (reply, *refusal) {
 	case found && source.Status != "completed":
 		return nil, refuse("IncorrectState", "Snapshot is in invalid state - %s", source.Status)
 	case initRate != 0 && (spec.Snapshot == "" || !span{100, 300}.holds(initRate)):
-		return nil, refuse("InvalidParameterCombination", "An initialization rate needs a snapshot, and lies between 100 and 300.")
+		return nil, refuse("InvalidParameterCombination",
+			"An initialization rate needs a snapshot, and lies between 100 and 300.")
 	}
 	return c.create(r, spec, source.Size)
 }
@@ -101,12 +103,16 @@ func (c *Cloud) create(r *request, spec volumeXML, sourceSize int) (volumeXML, *
 	case c.volumeQuota > 0 && len(c.disks()) >= c.volumeQuota: // EC2 checks this before the token
 		return spec, refuse("VolumeLimitExceeded", "You have exceeded your maximum storage limit in this region.")
 	case replayed && (!maps.Equal(used.parameters, r.parameters()) || c.volumes[used.volume].Status == "deleted"):
-		return spec, refuse("IdempotentParameterMismatch", "The client token you have provided is associated with a resource that is already deleted, or with other parameters.")
+		return spec, refuse("IdempotentParameterMismatch", "The client token you have provided is associated with a "+
+			"resource that is already deleted, or with other parameters.")
 	case replayed:
 		made, _ := c.volumes[used.volume].asOf(time.Now())
 		return made, nil
 	case c.exhausted[spec.Zone]:
-		return spec, &refusal{http.StatusInternalServerError, "InsufficientVolumeCapacity", "There is not enough capacity to fulfill your EBS volume provision request."}
+		return spec, &refusal{
+			http.StatusInternalServerError, "InsufficientVolumeCapacity",
+			"There is not enough capacity to fulfill your EBS volume provision request.",
+		}
 	}
 
 	v := c.addVolume(spec, r.tags())
@@ -134,17 +140,20 @@ func checkSpec(v volumeXML, sourceSize int) *refusal {
 	case v.IOPS != 0 && limits.iopsPerGiB == 0:
 		return refuse("InvalidParameterCombination", "The parameter iops is not supported for %s volumes.", v.Type)
 	case v.IOPS > limits.iops.most && v.Type == "io2":
-		return refuse("InvalidParameterCombination", "io2 volumes with more than %dK IOPS are not supported.", limits.iops.most/1000)
+		return refuse("InvalidParameterCombination", "io2 volumes with more than %dK IOPS are not supported.",
+			limits.iops.most/1000)
 	case v.IOPS > limits.iops.most:
 		return refuse("InvalidParameterValue", "Volume iops of %d is too high; maximum is %d.", v.IOPS, limits.iops.most)
 	case !limits.size.holds(v.Size):
-		return refuse("InvalidParameterValue", "Volume of %d GiB is out of range: %s takes %d to %d GiB.", v.Size, v.Type, limits.size.least, limits.size.most)
+		return refuse("InvalidParameterValue", "Volume of %d GiB is out of range: %s takes %d to %d GiB.",
+			v.Size, v.Type, limits.size.least, limits.size.most)
 	case v.Size < sourceSize:
 		return refuse("InvalidParameterValue", "Volume of %d GiB is smaller than its source, of %d GiB.", v.Size, sourceSize)
 	case provisioned && v.IOPS == 0:
 		return refuse("InvalidParameterCombination", "The parameter iops must be specified for %s volumes.", v.Type)
 	case v.IOPS != 0 && !limits.iops.holds(v.IOPS):
-		return refuse("InvalidParameterValue", "Volume iops of %d is out of range: %d to %d.", v.IOPS, limits.iops.least, limits.iops.most)
+		return refuse("InvalidParameterValue", "Volume iops of %d is out of range: %d to %d.",
+			v.IOPS, limits.iops.least, limits.iops.most)
 	case v.IOPS > max(limits.iops.least, limits.iopsPerGiB*v.Size):
 		return refuse("InvalidParameterValue", "Iops to volume size ratio is too high; maximum is %d.", limits.iopsPerGiB)
 	case v.Throughput != 0 && (v.Type != "gp3" || !span{125, 2000}.holds(v.Throughput)):
@@ -162,7 +171,8 @@ func checkTags(tags map[string]string) *refusal {
 		return refuse("TagLimitExceeded", "The maximum number of tags for a resource is 50.")
 	}
 	for key, value := range tags {
-		if key == "" || utf8.RuneCountInString(key) > 128 || utf8.RuneCountInString(value) > 256 || strings.HasPrefix(key, "aws:") {
+		if key == "" || utf8.RuneCountInString(key) > 128 || utf8.RuneCountInString(value) > 256 ||
+			strings.HasPrefix(key, "aws:") {
 			return refuse("InvalidParameterValue", "The tag '%s' is too long, or has a reserved key.", key)
 		}
 	}

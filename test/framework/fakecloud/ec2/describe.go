@@ -59,7 +59,8 @@ func checkQuery(r *request, ids []string, idFilter string) *refusal {
 	}
 	switch {
 	case values > maxFilterValues:
-		return refuse("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", maxFilterValues)
+		return refuse("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d",
+			maxFilterValues)
 	case r.Has("MaxResults") && len(ids) > 0:
 		return refuse("InvalidParameterCombination", "The parameter maxResults cannot be used with a set of IDs")
 	case r.Has("MaxResults") && !span{5, 1000}.holds(r.number("MaxResults")):

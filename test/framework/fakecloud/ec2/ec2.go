@@ -1,5 +1,5 @@
-// Package ec2 is a strict fake of the parts of EC2 that Moorage and the stock driver call. It speaks the Query protocol on loopback,
-// refuses what EC2 refuses, finishes its operations later, and keeps EC2's rate limits.
+// Package ec2 is a strict fake of the parts of EC2 that Moorage and the stock driver call. It speaks the Query protocol
+// on loopback, refuses what EC2 refuses, finishes its operations later, and keeps EC2's rate limits.
 package ec2
 
 import (

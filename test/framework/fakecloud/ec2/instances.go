@@ -119,7 +119,8 @@ func (c *Cloud) stopInstances(r *request) (reply, *refusal) {
 	case refused != nil:
 		return nil, refused
 	case i.power == fakecloud.Terminated:
-		return nil, refuse("IncorrectInstanceState", "This instance '%s' is not in a state from which it can be stopped.", i.id)
+		return nil, refuse("IncorrectInstanceState", "This instance '%s' is not in a state from which it can be stopped.",
+			i.id)
 	case i.power == fakecloud.Running:
 		i.power = fakecloud.Stopping
 	}

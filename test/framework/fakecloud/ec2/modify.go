@@ -26,7 +26,8 @@ func (c *Cloud) modifyVolume(r *request) (reply, *refusal) {
 		return nil, refuse("IncorrectState", "The volume '%s' is '%s'.", v.ID, v.Status)
 	}
 	next := v.volumeXML
-	if next.Type = cmp.Or(r.Get("VolumeType"), v.Type); next.Type != v.Type {
+	next.Type = cmp.Or(r.Get("VolumeType"), v.Type)
+	if next.Type != v.Type {
 		next.IOPS, next.Throughput = 0, 0
 	}
 	next.Size, next.IOPS = cmp.Or(r.number("Size"), next.Size), cmp.Or(r.number("Iops"), next.IOPS)
@@ -61,7 +62,8 @@ func (c *Cloud) changeTags(r *request) (reply, *refusal) {
 	}
 	tags := v.truth().Tags
 	for key, value := range r.tagsUnder("Tag") {
-		if tags[key] = value; r.Get("Action") == "DeleteTags" {
+		tags[key] = value
+		if r.Get("Action") == "DeleteTags" {
 			delete(tags, key)
 		}
 	}

@@ -74,14 +74,22 @@ func refuse(code, format string, args ...any) *refusal {
 }
 
 var (
-	throttled   = &refusal{http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded."}
-	denied      = &refusal{http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation."}
+	throttled = &refusal{http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded."}
+	denied    = &refusal{
+		http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation.",
+	}
 	crashed     = &refusal{http.StatusInternalServerError, "InternalError", "An internal error has occurred."}
-	unavailable = &refusal{http.StatusServiceUnavailable, "Unavailable", "The server is overloaded and can't handle the request."}
+	unavailable = &refusal{
+		http.StatusServiceUnavailable, "Unavailable", "The server is overloaded and can't handle the request.",
+	}
 
-	wouldSucceed = &refusal{http.StatusPreconditionFailed, "DryRunOperation", "Request would have succeeded, but DryRun flag is set."}
+	wouldSucceed = &refusal{
+		http.StatusPreconditionFailed, "DryRunOperation", "Request would have succeeded, but DryRun flag is set.",
+	}
 
-	refusals = map[fakecloud.Effect]*refusal{fakecloud.Throttle: throttled, fakecloud.Deny: denied, fakecloud.Crash: crashed}
+	refusals = map[fakecloud.Effect]*refusal{
+		fakecloud.Throttle: throttled, fakecloud.Deny: denied, fakecloud.Crash: crashed,
+	}
 )
 
 func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
@@ -129,7 +137,9 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 }
 
 // Intercept shows a Query request to the observers if it asks for a change, and returns the fault that spoils it.
-func Intercept(form url.Values, observers []func(fakecloud.Call), faults *fakecloud.Faults) (fakecloud.Effect, <-chan struct{}) {
+func Intercept(
+	form url.Values, observers []func(fakecloud.Call), faults *fakecloud.Faults,
+) (fakecloud.Effect, <-chan struct{}) {
 	act, r := actions[form.Get("Action")], &request{Values: form}
 	calls := r.calls(act.op)
 	if act.op != "" && act.changes(r) {
@@ -186,5 +196,6 @@ func respond(w http.ResponseWriter, action string, body reply, refused *refusal)
 		w.WriteHeader(refused.status)
 		body, root = errorXML{Code: refused.code, Message: refused.message, RequestID: requestID}, "Response"
 	}
-	_ = xml.NewEncoder(w).EncodeElement(body, xml.StartElement{Name: xml.Name{Local: root}}) // fails only if the caller has left
+	// fails only if the caller has left
+	_ = xml.NewEncoder(w).EncodeElement(body, xml.StartElement{Name: xml.Name{Local: root}})
 }

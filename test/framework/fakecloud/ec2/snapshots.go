@@ -21,7 +21,9 @@ type snapshotsXML struct {
 }
 
 func (c *Cloud) addSnapshot(v *volume, status string, tags map[string]string) snapshotXML {
-	s := snapshotXML{newID("snap"), v.ID, status, time.Now().UTC().Truncate(time.Millisecond), v.Size, tagList(tags), v.data}
+	s := snapshotXML{
+		newID("snap"), v.ID, status, time.Now().UTC().Truncate(time.Millisecond), v.Size, tagList(tags), v.data,
+	}
 	c.snapshots[s.ID] = s
 	return s
 }

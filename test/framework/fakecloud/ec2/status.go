@@ -31,7 +31,8 @@ func (c *Cloud) describeVolumeStatus(r *request) (reply, *refusal) {
 		if c.initializing[v.Snapshot] {
 			state = "initializing"
 		}
-		out.Statuses = append(out.Statuses, volumeStatusXML{id, []statusDetailXML{{"io-enabled", "passed"}, {"initialization-state", state}}})
+		out.Statuses = append(out.Statuses,
+			volumeStatusXML{id, []statusDetailXML{{"io-enabled", "passed"}, {"initialization-state", state}}})
 	}
 	return out, nil
 }

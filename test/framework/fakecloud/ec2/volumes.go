@@ -69,7 +69,8 @@ func (v *volume) truth() fakecloud.Disk {
 	}
 	disk.Name = disk.Tags[nameTag]
 	for _, a := range v.Attachments {
-		disk.Attachments = append(disk.Attachments, fakecloud.Attachment{Instance: a.Instance, Device: a.Device, Usable: a.Status == "attached"})
+		disk.Attachments = append(disk.Attachments,
+			fakecloud.Attachment{Instance: a.Instance, Device: a.Device, Usable: a.Status == "attached"})
 	}
 	return disk
 }

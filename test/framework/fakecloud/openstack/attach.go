@@ -14,7 +14,8 @@ func (s *server) conflict(action string) (refusal reply, refused bool) {
 	case s.locked:
 		return refuse(http.StatusConflict, "Instance %s is locked", s.id), true
 	case s.power == fakecloud.Stopping:
-		return refuse(http.StatusConflict, "Cannot '%s' instance %s while it is in task_state powering-off", action, s.id), true
+		return refuse(http.StatusConflict, "Cannot '%s' instance %s while it is in task_state powering-off",
+			action, s.id), true
 	}
 	return reply{}, false
 }
@@ -64,16 +65,21 @@ func (c *Cloud) refuseAttach(r *request, s *server) (refusal reply, refused bool
 	case mapped:
 		return refuse(http.StatusBadRequest, "Invalid volume: volume %s is already attached to instances", v.id), true
 	case s.compute != ComputeUp:
-		return refuse(http.StatusInternalServerError, "Unexpected API Error. <class 'oslo_messaging.exceptions.MessagingTimeout'>"), true
+		return refuse(http.StatusInternalServerError,
+			"Unexpected API Error. <class 'oslo_messaging.exceptions.MessagingTimeout'>"), true
 	case limit > 0 && len(s.mappings) >= limit:
-		return refuse(http.StatusForbidden, "The maximum allowed number of disk devices (%d) to attach to a single instance has been exceeded.", limit), true
+		return refuse(http.StatusForbidden,
+			"The maximum allowed number of disk devices (%d) to attach to a single instance has been exceeded.", limit), true
 	case v.zone != s.zone && !c.settings.CrossZoneAttach:
-		return refuse(http.StatusBadRequest, "Invalid volume: Instance %s and volume %s are not in the same availability_zone. "+
-			"Instance is in %s. Volume is in %s", s.id, v.id, s.zone, v.zone), true
+		return refuse(http.StatusBadRequest,
+			"Invalid volume: Instance %s and volume %s are not in the same availability_zone. "+
+				"Instance is in %s. Volume is in %s", s.id, v.id, s.zone, v.zone), true
 	case v.multiAttach && r.minor < minorMultiAttach:
-		return refuse(http.StatusBadRequest, "Multiattach volumes are only supported starting with compute API version 2.60."), true
+		return refuse(http.StatusBadRequest,
+			"Multiattach volumes are only supported starting with compute API version 2.60."), true
 	case v.status != "available" && (!v.multiAttach || v.status != "in-use"):
-		return badInput("Invalid volume: Volume %s status must be available or downloading to reserve, but the current status is %s.", v.id, v.status), true
+		return badInput("Invalid volume: "+
+			"Volume %s status must be available or downloading to reserve, but the current status is %s.", v.id, v.status), true
 	}
 	return reply{}, false
 }
@@ -108,14 +114,16 @@ func (c *Cloud) detach(r *request, s *server) reply {
 	case s.compute == ComputeDown:
 		return refuse(http.StatusConflict, "Service is unavailable at this time.")
 	case a == nil || v.status != "in-use":
-		return refuse(http.StatusBadRequest, "Invalid volume: Unable to detach volume. Volume status must be 'in-use' and attach_status must be 'attached' to detach.")
+		return refuse(http.StatusBadRequest, "Invalid volume: Unable to detach volume. "+
+			"Volume status must be 'in-use' and attach_status must be 'attached' to detach.")
 	}
 	a.leaving = true
 	v.settle()
 
 	if r.failLate { // the guest does not let go
 		c.later(step{c.delays.Detach, nil, func() {
-			if a.leaving = false; v.attachmentTo(s.id) == a {
+			a.leaving = false
+			if v.attachmentTo(s.id) == a {
 				v.settle()
 			}
 		}})

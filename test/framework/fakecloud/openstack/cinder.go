@@ -53,7 +53,8 @@ func (c *Cloud) createVolume(r *request) reply {
 	want := r.body.Volume
 	v := &volume{
 		id: uuid.NewString(), name: want.Name, zone: want.Zone, volumeType: want.Type, status: "creating",
-		snapshot: want.Snapshot, sourceVolume: want.SourceVolume, size: want.Size, metadata: want.Metadata, created: time.Now().Add(c.settings.ClockAhead),
+		snapshot: want.Snapshot, sourceVolume: want.SourceVolume, size: want.Size, metadata: want.Metadata,
+		created: time.Now().Add(c.settings.ClockAhead),
 	}
 	if v.zone != "" && !slices.Contains(c.volumeZones, v.zone) {
 		return refuse(http.StatusBadRequest, "Availability zone '%s' is invalid.", v.zone)
@@ -77,7 +78,8 @@ func (c *Cloud) createVolume(r *request) reply {
 
 	for key, value := range v.metadata {
 		if key == "" || max(utf8.RuneCountInString(key), utf8.RuneCountInString(value)) > maxMetadataLength {
-			return refuse(http.StatusBadRequest, "Invalid metadata size: a key or value is blank or longer than %d characters.", maxMetadataLength)
+			return refuse(http.StatusBadRequest, "Invalid metadata size: a key or value is blank or longer than %d characters.",
+				maxMetadataLength)
 		}
 	}
 	switch quota := c.settings.VolumeQuota; {
@@ -86,12 +88,14 @@ func (c *Cloud) createVolume(r *request) reply {
 	case v.size < 1:
 		return badInput("Volume size '%d' must be an integer and greater than 0", v.size)
 	case quota > 0 && len(c.volumes) >= quota:
-		return refuse(http.StatusRequestEntityTooLarge, "VolumeLimitExceeded: Maximum number of volumes allowed (%d) exceeded for quota 'volumes'.", quota)
+		return refuse(http.StatusRequestEntityTooLarge,
+			"VolumeLimitExceeded: Maximum number of volumes allowed (%d) exceeded for quota 'volumes'.", quota)
 	}
 
 	c.volumes = append(c.volumes, v)
 	c.later(step{c.delays.Create, r.stall, func() {
-		if v.status = "available"; r.failLate {
+		v.status = "available"
+		if r.failLate {
 			v.status = "error"
 		} else if restores {
 			v.metadata = map[string]string{}
@@ -107,7 +111,8 @@ func (c *Cloud) inherit(v *volume) (refusal reply, ok bool) {
 	var source snapshot
 	switch origin := c.volume(v.sourceVolume); {
 	case v.snapshot != "":
-		if source, ok = c.snapshots[v.snapshot]; !ok {
+		source, ok = c.snapshots[v.snapshot]
+		if !ok {
 			return refuse(http.StatusNotFound, "Snapshot %s could not be found.", v.snapshot), false
 		}
 	case v.sourceVolume == "":
@@ -115,7 +120,8 @@ func (c *Cloud) inherit(v *volume) (refusal reply, ok bool) {
 	case origin == nil:
 		return noVolume(v.sourceVolume), false
 	case origin.status != "available" && origin.status != "in-use":
-		return refuse(http.StatusBadRequest, "Invalid volume: Originating volume must be in one of 'available', 'in-use' values"), false
+		return refuse(http.StatusBadRequest,
+			"Invalid volume: Originating volume must be in one of 'available', 'in-use' values"), false
 	default:
 		source = snapshot{origin.id, origin.zone, origin.size}
 	}
@@ -159,9 +165,11 @@ func (c *Cloud) deleteVolume(r *request) reply {
 	if v == nil {
 		return noVolume(r.call.Disk)
 	}
-	hasSnapshot := slices.ContainsFunc(slices.Collect(maps.Values(c.snapshots)), func(s snapshot) bool { return s.volume == v.id })
+	hasSnapshot := slices.ContainsFunc(slices.Collect(maps.Values(c.snapshots)),
+		func(s snapshot) bool { return s.volume == v.id })
 	if hasSnapshot || v.status != "available" && v.status != "error" {
-		return refuse(http.StatusBadRequest, "Invalid volume: Volume status must be available or error, and must not be attached or have snapshots.")
+		return refuse(http.StatusBadRequest,
+			"Invalid volume: Volume status must be available or error, and must not be attached or have snapshots.")
 	}
 	v.status = "deleting"
 	c.later(step{c.delays.Delete, r.stall, func() {
@@ -187,6 +195,7 @@ func (v *volume) view() object {
 	return object{
 		"id": v.id, "name": v.name, "status": v.status, "size": v.size, "availability_zone": v.zone,
 		"volume_type": v.volumeType, "multiattach": v.multiAttach, "metadata": metadata, "attachments": attachments,
-		"snapshot_id": v.snapshot, "source_volid": v.sourceVolume, "created_at": v.created.UTC().Format("2006-01-02T15:04:05.000000"),
+		"snapshot_id": v.snapshot, "source_volid": v.sourceVolume,
+		"created_at": v.created.UTC().Format("2006-01-02T15:04:05.000000"),
 	}
 }

@@ -42,7 +42,8 @@ func (c *Cloud) SetHostDown(instance string, down bool) {
 
 // setCompute has a service that comes back carry out the request that waited for it.
 func (c *Cloud) setCompute(s *server, state Compute) {
-	if s.compute = state; state != ComputeUp || s.task == "" {
+	s.compute = state
+	if state != ComputeUp || s.task == "" {
 		return
 	}
 	asked := s.actions[len(s.actions)-1]
@@ -56,8 +57,8 @@ func (c *Cloud) setCompute(s *server, state Compute) {
 	s.task = ""
 }
 
-// SetPower implements fakecloud.Cloud. Terminated asks Nova to delete the server, which ends the guest only if its compute
-// service is up.
+// SetPower implements fakecloud.Cloud. Terminated asks Nova to delete the server, which ends the guest only if its
+// compute service is up.
 func (c *Cloud) SetPower(instance string, power fakecloud.Power) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

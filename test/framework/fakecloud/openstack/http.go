@@ -36,7 +36,10 @@ type reply struct {
 	body   object
 }
 
-var faultNames = map[int]string{400: "badRequest", 403: "forbidden", 404: "itemNotFound", 409: "conflictingRequest", 413: "overLimit", 429: "overLimit"}
+var faultNames = map[int]string{
+	400: "badRequest", 403: "forbidden", 404: "itemNotFound", 409: "conflictingRequest", 413: "overLimit",
+	429: "overLimit",
+}
 
 func refuse(status int, format string, args ...any) reply {
 	name := cmp.Or(faultNames[status], "computeFault")
@@ -59,12 +62,16 @@ type request struct {
 }
 
 // route serves one pattern. The handler runs under the lock.
-func (c *Cloud) route(mux *http.ServeMux, service Service, pattern string, op fakecloud.Op, handle func(*request) reply) {
+func (c *Cloud) route(
+	mux *http.ServeMux, service Service, pattern string, op fakecloud.Op, handle func(*request) reply,
+) {
 	mux.HandleFunc(pattern, func(w http.ResponseWriter, raw *http.Request) {
 		c.mu.Lock()
 		w.Header().Set("Date", time.Now().Add(c.settings.ClockAhead).UTC().Format(http.TimeFormat))
 		c.mu.Unlock()
-		r := &request{Request: raw, call: fakecloud.Call{Op: op, Disk: raw.PathValue("volume"), Instance: raw.PathValue("server")}}
+		r := &request{
+			Request: raw, call: fakecloud.Call{Op: op, Disk: raw.PathValue("volume"), Instance: raw.PathValue("server")},
+		}
 		if refusal, ok := c.admit(service, r); !ok {
 			send(w, refusal)
 			return
@@ -115,7 +122,8 @@ func (c *Cloud) admit(service Service, r *request) (refusal reply, ok bool) {
 	if version, ok := strings.CutPrefix(r.Header.Get("OpenStack-API-Version"), string(service)+" "); ok {
 		_, minor, _ := strings.Cut(version, ".")
 		var err error
-		if r.minor, err = strconv.Atoi(minor); err != nil || r.minor > maxMinor[service] {
+		r.minor, err = strconv.Atoi(minor)
+		if err != nil || r.minor > maxMinor[service] {
 			return refuse(http.StatusNotAcceptable, "Version %s is not supported by the API.", version), false
 		}
 	}

@@ -9,7 +9,8 @@ import (
 )
 
 var unauthorized = reply{http.StatusUnauthorized, object{"error": object{
-	"code": http.StatusUnauthorized, "title": "Unauthorized", "message": "The request you have made requires authentication.",
+	"code": http.StatusUnauthorized, "title": "Unauthorized",
+	"message": "The request you have made requires authentication.",
 }}}
 
 // named is how a login names a user, a project or a credential.
@@ -21,7 +22,8 @@ type named struct {
 }
 
 func (n *named) is(id, name string) bool {
-	return n != nil && (n.ID == id || n.Name == name && (n.Domain.ID == "default" || strings.EqualFold(n.Domain.Name, "Default")))
+	return n != nil &&
+		(n.ID == id || n.Name == name && (n.Domain.ID == "default" || strings.EqualFold(n.Domain.Name, "Default")))
 }
 
 type login struct {
@@ -63,7 +65,9 @@ func (c *Cloud) issueToken(w http.ResponseWriter, r *http.Request) {
 		token := object{"expires_at": expires.UTC().Format("2006-01-02T15:04:05.000000Z")}
 		if scoped {
 			c.tokens[id] = expires
-			token["catalog"] = []object{c.catalogEntry("compute", "/compute/v2.1"), c.catalogEntry("volumev3", "/volume/v3/"+ProjectID)}
+			token["catalog"] = []object{
+				c.catalogEntry("compute", "/compute/v2.1"), c.catalogEntry("volumev3", "/volume/v3/"+ProjectID),
+			}
 		}
 		w.Header().Set("X-Subject-Token", id)
 		send(w, reply{http.StatusCreated, object{"token": token}})

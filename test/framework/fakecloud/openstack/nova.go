@@ -17,7 +17,8 @@ func (c *Cloud) routeNova(mux *http.ServeMux) {
 	const attachments = servers + "/{server}/os-volume_attachments"
 	c.route(mux, Nova, "GET"+servers+"/detail", fakecloud.ReadMachines, c.listServers)
 	c.route(mux, Nova, "GET"+servers+"/{server}/os-instance-actions", fakecloud.ReadMachines, c.onActionLog(c.listActions))
-	c.route(mux, Nova, "GET"+servers+"/{server}/os-instance-actions/{request}", fakecloud.ReadMachines, c.onActionLog(showAction))
+	c.route(mux, Nova, "GET"+servers+"/{server}/os-instance-actions/{request}", fakecloud.ReadMachines,
+		c.onActionLog(showAction))
 	c.route(mux, Nova, "GET"+servers+"/{server}", fakecloud.ReadMachines, c.onServer(showServer))
 	c.route(mux, Nova, "POST"+servers+"/{server}/action", fakecloud.Stop, c.onServer(c.stop))
 	c.route(mux, Nova, "GET"+attachments, fakecloud.ReadDisks, c.onServer(listMappings))

@@ -130,7 +130,8 @@ func (c *Cloud) Env() []string {
 func (c *Cloud) CloudConf() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return fmt.Sprintf("[Global]\nauth-url = %s\nregion = %s\napplication-credential-id = %s\napplication-credential-secret = %s\n",
+	return fmt.Sprintf("[Global]\nauth-url = %s\nregion = %s\napplication-credential-id = %s\n"+
+		"application-credential-secret = %s\n",
 		c.AuthURL(), Region, CredentialID, c.settings.Secret)
 }
 

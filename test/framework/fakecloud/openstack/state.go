@@ -223,10 +223,12 @@ func (c *Cloud) Disks() []fakecloud.Disk {
 func (v *volume) truth() fakecloud.Disk {
 	disk := fakecloud.Disk{
 		ID: v.id, Zone: v.zone, Type: v.volumeType, Name: v.name, Status: v.status, SizeGiB: v.size,
-		Source: cmp.Or(v.snapshot, v.sourceVolume, v.metadata[backupKey]), Tags: maps.Clone(v.metadata), MultiAttach: v.multiAttach,
+		Source: cmp.Or(v.snapshot, v.sourceVolume, v.metadata[backupKey]), Tags: maps.Clone(v.metadata),
+		MultiAttach: v.multiAttach,
 	}
 	for _, a := range v.attachments {
-		disk.Attachments = append(disk.Attachments, fakecloud.Attachment{Instance: a.server, Device: a.device, Usable: a.finished && !a.leaving})
+		disk.Attachments = append(disk.Attachments,
+			fakecloud.Attachment{Instance: a.server, Device: a.device, Usable: a.finished && !a.leaving})
 	}
 	return disk
 }

@@ -1,5 +1,5 @@
-// Command plugin is a CSI node plugin for tests. It stands where the stock EBS node plugin does, and mounts loop devices.
-// It registers itself with the kubelet, so it needs no registrar.
+// Command plugin is a CSI node plugin for tests. It stands where the stock EBS node plugin does, and mounts loop
+// devices. It registers itself with the kubelet, so it needs no registrar.
 package main
 
 import (
@@ -48,10 +48,14 @@ type registrar struct {
 }
 
 func (registrar) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: driver, Endpoint: socket, SupportedVersions: []string{"1.0.0"}}, nil
+	return &registration.PluginInfo{
+		Type: registration.CSIPlugin, Name: driver, Endpoint: socket, SupportedVersions: []string{"1.0.0"},
+	}, nil
 }
 
-func (registrar) NotifyRegistrationStatus(_ context.Context, s *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (registrar) NotifyRegistrationStatus(
+	_ context.Context, s *registration.RegistrationStatus,
+) (*registration.RegistrationStatusResponse, error) {
 	log.Println("registered:", s.GetPluginRegistered(), s.GetError())
 	return &registration.RegistrationStatusResponse{}, nil
 }

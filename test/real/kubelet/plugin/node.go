@@ -25,16 +25,24 @@ type node struct {
 func (n *node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
 	return &csi.NodeGetInfoResponse{
 		NodeId: n.instance, MaxVolumesPerNode: 25,
-		AccessibleTopology: &csi.Topology{Segments: map[string]string{"topology." + driver + "/zone": n.zone, "topology.kubernetes.io/zone": n.zone}},
+		AccessibleTopology: &csi.Topology{
+			Segments: map[string]string{"topology." + driver + "/zone": n.zone, "topology.kubernetes.io/zone": n.zone},
+		},
 	}, nil
 }
 
-func (*node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (*node) NodeGetCapabilities(
+	context.Context, *csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	staging := &csi.NodeServiceCapability_RPC{Type: csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME}
-	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{{Type: &csi.NodeServiceCapability_Rpc{Rpc: staging}}}}, nil
+	return &csi.NodeGetCapabilitiesResponse{
+		Capabilities: []*csi.NodeServiceCapability{{Type: &csi.NodeServiceCapability_Rpc{Rpc: staging}}},
+	}, nil
 }
 
-func (n *node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+func (n *node) NodeStageVolume(
+	ctx context.Context, r *csi.NodeStageVolumeRequest,
+) (*csi.NodeStageVolumeResponse, error) {
 	file, err := n.backingFile(ctx, r.GetVolumeId(), r.GetPublishContext()["devicePath"])
 	if err != nil {
 		return nil, status.Error(codes.NotFound, err.Error())
@@ -43,14 +51,18 @@ func (n *node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeReques
 	return &csi.NodeStageVolumeResponse{}, mount(file, r.GetStagingTargetPath(), "--types=ext4", "--options=loop")
 }
 
-func (*node) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (*node) NodePublishVolume(
+	_ context.Context, r *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
 	if !mounted(r.GetStagingTargetPath()) {
 		return nil, status.Errorf(codes.FailedPrecondition, "disk %s is not staged", r.GetVolumeId())
 	}
 	return &csi.NodePublishVolumeResponse{}, mount(r.GetStagingTargetPath(), r.GetTargetPath(), "--bind")
 }
 
-func (*node) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (*node) NodeUnpublishVolume(
+	_ context.Context, r *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	if err := unmount(r.GetTargetPath()); err != nil {
 		return nil, err
 	}
@@ -60,7 +72,9 @@ func (*node) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRe
 	return &csi.NodeUnpublishVolumeResponse{}, nil
 }
 
-func (*node) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+func (*node) NodeUnstageVolume(
+	_ context.Context, r *csi.NodeUnstageVolumeRequest,
+) (*csi.NodeUnstageVolumeResponse, error) {
 	return &csi.NodeUnstageVolumeResponse{}, unmount(r.GetStagingTargetPath())
 }
 

@@ -47,7 +47,8 @@ func (c *Checklist) Text(style terminal.Style) string {
 	var out strings.Builder
 	colours := map[Level]terminal.Colour{OK: terminal.Green, Warning: terminal.Yellow, Failure: terminal.Red}
 	for _, item := range c.Items {
-		fmt.Fprintf(&out, "%s  %s: %s\n", style.Paint(colours[item.Level], fmt.Sprintf("%-7s", item.Level)), item.Topic, terminal.Printable(item.Message))
+		fmt.Fprintf(&out, "%s  %s: %s\n",
+			style.Paint(colours[item.Level], fmt.Sprintf("%-7s", item.Level)), item.Topic, terminal.Printable(item.Message))
 		if item.Fix != "" {
 			fmt.Fprintf(&out, "         Fix: %s\n", terminal.Printable(item.Fix))
 		}

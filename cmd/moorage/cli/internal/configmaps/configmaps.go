@@ -23,7 +23,8 @@ func Get(ctx context.Context, c client.Client, own, name string) (*corev1.Config
 
 // Delete deletes exactly the version that was read, so that it cannot undo what another command has just stored.
 func Delete(ctx context.Context, c client.Client, stored *corev1.ConfigMap) error {
-	return client.IgnoreNotFound(c.Delete(ctx, stored, client.Preconditions{UID: &stored.UID, ResourceVersion: &stored.ResourceVersion}))
+	return client.IgnoreNotFound(
+		c.Delete(ctx, stored, client.Preconditions{UID: &stored.UID, ResourceVersion: &stored.ResourceVersion}))
 }
 
 // RetryRaces repeats a read and its write while other writers get between the two.

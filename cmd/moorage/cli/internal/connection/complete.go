@@ -12,7 +12,9 @@ import (
 )
 
 // CompleteObjects offers kinds, and then the names in the cluster. What cannot be listed is just not offered.
-func (f *Flags) CompleteObjects(cmd *cobra.Command, args []string, typed string) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
+func (f *Flags) CompleteObjects(
+	cmd *cobra.Command, args []string, typed string,
+) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
 	word, _, inOneWord := strings.Cut(typed, "/")
 	prefix := word + "/"
 	if !inOneWord && len(args) > 0 && !strings.Contains(args[0], "/") {

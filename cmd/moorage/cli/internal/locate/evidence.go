@@ -46,7 +46,8 @@ func (e evidence) describeGap() string {
 	if e.searchedAll {
 		return ""
 	}
-	return ". You also need permission to list ConfigMaps there, which the role moorage-operate gives (the chart's value operators)"
+	return ". You also need permission to list ConfigMaps there, " +
+		"which the role moorage-operate gives (the chart's value operators)"
 }
 
 // trace selects objects that Moorage keeps in its namespace.
@@ -63,7 +64,8 @@ var traces = []trace{
 }
 
 func gatherEvidence(ctx context.Context, cluster *rest.Config, r Request) (e evidence, err error) {
-	if e.registered, err = readRegistered(ctx, cluster); err != nil {
+	e.registered, err = readRegistered(ctx, cluster)
+	if err != nil {
 		return e, err
 	}
 	objects, err := metadata.NewForConfig(cluster)
@@ -87,7 +89,8 @@ func gatherEvidence(ctx context.Context, cluster *rest.Config, r Request) (e evi
 	if r.Purpose == Read {
 		everywhere = traces[:1] // The cost of explain must not grow with the number of claims.
 	}
-	if e.used, e.searchedAll, err = findTraces(ctx, objects, metav1.NamespaceAll, everywhere); err != nil {
+	e.used, e.searchedAll, err = findTraces(ctx, objects, metav1.NamespaceAll, everywhere)
+	if err != nil {
 		return e, err
 	}
 	for _, namespace := range sortedNames(r.Flag, r.Hint, Default) {
@@ -130,11 +133,14 @@ func readRegistered(ctx context.Context, cluster *rest.Config) ([]string, error)
 }
 
 // findTraces returns the namespaces that have any of the traces, and whether the user may look for all of them.
-func findTraces(ctx context.Context, objects metadata.Interface, namespace string, wanted []trace) ([]string, bool, error) {
+func findTraces(
+	ctx context.Context, objects metadata.Interface, namespace string, wanted []trace,
+) ([]string, bool, error) {
 	var names []string
 	complete := true
 	for _, t := range wanted {
-		list, err := objects.Resource(corev1.SchemeGroupVersion.WithResource(t.resource)).Namespace(namespace).List(ctx, t.selector)
+		list, err := objects.Resource(corev1.SchemeGroupVersion.WithResource(t.resource)).Namespace(namespace).
+			List(ctx, t.selector)
 		if apierrors.IsForbidden(err) {
 			complete = false
 			continue

@@ -103,7 +103,8 @@ func chooseNamespace(e evidence, r Request) (Result, error) {
 	result.Rivals = e.usedExcept(result.Namespace)
 	switch {
 	case len(trusted) > 1 && r.Flag != result.Namespace:
-		return result, fmt.Errorf("there are installations of Moorage in the namespaces %s. Name one with --moorage-namespace",
+		return result, fmt.Errorf(
+			"there are installations of Moorage in the namespaces %s. Name one with --moorage-namespace",
 			terminal.Some(trusted))
 	case r.Flag != "" && r.Flag != result.Namespace:
 		return result, fmt.Errorf("the namespace of Moorage is %q, not %q. Correct or remove --moorage-namespace",
@@ -144,8 +145,8 @@ func chooseUnproven(e evidence, r Request) (Result, error) {
 	}
 }
 
-// heedRivals is for a namespace that has none of Moorage's objects. It stops a command that would conclude from this that
-// nothing is kept. The others go on, or any tenant could block them.
+// heedRivals is for a namespace that has none of Moorage's objects. It stops a command that would conclude from this
+// that nothing is kept. The others go on, or any tenant could block them.
 func heedRivals(result Result, r Request) (Result, error) {
 	switch {
 	case len(result.Rivals) == 0:
@@ -158,8 +159,9 @@ func heedRivals(result Result, r Request) (Result, error) {
 }
 
 func elsewhereError(result Result) error {
-	return fmt.Errorf("found no Moorage in namespace %q, but found objects like Moorage's in: %s. If you installed Moorage "+
-		"there, name that namespace with --moorage-namespace. If you did not, %s",
+	return fmt.Errorf(
+		"found no Moorage in namespace %q, but found objects like Moorage's in: %s. If you installed Moorage "+
+			"there, name that namespace with --moorage-namespace. If you did not, %s",
 		result.Namespace, terminal.Some(result.Rivals), removeImitation)
 }
 

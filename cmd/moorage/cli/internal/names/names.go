@@ -1,4 +1,5 @@
-// Package names parses the names that users type. It accepts kubectl's spellings, any letter case and surrounding spaces.
+// Package names parses the names that users type. It accepts kubectl's spellings, any letter case and surrounding
+// spaces.
 package names
 
 import (
@@ -18,8 +19,10 @@ import (
 func Clean(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 var spellings = map[diagnosis.Kind][]string{
-	diagnosis.StatefulSet: {"sts"}, diagnosis.Deployment: {"deploy"}, diagnosis.Job: nil, diagnosis.Pod: {"po"}, diagnosis.Claim: {"persistentvolumeclaim"},
-	diagnosis.Snapshot: {"vs", "snapshot"}, diagnosis.Volume: {"persistentvolume"}, diagnosis.Node: {"no"}, diagnosis.Disk: nil,
+	diagnosis.StatefulSet: {"sts"}, diagnosis.Deployment: {"deploy"}, diagnosis.Job: nil, diagnosis.Pod: {"po"},
+	diagnosis.Claim:    {"persistentvolumeclaim"},
+	diagnosis.Snapshot: {"vs", "snapshot"}, diagnosis.Volume: {"persistentvolume"}, diagnosis.Node: {"no"},
+	diagnosis.Disk: nil,
 }
 
 // Kinds returns the kinds that a user can name, sorted.
@@ -29,7 +32,8 @@ func Kinds() []diagnosis.Kind { return slices.Sorted(maps.Keys(spellings)) }
 func ParseKind(text string) (diagnosis.Kind, bool) {
 	word, _, _ := strings.Cut(Clean(text), ".")
 	for kind, others := range spellings {
-		if slices.ContainsFunc(append([]string{string(kind)}, others...), func(known string) bool { return word == known || word == known+"s" }) {
+		if slices.ContainsFunc(append([]string{string(kind)}, others...),
+			func(known string) bool { return word == known || word == known+"s" }) {
 			return kind, true
 		}
 	}
@@ -64,11 +68,13 @@ func ParseObject(args ...string) (diagnosis.Object, error) {
 	case (kind == diagnosis.Disk || !known) && strings.HasPrefix(id, "vol-"):
 		return diagnosis.Object{Kind: diagnosis.Disk, Name: id}, nil
 	case !known:
-		return diagnosis.Object{}, fmt.Errorf("cannot explain %.100q: write pod/NAME, or the same for pvc, pv, node, statefulset, deployment, job, volumesnapshot or disk", text)
+		return diagnosis.Object{}, fmt.Errorf("cannot explain %.100q: "+
+			"write pod/NAME, or the same for pvc, pv, node, statefulset, deployment, job, volumesnapshot or disk", text)
 	case kind == diagnosis.Disk && name != "":
 		return diagnosis.Object{Kind: diagnosis.Disk, Name: name}, nil
 	case len(validation.IsDNS1123Subdomain(strings.ToLower(name))) > 0:
-		return diagnosis.Object{}, fmt.Errorf("%.100q is not the name of a %s: write %[2]s/NAME, and give a namespace with -n", name, kind)
+		return diagnosis.Object{},
+			fmt.Errorf("%.100q is not the name of a %s: write %[2]s/NAME, and give a namespace with -n", name, kind)
 	default:
 		return diagnosis.Object{Kind: kind, Name: strings.ToLower(name)}, nil
 	}

@@ -40,8 +40,8 @@ func (d *Diagnosis) AddFlags(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("bundle", "watch")
 }
 
-// ListSelected lists the objects that the selector matches. If there are several kinds, it skips those that the user is not
-// permitted to list.
+// ListSelected lists the objects that the selector matches. If there are several kinds, it skips those that the user is
+// not permitted to list.
 func (d *Diagnosis) ListSelected(ctx context.Context, kinds ...diagnosis.Kind) (all []diagnosis.Object, _ error) {
 	selector, err := labels.Parse(d.Selector)
 	if err != nil {
@@ -118,7 +118,8 @@ func (d *Diagnosis) Run(cmd *cobra.Command, diagnose func() (Result, error)) err
 	}
 }
 
-// After each diagnosis, a watch waits for slowdown times as long as the diagnosis took, to limit the load on the API server.
+// After each diagnosis, a watch waits for slowdown times as long as the diagnosis took, to limit the load on the API
+// server.
 const (
 	shortestInterval = 2 * time.Second
 	slowdown         = 5

@@ -49,9 +49,11 @@ func (s *Source) Scope() (string, error) {
 	}
 }
 
-// Load returns the facts about some objects, or with none about the whole Scope. It also returns the Scope, and gives that
-// namespace to each subject that needs one.
-func (s *Source) Load(cmd *cobra.Command, subjects ...diagnosis.Object) (known *facts.Facts, namespace string, err error) {
+// Load returns the facts about some objects, or with none about the whole Scope. It also returns the Scope, and gives
+// that namespace to each subject that needs one.
+func (s *Source) Load(
+	cmd *cobra.Command, subjects ...diagnosis.Object,
+) (known *facts.Facts, namespace string, err error) {
 	namespace, err = s.Scope()
 	if err != nil {
 		return nil, "", err

@@ -39,16 +39,18 @@ func (f *Flags) AddFlags(flags *pflag.FlagSet) {
 // AddDestinationFlags declares the flags of a command that gives a volume to a claim.
 func (f *Flags) AddDestinationFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.to, "to", "", "another name for the claim, as NAMESPACE/CLAIM")
-	flags.BoolVar(&f.Replace, "replace", false, "give the data to a claim that has that name already, whose own volume is kept")
+	flags.BoolVar(&f.Replace, "replace", false,
+		"give the data to a claim that has that name already, whose own volume is kept")
 	flags.BoolVar(&f.Evict, "evict", false, "evict the pods that are in the way")
 }
 
 // AddVolumeFlag declares --volume.
 func AddVolumeFlag(flags *pflag.FlagSet, volume *string) {
-	flags.Func("volume", "the `name` of the deleted claim's PV, if several deleted claims had the same name", func(text string) (err error) {
-		*volume, err = names.ParseName(diagnosis.Volume, text)
-		return err
-	})
+	flags.Func("volume", "the `name` of the deleted claim's PV, if several deleted claims had the same name",
+		func(text string) (err error) {
+			*volume, err = names.ParseName(diagnosis.Volume, text)
+			return err
+		})
 }
 
 // ParseClaims returns the claim that the arguments name, and the claim that --to names, which may be empty.
