@@ -1,4 +1,4 @@
-// Package apiproxy sits between a client and a real API server. It records the client's writes, and makes the faults
+// Package apiproxy sits between a client and a real API server. It records the client's writes, and injects the faults
 // that a controller must survive: conflicts, errors, delays, lost replies and stale watches.
 package apiproxy
 
@@ -28,7 +28,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// TouchedAnnotation is what ForceConflicts changes on an object.
+// TouchedAnnotation is the annotation that ForceConflicts changes on an object.
 const TouchedAnnotation = "test.moorage.dev/touched"
 
 // Write is a write that has been answered.
@@ -36,12 +36,12 @@ type Write struct {
 	Request
 	// Status is the API server's HTTP status, or the one given to Fail.
 	Status int
-	// Touched says that ForceConflicts changed the object just before. If such a write succeeds, no resourceVersion
-	// guarded it.
+	// Touched is true if ForceConflicts changed the object just before the write. If such a write succeeds, it had no
+	// resourceVersion precondition.
 	Touched bool
 }
 
-// Proxy is a running proxy. Clients keep their own tokens.
+// Proxy is a running proxy. It adds no credentials: each client authenticates with its own token.
 type Proxy struct {
 	server   *httptest.Server
 	upstream http.RoundTripper
@@ -56,7 +56,7 @@ type Proxy struct {
 
 type objectKey struct{ resource, namespace, name string }
 
-// Start returns a proxy for the API server that admin reaches.
+// Start starts a proxy for the API server that the admin configuration points to.
 func Start(admin *rest.Config) (*Proxy, error) {
 	target, err := url.Parse(admin.Host)
 	if err != nil {
@@ -121,16 +121,16 @@ func (p *Proxy) roundTrip(raw *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.await(ctx, hold, r); err != nil {
+	if err := p.awaitLift(ctx, hold, r); err != nil {
 		return nil, err
 	}
-	if rule := p.take(fail, r); rule != nil {
+	if rule := p.hitRule(fail, r); rule != nil {
 		p.record(Write{Request: r, Status: rule.status})
 		return failure(r, rule.status)
 	}
-	retry, touched := p.takeRetry(r), false
+	retry, touched := p.consumeRetry(r), false
 	if !retry {
-		touched, err = p.touch(ctx, r)
+		touched, err = p.forceConflict(ctx, r)
 		if err != nil {
 			return nil, err
 		}
@@ -143,12 +143,13 @@ func (p *Proxy) roundTrip(raw *http.Request) (*http.Response, error) {
 	if (retry || touched) && response.StatusCode == http.StatusConflict {
 		p.expectRetry(r)
 	}
-	if p.take(dropReply, r) != nil {
+	dropRule := p.hitRule(dropReply, r)
+	if dropRule != nil {
 		response.Body.Close()
 		return nil, errors.New("the reply is dropped")
 	}
 	if r.Verb == Watch {
-		response.Body = gatedBody{response.Body, func() error { return p.await(ctx, freeze, r) }}
+		response.Body = gatedBody{response.Body, func() error { return p.awaitLift(ctx, freeze, r) }}
 	}
 	return response, nil
 }
@@ -159,9 +160,9 @@ func (p *Proxy) expectRetry(r Request) {
 	p.retrying[objectKey{r.Resource, r.Namespace, r.Name}] = true
 }
 
-// takeRetry reports whether a write follows a forced conflict. That is settled before the write is forwarded: a watch
-// can bring on the object's next write before the answer to this one is back.
-func (p *Proxy) takeRetry(r Request) bool {
+// consumeRetry reports whether the request is the retry of a write that met a forced conflict, and clears that mark.
+// Call it before forwarding the write: a watch event can trigger the object's next write before this one is answered.
+func (p *Proxy) consumeRetry(r Request) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := objectKey{r.Resource, r.Namespace, r.Name}
@@ -172,8 +173,13 @@ func (p *Proxy) takeRetry(r Request) bool {
 	return retry
 }
 
-func (p *Proxy) touch(ctx context.Context, r Request) (bool, error) {
-	if !r.IsWrite() || r.Verb == Create || r.DryRun || p.take(conflict, r) == nil {
+// forceConflict changes the request's object if a ForceConflicts rule applies, and reports whether it did.
+func (p *Proxy) forceConflict(ctx context.Context, r Request) (bool, error) {
+	if !r.IsWrite() || r.Verb == Create || r.DryRun {
+		return false, nil
+	}
+	rule := p.hitRule(conflict, r)
+	if rule == nil {
 		return false, nil
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, TouchedAnnotation, rand.Text())
@@ -196,8 +202,8 @@ func (p *Proxy) record(w Write) {
 
 func failure(r Request, code int) (*http.Response, error) {
 	resource := schema.GroupResource{Group: r.version.Group, Resource: r.Resource}
-	status := apierrors.NewGenericServerResponse(code, string(r.Verb), resource, r.Name, "refused by the test's proxy", 0,
-		false).Status()
+	const message = "refused by the test's proxy"
+	status := apierrors.NewGenericServerResponse(code, string(r.Verb), resource, r.Name, message, 0, false).Status()
 	status.Kind, status.APIVersion = "Status", "v1"
 	body, err := json.Marshal(status)
 	header := http.Header{"Content-Type": {"application/json"}}

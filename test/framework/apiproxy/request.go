@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// Verb is what a request does, in the API server's words.
+// Verb is a Kubernetes API verb.
 type Verb string
 
 // The verbs.
@@ -34,7 +34,8 @@ type Request struct {
 	// Resource is the plural, such as "persistentvolumes". It is empty for discovery.
 	Resource, Subresource string
 	Namespace, Name       string
-	// Body is as sent: JSON for a patch. Object is the decoded body of a create or an update, or a delete's options.
+	// Body is the raw body, which is JSON for a patch. Object is the decoded body of a create or an update, or the options
+	// of a delete.
 	Body   []byte
 	Object runtime.Object
 	DryRun bool
@@ -50,15 +51,15 @@ func (r Request) String() string {
 		strings.TrimPrefix(r.Namespace+"/"+r.Name, "/")
 }
 
-// Match picks requests. An empty field matches all, with one exception: Leases and events, which would only add noise,
-// match only when Resource names them.
+// Match selects requests. An empty field matches every value, with one exception: Leases and events, which would only
+// add noise, match only when Resource names them.
 type Match struct {
 	Verb                  Verb
 	Resource, Subresource string
 	Namespace, Name       string
 	// When is a further condition. It must not call the proxy.
 	When func(Request) bool
-	// Times is how many requests a rule applies to. Zero is all until it is lifted.
+	// Times is the number of requests that a rule applies to. Zero means all requests until the rule is lifted.
 	Times int
 }
 
@@ -119,7 +120,7 @@ func (r *Request) readBody(raw *http.Request) (err error) {
 	if r.Verb == Patch {
 		return nil
 	}
-	// A body that does not decode is the API server's to refuse.
+	// Ignore a decoding error: the API server will reject the request.
 	r.Object, _, _ = scheme.Codecs.UniversalDeserializer().Decode(r.Body, nil, nil)
 	if object, err := meta.Accessor(r.Object); err == nil && r.Name == "" {
 		r.Name = object.GetName()

@@ -18,7 +18,7 @@ const (
 	freeze
 )
 
-// Rule spoils the requests that match it, until it is lifted.
+// Rule injects a fault into the requests that match it, until Lift is called.
 type Rule struct {
 	match  Match
 	effect effect
@@ -34,23 +34,24 @@ func (r *Rule) Hits() int { return int(r.hits.Load()) }
 // Reached reports whether the rule has applied to a request.
 func (r *Rule) Reached() bool { return r.Hits() > 0 }
 
-// Lift removes the rule, and lets whatever it holds go on.
+// Lift removes the rule, and releases the requests and watches that the rule is holding.
 func (r *Rule) Lift() { r.lift() }
 
-// ForceConflicts changes the object, with an annotation, just before each update, patch or delete of it, so the API
-// server itself refuses a guarded write. The attempts that follow are left alone until one is not a conflict.
+// ForceConflicts changes an annotation on the object just before each update, patch or delete of the object. The API
+// server itself then refuses a write that has a resourceVersion precondition. Retries of that write are forwarded
+// unchanged, until one of them gets an answer other than a conflict.
 func (p *Proxy) ForceConflicts(match Match) *Rule { return p.add(match, conflict, 0) }
 
-// Fail answers with that HTTP status, and forwards nothing.
+// Fail answers matching requests with the given HTTP status, and does not forward them.
 func (p *Proxy) Fail(match Match, status int) *Rule { return p.add(match, fail, status) }
 
-// Hold keeps requests back. They are forwarded when the rule is lifted, unless their sender has given up.
+// Hold delays matching requests. They are forwarded when the rule is lifted, unless the client has canceled them.
 func (p *Proxy) Hold(match Match) *Rule { return p.add(match, hold, 0) }
 
 // DropReply forwards requests, and then breaks the stream instead of answering.
 func (p *Proxy) DropReply(match Match) *Rule { return p.add(match, dropReply, 0) }
 
-// FreezeWatch delays all that the watches of a resource send, so the caches behind them go stale. Nothing is lost.
+// FreezeWatch delays every watch event of a resource, so the client's caches become stale. No event is lost.
 func (p *Proxy) FreezeWatch(resource string) *Rule {
 	return p.add(Match{Verb: Watch, Resource: resource}, freeze, 0)
 }
@@ -69,8 +70,8 @@ func (p *Proxy) add(match Match, effect effect, status int) *Rule {
 	return rule
 }
 
-// take returns the first rule with that effect on the request, if there is one, and counts the hit.
-func (p *Proxy) take(effect effect, r Request) *Rule {
+// hitRule returns the first rule that has the given effect and applies to the request, or nil. It counts the hit.
+func (p *Proxy) hitRule(effect effect, r Request) *Rule {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, rule := range p.rules {
@@ -82,9 +83,9 @@ func (p *Proxy) take(effect effect, r Request) *Rule {
 	return nil
 }
 
-// await waits for as long as a rule with that effect applies to the request.
-func (p *Proxy) await(ctx context.Context, effect effect, r Request) error {
-	for rule := p.take(effect, r); rule != nil; rule = p.take(effect, r) {
+// awaitLift waits for as long as a rule with the given effect applies to the request.
+func (p *Proxy) awaitLift(ctx context.Context, effect effect, r Request) error {
+	for rule := p.hitRule(effect, r); rule != nil; rule = p.hitRule(effect, r) {
 		select {
 		case <-rule.lifted:
 		case <-ctx.Done():
@@ -94,7 +95,7 @@ func (p *Proxy) await(ctx context.Context, effect effect, r Request) error {
 	return nil
 }
 
-// gatedBody waits after each read, so nothing that arrives during a freeze gets through.
+// gatedBody calls gate after each read, so that data which arrives during a freeze does not reach the client early.
 type gatedBody struct {
 	io.ReadCloser
 	gate func() error

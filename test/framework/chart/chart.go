@@ -17,10 +17,10 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-// Namespace is the one that the chart is rendered for.
+// Namespace is the namespace that the chart is rendered for.
 const Namespace = "moorage-system"
 
-// Everything is values that turn every option on, but for those that use the host's network.
+// Everything holds chart values that turn on every option, except the options that use the host's network.
 const Everything = `
 mode: replace
 duties: [bind, recycle, undelete, provision, attach, failover, fence]
@@ -65,7 +65,7 @@ func Text(ctx context.Context, values string) ([]byte, error) {
 	return text, nil
 }
 
-// Objects is Text, decoded.
+// Objects renders the chart as Text does, and decodes the result.
 func Objects(ctx context.Context, values string) ([]*unstructured.Unstructured, error) {
 	text, err := Text(ctx, values)
 	var objects []*unstructured.Unstructured

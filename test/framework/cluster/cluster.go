@@ -1,5 +1,5 @@
 // Package cluster runs a real Kubernetes control plane on loopback. Package tools supplies the programs, and package
-// process sees to it that none outlives its parent.
+// process ensures that none of them outlives its parent.
 package cluster
 
 import (
@@ -37,7 +37,8 @@ type Options struct {
 type Cluster struct {
 	// Dir holds the logs, keys and data. Stop removes it.
 	Dir string
-	// Config is an administrator's, with no client-side rate limit. Kubeconfig is the path of the same as a file.
+	// Config has administrator credentials and no client-side rate limit. Kubeconfig is the path of a file with the same
+	// credentials.
 	Config     *rest.Config
 	Kubeconfig string
 	Clientset  *kubernetes.Clientset
@@ -57,7 +58,7 @@ type Cluster struct {
 	etcdArgs           []string
 }
 
-// Start returns once the control plane is ready. The context bounds the start only.
+// Start returns once the control plane is ready. The context applies only to the startup.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
 	dir, err := os.MkdirTemp("", "moorage-cluster-")
 	if err != nil {
@@ -106,11 +107,12 @@ func (c *Cluster) Stop() {
 	_ = os.RemoveAll(c.Dir)
 }
 
-// CreateNamespace makes a namespace, unless it exists, in which pods can be created at once.
+// CreateNamespace creates a namespace and its default service account, unless they exist. Pods can then be created in
+// the namespace at once.
 func (c *Cluster) CreateNamespace(ctx context.Context, name string) error {
 	core := c.Clientset.CoreV1()
-	_, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
-		metav1.CreateOptions{})
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	_, err := core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("creating namespace %q: %w", name, err)
 	}
@@ -143,13 +145,13 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 	return c.serveAPI(ctx)
 }
 
-// RestartAPIServer kills kube-apiserver, and returns once another serves in its place.
+// RestartAPIServer kills kube-apiserver, starts it again on the same address, and returns once it is ready.
 func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 	c.apiServer.Kill()
 	return c.serveAPI(ctx)
 }
 
-// APIServerPID is the process of the last kube-apiserver that was started.
+// APIServerPID returns the process ID of the last kube-apiserver that was started.
 func (c *Cluster) APIServerPID() int { return c.apiServer.PID() }
 
 func (c *Cluster) serveAPI(ctx context.Context) (err error) {
@@ -198,7 +200,8 @@ func (c *Cluster) run(program string, args ...string) (*process.Process, error) 
 	defer c.mu.Unlock()
 	cmd := exec.Command(program, args...)
 	cmd.Env = []string{"HOME=" + c.Dir} // Nothing is inherited, so no proxy or cloud setting applies.
-	// Memory is cheaper here than collecting it. The benchmarks' contender has to run as shipped.
+	// Use more memory to save CPU on garbage collection. kube-controller-manager keeps its defaults, because the
+	// benchmarks compare Moorage with it.
 	if filepath.Base(program) != controllerManager {
 		cmd.Env = append(cmd.Env, "GOGC=300")
 	}

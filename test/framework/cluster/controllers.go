@@ -20,7 +20,7 @@ import (
 type Controllers struct {
 	// Binder and AttachDetach turn the stock storage controllers on.
 	Binder, AttachDetach bool
-	// Only leaves out all that is not named here, so that the process's cost is theirs.
+	// Only turns off all controllers that this struct does not name, so that only the named ones use CPU and memory.
 	Only bool
 	// All runs every other controller that is on by default.
 	All bool
@@ -30,7 +30,8 @@ type Controllers struct {
 	More []string
 	// Args are added to the flags.
 	Args []string
-	// Program is another name to run under, as where a distribution has built it into its own binary.
+	// Program is another name for the executable. It simulates a distribution that has built kube-controller-manager into
+	// its own binary.
 	Program string
 }
 
@@ -46,7 +47,7 @@ var baseControllers = []string{
 	"persistentvolume-protection-controller", "persistentvolumeclaim-protection-controller", "ephemeral-volume-controller",
 }
 
-// StartControllers starts kube-controller-manager, in place of the one that runs.
+// StartControllers starts kube-controller-manager. It first stops the running kube-controller-manager, if any.
 func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers) error {
 	c.StopControllers()
 	names := slices.Clone(controllers.More)
@@ -95,14 +96,14 @@ func (c *Cluster) StartControllers(ctx context.Context, controllers Controllers)
 	return err
 }
 
-// ControllersMetrics returns kube-controller-manager's page at /metrics. Its Args must allow that path to all.
+// ControllersMetrics returns kube-controller-manager's /metrics page. Controllers.Args must allow anyone to read it.
 func (c *Cluster) ControllersMetrics(ctx context.Context) (string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return process.Get(ctx, c.probes, "https://"+c.controllersAddress+"/metrics")
 }
 
-// ControllersPID is the process of the last kube-controller-manager that was started.
+// ControllersPID returns the process ID of the last kube-controller-manager that was started.
 func (c *Cluster) ControllersPID() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()

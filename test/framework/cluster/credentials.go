@@ -33,7 +33,7 @@ const (
 	lifetime = 30 * 24 * time.Hour
 )
 
-// credentials are made afresh for each cluster. One key serves TLS and signs service account tokens.
+// credentials are generated for each cluster. One key serves TLS and signs service account tokens.
 type credentials struct {
 	certFile, keyFile, tokenFile string
 	cert                         []byte
@@ -85,12 +85,12 @@ func (c *credentials) config(host, user string) *rest.Config {
 	}
 }
 
-// ServiceAccount creates a service account, unless it exists, and returns its credentials. It has only the rights that
-// RBAC gives it.
+// ServiceAccount creates a service account, unless it exists, and returns its credentials. The account has only the
+// permissions that RBAC gives it.
 func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (*rest.Config, error) {
 	accounts := c.Clientset.CoreV1().ServiceAccounts(namespace)
-	_, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}},
-		metav1.CreateOptions{})
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	_, err := accounts.Create(ctx, account, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("creating service account %s/%s: %w", namespace, name, err)
 	}

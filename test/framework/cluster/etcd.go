@@ -49,21 +49,21 @@ func (c *Cluster) serveEtcd(ctx context.Context, url string) error {
 	return c.etcd.WaitReady(ctx, process.Answers(http.DefaultClient, url+"/health"))
 }
 
-// BackUpEtcd copies etcd's data, and returns the function that puts the copy back. Both restart etcd and the API
-// server.
+// BackUpEtcd copies etcd's data, and returns a function that restores the copy. The backup and the restore both restart
+// etcd and the API server.
 func (c *Cluster) BackUpEtcd(ctx context.Context) (restore func() error, err error) {
 	return func() error { return c.restoreEtcd(ctx, false) }, c.copyEtcd(ctx)
 }
 
-// BackUpEtcdToBump is BackUpEtcd for a restore after which revisions do not go back. It has the effect of etcdutl's
-// --bump-revision and --mark-compacted: objects keep their versions, and no watch can be resumed.
+// BackUpEtcdToBump is like BackUpEtcd, but etcd's revision does not decrease at the restore. It has the effect of
+// etcdutl's --bump-revision and --mark-compacted: objects keep their versions, and no watch can be resumed.
 func (c *Cluster) BackUpEtcdToBump(ctx context.Context) (restore func() error, err error) {
 	return func() error { return c.restoreEtcd(ctx, true) }, c.copyEtcd(ctx)
 }
 
 func (c *Cluster) copyEtcd(ctx context.Context) error {
-	if err := c.withEtcdStopped(ctx,
-		func() error { return os.CopyFS(c.etcdDir()+"-backup", os.DirFS(c.etcdDir())) }); err != nil {
+	copyData := func() error { return os.CopyFS(c.etcdDir()+"-backup", os.DirFS(c.etcdDir())) }
+	if err := c.withEtcdStopped(ctx, copyData); err != nil {
 		return err
 	}
 	return c.serveAPI(ctx)
@@ -126,9 +126,9 @@ func (c *Cluster) callEtcd(ctx context.Context, method, body string) (revision i
 	return answer.Header.Revision, err
 }
 
-// withEtcdStopped leaves the API server stopped.
+// withEtcdStopped stops the API server and etcd, calls do, and restarts etcd. It leaves the API server stopped.
 func (c *Cluster) withEtcdStopped(ctx context.Context, do func() error) error {
 	c.apiServer.Kill()
-	_ = c.etcd.Stop(time.Minute) // It ends by its own signal, once it has written all.
+	_ = c.etcd.Stop(time.Minute) // etcd writes all its data and then ends with a signal, which Stop calls an error.
 	return errors.Join(do(), c.serveEtcd(ctx, c.EtcdURL))
 }

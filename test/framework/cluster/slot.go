@@ -12,15 +12,15 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-// slotsPerCore is how many tests for each core may run a control plane at one time. With many more, API calls take
-// longer than Moorage's own deadlines, and tests fail by chance.
+// slotsPerCore is the number of tests per core that may run a control plane at the same time. With many more, API calls
+// take longer than Moorage's own deadlines, and tests fail at random.
 const slotsPerCore = 2
 
 // slotHolders has the tests of this process that have a slot.
 var slotHolders sync.Map
 
-// waiting lets one test of this process wait at a time, so that a package with many tests does not take every free
-// slot.
+// waiting lets only one test of this process wait for a slot at a time, so that a package with many tests does not take
+// every free slot.
 var waiting sync.Mutex
 
 // WaitForSlot waits until the machine has room for another control plane, and keeps that room until the test ends. All

@@ -8,7 +8,8 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// attachAndDetach moves a disk there and back. Each step follows the last at once, so "done" must mean done.
+// attachAndDetach moves a disk to a second machine and back. Each step starts as soon as the provider reports the
+// previous step as finished, so the case fails if the provider reports that too early.
 func attachAndDetach(s *suite) {
 	disk, first, second := s.create(s.spec()).ID, s.instance(), s.instance()
 	for _, instance := range []cloud.InstanceID{first, second, first} {
@@ -19,8 +20,8 @@ func attachAndDetach(s *suite) {
 			got.State != cloud.DiskReady {
 			s.Errorf("the cloud accepted %+v, and then showed %+v", accepted, got)
 		}
-		if machine := s.awaitPower(instance, cloud.Running); machine.Zone != s.Zones[0] ||
-			!slices.Contains(machine.Disks, disk) {
+		machine := s.awaitPower(instance, cloud.Running)
+		if machine.Zone != s.Zones[0] || !slices.Contains(machine.Disks, disk) {
 			s.Errorf("with disk %s, the machine is %+v", disk, machine)
 		}
 		s.must(s.Detach(s.Context(), disk, instance))
@@ -30,7 +31,7 @@ func attachAndDetach(s *suite) {
 }
 
 func oneHolder(s *suite) {
-	disk, holder := s.attached()
+	disk, holder := s.createAttachedDisk()
 	other := s.instance()
 	s.wantKind("attaching it again", s.attach(disk, holder), cloud.InUse)
 	s.wantKind("attaching it elsewhere", s.attach(disk, other), cloud.InUse)
@@ -47,7 +48,7 @@ func oneHolder(s *suite) {
 
 func missingObjects(s *suite) {
 	disk, instance := s.create(s.spec()).ID, s.instance()
-	noDisk, noInstance, _ := s.unknown()
+	noDisk, noInstance, _ := s.unknownIDs()
 	for _, id := range []cloud.DiskID{noDisk, "", "../" + disk} {
 		s.wantKind("attaching a missing disk", s.attach(id, instance), cloud.DiskNotFound)
 		s.wantKind("detaching a missing disk", s.Detach(s.Context(), id, instance), cloud.DiskNotFound)
@@ -93,7 +94,7 @@ func multiAttach(s *suite) {
 }
 
 func stoppedMachine(s *suite) {
-	disk, instance := s.attached()
+	disk, instance := s.createAttachedDisk()
 	s.World.SetPower(string(instance), fakecloud.Stopped)
 	s.awaitPower(instance, cloud.Off)
 	s.awaitHolders(disk, instance)
@@ -107,7 +108,7 @@ func stoppedMachine(s *suite) {
 }
 
 func startStamp(s *suite) {
-	_, instance := s.attached()
+	_, instance := s.createAttachedDisk()
 	before := s.awaitPower(instance, cloud.Running).StartStamp
 	time.Sleep(time.Second) // The clouds count whole seconds.
 	s.World.SetPower(string(instance), fakecloud.Stopped)
@@ -123,7 +124,7 @@ func startStamp(s *suite) {
 }
 
 func terminatedMachine(s *suite) {
-	disk, instance := s.attached()
+	disk, instance := s.createAttachedDisk()
 	s.World.SetPower(string(instance), fakecloud.Terminated)
 	s.awaitPower(instance, cloud.Terminated)
 	s.awaitHolders(disk)

@@ -1,5 +1,5 @@
-// Package conformance is one suite for every cloud.Provider. The same cases run on the fakes and on the real things,
-// which is what entitles the other tests to trust the fakes.
+// Package conformance is one test suite for every cloud.Provider. The same cases run on the fakes and on the real
+// services, so that other tests can trust the fakes.
 package conformance
 
 import (
@@ -11,7 +11,7 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// World is what the suite does to a cloud behind the provider's back.
+// World changes a cloud directly, without going through the provider.
 type World interface {
 	AddInstance(zone string) string
 	SetPower(instance string, power fakecloud.Power)
@@ -21,11 +21,11 @@ type World interface {
 // Target is a cloud to test. The cases share it, and run in parallel.
 type Target struct {
 	World World
-	// Connect returns a provider that remembers nothing, like that of a new process.
+	// Connect returns a new provider with no cached state, as in a newly started process.
 	Connect func() (cloud.Provider, error)
-	// Zones are two zones with both machines and disks, neither of which can reach the other's disks.
+	// Zones are two zones that both have machines and disks. A machine in one cannot attach a disk in the other.
 	Zones [2]cloud.Zone
-	// Inject adds a fault with one of Effects.
+	// Inject adds a fault. The fault's effect must be in Effects.
 	Inject  func(fakecloud.Fault) (lift func())
 	Effects []fakecloud.Effect
 	// Except names the cases that this target cannot pass, each with the reason.

@@ -61,7 +61,7 @@ func clusterDisks(s *suite) {
 	}
 }
 
-// repeatedCreate shows why a create is never simply sent again: only EC2 honours the token.
+// repeatedCreate shows why Moorage never simply repeats a create: only EC2 honours the idempotency token.
 func repeatedCreate(s *suite) {
 	spec := s.spec()
 	first, second := s.create(spec).ID, s.create(spec).ID
@@ -76,7 +76,7 @@ func repeatedCreate(s *suite) {
 }
 
 func refusedCreates(s *suite) {
-	disk, _, snapshot := s.unknown()
+	disk, _, snapshot := s.unknownIDs()
 	refuse := func(what string, change func(*cloud.DiskSpec), kinds ...cloud.Kind) {
 		spec := s.spec()
 		change(&spec)
@@ -95,7 +95,8 @@ func refusedCreates(s *suite) {
 	}
 }
 
-// batchWithBadIDs reads more disks than fit on a page of any target that pages.
+// batchWithBadIDs reads a batch that includes missing and malformed IDs. The batch is larger than a page on every
+// target that paginates.
 func batchWithBadIDs(s *suite) {
 	var want []cloud.DiskID
 	for range 12 {
@@ -103,10 +104,10 @@ func batchWithBadIDs(s *suite) {
 		s.must(err)
 		want = append(want, id)
 	}
-	held, holder := s.attached()
+	held, holder := s.createAttachedDisk()
 	want = append(want, held)
 	slices.Sort(want)
-	missingDisk, missingInstance, _ := s.unknown()
+	missingDisk, missingInstance, _ := s.unknownIDs()
 
 	var disks []cloud.Disk
 	s.await(func() string {
@@ -121,8 +122,8 @@ func batchWithBadIDs(s *suite) {
 	if got := idsOf(disks); !slices.Equal(got, want) {
 		s.Errorf("read %q, want %q", got, want)
 	}
-	if !slices.ContainsFunc(disks,
-		func(d cloud.Disk) bool { return d.ID == held && stateOn(d, holder) == cloud.Attached }) {
+	isHeldDisk := func(d cloud.Disk) bool { return d.ID == held && stateOn(d, holder) == cloud.Attached }
+	if !slices.ContainsFunc(disks, isHeldDisk) {
 		s.Errorf("the batch does not show %s attached to %s: %+v", held, holder, disks)
 	}
 
@@ -135,16 +136,17 @@ func batchWithBadIDs(s *suite) {
 
 func restore(s *suite) {
 	snapshot := cloud.SnapshotID(s.World.AddSnapshot(string(s.create(s.spec()).ID)))
-	fromSource(s, func(d *cloud.DiskSpec) { d.Snapshot = snapshot })
+	checkCreateFromSource(s, func(d *cloud.DiskSpec) { d.Snapshot = snapshot })
 }
 
 func clone(s *suite) {
 	source := s.create(s.spec()).ID
-	fromSource(s, func(d *cloud.DiskSpec) { d.CloneOf = source })
+	checkCreateFromSource(s, func(d *cloud.DiskSpec) { d.CloneOf = source })
 }
 
-// fromSource knows that the source reached the cloud because a disk smaller than it is refused.
-func fromSource(s *suite, setSource func(*cloud.DiskSpec)) {
+// checkCreateFromSource creates disks from a snapshot or another disk. The cloud must refuse a disk that is smaller
+// than the source, which proves that the provider sent the source to the cloud.
+func checkCreateFromSource(s *suite, setSource func(*cloud.DiskSpec)) {
 	larger, smaller := s.spec(), s.spec()
 	setSource(&larger)
 	setSource(&smaller)
@@ -160,7 +162,7 @@ func fromSource(s *suite, setSource func(*cloud.DiskSpec)) {
 	s.wantKind("a disk smaller than its source", err, cloud.Invalid)
 }
 
-// deleteWithSnapshot: an EBS snapshot outlives its disk, and a Cinder snapshot pins its volume.
+// deleteWithSnapshot checks that EBS deletes a disk that has a snapshot, and that Cinder refuses to.
 func deleteWithSnapshot(s *suite) {
 	disk := s.create(s.spec()).ID
 	s.World.AddSnapshot(string(disk))

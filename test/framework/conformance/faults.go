@@ -7,7 +7,7 @@ import (
 
 func whileCreating(s *suite) {
 	spec, instance := s.spec(), s.instance()
-	finish := s.spoil(fakecloud.Stall, fakecloud.Create, cloud.DiskID(spec.Name))
+	finish := s.injectFault(fakecloud.Stall, fakecloud.Create, cloud.DiskID(spec.Name))
 	disk, err := s.CreateDisk(s.Context(), spec)
 	s.must(err)
 	s.awaitDisk(disk, "to be creating", func(d cloud.Disk) bool { return d.State == cloud.DiskCreating })
@@ -22,7 +22,7 @@ func whileCreating(s *suite) {
 
 func whileAttaching(s *suite) {
 	disk, instance := s.create(s.spec()).ID, s.instance()
-	finish := s.spoil(fakecloud.Stall, fakecloud.Attach, disk)
+	finish := s.injectFault(fakecloud.Stall, fakecloud.Attach, disk)
 	s.must(s.attach(disk, instance))
 	wantUnderWay(s, disk, instance, cloud.Attaching)
 	finish()
@@ -30,8 +30,8 @@ func whileAttaching(s *suite) {
 }
 
 func whileDetaching(s *suite) {
-	disk, instance := s.attached()
-	finish := s.spoil(fakecloud.Stall, fakecloud.Detach, disk)
+	disk, instance := s.createAttachedDisk()
+	finish := s.injectFault(fakecloud.Stall, fakecloud.Detach, disk)
 	s.must(s.Detach(s.Context(), disk, instance))
 	wantUnderWay(s, disk, instance, cloud.Detaching)
 	s.wantKind("attaching it again", s.attach(disk, instance), cloud.InUse)
@@ -56,10 +56,11 @@ func wantUnderWay(s *suite, disk cloud.DiskID, instance cloud.InstanceID, state 
 	s.wantKind("deleting it", s.DeleteDisk(s.Context(), disk), cloud.InUse)
 }
 
-// createFailsLate: EC2's disk vanishes, and Cinder's stays in error until it is deleted.
+// createFailsLate checks a create that fails after it was accepted. On EC2 the disk disappears. On Cinder it stays in
+// the error state until it is deleted.
 func createFailsLate(s *suite) {
 	spec := s.spec()
-	s.spoil(fakecloud.FailLate, fakecloud.Create, cloud.DiskID(spec.Name))
+	s.injectFault(fakecloud.FailLate, fakecloud.Create, cloud.DiskID(spec.Name))
 	disk, err := s.CreateDisk(s.Context(), spec)
 	s.must(err)
 	s.awaitDisk(disk, "to fail", func(d cloud.Disk) bool {
@@ -76,7 +77,7 @@ func createFailsLate(s *suite) {
 
 func attachFailsLate(s *suite) {
 	disk, instance := s.create(s.spec()).ID, s.instance()
-	lift := s.spoil(fakecloud.FailLate, fakecloud.Attach, disk)
+	lift := s.injectFault(fakecloud.FailLate, fakecloud.Attach, disk)
 	s.must(s.attach(disk, instance))
 	s.awaitDisk(disk, "to be free again", func(d cloud.Disk) bool {
 		if stateOn(d, instance) == cloud.Attached {
@@ -90,8 +91,8 @@ func attachFailsLate(s *suite) {
 }
 
 func detachFailsLate(s *suite) {
-	disk, instance := s.attached()
-	lift := s.spoil(fakecloud.FailLate, fakecloud.Detach, disk)
+	disk, instance := s.createAttachedDisk()
+	lift := s.injectFault(fakecloud.FailLate, fakecloud.Detach, disk)
 	s.must(s.Detach(s.Context(), disk, instance))
 	s.awaitHolders(disk, instance)
 	lift()
@@ -99,10 +100,10 @@ func detachFailsLate(s *suite) {
 	s.awaitHolders(disk)
 }
 
-// lostReplies loses the reply to every try, so a provider that repeats a create leaves more than one disk.
+// lostReplies drops the reply to every attempt, so a provider that repeats a create leaves more than one disk.
 func lostReplies(s *suite) {
 	spec, instance := s.spec(), s.instance()
-	s.spoil(fakecloud.LoseReply, fakecloud.Create, cloud.DiskID(spec.Name))
+	s.injectFault(fakecloud.LoseReply, fakecloud.Create, cloud.DiskID(spec.Name))
 	_, err := s.CreateDisk(s.Context(), spec)
 	s.wantKind("creating", err, cloud.Unclear)
 	found, err := s.FindDisks(s.Context(), spec.Name)
@@ -113,7 +114,7 @@ func lostReplies(s *suite) {
 	disk := s.awaitDisk(found[0].ID, "to be ready", func(d cloud.Disk) bool { return d.State == cloud.DiskReady }).ID
 
 	for _, op := range []fakecloud.Op{fakecloud.Attach, fakecloud.Detach, fakecloud.Delete} {
-		s.spoil(fakecloud.LoseReply, op, disk)
+		s.injectFault(fakecloud.LoseReply, op, disk)
 	}
 	s.wantKind("attaching", s.attach(disk, instance), cloud.Unclear)
 	s.awaitHolders(disk, instance)
@@ -123,14 +124,15 @@ func lostReplies(s *suite) {
 	s.awaitDisk(disk, "to be gone", func(d cloud.Disk) bool { return d.ID == "" })
 }
 
-// refusedCalls checks that each call reports the fault as that kind, and that a failed read is not an absent disk.
+// refusedCalls checks that each call reports the fault as the given kind of error. In particular, a failed read must
+// not look like a missing disk.
 func refusedCalls(effect fakecloud.Effect, kind cloud.Kind) func(*suite) {
 	return func(s *suite) {
 		spec := s.spec()
-		disk, instance := s.attached()
-		s.spoil(effect, fakecloud.Create, cloud.DiskID(spec.Name))
+		disk, instance := s.createAttachedDisk()
+		s.injectFault(effect, fakecloud.Create, cloud.DiskID(spec.Name))
 		for _, op := range []fakecloud.Op{fakecloud.Attach, fakecloud.Detach, fakecloud.Delete, fakecloud.ReadDisks} {
-			s.spoil(effect, op, disk)
+			s.injectFault(effect, op, disk)
 		}
 		_, err := s.CreateDisk(s.Context(), spec)
 		s.wantKind("creating", err, kind)

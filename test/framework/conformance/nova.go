@@ -32,7 +32,7 @@ func RunNovaDeletions(t *testing.T, nova Nova, zone cloud.Zone) {
 		}
 	}
 
-	disk, running := s.attached()
+	disk, running := s.createAttachedDisk()
 	ordinary, stopped, restarted := s.instance(), s.instance(), s.instance()
 	stopAsked, queued, twice := s.instance(), s.instance(), s.instance()
 	for _, id := range []cloud.InstanceID{stopped, restarted} {
@@ -60,7 +60,7 @@ func RunNovaDeletions(t *testing.T, nova Nova, zone cloud.Zone) {
 	want("was asked to stop while its service was stopped", stopAsked, cloud.Unconfirmed)
 	want("was stopped before", stopped, cloud.Terminated)
 	want("was deleted while its service was up", ordinary, cloud.Terminated)
-	s.awaitHolders(disk) // Nothing in the cloud keeps the disk from a second machine now.
+	s.awaitHolders(disk) // The cloud would now allow the disk to be attached to a second machine.
 
 	nova.SetCompute(string(zone), openstack.ComputeUp)
 	s.awaitPower(queued, cloud.Terminated)

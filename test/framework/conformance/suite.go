@@ -14,7 +14,7 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-const patience = 3 * time.Minute
+const waitTimeout = 3 * time.Minute
 
 // suite is one case's view of the target.
 type suite struct {
@@ -38,7 +38,7 @@ func (s *suite) must(err error) {
 	}
 }
 
-// wantKind checks an error that came from the cloud, and so must carry a request ID.
+// wantKind checks that err has one of the kinds. An error with a cloud error code must also have a request ID.
 func (s *suite) wantKind(what string, err error, kinds ...cloud.Kind) {
 	s.Helper()
 	switch e, ok := errors.AsType[*cloud.Error](err); {
@@ -49,10 +49,10 @@ func (s *suite) wantKind(what string, err error, kinds ...cloud.Kind) {
 	}
 }
 
-// await repeats check until it finds nothing to wait for.
+// await repeats check until it returns "", and fails the test after waitTimeout.
 func (s *suite) await(check func() (waitingFor string)) {
 	s.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		waitingFor := check()
 		if waitingFor == "" {
@@ -69,8 +69,8 @@ func (s *suite) spec() cloud.DiskSpec {
 	return cloud.DiskSpec{Name: "pvc-" + uuid.NewString(), Token: rand.Text(), Zone: s.Zones[0], SizeGiB: 4}
 }
 
-// unknown returns well-formed IDs that name nothing.
-func (s *suite) unknown() (cloud.DiskID, cloud.InstanceID, cloud.SnapshotID) {
+// unknownIDs returns well-formed IDs of objects that do not exist.
+func (s *suite) unknownIDs() (cloud.DiskID, cloud.InstanceID, cloud.SnapshotID) {
 	if s.Driver() == cloud.EBS {
 		return "vol-0000000000000dead", "i-0000000000000dead", "snap-0000000000000dead"
 	}
@@ -110,7 +110,7 @@ func (s *suite) awaitDisk(id cloud.DiskID, what string, done func(cloud.Disk) bo
 	return disk
 }
 
-// awaitHolders waits until the disk is attached to these machines, and is on its way to or from no other.
+// awaitHolders waits until the disk is attached to exactly these machines, with no attach or detach in progress.
 func (s *suite) awaitHolders(id cloud.DiskID, instances ...cloud.InstanceID) cloud.Disk {
 	s.Helper()
 	return s.awaitDisk(id, fmt.Sprintf("to be attached to %q", instances), func(d cloud.Disk) bool {
@@ -148,8 +148,8 @@ func (s *suite) attach(disk cloud.DiskID, instance cloud.InstanceID) error {
 	return err
 }
 
-// attached returns a new disk that is attached to a new machine.
-func (s *suite) attached() (cloud.DiskID, cloud.InstanceID) {
+// createAttachedDisk creates a disk and a machine, and attaches the disk to the machine.
+func (s *suite) createAttachedDisk() (cloud.DiskID, cloud.InstanceID) {
 	s.Helper()
 	disk, instance := s.create(s.spec()).ID, s.instance()
 	s.must(s.attach(disk, instance))
@@ -157,8 +157,8 @@ func (s *suite) attached() (cloud.DiskID, cloud.InstanceID) {
 	return disk, instance
 }
 
-// spoil injects a fault on one disk. For a create, that is the disk's name.
-func (s *suite) spoil(effect fakecloud.Effect, op fakecloud.Op, disk cloud.DiskID) (lift func()) {
+// injectFault injects a fault for one disk until the test ends. For a create, pass the disk's name instead of its ID.
+func (s *suite) injectFault(effect fakecloud.Effect, op fakecloud.Op, disk cloud.DiskID) (lift func()) {
 	lift = s.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: op, Disk: string(disk)}, Effect: effect})
 	s.Cleanup(lift)
 	return lift

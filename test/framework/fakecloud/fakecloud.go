@@ -1,38 +1,38 @@
-// Package fakecloud is what tests see of a fake cloud, whichever one it is. The fakes themselves speak HTTP to the real
-// SDKs.
+// Package fakecloud defines the interface through which tests control any of the fake clouds. The fakes themselves
+// serve HTTP to the real SDKs.
 package fakecloud
 
 import "time"
 
-// Cloud is the truth behind a fake's API: never stale, never throttled.
+// Cloud gives a test direct access to a fake's state. Unlike the fake's API, it is never stale or throttled.
 type Cloud interface {
 	// Name is the value for moorage's --cloud flag.
 	Name() string
 	// Driver is the name of the cloud's CSI driver.
 	Driver() string
-	// Env points an SDK at this fake and at nothing else.
+	// Env returns environment variables that point an SDK at this fake and at nothing else.
 	Env() []string
 
 	// AddInstance starts a machine and returns its ID.
 	AddInstance(zone string) string
-	// SetPower changes a machine's power. Terminating it frees its disks.
+	// SetPower changes a machine's power state. Terminating a machine detaches its disks.
 	SetPower(instance string, power Power)
-	// Power returns a machine's power.
+	// Power returns a machine's power state.
 	Power(instance string) Power
 
 	// AddDisk makes a usable disk, as an administrator would, and returns its ID.
 	AddDisk(zone string, sizeGiB int, tags map[string]string) string
 	// Disk returns a disk, unless it is deleted.
 	Disk(id string) (Disk, bool)
-	// Disks returns all disks but deleted ones and the machines' root disks.
+	// Disks returns all disks, except deleted disks and the machines' root disks.
 	Disks() []Disk
 
 	// SetDelays sets how long operations that start from now on take.
 	SetDelays(delays Delays)
 	// Inject adds a fault, and returns the function that lifts it.
 	Inject(fault Fault) (lift func())
-	// Observe calls f for each change asked for through the API: before it takes effect, with no lock held, and
-	// whether or not the cloud goes on to refuse it.
+	// Observe calls f for each API call that requests a change. f runs before the change takes effect, with no lock held,
+	// and even if the cloud then refuses the call.
 	Observe(f func(Call))
 
 	Close()
@@ -49,12 +49,12 @@ const (
 	Terminated Power = "terminated"
 )
 
-// Disk is a disk as it really is.
+// Disk is the actual state of a disk.
 type Disk struct {
 	ID, Zone, Type string
 	// Name is the PV name that the disk was created under, if any.
 	Name string
-	// Status is in the cloud's own words. Both clouds say "available" and "in-use".
+	// Status is the cloud's own status string. Both clouds use "available" and "in-use".
 	Status  string
 	SizeGiB int
 	// Source is the snapshot or disk that it was made from, if any.
@@ -64,7 +64,7 @@ type Disk struct {
 	Attachments []Attachment
 }
 
-// Attachment is a machine's hold on a disk, from the start of the attach to the end of the detach.
+// Attachment links a disk to a machine, from the start of the attach to the end of the detach.
 type Attachment struct {
 	Instance, Device string
 	// Usable is set between the end of the attach and the start of the detach.

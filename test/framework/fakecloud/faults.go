@@ -12,7 +12,7 @@ type Effect string
 const (
 	// Throttle refuses the call with the cloud's rate-limit error.
 	Throttle Effect = "throttle"
-	// Deny refuses the call for lack of rights.
+	// Deny refuses the call with a permission error.
 	Deny Effect = "deny"
 	// Crash answers 5xx and changes nothing.
 	Crash Effect = "crash"
@@ -20,15 +20,15 @@ const (
 	LoseReply Effect = "lose-reply"
 	// Stall accepts the call, and leaves the operation unfinished until the fault is lifted.
 	Stall Effect = "stall"
-	// FailLate accepts the call and then fails it silently, in the cloud's own way.
+	// FailLate accepts the call, and then makes the operation fail with no error reply, as the real cloud would.
 	FailLate Effect = "fail-late"
 )
 
-// Fault spoils the calls that match it. An empty Disk or Instance matches all.
+// Fault applies an effect to the calls that match it. An empty Disk or Instance matches every value.
 type Fault struct {
 	Call
 	Effect Effect
-	// Times is how many calls it spoils. Zero is all until it is lifted.
+	// Times is the number of calls that the fault applies to. Zero means all calls until the fault is lifted.
 	Times int
 }
 
@@ -58,7 +58,8 @@ func (f *Faults) Inject(fault Fault) (lift func()) {
 	})
 }
 
-// Take returns the effect on this call, if there is one, and a channel that closes when its fault is lifted.
+// Take finds the first fault that applies to the call, and counts the hit. It returns the fault's effect, or "", and a
+// channel that closes when the fault is lifted.
 func (f *Faults) Take(call Call) (Effect, <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -24,7 +24,7 @@ func (f *Fleet) StartAttacher(driver string) (stop func()) {
 			all, _ := attachments.List(labels.Everything())
 			for _, attachment := range all {
 				if attachment.Spec.Attacher == driver {
-					f.carryOut(attachment) // whatever fails is seen again in the next round
+					f.syncAttachment(attachment) // A failed write is retried in the next round.
 				}
 			}
 		}
@@ -35,7 +35,7 @@ func (f *Fleet) StartAttacher(driver string) (stop func()) {
 	}
 }
 
-func (f *Fleet) carryOut(cached *storagev1.VolumeAttachment) {
+func (f *Fleet) syncAttachment(cached *storagev1.VolumeAttachment) {
 	finalizer := "external-attacher/" + strings.ReplaceAll(cached.Spec.Attacher, ".", "-")
 	held, deleted := slices.Contains(cached.Finalizers, finalizer), cached.DeletionTimestamp != nil
 	if !deleted && cached.Status.Attached || deleted && !held {

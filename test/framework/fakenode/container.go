@@ -25,7 +25,7 @@ type Scrub struct {
 	ExitCode    int
 }
 
-// Scrubs returns the runs on a PersistentVolume that have ended, oldest first.
+// Scrubs returns the finished scrubs of a PersistentVolume, oldest first.
 func (f *Fleet) Scrubs(volume string) []Scrub {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -49,7 +49,7 @@ func scrubArgs(c *corev1.Container) []string {
 	return args
 }
 
-// runContainers stops the worker if the pod's first container is one that ends by itself.
+// runContainers runs the pod's first container if it is a scrub or a sleep, and stops the worker when it ends.
 func (w *worker) runContainers() {
 	container := &w.pod.Spec.Containers[0]
 	if args := scrubArgs(container); args != nil {
@@ -91,7 +91,7 @@ func (w *worker) scrub(container *corev1.Container, args []string) (exit, error)
 		}
 	}
 	for i := range args {
-		args[i], err = onHost(args[i], mounts)
+		args[i], err = toHostPath(args[i], mounts)
 		if err != nil {
 			return exit{}, err
 		}
@@ -126,9 +126,9 @@ func (w *worker) scrub(container *corev1.Container, args []string) (exit, error)
 	return exit{code: int32(run.ExitCode), message: text}, err
 }
 
-// onHost turns a path of the container, bare or as a flag's value, into the host's. There is no real container around
-// the scrub, so any path outside its writable mounts is refused.
-func onHost(arg string, mounts map[string]string) (string, error) {
+// toHostPath translates a container path, given alone or as a flag's value, into a host path. The scrub does not run in
+// a real container, so toHostPath refuses any path outside the container's writable mounts.
+func toHostPath(arg string, mounts map[string]string) (string, error) {
 	flag, value := "", arg
 	if name, rest, ok := strings.Cut(arg, "="); ok && strings.HasPrefix(arg, "-") {
 		flag, value = name+"=", rest

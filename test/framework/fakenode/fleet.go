@@ -29,13 +29,13 @@ type Options struct {
 	Config *rest.Config
 	// Dir is where the volumes' directories go.
 	Dir string
-	// Cloud, if set, gets a machine for each node, and decides which of its disks a node can mount.
+	// Cloud, if set, gets a machine for each node. A node can mount a disk of this cloud only if the disk is attached.
 	Cloud fakecloud.Cloud
 	// Moorage is the path of the binary that scrub pods run.
 	Moorage string
-	// StatusTick is how often a node reports volumesInUse: 100 ms by default, against a real kubelet's 10 s.
+	// StatusTick is how often a node reports volumesInUse. The default is 100 ms, and a real kubelet uses 10 s.
 	StatusTick time.Duration
-	// Heartbeat is how often a node renews its Lease: 5 s by default, against a real kubelet's 10 s.
+	// Heartbeat is how often a node renews its Lease. The default is 5 s, and a real kubelet uses 10 s.
 	Heartbeat time.Duration
 	// BeforeScrub is called just before a scrub runs.
 	BeforeScrub func(Scrub)
@@ -60,7 +60,7 @@ type Fleet struct {
 	scrubs  []Scrub
 }
 
-// Start returns a fleet with no nodes yet. The context bounds the start only.
+// Start returns a fleet with no nodes yet. The context applies only to the startup.
 func Start(ctx context.Context, options Options) (*Fleet, error) {
 	options.Heartbeat = cmp.Or(options.Heartbeat, 5*time.Second)
 	options.StatusTick = cmp.Or(options.StatusTick, 100*time.Millisecond)
@@ -147,7 +147,7 @@ func (f *Fleet) podGone(object any) {
 	}
 }
 
-// sleep reports whether the time passed before ctx ended.
+// sleep waits for d. It returns false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

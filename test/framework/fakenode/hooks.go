@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Match picks the pods that a hook applies to. IsScrub is one.
+// Match selects the pods that a hook applies to. IsScrub is an example.
 type Match func(*corev1.Pod) bool
 
 // Named matches the pods of that namespace and name. It may be used before the pod is created.
@@ -27,7 +27,7 @@ const (
 	atUnmount
 )
 
-// Hook holds or fails pods at one point of their life, until it is released.
+// Hook blocks or fails pods at one point of their lifecycle, until Release is called.
 type Hook struct {
 	point    point
 	match    Match
@@ -40,7 +40,7 @@ type Hook struct {
 // Reached reports whether a pod has come to the hook.
 func (h *Hook) Reached() bool { return h.reached.Load() }
 
-// Release removes the hook, and lets the pods that it holds go on.
+// Release removes the hook, and unblocks the pods that are waiting at it.
 func (h *Hook) Release() { h.once.Do(func() { close(h.released) }) }
 
 // HoldStart keeps pods Pending, with their volumes mounted.
@@ -54,8 +54,8 @@ func (f *Fleet) FailStart(match Match, message string) *Hook {
 // HoldExit keeps pods Running, though they are being deleted or their command is done.
 func (f *Fleet) HoldExit(match Match) *Hook { return f.addHook(atExit, match, "") }
 
-// HoldUnmount keeps the volumes of stopped pods mounted, and so in volumesInUse. A pod that is deleted gracefully stays
-// too.
+// HoldUnmount keeps the volumes of stopped pods mounted, and therefore in volumesInUse. A pod that is deleted
+// gracefully also stays until the hook is released.
 func (f *Fleet) HoldUnmount(match Match) *Hook { return f.addHook(atUnmount, match, "") }
 
 // Finish makes the containers of a pod that is on one of the fleet's nodes exit with that code.
@@ -78,8 +78,8 @@ func (f *Fleet) addHook(at point, match Match, failure string) *Hook {
 	return hook
 }
 
-// pass waits at the hooks that hold the pod, and returns the one that fails it, if any.
-func (f *Fleet) pass(ctx context.Context, at point, pod *corev1.Pod) *Hook {
+// runHooks waits at each hook that blocks the pod at this point. It returns the hook that fails the pod, or nil.
+func (f *Fleet) runHooks(ctx context.Context, at point, pod *corev1.Pod) *Hook {
 	f.mu.Lock()
 	hooks := slices.Clone(f.hooks)
 	f.mu.Unlock()

@@ -22,7 +22,7 @@ const (
 	lastBackOff   = 2*time.Minute + 2*time.Second
 )
 
-// mountAll reports whether every volume was mounted while the pod was still wanted.
+// mountAll mounts the pod's volumes. It returns false if the pod was stopped before all of them were mounted.
 func (w *worker) mountAll() bool {
 	for _, source := range w.pod.Spec.Volumes {
 		v := w.awaitClaim(&source)
@@ -35,7 +35,8 @@ func (w *worker) mountAll() bool {
 		w.volumes[source.Name] = v
 	}
 	for _, source := range w.pod.Spec.Volumes {
-		if !w.awaitMount(source.Name) {
+		mounted := w.awaitMount(source.Name)
+		if !mounted {
 			return false
 		}
 	}
@@ -61,9 +62,12 @@ func (w *worker) awaitClaim(source *corev1.Volume) *volume {
 
 func (w *worker) awaitMount(name string) bool {
 	ctx, v := w.wanted, w.volumes[name]
-	// Waiting for the attach is silent, however long it takes.
-	if v.use != nil && !retry(ctx, func() bool { return w.node.verifyAttached(ctx, v) }) {
-		return false
+	// The kubelet raises no event while it waits for the attach, however long that takes.
+	if v.use != nil {
+		attached := retry(ctx, func() bool { return w.node.verifyAttached(ctx, v) })
+		if !attached {
+			return false
+		}
 	}
 	return retry(ctx, func() bool {
 		until(ctx, w.node.alive)
@@ -84,8 +88,9 @@ func retry(ctx context.Context, try func() bool) bool {
 	return true
 }
 
-// verifyAttached declares the use first and reads the Node live second. A controller that detaches does the mirror
-// image, so one of the two always sees the other.
+// verifyAttached first waits until the volume is in volumesInUse, and then reads volumesAttached from the API server. A
+// detaching controller first removes the volume from volumesAttached, and then reads volumesInUse. So at least one of
+// the two sees the other's write.
 func (n *Node) verifyAttached(ctx context.Context, v *volume) bool {
 	attached := func(node *corev1.Node, err error) bool {
 		return err == nil && slices.ContainsFunc(node.Status.VolumesAttached, func(a corev1.AttachedVolume) bool {
@@ -95,8 +100,11 @@ func (n *Node) verifyAttached(ctx context.Context, v *volume) bool {
 	if v.use.verified.Load() {
 		return true
 	}
-	if !until(ctx, func() bool { return v.use.reported.Load() && attached(n.fleet.nodeCache.Get(n.Name)) }) ||
-		!attached(n.fleet.client.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})) {
+	if !until(ctx, func() bool { return v.use.reported.Load() && attached(n.fleet.nodeCache.Get(n.Name)) }) {
+		return false
+	}
+	liveNode, err := n.fleet.client.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})
+	if !attached(liveNode, err) {
 		return false
 	}
 	v.use.verified.Store(true)
@@ -130,7 +138,7 @@ func (n *Node) mount(ctx context.Context, v *volume) (err error) {
 	return err
 }
 
-// findDevice is the CSI node plugin's part: whatever the API says, the disk must really be there.
+// findDevice makes the CSI node plugin's check: the cloud must have attached the disk, whatever the API objects say.
 func (n *Node) findDevice(source *corev1.CSIPersistentVolumeSource, publishContext map[string]string) error {
 	cloud := n.fleet.options.Cloud
 	if cloud == nil || source == nil || source.Driver != cloud.Driver() {

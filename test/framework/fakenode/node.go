@@ -23,7 +23,7 @@ type Node struct {
 	Spec
 	fleet *Fleet
 
-	// reporting is held for a whole write, so that none lands after StopHeartbeat has returned.
+	// reporting is held during each write, so that no write reaches the API server after StopHeartbeat has returned.
 	reporting sync.Mutex
 	silent    atomic.Bool
 
@@ -31,22 +31,25 @@ type Node struct {
 	uses map[corev1.UniqueVolumeName]*use
 }
 
-// use is a node's need for an attachable volume, from the first pod that wants it to the unmount after the last.
+// use records that a node needs an attachable volume. It exists from when the first pod wants the volume until the last
+// pod has unmounted it.
 type use struct {
 	pods int
-	// reported is set once the API server has it in volumesInUse, and verified once a live read then found it attached.
+	// reported is set once the Node's volumesInUse lists the volume. verified is set once a later live read has found the
+	// volume in volumesAttached.
 	reported, verified atomic.Bool
 }
 
-// StopHeartbeat cuts the node off: its Lease, its status and its pods stay as they are, and its volumes stay mounted.
+// StopHeartbeat disconnects the node. Its Lease, its status and its pods stay as they are, and its volumes stay
+// mounted.
 func (n *Node) StopHeartbeat() {
 	n.reporting.Lock()
 	defer n.reporting.Unlock()
 	n.silent.Store(true)
 }
 
-// MarkUnreachable stops the heartbeat, and leaves the node as it would be that long after: its Lease stale, and its
-// Ready condition Unknown.
+// MarkUnreachable stops the heartbeat, and makes the node look as if it had been unreachable for the given time: its
+// Lease is stale, and its Ready condition is Unknown.
 func (n *Node) MarkUnreachable(ctx context.Context, since time.Duration) error {
 	n.StopHeartbeat()
 	return n.setHealth(ctx, time.Now().Add(-since), corev1.ConditionUnknown)
@@ -72,7 +75,7 @@ func (n *Node) alive() bool {
 
 func (n *Node) heartbeat() {
 	for ctx := n.fleet.ctx; sleep(ctx, wait.Jitter(n.fleet.options.Heartbeat, 0.04)); {
-		n.report(func() { _ = n.renewLease(ctx, time.Now()) }) // the next beat tries again
+		n.report(func() { _ = n.renewLease(ctx, time.Now()) }) // The next heartbeat retries.
 	}
 }
 
@@ -84,7 +87,7 @@ func (n *Node) report(write func()) {
 	}
 }
 
-// reportStatus keeps volumesInUse true, but only on a tick, as the kubelet does.
+// reportStatus keeps volumesInUse up to date. Like the kubelet, it writes only periodically.
 func (n *Node) reportStatus() {
 	var written []corev1.UniqueVolumeName
 	for ctx := n.fleet.ctx; sleep(ctx, n.fleet.options.StatusTick); {

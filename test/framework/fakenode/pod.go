@@ -28,11 +28,11 @@ var (
 
 const killed = 137
 
-// worker takes one pod through its life.
+// worker runs the lifecycle of one pod.
 type worker struct {
 	node *Node
 	pod  *corev1.Pod
-	// wanted ends when the containers should stop, and present when the pod object is gone.
+	// wanted is canceled when the containers should stop. present is canceled when the Pod object is gone.
 	wanted, present context.Context
 	stop            context.CancelCauseFunc
 	forget          context.CancelFunc
@@ -53,7 +53,7 @@ func newWorker(node *Node, pod *corev1.Pod) *worker {
 }
 
 func (w *worker) observe(pod *corev1.Pod) {
-	if seconds := pod.Spec.ActiveDeadlineSeconds; seconds != nil { // It may be shortened at any time.
+	if seconds := pod.Spec.ActiveDeadlineSeconds; seconds != nil { // The deadline may be shortened at any time.
 		deadline := time.AfterFunc(time.Until(w.admitted.Add(time.Duration(*seconds)*time.Second)), func() {
 			w.stop(exit{code: killed, podReason: "DeadlineExceeded", message: "the pod was active past its deadline"})
 		})
@@ -71,14 +71,15 @@ func (w *worker) observe(pod *corev1.Pod) {
 	}
 }
 
-// run keeps the kubelet's order: containers stop, the status says so, volumes are unmounted, and only then the pod
-// goes.
+// run follows the kubelet's order: stop the containers, report that in the pod's status, unmount the volumes, and only
+// then delete the pod.
 func (w *worker) run() {
 	fleet := w.node.fleet
-	if w.start() {
+	started := w.start()
+	if started {
 		w.runContainers()
 		<-w.wanted.Done()
-		fleet.pass(fleet.ctx, atExit, w.pod)
+		fleet.runHooks(fleet.ctx, atExit, w.pod)
 	}
 
 	ended := exit{}
@@ -89,7 +90,7 @@ func (w *worker) run() {
 		w.setStatus(w.terminalStatus(ended))
 	}
 
-	fleet.pass(fleet.ctx, atUnmount, w.pod)
+	fleet.runHooks(fleet.ctx, atUnmount, w.pod)
 	until(fleet.ctx, w.node.alive)
 	for _, v := range w.volumes {
 		if v.use != nil {
@@ -100,7 +101,7 @@ func (w *worker) run() {
 	select {
 	case <-w.present.Done():
 	case <-w.deleting:
-		w.write(func(ctx context.Context) error {
+		w.writeWithRetry(func(ctx context.Context) error {
 			return fleet.client.CoreV1().Pods(w.pod.Namespace).Delete(ctx, w.pod.Name, metav1.DeleteOptions{
 				GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(w.pod.UID)),
 			})
@@ -108,12 +109,16 @@ func (w *worker) run() {
 	}
 }
 
-// start reports whether the containers started. If not, the pod is no longer wanted.
+// start mounts the volumes and starts the containers. It returns false if the pod was stopped first.
 func (w *worker) start() bool {
-	if !until(w.wanted, w.node.alive) || !w.mountAll() {
+	if !until(w.wanted, w.node.alive) {
 		return false
 	}
-	if hook := w.node.fleet.pass(w.wanted, atStart, w.pod); hook != nil {
+	mounted := w.mountAll()
+	if !mounted {
+		return false
+	}
+	if hook := w.node.fleet.runHooks(w.wanted, atStart, w.pod); hook != nil {
 		w.warn("Failed", hook.failure)
 		w.stop(exit{code: 128, message: hook.failure})
 	}
@@ -157,8 +162,8 @@ func (w *worker) status(phase corev1.PodPhase, state corev1.ContainerState) core
 }
 
 func (w *worker) setStatus(status corev1.PodStatus) {
-	w.write(func(ctx context.Context) error {
-		// The UID keeps the patch off a later pod of the same name.
+	w.writeWithRetry(func(ctx context.Context) error {
+		// The UID stops the patch from applying to a later pod of the same name.
 		patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": w.pod.UID}, "status": status})
 		if err == nil {
 			pods := w.node.fleet.client.CoreV1().Pods(w.pod.Namespace)
@@ -168,7 +173,7 @@ func (w *worker) setStatus(status corev1.PodStatus) {
 	})
 }
 
-// warn raises a Warning before the worker goes on, so a test that sees the pod run has also seen its warnings.
+// warn creates a Warning event synchronously, so a test that sees the pod running can also see its warnings.
 func (w *worker) warn(reason, message string) {
 	now := metav1.Now()
 	event := &corev1.Event{
@@ -180,14 +185,14 @@ func (w *worker) warn(reason, message string) {
 		Source: corev1.EventSource{Component: "kubelet", Host: w.node.Name}, FirstTimestamp: now,
 		LastTimestamp: now, Count: 1,
 	}
-	w.write(func(ctx context.Context) error {
+	w.writeWithRetry(func(ctx context.Context) error {
 		_, err := w.node.fleet.client.CoreV1().Events(w.pod.Namespace).Create(ctx, event, metav1.CreateOptions{})
 		return err
 	})
 }
 
-// write tries until the API server takes the write or refuses it for good, or the pod is gone.
-func (w *worker) write(call func(context.Context) error) {
+// writeWithRetry repeats a write until it succeeds, the API server refuses it permanently, or the pod is gone.
+func (w *worker) writeWithRetry(call func(context.Context) error) {
 	for until(w.present, w.node.alive) {
 		err := call(w.present)
 		if err == nil || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {

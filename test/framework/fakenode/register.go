@@ -22,7 +22,7 @@ type Spec struct {
 	Name, Zone string
 	Labels     map[string]string
 	Taints     []corev1.Taint
-	// Instance is the ID of an existing machine. By default the cloud starts one.
+	// Instance is the ID of an existing machine. If it is empty, the cloud starts a new machine.
 	Instance string
 	// Drivers are the CSI drivers that the node lists besides the cloud's.
 	Drivers []string

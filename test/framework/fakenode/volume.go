@@ -22,7 +22,7 @@ var translator = csitranslation.New()
 
 // volume is one of a pod's volumes, as the kubelet sees it.
 type volume struct {
-	// pv has in-tree sources translated to CSI. For an inline volume it is made up, and persistent is false.
+	// pv has in-tree sources translated to CSI. For an inline volume, pv is synthetic and persistent is false.
 	pv         *corev1.PersistentVolume
 	persistent bool
 	// use is nil unless the volume needs attaching.
@@ -93,9 +93,9 @@ func (f *Fleet) needsAttach(pv *corev1.PersistentVolume) bool {
 	return err != nil || driver.Spec.AttachRequired == nil || *driver.Spec.AttachRequired
 }
 
-// Dir creates and returns the directory that holds a volume's data. The node matters for hostPath and local volumes
-// only, which differ on each; "" means the first that the volume's affinity allows. No path of the real host is ever
-// used.
+// Dir creates and returns the directory that holds a volume's data. node matters only for hostPath and local volumes,
+// which have different data on each node. An empty node means the first node that the volume's affinity allows. A
+// volume's path is never used as a path on the real host.
 func (f *Fleet) Dir(pv *corev1.PersistentVolume, node string) (string, error) {
 	pv, err := asCSI(pv)
 	if err != nil {

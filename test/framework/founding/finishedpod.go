@@ -11,15 +11,15 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// FinishedPod lets a pod complete, and then watches it for that long. Its disk must be detached for good, and nothing
-// said about it.
+// FinishedPod lets a pod complete, and then watches the pod for the given time. The pod's disk must be detached and
+// stay detached, and the pod must get no new events.
 func FinishedPod(s Stage, watch time.Duration) {
 	claim := s.Claim("data", "1Gi", Class)
 	pv, disk := s.provision(claim)
 	pod := s.pod("job", claim)
 	pod.Spec.RestartPolicy, pod.Spec.TerminationGracePeriodSeconds = corev1.RestartPolicyNever, new(int64(0))
 	pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args = []string{"sleep", "10"}, nil
-	took := s.start(pod)
+	took := s.startPod(pod)
 	s.Note("the pod runs on %s after %s, and will take 10 s", pod.Spec.NodeName, took)
 
 	var attaches atomic.Int64

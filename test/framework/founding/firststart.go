@@ -13,15 +13,15 @@ import (
 	"moorage.dev/moorage/test/framework/fakenode"
 )
 
-// FirstStart starts and deletes a pod on one claim, round after round. Each must start on its first try, with no
-// Warning.
+// FirstStart repeatedly starts and deletes a pod that uses the same claim. Each pod must start on its first try, with
+// no Warning event.
 func FirstStart(s Stage, rounds int) {
 	claim := s.Claim("data", "1Gi", Class)
 	pv, disk := s.provision(claim)
 	var starts []time.Duration
 	for round := 1; round <= rounds; round++ {
 		pod := s.pod(fmt.Sprintf("round-%d", round), claim)
-		starts = append(starts, s.start(pod))
+		starts = append(starts, s.startPod(pod))
 		s.expectHeldBy(pod.Spec.NodeName, disk)
 		s.Delete(pod)
 		s.WaitGone(pod)
@@ -44,7 +44,7 @@ const (
 	OtherNode Destination = "another node"
 )
 
-// relay hands one disk from pod to pod, on two nodes that no other case uses.
+// relay passes one disk from each pod to the next, on two nodes that no other case uses.
 type relay struct {
 	Stage
 	to    Destination
@@ -52,12 +52,12 @@ type relay struct {
 	pv    *corev1.PersistentVolume
 	claim *corev1.PersistentVolumeClaim
 	disk  string
-	// holder is the pod that runs, the pods-th so far.
+	// holder is the pod that is running now. pods counts the pods so far.
 	holder *corev1.Pod
 	pods   int
 }
 
-// StartDuringDetach has the next pod arrive at each moment of the last one's detach.
+// StartDuringDetach creates the next pod at each step of the detach that follows the previous pod's deletion.
 func StartDuringDetach(s Stage, to Destination) {
 	r := &relay{Stage: s, to: to, nodes: [2]string{s.Name("x"), s.Name("y")}}
 	for _, name := range r.nodes {
@@ -66,11 +66,11 @@ func StartDuringDetach(s Stage, to Destination) {
 		})
 	}
 	r.pv = s.DiskVolume("disk", "1Gi", "", bed.ZoneA)
-	r.claim, r.disk = s.reserve(r.pv, "data"), r.pv.Spec.CSI.VolumeHandle
-	// The first pod goes round the scheduler, which may not have seen the new nodes yet.
+	r.claim, r.disk = s.bindNewClaim(r.pv, "data"), r.pv.Spec.CSI.VolumeHandle
+	// The first pod bypasses the scheduler, which may not have seen the new nodes yet.
 	r.holder = r.podFor(r.nodes[0])
 	r.holder.Spec.NodeName = r.nodes[0]
-	s.start(r.holder)
+	s.startPod(r.holder)
 
 	r.handOver(pauseAt("while the last one's volume is still mounted", s.Nodes.HoldUnmount(fakenode.Named(r.holder))))
 	r.handOver(r.pauseInCloud())
@@ -110,7 +110,8 @@ func (r *relay) pauseInCloud() pause {
 	return pause{detaching, lift, func() string { return "while the cloud is detaching" }}
 }
 
-// handOver deletes the holder, and creates the next pod at the pause. It reports false if the detach ended before that.
+// handOver deletes the running pod, and creates the next pod once the pause is reached. It returns false if the detach
+// ended without reaching the pause.
 func (r *relay) handOver(p pause) (paused bool) {
 	defer p.resume()
 	r.Delete(r.holder)

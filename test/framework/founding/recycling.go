@@ -31,8 +31,9 @@ type succession struct {
 	rounds int
 }
 
-// Recycling deletes a claim, and has one of the same name arrive at each step of its volume's recycling. It counts the
-// writes in Moorage's namespace as its own, so nothing else may be recycled on the bed meanwhile.
+// Recycling deletes a claim, and creates a claim of the same name at each step of the recycling of its PV. It assumes
+// that all pod and claim writes in Moorage's namespace belong to this case, so nothing else may be recycled on the bed
+// meanwhile.
 func Recycling(s Stage, contention Contention) {
 	r := &succession{Stage: s, pv: s.NFSVolume("share", "5Gi", s.Namespace), claim: s.Claim("data", "5Gi", s.Namespace)}
 	r.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRecycle
@@ -57,7 +58,7 @@ func Recycling(s Stage, contention Contention) {
 	frozen := s.Proxy.FreezeWatch("persistentvolumeclaims")
 	r.replaceClaim(pause{frozen.Reached, frozen.Lift, func() string { return "before Moorage saw the old one go" }})
 
-	s.start(s.pod("tenant", r.claim))
+	s.startPod(s.pod("tenant", r.claim))
 	r.expectOwnDataOnly()
 	s.Note("%d claims in turn got the volume after exactly one scrub, and none saw old data or lost its own", r.rounds)
 	if contention == Conflicts {
@@ -70,8 +71,8 @@ func (r *succession) concerns(request apiproxy.Request) bool {
 		(request.Namespace == r.Namespace || request.Namespace == bed.SystemNamespace)
 }
 
-// replaceClaim deletes the claim, and creates the next at the pause. It reports false if the recycling ended before
-// that.
+// replaceClaim deletes the claim, and creates the next claim once the pause is reached. It returns false if the
+// recycling ended without reaching the pause.
 func (r *succession) replaceClaim(p pause) (paused bool) {
 	defer p.resume()
 	r.expectOwnDataOnly()
@@ -90,7 +91,7 @@ func (r *succession) replaceClaim(p pause) (paused bool) {
 	r.claim = r.Claim(r.claim.Name, "5Gi", r.Namespace)
 	r.Create(r.claim)
 	if paused {
-		time.Sleep(100 * time.Millisecond) // a controller that would hand the volume over too early gets its chance
+		time.Sleep(100 * time.Millisecond) // Give a faulty controller time to bind the PV too early.
 	}
 	p.resume()
 	if bound := r.WaitBound(r.claim); bound.UID != r.pv.UID {
@@ -119,8 +120,8 @@ func (r *succession) fill() {
 
 func (r *succession) expectOwnDataOnly() {
 	r.T().Helper()
-	if files, scrubs := r.Files(r.pv), len(r.Nodes.Scrubs(r.pv.Name)); scrubs != r.rounds ||
-		!slices.Equal(files, r.ownFiles()) {
+	files, scrubs := r.Files(r.pv), len(r.Nodes.Scrubs(r.pv.Name))
+	if scrubs != r.rounds || !slices.Equal(files, r.ownFiles()) {
 		r.T().Fatalf("after %d releases the volume has had %d scrubs and holds %q, want one scrub each and %q",
 			r.rounds, scrubs, files, r.ownFiles())
 	}

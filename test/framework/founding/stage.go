@@ -1,7 +1,7 @@
-// Package founding plays the five cases that Moorage exists for. The end-to-end tests and the demo both run them.
+// Package founding runs the five cases that Moorage was written to solve. The end-to-end tests and the demo use them.
 //
-// FirstStart and FinishedPod use only the API and the cloud, so they also run on real kubelets. The others steer the
-// fake nodes.
+// FirstStart and FinishedPod use only the API and the cloud, so they also run on real kubelets. The other cases control
+// the fake nodes.
 package founding
 
 import (
@@ -25,7 +25,8 @@ import (
 // Class is the cloud's only StorageClass. It is not the default one.
 const Class = "standard"
 
-// Start returns a bed that all the cases can share. Each zone has two nodes, so a pod always has a wrong node to go to.
+// Start returns a bed that all the cases can share. Each zone has two nodes, so a pod can always be scheduled to a node
+// that does not have its disk.
 func Start(t bed.T, cloud fakecloud.Cloud, flags ...string) *bed.Bed {
 	t.Helper()
 	b := bed.Start(t, bed.Options{Cloud: cloud, Proxy: true, Flags: flags, Nodes: []fakenode.Spec{
@@ -36,14 +37,14 @@ func Start(t bed.T, cloud fakecloud.Cloud, flags ...string) *bed.Bed {
 	return b
 }
 
-// Stage is where one case is played.
+// Stage is the environment in which one case runs.
 type Stage struct {
 	*bed.Bed
 	// Note adds what has just been observed to the timeline.
 	Note func(format string, args ...any)
-	// Shape, if set, adapts each pod to the nodes, such as with an image that a real kubelet has.
+	// Shape, if set, adapts each pod to the nodes. For example, it sets an image that a real kubelet has.
 	Shape func(*corev1.PodSpec)
-	// Skip is how many of Moorage's writes Recycling passes over between two arrivals, to save time.
+	// Skip is the number of Moorage's writes that Recycling skips between two pause points, to save time.
 	Skip int
 }
 
@@ -72,8 +73,8 @@ func (s Stage) provision(claim *corev1.PersistentVolumeClaim) (*corev1.Persisten
 	return pv, disk.ID
 }
 
-// reserve binds a claim to a volume that an administrator made.
-func (s Stage) reserve(pv *corev1.PersistentVolume, name string) *corev1.PersistentVolumeClaim {
+// bindNewClaim creates a static PV and a claim that is pre-bound to it, and waits until they are bound.
+func (s Stage) bindNewClaim(pv *corev1.PersistentVolume, name string) *corev1.PersistentVolumeClaim {
 	s.T().Helper()
 	claim := s.Claim(name, pv.Spec.Capacity.Storage().String(), "")
 	claim.Spec.VolumeName = pv.Name
@@ -83,8 +84,8 @@ func (s Stage) reserve(pv *corev1.PersistentVolume, name string) *corev1.Persist
 	return claim
 }
 
-// start creates a pod, and returns how long it took to run.
-func (s Stage) start(pod *corev1.Pod) time.Duration {
+// startPod creates a pod, and returns how long the pod took to start running.
+func (s Stage) startPod(pod *corev1.Pod) time.Duration {
 	s.T().Helper()
 	began := time.Now()
 	s.Create(pod)
@@ -103,14 +104,14 @@ func (s Stage) waitFirstTry(pod *corev1.Pod) {
 	s.expectNoWarning()
 }
 
-// expectNoWarning looks at the whole namespace, so it also finds a Warning that came after its pod had gone.
+// expectNoWarning checks the whole namespace, so it also finds a Warning event that was raised after its pod was gone.
 func (s Stage) expectNoWarning() {
 	s.T().Helper()
 	var events corev1.EventList
 	s.Must(s.Client.List(s.T().Context(), &events, client.InNamespace(s.Namespace),
 		client.MatchingFields{"type": corev1.EventTypeWarning}))
 	for _, event := range events.Items {
-		// Pods are created only on Bound claims here, so this one tells of nothing but the scheduler's own cache lagging.
+		// These cases create pods only for Bound claims, so the "unbound" warning only means that the scheduler's cache lags.
 		if event.InvolvedObject.Kind == "Pod" &&
 			!strings.Contains(event.Message, "unbound immediate PersistentVolumeClaims") {
 			s.T().Fatalf("pod %s has the Warning %s: %s", event.InvolvedObject.Name, event.Reason, event.Message)
@@ -124,7 +125,7 @@ func (s Stage) waitFree(pv *corev1.PersistentVolume, disk string) {
 	s.WaitDetached(pv)
 }
 
-// expectHeldBy checks the cloud and the node's status against each other.
+// expectHeldBy checks that the disk is attached only to the node's machine, and that the Node's status lists the disk.
 func (s Stage) expectHeldBy(name, disk string) {
 	s.T().Helper()
 	node := s.Node(name)
@@ -142,11 +143,11 @@ func entryOf(disk string) func(corev1.AttachedVolume) bool {
 	return func(entry corev1.AttachedVolume) bool { return strings.HasSuffix(string(entry.Name), "^"+disk) }
 }
 
-// A pause stops the world at one moment, so that something can arrive exactly then.
+// A pause blocks an operation at one step, so that the test can create an object at exactly that step.
 type pause struct {
 	reached func() bool
 	resume  func()
-	// moment is valid once it is reached.
+	// moment describes the step. Call it only after reached has returned true.
 	moment func() string
 }
 
@@ -154,8 +155,8 @@ func pauseAt(moment string, hook *fakenode.Hook) pause {
 	return pause{hook.Reached, hook.Release, func() string { return moment }}
 }
 
-// pauseBeforeWrite holds back the nth of Moorage's writes that match. Counting finds every step of a protocol, whatever
-// it is.
+// pauseBeforeWrite blocks the nth matching write of Moorage. By counting writes, a test reaches every step of a
+// protocol without knowing the steps.
 func (s Stage) pauseBeforeWrite(n int, matches func(apiproxy.Request) bool) pause {
 	var (
 		seen atomic.Int64

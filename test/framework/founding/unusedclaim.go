@@ -36,7 +36,7 @@ func UnusedClaim(s Stage) {
 	s.expectHeldBy(first.Spec.NodeName, disk)
 	s.Note("the Deployment's pod runs on %s, and the disk is in-use", first.Spec.NodeName)
 
-	// A rolling update starts the new pod before it stops the old, and the scheduler would rather spread the two.
+	// A rolling update starts the new pod before it stops the old pod, and the scheduler prefers different nodes for them.
 	began := time.Now()
 	s.Update(database, func() { database.Spec.Template.Annotations = map[string]string{"version": "2"} })
 	second := s.waitRollout("2")
@@ -64,7 +64,7 @@ func (s Stage) explainIdle(claim *corev1.PersistentVolumeClaim) {
 		result.ExitCode, result.Stdout, result.Stderr)
 }
 
-// waitRollout returns the namespace's only pod, once that is of this version and runs.
+// waitRollout waits until the namespace has only one pod, which has this version and is running. It returns that pod.
 func (s Stage) waitRollout(version string) *corev1.Pod {
 	s.T().Helper()
 	var pods corev1.PodList

@@ -11,7 +11,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite golden and generated files")
 
-// Check fails the test if the file does not hold the text.
+// Check fails the test if the file's content differs from text.
 func Check(t *testing.T, path, text string) {
 	t.Helper()
 	if *update {

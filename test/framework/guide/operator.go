@@ -1,5 +1,5 @@
-// Package guide does what the manual tells an operator to, with the real helm and kubectl. Fake nodes run no
-// containers, so it starts the binary itself, with the flags and the Secrets that the chart gave it.
+// Package guide follows the manual's instructions for operators, with the real helm and kubectl. Fake nodes run no
+// containers, so this package starts the Moorage binary itself, with the flags and Secrets from the chart's Deployment.
 package guide
 
 import (
@@ -16,10 +16,11 @@ import (
 	"moorage.dev/moorage/test/framework/bed"
 )
 
-// Operator has a cluster on which Moorage is not installed yet.
+// Operator runs an operator's commands on a cluster that starts without Moorage installed.
 type Operator struct {
 	*bed.Bed
-	// Process stands for the Deployment's pods, and Binary, if set, for another image than the one under test.
+	// Process takes the place of the Deployment's pods. Binary, if set, is run instead of the binary under test, to
+	// simulate another image.
 	Process *bed.Moorage
 	Binary  string
 }
@@ -34,7 +35,8 @@ func Start(t bed.T, options bed.Options) *Operator {
 	}
 }
 
-// Sh runs a line of helm or kubectl from the root of the checkout. No word of it has a space. It may end in "> FILE".
+// Sh runs a helm or kubectl command line from the root of the checkout. It splits the line at spaces and does not
+// support quoting. The line may end in "> FILE".
 func (o *Operator) Sh(line string) string {
 	o.T().Helper()
 	line, file, redirected := strings.Cut(strings.ReplaceAll(line, valuesFile, o.valuesPath()), " > ")
@@ -46,18 +48,18 @@ func (o *Operator) Sh(line string) string {
 	return output
 }
 
-// Helm installs or upgrades outside any guide, saves the values file, and then plays the rollout.
+// Helm installs or upgrades the release without following a guide. It then saves the values file and calls RollOut.
 func (o *Operator) Helm(flags string) {
 	o.T().Helper()
-	if out := o.Sh("helm upgrade --install moorage manifests/chart -n moorage-system --reuse-values " +
-		flags); strings.Contains(out, "PodSecurity") {
+	out := o.Sh("helm upgrade --install moorage manifests/chart -n moorage-system --reuse-values " + flags)
+	if strings.Contains(out, "PodSecurity") {
 		o.T().Errorf("helm warns:\n%s", out)
 	}
 	o.Sh("helm get values moorage -n moorage-system --all -o yaml > " + valuesFile)
 	o.RollOut()
 }
 
-// RollOut replaces the process with one that follows the Deployment.
+// RollOut simulates a rollout: it restarts the Moorage process with the Deployment's current arguments and Secrets.
 func (o *Operator) RollOut() {
 	o.T().Helper()
 	o.Stop()
@@ -74,7 +76,7 @@ func (o *Operator) RollOut() {
 	for i := range args {
 		args[i] = strings.Replace(args[i], "/etc/moorage/cloud", o.Cluster.Dir, 1)
 	}
-	// A fresh replica has none of the last one's flags.
+	// Create a new replica, so that none of the previous replica's flags are kept.
 	o.Process = o.Replica("--leader-elect=true", "--webhook-bind-address="+o.Moorage.Flag("webhook-bind-address"),
 		o.Kubeconfig(config))
 	o.Process.SetBinary(o.Binary)
@@ -110,7 +112,7 @@ func (o *Operator) Await(code int, line string, texts ...string) {
 	})
 }
 
-// Once is Await for a command that changes things.
+// Once is like Await, but runs the command only once. Use it for a command that changes something.
 func (o *Operator) Once(code int, line string, texts ...string) {
 	o.T().Helper()
 	o.Expect(code, strings.Fields(line), texts...)

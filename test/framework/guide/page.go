@@ -12,7 +12,7 @@ import (
 
 var instruction = regexp.MustCompile("(?s)```sh\n(?P<shell>.*?)```|" + valuesBlock + "|" + dutyEdit)
 
-// step is a command, with the changes to the values file that the page asks for since its last command.
+// step is a command, with the changes to the values file that the page asks for between the previous command and it.
 type step struct {
 	values      []string
 	add, remove []string
@@ -44,15 +44,15 @@ func parseSteps(text string) []step {
 	return steps
 }
 
-// Page is the commands of one page of the manual that are still to run.
+// Page holds the commands of one page of the manual that have not run yet.
 type Page struct {
 	operator *Operator
 	name     string
 	steps    []step
 }
 
-// Open reads a page under docs, with each pair of words replaced. The test fails unless it runs all the page's
-// commands.
+// Open reads a page under docs, and applies replacements, which are pairs of old and new text. The test fails unless it
+// runs or skips all of the page's commands.
 func (o *Operator) Open(name string, replacements ...string) *Page {
 	o.T().Helper()
 	root, err := tools.Root()
@@ -68,12 +68,12 @@ func (o *Operator) Open(name string, replacements ...string) *Page {
 	return p
 }
 
-// Next runs the page's next commands, which must begin with these words and succeed. A change of the release is rolled
-// out.
+// Next runs the page's next commands, which must start with the given prefixes and succeed. After a Helm install,
+// upgrade or rollback, it calls RollOut.
 func (p *Page) Next(beginnings ...string) {
 	p.operator.T().Helper()
 	for _, beginning := range beginnings {
-		next := p.take(beginning)
+		next := p.popStep(beginning)
 		switch line := next.line; {
 		case strings.HasPrefix(line, "moorage "):
 			p.operator.Once(0, strings.TrimPrefix(line, "moorage "))
@@ -84,25 +84,26 @@ func (p *Page) Next(beginnings ...string) {
 			p.operator.RollOut()
 		case strings.HasPrefix(line, "helm uninstall"):
 			p.operator.Sh(line)
-			p.operator.Process.Kill() // Its rights have gone, so it cannot give its Lease up.
+			p.operator.Process.Kill() // The process has lost its permissions, so it cannot release its Lease.
 		default:
 			p.operator.Sh(line)
 		}
 	}
 }
 
-// Skip passes over commands that the page gives for another case, and over their changes to the values file.
+// Skip skips commands that the page gives for another case, together with their changes to the values file.
 func (p *Page) Skip(beginnings ...string) {
 	p.operator.T().Helper()
 	for _, beginning := range beginnings {
 		if len(p.steps) > 0 {
 			p.steps[0] = step{line: p.steps[0].line}
 		}
-		p.take(beginning)
+		p.popStep(beginning)
 	}
 }
 
-// upgrade fails the test if the command turns off a duty that the page did not say to remove.
+// upgrade runs a helm upgrade and calls RollOut. It fails the test if the command turns off a duty that the page did
+// not say to remove.
 func (p *Page) upgrade(next step) {
 	p.operator.T().Helper()
 	before := p.operator.installedDuties()
@@ -116,14 +117,15 @@ func (p *Page) upgrade(next step) {
 	p.operator.RollOut()
 }
 
-// Await repeats the page's next command, one of moorage's, until it exits with this code and has printed these texts.
+// Await repeats the page's next command, which must be a moorage command, until it exits with this code and has printed
+// these texts.
 func (p *Page) Await(beginning string, code int, texts ...string) {
 	p.operator.T().Helper()
-	p.operator.Await(code, strings.TrimPrefix(p.take(beginning).line, "moorage "), texts...)
+	p.operator.Await(code, strings.TrimPrefix(p.popStep(beginning).line, "moorage "), texts...)
 }
 
-// take returns the next command, and makes the changes to the values file that come before it.
-func (p *Page) take(beginning string) step {
+// popStep removes and returns the next step, after it has made the step's changes to the values file.
+func (p *Page) popStep(beginning string) step {
 	p.operator.T().Helper()
 	if len(p.steps) == 0 || !strings.HasPrefix(p.steps[0].line, beginning) {
 		p.operator.T().Fatalf("%s should go on with %q, and has %q", p.name, beginning, p.steps)

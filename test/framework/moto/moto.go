@@ -42,7 +42,7 @@ type Cloud struct {
 
 var _ fakecloud.Cloud = (*Cloud)(nil)
 
-// Start installs moto on first use, and returns once it answers. The context bounds the start only.
+// Start installs moto on first use, and returns once moto answers. The context applies only to the startup.
 func Start(ctx context.Context) (*Cloud, error) {
 	program, err := tools.Moto(ctx)
 	if err != nil {
@@ -78,7 +78,7 @@ func Start(ctx context.Context) (*Cloud, error) {
 	})
 	err = c.server.WaitReady(ctx, process.Answers(http.DefaultClient, "http://"+address+"/moto-api/"))
 	if err == nil {
-		// The first call loads moto's EC2, which can take longer than a provider waits.
+		// The first call loads moto's EC2 backend, which can take longer than a provider's timeout.
 		_, err = c.api.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{})
 	}
 	if err != nil {
@@ -102,14 +102,15 @@ func (c *Cloud) SetDelays(fakecloud.Delays) {}
 
 // Close implements fakecloud.Cloud.
 func (c *Cloud) Close() {
-	if c.closed.CompareAndSwap(false, true) {
+	firstClose := c.closed.CompareAndSwap(false, true)
+	if firstClose {
 		c.server.Kill()
 		c.proxy.Close()
 		_ = os.RemoveAll(c.dir)
 	}
 }
 
-// check stops the test if moto has failed, other than by being closed.
+// check reports whether err is nil. It panics on an error, unless the Cloud has been closed.
 func (c *Cloud) check(err error) (ok bool) {
 	if err != nil && !c.closed.Load() {
 		panic(fmt.Sprintf("moto: %v\n%s", err, c.server.Tail(20)))

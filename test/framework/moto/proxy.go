@@ -20,7 +20,7 @@ func (c *Cloud) Observe(f func(fakecloud.Call)) {
 	c.observers = append(c.observers, f)
 }
 
-// Inject implements fakecloud.Cloud, but for the effects that need an operation to take time.
+// Inject implements fakecloud.Cloud. It panics for Stall and FailLate, which need an operation that takes time.
 func (c *Cloud) Inject(fault fakecloud.Fault) (lift func()) {
 	if fault.Effect == fakecloud.Stall || fault.Effect == fakecloud.FailLate {
 		panic(fmt.Sprintf("moto's operations finish at once, so it cannot %s: use the strict fake", fault.Effect))
@@ -36,15 +36,17 @@ func (c *Cloud) proxyTo(address string) http.HandlerFunc {
 			panic(http.ErrAbortHandler)
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		form, _ := url.ParseQuery(string(body)) // moto judges the request
+		form, _ := url.ParseQuery(string(body)) // moto rejects a malformed request
 		c.mu.Lock()
 		observers := c.observers
 		c.mu.Unlock()
-		switch effect, _ := fakeec2.Intercept(form, observers, &c.faults); {
-		case effect == fakecloud.LoseReply:
+		effect, _ := fakeec2.Intercept(form, observers, &c.faults)
+		if effect == fakecloud.LoseReply {
 			moto.ServeHTTP(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)
-		case !fakeec2.Refuse(w, effect):
+		}
+		refused := fakeec2.Refuse(w, effect)
+		if !refused {
 			moto.ServeHTTP(w, r)
 		}
 	}

@@ -10,12 +10,12 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// image is one of those that moto comes with.
+// image is one of the AMIs that moto includes.
 const image = "ami-12c6146b"
 
 // AddInstance implements fakecloud.Cloud.
 func (c *Cloud) AddInstance(zone string) string {
-	c.mu.Lock() // until its root disk is known as one
+	c.mu.Lock() // Held until the root disk is in c.roots, so that Disks never returns it.
 	defer c.mu.Unlock()
 	out, err := c.api.RunInstances(context.Background(), &ec2.RunInstancesInput{
 		ImageId: new(image), InstanceType: types.InstanceTypeM5Large, MinCount: new(int32(1)), MaxCount: new(int32(1)),
@@ -31,7 +31,7 @@ func (c *Cloud) AddInstance(zone string) string {
 	return id
 }
 
-// SetPower implements fakecloud.Cloud, but for Stopping, which moto skips.
+// SetPower implements fakecloud.Cloud. It panics for Stopping, because moto skips that state.
 func (c *Cloud) SetPower(instance string, power fakecloud.Power) {
 	ctx, ids := context.Background(), []string{instance}
 	var err error

@@ -8,16 +8,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// DeadHost is the compute host of a site on OpenStack.
+// DeadHost controls the OpenStack compute host of a Site.
 type DeadHost interface {
-	// DeleteServer deletes a server while the host's compute service is down, so that its guest runs on.
+	// DeleteServer deletes a server while the host's compute service is down, so that the guest keeps running.
 	DeleteServer(instance string)
-	// PowerOffGuest ends that guest, as the cloud's administrator would. Nova does not learn of it.
+	// PowerOffGuest stops the guest of a deleted server, as the cloud's administrator would. Nova is not told.
 	PowerOffGuest(instance string)
 }
 
-// DeleteOnDeadHost deletes a database's server on a dead host, and with deleteNode its Node too, as the cloud's
-// controller manager does. The disk must stay until an operator does what the waiting pod's event says.
+// DeleteOnDeadHost deletes a database's server on a dead host. If deleteNode is set, it also deletes the Node, as the
+// cloud controller manager does. The disk must not be attached to another machine until an operator follows the
+// instructions in the waiting pod's event.
 func (s Site) DeleteOnDeadHost(host DeadHost, deleteNode bool) {
 	lost, spare := s.Machine("lost"), s.Machine("spare")
 	db := s.Run(lost, "db")

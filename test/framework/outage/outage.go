@@ -1,5 +1,4 @@
-// Package outage sets up machines with databases on them, for the tests, the benchmark and the demo of failover to
-// kill.
+// Package outage sets up machines that run databases. The failover tests, benchmark and demo then kill those machines.
 package outage
 
 import (
@@ -16,7 +15,8 @@ import (
 	"moorage.dev/moorage/test/framework/fakenode"
 )
 
-// Site is a zone of a test's own, so that no other test's nodes count towards its cap or take its pods.
+// Site is a zone that only one test uses. Other tests' nodes therefore do not count towards the zone's failover limit,
+// and do not receive the test's pods.
 type Site struct {
 	*bed.Bed
 	Zone string
@@ -49,7 +49,7 @@ func (s Site) database(name string) Database {
 	return Database{Claim: claim, Volume: pv, Disk: pv.Spec.CSI.VolumeHandle}
 }
 
-// Run starts a pod that nothing replaces.
+// Run starts a database as a bare pod, which no controller recreates.
 func (s Site) Run(node *fakenode.Node, name string) Database {
 	s.T().Helper()
 	db := s.database(name)
@@ -59,7 +59,7 @@ func (s Site) Run(node *fakenode.Node, name string) Database {
 	return db
 }
 
-// RunStatefulSet starts a StatefulSet of one pod, on whichever machine the site has so far.
+// RunStatefulSet starts a database as a StatefulSet with one pod, on any of the site's existing machines.
 func (s Site) RunStatefulSet(name string, tolerations ...corev1.Toleration) Database {
 	s.T().Helper()
 	db := s.database(name)
@@ -77,7 +77,7 @@ func (s Site) RunStatefulSet(name string, tolerations ...corev1.Toleration) Data
 	return db
 }
 
-// Replace sends a second pod for a database to a node, and does not wait.
+// Replace creates a second pod for a database on the given node. It does not wait for the pod to run.
 func (s Site) Replace(db Database, node *fakenode.Node) *corev1.Pod {
 	s.T().Helper()
 	pod := s.PodOn(node.Name, db.Pod.Name+"-next", db.Claim.Name)
@@ -85,13 +85,13 @@ func (s Site) Replace(db Database, node *fakenode.Node) *corev1.Pod {
 	return pod
 }
 
-// Cut makes a node look as it would a minute after its last heartbeat. Its machine runs on.
+// Cut makes a node look as it would a minute after its last heartbeat. The node's machine keeps running.
 func (s Site) Cut(node *fakenode.Node) {
 	s.T().Helper()
 	s.Must(node.MarkUnreachable(s.T().Context(), time.Minute))
 }
 
-// Kill is Cut for a machine that has stopped.
+// Kill stops a node's machine, and then calls Cut.
 func (s Site) Kill(node *fakenode.Node) {
 	s.T().Helper()
 	s.Cloud.SetPower(node.Instance, fakecloud.Stopped)
@@ -106,7 +106,7 @@ func (s Site) Reports(node *fakenode.Node, db Database) bool {
 		func(v corev1.AttachedVolume) bool { return v.Name == name })
 }
 
-// Holds returns an error unless the cloud has a database's disk on this machine alone, and usable.
+// Holds returns an error unless a database's disk is fully attached to the node's machine and to no other machine.
 func (s Site) Holds(node *fakenode.Node, db Database) error {
 	disk, _ := s.Cloud.Disk(db.Disk)
 	if len(disk.Attachments) != 1 || disk.Attachments[0].Instance != node.Instance || !disk.Attachments[0].Usable {

@@ -11,7 +11,7 @@ import (
 	"sync"
 )
 
-// These ports lie below the range from which the kernel serves outgoing connections and listeners on port 0.
+// These ports are below the kernel's ephemeral range, which it uses for outgoing connections and listeners on port 0.
 const firstPort, ports = 12000, 16000
 
 var reserved struct {
@@ -20,7 +20,8 @@ var reserved struct {
 }
 
 // FreeAddress returns a loopback host:port that stays reserved until this program ends, so a server can be restarted on
-// it. The reservation is the UDP port of the same number, which other callers, in any process, also try to take first.
+// it. It reserves the TCP port by binding the UDP port of the same number. Callers in other processes do the same, so
+// no two callers get the same port.
 func FreeAddress() (string, error) {
 	for range 1000 {
 		address := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(ports))
@@ -28,7 +29,7 @@ func FreeAddress() (string, error) {
 		if err != nil {
 			continue
 		}
-		// Dial rather than listen: a child forked at this moment would briefly inherit a listener.
+		// Check the TCP port by dialing, not by listening: a child forked at this moment would briefly inherit a listener.
 		if conn, err := net.Dial("tcp", address); err == nil {
 			conn.Close()
 			reservation.Close()

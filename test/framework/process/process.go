@@ -49,8 +49,8 @@ func Run(cmd *exec.Cmd) error {
 	return cmd.Wait()
 }
 
-// The kernel sends the parent-death signal when the forking thread ends, and Go may end any thread but a locked one.
-// So one thread, locked for good, does all the forking.
+// forker starts all child processes from one OS thread that stays locked. The kernel sends the parent-death signal when
+// the forking thread ends, and Go may end any thread that is not locked.
 var forker = sync.OnceValue(func() chan<- func() {
 	forks := make(chan func())
 	go func() {
@@ -98,7 +98,7 @@ func (p *Process) Wait() error {
 // Signal sends a signal, unless the process has ended.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
 
-// Kill is kill -9. It returns once the process has ended.
+// Kill sends SIGKILL, and returns once the process has ended.
 func (p *Process) Kill() {
 	p.Signal(syscall.SIGKILL)
 	<-p.done

@@ -12,23 +12,24 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// node and attachment are kept after their objects are gone.
+// node is the watcher's record of a Node. The record is kept after the Node is deleted.
 type node struct {
 	*corev1.Node
 	gone     bool
 	attached sets.Set[disk]
-	// mounted are the disks in volumesInUse that volumesAttached has named meanwhile. The kubelet mounts no other: it
-	// also reports a disk that it is merely waiting for, and such a disk's detach may go on.
+	// mounted holds the disks in volumesInUse that were also in volumesAttached at some time while in use. The kubelet can
+	// have mounted only those. It also lists a disk that it is still waiting for, and that disk may be detached.
 	mounted sets.Set[disk]
 }
 
 func (n *node) instance() string { return path.Base(n.Spec.ProviderID) }
 
+// attachment is the watcher's record of a VolumeAttachment. The record is kept after the VolumeAttachment is deleted.
 type attachment struct {
 	node                         string
 	disk                         disk
 	wasAttached, detaching, gone bool
-	madeByTest, cutByTest        bool
+	madeByTest, deletedByTest    bool
 }
 
 func (w *Watcher) nodeChanged(c change, object *corev1.Node) {
@@ -47,9 +48,9 @@ func (w *Watcher) nodeChanged(c change, object *corev1.Node) {
 	for d := range n.attached.Difference(before) {
 		switch a := w.attachments[d.attachmentOn(n.Name)]; {
 		case a == nil || !a.wasAttached:
-			w.broken(P6, "node %s lists disk %s as attached before its VolumeAttachment says so", n.Name, d)
-		case a.detaching && !a.cutByTest:
-			w.broken(P6, "node %s lists disk %s as attached after its detach began", n.Name, d)
+			w.reportViolation(P6, "node %s lists disk %s as attached before its VolumeAttachment says so", n.Name, d)
+		case a.detaching && !a.deletedByTest:
+			w.reportViolation(P6, "node %s lists disk %s as attached after its detach began", n.Name, d)
 		}
 	}
 }
@@ -63,11 +64,12 @@ func (w *Watcher) attachmentChanged(c change, object *storagev1.VolumeAttachment
 	if a.detaching || !c.deleted && object.DeletionTimestamp == nil {
 		return
 	}
-	a.detaching, a.cutByTest = true, c.byTest
+	a.detaching, a.deletedByTest = true, c.byTest
 	if n := w.nodes[a.node]; n != nil && !c.byTest {
-		// Stock obeys the taint whoever set it. It is then the attacher that keeps P5, which cloudCalled checks.
+		// The stock controller obeys the out-of-service taint no matter who set it. The attacher must then keep P5, which
+		// cloudCalled checks.
 		obeysTaint := madeByStock(object) && slices.ContainsFunc(n.Spec.Taints, outOfService)
-		w.detachBegins("VolumeAttachment "+object.Name+" is deleted", a.disk, n, obeysTaint, false)
+		w.checkDetach("VolumeAttachment "+object.Name+" is deleted", a.disk, n, obeysTaint, false)
 	}
 }
 
@@ -84,14 +86,15 @@ func (w *Watcher) attachmentCreated(c change, object *storagev1.VolumeAttachment
 	if c.byTest || a.disk == (disk{}) || shared(pv.Spec.AccessModes) {
 		return
 	}
-	// Stock heeds only the attachments that it is sure of, and any failed detach makes it unsure, even a refused deletion.
-	// It is then the attacher that keeps P4, which cloudCalled checks.
+	// The stock controller considers only the attachments that it is certain of. Any failed detach makes it uncertain,
+	// even a refused deletion of the VolumeAttachment. The attacher must then keep P4, which cloudCalled checks.
 	if madeByStock(object) {
 		return
 	}
 	for _, other := range w.attachments {
 		if other.disk == a.disk && other.node != a.node && !other.gone {
-			w.broken(P4, "disk %s has a VolumeAttachment on node %s, and gets another on node %s", a.disk, other.node, a.node)
+			w.reportViolation(P4, "disk %s has a VolumeAttachment on node %s, and gets another on node %s",
+				a.disk, other.node, a.node)
 		}
 	}
 }
@@ -103,23 +106,25 @@ func madeByStock(attachment *storagev1.VolumeAttachment) bool {
 
 func outOfService(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
 
-// detachBegins holds nobody to P6 when an operator deleted the VolumeAttachment: the simulation judges that.
-func (w *Watcher) detachBegins(what string, d disk, n *node, stockObeysTaint, byOperator bool) {
+// checkDetach checks P5 and P6 at the start of a detach. It skips P6 if an operator deleted the VolumeAttachment: the
+// simulation checks that case.
+func (w *Watcher) checkDetach(what string, d disk, n *node, stockObeysTaint, byOperator bool) {
 	if n.mounted.Has(d) && !w.mayForce(n) && !stockObeysTaint {
-		w.broken(P5, "%s, while node %s has disk %s mounted", what, n.Name, d)
+		w.reportViolation(P5, "%s, while node %s has disk %s mounted", what, n.Name, d)
 	}
 	if n.attached.Has(d) && !n.gone && !byOperator {
-		w.broken(P6, "%s, while node %s lists disk %s as attached", what, n.Name, d)
+		w.reportViolation(P6, "%s, while node %s lists disk %s as attached", what, n.Name, d)
 	}
 }
 
-// mayForce does not time --force-detach-after, since etcd's changes carry no times.
+// mayForce reports whether P5 allows a mounted disk to be detached from the node. It does not check that
+// --force-detach-after has passed, because etcd's changes have no timestamps.
 func (w *Watcher) mayForce(n *node) bool {
 	var power fakecloud.Power
 	if w.options.Cloud != nil && n.Spec.ProviderID != "" {
 		power = w.options.Cloud.Power(n.instance())
 	}
-	// Moorage's own taint excuses nothing: it has only the machine's power to go by.
+	// A taint that Moorage set itself does not allow a forced detach: Moorage may rely only on the machine's power state.
 	byOperator := func(t corev1.Taint) bool { return outOfService(t) && t.Value != "moorage" }
 	return power == fakecloud.Stopped || power == fakecloud.Terminated || n.gone && power != fakecloud.Running ||
 		slices.ContainsFunc(n.Spec.Taints, byOperator)
@@ -147,14 +152,16 @@ func (w *Watcher) cloudCalled(call fakecloud.Call) {
 	for _, held := range target.Attachments {
 		switch holder := w.nodeOn(held.Instance); {
 		case call.Op == fakecloud.Detach && holder == n:
-			w.detachBegins("the cloud is asked to detach", d, n, false, a != nil && a.cutByTest)
+			w.checkDetach("the cloud is asked to detach", d, n, false, a != nil && a.deletedByTest)
 		case call.Op == fakecloud.Attach && holder != nil && holder != n && !target.MultiAttach &&
 			(a == nil || !a.madeByTest):
-			w.broken(P4, "the cloud is asked to attach disk %s to node %s, while node %s holds it", d, n.Name, holder.Name)
+			w.reportViolation(P4, "the cloud is asked to attach disk %s to node %s, while node %s holds it",
+				d, n.Name, holder.Name)
 		}
 	}
 }
 
+// nodeOn returns the node that runs on the instance, or nil. It prefers an existing Node to a deleted Node.
 func (w *Watcher) nodeOn(instance string) (found *node) {
 	for _, n := range w.nodes {
 		if n.instance() == instance && (found == nil || found.gone) {

@@ -14,7 +14,7 @@ import (
 type volume struct {
 	*corev1.PersistentVolume
 	disk disk
-	// released says that it has lost a tenant, and dirty that no scrub has succeeded since.
+	// released is true if the PV has lost the claim that used it. dirty is true if no scrub has succeeded since then.
 	released, dirty bool
 }
 
@@ -33,7 +33,8 @@ func (v *volume) recyclable() bool {
 
 type pod struct {
 	*corev1.Pod
-	// uses gives, for each PV, the claim through which the pod could have mounted it. It outlives that claim.
+	// uses maps a PV's name to the claim through which the pod could have mounted the PV. An entry stays after its claim
+	// is deleted.
 	uses map[string]types.UID
 }
 
@@ -41,16 +42,15 @@ func (p *pod) finished() bool {
 	if p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed {
 		return true
 	}
-	return p.DeletionTimestamp != nil &&
-		!slices.ContainsFunc(p.Status.ContainerStatuses,
-			func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
+	running := func(c corev1.ContainerStatus) bool { return c.State.Running != nil }
+	return p.DeletionTimestamp != nil && !slices.ContainsFunc(p.Status.ContainerStatuses, running)
 }
 
 func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 	if c.created {
 		w.volumes[pv.Name] = &volume{PersistentVolume: pv, disk: diskOf(pv)}
 		if d, ok := w.inCloud(diskOf(pv)); ok {
-			w.settle(d)
+			w.markSettled(d)
 		}
 	}
 	v := w.volumes[pv.Name]
@@ -71,7 +71,8 @@ func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 	}
 	if old := w.claims[before.owner()]; !c.byTest && old != nil && old.Spec.VolumeName == pv.Name &&
 		old.Status.Phase == corev1.ClaimBound && !w.mayLose(old, v) {
-		w.broken(P1, "volume %s was taken from claim %s/%s, which is still bound to it", pv.Name, old.Namespace, old.Name)
+		w.reportViolation(P1, "volume %s was taken from claim %s/%s, which is still bound to it",
+			pv.Name, old.Namespace, old.Name)
 	}
 	if v.owner() == "" {
 		if !c.byTest && before.recyclable() && v.recyclable() {
@@ -81,8 +82,8 @@ func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 	}
 }
 
-// mayLose reports whether a claim's volume may go straight to another: no pod has it, and the claim is deleted or only
-// stands in.
+// mayLose reports whether a claim's PV may pass directly to another claim. No running pod may be using the PV, and the
+// claim must be deleted or be a temporary claim of undelete or move.
 func (w *Watcher) mayLose(claim *corev1.PersistentVolumeClaim, v *volume) bool {
 	deleted := claim.DeletionTimestamp != nil && !slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection")
 	standsIn := claim.Labels["moorage.dev/deleted-from"] != "" || claim.Labels["moorage.dev/move-id"] != ""
@@ -91,7 +92,7 @@ func (w *Watcher) mayLose(claim *corev1.PersistentVolumeClaim, v *volume) bool {
 }
 
 func (w *Watcher) tenantLeft(v *volume, claim types.UID) {
-	// The loser of a double bind is Released too, but its claim lives on and never used it.
+	// When two PVs are bound to one claim, the extra PV also becomes Released. Its claim still exists and never used it.
 	if !w.scrubClaims.Has(claim) && w.claims[claim] == nil {
 		v.released, v.dirty = true, true
 	}
@@ -99,11 +100,11 @@ func (w *Watcher) tenantLeft(v *volume, claim types.UID) {
 
 func (w *Watcher) volumeOffered(v *volume) {
 	if v.dirty {
-		w.broken(P3, "volume %s is offered again, but no scrub of it has succeeded", v.Name)
+		w.reportViolation(P3, "volume %s is offered again, but no scrub of it has succeeded", v.Name)
 	}
 	for _, p := range w.users(v) {
 		if fakenode.IsScrub(p.Pod) {
-			w.broken(P3, "volume %s is offered again while scrub pod %s can still write to it", v.Name, p.Name)
+			w.reportViolation(P3, "volume %s is offered again while scrub pod %s can still write to it", v.Name, p.Name)
 		}
 	}
 }
@@ -122,7 +123,7 @@ func (w *Watcher) claimChanged(c change, claim *corev1.PersistentVolumeClaim) {
 		return
 	}
 	if !c.byTest && v != nil && v.owner() != claim.UID {
-		w.broken(P1, "claim %s/%s became Bound to volume %s, whose claimRef has the UID %q",
+		w.reportViolation(P1, "claim %s/%s became Bound to volume %s, whose claimRef has the UID %q",
 			claim.Namespace, claim.Name, v.Name, v.owner())
 	}
 	for _, p := range w.pods {
@@ -159,7 +160,8 @@ func (w *Watcher) podChanged(c change, object *corev1.Pod) {
 		case scrub && p.Status.Phase == corev1.PodSucceeded:
 			v.dirty = false
 		case !scrub && p.Status.Phase == corev1.PodRunning && v.dirty && v.recyclable() && w.claims[claim] != nil:
-			w.broken(P3, "pod %s/%s runs on volume %s, which still holds an earlier claim's data", p.Namespace, p.Name, name)
+			w.reportViolation(P3, "pod %s/%s runs on volume %s, which still holds an earlier claim's data",
+				p.Namespace, p.Name, name)
 		}
 	}
 }

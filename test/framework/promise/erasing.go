@@ -20,24 +20,25 @@ func (w *Watcher) scrubStarts(scrub fakenode.Scrub) {
 	}
 	what := fmt.Sprintf("pod %s wipes volume %s", scrub.Pod.Name, v.Name)
 	if !v.released || !w.scrubClaims.Has(v.owner()) {
-		w.broken(P2, "%s, which is not a released volume held by a scrub's claim", what)
+		w.reportViolation(P2, "%s, which is not a released volume held by a scrub's claim", what)
 	}
 	w.checkUnused(what, v, v.owner(), p)
 	w.checkNotHeld(what, v.disk, scrub.Pod.Spec.NodeName)
 }
 
-// checkUnused excepts the scrub's own claim and pod, if there are any.
+// checkUnused reports a P2 violation for each claim or unfinished pod that may use the PV. It ignores the scrub's own
+// claim and pod, if they are given.
 func (w *Watcher) checkUnused(what string, v *volume, scrubClaim types.UID, scrubPod *pod) {
 	for _, claim := range w.claims {
 		bound := claim.Spec.VolumeName == v.Name && claim.Status.Phase == corev1.ClaimBound
 		binding := claim.UID == v.owner() && (claim.Spec.VolumeName == "" || claim.Spec.VolumeName == v.Name)
 		if claim.UID != scrubClaim && (bound || binding) {
-			w.broken(P2, "%s, while its claim %s/%s exists", what, claim.Namespace, claim.Name)
+			w.reportViolation(P2, "%s, while its claim %s/%s exists", what, claim.Namespace, claim.Name)
 		}
 	}
 	for _, p := range w.users(v) {
 		if p != scrubPod {
-			w.broken(P2, "%s, while the unfinished pod %s/%s may use it", what, p.Namespace, p.Name)
+			w.reportViolation(P2, "%s, while the unfinished pod %s/%s may use it", what, p.Namespace, p.Name)
 		}
 	}
 }
@@ -46,7 +47,7 @@ func (w *Watcher) checkNotHeld(what string, d disk, scrubNode string) {
 	for _, n := range w.nodes {
 		a := w.attachments[d.attachmentOn(n.Name)]
 		if n.Name != scrubNode && (a != nil && !a.gone || n.mounted.Has(d) && !w.mayForce(n)) {
-			w.broken(P2, "%s, while node %s holds it", what, n.Name)
+			w.reportViolation(P2, "%s, while node %s holds it", what, n.Name)
 		}
 	}
 }
@@ -62,18 +63,19 @@ func (w *Watcher) deleteCalled(target fakecloud.Disk) {
 		named = true
 		w.checkUnused(what, v, "", nil)
 		if policy := v.Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimDelete || v.owner() == "" {
-			w.broken(P7, "%s, but its volume %s is %s with policy %s", what, v.Name, v.Status.Phase, policy)
+			w.reportViolation(P7, "%s, but its volume %s is %s with policy %s", what, v.Name, v.Status.Phase, policy)
 		}
 	}
-	if !named && !w.condemned.Has(target.ID) && !w.intended(target) {
-		w.broken(P7, "%s, but neither a volume nor a stored intent names it", what)
+	if !named && !w.deleteRequested.Has(target.ID) && !w.hasIntent(target) {
+		w.reportViolation(P7, "%s, but neither a volume nor a stored intent names it", what)
 	}
-	w.condemned.Insert(target.ID)
-	w.settle(target)
+	w.deleteRequested.Insert(target.ID)
+	w.markSettled(target)
 }
 
-// intended looks for the claim's UID anywhere in a ConfigMap, so it does not depend on the format of an intent.
-func (w *Watcher) intended(d fakecloud.Disk) bool {
+// hasIntent reports whether a stored intent names the disk. It searches all ConfigMaps for the claim's UID, so it does
+// not depend on the format of an intent.
+func (w *Watcher) hasIntent(d fakecloud.Disk) bool {
 	uid := strings.TrimPrefix(d.Name, "pvc-")
 	for _, configMap := range w.configMaps {
 		if uid != "" && strings.Contains(fmt.Sprint(configMap.Name, configMap.Data), uid) {
@@ -88,13 +90,13 @@ func (w *Watcher) configMapChanged(c change, configMap *corev1.ConfigMap) {
 	if !c.deleted {
 		return
 	}
-	before := slices.DeleteFunc(w.unnamedDisks(), func(d fakecloud.Disk) bool { return !w.intended(d) })
+	before := slices.DeleteFunc(w.unnamedDisks(), func(d fakecloud.Disk) bool { return !w.hasIntent(d) })
 	delete(w.configMaps, configMap.UID)
 	for _, d := range before {
-		if !c.byTest && !w.intended(d) {
-			w.broken(P7, "intent %s is dropped, but its disk %s exists and no volume names it", configMap.Name, d.ID)
+		if !c.byTest && !w.hasIntent(d) {
+			w.reportViolation(P7, "intent %s is dropped, but its disk %s exists and no volume names it", configMap.Name, d.ID)
 		}
-		w.settle(d) // once is enough
+		w.markSettled(d) // Do not report the same disk again.
 	}
 }
 
@@ -102,21 +104,21 @@ func (w *Watcher) volumeRemoved(v *volume) {
 	if v.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || v.owner() == "" {
 		return
 	}
-	if d, ok := w.inCloud(v.disk); ok && d.Name == v.Name && w.creates[d.Name] > 0 && !w.condemned.Has(d.ID) {
-		w.broken(P7, "volume %s, with policy Delete, is gone, but its disk %s is left", v.Name, d.ID)
+	if d, ok := w.inCloud(v.disk); ok && d.Name == v.Name && w.creates[d.Name] > 0 && !w.deleteRequested.Has(d.ID) {
+		w.reportViolation(P7, "volume %s, with policy Delete, is gone, but its disk %s is left", v.Name, d.ID)
 	}
 }
 
 func (w *Watcher) findLeaks() {
 	for _, d := range w.unnamedDisks() {
-		if !w.intended(d) {
-			w.broken(P7, "disk %s was created as %s, but neither a volume nor a stored intent names it", d.ID, d.Name)
+		if !w.hasIntent(d) {
+			w.reportViolation(P7, "disk %s was created as %s, but neither a volume nor a stored intent names it", d.ID, d.Name)
 		}
 	}
 }
 
-// unnamedDisks returns the disks that were made through the cloud's API and are not settled. A backup's copy has the
-// same name as its original, but no create call of its own.
+// unnamedDisks returns the disks that were created through the cloud's API and are not in w.settled. It leaves out a
+// backup's copy of a disk, which has the same name as the original disk but no create call of its own.
 func (w *Watcher) unnamedDisks() []fakecloud.Disk {
 	if len(w.creates) == 0 {
 		return nil
@@ -126,7 +128,8 @@ func (w *Watcher) unnamedDisks() []fakecloud.Disk {
 	})
 }
 
-func (w *Watcher) settle(d fakecloud.Disk) {
+// markSettled records that the disk is accounted for, so that it is not reported as leaked.
+func (w *Watcher) markSettled(d fakecloud.Disk) {
 	w.settled[d.Name] = w.settled[d.Name].Union(sets.New(d.ID))
 }
 

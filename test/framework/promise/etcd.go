@@ -16,7 +16,7 @@ import (
 type change struct {
 	objectName
 	revision int64
-	// object is nil for a resource that is not judged. After a delete it is the last version.
+	// object is nil for a resource that the watcher does not check. For a delete, it is the object's last version.
 	object                   runtime.Object
 	created, deleted, byTest bool
 }
@@ -50,8 +50,8 @@ type (
 
 var etcdClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16}}
 
-// follow passes every change, from the first on, to apply. It returns only with an error.
-func follow(ctx context.Context, url string, apply func(change)) error {
+// watchEtcd calls apply for every change in etcd, starting at the first revision. It returns only with an error.
+func watchEtcd(ctx context.Context, url string, apply func(change)) error {
 	const allKeys = `{"create_request": {"key": "AA==", "range_end": "AA==", "start_revision": 1, "prev_kv": true}}`
 	body, err := post(ctx, url+"/v3/watch", allKeys)
 	if err != nil {

@@ -1,9 +1,9 @@
 // Package promise reports the moment that one of Moorage's promises P1 to P7 is broken. It shares no code with the
 // product.
 //
-// Watches of different resources are not ordered with one another, so it reads etcd's single stream of changes instead.
-// Each change is judged against the exact state that it was made in, and each cloud call or scrub against the state at
-// its start.
+// Kubernetes does not order the watch events of different resources, so this package reads etcd's single stream of
+// changes instead. Each change is checked against the exact cluster state in which it was made. Each cloud call or
+// scrub is checked against the state at its start.
 package promise
 
 import (
@@ -63,15 +63,15 @@ type Watcher struct {
 	revision int64
 	stopped  bool
 	allowed  []Violation
-	// exempt counts the test's own writes that are under way.
+	// exempt counts the test's own writes that are in flight, by object.
 	exempt map[objectName]int
 	world
 }
 
-// objectName has no name for a create, which may leave the name to the API server.
+// objectName identifies the object of a write. name is empty for a create that lets the API server generate the name.
 type objectName struct{ resource, name string }
 
-// Start watches a cluster, which must be young enough for etcd to still hold all its history.
+// Start watches a cluster. The cluster must be new enough that etcd has not compacted its history yet.
 func Start(options Options) *Watcher {
 	w := &Watcher{
 		options: options, done: make(chan struct{}), exempt: map[objectName]int{}, world: newWorld(), revision: 1,
@@ -79,11 +79,11 @@ func Start(options Options) *Watcher {
 	w.advanced = sync.NewCond(&w.mu)
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	if options.Cloud != nil {
-		options.Cloud.Observe(func(call fakecloud.Call) { w.now(func() { w.cloudCalled(call) }) })
+		options.Cloud.Observe(func(call fakecloud.Call) { w.whenCaughtUp(func() { w.cloudCalled(call) }) })
 	}
 	go func() {
 		defer close(w.done)
-		err := follow(w.ctx, options.EtcdURL, w.apply)
+		err := watchEtcd(w.ctx, options.EtcdURL, w.apply)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.ctx.Err() == nil {
@@ -95,14 +95,14 @@ func Start(options Options) *Watcher {
 	return w
 }
 
-// Stop judges all that has happened so far, looks for leaked disks, and ends the watch.
+// Stop checks all changes so far, checks for leaked disks, and ends the watch.
 func (w *Watcher) Stop() {
-	w.now(w.findLeaks)
+	w.whenCaughtUp(w.findLeaks)
 	w.cancel()
 	<-w.done
 }
 
-// Allow excuses the breaches of a promise whose message holds that name. It is for a test that itself plays a reckless
+// Allow ignores the violations of a promise whose message contains name. Use it in a test that acts as a careless
 // operator, in the cloud or through a command.
 func (w *Watcher) Allow(promise Promise, name string) {
 	w.mu.Lock()
@@ -110,10 +110,11 @@ func (w *Watcher) Allow(promise Promise, name string) {
 	w.allowed = append(w.allowed, Violation{promise, name})
 }
 
-// BeforeScrub is for fakenode.Options.
-func (w *Watcher) BeforeScrub(scrub fakenode.Scrub) { w.now(func() { w.scrubStarts(scrub) }) }
+// BeforeScrub checks that a scrub is safe to start (P2). Pass it as fakenode.Options.BeforeScrub.
+func (w *Watcher) BeforeScrub(scrub fakenode.Scrub) { w.whenCaughtUp(func() { w.scrubStarts(scrub) }) }
 
-// Exempt wraps the transport of the test's own client. What that client writes is set-up: it is noted, and not judged.
+// Exempt wraps the transport of the test's own client. That client's writes are test setup: the watcher records them,
+// but does not check them. Writes to pods are not exempt.
 func (w *Watcher) Exempt(next http.RoundTripper) http.RoundTripper { return exempting{w, next} }
 
 type exempting struct {
@@ -132,13 +133,13 @@ func (e exempting) RoundTrip(raw *http.Request) (*http.Response, error) {
 		w.mu.Lock()
 		w.exempt[name]++
 		w.mu.Unlock()
-		defer w.now(func() { w.exempt[name]-- })
+		defer w.whenCaughtUp(func() { w.exempt[name]-- })
 	}
 	return e.next.RoundTrip(raw)
 }
 
-// now runs f once the watcher has seen every change made before this call.
-func (w *Watcher) now(f func()) {
+// whenCaughtUp runs f, with the lock held, once the watcher has seen every change made before this call.
+func (w *Watcher) whenCaughtUp(f func()) {
 	revision, err := currentRevision(w.ctx, w.options.EtcdURL)
 	if err != nil {
 		return // the watch has ended too, and reports why
@@ -162,10 +163,10 @@ func (w *Watcher) apply(c change) {
 	w.advanced.Broadcast()
 }
 
-func (w *Watcher) broken(promise Promise, format string, args ...any) {
+func (w *Watcher) reportViolation(promise Promise, format string, args ...any) {
 	v := Violation{promise, fmt.Sprintf(format, args...)}
-	if !slices.ContainsFunc(w.allowed,
-		func(a Violation) bool { return a.Promise == promise && strings.Contains(v.Message, a.Message) }) {
+	allows := func(a Violation) bool { return a.Promise == promise && strings.Contains(v.Message, a.Message) }
+	if !slices.ContainsFunc(w.allowed, allows) {
 		w.options.Report(v)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"moorage.dev/moorage/test/framework/fakenode"
 )
 
-// world is the cluster at one revision, with what must be remembered of its past.
+// world is the state of the cluster at one etcd revision, plus the history that the checks need.
 type world struct {
 	volumes     map[string]*volume
 	claims      map[types.UID]*corev1.PersistentVolumeClaim
@@ -25,11 +25,12 @@ type world struct {
 
 	// scrubClaims are the claims that a scrub pod has used.
 	scrubClaims sets.Set[types.UID]
-	// creates counts the cloud's create calls for each name. settled holds, by the same name, the IDs of the disks that a
-	// PV has named or that somebody has tried to delete, and condemned the IDs of the latter.
-	creates   map[string]int
-	settled   map[string]sets.Set[string]
-	condemned sets.Set[string]
+	// creates counts the cloud's create calls for each disk name. settled holds, by disk name, the IDs of the disks that
+	// are accounted for: a PV has named them, their deletion was requested, or their intent was deleted. deleteRequested
+	// holds the IDs of the disks whose deletion was requested.
+	creates         map[string]int
+	settled         map[string]sets.Set[string]
+	deleteRequested sets.Set[string]
 }
 
 func newWorld() world {
@@ -37,7 +38,7 @@ func newWorld() world {
 		volumes: map[string]*volume{}, claims: map[types.UID]*corev1.PersistentVolumeClaim{}, pods: map[types.UID]*pod{},
 		nodes: map[string]*node{}, attachments: map[string]*attachment{}, configMaps: map[types.UID]*corev1.ConfigMap{},
 		scrubClaims: sets.New[types.UID](), creates: map[string]int{}, settled: map[string]sets.Set[string]{},
-		condemned: sets.New[string](),
+		deleteRequested: sets.New[string](),
 	}
 }
 
@@ -58,7 +59,8 @@ func (w *Watcher) changed(c change) {
 	}
 }
 
-// disk identifies what is attached, whichever PV or spelling names it. The zero value is no disk.
+// disk identifies a disk, regardless of which PV names it and of whether that PV is in-tree or CSI. The zero value
+// means no disk.
 type disk struct{ driver, handle string }
 
 func (d disk) String() string { return d.handle }
@@ -81,7 +83,7 @@ func diskOf(pv *corev1.PersistentVolume) disk {
 	return disk{pv.Spec.CSI.Driver, pv.Spec.CSI.VolumeHandle}
 }
 
-// disksIn reads the names in a node's status.
+// disksIn parses the unique volume names in a Node's status.
 func disksIn(names ...corev1.UniqueVolumeName) sets.Set[disk] {
 	disks := sets.New[disk]()
 	for _, name := range names {

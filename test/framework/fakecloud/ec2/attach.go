@@ -13,7 +13,7 @@ const maxMultiAttach = 16
 
 var deviceName = regexp.MustCompile(`^/dev/(xvd[a-d][a-z]|xvd[a-z]|sd[b-z]|sda[12])$`)
 
-// sameDevice knows that sdX and xvdX are one device.
+// sameDevice reports whether two names refer to the same device. /dev/sdX and /dev/xvdX do.
 func sameDevice(a, b string) bool {
 	return strings.Replace(a, "/dev/sd", "/dev/xvd", 1) == strings.Replace(b, "/dev/sd", "/dev/xvd", 1)
 }
@@ -33,25 +33,26 @@ func (v *volume) attach(instance, device string, card int, status string) attach
 		Since: time.Now().UTC().Truncate(time.Millisecond),
 	}
 	v.Attachments = append(v.Attachments, a)
-	v.record()
+	v.recordVersion()
 	return a
 }
 
 func (v *volume) release(instance string) {
 	if v.attachment(instance) != nil {
 		v.Attachments = slices.DeleteFunc(v.Attachments, func(a attachmentXML) bool { return a.Instance == instance })
-		v.record()
+		v.recordVersion()
 	}
 }
 
-// finish ends an operation, unless a later one has overtaken it.
-func (v *volume) finish(began attachmentXML, attached bool) {
+// finishOperation ends an attach or a detach, and leaves the volume attached or not. It does nothing if a later
+// operation has changed the attachment.
+func (v *volume) finishOperation(began attachmentXML, attached bool) {
 	a := v.attachment(began.Instance)
 	switch {
 	case a == nil || *a != began:
 	case attached:
 		a.Status = "attached"
-		v.record()
+		v.recordVersion()
 	default:
 		v.release(began.Instance)
 	}
@@ -82,7 +83,7 @@ func (c *Cloud) attachVolume(r *request) (reply, *refusal) {
 		return nil, refused
 	}
 	began := v.attach(i.id, device, card, "attaching")
-	c.later(r, c.delays.Attach, func() { v.finish(began, r.effect != fakecloud.FailLate) })
+	c.finishLater(r, c.delays.Attach, func() { v.finishOperation(began, r.effect != fakecloud.FailLate) })
 	return began, nil
 }
 
@@ -139,9 +140,9 @@ func (c *Cloud) detachVolume(r *request) (reply, *refusal) {
 	if r.effect == fakecloud.Stall {
 		a.Status = "busy"
 	}
-	v.record()
+	v.recordVersion()
 	began := *a
-	c.later(r, c.delays.Detach, func() { v.finish(began, r.effect == fakecloud.FailLate) })
+	c.finishLater(r, c.delays.Detach, func() { v.finishOperation(began, r.effect == fakecloud.FailLate) })
 	return began, nil
 }
 

@@ -120,11 +120,11 @@ func (c *Cloud) create(r *request, spec volumeXML, sourceSize int) (volumeXML, *
 	if token != "" {
 		c.tokens[token] = tokenUse{r.parameters(), v.ID}
 	}
-	c.later(r, c.delays.Create, func() {
+	c.finishLater(r, c.delays.Create, func() {
 		if r.effect == fakecloud.FailLate || c.disabledKeys[v.KMSKey] {
-			v.become("deleted")
+			v.setStatus("deleted")
 		} else if v.Status == "creating" {
-			v.become("available")
+			v.setStatus("available")
 		}
 	})
 	return v.volumeXML, nil
@@ -136,7 +136,7 @@ func checkSpec(v volumeXML, sourceSize int) *refusal {
 	switch {
 	case !known:
 		return refuse("UnknownVolumeType", "Unsupported volume type '%s' for volume creation.", v.Type)
-	// The stock driver learns each type's limit from the words of these three.
+	// The stock driver parses the next three messages to learn each volume type's IOPS limit.
 	case v.IOPS != 0 && limits.iopsPerGiB == 0:
 		return refuse("InvalidParameterCombination", "The parameter iops is not supported for %s volumes.", v.Type)
 	case v.IOPS > limits.iops.most && v.Type == "io2":

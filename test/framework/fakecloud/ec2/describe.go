@@ -11,7 +11,7 @@ import (
 
 const maxFilterValues = 200
 
-// readMoment picks the moment that one read shows.
+// readMoment returns the point in time whose state a read returns. See SetStaleness.
 func (c *Cloud) readMoment() time.Time {
 	if c.staleness == 0 || rand.N(2) == 0 {
 		return time.Now()
@@ -21,7 +21,7 @@ func (c *Cloud) readMoment() time.Time {
 
 var wildcard = regexp.MustCompile(`(?s)\\.|.`)
 
-// matches applies a filter value, in which * and ? are wildcards unless a backslash precedes them.
+// matches reports whether value matches a filter pattern. * and ? are wildcards unless a backslash precedes them.
 func matches(pattern, value string) bool {
 	if !strings.ContainsAny(pattern, `*?\`) {
 		return pattern == value
@@ -69,7 +69,7 @@ func checkQuery(r *request, ids []string, idFilter string) *refusal {
 	return nil
 }
 
-// page cuts one page from items that are sorted by ID. A token is the last ID of the page before.
+// page returns one page of items, which must be sorted by ID. The next token is the last ID of the page.
 func page[T any](c *Cloud, r *request, items []T, id func(T) string) (_ []T, next string) {
 	items = slices.DeleteFunc(items, func(item T) bool { return id(item) <= r.Get("NextToken") })
 	if size := min(r.number("MaxResults"), c.pageSize); size > 0 && len(items) > size {
@@ -124,7 +124,8 @@ func (c *Cloud) describeInstances(r *request) (reply, *refusal) {
 		if refused != nil {
 			return nil, refused
 		}
-		if c.impaired[i.zone] { // before the filters: only a list of IDs keeps a call out of the zone
+		// Check this before the filters: a call avoids an impaired zone only if it lists instance IDs.
+		if c.impaired[i.zone] {
 			return nil, unavailable
 		}
 		if passes(filters, map[string]string{"instance-id": id, "availability-zone": i.zone}) {

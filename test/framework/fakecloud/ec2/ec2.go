@@ -1,5 +1,5 @@
-// Package ec2 is a strict fake of the parts of EC2 that Moorage and the stock driver call. It speaks the Query protocol
-// on loopback, refuses what EC2 refuses, finishes its operations later, and keeps EC2's rate limits.
+// Package ec2 is a strict fake of the parts of EC2 that Moorage and the stock driver call. It serves the Query protocol
+// on loopback, refuses what EC2 refuses, finishes operations asynchronously, and enforces EC2's rate limits.
 package ec2
 
 import (
@@ -17,7 +17,7 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// Region is the region that the fake claims to be. It takes any name for a zone.
+// Region is the region that the fake reports. The fake accepts any zone name.
 const Region = "us-east-1"
 
 // Cloud is a running fake.
@@ -121,31 +121,33 @@ func (c *Cloud) Observe(f func(fakecloud.Call)) {
 // SetDelays implements fakecloud.Cloud.
 func (c *Cloud) SetDelays(delays fakecloud.Delays) { c.locked(func() { c.delays = delays }) }
 
-// SetStaleness makes half of all reads, at random, show the world as it was up to d ago. Reads then go backwards.
+// SetStaleness makes a random half of all reads return the state of up to d ago. A read can then return an older state
+// than the read before it.
 func (c *Cloud) SetStaleness(d time.Duration) { c.locked(func() { c.staleness = d }) }
 
-// SetClockAhead shifts the dates of answers and of new volumes.
+// SetClockAhead adds d to the Date header of responses and to the creation time of new volumes.
 func (c *Cloud) SetClockAhead(d time.Duration) { c.locked(func() { c.clockAhead = d }) }
 
-// SetPageSize cuts pages shorter than was asked for, as EC2 may.
+// SetPageSize limits pages to n items even if the caller asks for more, as EC2 may.
 func (c *Cloud) SetPageSize(n int) { c.locked(func() { c.pageSize = n }) }
 
 // SetVolumeQuota limits the number of disks. Zero lifts the limit.
 func (c *Cloud) SetVolumeQuota(n int) { c.locked(func() { c.volumeQuota = n }) }
 
-// SetExhausted says whether a zone has run out of capacity for new disks.
+// SetExhausted sets whether a zone has run out of capacity for new disks.
 func (c *Cloud) SetExhausted(zone string, on bool) { c.locked(func() { c.exhausted[zone] = on }) }
 
-// SetImpaired says whether every call that touches a zone fails, a read of other zones' objects with it.
+// SetImpaired sets whether every call that involves a zone fails. A read that also covers other zones fails as a whole.
 func (c *Cloud) SetImpaired(zone string, on bool) { c.locked(func() { c.impaired[zone] = on }) }
 
-// SetKeyDisabled says whether a KMS key is unusable. A disk made with such a key is accepted, and then vanishes.
+// SetKeyDisabled sets whether a KMS key is unusable. A create with such a key is accepted, and the disk then
+// disappears.
 func (c *Cloud) SetKeyDisabled(key string, on bool) { c.locked(func() { c.disabledKeys[key] = on }) }
 
-// Count tallies the requests for one action.
+// Count holds the number of requests for one action.
 type Count struct{ Calls, Throttled int }
 
-// Count returns the tally for an action such as "AttachVolume".
+// Count returns the number of requests for an action such as "AttachVolume".
 func (c *Cloud) Count(action string) Count {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -162,13 +164,14 @@ func (c *Cloud) Calls() (calls int) {
 	return calls
 }
 
-// Changes returns the requests that have changed something, or repeated one that did.
+// Changes returns the accepted requests for a change, including repeats of an earlier request.
 func (c *Cloud) Changes() (changes []Parameters) {
 	c.locked(func() { changes = slices.Clone(c.changes) })
 	return changes
 }
 
-// SetGate has each request for a change denied, unseen by observers, unless admit passes it. Nil passes all.
+// SetGate makes the fake deny each request for a change unless admit returns true. Observers do not see a denied
+// request. A nil admit allows all requests.
 func (c *Cloud) SetGate(admit func(Parameters) bool) { c.locked(func() { c.gate = admit }) }
 
 func (c *Cloud) locked(f func()) {
@@ -177,8 +180,8 @@ func (c *Cloud) locked(f func()) {
 	f()
 }
 
-// later finishes an operation, with the lock held, once its delay has passed and any stall is lifted.
-func (c *Cloud) later(r *request, delay time.Duration, finish func()) {
+// finishLater calls finish, with the lock held, once the delay has passed and any Stall fault is lifted.
+func (c *Cloud) finishLater(r *request, delay time.Duration, finish func()) {
 	time.AfterFunc(delay, func() {
 		if r.effect == fakecloud.Stall {
 			select {

@@ -10,10 +10,11 @@ import (
 // InstanceType is a kind of machine.
 type InstanceType struct {
 	Name string
-	// Slots counts the root disk. Unless Dedicated, each network interface but the first takes one too.
+	// Slots is the attachment limit, including the root disk. Unless Dedicated is set, each network interface after the
+	// first also uses a slot.
 	Slots     int
 	Dedicated bool
-	// Cards is the number of EBS cards, which share the slots evenly. Zero is one.
+	// Cards is the number of EBS cards, which share the slots evenly. Zero means one card.
 	Cards int
 }
 
@@ -27,7 +28,7 @@ type instance struct {
 	hibernated bool
 	interfaces int
 	launched   time.Time
-	// Hidden devices and slots are taken, though DescribeInstances does not show it.
+	// hiddenDevices and hiddenSlots are in use, but DescribeInstances does not show them.
 	hiddenDevices []string
 	hiddenSlots   int
 }
@@ -95,12 +96,12 @@ func (c *Cloud) RemoveInstance(id string) {
 // SetInterfaces sets a machine's number of network interfaces.
 func (c *Cloud) SetInterfaces(id string, n int) { c.locked(func() { c.instances[id].interfaces = n }) }
 
-// SetHiddenSlots takes slots from a machine in a way that only a refused attach reveals.
+// SetHiddenSlots uses up n of a machine's attachment slots. Only a refused attach reveals this to a client.
 func (c *Cloud) SetHiddenSlots(id string, n int) {
 	c.locked(func() { c.instances[id].hiddenSlots = n })
 }
 
-// HideDevices takes device names without listing them, as a machine's image can.
+// HideDevices marks device names as in use without listing them, as a machine's image can.
 func (c *Cloud) HideDevices(id string, devices ...string) {
 	c.locked(func() { c.instances[id].hiddenDevices = devices })
 }
@@ -112,7 +113,7 @@ func (c *Cloud) instance(id string) (*instance, *refusal) {
 	return nil, refuse("InvalidInstanceID.NotFound", "The instance ID '%s' does not exist", id)
 }
 
-// stopInstances stalls, under that fault, only for as long as no call has Force.
+// stopInstances handles StopInstances. A Stall fault does not delay a call that sets Force.
 func (c *Cloud) stopInstances(r *request) (reply, *refusal) {
 	i, refused := c.instance(r.Get("InstanceId.1"))
 	switch {
@@ -127,7 +128,7 @@ func (c *Cloud) stopInstances(r *request) (reply, *refusal) {
 	if r.Get("Force") == "true" && r.effect == fakecloud.Stall {
 		r.effect = ""
 	}
-	c.later(r, c.delays.Stop, func() {
+	c.finishLater(r, c.delays.Stop, func() {
 		if i.power == fakecloud.Stopping {
 			i.power = fakecloud.Stopped
 		}

@@ -36,7 +36,7 @@ func (c *Cloud) modifyVolume(r *request) (reply, *refusal) {
 		return nil, refused
 	}
 	v.volumeXML, v.modified = next, &modificationXML{v.ID, "completed", next.Size}
-	v.record()
+	v.recordVersion()
 	return modifiedXML{*v.modified}, nil
 }
 
@@ -60,7 +60,7 @@ func (c *Cloud) changeTags(r *request) (reply, *refusal) {
 	if refused != nil {
 		return nil, refused
 	}
-	tags := v.truth().Tags
+	tags := v.toDisk().Tags
 	for key, value := range r.tagsUnder("Tag") {
 		tags[key] = value
 		if r.Get("Action") == "DeleteTags" {
@@ -71,6 +71,6 @@ func (c *Cloud) changeTags(r *request) (reply, *refusal) {
 		return nil, refused
 	}
 	v.Tags = tagList(tags)
-	v.record()
+	v.recordVersion()
 	return returnXML{true}, nil
 }

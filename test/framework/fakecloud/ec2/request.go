@@ -24,7 +24,7 @@ func (r *request) list(prefix string) (values []string) {
 }
 
 func (r *request) number(key string) int {
-	n, _ := strconv.Atoi(r.Get(key)) // the SDK writes it, and zero stands for absent
+	n, _ := strconv.Atoi(r.Get(key)) // The SDK sends only valid numbers. Zero means that the key is absent.
 	return n
 }
 
@@ -47,7 +47,7 @@ func (r *request) tagsUnder(prefix string) map[string]string {
 	return tags
 }
 
-// calls returns the request as faults see it: a read is one call for each object that it names.
+// calls returns the calls to match against faults. A read counts as one call for each object that it names.
 func (r *request) calls(op fakecloud.Op) []fakecloud.Call {
 	calls := []fakecloud.Call{{Op: op, Disk: r.Get("VolumeId"), Instance: r.Get("InstanceId")}}
 	if op == fakecloud.Stop {
@@ -67,7 +67,8 @@ func (r *request) calls(op fakecloud.Op) []fakecloud.Call {
 
 func (r *request) dryRun() bool { return r.Get("DryRun") == "true" }
 
-// Parameters are a request's, with each tag under "Tag:" and its key, so that the order of tags plays no part.
+// Parameters are the parameters of a request. Each tag is stored under "Tag:" plus its key, so that the order of tags
+// does not matter.
 type Parameters map[string]string
 
 func (r *request) parameters() Parameters {

@@ -35,7 +35,7 @@ var actions = map[string]action{
 	"DescribeVolumeStatus":  {"", "describe", (*Cloud).describeVolumeStatus},
 	"DescribeInstanceTypes": {"", "describe", (*Cloud).describeInstanceTypes},
 
-	// Only the stock driver makes these.
+	// Only the stock driver calls these actions.
 	"DescribeAvailabilityZones":    {"", "describe", (*Cloud).describeZones},
 	"ModifyVolume":                 {"", "mutate", (*Cloud).modifyVolume},
 	"DescribeVolumesModifications": {"", "describe", (*Cloud).describeModifications},
@@ -46,7 +46,8 @@ var actions = map[string]action{
 	"DescribeSnapshots":            {"", "describe", (*Cloud).describeSnapshots},
 }
 
-// newBuckets returns EC2's token buckets in their stricter reading, in which the actions of a class share one.
+// newBuckets returns EC2's token buckets. It follows the stricter interpretation of EC2's limits, in which all actions
+// of a category share one bucket.
 func newBuckets() map[string]*rate.Limiter {
 	return map[string]*rate.Limiter{
 		"describe":   rate.NewLimiter(20, 100),
@@ -59,7 +60,7 @@ func newBuckets() map[string]*rate.Limiter {
 	}
 }
 
-// SetRateLimit replaces the token bucket that an action draws from, as if others in the account used the rest.
+// SetRateLimit replaces the token bucket of an action, as if other clients in the account used the rest of the limit.
 func (c *Cloud) SetRateLimit(action string, size int, perSecond float64) {
 	c.locked(func() { c.buckets[actions[action].bucket] = rate.NewLimiter(rate.Limit(perSecond), size) })
 }
@@ -117,9 +118,12 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 		observers, admit = c.observers, c.gate
 		w.Header().Set("Date", time.Now().Add(c.clockAhead).UTC().Format(http.TimeFormat))
 	})
-	if admit != nil && act.changes(r) && !admit(r.parameters()) {
-		respond(w, name, nil, denied)
-		return
+	if admit != nil && act.changes(r) {
+		admitted := admit(r.parameters())
+		if !admitted {
+			respond(w, name, nil, denied)
+			return
+		}
 	}
 	r.effect, r.lifted = Intercept(r.Values, observers, &c.Faults)
 	if act.bucket == "describe" && r.effect == fakecloud.Stall {
@@ -136,7 +140,8 @@ func (c *Cloud) serve(w http.ResponseWriter, req *http.Request) {
 	respond(w, name, body, refused)
 }
 
-// Intercept shows a Query request to the observers if it asks for a change, and returns the fault that spoils it.
+// Intercept passes a Query request to the observers if the request asks for a change. It returns the effect of the
+// fault that applies to the request, if any, and a channel that closes when that fault is lifted.
 func Intercept(
 	form url.Values, observers []func(fakecloud.Call), faults *fakecloud.Faults,
 ) (fakecloud.Effect, <-chan struct{}) {
@@ -155,7 +160,7 @@ func Intercept(
 	return "", nil
 }
 
-// Refuse answers as EC2 would, if the effect is one that refuses a call.
+// Refuse writes EC2's error response if the effect refuses a call, and reports whether it did.
 func Refuse(w http.ResponseWriter, effect fakecloud.Effect) (answered bool) {
 	refused := refusals[effect]
 	if refused != nil {
@@ -174,8 +179,9 @@ func (c *Cloud) dispatch(name string, act action, r *request) (reply, *refusal) 
 	count := c.counts[name]
 	defer func() { c.counts[name] = count }()
 	count.Calls++
+	gotToken := r.effect != fakecloud.Throttle && c.buckets[bucket].Allow()
 	switch {
-	case r.effect == fakecloud.Throttle || !c.buckets[bucket].Allow():
+	case !gotToken:
 		count.Throttled++
 		return nil, throttled
 	case refusals[r.effect] != nil:
@@ -196,6 +202,6 @@ func respond(w http.ResponseWriter, action string, body reply, refused *refusal)
 		w.WriteHeader(refused.status)
 		body, root = errorXML{Code: refused.code, Message: refused.message, RequestID: requestID}, "Response"
 	}
-	// fails only if the caller has left
+	// Encoding fails only if the client has disconnected.
 	_ = xml.NewEncoder(w).EncodeElement(body, xml.StartElement{Name: xml.Name{Local: root}})
 }

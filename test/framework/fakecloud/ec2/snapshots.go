@@ -55,7 +55,7 @@ func (c *Cloud) createSnapshot(r *request) (reply, *refusal) {
 		return nil, refuse("IncorrectState", "The volume '%s' is '%s'.", v.ID, v.Status)
 	}
 	began := c.addSnapshot(v, "pending", r.tags())
-	c.later(r, c.delays.Create, func() {
+	c.finishLater(r, c.delays.Create, func() {
 		if s, exists := c.snapshots[began.ID]; exists {
 			s.Status = "completed"
 			c.snapshots[s.ID] = s

@@ -26,8 +26,8 @@ type version struct {
 	volumeXML
 }
 
-// record ends every change to a volume.
-func (v *volume) record() {
+// recordVersion updates the volume's status and adds the new state to its history. Call it after every change.
+func (v *volume) recordVersion() {
 	if v.usable() {
 		v.Status = "available"
 		if len(v.Attachments) > 0 {
@@ -41,9 +41,9 @@ func (v *volume) record() {
 
 func (v *volume) usable() bool { return v.Status == "available" || v.Status == "in-use" }
 
-func (v *volume) become(status string) {
+func (v *volume) setStatus(status string) {
 	v.Status = status
-	v.record()
+	v.recordVersion()
 }
 
 // asOf returns the volume as it was at a moment, if it existed then.
@@ -59,7 +59,7 @@ func (v *volume) asOf(moment time.Time) (volumeXML, bool) {
 	return volumeXML{}, false
 }
 
-func (v *volume) truth() fakecloud.Disk {
+func (v *volume) toDisk() fakecloud.Disk {
 	disk := fakecloud.Disk{
 		ID: v.ID, Zone: v.Zone, Type: v.Type, Status: v.Status, SizeGiB: v.Size,
 		Source: cmp.Or(v.Snapshot, v.CloneOf), MultiAttach: v.MultiAttach, Tags: map[string]string{},
@@ -79,7 +79,7 @@ func (c *Cloud) addVolume(spec volumeXML, tags map[string]string) *volume {
 	v := &volume{volumeXML: spec}
 	v.ID, v.Created = newID("vol"), time.Now().Add(c.clockAhead).UTC().Truncate(time.Millisecond)
 	v.ZoneID, v.Tags = ZoneID(v.Zone), tagList(tags)
-	v.record()
+	v.recordVersion()
 	c.volumes[v.ID] = v
 	return v
 }
@@ -114,13 +114,13 @@ func (c *Cloud) deleteVolume(r *request) (reply, *refusal) {
 	case v.Status == "deleting":
 		return returnXML{true}, nil
 	}
-	v.become("deleting")
-	c.later(r, c.delays.Delete, func() {
+	v.setStatus("deleting")
+	c.finishLater(r, c.delays.Delete, func() {
 		if r.effect == fakecloud.FailLate {
-			v.become("error")
+			v.setStatus("error")
 			return
 		}
-		v.become("deleted")
+		v.setStatus("deleted")
 	})
 	return returnXML{true}, nil
 }
@@ -132,11 +132,11 @@ func (c *Cloud) AddDisk(zone string, sizeGiB int, tags map[string]string) string
 	return c.addVolume(volumeXML{Zone: zone, Size: sizeGiB, Type: "gp3", Status: "available"}, tags).ID
 }
 
-// RemoveDisk makes a disk vanish, whatever holds it.
+// RemoveDisk deletes a disk at once, even if the disk is attached.
 func (c *Cloud) RemoveDisk(id string) {
 	c.locked(func() {
 		c.volumes[id].Attachments = nil
-		c.volumes[id].become("deleted")
+		c.volumes[id].setStatus("deleted")
 	})
 }
 
@@ -145,7 +145,7 @@ func (c *Cloud) Disk(id string) (fakecloud.Disk, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if v := c.volumes[id]; v != nil && v.Status != "deleted" {
-		return v.truth(), true
+		return v.toDisk(), true
 	}
 	return fakecloud.Disk{}, false
 }
@@ -160,7 +160,7 @@ func (c *Cloud) Disks() []fakecloud.Disk {
 func (c *Cloud) disks() (disks []fakecloud.Disk) {
 	for _, id := range slices.Sorted(maps.Keys(c.volumes)) {
 		if v := c.volumes[id]; !v.root && v.Status != "deleted" {
-			disks = append(disks, v.truth())
+			disks = append(disks, v.toDisk())
 		}
 	}
 	return disks
@@ -181,7 +181,7 @@ func (c *Cloud) Settings(id string) Settings {
 	return Settings{IOPS: v.IOPS, Throughput: v.Throughput, Encrypted: v.Encrypted, KMSKey: v.KMSKey}
 }
 
-// SetData stands for what a pod writes to a disk. Snapshots and restores copy it.
+// SetData simulates a pod's write to a disk. Snapshots and restores copy the data.
 func (c *Cloud) SetData(disk, data string) { c.locked(func() { c.volumes[disk].data = data }) }
 
 // Data returns what is on a disk.

@@ -2,10 +2,10 @@ package ec2
 
 import "fmt"
 
-// zoneLetters end the names of the region's zones that have an ID.
+// zoneLetters holds the last letter of the name of each zone that has a zone ID.
 const zoneLetters = "abcdef"
 
-// ZoneID returns the ID of a zone of the region, or "". As in EC2, IDs do not sort like names.
+// ZoneID returns the ID of a zone of the region, or "". As in EC2, zone IDs do not sort in the order of zone names.
 func ZoneID(zone string) string {
 	for i, letter := range zoneLetters {
 		if zone == Region+string(letter) {

@@ -8,7 +8,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// The microversions from which Nova shows a deleted server's action log, and shows a plain member its events.
+// The first Nova microversions that show a deleted server's action log, and that show an action's events to a user who
+// is not an administrator.
 const (
 	minorDeletedActions = 21
 	minorActionEvents   = 51
@@ -21,7 +22,7 @@ const (
 	eventTerminate = "compute_terminate_instance"
 )
 
-// action is an entry of a server's action log. The API adds it, and the compute service adds its event.
+// action is an entry in a server's action log. Nova's API adds the entry, and the compute service adds the event.
 type action struct{ name, request, event string }
 
 func (s *server) record(name string) *action {
@@ -66,7 +67,7 @@ func showAction(r *request, s *server) reply {
 	return reply{http.StatusOK, object{"instanceAction": view}}
 }
 
-// AddAction adds an entry to a server's action log, with an event that has succeeded unless that is "".
+// AddAction adds an entry to a server's action log. Unless event is "", the entry has that event, marked as successful.
 func (c *Cloud) AddAction(instance, name, event string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// conflict says why a server takes no attach or detach just now.
+// conflict returns Nova's refusal if the server cannot attach or detach a volume at the moment.
 func (s *server) conflict(action string) (refusal reply, refused bool) {
 	switch {
 	case s.locked:
@@ -30,10 +30,10 @@ func (c *Cloud) attach(r *request, s *server) reply {
 	v.attachments = append(v.attachments, a)
 	v.status = "reserved"
 
-	c.later(
+	c.runLater(
 		step{after: c.delays.Attach / 2, do: func() {
 			if v.attachmentTo(s.id) == a {
-				v.settle()
+				v.updateStatus()
 			}
 		}},
 		step{c.delays.Attach / 2, r.stall, func() {
@@ -41,10 +41,10 @@ func (c *Cloud) attach(r *request, s *server) reply {
 			case v.attachmentTo(s.id) != a: // the server was deleted
 			case r.failLate:
 				delete(s.mappings, v.id)
-				v.drop(a)
+				v.dropAttachment(a)
 			default:
 				a.finished = true
-				v.settle()
+				v.updateStatus()
 			}
 		}})
 	return reply{http.StatusOK, object{"volumeAttachment": s.mappingView(v.id)}}
@@ -118,31 +118,31 @@ func (c *Cloud) detach(r *request, s *server) reply {
 			"Volume status must be 'in-use' and attach_status must be 'attached' to detach.")
 	}
 	a.leaving = true
-	v.settle()
+	v.updateStatus()
 
-	if r.failLate { // the guest does not let go
-		c.later(step{c.delays.Detach, nil, func() {
+	if r.failLate { // the guest does not release the device
+		c.runLater(step{c.delays.Detach, nil, func() {
 			a.leaving = false
 			if v.attachmentTo(s.id) == a {
-				v.settle()
+				v.updateStatus()
 			}
 		}})
 		return reply{status: http.StatusAccepted}
 	}
-	// Either service may be the first to drop its record.
-	first, second, gate := func() { delete(s.mappings, v.id) }, func() { v.drop(a) }, c.held[Cinder]
+	// Either Nova or Cinder may be the first to delete its record of the attachment.
+	first, second, gate := func() { delete(s.mappings, v.id) }, func() { v.dropAttachment(a) }, c.held[Cinder]
 	if c.held[Nova] != nil {
 		first, second, gate = second, first, c.held[Nova]
 	}
-	c.later(step{c.delays.Detach * 9 / 10, r.stall, first}, step{c.delays.Detach / 10, gate, second})
+	c.runLater(step{c.delays.Detach * 9 / 10, r.stall, first}, step{c.delays.Detach / 10, gate, second})
 	return reply{status: http.StatusAccepted}
 }
 
-// DetachOutOfBand frees a disk at once, as an administrator might.
+// DetachOutOfBand detaches a disk at once, as an administrator might.
 func (c *Cloud) DetachOutOfBand(disk, instance string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	v := c.volume(disk)
 	delete(c.server(instance).mappings, disk)
-	v.drop(v.attachmentTo(instance))
+	v.dropAttachment(v.attachmentTo(instance))
 }

@@ -20,7 +20,7 @@ const (
 	backupKey = "src_backup_id"
 )
 
-// volumeRequest has no multiattach field, which Cinder refuses too.
+// volumeRequest is the body of a create request. It has no multiattach field, because Cinder also refuses that field.
 type volumeRequest struct {
 	Name         string
 	Size         int
@@ -48,7 +48,7 @@ func badInput(format string, args ...any) reply {
 	return refuse(http.StatusBadRequest, "Invalid input received: "+format, args...)
 }
 
-// createVolume makes a new volume for every request, whatever its name.
+// createVolume creates a new volume for every request, even if a volume with the same name exists.
 func (c *Cloud) createVolume(r *request) reply {
 	want := r.body.Volume
 	v := &volume{
@@ -59,7 +59,7 @@ func (c *Cloud) createVolume(r *request) reply {
 	if v.zone != "" && !slices.Contains(c.volumeZones, v.zone) {
 		return refuse(http.StatusBadRequest, "Availability zone '%s' is invalid.", v.zone)
 	}
-	if refusal, ok := c.inherit(v); !ok {
+	if refusal, ok := c.inheritFromSource(v); !ok {
 		return refusal
 	}
 	saved, restores := c.backups[want.Backup]
@@ -93,7 +93,7 @@ func (c *Cloud) createVolume(r *request) reply {
 	}
 
 	c.volumes = append(c.volumes, v)
-	c.later(step{c.delays.Create, r.stall, func() {
+	c.runLater(step{c.delays.Create, r.stall, func() {
 		v.status = "available"
 		if r.failLate {
 			v.status = "error"
@@ -106,8 +106,8 @@ func (c *Cloud) createVolume(r *request) reply {
 	return reply{http.StatusAccepted, object{"volume": v.view()}}
 }
 
-// inherit checks a new volume against its source, and takes from the source what the request left open.
-func (c *Cloud) inherit(v *volume) (refusal reply, ok bool) {
+// inheritFromSource checks a new volume against its source, and copies from the source what the request did not set.
+func (c *Cloud) inheritFromSource(v *volume) (refusal reply, ok bool) {
 	var source snapshot
 	switch origin := c.volume(v.sourceVolume); {
 	case v.snapshot != "":
@@ -172,7 +172,7 @@ func (c *Cloud) deleteVolume(r *request) reply {
 			"Invalid volume: Volume status must be available or error, and must not be attached or have snapshots.")
 	}
 	v.status = "deleting"
-	c.later(step{c.delays.Delete, r.stall, func() {
+	c.runLater(step{c.delays.Delete, r.stall, func() {
 		if r.failLate {
 			v.status = "error_deleting"
 			return

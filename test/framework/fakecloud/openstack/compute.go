@@ -4,13 +4,13 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// Compute is the state of the nova-compute service on a server's host. Its guests run on in all three.
+// Compute is the state of the nova-compute service on a server's host. The host's guests keep running in every state.
 type Compute int
 
 // The states of a compute service.
 const (
 	ComputeUp Compute = iota
-	// ComputeStopped is a service that Nova still takes to be up, and so sends requests to.
+	// ComputeStopped is a stopped service that Nova still considers up, so Nova keeps sending requests to it.
 	ComputeStopped
 	// ComputeDown is a stopped service that Nova has marked down.
 	ComputeDown
@@ -18,7 +18,7 @@ const (
 
 const taskPoweringOff, taskDeleting = "powering-off", "deleting"
 
-// SetCompute sets the state of the compute service of all servers that a zone has now.
+// SetCompute sets the state of the compute service for every server that is now in the zone.
 func (c *Cloud) SetCompute(zone string, state Compute) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -29,7 +29,7 @@ func (c *Cloud) SetCompute(zone string, state Compute) {
 	}
 }
 
-// SetHostDown makes Nova find the server's compute service down, or up again. The server still shows as it was.
+// SetHostDown marks the server's compute service as down, or as up again. The server's status does not change.
 func (c *Cloud) SetHostDown(instance string, down bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -40,7 +40,7 @@ func (c *Cloud) SetHostDown(instance string, down bool) {
 	c.setCompute(c.server(instance), state)
 }
 
-// setCompute has a service that comes back carry out the request that waited for it.
+// setCompute sets the state of a server's compute service. A service that comes back up runs the queued request.
 func (c *Cloud) setCompute(s *server, state Compute) {
 	s.compute = state
 	if state != ComputeUp || s.task == "" {
@@ -57,8 +57,8 @@ func (c *Cloud) setCompute(s *server, state Compute) {
 	s.task = ""
 }
 
-// SetPower implements fakecloud.Cloud. Terminated asks Nova to delete the server, which ends the guest only if its
-// compute service is up.
+// SetPower implements fakecloud.Cloud. Terminated asks Nova to delete the server, which stops the guest only if the
+// server's compute service is up.
 func (c *Cloud) SetPower(instance string, power fakecloud.Power) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -97,11 +97,11 @@ func (c *Cloud) terminate(s *server, asked *action) {
 	c.forgetServer(s)
 }
 
-// forgetServer changes only the records of Nova and Cinder.
+// forgetServer deletes the server from the records of Nova and Cinder. It does not stop the guest.
 func (c *Cloud) forgetServer(s *server) {
 	s.deleted = true
 	clear(s.mappings)
 	for _, v := range c.volumes {
-		v.drop(v.attachmentTo(s.id))
+		v.dropAttachment(v.attachmentTo(s.id))
 	}
 }

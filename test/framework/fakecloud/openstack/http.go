@@ -25,7 +25,7 @@ const (
 	Cinder   Service = "volume"
 )
 
-// maxMinor holds the microversions of Zed.
+// maxMinor holds the highest microversions of the OpenStack Zed release.
 var maxMinor = map[Service]int{Nova: 93, Cinder: 70}
 
 // object is a JSON object.
@@ -56,7 +56,7 @@ type request struct {
 		VolumeAttachment *struct{ VolumeID string }
 		Stop             json.RawMessage `json:"os-stop"`
 	}
-	// stall is the gate that the operation must wait for, if any.
+	// stall, if not nil, is a channel that must close before the operation can finish.
 	stall    <-chan struct{}
 	failLate bool
 }
@@ -116,7 +116,8 @@ func (c *Cloud) route(
 
 // admit checks the token and the microversion, and reads the body.
 func (c *Cloud) admit(service Service, r *request) (refusal reply, ok bool) {
-	if !c.countAndCheckToken(service, r.Header.Get("X-Auth-Token")) {
+	tokenValid := c.countAndCheckToken(service, r.Header.Get("X-Auth-Token"))
+	if !tokenValid {
 		return unauthorized, false
 	}
 	if version, ok := strings.CutPrefix(r.Header.Get("OpenStack-API-Version"), string(service)+" "); ok {
@@ -162,7 +163,7 @@ func send(w http.ResponseWriter, r reply) {
 	}
 }
 
-// page answers a listing: newest first, from after the marker.
+// page answers a list request with one page: newest first, starting after the marker.
 func (c *Cloud) page(r *request, key string, oldestFirst []object) reply {
 	return c.pageBy(r, key, "id", key+"_links", oldestFirst)
 }
@@ -181,7 +182,8 @@ func (c *Cloud) pageBy(r *request, key, idKey, linksKey string, oldestFirst []ob
 	body := object{key: rows}
 	if size := c.settings.PageSize; len(rows) >= size {
 		query.Set("marker", rows[size-1][idKey].(string))
-		// Like a service behind a proxy that it was not told of, the link names a place that does not serve it.
+		// The link points to a path that is not served. A real service does this when it is behind a proxy that it has not
+		// been configured for.
 		next := c.api.URL + "/behind-the-proxy" + r.URL.Path + "?" + query.Encode()
 		body = object{key: rows[:size], linksKey: []object{{"rel": "next", "href": next}}}
 	}

@@ -13,7 +13,7 @@ var unauthorized = reply{http.StatusUnauthorized, object{"error": object{
 	"message": "The request you have made requires authentication.",
 }}}
 
-// named is how a login names a user, a project or a credential.
+// named identifies a user, a project or a credential in a login request.
 type named struct {
 	ID, Name         string
 	Password, Secret string
@@ -34,7 +34,7 @@ type login struct {
 	Scope *struct{ Project *named }
 }
 
-// ExpireTokens ends every token before its time.
+// ExpireTokens makes every token expire now.
 func (c *Cloud) ExpireTokens() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -54,7 +54,7 @@ func (c *Cloud) issueToken(w http.ResponseWriter, r *http.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.requests[Keystone]++
-	valid, scoped := c.check(body.Auth)
+	valid, scoped := c.checkLogin(body.Auth)
 	switch {
 	case c.settings.KeystoneDown:
 		send(w, reply{status: http.StatusServiceUnavailable})
@@ -74,10 +74,10 @@ func (c *Cloud) issueToken(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (c *Cloud) check(l login) (valid, scoped bool) {
+func (c *Cloud) checkLogin(l login) (valid, scoped bool) {
 	if credential := l.Identity.Credential; credential != nil {
 		known := credential.ID == CredentialID || credential.Name == CredentialName && credential.User.is(UserID, Username)
-		// An application credential has its own project, and may not ask for one.
+		// An application credential belongs to one project, so the login must not ask for a scope.
 		return known && credential.Secret == c.settings.Secret && l.Scope == nil, true
 	}
 	user := l.Identity.Password.User

@@ -49,7 +49,7 @@ func (c *Cloud) stop(r *request, s *server) reply {
 		return reply{status: http.StatusAccepted}
 	}
 	s.power = fakecloud.Stopping
-	c.later(step{after: c.delays.Stop, gate: r.stall, do: func() {
+	c.runLater(step{after: c.delays.Stop, gate: r.stall, do: func() {
 		if s.power == fakecloud.Stopping {
 			s.power = fakecloud.Stopped
 			asked.finish(eventStop)
@@ -60,7 +60,7 @@ func (c *Cloud) stop(r *request, s *server) reply {
 
 func showServer(_ *request, s *server) reply { return reply{http.StatusOK, object{"server": s.view()}} }
 
-// listServers leaves out a server whose host is down, as Nova does when a whole cell is.
+// listServers leaves out a server whose host is down, as Nova does when a whole cell is down.
 func (c *Cloud) listServers(r *request) reply {
 	var rows []object
 	for _, s := range c.servers {

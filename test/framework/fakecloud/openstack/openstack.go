@@ -1,5 +1,5 @@
-// Package openstack is a strict fake of Keystone, Nova and Cinder, served over HTTP on loopback.
-// test/framework/conformance holds it to the real services.
+// Package openstack is a strict fake of Keystone, Nova and Cinder, served over HTTP on loopback. The suite in
+// test/framework/conformance checks that the fake behaves like the real services.
 package openstack
 
 import (
@@ -31,8 +31,8 @@ const (
 	MultiAttachType = "multiattach"
 )
 
-// Cloud is one project in one region. Until told otherwise, Cinder has a zone for each zone that a machine or a
-// disk was added in, and Nova attaches only within a zone.
+// Cloud is one project in one region. By default, Cinder has every zone in which a machine or a disk was added, and
+// Nova attaches only within a zone.
 type Cloud struct {
 	fakecloud.Faults
 
@@ -49,7 +49,7 @@ type Cloud struct {
 	snapshots map[string]snapshot
 	backups   map[string]backup
 	servers   []*server
-	// types says of each volume type whether it allows multi-attach.
+	// types maps each volume type to whether it allows multi-attach.
 	types       map[string]bool
 	volumeZones []string
 	zonesFixed  bool
@@ -68,13 +68,13 @@ type Settings struct {
 	MaxDisks, VolumeQuota int
 	PageSize              int
 	TokenLifetime         time.Duration
-	// Secret is that of the application credential.
+	// Secret is the secret of the application credential.
 	Secret string
-	// Regions are those in the catalog. Only Region leads anywhere.
+	// Regions are the regions in the service catalog. Only the endpoints of Region work.
 	Regions []string
 	// KeystoneDown makes every login fail with a 503.
 	KeystoneDown bool
-	// ClockAhead shifts the dates of answers and of new volumes.
+	// ClockAhead is added to the Date header of responses and to the creation time of new volumes.
 	ClockAhead time.Duration
 }
 
@@ -117,7 +117,7 @@ func (*Cloud) Driver() string { return "cinder.csi.openstack.org" }
 // AuthURL is Keystone's address.
 func (c *Cloud) AuthURL() string { return c.api.URL + "/identity/v3" }
 
-// Env implements fakecloud.Cloud. The empty variables keep a developer's own clouds.yaml out of it.
+// Env implements fakecloud.Cloud. The empty variables stop the SDK from reading a developer's own clouds.yaml.
 func (c *Cloud) Env() []string {
 	return []string{
 		"OS_CLOUD=", "OS_CLIENT_CONFIG_FILE=", "OS_INTERFACE=public",
@@ -163,7 +163,7 @@ func (c *Cloud) Requests(service Service) int {
 	return c.requests[service]
 }
 
-// A step is one part of an operation that goes on after its reply.
+// A step is one part of an operation that continues after the API has replied.
 type step struct {
 	// The step waits for this long, and then for gate to close, if there is one.
 	after time.Duration
@@ -171,8 +171,8 @@ type step struct {
 	do    func()
 }
 
-// later runs the steps in order, each under the lock.
-func (c *Cloud) later(steps ...step) {
+// runLater runs the steps in order in the background, each with the lock held.
+func (c *Cloud) runLater(steps ...step) {
 	c.working.Go(func() {
 		for _, s := range steps {
 			select {

@@ -12,7 +12,7 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// volume is Cinder's record.
+// volume is Cinder's record of a volume.
 type volume struct {
 	id, name, zone, volumeType, status string
 	snapshot, sourceVolume             string
@@ -39,14 +39,14 @@ type backup struct {
 	metadata map[string]string
 }
 
-// server is Nova's record.
+// server is Nova's record of a server.
 type server struct {
 	id, zone string
-	// power is the guest's own, which a deleted server may still have.
+	// power is the guest's actual power state. The guest of a deleted server may still be running.
 	power           fakecloud.Power
 	locked, deleted bool
 	compute         Compute
-	// task is what Nova has asked of a compute service that is stopped.
+	// task is the request that Nova has queued for a stopped compute service.
 	task    string
 	updated time.Time
 	actions []*action
@@ -61,7 +61,7 @@ func (c *Cloud) volume(id string) *volume {
 	return nil
 }
 
-// server also returns a deleted server.
+// server returns the server with the given ID, even if it is deleted, or nil.
 func (c *Cloud) server(id string) *server {
 	if i := slices.IndexFunc(c.servers, func(s *server) bool { return s.id == id }); i >= 0 {
 		return c.servers[i]
@@ -78,16 +78,16 @@ func (v *volume) attachmentTo(server string) *attachment {
 	return nil
 }
 
-// drop removes Cinder's record of an attachment, if it is still there.
-func (v *volume) drop(a *attachment) {
+// dropAttachment removes Cinder's record of an attachment, if the record still exists.
+func (v *volume) dropAttachment(a *attachment) {
 	if i := slices.Index(v.attachments, a); i >= 0 {
 		v.attachments = slices.Delete(v.attachments, i, i+1)
-		v.settle()
+		v.updateStatus()
 	}
 }
 
-// settle derives the status from the attachments.
-func (v *volume) settle() {
+// updateStatus derives the volume's status from its attachments.
+func (v *volume) updateStatus() {
 	v.status = "available"
 	for _, a := range v.attachments {
 		switch {
@@ -149,7 +149,8 @@ func (c *Cloud) SetLocked(instance string, locked bool) {
 	c.server(instance).locked = locked
 }
 
-// HoldRecords makes Nova or Cinder keep its record of each detach that starts from now on, after the other has let go.
+// HoldRecords makes Nova or Cinder keep its record of an attachment after the other service has deleted its own, until
+// release is called. It applies to each detach that starts from now on.
 func (c *Cloud) HoldRecords(service Service) (release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -171,7 +172,7 @@ func (c *Cloud) AddDisk(zone string, sizeGiB int, tags map[string]string) string
 	return v.id
 }
 
-// RemoveDisk makes a disk vanish, whatever holds it.
+// RemoveDisk deletes a disk at once, even if the disk is attached.
 func (c *Cloud) RemoveDisk(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -204,7 +205,7 @@ func (c *Cloud) Disk(id string) (fakecloud.Disk, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if v := c.volume(id); v != nil {
-		return v.truth(), true
+		return v.toDisk(), true
 	}
 	return fakecloud.Disk{}, false
 }
@@ -215,12 +216,12 @@ func (c *Cloud) Disks() []fakecloud.Disk {
 	defer c.mu.Unlock()
 	var disks []fakecloud.Disk
 	for _, v := range c.volumes {
-		disks = append(disks, v.truth())
+		disks = append(disks, v.toDisk())
 	}
 	return disks
 }
 
-func (v *volume) truth() fakecloud.Disk {
+func (v *volume) toDisk() fakecloud.Disk {
 	disk := fakecloud.Disk{
 		ID: v.id, Zone: v.zone, Type: v.volumeType, Name: v.name, Status: v.status, SizeGiB: v.size,
 		Source: cmp.Or(v.snapshot, v.sourceVolume, v.metadata[backupKey]), Tags: maps.Clone(v.metadata),
