@@ -14,7 +14,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// GiB is the unit in which both clouds make disks.
+// GiB is the unit of disk size in both clouds.
 const GiB = 1 << 30
 
 // IsBlock reports whether a claim asks for a raw device.
@@ -22,7 +22,8 @@ func IsBlock(claim *corev1.PersistentVolumeClaim) bool {
 	return ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
-// SizeGiB is a claim's request, rounded up. One that is too large for any cloud comes out above math.MaxInt32.
+// SizeGiB returns a claim's storage request in GiB, rounded up. If the request is too large for any cloud, the result
+// is above math.MaxInt32.
 func SizeGiB(claim *corev1.PersistentVolumeClaim) int64 {
 	request := claim.Spec.Resources.Requests.Storage()
 	if request.Cmp(*resource.NewQuantity(math.MaxInt32*GiB, resource.BinarySI)) > 0 {
@@ -31,10 +32,10 @@ func SizeGiB(claim *corev1.PersistentVolumeClaim) int64 {
 	return max(1, (request.Value()+GiB-1)/GiB)
 }
 
-// Admits returns nil if the class can make a disk for a claim, and otherwise a *Refusal. If the claim names a
-// VolumeAttributesClass, apply that first. Selectors and data sources are not looked at.
+// Admits returns nil if the class can provision a disk for a claim, and otherwise a *Refusal. If the claim names a
+// VolumeAttributesClass, apply it first by calling With. Admits does not check selectors or data sources.
 func (c Class) Admits(claim *corev1.PersistentVolumeClaim) error {
-	r := c.refusalOf(claim)
+	r := c.newRefusal(claim)
 	size, asked := SizeGiB(claim), claim.Spec.Resources.Requests.Storage()
 	if c.Driver == cloud.Cinder {
 		// Whether a Cinder volume can be shared depends on its type, which only the cloud knows.
@@ -70,26 +71,26 @@ func (c Class) Admits(claim *corev1.PersistentVolumeClaim) error {
 	return r.orNil()
 }
 
-func (c Class) refusalOf(claim *corev1.PersistentVolumeClaim) *Refusal {
+func (c Class) newRefusal(claim *corev1.PersistentVolumeClaim) *Refusal {
 	return &Refusal{Subject: fmt.Sprintf("%s cannot provision claim %q", c.title, claim.Name)}
 }
 
-// Order is what a disk needs beyond its class.
+// Order holds the inputs for a new disk that do not come from its class.
 type Order struct {
 	Claim *corev1.PersistentVolumeClaim
-	// Name is the PV's.
+	// Name is the PV's name.
 	Name     string
 	Snapshot cloud.SnapshotID
-	// CloneOf is zero but for a clone.
+	// CloneOf is the source disk of a clone, and is otherwise zero.
 	CloneOf cloud.Disk
 }
 
-// Disk returns the disk to make, but for its zone and token. Its error is a *Refusal.
+// Disk returns the spec of the disk to create, without its zone and token. Its error is a *Refusal.
 func (c Class) Disk(o Order) (cloud.DiskSpec, error) {
 	if err := c.Admits(o.Claim); err != nil {
 		return cloud.DiskSpec{}, err
 	}
-	r, size := c.refusalOf(o.Claim), SizeGiB(o.Claim)
+	r, size := c.newRefusal(o.Claim), SizeGiB(o.Claim)
 	spec := cloud.DiskSpec{
 		Name: o.Name, SizeGiB: int32(size), Type: c.diskType, Tags: c.tagsFor(o, r), Snapshot: o.Snapshot,
 		CloneOf: o.CloneOf.ID,
@@ -102,25 +103,25 @@ func (c Class) Disk(o Order) (cloud.DiskSpec, error) {
 		r.addf("", "the disk would have %d tags, the stock ones included, and EC2 allows %d", len(spec.Tags), maxEBSTags)
 	}
 	spec.IOPS, spec.Throughput = int32(c.iopsFor(size)), c.ebs.throughput
-	// A clone inherits its source's encryption, and the stock driver asks for none.
+	// A clone inherits its source's encryption, so the stock driver does not request encryption in that case.
 	if inherited := o.CloneOf.Encrypted && (c.ebs.kmsKey == "" || c.ebs.kmsKey == o.CloneOf.KMSKey); !inherited {
 		spec.Encrypted, spec.KMSKey = c.ebs.encrypted || c.ebs.kmsKey != "", c.ebs.kmsKey
 	}
 	spec.MultiAttach = slices.Contains(o.Claim.Spec.AccessModes, corev1.ReadWriteMany)
 	if o.Snapshot != "" {
 		spec.InitializationRate = c.ebs.initializationRate
-		if !c.ebs.validRate() {
+		if !c.ebs.validInitializationRate() {
 			r.addf("volumeInitializationRate", "must be from 100 to 300 MiB/s, not %d", spec.InitializationRate)
 		}
 	}
 	return spec, r.orNil()
 }
 
-// VolumeAttributes returns what the stock node plugin, and whoever attaches, must find on the PV.
+// VolumeAttributes returns the PV's volume attributes, which the stock node plugin and the attacher read.
 func (c Class) VolumeAttributes(o Order) map[string]string {
 	switch {
 	case c.Driver == cloud.Cinder && (o.Snapshot != "" || o.CloneOf.ID != ""):
-		// Without it, a copy that is larger than its source keeps the small filesystem.
+		// Without this attribute, a copy that is larger than its source keeps the source's smaller filesystem.
 		return map[string]string{"cinder.csi.openstack.org/resizeRequired": "true"}
 	case c.ebs.awaitInitialized:
 		attributes := map[string]string{volume.AttachWhenInitialized: "true"}

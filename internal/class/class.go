@@ -1,5 +1,5 @@
-// Package class reads the StorageClasses and VolumeAttributesClasses of EBS and Cinder, and says what disk a claim
-// gets. It is pure, so admission and provisioning cannot disagree.
+// Package class parses the StorageClasses and VolumeAttributesClasses of EBS and Cinder, and computes the disk for a
+// claim. It does no I/O, so admission and provisioning cannot disagree.
 package class
 
 import (
@@ -17,13 +17,13 @@ import (
 
 const sidecarPrefix = "csi.storage.k8s.io/"
 
-// Class is what a StorageClass, and perhaps a VolumeAttributesClass on top of it, asks for.
+// Class is a parsed StorageClass, optionally combined with a VolumeAttributesClass.
 type Class struct {
 	Driver cloud.Driver
 	FSType string
-	// Topologies are the allowedTopologies, or a legacy class's zone or zones. None allows every node.
+	// Topologies are the allowedTopologies, or a legacy class's zone or zones. An empty list allows every node.
 	Topologies []corev1.TopologySelectorTerm
-	// Availability is the Cinder zone that every disk goes to, or "".
+	// Availability is the Cinder zone in which every disk is created, or "".
 	Availability cloud.Zone
 
 	// title names the class in a message.
@@ -41,7 +41,7 @@ func Serves(sc *storagev1.StorageClass) bool {
 	return driver == cloud.EBS || driver == cloud.Cinder
 }
 
-// Parse reads a class that Serves. Its error is a *Refusal that names every parameter at fault.
+// Parse parses a StorageClass for which Serves is true. Its error is a *Refusal that names every invalid parameter.
 func (s Settings) Parse(sc *storagev1.StorageClass) (Class, error) {
 	c := Class{Driver: volume.DriverOf(sc.Provisioner), Topologies: sc.AllowedTopologies, settings: s}
 	c.title = fmt.Sprintf("StorageClass %q", sc.Name)
@@ -51,33 +51,33 @@ func (s Settings) Parse(sc *storagev1.StorageClass) (Class, error) {
 		return Class{}, r
 	}
 	legacy := volume.MigratedTo(sc.Provisioner) != ""
-	for _, p := range parameters(sc.Parameters, r) {
+	for _, p := range parseParameters(sc.Parameters, r) {
 		switch {
 		case p.key == "fstype":
 			c.FSType = strings.ToLower(p.value)
 			if c.FSType != p.raw {
-				p.differs(c.FSType, "passes it on as it is")
+				p.warnStockDiffers(c.FSType, "passes it on as it is")
 			}
 		case c.Driver == cloud.Cinder:
-			c.setCinder(p)
+			c.applyCinderParameter(p)
 		case legacy && (p.key == "zone" || p.key == "zones"):
 			c.setZones(p)
 		default:
-			c.setEBS(p)
+			c.applyEBSParameter(p)
 		}
 	}
 	c.FSType = cmp.Or(c.FSType, s.DefaultFSType)
 	if c.Driver == cloud.EBS {
 		c.diskType = cmp.Or(c.diskType, defaultEBSType)
-		// The in-tree plugin always lifted a ratio that gave too few IOPS.
-		c.ebs.liftIOPS = c.ebs.liftIOPS || legacy && c.ebs.ratio != ""
+		// The in-tree plugin always raised the IOPS to the minimum if iopsPerGB gave too few.
+		c.ebs.raiseIOPS = c.ebs.raiseIOPS || legacy && c.ebs.ratioTag != ""
 		c.checkEBS(r)
 	}
 	c.warnings = r.warnings
 	return c, r.orNil()
 }
 
-// With lays a VolumeAttributesClass over the class. Its error is a *Refusal.
+// With returns the class with a VolumeAttributesClass applied. Its error is a *Refusal.
 func (c Class) With(vac *storagev1.VolumeAttributesClass) (Class, error) {
 	r := &Refusal{Subject: fmt.Sprintf("VolumeAttributesClass %q", vac.Name)}
 	switch {
@@ -88,15 +88,16 @@ func (c Class) With(vac *storagev1.VolumeAttributesClass) (Class, error) {
 	default:
 		c.title += " with " + r.Subject
 		c.tags = slices.Clone(c.tags)
-		for _, p := range parameters(vac.Parameters, r) {
-			c.setAttribute(p)
+		for _, p := range parseParameters(vac.Parameters, r) {
+			c.applyAttributeParameter(p)
 		}
 		c.warnings = slices.Concat(c.warnings, r.warnings)
 	}
 	return c, r.orNil()
 }
 
-// Warning names the parameters that have no effect, or another than with the stock driver. It is "" if there is none.
+// Warning describes the parameters that have no effect, or that behave differently with the stock driver. It returns ""
+// if there are none.
 func (c Class) Warning() string {
 	r := Refusal{Subject: c.title, Problems: slices.Concat(c.warnings, c.unusedIOPS())}
 	if len(r.Problems) == 0 {

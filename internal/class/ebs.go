@@ -15,7 +15,7 @@ const (
 	tagPrefix      = "tagspecification"
 )
 
-// ebsType has the limits of a volume type. A type without maxIOPS takes no IOPS.
+// ebsType has the limits of a volume type. If maxIOPS is 0, the type has no IOPS setting.
 type ebsType struct {
 	minGiB, maxGiB               int64
 	minIOPS, maxIOPS, iopsPerGiB int64
@@ -34,12 +34,12 @@ var ebsTypes = map[string]ebsType{
 
 type ebsOptions struct {
 	iops, iopsPerGiB, throughput, initializationRate int32
-	liftIOPS, encrypted, awaitInitialized            bool
+	raiseIOPS, encrypted, awaitInitialized           bool
 	kmsKey                                           string
-	// ratio and keepRatio are the values of the two tags that the stock resizer reads, or "" where the class lacks the
-	// key.
-	ratio, keepRatio string
-	// format goes to the node plugin, which reads the keys in lower case only.
+	// ratioTag and keepRatioTag are the values of the tags IOPSPerGb and AllowAutoIOPSIncreaseOnModify, which the stock
+	// resizer reads. Each is "" if the class does not set the matching parameter.
+	ratioTag, keepRatioTag string
+	// format holds the filesystem options for the node plugin, which accepts only lower-case keys.
 	format map[string]string
 }
 
@@ -58,32 +58,33 @@ var (
 	alphanumeric = regexp.MustCompile(`^[a-zA-Z0-9]*$`)
 )
 
-func (c *Class) setEBS(p parameter) {
+func (c *Class) applyEBSParameter(p parameter) {
+	applied := c.applySharedParameter(p)
 	switch o := &c.ebs; {
-	case c.setShared(p):
+	case applied:
 	case formatOptions[p.key] != nil:
 		o.setFormat(p)
 	case p.key == "iopspergb":
-		o.iopsPerGiB = p.number()
+		o.iopsPerGiB = p.parseNumber()
 		if p.value != "" {
-			o.ratio = fmt.Sprint(o.iopsPerGiB)
+			o.ratioTag = fmt.Sprint(o.iopsPerGiB)
 		}
 	case p.key == "allowautoiopspergbincrease":
-		o.liftIOPS = p.flag()
+		o.raiseIOPS = p.parseBool()
 	case p.key == "allowautoiopsincreaseonmodify":
-		o.keepRatio = strconv.FormatBool(p.flag())
+		o.keepRatioTag = strconv.FormatBool(p.parseBool())
 	case p.key == "encrypted":
-		o.encrypted = p.flag()
+		o.encrypted = p.parseBool()
 	case p.key == "kmskeyid":
 		o.kmsKey = p.value
 	case p.key == "volumeinitializationrate":
-		o.initializationRate = max(0, p.number())
-		if !o.validRate() {
+		o.initializationRate = max(0, p.parseNumber())
+		if !o.validInitializationRate() {
 			p.warn("must be from 100 to 300 MiB/s, or no snapshot can be restored")
 		}
 	case p.key == "blockattachuntilinitialized":
-		o.awaitInitialized = p.flag()
-	case p.key == "blockexpress": // Every io2 volume is Block Express by now.
+		o.awaitInitialized = p.parseBool()
+	case p.key == "blockexpress": // Ignored, because every io2 volume is Block Express.
 	case p.namesSecret():
 		p.warn("has no effect: EBS needs no Secret")
 	case p.key == "zone" || p.key == "zones":
@@ -93,8 +94,9 @@ func (c *Class) setEBS(p parameter) {
 	}
 }
 
-// setShared takes what both kinds of class can set, and reports whether p was such.
-func (c *Class) setShared(p parameter) bool {
+// applySharedParameter applies a parameter that both a StorageClass and a VolumeAttributesClass can set. It returns
+// false if p is not such a parameter.
+func (c *Class) applySharedParameter(p parameter) bool {
 	switch {
 	case p.key == "type":
 		name := strings.ToLower(p.value)
@@ -106,9 +108,9 @@ func (c *Class) setShared(p parameter) bool {
 			p.refuse("must be one of %s, not %.40q", strings.Join(slices.Sorted(maps.Keys(ebsTypes)), ", "), p.value)
 		}
 	case p.key == "iops":
-		c.ebs.iops = max(0, p.number())
+		c.ebs.iops = max(0, p.parseNumber())
 	case p.key == "throughput":
-		c.ebs.throughput = max(0, p.number())
+		c.ebs.throughput = max(0, p.parseNumber())
 	case strings.HasPrefix(p.key, tagPrefix):
 		c.setTag(p)
 	default:
@@ -120,7 +122,7 @@ func (c *Class) setShared(p parameter) bool {
 func (c *Class) setTag(p parameter) {
 	switch tag, err := ParseTag(c.Driver, p.value); {
 	case errors.Is(err, errLoops):
-		p.unsupported("is not a usable tag: %v", err)
+		p.refuseUnsupported("is not a usable tag: %v", err)
 	case err != nil && c.settings.WarnOnInvalidTag && strings.Contains(p.value, "="):
 		p.warn("is left out: %v", err)
 	case err != nil:
@@ -128,14 +130,15 @@ func (c *Class) setTag(p parameter) {
 	default:
 		c.tags = append(c.tags, tag)
 		if tag.String() != p.raw {
-			p.differs(tag.String(), "keeps its spaces")
+			p.warnStockDiffers(tag.String(), "keeps its spaces")
 		}
 	}
 }
 
-func (c *Class) setAttribute(p parameter) {
+func (c *Class) applyAttributeParameter(p parameter) {
+	applied := c.applySharedParameter(p)
 	switch {
-	case c.setShared(p):
+	case applied:
 		if p.key == "iops" && c.ebs.iops > 0 {
 			c.ebs.iopsPerGiB = 0
 		}
@@ -150,7 +153,8 @@ func (o *ebsOptions) setFormat(p parameter) {
 	value := p.value
 	if p.key == "ext4bigalloc" || p.key == "ext4encryptionsupport" {
 		value = ""
-		if p.flag() {
+		enabled := p.parseBool()
+		if enabled {
 			value = "true"
 		}
 	}
@@ -165,7 +169,7 @@ func (o *ebsOptions) setFormat(p parameter) {
 	}
 }
 
-// checkEBS checks what no VolumeAttributesClass can change.
+// checkEBS checks the parameters that a VolumeAttributesClass cannot change.
 func (c Class) checkEBS(r *Refusal) {
 	o, known := c.ebs, slices.Contains(ebsFilesystems, c.FSType)
 	if !known && c.FSType != "" {
@@ -183,11 +187,11 @@ func (c Class) checkEBS(r *Refusal) {
 	if o.iops > 0 && o.iopsPerGiB > 0 {
 		r.addf("iops", "cannot be combined with iopsPerGB: keep one")
 	}
-	if o.keepRatio == "true" && o.iopsPerGiB <= 0 {
+	if o.keepRatioTag == "true" && o.iopsPerGiB <= 0 {
 		r.warnf("allowAutoIOPSIncreaseOnModify", "has no effect until the disk has an iopsPerGB")
 	}
 }
 
-func (o ebsOptions) validRate() bool {
+func (o ebsOptions) validInitializationRate() bool {
 	return o.initializationRate == 0 || o.initializationRate >= 100 && o.initializationRate <= 300
 }

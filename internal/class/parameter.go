@@ -9,20 +9,20 @@ import (
 	"unicode"
 )
 
-// Refusal is everything that is wrong with a class, or with a claim for it.
+// Refusal is an error that lists everything that is wrong with a class, or with a claim that uses the class.
 type Refusal struct {
 	Subject  string
 	Problems []Problem
-	// warnings keep no disk from being made.
+	// warnings are problems that do not prevent provisioning.
 	warnings []Problem
 }
 
-// Problem is one fault.
+// Problem is one error or warning about a class or a claim.
 type Problem struct {
-	// Parameter is the key as it was written, or "" where no one parameter is at fault.
+	// Parameter is the key as it was written, or "" if the problem is not about a single parameter.
 	Parameter string
 	Why       string
-	// StockTakes is set where the stock provisioner would honour what Moorage refuses.
+	// StockTakes is set if the stock provisioner would accept what Moorage refuses.
 	StockTakes bool
 }
 
@@ -41,7 +41,7 @@ func (r *Refusal) Error() string {
 	return r.Subject + ": " + strings.Join(texts, "; ")
 }
 
-// StockTakes reports whether the stock provisioner would go ahead all the same.
+// StockTakes reports whether the stock provisioner would provision the disk despite all of the problems.
 func (r *Refusal) StockTakes() bool {
 	return !slices.ContainsFunc(r.Problems, func(p Problem) bool { return !p.StockTakes })
 }
@@ -61,25 +61,27 @@ func (r *Refusal) orNil() error {
 	return r
 }
 
-// parameter is one entry of a class. Its key is in lower case and under its present name, and its value is trimmed.
+// parameter is one parameter of a class. written and raw are the original key and value. key is in lower case, with an
+// alias replaced by its canonical name. value is trimmed.
 type parameter struct {
 	written, key string
 	raw, value   string
 	refusal      *Refusal
 }
 
-var presentNames = map[string]string{sidecarPrefix + "fstype": "fstype", "volumetype": "type"}
+var canonicalKeys = map[string]string{sidecarPrefix + "fstype": "fstype", "volumetype": "type"}
 
-// parameters cleans up the entries, in a fixed order. Of two spellings of one setting, the first counts.
-func parameters(entries map[string]string, r *Refusal) []parameter {
+// parseParameters normalizes a class's parameters, in sorted order. If two keys name the same setting, the first wins.
+func parseParameters(entries map[string]string, r *Refusal) []parameter {
 	var all []parameter
 	first := map[string]parameter{}
 	for _, written := range slices.Sorted(maps.Keys(entries)) {
 		p := parameter{
-			written: written, key: strings.ToLower(trim(written)), raw: entries[written],
-			value: trim(entries[written]), refusal: r,
+			written: written, key: strings.ToLower(trim(written)),
+			raw: entries[written], value: trim(entries[written]),
+			refusal: r,
 		}
-		if name, renamed := presentNames[p.key]; renamed {
+		if name, renamed := canonicalKeys[p.key]; renamed {
 			p.key = name
 		}
 		switch other, again := first[p.key]; {
@@ -103,29 +105,30 @@ func trim(text string) string {
 
 func (p parameter) refuse(format string, args ...any) { p.refusal.addf(p.written, format, args...) }
 
-// unsupported refuses what the stock provisioner would honour.
-func (p parameter) unsupported(format string, args ...any) {
+// refuseUnsupported refuses a parameter that the stock provisioner would accept.
+func (p parameter) refuseUnsupported(format string, args ...any) {
 	p.refuse(format, args...)
 	p.refusal.Problems[len(p.refusal.Problems)-1].StockTakes = true
 }
 
 func (p parameter) warn(format string, args ...any) { p.refusal.warnf(p.written, format, args...) }
 
-// differs warns that a parameter is taken as it was meant, where the stock driver goes by the letter.
-func (p parameter) differs(meant, stock string) {
+// warnStockDiffers warns that Moorage reads a parameter as the user meant it, but the stock driver reads it literally.
+func (p parameter) warnStockDiffers(meant, stock string) {
 	p.warn("is taken as %.80q, but the stock driver %s: write it exactly so", meant, stock)
 }
 
-// namesSecret is also true of the provisioner's older spellings, such as csiProvisionerSecretName.
+// namesSecret reports whether the parameter refers to a Secret. This includes the provisioner's older spellings, such
+// as csiProvisionerSecretName.
 func (p parameter) namesSecret() bool {
 	return strings.HasPrefix(p.key, "csi") && strings.Contains(p.key, "secret")
 }
 
-func (p parameter) flag() bool {
+func (p parameter) parseBool() bool {
 	switch strings.ToLower(p.value) {
 	case "true", "yes", "on", "1":
 		if p.raw != "true" {
-			p.differs("true", "reads it as false")
+			p.warnStockDiffers("true", "reads it as false")
 		}
 		return true
 	case "false", "no", "off", "0", "":
@@ -135,8 +138,8 @@ func (p parameter) flag() bool {
 	return false
 }
 
-// number reads a count. Zero or less, and an empty value, leave the setting out.
-func (p parameter) number() int32 {
+// parseNumber parses an integer. It returns 0 for an empty value. Callers treat zero or less as unset.
+func (p parameter) parseNumber() int32 {
 	n, err := strconv.ParseInt(p.value, 10, 32)
 	switch {
 	case p.value != "" && err != nil:

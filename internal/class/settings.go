@@ -2,16 +2,16 @@ package class
 
 import "k8s.io/apimachinery/pkg/types"
 
-// Settings are those flags of the stock driver and of its provisioner that bear on every disk.
+// Settings mirror the flags of the stock driver and its provisioner that affect every disk.
 type Settings struct {
 	ClusterID string
-	// TagClusterID is false where the stock EBS driver has no cluster ID, and so sets no tag with it.
+	// TagClusterID is false if the stock EBS driver has no cluster ID, and so does not tag disks with one.
 	TagClusterID bool
 	// ExtraCreateMetadata puts the names of the claim and the PV in tags, and gives them to templates.
 	ExtraCreateMetadata bool
-	// ExtraTags beat a class's own.
+	// ExtraTags override a class's own tags.
 	ExtraTags []Tag
-	// WarnOnInvalidTag leaves a tag out that would otherwise keep a disk from being made.
+	// WarnOnInvalidTag omits an invalid tag instead of refusing to create the disk.
 	WarnOnInvalidTag bool
 	DefaultFSType    string
 	VolumeNamePrefix string

@@ -6,7 +6,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// Usable returns a *Refusal if the class makes no disk of any size, unless a VolumeAttributesClass changes its speed.
+// Usable returns a *Refusal if the class's IOPS or throughput is invalid for every disk size. A VolumeAttributesClass
+// can still fix such a class by overriding those parameters.
 func (c Class) Usable() error {
 	r := &Refusal{Subject: c.title}
 	c.checkSpeed(r)
@@ -19,7 +20,7 @@ func (c Class) checkSpeed(r *Refusal) {
 	case c.Driver != cloud.EBS || !limits.needsIOPS:
 	case o.iops == 0 && o.iopsPerGiB <= 0:
 		r.addf("", "type %s needs the parameter iops or iopsPerGB", c.diskType)
-	case o.iops > 0 && int64(o.iops) < limits.minIOPS && !o.liftIOPS:
+	case o.iops > 0 && int64(o.iops) < limits.minIOPS && !o.raiseIOPS:
 		r.addf("iops", "must be at least %d for type %s, not %d", limits.minIOPS, c.diskType, o.iops)
 	}
 	switch {
@@ -44,12 +45,12 @@ func (c Class) unusedIOPS() []Problem {
 	}
 }
 
-// iopsFor caps what is too high, as the stock driver does. It is 0 where the class leaves IOPS to EC2, which also
-// raises too few for gp3 by itself.
+// iopsFor returns the IOPS to request for a disk. Like the stock driver, it caps a value that is too high. It returns 0
+// if the class leaves the IOPS to EC2. For gp3, EC2 itself raises a value that is too low.
 func (c Class) iopsFor(sizeGiB int64) int64 {
 	limits := ebsTypes[c.diskType]
 	iops := max(int64(c.ebs.iops), int64(c.ebs.iopsPerGiB)*sizeGiB)
-	if iops > 0 && c.ebs.liftIOPS {
+	if iops > 0 && c.ebs.raiseIOPS {
 		iops = max(iops, limits.minIOPS)
 	}
 	return min(iops, limits.maxIOPS, max(limits.iopsPerGiB*sizeGiB, limits.minIOPS))

@@ -15,16 +15,16 @@ import (
 // Tag is a tag of an EBS volume, or an entry in a Cinder volume's metadata.
 type Tag struct {
 	key, text string
-	// template is nil where text is the value itself.
+	// template is nil if text is a literal value.
 	template *template.Template
 }
 
-// names is what a tag's template can use.
-type names struct{ PVCName, PVCNamespace, PVName string }
+// templateData holds the names that a tag's template can use.
+type templateData struct{ PVCName, PVCNamespace, PVName string }
 
-var sampleNames = names{PVCName: "c", PVCNamespace: "n", PVName: "v"}
+var sampleData = templateData{PVCName: "c", PVCNamespace: "n", PVName: "v"}
 
-// tagRules are a cloud's limits, and the keys that it or the stock driver keeps for itself.
+// tagRules are a cloud's length limits for tags, and the keys that the cloud or the stock driver reserves.
 type tagRules struct {
 	keyLength, valueLength int
 	reserved               *regexp.Regexp
@@ -35,20 +35,20 @@ const (
 	maxTemplate = 4096
 )
 
-var rulesOf = map[cloud.Driver]tagRules{
+var tagRulesByDriver = map[cloud.Driver]tagRules{
 	cloud.EBS: {128, 256,
 		regexp.MustCompile(`^(CSIVolume(Snapshot)?Name$|kubernetes\.io|ebs\.csi\.aws\.com/|(?i:aws:))`)},
 	cloud.Cinder: {255, 255,
 		regexp.MustCompile(`^(cinder\.csi\.openstack\.org/cluster|csi\.storage\.k8s\.io/(pvc/name|pvc/namespace|pv/name))$`)},
 }
 
-// repeating finds the actions by which a template could run for ever.
-var repeating = regexp.MustCompile(`\{\{-?\s*(range|template|block|define)\b`)
+// loopingAction matches the template actions that could make a template run forever.
+var loopingAction = regexp.MustCompile(`\{\{-?\s*(range|template|block|define)\b`)
 
 var errLoops = errors.New("may not loop or call templates")
 
-// helpers are the stock driver's. The text comes last, so that it can be piped in.
-var helpers = template.FuncMap{
+// templateFuncs are the stock driver's template functions. The text is the last argument, so that it can be piped in.
+var templateFuncs = template.FuncMap{
 	"toUpper":   strings.ToUpper,
 	"toLower":   strings.ToLower,
 	"contains":  func(part, text string) bool { return strings.Contains(text, part) },
@@ -78,25 +78,25 @@ func ParseTag(driver cloud.Driver, text string) (Tag, error) {
 		return Tag{}, fmt.Errorf("%.80q is not of the form KEY=VALUE", text)
 	case len(value) > maxTemplate:
 		return Tag{}, fmt.Errorf("the value of %.80q is longer than %d bytes", key, maxTemplate)
-	case repeating.MatchString(value):
+	case loopingAction.MatchString(value):
 		return Tag{}, fmt.Errorf("the template of %.80q %w", key, errLoops)
 	case !strings.Contains(value, "{{"):
-		_, err := tag.valueFor(driver, sampleNames)
+		_, err := tag.valueFor(driver, sampleData)
 		return tag, err
 	}
 	var err error
-	tag.template, err = template.New(tag.key).Funcs(helpers).Parse(tag.text)
+	tag.template, err = template.New(tag.key).Funcs(templateFuncs).Parse(tag.text)
 	if err != nil {
 		return Tag{}, err
 	}
-	// Whether the template can be filled in depends on the claim.
+	// Check only the key here. Whether the template can be executed depends on the claim.
 	return tag, tag.checkKey(driver)
 }
 
 func (t Tag) String() string { return t.key + "=" + t.text }
 
 func (t Tag) checkKey(driver cloud.Driver) error {
-	rules := rulesOf[driver]
+	rules := tagRulesByDriver[driver]
 	switch {
 	case t.key == "":
 		return errors.New("the key is empty")
@@ -109,7 +109,7 @@ func (t Tag) checkKey(driver cloud.Driver) error {
 	}
 }
 
-func (t Tag) valueFor(driver cloud.Driver, n names) (string, error) {
+func (t Tag) valueFor(driver cloud.Driver, n templateData) (string, error) {
 	if err := t.checkKey(driver); err != nil {
 		return "", err
 	}
@@ -121,22 +121,22 @@ func (t Tag) valueFor(driver cloud.Driver, n names) (string, error) {
 		}
 		value = filled.String()
 	}
-	if most := rulesOf[driver].valueLength; utf8.RuneCountInString(value) > most {
+	if most := tagRulesByDriver[driver].valueLength; utf8.RuneCountInString(value) > most {
 		return "", fmt.Errorf("the value of %q is longer than %d characters", t.key, most)
 	}
 	return value, nil
 }
 
-// tagsFor returns the tags that the stock driver sets. Nothing is added to them: EC2 honours a token only for the very
-// same request, and the stock driver may have to repeat Moorage's (P10).
+// tagsFor returns exactly the tags that the stock driver would set. Do not add any: the stock driver may have to repeat
+// Moorage's request, and EC2 honours a repeated token only for an identical request (P10).
 func (c Class) tagsFor(o Order, r *Refusal) map[string]string {
-	var n names
+	var n templateData
 	tags, namePrefix := c.ebsTags(o.Name), "kubernetes.io/created-for/"
 	if c.Driver == cloud.Cinder {
 		tags, namePrefix = map[string]string{"cinder.csi.openstack.org/cluster": c.settings.ClusterID}, sidecarPrefix
 	}
 	if c.settings.ExtraCreateMetadata {
-		n = names{PVCName: o.Claim.Name, PVCNamespace: o.Claim.Namespace, PVName: o.Name}
+		n = templateData{PVCName: o.Claim.Name, PVCNamespace: o.Claim.Namespace, PVName: o.Name}
 		tags[namePrefix+"pvc/name"] = n.PVCName
 		tags[namePrefix+"pvc/namespace"] = n.PVCNamespace
 		tags[namePrefix+"pv/name"] = n.PVName
@@ -158,11 +158,11 @@ func (c Class) ebsTags(name string) map[string]string {
 		tags["kubernetes.io/cluster/"+id], tags["Name"] = "owned", id+"-dynamic-"+name
 		tags["KubernetesCluster"], tags["ebs.csi.aws.com/cluster-name"] = id, id
 	}
-	if c.ebs.ratio != "" {
-		tags["ebs.csi.aws.com/IOPSPerGb"] = c.ebs.ratio
+	if c.ebs.ratioTag != "" {
+		tags["ebs.csi.aws.com/IOPSPerGb"] = c.ebs.ratioTag
 	}
-	if c.ebs.keepRatio != "" {
-		tags["ebs.csi.aws.com/AllowAutoIOPSIncreaseOnModify"] = c.ebs.keepRatio
+	if c.ebs.keepRatioTag != "" {
+		tags["ebs.csi.aws.com/AllowAutoIOPSIncreaseOnModify"] = c.ebs.keepRatioTag
 	}
 	return tags
 }

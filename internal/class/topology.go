@@ -11,10 +11,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// zoneIDKey names an EBS zone in a way that is the same in every account.
+// zoneIDKey is the label with the AWS zone ID. Unlike a zone name, an ID means the same zone in every account.
 const zoneIDKey = "topology.k8s.aws/zone-id"
 
-// Allows reports whether the class may put a disk where a node with these labels is. All zone labels count as one.
+// Allows reports whether the class's topologies allow a node with these labels. The different zone labels are treated
+// as equivalent.
 func (c Class) Allows(labels map[string]string) bool {
 	zone := string(zoneIn(labels))
 	unmet := func(r corev1.TopologySelectorLabelRequirement) bool {
@@ -29,10 +30,10 @@ func (c Class) Allows(labels map[string]string) bool {
 	})
 }
 
-// NamedZones returns the zones that the class's topologies spell out by name, sorted.
+// NamedZones returns the zones that the class's topologies list by name, sorted.
 func (c Class) NamedZones() []cloud.Zone { return c.valuesOf(volume.ZoneKeys...) }
 
-// ZoneIDs returns the IDs in a class that names its zones by ID alone, sorted. The cloud takes one in place of a name.
+// ZoneIDs returns the sorted zone IDs of a class that lists its zones only by ID. EC2 accepts an ID instead of a name.
 func (c Class) ZoneIDs() []cloud.Zone {
 	if c.Driver != cloud.EBS || len(c.NamedZones()) > 0 {
 		return nil
@@ -57,13 +58,13 @@ func (c Class) valuesOf(keys ...string) []cloud.Zone {
 	return slices.Sorted(maps.Keys(zones))
 }
 
-// Segments are the labels of one place where a disk may be made.
+// Segments are the topology labels of one location where a disk may be created.
 type Segments map[string]string
 
-// Zone returns the place's zone, by name or else by ID.
+// Zone returns the location's zone name, or its zone ID if it has no zone name.
 func (s Segments) Zone() cloud.Zone { return cmp.Or(zoneIn(s), ZoneIDIn(s)) }
 
-// Places spells the class's topologies out, with one value for each label.
+// Places expands the class's topologies into all combinations that have one value for each label.
 func (c Class) Places() (places []Segments) {
 	for _, term := range c.Topologies {
 		partial := []Segments{{}}

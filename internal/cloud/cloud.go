@@ -1,4 +1,4 @@
-// Package cloud is the one interface that EBS and Cinder sit behind.
+// Package cloud defines the interface through which Moorage uses EBS and Cinder.
 package cloud
 
 import (
@@ -8,22 +8,22 @@ import (
 )
 
 // Provider talks to one cloud. No method waits for an operation to finish, and every failure is an *Error.
-// Reads may be stale, and may go backwards.
+// A read may be stale, and may even show an older state than the previous read did.
 type Provider interface {
 	// Driver names the stock CSI driver whose node plugin mounts this cloud's disks.
 	Driver() Driver
 	// Traits says how this cloud differs from others.
 	Traits() *Traits
 
-	// CreateDisk starts making a disk. A cloud without idempotency tokens sends the request exactly once.
+	// CreateDisk starts creating a disk. If the cloud has no idempotency tokens, the request is sent exactly once.
 	CreateDisk(ctx context.Context, spec DiskSpec) (DiskID, error)
-	// FindDisks returns every disk that was created under name, by Moorage or by the stock driver. Their times
-	// of creation are by this process's clock, however far off the cloud's is.
+	// FindDisks returns every disk that was created under name, by Moorage or by the stock driver. The creation times are
+	// converted to this process's clock, because the cloud's clock may differ.
 	FindDisks(ctx context.Context, name string) ([]Disk, error)
-	// ClusterDisks returns every disk that carries the tag by which the stock driver marks a cluster's own.
+	// ClusterDisks returns every disk that has the stock driver's ownership tag for this cluster.
 	ClusterDisks(ctx context.Context, clusterID string) ([]Disk, error)
-	// Disks reads many disks in few calls. A disk that does not exist is left out. With an error, the
-	// disks that were read are still returned, and nothing is known of the rest.
+	// Disks reads many disks in few calls. A disk that does not exist is left out. With an error, Disks still returns the
+	// disks that it read, and nothing is known about the other disks.
 	Disks(ctx context.Context, ids []DiskID) ([]Disk, error)
 	// Initialized reports whether all blocks of a restored or cloned disk have arrived. The answer may lag by minutes.
 	Initialized(ctx context.Context, id DiskID) (bool, error)
@@ -37,8 +37,8 @@ type Provider interface {
 
 	// Instances reads many machines in few calls, by the same rules as Disks.
 	Instances(ctx context.Context, ids []InstanceID) ([]Instance, error)
-	// Stop starts powering a machine off. With force it does not wait for the operating system, where the cloud can do
-	// that.
+	// Stop starts powering a machine off. With force, Stop does not wait for the operating system to shut down, if the
+	// cloud supports that.
 	Stop(ctx context.Context, id InstanceID, force bool) error
 }
 
@@ -58,13 +58,13 @@ type (
 	InstanceID string
 	// SnapshotID is the cloud's name for a snapshot, and the CSI snapshot handle.
 	SnapshotID string
-	// Zone is an availability zone. In a request for an EBS disk, it may be the ID of one.
+	// Zone is an availability zone. In a request for an EBS disk, it may be a zone ID instead of a zone name.
 	Zone string
 )
 
-// DiskSpec is everything needed to make a disk. It is stored in provisioning intents, so its JSON form is permanent.
+// DiskSpec describes a disk to create. It is stored in provisioning intents, so its JSON form must not change.
 type DiskSpec struct {
-	// Name is the PV's name. FindDisks finds the disk by it.
+	// Name is the PV's name. FindDisks finds the disk by this name.
 	Name string `json:"name"`
 	// Token makes a repeated request harmless, where the cloud supports that.
 	Token   string            `json:"token,omitempty"`
@@ -86,7 +86,7 @@ type DiskSpec struct {
 	InitializationRate int32  `json:"initializationRate,omitempty"`
 }
 
-// DiskState says whether a disk can be used. Whether it is attached is told by its attachments alone.
+// DiskState says whether a disk can be used. It does not say whether the disk is attached: see Disk.Attachments.
 type DiskState string
 
 // The states of a disk.
@@ -112,15 +112,15 @@ type Disk struct {
 	KMSKey    string
 	Tags      map[string]string
 	Created   time.Time
-	// Source is the snapshot, disk or backup that it was made from, or "" for a disk that began empty.
+	// Source is the snapshot, disk or backup that the disk was created from, or "" if the disk was created empty.
 	Source string
-	// Attachments lists every machine that holds the disk or may hold it, finished or not.
+	// Attachments lists every machine that has or may have the disk, including unfinished attaches and detaches.
 	Attachments []Attachment
 	// InTransit is set while the cloud is attaching or detaching the disk and does not say for which machine.
 	InTransit bool
 }
 
-// SameAttachments reports whether two readings agree on where the disk is.
+// SameAttachments reports whether two readings of a disk show the same attachments.
 func (d Disk) SameAttachments(other Disk) bool {
 	missing := func(a Attachment) bool {
 		return !slices.ContainsFunc(other.Attachments, func(b Attachment) bool {
@@ -131,16 +131,17 @@ func (d Disk) SameAttachments(other Disk) bool {
 		!slices.ContainsFunc(d.Attachments, missing)
 }
 
-// OnLocalClock returns a time of the cloud's by this process's clock, given the time in the cloud's answer just now.
+// OnLocalClock converts t from the cloud's clock to this process's clock. cloudNow is the date of the response that has
+// just arrived from the cloud.
 func OnLocalClock(t, cloudNow time.Time) time.Time {
 	if cloudNow.IsZero() {
 		return t
 	}
-	// An HTTP date counts whole seconds, and takes a moment to arrive.
+	// Round the offset, because an HTTP date has only whole seconds and the response takes time to arrive.
 	return t.Add(time.Since(cloudNow).Round(5 * time.Second))
 }
 
-// AttachmentState is how far an attachment has come.
+// AttachmentState is the progress of an attach or a detach.
 type AttachmentState string
 
 // The states of an attachment. A detached disk has no entry.
@@ -155,11 +156,11 @@ type Attachment struct {
 	Instance InstanceID
 	State    AttachmentState
 	Device   string
-	// Since is when the attach began, or zero where the cloud does not tell.
+	// Since is when the attach began, or zero if the cloud does not report it.
 	Since time.Time
 }
 
-// Power is what the cloud says of a machine.
+// Power is a machine's power state, as the cloud reports it.
 type Power string
 
 // Only Off and Terminated prove that a machine cannot write.
@@ -169,8 +170,8 @@ const (
 	Terminated Power = "terminated"
 	// Unsettled covers starting, stopping, hibernated, paused, suspended and in error.
 	Unsettled Power = "unsettled"
-	// Unconfirmed is a machine that is deleted, or is being deleted, and that its host has not reported off. The cloud may
-	// have freed its disks while it still writes to them.
+	// Unconfirmed means that the machine is deleted or is being deleted, but its host has not reported that it is off. The
+	// cloud may have released the machine's disks while the machine still writes to them.
 	Unconfirmed Power = "unconfirmed"
 )
 
@@ -179,12 +180,13 @@ type Instance struct {
 	ID    InstanceID
 	Zone  Zone
 	Power Power
-	// Stopping is set for a machine that is Unsettled on its way to Off.
+	// Stopping is set if the machine is Unsettled because it is powering off.
 	Stopping bool
-	// StartStamp changes whenever the machine is started, and may change for other causes too. It is by the cloud's clock.
+	// StartStamp changes whenever the machine is started, and may also change for other reasons. It uses the cloud's
+	// clock.
 	StartStamp time.Time
-	// Slots is how many disks the machine can hold now, its root disk included, or 0 where the cloud does not tell.
+	// Slots is how many disks the machine can hold now, including its root disk, or 0 if the cloud does not say.
 	Slots int
-	// Disks lists all that take a slot, whoever attached them.
+	// Disks lists every disk that uses a slot, including disks that Moorage did not attach.
 	Disks []DiskID
 }

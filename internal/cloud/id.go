@@ -10,7 +10,7 @@ import (
 // EBSDiskID matches the ID of an EBS volume.
 var EBSDiskID = regexp.MustCompile(`^vol-[0-9a-f]{1,64}$`)
 
-// CheckDiskID says why an ID can name no disk of a cloud. The IDs of other drivers all pass.
+// CheckDiskID returns an error if id is not a valid disk ID for EBS or Cinder. It accepts any ID for other drivers.
 func CheckDiskID(driver Driver, id DiskID) error {
 	switch {
 	case driver == EBS && !EBSDiskID.MatchString(string(id)):

@@ -2,70 +2,75 @@ package cloud
 
 import corev1 "k8s.io/api/core/v1"
 
-// Traits is all that a controller needs to know of how one cloud differs from another. Each cloud's package has its
-// own.
+// Traits describes the differences between clouds that matter to controllers. Each cloud's package defines one.
 type Traits struct {
-	// Name is the storage service's, for messages.
+	// Name is the name of the storage service, for messages.
 	Name   string
 	Driver Driver
-	// ProviderIDPrefix starts the providerID that the cloud's controller manager gives a Node.
+	// ProviderIDPrefix is the prefix of the providerID that the cloud controller manager sets on a Node.
 	ProviderIDPrefix string
 
-	// UnsupportedNodes has, by the label that marks them, the kinds of node that Moorage makes no disks for.
+	// UnsupportedNodes lists the kinds of node that Moorage creates no disks for. The key is the label that marks such a
+	// node, and the value describes the kind.
 	UnsupportedNodes map[string]string
-	// UnsupportedVolume and UnsupportedMachine say what one is that only the stock driver serves, or return "". Moorage
-	// leaves such a one alone: the cloud would not list it, which must not be taken to mean that it is gone.
+	// UnsupportedVolume and UnsupportedMachine describe a PV or a machine that only the stock driver can serve, and return
+	// "" for any other. Moorage leaves such a PV or machine alone. The cloud would not list it, and that must not be
+	// mistaken for a deletion.
 	UnsupportedVolume  func(*corev1.PersistentVolume) string
 	UnsupportedMachine func(InstanceID) string
 
-	// IdempotentCreate says that all requests with one token make one disk.
+	// IdempotentCreate says that requests with the same token create only one disk.
 	IdempotentCreate bool
 	// WhyVanished, if set, explains a disk that is gone after its creation was accepted.
 	WhyVanished func(DiskSpec) string
-	// IgnoredAnnotations are those on a claim that the stock driver can be told to heed, and Moorage does not.
+	// IgnoredAnnotations are claim annotations that the stock driver can be configured to use, but Moorage ignores.
 	IgnoredAnnotations []string
-	// NameTags are where the stock driver, and the in-tree one before it, note a disk's PV.
+	// NameTags are the tags in which the stock CSI driver and the in-tree plugin record the name of a disk's PV.
 	NameTags []string
-	// ClusterTagOnRootDisks says that the cluster's tag alone does not tell a volume from a machine's root disk.
+	// ClusterTagOnRootDisks says that machines' root disks may have the cluster's tag too, so the tag alone does not show
+	// that a disk belongs to a PV.
 	ClusterTagOnRootDisks bool
 
-	// ZoneKeys are the labels that a PV's node affinity may use, the stock driver's first.
+	// ZoneKeys are the zone labels that a PV's node affinity may use. The stock driver's label comes first.
 	ZoneKeys []string
-	// OwnZones says that disks have zones of their own, which --zone-map ties to the machines'. A disk then needs no
-	// zone, and the cloud may pick it. Otherwise each disk must be given the zone of its machines.
+	// OwnZones says that disks and machines have separate sets of zones, which --zone-map relates. A request for a disk
+	// may then leave the zone to the cloud. Otherwise each disk must be created in the zone of its machines.
 	OwnZones bool
-	// CopiesMayKeepZone says that the cloud's operator decides whether a clone or a restore can leave its source's zone.
-	// Otherwise a clone never can, and a restore always.
+	// CopiesMayKeepZone says that the cloud's operator decides whether a clone or a restored snapshot can be in a
+	// different zone from its source. Otherwise a clone must be in its source's zone, and a snapshot can be restored in
+	// any zone.
 	CopiesMayKeepZone bool
 
-	// RefusesCopy, if set, says why a disk cannot be copied through a snapshot and what would work, or returns "".
+	// RefusesCopy, if set, explains why a disk cannot be copied through a snapshot, and what to do instead. It returns ""
+	// if the copy is possible.
 	RefusesCopy func(CopyRequest) string
-	// ClustersOf returns the clusters that a disk's tags name.
+	// ClustersOf returns the cluster IDs in a disk's tags.
 	ClustersOf func(tags map[string]string) []string
 
-	// DeviceKey is where in a VolumeAttachment's metadata the stock driver notes the device.
+	// DeviceKey is the key in a VolumeAttachment's attachmentMetadata under which the stock driver records the device.
 	DeviceKey string
-	// MountsByDevice says that the node plugin goes by that device, so the note must follow a change.
+	// MountsByDevice says that the node plugin mounts the recorded device, so the record must be updated when the device
+	// changes.
 	MountsByDevice bool
 	// CanCancelAttach says that a detach is accepted while the attach has not finished.
 	CanCancelAttach bool
-	// SerialAttach says that a machine takes one attach or detach at a time, and so does a disk.
+	// SerialAttach says that each machine, and each disk, allows only one attach or detach at a time.
 	SerialAttach bool
-	// DetachMayRevert says that a detach which was accepted can fail later, without a word.
+	// DetachMayRevert says that a detach which the cloud accepted can fail later, with no error reported.
 	DetachMayRevert bool
-	// DeletedMayRun says that the cloud can delete a machine from its records, and free its disks, while the machine runs
-	// on.
+	// DeletedMayRun says that the cloud can delete a machine from its records and release its disks while the machine is
+	// still running.
 	DeletedMayRun bool
 }
 
-// CopyRequest is a snapshot of a disk, and its restore.
+// CopyRequest describes copying a disk by taking a snapshot and restoring it.
 type CopyRequest struct {
-	// From and To are the parameters of the two StorageClasses.
+	// These are the parameters of the VolumeSnapshotClass, and of the source and target StorageClasses.
 	SnapshotParameters, From, To map[string]string
 	OtherZone, Attached          bool
 }
 
-// UnsupportedNode returns the kind of a node with these labels if Moorage makes no disks for it, and otherwise "".
+// UnsupportedNode returns the kind of the node with these labels if Moorage creates no disks for it, or else "".
 func (t *Traits) UnsupportedNode(labels map[string]string) string {
 	for label, kind := range t.UnsupportedNodes {
 		if labels[label] != "" {
@@ -75,7 +80,8 @@ func (t *Traits) UnsupportedNode(labels map[string]string) string {
 	return ""
 }
 
-// Unsupported says which of a volume and a machine only the stock driver serves, or returns "". Either may be missing.
+// Unsupported describes the PV or the machine if only the stock driver can serve it, and otherwise returns "".
+// pv may be nil, and machine may be "".
 func (t *Traits) Unsupported(pv *corev1.PersistentVolume, machine InstanceID) string {
 	if pv != nil && t.UnsupportedVolume(pv) != "" {
 		return t.UnsupportedVolume(pv)

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Attacher is the settings of the attach duty, and of the comparison with the cloud.
+// Attacher holds the settings of the attach duty, and of the drift check against the cloud.
 type Attacher struct {
 	StuckAttachAfter time.Duration
 	DriftInterval    time.Duration

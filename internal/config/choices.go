@@ -31,7 +31,7 @@ const (
 	Undelete  Duty = "undelete"
 )
 
-// Duties are all the duties, and cloudDuties those that need a cloud.
+// Duties lists all duties. cloudDuties lists the duties that need a cloud.
 var (
 	Duties      = []Duty{Bind, Recycle, Provision, Attach, Failover, Fence, Undelete}
 	cloudDuties = []Duty{Provision, Attach, Failover, Fence}
@@ -59,7 +59,7 @@ func (c Cloud) Driver() cloud.Driver {
 	}
 }
 
-// CloudOf tells a disk's cloud by the form of its ID.
+// CloudOf identifies a disk's cloud from the format of the disk's ID.
 func CloudOf(id cloud.DiskID) (Cloud, error) {
 	for _, c := range []Cloud{AWS, OpenStack} {
 		if cloud.CheckDiskID(c.Driver(), id) == nil {
@@ -86,7 +86,7 @@ type Choice[T ~string] struct {
 	Allowed []T
 }
 
-// OneOf sets value to its default, and returns its flag.
+// OneOf sets value to byDefault, and returns a flag that accepts byDefault or one of others.
 func OneOf[T ~string](value *T, byDefault T, others ...T) *Choice[T] {
 	*value = byDefault
 	return &Choice[T]{Value: value, Allowed: append([]T{byDefault}, others...)}
@@ -97,7 +97,7 @@ func (c *Choice[T]) String() string { return string(*c.Value) }
 // Type is shown in the help.
 func (c *Choice[T]) Type() string { return join(c.Allowed, "|") }
 
-// Set takes a word.
+// Set implements pflag.Value. It accepts one of the allowed words.
 func (c *Choice[T]) Set(text string) error {
 	word := T(strings.ToLower(strings.TrimSpace(text)))
 	if !slices.Contains(c.Allowed, word) {
@@ -107,7 +107,7 @@ func (c *Choice[T]) Set(text string) error {
 	return nil
 }
 
-// choices is a flag that takes words between commas. Its first use replaces the default, and later ones add.
+// choices is a flag that takes a comma-separated list. Its first use replaces the default, and later uses append.
 type choices[T ~string] struct {
 	values  *[]T
 	allowed []T
@@ -123,10 +123,13 @@ func (c *choices[T]) Set(text string) error {
 	}
 	var unknown []string
 	for word := range strings.SplitSeq(text, ",") {
+		if strings.TrimSpace(word) == "" {
+			continue
+		}
 		var value T
+		err := (&Choice[T]{Value: &value, Allowed: c.allowed}).Set(word)
 		switch {
-		case strings.TrimSpace(word) == "":
-		case (&Choice[T]{Value: &value, Allowed: c.allowed}).Set(word) != nil:
+		case err != nil:
 			unknown = append(unknown, fmt.Sprintf("%q", word))
 		case !slices.Contains(*c.values, value):
 			*c.values = append(*c.values, value)
@@ -138,7 +141,7 @@ func (c *choices[T]) Set(text string) error {
 	return nil
 }
 
-// Join is a list as a flag takes it.
+// Join formats words as a comma-separated flag value.
 func Join[T ~string](words []T) string { return join(words, ",") }
 
 func join[T ~string](words []T, separator string) string {

@@ -28,7 +28,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	return days + d, nil
 }
 
-// DurationVar declares a flag that ParseDuration reads.
+// DurationVar declares a flag whose value is parsed with ParseDuration.
 func DurationVar(flags *pflag.FlagSet, value *time.Duration, name string, byDefault time.Duration, usage string) {
 	*value = byDefault
 	flags.Var((*duration)(value), name, usage)

@@ -15,16 +15,16 @@ const DefaultExtenderAddress = "127.0.0.1:8090"
 // ExtenderSettings are the settings of the scheduler extender.
 type ExtenderSettings struct {
 	Address string
-	// CertDir holds tls.crt and tls.key. If it is empty, the extender speaks plain HTTP.
+	// CertDir holds tls.crt and tls.key. If CertDir is "", the extender serves plain HTTP.
 	CertDir string
 	// ClientCA is the file of the CA that signs the scheduler's client certificate.
 	ClientCA string
-	// ServeBind opens the bind verb to callers on loopback that have no certificate.
+	// ServeBind allows callers on loopback to use the bind verb without a client certificate.
 	ServeBind bool
 }
 
-// BindNeedsCertificate reports whether the bind verb is only for clients with a certificate. With no ClientCA, that is
-// nobody.
+// BindNeedsCertificate reports whether the bind verb requires a client certificate. If it does and ClientCA is not set,
+// no client can bind.
 func (e *ExtenderSettings) BindNeedsCertificate() bool {
 	return !e.ServeBind || e.ClientCA != "" || !e.onLoopback()
 }
@@ -34,7 +34,7 @@ func (e *ExtenderSettings) onLoopback() bool {
 	return IsLoopback(host)
 }
 
-// IsLoopback reports whether a host name or address is this host's own.
+// IsLoopback reports whether host is localhost or a loopback address.
 func IsLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }

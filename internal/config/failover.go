@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// FailoverSettings is the settings of the failover duty.
+// FailoverSettings holds the settings of the failover duty.
 type FailoverSettings struct {
 	// ZonePercent is the share of a zone's nodes that may be failed over at once.
 	ZonePercent int

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Fencing is the settings of the fence duty.
+// Fencing holds the settings of the fence duty.
 type Fencing struct {
 	After   time.Duration
 	PerHour int

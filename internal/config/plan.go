@@ -10,14 +10,14 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Plan is the flags of moorage run that another command takes, to ask what would happen with them.
+// Plan holds the flags of moorage run that other commands also accept, to show what would happen with those settings.
 type Plan struct {
 	wanted Run
 	flags  *pflag.FlagSet
 }
 
-// planned copies each such flag's setting.
-var planned = map[string]func(to, from *Run){
+// planFlags maps the name of each flag in a Plan to a function that copies the flag's setting.
+var planFlags = map[string]func(to, from *Run){
 	"mode":                     func(to, from *Run) { to.Mode = from.Mode },
 	"duties":                   func(to, from *Run) { to.Duties = from.Duties },
 	"cloud":                    func(to, from *Run) { to.Cloud = from.Cloud },
@@ -40,10 +40,10 @@ var planned = map[string]func(to, from *Run){
 
 // AddFlags declares the flags.
 func (p *Plan) AddFlags(flags *pflag.FlagSet) {
-	p.AddOnly(flags, slices.Collect(maps.Keys(planned))...)
+	p.AddOnly(flags, slices.Collect(maps.Keys(planFlags))...)
 }
 
-// AddOnly declares some of them.
+// AddOnly declares only the named flags.
 func (p *Plan) AddOnly(flags *pflag.FlagSet, names ...string) {
 	p.flags = pflag.NewFlagSet("", pflag.ContinueOnError)
 	p.wanted.AddFlags(p.flags)
@@ -52,20 +52,20 @@ func (p *Plan) AddOnly(flags *pflag.FlagSet, names ...string) {
 	}
 }
 
-// Apply lays the flags that were given over some settings, and checks the result.
+// Apply overrides settings with the flags that the user gave, and checks the result.
 func (p *Plan) Apply(settings *Run) error {
-	_ = p.ApplyUnchecked(settings) // Check finds the same.
+	_ = p.ApplyUnchecked(settings) // Check reports the same error below.
 	zones := settings.ZoneMap
 	err := errors.Join(settings.Check()...)
 	settings.ZoneMap = zones
 	return err
 }
 
-// ApplyUnchecked is Apply for settings that need not be fit to run with.
+// ApplyUnchecked is like Apply, but does not check that the result is valid for moorage run.
 func (p *Plan) ApplyUnchecked(settings *Run) (err error) {
-	for name, take := range planned {
+	for name, copySetting := range planFlags {
 		if p.flags.Changed(name) {
-			take(settings, &p.wanted)
+			copySetting(settings, &p.wanted)
 		}
 	}
 	if p.flags.Changed("zone-map") {

@@ -14,28 +14,28 @@ import (
 	"moorage.dev/moorage/internal/class"
 )
 
-// Provisioning is the settings of the provision duty.
+// Provisioning holds the settings of the provision duty.
 type Provisioning struct {
-	// Settings lack the cluster ID: see Run.Classes.
+	// Settings.ClusterID is not set here. Run.Classes fills it in.
 	class.Settings
-	// Window is how long a disk that was asked for may stay unseen.
+	// Window is how long a requested disk may take to appear in the cloud's reads.
 	Window time.Duration
 
-	// TagEntries are ExtraTags as they were typed.
+	// TagEntries are the values of --extra-tags, before they are parsed into ExtraTags.
 	TagEntries []string
 }
 
-// Classes returns the settings by which classes are read.
+// Classes returns the settings for parsing StorageClasses.
 func (r *Run) Classes() class.Settings {
 	settings := r.Provision.Settings
 	settings.ClusterID = r.ClusterID
 	return settings
 }
 
-// tagEntry runs up to a comma, unless that is inside a template's action.
+// tagEntry matches one entry of a comma-separated list. A comma inside a template's {{ }} does not end the entry.
 var tagEntry = regexp.MustCompile(`(?:\{\{.*?\}\}|[^,])+`)
 
-// SplitTags returns the entries of a list such as --extra-tags takes.
+// SplitTags splits a list in the format of --extra-tags into its entries.
 func SplitTags(list string) (entries []string) {
 	for _, entry := range tagEntry.FindAllString(list, -1) {
 		entry = strings.TrimSpace(entry)
@@ -65,8 +65,8 @@ func (p *Provisioning) check(run *Run) []error {
 	if p.Window < time.Second {
 		problems = append(problems, fmt.Errorf("--cloud-consistency-window must be at least 1s, not %s", p.Window))
 	}
-	p.DefaultFSType, p.VolumeNamePrefix = strings.ToLower(strings.TrimSpace(p.DefaultFSType)),
-		strings.TrimSpace(p.VolumeNamePrefix)
+	p.DefaultFSType = strings.ToLower(strings.TrimSpace(p.DefaultFSType))
+	p.VolumeNamePrefix = strings.TrimSpace(p.VolumeNamePrefix)
 	if len(validation.IsDNS1123Subdomain(p.VolumeName(types.UID(uuid.Nil.String())))) > 0 {
 		problems = append(problems,
 			fmt.Errorf("--volume-name-prefix: %.80q cannot start a PV's name: use lower-case letters, digits and dashes",

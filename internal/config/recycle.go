@@ -12,20 +12,20 @@ import (
 	"moorage.dev/moorage/internal/scrub"
 )
 
-// Recycling is the settings of the recycle duty.
+// Recycling holds the settings of the recycle duty.
 type Recycling struct {
-	// Delay runs from a volume's release to the start of its scrub.
+	// Delay is the time between a volume's release and the start of its scrub.
 	Delay time.Duration
 	// Namespace holds the scrub claims and pods.
 	Namespace string
 	Image     string
-	// UID and GID are whom the scrub runs as.
+	// UID and GID are the user and group that the scrub runs as.
 	UID, GID int64
 	// Skip are names at the top of a volume that the scrub leaves alone.
 	Skip []string
-	// Concurrency bounds the volumes that are scrubbed at once.
+	// Concurrency is the maximum number of volumes that are scrubbed at once.
 	Concurrency int
-	// Deadline bounds one attempt, from the creation of its pod.
+	// Deadline is the time limit of one scrub attempt, counted from the creation of its pod.
 	Deadline time.Duration
 }
 

@@ -9,8 +9,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// DescribeRival says why a sidecar's Lease in another namespace holds a duty back, and how to end that. A tenant can
-// write such a Lease, so its holder is quoted and cut short.
+// DescribeRival explains why a sidecar's Lease in another namespace stops a duty, and how to fix that. A tenant can
+// write such a Lease, so the holder's name is quoted and truncated.
 func (r *Run) DescribeRival(duty Duty, driver cloud.Driver, rival *coordinationv1.Lease) (cause, fix string) {
 	cause = fmt.Sprintf(
 		"Moorage has stopped its duty %s, because a sidecar may be doing it: %.80q holds Lease %s in namespace %q. "+

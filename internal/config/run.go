@@ -24,7 +24,7 @@ import (
 // Off is the address that turns a server off.
 const Off = "0"
 
-// Run is all the settings of moorage run.
+// Run holds all the settings of moorage run.
 type Run struct {
 	Mode       Mode
 	Duties     []Duty
@@ -38,9 +38,9 @@ type Run struct {
 	Kubeconfig            string
 	Namespace             string
 	SidecarLeaseNamespace string
-	// AttacherLeaseNamespace is "" where it is SidecarLeaseNamespace.
+	// AttacherLeaseNamespace is "" if the attacher's Lease is in SidecarLeaseNamespace.
 	AttacherLeaseNamespace string
-	// IgnoreOtherSidecarLeases says that a Lease in any other namespace holds no duty back.
+	// IgnoreOtherSidecarLeases says that a sidecar's Lease in any other namespace does not stop a duty.
 	IgnoreOtherSidecarLeases bool
 	LeaderElect              bool
 	ForceDetachAfter         time.Duration
@@ -50,7 +50,7 @@ type Run struct {
 	HealthAddress  string
 	LogLevel       slog.Level
 
-	// Each part's own settings follow, and have a file of their own.
+	// The settings of each duty and component follow. Each type is defined in its own file.
 	Recycling Recycling
 	Attacher  Attacher
 	Webhook   WebhookSettings
@@ -66,7 +66,7 @@ type Run struct {
 // part is the settings of one component or duty.
 type part interface {
 	addFlags(flags *pflag.FlagSet)
-	// check returns everything that is wrong, each naming its flag.
+	// check returns all errors in the settings. Each error names its flag.
 	check(run *Run) []error
 }
 
@@ -100,7 +100,7 @@ func (r *Run) Check() []error {
 	return slices.DeleteFunc(problems, func(err error) bool { return err == nil })
 }
 
-// Does reports whether a duty is Moorage's. In replace mode, binding always is.
+// Does reports whether a duty is enabled. In replace mode, the bind duty is always enabled.
 func (r *Run) Does(duty Duty) bool {
 	return slices.Contains(r.Duties, duty) || duty == Bind && r.Mode == Replace
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Undeleting is the settings of the undelete duty.
+// Undeleting holds the settings of the undelete duty.
 type Undeleting struct {
 	Window time.Duration
 	Limit  int

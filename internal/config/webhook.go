@@ -16,26 +16,27 @@ import (
 // Admission says what the webhook does about an object that can never work.
 type Admission string
 
-// The ways of admission.
+// The admission modes.
 const (
 	Enforce Admission = "enforce"
 	Warn    Admission = "warn"
 )
 
-// Certificates count in whole seconds, and are renewed with a third of their life left.
+// shortestLifetime is the minimum lifetime of a certificate. Validity times are in whole seconds, and a certificate is
+// renewed when a third of its lifetime is left.
 const shortestLifetime = 5 * time.Second
 
 // WebhookSettings are the settings of the webhook and its certificate.
 type WebhookSettings struct {
 	Admission Admission
 	Address   string
-	// URL is where the API server reaches the webhook. If it is empty, Service and ServicePort say so.
+	// URL is where the API server reaches the webhook. If URL is "", the API server uses Service and ServicePort.
 	URL         string
 	Service     string
 	ServicePort int32
 	// Host is the name that the API server expects in the certificate.
 	Host string
-	// Exempt are namespaces that the webhook leaves alone, beside Kubernetes' and Moorage's own.
+	// Exempt lists namespaces that the webhook ignores, in addition to Kubernetes' and Moorage's own.
 	Exempt []string
 	// Scheduler is the second scheduler's name, or empty if there is none.
 	Scheduler string

@@ -14,21 +14,22 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-// SecondName is the second scheduler's name, and that of the Lease that it holds in Moorage's namespace.
+// SecondName is the name of the second scheduler, and of the Lease that it holds in Moorage's namespace.
 const SecondName = "moorage-scheduler"
 
 // Setup says which scheduler calls the extender.
 type Setup string
 
-// The set-ups. A scheduler ignores the refusals of bind from an extender that it may ignore, so neither can have both.
+// The set-ups. A scheduler ignores bind errors from an ignorable extender, so the extender is either ignorable or binds
+// pods, but never both.
 const (
-	// Default is the cluster's own scheduler. It goes on without the extender if that is down, and binds by itself.
+	// Default is the cluster's own scheduler. It keeps scheduling if the extender is down, and binds pods itself.
 	Default Setup = "default"
-	// Second is a scheduler for pods with disks. It needs the extender, and binds through it.
+	// Second is an extra scheduler for pods with disks. It requires the extender, and binds pods through the extender.
 	Second Setup = "second"
 )
 
-// weight makes the node that holds a disk win against the scheduler's own spreading of load.
+// weight is high enough that the extender's preference for the node that has a disk outweighs load spreading.
 const weight = 5
 
 // Options are the flags of moorage scheduler-config.
@@ -41,7 +42,7 @@ type Options struct {
 	Kubeconfig, CAFile, CertFile, KeyFile string
 }
 
-// The upstream types would print every field that is left to its default.
+// These types replace the upstream ones, which would also print every field that is left at its default.
 type (
 	configuration struct {
 		APIVersion       string           `json:"apiVersion"`
@@ -49,7 +50,7 @@ type (
 		ClientConnection clientConnection `json:"clientConnection,omitzero"`
 		LeaderElection   leaderElection   `json:"leaderElection,omitzero"`
 		Profiles         []profile        `json:"profiles,omitempty"`
-		// With less than 100, the extender may be shown a sample that lacks the only node that will do.
+		// Below 100, the extender may get a sample of nodes that lacks the only suitable node.
 		PercentageOfNodesToScore int        `json:"percentageOfNodesToScore"`
 		Extenders                []extender `json:"extenders"`
 	}
@@ -108,7 +109,7 @@ func Config(o Options) ([]byte, error) {
 	return yaml.Marshal(c)
 }
 
-// parseURL also takes the HOST:PORT of --extender-bind-address.
+// parseURL parses --extender-url. It also accepts HOST:PORT, the form of --extender-bind-address.
 func parseURL(text string) (*url.URL, error) {
 	text = strings.TrimRight(strings.TrimSpace(text), "/")
 	if !strings.Contains(text, "://") {

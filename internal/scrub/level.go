@@ -15,34 +15,38 @@ const (
 	ownerAll  = 0o700
 )
 
-// unlinkat is replaced by tests, which have no other way to a filesystem that misbehaves.
+// unlinkat is a variable so that tests can simulate a filesystem that misbehaves.
 var unlinkat = unix.Unlinkat
 
-// level is one directory on the way from the top to where the walk is.
+// level is one directory on the path from the top directory to the walk's current directory.
 type level struct {
 	name string
 	info fs.FileInfo
-	// file is nil while the walk is far below.
+	// file is closed and set to nil when the walk goes maxOpenLevels below this directory.
 	file  *os.File
 	batch []string
-	// kept are the entries that stay: those to skip, and those that could not be removed.
+	// kept are the entries that stay in the directory, because they are skipped or could not be removed.
 	kept map[string]bool
-	// changed says that this reading of the directory has removed something, so it may have missed entries.
+	// changed is set if this pass over the directory has removed an entry. The pass may then have missed other entries.
 	changed bool
-	// ghost is an entry that this reading listed, but that was not there.
-	ghost, lastGhost string
+	// vanished is an entry that this pass listed, but that did not exist when the walk tried to remove it.
+	// lastVanished is the same for the previous pass.
+	vanished, lastVanished string
 }
 
-// openDir never follows a symlink in the last place. It gives the owner access to a directory that denies it.
+// openDir opens a directory, and does not follow a symlink in the last path component. If permission is denied, openDir
+// gives the owner access and tries again.
 func openDir(parent int, name string) (*level, error) {
 	var fd int
 	open := func() (err error) {
 		fd, err = unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 		return err
 	}
-	err := uninterrupted(open)
-	if errors.Is(err, unix.EACCES) && unlock(parent, name) == nil {
-		err = uninterrupted(open)
+	err := retryOnEINTR(open)
+	if errors.Is(err, unix.EACCES) {
+		if grantErr := grantOwnerAccess(parent, name); grantErr == nil {
+			err = retryOnEINTR(open)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -61,7 +65,7 @@ func (l *level) sameDevice(other *level) bool {
 	return l.info.Sys().(*syscall.Stat_t).Dev == other.info.Sys().(*syscall.Stat_t).Dev
 }
 
-// makeWritable may fail: the removal that then fails names its path.
+// makeWritable gives the owner full access. It ignores errors, because the removal then fails and reports its path.
 func (l *level) makeWritable() {
 	if mode := l.info.Mode(); mode&ownerAll != ownerAll {
 		_ = l.file.Chmod(mode | ownerAll)
@@ -76,15 +80,15 @@ func (l *level) restoreMode(mode fs.FileMode) error {
 	return l.file.Chmod(mode)
 }
 
-func (l *level) keep(name string) {
+func (l *level) keepEntry(name string) {
 	if l.kept == nil {
 		l.kept = map[string]bool{}
 	}
 	l.kept[name] = true
 }
 
-// next returns an entry to remove, or io.EOF once a whole reading has found none.
-func (l *level) next() (string, error) {
+// nextEntry returns an entry to remove, or io.EOF once a whole pass over the directory has found none.
+func (l *level) nextEntry() (string, error) {
 	for {
 		for len(l.batch) > 0 {
 			name := l.batch[0]
@@ -98,10 +102,10 @@ func (l *level) next() (string, error) {
 		if err == nil {
 			continue
 		}
-		if !errors.Is(err, io.EOF) || !l.changed && l.ghost == "" {
+		if !errors.Is(err, io.EOF) || !l.changed && l.vanished == "" {
 			return "", err
 		}
-		l.changed, l.ghost, l.lastGhost = false, "", l.ghost
+		l.changed, l.vanished, l.lastVanished = false, "", l.vanished
 		if _, err := l.file.Seek(0, io.SeekStart); err != nil {
 			return "", err
 		}
@@ -109,18 +113,18 @@ func (l *level) next() (string, error) {
 }
 
 func (l *level) unlink(name string, flags int) error {
-	return uninterrupted(func() error { return unlinkat(l.fd(), name, flags) })
+	return retryOnEINTR(func() error { return unlinkat(l.fd(), name, flags) })
 }
 
 func (l *level) close() {
 	if l.file != nil {
-		_ = l.file.Close() // It was only read.
+		_ = l.file.Close() // The directory was opened read-only, so the error does not matter.
 		l.file, l.batch = nil, nil
 	}
 }
 
-// uninterrupted repeats a call that a signal cut short, as happens on NFS and FUSE.
-func uninterrupted(call func() error) error {
+// retryOnEINTR repeats a call that a signal interrupted, as happens on NFS and FUSE.
+func retryOnEINTR(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, unix.EINTR) {
 			return err

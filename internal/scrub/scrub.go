@@ -12,11 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Run removes everything in dir, except the entries directly in it that skip names, and returns how many it removed.
-// It follows no symlink and enters no other mount. A nil error means that dir was seen to be empty.
+// Run removes everything in dir, except the top-level entries named in skip, and returns how many entries it removed.
+// It follows no symlink and enters no other mount. A nil error means that Run read dir and found nothing left to
+// remove.
 func Run(ctx context.Context, dir string, skip []string) (removed int64, err error) {
-	dir = bare(dir)
-	info, err := check(dir)
+	dir = trimDirSuffix(dir)
+	info, err := checkScrubbable(dir)
 	if err != nil {
 		return 0, err
 	}
@@ -29,28 +30,28 @@ func Run(ctx context.Context, dir string, skip []string) (removed int64, err err
 		return 0, fmt.Errorf("%q was replaced while it was being opened", dir)
 	}
 	for _, name := range skip {
-		top.keep(name)
+		top.keepEntry(name)
 	}
 	top.makeWritable()
 
 	w := &walk{levels: []*level{top}}
 	err = errors.Join(w.run(ctx), top.restoreMode(info.Mode()))
 	if err == nil {
-		err = flush(top.file)
+		err = syncDir(top.file)
 	}
 	return w.removed, err
 }
 
-// bare drops the endings with which the kernel would follow a symlink in the last place.
-func bare(dir string) string {
+// trimDirSuffix removes any trailing "/" or "/.", which would make the kernel follow a symlink in the last component.
+func trimDirSuffix(dir string) string {
 	for len(dir) > 1 && (strings.HasSuffix(dir, "/") || strings.HasSuffix(dir, "/.")) {
 		dir = dir[:len(dir)-1]
 	}
 	return dir
 }
 
-// check refuses what must not be scrubbed, and changes nothing.
-func check(dir string) (fs.FileInfo, error) {
+// checkScrubbable returns an error if dir must not be scrubbed. It changes nothing.
+func checkScrubbable(dir string) (fs.FileInfo, error) {
 	if dir == "" {
 		return nil, errors.New("the directory's name is empty")
 	}
@@ -72,8 +73,9 @@ func check(dir string) (fs.FileInfo, error) {
 	return info, nil
 }
 
-// flush keeps a crash of the node from bringing back what was reported gone (P3). Not every filesystem can do it.
-func flush(dir *os.File) error {
+// syncDir ensures that a node crash cannot bring back entries that were reported as removed (P3). It ignores the error
+// from a filesystem that cannot sync a directory.
+func syncDir(dir *os.File) error {
 	if err := dir.Sync(); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}

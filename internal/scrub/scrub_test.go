@@ -123,7 +123,7 @@ func TestCheckRefuses(t *testing.T) {
 		"":     "empty", dir + "/missing": "no such file", dir + "/file": "not a directory",
 		dir + "/link": "symlink", dir + "/link/": "symlink", dir + "/link/./": "symlink",
 	} {
-		_, err := check(bare(path))
+		_, err := checkScrubbable(trimDirSuffix(path))
 		expectError(t, err, want)
 	}
 }
@@ -170,7 +170,7 @@ func TestDeepTreeNeedsFewDescriptors(t *testing.T) {
 	deepen(t, dir, depth, "bottom")
 	var limit syscall.Rlimit
 	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
-	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 2 * openLevels, Max: limit.Max}))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 2 * maxOpenLevels, Max: limit.Max}))
 	t.Cleanup(func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) })
 	if removed := empties(t, dir); removed != 2*depth+1 {
 		t.Errorf("counted %d entries, want %d", removed, 2*depth+1)
@@ -179,7 +179,7 @@ func TestDeepTreeNeedsFewDescriptors(t *testing.T) {
 
 func TestMovedDirectoryDoesNotLeadOutside(t *testing.T) {
 	outside, dir := tree(t, "precious"), tree(t)
-	deepen(t, dir, 2*openLevels, "bottom")
+	deepen(t, dir, 2*maxOpenLevels, "bottom")
 	misbehave(t, func(name string) error {
 		if name == "bottom" {
 			must(t, os.Rename(filepath.Join(dir, "down", "down"), filepath.Join(outside, "moved")))

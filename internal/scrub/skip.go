@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// SkipNames tidies names to skip as people type them. One that can match nothing is refused: whoever gave it expects
-// something to be kept.
+// SkipNames normalizes the names that a user wants to skip. It rejects a name that cannot match a top-level entry,
+// because the user expects that name to protect something.
 func SkipNames(typed []string) ([]string, error) {
 	var names []string
 	for _, text := range typed {

@@ -12,16 +12,16 @@ import (
 )
 
 const (
-	// openLevels bounds the descriptors and buffers in use, however deep the tree is.
-	openLevels = 32
-	// maxFailures and maxPath keep the report within what a kubelet keeps of a failed container's output.
+	// maxOpenLevels limits the file descriptors and buffers in use, however deep the tree is.
+	maxOpenLevels = 32
+	// maxFailures and maxPath keep the report short enough for the kubelet to keep it as a failed container's output.
 	maxFailures = 5
 	maxPath     = 300
 )
 
 var errMounted = errors.New("it is a mount point, or is in use")
 
-// walk removes a tree without recursion, and without ever giving the kernel more of a path than one name.
+// walk removes a tree without recursion. It passes only single names to the kernel, never longer paths.
 type walk struct {
 	levels   []*level
 	removed  int64
@@ -36,83 +36,83 @@ func (w *walk) run(ctx context.Context) error {
 	}()
 	for len(w.failures) < maxFailures {
 		if ctx.Err() != nil {
-			return w.report(errors.New("the scrub was stopped before it was done"))
+			return w.joinFailures(errors.New("the scrub was stopped before it was done"))
 		}
-		name, err := w.here().next()
+		name, err := w.currentLevel().nextEntry()
 		switch {
 		case err == nil:
-			w.remove(name)
+			w.removeEntry(name)
 		case !errors.Is(err, io.EOF):
-			return w.report(fmt.Errorf("cannot read %q: %w", w.path(), err))
+			return w.joinFailures(fmt.Errorf("cannot read %q: %w", w.path(), err))
 		case len(w.levels) == 1:
-			return w.report(nil)
+			return w.joinFailures(nil)
 		default:
 			if err := w.ascend(); err != nil {
-				return w.report(err)
+				return w.joinFailures(err)
 			}
 		}
 	}
-	return w.report(fmt.Errorf("gave up after %d failures", maxFailures))
+	return w.joinFailures(fmt.Errorf("gave up after %d failures", maxFailures))
 }
 
-func (w *walk) here() *level { return w.levels[len(w.levels)-1] }
+func (w *walk) currentLevel() *level { return w.levels[len(w.levels)-1] }
 
-func (w *walk) remove(name string) {
-	here := w.here()
+func (w *walk) removeEntry(name string) {
+	here := w.currentLevel()
 	err := here.unlink(name, 0)
 	if errors.Is(err, unix.EISDIR) || errors.Is(err, unix.EPERM) {
 		if asDir := here.unlink(name, unix.AT_REMOVEDIR); !errors.Is(asDir, unix.ENOTDIR) {
 			err = asDir
 		}
 	}
-	// Only a directory that was refused for its content is entered. A mount point is refused as busy first, even a bind
-	// mount of the same filesystem, which no device number would give away.
+	// Enter a directory only if its removal failed because it is not empty. Removing a mount point fails with EBUSY
+	// instead. This also detects a bind mount of the same filesystem, which has the same device number.
 	if errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST) {
 		err = w.descend(name)
 		if err == nil {
 			return
 		}
 	}
-	w.note(name, err)
+	w.recordRemoval(name, err)
 }
 
-// note takes the result of removing an entry of the current directory.
-func (w *walk) note(name string, err error) {
-	here := w.here()
+// recordRemoval records the result of removing an entry of the current directory.
+func (w *walk) recordRemoval(name string, err error) {
+	here := w.currentLevel()
 	switch {
 	case err == nil:
 		w.removed++
 		here.changed = true
-	case errors.Is(err, unix.ENOENT) && name != here.lastGhost:
-		here.ghost = name // Gone, unless the next reading lists it again.
+	case errors.Is(err, unix.ENOENT) && name != here.lastVanished:
+		here.vanished = name // Treat the entry as removed, unless the next pass lists it again.
 	default:
 		if errors.Is(err, unix.EBUSY) {
 			err = errMounted
 		}
-		here.keep(name)
+		here.keepEntry(name)
 		w.failures = append(w.failures, fmt.Errorf("cannot remove %q: %w", w.path(name), err))
 	}
 }
 
 func (w *walk) descend(name string) error {
-	child, err := openDir(w.here().fd(), name)
+	child, err := openDir(w.currentLevel().fd(), name)
 	if err != nil {
 		return err
 	}
-	if !child.sameDevice(w.here()) {
+	if !child.sameDevice(w.currentLevel()) {
 		child.close()
 		return errMounted
 	}
 	child.makeWritable()
 	w.levels = append(w.levels, child)
-	if far := len(w.levels) - openLevels; far > 0 {
+	if far := len(w.levels) - maxOpenLevels; far > 0 {
 		w.levels[far].close()
 	}
 	return nil
 }
 
 func (w *walk) ascend() error {
-	child, parent := w.here(), w.levels[len(w.levels)-2]
+	child, parent := w.currentLevel(), w.levels[len(w.levels)-2]
 	if parent.file == nil {
 		above, err := openDir(child.fd(), "..")
 		if err != nil {
@@ -127,9 +127,9 @@ func (w *walk) ascend() error {
 	child.close()
 	w.levels = w.levels[:len(w.levels)-1]
 	if len(child.kept) > 0 {
-		parent.keep(child.name) // The failure below has been reported.
+		parent.keepEntry(child.name) // The failure inside the child directory is already recorded.
 	} else {
-		w.note(child.name, parent.unlink(child.name, unix.AT_REMOVEDIR))
+		w.recordRemoval(child.name, parent.unlink(child.name, unix.AT_REMOVEDIR))
 	}
 	return nil
 }
@@ -147,4 +147,4 @@ func (w *walk) path(below ...string) string {
 	return path
 }
 
-func (w *walk) report(last error) error { return errors.Join(append(w.failures, last)...) }
+func (w *walk) joinFailures(last error) error { return errors.Join(append(w.failures, last)...) }

@@ -1,6 +1,6 @@
-// Package account makes "not found" mean that something is gone. Valid credentials for another region, account or
-// project find nothing either, so that answer counts only if they find something of this cluster just before it and
-// just after.
+// Package account confirms that a cloud's "not found" means that the object is gone. Valid credentials for another
+// region, account or project also get "not found". So that answer counts only if the credentials find one of this
+// cluster's machines or disks just before it and just after it.
 package account
 
 import (
@@ -14,23 +14,24 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// proofLasts is how long an answer that found something vouches for the next read. A change is always made again
-// instead.
-const proofLasts = 10 * time.Second
+// proofLifetime is how long an answer that found something counts as the check before a read. It never counts for a
+// delete or a detach, which is always repeated after a new check.
+const proofLifetime = 10 * time.Second
 
-// Cluster names a few of its machines and disks, of which the right credentials should find at least one.
+// Cluster lists a few of the cluster's machines and disks. The correct credentials should find at least one of them.
 type Cluster interface {
 	SampleMachines(cloud.Driver) []cloud.InstanceID
 	SampleDisks(cloud.Driver) []cloud.DiskID
 }
 
-// Checked is a provider that gives an error in place of a "not found" which it cannot confirm.
+// Checked is a provider that returns an error instead of a "not found" that it cannot confirm.
 type Checked struct {
 	cloud.Provider
 	cluster Cluster
-	// foundAt is when the cloud last showed something of this cluster. It is nil once it has failed to.
+	// foundAt is when the cloud last listed one of this cluster's machines or disks. It is nil after a check has found
+	// none.
 	foundAt atomic.Pointer[time.Time]
-	looks   shared.Reads[struct{}]
+	checks  shared.Reads[struct{}]
 }
 
 // Check wraps a provider.
@@ -47,17 +48,21 @@ var errNothingFound = &cloud.Error{
 
 func (c *Checked) recentlyFound() bool {
 	at := c.foundAt.Load()
-	return at != nil && time.Since(*at) < proofLasts
+	return at != nil && time.Since(*at) < proofLifetime
 }
 
-func (c *Checked) empty() bool {
+func (c *Checked) clusterIsEmpty() bool {
 	return len(c.cluster.SampleMachines(c.Driver())) == 0 && len(c.cluster.SampleDisks(c.Driver())) == 0
 }
 
-func (c *Checked) look(ctx context.Context) error { return c.looks.Do(ctx, struct{}{}, c.lookNow) }
+// checkAccount calls checkAccountNow. Concurrent callers share one check.
+func (c *Checked) checkAccount(ctx context.Context) error {
+	return c.checks.Do(ctx, struct{}{}, c.checkAccountNow)
+}
 
-// lookNow asks for what the cluster knows. In a cluster that has nothing else, only a recent answer can vouch.
-func (c *Checked) lookNow(ctx context.Context) error {
+// checkAccountNow asks the cloud for a sample of the cluster's machines and disks. If the cluster has none, the check
+// passes only if a recent answer found something.
+func (c *Checked) checkAccountNow(ctx context.Context) error {
 	var (
 		machines []cloud.Instance
 		err      error
@@ -88,9 +93,10 @@ func (c *Checked) lookNow(ctx context.Context) error {
 	}
 }
 
-// read confirms an empty answer. One that has found anything is its own proof.
-func read[T any](ctx context.Context, c *Checked, ask func() ([]T, error)) ([]T, error) {
-	for vouched := c.recentlyFound(); ; vouched = true {
+// readConfirmed calls ask, and accepts an empty answer only between two successful checks of the account. An answer
+// that found something needs no check.
+func readConfirmed[T any](ctx context.Context, c *Checked, ask func() ([]T, error)) ([]T, error) {
+	for checkedBefore := c.recentlyFound(); ; checkedBefore = true {
 		items, err := ask()
 		if len(items) > 0 {
 			c.foundAt.Store(new(time.Now()))
@@ -98,21 +104,22 @@ func read[T any](ctx context.Context, c *Checked, ask func() ([]T, error)) ([]T,
 		if len(items) > 0 || err != nil {
 			return items, err
 		}
-		if err := c.look(ctx); err != nil || vouched {
+		if err := c.checkAccount(ctx); err != nil || checkedBefore {
 			return nil, err
 		}
 	}
 }
 
-// change confirms that a call's disk or machine is not found, by making it again between two looks.
-func (c *Checked) change(ctx context.Context, call func() error) (err error) {
+// changeConfirmed makes a call that changes the cloud. If the disk or machine is not found, changeConfirmed confirms
+// that by repeating the call between two checks of the account.
+func (c *Checked) changeConfirmed(ctx context.Context, call func() error) (err error) {
 	for range 2 {
 		err = call()
 		if cloud.KindOf(err) != cloud.DiskNotFound && cloud.KindOf(err) != cloud.InstanceNotFound {
 			return err
 		}
-		if doubt := c.look(ctx); doubt != nil {
-			return doubt
+		if checkErr := c.checkAccount(ctx); checkErr != nil {
+			return checkErr
 		}
 	}
 	return err
@@ -120,22 +127,23 @@ func (c *Checked) change(ctx context.Context, call func() error) (err error) {
 
 // Disks implements cloud.Provider.
 func (c *Checked) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
-	return read(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.Disks(ctx, ids) })
+	return readConfirmed(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.Disks(ctx, ids) })
 }
 
 // Instances implements cloud.Provider.
 func (c *Checked) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
-	return read(ctx, c, func() ([]cloud.Instance, error) { return c.Provider.Instances(ctx, ids) })
+	return readConfirmed(ctx, c, func() ([]cloud.Instance, error) { return c.Provider.Instances(ctx, ids) })
 }
 
-// CreateDisk implements cloud.Provider. A disk that was made in another account would never be found again. A cluster
-// that has nothing to check by may need a disk to get its first machine.
+// CreateDisk implements cloud.Provider. It checks the account first, because a disk created in another account would
+// never be found again. It skips the check if the cluster has no machines or disks, because such a cluster may need a
+// disk to get its first machine.
 func (c *Checked) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.DiskID, error) {
-	if !c.recentlyFound() && !c.empty() {
-		if err := c.look(ctx); err != nil {
+	if !c.recentlyFound() && !c.clusterIsEmpty() {
+		if err := c.checkAccount(ctx); err != nil {
 			kind := cloud.KindOf(err)
 			if kind == cloud.Unclear {
-				kind = cloud.Busy // The look may be in doubt, but no disk was asked for.
+				kind = cloud.Busy // The check got no clear answer, but no disk was requested.
 			}
 			return "", &cloud.Error{Kind: kind, Op: "creating a disk", Message: "it was not asked for: " + err.Error()}
 		}
@@ -143,10 +151,10 @@ func (c *Checked) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.Di
 	return c.Provider.CreateDisk(ctx, spec)
 }
 
-// FindDisks implements cloud.Provider. It checks what CreateDisk does.
+// FindDisks implements cloud.Provider. Like CreateDisk, it needs no proof if the cluster has no machines or disks.
 func (c *Checked) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
-	disks, err := read(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.FindDisks(ctx, name) })
-	if errors.Is(err, errNothingFound) && c.empty() {
+	disks, err := readConfirmed(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.FindDisks(ctx, name) })
+	if errors.Is(err, errNothingFound) && c.clusterIsEmpty() {
 		return nil, nil
 	}
 	return disks, err
@@ -154,10 +162,10 @@ func (c *Checked) FindDisks(ctx context.Context, name string) ([]cloud.Disk, err
 
 // DeleteDisk implements cloud.Provider.
 func (c *Checked) DeleteDisk(ctx context.Context, id cloud.DiskID) error {
-	return c.change(ctx, func() error { return c.Provider.DeleteDisk(ctx, id) })
+	return c.changeConfirmed(ctx, func() error { return c.Provider.DeleteDisk(ctx, id) })
 }
 
 // Detach implements cloud.Provider.
 func (c *Checked) Detach(ctx context.Context, disk cloud.DiskID, instance cloud.InstanceID) error {
-	return c.change(ctx, func() error { return c.Provider.Detach(ctx, disk, instance) })
+	return c.changeConfirmed(ctx, func() error { return c.Provider.Detach(ctx, disk, instance) })
 }

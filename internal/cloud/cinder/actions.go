@@ -10,8 +10,8 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// powerOffEvents has, for each action that ends a guest, the events by which the compute service reports having done
-// so.
+// powerOffEvents maps each action that powers a guest off to the events with which the compute service reports that it
+// has done so.
 var powerOffEvents = map[string][]string{
 	"delete":        {"compute_terminate_instance", "compute_soft_delete_instance"},
 	"stop":          {"compute_stop_instance"},
@@ -19,23 +19,24 @@ var powerOffEvents = map[string][]string{
 	"shelveOffload": {"compute_shelve_offload_instance"},
 }
 
-// powerNeutralActions never start a guest. An action that is in neither list may have.
+// powerNeutralActions never start a guest. Any action that is neither here nor in powerOffEvents may have started it.
 var powerNeutralActions = []string{
 	"attach_volume", "detach_volume", "extend_volume", "attach_interface", "detach_interface",
 	"lock", "unlock", "createImage", "createBackup",
 }
 
-// loggedPower is what a server's action log says of its guest.
+// loggedPower is the guest's power state according to the server's action log.
 type loggedPower int
 
 const (
-	// noLog is also the answer for another project's server, and for a deleted one that the operator has archived.
+	// noLog means that no action log could be read. This includes another project's server, and a deleted server that the
+	// cloud's operator has archived.
 	noLog loggedPower = iota
 	mayRun
 	reportedOff
 )
 
-// readActionLog tells whether a server's compute service has reported the guest off, with nothing since that could
+// readActionLog checks whether a server's compute service has reported the guest off, with no later action that could
 // start it. While that service is down, Nova deletes a server only from its database, and the guest keeps running (P5).
 func (p *Provider) readActionLog(ctx context.Context, server string) (loggedPower, *cloud.Error) {
 	power, failure := p.searchActionLog(ctx, server)
@@ -45,7 +46,7 @@ func (p *Provider) readActionLog(ctx context.Context, server string) (loggedPowe
 	return power, failure
 }
 
-// searchActionLog goes back from the newest action, which Nova lists first.
+// searchActionLog reads the actions from newest to oldest, which is the order in which Nova lists them.
 func (p *Provider) searchActionLog(ctx context.Context, server string) (loggedPower, *cloud.Error) {
 	power := noLog
 	for marker := ""; ; {
@@ -77,7 +78,7 @@ func (p *Provider) listActionsAfter(
 	ctx context.Context, server, marker string,
 ) ([]instanceactions.InstanceAction, *cloud.Error) {
 	var actions []instanceactions.InstanceAction
-	failure := p.session.do(ctx, listActions, func(ctx context.Context, s *services) error {
+	failure := p.session.sendRequest(ctx, listActions, func(ctx context.Context, s *services) error {
 		pager := instanceactions.List(s.nova, server, instanceactions.ListOpts{Marker: marker})
 		return pager.EachPage(ctx, func(_ context.Context, page pagination.Page) (more bool, err error) {
 			actions, err = instanceactions.ExtractInstanceActions(page)
@@ -87,12 +88,13 @@ func (p *Provider) listActionsAfter(
 	return actions, failure
 }
 
-// checkPowerOff reads an action's events. The action alone shows only that Nova's API has accepted the request.
+// checkPowerOff reports whether an action's events show that the guest was powered off. The action alone shows only
+// that Nova's API accepted the request.
 func (p *Provider) checkPowerOff(
 	ctx context.Context, server string, action instanceactions.InstanceAction,
 ) (bool, *cloud.Error) {
 	var detail instanceactions.InstanceActionDetail
-	failure := p.session.do(ctx, showAction, func(ctx context.Context, s *services) (err error) {
+	failure := p.session.sendRequest(ctx, showAction, func(ctx context.Context, s *services) (err error) {
 		detail, err = instanceactions.Get(ctx, s.nova, server, action.RequestID).Extract()
 		return err
 	})

@@ -14,16 +14,16 @@ import (
 
 const (
 	parallelReads = 16
-	// A listing is taken to cost as much as listFrom single reads, and one more for every rowsPerRead rows in it.
-	listFrom    = 8
-	rowsPerRead = 25
+	// The estimated cost of a list request is listBaseCost single reads, plus one read for every rowsPerRead rows.
+	listBaseCost = 8
+	rowsPerRead  = 25
 )
 
-// batcher chooses between reading objects one by one and listing the project's. Neither service filters by a set of
-// IDs.
+// batcher helps to choose between reading objects one by one and listing all of the project's objects. Neither Cinder
+// nor Nova can filter by a set of IDs.
 type batcher struct{ lastListed atomic.Int64 }
 
-// reading is what is known of some objects. An ID that is in neither map does not exist.
+// reading is the result of reading several objects. An ID that is in neither map does not exist.
 type reading[T any] struct {
 	found  map[string]T
 	failed map[string]*cloud.Error
@@ -37,8 +37,8 @@ func (r reading[T]) err() error {
 	return nil
 }
 
-// readMany reads objects by ID. Only get can prove one absent: a listing skips rows that move between
-// its pages, and the servers of a cell that is down.
+// readMany reads objects by ID. Only get can prove that an object does not exist. A list skips rows that move between
+// pages, and the servers of a Nova cell that is down.
 func readMany[T any](ctx context.Context, b *batcher, ids []string,
 	list func(context.Context) (map[string]T, *cloud.Error), get func(context.Context, string) (T, *cloud.Error),
 ) reading[T] {
@@ -46,7 +46,7 @@ func readMany[T any](ctx context.Context, b *batcher, ids []string,
 	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
 
 	var listed map[string]T
-	if int64(len(ids)) > listFrom+b.lastListed.Load()/rowsPerRead {
+	if int64(len(ids)) > listBaseCost+b.lastListed.Load()/rowsPerRead {
 		var failure *cloud.Error
 		listed, failure = list(ctx)
 		if failure != nil {
@@ -82,8 +82,8 @@ func readMany[T any](ctx context.Context, b *batcher, ids []string,
 	return r
 }
 
-// listAll follows a listing by marker. Behind a proxy, a page's own link often names a host that the token must not go
-// to.
+// listAll reads all pages of a list, using markers. It does not follow a page's next link, because behind a proxy that
+// link often names a host that must not receive the token.
 func listAll[T any](ctx context.Context, s *session, c call, pager func(s *services, marker string) pagination.Pager,
 	extract func(pagination.Page) ([]T, error), idOf func(T) string,
 ) (map[string]T, *cloud.Error) {
@@ -91,7 +91,7 @@ func listAll[T any](ctx context.Context, s *session, c call, pager func(s *servi
 	for marker := ""; ; {
 		var rows []T
 		var next string
-		failure := s.do(ctx, c, func(ctx context.Context, s *services) error {
+		failure := s.sendRequest(ctx, c, func(ctx context.Context, s *services) error {
 			return pager(s, marker).EachPage(ctx, func(_ context.Context, page pagination.Page) (more bool, err error) {
 				rows, err = extract(page)
 				if err == nil {
@@ -101,7 +101,7 @@ func listAll[T any](ctx context.Context, s *session, c call, pager func(s *servi
 			})
 		})
 		if failure != nil {
-			// A 400 or 404 here is about a marker that was deleted meanwhile, and not about what the caller asked for.
+			// A 400 or 404 here means that the marker's object was just deleted. The caller's request is not at fault.
 			if failure.Kind == cloud.Invalid && marker != "" {
 				failure.Kind = cloud.Unclear
 			}

@@ -11,8 +11,8 @@ import (
 
 // Options are the provider's settings.
 type Options struct {
-	// ConfigFiles are the stock driver's cloud.conf, of which a later one overrides an earlier, or one clouds.yaml.
-	// Without any, clouds.yaml is looked for in the usual places, and then the OS_* variables are read.
+	// ConfigFiles are either the stock driver's cloud.conf files, where a later file overrides an earlier one, or one
+	// clouds.yaml. If there are none, the settings come from a clouds.yaml in the usual places or the OS_* variables.
 	ConfigFiles []string
 }
 
@@ -26,8 +26,8 @@ type Provider struct {
 
 var _ cloud.Provider = (*Provider)(nil)
 
-// New checks the settings, and makes no call: whatever Keystone does, all that needs no cloud must start. The first
-// request logs in, and fails with the cause if it cannot.
+// New checks the settings, but does not call the cloud. The parts of Moorage that need no cloud must start even if
+// Keystone is down. The first request logs in, and returns the cause if the login fails.
 func New(opts Options) (*Provider, error) {
 	if _, err := loadAccount(opts.ConfigFiles...); err != nil {
 		return nil, err
@@ -38,17 +38,18 @@ func New(opts Options) (*Provider, error) {
 // Driver implements cloud.Provider.
 func (*Provider) Driver() cloud.Driver { return cloud.Cinder }
 
-// canonical returns an ID as the services write it. Whatever is no UUID names nothing, and never reaches a URL.
-func canonical[ID ~string](id ID) (string, bool) {
+// canonicalID returns an ID in the form that Cinder and Nova use. It returns false if the ID is not a UUID. Such an ID
+// names no object, and must not be put in a URL.
+func canonicalID[ID ~string](id ID) (string, bool) {
 	parsed, err := uuid.Parse(strings.TrimSpace(string(id)))
 	return parsed.String(), err == nil
 }
 
-// canonicalAll maps each well-formed ID to its canonical form.
-func canonicalAll[ID ~string](ids []ID) map[ID]string {
+// canonicalIDs maps each well-formed ID to its canonical form.
+func canonicalIDs[ID ~string](ids []ID) map[ID]string {
 	forms := make(map[ID]string, len(ids))
 	for _, id := range ids {
-		if form, ok := canonical(id); ok {
+		if form, ok := canonicalID(id); ok {
 			forms[id] = form
 		}
 	}

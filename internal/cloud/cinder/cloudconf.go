@@ -20,8 +20,8 @@ var (
 // belong to other programs, which share the file.
 type cloudConf map[string]settings
 
-// read adds a file, in git-config's format.
-func (globals cloudConf) read(text string) error {
+// addFile parses the text of a file in git-config's format, and adds its [Global] sections.
+func (globals cloudConf) addFile(text string) error {
 	var section settings
 	lines := strings.Split(text, "\n")
 	for i := 0; i < len(lines); i++ {
@@ -32,7 +32,7 @@ func (globals cloudConf) read(text string) error {
 		if header := sectionLine.FindStringSubmatch(line); header != nil {
 			section = settings{}
 			if strings.EqualFold(header[1], "global") {
-				section.fill(globals[header[2]])
+				section.fillDefaults(globals[header[2]])
 				globals[header[2]] = section
 			}
 			continue
@@ -68,15 +68,16 @@ func endsSecret(line, next string) bool {
 		(next == "" || next[0] == '#' || next[0] == ';' || sectionLine.MatchString(next) || assignment.MatchString(next))
 }
 
-// global returns the section of that name, or else the one without a name, or else the only one.
+// global returns the section with that name. If name is "" or no section has it, global returns the unnamed section. If
+// name is "" and there is no unnamed section, global returns the only section.
 func (globals cloudConf) global(name string) (settings, error) {
 	if len(globals) == 0 {
 		return nil, errors.New("it has no [Global] section")
 	}
 	if globals[name] == nil && globals[""] != nil {
-		name = "" // OS_CLOUD may be meant for use-clouds
+		name = "" // With use-clouds, OS_CLOUD may name an entry of clouds.yaml instead of a section.
 	}
-	name, err := choose(globals, name)
+	name, err := chooseCloud(globals, name)
 	return globals[name], err
 }
 

@@ -17,7 +17,7 @@ type cloudEntry map[string]yaml.Node
 
 var lineOfError = regexp.MustCompile(`line \d+`)
 
-// readCloudsYAML returns one cloud's settings, with secure.yaml over them and its vendor profile under them.
+// readCloudsYAML returns one cloud's settings. secure.yaml overrides them, and the vendor profile supplies defaults.
 func readCloudsYAML(path, name string, env settings) (settings, error) {
 	clouds, err := readEntries(path, "clouds")
 	if err != nil {
@@ -26,7 +26,7 @@ func readCloudsYAML(path, name string, env settings) (settings, error) {
 	if len(clouds) == 0 {
 		return nil, fmt.Errorf("%s lists no clouds", path)
 	}
-	name, err = choose(clouds, name)
+	name, err = chooseCloud(clouds, name)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -39,27 +39,27 @@ func readCloudsYAML(path, name string, env settings) (settings, error) {
 	s := settings{}
 	s.set("region", env["region"])
 	s.set("endpoint-type", env["endpoint-type"])
-	s.fill(secure[name].settings())
-	s.fill(clouds[name].settings())
+	s.fillDefaults(secure[name].settings())
+	s.fillDefaults(clouds[name].settings())
 
 	if profile := cmp.Or(s["profile"], s["cloud"]); profile != "" {
 		public, err := readEntries(findFile("clouds-public", dirs), "public-clouds")
 		if err != nil {
 			return nil, err
 		}
-		s.fill(public[profile].settings())
+		s.fillDefaults(public[profile].settings())
 	}
-	// A file that leaves the secret out expects it from the environment.
+	// If the files omit a secret or a TLS file, take it from the environment.
 	for _, key := range []string{"ca-file", "cert-file", "key-file", "password"} {
 		s.set(key, cmp.Or(s[key], env[key]))
 	}
 	if s["application-credential-id"] != "" || s["application-credential-name"] != "" {
-		s.fill(settings{"application-credential-secret": env["application-credential-secret"]})
+		s.fillDefaults(settings{"application-credential-secret": env["application-credential-secret"]})
 	}
 	return s, nil
 }
 
-// readEntries returns the clouds under a file's top-level key, and none for an empty path.
+// readEntries returns the clouds under a file's top-level key. It returns nil if path is "".
 func readEntries(path, topKey string) (map[string]cloudEntry, error) {
 	if path == "" {
 		return nil, nil
@@ -99,8 +99,11 @@ func (e cloudEntry) settings() settings {
 	}
 	add(e)
 	for key, node := range e {
+		if !strings.EqualFold(key, "auth") {
+			continue
+		}
 		var auth cloudEntry
-		if strings.EqualFold(key, "auth") && node.Decode(&auth) == nil {
+		if err := node.Decode(&auth); err == nil {
 			add(auth)
 		}
 	}

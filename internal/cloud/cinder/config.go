@@ -16,12 +16,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxFileSize is the most that a Secret can hold.
+// maxFileSize is the maximum size of a Kubernetes Secret.
 const maxFileSize = 1 << 20
 
 var looksLikeCloudsYAML = regexp.MustCompile(`(?mi)^[\s{]*["']?clouds["']?\s*:`)
 
-// loadAccount reads the files that were named, else clouds.yaml, else the environment. No error quotes a secret.
+// loadAccount reads configFiles or, if there are none, clouds.yaml or the environment. Its errors never quote a secret.
 func loadAccount(configFiles ...string) (account, error) {
 	s, source, err := loadSettings(configFiles)
 	if err != nil {
@@ -40,7 +40,7 @@ func loadSettings(configFiles []string) (s settings, source string, err error) {
 		s, err = readConfigFiles(configFiles, env)
 		return s, strings.Join(configFiles, ", "), err
 	}
-	// As for the openstack command, a clouds.yaml that nobody chose does not beat a sourced openrc.
+	// As with the openstack command, a sourced openrc takes precedence over a clouds.yaml that was not selected.
 	if env["cloud"] == "" && env["client-config-file"] == "" && env["auth-url"] != "" {
 		return env, "the OS_* variables", nil
 	}
@@ -65,7 +65,7 @@ func readConfigFiles(paths []string, env settings) (settings, error) {
 		case isYAML:
 			return readCloudsYAML(path, env["cloud"], env)
 		}
-		if err := conf.read(text); err != nil {
+		if err := conf.addFile(text); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 	}
@@ -86,7 +86,7 @@ func readConfigFiles(paths []string, env settings) (settings, error) {
 		return nil, fmt.Errorf("%s sets use-clouds, and there is no clouds.yaml: set clouds-file", path)
 	}
 	defaults, err := readCloudsYAML(cloudsFile, cmp.Or(s["cloud"], env["cloud"]), env)
-	s.fill(defaults)
+	s.fillDefaults(defaults)
 	return s, err
 }
 
@@ -101,8 +101,8 @@ func environment() settings {
 	return s
 }
 
-// choose returns the cloud of that name, or the only one when no name is given.
-func choose[T any](clouds map[string]T, name string) (string, error) {
+// chooseCloud returns name if that cloud exists. If name is "", chooseCloud returns the name of the only cloud.
+func chooseCloud[T any](clouds map[string]T, name string) (string, error) {
 	names := slices.Sorted(maps.Keys(clouds))
 	switch {
 	case slices.Contains(names, name):
@@ -115,7 +115,7 @@ func choose[T any](clouds map[string]T, name string) (string, error) {
 	return "", fmt.Errorf("it has no cloud %q, only %q", name, names)
 }
 
-// readText returns a file as UTF-8 with plain line ends, however an editor saved it.
+// readText returns a file as UTF-8 with Unix line endings. It also accepts UTF-16, a byte order mark, CRLF and CR.
 func readText(path string) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {

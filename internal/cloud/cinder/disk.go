@@ -12,40 +12,41 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// askNova completes Cinder's account of some volumes with Nova's. Cinder lists an attachment only once it is
-// finished, and either service may be the first to forget one, so neither is believed alone (P4, P6).
-func (p *Provider) askNova(ctx context.Context, read map[string]volumes.Volume, began tick) reading[cloud.Disk] {
-	suspects := map[string]holders{}
+// mergeWithNova combines Cinder's records of some volumes with Nova's. Neither service is reliable alone (P4, P6):
+// Cinder lists an attachment only once it has finished, and either service may be the first to drop an attachment.
+func (p *Provider) mergeWithNova(ctx context.Context, read map[string]volumes.Volume, began tick) reading[cloud.Disk] {
+	candidates := map[string]holders{}
 	var serverIDs []string
 	for id, v := range read {
-		suspects[id] = p.pending.of(id)
+		candidates[id] = p.pending.holdersOf(id)
 		for _, a := range v.Attachments {
-			if _, known := suspects[id][a.ServerID]; !known && a.ServerID != "" {
-				suspects[id][a.ServerID] = cloud.Attached
+			if _, known := candidates[id][a.ServerID]; !known && a.ServerID != "" {
+				candidates[id][a.ServerID] = cloud.Attached
 			}
 		}
-		serverIDs = slices.AppendSeq(serverIDs, maps.Keys(suspects[id]))
+		serverIDs = slices.AppendSeq(serverIDs, maps.Keys(candidates[id]))
 	}
-	nova := readMany(ctx, &p.serverReads, serverIDs, p.listMappings, p.getMappings)
+	nova := readMany(ctx, &p.serverReads, serverIDs, p.listAttachedVolumes, p.getAttachedVolumes)
 
 	r := reading[cloud.Disk]{found: map[string]cloud.Disk{}, failed: map[string]*cloud.Error{}}
 	for id, v := range read {
-		for server := range suspects[id] {
+		for server := range candidates[id] {
 			if failure := nova.failed[server]; failure != nil {
 				r.failed[id] = failure
 			}
 		}
 		if r.failed[id] == nil {
-			r.found[id] = describe(v, suspects[id], func(server string) bool { return slices.Contains(nova.found[server], id) })
-			p.pending.update(id, r.found[id].Attachments, began)
+			inNova := func(server string) bool { return slices.Contains(nova.found[server], id) }
+			r.found[id] = describeDisk(v, candidates[id], inNova)
+			p.pending.recordReading(id, r.found[id].Attachments, began)
 		}
 	}
 	return r
 }
 
-// describe joins the two services' records of one volume. suspects has what was last known of each server that may hold
-// it.
-func describe(v volumes.Volume, suspects holders, inNova func(server string) bool) cloud.Disk {
+// describeDisk combines Cinder's and Nova's records of one volume. candidates has the last known attachment state of
+// each server that may have the volume.
+func describeDisk(v volumes.Volume, candidates holders, inNova func(server string) bool) cloud.Disk {
 	disk := cloud.Disk{
 		ID:          cloud.DiskID(v.ID),
 		State:       stateOf(v),
@@ -57,18 +58,18 @@ func describe(v volumes.Volume, suspects holders, inNova func(server string) boo
 		Created:     v.CreatedAt,
 		Source:      cmp.Or(v.SourceVolID, v.SnapshotID, v.Metadata[backupKey]),
 	}
-	for _, server := range slices.Sorted(maps.Keys(suspects)) {
+	for _, server := range slices.Sorted(maps.Keys(candidates)) {
 		a := cloud.Attachment{Instance: cloud.InstanceID(server), State: cloud.Detaching}
 		i := slices.IndexFunc(v.Attachments, func(a volumes.Attachment) bool { return a.ServerID == server })
 		if i >= 0 {
 			a.Device = v.Attachments[i].Device
 		}
-		// The status belongs to the volume: of several servers, it does not say which one is leaving.
-		leaving := v.Status == "detaching" && (len(suspects) == 1 || suspects[server] == cloud.Detaching)
+		// Cinder has one status per volume. With several servers, the status does not say which one is detaching.
+		leaving := v.Status == "detaching" && (len(candidates) == 1 || candidates[server] == cloud.Detaching)
 		switch {
 		case i < 0 && !inNova(server):
 			continue
-		case i < 0 && suspects[server] == cloud.Attaching:
+		case i < 0 && candidates[server] == cloud.Attaching:
 			a.State = cloud.Attaching
 		case i >= 0 && inNova(server) && !leaving:
 			a.State = cloud.Attached
@@ -83,7 +84,7 @@ func describe(v volumes.Volume, suspects holders, inNova func(server string) boo
 	case "in-use":
 		disk.InTransit = len(disk.Attachments) == 0
 	}
-	// Something that is no server, such as a backup or a bare host, may hold a volume too.
+	// A volume may also be attached to something other than a server, such as a backup or a bare host.
 	if slices.ContainsFunc(v.Attachments, func(a volumes.Attachment) bool { return a.ServerID == "" }) {
 		disk.InTransit = true
 	}
@@ -97,7 +98,7 @@ func stateOf(v volumes.Volume) cloud.DiskState {
 	case "deleting", "unmanaging":
 		return cloud.DiskDeleting
 	case "error_extending", "error_backing-up":
-		return cloud.DiskReady // the data is as it was
+		return cloud.DiskReady // The operation failed, but the data is intact.
 	}
 	if strings.HasPrefix(v.Status, "error") {
 		return cloud.DiskFailed

@@ -16,15 +16,17 @@ import (
 )
 
 const (
-	// notFound is the fault that Nova and Cinder give for a missing object. A proxy's 404 lacks it, and proves nothing.
+	// notFound is the code that Nova and Cinder return for a missing object. A 404 from a proxy lacks the fault name, and
+	// does not prove that the object is missing.
 	notFound = "404 itemNotFound"
 	// statusRateLimited is what some gateways send in place of 429.
 	statusRateLimited = 498
 	maxMessage        = 500
 )
 
-// explain sorts an error by its status alone. What a 400 or 404 means depends on the call, which refines it.
-func explain(op string, err error) *cloud.Error {
+// classifyError converts err into a *cloud.Error, based on the HTTP status. The meaning of a 400 or 404 depends on the
+// call, so the caller refines the kind.
+func classifyError(op string, err error) *cloud.Error {
 	if explained, ok := errors.AsType[*cloud.Error](err); ok {
 		return explained
 	}
@@ -44,7 +46,7 @@ func explain(op string, err error) *cloud.Error {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		e.Kind = cloud.Denied
 	case status == http.StatusTooManyRequests, status == statusRateLimited,
-		status == http.StatusRequestEntityTooLarge && says(e, "rate-limit", "rate limit"):
+		status == http.StatusRequestEntityTooLarge && messageContains(e, "rate-limit", "rate limit"):
 		e.Kind = cloud.Throttled
 	case status == http.StatusRequestEntityTooLarge:
 		e.Kind = cloud.Quota
@@ -62,11 +64,11 @@ func explain(op string, err error) *cloud.Error {
 	return e
 }
 
-// readFault reads a body of the form {"badRequest": {"message": "..."}}. Any other body is dropped: a
-// proxy's page may repeat the request's headers, and so the token.
+// readFault parses a body of the form {"badRequest": {"message": "..."}}. It ignores any other body, because a proxy's
+// error page may repeat the request's headers, including the token.
 func readFault(body []byte) (name, message string) {
 	var faults map[string]struct{ Message string }
-	if json.Unmarshal(body, &faults) != nil || len(faults) != 1 {
+	if err := json.Unmarshal(body, &faults); err != nil || len(faults) != 1 {
 		return "", ""
 	}
 	for key, fault := range faults {
@@ -75,9 +77,10 @@ func readFault(body []byte) (name, message string) {
 	return fmt.Sprintf("%.40s", name), fmt.Sprintf("%.*s", maxMessage, message)
 }
 
-func says(e *cloud.Error, phrases ...string) bool {
-	return slices.ContainsFunc(phrases,
-		func(phrase string) bool { return strings.Contains(strings.ToLower(e.Message), phrase) })
+func messageContains(e *cloud.Error, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool {
+		return strings.Contains(strings.ToLower(e.Message), phrase)
+	})
 }
 
 func isBadRequest(e *cloud.Error) bool { return e.Op != opLogIn && strings.HasPrefix(e.Code, "400") }

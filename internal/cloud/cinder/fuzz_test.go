@@ -11,7 +11,7 @@ func FuzzCloudConf(f *testing.F) {
 	f.Add("[Global \"a\"]\r\nauth-url = https://a ; note\n", `p#"\`)
 	f.Fuzz(func(t *testing.T, text, password string) {
 		const secret = "S3CRET0123456789"
-		if err := (cloudConf{}).read("[Global]\npassword=" + secret + text); err != nil &&
+		if err := (cloudConf{}).addFile("[Global]\npassword=" + secret + text); err != nil &&
 			strings.Contains(err.Error(), secret) && !strings.Contains(text, secret) {
 			t.Errorf("the error has the password: %v", err)
 		}

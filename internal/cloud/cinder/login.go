@@ -23,14 +23,14 @@ const (
 
 const opLogIn = "Keystone log in"
 
-// services are the clients that one token gives.
+// services are the Cinder and Nova clients that share one token.
 type services struct {
 	cinder, nova *gophercloud.ServiceClient
 	transport    *http.Transport
 	expires      time.Time
 }
 
-// logIn reads the settings anew, so that a rotated Secret is taken up without a restart.
+// logIn gets a new token. It rereads the settings, so that a rotated Secret takes effect without a restart.
 func logIn(ctx context.Context, configFiles []string) (*services, *cloud.Error) {
 	acct, err := loadAccount(configFiles...)
 	if err != nil {
@@ -38,7 +38,7 @@ func logIn(ctx context.Context, configFiles []string) (*services, *cloud.Error) 
 	}
 	client, err := openstack.NewClient(acct.auth.IdentityEndpoint)
 	if err != nil {
-		return nil, explain(opLogIn, err)
+		return nil, classifyError(opLogIn, err)
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = acct.tls
@@ -46,13 +46,13 @@ func logIn(ctx context.Context, configFiles []string) (*services, *cloud.Error) 
 	client.HTTPClient.Transport = transport
 	client.UserAgent.Prepend("moorage")
 
-	// The client gets no retry function: gophercloud would replay a create with it.
+	// Do not give the client a retry function: gophercloud would use it to repeat a create request.
 	if err := openstack.AuthenticateV3(ctx, client, &acct.auth, gophercloud.EndpointOpts{}); err != nil {
 		transport.CloseIdleConnections()
 		return nil, loginFailure(err, acct.auth)
 	}
 	s := &services{transport: transport, expires: client.TokenExpiry()}
-	if err := s.locate(client, acct.endpoint); err != nil {
+	if err := s.findServices(client, acct.endpoint); err != nil {
 		transport.CloseIdleConnections()
 		return nil, &cloud.Error{Kind: cloud.Denied, Op: opLogIn, Message: err.Error()}
 	}
@@ -60,14 +60,15 @@ func logIn(ctx context.Context, configFiles []string) (*services, *cloud.Error) 
 }
 
 func loginFailure(err error, auth gophercloud.AuthOptions) *cloud.Error {
-	failure := explain(opLogIn, err)
-	// Keystone quotes a request that it finds malformed.
+	failure := classifyError(opLogIn, err)
+	// Redact the secrets, because Keystone quotes a malformed request in its error.
 	for _, secret := range []string{auth.Password, auth.ApplicationCredentialSecret, auth.TokenID} {
 		if secret != "" {
 			failure.Message = strings.ReplaceAll(failure.Message, secret, "***")
 		}
 	}
-	failure.Code = strings.TrimSuffix(failure.Code, " itemNotFound") // this 404 is not about what the caller asked for
+	// Callers must not mistake a 404 from Keystone for a missing volume or server.
+	failure.Code = strings.TrimSuffix(failure.Code, " itemNotFound")
 	if failure.Kind != cloud.Unclear && failure.Kind != cloud.Throttled {
 		failure.Kind = cloud.Denied
 		failure.Message += " Check auth-url, the credentials, and their project and domain"
@@ -75,8 +76,8 @@ func loginFailure(err error, auth gophercloud.AuthOptions) *cloud.Error {
 	return failure
 }
 
-// locate finds Cinder and Nova in the token's catalog.
-func (s *services) locate(client *gophercloud.ProviderClient, where gophercloud.EndpointOpts) error {
+// findServices finds Cinder and Nova in the token's catalog.
+func (s *services) findServices(client *gophercloud.ProviderClient, where gophercloud.EndpointOpts) error {
 	token, ok := client.GetAuthResult().(interface {
 		ExtractServiceCatalog() (*tokens.ServiceCatalog, error)
 	})
@@ -105,7 +106,8 @@ func (s *services) locate(client *gophercloud.ProviderClient, where gophercloud.
 	return nil
 }
 
-// findEndpoint never guesses among regions, as gophercloud would: in the wrong one, every disk seems to be gone.
+// findEndpoint returns a service's URL and region. Unlike gophercloud, it never guesses among several regions, because
+// in the wrong region every disk would appear to be deleted.
 func findEndpoint(
 	catalog *tokens.ServiceCatalog, where gophercloud.EndpointOpts, types ...string,
 ) (address, region string, err error) {

@@ -8,14 +8,15 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// holders maps servers to the state in which they were last known to hold a volume.
+// holders maps each server to the last known state of its attachment to one volume.
 type holders map[string]cloud.AttachmentState
 
-// tick orders the changes to pendingPairs.
+// tick is a logical clock that orders the changes to pendingPairs.
 type tick uint64
 
-// pendingPairs remembers which servers to ask about a volume, since Nova cannot be asked by volume. It is
-// only a cache. After a restart Cinder's status still shows a transit, and Nova refuses an attach that comes early.
+// pendingPairs remembers which servers to ask about each volume, because Nova cannot list attachments by volume.
+// It is only a cache. After a restart, Cinder's status still shows that an attach or detach is in progress, and Nova
+// refuses an attach that comes too early.
 type pendingPairs struct {
 	mu      sync.Mutex
 	clock   tick
@@ -27,14 +28,14 @@ type pendingPair struct {
 	noted tick
 }
 
-func (p *pendingPairs) now() tick {
+func (p *pendingPairs) nextTick() tick {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.clock++
 	return p.clock
 }
 
-func (p *pendingPairs) of(volume string) holders {
+func (p *pendingPairs) holdersOf(volume string) holders {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	known := holders{}
@@ -44,21 +45,22 @@ func (p *pendingPairs) of(volume string) holders {
 	return known
 }
 
-// note records that an attach or a detach was just asked for.
-func (p *pendingPairs) note(volume, server string, state cloud.AttachmentState) {
+// recordRequest records that an attach or a detach was just requested.
+func (p *pendingPairs) recordRequest(volume, server string, state cloud.AttachmentState) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.clock++
 	p.pairsOf(volume)[server] = pendingPair{state, p.clock}
 }
 
-// noteIfNew is note, but keeps the state of a pair that is already known.
-func (p *pendingPairs) noteIfNew(volume, server string, state cloud.AttachmentState) {
-	p.note(volume, server, cmp.Or(p.of(volume)[server], state))
+// recordRequestIfNew is like recordRequest, but keeps the state of a pair that is already known.
+func (p *pendingPairs) recordRequestIfNew(volume, server string, state cloud.AttachmentState) {
+	p.recordRequest(volume, server, cmp.Or(p.holdersOf(volume)[server], state))
 }
 
-// update records a reading. What was learnt after the reading began is newer, and stays.
-func (p *pendingPairs) update(volume string, seen []cloud.Attachment, began tick) {
+// recordReading replaces a volume's pairs with those in a reading. It keeps any pair that was recorded after the
+// reading began, because that pair is newer.
+func (p *pendingPairs) recordReading(volume string, seen []cloud.Attachment, began tick) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pairs := p.pairsOf(volume)

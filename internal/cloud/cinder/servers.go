@@ -17,7 +17,7 @@ import (
 
 // Instances implements cloud.Provider. Nova does not tell a tenant how many disks a server can take.
 func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
-	asked := canonicalAll(ids)
+	asked := canonicalIDs(ids)
 	r := readMany(ctx, &p.serverReads, slices.Collect(maps.Values(asked)), p.listInstances, p.getInstance)
 	var instances []cloud.Instance
 	for _, id := range slices.Sorted(maps.Keys(asked)) {
@@ -32,7 +32,7 @@ func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clo
 func instanceOf(server servers.Server) cloud.Instance {
 	instance := cloud.Instance{
 		Zone: cloud.Zone(server.AvailabilityZone), Power: powerOf(server), Stopping: server.TaskState == "powering-off",
-		// Nova does not date a start or a reboot, but each one changes this time.
+		// Nova does not report the time of a start or a reboot, but both change the Updated time.
 		StartStamp: server.Updated,
 	}
 	for _, v := range server.AttachedVolumes {
@@ -41,15 +41,16 @@ func instanceOf(server servers.Server) cloud.Instance {
 	return instance
 }
 
-// Stop implements cloud.Provider. Nova has no force: it cuts the power by itself once the guest has had its time to
-// shut down.
+// Stop implements cloud.Provider. Nova has no force option. It always cuts the power once the guest's time to shut down
+// has passed.
 func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, _ bool) error {
-	server, valid := canonicalAll([]cloud.InstanceID{id})[id]
+	server, valid := canonicalIDs([]cloud.InstanceID{id})[id]
 	if !valid {
 		return notUUID(stopServer.op, cloud.InstanceNotFound, id)
 	}
-	failure := p.session.do(ctx, stopServer,
-		func(ctx context.Context, s *services) error { return servers.Stop(ctx, s.nova, server).ExtractErr() })
+	failure := p.session.sendRequest(ctx, stopServer, func(ctx context.Context, s *services) error {
+		return servers.Stop(ctx, s.nova, server).ExtractErr()
+	})
 	if failure == nil {
 		return nil
 	}
@@ -59,8 +60,8 @@ func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, _ bool) error 
 	return failure
 }
 
-// powerOf says Off only when the status, the task and the hypervisor agree (P5). Nova can delete a server without
-// asking the hypervisor, so a deletion is Unconfirmed until the action log has been read.
+// powerOf returns Off only if the status, the task state and the hypervisor's power state agree (P5). Nova can delete a
+// server without contacting the hypervisor, so a deletion is Unconfirmed until the action log has been read.
 func powerOf(server servers.Server) cloud.Power {
 	if server.TaskState == "deleting" || server.TaskState == "soft-deleting" {
 		return cloud.Unconfirmed
@@ -87,7 +88,7 @@ func powerOf(server servers.Server) cloud.Power {
 
 func (p *Provider) getInstance(ctx context.Context, id string) (cloud.Instance, *cloud.Error) {
 	var server servers.Server
-	failure := p.session.do(ctx, showServer, func(ctx context.Context, s *services) error {
+	failure := p.session.sendRequest(ctx, showServer, func(ctx context.Context, s *services) error {
 		if err := servers.Get(ctx, s.nova, id).ExtractInto(&server); err != nil || server.ID == id {
 			return err
 		}
@@ -102,11 +103,11 @@ func (p *Provider) getInstance(ctx context.Context, id string) (cloud.Instance, 
 		return instance, failure
 	}
 
-	logged, unread := p.readActionLog(ctx, id)
+	logged, logFailure := p.readActionLog(ctx, id)
 	switch {
-	case unread != nil:
-		return instance, unread
-	case logged == noLog: // Another project's server gives the same 404 as a deleted one, but has no log for us.
+	case logFailure != nil:
+		return instance, logFailure
+	case logged == noLog: // Another project's server gives the same 404 as a deleted one, but no readable log.
 		return instance, failure
 	case logged == reportedOff && server.Status == "DELETED":
 		instance.Power = cloud.Terminated
@@ -132,23 +133,23 @@ func (p *Provider) listServers(ctx context.Context) (map[string]servers.Server, 
 	pager := func(s *services, marker string) pagination.Pager {
 		return servers.List(s.nova, servers.ListOpts{Marker: marker})
 	}
-	return listAll(ctx, p.session, listServers, pager, servers.ExtractServers,
-		func(s servers.Server) string { return s.ID })
+	idOf := func(s servers.Server) string { return s.ID }
+	return listAll(ctx, p.session, listServers, pager, servers.ExtractServers, idOf)
 }
 
-// getMappings returns the volumes that Nova has on record for a server, finished or not.
-func (p *Provider) getMappings(ctx context.Context, server string) ([]string, *cloud.Error) {
+// getAttachedVolumes returns the volumes that Nova has on record for a server, including unfinished attachments.
+func (p *Provider) getAttachedVolumes(ctx context.Context, server string) ([]string, *cloud.Error) {
 	var ids []string
-	failure := p.session.do(ctx, listAttachments, func(ctx context.Context, s *services) error {
+	failure := p.session.sendRequest(ctx, listAttachments, func(ctx context.Context, s *services) error {
 		var reply struct {
 			Attachments *[]volumeattach.VolumeAttachment `json:"volumeAttachments"`
 		}
+		address := s.nova.ServiceURL("servers", url.PathEscape(server), "os-volume_attachments")
 		//nolint:bodyclose // gophercloud closes a body that it decodes
-		if _, err := s.nova.Get(ctx, s.nova.ServiceURL("servers", url.PathEscape(server), "os-volume_attachments"), &reply,
-			nil); err != nil {
+		if _, err := s.nova.Get(ctx, address, &reply, nil); err != nil {
 			return err
 		}
-		// gophercloud's pager would read any other document as an empty list, and so as a finished detach.
+		// gophercloud's pager would treat any other document as an empty list, which would look like a finished detach.
 		if reply.Attachments == nil {
 			return errors.New("the reply is no list of attachments")
 		}
@@ -160,7 +161,7 @@ func (p *Provider) getMappings(ctx context.Context, server string) ([]string, *c
 	return ids, failure
 }
 
-func (p *Provider) listMappings(ctx context.Context) (map[string][]string, *cloud.Error) {
+func (p *Provider) listAttachedVolumes(ctx context.Context) (map[string][]string, *cloud.Error) {
 	listed, failure := p.listServers(ctx)
 	mappings := make(map[string][]string, len(listed))
 	for id, server := range listed {

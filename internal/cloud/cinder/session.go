@@ -16,7 +16,8 @@ const (
 	readTimeout = 30 * time.Second
 	// changeTimeout is long because Nova answers an attach only once the server's earlier ones are done.
 	changeTimeout = 2 * time.Minute
-	// loginPause keeps a wrong password from locking the account, and a sick Keystone from being flooded.
+	// loginPause is the minimum time between login attempts. It keeps a wrong password from locking the account, and
+	// avoids flooding an unhealthy Keystone.
 	loginPause = 5 * time.Second
 )
 
@@ -61,7 +62,8 @@ type session struct {
 	loggingIn chan struct{}
 }
 
-// loginResult is the outcome of the latest login. After a failed one, services are those of the last good one, if any.
+// loginResult is the outcome of the latest login. After a failure, services come from the last successful login, if
+// any.
 type loginResult struct {
 	services *services
 	failure  *cloud.Error
@@ -78,17 +80,18 @@ func newSession(configFiles []string) *session {
 	return s
 }
 
-// do sends one request. It repeats it only after a 401, which comes before a service has looked at the request.
-func (s *session) do(ctx context.Context, c call, send func(context.Context, *services) error) *cloud.Error {
+// sendRequest sends one request. It retries only after a 401, which means that the service has not processed the
+// request.
+func (s *session) sendRequest(ctx context.Context, c call, send func(context.Context, *services) error) *cloud.Error {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	limit := s.limits[c.limitGroup]
 	if err := limit.Wait(ctx, c.op); err != nil {
-		return explain(c.op, err)
+		return classifyError(c.op, err)
 	}
 	var rejected *services
 	for {
-		current, failure := s.services(ctx, rejected)
+		current, failure := s.getServices(ctx, rejected)
 		if failure != nil {
 			return failure
 		}
@@ -98,54 +101,54 @@ func (s *session) do(ctx context.Context, c call, send func(context.Context, *se
 			continue
 		}
 		if err != nil {
-			failure = explain(c.op, err)
+			failure = classifyError(c.op, err)
 		}
 		limit.Adapt(failure != nil && failure.Kind == cloud.Throttled, time.Now())
 		return failure
 	}
 }
 
-// services returns clients with a token other than the rejected one, and logs in when it has to.
-func (s *session) services(ctx context.Context, rejected *services) (*services, *cloud.Error) {
-	if g := s.current.Load(); g.usable(rejected) && time.Now().Before(g.renewAt) {
-		return g.services, nil
+// getServices returns clients with a token other than the rejected one, and logs in if necessary.
+func (s *session) getServices(ctx context.Context, rejected *services) (*services, *cloud.Error) {
+	if login := s.current.Load(); login.usable(rejected) && time.Now().Before(login.renewAt) {
+		return login.services, nil
 	}
 	select {
 	case s.loggingIn <- struct{}{}:
 		defer func() { <-s.loggingIn }()
 	case <-ctx.Done():
-		return nil, explain(opLogIn, ctx.Err())
+		return nil, classifyError(opLogIn, ctx.Err())
 	}
 
-	g := s.current.Load()
-	if !time.Now().Before(g.renewAt) || !g.usable(rejected) && g.failure == nil {
-		g = s.renew(ctx, g)
+	login := s.current.Load()
+	if !time.Now().Before(login.renewAt) || !login.usable(rejected) && login.failure == nil {
+		login = s.renewToken(ctx, login)
 	}
-	if g.usable(rejected) {
-		return g.services, nil
+	if login.usable(rejected) {
+		return login.services, nil
 	}
-	failure := *g.failure // callers add to it
+	failure := *login.failure // Return a copy, because callers modify the error.
 	return nil, &failure
 }
 
-func (g *loginResult) usable(rejected *services) bool {
-	return g.services != nil && g.services != rejected
+func (login *loginResult) usable(rejected *services) bool {
+	return login.services != nil && login.services != rejected
 }
 
-func (s *session) renew(ctx context.Context, old *loginResult) *loginResult {
+func (s *session) renewToken(ctx context.Context, old *loginResult) *loginResult {
 	loginCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	fresh, failure := logIn(loginCtx, s.configFiles)
-	g := &loginResult{services: old.services, failure: failure, renewAt: time.Now().Add(loginPause)}
+	login := &loginResult{services: old.services, failure: failure, renewAt: time.Now().Add(loginPause)}
 	if failure == nil {
-		// Early, because Nova goes on using the token after its reply. The floor is for a clock that is wrong.
-		g = &loginResult{services: fresh, renewAt: time.Now().Add(max(time.Until(fresh.expires)*3/4, loginPause))}
+		// Renew the token early, because Nova keeps using it after replying. The minimum guards against a wrong clock.
+		login = &loginResult{services: fresh, renewAt: time.Now().Add(max(time.Until(fresh.expires)*3/4, loginPause))}
 		if old.services != nil {
 			old.services.transport.CloseIdleConnections()
 		}
 	}
-	if failure == nil || ctx.Err() == nil { // one caller's deadline is not Keystone's fault
-		s.current.Store(g)
+	if failure == nil || ctx.Err() == nil { // Do not cache a failure that the caller's own deadline caused.
+		s.current.Store(login)
 	}
-	return g
+	return login
 }

@@ -30,19 +30,21 @@ func (s settings) set(key, value string) {
 	key = strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "_", "-"), "os-")
 	key = cmp.Or(synonyms[key], key)
 	if strings.HasSuffix(key, "password") || strings.HasSuffix(key, "secret") {
-		// Spaces and quotes may be part of a secret. The line end that `kubectl create secret --from-file` keeps is not.
+		// Spaces and quotes may be part of a secret. Trim only the newline that `kubectl create secret --from-file` keeps.
 		value = strings.TrimRight(value, "\r\n")
-	} else if value = strings.TrimSpace(value); len(value) > 1 && strings.ContainsAny(value[:1], `'"`) &&
-		value[0] == value[len(value)-1] {
-		value = value[1 : len(value)-1]
+	} else {
+		value = strings.TrimSpace(value)
+		if len(value) > 1 && strings.ContainsAny(value[:1], `'"`) && value[0] == value[len(value)-1] {
+			value = value[1 : len(value)-1]
+		}
 	}
 	if value != "" {
 		s[key] = value
 	}
 }
 
-// fill adds the settings that s lacks.
-func (s settings) fill(defaults settings) {
+// fillDefaults copies from defaults the settings that s lacks.
+func (s settings) fillDefaults(defaults settings) {
 	for key, value := range defaults {
 		s[key] = cmp.Or(s[key], value)
 	}
@@ -67,15 +69,15 @@ type account struct {
 	tls      *tls.Config
 }
 
-// account checks the settings, and reports all their faults at once.
+// account builds an account from the settings, and reports all errors in them at once.
 func (s settings) account() (account, error) {
 	auth, authErr := s.credentials()
 	address, addressErr := s.authURL()
-	face, faceErr := s.endpointType()
+	availability, availabilityErr := s.endpointType()
 	tlsConfig, tlsErr := s.tlsConfig()
 	auth.IdentityEndpoint = address
-	return account{auth, gophercloud.EndpointOpts{Region: s["region"], Availability: face}, tlsConfig},
-		errors.Join(addressErr, authErr, faceErr, tlsErr)
+	return account{auth, gophercloud.EndpointOpts{Region: s["region"], Availability: availability}, tlsConfig},
+		errors.Join(addressErr, authErr, availabilityErr, tlsErr)
 }
 
 func (s settings) authURL() (string, error) {
@@ -92,14 +94,16 @@ func (s settings) authURL() (string, error) {
 }
 
 func (s settings) endpointType() (gophercloud.Availability, error) {
-	switch face := gophercloud.Availability(strings.TrimSuffix(strings.ToLower(s["endpoint-type"]), "url")); face {
+	availability := gophercloud.Availability(strings.TrimSuffix(strings.ToLower(s["endpoint-type"]), "url"))
+	switch availability {
 	case "", gophercloud.AvailabilityPublic, gophercloud.AvailabilityInternal, gophercloud.AvailabilityAdmin:
-		return cmp.Or(face, gophercloud.AvailabilityPublic), nil
+		return cmp.Or(availability, gophercloud.AvailabilityPublic), nil
 	}
 	return "", errors.New("os-endpoint-type must be public, internal or admin")
 }
 
-// credentials picks one way to log in. Keystone refuses a request that names a thing twice, so an ID beats a name.
+// credentials picks one way to log in. Keystone refuses a request that gives both an ID and a name for the same object,
+// so the ID takes precedence.
 func (s settings) credentials() (gophercloud.AuthOptions, error) {
 	var auth gophercloud.AuthOptions
 	auth.UserID = cmp.Or(s["trustee-id"], s["user-id"])
@@ -134,7 +138,7 @@ func (s settings) credentials() (gophercloud.AuthOptions, error) {
 	return auth, nil
 }
 
-// scope is empty where none is set, which gives the user's default project.
+// scope returns an empty scope if no project or trust is set. Keystone then uses the user's default project.
 func (s settings) scope() *gophercloud.AuthScope {
 	var scope gophercloud.AuthScope
 	switch {

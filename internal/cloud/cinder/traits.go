@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Traits is how Cinder and Nova differ from other clouds.
+// Traits describes how Cinder and Nova differ from other clouds.
 var Traits = &cloud.Traits{
 	Name: "Cinder", Driver: cloud.Cinder, ProviderIDPrefix: "openstack://",
 	UnsupportedVolume: unsupportedVolume,
@@ -21,8 +21,8 @@ var Traits = &cloud.Traits{
 	ZoneKeys: []string{volume.CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone},
 	OwnZones: true, CopiesMayKeepZone: true, RefusesCopy: refusesCopy, ClustersOf: clustersOf,
 
-	// Nova works on one server's disks in turn, so calls would time out in its queue. Cinder has one status for a volume,
-	// so one server's attach or detach makes another's fail.
+	// SerialAttach has two reasons. Nova handles one server's disks one at a time, so concurrent calls would time out in
+	// its queue. Cinder has one status per volume, so one server's attach or detach makes another server's fail.
 	DeviceKey: "DevicePath", SerialAttach: true, DetachMayRevert: true,
 
 	DeletedMayRun: true,
@@ -31,10 +31,11 @@ var Traits = &cloud.Traits{
 // Traits implements cloud.Provider.
 func (*Provider) Traits() *cloud.Traits { return Traits }
 
-// annDeletionSecret is where the stock provisioner notes a class's Secret on a PV.
+// annDeletionSecret is the PV annotation in which the stock provisioner records the StorageClass's Secret.
 const annDeletionSecret = "volume.kubernetes.io/provisioner-deletion-secret-name"
 
-// unsupportedVolume goes by the Secrets in which the stock driver looks up which of several clouds a volume is in.
+// unsupportedVolume rejects a PV that refers to a Secret, because the stock driver uses that Secret to select one of
+// several clouds.
 func unsupportedVolume(pv *corev1.PersistentVolume) string {
 	if csi := pv.Spec.CSI; csi != nil && csi.Driver == string(cloud.Cinder) &&
 		(csi.ControllerPublishSecretRef != nil || pv.Annotations[annDeletionSecret] != "") {

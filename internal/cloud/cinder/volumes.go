@@ -14,7 +14,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// backupKey is where a volume's metadata names the backup that it was restored from.
+// backupKey is the metadata key that names the backup from which a volume was restored.
 const backupKey = "src_backup_id"
 
 // CreateDisk implements cloud.Provider. Cinder has no idempotency key and names are not unique, so after an
@@ -40,15 +40,16 @@ func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.D
 		created, err = volumes.Create(ctx, s.cinder, options, nil).Extract()
 		return err
 	}
-	failure := p.session.do(ctx, createVolume, create)
-	if noSnapshot := failure; spec.Snapshot != "" && failure != nil && failure.Code == notFound &&
-		says(failure, "snapshot") {
-		// The stock snapshotter's handle does not tell a backup from a snapshot. Cinder itself notes the backup only once it
-		// is restored, and a search after a lost reply must know the volume before that.
-		options.SnapshotID, options.BackupID, options.Metadata = "", options.SnapshotID,
-			map[string]string{backupKey: options.SnapshotID}
+	failure := p.session.sendRequest(ctx, createVolume, create)
+	if spec.Snapshot != "" && failure != nil && failure.Code == notFound && messageContains(failure, "snapshot") {
+		noSnapshot := failure
+		// Retry as a backup, because the stock snapshotter's handle may name a snapshot or a backup. Set backupKey now:
+		// Cinder sets it only once the restore has finished, and a search after a lost reply must recognize the volume before
+		// then.
+		options.SnapshotID, options.BackupID = "", options.SnapshotID
+		options.Metadata = map[string]string{backupKey: options.BackupID}
 		maps.Copy(options.Metadata, spec.Tags)
-		failure = p.session.do(ctx, createVolume, create)
+		failure = p.session.sendRequest(ctx, createVolume, create)
 		if failure != nil && failure.Code == notFound {
 			failure.Message = noSnapshot.Message + " " + failure.Message
 		}
@@ -59,9 +60,9 @@ func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.D
 	case failure == nil:
 		failure = &cloud.Error{Kind: cloud.Unclear, Op: createVolume.op, Message: "the reply names no volume"}
 	case !isBadRequest(failure):
-	case says(failure, "availability zone"):
+	case messageContains(failure, "availability zone"):
 		failure.Kind = cloud.ZoneUnavailable
-	case says(failure, "status must be", "status values", "must be in one of"):
+	case messageContains(failure, "status must be", "status values", "must be in one of"):
 		failure.Kind = cloud.Busy // the snapshot or the volume to clone is not ready
 	}
 	return "", failure
@@ -72,22 +73,23 @@ func (p *Provider) FindDisks(ctx context.Context, name string) ([]cloud.Disk, er
 	if name == "" {
 		return nil, nil
 	}
-	began := p.pending.now()
+	began := p.pending.nextTick()
 	listed, failure := p.listVolumes(ctx, name)
 	if failure != nil {
 		return nil, failure
 	}
-	// Cinder drops a filter that its operator has turned off, and compares without regard to case.
+	// Filter again, because Cinder ignores case, and ignores a filter that the cloud's operator has turned off.
 	maps.DeleteFunc(listed, func(_ string, v volumes.Volume) bool { return v.Name != name })
-	r := p.askNova(ctx, listed, began)
+	r := p.mergeWithNova(ctx, listed, began)
 	return slices.SortedFunc(maps.Values(r.found), func(a, b cloud.Disk) int {
 		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
 	}), r.err()
 }
 
-// ClusterDisks implements cloud.Provider. It filters here, since an operator can turn Cinder's metadata filter off.
+// ClusterDisks implements cloud.Provider. It filters on the client, because the cloud's operator can turn off Cinder's
+// metadata filter.
 func (p *Provider) ClusterDisks(ctx context.Context, clusterID string) ([]cloud.Disk, error) {
-	began := p.pending.now()
+	began := p.pending.nextTick()
 	listed, failure := p.listVolumes(ctx, "")
 	if failure != nil {
 		return nil, failure
@@ -96,13 +98,13 @@ func (p *Provider) ClusterDisks(ctx context.Context, clusterID string) ([]cloud.
 		owner, tagged := v.Metadata[clusterKey]
 		return !tagged || owner != clusterID
 	})
-	r := p.askNova(ctx, listed, began)
+	r := p.mergeWithNova(ctx, listed, began)
 	return slices.Collect(maps.Values(r.found)), r.err()
 }
 
 // Disks implements cloud.Provider.
 func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
-	asked := canonicalAll(ids)
+	asked := canonicalIDs(ids)
 	r := p.readDisks(ctx, slices.Collect(maps.Values(asked)))
 	var disks []cloud.Disk
 	for _, id := range slices.Sorted(maps.Keys(asked)) {
@@ -115,22 +117,22 @@ func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk,
 }
 
 func (p *Provider) readDisks(ctx context.Context, ids []string) reading[cloud.Disk] {
-	began := p.pending.now()
+	began := p.pending.nextTick()
 	list := func(ctx context.Context) (map[string]volumes.Volume, *cloud.Error) { return p.listVolumes(ctx, "") }
 	read := readMany(ctx, &p.volumeReads, ids, list, p.getVolume)
 	for _, id := range ids {
 		if _, ok := read.found[id]; !ok && read.failed[id] == nil {
-			p.pending.update(id, nil, began)
+			p.pending.recordReading(id, nil, began)
 		}
 	}
-	r := p.askNova(ctx, read.found, began)
+	r := p.mergeWithNova(ctx, read.found, began)
 	maps.Copy(r.failed, read.failed)
 	return r
 }
 
 func (p *Provider) getVolume(ctx context.Context, id string) (volumes.Volume, *cloud.Error) {
 	var v volumes.Volume
-	failure := p.session.do(ctx, showVolume, func(ctx context.Context, s *services) error {
+	failure := p.session.sendRequest(ctx, showVolume, func(ctx context.Context, s *services) error {
 		if err := volumes.Get(ctx, s.cinder, id).ExtractInto(&v); err != nil || v.ID == id {
 			return err
 		}
@@ -156,11 +158,11 @@ func (p *Provider) listVolumes(ctx context.Context, name string) (map[string]vol
 
 // DeleteDisk implements cloud.Provider. It never cascades to snapshots.
 func (p *Provider) DeleteDisk(ctx context.Context, disk cloud.DiskID) error {
-	id, ok := canonical(disk)
+	id, ok := canonicalID(disk)
 	if !ok {
 		return notUUID(deleteVolume.op, cloud.DiskNotFound, disk)
 	}
-	failure := p.session.do(ctx, deleteVolume, func(ctx context.Context, s *services) error {
+	failure := p.session.sendRequest(ctx, deleteVolume, func(ctx context.Context, s *services) error {
 		return volumes.Delete(ctx, s.cinder, id, nil).ExtractErr()
 	})
 	switch {
@@ -169,7 +171,7 @@ func (p *Provider) DeleteDisk(ctx context.Context, disk cloud.DiskID) error {
 	case failure.Code == notFound:
 		failure.Kind = cloud.DiskNotFound
 	case isBadRequest(failure):
-		// One text stands for every cause.
+		// Cinder returns the same message for every cause, so read the disk to find the cause.
 		r := p.readDisks(ctx, []string{id})
 		switch now, exists := r.found[id]; {
 		case r.err() != nil:
@@ -198,5 +200,5 @@ func whyUndeletable(disk cloud.Disk) string {
 	return fmt.Sprintf("The volume's status is %q.", disk.Status)
 }
 
-// Initialized implements cloud.Provider. A volume is not available before it has all its data.
+// Initialized implements cloud.Provider. Cinder makes a volume available only once it has all its data.
 func (*Provider) Initialized(context.Context, cloud.DiskID) (bool, error) { return true, nil }

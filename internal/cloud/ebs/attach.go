@@ -15,12 +15,12 @@ import (
 const (
 	opAttach = "AttachVolume"
 	opDetach = "DetachVolume"
-	// maxNames is how many device names one Attach tries.
-	maxNames = 8
+	// maxDeviceNames is how many device names one Attach tries.
+	maxDeviceNames = 8
 )
 
 func checkIDs(op string, disk cloud.DiskID, instance cloud.InstanceID) error {
-	// An empty instance ID must never go out: EC2 would detach the disk from whoever holds it.
+	// Never send an empty instance ID: EC2 would detach the disk from whichever instance has it.
 	if !instanceIDForm.MatchString(string(instance)) {
 		return &cloud.Error{
 			Kind: cloud.InstanceNotFound, Op: op,
@@ -35,7 +35,8 @@ func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud
 	if err := checkIDs(opAttach, disk, instance); err != nil {
 		return cloud.Attachment{}, err
 	}
-	// The turn comes first, so that a crowd of attaches that must wait does not use up the reads as well.
+	// Wait for the rate limit before reading the instance. Otherwise a burst of attaches that get throttled would also use
+	// up the limit for reads.
 	if err := p.mutations.Wait(ctx, opAttach); err != nil {
 		return cloud.Attachment{}, err
 	}
@@ -50,7 +51,7 @@ func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud
 	}
 	for names := 1; ; names++ {
 		accepted, err := p.attachOnce(ctx, disk, found[0])
-		if !deviceTaken(err) || names == maxNames {
+		if !deviceTaken(err) || names == maxDeviceNames {
 			return accepted, err
 		}
 		if err := p.mutations.Wait(ctx, opAttach); err != nil {
@@ -60,8 +61,8 @@ func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud
 }
 
 func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, i types.Instance) (cloud.Attachment, error) {
-	cards := p.instanceType(ctx, i.InstanceType).cards
-	at, card, ok := p.devices.pick(i, cards, time.Now())
+	cards := p.readInstanceType(ctx, i.InstanceType).cards
+	at, card, ok := p.devices.reserveName(i, cards, time.Now())
 	if !ok {
 		return cloud.Attachment{}, &cloud.Error{
 			Kind: cloud.InstanceFull, Op: opAttach,
@@ -72,7 +73,7 @@ func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, i types.In
 	if cards > 1 {
 		in.EbsCardIndex = new(int32(card))
 	}
-	out, err := send(ctx, p, p.mutations, opAttach, p.api.AttachVolume, in)
+	out, err := sendRequest(ctx, p, p.mutations, opAttach, p.api.AttachVolume, in)
 	switch {
 	case err == nil:
 		return cloud.Attachment{
@@ -80,9 +81,9 @@ func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, i types.In
 			Since: aws.ToTime(out.AttachTime),
 		}, nil
 	case deviceTaken(err):
-		p.devices.setAside(at, time.Now())
+		p.devices.avoidName(at, time.Now())
 	case cloud.KindOf(err) != cloud.Unclear:
-		p.devices.release(at)
+		p.devices.releaseName(at)
 	}
 	return cloud.Attachment{}, err
 }
@@ -92,7 +93,7 @@ func (p *Provider) Detach(ctx context.Context, disk cloud.DiskID, instance cloud
 	if err := checkIDs(opDetach, disk, instance); err != nil {
 		return err
 	}
-	_, err := call(ctx, p, p.mutations, opDetach, p.api.DetachVolume,
+	_, err := callEC2(ctx, p, p.mutations, opDetach, p.api.DetachVolume,
 		&ec2.DetachVolumeInput{VolumeId: new(string(disk)), InstanceId: new(string(instance))})
 	return err
 }

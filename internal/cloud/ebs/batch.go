@@ -16,16 +16,16 @@ import (
 const (
 	maxFilterValues = 200
 	pageSize        = 500
-	// maxRetries bounds the extra calls after a failed batch, so that an outage is not met with a flood.
+	// maxRetries limits the extra calls after a failed batch, so that Moorage does not flood EC2 during an outage.
 	maxRetries = 16
-	// remembered bounds what is kept of disks and machines between calls.
-	remembered = 50_000
+	// zoneCacheSize is the number of disks and machines whose zones are cached between calls.
+	zoneCacheSize = 50_000
 )
 
 type reader[T any] func(ctx context.Context, ids []string) ([]T, error)
 
-// wellFormed drops duplicates, and the IDs that can name nothing and might be taken for wildcards.
-func wellFormed[ID ~string](ids []ID, form *regexp.Regexp) []string {
+// wellFormedIDs drops duplicate IDs and malformed IDs. A filter might treat a malformed ID as a wildcard.
+func wellFormedIDs[ID ~string](ids []ID, form *regexp.Regexp) []string {
 	var kept []string
 	for _, id := range ids {
 		if form.MatchString(string(id)) {
@@ -36,16 +36,16 @@ func wellFormed[ID ~string](ids []ID, form *regexp.Regexp) []string {
 	return slices.Compact(kept)
 }
 
-// readAll reads ids in batches. One object in an impaired zone fails its whole batch, which is then
-// read again zone by zone, with retry.
-func readAll[T any](ctx context.Context, known zones, ids []string, read, retry reader[T]) ([]T, error) {
+// readAll reads ids in batches. One object in an impaired zone makes its whole batch fail. Such a batch is read again
+// one zone at a time, using the retry function.
+func readAll[T any](ctx context.Context, known zoneCache, ids []string, read, retry reader[T]) ([]T, error) {
 	return readEach(ctx, slices.Collect(slices.Chunk(ids, maxFilterValues)),
 		func(ctx context.Context, batch []string) ([]T, error) {
 			values, err := read(ctx, batch)
 			if cloud.KindOf(err) != cloud.Unclear || ctx.Err() != nil {
 				return values, err
 			}
-			groups := known.split(batch)
+			groups := known.groupByZone(batch)
 			values, retryErr := readEach(ctx, groups[:min(len(groups), maxRetries)], retry)
 			if len(groups) > maxRetries {
 				return values, err
@@ -54,7 +54,7 @@ func readAll[T any](ctx context.Context, known zones, ids []string, read, retry 
 		})
 }
 
-// readEach reads all groups at once, and returns what it got with the first error.
+// readEach reads all groups concurrently. It returns the values that it read, and the first error.
 func readEach[T any](ctx context.Context, groups [][]string, read reader[T]) ([]T, error) {
 	values, errs := make([][]T, len(groups)), make([]error, len(groups))
 	var calls sync.WaitGroup
@@ -65,13 +65,14 @@ func readEach[T any](ctx context.Context, groups [][]string, read reader[T]) ([]
 	return slices.Concat(values...), cmp.Or(errs...)
 }
 
-// zones remembers where disks and machines were last seen.
-type zones struct{ seen *lru.Cache }
+// zoneCache remembers the zone in which each disk and machine was last seen.
+type zoneCache struct{ seen *lru.Cache }
 
-func (z zones) note(id string, zone cloud.Zone) { z.seen.Add(id, zone) }
+func (z zoneCache) recordZone(id string, zone cloud.Zone) { z.seen.Add(id, zone) }
 
-// split groups ids by zone. Those never seen follow singly and shuffled, so that each gets its turn.
-func (z zones) split(ids []string) [][]string {
+// groupByZone groups ids by zone. Each ID with an unknown zone gets its own group at the end. Those groups are
+// shuffled, so that maxRetries does not cut off the same IDs every time.
+func (z zoneCache) groupByZone(ids []string) [][]string {
 	byZone := map[cloud.Zone][]string{}
 	var groups, singles [][]string
 	for _, id := range ids {

@@ -7,9 +7,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 )
 
-// plainBodyClient hides the WriteTo method of the SDK's request bodies. The SDK closes a body when the answer begins,
-// and that method then fails. If net/http is still checking the body for extra bytes, it drops the connection in
-// mid-answer.
+// plainBodyClient hides the WriteTo method of the SDK's request bodies. The SDK closes a request body when the response
+// begins, and WriteTo then fails. If net/http is still checking the body for extra bytes, that failure makes it drop
+// the connection in the middle of the response.
 type plainBodyClient struct{ ec2.HTTPClient }
 
 func (c plainBodyClient) Do(request *http.Request) (*http.Response, error) {

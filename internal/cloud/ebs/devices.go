@@ -13,56 +13,59 @@ import (
 )
 
 const (
-	// inFlight is how long a name that was handed out may be missing from DescribeInstances.
-	inFlight = time.Minute
-	// setAside is how long a name that EC2 called taken is avoided. A machine's image can hold names unseen.
-	setAside = time.Hour
+	// inFlightHold is how long a device name that was just used may be missing from DescribeInstances.
+	inFlightHold = time.Minute
+	// refusedHold is how long to avoid a device name that EC2 refused as in use. A machine's image can reserve names that
+	// DescribeInstances does not list.
+	refusedHold = time.Hour
 )
 
-// deviceNames are the names that EC2 takes for data disks, best first. xvda is the root and xvdc? are
-// Windows' instance stores. The short ones come last, since people and images pick those by hand.
+// deviceNames are the names that EC2 accepts for data disks, in order of preference. xvda is the root disk, and xvdc?
+// are instance stores on Windows. The short names come last, because people and images often choose them.
 var deviceNames = [][]string{
-	slices.Concat(lettered("/dev/xvda", 'a', 'z'), lettered("/dev/xvdb", 'a', 'z'), lettered("/dev/xvdd", 'a', 'x')),
-	lettered("/dev/xvd", 'b', 'z'),
-	// Xen takes these for the row above. Nitro does not, and its largest machines need them.
-	append(lettered("/dev/sd", 'b', 'z'), "/dev/sda2"),
+	slices.Concat(nameRange("/dev/xvda", 'a', 'z'), nameRange("/dev/xvdb", 'a', 'z'), nameRange("/dev/xvdd", 'a', 'x')),
+	nameRange("/dev/xvd", 'b', 'z'),
+	// Xen treats these names as aliases of the row above. Nitro does not, and its largest machines need the extra names.
+	append(nameRange("/dev/sd", 'b', 'z'), "/dev/sda2"),
 }
 
-func lettered(prefix string, first, last rune) (names []string) {
+func nameRange(prefix string, first, last rune) (names []string) {
 	for letter := first; letter <= last; letter++ {
 		names = append(names, prefix+string(letter))
 	}
 	return names
 }
 
-// place is where on a machine a disk goes.
-type place struct {
+// deviceSlot is a device name on one machine.
+type deviceSlot struct {
 	instance, device string
 }
 
+// hold reserves a device name for a limited time.
 type hold struct {
 	until time.Time
-	// card is the EBS card that the disk was sent to, or refused if the name was only set aside.
+	// card is the EBS card that the attach used, or noCard if EC2 refused the device name.
 	card int
 }
 
-const refused = -1
+const noCard = -1
 
-// devices hands out device names. It only saves refusals: EC2 is the judge of what is free.
+// devices allocates device names. It only reduces the number of refused calls: EC2 decides which names are free.
 type devices struct {
 	mu    sync.Mutex
-	holds map[place]hold
+	holds map[deviceSlot]hold
 }
 
-// pick chooses a name and the emptiest card. The name is random, so that a stale read of an earlier attachment
-// is unlikely to match it, and because a name that was just freed can hang in attaching.
-func (d *devices) pick(i types.Instance, cards int, now time.Time) (chosen place, card int, ok bool) {
+// reserveName reserves a device name, and chooses the EBS card with the fewest disks. The name is random for two
+// reasons. A stale read of an earlier attachment is then unlikely to match it. Also, an attach that reuses a recently
+// freed name can get stuck in the attaching state.
+func (d *devices) reserveName(i types.Instance, cards int, now time.Time) (chosen deviceSlot, card int, ok bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.holds == nil {
-		d.holds = map[place]hold{}
+		d.holds = map[deviceSlot]hold{}
 	}
-	maps.DeleteFunc(d.holds, func(_ place, h hold) bool { return now.After(h.until) })
+	maps.DeleteFunc(d.holds, func(_ deviceSlot, h hold) bool { return now.After(h.until) })
 
 	instance := aws.ToString(i.InstanceId)
 	listed, taken := map[string]int{}, map[string]int{}
@@ -71,21 +74,21 @@ func (d *devices) pick(i types.Instance, cards int, now time.Time) (chosen place
 			taken[at.device] = h.card
 		}
 	}
-	for _, m := range mappings(i) {
+	for _, m := range mappedDisks(i) {
 		listed["/dev/"+strings.TrimPrefix(aws.ToString(m.DeviceName), "/dev/")] = int(aws.ToInt32(m.Ebs.EbsCardIndex))
 	}
 	maps.Copy(taken, listed)
 
-	// On a machine with much coming and going, the holds can cover every name.
+	// On a machine with many attaches and detaches, the holds can cover every name. In that case, ignore the holds.
 	device := freeName(taken)
 	if device == "" {
 		device = freeName(listed)
 	}
 	if device == "" {
-		return place{}, 0, false
+		return deviceSlot{}, 0, false
 	}
-	chosen, card = place{instance, device}, emptiestCard(taken, cards)
-	d.holds[chosen] = hold{now.Add(inFlight), card}
+	chosen, card = deviceSlot{instance, device}, emptiestCard(taken, cards)
+	d.holds[chosen] = hold{now.Add(inFlightHold), card}
 	return chosen, card, true
 }
 
@@ -106,20 +109,20 @@ func freeName(taken map[string]int) string {
 func emptiestCard(taken map[string]int, cards int) int {
 	load := make([]int, max(cards, 1))
 	for _, card := range taken {
-		if card != refused && card < len(load) {
+		if card != noCard && card < len(load) {
 			load[card]++
 		}
 	}
 	return slices.Index(load, slices.Min(load))
 }
 
-func (d *devices) setAside(at place, now time.Time) {
+func (d *devices) avoidName(at deviceSlot, now time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.holds[at] = hold{now.Add(setAside), refused}
+	d.holds[at] = hold{now.Add(refusedHold), noCard}
 }
 
-func (d *devices) release(at place) {
+func (d *devices) releaseName(at deviceSlot) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.holds, at)

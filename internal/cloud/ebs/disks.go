@@ -18,7 +18,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// The stock driver finds its disks by the first of these tags, and its IAM policy demands the second.
+// The stock driver finds its disks by nameTag, and its IAM policy requires managedTag.
 const (
 	nameTag    = "CSIVolumeName"
 	managedTag = "ebs.csi.aws.com/cluster"
@@ -26,7 +26,7 @@ const (
 
 var zoneIDForm = regexp.MustCompile(`-az[0-9]+$`)
 
-// checkDiskID answers for an ID that can name no disk, which EC2 would report as a bad parameter.
+// checkDiskID returns DiskNotFound for a malformed ID, which EC2 would report as an invalid parameter.
 func checkDiskID(op string, id cloud.DiskID) error {
 	if err := cloud.CheckDiskID(cloud.EBS, id); err != nil {
 		return &cloud.Error{Kind: cloud.DiskNotFound, Op: op, Message: err.Error()}
@@ -34,7 +34,7 @@ func checkDiskID(op string, id cloud.DiskID) error {
 	return nil
 }
 
-// optional leaves a zero value out of a request.
+// optional returns nil for a zero value, so that the field is left out of the request.
 func optional[T comparable](value T) *T {
 	var zero T
 	if value == zero {
@@ -43,9 +43,11 @@ func optional[T comparable](value T) *T {
 	return &value
 }
 
-// CreateDisk implements cloud.Provider. Without a token, it uses the stock driver's first one for the name.
+// CreateDisk implements cloud.Provider. If spec has no token, CreateDisk uses the first token that the stock driver
+// would derive from the name.
 func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.DiskID, error) {
-	// Down to the flags that are false, this is the stock driver's request: a token is honoured for no other (P10).
+	// This request must match the stock driver's exactly, including the flags that are false. EC2 honours a repeated token
+	// only for an identical request (P10).
 	in := &ec2.CreateVolumeInput{
 		ClientToken:              new(cmp.Or(spec.Token, fmt.Sprintf("%x", sha256.Sum256([]byte(spec.Name))))),
 		AvailabilityZone:         optional(string(spec.Zone)),
@@ -64,22 +66,24 @@ func (p *Provider) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.D
 		in.AvailabilityZone, in.AvailabilityZoneId = nil, in.AvailabilityZone
 	}
 	if spec.CloneOf != "" {
-		return p.clone(ctx, spec.CloneOf, in)
+		return p.cloneDisk(ctx, spec.CloneOf, in)
 	}
-	out, err := call(ctx, p, p.creates, "CreateVolume", p.api.CreateVolume, in)
+	out, err := callEC2(ctx, p, p.creates, "CreateVolume", p.api.CreateVolume, in)
 	if err != nil {
 		return "", err
 	}
-	return created("CreateVolume", out.VolumeId)
+	return createdDiskID("CreateVolume", out.VolumeId)
 }
 
-// clone makes a copy, which always lies in its source's zone.
-func (p *Provider) clone(ctx context.Context, source cloud.DiskID, in *ec2.CreateVolumeInput) (cloud.DiskID, error) {
+// cloneDisk copies a disk. The copy is always in the same zone as its source.
+func (p *Provider) cloneDisk(
+	ctx context.Context, source cloud.DiskID, in *ec2.CreateVolumeInput,
+) (cloud.DiskID, error) {
 	const op = "CopyVolumes"
 	if err := checkDiskID(op, source); err != nil {
 		return "", err
 	}
-	out, err := call(ctx, p, p.mutations, op, p.api.CopyVolumes, &ec2.CopyVolumesInput{
+	out, err := callEC2(ctx, p, p.mutations, op, p.api.CopyVolumes, &ec2.CopyVolumesInput{
 		SourceVolumeId: new(string(source)), ClientToken: in.ClientToken, Size: in.Size, VolumeType: in.VolumeType,
 		Iops: in.Iops, Throughput: in.Throughput, Encrypted: optional(*in.Encrypted), KmsKeyId: in.KmsKeyId,
 		MultiAttachEnabled: in.MultiAttachEnabled, TagSpecifications: in.TagSpecifications,
@@ -88,12 +92,12 @@ func (p *Provider) clone(ctx context.Context, source cloud.DiskID, in *ec2.Creat
 		return "", err
 	}
 	if len(out.Volumes) == 0 {
-		return created(op, nil)
+		return createdDiskID(op, nil)
 	}
-	return created(op, out.Volumes[0].VolumeId)
+	return createdDiskID(op, out.Volumes[0].VolumeId)
 }
 
-func created(op string, id *string) (cloud.DiskID, error) {
+func createdDiskID(op string, id *string) (cloud.DiskID, error) {
 	if aws.ToString(id) == "" {
 		return "", &cloud.Error{Kind: cloud.Unclear, Op: op, Message: "the answer names no volume"}
 	}
@@ -117,29 +121,29 @@ func (p *Provider) DeleteDisk(ctx context.Context, id cloud.DiskID) error {
 	if err := checkDiskID(op, id); err != nil {
 		return err
 	}
-	_, err := call(ctx, p, p.deletes, op, p.api.DeleteVolume, &ec2.DeleteVolumeInput{VolumeId: new(string(id))})
+	_, err := callEC2(ctx, p, p.deletes, op, p.api.DeleteVolume, &ec2.DeleteVolumeInput{VolumeId: new(string(id))})
 	return err
 }
 
-// literal keeps text from acting as a wildcard in a filter.
-var literal = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)
+// wildcardEscaper escapes the characters that an EC2 filter treats as wildcards.
+var wildcardEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)
 
 // FindDisks implements cloud.Provider.
 func (p *Provider) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
-	return p.describeVolumes(ctx, "tag:"+nameTag, []string{literal.Replace(name)})
+	return p.describeVolumes(ctx, "tag:"+nameTag, []string{wildcardEscaper.Replace(name)})
 }
 
-// ClusterDisks implements cloud.Provider. The machines' root disks often carry that tag too.
+// ClusterDisks implements cloud.Provider. The machines' root disks often have the cluster's tag too.
 func (p *Provider) ClusterDisks(ctx context.Context, clusterID string) ([]cloud.Disk, error) {
 	return p.describeVolumes(ctx, "tag:kubernetes.io/cluster/"+clusterID, []string{"owned"})
 }
 
-// Disks implements cloud.Provider. It asks by filter, because one unknown ID fails a whole call by IDs.
+// Disks implements cloud.Provider. It uses a filter, because a request that lists IDs fails if any ID is unknown.
 func (p *Provider) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
 	read := func(ctx context.Context, ids []string) ([]cloud.Disk, error) {
 		return p.describeVolumes(ctx, "volume-id", ids)
 	}
-	return readAll(ctx, p.zones, wellFormed(ids, cloud.EBSDiskID), read, read)
+	return readAll(ctx, p.zones, wellFormedIDs(ids, cloud.EBSDiskID), read, read)
 }
 
 func (p *Provider) describeVolumes(ctx context.Context, filter string, values []string) ([]cloud.Disk, error) {
@@ -148,7 +152,7 @@ func (p *Provider) describeVolumes(ctx context.Context, filter string, values []
 	}
 	var disks []cloud.Disk
 	for {
-		out, err := call(ctx, p, p.describes, "DescribeVolumes", p.api.DescribeVolumes, in)
+		out, err := callEC2(ctx, p, p.describes, "DescribeVolumes", p.api.DescribeVolumes, in)
 		if err != nil {
 			return nil, err
 		}
@@ -158,7 +162,7 @@ func (p *Provider) describeVolumes(ctx context.Context, filter string, values []
 				if cloudNow, _ := awsmiddleware.GetServerTime(out.ResultMetadata); filter == "tag:"+nameTag {
 					disk.Created = cloud.OnLocalClock(disk.Created, cloudNow)
 				}
-				p.zones.note(string(disk.ID), disk.Zone)
+				p.zones.recordZone(string(disk.ID), disk.Zone)
 				disks = append(disks, disk)
 			}
 		}
@@ -182,7 +186,7 @@ var attachmentStates = map[types.VolumeAttachmentState]cloud.AttachmentState{
 	types.VolumeAttachmentStateBusy:      cloud.Detaching,
 }
 
-// diskOf reads a state that it does not know as unfinished, which nothing acts on.
+// diskOf converts an EC2 volume. An unknown state becomes DiskCreating or Attaching, so that controllers wait.
 func diskOf(v types.Volume) cloud.Disk {
 	disk := cloud.Disk{
 		ID:          cloud.DiskID(aws.ToString(v.VolumeId)),

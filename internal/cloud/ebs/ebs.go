@@ -1,4 +1,4 @@
-// Package ebs puts Amazon EBS behind cloud.Provider.
+// Package ebs implements cloud.Provider for Amazon EBS.
 package ebs
 
 import (
@@ -19,7 +19,7 @@ import (
 	"moorage.dev/moorage/internal/cloud/ratelimit"
 )
 
-// callTimeout ends a call that hangs, as calls into an impaired zone may.
+// callTimeout ends a call that hangs, which can happen when a zone is impaired.
 const callTimeout = 10 * time.Second
 
 // Provider talks to EC2 in one region.
@@ -32,13 +32,13 @@ type Provider struct {
 
 	devices       devices
 	instanceTypes instanceTypes
-	zones         zones
+	zones         zoneCache
 }
 
 var _ cloud.Provider = (*Provider)(nil)
 
-// New configures a provider from the AWS SDK's default chain, and the stock driver's AWS_EC2_ENDPOINT. It makes no
-// call.
+// New configures a provider from the AWS SDK's default chain, and the stock driver's AWS_EC2_ENDPOINT. It does not call
+// EC2.
 func New(ctx context.Context) (*Provider, error) {
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithAppID("moorage"))
 	if err != nil {
@@ -48,7 +48,7 @@ func New(ctx context.Context) (*Provider, error) {
 		return nil, errors.New("no AWS region is configured: set AWS_REGION to the cluster's region")
 	}
 	api := ec2.NewFromConfig(cfg, func(o *ec2.Options) {
-		// A retry inside the SDK would hide a first attempt that took effect behind the second one's refusal.
+		// Disable the SDK's retries. If the first attempt took effect, the caller would see only the second one's error.
 		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 		o.HTTPClient = plainBodyClient{o.HTTPClient}
 		o.BaseEndpoint = cmp.Or(optional(strings.TrimSpace(os.Getenv("AWS_EC2_ENDPOINT"))), o.BaseEndpoint)
@@ -60,39 +60,39 @@ func New(ctx context.Context) (*Provider, error) {
 		creates:     ratelimit.New(100, 5),
 		deletes:     ratelimit.New(100, 5),
 		mutations:   ratelimit.New(50, 5),
-		zones:       zones{lru.New(remembered)},
+		zones:       zoneCache{lru.New(zoneCacheSize)},
 	}, nil
 }
 
 // Driver implements cloud.Provider.
 func (p *Provider) Driver() cloud.Driver { return cloud.EBS }
 
-// operation is the shape of every method of ec2.Client.
+// operation is the signature of every method of ec2.Client.
 type operation[In, Out any] func(context.Context, *In, ...func(*ec2.Options)) (*Out, error)
 
-// call waits for its turn under a rate limit, and sends one request.
-func call[In, Out any](
+// callEC2 waits for the rate limit, and sends one request.
+func callEC2[In, Out any](
 	ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In,
 ) (*Out, error) {
 	if err := l.Wait(ctx, name); err != nil {
 		return nil, err
 	}
-	return send(ctx, p, l, name, op, in)
+	return sendRequest(ctx, p, l, name, op, in)
 }
 
-// send sends a request whose turn has come, exactly once.
-func send[In, Out any](
+// sendRequest sends a request exactly once. The caller must already have waited for the rate limit.
+func sendRequest[In, Out any](
 	ctx context.Context, p *Provider, l *ratelimit.Limit, name string, op operation[In, Out], in *In,
 ) (*Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	// The SDK would report this failure like a lost reply, though nothing was sent.
+	// Check the credentials first. The SDK would report missing credentials like a lost reply, though it sent nothing.
 	if _, err := p.credentials.Retrieve(ctx); err != nil && ctx.Err() == nil {
 		return nil, &cloud.Error{Kind: cloud.Denied, Op: name, Message: "no AWS credentials: " + err.Error()}
 	}
 	out, err := op(ctx, in)
 	if err != nil {
-		err = translate(name, err)
+		err = translateError(name, err)
 	}
 	l.Adapt(cloud.KindOf(err) == cloud.Throttled, time.Now())
 	return out, err

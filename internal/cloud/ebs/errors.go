@@ -54,8 +54,8 @@ var kinds = map[string]cloud.Kind{
 	"UnknownError": cloud.Unclear,
 }
 
-// translate turns an error from the SDK into a *cloud.Error.
-func translate(op string, err error) error {
+// translateError converts an error from the SDK into a *cloud.Error.
+func translateError(op string, err error) error {
 	e := &cloud.Error{Kind: cloud.Unclear, Op: op, Message: err.Error()}
 	if failed, ok := errors.AsType[*smithy.OperationError](err); ok {
 		e.Message = failed.Err.Error()
@@ -90,7 +90,7 @@ func kindOf(e *cloud.Error, status int) cloud.Kind {
 	}
 }
 
-// deviceTaken reports whether EC2 refused an attach for its device name alone.
+// deviceTaken reports whether EC2 refused an attach only because the device name is in use.
 func deviceTaken(err error) bool {
 	e, ok := errors.AsType[*cloud.Error](err)
 	return ok && e.Code == "InvalidParameterValue" && strings.Contains(e.Message, "already in use")

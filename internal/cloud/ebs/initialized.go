@@ -16,7 +16,7 @@ func (p *Provider) Initialized(ctx context.Context, id cloud.DiskID) (bool, erro
 	if err := checkDiskID(op, id); err != nil {
 		return false, err
 	}
-	out, err := call(ctx, p, p.describes, op, p.api.DescribeVolumeStatus,
+	out, err := callEC2(ctx, p, p.describes, op, p.api.DescribeVolumeStatus,
 		&ec2.DescribeVolumeStatusInput{VolumeIds: []string{string(id)}})
 	if err != nil {
 		return false, err
@@ -30,7 +30,7 @@ func (p *Provider) Initialized(ctx context.Context, id cloud.DiskID) (bool, erro
 				return aws.ToString(detail.Status) == "completed", nil
 			}
 		}
-		return len(item.VolumeStatus.Details) > 0, nil // A disk that began empty need not have that state.
+		return len(item.VolumeStatus.Details) > 0, nil // A disk that was created empty may have no initialization state.
 	}
 	return false, nil
 }

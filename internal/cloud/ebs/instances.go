@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// xenSlots is the most that AWS supports on machines from before Nitro, whatever their interfaces.
+	// xenSlots is the most disks that AWS supports on a Xen (pre-Nitro) machine, regardless of its network interfaces.
 	xenSlots = 39
-	// typeRetry is how long a failure to read an instance type stands.
+	// typeRetry is how long to wait before retrying a failed read of an instance type.
 	typeRetry = time.Minute
 )
 
@@ -26,7 +26,7 @@ var instanceIDForm = regexp.MustCompile(`^i-[0-9a-f]{1,64}$`)
 
 // Instances implements cloud.Provider.
 func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
-	found, err := readAll(ctx, p.zones, wellFormed(ids, instanceIDForm), p.instancesByFilter, p.instancesByID)
+	found, err := readAll(ctx, p.zones, wellFormedIDs(ids, instanceIDForm), p.instancesByFilter, p.instancesByID)
 	instances := make([]cloud.Instance, len(found))
 	for n, i := range found {
 		instances[n] = cloud.Instance{
@@ -36,9 +36,9 @@ func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clo
 			Stopping: i.State != nil && i.State.Name == types.InstanceStateNameStopping,
 			// Each start sets the launch time again. A reboot does not.
 			StartStamp: aws.ToTime(i.LaunchTime),
-			Slots:      p.instanceType(ctx, i.InstanceType).slots(len(i.NetworkInterfaces)),
+			Slots:      p.readInstanceType(ctx, i.InstanceType).slots(len(i.NetworkInterfaces)),
 		}
-		for _, m := range mappings(i) {
+		for _, m := range mappedDisks(i) {
 			instances[n].Disks = append(instances[n].Disks, cloud.DiskID(aws.ToString(m.Ebs.VolumeId)))
 		}
 	}
@@ -51,7 +51,7 @@ func (p *Provider) Stop(ctx context.Context, id cloud.InstanceID, force bool) er
 	if force {
 		in.Force, in.SkipOsShutdown = &force, &force
 	}
-	_, err := call(ctx, p, p.mutations, "StopInstances", p.api.StopInstances, in)
+	_, err := callEC2(ctx, p, p.mutations, "StopInstances", p.api.StopInstances, in)
 	return err
 }
 
@@ -62,8 +62,8 @@ func (p *Provider) instancesByFilter(ctx context.Context, ids []string) ([]types
 	})
 }
 
-// instancesByID is the only form that works while another zone is impaired. An unknown ID fails it, so it
-// goes on without those that the error names.
+// instancesByID uses the only form of request that works while another zone is impaired. An unknown ID fails the whole
+// request, so instancesByID retries without the IDs that the error names.
 func (p *Provider) instancesByID(ctx context.Context, ids []string) ([]types.Instance, error) {
 	for len(ids) > 0 {
 		instances, err := p.describeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: ids})
@@ -83,13 +83,13 @@ func (p *Provider) instancesByID(ctx context.Context, ids []string) ([]types.Ins
 func (p *Provider) describeInstances(ctx context.Context, in *ec2.DescribeInstancesInput) ([]types.Instance, error) {
 	var instances []types.Instance
 	for {
-		out, err := call(ctx, p, p.describes, "DescribeInstances", p.api.DescribeInstances, in)
+		out, err := callEC2(ctx, p, p.describes, "DescribeInstances", p.api.DescribeInstances, in)
 		if err != nil {
 			return nil, err
 		}
 		for _, reservation := range out.Reservations {
 			for _, i := range reservation.Instances {
-				p.zones.note(aws.ToString(i.InstanceId), zoneOf(i))
+				p.zones.recordZone(aws.ToString(i.InstanceId), zoneOf(i))
 				instances = append(instances, i)
 			}
 		}
@@ -108,7 +108,7 @@ func zoneOf(i types.Instance) cloud.Zone {
 }
 
 func powerOf(i types.Instance) cloud.Power {
-	// A hibernated machine reads as stopped, yet resumes with its file systems mounted and its pages dirty.
+	// EC2 reports a hibernated machine as stopped, but it resumes with mounted file systems and dirty pages.
 	hibernated := i.StateReason != nil && strings.Contains(aws.ToString(i.StateReason.Code), "Hibernat")
 	hibernates := i.HibernationOptions != nil && aws.ToBool(i.HibernationOptions.Configured)
 	shutDown := i.StateReason != nil && strings.HasSuffix(aws.ToString(i.StateReason.Code), "InitiatedShutdown")
@@ -126,19 +126,19 @@ func powerOf(i types.Instance) cloud.Power {
 	}
 }
 
-// mappings returns the disks that take a slot on a machine.
-func mappings(i types.Instance) []types.InstanceBlockDeviceMapping {
+// mappedDisks returns the disks that use a slot on a machine.
+func mappedDisks(i types.Instance) []types.InstanceBlockDeviceMapping {
 	return slices.DeleteFunc(slices.Clone(i.BlockDeviceMappings), func(m types.InstanceBlockDeviceMapping) bool {
 		return m.Ebs == nil || m.Ebs.Status == types.AttachmentStatusDetached
 	})
 }
 
-// instanceType is what limits a kind of machine's disks. The zero value knows nothing.
+// instanceType holds the disk limits of an EC2 instance type. The zero value means that the limits are unknown.
 type instanceType struct {
 	limit, cards int
-	// shared is set if network interfaces count against the limit, which allows for the first.
+	// shared is set if network interfaces count against the limit. The limit already accounts for the first interface.
 	shared bool
-	// retry is set if the type could not be read.
+	// retry is when to read the instance type again. It is set only if the read failed.
 	retry time.Time
 }
 
@@ -154,8 +154,9 @@ type instanceTypes struct {
 	known map[types.InstanceType]instanceType
 }
 
-// instanceType never fails: a machine's power must be readable without the right to read its type.
-func (p *Provider) instanceType(ctx context.Context, name types.InstanceType) instanceType {
+// readInstanceType returns the limits of an instance type, from the cache if possible. It returns no error, because a
+// machine's power state must be readable without permission to read instance types.
+func (p *Provider) readInstanceType(ctx context.Context, name types.InstanceType) instanceType {
 	cache := &p.instanceTypes
 	cache.mu.Lock()
 	t, ok := cache.known[name]
@@ -164,7 +165,7 @@ func (p *Provider) instanceType(ctx context.Context, name types.InstanceType) in
 		return t
 	}
 
-	out, err := call(ctx, p, p.describes, "DescribeInstanceTypes", p.api.DescribeInstanceTypes,
+	out, err := callEC2(ctx, p, p.describes, "DescribeInstanceTypes", p.api.DescribeInstanceTypes,
 		&ec2.DescribeInstanceTypesInput{InstanceTypes: []types.InstanceType{name}})
 	switch {
 	case err != nil || len(out.InstanceTypes) == 0 || out.InstanceTypes[0].EbsInfo == nil:
@@ -176,7 +177,7 @@ func (p *Provider) instanceType(ctx context.Context, name types.InstanceType) in
 		t = instanceType{
 			limit: int(aws.ToInt32(info.MaximumEbsAttachments)),
 			cards: int(aws.ToInt32(info.MaximumEbsCards)),
-			// EC2 calls the limit of many a metal type with a size, such as i7i.metal-24xl, shared. That of none is.
+			// EC2 reports a shared limit for many sized metal types, such as i7i.metal-24xl, but none of them has one.
 			shared: info.AttachmentLimitType != types.AttachmentLimitTypeDedicated && !strings.Contains(string(name), ".metal-"),
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Traits is how EBS differs from other clouds.
+// Traits describes how EBS differs from other clouds.
 var Traits = &cloud.Traits{
 	Name: "EBS", Driver: cloud.EBS, ProviderIDPrefix: "aws://",
 	UnsupportedNodes:  map[string]string{"topology.ebs.csi.aws.com/outpost-id": "AWS Outposts"},

@@ -9,24 +9,24 @@ import (
 )
 
 const (
-	// interval is the least time between two reads of one object, and the mean time between two rounds.
+	// interval is the minimum time between two reads of one object, and the average time between two rounds of reads.
 	interval = 200 * time.Millisecond
-	// roundBurst lets a request that finds the poller idle be served at once.
+	// roundBurst lets an idle poller serve a request immediately.
 	roundBurst  = 3
 	readTimeout = 30 * time.Second
 	maxBackoff  = 5 * time.Second
-	// keep is how long a reading outlives the last interest in it.
-	keep = time.Minute
+	// readingRetention is how long a reading is kept after it was last requested or refreshed.
+	readingRetention = time.Minute
 )
 
-// Batcher holds the latest reading of each object of one kind, and who waits for the next.
+// Batcher holds the latest reading of each object of one kind, and the callers that wait for the next reading.
 type Batcher[K comparable, V any] struct {
 	read    func(context.Context, []K) ([]V, error)
 	idOf    func(V) K
 	changed chan struct{}
-	// alike is nil where nobody asks for how long readings have agreed.
+	// alike reports whether two readings agree. It is nil if Reading.Agreed is not used for this kind of object.
 	alike func(a, b V) bool
-	// ended is nil where nobody waits for an operation.
+	// ended reports whether a reading shows that an operation has finished. It is nil if the kind has no operations.
 	ended func(Operation, V) bool
 
 	mu      sync.Mutex
@@ -40,9 +40,9 @@ type entry[V any] struct {
 	inFlight bool
 	touched  time.Time
 	waiters  []func()
-	// after is the earliest moment that a waiter has asked for.
+	// after is the earliest of the times that the waiters passed to Read.
 	after time.Time
-	// during is the last operation that was waited for, and ended says that a reading has shown its end.
+	// during is the last operation that a caller waited for. ended is set once a reading shows that it has finished.
 	during During
 	ended  bool
 }
@@ -53,9 +53,9 @@ func newBatcher[K comparable, V any](read func(context.Context, []K) ([]V, error
 	}
 }
 
-// Read returns the latest reading of id if it began later than after, which may lie in the future. Otherwise it
-// has one taken, and calls wake once. The wake may come early, for somebody else's reading: call Read again.
-// wake must not block.
+// Read returns the latest reading of id if that reading began later than after, which may be in the future. Otherwise
+// Read schedules a reading, and wake is called once. wake may be called early, for a reading that another caller
+// requested, so call Read again. wake must not block.
 func (b *Batcher[K, V]) Read(id K, after time.Time, wake func()) (Reading[V], bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -67,7 +67,7 @@ func (b *Batcher[K, V]) Read(id K, after time.Time, wake func()) (Reading[V], bo
 		e.after = after
 	}
 	e.waiters = append(e.waiters, wake)
-	b.signal()
+	b.signalChange()
 	return Reading[V]{}, false
 }
 
@@ -81,14 +81,14 @@ func (b *Batcher[K, V]) entryOf(id K) *entry[V] {
 	return e
 }
 
-// Wake is Read for a caller that is done for now: it calls wake at once if the reading is already there.
+// Wake is like Read, but returns nothing. If the reading already exists, Wake calls wake immediately.
 func (b *Batcher[K, V]) Wake(id K, after time.Time, wake func()) {
 	if _, ok := b.Read(id, after, wake); ok {
 		wake()
 	}
 }
 
-// Latest returns the latest reading of id, whose At is zero if there is none. It causes no call.
+// Latest returns the latest reading of id, whose At is zero if there is none. It does not call the cloud.
 func (b *Batcher[K, V]) Latest(id K) Reading[V] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -98,14 +98,14 @@ func (b *Batcher[K, V]) Latest(id K) Reading[V] {
 	return Reading[V]{}
 }
 
-func (b *Batcher[K, V]) signal() {
+func (b *Batcher[K, V]) signalChange() {
 	select {
 	case b.changed <- struct{}{}:
 	default:
 	}
 }
 
-// run starts rounds without waiting for earlier ones, so that a slow call delays only the objects in it.
+// run starts each round without waiting for earlier rounds, so that a slow call delays only the objects that it reads.
 func (b *Batcher[K, V]) run(ctx context.Context) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
@@ -120,56 +120,57 @@ func (b *Batcher[K, V]) run(ctx context.Context) {
 			}
 			continue
 		}
-		if rounds.Wait(ctx) != nil {
+		if err := rounds.Wait(ctx); err != nil {
 			return
 		}
-		for _, read := range b.round(time.Now()) {
+		for _, read := range b.prepareRound(time.Now()) {
 			calls.Go(func() { read(ctx) })
 		}
 	}
 }
 
-func (b *Batcher[K, V]) round(now time.Time) (reads []func(context.Context)) {
-	for _, ids := range b.takeDue(now) {
-		reads = append(reads, func(ctx context.Context) { b.poll(ctx, ids, now) })
+func (b *Batcher[K, V]) prepareRound(now time.Time) (reads []func(context.Context)) {
+	for _, ids := range b.takeDueBatches(now) {
+		reads = append(reads, func(ctx context.Context) { b.readBatch(ctx, ids, now) })
 	}
 	return reads
 }
 
 func (e *entry[V]) wanted() bool { return len(e.waiters) > 0 && !e.inFlight }
 
-// due is when the object is next read, if it is wanted.
+// due returns when the object should next be read, if a caller is waiting for it.
 func (e *entry[V]) due() time.Time {
-	rested := e.latest.At.Add(min(interval<<min(e.failures, 8), maxBackoff))
-	if e.after.Before(rested) {
-		return rested
+	earliest := e.latest.At.Add(min(interval<<min(e.failures, 8), maxBackoff))
+	if e.after.Before(earliest) {
+		return earliest
 	}
 	return e.after.Add(time.Nanosecond)
 }
 
-// untilDue returns the time to the next round, and forgets the readings that nobody has asked for lately.
+// untilDue returns the time until the next round. It also drops the readings that nobody has requested recently.
 func (b *Batcher[K, V]) untilDue(now time.Time) time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	idle := keep
+	idle := readingRetention
 	for id, e := range b.entries {
 		switch {
 		case e.wanted():
 			idle = min(idle, e.due().Sub(now))
-		case !e.inFlight && now.Sub(e.touched) > keep:
+		case !e.inFlight && now.Sub(e.touched) > readingRetention:
 			delete(b.entries, id)
 		}
 	}
 	return idle
 }
 
-// takeDue returns the batches of one round. Objects whose last read failed go apart, where they cannot spoil the rest.
-func (b *Batcher[K, V]) takeDue(now time.Time) map[bool][]K {
+// takeDueBatches marks the objects that are due as in flight, and returns them in batches. Objects whose last read
+// failed get a separate batch, so that they cannot make the read of the other objects fail.
+func (b *Batcher[K, V]) takeDueBatches(now time.Time) map[bool][]K {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	batches := map[bool][]K{}
 	for id, e := range b.entries {
-		// One that is nearly due comes along, or objects would drift into rounds of their own.
+		// Include objects that are nearly due. Otherwise the objects would drift apart into separate rounds.
 		if e.wanted() && now.After(e.after) && e.due().Sub(now) < interval/2 {
 			e.inFlight = true
 			batches[e.failures > 0] = append(batches[e.failures > 0], id)
@@ -178,7 +179,7 @@ func (b *Batcher[K, V]) takeDue(now time.Time) map[bool][]K {
 	return batches
 }
 
-func (b *Batcher[K, V]) poll(ctx context.Context, ids []K, began time.Time) {
+func (b *Batcher[K, V]) readBatch(ctx context.Context, ids []K, began time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	values, err := b.read(ctx, ids)
@@ -197,7 +198,7 @@ func (b *Batcher[K, V]) poll(ctx context.Context, ids []K, began time.Time) {
 		if b.alike != nil {
 			readings[id] = readings[id].Following(e.latest, b.alike)
 		}
-		b.notePace(e, readings[id])
+		b.updatePace(e, readings[id])
 		e.latest, e.inFlight, e.touched = readings[id], false, time.Now()
 		e.failures++
 		if e.latest.Err == nil {
@@ -209,7 +210,7 @@ func (b *Batcher[K, V]) poll(ctx context.Context, ids []K, began time.Time) {
 		}
 	}
 	b.mu.Unlock()
-	b.signal()
+	b.signalChange()
 	for _, wake := range woken {
 		wake()
 	}

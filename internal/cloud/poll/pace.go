@@ -17,46 +17,49 @@ const (
 	Detach Operation = "detach"
 )
 
-// During names the operation that a reading is wanted for, and when the cloud accepted it. The zero value is none.
+// During names the operation that a caller is waiting for, and when the cloud accepted it. The zero value means no
+// operation.
 type During struct {
 	Operation Operation
 	Began     time.Time
 }
 
 const (
-	// pacedInterval is the time between two reads of a disk whose operation is due to end.
+	// pacedInterval is the time between two reads of a disk whose operation is expected to finish soon.
 	pacedInterval = 300 * time.Millisecond
-	// A first read is put off by longestSkip at most, and only once leastSamples of the last mostSamples are known.
-	longestSkip               = 4 * time.Second
-	leastSamples, mostSamples = 3, 8
+	// The first read is delayed by at most maxFirstReadDelay, and only once minSamples durations are known. Only the last
+	// maxSamples durations are kept.
+	maxFirstReadDelay      = 4 * time.Second
+	minSamples, maxSamples = 3, 8
 )
 
-// pace saves the reads that would only find an operation unfinished: the account's rate limit is shared with all else
-// in it. It has, for the last few operations of a kind, for how long each was seen unfinished.
+// pace records, for each kind of operation, how long the last few were seen to be unfinished. The poller uses this to
+// skip reads that would come too early, because it shares the rate limit with everything else in the account.
 type pace map[Operation][]time.Duration
 
-// skip returns how long an operation will surely take. The more the last ones differed, the less is sure.
-func (p pace) skip(op Operation) time.Duration {
+// firstReadDelay returns the minimum time that an operation is expected to take. The more the recent durations vary,
+// the shorter the delay.
+func (p pace) firstReadDelay(op Operation) time.Duration {
 	seen := p[op]
-	if len(seen) < leastSamples {
+	if len(seen) < minSamples {
 		return 0
 	}
 	least := slices.Min(seen)
-	return min(max(least-(slices.Max(seen)-least), 0), longestSkip)
+	return min(max(least-(slices.Max(seen)-least), 0), maxFirstReadDelay)
 }
 
-// note takes an operation that has ended, and the reading before the one that showed it.
-func (p pace) note(during During, before time.Time) {
+// recordDuration records a finished operation. before is the time of the last reading that did not show it finished.
+func (p pace) recordDuration(during During, before time.Time) {
 	took := before.Sub(during.Began)
 	if took < 0 {
-		took = p.skip(during.Operation) / 2 // It had ended by the first read, at who knows what time.
+		took = p.firstReadDelay(during.Operation) / 2 // It ended at an unknown time before the first read.
 	}
 	seen := append(p[during.Operation], took)
-	p[during.Operation] = seen[max(len(seen)-mostSamples, 0):]
+	p[during.Operation] = seen[max(len(seen)-maxSamples, 0):]
 }
 
-// ended only sets the pace, so it may go by a reading that is stale.
-func ended(op Operation, disk cloud.Disk) bool {
+// operationEnded reports whether disk shows that op has finished. It only affects pacing, so a stale reading is safe.
+func operationEnded(op Operation, disk cloud.Disk) bool {
 	all := func(state cloud.AttachmentState) bool {
 		return !slices.ContainsFunc(disk.Attachments, func(a cloud.Attachment) bool { return a.State != state })
 	}
@@ -70,7 +73,8 @@ func ended(op Operation, disk cloud.Disk) bool {
 	}
 }
 
-// WakeDuring is Wake for a reading that is to show the end of an operation.
+// WakeDuring is like Wake, for a caller that waits for an operation to finish. It delays the reading until the
+// operation may have finished.
 func (b *Batcher[K, V]) WakeDuring(id K, during During, after time.Time, wake func()) {
 	b.mu.Lock()
 	e := b.entryOf(id)
@@ -78,7 +82,7 @@ func (b *Batcher[K, V]) WakeDuring(id K, during During, after time.Time, wake fu
 		e.during, e.ended = during, false
 	}
 	if during.Operation != "" && during == e.during && !e.ended && !e.latest.At.After(after) {
-		due := during.Began.Add(b.pace.skip(during.Operation))
+		due := during.Began.Add(b.pace.firstReadDelay(during.Operation))
 		if e.latest.At.After(during.Began) {
 			due = e.latest.At.Add(pacedInterval)
 		}
@@ -90,10 +94,11 @@ func (b *Batcher[K, V]) WakeDuring(id K, during During, after time.Time, wake fu
 	b.Wake(id, after, wake)
 }
 
-// notePace is told of each reading before it becomes the entry's latest.
-func (b *Batcher[K, V]) notePace(e *entry[V], r Reading[V]) {
+// updatePace records the duration of the entry's operation if r is the first reading to show that it has finished. It
+// must be called before r becomes the entry's latest reading.
+func (b *Batcher[K, V]) updatePace(e *entry[V], r Reading[V]) {
 	if op := e.during.Operation; op != "" && !e.ended && r.Found && r.At.After(e.during.Began) && b.ended(op, r.Value) {
 		e.ended = true
-		b.pace.note(e.during, e.latest.At)
+		b.pace.recordDuration(e.during, e.latest.At)
 	}
 }

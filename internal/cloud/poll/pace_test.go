@@ -26,7 +26,7 @@ func TestReadsFollowHowLongTheCloudTakes(t *testing.T) {
 				after = Next(began, r.At)
 			}
 		}
-		for range leastSamples {
+		for range minSamples {
 			create(2 * time.Second)
 		}
 		if reads, late := create(2 * time.Second); reads > 3 || late > 500*time.Millisecond {

@@ -1,10 +1,10 @@
-// Package poll is the one place that waits on a cloud. It batches every pending wait into few calls,
-// and reads nothing while nobody waits.
+// Package poll is the only place that waits for a cloud. It batches all pending waits into a few calls, and reads
+// nothing while nobody is waiting.
 //
-// A controller never calls it. Its step names the reading that it awaits, one that begins after some moment, and
-// package reconcile has the key woken when that is there.
+// A controller never calls the poller directly. The controller's Step asks for a reading that begins after a given
+// time, and package engine wakes the controller's key when that reading arrives.
 //
-// A fresh reading may still hold stale facts, because the cloud's own reads lag and can go backwards.
+// A new reading may still be out of date, because the cloud's own reads lag and can return to an older state.
 package poll
 
 import (
@@ -28,13 +28,13 @@ type Reader interface {
 	Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error)
 }
 
-// New returns a poller, which takes requests at once and serves them from Start on.
+// New returns a poller. It accepts requests immediately, and serves them once Start is called.
 func New(reader Reader) *Poller {
 	p := &Poller{
 		Disks:     newBatcher(reader.Disks, func(d cloud.Disk) cloud.DiskID { return d.ID }),
 		Instances: newBatcher(reader.Instances, func(i cloud.Instance) cloud.InstanceID { return i.ID }),
 	}
-	p.Disks.alike, p.Disks.ended = cloud.Disk.SameAttachments, ended
+	p.Disks.alike, p.Disks.ended = cloud.Disk.SameAttachments, operationEnded
 	return p
 }
 
@@ -46,54 +46,57 @@ func (p *Poller) Instance(id cloud.InstanceID) Reading[cloud.Instance] { return 
 
 // Start polls until ctx ends. It makes the poller a manager.Runnable.
 func (p *Poller) Start(ctx context.Context) error {
-	var boards sync.WaitGroup
-	boards.Go(func() { p.Disks.run(ctx) })
-	boards.Go(func() { p.Instances.run(ctx) })
-	boards.Wait()
+	var batchers sync.WaitGroup
+	batchers.Go(func() { p.Disks.run(ctx) })
+	batchers.Go(func() { p.Instances.run(ctx) })
+	batchers.Wait()
 	return nil
 }
 
-// UntilDue and Round take the place of Start in a simulation, which makes the reads in an order of its own.
+// UntilDue returns the time until the next round. A simulation calls UntilDue and Round instead of Start, so that it
+// can choose the order of the reads.
 func (p *Poller) UntilDue(now time.Time) time.Duration {
 	return min(p.Disks.untilDue(now), p.Instances.untilDue(now))
 }
 
 // Round returns the reads that are due.
 func (p *Poller) Round(now time.Time) []func(context.Context) {
-	return append(p.Disks.round(now), p.Instances.round(now)...)
+	return append(p.Disks.prepareRound(now), p.Instances.prepareRound(now)...)
 }
 
-// Reading is what one call said of one disk or machine. Its slices and maps are shared: do not change them.
+// Reading is the result of one read of a disk or a machine. Its slices and maps are shared: do not change them.
 type Reading[V any] struct {
 	// At is when the read began, so the answer can reflect anything that had happened by then.
 	At time.Time
-	// Value is set if Found is.
+	// Value is set if Found is true.
 	Value V
 	Found bool
-	// Err is set if the read failed. Nothing is then known, not even that the object is missing.
+	// Err is set if the read failed. A failed read proves nothing, not even that the object is missing.
 	Err error
 
-	// agreedSince is when the first in the unbroken run of readings that say the same began, and agreed has the last few.
+	// agreedSince is when the first of the consecutive readings that agree with this one began. agreed has the start times
+	// of the last few of those readings.
 	agreedSince time.Time
 	agreed      []time.Time
 }
 
-// keptAgreed readings span three seconds at the poller's full speed.
-const keptAgreed = 16
+// maxAgreedReadings limits Reading.agreed. This many readings span three seconds at the poller's full speed.
+const maxAgreedReadings = 16
 
-// Following returns the reading as the one after another.
+// Following returns r as the reading that comes after earlier. If the two agree, r continues the series of agreeing
+// readings that Agreed reports.
 func (r Reading[V]) Following(earlier Reading[V], alike func(a, b V) bool) Reading[V] {
 	r.agreedSince, r.agreed = r.At, []time.Time{r.At}
 	if len(earlier.agreed) > 0 && r.Found == earlier.Found && (r.Err == nil) == (earlier.Err == nil) &&
 		alike(earlier.Value, r.Value) {
-		r.agreedSince, r.agreed = earlier.agreedSince,
-			slices.Concat(earlier.agreed[max(len(earlier.agreed)+1-keptAgreed, 0):], r.agreed)
+		recent := earlier.agreed[max(len(earlier.agreed)+1-maxAgreedReadings, 0):]
+		r.agreedSince, r.agreed = earlier.agreedSince, slices.Concat(recent, r.agreed)
 	}
 	return r
 }
 
-// Agreed returns since when the readings of a disk that began after some moment have said the same of its attachments,
-// and how many have, up to 16.
+// Agreed returns since when consecutive readings of a disk have shown the same attachments, and how many readings have,
+// up to 16. Only readings that began later than after count.
 func (r Reading[V]) Agreed(after time.Time) (since time.Time, count int) {
 	first := slices.IndexFunc(r.agreed, func(at time.Time) bool { return at.After(after) })
 	switch {
@@ -111,8 +114,8 @@ func (r Reading[V]) Agreed(after time.Time) (since time.Time, count int) {
 // Missing reports whether the cloud answered, and did not list the object.
 func (r Reading[V]) Missing() bool { return !r.At.IsZero() && !r.Found && r.Err == nil }
 
-// Next returns the moment to ask for while an operation that started at began is unfinished in the reading from last.
-// It polls at full speed for as long as healthy operations take, and then eases off.
+// Next returns the time after which to read again, for an unfinished operation that started at began. last is the time
+// of the latest reading. Polling is at full speed for as long as a healthy operation takes, and then slows down.
 func Next(began, last time.Time) time.Time {
 	switch waited := last.Sub(began); {
 	case waited < time.Minute:

@@ -9,14 +9,15 @@ import (
 	"moorage.dev/moorage/internal/cloud/poll"
 )
 
-// State is what the cloud's answers come to.
+// State is the conclusion about a machine's power that follows from the cloud's answers.
 type State string
 
-// The states that prove a machine off, worded for messages.
+// The states that prove that a machine is off. The values appear in messages.
 const (
 	Stopped    State = "stopped"
 	Terminated State = "terminated"
-	// Deleted is a machine that is not found by credentials which do find its disks, and find them free of it.
+	// Deleted means that the machine is not found, but the same credentials find its disks, and the disks are no longer
+	// attached to it.
 	Deleted State = "deleted"
 )
 
@@ -26,31 +27,31 @@ const (
 	Running    State = "running"
 	Unsettled  State = "unsettled"
 	Unreadable State = "unreadable"
-	// Unseen is a machine that is not found, by credentials that may just be unable to see it.
+	// Unseen means that the machine is not found, but the credentials may just be unable to see it.
 	Unseen State = "unseen"
-	// Unconfirmed is a machine that is deleted, or is being deleted, and that its host has not reported off.
+	// Unconfirmed means that the machine is deleted or is being deleted, but its host has not reported that it is off.
 	Unconfirmed State = "unconfirmed"
-	// Unidentified is a node of which nothing tells the machine.
+	// Unidentified means that it is not known which machine the node runs on.
 	Unidentified State = "unidentified"
 )
 
 // ProvenOff reports whether a machine in this state cannot write (P5).
 func (s State) ProvenOff() bool { return s == Stopped || s == Terminated || s == Deleted }
 
-// Verdict is a state, and for Unreadable or Unseen its cause.
+// Verdict is a State. For Unreadable and Unseen, Detail gives the cause.
 type Verdict struct {
 	State  State
 	Detail string
 }
 
-// Disk is a reading of a disk that the machine has, or says it has.
+// Disk is a reading of a disk that is attached to the machine, or is reported to be.
 type Disk struct {
 	poll.Reading[cloud.Disk]
-	// Elsewhere are the other machines that it was sent to.
+	// Elsewhere lists the other machines that the disk was requested to be attached to.
 	Elsewhere []cloud.InstanceID
 }
 
-// Of turns readings into a verdict. The disks count only for a machine that the cloud does not list.
+// Of returns the verdict for a reading of a machine. The disks matter only if the cloud does not list the machine.
 func Of(machine poll.Reading[cloud.Instance], disks ...Disk) Verdict {
 	switch {
 	case machine.At.IsZero():
@@ -58,7 +59,7 @@ func Of(machine poll.Reading[cloud.Instance], disks ...Disk) Verdict {
 	case machine.Err != nil:
 		return unreadable(machine.Err)
 	case machine.Missing():
-		return ofMissing(disks)
+		return verdictForMissing(disks)
 	case machine.Value.Power == cloud.Off:
 		return Verdict{State: Stopped}
 	case machine.Value.Power == cloud.Terminated:
@@ -72,14 +73,15 @@ func Of(machine poll.Reading[cloud.Instance], disks ...Disk) Verdict {
 	}
 }
 
-// DeletedUnconfirmed reports whether a machine may run on though the cloud has deleted it. Where that can happen, it
-// also holds for a machine that is not found: the operator may have archived the record of an unconfirmed deletion.
+// DeletedUnconfirmed reports whether a machine may still be running although the cloud has deleted it. In a cloud with
+// DeletedMayRun, this includes a machine that is not found, because the cloud's operator may have archived the record
+// of an unconfirmed deletion.
 func DeletedUnconfirmed(traits *cloud.Traits, machine poll.Reading[cloud.Instance]) bool {
 	return Of(machine).State == Unconfirmed || traits.DeletedMayRun && machine.Missing()
 }
 
-// ofMissing tells a deleted machine from one in another account or region, and from a wrong ID.
-func ofMissing(disks []Disk) Verdict {
+// verdictForMissing distinguishes a deleted machine from a machine in another account or region, and from a wrong ID.
+func verdictForMissing(disks []Disk) Verdict {
 	verdict := Verdict{State: Unseen, Detail: "it lists none of the node's disks either"}
 	for _, disk := range disks {
 		if disk.Err != nil {
@@ -87,9 +89,8 @@ func ofMissing(disks []Disk) Verdict {
 		}
 		for _, held := range disk.Value.Attachments {
 			if !slices.Contains(disk.Elsewhere, held.Instance) {
-				return Verdict{
-					State: Unseen, Detail: fmt.Sprintf("it says that machine %s has disk %s", held.Instance, disk.Value.ID),
-				}
+				detail := fmt.Sprintf("it says that machine %s has disk %s", held.Instance, disk.Value.ID)
+				return Verdict{State: Unseen, Detail: detail}
 			}
 		}
 		if disk.Found {

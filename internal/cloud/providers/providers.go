@@ -10,7 +10,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-// All has the traits of each.
+// All has the traits of every supported cloud.
 var All = []*cloud.Traits{ebs.Traits, cinder.Traits}
 
 // Of returns the traits of a driver's cloud, or nil.
@@ -23,7 +23,7 @@ func Of(driver cloud.Driver) *cloud.Traits {
 	return nil
 }
 
-// Connect makes no call to the cloud. It returns nil for --cloud=none.
+// Connect returns the provider for --cloud, or nil for --cloud=none. It does not call the cloud.
 func Connect(ctx context.Context, settings *config.Run) (cloud.Provider, error) {
 	switch settings.Cloud {
 	case config.AWS:

@@ -12,16 +12,16 @@ import (
 )
 
 const (
-	// maxQueue bounds the wait for a turn, because the caller's reasons for the call grow old meanwhile.
-	maxQueue = 3 * time.Second
-	// minRate is in calls a second, and keeps one turn within maxQueue.
+	// maxQueueWait limits how long a call waits to be sent, because the facts that justified the call become stale.
+	maxQueueWait = 3 * time.Second
+	// minRate is in calls per second. It keeps the wait for one token below maxQueueWait.
 	minRate = 0.5
-	// recovery is how long the rate takes to climb from nothing to the full refill.
-	recovery = 20 * time.Second
+	// recoveryTime is how long the rate takes to rise from zero to the full refill rate.
+	recoveryTime = 20 * time.Second
 )
 
-// Limit mirrors one of a cloud's token buckets. The account shares that bucket, so the rate halves when the cloud
-// throttles a call, and climbs back while it does not.
+// Limit mirrors one of a cloud's token buckets. Other clients in the account share that bucket, so the rate halves when
+// the cloud throttles a call, and rises again while calls are not throttled.
 type Limit struct {
 	bucket *rate.Limiter
 	size   int
@@ -31,45 +31,49 @@ type Limit struct {
 	slowed, adapted time.Time
 }
 
-// New returns a limit for a bucket of that size, which gains refill calls a second.
+// New returns a limit for a bucket that holds size tokens, and gains refill tokens per second.
 func New(size int, refill rate.Limit) *Limit {
-	size -= int(refill) // a second's worth in reserve, since requests do not arrive as evenly as they leave
+	// Keep one second of tokens in reserve, because requests reach the cloud less evenly than they are sent.
+	size -= int(refill)
 	return &Limit{bucket: rate.NewLimiter(refill, size), size: size, refill: refill}
 }
 
-// Wait blocks until a call may go out. It refuses at once if that would take too long or outlast ctx.
+// Wait blocks until a call may be sent. It returns a Throttled error immediately if the wait would be longer than
+// maxQueueWait, or than half of the time that ctx has left.
 func (l *Limit) Wait(ctx context.Context, op string) error {
-	patience := maxQueue
+	maxWait := maxQueueWait
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)/2) // the call itself needs the rest
+		maxWait = min(maxWait, time.Until(deadline)/2) // Leave the other half for the call itself.
 	}
-	queued, cancel := context.WithTimeout(ctx, patience)
+	queued, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	if l.bucket.Wait(queued) != nil || overdue(ctx) {
+	err := l.bucket.Wait(queued)
+	if err != nil || overdue(ctx) {
 		return &cloud.Error{Kind: cloud.Throttled, Op: op, Message: "held back to stay within the cloud's rate limit"}
 	}
 	return nil
 }
 
-// overdue goes by the clock: a process that was frozen in the queue may get its turn before ctx has noticed the time.
+// overdue reports whether the deadline of ctx has passed. It reads the clock, because a process that was frozen while
+// waiting may get its token before ctx is cancelled.
 func overdue(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ok && time.Now().After(deadline)
 }
 
-// Adapt takes in whether the cloud throttled a call.
+// Adapt lowers the rate if the cloud throttled a call, and otherwise raises the rate towards its maximum.
 func (l *Limit) Adapt(throttled bool, now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	current, calm := l.bucket.Limit(), now.Sub(l.adapted)
+	current, elapsed := l.bucket.Limit(), now.Sub(l.adapted)
 	l.adapted = now
 	switch {
-	case throttled && now.Sub(l.slowed) > time.Second: // calls that left together count once
+	case throttled && now.Sub(l.slowed) > time.Second: // A burst of throttled calls halves the rate only once.
 		l.slowed = now
 		l.bucket.SetLimitAt(now, max(current/2, minRate))
 		l.bucket.SetBurstAt(now, 1)
 	case !throttled && current < l.refill:
-		current = min(current+l.refill*rate.Limit(calm.Seconds()/recovery.Seconds()), l.refill)
+		current = min(current+l.refill*rate.Limit(elapsed.Seconds()/recoveryTime.Seconds()), l.refill)
 		l.bucket.SetLimitAt(now, current)
 		if current == l.refill {
 			l.bucket.SetBurstAt(now, l.size)

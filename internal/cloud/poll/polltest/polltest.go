@@ -1,4 +1,4 @@
-// Package polltest stands in for the poller, in tests of decisions.
+// Package polltest replaces the poller in tests of decide functions.
 package polltest
 
 import (
@@ -6,7 +6,7 @@ import (
 	"moorage.dev/moorage/internal/cloud/poll"
 )
 
-// Readings holds what a test has the cloud say. The zero value has said nothing.
+// Readings holds the cloud readings that a test has set. The zero value has none.
 type Readings struct {
 	disks     map[cloud.DiskID]poll.Reading[cloud.Disk]
 	instances map[cloud.InstanceID]poll.Reading[cloud.Instance]
