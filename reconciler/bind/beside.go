@@ -10,15 +10,17 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// annWoken names the volume, and its version, for which a claim was last woken. Stock's binder looks at a claim when
-// it changes, and otherwise only every 15 s.
+// annWoken names the PV, and its resourceVersion, for which Moorage last updated a claim to wake the stock binder. The
+// stock binder checks a claim when the claim changes, and otherwise only every 15 s.
 const annWoken = volume.Prefix + "volume-available"
 
-// annDefaultClass names the default class for which a claim without a class was woken.
+// annDefaultClass names the default StorageClass for which Moorage updated a claim without a class, to wake the stock
+// binder.
 const annDefaultClass = volume.Prefix + "default-class-available"
 
-// besideStock leaves the binding to stock. It only wakes it, rejoins an export, and says what stock does not.
-func besideStock(s Snapshot) engine.Step {
+// decideBesideStock leaves binding to the stock binder. It only wakes that binder, rejoins an exported PV and its
+// claim, and reports what the stock binder's events leave out.
+func decideBesideStock(s Snapshot) engine.Step {
 	if step, due := rejoinExport(s, s.Named); due {
 		return step
 	}
@@ -26,16 +28,16 @@ func besideStock(s Snapshot) engine.Step {
 	switch {
 	case claim == nil:
 		return engine.Done(reason.Settled.Withf("%s needs nothing", s.Key))
-	case completed(claim) && boundVolume == nil && claim.Status.Phase == corev1.ClaimLost:
+	case bindCompleted(claim) && boundVolume == nil && claim.Status.Phase == corev1.ClaimLost:
 		if volume.StaleClaimRef(s.Named, claim) {
-			return engine.Wait(lost(s).Why).WithEvent(claim) // Stock's event gives no way out.
+			return engine.Wait(decideLostClaim(s).Why).WithEvent(claim) // The stock event does not give the fix.
 		}
-		return engine.Wait(lost(s).Why)
-	case completed(claim) || claim.DeletionTimestamp != nil:
-		return withHints(s,
-			engine.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName)))
+		return engine.Wait(decideLostClaim(s).Why)
+	case bindCompleted(claim) || claim.DeletionTimestamp != nil:
+		why := reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, claim.Spec.VolumeName)
+		return withHints(s, engine.Done(why))
 	case boundVolume != nil:
-		return wake(claim, boundVolume, s.Match.Late)
+		return wakeStockBinder(claim, boundVolume, s.Match.Late)
 	case claim.Spec.VolumeName != "":
 		return withHints(s, waitForNamed(s))
 	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil &&
@@ -48,16 +50,17 @@ func besideStock(s Snapshot) engine.Step {
 		return engine.Wait(reason.SchedulerBypassed.Withf(
 			"claim %q waits for the scheduler, which never sees pod %q as it has spec.nodeName. Use a nodeSelector instead",
 			claim.Name, s.PodWithNode.Name)).WithEvent(claim)
-	case s.awaitsNode() || provisions(s.Class):
-		return withHints(s, engine.Wait(s.whyPending())) // Stock's own event says the same.
+	case s.awaitsNode() || hasProvisioner(s.Class):
+		return withHints(s, engine.Wait(s.whyPending())) // The stock binder's event says the same.
 	default:
 		return withHints(s, engine.Wait(s.whyPending()).WithEvent(claim))
 	}
 }
 
-func wake(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, late bool) engine.Step {
+// wakeStockBinder annotates a claim so that the stock binder checks it now, and not at its next resync.
+func wakeStockBinder(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, late bool) engine.Step {
 	mark := pv.Name + "@" + pv.ResourceVersion
-	// Stock has looked at a claim that came after its volume.
+	// If the claim was created after the PV became Available, the stock binder has already checked the pair.
 	seen := !late && pv.Status.LastPhaseTransitionTime.Before(&claim.CreationTimestamp)
 	taken := volume.WasBound(pv)
 	if seen || taken || pv.Status.Phase != corev1.VolumeAvailable || claim.Annotations[annWoken] == mark {
@@ -65,6 +68,7 @@ func wake(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, late
 			claim.Name, pv.Name))
 	}
 	why := reason.BinderWoken.Withf("volume %q fits claim %q", pv.Name, claim.Name)
-	return engine.Patch(claim, why,
-		func(c *corev1.PersistentVolumeClaim) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, annWoken, mark) })
+	return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&c.ObjectMeta, annWoken, mark)
+	})
 }

@@ -1,8 +1,8 @@
 // Package bind pairs claims with volumes. In replace mode it is the cluster's binder; in beside mode it wakes stock's.
 //
-// A key is a claim's name, which also owns every volume whose claimRef has that name, or a volume without a claimRef.
-// A claim's worker touches a free volume only once that volume's own worker is done, so no two workers write one
-// object.
+// A work queue key is either a claim's name or a PV without a claimRef. The key of a claim also covers every PV whose
+// claimRef has that name. A claim's worker writes to a free PV only after that PV's own worker has finished, so two
+// workers never write the same object.
 package bind
 
 import (
@@ -23,7 +23,7 @@ import (
 
 const (
 	workers = 32
-	// missDelay gathers a burst of new volumes into one change of the waiting claims' events.
+	// missDelay batches a burst of new PVs, so that the events on waiting claims are updated only once.
 	missDelay = time.Second
 )
 
@@ -40,25 +40,25 @@ func Run(ctx context.Context, env duty.Env) {
 	controller.Run(ctx)
 }
 
-// Watch wakes each key now, and again whenever something that it is decided on changes.
+// Watch wakes each key now, and again whenever an object that its decision depends on changes.
 func (b *Binder) Watch(ctx context.Context, wake func(cache.Ref)) {
 	c := b.cluster
 	reconsider := func(namespace, name string) {
 		b.matcher.considerClaim(namespace, name)
 		wake(claimKey(namespace, name))
 	}
-	b.matcher.notify(wake, debounced(missDelay, func(class string) {
+	b.matcher.setCallbacks(wake, debounced(missDelay, func(class string) {
 		for _, claim := range c.UnboundClaims(class) {
 			wake(cache.RefOf(claim))
 		}
 	}))
-	// Claims that share a pod share a zone, so what happens to one bears on the others. Their workers match them again:
-	// done here, that would hold up the watch for every tenant.
+	// The claims of one pod need the same zone, so a change to one claim affects its siblings. The siblings are only woken
+	// here, and their own workers match them again. Matching them here would delay the watch for every tenant.
 	reconsiderWithSiblings := func(namespace, name string, hasVolume bool) {
 		reconsider(namespace, name)
 		others := siblings(c, namespace, name)
-		if !hasVolume && len(others) > mostPlannedSiblings {
-			return // Among so many, only a volume's zone counts.
+		if !hasVolume && len(others) > maxPlannedSiblings {
+			return // With this many siblings, only a claim that has a PV affects the others.
 		}
 		for _, sibling := range others {
 			if claim := c.Claims.Get(namespace, sibling); claim != nil && claim.Spec.VolumeName == "" {
@@ -67,11 +67,11 @@ func (b *Binder) Watch(ctx context.Context, wake func(cache.Ref)) {
 		}
 	}
 
-	// After a restart, these would otherwise queue behind a look at every bound claim.
-	for _, claim := range oldestFirst(slices.DeleteFunc(c.Claims.List(), completed)) {
+	// Wake unbound claims first. After a restart, they would otherwise queue behind every bound claim.
+	for _, claim := range oldestFirst(slices.DeleteFunc(c.Claims.List(), bindCompleted)) {
 		wake(cache.RefOf(claim))
 	}
-	// Subscribing before the matcher is loaded loses no change, and it ignores them until then.
+	// Subscribe before loading the matcher, so that no change is lost. The matcher ignores changes until it is loaded.
 	c.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		b.matcher.considerVolume(pv.Name)
 		if ref := pv.Spec.ClaimRef; ref != nil {
@@ -119,11 +119,12 @@ func claimKey(namespace, name string) cache.Ref {
 	return cache.Ref{Kind: cache.Claim, Namespace: namespace, Name: name}
 }
 
-// debounced returns a function that calls f once, after delay, for all calls with one argument in that time.
+// debounced returns a function that calls f after delay. Calls with the same argument during the delay are merged.
 func debounced(delay time.Duration, f func(string)) func(string) {
 	var pending sync.Map
 	return func(arg string) {
-		if _, already := pending.LoadOrStore(arg, true); !already {
+		_, alreadyPending := pending.LoadOrStore(arg, true)
+		if !alreadyPending {
 			time.AfterFunc(delay, func() {
 				pending.Delete(arg)
 				f(arg)

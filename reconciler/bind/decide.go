@@ -22,7 +22,7 @@ const siblingGrace = 5 * time.Second
 // Decide returns the next step for a key.
 func Decide(s Snapshot, now time.Time) engine.Step {
 	if s.Mode == config.Beside {
-		return besideStock(s)
+		return decideBesideStock(s)
 	}
 	boundVolume := s.boundVolume()
 	for _, pv := range s.Volumes {
@@ -31,7 +31,7 @@ func Decide(s Snapshot, now time.Time) engine.Step {
 		}
 	}
 	if s.Claim == nil {
-		return unclaimed(s)
+		return decideUnclaimed(s)
 	}
 	if step, due := migrateClaim(s.Claim); due {
 		return step
@@ -44,40 +44,44 @@ func Decide(s Snapshot, now time.Time) engine.Step {
 }
 
 func decideClaim(s Snapshot, boundVolume *corev1.PersistentVolume, now time.Time) engine.Step {
-	patience := s.Claim.CreationTimestamp.Add(siblingGrace).Sub(now)
-	fixesZoneEarly := boundVolume == s.Match.Volume && len(s.Match.Missing) > 0
+	graceLeft := s.Claim.CreationTimestamp.Add(siblingGrace).Sub(now)
+	decidesZoneEarly := boundVolume == s.Match.Volume && len(s.Match.Missing) > 0
 	switch {
-	case fixesZoneEarly && patience > 0 && patience <= siblingGrace:
-		return engine.WaitUntil(now.Add(patience),
-			reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them", s.Claim.Name))
-	case fixesZoneEarly && !s.MissingConfirmed:
-		return engine.Read(s.Match.Missing...) // The watch may be behind, and a binding cannot be taken back.
-	case boundVolume != nil && boundVolume.Status.Phase == corev1.VolumePending && completed(s.Claim) && !s.ClaimConfirmed:
-		// P2: a volume that was once Bound is deleted with no wait for its claim.
-		return engine.ReadByUID(s.Key, s.claimants()...)
+	case decidesZoneEarly && graceLeft > 0 && graceLeft <= siblingGrace:
+		why := reason.Binding.Withf("claim %q waits a moment for its pod's other claims, to share a zone with them",
+			s.Claim.Name)
+		return engine.WaitUntil(now.Add(graceLeft), why)
+	case decidesZoneEarly && !s.MissingConfirmed:
+		// The cache may be missing a sibling that exists, and a binding cannot be undone.
+		return engine.Read(s.Match.Missing...)
+	case boundVolume != nil && boundVolume.Status.Phase == corev1.VolumePending &&
+		bindCompleted(s.Claim) && !s.ClaimConfirmed:
+		// P2: confirm the claim before the PV becomes Bound. Once a PV has been Bound, its deletion no longer waits for a
+		// claim to appear.
+		return engine.ReadByUID(s.Key, s.claimRefUIDs()...)
 	case boundVolume != nil && boundVolume == s.Named && s.Claim.Status.Phase == corev1.ClaimLost && !s.NamedConfirmed:
-		// P1: the cached volume may be from before the loss.
+		// P1: the cached PV may date from before the claim became Lost.
 		return engine.Read(cache.Ref{Kind: cache.Volume, Name: boundVolume.Name})
 	case boundVolume != nil:
-		return bind(s.Claim, boundVolume)
-	case completed(s.Claim):
-		return lost(s)
+		return bindClaim(s.Claim, boundVolume)
+	case bindCompleted(s.Claim):
+		return decideLostClaim(s)
 	case s.Claim.Status.Phase != corev1.ClaimPending:
 		return setUnbound(s.Claim, corev1.ClaimPending, reason.NoVolumeFits.Withf("claim %q has no volume", s.Claim.Name))
 	case s.Claim.Spec.VolumeName != "":
 		return waitForNamed(s)
 	default:
-		return unmatched(s, now)
+		return decideUnmatched(s, now)
 	}
 }
 
-// boundVolume returns the volume that the claim is bound to, or should be now.
+// boundVolume returns the PV that the claim is bound to, or that it should be bound to now.
 func (s Snapshot) boundVolume() *corev1.PersistentVolume {
 	claim, named := s.Claim, s.Named
 	switch {
 	case claim == nil:
 		return nil
-	case claim.Spec.VolumeName == "" && completed(claim):
+	case claim.Spec.VolumeName == "" && bindCompleted(claim):
 		return nil
 	case claim.Spec.VolumeName == "":
 		if pv := reservedFor(claim, s.Volumes); pv != nil {
@@ -88,8 +92,8 @@ func (s Snapshot) boundVolume() *corev1.PersistentVolume {
 		return nil
 	case named.Spec.ClaimRef == nil && s.NamedFor != nil && s.NamedFor.UID == claim.UID:
 		return named
-	case completed(claim) && !volume.Paired(claim, named):
-		return nil // A bare reservation of its name may be meant for a later claim.
+	case bindCompleted(claim) && !volume.Paired(claim, named):
+		return nil // A claimRef with only the name may be meant for a later claim.
 	case storagehelpers.IsVolumeBoundToClaim(named, claim):
 		return named
 	default:
@@ -97,12 +101,13 @@ func (s Snapshot) boundVolume() *corev1.PersistentVolume {
 	}
 }
 
-// reservedFor picks among the volumes that name a claim: one that has its UID, else the smallest.
+// reservedFor picks one of the PVs whose claimRef names the claim: a PV that has the claim's UID, or else the smallest
+// that fits.
 func reservedFor(claim *corev1.PersistentVolumeClaim, volumes []*corev1.PersistentVolume) *corev1.PersistentVolume {
 	var best *corev1.PersistentVolume
 	for _, pv := range volumes {
 		switch {
-		case pv.Spec.ClaimRef.UID == claim.UID && outlastsDeletion(pv):
+		case pv.Spec.ClaimRef.UID == claim.UID && deletedWhileBinding(pv):
 			return pv
 		case !volume.Fits(claim, pv):
 		case pv.Spec.ClaimRef.UID == claim.UID:
@@ -115,14 +120,14 @@ func reservedFor(claim *corev1.PersistentVolumeClaim, volumes []*corev1.Persiste
 	return best
 }
 
-// outlastsDeletion reports whether a volume was deleted halfway through its binding, and stays for its claim's sake.
-// That claim would get no other from its provisioner.
-func outlastsDeletion(pv *corev1.PersistentVolume) bool {
+// deletedWhileBinding reports whether a PV was deleted halfway through binding, and its finalizer keeps it for its
+// claim. The binding must finish, because the provisioner would not create another PV for that claim.
+func deletedWhileBinding(pv *corev1.PersistentVolume) bool {
 	return pv.DeletionTimestamp != nil && slices.Contains(pv.Finalizers, storagehelpers.PVDeletionProtectionFinalizer)
 }
 
-// lost decides on a claim that was bound, and whose volume is gone or names another.
-func lost(s Snapshot) engine.Step {
+// decideLostClaim handles a claim that was bound, and whose PV is now gone or names another claim.
+func decideLostClaim(s Snapshot) engine.Step {
 	claim, name := s.Claim, s.Claim.Spec.VolumeName
 	why := reason.ClaimLost.Withf(
 		"claim %q has lost its volume %q. Create the volume again for the same disk, with the policy Retain "+
@@ -133,10 +138,10 @@ func lost(s Snapshot) engine.Step {
 		why = reason.ClaimLost.Withf(
 			"claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh",
 			claim.Name, storagehelpers.AnnBindCompleted)
-	case keptFor(claim, s.Named):
+	case keptByUndelete(claim, s.Named):
 		return engine.Done(reason.DataKept.Withf("claim %q is deleted, and its volume %q is kept", claim.Name, name))
 	case volume.StaleClaimRef(s.Named, claim):
-		why = whyStale(reason.ClaimMisbound, claim, s.Named)
+		why = whyStaleClaimRef(reason.ClaimMisbound, claim, s.Named)
 	case s.Named != nil:
 		why = reason.ClaimMisbound.Withf(
 			"claim %q names volume %q, but the volume's claimRef does not name this claim. Check whose data the volume has. "+
@@ -152,8 +157,9 @@ func lost(s Snapshot) engine.Step {
 	}
 }
 
-// keptFor reports whether undelete has given a deleted claim's volume to its holding claim. The claim goes in a moment.
-func keptFor(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+// keptByUndelete reports whether undelete has given a deleted claim's PV to its holding claim. The deleted claim is
+// then about to disappear.
+func keptByUndelete(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	return claim.DeletionTimestamp != nil && pv != nil && pv.Spec.ClaimRef != nil &&
 		pv.Spec.ClaimRef.Name == holding.Name(claim.UID)
 }
@@ -169,6 +175,6 @@ func setUnbound(
 	})
 }
 
-func completed(claim *corev1.PersistentVolumeClaim) bool {
+func bindCompleted(claim *corev1.PersistentVolumeClaim) bool {
 	return metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)
 }

@@ -8,14 +8,16 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// rejoinExport gives an exported PV the UID of its exported claim, which is marked as bound and would otherwise stay
-// Lost. The webhook does this, unless the two are created at the same moment or the claim is exempt from it.
+// rejoinExport writes the UID of an exported claim into the claimRef of its exported PV. The claim is already marked as
+// bound, and would otherwise stay Lost. The webhook normally does this, unless both objects are created at the same
+// moment or the claim is exempt from the webhook.
 func rejoinExport(s Snapshot, pv *corev1.PersistentVolume) (engine.Step, bool) {
-	if !volume.AwaitsExportedClaim(pv, s.Claim) || !completed(s.Claim) {
+	if !volume.AwaitsExportedClaim(pv, s.Claim) || !bindCompleted(s.Claim) {
 		return engine.Step{}, false
 	}
 	if !s.ClaimConfirmed {
-		return engine.ReadByUID(s.Key, s.claimants()...), true // P2: the UID of a deleted claim would release the volume.
+		// P2: writing the UID of a claim that is already deleted would release the PV.
+		return engine.ReadByUID(s.Key, s.claimRefUIDs()...), true
 	}
 	why := reason.Binding.Withf("binding claim %q to volume %q, as both were applied from an export",
 		s.Claim.Name, pv.Name)

@@ -25,18 +25,18 @@ func New(cluster *cache.Cluster, mode config.Mode, zones volume.ZoneMap) *Binder
 	return &Binder{cluster: cluster, mode: mode, matcher: newMatcher(cluster, zones, mode)}
 }
 
-// Snapshot is all that one key is decided on.
+// Snapshot holds everything that the decision for one key depends on.
 type Snapshot struct {
 	Mode config.Mode
 	Key  cache.Ref
-	// Volumes are those whose claimRef has the key's name, or the key's own free volume.
+	// Volumes are the PVs whose claimRef has the key's name. For a PV's key, Volumes holds only that free PV.
 	Volumes []*corev1.PersistentVolume
 
 	Claim *corev1.PersistentVolumeClaim
-	// ClaimConfirmed and NamedConfirmed say that a live read agrees, on an absence too. That of the claim began after
-	// all of Volumes had their claimRefs.
+	// ClaimConfirmed and NamedConfirmed are true if a live read agrees with Claim and Named, even when they are nil. The
+	// read of the claim counts only if it began after all of Volumes had their claimRefs.
 	ClaimConfirmed, NamedConfirmed bool
-	// Named is the volume in the claim's volumeName, and NamedFor the claim with the first right to it while it is free.
+	// Named is the PV in the claim's volumeName. While that PV is free, NamedFor is the claim that has priority for it.
 	Named    *corev1.PersistentVolume
 	NamedFor *corev1.PersistentVolumeClaim
 
@@ -50,8 +50,8 @@ type Snapshot struct {
 	PodWithNode *corev1.Pod
 }
 
-// claimants are the UIDs in the volumes' claimRefs.
-func (s Snapshot) claimants() (uids []types.UID) {
+// claimRefUIDs returns the UIDs in the claimRefs of s.Volumes.
+func (s Snapshot) claimRefUIDs() (uids []types.UID) {
 	for _, pv := range s.Volumes {
 		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" {
 			uids = append(uids, ref.UID)
@@ -72,7 +72,7 @@ func (b *Binder) Gather(key cache.Ref, pass engine.Pass) Snapshot {
 
 	s.Claim, s.ClaimConfirmed = c.Claims.Confirmed(pass.Live, key.Namespace, key.Name)
 	if s.Claim != nil && s.Claim.Spec.VolumeName == "" {
-		// The offer comes before the volumes: one that has left the pool for this claim is then among them.
+		// Ask the matcher before listing the PVs. A PV that has just left the pool for this claim is then in the list.
 		s.Match = b.matcher.matchFor(s.Claim)
 		s.MissingConfirmed = !slices.ContainsFunc(s.Match.Missing, func(ref cache.Ref) bool {
 			other, confirmed := c.Claims.Confirmed(pass.Live, ref.Namespace, ref.Name)
@@ -83,9 +83,10 @@ func (b *Binder) Gather(key cache.Ref, pass engine.Pass) Snapshot {
 	}
 	s.Volumes = slices.DeleteFunc(c.VolumesNaming(key.Namespace, key.Name),
 		func(pv *corev1.PersistentVolume) bool { return bindable(pv) == nil })
-	// P2: a claim that was made during the read is not in the answer, and its volume may reach the cache first.
+	// P2: a live read can miss a claim that was created during the read, and the claim's PV may reach the cache first. So
+	// the read counts only for the UIDs that were known when it began.
 	s.ClaimConfirmed = s.ClaimConfirmed &&
-		!slices.ContainsFunc(s.claimants(), func(uid types.UID) bool { return !slices.Contains(pass.ReadUIDs, uid) })
+		!slices.ContainsFunc(s.claimRefUIDs(), func(uid types.UID) bool { return !slices.Contains(pass.ReadUIDs, uid) })
 	if s.Claim == nil {
 		return s
 	}
@@ -94,13 +95,14 @@ func (b *Binder) Gather(key cache.Ref, pass engine.Pass) Snapshot {
 		s.Named, s.NamedConfirmed = c.Volumes.Confirmed(pass.Live, "", name)
 		s.Named = bindable(s.Named)
 		if s.Named != nil && s.Named.Spec.ClaimRef == nil {
-			s.NamedFor = firstToName(c, s.Named)
+			s.NamedFor = firstClaimNaming(c, s.Named)
 		}
 	}
 	return s
 }
 
-// bindable hides the probe for stock's binder, which proves nothing once Moorage has touched it.
+// bindable returns nil for the probe PV that detects the stock binder. The probe proves nothing if Moorage writes to
+// it.
 func bindable(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	if pv == nil || pv.Name == volume.ProbeName {
 		return nil
@@ -108,11 +110,11 @@ func bindable(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	return pv
 }
 
-// firstToName returns the claim with the first right to a free volume by its volumeName: one that had it before, else
-// the oldest that it fits.
-func firstToName(c *cache.Cluster, pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
+// firstClaimNaming returns the claim that has priority among those whose volumeName is this free PV. That is a claim
+// that was bound to the PV before, or else the oldest claim that the PV fits.
+func firstClaimNaming(c *cache.Cluster, pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
 	claims := oldestFirst(c.ClaimsNaming(pv.Name))
-	if i := slices.IndexFunc(claims, completed); i >= 0 {
+	if i := slices.IndexFunc(claims, bindCompleted); i >= 0 {
 		return claims[i]
 	}
 	for _, claim := range claims {
@@ -130,8 +132,8 @@ func oldestFirst(claims []*corev1.PersistentVolumeClaim) []*corev1.PersistentVol
 	return claims
 }
 
-// podWithNode returns an unfinished pod that uses a claim and has a node. While the claim is unbound, the scheduler
-// cannot have put it there.
+// podWithNode returns an unfinished pod that uses the claim and has a node. If the claim is unbound, the pod must have
+// bypassed the scheduler.
 func podWithNode(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) (*corev1.Pod, *corev1.Node) {
 	for _, pod := range c.PodsNaming(claim.Namespace, claim.Name) {
 		if pod.Spec.NodeName == "" || volume.Finished(pod) {
@@ -146,32 +148,32 @@ func podWithNode(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) (*corev1
 }
 
 const (
-	// mostSiblings bounds the work for one claim. No machine attaches as many disks.
-	mostSiblings = 128
-	// mostPlannedSiblings is up to how many a claim's zone is chosen so that they too find volumes. With more, it is only
-	// kept to the zone of one that has its volume.
-	mostPlannedSiblings = 16
+	// maxSiblings limits the work for one claim. No machine can attach this many disks.
+	maxSiblings = 128
+	// maxPlannedSiblings is the most siblings for which the matcher chooses a zone where they all find a PV. With more
+	// siblings, a claim is only restricted to the zone of a sibling that already has a PV.
+	maxPlannedSiblings = 16
 )
 
-// siblings returns the names of the other claims of the unfinished pods that name a claim, or the first of them.
+// siblings returns the names of the other claims of the unfinished pods that use a claim, at most maxSiblings of them.
 func siblings(c *cache.Cluster, namespace, claim string) []string {
 	var names []string
-	room := 2 * mostSiblings
+	budget := 2 * maxSiblings
 	for _, pod := range c.PodsNaming(namespace, claim) {
 		if volume.Finished(pod) {
 			continue
 		}
-		for i := range min(len(pod.Spec.Volumes), room) {
+		for i := range min(len(pod.Spec.Volumes), budget) {
 			if name := volume.ClaimName(pod, &pod.Spec.Volumes[i]); name != "" && name != claim {
 				names = append(names, name)
 			}
 		}
-		room -= len(pod.Spec.Volumes)
-		if room <= 0 {
+		budget -= len(pod.Spec.Volumes)
+		if budget <= 0 {
 			break
 		}
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	return names[:min(len(names), mostSiblings)]
+	return names[:min(len(names), maxSiblings)]
 }

@@ -10,7 +10,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// withHints adds what a claim's owner should know besides what it waits for. It holds in either mode.
+// withHints adds what a claim's owner should know besides what the claim waits for. It applies in both modes.
 func withHints(s Snapshot, step engine.Step) engine.Step {
 	claim := s.Claim
 	if claim.DeletionTimestamp != nil {
@@ -19,7 +19,7 @@ func withHints(s Snapshot, step engine.Step) engine.Step {
 		}
 		return step
 	}
-	if claim.Spec.VolumeName != "" || completed(claim) || s.boundVolume() != nil {
+	if claim.Spec.VolumeName != "" || bindCompleted(claim) || s.boundVolume() != nil {
 		return step
 	}
 	for _, pv := range s.Volumes {
@@ -28,14 +28,14 @@ func withHints(s Snapshot, step engine.Step) engine.Step {
 			step = step.WithEvents(engine.Event{On: claim, Why: reason.VolumeMismatch.Withf(
 				"volume %q is reserved for claim %q, but %s", pv.Name, claim.Name, volume.ReservedMismatch(claim, pv))})
 		case volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
-			step = step.WithEvents(engine.Event{On: claim, Why: whyNotHandedBack(claim, pv)})
+			step = step.WithEvents(engine.Event{On: claim, Why: whyNotReusable(claim, pv)})
 		}
 	}
 	return step
 }
 
-// whyNotHandedBack explains a volume that an earlier claim has left.
-func whyNotHandedBack(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reason.Reason {
+// whyNotReusable explains why a claim cannot have a PV that an earlier claim released.
+func whyNotReusable(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reason.Reason {
 	switch {
 	case volume.BeingRecycled(pv):
 		return reason.WaitForReclaim.Withf("volume %q is to be erased, and only then can claim %q have it",
@@ -44,7 +44,8 @@ func whyNotHandedBack(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 		return reason.VolumeTaken.Withf(
 			"volume %q belonged to an earlier claim and is to be deleted, so claim %q cannot have it", pv.Name, claim.Name)
 	case pv.Spec.ClaimRef.Namespace != claim.Namespace:
-		// Any tenant can name a volume, and must not get an administrator to paste the command that hands it over.
+		// Do not print the release command here. Any tenant can name a PV, and could get an administrator to paste a command
+		// that hands over another tenant's data.
 		return reason.VolumeRetained.Withf(
 			"volume %q keeps the data of a claim from another namespace, so claim %q cannot have it. "+
 				"A cluster administrator can check whose data it is with: moorage explain pv/%[1]s", pv.Name, claim.Name)
@@ -56,23 +57,26 @@ func whyNotHandedBack(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 	}
 }
 
-func whyStale(code reason.Code, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reason.Reason {
+func whyStaleClaimRef(
+	code reason.Code, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
+) reason.Reason {
 	return code.Withf("claim %q names volume %q, whose claimRef has the UID of an earlier claim of that name. "+
 		"If its data is this claim's, %s",
 		claim.Name, pv.Name, volume.HowToRejoin(pv, claim))
 }
 
-// whyNotDeleted names the pod for whose sake Kubernetes keeps a deleted claim. Its finalizer is not Moorage's to
-// remove.
+// whyNotDeleted names the pod that keeps a deleted claim from going away. The finalizer belongs to Kubernetes, so
+// Moorage does not remove it.
 func whyNotDeleted(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) (reason.Reason, bool) {
-	holders := slices.DeleteFunc(slices.Clone(pods),
-		func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil })
+	holders := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil
+	})
 	if len(holders) == 0 || !slices.Contains(claim.Finalizers, volume.ClaimProtection) {
 		return reason.Reason{}, false
 	}
 	if i := slices.IndexFunc(holders, func(pod *corev1.Pod) bool { return !volume.Ended(pod) }); i >= 0 {
-		return reason.ClaimInUse.Withf("claim %q is deleted once pod %q, which uses it, is",
-			claim.Name, holders[i].Name), true
+		why := reason.ClaimInUse.Withf("claim %q is deleted once pod %q, which uses it, is", claim.Name, holders[i].Name)
+		return why, true
 	}
 	return reason.HeldByFinishedPod.Withf(
 		"claim %q cannot be deleted while pod %q exists, though that pod has finished. Delete the pod, or its Job",

@@ -13,13 +13,13 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Match is the matcher's answer to a claim that names no volume.
+// Match is the matcher's result for a claim that has no volumeName.
 type Match struct {
 	// Volume is the free volume that is held for the claim, or nil.
 	Volume *corev1.PersistentVolume
-	// Late says that the claim was waiting when the volume came.
+	// Late is true if the claim was already waiting when the volume became free.
 	Late bool
-	// Missing are the pod's other claims that the cache lacked, if the volume would fix their zone.
+	// Missing are the pod's other claims that are not in the cache. It is set only if Volume would decide their zone.
 	Missing []cache.Ref
 	// Miss says why there is no volume.
 	Miss string
@@ -27,10 +27,12 @@ type Match struct {
 	Returning *corev1.PersistentVolume
 }
 
-// matcher holds each free volume for at most one claim, so that workers do not race for it. It keeps to one rule: no
-// waiting claim could take a volume that is in a pool. So a new claim takes its best fit without passing over an older
-// one, and a new volume goes to the oldest claim that can take it. It only saves conflicts: P1 rests on the guarded
-// write.
+// matcher holds each free PV for at most one claim, so that workers do not race for the PV.
+//
+// Its invariant is that no waiting claim can use any PV in a pool. A new claim can therefore take its best fit without
+// overtaking an older claim, and a new PV goes to the oldest claim that can use it.
+//
+// The matcher only avoids write conflicts. P1 depends on the resourceVersion check when the PV is written.
 type matcher struct {
 	cluster *cache.Cluster
 	zones   volume.ZoneMap
@@ -43,26 +45,26 @@ type matcher struct {
 	classes map[string]*class
 	claims  map[cache.Ref]*pendingClaim
 	free    map[string]*freeVolume
-	// returning has the volumes that are on their way back through a recycling.
+	// returning holds the PVs that are being recycled and will become free again.
 	returning map[string]*corev1.PersistentVolume
 }
 
 type class struct {
 	pool pool
-	// waiting has the seekers that hold nothing, the oldest first.
+	// waiting holds the claims for which no PV is held, oldest first.
 	waiting []*pendingClaim
 }
 
 // pendingClaim is a claim that may take a free volume.
 type pendingClaim struct {
 	claim *corev1.PersistentVolumeClaim
-	// version is the claim's when it was first seen. It orders claims that were created within one second.
+	// version is the claim's resourceVersion when first seen. It orders claims that were created in the same second.
 	version string
 	holds   *freeVolume
 	late    bool
 }
 
-// freeVolume is a free volume: in its class's pool, or held for a seeker.
+// freeVolume is an unclaimed PV. It is either in its class's pool or held for a pendingClaim.
 type freeVolume struct {
 	pv      *corev1.PersistentVolume
 	heldFor *pendingClaim
@@ -76,14 +78,15 @@ func newMatcher(cluster *cache.Cluster, zones volume.ZoneMap, mode config.Mode) 
 	}
 }
 
-// notify has wake told of each claim whose offer changes, and changed of each class whose nearest misses may have.
-func (m *matcher) notify(wake func(cache.Ref), changed func(class string)) {
+// setCallbacks registers wake, which is called for each claim whose held PV changes, and changed, which is called for
+// each class whose waiting claims may need a new explanation.
+func (m *matcher) setCallbacks(wake func(cache.Ref), changed func(class string)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.wake, m.changed = wake, changed
 }
 
-// load reads the whole cluster, once: all volumes first, so that each claim gets its best fit.
+// load reads the whole cluster, once. It reads all PVs before any claim, so that each claim gets its best fit.
 func (m *matcher) load() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -122,12 +125,14 @@ func (m *matcher) considerVolume(name string) {
 	}
 }
 
-// matchFor looks at the claim afresh, since a worker can be ahead of the news of a change.
+// matchFor returns the Match for a claim. It updates the claim's entry first, because a worker can see a change before
+// the matcher is notified of it.
 func (m *matcher) matchFor(claim *corev1.PersistentVolumeClaim) Match {
 	m.load()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	// This is read before the choice, so a claim that comes meanwhile is either planned for or still counts as missing.
+	// Find the missing siblings before choosing a PV. A sibling that arrives in between is then either included in the
+	// choice or still counted as missing.
 	key, missing := cache.RefOf(claim), m.placeOf(claim).missing
 	if s := m.claims[key]; s != nil && s.holds != nil {
 		m.updateVolume(s.holds.pv.Name)
@@ -163,16 +168,16 @@ func (m *matcher) updateClaim(key cache.Ref) {
 	}
 	s.claim = claim
 	if s.holds != nil && m.suits(s, s.holds.pv) {
-		m.improve(s)
+		m.improveHold(s)
 		return
 	}
 	m.releaseHold(s)
 	m.findVolume(s)
 }
 
-// needsVolume reports whether it is for the binder to find a claim a free volume.
+// needsVolume reports whether the binder is responsible for finding a free PV for the claim.
 func (m *matcher) needsVolume(claim *corev1.PersistentVolumeClaim) bool {
-	if claim == nil || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || completed(claim) ||
+	if claim == nil || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || bindCompleted(claim) ||
 		reservedFor(claim, m.cluster.VolumesNaming(claim.Namespace, claim.Name)) != nil {
 		return false
 	}
@@ -186,8 +191,9 @@ func (m *matcher) needsVolume(claim *corev1.PersistentVolumeClaim) bool {
 func (m *matcher) updateVolume(name string) {
 	pv, old := bindable(m.cluster.Volumes.Get("", name)), m.free[name]
 	m.noteReturning(name, pv)
-	// One that is not Available yet is about to be. Counting it keeps a claim made with it from being provisioned for.
-	isFree := pv != nil && pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && firstToName(m.cluster, pv) == nil
+	// A PV that is not Available yet counts as free, because it soon will be. Otherwise a claim that was created together
+	// with the PV would get a newly provisioned volume.
+	isFree := pv != nil && pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && firstClaimNaming(m.cluster, pv) == nil
 	switch {
 	case old == nil:
 	case isFree && old.pv == pv:
@@ -209,47 +215,47 @@ func (m *matcher) updateVolume(name string) {
 	}
 	if isFree {
 		m.free[name] = &freeVolume{pv: pv}
-		m.assign(m.free[name])
+		m.assignVolume(m.free[name])
 	}
 }
 
-// findVolume gives a claim its best fit, or a place in the queue.
+// findVolume holds the best fitting PV for a claim, or adds the claim to the waiting queue.
 func (m *matcher) findVolume(s *pendingClaim) {
 	c := m.classOf(volume.ClassOf(s.claim))
-	if pv, _ := m.best(s.claim, m.placeOf(s.claim)); pv != nil {
-		m.take(s, pv)
+	if pv, _ := m.bestVolume(s.claim, m.placeOf(s.claim)); pv != nil {
+		m.holdFromPool(s, pv)
 	} else if at, queued := slices.BinarySearchFunc(c.waiting, s, byAge); !queued {
 		m.changeClass(volume.ClassOf(s.claim), func(c *class) { c.waiting = slices.Insert(c.waiting, at, s) })
 	}
 }
 
-// improve moves a claim's hold to a zone in which more of its pod's other claims find a volume.
-func (m *matcher) improve(s *pendingClaim) {
+// improveHold switches a claim's held PV to a zone in which more of its siblings can find a PV.
+func (m *matcher) improveHold(s *pendingClaim) {
 	p := m.placeOf(s.claim)
-	if len(p.open) == 0 {
+	if len(p.unmatched) == 0 {
 		return
 	}
-	if pv, stranded := m.best(s.claim, p); pv != nil && stranded < m.stranded(p, s.holds.pv) {
+	if pv, stranded := m.bestVolume(s.claim, p); pv != nil && stranded < m.countStranded(p, s.holds.pv) {
 		old := s.holds
-		m.take(s, pv)
+		m.holdFromPool(s, pv)
 		m.returnToPool(old)
-		for _, sibling := range p.open {
+		for _, sibling := range p.unmatched {
 			m.updateClaim(cache.RefOf(sibling))
 		}
 	}
 }
 
-func (m *matcher) take(s *pendingClaim, pv *corev1.PersistentVolume) {
+func (m *matcher) holdFromPool(s *pendingClaim, pv *corev1.PersistentVolume) {
 	m.changeClass(volume.ClassOf(s.claim), func(c *class) { c.pool.remove(pv) })
-	m.hold(s, m.free[pv.Name], false)
+	m.holdVolume(s, m.free[pv.Name], false)
 	m.poolChanged(pv)
 }
 
-// assign gives a volume to the oldest claim that can take it, or to the pool.
-func (m *matcher) assign(item *freeVolume) {
+// assignVolume holds a PV for the oldest waiting claim that can use it, or else adds the PV to the pool.
+func (m *matcher) assignVolume(item *freeVolume) {
 	c := m.classOf(storagehelpers.GetPersistentVolumeClass(item.pv))
 	if i := slices.IndexFunc(c.waiting, func(s *pendingClaim) bool { return m.suits(s, item.pv) }); i >= 0 {
-		m.hold(c.waiting[i], item, true)
+		m.holdVolume(c.waiting[i], item, true)
 		return
 	}
 	m.changeClass(storagehelpers.GetPersistentVolumeClass(item.pv), func(c *class) { c.pool.add(item.pv) })
@@ -260,7 +266,7 @@ func (m *matcher) suits(s *pendingClaim, pv *corev1.PersistentVolume) bool {
 	return volume.Fits(s.claim, pv) && m.placeOf(s.claim).admits(pv)
 }
 
-func (m *matcher) hold(s *pendingClaim, item *freeVolume, late bool) {
+func (m *matcher) holdVolume(s *pendingClaim, item *freeVolume, late bool) {
 	m.leaveQueue(s)
 	s.holds, s.late, item.heldFor = item, late, s
 	m.wake(cache.RefOf(s.claim))
@@ -273,7 +279,7 @@ func (m *matcher) releaseHold(s *pendingClaim) {
 	}
 }
 
-// returnToPool looks at a held volume afresh: it may be gone, or be its holder's by now.
+// returnToPool checks a formerly held PV again, because it may have been deleted or bound to its claim by now.
 func (m *matcher) returnToPool(item *freeVolume) {
 	delete(m.free, item.pv.Name)
 	m.updateVolume(item.pv.Name)
@@ -292,7 +298,7 @@ func (m *matcher) poolChanged(pv *corev1.PersistentVolume) {
 	}
 }
 
-// classOf returns a class to read. One that is not kept is empty.
+// classOf returns a class for reading only. An unknown class is empty.
 func (m *matcher) classOf(name string) *class {
 	if c := m.classes[name]; c != nil {
 		return c
@@ -300,7 +306,8 @@ func (m *matcher) classOf(name string) *class {
 	return &class{}
 }
 
-// changeClass keeps a class only while it has a volume or a claim, as anybody can make up class names.
+// changeClass applies a change to a class. It forgets a class with no PV and no claim, because any tenant can invent
+// class names.
 func (m *matcher) changeClass(name string, change func(*class)) {
 	c := m.classOf(name)
 	change(c)

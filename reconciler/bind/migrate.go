@@ -13,9 +13,9 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// migrateVolume hands a volume that an in-tree plugin made to the CSI driver that has replaced that plugin. The
-// driver's sidecars go by the annotation, and nobody would remove the plugin's finalizer. Any plugin's comes off a
-// volume that is not to be deleted.
+// migrateVolume hands a PV that an in-tree plugin created to the CSI driver that replaced the plugin. It sets the
+// migrated-to annotation, which the driver's sidecars check. It also removes the in-tree finalizer, which nothing else
+// would remove. That finalizer is removed from a PV of any plugin if the reclaim policy is not Delete.
 func migrateVolume(pv *corev1.PersistentVolume) (engine.Step, bool) {
 	provisioner := pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]
 	driver := string(volume.MigratedTo(provisioner))
@@ -26,7 +26,7 @@ func migrateVolume(pv *corev1.PersistentVolume) (engine.Step, bool) {
 		pv.Annotations[storagehelpers.AnnMigratedTo] == driver && !slices.ContainsFunc(pv.Finalizers, obsolete) {
 		return engine.Step{}, false
 	}
-	why := migrated(pv.Name, provisioner)
+	why := whyMigrated(pv.Name, provisioner)
 	if pv.Annotations[storagehelpers.AnnMigratedTo] == driver {
 		why = reason.FinalizerUpdated.Withf("no in-tree plugin is going to delete volume %q", pv.Name)
 	}
@@ -43,11 +43,11 @@ func migrateClaim(claim *corev1.PersistentVolumeClaim) (engine.Step, bool) {
 	if provisioner == "" || claim.Annotations[storagehelpers.AnnMigratedTo] == driver {
 		return engine.Step{}, false
 	}
-	return engine.Patch(claim, migrated(claim.Name, provisioner),
-		func(c *corev1.PersistentVolumeClaim) { setMigratedTo(&c.ObjectMeta, driver) }), true
+	why := whyMigrated(claim.Name, provisioner)
+	return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) { setMigratedTo(&c.ObjectMeta, driver) }), true
 }
 
-func migrated(name, provisioner string) reason.Reason {
+func whyMigrated(name, provisioner string) reason.Reason {
 	return reason.Migrated.Withf("%q, of provisioner %q, is served by driver %q",
 		name, provisioner, volume.DriverOf(provisioner))
 }

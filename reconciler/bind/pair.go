@@ -12,12 +12,13 @@ import (
 	"moorage.dev/moorage/internal/reason"
 )
 
-// annPreResizeCapacity is a volume's size while its filesystem has yet to grow.
+// annPreResizeCapacity holds a PV's previous size until its filesystem has been expanded.
 const annPreResizeCapacity = "volume.alpha.kubernetes.io/pre-resize-capacity"
 
-// bind returns the first of stock's four writes that is still to do, so that either binder can finish the other's work
-// (P10). The first is what reserves the volume: guarded by its version, it lets only one claim win (P1).
-func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) engine.Step {
+// bindClaim returns the next of the stock binder's four writes. Using the same writes lets either binder finish the
+// other's work (P10). The first write reserves the PV. It is conditional on the PV's resourceVersion, so only one claim
+// can win (P1).
+func bindClaim(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) engine.Step {
 	why := reason.Binding.Withf("binding claim %q to volume %q", claim.Name, pv.Name)
 	switch ref := pv.Spec.ClaimRef; {
 	case ref == nil && !readyToBind(pv):
@@ -34,7 +35,7 @@ func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) engi
 		})
 	case pv.Status.Phase != corev1.VolumeBound:
 		return setPhase(pv, corev1.VolumeBound, "", why)
-	case claim.Spec.VolumeName == "" || !completed(claim):
+	case claim.Spec.VolumeName == "" || !bindCompleted(claim):
 		return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
 			if c.Spec.VolumeName == "" {
 				metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagehelpers.AnnBoundByController, "yes")
@@ -43,7 +44,7 @@ func bind(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) engi
 			c.Spec.VolumeName = pv.Name
 		})
 	case claim.Status.Phase != corev1.ClaimBound || !slices.Equal(claim.Status.AccessModes, pv.Spec.AccessModes):
-		return engine.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) { showBound(&c.Status, pv) })
+		return engine.PatchStatus(claim, why, func(c *corev1.PersistentVolumeClaim) { setBoundStatus(&c.Status, pv) })
 	default:
 		return engine.Done(reason.Bound.Withf("claim %q is bound to volume %q", claim.Name, pv.Name))
 	}
@@ -55,10 +56,12 @@ func readyToBind(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeAvailable && !migrating
 }
 
-func showBound(status *corev1.PersistentVolumeClaimStatus, pv *corev1.PersistentVolume) {
+func setBoundStatus(status *corev1.PersistentVolumeClaimStatus, pv *corev1.PersistentVolume) {
 	status.AccessModes = pv.Spec.AccessModes
 	if status.Phase == corev1.ClaimBound {
-		return // From here on the capacity is the resizer's, which tells by it whether the filesystem has grown.
+		// Once the claim is Bound, the resizer owns the capacity, and uses it to tell whether the filesystem has been
+		// expanded.
+		return
 	}
 	if status.Phase == corev1.ClaimPending {
 		status.CurrentVolumeAttributesClassName = pv.Spec.VolumeAttributesClassName
@@ -72,6 +75,7 @@ func showBound(status *corev1.PersistentVolumeClaimStatus, pv *corev1.Persistent
 func setPhase(
 	pv *corev1.PersistentVolume, phase corev1.PersistentVolumePhase, message string, why reason.Reason,
 ) engine.Step {
-	return engine.PatchStatus(pv, why,
-		func(pv *corev1.PersistentVolume) { pv.Status.Phase, pv.Status.Message = phase, message })
+	return engine.PatchStatus(pv, why, func(pv *corev1.PersistentVolume) {
+		pv.Status.Phase, pv.Status.Message = phase, message
+	})
 }

@@ -18,14 +18,14 @@ import (
 )
 
 const (
-	// annNodeSelectedAt paces the choice of a pinned pod's node. A provisioner that cannot serve the node takes the
-	// choice back, and there is no other node to try.
+	// annNodeSelectedAt records when Moorage last selected the node for a claim whose pod has spec.nodeName, to limit
+	// retries. A provisioner that cannot serve the node removes the selection, and there is no other node to try.
 	annNodeSelectedAt = volume.Prefix + "node-selected-at"
 	reselectAfter     = time.Minute
 )
 
-// unmatched decides on a claim that names no volume, and that no volume fits.
-func unmatched(s Snapshot, now time.Time) engine.Step {
+// decideUnmatched handles a claim that has no volumeName, and that no PV fits.
+func decideUnmatched(s Snapshot, now time.Time) engine.Step {
 	claim := s.Claim
 	switch {
 	case claim.DeletionTimestamp != nil:
@@ -35,11 +35,12 @@ func unmatched(s Snapshot, now time.Time) engine.Step {
 	case !storagehelpers.PersistentVolumeClaimHasClass(claim) && s.DefaultClass != nil:
 		why := reason.DefaultClassAssigned.Withf("claim %q has no class, and gets the default class %q",
 			claim.Name, s.DefaultClass.Name)
-		return engine.Patch(claim, why,
-			func(c *corev1.PersistentVolumeClaim) { c.Spec.StorageClassName = &s.DefaultClass.Name })
-	case s.awaitsNode() && s.PodWithNode != nil && provisions(s.Class):
+		return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
+			c.Spec.StorageClassName = &s.DefaultClass.Name
+		})
+	case s.awaitsNode() && s.PodWithNode != nil && hasProvisioner(s.Class):
 		return selectNode(claim, s.PodWithNode, now)
-	case s.awaitsNode() || !provisions(s.Class):
+	case s.awaitsNode() || !hasProvisioner(s.Class):
 		return engine.Wait(s.whyPending()).WithEvent(claim)
 	}
 	driver := string(volume.DriverOf(s.Class.Provisioner))
@@ -52,7 +53,7 @@ func unmatched(s Snapshot, now time.Time) engine.Step {
 	})
 }
 
-// selectNode does the scheduler's half of the handshake for a pod that the scheduler never sees.
+// selectNode sets the selected-node annotation in place of the scheduler, for a pod that bypassed the scheduler.
 func selectNode(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod, now time.Time) engine.Step {
 	node := pod.Spec.NodeName
 	last, err := time.Parse(time.RFC3339, claim.Annotations[annNodeSelectedAt])
@@ -74,12 +75,12 @@ func (s Snapshot) whyPending() reason.Reason {
 	switch {
 	case s.awaitsNode() && s.PodWithNode == nil:
 		return s.whyNoNode()
-	case s.Match.Returning != nil && !provisions(s.Class):
-		return whyNotHandedBack(s.Claim, s.Match.Returning)
+	case s.Match.Returning != nil && !hasProvisioner(s.Class):
+		return whyNotReusable(s.Claim, s.Match.Returning)
 	case class != "" && s.Class == nil:
 		return reason.ClassMissing.Withf("claim %q waits: there is no StorageClass %q to provision from, and %s. "+
 			"Create the class, or a volume that fits", name, class, s.Match.Miss)
-	case !provisions(s.Class):
+	case !hasProvisioner(s.Class):
 		return reason.NoVolumeFits.Withf(
 			"claim %q waits for a volume: %s. Create one that fits, or use a class that provisions", name, s.Match.Miss)
 	default:
@@ -117,9 +118,9 @@ func waitForNamed(s Snapshot) engine.Step {
 		return engine.Wait(reason.Moving.Withf("claim %q waits for moorage undelete or moorage move to give it volume %q",
 			claim.Name, pv.Name)).WithEvent(claim)
 	case volume.StaleClaimRef(pv, claim) && deletedOnRelease(pv):
-		why = whyStale(reason.VolumeTaken, claim, pv)
+		why = whyStaleClaimRef(reason.VolumeTaken, claim, pv)
 	case pv.Spec.ClaimRef != nil && (volume.Released(pv) || volume.ScrubInProgress(pv)):
-		why = whyNotHandedBack(claim, pv)
+		why = whyNotReusable(claim, pv)
 	default:
 		why = reason.VolumeTaken.Withf(
 			"claim %q names volume %q, which is for another claim. Create the claim anew, for another volume",
@@ -132,7 +133,7 @@ func (s Snapshot) awaitsNode() bool {
 	return volume.Delayed(s.Class) && !storagehelpers.IsDelayBindingProvisioning(s.Claim)
 }
 
-// provisions reports whether a class has a provisioner that can exist.
-func provisions(class *storagev1.StorageClass) bool {
+// hasProvisioner reports whether a class names a provisioner that can exist: not an in-tree one without a CSI driver.
+func hasProvisioner(class *storagev1.StorageClass) bool {
 	return class != nil && !strings.HasPrefix(string(volume.DriverOf(class.Provisioner)), inTreePrefix)
 }

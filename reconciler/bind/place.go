@@ -13,26 +13,26 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// place is where a claim's volume must be usable for the claim's pods to run. With no pod it is anywhere.
+// place is where a claim's PV must be usable so that the claim's pods can run. Without a pod, any location will do.
 type place struct {
 	zoneMap volume.ZoneMap
-	// zones are those of the volumes that the pods' other claims have, or nil.
+	// zones are the zones of the siblings' PVs, or nil.
 	zones []cloud.Zone
-	// node is the one that a pod is tied to, or nil.
+	// node is the node in a pod's spec.nodeName, or nil.
 	node *corev1.Node
-	// open are the pods' other claims that still seek a volume, and missing the first of those that the cache lacks.
-	open    []*corev1.PersistentVolumeClaim
-	missing []cache.Ref
+	// unmatched are the siblings that still need a PV. missing are the first few siblings that are not in the cache.
+	unmatched []*corev1.PersistentVolumeClaim
+	missing   []cache.Ref
 }
 
 func (m *matcher) placeOf(claim *corev1.PersistentVolumeClaim) place {
 	p := place{zoneMap: m.zones}
 	if m.mode == config.Beside {
-		return p // Stock chooses, and looks at no pod.
+		return p // The stock binder chooses the PV, and it ignores pods.
 	}
 	_, p.node = podWithNode(m.cluster, claim)
 	names := siblings(m.cluster, claim.Namespace, claim.Name)
-	planned := len(names) <= mostPlannedSiblings
+	planned := len(names) <= maxPlannedSiblings
 	for _, name := range names {
 		if !planned && p.zones != nil {
 			break
@@ -41,12 +41,12 @@ func (m *matcher) placeOf(claim *corev1.PersistentVolumeClaim) place {
 		if sibling == nil {
 			p.missing = append(p.missing, claimKey(claim.Namespace, name))
 		} else if pv := m.volumeFor(sibling); pv != nil {
-			p = p.beside(pv)
+			p = p.narrowedTo(pv)
 		} else if planned && m.needsVolume(sibling) {
-			p.open = append(p.open, sibling)
+			p.unmatched = append(p.unmatched, sibling)
 		}
 	}
-	p.missing = p.missing[:min(len(p.missing), mostPlannedSiblings)]
+	p.missing = p.missing[:min(len(p.missing), maxPlannedSiblings)]
 	return p
 }
 
@@ -64,8 +64,9 @@ func (m *matcher) volumeFor(claim *corev1.PersistentVolumeClaim) *corev1.Persist
 	return nil
 }
 
-// beside narrows the place to a volume's zones. Volumes that are split already cannot be mended by a third.
-func (p place) beside(pv *corev1.PersistentVolume) place {
+// narrowedTo restricts the place to a PV's zones. If they have no zone in common, the place is unchanged: the siblings
+// are already split across zones, and no choice of PV can fix that.
+func (p place) narrowedTo(pv *corev1.PersistentVolume) place {
 	zones := p.zoneMap.Zones(pv)
 	if p.zones != nil {
 		zones = slices.DeleteFunc(zones, func(zone cloud.Zone) bool { return !slices.Contains(p.zones, zone) })
@@ -96,15 +97,17 @@ func (p place) String() string {
 	return fmt.Sprintf("in %s, where its pod's other volumes are", p.zones)
 }
 
-// best returns the first fit whose zone leaves the fewest of the place's open claims without a volume, and their
-// number.
-func (m *matcher) best(claim *corev1.PersistentVolumeClaim, p place) (best *corev1.PersistentVolume, stranded int) {
+// bestVolume returns the first fitting PV whose zone leaves the fewest unmatched siblings without a PV, and the number
+// of those siblings.
+func (m *matcher) bestVolume(
+	claim *corev1.PersistentVolumeClaim, p place,
+) (best *corev1.PersistentVolume, stranded int) {
 	tried := map[string]bool{}
 	for pv := range m.classOf(volume.ClassOf(claim)).pool.fitting(claim) {
 		if !p.admits(pv) {
 			continue
 		}
-		if len(p.open) == 0 {
+		if len(p.unmatched) == 0 {
 			return pv, 0
 		}
 		zones := fmt.Sprint(p.zoneMap.Zones(pv))
@@ -112,7 +115,7 @@ func (m *matcher) best(claim *corev1.PersistentVolumeClaim, p place) (best *core
 			continue
 		}
 		tried[zones] = true
-		if n := m.stranded(p, pv); best == nil || n < stranded {
+		if n := m.countStranded(p, pv); best == nil || n < stranded {
 			best, stranded = pv, n
 		}
 		if stranded == 0 {
@@ -122,16 +125,16 @@ func (m *matcher) best(claim *corev1.PersistentVolumeClaim, p place) (best *core
 	return best, stranded
 }
 
-// stranded counts the place's open claims that would find no free volume beside this one.
-func (m *matcher) stranded(p place, pv *corev1.PersistentVolume) int {
-	p, taken := p.beside(pv), []string{pv.Name}
-	for _, claim := range p.open {
+// countStranded counts the unmatched siblings that would find no free PV in the zones of pv.
+func (m *matcher) countStranded(p place, pv *corev1.PersistentVolume) int {
+	p, taken := p.narrowedTo(pv), []string{pv.Name}
+	for _, claim := range p.unmatched {
 		for other := range m.classOf(volume.ClassOf(claim)).pool.fitting(claim) {
 			if p.admits(other) && !slices.Contains(taken, other.Name) {
-				p, taken = p.beside(other), append(taken, other.Name)
+				p, taken = p.narrowedTo(other), append(taken, other.Name)
 				break
 			}
 		}
 	}
-	return len(p.open) + 1 - len(taken)
+	return len(p.unmatched) + 1 - len(taken)
 }

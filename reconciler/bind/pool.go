@@ -32,7 +32,7 @@ type volumeKind struct {
 	modes      modeSet
 }
 
-// modeSet is whether each of allModes is present.
+// modeSet records which of allModes are present.
 type modeSet [len(allModes)]bool
 
 var allModes = [...]corev1.PersistentVolumeAccessMode{
@@ -80,7 +80,7 @@ func (p *pool) add(pv *corev1.PersistentVolume) {
 	s.volumes = slices.Insert(s.volumes, at, pv)
 }
 
-// remove takes the very version that was added.
+// remove must be given the same version of the PV that was added.
 func (p *pool) remove(pv *corev1.PersistentVolume) {
 	s := p.groupOf(pv)
 	if at, found := slices.BinarySearchFunc(s.volumes, pv, bySize); found {
@@ -111,7 +111,7 @@ func (p *pool) fitting(claim *corev1.PersistentVolumeClaim) iter.Seq[*corev1.Per
 
 func (s *volumeGroup) largest() *corev1.PersistentVolume { return s.volumes[len(s.volumes)-1] }
 
-// mismatch says why nothing on the shelf can go to a claim. Size counts last, as the nearest miss.
+// mismatch says why no PV in the group fits a claim. Size is checked last, because it is the nearest miss.
 func (s *volumeGroup) mismatch(claim *corev1.PersistentVolumeClaim) volume.Mismatch {
 	want := kindOf(claim.Spec.VolumeMode, claim.Spec.VolumeAttributesClassName, nil)
 	switch {
@@ -126,7 +126,7 @@ func (s *volumeGroup) mismatch(claim *corev1.PersistentVolumeClaim) volume.Misma
 	}
 }
 
-// nearestMiss says why no free volume went to a claim. Where is the place that its pod confines it to, if any.
+// nearestMiss says why no free PV was matched to a claim. where describes the place that the claim's pod requires.
 func (p *pool) nearestMiss(claim *corev1.PersistentVolumeClaim, where string) string {
 	nearness := []volume.Mismatch{
 		volume.OtherVolumeMode, volume.OtherAttributes, volume.LacksAccessMode, volume.TooSmall, "",

@@ -6,7 +6,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// noteReturning keeps track of recyclings, so that a claim which waits for one is not told that it has no volume (P9).
+// noteReturning tracks PVs that are being recycled, so that a claim waiting for one is told so, and is not told that
+// there is no volume (P9).
 func (m *matcher) noteReturning(name string, pv *corev1.PersistentVolume) {
 	old := m.returning[name]
 	switch returns := pv != nil && (volume.ScrubInProgress(pv) || volume.Released(pv) && volume.BeingRecycled(pv)); {

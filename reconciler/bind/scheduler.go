@@ -16,13 +16,14 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// The scheduler tries a pod again when its claim changes, and may then still read the claim as it was. With no further
-// change it leaves the pod for five minutes (kubernetes/kubernetes#44370).
+// The scheduler retries a pod when the pod's claim changes, but may still read the old version of the claim. Without
+// another change, it then does not retry for five minutes (kubernetes/kubernetes#44370).
 const (
-	// annSchedulerWoken names the pod, and its version, for which a claim was last touched.
+	// annSchedulerWoken names the pod, by UID and resourceVersion, for which Moorage last updated a claim to make the
+	// scheduler retry.
 	annSchedulerWoken = volume.Prefix + "scheduler-woken"
-	// schedulerCatchesUpIn spares the write where the scheduler gets there by itself.
-	schedulerCatchesUpIn = time.Second
+	// schedulerGrace gives the scheduler time to retry by itself, which saves a write.
+	schedulerGrace = time.Second
 )
 
 var claimNotReady = regexp.MustCompile(
@@ -35,17 +36,18 @@ func refusedForClaim(pod *corev1.Pod) bool {
 		})
 }
 
-// overlooked is a claim whose pod is still refused for a reason that holds no more. It is zero for any other.
-type overlooked struct {
+// staleRejection describes a claim that is ready, but whose pod the scheduler still rejects because of its claims. It
+// is zero for any other claim.
+type staleRejection struct {
 	claim *corev1.PersistentVolumeClaim
-	// mark is the same in whatever order several such pods are met.
+	// mark identifies the rejected pod. With several such pods, it does not depend on their order.
 	mark  string
 	since time.Time
 }
 
-func gatherOverlooked(c *cache.Cluster, key cache.Ref, pass engine.Pass) (s overlooked) {
+func gatherStaleRejection(c *cache.Cluster, key cache.Ref, pass engine.Pass) (s staleRejection) {
 	notReady := func(use cache.Use) bool {
-		return use.ClaimName != "" && (use.Claim == nil || !completed(use.Claim) &&
+		return use.ClaimName != "" && (use.Claim == nil || !bindCompleted(use.Claim) &&
 			(use.Claim.Spec.VolumeName != "" || !volume.Delayed(c.Classes.Get("", volume.ClassOf(use.Claim)))))
 	}
 	for _, pod := range c.PodsNaming(key.Namespace, key.Name) {
@@ -59,12 +61,12 @@ func gatherOverlooked(c *cache.Cluster, key cache.Ref, pass engine.Pass) (s over
 	return s
 }
 
-func decideOverlooked(s overlooked, now time.Time) engine.Step {
+func decideStaleRejection(s staleRejection, now time.Time) engine.Step {
 	if s.claim == nil || s.claim.Annotations[annSchedulerWoken] == s.mark {
 		return engine.Done(reason.Settled.Withf("the scheduler needs no reminder"))
 	}
 	why := reason.SchedulerWoken.Withf("a pod still waits for claim %q, which is ready for it", s.claim.Name)
-	if due := s.since.Add(schedulerCatchesUpIn); now.Before(due) {
+	if due := s.since.Add(schedulerGrace); now.Before(due) {
 		return engine.WaitUntil(due, why)
 	}
 	return engine.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
@@ -74,9 +76,9 @@ func decideOverlooked(s overlooked, now time.Time) engine.Step {
 
 func wakeScheduler(ctx context.Context, env engine.Env) {
 	c := env.API.Cluster
-	controller := engine.New(env, engine.Spec[cache.Ref, overlooked]{
-		Name: "bind-scheduler", Workers: 2, Decide: decideOverlooked,
-		Gather: func(key cache.Ref, pass engine.Pass) overlooked { return gatherOverlooked(c, key, pass) },
+	controller := engine.New(env, engine.Spec[cache.Ref, staleRejection]{
+		Name: "bind-scheduler", Workers: 2, Decide: decideStaleRejection,
+		Gather: func(key cache.Ref, pass engine.Pass) staleRejection { return gatherStaleRejection(c, key, pass) },
 	})
 	consider := func(claim *corev1.PersistentVolumeClaim) {
 		if slices.ContainsFunc(c.PodsNaming(claim.Namespace, claim.Name), refusedForClaim) {

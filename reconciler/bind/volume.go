@@ -15,7 +15,7 @@ import (
 // inTreePrefix starts the name of every provisioner that is, or once was, part of kube-controller-manager.
 const inTreePrefix = "kubernetes.io/"
 
-// decideVolume returns a step if one of a key's volumes needs something other than being bound.
+// decideVolume returns a step if one of a key's PVs needs anything other than binding.
 func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (engine.Step, bool) {
 	if step, due := migrateVolume(pv); due {
 		return step, true
@@ -29,17 +29,18 @@ func decideVolume(s Snapshot, pv, boundVolume *corev1.PersistentVolume) (engine.
 	case ref == nil || ref.UID == "":
 		why := reason.VolumeAvailable.Withf("volume %q has no claim", pv.Name)
 		return setPhase(pv, corev1.VolumeAvailable, "", why), pv.Status.Phase != corev1.VolumeAvailable
-	case malformed(ref):
+	case isMalformed(ref):
 		return engine.Step{}, false
 	case pv.Status.Phase == corev1.VolumePending && volume.StaleClaimRef(pv, s.Claim) && deletedOnRelease(pv):
-		return engine.Step{}, false // P2: both were applied from an export, and any provisioner would delete a Released one.
+		// P2: the PV and the claim were applied from an export. If the PV became Released, its provisioner would delete it.
+		return engine.Step{}, false
 	case s.Claim == nil || s.Claim.UID != ref.UID:
 		if !volume.Released(pv) && !s.ClaimConfirmed {
-			// P2: Released is what starts a deletion or a scrub, and the cache may lag.
-			return engine.ReadByUID(s.Key, s.claimants()...), true
+			// P2: the Released phase starts a deletion or a scrub, so confirm with a live read that the claim is gone.
+			return engine.ReadByUID(s.Key, s.claimRefUIDs()...), true
 		}
-		return release(pv, reason.VolumeReleased.Withf("the claim of volume %q, %s/%s, is gone",
-			pv.Name, ref.Namespace, ref.Name))
+		why := reason.VolumeReleased.Withf("the claim of volume %q, %s/%s, is gone", pv.Name, ref.Namespace, ref.Name)
+		return releaseVolume(pv, why)
 	case s.Claim.Spec.VolumeName == "" || s.Claim.Spec.VolumeName == pv.Name:
 		return engine.Step{}, false
 	default:
@@ -51,17 +52,18 @@ func deletedOnRelease(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
-// undoDoubleBind frees a volume that was reserved for a claim which then took another. A volumeName never changes.
+// undoDoubleBind frees a PV that was reserved for a claim which then bound to another PV. This is safe because a
+// claim's volumeName never changes.
 func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (engine.Step, bool) {
 	why := reason.VolumeUnbound.Withf("volume %q is not needed: its claim %q took volume %q",
 		pv.Name, claim.Name, claim.Spec.VolumeName)
 	if metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) &&
 		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
-		return release(pv, why)
+		return releaseVolume(pv, why)
 	}
 	return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) {
 		if !metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnBoundByController) {
-			pv.Spec.ClaimRef.UID = "" // Somebody's reservation stays.
+			pv.Spec.ClaimRef.UID = "" // Keep the reservation that a user made by name.
 			return
 		}
 		pv.Spec.ClaimRef = nil
@@ -69,7 +71,7 @@ func undoDoubleBind(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeC
 	}), true
 }
 
-func release(pv *corev1.PersistentVolume, why reason.Reason) (engine.Step, bool) {
+func releaseVolume(pv *corev1.PersistentVolume, why reason.Reason) (engine.Step, bool) {
 	switch {
 	case !volume.Released(pv):
 		return setPhase(pv, corev1.VolumeReleased, "", why), true
@@ -86,7 +88,7 @@ func cannotDelete(pv *corev1.PersistentVolume) reason.Reason {
 		"Remove its data, and then the volume, by hand", pv.Name)
 }
 
-// undeletable reports whether a volume's policy is Delete though no provisioner would take that on.
+// undeletable reports whether a PV has reclaim policy Delete, but no provisioner would delete it.
 func undeletable(pv *corev1.PersistentVolume) bool {
 	if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete ||
 		pv.Annotations[storagehelpers.AnnMigratedTo] != "" {
@@ -98,11 +100,11 @@ func undeletable(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.CSI == nil
 }
 
-// unclaimed ends the pass of a key that has no claim, and whose volumes need nothing.
-func unclaimed(s Snapshot) engine.Step {
+// decideUnclaimed returns the final step for a key that has no claim, and whose PVs need no write.
+func decideUnclaimed(s Snapshot) engine.Step {
 	step := engine.Done(reason.Settled.Withf("%s needs nothing", s.Key))
 	for _, pv := range s.Volumes {
-		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && malformed(ref) {
+		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && isMalformed(ref) {
 			why := reason.ClaimRefMalformed.Withf(
 				"volume %q has a claimRef without a namespace or a name. Complete it, or remove it", pv.Name)
 			step = engine.Wait(why).WithEvents(step.Events...).WithEvent(pv)
@@ -111,5 +113,5 @@ func unclaimed(s Snapshot) engine.Step {
 	return step
 }
 
-// malformed reports whether a claimRef cannot be looked up. That does not prove that its claim is gone.
-func malformed(ref *corev1.ObjectReference) bool { return ref.Namespace == "" || ref.Name == "" }
+// isMalformed reports whether a claimRef cannot be looked up. That does not prove that its claim is gone.
+func isMalformed(ref *corev1.ObjectReference) bool { return ref.Namespace == "" || ref.Name == "" }

@@ -18,23 +18,24 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// Workers spend most of their time in live reads that they share, in one cloud call, or in the queue of its rate limit.
+// There are many workers because each mostly waits for a shared live read, a cloud call or the cloud's rate limit.
 const workers = 32
 
-// Run returns the provision duty's second half, for every PV of the cloud's driver. The first half knows its clones.
+// Run returns the half of the provision duty that deletes disks, for every PV of the cloud's driver. clonesIn comes
+// from package provision, which knows which disks are being cloned.
 func Run(clonesIn func(*cache.Cluster) Clones) duty.Run {
 	return func(ctx context.Context, env duty.Env) { run(ctx, env, clonesIn(env.API.Cluster)) }
 }
 
 func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	api, driver := env.API, env.Cloud.Driver()
-	// heldByClone has the keys to wake when an intent changes.
+	// heldByClone holds the keys to wake when a provisioning intent changes.
 	var heldByClone sync.Map
 	controller := engine.New(env.Env, engine.Spec[volumeKey, snapshot]{
 		Name: "delete", Workers: workers, Decide: decide,
 		Tenant: func(key volumeKey) string { return volume.Tenant(api.Volumes.Get("", key.name)) },
 		Gather: func(key volumeKey, pass engine.Pass) snapshot {
-			heldByClone.Store(key, true) // Before the cache is read, so that no change is missed.
+			heldByClone.Store(key, true) // Store the key before reading the cache, so that no change is missed.
 			s := gather(api.Cluster, driver, key, pass, clonesOf)
 			if !slices.ContainsFunc(s.holders, func(h cache.Holder) bool { return h.Ref.Kind == cache.ConfigMap }) {
 				heldByClone.Delete(key)
@@ -49,8 +50,10 @@ func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	})
 
 	wakeHeld := func(holder cache.Object) {
-		for _, pv := range slices.DeleteFunc(api.VolumesHeldBy(holder),
-			func(pv *corev1.PersistentVolume) bool { return !volume.ReleasedForDeletion(pv) }) {
+		released := slices.DeleteFunc(api.VolumesHeldBy(holder), func(pv *corev1.PersistentVolume) bool {
+			return !volume.ReleasedForDeletion(pv)
+		})
+		for _, pv := range released {
 			controller.Wake(keyOf(pv))
 		}
 	}
@@ -61,7 +64,7 @@ func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 		wakeHeld(pv) // Another driver's PV can name the same disk.
 	})
 	api.Claims.Changes(ctx, func(claim *corev1.PersistentVolumeClaim) { wakeHeld(claim) })
-	// Only the old version of these can have been a holder.
+	// A pod, VolumeAttachment or Node can only unblock a deletion that its old version was blocking.
 	api.Pods.Subscribe(ctx, func(old, _ *corev1.Pod) {
 		if old != nil {
 			wakeHeld(old)
@@ -80,12 +83,13 @@ func run(ctx context.Context, env duty.Env, clonesOf Clones) {
 	controller.Run(ctx)
 }
 
-// Explain says why a PV's disk is not deleted yet, from a fresh list of the cluster and with no call to the cloud. The
-// code is reason.Settled if that is not due.
+// Explain says why a PV's disk is not deleted yet. It needs a fresh list of the cluster, and does not call the cloud.
+// The code is reason.Settled if the disk is not due for deletion.
 func Explain(c *cache.Cluster, pv *corev1.PersistentVolume, clonesOf Clones, now time.Time) reason.Reason {
 	s := gather(c, volume.DiskOf(pv).Driver, keyOf(pv), engine.Pass{}, clonesOf)
-	if !s.arrived.IsZero() {
-		s.arrived = pv.Status.LastPhaseTransitionTime.Time // Only the leader knows when it first saw that.
+	if !s.earlyReleaseSeen.IsZero() {
+		// Only the leader knows when it first saw the release, so use the PV's own timestamp.
+		s.earlyReleaseSeen = pv.Status.LastPhaseTransitionTime.Time
 	}
 	return decide(s, now).Why
 }

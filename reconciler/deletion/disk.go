@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// resendAfter is how long reads may go on showing a disk as it was, after its deletion was accepted.
+	// resendAfter is how long reads may still show a disk unchanged after the cloud accepted its deletion.
 	resendAfter = 10 * time.Second
-	// A disk that something outside the cluster holds is read at leisure.
-	heldPause = 2 * time.Second
-	// slowAfter is when a disk that is still being deleted gets a warning.
+	// attachedPollInterval is the time between reads of a disk that something outside the cluster keeps attached.
+	attachedPollInterval = 2 * time.Second
+	// slowAfter is how long a disk's deletion may take before it causes a warning.
 	slowAfter = 2 * time.Minute
 )
 
@@ -31,29 +31,29 @@ func (r deleteDisk) Send(ctx context.Context, c engine.Clients) (struct{}, error
 	return struct{}{}, c.Cloud.DeleteDisk(ctx, r.id)
 }
 
-// Disk is the deletion of one disk that nothing in the cluster holds, whether a PV or an intent asks for it.
+// Disk tracks the deletion of one disk that nothing in the cluster uses. It serves both PVs and provisioning intents.
 type Disk struct {
-	// Since is the moment before which readings do not count.
+	// Since is the time before which readings of the disk are ignored.
 	Since time.Time
-	// MayBeUnseen is until when the disk may be too new for the cloud to know.
+	// MayBeUnseen is the time until which the disk may be too new to appear in the cloud's answers.
 	MayBeUnseen time.Time
-	// RestsOn must be read live just before the request, and Unread is what of that has yet to be (P2).
+	// RestsOn lists the objects that must be read live just before the request. Unread lists those not yet read (P2).
 	RestsOn, Unread []cache.Ref
 	Why             reason.Reason
 
 	id      cloud.DiskID
 	reading poll.Reading[cloud.Disk]
-	// last is the last request to delete it.
+	// last is the outcome of the last delete request.
 	last engine.Outcome
 }
 
-// GatherDisk reads what the cloud has said of a disk and its deletion.
+// GatherDisk collects the latest reading of a disk and the outcome of the last request to delete it.
 func GatherDisk(id cloud.DiskID, pass engine.Pass) Disk {
 	return Disk{id: id, reading: pass.Disk(id), last: engine.Last(pass.Record, deleteDisk{id}).Outcome}
 }
 
-// Next returns the next step, or reports that the disk is gone. That takes two signals: the answer to a delete, and a
-// later read. Either alone may be stale, and a delete can fail after it was accepted.
+// Next returns the next step, or reports that the disk is gone. That needs two signals: the response to a delete
+// request, and a later read. Either alone may be stale, and a deletion can fail after the cloud accepted it.
 func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 	r, kind := e.reading, cloud.KindOf(e.last.Err)
 	asked := e.last.Count > 0
@@ -61,7 +61,7 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 	after := engine.Latest(e.Since, e.last.Ended)
 	switch {
 	case asked && !accepted && now.Before(e.last.RetryAt):
-		return engine.WaitUntil(e.last.RetryAt, e.refused()), false
+		return engine.WaitUntil(e.last.RetryAt, e.whyRefused()), false
 	case !r.At.After(after):
 		return engine.WaitForDisk(e.id, after, e.Why), false
 	case r.Err != nil:
@@ -71,11 +71,11 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 	case r.Missing() && accepted && now.Before(e.MayBeUnseen):
 		return engine.WaitUntil(e.MayBeUnseen, e.Why), false
 	case len(r.Value.Attachments) > 0:
-		return engine.WaitForDisk(e.id, r.At.Add(heldPause), reason.DeletionWaits.Withf(
+		return engine.WaitForDisk(e.id, r.At.Add(attachedPollInterval), reason.DeletionWaits.Withf(
 			"disk %s is not deleted while the cloud has it on machine %s: if that lasts, detach it there",
 			e.id, r.Value.Attachments[0].Instance)), false
 	case r.Value.InTransit, r.Value.State == cloud.DiskCreating:
-		return engine.WaitForDisk(e.id, r.At.Add(heldPause/4), reason.DeletionWaits.Withf(
+		return engine.WaitForDisk(e.id, r.At.Add(attachedPollInterval/4), reason.DeletionWaits.Withf(
 			"disk %s cannot be deleted while its status is %q", e.id, r.Value.Status)), false
 	case r.Value.State == cloud.DiskDeleting && asked && r.At.Sub(after) > slowAfter:
 		return engine.WaitForDisk(e.id, poll.Next(after, r.At), reason.VolumeFailedDelete.Withf(
@@ -91,12 +91,12 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 
 func (e Disk) resendAfter() time.Duration {
 	if e.reading.Value.State == cloud.DiskFailed {
-		return time.Second // The answer to the next request tells why this one failed.
+		return time.Second // Retry soon: the next response says why this deletion failed.
 	}
 	return resendAfter
 }
 
-func (e Disk) refused() reason.Reason {
+func (e Disk) whyRefused() reason.Reason {
 	code := reason.VolumeFailedDelete
 	if kind := cloud.KindOf(e.last.Err); kind == cloud.Throttled || kind == cloud.InUse {
 		code = reason.DeletionWaits

@@ -20,16 +20,18 @@ import (
 )
 
 const (
-	// claimFollowsWithin is how long the claim of a PV that is applied from an export is given to be applied too.
-	claimFollowsWithin = 30 * time.Second
-	// boundOrReleased is older than a release only for a PV that was seen Bound, whose claim is not still to come.
+	// exportedClaimGrace is how long a PV that was applied from an export waits for its claim to be applied too.
+	exportedClaimGrace = 30 * time.Second
+	// boundOrReleased names a condition in the engine's Record. If it began before the "released" condition, Moorage saw
+	// the PV Bound, so the PV is not waiting for an exported claim.
 	boundOrReleased = "bound or released"
 )
 
-// Clones returns the copies that are being made of a disk.
+// Clones returns the clones of a disk that are in progress.
 type Clones func(cloud.DiskID) cache.Holders
 
-// volumeKey is one PV with one disk, so that no answer about another is ever taken for its own.
+// volumeKey identifies a PV by name and UID, so that a result for an earlier PV of the same name, and its disk, is
+// never applied to this PV.
 type volumeKey struct {
 	name string
 	uid  types.UID
@@ -39,17 +41,17 @@ func keyOf(pv *corev1.PersistentVolume) volumeKey { return volumeKey{pv.Name, pv
 
 func (k volumeKey) String() string { return k.name }
 
-// snapshot is all that a decision about deleting one PV's disk rests on.
+// snapshot holds everything that the decision to delete one PV's disk depends on.
 type snapshot struct {
-	// pv is nil if it is gone, or is not this provisioner's to delete.
+	// pv is nil if the PV is gone, or if this provisioner is not responsible for deleting it.
 	pv      *corev1.PersistentVolume
 	holders cache.Holders
 	disk    Disk
 	// unsupported says what the volume is, if only the stock driver can delete it.
 	unsupported string
-	// arrived is set for a PV that was created moments before its release, and never seen Bound, to when it was first
-	// seen.
-	arrived time.Time
+	// earlyReleaseSeen is when the release was first seen. It is set only for a PV that was released just after its
+	// creation and was never seen Bound, and whose claim may therefore still be applied.
+	earlyReleaseSeen time.Time
 }
 
 func gather(c *cache.Cluster, driver cloud.Driver, key volumeKey, pass engine.Pass, clonesOf Clones) snapshot {
@@ -63,30 +65,31 @@ func gather(c *cache.Cluster, driver cloud.Driver, key volumeKey, pass engine.Pa
 	}
 	if at := pv.Status.LastPhaseTransitionTime; pv.Status.Phase == corev1.VolumeBound && at != nil &&
 		time.Since(at.Time) < time.Hour {
-		pass.Record.Since(boundOrReleased) // An older PV needs no note, and most are older.
+		// Skip PVs that became Bound over an hour ago. They need no record, and most PVs are that old.
+		pass.Record.Since(boundOrReleased)
 	}
 	if !volume.ReleasedForDeletion(pv) {
 		return r
 	}
 	released, at := pass.Record.Since("released"), pv.Status.LastPhaseTransitionTime
-	if !pass.Record.Since(boundOrReleased).Before(released) && at != nil &&
-		at.Sub(pv.CreationTimestamp.Time) < claimFollowsWithin {
-		r.arrived = released
+	seenBound := pass.Record.Since(boundOrReleased).Before(released)
+	if !seenBound && at != nil && at.Sub(pv.CreationTimestamp.Time) < exportedClaimGrace {
+		r.earlyReleaseSeen = released
 	}
 	disk := volume.DiskOf(pv)
-	r.holders = append(c.HoldersOf(pv),
-		c.ClaimsStillNaming(pv, func(*corev1.PersistentVolumeClaim) bool { return true })...)
+	anyClaim := func(*corev1.PersistentVolumeClaim) bool { return true }
+	r.holders = append(c.HoldersOf(pv), c.ClaimsStillNaming(pv, anyClaim)...)
 	r.holders = append(r.holders, clonesOf(disk.CloudID())...)
 	for _, twin := range c.TwinsOf(pv) {
 		if !volume.ReleasedForDeletion(twin) {
-			r.holders = append(r.holders,
-				cache.Holder{Ref: cache.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)})
+			why := fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)
+			r.holders = append(r.holders, cache.Holder{Ref: cache.RefOf(twin), Why: why})
 		}
 	}
 	r.disk = GatherDisk(disk.CloudID(), pass)
 	r.disk.Why = reason.DeletingDisk.Withf("deleting disk %s of volume %q, which is released with policy Delete",
 		disk, pv.Name)
-	// The PV comes last, so that a late change of its policy still saves the disk.
+	// Read the PV last, so that a late change of its reclaim policy still saves the disk.
 	last := append(cache.TwinReads(), cache.RefOf(pv))
 	r.disk.RestsOn = append(c.HolderReads(pv, nil), last...)
 	if unread := c.HolderReads(pv, pass.Live); !confirmed || len(unread) > 0 {
@@ -115,26 +118,26 @@ func decide(r snapshot, now time.Time) engine.Step {
 		return removeFinalizer(pv,
 			reason.FinalizerUpdated.Withf("volume %q was deleted without being released, so its disk is kept", pv.Name))
 	case !protected && deleted:
-		// Taking the finalizer off is how an operator saves the disk of a deleted PV.
+		// An operator saves the disk of a deleted PV by removing the finalizer.
 		return engine.Done(reason.Settled.Withf("volume %q is being deleted, and no longer waits for its disk", pv.Name))
 	case !protected && toDelete && (pv.Status.Phase == corev1.VolumeBound || volume.ReleasedForDeletion(pv)):
-		return engine.Patch(pv, reason.FinalizerUpdated.Withf("volume %q has policy Delete, so it must outlive its disk",
-			pv.Name), func(pv *corev1.PersistentVolume) {
+		why := reason.FinalizerUpdated.Withf("volume %q has policy Delete, so it must outlive its disk", pv.Name)
+		return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) {
 			controllerutil.AddFinalizer(pv, storagehelpers.PVDeletionProtectionFinalizer)
 		})
 	case !volume.ReleasedForDeletion(pv):
 		return engine.Done(reason.Settled.Withf("volume %q is not released with policy Delete", pv.Name))
-	case r.unsupported != "": // P7: it would not be found, and so pass for deleted.
+	case r.unsupported != "": // P7: the cloud would not find such a disk, so it would wrongly count as deleted.
 		return engine.Wait(reason.VolumeFailedDelete.Withf(
 			"volume %q is %s, which Moorage does not delete: leave the duty provision to the stock driver",
 			pv.Name, r.unsupported)).WithEvent(pv)
 	case len(r.holders) > 0:
-		return engine.Wait(reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)).
-			WithEvent(pv)
-	case now.Before(r.arrived.Add(claimFollowsWithin)):
-		return engine.WaitUntil(r.arrived.Add(claimFollowsWithin), reason.DeletionWaits.Withf(
+		why := reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)
+		return engine.Wait(why).WithEvent(pv)
+	case now.Before(r.earlyReleaseSeen.Add(exportedClaimGrace)):
+		return engine.WaitUntil(r.earlyReleaseSeen.Add(exportedClaimGrace), reason.DeletionWaits.Withf(
 			"volume %q is new, and names a claim that does not exist. Its disk is deleted in %s, unless a claim names it",
-			pv.Name, claimFollowsWithin)).WithEvent(pv)
+			pv.Name, exportedClaimGrace)).WithEvent(pv)
 	}
 
 	step, gone := r.disk.Next(now)

@@ -172,7 +172,7 @@ func TestDecide(t *testing.T) {
 			`claim "shop/other" names volume "pv". Delete that claim`},
 		"a successor names another":       {func(r *released) { r.namedBy("data", "next") }, deleteDisk},
 		"P2 its claim may yet be applied": {(*released).isNew, "unless a claim names it"},
-		"and never is":                    {func(r *released) { r.isNew(); r.wait(claimFollowsWithin) }, deleteDisk},
+		"and never is":                    {func(r *released) { r.isNew(); r.wait(exportedClaimGrace) }, deleteDisk},
 		"new, but seen with its claim": {func(r *released) {
 			r.isNew()
 			r.pv.Status.Phase = corev1.VolumeBound

@@ -1,4 +1,4 @@
-// Package movecleanup lets a namespace be deleted in the middle of a move. The data stays, on a Released volume.
+// Package movecleanup lets a namespace be deleted in the middle of a move. The data is kept, on a Released PV.
 package movecleanup
 
 import (
@@ -17,10 +17,10 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// lookEvery is how often a namespace with a move is read. Watching all would cost more.
-const lookEvery = 5 * time.Second
+// pollInterval is how often a namespace with a move in progress is read. Watching all namespaces would cost more.
+const pollInterval = 5 * time.Second
 
-// readNamespace answers with an empty Namespace for one that is gone.
+// readNamespace reads a Namespace. Its result is empty if the Namespace does not exist.
 type readNamespace string
 
 func (r readNamespace) String() string { return "read namespace " + string(r) }
@@ -35,15 +35,15 @@ type snapshot struct {
 	namespace engine.Result[corev1.Namespace]
 	claims    []*corev1.PersistentVolumeClaim
 	reserved  []*corev1.PersistentVolume
-	// since is when the newest of those was first seen.
+	// since is when the newest reservation was first seen.
 	since time.Time
 }
 
-func held(claim *corev1.PersistentVolumeClaim) bool {
+func heldByMove(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, moving.Finalizer)
 }
 
-func reserved(pv *corev1.PersistentVolume) bool {
+func reservedByMove(pv *corev1.PersistentVolume) bool {
 	return pv.Annotations[moving.AnnReservedIn] != "" && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == ""
 }
 
@@ -54,12 +54,12 @@ func Run(ctx context.Context, env duty.Env) {
 		Gather: func(name string, pass engine.Pass) snapshot { return gather(env.API.Cluster, name, pass) },
 	})
 	env.API.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		if held(claim) {
+		if heldByMove(claim) {
 			namespaces.Wake(claim.Namespace)
 		}
 	})
 	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
-		if reserved(pv) {
+		if reservedByMove(pv) {
 			namespaces.Wake(pv.Spec.ClaimRef.Namespace)
 		}
 	})
@@ -68,18 +68,21 @@ func Run(ctx context.Context, env duty.Env) {
 
 func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 	s := snapshot{name: readNamespace(name), namespace: engine.Last(pass.Record, readNamespace(name))}
-	s.claims = slices.DeleteFunc(c.ClaimsIn(name), func(claim *corev1.PersistentVolumeClaim) bool { return !held(claim) })
+	s.claims = slices.DeleteFunc(c.ClaimsIn(name), func(claim *corev1.PersistentVolumeClaim) bool {
+		return !heldByMove(claim)
+	})
 	for _, pv := range c.Volumes.List() {
-		if reserved(pv) && pv.Spec.ClaimRef.Namespace == name {
-			s.reserved, s.since = append(s.reserved, pv),
-				engine.Latest(s.since, pass.Record.Since(pv.Name+pv.Annotations[moving.AnnReservedIn]))
+		if reservedByMove(pv) && pv.Spec.ClaimRef.Namespace == name {
+			firstSeen := pass.Record.Since(pv.Name + pv.Annotations[moving.AnnReservedIn])
+			s.reserved = append(s.reserved, pv)
+			s.since = engine.Latest(s.since, firstSeen)
 		}
 	}
 	return s
 }
 
 func decide(s snapshot, now time.Time) engine.Step {
-	namespace, next := s.namespace.Value, s.namespace.Ended.Add(lookEvery)
+	namespace, next := s.namespace.Value, s.namespace.Ended.Add(pollInterval)
 	switch {
 	case len(s.claims)+len(s.reserved) == 0:
 		return engine.Done(reason.Settled.Withf("no move holds anything in namespace %q", string(s.name)))
@@ -87,7 +90,8 @@ func decide(s snapshot, now time.Time) engine.Step {
 		return engine.Query(s.name, reason.Confirming.Withf("looking whether namespace %q is being deleted", string(s.name)))
 	}
 	ending := namespace.UID == "" || namespace.DeletionTimestamp != nil
-	// The reservation goes first, or a claim of that name in a later namespace of that name would get the data.
+	// End the reservations before removing the claims' finalizers. Otherwise, if the namespace is recreated, a new claim
+	// of the same name would get the data.
 	for _, pv := range s.reserved {
 		if ending || string(namespace.UID) != pv.Annotations[moving.AnnReservedIn] {
 			why := reason.MoveAbandoned.Withf(
@@ -102,6 +106,7 @@ func decide(s snapshot, now time.Time) engine.Step {
 	}
 	why := reason.MoveAbandoned.Withf("namespace %q is being deleted, so claim %q no longer waits for its move",
 		string(s.name), s.claims[0].Name)
-	return engine.Patch(s.claims[0], why,
-		func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, moving.Finalizer) })
+	return engine.Patch(s.claims[0], why, func(claim *corev1.PersistentVolumeClaim) {
+		controllerutil.RemoveFinalizer(claim, moving.Finalizer)
+	})
 }

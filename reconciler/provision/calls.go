@@ -17,7 +17,7 @@ func (r findDisks) Send(ctx context.Context, c engine.Clients) ([]cloud.Disk, er
 	return c.Cloud.FindDisks(ctx, r.name)
 }
 
-// createDisk is the call that the intent stored at some time.
+// createDisk is the cloud request for one call in the intent. stored is when that call was written to the intent.
 type createDisk struct {
 	stored time.Time
 	spec   cloud.DiskSpec

@@ -22,22 +22,23 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-func protected(claim *corev1.PersistentVolumeClaim) bool {
+func hasCloneFinalizer(claim *corev1.PersistentVolumeClaim) bool {
 	return slices.Contains(claim.Finalizers, volume.CloneProtection)
 }
 
-// Clones finds the intents whose disk is being copied from another. A tenant can take a claim's finalizer off, so it is
-// these that keep the source's disk.
+// Clones returns a function that finds the intents that are cloning a disk. These intents are what keeps the source
+// disk from being deleted, because a tenant can remove the finalizer from the source claim.
 func Clones(c *cache.Cluster) deletion.Clones {
 	return func(id cloud.DiskID) (holders cache.Holders) {
 		for _, stored := range c.ConfigMaps.List() {
-			if !intent.Is(stored) || !strings.Contains(stored.Data[intent.Key], string(id)) { // It spares decoding the rest.
+			// The substring check avoids decoding unrelated intents.
+			if !intent.Is(stored) || !strings.Contains(stored.Data[intent.Key], string(id)) {
 				continue
 			}
 			if in, err := intent.Decode(stored); err == nil && in.Plan.Disk.CloneOf == id &&
 				(len(in.Calls) > 0 || in.WantedDisk() != nil) {
-				holders = append(holders,
-					cache.Holder{Ref: cache.RefOf(stored), Why: fmt.Sprintf("it is being copied for claim %q", in.Claim)})
+				why := fmt.Sprintf("it is being copied for claim %q", in.Claim)
+				holders = append(holders, cache.Holder{Ref: cache.RefOf(stored), Why: why})
 			}
 		}
 		slices.SortFunc(holders, func(a, b cache.Holder) int { return cmp.Compare(a.Why, b.Why) })
@@ -45,12 +46,12 @@ func Clones(c *cache.Cluster) deletion.Clones {
 	}
 }
 
-// cloneSource is a claim with the finalizer, or none, and a clone that still needs it, or none.
+// cloneSource holds a claim that has the clone finalizer, and a clone that still needs that claim. Either may be nil.
 type cloneSource struct{ claim, clone *corev1.PersistentVolumeClaim }
 
 func gatherCloneSource(c *cache.Cluster, key types.NamespacedName) cloneSource {
 	claim := c.Claims.Get(key.Namespace, key.Name)
-	if claim == nil || !protected(claim) {
+	if claim == nil || !hasCloneFinalizer(claim) {
 		return cloneSource{}
 	}
 	for _, clone := range c.ClaimsIn(key.Namespace) {
@@ -69,12 +70,13 @@ func decideCloneSource(o cloneSource, _ time.Time) engine.Step {
 	case o.claim == nil || o.clone != nil:
 		return engine.Done(reason.Settled.Withf("no finalizer is left over from a clone"))
 	}
-	return engine.Patch(o.claim, reason.FinalizerUpdated.Withf("no clone of claim %q is under way",
-		intent.ClaimOf(o.claim)), func(claim *corev1.PersistentVolumeClaim) {
+	why := reason.FinalizerUpdated.Withf("no clone of claim %q is under way", intent.ClaimOf(o.claim))
+	return engine.Patch(o.claim, why, func(claim *corev1.PersistentVolumeClaim) {
 		controllerutil.RemoveFinalizer(claim, volume.CloneProtection)
 	})
 }
 
+// releaseCloneSources removes the clone finalizer from each claim that is no longer being cloned.
 func releaseCloneSources(ctx context.Context, env duty.Env) {
 	controller := engine.New(env.Env, engine.Spec[types.NamespacedName, cloneSource]{
 		Name: "provision-clone-sources", Workers: 1, Decide: decideCloneSource,
@@ -83,7 +85,7 @@ func releaseCloneSources(ctx context.Context, env duty.Env) {
 		},
 	})
 	env.API.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		if protected(claim) {
+		if hasCloneFinalizer(claim) {
 			controller.Wake(types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name})
 		}
 		if source := sourceOf(claim); source.kind == fromClaim {

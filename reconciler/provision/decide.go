@@ -15,14 +15,15 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// decide takes one claim, and every disk that was ever asked for in its name, one step on.
+// decide returns the next step for one claim and for every disk that was ever requested for it.
 func decide(s snapshot, now time.Time) engine.Step {
 	switch {
 	case s.untrusted != nil && s.stored.DeletionTimestamp != nil &&
 		controllerutil.ContainsFinalizer(s.stored, intent.Finalizer):
-		return engine.Patch(s.stored,
-			reason.FinalizerUpdated.Withf("nothing is done for intent %s, so it may go", s.stored.Name),
-			func(stored *corev1.ConfigMap) { controllerutil.RemoveFinalizer(stored, intent.Finalizer) })
+		why := reason.FinalizerUpdated.Withf("nothing is done for intent %s, so it may go", s.stored.Name)
+		return engine.Patch(s.stored, why, func(stored *corev1.ConfigMap) {
+			controllerutil.RemoveFinalizer(stored, intent.Finalizer)
+		})
 	case s.untrusted != nil:
 		return s.withClaimEvent(engine.Wait(reason.IntentInert.Withf(
 			"the provisioning intent in ConfigMap %s/%s cannot be used: %v. Moorage creates and deletes nothing for it. "+
@@ -44,8 +45,9 @@ func decide(s snapshot, now time.Time) engine.Step {
 		return engine.Wait(reason.Provisioning.Withf(
 			"the intent of claim %q is being deleted, and waits for somebody else's finalizer", s.key))
 	case held == s.intent.Finished():
-		return s.save(reason.FinalizerUpdated.Withf("the intent of claim %q stays for as long as it answers for a disk",
-			s.key), func(*intent.Intent) {})
+		// The finalizer must be present exactly while the intent is unfinished. Storing the intent corrects it.
+		why := reason.FinalizerUpdated.Withf("the intent of claim %q stays for as long as it answers for a disk", s.key)
+		return s.updateIntent(why, func(*intent.Intent) {})
 	case s.intent.Finished() && !s.needsDisk():
 		return engine.Delete(s.stored,
 			reason.Settled.Withf("every disk that was asked for claim %q has a PV or is deleted", s.key))
@@ -54,31 +56,30 @@ func decide(s snapshot, now time.Time) engine.Step {
 	step := engine.Combine(s.provideDisk(now), s.searchForUnansweredDisks(now))
 	for _, e := range s.intent.Disks {
 		if e.Status == intent.Discarded {
-			step = engine.Combine(step, s.discard(e, now))
+			step = engine.Combine(step, s.discardDisk(e, now))
 		}
 	}
 	return step
 }
 
-// createIntent stores the intent. No cloud call that makes anything comes before it (P7).
+// createIntent stores the intent. This must happen before any cloud call that creates something (P7).
 func (s snapshot) createIntent(now time.Time) engine.Step {
-	p, blocker := s.plan(now)
+	p, blocker := s.planDisk(now)
 	switch {
 	case blocker != nil:
 		return *blocker
 	case !s.claimRead:
-		return engine.Read(s.claimRef()) // A stale claim would get a second disk.
+		return engine.Read(s.claimRef()) // A stale cached claim could get a second disk.
 	}
 	in := intent.Intent{
 		Version: intent.Version, Cluster: s.cluster, Driver: s.traits.Driver, Claim: s.key, Plan: p, Generation: 1,
 		Asked: now, Term: s.term,
 	}
-	return engine.Create(in.ConfigMap(s.Namespace),
-		reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key)).
-		WithEvent(s.claim).WithEvents(s.warnings()...)
+	why := reason.Provisioning.Withf("making %s for claim %q", describeDisk(p.Disk), s.key)
+	return engine.Create(in.ConfigMap(s.Namespace), why).WithEvent(s.claim).WithEvents(s.warnings()...)
 }
 
-// warnings are about what the claim or its classes ask for, and may not get.
+// warnings returns events about settings of the claim or its classes that may have no effect.
 func (s snapshot) warnings() (notes []engine.Event) {
 	if c, err := s.parseClasses(); err == nil && c.Warning() != "" {
 		notes = append(notes, engine.Event{On: s.claim, Why: reason.DoubtfulParameter.Withf("%s", c.Warning())})
@@ -98,20 +99,21 @@ func (s snapshot) provideDisk(now time.Time) engine.Step {
 	case e != nil:
 		return s.waitUntilUsable(*e, now)
 	case s.needsDisk():
-		return s.request(now)
+		return s.requestDisk(now)
 	default:
 		return engine.Done(reason.ProvisioningNotAsked.Withf("claim %q needs no further disk", s.key))
 	}
 }
 
-// recordVolume records that a PV has taken a disk over, whoever wrote it. From then on only its reclaim policy counts.
+// recordVolume records in the intent that a PV now names a disk, whoever created that PV. From then on, only the PV's
+// reclaim policy decides whether the disk is deleted.
 func (s snapshot) recordVolume(time.Time) (engine.Step, bool) {
-	taken := func(e intent.Disk) bool { return e.Status != intent.Closed && s.named[e.ID] }
+	taken := func(e intent.Disk) bool { return e.Status != intent.Closed && s.namedByPV[e.ID] }
 	if (s.pv == nil || s.intent.Delivered) && !slices.ContainsFunc(s.intent.Disks, taken) {
 		return engine.Step{}, false
 	}
 	why := reason.Settled.Withf("a disk of claim %q has its PV", s.key)
-	next := s.edited(func(in *intent.Intent) {
+	next := s.editedIntent(func(in *intent.Intent) {
 		for i, e := range in.Disks {
 			if taken(e) {
 				in.Disks[i].Status = intent.Closed
@@ -131,26 +133,27 @@ func (s snapshot) recordVolume(time.Time) (engine.Step, bool) {
 			in.GiveUpDisk(e.ID)
 		}
 	})
-	return s.store(next, why), true
+	return s.storeIntent(next, why), true
 }
 
-// discard deletes a disk that one of the intent's own calls made, and that never had a PV.
-func (s snapshot) discard(e intent.Disk, now time.Time) engine.Step {
-	if now.Before(s.pvMayLand) { // P7: it could come after the last read, and name a deleted disk.
+// discardDisk deletes a disk that one of the intent's own calls created, and that never had a PV.
+func (s snapshot) discardDisk(e intent.Disk, now time.Time) engine.Step {
+	// P7: the PV could be created after the last live read, and would then name a deleted disk.
+	if now.Before(s.pvMayLand) {
 		return engine.WaitUntil(s.pvMayLand,
 			reason.DiskDiscarded.Withf("disk %s stays for now, as its PV got no answer and may yet be created", e.ID))
 	}
 	disk := s.deletions[e.ID]
 	disk.Since, disk.MayBeUnseen = e.At, e.At.Add(s.Provision.Window)
-	// Any PV may name the disk.
+	// Read all PVs, because any of them may name the disk.
 	disk.RestsOn, disk.Unread = []cache.Ref{s.claimRef(), {Kind: cache.Volume}, s.volumeRef()}, s.unread()
 	disk.Why = reason.DiskDiscarded.Withf("deleting disk %s, which claim %q does not need", e.ID, s.key)
 	step, gone := disk.Next(now)
 	switch {
 	case gone:
-		return s.save(reason.DiskDiscarded.Withf("disk %s is gone", e.ID),
-			func(in *intent.Intent) { in.FindDisk(e.ID).Status = intent.Closed }).
-			Destructive(duty.DropsDiskRecord)
+		closeDisk := func(in *intent.Intent) { in.FindDisk(e.ID).Status = intent.Closed }
+		why := reason.DiskDiscarded.Withf("disk %s is gone", e.ID)
+		return s.updateIntent(why, closeDisk).Destructive(duty.DropsDiskRecord)
 	case step.Why.Trouble:
 		return step.WithEvent(s.stored)
 	default:
@@ -158,17 +161,18 @@ func (s snapshot) discard(e intent.Disk, now time.Time) engine.Step {
 	}
 }
 
-// edited returns a changed copy of the intent.
-func (s snapshot) edited(change func(*intent.Intent)) *intent.Intent {
-	in, _ := intent.Decode(s.stored) // Gather has decoded it once.
+// editedIntent returns a changed copy of the intent.
+func (s snapshot) editedIntent(change func(*intent.Intent)) *intent.Intent {
+	in, _ := intent.Decode(s.stored) // It cannot fail: gather has already decoded it.
 	in.Self = s.stored.UID
 	change(in)
 	return in
 }
 
-func (s snapshot) store(in *intent.Intent, why reason.Reason) engine.Step {
+func (s snapshot) storeIntent(in *intent.Intent, why reason.Reason) engine.Step {
 	return engine.Patch(s.stored, why, func(stored *corev1.ConfigMap) {
-		// P7: with its namespace, say, the intent would be deleted while a disk is being made.
+		// P7: without the finalizer, the intent could be deleted while a disk is being created, for example together with its
+		// namespace.
 		stored.Data = in.Encode()
 		if in.Finished() {
 			controllerutil.RemoveFinalizer(stored, intent.Finalizer)
@@ -178,11 +182,11 @@ func (s snapshot) store(in *intent.Intent, why reason.Reason) engine.Step {
 	})
 }
 
-func (s snapshot) save(why reason.Reason, change func(*intent.Intent)) engine.Step {
-	return s.store(s.edited(change), why)
+func (s snapshot) updateIntent(why reason.Reason, change func(*intent.Intent)) engine.Step {
+	return s.storeIntent(s.editedIntent(change), why)
 }
 
-// withClaimEvent puts a step's reason on the claim, if that still waits.
+// withClaimEvent adds the step's reason as an event on the claim, if the claim is still unbound.
 func (s snapshot) withClaimEvent(step engine.Step) engine.Step {
 	if s.claim == nil || s.claim.Spec.VolumeName != "" {
 		return step
@@ -190,8 +194,9 @@ func (s snapshot) withClaimEvent(step engine.Step) engine.Step {
 	return step.WithEvent(s.claim)
 }
 
-// visibilityTimeout is how long a disk may stay unseen before another is asked for. It doubles with each setback, so
-// that it outgrows any lag. A disk that turns up after all is deleted.
+// visibilityTimeout is how long a new disk may be missing from the cloud's reads before another is requested. It
+// doubles with each failure, so that it eventually exceeds the cloud's read lag. If the first disk appears later, it is
+// deleted.
 func (s snapshot) visibilityTimeout() time.Duration {
 	return engine.BackOff{First: s.firstVisibilityTimeout(), Longest: s.Provision.Window}.After(s.intent.Failures + 1)
 }

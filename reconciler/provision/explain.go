@@ -15,10 +15,10 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// ExplainClaim says why a claim has no disk yet, from a fresh list of the cluster and with no call to the cloud. The
-// cloud's last refusal comes from the claim's intent, so the Cluster should hold the ConfigMaps of settings.Namespace.
-// Of the other settings only ZoneMap counts.
-// The code is reason.ProvisioningNotAsked for a claim that does not wait for the provisioner.
+// ExplainClaim says why a claim has no disk yet. It needs a fresh list of the cluster, and does not call the cloud. The
+// cloud's last error comes from the claim's intent, so the Cluster should hold the ConfigMaps of settings.Namespace. Of
+// the other settings, only ZoneMap matters. The code is reason.ProvisioningNotAsked for a claim that does not wait for
+// the provisioner.
 func ExplainClaim(
 	c *cache.Cluster, settings *config.Run, traits *cloud.Traits, claim *corev1.PersistentVolumeClaim, now time.Time,
 ) reason.Reason {
@@ -30,10 +30,10 @@ func ExplainClaim(
 	s := gather(c, set, intent.ClaimOf(claim), engine.Pass{})
 	s.claimRead, s.pvIsRead, s.topology.nodeIsRead = true, true, true
 	if s.needsDisk() && s.intent != nil && s.intent.LastFailure != nil {
-		return s.failure(*s.intent.LastFailure)
+		return s.whyFailed(*s.intent.LastFailure)
 	}
 	if !s.needsDisk() {
-		s.intent = nil // What is left of it no longer concerns the claim.
+		s.intent = nil // The intent's remaining cleanup does not concern the claim.
 	}
 	if s.intent != nil {
 		return s.provideDisk(now).Why
@@ -41,7 +41,7 @@ func ExplainClaim(
 	return decide(s, now).Why
 }
 
-// Unfinished reports whether a ConfigMap is an intent, and says what it may still answer for, or "" if nothing.
+// Unfinished reports whether a ConfigMap is an intent, and says why the intent is still needed, or "" if it is not.
 func Unfinished(stored *corev1.ConfigMap) (why string, is bool) {
 	if !intent.Is(stored) {
 		return "", false

@@ -17,8 +17,8 @@ import (
 	"moorage.dev/moorage/internal/volumesnapshot"
 )
 
-// lookups has the objects that a lookUp read. Each is nil if it does not exist or was not asked for.
-type lookups struct {
+// lookupResult holds the objects that a lookupRequest read. Each is nil if it does not exist or was not requested.
+type lookupResult struct {
 	attributes *storagev1.VolumeAttributesClass
 	snapshot   *snapshotv1.VolumeSnapshot
 	content    *snapshotv1.VolumeSnapshotContent
@@ -37,12 +37,12 @@ func snapshotID(content *snapshotv1.VolumeSnapshotContent) cloud.SnapshotID {
 	return cloud.SnapshotID(ptr.Deref(content.Status.SnapshotHandle, ""))
 }
 
-// lookUp reads what a claim needs of the kinds that are not cached.
-type lookUp struct{ namespace, snapshot, attributes string }
+// lookupRequest reads the objects that a claim needs and whose kinds are not cached.
+type lookupRequest struct{ namespace, snapshot, attributes string }
 
-func (a lookUp) String() string { return "read " + a.objects() }
+func (a lookupRequest) String() string { return "read " + a.objects() }
 
-func (a lookUp) Send(ctx context.Context, clients engine.Clients) (found lookups, err error) {
+func (a lookupRequest) Send(ctx context.Context, clients engine.Clients) (found lookupResult, err error) {
 	c := clients.API
 	found.attributes, err = getAttributesClass(ctx, c, a.attributes)
 	if err != nil {
@@ -52,8 +52,8 @@ func (a lookUp) Send(ctx context.Context, clients engine.Clients) (found lookups
 	if found.snapshot == nil {
 		return found, err
 	}
-	found.content, err = getObject[snapshotv1.VolumeSnapshotContent](ctx, c, "",
-		volumesnapshot.ContentName(found.snapshot))
+	contentName := volumesnapshot.ContentName(found.snapshot)
+	found.content, err = getObject[snapshotv1.VolumeSnapshotContent](ctx, c, "", contentName)
 	return found, err
 }
 

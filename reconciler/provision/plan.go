@@ -14,20 +14,20 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// plan works out the disk and the PV for a claim that needs them, or returns the step that must come first.
-func (s snapshot) plan(now time.Time) (intent.Plan, *engine.Step) {
-	if blocker := s.notReady(); blocker != nil {
+// planDisk works out the disk and the PV for a claim that needs them, or returns the step that must come first.
+func (s snapshot) planDisk(now time.Time) (intent.Plan, *engine.Step) {
+	if blocker := s.checkPreconditions(); blocker != nil {
 		return intent.Plan{}, blocker
 	}
 	if _, err := s.Classes().Parse(s.class); err != nil {
-		return intent.Plan{}, s.refuse("%v", err)
+		return intent.Plan{}, s.refuseClaim("%v", err)
 	}
-	if blocker := s.lookUp(now); blocker != nil {
+	if blocker := s.ensureLookup(now); blocker != nil {
 		return intent.Plan{}, blocker
 	}
 	c, err := s.parseClasses()
 	if err != nil {
-		return intent.Plan{}, ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("%v", err)))
+		return intent.Plan{}, ptr.To(s.retryLookup(reason.ProvisioningFailed.Withf("%v", err)))
 	}
 
 	order := class.Order{Claim: s.claim, Name: s.name}
@@ -44,74 +44,77 @@ func (s snapshot) plan(now time.Time) (intent.Plan, *engine.Step) {
 	p := intent.Plan{Volume: s.volumeSpec(c, order)}
 	p.Disk, err = c.Disk(order)
 	if err != nil {
-		return intent.Plan{}, s.refuse("%v", err)
+		return intent.Plan{}, s.refuseClaim("%v", err)
 	}
-	return p, s.place(&p, c, order.CloneOf)
+	blocker = s.placeDisk(&p, c, order.CloneOf)
+	return p, blocker
 }
 
 // parseClasses reads the claim's StorageClass, and its VolumeAttributesClass if that has been looked up.
 func (s snapshot) parseClasses() (class.Class, error) {
 	c, err := s.Classes().Parse(s.class)
-	if attributes := s.lastLookUp().Value.attributes; attributes != nil && err == nil {
+	if attributes := s.lastLookup().Value.attributes; attributes != nil && err == nil {
 		return c.With(attributes)
 	}
 	return c, err
 }
 
-// notReady checks what needs neither the class's parameters nor a call.
-func (s snapshot) notReady() *engine.Step {
+// checkPreconditions makes the checks that need neither the class's parameters nor a call. It returns nil if all pass.
+func (s snapshot) checkPreconditions() *engine.Step {
 	source := sourceOf(s.claim)
 	switch {
 	case s.class == nil:
-		return s.refuse("StorageClass %q of claim %q does not exist: create it, or make the claim again with another",
+		return s.refuseClaim("StorageClass %q of claim %q does not exist: create it, or make the claim again with another",
 			volume.ClassOf(s.claim), s.key)
 	case volume.DriverOf(s.class.Provisioner) != s.traits.Driver:
-		return ptr.To(engine.Done(reason.ProvisioningNotAsked.Withf("claim %q is for provisioner %q",
-			s.key, s.class.Provisioner)))
+		why := reason.ProvisioningNotAsked.Withf("claim %q is for provisioner %q", s.key, s.class.Provisioner)
+		return ptr.To(engine.Done(why))
 	case source.kind == fromPopulator:
-		return ptr.To(
-			s.withClaimEvent(engine.Wait(reason.LeftToPopulator.Withf(
-				"claim %q waits for the volume populator of %s: check that one is installed", s.key, source.name))))
-	case source.kind == fromElsewhere:
-		return s.refuse("claim %q has a data source in namespace %q, which is not supported: use one in its own namespace",
+		why := reason.LeftToPopulator.Withf("claim %q waits for the volume populator of %s: check that one is installed",
+			s.key, source.name)
+		return ptr.To(s.withClaimEvent(engine.Wait(why)))
+	case source.kind == fromOtherNamespace:
+		return s.refuseClaim(
+			"claim %q has a data source in namespace %q, which is not supported: use one in its own namespace",
 			s.key, source.name)
 	case s.claim.Spec.Selector != nil:
-		return s.refuse("claim %q has a selector, so it waits for a matching PV and gets no new disk: "+
+		return s.refuseClaim("claim %q has a selector, so it waits for a matching PV and gets no new disk: "+
 			"create that PV, or make the claim again without the selector", s.key)
 	case s.topology.selected == "" && volume.Delayed(s.class):
-		return ptr.To(engine.Wait(
-			reason.ProvisioningNotAsked.Withf("claim %q waits for the scheduler to choose a node for its first pod", s.key)))
+		why := reason.ProvisioningNotAsked.Withf("claim %q waits for the scheduler to choose a node for its first pod", s.key)
+		return ptr.To(engine.Wait(why))
 	case s.topology.selected != "" && s.topology.node == nil:
-		return ptr.To(s.nodeGone())
+		return ptr.To(s.handleMissingNode())
 	case s.topology.node != nil && s.traits.UnsupportedNode(s.topology.node.Labels) != "":
-		return s.unsupported(s.traits.UnsupportedNode(s.topology.node.Labels))
+		return s.refuseUnsupported(s.traits.UnsupportedNode(s.topology.node.Labels))
 	default:
 		return nil
 	}
 }
 
-func (s snapshot) unsupported(where string) *engine.Step {
-	return s.refuse("the disk of claim %q would be on %s, which is not supported: leave provisioning to the stock driver",
-		s.key, where)
+func (s snapshot) refuseUnsupported(where string) *engine.Step {
+	return s.refuseClaim(
+		"the disk of claim %q would be on %s, which is not supported: leave provisioning to the stock driver", s.key, where)
 }
 
-// refuse waits, with a warning, for the claim, its class or the nodes to change.
-func (s snapshot) refuse(format string, args ...any) *engine.Step {
+// refuseClaim puts a warning on the claim, and waits for the claim, its class or the nodes to change.
+func (s snapshot) refuseClaim(format string, args ...any) *engine.Step {
 	return ptr.To(s.withClaimEvent(engine.Wait(reason.ProvisioningFailed.Withf(format, args...))))
 }
 
-func (s snapshot) nodeGone() engine.Step {
+func (s snapshot) handleMissingNode() engine.Step {
 	switch {
 	case !s.topology.nodeIsRead:
-		return engine.Read(s.topology.nodeRef()) // It may only be too new for the cache.
+		return engine.Read(s.topology.nodeRef()) // The Node may just be too new for the cache.
 	case s.topology.mayReschedule():
-		return s.reschedule("its node " + s.topology.selected + " is gone")
+		return s.rescheduleClaim("its node " + s.topology.selected + " is gone")
 	default:
-		return *s.refuse("claim %q is for a pod on node %q, which does not exist: delete the pod", s.key, s.topology.selected)
+		return *s.refuseClaim("claim %q is for a pod on node %q, which does not exist: delete the pod",
+			s.key, s.topology.selected)
 	}
 }
 
-func (s snapshot) reschedule(because string) engine.Step {
+func (s snapshot) rescheduleClaim(because string) engine.Step {
 	why := reason.HandedBackToScheduler.Withf("another node must be chosen for claim %q: %s", s.key, because)
 	return s.withClaimEvent(engine.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
 		delete(claim.Annotations, storagehelpers.AnnSelectedNode)
@@ -134,7 +137,7 @@ func (s snapshot) volumeSpec(c class.Class, order class.Order) corev1.Persistent
 			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: s.key.Namespace, Name: s.key.Name, UID: s.key.UID,
 		},
 	}
-	if name := s.lookups().attributes; name != "" {
+	if name := s.neededLookup().attributes; name != "" {
 		spec.VolumeAttributesClassName = &name
 	}
 	return spec

@@ -1,7 +1,7 @@
-// Package provision makes a disk and a PV for each claim that asks for one.
+// Package provision creates a disk and a PV for each claim that asks for one.
 //
-// A claim's intent, a ConfigMap, answers for every disk that was asked for until a PV names it or it is gone (P7).
-// decide.go is the way in.
+// A claim's intent is a ConfigMap that tracks every requested disk until a PV names the disk or the disk is gone (P7).
+// Start reading at decide.go.
 package provision
 
 import (
@@ -19,14 +19,15 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// Workers spend most of their time in one cloud call, or in the queue of its rate limit.
+// There are many workers because each mostly waits for a cloud call or for the cloud's rate limit.
 const workers = 32
 
-// Run is the provision duty's first half. Package deletion is the second.
+// Run is the half of the provision duty that creates disks. Package deletion is the other half.
 var Run = duty.Together(provisionClaims, releaseCloneSources)
 
 func provisionClaims(ctx context.Context, env duty.Env) {
-	if cluster, known := clusterIdentity(ctx, env); known {
+	cluster, known := clusterIdentity(ctx, env)
+	if known {
 		set := setup{Run: env.Settings, traits: env.Cloud.Traits(), cluster: cluster, term: string(uuid.NewUUID())}
 		newProvisioner(env, set).run(ctx)
 	}

@@ -19,21 +19,21 @@ type provisioner struct {
 	*engine.Controller[intent.Claim, snapshot]
 	env   duty.Env
 	setup setup
-	// waiting has the keys of the claims that a change of a class, a node or another claim may help.
+	// waiting holds the keys of claims that need a disk. A change to a class, a node or another claim may unblock them.
 	waiting sync.Map
 }
 
 func newProvisioner(env duty.Env, set setup) *provisioner {
 	p := &provisioner{env: env, setup: set}
 	p.Controller = engine.New(env.Env, engine.Spec[intent.Claim, snapshot]{
-		Name: "provision", Workers: workers, Tenant: func(key intent.Claim) string { return key.Namespace }, Gather: p.gather,
-		Decide: decide,
+		Name: "provision", Workers: workers, Gather: p.gather, Decide: decide,
+		Tenant: func(key intent.Claim) string { return key.Namespace },
 	})
 	return p
 }
 
 func (p *provisioner) gather(key intent.Claim, pass engine.Pass) snapshot {
-	p.waiting.Store(key, true) // Before the cache is read, so that no change is missed.
+	p.waiting.Store(key, true) // Store the key before reading the cache, so that no change is missed.
 	s := gather(p.env.API.Cluster, p.setup, key, pass)
 	if !s.needsDisk() {
 		p.waiting.Delete(key)
@@ -52,7 +52,7 @@ func (p *provisioner) run(ctx context.Context) {
 	api.ConfigMaps.Each(ctx, p.intentChanged)
 	api.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		if ref := pv.Spec.ClaimRef; ref != nil {
-			p.wakeIfIntended(intent.Claim{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID})
+			p.wakeIfHasIntent(intent.Claim{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID})
 			if claim := api.Claims.Get(ref.Namespace, ref.Name); claim != nil {
 				p.claimChanged(claim)
 			}
@@ -67,8 +67,9 @@ func (p *provisioner) run(ctx context.Context) {
 			}
 		}
 	})
-	api.Classes.Subscribe(ctx,
-		func(_, _ *storagev1.StorageClass) { p.wakeWaiting(func(intent.Claim) bool { return true }) })
+	api.Classes.Subscribe(ctx, func(_, _ *storagev1.StorageClass) {
+		p.wakeWaiting(func(intent.Claim) bool { return true })
+	})
 	api.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
 		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) {
 			p.wakeWaiting(func(intent.Claim) bool { return true })
@@ -92,17 +93,17 @@ func (p *provisioner) claimChanged(claim *corev1.PersistentVolumeClaim) {
 	if volume.AsksProvisioner(claim, p.setup.traits.Driver) {
 		p.Wake(intent.ClaimOf(claim))
 	} else {
-		p.wakeIfIntended(intent.ClaimOf(claim))
+		p.wakeIfHasIntent(intent.ClaimOf(claim))
 	}
 }
 
-func (p *provisioner) wakeIfIntended(key intent.Claim) {
+func (p *provisioner) wakeIfHasIntent(key intent.Claim) {
 	if stored := p.env.API.ConfigMaps.Get(p.setup.Namespace, intent.Name(key.UID)); stored != nil {
 		p.intentChanged(stored)
 	}
 }
 
-// intentChanged takes the key from the intent itself, so that one intent never has two workers.
+// intentChanged wakes the key that is stored in the intent itself, so that one intent never has two workers.
 func (p *provisioner) intentChanged(stored *corev1.ConfigMap) {
 	if !intent.Is(stored) {
 		return

@@ -14,26 +14,27 @@ import (
 	"moorage.dev/moorage/internal/records/intent"
 )
 
-// request asks the cloud for a disk: it looks for one by name, and then stores the call that finishCall sends.
-func (s snapshot) request(now time.Time) engine.Step {
+// requestDisk asks the cloud for a disk. It first searches for an existing disk by name. It then stores a call in the
+// intent, which finishCall sends.
+func (s snapshot) requestDisk(now time.Time) engine.Step {
 	in := s.intent
 	if in.LastFailure != nil && in.LastFailure.RescheduleAt != "" &&
 		in.LastFailure.RescheduleAt == s.claim.ResourceVersion && s.topology.mayReschedule() {
-		return s.reschedule(fmt.Sprintf("the zone of node %q cannot supply the disk", s.topology.selected))
+		return s.rescheduleClaim(fmt.Sprintf("the zone of node %q cannot supply the disk", s.topology.selected))
 	}
-	p, blocker := s.plan(now)
+	p, blocker := s.planDisk(now)
 	if blocker != nil {
 		return *blocker
 	}
 	if p.Source() != in.Plan.Source() && len(in.Calls) > 0 {
-		// The disk of an unanswered call is known by its source.
-		return s.withClaimEvent(
-			engine.Wait(reason.Provisioning.Withf(
-				"the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)))
+		// Keep the old plan for now: the disk of an unanswered call is recognized by the plan's source.
+		why := reason.Provisioning.Withf(
+			"the data source of claim %q has changed, and a request for the old one may yet make a disk", s.key)
+		return s.withClaimEvent(engine.Wait(why))
 	}
 	if !equality.Semantic.DeepEqual(p, in.Plan) {
-		return s.withClaimEvent(s.save(reason.Provisioning.Withf("making %s for claim %q", describe(p.Disk), s.key),
-			func(in *intent.Intent) { in.Replan(p) }))
+		why := reason.Provisioning.Withf("making %s for claim %q", describeDisk(p.Disk), s.key)
+		return s.withClaimEvent(s.updateIntent(why, func(in *intent.Intent) { in.Replan(p) }))
 	}
 
 	due := in.Asked
@@ -41,7 +42,7 @@ func (s snapshot) request(now time.Time) engine.Step {
 		due = engine.Latest(due, in.LastFailure.Retry)
 	}
 	if n := len(in.Calls); n > 0 && !s.traits.IdempotentCreate {
-		// Without a token, the last call gets time to show its volume.
+		// Without an idempotency token, wait for the last call's disk to become visible before sending another call.
 		due = engine.Latest(due, in.Calls[n-1].At.Add(s.firstVisibilityTimeout()))
 	}
 	if s.mayBeRestoring() {
@@ -49,31 +50,33 @@ func (s snapshot) request(now time.Time) engine.Step {
 	}
 	switch {
 	case now.Before(due) && in.LastFailure != nil:
-		return s.withClaimEvent(engine.WaitUntil(due, s.failure(*in.LastFailure)))
+		return s.withClaimEvent(engine.WaitUntil(due, s.whyFailed(*in.LastFailure)))
 	case now.Before(due):
 		return engine.WaitUntil(due,
 			reason.Provisioning.Withf("waiting to see whether the last request for claim %q made a disk", s.key))
 	case s.lastSearch.Err != nil || s.lastSearch.Began.Before(due):
-		return s.search(now)
+		return s.searchDisks(now)
 	}
-	return s.save(reason.Provisioning.Withf("about to ask for %s", describe(p.Disk)), func(in *intent.Intent) {
+	return s.updateIntent(reason.Provisioning.Withf("about to ask for %s", describeDisk(p.Disk)), func(in *intent.Intent) {
 		in.Asked, in.Term, in.LastFailure = now, s.term, nil
 		in.Calls = append(in.Calls, intent.Call{At: now, Generation: in.Generation, Term: s.term})
 		in.Disks = slices.DeleteFunc(in.Disks, func(e intent.Disk) bool {
 			return e.Status == intent.Closed && now.Sub(e.At) > forgetAfter+s.Provision.Window
 		})
 		for _, disk := range s.lastSearch.Value {
-			if in.FindDisk(disk.ID) == nil { // It was there first, so this call must never be taken to explain it.
+			// This disk existed before the call, so it must never be attributed to the call.
+			if in.FindDisk(disk.ID) == nil {
 				in.Disks = append(in.Disks, intent.Disk{ID: disk.ID, At: now, Status: intent.Closed, Adopted: true})
 			}
 		}
 	})
 }
 
-// forgetAfter keeps the intent of a claim that fails for weeks from growing without end.
+// forgetAfter is when closed disks are dropped from an intent. Otherwise the intent of a claim that fails for weeks
+// would grow without limit.
 const forgetAfter = 6 * time.Hour
 
-// finishCall sends the call that this term has stored, exactly once, and then records its answer.
+// finishCall sends the call that this leadership term stored, exactly once, and then records the result.
 func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 	i := slices.IndexFunc(s.intent.Calls, func(c intent.Call) bool { return c.Term == s.term })
 	if i < 0 {
@@ -84,7 +87,7 @@ func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 	request := createDisk{stored: pending.At, spec: spec}
 	answer := engine.Last(s.calls, request)
 	drop := func(in *intent.Intent) { in.Calls = slices.Delete(in.Calls, i, i+1) }
-	// With a token, all the calls of one generation are one.
+	// With an idempotency token, the cloud treats all calls of one generation as the same call.
 	dropReplays := func(in *intent.Intent) {
 		in.Calls = slices.DeleteFunc(in.Calls,
 			func(c intent.Call) bool { return s.traits.IdempotentCreate && c.Generation == pending.Generation })
@@ -92,11 +95,12 @@ func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 
 	switch sent := answer.Count > 0; {
 	case !sent && !s.needsDisk():
-		return s.save(reason.ProvisioningNotAsked.Withf("claim %q needs no disk any more", s.key), drop), true
+		return s.updateIntent(reason.ProvisioningNotAsked.Withf("claim %q needs no disk any more", s.key), drop), true
 	case !sent:
-		return engine.Call(request, reason.Provisioning.Withf("asking for %s", describe(spec))), true
+		return engine.Call(request, reason.Provisioning.Withf("asking for %s", describeDisk(spec))), true
 	case answer.Err == nil:
-		return s.save(reason.Provisioning.Withf("the cloud is making disk %s", answer.Value), func(in *intent.Intent) {
+		why := reason.Provisioning.Withf("the cloud is making disk %s", answer.Value)
+		return s.updateIntent(why, func(in *intent.Intent) {
 			drop(in)
 			dropReplays(in)
 			in.RecordOwnDisk(answer.Value, answer.Ended)
@@ -104,7 +108,7 @@ func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 	}
 
 	kind := cloud.KindOf(answer.Err)
-	next := s.edited(func(in *intent.Intent) {
+	next := s.editedIntent(func(in *intent.Intent) {
 		drop(in)
 		if kind == cloud.Unclear || kind == cloud.TokenSpent {
 			dropReplays(in)
@@ -112,12 +116,12 @@ func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 		}
 		s.recordFailure(in, kind, answer.Err.Error(), now)
 		if kind == cloud.TokenSpent {
-			// The token's disk is deleted, or was made with other parameters and cannot be seen yet.
+			// The token's disk was deleted, or was created with other parameters and is not visible yet.
 			in.Generation++
 			in.LastFailure.Retry = now.Add(s.firstVisibilityTimeout())
 		}
 	})
-	return s.withClaimEvent(s.store(next, s.failure(*next.LastFailure))), true
+	return s.withClaimEvent(s.storeIntent(next, s.whyFailed(*next.LastFailure))), true
 }
 
 func (s snapshot) recordFailure(in *intent.Intent, kind cloud.Kind, message string, now time.Time) {
@@ -146,7 +150,7 @@ var advice = map[cloud.Kind]string{
 	cloud.ZoneUnavailable: "Moorage tries again, in another zone if the claim allows one",
 }
 
-func (s snapshot) failure(b intent.Failure) reason.Reason {
+func (s snapshot) whyFailed(b intent.Failure) reason.Reason {
 	code, hint := reason.ProvisioningFailed, cmp.Or(advice[b.Kind], "Moorage keeps trying")
 	switch {
 	case b.Kind == cloud.Throttled:
@@ -159,7 +163,7 @@ func (s snapshot) failure(b intent.Failure) reason.Reason {
 	return code.Withf("claim %q has no disk yet: %s. %s", s.key, b.Message, hint)
 }
 
-func describe(spec cloud.DiskSpec) string {
+func describeDisk(spec cloud.DiskSpec) string {
 	text := fmt.Sprintf("a disk of %dGi", spec.SizeGiB)
 	if spec.Zone != "" {
 		text += " in zone " + string(spec.Zone)

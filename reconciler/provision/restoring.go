@@ -22,16 +22,16 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// restoringFinalizer is on a VolumeSnapshot whose restore began before its deletion, and so goes on. It is the stock
-// provisioner's, so that either takes off what the other has put on (P10).
+// restoringFinalizer is on a VolumeSnapshot that is being restored, so that the restore can continue if the snapshot is
+// deleted. The stock provisioner uses the same name, so either can remove the finalizer that the other added (P10).
 const restoringFinalizer = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"
 
 func hasRestoringFinalizer(v *snapshotv1.VolumeSnapshot) bool {
 	return slices.Contains(v.Finalizers, restoringFinalizer)
 }
 
-// setProtection puts the finalizer on one version of a snapshot, or takes it off. Its answer says whether the snapshot
-// has changed meanwhile.
+// setProtection adds or removes the finalizer on one resourceVersion of a VolumeSnapshot. Its result is true if the
+// snapshot has changed or been deleted since that version.
 type setProtection struct {
 	snapshot *snapshotv1.VolumeSnapshot
 	on       bool
@@ -50,18 +50,21 @@ func (r setProtection) Send(ctx context.Context, c engine.Clients) (outdated boo
 	if r.on {
 		changed.Finalizers = append(changed.Finalizers, restoringFinalizer)
 	}
-	switch err := c.API.Patch(ctx, changed, client.MergeFromWithOptions(old, client.MergeFromWithOptimisticLock{})); {
+	err = c.API.Patch(ctx, changed, client.MergeFromWithOptions(old, client.MergeFromWithOptimisticLock{}))
+	switch {
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		return true, nil
 	case apierrors.IsForbidden(err) && r.on:
-		return false, nil // Stock too restores without it, where it lacks the right.
+		// Like the stock provisioner, restore without the finalizer if there is no permission to add it.
+		return false, nil
 	default:
 		return false, err
 	}
 }
 
-// protect returns nil once a snapshot that is to be restored has the finalizer.
-func (s snapshot) protect(snap *snapshotv1.VolumeSnapshot) *engine.Step {
+// protectSnapshot adds the finalizer to a VolumeSnapshot that is to be restored. It returns nil once the restore can go
+// ahead.
+func (s snapshot) protectSnapshot(snap *snapshotv1.VolumeSnapshot) *engine.Step {
 	request := setProtection{snap, true}
 	why := reason.FinalizerUpdated.Withf("VolumeSnapshot %q must outlive its restore to claim %q", snap.Name, s.key)
 	switch last := engine.Last(s.calls, request); {
@@ -70,7 +73,7 @@ func (s snapshot) protect(snap *snapshotv1.VolumeSnapshot) *engine.Step {
 	case last.Count == 0 || last.Err != nil:
 		return new(engine.Call(request, why))
 	case last.Value:
-		return new(engine.Query(s.lookups(), why))
+		return new(engine.Query(s.neededLookup(), why))
 	default:
 		return nil
 	}
@@ -78,14 +81,14 @@ func (s snapshot) protect(snap *snapshotv1.VolumeSnapshot) *engine.Step {
 
 // restoredBy returns the snapshot that a claim still has to restore, or "".
 func restoredBy(claim *corev1.PersistentVolumeClaim) string {
-	if source := sourceOf(claim); source.kind == fromSnapshot && claim.Spec.VolumeName == "" &&
-		claim.DeletionTimestamp == nil {
+	source := sourceOf(claim)
+	if source.kind == fromSnapshot && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil {
 		return source.name
 	}
 	return ""
 }
 
-// readSnapshot answers nil for one that does not exist.
+// readSnapshot reads a VolumeSnapshot. Its result is nil if the snapshot does not exist.
 type readSnapshot types.NamespacedName
 
 func (r readSnapshot) String() string {
@@ -103,7 +106,7 @@ func (r readSnapshot) Send(ctx context.Context, c engine.Clients) (*snapshotv1.V
 // restoreSource is a snapshot that may have the finalizer.
 type restoreSource struct {
 	key readSnapshot
-	// needed says that some claim still has to restore it.
+	// needed is true if some claim still has to restore the snapshot.
 	needed bool
 	calls  *engine.Record
 }
@@ -131,7 +134,7 @@ func decideRestoreSource(s restoreSource, _ time.Time) engine.Step {
 	}
 }
 
-// ReleaseSnapshots is the part of the provision duty that takes the finalizer off, whoever has put it on.
+// ReleaseSnapshots is the part of the provision duty that removes restoringFinalizer, whichever provisioner added it.
 func ReleaseSnapshots(ctx context.Context, env duty.Env) {
 	controller := engine.New(env.Env, engine.Spec[readSnapshot, restoreSource]{
 		Name: "provision-snapshots", Workers: 2, Decide: decideRestoreSource,
@@ -159,7 +162,7 @@ func ReleaseSnapshots(ctx context.Context, env duty.Env) {
 	controller.Run(ctx)
 }
 
-// listSnapshots tries until it has them all, or ctx ends. Without the snapshotter's kinds there are none.
+// listSnapshots retries until it has listed all VolumeSnapshots, or ctx ends. Without the snapshot CRDs there are none.
 func listSnapshots(ctx context.Context, c client.Reader) []metav1.PartialObjectMetadata {
 	var all metav1.PartialObjectMetadataList
 	all.SetGroupVersionKind(snapshotv1.SchemeGroupVersion.WithKind("VolumeSnapshotList"))

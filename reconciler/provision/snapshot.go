@@ -22,7 +22,7 @@ import (
 
 type reading = poll.Reading[cloud.Disk]
 
-// setup is what stays the same for a term of leadership.
+// setup holds what stays the same during a leadership term.
 type setup struct {
 	*config.Run
 	traits  *cloud.Traits
@@ -30,34 +30,34 @@ type setup struct {
 	term    string
 }
 
-// snapshot is all that a decision about one claim rests on.
+// snapshot holds everything that the decision for one claim depends on. It is unrelated to VolumeSnapshots.
 type snapshot struct {
 	setup
 	key intent.Claim
-	// name is that of the PV and of its disk.
+	// name is the name of the PV and of its disk.
 	name string
-	// calls has the results of the claim's calls, and lastSearch is one of them.
+	// calls holds the results of the claim's calls. lastSearch is one of those results.
 	calls      *engine.Record
 	lastSearch engine.Result[[]cloud.Disk]
 
-	// claim is nil once the claim with the key's UID is gone. pv is the PV that has the claim's name for it.
+	// claim is nil once the claim with the key's UID is gone. pv is the PV that is called name, if it exists.
 	claim               *corev1.PersistentVolumeClaim
 	pv                  *corev1.PersistentVolume
 	claimRead, pvIsRead bool
-	// pvMayLand is until when a creation of that PV, which got no answer, may yet take effect.
+	// pvMayLand is the time until which an unanswered request to create that PV may still take effect.
 	pvMayLand time.Time
-	// reserved is set if some other PV is on its way to the claim.
+	// reserved is true if a PV that fits already names the claim in its claimRef.
 	reserved bool
 	class    *storagev1.StorageClass
 
-	// stored is nil without an intent. If it is set, then so is either intent or inert.
+	// stored is the intent's ConfigMap, or nil. If it is set, then either intent or untrusted is set too.
 	stored    *corev1.ConfigMap
 	intent    *intent.Intent
 	untrusted error
-	// named has the known disks that some PV names.
-	named    map[cloud.DiskID]bool
-	readings map[cloud.DiskID]reading
-	// deletions has the disks that the intent has given up.
+	// namedByPV says, for each known disk, whether some PV names it.
+	namedByPV map[cloud.DiskID]bool
+	readings  map[cloud.DiskID]reading
+	// deletions holds the disks that the intent has discarded.
 	deletions map[cloud.DiskID]deletion.Disk
 
 	topology topology
@@ -69,7 +69,8 @@ type snapshot struct {
 func gather(c *cache.Cluster, set setup, key intent.Claim, pass engine.Pass) snapshot {
 	live, s := pass.Live, snapshot{
 		setup: set, key: key, name: set.Provision.VolumeName(key.UID), calls: pass.Record,
-		named: map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{}, deletions: map[cloud.DiskID]deletion.Disk{},
+		namedByPV: map[cloud.DiskID]bool{}, readings: map[cloud.DiskID]reading{},
+		deletions: map[cloud.DiskID]deletion.Disk{},
 	}
 	s.claim, s.claimRead = c.Claims.Confirmed(live, key.Namespace, key.Name)
 	if s.claim != nil && s.claim.UID != key.UID {
@@ -77,14 +78,14 @@ func gather(c *cache.Cluster, set setup, key intent.Claim, pass engine.Pass) sna
 	}
 	s.stored = c.ConfigMaps.Get(set.Namespace, intent.Name(key.UID))
 	if s.stored != nil {
-		s.intent, s.untrusted = set.trusted(s.stored)
+		s.intent, s.untrusted = set.trustedIntent(s.stored)
 	}
 	if s.intent != nil {
 		s.name = s.intent.Plan.Disk.Name // --volume-name-prefix may have changed since.
 	}
 	s.pv, s.pvIsRead = c.Volumes.Confirmed(live, "", s.name)
-	s.lastSearch, s.pvMayLand = engine.Last(pass.Record, findDisks{s.name}),
-		pass.Record.MayLandUntil(volumeCreation(s.name))
+	s.lastSearch = engine.Last(pass.Record, findDisks{s.name})
+	s.pvMayLand = pass.Record.MayLandUntil(volumeCreation(s.name))
 	if s.claim != nil {
 		s.class = c.Classes.Get("", volume.ClassOf(s.claim))
 		s.reserved = slices.ContainsFunc(c.VolumesNaming(key.Namespace, key.Name), func(pv *corev1.PersistentVolume) bool {
@@ -115,15 +116,15 @@ func gather(c *cache.Cluster, set setup, key intent.Claim, pass engine.Pass) sna
 		}
 	}
 	for _, id := range ids {
-		s.named[id] = len(c.VolumesWithID(volume.Disk{Driver: set.traits.Driver, Handle: string(id)})) > 0
+		s.namedByPV[id] = len(c.VolumesWithID(volume.Disk{Driver: set.traits.Driver, Handle: string(id)})) > 0
 		s.readings[id] = pass.Disk(id)
 	}
 	s.topology = gatherTopology(c, s, live)
 	return s
 }
 
-// trusted returns an intent only if this very cluster stored it. A copy may describe disks that hold somebody's data.
-func (set setup) trusted(stored *corev1.ConfigMap) (*intent.Intent, error) {
+// trustedIntent returns an intent only if this cluster stored it. A copy may describe disks that hold somebody's data.
+func (set setup) trustedIntent(stored *corev1.ConfigMap) (*intent.Intent, error) {
 	in, err := intent.Decode(stored)
 	switch {
 	case err != nil:
@@ -144,7 +145,7 @@ func (s snapshot) needsDisk() bool {
 		(s.intent == nil || !s.intent.Delivered)
 }
 
-// unread returns what must be read live before the claim or its PV is taken to be gone (P2).
+// unread returns the objects that still need a live read before the claim or its PV is treated as gone (P2).
 func (s snapshot) unread() []cache.Ref {
 	if s.claimRead && s.pvIsRead {
 		return nil

@@ -26,11 +26,12 @@ const (
 	fromSnapshot
 	fromClaim
 	fromPopulator
-	// fromElsewhere is in another namespace.
-	fromElsewhere
+	// fromOtherNamespace is a source outside the claim's namespace.
+	fromOtherNamespace
 )
 
-// source is a claim's data source. Its name is the object's, or for the last two kinds what a message needs.
+// source is a claim's data source. name is the source object's name. For fromPopulator it is the kind and API group
+// instead, and for fromOtherNamespace it is the namespace.
 type source struct {
 	kind sourceKind
 	name string
@@ -57,41 +58,41 @@ func sourceOf(claim *corev1.PersistentVolumeClaim) source {
 		return source{fromPopulator, ref.Kind + "." + group}
 	}
 	if namespace := ptr.Deref(ref.Namespace, ""); namespace != "" && namespace != claim.Namespace {
-		return source{fromElsewhere, namespace}
+		return source{fromOtherNamespace, namespace}
 	}
 	return found
 }
 
-// lookups names what the claim needs of the kinds that are not cached.
-func (s snapshot) lookups() lookUp {
-	needed := lookUp{attributes: ptr.Deref(s.claim.Spec.VolumeAttributesClassName, "")}
+// neededLookup returns the request for the objects that the claim needs and whose kinds are not cached.
+func (s snapshot) neededLookup() lookupRequest {
+	needed := lookupRequest{attributes: ptr.Deref(s.claim.Spec.VolumeAttributesClassName, "")}
 	if source := sourceOf(s.claim); source.kind == fromSnapshot {
 		needed.namespace, needed.snapshot = s.claim.Namespace, source.name
 	}
 	return needed
 }
 
-// lookUp returns nil once there is a recent answer for each of the claim's lookups.
-func (s snapshot) lookUp(now time.Time) *engine.Step {
-	needed, have := s.lookups(), s.lastLookUp()
+// ensureLookup returns nil once there is a recent, usable result for neededLookup.
+func (s snapshot) ensureLookup(now time.Time) *engine.Step {
+	needed, have := s.neededLookup(), s.lastLookup()
 	switch {
-	case needed == lookUp{}:
+	case needed == lookupRequest{}:
 		return nil
 	case !now.Before(s.lookupExpiry()):
-		return ptr.To(engine.Query(needed,
-			reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())))
+		why := reason.WaitingForDataSource.Withf("claim %q needs its %s", s.key, needed.objects())
+		return ptr.To(engine.Query(needed, why))
 	case have.Err != nil:
-		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v",
-			needed.objects(), s.key, have.Err)))
+		why := reason.ProvisioningFailed.Withf("cannot read the %s of claim %q: %v", needed.objects(), s.key, have.Err)
+		return ptr.To(s.retryLookup(why))
 	case needed.attributes != "" && have.Value.attributes == nil:
-		return ptr.To(s.lookAgain(reason.ProvisioningFailed.Withf(
+		return ptr.To(s.retryLookup(reason.ProvisioningFailed.Withf(
 			"VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
 	default:
 		return nil
 	}
 }
 
-func (a lookUp) objects() string {
+func (a lookupRequest) objects() string {
 	snapshot := fmt.Sprintf("VolumeSnapshot %q", a.snapshot)
 	attributes := fmt.Sprintf("VolumeAttributesClass %q", a.attributes)
 	switch {
@@ -105,19 +106,22 @@ func (a lookUp) objects() string {
 }
 
 func (s snapshot) lookupExpiry() time.Time {
-	last := s.lastLookUp()
+	last := s.lastLookup()
 	return engine.Latest(last.Ended.Add(engine.Polling.After(last.Count)), last.RetryAt)
 }
 
-func (s snapshot) lastLookUp() engine.Result[lookups] { return engine.Last(s.calls, s.lookups()) }
+func (s snapshot) lastLookup() engine.Result[lookupResult] {
+	return engine.Last(s.calls, s.neededLookup())
+}
 
-// lookAgain polls, since a watch would need the snapshot CRDs to be installed.
-func (s snapshot) lookAgain(why reason.Reason) engine.Step {
+// retryLookup waits until the next lookup is due. It polls because a watch would need the snapshot CRDs to be
+// installed.
+func (s snapshot) retryLookup(why reason.Reason) engine.Step {
 	return s.withClaimEvent(engine.WaitUntil(s.lookupExpiry(), why))
 }
 
 func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *engine.Step) {
-	found := s.lastLookUp().Value
+	found := s.lastLookup().Value
 	snap, content := found.snapshot, found.content
 	code, problem := reason.ProvisioningFailed, ""
 	switch {
@@ -141,20 +145,21 @@ func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *engine.Step) {
 		problem = fmt.Sprintf("is of volumeMode %s: use that, or annotate its content with %s=true",
 			*content.Spec.SourceVolumeMode, annAllowModeChange)
 	default:
-		return snapshotID(content), s.protect(snap)
+		return snapshotID(content), s.protectSnapshot(snap)
 	}
-	return "", ptr.To(s.lookAgain(code.Withf("claim %q restores VolumeSnapshot %q, which %s",
-		s.key, sourceOf(s.claim).name, problem)))
+	why := code.Withf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)
+	return "", ptr.To(s.retryLookup(why))
 }
 
-// cloneSourceReadingAge is how long a reading of the disk to clone serves. Only its zone, size and encryption count.
+// cloneSourceReadingAge is how long a reading of the source disk stays valid. Only its zone, size and encryption
+// matter.
 const cloneSourceReadingAge = 30 * time.Second
 
 func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 	disk := volume.DiskOf(s.cloneSourceVolume)
 	r := s.readings[disk.CloudID()]
 	code, problem := reason.ProvisioningFailed, ""
-	say := func() reason.Reason {
+	whyBlocked := func() reason.Reason {
 		return code.Withf("claim %q clones claim %q, which %s", s.key, sourceOf(s.claim).name, problem)
 	}
 	switch {
@@ -162,7 +167,7 @@ func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 		problem = "does not exist: create it in the same namespace"
 	case s.cloneSource.UID == s.key.UID:
 		problem = "is the claim itself: make it again with another data source"
-	case s.cloneSource.DeletionTimestamp != nil && !protected(s.cloneSource):
+	case s.cloneSource.DeletionTimestamp != nil && !hasCloneFinalizer(s.cloneSource):
 		problem = "is being deleted: clone another"
 	case !volume.Paired(s.cloneSource, s.cloneSourceVolume) || s.cloneSource.Status.Phase != corev1.ClaimBound:
 		code, problem = reason.WaitingForDataSource, "is not bound yet"
@@ -174,18 +179,19 @@ func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 	case class.IsBlock(s.cloneSource) != class.IsBlock(s.claim):
 		problem = "has another volumeMode: use the same"
 	case now.Sub(r.At) > cloneSourceReadingAge:
-		return cloud.Disk{}, ptr.To(engine.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge),
-			reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)))
+		why := reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)
+		return cloud.Disk{}, ptr.To(engine.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge), why))
 	case r.Err != nil:
-		return cloud.Disk{}, ptr.To(
-			s.withClaimEvent(engine.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)))
+		step := engine.WaitForReadableDisk(disk.CloudID(), r, code, reason.Provisioning)
+		return cloud.Disk{}, ptr.To(s.withClaimEvent(step))
 	case !r.Found:
-		// It may be too new for every read to show.
+		// The disk may be so new that some reads do not show it yet.
 		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
-		return cloud.Disk{}, ptr.To(s.withClaimEvent(engine.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), say())))
+		step := engine.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), whyBlocked())
+		return cloud.Disk{}, ptr.To(s.withClaimEvent(step))
 	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
 		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
-	case !protected(s.cloneSource):
+	case !hasCloneFinalizer(s.cloneSource):
 		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q",
 			intent.ClaimOf(s.cloneSource), s.key)
 		return cloud.Disk{}, ptr.To(engine.Patch(s.cloneSource, why, func(claim *corev1.PersistentVolumeClaim) {
@@ -194,10 +200,10 @@ func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 	default:
 		return r.Value, nil
 	}
-	return cloud.Disk{}, ptr.To(s.withClaimEvent(engine.Wait(say())))
+	return cloud.Disk{}, ptr.To(s.withClaimEvent(engine.Wait(whyBlocked())))
 }
 
-// unsupportedVolume says what a volume is, if Moorage cannot make a disk beside it.
+// unsupportedVolume describes a PV if Moorage cannot create a disk in the same location. Otherwise it returns "".
 func (set setup) unsupportedVolume(pv *corev1.PersistentVolume) string {
 	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		for _, term := range affinity.Required.NodeSelectorTerms {

@@ -19,12 +19,12 @@ import (
 )
 
 // restoring has the world's claim restore a snapshot that has just been looked up.
-func (w *world) restoring() *lookups {
+func (w *world) restoring() *lookupResult {
 	w.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{
 		APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: "nightly",
 	}
 	w.put(w.claim)
-	found := &lookups{content: &snapshotv1.VolumeSnapshotContent{}}
+	found := &lookupResult{content: &snapshotv1.VolumeSnapshotContent{}}
 	found.snapshot = &snapshotv1.VolumeSnapshot{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: "s1", Finalizers: []string{restoringFinalizer}},
 	}
@@ -37,33 +37,33 @@ func (w *world) restoring() *lookups {
 	return found
 }
 
-func (w *world) remember(found *lookups) {
-	answered := answeredLookUp{lookUp{namespace: "shop", snapshot: "nightly"}, *found}
+func (w *world) remember(found *lookupResult) {
+	answered := answeredLookUp{lookupRequest{namespace: "shop", snapshot: "nightly"}, *found}
 	_ = w.record(w.claim).Send(w.t.Context(), engine.Clients{}, engine.Query(answered, reason.Reason{}))
 }
 
 type answeredLookUp struct {
-	lookUp
-	found lookups
+	lookupRequest
+	found lookupResult
 }
 
-func (a answeredLookUp) Send(context.Context, engine.Clients) (lookups, error) {
+func (a answeredLookUp) Send(context.Context, engine.Clients) (lookupResult, error) {
 	return a.found, nil
 }
 
 func TestSnapshotsThatAreNotRestored(t *testing.T) {
-	for want, spoil := range map[string]func(*lookups){
-		"does not exist":   func(l *lookups) { l.snapshot = nil },
-		"is being deleted": func(l *lookups) { l.snapshot.DeletionTimestamp, l.snapshot.Finalizers = &metav1.Time{}, nil },
-		"is not ready":     func(l *lookups) { l.content.Status.SnapshotHandle = nil },
-		"has failed: no room": func(l *lookups) {
+	for want, spoil := range map[string]func(*lookupResult){
+		"does not exist":   func(l *lookupResult) { l.snapshot = nil },
+		"is being deleted": func(l *lookupResult) { l.snapshot.DeletionTimestamp, l.snapshot.Finalizers = &metav1.Time{}, nil },
+		"is not ready":     func(l *lookupResult) { l.content.Status.SnapshotHandle = nil },
+		"has failed: no room": func(l *lookupResult) {
 			l.snapshot.Status.ReadyToUse = new(false)
 			l.snapshot.Status.Error = &snapshotv1.VolumeSnapshotError{Message: new("no room")}
 		},
-		"bound to another snapshot": func(l *lookups) { l.content.Spec.VolumeSnapshotRef.UID = "s2" },
-		"belongs to driver":         func(l *lookups) { l.content.Spec.Driver = string(cloud.Cinder) },
-		"holds 3Gi":                 func(l *lookups) { l.snapshot.Status.RestoreSize = new(resource.MustParse("3Gi")) },
-		"volumeMode Block":          func(l *lookups) { l.content.Spec.SourceVolumeMode = new(corev1.PersistentVolumeBlock) },
+		"bound to another snapshot": func(l *lookupResult) { l.content.Spec.VolumeSnapshotRef.UID = "s2" },
+		"belongs to driver":         func(l *lookupResult) { l.content.Spec.Driver = string(cloud.Cinder) },
+		"holds 3Gi":                 func(l *lookupResult) { l.snapshot.Status.RestoreSize = new(resource.MustParse("3Gi")) },
+		"volumeMode Block":          func(l *lookupResult) { l.content.Spec.SourceVolumeMode = new(corev1.PersistentVolumeBlock) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			w := newWorld(t, cloud.EBS)
@@ -115,7 +115,7 @@ func TestTheSourceOfACloneOutlivesTheCopy(t *testing.T) {
 	clones := func() cache.Holders { return Clones(w.Cluster)(volume.DiskOf(pv).CloudID()) }
 
 	w.runUntil(func() bool { return w.made > 1 })
-	if source := w.Claims.Get("shop", original.Name); !protected(source) || len(clones()) != 1 {
+	if source := w.Claims.Get("shop", original.Name); !hasCloneFinalizer(source) || len(clones()) != 1 {
 		t.Errorf("during the copy its source has the finalizers %q, and its disk the holders %q", source.Finalizers, clones())
 	}
 	w.settle(w.claim)

@@ -18,11 +18,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// A token is honoured only for the very same request, zone included. So if the stock provisioner takes an Immediate
-// claim over halfway, it must come to the zone that Moorage asked for (P10).
+// The cloud honours an idempotency token only for an identical request, including the zone. If the stock provisioner
+// takes over an Immediate claim halfway, it must therefore choose the same zone as Moorage did (P10).
 
-// stockZone returns the zone that the stock provisioner picks for a claim of that name with no selected node. It is ""
-// if that cannot be told, or does not matter.
+// stockZone returns the zone that the stock provisioner picks for a claim of that name with no selected node. It
+// returns "" if the zone cannot be predicted, or does not matter.
 func (s snapshot) stockZone(c class.Class, claim string) cloud.Zone {
 	places := c.Places()
 	if len(places) == 0 {
@@ -46,10 +46,10 @@ func (s snapshot) stockZone(c class.Class, claim string) cloud.Zone {
 	return byText[ordered[(hash.Sum32()+uint32(ordinal))%uint32(len(ordered))]].Zone()
 }
 
-// places returns each node's labels under the topology keys of its plugin.
+// places returns, for each node, the labels for the topology keys that its CSI node plugin registered.
 func (t topology) places() (places []class.Segments) {
 	for _, node := range t.nodes {
-		if plugin := t.served[node.Name]; plugin != nil && len(plugin.TopologyKeys) > 0 {
+		if plugin := t.plugins[node.Name]; plugin != nil && len(plugin.TopologyKeys) > 0 {
 			place := class.Segments{}
 			for _, key := range plugin.TopologyKeys {
 				place[key] = node.Labels[key]
@@ -60,11 +60,11 @@ func (t topology) places() (places []class.Segments) {
 	return places
 }
 
-// steerStock selects one of the nodes for a claim whose zone stock would not pick by itself. It returns nil if there is
-// no need, or no node that stock would accept.
+// steerStock sets the claim's selected node, so that the stock provisioner would also choose this zone. It returns nil
+// if the stock provisioner would choose the zone anyway, or would accept none of the nodes.
 func (s snapshot) steerStock(zone cloud.Zone, c class.Class, nodes []*corev1.Node) *engine.Step {
 	nodes = slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool {
-		return volume.NodeZone(node) != zone || s.topology.served[node.Name] == nil
+		return volume.NodeZone(node) != zone || s.topology.plugins[node.Name] == nil
 	})
 	if stock := s.stockZone(c, s.key.Name); stock == "" || stock == zone || len(nodes) == 0 {
 		return nil

@@ -15,37 +15,38 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// topology is what bears on the zone of a claim's disk.
+// topology holds everything that affects the zone of a claim's disk.
 type topology struct {
 	// selected is the node that the scheduler chose, if any, and node is that Node unless it is gone.
 	selected   string
 	node       *corev1.Node
 	nodeIsRead bool
 	nodes      []*corev1.Node
-	// pods are the unfinished ones that name the claim.
+	// pods are the unfinished pods that use the claim.
 	pods []*corev1.Pod
-	// off says that the driver's node plugins publish no topology, so that any node reaches any disk.
-	off bool
+	// disabled is true if the driver's node plugins publish no topology, so that any node can use any disk.
+	disabled bool
 
-	// The pods' other volumes may rule the selected node out, or have yet to get a zone that will not follow the node.
+	// ruledOut is true if the pods' other volumes cannot be used on the selected node. awaited names a sibling claim that
+	// must get its disk first, because that disk's zone may differ from the node's.
 	ruledOut bool
 	awaited  string
 
-	// The rest is gathered only where Moorage chooses the zone.
+	// The remaining fields are gathered only if Moorage chooses the zone.
 
-	// served has the driver's entry for each node on which its plugin runs.
-	served map[string]*storagev1.CSINodeDriver
-	// peers are the other claims of those pods, and then those of the same StatefulSet replica.
+	// plugins holds the driver's CSINode entry for each node on which its node plugin runs.
+	plugins map[string]*storagev1.CSINodeDriver
+	// peers are the other claims of the claim's pods, followed by the claims of the same StatefulSet replica.
 	peers []peer
-	// seed is the name by which the claims of one pod are spread.
+	// seed is the name that is hashed to pick a zone. It is the same for all claims of one pod.
 	seed string
 }
 
-// peer is a claim whose disk should share a zone with this one.
+// peer is another claim whose disk should be in the same zone as this claim's disk.
 type peer struct {
-	// zones are the node zones of its disk, made or planned. They are nil while any would do.
+	// zones are the node zones that can use the peer's existing or planned disk. It is nil while any zone will do.
 	zones []cloud.Zone
-	// class is set while its disk is not planned.
+	// class is set while the peer's disk is not planned yet.
 	class *storagev1.StorageClass
 }
 
@@ -58,7 +59,7 @@ func (t topology) mayReschedule() bool {
 }
 
 func gatherTopology(c *cache.Cluster, s snapshot, live cache.Live) topology {
-	t := topology{nodes: c.Nodes.List(), off: s.traits.OwnZones && c.WithoutTopology(s.traits.Driver)}
+	t := topology{nodes: c.Nodes.List(), disabled: s.traits.OwnZones && c.WithoutTopology(s.traits.Driver)}
 	if s.claim == nil {
 		return t
 	}
@@ -76,9 +77,9 @@ func gatherTopology(c *cache.Cluster, s snapshot, live cache.Live) topology {
 		return t
 	}
 
-	t.served = map[string]*storagev1.CSINodeDriver{}
+	t.plugins = map[string]*storagev1.CSINodeDriver{}
 	for _, node := range t.nodes {
-		t.served[node.Name] = volume.Registration(node, c.CSINodes.Get("", node.Name), s.traits.Driver)
+		t.plugins[node.Name] = volume.Registration(node, c.CSINodes.Get("", node.Name), s.traits.Driver)
 	}
 	names := []string{s.key.Name}
 	for _, pod := range t.pods {
@@ -96,7 +97,8 @@ func gatherTopology(c *cache.Cluster, s snapshot, live cache.Live) topology {
 	return t
 }
 
-// checkSiblings finds what keeps the claim's pods from the selected node. One pod that can run there is enough.
+// checkSiblings reports whether other volumes keep the claim's pods off the selected node, or which sibling claim must
+// get its disk first. One pod that can run on the node is enough.
 func (s snapshot) checkSiblings(c *cache.Cluster, t topology) (ruledOut bool, awaited string) {
 	for _, pod := range t.pods {
 		if placement.Prepare(c, pod, placement.Options{ZoneMap: s.ZoneMap}).ZonesExclude(t.node) {
@@ -105,9 +107,9 @@ func (s snapshot) checkSiblings(c *cache.Cluster, t topology) (ruledOut bool, aw
 		}
 		uses := c.Uses(pod)
 		i := slices.IndexFunc(uses, func(use cache.Use) bool { return use.Volume == nil && s.hasOwnZone(c, use.Claim) })
-		// A claim that is being cloned must come before its clone.
-		if i < 0 || slices.ContainsFunc(c.ClaimsIn(s.key.Namespace),
-			func(other *corev1.PersistentVolumeClaim) bool { return volume.ClonedClaim(other) == s.key.Name }) {
+		// A claim that is being cloned does not wait, because it must be provisioned before its clone.
+		clonesThisClaim := func(other *corev1.PersistentVolumeClaim) bool { return volume.ClonedClaim(other) == s.key.Name }
+		if i < 0 || slices.ContainsFunc(c.ClaimsIn(s.key.Namespace), clonesThisClaim) {
 			return false, ""
 		}
 		awaited = uses[i].ClaimName
@@ -119,7 +121,7 @@ func (s snapshot) checkSiblings(c *cache.Cluster, t topology) (ruledOut bool, aw
 	return ruledOut, awaited
 }
 
-// hasOwnZone reports whether a claim's new disk may go to another zone than its selected node's.
+// hasOwnZone reports whether a claim's new disk may be created outside the zone of its selected node.
 func (set setup) hasOwnZone(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) bool {
 	if claim == nil {
 		return false
@@ -144,7 +146,7 @@ func (set setup) peerOf(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) p
 		}
 	}
 	if stored := c.ConfigMaps.Get(set.Namespace, intent.Name(claim.UID)); stored != nil {
-		in, _ := set.trusted(stored)
+		in, _ := set.trustedIntent(stored)
 		if in != nil && in.Plan.Disk.Zone != "" && (in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
 			return peer{zones: set.ZoneMap.Reach(set.traits.Driver, in.Plan.Disk.Zone)}
 		}
@@ -152,16 +154,19 @@ func (set setup) peerOf(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) p
 	return peer{class: c.Classes.Get("", volume.ClassOf(claim))}
 }
 
-// seedOf picks the same name whichever of a pod's claims asks. A replica's own claim comes before a shared one.
+// seedOf picks the same name for every claim of a pod. It prefers a StatefulSet replica's own claim to a shared claim.
 func seedOf(claims []string) string {
-	if numbered := slices.DeleteFunc(slices.Clone(claims),
-		func(name string) bool { return !volume.ReplicaSuffix.MatchString(name) }); len(numbered) > 0 {
+	numbered := slices.DeleteFunc(slices.Clone(claims), func(name string) bool {
+		return !volume.ReplicaSuffix.MatchString(name)
+	})
+	if len(numbered) > 0 {
 		return slices.Min(numbered)
 	}
 	return slices.Min(claims)
 }
 
-// replicaClaims finds a replica's claims before its pod exists. A StatefulSet labels each with its selector.
+// replicaClaims finds the claims of a StatefulSet replica before its pod exists. It relies on the StatefulSet labelling
+// each claim with its selector.
 func replicaClaims(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) []string {
 	suffix := volume.ReplicaSuffix.FindString(claim.Name)
 	if suffix == "" || len(claim.Labels) == 0 {

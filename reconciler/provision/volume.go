@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	// slowAfter is when a disk that is still being made gets a warning.
+	// slowAfter is how long a disk's creation may take before the claim gets a warning.
 	slowAfter = 2 * time.Minute
-	// unattendedAfter is time enough for another provisioner to deliver a disk, and for its owner to keep it.
+	// unattendedAfter is long enough for another provisioner to have created a PV for the disk, and for the owner to have
+	// chosen to keep the disk.
 	unattendedAfter = 15 * time.Minute
 )
 
@@ -30,8 +31,8 @@ func (s snapshot) waitUntilUsable(e intent.Disk, now time.Time) engine.Step {
 	if !s.needsDisk() && len(s.unread()) > 0 {
 		return engine.Read(s.unread()...)
 	}
-	if why := s.unwanted(e, now); why != "" {
-		return s.save(reason.DiskDiscarded.Withf("disk %s is not needed: %s", e.ID, why),
+	if why := s.whyUnwanted(e, now); why != "" {
+		return s.updateIntent(reason.DiskDiscarded.Withf("disk %s is not needed: %s", e.ID, why),
 			func(in *intent.Intent) { in.GiveUpDisk(e.ID) })
 	}
 
@@ -59,8 +60,8 @@ func (s snapshot) waitUntilUsable(e intent.Disk, now time.Time) engine.Step {
 	}
 }
 
-// unwanted says why a disk is to be deleted, or is "" for one that is to get its PV.
-func (s snapshot) unwanted(e intent.Disk, now time.Time) string {
+// whyUnwanted says why a disk must be deleted. It returns "" if the disk should get its PV.
+func (s snapshot) whyUnwanted(e intent.Disk, now time.Time) string {
 	p := s.intent.Plan
 	switch {
 	case e.Adopted || s.mayHaveBeenUsed(now):
@@ -78,14 +79,15 @@ func (s snapshot) unwanted(e intent.Disk, now time.Time) string {
 	}
 }
 
-// mayHaveBeenUsed reports whether a PV may have come and gone while Moorage was away, and left its disk on purpose.
+// mayHaveBeenUsed reports whether a PV may have been created and deleted while Moorage was not running, with its disk
+// kept on purpose.
 func (s snapshot) mayHaveBeenUsed(now time.Time) bool {
 	in := s.intent
 	retained := in.Plan.Volume.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
 	return s.claim == nil && in.Term != s.term && (retained || now.Sub(in.Asked) > unattendedAfter)
 }
 
-// recordLostDisk gives up on a disk that the cloud accepted and then failed to make.
+// recordLostDisk discards a disk that the cloud accepted and then failed to create.
 func (s snapshot) recordLostDisk(e intent.Disk, r reading, now time.Time) engine.Step {
 	kind, message := cloud.Invalid, fmt.Sprintf("disk %s vanished after the cloud had accepted it", e.ID)
 	switch {
@@ -96,18 +98,18 @@ func (s snapshot) recordLostDisk(e intent.Disk, r reading, now time.Time) engine
 	case s.traits.WhyVanished != nil:
 		message += ", " + s.traits.WhyVanished(s.intent.Plan.Disk)
 	}
-	next := s.edited(func(in *intent.Intent) {
+	next := s.editedIntent(func(in *intent.Intent) {
 		in.GiveUpDisk(e.ID)
 		s.recordFailure(in, kind, message, now)
 	})
-	return s.withClaimEvent(s.store(next, s.failure(*next.LastFailure)))
+	return s.withClaimEvent(s.storeIntent(next, s.whyFailed(*next.LastFailure)))
 }
 
 func (s snapshot) createVolume(disk cloud.Disk, now time.Time) engine.Step {
 	p := s.intent.Plan
 	if s.needsDisk() && disk.Zone != p.Disk.Zone && s.traits.OwnZones && !s.anyNodeReaches(disk.Zone) {
-		// A PV's affinity cannot be changed, and this one would match no node.
-		return s.withClaimEvent(engine.Wait(s.outOfReach(disk.Zone)))
+		// A PV's node affinity cannot be changed later, and this PV would match no node.
+		return s.withClaimEvent(engine.Wait(s.whyOutOfReach(disk.Zone)))
 	}
 
 	pv := s.volumeFor(disk)
@@ -128,7 +130,7 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) engine.Step {
 	return step
 }
 
-// volumeFor returns the PV as the stock provisioner would write it, so that every stock sidecar can take it on (P10).
+// volumeFor returns the PV as the stock provisioner would write it, so that the stock sidecars can manage it (P10).
 func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
@@ -152,7 +154,7 @@ func (s snapshot) volumeFor(disk cloud.Disk) *corev1.PersistentVolume {
 
 func (s snapshot) affinity(zone cloud.Zone) *corev1.VolumeNodeAffinity {
 	switch {
-	case s.topology.off:
+	case s.topology.disabled:
 		return nil
 	case s.topology.node != nil:
 		return s.ZoneMap.Affinity(s.traits, zone, []*corev1.Node{s.topology.node})

@@ -19,23 +19,23 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// place gives a plan its zone, or returns the step that must come first. Where the zone cannot be the selected node's,
-// the PV's affinity makes the scheduler choose again. Original is zero but for a clone.
-func (s snapshot) place(p *intent.Plan, c class.Class, original cloud.Disk) *engine.Step {
+// placeDisk sets the plan's zone, or returns the step that must come first. If the zone cannot be that of the selected
+// node, the PV's node affinity makes the scheduler choose again. original is the source disk of a clone, or else zero.
+func (s snapshot) placeDisk(p *intent.Plan, c class.Class, original cloud.Disk) *engine.Step {
 	for _, place := range c.Places() {
 		if where := s.traits.UnsupportedNode(place); where != "" {
-			return s.unsupported(where)
+			return s.refuseUnsupported(where)
 		}
 	}
 	switch {
-	case s.topology.off:
+	case s.topology.disabled:
 		p.Disk.Zone = c.Availability
 	case p.Source() != "" && s.traits.CopiesMayKeepZone:
 		return s.placeCopy(p, c, original)
 	case original.ID == "":
 		return s.placeFreely(p, c)
 	case !s.allowsZoneOf(c, original):
-		return s.refuse("a clone lies in its source's zone, %s, which the class of claim %q does not allow: "+
+		return s.refuseClaim("a clone lies in its source's zone, %s, which the class of claim %q does not allow: "+
 			"use another class", original.Zone, s.key)
 	default:
 		p.Disk.Zone = original.Zone
@@ -48,8 +48,9 @@ func (s snapshot) allowsZoneOf(c class.Class, disk cloud.Disk) bool {
 	return len(c.Topologies) == 0 || slices.Contains(allowed, disk.Zone) || slices.Contains(allowed, disk.ZoneID)
 }
 
-// placeCopy asks for a copy where it is wanted, as the stock driver does, and for one that is refused there in its
-// source's zone. That of a snapshot is not known, so it is left to the cloud.
+// placeCopy sets the zone for a clone or a restore. Like the stock driver, it first asks for the zone where the disk is
+// wanted. If the cloud refuses that zone, it falls back to the source's zone. A snapshot's zone is unknown, so the
+// cloud chooses in that case.
 func (s snapshot) placeCopy(p *intent.Plan, c class.Class, original cloud.Disk) *engine.Step {
 	clone, node := original.ID != "", s.topology.node
 	mayStay := c.Availability == "" && (!clone || s.allowsZoneOf(c, original))
@@ -71,23 +72,23 @@ func (s snapshot) placeCopy(p *intent.Plan, c class.Class, original cloud.Disk) 
 func (s snapshot) placeFreely(p *intent.Plan, c class.Class) *engine.Step {
 	switch node := s.topology.node; {
 	case c.Availability != "" && !s.anyNodeReaches(c.Availability):
-		return ptr.To(s.withClaimEvent(engine.Wait(s.outOfReach(c.Availability))))
+		return ptr.To(s.withClaimEvent(engine.Wait(s.whyOutOfReach(c.Availability))))
 	case c.Availability != "":
 		p.Disk.Zone = c.Availability
 	case node == nil:
 		return s.placeWithoutNode(p, c)
 	case !c.Allows(node.Labels):
-		return s.unfitNode("is outside the allowedTopologies of its class")
+		return s.rejectNode("is outside the allowedTopologies of its class")
 	case volume.NodeZone(node) == "" && !s.traits.OwnZones:
-		return s.refuse("node %q of claim %q has no label %s: check that the %s node plugin runs there",
+		return s.refuseClaim("node %q of claim %q has no label %s: check that the %s node plugin runs there",
 			node.Name, s.key, corev1.LabelTopologyZone, s.traits.Name)
 	case s.topology.ruledOut:
-		return s.unfitNode("is outside the zone of the pod's other volumes")
+		return s.rejectNode("is outside the zone of the pod's other volumes")
 	case s.topology.awaited != "":
 		return ptr.To(s.withClaimEvent(engine.Wait(reason.WaitingForDataSource.Withf(
 			"claim %q waits for claim %q of the same pod, whose disk decides the zone of both", s.key, s.topology.awaited))))
 	default:
-		p.Disk.Zone, p.FollowsNode = s.choose(s.diskZones(volume.NodeZone(node)), s.key.Name, ""), true
+		p.Disk.Zone, p.FollowsNode = s.chooseZone(s.diskZones(volume.NodeZone(node)), s.key.Name, ""), true
 	}
 	return nil
 }
@@ -97,27 +98,27 @@ func (s snapshot) placeWithoutNode(p *intent.Plan, c class.Class) *engine.Step {
 	zones := s.zonesOfCandidates(c, nodes)
 	for _, node := range s.topology.nodes {
 		if where := s.traits.UnsupportedNode(node.Labels); where != "" && len(zones) == 0 {
-			return s.unsupported(where)
+			return s.refuseUnsupported(where)
 		}
 	}
 	if len(zones) == 0 && (!s.traits.OwnZones || len(c.Topologies) > 0) {
-		return s.refuse("no zone is known for claim %q: no node that its class allows has a zone label. "+
+		return s.refuseClaim("no zone is known for claim %q: no node that its class allows has a zone label. "+
 			"Add a node, or name zones in allowedTopologies", s.key)
 	}
-	p.Disk.Zone = s.choose(zones, s.topology.seed, s.stockZone(c, s.topology.seed))
+	p.Disk.Zone = s.chooseZone(zones, s.topology.seed, s.stockZone(c, s.topology.seed))
 	return s.steerStock(p.Disk.Zone, c, nodes)
 }
 
-func (s snapshot) unfitNode(problem string) *engine.Step {
+func (s snapshot) rejectNode(problem string) *engine.Step {
 	if s.topology.mayReschedule() {
-		return ptr.To(s.reschedule(fmt.Sprintf("node %q %s", s.topology.selected, problem)))
+		return ptr.To(s.rescheduleClaim(fmt.Sprintf("node %q %s", s.topology.selected, problem)))
 	}
-	return s.refuse("claim %q is for a pod on node %q, which %s: move the pod, or use another class",
+	return s.refuseClaim("claim %q is for a pod on node %q, which %s: move the pod, or use another class",
 		s.key, s.topology.selected, problem)
 }
 
-// candidates returns the best nodes for a claim that has no selected node. Each wish narrows the choice, unless that
-// would leave none, so the earlier ones weigh more.
+// candidates returns the best nodes for a claim that has no selected node. Each preference narrows the list, unless it
+// would leave no node. Earlier preferences therefore take priority.
 func (s snapshot) candidates(c class.Class) []*corev1.Node {
 	nodes := slices.DeleteFunc(slices.Clone(s.topology.nodes), func(node *corev1.Node) bool {
 		return !c.Allows(node.Labels) || s.traits.UnsupportedNode(node.Labels) != ""
@@ -145,7 +146,7 @@ func (s snapshot) candidates(c class.Class) []*corev1.Node {
 			})
 		}
 	}
-	nodes = prefer(nodes, func(node *corev1.Node) bool { return s.topology.served[node.Name] != nil })
+	nodes = prefer(nodes, func(node *corev1.Node) bool { return s.topology.plugins[node.Name] != nil })
 	return prefer(nodes, func(node *corev1.Node) bool { return !node.Spec.Unschedulable })
 }
 
@@ -158,7 +159,7 @@ func (s snapshot) zonesOfCandidates(c class.Class, nodes []*corev1.Node) []cloud
 	if zones := s.zonesFor(c, nodes); len(zones) > 0 {
 		return zones
 	}
-	// The nodes may be yet to come, from an autoscaler.
+	// An autoscaler may add nodes in the class's zones later.
 	var zones []cloud.Zone
 	for _, zone := range c.NamedZones() {
 		zones = append(zones, s.diskZones(zone)...)
@@ -167,6 +168,7 @@ func (s snapshot) zonesOfCandidates(c class.Class, nodes []*corev1.Node) []cloud
 	return slices.Compact(zones)
 }
 
+// prefer returns the elements for which good is true, or all elements if there are none.
 func prefer[T any](all []T, good func(T) bool) []T {
 	if !slices.ContainsFunc(all, good) {
 		return all
@@ -174,7 +176,7 @@ func prefer[T any](all []T, good func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(one T) bool { return !good(one) })
 }
 
-// zonesFor returns the disk zones that the allowed ones among some nodes reach, sorted.
+// zonesFor returns the sorted disk zones that can be used from those nodes that the class allows.
 func (s snapshot) zonesFor(c class.Class, nodes []*corev1.Node) []cloud.Zone {
 	nodeZones := map[cloud.Zone]bool{}
 	for _, node := range nodes {
@@ -211,23 +213,23 @@ func (set setup) reaches(diskZone, nodeZone cloud.Zone) bool {
 	return diskZone == "" || nodeZone == "" || reach == nil || slices.Contains(reach, nodeZone)
 }
 
-// anyNodeReaches takes the operator's word for a zone that is mapped.
+// anyNodeReaches reports whether some node can use a disk in the zone. A zone in --zone-map is assumed to be usable.
 func (s snapshot) anyNodeReaches(zone cloud.Zone) bool {
 	zoned := prefer(s.topology.nodes, func(node *corev1.Node) bool { return volume.NodeZone(node) != "" })
-	return s.topology.off || s.ZoneMap[zone] != nil ||
+	return s.topology.disabled || s.ZoneMap[zone] != nil ||
 		slices.ContainsFunc(zoned, func(node *corev1.Node) bool { return s.reaches(zone, volume.NodeZone(node)) })
 }
 
-func (s snapshot) outOfReach(zone cloud.Zone) reason.Reason {
+func (s snapshot) whyOutOfReach(zone cloud.Zone) reason.Reason {
 	return reason.ProvisioningFailed.Withf(
 		"the disk of claim %q belongs in %s zone %q, and no node is in a zone of that name. "+
 			"Say which nodes reach it with --zone-map=%s=NODE_ZONE,... or --zone-map=%s=*",
 		s.key, s.traits.Name, zone, zone, zone)
 }
 
-// choose picks among zones that would all do. It stays with the planned one until that fails. Otherwise it takes
-// stock's choice, or deals consecutive ordinals to consecutive zones.
-func (s snapshot) choose(zones []cloud.Zone, seed string, stock cloud.Zone) cloud.Zone {
+// chooseZone picks one of several acceptable zones. It keeps the planned zone until the cloud refuses it. Otherwise it
+// takes the stock provisioner's choice, or spreads consecutive StatefulSet ordinals over consecutive zones.
+func (s snapshot) chooseZone(zones []cloud.Zone, seed string, stock cloud.Zone) cloud.Zone {
 	if len(zones) == 0 {
 		return ""
 	}
@@ -236,8 +238,8 @@ func (s snapshot) choose(zones []cloud.Zone, seed string, stock cloud.Zone) clou
 			(in.LastFailure == nil || in.LastFailure.Kind != cloud.ZoneUnavailable) {
 			return in.Plan.Disk.Zone
 		}
-		longestAgo := in.Refused[slices.MinFunc(zones,
-			func(a, b cloud.Zone) int { return cmp.Or(in.Refused[a].Compare(in.Refused[b]), cmp.Compare(a, b)) })]
+		byRefusal := func(a, b cloud.Zone) int { return cmp.Or(in.Refused[a].Compare(in.Refused[b]), cmp.Compare(a, b)) }
+		longestAgo := in.Refused[slices.MinFunc(zones, byRefusal)]
 		zones = prefer(zones, func(zone cloud.Zone) bool { return in.Refused[zone].Equal(longestAgo) })
 	}
 	if slices.Contains(zones, stock) {

@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 )
 
-// Involved returns the names of the volumes that have anything of the recycler's: an annotation, a claim or a pod.
+// Involved returns the names of the PVs that have a recycler annotation, a scrub claim or a scrub pod.
 func Involved(c *cache.Cluster, settings *config.Run) []string {
 	var names []string
 	for _, pv := range c.Volumes.List() {
@@ -27,8 +27,8 @@ func Involved(c *cache.Cluster, settings *config.Run) []string {
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }
 
-// Abandon returns the next step of calling a volume's recycling off for good. It is the way of any cancellation: the
-// volume goes back to its old claim's name, Released, once its scrub pod is known to have stopped (P3).
+// Abandon returns the next step to cancel a PV's recycling permanently. As with any cancellation, the PV gets its old
+// claimRef back and becomes Released, once its scrub pod is known to have stopped (P3).
 func Abandon(c *cache.Cluster, settings *config.Run, name string, pass engine.Pass, now time.Time) engine.Step {
 	return Decide(Snapshot{abandoned: true}.gather(c, settings, name, pass), now)
 }

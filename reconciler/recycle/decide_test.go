@@ -243,7 +243,7 @@ func TestDeadline(t *testing.T) {
 func TestDelayRunsFromWhenTheVolumeIsDue(t *testing.T) {
 	w := newWorld(t)
 	w.settings.Recycling.Delay = time.Minute
-	w.pv.Annotations[annAfter] = stamp(w.now.Add(-2 * time.Hour)) // from an earlier release
+	w.pv.Annotations[annAfter] = formatTime(w.now.Add(-2 * time.Hour)) // from an earlier release
 	step := w.settle()
 	w.expect(step, engine.VerbWait, reason.RecycleDelayed, "2030-01-01T00:01:00Z")
 	w.now = step.Until

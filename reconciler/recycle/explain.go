@@ -8,7 +8,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 )
 
-// Explain is the next step for a volume in a Cluster that has just been listed, and so needs no further read.
+// Explain returns the next step for a PV. The Cluster must have just been listed, because Explain skips live reads.
 func Explain(c *cache.Cluster, settings *config.Run, name string, now time.Time) engine.Step {
 	s := Gather(c, settings, name, engine.Pass{})
 	s.unreadHolders, s.unreadOwn = nil, nil

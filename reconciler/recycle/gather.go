@@ -14,15 +14,15 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// stockPodPrefix, and a PV's name, is the name of kube-controller-manager's recycler pod in the namespace default.
+// stockPodPrefix followed by a PV's name is the name of kube-controller-manager's recycler pod, in namespace default.
 const stockPodPrefix = "recycler-for-"
 
-// Snapshot is all that the recycling of one volume depends on.
+// Snapshot holds everything that the recycling of one PV depends on.
 type Snapshot struct {
 	settings config.Recycling
 	beside   bool
 	failed   *engine.Failure
-	// abandoned is set where Moorage is being removed.
+	// abandoned is true while Moorage is being uninstalled.
 	abandoned bool
 
 	// pv is nil once it is deleted.
@@ -30,28 +30,29 @@ type Snapshot struct {
 	record record
 	// damaged is why the stored record cannot be read.
 	damaged error
-	// scrub names the claim and the pod of this release. It is zero if there is nothing to recycle.
+	// scrub is the name of both the scrub claim and the scrub pod. It is zero if there is nothing to recycle.
 	scrub types.NamespacedName
 	claim *corev1.PersistentVolumeClaim
 	pod   *corev1.Pod
-	// lastPod is the last pod that was seen to stop. It may be gone.
+	// lastPod is the last scrub pod that was seen to stop. It may have been deleted since.
 	lastPod  *corev1.Pod
 	stockPod *corev1.Pod
-	// leftovers are the pods, and then the claims, of recyclings that are over.
+	// leftovers are the pods, followed by the claims, that remain from finished recyclings.
 	leftovers []cache.Object
 
 	holders cache.Holders
 	hosts   []string
-	// otherPods and otherClaims count what takes up --scrub-concurrency.
+	// otherPods and otherClaims count the scrub pods and claims of other PVs that count towards --scrub-concurrency.
 	otherPods, otherClaims int
 
-	// unreadHolders must be read before anything is erased, and unreadOwn before the volume is given back.
+	// unreadHolders need a live read before anything is erased. unreadOwn, the scrub claim and the scrub and stock
+	// recycler pods, need a live read before the PV is given back.
 	unreadHolders, unreadOwn []cache.Ref
-	// holderReads are all that a scrub rests on, read or not.
+	// holderReads are all the objects that starting a scrub depends on, whether or not they have been read.
 	holderReads []cache.Ref
 }
 
-// Gather reads what bears on the PV of that name.
+// Gather builds the snapshot for the PV with that name.
 func Gather(c *cache.Cluster, settings *config.Run, name string, pass engine.Pass) Snapshot {
 	return Snapshot{}.gather(c, settings, name, pass)
 }
@@ -61,7 +62,7 @@ func (s Snapshot) gather(c *cache.Cluster, settings *config.Run, name string, pa
 	s.beside = settings.Mode == config.Beside
 	s.failed = pass.Failed
 	s.pv = c.Volumes.Get("", name)
-	if s.pv != nil && (volume.ScrubInProgress(s.pv) || released(s.pv) && s.wanted()) {
+	if s.pv != nil && (volume.ScrubInProgress(s.pv) || released(s.pv) && s.shouldRecycle()) {
 		s.record, s.damaged = recordOf(s.pv, s.settings.Namespace)
 		if s.damaged != nil {
 			return s
@@ -76,9 +77,9 @@ func released(pv *corev1.PersistentVolume) bool {
 	return volume.WasBound(pv) && volume.Released(pv)
 }
 
-// wanted reports whether the PV is Moorage's to recycle. Beside stock, policy Recycle is stock's: of two recyclers, the
-// slower would erase the next tenant's data.
-func (s Snapshot) wanted() bool {
+// shouldRecycle reports whether Moorage is responsible for recycling the PV. In beside mode, reclaim policy Recycle is
+// left to the stock recycler. With two recyclers, the slower one would erase the next tenant's data.
+func (s Snapshot) shouldRecycle() bool {
 	byPolicy := !s.beside && s.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle
 	return !s.abandoned && s.pv.DeletionTimestamp == nil && (byPolicy || volume.AsksForRecycling(s.pv))
 }
@@ -87,22 +88,26 @@ func (s *Snapshot) gatherScrub(c *cache.Cluster, live cache.Live) {
 	s.scrub = types.NamespacedName{Namespace: s.record.ScrubNamespace, Name: s.record.scrubName(s.pv)}
 	s.hosts = hostsOf(c, s.pv)
 
-	s.pod = own(s, c.Pods, live, cache.Ref{Kind: cache.Pod, Namespace: s.scrub.Namespace, Name: s.scrub.Name})
-	s.claim = own(s, c.Claims, live, cache.Ref{Kind: cache.Claim, Namespace: s.scrub.Namespace, Name: s.scrub.Name})
+	podRef := cache.Ref{Kind: cache.Pod, Namespace: s.scrub.Namespace, Name: s.scrub.Name}
+	claimRef := cache.Ref{Kind: cache.Claim, Namespace: s.scrub.Namespace, Name: s.scrub.Name}
+	s.pod = getAndTrackUnread(s, c.Pods, live, podRef)
+	s.claim = getAndTrackUnread(s, c.Claims, live, claimRef)
 	stock := cache.Ref{Kind: cache.Pod, Namespace: metav1.NamespaceDefault, Name: stockPodPrefix + s.pv.Name}
-	if pod := own(s, c.Pods, live, stock); pod != nil && (s.beside || !volume.Ended(pod)) {
-		s.stockPod = pod
+	stockPod := getAndTrackUnread(s, c.Pods, live, stock)
+	if stockPod != nil && (s.beside || !volume.Ended(stockPod)) {
+		s.stockPod = stockPod
 	}
 
 	s.holders = append(c.HoldersOf(s.pv), c.SharersOf(s.pv)...)
 	if volume.ScrubInProgress(s.pv) {
-		// Scrub claims do not count here, or two volumes on one directory could wait for each other for ever.
+		// Ignore scrub claims here. Otherwise two PVs that share a directory could wait for each other forever.
 		s.holders = slices.DeleteFunc(s.holders, func(h cache.Holder) bool {
 			claim := c.Claims.Get(h.Ref.Namespace, h.Ref.Name)
 			return h.Ref.Kind == cache.Claim && h.Ref.Namespace == s.scrub.Namespace && claim != nil && volumeOf(claim) != ""
 		})
 	} else {
-		// A new claim that names the volume waits for it to be erased. One that says it is bound expects its data.
+		// A new claim that names the PV is waiting for it to be erased, so it does not block the scrub. A claim that is
+		// marked as bound expects the PV's data, so it does.
 		s.holders = append(s.holders, c.ClaimsStillNaming(s.pv, func(claim *corev1.PersistentVolumeClaim) bool {
 			return volume.StaleClaimRef(s.pv, claim) && metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted)
 		})...)
@@ -117,8 +122,8 @@ func (s *Snapshot) gatherScrub(c *cache.Cluster, live cache.Live) {
 	}
 }
 
-// own returns an object from the cache, and notes if no live read bears that out.
-func own[T cache.Pointer](s *Snapshot, store *cache.Store[T], live cache.Live, ref cache.Ref) T {
+// getAndTrackUnread returns an object from the cache, and adds it to unreadOwn unless a live read has confirmed it.
+func getAndTrackUnread[T cache.Pointer](s *Snapshot, store *cache.Store[T], live cache.Live, ref cache.Ref) T {
 	obj, confirmed := store.Confirmed(live, ref.Namespace, ref.Name)
 	if !confirmed {
 		s.unreadOwn = append(s.unreadOwn, ref)
@@ -126,7 +131,8 @@ func own[T cache.Pointer](s *Snapshot, store *cache.Store[T], live cache.Live, r
 	return obj
 }
 
-// gatherOthers looks at the other scrub pods and claims. One that is failing or stuck must not keep the rest waiting.
+// gatherOthers finds this PV's leftovers, and counts the scrub pods and claims of other PVs. It does not count a scrub
+// that is failing or stuck, which would block the rest.
 func (s *Snapshot) gatherOthers(c *cache.Cluster, name string) {
 	other := func(obj cache.Object) bool {
 		return isActive(obj) && s.scrub != types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}
@@ -151,7 +157,8 @@ func (s *Snapshot) gatherOthers(c *cache.Cluster, name string) {
 	}
 }
 
-// isScrubClaimOf is false for a claim that has got hold of another volume. Deleting it would release that one.
+// isScrubClaimOf is false for a claim that is bound to another PV, because deleting that claim would release the other
+// PV.
 func isScrubClaimOf(claim *corev1.PersistentVolumeClaim, pv string) bool {
 	return volumeOf(claim) == pv && (claim.Spec.VolumeName == "" || claim.Spec.VolumeName == pv)
 }

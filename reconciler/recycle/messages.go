@@ -12,7 +12,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// describe completes a sentence whose subject is the volume.
+// describe returns a reason whose message starts with the PV's name.
 func (s Snapshot) describe(code reason.Code, format string, args ...any) reason.Reason {
 	return code.Withf("volume %q %s", s.pv.Name, fmt.Sprintf(format, args...))
 }
@@ -21,30 +21,30 @@ func (s Snapshot) wait(code reason.Code, format string, args ...any) engine.Step
 	return engine.Wait(s.describe(code, format, args...)).WithEvent(s.pv)
 }
 
-func (s Snapshot) patch(why reason.Reason, change func(*corev1.PersistentVolume)) engine.Step {
+func (s Snapshot) patchVolume(why reason.Reason, change func(*corev1.PersistentVolume)) engine.Step {
 	return engine.Patch(s.pv, why, change)
 }
 
-// block waits for an operator, with the reason on the PV itself, where it outlasts the event.
-func (s Snapshot) block(why reason.Reason) engine.Step {
+// waitForOperator waits, and stores the reason in an annotation on the PV, where it lasts longer than the event.
+func (s Snapshot) waitForOperator(why reason.Reason) engine.Step {
 	message := engine.Truncate(why.Message)
 	if s.pv.Annotations[annError] == message {
 		return engine.Wait(why).WithEvent(s.pv)
 	}
-	return s.patch(why, func(pv *corev1.PersistentVolume) { annotate(pv, annError, message) }).WithEvent(s.pv)
+	return s.patchVolume(why, func(pv *corev1.PersistentVolume) { annotate(pv, annError, message) }).WithEvent(s.pv)
 }
 
-func (s Snapshot) failure(message string) reason.Reason {
+func (s Snapshot) whyFailed(message string) reason.Reason {
 	return s.describe(reason.ScrubFailed, "could not be scrubbed, and will be tried again: %s", message)
 }
 
 func (s Snapshot) waitUntil(after time.Time) engine.Step {
 	if s.pv.Annotations[annFailures] != "" {
-		return engine.WaitUntil(after, s.failure(s.pv.Annotations[annError])).WithEvent(s.pv)
+		return engine.WaitUntil(after, s.whyFailed(s.pv.Annotations[annError])).WithEvent(s.pv)
 	}
 	return engine.WaitUntil(after, s.describe(reason.RecycleDelayed,
 		"will be erased at %s. To keep its data, set its policy to Retain with no annotation %s",
-		stamp(after), volume.AnnReclaim)).WithEvent(s.pv)
+		formatTime(after), volume.AnnReclaim)).WithEvent(s.pv)
 }
 
 func (s Snapshot) waitForStock() engine.Step {

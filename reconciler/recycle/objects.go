@@ -13,11 +13,12 @@ import (
 )
 
 const (
-	// labelScrub is for people to select by.
+	// labelScrub lets people select scrub pods and claims.
 	labelScrub = volume.LabelScrub
-	// annVolume, on a scrub pod or claim, names the PV, which may be too long for a label.
+	// annVolume, on a scrub pod or claim, names the PV. It is an annotation because the name may be too long for a label.
 	annVolume = volume.Prefix + "scrub-of"
-	// gateName holds a new pod back until the PV names it. A pod that the PV does not know of can thus never have run.
+	// gateName is the scheduling gate that stops a new scrub pod from running until the PV records the pod's UID. A pod
+	// that the PV does not record can therefore never have run.
 	gateName  = volume.LabelScrub
 	mountPath = "/scrub"
 )
@@ -34,12 +35,13 @@ func (s Snapshot) scrubMeta() metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: s.scrub.Namespace, Name: s.scrub.Name,
 		Annotations: map[string]string{annVolume: s.pv.Name},
-		// A restored scrub pod would wipe the volume under a later tenant.
+		// Exclude the objects from backups: a restored scrub pod would erase a later tenant's data.
 		Labels: map[string]string{labelScrub: "true", "velero.io/exclude-from-backup": "true"},
 	}
 }
 
-// newClaim can bind to nothing by itself: it has no class to provision from, and its selector contradicts itself.
+// newClaim returns the scrub claim. It cannot bind to any PV by itself: it has no class to provision from, and its
+// selector matches nothing.
 func (s Snapshot) newClaim() *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: s.scrubMeta(),
@@ -73,7 +75,7 @@ func (s Snapshot) newPod() *corev1.Pod {
 		Spec: corev1.PodSpec{
 			SchedulingGates:              []corev1.PodSchedulingGate{{Name: gateName}},
 			RestartPolicy:                corev1.RestartPolicyNever,
-			ActiveDeadlineSeconds:        new(int64(s.settings.Deadline.Seconds())), // for when Moorage is down
+			ActiveDeadlineSeconds:        new(int64(s.settings.Deadline.Seconds())), // Applies if Moorage is down.
 			AutomountServiceAccountToken: new(false),
 			EnableServiceLinks:           new(false),
 			Affinity:                     affinity(s.hosts),
@@ -83,10 +85,11 @@ func (s Snapshot) newPod() *corev1.Pod {
 			}}},
 		},
 	}
-	// A mesh's sidecar would keep the pod from ever ending.
+	// A service mesh sidecar would keep the pod from ever finishing.
 	pod.Labels["sidecar.istio.io/inject"], pod.Annotations["linkerd.io/inject"] = "false", "disabled"
 	if s.pv.Spec.HostPath != nil || s.pv.Spec.Local != nil {
-		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}} // No other node will do.
+		// The data is on one node only, so tolerate all of that node's taints.
+		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
 	return pod
 }
@@ -107,7 +110,7 @@ func affinity(hosts []string) *corev1.Affinity {
 	}}
 }
 
-// container meets the baseline Pod Security Standard as root, and the restricted one as anybody else.
+// container meets the baseline Pod Security Standard when it runs as root, and the restricted standard otherwise.
 func container(settings config.Recycling) corev1.Container {
 	args := []string{"scrub", mountPath}
 	for _, name := range settings.Skip {

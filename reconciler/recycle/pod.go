@@ -23,62 +23,64 @@ const (
 	deletionByPodGC  = "DeletionByPodGC"
 )
 
-// followPod sees a scrub pod from its creation to its removal: steps 3 to 5.
+// followPod handles a scrub pod from its creation to its removal: steps 3 to 5.
 func (s Snapshot) followPod(now time.Time) engine.Step {
 	pod := s.pod
-	named := s.pv.Annotations[annPod] == string(pod.UID)
+	recorded := s.pv.Annotations[annPod] == string(pod.UID)
 	deadline := pod.CreationTimestamp.Add(s.settings.Deadline + time.Second) // The timestamp is rounded down.
 	switch {
-	case !named && s.pv.Annotations[annPod] != "":
-		return s.missingPod(now)
-	case !named && (volume.Ended(pod) || gated(pod) && (s.scrubbed() || s.cancelReason() != "" || !s.bound())):
+	case !recorded && s.pv.Annotations[annPod] != "":
+		return s.handleMissingPod(now)
+	case !recorded && (volume.Ended(pod) || gated(pod) && (s.scrubbed() || s.cancelReason() != "" || !s.bound())):
 		return s.removePod()
-	case !named:
-		return s.patch(s.describe(reason.Recycling, "is to be scrubbed by pod %q", s.scrub),
-			func(pv *corev1.PersistentVolume) {
-				annotate(pv, annPod, string(pod.UID))
-				delete(pv.Annotations, annScrubbed)
-				started := s.record
-				started.Started = true
-				started.store(pv)
-			})
-	case stopped(pod):
+	case !recorded:
+		why := s.describe(reason.Recycling, "is to be scrubbed by pod %q", s.scrub)
+		return s.patchVolume(why, func(pv *corev1.PersistentVolume) {
+			annotate(pv, annPod, string(pod.UID))
+			delete(pv.Annotations, annScrubbed)
+			started := s.record
+			started.Started = true
+			started.store(pv)
+		})
+	case hasStopped(pod):
 		return s.recordResult(pod, now)
 	case volume.Ended(pod):
-		return s.lost()
+		return s.blockOnLostPod()
 	case pod.DeletionTimestamp != nil:
 		return s.waitForNode()
 	case s.cancelReason() != "":
-		return s.stop(cancelled, s.cancelReason())
+		return s.stopPod(cancelled, s.cancelReason())
 	case !now.Before(deadline):
-		return s.stop(deadlineExceeded, progress(pod))
+		return s.stopPod(deadlineExceeded, describeProgress(pod))
 	case !s.bound() && (pod.Spec.NodeName == "" || pod.Status.Phase == corev1.PodPending): // No kubelet would start it.
-		return s.stop(cancelled, "its claim was deleted or unbound")
+		return s.stopPod(cancelled, "its claim was deleted or unbound")
 	case gated(pod):
-		return s.start()
+		return s.startScrub()
 	default:
-		return engine.WaitUntil(deadline,
-			s.describe(reason.Recycling, "waits for its scrub pod %q: %s", s.scrub, progress(pod))).WithEvent(s.pv)
+		why := s.describe(reason.Recycling, "waits for its scrub pod %q: %s", s.scrub, describeProgress(pod))
+		return engine.WaitUntil(deadline, why).WithEvent(s.pv)
 	}
 }
 
-// start lets the pod run. The write is to the pod, so no guard on the PV covers it: all is read live just before (P2).
-func (s Snapshot) start() engine.Step {
-	if step, held := s.held(); held {
+// startScrub removes the pod's scheduling gate. This write goes to the pod, so the PV's resourceVersion does not guard
+// it. Everything that it depends on is therefore read live just before (P2).
+func (s Snapshot) startScrub() engine.Step {
+	if step, held := s.waitIfHeld(); held {
 		return step
 	}
 	if len(s.unreadHolders) > 0 {
 		return engine.Read(s.unreadHolders...)
 	}
-	return engine.Patch(s.pod, s.describe(reason.ScrubStarted, "is being erased by pod %q", s.scrub),
-		func(pod *corev1.Pod) {
-			pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isGate)
-		}).WithEvent(s.pv).Destructive(duty.StartsScrub, s.holderReads...)
+	why := s.describe(reason.ScrubStarted, "is being erased by pod %q", s.scrub)
+	return engine.Patch(s.pod, why, func(pod *corev1.Pod) {
+		pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isGate)
+	}).WithEvent(s.pv).Destructive(duty.StartsScrub, s.holderReads...)
 }
 
-// stop ends a pod without deleting it, so the proof that it has stopped outlasts a crash. Its kubelet is given a
-// deadline that has passed. One with no node is failed outright, which no kubelet undoes.
-func (s Snapshot) stop(podReason, message string) engine.Step {
+// stopPod ends the scrub pod without deleting it, so that the proof that it has stopped survives a Moorage crash. A
+// scheduled pod gets an activeDeadlineSeconds that has already passed. A pod without a node is marked Failed directly,
+// which no kubelet reverts.
+func (s Snapshot) stopPod(podReason, message string) engine.Step {
 	why := s.describe(reason.Recycling, "has its scrub pod %q stopped (%s): %s", s.scrub, podReason, message)
 	switch {
 	case s.pod.Spec.NodeName == "":
@@ -96,7 +98,7 @@ func (s Snapshot) stop(podReason, message string) engine.Step {
 func toldToStop(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.ActiveDeadlineSeconds, 0) == 1 }
 
 func (s Snapshot) waitForNode() engine.Step {
-	return s.block(s.describe(reason.RecycleWaiting,
+	return s.waitForOperator(s.describe(reason.RecycleWaiting,
 		"waits for node %q to confirm that scrub pod %q has stopped. If that machine is off, force-delete the pod",
 		s.pod.Spec.NodeName, s.scrub))
 }
@@ -108,46 +110,49 @@ func (s Snapshot) removePod() engine.Step {
 	return engine.Delete(s.pod, s.describe(reason.Recycling, "needs its scrub pod no more"))
 }
 
-// recordResult writes down how a pod ended, before that proof is deleted: step 4.
+// recordResult stores on the PV how the scrub pod ended, before the pod is deleted: step 4.
 func (s Snapshot) recordResult(pod *corev1.Pod, now time.Time) engine.Step {
 	switch {
-	case pod.Status.Phase == corev1.PodSucceeded && !s.taken():
-		return s.patch(s.describe(reason.Recycling, "was emptied by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+	case pod.Status.Phase == corev1.PodSucceeded && !s.claimRefChanged():
+		why := s.describe(reason.Recycling, "was emptied by pod %q", s.scrub)
+		return s.patchVolume(why, func(pv *corev1.PersistentVolume) {
 			delete(pv.Annotations, annPod)
 			annotate(pv, annScrubbed, string(pv.Spec.ClaimRef.UID))
 		})
 	case s.cancelReason() != "":
-		return s.patch(s.describe(reason.Recycling, "is left alone by pod %q", s.scrub), func(pv *corev1.PersistentVolume) {
+		why := s.describe(reason.Recycling, "is left alone by pod %q", s.scrub)
+		return s.patchVolume(why, func(pv *corev1.PersistentVolume) {
 			delete(pv.Annotations, annPod)
 		})
 	default:
-		return s.fail(fmt.Sprintf("pod %q %s", s.scrub, s.failureOf(pod)), now)
+		return s.failAttempt(fmt.Sprintf("pod %q %s", s.scrub, s.describeFailure(pod)), now)
 	}
 }
 
-// missingPod is for a pod that the PV names, and that is gone.
-func (s Snapshot) missingPod(now time.Time) engine.Step {
+// handleMissingPod handles a scrub pod that the PV records, but that no longer exists.
+func (s Snapshot) handleMissingPod(now time.Time) engine.Step {
 	switch {
 	case s.lastPod != nil && string(s.lastPod.UID) == s.pv.Annotations[annPod]:
 		return s.recordResult(s.lastPod, now)
 	case len(s.unreadOwn) > 0:
 		return engine.Read(s.unreadOwn...)
 	default:
-		return s.lost()
+		return s.blockOnLostPod()
 	}
 }
 
-// lost keeps P3. No later scrub could: the lost one may go on erasing under the next tenant.
-func (s Snapshot) lost() engine.Step {
-	return s.block(s.describe(reason.ScrubLost,
+// blockOnLostPod waits for an operator (P3). Another scrub would not help, because the lost pod may still be running
+// and could erase the next tenant's data.
+func (s Snapshot) blockOnLostPod() engine.Step {
+	return s.waitForOperator(s.describe(reason.ScrubLost,
 		"is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing. "+
 			"Make sure that its container has ended or that its machine is off, then run: kubectl annotate pv %s %s-",
 		s.scrub, s.pv.Name, annPod))
 }
 
-// stopped reports whether a pod can write no more. The garbage collector fails the pods of a lost node without knowing
-// that.
-func stopped(pod *corev1.Pod) bool {
+// hasStopped reports whether a pod can no longer write. Phase Failed is not enough: the pod garbage collector fails the
+// pods of a lost node without knowing whether they have stopped.
+func hasStopped(pod *corev1.Pod) bool {
 	if pod.Status.Phase != corev1.PodFailed {
 		return pod.Status.Phase == corev1.PodSucceeded
 	}
@@ -164,7 +169,7 @@ func stopped(pod *corev1.Pod) bool {
 	return !collected || pod.Spec.NodeName == ""
 }
 
-func progress(pod *corev1.Pod) string {
+func describeProgress(pod *corev1.Pod) string {
 	if pod.Spec.NodeName == "" {
 		for _, condition := range pod.Status.Conditions {
 			if condition.Reason == corev1.PodReasonUnschedulable {
@@ -185,7 +190,7 @@ func waitingFor(pod *corev1.Pod) string {
 	return ""
 }
 
-func (s Snapshot) failureOf(pod *corev1.Pod) string {
+func (s Snapshot) describeFailure(pod *corev1.Pod) string {
 	detail := pod.Status.Message
 	for _, status := range pod.Status.ContainerStatuses {
 		if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {

@@ -17,17 +17,18 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// All that the recycler knows of a PV is in these annotations. It takes them off in its last write.
+// These annotations hold all of the recycler's state for a PV. The recycler removes them in its last write.
 const (
-	// annPod has the UID of the pod that may be writing. An operator removes it to say that a lost one has stopped.
+	// annPod has the UID of the scrub pod that may be writing to the volume. An operator removes the annotation to confirm
+	// that a lost pod has stopped.
 	annPod = volume.Prefix + "scrub-pod"
-	// annScrubbed has the UID of the claim through which the scrub succeeded.
+	// annScrubbed has the UID of the scrub claim whose scrub succeeded.
 	annScrubbed = volume.Prefix + "scrubbed"
-	// annAfter is the time before which no attempt at a scrub starts.
+	// annAfter is the earliest time at which the next scrub attempt may start.
 	annAfter = volume.Prefix + "recycle-after"
-	// annError is why the last attempt at a scrub failed, or why none is made.
+	// annError says why the last scrub attempt failed, or why no attempt is made.
 	annError = volume.Prefix + "recycle-error"
-	// annFailures counts the failed attempts at a scrub, for the back-off.
+	// annFailures counts the failed scrub attempts, for the back-off.
 	annFailures = volume.Prefix + "recycle-failures"
 )
 
@@ -38,7 +39,7 @@ const namePrefix = "moorage-scrub-"
 // record adds the recycler's own methods to the stored form.
 type record recycling.Record
 
-// recordOf returns the stored record, or else the one that a recycling of the PV would begin with.
+// recordOf returns the record that is stored on the PV, or else the initial record for a new recycling.
 func recordOf(pv *corev1.PersistentVolume, scrubNamespace string) (record, error) {
 	if !volume.ScrubInProgress(pv) {
 		r := record{
@@ -55,15 +56,15 @@ func recordOf(pv *corev1.PersistentVolume, scrubNamespace string) (record, error
 
 func (r record) store(pv *corev1.PersistentVolume) { recycling.Record(r).Write(pv) }
 
-// scrubName names the claim and the pod of this one release of this one PV. A restored copy of the PV gets another.
+// scrubName returns the name of the scrub claim and pod. It is unique to this release of this PV, so a restored copy of
+// the PV gets a different name.
 func (r record) scrubName(pv *corev1.PersistentVolume) string {
 	sum := sha256.Sum256([]byte(pv.UID + "/" + r.UID))
 	readable := strings.ReplaceAll(pv.Name[:min(len(pv.Name), 32)], ".", "-")
 	return fmt.Sprintf("%s%s-%x", namePrefix, readable, sum[:6])
 }
 
-// restoreClaimRef ends a recycling. A volume that is not offered goes back to being its old claim's, and so stays
-// Released.
+// restoreClaimRef ends a recycling. If offer is false, the PV gets its old claimRef back, and so stays Released.
 func (r record) restoreClaimRef(pv *corev1.PersistentVolume, offer bool) {
 	clearAnnotations(pv)
 	delete(pv.Annotations, storagehelpers.AnnBoundByController)
@@ -94,19 +95,19 @@ func clearAnnotations(pv *corev1.PersistentVolume) {
 	}
 }
 
-// notBefore is the zero time if none is stored, or if it cannot be read.
+// notBefore returns the time in annAfter, or the zero time if that is missing or invalid.
 func notBefore(pv *corev1.PersistentVolume) time.Time {
 	at, _ := time.Parse(time.RFC3339, pv.Annotations[annAfter])
 	return at
 }
 
-// stamp rounds up to a second, so that no wait is cut short.
-func stamp(at time.Time) string { return at.Add(time.Second - 1).UTC().Format(time.RFC3339) }
+// formatTime rounds up to a whole second, so that no wait is cut short.
+func formatTime(at time.Time) string { return at.Add(time.Second - 1).UTC().Format(time.RFC3339) }
 
 // noteFailure stores the error, and doubles the wait for the next attempt.
 func noteFailure(pv *corev1.PersistentVolume, message string, now time.Time) {
 	failures, _ := strconv.ParseUint(pv.Annotations[annFailures], 10, 31)
 	annotate(pv, annFailures, strconv.FormatUint(failures+1, 10))
-	annotate(pv, annAfter, stamp(now.Add(engine.Persistent.After(int(failures)+1))))
+	annotate(pv, annAfter, formatTime(now.Add(engine.Persistent.After(int(failures)+1))))
 	annotate(pv, annError, engine.Truncate(message))
 }

@@ -1,5 +1,5 @@
-// Package recycle empties released volumes and offers them again. The scrub is an ordinary tenant, with a claim and a
-// pod, so every kind of volume gets its mount options, its attachment and its node.
+// Package recycle empties released volumes and makes them available again. A scrub uses an ordinary claim and pod, so
+// Kubernetes handles the mount options, the attachment and the choice of node for every kind of volume.
 package recycle
 
 import (
@@ -22,19 +22,20 @@ import (
 type recycler struct {
 	duty.Env
 	controller *engine.Controller[string, Snapshot]
-	// lastPods has, by PV name, the last scrub pod that was seen to stop. An evicted pod is deleted right after it says
-	// so. Losing an entry only makes the recycler ask an operator.
+	// lastPods holds, by PV name, the last scrub pod that was seen to stop. It is needed because an evicted pod is deleted
+	// right after it reports that it has stopped. If an entry is lost, the recycler only has to ask an operator.
 	lastPods sync.Map
-	// heldByPod has the names of the PVs to wake when a pod that mounts a directory ends.
+	// heldByPod holds the names of the PVs to wake when a pod that mounts a directory ends.
 	heldByPod sync.Map
 }
 
-// Run is the duty recycle.
+// Run runs the recycle duty until ctx ends.
 func Run(ctx context.Context, env duty.Env) {
 	r := &recycler{Env: env}
-	// One worker sees its own writes, which makes --scrub-concurrency exact. It never waits for a scrub.
-	r.controller = engine.New(env.Env,
-		engine.Spec[string, Snapshot]{Name: "recycle", Workers: 1, Gather: r.gather, Decide: Decide})
+	// A single worker sees its own writes, which makes --scrub-concurrency exact. The worker never blocks on a scrub.
+	r.controller = engine.New(env.Env, engine.Spec[string, Snapshot]{
+		Name: "recycle", Workers: 1, Gather: r.gather, Decide: Decide,
+	})
 
 	api := env.API
 	api.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) { r.wakeHeldBy(pv) })
@@ -48,7 +49,7 @@ func Run(ctx context.Context, env duty.Env) {
 }
 
 func (r *recycler) gather(name string, pass engine.Pass) Snapshot {
-	r.heldByPod.Store(name, true) // Before the cache is read, so that no change is missed.
+	r.heldByPod.Store(name, true) // Store the name before reading the cache, so that no change is missed.
 	s := Gather(r.API.Cluster, r.Settings, name, pass)
 	if !slices.ContainsFunc(s.holders, func(h cache.Holder) bool { return h.Ref.Kind == cache.Pod }) {
 		r.heldByPod.Delete(name)
@@ -62,7 +63,8 @@ func (r *recycler) gather(name string, pass engine.Pass) Snapshot {
 }
 
 func (r *recycler) podSeen(pod *corev1.Pod) {
-	if pv := r.API.Volumes.Get("", volumeOf(pod)); pv != nil && pv.Annotations[annPod] == string(pod.UID) && stopped(pod) {
+	pv := r.API.Volumes.Get("", volumeOf(pod))
+	if pv != nil && pv.Annotations[annPod] == string(pod.UID) && hasStopped(pod) {
 		r.lastPods.Store(pv.Name, pod)
 	}
 	if name, stock := strings.CutPrefix(pod.Name, stockPodPrefix); stock && pod.Namespace == metav1.NamespaceDefault {
@@ -104,25 +106,25 @@ func (r *recycler) wake(volumes ...*corev1.PersistentVolume) {
 	}
 }
 
-// watchConcurrency wakes every waiting volume when a scrub gives up its place, or when hostPath volumes may match other
-// nodes.
+// watchConcurrency wakes every waiting PV when a scrub frees its --scrub-concurrency slot, or when a change to the
+// nodes may affect which nodes a hostPath PV matches.
 func (r *recycler) watchConcurrency(ctx context.Context) {
-	wakeAll := func(changed bool) {
+	wakeAllIf := func(changed bool) {
 		if changed {
 			r.wake(r.API.Volumes.List()...)
 		}
 	}
 	r.API.Pods.Subscribe(ctx, func(old, pod *corev1.Pod) {
-		wakeAll(countsTowardsLimit(old) && !countsTowardsLimit(pod))
+		wakeAllIf(countsTowardsLimit(old) && !countsTowardsLimit(pod))
 	})
 	r.API.Claims.Subscribe(ctx, func(old, claim *corev1.PersistentVolumeClaim) {
-		wakeAll(old != nil && isActive(old) && (claim == nil || !isActive(claim)))
+		wakeAllIf(old != nil && isActive(old) && (claim == nil || !isActive(claim)))
 	})
 	r.API.Volumes.Subscribe(ctx, func(old, pv *corev1.PersistentVolume) {
-		wakeAll(old != nil && pv != nil && old.Annotations[annError] == "" && pv.Annotations[annError] != "")
+		wakeAllIf(old != nil && pv != nil && old.Annotations[annError] == "" && pv.Annotations[annError] != "")
 	})
 	r.API.Nodes.Subscribe(ctx, func(old, node *corev1.Node) {
-		wakeAll(old == nil || node == nil || !maps.Equal(old.Labels, node.Labels))
+		wakeAllIf(old == nil || node == nil || !maps.Equal(old.Labels, node.Labels))
 	})
 }
 

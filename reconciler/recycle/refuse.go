@@ -33,7 +33,8 @@ func (s Snapshot) refusal() string {
 		return "its volumeMode is Block, and a scrub only removes files"
 	case writableMode(s.pv) == "" || volume.ReadOnly(s.pv):
 		return "it is read-only"
-	case place.IsSystemDir(): // The scrub sees only its mount point, so it cannot refuse these itself.
+	case place.IsSystemDir():
+		// The scrub pod sees only its mount point, so it cannot detect a system directory itself.
 		return fmt.Sprintf("its path %q holds the node's own files", place.Dir)
 	case spec.HostPath != nil && spec.NodeAffinity == nil:
 		return "it is a hostPath volume with no nodeAffinity, so no single node is known to hold its data"

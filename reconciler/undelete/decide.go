@@ -18,42 +18,43 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// readers are the finalizers of whatever still needs the claim to have its volume.
-var readers = []string{volume.ClaimProtection, volume.SnapshotProtection, volume.CloneProtection}
+// inUseFinalizers are the finalizers of the controllers that still need the claim to keep its PV.
+var inUseFinalizers = []string{volume.ClaimProtection, volume.SnapshotProtection, volume.CloneProtection}
 
 func decide(s snapshot, now time.Time) engine.Step {
 	switch {
-	case s.keeps && protected(s.claim) && slices.Contains(s.claim.Finalizers, moving.Finalizer):
-		// The command has set the volume to Retain, and relies on the finalizer being there when it restores the policy.
+	case s.keepsDeleted && hasFinalizer(s.claim) && slices.Contains(s.claim.Finalizers, moving.Finalizer):
+		// moorage move or undelete has set the PV to Retain, and needs the finalizer in place when it restores the policy.
 		return engine.Wait(reason.Moving.Withf("a move or an undelete has claim %q", s.key))
-	case protected(s.claim) && s.claim.DeletionTimestamp != nil:
-		return s.handOver()
+	case hasFinalizer(s.claim) && s.claim.DeletionTimestamp != nil:
+		return s.handOverVolume()
 	case s.deleted.Holding != nil:
-		return s.keep(now)
+		return s.manageHoldingClaim(now)
 	case s.claim == nil || s.claim.DeletionTimestamp != nil:
 		return engine.Done(reason.Settled.Withf("claim %q is not kept", s.key))
 	default:
-		return s.protect()
+		return s.syncFinalizer()
 	}
 }
 
-// protect has the finalizer on exactly those claims whose deletion would erase a volume.
-func (s snapshot) protect() engine.Step {
-	switch wanted := s.protects && s.window > 0; {
-	case wanted && !protected(s.claim):
-		step := engine.Patch(s.claim, reason.FinalizerUpdated.Withf("claim %q can be undeleted for %s", s.key, s.window),
-			func(claim *corev1.PersistentVolumeClaim) {
-				controllerutil.AddFinalizer(claim, holding.Finalizer)
-			})
+// syncFinalizer keeps the undelete finalizer on exactly those claims whose deletion would erase a volume.
+func (s snapshot) syncFinalizer() engine.Step {
+	switch wanted := s.addsFinalizers && s.window > 0; {
+	case wanted && !hasFinalizer(s.claim):
+		why := reason.FinalizerUpdated.Withf("claim %q can be undeleted for %s", s.key, s.window)
+		step := engine.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
+			controllerutil.AddFinalizer(claim, holding.Finalizer)
+		})
 		if s.badWindow == nil {
 			return step
 		}
 		return step.WithEvents(engine.Event{On: s.claim, Why: reason.UndeleteMisconfigured.Withf(
 			"annotation %s of class %q is ignored, and the window is %s: %v",
 			holding.AnnWindow, s.class.Name, s.window, s.badWindow)})
-	case !wanted && protected(s.claim):
-		// The write is guarded by the claim alone, and a cached PV may be from before its binding.
-		if read, unread := s.read(s.volumeRef()); unread && s.protects {
+	case !wanted && hasFinalizer(s.claim):
+		// Read the PV live first. Only the claim's resourceVersion guards the write, and the cached PV may date from before
+		// its binding.
+		if read, unread := s.readLive(s.volumeRef()); unread && s.addsFinalizers {
 			return read
 		}
 		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q is not to be kept when it is deleted", s.key))
@@ -62,65 +63,66 @@ func (s snapshot) protect() engine.Step {
 	}
 }
 
-// handOver gives a deleted claim's volume to a holding claim, and only then lets the claim go (P11). The policy never
-// changes: with Retain, deleting the PV would leak the disk.
-func (s snapshot) handOver() engine.Step {
+// handOverVolume gives a deleted claim's PV to a holding claim, and only then removes the claim's finalizer (P11). It
+// never changes the reclaim policy: with Retain, deleting the PV would leak the disk.
+func (s snapshot) handOverVolume() engine.Step {
 	held := s.deleted.Holding
-	if !s.keeps {
+	if !s.keepsDeleted {
 		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q is not kept, as the duty undelete is off", s.key))
 	}
-	if s.window > 0 &&
-		(s.inUse || slices.ContainsFunc(s.claim.Finalizers, func(f string) bool { return slices.Contains(readers, f) })) {
+	marksInUse := func(finalizer string) bool { return slices.Contains(inUseFinalizers, finalizer) }
+	if s.window > 0 && (s.inUse || slices.ContainsFunc(s.claim.Finalizers, marksInUse)) {
 		return engine.Wait(reason.Settled.Withf("claim %q is still in use", s.key))
 	}
-	if read, unread := s.read(s.volumeRef()); unread {
+	if read, unread := s.readLive(s.volumeRef()); unread {
 		return read
 	}
 	switch {
 	case volume.Paired(held, s.pv):
-		return s.removeFinalizer(reason.FinalizerUpdated.Withf("holding claim %q has the volume of claim %q",
-			held.Name, s.key))
+		why := reason.FinalizerUpdated.Withf("holding claim %q has the volume of claim %q", held.Name, s.key)
+		return s.removeFinalizer(why)
 	case s.window == 0:
 		return s.removeFinalizer(reason.FinalizerUpdated.Withf("claim %q has no volume that is to be kept", s.key))
 	case s.claim.Status.Phase == corev1.ClaimPending || s.claim.Status.Phase == corev1.ClaimLost:
-		// P1: the binder's last write is guarded by the claim alone, and would mark it Bound after its volume has gone.
+		// P1: wait for the binder's last write. Only the claim's resourceVersion guards that write, so it could mark the
+		// claim Bound after the PV has moved to the holding claim.
 		return engine.Wait(reason.Binding.Withf(
 			"claim %q is deleted. Its volume is kept, and the claim goes once the binder has marked it Bound", s.name)).
 			WithEvent(s.claim)
 	case held == nil:
-		return engine.Create(holding.New(s.own, s.claim, s.pv, s.window, s.peers),
-			reason.Settled.Withf("keeping the volume of claim %q", s.key)).
-			WithEvents(engine.Event{
-				On: s.claim, Why: reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept",
-					s.name, s.pv.Name),
-			})
+		holdingClaim := holding.New(s.own, s.claim, s.pv, s.window, s.peers)
+		why := reason.Settled.Withf("keeping the volume of claim %q", s.key)
+		notice := reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept", s.name, s.pv.Name)
+		return engine.Create(holdingClaim, why).WithEvents(engine.Event{On: s.claim, Why: notice})
 	case !holding.Holds(held):
 		return engine.Wait(reason.Retrying.Withf("holding claim %s/%s is being deleted, and is then made again",
 			s.own, held.Name)).WithEvent(s.claim)
 	}
-	if read, unread := s.read(s.volumeRef(), cache.RefOf(held)); unread {
-		return read // A PV that names a claim which has gone is deleted.
+	if read, unread := s.readLive(s.volumeRef(), cache.RefOf(held)); unread {
+		return read // Confirm that the holding claim exists: a PV whose claim is gone gets deleted.
 	}
 	why := reason.DataKept.Withf("claim %q was deleted, and its data is kept until %s. To bring it back: %s",
 		s.name, s.until(), s.deleted.Command())
 	return engine.Patch(s.pv, why, func(pv *corev1.PersistentVolume) { volume.PointAt(pv, held) }).WithEvent(s.claim, s.pv)
 }
 
-// keep lets a holding claim live until the end of its window. The volume's own deleter does the rest.
-func (s snapshot) keep(now time.Time) engine.Step {
+// manageHoldingClaim keeps a holding claim until its window ends, and then removes it. The PV's own provisioner then
+// deletes the volume.
+func (s snapshot) manageHoldingClaim(now time.Time) engine.Step {
 	held := s.deleted.Holding
 	switch {
 	case !holding.Holds(held):
 		return engine.Done(reason.Settled.Withf("holding claim %q is being deleted", held.Name))
 	case !volume.Paired(held, s.pv):
-		// The claim is read first: while it has the finalizer, the PV may be about to name the holding claim.
-		if read, unread := s.read(cache.Ref{Kind: cache.Claim, Namespace: s.namespace, Name: s.name}, s.volumeRef()); unread {
+		// Read the claim before the PV. While the claim has the finalizer, the PV may be about to name the holding claim.
+		claimRef := cache.Ref{Kind: cache.Claim, Namespace: s.namespace, Name: s.name}
+		if read, unread := s.readLive(claimRef, s.volumeRef()); unread {
 			return read
 		}
 		return s.removeHoldingClaim(reason.Settled.Withf("holding claim %q has no volume", held.Name))
 	case !slices.Contains(held.Finalizers, holding.KeptFinalizer):
-		return engine.Patch(held, reason.FinalizerUpdated.Withf("holding claim %q is to outlast its namespace", held.Name),
-			holding.Protect)
+		why := reason.FinalizerUpdated.Withf("holding claim %q is to outlast its namespace", held.Name)
+		return engine.Patch(held, why, holding.Protect)
 	case s.damaged != nil:
 		return engine.Wait(Damaged(held, s.damaged)).WithEvent(held)
 	case metav1.HasAnnotation(s.pv.ObjectMeta, moving.AnnMove):
@@ -145,14 +147,14 @@ func (s snapshot) keep(now time.Time) engine.Step {
 	return step.WithEvents(engine.Event{On: s.successor, Why: EarlierData(s.deleted)})
 }
 
-// EarlierData is for a claim that has a deleted one's name.
+// EarlierData returns the reason to show on a new claim that has the same name as a deleted claim whose data is kept.
 func EarlierData(d holding.Deleted) reason.Reason {
 	return reason.EarlierDataKept.Withf("an earlier claim %q was deleted, and this one does not have its data. "+
 		"That is kept until %s. To get it back: %s --replace",
 		d.Claim.Name, d.Until().UTC().Format(time.RFC3339), d.Command())
 }
 
-// StillHolds is for a holding claim that was deleted before the end of its window.
+// StillHolds returns the reason to show on a holding claim that was deleted before the end of its window.
 func StillHolds(d holding.Deleted) reason.Reason {
 	return reason.HoldingClaimDeleted.Withf(
 		"holding claim %q was deleted, but it stays because it keeps the data of deleted claim %q. "+
@@ -160,7 +162,7 @@ func StillHolds(d holding.Deleted) reason.Reason {
 		d.Holding.Name, d.Claim.Key(), d.Command(), d.PurgeCommand())
 }
 
-// Damaged is for a holding claim whose record cannot be read.
+// Damaged returns the reason to show on a holding claim whose record cannot be read.
 func Damaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
 	return reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q with no end, because %v. "+
 		"To keep the data, first set the volume's reclaim policy to Retain. "+
@@ -169,7 +171,7 @@ func Damaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
 		held.Name, held.Spec.VolumeName, cause, holding.KeptFinalizer)
 }
 
-// endWindow deletes the holding claim first, which is harmless. The volume goes only with the finalizer.
+// endWindow first deletes the holding claim, which is harmless. Only removing its finalizer afterwards releases the PV.
 func (s snapshot) endWindow(why reason.Reason, restsOn ...cache.Ref) engine.Step {
 	if s.deleted.Holding.DeletionTimestamp == nil {
 		return s.removeHoldingClaim(reason.Settled.Withf("the window of deleted claim %q is about to end", s.key))
@@ -177,7 +179,7 @@ func (s snapshot) endWindow(why reason.Reason, restsOn ...cache.Ref) engine.Step
 	return s.removeHoldingClaim(why).WithEvent(s.pv).Destructive(duty.EndsWindow, restsOn...)
 }
 
-// removeHoldingClaim returns the first of the two writes that is still to do.
+// removeHoldingClaim returns the next of two writes: deleting the holding claim, and then removing its finalizer.
 func (s snapshot) removeHoldingClaim(why reason.Reason) engine.Step {
 	held := s.deleted.Holding
 	if held.DeletionTimestamp == nil {
@@ -194,9 +196,9 @@ func (s snapshot) volumeRef() cache.Ref {
 	return cache.Ref{Kind: cache.Volume, Name: cmp.Or(s.deleted.Holding, s.claim).Spec.VolumeName}
 }
 
-// read returns the live read of all of these, in this order, unless that has just been made. A ref with no name is left
-// out.
-func (s snapshot) read(refs ...cache.Ref) (engine.Step, bool) {
+// readLive returns a step that reads all refs live, in order, and whether any of them still needs that read. It skips
+// refs without a name.
+func (s snapshot) readLive(refs ...cache.Ref) (engine.Step, bool) {
 	refs = slices.DeleteFunc(refs, func(ref cache.Ref) bool { return ref.Name == "" })
 	return engine.Read(refs...), slices.ContainsFunc(refs, func(ref cache.Ref) bool {
 		_, read := s.live[ref]
@@ -205,6 +207,7 @@ func (s snapshot) read(refs ...cache.Ref) (engine.Step, bool) {
 }
 
 func (s snapshot) removeFinalizer(why reason.Reason) engine.Step {
-	return engine.Patch(s.claim, why,
-		func(claim *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(claim, holding.Finalizer) })
+	return engine.Patch(s.claim, why, func(claim *corev1.PersistentVolumeClaim) {
+		controllerutil.RemoveFinalizer(claim, holding.Finalizer)
+	})
 }

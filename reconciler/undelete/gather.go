@@ -20,7 +20,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// key is one claim, from its binding to the end of its window. One worker owns it and its holding claim.
+// key identifies one claim, from its binding to the end of its window. One worker owns the claim and its holding claim.
 type key struct {
 	namespace, name string
 	uid             types.UID
@@ -28,21 +28,21 @@ type key struct {
 
 func (k key) String() string { return k.namespace + "/" + k.name }
 
-// keyOf takes a user's claim, or a holding claim.
+// keyOf returns the key for a user's claim or for a holding claim. own is Moorage's namespace.
 func keyOf(own string, claim *corev1.PersistentVolumeClaim) key {
 	if !holding.Is(own, claim) {
 		return key{claim.Namespace, claim.Name, claim.UID}
 	}
-	d, _ := holding.Of(claim) // The gather finds a damaged record again.
+	d, _ := holding.Of(claim) // A damaged record is detected again in gather.
 	return key{
 		claim.Labels[volume.LabelDeletedFrom], d.Claim.Name, types.UID(strings.TrimPrefix(claim.Name, holding.Name(""))),
 	}
 }
 
-// policy is what is done for claims that have no holding claim yet. A window that has begun always runs its course.
+// policy says what to do for claims that have no holding claim yet. A window that has begun always runs to its end.
 type policy struct {
-	// protects is for the claims that are not deleted, and keeps for those that are.
-	protects, keeps bool
+	// addsFinalizers applies to claims that are not deleted, and keepsDeleted to claims that are.
+	addsFinalizers, keepsDeleted bool
 }
 
 type snapshot struct {
@@ -50,10 +50,10 @@ type snapshot struct {
 	policy
 	own  string
 	live cache.Live
-	// claim is nil once it is gone, and successor is a later one of its name.
+	// claim is nil once the claim is gone. successor is a later claim with the same name.
 	claim, successor *corev1.PersistentVolumeClaim
 	pv               *corev1.PersistentVolume
-	// window is 0 for a claim that is not to be kept. badWindow is set where its class's cannot be read.
+	// window is 0 for a claim that is not to be kept. badWindow is set if the class's window annotation is invalid.
 	window    time.Duration
 	class     *storagev1.StorageClass
 	badWindow error
@@ -78,7 +78,7 @@ func gather(c *cache.Cluster, settings *config.Run, p policy, k key, pass engine
 		s.surplus = slices.Contains(surplus(c, settings, k.namespace), held)
 	}
 	if !volume.Paired(s.claim, s.pv) || s.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete ||
-		exempt(c, s.own, s.claim) {
+		isExempt(c, s.own, s.claim) {
 		return s
 	}
 	s.class = c.Classes.Get("", storagehelpers.GetPersistentVolumeClass(s.pv))
@@ -87,11 +87,12 @@ func gather(c *cache.Cluster, settings *config.Run, p policy, k key, pass engine
 		s.inUse = slices.ContainsFunc(c.PodsNaming(k.namespace, k.name),
 			func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !volume.Ended(pod) })
 		for _, peer := range c.ClaimsIn(k.namespace) {
-			if peer.Status.Phase != corev1.ClaimPending && protected(peer) {
+			if peer.Status.Phase != corev1.ClaimPending && hasFinalizer(peer) {
 				s.peers++
 			}
 		}
-		// Otherwise the namespace's allowance would fall when the one holding claim that records it goes.
+		// Carry the recorded maximum forward. Otherwise the namespace's allowance would fall when the only holding claim that
+		// records it is removed.
 		s.peers = max(s.peers, holding.MostPeers(holding.Keeping(c, s.own, k.namespace)))
 	}
 	return s
@@ -104,7 +105,8 @@ func surplus(c *cache.Cluster, settings *config.Run, namespace string) []*corev1
 	return holding.Surplus(c, holding.Keeping(c, settings.Namespace, namespace), settings.Undelete.Limit)
 }
 
-// Window returns how long the deleted claims of a class are kept. With an error, it is that of --undelete-window.
+// Window returns how long the deleted claims of a class are kept. If the class's annotation is invalid, it returns
+// --undelete-window together with the error.
 func Window(class *storagev1.StorageClass, settings *config.Run) (time.Duration, error) {
 	if class == nil || !metav1.HasAnnotation(class.ObjectMeta, holding.AnnWindow) {
 		return settings.Undelete.Window, nil
@@ -119,13 +121,13 @@ func Window(class *storagev1.StorageClass, settings *config.Run) (time.Duration,
 	return window, nil
 }
 
-func protected(claim *corev1.PersistentVolumeClaim) bool {
+func hasFinalizer(claim *corev1.PersistentVolumeClaim) bool {
 	return claim != nil && slices.Contains(claim.Finalizers, holding.Finalizer)
 }
 
-// exempt reports whether a claim is Moorage's own, or a pod's ephemeral volume. A StatefulSet that scales down gives
-// its claims to a pod too.
-func exempt(c *cache.Cluster, own string, claim *corev1.PersistentVolumeClaim) bool {
+// isExempt reports whether a claim is Moorage's own, or is a pod's ephemeral volume. Being owned by a pod is not
+// enough, because a StatefulSet that scales down also makes a pod the owner of its claims.
+func isExempt(c *cache.Cluster, own string, claim *corev1.PersistentVolumeClaim) bool {
 	if claim.Namespace == own && (holding.Is(own, claim) || claim.Labels[moving.Label] != "") {
 		return true
 	}
@@ -135,7 +137,7 @@ func exempt(c *cache.Cluster, own string, claim *corev1.PersistentVolumeClaim) b
 	}
 	pod := c.Pods.Get(claim.Namespace, owner.Name)
 	if pod == nil || pod.UID != owner.UID {
-		return strings.HasPrefix(claim.Name, owner.Name+"-") && !protected(claim)
+		return strings.HasPrefix(claim.Name, owner.Name+"-") && !hasFinalizer(claim)
 	}
 	return slices.ContainsFunc(pod.Spec.Volumes,
 		func(v corev1.Volume) bool { return v.Ephemeral != nil && volume.ClaimName(pod, &v) == claim.Name })

@@ -42,8 +42,8 @@ var (
 	}, []string{"cause"})
 )
 
-// Run does the duty until ctx ends. Where that is not named, it takes the finalizers off, and lets the open windows run
-// out.
+// Run runs the undelete duty until ctx ends. If the duty is not enabled, Run removes the finalizers and lets the open
+// windows run to their end.
 func Run(ctx context.Context, env duty.Env) {
 	api, own, on := env.API, env.Settings.Namespace, env.Settings.Does(config.Undelete)
 	ended := map[reason.Code]prometheus.Counter{
@@ -70,7 +70,7 @@ func Run(ctx context.Context, env duty.Env) {
 		},
 	})
 	wake := func(claim *corev1.PersistentVolumeClaim) {
-		if claim != nil && (on && claim.Spec.VolumeName != "" || protected(claim) || holding.Is(own, claim)) {
+		if claim != nil && (on && claim.Spec.VolumeName != "" || hasFinalizer(claim) || holding.Is(own, claim)) {
 			controller.Wake(keyOf(own, claim))
 		}
 	}
@@ -79,7 +79,8 @@ func Run(ctx context.Context, env duty.Env) {
 	defer keptBytes.Set(0)
 	api.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
 		wake(claim)
-		for _, earlier := range kept.note(api.Cluster, claim) {
+		sameName := kept.recordChange(api.Cluster, claim)
+		for _, earlier := range sameName {
 			controller.Wake(earlier)
 		}
 	})
@@ -103,15 +104,16 @@ func Run(ctx context.Context, env duty.Env) {
 	controller.Run(ctx)
 }
 
-// holdingClaims has the size of each one that is in the cache, under the deleted claim's name.
+// holdingClaims tracks the size of each holding claim in the cache, indexed by the deleted claim's name.
 type holdingClaims struct {
 	own    string
 	mu     sync.Mutex
 	byName map[types.NamespacedName]map[key]int64
 }
 
-// note takes in a claim that has changed, and returns the deleted claims that had its name.
-func (h *holdingClaims) note(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) []key {
+// recordChange updates the index and the metrics for a holding claim that has changed. For any other claim, it returns
+// the keys of the deleted claims that had the same name.
+func (h *holdingClaims) recordChange(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) []key {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !holding.Is(h.own, claim) {
@@ -142,19 +144,20 @@ func (h *holdingClaims) note(c *cache.Cluster, claim *corev1.PersistentVolumeCla
 // Involved returns the claims that have the finalizer, and the holding claims.
 func Involved(c *cache.Cluster, own string) []*corev1.PersistentVolumeClaim {
 	return slices.DeleteFunc(c.Claims.List(),
-		func(claim *corev1.PersistentVolumeClaim) bool { return !protected(claim) && !holding.Is(own, claim) })
+		func(claim *corev1.PersistentVolumeClaim) bool { return !hasFinalizer(claim) && !holding.Is(own, claim) })
 }
 
-// Withdraw is the next step of moorage uninstall for one of those. A claim that was deleted meanwhile is still kept.
+// Withdraw returns the next step of moorage uninstall for a claim that Involved returned. A claim that was deleted in
+// the meantime is still kept.
 func Withdraw(
 	c *cache.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, pass engine.Pass, now time.Time,
 ) engine.Step {
-	s := gather(c, settings, policy{keeps: true}, keyOf(settings.Namespace, claim), pass)
+	s := gather(c, settings, policy{keepsDeleted: true}, keyOf(settings.Namespace, claim), pass)
 	switch step := decide(s, now); {
 	case step.Harm != "" || step.Verb == engine.VerbDelete && volume.Paired(s.deleted.Holding, s.pv):
-		// The command ends no window.
+		// Uninstalling never ends a window.
 		return engine.Done(step.Why)
-	case step.Verb == engine.VerbWait && protected(s.claim) && step.Why.Code != reason.Moving:
+	case step.Verb == engine.VerbWait && hasFinalizer(s.claim) && step.Why.Code != reason.Moving:
 		return engine.Wait(reason.ClaimInUse.Withf("claim %q is deleted but still in use, so it keeps its finalizer %s",
 			s.key, holding.Finalizer))
 	default:
