@@ -53,9 +53,11 @@ func (a answeredLookUp) Send(context.Context, engine.Clients) (lookupResult, err
 
 func TestSnapshotsThatAreNotRestored(t *testing.T) {
 	for want, spoil := range map[string]func(*lookupResult){
-		"does not exist":   func(l *lookupResult) { l.snapshot = nil },
-		"is being deleted": func(l *lookupResult) { l.snapshot.DeletionTimestamp, l.snapshot.Finalizers = &metav1.Time{}, nil },
-		"is not ready":     func(l *lookupResult) { l.content.Status.SnapshotHandle = nil },
+		"does not exist": func(l *lookupResult) { l.snapshot = nil },
+		"is being deleted": func(l *lookupResult) {
+			l.snapshot.DeletionTimestamp, l.snapshot.Finalizers = &metav1.Time{}, nil
+		},
+		"is not ready": func(l *lookupResult) { l.content.Status.SnapshotHandle = nil },
 		"has failed: no room": func(l *lookupResult) {
 			l.snapshot.Status.ReadyToUse = new(false)
 			l.snapshot.Status.Error = &snapshotv1.VolumeSnapshotError{Message: new("no room")}
@@ -63,7 +65,9 @@ func TestSnapshotsThatAreNotRestored(t *testing.T) {
 		"bound to another snapshot": func(l *lookupResult) { l.content.Spec.VolumeSnapshotRef.UID = "s2" },
 		"belongs to driver":         func(l *lookupResult) { l.content.Spec.Driver = string(cloud.Cinder) },
 		"holds 3Gi":                 func(l *lookupResult) { l.snapshot.Status.RestoreSize = new(resource.MustParse("3Gi")) },
-		"volumeMode Block":          func(l *lookupResult) { l.content.Spec.SourceVolumeMode = new(corev1.PersistentVolumeBlock) },
+		"volumeMode Block": func(l *lookupResult) {
+			l.content.Spec.SourceVolumeMode = new(corev1.PersistentVolumeBlock)
+		},
 	} {
 		t.Run(want, func(t *testing.T) {
 			w := newWorld(t, cloud.EBS)
