@@ -19,53 +19,53 @@ import (
 func (e *extender) bind(ctx context.Context, args *bindArgs) extenderv1.ExtenderBindingResult {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if err := e.place(ctx, args); err != nil {
+	if err := e.bindPod(ctx, args); err != nil {
 		err = fmt.Errorf("pod %q cannot go to node %q: %w", args.PodNamespace+"/"+args.PodName, args.Node, err)
 		logr.FromContextOrDiscard(ctx).Info("did not bind", "cause", err.Error())
-		return extenderv1.ExtenderBindingResult{Error: err.Error() + signature}
+		return extenderv1.ExtenderBindingResult{Error: err.Error() + refusalSuffix}
 	}
 	return extenderv1.ExtenderBindingResult{}
 }
 
-func (e *extender) place(ctx context.Context, args *bindArgs) error {
+func (e *extender) bindPod(ctx context.Context, args *bindArgs) error {
 	ref := cache.Ref{Kind: cache.Pod, Namespace: args.PodNamespace, Name: args.PodName}
 	if e.podOf(args) == nil {
-		if err := e.server.read(ctx, ref); err != nil {
+		if err := e.server.readLive(ctx, ref); err != nil {
 			return err
 		}
 	}
 	if pod := e.podOf(args); pod != nil {
-		// The scheduler has seen every claim bound by now, the delayed ones too.
+		// By now the scheduler has seen every claim bound, including the WaitForFirstConsumer claims.
 		if err := e.readClaims(ctx, pod, func(*corev1.PersistentVolumeClaim) bool { return false }); err != nil {
 			return err
 		}
 	}
-	r, err := e.reserve(args)
+	r, err := e.reserveNode(args)
 	if r == nil {
 		return err
 	}
 
-	err = e.server.assign(ctx, &corev1.Binding{
+	err = e.server.createBinding(ctx, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Namespace: args.PodNamespace, Name: args.PodName, UID: r.pod.UID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: args.Node},
 	})
 	if err == nil {
 		return nil // The reservation lasts until the cache shows the pod on its node.
 	}
-	readErr := e.server.read(ctx, ref)
+	readErr := e.server.readLive(ctx, ref)
 	if pod := e.podOf(args); pod != nil && pod.Spec.NodeName == args.Node {
 		return nil
 	}
 	if now := e.now(); readErr == nil && definitelyFailed(err) {
-		e.reservations.expire(r, now)
+		e.reservations.setExpiry(r, now)
 		e.waiting.changed.Fire()
 	} else {
-		e.reservations.expire(r, now.Add(unclearFor))
+		e.reservations.setExpiry(r, now.Add(unclearBindingTTL))
 	}
 	return err
 }
 
-// podOf returns the cached pod that a request means, or nil.
+// podOf returns the cached pod that a bind request refers to, or nil.
 func (e *extender) podOf(args *bindArgs) *corev1.Pod {
 	pod := e.cluster.Pods.Get(args.PodNamespace, args.PodName)
 	if pod == nil || args.PodUID != "" && pod.UID != args.PodUID {
@@ -74,9 +74,9 @@ func (e *extender) podOf(args *bindArgs) *corev1.Pod {
 	return pod
 }
 
-// reserve checks a node and takes its slots in one step, so that binds that run side by side see each other. It returns
-// neither a reservation nor an error for a pod that is on that node already.
-func (e *extender) reserve(args *bindArgs) (*reservation, error) {
+// reserveNode checks a node and reserves its slots under one lock, so that concurrent binds see each other. It returns
+// neither a reservation nor an error if the pod is already on that node.
+func (e *extender) reserveNode(args *bindArgs) (*reservation, error) {
 	e.reservations.mu.Lock()
 	defer e.reservations.mu.Unlock()
 	pod := e.podOf(args)
@@ -88,16 +88,16 @@ func (e *extender) reserve(args *bindArgs) (*reservation, error) {
 	case pod.Spec.NodeName != "":
 		return nil, fmt.Errorf("it is on node %q already", pod.Spec.NodeName)
 	}
-	if plan := e.prepareLocked(pod, e.now()); plan.Restricts() {
-		// A kept site may be a moment behind the cache, which is good enough for a filter but not here.
+	if plan := e.planPodLocked(pod, e.now()); plan.Restricts() {
+		// Build a new NodeInfo. The one in nodeInfos may lag behind the cache, which is acceptable only for a filter.
 		if why := plan.Check(placement.NewNodeInfo(e.cluster, e.cluster.Nodes.Get("", args.Node))); why != nil {
 			refusals.WithLabelValues(string(verbBind), why.Name).Inc()
-			e.reservations.withdrawLocked(pod.UID)
+			e.reservations.withdrawOfferLocked(pod.UID)
 			e.waiting.changed.Fire()
 			return nil, errors.New(why.Message)
 		}
 	}
-	return e.reservations.reserveLocked(pod, args.Node), nil
+	return e.reservations.addReservationLocked(pod, args.Node), nil
 }
 
 // definitelyFailed reports whether the API server has said that a write did not, and will not, take effect.

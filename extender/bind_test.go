@@ -53,7 +53,7 @@ func TestReservationEnds(t *testing.T) {
 		then    func(*rig)
 		held    bool
 	}{
-		"not with time, once bound": {then: func(r *rig) { r.clock = r.clock.Add(2 * unclearFor) }, held: true},
+		"not with time, once bound": {then: func(r *rig) { r.clock = r.clock.Add(2 * unclearBindingTTL) }, held: true},
 		"with the pod":              {then: func(r *rig) { r.cluster.Pods.Forget(first) }},
 		"with the pod's name": {
 			then: func(r *rig) { r.put(pt.With(pt.Pod("first"), func(p *corev1.Pod) { p.UID = "next" })) },
@@ -63,7 +63,7 @@ func TestReservationEnds(t *testing.T) {
 		"not on a time-out":         {bindErr: context.DeadlineExceeded, held: true},
 		"not on a 500":              {bindErr: apierrors.NewInternalError(errors.New("etcd")), held: true},
 		"a while after a time-out": {
-			bindErr: context.DeadlineExceeded, then: func(r *rig) { r.clock = r.clock.Add(unclearFor) },
+			bindErr: context.DeadlineExceeded, then: func(r *rig) { r.clock = r.clock.Add(unclearBindingTTL) },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,6 @@
-// Package extender tells kube-scheduler which nodes can attach a pod's volumes, and which are best. It is an HTTP shell
-// over package placement, with a short memory of the pods that are on their way to a node and of those that wait for
-// one.
+// Package extender tells kube-scheduler which nodes can attach a pod's volumes, and which nodes are best. It is an HTTP
+// layer over package placement. It also keeps short-lived state about pods that are being bound to a node, and about
+// pods that are waiting for a node.
 package extender
 
 import (
@@ -27,7 +27,7 @@ type Options struct {
 	API      *cache.API
 }
 
-// Setup adds the extender to a manager. It needs no Lease: each scheduler has its own.
+// Setup adds the extender to a manager. The extender needs no Lease, because each scheduler has its own extender.
 func Setup(mgr manager.Manager, options Options) error {
 	core, err := typedcorev1.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
@@ -35,7 +35,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	}
 	e := newExtender(options.API.Cluster, apiServer{options.API}, options.Settings.ZoneMap)
 	if settings := options.Settings.Extender; settings.Address != config.Off {
-		if err := serve(mgr, e, settings); err != nil {
+		if err := addHTTPServer(mgr, e, settings); err != nil {
 			return fmt.Errorf("setting up the extender: %w", err)
 		}
 	}
@@ -45,7 +45,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		case <-ctx.Done():
 			return nil
 		}
-		e.follow(ctx)
+		e.watchCluster(ctx)
 		ctx = logr.NewContext(ctx, mgr.GetLogger())
 		env := engine.Env{API: options.API, Events: engine.NewEvents(ctx, core)}
 		var running sync.WaitGroup
@@ -70,50 +70,50 @@ type extender struct {
 
 func newExtender(c *cache.Cluster, s server, zoneMap volume.ZoneMap) *extender {
 	return &extender{
-		cluster: c, server: s, zoneMap: zoneMap, now: time.Now, nodeInfos: newNodeInfos(c), reservations: newReservations(),
-		waiting: newWaiting(),
+		cluster: c, server: s, zoneMap: zoneMap, now: time.Now,
+		nodeInfos: newNodeInfos(c), reservations: newReservations(), waiting: newWaiting(),
 	}
 }
 
-// follow keeps the extender's memory in step with a cluster that has been filled, until ctx ends, and opens it to
-// requests.
-func (e *extender) follow(ctx context.Context) {
-	// The sites come first, so that a pod counts on its node before its reservation goes.
-	e.nodeInfos.follow(ctx, e.waiting.changed.Fire)
+// watchCluster keeps the extender's state in sync with the cache until ctx ends, and marks the extender ready for
+// requests. The cache must already be synced.
+func (e *extender) watchCluster(ctx context.Context) {
+	// Subscribe nodeInfos first, so that a pod is counted on its node before its reservation is removed.
+	e.nodeInfos.watchChanges(ctx, e.waiting.changed.Fire)
 	e.cluster.Pods.Subscribe(ctx, func(old, current *corev1.Pod) {
 		if old != nil && (current == nil || current.UID != old.UID) {
-			e.forget(old)
+			e.forgetPod(old)
 		}
 		if current != nil && current.Spec.NodeName != "" {
-			e.forget(current)
+			e.forgetPod(current)
 		}
 	})
-	e.adoptWaiting()
+	e.restoreWaitingPods()
 	e.ready.Store(true)
 }
 
-func (e *extender) forget(pod *corev1.Pod) {
+func (e *extender) forgetPod(pod *corev1.Pod) {
 	if len(pod.Spec.Volumes) > 0 {
-		e.reservations.settle(pod.UID)
-		e.waiting.drop(pod)
+		e.reservations.releasePod(pod.UID)
+		e.waiting.removePod(pod)
 		e.waiting.changed.Fire()
 	}
 }
 
-// server is what the verbs ask of the API server itself.
+// server is the set of calls that the extender's verbs make directly to the API server.
 type server interface {
-	// read brings objects up to date in the cluster.
-	read(ctx context.Context, refs ...cache.Ref) error
-	// assign creates a binding.
-	assign(ctx context.Context, binding *corev1.Binding) error
+	// readLive reads objects from the API server and updates the cache with them.
+	readLive(ctx context.Context, refs ...cache.Ref) error
+	// createBinding binds a pod to a node.
+	createBinding(ctx context.Context, binding *corev1.Binding) error
 }
 
 type apiServer struct{ *cache.API }
 
-func (a apiServer) read(ctx context.Context, refs ...cache.Ref) error {
+func (a apiServer) readLive(ctx context.Context, refs ...cache.Ref) error {
 	return a.Read(ctx, cache.Live{}, refs...)
 }
 
-func (a apiServer) assign(ctx context.Context, binding *corev1.Binding) error {
+func (a apiServer) createBinding(ctx context.Context, binding *corev1.Binding) error {
 	return a.Client.SubResource("binding").Create(ctx, &corev1.Pod{ObjectMeta: binding.ObjectMeta}, binding)
 }

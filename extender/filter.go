@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// signature ends each refusal. It tells people who spoke, and a restarted extender which pods wait for it.
-	signature = " (Moorage)"
-	// readTimeout bounds the live reads of a filter, for which the scheduler's whole queue waits.
+	// refusalSuffix ends each refusal message. It tells users that the refusal came from Moorage. It also lets a restarted
+	// extender find the pods that it refused.
+	refusalSuffix = " (Moorage)"
+	// readTimeout limits the live reads of a filter request, because the scheduler's whole queue waits for them.
 	readTimeout = time.Second
 )
 
@@ -37,20 +38,20 @@ func (e *extender) filter(ctx context.Context, args *nodeArgs) filterResult {
 		}
 	}
 
-	e.waiting.drop(pod)
+	e.waiting.removePod(pod)
 	switch {
 	case passed > 0 && pod.Spec.SchedulingGroup != nil:
-		// No pod of a group is bound before all have passed, so none may wait for another's binding.
+		// No pod of a group is bound until all have passed the filter, so none may wait for another's binding.
 	case passed > 0:
-		e.reservations.offer(pod, plan.Unheld(), e.now())
+		e.reservations.replaceOffer(pod, plan.Unheld(), e.now())
 	case len(verdicts) > 0:
-		e.reservations.offer(pod, nil, e.now())
-		e.waiting.add(pod, args.names, e.now())
+		e.reservations.replaceOffer(pod, nil, e.now())
+		e.waiting.addRefusal(pod, args.names, e.now())
 	}
 	return resultOf(args, verdicts, passed)
 }
 
-// resultOf answers in the form of the request.
+// resultOf builds the reply. It has full Nodes or only node names, whichever the request had.
 func resultOf(args *nodeArgs, verdicts []*reason.Reason, passed int) filterResult {
 	result := filterResult{
 		FailedNodes:                extenderv1.FailedNodesMap{},
@@ -64,12 +65,12 @@ func resultOf(args *nodeArgs, verdicts []*reason.Reason, passed int) filterResul
 		case why == nil:
 			names = append(names, name)
 		case why.Code == reason.NoFreeSlot: // Only here could preemption help.
-			result.FailedNodes[name] = refused.add(why)
+			result.FailedNodes[name] = refused.addNode(why)
 		default:
-			result.FailedAndUnresolvableNodes[name] = refused.add(why)
+			result.FailedAndUnresolvableNodes[name] = refused.addNode(why)
 		}
 	}
-	refused.count(verbFilter)
+	refused.recordMetrics(verbFilter)
 	if args.Nodes != nil {
 		result.Nodes = &wireNodes{Items: whole}
 	} else {
@@ -78,7 +79,8 @@ func resultOf(args *nodeArgs, verdicts []*reason.Reason, passed int) filterResul
 	return result
 }
 
-// nodeInfoOf falls back on the scheduler's own copy of a node that the cache has yet to see.
+// nodeInfoOf returns the NodeInfo of the request's node i. If the cache has not seen that node yet, it uses the
+// scheduler's copy.
 func (e *extender) nodeInfoOf(args *nodeArgs, i int) *placement.NodeInfo {
 	if nodeInfo := e.nodeInfos.get(args.names[i]); nodeInfo != nil || args.Nodes == nil {
 		return nodeInfo
@@ -86,53 +88,58 @@ func (e *extender) nodeInfoOf(args *nodeArgs, i int) *placement.NodeInfo {
 	return placement.NewNodeInfo(e.cluster, args.Nodes.Items[i].node())
 }
 
-// plan prepares a pod, with the pods that are on their way to a node. If one of those goes first, it returns its offer.
-func (e *extender) plan(pod *corev1.Pod) (*placement.Plan, *offer) {
+// planPod builds a pod's plan, taking into account the pods that are being bound. If the pod must wait for another
+// pod's binding, planPod also returns that pod's offer.
+func (e *extender) planPod(pod *corev1.Pod) (*placement.Plan, *offer) {
 	now := e.now()
 	e.reservations.mu.Lock()
 	defer e.reservations.mu.Unlock()
-	plan := e.prepareLocked(pod, now)
-	ahead := e.reservations.aheadOfLocked(pod, plan.Unheld(), now)
+	plan := e.planPodLocked(pod, now)
+	ahead := e.reservations.competingOfferLocked(pod, plan.Unheld(), now)
 	if ahead != nil {
 		plan.Behind(ahead.pod)
 	}
 	return plan, ahead
 }
 
-func (e *extender) prepareLocked(pod *corev1.Pod, now time.Time) *placement.Plan {
-	return placement.Prepare(e.cluster, pod,
-		placement.Options{ZoneMap: e.zoneMap, Now: now, Reserved: e.reservations.reservedLocked(now)})
+func (e *extender) planPodLocked(pod *corev1.Pod, now time.Time) *placement.Plan {
+	options := placement.Options{ZoneMap: e.zoneMap, Now: now, Reserved: e.reservations.reservedPodsLocked(now)}
+	return placement.Prepare(e.cluster, pod, options)
 }
 
-// planWithLiveReads is plan, with a live look wherever the scheduler must know more than the cache does.
+// planWithLiveReads is like planPod, but reads from the API server wherever the scheduler must have newer data than the
+// cache.
 func (e *extender) planWithLiveReads(ctx context.Context, pod *corev1.Pod) *placement.Plan {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	log := logr.FromContextOrDiscard(ctx)
-	if err := e.readClaims(ctx, pod, e.delayed); err != nil {
+	if err := e.readClaims(ctx, pod, e.isDelayed); err != nil {
 		log.Error(err, "filtering on the cache alone", "pod", cache.RefOf(pod).String())
 	}
-	plan, ahead := e.plan(pod)
+	plan, ahead := e.planPod(pod)
 	if ahead == nil {
 		return plan
 	}
-	// A binding usually lands within milliseconds, and a refusal would cost this pod a Warning and a second's back-off.
+	// Wait for the other pod's binding, which usually takes milliseconds. A refusal would cost this pod a Warning event
+	// and a back-off of one second.
 	select {
 	case <-ahead.ended:
 	case <-ctx.Done():
 	case <-time.After(ahead.made.Add(offerGrace).Sub(e.now())):
-		if err := e.server.read(ctx, cache.RefOf(ahead.pod)); err != nil {
+		if err := e.server.readLive(ctx, cache.RefOf(ahead.pod)); err != nil {
 			log.Error(err, "filtering on the cache alone", "pod", cache.RefOf(pod).String())
-		} else if first := e.cluster.Pods.Get(ahead.pod.Namespace, ahead.pod.Name); first == nil ||
-			first.UID != ahead.pod.UID || first.Spec.NodeName != "" {
-			e.reservations.settle(ahead.pod.UID)
+		} else {
+			first := e.cluster.Pods.Get(ahead.pod.Namespace, ahead.pod.Name)
+			if first == nil || first.UID != ahead.pod.UID || first.Spec.NodeName != "" {
+				e.reservations.releasePod(ahead.pod.UID)
+			}
 		}
 	}
-	plan, _ = e.plan(pod)
+	plan, _ = e.planPod(pod)
 	return plan
 }
 
-// readClaims reads those of a pod's claims, and their volumes, that the cache does not show as bound.
+// readClaims reads live each of a pod's claims that the cache does not show as bound, and then the claim's PV.
 func (e *extender) readClaims(
 	ctx context.Context, pod *corev1.Pod, skip func(*corev1.PersistentVolumeClaim) bool,
 ) error {
@@ -140,12 +147,12 @@ func (e *extender) readClaims(
 		if use.ClaimName == "" || use.Volume != nil || use.Claim != nil && skip(use.Claim) {
 			continue
 		}
-		if err := e.server.read(ctx,
-			cache.Ref{Kind: cache.Claim, Namespace: pod.Namespace, Name: use.ClaimName}); err != nil {
+		claimRef := cache.Ref{Kind: cache.Claim, Namespace: pod.Namespace, Name: use.ClaimName}
+		if err := e.server.readLive(ctx, claimRef); err != nil {
 			return err
 		}
 		if claim := e.cluster.Claims.Get(pod.Namespace, use.ClaimName); claim != nil && claim.Spec.VolumeName != "" {
-			if err := e.server.read(ctx, cache.Ref{Kind: cache.Volume, Name: claim.Spec.VolumeName}); err != nil {
+			if err := e.server.readLive(ctx, cache.Ref{Kind: cache.Volume, Name: claim.Spec.VolumeName}); err != nil {
 				return err
 			}
 		}
@@ -153,12 +160,13 @@ func (e *extender) readClaims(
 	return nil
 }
 
-// delayed reports whether a claim is of the only kind that a scheduler filters for before it is bound.
-func (e *extender) delayed(claim *corev1.PersistentVolumeClaim) bool {
+// isDelayed reports whether a claim is unbound and has a WaitForFirstConsumer class. The scheduler filters nodes for no
+// other kind of unbound claim.
+func (e *extender) isDelayed(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName == "" && volume.Delayed(e.cluster.Classes.Get("", volume.ClassOf(claim)))
 }
 
-// preempt drops the nodes that the filter would refuse even with their victims gone, so that nobody is evicted in vain.
+// preempt drops the nodes that the filter would refuse even without their victims, so that no pod is evicted in vain.
 func (e *extender) preempt(ctx context.Context, args *preemptArgs) extenderv1.ExtenderPreemptionResult {
 	pod := &args.Pod.Pod
 	e.anonymizeIfMadeUp(ctx, pod)
@@ -171,16 +179,16 @@ func (e *extender) preempt(ctx context.Context, args *preemptArgs) extenderv1.Ex
 			leaving = append(leaving, types.UID(victim.UID))
 		}
 		if why := plan.Check(placement.NewNodeInfo(e.cluster, e.cluster.Nodes.Get("", node), leaving...)); why != nil {
-			refused.add(why)
+			refused.addNode(why)
 			dropped = append(dropped, node)
-		} else if len(leaving) > 0 { // The scheduler takes a node without victims for an error.
+		} else if len(leaving) > 0 { // The scheduler treats a node without victims as an error.
 			kept[node] = victims
 		}
 	}
-	refused.count(verbPreempt)
+	refused.recordMetrics(verbPreempt)
 	if len(kept) == 0 && len(dropped) > 0 {
-		// Once such a node would pass as it is, its victims are worth evicting after all.
-		e.waiting.add(pod, dropped, e.now())
+		// Retry the pod once one of these nodes passes the check, because evicting its victims can then help.
+		e.waiting.addRefusal(pod, dropped, e.now())
 	}
 	return extenderv1.ExtenderPreemptionResult{NodeNameToMetaVictims: kept}
 }

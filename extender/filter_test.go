@@ -134,7 +134,7 @@ func TestSecondSharerWaitsForTheFirst(t *testing.T) {
 	})
 	t.Run("but not for ever", func(t *testing.T) {
 		r := offered(t)
-		r.clock = r.clock.Add(offerFor)
+		r.clock = r.clock.Add(offerTTL)
 		r.wantPassing(second, "a1", "a2")
 	})
 	t.Run("also if the claim is bound meanwhile", func(t *testing.T) {

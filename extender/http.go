@@ -15,10 +15,11 @@ import (
 	"moorage.dev/moorage/internal/jsonlimit"
 )
 
-// maxBody has room for 5,000 whole nodes. With nodeCacheCapable the scheduler sends their names, in about 200 kB.
+// maxBody has room for 5,000 full Node objects. With nodeCacheCapable, the scheduler sends only their names, in about
+// 200 kB.
 const maxBody = 64 << 20
 
-// bodyLimits leave room for as many elements as whole nodes have in maxBody. The Pod has limits of its own.
+// bodyLimits allow as many JSON elements as maxBody bytes of full Node objects contain. The Pod has its own limits.
 var bodyLimits = jsonlimit.Limits{Outer: 500_000, OuterDepth: 4, All: 3_000_000, Objects: 1_500_000}
 
 // verb is the last part of a request's path.
@@ -31,35 +32,35 @@ const (
 	verbBind       verb = "bind"
 )
 
-// problem is a request that gets no answer from a verb.
-type problem struct {
+// httpError is the HTTP status and the cause with which a request is rejected.
+type httpError struct {
 	status int
 	err    error
 }
 
-// request is the body of a verb.
+// request is the decoded body of a request for a verb.
 type request[A any] interface {
 	*A
 	validate() error
 }
 
-// answerer turns a request into the value of its reply.
-type answerer[R any] func(*http.Request) (R, *problem)
+// verbHandler turns an HTTP request into the value to send as the reply.
+type verbHandler[R any] func(*http.Request) (R, *httpError)
 
 func (e *extender) handler(bindNeedsCertificate bool) http.Handler {
-	bind := decoded(e.bind)
+	bind := withDecodedBody(e.bind)
 	if bindNeedsCertificate {
-		bind = authenticated(bind)
+		bind = requireClientCert(bind)
 	}
 	mux := http.NewServeMux()
-	route(mux, e, verbFilter, decoded(e.filter))
-	route(mux, e, verbPrioritize, decoded(e.prioritize))
-	route(mux, e, verbPreempt, decoded(e.preempt))
-	route(mux, e, verbBind, bind)
+	registerVerb(mux, e, verbFilter, withDecodedBody(e.filter))
+	registerVerb(mux, e, verbPrioritize, withDecodedBody(e.prioritize))
+	registerVerb(mux, e, verbPreempt, withDecodedBody(e.preempt))
+	registerVerb(mux, e, verbBind, bind)
 	return mux
 }
 
-func route[R any](mux *http.ServeMux, e *extender, name verb, answer answerer[R]) {
+func registerVerb[R any](mux *http.ServeMux, e *extender, name verb, answer verbHandler[R]) {
 	mux.HandleFunc("POST /"+string(name), func(w http.ResponseWriter, r *http.Request) {
 		start, status := time.Now(), http.StatusOK
 		defer func() {
@@ -67,19 +68,19 @@ func route[R any](mux *http.ServeMux, e *extender, name verb, answer answerer[R]
 			durations.WithLabelValues(string(name)).Observe(time.Since(start).Seconds())
 		}()
 		var (
-			reply R
-			wrong = &problem{http.StatusServiceUnavailable, errors.New("the caches are still being filled")}
+			reply   R
+			failure = &httpError{http.StatusServiceUnavailable, errors.New("the caches are still being filled")}
 		)
 		if e.ready.Load() {
 			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
-			reply, wrong = answer(r)
+			reply, failure = answer(r)
 		}
-		if wrong != nil {
+		if failure != nil {
 			// The scheduler drops the body of a failure, so the log is the only place where an operator sees why.
-			status = wrong.status
+			status = failure.status
 			logr.FromContextOrDiscard(r.Context()).
-				Info("refused a request", "verb", name, "status", status, "cause", wrong.err.Error())
-			http.Error(w, fmt.Sprintf("%s: %v", name, wrong.err), status)
+				Info("refused a request", "verb", name, "status", status, "cause", failure.err.Error())
+			http.Error(w, fmt.Sprintf("%s: %v", name, failure.err), status)
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -90,35 +91,36 @@ func route[R any](mux *http.ServeMux, e *extender, name verb, answer answerer[R]
 var errBindClosed = errors.New("this verb needs a client certificate that --extender-client-ca has signed. " +
 	"For a second scheduler in the extender's own pod, start the extender with --extender-serve-bind instead")
 
-// authenticated guards bind, which lends out Moorage's right to put any pod on any node.
-func authenticated[R any](answer answerer[R]) answerer[R] {
-	return func(r *http.Request) (none R, _ *problem) {
+// requireClientCert rejects callers without a verified client certificate. It protects the bind verb, which lets the
+// caller use Moorage's permission to bind any pod to any node.
+func requireClientCert[R any](answer verbHandler[R]) verbHandler[R] {
+	return func(r *http.Request) (none R, _ *httpError) {
 		if r.TLS == nil || len(r.TLS.VerifiedChains) == 0 {
-			return none, &problem{http.StatusForbidden, errBindClosed}
+			return none, &httpError{http.StatusForbidden, errBindClosed}
 		}
 		return answer(r)
 	}
 }
 
-func decoded[A, R any, P request[A]](answer func(context.Context, P) R) answerer[R] {
-	return func(r *http.Request) (none R, _ *problem) {
-		body, wrong := readBody(r)
-		if wrong != nil {
-			return none, wrong
+func withDecodedBody[A, R any, P request[A]](answer func(context.Context, P) R) verbHandler[R] {
+	return func(r *http.Request) (none R, _ *httpError) {
+		body, failure := readBody(r)
+		if failure != nil {
+			return none, failure
 		}
 		if err := jsonlimit.Check(body, bodyLimits); err != nil {
-			return none, &problem{
+			return none, &httpError{
 				http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than any that kube-scheduler sends: %w", err),
 			}
 		}
 		args := P(new(A))
 		if err := json.Unmarshal(body, args); err != nil {
-			return none, &problem{
+			return none, &httpError{
 				http.StatusBadRequest, fmt.Errorf("the body is not the JSON that kube-scheduler sends: %w", err),
 			}
 		}
 		if err := args.validate(); err != nil {
-			return none, &problem{http.StatusBadRequest, err}
+			return none, &httpError{http.StatusBadRequest, err}
 		}
 		return answer(r.Context(), args), nil
 	}
@@ -127,18 +129,18 @@ func decoded[A, R any, P request[A]](answer func(context.Context, P) R) answerer
 var errTooLarge = fmt.Errorf(
 	"the body is larger than %d MiB: set nodeCacheCapable to true in the scheduler's configuration", maxBody>>20)
 
-func readBody(r *http.Request) ([]byte, *problem) {
+func readBody(r *http.Request) ([]byte, *httpError) {
 	if r.ContentLength > maxBody {
-		return nil, &problem{http.StatusRequestEntityTooLarge, errTooLarge}
+		return nil, &httpError{http.StatusRequestEntityTooLarge, errTooLarge}
 	}
-	const trusted = 1 << 20 // How much room is made on the word of a header.
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), trusted)+bytes.MinRead))
+	const maxPrealloc = 1 << 20 // Allocate at most this much based on the Content-Length header alone.
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxPrealloc)+bytes.MinRead))
 	_, err := body.ReadFrom(r.Body)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, &problem{http.StatusRequestEntityTooLarge, errTooLarge}
+		return nil, &httpError{http.StatusRequestEntityTooLarge, errTooLarge}
 	}
 	if err != nil {
-		return nil, &problem{http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)}
+		return nil, &httpError{http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)}
 	}
 	return body.Bytes(), nil
 }

@@ -79,7 +79,7 @@ func TestLimits(t *testing.T) {
 	wantReply(t, send(http.MethodPost, nil, maxBody+1), http.StatusRequestEntityTooLarge, "64 MiB")
 	wantReply(t, send(http.MethodPost, endless{}, -1), http.StatusRequestEntityTooLarge, "64 MiB")
 	wantReply(t, send(http.MethodGet, nil, 0), http.StatusMethodNotAllowed, "")
-	wantReply(t, r.post(verbFilter, []byte(`{"Pod":{`+strings.Repeat(" ", maxPod)+`},"NodeNames":[]}`)),
+	wantReply(t, r.post(verbFilter, []byte(`{"Pod":{`+strings.Repeat(" ", maxPodBytes)+`},"NodeNames":[]}`)),
 		http.StatusBadRequest, "3 MiB")
 	wantReply(t, r.post(verbFilter, []byte(`{"Pod":{},"NodeNames":["n"`+strings.Repeat(`,"n"`, maxNodes)+`]}`)),
 		http.StatusBadRequest, "100000 nodes")

@@ -28,7 +28,7 @@ var (
 	})
 )
 
-// refusalCounts counts one request's refusals, and words each of them once.
+// refusalCounts counts the refused nodes of one request by reason, and builds each reason's text only once.
 type refusalCounts map[*reason.Reason]*refusal
 
 type refusal struct {
@@ -36,18 +36,18 @@ type refusal struct {
 	nodes int
 }
 
-// add returns the text for the scheduler.
-func (t refusalCounts) add(why *reason.Reason) string {
+// addNode counts one refused node, and returns the text for the scheduler.
+func (t refusalCounts) addNode(why *reason.Reason) string {
 	r := t[why]
 	if r == nil {
-		r = &refusal{text: why.Message + signature}
+		r = &refusal{text: why.Message + refusalSuffix}
 		t[why] = r
 	}
 	r.nodes++
 	return r.text
 }
 
-func (t refusalCounts) count(v verb) {
+func (t refusalCounts) recordMetrics(v verb) {
 	for why, r := range t {
 		refusals.WithLabelValues(string(v), why.Name).Add(float64(r.nodes))
 	}

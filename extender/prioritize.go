@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// Free slots earn up to roomiest. A node that holds a disk starts well above that, to outweigh the scheduler's own
-	// scores.
-	roomiest = 4
-	holding  = 7
-	// plenty is the number of free slots beyond which more make no node better.
-	plenty = 32
+	// Free slots give a node a score of up to maxFreeSlotScore. A node that already has one of the pod's disks scores at
+	// least minAttachedScore, which is much higher so that it outweighs the scheduler's own scores.
+	maxFreeSlotScore = 4
+	minAttachedScore = 7
+	// freeSlotsCap is the number of free slots above which a node's score stops increasing.
+	freeSlotsCap = 32
 )
 
 func (e *extender) prioritize(_ context.Context, args *nodeArgs) extenderv1.HostPriorityList {
@@ -27,26 +27,27 @@ func (e *extender) prioritize(_ context.Context, args *nodeArgs) extenderv1.Host
 		scores[i].Host = name
 	}
 	pod := &args.Pod.Pod
-	plan, _ := e.plan(pod)
+	plan, _ := e.planPod(pod)
 	if shared := plan.SharedClaim(); shared != "" && pod.Spec.SchedulingGroup != nil && len(scores) > 0 {
-		scores[meetingPoint(shared, args.names)].Score = extenderv1.MaxExtenderPriority
+		scores[pickGroupNode(shared, args.names)].Score = extenderv1.MaxExtenderPriority
 		return scores
 	}
 	if !plan.Attaches() || hasPreferences(pod) {
 		return scores
 	}
-	merits, most := make([]placement.Suitability, len(args.names)), 1
-	for i := range merits {
-		merits[i] = plan.Rate(e.nodeInfoOf(args, i))
-		most = max(most, min(merits[i].Free, plenty))
+	ratings, mostFree := make([]placement.Suitability, len(args.names)), 1
+	for i := range ratings {
+		ratings[i] = plan.Rate(e.nodeInfoOf(args, i))
+		mostFree = max(mostFree, min(ratings[i].Free, freeSlotsCap))
 	}
-	for i, merit := range merits {
-		scores[i].Score = score(merit, most)
+	for i, rating := range ratings {
+		scores[i].Score = scoreNode(rating, mostFree)
 	}
 	return scores
 }
 
-// hasPreferences reports whether a pod says where it would rather run. Any score of the extender's could outweigh that.
+// hasPreferences reports whether a pod has soft scheduling preferences. Any score from the extender could outweigh
+// them.
 func hasPreferences(pod *corev1.Pod) bool {
 	a := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
 	return a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
@@ -57,9 +58,9 @@ func hasPreferences(pod *corev1.Pod) bool {
 		})
 }
 
-// meetingPoint picks the node for the pods of a group that share a claim. Each comes to the same one, if it passes for
-// all.
-func meetingPoint(claim string, nodes []string) (best int) {
+// pickGroupNode picks the node for the pods of a scheduling group that share a claim. Every pod gets the same node,
+// provided that the node passes the filter for all of them.
+func pickGroupNode(claim string, nodes []string) (best int) {
 	var highest uint32
 	for i, node := range nodes {
 		if rank := crc32.ChecksumIEEE([]byte(claim + "/" + node)); rank > highest {
@@ -69,10 +70,11 @@ func meetingPoint(claim string, nodes []string) (best int) {
 	return best
 }
 
-// score rounds, so that a slot more or less among many does not overrule how the scheduler spreads its load.
-func score(m placement.Suitability, most int) int64 {
+// scoreNode returns a node's score. It rounds, so that a small difference in free slots does not override how the
+// scheduler spreads load.
+func scoreNode(m placement.Suitability, mostFree int) int64 {
 	if m.Held > 0 {
-		return holding + (extenderv1.MaxExtenderPriority-holding)*int64(m.Held)/int64(m.Disks)
+		return minAttachedScore + (extenderv1.MaxExtenderPriority-minAttachedScore)*int64(m.Held)/int64(m.Disks)
 	}
-	return int64((roomiest*min(m.Free, plenty) + most/2) / most)
+	return int64((maxFreeSlotScore*min(m.Free, freeSlotsCap) + mostFree/2) / mostFree)
 }

@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	// unclearFor is how long a binding without a clear answer may still land: the API server's limit on a request.
-	unclearFor = time.Minute
-	// offerFor is how long a scheduler may take from a filter to its binding.
-	offerFor = 30 * time.Second
+	// unclearBindingTTL is how long a binding that got no clear answer may still take effect. It is the API server's
+	// request timeout.
+	unclearBindingTTL = time.Minute
+	// offerTTL is how long the scheduler may take between a filter request and the pod's binding.
+	offerTTL = 30 * time.Second
 	// offerGrace is how long a filter waits for the binding that follows an offer.
 	offerGrace = 100 * time.Millisecond
 )
 
-// reservations knows the pods that are on their way to a node, which the cache does not show yet. An entry goes when
-// the cache shows its pod placed, and that needs mu too: so whoever holds mu finds each such pod in the one or in the
-// other.
+// reservations tracks the pods that are being bound to a node, until the cache shows the binding. Removing an entry
+// requires mu. So a caller that holds mu finds each such pod either here or, with its node, in the cache.
 type reservations struct {
 	mu           sync.Mutex
 	reservations []*reservation
@@ -40,9 +40,9 @@ type reservation struct {
 	expires time.Time
 }
 
-// offer is a pod that has passed the filter with single-node disks that nobody holds. The scheduler does not say which
-// node it picks, so the other pods on those disks have to wait for the binding. This is what keeps them together on a
-// scheduler that does not call bind.
+// offer records that a pod has passed the filter with single-node disks that no other pod holds. The scheduler does not
+// say which node it picks, so other pods that use those disks must wait for the binding. This keeps the pods on one
+// node even if the scheduler does not call the bind verb.
 type offer struct {
 	pod   *corev1.Pod
 	disks []placement.Key
@@ -54,20 +54,21 @@ func newReservations() *reservations {
 	return &reservations{offers: map[types.UID]*offer{}, offered: map[placement.Key]*offer{}}
 }
 
-func (l *reservations) reserveLocked(pod *corev1.Pod, node string) *reservation {
+func (l *reservations) addReservationLocked(pod *corev1.Pod, node string) *reservation {
 	placed := *pod
 	placed.Spec.NodeName = node
 	r := &reservation{pod: &placed}
 	if len(pod.Spec.Volumes) > 0 {
 		l.reservations = append(l.reservations, r)
 	}
-	l.withdrawLocked(pod.UID)
+	l.withdrawOfferLocked(pod.UID)
 	return r
 }
 
-func (l *reservations) reservedLocked(now time.Time) []*corev1.Pod {
-	l.reservations = slices.DeleteFunc(l.reservations,
-		func(r *reservation) bool { return !r.expires.IsZero() && !now.Before(r.expires) })
+func (l *reservations) reservedPodsLocked(now time.Time) []*corev1.Pod {
+	l.reservations = slices.DeleteFunc(l.reservations, func(r *reservation) bool {
+		return !r.expires.IsZero() && !now.Before(r.expires)
+	})
 	pods := make([]*corev1.Pod, len(l.reservations))
 	for i, r := range l.reservations {
 		pods[i] = r.pod
@@ -75,26 +76,26 @@ func (l *reservations) reservedLocked(now time.Time) []*corev1.Pod {
 	return pods
 }
 
-func (l *reservations) expire(r *reservation, at time.Time) {
+func (l *reservations) setExpiry(r *reservation, at time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r.expires = at
 }
 
-// settle forgets a pod that the cache shows on its node, or gone.
-func (l *reservations) settle(pod types.UID) {
+// releasePod removes the reservations and the offer of a pod that the cache shows as bound or deleted.
+func (l *reservations) releasePod(pod types.UID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reservations = slices.DeleteFunc(l.reservations, func(r *reservation) bool { return r.pod.UID == pod })
-	l.withdrawLocked(pod)
+	l.withdrawOfferLocked(pod)
 }
 
-// offer replaces a pod's offer with one for these disks, if there are any.
-func (l *reservations) offer(pod *corev1.Pod, disks []placement.Key, now time.Time) {
+// replaceOffer withdraws a pod's offer, and records a new offer for these disks if there are any.
+func (l *reservations) replaceOffer(pod *corev1.Pod, disks []placement.Key, now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.withdrawLocked(pod.UID)
-	l.sweepLocked(now)
+	l.withdrawOfferLocked(pod.UID)
+	l.sweepOffersLocked(now)
 	if len(disks) == 0 || pod.UID == "" || pod.Name == "" {
 		return
 	}
@@ -106,17 +107,17 @@ func (l *reservations) offer(pod *corev1.Pod, disks []placement.Key, now time.Ti
 	}
 }
 
-// aheadOfLocked returns another pod's offer for one of these disks, or nil.
-func (l *reservations) aheadOfLocked(pod *corev1.Pod, disks []placement.Key, now time.Time) *offer {
+// competingOfferLocked returns another pod's offer for one of these disks, or nil.
+func (l *reservations) competingOfferLocked(pod *corev1.Pod, disks []placement.Key, now time.Time) *offer {
 	for _, disk := range disks {
-		if o := l.offered[disk]; o != nil && o.pod.UID != pod.UID && now.Sub(o.made) < offerFor {
+		if o := l.offered[disk]; o != nil && o.pod.UID != pod.UID && now.Sub(o.made) < offerTTL {
 			return o
 		}
 	}
 	return nil
 }
 
-func (l *reservations) withdrawLocked(pod types.UID) {
+func (l *reservations) withdrawOfferLocked(pod types.UID) {
 	o := l.offers[pod]
 	if o == nil {
 		return
@@ -130,15 +131,15 @@ func (l *reservations) withdrawLocked(pod types.UID) {
 	close(o.ended)
 }
 
-// sweepLocked drops the offers of pods that the cache never came to see.
-func (l *reservations) sweepLocked(now time.Time) {
-	if now.Sub(l.swept) < offerFor {
+// sweepOffersLocked removes expired offers. Nothing else removes the offer of a pod that never appears in the cache.
+func (l *reservations) sweepOffersLocked(now time.Time) {
+	if now.Sub(l.swept) < offerTTL {
 		return
 	}
 	l.swept = now
 	for pod, o := range l.offers {
-		if now.Sub(o.made) >= offerFor {
-			l.withdrawLocked(pod)
+		if now.Sub(o.made) >= offerTTL {
+			l.withdrawOfferLocked(pod)
 		}
 	}
 }

@@ -41,11 +41,11 @@ func newRig(t testing.TB, objects ...pt.Objects) *rig {
 	r := &rig{t: t, clock: time.Unix(1e9, 0), bound: map[string]string{}}
 	r.extender = newExtender(cache.New(append(base, slices.Concat(objects...)...)...), r, nil)
 	r.now = func() time.Time { return r.clock }
-	r.follow(t.Context())
+	r.watchCluster(t.Context())
 	return r
 }
 
-func (r *rig) read(_ context.Context, refs ...cache.Ref) error {
+func (r *rig) readLive(_ context.Context, refs ...cache.Ref) error {
 	for _, obj := range r.unseen {
 		if slices.Contains(refs, cache.RefOf(obj)) {
 			r.cluster.Put(obj)
@@ -54,7 +54,7 @@ func (r *rig) read(_ context.Context, refs ...cache.Ref) error {
 	return nil
 }
 
-func (r *rig) assign(_ context.Context, binding *corev1.Binding) error {
+func (r *rig) createBinding(_ context.Context, binding *corev1.Binding) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.bindErr == nil {

@@ -24,12 +24,13 @@ import (
 const (
 	headerTimeout  = 10 * time.Second
 	requestTimeout = time.Minute
-	// idleTimeout outlasts the scheduler's own, which would otherwise now and then post into a closing connection.
+	// idleTimeout is longer than the scheduler's idle timeout. Otherwise the scheduler would sometimes send a request on a
+	// connection that is closing.
 	idleTimeout     = 5 * time.Minute
 	shutdownTimeout = 10 * time.Second
 )
 
-func serve(mgr manager.Manager, e *extender, settings config.ExtenderSettings) error {
+func addHTTPServer(mgr manager.Manager, e *extender, settings config.ExtenderSettings) error {
 	var secure *tls.Config
 	if settings.CertDir != "" {
 		watcher, err := certwatcher.New(filepath.Join(settings.CertDir, corev1.TLSCertKey),
@@ -65,7 +66,8 @@ func serve(mgr manager.Manager, e *extender, settings config.ExtenderSettings) e
 	})
 }
 
-// tlsConfig reads the client CA for each connection, so that it can be rotated. A scheduler makes few.
+// tlsConfig rereads the client CA for each connection, so that the CA can be rotated. A scheduler opens few
+// connections.
 func tlsConfig(watcher *certwatcher.CertWatcher, clientCA string) (*tls.Config, error) {
 	forClient := func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		secure := &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: watcher.GetCertificate}
@@ -77,8 +79,9 @@ func tlsConfig(watcher *certwatcher.CertWatcher, clientCA string) (*tls.Config, 
 			return nil, fmt.Errorf("--extender-client-ca: %w", err)
 		}
 		secure.ClientAuth, secure.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
-		if !secure.ClientCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte("\uFEFF"))) {
-			// An editor may add a byte-order mark.
+		text = bytes.TrimPrefix(text, []byte("\uFEFF")) // An editor may add a byte-order mark.
+		added := secure.ClientCAs.AppendCertsFromPEM(text)
+		if !added {
 			return nil, fmt.Errorf("--extender-client-ca: %q holds no PEM certificate", clientCA)
 		}
 		return secure, nil

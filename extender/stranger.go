@@ -11,8 +11,8 @@ import (
 )
 
 // anonymizeIfMadeUp removes the name and UID of a request's pod, unless the API server has that pod. Any process on the
-// host's loopback can send a request, but only those who can read a pod know its UID. A pod without a name is told no
-// other pod's name, holds no other pod back, and is never woken.
+// host's loopback interface can send a request, but only a caller that can read a pod knows its UID. A pod without a
+// name never blocks other pods and is never woken, and its refusals do not name other pods.
 func (e *extender) anonymizeIfMadeUp(ctx context.Context, pod *corev1.Pod) {
 	uses := e.cluster.Uses(pod)
 	if len(uses) == 0 || e.isStored(pod, uses) {
@@ -21,8 +21,8 @@ func (e *extender) anonymizeIfMadeUp(ctx context.Context, pod *corev1.Pod) {
 	if pod.Name != "" && pod.UID != "" {
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
-		// The scheduler may have seen the pod first.
-		if err := e.server.read(ctx, cache.RefOf(pod)); err != nil {
+		// The scheduler may have seen the pod before the cache did.
+		if err := e.server.readLive(ctx, cache.RefOf(pod)); err != nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "could not check that the pod exists", "pod", cache.RefOf(pod).String())
 		}
 	}

@@ -14,16 +14,16 @@ import (
 	"moorage.dev/moorage/internal/trigger"
 )
 
-// waiting is the pods for which the extender has refused every node.
+// waiting tracks the pods for which the extender has refused every node.
 type waiting struct {
-	// changed rings when an obstacle may have gone.
+	// changed fires when the cause of a refusal may have gone away.
 	changed trigger.Trigger
 
 	mu   sync.Mutex
 	pods map[cache.Ref]*waiter
 }
 
-// waiter is one refusal of a pod. It never changes.
+// waiter records one refusal of a pod. It is immutable.
 type waiter struct {
 	uid   types.UID
 	nodes []unique.Handle[string]
@@ -34,8 +34,8 @@ func newWaiting() *waiting {
 	return &waiting{changed: trigger.New(), pods: map[cache.Ref]*waiter{}}
 }
 
-// add notes that these nodes were refused, as well as those of before.
-func (w *waiting) add(pod *corev1.Pod, nodes []string, now time.Time) {
+// addRefusal records that these nodes were refused for a pod, in addition to the nodes that were refused earlier.
+func (w *waiting) addRefusal(pod *corev1.Pod, nodes []string, now time.Time) {
 	if pod.Name == "" {
 		return
 	}
@@ -52,7 +52,7 @@ func (w *waiting) add(pod *corev1.Pod, nodes []string, now time.Time) {
 	}
 	w.pods[cache.RefOf(pod)] = &waiter{uid: pod.UID, nodes: slices.Collect(maps.Keys(refused)), since: now}
 	waitingPods.Set(float64(len(w.pods)))
-	w.changed.Fire() // The obstacle may have gone while the refusal was being worked out.
+	w.changed.Fire() // The cause may have gone away while the refusal was being computed.
 }
 
 func (w *waiting) get(pod cache.Ref) *waiter {
@@ -67,15 +67,15 @@ func (w *waiting) all() map[cache.Ref]*waiter {
 	return maps.Clone(w.pods)
 }
 
-func (w *waiting) drop(pod *corev1.Pod) {
+func (w *waiting) removePod(pod *corev1.Pod) {
 	ref := cache.RefOf(pod)
 	if current := w.get(ref); current != nil && current.uid == pod.UID {
-		w.end(ref, current)
+		w.removeRefusal(ref, current)
 	}
 }
 
-// end forgets one refusal, and leaves a later one of the same pod.
-func (w *waiting) end(pod cache.Ref, ended *waiter) {
+// removeRefusal removes one refusal. It keeps a later refusal of the same pod.
+func (w *waiting) removeRefusal(pod cache.Ref, ended *waiter) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.pods[pod] == ended {

@@ -17,26 +17,27 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// annWoken changes to make the scheduler try a pod again. The scheduler does not watch what holds most disks back, such
-// as a VolumeAttachment, and would otherwise leave the pod for up to five minutes. The value is the time of the
-// refusal.
+// annWoken is changed on a pod to make the scheduler retry the pod. The scheduler does not watch most of the objects
+// that block a disk, such as VolumeAttachments, and would otherwise not retry for up to five minutes. The value is the
+// time of the refusal.
 const annWoken = volume.Prefix + "retry-refusal-of"
 
 const (
-	// Looks at a namespace's waiting pods are this far apart, and further by perNode for each node that they cover and
-	// each namespace that waits. Together they then take about a tenth of a core, in equal shares.
-	leastPause = 50 * time.Millisecond
-	perNode    = 15 * time.Microsecond
-	// Offers, reservations and failures also end with time alone.
-	longestPause = 5 * time.Second
+	// Rechecks of a namespace's waiting pods are at least minRecheckInterval apart. The interval grows with the work:
+	// recheckIntervalPerNode, times the namespace's refused nodes, times the number of namespaces with waiting pods. All
+	// rechecks together then use about a tenth of a core, shared equally among the namespaces.
+	minRecheckInterval     = 50 * time.Millisecond
+	recheckIntervalPerNode = 15 * time.Microsecond
+	// idleRecheckInterval applies when nothing changes, because offers, reservations and attach failures also expire.
+	idleRecheckInterval = 5 * time.Second
 )
 
-// wakeSnapshot is a refused pod, and whether it still would be.
+// wakeSnapshot describes a refused pod, and whether it would still be refused.
 type wakeSnapshot struct {
 	ref cache.Ref
-	// waiter is nil if the pod waits no more.
+	// waiter is nil if the pod is no longer waiting.
 	waiter *waiter
-	// pod is nil if it is not in the cache, and confirmed says whether a live read agrees.
+	// pod is nil if the pod is not in the cache. confirmed says whether a live read has confirmed the cached state.
 	pod       *corev1.Pod
 	confirmed bool
 	passes    bool
@@ -49,47 +50,48 @@ func (e *extender) wakePods(ctx context.Context, env engine.Env) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { waker.Run(ctx) })
-	var paced looks
+	var pacer recheckPacer
 	for {
-		due, owed := paced.due(e.waiting.all(), time.Now())
+		due, untilNext := pacer.duePods(e.waiting.all(), time.Now())
 		for _, ref := range due {
 			waker.Wake(ref)
 		}
 		select {
-		case <-time.After(leastPause):
+		case <-time.After(minRecheckInterval):
 		case <-ctx.Done():
 		}
 		select {
 		case <-e.waiting.changed:
-			paced.changed = time.Now()
-		case <-time.After(owed):
+			pacer.changed = time.Now()
+		case <-time.After(untilNext):
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// looks paces the looks at each namespace's waiting pods, so that one with many does not delay another's.
-type looks struct {
-	// changed is when an obstacle may last have gone.
+// recheckPacer schedules the rechecks of each namespace's waiting pods, so that a namespace with many pods does not
+// delay the others.
+type recheckPacer struct {
+	// changed is the last time at which the cause of a refusal may have gone away.
 	changed time.Time
 	last    map[string]time.Time
 }
 
-// due returns the pods to look at now, and the time until the next look if nothing changes meanwhile.
-func (l *looks) due(waiting map[cache.Ref]*waiter, now time.Time) (refs []cache.Ref, next time.Duration) {
+// duePods returns the pods to recheck now, and the time until the next recheck if nothing changes meanwhile.
+func (l *recheckPacer) duePods(waiting map[cache.Ref]*waiter, now time.Time) (refs []cache.Ref, next time.Duration) {
 	pods, nodes := map[string][]cache.Ref{}, map[string]int{}
 	for ref, w := range waiting {
 		pods[ref.Namespace], nodes[ref.Namespace] = append(pods[ref.Namespace], ref), nodes[ref.Namespace]+len(w.nodes)
 	}
 	before := l.last
-	l.last, next = map[string]time.Time{}, longestPause
+	l.last, next = map[string]time.Time{}, idleRecheckInterval
 	for namespace := range pods {
-		last, pause := before[namespace], time.Duration(nodes[namespace]*len(pods))*perNode
+		last, interval := before[namespace], time.Duration(nodes[namespace]*len(pods))*recheckIntervalPerNode
 		if l.changed.Before(last) {
-			pause = max(pause, longestPause)
+			interval = max(interval, idleRecheckInterval)
 		}
-		if left := pause - now.Sub(last); last.IsZero() || left <= 0 {
+		if left := interval - now.Sub(last); last.IsZero() || left <= 0 {
 			refs, last = append(refs, pods[namespace]...), now
 		} else {
 			next = min(next, left)
@@ -112,12 +114,13 @@ func (e *extender) gatherWake(ref cache.Ref, pass engine.Pass) wakeSnapshot {
 	case s.pod == nil && !s.confirmed:
 	case s.pod == nil, s.pod.Spec.NodeName != "", s.pod.DeletionTimestamp != nil,
 		s.pod.Annotations[annWoken] == s.waiter.token():
-		e.waiting.end(ref, s.waiter)
+		e.waiting.removeRefusal(ref, s.waiter)
 		s.waiter = nil
 	default:
-		plan, _ := e.plan(s.pod)
-		s.passes = slices.ContainsFunc(s.waiter.nodes,
-			func(node unique.Handle[string]) bool { return plan.Check(e.nodeInfos.get(node.Value())) == nil })
+		plan, _ := e.planPod(s.pod)
+		s.passes = slices.ContainsFunc(s.waiter.nodes, func(node unique.Handle[string]) bool {
+			return plan.Check(e.nodeInfos.get(node.Value())) == nil
+		})
 	}
 	return s
 }
@@ -127,32 +130,32 @@ func decideWake(s wakeSnapshot, _ time.Time) engine.Step {
 	case s.waiter == nil:
 		return engine.Done(reason.Settled.Withf("%s does not wait for the extender", s.ref))
 	case s.pod == nil:
-		return engine.Read(s.ref) // The scheduler may have seen it first.
+		return engine.Read(s.ref) // The scheduler may have seen the pod before the cache did.
 	case !s.passes:
 		return engine.Wait(reason.StillRefused.Withf("the nodes that were refused for %s still would be", s.ref))
 	default:
-		return engine.Patch(s.pod,
-			reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref), func(pod *corev1.Pod) {
-				metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annWoken, s.waiter.token())
-			})
+		why := reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref)
+		return engine.Patch(s.pod, why, func(pod *corev1.Pod) {
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annWoken, s.waiter.token())
+		})
 	}
 }
 
 func (w *waiter) token() string { return w.since.UTC().Format(time.RFC3339Nano) }
 
-// adoptWaiting takes on the pods that were refused before this process began. Which nodes were is not known, so any
-// will do.
-func (e *extender) adoptWaiting() {
+// restoreWaitingPods tracks the pods that were refused before this process started. The refused nodes are not known, so
+// such a pod is woken as soon as any node passes.
+func (e *extender) restoreWaitingPods() {
 	var nodes []string
 	for _, node := range e.cluster.Nodes.List() {
 		nodes = append(nodes, node.Name)
 	}
 	refused := func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, signature)
+		return c.Type == corev1.PodScheduled && strings.Contains(c.Message, refusalSuffix)
 	}
 	for _, pod := range e.cluster.Pods.List() {
 		if pod.Spec.NodeName == "" && slices.ContainsFunc(pod.Status.Conditions, refused) {
-			e.waiting.add(pod, nodes, e.now())
+			e.waiting.addRefusal(pod, nodes, e.now())
 		}
 	}
 }

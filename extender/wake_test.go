@@ -52,7 +52,7 @@ func TestARefusedPodIsWokenOncePerRefusal(t *testing.T) {
 func TestAPodThatDoesNotExistIsForgotten(t *testing.T) {
 	pod := pt.Pod("app", "data")
 	r := newRig(t, crowded())
-	r.waiting.add(pod, everyNode, r.clock)
+	r.waiting.addRefusal(pod, everyNode, r.clock)
 	r.wantWake(pod, nil, engine.VerbRead)
 	r.wantWake(pod, cache.Live{cache.RefOf(pod): ""}, engine.VerbDone)
 	r.wantWake(pod, nil, engine.VerbDone)
@@ -66,7 +66,7 @@ func TestPodsRefusedBeforeARestartAreWoken(t *testing.T) {
 			}
 		})
 	}
-	ours := unschedulable("ours", "2 node(s) are full"+signature+".")
+	ours := unschedulable("ours", "2 node(s) are full"+refusalSuffix+".")
 	others := unschedulable("others", "3 Insufficient cpu.")
 	r := newRig(t, pt.Objects{ours, others})
 	r.wantWake(ours, nil, engine.VerbPatch)
@@ -96,16 +96,16 @@ func TestOneNamespacesManyPodsDoNotDelayAnothers(t *testing.T) {
 	for i := range 500 {
 		waiting[cache.Ref{Namespace: "busy", Name: fmt.Sprint(i)}] = waiting[quiet]
 	}
-	var paced looks
+	var pacer recheckPacer
 	now := time.Now()
-	if due, _ := paced.due(waiting, now); len(due) != len(waiting) {
+	if due, _ := pacer.duePods(waiting, now); len(due) != len(waiting) {
 		t.Errorf("the first look covers %d pods", len(due))
 	}
-	paced.changed = now.Add(leastPause)
-	if due, _ := paced.due(waiting, paced.changed); !slices.Equal(due, []cache.Ref{quiet}) {
+	pacer.changed = now.Add(minRecheckInterval)
+	if due, _ := pacer.duePods(waiting, pacer.changed); !slices.Equal(due, []cache.Ref{quiet}) {
 		t.Errorf("after a change, the next look covers %d pods", len(due))
 	}
-	if due, _ := paced.due(waiting, now.Add(time.Minute)); len(due) != len(waiting) {
+	if due, _ := pacer.duePods(waiting, now.Add(time.Minute)); len(due) != len(waiting) {
 		t.Errorf("a minute later, the look covers %d pods", len(due))
 	}
 }

@@ -14,13 +14,13 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// These are the types of k8s.io/kube-scheduler/extender/v1, except that they decode only what is read, and hand whole
-// nodes back as they came.
+// These types mirror k8s.io/kube-scheduler/extender/v1. They decode only the fields that the extender reads, and return
+// full Node objects exactly as they were received.
 
 const (
-	// maxPod is the API server's own limit on a request.
-	maxPod   = 3 << 20
-	maxNodes = 100_000
+	// maxPodBytes is the API server's own limit on the size of a request.
+	maxPodBytes = 3 << 20
+	maxNodes    = 100_000
 )
 
 var errNoPod = errors.New("the request has no Pod")
@@ -28,8 +28,8 @@ var errNoPod = errors.New("the request has no Pod")
 type wirePod struct{ corev1.Pod }
 
 func (p *wirePod) UnmarshalJSON(data []byte) error {
-	if len(data) > maxPod {
-		return fmt.Errorf("the Pod is larger than %d MiB", maxPod>>20)
+	if len(data) > maxPodBytes {
+		return fmt.Errorf("the Pod is larger than %d MiB", maxPodBytes>>20)
 	}
 	return volume.DecodePod(data, &p.Pod)
 }
@@ -70,7 +70,7 @@ type nodeArgs struct {
 	Nodes     *wireNodes
 	NodeNames *[]string
 
-	// names are the nodes in either form.
+	// names has the node names, whether the request sent Nodes or NodeNames.
 	names []string
 }
 
@@ -117,7 +117,7 @@ type preemptArgs struct {
 	NodeNameToMetaVictims map[string]*extenderv1.MetaVictims
 }
 
-// validate leaves the victims of either form in NodeNameToMetaVictims.
+// validate checks the request. It also converts NodeNameToVictims to NodeNameToMetaVictims if only the former is set.
 func (a *preemptArgs) validate() error {
 	switch {
 	case a.Pod == nil:
@@ -137,9 +137,9 @@ func (a *preemptArgs) validate() error {
 	if len(a.NodeNameToMetaVictims) > maxNodes {
 		return fmt.Errorf("the request has more than %d nodes", maxNodes)
 	}
+	lacksUID := func(pod *extenderv1.MetaPod) bool { return pod == nil || pod.UID == "" }
 	for node, victims := range a.NodeNameToMetaVictims {
-		if victims == nil ||
-			slices.ContainsFunc(victims.Pods, func(pod *extenderv1.MetaPod) bool { return pod == nil || pod.UID == "" }) {
+		if victims == nil || slices.ContainsFunc(victims.Pods, lacksUID) {
 			return fmt.Errorf("node %.253q has a victim that is null, or has no UID", node)
 		}
 	}

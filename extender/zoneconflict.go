@@ -12,15 +12,16 @@ import (
 	"moorage.dev/moorage/internal/reason"
 )
 
-// zoneConflictSnapshot is an unscheduled pod that its volumes' zones keep off every node, or nothing.
+// zoneConflictSnapshot holds an unscheduled pod that cannot run on any node because of its volumes' zones. It is empty
+// for any other pod.
 type zoneConflictSnapshot struct {
 	pod *corev1.Pod
 	why reason.Reason
 }
 
-// reportZoneConflicts names the claims and zones on such pods (P9). No filter ever sees them: the scheduler's own
-// plugins refuse them first, with a message that names neither. The webhook does not either, if the claims were bound
-// after they came.
+// reportZoneConflicts raises an event that names the claims and zones on each pod with a zone conflict (P9). The filter
+// never sees such a pod: the scheduler's own plugins refuse it first, with a message that names neither claims nor
+// zones. The webhook also misses the conflict if the claims were bound after the pod was created.
 func (e *extender) reportZoneConflicts(ctx context.Context, env engine.Env) {
 	controller := engine.New(env, engine.Spec[cache.Ref, zoneConflictSnapshot]{
 		Name: "split-pods", Workers: 1, Tenant: cache.Ref.Tenant, Gather: e.gatherZoneConflict, Decide: decideZoneConflict,

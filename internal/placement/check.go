@@ -15,92 +15,94 @@ var (
 	downNode    = reason.NodeOutOfService.Withf("node(s) are out of service or unreachable, and can mount no disk")
 )
 
-// Check returns why the pod's volumes cannot be used on a node, or nil if they can. A nil site is a node that is not
-// known. The reason is shared: it is the same for every node with that obstacle, so that the scheduler can count them.
-func (p *Plan) Check(s *NodeInfo) *reason.Reason {
+// Check returns why the pod's volumes cannot be used on a node, or nil if they can. A nil NodeInfo is an unknown node.
+// All nodes that are refused for the same cause share one Reason, so that the scheduler can count them.
+func (p *Plan) Check(info *NodeInfo) *reason.Reason {
 	switch {
-	case p.hopeless != nil:
-		return p.hopeless
-	case s == nil && p.Restricts():
+	case p.refuseAll != nil:
+		return p.refuseAll
+	case info == nil && p.Restricts():
 		return &unknownNode
-	case s == nil:
+	case info == nil:
 		return nil
 	}
 	var (
-		space   [8]slot
-		coming  = p.reservedOn(s, space[:0])
-		crowded *reason.Reason
+		space      [8]slot
+		pending    = p.appendReservedSlots(info, space[:0])
+		noFreeSlot *reason.Reason
 	)
 	for i := range p.needs {
 		n := &p.needs[i]
-		if n.holder != nil && n.holder.Spec.NodeName != s.name {
-			return &n.held
+		if n.holder != nil && n.holder.Spec.NodeName != info.name {
+			return &n.heldReason
 		}
 		var why *reason.Reason
-		coming, why = p.meet(n, s, coming)
+		pending, why = p.checkNeed(n, info, pending)
 		switch {
 		case why == nil:
 		case why.Code == reason.NoFreeSlot:
-			crowded = why // It is the one obstacle that preemption can lift, so any other comes first.
+			noFreeSlot = why // Preemption can fix only this refusal, so any other refusal takes precedence.
 		default:
 			return why
 		}
 	}
-	return crowded
+	return noFreeSlot
 }
 
-// Reaches reports whether a node is within reach of all the pod's volumes and has their drivers, wherever they are now.
-func (p *Plan) Reaches(s *NodeInfo) bool {
+// Reaches reports whether a node is within the topology of all the pod's volumes and has their drivers. It ignores
+// where the disks are attached now.
+func (p *Plan) Reaches(info *NodeInfo) bool {
 	return !slices.ContainsFunc(p.needs, func(n need) bool {
-		return !slices.ContainsFunc(n.options, func(w option) bool {
-			return w.covers(s.node, s.zones) && (w.driver == "" || !s.down && s.driverSlots(w.driver) != nil)
+		return !slices.ContainsFunc(n.options, func(opt option) bool {
+			return opt.covers(info.node, info.zones) && (opt.driver == "" || !info.down && info.driverSlots(opt.driver) != nil)
 		})
 	})
 }
 
-// reservedOn appends the slots that reserved pods are about to take on a node.
-func (p *Plan) reservedOn(s *NodeInfo, coming []slot) []slot {
-	for _, reserved := range p.reserved[s.name] {
-		if r := s.driverSlots(reserved.driver); r != nil && !r.has(reserved.key) && !slices.Contains(coming, reserved) {
-			coming = append(coming, reserved)
+// appendReservedSlots appends the slots that reserved pods are about to take on a node.
+func (p *Plan) appendReservedSlots(info *NodeInfo, pending []slot) []slot {
+	for _, reserved := range p.reserved[info.name] {
+		if r := info.driverSlots(reserved.driver); r != nil && !r.has(reserved.key) && !slices.Contains(pending, reserved) {
+			pending = append(pending, reserved)
 		}
 	}
-	return coming
+	return pending
 }
 
-// meet takes the first way that works on a node, and adds its slot to those that are coming.
-func (p *Plan) meet(n *need, s *NodeInfo, coming []slot) ([]slot, *reason.Reason) {
+// checkNeed picks the first option of a need that works on a node, and adds its slot to the pending slots. If no option
+// works, it returns the reason.
+func (p *Plan) checkNeed(n *need, info *NodeInfo, pending []slot) ([]slot, *reason.Reason) {
 	var why *reason.Reason
 	for i := range n.options {
-		w := &n.options[i]
-		if !w.covers(s.node, s.zones) {
+		opt := &n.options[i]
+		if !opt.covers(info.node, info.zones) {
 			continue
 		}
-		wanted := slot{w.driver, n.key}
-		switch r := s.driverSlots(w.driver); {
-		case w.driver == "":
-			return coming, nil
-		case s.down:
+		wanted := slot{opt.driver, n.key}
+		switch r := info.driverSlots(opt.driver); {
+		case opt.driver == "":
+			return pending, nil
+		case info.down:
 			why = &downNode
 		case r == nil:
-			why = &w.unregistered
-		case r.free >= len(coming)+len(p.needs) && r.failures == 0:
-			// With room for everything it does not matter what is here already, and most nodes are spared the look-up.
-			return append(coming, wanted), nil
-		case r.has(n.key) || slices.Contains(coming, wanted):
-			return coming, nil
+			why = &opt.unregistered
+		case r.free >= len(pending)+len(p.needs) && r.failures == 0:
+			// If every disk fits, it does not matter which are already on the node. This saves the lookup on most nodes.
+			return append(pending, wanted), nil
+		case r.has(n.key) || slices.Contains(pending, wanted):
+			return pending, nil
 		case r.failing(p.options.Now):
-			why = &w.failing
-		case r.left(coming) <= 0:
-			why = &w.full
+			why = &opt.failing
+		case r.freeAfter(pending) <= 0:
+			why = &opt.full
 		default:
-			return append(coming, wanted), nil
+			return append(pending, wanted), nil
 		}
 	}
 	if why == nil {
 		why = &n.options[len(n.options)-1].outOfReach
 	}
-	return coming, why
+	return pending, why
 }
 
 func (r *driverSlots) has(k Key) bool {
@@ -108,9 +110,10 @@ func (r *driverSlots) has(k Key) bool {
 	return taken
 }
 
-func (r *driverSlots) left(coming []slot) int {
+// freeAfter returns the number of slots that remain free once the pending slots are taken.
+func (r *driverSlots) freeAfter(pending []slot) int {
 	left := r.free
-	for _, s := range coming {
+	for _, s := range pending {
 		if s.driver == r.driver && !r.has(s.key) {
 			left--
 		}
@@ -120,19 +123,20 @@ func (r *driverSlots) left(coming []slot) int {
 
 // Suitability is how well a node suits a pod's volumes.
 type Suitability struct {
-	// Held of the pod's Disks are attached to the node already.
+	// Disks counts the pod's disks that must be attached. Held counts those that are already attached to the node.
 	Held, Disks int
 	// Free is the fewest free slots among the drivers that the pod needs. It is 0 where an attach is failing.
 	Free int
 }
 
-// Rate says how well a node suits the pod. One that is not known, or that is tainted to be avoided, has no merit.
-func (p *Plan) Rate(s *NodeInfo) Suitability {
-	if s == nil || slices.ContainsFunc(s.node.Spec.Taints, p.avoids) {
+// Rate says how well a node suits the pod. It returns zero for an unknown node, and for a node with a PreferNoSchedule
+// taint that the pod does not tolerate.
+func (p *Plan) Rate(info *NodeInfo) Suitability {
+	if info == nil || slices.ContainsFunc(info.node.Spec.Taints, p.avoids) {
 		return Suitability{}
 	}
 	var space [8]slot
-	coming := p.reservedOn(s, space[:0])
+	pending := p.appendReservedSlots(info, space[:0])
 	m := Suitability{Free: unlimited}
 	for i := range p.needs {
 		n := &p.needs[i]
@@ -141,11 +145,11 @@ func (p *Plan) Rate(s *NodeInfo) Suitability {
 			continue
 		}
 		m.Disks++
-		if slices.Contains(n.attachedTo, s.name) {
+		if slices.Contains(n.attachedTo, info.name) {
 			m.Held++
 		}
-		if r := s.driverSlots(driver); r != nil && r.failures == 0 {
-			m.Free = min(m.Free, max(0, r.left(coming)))
+		if r := info.driverSlots(driver); r != nil && r.failures == 0 {
+			m.Free = min(m.Free, max(0, r.freeAfter(pending)))
 		} else {
 			m.Free = 0
 		}

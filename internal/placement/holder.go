@@ -11,7 +11,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Hold is a live pod's grip on one of this pod's single-node disks.
+// Hold says that another live pod is using one of this pod's single-node disks.
 type Hold struct {
 	// Node is the only node on which the disk can be used while that pod lives.
 	Node string
@@ -19,19 +19,19 @@ type Hold struct {
 	Why reason.Reason
 }
 
-// Holds returns the single-node disks of this pod that other pods hold, wherever this one is meant to run.
+// Holds returns this pod's single-node disks that other pods hold, whichever node this pod is meant to run on.
 func (p *Plan) Holds() []Hold {
 	var holds []Hold
 	for _, n := range p.needs {
 		if n.holder != nil {
-			holds = append(holds, Hold{Node: n.holder.Spec.NodeName, Why: n.held})
+			holds = append(holds, Hold{Node: n.holder.Spec.NodeName, Why: n.heldReason})
 		}
 	}
 	return holds
 }
 
-// Unheld returns the pod's single-node disks that nobody holds, so that the pod's node will become theirs. Each comes
-// under its claim's key too, which is all that it had while the claim was unbound.
+// Unheld returns the keys of the pod's single-node disks that no other pod holds. Those disks will go to this pod's
+// node. The result also has the key of each disk's claim, which was the only key while the claim was unbound.
 func (p *Plan) Unheld() []Key {
 	var keys []Key
 	for _, n := range p.needs {
@@ -46,11 +46,13 @@ func (p *Plan) Unheld() []Key {
 	return keys
 }
 
-// SharedClaim returns the first of the pod's single-node claims that nobody holds and another pod names too, or "".
+// SharedClaim returns a single-node claim of the pod that no pod holds and that another unscheduled pod also names. If
+// there are several, it returns the first by name. If there is none, it returns "".
 func (p *Plan) SharedClaim() (first string) {
 	other := func(pod *corev1.Pod) bool { return !samePod(pod, p.pod) && pod.Spec.NodeName == "" }
 	for _, n := range p.needs {
-		if name := n.use.ClaimName; n.exclusive && n.holder == nil && name != "" && (first == "" || name < first) &&
+		name := n.use.ClaimName
+		if n.exclusive && n.holder == nil && name != "" && (first == "" || name < first) &&
 			slices.ContainsFunc(p.cluster.PodsNaming(p.pod.Namespace, name), other) {
 			first = name
 		}
@@ -58,10 +60,11 @@ func (p *Plan) SharedClaim() (first string) {
 	return first
 }
 
-// Behind makes Check refuse every node, because another pod on one of the Unheld disks is about to get its node.
+// Behind makes Check refuse every node, because another pod that uses one of the Unheld disks is about to be bound to a
+// node.
 func (p *Plan) Behind(other *corev1.Pod) {
-	p.hopeless = new(reason.SharerFirst.Withf(
-		"node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.title(other)))
+	p.refuseAll = new(reason.SharerFirst.Withf(
+		"node(s) cannot be chosen until %s, which shares a single-node disk, has its node", p.describePod(other)))
 }
 
 func (p *Plan) findHolder(n *need) {
@@ -74,39 +77,39 @@ func (p *Plan) findHolder(n *need) {
 		}
 	}
 	for _, other := range p.options.Reserved {
-		if p.shares(n, other) {
+		if p.usesVolume(n, other) {
 			sharers = append(sharers, other)
 		}
 	}
-	sharers = slices.DeleteFunc(sharers, func(other *corev1.Pod) bool { return samePod(other, p.pod) || !p.live(other) })
+	sharers = slices.DeleteFunc(sharers, func(other *corev1.Pod) bool { return samePod(other, p.pod) || !p.isLive(other) })
 	if len(sharers) == 0 {
 		return
 	}
-	// Where the sharers are split already, those on the node that has the disk are the ones that run.
-	n.holder = sharers[max(0, slices.IndexFunc(sharers,
-		func(other *corev1.Pod) bool { return slices.Contains(n.attachedTo, other.Spec.NodeName) }))]
-	n.held = reason.HeldElsewhere.Withf("the disk of %s attaches to one node at a time, and %s holds it on node %q",
-		subject(n.use), p.title(n.holder), n.holder.Spec.NodeName)
+	// If the pods that share the disk are already on different nodes, only those on the node with the disk can run.
+	hasDisk := func(other *corev1.Pod) bool { return slices.Contains(n.attachedTo, other.Spec.NodeName) }
+	n.holder = sharers[max(0, slices.IndexFunc(sharers, hasDisk))]
+	n.heldReason = reason.HeldElsewhere.Withf("the disk of %s attaches to one node at a time, and %s holds it on node %q",
+		describeVolume(n.use), p.describePod(n.holder), n.holder.Spec.NodeName)
 }
 
-func (p *Plan) shares(n *need, other *corev1.Pod) bool {
+func (p *Plan) usesVolume(n *need, other *corev1.Pod) bool {
 	return slices.ContainsFunc(p.cluster.Uses(other), func(use cache.Use) bool { return keyOf(use) == n.key })
 }
 
-// live reports whether a pod is on a node to stay. One that is on its way out strands nobody, and holding its
-// replacement to that node would stall a drain or a failover.
-func (p *Plan) live(pod *corev1.Pod) bool {
+// isLive reports whether a pod is on a node and is going to stay there. A pod that is leaving does not block other pods
+// for long, and tying its replacement to the same node would stall a drain or a failover.
+func (p *Plan) isLive(pod *corev1.Pod) bool {
 	node := p.cluster.Nodes.Get("", pod.Spec.NodeName)
 	return node != nil && !outOfService(node) && pod.DeletionTimestamp == nil && !volume.Ended(pod)
 }
 
-// title keeps one tenant's names from another.
-func (p *Plan) title(other *corev1.Pod) string {
+// describePod names another pod for a message, without revealing one tenant's pod names to another tenant.
+func (p *Plan) describePod(other *corev1.Pod) string {
 	if other.Namespace != p.pod.Namespace {
 		return "a pod of another namespace"
 	}
 	if p.pod.Name == "" && p.pod.GenerateName == "" {
-		return "another pod" // No real pod asks, so the namespace is only the caller's word.
+		return "another pod" // The request is not for a real pod, so its namespace cannot be trusted.
 	}
 	return fmt.Sprintf("pod %q", other.Name)
 }

@@ -21,20 +21,22 @@ type need struct {
 	options []option
 	// exclusive is set for a volume that can be attached to only one node at a time.
 	exclusive bool
-	// holder is the live pod that has such a volume, or nil, and held is the refusal for every node but its own.
-	holder *corev1.Pod
-	held   reason.Reason
-	// attachedTo are the nodes that have the disk, and are not giving it up.
+	// holder is the live pod that is using an exclusive volume, or nil. heldReason is the refusal for every node except
+	// the holder's.
+	holder     *corev1.Pod
+	heldReason reason.Reason
+	// attachedTo lists the nodes that the disk is attached or being attached to, and is not being detached from.
 	attachedTo []string
 }
 
-// Key tells volumes apart: by disk once there is one, and until then by the name of some object that stands for it.
+// Key identifies a volume by its disk. If no disk is known yet, it uses an object that stands for the volume, such as
+// the claim.
 type Key struct {
 	disk  volume.Disk
 	proxy cache.Ref
 }
 
-// option is one way to meet a need, with its refusals worded once for all nodes.
+// option is one way to satisfy a need. Its refusal messages are formatted once and shared by all nodes.
 type option struct {
 	reach
 	// driver is "" if nothing is attached through CSI.
@@ -44,7 +46,7 @@ type option struct {
 
 func (n *need) restricts() bool {
 	return n.holder != nil ||
-		!slices.ContainsFunc(n.options, func(w option) bool { return w.driver == "" && w.everywhere() })
+		!slices.ContainsFunc(n.options, func(opt option) bool { return opt.driver == "" && opt.everywhere() })
 }
 
 func keyOf(use cache.Use) Key {
@@ -58,7 +60,7 @@ func claimKey(use cache.Use) Key {
 	return Key{proxy: cache.Ref{Kind: cache.Claim, Namespace: use.Pod.Namespace, Name: use.ClaimName}}
 }
 
-func subject(use cache.Use) string {
+func describeVolume(use cache.Use) string {
 	if use.ClaimName == "" {
 		return fmt.Sprintf("volume %q", use.Source.Name)
 	}
@@ -69,13 +71,13 @@ func (p *Plan) needOf(use cache.Use) need {
 	n := need{use: use, key: keyOf(use)}
 	switch {
 	case use.Volume != nil:
-		n.add(p.reachOf(use), attacher(p.cluster, use.Disk.Driver))
+		n.addOption(p.reachOf(use), attacher(p.cluster, use.Disk.Driver))
 		attached := n.options[0].driver != "" || use.Volume.Spec.ISCSI != nil || use.Volume.Spec.FC != nil
 		n.exclusive = attached && !volume.MultiAttach(use.Volume)
 	case use.Claim != nil:
 		p.addCandidates(&n)
 		n.exclusive = len(n.options) > 0 && !volume.MultiNode(use.Claim.Spec.AccessModes) &&
-			!slices.ContainsFunc(n.options, func(w option) bool { return w.driver == "" })
+			!slices.ContainsFunc(n.options, func(opt option) bool { return opt.driver == "" })
 	}
 	if !use.Disk.IsZero() {
 		for _, va := range p.cluster.AttachmentsOf(use.Disk) {
@@ -90,15 +92,16 @@ func (p *Plan) needOf(use cache.Use) need {
 	return n
 }
 
-// addCandidates adds the volumes that an unbound claim could get, and the one that its class could make.
+// addCandidates adds an option for the existing PVs that an unbound claim could bind to, and for the volume that its
+// StorageClass could provision.
 func (p *Plan) addCandidates(n *need) {
 	c, claim := p.cluster, n.use.Claim
 	addFitting := func(volumes []*corev1.PersistentVolume) {
 		for _, pv := range volumes {
 			if volume.Fits(claim, pv) {
-				// Only the zones count, or 5,000 local volumes would be 5,000 ways. The scheduler has matched the rest.
+				// Use only the zones, or 5,000 local PVs would become 5,000 options. The scheduler has matched the rest.
 				driver := attacher(c, volume.DiskOf(pv).Driver)
-				n.add(reach{zones: p.zonesOf(pv, driver)}, driver)
+				n.addOption(reach{zones: p.zonesOf(pv, driver)}, driver)
 			}
 		}
 	}
@@ -111,37 +114,37 @@ func (p *Plan) addCandidates(n *need) {
 	}
 	if class := c.Classes.Get("", volume.ClassOf(claim)); class != nil && class.Provisioner != noProvisioner {
 		r, driver := p.reachOfClass(class), classAttacher(c, class)
-		// EBS makes a clone in its source's zone, which the scheduler does not know.
+		// EBS creates a clone in its source's zone, and the scheduler does not know that.
 		if original := c.Claims.Get(claim.Namespace, volume.ClonedClaim(claim)); original != nil && driver == cloud.EBS {
 			if pv := c.Volumes.Get("", original.Spec.VolumeName); pv != nil {
 				r.zones = intersect(r.zones, p.zonesOf(pv, driver))
 			}
 		}
-		n.add(r, driver)
+		n.addOption(r, driver)
 	}
 }
 
 const noProvisioner = "kubernetes.io/no-provisioner"
 
-func (n *need) add(r reach, driver cloud.Driver) {
-	if r.affinity == nil &&
-		slices.ContainsFunc(n.options, func(w option) bool { return w.driver == driver && slices.Equal(w.zones, r.zones) }) {
+func (n *need) addOption(r reach, driver cloud.Driver) {
+	isDuplicate := func(opt option) bool { return opt.driver == driver && slices.Equal(opt.zones, r.zones) }
+	if r.affinity == nil && slices.ContainsFunc(n.options, isDuplicate) {
 		return
 	}
-	w, what := option{reach: r, driver: driver}, subject(n.use)
+	opt, what := option{reach: r, driver: driver}, describeVolume(n.use)
 	switch {
 	case r.affinity != nil:
-		w.outOfReach = reason.OutOfReach.Withf("node(s) are outside the topology of %s", what)
+		opt.outOfReach = reason.OutOfReach.Withf("node(s) are outside the topology of %s", what)
 	case r.zones != nil:
-		w.outOfReach = reason.OutOfReach.Withf("node(s) are not in %s, where %s can be used", either(r.zones), what)
+		opt.outOfReach = reason.OutOfReach.Withf("node(s) are not in %s, where %s can be used", formatZones(r.zones), what)
 	}
 	if driver != "" {
-		w.unregistered = reason.DriverMissing.Withf("node(s) have not registered the CSI driver %s", driver)
-		w.full = reason.NoFreeSlot.Withf(
+		opt.unregistered = reason.DriverMissing.Withf("node(s) have not registered the CSI driver %s", driver)
+		opt.full = reason.NoFreeSlot.Withf(
 			"node(s) have too few free slots for disks of %s, counting those that are still detaching", driver)
-		w.failing = reason.AttachesFailing.Withf("node(s) keep failing to attach disks of %s", driver)
+		opt.failing = reason.AttachesFailing.Withf("node(s) keep failing to attach disks of %s", driver)
 	}
-	n.options = append(n.options, w)
+	n.options = append(n.options, opt)
 }
 
 // attacher returns the driver if its volumes are attached, and otherwise "".
@@ -152,8 +155,8 @@ func attacher(c *cache.Cluster, driver cloud.Driver) cloud.Driver {
 	return driver
 }
 
-// classAttacher is attacher for the volumes that a class makes. Many provisioners are no CSI driver, and never
-// register.
+// classAttacher is like attacher, for the volumes that a StorageClass provisions. It returns "" for the many
+// provisioners that are not CSI drivers, because those never register on a node.
 func classAttacher(c *cache.Cluster, class *storagev1.StorageClass) cloud.Driver {
 	if class == nil || !c.IsCSI(volume.DriverOf(class.Provisioner)) {
 		return ""

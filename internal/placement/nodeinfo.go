@@ -15,21 +15,22 @@ import (
 
 const (
 	unlimited = 1 << 20
-	// failingNamespaces is how many namespaces' disks must fail before the node is blamed, and not the disk.
+	// failingNamespaces is the number of namespaces whose attaches must fail before the node is blamed instead of the
+	// disks.
 	failingNamespaces = 2
-	// failingFor is how long a node is then avoided. Only a new attach can show that it has recovered.
-	failingFor = 30 * time.Minute
+	// avoidFailingNodeFor is how long such a node is avoided. Only a new attach can show that the node has recovered.
+	avoidFailingNodeFor = 30 * time.Minute
 )
 
-// NodeInfo is a node as placement sees it. It never changes, so it can be kept until something that it was made from
-// does.
+// NodeInfo is what placement needs to know about a node. It is immutable, so it can be cached until one of the objects
+// that it was built from changes.
 type NodeInfo struct {
 	name  string
 	node  *corev1.Node
 	zones []cloud.Zone
 	slots []driverSlots
-	// down is set for a node that is out of service or unreachable. A pod that tolerates that would take its disk to a
-	// dead machine.
+	// down is set for a node that is out of service or unreachable. A pod that tolerates those taints would otherwise take
+	// its disk to a dead machine.
 	down bool
 }
 
@@ -38,33 +39,35 @@ type driverSlots struct {
 	driver cloud.Driver
 	free   int
 	taken  map[Key]struct{}
-	// failures counts the namespaces whose attaches have failed since the last that worked, and lastTried is the start of
-	// the latest.
+	// failures counts the namespaces whose attaches have failed since the last successful attach. lastTried is when the
+	// latest failed attach started.
 	failures  int
 	lastTried time.Time
 }
 
-// slot is a volume's place on a node.
+// slot is the attachment slot that one volume takes on a node.
 type slot struct {
 	driver cloud.Driver
 	key    Key
 }
 
-// NewNodeInfo looks at a node as it would be once the leaving pods, and the disks that only they use, are gone.
-// It returns nil for a nil node.
+// NewNodeInfo describes a node as it would be without the leaving pods and the disks that only they use. It returns nil
+// for a nil node.
 func NewNodeInfo(c *cache.Cluster, node *corev1.Node, leaving ...types.UID) *NodeInfo {
 	if node == nil {
 		return nil
 	}
-	s := &NodeInfo{name: node.Name, node: node, zones: zonesOfNode(node), down: outOfService(node) || unreachable(node)}
+	info := &NodeInfo{
+		name: node.Name, node: node, zones: zonesOfNode(node), down: outOfService(node) || unreachable(node),
+	}
 	csiNode := c.CSINodes.Get("", node.Name)
 	if csiNode == nil {
-		return s
+		return info
 	}
 	attachments := c.AttachmentsOn(node.Name)
-	taken := takenOn(c, node.Name, attachments, leaving)
+	taken := takenSlots(c, node.Name, attachments, leaving)
 	for _, listed := range csiNode.Spec.Drivers {
-		r := driverSlots{driver: shared(cloud.Driver(listed.Name)), taken: map[Key]struct{}{}}
+		r := driverSlots{driver: intern(cloud.Driver(listed.Name)), taken: map[Key]struct{}{}}
 		entry := volume.Registration(node, csiNode, r.driver)
 		if entry == nil {
 			continue
@@ -74,11 +77,11 @@ func NewNodeInfo(c *cache.Cluster, node *corev1.Node, leaving ...types.UID) *Nod
 				r.taken[t.key] = struct{}{}
 			}
 		}
-		r.free = limit(node, entry) - len(r.taken)
+		r.free = slotLimit(node, entry) - len(r.taken)
 		r.countFailures(c, attachments)
-		s.slots = append(s.slots, r)
+		info.slots = append(info.slots, r)
 	}
-	return s
+	return info
 }
 
 func outOfService(node *corev1.Node) bool {
@@ -91,8 +94,9 @@ func unreachable(node *corev1.Node) bool {
 	})
 }
 
-// limit is the lower of what the node's plugin guessed at its start and what the cloud says now.
-func limit(node *corev1.Node, entry *storagev1.CSINodeDriver) int {
+// slotLimit returns the lower of two limits: the one that the CSI node plugin estimated at startup, and the one that
+// the cloud reports now.
+func slotLimit(node *corev1.Node, entry *storagev1.CSINodeDriver) int {
 	most := unlimited
 	if entry.Allocatable != nil && entry.Allocatable.Count != nil {
 		most = int(*entry.Allocatable.Count)
@@ -103,8 +107,9 @@ func limit(node *corev1.Node, entry *storagev1.CSINodeDriver) int {
 	return most
 }
 
-// takenOn lists, with repeats, the slots of the disks that are on a node, on their way to it, or not yet off it.
-func takenOn(c *cache.Cluster, node string, attachments []*storagev1.VolumeAttachment, leaving []types.UID) []slot {
+// takenSlots lists the slots of the disks that are attached to a node, about to be attached, or not yet detached. The
+// list may have duplicates.
+func takenSlots(c *cache.Cluster, node string, attachments []*storagev1.VolumeAttachment, leaving []types.UID) []slot {
 	var taken, freed []slot
 	for _, pod := range c.PodsOn(node) {
 		switch {
@@ -152,47 +157,48 @@ func claimAttacher(c *cache.Cluster, claim *corev1.PersistentVolumeClaim) cloud.
 
 func (r *driverSlots) countFailures(c *cache.Cluster, attachments []*storagev1.VolumeAttachment) {
 	var lastWorked time.Time
-	owners := map[string]bool{}
+	tenants := map[string]bool{}
 	for _, va := range attachments {
 		if va.Spec.Attacher == string(r.driver) && va.Status.Attached && va.CreationTimestamp.After(lastWorked) {
 			lastWorked = va.CreationTimestamp.Time
 		}
 	}
 	for _, va := range attachments {
-		if began := va.CreationTimestamp.Time; va.Spec.Attacher == string(r.driver) && failedForNode(va) &&
-			began.After(lastWorked) {
-			owners[ownerOf(c, va)] = true
+		began := va.CreationTimestamp.Time
+		if va.Spec.Attacher == string(r.driver) && failedForNode(va) && began.After(lastWorked) {
+			tenants[tenantOf(c, va)] = true
 			if began.After(r.lastTried) {
 				r.lastTried = began
 			}
 		}
 	}
-	r.failures = len(owners)
+	r.failures = len(tenants)
 }
 
-// ownerOf is the namespace of an attachment's claim. One tenant's disks may all fail for one cause that is not the
-// node.
-func ownerOf(c *cache.Cluster, va *storagev1.VolumeAttachment) string {
+// tenantOf returns the namespace of a VolumeAttachment's claim. Failures are counted by namespace, because all disks of
+// one tenant may fail for a cause that is unrelated to the node.
+func tenantOf(c *cache.Cluster, va *storagev1.VolumeAttachment) string {
 	if pv := c.Volumes.Get("", *va.Spec.Source.PersistentVolumeName); pv != nil && pv.Spec.ClaimRef != nil {
 		return pv.Spec.ClaimRef.Namespace
 	}
 	return va.Name
 }
 
-// failedForNode leaves out a disk's own faults: anybody can name any disk inline, and must not close a node by that.
+// failedForNode reports whether an attach failed for a cause that may be the node's. It ignores faults of the disk, and
+// inline disks: anybody can name any disk inline, and must not be able to block a node that way.
 func failedForNode(va *storagev1.VolumeAttachment) bool {
 	return va.Status.AttachError != nil && !va.Status.Attached && va.DeletionTimestamp == nil &&
 		va.Spec.Source.PersistentVolumeName != nil && !volume.BlamesDisk(va.Status.AttachError)
 }
 
 func (r *driverSlots) failing(now time.Time) bool {
-	return r.failures >= failingNamespaces && now.Sub(r.lastTried) < failingFor
+	return r.failures >= failingNamespaces && now.Sub(r.lastTried) < avoidFailingNodeFor
 }
 
-func (s *NodeInfo) driverSlots(driver cloud.Driver) *driverSlots {
-	for i := range s.slots {
-		if s.slots[i].driver == driver {
-			return &s.slots[i]
+func (info *NodeInfo) driverSlots(driver cloud.Driver) *driverSlots {
+	for i := range info.slots {
+		if info.slots[i].driver == driver {
+			return &info.slots[i]
 		}
 	}
 	return nil

@@ -15,17 +15,18 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// reach is the nodes from which a volume can be used.
+// reach is the set of nodes on which a volume can be used.
 type reach struct {
-	// zones is nil for all.
+	// zones is nil if any zone is allowed.
 	zones []cloud.Zone
-	// affinity is nil unless it says more than zones do.
+	// affinity is nil unless the node affinity restricts more than the zones.
 	affinity *nodeaffinity.LazyErrorNodeSelector
 }
 
 func (r *reach) everywhere() bool { return r.zones == nil && r.affinity == nil }
 
-// covers takes the node's zones apart from the node, because looking at labels is most of the cost of a filter.
+// covers reports whether the volume can be used on a node. The caller passes the node's zones separately, because
+// reading labels is most of the cost of a filter request.
 func (r *reach) covers(node *corev1.Node, zones []cloud.Zone) bool {
 	if r.zones != nil && !overlap(r.zones, zones) {
 		return false
@@ -52,19 +53,19 @@ func (p *Plan) reachOf(use cache.Use) reach {
 	return r
 }
 
-// zonesOf returns the zones that a PV itself names. Only affinity binds a volume that is not attached: a share that is
-// labelled with a zone can still be mounted from another.
+// zonesOf returns the zones that a PV itself names. For a volume that needs no attach, only node affinity counts: a
+// file share that is labelled with one zone can still be mounted from another.
 func (p *Plan) zonesOf(pv *corev1.PersistentVolume, driver cloud.Driver) []cloud.Zone {
 	if zones := volume.AffinityZones(pv.Spec.NodeAffinity); zones != nil || driver == "" {
 		return zones
 	}
-	return p.meaningful(driver, p.options.ZoneMap.Zones(pv))
+	return p.applicableZones(driver, p.options.ZoneMap.Zones(pv))
 }
 
-// meaningful drops zones that say nothing about this cluster's nodes. Those may have no zone labels at all. And
-// Cinder's zones often have names of their own, such as "nova", while Nova attaches across zones unless it is told not
-// to.
-func (p *Plan) meaningful(driver cloud.Driver, zones []cloud.Zone) []cloud.Zone {
+// applicableZones returns zones, or nil if they say nothing about this cluster's nodes. The nodes may have no zone
+// labels at all. Also, Cinder zones often have their own names, such as "nova", and Nova attaches across zones unless
+// it is configured not to.
+func (p *Plan) applicableZones(driver cloud.Driver, zones []cloud.Zone) []cloud.Zone {
 	if zones == nil {
 		return nil
 	}
@@ -81,11 +82,11 @@ func (p *Plan) meaningful(driver cloud.Driver, zones []cloud.Zone) []cloud.Zone 
 
 var awsZone = regexp.MustCompile(`^[a-z]{2}(-[a-z0-9]+)+[0-9][a-z]$`)
 
-// inferZones places a disk whose own volume names no zone, as an inline one never does.
+// inferZones finds the zones of a disk whose own volume names no zone. An inline volume never names one.
 func (p *Plan) inferZones(use cache.Use) []cloud.Zone {
 	c, driver := p.cluster, attacher(p.cluster, use.Disk.Driver)
-	for _, twin := range c.VolumesOf(use.Disk) {
-		if zones := p.zonesOf(twin, driver); zones != nil && driver != "" {
+	for _, otherPV := range c.VolumesOf(use.Disk) {
+		if zones := p.zonesOf(otherPV, driver); zones != nil && driver != "" {
 			return zones
 		}
 	}
@@ -97,9 +98,9 @@ func (p *Plan) inferZones(use cache.Use) []cloud.Zone {
 			return []cloud.Zone{volume.NodeZone(node)}
 		}
 	}
-	// Kubernetes throws this part of an ID away, so people get away with writing a region there, or anything.
+	// Kubernetes ignores the zone part of an ID, so people write a region or arbitrary text there without noticing.
 	if zone := volume.ZoneInID(writtenID(use)); awsZone.MatchString(string(zone)) || slices.Contains(c.Zones(), zone) {
-		return p.meaningful(driver, []cloud.Zone{zone})
+		return p.applicableZones(driver, []cloud.Zone{zone})
 	}
 	return nil
 }
@@ -115,7 +116,7 @@ func writtenID(use cache.Use) string {
 	}
 }
 
-// reachOfClass is where a volume that the class has yet to make could be used.
+// reachOfClass returns where a volume that the StorageClass provisions could be used.
 func (p *Plan) reachOfClass(class *storagev1.StorageClass) reach {
 	var r reach
 	allowed := &corev1.NodeSelector{}
@@ -136,7 +137,7 @@ func (p *Plan) reachOfClass(class *storagev1.StorageClass) reach {
 	}
 	for name, value := range class.Parameters {
 		if zone := cloud.Zone(strings.TrimSpace(value)); strings.EqualFold(name, "availability") && zone != "" {
-			r.zones = intersect(r.zones, p.meaningful(cloud.Cinder, p.options.ZoneMap.Reach(cloud.Cinder, zone)))
+			r.zones = intersect(r.zones, p.applicableZones(cloud.Cinder, p.options.ZoneMap.Reach(cloud.Cinder, zone)))
 		}
 	}
 	return r
@@ -151,25 +152,25 @@ func onlyZones(selector *corev1.NodeSelector) bool {
 	})
 }
 
-// zonesOfNode returns the zone under each of the labels. They differ where a driver has its own names for zones.
+// zonesOfNode returns the distinct values of a node's zone labels. They differ if a driver has its own zone names.
 func zonesOfNode(node *corev1.Node) []cloud.Zone {
 	var zones []cloud.Zone
 	for _, label := range volume.ZoneKeys {
 		if zone := cloud.Zone(node.Labels[label]); zone != "" && !slices.Contains(zones, zone) {
-			zones = append(zones, shared(zone))
+			zones = append(zones, intern(zone))
 		}
 	}
 	return zones
 }
 
-// shared returns the one copy of a name that all nodes have, which stays in the processor's cache through a filter.
-func shared[T ~string](name T) T { return unique.Make(name).Value() }
+// intern returns one shared copy of a name for all nodes. That copy stays in the CPU cache during a filter request.
+func intern[T ~string](name T) T { return unique.Make(name).Value() }
 
 func overlap(a, b []cloud.Zone) bool {
 	return slices.ContainsFunc(a, func(zone cloud.Zone) bool { return slices.Contains(b, zone) })
 }
 
-// intersect takes nil for all zones, and returns an empty list for none.
+// intersect returns the zones that are in both lists. Nil means all zones, and an empty list means no zone.
 func intersect(a, b []cloud.Zone) []cloud.Zone {
 	switch {
 	case a == nil:
@@ -181,7 +182,7 @@ func intersect(a, b []cloud.Zone) []cloud.Zone {
 	}
 }
 
-func either(zones []cloud.Zone) string {
+func formatZones(zones []cloud.Zone) string {
 	if len(zones) == 0 {
 		return "any zone"
 	}

@@ -14,11 +14,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Zones returns the node zones in which all of the pod's existing volumes can be used, sorted. It is nil if they can be
-// used in any, and empty if they have none in common.
+// Zones returns the node zones in which all of the pod's existing volumes can be used, sorted. The result is nil if the
+// volumes can be used in any zone, and empty if they have no zone in common.
 func (p *Plan) Zones() []cloud.Zone {
 	var zones []cloud.Zone
-	for _, n := range p.zonal() {
+	for _, n := range p.zonalNeeds() {
 		zones = intersect(zones, n.options[0].zones)
 	}
 	return zones
@@ -28,11 +28,11 @@ func (p *Plan) Zones() []cloud.Zone {
 func (p *Plan) ZonesExclude(node *corev1.Node) bool {
 	zones := zonesOfNode(node)
 	return len(zones) > 0 &&
-		slices.ContainsFunc(p.zonal(), func(n *need) bool { return !overlap(n.options[0].zones, zones) })
+		slices.ContainsFunc(p.zonalNeeds(), func(n *need) bool { return !overlap(n.options[0].zones, zones) })
 }
 
-// zonal returns the needs whose volume exists, and is tied to zones.
-func (p *Plan) zonal() []*need {
+// zonalNeeds returns the needs whose volume exists and is restricted to certain zones.
+func (p *Plan) zonalNeeds() []*need {
 	var zonal []*need
 	for i := range p.needs {
 		if n := &p.needs[i]; n.use.Volume != nil && n.options[0].zones != nil {
@@ -45,7 +45,8 @@ func (p *Plan) zonal() []*need {
 // Conflict reports that the pod's volumes have no zone in common, and names each with its zones. The message is a
 // clause about the pod.
 func (p *Plan) Conflict() (reason.Reason, bool) {
-	if zones := p.Zones(); zones == nil || len(zones) > 0 || p.reachedByAny(func(*corev1.Node) bool { return true }) {
+	zones := p.Zones()
+	if zones == nil || len(zones) > 0 || p.anyNodeReaches(func(*corev1.Node) bool { return true }) {
 		return reason.Reason{}, false
 	}
 	return reason.ZonesConflict.Withf("no node can use all of the pod's volumes: %s. "+
@@ -60,9 +61,11 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 	if len(zones) == 0 {
 		return reason.Reason{}, false
 	}
-	if p.outside(spec.NodeName, zones) {
-		return reason.ZoneExcluded.Withf("the pod cannot run on node %q (%s): %s. Remove spec.nodeName, or pick a node in %s",
-			spec.NodeName, volume.NodeZone(p.cluster.Nodes.Get("", spec.NodeName)), p.describeZones(), either(zones)), true
+	if p.nodeIsOutside(spec.NodeName, zones) {
+		nodeZone := volume.NodeZone(p.cluster.Nodes.Get("", spec.NodeName))
+		return reason.ZoneExcluded.Withf(
+			"the pod cannot run on node %q (%s): %s. Remove spec.nodeName, or pick a node in %s",
+			spec.NodeName, nodeZone, p.describeZones(), formatZones(zones)), true
 	}
 
 	var selected corev1.NodeSelectorTerm
@@ -70,22 +73,22 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 		selected.MatchExpressions = append(selected.MatchExpressions,
 			corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}})
 	}
-	field, left := "spec.nodeSelector", p.allowedBy(selected, zones)
+	field, left := "spec.nodeSelector", p.zonesAllowedBy(selected, zones)
 	if len(left) > 0 {
 		terms := requiredTerms(spec)
-		if len(terms) == 0 ||
-			slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool { return len(p.allowedBy(term, left)) > 0 }) {
+		allowsAZone := func(term corev1.NodeSelectorTerm) bool { return len(p.zonesAllowedBy(term, left)) > 0 }
+		if len(terms) == 0 || slices.ContainsFunc(terms, allowsAZone) {
 			return reason.Reason{}, false
 		}
 		field = "required node affinity"
 	}
 	required := nodeaffinity.GetRequiredNodeAffinity(p.pod)
-	if p.reachedByAny(func(node *corev1.Node) bool { matches, _ := required.Match(node); return matches }) {
+	if p.anyNodeReaches(func(node *corev1.Node) bool { matches, _ := required.Match(node); return matches }) {
 		return reason.Reason{}, false
 	}
 	return reason.ZoneExcluded.Withf(
 		"the pod's %s allows no node that can use its volumes: %s. Change it to allow a node in %s",
-		field, p.describeZones(), either(zones)), true
+		field, p.describeZones(), formatZones(zones)), true
 }
 
 func requiredTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
@@ -96,8 +99,8 @@ func requiredTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
 	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 }
 
-// allowedBy returns those of the zones in which a node, now or later, could match a term.
-func (p *Plan) allowedBy(term corev1.NodeSelectorTerm, zones []cloud.Zone) []cloud.Zone {
+// zonesAllowedBy returns the given zones in which an existing or future node could match a term.
+func (p *Plan) zonesAllowedBy(term corev1.NodeSelectorTerm, zones []cloud.Zone) []cloud.Zone {
 	requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
 	return slices.DeleteFunc(slices.Clone(zones), func(zone cloud.Zone) bool {
 		return slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return p.rulesOut(r, zone) })
@@ -110,21 +113,22 @@ func (p *Plan) rulesOut(r corev1.NodeSelectorRequirement, zone cloud.Zone) bool 
 		listed := slices.Contains(r.Values, string(zone))
 		return r.Operator == corev1.NodeSelectorOpIn && !listed || r.Operator == corev1.NodeSelectorOpNotIn && listed
 	case r.Operator == corev1.NodeSelectorOpIn && (r.Key == corev1.LabelHostname || r.Key == metav1.ObjectNameField):
-		return !slices.ContainsFunc(r.Values, func(node string) bool { return !p.outside(node, []cloud.Zone{zone}) })
+		return !slices.ContainsFunc(r.Values, func(node string) bool { return !p.nodeIsOutside(node, []cloud.Zone{zone}) })
 	default:
 		return false
 	}
 }
 
-// outside reports whether the node of that name is known to be in none of the zones.
-func (p *Plan) outside(name string, zones []cloud.Zone) bool {
+// nodeIsOutside reports whether the node of that name is known to be in none of the zones.
+func (p *Plan) nodeIsOutside(name string, zones []cloud.Zone) bool {
 	node := p.cluster.Nodes.Get("", name)
 	return node != nil && volume.NodeZone(node) != "" && !overlap(zonesOfNode(node), zones)
 }
 
-// reachedByAny is the last word before "never": zone names that look different can be two labels of one node.
-func (p *Plan) reachedByAny(eligible func(*corev1.Node) bool) bool {
-	zonal := p.zonal()
+// anyNodeReaches reports whether an eligible node is in the zones of all the pod's volumes. It is the final check
+// before a pod is declared unschedulable, because two different zone names can be two labels of the same node.
+func (p *Plan) anyNodeReaches(eligible func(*corev1.Node) bool) bool {
+	zonal := p.zonalNeeds()
 	return slices.ContainsFunc(p.cluster.Nodes.List(), func(node *corev1.Node) bool {
 		zones := zonesOfNode(node)
 		return !slices.ContainsFunc(zonal, func(n *need) bool { return !overlap(n.options[0].zones, zones) }) &&
@@ -134,8 +138,8 @@ func (p *Plan) reachedByAny(eligible func(*corev1.Node) bool) bool {
 
 func (p *Plan) describeZones() string {
 	var clauses []string
-	for _, n := range p.zonal() {
-		clauses = append(clauses, fmt.Sprintf("%s is in %s", subject(n.use), either(n.options[0].zones)))
+	for _, n := range p.zonalNeeds() {
+		clauses = append(clauses, fmt.Sprintf("%s is in %s", describeVolume(n.use), formatZones(n.options[0].zones)))
 	}
 	return strings.Join(clauses, ", and ")
 }

@@ -1,50 +1,50 @@
 package reason
 
-// Reasons of the binder. Where stock has the same one, the name is stock's.
+// Reasons of the binder. If stock Kubernetes has the same reason, its name is used.
 var (
-	// Binding means that one of the four writes of a bind is being made.
+	// Binding means that Moorage is making one of the four writes that bind a claim to a volume.
 	Binding = routine("Binding")
-	// Bound means that a claim has its volume.
+	// Bound means that a claim is bound to its volume.
 	Bound = routine("Bound")
-	// VolumeAvailable means that a volume has no claim, and is on offer.
+	// VolumeAvailable means that a volume has no claim, and can be bound.
 	VolumeAvailable = routine("VolumeAvailable")
-	// VolumeReleased means that a live read has shown a volume's claim to be gone.
+	// VolumeReleased means that a live read has confirmed that a volume's claim is gone.
 	VolumeReleased = routine("VolumeReleased")
-	// VolumeUnbound means that a volume was meant for a claim that took another.
+	// VolumeUnbound means that a volume was meant for a claim that bound to a different volume.
 	VolumeUnbound = routine("VolumeUnbound")
 	// Migrated means that an in-tree plugin's object is handed to its CSI driver.
 	Migrated = routine("Migrated")
-	// DefaultClassAssigned means that a claim without a class gets the default one after all.
+	// DefaultClassAssigned means that an existing claim without a StorageClass is given the default class.
 	DefaultClassAssigned = routine("DefaultClassAssigned")
-	// NodeSelected means that a delayed claim gets the node of a pod that bypassed the scheduler.
+	// NodeSelected means that a WaitForFirstConsumer claim is given the node of a pod that bypassed the scheduler.
 	NodeSelected = routine("NodeSelected")
-	// BinderWoken means that a claim is touched so that stock's binder looks at it now.
+	// BinderWoken means that a claim is updated so that the stock binder processes it now.
 	BinderWoken = routine("BinderWoken")
-	// SchedulerWoken means that a claim is touched so that the scheduler tries its pod again.
+	// SchedulerWoken means that a claim is updated so that the scheduler retries its pod.
 	SchedulerWoken = routine("SchedulerWoken")
 
-	// NoVolumeFits means that no volume fits the claim, and its class makes none.
+	// NoVolumeFits means that no volume matches the claim, and the claim has no StorageClass that provisions volumes.
 	NoVolumeFits = routine("FailedBinding")
-	// WaitForFirstConsumer means that a delayed claim has no pod yet.
+	// WaitForFirstConsumer means that a WaitForFirstConsumer claim has no pod yet.
 	WaitForFirstConsumer = routine("WaitForFirstConsumer")
-	// WaitForPodScheduled means that a delayed claim's pod has no node yet.
+	// WaitForPodScheduled means that the pod of a WaitForFirstConsumer claim has no node yet.
 	WaitForPodScheduled = routine("WaitForPodScheduled")
 	// ExternalProvisioning means that a claim waits for its provisioner.
 	ExternalProvisioning = routine("ExternalProvisioning")
-	// WaitForReclaim means that the volume for a claim is still to be erased.
+	// WaitForReclaim means that a volume must be erased before the claim can bind to it.
 	WaitForReclaim = routine("WaitForReclaim")
 	// ClaimInUse means that a deleted claim stays while a pod uses it.
 	ClaimInUse = routine("ClaimInUse")
 
-	// VolumeTaken means that the volume that a claim names is for another.
+	// VolumeTaken means that the volume that a claim names belongs to another claim.
 	VolumeTaken = trouble("VolumeTaken")
-	// VolumeMismatch means that a volume that is named or reserved does not fit its claim.
+	// VolumeMismatch means that a volume does not match the claim that names it, or that it is reserved for.
 	VolumeMismatch = trouble("VolumeMismatch")
 	// VolumeRetained means that a retained volume keeps an earlier claim's data until an operator hands it over.
 	VolumeRetained = trouble("VolumeRetained")
 	// ClassMissing means that the claim's StorageClass does not exist.
 	ClassMissing = trouble("StorageClassMissing")
-	// SchedulerBypassed means that a pod's spec.nodeName keeps its delayed claim from getting a volume.
+	// SchedulerBypassed means that a pod's spec.nodeName keeps its WaitForFirstConsumer claim from getting a volume.
 	SchedulerBypassed = trouble("SchedulerBypassed")
 	// ClaimLost means that a bound claim's volume is gone.
 	ClaimLost = trouble("ClaimLost")
@@ -57,6 +57,6 @@ var (
 	// VolumeFailedDelete means that a released volume with policy Delete could not be deleted.
 	VolumeFailedDelete = trouble("VolumeFailedDelete")
 
-	// StockActive means that replace mode has found kube-controller-manager's binder or attach controller on.
+	// StockActive means that replace mode has found kube-controller-manager's binder or attach/detach controller running.
 	StockActive = trouble("StockControllerActive")
 )

@@ -1,6 +1,6 @@
 package reason
 
-// Reasons that only moorage explain gives, because no controller is at work on them.
+// Reasons that only moorage explain gives, because no controller handles these cases.
 var (
 	// ControllerBehind means that a step is due, and its controller has not taken it.
 	ControllerBehind = routine("ControllerBehind")
@@ -12,17 +12,17 @@ var (
 	NoNodeFits = trouble("NoNodeFits")
 	// PodNotCreated means that a workload lacks a pod.
 	PodNotCreated = routine("PodNotCreated")
-	// PodNotStarted means that a pod has a node, and not all its containers run.
+	// PodNotStarted means that a pod has a node, but not all its containers are running.
 	PodNotStarted = routine("PodNotStarted")
 	// PodNotStopped means that a deleted pod's kubelet has yet to stop it, or to unmount its volumes.
 	PodNotStopped = routine("PodNotStopped")
 	// FailedMount means that the kubelet cannot mount one of a pod's volumes.
 	FailedMount = trouble("FailedMount")
-	// FinalizerRemains means that a finalizer keeps a deleted object.
+	// FinalizerRemains means that a finalizer is blocking the deletion of an object.
 	FinalizerRemains = routine("FinalizerRemains")
-	// DataGoesWithPod means that a claim in use was deleted, and its data is erased when its pod ends.
+	// DataGoesWithPod means that a claim was deleted while in use, and its data will be erased when its pod ends.
 	DataGoesWithPod = trouble("DataGoesWithPod")
-	// SelectedNodeGone means that a claim is to get its disk for a node that does not exist.
+	// SelectedNodeGone means that the node selected for a claim's new disk does not exist.
 	SelectedNodeGone = routine("SelectedNodeGone")
 	// Resizing means that a claim does not have its new size yet.
 	Resizing = routine("Resizing")

@@ -6,8 +6,8 @@ var (
 	Fencing = trouble("Fencing")
 	// FenceFinished means that a machine which Moorage began to stop is off, or has come back.
 	FenceFinished = routine("FenceFinished")
-	// FenceHeld means that a silent machine is not stopped, for the cause in the message.
+	// FenceHeld means that Moorage is not stopping a silent machine. The message says why.
 	FenceHeld = trouble("FenceHeld")
-	// FenceNotEnabled means that Moorage would stop the machine, if the duty were named.
+	// FenceNotEnabled means that Moorage would stop the machine if the fence duty were enabled.
 	FenceNotEnabled = trouble("FenceNotEnabled")
 )

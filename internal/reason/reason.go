@@ -1,23 +1,24 @@
-// Package reason is the catalogue of why Moorage acts or waits. One Reason feeds the log, the event and moorage
-// explain.
+// Package reason is the catalogue of reasons why Moorage acts or waits. The same Reason appears in the log, in the
+// event and in moorage explain.
 package reason
 
 import "fmt"
 
-// Code is a kind of reason. Its name is the reason of the event, which people filter on, so it is permanent.
+// Code is a kind of reason. Its name is the event's reason field. People filter on that field, so a name must never
+// change.
 type Code struct {
 	Name string
-	// Trouble is set where somebody may have to step in. The event is then a Warning.
+	// Trouble is set if somebody may have to intervene. The event is then a Warning.
 	Trouble bool
 }
 
-// Reason is a code, and a message that names the object, the cause and the way out.
+// Reason is a code with a message. The message names the object, the cause and the fix.
 type Reason struct {
 	Code
 	Message string
 }
 
-// Withf gives the code a message.
+// Withf returns a Reason with this code and a formatted message.
 func (c Code) Withf(format string, args ...any) Reason {
 	return Reason{Code: c, Message: fmt.Sprintf(format, args...)}
 }
@@ -29,18 +30,18 @@ func trouble(name string) Code { return Code{Name: name, Trouble: true} }
 var (
 	// Settled means that there is nothing to do.
 	Settled = routine("Settled")
-	// Confirming means that the cache is not proof enough for the next step.
+	// Confirming means that cached data is not enough for the next step, so Moorage is confirming it first.
 	Confirming = routine("Confirming")
 	// Retrying means that a read, a write or a call has failed, and is tried again.
 	Retrying = trouble("Retrying")
 	// WriteRefused means that the API server refused a write, for a cause other than a conflict.
 	WriteRefused = trouble("WriteRefused")
-	// Paused means that a step which cannot be undone waits for moorage resume.
+	// Paused means that a step which cannot be undone is waiting for moorage resume.
 	Paused = trouble("Paused")
 	// PauseForgotten means that a pause with no end has lasted for over an hour.
 	PauseForgotten = trouble("PauseForgotten")
-	// SidecarLeaseElsewhere means that a sidecar's Lease in another namespace holds a duty back, and no sidecar does the
-	// work.
+	// SidecarLeaseElsewhere means that a sidecar's Lease in another namespace blocks one of Moorage's duties, and no
+	// sidecar is doing the work.
 	SidecarLeaseElsewhere = trouble("SidecarLeaseElsewhere")
 	// EtcdRestored means that etcd was restored from a backup, so Moorage erases nothing until moorage resume.
 	EtcdRestored = trouble("EtcdRestored")

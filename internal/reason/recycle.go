@@ -12,15 +12,15 @@ var (
 	Recycling = routine("Recycling")
 	// ScrubStarted means that the scrub pod may run from now on.
 	ScrubStarted = routine("ScrubStarted")
-	// ScrubFailed means that an attempt failed, and another will follow.
+	// ScrubFailed means that a scrub attempt failed. Moorage retries it.
 	ScrubFailed = trouble("VolumeFailedRecycle")
 	// ScrubLost means that a scrub pod is gone without proof that it stopped. An operator has to confirm that it has.
 	ScrubLost = trouble("ScrubLost")
-	// RecycleCancelled means that the recycling was called off before anything was erased.
+	// RecycleCancelled means that recycling was cancelled before anything was erased.
 	RecycleCancelled = routine("RecycleCancelled")
-	// RecycleInterrupted means that the recycling was called off after the scrub had started.
+	// RecycleInterrupted means that recycling was cancelled after the scrub had started.
 	RecycleInterrupted = trouble("RecycleInterrupted")
-	// Recycled means that the volume is empty and on offer again.
+	// Recycled means that the volume is empty and can be bound again.
 	Recycled = routine("VolumeRecycled")
 )
 
@@ -28,6 +28,6 @@ var (
 var (
 	// HandedBack means that a retained volume can be bound again, with its data.
 	HandedBack = routine("HandedBack")
-	// HandBackRefused means that handing the volume back would be unsafe, or could not work.
+	// HandBackRefused means that making a retained volume available again would be unsafe, or could not work.
 	HandBackRefused = trouble("HandBackRefused")
 )

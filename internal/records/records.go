@@ -1,7 +1,7 @@
 // Package records has the decoder for everything that Moorage stores as JSON. Each package below it defines one format.
 //
-// A record that one release has stored must open in every later release. So a JSON name never changes, and a Format
-// converts older forms as it reads them. The code that uses a record sees only the current form.
+// A record that one release has stored must be readable by every later release. So a JSON name never changes, and a
+// Format converts older forms as it reads them. The code that uses a record sees only the current form.
 package records
 
 import (

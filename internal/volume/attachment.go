@@ -13,48 +13,52 @@ import (
 	"moorage.dev/moorage/internal/cloud/power"
 )
 
-// Prefix starts the key of every annotation and label that is Moorage's own.
+// Prefix starts the key of every annotation and label that Moorage defines.
 const Prefix = "moorage.dev/"
 
 // Annotations on a VolumeAttachment.
 const (
-	// AnnInstance is the machine that the disk was sent to. Every attacher stores it before it calls the cloud.
+	// AnnInstance holds the ID of the machine that the disk is attached to. Every attacher stores it before calling the
+	// cloud.
 	AnnInstance = "csi.alpha.kubernetes.io/node-id"
-	// AnnHandle, on a VolumeAttachment, keeps the disk known if its PV is removed by force.
+	// AnnHandle, on a VolumeAttachment, holds the disk's volume handle, so that the disk can still be identified if its PV
+	// is force-deleted.
 	AnnHandle = Prefix + "volume-handle"
-	// AnnLostMounts, on a VolumeAttachment, has the UIDs of the pods that ran when its disk was detached outside
-	// Kubernetes.
+	// AnnLostMounts, on a VolumeAttachment, lists the UIDs of the pods that were running when the disk was detached
+	// outside Kubernetes.
 	AnnLostMounts = Prefix + "lost-mounts"
-	// AnnNodeUID is the Node that a VolumeAttachment was made for.
+	// AnnNodeUID, on a VolumeAttachment, holds the UID of the Node that the VolumeAttachment was created for.
 	AnnNodeUID = Prefix + "node-uid"
-	// AnnNodeGoneSince, on a VolumeAttachment, starts P5's timer, in RFC 3339. It is stored so that it survives a restart.
+	// AnnNodeGoneSince, on a VolumeAttachment, holds the time (RFC 3339) at which the Node was first seen to be gone. That
+	// starts the force-detach timer (P5). The time is stored so that it survives a restart.
 	AnnNodeGoneSince = Prefix + "node-gone-since"
-	// AnnDetaching marks a VolumeAttachment that replace mode is about to delete, as "unused" or "forced". One that
-	// somebody else deleted gets "withdrawn", once its node no longer lists it.
+	// AnnDetaching marks a VolumeAttachment that replace mode is about to delete, with the value "unused" or "forced". A
+	// VolumeAttachment that somebody else deleted gets the value "withdrawn" once its Node no longer lists the disk.
 	AnnDetaching = Prefix + "detaching"
 )
 
-// AnnCallsInDoubt is on a PV for the 30 s in which an attach or a detach of its disk may still land, though no
-// VolumeAttachment shows that any more. It tells the next leader.
+// AnnCallsInDoubt is on a PV for the 30 s in which an attach or detach call for its disk may still take effect,
+// although no VolumeAttachment shows that call any more. It tells the next leader about the call.
 const AnnCallsInDoubt = Prefix + "calls-in-doubt"
 
 // AnnManagedAttach marks a Node whose kubelet leaves attaching to a controller.
 const AnnManagedAttach = "volumes.kubernetes.io/controller-managed-attach-detach"
 
-// DetachMark says on what ground replace mode has decided to take a disk off a node.
+// DetachMark says why replace mode has decided to detach a disk from a node.
 type DetachMark string
 
-// The grounds for a detach.
+// The reasons for a detach.
 const (
 	// Unused means that the kubelet no longer reported the disk in use.
 	Unused DetachMark = "unused"
-	// Forced means that MayForce allowed it.
+	// Forced means that Machine.MayForce allowed a forced detach.
 	Forced DetachMark = "forced"
-	// Withdrawn means that somebody else deleted the attachment, and that volumesAttached is done with it.
+	// Withdrawn means that somebody else deleted the VolumeAttachment, and the Node's volumesAttached no longer lists the
+	// disk.
 	Withdrawn DetachMark = "withdrawn"
 )
 
-// MarkOf returns an attachment's mark, or "".
+// MarkOf returns the value of a VolumeAttachment's AnnDetaching annotation, or "".
 func MarkOf(va *storagev1.VolumeAttachment) DetachMark {
 	return DetachMark(va.Annotations[AnnDetaching])
 }
@@ -64,14 +68,14 @@ func Managed(node *corev1.Node) bool {
 	return node != nil && metav1.HasAnnotation(node.ObjectMeta, AnnManagedAttach)
 }
 
-// AwaitsStatusRemoval reports whether somebody else has deleted an attachment that replace mode may have listed on a
-// node, or be about to list. Its detach waits for the mark Withdrawn (P6).
+// AwaitsStatusRemoval reports whether somebody else has deleted a VolumeAttachment whose disk replace mode may have
+// listed in the Node's volumesAttached, or may be about to list. The detach must wait for the mark Withdrawn (P6).
 func AwaitsStatusRemoval(va *storagev1.VolumeAttachment, disk Disk, node *corev1.Node) bool {
 	return va.DeletionTimestamp != nil && va.Status.Attached && MarkOf(va) == "" && Managed(node) &&
 		va.Name == disk.AttachmentName(node.Name)
 }
 
-// InstanceOf returns the machine that a node's CSI plugin says it is on, or "" if the plugin has not registered.
+// InstanceOf returns the machine ID that a node's CSI plugin reports, or "" if the plugin has not registered.
 func InstanceOf(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Driver) cloud.InstanceID {
 	if entry := Registration(node, csiNode, driver); entry != nil {
 		return cloud.InstanceID(entry.NodeID)
@@ -79,14 +83,14 @@ func InstanceOf(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Driv
 	return ""
 }
 
-// Registration returns a driver's entry for a node, or nil. A CSINode left over from an earlier Node of that name has
-// none.
+// Registration returns a driver's entry in a node's CSINode, or nil. It ignores a CSINode that is left over from an
+// earlier Node of the same name.
 func Registration(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Driver) *storagev1.CSINodeDriver {
 	if node == nil || csiNode == nil {
 		return nil
 	}
-	if slices.ContainsFunc(csiNode.OwnerReferences,
-		func(o metav1.OwnerReference) bool { return o.Kind == "Node" && o.UID != node.UID }) {
+	isOtherNode := func(o metav1.OwnerReference) bool { return o.Kind == "Node" && o.UID != node.UID }
+	if slices.ContainsFunc(csiNode.OwnerReferences, isOtherNode) {
 		return nil
 	}
 	for i := range csiNode.Spec.Drivers {
@@ -97,7 +101,8 @@ func Registration(node *corev1.Node, csiNode *storagev1.CSINode, driver cloud.Dr
 	return nil
 }
 
-// SameMachine reports whether the Node that now bears an attachment's node name is the machine that it was made for.
+// SameMachine reports whether the Node that now has a VolumeAttachment's node name is the machine that the
+// VolumeAttachment was created for.
 func SameMachine(va *storagev1.VolumeAttachment, node *corev1.Node, csiNode *storagev1.CSINode) bool {
 	if node == nil {
 		return false
@@ -114,20 +119,20 @@ func SameMachine(va *storagev1.VolumeAttachment, node *corev1.Node, csiNode *sto
 	}
 }
 
-// SameNode reports whether a Node is the very object that an attachment was made for, whatever ID its plugin has now. A
-// plugin's ID is its own word, and can change on a machine that never stopped.
+// SameNode reports whether a Node is the same object that a VolumeAttachment was created for. It ignores the machine
+// ID, because the CSI plugin reports that ID itself, and the ID can change on a machine that never stopped.
 func SameNode(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
 	return SameMachine(va, node, nil)
 }
 
-// Never is the value of --force-detach-after with which time alone takes no disk.
+// Never is the value of --force-detach-after that turns off forced detaches after a timeout.
 const Never = time.Duration(math.MaxInt64)
 
-// FirstReport is ample time for a kubelet that has registered anew to find its mounts, and to report them.
+// FirstReport is ample time for a kubelet that has registered again to find its mounts and report them.
 const FirstReport = time.Minute
 
-// CameBack reports whether a Node has registered since an attachment was made, and so may not have said yet that its
-// disk is in use. A kubelet registers with an empty volumesInUse, whatever it has mounted (P5).
+// CameBack reports whether a Node has registered since a VolumeAttachment was created. Such a Node may not have
+// reported yet that the disk is in use: a kubelet registers with an empty volumesInUse, whatever it has mounted (P5).
 func CameBack(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
 	return node != nil && va.Status.Attached && MarkOf(va) != Unused &&
 		node.CreationTimestamp.After(va.CreationTimestamp.Time)
@@ -142,15 +147,15 @@ func GoneSince(va *storagev1.VolumeAttachment) time.Time {
 	return since
 }
 
-// FailoverTaintValue tells the out-of-service taint of the failover duty from an operator's.
+// FailoverTaintValue distinguishes the failover duty's out-of-service taint from one that an operator added.
 const FailoverTaintValue = "moorage"
 
-// IsFailoverTaint reports whether a taint is the failover duty's own.
+// IsFailoverTaint reports whether the failover duty added a taint.
 func IsFailoverTaint(t corev1.Taint) bool {
 	return t.Key == corev1.TaintNodeOutOfService && t.Value == FailoverTaintValue
 }
 
-// Ready reports whether a node's kubelet was last heard to be well.
+// Ready reports whether a node's Ready condition is True.
 func Ready(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
@@ -162,8 +167,8 @@ func FailingOver(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, IsFailoverTaint)
 }
 
-// OutOfService reports whether a node has the taint by which an operator vouches that it is off. The failover duty's
-// own vouches for nothing: the machine may have restarted since (P5).
+// OutOfService reports whether an operator has tainted a node out of service, which confirms that its machine is off.
+// The failover duty's own taint does not count, because the machine may have restarted since it was added (P5).
 func OutOfService(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
 		return t.Key == corev1.TaintNodeOutOfService && !IsFailoverTaint(t)
@@ -172,14 +177,14 @@ func OutOfService(node *corev1.Node) bool {
 
 // Machine is what is known of a machine that may still have a disk mounted.
 type Machine struct {
-	// Node is nil if it is gone, or if its name now belongs to another machine.
+	// Node is nil if the Node is gone, or if its name now belongs to another machine.
 	Node      *corev1.Node
 	GoneSince time.Time
-	// Power is Unanswered where there is no cloud to ask.
+	// Power is Unanswered if there is no cloud to ask.
 	Power power.State
 }
 
-// MayForce is P5: whether a disk may be taken from a machine that has not said it is done with it.
+// MayForce reports whether a disk may be detached from a machine that has not reported it unmounted (P5).
 func (m Machine) MayForce(after time.Duration, now time.Time) bool {
 	switch {
 	case m.Power.ProvenOff(), OutOfService(m.Node):

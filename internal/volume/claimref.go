@@ -6,7 +6,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 )
 
-// ClaimFor returns a claim that names a PV, and asks for all that it has.
+// ClaimFor returns a claim that names a PV and requests its full capacity, with the same classes and modes.
 func ClaimFor(pv *corev1.PersistentVolume, namespace, name string) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
@@ -21,10 +21,10 @@ func ClaimFor(pv *corev1.PersistentVolume, namespace, name string) *corev1.Persi
 	}
 }
 
-// PointAt has a PV's claimRef name a claim, or with no UID reserves it for that name.
+// PointAt sets a PV's claimRef to a claim. If the claim has no UID, this reserves the PV for the claim's name.
 func PointAt(pv *corev1.PersistentVolume, claim metav1.Object) {
 	pv.Spec.ClaimRef = ClaimRef(claim.GetNamespace(), claim.GetName(), claim.GetUID())
-	// With this annotation, a binder whose claim took another volume would offer the data to anybody.
+	// If this annotation stayed and the claim bound to another PV, a binder would offer this PV's data to any claim.
 	delete(pv.Annotations, storagehelpers.AnnBoundByController)
 }
 
@@ -35,5 +35,5 @@ const (
 	CloneProtection    = "provisioner.storage.kubernetes.io/cloning-protection"
 )
 
-// LabelDeletedFrom is on each holding claim, and has the namespace of the deleted claim whose volume it keeps.
+// LabelDeletedFrom is on each holding claim. Its value is the namespace of the deleted claim whose volume is kept.
 const LabelDeletedFrom = Prefix + "deleted-from"

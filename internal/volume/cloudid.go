@@ -17,8 +17,8 @@ var (
 	cinderID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
 
-// CloudDisksIn returns the EBS and Cinder disks whose IDs a PV has, under any driver, and also inside a URL or an ARN.
-// Each is in its canonical form. A UUID in another driver's handle may mean something other than a Cinder disk.
+// CloudDisksIn returns the EBS and Cinder disks whose IDs appear in a PV, in canonical form. It finds IDs under any
+// driver, and also inside a URL or an ARN. A UUID in another driver's handle may not be a Cinder disk.
 func CloudDisksIn(pv *corev1.PersistentVolume) []Disk {
 	var handles []string
 	switch source := &pv.Spec; {

@@ -17,8 +17,8 @@ import (
 
 const uniqueNamePrefix = "kubernetes.io/csi/"
 
-// AttachWhenInitialized is the volume attribute that keeps a disk from being reported attached until it has all its
-// blocks.
+// AttachWhenInitialized is the volume attribute that delays reporting a disk as attached until all its blocks are
+// initialized.
 const AttachWhenInitialized = "blockattachuntilinitialized"
 
 // Disk is a volume as its CSI driver and the kubelet know it. Several PVs and pods may name one disk.
@@ -32,14 +32,15 @@ func (d Disk) IsZero() bool { return d == Disk{} }
 
 func (d Disk) String() string { return d.Handle }
 
-// Canonical is the same for every spelling of one disk. Exclusion (P4) goes by it; object names go by the spelling.
+// Canonical returns the same value for every spelling of one disk's handle. The single-node check (P4) compares
+// canonical disks. Object names use the handle as it was written.
 func (d Disk) Canonical() Disk {
 	if d.Driver != cloud.EBS && d.Driver != cloud.Cinder {
 		return d
 	}
 	handle := strings.ToLower(strings.TrimSpace(d.Handle))
 	if id, err := plugins.KubernetesVolumeIDToEBSVolumeID(handle); d.Driver == cloud.EBS && err == nil {
-		handle = strings.ToLower(strings.TrimSpace(id)) // The URL may have hidden either behind a percent sign.
+		handle = strings.ToLower(strings.TrimSpace(id)) // The URL may have percent-encoded capitals or spaces.
 	}
 	return Disk{Driver: d.Driver, Handle: handle}
 }
@@ -47,7 +48,8 @@ func (d Disk) Canonical() Disk {
 // CloudID is the disk's name in its cloud's API.
 func (d Disk) CloudID() cloud.DiskID { return cloud.DiskID(d.Canonical().Handle) }
 
-// NodeLocal reports whether the handle is the stock EBS driver's for a device that each node has of its own.
+// NodeLocal reports whether the handle is the stock EBS driver's name for a node-local device. Such a handle means a
+// different device on each node.
 func (d Disk) NodeLocal() bool {
 	return d.Driver == cloud.EBS && strings.HasPrefix(d.Handle, "local-ebs://")
 }
@@ -85,7 +87,7 @@ func (d Disk) ReportedOn(node *corev1.Node) bool {
 		slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
 }
 
-// NamedBy lists the disks in a node's volumesAttached and volumesInUse. One that is in both comes twice.
+// NamedBy lists the disks in a node's volumesAttached and volumesInUse. A disk that is in both is listed twice.
 func NamedBy(node *corev1.Node) []Disk {
 	names := slices.Clone(node.Status.VolumesInUse)
 	for _, attached := range node.Status.VolumesAttached {
@@ -108,9 +110,11 @@ func MultiNode(modes []corev1.PersistentVolumeAccessMode) bool {
 // clusterFilesystems can be mounted on several machines at once.
 var clusterFilesystems = []string{"gfs2", "ocfs2"}
 
-// MultiAttach reports whether a PV's disk may be attached to several nodes at once (P4). Like stock it goes by the
-// modes of the translated volume. Another driver refuses what it cannot share. For the clouds' disks that is up to
-// Moorage: two machines destroy an ordinary filesystem, unless neither can write.
+// MultiAttach reports whether a PV's disk may be attached to several nodes at once (P4). Like stock Kubernetes, it uses
+// the access modes of the PV after translation to CSI.
+//
+// Other drivers refuse a disk that they cannot share. For EBS and Cinder, Moorage must decide: two machines destroy an
+// ordinary filesystem, unless neither can write.
 func MultiAttach(pv *corev1.PersistentVolume) bool {
 	if pv == nil {
 		return false
@@ -131,7 +135,8 @@ func MultiAttach(pv *corev1.PersistentVolume) bool {
 	return !slices.Contains(modes, corev1.ReadWriteOnce) && (block || csi.ReadOnly)
 }
 
-// WhyNotShared is a further sentence for a PV whose modes ask for more than MultiAttach allows, and otherwise "".
+// WhyNotShared returns a sentence to append to a message if a PV's access modes ask for several nodes but MultiAttach
+// does not allow that. Otherwise it returns "".
 func WhyNotShared(pv *corev1.PersistentVolume) string {
 	if pv == nil || !MultiNode(pv.Spec.AccessModes) || MultiAttach(pv) {
 		return ""

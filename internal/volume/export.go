@@ -2,7 +2,7 @@ package volume
 
 import corev1 "k8s.io/api/core/v1"
 
-// AnnExportedUID is on a PV that was applied from an export. It holds the stale UID that the webhook took out of the
+// AnnExportedUID is on a PV that was applied from an export. It holds the stale UID that the webhook removed from the
 // claimRef.
 const AnnExportedUID = Prefix + "exported-claim-uid"
 
@@ -13,6 +13,6 @@ func AwaitsExportedClaim(pv *corev1.PersistentVolume, claim *corev1.PersistentVo
 	}
 	ref := pv.Spec.ClaimRef
 	reserved := ref != nil && ref.UID == "" && ref.Namespace == claim.Namespace && ref.Name == claim.Name
-	// The reservation may be meant for the successor of a claim that is being deleted.
+	// If this claim is being deleted, the reservation may be meant for the next claim of the same name.
 	return reserved && claim.Spec.VolumeName == pv.Name && claim.DeletionTimestamp == nil
 }

@@ -10,29 +10,30 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// AnnMachineOff is set by an operator on a VolumeAttachment, to the ID of its deleted machine, to vouch that the
-// machine is off. It stands in for the out-of-service taint once the Node is gone.
+// AnnMachineOff is set by an operator on a VolumeAttachment to confirm that its deleted machine is off. The value is
+// the machine's ID. The annotation replaces the out-of-service taint once the Node is gone.
 const AnnMachineOff = Prefix + "machine-off"
 
-// mostNamed is how many VolumeAttachments one command names, so that it fits in an event.
-const mostNamed = 5
+// maxAttachmentsInCommand limits how many VolumeAttachments one command names, so that the command fits in an event.
+const maxAttachmentsInCommand = 5
 
-// EverAttached relies on the metadata, which stays when drift turns attached off again.
+// EverAttached reports whether a VolumeAttachment has ever been attached. It also checks the attachment metadata, which
+// stays when drift repair resets status.attached to false.
 func EverAttached(va *storagev1.VolumeAttachment) bool {
 	return va.Status.Attached || len(va.Status.AttachmentMetadata) > 0
 }
 
-// VouchedOff reports whether an operator has vouched that the machine which an attachment was sent to is off.
+// VouchedOff reports whether an operator has confirmed, with AnnMachineOff, that a VolumeAttachment's machine is off.
 func VouchedOff(va *storagev1.VolumeAttachment) bool {
 	return va.Annotations[AnnMachineOff] != "" &&
 		strings.EqualFold(va.Annotations[AnnMachineOff], va.Annotations[AnnInstance])
 }
 
-// DescribeUnconfirmedDeletion says why a deleted machine keeps its disks, and how to end that. Node is nil if it is
-// gone, and the way out is then to annotate the attachments.
+// DescribeUnconfirmedDeletion explains why a deleted machine keeps its disks, and gives the command that releases them.
+// The command taints the Node. If node is nil because the Node is gone, it annotates the VolumeAttachments.
 func DescribeUnconfirmedDeletion(machine cloud.InstanceID, node *corev1.Node, attachments ...string) string {
-	command := fmt.Sprintf("kubectl annotate volumeattachment %s %s=%s --overwrite",
-		strings.Join(attachments[:min(len(attachments), mostNamed)], " "), AnnMachineOff, machine)
+	names := strings.Join(attachments[:min(len(attachments), maxAttachmentsInCommand)], " ")
+	command := fmt.Sprintf("kubectl annotate volumeattachment %s %s=%s --overwrite", names, AnnMachineOff, machine)
 	if node != nil {
 		command = fmt.Sprintf("kubectl taint node %s %s=nodeshutdown:NoExecute --overwrite",
 			node.Name, corev1.TaintNodeOutOfService)

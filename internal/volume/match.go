@@ -7,10 +7,10 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Mismatch completes "the volume ..." with why it cannot go to a claim. It is "" for one that can.
+// Mismatch says why a PV cannot bind to a claim, as the end of the sentence "the volume ...". It is "" if the PV can.
 type Mismatch string
 
-// The ways in which a volume can miss a claim.
+// The ways in which a PV can fail to match a claim.
 const (
 	BeingDeleted    Mismatch = "is being deleted"
 	TooSmall        Mismatch = "is too small"
@@ -21,7 +21,7 @@ const (
 	NotSelected     Mismatch = "does not match the claim's selector"
 )
 
-// ReservedMismatch is the rule for a volume whose claimRef names the claim. Class and selector do not count.
+// ReservedMismatch checks a PV whose claimRef names the claim. It ignores the StorageClass and the selector.
 func ReservedMismatch(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Mismatch {
 	switch {
 	case pv.DeletionTimestamp != nil:
@@ -39,7 +39,7 @@ func ReservedMismatch(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 	}
 }
 
-// NamedMismatch is the rule for a free volume that the claim's volumeName names. The selector does not count.
+// NamedMismatch checks a free PV that the claim's volumeName names. It ignores the selector.
 func NamedMismatch(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Mismatch {
 	if ClassOf(claim) != storagehelpers.GetPersistentVolumeClass(pv) {
 		return OtherClass
@@ -47,8 +47,8 @@ func NamedMismatch(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVol
 	return ReservedMismatch(claim, pv)
 }
 
-// Fits reports whether a PV could go to a claim that names none: it is free and matches, or it is reserved for that
-// claim. Its phase and node affinity are not looked at.
+// Fits reports whether a PV could bind to a claim that has no volumeName. The PV must match the claim, and be either
+// free or reserved for that claim. The PV's phase and node affinity are not checked.
 func Fits(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	if pv.Spec.ClaimRef != nil {
 		return storagehelpers.IsVolumeBoundToClaim(pv, claim) && ReservedMismatch(claim, pv) == ""
@@ -56,7 +56,7 @@ func Fits(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool
 	return NamedMismatch(claim, pv) == "" && Selects(claim, pv.Labels)
 }
 
-// Delayed reports whether a class leaves the choice of a volume to the scheduler. One that does not exist does not.
+// Delayed reports whether a StorageClass has binding mode WaitForFirstConsumer. It returns false for a nil class.
 func Delayed(class *storagev1.StorageClass) bool {
 	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }
@@ -69,7 +69,8 @@ func Tenant(pv *corev1.PersistentVolume) string {
 	return pv.Spec.ClaimRef.Namespace
 }
 
-// Released reports whether a PV is known to have lost its claim. Failed is Released, with a reclaim that went wrong.
+// Released reports whether a PV is known to have lost its claim. That includes phase Failed, which is a released PV
+// whose reclaim failed.
 func Released(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
 }

@@ -18,9 +18,9 @@ const (
 
 // Place is a directory that a PV or a pod mounts. The zero Place is no directory.
 type Place struct {
-	// Server is an NFS server's name in one spelling, or an EFS file system's ID. It is "" for a node's own directory.
+	// Server is an NFS server's normalized name, or an EFS file system's ID. It is "" for a directory on a node.
 	Server string `json:"server,omitempty"`
-	// AccessPoint is EFS's. Dir is then relative to a directory that only AWS knows.
+	// AccessPoint is the ID of an EFS access point. If it is set, Dir is relative to a directory that only AWS knows.
 	AccessPoint string `json:"accessPoint,omitempty"`
 	Dir         string `json:"dir,omitempty"`
 }
@@ -62,7 +62,7 @@ func InlinePlace(v *corev1.Volume) Place {
 }
 
 func placeOfNFSDriver(attributes map[string]string) Place {
-	// That driver reads its keys in any letter case.
+	// The NFS CSI driver ignores the case of attribute keys.
 	lower := map[string]string{}
 	for key, value := range attributes {
 		// The result must not depend on the map's order.
@@ -83,8 +83,8 @@ var (
 	efsID   = regexp.MustCompile(`^fs-[0-9a-f]+$`)
 )
 
-// ServerName returns one spelling for all that certainly mean the same server. It never asks DNS, which can give each
-// node another answer.
+// ServerName normalizes a server's name, so that spellings that certainly mean the same server compare equal. It never
+// queries DNS, which can give each node a different answer.
 func ServerName(name string) string {
 	name = strings.Trim(strings.ToLower(strings.TrimSpace(name)), ".[]")
 	if address, err := netip.ParseAddr(name); err == nil {
@@ -107,12 +107,12 @@ func (p Place) Export() string {
 // OnEFS reports whether the server is known to be an EFS file system.
 func (p Place) OnEFS() bool { return efsID.MatchString(p.Server) }
 
-// ServerResembles reports whether two places have the same server name, or one has the short form of the other's.
+// ServerResembles reports whether two places have the same server name, or one name is a short form of the other.
 func (p Place) ServerResembles(other Place) bool {
 	return strings.HasPrefix(p.Server+".", other.Server+".") || strings.HasPrefix(other.Server+".", p.Server+".")
 }
 
-// Position is where one place may be, as seen from another.
+// Position says where one directory may be, relative to another.
 type Position int
 
 // The positions.
@@ -123,8 +123,8 @@ const (
 	Inside
 )
 
-// Locate returns where another place is if the two are on one machine. Any two names or addresses can belong to one
-// server. Only the IDs of two EFS file systems prove otherwise.
+// Locate returns the position of other relative to p, assuming that both are on the same machine. It assumes that
+// because any two names or addresses can belong to one server. Only two different EFS file system IDs prove otherwise.
 func (p Place) Locate(other Place) Position {
 	switch {
 	case p.Dir == "" || other.Dir == "" || (p.Server == "") != (other.Server == ""):
@@ -144,7 +144,7 @@ func (p Place) Locate(other Place) Position {
 	}
 }
 
-// locateAcrossAccessPoint takes two access points to be apart, since the EFS driver gives each a directory of its own.
+// locateAcrossAccessPoint treats two access points as Apart, because the EFS driver gives each its own directory.
 func (p Place) locateAcrossAccessPoint(other Place) Position {
 	switch {
 	case p.Server != other.Server || p.AccessPoint != "" && other.AccessPoint != "":
@@ -162,9 +162,9 @@ func isBelow(dir, parent string) bool {
 
 var systemDirs = []string{
 	"/", "/bin", "/boot", "/dev", "/etc", "/etc/kubernetes", "/home", "/lib", "/lib64", "/proc", "/root", "/run",
-	"/sbin", "/sys",
-	"/usr", "/var", "/var/lib", "/var/lib/containerd", "/var/lib/etcd", "/var/lib/kubelet", "/var/log", "/var/run",
+	"/sbin", "/sys", "/usr", "/var", "/var/lib", "/var/lib/containerd", "/var/lib/etcd", "/var/lib/kubelet",
+	"/var/log", "/var/run",
 }
 
-// IsSystemDir reports whether the place holds a node's own files.
+// IsSystemDir reports whether the place is one of a node's system directories.
 func (p Place) IsSystemDir() bool { return p.Server == "" && slices.Contains(systemDirs, p.Dir) }

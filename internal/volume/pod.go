@@ -14,7 +14,8 @@ import (
 	"moorage.dev/moorage/internal/jsonlimit"
 )
 
-// ReasonMachineOff is in the status of a pod that the failover duty has failed. Its containers' states are out of date.
+// ReasonMachineOff is the status.reason of a pod that the failover duty has marked Failed. The container statuses of
+// such a pod are out of date.
 const ReasonMachineOff = "MachineOff"
 
 // Ended reports whether a pod has reached a terminal phase.
@@ -22,7 +23,7 @@ func Ended(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// Finished reports whether a pod needs its disks no more. One that is Terminating on a dead node still does.
+// Finished reports whether a pod no longer needs its disks. A pod that is Terminating on a dead node still needs them.
 func Finished(pod *corev1.Pod) bool {
 	if Ended(pod) {
 		return true
@@ -36,15 +37,15 @@ func Finished(pod *corev1.Pod) bool {
 		!slices.ContainsFunc(pod.Status.EphemeralContainerStatuses, mayRun)
 }
 
-// HasRunningContainer reports whether a pod's kubelet last said that one runs, for which all its volumes must be
-// mounted.
+// HasRunningContainer reports whether the kubelet last reported a running container in a pod. A container runs only
+// after all the pod's volumes are mounted.
 func HasRunningContainer(pod *corev1.Pod) bool {
 	runs := func(s corev1.ContainerStatus) bool { return s.State.Running != nil }
 	return slices.ContainsFunc(pod.Status.InitContainerStatuses, runs) ||
 		slices.ContainsFunc(pod.Status.ContainerStatuses, runs)
 }
 
-// ClaimName returns the claim behind one of a pod's volumes, or "" if it has none.
+// ClaimName returns the name of the claim behind one of a pod's volumes, or "" if the volume has no claim.
 func ClaimName(pod *corev1.Pod, v *corev1.Volume) string {
 	switch {
 	case v.PersistentVolumeClaim != nil:
@@ -56,7 +57,8 @@ func ClaimName(pod *corev1.Pod, v *corev1.Volume) string {
 	}
 }
 
-// UsesClaim reports whether one of a pod's volumes is this claim. An ephemeral one's must also belong to the pod.
+// UsesClaim reports whether a pod's volume refers to this claim. For an ephemeral volume, the pod must also own the
+// claim.
 func UsesClaim(pod *corev1.Pod, v *corev1.Volume, claim *corev1.PersistentVolumeClaim) bool {
 	if v.Ephemeral != nil {
 		return strings.HasSuffix(claim.Name, v.Name) && ClaimName(pod, v) == claim.Name &&
@@ -76,7 +78,7 @@ func ClaimNames(pod *corev1.Pod) []string {
 	return names
 }
 
-// Persistent reports whether a pod volume is a claim or a disk, and so any of Moorage's business.
+// Persistent reports whether a pod volume is a claim or a disk. Moorage ignores all other volumes.
 func Persistent(v *corev1.Volume) bool {
 	return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.ISCSI != nil || v.FC != nil || v.FlexVolume != nil ||
 		translator.IsInlineMigratable(v)
@@ -101,7 +103,7 @@ func SelectedNode(claim *corev1.PersistentVolumeClaim) string {
 	return claim.Annotations[storagehelpers.AnnSelectedNode]
 }
 
-// ClonedClaim returns the name of the claim that an unbound claim is to be a clone of, or "".
+// ClonedClaim returns the name of the source claim that an unbound claim asks to clone, or "".
 func ClonedClaim(claim *corev1.PersistentVolumeClaim) string {
 	source := claim.Spec.DataSource
 	if source == nil || source.Kind != "PersistentVolumeClaim" || ptr.Deref(source.APIGroup, "") != "" ||
@@ -111,7 +113,7 @@ func ClonedClaim(claim *corev1.PersistentVolumeClaim) string {
 	return source.Name
 }
 
-// DecodePod reads a pod's JSON. It keeps the scheduling group of Kubernetes 1.35 too, which was called workloadRef.
+// DecodePod decodes a pod's JSON. It also converts workloadRef, the Kubernetes 1.35 form of the scheduling group.
 func DecodePod(data []byte, pod *corev1.Pod) error {
 	if err := jsonlimit.Check(data, jsonlimit.Object); err != nil {
 		return err

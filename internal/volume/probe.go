@@ -6,12 +6,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ProbeName is the PV by which replace mode notices stock's binder. It is never bound.
+// ProbeName is the name of the PV that replace mode uses to detect the stock binder. That PV is never bound.
 const ProbeName = "moorage-probe"
 
 const probeDriver = "probe.moorage.dev"
 
-// NewProbe returns a volume with no storage behind it, and a class of its own. Only a binder makes it Available.
+// NewProbe returns a PV that has its own class and no storage behind it. Only a binder sets its phase to Available.
 func NewProbe(name string) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -27,7 +27,7 @@ func NewProbe(name string) *corev1.PersistentVolume {
 	}
 }
 
-// IsProbe reports whether NewProbe made a volume.
+// IsProbe reports whether a PV came from NewProbe.
 func IsProbe(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == probeDriver
 }

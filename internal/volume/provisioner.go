@@ -11,7 +11,8 @@ import (
 )
 
 // AsksProvisioner reports whether a binder has passed a claim to a driver's provisioner. A tenant can write the same
-// annotations, so the caller must also check the class. No binder would give a disk to a claim that is marked as bound.
+// annotations, so the caller must also check the StorageClass. A claim that is marked as bound does not count, because
+// no binder would bind a new disk to it.
 func AsksProvisioner(claim *corev1.PersistentVolumeClaim, driver cloud.Driver) bool {
 	if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil ||
 		metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
@@ -21,7 +22,8 @@ func AsksProvisioner(claim *corev1.PersistentVolumeClaim, driver cloud.Driver) b
 	return slices.ContainsFunc(keys, func(key string) bool { return DriverOf(claim.Annotations[key]) == driver })
 }
 
-// DeletedBy reports whether a driver's provisioner is the one to delete a PV's disk, by the stock provisioner's rule.
+// DeletedBy reports whether a driver's provisioner is responsible for deleting a PV's disk. The rule is the stock
+// provisioner's.
 func DeletedBy(pv *corev1.PersistentVolume, driver cloud.Driver) bool {
 	if DiskOf(pv).Driver != driver {
 		return false

@@ -9,22 +9,23 @@ import (
 
 // Annotations on a PV.
 const (
-	// AnnReclaim, set to "recycle", has a volume with policy Retain recycled.
+	// AnnReclaim, set to "recycle", makes Moorage recycle a volume that has policy Retain.
 	AnnReclaim = Prefix + "reclaim"
-	// AnnDifferentServers lists, with commas, the servers that do not serve this volume's files. Their paths do not hold
-	// its scrub.
+	// AnnDifferentServers lists the servers that do not serve this volume's files, separated by commas. Paths on those
+	// servers do not block the volume's scrub.
 	AnnDifferentServers = Prefix + "different-servers"
-	// AnnIgnoreParentMounts, set to "true", has a volume scrubbed although a pod or another volume mounts a directory
-	// above it.
+	// AnnIgnoreParentMounts, set to "true", allows a volume to be scrubbed even if a pod or another volume mounts one of
+	// its parent directories.
 	AnnIgnoreParentMounts = Prefix + "ignore-parent-mounts"
-	// AnnRecycling holds the recycler's record, from the write that hands a volume to its scrub to the one that ends it.
+	// AnnRecycling holds the recycler's record. The write that hands a volume to its scrub adds the annotation, and the
+	// write that ends the scrub removes it.
 	AnnRecycling = Prefix + "recycling"
 )
 
 // LabelScrub is on every scrub pod and scrub claim.
 const LabelScrub = Prefix + "scrub"
 
-// AsksForRecycling reports whether a PV has policy Retain and the annotation that has Moorage recycle it.
+// AsksForRecycling reports whether a PV has policy Retain and AnnReclaim set to "recycle".
 func AsksForRecycling(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain &&
 		strings.EqualFold(strings.TrimSpace(pv.Annotations[AnnReclaim]), "recycle")
@@ -33,13 +34,14 @@ func AsksForRecycling(pv *corev1.PersistentVolume) bool {
 // ScrubInProgress reports whether a PV has been handed to a scrub, and not yet been handed back.
 func ScrubInProgress(pv *corev1.PersistentVolume) bool { return pv.Annotations[AnnRecycling] != "" }
 
-// BeingRecycled reports whether a PV comes back empty once it is released, or is on that way now.
+// BeingRecycled reports whether a PV will be scrubbed once it is released, or is being scrubbed now.
 func BeingRecycled(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle || AsksForRecycling(pv) ||
 		ScrubInProgress(pv)
 }
 
-// ReadOnly reports whether no pod can write through a PV. Access modes do not prevent that.
+// ReadOnly reports whether a PV's source is read-only, so that no pod can write through it. Access modes do not prevent
+// writes.
 func ReadOnly(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.NFS != nil && pv.Spec.NFS.ReadOnly || pv.Spec.CSI != nil && pv.Spec.CSI.ReadOnly
 }

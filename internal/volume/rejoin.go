@@ -20,27 +20,28 @@ func StaleClaimRef(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeCl
 		ref.UID != claim.UID
 }
 
-// HowToRejoin ends a sentence with the command that binds such a pair again. A PV's name and a UID need no quoting.
+// HowToRejoin returns the end of a sentence that gives RejoinCommand.
 func HowToRejoin(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) string {
 	return "an administrator can rejoin them: " + RejoinCommand(pv, claim)
 }
 
-// RejoinCommand is the command in HowToRejoin.
+// RejoinCommand returns the command that binds a claim again to a PV with a stale claimRef. A PV's name and a UID need
+// no shell quoting.
 func RejoinCommand(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) string {
 	return fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"claimRef":{"uid":"%s"}}}'`, pv.Name, claim.UID)
 }
 
-// DeleteCommand has a Released volume deleted, and its disk with it. It fails if the volume has gone to another claim
-// by the time that somebody runs it.
+// DeleteCommand returns the command that gets a Released PV and its disk deleted. The command fails if the PV has been
+// bound to another claim by the time that somebody runs it.
 func DeleteCommand(pv *corev1.PersistentVolume) string {
-	uid, _ := json.Marshal(ptr.Deref(pv.Spec.ClaimRef, corev1.ObjectReference{}).UID) // Plain text.
+	uid, _ := json.Marshal(ptr.Deref(pv.Spec.ClaimRef, corev1.ObjectReference{}).UID) // A string always marshals.
 	return fmt.Sprintf(`kubectl patch pv %s --type=json -p '[{"op":"test","path":"/spec/claimRef/uid","value":%s},`+
 		`{"op":"replace","path":"/spec/persistentVolumeReclaimPolicy","value":"Delete"}]'`, pv.Name,
 		bytes.ReplaceAll(uid, []byte("'"), []byte(`\u0027`)))
 }
 
-// HowToReserve is the advice for a deleted claim that a pod still uses. Retain alone would keep the data too, but a
-// StatefulSet's next claim would get an empty disk.
+// HowToReserve returns the advice for a deleted claim that a pod still uses. Setting Retain alone would also keep the
+// data, but a StatefulSet's next claim would get an empty disk.
 func HowToReserve(volumeName string) string {
 	return fmt.Sprintf("To give the data to the next claim of the same name, run this command before the pod stops. "+
 		"It sets the volume to Retain, and reserves the volume for that name: "+

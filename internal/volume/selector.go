@@ -8,8 +8,8 @@ import (
 	"moorage.dev/moorage/internal/cache/memo"
 )
 
-// Selects reports whether a claim's selector, if it has one, matches some labels. It takes time by the labels alone,
-// since a tenant can write 50,000 terms, and each free volume is tried.
+// Selects reports whether a claim's selector, if it has one, matches a set of labels. Its running time depends only on
+// the number of labels, because a tenant can write 50,000 terms and the selector is tried on every free PV.
 func Selects(claim *corev1.PersistentVolumeClaim, labels map[string]string) bool {
 	if claim.Spec.Selector == nil {
 		return true
@@ -27,7 +27,7 @@ func Selects(claim *corev1.PersistentVolumeClaim, labels map[string]string) bool
 	return found == s.required && !s.malformed
 }
 
-// selector has all terms on one key as one rule.
+// selector is a compiled label selector. All terms with the same key are merged into one rule.
 type selector struct {
 	rules     map[string]labelRule
 	required  int
@@ -36,7 +36,7 @@ type selector struct {
 
 type labelRule struct {
 	required, absent bool
-	// only is nil where any value will do.
+	// only has the allowed values, or is nil if any value is allowed. never has the forbidden values.
 	only, never sets.Set[string]
 }
 

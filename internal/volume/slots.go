@@ -10,9 +10,10 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// AnnSlots is the Node annotation for how many of a driver's disks the cluster can attach there: the machine's real
-// limit, less its root disk and whatever was attached from outside. What is free is that, less its VolumeAttachments.
-// A count of free slots would change with every attach, and always be late.
+// AnnSlots returns the key of the Node annotation that says how many of a driver's disks the cluster can attach to the
+// node. The value is the machine's real limit, minus its root disk and any disks attached outside Kubernetes. Subtract
+// the node's VolumeAttachments to get the free slots. Moorage does not publish the free slots, because that count
+// changes with every attach and would always be stale.
 func AnnSlots(driver cloud.Driver) string { return Prefix + "slots." + string(driver) }
 
 // Slots returns what the reconciler published under AnnSlots.
@@ -28,7 +29,7 @@ const (
 	TextNodeFull       = "ResourceExhausted"
 )
 
-// RefusedAsFull reports whether an attachment waits because its machine had no free slot.
+// RefusedAsFull reports whether a VolumeAttachment's last attach failed because the machine had no free slot.
 func RefusedAsFull(va *storagev1.VolumeAttachment) bool {
 	switch failure := va.Status.AttachError; {
 	case va.Status.Attached || failure == nil:
@@ -36,7 +37,7 @@ func RefusedAsFull(va *storagev1.VolumeAttachment) bool {
 	case failure.ErrorCode != nil:
 		return *failure.ErrorCode == CodeNodeFull
 	default:
-		// An error repeats the disk's ID, and that of an inline disk is any text that a tenant likes.
+		// The error message includes the disk's ID, and a tenant can use any text as the ID of an inline disk.
 		inline := DiskOfSpec(va.Spec.Source.InlineVolumeSpec)
 		return strings.Contains(failure.Message, TextNodeFull) && !strings.Contains(inline.Handle, TextNodeFull)
 	}

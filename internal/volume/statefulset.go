@@ -18,12 +18,13 @@ func ReplicaOrdinal(claim, template, set string) (ordinal int32, isReplica bool)
 	return int32(number), claim == ReplicaClaimName(template, set, int32(number))
 }
 
-// ReplicaSuffix matches the end of a name from ReplicaClaimName, where the StatefulSet is not known. The names of the
-// template and of the set may both contain dashes, so only the last word of the set's name is certain.
+// ReplicaSuffix matches the end of a name from ReplicaClaimName, for use when the StatefulSet is not known. The names
+// of the template and the StatefulSet may both contain dashes, so only the last word of the StatefulSet's name is
+// certain.
 var ReplicaSuffix = regexp.MustCompile(`([^-]+)-([0-9]{1,9})$`)
 
-// GuessReplica returns the word and the ordinal that all claims of one replica share. For any other claim, it returns
-// the claim's name and 0.
+// GuessReplica returns what the names of all claims of one replica share: the last word of the StatefulSet's name, and
+// the ordinal. For any other claim, it returns the claim's name and 0.
 func GuessReplica(claim string) (stem string, ordinal int) {
 	parts := ReplicaSuffix.FindStringSubmatch(claim)
 	if parts == nil {

@@ -12,7 +12,7 @@ import (
 
 var translator = csitranslation.New()
 
-// AsCSI returns a PV with a legacy in-tree source as the kubelet sees it, and any other PV as it is.
+// AsCSI translates a PV with a legacy in-tree source to CSI, as the kubelet does. It returns any other PV unchanged.
 func AsCSI(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 	if pv.Spec.CSI != nil || !translator.IsPVMigratable(pv) {
 		return pv, nil
@@ -24,7 +24,7 @@ func AsCSI(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 	return translated, nil
 }
 
-// InlineAsCSI returns the PV that stands for a disk written into a pod's spec, or nil for any other kind of pod volume.
+// InlineAsCSI translates an inline in-tree disk in a pod's spec to a CSI PV. It returns nil for any other pod volume.
 func InlineAsCSI(v *corev1.Volume, namespace string) (*corev1.PersistentVolume, error) {
 	if !translator.IsInlineMigratable(v) {
 		return nil, nil
@@ -36,8 +36,8 @@ func InlineAsCSI(v *corev1.Volume, namespace string) (*corev1.PersistentVolume, 
 	return translated, nil
 }
 
-// DiskOf returns the disk behind a PV. It is zero for nil, for NFS, hostPath and the like, and for a malformed legacy
-// ID.
+// DiskOf returns the disk behind a PV. It returns the zero Disk for a nil PV, for sources such as NFS and hostPath, and
+// for a malformed legacy ID.
 func DiskOf(pv *corev1.PersistentVolume) Disk {
 	if pv == nil {
 		return Disk{}

@@ -16,14 +16,14 @@ const (
 	CinderZoneKey = "topology.cinder.csi.openstack.org/zone"
 )
 
-// AnnZone is the zone that the cloud says a PV's disk is in. For Cinder it is the Cinder zone: read it through the zone
-// map.
+// AnnZone is on a PV, and holds the zone that the cloud reports for its disk. For Cinder this is the Cinder zone, which
+// the zone map translates to node zones.
 const AnnZone = Prefix + "disk-zone"
 
 // ZoneKeys are all the labels that name a zone, the most trusted first.
 var ZoneKeys = []string{EBSZoneKey, CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
 
-// NodeZone returns a node's zone, or "" if no label tells.
+// NodeZone returns a node's zone, or "" if the node has no zone label.
 func NodeZone(node *corev1.Node) cloud.Zone {
 	for _, key := range ZoneKeys {
 		if zone := node.Labels[key]; zone != "" {
@@ -33,7 +33,7 @@ func NodeZone(node *corev1.Node) cloud.Zone {
 	return ""
 }
 
-// ZoneMap gives, for a Cinder zone, the Nova zones that reach it. AnyZone among them means all.
+// ZoneMap maps each Cinder zone to the Nova zones that can use its disks. A list that contains AnyZone means all zones.
 type ZoneMap map[cloud.Zone][]cloud.Zone
 
 // AnyZone stands for every Nova zone in a ZoneMap.
@@ -65,12 +65,12 @@ func (m ZoneMap) Reach(driver cloud.Driver, zone cloud.Zone) []cloud.Zone {
 	case slices.Contains(mapped, AnyZone):
 		return nil
 	default:
-		return sorted(slices.Clone(mapped))
+		return sortedUnique(slices.Clone(mapped))
 	}
 }
 
-// Zones returns the node zones in which a PV can be used, sorted. Nil means that nothing restricts it by zone.
-// Its affinity counts first, then its legacy labels, then what the reconciler learned from the cloud.
+// Zones returns the node zones in which a PV can be used, sorted. Nil means any zone. It uses the PV's node affinity
+// first, then its legacy zone labels, then AnnZone.
 func (m ZoneMap) Zones(pv *corev1.PersistentVolume) []cloud.Zone {
 	if zones := AffinityZones(pv.Spec.NodeAffinity); zones != nil {
 		return zones
@@ -83,7 +83,7 @@ func (m ZoneMap) Zones(pv *corev1.PersistentVolume) []cloud.Zone {
 		}
 		reach = append(reach, more...)
 	}
-	return sorted(reach)
+	return sortedUnique(reach)
 }
 
 func diskZones(pv *corev1.PersistentVolume) []cloud.Zone {
@@ -97,7 +97,7 @@ func diskZones(pv *corev1.PersistentVolume) []cloud.Zone {
 	return nil
 }
 
-// AffinityZones returns the zones to which a node affinity confines a volume, sorted. Nil means that it does not.
+// AffinityZones returns the zones to which a node affinity restricts a volume, sorted. Nil means any zone.
 func AffinityZones(affinity *corev1.VolumeNodeAffinity) []cloud.Zone {
 	if affinity == nil || affinity.Required == nil {
 		return nil
@@ -112,7 +112,7 @@ func AffinityZones(affinity *corev1.VolumeNodeAffinity) []cloud.Zone {
 		}
 		zones = append(zones, asZones(term.MatchExpressions[i].Values)...)
 	}
-	return sorted(zones)
+	return sortedUnique(zones)
 }
 
 func asZones(names []string) []cloud.Zone {
@@ -123,12 +123,12 @@ func asZones(names []string) []cloud.Zone {
 	return zones
 }
 
-func sorted(zones []cloud.Zone) []cloud.Zone {
+func sortedUnique(zones []cloud.Zone) []cloud.Zone {
 	slices.Sort(zones)
 	return slices.Compact(zones)
 }
 
-// ZoneInID returns what an EBS ID of the form aws://zone/vol-x has for a zone, or "".
+// ZoneInID returns the zone part of an EBS ID of the form aws://zone/vol-x, or "".
 func ZoneInID(id string) cloud.Zone {
 	rest, isURL := strings.CutPrefix(strings.ToLower(strings.TrimSpace(id)), "aws://")
 	zone, _, hasPath := strings.Cut(rest, "/")
@@ -138,8 +138,8 @@ func ZoneInID(id string) cloud.Zone {
 	return cloud.Zone(zone)
 }
 
-// Affinity returns the node affinity of a disk in a zone. It uses the stock driver's label, or failing that one which
-// the nodes do carry.
+// Affinity returns the node affinity for a disk in a zone. It uses the stock driver's zone label. If no node has that
+// label, it uses another zone label that the nodes do have.
 func (m ZoneMap) Affinity(traits *cloud.Traits, zone cloud.Zone, nodes []*corev1.Node) *corev1.VolumeNodeAffinity {
 	i := slices.IndexFunc(traits.ZoneKeys, func(key string) bool {
 		return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return node.Labels[key] != "" })

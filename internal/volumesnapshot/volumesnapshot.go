@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Status returns an empty status for a snapshot that has none yet.
+// Status returns a snapshot's status, or an empty status if the snapshot has none yet.
 func Status(s *snapshotv1.VolumeSnapshot) snapshotv1.VolumeSnapshotStatus {
 	return ptr.Deref(s.Status, snapshotv1.VolumeSnapshotStatus{})
 }

@@ -42,7 +42,7 @@ func BareNode(name, zone string) *corev1.Node {
 	return node
 }
 
-// CSINode registers the drivers of both clouds, each with that many slots.
+// CSINode returns a CSINode with the EBS and Cinder drivers registered, each with the given number of slots.
 func CSINode(name string, slots int32) *storagev1.CSINode {
 	csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
 	for _, driver := range []cloud.Driver{cloud.EBS, cloud.Cinder} {
@@ -73,12 +73,12 @@ func Volume(name string, zones ...string) *corev1.PersistentVolume {
 	return pv
 }
 
-// In requires one of these values of a label.
+// In returns a requirement that a label has one of these values.
 func In(label string, values ...string) corev1.NodeSelectorRequirement {
 	return corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpIn, Values: values}
 }
 
-// Selector has a term for each requirement.
+// Selector returns a node selector with one term for each requirement.
 func Selector(alternatives ...corev1.NodeSelectorRequirement) *corev1.NodeSelector {
 	selector := &corev1.NodeSelector{}
 	for _, r := range alternatives {
@@ -111,7 +111,7 @@ func Class(name string, provisioner cloud.Driver) *storagev1.StorageClass {
 	}
 }
 
-// Pod is an unscheduled pod on these claims.
+// Pod is an unscheduled pod that uses these claims.
 func Pod(name string, claims ...string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: meta(Namespace, name)}
 	for _, claim := range claims {

@@ -23,18 +23,18 @@ import (
 const (
 	version  = 1
 	fileName = "facts.json"
-	// maxSize is that of the file once it is unpacked.
+	// maxSize limits the unpacked size of the file.
 	maxSize = 512 << 20
 )
 
 var format = records.Format[Content]{Version: version}
 
-// Content is the one file in the archive. The lists from Events on are null if they could not be read.
+// Content is the only file in the archive. Events and the lists after it are null if they could not be read.
 type Content struct {
 	Version int    `json:"version"`
 	Moorage string `json:"moorage"`
 	Extent
-	// Namespace is the one that the lists from Events on are of, or "" for all.
+	// Namespace is the namespace that Events and the lists after it were read from, or "" for all namespaces.
 	Namespace string `json:"namespace,omitempty"`
 
 	Pods        []*corev1.Pod                   `json:"pods"`
@@ -54,20 +54,20 @@ type Content struct {
 	SnapshotClasses []snapshotv1.VolumeSnapshotClass `json:"snapshotClasses"`
 }
 
-// Lease is one that was looked for.
+// Lease is the result of looking up one Lease.
 type Lease struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Spec is null for one that does not exist.
+	// Spec is null if the Lease does not exist.
 	Spec *coordinationv1.LeaseSpec `json:"spec"`
 }
 
-// Extent says when the facts were read, and how far they go.
+// Extent says when the facts were read, and what they cover.
 type Extent struct {
 	Now time.Time `json:"at"`
 	// Own is Moorage's namespace.
 	Own string `json:"moorageNamespace"`
-	// Only has the namespaces whose claims were read, or is empty for all.
+	// Only lists the namespaces whose claims were read. It is empty if all namespaces were read.
 	Only []string `json:"only,omitempty"`
 	// Limited says that volumes, nodes and the kinds of storage.k8s.io could not be read.
 	Limited        bool `json:"limited,omitempty"`
@@ -89,13 +89,15 @@ type Workload struct {
 // WorkloadState is the part of a workload that matters for its storage.
 type WorkloadState struct {
 	UID types.UID `json:"uid"`
-	// Changed is when anybody last wrote to it.
+	// Changed is when the workload was last written to.
 	Changed time.Time `json:"changed"`
-	// Wanted is the number of pods that it should have now, Present of those that it has, and Ready of those that are.
+	// Wanted is the number of pods that the workload should have now. Present counts the pods that exist, and Ready counts
+	// those that are ready.
 	Wanted  int32 `json:"wanted"`
 	Present int32 `json:"present"`
 	Ready   int32 `json:"ready"`
-	// Resting says why it rightly makes no pod, and Failure what its controller says of one that it could not make.
+	// Resting says why the workload is not expected to create a pod, for example because it is paused. Failure is its
+	// controller's message about a pod that could not be created.
 	Resting string `json:"resting,omitempty"`
 	Failure string `json:"failure,omitempty"`
 	// Retrying is set for a Job that may be in its back-off, InOrder for a StatefulSet that starts one pod at a time, and
@@ -105,13 +107,14 @@ type WorkloadState struct {
 	Surges   bool `json:"surges,omitempty"`
 
 	HasVolumes bool `json:"hasVolumes,omitempty"`
-	// Claims are named by every pod. A StatefulSet makes one of each of ClaimTemplates for each ordinal from FirstOrdinal.
+	// Claims are the claims that every pod of the workload names. A StatefulSet also creates a claim from each of
+	// ClaimTemplates for each ordinal, starting at FirstOrdinal.
 	Claims         []string `json:"claims,omitempty"`
 	ClaimTemplates []string `json:"claimTemplates,omitempty"`
 	FirstOrdinal   int32    `json:"firstOrdinal,omitempty"`
 }
 
-// Write creates a new archive, which only its owner can read. Mask is given the JSON, and returns it without secrets.
+// Write creates a new archive that only its owner can read. mask receives the JSON and returns it without secrets.
 func Write(path string, c Content, mask func([]byte) []byte) error {
 	c.Version = version
 	text, err := json.Marshal(c)

@@ -12,7 +12,7 @@ import (
 	"moorage.dev/moorage/internal/records"
 )
 
-// The report lies in Moorage's namespace, under this key of this ConfigMap.
+// The report is stored in Moorage's namespace, under this key of this ConfigMap.
 const (
 	ConfigMapName = "moorage-drift"
 	Key           = "report.json"
@@ -27,15 +27,17 @@ const (
 
 var format = records.Format[Report]{Version: Version}
 
-// Report changes only when what it says does, so it holds no time of the last comparison.
+// Report is the result of comparing the cloud with the cluster. It has no timestamp of the last comparison, so that it
+// changes only when the results do.
 type Report struct {
 	Version int `json:"version"`
-	// Repairs says whether the attach duty was being done. Without it, drift is only reported.
+	// Repairs says whether Moorage was performing the attach duty. Without that duty, drift is reported but not repaired.
 	Repairs bool `json:"repairs"`
-	// Incomplete is the kind of error that kept part of the cloud from being read. Earlier findings there stand.
+	// Incomplete is the kind of error that kept part of the cloud from being read. Earlier findings for that part are
+	// kept.
 	Incomplete cloud.Kind `json:"incomplete,omitempty"`
 
-	// The lists hold the oldest MaxListed, and the totals count all.
+	// Each list holds its oldest MaxListed entries. The totals also count the entries that are not listed.
 	Findings      []Finding `json:"findings"`
 	TotalFindings int       `json:"totalFindings"`
 	Orphans       []Orphan  `json:"orphans"`
@@ -43,7 +45,7 @@ type Report struct {
 	OrphanGiB     int64     `json:"orphanGiB"`
 }
 
-// Kind is a way in which a disk is not where the cluster has it.
+// Kind is a way in which a disk's state in the cloud differs from its state in the cluster.
 type Kind string
 
 // The kinds of finding.
@@ -63,7 +65,7 @@ var Kinds = []Kind{Detached, Vanished, HeldOutside}
 type Finding struct {
 	Kind Kind         `json:"kind"`
 	Disk cloud.DiskID `json:"disk"`
-	// Volume is the PV's name, or "" for a disk that is written into a pod.
+	// Volume is the PV's name, or "" for an inline disk in a pod's spec.
 	Volume   string           `json:"volume,omitempty"`
 	Node     string           `json:"node,omitempty"`
 	Instance cloud.InstanceID `json:"instance,omitempty"`
@@ -75,7 +77,7 @@ var codes = map[Kind]reason.Code{
 	Detached: reason.DiskDetachedOutside, Vanished: reason.DiskVanished, HeldOutside: reason.DiskHeldOutside,
 }
 
-// Why is the finding as an event gives it. A kind that a later release has added is not known.
+// Why returns the finding as the reason for an event. known is false for a kind that a later release has added.
 func (f Finding) Why() (why reason.Reason, known bool) {
 	code, known := codes[f.Kind]
 	return reason.Reason{Code: code, Message: f.Message}, known
@@ -84,7 +86,7 @@ func (f Finding) Why() (why reason.Reason, known bool) {
 // Orphan is a disk that has this cluster's tags and no PV. It may be a backup's copy, so it is never deleted (P7).
 type Orphan struct {
 	Disk cloud.DiskID `json:"disk"`
-	// Name is the PV name that the disk was made under. It comes from a tag, which anybody in the account can write.
+	// Name is the PV name that the disk was created for. It comes from a tag, which anybody in the account can write.
 	Name    string     `json:"name,omitempty"`
 	Zone    cloud.Zone `json:"zone"`
 	SizeGiB int32      `json:"sizeGiB"`
@@ -101,12 +103,13 @@ func New(findings []Finding, orphans []Orphan) Report {
 		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Disk, b.Disk), cmp.Compare(a.Kind, b.Kind),
 			cmp.Compare(a.Instance, b.Instance))
 	})
-	r.Orphans = oldest(orphans,
-		func(a, b Orphan) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Disk, b.Disk)) })
+	r.Orphans = oldest(orphans, func(a, b Orphan) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Disk, b.Disk))
+	})
 	return r
 }
 
-// DropOrphans takes the disks that are taken out of the list of orphans, and out of its totals.
+// DropOrphans removes each disk for which taken returns true from the list of orphans and from the totals.
 func (r *Report) DropOrphans(taken func(cloud.DiskID) bool) {
 	r.Orphans = slices.DeleteFunc(r.Orphans, func(orphan Orphan) bool {
 		if !taken(orphan.Disk) {

@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/internal/records"
 )
 
-// The record lies in Moorage's namespace, under this key of this ConfigMap.
+// The history is stored in Moorage's namespace, under this key of this ConfigMap.
 const (
 	ConfigMapName = "moorage-history"
 	Key           = "history.json"
@@ -17,7 +17,7 @@ const (
 
 const (
 	version = 1
-	// MaxEntries and maxBytes bound the record. The oldest entries go first.
+	// MaxEntries and maxBytes limit the size of the history. The oldest entries are dropped first.
 	MaxEntries = 500
 	maxBytes   = 512 << 10
 )
@@ -25,7 +25,7 @@ const (
 // Entry is one step that cannot be undone.
 type Entry struct {
 	At time.Time `json:"at"`
-	// Kind is such as delete-disk.
+	// Kind is the kind of step, such as delete-disk.
 	Kind       string `json:"kind"`
 	Controller string `json:"controller"`
 	Step       string `json:"step"`
@@ -33,9 +33,9 @@ type Entry struct {
 	Message    string `json:"message"`
 	// Unclear is set for a step that got no answer, and may have taken effect.
 	Unclear bool `json:"unclear,omitempty"`
-	// Objects are those that the step is about, each as "Kind namespace/name".
+	// Objects are the objects that the step affects, each as "Kind namespace/name".
 	Objects []string `json:"objects"`
-	// Evidence is what was read live just before.
+	// Evidence lists what was read live just before the step.
 	Evidence []string `json:"evidence"`
 }
 
@@ -46,7 +46,7 @@ type stored struct {
 
 var format = records.Format[stored]{Version: version}
 
-func open(text string) (stored, error) {
+func decodeStored(text string) (stored, error) {
 	if text == "" {
 		return stored{Version: version}, nil
 	}
@@ -55,9 +55,9 @@ func open(text string) (stored, error) {
 	return s, err
 }
 
-// Decode returns the entries, the oldest first. No text is no entries.
+// Decode returns the entries, oldest first. Empty text has no entries.
 func Decode(text string) ([]Entry, error) {
-	s, err := open(text)
+	s, err := decodeStored(text)
 	if err != nil {
 		return nil, err
 	}
@@ -70,9 +70,9 @@ func Decode(text string) ([]Entry, error) {
 	return entries, nil
 }
 
-// Append adds those entries that the text lacks, so it can be repeated after a lost reply.
+// Append adds the entries that the text does not have yet, so a write can be repeated after a lost reply.
 func Append(text string, entries []Entry) (string, error) {
-	s, err := open(text)
+	s, err := decodeStored(text)
 	if err != nil {
 		return "", err
 	}

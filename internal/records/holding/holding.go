@@ -1,5 +1,5 @@
-// Package holding is the stored form of a deleted claim: a holding claim in Moorage's namespace, which keeps its
-// volume.
+// Package holding is the stored form of a deleted claim. That form is a holding claim: a claim in Moorage's namespace
+// that keeps the deleted claim's volume.
 package holding
 
 import (
@@ -22,18 +22,20 @@ import (
 )
 
 const (
-	// Finalizer is the finalizer that keeps a deleted claim until a holding claim has its volume.
+	// Finalizer is the finalizer that keeps a deleted claim until its volume has passed to a holding claim.
 	Finalizer = volume.Prefix + "undelete"
 	// KeptFinalizer is the finalizer that keeps a holding claim, and so its volume, when Moorage's namespace is deleted.
 	KeptFinalizer = volume.Prefix + "kept-volume"
-	// AnnWindow is on a StorageClass, and overrides --undelete-window. With 0, its claims are not kept.
+	// AnnWindow is on a StorageClass, and overrides --undelete-window. With the value 0, the volumes of that class's
+	// deleted claims are not kept.
 	AnnWindow = volume.Prefix + "undelete-window"
-	// annRecord, on a holding claim, has the deleted claim and its window.
+	// annRecord, on a holding claim, holds the saved form of the deleted claim and its undelete window.
 	annRecord = volume.Prefix + "deleted-claim"
-	// annPeers, on a holding claim, is the most protected claims that the namespace is known to have had at once.
+	// annPeers, on a holding claim, is the largest number of protected claims that the deleted claim's namespace is known
+	// to have had at one time.
 	annPeers = volume.Prefix + "claims-at-deletion"
 
-	// annDescription is the key that Kubernetes has for a note to people.
+	// annDescription is the standard Kubernetes annotation for a human-readable description.
 	annDescription = "kubernetes.io/description"
 
 	version = 1
@@ -41,12 +43,12 @@ const (
 
 var format = records.Format[Record]{Version: version}
 
-// Record is what a holding claim says of the deleted one.
+// Record is what a holding claim stores about the deleted claim.
 type Record struct {
 	Version int              `json:"version"`
 	Claim   savedclaim.Claim `json:"claim"`
 	UID     types.UID        `json:"uid"`
-	// Window is stored, so that no change of a setting cuts short what an event has promised.
+	// Window is stored so that a later change of settings cannot shorten the window that an event has announced.
 	Window metav1.Duration `json:"window"`
 }
 
@@ -56,14 +58,14 @@ type Deleted struct {
 	Holding *corev1.PersistentVolumeClaim
 }
 
-// Name is that of the holding claim for a claim's UID.
+// Name returns the name of the holding claim for a deleted claim's UID.
 func Name(uid types.UID) string { return "deleted-" + string(uid) }
 
 // New returns the holding claim for a claim's volume.
 func New(
 	own string, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, window time.Duration, peers int,
 ) *corev1.PersistentVolumeClaim {
-	// Plain data.
+	// Plain data always marshals.
 	text, _ := json.Marshal(Record{
 		Version: version, Claim: savedclaim.Of(claim), UID: claim.UID, Window: metav1.Duration{Duration: window},
 	})
@@ -74,8 +76,8 @@ func New(
 	return holding
 }
 
-// Protect makes a holding claim outlast a deletion. No Moorage is left to raise an event once its namespace is deleted,
-// so the claim itself says how to end the hold.
+// Protect adds the finalizer that lets a holding claim survive deletion. It also adds a description of how to release
+// the volume, because Moorage cannot raise an event once its own namespace is deleted.
 func Protect(holding *corev1.PersistentVolumeClaim) {
 	controllerutil.AddFinalizer(holding, KeptFinalizer)
 	metav1.SetMetaDataAnnotation(&holding.ObjectMeta, annDescription, "This claim keeps the volume of a deleted claim. "+
@@ -105,21 +107,23 @@ func Of(holding *corev1.PersistentVolumeClaim) (Deleted, error) {
 	return d, nil
 }
 
-// Until is the end of the window.
+// Until returns the end of the undelete window.
 func (d Deleted) Until() time.Time { return d.Holding.CreationTimestamp.Add(d.Window.Duration) }
 
-// Command brings the claim back. Kubernetes' names need no quoting.
+// Command returns the command that restores the claim. Kubernetes names need no shell quoting.
 func (d Deleted) Command() string {
 	return fmt.Sprintf("moorage undelete pvc/%s -n %s", d.Claim.Name, d.Claim.Namespace)
 }
 
-// PurgeCommand ends the window now. It names the volume, so that it can never erase a later claim of the same name.
+// PurgeCommand returns the command that ends the undelete window now. The command names the volume, so that it can
+// never erase a later claim of the same name.
 func (d Deleted) PurgeCommand() string {
 	return fmt.Sprintf("moorage purge pvc/%s -n %s --volume %s",
 		d.Claim.Name, d.Claim.Namespace, d.Holding.Spec.VolumeName)
 }
 
-// Keeping returns the holding claims that have a volume of a namespace, or with "" of any, the oldest first.
+// Keeping returns the holding claims that keep volumes deleted from a namespace, oldest first. The namespace "" means
+// all namespaces. own is Moorage's namespace.
 func Keeping(c *cache.Cluster, own, namespace string) []*corev1.PersistentVolumeClaim {
 	claims := c.ClaimsDeletedFrom(namespace)
 	if namespace == "" {
@@ -134,7 +138,8 @@ func Keeping(c *cache.Cluster, own, namespace string) []*corev1.PersistentVolume
 	return claims
 }
 
-// List is Keeping, read. With a name, it has only the deleted claims of that name.
+// List returns the decoded records of the holding claims that Keeping returns. If name is not "", it returns only the
+// deleted claims of that name.
 func List(c *cache.Cluster, own, namespace, name string) (all []Deleted) {
 	for _, claim := range Keeping(c, own, namespace) {
 		if d, err := Of(claim); err == nil && (name == "" || d.Claim.Name == name) {
@@ -144,13 +149,13 @@ func List(c *cache.Cluster, own, namespace, name string) (all []Deleted) {
 	return all
 }
 
-// Redact takes the deleted claim's own annotations out of a holding claim's record, for a bug report.
+// Redact removes the deleted claim's annotations from a holding claim's record, for a bug report.
 func Redact(holding *corev1.PersistentVolumeClaim) {
 	d, err := Of(holding)
 	delete(holding.Annotations, annRecord)
 	if err == nil {
 		d.Claim.Annotations = nil
-		text, _ := json.Marshal(d.Record) // Plain data.
+		text, _ := json.Marshal(d.Record) // Plain data always marshals.
 		holding.Annotations[annRecord] = string(text)
 	}
 }

@@ -22,11 +22,12 @@ func MostPeers(keeping []*corev1.PersistentVolumeClaim) (most int) {
 	return most
 }
 
-// Surplus returns those of a namespace's Keeping that are over the limit. A namespace may always keep as many as it had
-// at once, which its quota allowed, so that deleting it whole loses nothing.
+// Surplus returns the holding claims of one namespace, as returned by Keeping, that exceed the limit. A namespace may
+// always keep as many claims as it had at one time, which its quota allowed. Deleting a whole namespace therefore loses
+// nothing.
 //
-// The volumes that were in use for the shortest time go first, and among equals the last to be deleted. Otherwise the
-// empty claims that a GitOps tool creates after an accident would push out the ones with the data.
+// The volumes that were in use for the shortest time are dropped first, and among equals the most recently deleted.
+// Otherwise the empty claims that a GitOps tool creates after an accident would push out the claims with the data.
 func Surplus(c *cache.Cluster, keeping []*corev1.PersistentVolumeClaim, limit int) []*corev1.PersistentVolumeClaim {
 	ranked := slices.SortedStableFunc(slices.Values(keeping), func(a, b *corev1.PersistentVolumeClaim) int {
 		return cmp.Or(cmp.Compare(timeInUse(c, a), timeInUse(c, b)), b.CreationTimestamp.Compare(a.CreationTimestamp.Time))
@@ -34,14 +35,16 @@ func Surplus(c *cache.Cluster, keeping []*corev1.PersistentVolumeClaim, limit in
 	return ranked[:max(len(ranked)-max(limit, MostPeers(keeping)), 0)]
 }
 
-// timeInUse goes by the volume and not by the claim, because undelete and move give old data a new claim.
+// timeInUse measures how long the PV was in use, and not the claim, because undelete and move give old data a new
+// claim.
 func timeInUse(c *cache.Cluster, holding *corev1.PersistentVolumeClaim) time.Duration {
 	pv := c.Volumes.Get("", holding.Spec.VolumeName)
 	if pv == nil {
 		return 0
 	}
 	since := pv.CreationTimestamp
-	// A static volume may have been Available for long. It stays Bound when it passes to its holding claim.
+	// A static PV may have been Available for a long time, so count from when it became Bound. It stays Bound when it
+	// passes to its holding claim.
 	if bound := pv.Status.LastPhaseTransitionTime; bound != nil &&
 		!metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) {
 		since = *bound

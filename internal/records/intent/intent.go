@@ -23,7 +23,7 @@ const (
 	// Label is on every ConfigMap that holds an intent.
 	Label = volume.Prefix + "intent"
 
-	// Finalizer is on an intent for as long as that may be the only record of a disk.
+	// Finalizer is on an intent for as long as the intent may be the only record of a disk.
 	Finalizer = volume.Prefix + "unsettled-disk"
 
 	// Key is the ConfigMap's only key.
@@ -34,7 +34,7 @@ const (
 	namePrefix = "provision-"
 )
 
-// Claim is one claim, and no successor of its name.
+// Claim identifies one claim. The UID distinguishes it from a later claim of the same name.
 type Claim struct {
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
@@ -48,25 +48,26 @@ func ClaimOf(claim *corev1.PersistentVolumeClaim) Claim {
 	return Claim{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
 }
 
-// Intent is all that must survive a crash while a claim is provisioned. Its JSON form is permanent:
+// Intent is everything that must survive a crash while a claim is provisioned. Its JSON form must never change. See
 // docs/concepts/provisioning.md.
 type Intent struct {
 	Version int `json:"version"`
-	// Cluster is kube-system's UID and Self the ConfigMap's own, by which a restored copy is known.
+	// Cluster is the UID of the kube-system namespace, and Self is the UID of the intent's ConfigMap. A mismatch reveals a
+	// copy that was restored from a backup.
 	Cluster types.UID    `json:"cluster"`
 	Self    types.UID    `json:"self,omitempty"`
 	Driver  cloud.Driver `json:"driver"`
 	Claim   Claim        `json:"claim"`
 	Plan    Plan         `json:"plan"`
-	// Generation numbers the token, from 1.
+	// Generation starts at 1. Each generation has a different idempotency token: see Token.
 	Generation int `json:"generation"`
-	// Asked is when the intent was made or last asked for a disk, and Term is the term of leadership that did.
+	// Asked is when the intent was created or last requested a disk. Term is the leadership term that did so.
 	Asked time.Time `json:"asked"`
 	Term  string    `json:"term"`
 
-	// Calls are the requests that may each have made a disk whose ID is not known.
+	// Calls are the requests that may each have created a disk whose ID is not known.
 	Calls []Call `json:"calls,omitempty"`
-	// Disks are those whose ID is known.
+	// Disks are the disks whose IDs are known.
 	Disks []Disk `json:"disks,omitempty"`
 	// Delivered is set once the claim's PV has been seen. No further disk is then wanted.
 	Delivered bool `json:"delivered,omitempty"`
@@ -77,18 +78,19 @@ type Intent struct {
 	Refused map[cloud.Zone]time.Time `json:"refused,omitempty"`
 }
 
-// Plan is the disk and the PV to make.
+// Plan describes the disk and the PV to create.
 type Plan struct {
-	// Disk has no token.
+	// Disk has no idempotency token. Intent.Token supplies it.
 	Disk cloud.DiskSpec `json:"disk"`
-	// Volume lacks what only the finished disk tells: handle, capacity and node affinity.
+	// Volume lacks the fields that are known only once the disk exists: handle, capacity and node affinity.
 	Volume corev1.PersistentVolumeSpec `json:"volume"`
-	// FollowsNode is set where the zone is that of the claim's selected node.
+	// FollowsNode is set if the zone was taken from the claim's selected node.
 	FollowsNode bool `json:"followsNode,omitempty"`
-	// AwayFromSource is set for a copy that goes to its source's zone if the cloud refuses this one.
+	// AwayFromSource is set for a copy that is planned outside its source's zone. If the cloud refuses the planned zone,
+	// the copy is created in the source's zone.
 	AwayFromSource bool `json:"awayFromSource,omitempty"`
-	// OldAwaitInitialized is what release 3ed667b stored in place of the volume's attribute. Decode converts and clears
-	// it.
+	// OldAwaitInitialized is what release 3ed667b stored instead of the volume attribute. Decode converts and clears this
+	// field.
 	OldAwaitInitialized bool `json:"awaitInitialized,omitempty"`
 }
 
@@ -99,18 +101,20 @@ func (p Plan) Source() string { return string(p.Disk.Snapshot) + string(p.Disk.C
 type Call struct {
 	At         time.Time `json:"at"`
 	Generation int       `json:"generation"`
-	// Term is set until the term that stored the call has recorded its answer. No other term sends it.
+	// Term is the leadership term that stored the call. It is cleared once that term has recorded the answer. No other
+	// term sends the call.
 	Term string `json:"term,omitempty"`
 }
 
-// DiskStatus says what is to become of a disk.
+// DiskStatus says what should happen to a disk.
 type DiskStatus string
 
 // The statuses.
 const (
 	Wanted    DiskStatus = "wanted"
 	Discarded DiskStatus = "discarded"
-	// Closed is deleted, named by a PV, or somebody else's. The entry keeps a stale read from offering the disk again.
+	// Closed is a disk that is deleted, is named by a PV, or belongs to somebody else. The entry stays so that a stale
+	// read cannot offer the disk again.
 	Closed DiskStatus = "closed"
 )
 
@@ -119,20 +123,22 @@ type Disk struct {
 	ID     cloud.DiskID `json:"id"`
 	At     time.Time    `json:"at"`
 	Status DiskStatus   `json:"fate"`
-	// Adopted marks a disk that none of the intent's calls explains. The intent never deletes it (P7).
+	// Adopted marks a disk that none of the intent's calls is known to have created. The intent never deletes it (P7).
 	Adopted bool `json:"adopted,omitempty"`
 }
 
-// Failure is why the last try gave no disk.
+// Failure says why the last attempt produced no disk.
 type Failure struct {
 	Kind    cloud.Kind `json:"kind"`
 	Message string     `json:"message"`
 	Retry   time.Time  `json:"retry"`
-	// RescheduleAt is the resourceVersion at which the claim is to lose its selected node, so that this happens once.
+	// RescheduleAt is the claim's resourceVersion at which its selected node is to be removed. Storing it makes the
+	// removal happen only once.
 	RescheduleAt string `json:"handBack,omitempty"`
 }
 
-// Token is the stock driver's, so that either can repeat the other's request without making a second disk (P10).
+// Token returns the idempotency token of the create call. It is computed as in the stock driver, so that Moorage and
+// that driver can repeat each other's request without creating a second disk (P10).
 func (in *Intent) Token() string {
 	name := in.Plan.Disk.Name
 	if in.Generation > 1 {
@@ -157,7 +163,8 @@ func (in *Intent) FindDisk(id cloud.DiskID) *Disk {
 	return nil
 }
 
-// GiveUpDisk stops wanting a disk. Its token is spent with it.
+// GiveUpDisk marks a disk as no longer wanted. It also starts a new generation, because the current token would return
+// the same disk.
 func (in *Intent) GiveUpDisk(id cloud.DiskID) {
 	e := in.FindDisk(id)
 	e.Status = Discarded
@@ -167,7 +174,7 @@ func (in *Intent) GiveUpDisk(id cloud.DiskID) {
 	in.Generation++
 }
 
-// Finished reports whether the intent answers for no disk any more, known or not.
+// Finished reports whether the intent is no longer responsible for any disk, whether or not its ID is known.
 func (in *Intent) Finished() bool {
 	return len(in.Calls) == 0 && !slices.ContainsFunc(in.Disks, func(e Disk) bool { return e.Status != Closed })
 }
@@ -226,10 +233,11 @@ func upgrade(in *Intent) {
 	}
 }
 
-// Replan takes a new plan, which is tried at once unless its zone has failed before.
+// Replan replaces the plan. The new plan is tried immediately, unless its zone has failed before or the last failure
+// was a spent token.
 func (in *Intent) Replan(p Plan) {
-	if _, refused := in.Refused[p.Disk.Zone]; !refused && in.LastFailure != nil &&
-		in.LastFailure.Kind != cloud.TokenSpent {
+	_, refused := in.Refused[p.Disk.Zone]
+	if !refused && in.LastFailure != nil && in.LastFailure.Kind != cloud.TokenSpent {
 		in.LastFailure = nil
 	}
 	if slices.ContainsFunc(in.Calls, func(c Call) bool { return c.Generation == in.Generation }) {
@@ -238,13 +246,13 @@ func (in *Intent) Replan(p Plan) {
 	in.Plan = p
 }
 
-// RecordOwnDisk records a disk that one of the intent's calls made. Only the first is wanted.
+// RecordOwnDisk records a disk that one of the intent's calls created. Only the first such disk is wanted.
 func (in *Intent) RecordOwnDisk(id cloud.DiskID, at time.Time) {
 	switch known := in.FindDisk(id); {
 	case known != nil && known.Adopted && !in.Delivered:
-		known.At, known.Status = at, Wanted // The token vouches for a disk that a search had passed over.
+		known.At, known.Status = at, Wanted // The token proves that this disk, found by a search, is the intent's own.
 	case known != nil:
-		in.Generation++ // The token leads to a disk that is already dealt with.
+		in.Generation++ // The token returns a disk that is already recorded, so a new token is needed.
 	case in.Delivered || in.WantedDisk() != nil:
 		in.Disks = append(in.Disks, Disk{ID: id, At: at, Status: Discarded})
 	default:

@@ -1,5 +1,5 @@
-// Package moving is the stored form of a move, which moorage move and moorage undelete keep on a PV so that they can be
-// run again.
+// Package moving is the stored form of a move. The commands moorage move and moorage undelete store it on a PV, so that
+// running an interrupted command again resumes the move.
 package moving
 
 import (
@@ -18,16 +18,15 @@ import (
 )
 
 const (
-	// Finalizer is the finalizer that keeps a claim, if that is deleted, until a move or an undelete has made its volume
-	// safe.
+	// Finalizer is the finalizer that keeps a deleted claim until a move or an undelete has made the claim's volume safe.
 	Finalizer = volume.Prefix + "moving"
-	// AnnMove is on a PV, and has the move that is under way.
+	// AnnMove is on a PV, and holds the record of the move that is in progress.
 	AnnMove = volume.Prefix + "move"
-	// AnnMovedFrom is on a PV, and has what it takes to undo the move that took it from its claim.
+	// AnnMovedFrom is on a PV that a move took from its claim, and holds the data needed to undo that move.
 	AnnMovedFrom = volume.Prefix + "moved-from"
-	// AnnReservedIn is on a PV that a move has reserved for a claim's name, and has the UID of that claim's namespace.
+	// AnnReservedIn is on a PV that a move has reserved for a claim's name, and holds the UID of that claim's namespace.
 	AnnReservedIn = volume.Prefix + "reserved-in"
-	// Label is on the temporary claims and snapshots of a move, and has its ID.
+	// Label is on the temporary claims and snapshots of a move, and holds the move's ID.
 	Label = volume.Prefix + "move-id"
 
 	version = 1
@@ -43,24 +42,24 @@ const (
 	Undo     Kind = "undo"
 )
 
-// Owner is a claim, and what its volume had while it was that claim's.
+// Owner is a saved claim, with the reclaim settings that its PV had while the two were bound.
 type Owner struct {
 	Claim savedclaim.Claim `json:"claim"`
-	// UID is that of the claim which was saved. A claim that is created from it has another.
+	// UID is the UID of the claim that was saved. A claim that is recreated from Claim gets a new UID.
 	UID    types.UID                            `json:"uid,omitempty"`
 	Policy corev1.PersistentVolumeReclaimPolicy `json:"policy"`
 	// Reclaim is the value of volume.AnnReclaim.
 	Reclaim string `json:"reclaim,omitempty"`
 }
 
-// OwnerOf describes a pair.
+// OwnerOf returns the Owner for a claim and its PV.
 func OwnerOf(claim savedclaim.Claim, uid types.UID, pv *corev1.PersistentVolume) Owner {
 	return Owner{
 		Claim: claim, UID: uid, Policy: pv.Spec.PersistentVolumeReclaimPolicy, Reclaim: pv.Annotations[volume.AnnReclaim],
 	}
 }
 
-// ClaimID is one claim, and no later one of its name.
+// ClaimID identifies one claim. The UID distinguishes it from a later claim of the same name.
 type ClaimID struct {
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
@@ -72,7 +71,7 @@ func IDOf(claim *corev1.PersistentVolumeClaim) ClaimID {
 	return ClaimID{claim.Namespace, claim.Name, claim.UID}
 }
 
-// Key names the claim.
+// Key returns the claim's namespace and name.
 func (c ClaimID) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: c.Namespace, Name: c.Name}
 }
@@ -83,45 +82,46 @@ type Record struct {
 	Kind    Kind        `json:"kind"`
 	ID      string      `json:"id"`
 	Began   metav1.Time `json:"began"`
-	// From had the PV at the start, and To gets it or its copy.
+	// From is the claim that had the PV at the start. To is the claim that gets the PV or its copy.
 	From Owner `json:"from"`
 	To   Owner `json:"to"`
-	// Leaving are the claims that must go first. Their volumes are kept.
+	// Leaving lists the claims that must be deleted first. Their volumes are kept.
 	Leaving []ClaimID `json:"leaving,omitempty"`
 	// Holding is the holding claim that had the PV, for an undelete.
 	Holding *ClaimID `json:"holding,omitempty"`
 	Copy    *Copy    `json:"copy,omitempty"`
 }
 
-// Copy is how the new disk is made.
+// Copy describes how the new disk is created.
 type Copy struct {
 	Class         string `json:"class"`
 	SnapshotClass string `json:"snapshotClass"`
-	// Zone is "" where the copy may be anywhere.
+	// Zone is "" if the copy may be in any zone.
 	Zone cloud.Zone          `json:"zone,omitempty"`
 	Size corev1.ResourceList `json:"size"`
-	// SourceNamespace is where the first snapshot is.
+	// SourceNamespace is the namespace of the first snapshot.
 	SourceNamespace string `json:"sourceNamespace"`
 	// Volume is the new PV, once it has been checked.
 	Volume string `json:"volume,omitempty"`
-	// Used says that a user's claim has had the new PV, so that it may hold writes of its own.
+	// Used says that a user's claim has been bound to the new PV, so the PV may hold data that the original lacks.
 	Used bool `json:"used,omitempty"`
 }
 
-// Left is a finished move, as the PV that it took from a claim remembers it.
+// Left is the record of a finished move. It is stored on the PV that the move took from a claim.
 type Left struct {
 	Version int   `json:"version"`
 	Owner   Owner `json:"owner"`
-	// Successor is the PV that has the moved claim's data. After a change of namespace alone, it is this one.
+	// Successor is the PV that has the moved claim's data. If only the namespace changed, it is the PV with this record.
 	Successor string `json:"successor"`
-	// SuccessorClaim is the claim that the move ended with, and LastClaim the one in this PV's claimRef at that time. The
-	// record ends when either PV goes to another claim. Older records have neither.
+	// SuccessorClaim is the claim that the move ended with. LastClaim is the claim in this PV's claimRef at that time. The
+	// record stops being valid when either PV goes to another claim. Older records have neither field.
 	SuccessorClaim types.UID `json:"successorClaim,omitempty"`
 	LastClaim      types.UID `json:"lastClaim,omitempty"`
 }
 
-// Holds reports whether the move can still be undone: the claim that it ended with has the successor, and no other
-// claim has had the old PV. Otherwise an undoing would give one tenant's data to another. Own is Moorage's namespace.
+// Holds reports whether the move can still be undone. The claim that the move ended with must still be bound to the
+// successor PV, and no other claim may have had the old PV. Otherwise an undo would give one tenant's data to another.
+// own is Moorage's namespace.
 func (l Left) Holds(own string, old, successor *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
 	ref := old.Spec.ClaimRef
 	if !volume.Paired(claim, successor) || ref == nil || old.Name != successor.Name && !volume.Released(old) {
@@ -140,15 +140,15 @@ func (l Left) ownerIsNamed(namespace, name string) bool {
 
 // Of returns the move that is under way on a PV, or nil.
 func Of(pv *corev1.PersistentVolume) (*Record, error) {
-	return read[Record](pv, AnnMove)
+	return decodeAnnotation[Record](pv, AnnMove)
 }
 
-// LeftOn returns the finished move that a PV remembers, or nil.
+// LeftOn returns the record of a finished move on a PV, or nil.
 func LeftOn(pv *corev1.PersistentVolume) (*Left, error) {
-	return read[Left](pv, AnnMovedFrom)
+	return decodeAnnotation[Left](pv, AnnMovedFrom)
 }
 
-func read[T any](pv *corev1.PersistentVolume, key string) (*T, error) {
+func decodeAnnotation[T any](pv *corev1.PersistentVolume, key string) (*T, error) {
 	text, found := pv.Annotations[key]
 	if !found {
 		return nil, nil
@@ -163,18 +163,18 @@ func read[T any](pv *corev1.PersistentVolume, key string) (*T, error) {
 // Write puts the record on a PV.
 func (r Record) Write(pv *corev1.PersistentVolume) {
 	r.Version = version
-	text, _ := json.Marshal(r) // Plain data.
+	text, _ := json.Marshal(r) // Plain data always marshals.
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, AnnMove, string(text))
 }
 
 // Write puts the record on a PV.
 func (l Left) Write(pv *corev1.PersistentVolume) {
 	l.Version = version
-	text, _ := json.Marshal(l) // Plain data.
+	text, _ := json.Marshal(l) // Plain data always marshals.
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, AnnMovedFrom, string(text))
 }
 
-// Command carries the move on. Kubernetes' names need no quoting.
+// Command returns the command that resumes the move. Kubernetes names need no shell quoting.
 func (r Record) Command() string {
 	claim := r.From.Claim
 	switch r.Kind {
@@ -187,13 +187,13 @@ func (r Record) Command() string {
 	}
 }
 
-// Concerns reports whether the move takes a volume from a claim of this name, or gives it one.
+// Concerns reports whether the move takes a volume from a claim of this name, or gives a volume to such a claim.
 func (r Record) Concerns(claim types.NamespacedName) bool {
 	return r.From.Claim.Key() == claim || r.To.Claim.Key() == claim ||
 		slices.ContainsFunc(r.Leaving, func(c ClaimID) bool { return c.Key() == claim })
 }
 
-// Redact takes the claims' own annotations out of a PV's records, for a bug report.
+// Redact removes the saved claims' annotations from a PV's records, for a bug report.
 func Redact(pv *corev1.PersistentVolume) {
 	record, _ := Of(pv)
 	left, _ := LeftOn(pv)
@@ -209,5 +209,5 @@ func Redact(pv *corev1.PersistentVolume) {
 	}
 }
 
-// NoClaim is a UID that no claim has. A PV whose claimRef is given it becomes Released.
+// NoClaim is a UID that no claim has. A PV becomes Released when its claimRef is given this UID.
 const NoClaim types.UID = "none"

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// commandManager is the commands' name in managedFields.
+// commandManager is the field manager name that the moorage commands have in managedFields.
 const commandManager = "moorage"
 
 // withUIDs converts a record of release 38b33f7, which has no UIDs, to the current form. The decoder cannot do that,

@@ -1,4 +1,4 @@
-// Package pause is the stored form of a pause, which holds every destructive step.
+// Package pause is the stored form of a pause, which blocks every destructive step.
 package pause
 
 import (
@@ -15,45 +15,47 @@ import (
 	"moorage.dev/moorage/internal/records/history"
 )
 
-// A pause is this ConfigMap in Moorage's namespace. It needs no keys.
+// Moorage is paused by this ConfigMap in its namespace. All keys are optional.
 const (
 	ConfigMapName = "moorage-pause"
-	// ForKey has how long the pause lasts, from the ConfigMap's creation.
+	// ForKey holds the duration of the pause, counted from the ConfigMap's creation.
 	ForKey = "for"
-	// HeldKey has the leader's list of the steps that wait.
+	// HeldKey holds the leader's list of the steps that the pause blocks.
 	HeldKey = "held.json"
-	// RestoredKey has the time at which Moorage noticed a restore of etcd. From then on, ForKey ends only the hold on
-	// failover, and nothing is erased until the ConfigMap is deleted.
+	// RestoredKey holds the time at which Moorage noticed a restore of etcd. If it is set, ForKey only says when failover
+	// resumes, and nothing is erased until the ConfigMap is deleted.
 	RestoredKey = "restored"
 )
 
-// thenNoErasing follows the duration after a restore. An earlier release cannot read such an end, and so stays paused.
-const thenNoErasing = ", and no erasing until moorage resume"
+// noErasingSuffix is appended to the duration under ForKey after a restore of etcd. An earlier release cannot parse the
+// result, and therefore stays paused.
+const noErasingSuffix = ", and no erasing until moorage resume"
 
 // maxListed bounds the list under HeldKey.
 const maxListed = 200
 
-// Pause is zero where there is none. The JSON names are permanent.
+// Pause describes a pause. The zero value means that Moorage is not paused. The JSON names must never change.
 type Pause struct {
 	Since time.Time `json:"since"`
 	// Until is zero for a pause with no end.
 	Until time.Time `json:"until,omitzero"`
 	// Restored is when Moorage noticed a restore of etcd, or zero. Such a pause has no end.
 	Restored time.Time `json:"restored,omitzero"`
-	// FailoverFrom is when such a pause lets failover go on, or zero if an operator holds that too, with no end.
+	// FailoverFrom is when failover resumes during a pause after a restore. It is zero if an operator has also paused
+	// failover indefinitely.
 	FailoverFrom time.Time `json:"failoverFrom,omitzero"`
 }
 
-// Of reads the ConfigMap, which may be nil. An end that cannot be read is no end.
+// Of reads the ConfigMap, which may be nil. If the duration cannot be parsed, the pause has no end.
 func Of(stored *corev1.ConfigMap) (p Pause) {
 	if stored == nil {
 		return p
 	}
 	p.Since = stored.CreationTimestamp.Time
-	lasts, unread := config.ParseDuration(strings.TrimSuffix(stored.Data[ForKey], thenNoErasing))
+	lasts, parseErr := config.ParseDuration(strings.TrimSuffix(stored.Data[ForKey], noErasingSuffix))
 	noticed, restored := stored.Data[RestoredKey]
 	if !restored {
-		if unread == nil && lasts > 0 {
+		if parseErr == nil && lasts > 0 {
 			p.Until = p.Since.Add(lasts)
 		}
 		return p
@@ -62,7 +64,7 @@ func Of(stored *corev1.ConfigMap) (p Pause) {
 	if p.Restored.IsZero() {
 		p.Restored = p.Since
 	}
-	if unread == nil {
+	if parseErr == nil {
 		p.FailoverFrom = p.Since.Add(lasts)
 	}
 	return p
@@ -71,7 +73,7 @@ func Of(stored *corev1.ConfigMap) (p Pause) {
 // AfterRestore reports whether a restore of etcd keeps the pause from ending by itself.
 func (p Pause) AfterRestore() bool { return !p.Restored.IsZero() }
 
-// Requested returns the part that an operator asked for, which also holds failover.
+// Requested returns the part of the pause that an operator asked for. That part also blocks failover.
 func (p Pause) Requested() Pause {
 	if p.AfterRestore() {
 		return Pause{Since: p.Since, Until: p.FailoverFrom}
@@ -84,12 +86,12 @@ func (p Pause) Holds(now time.Time) bool {
 	return !p.Since.IsZero() && (p.Until.IsZero() || now.Before(p.Until))
 }
 
-// Outlasts reports whether the pause goes on after a time. The zero time is no end, which no pause outlasts.
+// Outlasts reports whether the pause continues after a time. The zero time means "forever", which no pause outlasts.
 func (p Pause) Outlasts(until time.Time) bool {
 	return !p.Since.IsZero() && !until.IsZero() && (p.Until.IsZero() || p.Until.After(until))
 }
 
-// End completes "paused ...".
+// End says when the pause ends, as text that follows the word "paused".
 func (p Pause) End() string {
 	if p.AfterRestore() {
 		return "until moorage resume, because etcd was restored from a backup"
@@ -100,7 +102,7 @@ func (p Pause) End() string {
 	return "until " + p.Until.UTC().Format(time.RFC3339)
 }
 
-// New returns the ConfigMap of a pause that lasts that long, or with 0 has no end.
+// New returns the ConfigMap for a pause of the given duration. With a duration of 0, the pause has no end.
 func New(namespace string, lasts time.Duration) *corev1.ConfigMap {
 	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: ConfigMapName}}
 	if lasts > 0 {
@@ -109,7 +111,7 @@ func New(namespace string, lasts time.Duration) *corev1.ConfigMap {
 	return stored
 }
 
-// SetEnd changes the end of the requested part of a stored pause. The zero time is no end.
+// SetEnd changes when the part of a stored pause that an operator asked for ends. The zero time means no end.
 func SetEnd(stored *corev1.ConfigMap, until time.Time) {
 	delete(stored.Data, ForKey)
 	if until.IsZero() {
@@ -117,31 +119,32 @@ func SetEnd(stored *corev1.ConfigMap, until time.Time) {
 	}
 	lasts := until.Sub(stored.CreationTimestamp.Time).String()
 	if Of(stored).AfterRestore() {
-		lasts += thenNoErasing
+		lasts += noErasingSuffix
 	}
 	stored.Data = labels.Merge(stored.Data, labels.Set{ForKey: lasts})
 }
 
-// NewAfterRestore returns the ConfigMap of a pause that holds only the steps that erase data.
+// NewAfterRestore returns the ConfigMap for a pause that blocks only the steps that erase data.
 func NewAfterRestore(namespace string, noticed time.Time) *corev1.ConfigMap {
 	stored := New(namespace, 0)
-	stored.Data = map[string]string{RestoredKey: noticed.UTC().Format(time.RFC3339), ForKey: "0s" + thenNoErasing}
+	stored.Data = map[string]string{RestoredKey: noticed.UTC().Format(time.RFC3339), ForKey: "0s" + noErasingSuffix}
 	return stored
 }
 
-// MarkRestored has a stored pause hold the steps that erase data with no end. It holds failover for as long as before.
+// MarkRestored makes a stored pause block the steps that erase data indefinitely. Failover stays blocked for as long as
+// before.
 func MarkRestored(stored *corev1.ConfigMap, noticed time.Time) {
 	until := Of(stored).Requested().Until
 	stored.Data = labels.Merge(stored.Data, labels.Set{RestoredKey: noticed.UTC().Format(time.RFC3339)})
-	delete(stored.Data, HeldKey) // It is from before the backup.
+	delete(stored.Data, HeldKey) // The list is stale, because it came from the backup.
 	SetEnd(stored, until)
 }
 
-// Held is the steps that wait.
+// Held lists the steps that the pause blocks.
 type Held struct {
 	Version int `json:"version"`
 	Total   int `json:"total"`
-	// Steps has the first maxListed. Each is dated by when it was first held.
+	// Steps has the first maxListed steps. The time of each entry is when the step was first blocked.
 	Steps []history.Entry `json:"steps"`
 }
 
@@ -150,11 +153,11 @@ var heldFormat = records.Format[Held]{Version: 1}
 // EncodeHeld returns the text for HeldKey.
 func EncodeHeld(steps []history.Entry) string {
 	held := Held{Version: heldFormat.Version, Total: len(steps), Steps: steps[:min(len(steps), maxListed)]}
-	text, _ := json.Marshal(held) // Plain data.
+	text, _ := json.Marshal(held) // Plain data always marshals.
 	return string(text)
 }
 
-// HeldIn returns the list, and whether a leader has written one.
+// HeldIn returns the list of blocked steps, and whether a leader has written such a list.
 func HeldIn(stored *corev1.ConfigMap) (held Held, listed bool) {
 	err := heldFormat.Decode("ConfigMap "+ConfigMapName, stored.Data[HeldKey], &held)
 	return held, err == nil

@@ -14,11 +14,12 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// The leader keeps its settings under this key of this ConfigMap, so that moorage explain decides as it does.
+// The leader stores its settings under this key of this ConfigMap, so that moorage explain makes the same decisions as
+// the leader.
 const (
 	ConfigMapName = "moorage-settings"
 	Key           = "settings.json"
-	// StoppedKey is there while the leader has stopped its duties, and says why.
+	// StoppedKey is present while the leader has stopped its duties. Its value says why.
 	StoppedKey = "stopped"
 
 	version = 1
@@ -26,7 +27,7 @@ const (
 
 var format = records.Format[record]{Version: version}
 
-// record is the settings that bear on decisions. None is a secret.
+// record holds the settings that affect decisions. None of them is a secret.
 type record struct {
 	Version               int             `json:"version"`
 	Mode                  config.Mode     `json:"mode"`
@@ -62,19 +63,29 @@ func Encode(r *config.Run) (string, error) {
 }
 
 func recordOf(r *config.Run) record {
+	duties := slices.DeleteFunc(slices.Clone(config.Duties), func(duty config.Duty) bool { return !r.Does(duty) })
 	return record{
-		Version: version, Mode: r.Mode, Cloud: r.Cloud, ClusterID: r.ClusterID, ZoneMap: r.ZoneMap,
-		ExtraTags:   r.Provision.TagEntries,
-		Duties:      slices.DeleteFunc(slices.Clone(config.Duties), func(duty config.Duty) bool { return !r.Does(duty) }),
-		LeaderElect: r.LeaderElect, SidecarLeaseNamespace: r.SidecarLeaseNamespace,
-		ForceDetachAfter: metav1.Duration{Duration: r.ForceDetachAfter},
-		RecycleDelay:     metav1.Duration{Duration: r.Recycling.Delay},
-		ScrubNamespace:   r.Recycling.Namespace, ScrubConcurrency: r.Recycling.Concurrency,
-		AttacherLeaseNamespace: r.AttacherLeaseNamespace, TagClusterID: r.Provision.TagClusterID,
-		ExtraCreateMetadata: r.Provision.ExtraCreateMetadata,
-		WarnOnInvalidTag:    r.Provision.WarnOnInvalidTag, DefaultFSType: r.Provision.DefaultFSType,
-		VolumeNamePrefix: r.Provision.VolumeNamePrefix,
-		UndeleteWindow:   metav1.Duration{Duration: r.Undelete.Window}, UndeleteLimit: r.Undelete.Limit,
+		Version:                  version,
+		Mode:                     r.Mode,
+		Cloud:                    r.Cloud,
+		ClusterID:                r.ClusterID,
+		ZoneMap:                  r.ZoneMap,
+		ExtraTags:                r.Provision.TagEntries,
+		Duties:                   duties,
+		LeaderElect:              r.LeaderElect,
+		SidecarLeaseNamespace:    r.SidecarLeaseNamespace,
+		ForceDetachAfter:         metav1.Duration{Duration: r.ForceDetachAfter},
+		RecycleDelay:             metav1.Duration{Duration: r.Recycling.Delay},
+		ScrubNamespace:           r.Recycling.Namespace,
+		ScrubConcurrency:         r.Recycling.Concurrency,
+		AttacherLeaseNamespace:   r.AttacherLeaseNamespace,
+		TagClusterID:             r.Provision.TagClusterID,
+		ExtraCreateMetadata:      r.Provision.ExtraCreateMetadata,
+		WarnOnInvalidTag:         r.Provision.WarnOnInvalidTag,
+		DefaultFSType:            r.Provision.DefaultFSType,
+		VolumeNamePrefix:         r.Provision.VolumeNamePrefix,
+		UndeleteWindow:           metav1.Duration{Duration: r.Undelete.Window},
+		UndeleteLimit:            r.Undelete.Limit,
 		IgnoreOtherSidecarLeases: r.IgnoreOtherSidecarLeases,
 	}
 }
@@ -103,7 +114,7 @@ func Decode(namespace, text string) (*config.Run, error) {
 	return r, nil
 }
 
-// Settings is Decode for the ConfigMap itself. Where that is nil, it returns the defaults.
+// Settings decodes the ConfigMap. It returns the defaults if the ConfigMap is nil.
 func Settings(namespace string, stored *corev1.ConfigMap) (*config.Run, error) {
 	if stored == nil {
 		return config.Defaults(namespace), nil

@@ -23,9 +23,9 @@ type Record struct {
 	Namespace string    `json:"namespace"`
 	Claim     string    `json:"claim"`
 	UID       types.UID `json:"uid"`
-	// Reserved says that an admin, and not a binder, chose that claim.
+	// Reserved says that an administrator, and not a binder, chose the claim that released the volume.
 	Reserved bool `json:"reserved,omitempty"`
-	// Started says that a scrub pod has been let run, so data may be gone.
+	// Started says that a scrub pod has been allowed to run, so data may already be erased.
 	Started bool `json:"started,omitempty"`
 }
 
@@ -41,6 +41,6 @@ func Of(pv *corev1.PersistentVolume) (Record, error) {
 
 // Write puts the record on a PV.
 func (r Record) Write(pv *corev1.PersistentVolume) {
-	text, _ := json.Marshal(r) // Plain data.
+	text, _ := json.Marshal(r) // Plain data always marshals.
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnRecycling, string(text))
 }

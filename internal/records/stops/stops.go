@@ -1,4 +1,4 @@
-// Package stops is the stored form of the machines that the duty fence has stopped.
+// Package stops is the stored form of the list of machines that the fence duty has stopped.
 package stops
 
 import (
@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// ConfigMapName has the recent stops. A Node cannot hold them, because an autoscaling group replaces a stopped
-	// machine.
+	// ConfigMapName is the ConfigMap that holds the recent stops. They cannot be stored on the Node, because an
+	// autoscaling group replaces a stopped machine.
 	ConfigMapName = "moorage-fence"
 	key           = "stops.json"
 )
@@ -28,7 +28,7 @@ type Record struct {
 	Stops   []Stop `json:"stops"`
 }
 
-// Stage says how far a stop has come.
+// Stage says how far a stop has progressed.
 type Stage string
 
 // The stages, in order.
@@ -58,7 +58,7 @@ func Decode(stored *corev1.ConfigMap) (r Record, err error) {
 
 // Encode returns the data for the ConfigMap.
 func Encode(stops []Stop) map[string]string {
-	text, _ := json.Marshal(Record{format.Version, stops}) // Plain data.
+	text, _ := json.Marshal(Record{format.Version, stops}) // Plain data always marshals.
 	return map[string]string{key: string(text)}
 }
 

@@ -10,11 +10,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// NeedsUpgrade reports whether a Node, which may be nil, has the old taint and has room for the new one. A Node can
-// have only one taint with a given key and effect.
+// NeedsUpgrade reports whether a Node, which may be nil, has the old taint and no taint that conflicts with the new
+// one. A Node can have only one taint with a given key and effect.
 func NeedsUpgrade(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, isOld) &&
-		!slices.ContainsFunc(node.Spec.Taints, isInTheWay)
+		!slices.ContainsFunc(node.Spec.Taints, conflictsWithNew)
 }
 
 // Upgrade converts the taint of a Node for which NeedsUpgrade is true.
@@ -26,6 +26,6 @@ func isOld(taint corev1.Taint) bool {
 	return volume.IsFailoverTaint(taint) && taint.Effect == corev1.TaintEffectNoExecute
 }
 
-func isInTheWay(taint corev1.Taint) bool {
+func conflictsWithNew(taint corev1.Taint) bool {
 	return taint.Key == corev1.TaintNodeOutOfService && taint.Effect == corev1.TaintEffectNoSchedule
 }
