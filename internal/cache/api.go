@@ -20,7 +20,7 @@ import (
 	"moorage.dev/moorage/internal/cache/shared"
 )
 
-// API ties a Cluster to an API server. One is shared by all components of a process.
+// API connects a Cluster to an API server. All components of a process share one API.
 type API struct {
 	*Cluster
 	// Client always reads live. It is for kinds that the Cluster does not hold.
@@ -38,7 +38,8 @@ func init() {
 	utilruntime.Must(errors.Join(clientgoscheme.AddToScheme(scheme), snapshotv1.AddToScheme(scheme)))
 }
 
-// Connect returns an API with an empty Cluster. It holds the ConfigMaps of one namespace, or none if that is "".
+// Connect returns an API with an empty Cluster. The Cluster caches the ConfigMaps of configMapNamespace, or no
+// ConfigMaps if that is "".
 func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 	direct, err := client.NewWithWatch(config, client.Options{Scheme: scheme})
 	if err != nil {
@@ -47,26 +48,26 @@ func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 	return Over(direct, configMapNamespace), nil
 }
 
-// Over is Connect for a client of the caller's.
+// Over is like Connect, but uses the caller's client.
 func Over(direct client.WithWatch, configMapNamespace string) *API {
 	a := &API{
 		Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{}), health: newHealth(),
 	}
-	connect(a, a.Pods, &corev1.Pod{}, &corev1.PodList{}, "")
-	connect(a, a.Claims, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "")
-	connect(a, a.Volumes, &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, "")
-	connect(a, a.Nodes, &corev1.Node{}, &corev1.NodeList{}, "")
-	connect(a, a.Attachments, &storagev1.VolumeAttachment{}, &storagev1.VolumeAttachmentList{}, "")
-	connect(a, a.Classes, &storagev1.StorageClass{}, &storagev1.StorageClassList{}, "")
-	connect(a, a.CSINodes, &storagev1.CSINode{}, &storagev1.CSINodeList{}, "")
-	connect(a, a.Drivers, &storagev1.CSIDriver{}, &storagev1.CSIDriverList{}, "")
+	addSource(a, a.Pods, &corev1.Pod{}, &corev1.PodList{}, "")
+	addSource(a, a.Claims, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "")
+	addSource(a, a.Volumes, &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, "")
+	addSource(a, a.Nodes, &corev1.Node{}, &corev1.NodeList{}, "")
+	addSource(a, a.Attachments, &storagev1.VolumeAttachment{}, &storagev1.VolumeAttachmentList{}, "")
+	addSource(a, a.Classes, &storagev1.StorageClass{}, &storagev1.StorageClassList{}, "")
+	addSource(a, a.CSINodes, &storagev1.CSINode{}, &storagev1.CSINodeList{}, "")
+	addSource(a, a.Drivers, &storagev1.CSIDriver{}, &storagev1.CSIDriverList{}, "")
 	if configMapNamespace != "" {
-		connect(a, a.ConfigMaps, &corev1.ConfigMap{}, &corev1.ConfigMapList{}, configMapNamespace)
+		addSource(a, a.ConfigMaps, &corev1.ConfigMap{}, &corev1.ConfigMapList{}, configMapNamespace)
 	}
 	return a
 }
 
-func connect[T Pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {
+func addSource[T Pointer](a *API, store *Store[T], empty T, emptyList client.ObjectList, namespace string) {
 	a.sources[store.kind] = &source[T]{
 		store: store, client: a.Client, health: a.health, empty: empty, emptyList: emptyList, namespace: namespace,
 	}
@@ -91,7 +92,7 @@ func (a *API) Start(ctx context.Context) error {
 	return nil
 }
 
-// Synced is closed once every store has been filled.
+// Synced returns a channel that is closed once every store has been filled.
 func (a *API) Synced() <-chan struct{} { return a.synced }
 
 // Ready is a readiness check.
@@ -104,7 +105,7 @@ func (a *API) Ready(*http.Request) error {
 	}
 }
 
-// Read brings what refs name up to date in the Cluster, and records that in live.
+// Read updates the objects that refs name in the Cluster from the API server, and records the reads in live.
 func (a *API) Read(ctx context.Context, live Live, refs ...Ref) error {
 	for _, ref := range refs {
 		if err := a.read(ctx, live, ref); err != nil {
@@ -126,7 +127,8 @@ func (a *API) read(ctx context.Context, live Live, ref Ref) error {
 		live[ref] = ""
 		return nil
 	}
-	// Anybody can write such a name into a claimRef or a pod, and the client would refuse to ask for it for ever.
+	// Treat an invalid name as not found. Anybody can write one into a claimRef or a pod, and the client would reject
+	// every attempt to read it.
 	if len(rest.IsValidPathSegmentName(ref.Name))+len(rest.IsValidPathSegmentName(ref.Namespace)) > 0 {
 		live[ref] = ""
 		return nil
@@ -138,7 +140,7 @@ func (a *API) read(ctx context.Context, live Live, ref Ref) error {
 	return err
 }
 
-// CatchUp returns once the Cluster holds everything that was written before the call, by whomever.
+// CatchUp returns once the Cluster holds everything that any client wrote before the call.
 func (a *API) CatchUp(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for kind := range a.sources {
@@ -147,7 +149,8 @@ func (a *API) CatchUp(ctx context.Context) error {
 	return group.Wait()
 }
 
-// Wrote takes over the API server's answer to a write, so that the writer's next decision sees it.
+// Wrote stores the API server's response to a write, so that the writer's next decision sees it. The cache takes
+// ownership of obj.
 func (a *API) Wrote(obj Object) {
 	if s, held := a.sources[KindOf(obj)]; held {
 		s.put(obj)

@@ -12,46 +12,60 @@ import (
 )
 
 const (
-	// listedUpTo is how many objects are simply listed again. That is quicker than the wait for a bookmark.
-	listedUpTo = 500
-	// The API server sends a bookmark 2 s before a watch's time is up, if that is still to come.
+	// maxRelistSize is the largest number of objects for which catchUp simply lists again. Such a list is quicker than
+	// waiting for a bookmark.
+	maxRelistSize = 500
+	// The API server sends a bookmark 2 s before a watch times out, so the timeout must be longer than 2 s.
 	bookmarkTimeoutSeconds = 3
-	// proofTimeout is how long a proof may take before a list is made after all.
+	// proofTimeout is how long confirmWatchIsCurrent may take before catchUp falls back to a list.
 	proofTimeout = 5 * time.Second
 )
 
-// catchUp returns once the store has all that was written to a namespace, or to all, before the call.
+// catchUp returns once the store has everything that was written to a namespace before the call. An empty namespace
+// means all namespaces.
 func (s *source[T]) catchUp(ctx context.Context, namespace string) error {
-	if s.store.items.count(namespace) > listedUpTo && s.watchIsCurrent(ctx, namespace) {
-		return nil
+	if s.store.items.count(namespace) > maxRelistSize {
+		current := s.confirmWatchIsCurrent(ctx, namespace)
+		if current {
+			return nil
+		}
 	}
 	return s.list(ctx, namespace)
 }
 
-// watchIsCurrent proves without a list that the watch has delivered everything up to the API server's present revision.
-// A second watch from where the first one stands shows whether any change lies between the two.
-func (s *source[T]) watchIsCurrent(ctx context.Context, namespace string) bool {
+// confirmWatchIsCurrent proves, without a full list, that the store's watch has delivered everything up to the API
+// server's current revision. A second watch finds the last change between the store's revision and the current
+// revision. The function then waits for the store's watch to deliver that change.
+func (s *source[T]) confirmWatchIsCurrent(ctx context.Context, namespace string) bool {
 	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
 	from, known, head := s.store.watchedVersion(), s.store.newestVersion(), s.newList()
-	// No object has this name, so none is sent. With a namespace, the API server looks up one key and scans nothing.
-	if from == "" || s.client.List(ctx, head, client.InNamespace(cmp.Or(s.namespace, namespace)),
-		client.MatchingFields{"metadata.name": "-"}) != nil {
+	if from == "" {
+		return false
+	}
+	// This list only fetches the current revision: no object is named "-", so none is returned. With a namespace, the API
+	// server looks up one key and scans nothing.
+	inNamespace := client.InNamespace(cmp.Or(s.namespace, namespace))
+	if err := s.client.List(ctx, head, inNamespace, client.MatchingFields{"metadata.name": "-"}); err != nil {
 		return false
 	}
 	present := head.GetResourceVersion()
 	if !notAfter(known, present) {
-		return false // The revisions have gone back.
+		return false // The revision has decreased, as after a restore of etcd.
 	}
-	lastChange, found := s.lastChange(ctx, from, present)
-	return found && wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) {
+	lastChange, found := s.findLastChange(ctx, from, present)
+	if !found {
+		return false
+	}
+	err := wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) {
 		return notAfter(lastChange, s.store.watchedVersion()), nil
-	}) == nil
+	})
+	return err == nil
 }
 
-// lastChange returns the revision of the last change after one revision and up to another, or the first if there is
-// none.
-func (s *source[T]) lastChange(ctx context.Context, from, to string) (last string, found bool) {
+// findLastChange returns the revision of the last change after from, up to and including to. It returns from if there
+// is no such change.
+func (s *source[T]) findLastChange(ctx context.Context, from, to string) (last string, found bool) {
 	if notAfter(to, from) {
 		return from, true
 	}

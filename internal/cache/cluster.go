@@ -1,5 +1,6 @@
-// Package cache is Moorage's one picture of the cluster: trimmed, indexed, and never older than its own writes and
-// reads. Reading it cannot fail or block, so gathering is plain code, and a test or a command can fill it by hand.
+// Package cache is Moorage's single view of the cluster. It is trimmed, indexed, and never older than Moorage's own
+// writes and live reads. Reading the cache cannot fail or block, so a gather needs no error handling. A test or a CLI
+// command can fill the cache directly.
 package cache
 
 import (
@@ -18,9 +19,9 @@ const (
 	byZone   index = "zone"
 	byDriver index = "driver"
 	byPlace  index = "place"
-	// byOrigin has the claims that keep a deleted claim's volume, under that claim's namespace.
+	// byOrigin indexes the holding claims, which keep a deleted claim's volume, by the deleted claim's namespace.
 	byOrigin index = "origin"
-	// byTopology has the drivers that publish topology keys.
+	// byTopology indexes CSINodes by the drivers that publish topology keys on them.
 	byTopology index = "topology"
 )
 
@@ -34,7 +35,7 @@ type Cluster struct {
 	Classes     *Store[*storagev1.StorageClass]
 	CSINodes    *Store[*storagev1.CSINode]
 	Drivers     *Store[*storagev1.CSIDriver]
-	// ConfigMaps are those of Moorage's own namespace.
+	// ConfigMaps holds only the ConfigMaps in Moorage's own namespace.
 	ConfigMaps *Store[*corev1.ConfigMap]
 }
 

@@ -8,12 +8,12 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
-// feed is a Store as a reflector sees it.
+// feed adapts a Store to the store interface of client-go's reflector.
 type feed[T Pointer] struct {
 	store *Store[T]
-	// filled is told of each complete list.
+	// filled is called after each complete list.
 	filled func()
-	// wentBack is told when a list shows that the store holds a history which no longer exists.
+	// wentBack is called when a list shows that the store holds changes that etcd has lost, as after a restore.
 	wentBack func()
 	// newest and deleted are what the store knew when the last list began: its newest version, and its tombstones.
 	newest  string
@@ -31,8 +31,8 @@ func (f *feed[T]) Update(item any) error {
 	s.trim(obj)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.offer(obj)
-	s.advance(obj.GetResourceVersion())
+	s.storeIfNewer(obj)
+	s.advanceWatch(obj.GetResourceVersion())
 	return nil
 }
 
@@ -46,12 +46,13 @@ func (f *feed[T]) Delete(item any) error {
 	if s.gone[keyOf(obj)].uid == obj.GetUID() {
 		delete(s.gone, keyOf(obj))
 	}
-	s.advance(obj.GetResourceVersion())
+	s.advanceWatch(obj.GetResourceVersion())
 	return nil
 }
 
-// listBegins notes what the coming list must bear out. Where it does not, etcd was restored, and the list is right.
-func (f *feed[T]) listBegins() {
+// beginList records what the store knows before a list starts. If the list contradicts that, etcd was restored, and the
+// list replaces the store's contents.
+func (f *feed[T]) beginList() {
 	s := f.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -68,10 +69,10 @@ func (f *feed[T]) Replace(items []any, version string) error {
 	defer s.mu.Unlock()
 	if before(version, s.watched) || before(version, f.newest) || f.contradicts(list, version) {
 		f.wentBack()
-		f.reset(list)
+		f.replaceAll(list)
 	}
-	s.merge(list, version, s.List(), s.remove)
-	s.advance(version)
+	s.mergeList(list, version, s.List(), s.remove)
+	s.advanceWatch(version)
 
 	// A tombstone is needed only while the watch has yet to report the deletion.
 	pending := map[types.NamespacedName]tombstone{}
@@ -89,7 +90,8 @@ func (f *feed[T]) Replace(items []any, version string) error {
 	return nil
 }
 
-// contradicts reports whether a list has an object that the watch, or a deletion that was known before it, rules out.
+// contradicts reports whether a list has an object that is inconsistent with what the watch delivered, or that was
+// known to be deleted before the list began.
 func (f *feed[T]) contradicts(list []T, version string) bool {
 	return slices.ContainsFunc(list, func(obj T) bool {
 		tomb, deleted := f.deleted[keyOf(obj)]
@@ -97,9 +99,9 @@ func (f *feed[T]) contradicts(list []T, version string) bool {
 	})
 }
 
-// reset puts a list in the place of all that is held. No object that exists in both is missing at any moment, as a
-// decision that is under way could take that for its deletion.
-func (f *feed[T]) reset(list []T) {
+// replaceAll replaces the store's contents with a list. An object that is in both is never missing in between, because
+// a concurrent decision could mistake that for a deletion.
+func (f *feed[T]) replaceAll(list []T) {
 	s := f.store
 	s.watched, s.newest = "", ""
 	clear(s.gone)
@@ -112,7 +114,7 @@ func (f *feed[T]) reset(list []T) {
 	for _, obj := range list {
 		old := s.Get(obj.GetNamespace(), obj.GetName())
 		s.items.set(keyOf(obj), obj)
-		s.publish(old, obj)
+		s.notifySubscribers(old, obj)
 	}
 }
 

@@ -14,7 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 )
 
-// staleAfter is how long a kind may go without a watch before the cache counts as stale. It lets an API server restart.
+// staleAfter is how long a kind may have no watch before the cache counts as stale. It is long enough for an API server
+// to restart.
 const staleAfter = 10 * time.Second
 
 var watchFailing = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
@@ -22,10 +23,10 @@ var watchFailing = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeO
 	Help: "1 while this replica cannot keep its cache of a kind up to date. All duties stop meanwhile.",
 }, []string{"kind"})
 
-// errWentBack is what a restore of etcd looks like.
+// errWentBack reports evidence that etcd was restored.
 var errWentBack = errors.New("the API server's revisions have gone back, as after a restore of etcd")
 
-// health knows whether the watches keep the cache up to date.
+// health tracks whether the watches keep the cache up to date.
 type health struct {
 	mu      sync.Mutex
 	outages map[Kind]*outage
@@ -33,11 +34,11 @@ type health struct {
 	changed chan struct{}
 	// onStale has the functions to call when the cache becomes stale.
 	onStale map[*context.CancelCauseFunc]bool
-	// onRestore, if set, is told of each sign that etcd was restored.
+	// onRestore, if set, is called with each piece of evidence that etcd was restored.
 	onRestore func(evidence error)
 }
 
-// outage is one kind's time without a watch.
+// outage is a period during which one kind has no watch.
 type outage struct {
 	err   error
 	stale bool
@@ -47,8 +48,9 @@ func newHealth() *health {
 	return &health{outages: map[Kind]*outage{}, changed: make(chan struct{}), onStale: map[*context.CancelCauseFunc]bool{}}
 }
 
-// failed notes that a kind could not be listed or watched. Lost revisions make the cache stale at once.
-func (h *health) failed(kind Kind, err error) {
+// recordFailure records that a kind could not be listed or watched. errWentBack makes the cache stale at once. Other
+// errors do so after staleAfter.
+func (h *health) recordFailure(kind Kind, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	o := h.outages[kind]
@@ -67,7 +69,8 @@ func (h *health) failed(kind Kind, err error) {
 			h.onRestore(fmt.Errorf("kind %s: %w", kind, err))
 		}
 		h.markStale(kind, o)
-		// A kind that is not listed again yet is from before the restore, and must not be paired with one that is.
+		// A kind that has not been listed again still holds objects from before the restore. No decision may combine those
+		// with objects from after the restore.
 		for other, o := range h.outages {
 			h.markStale(other, o)
 		}
@@ -84,8 +87,8 @@ func (h *health) markStale(kind Kind, o *outage) {
 	}
 }
 
-// watching notes that a kind has been listed, and that a watch follows on from that list.
-func (h *health) watching(kind Kind) {
+// recordWatching records that a kind has been listed, and that a watch continues from that list.
+func (h *health) recordWatching(kind Kind) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	watchFailing.WithLabelValues(string(kind)).Set(0)
@@ -105,15 +108,15 @@ func (h *health) cause() error {
 	return nil
 }
 
-// Stale says why the Cluster is not being kept up to date, or is nil.
+// Stale returns the reason why the Cluster is not being kept up to date, or nil.
 func (a *API) Stale() error {
 	a.health.mu.Lock()
 	defer a.health.mu.Unlock()
 	return a.health.cause()
 }
 
-// Watching returns an error while any kind has no watch, even for a moment. Until that kind has been listed again,
-// nothing shows whether etcd was restored meanwhile.
+// Watching returns an error while any kind has no watch, however briefly. Until that kind has been listed again,
+// Moorage cannot tell whether etcd was restored during the outage.
 func (a *API) Watching() error {
 	a.health.mu.Lock()
 	defer a.health.mu.Unlock()
@@ -123,15 +126,16 @@ func (a *API) Watching() error {
 	return nil
 }
 
-// OnRestore has f told of each sign that etcd was restored, before the Cluster shows any restored object of that kind.
-// The signs rest on consistent reads, so a lagging API server gives none. F must not block, or use the API.
+// OnRestore registers f to be called with each piece of evidence that etcd was restored. f is called before the Cluster
+// shows any restored object of the affected kind. The evidence comes from consistent reads, so a lagging API server
+// causes no false alarm. f must not block or use the API.
 func (a *API) OnRestore(f func(evidence error)) {
 	a.health.mu.Lock()
 	defer a.health.mu.Unlock()
 	a.health.onRestore = f
 }
 
-// UntilStale returns a context that ends, with the cause, as soon as the Cluster is not being kept up to date.
+// UntilStale returns a context that is cancelled as soon as the Cluster is stale. Its cause is the error from Stale.
 func (a *API) UntilStale(ctx context.Context) (context.Context, context.CancelFunc) {
 	h := a.health
 	ctx, stop := context.WithCancelCause(ctx)

@@ -20,7 +20,7 @@ type Holder struct {
 	Why string
 }
 
-// Holders is all that keeps one volume from being wiped, deleted or handed on (P2).
+// Holders lists the objects that prevent one volume from being erased, deleted or given to another claim (P2).
 type Holders []Holder
 
 // String names the first few holders.
@@ -36,8 +36,8 @@ func (h Holders) String() string {
 	return strings.Join(clauses, "; ")
 }
 
-// HoldersOf returns what may still use the data of a PV whose claim is thought to be gone. An empty answer is proof
-// only once HolderReads is empty too.
+// HoldersOf returns the objects that may still use the data of a PV whose claim is believed to be deleted. An empty
+// result proves that the PV is unused only if HolderReads also returns nothing.
 func (c *Cluster) HoldersOf(pv *corev1.PersistentVolume) Holders {
 	holders := c.usersOf(pv)
 	disks := []volume.Disk{volume.DiskOf(pv).Canonical()}
@@ -64,9 +64,9 @@ func (c *Cluster) HoldersOf(pv *corev1.PersistentVolume) Holders {
 	})
 }
 
-// HolderReads returns the live reads that must still be made, in this order, before an empty HoldersOf is trusted. Once
-// the claim is gone no new pod can mount through it, so the pods are listed after it, and their attachments after them.
-// Nodes are not listed: a kubelet reports a disk in use only for a pod that the list of pods shows, or that it showed.
+// HolderReads returns the live reads that must still be made, in this order, before an empty HoldersOf can be trusted.
+// The order is the claim, then pods, then VolumeAttachments, because no new pod can mount the volume once the claim is
+// deleted. Nodes are not listed: a kubelet reports a disk in use only for a pod that is, or was, in the list of pods.
 func (c *Cluster) HolderReads(pv *corev1.PersistentVolume, live Live) []Ref {
 	var reads []Ref
 	if ref := pv.Spec.ClaimRef; ref != nil && ref.Name != "" && ref.Namespace != "" {
@@ -83,8 +83,9 @@ func (c *Cluster) HolderReads(pv *corev1.PersistentVolume, live Live) []Ref {
 	return reads
 }
 
-// ClaimsStillNaming returns the claims whose volumeName is a released PV, or another PV of its disk. They are not the
-// claim in its claimRef, yet they are what an export, or a restore from a backup, makes of that claim.
+// ClaimsStillNaming returns the claims whose volumeName is a released PV, or another PV of the same disk, and for which
+// counts returns true. Such a claim is not the claim in the PV's claimRef, but it can be a copy of that claim from an
+// export or a backup.
 func (c *Cluster) ClaimsStillNaming(
 	pv *corev1.PersistentVolume, counts func(*corev1.PersistentVolumeClaim) bool,
 ) (holders Holders) {
@@ -103,7 +104,8 @@ func (c *Cluster) ClaimsStillNaming(
 	return holders
 }
 
-// usersOf returns the claim that a PV's claimRef names by UID, and the pods that may have mounted the PV through it.
+// usersOf returns the claim that a PV's claimRef names by UID, and the pods that may have mounted the PV through that
+// claim.
 func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 	ref := pv.Spec.ClaimRef
 	if ref == nil {
@@ -113,7 +115,7 @@ func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 	successor := c.Claims.Get(ref.Namespace, ref.Name)
 	if successor != nil && successor.UID == ref.UID {
 		if name := successor.Spec.VolumeName; name != "" && name != pv.Name {
-			return nil // The PV lost a double bind. A volumeName never changes, so the claim has never reached it.
+			return nil // The claim is bound to another PV. volumeName is immutable, so the claim never used this PV.
 		}
 		holders = append(holders, Holder{RefOf(successor), fmt.Sprintf("claim %q still exists", keyOf(successor))})
 		successor = nil
@@ -131,7 +133,8 @@ func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 	return holders
 }
 
-// usesSuccessor reports whether a pod was created after a later claim of the same name, and so never saw the old one.
+// usesSuccessor reports whether a pod was created after successor, a newer claim with the same name as the PV's claim.
+// Such a pod never used the old claim.
 func (c *Cluster) usesSuccessor(
 	pod *corev1.Pod, successor *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
 ) bool {
@@ -141,19 +144,20 @@ func (c *Cluster) usesSuccessor(
 	if order := pod.CreationTimestamp.Compare(successor.CreationTimestamp.Time); order != 0 {
 		return order > 0
 	}
-	// Timestamps count whole seconds, and a StatefulSet makes a claim and its pod within one. Such a pod is the
-	// successor's if the PV had been released by then.
+	// Timestamps have a resolution of one second, and a StatefulSet creates a claim and its pod within one second. Such a
+	// pod uses the successor if the PV was released before the pod was created.
 	released := pv.Status.LastPhaseTransitionTime
 	if pv.Status.Phase == corev1.VolumeReleased && released != nil && released.Before(&pod.CreationTimestamp) {
 		return true
 	}
-	// That the successor has another volume is no proof. It is enough only where a pod that has the old one would still
-	// hold it through a VolumeAttachment.
+	// The successor being bound to another PV does not prove that the pod uses that PV. It is enough only for an
+	// attachable disk: if the pod did mount the old PV, its VolumeAttachment would still be a holder.
 	return c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv) && successor.Spec.VolumeName != "" &&
 		successor.Spec.VolumeName != pv.Name
 }
 
-// diskHolders returns the pods that name a disk inline, its attachments, and the nodes that report it in use.
+// diskHolders returns the pods that name a disk inline, the disk's VolumeAttachments, and the nodes that report the
+// disk in use.
 func (c *Cluster) diskHolders(disk volume.Disk) Holders {
 	var holders Holders
 	for _, pod := range c.Pods.by(byDisk, diskKey(disk)) {
@@ -175,8 +179,8 @@ func (c *Cluster) diskHolders(disk volume.Disk) Holders {
 	return holders
 }
 
-// mayMount does not go by the containers of a pod that is being deleted, as its kubelet may not have reported their
-// start.
+// mayMount reports whether a pod may have its volumes mounted. It ignores the container states of a pod that is being
+// deleted gracefully, because the kubelet may not have reported yet that the containers started.
 func mayMount(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName != "" && !volume.Ended(pod) &&
 		(!volume.Finished(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0)
@@ -187,12 +191,12 @@ func podHolder(pod *corev1.Pod) Holder {
 }
 
 func attachmentHolder(name, node string) Holder {
-	return Holder{
-		Ref{Kind: Attachment, Name: name}, fmt.Sprintf("it is attached to node %q (VolumeAttachment %s)", node, name),
-	}
+	why := fmt.Sprintf("it is attached to node %q (VolumeAttachment %s)", node, name)
+	return Holder{Ref{Kind: Attachment, Name: name}, why}
 }
 
-// VolumesHeldBy returns the PVs that an object may be a holder of. A controller wakes them when the object changes.
+// VolumesHeldBy returns the PVs for which an object may be a Holder. A controller wakes those PVs when the object
+// changes.
 func (c *Cluster) VolumesHeldBy(obj Object) []*corev1.PersistentVolume {
 	var (
 		volumes []*corev1.PersistentVolume
@@ -225,7 +229,7 @@ func (c *Cluster) VolumesHeldBy(obj Object) []*corev1.PersistentVolume {
 	for _, disk := range disks {
 		volumes = append(volumes, c.VolumesWithID(disk)...)
 	}
-	// Only the first of the PVs of one disk is asked for its twins, so that many PVs of one disk cost linear time.
+	// Look up the twins of only one PV for each disk, so that many PVs of one disk cost linear time.
 	asked := map[volume.Disk]bool{}
 	for _, pv := range slices.Clone(volumes) {
 		if disk := volume.DiskOf(pv); disk.IsZero() || !asked[disk] {

@@ -106,7 +106,7 @@ func attachmentVolumeKeys(va *storagev1.VolumeAttachment) []string {
 	return keys(*va.Spec.Source.PersistentVolumeName)
 }
 
-// declaredDisk is the disk that an attachment names without the help of a PV.
+// declaredDisk returns the disk that a VolumeAttachment itself names, in its inline spec or in its annotation.
 func declaredDisk(va *storagev1.VolumeAttachment) volume.Disk {
 	if spec := va.Spec.Source.InlineVolumeSpec; spec != nil {
 		return volume.DiskOfSpec(spec)

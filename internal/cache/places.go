@@ -9,8 +9,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Parts of the keys of the index byPlace. A PV is found under its own path, and under every path that contains it. The
-// server's name is no part of a key, because one server can have several.
+// These are the parts of the keys in the byPlace index. A PV is indexed under its own path, and under every parent
+// path. A key does not include the server's name, because one server can have several names.
 const (
 	keyAt     = "="
 	keyWithin = "<"
@@ -21,11 +21,11 @@ const (
 	keyWholeEFS     = "efs:"
 )
 
-// IsDirectory reports whether a PV is a directory that another could lie in.
+// IsDirectory reports whether a PV is a directory, which could contain another PV.
 func IsDirectory(pv *corev1.PersistentVolume) bool { return volume.PlaceOf(pv).Dir != "" }
 
-// upwards returns a key for the place's own directory, and then one for each above it.
-func upwards(prefix string, place volume.Place) []string {
+// keysUpToRoot returns a key for the place's own directory, followed by a key for each parent directory.
+func keysUpToRoot(prefix string, place volume.Place) []string {
 	if place.Server == "" {
 		prefix += keyNodes
 	} else {
@@ -44,7 +44,7 @@ func placeKeys(pv *corev1.PersistentVolume) []string {
 	if place.Dir == "" {
 		return nil
 	}
-	all := append(upwards(keyWithin, place), upwards(keyAt, place)[0])
+	all := append(keysUpToRoot(keyWithin, place), keysUpToRoot(keyAt, place)[0])
 	if place.AccessPoint != "" {
 		all = append(all, keyAccessPoints+place.Server)
 	} else if place.OnEFS() {
@@ -53,13 +53,14 @@ func placeKeys(pv *corev1.PersistentVolume) []string {
 	return all
 }
 
-// VolumesNear returns the PVs whose path is at, inside or above a PV's, on any server or node. A PV can come twice.
+// VolumesNear returns the PVs whose path is at, inside or above a PV's path, on any server or node. The result can
+// contain duplicates.
 func (c *Cluster) VolumesNear(pv *corev1.PersistentVolume) []*corev1.PersistentVolume {
 	place := volume.PlaceOf(pv)
 	if place.Dir == "" {
 		return nil
 	}
-	wanted := append(upwards(keyAt, place)[1:], upwards(keyWithin, place)[0])
+	wanted := append(keysUpToRoot(keyAt, place)[1:], keysUpToRoot(keyWithin, place)[0])
 	if place.AccessPoint != "" {
 		wanted = append(wanted, keyWholeEFS+place.Server)
 	} else {
@@ -72,12 +73,12 @@ func (c *Cluster) VolumesNear(pv *corev1.PersistentVolume) []*corev1.PersistentV
 	return volumes
 }
 
-// VolumesWithin returns the other PVs that certainly name a PV's directory, or one inside it.
+// VolumesWithin returns the other PVs that certainly name a PV's directory, or a subdirectory of it.
 func (c *Cluster) VolumesWithin(pv *corev1.PersistentVolume) []*corev1.PersistentVolume {
 	return c.volumesAt(pv, volume.Same, volume.Inside)
 }
 
-// VolumesAround returns the other PVs that certainly name a PV's directory, or one above it.
+// VolumesAround returns the other PVs that certainly name a PV's directory, or a parent directory of it.
 func (c *Cluster) VolumesAround(pv *corev1.PersistentVolume) []*corev1.PersistentVolume {
 	return c.volumesAt(pv, volume.Same, volume.Above)
 }

@@ -19,10 +19,11 @@ import (
 // less memory than the pod's containers and volumes would take. Trimming drops a tenant's own annotation of this name.
 const DirectoriesKey = "cache.moorage.dev/directories"
 
-// No longer path can be mounted.
+// maxPath is the length of the longest path that can be mounted.
 const maxPath = 4096
 
-// A pod cannot have mounted a server with any other name. This also keeps a tenant's text out of printed commands.
+// mountableServer matches every server name that a pod can mount. It also keeps a tenant's arbitrary text out of the
+// commands that Moorage prints.
 var mountableServer = regexp.MustCompile(`^[0-9a-z_.:-]{0,253}$`)
 
 // podDirectory is an inline volume that is a directory, or a claim of which the pod mounts a subPath.
@@ -40,7 +41,7 @@ type mount struct {
 func mountOf(m corev1.VolumeMount) mount {
 	fixed, _, varies := strings.Cut(m.SubPathExpr, "$(")
 	if varies {
-		// It can be any directory below the fixed part, and so counts as a writable mount of all of them.
+		// The subPath can expand to any directory below its fixed prefix, so count it as a writable mount of the prefix.
 		dir, _ := path.Split(fixed)
 		return mount{SubPath: dir}
 	}
@@ -67,7 +68,7 @@ func mountsByVolume(spec *corev1.PodSpec) map[string][]mount {
 	return all
 }
 
-// summarizeDirectories returns the value of DirectoriesKey for a pod, or "". The pod may have been trimmed before.
+// summarizeDirectories returns the value of DirectoriesKey for a pod, or "". The pod may already be trimmed.
 func summarizeDirectories(pod *corev1.Pod) string {
 	var all []podDirectory
 	mounts := mountsByVolume(&pod.Spec)
@@ -81,7 +82,7 @@ func summarizeDirectories(pod *corev1.Pod) string {
 		case d.Dir == "" && d.Claim == "", len(d.Dir) > maxPath, !mountableServer.MatchString(d.Server):
 			continue
 		case (d.Claim != "" || d.IsSystemDir()) && !hasSubPath:
-			continue // The first is found through its PV, and the second holds no scrub.
+			continue // A claim is found through its PV, and a system directory never blocks a scrub.
 		case len(d.Mounts) == 0:
 			d.Mounts = []mount{{}}
 		}
@@ -102,12 +103,14 @@ func summarizeDirectories(pod *corev1.Pod) string {
 	}
 }
 
-// Only a summary of ordinary size is shared, so that the summaries of deleted pods take little memory.
+// maxSharedSummary is the size of the largest summary that pods share. It limits the memory that the summaries of
+// deleted pods take.
 const maxSharedSummary = 4096
 
 var summaries = lru.New(200)
 
-// withDirectories adds a summary to a trimmed pod's annotations. The pods of a DaemonSet share one map.
+// withDirectories adds a summary to a trimmed pod's annotations. Pods that have the same summary and no other
+// annotations, such as those of a DaemonSet, share one map.
 func withDirectories(annotations map[string]string, summary string) map[string]string {
 	switch {
 	case summary == "":
@@ -132,12 +135,13 @@ func MountsDirectories(pod *corev1.Pod) bool { return pod.Annotations[Directorie
 func directoriesOf(pod *corev1.Pod) []podDirectory {
 	var all []podDirectory
 	if MountsDirectories(pod) {
-		_ = json.Unmarshal([]byte(pod.Annotations[DirectoriesKey]), &all) // Only an edited bundle has one that fails.
+		_ = json.Unmarshal([]byte(pod.Annotations[DirectoriesKey]), &all) // This fails only for an edited bundle.
 	}
 	return all
 }
 
-// podPlaceKeys has one key for all shares and one for each node. A key for each path would let a tenant fill the index.
+// podPlaceKeys returns a pod's keys in the byPlace index. All network shares have one key, and each node has one. A key
+// for each path would let a tenant fill the index.
 func podPlaceKeys(pod *corev1.Pod) []string {
 	var all []string
 	for _, d := range directoriesOf(pod) {

@@ -7,23 +7,24 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// podVolumes has the positions in a pod's spec.volumes, by what they name.
+// podVolumes maps each claim and inline disk of a pod to its positions in spec.volumes.
 type podVolumes struct {
 	byClaim map[string][]int
 	// byDisk has the inline disks, in their canonical form.
 	byDisk map[volume.Disk][]int
 }
 
-// manyVolumes is from how many on a pod's positions are kept. A pod can have 50,000, and is asked about each of them.
+// manyVolumes is the number of volumes from which a pod's podVolumes is memoized. A pod can have 50,000 volumes, and is
+// looked up once for each of them.
 const manyVolumes = 16
 
-var keptVolumes = memo.Of(readVolumes)
+var memoizedVolumes = memo.Of(readVolumes)
 
 func volumesOf(pod *corev1.Pod) podVolumes {
 	if len(pod.Spec.Volumes) < manyVolumes {
 		return readVolumes(pod)
 	}
-	return keptVolumes(pod)
+	return memoizedVolumes(pod)
 }
 
 func readVolumes(pod *corev1.Pod) (all podVolumes) {
@@ -46,5 +47,5 @@ func withPosition[K comparable](all map[K][]int, key K, position int) map[K][]in
 	return all
 }
 
-// InlineDisks returns how many disks a pod names with no claim.
+// InlineDisks returns how many disks a pod names directly, without a claim.
 func InlineDisks(pod *corev1.Pod) int { return len(volumesOf(pod).byDisk) }

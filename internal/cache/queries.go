@@ -11,7 +11,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Every list here is in the order of its objects' names, and a disk is found under any spelling of its handle.
+// Every list that these queries return is sorted by name. A query for a disk matches any spelling of the disk's handle.
 
 // PodsNaming returns the pods that name a claim, finished or not.
 func (c *Cluster) PodsNaming(namespace, claim string) []*corev1.Pod {
@@ -34,7 +34,7 @@ func (c *Cluster) ClaimsNaming(pv string) []*corev1.PersistentVolumeClaim {
 	return c.Claims.by(byVolume, pv)
 }
 
-// ClaimsDeletedFrom returns the claims whose label says that they keep a volume of this namespace.
+// ClaimsDeletedFrom returns the claims that are labelled as keeping the volume of a claim deleted from this namespace.
 func (c *Cluster) ClaimsDeletedFrom(namespace string) []*corev1.PersistentVolumeClaim {
 	return c.Claims.by(byOrigin, namespace)
 }
@@ -58,7 +58,7 @@ func (c *Cluster) Zones() []cloud.Zone {
 	return zones
 }
 
-// IsCSI reports whether a name is known as a CSI driver's, and not just as some provisioner's.
+// IsCSI reports whether a provisioner name is known to belong to a CSI driver.
 func (c *Cluster) IsCSI(driver cloud.Driver) bool {
 	return driver == cloud.EBS || driver == cloud.Cinder || c.Drivers.Get("", string(driver)) != nil ||
 		slices.Contains(c.CSINodes.items.keys(byDriver), string(driver))
@@ -85,7 +85,7 @@ func (c *Cluster) VolumesOf(disk volume.Disk) []*corev1.PersistentVolume {
 	return c.Volumes.by(byDisk, diskKey(disk))
 }
 
-// TenantOf returns the namespace that a disk is bound in, or used inline in, or "".
+// TenantOf returns the namespace in which a disk is bound to a claim or used inline by a pod, or "".
 func (c *Cluster) TenantOf(disk volume.Disk) string {
 	for _, pv := range c.VolumesOf(disk) {
 		return volume.Tenant(pv)
@@ -128,8 +128,9 @@ func (c *Cluster) AttachmentsOf(disk volume.Disk) []*storagev1.VolumeAttachment 
 	return slices.DeleteFunc(found, func(va *storagev1.VolumeAttachment) bool { return c.DiskOf(va).Canonical() != disk })
 }
 
-// DiskOf returns the disk that a VolumeAttachment is for, as it was spelled, or zero if nothing tells any more.
-// The attachment's name is a hash of the handle, which exposes a PV name that has passed to another disk.
+// DiskOf returns the disk that a VolumeAttachment is for, with the handle's original spelling. It returns the zero Disk
+// if no object identifies the disk any more. A VolumeAttachment's name is a hash of the handle, so DiskOf detects a PV
+// name that has been reused for another disk.
 func (c *Cluster) DiskOf(va *storagev1.VolumeAttachment) volume.Disk {
 	if disk := declaredDisk(va); !disk.IsZero() {
 		return disk
@@ -149,7 +150,7 @@ func (c *Cluster) DiskOf(va *storagev1.VolumeAttachment) volume.Disk {
 		}
 	}
 	if !hashedName(va.Name) {
-		return viaVolume // Made by hand: no kubelet finds it, but an attacher still carries it out.
+		return viaVolume // The VolumeAttachment was created by hand. No kubelet finds it, but an attacher acts on it.
 	}
 	return volume.Disk{}
 }
@@ -158,7 +159,7 @@ func hashedName(name string) bool {
 	return len(name) == len(volume.Disk{}.AttachmentName("")) && name[:4] == "csi-"
 }
 
-// NeedsAttach reports whether a driver's volumes get VolumeAttachments. Without a CSIDriver object they do.
+// NeedsAttach reports whether a driver's volumes get VolumeAttachments. They do if the driver has no CSIDriver object.
 func (c *Cluster) NeedsAttach(driver cloud.Driver) bool {
 	known := c.Drivers.Get("", string(driver))
 	return driver != "" && (known == nil || known.Spec.AttachRequired == nil || *known.Spec.AttachRequired)
@@ -170,7 +171,7 @@ const (
 	annBetaDefaultClass = "storageclass.beta.kubernetes.io/is-default-class"
 )
 
-// DefaultClass returns the newest default class, the lowest name among equals, or nil.
+// DefaultClass returns the newest default StorageClass, or nil. If several are equally new, the first by name wins.
 func (c *Cluster) DefaultClass() *storagev1.StorageClass {
 	defaults := slices.DeleteFunc(c.Classes.List(), func(class *storagev1.StorageClass) bool {
 		return class.Annotations[annDefaultClass] != "true" && class.Annotations[annBetaDefaultClass] != "true"

@@ -28,7 +28,8 @@ const (
 	Driver     Kind = "CSIDriver"
 )
 
-// Ref names an object. With no Name it is all of its kind in the namespace, or in the cluster.
+// Ref names an object. If Name is empty, it names all objects of the kind in the namespace, or in the cluster if
+// Namespace is empty too.
 type Ref struct {
 	Kind            Kind
 	Namespace, Name string
@@ -36,12 +37,12 @@ type Ref struct {
 
 func (r Ref) String() string { return fmt.Sprintf("%s %s", r.Kind, key(r.Namespace, r.Name)) }
 
-// RefOf names an object.
+// RefOf returns the Ref of an object.
 func RefOf(obj Object) Ref {
 	return Ref{Kind: KindOf(obj), Namespace: obj.GetNamespace(), Name: obj.GetName()}
 }
 
-// KindOf is empty for a type that no Cluster holds. The object may be nil.
+// KindOf returns an object's Kind, or "" for a type that a Cluster does not hold. The object may be nil.
 func KindOf(obj Object) Kind {
 	switch obj.(type) {
 	case *corev1.Pod:
@@ -67,8 +68,8 @@ func KindOf(obj Object) Kind {
 	}
 }
 
-// Live records what has just been read from the API server: the UID that each name had, or "" if there was none.
-// The objects themselves are in the Cluster. A nil Live confirms nothing.
+// Live records the objects that have just been read from the API server. It maps each name to the object's UID, or to
+// "" if the object was not found. The objects themselves are in the Cluster. A nil Live confirms nothing.
 type Live map[Ref]types.UID
 
 // Listed reports whether all objects of a kind in a namespace have been read.

@@ -9,12 +9,14 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// sampleSize is enough that not all of a sample have just been deleted, and few enough for one call.
+// sampleSize is large enough that a whole sample is unlikely to have just been deleted, and small enough for one call
+// to the cloud.
 const sampleSize = 10
 
-// SampleMachines returns some of the cluster's machines in a driver's cloud, those most likely to exist first.
+// SampleMachines returns some of the cluster's instances in a driver's cloud. Instances of Ready nodes come first,
+// because they are the most likely to exist.
 func (c *Cluster) SampleMachines(driver cloud.Driver) (instances []cloud.InstanceID) {
-	var silent []cloud.InstanceID
+	var notReady []cloud.InstanceID
 	for _, csiNode := range c.CSINodes.by(byDriver, string(driver)) {
 		node := c.Nodes.Get("", csiNode.Name)
 		switch id := volume.InstanceOf(node, csiNode, driver); {
@@ -22,22 +24,22 @@ func (c *Cluster) SampleMachines(driver cloud.Driver) (instances []cloud.Instanc
 		case volume.Ready(node):
 			instances = append(instances, id)
 		default:
-			silent = append(silent, id)
+			notReady = append(notReady, id)
 		}
 		if len(instances) == sampleSize {
 			break
 		}
 	}
-	instances = append(instances, silent...)
+	instances = append(instances, notReady...)
 	return instances[:min(len(instances), sampleSize)]
 }
 
-// SampleDisks is SampleMachines for the disks of PVs, but for those that are due to be deleted.
+// SampleDisks returns the disks of some of a driver's PVs. It skips the PVs that are about to be deleted.
 func (c *Cluster) SampleDisks(driver cloud.Driver) (disks []cloud.DiskID) {
 	for _, pv := range c.Volumes.List() {
-		going := pv.Status.Phase == corev1.VolumeReleased &&
+		dueForDeletion := pv.Status.Phase == corev1.VolumeReleased &&
 			pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-		if disk := volume.DiskOf(pv); disk.Driver == driver && !going {
+		if disk := volume.DiskOf(pv); disk.Driver == driver && !dueForDeletion {
 			disks = append(disks, disk.CloudID())
 		}
 	}

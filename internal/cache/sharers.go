@@ -12,16 +12,16 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// SharersOf returns what else would lose its data if a PV were wiped (P2): each PV of its disk, and each PV or pod
-// whose directory overlaps its own. A PV that is itself recycled counts only through its claim and its pods, unless it
-// is inside.
+// SharersOf returns the other objects that would lose data if a PV were erased (P2). Those are the other PVs of the
+// same disk, and the PVs and pods whose directories overlap the PV's directory. If another PV is itself being recycled,
+// only its claim and its pods count, unless its directory is inside this PV's directory.
 func (c *Cluster) SharersOf(pv *corev1.PersistentVolume) (holders Holders) {
 	if IsDirectory(pv) {
 		s := c.scrubOf(pv)
 		return append(s.volumeHolders(), s.podHolders()...)
 	}
 	for _, twin := range c.TwinsOf(pv) {
-		if !volume.BeingRecycled(twin) { // HoldersOf has the users of them all.
+		if !volume.BeingRecycled(twin) { // HoldersOf reports the users of every twin.
 			holders = append(holders, erasedHolder(twin))
 		}
 	}
@@ -39,9 +39,9 @@ type scrub struct {
 	*Cluster
 	pv    *corev1.PersistentVolume
 	place volume.Place
-	// nodes are those that have the directory, if it is not on a server.
+	// nodes are the nodes that have the directory. The list is empty if the directory is on a server.
 	nodes []*corev1.Node
-	// differentServers and ignoresParents are an administrator's word, from the PV's annotations.
+	// differentServers and ignoresParents are an administrator's overrides, from the PV's annotations.
 	differentServers []string
 	ignoresParents   bool
 }
@@ -61,7 +61,7 @@ func (c *Cluster) scrubOf(pv *corev1.PersistentVolume) scrub {
 	return s
 }
 
-// nodesWith returns those of some nodes that a PV's affinity allows. One that cannot be read allows all.
+// nodesWith returns the nodes that a PV's node affinity allows. An affinity that cannot be parsed allows all nodes.
 func nodesWith(pv *corev1.PersistentVolume, nodes []*corev1.Node) []*corev1.Node {
 	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
 		return nodes
@@ -80,9 +80,10 @@ func (s scrub) locate(other volume.Place) volume.Position {
 	return s.place.Locate(other)
 }
 
-// heldByParent reports whether a writable mount above the directory holds the scrub. Node agents mount system
-// directories, and many servers export "/", so either would hold every scrub in the cluster.
-func (s scrub) heldByParent(parent volume.Place) bool {
+// blockedByParent reports whether a writable mount of a parent directory blocks the scrub. System directories do not
+// count, because node agents mount them. Nor do servers with an unrelated name, because many servers export "/". Either
+// would otherwise block every scrub in the cluster.
+func (s scrub) blockedByParent(parent volume.Place) bool {
 	return !s.ignoresParents && !parent.IsSystemDir() && s.place.ServerResembles(parent)
 }
 
@@ -99,9 +100,8 @@ func (s scrub) volumeHolders() (holders Holders) {
 				found = Holders{erasedHolder(other)}
 			}
 			for _, user := range s.usersOf(other) {
-				found = append(found, Holder{
-					user.Ref, fmt.Sprintf("%s (its volume %q is in the same directory)", user.Why, other.Name),
-				})
+				why := fmt.Sprintf("%s (its volume %q is in the same directory)", user.Why, other.Name)
+				found = append(found, Holder{user.Ref, why})
 			}
 			if len(found) > 0 {
 				found[0].Why += s.adviseOnServer(there)
@@ -120,13 +120,16 @@ func (s scrub) sharesNode(other *corev1.PersistentVolume) bool {
 		len(s.nodes) == 0 && other.Spec.NodeAffinity.String() == s.pv.Spec.NodeAffinity.String()
 }
 
-// parentHolders returns a PV above the directory, and the pods that reach the directory through a subPath of that PV.
+// parentHolders returns the holders that come from the PV of a parent directory: that PV itself, and the pods that
+// reach the scrubbed directory through a subPath of that PV.
 func (s scrub) parentHolders(parent *corev1.PersistentVolume, there volume.Place) (holders Holders) {
-	// A recycled parent waits for this PV, so while nothing uses the parent it must not hold this PV in turn.
+	// The scrub of a recycled parent waits for this PV. An unused parent must not block this PV too, or they would
+	// deadlock.
 	hasData := !volume.BeingRecycled(parent) || len(s.usersOf(parent)) > 0
-	if hasData && !volume.ReadOnly(parent) && s.heldByParent(there) {
-		holders = Holders{{RefOf(parent), fmt.Sprintf("volume %q is the parent directory %q, and may have data in it. %s",
-			parent.Name, there.Dir, s.adviseOnParent("Set that volume to Retain and delete it"))}}
+	if hasData && !volume.ReadOnly(parent) && s.blockedByParent(there) {
+		why := fmt.Sprintf("volume %q is the parent directory %q, and may have data in it. %s",
+			parent.Name, there.Dir, s.adviseOnParent("Set that volume to Retain and delete it"))
+		holders = Holders{{RefOf(parent), why}}
 	}
 	ref := parent.Spec.ClaimRef
 	if ref == nil {
@@ -161,25 +164,28 @@ func (s scrub) podHolders() (holders Holders) {
 
 func (s scrub) inlineHolder(pod *corev1.Pod) (holder Holder, holds bool) {
 	for _, d := range directoriesOf(pod) {
-		if position := s.locate(d.Place); position == volume.Apart {
+		position := s.locate(d.Place)
+		if position == volume.Apart {
 			continue
-		} else if position != volume.Above {
+		}
+		if position != volume.Above {
 			return s.mountHolder(pod, d.Place), true
 		}
 		if inner, found := s.findSubPath(d.Place, d.Mounts); found {
 			return s.mountHolder(pod, inner), true
 		}
 		for _, m := range d.Mounts {
-			if parent := m.below(d.Place); !m.ReadOnly && s.locate(parent) == volume.Above && s.heldByParent(parent) {
-				holder, holds = Holder{RefOf(pod), fmt.Sprintf("pod %q mounts the parent directory %q, and may have data in it. %s",
-					keyOf(pod), parent.Dir, s.adviseOnParent("Stop that pod"))}, true
+			if parent := m.below(d.Place); !m.ReadOnly && s.locate(parent) == volume.Above && s.blockedByParent(parent) {
+				why := fmt.Sprintf("pod %q mounts the parent directory %q, and may have data in it. %s",
+					keyOf(pod), parent.Dir, s.adviseOnParent("Stop that pod"))
+				holder, holds = Holder{RefOf(pod), why}, true
 			}
 		}
 	}
 	return holder, holds
 }
 
-// findSubPath returns the first of a parent directory's mounts that is at or inside the directory.
+// findSubPath returns the first mount of a parent directory whose subPath is at or inside the scrubbed directory.
 func (s scrub) findSubPath(parent volume.Place, mounts []mount) (volume.Place, bool) {
 	for _, m := range mounts {
 		if position := s.locate(m.below(parent)); position == volume.Same || position == volume.Inside {
@@ -202,7 +208,8 @@ func (s scrub) mountHolder(pod *corev1.Pod, there volume.Place) Holder {
 	}
 }
 
-// adviseOnServer is a further sentence for a place that only may be on the same server, and otherwise "".
+// adviseOnServer returns advice to append to a message if Moorage cannot tell whether the other directory is on the
+// same server. It returns "" if both directories have the same export.
 func (s scrub) adviseOnServer(there volume.Place) string {
 	if there.Export() == s.place.Export() {
 		return ""

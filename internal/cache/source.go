@@ -13,10 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// tenantPage is the size of a page of the kinds whose objects anybody can make large.
-const tenantPage = 128
+// tenantPageSize is the page size for lists of pods and claims, which any tenant can make large.
+const tenantPageSize = 128
 
-// anySource is a source of whichever kind.
+// anySource is a source with its type parameter erased.
 type anySource interface {
 	watch(ctx context.Context, filled func())
 	get(ctx context.Context, ref Ref) (types.UID, error)
@@ -31,20 +31,24 @@ type source[T Pointer] struct {
 	health    *health
 	empty     T
 	emptyList client.ObjectList
-	// namespace confines the store, if set.
+	// namespace, if set, limits the store to one namespace.
 	namespace string
 }
 
-// page reads one page, trimmed at once so that a whole untrimmed list is never in memory.
-func (s *source[T]) page(ctx context.Context, namespace string, options metav1.ListOptions) (runtime.Object, error) {
-	options.ResourceVersion, options.ResourceVersionMatch = "", "" // Any other version lets a lagging API server answer.
+// listPage reads one page and trims it at once, so that a whole untrimmed list is never in memory.
+func (s *source[T]) listPage(
+	ctx context.Context, namespace string, options metav1.ListOptions,
+) (runtime.Object, error) {
+	// Request a consistent read. With any other resourceVersion, a lagging API server could answer.
+	options.ResourceVersion, options.ResourceVersionMatch = "", ""
 	if kind := s.store.kind; kind == Claim || kind == Pod {
-		options.Limit = tenantPage
+		options.Limit = tenantPageSize
 	}
 	list := s.newList()
-	if err := s.client.List(ctx, list, &client.ListOptions{
+	pageOptions := &client.ListOptions{
 		Namespace: namespace, Limit: options.Limit, Continue: options.Continue, Raw: &options,
-	}); err != nil {
+	}
+	if err := s.client.List(ctx, list, pageOptions); err != nil {
 		return nil, err
 	}
 	return list, meta.EachListItem(list, func(item runtime.Object) error {
@@ -54,7 +58,7 @@ func (s *source[T]) page(ctx context.Context, namespace string, options metav1.L
 }
 
 func (s *source[T]) get(ctx context.Context, ref Ref) (types.UID, error) {
-	// "Not found" is news only about what was held before the read began.
+	// "Not found" proves only the deletion of the object that was stored before the read began.
 	held, known := s.store.Get(ref.Namespace, ref.Name), s.store.newestVersion()
 	obj := s.empty.DeepCopyObject().(T)
 	err := s.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, obj)
@@ -76,7 +80,7 @@ func (s *source[T]) list(ctx context.Context, namespace string) error {
 	}
 	known := s.store.newestVersion()
 	all, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return s.page(ctx, namespace, options)
+		return s.listPage(ctx, namespace, options)
 	}).ListWithAlloc(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -105,7 +109,7 @@ func (s *source[T]) list(ctx context.Context, namespace string) error {
 	} else {
 		held = s.store.by(byNamespace, namespace)
 	}
-	s.store.merge(items, version, held, s.store.addTombstone)
+	s.store.mergeList(items, version, held, s.store.addTombstone)
 	return nil
 }
 

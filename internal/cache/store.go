@@ -19,7 +19,8 @@ type Pointer interface {
 const byNamespace index = "namespace"
 
 // Store holds the newest known version of each object of one kind, whether it came from the watch, from a live read or
-// from a write of our own. What it returns is shared and trimmed: never change it, and never send it back whole.
+// from Moorage's own write. The objects that it returns are shared and trimmed. Never modify them, and never send them
+// to the API server in a full update.
 type Store[T Pointer] struct {
 	kind  Kind
 	trim  func(T)
@@ -28,7 +29,7 @@ type Store[T Pointer] struct {
 	// mu orders changes, and their delivery to subscribers. Readers do not take it.
 	mu          sync.Mutex
 	watched     string // the watch has delivered everything up to this resourceVersion
-	newest      string // the latest resourceVersion of all that were seen, by whichever way
+	newest      string // the latest resourceVersion seen from the watch, a live read or a write
 	gone        map[types.NamespacedName]tombstone
 	subscribers []*func(old, current T)
 }
@@ -49,7 +50,8 @@ func (s *Store[T]) Get(namespace, name string) T {
 	return s.items.get(types.NamespacedName{Namespace: namespace, Name: name})
 }
 
-// Confirmed is Get, and whether a live read bears out that this object, or none, has the name.
+// Confirmed is like Get. It also reports whether a live read agrees with the result: the read found the same UID, or
+// also found no object.
 func (s *Store[T]) Confirmed(live Live, namespace, name string) (T, bool) {
 	obj := s.Get(namespace, name)
 	uid, read := live[Ref{Kind: s.kind, Namespace: namespace, Name: name}]
@@ -59,8 +61,8 @@ func (s *Store[T]) Confirmed(live Live, namespace, name string) (T, bool) {
 // List returns every object, in no order.
 func (s *Store[T]) List() []T { return s.items.all() }
 
-// Subscribe calls f after each change until ctx ends. Old is nil for a new object and current for a deleted one; their
-// UIDs differ where a name was reused. It may read any store, but must not block or put.
+// Subscribe calls f after each change until ctx ends. old is nil for a new object, and current is nil for a deleted
+// object. Their UIDs differ if a name was reused. f may read any store, but must not block or write to a store.
 func (s *Store[T]) Subscribe(ctx context.Context, f func(old, current T)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -72,7 +74,7 @@ func (s *Store[T]) Subscribe(ctx context.Context, f func(old, current T)) {
 	})
 }
 
-// Changes calls f with both versions of each object that changes, until ctx ends.
+// Changes calls f with the old version and then the new version of each object that changes, until ctx ends.
 func (s *Store[T]) Changes(ctx context.Context, f func(T)) {
 	s.Subscribe(ctx, func(old, current T) {
 		for _, obj := range [...]T{old, current} {
@@ -83,8 +85,8 @@ func (s *Store[T]) Changes(ctx context.Context, f func(T)) {
 	})
 }
 
-// Each is Changes, and also calls f with every object now held. It suits the usual subscriber, which wakes the keys
-// that an object bears on.
+// Each is like Changes, and also calls f with every object that is already stored. It suits the usual subscriber, which
+// wakes the keys that an object affects.
 func (s *Store[T]) Each(ctx context.Context, f func(T)) {
 	s.Changes(ctx, f)
 	for _, obj := range s.List() {
@@ -92,18 +94,20 @@ func (s *Store[T]) Each(ctx context.Context, f func(T)) {
 	}
 }
 
-// Put takes over an object that did not come from the watch, unless a later version is known.
+// Put stores an object that did not come from the watch, unless a later version is known. The Store trims the object
+// and takes ownership of it.
 func (s *Store[T]) Put(obj T) {
 	s.trim(obj)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !notAfter(obj.GetResourceVersion(), s.watched) {
-		s.offer(obj)
+		s.storeIfNewer(obj)
 	}
 }
 
-// putRead is Put for a live read that began when the newest known version was asOf. It fails for an object from a
-// restored etcd. Otherwise the store would keep its later version, and the caller would take that for confirmed.
+// putRead is Put for the result of a live read. asOf is the newest version that was known when the read began. putRead
+// fails if the object comes from a restored etcd. Otherwise the store would keep its own later version, and the caller
+// would treat that version as confirmed.
 func (s *Store[T]) putRead(obj T, asOf string) error {
 	s.mu.Lock()
 	restored := s.rulesOut(obj, asOf)
@@ -115,7 +119,7 @@ func (s *Store[T]) putRead(obj T, asOf string) error {
 	return nil
 }
 
-// Forget drops an object that is known to be deleted. A successor of the same name stays.
+// Forget drops an object that is known to be deleted. It keeps a newer object that has the same name.
 func (s *Store[T]) Forget(obj T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -124,12 +128,13 @@ func (s *Store[T]) Forget(obj T) {
 	}
 }
 
-// merge takes over a complete list, as of version, of the objects in held.
-func (s *Store[T]) merge(list []T, version string, held []T, remove func(T)) {
-	slices.SortFunc(list, byName) // The indexes then grow at their ends.
+// mergeList applies a complete list that was read at version. held has the stored objects in the list's scope.
+// mergeList calls remove for those that the list lacks, unless they are newer than the list.
+func (s *Store[T]) mergeList(list []T, version string, held []T, remove func(T)) {
+	slices.SortFunc(list, byName) // Sorted objects are appended to the indexes, not inserted.
 	for _, obj := range list {
 		if !notAfter(obj.GetResourceVersion(), s.watched) {
-			s.offer(obj)
+			s.storeIfNewer(obj)
 		}
 	}
 	for _, obj := range held {
@@ -139,8 +144,8 @@ func (s *Store[T]) merge(list []T, version string, held []T, remove func(T)) {
 	}
 }
 
-// rulesOut reports whether the store knows that an object was not in this state at revision asOf or later. A consistent
-// read that returns such an object comes from a restored etcd.
+// rulesOut reports whether the store knows that obj was not in this state at revision asOf or later. If a consistent
+// read returns such an object, etcd has been restored.
 func (s *Store[T]) rulesOut(obj T, asOf string) bool {
 	version := obj.GetResourceVersion()
 	switch held := s.Get(obj.GetNamespace(), obj.GetName()); {
@@ -156,7 +161,8 @@ func (s *Store[T]) rulesOut(obj T, asOf string) bool {
 	}
 }
 
-func (s *Store[T]) offer(obj T) {
+// storeIfNewer stores obj, unless the store has the same or a later version, or knows that obj is deleted.
+func (s *Store[T]) storeIfNewer(obj T) {
 	name, version := keyOf(obj), obj.GetResourceVersion()
 	if tomb, deleted := s.gone[name]; deleted && (tomb.uid == obj.GetUID() || notAfter(version, tomb.version)) {
 		return
@@ -165,18 +171,18 @@ func (s *Store[T]) offer(obj T) {
 	if !isNil(old) && notAfter(version, old.GetResourceVersion()) {
 		return
 	}
-	s.see(version)
+	s.recordVersion(version)
 	s.items.set(name, obj)
-	s.publish(old, obj)
+	s.notifySubscribers(old, obj)
 }
 
-// advance notes how far the watch has come.
-func (s *Store[T]) advance(version string) {
+// advanceWatch records the resourceVersion that the watch has reached.
+func (s *Store[T]) advanceWatch(version string) {
 	s.watched = version
-	s.see(version)
+	s.recordVersion(version)
 }
 
-func (s *Store[T]) see(version string) {
+func (s *Store[T]) recordVersion(version string) {
 	if !notAfter(version, s.newest) {
 		s.newest = version
 	}
@@ -202,17 +208,17 @@ func (s *Store[T]) addTombstone(obj T) {
 func (s *Store[T]) remove(obj T) {
 	var none T
 	s.items.set(keyOf(obj), none)
-	s.publish(obj, none)
+	s.notifySubscribers(obj, none)
 }
 
-func (s *Store[T]) publish(old, current T) {
+func (s *Store[T]) notifySubscribers(old, current T) {
 	for _, f := range s.subscribers {
 		(*f)(old, current)
 	}
 }
 
-// by returns the objects under a key of an index, in the order of their names.
-func (s *Store[T]) by(name index, key string) []T { return s.items.under(name, key) }
+// by returns the objects that have a key in an index, sorted by name.
+func (s *Store[T]) by(name index, key string) []T { return s.items.lookup(name, key) }
 
 // notAfter reports whether version a is known to be b or earlier. An object without a version always counts as new.
 func notAfter(a, b string) bool {

@@ -55,16 +55,16 @@ func TestStoreNeverGoesBack(t *testing.T) {
 		},
 		"etcd was restored to before a write": {want: "a@10", then: func(s store, w watch) {
 			s.Put(claimAt("a", "20"))
-			w.listBegins()
+			w.beginList()
 			_ = w.Replace([]any{claimAt("a", "10")}, "15")
 		}},
 		"etcd was restored to before a deletion": {want: "a@10", then: func(s store, w watch) {
 			s.Forget(claimAt("a", "10"))
-			w.listBegins()
+			w.beginList()
 			_ = w.Replace([]any{claimAt("a", "10")}, "15")
 		}},
 		"a list is behind a deletion": {want: "", then: func(s store, w watch) {
-			w.listBegins()
+			w.beginList()
 			s.Forget(claimAt("a", "10"))
 			_ = w.Replace([]any{claimAt("a", "10")}, "15")
 		}},

@@ -14,8 +14,8 @@ type index string
 // indexers give the keys under which each index finds an object.
 type indexers[T Pointer] map[index]func(T) []string
 
-// table finds objects by name, and by the keys of its indexes. client-go's keeps a set under each key, which takes
-// several times the memory where, as here, most keys have one object.
+// table finds objects by name, and by the keys of its indexes. client-go's indexer keeps a set under each key. That
+// takes several times the memory when most keys have one object, as they do here.
 type table[T Pointer] struct {
 	indexers indexers[T]
 
@@ -45,7 +45,7 @@ func (t *table[T]) all() []T {
 	return slices.AppendSeq(make([]T, 0, len(t.objects)), maps.Values(t.objects))
 }
 
-// count returns how many objects a namespace has, or all.
+// count returns the number of objects in a namespace, or in all namespaces if namespace is "".
 func (t *table[T]) count(namespace string) int {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -55,22 +55,22 @@ func (t *table[T]) count(namespace string) int {
 	return len(t.indexes[byNamespace][namespace])
 }
 
-// under returns a copy of a key's objects.
-func (t *table[T]) under(name index, key string) []T {
+// lookup returns a copy of the list of objects that have a key in an index.
+func (t *table[T]) lookup(name index, key string) []T {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return slices.Clone(t.index(name)[key])
 }
 
-// keys returns those of an index that have any object, sorted.
+// keys returns the sorted keys of an index. Each key has at least one object.
 func (t *table[T]) keys(name index) []string {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return slices.Sorted(maps.Keys(t.index(name)))
 }
 
-// index panics for one that was never declared, since its empty answer could pass for proof that nothing holds a
-// volume.
+// index returns the named index. It panics if the index was never declared, because an empty result could be mistaken
+// for proof that nothing uses a volume.
 func (t *table[T]) index(name index) map[string][]T {
 	found, declared := t.indexes[name]
 	if !declared {
@@ -79,7 +79,7 @@ func (t *table[T]) index(name index) map[string][]T {
 	return found
 }
 
-// set puts an object under a name, or with nil removes what has the name.
+// set stores an object under a name. If obj is nil, it removes the object with that name.
 func (t *table[T]) set(name types.NamespacedName, obj T) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

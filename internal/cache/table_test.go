@@ -34,7 +34,7 @@ func TestAnIndexFindsWhatAScanWould(t *testing.T) {
 			for _, key := range letters {
 				want := slices.DeleteFunc(slices.SortedFunc(maps.Values(plain), byName),
 					func(pod *corev1.Pod) bool { return !slices.Contains(pod.Finalizers, key) })
-				got := indexed.under(byDisk, key)
+				got := indexed.lookup(byDisk, key)
 				if !slices.Equal(got, want) {
 					t.Fatalf("key %s has %v, want %v", key, got, want)
 				}

@@ -13,8 +13,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// A field that is dropped here reads as empty everywhere. A list that gets patched must be kept whole, because a merge
-// patch replaces it.
+// A field that is dropped here reads as empty everywhere in Moorage. A list that Moorage patches must be kept whole,
+// because a merge patch replaces the whole list.
 
 // StockManager is kube-controller-manager's name in managedFields.
 const StockManager = "kube-controller-manager"
@@ -24,8 +24,8 @@ func trimMeta[T Pointer](obj T) {
 	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 }
 
-// trimClaim keeps, while a resize or a change of attributes is asked for, when the spec was last written. Nothing else
-// tells.
+// trimClaim keeps the time of the last write to the claim's spec while a resize or a change of attributes is pending.
+// Only managedFields records that time.
 func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	var asked []metav1.ManagedFieldsEntry
 	if volume.Resizing(claim) || volume.Modifying(claim) {
@@ -38,8 +38,8 @@ func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	trimMeta(claim)
 	claim.ManagedFields = asked
 	claim.Labels, claim.Annotations = savedclaim.WorthKeeping(claim.Labels), savedclaim.WorthKeeping(claim.Annotations)
-	claim.Spec.Resources.Requests, claim.Status.Capacity = sharedSize(claim.Spec.Resources.Requests),
-		sharedSize(claim.Status.Capacity)
+	claim.Spec.Resources.Requests = sharedSize(claim.Spec.Resources.Requests)
+	claim.Status.Capacity = sharedSize(claim.Status.Capacity)
 }
 
 func trimVolume(pv *corev1.PersistentVolume) {
@@ -49,7 +49,7 @@ func trimVolume(pv *corev1.PersistentVolume) {
 
 var sizes = lru.New(1000)
 
-// sharedSize returns one map for all equal sizes. The map around a size takes more memory than the rest of a claim.
+// sharedSize returns the same map for all equal sizes. A ResourceList takes more memory than the rest of a claim.
 func sharedSize(list corev1.ResourceList) corev1.ResourceList {
 	size, found := list[corev1.ResourceStorage]
 	if !found || len(list) > 1 {
@@ -64,7 +64,8 @@ func sharedSize(list corev1.ResourceList) corev1.ResourceList {
 
 func trimPod(pod *corev1.Pod) {
 	pod.ManagedFields = nil
-	pod.Annotations, pod.Labels = withDirectories(own(pod.Annotations), summarizeDirectories(pod)), own(pod.Labels)
+	pod.Annotations = withDirectories(moorageEntries(pod.Annotations), summarizeDirectories(pod))
+	pod.Labels = moorageEntries(pod.Labels)
 	spec, status := pod.Spec, pod.Status
 	pod.Spec = corev1.PodSpec{NodeName: spec.NodeName, SchedulerName: spec.SchedulerName}
 	pod.Status = corev1.PodStatus{Phase: status.Phase}
@@ -84,7 +85,7 @@ func trimPod(pod *corev1.Pod) {
 		if unscheduled || condition.Type == corev1.DisruptionTarget {
 			pod.Status.Conditions = append(pod.Status.Conditions, condition)
 		}
-		// Most pods are Ready, so only the opposite is kept.
+		// Most pods are Ready, so the condition is kept only for a pod that is not Ready.
 		if condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0 {
 			pod.Status.Conditions = append(pod.Status.Conditions,
 				corev1.PodCondition{Type: condition.Type, Status: condition.Status})
@@ -101,12 +102,12 @@ func trimPod(pod *corev1.Pod) {
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
 	}
 	pod.Status.Reason, pod.Status.Message = status.Reason, status.Message
-	pod.Status.InitContainerStatuses = states(status.InitContainerStatuses)
-	pod.Status.ContainerStatuses = states(status.ContainerStatuses)
-	pod.Status.EphemeralContainerStatuses = states(status.EphemeralContainerStatuses)
+	pod.Status.InitContainerStatuses = trimContainerStatuses(status.InitContainerStatuses)
+	pod.Status.ContainerStatuses = trimContainerStatuses(status.ContainerStatuses)
+	pod.Status.EphemeralContainerStatuses = trimContainerStatuses(status.EphemeralContainerStatuses)
 }
 
-func states(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+func trimContainerStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
 	for i, status := range statuses {
 		statuses[i] = corev1.ContainerStatus{Name: status.Name, State: status.State}
 	}
@@ -115,7 +116,7 @@ func states(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
 
 func trimNode(node *corev1.Node) {
 	node.ManagedFields = nil
-	node.Annotations = own(node.Annotations, volume.AnnManagedAttach)
+	node.Annotations = moorageEntries(node.Annotations, volume.AnnManagedAttach)
 	node.Spec = corev1.NodeSpec{
 		ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints,
 	}
@@ -130,7 +131,8 @@ func trimNode(node *corev1.Node) {
 	}
 }
 
-// trimAttachment keeps the trace by which replace mode notices stock's attach controller.
+// trimAttachment keeps kube-controller-manager's managedFields entry. Replace mode uses that entry to detect that the
+// stock attach/detach controller is running.
 func trimAttachment(va *storagev1.VolumeAttachment) {
 	i := slices.IndexFunc(va.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == StockManager })
 	var trace []metav1.ManagedFieldsEntry
@@ -141,9 +143,9 @@ func trimAttachment(va *storagev1.VolumeAttachment) {
 	va.ManagedFields = trace
 }
 
-// own returns the entries that are Moorage's, and those named.
-func own(all map[string]string, named ...string) map[string]string {
-	var kept map[string]string // A map never gives back the room of what is deleted from it.
+// moorageEntries returns the labels or annotations that have Moorage's prefix, or whose keys are in named.
+func moorageEntries(all map[string]string, named ...string) map[string]string {
+	var kept map[string]string // Build a new map, because deleting entries does not free their memory.
 	for key, value := range all {
 		if strings.HasPrefix(key, volume.Prefix) || slices.Contains(named, key) {
 			if kept == nil {

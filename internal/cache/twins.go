@@ -9,7 +9,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// keyAlias is the prefix of a cloud disk's key for the PVs that have its ID but that VolumesOf does not return.
+// keyAlias prefixes a key in the byDisk index. The key finds the PVs that contain a cloud disk's ID, but that VolumesOf
+// does not return.
 const keyAlias = "~"
 
 func volumeDiskKeys(pv *corev1.PersistentVolume) []string {
@@ -23,8 +24,8 @@ func volumeDiskKeys(pv *corev1.PersistentVolume) []string {
 	return all
 }
 
-// VolumesWithID returns the PVs that have a cloud disk's ID, under any driver. Use it to ask whether a disk is taken.
-// VolumesOf returns only the PVs that the disk's own driver serves.
+// VolumesWithID returns the PVs that have a cloud disk's ID, under any driver. Use it to check whether any PV refers to
+// a disk. VolumesOf returns only the PVs that the disk's own driver serves.
 func (c *Cluster) VolumesWithID(disk volume.Disk) []*corev1.PersistentVolume {
 	return distinct(append(c.VolumesOf(disk), c.Volumes.by(byDisk, keyAlias+diskKey(disk))...))
 }
@@ -35,7 +36,8 @@ func (c *Cluster) TwinsOf(pv *corev1.PersistentVolume) []*corev1.PersistentVolum
 	twins := c.VolumesOf(own)
 	for _, disk := range volume.CloudDisksIn(pv) {
 		if disk.Driver == cloud.Cinder && own.Driver != cloud.Cinder {
-			// All of another driver's handles may have one UUID, such as that of an Azure subscription.
+			// The UUID may not be a Cinder disk: all of another driver's handles can share one, such as an Azure subscription
+			// ID.
 			twins = append(twins, c.VolumesOf(disk)...)
 		} else {
 			twins = append(twins, c.VolumesWithID(disk)...)
@@ -49,5 +51,6 @@ func distinct(volumes []*corev1.PersistentVolume) []*corev1.PersistentVolume {
 	return slices.CompactFunc(volumes, func(a, b *corev1.PersistentVolume) bool { return a.Name == b.Name })
 }
 
-// TwinReads returns the live reads which show that no other PV has a volume's data, and that no other claim names it.
+// TwinReads returns the live reads needed to prove that no other PV refers to a volume's data, and that no other claim
+// names the volume.
 func TwinReads() []Ref { return []Ref{{Kind: Claim}, {Kind: Volume}} }

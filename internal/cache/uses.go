@@ -10,40 +10,40 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Use is one of a pod's claims or inline disks, followed as far as it goes.
+// Use is one of a pod's claims or inline disks, resolved to its claim, PV and disk as far as they exist.
 type Use struct {
 	Pod *corev1.Pod
 	// Source is the entry in the pod's spec.
 	Source *corev1.Volume
 	// ClaimName is "" for an inline volume.
 	ClaimName string
-	// Claim is nil if it does not exist, or if it is an ephemeral volume's and belongs to another pod.
+	// Claim is nil if the claim does not exist, or if the volume is ephemeral and the claim belongs to another pod.
 	Claim *corev1.PersistentVolumeClaim
-	// Volume is the PV that is paired with Claim, or the stand-in for an inline disk, or nil.
+	// Volume is the PV that is paired with Claim, or a synthetic PV for an inline disk, or nil.
 	Volume *corev1.PersistentVolume
-	// Disk is zero without a Volume, and for one that is not CSI.
+	// Disk is zero if Volume is nil or is not a CSI volume.
 	Disk volume.Disk
-	// Malformed is set if a legacy volume ID cannot be read.
+	// Malformed is set if a legacy volume ID cannot be parsed.
 	Malformed error
 }
 
-// Mountable reports whether the kubelet would go on to mount it.
+// Mountable reports whether the kubelet would proceed to mount the volume.
 func (u Use) Mountable() bool {
 	return u.Volume != nil && (u.ClaimName == "" || u.Claim.Status.Phase == corev1.ClaimBound)
 }
 
-// Uses follows each of a pod's claims and inline disks. The pod need not be in the Cluster.
+// Uses resolves each of a pod's claims and inline disks. The pod need not be in the Cluster.
 func (c *Cluster) Uses(pod *corev1.Pod) []Use {
 	var uses []Use
 	for i := range pod.Spec.Volumes {
 		if source := &pod.Spec.Volumes[i]; volume.Persistent(source) {
-			uses = append(uses, c.follow(pod, source))
+			uses = append(uses, c.resolveUse(pod, source))
 		}
 	}
 	return uses
 }
 
-func (c *Cluster) follow(pod *corev1.Pod, source *corev1.Volume) Use {
+func (c *Cluster) resolveUse(pod *corev1.Pod, source *corev1.Volume) Use {
 	use := Use{Pod: pod, Source: source, ClaimName: volume.ClaimName(pod, source)}
 	if use.ClaimName == "" {
 		use.Volume, use.Malformed = volume.InlineAsCSI(source, pod.Namespace)
@@ -66,7 +66,7 @@ func (c *Cluster) follow(pod *corev1.Pod, source *corev1.Volume) Use {
 	return use
 }
 
-// DisksOf returns the disks that a pod's Uses have, in the order of its volumes.
+// DisksOf returns the disks that a pod uses, in the order of spec.volumes.
 func (c *Cluster) DisksOf(pod *corev1.Pod) []volume.Disk {
 	named, disks := volumesOf(pod), make([]volume.Disk, len(pod.Spec.Volumes))
 	for disk, positions := range named.byDisk {
@@ -74,7 +74,7 @@ func (c *Cluster) DisksOf(pod *corev1.Pod) []volume.Disk {
 	}
 	for _, positions := range named.byClaim {
 		for _, i := range positions {
-			disks[i] = c.follow(pod, &pod.Spec.Volumes[i]).Disk
+			disks[i] = c.resolveUse(pod, &pod.Spec.Volumes[i]).Disk
 		}
 	}
 	return slices.DeleteFunc(disks, volume.Disk.IsZero)
@@ -104,7 +104,7 @@ func (c *Cluster) UsesOf(disk volume.Disk) []Use {
 		}
 		slices.Sort(positions)
 		for _, i := range slices.Compact(positions) {
-			if use := c.follow(pod, &pod.Spec.Volumes[i]); use.Disk.Canonical() == disk {
+			if use := c.resolveUse(pod, &pod.Spec.Volumes[i]); use.Disk.Canonical() == disk {
 				uses = append(uses, use)
 			}
 		}

@@ -22,11 +22,12 @@ var relistBackOff = wait.Backoff{
 	Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 4 * time.Second, Steps: math.MaxInt32,
 }
 
-// watcher is a source as a reflector sees it. Only the reflector's own goroutine uses it, one call at a time.
+// watcher adapts a source to client-go's reflector. Only the reflector's own goroutine uses it, one call at a time.
 type watcher[T Pointer] struct {
 	*source[T]
 	feed *feed[T]
-	// listed is set between a list and the watch that follows on from it, and streaming while a watch delivers a list.
+	// listed is true between a list and the watch that continues from that list. streaming is true while a watch delivers
+	// the initial list.
 	listed, streaming bool
 }
 
@@ -35,12 +36,12 @@ func (s *source[T]) watch(ctx context.Context, filled func()) {
 	w.feed = newFeed(s.store, func() {
 		filled()
 		if w.streaming {
-			s.health.watching(s.store.kind)
+			s.health.recordWatching(s.store.kind)
 		}
 		w.listed, w.streaming = !w.streaming, false
 	})
-	w.feed.wentBack = func() { s.health.failed(s.store.kind, errWentBack) }
-	lister := &toolscache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.start}
+	w.feed.wentBack = func() { s.health.recordFailure(s.store.kind, errWentBack) }
+	lister := &toolscache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.startWatch}
 	options := toolscache.ReflectorOptions{Name: string(s.store.kind), Backoff: new(relistBackOff)}
 	toolscache.NewReflectorWithOptions(lister, s.empty, w.feed, options).RunWithContext(ctx)
 }
@@ -48,32 +49,33 @@ func (s *source[T]) watch(ctx context.Context, filled func()) {
 func (w *watcher[T]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	w.streaming = false
 	if options.Continue == "" {
-		w.feed.listBegins()
+		w.feed.beginList()
 	}
-	page, err := w.page(ctx, w.namespace, options)
-	return page, w.report(ctx, err)
+	page, err := w.listPage(ctx, w.namespace, options)
+	return page, w.reportFailure(ctx, err)
 }
 
-func (w *watcher[T]) start(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+func (w *watcher[T]) startWatch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	resumes := !w.listed
 	w.listed, w.streaming = false, ptr.Deref(options.SendInitialEvents, false)
 	if w.streaming {
-		w.feed.listBegins()
-		options.ResourceVersion = "" // Any other version lets a lagging API server answer.
+		w.feed.beginList()
+		options.ResourceVersion = "" // With any other resourceVersion, a lagging API server could answer.
 	} else if resumes {
 		if err := w.checkRevision(ctx); err != nil {
-			return nil, w.report(ctx, err)
+			return nil, w.reportFailure(ctx, err)
 		}
 	}
 	events, err := w.client.Watch(ctx, w.newList(), &client.ListOptions{Namespace: w.namespace, Raw: &options})
 	if err == nil && !w.streaming {
-		w.health.watching(w.store.kind)
+		w.health.recordWatching(w.store.kind)
 	}
-	return events, w.report(ctx, err)
+	return events, w.reportFailure(ctx, err)
 }
 
-// checkRevision comes before a watch is resumed. The API server would accept a version that it has not reached, and
-// stay silent until it has.
+// checkRevision returns errWentBack if the API server's revision is older than the store's. It must be called before a
+// watch is resumed: the API server would accept a revision that it has not reached, and send nothing until it reaches
+// that revision.
 func (w *watcher[T]) checkRevision(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, staleAfter)
 	defer cancel()
@@ -87,12 +89,13 @@ func (w *watcher[T]) checkRevision(ctx context.Context) error {
 	return nil
 }
 
-// report hides an error's type from the reflector, so that it lists again and does not resume. While the API server was
-// away, etcd may have been restored, and have passed the old revision again since.
-func (w *watcher[T]) report(ctx context.Context, err error) error {
+// reportFailure records a failed request, and hides the error's type so that the reflector lists again instead of
+// resuming the watch. While the API server was unreachable, etcd may have been restored and then have passed the old
+// revision again.
+func (w *watcher[T]) reportFailure(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	w.health.failed(w.store.kind, err)
+	w.health.recordFailure(w.store.kind, err)
 	return errors.New(err.Error())
 }

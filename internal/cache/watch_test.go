@@ -97,16 +97,16 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 
 func TestAfterARestoreEveryKindIsWaitedFor(t *testing.T) {
 	api := Over(&emptyCluster{}, "")
-	api.health.failed(Volume, errors.New("connection refused"))
+	api.health.recordFailure(Volume, errors.New("connection refused"))
 	if api.Watching() == nil {
 		t.Error("a watch that has just failed counts as working")
 	}
-	api.health.failed(Claim, errWentBack)
-	api.health.watching(Claim)
+	api.health.recordFailure(Claim, errWentBack)
+	api.health.recordWatching(Claim)
 	if api.Stale() == nil {
 		t.Error("claims from after the restore and volumes from before it count as current")
 	}
-	api.health.watching(Volume)
+	api.health.recordWatching(Volume)
 	if api.Stale() != nil {
 		t.Errorf("with both listed again: %v", api.Stale())
 	}
@@ -127,7 +127,7 @@ func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 		}
 		server.revision = "900"
 		current := make(chan bool, 1)
-		go func() { current <- claims.watchIsCurrent(t.Context(), "") }()
+		go func() { current <- claims.confirmWatchIsCurrent(t.Context(), "") }()
 		synctest.Wait()
 		own, second := server.watches[0], server.watches[1]
 		second.Add(at("700"))
@@ -141,7 +141,7 @@ func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 			t.Error("a cache that has the last change does not count as current")
 		}
 		server.revision = "200"
-		if claims.watchIsCurrent(t.Context(), "") {
+		if claims.confirmWatchIsCurrent(t.Context(), "") {
 			t.Error("it counts as current though the revisions have gone back")
 		}
 	})

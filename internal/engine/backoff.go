@@ -6,33 +6,35 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// BackOff is a series of pauses, which double from the first to the longest.
+// BackOff is a series of delays that doubles from First up to Longest.
 type BackOff struct{ First, Longest time.Duration }
 
-// After returns the pause after the nth failure in a row.
+// After returns the delay after the nth consecutive failure.
 func (b BackOff) After(n int) time.Duration { return min(b.First<<min(max(n-1, 0), 16), b.Longest) }
 
 // The back-offs of all controllers.
 var (
 	// apiBackOff is for a pass that failed at the API server.
 	apiBackOff = BackOff{50 * time.Millisecond, 30 * time.Second}
-	// Transient is for a failure that passes by itself.
+	// Transient is for a failure that goes away without intervention.
 	Transient = BackOff{250 * time.Millisecond, 30 * time.Second}
 	// Persistent is for a failure that lasts until somebody acts.
 	Persistent = BackOff{time.Second, 2 * time.Minute}
-	// Polling is for a question that was answered with "not yet", where no watch tells when that changes.
+	// Polling is for a request that was answered with "not yet", when no watch reports the change.
 	Polling = BackOff{time.Second, 15 * time.Second}
 )
 
 const (
-	// busyTries are made at most a second apart, for as long as the cloud's own work on a disk usually takes.
+	// busyTries is the number of retries that are at most one second apart while the cloud reports that it is busy.
+	// Together they last about as long as the cloud's own operations on a disk usually take.
 	busyTries = 20
-	// throttledEvery spaces the retries of a controller's throttled calls. It is twice as fast as EC2 refills its bucket,
-	// so the bucket is never idle, and many calls get their turns in order without asking again and again.
+	// throttledEvery is the interval between the retries of a controller's throttled calls. That is twice the rate at
+	// which EC2 refills its token bucket, so no token goes unused. Many throttled calls are then retried in order, instead
+	// of all retrying repeatedly.
 	throttledEvery = 100 * time.Millisecond
 )
 
-// RetryAfter returns the pause after the nth failure in a row of a call to the cloud.
+// RetryAfter returns the delay after the nth consecutive failure of a call to the cloud.
 func RetryAfter(kind cloud.Kind, n int) time.Duration {
 	switch {
 	case kind.Persistent():

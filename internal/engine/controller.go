@@ -16,40 +16,39 @@ import (
 	"moorage.dev/moorage/internal/cloud/poll"
 )
 
-// Env is what every controller works with.
+// Env holds the dependencies that all controllers share.
 type Env struct {
 	API *cache.API
-	// Events is nil in a command.
+	// Events is nil in a CLI command.
 	Events *Events
-	// Cloud and Poller are nil without a cloud.
+	// Cloud and Poller are nil if no cloud is configured.
 	Cloud  cloud.Provider
 	Poller *poll.Poller
-	// Gate, if set, can hold destructive steps back, and is told of those that are taken.
+	// Gate, if set, can block destructive steps, and is notified of the destructive steps that are applied.
 	Gate Gate
-	// Driver is nil but in a simulation.
+	// Driver is set only in a simulation.
 	Driver Driver
 }
 
-// Spec is a controller's own part. K is its key, and S its snapshot.
+// Spec defines one controller. K is the type of its keys, and S is the type of its snapshots.
 type Spec[K comparable, S any] struct {
 	Name    string
 	Workers int
-	// Tenant, if set, names the namespace that a key is worked on for. Namespaces then take turns.
+	// Tenant, if set, returns the namespace that a key belongs to. The queue then serves namespaces round-robin.
 	Tenant func(K) string
-	// CallsLeaveWorker gives each call a goroutine of its own, so that slow machines or zones hold up no other key.
-	// Without it, Workers also bounds the calls on the wire.
+	// CallsLeaveWorker runs each call outside the worker pool, so that a slow instance or zone delays no other key. If it
+	// is false, Workers also limits the number of calls in flight.
 	CallsLeaveWorker bool
 	// Gather reads the cache, the cloud's latest readings and the key's Record into plain data.
 	Gather func(K, Pass) S
-	// Decide is pure.
+	// Decide returns the next step for a snapshot. It must be a pure function.
 	Decide func(S, time.Time) Step
-	// AfterStep, if set, is told of each step that has succeeded, and of the one that ends a pass.
+	// AfterStep, if set, is called with each step that has succeeded, and with the step that ends a pass.
 	AfterStep func(K, Step)
 }
 
-// Controller works through keys, each on one worker at a time. A key is not decided while one of its calls is on the
-// wire. A Controller is made anew for each term of leadership, so that nothing is remembered from a time when somebody
-// else could act.
+// Controller processes keys, each on one worker at a time. A key is not decided while one of its calls is in flight.
+// Each term of leadership creates a new Controller, so that no state survives from before another leader could act.
 type Controller[K comparable, S any] struct {
 	env       Env
 	spec      Spec[K, S]
@@ -57,33 +56,33 @@ type Controller[K comparable, S any] struct {
 	waits     *waits[K]
 	termBegan time.Time
 
-	// mu guards the rest. A Record itself belongs to the worker that has its key.
+	// mu guards the fields below. It does not guard the contents of a Record, which only the key's worker uses.
 	mu      sync.Mutex
 	records map[K]*Record
-	// retryNow has the keys whose back-off is to be cut short.
+	// retryNow holds the keys whose failed calls skip the rest of their back-off.
 	retryNow map[K]bool
-	// exclusive has, for each exclusive call on the wire, the keys that wait for it to return.
+	// exclusive maps the name of each exclusive call in flight to the keys that wait for that call to return.
 	exclusive map[string][]K
-	// lastTurn is the latest time given to a throttled call.
-	lastTurn time.Time
-	// sending counts the calls that are on the wire, or in the queue of a rate limit.
-	sending atomic.Int32
+	// lastThrottledRetry is the latest retry time that has been assigned to a throttled call.
+	lastThrottledRetry time.Time
+	// callsInFlight counts the calls that are being sent, including those that wait for a rate limiter.
+	callsInFlight atomic.Int32
 }
 
-// New returns a controller that takes keys at once, and works on them when it is Run.
+// New returns a controller. It accepts keys immediately, and starts to process them when Run is called.
 func New[K comparable, S any](env Env, spec Spec[K, S]) *Controller[K, S] {
 	c := &Controller[K, S]{
 		env: env, spec: spec, termBegan: time.Now(), waits: &waits[K]{controller: spec.Name, open: map[K]wait{}},
 		records: map[K]*Record{}, retryNow: map[K]bool{}, exclusive: map[string][]K{},
 	}
-	c.queue = newQueue(env.Driver, spec.Name, spec.Workers, spec.Tenant, c.work)
+	c.queue = newQueue(env.Driver, spec.Name, spec.Workers, spec.Tenant, c.runPass)
 	return c
 }
 
-// Wake has a key decided again. It never blocks.
+// Wake queues a key to be decided again. It never blocks.
 func (c *Controller[K, S]) Wake(key K) { c.queue.Add(key) }
 
-// RetryNow is Wake for a key whose failed calls may succeed now. They need not wait out their back-off.
+// RetryNow is like Wake, and also ends the back-off of the key's failed calls. Use it when they may now succeed.
 func (c *Controller[K, S]) RetryNow(key K) {
 	c.mu.Lock()
 	c.retryNow[key] = true
@@ -91,13 +90,13 @@ func (c *Controller[K, S]) RetryNow(key K) {
 	c.Wake(key)
 }
 
-// Inherit is Record.Inherit for a key. Call it before Run.
+// Inherit calls Record.Inherit on a key's Record, and wakes the key. Call it before Run.
 func (c *Controller[K, S]) Inherit(key K, attempt fmt.Stringer) {
 	c.recordOf(key).Inherit(attempt)
 	c.Wake(key)
 }
 
-// Run works until ctx ends, and returns when no step is under way.
+// Run processes keys until ctx ends. It returns when no step is in progress any more.
 func (c *Controller[K, S]) Run(ctx context.Context) {
 	running.Store(c.spec.Name, c.waits.collect)
 	defer running.Delete(c.spec.Name)
@@ -106,7 +105,7 @@ func (c *Controller[K, S]) Run(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, record := range c.records {
-		c.env.Events.withdraw(record)
+		c.env.Events.withdrawWaits(record)
 	}
 }
 
@@ -127,14 +126,14 @@ func (c *Controller[K, S]) recordOf(key K) *Record {
 	return record
 }
 
-func (c *Controller[K, S]) work(ctx context.Context, key K, leaveWorker func()) {
+func (c *Controller[K, S]) runPass(ctx context.Context, key K, leaveWorker func()) {
 	log := logr.FromContextOrDiscard(ctx).WithValues("controller", c.spec.Name, "key", fmt.Sprint(key))
 	start, p := time.Now(), c.newPass(key, leaveWorker)
 	last, err := p.run(logr.NewContext(ctx, log))
 	if ctx.Err() != nil {
 		return
 	}
-	c.waits.record(key, start, last, err, p.acted)
+	c.waits.recordPass(key, start, last, err, p.acted)
 	if c.env.Gate != nil {
 		c.env.Gate.PassEnded(Key{c.spec.Name, key}, last)
 	}
@@ -147,7 +146,7 @@ func (c *Controller[K, S]) work(ctx context.Context, key K, leaveWorker func()) 
 		logStep(log.V(1), last)
 	}
 
-	c.await(key, last.Awaits)
+	c.requestReadings(key, last.Awaits)
 	if !last.Until.IsZero() {
 		c.queue.AddAfter(key, time.Until(last.Until))
 	}
@@ -155,13 +154,14 @@ func (c *Controller[K, S]) work(ctx context.Context, key K, leaveWorker func()) 
 		c.env.Events.endPass(p.Record, last, func(after time.Duration) { c.queue.AddAfter(key, after) })
 	}
 	if err == nil && last.Verb == VerbDone {
-		c.finish(key, p.Record)
+		c.finishKey(key, p.Record)
 	}
 }
 
-// finish drops the record of a key that is done, or has the key looked at again once nothing of it can land any more.
-func (c *Controller[K, S]) finish(key K, record *Record) {
-	record.finish()
+// finishKey drops the Record of a key that is done, unless the Record is still needed. If a write or a call is in
+// doubt, the key is queued again for the time when none can take effect any more.
+func (c *Controller[K, S]) finishKey(key K, record *Record) {
+	record.dropFinishedWork()
 	if len(record.inDoubt) > 0 {
 		c.queue.AddAfter(key, time.Until(Latest(slices.Collect(maps.Values(record.inDoubt))...)))
 	}
@@ -172,8 +172,9 @@ func (c *Controller[K, S]) finish(key K, record *Record) {
 	}
 }
 
-// lock takes an exclusive call's name, or else has the key woken when that is free.
-func (c *Controller[K, S]) lock(name string, key K) bool {
+// tryLockExclusive locks the name of an exclusive call. If the name is already locked, it returns false, and the key is
+// woken when the name is unlocked.
+func (c *Controller[K, S]) tryLockExclusive(name string, key K) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	waiting, taken := c.exclusive[name]
@@ -184,7 +185,7 @@ func (c *Controller[K, S]) lock(name string, key K) bool {
 	return !taken
 }
 
-func (c *Controller[K, S]) unlock(name string) {
+func (c *Controller[K, S]) unlockExclusive(name string) {
 	c.mu.Lock()
 	waiting := c.exclusive[name]
 	delete(c.exclusive, name)
@@ -194,20 +195,20 @@ func (c *Controller[K, S]) unlock(name string) {
 	}
 }
 
-// crowd is how many calls at once show that they queue.
-const crowd = 4
+// queuedCalls is the number of concurrent calls at which they are assumed to be waiting for the rate limit.
+const queuedCalls = 4
 
-// Crowded reports whether a further call would have to wait its turn, and make others wait.
+// Crowded reports whether one more call would have to wait for the rate limit, and would delay other calls.
 func (c *Controller[K, S]) Crowded() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.sending.Load() >= crowd || time.Now().Before(c.lastTurn)
+	return c.callsInFlight.Load() >= queuedCalls || time.Now().Before(c.lastThrottledRetry)
 }
 
-// nextTurn returns when a call that has just been throttled is sent again.
-func (c *Controller[K, S]) nextTurn() time.Time {
+// reserveRetryTime assigns the next free retry time to a call that has just been throttled.
+func (c *Controller[K, S]) reserveRetryTime() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.lastTurn = Latest(c.lastTurn, time.Now().Add(Transient.First)).Add(throttledEvery)
-	return c.lastTurn
+	c.lastThrottledRetry = Latest(c.lastThrottledRetry, time.Now().Add(Transient.First)).Add(throttledEvery)
+	return c.lastThrottledRetry
 }

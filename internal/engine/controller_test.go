@@ -31,7 +31,7 @@ func (irreversible) Irreversible() {}
 
 type testController = Controller[string, Step]
 
-// start runs a controller on a simulated clock. Stop returns once it has.
+// start runs a controller on a simulated clock. The stop function returns once the controller has stopped.
 func start(t *testing.T, env Env, next func(string, Pass) Step) (c *testController, stop func()) {
 	env.API = cache.Over(nil, "")
 	c = New(env, Spec[string, Step]{
@@ -56,7 +56,7 @@ func wake(c *testController, keys ...string) {
 	}
 }
 
-// untilAccepted makes a call until that has succeeded.
+// untilAccepted repeats a call until it succeeds.
 func untilAccepted(r request) func(string, Pass) Step {
 	return func(_ string, pass Pass) Step {
 		if last := Last(pass.Record, r); last.Count > 0 && last.Err == nil {

@@ -10,22 +10,23 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// Harm is what a destructive step does that cannot be undone.
+// Harm names the irreversible effect of a destructive step.
 type Harm string
 
 // Irreversible is a Request that the engine sends only in a destructive step.
 type Irreversible interface{ Irreversible() }
 
-// Destructive marks a step that cannot be undone, and names the objects that it rests on. The engine takes it only if
-// all have been read live since the key's last write or call. Otherwise it reads them, in this order, and decides
-// again.
+// Destructive marks a step that cannot be undone. restsOn names the objects that the decision depends on. The engine
+// applies the step only if all of them have been read live since the key's last write or call. Otherwise the engine
+// reads them, in the given order, and decides again.
 func (s Step) Destructive(harm Harm, restsOn ...cache.Ref) Step {
 	s.Harm, s.RestsOn = harm, restsOn
 	return s
 }
 
-// Confirm returns the step to take: this one, or the live reads that a destructive one still lacks. It refuses a step
-// that is destructive by nature and not marked so, and one that no read and no resourceVersion guards.
+// Confirm returns the step itself, or a Read if a destructive step still lacks any of its live reads. It returns an
+// error for a forced deletion or an Irreversible request that is not marked as destructive. It also returns an error
+// for a destructive step that is guarded by neither a live read nor a resourceVersion.
 func (s Step) Confirm(live cache.Live) (Step, error) {
 	guarded := s.Verb == VerbPatch || s.Verb == VerbPatchStatus || s.Verb == VerbDelete
 	unread := func(ref cache.Ref) bool {
@@ -46,10 +47,11 @@ func (s Step) Confirm(live cache.Live) (Step, error) {
 
 // Gate is the engine's one hook for destructive steps. Its methods are called by many workers at once.
 type Gate interface {
-	// Admit is called after the step's live reads, and straight before the step is taken. It returns the step itself, or a
-	// read or a wait to take instead. After an error, the step is not taken and its key backs off.
+	// Admit is called after the step's live reads, immediately before the step is applied. It returns the step itself, or
+	// a read or a wait to apply instead. If Admit returns an error, the step is not applied and its key backs off.
 	Admit(context.Context, Proposal) (Step, error)
-	// Taken is called for a step that has taken effect, or with unclear, for a step that may have. It must not block.
+	// Taken is called for a step that has taken effect. If unclear is true, the step only may have taken effect. Taken
+	// must not block.
 	Taken(proposal Proposal, unclear bool)
 	// PassEnded is called with the last step of every pass, whether or not the pass proposed a destructive step.
 	PassEnded(Key, Step)
@@ -68,12 +70,12 @@ type Proposal struct {
 	At   time.Time
 	// Live has the live reads that were made for the step.
 	Live cache.Live
-	// Wake has the key decided again.
+	// Wake queues the key to be decided again.
 	Wake func()
 }
 
-// propose returns nil unless the step must pass a Gate.
-func (p *pass[K, S]) propose(step Step) *Proposal {
+// newProposal returns the Proposal for a destructive step. It returns nil for other steps, and if there is no Gate.
+func (p *pass[K, S]) newProposal(step Step) *Proposal {
 	if step.Harm == "" || p.env.Gate == nil {
 		return nil
 	}
@@ -83,9 +85,9 @@ func (p *pass[K, S]) propose(step Step) *Proposal {
 	}
 }
 
-// askGate returns the step, or what the Gate puts in its place.
+// askGate returns the step itself, or the step that the Gate wants applied instead.
 func (p *pass[K, S]) askGate(ctx context.Context, step Step) (admitted Step, err error) {
-	proposal := p.propose(step)
+	proposal := p.newProposal(step)
 	if proposal == nil {
 		return step, nil
 	}
@@ -99,7 +101,7 @@ func (p *pass[K, S]) askGate(ctx context.Context, step Step) (admitted Step, err
 	return admitted, nil
 }
 
-// tellGate reports a destructive step that has taken effect, or may have.
+// tellGate tells the Gate about a destructive step that has taken effect, or may have taken effect.
 func (p *pass[K, S]) tellGate(proposal *Proposal, done, unclear bool) {
 	if proposal != nil && (done || unclear) {
 		p.env.Gate.Taken(*proposal, unclear)

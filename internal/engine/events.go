@@ -16,40 +16,42 @@ import (
 const (
 	// repeatAfter is half of the hour for which the API server keeps an event.
 	repeatAfter = 30 * time.Minute
-	// restoreAfter is how long a wait's event may lie under a later one, before it is raised again. Most waits end sooner.
-	restoreAfter = 10 * time.Second
+	// reraiseAfter is the delay before a wait's event is raised again, once a later event on the same object has hidden
+	// it. Most waits end sooner.
+	reraiseAfter = 10 * time.Second
 	maxMessage   = 1024
 )
 
-// Events decides which reasons become events, so that the newest on an object names a cause that still holds (P9), and
-// nothing is repeated without need (P8). A nil Events raises none.
+// Events decides which reasons become events. It ensures that the newest event on an object names a cause that still
+// applies (P9), and that no event is repeated needlessly (P8). A nil Events raises no events.
 type Events struct {
 	send func(Event)
 
 	mu sync.Mutex
-	// raised counts the announcements that became events, and so orders them.
+	// raised counts the events that were raised. It provides announcement.order.
 	raised uint64
-	// waiting has, for each object, the announcements of the keys that wait.
+	// waiting maps an object's UID to the announcements of the keys that are still waiting.
 	waiting map[types.UID][]*announcement
 }
 
-// announcement is what one key last said on one object.
+// announcement holds the reasons that one key last reported on one object.
 type announcement struct {
 	reasons []reason.Reason
 	order   uint64
 	// repeatAt is when the same reasons are raised again.
 	repeatAt time.Time
-	// wakeAfter is set while the key waits for these reasons.
+	// wakeAfter wakes the key after a delay. It is set only while the key waits for these reasons.
 	wakeAfter func(time.Duration)
 }
 
-// EventsTo returns Events that passes each one to send, which must not block.
+// EventsTo returns an Events that passes each event to send, which must not block.
 func EventsTo(send func(Event)) *Events {
 	return &Events{send: send, waiting: map[types.UID][]*announcement{}}
 }
 
-// announce raises those of a step's events that differ from what its key last said. A finished pod gets none (P8).
-func (e *Events) announce(record *Record, events []Event) {
+// raiseEvents raises the events that differ from what the key last reported, or that are due to be repeated. A finished
+// pod gets no events (P8).
+func (e *Events) raiseEvents(record *Record, events []Event) {
 	if e == nil || len(events) == 0 {
 		return
 	}
@@ -75,7 +77,7 @@ func (e *Events) announce(record *Record, events []Event) {
 			record.announced[uid] = &announcement{}
 		}
 		last := record.announced[uid]
-		for _, why := range last.news(reasons, record.clock()) {
+		for _, why := range last.reasonsToRaise(reasons, record.clock()) {
 			e.raised++
 			last.order, last.repeatAt = e.raised, record.clock().Add(repeatAfter)
 			e.send(Event{On: event.On, Why: why})
@@ -84,21 +86,22 @@ func (e *Events) announce(record *Record, events []Event) {
 	}
 }
 
-// news returns the reasons to raise in place of the announcement's.
-func (a *announcement) news(reasons []reason.Reason, now time.Time) []reason.Reason {
+// reasonsToRaise returns the reasons that need an event when reasons replaces a.reasons.
+func (a *announcement) reasonsToRaise(reasons []reason.Reason, now time.Time) []reason.Reason {
 	if !now.Before(a.repeatAt) {
 		return reasons
 	}
-	added := slices.DeleteFunc(slices.Clone(reasons),
-		func(why reason.Reason) bool { return slices.Contains(a.reasons, why) })
+	alreadyRaised := func(why reason.Reason) bool { return slices.Contains(a.reasons, why) }
+	added := slices.DeleteFunc(slices.Clone(reasons), alreadyRaised)
 	if len(added) == 0 && len(reasons) < len(a.reasons) {
-		return reasons[len(reasons)-1:] // The newest event may name the cause that has gone.
+		return reasons[len(reasons)-1:] // The newest event may name a cause that no longer applies.
 	}
 	return added
 }
 
-// endPass notes which of a key's announcements it now waits for. One that it does not wait for may be the newest on its
-// object, so the waits of other keys on that object are raised again.
+// endPass records which of a key's announcements the key is still waiting for. Any other announcement may be the newest
+// event on its object, and hide a cause that still applies. So the events of other keys that wait on that object are
+// raised again.
 func (e *Events) endPass(record *Record, last Step, wakeAfter func(time.Duration)) {
 	if e == nil || len(record.announced) == 0 {
 		return
@@ -116,14 +119,14 @@ func (e *Events) endPass(record *Record, last Step, wakeAfter func(time.Duration
 				e.waiting[uid] = append(e.waiting[uid], a)
 			}
 			a.wakeAfter = wakeAfter
-			wakeAfter(max(a.repeatAt.Sub(now), restoreAfter)) // The event would expire while the wait goes on.
+			wakeAfter(max(a.repeatAt.Sub(now), reraiseAfter)) // Repeat the event before it expires.
 			continue
 		}
 		e.stopWaiting(uid, a)
 		for _, other := range e.waiting[uid] {
-			if soon := now.Add(restoreAfter); other.order < a.order && soon.Before(other.repeatAt) {
+			if soon := now.Add(reraiseAfter); other.order < a.order && soon.Before(other.repeatAt) {
 				other.repeatAt = soon
-				other.wakeAfter(restoreAfter)
+				other.wakeAfter(reraiseAfter)
 			}
 		}
 		if !current[uid] && (last.Verb == VerbDone || now.After(a.repeatAt)) {
@@ -140,8 +143,8 @@ func (e *Events) stopWaiting(uid types.UID, a *announcement) {
 	}
 }
 
-// withdraw is for a key whose term has ended.
-func (e *Events) withdraw(record *Record) {
+// withdrawWaits stops tracking a key's waits when the term of leadership ends.
+func (e *Events) withdrawWaits(record *Record) {
 	if e == nil {
 		return
 	}
@@ -152,7 +155,7 @@ func (e *Events) withdraw(record *Record) {
 	}
 }
 
-// Reporter raises events for a loop that is no controller.
+// Reporter raises events for a loop that is not a Controller.
 type Reporter struct {
 	events *Events
 	record *Record
@@ -161,13 +164,13 @@ type Reporter struct {
 // NewReporter returns a Reporter for one goroutine.
 func (e *Events) NewReporter() Reporter { return Reporter{e, NewRecord(time.Now, time.Time{})} }
 
-// Report takes all that the loop has found in one round, and raises what is new.
+// Report takes all the events that the loop has found in one iteration, and raises the new ones.
 func (r Reporter) Report(events ...Event) {
-	r.events.announce(r.record, events)
+	r.events.raiseEvents(r.record, events)
 	r.events.endPass(r.record, Step{Verb: VerbDone, Events: events}, nil)
 }
 
-// Truncate cuts a message to the 1024 bytes that an event or an attachment's error may hold.
+// Truncate shortens a message to the 1024 bytes that an event or a VolumeAttachment's error can hold.
 func Truncate(message string) string {
 	const ellipsis = "..."
 	if len(message) <= maxMessage {

@@ -25,15 +25,16 @@ import (
 
 const (
 	eventWorkers = 4
-	// An object whose cause keeps changing gets eventBurst events at once, and then one each eventEvery.
+	// An object whose reason keeps changing gets up to eventBurst events at once, and then one event per eventEvery.
 	eventBurst, eventEvery = 25, 30 * time.Second
-	// limitedObjects is how many objects' limits are remembered.
-	limitedObjects = 4096
+	// maxLimiters is the number of objects whose rate limiters are remembered.
+	maxLimiters = 4096
 )
 
-// eventSender writes events to the API server. client-go's broadcaster drops what does not fit its queue of 1,000, and
-// the newest of an object's events once that has had many. This keeps a queue for each object, so it holds back only
-// that object's, and drops only those that a newer one of the same object has outdated.
+// eventSender writes events to the API server. client-go's broadcaster is unsuitable: it drops events when its queue of
+// 1,000 is full, and drops an object's newest events once the object has had many. eventSender keeps a queue for each
+// object, so a rate limit delays only that object's events. It drops an event only in favour of a newer event on the
+// same object.
 type eventSender struct {
 	client     typedcorev1.EventsGetter
 	correlator *record.EventCorrelator
@@ -44,24 +45,24 @@ type eventSender struct {
 	pending map[eventObject][]*corev1.Event
 }
 
-// eventObject is what an event is about.
+// eventObject identifies the object that an event is about.
 type eventObject struct {
 	namespace string
 	uid       types.UID
 }
 
-// NewEvents returns Events that are sent until ctx ends, and never after a Lease that ctx runs under has run out.
+// NewEvents returns Events that are sent until ctx ends. No event is sent after any Lease of ctx has expired.
 func NewEvents(ctx context.Context, client typedcorev1.EventsGetter) *Events {
 	s := &eventSender{
-		client: client, limits: lru.New(limitedObjects), pending: map[eventObject][]*corev1.Event{},
+		client: client, limits: lru.New(maxLimiters), pending: map[eventObject][]*corev1.Event{},
 		correlator: record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{BurstSize: math.MaxInt32}),
 	}
 	s.queue = newQueue(nil, "", eventWorkers, func(on eventObject) string { return on.namespace }, s.sendNext)
 	go s.queue.Run(ctx)
-	return EventsTo(func(event Event) { s.add(ctx, event) })
+	return EventsTo(func(event Event) { s.queueEvent(ctx, event) })
 }
 
-func (s *eventSender) add(ctx context.Context, event Event) {
+func (s *eventSender) queueEvent(ctx context.Context, event Event) {
 	ref, err := reference.GetReference(scheme.Scheme, event.On)
 	if err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "cannot raise an event", "reason", event.Why.Name)
@@ -91,7 +92,7 @@ func (s *eventSender) add(ctx context.Context, event Event) {
 func (s *eventSender) sendNext(ctx context.Context, on eventObject, _ func()) {
 	limit := s.limitOf(on)
 	if missing := 1 - limit.Tokens(); missing > 0 {
-		s.keepNewest(on)
+		s.dropOlderEvents(on)
 		s.queue.AddAfter(on, time.Duration(missing*float64(eventEvery))+time.Millisecond)
 		return
 	}
@@ -99,16 +100,17 @@ func (s *eventSender) sendNext(ctx context.Context, on eventObject, _ func()) {
 	if event == nil {
 		return
 	}
-	switch err := s.write(ctx, event); {
+	err := s.writeEvent(ctx, event)
+	switch {
 	case err == nil, apierrors.IsAlreadyExists(err):
 		limit.Allow()
-	case refused(err), apierrors.IsNotFound(err): // Its namespace is going, or gone.
+	case refused(err), apierrors.IsNotFound(err): // The event's namespace is terminating or deleted.
 		logr.FromContextOrDiscard(ctx).V(1).Info("an event was refused", "reason", event.Reason, "answer", err.Error())
 	default:
 		s.queue.AddAfter(on, min(max(time.Since(event.LastTimestamp.Time), Transient.First), Transient.Longest))
 		return
 	}
-	s.remove(on, event)
+	s.removeEvent(on, event)
 }
 
 func (s *eventSender) limitOf(on eventObject) *rate.Limiter {
@@ -129,8 +131,8 @@ func (s *eventSender) oldest(on eventObject) *corev1.Event {
 	return nil
 }
 
-// keepNewest lets the present cause go out with the object's very next turn.
-func (s *eventSender) keepNewest(on eventObject) {
+// dropOlderEvents keeps only an object's newest event, so that the next event sent names the current cause.
+func (s *eventSender) dropOlderEvents(on eventObject) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if queued := s.pending[on]; len(queued) > 1 {
@@ -138,7 +140,7 @@ func (s *eventSender) keepNewest(on eventObject) {
 	}
 }
 
-func (s *eventSender) remove(on eventObject, sent *corev1.Event) {
+func (s *eventSender) removeEvent(on eventObject, sent *corev1.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending[on] = slices.DeleteFunc(s.pending[on], func(event *corev1.Event) bool { return event == sent })
@@ -149,8 +151,8 @@ func (s *eventSender) remove(on eventObject, sent *corev1.Event) {
 	}
 }
 
-// write counts a repeat on the event that is there, as stock's controllers do.
-func (s *eventSender) write(ctx context.Context, event *corev1.Event) error {
+// writeEvent creates an event. For a repeat it increments the count of the existing Event, as stock controllers do.
+func (s *eventSender) writeEvent(ctx context.Context, event *corev1.Event) error {
 	ctx, cancel := lease.Bound(ctx, stepTimeout)
 	defer cancel()
 	correlated, err := s.correlator.EventCorrelate(event)

@@ -1,10 +1,10 @@
 package engine
 
-// fairOrder gives the tenants their turns one after another, so that one with 5,000 keys delays the next by one key.
-// Its work queue holds a lock around each call.
+// fairOrder serves tenants round-robin, so that a tenant with 5,000 keys delays the next tenant by only one key. It
+// needs no lock, because the work queue holds one around each call.
 type fairOrder[K comparable] struct {
 	tenantOf func(K) string
-	// turns has each tenant that has a key, once.
+	// turns lists each tenant that has queued keys once, in the order in which they are served.
 	turns []string
 	keys  map[string][]K
 	count int

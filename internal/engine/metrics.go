@@ -19,7 +19,7 @@ var steps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts
 	Help: "Live reads, API writes and cloud calls that the controllers made, by result: ok, conflict or error.",
 }, []string{"controller", "verb", "result"})
 
-var settling = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{
+var settleDuration = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{
 	Name:    "moorage_settle_duration_seconds",
 	Help:    "How long an object took from needing something to having it, waits included.",
 	Buckets: prometheus.ExponentialBuckets(0.005, 3, 13),
@@ -34,6 +34,6 @@ var (
 		[]string{"controller", "reason", "trouble"}, nil)
 )
 
-func (c *Controller[K, S]) count(step Step, r result) {
+func (c *Controller[K, S]) countStep(step Step, r result) {
 	steps.WithLabelValues(c.spec.Name, string(step.Verb), string(r)).Inc()
 }

@@ -16,29 +16,31 @@ import (
 )
 
 const (
-	// maxConflicts is how many writes in a row may find their object changed before the key backs off.
+	// maxConflicts is the number of consecutive write conflicts after which the key backs off.
 	maxConflicts = 5
-	// maxSteps keeps a key whose decisions never settle from holding a worker.
+	// maxSteps limits one pass, so that a key whose decisions never settle cannot occupy a worker forever.
 	maxSteps = 200
-	// stepTimeout bounds a step when no Lease does.
+	// stepTimeout limits the duration of a step. A Lease can set an earlier deadline.
 	stepTimeout = time.Minute
-	// drainTimeout is how long a change that is on the wire may hold up a clean stop.
+	// drainTimeout is how long a write or a call that is in flight may delay a graceful shutdown.
 	drainTimeout = 15 * time.Second
 )
 
-// Pass is what a gather knows beyond the cache. The zero value is a pass that has done nothing yet.
+// Pass holds the inputs of a gather other than the cache. The zero value is a pass that has done nothing yet.
 type Pass struct {
-	// Live has the reads since the last write or call, and that write's own result. A proof is used at once or not at all.
+	// Live holds the live reads made since the last write or call, and the result of that write. Every write or call
+	// clears Live, so a live read is evidence only for the next change.
 	Live cache.Live
-	// ReadUIDs is that of the last step, if that was a read.
+	// ReadUIDs is the previous step's ReadUIDs, if that step was a read.
 	ReadUIDs []types.UID
-	// Failed is the write that failed in this pass, other than by a conflict. The controller may record that. If it
-	// decides on the same step again, the key backs off instead. An event still wakes it sooner, so a controller that
-	// writes each failure down also stores the time of its next try.
+	// Failed is the write that failed in this pass with an error other than a conflict. The controller may record the
+	// failure on an object. If the controller decides on the failed step again, the key backs off instead. A watch event
+	// can wake the key before the back-off ends, so a controller that records every failure must also store the time of
+	// its next attempt.
 	Failed *Failure
 
 	Record *Record
-	// Readings is nil without a cloud.
+	// Readings is nil if no cloud is configured.
 	Readings Readings
 }
 
@@ -55,13 +57,13 @@ func (p Pass) err() error {
 	return fmt.Errorf("%s: %w", p.Failed.Step, p.Failed.Err)
 }
 
-// pass takes one key from its wake-up to its next wait.
+// pass processes one key, from the moment it is woken until the controller returns Wait or Done.
 type pass[K comparable, S any] struct {
 	Pass
 	*Controller[K, S]
 	key         K
 	leaveWorker func()
-	// conflicts counts those in a row, and acted says that a write or a call was made.
+	// conflicts counts consecutive write conflicts. acted is true once the pass has attempted a write or a call.
 	conflicts int
 	acted     bool
 }
@@ -76,7 +78,7 @@ func (c *Controller[K, S]) newPass(key K, leaveWorker func()) *pass[K, S] {
 	return p
 }
 
-// run decides and applies until the controller says wait or done. It never replays a write.
+// run decides and applies steps until the controller returns Wait or Done. It never replays a write.
 func (p *pass[K, S]) run(ctx context.Context) (Step, error) {
 	for range maxSteps {
 		step, err := p.decide(ctx)
@@ -84,16 +86,16 @@ func (p *pass[K, S]) run(ctx context.Context) (Step, error) {
 		case err != nil:
 			return Step{}, err
 		case step.Ends():
-			p.afterStep(step)
+			p.reportStep(step)
 			return step, p.err()
 		case p.Failed != nil && p.Failed.Step.String() == step.String():
 			return Step{}, p.err()
 		case step.Verb == VerbRead:
-			err = p.read(ctx, step)
+			err = p.applyRead(ctx, step)
 		case step.Verb == VerbCall:
-			err = p.call(ctx, step)
+			err = p.applyCall(ctx, step)
 		default:
-			err = p.write(ctx, step)
+			err = p.applyWrite(ctx, step)
 		}
 		if err != nil {
 			return Step{}, err
@@ -103,12 +105,12 @@ func (p *pass[K, S]) run(ctx context.Context) (Step, error) {
 	return Step{}, errors.New("the decisions did not settle")
 }
 
-// decide returns the controller's step, or what the engine puts before it.
+// decide returns the controller's next step, or a read or a wait that the engine requires first.
 func (p *pass[K, S]) decide(ctx context.Context) (Step, error) {
 	if err := ctx.Err(); err != nil {
 		return Step{}, err
 	}
-	// A write that failed may have taken effect, so nothing is decided until its object has been read.
+	// A write that failed may still have taken effect, so read its object before deciding anything.
 	if target := p.Record.readBack; target != nil {
 		if err := p.readLive(ctx, *target); err != nil {
 			return Step{}, err
@@ -120,8 +122,8 @@ func (p *pass[K, S]) decide(ctx context.Context) (Step, error) {
 	step := p.spec.Decide(snapshot, time.Now())
 	if i := p.Record.indexOfLast(step.call.name); i >= 0 && time.Now().Before(p.Record.results[i].RetryAt) {
 		last := p.Record.results[i]
-		return WaitUntil(last.RetryAt,
-			reason.Retrying.Withf("could not %s, and will try again: %v", last.Request, last.Err)), nil
+		why := reason.Retrying.Withf("could not %s, and will try again: %v", last.Request, last.Err)
+		return WaitUntil(last.RetryAt, why), nil
 	}
 	step, err := step.Confirm(p.Live)
 	if err != nil {
@@ -131,8 +133,11 @@ func (p *pass[K, S]) decide(ctx context.Context) (Step, error) {
 	if err != nil {
 		return Step{}, err
 	}
-	if name := step.call.exclusive; name != "" && !p.lock(name, p.key) {
-		return Wait(step.Why), nil
+	if name := step.call.exclusive; name != "" {
+		locked := p.tryLockExclusive(name, p.key)
+		if !locked {
+			return Wait(step.Why), nil
+		}
 	}
 	return step, nil
 }
@@ -141,61 +146,62 @@ func (p *pass[K, S]) readLive(ctx context.Context, refs ...cache.Ref) error {
 	return withinLease(ctx, func(ctx context.Context) error { return p.env.API.Read(ctx, p.Live, refs...) })
 }
 
-func (p *pass[K, S]) read(ctx context.Context, step Step) error {
+func (p *pass[K, S]) applyRead(ctx context.Context, step Step) error {
 	if err := p.readLive(ctx, step.Reads...); err != nil {
-		p.count(step, resultError)
+		p.countStep(step, resultError)
 		return err
 	}
-	p.succeeded(ctx, step)
+	p.recordSuccess(ctx, step)
 	return nil
 }
 
-// call returns no error of the call's own: the controller finds that in the Record, and decides on it.
-func (p *pass[K, S]) call(ctx context.Context, step Step) error {
+// applyCall sends a call. It does not return the call's own error: the controller finds that error in the Record, and
+// decides what to do about it.
+func (p *pass[K, S]) applyCall(ctx context.Context, step Step) error {
 	if name := step.call.exclusive; name != "" {
-		defer p.unlock(name)
+		defer p.unlockExclusive(name)
 	}
 	if p.spec.CallsLeaveWorker {
 		p.leaveWorker()
 	}
 	var answer error
 	send := func(ctx context.Context) error {
-		p.sending.Add(1)
-		defer p.sending.Add(-1)
+		p.callsInFlight.Add(1)
+		defer p.callsInFlight.Add(-1)
 		answer = p.Record.Send(ctx, Clients{Cloud: p.env.Cloud, API: p.env.API.Client}, step)
 		return nil
 	}
-	proposal := p.propose(step)
-	if err := p.change(ctx, step, send); err != nil {
+	proposal := p.newProposal(step)
+	if err := p.sendStep(ctx, step, send); err != nil {
 		return err
 	}
 	p.tellGate(proposal, answer == nil, cloud.KindOf(answer) == cloud.Unclear)
 	log := logr.FromContextOrDiscard(ctx)
 	switch kind := cloud.KindOf(answer); kind {
 	case "":
-		p.succeeded(ctx, step)
+		p.recordSuccess(ctx, step)
 		return nil
-	case cloud.NotAttached, cloud.DiskNotFound: // Often the very answer that was hoped for.
-		p.count(step, resultOK)
+	case cloud.NotAttached, cloud.DiskNotFound: // This is often the response that the controller wanted.
+		p.countStep(step, resultOK)
 		log = log.V(1)
 	case cloud.Throttled:
-		p.count(step, resultError)
-		p.Record.results[len(p.Record.results)-1].RetryAt = p.nextTurn()
+		p.countStep(step, resultError)
+		p.Record.results[len(p.Record.results)-1].RetryAt = p.reserveRetryTime()
 		log = log.V(1)
 	default:
-		p.count(step, resultError)
+		p.countStep(step, resultError)
 	}
 	log.Info("a call was not accepted", "step", step.String(), "answer", answer.Error())
 	return nil
 }
 
-func (p *pass[K, S]) write(ctx context.Context, step Step) error {
-	proposal := p.propose(step)
-	err := p.change(ctx, step, func(ctx context.Context) error { return write(ctx, p.env.API, step, p.Live) })
+func (p *pass[K, S]) applyWrite(ctx context.Context, step Step) error {
+	proposal := p.newProposal(step)
+	err := p.sendStep(ctx, step, func(ctx context.Context) error { return writeObject(ctx, p.env.API, step, p.Live) })
 	p.tellGate(proposal, err == nil, err != nil && !outdated(step, err) && !refused(err))
 	if err == nil {
 		p.Record.noteChange("", false)
-		p.succeeded(ctx, step)
+		p.recordSuccess(ctx, step)
 		return nil
 	}
 	var attempt Write
@@ -206,7 +212,7 @@ func (p *pass[K, S]) write(ctx context.Context, step Step) error {
 	p.Record.readBack = &attempt.Target
 	p.Record.noteChange(attempt.String(), !outdated(step, err) && !refused(err))
 	if outdated(step, err) {
-		p.count(step, resultConflict)
+		p.countStep(step, resultConflict)
 		p.conflicts++
 		if p.conflicts >= maxConflicts {
 			return fmt.Errorf("%s: %w", step, err)
@@ -214,26 +220,26 @@ func (p *pass[K, S]) write(ctx context.Context, step Step) error {
 		return nil
 	}
 
-	p.count(step, resultError)
+	p.countStep(step, resultError)
 	if refused(err) {
 		why := reason.WriteRefused.Withf("Moorage could not %s, and will try again: %v", step, err)
 		var events []Event
 		for _, event := range step.Events {
 			events = append(events, Event{On: event.On, Why: why})
 		}
-		p.env.Events.announce(p.Record, events)
+		p.env.Events.raiseEvents(p.Record, events)
 	}
 	again := p.Failed != nil
-	p.Failed = (&Failure{Step: step, Err: err})
+	p.Failed = &Failure{Step: step, Err: err}
 	if again {
 		return p.err()
 	}
 	return nil
 }
 
-// change sends a write or a call. One that changes something outlives a clean stop, so that it has finished or timed
-// out before the Lease passes to the next leader.
-func (p *pass[K, S]) change(ctx context.Context, step Step, send func(context.Context) error) error {
+// sendStep sends a write or a call. Unless the step is a query, a graceful shutdown does not cancel it at once. The
+// request has therefore finished or timed out before the Lease passes to the next leader.
+func (p *pass[K, S]) sendStep(ctx context.Context, step Step, send func(context.Context) error) error {
 	p.acted = true
 	clear(p.Live)
 	if step.Verb == VerbCall && !step.call.changes {
@@ -244,6 +250,7 @@ func (p *pass[K, S]) change(ctx context.Context, step Step, send func(context.Co
 	return withinLease(draining, send)
 }
 
+// withinLease calls send with a deadline that comes before any Lease of ctx can pass to another holder.
 func withinLease(ctx context.Context, send func(context.Context) error) error {
 	ctx, cancel := lease.Bound(ctx, stepTimeout)
 	defer cancel()
@@ -253,16 +260,16 @@ func withinLease(ctx context.Context, send func(context.Context) error) error {
 	return send(ctx)
 }
 
-func (p *pass[K, S]) afterStep(step Step) {
-	p.env.Events.announce(p.Record, step.Events)
+func (p *pass[K, S]) reportStep(step Step) {
+	p.env.Events.raiseEvents(p.Record, step.Events)
 	if p.spec.AfterStep != nil {
 		p.spec.AfterStep(p.key, step)
 	}
 }
 
-func (p *pass[K, S]) succeeded(ctx context.Context, step Step) {
-	p.count(step, resultOK)
-	p.afterStep(step)
+func (p *pass[K, S]) recordSuccess(ctx context.Context, step Step) {
+	p.countStep(step, resultOK)
+	p.reportStep(step)
 	log := logr.FromContextOrDiscard(ctx)
 	if step.Verb == VerbRead {
 		log = log.V(1)

@@ -11,13 +11,13 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// MergePatch returns the difference between two versions of an object, guarded by the old one's resourceVersion and
-// UID.
+// MergePatch returns a JSON merge patch from old to changed. The patch includes the resourceVersion and UID of old as
+// preconditions.
 func MergePatch(old, changed cache.Object) ([]byte, error) {
 	if old.GetResourceVersion() == "" {
 		return nil, fmt.Errorf("%s has no resourceVersion to guard a write with", cache.RefOf(old))
 	}
-	from, to := differing(old, changed)
+	from, to := withoutEqualFields(old, changed)
 	keepMapsNonEmpty(from)
 	keepMapsNonEmpty(to)
 	from.SetResourceVersion("")
@@ -35,9 +35,9 @@ func MergePatch(old, changed cache.Object) ([]byte, error) {
 	return jsonpatch.CreateMergePatch(before, after)
 }
 
-// differing returns shallow copies without the fields of metadata, spec and status that are the same in both. Those
-// would not show in the patch, and their JSON is most of its cost.
-func differing(a, b cache.Object) (cache.Object, cache.Object) {
+// withoutEqualFields returns shallow copies of a and b without the metadata, spec and status fields that are equal in
+// both. Such fields would not appear in the patch, and encoding them is most of the cost of computing it.
+func withoutEqualFields(a, b cache.Object) (cache.Object, cache.Object) {
 	x, y := shallowCopy(a), shallowCopy(b)
 	for part := range x.NumField() {
 		if x, y := x.Field(part), y.Field(part); x.Kind() == reflect.Struct {
@@ -58,8 +58,8 @@ func shallowCopy(obj cache.Object) reflect.Value {
 	return duplicate
 }
 
-// keepMapsNonEmpty keeps labels and annotations from being empty. Removing the last one that the cache kept would
-// otherwise patch the map to null, and erase those that it did not keep.
+// keepMapsNonEmpty adds a placeholder to the labels and the annotations. Otherwise, removing the last cached entry
+// would patch the whole map to null, and erase the entries that the cache has trimmed.
 func keepMapsNonEmpty(obj cache.Object) {
 	withPlaceholder := func(entries map[string]string) map[string]string {
 		all := map[string]string{"": ""}

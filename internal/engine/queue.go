@@ -9,14 +9,15 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// queue has each key worked on after it was added, and never twice at once. Of a key's delays it keeps the earliest.
+// queue processes each key after it is added, and never processes one key on two workers at once. If a key is added
+// with several delays, the earliest applies.
 type queue[K comparable] interface {
 	Add(K)
 	AddAfter(K, time.Duration)
 	Run(context.Context)
 }
 
-// workFunc makes one pass. After a call of leaveWorker, another goroutine takes its place among the workers.
+// workFunc runs one pass. If it calls leaveWorker, a new goroutine replaces the current one in the worker pool.
 type workFunc[K comparable] func(ctx context.Context, key K, leaveWorker func())
 
 func newQueue[K comparable](
@@ -72,17 +73,18 @@ func (q *workerQueue[K]) startWorker(ctx context.Context, workers *sync.WaitGrou
 	})
 }
 
-// Driver stands in for every controller's queue and workers, so that a seed can choose the order of all work.
+// Driver replaces the queue and the workers of every controller in a simulation, so that a random seed can choose the
+// order of all work.
 type Driver interface {
 	Wake(job *Job, after time.Duration)
 }
 
-// Job is one key of one controller. There is only one for each.
+// Job is one key of one controller. A key always has the same Job.
 type Job struct {
 	Controller, Key string
-	// Workers is how many of the controller's jobs may be under way at once.
+	// Workers is how many of the controller's jobs may run at once.
 	Workers int
-	// Work makes one pass.
+	// Work runs one pass.
 	Work func(context.Context)
 }
 
@@ -100,9 +102,8 @@ func (q *drivenQueue[K]) AddAfter(key K, after time.Duration) {
 	job, known := q.jobs.Load(key)
 	if !known {
 		job, _ = q.jobs.LoadOrStore(key, &Job{
-			Controller: q.name, Key: fmt.Sprintf("%#v", key), Workers: q.workers, Work: func(ctx context.Context) {
-				q.work(ctx, key, func() {})
-			},
+			Controller: q.name, Key: fmt.Sprintf("%#v", key), Workers: q.workers,
+			Work: func(ctx context.Context) { q.work(ctx, key, func() {}) },
 		})
 	}
 	q.driver.Wake(job.(*Job), after)

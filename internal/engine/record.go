@@ -14,60 +14,64 @@ import (
 )
 
 const (
-	// LandsWithin is how long a write or a call that got no clear answer is expected to take effect after all.
+	// LandsWithin is how long a write or a call that got no clear response may still take effect ("land"). During that
+	// time the write or call is "in doubt".
 	LandsWithin = 30 * time.Second
-	// A key that waits for weeks keeps this many results, and each doubt for this long after its end.
-	keptResults = 64
-	keptDoubt   = 10 * time.Minute
+	// These limits bound the Record of a key that waits for weeks. It keeps at most maxResults results, and keeps an
+	// inDoubt entry for doubtRetention after the entry has expired.
+	maxResults     = 64
+	doubtRetention = 10 * time.Minute
 )
 
-// Record is all that the engine remembers of one key: its calls and their results, the writes and calls that may still
-// land, and since when things have been as they are. It is only a cache. When the key is done it is dropped, but for
-// what may still land. A nil Record remembers nothing, which suits a command.
+// Record is all that the engine remembers about one key: its calls and their results, the writes and calls that may
+// still take effect, and how long conditions have been true. It is only a cache. When the key is done, the Record is
+// dropped, except for writes and calls that may still take effect. A nil Record remembers nothing, which suits a CLI
+// command.
 type Record struct {
 	clock     func() time.Time
 	termBegan time.Time
 
-	// results has the oldest first.
+	// results is ordered from oldest to newest.
 	results []Result[any]
-	// inDoubt has, by name, until when a write or a call may still land.
+	// inDoubt maps the name of a write or a call to the time until which it may still take effect.
 	inDoubt    map[string]time.Time
 	lastChange time.Time
 	conditions []condition
-	// gatheredAt is the one time that all new conditions of the present gather get.
+	// gatheredAt is the start time shared by all conditions that first become true in the current gather.
 	gatheredAt time.Time
-	// readBack is the object of a write whose result is not known yet.
+	// readBack is the target of a failed write. It must be read live before the next decision.
 	readBack *cache.Ref
-	// failedPasses counts those in a row.
+	// failedPasses counts consecutive failed passes.
 	failedPasses int
 	announced    map[types.UID]*announcement
 }
 
-// NewRecord returns an empty record, in a term of leadership that began at that time.
+// NewRecord returns an empty Record. termBegan is the start of the current term of leadership.
 func NewRecord(clock func() time.Time, termBegan time.Time) *Record {
 	return &Record{clock: clock, termBegan: termBegan}
 }
 
-// Outcome is how one sending of a request went.
+// Outcome describes one attempt to send a request.
 type Outcome struct {
 	Request      string
 	Began, Ended time.Time
 	Err          error
-	// Count is how often the request has been sent, and Failures how many of the last sendings in a row have failed.
-	// A throttled one is no failure: it says nothing of the request, and many can come within a second.
+	// Count is how often the request has been sent. Failures is the number of consecutive failures up to this attempt. A
+	// throttled attempt is not counted as a failure: it says nothing about the request, and many can occur within a
+	// second.
 	Count, Failures int
-	// RetryAt is when a request that failed may be sent again. The engine sends none sooner.
+	// RetryAt is the earliest time at which the engine sends a failed request again.
 	RetryAt time.Time
 }
 
-// Result is an Outcome and its answer. The zero value is that of a request that was never sent.
+// Result is an Outcome and the response. The zero value means that the request was never sent.
 type Result[T any] struct {
 	Outcome
 	Value T
 }
 
-// Results returns the recent results of a request, the oldest first. Of several throttled ones in a row, it has the
-// last.
+// Results returns the recent results of a request, oldest first. Of consecutive throttled results, only the last is
+// included.
 func Results[T any](r *Record, request Request[T]) (results []Result[T]) {
 	if r == nil || len(r.results) == 0 {
 		return nil
@@ -110,7 +114,7 @@ func (r *Record) Send(ctx context.Context, clients Clients, step Step) error {
 		}
 		result.RetryAt = result.Ended.Add(RetryAfter(cloud.KindOf(err), result.Failures))
 	}
-	r.results = append(r.results[max(len(r.results)+1-keptResults, 0):], result)
+	r.results = append(r.results[max(len(r.results)+1-maxResults, 0):], result)
 	if step.call.changes {
 		r.noteChange(step.call.name, cloud.KindOf(err) == cloud.Unclear)
 	}
@@ -128,7 +132,7 @@ func (r *Record) indexOfLast(request string) int {
 	return -1
 }
 
-// Write is an API write by its target, and the version that guards it. A creation has none.
+// Write identifies an API write by its target and the resourceVersion that guards it. Version is empty for a create.
 type Write struct {
 	Target  cache.Ref
 	Version string
@@ -136,8 +140,9 @@ type Write struct {
 
 func (w Write) String() string { return "write " + w.Target.String() + "@" + w.Version }
 
-// MayLandUntil returns until when a Write or a Request that got no clear answer may take effect, or could have. It is
-// zero if there is none. Whatever was read before that time says nothing of it.
+// MayLandUntil returns the time until which a Write or a Request that got no clear response may take effect. The time
+// may be in the past, and is zero if the attempt is not in doubt. A read from before that time does not prove that the
+// attempt failed.
 func (r *Record) MayLandUntil(attempt fmt.Stringer) time.Time {
 	if r == nil || len(r.inDoubt) == 0 {
 		return time.Time{}
@@ -145,14 +150,15 @@ func (r *Record) MayLandUntil(attempt fmt.Stringer) time.Time {
 	return r.inDoubt[attempt.String()]
 }
 
-// Inherit puts a Write or a Request in doubt that the last leader may have sent, for the first LandsWithin of this
-// term.
+// Inherit records that the previous leader may have sent a Write or a Request. The attempt is in doubt for the first
+// LandsWithin of this term.
 func (r *Record) Inherit(attempt fmt.Stringer) {
-	r.doubt(attempt.String(), r.termBegan.Add(LandsWithin))
+	r.markInDoubt(attempt.String(), r.termBegan.Add(LandsWithin))
 }
 
-// InheritedUntil returns until when a call that was stored at that time may land, if an earlier term stored it. It may
-// have been sent at any time up to that term's end.
+// InheritedUntil returns the time until which an earlier leader's call may take effect, given when the intent to make
+// the call was stored. That leader may have sent the call at any time up to the end of its term. The result is zero if
+// the intent was stored in the current term.
 func (r *Record) InheritedUntil(stored time.Time) time.Time {
 	if r == nil || !stored.Before(r.termBegan) {
 		return time.Time{}
@@ -160,7 +166,8 @@ func (r *Record) InheritedUntil(stored time.Time) time.Time {
 	return r.termBegan.Add(LandsWithin)
 }
 
-// LastChange is when the key's last write or changing call returned. Evidence from before that has been used.
+// LastChange returns when the key's last write, or last call other than a query, returned. Evidence from before that
+// time has already been acted on.
 func (r *Record) LastChange() time.Time {
 	if r == nil {
 		return time.Time{}
@@ -171,12 +178,12 @@ func (r *Record) LastChange() time.Time {
 func (r *Record) noteChange(name string, unclear bool) {
 	r.lastChange = r.clock()
 	if unclear {
-		r.forgetDoubts(r.lastChange.Add(-keptDoubt))
-		r.doubt(name, r.lastChange.Add(LandsWithin))
+		r.forgetDoubts(r.lastChange.Add(-doubtRetention))
+		r.markInDoubt(name, r.lastChange.Add(LandsWithin))
 	}
 }
 
-func (r *Record) doubt(name string, until time.Time) {
+func (r *Record) markInDoubt(name string, until time.Time) {
 	if r.inDoubt == nil {
 		r.inDoubt = map[string]time.Time{}
 	}
@@ -194,8 +201,9 @@ type condition struct {
 	seen  bool
 }
 
-// Since is for a gather that finds a condition true. It returns the time of the first in the unbroken run of gathers
-// that have. That is by this process's clock, so no timestamp of another machine need be compared with it.
+// Since records that the current gather finds the named condition true. It returns the time since which every gather
+// has found it true. The time comes from this process's clock, so callers need not compare another machine's timestamps
+// with that clock.
 func (r *Record) Since(name string) time.Time {
 	if r == nil {
 		return time.Now()
@@ -220,8 +228,8 @@ func (r *Record) EndGather() {
 	}
 }
 
-// finish drops what a key that is done has no more use for.
-func (r *Record) finish() {
+// dropFinishedWork drops the results and the expired inDoubt entries of a key that is done.
+func (r *Record) dropFinishedWork() {
 	r.results = nil
 	r.forgetDoubts(r.clock())
 }

@@ -1,7 +1,6 @@
-// Package engine runs every controller: gather from the cache, decide one Step, apply it under guards, and decide
+// Package engine runs every controller: gather from the cache, decide one Step, apply it with preconditions, and decide
 // again. It is the only place where the reconciler writes to the API server or changes anything in the cloud. It also
-// owns what each controller would otherwise write for itself: waits on the cloud, the record of calls, back-off and
-// events.
+// implements what all controllers need: waiting for the cloud, the record of calls, back-off and events.
 package engine
 
 import (
@@ -32,69 +31,72 @@ const (
 	VerbCall        Verb = "call"
 )
 
-// Step is one decision. It is plain data: making one changes nothing.
+// Step is one decision. It is plain data: creating a Step has no side effects.
 type Step struct {
 	Verb Verb
 	Why  reason.Reason
-	// Old is the object as it was decided on, and New as it should be.
+	// Old is the version of the object that the decision was based on. New is the desired object.
 	Old, New cache.Object
 	Reads    []cache.Ref
-	// ReadUIDs are the objects whose existence a read is to settle.
+	// ReadUIDs are the UIDs of the objects whose existence a read checks.
 	ReadUIDs []types.UID
-	// Until is when a wait ends, if no event ends it first.
+	// Until is when a wait ends, unless the key is woken earlier.
 	Until time.Time
 	// Awaits are the readings of the cloud that end a wait.
 	Awaits []Await
-	// Harm is set on a destructive step, which RestsOn these live reads.
+	// Harm is set on a destructive step. RestsOn lists the live reads that must precede that step.
 	Harm    Harm
 	RestsOn []cache.Ref
-	// Events are raised for a write or a call once it has succeeded, and otherwise at once. Repeats are dropped.
+	// Events are raised once the step has succeeded, or at once if the step ends the pass. Repeats are dropped.
 	Events []Event
 
 	call call
-	// mergesLists is set for a patch whose lists add to those of the object.
+	// mergesLists selects a strategic merge patch, which merges lists instead of replacing them.
 	mergesLists bool
 }
 
-// Event is a reason to put on an object.
+// Event is a reason to report as a Kubernetes event on an object.
 type Event struct {
 	On  cache.Object
 	Why reason.Reason
 }
 
-// Done says that all is as it should be.
+// Done ends the pass because the key needs no more work.
 func Done(why reason.Reason) Step { return Step{Verb: VerbDone, Why: why} }
 
-// Wait says that something else must happen first, and that its event will wake this key.
+// Wait ends the pass because something else must happen first. The watch event for that change must wake the key.
 func Wait(why reason.Reason) Step { return Step{Verb: VerbWait, Why: why} }
 
-// WaitUntil is Wait, with a time at which to decide again regardless.
+// WaitUntil is like Wait, but the key is decided again at the given time even if nothing wakes it.
 func WaitUntil(until time.Time, why reason.Reason) Step {
 	return Step{Verb: VerbWait, Why: why, Until: until}
 }
 
-// Latest returns the last of some moments, such as those that a wait must outlast.
+// Latest returns the latest of the given times.
 func Latest(moments ...time.Time) time.Time { return slices.MaxFunc(moments, time.Time.Compare) }
 
-// Read asks the API server itself. The next gather finds the answers in the cache, and the refs in Pass.Live.
+// Read reads objects live from the API server. The next gather finds the objects in the cache, and the refs in
+// Pass.Live.
 func Read(refs ...cache.Ref) Step {
 	return Step{Verb: VerbRead, Why: reason.Confirming.Withf("reading %v live", refs), Reads: refs}
 }
 
-// ReadByUID is Read for objects that are known by their UIDs. A name's absence says nothing of a UID that became known
-// only after the read began, so the next gather finds these in Pass.Sought.
+// ReadByUID is like Read, and checks whether objects with the given UIDs exist. "Not found" proves nothing about a UID
+// that became known only after the read began. The next gather therefore finds the UIDs that the read covers in
+// Pass.ReadUIDs.
 func ReadByUID(name cache.Ref, uids ...types.UID) Step {
 	step := Read(name)
 	step.ReadUIDs = uids
 	return step
 }
 
-// Create makes an object. If the name is taken, the next gather finds what has it.
+// Create creates an object. If the name is already in use, the next gather finds the existing object.
 func Create(obj cache.Object, why reason.Reason) Step {
 	return Step{Verb: VerbCreate, Why: why, New: obj}
 }
 
-// Patch changes an object, if it is still exactly the version that was decided on. Change is given a copy.
+// Patch changes an object, provided that it still has the same UID and resourceVersion. The change function receives a
+// copy of the object.
 func Patch[T cache.Object](obj T, why reason.Reason, change func(T)) Step {
 	changed := obj.DeepCopyObject().(T)
 	change(changed)
@@ -108,27 +110,29 @@ func PatchStatus[T cache.Object](obj T, why reason.Reason, change func(T)) Step 
 	return step
 }
 
-// SetPodCondition is PatchStatus for one of a pod's conditions. The cache lacks most of the others, and they stay.
+// SetPodCondition is PatchStatus for one of a pod's conditions. It leaves the pod's other conditions unchanged,
+// although the cache does not hold most of them.
 func SetPodCondition(pod *corev1.Pod, condition corev1.PodCondition, why reason.Reason) Step {
 	step := PatchStatus(pod, why, func(pod *corev1.Pod) { pod.Status.Conditions = []corev1.PodCondition{condition} })
 	step.mergesLists = true
 	return step
 }
 
-// Delete deletes an object gracefully, if it is still exactly the version that was decided on, and reads back what is
-// left.
+// Delete deletes an object gracefully, provided that it still has the same UID and resourceVersion. The engine then
+// reads the object again, because it may still be terminating.
 func Delete(obj cache.Object, why reason.Reason) Step {
 	return Step{Verb: VerbDelete, Why: why, Old: obj}
 }
 
-// ForceDelete deletes a pod without waiting for its kubelet. It is guarded by the UID alone, as what justifies it is
-// the state of the pod's machine, and a pod never changes its node.
+// ForceDelete deletes a pod without waiting for its kubelet. The only precondition is the pod's UID. That is enough
+// because the deletion is justified by the state of the pod's machine, and a pod never changes its node.
 func ForceDelete(pod *corev1.Pod, why reason.Reason) Step {
 	return Step{Verb: VerbForceDelete, Why: why, Old: pod}
 }
 
-// Combine returns the first step that does something. If all end the pass, it waits for whichever of them ends first,
-// with all their events, and the reason of the first that is trouble or else of the first that waits.
+// Combine returns the first step that does not end the pass. If all steps end the pass, it merges them into one step
+// that has all their events, and that wakes the key as soon as any of them would. The reason comes from the first wait
+// that is trouble, or else from the first wait.
 func Combine(first Step, others ...Step) Step {
 	joined := first
 	for _, step := range others {
@@ -148,7 +152,7 @@ func Combine(first Step, others ...Step) Step {
 	return joined
 }
 
-// WithEvent puts the step's own reason on objects, as an event (P9).
+// WithEvent reports the step's own reason as an event on each of the objects (P9).
 func (s Step) WithEvent(objects ...cache.Object) Step {
 	for _, obj := range objects {
 		s = s.WithEvents(Event{On: obj, Why: s.Why})
@@ -165,7 +169,7 @@ func (s Step) WithEvents(events ...Event) Step {
 // Ends reports whether the step ends a pass.
 func (s Step) Ends() bool { return s.Verb == VerbDone || s.Verb == VerbWait }
 
-// Target is the object that the step writes, if it is a write.
+// Target returns the object that the step writes, or false if the step is not a write.
 func (s Step) Target() (cache.Ref, bool) {
 	switch {
 	case s.New != nil:

@@ -11,7 +11,7 @@ import (
 	"moorage.dev/moorage/internal/reason"
 )
 
-// waits is what one controller's keys wait for. It feeds the metrics, and no decision.
+// waits tracks why each of a controller's keys is waiting. It is used only for metrics, never for a decision.
 type waits[K comparable] struct {
 	controller string
 	mu         sync.Mutex
@@ -20,12 +20,12 @@ type waits[K comparable] struct {
 
 type wait struct {
 	why reason.Code
-	// began is when the key was last settled, and since when it got this reason.
+	// began is when the key stopped being settled. since is when the key started to wait for the current reason.
 	began, since time.Time
 }
 
-// record notes how a pass that began at start has ended. Acted says that it took a step.
-func (w *waits[K]) record(key K, start time.Time, last Step, err error, acted bool) {
+// recordPass records the outcome of a pass that began at start. acted is true if the pass attempted a write or a call.
+func (w *waits[K]) recordPass(key K, start time.Time, last Step, err error, acted bool) {
 	why := last.Why.Code
 	if err != nil && !why.Trouble {
 		why = reason.Retrying
@@ -39,7 +39,7 @@ func (w *waits[K]) record(key K, start time.Time, last Step, err error, acted bo
 	if err == nil && (last.Verb == VerbDone || why == reason.Settled) {
 		delete(w.open, key)
 		if waited || acted {
-			settling.WithLabelValues(w.controller).Observe(time.Since(earlier.began).Seconds())
+			settleDuration.WithLabelValues(w.controller).Observe(time.Since(earlier.began).Seconds())
 		}
 		return
 	}
@@ -64,7 +64,8 @@ func (w *waits[K]) collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// waitCollector has the collect function of each running controller, by its name. A standby reports no waits.
+// waitCollector maps the name of each running controller to its collect function. A standby runs no controllers, so it
+// reports no waits.
 type waitCollector struct{ sync.Map }
 
 var running = func() *waitCollector {

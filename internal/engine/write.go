@@ -11,8 +11,8 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// write sends a step that is an API write, and records its result in the cache and in live.
-func write(ctx context.Context, api *cache.API, step Step, live cache.Live) error {
+// writeObject sends a step that is an API write, and records the result in the cache and in live.
+func writeObject(ctx context.Context, api *cache.API, step Step, live cache.Live) error {
 	if step.Verb == VerbDelete || step.Verb == VerbForceDelete {
 		if err := api.Client.Delete(ctx, step.Old.DeepCopyObject().(cache.Object), deleteOptions(step)...); err != nil {
 			return err
@@ -21,11 +21,11 @@ func write(ctx context.Context, api *cache.API, step Step, live cache.Live) erro
 	}
 
 	result := step.New.DeepCopyObject().(cache.Object)
-	if err := send(ctx, api.Client, step, result); err != nil {
+	if err := createOrPatch(ctx, api.Client, step, result); err != nil {
 		return err
 	}
 	if result.GetDeletionTimestamp() != nil && len(result.GetFinalizers()) == 0 {
-		// Taking off the last finalizer deletes the object, yet the answer shows it as it was.
+		// Removing the last finalizer deletes the object, but the response still shows the object.
 		return api.Read(ctx, live, cache.RefOf(result))
 	}
 	live[cache.RefOf(result)] = result.GetUID()
@@ -41,7 +41,7 @@ func deleteOptions(step Step) []client.DeleteOption {
 	return []client.DeleteOption{client.Preconditions{UID: uid, ResourceVersion: ptr.To(step.Old.GetResourceVersion())}}
 }
 
-func send(ctx context.Context, c client.Client, step Step, result cache.Object) error {
+func createOrPatch(ctx context.Context, c client.Client, step Step, result cache.Object) error {
 	if step.Verb == VerbCreate {
 		return c.Create(ctx, result)
 	}
@@ -59,13 +59,13 @@ func send(ctx context.Context, c client.Client, step Step, result cache.Object) 
 	return c.Patch(ctx, result, patch)
 }
 
-// outdated reports whether a write failed because the object is not what it was decided on.
+// outdated reports whether a write failed because the object was changed, created or deleted since the decision.
 func outdated(step Step, err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) ||
 		apierrors.IsNotFound(err) && step.Verb != VerbCreate
 }
 
-// refused reports whether the API server turned a write down on its merits.
+// refused reports whether the API server rejected a write as forbidden or invalid.
 func refused(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }

@@ -10,7 +10,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
-// Target is one object. It is watched by name, so RBAC can grant that name alone.
+// Target names one object. The object is watched by name, so RBAC needs to grant access to that name only.
 type Target struct {
 	Client          toolscache.Getter
 	Resource        string

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// Never is the delay after a pass that needs to run again only when the Loop is woken.
+// Never is the delay that a pass returns if it needs to run again only when the Loop is woken.
 const Never = time.Duration(math.MaxInt64)
 
 const (
@@ -33,7 +33,7 @@ func NewLoop() *Loop {
 	return &Loop{workqueue.NewTypedRateLimitingQueue(backOff)}
 }
 
-// Wake asks for another pass. Calls that come close together cause only one.
+// Wake requests another pass. Several calls in quick succession cause only one pass.
 func (l *Loop) Wake() { l.queue.AddAfter(onlyKey{}, shortestDelay) }
 
 // Run calls pass at once, and again after each Wake or after the delay that pass returned, until ctx ends. A pass that

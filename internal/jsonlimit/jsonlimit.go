@@ -1,26 +1,28 @@
-// Package jsonlimit refuses JSON that would take far more memory decoded than it does as text. The three bytes "{},"
-// can stand for a container of 400.
+// Package jsonlimit rejects JSON that would take far more memory when decoded than it does as text. For example, the
+// three bytes "{}," can decode to a Container struct of 400 bytes.
 package jsonlimit
 
 import "fmt"
 
-// Limits are counts of elements: the items of lists, and the members of objects.
+// Limits holds the maximum numbers of elements. An element is an item of a list, or a member of an object.
 type Limits struct {
-	// Outer bounds the items of lists in the outermost OuterDepth levels, and All the elements of any.
+	// Outer limits the list items in the outermost OuterDepth levels. All limits the elements at all levels.
 	Outer, OuterDepth, All int
-	// Objects bounds the JSON objects among them.
+	// Objects limits the number of JSON objects.
 	Objects int
 }
 
-// Object is for one Kubernetes object, whose outer elements are such as a pod's containers and volumes. etcd takes 1.5
-// MiB of protobuf, in which a valid volume takes 13 bytes, any other struct 5, and an empty string 2.
+// Object holds the limits for one Kubernetes object. Its outer list items are, for example, a pod's containers and
+// volumes. The limits follow from what etcd accepts: 1.5 MiB of protobuf, in which a valid volume takes 13 bytes, any
+// other struct 5, and an empty string 2.
 var Object = Limits{Outer: 125_000, OuterDepth: 3, All: 1_000_000, Objects: 400_000}
 
-// Check counts without decoding, and leaves it to the decoder to find bad syntax.
+// Check returns an error if data exceeds the limits. It does not decode data, and leaves syntax errors to the decoder.
 func Check(data []byte, limits Limits) error {
 	var (
 		depth, outer, all, objects int
-		// inList has a bit for each of the outer levels that is a list. A map of strings is cheap, however near the top.
+		// inList has a bit set for each outer level that is a list. Only lists count towards Outer, because a map of strings
+		// takes little memory at any level.
 		inList uint64
 	)
 	for i := 0; i < len(data); i++ {

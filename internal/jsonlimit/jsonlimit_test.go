@@ -25,7 +25,7 @@ func TestLimits(t *testing.T) {
 	}
 }
 
-// A string counts for nothing, whatever is in it, and hides nothing that follows it.
+// The contents of a string are never counted, and a string does not hide the elements that follow it.
 func FuzzStrings(f *testing.F) {
 	f.Add(`\",{[`)
 	f.Fuzz(func(t *testing.T, text string) {

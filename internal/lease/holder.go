@@ -7,8 +7,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Holder returns who holds a Lease that has not run out, or "". It is for commands, and allows twice the Lease's
-// duration for a laptop's clock.
+// Holder returns the identity of a Lease's holder, or "" if the Lease is free or has expired. It is for CLI commands,
+// and allows twice the Lease's duration because a laptop's clock may be wrong.
 func Holder(held *coordinationv1.Lease, now time.Time) string {
 	if held == nil || now.After(heldUntil(held)) {
 		return ""

@@ -1,4 +1,4 @@
-// Package lease runs work only while a Lease is held, and gives each call that Lease's deadline.
+// Package lease runs work only while a Lease is held, and gives each call a deadline before that Lease expires.
 package lease
 
 import (
@@ -18,42 +18,43 @@ import (
 	"moorage.dev/moorage/internal/trigger"
 )
 
-// The stock sidecars' timings.
+// The timings are those of the stock CSI sidecars.
 const (
 	duration      = 15 * time.Second
 	renewDeadline = 10 * time.Second
 	retryPeriod   = 2 * time.Second
-	// margin is how long before the Lease could pass to another that the holder's calls are cut off.
+	// margin is how long before the Lease could pass to another holder that this holder's calls are cancelled.
 	margin = 2 * time.Second
 )
 
-// Lease is one Lease object, and who campaigns for it.
+// Lease names one Lease object, and the identity that tries to acquire it.
 type Lease struct {
 	Client          coordinationv1.LeasesGetter
 	Namespace, Name string
 	Identity        string
-	// HeldByOther is told of each other holder that is seen.
+	// HeldByOther is called whenever a different holder is seen while waiting for the Lease.
 	HeldByOther func(identity string)
 }
 
-// Hold waits for the Lease, never taking it from a live holder, and runs work until it is lost. It then waits again,
-// until ctx ends. The Lease is given up only after work has returned.
+// Hold acquires the Lease, and runs work until the Lease is lost. It repeats that until ctx ends. It never takes the
+// Lease from a live holder, and releases the Lease only after work has returned.
 func (l Lease) Hold(ctx context.Context, work func(context.Context)) error {
 	for ctx.Err() == nil {
-		if err := l.term(ctx, work); err != nil {
+		if err := l.runTerm(ctx, work); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l Lease) term(ctx context.Context, work func(context.Context)) error {
+func (l Lease) runTerm(ctx context.Context, work func(context.Context)) error {
 	lock := &timedLock{Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: l.Namespace, Name: l.Name},
 		Client:     l.Client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: l.Identity},
-	}, beaten: trigger.New()}
-	if !lock.waitUntilFree(ctx, l.HeldByOther) {
+	}, lostRace: trigger.New()}
+	free := lock.waitUntilFree(ctx, l.HeldByOther)
+	if !free {
 		return nil
 	}
 	won := make(chan context.Context, 1)
@@ -68,7 +69,7 @@ func (l Lease) term(ctx context.Context, work func(context.Context)) error {
 		return err
 	}
 
-	// Renewal outlives ctx, so that the Lease covers the work's last steps.
+	// Renewal continues after ctx ends, so that the Lease is still held during the last steps of work.
 	campaign, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() { elector.Run(campaign) })
@@ -80,17 +81,17 @@ func (l Lease) term(ctx context.Context, work func(context.Context)) error {
 		lock.lost.Store(&lost)
 		work(term)
 		end(nil)
-	case <-lock.beaten:
+	case <-lock.lostRace:
 	case <-ctx.Done():
 	}
 	stop()
 	running.Wait()
-	lock.release(ctx)
+	lock.releaseLease(ctx)
 	return nil
 }
 
-// Bound returns a context for one call. It ends before any Lease that ctx runs under could have passed to another,
-// even if this process was frozen and has not noticed yet, and after limit at the latest.
+// Bound returns a context for one call. The context ends after limit at the latest. It also ends before any Lease of
+// ctx could pass to another holder, even if this process was frozen and has not noticed the loss yet.
 func Bound(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	deadline := time.Now().Add(limit)
 	for _, lock := range locksOf(ctx) {
@@ -101,11 +102,12 @@ func Bound(ctx context.Context, limit time.Duration) (context.Context, context.C
 	return context.WithDeadline(ctx, deadline)
 }
 
-// errLost ends a term whose Lease has passed on, or could not be renewed.
+// errLost is the cause with which a term ends if its Lease has passed to another holder, or could not be renewed.
 var errLost = errors.New("the Lease was lost")
 
-// Drain returns a context for a call that should not be cut off halfway. When ctx ends it goes on for up to grace, as
-// the Lease is renewed until the work has returned. If the Lease was lost, it ends at once.
+// Drain returns a context for a call that should not be cancelled halfway. The context lasts for up to grace after ctx
+// ends. That is safe because the Lease is renewed until the work has returned. If the Lease was lost, the context ends
+// at once.
 func Drain(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	draining, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
@@ -130,19 +132,21 @@ func locksOf(ctx context.Context) []*timedLock {
 	return locks
 }
 
-// timedLock notes when the last successful write of the Lease was begun.
+// timedLock is a resource lock that records when the last successful write of the Lease began.
 type timedLock struct {
 	resourcelock.Interface
 	renewed atomic.Pointer[time.Time]
 	lost    atomic.Pointer[func()]
-	// over is a record whose holder can no longer act, and predecessor that holder, once the Lease has been taken from it.
-	over        []byte
-	predecessor atomic.Pointer[string]
-	// beaten tells that another was first to take the Lease.
-	beaten trigger.Trigger
+	// expiredRecord is the raw election record of a holder that can no longer act. predecessor is the identity of that
+	// holder, once the Lease has been taken from it.
+	expiredRecord []byte
+	predecessor   atomic.Pointer[string]
+	// lostRace fires if another candidate acquired the Lease first.
+	lostRace trigger.Trigger
 }
 
-// Get ends the term at once on seeing another holder. The elector alone would go on until its renewals time out.
+// Get reads the Lease, and ends the term at once if the Lease has another holder. client-go's elector would continue
+// until its renewals time out.
 func (t *timedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := t.Interface.Get(ctx)
 	if end := t.lost.Load(); end != nil && err == nil && record.HolderIdentity != t.Identity() {
@@ -150,27 +154,28 @@ func (t *timedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord
 	}
 	if t.renewed.Load() == nil {
 		t.predecessor.Store(nil)
-		if err == nil && bytes.Equal(raw, t.over) {
-			// The elector would count the Lease's duration afresh. Its write is still guarded by this read's resourceVersion.
+		if err == nil && bytes.Equal(raw, t.expiredRecord) {
+			// Report the Lease as free. Otherwise the elector would wait for the Lease's full duration again. The elector's
+			// write is still guarded by the resourceVersion of this read.
 			t.predecessor.Store(new(record.HolderIdentity))
 			record.HolderIdentity = ""
 		}
 		if err == nil && record.HolderIdentity != "" && record.HolderIdentity != t.Identity() {
-			t.beaten.Fire()
+			t.lostRace.Fire()
 		}
 	}
 	return record, raw, err
 }
 
 func (t *timedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return t.timed(func() error { return t.Interface.Create(ctx, record) })
+	return t.recordRenewal(func() error { return t.Interface.Create(ctx, record) })
 }
 
 func (t *timedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return t.timed(func() error { return t.Interface.Update(ctx, record) })
+	return t.recordRenewal(func() error { return t.Interface.Update(ctx, record) })
 }
 
-func (t *timedLock) timed(write func() error) error {
+func (t *timedLock) recordRenewal(write func() error) error {
 	began := time.Now()
 	err := write()
 	if err == nil {
@@ -179,8 +184,9 @@ func (t *timedLock) timed(write func() error) error {
 	return err
 }
 
-// release spares the successor the wait for the Lease to run out. If it fails, the Lease runs out.
-func (t *timedLock) release(ctx context.Context) {
+// releaseLease frees the Lease, so that the next leader need not wait for it to expire. Errors are ignored, because the
+// Lease then expires anyway.
+func (t *timedLock) releaseLease(ctx context.Context) {
 	if t.renewed.Load() == nil {
 		return
 	}

@@ -21,10 +21,12 @@ import (
 	"moorage.dev/moorage/internal/trigger"
 )
 
-// A rival is a live Lease that has the name of a sidecar's Lease, in another namespace than the one where Moorage takes
-// it. Its holder is not kept out by Moorage's Lease, so Moorage must leave the work to it (P10).
+// A rival is a live Lease that has the same name as a sidecar's Lease, but is in a different namespace from the Lease
+// that Moorage acquires. Moorage's Lease does not exclude the rival's holder, so Moorage must leave the work to that
+// holder (P10).
 
-// selectName selects the Leases of one name, which RBAC can grant in all namespaces without granting any others.
+// selectName selects Leases by name. RBAC can grant access to one name in all namespaces, without granting access to
+// any other Lease.
 func selectName(name string) fields.Selector {
 	return fields.OneTermEqualSelector("metadata.name", name)
 }
@@ -40,7 +42,7 @@ func ListNamed(ctx context.Context, c client.Reader, name string) ([]*coordinati
 	return all, err
 }
 
-// FindRival returns the rival of a Lease that comes first by namespace, or nil. It is for commands.
+// FindRival returns the rival of the Lease own whose namespace sorts first, or nil. It is for CLI commands.
 func FindRival(own types.NamespacedName, all []*coordinationv1.Lease, now time.Time) *coordinationv1.Lease {
 	rivals := slices.DeleteFunc(slices.Clone(all), func(other *coordinationv1.Lease) bool {
 		return other.Name != own.Name || other.Namespace == own.Namespace || Holder(other, now) == ""
@@ -51,13 +53,13 @@ func FindRival(own types.NamespacedName, all []*coordinationv1.Lease, now time.T
 	return slices.MinFunc(rivals, func(a, b *coordinationv1.Lease) int { return cmp.Compare(a.Namespace, b.Namespace) })
 }
 
-// WhileUnrivalled runs work while the Lease has no rival, until ctx ends. Work begins only once all namespaces have
-// been read, and its context ends when a rival appears. While work waits, report runs instead, and is given the first
-// rival.
+// WhileUnrivalled runs work while the Lease has no rival, until ctx ends. It starts work only after the Leases in all
+// namespaces have been listed, and cancels the context of work when a rival appears. While there is a rival, it runs
+// report instead, with the rival whose namespace sorts first.
 func (l Lease) WhileUnrivalled(
 	ctx context.Context, report func(context.Context, *coordinationv1.Lease), work func(context.Context),
 ) {
-	rivals := &rivalWatch{own: l.Namespace, changed: trigger.New(), byNamespace: map[string]sighting{}}
+	rivals := &rivalWatch{ownNamespace: l.Namespace, changed: trigger.New(), byNamespace: map[string]observedLease{}}
 	var running sync.WaitGroup
 	defer running.Wait()
 	informer := rivals.newInformer(l)
@@ -67,13 +69,14 @@ func (l Lease) WhileUnrivalled(
 	case <-ctx.Done():
 	}
 	for ctx.Err() == nil {
-		if rivals.waitUntilNone(ctx, report) {
+		waited := rivals.waitUntilNone(ctx, report)
+		if waited {
 			ctx = context.WithValue(ctx, rivalledKey{}, true)
 		}
 		term, end := context.WithCancel(ctx)
 		var watching sync.WaitGroup
 		watching.Go(func() {
-			rivals.waitUntilOne(term)
+			rivals.waitForRival(term)
 			end()
 		})
 		work(term)
@@ -86,22 +89,23 @@ func (l Lease) WhileUnrivalled(
 // rivalledKey marks a context under which a rival may have acted since the outer Lease was won.
 type rivalledKey struct{}
 
-// rivalWatch has the Leases of one name in all other namespaces.
+// rivalWatch tracks the Leases of one name in all namespaces except ownNamespace.
 type rivalWatch struct {
-	own     string
-	changed trigger.Trigger
+	ownNamespace string
+	changed      trigger.Trigger
 
 	mu          sync.Mutex
-	byNamespace map[string]sighting
+	byNamespace map[string]observedLease
 }
 
-type sighting struct {
+type observedLease struct {
 	lease *coordinationv1.Lease
-	// renewedAt is when this process saw the Lease change, or zero. It makes up for a holder whose clock is behind.
+	// renewedAt is when this process last saw the Lease's renewTime change, or zero. It keeps the Lease live even if the
+	// holder's clock is behind.
 	renewedAt time.Time
 }
 
-func (s sighting) liveUntil() time.Time {
+func (s observedLease) liveUntil() time.Time {
 	if ptr.Deref(s.lease.Spec.HolderIdentity, "") == "" {
 		return time.Time{}
 	}
@@ -123,19 +127,19 @@ func (w *rivalWatch) newInformer(l Lease) toolscache.Controller {
 			},
 		},
 		Handler: toolscache.ResourceEventHandlerFuncs{
-			AddFunc:    func(obj any) { w.note(obj.(*coordinationv1.Lease)) },
-			UpdateFunc: func(_, obj any) { w.note(obj.(*coordinationv1.Lease)) },
+			AddFunc:    func(obj any) { w.recordLease(obj.(*coordinationv1.Lease)) },
+			UpdateFunc: func(_, obj any) { w.recordLease(obj.(*coordinationv1.Lease)) },
 			DeleteFunc: func(obj any) {
-				name, _ := toolscache.DeletionHandlingObjectToName(obj) // It fails only for what is no object.
-				w.forget(name.Namespace)
+				name, _ := toolscache.DeletionHandlingObjectToName(obj) // This fails only if obj is not an API object.
+				w.forgetLease(name.Namespace)
 			},
 		},
 	})
 	return informer
 }
 
-func (w *rivalWatch) note(lease *coordinationv1.Lease) {
-	if lease.Namespace == w.own {
+func (w *rivalWatch) recordLease(lease *coordinationv1.Lease) {
+	if lease.Namespace == w.ownNamespace {
 		return
 	}
 	w.mu.Lock()
@@ -149,14 +153,14 @@ func (w *rivalWatch) note(lease *coordinationv1.Lease) {
 	w.changed.Fire()
 }
 
-func (w *rivalWatch) forget(namespace string) {
+func (w *rivalWatch) forgetLease(namespace string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.byNamespace, namespace)
 	w.changed.Fire()
 }
 
-// findLive returns the rival that comes first by namespace, or nil.
+// findLive returns the rival whose namespace sorts first, or nil.
 func (w *rivalWatch) findLive() (first *coordinationv1.Lease) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -168,8 +172,8 @@ func (w *rivalWatch) findLive() (first *coordinationv1.Lease) {
 	return first
 }
 
-// waitUntilNone returns true if it had to wait. It checks only once in a while, so a Lease that flaps cannot make the
-// work start over at its own pace.
+// waitUntilNone waits until there is no rival, and reports whether it had to wait. It checks only once per retryPeriod,
+// so that a flapping Lease cannot restart the work more often than that.
 func (w *rivalWatch) waitUntilNone(ctx context.Context, report func(context.Context, *coordinationv1.Lease)) bool {
 	rival := w.findLive()
 	if rival == nil {
@@ -180,13 +184,13 @@ func (w *rivalWatch) waitUntilNone(ctx context.Context, report func(context.Cont
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reporting.Go(func() { report(ctx, rival) })
+	noRival := func(context.Context) (bool, error) { return w.findLive() == nil, nil }
 	// This fails only when ctx ends, which the caller checks.
-	_ = wait.PollUntilContextCancel(ctx, retryPeriod, false,
-		func(context.Context) (bool, error) { return w.findLive() == nil, nil })
+	_ = wait.PollUntilContextCancel(ctx, retryPeriod, false, noRival)
 	return true
 }
 
-func (w *rivalWatch) waitUntilOne(ctx context.Context) {
+func (w *rivalWatch) waitForRival(ctx context.Context) {
 	for w.findLive() == nil && ctx.Err() == nil {
 		select {
 		case <-w.changed:

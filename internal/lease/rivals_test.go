@@ -25,9 +25,9 @@ func heldIn(namespace, holder string, age time.Duration) *coordinationv1.Lease {
 }
 
 func newRivalWatch(versions ...*coordinationv1.Lease) *rivalWatch {
-	w := &rivalWatch{own: "own", changed: trigger.New(), byNamespace: map[string]sighting{}}
+	w := &rivalWatch{ownNamespace: "own", changed: trigger.New(), byNamespace: map[string]observedLease{}}
 	for _, version := range versions {
-		w.note(version)
+		w.recordLease(version)
 	}
 	return w
 }

@@ -34,7 +34,8 @@ func (s Style) Paint(colour Colour, text string) string {
 	return "\x1b[" + string(colour) + "m" + text + "\x1b[0m"
 }
 
-// Printable escapes whatever could steer a terminal. Messages quote text that tenants and clouds have written.
+// Printable escapes the characters that could control a terminal. That is needed because messages quote text that
+// tenants and clouds have written.
 func Printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -47,7 +48,7 @@ func Printable(text string) string {
 	return out.String()
 }
 
-// WriteTable aligns its columns.
+// WriteTable writes rows in aligned columns. It escapes the cells in place.
 func WriteTable(out *strings.Builder, rows [][]string) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
@@ -59,7 +60,7 @@ func WriteTable(out *strings.Builder, rows [][]string) {
 	table.Flush()
 }
 
-// WriteNotes ends an answer with what limits it.
+// WriteNotes writes the caveats that follow a command's output.
 func WriteNotes(out *strings.Builder, notes []string) {
 	for _, note := range notes {
 		fmt.Fprintf(out, "\nNote: %s\n", Printable(note))
@@ -74,7 +75,7 @@ func Age(since, now time.Time) string {
 	return duration.HumanDuration(max(0, now.Sub(since)))
 }
 
-// Some lists the first few names, and counts the rest.
+// Some lists the first few names in alphabetical order, and counts the rest. It sorts names in place.
 func Some(names []string) string {
 	const most = 5
 	slices.Sort(names)

@@ -1,5 +1,5 @@
-// Package memo keeps what was worked out from an object for as long as that object lives. Cached objects never change
-// in place, so nothing has to be invalidated.
+// Package memo caches a value derived from an object until that object is garbage collected. Cached objects are never
+// changed in place, so nothing has to be invalidated.
 package memo
 
 import (
@@ -8,7 +8,8 @@ import (
 	"weak"
 )
 
-// Of returns a function that calls derive once for each object. What derive returns must not point to the object.
+// Of returns a function that calls derive once for each object. The result of derive must not point to the object, or
+// the object would never be garbage collected.
 func Of[T, V any](derive func(*T) V) func(*T) V {
 	var kept sync.Map
 	return func(obj *T) V {

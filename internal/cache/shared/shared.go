@@ -1,5 +1,5 @@
-// Package shared lets callers that wait at the same time share one read. Unlike singleflight, it never gives a caller
-// the answer of a read that began before its call.
+// Package shared lets concurrent callers share one read. Unlike singleflight, it never gives a caller the result of a
+// read that began before the caller's call.
 package shared
 
 import (
@@ -7,25 +7,26 @@ import (
 	"sync"
 )
 
-// Reads has one read under way for each key at most. The zero value is ready for use.
+// Reads runs at most one read at a time for each key. The zero value is ready for use.
 type Reads[K comparable] struct {
 	mu    sync.Mutex
-	byKey map[K]*line
+	byKey map[K]*callerQueue
 }
 
-// line is the callers of one key.
-type line struct {
-	// turn is held during a read, and guards ended and err.
+// callerQueue is the state that the callers of one key share.
+type callerQueue struct {
+	// turn is a lock that is held during a read. It guards ended and err.
 	turn chan struct{}
-	// begun counts the reads, and ended is the number of the one that gave err.
+	// callers counts the calls of Do in progress. begun counts the reads that have started, and ended is the number of the
+	// read that returned err.
 	callers, begun, ended int
 	err                   error
 }
 
-// Do returns the result of a read that began after the call: its own, or another caller's.
+// Do returns the result of a read that began after Do was called. The read may be another caller's.
 func (r *Reads[K]) Do(ctx context.Context, key K, read func(context.Context) error) error {
-	l, before := r.join(key)
-	defer r.leave(key, l)
+	l, before := r.addCaller(key)
+	defer r.removeCaller(key, l)
 	select {
 	case l.turn <- struct{}{}:
 		defer func() { <-l.turn }()
@@ -40,28 +41,28 @@ func (r *Reads[K]) Do(ctx context.Context, key K, read func(context.Context) err
 	number := l.begun
 	r.mu.Unlock()
 	err := read(ctx)
-	if ctx.Err() == nil { // The others may have more time.
+	if ctx.Err() == nil { // Do not share a cancelled read: other callers may have later deadlines.
 		l.ended, l.err = number, err
 	}
 	return err
 }
 
-func (r *Reads[K]) join(key K) (l *line, begun int) {
+func (r *Reads[K]) addCaller(key K) (l *callerQueue, begun int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byKey == nil {
-		r.byKey = map[K]*line{}
+		r.byKey = map[K]*callerQueue{}
 	}
 	l = r.byKey[key]
 	if l == nil {
-		l = &line{turn: make(chan struct{}, 1)}
+		l = &callerQueue{turn: make(chan struct{}, 1)}
 		r.byKey[key] = l
 	}
 	l.callers++
 	return l, l.begun
 }
 
-func (r *Reads[K]) leave(key K, l *line) {
+func (r *Reads[K]) removeCaller(key K, l *callerQueue) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	l.callers--
