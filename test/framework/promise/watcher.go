@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"moorage.dev/moorage/test/framework/apiproxy"
 	"moorage.dev/moorage/test/framework/fakecloud"
@@ -141,8 +142,13 @@ func (e exempting) RoundTrip(raw *http.Request) (*http.Response, error) {
 // whenCaughtUp runs f, with the lock held, once the watcher has seen every change made before this call.
 func (w *Watcher) whenCaughtUp(f func()) {
 	revision, err := currentRevision(w.ctx, w.options.EtcdURL)
-	if err != nil {
-		return // the watch has ended too, and reports why
+	for err != nil { // One failed request must not skip a check.
+		select {
+		case <-w.done:
+			return // The watch has reported why it ended.
+		case <-time.After(100 * time.Millisecond):
+			revision, err = currentRevision(w.ctx, w.options.EtcdURL)
+		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
