@@ -21,7 +21,8 @@ var (
 		"VolumeAttachments, by state: attaching, attached or detaching. Every replica reports all.", []string{"state"}, nil)
 )
 
-// objectCounts stands in for the counts that kube-controller-manager stops giving in replace mode.
+// objectCounts exports object counts, to replace the metrics that kube-controller-manager no longer has in replace
+// mode.
 type objectCounts struct{ cluster atomic.Pointer[cache.Cluster] }
 
 var counts objectCounts
@@ -39,15 +40,15 @@ func (o *objectCounts) Collect(out chan<- prometheus.Metric) {
 	if c == nil {
 		return
 	}
-	count(out, volumesByPhase, c.Volumes, func(pv *corev1.PersistentVolume) string {
+	collectCounts(out, volumesByPhase, c.Volumes, func(pv *corev1.PersistentVolume) string {
 		if pv.Name == volume.ProbeName {
 			return ""
 		}
 		return string(pv.Status.Phase)
 	}, "Pending", "Available", "Bound", "Released", "Failed")
-	count(out, claimsByPhase, c.Claims,
+	collectCounts(out, claimsByPhase, c.Claims,
 		func(claim *corev1.PersistentVolumeClaim) string { return string(claim.Status.Phase) }, "Pending", "Bound", "Lost")
-	count(out, attachments, c.Attachments, func(va *storagev1.VolumeAttachment) string {
+	collectCounts(out, attachments, c.Attachments, func(va *storagev1.VolumeAttachment) string {
 		switch {
 		case va.DeletionTimestamp != nil:
 			return "detaching"
@@ -59,7 +60,7 @@ func (o *objectCounts) Collect(out chan<- prometheus.Metric) {
 	}, "attaching", "attached", "detaching")
 }
 
-func count[T cache.Pointer](
+func collectCounts[T cache.Pointer](
 	out chan<- prometheus.Metric, desc *prometheus.Desc, store *cache.Store[T], labelOf func(T) string, labels ...string,
 ) {
 	tally := map[string]float64{}

@@ -18,9 +18,9 @@ import (
 	"moorage.dev/moorage/reconciler/undelete"
 )
 
-// duties is all that a leader does with these settings.
-func (t terms) duties(settings *config.Run) duty.Run {
-	// Where stock's binder or attach controller turns out to be on, those of inPlaceOfStock stop.
+// buildDuties returns everything that a leader runs with these settings.
+func (t terms) buildDuties(settings *config.Run) duty.Run {
+	// The duties in inPlaceOfStock stop if stock's binder or attach controller turns out to be running.
 	var always, inPlaceOfStock []duty.Run
 
 	switch {
@@ -51,7 +51,8 @@ func (t terms) duties(settings *config.Run) duty.Run {
 		always = append(always, cloudsync.Run(attacher))
 	}
 
-	// Where they are not named, failover and fence only report, and undelete clears up after itself.
+	// These three run even if --duties does not name them. Failover and fence then only report, and undelete only cleans
+	// up.
 	named := func(name config.Duty, run duty.Run) duty.Run {
 		if settings.Does(name) {
 			return withActiveMetric(name, run)

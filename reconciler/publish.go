@@ -16,8 +16,8 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// publisher keeps the leader's settings where the commands on a laptop find them, and why its duties are stopped if
-// they are.
+// publisher stores the leader's settings in a ConfigMap for the CLI to read. If the duties are stopped, it also stores
+// the cause.
 type publisher struct {
 	*engine.Controller[string, publishedSnapshot]
 	stopped atomic.Pointer[string]
@@ -54,7 +54,7 @@ func newPublisher(ctx context.Context, env duty.Env) *publisher {
 	return p
 }
 
-// setStopped takes nil once the duties go on.
+// setStopped publishes why the duties are stopped. Pass nil once they resume.
 func (p *publisher) setStopped(cause *string) {
 	p.stopped.Store(cause)
 	p.Wake(published.ConfigMapName)

@@ -26,12 +26,12 @@ import (
 type Options struct {
 	Settings *config.Run
 	API      *cache.API
-	// Cloud is nil for none.
+	// Cloud is nil if no cloud is configured.
 	Cloud cloud.Provider
 }
 
-// Setup adds the reconciler to a manager. It elects its own leader, so that a replica that loses the Lease goes on
-// serving the webhook and the extender.
+// Setup adds the reconciler to a manager. The reconciler does its own leader election, so that a replica that loses the
+// Lease continues to serve the webhook and the extender.
 func Setup(mgr manager.Manager, options Options) error {
 	core, err := corev1.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
@@ -64,7 +64,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		select {
 		case <-options.API.Synced():
 			counts.cluster.Store(options.API.Cluster)
-			terms.asLeader(safeguard.Protect(restores, terms.duties(options.Settings)))(ctx, env)
+			terms.asLeader(safeguard.Protect(restores, terms.buildDuties(options.Settings)))(ctx, env)
 		case <-ctx.Done():
 		}
 		return nil

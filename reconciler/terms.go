@@ -26,7 +26,7 @@ var dutyActive = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpt
 	Help: "1 while this replica does a duty, and 0 while it is named but waits for a Lease or has been stopped.",
 }, []string{"duty"})
 
-// terms confines duties to the times when this process alone may do them.
+// terms runs duties only while this process holds the Leases that they need.
 type terms struct {
 	leases   coordinationv1.LeasesGetter
 	events   corev1.EventsGetter
@@ -39,12 +39,13 @@ func (t terms) asLeader(run duty.Run) duty.Run {
 			t.withEvents(whileCacheIsCurrent(run))(ctx, env)
 			return
 		}
-		t.holding(ctx, env, env.Settings.Namespace, config.LeaderLease, t.withEvents(whileCacheIsCurrent(caughtUp(run))))
+		term := t.withEvents(whileCacheIsCurrent(afterCatchUp(run)))
+		t.runUnderLease(ctx, env, env.Settings.Namespace, config.LeaderLease, term)
 	}
 }
 
-// withEvents sends events only under the Lease. A former leader's late event would hide the cause that the next has
-// named (P9).
+// withEvents sends events only while the Lease is held. A former leader's late event would hide the cause that the new
+// leader has reported (P9).
 func (t terms) withEvents(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
 		env.Events = engine.NewEvents(ctx, t.events)
@@ -52,8 +53,8 @@ func (t terms) withEvents(run duty.Run) duty.Run {
 	}
 }
 
-// whileCacheIsCurrent stops the duties for as long as a watch is down, says so, and then begins a new term. A duty that
-// went on would seem to be at work, and decide on a cluster that is no longer there.
+// whileCacheIsCurrent stops the duties while a watch is down, publishes the cause, and then begins a new term. A duty
+// that kept running would look healthy, but would decide on stale objects.
 func whileCacheIsCurrent(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
 		log, publisher := logr.FromContextOrDiscard(ctx), newPublisher(ctx, env)
@@ -79,13 +80,14 @@ func whileCacheIsCurrent(run duty.Run) duty.Run {
 	}
 }
 
-// inPlaceOfSidecar runs a duty only under the stock sidecar's own Lease, the one thing that keeps that sidecar out
-// (P10). A sidecar that keeps its Lease in another namespace cannot be kept out, so the duty waits for it.
+// inPlaceOfSidecar runs a duty only while holding the stock sidecar's own Lease, because nothing else stops that
+// sidecar from acting (P10). A sidecar whose Lease is in another namespace cannot be stopped this way, so the duty
+// waits while that Lease is held.
 func (t terms) inPlaceOfSidecar(name config.Duty, run duty.Run) duty.Run {
 	active := withActiveMetric(name, run)
 	return func(ctx context.Context, env duty.Env) {
 		held := env.Settings.SidecarLease(name, env.Cloud.Driver())
-		hold := func(ctx context.Context) { t.holding(ctx, env, held.Namespace, held.Name, caughtUp(active)) }
+		hold := func(ctx context.Context) { t.runUnderLease(ctx, env, held.Namespace, held.Name, afterCatchUp(active)) }
 		if env.Settings.IgnoreOtherSidecarLeases {
 			hold(ctx)
 			return
@@ -99,7 +101,7 @@ func (t terms) inPlaceOfSidecar(name config.Duty, run duty.Run) duty.Run {
 	}
 }
 
-func (t terms) holding(ctx context.Context, env duty.Env, namespace, name string, run duty.Run) {
+func (t terms) runUnderLease(ctx context.Context, env duty.Env, namespace, name string, run duty.Run) {
 	log := logr.FromContextOrDiscard(ctx).WithValues("lease", namespace+"/"+name)
 	held := lease.Lease{
 		Client: t.leases, Namespace: namespace, Name: name, Identity: t.identity,
@@ -116,8 +118,8 @@ func (t terms) holding(ctx context.Context, env duty.Env, namespace, name string
 	}
 }
 
-// caughtUp runs a duty once the cache has the final writes of the Lease's last holder.
-func caughtUp(run duty.Run) duty.Run {
+// afterCatchUp runs a duty once the cache has the final writes of the Lease's previous holder.
+func afterCatchUp(run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
 		if lease.Inherited(ctx) {
 			run(ctx, env)
@@ -136,7 +138,7 @@ func caughtUp(run duty.Run) duty.Run {
 	}
 }
 
-// withActiveMetric shows in a metric whether a duty is being done.
+// withActiveMetric sets the moorage_duty_active metric to 1 while a duty runs.
 func withActiveMetric(name config.Duty, run duty.Run) duty.Run {
 	active := dutyActive.WithLabelValues(string(name))
 	return func(ctx context.Context, env duty.Env) {

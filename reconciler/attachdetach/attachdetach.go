@@ -1,7 +1,8 @@
 // Package attachdetach decides, in replace mode and for every CSI driver, which disks belong on which nodes.
 //
-// The worker of a disk creates its VolumeAttachments, and marks those that should go. The worker of a node derives
-// volumesAttached from them, and deletes the marked ones. An attacher, stock's or Moorage's, carries them out.
+// A disk's worker creates the disk's VolumeAttachments, and marks those that should be deleted. A node's worker
+// computes the Node's volumesAttached from the VolumeAttachments, and deletes the marked ones. An attacher, stock's or
+// Moorage's, does the attach and the detach.
 package attachdetach
 
 import (
@@ -20,7 +21,7 @@ const (
 	workers = 16
 )
 
-// Run decides attachments until ctx ends.
+// Run runs the disk, node and pod controllers until ctx ends.
 func Run(ctx context.Context, env duty.Env) {
 	g := &Gatherer{Cluster: env.API.Cluster, ForceAfter: env.Settings.ForceDetachAfter}
 	decideDisk := func(s DiskSnapshot, now time.Time) engine.Step {
@@ -55,10 +56,10 @@ func Run(ctx context.Context, env duty.Env) {
 	running.Wait()
 }
 
-// Gatherer reads the snapshots. It has no memory.
+// Gatherer builds the snapshots. It keeps no state.
 type Gatherer struct {
 	Cluster    *cache.Cluster
 	ForceAfter time.Duration
-	// CloudDriver is the driver whose machines the cloud can be asked about, or "".
+	// CloudDriver is the CSI driver of the configured cloud, or "" if there is no cloud.
 	CloudDriver cloud.Driver
 }

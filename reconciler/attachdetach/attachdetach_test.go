@@ -58,7 +58,7 @@ func newWorld() *world {
 	w.pv = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
 	w.pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "data", UID: "claim"}
 	w.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: string(disk.Driver), VolumeHandle: disk.Handle}
-	w.va = attachmentFor(PodRequest{Use: cache.Use{ClaimName: "data", Volume: w.pv, Disk: disk}, Node: w.a})
+	w.va = newAttachment(PodRequest{Use: cache.Use{ClaimName: "data", Volume: w.pv, Disk: disk}, Node: w.a})
 	w.va.Annotations[volume.AnnInstance], w.va.Status.Attached, w.va.CreationTimestamp = "i-a", true, metav1.NewTime(now)
 	return w
 }
@@ -377,7 +377,7 @@ func TestP6ANewLeaderWaitsOnlyForAPatchThatCouldListADisk(t *testing.T) {
 
 func TestAPodWithMoreInlineDisksThanAnyMachineTakes(t *testing.T) {
 	for count, want := range map[int]engine.Verb{
-		mostInlineDisks: engine.VerbCreate, mostInlineDisks + 1: engine.VerbDone,
+		maxInlineDisks: engine.VerbCreate, maxInlineDisks + 1: engine.VerbDone,
 	} {
 		w := newWorld()
 		w.va, w.pod.Spec.Volumes, w.pod.Status.Phase = nil, nil, corev1.PodPending

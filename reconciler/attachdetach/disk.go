@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	// askAgainAfter is how often the cloud is asked about a machine that runs without a Node. No event tells when it
-	// stops.
-	askAgainAfter = 15 * time.Second
-	// powerAge is how old a reading of a machine's power may be when a disk is forced off it.
-	powerAge = 5 * time.Second
+	// powerPollInterval is how often the cloud is asked about a machine that runs without a Node. Polling is needed
+	// because no event reports that the machine has stopped.
+	powerPollInterval = 15 * time.Second
+	// maxPowerReadingAge is how old a reading of a machine's power state may be when a disk is force-detached.
+	maxPowerReadingAge = 5 * time.Second
 )
 
-// DecideDisk returns the next step for a disk. When that ends the pass, its events say what each pod waits for.
+// DecideDisk returns the next step for a disk. If the step ends the pass, its events say what each pod waits for.
 func DecideDisk(s DiskSnapshot, now time.Time) engine.Step {
 	step := engine.Done(reason.Settled.Withf("disk %s is where its pods are", s.Disk))
 	for _, a := range s.Attachments {
@@ -36,7 +36,7 @@ func DecideDisk(s DiskSnapshot, now time.Time) engine.Step {
 	return step
 }
 
-// DecideAttachment decides whether an attachment stays.
+// DecideAttachment decides whether to keep a VolumeAttachment or to mark it for detach.
 func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) engine.Step {
 	node := a.Spec.NodeName
 	switch {
@@ -45,52 +45,53 @@ func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) engine.Step 
 	case a.deleting():
 		return awaitDetach(a, now)
 	case a.Node == nil:
-		return s.withoutNode(a, now)
+		return s.decideWithoutNode(a, now)
 	case !volume.GoneSince(a.VolumeAttachment).IsZero() || !volume.SameNode(a.VolumeAttachment, a.Node):
-		return engine.Patch(a.VolumeAttachment, reason.NodeBack.Withf("node %q is back, and is the machine that has disk %s",
-			node, a.Disk), func(va *storagev1.VolumeAttachment) {
+		why := reason.NodeBack.Withf("node %q is back, and is the machine that has disk %s", node, a.Disk)
+		return engine.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeUID, string(a.Node.UID))
 			delete(va.Annotations, volume.AnnNodeGoneSince)
 		})
 	case a.waitsOnOldVolume() && s.neededThroughAnotherVolume(a):
-		return markForDetach(a, volume.Unused,
-			reason.DetachRequested.Withf("the attachment of disk %s to node %q names a volume that is gone, and is made anew",
-				a.Disk, node))
+		why := reason.DetachRequested.Withf(
+			"the attachment of disk %s to node %q names a volume that is gone, and is made anew", a.Disk, node)
+		return markForDetach(a, volume.Unused, why)
 	case slices.ContainsFunc(s.Requests, a.IsFor):
 		return clearMark(a, engine.Done(reason.Settled.Withf("a pod on node %q needs disk %s", node, a.Disk)))
 	case !a.inUse() && now.Before(a.ReportDue) && !volume.OutOfService(a.Node):
-		return clearMark(a,
-			engine.WaitUntil(a.ReportDue,
-				reason.StillMounted.Withf("node %q has just come back, and has yet to say whether disk %s is mounted",
-					node, a.Disk)))
+		why := reason.StillMounted.Withf(
+			"node %q has just come back, and has yet to say whether disk %s is mounted", node, a.Disk)
+		return clearMark(a, engine.WaitUntil(a.ReportDue, why))
 	case !a.inUse():
 		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("no pod on node %q needs disk %s", node, a.Disk))
 	case volume.Machine{Node: a.Node}.MayForce(s.ForceAfter, now):
 		return markForDetach(a, volume.Forced,
 			reason.DetachForced.Withf("disk %s is taken from node %q, which is tainted out of service", a.Disk, node))
 	default:
-		return clearMark(a, engine.Wait(whyMounted(a))) // P5: time alone never takes a disk from a Node that exists.
+		return clearMark(a, engine.Wait(whyMounted(a))) // P5: no timeout detaches a disk from a Node that exists.
 	}
 }
 
-// neededThroughAnotherVolume reports whether pods wait for an attachment, and none of them through the PV that it
-// names.
+// neededThroughAnotherVolume reports whether pods wait for a VolumeAttachment, but none of them uses the PV that the
+// VolumeAttachment names.
 func (s DiskSnapshot) neededThroughAnotherVolume(a Attachment) bool {
 	throughItsOwn := func(w PodRequest) bool { return a.IsFor(w) && w.Volume.Name == *a.Spec.Source.PersistentVolumeName }
 	return slices.ContainsFunc(s.Requests, a.IsFor) && !slices.ContainsFunc(s.Requests, throughItsOwn)
 }
 
-// withoutNode decides on an attachment whose Node is gone, and with it the kubelet's word on what it has mounted.
-func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) engine.Step {
+// decideWithoutNode decides on a VolumeAttachment whose Node is gone. Without the Node, there is no volumesInUse to
+// show what the kubelet has mounted.
+func (s DiskSnapshot) decideWithoutNode(a Attachment, now time.Time) engine.Step {
 	node, since := a.Spec.NodeName, volume.GoneSince(a.VolumeAttachment)
 	machine := volume.Machine{GoneSince: since}
-	if a.runs() {
-		machine.Power = power.Running // The cloud's word only ever holds a disk here. Acting on "off" is the failover duty.
+	if a.machineRuns() {
+		// Here the cloud's answer can only prevent a detach. Only the failover duty acts on a machine that is off.
+		machine.Power = power.Running
 	}
 	if a.deletedUnconfirmed() {
 		machine.Power = power.Unconfirmed
 	}
-	answered := a.Instance == "" || a.Machine.Err == nil && a.Machine.At.After(now.Add(-powerAge))
+	answered := a.Instance == "" || a.Machine.Err == nil && a.Machine.At.After(now.Add(-maxPowerReadingAge))
 	switch deadline := since.Add(s.ForceAfter); {
 	case a.neverSent():
 		return markForDetach(a, volume.Unused,
@@ -98,7 +99,7 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) engine.Step {
 	case since.IsZero():
 		return engine.Patch(a.VolumeAttachment, reason.NodeGone.Withf("node %q, which has disk %s, is gone", node, a.Disk),
 			func(va *storagev1.VolumeAttachment) {
-				// Rounding up keeps the wait from being cut short.
+				// Round up to a whole second, so that the wait is never shortened.
 				metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeGoneSince,
 					now.Add(time.Second-1).UTC().Format(time.RFC3339))
 				delete(va.Annotations, volume.AnnDetaching)
@@ -108,28 +109,29 @@ func (s DiskSnapshot) withoutNode(a Attachment, now time.Time) engine.Step {
 			"node %q has registered again under another ID, and still runs a pod with disk %s. "+
 				"The disk is attached anew once that pod is deleted", node, a.Disk)))
 	case a.deletedUnconfirmed() && volume.VouchedOff(a.VolumeAttachment):
-		return markForDetach(a, volume.Forced,
-			reason.DetachForced.Withf("disk %s is taken from node %q, whose machine is off according to the annotation %s",
-				a.Disk, node, volume.AnnMachineOff))
+		why := reason.DetachForced.Withf("disk %s is taken from node %q, whose machine is off according to the annotation %s",
+			a.Disk, node, volume.AnnMachineOff)
+		return markForDetach(a, volume.Forced, why)
 	case s.ForceAfter == volume.Never:
-		return clearMark(a,
-			engine.Wait(reason.NodeGone.Withf(
-				"node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never. "+
-					"Once you are sure that the machine is off: kubectl delete volumeattachment %s", node, a.Disk, a.Name)))
+		why := reason.NodeGone.Withf(
+			"node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never. "+
+				"Once you are sure that the machine is off: kubectl delete volumeattachment %s", node, a.Disk, a.Name)
+		return clearMark(a, engine.Wait(why))
 	case machine.MayForce(s.ForceAfter, now) && (answered || a.mark() == volume.Forced):
 		return markForDetach(a, volume.Forced,
 			reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
 	case now.Before(deadline):
-		return clearMark(a, engine.WaitUntil(deadline, whyHeldWithoutNode(a, deadline, now)).
-			Awaiting(a.powerAfter(askAgainAfter)...))
-	case a.runs() || a.deletedUnconfirmed() || a.Machine.Err != nil:
-		return clearMark(a, engine.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(askAgainAfter)...))
+		why := whyHeldWithoutNode(a, deadline, now)
+		return clearMark(a, engine.WaitUntil(deadline, why).Awaiting(a.awaitPowerAfter(powerPollInterval)...))
+	case a.machineRuns() || a.deletedUnconfirmed() || a.Machine.Err != nil:
+		why := whyHeldWithoutNode(a, deadline, now)
+		return clearMark(a, engine.Wait(why).Awaiting(a.awaitPowerAfter(powerPollInterval)...))
 	default:
-		return clearMark(a, engine.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.powerAfter(0)...))
+		return clearMark(a, engine.Wait(whyHeldWithoutNode(a, deadline, now)).Awaiting(a.awaitPowerAfter(0)...))
 	}
 }
 
-func (a Attachment) runs() bool { return power.Of(a.Machine).State == power.Running }
+func (a Attachment) machineRuns() bool { return power.Of(a.Machine).State == power.Running }
 
 // deletedUnconfirmed reports whether the machine may still have the disk mounted, though the cloud has deleted it.
 func (a Attachment) deletedUnconfirmed() bool {
@@ -137,16 +139,16 @@ func (a Attachment) deletedUnconfirmed() bool {
 		power.DeletedUnconfirmed(providers.Of(a.Disk.Driver), a.Machine)
 }
 
-// powerAfter asks for the next reading of the machine, that long after the last.
-func (a Attachment) powerAfter(pause time.Duration) []engine.Await {
+// awaitPowerAfter requests the next reading of the machine, to be taken that long after the last reading.
+func (a Attachment) awaitPowerAfter(pause time.Duration) []engine.Await {
 	if a.Instance == "" {
 		return nil
 	}
 	return []engine.Await{{Instance: a.Instance, After: a.Machine.At.Add(pause)}}
 }
 
-// markForDetach marks an attachment. The node's worker then withdraws it from volumesAttached, and only then deletes it
-// (P6).
+// markForDetach marks a VolumeAttachment for detach. The node's worker then removes the disk from volumesAttached, and
+// deletes the VolumeAttachment only after that (P6).
 func markForDetach(a Attachment, mark volume.DetachMark, why reason.Reason) engine.Step {
 	if a.mark() == mark {
 		return engine.Wait(why)
@@ -160,7 +162,8 @@ func markForDetach(a Attachment, mark volume.DetachMark, why reason.Reason) engi
 	return step
 }
 
-// clearMark clears an attachment's mark before anything else. The new version fences off a delete that is on its way.
+// clearMark returns a step that removes the VolumeAttachment's detach mark, or then if there is no mark. The patch
+// changes the resourceVersion, so a delete request that is already in flight fails.
 func clearMark(a Attachment, then engine.Step) engine.Step {
 	if a.mark() == "" {
 		return then
@@ -176,16 +179,16 @@ func (s DiskSnapshot) DecideAttach(w PodRequest, now time.Time) engine.Step {
 		return awaitAttach(w, s.Attachments[i], now)
 	}
 	if tooManyInline(w.Use) {
-		return engine.Done(whyTooManyInline(w.Pod)) // DecidePod tells the pod, once.
+		return engine.Done(whyTooManyInline(w.Pod)) // DecidePod raises the event, once for all the disks.
 	}
-	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return !a.shares(w) }); i >= 0 {
+	if i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return !a.canShareWith(w) }); i >= 0 {
 		return s.waitForOtherAttachment(w, s.Attachments[i], now) // P4
 	}
 	why := reason.AttachRequested.Withf("%s is being attached to node %q", w.title(), w.Node.Name)
-	return engine.Create(attachmentFor(w), why).WithEvent(w.Pod)
+	return engine.Create(newAttachment(w), why).WithEvent(w.Pod)
 }
 
-func attachmentFor(w PodRequest) *storagev1.VolumeAttachment {
+func newAttachment(w PodRequest) *storagev1.VolumeAttachment {
 	source := storagev1.VolumeAttachmentSource{PersistentVolumeName: &w.Volume.Name}
 	if w.ClaimName == "" {
 		source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: w.Volume.Spec.DeepCopy()}

@@ -16,17 +16,17 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// DiskSnapshot is all that one disk is decided on.
+// DiskSnapshot is the input to the decision for one disk.
 type DiskSnapshot struct {
 	Disk        volume.Disk
 	NeedsAttach bool
 	ForceAfter  time.Duration
-	// Requests come in the order of their pods' ages.
+	// Requests are sorted by the age of their pods, oldest first.
 	Requests    []PodRequest
 	Attachments []Attachment
 }
 
-// PodRequest is an unfinished pod's need for the disk on its node.
+// PodRequest says that an unfinished pod needs the disk on the pod's node.
 type PodRequest struct {
 	cache.Use
 	Node *corev1.Node
@@ -34,22 +34,23 @@ type PodRequest struct {
 	Registered bool
 }
 
-// Attachment is a VolumeAttachment, in whatever state: the disk may be on its node for as long as it exists (P4).
+// Attachment is a VolumeAttachment in any state. While the VolumeAttachment exists, the disk may be on its node (P4).
 type Attachment struct {
 	*storagev1.VolumeAttachment
-	// Disk is spelled as the kubelet spells it.
+	// Disk has the handle in the form that the kubelet uses.
 	Disk volume.Disk
 	// Volume is the PV that the attachment names, or nil.
 	Volume *corev1.PersistentVolume
-	// Node is nil if it is gone, or if its name has passed to another machine.
+	// Node is nil if the Node is gone, or if another machine now has its name.
 	Node *corev1.Node
-	// NewID is set where the Node is the same object as before, and only its plugin's ID has changed.
+	// NewID is set if the Node is the same object as before, but its CSI plugin now reports this different ID.
 	NewID cloud.InstanceID
-	// ReportDue is until when a Node that came back may not have reported the disk in use yet.
+	// ReportDue is set if the Node came back. Until this time, its kubelet may not have reported the disk in use yet.
 	ReportDue time.Time
-	// PodRuns says that a Ready node of that name runs a pod with the disk, whichever machine it seems to be.
+	// PodRuns says that a Ready Node of that name runs a pod with the disk, whichever machine the Node appears to be.
 	PodRuns bool
-	// Instance is set once the Node is gone, if the cloud can be asked about the machine. Machine is its last answer.
+	// Instance is set once the Node is gone, if the cloud can be asked about the machine. Machine is the cloud's last
+	// answer.
 	Instance cloud.InstanceID
 	Machine  poll.Reading[cloud.Instance]
 }
@@ -59,8 +60,8 @@ func (g *Gatherer) Disk(disk volume.Disk, pass engine.Pass) DiskSnapshot {
 	c := g.Cluster
 	s := DiskSnapshot{Disk: disk, NeedsAttach: c.NeedsAttach(disk.Driver), ForceAfter: g.ForceAfter}
 	for _, use := range c.UsesOf(disk) {
-		if node := c.Nodes.Get("", use.Pod.Spec.NodeName); volume.Managed(node) && use.Mountable() &&
-			!volume.Finished(use.Pod) {
+		node := c.Nodes.Get("", use.Pod.Spec.NodeName)
+		if volume.Managed(node) && use.Mountable() && !volume.Finished(use.Pod) {
 			registered := volume.Registration(node, c.CSINodes.Get("", node.Name), disk.Driver) != nil
 			s.Requests = append(s.Requests, PodRequest{Use: use, Node: node, Registered: registered})
 		}
@@ -69,7 +70,7 @@ func (g *Gatherer) Disk(disk volume.Disk, pass engine.Pass) DiskSnapshot {
 		func(a, b PodRequest) int { return a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time) })
 
 	for _, va := range c.AttachmentsOf(disk) {
-		a := g.attachment(va, c.Nodes.Get("", va.Spec.NodeName))
+		a := g.gatherAttachment(va, c.Nodes.Get("", va.Spec.NodeName))
 		if a.Node == nil && disk.Driver == g.CloudDriver && pass.Readings != nil {
 			a.Instance = cloud.InstanceID(va.Annotations[volume.AnnInstance])
 			a.Machine = pass.Instance(a.Instance)
@@ -86,7 +87,7 @@ func (g *Gatherer) Disk(disk volume.Disk, pass engine.Pass) DiskSnapshot {
 	return s
 }
 
-func (g *Gatherer) attachment(va *storagev1.VolumeAttachment, node *corev1.Node) Attachment {
+func (g *Gatherer) gatherAttachment(va *storagev1.VolumeAttachment, node *corev1.Node) Attachment {
 	a := Attachment{VolumeAttachment: va, Disk: g.Cluster.DiskOf(va)}
 	if name := va.Spec.Source.PersistentVolumeName; name != nil {
 		a.Volume = g.Cluster.Volumes.Get("", *name)
@@ -96,7 +97,7 @@ func (g *Gatherer) attachment(va *storagev1.VolumeAttachment, node *corev1.Node)
 		a.Node = node
 	case !volume.SameNode(va, node):
 	case a.Disk.Driver != g.CloudDriver:
-		a.Node = node // P5: a new ID means another machine only where the cloud can be asked about the old one.
+		a.Node = node // P5: a new ID counts as another machine only if the cloud can be asked about the old machine.
 	default:
 		a.NewID = volume.InstanceOf(node, csiNode, a.Disk.Driver)
 	}
@@ -107,19 +108,21 @@ func (a Attachment) mark() volume.DetachMark { return volume.MarkOf(a.VolumeAtta
 func (a Attachment) deleting() bool          { return a.DeletionTimestamp != nil }
 func (a Attachment) inUse() bool             { return a.Disk.InUseOn(a.Node) }
 
-// managedElsewhere reports whether somebody else looks after the attachment: no kubelet can find it, or its kubelet
-// attaches by itself.
+// managedElsewhere reports whether Moorage must leave the VolumeAttachment alone. Either its name is not the name that
+// a kubelet looks up, or its node's kubelet attaches volumes itself.
 func (a Attachment) managedElsewhere() bool {
 	return a.Name != a.Disk.AttachmentName(a.Spec.NodeName) || a.Node != nil && !volume.Managed(a.Node)
 }
 
-// neverSent reports whether no attacher has got as far as naming a machine, so that nothing can have mounted the disk.
+// neverSent reports whether the disk is not attached and no attacher has stored a machine on the VolumeAttachment. In
+// that case nothing can have mounted the disk.
 func (a Attachment) neverSent() bool {
 	return !a.Status.Attached && a.Annotations[volume.AnnInstance] == ""
 }
 
-// waitsOnOldVolume reports whether the attachment never worked, so that nothing can have mounted the disk through it,
-// and names a PV that is gone or going. No attacher takes such a one on (kubernetes/kubernetes#141541).
+// waitsOnOldVolume reports whether the VolumeAttachment never succeeded and names a PV that is gone, terminating or
+// released. Nothing can have mounted the disk through such a VolumeAttachment, and no attacher processes it
+// (kubernetes/kubernetes#141541).
 func (a Attachment) waitsOnOldVolume() bool {
 	return a.Spec.Source.PersistentVolumeName != nil && !a.Status.Attached && len(a.Status.AttachmentMetadata) == 0 &&
 		!a.Disk.ReportedOn(a.Node) &&
@@ -131,20 +134,22 @@ func (a Attachment) IsFor(w PodRequest) bool {
 	return a.Node != nil && a.Name == w.Disk.AttachmentName(w.Node.Name)
 }
 
-// shares reports whether the disk may be attached for a pod while this attachment exists. Where two PVs name one disk,
-// both must allow it. A second spelling on one node never may: detaching either would take the disk from the other.
-func (a Attachment) shares(w PodRequest) bool {
+// canShareWith reports whether the disk may be attached for a pod while this VolumeAttachment exists. If two PVs name
+// the disk, both must allow multi-attach. A disk is never attached to one node under two forms of its handle, because
+// detaching either would also detach the other.
+func (a Attachment) canShareWith(w PodRequest) bool {
 	held := a.Volume
 	if spec := a.Spec.Source.InlineVolumeSpec; spec != nil {
 		held = &corev1.PersistentVolume{Spec: *spec}
 	}
 	if held == nil && providers.Of(a.Disk.Driver) == nil {
-		held = w.Volume // A share's PV was made again under a new name. Its driver refuses what it cannot share.
+		// A file share's PV was recreated under a new name. Its driver refuses the attach if it cannot share the volume.
+		held = w.Volume
 	}
 	return a.Spec.NodeName != w.Node.Name && volume.MultiAttach(held) && volume.MultiAttach(w.Volume)
 }
 
-// nodeState is what, besides its lists of volumes, the decisions read of a node.
+// nodeState has the fields of a Node that the decisions read, apart from its lists of volumes.
 type nodeState struct {
 	uid                          types.UID
 	managed, ready, outOfService bool

@@ -13,13 +13,13 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// NodeSnapshot is all that one node's name is decided on.
+// NodeSnapshot is the input to the decision for one node name.
 type NodeSnapshot struct {
 	Name string
 	Node *corev1.Node
-	// Confirmed says that Node, or its absence, has just come from the API server.
+	// Confirmed says that a live read has just returned Node, or shown that it does not exist.
 	Confirmed bool
-	// MayLand is until when a patch of this version of Node, which got no answer, may yet take effect.
+	// MayLand is the time until which an unanswered patch of this version of Node may still take effect.
 	MayLand     time.Time
 	Attachments []Attachment
 }
@@ -32,7 +32,7 @@ func (g *Gatherer) Node(name string, pass engine.Pass) NodeSnapshot {
 		s.MayLand = pass.Record.MayLandUntil(statusWrite(s.Node))
 	}
 	for _, va := range g.Cluster.AttachmentsOn(name) {
-		if a := g.attachment(va, s.Node); !a.managedElsewhere() {
+		if a := g.gatherAttachment(va, s.Node); !a.managedElsewhere() {
 			s.Attachments = append(s.Attachments, a)
 		}
 	}
@@ -43,7 +43,8 @@ func statusWrite(node *corev1.Node) engine.Write {
 	return engine.Write{Target: cache.RefOf(node), Version: node.ResourceVersion}
 }
 
-// inheritedWrites returns the patches that the last leader may have on their way, and that would list a disk (P6).
+// inheritedWrites returns the Node status patches that the previous leader may still have in flight, and that would add
+// a disk to volumesAttached (P6).
 func (g *Gatherer) inheritedWrites() (writes []engine.Write) {
 	for _, node := range g.Cluster.Nodes.List() {
 		unlisted := func(a Attachment) bool { return a.Status.Attached && !a.Disk.ReportedOn(node) }
@@ -57,14 +58,14 @@ func (g *Gatherer) inheritedWrites() (writes []engine.Write) {
 // DecideNode returns the next step for a node's name.
 func DecideNode(s NodeSnapshot, now time.Time) engine.Step {
 	if volume.Managed(s.Node) {
-		// The list is derived whole each time, so a write that failed or was overwritten is made good. Guarded by the
-		// Node's version, the patch withdraws a disk only if the kubelet has not just declared it in use.
-		if list := s.attached(); !slices.Equal(list, s.Node.Status.VolumesAttached) {
+		// The whole list is computed each time, which repairs a write that failed or was overwritten. The patch is
+		// conditional on the Node's resourceVersion, so it cannot remove a disk that the kubelet has just reported in use.
+		if list := s.desiredVolumesAttached(); !slices.Equal(list, s.Node.Status.VolumesAttached) {
 			why := reason.NodeStatusUpdate.Withf("node %q has %d volumes attached", s.Name, len(list))
 			return engine.PatchStatus(s.Node, why, func(node *corev1.Node) { node.Status.VolumesAttached = list })
 		}
 	}
-	// A pause holds the forced ones, and they must not hold the others.
+	// Delete unforced attachments first. A pause holds back the forced ones, which must not block the others.
 	i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return a.mayBeDeleted() && !a.forced() })
 	if i < 0 {
 		i = slices.IndexFunc(s.Attachments, Attachment.mayBeDeleted)
@@ -72,17 +73,18 @@ func DecideNode(s NodeSnapshot, now time.Time) engine.Step {
 	switch {
 	case i < 0:
 		return engine.Done(reason.Settled.Withf("the status of node %q agrees with its attachments", s.Name))
-	case now.Before(s.MayLand): // P6: it could list the disk after the read below.
+	case now.Before(s.MayLand): // P6: the unanswered patch could list the disk after the read below.
 		return engine.WaitUntil(s.MayLand,
 			reason.NodeStatusUpdate.Withf("a change to the status of node %q got no answer, and may yet take effect", s.Name))
 	case !s.Confirmed:
-		// The kubelet declares use and then reads; we withdraw and then read. One of us sees the other (P5).
+		// The kubelet adds a disk to volumesInUse and then reads the Node. Moorage removes the disk from volumesAttached and
+		// then reads the Node. So at least one of them sees the other's write (P5).
 		return engine.Read(cache.Ref{Kind: cache.Node, Name: s.Name})
 	case s.Attachments[i].deleting():
 		a := s.Attachments[i]
-		return markForDetach(a, volume.Withdrawn,
-			reason.DetachRequested.Withf("somebody deleted the attachment of disk %s, and node %q does not list it",
-				a.Disk, s.Name))
+		why := reason.DetachRequested.Withf(
+			"somebody deleted the attachment of disk %s, and node %q does not list it", a.Disk, s.Name)
+		return markForDetach(a, volume.Withdrawn, why)
 	default:
 		a := s.Attachments[i]
 		step := engine.Delete(a.VolumeAttachment,
@@ -94,15 +96,16 @@ func DecideNode(s NodeSnapshot, now time.Time) engine.Step {
 	}
 }
 
-// attached is what volumesAttached should be. Entries keep their order, so that an equal list is not written.
-func (s NodeSnapshot) attached() []corev1.AttachedVolume {
+// desiredVolumesAttached returns what the Node's volumesAttached should be. Existing entries keep their order, so that
+// an unchanged list causes no write.
+func (s NodeSnapshot) desiredVolumesAttached() []corev1.AttachedVolume {
 	due := map[corev1.UniqueVolumeName]bool{}
 	for _, a := range s.Attachments {
 		due[a.Disk.UniqueName()] = a.belongsInNodeStatus()
 	}
 	var list []corev1.AttachedVolume
 	for _, entry := range s.Node.Status.VolumesAttached {
-		// Stock attached what is not CSI. A kubelet that restarts needs the entry to unmount it.
+		// Keep a non-CSI volume that stock attached while it is in use. A restarted kubelet needs the entry to unmount it.
 		legacy := volume.ParseUniqueName(entry.Name).IsZero() && slices.Contains(s.Node.Status.VolumesInUse, entry.Name)
 		if due[entry.Name] || legacy {
 			list = append(list, entry)
@@ -117,8 +120,8 @@ func (s NodeSnapshot) attached() []corev1.AttachedVolume {
 	return list
 }
 
-// belongsInNodeStatus is P6. An attachment that is on its way out is never added, and stays only while the kubelet may
-// have mounted it.
+// belongsInNodeStatus reports whether volumesAttached should list the disk (P6). If the VolumeAttachment is marked or
+// terminating, the disk is never added, and stays listed only while the kubelet may have it mounted.
 func (a Attachment) belongsInNodeStatus() bool {
 	switch {
 	case a.Node == nil || !a.Status.Attached:
@@ -130,7 +133,7 @@ func (a Attachment) belongsInNodeStatus() bool {
 	}
 }
 
-// forced reports whether the attachment is marked to be taken by force, on a ground that still holds.
+// forced reports whether the VolumeAttachment is marked for a forced detach, and the reason for forcing still applies.
 func (a Attachment) forced() bool {
 	return a.mark() == volume.Forced && (a.Node == nil || volume.OutOfService(a.Node))
 }

@@ -11,7 +11,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// PodSnapshot is a scheduled pod that has not started, or nothing.
+// PodSnapshot describes a scheduled pod that is still Pending. It is empty for any other pod.
 type PodSnapshot struct {
 	Node *corev1.Node
 	Uses []cache.Use
@@ -32,7 +32,8 @@ func (g *Gatherer) Pod(key cache.Ref, _ engine.Pass) PodSnapshot {
 	return s
 }
 
-// DecidePod tells a pod of a volume that nothing is ever going to attach. The kubelet would wait for it in silence.
+// DecidePod raises an event on a pod that has a volume which will never be attached. The kubelet would wait for that
+// volume without reporting anything.
 func DecidePod(s PodSnapshot, _ time.Time) engine.Step {
 	for _, use := range s.Uses {
 		var why reason.Reason
@@ -57,18 +58,18 @@ func DecidePod(s PodSnapshot, _ time.Time) engine.Step {
 	return engine.Done(reason.Settled.Withf("the pod has no volume that cannot be served"))
 }
 
-// mostInlineDisks is more than any machine takes. No quota counts them, and each would cost a VolumeAttachment and
-// calls to the cloud.
-const mostInlineDisks = 256
+// maxInlineDisks limits a pod's inline disks, and is more than any machine can attach. No quota counts inline disks,
+// and each one costs a VolumeAttachment and calls to the cloud.
+const maxInlineDisks = 256
 
 func tooManyInline(use cache.Use) bool {
-	return use.ClaimName == "" && len(use.Pod.Spec.Volumes) > mostInlineDisks &&
-		cache.InlineDisks(use.Pod) > mostInlineDisks
+	return use.ClaimName == "" && len(use.Pod.Spec.Volumes) > maxInlineDisks &&
+		cache.InlineDisks(use.Pod) > maxInlineDisks
 }
 
 func whyTooManyInline(pod *corev1.Pod) reason.Reason {
 	return reason.VolumeNotServed.Withf("pod %q names more than %d inline disks, and none of them is attached. Name fewer",
-		pod.Name, mostInlineDisks)
+		pod.Name, maxInlineDisks)
 }
 
 func unsupportedType(use cache.Use) string {

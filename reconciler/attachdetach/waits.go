@@ -12,10 +12,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// stuckAfter is when a wait that is routine becomes a Warning. The kubelet raises none for a disk that never comes.
+// stuckAfter is how long a routine wait lasts before it becomes a Warning. The kubelet raises no Warning for a disk
+// that is never attached.
 const stuckAfter = time.Minute
 
-// waitThenWarn waits with a routine reason until stuckAfter has passed since began, and from then on with the other.
+// waitThenWarn waits with the routine reason until stuckAfter has passed since began, and then with the stuck reason.
 func waitThenWarn(began, now time.Time, routine, stuck reason.Reason) engine.Step {
 	if deadline := began.Add(stuckAfter); now.Before(deadline) {
 		return engine.WaitUntil(deadline, routine)
@@ -33,8 +34,8 @@ func awaitAttach(w PodRequest, a Attachment, now time.Time) engine.Step {
 		return step
 	}
 	if failure := a.Status.AttachError; failure != nil {
-		return engine.Wait(reason.AttachStuck.Withf("%s cannot be attached to node %q: %s", what, node, failure.Message)).
-			WithEvent(w.Pod)
+		why := reason.AttachStuck.Withf("%s cannot be attached to node %q: %s", what, node, failure.Message)
+		return engine.Wait(why).WithEvent(w.Pod)
 	}
 	cause := fmt.Sprintf(
 		"the attacher of driver %q has begun, and has not finished. See its log, and the disk in the cloud", a.Disk.Driver)
@@ -51,8 +52,8 @@ func awaitAttach(w PodRequest, a Attachment, now time.Time) engine.Step {
 func awaitDetach(a Attachment, now time.Time) engine.Step {
 	node := a.Spec.NodeName
 	if failure := a.Status.DetachError; failure != nil {
-		return a.withVolumeEvent(
-			engine.Wait(reason.DetachStuck.Withf("disk %s cannot be detached from node %q: %s", a.Disk, node, failure.Message)))
+		why := reason.DetachStuck.Withf("disk %s cannot be detached from node %q: %s", a.Disk, node, failure.Message)
+		return a.withVolumeEvent(engine.Wait(why))
 	}
 	step := waitThenWarn(a.DeletionTimestamp.Time, now,
 		reason.DetachRequested.Withf("disk %s is being detached from node %q", a.Disk, node),
@@ -97,7 +98,7 @@ func (s DiskSnapshot) waitForOtherAttachment(w PodRequest, a Attachment, now tim
 	}
 	began := w.Pod.CreationTimestamp.Time
 	if a.deleting() || a.mark() != "" {
-		began = now // The detach has a clock of its own.
+		began = now // awaitDetach reports a slow detach, so this wait does not become a Warning.
 	}
 	return waitThenWarn(began, now, say(reason.WaitForDetach, cause.Message), say(reason.AttachStuck, cause.Message)).
 		WithEvent(w.Pod)
@@ -119,11 +120,11 @@ func taintHint(node string) string {
 func whyHeldWithoutNode(a Attachment, deadline, now time.Time) reason.Reason {
 	node, machine := a.Spec.NodeName, a.Annotations[volume.AnnInstance]
 	switch {
-	case a.runs() && a.NewID != "":
+	case a.machineRuns() && a.NewID != "":
 		return reason.NodeGone.Withf("the CSI plugin of node %q now gives the ID %s, but machine %s has disk %s, and runs. "+
 			"If the node is still that machine, correct the plugin's ID. Otherwise stop the machine", node, a.NewID,
 			machine, a.Disk)
-	case a.runs():
+	case a.machineRuns():
 		return reason.NodeGone.Withf(
 			"node %q is gone, but its machine %s runs and may be writing to disk %s. Stop the machine", node, machine, a.Disk)
 	case a.deletedUnconfirmed():
@@ -153,7 +154,8 @@ func (w PodRequest) title() string {
 	return fmt.Sprintf("claim %q (disk %s)", w.ClaimName, w.Disk)
 }
 
-// podTitle names a pod to the owner of another, who may not be allowed to know of other namespaces.
+// podTitle names pod in a message that is shown on reader. The owner of reader may have no permission to see other
+// namespaces.
 func podTitle(pod, reader *corev1.Pod) string {
 	if pod.Namespace != reader.Namespace {
 		return "a pod of another namespace"

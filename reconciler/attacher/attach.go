@@ -12,17 +12,18 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// clockSlack is how much earlier a cloud may date an attachment in a read than in its answer to the call.
+// clockSlack is how much earlier an attachment's timestamp may be in a read than in the answer to the attach call.
 const clockSlack = 2 * time.Second
 
-// attach brings a claimed disk to its machine. It goes by this machine's entry, and never by the disk's state.
+// attach returns the next step to attach the disk, once the VolumeAttachment has the finalizer. It relies on the
+// cloud's attachment entry for this machine, and never on the disk's overall state.
 func (a attachment) attach(now time.Time) engine.Step {
 	if !a.detachMayLand.IsZero() && !a.view.At.After(a.detachMayLand) {
-		// P5: it would take the disk from the pod that now waits for it.
+		// P5: a late detach would take the disk from the pod that now waits for it.
 		return a.waitForLateCall(opDetach, a.detachMayLand)
 	}
 	if !a.view.known() {
-		return a.await(now, a.nextReading())
+		return a.awaitCloud(now, a.nextReading())
 	}
 	entry, listed := a.view.entry(a.instance())
 	switch {
@@ -30,45 +31,45 @@ func (a attachment) attach(now time.Time) engine.Step {
 		if step, waits := a.waitUntilInitialized(now); waits {
 			return step
 		}
-		step := a.record(entry, reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
+		step := a.recordAttached(entry, reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 		if now.Before(a.attachMayLand) {
-			return a.notingCall(opAttach, step)
+			return a.noteCallFirst(opAttach, step)
 		}
 		return step
 	case entry.State == cloud.Attaching:
-		return a.attaching(now)
-	case entry.State == cloud.Detaching: // It may finish at any time, so it is seen through.
+		return a.waitOrCancelAttach(now)
+	case entry.State == cloud.Detaching: // The detach may finish at any time, so wait for it before attaching.
 		return a.reportError(now, ifOverdue, a.nextReading(),
 			"an earlier detach from that machine has not finished. It cannot while the disk is mounted there")
 	case (a.wasAccepted(opAttach) || a.refused(opAttach, cloud.InUse)) && !a.view.stable():
-		return a.await(now, a.nextReading()) // The reading may be from before the call.
+		return a.awaitCloud(now, a.nextReading()) // The reading may be from before the call.
 	}
 	if !listed {
-		if step, blocked := a.blocked(now); blocked {
+		if step, blocked := a.waitIfBlocked(now); blocked {
 			return step
 		}
 	}
 	if step, waits := a.waitForBackOff(now); waits {
 		return step
 	}
-	// An entry that is not known to be current may be that of an earlier attachment. The answer to this call tells.
-	return a.call(opAttach, a.underWay())
+	// An entry that is not known to be current may belong to an earlier attachment. The answer to this call shows which.
+	return a.call(opAttach, a.inProgress())
 }
 
-// isCurrent reports whether an entry is the present attachment, and not an earlier one that a stale read brought back
-// (P6).
+// isCurrent reports whether an entry is the present attachment, and not an earlier one that a stale read returned (P6).
 func (a attachment) isCurrent(entry cloud.Attachment) bool {
 	if sent := a.accepted; sent != nil {
-		// A cloud that dates no attachment also picks the device, and may change it. Its reads do not lag.
+		// A cloud that gives attachments no timestamp also picks the device, and may change it. Its reads are never stale.
 		if sent.Since.IsZero() || entry.Device == sent.Device && !entry.Since.Before(sent.Since.Add(-clockSlack)) {
 			return true
 		}
 	}
-	// A machine that is stopping refuses the call before the disk is looked at, and so may a narrow policy.
+	// InUse is not the only possible answer for an attached disk. If the machine is stopping (Busy) or the policy is
+	// narrow (Denied), the cloud may refuse the call before it checks the disk.
 	return a.refused(opAttach, cloud.InUse, cloud.Busy, cloud.Denied) && a.view.stable()
 }
 
-func (a attachment) record(entry cloud.Attachment, why reason.Reason) engine.Step {
+func (a attachment) recordAttached(entry cloud.Attachment, why reason.Reason) engine.Step {
 	return engine.PatchStatus(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
 		va.Status = storagev1.VolumeAttachmentStatus{
 			Attached: true, AttachmentMetadata: map[string]string{a.traits.DeviceKey: entry.Device},
@@ -76,11 +77,12 @@ func (a attachment) record(entry cloud.Attachment, why reason.Reason) engine.Ste
 	})
 }
 
-// attaching waits for an attach, and calls off one that is stuck. Nothing can have mounted a disk that never arrived.
-func (a attachment) attaching(now time.Time) engine.Step {
+// waitOrCancelAttach waits for an attach in progress, and cancels the attach if it is stuck. Cancelling is safe,
+// because nothing can have mounted a disk that was never attached.
+func (a attachment) waitOrCancelAttach(now time.Time) engine.Step {
 	if now.Sub(a.attachingSince) < a.settings.Attacher.StuckAttachAfter || !a.view.stable() {
 		if a.accepts > 1 {
-			return a.await(now, a.nextReading())
+			return a.awaitCloud(now, a.nextReading())
 		}
 		return a.reportError(now, ifOverdue, a.nextReading(), "the cloud is still attaching it")
 	}
@@ -94,12 +96,12 @@ func (a attachment) attaching(now time.Time) engine.Step {
 	}
 	why := reason.CloudAttachFailed.Withf("disk %s has been attaching to %s for over %s: calling that off, to begin again",
 		a.disk, a.where(), a.settings.Attacher.StuckAttachAfter)
-	return a.notingCall(opDetach, a.call(opDetach, why).WithEvent(a.VolumeAttachment))
+	return a.noteCallFirst(opDetach, a.call(opDetach, why).WithEvent(a.VolumeAttachment))
 }
 
-// blocked returns the wait for whatever keeps the disk from a machine that does not have it. The cloud's own refusal is
-// not enough: it would share a multi-attach disk that the PV gives to one node (P4).
-func (a attachment) blocked(now time.Time) (engine.Step, bool) {
+// waitIfBlocked returns a wait if something prevents attaching the disk to a machine that does not have it yet. Relying
+// on the cloud to refuse is not enough: the cloud would share a multi-attach disk whose PV allows only one node (P4).
+func (a attachment) waitIfBlocked(now time.Time) (engine.Step, bool) {
 	disk := a.view.Value
 	if conflicting, conflicts := a.conflicting(); conflicts {
 		return a.waitForConflicting(conflicting, now), true
@@ -108,7 +110,7 @@ func (a attachment) blocked(now time.Time) (engine.Step, bool) {
 		return a.reportError(now, atOnce, nil, "the Node does not exist"), true
 	}
 	if len(disk.Attachments) > 0 && (!a.multiNode || !disk.MultiAttach) {
-		return a.heldBy(disk.Attachments[0], now), true
+		return a.waitForHolder(disk.Attachments[0], now), true
 	}
 	moving := slices.ContainsFunc(disk.Attachments,
 		func(other cloud.Attachment) bool { return other.State != cloud.Attached })
@@ -119,10 +121,10 @@ func (a attachment) blocked(now time.Time) (engine.Step, bool) {
 	return engine.Step{}, false
 }
 
-func (a attachment) heldBy(holder cloud.Attachment, now time.Time) engine.Step {
+func (a attachment) waitForHolder(holder cloud.Attachment, now time.Time) engine.Step {
 	when := urgency(holder.State == cloud.Attached && a.view.stable())
-	if i := slices.IndexFunc(a.others,
-		func(other attachment) bool { return sameInstance(other.instance(), holder.Instance) }); i >= 0 {
+	onHolder := func(other attachment) bool { return sameInstance(other.instance(), holder.Instance) }
+	if i := slices.IndexFunc(a.others, onHolder); i >= 0 {
 		return a.reportError(now, when, a.nextReading(),
 			"the cloud lets this disk be on one machine at a time, and %s has it (%s)",
 			a.others[i].where(), volume.TextDiskUnusable)

@@ -1,5 +1,5 @@
-// Package attacher is the attach duty: it carries VolumeAttachments out in the cloud, in place of the stock attacher
-// sidecar. Which attachments should exist is decided elsewhere.
+// Package attacher is the attach duty. It replaces the stock attacher sidecar, and attaches and detaches disks in the
+// cloud as the VolumeAttachments ask. It does not decide which VolumeAttachments should exist.
 package attacher
 
 import (
@@ -17,17 +17,17 @@ const workers = 16
 // Duty is the attach duty. The zero value is ready for use.
 type Duty struct{ current atomic.Pointer[attacher] }
 
-// attacher is one term of the duty.
+// attacher is the duty's state for one leadership term.
 type attacher struct {
 	duty.Env
 	controller *engine.Controller[key, snapshot]
-	// suspect has the keys of the disks that were not found where they should be, until they have been checked.
+	// suspect has the keys of the disks that drift detection did not find on their machines, until they are verified.
 	suspect sync.Map
-	// leftUnused has the UIDs of the attachments whose Node was seen to go while its kubelet was not using the disk.
+	// leftUnused has the UIDs of the VolumeAttachments whose Node was deleted while its kubelet was not using the disk.
 	leftUnused sync.Map
 }
 
-// Run is a duty.Run.
+// Run does the attach duty until ctx ends. It is a duty.Run.
 func (d *Duty) Run(ctx context.Context, env duty.Env) {
 	e := &attacher{Env: env}
 	e.controller = engine.New(env.Env, engine.Spec[key, snapshot]{
@@ -46,10 +46,11 @@ func (d *Duty) Run(ctx context.Context, env duty.Env) {
 	e.controller.Run(ctx)
 }
 
-// Active reports whether the duty is being done.
+// Active reports whether the duty is running.
 func (d *Duty) Active() bool { return d.current.Load() != nil }
 
-// Repair has a disk's attachments checked against the cloud, and corrected, if the duty is being done.
+// Repair queues a disk, so that its VolumeAttachments are checked against the cloud and corrected. It does nothing
+// unless the duty is running.
 func (d *Duty) Repair(disk volume.Disk) {
 	if e, k := d.current.Load(), (key{disk: disk.Canonical()}); e != nil {
 		e.suspect.Store(k, true)
@@ -62,7 +63,7 @@ func (e *attacher) gather(k key, pass engine.Pass) snapshot {
 	s := gather(e.API.Cluster, setup{e.Settings, e.Cloud.Traits()}, k, pass, suspect)
 	for i := range s.attachments {
 		_, s.attachments[i].leftUnused = e.leftUnused.Load(s.attachments[i].UID)
-		s.attachments[i].crowded = e.controller.Crowded()
+		s.attachments[i].callsQueued = e.controller.Crowded()
 	}
 	return s
 }

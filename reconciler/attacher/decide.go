@@ -15,11 +15,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// decide takes the first step that any of a disk's attachments calls for, and otherwise waits for all of them.
+// decide returns the first step that any of a disk's attachments needs. If none needs a step, it waits for all of them.
 func decide(s snapshot, now time.Time) engine.Step {
 	result := engine.Done(reason.Settled.Withf("the cloud has nothing to do for disk %s", s.key))
 	for _, a := range s.attachments {
-		result = engine.Combine(result, a.next(now))
+		result = engine.Combine(result, a.nextStep(now))
 	}
 	for _, pv := range s.unneeded {
 		why := reason.CloudDetached.Withf("volume %q is being deleted, and no VolumeAttachment names it", pv.Name)
@@ -28,12 +28,12 @@ func decide(s snapshot, now time.Time) engine.Step {
 		}))
 	}
 	for _, noted := range s.noted {
-		result = engine.Combine(result, noted.next(now))
+		result = engine.Combine(result, noted.nextStep(now))
 	}
 	return result
 }
 
-// operationNeeded says what an attachment calls for, from the API alone.
+// operationNeeded returns the operation that an attachment needs, judging by the API objects alone.
 func (a attachment) operationNeeded(suspect bool) operation {
 	switch {
 	case a.deleted() && !a.hasFinalizer():
@@ -51,14 +51,14 @@ func (a attachment) operationNeeded(suspect bool) operation {
 	}
 }
 
-func (a attachment) next(now time.Time) engine.Step {
+func (a attachment) nextStep(now time.Time) engine.Step {
 	switch {
 	case a.deleted() && !a.hasFinalizer():
 		return engine.Done(reason.CloudDetached.Withf("disk %s is not on %s", a.disk, a.where()))
 	case a.unsupported() != "":
-		return a.leaveAlone()
+		return a.skipUnsupported()
 	case a.disk.IsZero():
-		return a.identify(now)
+		return a.identifyDisk(now)
 	case a.deleted():
 		return a.detach(now)
 	case a.droppedByStock():
@@ -68,11 +68,11 @@ func (a attachment) next(now time.Time) engine.Step {
 	case a.machineReplaced():
 		return a.moveToNewMachine(now)
 	case !a.hasFinalizer() || a.instance() == "" || a.volumeUnprotected():
-		return a.prepare(now)
+		return a.prepareAttach(now)
 	case !a.Status.Attached:
 		return a.attach(now)
 	case a.goal == opVerify:
-		return a.verify()
+		return a.verifyAttached()
 	default:
 		return engine.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 	}
@@ -82,9 +82,9 @@ func (a attachment) unsupported() string {
 	return a.traits.Unsupported(a.pv, cmp.Or(a.instance(), a.registered))
 }
 
-// leaveAlone writes nothing. The cloud would not show such a disk on its machine, and so it would pass for detached
-// (P4).
-func (a attachment) leaveAlone() engine.Step {
+// skipUnsupported only raises events for a disk that Moorage does not serve. The cloud would not list such a disk on
+// its machine, so Moorage would wrongly conclude that the disk is detached (P4).
+func (a attachment) skipUnsupported() engine.Step {
 	if a.Status.Attached && !a.deleted() {
 		return engine.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 	}
@@ -93,7 +93,7 @@ func (a attachment) leaveAlone() engine.Step {
 		a.disk, a.where(), a.unsupported())))
 }
 
-// volumeUnprotected reports whether the PV lacks the finalizer, and could still be given it.
+// volumeUnprotected reports whether the PV lacks the attacher's finalizer, and the finalizer can still be added.
 func (a attachment) volumeUnprotected() bool {
 	return a.pv != nil && a.pv.DeletionTimestamp == nil && !slices.Contains(a.pv.Finalizers, finalizerOf(a.driver()))
 }
@@ -103,8 +103,9 @@ func (a attachment) releasedForDeletion() bool {
 		a.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
-// prepare stores all that a detach will need, before any call: the Node, the CSINode and the PV may be gone by then.
-func (a attachment) prepare(now time.Time) engine.Step {
+// prepareAttach stores everything that a detach will need, before any cloud call. By the time of the detach, the Node,
+// the CSINode and the PV may be gone.
+func (a attachment) prepareAttach(now time.Time) engine.Step {
 	instance := a.instance()
 	if instance == "" && (a.sameMachine || !a.Status.Attached && a.Annotations[volume.AnnNodeUID] == "") {
 		instance = a.registered
@@ -121,7 +122,7 @@ func (a attachment) prepare(now time.Time) engine.Step {
 			"the node plugin of %s has not registered there. Check that its pod runs on that node", a.driver())
 	case conflicts:
 		return a.waitForConflicting(conflicting, now)
-	case a.releasedForDeletion(): // P2: the attachment may have landed after the deletion's last look.
+	case a.releasedForDeletion(): // P2: the VolumeAttachment may be newer than the last check before the disk's deletion.
 		return a.reportError(now, ifOverdue, nil, "its volume is released, and has reclaim policy Delete")
 	}
 
@@ -139,7 +140,7 @@ func (a attachment) prepare(now time.Time) engine.Step {
 }
 
 // conflicting returns an attachment that has, or may have, a single-node disk on another machine (P4). Stock can leave
-// two that are both claimed and neither attached: the older one then goes first.
+// two VolumeAttachments that both have the finalizer while neither is attached. The older one then has priority.
 func (a attachment) conflicting() (attachment, bool) {
 	mine := a.instance()
 	if mine == "" {
@@ -169,8 +170,9 @@ func (a attachment) waitForConflicting(conflicting attachment, now time.Time) en
 		conflicting.where(), conflicting.Name, volume.WhyNotShared(a.pv), volume.TextDiskUnusable)
 }
 
-// moveToNewMachine deals with a node name that has passed to another machine. In replace mode the attachment is deleted
-// and made anew. Stock's controller notices nothing, so beside it the disk is moved under the same attachment.
+// moveToNewMachine handles a node name that now belongs to another machine. In replace mode, package attachdetach
+// deletes and recreates the VolumeAttachment. In beside mode, stock's controller does not notice the change, so the
+// disk is moved under the same VolumeAttachment.
 func (a attachment) moveToNewMachine(now time.Time) engine.Step {
 	why := reason.CloudDetaching.Withf("disk %s was sent to %s, and that name now belongs to %s",
 		a.disk, a.where(), a.registered)
@@ -178,16 +180,17 @@ func (a attachment) moveToNewMachine(now time.Time) engine.Step {
 	case a.settings.Mode != config.Beside:
 		return engine.Wait(why)
 	case a.Status.Attached && !a.newMachine.Found:
-		// An ID is only the plugin's word, and stock forgets an attachment whose record is corrected.
+		// Only the CSI plugin reports the new ID so far, and it may be wrong. Wait for the cloud to list the machine, because
+		// stock forgets a VolumeAttachment once its status is corrected.
 		why := reason.Confirming.Withf(
 			"disk %s stays on %s: the node's plugin now gives the ID %s, which the cloud has not listed",
 			a.disk, a.where(), a.registered)
-		return waitFor(readings{{Instance: a.registered, After: a.newMachine.At.Add(powerLasts)}}, why)
+		return waitFor(readings{{Instance: a.registered, After: a.newMachine.At.Add(maxPowerReadingAge)}}, why)
 	case a.Status.Attached:
 		return engine.PatchStatus(a.VolumeAttachment, why,
 			func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
 	case now.Before(a.statusMayLand):
-		// P6: a late write would say attached after the disk has been detached.
+		// P6: a late status write could say attached after the disk has been detached.
 		return engine.WaitUntil(a.statusMayLand, why)
 	default:
 		return a.detach(now)

@@ -15,7 +15,8 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// detach takes a disk off the machine that it was sent to. The attachment stays until the cloud confirms that.
+// detach returns the next step to detach a disk from the machine stored on the VolumeAttachment. The VolumeAttachment
+// keeps its finalizer until the cloud confirms the detach.
 func (a attachment) detach(now time.Time) engine.Step {
 	if a.instance() == "" {
 		return a.findMachine(now)
@@ -25,30 +26,31 @@ func (a attachment) detach(now time.Time) engine.Step {
 	}) {
 		return a.finishDetach("another VolumeAttachment has it on the same machine")
 	}
-	if a.detached(now) {
+	if a.provenDetached(now) {
 		if step, waits := a.waitIfFreedByDeletion(now); waits {
 			return step
 		}
 		return a.confirmDetach(now)
 	}
-	if step, waits := a.detaching(now); waits {
+	if step, waits := a.waitAfterCall(now); waits {
 		return step
 	}
 	if step, waits := a.waitIfMounted(now); waits {
 		return step
 	}
-	// The wait has an end, since no mark comes where stock's controller has turned out to be on.
+	// This wait has a time limit. If stock's controller turns out to be running, the detach mark is never set.
 	if until := a.began.Add(engine.LandsWithin); a.awaitsStatusRemoval() && now.Before(until) {
 		return engine.WaitUntil(until,
 			reason.CloudDetaching.Withf("disk %s is first taken out of the status of %s", a.disk, a.where()))
 	}
 	if a.mayBeMounted(now) {
-		return a.call(opDetach, a.underWay()).Destructive(duty.ForcesDetach, a.nodeRefs()...)
+		return a.call(opDetach, a.inProgress()).Destructive(duty.ForcesDetach, a.nodeRefs()...)
 	}
-	return a.call(opDetach, a.underWay())
+	return a.call(opDetach, a.inProgress())
 }
 
-// confirmDetach ends a detach that the cloud has confirmed, unless a call that is in doubt could undo it unseen.
+// confirmDetach finishes a detach that the cloud has confirmed, unless a call that is in doubt could still take effect
+// unnoticed.
 func (a attachment) confirmDetach(now time.Time) engine.Step {
 	step := a.finishDetach("the cloud confirms it")
 	switch {
@@ -59,23 +61,24 @@ func (a attachment) confirmDetach(now time.Time) engine.Step {
 	case a.pv == nil:
 		return a.waitForLateCall(opDetach, a.detachMayLand)
 	default:
-		return a.notingCall(opDetach, step)
+		return a.noteCallFirst(opDetach, step)
 	}
 }
 
-// awaitsStatusRemoval is P6: only the node's own worker knows that no patch which lists the disk is on its way. An
-// entry that is in use is never withdrawn, and waitIfMounted decides on it.
+// awaitsStatusRemoval reports whether the detach must wait for the node's worker in package attachdetach (P6). Only
+// that worker knows that no patch which lists the disk is in flight. It never removes an entry that is in use, so
+// waitIfMounted handles that case.
 func (a attachment) awaitsStatusRemoval() bool {
 	return a.settings.Mode == config.Replace && a.sameMachine &&
 		volume.AwaitsStatusRemoval(a.VolumeAttachment, a.disk, a.node) &&
 		(!a.disk.ReportedOn(a.node) || !a.disk.InUseOn(a.node))
 }
 
-// detached reports whether the disk is proven to be off the machine (P4). One reading is no proof: it may be from
-// before the attach.
-func (a attachment) detached(now time.Time) bool {
+// provenDetached reports whether the disk is proven to be off the machine (P4). One reading is not proof, because it
+// may show the state from before the attach.
+func (a attachment) provenDetached(now time.Time) bool {
 	switch {
-	case !a.view.clearOf(a.instance()):
+	case !a.view.showsNotOn(a.instance()):
 		return false
 	case a.refused(opDetach, cloud.NotAttached, cloud.DiskNotFound):
 		return true
@@ -85,18 +88,18 @@ func (a attachment) detached(now time.Time) bool {
 	case a.wasAccepted(opDetach) && !a.mayBeMounted(now):
 		return false // The detach may revert, so a second call must confirm it.
 	default:
-		// The call was refused for another cause, or P5 does not allow it.
+		// The call was refused for another reason, or P5 does not allow the call.
 		return a.view.stable() && !a.view.Value.InTransit
 	}
 }
 
-// detaching returns the wait that follows a call, until there is ground for the next.
-func (a attachment) detaching(now time.Time) (engine.Step, bool) {
+// waitAfterCall returns the wait that follows a cloud call, until there is a reason to make the next call.
+func (a attachment) waitAfterCall(now time.Time) (engine.Step, bool) {
 	entry, listed := a.view.entry(a.instance())
 	switch {
 	case a.answered == opNone:
 	case !a.view.known():
-		return a.await(now, a.nextReading()), true
+		return a.awaitCloud(now, a.nextReading()), true
 	case entry.State == cloud.Detaching && a.wasAccepted(opDetach):
 		return a.reportError(now, ifOverdue, a.nextReading(),
 			"the cloud is still detaching it. That cannot finish while the disk is "+
@@ -104,19 +107,19 @@ func (a attachment) detaching(now time.Time) (engine.Step, bool) {
 	case listed && a.wasAccepted(opDetach) && a.accepts > 1 && a.view.stable() && a.view.At.Before(a.retryAt):
 		return a.reportError(now, atOnce, a.nextReading(), "the cloud accepts the detach, yet the machine does not let go. "+
 			"Unmount the disk there, or stop the machine"), true
-	case !listed && a.wasAccepted(opDetach) && (a.crowded || a.view.count > 1) && !a.traits.DetachMayRevert:
-		// A second call would prove it sooner, but take the turn of another disk's first. Reads are shared by all, and
-		// a disk that has begun with them keeps to them.
-		return a.await(now, a.nextReading()), true
+	case !listed && a.wasAccepted(opDetach) && (a.callsQueued || a.view.count > 1) && !a.traits.DetachMayRevert:
+		// A second call would prove the detach sooner, but would delay another disk's first call. Reads are batched for all
+		// disks, so wait for them. A disk that has begun to wait for reads continues to.
+		return a.awaitCloud(now, a.nextReading()), true
 	case !a.view.stable() && a.throttled == nil &&
 		(listed && a.wasAccepted(opDetach) || a.refusal != nil && a.view.At.Before(a.retryAt)):
-		return a.await(now, a.nextReading()), true
+		return a.awaitCloud(now, a.nextReading()), true
 	}
 	return a.waitForBackOff(now)
 }
 
-// finishDetach lets a deleted attachment go, and frees one whose node name has passed on to be claimed for the new
-// machine.
+// finishDetach removes the finalizer from a deleted VolumeAttachment. If the VolumeAttachment is not deleted, its node
+// name now belongs to another machine, and finishDetach stores that machine instead.
 func (a attachment) finishDetach(ground string) engine.Step {
 	why := reason.CloudDetached.Withf("nothing is left to detach for disk %s on %s: %s", a.disk, a.where(), ground)
 	return engine.Patch(a.VolumeAttachment, why, func(va *storagev1.VolumeAttachment) {
@@ -130,13 +133,14 @@ func (a attachment) finishDetach(ground string) engine.Step {
 	})
 }
 
-// findMachine is for an attachment that somebody claimed without storing the machine. No detach goes out without one.
+// findMachine handles a VolumeAttachment that was given the finalizer but has no stored machine. A detach call is never
+// sent without a machine.
 func (a attachment) findMachine(now time.Time) engine.Step {
 	switch {
 	case a.sameMachine && a.registered != "":
-		return a.annotate(volume.AnnInstance, string(a.registered), a.underWay())
+		return a.annotate(volume.AnnInstance, string(a.registered), a.inProgress())
 	case !a.view.stable():
-		return a.await(now, a.nextReading())
+		return a.awaitCloud(now, a.nextReading())
 	case len(a.view.Value.Attachments) == 0 && !a.view.Value.InTransit:
 		return a.finishDetach("no machine has it")
 	default:
@@ -145,9 +149,9 @@ func (a attachment) findMachine(now time.Time) engine.Step {
 	}
 }
 
-// identify is for an attachment whose PV was removed by force. Its name is a hash of the handle, so the machine's own
-// list of disks still tells which one it was.
-func (a attachment) identify(now time.Time) engine.Step {
+// identifyDisk handles a VolumeAttachment whose PV was force-deleted. The VolumeAttachment's name is a hash of the
+// volume handle, so the disk can still be found in the machine's list of disks.
+func (a attachment) identifyDisk(now time.Time) engine.Step {
 	a.disk.Handle = "of volume \"" + a.volumeName() + `"`
 	switch {
 	case !a.deleted() && a.Status.Attached:
@@ -159,18 +163,18 @@ func (a attachment) identify(now time.Time) engine.Step {
 		return a.reportError(now, atOnce, nil, "neither the disk nor the machine is known any more. "+
 			"Check in the cloud that it is detached, and remove this VolumeAttachment's finalizer")
 	case !a.machine.At.After(a.began):
-		return waitFor(readings{{Instance: a.instance(), After: a.began}}, a.underWay())
+		return waitFor(readings{{Instance: a.instance(), After: a.began}}, a.inProgress())
 	case a.machine.Err != nil:
 		return a.reportError(now, ifOverdue, readings{{Instance: a.instance(), After: a.machine.At}},
 			"the machine cannot be read: %v", a.machine.Err)
 	}
 	for _, id := range a.machine.Value.Disks {
 		if disk := (volume.Disk{Driver: a.driver(), Handle: string(id)}); disk.AttachmentName(a.Spec.NodeName) == a.Name {
-			return a.annotate(volume.AnnHandle, disk.Handle, a.underWay())
+			return a.annotate(volume.AnnHandle, disk.Handle, a.inProgress())
 		}
 	}
 	if settled := a.CreationTimestamp.Add(consistentAfter); a.machine.Found && a.machine.At.Before(settled) {
-		return waitFor(readings{{Instance: a.instance(), After: settled}}, a.underWay())
+		return waitFor(readings{{Instance: a.instance(), After: settled}}, a.inProgress())
 	}
 	return a.finishDetach("the machine has no such disk")
 }

@@ -36,13 +36,13 @@ func TestDetach(t *testing.T) {
 		{"P4 the read may be from before the attach", func(w *world) { sent(w); w.reads(1, detaching); w.reads(1) },
 			callDetach, ""},
 		{"P4 a crowd does not make one read proof", func(w *world) {
-			w.crowded = true
+			w.callsQueued = true
 			sent(w)
 			w.reads(1, detaching)
 			w.reads(1)
 		}, "wait", ""},
 		{"in a crowd, agreeing reads replace the second call", func(w *world) {
-			w.crowded = true
+			w.callsQueued = true
 			sent(w)
 			w.reads(stableReadings)
 		}, "release", ""},

@@ -14,15 +14,15 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// A new leader must know which calls of the last one may still land, without holding up all the others. A
-// VolumeAttachment shows that for as long as it is not attached, or is being deleted. Before it stops showing a call
-// that is in doubt, that call is noted on the PV.
+// A new leader must know which calls of the previous leader may still take effect, so that it need not delay all other
+// calls. A VolumeAttachment shows that a call is possible while it is not attached, or is being deleted. If a call is
+// still in doubt when the VolumeAttachment is about to stop showing this, the call is first noted on the PV.
 
-// inheritCalls puts in doubt each call that the last holder of the Lease may have had on the wire.
+// inheritCalls marks as in doubt each call that the previous holder of the Lease may have had in flight.
 func (e *attacher) inheritCalls() {
 	for _, va := range e.API.Attachments.List() {
 		if k := keyOf(e.API.Cluster, va); va.Spec.Attacher == string(e.Cloud.Driver()) {
-			for _, r := range gatherOne(e.API.Cluster, setup{}, k, va, nil).possibleCalls() {
+			for _, r := range gatherAttachment(e.API.Cluster, setup{}, k, va, nil).possibleCalls() {
 				e.controller.Inherit(k, r)
 			}
 		}
@@ -34,7 +34,8 @@ func (e *attacher) inheritCalls() {
 	}
 }
 
-// possibleCalls returns those that somebody may be making for the attachment. An inline disk has no PV to note them on.
+// possibleCalls returns the calls that may be in flight for the attachment. An inline disk has no PV to note calls on,
+// so more calls count as possible for it.
 func (a attachment) possibleCalls() (calls []request) {
 	if !a.hasFinalizer() || a.instance() == "" {
 		return nil
@@ -58,8 +59,9 @@ func notedCalls(pv *corev1.PersistentVolume) (calls []request) {
 	return calls
 }
 
-// notingCall returns a step, or first the write that notes a call on the PV.
-func (a attachment) notingCall(op operation, then engine.Step) engine.Step {
+// noteCallFirst returns the patch that notes a call on the PV. It returns then if the call is already noted, or if
+// there is no PV.
+func (a attachment) noteCallFirst(op operation, then engine.Step) engine.Step {
 	call := a.request(op).String()
 	if a.pv == nil || slices.ContainsFunc(notedCalls(a.pv), func(noted request) bool { return noted.String() == call }) {
 		return then
@@ -71,7 +73,7 @@ func (a attachment) notingCall(op operation, then engine.Step) engine.Step {
 	})
 }
 
-// notedVolume is a PV with calls noted on it, and until when the last of those may land.
+// notedVolume is a PV with calls noted on it, and the time until which the last of those calls may take effect.
 type notedVolume struct {
 	pv      *corev1.PersistentVolume
 	mayLand time.Time
@@ -85,7 +87,7 @@ func gatherNoted(pv *corev1.PersistentVolume, record *engine.Record) notedVolume
 	return noted
 }
 
-func (n notedVolume) next(now time.Time) engine.Step {
+func (n notedVolume) nextStep(now time.Time) engine.Step {
 	if now.Before(n.mayLand) {
 		return engine.WaitUntil(n.mayLand,
 			reason.Confirming.Withf("a call for the disk of volume %q may still land", n.pv.Name))

@@ -19,7 +19,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// key is a canonical disk, or else the name of a VolumeAttachment whose disk nothing tells any more.
+// key is a canonical disk, or the name of a VolumeAttachment whose disk can no longer be determined.
 type key struct {
 	disk        volume.Disk
 	unknownDisk string
@@ -34,7 +34,8 @@ func keyOf(c *cache.Cluster, va *storagev1.VolumeAttachment) key {
 	return key{unknownDisk: va.Name}
 }
 
-// finalizerOf is the stock attacher's finalizer, so that either can finish what the other began (P10).
+// finalizerOf returns the stock attacher's finalizer. Moorage uses the same one, so that either attacher can finish
+// what the other began (P10).
 func finalizerOf(driver cloud.Driver) string {
 	return "external-attacher/" + strings.ReplaceAll(string(driver), ".", "-")
 }
@@ -45,52 +46,53 @@ type setup struct {
 	traits   *cloud.Traits
 }
 
-// snapshot is all that is known of one disk.
+// snapshot is the input to the decision for one disk.
 type snapshot struct {
 	key         key
 	finalizer   string
 	attachments []attachment
-	// unneeded are the PVs that are being deleted, and wait for the finalizer though no VolumeAttachment names them.
+	// unneeded are the terminating PVs that still have the finalizer, although no VolumeAttachment names them.
 	unneeded []*corev1.PersistentVolume
 	noted    []notedVolume
 }
 
-// attachment is a VolumeAttachment and what bears on it.
+// attachment is a VolumeAttachment with the related objects and readings.
 type attachment struct {
 	*storagev1.VolumeAttachment
 	setup
-	// disk is spelled as the kubelet knows it.
+	// disk has the handle in the form that the kubelet uses.
 	disk volume.Disk
-	// pv is nil for an inline disk, and if it is gone.
+	// pv is nil for an inline disk, and if the PV is gone.
 	pv        *corev1.PersistentVolume
 	multiNode bool
 
-	// node now bears the node name, and registered is its machine. It need not be the one that the disk was sent to.
+	// node is the Node that now has the node name, and registered is that Node's machine. This may differ from the machine
+	// that the disk was attached to.
 	node        *corev1.Node
 	registered  cloud.InstanceID
 	sameMachine bool
 	// confirmed is set if node and registered have just been read live.
 	confirmed bool
-	// pods are the unfinished ones on the node that use the disk, and waiting are all that have yet to start with it.
+	// pods are the unfinished pods on the node that use the disk. waiting are the disk's Pending pods on any node.
 	pods, waiting []*corev1.Pod
 
 	// others are the disk's other attachments.
 	others []attachment
 
-	// The rest comes from the engine's record and from the cloud.
+	// The remaining fields come from the engine's record and from the cloud.
 	progress
 	machine poll.Reading[cloud.Instance]
-	// newMachine is read only where the node's plugin gives another ID than the stored one.
+	// newMachine is read only if the node's CSI plugin reports an ID that differs from the stored one.
 	newMachine poll.Reading[cloud.Instance]
-	// reportDue is until when a Node that came back may not have reported the disk in use yet.
+	// reportDue is set if the Node came back. Until this time, its kubelet may not have reported the disk in use yet.
 	reportDue time.Time
-	// leftUnused is set if the Node was seen to go while its kubelet was not using the disk.
+	// leftUnused is set if Moorage saw the Node deleted while its kubelet was not using the disk.
 	leftUnused bool
-	// crowded says that calls are queueing for the cloud's rate limit.
-	crowded bool
+	// callsQueued says that calls are waiting for the cloud's rate limit.
+	callsQueued bool
 }
 
-// gather reads a snapshot. Suspect says that the disk's attachments are to be checked against the cloud.
+// gather builds a snapshot. If suspect is set, the disk's attachments are to be verified against the cloud.
 func gather(c *cache.Cluster, set setup, k key, pass engine.Pass, suspect bool) snapshot {
 	driver := set.traits.Driver
 	s := snapshot{key: k, finalizer: finalizerOf(driver)}
@@ -102,7 +104,7 @@ func gather(c *cache.Cluster, set setup, k key, pass engine.Pass, suspect bool) 
 	}
 	for _, va := range found {
 		if va.Spec.Attacher == string(driver) {
-			a := gatherOne(c, set, k, va, pass.Live)
+			a := gatherAttachment(c, set, k, va, pass.Live)
 			a.progress, a.machine = a.gatherProgress(a.operationNeeded(suspect), pass), pass.Instance(a.instance())
 			if a.machineReplaced() {
 				a.newMachine = pass.Instance(a.registered)
@@ -128,7 +130,7 @@ func gather(c *cache.Cluster, set setup, k key, pass engine.Pass, suspect bool) 
 	return s
 }
 
-func gatherOne(c *cache.Cluster, set setup, k key, va *storagev1.VolumeAttachment, live cache.Live) attachment {
+func gatherAttachment(c *cache.Cluster, set setup, k key, va *storagev1.VolumeAttachment, live cache.Live) attachment {
 	node, nodeRead := c.Nodes.Confirmed(live, "", va.Spec.NodeName)
 	csiNode, csiNodeRead := c.CSINodes.Confirmed(live, "", va.Spec.NodeName)
 	a := attachment{
@@ -165,20 +167,20 @@ func (a attachment) volumeName() string {
 	return ""
 }
 
-// instance is the machine that the disk was sent to, or "" if that is not stored yet.
+// instance returns the machine that is stored on the VolumeAttachment, or "" if none is stored yet.
 func (a attachment) instance() cloud.InstanceID {
 	return cloud.InstanceID(a.Annotations[volume.AnnInstance])
 }
 
-// hasFinalizer reports whether the disk may be on the machine. The finalizer goes on before any call, and off after the
-// last.
+// hasFinalizer reports whether the VolumeAttachment has the attacher's finalizer, which means that the disk may be on
+// the machine. The finalizer is added before the first cloud call, and removed after the last.
 func (a attachment) hasFinalizer() bool {
 	return slices.Contains(a.Finalizers, finalizerOf(a.driver()))
 }
 
 func (a attachment) deleted() bool { return a.DeletionTimestamp != nil }
 
-// machineReplaced reports whether the node's name has passed to another machine.
+// machineReplaced reports whether the node's name now belongs to another machine.
 func (a attachment) machineReplaced() bool {
 	return a.instance() != "" && a.registered != "" && a.registered != a.instance()
 }

@@ -10,7 +10,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// checkInitialized asks whether a disk has all its blocks.
+// checkInitialized asks the cloud whether a disk has finished loading its blocks from its source.
 type checkInitialized struct{ disk cloud.DiskID }
 
 func (r checkInitialized) String() string { return "read the initialization of " + string(r.disk) }
@@ -19,7 +19,8 @@ func (r checkInitialized) Send(ctx context.Context, c engine.Clients) (bool, err
 	return c.Cloud.Initialized(ctx, r.disk)
 }
 
-// waitUntilInitialized holds back a restored or cloned disk whose PV asks for that, as the stock driver does.
+// waitUntilInitialized delays reporting a restored or cloned disk as attached until it is initialized, if its PV asks
+// for that. The stock driver does the same.
 func (a attachment) waitUntilInitialized(now time.Time) (engine.Step, bool) {
 	if a.pv == nil || a.pv.Spec.CSI == nil || a.pv.Spec.CSI.VolumeAttributes[volume.AttachWhenInitialized] != "true" ||
 		a.view.Value.Source == "" {
@@ -29,8 +30,8 @@ func (a attachment) waitUntilInitialized(now time.Time) (engine.Step, bool) {
 	why := reason.CloudAttaching.Withf(
 		"disk %s is still fetching its blocks, and its class sets blockAttachUntilInitialized", a.disk)
 	switch due := engine.Latest(last.Ended.Add(engine.Polling.After(last.Count)), last.RetryAt); {
-	case last.Value: // P6: the reading in hand may be hours old by now.
-		return waitFor(readings{{Disk: id, After: last.Ended}}, a.underWay()), !a.view.At.After(last.Ended)
+	case last.Value: // P6: the disk's last reading may be hours old by now.
+		return waitFor(readings{{Disk: id, After: last.Ended}}, a.inProgress()), !a.view.At.After(last.Ended)
 	case !now.Before(due):
 		return engine.Query(checkInitialized{id}, why), true
 	case last.Err != nil:

@@ -15,16 +15,17 @@ import (
 )
 
 const (
-	// powerLasts is how long a reading of a machine's power is proof, and powerEvery how often one is taken during a hold.
-	powerLasts = 5 * time.Second
-	powerEvery = 2 * time.Second
-	// unmountsWithin is how long a kubelet takes to unmount for a pod that was deleted by force, or else to be marked
-	// NotReady.
+	// maxPowerReadingAge is how long a reading of a machine's power state counts as proof. powerPollInterval is how often
+	// the power state is read while a detach waits.
+	maxPowerReadingAge = 5 * time.Second
+	powerPollInterval  = 2 * time.Second
+	// unmountsWithin is the time within which a kubelet either unmounts the volumes of a force-deleted pod, or has its
+	// Node marked NotReady.
 	unmountsWithin = 90 * time.Second
 )
 
-// waitIfMounted is P5. It returns the step to take in place of a detach, unless live reads have just shown the detach
-// to be safe. Anybody can delete a VolumeAttachment, so that alone is no ground.
+// waitIfMounted enforces P5. It returns the step to take instead of a detach, unless live reads have just shown that
+// the detach is safe. Anybody can delete a VolumeAttachment, so its deletion alone does not justify a detach.
 func (a attachment) waitIfMounted(now time.Time) (engine.Step, bool) {
 	if a.mayBeMounted(now) || now.Before(a.reportDue) {
 		if step, waits := a.waitForPowerOff(now); waits {
@@ -51,7 +52,7 @@ func (a attachment) mayBeMounted(now time.Time) bool {
 		case used.ReportedOn(a.node):
 			return true
 		case used == a.disk && (marked || !a.everAttached()):
-			return false // The kubelet mounts nothing through a deleted attachment, so this use began too late.
+			return false // This use began too late to mount: the kubelet mounts nothing through a deleted VolumeAttachment.
 		default:
 			return !a.onlyPendingPodUses(now)
 		}
@@ -68,28 +69,28 @@ func (a attachment) podStarted() bool {
 	})
 }
 
-// onlyPendingPodUses reports whether a live kubelet names the disk only because a new pod waits for it. That pod can
-// get it only after this detach, so holding the detach would hold both for ever.
+// onlyPendingPodUses reports whether a running kubelet lists the disk in volumesInUse only because a new pod waits for
+// it. That pod can get the disk only after this detach, so delaying the detach would be a deadlock.
 func (a attachment) onlyPendingPodUses(now time.Time) bool {
 	if len(a.pods) == 0 || a.seemsUsed() {
 		return false
 	}
-	// Stock deletes an attachment only once the disk is unused. In replace mode an orderly detach has its mark, so nothing
-	// is known of what came before this one.
+	// Stock deletes a VolumeAttachment only once the disk is unused. In replace mode a normal detach has a detach mark.
+	// Without one, the kubelet may still be unmounting for a previous pod.
 	return a.settings.Mode == config.Beside && a.neverSeenUsed || !now.Before(a.unusedSince.Add(unmountsWithin))
 }
 
-// seemsUsed reports whether a pod with the disk has started on the node, or could have without our knowing.
+// seemsUsed reports whether a pod with the disk has started on the node, or could have started unreported.
 func (a attachment) seemsUsed() bool { return a.podStarted() || !volume.Ready(a.node) }
 
-// waitForPowerOff returns the wait for proof that a machine which may have the disk mounted cannot write.
+// waitForPowerOff returns a wait until it is proven that a machine which may have the disk mounted cannot write.
 func (a attachment) waitForPowerOff(now time.Time) (engine.Step, bool) {
 	machine := volume.Machine{
 		Node: a.ownNode(), GoneSince: volume.GoneSince(a.VolumeAttachment), Power: power.Of(a.machine).State,
 	}
-	// The disk is watched too: if somebody else detaches it, nothing is left to hold.
-	wanted := append(a.nextReading(), engine.Await{Instance: a.instance(), After: a.machine.At.Add(powerEvery)})
-	from := engine.Latest(a.began, a.retryAt, now.Add(-powerLasts))
+	// Read the disk too. If somebody else detaches it, the wait can end.
+	wanted := append(a.nextReading(), engine.Await{Instance: a.instance(), After: a.machine.At.Add(powerPollInterval)})
+	from := engine.Latest(a.began, a.retryAt, now.Add(-maxPowerReadingAge))
 	switch {
 	case volume.OutOfService(machine.Node):
 		return engine.Step{}, false
@@ -120,17 +121,17 @@ func (a attachment) waitForPowerOff(now time.Time) (engine.Step, bool) {
 	}
 }
 
-// waitIfFreedByDeletion is P4 for a disk that the cloud shows detached, though its kubelet never let go. Nova frees the
-// disks of a server that it deletes even if the guest runs on, and only this attachment then keeps the disk from a
-// second machine.
+// waitIfFreedByDeletion enforces P4 for a disk that the cloud shows as detached, although its kubelet never reported an
+// unmount. When Nova deletes a server, it frees the server's disks even if the guest keeps running. Only this
+// VolumeAttachment then keeps the disk from being attached to a second machine.
 func (a attachment) waitIfFreedByDeletion(now time.Time) (engine.Step, bool) {
 	mayBeMounted := a.everAttached() && (a.mayBeMounted(now) || now.Before(a.reportDue))
 	if !a.traits.DeletedMayRun || !mayBeMounted || volume.OutOfService(a.ownNode()) {
 		return engine.Step{}, false
 	}
-	// The server is marked as being deleted before its disks are freed, so it is read after the disk.
-	from := engine.Latest(a.view.At, now.Add(-powerLasts))
-	next := readings{{Instance: a.instance(), After: a.machine.At.Add(powerEvery)}}
+	// Nova marks the server as being deleted before it frees the disks, so the server must be read after the disk.
+	from := engine.Latest(a.view.At, now.Add(-maxPowerReadingAge))
+	next := readings{{Instance: a.instance(), After: a.machine.At.Add(powerPollInterval)}}
 	switch {
 	case !a.machine.At.After(from):
 		return waitFor(readings{{Instance: a.instance(), After: from}},
@@ -145,8 +146,8 @@ func (a attachment) waitIfFreedByDeletion(now time.Time) (engine.Step, bool) {
 	}
 }
 
-// waitUntilVouchedOff holds the disk of a deleted machine that may still run. No timer ends the wait, as the cloud may
-// never know.
+// waitUntilVouchedOff keeps the disk of a deleted machine that may still run, until an operator confirms that the
+// machine is off. The wait has no timeout, because the cloud may never learn the machine's state.
 func (a attachment) waitUntilVouchedOff(now time.Time, wanted readings) (engine.Step, bool) {
 	if volume.VouchedOff(a.VolumeAttachment) {
 		return engine.Step{}, false
@@ -161,7 +162,7 @@ func (a attachment) waitUntilVouchedOff(now time.Time, wanted readings) (engine.
 	return step, true
 }
 
-// ownNode is nil if the Node is gone, or if its name has passed to another machine.
+// ownNode returns nil if the Node is gone, or if another machine now has its name.
 func (a attachment) ownNode() *corev1.Node {
 	if !a.sameMachine {
 		return nil

@@ -11,56 +11,60 @@ import (
 	"moorage.dev/moorage/internal/engine"
 )
 
-// A cloud's reads lag and go backwards, but its answer to an attach or a detach is about the present. So one reading is
-// believed only where such an answer bears it out. Otherwise it takes a stable view: many readings in a row that agree.
+// A cloud's reads can be stale, and a later read can return an older state. Its answer to an attach or a detach is
+// always current. So a single reading is trusted only if such an answer confirms it. Otherwise a decision needs a
+// stable view: many readings in a row that agree.
 const (
 	stableFor      = 2 * time.Second
 	stableReadings = 8
-	// consistentAfter is how far back a cloud's read may go.
+	// consistentAfter is the greatest age of the state that a stale read of the cloud may return.
 	consistentAfter = 5 * time.Minute
 )
 
-// operation is what is being done about an attachment.
+// operation is the action that is in progress for an attachment.
 type operation string
 
 const (
 	opNone   operation = ""
 	opAttach           = operation(poll.Attach)
 	opDetach           = operation(poll.Detach)
-	// opVerify is for an attached disk that the comparison with the cloud did not find where it should be.
+	// opVerify is for an attached disk that drift detection did not find on its machine.
 	opVerify operation = "verify"
 )
 
-// progress is what the engine's record says of one attachment, since it began to need its present operation.
+// progress is what the engine's record holds for one attachment, from the time that its current operation became
+// necessary.
 type progress struct {
 	goal  operation
 	began time.Time
 
-	// answered is the last call that reached the cloud, or "", and refusal its error.
+	// answered is the last call that reached the cloud, or "". refusal is that call's error.
 	answered operation
 	refusal  error
-	// throttled is set if a later call was turned away, which says nothing of the disk.
+	// throttled is set if a later call was rate limited, which says nothing about the disk.
 	throttled error
-	// refusals counts those in a row, and accepts the accepted calls that were towards the goal.
+	// refusals counts consecutive refused calls. accepts counts the accepted calls whose operation is goal.
 	refusals, accepts int
 	retryAt           time.Time
-	// accepted is the attach that is under way, if this process began it.
+	// accepted is the attach in progress, if this process started it.
 	accepted    *cloud.Attachment
 	view        view
 	initialized engine.Result[bool]
 
-	// Until these times a call that got no clear answer may take effect, whichever attachment or leader it was made for.
+	// Until these times a call that got no clear answer may still take effect, even one that another leader sent or that
+	// was for another VolumeAttachment.
 	attachMayLand, detachMayLand time.Time
-	// statusMayLand is the same for a write to this version of the attachment.
+	// statusMayLand is the same for a write to this version of the VolumeAttachment.
 	statusMayLand time.Time
-	// attachedSince is set for an attachment that says attached, attachingSince while the cloud says attaching, and
-	// unusedSince for a disk that is to be detached and does not seem to be mounted.
+	// attachedSince is set if the VolumeAttachment says attached. attachingSince is set while the cloud says attaching.
+	// unusedSince is set for a disk that is to be detached and does not seem to be mounted.
 	attachedSince, attachingSince, unusedSince time.Time
-	// neverSeenUsed says that this has been so ever since the detach was due.
+	// neverSeenUsed says that the disk has seemed unused ever since the detach became necessary.
 	neverSeenUsed bool
 }
 
-// view is the latest reading of a disk if that began after some moment, and for how long readings have said the same.
+// view is the latest reading of a disk, if that reading began later than after. since and count say for how long, and
+// in how many readings, the cloud has reported the same state.
 type view struct {
 	poll.Reading[cloud.Disk]
 	after time.Time
@@ -89,14 +93,14 @@ func (a attachment) gatherProgress(goal operation, pass engine.Pass) progress {
 		p.add(result)
 		if p.throttled == nil {
 			refusedAt = result.Began
-			if cloud.KindOf(result.Err) != cloud.NotAttached { // That one bears out what was read before it.
+			if cloud.KindOf(result.Err) != cloud.NotAttached { // NotAttached confirms the earlier readings, so they stay valid.
 				after = result.Ended
 			}
 		}
 	}
 	reading := pass.Disk(a.disk.CloudID())
 	if goal == opDetach && !p.attachMayLand.IsZero() && reading.At.After(p.attachMayLand) {
-		// P4: the attach may have landed after all that was read and refused before then.
+		// P4: the attach may have taken effect after every reading and refusal from before attachMayLand, so ignore those.
 		after = engine.Latest(after, p.attachMayLand)
 		if p.refusal != nil && refusedAt.Before(p.attachMayLand) {
 			p.answered, p.refusal = opNone, nil
@@ -160,13 +164,14 @@ func (p *progress) add(r result) {
 	}
 	p.accepts++
 	if p.accepts == 1 {
-		p.began = r.Ended // The wait for a turn does not count against the cloud.
+		p.began = r.Ended // Time spent waiting for the rate limit does not count toward the cloud's time.
 	} else {
 		p.retryAt = r.Ended.Add(engine.Transient.After(p.accepts))
 	}
 }
 
-// refused reports whether the last answer was to this call, and of one of these kinds. No kind is an acceptance.
+// refused reports whether the last answer was to this call, and was an error of one of these kinds. A call that was
+// accepted matches no kind.
 func (p progress) refused(called operation, kinds ...cloud.Kind) bool {
 	return p.answered == called && slices.Contains(kinds, cloud.KindOf(p.refusal))
 }
@@ -187,8 +192,8 @@ func (v view) entry(instance cloud.InstanceID) (cloud.Attachment, bool) {
 	return v.Value.Attachments[i], true
 }
 
-// clearOf reports whether the reading shows that the machine does not hold the disk.
-func (v view) clearOf(instance cloud.InstanceID) bool {
+// showsNotOn reports whether the reading shows that the disk is not on the machine.
+func (v view) showsNotOn(instance cloud.InstanceID) bool {
 	_, listed := v.entry(instance)
 	return v.known() && !listed
 }

@@ -15,13 +15,13 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// verify looks again at an attached disk that the comparison with the cloud did not find in its place, and corrects the
-// record. From there on it is an ordinary attach, which takes the disk from nobody.
-func (a attachment) verify() engine.Step {
+// verifyAttached rechecks an attached disk that drift detection did not find on its machine, and corrects the
+// VolumeAttachment's status. An ordinary attach follows, which never detaches the disk from another machine.
+func (a attachment) verifyAttached() engine.Step {
 	entry, listed := a.view.entry(a.instance())
 	moved := listed && a.traits.MountsByDevice && entry.Device != a.Status.AttachmentMetadata[a.traits.DeviceKey]
 	switch {
-	// A disk that is not listed at all is only reported: wrong credentials would look the same, for every disk at once.
+	// A disk that the cloud does not list at all is only reported. Wrong credentials would look the same, for every disk.
 	case a.view.Err != nil, a.view.Missing(), listed && !moved, volume.MarkOf(a.VolumeAttachment) != "":
 		return engine.Done(reason.Settled.Withf("the record of disk %s on %s stays as it is", a.disk, a.where()))
 	case !a.view.stable():
@@ -36,7 +36,7 @@ func (a attachment) verify() engine.Step {
 			metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnLostMounts, a.lostMounts())
 		})
 	case moved:
-		return a.withUserEvents(a.record(entry, reason.DiskDetachedOutside.Withf(
+		return a.withUserEvents(a.recordAttached(entry, reason.DiskDetachedOutside.Withf(
 			"disk %s was detached from %s outside Kubernetes, and is back as %s. Restart any pod that had it mounted",
 			a.disk, a.where(), entry.Device)))
 	}
@@ -58,8 +58,9 @@ func (a attachment) lostMounts() string {
 	return strings.Join(uids, ",")
 }
 
-// droppedByStock reports whether stock's controller has dropped an attachment whose record was corrected. It takes one
-// that is no longer attached for gone, and never deletes it, so it would keep the disk from every other node for good.
+// droppedByStock reports whether stock's controller has forgotten a VolumeAttachment whose status Moorage corrected.
+// Stock treats a VolumeAttachment that is no longer attached as gone, and never deletes it. The VolumeAttachment would
+// then keep the disk from every other node forever.
 func (a attachment) droppedByStock() bool {
 	dropped := a.settings.Mode == config.Beside && a.everAttached() && !a.Status.Attached && len(a.pods) == 0 &&
 		!a.disk.ReportedOn(a.node)

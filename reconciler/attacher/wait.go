@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	// reportAfter is how long a wait that may be harmless goes unreported. An error on an attachment becomes a Warning on
-	// its pods, and sends stock's controller into back-off.
+	// reportAfter is how long a possibly harmless wait goes unreported. An error on a VolumeAttachment becomes a Warning
+	// on its pods, and makes stock's controller back off.
 	reportAfter = 30 * time.Second
-	// passingRefusals is how many refusals in a row may be bad luck.
-	passingRefusals = 4
+	// maxTransientRefusals is how many refusals in a row are still treated as transient.
+	maxTransientRefusals = 4
 )
 
-// urgency says when a problem is written on the attachment.
+// urgency says when a problem is written to the VolumeAttachment's status.
 type urgency bool
 
 const (
@@ -30,14 +30,15 @@ const (
 	ifOverdue urgency = false
 )
 
-func (a attachment) underWay() reason.Reason {
+func (a attachment) inProgress() reason.Reason {
 	if a.goal == opDetach {
 		return reason.CloudDetaching.Withf("detaching disk %s from %s", a.disk, a.where())
 	}
 	return reason.CloudAttaching.Withf("attaching disk %s to %s", a.disk, a.where())
 }
 
-// nextReading follows the one in hand: at once while things change, and later once they have stood still for long.
+// nextReading requests the next reading of the disk. The reading is due at once while the disk's state changes, and
+// later once the state has been the same for a long time.
 func (a attachment) nextReading() readings {
 	after := a.view.after
 	if a.view.count > 0 {
@@ -50,22 +51,21 @@ func (a attachment) nextReading() readings {
 	return readings{next}
 }
 
-// readings are what a wait is for.
+// readings are the cloud readings that a step waits for.
 type readings []engine.Await
 
 func waitFor(wanted readings, why reason.Reason) engine.Step {
 	return engine.Wait(why).Awaiting(wanted...)
 }
 
-// waitForLateCall is the wait for a reading from after the moment when a call without a clear answer can no longer
-// arrive.
+// waitForLateCall waits for a reading that is taken after a call with no clear answer can no longer take effect.
 func (a attachment) waitForLateCall(called operation, mayLand time.Time) engine.Step {
-	why := a.underWay().Withf("a call to %s disk %s got no clear answer, and may yet take effect on %s",
+	why := a.inProgress().Withf("a call to %s disk %s got no clear answer, and may yet take effect on %s",
 		called, a.disk, a.where())
 	return waitFor(readings{{Disk: a.disk.CloudID(), After: engine.Latest(mayLand, a.view.after)}}, why)
 }
 
-// reportError waits, and first puts the problem in the attachment's status if it is due there.
+// reportError writes the problem to the VolumeAttachment's status if the report is due, and otherwise waits.
 func (a attachment) reportError(now time.Time, when urgency, wanted readings, format string, args ...any) engine.Step {
 	problem := fmt.Sprintf(format, args...)
 	why := reason.CloudAttachFailed.Withf("disk %s is not attached to %s: %s", a.disk, a.where(), problem)
@@ -82,13 +82,14 @@ func (a attachment) reportError(now time.Time, when urgency, wanted readings, fo
 		return waitFor(wanted, why)
 	}
 
-	// Each failed read has a request ID of its own, so one that can wait also waits for the last report to age.
+	// Each failed read has its own request ID, so the message changes every time. To limit writes, a report that is not
+	// urgent also waits for reportAfter since the last report.
 	due := a.began.Add(reportAfter)
 	if written != nil {
 		due = engine.Latest(due, written.Time.Add(reportAfter))
 	}
 	if when == ifOverdue && now.Before(due) {
-		step := waitFor(wanted, reason.Reason{Code: a.underWay().Code, Message: why.Message})
+		step := waitFor(wanted, reason.Reason{Code: a.inProgress().Code, Message: why.Message})
 		step.Until = due
 		return step
 	}
@@ -101,8 +102,8 @@ func (a attachment) reportError(now time.Time, when urgency, wanted readings, fo
 	}).WithEvent(a.VolumeAttachment)
 }
 
-// await waits for readings, and meanwhile reports whatever last went wrong.
-func (a attachment) await(now time.Time, wanted readings) engine.Step {
+// awaitCloud waits for readings, and meanwhile reports the latest failure.
+func (a attachment) awaitCloud(now time.Time, wanted readings) engine.Step {
 	kind := cloud.KindOf(a.refusal)
 	switch {
 	case a.throttled != nil:
@@ -113,7 +114,7 @@ func (a attachment) await(now time.Time, wanted readings) engine.Step {
 			a.view.Err, advice[cloud.KindOf(a.view.Err)])
 	case a.refusal != nil:
 		// Busy is usually the cloud's own unfinished work on the disk.
-		when := urgency(kind.Persistent() || kind != cloud.Busy && a.refusals > passingRefusals)
+		when := urgency(kind.Persistent() || kind != cloud.Busy && a.refusals > maxTransientRefusals)
 		return a.reportError(now, when, wanted, "%v.%s", a.refusal, advice[kind])
 	case a.goal == opAttach && a.accepts > 1:
 		return a.reportError(now, atOnce, wanted,
@@ -121,22 +122,23 @@ func (a attachment) await(now time.Time, wanted readings) engine.Step {
 				"or the machine may have no room for another disk: see the cloud's log, or move the pod to another node",
 			volume.TextAttachDropped)
 	default:
-		return waitFor(wanted, a.underWay())
+		return waitFor(wanted, a.inProgress())
 	}
 }
 
-// waitForBackOff reports whether the next call must wait, and returns that wait. A call is decided on a reading from
-// after its back-off, except a throttled one: a crowd of those would use up the reads as well.
+// waitForBackOff reports whether the next call must wait, and returns that wait. A retry normally needs a reading from
+// after its back-off. The retry of a throttled call does not, because many such retries would exhaust the rate limit
+// for reads too.
 func (a attachment) waitForBackOff(now time.Time) (engine.Step, bool) {
 	switch {
 	case a.throttled != nil && now.Before(a.retryAt):
-		step := a.await(now, nil)
+		step := a.awaitCloud(now, nil)
 		if step.Ends() {
 			step.Until = a.retryAt
 		}
 		return step, true
 	case a.throttled == nil && a.view.At.Before(a.retryAt):
-		return a.await(now, readings{{Disk: a.disk.CloudID(), After: a.retryAt}}), true
+		return a.awaitCloud(now, readings{{Disk: a.disk.CloudID(), After: a.retryAt}}), true
 	default:
 		return engine.Step{}, false
 	}

@@ -9,11 +9,11 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// watch wakes the disks that each change bears on.
+// watch subscribes to the cache, and wakes the disks that each change affects.
 func (e *attacher) watch(ctx context.Context) {
 	e.API.Attachments.Subscribe(ctx, func(old, current *storagev1.VolumeAttachment) {
 		if old != nil && (current == nil || current.UID != old.UID) {
-			e.attachmentGone(old)
+			e.handleAttachmentGone(old)
 		}
 	})
 	e.API.Attachments.Each(ctx, e.wake)
@@ -31,7 +31,7 @@ func (e *attacher) watch(ctx context.Context) {
 		case old == nil:
 			e.wakeOn(current.Name, always)
 		case current == nil || current.UID != old.UID:
-			e.nodeGone(old)
+			e.handleNodeGone(old)
 		default:
 			e.wakeOn(current.Name, unsettled)
 		}
@@ -63,8 +63,9 @@ func (e *attacher) wakeOn(node string, which func(*storagev1.VolumeAttachment) b
 	}
 }
 
-// attachmentGone wakes the PV that waited for it, and those that its machine had no slot for.
-func (e *attacher) attachmentGone(gone *storagev1.VolumeAttachment) {
+// handleAttachmentGone wakes the disk of the PV that the deleted VolumeAttachment named. It also retries the attaches
+// that were refused because the same machine had no free slot.
+func (e *attacher) handleAttachmentGone(gone *storagev1.VolumeAttachment) {
 	e.leftUnused.Delete(gone.UID)
 	if name := gone.Spec.Source.PersistentVolumeName; name != nil {
 		if disk := volume.DiskOf(e.API.Volumes.Get("", *name)); disk.Driver == e.Cloud.Driver() {
@@ -78,9 +79,9 @@ func (e *attacher) attachmentGone(gone *storagev1.VolumeAttachment) {
 	}
 }
 
-// nodeGone keeps the kubelet's last word on each disk, which goes with the Node. A silent kubelet's is not its last
-// (P5).
-func (e *attacher) nodeGone(node *corev1.Node) {
+// handleNodeGone remembers which disks the kubelet was not using, because volumesInUse is lost with the Node. If the
+// Node was not Ready, its volumesInUse may be out of date and is not trusted (P5).
+func (e *attacher) handleNodeGone(node *corev1.Node) {
 	for _, va := range e.API.AttachmentsOn(node.Name) {
 		if volume.SameMachine(va, node, e.API.CSINodes.Get("", node.Name)) {
 			if disk := e.API.DiskOf(va); leftUnused(disk, node) {

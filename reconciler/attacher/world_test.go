@@ -44,8 +44,8 @@ type world struct {
 	// cachedOnly withholds the live reads.
 	cachedOnly, multiAttach bool
 
-	suspect, leftUnused, crowded bool
-	traits                       *cloud.Traits
+	suspect, leftUnused, callsQueued bool
+	traits                           *cloud.Traits
 
 	now    time.Time
 	record *engine.Record
@@ -160,7 +160,7 @@ func (w *world) snapshot() (snapshot, *attachment) {
 	w.record.EndGather()
 	for i := range s.attachments {
 		if a := &s.attachments[i]; a.Name == w.va.Name {
-			a.leftUnused, a.crowded = w.leftUnused, w.crowded
+			a.leftUnused, a.callsQueued = w.leftUnused, w.callsQueued
 			return s, a
 		}
 	}
@@ -267,7 +267,7 @@ func check(t *testing.T, decisions []decision) {
 			w := newWorld()
 			d.given(w)
 			_, a := w.snapshot()
-			if got := outcome(a.next(w.now)); !strings.HasPrefix(got, d.want) || !strings.Contains(got, d.says) {
+			if got := outcome(a.nextStep(w.now)); !strings.HasPrefix(got, d.want) || !strings.Contains(got, d.says) {
 				t.Errorf("got %q, want %q with %q", got, d.want, d.says)
 			}
 		})

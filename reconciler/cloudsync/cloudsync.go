@@ -1,5 +1,6 @@
-// Package cloudsync reads the cloud and publishes what the cluster cannot see by itself: each node's slots, the zone of
-// a PV that names none, and drift. It changes nothing in the cloud, so it runs whenever there is one.
+// Package cloudsync reads the cloud and publishes what the cluster cannot see by itself: each node's attachment slots,
+// the zone of a PV that names none, and drift. It changes nothing in the cloud, so it runs whenever a cloud is
+// configured.
 package cloudsync
 
 import (
@@ -12,21 +13,22 @@ import (
 
 const workers = 4
 
-// Repairer is the attach duty.
+// Repairer is the part of the attach duty that corrects drift.
 type Repairer interface {
-	// Active reports whether the duty is being done.
+	// Active reports whether the attach duty is running.
 	Active() bool
-	// Repair has a disk's attachments checked against the cloud, and corrected.
+	// Repair queues a disk, so that its VolumeAttachments are checked against the cloud and corrected.
 	Repair(volume.Disk)
 }
 
-// Run returns the duty that does so. It hands the disks that it finds out of place to repairer.
+// Run returns the duty that publishes slots, zones and drift. It passes to repairer each disk whose state in the cloud
+// differs from its VolumeAttachment.
 func Run(repairer Repairer) duty.Run {
 	return duty.Together(publishSlots, publishZones, watchDrift(repairer))
 }
 
-// nextRound is when something that was read at last is read again. The moments are the same for all objects, so that
-// the poller reads them together.
+// nextRound returns when to read an object again, given the time of its last reading. The times are aligned for all
+// objects, so that the poller reads them in one batch.
 func nextRound(settings *config.Run, last time.Time) time.Time {
 	if last.IsZero() {
 		return last

@@ -81,7 +81,7 @@ func TestCompare(t *testing.T) {
 			inventory{disks: map[cloud.DiskID]cloud.Disk{"vol-1": {ID: "vol-1"}}, tagged: tagged}, ""},
 	} {
 		cluster := cache.New(c.objects...)
-		c.seen.asked = known(cluster, cloud.EBS)
+		c.seen.asked = listKnownDisks(cluster, cloud.EBS)
 		result := compare(cluster, ebs.Traits, c.seen, true)
 		var words []string
 		for _, finding := range result.findings {
@@ -109,7 +109,7 @@ func TestHistory(t *testing.T) {
 	}
 	complete := inventory{asked: []cloud.DiskID{"vol-1"}}
 	failed := inventory{asked: complete.asked, readErr: &cloud.Error{}, listErr: &cloud.Error{}}
-	l := resume(drift.Report{})
+	l := resumeHistory(drift.Report{})
 	for i, round := range []struct {
 		what   string
 		result comparison
@@ -119,7 +119,7 @@ func TestHistory(t *testing.T) {
 		{"seen once", shown, complete, 0}, {"seen twice", shown, complete, 1}, {"unread", comparison{}, failed, 1},
 		{"put right", comparison{}, complete, 0},
 	} {
-		l = l.enter(round.result, round.seen, epoch.Add(time.Duration(i)*time.Minute))
+		l = l.addComparison(round.result, round.seen, epoch.Add(time.Duration(i)*time.Minute))
 		report := drift.New(confirmed(l.findings), confirmed(l.orphans))
 		if report.TotalFindings != round.want || report.TotalOrphans != round.want ||
 			round.want > 0 && !report.Findings[0].Since.Equal(epoch) {

@@ -16,35 +16,37 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// maxName bounds what is copied from a handle or a tag into the report.
+// maxName limits the length of a handle or a tag that is copied into the report.
 const maxName = 128
 
 // inventory is one reading of all the disks that concern the cluster.
 type inventory struct {
 	disks map[cloud.DiskID]cloud.Disk
-	// asked are the disks that were looked for, and tagged those that carry the cluster's tag.
+	// asked are the disks that the cluster refers to. tagged are the disks that have the cluster's tag.
 	asked, tagged []cloud.DiskID
-	// listErr is set if tagged is not known, and readErr if a disk that was asked for and is absent may yet exist.
+	// listErr is set if listing the tagged disks failed. readErr is set if a read by ID failed, so that a disk in asked
+	// may exist although it is not in disks.
 	listErr, readErr error
 }
 
-// unread reports whether the census says nothing of a disk.
+// unread reports whether a failed read has left it unknown whether a disk exists.
 func (c inventory) unread(id cloud.DiskID) bool {
 	_, found := c.disks[id]
 	return !found && c.readErr != nil
 }
 
-// comparison is what one census shows. Any of it may come of a stale read, or of work that is under way.
+// comparison is the differences between one inventory and the cluster. Any difference may be caused by a stale read, or
+// by an operation in progress.
 type comparison struct {
 	traits   *cloud.Traits
 	findings []drift.Finding
 	orphans  []drift.Orphan
-	// suspect are the disks whose attachments' records may need correcting.
+	// suspect are the disks whose VolumeAttachments may need correcting.
 	suspect []volume.Disk
 }
 
-// known lists the disks that the cluster has a PV or an attachment for.
-func known(c *cache.Cluster, driver cloud.Driver) []cloud.DiskID {
+// listKnownDisks lists the disks that the cluster has a PV or a VolumeAttachment for.
+func listKnownDisks(c *cache.Cluster, driver cloud.Driver) []cloud.DiskID {
 	ids := map[cloud.DiskID]bool{}
 	note := func(disk volume.Disk) {
 		if disk.Driver == driver {
@@ -68,7 +70,7 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 		if unsupported(c, traits, volumes, attachments) {
 			continue
 		}
-		finding := drift.Finding{Disk: cloud.DiskID(clip(string(id)))}
+		finding := drift.Finding{Disk: cloud.DiskID(clipName(string(id)))}
 		if len(volumes) > 0 {
 			finding.Volume = volumes[0].Name
 		}
@@ -76,7 +78,8 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 		switch {
 		case found:
 			result.compareHolders(c, disk, finding, actual, attachments, repairs)
-		case !seen.unread(id) && (slices.ContainsFunc(volumes, needsDisk) || slices.ContainsFunc(attachments, inPlace)):
+		case !seen.unread(id) &&
+			(slices.ContainsFunc(volumes, needsDisk) || slices.ContainsFunc(attachments, expectsAttached)):
 			finding.Kind = drift.Vanished
 			finding.Message = fmt.Sprintf(
 				"the cloud does not list disk %q. It was deleted, or is in a region or account that Moorage does not see. "+
@@ -92,8 +95,9 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 		}
 		if (name != "" || !traits.ClusterTagOnRootDisks) && actual.State != cloud.DiskDeleting &&
 			len(c.VolumesWithID(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
-			result.orphans = append(result.orphans,
-				drift.Orphan{Disk: id, Name: clip(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC()})
+			result.orphans = append(result.orphans, drift.Orphan{
+				Disk: id, Name: clipName(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC(),
+			})
 		}
 	}
 	return result
@@ -107,7 +111,7 @@ func (r *comparison) compareHolders(
 	for _, va := range attachments {
 		name, instance := va.Spec.NodeName, machineOf(c, va)
 		accounted[instance] = true
-		if !inPlace(va) || instance == "" {
+		if !expectsAttached(va) || instance == "" {
 			continue
 		}
 		i := slices.IndexFunc(actual.Attachments, func(a cloud.Attachment) bool { return a.Instance == instance })
@@ -122,7 +126,7 @@ func (r *comparison) compareHolders(
 				remedy = "Moorage attaches it again once it is free. Restart any pod that had it mounted"
 			}
 			finding := base
-			finding.Kind, finding.Node, finding.Instance = drift.Detached, name, cloud.InstanceID(clip(string(instance)))
+			finding.Kind, finding.Node, finding.Instance = drift.Detached, name, cloud.InstanceID(clipName(string(instance)))
 			finding.Message = fmt.Sprintf("disk %s was detached from node %q outside Kubernetes. %s", base.Disk, name, remedy)
 			r.findings = append(r.findings, finding)
 		}
@@ -147,10 +151,11 @@ func (r *comparison) compareHolders(
 func unsupported(
 	c *cache.Cluster, traits *cloud.Traits, volumes []*corev1.PersistentVolume, attachments []*storagev1.VolumeAttachment,
 ) bool {
-	return slices.ContainsFunc(volumes,
-		func(pv *corev1.PersistentVolume) bool { return traits.UnsupportedVolume(pv) != "" }) ||
-		slices.ContainsFunc(attachments,
-			func(va *storagev1.VolumeAttachment) bool { return traits.Unsupported(nil, machineOf(c, va)) != "" })
+	unsupportedVolume := func(pv *corev1.PersistentVolume) bool { return traits.UnsupportedVolume(pv) != "" }
+	unsupportedMachine := func(va *storagev1.VolumeAttachment) bool {
+		return traits.Unsupported(nil, machineOf(c, va)) != ""
+	}
+	return slices.ContainsFunc(volumes, unsupportedVolume) || slices.ContainsFunc(attachments, unsupportedMachine)
 }
 
 func machineOf(c *cache.Cluster, va *storagev1.VolumeAttachment) cloud.InstanceID {
@@ -159,16 +164,16 @@ func machineOf(c *cache.Cluster, va *storagev1.VolumeAttachment) cloud.InstanceI
 	return cloud.InstanceID(strings.ToLower(cmp.Or(va.Annotations[volume.AnnInstance], string(registered))))
 }
 
-// needsDisk is false for a PV whose disk is rightly being deleted.
+// needsDisk reports whether a PV's disk should exist. It is false if the disk is expected to be deleted.
 func needsDisk(pv *corev1.PersistentVolume) bool {
 	return pv.DeletionTimestamp == nil &&
 		(pv.Status.Phase != corev1.VolumeReleased ||
 			pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete)
 }
 
-// inPlace reports whether the cluster counts on the disk being on the attachment's machine.
-func inPlace(va *storagev1.VolumeAttachment) bool {
+// expectsAttached reports whether the cluster relies on the disk being on the VolumeAttachment's machine.
+func expectsAttached(va *storagev1.VolumeAttachment) bool {
 	return va.Status.Attached && va.DeletionTimestamp == nil && volume.MarkOf(va) == ""
 }
 
-func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxName)], "") }
+func clipName(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxName)], "") }

@@ -23,13 +23,13 @@ import (
 )
 
 const (
-	// perRead is how many disks are asked for at once. It leaves most of the cloud's rate limit to the attaches.
-	perRead          = 2000
+	// disksPerRead is how many disks are requested at once. It leaves most of the cloud's rate limit for attaches.
+	disksPerRead     = 2000
 	inventoryTimeout = 5 * time.Minute
 	repairerGrace    = 5 * time.Second
 )
 
-// driftWatch is one term of comparing the cluster with the cloud.
+// driftWatch compares the cluster with the cloud during one leadership term.
 type driftWatch struct {
 	duty.Env
 	repairer  Repairer
@@ -44,28 +44,29 @@ func watchDrift(repairer Repairer) duty.Run {
 		w := &driftWatch{Env: env, repairer: repairer, reporter: env.Events.NewReporter()}
 		var last drift.Report
 		if held := w.gather(drift.ConfigMapName, engine.Pass{}).held; held != nil {
-			last, _ = drift.Decode(held.Data[drift.Key]) // One that cannot be read is replaced.
+			last, _ = drift.Decode(held.Data[drift.Key]) // A report that cannot be decoded is replaced.
 		}
-		w.history = resume(last)
+		w.history = resumeHistory(last)
 		w.publisher = engine.New(env.Env,
 			engine.Spec[string, reportSnapshot]{Name: "drift", Workers: 1, Gather: w.gather, Decide: decideReport})
 
 		if env.Settings.Does(config.Attach) {
-			// The duty starts a moment later, under a Lease of its own. If another holds that, drift is only reported.
+			// The attach duty starts a moment later, under its own Lease. If another process holds that Lease, drift is reported
+			// but not repaired.
 			_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, repairerGrace, true,
 				func(context.Context) (bool, error) { return repairer.Active(), nil })
 		}
 		var publishing sync.WaitGroup
 		publishing.Go(func() { w.publisher.Run(ctx) })
-		wait.UntilWithContext(ctx, w.round, env.Settings.Attacher.DriftInterval)
+		wait.UntilWithContext(ctx, w.compareOnce, env.Settings.Attacher.DriftInterval)
 		publishing.Wait()
-		measure(nil, drift.Report{}) // A standby reports none, so that a sum over replicas is right.
+		updateMetrics(nil, drift.Report{}) // A standby reports no drift, so that a sum over replicas is correct.
 	}
 }
 
-func (w *driftWatch) round(ctx context.Context) {
+func (w *driftWatch) compareOnce(ctx context.Context) {
 	log, driver := logr.FromContextOrDiscard(ctx), w.Cloud.Driver()
-	seen := w.count(ctx, known(w.API.Cluster, driver))
+	seen := w.readInventory(ctx, listKnownDisks(w.API.Cluster, driver))
 	if ctx.Err() != nil {
 		return
 	}
@@ -74,7 +75,7 @@ func (w *driftWatch) round(ctx context.Context) {
 	for _, disk := range result.suspect {
 		w.repairer.Repair(disk)
 	}
-	w.history = w.history.enter(result, seen, time.Now())
+	w.history = w.history.addComparison(result, seen, time.Now())
 	findings := confirmed(w.history.findings)
 	var events []engine.Event
 	for _, finding := range findings {
@@ -85,7 +86,7 @@ func (w *driftWatch) round(ctx context.Context) {
 	failure := cmp.Or(seen.readErr, seen.listErr)
 	report := drift.New(findings, confirmed(w.history.orphans))
 	report.Repairs, report.Incomplete = repairs, cloud.KindOf(failure)
-	measure(findings, report)
+	updateMetrics(findings, report)
 	if failure == nil {
 		lastComplete.SetToCurrentTime()
 	} else {
@@ -100,8 +101,8 @@ func (w *driftWatch) round(ctx context.Context) {
 	w.publisher.Wake(drift.ConfigMapName)
 }
 
-// count lists the cluster's tagged disks, which are usually most, and then asks for the rest by ID.
-func (w *driftWatch) count(ctx context.Context, ids []cloud.DiskID) inventory {
+// readInventory lists the disks with the cluster's tag, which are usually most of them, and then reads the rest by ID.
+func (w *driftWatch) readInventory(ctx context.Context, ids []cloud.DiskID) inventory {
 	ctx, cancel := context.WithTimeout(ctx, inventoryTimeout)
 	defer cancel()
 	seen := inventory{asked: ids, disks: map[cloud.DiskID]cloud.Disk{}}
@@ -111,7 +112,7 @@ func (w *driftWatch) count(ctx context.Context, ids []cloud.DiskID) inventory {
 		seen.disks[disk.ID], seen.tagged = disk, append(seen.tagged, disk.ID)
 	}
 	rest := slices.DeleteFunc(slices.Clone(ids), func(id cloud.DiskID) bool { return seen.disks[id].ID != "" })
-	for batch := range slices.Chunk(rest, perRead) {
+	for batch := range slices.Chunk(rest, disksPerRead) {
 		disks, err := w.Cloud.Disks(ctx, batch)
 		seen.readErr = cmp.Or(seen.readErr, err)
 		for _, disk := range disks {
@@ -121,7 +122,7 @@ func (w *driftWatch) count(ctx context.Context, ids []cloud.DiskID) inventory {
 	return seen
 }
 
-// eventsFor puts a finding on the disk's PVs, their claims and the pods that use it.
+// eventsFor returns the events that report a finding on the disk's PVs, their claims and the pods that use the disk.
 func (w *driftWatch) eventsFor(finding drift.Finding) (events []engine.Event) {
 	why, _ := finding.Why()
 	disk := volume.Disk{Driver: w.Cloud.Driver(), Handle: string(finding.Disk)}
@@ -139,7 +140,7 @@ func (w *driftWatch) eventsFor(finding drift.Finding) (events []engine.Event) {
 	return events
 }
 
-// reportSnapshot is the ConfigMap as it is, or nil, and the report that it should hold.
+// reportSnapshot is the stored ConfigMap, or nil, and the report that the ConfigMap should hold.
 type reportSnapshot struct {
 	namespace string
 	held      *corev1.ConfigMap

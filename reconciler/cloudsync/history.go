@@ -8,8 +8,8 @@ import (
 	"moorage.dev/moorage/internal/records/drift"
 )
 
-// history keeps what the comparisons have shown. A thing is reported only once two in a row have shown it, which passes
-// over stale reads, and over disks whose PV is about to be written.
+// history keeps the results of earlier comparisons. A finding or an orphan is reported only once two comparisons in a
+// row have shown it. This filters out stale reads, and disks whose PV is about to be created.
 type history struct {
 	findings map[subject]observation[drift.Finding]
 	orphans  map[cloud.DiskID]observation[drift.Orphan]
@@ -28,8 +28,8 @@ type observation[T any] struct {
 
 func subjectOf(f drift.Finding) subject { return subject{f.Kind, f.Disk, f.Instance} }
 
-// resume starts from the last leader's report, so that a finding keeps its age.
-func resume(report drift.Report) history {
+// resumeHistory starts from the previous leader's report, so that a finding keeps its age.
+func resumeHistory(report drift.Report) history {
 	l := history{findings: map[subject]observation[drift.Finding]{}, orphans: map[cloud.DiskID]observation[drift.Orphan]{}}
 	for _, f := range report.Findings {
 		l.findings[subjectOf(f)] = observation[drift.Finding]{f, true}
@@ -40,9 +40,9 @@ func resume(report drift.Report) history {
 	return l
 }
 
-// enter returns the ledger after one more comparison. What the census could not read stands as it was.
-func (l history) enter(c comparison, seen inventory, now time.Time) history {
-	next := resume(drift.Report{})
+// addComparison returns the history after one more comparison. Entries that a failed read could not check are kept.
+func (l history) addComparison(c comparison, seen inventory, now time.Time) history {
+	next := resumeHistory(drift.Report{})
 	for about, earlier := range l.findings {
 		if _, asked := slices.BinarySearch(seen.asked, about.disk); asked && seen.unread(about.disk) {
 			next.findings[about] = earlier

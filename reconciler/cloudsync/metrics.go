@@ -27,8 +27,8 @@ var (
 	})
 )
 
-// measure takes all findings, since the report lists only some.
-func measure(findings []drift.Finding, report drift.Report) {
+// updateMetrics sets the drift gauges. It takes all findings separately, because the report lists only some.
+func updateMetrics(findings []drift.Finding, report drift.Report) {
 	counts := map[drift.Kind]float64{}
 	for _, finding := range findings {
 		counts[finding.Kind]++

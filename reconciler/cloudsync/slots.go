@@ -21,30 +21,33 @@ import (
 )
 
 const (
-	// refusalLasts is how long a refusal lowers a node's slots. Only trying again can show that its cause has gone.
+	// refusalLasts is how long an attach that was refused as full lowers a node's slots. The limit must expire, because
+	// only another attach can show that the cause is gone.
 	refusalLasts = time.Hour
 	unknown      = -1
 )
 
-// slotSnapshot is what is known of one node's room for disks.
+// slotSnapshot is what is known about how many disks one node can attach.
 type slotSnapshot struct {
 	node   *corev1.Node
 	driver cloud.Driver
-	// read is set if the cloud has described the machine, and offered is what that leaves to the cluster, or unknown.
+	// read is set if the cloud has described the machine. offered is how many of the machine's slots the cluster can use,
+	// or unknown.
 	read    bool
 	offered int
-	// attached counts the node's disks that are attached, so its slots are at least that.
+	// attached counts the disks that are attached to the node, which has at least that many slots.
 	attached int
 	refusal  refusal
 	// nextRead is the reading after which the slots are decided again.
 	nextRead engine.Await
 }
 
-// refusal is the last time that a machine was found full.
+// refusal records the last attach that was refused because a machine was full.
 type refusal struct {
 	at       time.Time
 	instance cloud.InstanceID
-	// held is how many of the cluster's disks the machine had then, and offered what the cloud made of it, or unknown.
+	// held is how many of the cluster's disks the machine had then. offered is how many slots the first reading after the
+	// refusal showed for the cluster, or unknown.
 	held, offered int
 }
 
@@ -81,8 +84,8 @@ func decideSlots(s slotSnapshot, now time.Time) engine.Step {
 	})
 }
 
-// gatherSlots counts a disk as the cluster's if a PV names it too, so that one whose attachment has just gone, and that
-// a stale reading still shows, does not lower the count.
+// gatherSlots counts a disk as the cluster's if a VolumeAttachment on the node or any PV names it. Without the PVs, a
+// disk that was just detached, and that a stale reading still shows, would lower the node's slots.
 func gatherSlots(
 	c *cache.Cluster, node *corev1.Node, driver cloud.Driver, machine poll.Reading[cloud.Instance],
 ) slotSnapshot {
@@ -108,7 +111,7 @@ func gatherSlots(
 	return s
 }
 
-// slotPublisher is one term of publishing slots.
+// slotPublisher publishes slots during one leadership term.
 type slotPublisher struct {
 	duty.Env
 	controller *engine.Controller[string, slotSnapshot]
@@ -121,9 +124,9 @@ func publishSlots(ctx context.Context, env duty.Env) {
 	p := &slotPublisher{Env: env, refusals: map[string]refusal{}}
 	p.controller = engine.New(env.Env,
 		engine.Spec[string, slotSnapshot]{Name: "slots", Workers: workers, Gather: p.gather, Decide: decideSlots})
-	env.API.Attachments.Subscribe(ctx, p.attachmentChanged)
+	env.API.Attachments.Subscribe(ctx, p.noteRefusal)
 	for _, va := range env.API.Attachments.List() {
-		p.attachmentChanged(nil, va)
+		p.noteRefusal(nil, va)
 	}
 	env.API.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
 		name := volume.AnnSlots(env.Cloud.Driver())
@@ -140,9 +143,9 @@ func (p *slotPublisher) machineOf(name string) (*corev1.Node, cloud.InstanceID) 
 	return node, volume.InstanceOf(node, p.API.CSINodes.Get("", name), p.Cloud.Driver())
 }
 
-// attachmentChanged learns from a refusal, whichever attacher met it. In a burst, those still on their way count as
-// held until they are refused too.
-func (p *slotPublisher) attachmentChanged(old, va *storagev1.VolumeAttachment) {
+// noteRefusal records that a machine is full when an attacher, stock's or Moorage's, reports that error. In a burst,
+// attaches that are still in progress count as held until they are refused too.
+func (p *slotPublisher) noteRefusal(old, va *storagev1.VolumeAttachment) {
 	if va == nil || va.Spec.Attacher != string(p.Cloud.Driver()) {
 		return
 	}

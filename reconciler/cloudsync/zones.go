@@ -14,7 +14,7 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// zoneSnapshot is a PV that lacks a zone, or nil, and the zone of its disk if the cloud has told.
+// zoneSnapshot is a PV that lacks a zone, or nil, and the zone of its disk if the cloud has reported it.
 type zoneSnapshot struct {
 	pv       *corev1.PersistentVolume
 	zone     cloud.Zone

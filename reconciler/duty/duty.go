@@ -1,4 +1,4 @@
-// Package duty is what each of the reconciler's duties is given to work with.
+// Package duty defines what a duty of the reconciler is, and the environment that each duty receives.
 package duty
 
 import (
@@ -10,20 +10,20 @@ import (
 	"moorage.dev/moorage/internal/engine"
 )
 
-// Env is the same for all duties.
+// Env holds the clients and settings that all duties share.
 type Env struct {
 	engine.Env
 	Settings *config.Run
-	// LeftToStockUntil, if set, is told that a VolumeAttachment is due. It returns until when stock may make that first,
-	// and so show that it is on.
+	// LeftToStockUntil, if set, is called before a VolumeAttachment is created. It returns the time until which Moorage
+	// must wait. If stock's attach controller is running, it creates the VolumeAttachment first and is detected.
 	LeftToStockUntil func(now time.Time) time.Time
 }
 
-// Run does a duty until ctx ends, and returns when no step is under way. It is called afresh for each term, once the
-// cache has caught up, and keeps its memory in that call.
+// Run runs a duty until ctx ends, and returns once no step is in progress. It is called again for each leadership term,
+// after the cache has caught up. A duty keeps no state from one call to the next.
 type Run func(ctx context.Context, env Env)
 
-// Together runs several at once.
+// Together returns a Run that runs several duties concurrently.
 func Together(runs ...Run) Run {
 	return func(ctx context.Context, env Env) {
 		var running sync.WaitGroup

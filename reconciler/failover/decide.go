@@ -21,10 +21,11 @@ import (
 const LabelFailover = volume.Prefix + "failover"
 
 const (
-	// confirmAfter is for how long the cloud must have said "off". One reading may be from before a restart.
+	// confirmAfter is how long the cloud must have reported the machine off. A single reading may be from before a
+	// restart.
 	confirmAfter = 2 * time.Second
-	// notReadyWithin is how long the node lifecycle controller may take to mark a dead node. Until it has, only our taint
-	// keeps the scheduler from sending the pods back.
+	// notReadyWithin is how long the node lifecycle controller may take to mark a dead node NotReady. Until then, only
+	// Moorage's taint keeps the scheduler from sending the pods back to that node.
 	notReadyWithin = time.Minute
 )
 
@@ -46,7 +47,7 @@ func Decide(s Snapshot, now time.Time) engine.Step {
 	case s.Power.State == power.Unanswered:
 		return s.awaitPower(engine.Wait(reason.Confirming.Withf("asking the cloud about %s", s.title())), s.Power.After)
 	case !s.holdsDisks() && (len(s.OtherPods) == 0 || !s.Power.State.ProvenOff()):
-		return s.poll(now, reason.FailoverUnderWay.Withf(
+		return s.pollPower(now, reason.FailoverUnderWay.Withf(
 			"node %q stays out of service until its disks are detached and it is marked not Ready", s.Machine.Node))
 	case !s.Power.State.ProvenOff():
 		return s.waitForProof(now)
@@ -55,39 +56,40 @@ func Decide(s Snapshot, now time.Time) engine.Step {
 			reason.NodeSilent.Withf("%s seems to be off, which is yet to be confirmed", s.title()))
 	}
 	if why, forbidden := s.forbidden(); forbidden {
-		return s.withAllEvents(s.poll(now, why))
+		return s.withAllEvents(s.pollPower(now, why))
 	}
-	step := s.force(now)
+	step := s.nextForcedStep(now)
 	if step.Harm == "" {
 		return step
 	}
-	return s.checked(step, now)
+	return s.recheckBefore(step, now)
 }
 
-// suspect reports whether the machine is worth asking the cloud about. A Node that is gone stands for a stale Lease.
+// suspect reports whether to ask the cloud about the machine. A missing Node counts as a stale Lease.
 func (s Snapshot) suspect() bool {
 	switch {
 	case s.Node == nil:
 		return s.holdsDisks()
 	case volume.FailingOver(s.Node):
-		return s.Heartbeat.Known() // A new leader hears of the Lease with its first sweep.
+		return s.Heartbeat.Known() // A new leader knows nothing about the Lease until its first sweep.
 	default:
 		return s.Heartbeat.Missed() && s.holdsDisks()
 	}
 }
 
-// holdsDisks reports whether something is left that only force can take from a dead machine.
+// holdsDisks reports whether the machine still has pods or disks that, if it is dead, only a forced step can remove.
 func (s Snapshot) holdsDisks() bool {
 	if s.Node == nil {
-		return len(s.Pods) > 0 || slices.ContainsFunc(s.Attachments, Attachment.stays)
+		return len(s.Pods) > 0 || slices.ContainsFunc(s.Attachments, Attachment.notDeleted)
 	}
 	return len(s.Pods) > 0 || len(s.Node.Status.VolumesInUse) > 0
 }
 
-func (a Attachment) stays() bool { return a.DeletionTimestamp == nil }
+func (a Attachment) notDeleted() bool { return a.DeletionTimestamp == nil }
 
-// shouldRemoveTaint reports whether our taint must go. Where anything is still held it goes as soon as its ground does,
-// because stock's attach controller takes any out-of-service taint for leave to detach a mounted disk (P5).
+// shouldRemoveTaint reports whether Moorage's taint must be removed. If the machine still holds disks, the taint is
+// removed as soon as the machine seems to be back. Stock's attach controller treats any out-of-service taint as
+// permission to detach a mounted disk (P5).
 func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 	if !volume.FailingOver(s.Node) {
 		return reason.Reason{}, false
@@ -109,10 +111,10 @@ func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 	}
 }
 
-// provenAt is when both signals will have stood for long enough.
+// provenAt returns when both signals, the stale Lease and the power state, will have lasted long enough to be proof.
 func (s Snapshot) provenAt() time.Time {
 	at := s.Power.OffSince
-	if s.Power.State != power.Terminated { // No machine comes back from that.
+	if s.Power.State != power.Terminated { // A terminated machine cannot restart, so it needs no confirmation.
 		at = at.Add(confirmAfter)
 	}
 	if s.Node != nil && s.Heartbeat.StaleAt().After(at) {
@@ -121,8 +123,9 @@ func (s Snapshot) provenAt() time.Time {
 	return at
 }
 
-// force returns the next forced step. The taint comes first, so that no pod that is deleted is sent back.
-func (s Snapshot) force(now time.Time) engine.Step {
+// nextForcedStep returns the next step of a failover. The taint comes first, so that the replacement of a deleted pod
+// is not scheduled to the same node.
+func (s Snapshot) nextForcedStep(now time.Time) engine.Step {
 	if s.Node != nil && !s.tainted() {
 		why := reason.FailoverStarted.Withf(
 			"%s is %s and has stopped its heartbeat. The node is tainted out of service, and its pods are force-deleted",
@@ -135,8 +138,8 @@ func (s Snapshot) force(now time.Time) engine.Step {
 		}).WithEvent(s.Node).Destructive(duty.ForcesDetach, s.nodeRef())
 	}
 	for _, pod := range s.Pods {
-		if !now.Before(s.due(pod)) {
-			return s.remove(pod, now)
+		if !now.Before(s.deletableAt(pod)) {
+			return s.removePod(pod, now)
 		}
 	}
 	if s.Node == nil {
@@ -148,27 +151,27 @@ func (s Snapshot) force(now time.Time) engine.Step {
 			WithEvent(s.Node).Destructive(duty.ForcesDetach, s.nodeRef())
 	}
 	for _, pod := range s.OtherPods {
-		if !now.Before(s.taintedAt().Add(tolerates(pod))) {
-			return s.remove(pod, now)
+		if !now.Before(s.taintedAt().Add(toleratedFor(pod))) {
+			return s.removePod(pod, now)
 		}
 	}
 	why := reason.FailoverUnderWay.Withf(
 		"the pod was sent to node %q, whose machine is %s, and will be force-deleted. Do not let it tolerate the taint %s",
 		s.Machine.Node, s.Power.State, corev1.TaintNodeOutOfService)
-	return withPodEvents(s.poll(now, why), s.Pods)
+	return withPodEvents(s.pollPower(now, why), s.Pods)
 }
 
-// deleteAttachments deletes the attachments of a machine that has no Node, which spares them the wait of
+// deleteAttachments deletes the VolumeAttachments of a machine that has no Node, so that its disks need not wait for
 // --force-detach-after.
 func (s Snapshot) deleteAttachments(now time.Time) engine.Step {
 	for _, a := range s.Attachments {
-		if a.stays() && (!s.Policy.Replace || !a.Disk.ReportedOn(s.Successor)) { // P6
+		if a.notDeleted() && (!s.Policy.Replace || !a.Disk.ReportedOn(s.Successor)) { // P6
 			why := reason.AttachmentAbandoned.Withf("disk %s is taken from %s, which is %s", a.Disk, s.title(), s.Power.State)
 			return engine.Delete(a.VolumeAttachment, why).WithEvent(a.VolumeAttachment).
 				Destructive(duty.ForcesDetach, s.nodeRef())
 		}
 	}
-	return s.poll(now, reason.FailoverUnderWay.Withf(
+	return s.pollPower(now, reason.FailoverUnderWay.Withf(
 		"the status of node %q has yet to drop the disks of the machine that had its name", s.Machine.Node))
 }
 
@@ -176,7 +179,7 @@ func (s Snapshot) nodeRef() cache.Ref { return cache.Ref{Kind: cache.Node, Name:
 
 func (s Snapshot) tainted() bool { return volume.FailingOver(s.Node) || volume.OutOfService(s.Node) }
 
-// taintedAt is zero for a taint that does not tell.
+// taintedAt returns when the out-of-service taint was added, or zero if the taint has no timeAdded.
 func (s Snapshot) taintedAt() time.Time {
 	for _, taint := range s.Node.Spec.Taints {
 		if taint.Key == corev1.TaintNodeOutOfService && taint.TimeAdded != nil {
@@ -192,7 +195,8 @@ func (s Snapshot) optedOut() bool {
 	})
 }
 
-// OptsOut takes a value that it does not know for a no: a mistyped label must not cost a pod.
+// OptsOut reports whether a Node has the label with any value other than "true". An unknown value opts out, so that a
+// mistyped label never causes a pod to be deleted.
 func OptsOut(node *corev1.Node, label string) bool {
 	return node != nil && metav1.HasLabel(node.ObjectMeta, label) && !strings.EqualFold(node.Labels[label], "true")
 }

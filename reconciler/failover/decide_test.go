@@ -47,7 +47,7 @@ func TestEachForcedStepNeedsBothSignalsAnew(t *testing.T) {
 		"the check was the last step's": func(w *world) { w.lastChange = now },
 		"the check failed":              func(w *world) { w.check.Err = errors.New("no answer") },
 		"the check is old": func(w *world) {
-			w.power.OffSince, w.heartbeat.Last, w.check.Began = ago(60).Time, ago(60).Time, now.Add(-checkLasts)
+			w.power.OffSince, w.heartbeat.Last, w.check.Began = ago(60).Time, ago(60).Time, now.Add(-maxCheckAge)
 		},
 		"no reading since the check": func(w *world) { w.power.At = w.check.Ended },
 		"one reading only":           func(w *world) { w.power.OffSince = now },

@@ -1,9 +1,9 @@
 // Package failover moves disks off machines that are proven off.
 //
-// It needs two signals: a node Lease that is no longer renewed, and the cloud's word. It then taints the node,
-// force-deletes the pods that hold disks, clears volumesInUse and deletes the other pods, reading both signals again
-// before each. The attach decisions, stock's or Moorage's, do the rest. Where the Node is gone, it deletes the
-// VolumeAttachments itself.
+// A failover needs two signals: the node's Lease is no longer renewed, and the cloud reports that the machine is off.
+// The duty then taints the node, force-deletes the pods that hold disks, clears volumesInUse and deletes the other
+// pods. It reads both signals again before each step. The attach/detach controller, stock's or Moorage's, does the
+// rest. If the Node is gone, the duty deletes the VolumeAttachments itself.
 package failover
 
 import (
@@ -26,21 +26,21 @@ import (
 
 const workers = 8
 
-// controller is the duty's memory for one term. All of it can be lost: the taint alone records a failover.
+// controller is the duty's state for one leadership term. Losing it is safe, because only the taint records a failover.
 type controller struct {
 	Gatherer
 	heartbeats *nodehealth.Heartbeats
 	metrics    *stepMetrics
 	wake       func(Machine)
 
-	// admitting makes one step of counting a zone's failovers and joining them.
+	// admitting makes it atomic to count a zone's failovers and to add a machine to them.
 	admitting sync.Mutex
-	// admitted are the machines whose taint is decided on, and may not be in the cache yet.
+	// admitted are the machines whose Node is about to be tainted, or whose taint may not be in the cache yet.
 	admitted map[Machine]bool
 }
 
-// Run returns the duty. Unless that is named, it only says what it would do. Fence runs beside it, on the same
-// heartbeats.
+// Run returns the failover duty. Unless --duties names it, the duty only reports what it would do. The fence function
+// runs alongside it, and shares its heartbeats.
 func Run(fence func(context.Context, duty.Env, *nodehealth.Heartbeats)) duty.Run {
 	return func(ctx context.Context, env duty.Env) { run(ctx, env, fence) }
 }
@@ -66,8 +66,9 @@ func run(ctx context.Context, env duty.Env, fence func(context.Context, duty.Env
 	var running sync.WaitGroup
 	running.Go(func() {
 		for ctx.Err() == nil {
+			delay := c.sweepLeases(ctx)
 			select {
-			case <-time.After(c.sweep(ctx)):
+			case <-time.After(delay):
 			case <-ctx.Done():
 			}
 		}
@@ -81,15 +82,17 @@ func (c *controller) gather(m Machine, pass engine.Pass) Snapshot {
 	s := c.Machine(m)
 	s.Heartbeat, s.readLease = c.heartbeats.Of(m.Node), c.heartbeats.Check(m.Node)
 	if s.suspect() {
-		s.Power, s.LastCheck, s.LastChange = s.gatherPower(pass), engine.Last(pass.Record, s.readLease).Outcome,
-			pass.Record.LastChange()
+		s.Power = s.gatherPower(pass)
+		s.LastCheck = engine.Last(pass.Record, s.readLease).Outcome
+		s.LastChange = pass.Record.LastChange()
 	}
-	c.admit(&s, time.Now())
+	c.admitToZone(&s, time.Now())
 	return s
 }
 
-// admit counts the zone of a machine that is about to be tainted, and keeps its place there until its next gather.
-func (c *controller) admit(s *Snapshot, now time.Time) {
+// admitToZone counts the failovers in the zone of a machine that is about to be tainted. If the machine's failover can
+// start, it reserves a place in the zone's limit until the machine's next gather.
+func (c *controller) admitToZone(s *Snapshot, now time.Time) {
 	c.admitting.Lock()
 	defer c.admitting.Unlock()
 	delete(c.admitted, s.Machine)
@@ -107,17 +110,18 @@ func (c *controller) admit(s *Snapshot, now time.Time) {
 }
 
 func (c *controller) afterStep(m Machine, step engine.Step) {
-	c.metrics.count(m, step, c.heartbeats.Of(m.Node))
+	c.metrics.recordStep(m, step, c.heartbeats.Of(m.Node))
 	if step.Why.Code == reason.FailoverFinished || step.Why.Code == reason.FailoverCalledOff {
-		for _, next := range c.metrics.machinesIn(reason.FailoverCapped) { // One of them may get this place in its zone.
+		for _, next := range c.metrics.machinesIn(reason.FailoverCapped) { // This machine's zone has room again.
 			c.wake(next)
 		}
 	}
 }
 
-// sweep reads the Leases of the nodes that have something to lose. While one of those is silent it reads all, as fence
-// asks how the others fare. It returns the pause before the next sweep.
-func (c *controller) sweep(ctx context.Context) time.Duration {
+// sweepLeases reads the Leases of the nodes that have disks or are failing over. While one of those nodes is silent it
+// reads all Leases, because fence needs to know whether the other nodes are healthy. It returns the delay before the
+// next sweep.
+func (c *controller) sweepLeases(ctx context.Context) time.Duration {
 	nodes := c.Cluster.Nodes.List()
 	var names, all []string
 	for _, node := range nodes {
@@ -137,7 +141,7 @@ func (c *controller) sweep(ctx context.Context) time.Duration {
 	}
 	for _, name := range names {
 		if c.suspect(name) {
-			c.wakeNamed(name)
+			c.wakeMachinesOf(name)
 		}
 	}
 	if slices.ContainsFunc(names, silent) {
@@ -149,7 +153,7 @@ func (c *controller) sweep(ctx context.Context) time.Duration {
 	return c.heartbeats.UntilNextSweep(len(nodes))
 }
 
-// watch needs no pods: a machine that is in question is decided again every few seconds in any case.
+// watch subscribes to the cache. It does not watch pods, because a suspect machine is decided again every few seconds.
 func (c *controller) watch(ctx context.Context) {
 	c.Cluster.Attachments.Each(ctx, func(va *storagev1.VolumeAttachment) {
 		m := c.machineOf(va)
@@ -157,13 +161,13 @@ func (c *controller) watch(ctx context.Context) {
 			c.wake(m)
 		}
 	})
-	c.Cluster.CSINodes.Each(ctx, func(csiNode *storagev1.CSINode) { c.wakeNamed(csiNode.Name) })
+	c.Cluster.CSINodes.Each(ctx, func(csiNode *storagev1.CSINode) { c.wakeMachinesOf(csiNode.Name) })
 	c.Cluster.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
 		switch {
 		case current == nil:
-			c.wakeNamed(old.Name)
+			c.wakeMachinesOf(old.Name)
 		case old == nil || old.UID != current.UID || c.suspect(current.Name):
-			c.wakeNamed(current.Name)
+			c.wakeMachinesOf(current.Name)
 		}
 	})
 }
@@ -172,7 +176,7 @@ func (c *controller) suspect(node string) bool {
 	return c.heartbeats.Of(node).Missed() || volume.FailingOver(c.Cluster.Nodes.Get("", node))
 }
 
-func (c *controller) wakeNamed(node string) {
+func (c *controller) wakeMachinesOf(node string) {
 	for _, m := range c.Machines(node) {
 		c.wake(m)
 	}

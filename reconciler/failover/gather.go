@@ -17,7 +17,7 @@ import (
 	"moorage.dev/moorage/reconciler/nodehealth"
 )
 
-// Machine is a machine that bears a node's name, or once did. Instance is "" if nothing tells which one it is.
+// Machine is a machine that has a node's name, or once had it. Instance is "" if the machine cannot be identified.
 type Machine struct {
 	Node     string
 	Instance cloud.InstanceID
@@ -27,32 +27,32 @@ func (m Machine) String() string { return m.Node + "/" + string(m.Instance) }
 
 // Policy is what the operator has allowed.
 type Policy struct {
-	// Acts is false where the duty is not named.
+	// Acts is false if --duties does not name failover.
 	Acts        bool
 	ZonePercent int
-	// Replace says that Moorage keeps volumesAttached.
+	// Replace says that Moorage runs in replace mode, and so maintains volumesAttached.
 	Replace bool
 }
 
-// Snapshot is all that one machine is decided on.
+// Snapshot is the input to the decision for one machine.
 type Snapshot struct {
 	Machine Machine
 	Policy  Policy
 	traits  *cloud.Traits
-	// Node is nil if it is gone, or if its name has passed to another machine. Successor is then that machine's.
+	// Node is nil if the Node is gone, or if another machine now has its name. Successor is then that machine's Node.
 	Node, Successor *corev1.Node
 	Attachments     []Attachment
 	CloudDisks      []CloudDisk
-	// Pods hold disks on the machine, and Waiting need those disks elsewhere.
+	// Pods are the pods that hold disks on the machine. Waiting are the Pending pods that need those disks elsewhere.
 	Pods, Waiting []*corev1.Pod
-	// OtherPods are those that hold none, and must go before Moorage's taint does.
+	// OtherPods are the node's pods that hold no disk. They must be deleted before Moorage's taint is removed.
 	OtherPods []*corev1.Pod
 
 	Heartbeat nodehealth.Heartbeat
 	Power     Power
 	Zone      Zone
 
-	// LastCheck is how the last readLease went, and LastChange when the last write for the machine returned.
+	// LastCheck is the outcome of the last readLease. LastChange is when the last write for the machine returned.
 	readLease  engine.Request[struct{}]
 	LastCheck  engine.Outcome
 	LastChange time.Time
@@ -64,10 +64,10 @@ type Attachment struct {
 	Disk volume.Disk
 }
 
-// CloudDisk is one of this cloud's disks that the machine has, or says it has.
+// CloudDisk is a disk of this cloud that the machine's VolumeAttachments or its Node's status name.
 type CloudDisk struct {
 	ID cloud.DiskID
-	// Elsewhere are the other machines that it was sent to.
+	// Elsewhere are the other machines that the disk's VolumeAttachments name.
 	Elsewhere []cloud.InstanceID
 }
 
@@ -77,14 +77,14 @@ type Zone struct {
 	Nodes, FailingOver int
 }
 
-// Gatherer reads the part of a snapshot that is in the cache. It has no memory.
+// Gatherer reads the part of a snapshot that is in the cache. It keeps no state.
 type Gatherer struct {
 	Cluster *cache.Cluster
 	Traits  *cloud.Traits
 	Policy  Policy
 }
 
-// Machines returns the machine that has a node's name, and those that have left attachments under it.
+// Machines returns the machine that has a node's name, and any others that still have VolumeAttachments for that name.
 func (g *Gatherer) Machines(name string) []Machine {
 	var all []Machine
 	if node := g.Cluster.Nodes.Get("", name); node != nil {
@@ -98,7 +98,7 @@ func (g *Gatherer) Machines(name string) []Machine {
 	return all
 }
 
-// Machine reads a machine's snapshot, but for its Heartbeat, Power and Zone.
+// Machine reads a machine's snapshot, except for its Heartbeat, Power and Zone.
 func (g *Gatherer) Machine(m Machine) Snapshot {
 	s := Snapshot{Machine: m, Policy: g.Policy, traits: g.Traits, Node: g.nodeOf(m)}
 	if s.Node == nil {
@@ -110,7 +110,7 @@ func (g *Gatherer) Machine(m Machine) Snapshot {
 		}
 	}
 	s.CloudDisks = g.cloudDisks(s)
-	if s.Successor == nil { // Otherwise the pods under that name are the successor's to run.
+	if s.Successor == nil { // Otherwise the pods on that node name belong to the successor.
 		g.addPods(&s)
 	}
 	if g.Policy.Acts && volume.FailingOver(s.Node) {
@@ -137,7 +137,7 @@ func (g *Gatherer) addPods(s *Snapshot) {
 		}
 		uses := func(a Attachment) bool { return slices.Contains(disks, a.Disk) }
 		switch {
-		case len(disks) == 0, done(pod):
+		case len(disks) == 0, needsNoForce(pod):
 		case s.Node == nil && !slices.ContainsFunc(s.Attachments, uses):
 		case s.Node != nil && pinned(pod):
 			s.Attachments = slices.DeleteFunc(s.Attachments, uses)
@@ -147,15 +147,15 @@ func (g *Gatherer) addPods(s *Snapshot) {
 	}
 }
 
-// pinned reports whether a pod has not started, and would only come back to the same node if it were deleted.
+// pinned reports whether a pod is a Pending DaemonSet pod, which would only be recreated on the same node if deleted.
 func pinned(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == "DaemonSet" && pod.Status.Phase == corev1.PodPending &&
 		pod.DeletionTimestamp == nil
 }
 
-// forced reports whether a pod has been force-deleted, so that only its finalizers keep it.
-func forced(pod *corev1.Pod) bool {
+// forceDeleted reports whether a pod has been force-deleted, and still exists only because of its finalizers.
+func forceDeleted(pod *corev1.Pod) bool {
 	return pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0 && len(pod.Finalizers) > 0
 }
 
@@ -175,7 +175,8 @@ func (g *Gatherer) cloudDisks(s Snapshot) []CloudDisk {
 		}
 		for _, va := range g.Cluster.AttachmentsOf(disk) {
 			if sent := g.sentTo(va); sent != s.Machine.Instance && (s.Node == nil || va.Spec.NodeName != s.Machine.Node) {
-				// Under the Node's own name, it would show that the ID which the cloud does not know is not its machine's.
+				// A VolumeAttachment for this Node does not count as elsewhere. If it names another machine, that would show that
+				// the ID which the cloud does not list is not the ID of the Node's machine.
 				found.Elsewhere = append(found.Elsewhere, sent)
 			}
 		}
@@ -184,7 +185,8 @@ func (g *Gatherer) cloudDisks(s Snapshot) []CloudDisk {
 	return disks
 }
 
-// ZoneOf counts a node's zone. The nodes that have no zone make one together. Admitted nodes count as failing over.
+// ZoneOf counts the nodes in a node's zone. All nodes without a zone form one zone. Admitted nodes count as failing
+// over.
 func (g *Gatherer) ZoneOf(node *corev1.Node, admitted map[string]bool) Zone {
 	zone := Zone{Name: volume.NodeZone(node)}
 	for _, other := range g.Cluster.Nodes.List() {
@@ -199,7 +201,7 @@ func (g *Gatherer) ZoneOf(node *corev1.Node, admitted map[string]bool) Zone {
 	return zone
 }
 
-// sentTo returns the machine of this cloud that an attachment names, or "".
+// sentTo returns the machine of this cloud that is stored on a VolumeAttachment, or "".
 func (g *Gatherer) sentTo(va *storagev1.VolumeAttachment) cloud.InstanceID {
 	if va.Spec.Attacher != string(g.Traits.Driver) {
 		return ""
@@ -222,8 +224,9 @@ func (g *Gatherer) nodeOf(m Machine) *corev1.Node {
 	return nil
 }
 
-// instanceOf returns a Node's machine. An orderly shutdown takes the plugin out of the CSINode. The providerID comes
-// last, as it cannot change when another machine takes a Node over.
+// instanceOf returns a Node's machine. A graceful shutdown removes the plugin from the CSINode, so the newest
+// VolumeAttachment is the fallback. The providerID comes last, because it cannot change when another machine takes over
+// the Node.
 func (g *Gatherer) instanceOf(node *corev1.Node) cloud.InstanceID {
 	if id := volume.InstanceOf(node, g.Cluster.CSINodes.Get("", node.Name), g.Traits.Driver); id != "" {
 		return id

@@ -12,8 +12,9 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// waitForProof waits for proof, and tells the pods what an operator can safely do (P9). It keeps quiet until the
-// silence has lasted, because after an outage of the API server every Lease is stale for a few seconds.
+// waitForProof waits for proof that the machine is off, and raises events that say what an operator can safely do (P9).
+// It raises none until the silence has lasted, because every Lease is stale for a few seconds after an outage of the
+// API server.
 func (s Snapshot) waitForProof(now time.Time) engine.Step {
 	state := fmt.Sprintf("node %q has stopped its heartbeat", s.Machine.Node)
 	switch {
@@ -23,16 +24,16 @@ func (s Snapshot) waitForProof(now time.Time) engine.Step {
 	case s.Node == nil:
 		state = fmt.Sprintf("node %q is gone", s.Machine.Node)
 	case volume.OutOfService(s.Node):
-		return s.poll(now, reason.NodeSilent.Withf("%s, and an operator has tainted it out of service", state))
+		return s.pollPower(now, reason.NodeSilent.Withf("%s, and an operator has tainted it out of service", state))
 	case volume.Ready(s.Node) && !s.Heartbeat.Lasting():
-		return s.poll(now, reason.NodeSilent.Withf("node %q has missed a heartbeat", s.Machine.Node))
+		return s.pollPower(now, reason.NodeSilent.Withf("node %q has missed a heartbeat", s.Machine.Node))
 	}
-	return s.withAllEvents(
-		s.poll(now, reason.FailoverHeld.Withf("%s, and its disks stay because it may still be writing to them: %s",
-			state, s.whyNoProof())))
+	why := reason.FailoverHeld.Withf(
+		"%s, and its disks stay because it may still be writing to them: %s", state, s.whyNoProof())
+	return s.withAllEvents(s.pollPower(now, why))
 }
 
-// whyNoProof says what keeps the power from being proof, and the way out.
+// whyNoProof explains why the power state does not prove that the machine is off, and what the operator can do.
 func (s Snapshot) whyNoProof() string {
 	id := s.Machine.Instance
 	then := "Moorage then moves the disks"
@@ -59,7 +60,7 @@ func (s Snapshot) whyNoProof() string {
 	}
 }
 
-// manualSteps is how an operator does without Moorage.
+// manualSteps returns instructions for failing the machine over by hand.
 func (s Snapshot) manualSteps() string {
 	if s.Node == nil {
 		return fmt.Sprintf("Once you are sure that the machine is off, "+

@@ -66,7 +66,7 @@ func newStepMetrics() *stepMetrics {
 	}
 }
 
-func (t *stepMetrics) count(m Machine, step engine.Step, heartbeat nodehealth.Heartbeat) {
+func (t *stepMetrics) recordStep(m Machine, step engine.Step, heartbeat nodehealth.Heartbeat) {
 	code := step.Why.Code
 	if code == reason.FailoverStarted {
 		detection.Observe(time.Since(heartbeat.Last).Seconds())
@@ -90,7 +90,7 @@ func (t *stepMetrics) count(m Machine, step engine.Step, heartbeat nodehealth.He
 	}
 }
 
-// machinesIn returns the machines that wait for a reason.
+// machinesIn returns the machines that are waiting with the given reason.
 func (t *stepMetrics) machinesIn(code reason.Code) (machines []Machine) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -102,7 +102,7 @@ func (t *stepMetrics) machinesIn(code reason.Code) (machines []Machine) {
 	return machines
 }
 
-// reset ends a term: a replica that does not lead knows of no machine.
+// reset zeroes the gauges at the end of a term, because only the leader tracks machines.
 func (t *stepMetrics) reset() {
 	for _, gauge := range t.gauges {
 		gauge.Set(0)

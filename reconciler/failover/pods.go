@@ -16,20 +16,21 @@ import (
 )
 
 const (
-	// longestPodDelay is the longest that a pod which came to a dead node is left there.
+	// longestPodDelay is the longest delay before deleting a pod that was scheduled to a dead node.
 	longestPodDelay = time.Minute
-	// longestToleration is how long a pod's tolerationSeconds may keep the taint, and with it a place in the zone's cap.
+	// longestToleration is the largest tolerationSeconds that a failover waits for. While it waits, the node keeps its
+	// taint and counts against the zone's limit.
 	longestToleration = 5 * time.Minute
 )
 
-// evictingTaint is what Kubernetes' own out-of-service taint is. Moorage's evicts nothing, as stock's eviction
-// controller deletes by name, and so can hit a StatefulSet's replacement pod on its new node.
+// evictingTaint is the usual NoExecute form of the out-of-service taint. Moorage's own taint evicts nothing, because
+// stock's eviction controller deletes pods by name, and so can delete a StatefulSet's replacement pod on its new node.
 var evictingTaint = &corev1.Taint{
 	Key: corev1.TaintNodeOutOfService, Value: volume.FailoverTaintValue, Effect: corev1.TaintEffectNoExecute,
 }
 
-// tolerates returns for how long a pod may stay on a node that is out of service.
-func tolerates(pod *corev1.Pod) time.Duration {
+// toleratedFor returns how long a pod may stay on a node that is out of service.
+func toleratedFor(pod *corev1.Pod) time.Duration {
 	tolerated, least := false, volume.Never
 	for _, toleration := range pod.Spec.Tolerations {
 		if !toleration.ToleratesTaint(logr.Discard(), evictingTaint, false) {
@@ -46,13 +47,13 @@ func tolerates(pod *corev1.Pod) time.Duration {
 	return least
 }
 
-// otherPods returns the pods without disks that evictingTaint would evict. One that came later has bypassed the
-// scheduler, and would only come again. It looks at every pod, which is cheaper than an index for the few nodes that
-// fail over.
+// otherPods returns the pods without disks that evictingTaint would evict. It skips a pod that was created after the
+// taint: that pod has bypassed the scheduler, and so would its replacement. It scans every pod, which is cheaper than
+// an index because few nodes fail over.
 func (g *Gatherer) otherPods(s Snapshot) (pods []*corev1.Pod) {
 	for _, pod := range g.Cluster.Pods.List() {
-		if pod.Spec.NodeName == s.Machine.Node && !done(pod) && !slices.Contains(s.Pods, pod) && !pinned(pod) &&
-			!pod.CreationTimestamp.After(s.taintedAt()) && tolerates(pod) != volume.Never {
+		if pod.Spec.NodeName == s.Machine.Node && !needsNoForce(pod) && !slices.Contains(s.Pods, pod) && !pinned(pod) &&
+			!pod.CreationTimestamp.After(s.taintedAt()) && toleratedFor(pod) != volume.Never {
 			pods = append(pods, pod)
 		}
 	}
@@ -62,14 +63,14 @@ func (g *Gatherer) otherPods(s Snapshot) (pods []*corev1.Pod) {
 	return pods
 }
 
-// done reports whether nothing is left to force on a pod.
-func done(pod *corev1.Pod) bool {
-	return volume.Ended(pod) && (pod.DeletionTimestamp == nil || forced(pod))
+// needsNoForce reports whether a pod has ended and needs no further forced step.
+func needsNoForce(pod *corev1.Pod) bool {
+	return volume.Ended(pod) && (pod.DeletionTimestamp == nil || forceDeleted(pod))
 }
 
-// due is when a pod may be deleted. One that tolerates the taint can be sent back to the dead node again and again, so
-// the later it came, the longer it is left.
-func (s Snapshot) due(pod *corev1.Pod) time.Time {
+// deletableAt returns when a pod may be deleted. A pod that tolerates the taint can be recreated on the dead node again
+// and again. So the longer after the taint a pod was created, the longer its deletion is delayed.
+func (s Snapshot) deletableAt(pod *corev1.Pod) time.Time {
 	came := pod.CreationTimestamp.Time
 	if s.Node == nil || pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil ||
 		!came.After(s.taintedAt()) {
@@ -78,10 +79,11 @@ func (s Snapshot) due(pod *corev1.Pod) time.Time {
 	return came.Add(min(came.Sub(s.taintedAt()), longestPodDelay))
 }
 
-// remove ends a pod. It first says why, so that a Job's podFailurePolicy can tell this from a failure of the pod's own.
-// Two kinds need a terminal phase: a scrub, whose volume is blocked if it just vanishes (P3), and a pod that a
-// finalizer keeps, which would go on wanting its disks.
-func (s Snapshot) remove(pod *corev1.Pod, now time.Time) engine.Step {
+// removePod returns the next step to force-delete a pod. It first sets the DisruptionTarget condition, so that a Job's
+// podFailurePolicy can tell the deletion from a failure of the pod itself. Two kinds of pod also need a terminal phase.
+// A scrub pod that just vanished would leave its volume blocked (P3). A pod that a finalizer keeps would still need its
+// disks.
+func (s Snapshot) removePod(pod *corev1.Pod, now time.Time) engine.Step {
 	disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
 	})
@@ -94,7 +96,7 @@ func (s Snapshot) remove(pod *corev1.Pod, now time.Time) engine.Step {
 			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(now),
 			Reason: volume.ReasonMachineOff, Message: why.Message,
 		}, why)
-	case forced(pod) || pod.Labels[volume.LabelScrub] != "":
+	case forceDeleted(pod) || pod.Labels[volume.LabelScrub] != "":
 		why := reason.PodMarkedFailed.Withf("pod %q has ended, because %s is %s", pod.Name, s.title(), s.Power.State)
 		return engine.PatchStatus(pod, why, func(pod *corev1.Pod) {
 			pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, volume.ReasonMachineOff, why.Message

@@ -14,32 +14,34 @@ import (
 )
 
 const (
-	// The cloud is asked this often about a machine that is being failed over, and about any other that is suspect.
+	// The cloud is polled every askTaintedEvery for a tainted node's machine, and every askEvery for other suspect
+	// machines.
 	askTaintedEvery, askEvery = 2 * time.Second, 4 * time.Second
-	// checkLasts is how long a check may take and still be proof. It is less than a machine needs to boot and mount.
-	checkLasts = 15 * time.Second
+	// maxCheckAge is how long after its start a check counts as proof. A machine needs longer to boot and mount a disk.
+	maxCheckAge = 15 * time.Second
 )
 
-// Power is the second of the two signals.
+// Power is the machine's power state in the cloud, the second of the two signals for a failover.
 type Power struct {
 	power.Verdict
-	// At is when the oldest read that it rests on began. OffSince is set once the reads have been proof without a break.
+	// At is when the oldest read behind the verdict began. OffSince is since when the reads have continuously proven the
+	// machine off.
 	At, OffSince time.Time
-	// Missing says that the cloud does not list the machine, so that its disks are read too.
+	// Missing says that the cloud does not list the machine. Its disks are then read too.
 	Missing bool
-	// MachineAt and DisksAt are when each of those reads began.
+	// MachineAt and DisksAt are when the reads of the machine and of each disk began.
 	MachineAt time.Time
 	DisksAt   map[cloud.DiskID]time.Time
-	// After is the moment before which readings do not count.
+	// After is the time before which readings are ignored.
 	After time.Time
 }
 
-// gatherPower is for a machine that is suspect.
+// gatherPower reads the power state of a suspect machine.
 func (s Snapshot) gatherPower(pass engine.Pass) Power {
 	if s.Machine.Instance == "" {
 		return Power{Verdict: power.Verdict{State: power.Unidentified}}
 	}
-	// All machines come due together, and so share their calls.
+	// Truncating aligns the times of all machines, so that their reads are batched.
 	p := Power{After: pass.Record.Since("suspect").Truncate(askEvery), DisksAt: map[cloud.DiskID]time.Time{}}
 	machine := pass.Instance(s.Machine.Instance)
 	p.At, p.MachineAt, p.Missing = machine.At, machine.At, machine.Missing()
@@ -69,8 +71,8 @@ func (s Snapshot) gatherPower(pass engine.Pass) Power {
 	return p
 }
 
-// unvouchedAttachments names the attachments whose disk the machine may have mounted, unless an operator has vouched
-// that it is off.
+// unvouchedAttachments names the VolumeAttachments whose disk the machine may have mounted. It omits those on which an
+// operator has confirmed that the machine is off.
 func (s Snapshot) unvouchedAttachments() (names []string) {
 	for _, a := range s.Attachments {
 		if volume.EverAttached(a.VolumeAttachment) && !volume.VouchedOff(a.VolumeAttachment) {
@@ -81,7 +83,7 @@ func (s Snapshot) unvouchedAttachments() (names []string) {
 	return names
 }
 
-// otherMachine returns the machine in the Node's providerID, if that is not the one that its plugin names.
+// otherMachine returns the machine in the Node's providerID, if the Node's CSI plugin names a different machine.
 func (s Snapshot) otherMachine() string {
 	if s.Node == nil || s.Node.Spec.ProviderID == "" ||
 		strings.EqualFold(path.Base(s.Node.Spec.ProviderID), string(s.Machine.Instance)) {
@@ -90,7 +92,8 @@ func (s Snapshot) otherMachine() string {
 	return path.Base(s.Node.Spec.ProviderID)
 }
 
-// awaitPower has a wait end with the next readings that begin after some moment. It leaves out those that are in hand.
+// awaitPower makes a step wait for power readings that begin after the given time. It does not request a reading that
+// the snapshot already has.
 func (s Snapshot) awaitPower(step engine.Step, after time.Time) engine.Step {
 	if s.Machine.Instance == "" {
 		return step
@@ -106,8 +109,9 @@ func (s Snapshot) awaitPower(step engine.Step, after time.Time) engine.Step {
 	return step
 }
 
-// poll waits for the machine's next turn to be read. It is decided again then even if the cloud does not answer.
-func (s Snapshot) poll(now time.Time, why reason.Reason) engine.Step {
+// pollPower waits for the machine's next scheduled reading. The machine is decided again at that time even if the cloud
+// does not answer.
+func (s Snapshot) pollPower(now time.Time, why reason.Reason) engine.Step {
 	every := askEvery
 	if s.tainted() {
 		every = askTaintedEvery
@@ -115,13 +119,13 @@ func (s Snapshot) poll(now time.Time, why reason.Reason) engine.Step {
 	return s.awaitPower(engine.WaitUntil(now.Truncate(every).Add(every), why), now.Truncate(every))
 }
 
-// checked returns a forced step, or the rest of its check. P5: each rests on a Lease and a power that were read for it
-// alone.
-func (s Snapshot) checked(step engine.Step, now time.Time) engine.Step {
+// recheckBefore returns a forced step once the Lease and then the power state have been read again for that step alone
+// (P5). Until then it returns the next of those reads.
+func (s Snapshot) recheckBefore(step engine.Step, now time.Time) engine.Step {
 	check, why := s.LastCheck, reason.Confirming.Withf("making sure that %s is off", s.title())
 	switch {
 	case check.Err != nil || check.Began.Before(s.LastChange) || check.Began.Before(s.provenAt()) ||
-		now.Sub(check.Began) >= checkLasts:
+		now.Sub(check.Began) >= maxCheckAge:
 		return engine.Query(s.readLease, why)
 	case !s.Power.At.After(check.Ended):
 		return s.awaitPower(engine.Wait(why), check.Ended)

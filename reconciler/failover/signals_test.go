@@ -109,7 +109,7 @@ func TestTwoWorkersCannotTakeAZonesLastPlace(t *testing.T) {
 	first, second := w.snapshot(), w.snapshot()
 	second.Machine.Node, second.Node = "peerb", nodeIn("peerb", "a")
 	decide := func(s Snapshot) reason.Code {
-		c.admit(&s, now)
+		c.admitToZone(&s, now)
 		return Decide(s, now).Why.Code
 	}
 	if a, b := decide(first), decide(second); a != reason.FailoverStarted || b != reason.FailoverCapped {

@@ -21,12 +21,13 @@ import (
 )
 
 const (
-	// lookEvery is how often a silent machine's power is read, and a stopped one's pods are looked at.
-	lookEvery = 4 * time.Second
+	// pollInterval is how often a silent machine's power state is read, and how often a stopped machine's pods are
+	// checked.
+	pollInterval = 4 * time.Second
 	// forceAfter is how long a stop may take before it is repeated with force.
 	forceAfter = 30 * time.Second
-	// checkLasts is how long a read of the Lease and the power is proof.
-	checkLasts = 10 * time.Second
+	// maxCheckAge is how long a read of the Lease and the power state counts as proof.
+	maxCheckAge = 10 * time.Second
 )
 
 var controlPlaneLabels = []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
@@ -39,7 +40,7 @@ func decide(s snapshot, now time.Time) engine.Step {
 	return step
 }
 
-// followLastStop records how far the last stop has come.
+// followLastStop records the progress of the most recent stop.
 func (s snapshot) followLastStop(now time.Time) engine.Step {
 	last, power := s.record.Last(), s.lastPower
 	off := power.Err == nil && power.At.After(last.At) &&
@@ -48,14 +49,14 @@ func (s snapshot) followLastStop(now time.Time) engine.Step {
 	case last.Stage == stops.Over:
 		return engine.Done(reason.Settled.Withf("no machine is being stopped"))
 	case last.Stage == stops.Stopping && (off || !s.lastSilent):
-		return s.advance(stops.Stopped,
+		return s.advanceLastStop(stops.Stopped,
 			reason.FenceFinished.Withf("machine %s of node %q is off, or its node is back", last.Instance, last.Node))
 	case last.Stage == stops.Stopped && s.unready == "":
-		return s.advance(stops.Over, reason.FenceFinished.Withf("the pods of node %q are Ready again", last.Node))
+		return s.advanceLastStop(stops.Over, reason.FenceFinished.Withf("the pods of node %q are Ready again", last.Node))
 	case last.Stage == stops.Stopping:
 		return readAgain(last.Instance, now, reason.NodeSilent.Withf("waiting for machine %s to stop", last.Instance))
 	default:
-		return engine.WaitUntil(now.Add(lookEvery),
+		return engine.WaitUntil(now.Add(pollInterval),
 			reason.NodeSilent.Withf("waiting for the pod of claim %q to be Ready", s.unready))
 	}
 }
@@ -71,13 +72,13 @@ func (s snapshot) removeIntents() engine.Step {
 	return engine.Done(reason.Settled.Withf("no node has an intent that is over"))
 }
 
-// readAgain waits for a machine's next turn to be read.
+// readAgain waits for a machine's next scheduled reading.
 func readAgain(id cloud.InstanceID, now time.Time, why reason.Reason) engine.Step {
-	step := engine.WaitUntil(now.Truncate(lookEvery).Add(lookEvery), why)
+	step := engine.WaitUntil(now.Truncate(pollInterval).Add(pollInterval), why)
 	if id == "" {
 		return step
 	}
-	return step.Awaiting(engine.Await{Instance: id, After: now.Truncate(lookEvery).Add(lookEvery)})
+	return step.Awaiting(engine.Await{Instance: id, After: now.Truncate(pollInterval).Add(pollInterval)})
 }
 
 func (s snapshot) decideMachine(m machine, now time.Time) engine.Step {
@@ -88,31 +89,33 @@ func (s snapshot) decideMachine(m machine, now time.Time) engine.Step {
 	case now.Before(due):
 		return engine.Combine(wait, engine.WaitUntil(due, wait.Why))
 	case m.power.Err != nil || power.Power != cloud.Running && (!begun || !power.Stopping):
-		return wait // Failover says what the cloud does.
+		return wait // The failover duty reports the machine's state in the cloud.
 	}
 	silent := fmt.Sprintf("%s has been silent for --fence-after, and the cloud says that it runs", m.title())
-	if hold := s.hold(m, begun, now); hold != "" && s.settings.Does(config.Fence) {
+	hold := s.whyNotStop(m, begun, now)
+	if hold != "" && s.settings.Does(config.Fence) {
 		return readAgain(id, now, reason.FenceHeld.Withf("%s. Moorage does not stop it: %s", silent, hold)).WithEvent(m.Node)
-	} else if hold != "" {
+	}
+	if hold != "" {
 		return wait
 	}
 	switch why := reason.Fencing.Withf("%s. Moorage stops it, so that its disks can move", silent); {
 	case !s.settings.Does(config.Fence):
-		return readAgain(id, now, reason.FenceNotEnabled.Withf("%s. With fence among its --duties, Moorage would now stop it",
-			silent)).WithEvent(m.Node)
+		notEnabled := reason.FenceNotEnabled.Withf("%s. With fence among its --duties, Moorage would now stop it", silent)
+		return readAgain(id, now, notEnabled).WithEvent(m.Node)
 	case !begun:
-		return s.store(append(s.record.InLastHour(now),
+		return s.storeStops(append(s.record.InLastHour(now),
 			stops.Stop{Node: m.Machine.Node, Instance: id, At: now, Stage: stops.Stopping, Claims: m.claims()}), why)
 	case m.Node.Annotations[AnnIntent] != string(id):
 		return engine.Patch(m.Node, why,
 			func(node *corev1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, AnnIntent, string(id)) })
 	default:
-		return s.stop(m, why, now)
+		return s.requestStop(m, why, now)
 	}
 }
 
-// hold says why a machine that is due must not be stopped, or is "".
-func (s snapshot) hold(m machine, begun bool, now time.Time) string {
+// whyNotStop returns why a machine must not be stopped although --fence-after has passed, or "" if it may be stopped.
+func (s snapshot) whyNotStop(m machine, begun bool, now time.Time) string {
 	node, last := m.Node, s.record.Last()
 	hasDisk := slices.ContainsFunc(m.CloudDisks,
 		func(d failover.CloudDisk) bool { return slices.Contains(m.power.Value.Disks, d.ID) })
@@ -129,9 +132,9 @@ func (s snapshot) hold(m machine, begun bool, now time.Time) string {
 	case m.twin != "" || !hasDisk ||
 		node.Spec.ProviderID != "" && !strings.EqualFold(path.Base(node.Spec.ProviderID), string(m.Machine.Instance)):
 		return "its providerID, its CSI plugin and the cloud's list of its disks do not agree on which machine it is"
-	case !m.cluster.most():
+	case !m.cluster.mostRenewing():
 		return "half of the other nodes or more are silent too, so the fault may lie with the control plane or the network"
-	case !m.zone.most():
+	case !m.zone.mostRenewing():
 		return "no majority of other nodes in its zone is heard, so the fault may lie with the zone"
 	case m.stranded != nil:
 		return fmt.Sprintf("no Ready node could take pod %s/%s, or any other of its pods with disks",
@@ -152,9 +155,9 @@ func (s snapshot) hold(m machine, begun bool, now time.Time) string {
 	}
 }
 
-// stop sends the request, and sends it again with force while the machine stays up. The intent authorises nothing: each
-// call rests on a Lease, a power and a Node that were read for it alone (P12).
-func (s snapshot) stop(m machine, why reason.Reason, now time.Time) engine.Step {
+// requestStop asks the cloud to stop the machine, and asks again with force while the machine keeps running. The stored
+// intent is not a permission to stop: the Lease, the power state and the Node are read again for each call (P12).
+func (s snapshot) requestStop(m machine, why reason.Reason, now time.Time) engine.Step {
 	id, asked := m.Machine.Instance, m.plain.Count > 0 && m.plain.Err == nil || m.power.Value.Stopping
 	request, previous := stopMachine{id, asked}, m.plain
 	if asked {
@@ -165,9 +168,10 @@ func (s snapshot) stop(m machine, why reason.Reason, now time.Time) engine.Step 
 	case asked && now.Before(engine.Latest(m.plain.Ended, m.forced.Ended, s.record.Last().At).Add(forceAfter)):
 		return readAgain(id, now, why).WithEvent(m.Node)
 	case previous.Err != nil && now.Before(previous.RetryAt):
-		return readAgain(id, now, reason.FenceHeld.Withf("the cloud does not stop %s: %s. Moorage keeps trying",
-			m.title(), cloud.Brief(previous.Err))).WithEvent(m.Node)
-	case check.Err != nil || check.Began.Before(s.lastChange) || now.Sub(check.Began) >= checkLasts:
+		refused := reason.FenceHeld.Withf(
+			"the cloud does not stop %s: %s. Moorage keeps trying", m.title(), cloud.Brief(previous.Err))
+		return readAgain(id, now, refused).WithEvent(m.Node)
+	case check.Err != nil || check.Began.Before(s.lastChange) || now.Sub(check.Began) >= maxCheckAge:
 		return engine.Query(m.check, checking)
 	case !m.power.At.After(check.Ended):
 		return engine.Wait(checking).Awaiting(engine.Await{Instance: id, After: check.Ended})

@@ -64,7 +64,7 @@ func TestDecide(t *testing.T) {
 		},
 		"call read the Lease": {
 			func(s *snapshot, _ *machine) { s.lastChange = now },
-			func(_ *snapshot, m *machine) { m.lastCheck.Began = now.Add(-checkLasts) },
+			func(_ *snapshot, m *machine) { m.lastCheck.Began = now.Add(-maxCheckAge) },
 		},
 		"wait: making sure":   {func(_ *snapshot, m *machine) { m.power.At = m.lastCheck.Began }},
 		"patch ConfigMap":     {func(s *snapshot, _ *machine) { s.record.Stops = earlier(stops.Over, stops.Over) }},

@@ -1,5 +1,6 @@
-// Package fence stops a machine that has disks and has gone silent, so that failover gets its proof. It never
-// terminates or starts one. All machines share one key, since only one is stopped at a time.
+// Package fence stops a machine that has disks and no longer sends heartbeats, so that failover can prove that the
+// machine is off. It never terminates or starts a machine. All machines share one key, because only one is stopped at a
+// time.
 package fence
 
 import (
@@ -26,11 +27,11 @@ var acceptedStops = promauto.With(metrics.Registry).NewCounter(prometheus.Counte
 
 const onlyKey = "machines"
 
-// Run works until ctx ends. Unless the duty is named, it only says what it would stop.
+// Run runs the fence duty until ctx ends. Unless --duties names it, the duty only reports what it would stop.
 func Run(ctx context.Context, env duty.Env, heartbeats *nodehealth.Heartbeats) {
 	g := &gatherer{
 		Gatherer: failover.Gatherer{Cluster: env.API.Cluster, Traits: env.Cloud.Traits()},
-		settings: env.Settings, heartbeats: heartbeats, running: map[failover.Machine]run{},
+		settings: env.Settings, heartbeats: heartbeats, running: map[failover.Machine]uptime{},
 	}
 	machines := engine.New(env.Env, engine.Spec[string, snapshot]{
 		Name: "fence", Workers: 1, Gather: g.gather, Decide: decide,

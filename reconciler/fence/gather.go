@@ -25,7 +25,8 @@ import (
 	"moorage.dev/moorage/reconciler/nodehealth"
 )
 
-// replacedWithin is how long a stopped machine's claim may have no pod before none is expected.
+// replacedWithin is how long after a stop fence waits for a replacement pod to be created for one of the machine's
+// claims.
 const replacedWithin = 10 * time.Minute
 
 type snapshot struct {
@@ -33,27 +34,27 @@ type snapshot struct {
 	stored   *corev1.ConfigMap
 	record   stops.Record
 	damaged  error
-	// silent has the machines with disks that have missed a heartbeat, the longest silent first.
+	// silent has the machines with disks that have missed a heartbeat. The machine that has been silent longest is first.
 	silent []machine
-	// marked has the nodes with an intent.
+	// marked has the Nodes with the annotation AnnIntent.
 	marked []*corev1.Node
 
-	// The rest is of the last stop.
+	// The remaining fields describe the most recent stop.
 	lastPower poll.Reading[cloud.Instance]
-	// lastSilent says that its node is not known to be back, or gone.
+	// lastSilent says that the stopped machine's Node still exists, has VolumeAttachments and is not renewing its Lease.
 	lastSilent bool
-	// unready is a claim of that machine that has no Ready pod yet, or "".
+	// unready is a claim of the stopped machine that has no Ready pod yet, or "".
 	unready    string
 	lastChange time.Time
 }
 
-// machine is one that is silent.
+// machine is a machine whose node has missed a heartbeat.
 type machine struct {
 	failover.Snapshot
 	power poll.Reading[cloud.Instance]
-	// since is when it had both gone silent and been running without a break.
+	// since is the start of the period in which the machine has been both silent and continuously running.
 	since time.Time
-	// surroundings is only gathered once it is due.
+	// surroundings is gathered only once --fence-after has passed.
 	surroundings
 
 	check         engine.Request[struct{}]
@@ -62,19 +63,20 @@ type machine struct {
 }
 
 type surroundings struct {
-	// cluster and zone count the other nodes. The rest is only gathered where most of both are heard.
+	// cluster and zone count the other nodes. The remaining fields are gathered only if most nodes of both renew their
+	// Leases.
 	cluster, zone tally
-	// stranded is a pod that no other node could take, localVolume a PV on the machine itself, and twin another node that
-	// claims to be it.
+	// stranded is a pod that no other node could run. localVolume is a PV on the machine's own storage. twin is another
+	// Node whose providerID names the same machine.
 	stranded    *corev1.Pod
 	localVolume string
 	twin        string
 }
 
-// tally counts nodes.
+// tally counts nodes, and how many of them are renewing their Leases.
 type tally struct{ nodes, renewing int }
 
-func (t tally) most() bool { return 2*t.renewing > t.nodes }
+func (t tally) mostRenewing() bool { return 2*t.renewing > t.nodes }
 
 func (t tally) plus(nodes int, renewing bool) tally {
 	t.nodes += nodes
@@ -84,7 +86,7 @@ func (t tally) plus(nodes int, renewing bool) tally {
 	return t
 }
 
-// census counts all nodes.
+// census has the tallies of the whole cluster and of each zone.
 type census struct {
 	cluster  tally
 	zones    map[cloud.Zone]tally
@@ -95,8 +97,9 @@ type gatherer struct {
 	failover.Gatherer
 	settings   *config.Run
 	heartbeats *nodehealth.Heartbeats
-	running    map[failover.Machine]run
-	// These work once in a gather. Pinned lists the PVs of other drivers that have a node affinity.
+	running    map[failover.Machine]uptime
+	// These functions compute their result at most once per gather. pinned lists the PVs of other drivers that have a node
+	// affinity.
 	census func() census
 	pinned func() []*corev1.PersistentVolume
 }
@@ -109,7 +112,7 @@ func (g *gatherer) gather(_ string, pass engine.Pass) snapshot {
 	s.record, s.damaged = stops.Decode(s.stored)
 	nodes, before := g.Cluster.Nodes.List(), g.running
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
-	g.running = map[failover.Machine]run{}
+	g.running = map[failover.Machine]uptime{}
 	g.census = sync.OnceValue(func() census { return g.takeCensus(nodes) })
 	g.pinned = sync.OnceValue(func() []*corev1.PersistentVolume {
 		return slices.DeleteFunc(g.Cluster.Volumes.List(), func(pv *corev1.PersistentVolume) bool {
@@ -123,13 +126,13 @@ func (g *gatherer) gather(_ string, pass engine.Pass) snapshot {
 		if g.heartbeats.Of(node.Name).SilentSince().IsZero() || volume.OutOfService(node) || volume.FailingOver(node) {
 			continue
 		}
-		if m := g.machine(node, nodes, before, pass); len(m.Pods) > 0 {
+		if m := g.gatherMachine(node, nodes, before, pass); len(m.Pods) > 0 {
 			s.silent = append(s.silent, m)
 		}
 	}
 	slices.SortStableFunc(s.silent, func(a, b machine) int { return a.since.Compare(b.since) })
 	if last := s.record.Last(); last.Stage != stops.Over {
-		s.lastPower, s.unready = pass.Instance(last.Instance), g.unready(last)
+		s.lastPower, s.unready = pass.Instance(last.Instance), g.findUnreadyClaim(last)
 		heartbeat := g.heartbeats.Of(last.Node)
 		s.lastSilent = len(g.Cluster.AttachmentsOn(last.Node)) > 0 && g.Cluster.Nodes.Get("", last.Node) != nil &&
 			!heartbeat.Renewing()
@@ -137,8 +140,8 @@ func (g *gatherer) gather(_ string, pass engine.Pass) snapshot {
 	return s
 }
 
-func (g *gatherer) machine(
-	node *corev1.Node, nodes []*corev1.Node, before map[failover.Machine]run, pass engine.Pass,
+func (g *gatherer) gatherMachine(
+	node *corev1.Node, nodes []*corev1.Node, before map[failover.Machine]uptime, pass engine.Pass,
 ) machine {
 	m := machine{Snapshot: g.Machine(g.Machines(node.Name)[0]), check: g.heartbeats.Check(node.Name)}
 	id := m.Machine.Instance
@@ -160,8 +163,9 @@ func (g *gatherer) takeCensus(nodes []*corev1.Node) census {
 	for _, node := range nodes {
 		renewing := g.heartbeats.Of(node.Name).Renewing()
 		zone := volume.NodeZone(node)
-		c.renewing[node.Name], c.cluster, c.zones[zone] = renewing, c.cluster.plus(1, renewing),
-			c.zones[zone].plus(1, renewing)
+		c.renewing[node.Name] = renewing
+		c.cluster = c.cluster.plus(1, renewing)
+		c.zones[zone] = c.zones[zone].plus(1, renewing)
 	}
 	return c
 }
@@ -170,8 +174,9 @@ func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundin
 	all := g.census()
 	s.cluster = all.cluster.plus(-1, all.renewing[m.Node.Name])
 	s.zone = all.zones[volume.NodeZone(m.Node)].plus(-1, all.renewing[m.Node.Name])
-	if !s.cluster.most() || !s.zone.most() {
-		return s // That holds it. The rest looks at every other node, and a thousand can be silent at once.
+	if !s.cluster.mostRenewing() || !s.zone.mostRenewing() {
+		// This already prevents the stop. The checks below scan every node, and a thousand nodes can be silent at once.
+		return s
 	}
 	var others, open []*corev1.Node
 	for _, other := range nodes {
@@ -190,11 +195,11 @@ func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundin
 		plan := placement.Prepare(g.Cluster, pod, placement.Options{ZoneMap: g.settings.ZoneMap})
 		wanted := nodeaffinity.GetRequiredNodeAffinity(pod)
 		if slices.ContainsFunc(open, func(node *corev1.Node) bool {
-			matches, _ := wanted.Match(node) // One that is malformed matches nothing.
+			matches, _ := wanted.Match(node) // A malformed affinity matches no node.
 			return matches && plan.Reaches(placement.NewNodeInfo(g.Cluster, node))
 		}) {
 			s.stranded = nil
-			break // One tenant's pod that is tied to the machine must not keep the others there.
+			break // One movable pod is enough. A tenant's pod that is tied to the machine must not block the other pods.
 		}
 		s.stranded = pod
 	}
@@ -202,8 +207,8 @@ func (g *gatherer) surroundingsOf(m machine, nodes []*corev1.Node) (s surroundin
 	return s
 }
 
-// hasOtherTaints reports whether a node repels pods in a way that the silent one did not, so that its pods may not
-// tolerate it.
+// hasOtherTaints reports whether a node has a taint that blocks scheduling and that the silent node lacks. The silent
+// node's pods may not tolerate that taint.
 func hasOtherTaints(node, silent *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
@@ -230,8 +235,8 @@ func (g *gatherer) localVolume(node *corev1.Node, others []*corev1.Node) string 
 	return append(slices.Sorted(maps.Keys(found)), "")[0]
 }
 
-// unready returns a claim of a stopped machine whose pod is not Ready again, or "".
-func (g *gatherer) unready(last stops.Stop) string {
+// findUnreadyClaim returns a claim of a stopped machine whose pod is not Ready again, or "".
+func (g *gatherer) findUnreadyClaim(last stops.Stop) string {
 	for _, claim := range last.Claims {
 		pods := slices.DeleteFunc(g.Cluster.PodsNaming(claim.Namespace, claim.Name), volume.Ended)
 		expected := g.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil &&
@@ -254,5 +259,5 @@ func (m machine) claims() (claims []types.NamespacedName) {
 			claims = append(claims, types.NamespacedName{Namespace: pod.Namespace, Name: name})
 		}
 	}
-	return claims[:min(len(claims), mostClaims)]
+	return claims[:min(len(claims), maxClaims)]
 }

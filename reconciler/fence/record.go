@@ -13,16 +13,16 @@ import (
 )
 
 const (
-	// mostClaims bounds the claims of one stop, and is more than any machine can attach.
-	mostClaims = 256
+	// maxClaims limits the claims that are recorded for one stop, and is more than any machine can attach.
+	maxClaims = 256
 
-	// AnnIntent is on a Node, and has the machine that Moorage is stopping. It authorises nothing.
+	// AnnIntent is on a Node, and names the machine that Moorage is stopping. Setting it does not cause or permit a stop.
 	AnnIntent = volume.Prefix + "stopping-machine"
 	// Label keeps Moorage from stopping a Node's machine, unless its value is "true".
 	Label = volume.Prefix + "fence"
 )
 
-func (s snapshot) store(all []stops.Stop, why reason.Reason) engine.Step {
+func (s snapshot) storeStops(all []stops.Stop, why reason.Reason) engine.Step {
 	data := stops.Encode(all)
 	if s.stored == nil {
 		return engine.Create(&corev1.ConfigMap{
@@ -32,11 +32,11 @@ func (s snapshot) store(all []stops.Stop, why reason.Reason) engine.Step {
 	return engine.Patch(s.stored, why, func(c *corev1.ConfigMap) { c.Data = data })
 }
 
-func (s snapshot) advance(to stops.Stage, why reason.Reason) engine.Step {
+func (s snapshot) advanceLastStop(to stops.Stage, why reason.Reason) engine.Step {
 	all := slices.Clone(s.record.Stops)
 	all[len(all)-1].Stage = to
 	if to == stops.Over {
 		all[len(all)-1].Claims = nil
 	}
-	return s.store(all, why)
+	return s.storeStops(all, why)
 }

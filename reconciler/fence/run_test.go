@@ -44,7 +44,7 @@ func TestSilenceCountsFromTheMachinesStart(t *testing.T) {
 		"the cloud could not be read": {readings{read(11, running), failed, read(40, running)}, at(40)},
 		"it is still off":             {readings{read(11, running), read(15, off)}, at(15)},
 	} {
-		var r run
+		var r uptime
 		for _, reading := range c.readings {
 			r = r.withReading(reading, now)
 		}

@@ -23,36 +23,37 @@ import (
 )
 
 const (
-	// stockLeaseDuration is how long kube-controller-manager's Lease lasts as shipped. A live holder renews it well within
-	// that.
+	// stockLeaseDuration is the default duration of kube-controller-manager's Lease. A running holder renews the Lease
+	// well within that time.
 	stockLeaseDuration = 15 * time.Second
-	// headStart is how long a check leaves new VolumeAttachments to stock, whose loop runs every 100 ms.
+	// headStart is how long a check lets stock create new VolumeAttachments first. Stock's loop runs every 100 ms.
 	headStart = 2 * time.Second
-	// After freeChecks in a term there is one each checkEvery at most, which bounds what forged events can cost.
+	// After the first freeChecks checks in a term, at most one runs per checkEvery. This limits the delay that forged
+	// events can cause.
 	freeChecks, checkEvery = 3, 5 * time.Minute
 )
 
 var fromAttachDetach = client.MatchingFields{"source": "attachdetach-controller"}
 
-// check gives stock's attach controller a head start on the next attach. If it is on, it then makes the
-// VolumeAttachment, which no tenant can. Otherwise Moorage is nearly always first, and stock leaves nothing but an
-// event that anybody can forge.
-type check struct {
+// attachCheck detects stock's attach controller by giving it a head start on the next attach. If that controller is
+// running, it creates the VolumeAttachment, which no tenant can do. Without a head start Moorage is nearly always
+// first, and stock's only trace is an event, which anybody can forge.
+type attachCheck struct {
 	mu sync.Mutex
-	// done is false until a term's first attach, and again after a hint. until is the end of the last head start.
+	// done is false until a term's first attach, and again after requestCheck. until is the end of the last head start.
 	done   bool
 	until  time.Time
 	checks int
 }
 
-func (c *check) hint() {
+func (c *attachCheck) requestCheck() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.done = false
 }
 
-// begin is told that a VolumeAttachment is due, and returns until when that is left to stock.
-func (c *check) begin(now time.Time) time.Time {
+// beginHeadStart is called before a VolumeAttachment is created. It returns the time until which Moorage must wait.
+func (c *attachCheck) beginHeadStart(now time.Time) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.done && (c.checks < freeChecks || now.Sub(c.until) >= checkEvery) {
@@ -62,15 +63,16 @@ func (c *check) begin(now time.Time) time.Time {
 	return c.until
 }
 
-// watch looks for a VolumeAttachment that the attach controller has made, since no harmless probe exists for it.
-func (c *check) watch(ctx context.Context, env duty.Env, seen context.CancelCauseFunc, checked func()) {
+// watch looks for a VolumeAttachment that stock's attach controller has created. That controller has no harmless probe.
+func (c *attachCheck) watch(ctx context.Context, env duty.Env, seen context.CancelCauseFunc, checked func()) {
 	env.API.Attachments.Subscribe(ctx, func(old, current *storagev1.VolumeAttachment) {
 		if current != nil && (old == nil || old.UID != current.UID) &&
-			(namesStock(current) || beatMoorage(env.API.Cluster, current)) {
+			(managedByStock(current) || createdAheadOfMoorage(env.API.Cluster, current)) {
 			seen(AttachDetach)
 		}
 	})
-	if stillOn(ctx, env.API, lastTrace(env.API.Attachments.List())) {
+	stockRunning := stockStillLeads(ctx, env.API, lastCreatedByStock(env.API.Attachments.List()))
+	if stockRunning {
 		seen(AttachDetach)
 		return
 	}
@@ -82,8 +84,9 @@ func (c *check) watch(ctx context.Context, env duty.Env, seen context.CancelCaus
 	}, 5*time.Second)
 }
 
-// watchEvents returns when the watch cannot be resumed.
-func (c *check) watchEvents(ctx context.Context, api client.WithWatch) error {
+// watchEvents requests a check after each event from stock's attach controller. It returns when the watch cannot be
+// resumed.
+func (c *attachCheck) watchEvents(ctx context.Context, api client.WithWatch) error {
 	var events corev1.EventList
 	if err := api.List(ctx, &events, fromAttachDetach, client.Limit(1)); err != nil {
 		return err
@@ -99,18 +102,20 @@ func (c *check) watchEvents(ctx context.Context, api client.WithWatch) error {
 	defer watcher.Stop()
 	for change := range watcher.ResultChan() {
 		if change.Type == watch.Added || change.Type == watch.Modified {
-			c.hint()
+			c.requestCheck()
 		}
 	}
 	return nil
 }
 
-// namesStock relies on the cache, which keeps no other manager's entry. Under another name, as on k3s, stock has none.
-func namesStock(va *storagev1.VolumeAttachment) bool { return len(va.ManagedFields) > 0 }
+// managedByStock reports whether kube-controller-manager is a field manager of a VolumeAttachment. The cache drops the
+// entries of all other managers, including stock's if it runs under another name, as on k3s.
+func managedByStock(va *storagev1.VolumeAttachment) bool { return len(va.ManagedFields) > 0 }
 
-// beatMoorage reports whether somebody else has made the very attachment that Moorage was about to. Only a controller
-// is that quick. A person makes one where Moorage makes none, as while the disk is on another node.
-func beatMoorage(c *cache.Cluster, va *storagev1.VolumeAttachment) bool {
+// createdAheadOfMoorage reports whether somebody else has created exactly the VolumeAttachment that Moorage was about
+// to create. Only a controller is that quick. A person would create one that Moorage does not, for example while the
+// disk is on another node.
+func createdAheadOfMoorage(c *cache.Cluster, va *storagev1.VolumeAttachment) bool {
 	disk, node := c.DiskOf(va), va.Spec.NodeName
 	needs := func(use cache.Use) bool {
 		return use.Pod.Spec.NodeName == node && use.Mountable() && !volume.Finished(use.Pod)
@@ -120,17 +125,18 @@ func beatMoorage(c *cache.Cluster, va *storagev1.VolumeAttachment) bool {
 		c.NeedsAttach(disk.Driver) && volume.Managed(c.Nodes.Get("", node)) && slices.ContainsFunc(c.UsesOf(disk), needs)
 }
 
-func lastTrace(attachments []*storagev1.VolumeAttachment) (last time.Time) {
+func lastCreatedByStock(attachments []*storagev1.VolumeAttachment) (last time.Time) {
 	for _, va := range attachments {
-		if namesStock(va) && va.CreationTimestamp.After(last) {
+		if managedByStock(va) && va.CreationTimestamp.After(last) {
 			last = va.CreationTimestamp.Time
 		}
 	}
 	return last
 }
 
-// stillOn reports whether the very process that left a trace still leads. Its flags cannot have changed since.
-func stillOn(ctx context.Context, api *cache.API, trace time.Time) bool {
+// stockStillLeads reports whether the kube-controller-manager process that created a VolumeAttachment at the time trace
+// is still the leader. If so, its flags cannot have changed since then.
+func stockStillLeads(ctx context.Context, api *cache.API, trace time.Time) bool {
 	var renewed *metav1.MicroTime
 	alive := false
 	_ = wait.PollUntilContextTimeout(ctx, time.Second, stockLeaseDuration, true, func(ctx context.Context) (bool, error) {
@@ -138,9 +144,9 @@ func stillOn(ctx context.Context, api *cache.API, trace time.Time) bool {
 		if trace.IsZero() {
 			return true, nil
 		}
-		if err := api.Client.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: cache.StockManager},
-			&lease); err != nil {
-			return false, err // Without a Lease an old trace proves nothing.
+		key := client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: cache.StockManager}
+		if err := api.Client.Get(ctx, key, &lease); err != nil {
+			return false, err // Without the Lease, an old VolumeAttachment proves nothing.
 		}
 		if since := lease.Spec.AcquireTime; since == nil || !trace.After(since.Time) {
 			return true, nil

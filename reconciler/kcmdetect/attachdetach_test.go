@@ -15,14 +15,14 @@ import (
 
 func TestForgedEventsCostLittle(t *testing.T) {
 	var (
-		c       check
+		c       attachCheck
 		now     = time.Unix(1e9, 0)
 		delayed time.Duration
 	)
 	for range int(time.Hour / time.Second) {
-		c.hint()
+		c.requestCheck()
 		now = now.Add(time.Second)
-		if now.Before(c.begin(now)) {
+		if now.Before(c.beginHeadStart(now)) {
 			delayed += time.Second
 		}
 	}
@@ -32,9 +32,10 @@ func TestForgedEventsCostLittle(t *testing.T) {
 }
 
 func TestWithoutAHintThereIsOneCheck(t *testing.T) {
-	var c check
+	var c attachCheck
 	now := time.Unix(1e9, 0)
-	if first, later := c.begin(now), c.begin(now.Add(time.Hour)); !first.After(now) || !later.Equal(first) {
+	first, later := c.beginHeadStart(now), c.beginHeadStart(now.Add(time.Hour))
+	if !first.After(now) || !later.Equal(first) {
 		t.Errorf("stock's head starts end at %s and at %s", first, later)
 	}
 }
@@ -55,8 +56,8 @@ func TestOnlyAnAttachmentThatWasDueShowsAController(t *testing.T) {
 		"restored before its pod":     {va, nil, false},
 		"made by hand, to end a hold": {va, pt.Objects{pod, pt.Attached("data", "n2")}, false},
 	} {
-		if got := beatMoorage(cache.New(slices.Concat(pt.Bound(pt.Volume("data")), c.more, pt.Objects{node, c.va})...),
-			c.va); got != c.want {
+		cluster := cache.New(slices.Concat(pt.Bound(pt.Volume("data")), c.more, pt.Objects{node, c.va})...)
+		if got := createdAheadOfMoorage(cluster, c.va); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

@@ -13,33 +13,34 @@ import (
 )
 
 const (
-	// reaction is how long stock's binder is given to answer a probe that has just been set.
-	reaction = time.Second
-	// probeTimeout is how long a probe that cannot be written, for an admission policy say, holds up all binding.
+	// binderResponseTime is how long stock's binder is given to react to a probe that has just been set to Released.
+	binderResponseTime = time.Second
+	// probeTimeout is how long all binding is delayed if the probe cannot be written, for example because of an admission
+	// policy.
 	probeTimeout = 10 * time.Second
 )
 
-// watchBinder keeps a volume without a claim in phase Released. Stock's binder makes any such volume Available at once,
-// whenever it starts, so watching for it costs no further write.
+// watchBinder keeps a probe PV without a claim in phase Released. Whenever stock's binder starts, it makes such a PV
+// Available at once, so detecting the binder needs no further writes.
 func watchBinder(ctx context.Context, env duty.Env, seen context.CancelCauseFunc, checked func()) {
 	timer := time.AfterFunc(probeTimeout, checked)
 	defer timer.Stop()
 	env.API.Volumes.Subscribe(ctx, func(old, current *corev1.PersistentVolume) {
 		switch {
 		case current == nil || current.Name != volume.ProbeName:
-		case set(current):
-			timer.Reset(reaction)
-		case set(old) && old.UID == current.UID && Answered(current):
+		case isReleasedProbe(current):
+			timer.Reset(binderResponseTime)
+		case isReleasedProbe(old) && old.UID == current.UID && Answered(current):
 			seen(Binder)
 		}
 	})
-	if set(env.API.Volumes.Get("", volume.ProbeName)) {
+	if isReleasedProbe(env.API.Volumes.Get("", volume.ProbeName)) {
 		checked()
 	}
 	runProbe(ctx, env, setProbe)
 }
 
-// RemoveProbe takes away what an earlier run in replace mode has left.
+// RemoveProbe deletes the probe PV that an earlier run in replace mode has left.
 func RemoveProbe(ctx context.Context, env duty.Env) {
 	runProbe(ctx, env, func(probe *corev1.PersistentVolume, _ time.Time) engine.Step {
 		why := reason.Settled.Withf("beside mode needs no probe for stock's binder")
@@ -70,7 +71,7 @@ func setProbe(probe *corev1.PersistentVolume, _ time.Time) engine.Step {
 	switch {
 	case probe == nil:
 		return engine.Create(volume.NewProbe(volume.ProbeName), why)
-	case set(probe) || probe.DeletionTimestamp != nil:
+	case isReleasedProbe(probe) || probe.DeletionTimestamp != nil:
 		return engine.Done(why)
 	case !volume.IsProbe(probe):
 		return engine.Wait(reason.VolumeMismatch.Withf(
@@ -83,7 +84,7 @@ func setProbe(probe *corev1.PersistentVolume, _ time.Time) engine.Step {
 	}
 }
 
-func set(probe *corev1.PersistentVolume) bool {
+func isReleasedProbe(probe *corev1.PersistentVolume) bool {
 	return probe != nil && volume.IsProbe(probe) && probe.Status.Phase == corev1.VolumeReleased
 }
 

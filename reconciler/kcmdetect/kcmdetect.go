@@ -1,5 +1,5 @@
-// Package kcmdetect keeps replace mode from working beside kube-controller-manager's binder or attach controller. No
-// API says which controllers are on, so it goes by what they do.
+// Package kcmdetect stops replace mode from running at the same time as kube-controller-manager's binder or attach
+// controller. No API says which controllers are enabled, so the package detects them by their writes.
 package kcmdetect
 
 import (
@@ -20,7 +20,8 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// Controller is one of kube-controller-manager's, by its name in --controllers. As an error it says that it was seen.
+// Controller is a controller of kube-controller-manager, by its name in --controllers. As an error, it means that the
+// controller was detected.
 type Controller string
 
 // The controllers that replace mode replaces.
@@ -36,7 +37,7 @@ var active = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
 	Help: "1 if replace mode has stopped because it saw this controller of kube-controller-manager at work.",
 }, []string{"controller"})
 
-// WhileOff runs a duty until either controller is seen, and then not again in this term.
+// WhileOff runs a duty until either stock controller is detected. The duty then stays stopped for the rest of the term.
 func WhileOff(run duty.Run) duty.Run {
 	return func(term context.Context, env duty.Env) {
 		active.WithLabelValues(string(Binder)).Set(0)
@@ -44,8 +45,8 @@ func WhileOff(run duty.Run) duty.Run {
 		ctx, stop := context.WithCancelCause(term)
 		defer stop(nil)
 
-		attaches := &check{}
-		env.LeftToStockUntil = attaches.begin
+		attaches := &attachCheck{}
+		env.LeftToStockUntil = attaches.beginHeadStart
 		var watching, first sync.WaitGroup
 		for _, watch := range []func(context.Context, duty.Env, context.CancelCauseFunc, func()){
 			watchBinder, attaches.watch,

@@ -18,42 +18,43 @@ import (
 )
 
 const (
-	// SweepEvery is the longest time between two reads of the Leases. They are also read when a heartbeat is due. A watch
-	// would wake this process for every heartbeat of every node.
+	// SweepEvery is the longest time between two reads of the Leases. They are also read when a heartbeat is due. The
+	// Leases are polled because a watch would wake this process for every heartbeat of every node.
 	SweepEvery = 7 * time.Second
-	// Two sweeps are at least leastPause apart, and on a large cluster pausePerNode for each of its nodes.
-	leastPause, pausePerNode = 250 * time.Millisecond, time.Millisecond
-	sweepTimeout             = 15 * time.Second
-	// rowsPerRead is how many Leases in a list cost about as much as one that is read alone.
+	// Two sweeps are at least minPause apart, and at least pausePerNode for each node in the cluster.
+	minPause, pausePerNode = 250 * time.Millisecond, time.Millisecond
+	sweepTimeout           = 15 * time.Second
+	// rowsPerRead is how many Leases in a LIST cost about as much as one GET.
 	rowsPerRead = 50
-	// A kubelet renews its Lease four times in each of its durations.
+	// A kubelet renews its Lease four times per Lease duration.
 	defaultLeaseSeconds, beatsPerLease = 40, 4
 )
 
-// Heartbeat is what has been read of a node's Lease. Only a read proves silence, so time in which Moorage could not
-// reach the API server never counts. The zero value knows nothing.
+// Heartbeat is what the reads of a node's Lease have shown. Only a successful read proves that a node is silent, so
+// time in which Moorage could not reach the API server never counts. The zero value means that nothing was read.
 type Heartbeat struct {
-	// Last is the latest heartbeat, by this process's clock, and Every the time from one to the next.
+	// Last is the time of the latest heartbeat, by this process's clock. Every is the interval between heartbeats.
 	Last  time.Time
 	Every time.Duration
-	// ReadAt is when the latest read began, and MissedAt the first of the unbroken run of reads that found a beat missed.
+	// ReadAt is when the latest read began. MissedAt is the first of the consecutive reads that found a heartbeat missed.
 	ReadAt, MissedAt time.Time
 
-	// renewed is the Lease's own time, by the node's clock, and changed says that two reads have differed in it.
+	// renewed is the Lease's renewTime, by the node's clock. changed says that it has advanced between two reads.
 	renewed time.Time
 	changed bool
-	// watchedSince is the first of the unbroken run of reads.
+	// watchedSince is the time of the first read after the last long gap between reads.
 	watchedSince time.Time
 }
 
 // Known reports whether the Lease has been read at least once.
 func (h Heartbeat) Known() bool { return !h.ReadAt.IsZero() }
 
-// Missed is ground to ask the cloud. It allows for the kubelet's jitter of 4%.
+// Missed reports whether a heartbeat is overdue, which is a reason to ask the cloud about the machine. It allows for
+// the kubelet's jitter of 4%.
 func (h Heartbeat) Missed() bool        { return h.Known() && !h.ReadAt.Before(h.missedAt()) }
 func (h Heartbeat) missedAt() time.Time { return h.Last.Add(h.Every + h.Every/20) }
 
-// nextRead is when a read could tell something new. A beat that is only late is looked for again soon.
+// nextRead returns when a read could show something new. After a heartbeat that is only late, the next read is soon.
 func (h Heartbeat) nextRead() time.Time {
 	switch {
 	case !h.Known() || h.Lasting():
@@ -65,14 +66,14 @@ func (h Heartbeat) nextRead() time.Time {
 	}
 }
 
-// stale is the first of the two signals.
+// stale reports whether the Lease is stale, which is the first of the two signals for a failover.
 func (h Heartbeat) stale() bool { return h.Known() && !h.ReadAt.Before(h.StaleAt()) }
 
 // StaleAt is the time from which a read that finds no new heartbeat counts as the first signal for a failover.
 func (h Heartbeat) StaleAt() time.Time { return h.Last.Add(h.Every + h.Every/8) }
 
-// SilentSince returns since when Moorage has itself seen the node silent, or zero if it is not. A new term, and a time
-// in which the Lease could not be read, start the count again.
+// SilentSince returns since when Moorage itself has seen the node silent, or zero if the node is not silent. The time
+// restarts in a new term, and after a period in which the Lease could not be read.
 func (h Heartbeat) SilentSince() time.Time {
 	if !h.Missed() {
 		return time.Time{}
@@ -85,12 +86,12 @@ func (h Heartbeat) Renewing() bool {
 	return h.changed && !h.Missed() && time.Since(h.ReadAt) < 2*SweepEvery
 }
 
-// Lasting reports whether the kubelet has had a whole beat's time, since we first missed it, to reach an API server
-// that we reach.
+// Lasting reports whether the node has stayed silent for a whole heartbeat interval since Moorage first found a
+// heartbeat missed. The API server was reachable in that time, so the kubelet has had a chance to renew its Lease.
 func (h Heartbeat) Lasting() bool { return h.Missed() && h.ReadAt.Sub(h.MissedAt) >= h.Every }
 
-// after returns what is known once a read that began at a time has found this Lease, or an empty one for none.
-func (h Heartbeat) after(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat {
+// withRead returns the Heartbeat after a read that began at the given time. lease is empty if the node has no Lease.
+func (h Heartbeat) withRead(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat {
 	if at.Before(h.ReadAt) {
 		return h
 	}
@@ -99,15 +100,15 @@ func (h Heartbeat) after(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat
 	if at.Sub(h.ReadAt) > 2*SweepEvery {
 		next.watchedSince = at
 	}
-	next.Every = time.Duration(cmp.Or(ptr.Deref(lease.LeaseDurationSeconds, 0), defaultLeaseSeconds)) * time.Second /
-		beatsPerLease
+	leaseSeconds := cmp.Or(ptr.Deref(lease.LeaseDurationSeconds, 0), defaultLeaseSeconds)
+	next.Every = time.Duration(leaseSeconds) * time.Second / beatsPerLease
 	switch renewed := lease.RenewTime; {
 	case renewed == nil && !h.Known():
 		next.Last = at
 	case renewed == nil, h.Known() && renewed.Time.Equal(h.renewed):
 	default:
 		next.Last, next.renewed, next.changed = renewed.Time, renewed.Time, h.Known() && renewed.After(h.renewed)
-		// Whatever the node's clock says, a renewal came before this read and after the last one.
+		// Whatever the node's clock says, a new renewal happened before this read and after the previous read.
 		if next.Last.After(at) {
 			next.Last = at
 		}
@@ -129,23 +130,23 @@ type Heartbeats struct {
 
 	mu     sync.Mutex
 	byNode map[string]Heartbeat
-	// silence, if set, is called after each sweep that finds a node with disks silent.
-	silence func()
+	// onSilence, if set, is called after each sweep that finds a silent node with disks.
+	onSilence func()
 }
 
-// OnSilence has f called after each sweep that finds a node with disks silent.
+// OnSilence registers f to be called after each sweep that finds a silent node with disks.
 func (h *Heartbeats) OnSilence(f func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.silence = f
+	h.onSilence = f
 }
 
 // ReportSilence calls the function that OnSilence was given.
 func (h *Heartbeats) ReportSilence() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.silence != nil {
-		h.silence()
+	if h.onSilence != nil {
+		h.onSilence()
 	}
 }
 
@@ -161,7 +162,7 @@ func (h *Heartbeats) Of(node string) Heartbeat {
 	return h.byNode[node]
 }
 
-// UntilNextSweep returns the pause before the first of the nodes' heartbeats is due.
+// UntilNextSweep returns the delay until the next sweep, which is when the first of the nodes' heartbeats is due.
 func (h *Heartbeats) UntilNextSweep(clusterSize int) time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -169,13 +170,13 @@ func (h *Heartbeats) UntilNextSweep(clusterSize int) time.Duration {
 	for _, heartbeat := range h.byNode {
 		pause = min(pause, time.Until(heartbeat.nextRead()))
 	}
-	return min(max(pause, leastPause, time.Duration(clusterSize)*pausePerNode), SweepEvery)
+	return min(max(pause, minPause, time.Duration(clusterSize)*pausePerNode), SweepEvery)
 }
 
-func (h *Heartbeats) note(node string, lease coordinationv1.LeaseSpec, at time.Time) {
+func (h *Heartbeats) recordRead(node string, lease coordinationv1.LeaseSpec, at time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.byNode[node] = h.byNode[node].after(lease, at)
+	h.byNode[node] = h.byNode[node].withRead(lease, at)
 }
 
 // Check returns the request that reads a node's Lease once more.
@@ -184,16 +185,16 @@ func (h *Heartbeats) Check(node string) engine.Request[struct{}] { return readLe
 func (h *Heartbeats) read(ctx context.Context, node string) error {
 	var lease coordinationv1.Lease
 	at := time.Now()
-	err := client.IgnoreNotFound(
-		h.client.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node}, &lease))
+	key := client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node}
+	err := client.IgnoreNotFound(h.client.Get(ctx, key, &lease))
 	if err == nil {
-		h.note(node, lease.Spec, at)
+		h.recordRead(node, lease.Spec, at)
 	}
 	return err
 }
 
-// Sweep reads the Leases of some of a cluster's nodes, singly or in one list, whichever is cheaper, and forgets all
-// others.
+// Sweep reads the Leases of the given nodes, one by one or in one list, whichever is cheaper. It forgets all other
+// nodes.
 func (h *Heartbeats) Sweep(ctx context.Context, nodes []string, clusterSize int) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
@@ -224,7 +225,7 @@ func (h *Heartbeats) Sweep(ctx context.Context, nodes []string, clusterSize int)
 		wanted[leases.Items[i].Name] = leases.Items[i].Spec
 	}
 	for _, node := range nodes {
-		h.note(node, wanted[node], at)
+		h.recordRead(node, wanted[node], at)
 	}
 	return nil
 }

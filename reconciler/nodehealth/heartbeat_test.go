@@ -41,7 +41,7 @@ func TestHeartbeat(t *testing.T) {
 				lease.LeaseDurationSeconds = &c.seconds
 				lease.RenewTime = new(metav1.NewMicroTime(ago(r.renewed)))
 			}
-			h = h.after(lease, ago(r.at))
+			h = h.withRead(lease, ago(r.at))
 		}
 		if h.Missed() != c.missed || h.stale() != c.stale || h.Lasting() != c.lasting {
 			t.Errorf("%s: missed %v, stale %v, lasting %v; want %v, %v, %v",

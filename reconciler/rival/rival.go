@@ -1,6 +1,6 @@
-// Package rival raises events while a Lease in another namespace holds a duty back. A real sidecar there does the work,
-// so nothing waits long enough for an event. If no sidecar is behind the Lease, the events are the only sign on users'
-// objects.
+// Package rival raises events while a sidecar's Lease in another namespace blocks a duty. If a real sidecar holds that
+// Lease, it does the work, and nothing waits long enough to get an event. Otherwise these events are the only sign of
+// the problem on users' objects.
 package rival
 
 import (
@@ -49,7 +49,7 @@ func Report(ctx context.Context, env duty.Env, name config.Duty) {
 	controller.Run(ctx)
 }
 
-// findWaiting returns the objects that are held up if the key is work for one of the driver's sidecars.
+// findWaiting returns the objects that are blocked, if the key's object needs work from one of the driver's sidecars.
 func findWaiting(c *cache.Cluster, driver cloud.Driver, key cache.Ref) []cache.Object {
 	switch key.Kind {
 	case cache.Claim:

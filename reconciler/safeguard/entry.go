@@ -15,17 +15,17 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// mostEvidence bounds an entry's lists.
-const mostEvidence = 16
+// maxEvidence limits the length of an entry's Objects and Evidence.
+const maxEvidence = 16
 
-// entryFor describes a step, with the objects that it concerns and the live reads that it rests on.
+// entryFor returns the history entry for a step, with the objects that it affects and the live reads that justify it.
 func entryFor(proposal engine.Proposal) history.Entry {
 	step := proposal.Step
 	entry := history.Entry{
 		At: proposal.At.UTC(), Kind: string(step.Harm), Controller: proposal.Key.Controller, Step: step.String(),
 		Reason: step.Why.Name, Message: engine.Truncate(step.Why.Message),
 	}
-	about := func(obj cache.Object) {
+	addObject := func(obj cache.Object) {
 		entry.Objects = append(entry.Objects, cache.RefOf(obj).String())
 		switch obj := obj.(type) {
 		case *corev1.PersistentVolume:
@@ -35,10 +35,8 @@ func entryFor(proposal engine.Proposal) history.Entry {
 			}
 		case *corev1.PersistentVolumeClaim:
 			if deleted, err := holding.Of(obj); err == nil {
-				entry.Objects = append(entry.Objects,
-					engine.Truncate(cache.Ref{
-						Kind: cache.Claim, Namespace: deleted.Claim.Namespace, Name: deleted.Claim.Name,
-					}.String()))
+				claim := cache.Ref{Kind: cache.Claim, Namespace: deleted.Claim.Namespace, Name: deleted.Claim.Name}
+				entry.Objects = append(entry.Objects, engine.Truncate(claim.String()))
 			}
 		case *corev1.Pod:
 			for _, name := range volume.ClaimNames(obj) {
@@ -51,11 +49,11 @@ func entryFor(proposal engine.Proposal) history.Entry {
 		}
 	}
 	if step.Old != nil {
-		about(step.Old)
+		addObject(step.Old)
 		entry.Evidence = append(entry.Evidence, fmt.Sprintf("%s had UID %s", cache.RefOf(step.Old), step.Old.GetUID()))
 	}
 	for _, event := range step.Events {
-		about(event.On)
+		addObject(event.On)
 	}
 	for _, ref := range step.RestsOn {
 		found := fmt.Sprintf("%s had UID %s", ref, proposal.Live[ref])
@@ -72,7 +70,7 @@ func entryFor(proposal engine.Proposal) history.Entry {
 	}
 	slices.Sort(entry.Objects)
 	entry.Objects = slices.Compact(entry.Objects)
-	entry.Objects, entry.Evidence = entry.Objects[:min(len(entry.Objects), mostEvidence)],
-		entry.Evidence[:min(len(entry.Evidence), mostEvidence)]
+	entry.Objects = entry.Objects[:min(len(entry.Objects), maxEvidence)]
+	entry.Evidence = entry.Evidence[:min(len(entry.Evidence), maxEvidence)]
 	return entry
 }

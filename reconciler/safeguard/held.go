@@ -42,7 +42,7 @@ func (h *heldSteps) entries() (entries []history.Entry) {
 	return entries
 }
 
-// watch makes wakeAll wake the key of a proposal.
+// watch registers the key of a proposal, so that wakeAll wakes it.
 func (h *heldSteps) watch(proposal engine.Proposal) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -51,8 +51,8 @@ func (h *heldSteps) watch(proposal engine.Proposal) {
 	}
 }
 
-// list adds a watched proposal to the entries. A step that is already listed keeps its time.
-func (h *heldSteps) list(proposal engine.Proposal) {
+// markHeld adds a watched proposal to the entries. A step that is already listed keeps its time.
+func (h *heldSteps) markHeld(proposal engine.Proposal) {
 	entry := entryFor(proposal)
 	entry.Evidence = nil
 	h.mu.Lock()

@@ -18,15 +18,16 @@ import (
 )
 
 const (
-	// Each write has etcd store the whole record again. So the next write is delayed, and for longer after a burst of
+	// Each write makes etcd store the whole history again. So the next write is delayed, and for longer after a burst of
 	// steps.
 	historyDelay, burstDelay = time.Second, 5 * time.Second
 	burst                    = 8
-	lastWriteIn              = 3 * time.Second
+	lastWriteTimeout         = 3 * time.Second
 )
 
-// unwritten has the entries that are not known to be stored. No step waits for them, so a crash loses these few.
-type unwritten struct {
+// pendingEntries has the entries that are not known to be stored yet. No step waits for its entry to be stored, so a
+// crash loses these few entries.
+type pendingEntries struct {
 	mu      sync.Mutex
 	entries []history.Entry
 	due     time.Time
@@ -38,22 +39,22 @@ type historySnapshot struct {
 	// text is "" if nothing is to be added.
 	text string
 	err  error
-	// due is set, and text is not, while the next write must wait.
+	// due is set while the next write must wait. text is then empty.
 	due time.Time
 }
 
-func (u *unwritten) add(entry history.Entry) {
+func (u *pendingEntries) add(entry history.Entry) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.entries = append(u.entries[max(0, len(u.entries)+1-history.MaxEntries):], entry)
 }
 
-func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySnapshot {
+func (u *pendingEntries) gather(namespace string, stored *corev1.ConfigMap) historySnapshot {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	s, old := historySnapshot{namespace: namespace, stored: stored}, ""
 	if time.Now().Before(u.due) {
-		s.due = u.due // Each step of a burst leads here, and the record is too long to decode for each.
+		s.due = u.due // Every step of a burst gets here, and the history is too large to decode each time.
 		return s
 	}
 	if stored != nil {
@@ -71,7 +72,7 @@ func (u *unwritten) gather(namespace string, stored *corev1.ConfigMap) historySn
 	return s
 }
 
-func (u *unwritten) delayNextWrite() {
+func (u *pendingEntries) delayNextWrite() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.due = time.Now().Add(historyDelay)
@@ -80,7 +81,7 @@ func (u *unwritten) delayNextWrite() {
 	}
 }
 
-func (u *unwritten) allowNextWrite() {
+func (u *pendingEntries) allowNextWrite() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.due = time.Time{}
@@ -108,7 +109,7 @@ func decideHistory(s historySnapshot, _ time.Time) engine.Step {
 
 // withHistory calls run, and stores the entries that run records. The last of them are stored after run has returned.
 func withHistory(ctx context.Context, env duty.Env, run func(record func(history.Entry))) {
-	pending, namespace := &unwritten{}, env.Settings.Namespace
+	pending, namespace := &pendingEntries{}, env.Settings.Namespace
 	spec := engine.Spec[string, historySnapshot]{
 		Name: "history", Workers: 1, Decide: decideHistory,
 		Gather: func(name string, _ engine.Pass) historySnapshot {
@@ -130,7 +131,7 @@ func withHistory(ctx context.Context, env duty.Env, run func(record func(history
 	})
 	writing.Wait()
 
-	last, cancel := lease.Drain(ctx, lastWriteIn)
+	last, cancel := lease.Drain(ctx, lastWriteTimeout)
 	defer cancel()
 	pending.allowNextWrite()
 	if _, err := engine.Once(last, env.API, spec, history.ConfigMapName); err != nil && last.Err() == nil {

@@ -12,7 +12,7 @@ import (
 func TestTheHistoryWaitsLongerAfterABurst(t *testing.T) {
 	for steps, delay := range map[int]time.Duration{1: historyDelay, burst: burstDelay} {
 		synctest.Test(t, func(t *testing.T) {
-			pending := &unwritten{}
+			pending := &pendingEntries{}
 			for i := range steps {
 				pending.add(history.Entry{At: time.Now(), Step: fmt.Sprint("step ", i)})
 			}

@@ -23,7 +23,7 @@ var paused = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
 		"moorage_waiting counts those steps, under the reason Paused.",
 })
 
-// listEvery gathers a burst of held steps into few writes.
+// listEvery is the shortest time between two writes of the held steps, so that a burst of them causes few writes.
 const listEvery = time.Second
 
 type pauseSnapshot struct {

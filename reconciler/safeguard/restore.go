@@ -34,25 +34,25 @@ type RestoreDetector struct {
 	leases   *witness
 	settings *config.Run
 
-	// unstored is the latest sign of a restore, until a pause that was stored after it is known to exist.
+	// unstored is the latest sign of a restore. It is cleared once a pause is known to be stored for that sign.
 	unstored    atomic.Pointer[error]
 	everNoticed atomic.Bool
 	noticed     trigger.Trigger
 }
 
-// NewRestoreDetector must be called before the API is started.
+// NewRestoreDetector returns a RestoreDetector. Call it before the API is started.
 func NewRestoreDetector(api *cache.API, leases coordinationclient.LeasesGetter, settings *config.Run) *RestoreDetector {
 	g := &RestoreDetector{client: api.Client, watching: api.Watching, settings: settings, noticed: trigger.New()}
-	g.leases = &witness{LeasesGetter: leases, namespace: settings.Namespace, wentBack: g.notice}
-	api.OnRestore(g.notice)
+	g.leases = &witness{LeasesGetter: leases, namespace: settings.Namespace, wentBack: g.noteRestore}
+	api.OnRestore(g.noteRestore)
 	return g
 }
 
-// Leases returns the client that the election must use. Its next write of the Lease would destroy the sign of a
-// restore.
+// Leases returns the client that leader election must use. With any other client, the election's next write of the
+// Lease would erase the sign of a restore unnoticed.
 func (g *RestoreDetector) Leases() coordinationclient.LeasesGetter { return g.leases }
 
-func (g *RestoreDetector) notice(evidence error) {
+func (g *RestoreDetector) noteRestore(evidence error) {
 	g.everNoticed.Store(true)
 	g.unstored.Store(&evidence)
 	g.noticed.Fire()
@@ -75,7 +75,7 @@ func (g *RestoreDetector) Check(ctx context.Context) error {
 	if !g.everNoticed.Load() {
 		return nil
 	}
-	// The pause may have been stored just after the step looked for it.
+	// The pause may have been stored just after the step checked for a pause.
 	stored, err := g.readPause(ctx)
 	if pause.Of(stored).AfterRestore() {
 		return errRestored
@@ -107,9 +107,10 @@ func (g *RestoreDetector) Start(ctx context.Context) error {
 	}
 }
 
-// storePause does not use the cache, which may still be from before the restore.
+// storePause stores the pause that follows a restore. It bypasses the cache, which may be from before the restore.
 func (g *RestoreDetector) storePause(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout) // The next process would not know.
+	// Finish even during shutdown, because the next process would not know about the restore.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	defer cancel()
 	stored, err := g.readPause(ctx)
 	switch {
@@ -124,11 +125,11 @@ func (g *RestoreDetector) storePause(ctx context.Context) error {
 	}
 }
 
-// readPause returns nil if there is none.
+// readPause reads the pause's ConfigMap live, and returns nil if it does not exist.
 func (g *RestoreDetector) readPause(ctx context.Context) (*corev1.ConfigMap, error) {
 	stored := &corev1.ConfigMap{}
-	if err := g.client.Get(ctx, client.ObjectKey{Namespace: g.settings.Namespace, Name: pause.ConfigMapName},
-		stored); err != nil {
+	key := client.ObjectKey{Namespace: g.settings.Namespace, Name: pause.ConfigMapName}
+	if err := g.client.Get(ctx, key, stored); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return stored, nil

@@ -24,7 +24,8 @@ var destructiveSteps = promauto.With(metrics.Registry).NewCounterVec(prometheus.
 		"delete-disk, start-scrub, force-detach, delete-pod, drop-disk-record, stop-machine or end-undelete-window.",
 }, []string{"controller", "kind"})
 
-// Protect puts the destructive steps of some duties behind the pause, the check for a restore, and the history.
+// Protect wraps duties so that each destructive step is checked against the pause and against a restore of etcd, and is
+// recorded in the history.
 func Protect(restores *RestoreDetector, run duty.Run) duty.Run {
 	return func(ctx context.Context, env duty.Env) {
 		withHistory(ctx, env, func(record func(history.Entry)) {
@@ -42,7 +43,7 @@ func ProtectWithPauseOnly(run duty.Run) duty.Run {
 	}
 }
 
-// gate serves all controllers of one term.
+// gate is the engine.Gate that all controllers share during one leadership term.
 type gate struct {
 	checkRestore func(context.Context) error
 	record       func(history.Entry)
@@ -61,8 +62,8 @@ func (g *gate) run(ctx context.Context, env duty.Env, duties duty.Run) {
 
 // Admit checks for a restore last, so that the check also covers the read of the pause.
 func (g *gate) Admit(ctx context.Context, proposal engine.Proposal) (engine.Step, error) {
-	step := g.unlessPaused(proposal)
-	if erases(step.Harm) {
+	step := g.checkPause(proposal)
+	if erasesData(step.Harm) {
 		return step, g.checkRestore(ctx)
 	}
 	return step, nil
@@ -84,25 +85,25 @@ func (g *gate) PassEnded(key engine.Key, last engine.Step) {
 	}
 }
 
-// erases reports whether a step loses data if the cluster's objects are out of date. The steps of a failover rest on
-// what the cloud or an operator says instead, so they continue after a restore of etcd.
-func erases(harm engine.Harm) bool {
+// erasesData reports whether a step loses data if the cluster's objects are out of date. The steps of a failover rely
+// on the cloud or on an operator instead, so they continue after a restore of etcd.
+func erasesData(harm engine.Harm) bool {
 	return harm != "" && harm != duty.ForcesDetach && harm != duty.DeletesPod && harm != duty.StopsMachine
 }
 
-// unlessPaused returns the proposed step if a live read has just found no pause. Otherwise it returns that read, or a
+// checkPause returns the proposed step if a live read has just found no pause. Otherwise it returns that read, or a
 // wait. A pause in the cache needs no live read.
-func (g *gate) unlessPaused(proposal engine.Proposal) engine.Step {
+func (g *gate) checkPause(proposal engine.Proposal) engine.Step {
 	step := proposal.Step
 	g.held.watch(proposal) // Before the cache is read, so that the end of a pause is not missed.
 	stored, confirmed := g.cluster.ConfigMaps.Confirmed(proposal.Live, g.namespace, pause.ConfigMapName)
 	found := pause.Of(stored)
-	if !erases(step.Harm) {
+	if !erasesData(step.Harm) {
 		found = found.Requested()
 	}
 	switch {
 	case found.Holds(time.Now()):
-		g.held.list(proposal)
+		g.held.markHeld(proposal)
 		why := reason.Paused.Withf("Moorage is paused %s, and holds this step: %s", found.End(), step.Why.Message)
 		wait := engine.WaitUntil(found.Until, why)
 		for _, event := range step.Events {

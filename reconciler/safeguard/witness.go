@@ -14,9 +14,9 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-// witness is a client that notices when Moorage's Lease goes back. The leader rewrites that Lease every two seconds,
-// and a restore that bumps etcd's revision leaves each object's own version as it was. A GET is a consistent read, so a
-// lagging API server cannot return an older version.
+// witness is a Lease client that notices when Moorage's Lease returns to an earlier state, a sign of a restore of etcd.
+// The leader rewrites that Lease every two seconds, and even a restore that bumps etcd's revision leaves each object
+// with its old resourceVersion. A GET is a consistent read, so a lagging API server cannot return an older version.
 type witness struct {
 	coordinationclient.LeasesGetter
 	namespace string
@@ -34,8 +34,9 @@ func (w *witness) Leases(namespace string) coordinationclient.LeaseInterface {
 	return witnessedLeases{leases, w}
 }
 
-// observe compares an answer with what was known before the request was sent. Concurrent answers may come in any order.
-func (w *witness) observe(request func() (*coordinationv1.Lease, error)) (*coordinationv1.Lease, error) {
+// observeRequest sends a request, and compares the answer with the newest Lease known before the request was sent.
+// Answers to concurrent requests may arrive in any order.
+func (w *witness) observeRequest(request func() (*coordinationv1.Lease, error)) (*coordinationv1.Lease, error) {
 	w.mu.Lock()
 	known := w.newest
 	w.mu.Unlock()
@@ -56,7 +57,8 @@ func (w *witness) observe(request func() (*coordinationv1.Lease, error)) (*coord
 	return found, nil
 }
 
-// isOlder also counts the changes of leader, in case another replica has already rewritten the restored Lease.
+// isOlder reports whether a is an earlier state than b. It also compares leaseTransitions, in case another replica has
+// already rewritten the restored Lease.
 func isOlder(a, b *coordinationv1.Lease) bool {
 	order, err := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
 	return err == nil && order < 0 ||
@@ -71,11 +73,15 @@ type witnessedLeases struct {
 func (l witnessedLeases) Get(
 	ctx context.Context, name string, options metav1.GetOptions,
 ) (*coordinationv1.Lease, error) {
-	return l.witness.observe(func() (*coordinationv1.Lease, error) { return l.LeaseInterface.Get(ctx, name, options) })
+	return l.witness.observeRequest(func() (*coordinationv1.Lease, error) {
+		return l.LeaseInterface.Get(ctx, name, options)
+	})
 }
 
 func (l witnessedLeases) Update(
 	ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions,
 ) (*coordinationv1.Lease, error) {
-	return l.witness.observe(func() (*coordinationv1.Lease, error) { return l.LeaseInterface.Update(ctx, lease, options) })
+	return l.witness.observeRequest(func() (*coordinationv1.Lease, error) {
+		return l.LeaseInterface.Update(ctx, lease, options)
+	})
 }
