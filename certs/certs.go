@@ -25,7 +25,8 @@ import (
 type Options struct {
 	// Host is the name or address under which clients reach the server.
 	Host string
-	// Dir holds tls.crt, tls.key and perhaps ca.crt, which somebody else renews. If it is set, the rest is not used.
+	// Dir holds tls.crt, tls.key and optionally ca.crt, which another program renews. If Dir is set, the
+	// fields below are not used.
 	Dir string
 
 	// Namespace and Secret name the Secret that replicas share.
@@ -33,7 +34,7 @@ type Options struct {
 	Lifetime, CALifetime time.Duration
 }
 
-// Source is the certificate, in memory.
+// Source holds the current certificate in memory.
 type Source struct {
 	host    string
 	keeper  keeper
@@ -41,10 +42,10 @@ type Source struct {
 	changed trigger.Trigger
 }
 
-// keeper is a Secret or a directory.
+// keeper keeps a Source up to date, from a Secret or from a directory.
 type keeper interface {
 	run(ctx context.Context)
-	bundle(ctx context.Context, registered []byte) ([]byte, error)
+	chooseBundle(ctx context.Context, registered []byte) ([]byte, error)
 }
 
 var expiry = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
@@ -54,7 +55,7 @@ var expiry = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
 
 var errNoCertificate = errors.New("there is no serving certificate yet")
 
-// Setup adds the upkeep of the certificate to a manager.
+// Setup adds a runnable to the manager that keeps the certificate up to date.
 func Setup(mgr manager.Manager, options Options) (*Source, error) {
 	source := &Source{host: options.Host, changed: trigger.New()}
 	if options.Dir != "" {
@@ -79,7 +80,7 @@ func Setup(mgr manager.Manager, options Options) (*Source, error) {
 	}))
 }
 
-// GetCertificate is for a tls.Config.
+// GetCertificate returns the serving certificate. It fits the tls.Config field of the same name.
 func (s *Source) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	set := s.current.Load()
 	if set == nil {
@@ -88,13 +89,15 @@ func (s *Source) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 	return &set.Serving.TLS, nil
 }
 
-// Bundle returns the caBundle that should replace the registered one, which may be the same. Read the registered one
-// first and guard the write with its version: a replica then never undoes the work of one that knows more.
+// Bundle returns the caBundle that should replace the registered caBundle. The two may be equal.
+//
+// Read the registered caBundle first, and guard the write with the resourceVersion from that read. A replica then never
+// overwrites the caBundle of a replica that has newer CAs.
 func (s *Source) Bundle(ctx context.Context, registered []byte) ([]byte, error) {
-	return s.keeper.bundle(ctx, registered)
+	return s.keeper.chooseBundle(ctx, registered)
 }
 
-// Verify says why a client with this caBundle would refuse the certificate.
+// Verify returns an error if a client with this caBundle would reject the serving certificate.
 func (s *Source) Verify(bundle []byte) error {
 	set := s.current.Load()
 	if set == nil {
@@ -103,10 +106,10 @@ func (s *Source) Verify(bundle []byte) error {
 	return set.Serving.Verify(pki.ParseCerts(bundle), s.host, time.Now())
 }
 
-// Changed has a value after the certificate or its CAs have changed. It serves one receiver.
+// Changed returns a channel that gets a value after the certificate or its CAs change. It supports one receiver.
 func (s *Source) Changed() <-chan struct{} { return s.changed }
 
-func (s *Source) serve(set pki.Set) {
+func (s *Source) setCurrent(set pki.Set) {
 	old := s.current.Swap(&set)
 	same := func(a, b []*x509.Certificate) bool { return slices.EqualFunc(a, b, (*x509.Certificate).Equal) }
 	if old != nil && same(old.Serving.Chain, set.Serving.Chain) && same(old.Trusted, set.Trusted) {

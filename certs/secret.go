@@ -19,8 +19,8 @@ import (
 	"moorage.dev/moorage/internal/follow"
 )
 
-// secret keeps a CA and a serving certificate in a Secret. There is no leader: a replica serves only what is stored,
-// and every write is guarded, so the first writer wins and the others take over its result.
+// secret keeps a CA and a serving certificate in a Secret. It needs no leader, because a replica serves only what is
+// stored and every write is guarded. The first writer wins, and the other replicas use its result.
 type secret struct {
 	source  *Source
 	core    typedcore.CoreV1Interface
@@ -36,36 +36,36 @@ func (s *secret) run(ctx context.Context) {
 	}
 	go follow.Watch(ctx, target, func(*corev1.Secret) { loop.Wake() })
 	loop.Run(ctx, func(ctx context.Context) (time.Duration, error) {
-		if err := s.sync(ctx); err != nil {
+		if err := s.syncSecret(ctx); err != nil {
 			return 0, err
 		}
-		// A timer stands still while the machine sleeps, and certificates do not.
+		// Check at least hourly: a timer stops while the machine is suspended, but the certificate still expires.
 		return min(time.Until(s.source.current.Load().Due()), time.Hour), nil
 	})
 }
 
-func (s *secret) bundle(ctx context.Context, registered []byte) ([]byte, error) {
+func (s *secret) chooseBundle(ctx context.Context, registered []byte) ([]byte, error) {
 	if set := s.source.current.Load(); set != nil && bytes.Equal(registered, pki.EncodeCerts(set.Trusted)) {
 		return registered, nil
 	}
-	// It may be this replica that is behind.
-	if err := s.sync(ctx); err != nil {
+	// The caBundles differ. This replica may be the one that is out of date, so read the Secret first.
+	if err := s.syncSecret(ctx); err != nil {
 		return nil, err
 	}
 	return pki.EncodeCerts(s.source.current.Load().Trusted), nil
 }
 
-func (s *secret) sync(ctx context.Context) error {
+func (s *secret) syncSecret(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	if err := retry.OnError(retry.DefaultRetry, lostRace, func() error { return s.renew(ctx) }); err != nil {
+	if err := retry.OnError(retry.DefaultRetry, lostRace, func() error { return s.renewSecret(ctx) }); err != nil {
 		return fmt.Errorf("keeping the certificate in Secret %s/%s: %w", s.options.Namespace, s.options.Secret, err)
 	}
 	return nil
 }
 
-func (s *secret) renew(ctx context.Context) error {
+func (s *secret) renewSecret(ctx context.Context) error {
 	stored, err := s.core.Secrets(s.options.Namespace).Get(ctx, s.options.Secret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		stored = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: s.options.Secret}, Type: corev1.SecretTypeTLS}
@@ -82,17 +82,17 @@ func (s *secret) renew(ctx context.Context) error {
 		return err
 	}
 	if change != "" {
-		if err := s.store(ctx, stored, set); err != nil {
+		if err := s.writeSecret(ctx, stored, set); err != nil {
 			return err
 		}
-		logr.FromContextOrDiscard(ctx).Info(string(change), "secret", s.options.Secret, "expires",
-			set.Serving.Cert().NotAfter)
+		logr.FromContextOrDiscard(ctx).Info(string(change),
+			"secret", s.options.Secret, "expires", set.Serving.Cert().NotAfter)
 	}
-	s.source.serve(set)
+	s.source.setCurrent(set)
 	return nil
 }
 
-func (s *secret) store(ctx context.Context, stored *corev1.Secret, set pki.Set) error {
+func (s *secret) writeSecret(ctx context.Context, stored *corev1.Secret, set pki.Set) error {
 	data, err := set.Encode()
 	if err != nil {
 		return err

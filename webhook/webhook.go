@@ -1,5 +1,6 @@
-// Package webhook refuses claims, pods and classes that can never work, warns of doubtful ones, and annotates what it
-// resolved. It fails open, and no safety promise depends on it.
+// Package webhook refuses claims, pods and StorageClasses that can never work, and warns about those that
+// may not work. It records what it resolved, such as a claim's class, in annotations. It fails open, and no
+// safety promise depends on it.
 package webhook
 
 import (
@@ -27,9 +28,9 @@ import (
 
 const (
 	secretName = config.CertificateSecret
-	// requestTimeout is far more than the API server waits.
+	// requestTimeout is much longer than the API server waits for a webhook.
 	requestTimeout = 10 * time.Second
-	// idleTimeout outlasts the API server's own, so that no review is sent on a connection that is being closed.
+	// idleTimeout is longer than the API server's, so that no review is sent on a connection that is being closed.
 	idleTimeout = 2 * time.Minute
 )
 

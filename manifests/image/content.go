@@ -13,27 +13,28 @@ import (
 // userID is given to the runtime as a number, since a kubelet cannot check runAsNonRoot against a name.
 const userID = 65532
 
-// config is repeated in the Dockerfile, and a test holds the two together.
+// config is repeated in the Dockerfile. A test checks that the two agree.
 var config = v1.ImageConfig{
 	User:       fmt.Sprintf("%d:%[1]d", userID),
 	Env:        []string{"PATH=/usr/local/bin"},
 	Entrypoint: []string{"/usr/local/bin/moorage"},
 }
 
-func files(binary []byte) []oci.File {
+func imageFiles(binary []byte) []oci.File {
 	return []oci.File{
 		oci.Regular("etc/group", 0o644, fmt.Appendf(nil, "root:x:0:\nmoorage:x:%d:\n", userID)),
 		oci.Regular("etc/passwd", 0o644, fmt.Appendf(nil, "root:x:0:0::/:\nmoorage:x:%d:%[1]d::/:\n", userID)),
-		oci.Regular("etc/ssl/certs/ca-certificates.crt", 0o644, certificates()),
+		oci.Regular("etc/ssl/certs/ca-certificates.crt", 0o644, rootCertificates()),
 		oci.Directory("tmp", 0o1777),
 		oci.Regular("usr/local/bin/moorage", 0o755, binary),
 	}
 }
 
-// certificates are Mozilla's roots as go.mod pins them, so that no CA of the building machine ends up in the image.
-func certificates() (text []byte) {
+// rootCertificates returns Mozilla's root CAs at the version that go.mod pins, so that no CA from the build machine
+// ends up in the image.
+func rootCertificates() (text []byte) {
 	for root := range bundle.Roots() {
-		// A PEM file cannot say that a root is trusted only up to a date.
+		// Skip roots with constraints: a PEM file cannot say that a root is trusted only up to a date.
 		if root.Constraint == nil {
 			text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
 		}

@@ -24,7 +24,7 @@ func TestDockerfileGivesTheSameConfiguration(t *testing.T) {
 
 func TestCertificatesHoldTheRootsOfTheClouds(t *testing.T) {
 	names := map[string]bool{}
-	for block, rest := pem.Decode(certificates()); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(rootCertificates()); block != nil; block, rest = pem.Decode(rest) {
 		root, err := x509.ParseCertificate(block.Bytes)
 		if err != nil {
 			t.Fatal(err)

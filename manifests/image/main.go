@@ -30,30 +30,30 @@ func run(name, arch, output string, rootfs bool) error {
 	if err != nil {
 		return err
 	}
-	binary, err := compile(arch)
+	binary, err := compileMoorage(arch)
 	if err != nil {
 		return err
 	}
 	var archive bytes.Buffer
 	if rootfs {
-		if err := oci.WriteTar(&archive, files(binary)); err != nil {
+		if err := oci.WriteTar(&archive, imageFiles(binary)); err != nil {
 			return err
 		}
-		return save(output, archive.Bytes())
+		return writeFile(output, archive.Bytes())
 	}
-	digest, err := oci.Image{Name: parsed, Architecture: arch, Config: config, Files: files(binary)}.Archive(&archive)
+	digest, err := oci.Image{Name: parsed, Architecture: arch, Config: config, Files: imageFiles(binary)}.Archive(&archive)
 	if err != nil {
 		return err
 	}
-	if err := save(output, archive.Bytes()); err != nil {
+	if err := writeFile(output, archive.Bytes()); err != nil {
 		return err
 	}
 	fmt.Printf("%s holds %s for linux/%s, %s\n", output, name, arch, digest)
 	return nil
 }
 
-// compile returns a static binary that holds no path of this machine.
-func compile(arch string) ([]byte, error) {
+// compileMoorage returns a static binary that contains no paths from the build machine.
+func compileMoorage(arch string) ([]byte, error) {
 	dir, err := os.MkdirTemp("", "moorage-image-")
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func compile(arch string) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-func save(path string, content []byte) error {
+func writeFile(path string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}

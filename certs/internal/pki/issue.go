@@ -16,8 +16,8 @@ import (
 const backdate = time.Hour
 
 func newCA(now time.Time, lifetime time.Duration) (*Pair, error) {
-	return issue(&x509.Certificate{
-		// Two CAs are trusted at once, and people tell them apart by name.
+	return issuePair(&x509.Certificate{
+		// During a rotation two CAs are trusted at once. The random suffix lets people tell them apart.
 		Subject:   pkix.Name{CommonName: "moorage-ca-" + rand.Text()[:8]},
 		NotBefore: now.Add(-backdate), NotAfter: now.Add(lifetime),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
@@ -37,13 +37,13 @@ func newServing(ca *Pair, hosts []string, now time.Time, lifetime time.Duration)
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	return issue(template, ca)
+	return issuePair(template, ca)
 }
 
-// bridge is the new CA's name and key, signed by the old CA. Sent along with a serving certificate of the new CA, it
-// satisfies a client that still trusts only the old one, so it does not matter which changes first: certificate or
-// caBundle.
-func bridge(old, next *Pair) (*x509.Certificate, error) {
+// crossSign returns a certificate with the new CA's name and key, signed by the old CA. The server sends it along with
+// a serving certificate from the new CA, so that a client which trusts only the old CA still connects. The serving
+// certificate and the caBundle can then change in either order.
+func crossSign(old, next *Pair) (*x509.Certificate, error) {
 	template := *next.Cert()
 	template.SerialNumber, template.SignatureAlgorithm = nil, x509.UnknownSignatureAlgorithm
 	template.NotAfter = earliest(template.NotAfter, old.Cert().NotAfter)
@@ -54,8 +54,8 @@ func bridge(old, next *Pair) (*x509.Certificate, error) {
 	return x509.ParseCertificate(der)
 }
 
-// issue makes a key, and has its certificate signed by ca, or by itself if that is nil.
-func issue(template *x509.Certificate, ca *Pair) (*Pair, error) {
+// issuePair generates a key and a certificate signed by ca. If ca is nil, the certificate is self-signed.
+func issuePair(template *x509.Certificate, ca *Pair) (*Pair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -73,11 +73,11 @@ func issue(template *x509.Certificate, ca *Pair) (*Pair, error) {
 	if err != nil {
 		return nil, err
 	}
-	pair.add(pair.TLS.Leaf)
+	pair.appendToChain(pair.TLS.Leaf)
 	return pair, nil
 }
 
-func (p *Pair) add(certs ...*x509.Certificate) {
+func (p *Pair) appendToChain(certs ...*x509.Certificate) {
 	for _, cert := range certs {
 		p.Chain, p.TLS.Certificate = append(p.Chain, cert), append(p.TLS.Certificate, cert.Raw)
 	}
@@ -91,7 +91,8 @@ func hostsOf(cert *x509.Certificate) []string {
 	return hosts
 }
 
-// issuedAt undoes the backdating. A certificate that is too short to have had any was made by somebody else.
+// issuedAt returns NotBefore with the backdating undone. A certificate whose lifetime is too short to have been
+// backdated was not issued by Moorage, so its NotBefore is returned unchanged.
 func issuedAt(cert *x509.Certificate) time.Time {
 	if at := cert.NotBefore.Add(backdate); at.Before(cert.NotAfter) {
 		return at
@@ -99,7 +100,8 @@ func issuedAt(cert *x509.Certificate) time.Time {
 	return cert.NotBefore
 }
 
-// renewAt goes by the certificate and not by a flag, so that replicas with different flags agree.
+// renewAt returns the time when a third of the certificate's lifetime is left. It uses the certificate's own dates and
+// not a flag, so that replicas with different flags agree.
 func renewAt(cert *x509.Certificate) time.Time {
 	return cert.NotAfter.Add(-cert.NotAfter.Sub(issuedAt(cert)) / 3)
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// The keys of the Secret, and the files of a mounted directory, which needs no CAKey.
+// These are the keys of the Secret, and the file names in a mounted directory. A directory needs no CAKey.
 const (
 	CACert      = "ca.crt"
 	CAKey       = "ca.key"
@@ -25,9 +25,9 @@ type Pair struct {
 	Chain []*x509.Certificate
 }
 
-// ParsePair reads a key and the chain whose first certificate is that key's.
+// ParsePair parses a private key and a certificate chain. The first certificate must belong to the key.
 func ParsePair(certPEM, keyPEM []byte) (*Pair, error) {
-	parsed, err := tls.X509KeyPair(plain(certPEM), plain(keyPEM))
+	parsed, err := tls.X509KeyPair(normalizePEM(certPEM), normalizePEM(keyPEM))
 	if err != nil {
 		return nil, err
 	}
@@ -43,24 +43,25 @@ func PairOf(parsed tls.Certificate) (*Pair, error) {
 	return &Pair{TLS: parsed, Chain: chain}, nil
 }
 
-// Cert is the key's own certificate.
+// Cert returns the certificate that belongs to the private key.
 func (p *Pair) Cert() *x509.Certificate { return p.Chain[0] }
 
-// Verify says why a client that trusts these CAs would refuse the pair as host's. An empty host is not checked.
+// Verify returns an error if a client that trusts these CAs would reject the certificate for host. An empty
+// host is not checked.
 func (p *Pair) Verify(trusted []*x509.Certificate, host string, now time.Time) error {
 	if len(trusted) == 0 {
 		return errors.New("no CA is trusted")
 	}
 	_, err := p.Cert().Verify(x509.VerifyOptions{
-		Roots: pool(trusted), Intermediates: pool(p.Chain[1:]), DNSName: host, CurrentTime: now,
+		Roots: newPool(trusted), Intermediates: newPool(p.Chain[1:]), DNSName: host, CurrentTime: now,
 	})
 	return err
 }
 
-// ParseCerts returns the certificates in a bundle, and passes over whatever else is there.
+// ParseCerts returns the certificates in a PEM bundle, and skips any other content.
 func ParseCerts(bundle []byte) []*x509.Certificate {
 	var certs []*x509.Certificate
-	for block, rest := pem.Decode(plain(bundle)); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(normalizePEM(bundle)); block != nil; block, rest = pem.Decode(rest) {
 		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
 			certs = append(certs, cert)
 		}
@@ -77,7 +78,7 @@ func EncodeCerts(certs []*x509.Certificate) []byte {
 	return bundle
 }
 
-// Current returns the certificates that are valid now, each once, in their order.
+// Current returns the certificates that are valid now, in their original order and without duplicates.
 func Current(certs []*x509.Certificate, now time.Time) []*x509.Certificate {
 	var kept []*x509.Certificate
 	for _, cert := range certs {
@@ -100,17 +101,18 @@ func (p *Pair) encodeKey() ([]byte, error) {
 	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
 }
 
-// plain undoes what editors and pasting do to PEM, which the decoder would take for no PEM at all.
-func plain(text []byte) []byte {
+// normalizePEM removes the byte order marks, carriage returns and surrounding spaces that editors and pasting add. The
+// PEM decoder would otherwise find no block.
+func normalizePEM(text []byte) []byte {
 	var lines []byte
-	for _, line := range bytes.FieldsFunc(bytes.ReplaceAll(text, []byte("\uFEFF"), nil),
-		func(r rune) bool { return r == '\n' || r == '\r' }) {
+	isLineBreak := func(r rune) bool { return r == '\n' || r == '\r' }
+	for _, line := range bytes.FieldsFunc(bytes.ReplaceAll(text, []byte("\uFEFF"), nil), isLineBreak) {
 		lines = append(append(lines, bytes.TrimSpace(line)...), '\n')
 	}
 	return lines
 }
 
-func pool(certs []*x509.Certificate) *x509.CertPool {
+func newPool(certs []*x509.Certificate) *x509.CertPool {
 	p := x509.NewCertPool()
 	for _, cert := range certs {
 		p.AddCert(cert)

@@ -7,24 +7,24 @@ import (
 	"time"
 )
 
-// overlap is how long a replaced CA stays trusted, for replicas that still serve a certificate of its.
+// overlap is how long a replaced CA stays trusted, for replicas that still serve a certificate that it signed.
 const overlap = time.Hour
 
 // Set is what the Secret holds. A pair that is missing or cannot be read is nil.
 type Set struct {
-	// Trusted is the caBundle: the CA, then those that it replaced.
+	// Trusted is the caBundle: the current CA, followed by the CAs that it replaced.
 	Trusted []*x509.Certificate
 	CA      *Pair
 	Serving *Pair
 }
 
-// Want is what a replica asks of a Set.
+// Want is the host name and the lifetimes that a replica needs from a Set.
 type Want struct {
 	Host                 string
 	Lifetime, CALifetime time.Duration
 }
 
-// Change says what Renew did. It is empty for nothing.
+// Change says what Renew did. It is empty if nothing changed.
 type Change string
 
 // The changes.
@@ -34,12 +34,12 @@ const (
 	DroppedCA  Change = "stopped trusting a replaced CA"
 )
 
-// Parse reads what it can of a Secret's data.
+// Parse reads a Secret's data, and leaves out any part that is missing or invalid.
 func Parse(data map[string][]byte) Set {
 	set := Set{Trusted: ParseCerts(data[CACert])}
 	set.Serving, _ = ParsePair(data[ServingCert], data[ServingKey])
 	for _, cert := range set.Trusted {
-		if ca, err := ParsePair(EncodeCerts([]*x509.Certificate{cert}), data[CAKey]); err == nil && signs(cert) {
+		if ca, err := ParsePair(EncodeCerts([]*x509.Certificate{cert}), data[CAKey]); err == nil && canSignCerts(cert) {
 			set.CA = ca
 			break
 		}
@@ -47,7 +47,7 @@ func Parse(data map[string][]byte) Set {
 	return set
 }
 
-func signs(cert *x509.Certificate) bool {
+func canSignCerts(cert *x509.Certificate) bool {
 	return cert.IsCA && (cert.KeyUsage == 0 || cert.KeyUsage&x509.KeyUsageCertSign != 0)
 }
 
@@ -62,20 +62,22 @@ func (s Set) Encode() (data map[string][]byte, err error) {
 	return data, err
 }
 
-// Renew returns the Set that should be stored in place of s. Served is what the replica has in memory, if anything:
-// where the Secret was lost, its CA is the one that API servers trust, and it vouches for the new one.
+// Renew returns the Set that should be stored in place of s.
+//
+// served is the Set that the replica has in memory, if any. If the Secret was lost, API servers still trust the CA in
+// served, so that CA cross-signs the new CA.
 func (s Set) Renew(served Set, want Want, now time.Time) (Set, Change, error) {
 	if s.CA == nil || !valid(s.CA.Cert(), now) || !now.Before(renewAt(s.CA.Cert())) {
 		return s.withNewCA(served, want, now)
 	}
-	if !s.serves(want.Host, now) || !now.Before(renewAt(s.Serving.Cert())) {
-		var bridges []*x509.Certificate
-		if s.serves("", now) {
-			bridges = Current(s.Serving.Chain[1:], now)
+	if !s.hasValidServing(want.Host, now) || !now.Before(renewAt(s.Serving.Cert())) {
+		var crossSigned []*x509.Certificate
+		if s.hasValidServing("", now) {
+			crossSigned = Current(s.Serving.Chain[1:], now)
 		}
-		next, err := s.withServing(bridges, want, now)
-		if err == nil && !next.serves(want.Host, now) {
-			return s.withNewCA(served, want, now) // Somebody else's CA, with constraints that shut this host out.
+		next, err := s.withServing(crossSigned, want, now)
+		if err == nil && !next.hasValidServing(want.Host, now) {
+			return s.withNewCA(served, want, now) // A user-supplied CA has constraints that exclude this host.
 		}
 		return next, NewServing, err
 	}
@@ -86,7 +88,7 @@ func (s Set) Renew(served Set, want Want, now time.Time) (Set, Change, error) {
 	return s, "", nil
 }
 
-// Due is when Renew will next change a Set that it has returned.
+// Due returns the time when Renew will next change the Set. The Set must have come from Renew.
 func (s Set) Due() time.Time {
 	due := earliest(renewAt(s.CA.Cert()), renewAt(s.Serving.Cert()))
 	if len(s.Trusted) > 1 {
@@ -95,7 +97,7 @@ func (s Set) Due() time.Time {
 	return due
 }
 
-// dropAt is the end of the overlap, or sooner if every replaced CA has expired by then.
+// dropAt returns when to stop trusting the replaced CAs: at the end of the overlap, or sooner if they have all expired.
 func (s Set) dropAt() time.Time {
 	var last time.Time
 	for _, cert := range s.Trusted {
@@ -106,7 +108,7 @@ func (s Set) dropAt() time.Time {
 	return earliest(last, issuedAt(s.CA.Cert()).Add(overlap))
 }
 
-func (s Set) serves(host string, now time.Time) bool {
+func (s Set) hasValidServing(host string, now time.Time) bool {
 	return s.Serving != nil && s.Serving.Verify([]*x509.Certificate{s.CA.Cert()}, host, now) == nil
 }
 
@@ -115,32 +117,32 @@ func (s Set) withNewCA(served Set, want Want, now time.Time) (Set, Change, error
 	if err != nil {
 		return Set{}, "", err
 	}
-	var bridges []*x509.Certificate
+	var crossSigned []*x509.Certificate
 	for _, old := range []*Pair{s.CA, served.CA} {
 		if old != nil && valid(old.Cert(), now) {
-			cert, err := bridge(old, ca)
+			cert, err := crossSign(old, ca)
 			if err != nil {
 				return Set{}, "", err
 			}
-			bridges = append(bridges, cert)
+			crossSigned = append(crossSigned, cert)
 			break
 		}
 	}
 	s.CA, s.Trusted = ca, Current(slices.Concat([]*x509.Certificate{ca.Cert()}, s.Trusted, served.Trusted), now)
-	s, err = s.withServing(bridges, want, now)
+	s, err = s.withServing(crossSigned, want, now)
 	return s, NewCA, err
 }
 
-func (s Set) withServing(bridges []*x509.Certificate, want Want, now time.Time) (_ Set, err error) {
+func (s Set) withServing(crossSigned []*x509.Certificate, want Want, now time.Time) (_ Set, err error) {
 	hosts := []string{want.Host}
 	if s.Serving != nil {
-		// Replicas that are reached under different names would otherwise replace each other's certificate for ever.
+		// Keep the old hosts. Otherwise replicas with different host names would replace each other's certificate forever.
 		hosts = append(hosts, hostsOf(s.Serving.Cert())...)
 	}
 	s.Serving, err = newServing(s.CA, hosts, now, want.Lifetime)
 	if err != nil {
 		return Set{}, err
 	}
-	s.Serving.add(bridges...)
+	s.Serving.appendToChain(crossSigned...)
 	return s, nil
 }

@@ -1,4 +1,4 @@
-// Package cli is the root command. Each command is a package below it, and what they share is under internal.
+// Package cli is the root command. Each subcommand is a package below it, and their shared code is under internal.
 package cli
 
 import (

@@ -11,13 +11,15 @@ import (
 const (
 	// confirmTimeout leaves time to answer within the 2 s that the API server waits.
 	confirmTimeout = 1500 * time.Millisecond
-	// maxReaders bounds the load that a flood of doubtful objects puts on the API server.
+	// maxReaders limits how many reviews make live reads at once, so that a flood of objects cannot overload
+	// the API server.
 	maxReaders = 16
 )
 
-// confirm calls decide, which returns the objects that its decision rests on. It reads those live and decides again,
-// until a decision rests on nothing unread. After an error the last decision stands unconfirmed.
-func (h *handler) confirm(ctx context.Context, decide func() []cache.Ref) error {
+// decideWithLiveReads calls decide, which returns the objects that its decision depends on. It reads those
+// objects live and calls decide again, until the decision depends on no unread object. If it returns an
+// error, the last decision is unconfirmed.
+func (h *handler) decideWithLiveReads(ctx context.Context, decide func() []cache.Ref) error {
 	unread := decide()
 	if len(unread) == 0 {
 		return nil

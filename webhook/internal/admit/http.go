@@ -1,7 +1,7 @@
-// Package admit answers the API server's admission reviews with what the rules say.
+// Package admit answers the API server's admission reviews by applying the rules of package rule.
 //
-// Whatever goes wrong here is an HTTP error, which failurePolicy: Ignore turns into an admission. That is why
-// controller-runtime's handler is not used: it answers a fault of its own with a refusal.
+// Every internal failure becomes an HTTP error, and with failurePolicy: Ignore the API server then admits the object.
+// controller-runtime's handler is not used, because it denies the request when it fails itself.
 package admit
 
 import (
@@ -25,35 +25,38 @@ import (
 	"moorage.dev/moorage/webhook/internal/rule"
 )
 
-// maxBody has room for two of the largest objects that an API server takes.
+// maxBody has room for two of the largest objects that an API server accepts: an update has an old and a new object.
 const maxBody = 8 << 20
 
-// largeBody is from where on reviews take turns, as each may decode to a hundred times its size. Others do not wait for
-// them.
+// largeBody is the size above which reviews are handled one at a time, because a body can decode to a hundred times its
+// size. Smaller reviews do not wait for large ones.
 const largeBody = 128 << 10
 
 // Options are what a handler works with.
 type Options struct {
 	Rules rule.Rules
-	// Read brings the Rules' Cluster up to date, as state.API does.
+	// Read reads objects live into Rules.Cluster, as cache.API.Read does.
 	Read func(ctx context.Context, live cache.Live, refs ...cache.Ref) error
-	// Enforce is false where refusals become warnings.
+	// Enforce is false if refusals should become warnings.
 	Enforce bool
-	// Authenticate reports whether a request for this path is the API server's.
+	// Authenticate reports whether a request for this path comes from the API server.
 	Authenticate func(ctx context.Context, phase register.Phase, path string) bool
-	// Answer is the warning that answers a readiness probe.
+	// Answer returns the warning with which to answer a readiness probe.
 	Answer func(register.Phase) string
 	Log    logr.Logger
 }
 
 type handler struct {
 	Options
-	readers, large *semaphore.Weighted
+	// readers limits the reviews that are making live reads, and largeReviews lets one large review run at a time.
+	readers, largeReviews *semaphore.Weighted
 }
 
 // New returns the handler of every path that ends in /mutate or /validate.
 func New(options Options) http.Handler {
-	return &handler{Options: options, readers: semaphore.NewWeighted(maxReaders), large: semaphore.NewWeighted(1)}
+	return &handler{
+		Options: options, readers: semaphore.NewWeighted(maxReaders), largeReviews: semaphore.NewWeighted(1),
+	}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -62,8 +65,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the webhook's paths end in /mutate and /validate", http.StatusNotFound)
 		return
 	}
-	// This comes before the body is read, so that a stranger cannot take the turn of large reviews.
-	if !h.Authenticate(r.Context(), phase, r.URL.Path) {
+	// Authenticate before reading the body, so that an unknown caller cannot occupy the slot for large reviews.
+	authenticated := h.Authenticate(r.Context(), phase, r.URL.Path)
+	if !authenticated {
 		admissions.WithLabelValues(string(phase), string(other), string(forbidden)).Inc()
 		http.Error(w, "the webhook answers only the API server, at the path in its webhook configuration",
 			http.StatusForbidden)
@@ -75,18 +79,18 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if r.ContentLength < 0 || r.ContentLength > largeBody {
-		if h.large.Acquire(r.Context(), 1) != nil {
+		if err := h.largeReviews.Acquire(r.Context(), 1); err != nil {
 			return // The API server has stopped waiting.
 		}
-		defer h.large.Release(1)
+		defer h.largeReviews.Release(1)
 	}
 	var answer []byte
 	request, err := readRequest(http.MaxBytesReader(w, r.Body, maxBody))
 	if err == nil {
-		answer, err = h.answer(r.Context(), phase, request)
+		answer, err = h.answerReview(r.Context(), phase, request)
 	}
 	if err != nil {
-		h.reject(w, phase, err)
+		h.rejectMalformed(w, phase, err)
 		return
 	}
 	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
@@ -112,7 +116,7 @@ func readRequest(body io.Reader) (*admissionv1.AdmissionRequest, error) {
 	return review.Request, nil
 }
 
-func (h *handler) reject(w http.ResponseWriter, phase register.Phase, err error) {
+func (h *handler) rejectMalformed(w http.ResponseWriter, phase register.Phase, err error) {
 	status := http.StatusBadRequest
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		status, err = http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d bytes", maxBody)

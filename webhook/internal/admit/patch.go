@@ -16,9 +16,10 @@ const annotationsPath = "/metadata/annotations"
 
 var pathEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 
-// patch names each field that changes. A difference of whole objects would drop the fields of a newer Kubernetes.
-func patch(object cache.Object, change rule.Change) []jsonpatch.Operation {
-	operations := annotate(object.GetAnnotations(), change.Annotations)
+// buildPatch returns one operation for each field that changes. A diff of whole objects would drop the fields of a
+// newer Kubernetes version, which the decoded object lacks.
+func buildPatch(object cache.Object, change rule.Change) []jsonpatch.Operation {
+	operations := patchAnnotations(object.GetAnnotations(), change.Annotations)
 	if change.Class != "" {
 		operations = append(operations, jsonpatch.NewOperation("add", "/spec/storageClassName", change.Class))
 	}
@@ -31,7 +32,7 @@ func patch(object cache.Object, change rule.Change) []jsonpatch.Operation {
 	return operations
 }
 
-func annotate(have, want map[string]string) []jsonpatch.Operation {
+func patchAnnotations(have, want map[string]string) []jsonpatch.Operation {
 	var operations []jsonpatch.Operation
 	after := map[string]string{}
 	maps.Copy(after, have)
@@ -48,7 +49,7 @@ func annotate(have, want map[string]string) []jsonpatch.Operation {
 	}
 	switch {
 	case validation.ValidateAnnotationsSize(after) != nil:
-		return nil // A note is not worth having the object refused.
+		return nil // Skip the annotations rather than have the API server reject the object for their size.
 	case len(have) == 0 && len(after) > 0:
 		return []jsonpatch.Operation{jsonpatch.NewOperation("add", annotationsPath, after)}
 	default:

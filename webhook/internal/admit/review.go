@@ -21,7 +21,7 @@ import (
 
 var reviewKind = admissionv1.SchemeGroupVersion.WithKind("AdmissionReview")
 
-// resource is what a review is about. Its values are few, so that it can label a metric.
+// resource is the kind of object under review. It has few values, so that it can be a metric label.
 type resource string
 
 const (
@@ -41,7 +41,8 @@ var resources = map[metav1.GroupVersionResource]resource{
 	{Version: "v1", Resource: "configmaps"}:                                probes,
 }
 
-// resourceOf ignores anything but a creation and the mutation of a PV's update, even if the registration asks for more.
+// resourceOf returns other for every request except a creation, or a PV update in the mutating phase. This holds even
+// if the webhook configuration sends more.
 func resourceOf(phase register.Phase, request *admissionv1.AdmissionRequest) resource {
 	known, ok := resources[request.Resource]
 	volumeUpdate := known == volumes && phase == register.Mutate && request.Operation == admissionv1.Update
@@ -51,12 +52,12 @@ func resourceOf(phase register.Phase, request *admissionv1.AdmissionRequest) res
 	return other
 }
 
-func (h *handler) answer(
+func (h *handler) answerReview(
 	ctx context.Context, phase register.Phase, request *admissionv1.AdmissionRequest,
 ) ([]byte, error) {
 	kind, outcome := resourceOf(phase, request), admitted
 	response := &admissionv1.AdmissionResponse{UID: request.UID, Allowed: true}
-	object, err := decode(kind, request.Namespace, request.Object.Raw)
+	object, err := decodeObject(kind, request.Namespace, request.Object.Raw)
 	switch {
 	case err != nil:
 	case kind == probes:
@@ -78,8 +79,8 @@ func (h *handler) answer(
 	return json.Marshal(review)
 }
 
-// decode returns nil for a resource that has no rules.
-func decode(kind resource, namespace string, text []byte) (cache.Object, error) {
+// decodeObject returns nil for a resource that has no rules.
+func decodeObject(kind resource, namespace string, text []byte) (cache.Object, error) {
 	var object cache.Object
 	switch kind {
 	case pods:
@@ -96,8 +97,11 @@ func decode(kind resource, namespace string, text []byte) (cache.Object, error) 
 	var err error
 	if pod, isPod := object.(*corev1.Pod); isPod {
 		err = volume.DecodePod(text, pod)
-	} else if err = jsonlimit.Check(text, jsonlimit.Object); err == nil {
-		err = json.Unmarshal(text, object)
+	} else {
+		err = jsonlimit.Check(text, jsonlimit.Object)
+		if err == nil {
+			err = json.Unmarshal(text, object)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("request.object is not one of %s: %w", kind, err)
@@ -110,7 +114,7 @@ func (h *handler) mutateVolumeUpdate(
 	ctx context.Context, request *admissionv1.AdmissionRequest, pv *corev1.PersistentVolume,
 	response *admissionv1.AdmissionResponse,
 ) (result, error) {
-	old, err := decode(volumes, "", request.OldObject.Raw)
+	old, err := decodeObject(volumes, "", request.OldObject.Raw)
 	if err != nil {
 		return malformed, fmt.Errorf("reading request.oldObject: %w", err)
 	}
@@ -119,16 +123,17 @@ func (h *handler) mutateVolumeUpdate(
 	})
 }
 
-func (h *handler) mutate(ctx context.Context, object cache.Object, response *admissionv1.AdmissionResponse,
-	decide func() rule.Change) (_ result, err error) {
+func (h *handler) mutate(
+	ctx context.Context, object cache.Object, response *admissionv1.AdmissionResponse, decide func() rule.Change,
+) (_ result, err error) {
 	var change rule.Change
-	// Where the API server cannot be read, the cache is good enough for most changes.
-	unread := h.confirm(ctx, func() []cache.Ref {
+	// If the live reads fail, the cache is good enough for most changes.
+	readErr := h.decideWithLiveReads(ctx, func() []cache.Ref {
 		change = decide()
 		return change.Proof
 	})
-	operations := patch(object, change)
-	if len(operations) == 0 || unread != nil && change.NeedsProof {
+	operations := buildPatch(object, change)
+	if len(operations) == 0 || readErr != nil && change.NeedsProof {
 		return admitted, nil
 	}
 	response.PatchType = new(admissionv1.PatchTypeJSONPatch)
@@ -138,7 +143,7 @@ func (h *handler) mutate(ctx context.Context, object cache.Object, response *adm
 
 func (h *handler) validate(ctx context.Context, object cache.Object, response *admissionv1.AdmissionResponse) result {
 	var verdict rule.Verdict
-	err := h.confirm(ctx, func() []cache.Ref {
+	err := h.decideWithLiveReads(ctx, func() []cache.Ref {
 		verdict = h.Rules.Validate(object)
 		return verdict.Proof
 	})

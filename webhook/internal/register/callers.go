@@ -9,20 +9,21 @@ import (
 )
 
 const (
-	// retiredFor is how long a replaced token still works, because each API server learns of the new one in its own time.
-	retiredFor = 5 * time.Second
+	// oldTokenGrace is how long a replaced token still works. Each API server learns the new token at a different time.
+	oldTokenGrace = 5 * time.Second
 	// catchUpWait is how long a call waits for this replica's watch, which may be behind the API server's.
 	catchUpWait = time.Second
 )
 
-// callers recognizes the API server's calls in one phase, by the token that is registered.
+// callers recognizes the API server's calls in one phase, by the registered token.
 //
-// A replica of a release without tokens registers a path without one. That path is accepted while it is registered,
-// or a rollout would skip the webhook. Such a replica answers anybody, and its registration ends soon after it does.
+// A replica of an older release registers a path without a token. That path is accepted while it is registered, because
+// otherwise requests would skip the webhook during a rollout. The old replica answers any caller anyway, and its
+// registration is replaced soon after it stops.
 type callers struct {
 	mu      sync.Mutex
 	current token
-	// expiry has the tokens that are accepted. The current token has the zero time.
+	// expiry maps each accepted token to the time when it expires. The current token has the zero time.
 	expiry  map[token]time.Time
 	changed chan struct{}
 }
@@ -37,7 +38,7 @@ func (c *callers) recordToken(registered token, now time.Time) {
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.expiry, func(_ token, at time.Time) bool { return hasExpired(at, now) })
 	if _, accepted := c.expiry[c.current]; accepted {
-		c.expiry[c.current] = now.Add(retiredFor)
+		c.expiry[c.current] = now.Add(oldTokenGrace)
 	}
 	c.current, c.expiry[registered] = registered, time.Time{}
 	close(c.changed)
@@ -52,7 +53,7 @@ func (c *callers) currentToken() token {
 	return c.current
 }
 
-// checkToken also returns a channel that is closed when the answer may have changed.
+// checkToken reports whether a token is accepted. It also returns a channel that is closed when that may have changed.
 func (c *callers) checkToken(given token, now time.Time) (accepted bool, changed <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -19,12 +19,13 @@ const (
 	// annFingerprint is the fingerprint of a webhook configuration's entries as a replica wrote them.
 	annFingerprint = volume.Prefix + "fingerprint"
 	annInjectCA    = "cert-manager.io/inject-ca-from"
-	// annNoEnforcer keeps AKS from adding to the selectors, which Moorage would undo for ever.
+	// annNoEnforcer keeps AKS from adding to the selectors. Otherwise AKS and Moorage would undo each other's
+	// writes forever.
 	annNoEnforcer = "admissions.enforcer/disabled"
 )
 
-// configuration is a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration. One that does not exist is
-// empty.
+// configuration is a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration. The zero value stands for a
+// configuration that does not exist.
 type configuration struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Webhooks          []hook `json:"webhooks"`
@@ -37,8 +38,10 @@ func (p Phase) resource() string {
 	return "validatingwebhookconfigurations"
 }
 
-// intact reports whether the entries are as some replica wrote them.
-func (c configuration) intact() bool { return c.Annotations[annFingerprint] == fingerprint(c.Webhooks) }
+// isUnmodified reports whether the entries are exactly as some replica wrote them.
+func (c configuration) isUnmodified() bool {
+	return c.Annotations[annFingerprint] == fingerprint(c.Webhooks)
+}
 
 // bundle is the first caBundle among the entries.
 func (c configuration) bundle() []byte {
@@ -48,19 +51,21 @@ func (c configuration) bundle() []byte {
 	return nil
 }
 
-// injected reports whether cert-manager has been asked to keep the caBundle, in either of its ways.
-func (c configuration) injected() bool {
+// isCAInjected reports whether cert-manager has been asked to maintain the caBundle, from a Certificate or a Secret.
+func (c configuration) isCAInjected() bool {
 	return c.Annotations[annInjectCA] != "" || c.Annotations[annInjectCA+"-secret"] != ""
 }
 
-// with returns the configuration with a replica's own settings. Other people's labels and annotations stay.
-func (c configuration) with(hooks []hook, ownCA bool, injectFrom string) configuration {
+// withSettings returns the configuration with this replica's entries and annotations. Other labels and
+// annotations stay.
+func (c configuration) withSettings(hooks []hook, ownCA bool, injectFrom string) configuration {
 	c.Name, c.Webhooks = Name, hooks
 	annotations := map[string]string{}
 	maps.Copy(annotations, c.Annotations)
 	annotations[annFingerprint], annotations[annNoEnforcer] = fingerprint(hooks), "true"
 	if ownCA {
-		// Left from the time of a mounted directory, it would have the injector put back a CA that signs nothing.
+		// These annotations can be left over from when the certificate came from a mounted directory. They would make
+		// cert-manager restore a CA that did not sign the current certificate.
 		maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, annInjectCA) })
 	} else if injectFrom != "" {
 		annotations[annInjectCA] = injectFrom
@@ -69,21 +74,23 @@ func (c configuration) with(hooks []hook, ownCA bool, injectFrom string) configu
 	return c
 }
 
-func read(ctx context.Context, client rest.Interface, phase Phase) (configuration, error) {
+func readConfiguration(ctx context.Context, client rest.Interface, phase Phase) (configuration, error) {
 	var c configuration
 	result := client.Get().Resource(phase.resource()).Name(Name).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
-	if err := result.Error(); apierrors.IsNotFound(err) {
+	err := result.Error()
+	if apierrors.IsNotFound(err) {
 		return c, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return c, err
 	}
 	body, _ := result.Raw()
-	err := json.Unmarshal(body, &c)
+	err = json.Unmarshal(body, &c)
 	return c, err
 }
 
-// write is guarded by the resourceVersion that was read.
-func write(ctx context.Context, client rest.Interface, phase Phase, c configuration) error {
+// writeConfiguration creates the configuration, or updates it guarded by the resourceVersion that was read.
+func writeConfiguration(ctx context.Context, client rest.Interface, phase Phase, c configuration) error {
 	body, err := json.Marshal(c)
 	if err != nil {
 		return err

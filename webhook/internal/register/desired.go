@@ -1,4 +1,4 @@
-// Package register keeps Moorage's two webhook configurations, and finds out whether the API server follows them.
+// Package register maintains Moorage's two webhook configurations, and checks that the API server calls the webhook.
 package register
 
 import (
@@ -31,7 +31,7 @@ const (
 var phases = []Phase{Mutate, Validate}
 
 const (
-	// labelOptOut, with the value skip, keeps a namespace or one object from the webhook.
+	// labelOptOut, with the value skip, exempts a namespace or a single object from the webhook.
 	labelOptOut = volume.Prefix + "admission"
 	// labelProbe is on the ConfigMap whose dry run shows that the webhook is called.
 	labelProbe = volume.Prefix + "probe"
@@ -39,19 +39,19 @@ const (
 	timeoutSeconds = 2
 )
 
-// podSources are the fields of a pod's volume for which volume.Persistent can hold.
+// podSources are the fields of a pod's volume for which volume.Persistent can return true.
 var podSources = []string{
 	"persistentVolumeClaim", "ephemeral", "awsElasticBlockStore", "cinder",
 	"azureDisk", "azureFile", "fc", "flexVolume", "gcePersistentDisk", "iscsi", "portworxVolume", "vsphereVolume",
 }
 
-// hook is an entry of either configuration: a validating one has the same fields, less ReinvocationPolicy.
+// hook is an entry of either configuration. A validating entry has the same fields, except for ReinvocationPolicy.
 type hook = admissionv1.MutatingWebhook
 
-// desired returns a configuration's entries, with no caBundle. Every default is spelled out, so that they come back
-// from the API server as they went. Apart from staleUpdates, only creation is asked about.
-func desired(settings *config.Run, phase Phase, secret token) []hook {
-	pods := entry(settings, phase, "pods", "", admissionv1.NamespacedScope)
+// desiredHooks returns a configuration's entries, with no caBundle. Every default is set explicitly, so that the API
+// server stores the entries unchanged. All entries match only creation, except for that of newStaleUpdateHook.
+func desiredHooks(settings *config.Run, phase Phase, secret token) []hook {
+	pods := newHook(settings, phase, "pods", "", admissionv1.NamespacedScope)
 	pods.MatchConditions = []admissionv1.MatchCondition{{
 		Name: "has-claims-or-disks",
 		Expression: "has(object.spec.volumes) && object.spec.volumes.exists(v, has(v." +
@@ -62,23 +62,24 @@ func desired(settings *config.Run, phase Phase, secret token) []hook {
 			"' in object.metadata.annotations)",
 	}}
 
-	probe := entry(settings, phase, "configmaps", "", admissionv1.NamespacedScope)
+	probe := newHook(settings, phase, "configmaps", "", admissionv1.NamespacedScope)
 	probe.Name = "probe." + string(phase) + ".moorage.dev"
 	probe.NamespaceSelector = &metav1.LabelSelector{
 		MatchLabels: map[string]string{corev1.LabelMetadataName: settings.Namespace},
 	}
 	probe.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{labelProbe: "true"}}
 
-	hooks := []hook{pods, entry(settings, phase, "persistentvolumeclaims", "", admissionv1.NamespacedScope), probe}
-	volumes := entry(settings, phase, "persistentvolumes", "", admissionv1.ClusterScope)
+	hooks := []hook{pods, newHook(settings, phase, "persistentvolumeclaims", "", admissionv1.NamespacedScope), probe}
+	volumes := newHook(settings, phase, "persistentvolumes", "", admissionv1.ClusterScope)
 	if phase == Validate {
-		hooks = append(hooks, entry(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope), volumes)
+		classes := newHook(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope)
+		hooks = append(hooks, classes, volumes)
 	} else {
 		volumes.MatchConditions = []admissionv1.MatchCondition{hasClaimUID}
-		hooks = append(hooks, volumes, staleUpdates(settings))
+		hooks = append(hooks, volumes, newStaleUpdateHook(settings))
 	}
 	for i := range hooks {
-		hooks[i].ClientConfig = target(settings, phase, secret)
+		hooks[i].ClientConfig = newClientConfig(settings, phase, secret)
 	}
 	return hooks
 }
@@ -87,16 +88,16 @@ var hasClaimUID = admissionv1.MatchCondition{
 	Name: "has-claim-uid", Expression: "has(object.spec.claimRef) && has(object.spec.claimRef.uid)",
 }
 
-// staleUpdates matches an export that is applied over an existing PV. The usual writes of a binder or a provisioner do
-// not match, so they never wait for Moorage.
-func staleUpdates(settings *config.Run) hook {
+// newStaleUpdateHook returns the entry that matches an exported manifest being applied over an existing PV. The usual
+// writes of a binder or a provisioner do not match, so they never wait for Moorage.
+func newStaleUpdateHook(settings *config.Run) hook {
 	const (
 		uid         = "object.spec.?claimRef.?uid.orValue('')"
 		oldUID      = "oldObject.spec.?claimRef.?uid.orValue('')"
 		exportedUID = "oldObject.metadata.?annotations[?'" + volume.AnnExportedUID + "'].orValue('')"
 		sameName    = "object.spec.?claimRef.?name.orValue('') == oldObject.spec.?claimRef.?name.orValue('')"
 	)
-	h := entry(settings, Mutate, "persistentvolumes", "", admissionv1.ClusterScope)
+	h := newHook(settings, Mutate, "persistentvolumes", "", admissionv1.ClusterScope)
 	h.Name, h.Rules[0].Operations = "claimrefs.mutate.moorage.dev", []admissionv1.OperationType{admissionv1.Update}
 	h.MatchConditions = []admissionv1.MatchCondition{
 		hasClaimUID,
@@ -106,7 +107,7 @@ func staleUpdates(settings *config.Run) hook {
 	return h
 }
 
-func entry(settings *config.Run, phase Phase, resource, group string, scope admissionv1.ScopeType) hook {
+func newHook(settings *config.Run, phase Phase, resource, group string, scope admissionv1.ScopeType) hook {
 	exempt := append([]string{
 		metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease, settings.Namespace,
 	}, settings.Webhook.Exempt...)
@@ -139,8 +140,9 @@ func entry(settings *config.Run, phase Phase, resource, group string, scope admi
 	return h
 }
 
-// target ends in the phase, because replicas of every release go by a path's last element.
-func target(settings *config.Run, phase Phase, secret token) admissionv1.WebhookClientConfig {
+// newClientConfig returns the webhook's address. The path ends in the phase, because replicas of every release route a
+// request by the last element of its path.
+func newClientConfig(settings *config.Run, phase Phase, secret token) admissionv1.WebhookClientConfig {
 	path := "/" + string(secret) + "/" + string(phase)
 	if settings.Webhook.URL != "" {
 		return admissionv1.WebhookClientConfig{URL: new(settings.Webhook.URL + path)}
@@ -150,7 +152,7 @@ func target(settings *config.Run, phase Phase, secret token) admissionv1.Webhook
 	}}
 }
 
-// fingerprint tells one set of entries from another, whatever their caBundle.
+// fingerprint returns a hash of the entries that ignores their caBundle.
 func fingerprint(hooks []hook) string {
 	text, _ := json.Marshal(withBundle(hooks, nil)) // Plain data always encodes.
 	sum := sha256.Sum256(text)

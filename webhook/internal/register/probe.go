@@ -12,13 +12,14 @@ import (
 
 func answerPrefix(phase Phase) string { return "moorage probe: " + string(phase) + " " }
 
-// Answer is the warning with which this replica answers a probe. It travels back to whichever replica asked.
+// Answer returns the warning with which this replica answers a probe. The API server passes the warning on to the
+// replica that sent the probe.
 func (r *Registrar) Answer(phase Phase) string {
 	return answerPrefix(phase) + r.ownFingerprint(phase, r.callers[phase].currentToken())
 }
 
-// probe creates a ConfigMap as a dry run, and returns the fingerprint of the replica that answered in each phase.
-func (r *Registrar) probe(ctx context.Context) (map[Phase]string, error) {
+// sendProbe creates a ConfigMap as a dry run, and returns the fingerprint of the replica that answered in each phase.
+func (r *Registrar) sendProbe(ctx context.Context) (map[Phase]string, error) {
 	object := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "moorage-probe-", Labels: map[string]string{labelProbe: "true"}},
 	}
@@ -32,7 +33,7 @@ func (r *Registrar) probe(ctx context.Context) (map[Phase]string, error) {
 			}
 		}
 	}
-	// A quota or a policy may refuse the ConfigMap after the webhook has been asked, which is all that matters.
+	// A quota or a policy may reject the ConfigMap after the webhook has been called. Only the call matters.
 	if err := result.Error(); err != nil && len(answers) < len(phases) {
 		return nil, fmt.Errorf("probing the webhook with a dry-run ConfigMap in namespace %q: %w", r.settings.Namespace, err)
 	}

@@ -10,24 +10,26 @@ import (
 )
 
 const (
-	// patience is how long probes go unanswered before a replica behind a Service offers itself.
-	patience = 3 * time.Second
-	// offer is how long it then claims to be ready, and how long it admits that it is not before the next offer.
-	offer = time.Minute
+	// provisionalDelay is how long probes must go unanswered before a replica behind a Service provisionally reports
+	// ready, so that the Service can send it a call.
+	provisionalDelay = 3 * time.Second
+	// provisionalPeriod is how long the replica then reports ready. It next reports unready for as long, and so on.
+	provisionalPeriod = time.Minute
 )
 
 var errNotCalled = errors.New(
 	"the API server does not call the webhook: check --webhook-url or the Service, and what lies between")
 
-// readiness says whether the API server has been seen to call the webhook. Once it has, the replica stays ready: if all
-// went unready over one fault, the Service would be empty, and no call could show that the fault is over.
+// readiness tracks whether the API server has been seen to call the webhook. After the first call, the replica stays
+// ready. If one fault made every replica unready, the Service would have no endpoints, and no call could show that the
+// fault is over.
 type readiness struct {
 	behindService bool
 
-	mu       sync.Mutex
-	called   bool
-	obstacle error
-	// unansweredSince is set while nothing is amiss but that probes get no answer.
+	mu          sync.Mutex
+	called      bool
+	notReadyErr error
+	// unansweredSince is set while the only problem is that probes get no answer.
 	unansweredSince time.Time
 }
 
@@ -40,13 +42,14 @@ func (r *readiness) readyAt(now time.Time) error {
 	if r.called {
 		return nil
 	}
-	// A Service sends nothing to an unready pod, so on a cold start waiting for a call would be waiting for ever.
+	// A Service sends nothing to an unready pod. On a cold start, a replica that waited for a call would wait forever.
 	if r.behindService && !r.unansweredSince.IsZero() {
-		if waited := now.Sub(r.unansweredSince) - patience; waited >= 0 && waited%(2*offer) < offer {
+		waited := now.Sub(r.unansweredSince) - provisionalDelay
+		if waited >= 0 && waited%(2*provisionalPeriod) < provisionalPeriod {
 			return nil
 		}
 	}
-	return r.obstacle
+	return r.notReadyErr
 }
 
 func (r *readiness) isCalled() bool {
@@ -55,14 +58,15 @@ func (r *readiness) isCalled() bool {
 	return r.called
 }
 
-func (r *readiness) blocked(err error) {
+// recordError notes why the registration or the probe failed.
+func (r *readiness) recordError(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.obstacle, r.unansweredSince = err, time.Time{}
+	r.notReadyErr, r.unansweredSince = err, time.Time{}
 }
 
-// probed records a probe of a sound registration, and returns when to probe again.
-func (r *readiness) probed(log logr.Logger, answered bool, now time.Time) time.Duration {
+// recordProbe records the result of a probe of a valid registration. It returns how long to wait before the next probe.
+func (r *readiness) recordProbe(log logr.Logger, answered bool, now time.Time) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if answered {
@@ -71,11 +75,11 @@ func (r *readiness) probed(log logr.Logger, answered bool, now time.Time) time.D
 		return probeInterval
 	}
 	if r.unansweredSince.IsZero() {
-		r.obstacle, r.unansweredSince = errNotCalled, now
+		r.notReadyErr, r.unansweredSince = errNotCalled, now
 	}
 	waited := now.Sub(r.unansweredSince)
-	if waited > offer/2 {
+	if waited > provisionalPeriod/2 {
 		log.Error(errNotCalled, "claims and pods are admitted unchecked")
 	}
-	return min(waited/4, offer/4)
+	return min(waited/4, provisionalPeriod/4)
 }

@@ -18,14 +18,14 @@ import (
 
 func TestNothingWaitsForTheWebhook(t *testing.T) {
 	for _, phase := range phases {
-		for _, h := range desired(&config.Run{Namespace: "own"}, phase, newToken()) {
+		for _, h := range desiredHooks(&config.Run{Namespace: "own"}, phase, newToken()) {
 			if *h.FailurePolicy != admissionv1.Ignore || *h.TimeoutSeconds != 2 ||
 				*h.SideEffects != admissionv1.SideEffectClassNone {
 				t.Errorf("%s has failurePolicy %s, a timeout of %d s and sideEffects %s",
 					h.Name, *h.FailurePolicy, *h.TimeoutSeconds, *h.SideEffects)
 			}
 			want := admissionv1.Create
-			if h.Name == staleUpdates(&config.Run{}).Name && len(h.MatchConditions) > 0 {
+			if h.Name == newStaleUpdateHook(&config.Run{}).Name && len(h.MatchConditions) > 0 {
 				want = admissionv1.Update
 			}
 			if operations := h.Rules[0].Operations; len(h.Rules) != 1 ||
@@ -57,17 +57,17 @@ func TestReadiness(t *testing.T) {
 	}{
 		{name: "called", answered: true, ready: true},
 		{name: "called, and a later fault", answered: true, blocked: true, after: time.Hour, ready: true},
-		{name: "unanswered at a URL", after: patience},
+		{name: "unanswered at a URL", after: provisionalDelay},
 		{name: "another replica may yet answer", behindService: true},
-		{name: "cold start", behindService: true, after: patience, ready: true},
-		{name: "the offer led to no call", behindService: true, after: patience + offer},
-		{name: "the next offer", behindService: true, after: patience + 2*offer, ready: true},
-		{name: "no offer without a sound registration", behindService: true, blocked: true, after: patience},
+		{name: "cold start", behindService: true, after: provisionalDelay, ready: true},
+		{name: "the offer led to no call", behindService: true, after: provisionalDelay + provisionalPeriod},
+		{name: "the next offer", behindService: true, after: provisionalDelay + 2*provisionalPeriod, ready: true},
+		{name: "no offer without a sound registration", behindService: true, blocked: true, after: provisionalDelay},
 	} {
 		r := &readiness{behindService: c.behindService}
-		r.probed(logr.Discard(), c.answered, start)
+		r.recordProbe(logr.Discard(), c.answered, start)
 		if c.blocked {
-			r.blocked(errors.New("forbidden"))
+			r.recordError(errors.New("forbidden"))
 		}
 		if err := r.readyAt(start.Add(c.after)); (err == nil) != c.ready {
 			t.Errorf("%s: readiness is %v, want ready=%t", c.name, err, c.ready)

@@ -20,20 +20,22 @@ import (
 )
 
 const (
-	// abandonedAfter is how long other settings stay registered while no replica that has them answers.
+	// abandonedAfter is how long another replica's settings stay registered while no replica with those settings answers.
 	abandonedAfter = 10 * time.Second
 	probeInterval  = 2 * time.Second
 )
 
-// Registrar keeps the configurations. Replicas may differ in their settings, as they do during a rollout, and need no
-// leader: the last to start registers its own, and the others leave those for as long as it answers.
+// Registrar maintains the webhook configurations, and needs no leader. Replicas can have different settings, for
+// example during a rollout. The replica that started last registers its settings, and the other replicas leave them in
+// place for as long as that replica answers probes.
 type Registrar struct {
 	settings *config.Run
 	clients  kubernetes.Interface
 	certs    *certs.Source
 	callers  map[Phase]*callers
 
-	// yieldUntil is how long another replica's settings may stay. It starts out in the past.
+	// yieldUntil is the time until which another replica's settings may stay registered. A phase has no entry at first, so
+	// a new replica registers its own settings at once.
 	yieldUntil map[Phase]time.Time
 
 	readiness
@@ -44,14 +46,15 @@ func New(settings *config.Run, clients kubernetes.Interface, source *certs.Sourc
 	r := &Registrar{
 		settings: settings, clients: clients, certs: source, callers: map[Phase]*callers{}, yieldUntil: map[Phase]time.Time{},
 	}
-	r.behindService, r.obstacle = settings.Webhook.URL == "", errors.New("the webhook is not registered yet")
+	r.behindService, r.notReadyErr = settings.Webhook.URL == "", errors.New("the webhook is not registered yet")
 	for _, phase := range phases {
 		r.callers[phase] = newCallers()
 	}
 	return r
 }
 
-// Run registers the webhook and repairs the registration until ctx ends. It leaves it in place for the next replica.
+// Run registers the webhook and repairs the registration until ctx ends. It leaves the registration in
+// place for the next replica.
 func (r *Registrar) Run(ctx context.Context) {
 	loop := follow.NewLoop()
 	target := func(phase Phase) follow.Target {
@@ -86,22 +89,24 @@ func (r *Registrar) Run(ctx context.Context) {
 		}
 	})
 	loop.Run(ctx, func(ctx context.Context) (time.Duration, error) {
-		delay, err := r.pass(ctx)
+		delay, err := r.reconcile(ctx)
 		if err != nil {
 			err = maskToken(err)
-			r.blocked(err)
+			r.recordError(err)
 		}
 		return delay, err
 	})
 }
 
-func (r *Registrar) pass(ctx context.Context) (time.Duration, error) {
+// reconcile syncs both configurations, and probes the webhook if necessary. It returns how long to wait
+// before the next run.
+func (r *Registrar) reconcile(ctx context.Context) (time.Duration, error) {
 	registered := map[Phase]configuration{}
 	yielding := false
 	for _, phase := range phases {
 		lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 		err := retry.OnError(retry.DefaultRetry, lostRace, func() (err error) {
-			registered[phase], err = r.keep(ctx, phase)
+			registered[phase], err = r.syncConfiguration(ctx, phase)
 			return err
 		})
 		if err != nil {
@@ -113,7 +118,7 @@ func (r *Registrar) pass(ctx context.Context) (time.Duration, error) {
 		return follow.Never, nil
 	}
 
-	answers, err := r.probe(ctx)
+	answers, err := r.sendProbe(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -125,13 +130,13 @@ func (r *Registrar) pass(ctx context.Context) (time.Duration, error) {
 	if r.isCalled() {
 		return probeInterval, nil
 	}
-	return r.judge(ctx, registered, len(answers) == len(phases))
+	return r.updateReadiness(ctx, registered, len(answers) == len(phases))
 }
 
-// ownFingerprint is that of this replica's entries. With no token it matches no registration, so that this replica's
-// answers do not keep one without a token in place.
+// ownFingerprint returns the fingerprint of this replica's entries. With an empty token it matches no registration, so
+// this replica's answers do not keep a registration without a token in place.
 func (r *Registrar) ownFingerprint(phase Phase, secret token) string {
-	return fingerprint(desired(r.settings, phase, secret))
+	return fingerprint(desiredHooks(r.settings, phase, secret))
 }
 
 // isOwn reports whether a configuration was written with this replica's settings.
@@ -139,15 +144,16 @@ func (r *Registrar) isOwn(phase Phase, c configuration) bool {
 	return c.Annotations[annFingerprint] == r.ownFingerprint(phase, c.chooseToken())
 }
 
-// keep repairs one configuration, and returns it as it then is.
-func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error) {
+// syncConfiguration repairs one configuration, unless it is yielding to another replica's settings. It returns the
+// resulting configuration.
+func (r *Registrar) syncConfiguration(ctx context.Context, phase Phase) (configuration, error) {
 	client, webhook := r.clients.AdmissionregistrationV1().RESTClient(), r.settings.Webhook
-	stored, err := read(ctx, client, phase)
+	stored, err := readConfiguration(ctx, client, phase)
 	if err != nil {
 		return stored, err
 	}
 	now := time.Now()
-	foreign := stored.intact() && !r.isOwn(phase, stored)
+	foreign := stored.isUnmodified() && !r.isOwn(phase, stored)
 	until, started := r.yieldUntil[phase]
 	if foreign && started && until.IsZero() {
 		until = now.Add(abandonedAfter)
@@ -156,9 +162,10 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 	if foreign && now.Before(until) {
 		return stored, nil
 	}
-	next := stored.with(desired(r.settings, phase, stored.chooseToken()), webhook.CertDir == "", webhook.InjectCAFrom)
+	hooks := desiredHooks(r.settings, phase, stored.chooseToken())
+	next := stored.withSettings(hooks, webhook.CertDir == "", webhook.InjectCAFrom)
 	bundle := stored.bundle()
-	if !next.injected() {
+	if !next.isCAInjected() {
 		bundle, err = r.certs.Bundle(ctx, bundle)
 		if err != nil {
 			return stored, err
@@ -166,7 +173,7 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 	}
 	next.Webhooks = withBundle(next.Webhooks, bundle)
 	if !equality.Semantic.DeepEqual(stored, next) {
-		if err := write(ctx, client, phase, next); err != nil {
+		if err := writeConfiguration(ctx, client, phase, next); err != nil {
 			return stored, err
 		}
 		logr.FromContextOrDiscard(ctx).Info("registered the webhook", "resource", phase.resource(), "name", Name)
@@ -175,12 +182,13 @@ func (r *Registrar) keep(ctx context.Context, phase Phase) (configuration, error
 	return next, nil
 }
 
-// judge settles readiness after a probe, which another replica may have answered.
-func (r *Registrar) judge(
+// updateReadiness records the result of a probe. Another replica may have answered the probe, so it first checks that
+// the registered caBundle accepts this replica's certificate.
+func (r *Registrar) updateReadiness(
 	ctx context.Context, registered map[Phase]configuration, answered bool,
 ) (time.Duration, error) {
 	for phase, c := range registered {
-		// With no caBundle the API server goes by its own roots, and only a call can tell whether they will do.
+		// With no caBundle, the API server uses its own root CAs. Only a call can show whether they accept the certificate.
 		if len(c.bundle()) == 0 && answered {
 			continue
 		}
@@ -189,5 +197,5 @@ func (r *Registrar) judge(
 				phase.resource(), Name, err)
 		}
 	}
-	return r.probed(logr.FromContextOrDiscard(ctx), answered, time.Now()), nil
+	return r.recordProbe(logr.FromContextOrDiscard(ctx), answered, time.Now()), nil
 }

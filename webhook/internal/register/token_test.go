@@ -29,13 +29,13 @@ func TestOnlyARegisteredTokenIsAccepted(t *testing.T) {
 
 	c.recordToken(second, now)
 	want("just after a replacement", first, true)
-	now = now.Add(retiredFor)
+	now = now.Add(oldTokenGrace)
 	want("later", first, false)
 
 	c.recordToken("", now)
 	want("while an older release is registered", "", true)
 	c.recordToken(first, now)
-	now = now.Add(retiredFor)
+	now = now.Add(oldTokenGrace)
 	want("after the older release", "", false)
 }
 
@@ -65,7 +65,7 @@ func TestWhenTheTokenIsReplaced(t *testing.T) {
 		"no fingerprint":     {func(c *configuration) { c.Annotations = nil }, false},
 		"no token":           {func(c *configuration) { c.Webhooks[0].ClientConfig.Service.Path = new("/mutate") }, false},
 	} {
-		stored := configuration{}.with(desired(&config.Run{}, Mutate, secret), true, "")
+		stored := configuration{}.withSettings(desiredHooks(&config.Run{}, Mutate, secret), true, "")
 		c.edit(&stored)
 		if got := stored.chooseToken(); got == "" || (got == secret) != c.kept {
 			t.Errorf("%s: %q became %q", name, secret, got)

@@ -8,11 +8,11 @@ import (
 )
 
 func (r Rules) checkClaim(v *Verdict, claim *corev1.PersistentVolumeClaim) {
-	// A claim that names its volume needs no class, and the volume may well come later, as in a restore.
+	// A claim that names its PV needs no class. The PV may be created later, as in a restore.
 	if claim.Spec.VolumeName != "" {
 		return
 	}
-	r.checkPredecessor(v, claim)
+	r.checkEarlierClaim(v, claim)
 	if sc := r.Cluster.Classes.Get("", volume.ClassOf(claim)); sc == nil {
 		r.checkMissingClass(v, claim)
 	} else {
@@ -20,7 +20,8 @@ func (r Rules) checkClaim(v *Verdict, claim *corev1.PersistentVolumeClaim) {
 	}
 }
 
-func (r Rules) checkPredecessor(v *Verdict, claim *corev1.PersistentVolumeClaim) {
+// checkEarlierClaim warns if a Released PV belonged to an earlier claim with the same name.
+func (r Rules) checkEarlierClaim(v *Verdict, claim *corev1.PersistentVolumeClaim) {
 	for _, pv := range r.Cluster.VolumesNaming(claim.Namespace, claim.Name) {
 		if pv.Spec.ClaimRef.UID == "" || !volume.Released(pv) {
 			continue
@@ -40,23 +41,24 @@ func (r Rules) checkPredecessor(v *Verdict, claim *corev1.PersistentVolumeClaim)
 func (r Rules) checkMissingClass(v *Verdict, claim *corev1.PersistentVolumeClaim) {
 	name := volume.ClassOf(claim)
 	switch {
-	case name == "" && !leftToAlpha(claim), r.fitting(claim) != nil:
+	case name == "" && !hasOnlyAlphaClass(claim), r.findFittingVolume(claim) != nil:
 	case name == "":
 		alpha := claim.Annotations[annAlphaClass]
 		v.warn(nil, "claim %s gets no new disk: its alpha annotation %.63q names no class, and there is no default class. "+
 			"Set spec.storageClassName.%s",
-			nameOf(claim), alpha, suggest(alpha, r.Cluster.Classes.List()))
+			nameOf(claim), alpha, suggestName(alpha, r.Cluster.Classes.List()))
 	default:
 		v.warn([]cache.Ref{{Kind: cache.Class, Name: name}},
 			"claim %s names class %q, which does not exist. It waits for that class, or for a volume of it.%s",
-			nameOf(claim), name, suggest(name, r.Cluster.Classes.List()))
+			nameOf(claim), name, suggestName(name, r.Cluster.Classes.List()))
 	}
 }
 
-// fitting returns an existing volume that could go to a claim, or nil.
-func (r Rules) fitting(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
-	for _, pv := range append(r.Cluster.VolumesNaming(claim.Namespace, claim.Name),
-		r.Cluster.FreeVolumes(volume.ClassOf(claim))...) {
+// findFittingVolume returns an existing PV that the claim could bind to, or nil.
+func (r Rules) findFittingVolume(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
+	reserved := r.Cluster.VolumesNaming(claim.Namespace, claim.Name)
+	free := r.Cluster.FreeVolumes(volume.ClassOf(claim))
+	for _, pv := range append(reserved, free...) {
 		if volume.Fits(claim, pv) {
 			return pv
 		}

@@ -22,7 +22,7 @@ func (r Rules) checkClass(v *Verdict, sc *storagev1.StorageClass) {
 	parsed, err := r.Settings.Classes().Parse(sc)
 	switch {
 	case !r.provisions(sc):
-	case err != nil && !stockTakes(err):
+	case err != nil && !stockAccepts(err):
 		v.refuse(nil, "%v.", err)
 	case err != nil:
 		v.warn(nil, "%v.", err)
@@ -34,43 +34,42 @@ func (r Rules) checkClass(v *Verdict, sc *storagev1.StorageClass) {
 	r.checkImmediate(v, sc, parsed)
 }
 
-// checkProvisioning judges a claim by the disk that its class would make for it.
+// checkProvisioning checks whether the claim's StorageClass can provision a suitable disk for the claim.
 func (r Rules) checkProvisioning(v *Verdict, claim *corev1.PersistentVolumeClaim, sc *storagev1.StorageClass) {
-	// A claim whose name is taken is about to be told so, which is what its sender expects.
-	if !class.Serves(sc) || restoring(claim) || r.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil {
+	// If the claim's name is taken, the API server is about to return AlreadyExists, which is what the client expects.
+	if !class.Serves(sc) || mayBeRestore(claim) || r.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil {
 		return
 	}
 	var own Verdict
 	parsed, classErr := r.Settings.Classes().Parse(sc)
 	switch claimErr := parsed.Admits(claim); {
 	case classErr != nil:
-		// The claim itself may be sound, and gets its disk once the class has been replaced.
+		// The claim itself may be valid, and gets its disk once the StorageClass has been replaced.
 		if r.provisions(sc) {
 			own.warn([]cache.Ref{cache.RefOf(sc)}, "claim %s gets no disk until an administrator corrects %v.",
 				nameOf(claim), classErr)
 		}
 	case ptr.Deref(claim.Spec.VolumeAttributesClassName, "") == "" && claimErr != nil:
-		// Its volume may be applied a moment later (kubernetes-sigs/aws-efs-csi-driver#639).
+		// Only warn, because a PV for the claim may be applied a moment later (kubernetes-sigs/aws-efs-csi-driver#639).
 		own.warn([]cache.Ref{cache.RefOf(sc)}, "%v. No existing volume fits it either, so it waits for one.", claimErr)
 	default:
 		r.checkImmediate(&own, sc, parsed)
 	}
-	if len(own.Warnings) > 0 && r.fitting(claim) == nil {
+	if len(own.Warnings) > 0 && r.findFittingVolume(claim) == nil {
 		v.Warnings, v.Proof = append(v.Warnings, own.Warnings...), append(v.Proof, own.Proof...)
 	}
 }
 
-// restoring reports whether a claim is of a kind that backup tools create, and then supply with a volume by their own
-// means.
-func restoring(claim *corev1.PersistentVolumeClaim) bool {
+// mayBeRestore reports whether a claim looks like those that backup tools create. Such tools supply the PV themselves.
+func mayBeRestore(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.Selector != nil || claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil
 }
 
 func (r Rules) provisions(sc *storagev1.StorageClass) bool {
-	return r.Settings.Does(config.Provision) && r.ofOurCloud(sc)
+	return r.Settings.Does(config.Provision) && r.isOfOurCloud(sc)
 }
 
-func stockTakes(err error) bool {
+func stockAccepts(err error) bool {
 	refusal, refused := errors.AsType[*class.Refusal](err)
 	return refused && refusal.StockTakes()
 }

@@ -14,20 +14,22 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// protectionField is how managedFields show the finalizer that a PV gets only once it is stored.
+// protectionField is the name of the PV protection finalizer in managedFields. A PV gets it only once it is stored.
 var protectionField = []byte(`kubernetes.io/pv-protection`)
 
-// mutateVolume takes the stale UID out of an exported PV. A binder would release that PV, and its data would be erased.
+// mutateVolume removes the stale claim UID from an exported PV. Otherwise a binder would release the PV, and its data
+// would be erased.
 func (r Rules) mutateVolume(pv *corev1.PersistentVolume) Change {
 	ref := pv.Spec.ClaimRef
-	// The claim of a PV that was exported as Released had been deleted, so the data is not meant for a new claim.
+	// If the PV was exported as Released, its claim had been deleted, so the data is not meant for a new claim.
 	if !namesClaimByUID(ref) || !erasedOnRelease(pv) || volume.Released(pv) || volume.ScrubInProgress(pv) {
 		return Change{}
 	}
 	claim := r.Cluster.Claims.Get(ref.Namespace, ref.Name)
 	exported := looksExported(pv) || volume.StaleClaimRef(pv, claim)
 	if !exported && metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) {
-		// A provisioner's PV for a claim that has just gone must still be deleted. The usual case needs no live read.
+		// If a provisioner creates a PV for a claim that was just deleted, the PV must still be deleted. Usually the cache
+		// has the claim, and no live read is needed.
 		if claim != nil && claim.UID == ref.UID {
 			return Change{}
 		}
@@ -40,16 +42,16 @@ func (r Rules) mutateVolume(pv *corev1.PersistentVolume) Change {
 	}
 	change.ClaimRef = volume.ClaimRef(ref.Namespace, ref.Name, "")
 	if volume.StaleClaimRef(pv, claim) && claim.DeletionTimestamp == nil {
-		change.ClaimRef.UID = claim.UID // A claim that is marked as bound stays Lost with a reservation by name alone.
+		change.ClaimRef.UID = claim.UID // A claim that is marked as bound stays Lost if the claimRef has no UID.
 	}
-	// With bound-by-controller, a binder that undoes a binding drops the whole claimRef, and any namespace can get the
-	// data.
+	// Remove bound-by-controller. With it, a binder that undoes a binding clears the whole claimRef, and a claim in any
+	// namespace can get the data.
 	change.Annotations = map[string]string{volume.AnnExportedUID: string(ref.UID), storagehelpers.AnnBoundByController: ""}
 	return change
 }
 
-// MutateVolumeUpdate keeps a PV's claimRef when an export is applied over the PV, as a GitOps tool does again and
-// again.
+// MutateVolumeUpdate keeps a PV's claimRef when an exported manifest is applied over the PV, as a GitOps
+// tool does repeatedly.
 func (r Rules) MutateVolumeUpdate(old, pv *corev1.PersistentVolume) Change {
 	ref, oldRef := pv.Spec.ClaimRef, old.Spec.ClaimRef
 	if !namesClaimByUID(ref) || ref.UID == moving.NoClaim || oldRef != nil && oldRef.UID == ref.UID {
@@ -75,8 +77,8 @@ func (r Rules) MutateVolumeUpdate(old, pv *corev1.PersistentVolume) Change {
 	return change
 }
 
-// unmarkExportedClaim removes bind-completed from a claim whose exported PV came first. A binder then binds the two,
-// where it would have called the claim Lost.
+// unmarkExportedClaim removes bind-completed from a claim whose exported PV was created first. A binder then binds the
+// claim to the PV, instead of marking the claim Lost.
 func (r Rules) unmarkExportedClaim(change *Change, claim *corev1.PersistentVolumeClaim) {
 	if claim.Spec.VolumeName == "" || !metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
 		return

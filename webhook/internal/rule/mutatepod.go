@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// annZones is the zones that a pod's disks allowed when it was created.
+	// annZones is the list of zones that a pod's disks allowed when the pod was created.
 	annZones = volume.Prefix + "zones"
-	// annDisks is the disk behind each of a pod's claims when it was created.
+	// annDisks is the disk behind each of a pod's claims when the pod was created.
 	annDisks = volume.Prefix + "disks"
 )
 
@@ -27,7 +27,10 @@ func (r Rules) mutatePod(pod *corev1.Pod) Change {
 		}
 	}
 	change := Change{
-		Annotations: map[string]string{annZones: join(r.planExisting(pod, uses).Zones()), annDisks: strings.Join(disks, ",")},
+		Annotations: map[string]string{
+			annZones: joinZones(r.planExisting(pod, uses).Zones()),
+			annDisks: strings.Join(disks, ","),
+		},
 	}
 
 	scheduler := r.Scheduler()
@@ -35,15 +38,15 @@ func (r Rules) mutatePod(pod *corev1.Pod) Change {
 		pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
 		return change
 	}
-	// Two schedulers would split a group between them, or give one device to two pods.
+	// Two schedulers could split a scheduling group between them, or allocate one device to two pods.
 	if pod.Spec.SchedulingGroup != nil || len(pod.Spec.ResourceClaims) > 0 {
 		return change
 	}
-	if r.plan(pod).Attaches() || slices.ContainsFunc(uses, r.willAttach) {
+	if r.planPlacement(pod).Attaches() || slices.ContainsFunc(uses, r.willAttach) {
 		change.Scheduler = scheduler
 		return change
 	}
-	// A StatefulSet creates a pod so soon after its claim that the cache may not have that yet.
+	// A StatefulSet creates a pod so soon after its claim that the cache may not have the claim yet.
 	for _, use := range uses {
 		if lacksClaim(use) {
 			change.Proof = append(change.Proof, claimRef(use))
@@ -52,7 +55,8 @@ func (r Rules) mutatePod(pod *corev1.Pod) Change {
 	return change
 }
 
-// diskName shows a handle only for the clouds' own disks. Another driver's can hold what a tenant should not read.
+// diskName returns a volume handle only for EBS and Cinder disks. Another driver's handle can contain information that
+// a tenant should not read.
 func diskName(use cache.Use) string {
 	switch {
 	case isCloud(use.Disk.Driver):
@@ -66,8 +70,8 @@ func diskName(use cache.Use) string {
 	}
 }
 
-// willAttach looks ahead where placement does not: to a volume that a claim only names, and to an ephemeral volume's
-// claim.
+// willAttach reports whether a volume will need attaching, in two cases that package placement does not cover: a claim
+// that names a PV but is not bound yet, and an ephemeral volume whose claim does not exist yet.
 func (r Rules) willAttach(use cache.Use) bool {
 	claim := use.Claim
 	if claim == nil {

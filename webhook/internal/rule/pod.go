@@ -23,7 +23,7 @@ func (r Rules) checkPod(v *Verdict, pod *corev1.Pod) {
 		case use.Claim == nil && len(v.Warnings) < maxFindings:
 			v.warn([]cache.Ref{claimRef(use)},
 				"pod %s names claim %q, which does not exist in namespace %q. The pod waits until it does.%s",
-				nameOf(pod), use.ClaimName, pod.Namespace, suggest(use.ClaimName, r.Cluster.ClaimsIn(pod.Namespace)))
+				nameOf(pod), use.ClaimName, pod.Namespace, suggestName(use.ClaimName, r.Cluster.ClaimsIn(pod.Namespace)))
 		}
 	}
 	r.checkPlacement(v, pod, uses)
@@ -39,7 +39,8 @@ func checkInlineID(v *Verdict, use cache.Use) {
 	}
 }
 
-// checkTemplate tells the pod's author now what the controller that creates the claim is going to hear.
+// checkTemplate gives the pod's author the warnings about an ephemeral volume's claim. Otherwise only the controller
+// that creates the claim would see them.
 func (r Rules) checkTemplate(v *Verdict, use cache.Use) {
 	claim := r.ephemeralClaim(use)
 	if claim == nil || len(v.Warnings) >= maxFindings {
@@ -67,16 +68,16 @@ func (r Rules) checkPlacement(v *Verdict, pod *corev1.Pod, uses []cache.Use) {
 	if !never {
 		return
 	}
-	say := v.refuse
-	// A DaemonSet stops at the first pod that is refused, and would never get to the nodes where its pods do work.
+	report := v.refuse
+	// The DaemonSet controller stops at the first refused pod, and would never reach the nodes where its pods can run.
 	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" {
-		say = v.warn
+		report = v.warn
 	}
-	say(plan.Reads(), "pod %s: %s.", nameOf(pod), why.Message)
+	report(plan.Reads(), "pod %s: %s.", nameOf(pod), why.Message)
 }
 
-// planExisting plans for those of a pod's volumes that exist. A claim that is being deleted does not count: the pod may
-// be meant for its successor.
+// planExisting plans placement for the pod's volumes that already exist. It ignores a claim that is being deleted,
+// because the pod may be meant for a new claim with the same name.
 func (r Rules) planExisting(pod *corev1.Pod, uses []cache.Use) *placement.Plan {
 	existing := *pod
 	existing.Spec.Volumes = nil
@@ -85,9 +86,9 @@ func (r Rules) planExisting(pod *corev1.Pod, uses []cache.Use) *placement.Plan {
 			existing.Spec.Volumes = append(existing.Spec.Volumes, *use.Source)
 		}
 	}
-	return r.plan(&existing)
+	return r.planPlacement(&existing)
 }
 
-func (r Rules) plan(pod *corev1.Pod) *placement.Plan {
+func (r Rules) planPlacement(pod *corev1.Pod) *placement.Plan {
 	return placement.Prepare(r.Cluster, pod, placement.Options{ZoneMap: r.Settings.ZoneMap})
 }

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	// annAlphaClass once asked for a new disk, whatever its value. Nothing in Kubernetes reads it any more.
+	// annAlphaClass used to request a new disk, whatever its value. Nothing in Kubernetes reads it any more.
 	annAlphaClass = "volume.alpha.kubernetes.io/storage-class"
 
 	// annClass is the class that a claim had when it was created.
 	annClass = volume.Prefix + "class"
-	// annClassReason is why the claim had that class.
+	// annClassReason is the reason why a claim had the class in moorage.dev/class.
 	annClassReason = volume.Prefix + "class-reason"
 )
 
@@ -43,10 +43,10 @@ var allClasses = cache.Ref{Kind: cache.Class}
 func (r Rules) mutateClaim(claim *corev1.PersistentVolumeClaim) Change {
 	var change Change
 	name, why := r.givenClass(claim)
-	if leftToAlpha(claim) {
-		// A claim's class is for good, and the right one may have been created a moment ago.
+	if hasOnlyAlphaClass(claim) {
+		// A claim's class cannot be changed later, and the right StorageClass may have been created a moment ago.
 		change.Proof = []cache.Ref{allClasses}
-		if class, alphaWhy := r.alphaClass(claim); class != nil && (why != byField || class.Name == name) {
+		if class, alphaWhy := r.resolveAlphaClass(claim); class != nil && (why != byField || class.Name == name) {
 			if class.Name != name {
 				change.Class = class.Name
 			}
@@ -76,37 +76,37 @@ func (r Rules) givenClass(claim *corev1.PersistentVolumeClaim) (string, classSou
 	return name, byField
 }
 
-// leftToAlpha reports whether the alpha annotation is a claim's only word on its class. One that looks for an existing
-// volume is left alone: a class would keep it from that volume.
-func leftToAlpha(claim *corev1.PersistentVolumeClaim) bool {
+// hasOnlyAlphaClass reports whether the alpha annotation is the only way in which a claim asks for a class. It is false
+// for a claim with a volumeName or a selector, because adding a class could keep that claim from binding to its PV.
+func hasOnlyAlphaClass(claim *corev1.PersistentVolumeClaim) bool {
 	return metav1.HasAnnotation(claim.ObjectMeta, annAlphaClass) &&
 		!metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) &&
 		ptr.Deref(claim.Spec.StorageClassName, "unset") != "" && claim.Spec.VolumeName == "" && claim.Spec.Selector == nil &&
 		!authorSetClass(claim)
 }
 
-func (r Rules) alphaClass(claim *corev1.PersistentVolumeClaim) (*storagev1.StorageClass, classSource) {
-	if class := r.Cluster.Classes.Get("",
-		strings.ToLower(strings.TrimSpace(claim.Annotations[annAlphaClass]))); class != nil {
+func (r Rules) resolveAlphaClass(claim *corev1.PersistentVolumeClaim) (*storagev1.StorageClass, classSource) {
+	name := strings.ToLower(strings.TrimSpace(claim.Annotations[annAlphaClass]))
+	if class := r.Cluster.Classes.Get("", name); class != nil {
 		return class, byAlpha
 	}
 	if class := r.Cluster.DefaultClass(); class != nil {
 		return class, alphaDefault
 	}
-	if classes := slices.DeleteFunc(r.Cluster.Classes.List(),
-		func(class *storagev1.StorageClass) bool { return !r.ofOurCloud(class) }); len(classes) == 1 {
+	isForeign := func(class *storagev1.StorageClass) bool { return !r.isOfOurCloud(class) }
+	if classes := slices.DeleteFunc(r.Cluster.Classes.List(), isForeign); len(classes) == 1 {
 		return classes[0], alphaOnly
 	}
 	return nil, noneFound
 }
 
-func (r Rules) ofOurCloud(class *storagev1.StorageClass) bool {
+func (r Rules) isOfOurCloud(class *storagev1.StorageClass) bool {
 	driver := r.Settings.Cloud.Driver()
 	return driver != "" && volume.DriverOf(class.Provisioner) == driver
 }
 
-// authorSetClass tells a default class that was asked for from one that was filled in: managedFields are recorded
-// before admission.
+// authorSetClass reports whether the client set spec.storageClassName, as opposed to admission filling in the default.
+// managedFields show this, because they are recorded before admission.
 func authorSetClass(claim *corev1.PersistentVolumeClaim) bool {
 	return slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		var fields struct {

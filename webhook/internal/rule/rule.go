@@ -1,5 +1,5 @@
-// Package rule decides what to say of a new claim, pod, volume or class, and what to write on it. It reads only a
-// state.Cluster.
+// Package rule decides whether to refuse or warn about a new claim, pod, PV or StorageClass, and how to mutate it. It
+// reads only a cache.Cluster.
 package rule
 
 import (
@@ -13,10 +13,10 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-// maxFindings is as many refusals, and as many warnings, as anybody reads.
+// maxFindings limits the refusals, and separately the warnings, for one object. Nobody would read more.
 const maxFindings = 8
 
-// Rules are the rules in one cluster.
+// Rules validates and mutates objects for one cluster.
 type Rules struct {
 	Cluster  *cache.Cluster
 	Settings *config.Run
@@ -24,29 +24,29 @@ type Rules struct {
 	Scheduler func() string
 }
 
-// Verdict is what there is to say of an object.
+// Verdict is the result of validating an object.
 type Verdict struct {
-	// Refusals say why it can never work, and Warnings why it may not.
+	// Refusals say why the object can never work. Warnings say why it may not work.
 	Refusals, Warnings []string
-	// Proof is what must be read live before the verdict is believed.
+	// Proof lists the objects that must be read live before the verdict is trusted.
 	Proof []cache.Ref
 }
 
-// Change is what to write on an object.
+// Change is the mutation to apply to an object.
 type Change struct {
-	// Annotations has "" for one that must not be there, as on a copy of an older object.
+	// Annotations are set on the object. The value "" removes an annotation, such as one copied from an older object.
 	Annotations map[string]string
-	// Class and Scheduler are set only where they change.
+	// Class and Scheduler are the new storageClassName and schedulerName, or "" for no change.
 	Class, Scheduler string
-	// ClaimRef, if set, replaces a PV's.
+	// ClaimRef, if set, replaces a PV's claimRef.
 	ClaimRef *corev1.ObjectReference
-	// Proof is what should be read live before the change is made.
+	// Proof lists the objects that should be read live before the change is made.
 	Proof []cache.Ref
-	// NeedsProof drops the change if Proof cannot be read.
+	// NeedsProof means that the change is dropped if the objects in Proof cannot be read.
 	NeedsProof bool
 }
 
-// Validate judges an object that is about to be created.
+// Validate checks an object that is about to be created.
 func (r Rules) Validate(object cache.Object) Verdict {
 	var v Verdict
 	switch o := object.(type) {
@@ -62,7 +62,7 @@ func (r Rules) Validate(object cache.Object) Verdict {
 	return v
 }
 
-// Mutate says what to write on an object that is about to be created.
+// Mutate returns the change to apply to an object that is about to be created.
 func (r Rules) Mutate(object cache.Object) Change {
 	switch o := object.(type) {
 	case *corev1.Pod:
@@ -77,14 +77,14 @@ func (r Rules) Mutate(object cache.Object) Change {
 }
 
 func (v *Verdict) refuse(proof []cache.Ref, format string, args ...any) {
-	v.add(&v.Refusals, proof, fmt.Sprintf(format, args...))
+	v.addFinding(&v.Refusals, proof, fmt.Sprintf(format, args...))
 }
 
 func (v *Verdict) warn(proof []cache.Ref, format string, args ...any) {
-	v.add(&v.Warnings, proof, fmt.Sprintf(format, args...))
+	v.addFinding(&v.Warnings, proof, fmt.Sprintf(format, args...))
 }
 
-func (v *Verdict) add(findings *[]string, proof []cache.Ref, message string) {
+func (v *Verdict) addFinding(findings *[]string, proof []cache.Ref, message string) {
 	if len(*findings) < maxFindings && !slices.Contains(*findings, message) {
 		*findings, v.Proof = append(*findings, message), append(v.Proof, proof...)
 	}

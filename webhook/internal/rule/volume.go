@@ -7,7 +7,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// checkVolume never refuses: an administrator may know better, and a restore must go through.
+// checkVolume only warns, because an administrator may have a good reason, and a restore must not be blocked.
 func (r Rules) checkVolume(v *Verdict, pv *corev1.PersistentVolume) {
 	r.checkClaimRef(v, pv)
 	disk := volume.DiskOf(pv)

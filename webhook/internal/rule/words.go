@@ -12,13 +12,14 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 )
 
-// nameOf quotes an object's name, or the stem from which one is still to be generated.
+// nameOf quotes an object's name, or its generateName if it has no name yet.
 func nameOf(object cache.Object) string {
 	return fmt.Sprintf("%q", cmp.Or(object.GetName(), object.GetGenerateName()))
 }
 
-// suggest returns a sentence about the object whose name is nearest to a missing one, or "" if none is a slip away.
-func suggest[T cache.Object](missing string, objects []T) string {
+// suggestName returns a "Did you mean" sentence with the name closest to a missing name. It returns "" if no name is
+// close enough to be a typo.
+func suggestName[T cache.Object](missing string, objects []T) string {
 	missing = strings.ToLower(strings.TrimSpace(missing))
 	if len(missing) > validation.DNS1123SubdomainMaxLength {
 		return ""
@@ -40,7 +41,7 @@ func suggest[T cache.Object](missing string, objects []T) string {
 	return fmt.Sprintf(" Did you mean %q?", nearest)
 }
 
-func join(zones []cloud.Zone) string {
+func joinZones(zones []cloud.Zone) string {
 	names := make([]string, len(zones))
 	for i, zone := range zones {
 		names[i] = string(zone)

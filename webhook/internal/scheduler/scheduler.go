@@ -13,7 +13,7 @@ import (
 	"moorage.dev/moorage/internal/follow"
 )
 
-// Second is the second scheduler. Its Lease bears its name.
+// Second tracks the second scheduler. The scheduler's Lease has the same name as the scheduler.
 type Second struct {
 	name string
 
@@ -22,7 +22,7 @@ type Second struct {
 	renewTime, upUntil time.Time
 }
 
-// New returns a scheduler that is down until its Lease is seen. With no name it never is.
+// New returns a scheduler that counts as down until its Lease is seen. If name is "", it always counts as down.
 func New(name string) *Second { return &Second{name: name} }
 
 // Watch follows the Lease until ctx ends.
@@ -31,7 +31,7 @@ func (s *Second) Watch(ctx context.Context, client toolscache.Getter, namespace 
 		return
 	}
 	target := follow.Target{Client: client, Resource: "leases", Namespace: namespace, Name: s.name}
-	follow.Watch(ctx, target, func(lease *coordinationv1.Lease) { s.observe(lease, time.Now()) })
+	follow.Watch(ctx, target, func(lease *coordinationv1.Lease) { s.recordLease(lease, time.Now()) })
 }
 
 // Available returns the scheduler's name while it is up, and "" otherwise.
@@ -46,7 +46,7 @@ func (s *Second) availableAt(now time.Time) string {
 	return ""
 }
 
-func (s *Second) observe(lease *coordinationv1.Lease, now time.Time) {
+func (s *Second) recordLease(lease *coordinationv1.Lease, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if lease == nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" || lease.Spec.RenewTime == nil {
@@ -57,8 +57,8 @@ func (s *Second) observe(lease *coordinationv1.Lease, now time.Time) {
 	if renewTime.Equal(s.renewTime) {
 		return
 	}
-	// A renewal that was seen to happen counts from now, whatever the clocks say. At first sight only its own time can
-	// tell.
+	// A renewal that this process observed counts from now, so clock skew does not matter. When the Lease is first seen,
+	// only its renewTime says how old it is.
 	if s.renewTime.IsZero() && renewTime.Before(now) {
 		renewed = renewTime
 	}

@@ -34,7 +34,7 @@ func TestAvailable(t *testing.T) {
 	} {
 		second := New("second")
 		for i, version := range c.seen {
-			second.observe(version, at(10*i))
+			second.recordLease(version, at(10*i))
 		}
 		if got := second.availableAt(at(c.now)); (got == "second") != c.up {
 			t.Errorf("%s: available is %q, want up=%t", name, got, c.up)

@@ -1,4 +1,4 @@
-// Package adopt gives a disk that exists in the cloud a PV and a claim.
+// Package adopt implements "moorage adopt", which creates a PV and a claim for an existing cloud disk.
 package adopt
 
 import (
@@ -33,14 +33,14 @@ type Request struct {
 	To            types.NamespacedName
 	Class, FSType string
 	Block         bool
-	// FromClusters are the other clusters that the user says have no PV for the disk.
+	// FromClusters lists other clusters that, according to the user, have no PV for the disk.
 	FromClusters []string
 }
 
 var filesystems = []string{"ext2", "ext3", "ext4", "xfs", "btrfs", "ntfs"}
 
-// Check requires the user to say what is on the disk. The cloud does not tell, and a node formats a disk of raw data
-// that it is asked to mount.
+// Check requires the user to say what is on the disk. The cloud does not know, and a node would format a disk with raw
+// data if it were asked to mount that disk.
 func (r Request) Check() error {
 	switch {
 	case r.Block:
@@ -57,15 +57,15 @@ func (r Request) Check() error {
 	}
 }
 
-// Plan is the two objects, checked against the cloud and the cluster.
+// Plan is the PV and the claim to create, checked against the cloud and the cluster.
 type Plan struct {
 	Volume   *corev1.PersistentVolume
 	Claim    *corev1.PersistentVolumeClaim
 	Warnings []string
 }
 
-// Prepare changes nothing. The Cluster of api may be empty.
-func Prepare(
+// planAdoption builds and checks the Plan, and changes nothing. It fills api.Cluster, which may start empty.
+func planAdoption(
 	ctx context.Context, api *cache.API, provider cloud.Provider, settings *config.Run, r Request,
 ) (Plan, error) {
 	disks, err := provider.Disks(ctx, []cloud.DiskID{r.Disk})
@@ -76,23 +76,26 @@ func Prepare(
 		return Plan{}, fmt.Errorf(
 			"the cloud has no disk %s. Check the ID, and the region, account or project of this shell's credentials", r.Disk)
 	}
-	// After the cloud, so that the intent or the PV of a disk that is being provisioned is seen. The intent comes first,
-	// as it goes last.
-	if err := cmp.Or(api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.ConfigMap, Namespace: settings.Namespace}),
-		api.CatchUp(ctx)); err != nil {
+	// Read the cluster after the cloud, so that a disk that is being provisioned shows up in an intent or a PV. Read the
+	// intents before the PVs, because an intent is deleted only after its PV is created.
+	intents := cache.Ref{Kind: cache.ConfigMap, Namespace: settings.Namespace}
+	intentsErr := api.Read(ctx, cache.Live{}, intents)
+	clusterErr := api.CatchUp(ctx)
+	if err := cmp.Or(intentsErr, clusterErr); err != nil {
 		return Plan{}, err
 	}
 	a := adoption{Request: r, Cluster: api.Cluster, traits: provider.Traits(), settings: settings, disk: disks[0]}
-	plan := Plan{Volume: a.volume()}
+	plan := Plan{Volume: a.buildVolume()}
 	plan.Claim, plan.Warnings = volume.ClaimFor(plan.Volume, r.To.Namespace, r.To.Name), a.warnings(plan.Volume)
 	plan.Claim.APIVersion, plan.Claim.Kind = "v1", "PersistentVolumeClaim"
-	if refusal := cmp.Or(a.whyNotFree(plan.Volume), a.whyNotFor(plan.Volume)); refusal != "" {
+	if refusal := cmp.Or(a.whyDiskIsNotFree(plan.Volume), a.whyClaimCannotBind(plan.Volume)); refusal != "" {
 		return Plan{}, fmt.Errorf("disk %s cannot be adopted: %s. Nothing was changed", r.Disk, refusal)
 	}
 	return plan, nil
 }
 
-// Apply creates whichever of the two does not exist, once the API server has said that it would take both.
+// Apply creates the PV and the claim, unless they exist. It first checks with a dry run that the API server
+// accepts both.
 func (p Plan) Apply(ctx context.Context, c client.Client, dryRun bool) error {
 	for _, obj := range []client.Object{p.Volume.DeepCopy(), p.Claim.DeepCopy()} {
 		if err := client.IgnoreAlreadyExists(c.Create(ctx, obj, client.DryRunAll)); err != nil {
@@ -109,8 +112,9 @@ func (p Plan) Apply(ctx context.Context, c client.Client, dryRun bool) error {
 	}
 	// Another run may have adopted the disk for another claim meanwhile.
 	var stored corev1.PersistentVolume
-	if err := cmp.Or(c.Get(ctx, client.ObjectKeyFromObject(p.Volume), &stored),
-		c.Get(ctx, client.ObjectKeyFromObject(p.Claim), p.Claim)); err != nil {
+	volumeErr := c.Get(ctx, client.ObjectKeyFromObject(p.Volume), &stored)
+	claimErr := c.Get(ctx, client.ObjectKeyFromObject(p.Claim), p.Claim)
+	if err := cmp.Or(volumeErr, claimErr); err != nil {
 		return err
 	}
 	if !sameClaim(&stored, p.Volume) {
@@ -122,13 +126,13 @@ func (p Plan) Apply(ctx context.Context, c client.Client, dryRun bool) error {
 	return nil
 }
 
-// Manifest is a List that kubectl applies.
+// Manifest is a List that can be passed to kubectl apply.
 type Manifest struct {
 	metav1.TypeMeta `json:",inline"`
 	Items           []client.Object `json:"items"`
 }
 
-// Manifest has the two objects.
+// Manifest returns the PV and the claim as a List.
 func (p Plan) Manifest() Manifest {
 	return Manifest{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []client.Object{p.Volume, p.Claim}}
 }
@@ -158,8 +162,8 @@ type adoption struct {
 	disk     cloud.Disk
 }
 
-// volume is named after the disk, so that two adoptions of it cannot both succeed.
-func (a adoption) volume() *corev1.PersistentVolume {
+// buildVolume names the PV after the disk, so that two adoptions of one disk cannot both succeed.
+func (a adoption) buildVolume() *corev1.PersistentVolume {
 	source := &corev1.CSIPersistentVolumeSource{Driver: string(a.traits.Driver), VolumeHandle: string(a.disk.ID)}
 	mode := corev1.PersistentVolumeBlock
 	if !a.Block {
@@ -175,13 +179,15 @@ func (a adoption) volume() *corev1.PersistentVolume {
 			},
 			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-			ClaimRef:                      volume.ClaimRef(a.To.Namespace, a.To.Name, ""), NodeAffinity: a.affinity(),
+			ClaimRef:                      volume.ClaimRef(a.To.Namespace, a.To.Name, ""),
+			NodeAffinity:                  a.buildNodeAffinity(),
 		},
 	}
 }
 
-// affinity leaves out a Cinder zone that no node has the name of, unless --zone-map says what it means.
-func (a adoption) affinity() *corev1.VolumeNodeAffinity {
+// buildNodeAffinity returns the PV's node affinity. It returns nil for a Cinder zone that is not in --zone-map, if no
+// node has a zone of that name or the driver reports no topology.
+func (a adoption) buildNodeAffinity() *corev1.VolumeNodeAffinity {
 	_, mapped := a.settings.ZoneMap[a.disk.Zone]
 	if a.traits.OwnZones && !mapped && (!slices.Contains(a.Zones(), a.disk.Zone) || a.WithoutTopology(a.traits.Driver)) {
 		return nil
@@ -189,12 +195,12 @@ func (a adoption) affinity() *corev1.VolumeNodeAffinity {
 	return a.settings.ZoneMap.Affinity(a.traits, a.disk.Zone, a.Nodes.List())
 }
 
-// whyNotFree says what else has the disk, or is about to.
-func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
-	disk, again := volume.DiskOf(pv), false
+// whyDiskIsNotFree says what else uses the disk or is about to use it. It returns "" if the disk can be adopted.
+func (a adoption) whyDiskIsNotFree(pv *corev1.PersistentVolume) string {
+	disk, alreadyAdopted := volume.DiskOf(pv), false
 	for _, other := range a.VolumesWithID(disk) {
-		again = other.Name == pv.Name && sameClaim(other, pv) && !volume.Released(other)
-		if !again {
+		alreadyAdopted = other.Name == pv.Name && sameClaim(other, pv) && !volume.Released(other)
+		if !alreadyAdopted {
 			return fmt.Sprintf("volume %q names it. If that is Released, see moorage release", other.Name)
 		}
 		if earlier := contentFlag(other); earlier != contentFlag(pv) {
@@ -204,7 +210,7 @@ func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
 		}
 	}
 	switch {
-	case again:
+	case alreadyAdopted:
 		return ""
 	case len(a.disk.Attachments) > 0:
 		return fmt.Sprintf("it is attached to machine %s. Unmount it there, and detach it", a.disk.Attachments[0].Instance)
@@ -217,9 +223,8 @@ func (a adoption) whyNotFree(pv *corev1.PersistentVolume) string {
 		return why
 	}
 	for _, claim := range a.Claims.List() {
-		if claim.Spec.VolumeName == "" &&
-			slices.ContainsFunc(a.traits.NameTags,
-				func(tag string) bool { return strings.HasSuffix(a.disk.Tags[tag], "-"+string(claim.UID)) }) {
+		endsInClaimUID := func(tag string) bool { return strings.HasSuffix(a.disk.Tags[tag], "-"+string(claim.UID)) }
+		if claim.Spec.VolumeName == "" && slices.ContainsFunc(a.traits.NameTags, endsInClaimUID) {
 			return fmt.Sprintf("it is being provisioned for claim %s/%s", claim.Namespace, claim.Name)
 		}
 	}
@@ -262,8 +267,8 @@ func contentFlag(pv *corev1.PersistentVolume) string {
 	return "--fs-type " + pv.Spec.CSI.FSType
 }
 
-// whyNotFor says why the claim could not get the PV.
-func (a adoption) whyNotFor(pv *corev1.PersistentVolume) string {
+// whyClaimCannotBind says why the claim could not bind to the PV, or returns "".
+func (a adoption) whyClaimCannotBind(pv *corev1.PersistentVolume) string {
 	for _, rival := range a.VolumesNaming(a.To.Namespace, a.To.Name) {
 		if rival.Name != pv.Name && rival.Spec.ClaimRef.UID == "" {
 			return fmt.Sprintf("volume %q is reserved for claim %q", rival.Name, a.To)

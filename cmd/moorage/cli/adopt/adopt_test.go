@@ -70,8 +70,9 @@ func TestADiskThatMayBeTakenIsRefused(t *testing.T) {
 				ID: "vol-1", State: cloud.DiskReady, Tags: map[string]string{"kubernetes.io/cluster/prod": "owned"},
 			},
 		}
-		test.change(&a, a.volume())
-		if got := a.whyNotFree(a.volume()); (got == "") != (test.refusal == "") || !strings.Contains(got, test.refusal) {
+		test.change(&a, a.buildVolume())
+		got := a.whyDiskIsNotFree(a.buildVolume())
+		if (got == "") != (test.refusal == "") || !strings.Contains(got, test.refusal) {
 			t.Errorf("%s: got %q, want %q", name, got, test.refusal)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 	"moorage.dev/moorage/internal/terminal"
 )
 
-// Command returns the command.
+// Command returns the "moorage adopt" command.
 func Command() *cobra.Command {
 	var (
 		format  output.Format
@@ -44,8 +44,8 @@ and only prints the two objects.`,
   moorage adopt vol-0123456789abcdef0 --to shop/data --block -o yaml > data.yaml`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			request.Disk, request.Class, request.FSType = cloud.DiskID(path.Base(names.Clean(args[0]))),
-				names.Clean(request.Class), names.Clean(request.FSType)
+			request.Disk = cloud.DiskID(path.Base(names.Clean(args[0])))
+			request.Class, request.FSType = names.Clean(request.Class), names.Clean(request.FSType)
 			if err := request.Check(); err != nil {
 				return err
 			}
@@ -96,12 +96,13 @@ and only prints the two objects.`,
 	return cmd
 }
 
-// prepareAdoption takes the settings of the installed Moorage, if there is one, and the cloud from the form of the ID.
+// prepareAdoption loads the settings, connects to the cloud and returns the Plan. It uses the settings of the installed
+// Moorage, if there is one. The format of the disk ID tells which cloud to use.
 func prepareAdoption(
 	ctx context.Context, api *cache.API, own string, plan *config.Plan, request Request,
 ) (Plan, error) {
-	if err := api.Read(ctx, cache.Live{},
-		cache.Ref{Kind: cache.ConfigMap, Namespace: own, Name: published.ConfigMapName}); err != nil {
+	settingsRef := cache.Ref{Kind: cache.ConfigMap, Namespace: own, Name: published.ConfigMapName}
+	if err := api.Read(ctx, cache.Live{}, settingsRef); err != nil {
 		return Plan{}, err
 	}
 	settings, err := published.Settings(own, api.ConfigMaps.Get(own, published.ConfigMapName))
@@ -119,5 +120,5 @@ func prepareAdoption(
 	if err != nil {
 		return Plan{}, err
 	}
-	return Prepare(ctx, api, provider, settings, request)
+	return planAdoption(ctx, api, provider, settings, request)
 }

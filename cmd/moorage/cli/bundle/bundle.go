@@ -1,4 +1,4 @@
-// Package bundle is moorage bundle. It collects the facts behind a diagnosis, and removes secrets from them.
+// Package bundle implements "moorage bundle". It collects the facts behind a diagnosis, and removes secrets from them.
 package bundle
 
 import (
@@ -16,28 +16,35 @@ import (
 
 func writeBundle(path string, f *facts.Facts, namespace string) error {
 	mask := func(text []byte) []byte { return maskJSON(text, false) }
-	return bundle.Write(path, collect(f, namespace), mask)
+	return bundle.Write(path, collectContent(f, namespace), mask)
 }
 
-func collect(f *facts.Facts, namespace string) bundle.Content {
+func collectContent(f *facts.Facts, namespace string) bundle.Content {
 	c := bundle.Content{
-		Moorage: buildinfo.Version(), Namespace: namespace,
-		Pods: cleaned(f.Pods), Claims: cleaned(f.Claims), Volumes: cleaned(f.Volumes), Nodes: cleaned(f.Nodes),
-		Attachments: cleaned(f.Attachments),
-		Classes:     cleaned(f.Classes), CSINodes: cleaned(f.CSINodes), Drivers: cleaned(f.Drivers),
-		ConfigMaps: slices.DeleteFunc(cleaned(f.ConfigMaps), isForeign),
-		Workloads:  storedWorkloads(listed(&f.Workloads, namespace)), Snapshots: listed(&f.Snapshots, namespace),
-		Events: listed(&f.Events, namespace),
+		Moorage:     buildinfo.Version(),
+		Namespace:   namespace,
+		Pods:        listCleaned(f.Pods),
+		Claims:      listCleaned(f.Claims),
+		Volumes:     listCleaned(f.Volumes),
+		Nodes:       listCleaned(f.Nodes),
+		Attachments: listCleaned(f.Attachments),
+		Classes:     listCleaned(f.Classes),
+		CSINodes:    listCleaned(f.CSINodes),
+		Drivers:     listCleaned(f.Drivers),
+		ConfigMaps:  slices.DeleteFunc(listCleaned(f.ConfigMaps), isForeign),
+		Workloads:   storedWorkloads(listIfReadable(&f.Workloads, namespace)),
+		Snapshots:   listIfReadable(&f.Snapshots, namespace),
+		Events:      listIfReadable(&f.Events, namespace),
 	}
 	if len(c.Snapshots) > 0 && !f.Limited {
-		c.SnapshotClasses = listed(&f.SnapshotClasses, "")
+		c.SnapshotClasses = listIfReadable(&f.SnapshotClasses, "")
 	}
 	if namespace != "" && namespace != metav1.NamespaceDefault && !f.Limited {
-		// The events of volumes and nodes are there.
-		c.Events = append(c.Events, slices.DeleteFunc(f.Events.In(metav1.NamespaceDefault),
-			func(e corev1.Event) bool { return e.InvolvedObject.Namespace != "" })...)
+		// Events about PVs and nodes are stored in the default namespace.
+		isNamespaced := func(e corev1.Event) bool { return e.InvolvedObject.Namespace != "" }
+		c.Events = append(c.Events, slices.DeleteFunc(f.Events.In(metav1.NamespaceDefault), isNamespaced)...)
 	}
-	cleanLists(&c)
+	cleanEventsAndSnapshots(&c)
 
 	keys := []types.NamespacedName{f.LeaderLease()}
 	for _, driver := range f.CloudDrivers() {
@@ -59,14 +66,16 @@ func collect(f *facts.Facts, namespace string) bundle.Content {
 	return c
 }
 
-func listed[T any](lazy *facts.Lazy[T], namespace string) []T {
+// listIfReadable returns nil if the objects could not be read, and an empty slice if there are none.
+func listIfReadable[T any](lazy *facts.Lazy[T], namespace string) []T {
 	if !lazy.Known(namespace) {
 		return nil
 	}
 	return append([]T{}, lazy.In(namespace)...)
 }
 
-// storedWorkloads keeps nil, which says that the workloads could not be read.
+// storedWorkloads converts workloads to the bundle's format. It preserves nil, which means that the
+// workloads could not be read.
 func storedWorkloads(workloads []facts.Workload) []bundle.Workload {
 	if workloads == nil {
 		return nil

@@ -22,7 +22,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// A Cluster has no containers, and so no environment. What is left to take out is where drivers are given credentials.
+// The cache holds no container specs, and so no environment variables. This file removes the remaining fields through
+// which storage drivers can be given credentials.
 
 const removed = "(removed)"
 
@@ -32,14 +33,14 @@ var (
 			`provisioned-by|migrated-to|selected-node|storage-class|storage-provisioner|is-default-class|` +
 			`controller-managed-attach-detach|provisioner-deletion-secret-name)$|` +
 			`csi\.alpha\.kubernetes\.io/node-id$|storage\.alpha\.kubernetes\.io/migrated-plugins$)`)
-	// keptAttribute has those that say where a share is, or that Moorage wrote.
+	// keptAttribute matches the CSI volume attributes that say where a share is, or that Moorage wrote.
 	keptAttribute = regexp.MustCompile(`(?i)^(server|share|subdir|blockattachuntilinitialized)$`)
 )
 
-func cleaned[T cache.Pointer](store *cache.Store[T]) (all []T) {
+func listCleaned[T cache.Pointer](store *cache.Store[T]) (all []T) {
 	for _, shared := range store.List() {
 		obj := shared.DeepCopyObject().(T)
-		clean(obj)
+		cleanObject(obj)
 		all = append(all, obj)
 	}
 	return all
@@ -50,7 +51,7 @@ func cleanMeta(obj metav1.Object) {
 		func(key, _ string) bool { return key != cache.DirectoriesKey && !keptAnnotation.MatchString(key) })
 }
 
-func clean(obj cache.Object) {
+func cleanObject(obj cache.Object) {
 	cleanMeta(obj)
 	switch o := obj.(type) {
 	case *corev1.Pod:
@@ -61,14 +62,14 @@ func clean(obj cache.Object) {
 	case *corev1.PersistentVolumeClaim:
 		holding.Redact(o)
 	case *storagev1.VolumeAttachment:
-		blank(o.Status.AttachmentMetadata)
+		removeValues(o.Status.AttachmentMetadata)
 		if inline := o.Spec.Source.InlineVolumeSpec; inline != nil {
 			cleanVolume(inline)
 		}
 	case *storagev1.StorageClass:
 		o.MountOptions = nil
 		if !class.Serves(o) {
-			blank(o.Parameters)
+			removeValues(o.Parameters)
 		}
 		for key := range o.Parameters {
 			if secretKey.MatchString(key) {
@@ -78,7 +79,7 @@ func clean(obj cache.Object) {
 	}
 }
 
-func blank(values map[string]string) {
+func removeValues(values map[string]string) {
 	for key := range values {
 		values[key] = removed
 	}
@@ -90,21 +91,22 @@ func cleanVolume(spec *corev1.PersistentVolumeSpec) {
 		maps.DeleteFunc(spec.CSI.VolumeAttributes, func(key, _ string) bool { return !keptAttribute.MatchString(key) })
 	}
 	if spec.FlexVolume != nil {
-		blank(spec.FlexVolume.Options)
+		removeValues(spec.FlexVolume.Options)
 	}
 }
 
-// cleanPod drops what a container printed as it ended, unless it is a scrub.
+// cleanPod removes termination messages, except those of a scrub pod. It also cleans the pod's inline volumes.
 func cleanPod(pod *corev1.Pod) {
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses,
-		pod.Status.EphemeralContainerStatuses) {
+	statuses := slices.Concat(
+		pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
+	for _, status := range statuses {
 		if ended := status.State.Terminated; ended != nil && pod.Labels[volume.LabelScrub] == "" {
 			ended.Message = ""
 		}
 	}
 	for _, v := range pod.Spec.Volumes {
 		if v.FlexVolume != nil {
-			blank(v.FlexVolume.Options)
+			removeValues(v.FlexVolume.Options)
 		}
 		if v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil {
 			cleanMeta(v.Ephemeral.VolumeClaimTemplate)
@@ -112,24 +114,24 @@ func cleanPod(pod *corev1.Pod) {
 	}
 }
 
+// isForeign reports whether a ConfigMap is not one of the Moorage records that belong in a bundle.
 func isForeign(c *corev1.ConfigMap) bool {
-	return !intent.Is(c) &&
-		!slices.Contains([]string{published.ConfigMapName, drift.ConfigMapName, history.ConfigMapName, pause.ConfigMapName},
-			c.Name)
+	records := []string{published.ConfigMapName, drift.ConfigMapName, history.ConfigMapName, pause.ConfigMapName}
+	return !intent.Is(c) && !slices.Contains(records, c.Name)
 }
 
-// A probe's event has whatever the probe printed.
 var (
 	storageKinds = []string{
 		"Pod", "PersistentVolumeClaim", "PersistentVolume", "VolumeAttachment", "Node", "VolumeSnapshot",
 		"StatefulSet", "Job",
 	}
-	quotesPrograms = regexp.MustCompile(`^(Unhealthy|ProbeWarning|Failed(PostStart|PreStop)Hook)$`)
+	// reasonQuotesOutput matches the reasons of events that quote the output of a container's probe or hook.
+	reasonQuotesOutput = regexp.MustCompile(`^(Unhealthy|ProbeWarning|Failed(PostStart|PreStop)Hook)$`)
 )
 
-func cleanLists(c *bundle.Content) {
+func cleanEventsAndSnapshots(c *bundle.Content) {
 	c.Events = slices.DeleteFunc(c.Events, func(e corev1.Event) bool {
-		return !slices.Contains(storageKinds, e.InvolvedObject.Kind) || quotesPrograms.MatchString(e.Reason)
+		return !slices.Contains(storageKinds, e.InvolvedObject.Kind) || reasonQuotesOutput.MatchString(e.Reason)
 	})
 	for i, e := range c.Events {
 		c.Events[i].ObjectMeta = metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name, ResourceVersion: e.ResourceVersion}

@@ -10,7 +10,7 @@ import (
 	"moorage.dev/moorage/internal/terminal"
 )
 
-// Command returns the command.
+// Command returns the "moorage bundle" command.
 func Command() *cobra.Command {
 	source := query.NewSource()
 	cmd := &cobra.Command{

@@ -5,14 +5,14 @@ import (
 	"strings"
 )
 
-// Error messages quote mount options, command lines, URLs, headers and the bodies of requests. Where the end of a
-// secret is unclear, too much is masked.
+// Error messages can quote mount options, command lines, URLs, headers and request bodies. If it is unclear where a
+// secret ends, this file masks too much rather than too little.
 
 const (
 	// secretName matches the end of a name such as DB_PASSWORD or secretAccessKey.
 	secretName = `(?:pass(?:word|wd|phrase)2?|secret|token|credentials?|signature|authorization|cookie|` +
 		`(?:access|api|account|secret|user|admin|private|shared|encryption|auth)[_-]?key(?:[_-]?id)?)`
-	// shortName is a secret's only as a whole word. The word may follow an escape such as \n.
+	// shortName matches names that indicate a secret only as a whole word. The word may follow an escape such as \n.
 	shortName = `(?:^|[^a-z]|\\[nt])(?:pass|pwd|sig)`
 	equals    = `[ \t]*(?:=|%3d|\\+u003d)[ \t]*`
 	quote     = `(?:\\*["'])`
@@ -20,7 +20,7 @@ const (
 
 var (
 	secretKey = regexp.MustCompile(`(?i)^(?:.*(?:` + secretName + `|` + shortName + `)|--key)$`)
-	// beforeSecret matches all that leads up to a secret: name=, "name": or --name.
+	// beforeSecret matches the text that introduces a secret: name=, "name": or --name.
 	beforeSecret = regexp.MustCompile(`(?i)(?:` + secretName + `|` + shortName + `)(?:` + quote + `?(?:` + equals +
 		`>?|[ \t]*:)[ \t]*)|` +
 		`(?:^|[^a-z]|\\[nt])key` + equals + `|` +
@@ -33,7 +33,7 @@ var (
 	// In "cannot get token: context canceled", what follows the colon is an error and not a value.
 	startOfError = regexp.MustCompile(`(?i)^(?:failed|error|cannot|could|unable|not?|the|invalid|context|rpc|secrets?)\s`)
 
-	// secretForms are known without a name. The first group of each is kept, and so is the second.
+	// secretForms match secrets that can be recognized without a name. The text between the two groups is masked.
 	secretForms = []*regexp.Regexp{
 		regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]+-----).*?(-----END [A-Z0-9 ]+-----|$)`),
 		regexp.MustCompile(`((?:\\*/){2}[^\s/:]*:)\S*(@)`), // The password of a URL, which may have @ and / in it.
@@ -47,7 +47,7 @@ var (
 	}
 )
 
-// maskText removes the secrets from text that has no escapes but its own.
+// maskText removes the secrets from plain text. The caller must already have decoded any surrounding JSON string.
 func maskText(text string) string {
 	for _, form := range secretForms {
 		text = form.ReplaceAllString(text, "${1}"+removed+"${2}")
@@ -71,7 +71,7 @@ func maskText(text string) string {
 	return masked.String() + text[done:]
 }
 
-// findValue returns where the value at the start of a text is, without its quotes.
+// findValue returns the bounds of the value at the start of text, without its quotes.
 func findValue(text string, toEndOfLine bool) (start, end int) {
 	if opening := openingQuote.FindString(text); opening != "" {
 		return len(opening), findClosingQuote(text, opening)
@@ -88,7 +88,8 @@ func findValue(text string, toEndOfLine bool) (start, end int) {
 	}
 }
 
-// findClosingQuote skips a quote that is escaped more deeply than the opening one. A message that was cut off has none.
+// findClosingQuote returns the index of the closing quote, or len(text) if the message was cut off. It skips a quote
+// that is escaped more deeply than the opening quote.
 func findClosingQuote(text, opening string) int {
 	depth, backslashes := len(opening)-1, 0
 	for i := len(opening); i < len(text); i++ {

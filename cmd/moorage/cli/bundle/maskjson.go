@@ -6,16 +6,16 @@ import (
 	"strings"
 )
 
-// maskJSON decodes each string of a valid JSON document, masks it, and encodes it again. No field is left out, no
-// escape hides a secret, and no mask can damage the document.
+// maskJSON decodes each string of a valid JSON document, masks it, and encodes it again. This way every field is
+// covered, no escape hides a secret, and the document stays valid.
 //
-// With byKey, the value of a key such as "password" is masked too. That is wrong for the bundle's own objects, where a
-// label can have such a key and selectors depend on its value.
+// With byKey, the value of a key such as "password" is masked too. Do not use byKey for the bundle's own objects: a
+// label can have such a key, and selectors depend on its value.
 func maskJSON(document []byte, byKey bool) []byte {
 	var (
 		masked   = make([]byte, 0, len(document))
 		previous string
-		// Most strings are keys or labels that come many times.
+		// harmless caches the strings that need no masking. Most strings are keys or labels that repeat many times.
 		harmless = map[string]bool{}
 	)
 	for {

@@ -22,32 +22,35 @@ const (
 	cloudTopic = "cloud"
 	cloudFix   = "Check the credentials, their region or project, and their policy against manifests/iam. " +
 		"These are this shell's: for Moorage's own, run doctor in its pod"
-	// diskWait bounds each of the two waits for the probe's disk.
+	// diskWait is how long the probe waits for its disk to be created, and again for the disk to be deleted.
 	diskWait = 2 * time.Minute
 )
 
-// passing is the back-off for a call that was throttled or got no clear answer: six tries in about 8 s.
-var passing = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Steps: 6}
+// transientBackoff is the back-off for a call that was throttled or got no clear answer: six tries in about 8 s.
+var transientBackoff = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Steps: 6}
 
-func retrying[T any](call func() (T, error)) (answer T, _ error) {
-	mayPass := func(err error) bool {
+func retryTransient[T any](call func() (T, error)) (answer T, _ error) {
+	isTransient := func(err error) bool {
 		return cloud.KindOf(err) == cloud.Throttled || cloud.KindOf(err) == cloud.Unclear
 	}
-	err := retry.OnError(passing, mayPass, func() (err error) {
+	err := retry.OnError(transientBackoff, isTransient, func() (err error) {
 		answer, err = call()
 		return err
 	})
 	return answer, err
 }
 
-// createOnce looks for the disk of an unanswered call first, where no token would prevent a second.
-func createOnce(ctx context.Context, provider cloud.Provider, spec cloud.DiskSpec) (cloud.DiskID, error) {
+// createDiskOnce retries CreateDisk without creating two disks. If the cloud has no idempotency token, it first checks
+// whether the previous call created the disk.
+func createDiskOnce(ctx context.Context, provider cloud.Provider, spec cloud.DiskSpec) (cloud.DiskID, error) {
 	asked := false
-	return retrying(func() (cloud.DiskID, error) {
+	return retryTransient(func() (cloud.DiskID, error) {
 		if asked && !provider.Traits().IdempotentCreate {
-			if found, err := provider.FindDisks(ctx, spec.Name); err != nil {
+			found, err := provider.FindDisks(ctx, spec.Name)
+			if err != nil {
 				return "", err
-			} else if len(found) > 0 {
+			}
+			if len(found) > 0 {
 				return found[0].ID, nil
 			}
 		}
@@ -56,7 +59,7 @@ func createOnce(ctx context.Context, provider cloud.Provider, spec cloud.DiskSpe
 	})
 }
 
-func (v *checker) credentials(ctx context.Context) {
+func (v *checker) checkCredentials(ctx context.Context) {
 	provider, err := providers.Connect(ctx, v.settings)
 	if err != nil {
 		v.Add(cloudTopic, checklist.Failure, cloudFix, "%v", err)
@@ -67,8 +70,10 @@ func (v *checker) credentials(ctx context.Context) {
 	for _, node := range nodes {
 		ids = append(ids, v.instanceOf(node))
 	}
-	machines, machinesErr := retrying(func() ([]cloud.Instance, error) { return provider.Instances(ctx, ids) })
-	disks, disksErr := retrying(func() ([]cloud.Disk, error) { return provider.ClusterDisks(ctx, v.settings.ClusterID) })
+	machines, machinesErr := retryTransient(func() ([]cloud.Instance, error) { return provider.Instances(ctx, ids) })
+	disks, disksErr := retryTransient(func() ([]cloud.Disk, error) {
+		return provider.ClusterDisks(ctx, v.settings.ClusterID)
+	})
 	switch err := errors.Join(machinesErr, disksErr); {
 	case err != nil:
 		v.Add(cloudTopic, checklist.Failure, cloudFix, "%v", err)
@@ -85,7 +90,7 @@ func (v *checker) credentials(ctx context.Context) {
 	for _, disk := range disks {
 		if provider.Driver() == cloud.Cinder && !seen[disk.Zone] {
 			seen[disk.Zone] = true
-			v.reachable(disk.Zone, "disk "+string(disk.ID))
+			v.checkZoneReachable(disk.Zone, "disk "+string(disk.ID))
 		}
 	}
 	switch writes := v.settings.Does(config.Provision) || v.settings.Does(config.Attach); {
@@ -97,8 +102,8 @@ func (v *checker) credentials(ctx context.Context) {
 	}
 }
 
-// probeCloud tries the calls on a disk of its own. It attaches that nowhere: a detach that is refused as "not attached"
-// has passed the policy, which gives both calls together.
+// probeCloud checks the cloud permissions on a temporary disk. It never attaches the disk, and only tries to detach it.
+// If that fails with "not attached", the policy allowed the call, and the policy grants attach and detach together.
 func (v *checker) probeCloud(ctx context.Context, provider cloud.Provider, node *corev1.Node) {
 	if !v.settings.Does(config.Provision) {
 		v.Add(cloudTopic, checklist.Warning, "Watch the first attach",
@@ -108,10 +113,10 @@ func (v *checker) probeCloud(ctx context.Context, provider cloud.Provider, node 
 	token := string(uuid.NewUUID())
 	spec := cloud.DiskSpec{Name: "moorage-doctor-" + token, Token: token, SizeGiB: 1}
 	if provider.Driver() == cloud.EBS {
-		spec.Zone, spec.Type, spec.Tags = volume.NodeZone(node), "gp3",
-			map[string]string{"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": spec.Name}
+		spec.Zone, spec.Type = volume.NodeZone(node), "gp3"
+		spec.Tags = map[string]string{"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": spec.Name}
 	}
-	id, err := createOnce(ctx, provider, spec)
+	id, err := createDiskOnce(ctx, provider, spec)
 	if err != nil {
 		v.Add(cloudTopic, checklist.Failure, cloudFix, "creating the disk %s: %v", spec.Name, err)
 		return
@@ -119,9 +124,10 @@ func (v *checker) probeCloud(ctx context.Context, provider cloud.Provider, node 
 	_ = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, diskWait, true, func(ctx context.Context) (bool, error) {
 		found, _ := provider.Disks(ctx, []cloud.DiskID{id})
 		return len(found) == 1 && found[0].State != cloud.DiskCreating, nil
-	}) // A disk that never gets ready shows in the deletion.
+	}) // If the disk never becomes ready, the deletion below reports that.
 	if v.settings.Does(config.Attach) {
-		if err := provider.Detach(ctx, id, v.instanceOf(node)); cloud.KindOf(err) == cloud.Denied {
+		err := provider.Detach(ctx, id, v.instanceOf(node))
+		if cloud.KindOf(err) == cloud.Denied {
 			v.Add(cloudTopic, checklist.Failure, cloudFix, "%v", err)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-// Command returns the command.
+// Command returns the "moorage doctor" command.
 func Command() *cobra.Command {
 	var (
 		format output.Format
@@ -41,7 +41,7 @@ The exit code is 0 if nothing failed, 2 if something did, and 1 on an error.`,
 				return err
 			}
 			given := options{Config: restConfig, Namespace: found.Namespace, Plan: plan.Apply, Probe: probe}
-			result, err := check(cmd.Context(), given)
+			result, err := checkCluster(cmd.Context(), given)
 			if err != nil {
 				return err
 			}

@@ -1,5 +1,5 @@
-// Package doctor is moorage doctor. It checks whether a cluster is ready for Moorage's settings, before it is installed
-// or after.
+// Package doctor implements "moorage doctor". It checks whether a cluster is ready for Moorage's settings, before or
+// after Moorage is installed.
 package doctor
 
 import (
@@ -29,7 +29,7 @@ type options struct {
 	Config *rest.Config
 	// Namespace is Moorage's own.
 	Namespace string
-	// Plan lays the user's flags over the settings of an installed Moorage, or over the defaults, and checks them.
+	// Plan applies the user's flags to the installed Moorage's settings, or to the defaults, and validates the result.
 	Plan func(*config.Run) error
 	// Probe allows writes: a volume without storage, a dry run of a claim, and a small disk. Each is removed again.
 	Probe bool
@@ -39,17 +39,17 @@ type checker struct {
 	options
 	report
 	api *cache.API
-	// settings are those to check for, and installed those that a Moorage has published, or nil.
+	// settings are the settings to check for. installed are the settings that a running Moorage has published, or nil.
 	settings, installed *config.Run
 	server              *version.Version
-	// deployments are nil if they cannot be listed.
+	// deployments is nil if the Deployments cannot be listed.
 	deployments []appsv1.Deployment
 }
 
-// check returns an error only if it cannot look at all.
-func check(ctx context.Context, given options) (*report, error) {
+// checkCluster runs every check. It returns an error only if the checks cannot run at all.
+func checkCluster(ctx context.Context, given options) (*report, error) {
 	v := &checker{options: given}
-	if err := v.load(ctx); err != nil {
+	if err := v.loadCluster(ctx); err != nil {
 		return nil, err
 	}
 	v.Add("settings", checklist.OK, "", "checking for --mode=%s --duties=%s --cloud=%s",
@@ -58,31 +58,31 @@ func check(ctx context.Context, given options) (*report, error) {
 		v.Add("Kubernetes", checklist.Failure, "Upgrade the cluster", "version %s is older than %s",
 			v.server, oldestKubernetes)
 	}
-	v.stockControllers(ctx)
-	v.storage()
+	v.checkStockControllers(ctx)
+	v.checkStorage()
 	controller := v.findController()
 	if controller != nil {
 		v.Values = controller.values(v.settings.ClusterID)
 	}
 	if v.settings.Cloud != config.NoCloud {
-		v.sidecars(ctx, controller)
-		v.nodePlugins()
-		v.zones()
-		v.credentials(ctx)
+		v.checkSidecars(ctx, controller)
+		v.checkNodePlugins()
+		v.checkZones()
+		v.checkCredentials(ctx)
 	} else if controller != nil {
-		v.sidecarsAreThere(controller)
+		v.checkSidecarsExist(controller)
 	}
-	v.replicas(ctx)
-	v.vacancies(ctx)
+	v.checkReplicas(ctx)
+	v.checkVacantLeases(ctx)
 	if v.installed != nil {
-		v.leader(ctx)
-		v.webhook(ctx)
-		v.schedulerSkew()
+		v.checkLeader(ctx)
+		v.checkWebhook(ctx)
+		v.checkSchedulerSkew()
 	}
 	return &v.report, ctx.Err()
 }
 
-func (v *checker) load(ctx context.Context) error {
+func (v *checker) loadCluster(ctx context.Context) error {
 	server, err := discovery.NewDiscoveryClientForConfig(v.Config)
 	if err != nil {
 		return err
@@ -101,7 +101,8 @@ func (v *checker) load(ctx context.Context) error {
 		return err
 	}
 	var deployments appsv1.DeploymentList
-	if v.read("workloads", v.api.Client.List(ctx, &deployments)) {
+	listed := v.warnOnError("workloads", v.api.Client.List(ctx, &deployments))
+	if listed {
 		v.deployments = append([]appsv1.Deployment{}, deployments.Items...)
 	}
 
@@ -116,18 +117,18 @@ func (v *checker) load(ctx context.Context) error {
 	return v.Plan(v.settings)
 }
 
-// read reports whether a read worked, and otherwise says what goes unchecked.
-func (v *checker) read(topic string, err error) bool {
+// warnOnError adds a "not checked" warning if a request failed. It reports whether the request succeeded.
+func (v *checker) warnOnError(topic string, err error) (succeeded bool) {
 	if err != nil {
 		v.Add(topic, checklist.Warning, "Run this as a user who may read that", "not checked: %v", err)
 	}
 	return err == nil
 }
 
-func (v *checker) holder(ctx context.Context, topic, namespace, name string) (holder string, known bool) {
+func (v *checker) readLeaseHolder(ctx context.Context, topic, namespace, name string) (holder string, known bool) {
 	held := &coordinationv1.Lease{}
-	known = v.read(topic,
-		client.IgnoreNotFound(v.api.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, held)))
+	err := v.api.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, held)
+	known = v.warnOnError(topic, client.IgnoreNotFound(err))
 	return lease.Holder(held, time.Now()), known
 }
 

@@ -17,7 +17,7 @@ import (
 
 const provisionerName, attacherName = "csi-provisioner", "csi-attacher"
 
-// stockDeployment runs a stock driver's controller, in the container main.
+// stockDeployment is the Deployment of a stock CSI driver's controller. main is the driver's container.
 type stockDeployment struct {
 	*appsv1.Deployment
 	cloud config.Cloud
@@ -28,8 +28,8 @@ func (d *stockDeployment) sidecar(name string) (corev1.Container, bool) {
 	return containerOf(d.Deployment, name, name)
 }
 
-// textOf returns a flag's value or its default, or nil if that comes from a Secret or a ConfigMap.
-func textOf(container corev1.Container, name, byDefault string) *string {
+// flagOrDefault returns a flag's value or its default. It returns nil if the value comes from a Secret or a ConfigMap.
+func flagOrDefault(container corev1.Container, name, byDefault string) *string {
 	switch value, given := flagOf(container, name); {
 	case !given:
 		return &byDefault
@@ -47,7 +47,7 @@ func isOn(container corev1.Container, name string) bool {
 }
 
 func (d *stockDeployment) clusterID() *string {
-	return textOf(d.main, plugins[d.cloud].clusterFlag, "")
+	return flagOrDefault(d.main, plugins[d.cloud].clusterFlag, "")
 }
 
 func (d *stockDeployment) extraTags() []string {
@@ -56,25 +56,26 @@ func (d *stockDeployment) extraTags() []string {
 	return config.SplitTags(cmp.Or(tags, older))
 }
 
-// leaseNamespace is nil for a sidecar that has been removed.
+// leaseNamespace returns the namespace of a sidecar's Lease. It returns nil if the sidecar has been removed, or if the
+// namespace comes from a Secret or a ConfigMap.
 func (d *stockDeployment) leaseNamespace(name string) *string {
 	container, present := d.sidecar(name)
 	if !present {
 		return nil
 	}
-	namespace := textOf(container, "leader-election-namespace", "")
+	namespace := flagOrDefault(container, "leader-election-namespace", "")
 	if namespace != nil && *namespace == "" {
 		return &d.Namespace
 	}
 	return namespace
 }
 
-// values returns those that make Moorage ask for the same disks, and keep the sidecars out. OwnID is Moorage's cluster
-// ID.
+// values returns the chart values with which Moorage requests the same disks as the stock controller, and holds the
+// same Leases as its sidecars. ownID is Moorage's cluster ID.
 func (d *stockDeployment) values(ownID string) *ChartValues {
 	values := &ChartValues{Cloud: string(d.cloud), ExtraTags: map[string]string{}}
 	if id := d.clusterID(); id != nil {
-		values.ClusterID = cmp.Or(*id, ownID, "kubernetes") // Moorage needs one in any case.
+		values.ClusterID = cmp.Or(*id, ownID, "kubernetes") // Moorage always needs a cluster ID.
 		if d.cloud == config.AWS {
 			values.TagClusterID = new(*id != "")
 		}
@@ -89,8 +90,8 @@ func (d *stockDeployment) values(ownID string) *ChartValues {
 	}
 	if provisioner, present := d.sidecar(provisionerName); present {
 		values.ExtraCreateMetadata = new(isOn(provisioner, "extra-create-metadata"))
-		values.DefaultFSType = textOf(provisioner, "default-fstype", "")
-		values.VolumeNamePrefix = textOf(provisioner, "volume-name-prefix", "pvc")
+		values.DefaultFSType = flagOrDefault(provisioner, "default-fstype", "")
+		values.VolumeNamePrefix = flagOrDefault(provisioner, "volume-name-prefix", "pvc")
 	}
 	values.SidecarLeaseNamespace = d.leaseNamespace(provisionerName)
 	if own := d.leaseNamespace(attacherName); own != nil && *own != ptr.Deref(values.SidecarLeaseNamespace, "") {
@@ -110,24 +111,24 @@ func envOf(container corev1.Container, name string) (value string) {
 
 const flagsTopic = "driver flags"
 
-// compareFlags compares all that a disk's request depends on. With another request, a hand-over in mid-creation makes
-// two disks.
+// compareFlags compares every setting that affects the request to create a disk. If the requests differ, handing the
+// duty over while a disk is being created results in two disks.
 func (v *checker) compareFlags(d *stockDeployment) {
 	before, stock, own := len(v.Items), v.Values, v.settings.Provision
 	if d.clusterID() == nil {
 		v.Add(flagsTopic, checklist.Warning, "See that --cluster-id is the same",
 			"the stock driver takes --%s from a Secret or a ConfigMap", plugins[d.cloud].clusterFlag)
 	} else {
-		compare(v, "cluster-id", &stock.ClusterID, v.settings.ClusterID)
+		compareFlag(v, "cluster-id", &stock.ClusterID, v.settings.ClusterID)
 	}
 	if v.settings.Does(config.Provision) {
-		compare(v, "tag-cluster-id", stock.TagClusterID, own.TagClusterID)
-		compare(v, "extra-tags", new(tagList(d.extraTags())), tagList(own.TagEntries))
-		compare(v, "warn-on-invalid-tag", stock.WarnOnInvalidTag, own.WarnOnInvalidTag)
-		compare(v, "extra-create-metadata", stock.ExtraCreateMetadata, own.ExtraCreateMetadata)
-		compare(v, "default-fstype", stock.DefaultFSType, own.DefaultFSType)
-		compare(v, "volume-name-prefix", stock.VolumeNamePrefix, own.VolumeNamePrefix)
-		v.unmatchedFlags(d)
+		compareFlag(v, "tag-cluster-id", stock.TagClusterID, own.TagClusterID)
+		compareFlag(v, "extra-tags", new(tagList(d.extraTags())), tagList(own.TagEntries))
+		compareFlag(v, "warn-on-invalid-tag", stock.WarnOnInvalidTag, own.WarnOnInvalidTag)
+		compareFlag(v, "extra-create-metadata", stock.ExtraCreateMetadata, own.ExtraCreateMetadata)
+		compareFlag(v, "default-fstype", stock.DefaultFSType, own.DefaultFSType)
+		compareFlag(v, "volume-name-prefix", stock.VolumeNamePrefix, own.VolumeNamePrefix)
+		v.checkUnmatchedFlags(d)
 	}
 	if len(v.Items) == before {
 		v.Add(flagsTopic, checklist.OK, "", "Moorage's tags agree with the stock driver's")
@@ -136,8 +137,8 @@ func (v *checker) compareFlags(d *stockDeployment) {
 	v.compareLease(config.Attach, attacherName, "attacher-lease-namespace", d)
 }
 
-// compare takes nil for a setting that the stock controller does not tell.
-func compare[T comparable](v *checker, flag string, stock *T, own T) {
+// compareFlag reports a setting that differs from the stock controller's. stock is nil if its value is unknown.
+func compareFlag[T comparable](v *checker, flag string, stock *T, own T) {
 	level := checklist.Warning
 	if v.settings.Does(config.Provision) {
 		level = checklist.Failure
@@ -166,8 +167,8 @@ func (v *checker) compareLease(duty config.Duty, sidecar, flag string, d *stockD
 	}
 }
 
-// unmatchedFlags names those for which Moorage has no setting.
-func (v *checker) unmatchedFlags(d *stockDeployment) {
+// checkUnmatchedFlags warns about the stock controller's flags for which Moorage has no equivalent.
+func (v *checker) checkUnmatchedFlags(d *stockDeployment) {
 	const fix = "Leave the duty provision to stock, unless you can do without that"
 	provisioner, _ := d.sidecar(provisionerName)
 	if length, given := flagOf(provisioner, "volume-name-uuid-length"); given && length != "-1" {

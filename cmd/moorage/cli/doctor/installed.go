@@ -20,8 +20,9 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-func (v *checker) leader(ctx context.Context) {
-	switch holder, known := v.holder(ctx, "Moorage", v.Namespace, config.LeaderLease); {
+func (v *checker) checkLeader(ctx context.Context) {
+	holder, known := v.readLeaseHolder(ctx, "Moorage", v.Namespace, config.LeaderLease)
+	switch {
 	case !known || !v.installed.LeaderElect:
 	case holder == "":
 		v.Add("Moorage", checklist.Failure, "kubectl -n "+v.Namespace+" get pods", "no replica holds its Lease")
@@ -30,17 +31,23 @@ func (v *checker) leader(ctx context.Context) {
 	}
 }
 
-// replicas looks at the chart's Deployments. One that has never started has published no settings either.
-func (v *checker) replicas(ctx context.Context) {
+// checkReplicas reports each of the chart's Deployments that has no ready replica. It runs even if no settings are
+// published, because a Moorage that has never started has published none.
+func (v *checker) checkReplicas(ctx context.Context) {
 	for _, d := range v.deployments {
 		if d.Namespace != v.Namespace || d.Labels["app.kubernetes.io/name"] != "moorage" || d.Status.ReadyReplicas > 0 {
 			continue
 		}
 		var pods corev1.PodList
 		selector, err := metav1.LabelSelectorAsSelector(d.Spec.Selector)
-		if v.read("Moorage", err) &&
-			v.read("Moorage", v.api.Client.List(ctx, &pods, client.InNamespace(d.Namespace),
-				client.MatchingLabelsSelector{Selector: selector})) {
+		parsed := v.warnOnError("Moorage", err)
+		if !parsed {
+			continue
+		}
+		err = v.api.Client.List(ctx, &pods,
+			client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: selector})
+		listed := v.warnOnError("Moorage", err)
+		if listed {
 			v.Add("Moorage", checklist.Failure, "Mend that in the chart's values, or in the namespace",
 				"no replica of Deployment %s is ready: %s", d.Name, whyNotReady(&d, pods.Items))
 		}
@@ -72,7 +79,7 @@ func whyNotReady(d *appsv1.Deployment, pods []corev1.Pod) string {
 	return fmt.Sprintf("it has %d pods, and none has started", len(pods))
 }
 
-func (v *checker) webhook(ctx context.Context) {
+func (v *checker) checkWebhook(ctx context.Context) {
 	const topic = "webhook"
 	fix := "See Moorage's log. The usual cause is a firewall between the control plane and port 9443 of its pods"
 	var registered admissionv1.MutatingWebhookConfiguration
@@ -81,7 +88,8 @@ func (v *checker) webhook(ctx context.Context) {
 		v.Add(topic, checklist.Warning, "Run the component webhook, if you want it", "it is not registered")
 		return
 	}
-	if !v.read(topic, err) {
+	found := v.warnOnError(topic, err)
+	if !found {
 		return
 	}
 	if !v.Probe {
@@ -98,7 +106,8 @@ func (v *checker) webhook(ctx context.Context) {
 			},
 		},
 	}
-	if !v.read(topic, v.api.Client.Create(ctx, claim, client.DryRunAll)) {
+	admitted := v.warnOnError(topic, v.api.Client.Create(ctx, claim, client.DryRunAll))
+	if !admitted {
 		return
 	}
 	for key := range claim.Annotations {
@@ -110,9 +119,9 @@ func (v *checker) webhook(ctx context.Context) {
 	v.Add(topic, checklist.Failure, fix, "a claim in namespace %q was admitted without it", claim.Namespace)
 }
 
-// schedulerSkew holds the second scheduler to Kubernetes' rule: never newer than the API server, and one minor older at
-// most.
-func (v *checker) schedulerSkew() {
+// checkSchedulerSkew applies Kubernetes' version skew policy to the second scheduler. The scheduler must not be newer
+// than the API server, and may be at most one minor version older.
+func (v *checker) checkSchedulerSkew() {
 	const topic = "second scheduler"
 	for i := range v.deployments {
 		d := &v.deployments[i]

@@ -17,7 +17,7 @@ import (
 	"moorage.dev/moorage/internal/lease"
 )
 
-// plugin is how a cloud's stock controller is recognised, and the flag that has the cluster's name.
+// plugin has the names that identify a cloud's stock controller, and the flag that holds the cluster's name.
 type plugin struct{ container, image, openShiftName, clusterFlag string }
 
 var plugins = map[config.Cloud]plugin{
@@ -25,8 +25,8 @@ var plugins = map[config.Cloud]plugin{
 	config.OpenStack: {"cinder-csi-plugin", "cinder-csi-plugin", "cinder", "cluster"},
 }
 
-// findContainer returns the driver's container in a Deployment. OpenShift calls that csi-driver for every driver, and
-// names its images by digest alone, so there the Deployment's name or the driver's flag tells which one it is.
+// findContainer returns the driver's container in a Deployment. OpenShift names the container csi-driver for every
+// driver, and refers to images only by digest. There, the Deployment's name or the cluster flag identifies the driver.
 func (p plugin) findContainer(d *appsv1.Deployment) (corev1.Container, bool) {
 	for _, c := range d.Spec.Template.Spec.Containers {
 		_, hasFlag := flagOf(c, p.clusterFlag)
@@ -47,8 +47,8 @@ func containerOf(d *appsv1.Deployment, name, image string) (corev1.Container, bo
 	return corev1.Container{}, false
 }
 
-// findController returns the stock controller of Moorage's cloud, or with no cloud that of any. It is nil if there is
-// none.
+// findController returns the stock controller of Moorage's cloud, or of any cloud if Moorage has none. It returns nil
+// if there is no such controller.
 func (v *checker) findController() *stockDeployment {
 	for _, name := range []config.Cloud{config.AWS, config.OpenStack} {
 		for i := range v.deployments {
@@ -61,7 +61,7 @@ func (v *checker) findController() *stockDeployment {
 	return nil
 }
 
-func (v *checker) sidecars(ctx context.Context, controller *stockDeployment) {
+func (v *checker) checkSidecars(ctx context.Context, controller *stockDeployment) {
 	switch {
 	case controller != nil:
 		v.compareFlags(controller)
@@ -70,11 +70,11 @@ func (v *checker) sidecars(ctx context.Context, controller *stockDeployment) {
 			"no Deployment runs the controller of %s. "+
 				"Expansion and snapshots need it, and so does any duty that Moorage does not take", v.settings.Cloud.Driver())
 	}
-	v.sidecar(ctx, controller, config.Provision, provisionerName)
-	v.sidecar(ctx, controller, config.Attach, attacherName)
+	v.checkSidecar(ctx, controller, config.Provision, provisionerName)
+	v.checkSidecar(ctx, controller, config.Attach, attacherName)
 }
 
-func (v *checker) sidecar(ctx context.Context, controller *stockDeployment, duty config.Duty, name string) {
+func (v *checker) checkSidecar(ctx context.Context, controller *stockDeployment, duty config.Duty, name string) {
 	const topic = "sidecars"
 	var (
 		container corev1.Container
@@ -87,7 +87,7 @@ func (v *checker) sidecar(ctx context.Context, controller *stockDeployment, duty
 			" --patch-file manifests/patches/remove-" + name + ".yaml"
 	}
 	held := v.settings.SidecarLease(duty, v.settings.Cloud.Driver())
-	holder, _ := v.holder(ctx, topic, held.Namespace, held.Name)
+	holder, _ := v.readLeaseHolder(ctx, topic, held.Namespace, held.Name)
 	rival, known := v.findRival(ctx, held)
 	ours := strings.HasPrefix(holder, lease.IdentityPrefix)
 
@@ -116,17 +116,20 @@ func (v *checker) sidecar(ctx context.Context, controller *stockDeployment, duty
 	}
 }
 
-// findRival returns a live Lease of that name in another namespace, or nil.
+// findRival returns a held Lease that has the same name as own but is in another namespace, or nil.
 func (v *checker) findRival(ctx context.Context, own types.NamespacedName) (rival *coordinationv1.Lease, known bool) {
 	if v.settings.IgnoreOtherSidecarLeases {
 		return nil, true
 	}
 	all, err := lease.ListNamed(ctx, v.api.Client, own.Name)
-	return lease.FindRival(own, all, time.Now()), v.read("sidecars", err)
+	rival = lease.FindRival(own, all, time.Now())
+	known = v.warnOnError("sidecars", err)
+	return rival, known
 }
 
-// sidecarsAreThere is for a Moorage with no cloud, as after a rollback to before the hand-over.
-func (v *checker) sidecarsAreThere(controller *stockDeployment) {
+// checkSidecarsExist checks that both stock sidecars run when Moorage has no cloud. They can be missing after Moorage
+// is rolled back to the settings that it had before it took over their duties.
+func (v *checker) checkSidecarsExist(controller *stockDeployment) {
 	for _, duty := range []config.Duty{config.Provision, config.Attach} {
 		name := map[config.Duty]string{config.Provision: provisionerName, config.Attach: attacherName}[duty]
 		if _, present := controller.sidecar(name); !present {
@@ -136,8 +139,8 @@ func (v *checker) sidecarsAreThere(controller *stockDeployment) {
 	}
 }
 
-// vacancies finds a sidecar's Lease that was once held and is not, for a duty that Moorage is not to have.
-func (v *checker) vacancies(ctx context.Context) {
+// checkVacantLeases reports a sidecar's Lease that exists but has no holder, for a duty that Moorage does not have.
+func (v *checker) checkVacantLeases(ctx context.Context) {
 	for _, traits := range providers.All {
 		for _, duty := range slices.DeleteFunc([]config.Duty{config.Provision, config.Attach}, v.settings.Does) {
 			key, held := v.settings.SidecarLease(duty, traits.Driver), &coordinationv1.Lease{}
@@ -146,7 +149,8 @@ func (v *checker) vacancies(ctx context.Context) {
 			if !vacant {
 				continue
 			}
-			if rival, _ := v.findRival(ctx, key); rival == nil {
+			rival, _ := v.findRival(ctx, key)
+			if rival == nil {
 				v.Add("sidecars", checklist.Failure,
 					"Add "+string(duty)+" to --duties, or start the sidecar. If that runs without leader election, delete this Lease",
 					"nobody holds Lease %s, so nobody has the duty %s", key, duty)

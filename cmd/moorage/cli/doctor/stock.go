@@ -22,10 +22,10 @@ import (
 // probeWait is how long a binder gets to answer the probe.
 const probeWait = 5 * time.Second
 
-// stockController is one of the two that replace mode replaces.
+// stockController is one of the two kube-controller-manager controllers that replace mode replaces.
 type stockController struct {
 	name, alias string
-	// source is on its events.
+	// source is the component name in the controller's events.
 	source string
 }
 
@@ -34,26 +34,27 @@ var (
 	attacher = stockController{string(kcmdetect.AttachDetach), "attachdetach", "attachdetach-controller"}
 )
 
-// evidence is what tells whether a controller is on. How is "" if nothing does.
+// evidence says whether a controller is on, and how that is known. how is "" if there is no evidence.
 type evidence struct {
 	on  bool
 	how string
-	// dated says that it was so within the last hour, and need not be now.
-	dated bool
+	// mayBeStale means that the evidence can be up to an hour old, so the controller may be off by now.
+	mayBeStale bool
 }
 
-func (v *checker) stockControllers(ctx context.Context) {
+func (v *checker) checkStockControllers(ctx context.Context) {
 	const topic = "stock controllers"
 	var pods corev1.PodList
-	v.read(topic, v.api.Client.List(ctx, &pods, client.InNamespace(metav1.NamespaceSystem),
-		client.MatchingLabels{"component": cache.StockManager}))
+	err := v.api.Client.List(ctx, &pods,
+		client.InNamespace(metav1.NamespaceSystem), client.MatchingLabels{"component": cache.StockManager})
+	v.warnOnError(topic, err)
 	for _, c := range []stockController{binder, attacher} {
-		found := c.inFlags(pods.Items)
+		found := c.findEvidenceInFlags(pods.Items)
 		if c == binder && v.Probe && found.how == "" {
 			found = v.probeBinder(ctx)
 		}
 		if found.how == "" {
-			found = v.inEvents(ctx, c)
+			found = v.findEvidenceInEvents(ctx, c)
 		}
 
 		wanted, fix := true, "Turn it on, or use --mode=replace"
@@ -70,7 +71,7 @@ func (v *checker) stockControllers(ctx context.Context) {
 				"nothing tells whether %s is on, and %s mode needs it %s", c.name, v.settings.Mode, word[wanted])
 		case found.on == wanted:
 			v.Add(topic, checklist.OK, "", "%s is %s: %s", c.name, word[found.on], found.how)
-		case found.dated:
+		case found.mayBeStale:
 			v.Add(topic, checklist.Warning, fix, "%s may still be on: %s", c.name, found.how)
 		default:
 			v.Add(topic, checklist.Failure, fix, "%s is %s, and %s mode needs it %s: %s",
@@ -79,8 +80,9 @@ func (v *checker) stockControllers(ctx context.Context) {
 	}
 }
 
-// inFlags reads the static pods of a control plane such as kubeadm's. One that has it on may become the leader.
-func (c stockController) inFlags(pods []corev1.Pod) (found evidence) {
+// findEvidenceInFlags reads the flags of kube-controller-manager's static pods, as kubeadm creates them. The controller
+// counts as on if any pod enables it, because that pod may become the leader.
+func (c stockController) findEvidenceInFlags(pods []corev1.Pod) (found evidence) {
 	for _, pod := range pods {
 		list, given := flagOf(pod.Spec.Containers[0], "controllers")
 		names := strings.Split(list, ",")
@@ -97,22 +99,24 @@ func (c stockController) inFlags(pods []corev1.Pod) (found evidence) {
 	return found
 }
 
-func (v *checker) inEvents(ctx context.Context, c stockController) evidence {
+func (v *checker) findEvidenceInEvents(ctx context.Context, c stockController) evidence {
 	var events corev1.EventList
-	if v.read("stock controllers", v.api.Client.List(ctx, &events, client.MatchingFields{"source": c.source})) &&
-		len(events.Items) > 0 {
-		return evidence{on: true, how: "it has raised events lately", dated: true}
+	err := v.api.Client.List(ctx, &events, client.MatchingFields{"source": c.source})
+	listed := v.warnOnError("stock controllers", err)
+	if listed && len(events.Items) > 0 {
+		return evidence{on: true, how: "it has raised events lately", mayBeStale: true}
 	}
 	return evidence{}
 }
 
 func (v *checker) probeBinder(ctx context.Context) evidence {
 	if own := v.api.Volumes.Get("", volume.ProbeName); own != nil {
-		// Moorage's own binder would answer a probe, and this one says the same.
+		// Moorage's own binder would answer a new probe. Its permanent probe volume gives the same information.
 		return evidence{on: kcmdetect.Answered(own), how: "so says the phase of volume " + own.Name}
 	}
 	probe := volume.NewProbe("moorage-doctor-" + rand.String(8))
-	if !v.read("stock controllers", v.api.Client.Create(ctx, probe)) {
+	created := v.warnOnError("stock controllers", v.api.Client.Create(ctx, probe))
+	if !created {
 		return evidence{}
 	}
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, probeWait, true,

@@ -18,8 +18,8 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// storage finds the classes and volumes that these settings would not serve, or would erase.
-func (v *checker) storage() {
+// checkStorage reports the StorageClasses and PVs that these settings would not serve, or would erase.
+func (v *checker) checkStorage() {
 	const topic = "classes and volumes"
 	before, replace := len(v.Items), v.settings.Mode == config.Replace
 	flag := func(level checklist.Level, fix, what string, names []string) {
@@ -35,8 +35,8 @@ func (v *checker) storage() {
 		}
 		switch parsed, err := v.settings.Classes().Parse(sc); {
 		case err != nil:
-			v.Add(topic, checklist.Failure, "Create the class again without that, or leave the duty provision to stock", "%v",
-				err)
+			v.Add(topic, checklist.Failure, "Create the class again without that, or leave the duty provision to stock",
+				"%v", err)
 		case parsed.Usable() != nil:
 			v.Add(topic, checklist.Warning,
 				"Create the class again, unless its claims have a VolumeAttributesClass that mends that", "%v", parsed.Usable())
@@ -44,7 +44,7 @@ func (v *checker) storage() {
 			v.Add(topic, checklist.Warning, "Create the class again, so that it says what you mean", "%s", parsed.Warning())
 		}
 	}
-	v.unsupported(topic)
+	v.checkUnsupported(topic)
 	flag(checklist.Failure, "Use a CSI driver for them, or --mode=beside",
 		"replace mode provisions no class of an in-tree plugin that has no CSI driver",
 		namesWhere(classes, func(sc *storagev1.StorageClass) bool {
@@ -73,8 +73,8 @@ func (v *checker) storage() {
 	}
 }
 
-// unsupported names what only the stock driver serves, if Moorage is to have the duty that it needs.
-func (v *checker) unsupported(topic string) {
+// checkUnsupported reports the objects that only the stock driver supports, if Moorage has the duty that they need.
+func (v *checker) checkUnsupported(topic string) {
 	traits := providers.Of(v.settings.Cloud.Driver())
 	if traits == nil {
 		return
@@ -101,19 +101,19 @@ func (v *checker) unsupported(topic string) {
 	}
 	for _, sc := range v.api.Classes.List() {
 		parsed, _ := v.settings.Classes().Parse(sc)
-		if i := slices.IndexFunc(parsed.Places(),
-			func(p class.Segments) bool { return traits.UnsupportedNode(p) != "" }); i >= 0 {
+		isUnsupported := func(p class.Segments) bool { return traits.UnsupportedNode(p) != "" }
+		if i := slices.IndexFunc(parsed.Places(), isUnsupported); i >= 0 {
 			note(config.Provision, traits.UnsupportedNode(parsed.Places()[i]), "storageclass/"+sc.Name)
 		}
 	}
-	for _, f := range slices.SortedFunc(maps.Keys(found),
-		func(a, b finding) int { return cmp.Or(cmp.Compare(a.duty, b.duty), cmp.Compare(a.what, b.what)) }) {
+	byDuty := func(a, b finding) int { return cmp.Or(cmp.Compare(a.duty, b.duty), cmp.Compare(a.what, b.what)) }
+	for _, f := range slices.SortedFunc(maps.Keys(found), byDuty) {
 		v.Add(topic, checklist.Failure, "Leave the duty "+string(f.duty)+" to stock", "the duty %s does not serve %s: %s",
 			f.duty, f.what, terminal.Some(found[f]))
 	}
 }
 
-func (v *checker) nodePlugins() {
+func (v *checker) checkNodePlugins() {
 	const topic = "node plugin"
 	driver, nodes := v.settings.Cloud.Driver(), v.api.Nodes.List()
 	if !v.api.NeedsAttach(driver) {
@@ -142,24 +142,24 @@ func (v *checker) instanceOf(node *corev1.Node) cloud.InstanceID {
 	return volume.InstanceOf(node, v.api.CSINodes.Get("", node.Name), v.settings.Cloud.Driver())
 }
 
-// zones looks for a Cinder zone that is named like no node's, which is what the stock driver's ignore-volume-az is for.
-func (v *checker) zones() {
+// checkZones looks for a StorageClass whose Cinder zone matches no node's zone. The stock driver handles that case with
+// ignore-volume-az.
+func (v *checker) checkZones() {
 	if v.settings.Cloud != config.OpenStack {
 		return
 	}
 	for _, sc := range v.api.Classes.List() {
-		if parsed, err := v.settings.Classes().Parse(sc); err == nil && parsed.Driver == cloud.Cinder &&
-			parsed.Availability != "" {
-			v.reachable(parsed.Availability, "class "+sc.Name)
+		parsed, err := v.settings.Classes().Parse(sc)
+		if err == nil && parsed.Driver == cloud.Cinder && parsed.Availability != "" {
+			v.checkZoneReachable(parsed.Availability, "class "+sc.Name)
 		}
 	}
 }
 
-func (v *checker) reachable(zone cloud.Zone, user string) {
+func (v *checker) checkZoneReachable(zone cloud.Zone, user string) {
 	reach := v.settings.ZoneMap.Reach(cloud.Cinder, zone)
-	if reach != nil && !v.api.WithoutTopology(cloud.Cinder) &&
-		!slices.ContainsFunc(v.api.Nodes.List(),
-			func(node *corev1.Node) bool { return slices.Contains(reach, volume.NodeZone(node)) }) {
+	canReach := func(node *corev1.Node) bool { return slices.Contains(reach, volume.NodeZone(node)) }
+	if reach != nil && !v.api.WithoutTopology(cloud.Cinder) && !slices.ContainsFunc(v.api.Nodes.List(), canReach) {
 		v.Add("zones", checklist.Failure,
 			"Set --zone-map="+string(zone)+"=NOVA_ZONE,..., or =* where the stock driver has ignore-volume-az",
 			"%s is in Cinder zone %q, which no node is known to reach", user, zone)

@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/internal/terminal"
 )
 
-// report is the answer of the command.
+// report is the command's output.
 type report struct {
 	checklist.Checklist
 	// Values is set if the stock controller was found.
@@ -30,8 +30,8 @@ func (r *report) Text(style terminal.Style) string {
 	return out.String()
 }
 
-// ChartValues are those of Moorage's chart that match a stock controller. One that the controller does not tell is left
-// out.
+// ChartValues are the values of Moorage's chart that match a stock controller. A value that cannot be read from the
+// controller's Deployment is left out.
 type ChartValues struct {
 	Cloud                  string            `json:"cloud"`
 	ClusterID              string            `json:"clusterID,omitempty"`

@@ -1,4 +1,4 @@
-// Package explain is moorage explain.
+// Package explain implements "moorage explain", which says why an object's volume is stuck and how to fix it.
 package explain
 
 import (
@@ -14,7 +14,7 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
-// Command returns the command.
+// Command returns the "moorage explain" command.
 func Command() *cobra.Command {
 	q := &query.Diagnosis{Source: query.NewSource()}
 	cmd := &cobra.Command{

@@ -8,7 +8,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/query"
 )
 
-// Command returns the command.
+// Command returns the "moorage history" command.
 func Command() *cobra.Command {
 	var format output.Format
 	source := query.NewSource()
@@ -31,7 +31,7 @@ With no name, show all such steps in the cluster.`,
 			if err != nil {
 				return err
 			}
-			timeline, err := Of(known, subjects)
+			timeline, err := buildTimeline(known, subjects)
 			if err != nil {
 				return err
 			}

@@ -1,4 +1,4 @@
-// Package history is moorage history: the record of destructive steps, joined with timestamps and events.
+// Package history implements "moorage history". It joins the record of destructive steps with timestamps and events.
 package history
 
 import (
@@ -20,7 +20,7 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
 
-// Moment is one thing that happened. The JSON names here are permanent.
+// Moment is one entry of a Timeline. Its JSON names must not change.
 type Moment struct {
 	At      time.Time `json:"at"`
 	Object  string    `json:"object,omitempty"`
@@ -30,7 +30,7 @@ type Moment struct {
 	Destructive *history.Entry `json:"destructive,omitempty"`
 }
 
-// Timeline has the oldest first.
+// Timeline is the command's output, sorted with the oldest Moment first.
 type Timeline struct {
 	Moments []Moment `json:"moments"`
 	Notes   []string `json:"notes,omitempty"`
@@ -40,8 +40,9 @@ var kinds = map[diagnosis.Kind]cache.Kind{
 	diagnosis.Claim: cache.Claim, diagnosis.Volume: cache.Volume, diagnosis.Pod: cache.Pod, diagnosis.Node: cache.Node,
 }
 
-// Of tells of some objects, which need not exist any more, or with none of every destructive step.
-func Of(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error) {
+// buildTimeline returns the history of the subjects, which may have been deleted. With no subjects, it returns every
+// destructive step.
+func buildTimeline(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error) {
 	t := Timeline{Moments: []Moment{}}
 	if f.SettingsUnread && len(subjects) == 0 {
 		return t, fmt.Errorf("the record is in ConfigMap %s/%s: %s",
@@ -58,7 +59,7 @@ func Of(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error) {
 	r := related{Facts: f, refs: map[cache.Ref]bool{}}
 	for _, subject := range subjects {
 		if kind, known := kinds[subject.Kind]; known {
-			r.add(cache.Ref{Kind: kind, Namespace: subject.Namespace, Name: subject.Name})
+			r.addObject(cache.Ref{Kind: kind, Namespace: subject.Namespace, Name: subject.Name})
 		} else if subject.Kind == diagnosis.Disk {
 			r.addDisk(subject.Name)
 		} else {
@@ -71,7 +72,7 @@ func Of(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error) {
 			t.Moments = append(t.Moments, Moment{At: entry.At, Reason: entry.Kind, Message: entry.Message, Destructive: &entry})
 		}
 	}
-	t.Moments = slices.Concat([]Moment{}, r.timestamps(), r.events(), t.Moments)
+	t.Moments = slices.Concat([]Moment{}, r.collectTimestamps(), r.collectEvents(), t.Moments)
 	slices.SortStableFunc(t.Moments, func(a, b Moment) int { return a.At.Compare(b.At) })
 	t.Notes = slices.Clone(f.Notes)
 	if len(subjects) > 0 {
@@ -81,14 +82,14 @@ func Of(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error) {
 	return t, nil
 }
 
-// related is the objects on the subjects' chains.
+// related collects the subjects and the pods, claims, PVs, VolumeAttachments and disks that are linked to them.
 type related struct {
 	*facts.Facts
 	refs  map[cache.Ref]bool
 	disks []string
 }
 
-func (r *related) add(ref cache.Ref) {
+func (r *related) addObject(ref cache.Ref) {
 	if r.refs[ref] || ref.Name == "" {
 		return
 	}
@@ -97,12 +98,12 @@ func (r *related) add(ref cache.Ref) {
 	case cache.Pod:
 		if pod := r.Pods.Get(ref.Namespace, ref.Name); pod != nil {
 			for _, name := range volume.ClaimNames(pod) {
-				r.add(cache.Ref{Kind: cache.Claim, Namespace: ref.Namespace, Name: name})
+				r.addObject(cache.Ref{Kind: cache.Claim, Namespace: ref.Namespace, Name: name})
 			}
 		}
 	case cache.Claim:
 		for _, pv := range r.VolumesNaming(ref.Namespace, ref.Name) {
-			r.add(cache.RefOf(pv))
+			r.addObject(cache.RefOf(pv))
 		}
 		for _, pod := range r.PodsNaming(ref.Namespace, ref.Name) {
 			r.refs[cache.RefOf(pod)] = true
@@ -116,7 +117,7 @@ func (r *related) add(ref cache.Ref) {
 
 func (r *related) addVolume(pv *corev1.PersistentVolume) {
 	if ref := pv.Spec.ClaimRef; ref != nil {
-		r.add(cache.Ref{Kind: cache.Claim, Namespace: ref.Namespace, Name: ref.Name})
+		r.addObject(cache.Ref{Kind: cache.Claim, Namespace: ref.Namespace, Name: ref.Name})
 	}
 	if disk := volume.DiskOf(pv); !disk.IsZero() {
 		r.disks = append(r.disks, disk.Canonical().Handle)
@@ -130,17 +131,17 @@ func (r *related) addDisk(id string) {
 	r.disks = append(r.disks, id)
 	for _, pv := range r.Volumes.List() {
 		if strings.EqualFold(volume.DiskOf(pv).Canonical().Handle, id) {
-			r.add(cache.RefOf(pv))
+			r.addObject(cache.RefOf(pv))
 		}
 	}
 }
 
-// addVolumesIn finds the volumes that only the record still ties to a claim or a disk.
+// addVolumesIn adds the PVs whose link to a claim or a disk survives only in the history entries.
 func (r *related) addVolumesIn(entries []history.Entry) {
 	for _, entry := range entries {
 		for _, object := range entry.Objects {
 			if name, isVolume := strings.CutPrefix(object, string(cache.Volume)+" "); isVolume && r.concerns(entry) {
-				r.add(cache.Ref{Kind: cache.Volume, Name: name})
+				r.addObject(cache.Ref{Kind: cache.Volume, Name: name})
 			}
 		}
 	}
@@ -157,9 +158,11 @@ func (r *related) concerns(entry history.Entry) bool {
 	return slices.ContainsFunc(r.disks, func(id string) bool { return slices.Contains(words, id) })
 }
 
-func (r *related) timestamps() []Moment {
-	moments := slices.Concat(lives(r, r.Claims), lives(r, r.Volumes), lives(r, r.Pods), lives(r, r.Attachments),
-		lives(r, r.Nodes))
+func (r *related) collectTimestamps() []Moment {
+	moments := slices.Concat(
+		lifecycleMoments(r, r.Claims), lifecycleMoments(r, r.Volumes), lifecycleMoments(r, r.Pods),
+		lifecycleMoments(r, r.Attachments), lifecycleMoments(r, r.Nodes),
+	)
 	for _, pv := range r.Volumes.List() {
 		if at := pv.Status.LastPhaseTransitionTime; at != nil && r.refs[cache.RefOf(pv)] {
 			moments = append(moments, Moment{At: at.Time, Object: cache.RefOf(pv).String(), Reason: string(pv.Status.Phase)})
@@ -168,7 +171,7 @@ func (r *related) timestamps() []Moment {
 	return moments
 }
 
-func lives[T cache.Pointer](r *related, store *cache.Store[T]) (moments []Moment) {
+func lifecycleMoments[T cache.Pointer](r *related, store *cache.Store[T]) (moments []Moment) {
 	for _, obj := range store.List() {
 		if ref := cache.RefOf(obj); r.refs[ref] {
 			moments = append(moments, Moment{At: obj.GetCreationTimestamp().Time, Object: ref.String(), Reason: "Created"})
@@ -180,8 +183,8 @@ func lives[T cache.Pointer](r *related, store *cache.Store[T]) (moments []Moment
 	return moments
 }
 
-// events go by name, so they include those of an object that is gone.
-func (r *related) events() (moments []Moment) {
+// collectEvents matches events by object name, so it also finds the events of a deleted object.
+func (r *related) collectEvents() (moments []Moment) {
 	namespaces := map[string]bool{}
 	for ref := range r.refs {
 		namespaces[cmp.Or(ref.Namespace, metav1.NamespaceDefault)] = true

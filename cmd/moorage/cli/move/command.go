@@ -1,4 +1,4 @@
-// Package move is moorage move.
+// Package move implements "moorage move", which moves a claim and its data to another zone, class or namespace.
 package move
 
 import (
@@ -13,7 +13,7 @@ import (
 	"moorage.dev/moorage/reconciler/rebind"
 )
 
-// Command returns the command.
+// Command returns the "moorage move" command.
 func Command() *cobra.Command {
 	var (
 		request rebind.Request

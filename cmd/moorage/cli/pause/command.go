@@ -12,7 +12,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-// Command returns the command.
+// Command returns the "moorage pause" command.
 func Command() *cobra.Command {
 	var request Request
 	cluster := connection.New()
@@ -41,7 +41,7 @@ An existing pause is extended if necessary. It is shortened only with --shorten.
 			if err != nil {
 				return err
 			}
-			message, err := begin(cmd.Context(), api.Client, found, request)
+			message, err := beginPause(cmd.Context(), api.Client, found, request)
 			fmt.Fprint(cmd.OutOrStdout(), message)
 			return err
 		},

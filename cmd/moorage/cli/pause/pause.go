@@ -1,4 +1,4 @@
-// Package pause is moorage pause.
+// Package pause implements "moorage pause", which holds back every destructive step.
 package pause
 
 import (
@@ -20,33 +20,33 @@ import (
 	"moorage.dev/moorage/internal/terminal"
 )
 
-// confirmedWithin is how long a leader is given to show that it has seen a pause.
-const confirmedWithin = 5 * time.Second
+// confirmTimeout is how long a leader is given to show that it has seen a pause.
+const confirmTimeout = 5 * time.Second
 
-// Request is what moorage pause is asked for.
+// Request has the command's flags.
 type Request struct {
-	// Lasts is counted from now. With 0, the pause lasts until moorage resume.
+	// Lasts is the length of the pause, counted from now. If it is 0, the pause lasts until moorage resume.
 	Lasts time.Duration
 	// Shorten allows an existing pause to end sooner than it would have.
 	Shorten bool
 	DryRun  bool
 }
 
-// begin holds every destructive step. It returns what to tell the user, also beside an error.
-func begin(ctx context.Context, c client.Client, found locate.Result, request Request) (string, error) {
+// beginPause stores the pause and waits for the leader to confirm it. It returns the message for the user.
+func beginPause(ctx context.Context, c client.Client, found locate.Result, request Request) (string, error) {
 	own := found.Namespace
 	storedSettings, err := configmaps.Get(ctx, c, own, published.ConfigMapName)
 	if err != nil {
 		return "", err
 	}
-	// Nothing may keep a pause from beginning, so settings that cannot be read only cost the list of what goes on.
+	// Unreadable settings must not prevent a pause. They are only used to describe what the pause cannot stop.
 	settings, unread := published.Settings(own, storedSettings)
 	if unread != nil {
 		settings = config.Defaults(own)
 	}
 	var result outcome
 	err = configmaps.RetryRaces(func() (err error) {
-		result, err = store(ctx, c, own, request)
+		result, err = storePause(ctx, c, own, request)
 		return err
 	})
 	switch {
@@ -54,7 +54,7 @@ func begin(ctx context.Context, c client.Client, found locate.Result, request Re
 		return "", fmt.Errorf("cannot store the pause: %w", err)
 	case request.DryRun:
 		return fmt.Sprintf("Without --dry-run, Moorage would hold every destructive step %s.\n%s%s",
-			result.pause.Requested().End(), result.describeKept(), limits(settings)), nil
+			result.pause.Requested().End(), result.describeLongerPause(), describeLimits(settings)), nil
 	}
 	confirmed := awaitLeader(ctx, c, own)
 	if !confirmed && len(found.Rivals) > 0 {
@@ -62,21 +62,21 @@ func begin(ctx context.Context, c client.Client, found locate.Result, request Re
 			"the pause is stored in namespace %q, but no leader has confirmed it, and Moorage may be running in: %s. "+
 				"If it is, run this again with --moorage-namespace", own, terminal.Some(found.Rivals))
 	}
-	said := fmt.Sprintf("Moorage is paused %s. "+
+	message := fmt.Sprintf("Moorage is paused %s. "+
 		"It deletes no disk, starts no scrub, forces no detach, deletes no pod and stops no machine.\n",
-		result.pause.Requested().End()) + result.describeKept()
+		result.pause.Requested().End()) + result.describeLongerPause()
 	if result.pause.AfterRestore() {
-		said += "etcd was restored from a backup, so Moorage erases nothing until moorage resume in any case.\n"
+		message += "etcd was restored from a backup, so Moorage erases nothing until moorage resume in any case.\n"
 	}
 	if !confirmed {
-		said += fmt.Sprintf("Warning: no leader has confirmed this. "+
+		message += fmt.Sprintf("Warning: no leader has confirmed this. "+
 			"If Moorage is down, it finds the pause in namespace %q when it starts.\n", own)
 	}
-	return said + limits(settings), nil
+	return message + describeLimits(settings), nil
 }
 
 func awaitLeader(ctx context.Context, c client.Client, own string) (confirmed bool) {
-	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, confirmedWithin, true,
+	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, confirmTimeout, true,
 		func(ctx context.Context) (bool, error) {
 			stored, err := configmaps.Get(ctx, c, own, pause.ConfigMapName)
 			return stored != nil && stored.Data[pause.HeldKey] != "", err
@@ -86,11 +86,11 @@ func awaitLeader(ctx context.Context, c client.Client, own string) (confirmed bo
 // outcome is the pause that is now in effect.
 type outcome struct {
 	pause pause.Pause
-	// keptLonger says that an existing pause outlasts the one that was asked for, and was left as it is.
+	// keptLonger means that an existing pause ends later than the requested pause, and was left unchanged.
 	keptLonger bool
 }
 
-func (o outcome) describeKept() string {
+func (o outcome) describeLongerPause() string {
 	if !o.keptLonger {
 		return ""
 	}
@@ -99,8 +99,9 @@ func (o outcome) describeKept() string {
 		o.pause.Since.UTC().Format(time.RFC3339))
 }
 
-// store changes the end of a pause that holds, so that there is no moment without it.
-func store(ctx context.Context, c client.Client, own string, request Request) (outcome, error) {
+// storePause creates the pause, or changes the end of an active pause. It updates an active pause in place, so that
+// there is no moment without a pause.
+func storePause(ctx context.Context, c client.Client, own string, request Request) (outcome, error) {
 	now, err := readServerTime(ctx, c, own)
 	if err != nil {
 		return outcome{}, err
@@ -133,7 +134,7 @@ func store(ctx context.Context, c client.Client, own string, request Request) (o
 	return outcome{pause: pause.Of(stored)}, err
 }
 
-// readServerTime returns the API server's time. By a laptop's clock, a pause that still holds could seem to have ended.
+// readServerTime returns the API server's time. By the user's clock, an active pause could seem to have ended.
 func readServerTime(ctx context.Context, c client.Client, own string) (time.Time, error) {
 	probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: own, GenerateName: pause.ConfigMapName + "-"}}
 	err := c.Create(ctx, probe, client.DryRunAll)
@@ -143,15 +144,15 @@ func readServerTime(ctx context.Context, c client.Client, own string) (time.Time
 	return probe.CreationTimestamp.Time, err
 }
 
-// limits says what stock goes on doing.
-func limits(settings *config.Run) string {
-	said := "It cannot stop a stock provisioner from deleting the disk of a Released volume."
+// describeLimits says what the stock controllers continue to do during a pause.
+func describeLimits(settings *config.Run) string {
+	message := "It cannot stop a stock provisioner from deleting the disk of a Released volume."
 	if settings.Does(config.Provision) {
-		said = fmt.Sprintf("It cannot stop another driver's provisioner from deleting a Released volume. "+
+		message = fmt.Sprintf("It cannot stop another driver's provisioner from deleting a Released volume. "+
 			"Those of %s are held.", settings.Cloud.Driver())
 	}
 	if settings.Mode == config.Beside {
-		said += " kube-controller-manager's own recycling and forced detaches go on too."
+		message += " kube-controller-manager's own recycling and forced detaches go on too."
 	}
-	return said + "\n"
+	return message + "\n"
 }

@@ -1,4 +1,4 @@
-// Package purge is moorage purge.
+// Package purge implements "moorage purge", which stops keeping a deleted claim's volume for undelete.
 package purge
 
 import (
@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/reconciler/rebind"
 )
 
-// Command returns the command.
+// Command returns the "moorage purge" command.
 func Command() *cobra.Command {
 	var volume string
 	f := rebinding.New(locate.Manage)

@@ -10,7 +10,7 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
-// Command returns the command.
+// Command returns the "moorage release" command.
 func Command() *cobra.Command {
 	var (
 		request Request
@@ -46,7 +46,7 @@ This is refused while a claim, a pod or a node may still use the volume.`,
 			if err != nil {
 				return err
 			}
-			outcome, err := Run(cmd.Context(), api, request)
+			outcome, err := releaseVolume(cmd.Context(), api, request)
 			if err == nil {
 				fmt.Fprintln(cmd.OutOrStdout(), outcome)
 			}

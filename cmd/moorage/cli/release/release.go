@@ -1,4 +1,5 @@
-// Package release hands a Released, retained volume back with its data.
+// Package release implements "moorage release", which makes a Released PV with policy Retain usable again,
+// with its data.
 package release
 
 import (
@@ -19,7 +20,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Request says which volume goes to whom. With neither To nor ToAny, it goes back to the name of its last claim.
+// Request says which claim gets the PV. If neither To nor ToAny is set, the PV is reserved for its last claim's name.
 type Request struct {
 	Volume string
 	To     types.NamespacedName
@@ -27,8 +28,9 @@ type Request struct {
 	DryRun bool
 }
 
-// Run hands the volume back, and returns what it did, or would do. The Cluster of api may be empty.
-func Run(ctx context.Context, api *cache.API, request Request) (string, error) {
+// releaseVolume changes the PV's claimRef, and returns a message that says what it did or would do. It fills
+// api.Cluster, which may start empty.
+func releaseVolume(ctx context.Context, api *cache.API, request Request) (string, error) {
 	if err := api.CatchUp(ctx); err != nil {
 		return "", err
 	}
@@ -49,7 +51,8 @@ func Run(ctx context.Context, api *cache.API, request Request) (string, error) {
 	}, request)
 	switch {
 	case last.Verb == engine.VerbDone:
-		return last.Why.Message, nil // Even after an error: the reply was lost, and the write was read back.
+		// An error here means only that the reply to the write was lost. A later read showed that the write succeeded.
+		return last.Why.Message, nil
 	case err != nil:
 		return "", err
 	default:
@@ -57,7 +60,7 @@ func Run(ctx context.Context, api *cache.API, request Request) (string, error) {
 	}
 }
 
-// tookEffect allows for a binder that has already gone on from the write.
+// tookEffect reports whether the PV shows the step's write. It allows for a binder having bound the PV since then.
 func tookEffect(step engine.Step, pv *corev1.PersistentVolume) bool {
 	if pv == nil || pv.UID != step.Old.GetUID() {
 		return false
@@ -79,7 +82,7 @@ type snapshot struct {
 	twin *corev1.PersistentVolume
 	// move is an unfinished move whose copy this PV is. Undoing that move would delete a copy that is only reserved.
 	move *moving.Record
-	// claim is the one that To names, if it exists, and rival is another volume that is reserved for that name.
+	// claim is the claim that To names, if it exists. rival is another PV that is reserved for that claim.
 	claim  *corev1.PersistentVolumeClaim
 	rival  *corev1.PersistentVolume
 	unread []cache.Ref
@@ -107,9 +110,10 @@ func gather(c *cache.Cluster, request Request, live cache.Live) snapshot {
 	}
 	s.claim = c.Claims.Get(s.To.Namespace, s.To.Name)
 	others := c.VolumesNaming(s.To.Namespace, s.To.Name)
-	if i := slices.IndexFunc(others, func(pv *corev1.PersistentVolume) bool {
+	isRival := func(pv *corev1.PersistentVolume) bool {
 		return pv.Name != s.Volume && (pv.Spec.ClaimRef.UID == "" || s.claim != nil && pv.Spec.ClaimRef.UID == s.claim.UID)
-	}); i >= 0 {
+	}
+	if i := slices.IndexFunc(others, isRival); i >= 0 {
 		s.rival = others[i]
 	}
 	return s
@@ -126,7 +130,7 @@ func findMoveWithCopy(c *cache.Cluster, copied *corev1.PersistentVolume) *moving
 }
 
 func decide(s snapshot) engine.Step {
-	if refusal := s.refusal(); refusal != "" {
+	if refusal := s.whyRefused(); refusal != "" {
 		return engine.Wait(reason.HandBackRefused.Withf("volume %q %s", s.Volume, refusal))
 	}
 	if len(s.unread) > 0 {
@@ -144,7 +148,8 @@ func decide(s snapshot) engine.Step {
 	}
 	return engine.Patch(s.pv, reason.HandedBack.Withf("volume %q is %s", s.Volume, outcome),
 		func(pv *corev1.PersistentVolume) {
-			// With this annotation, a binder whose claim took another volume would offer the data to anybody.
+			// If this annotation stayed and the claim bound to another PV, a binder would clear the claimRef. Any claim could
+			// then get the data.
 			delete(pv.Annotations, storagehelpers.AnnBoundByController)
 			pv.Spec.ClaimRef = nil
 			if !s.ToAny {
@@ -153,8 +158,8 @@ func decide(s snapshot) engine.Step {
 		})
 }
 
-// refusal completes "the volume ...", or is "".
-func (s snapshot) refusal() string {
+// whyRefused returns the rest of the sentence "the volume ...", or "" if the PV can be released.
+func (s snapshot) whyRefused() string {
 	switch pv := s.pv; {
 	case pv == nil:
 		return "does not exist"
@@ -183,14 +188,14 @@ func (s snapshot) refusal() string {
 		return fmt.Sprintf("has the same disk as volume %q, through which the data can be used or erased. "+
 			"Use %[1]q instead, or set the policy of %[1]q to Retain and then delete that PV", s.twin.Name)
 	}
-	if obstacle := s.obstacle(); obstacle != "" {
+	if obstacle := s.whyClaimCannotBind(); obstacle != "" {
 		return fmt.Sprintf("cannot go to claim %q: %s. Choose another claim with --to", s.To, obstacle)
 	}
 	return ""
 }
 
-// obstacle says why the claim could never bind to the volume, or is "".
-func (s snapshot) obstacle() string {
+// whyClaimCannotBind says why the claim could never bind to the PV, or returns "".
+func (s snapshot) whyClaimCannotBind() string {
 	switch claim := s.claim; {
 	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != s.Volume:
 		return fmt.Sprintf("that claim has volume %q", claim.Spec.VolumeName)

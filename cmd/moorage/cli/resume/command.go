@@ -1,4 +1,4 @@
-// Package resume is moorage resume.
+// Package resume implements "moorage resume", which ends a pause.
 package resume
 
 import (
@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 )
 
-// Command returns the command.
+// Command returns the "moorage resume" command.
 func Command() *cobra.Command {
 	var (
 		format output.Format

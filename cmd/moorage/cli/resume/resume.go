@@ -15,7 +15,7 @@ import (
 	"moorage.dev/moorage/internal/terminal"
 )
 
-// Resumed is the end of a pause, and what follows from it. The JSON names are permanent.
+// Resumed is the command's output: the pause that ended, and the steps that it held. Its JSON names must not change.
 type Resumed struct {
 	// Pause is nil if none was in effect.
 	Pause  *pause.Pause `json:"pause,omitempty"`
@@ -24,7 +24,7 @@ type Resumed struct {
 	Held *pause.Held `json:"held,omitempty"`
 }
 
-// endPause ends the pause.
+// endPause deletes the pause, unless dryRun is set. It returns the pause and the steps that it held.
 func endPause(ctx context.Context, c client.Client, own string, dryRun bool) (Resumed, error) {
 	r := Resumed{DryRun: dryRun}
 	stored, err := configmaps.Get(ctx, c, own, pause.ConfigMapName)
@@ -43,7 +43,8 @@ func endPause(ctx context.Context, c client.Client, own string, dryRun bool) (Re
 	return r, configmaps.RetryRaces(func() error { return removeUnlessChanged(ctx, c, own, stored) })
 }
 
-// removeUnlessChanged ends only the pause that the user is told about. The leader's list in it may have changed.
+// removeUnlessChanged deletes the pause only if it is still the pause that the command reports to the user. A change to
+// the leader's list of held steps does not count.
 func removeUnlessChanged(ctx context.Context, c client.Client, own string, seen *corev1.ConfigMap) error {
 	stored, err := configmaps.Get(ctx, c, own, pause.ConfigMapName)
 	switch {

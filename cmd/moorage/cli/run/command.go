@@ -1,4 +1,4 @@
-// Package run is moorage run.
+// Package run implements "moorage run", which runs the webhook, the extender and the reconciler.
 package run
 
 import (
@@ -30,7 +30,7 @@ import (
 	"moorage.dev/moorage/webhook"
 )
 
-// Command returns the command.
+// Command returns the "moorage run" command.
 func Command() *cobra.Command {
 	settings := &config.Run{}
 	cmd := &cobra.Command{
@@ -44,17 +44,17 @@ func Command() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if problems := settings.Check(); len(problems) > 0 {
-				return wrongFlags(problems)
+				return newFlagsError(problems)
 			}
 			return run(cmd.Context(), settings)
 		},
 	}
 	settings.AddFlags(cmd.Flags())
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return wrongFlags([]error{err}) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return newFlagsError([]error{err}) })
 	return cmd
 }
 
-func wrongFlags(problems []error) error {
+func newFlagsError(problems []error) error {
 	lines := strings.ReplaceAll(errors.Join(problems...).Error(), "\n", "\n  ")
 	return fmt.Errorf("wrong flags (see moorage run --help):\n  %s", lines)
 }
@@ -75,7 +75,7 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err != nil {
 		return err
 	}
-	// Each write to a volume with policy Recycle draws the same deprecation warning.
+	// Each write to a PV with policy Recycle returns the same deprecation warning, so log each warning only once.
 	restConfig.WarningHandlerWithContext = log.NewKubeAPIWarningLogger(log.KubeAPIWarningLoggerOptions{Deduplicate: true})
 	metrics.Registry.MustRegister(
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
@@ -98,8 +98,12 @@ func run(ctx context.Context, settings *config.Run) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(mgr.Add(api), mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("caches", api.Ready)); err != nil {
+	err = errors.Join(
+		mgr.Add(api),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("caches", api.Ready),
+	)
+	if err != nil {
 		return err
 	}
 	if settings.Runs(config.Reconciler) || settings.Runs(config.Webhook) {
@@ -107,15 +111,15 @@ func run(ctx context.Context, settings *config.Run) error {
 			return err
 		}
 	}
-	if err := setUp(ctx, mgr, api, settings); err != nil {
+	if err := setUpComponents(ctx, mgr, api, settings); err != nil {
 		return err
 	}
-	logger.Info("starting", "version", buildinfo.Version(), "mode", settings.Mode, "duties", settings.Duties, "cloud",
-		settings.Cloud, "components", settings.Components)
+	logger.Info("starting", "version", buildinfo.Version(), "mode", settings.Mode, "duties", settings.Duties,
+		"cloud", settings.Cloud, "components", settings.Components)
 	return mgr.Start(ctx)
 }
 
-func setUp(ctx context.Context, mgr manager.Manager, api *cache.API, settings *config.Run) error {
+func setUpComponents(ctx context.Context, mgr manager.Manager, api *cache.API, settings *config.Run) error {
 	if settings.Runs(config.Webhook) {
 		if err := webhook.Setup(mgr, webhook.Options{Settings: settings, API: api}); err != nil {
 			return err

@@ -1,4 +1,4 @@
-// Package schedulerconfig is moorage scheduler-config.
+// Package schedulerconfig implements "moorage scheduler-config", which prints a kube-scheduler configuration.
 package schedulerconfig
 
 import (
@@ -10,7 +10,7 @@ import (
 	"moorage.dev/moorage/internal/scheduler"
 )
 
-// Command returns the command.
+// Command returns the "moorage scheduler-config" command.
 func Command() *cobra.Command {
 	var options scheduler.Options
 	cmd := &cobra.Command{

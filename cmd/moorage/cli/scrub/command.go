@@ -1,4 +1,4 @@
-// Package scrub is moorage scrub.
+// Package scrub implements "moorage scrub", which erases the contents of a directory.
 package scrub
 
 import (
@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/internal/scrub"
 )
 
-// Command returns the command.
+// Command returns the "moorage scrub" command.
 func Command() *cobra.Command {
 	var skip []string
 	cmd := &cobra.Command{

@@ -1,4 +1,4 @@
-// Package status is moorage status.
+// Package status implements "moorage status", which shows who has each duty and which objects are stuck.
 package status
 
 import (
@@ -12,7 +12,7 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
-// Command returns the command.
+// Command returns the "moorage status" command.
 func Command() *cobra.Command {
 	q := &query.Diagnosis{Source: query.NewSource()}
 	cmd := &cobra.Command{

@@ -1,4 +1,4 @@
-// Package undelete is moorage undelete.
+// Package undelete implements "moorage undelete", which restores a deleted claim or lists those that can be restored.
 package undelete
 
 import (
@@ -19,7 +19,7 @@ type options struct {
 	all, allNamespaces bool
 }
 
-// Command returns the command.
+// Command returns the "moorage undelete" command.
 func Command() *cobra.Command {
 	o := &options{Flags: rebinding.New(locate.Manage)}
 	cmd := &cobra.Command{
@@ -73,7 +73,7 @@ func (o *options) run(cmd *cobra.Command, args []string) error {
 	if o.allNamespaces {
 		namespace = ""
 	}
-	kept, err := listKept(cmd.Context(), o.API, o.Own, namespace)
+	kept, err := listKeptClaims(cmd.Context(), o.API, o.Own, namespace)
 	if err != nil {
 		return err
 	}

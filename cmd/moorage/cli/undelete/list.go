@@ -15,37 +15,36 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
-// keptClaims is the deleted claims that can be brought back, the oldest first. The JSON names are permanent.
+// keptClaims lists the deleted claims that can be restored, the oldest first. Its JSON names must not change.
 type keptClaims struct {
 	At    time.Time   `json:"at"`
 	Items []keptClaim `json:"items"`
 }
 
-// keptClaim is one of them.
+// keptClaim is a deleted claim whose volume Moorage keeps.
 type keptClaim struct {
 	Namespace string            `json:"namespace"`
 	Name      string            `json:"name"`
 	Volume    string            `json:"volume"`
 	Size      resource.Quantity `json:"size"`
 	Deleted   time.Time         `json:"deleted"`
-	// Until is zero once an undelete has begun, as the window then has no end.
+	// Until is when Moorage stops keeping the volume. It is zero once an undelete has begun, as there is then no deadline.
 	Until time.Time `json:"until,omitzero"`
 }
 
-// listKept looks at a namespace, or with "" at all.
-func listKept(ctx context.Context, api *cache.API, own, namespace string) (keptClaims, error) {
+// listKeptClaims lists the deleted claims of a namespace, or of all namespaces if namespace is "".
+func listKeptClaims(ctx context.Context, api *cache.API, own, namespace string) (keptClaims, error) {
 	kept := keptClaims{At: time.Now(), Items: []keptClaim{}}
 	err := api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.Claim, Namespace: own}, cache.Ref{Kind: cache.Volume})
 	for _, d := range holding.List(api.Cluster, own, namespace, "") {
 		spec := d.Holding.Spec
-		kept.Items = append(kept.Items,
-			keptClaim{
-				d.Claim.Namespace, d.Claim.Name, spec.VolumeName, *spec.Resources.Requests.Storage(),
-				d.Holding.CreationTimestamp.Time, d.Until(),
-			})
+		kept.Items = append(kept.Items, keptClaim{
+			d.Claim.Namespace, d.Claim.Name, spec.VolumeName, *spec.Resources.Requests.Storage(),
+			d.Holding.CreationTimestamp.Time, d.Until(),
+		})
 	}
 	for _, pv := range api.Volumes.List() {
-		record, _ := moving.Of(pv) // moorage status reports one that cannot be read.
+		record, _ := moving.Of(pv) // moorage status reports a record that cannot be read.
 		if record == nil || record.Kind != moving.Undelete || namespace != "" && record.From.Claim.Namespace != namespace {
 			continue
 		}

@@ -16,28 +16,31 @@ import (
 	"moorage.dev/moorage/reconciler/undelete"
 )
 
-// deletedClaims takes undelete's finalizer off every claim. The volumes that are kept stay, as only the operator can
-// let data go.
-func (j *job) deletedClaims(ctx context.Context) {
+// removeUndeleteFinalizers removes the undelete finalizer from every claim. It only reports the volumes that are kept
+// for deleted claims, because only the operator may decide to erase their data.
+func (j *job) removeUndeleteFinalizers(ctx context.Context) {
 	var (
 		own     = j.settings.Namespace
 		names   []string
 		failure error
 	)
 	for _, claim := range undelete.Involved(j.api.Cluster, own) {
-		last, err := j.settle(ctx, func(pass engine.Pass) engine.Step {
+		last, err := j.runSteps(ctx, func(pass engine.Pass) engine.Step {
 			return undelete.Withdraw(j.api.Cluster, j.settings, claim, pass, time.Now())
 		})
 		if last.Why.Code == reason.ClaimInUse {
-			j.list.Add("undelete", checklist.Failure, "Stop its pods, and run this again. Its data is then kept", "%s",
-				last.Why.Message)
-		} else if failure = cmp.Or(failure, err); !holding.Is(own, claim) {
+			j.list.Add("undelete", checklist.Failure, "Stop its pods, and run this again. Its data is then kept",
+				"%s", last.Why.Message)
+			continue
+		}
+		failure = cmp.Or(failure, err)
+		if !holding.Is(own, claim) {
 			names = append(names, claim.Namespace+"/"+claim.Name)
 		}
 	}
 	slices.Sort(names)
 	if len(names) > 0 || failure != nil {
-		j.report("undelete", fmt.Sprintf("the finalizer of claims (%s)", terminal.Some(names)), "removed", failure)
+		j.reportResult("undelete", fmt.Sprintf("the finalizer of claims (%s)", terminal.Some(names)), "removed", failure)
 	}
 	for _, d := range holding.List(j.api.Cluster, own, "", "") {
 		j.list.Add("undelete", checklist.Failure,
@@ -46,8 +49,9 @@ func (j *job) deletedClaims(ctx context.Context) {
 	}
 }
 
-// moves names those that are unfinished. Their commands need no Moorage, but they need its namespace.
-func (j *job) moves() {
+// reportUnfinishedMoves reports each unfinished move or undelete. The commands that finish them need Moorage's
+// namespace, but not a running Moorage.
+func (j *job) reportUnfinishedMoves() {
 	for _, pv := range j.api.Volumes.List() {
 		if record, _ := moving.Of(pv); record != nil {
 			j.list.Add("move", checklist.Failure, "Finish it: "+record.Command(), "the %s of claim %q has not finished",

@@ -8,7 +8,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 )
 
-// Command returns the command.
+// Command returns the "moorage uninstall" command.
 func Command() *cobra.Command {
 	var (
 		format output.Format
@@ -35,7 +35,7 @@ A pause, the history and Moorage's other records stay until it exits with 0.`,
 			if err != nil {
 				return err
 			}
-			list, err := Run(cmd.Context(), api, found.Namespace, dryRun)
+			list, err := uninstallMoorage(cmd.Context(), api, found.Namespace, dryRun)
 			if err != nil {
 				return err
 			}

@@ -18,34 +18,39 @@ import (
 	"moorage.dev/moorage/reconciler/fence"
 )
 
-// taints clears failover's taints, which would keep their nodes out of service for good. An operator's stay.
-func (j *job) taints(ctx context.Context) {
-	unmark(ctx, j, "taint", "the out-of-service taint of nodes", j.api.Nodes, func(node *corev1.Node) {
+// removeFailoverTaints removes the taints that failover added, which would otherwise keep their nodes out of service
+// forever. Taints that an operator added stay.
+func (j *job) removeFailoverTaints(ctx context.Context) {
+	patchAll(ctx, j, "taint", "the out-of-service taint of nodes", j.api.Nodes, func(node *corev1.Node) {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, volume.IsFailoverTaint)
 	})
 }
 
-// annotations clears those that would mislead a later Moorage. Stock's keys stay, and so do the user's.
-func (j *job) annotations(ctx context.Context) {
+// removeAnnotations removes the annotations that would mislead a Moorage that is installed later. Annotations of the
+// stock controllers and of users stay.
+func (j *job) removeAnnotations(ctx context.Context) {
 	var slots []string
 	for _, traits := range providers.All {
 		slots = append(slots, volume.AnnSlots(traits.Driver))
 	}
-	unannotate(ctx, j, "nodes", j.api.Nodes, append(slots, fence.AnnIntent)...)
-	unannotate(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
-	unannotate(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince,
+	removeAnnotationKeys(ctx, j, "nodes", j.api.Nodes, append(slots, fence.AnnIntent)...)
+	removeAnnotationKeys(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
+	removeAnnotationKeys(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince,
 		volume.AnnNodeUID, volume.AnnHandle, volume.AnnLostMounts)
 }
 
-func unannotate[T cache.Pointer](ctx context.Context, j *job, kind string, store *cache.Store[T], keys ...string) {
-	unmark(ctx, j, "marks", "what Moorage noted on "+kind, store, func(obj T) {
+func removeAnnotationKeys[T cache.Pointer](
+	ctx context.Context, j *job, kind string, store *cache.Store[T], keys ...string,
+) {
+	patchAll(ctx, j, "marks", "what Moorage noted on "+kind, store, func(obj T) {
 		for _, key := range keys {
 			delete(obj.GetAnnotations(), key)
 		}
 	})
 }
 
-func unmark[T cache.Pointer](ctx context.Context, j *job, topic, what string, store *cache.Store[T], change func(T)) {
+// patchAll applies change to each object in a store of cluster-scoped objects, and reports the objects that it changes.
+func patchAll[T cache.Pointer](ctx context.Context, j *job, topic, what string, store *cache.Store[T], change func(T)) {
 	var (
 		none     T
 		names    []string
@@ -54,21 +59,21 @@ func unmark[T cache.Pointer](ctx context.Context, j *job, topic, what string, st
 	for _, listed := range store.List() {
 		decide := func(engine.Pass) engine.Step {
 			if obj := store.Get("", listed.GetName()); obj != none {
-				if step := engine.Patch(obj, reason.Settled.Withf("removing %s", what),
-					change); !equality.Semantic.DeepEqual(step.Old, step.New) {
+				step := engine.Patch(obj, reason.Settled.Withf("removing %s", what), change)
+				if !equality.Semantic.DeepEqual(step.Old, step.New) {
 					return step
 				}
 			}
 			return engine.Done(reason.Reason{})
 		}
 		if !decide(engine.Pass{}).Ends() {
-			_, err := j.settle(ctx, decide)
+			_, err := j.runSteps(ctx, decide)
 			names, failures = append(names, listed.GetName()), append(failures, err)
 		}
 	}
 	failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
 	if len(names) > 0 {
-		j.report(topic, fmt.Sprintf("%s (%s)", what, terminal.Some(names)), "removed",
+		j.reportResult(topic, fmt.Sprintf("%s (%s)", what, terminal.Some(names)), "removed",
 			errors.Join(failures[:min(len(failures), 1)]...))
 	}
 }

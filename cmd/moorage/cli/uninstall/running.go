@@ -18,15 +18,15 @@ import (
 )
 
 const (
-	// probeKey is added to the settings of a Moorage that holds no Lease. A running one removes any key that is not its
-	// own.
+	// probeKey is added to the settings ConfigMap of a Moorage that runs without a Lease. A running Moorage removes any
+	// key that it did not write, which shows that it is running.
 	probeKey = "uninstall-probe"
-	// probePatience is how long it is given for that.
-	probePatience = 5 * time.Second
+	// probeTimeout is how long a running Moorage is given to remove probeKey.
+	probeTimeout = 5 * time.Second
 )
 
-// requireDown refuses to work against a Moorage that would put everything back, or is halfway through something. Most
-// of what the command removes is cluster-wide, so a Moorage in any namespace counts.
+// requireDown returns an error if Moorage is running, because Moorage would recreate what is removed, or may be in the
+// middle of a step. Most of what the command removes is cluster-wide, so a Moorage in any namespace counts.
 func (j *job) requireDown(ctx context.Context) error {
 	running, err := j.findLeader(ctx)
 	if err == nil && running == "" && !j.dryRun {
@@ -87,7 +87,7 @@ func (j *job) findUnelected(ctx context.Context) (running string, err error) {
 	var probed []*corev1.ConfigMap
 	defer func() {
 		for _, stored := range probed {
-			_ = j.patchProbe(ctx, stored, "null") // A key that stays does no harm.
+			_ = j.patchProbe(ctx, stored, "null") // A leftover probeKey does no harm.
 		}
 	}()
 	for _, stored := range found.Items {
@@ -95,17 +95,18 @@ func (j *job) findUnelected(ctx context.Context) (running string, err error) {
 		if unread != nil || settings.LeaderElect {
 			continue
 		}
-		switch err := j.patchProbe(ctx, &stored, `"is Moorage running?"`); {
+		err := j.patchProbe(ctx, &stored, `"is Moorage running?"`)
+		switch {
 		case err == nil:
 			probed = append(probed, &stored)
-		case stored.Namespace == j.settings.Namespace: // Elsewhere, a tenant can make the write fail.
+		case stored.Namespace == j.settings.Namespace: // In other namespaces, a tenant could make the write fail.
 			return "", err
 		}
 	}
 	if len(probed) == 0 {
 		return "", nil
 	}
-	deadline := time.Now().Add(probePatience)
+	deadline := time.Now().Add(probeTimeout)
 	err = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		for _, stored := range probed {
 			current := &corev1.ConfigMap{}

@@ -1,4 +1,5 @@
-// Package uninstall clears what Moorage has made in a cluster, once Moorage is down. It touches no data and no cloud.
+// Package uninstall implements "moorage uninstall", which removes what Moorage has created in a cluster once Moorage is
+// stopped. It touches no data and no cloud.
 package uninstall
 
 import (
@@ -32,8 +33,8 @@ import (
 	"moorage.dev/moorage/reconciler/recycle"
 )
 
-// scrubPatience is how long a scrub pod is given to stop.
-const scrubPatience = 2 * time.Minute
+// scrubStopTimeout is how long a scrub pod is given to stop.
+const scrubStopTimeout = 2 * time.Minute
 
 type job struct {
 	api      *cache.API
@@ -42,8 +43,9 @@ type job struct {
 	list     checklist.Checklist
 }
 
-// Run clears, or with dryRun lists. The API must hold the ConfigMaps of own, Moorage's namespace.
-func Run(ctx context.Context, api *cache.API, own string, dryRun bool) (*checklist.Checklist, error) {
+// uninstallMoorage removes Moorage's objects, or only lists them if dryRun is set. api must hold the ConfigMaps of own,
+// which is Moorage's namespace.
+func uninstallMoorage(ctx context.Context, api *cache.API, own string, dryRun bool) (*checklist.Checklist, error) {
 	if err := api.CatchUp(ctx); err != nil {
 		return nil, err
 	}
@@ -56,23 +58,23 @@ func Run(ctx context.Context, api *cache.API, own string, dryRun bool) (*checkli
 		return nil, err
 	}
 
-	j.scrubs(ctx)
-	j.intents(ctx)
-	j.deletedClaims(ctx)
-	j.moves()
-	j.taints(ctx)
-	j.routedPods()
-	j.remove(ctx, "MutatingWebhookConfiguration",
-		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
-	j.remove(ctx, "ValidatingWebhookConfiguration",
-		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", config.WebhookConfiguration)})
+	j.stopScrubs(ctx)
+	j.removeIntents(ctx)
+	j.removeUndeleteFinalizers(ctx)
+	j.reportUnfinishedMoves()
+	j.removeFailoverTaints(ctx)
+	j.reportSecondSchedulerPods()
+	j.deleteObject(ctx, "MutatingWebhookConfiguration",
+		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: objectMeta("", config.WebhookConfiguration)})
+	j.deleteObject(ctx, "ValidatingWebhookConfiguration",
+		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: objectMeta("", config.WebhookConfiguration)})
 	if probe := api.Volumes.Get("", volume.ProbeName); probe != nil && volume.IsProbe(probe) {
-		j.remove(ctx, "PersistentVolume", probe.DeepCopy())
+		j.deleteObject(ctx, "PersistentVolume", probe.DeepCopy())
 	}
-	j.remove(ctx, "Secret", &corev1.Secret{ObjectMeta: named(own, config.CertificateSecret)})
-	j.heldVolumes()
-	j.otherClaims()
-	j.records(ctx)
+	j.deleteObject(ctx, "Secret", &corev1.Secret{ObjectMeta: objectMeta(own, config.CertificateSecret)})
+	j.reportHeldVolumes()
+	j.reportOtherClaims()
+	j.removeRecords(ctx)
 	if len(j.list.Items) == 0 {
 		j.list.Add("uninstall", checklist.OK, "", "nothing of Moorage's is left")
 	}
@@ -87,19 +89,19 @@ func Run(ctx context.Context, api *cache.API, own string, dryRun bool) (*checkli
 	return &j.list, nil
 }
 
-// records removes what a restarted Moorage needs to stay safe, and only once nothing else is left. It stops at the
-// first failure, and the pause goes last, so that a run which does not exit with 0 never ends a pause.
-func (j *job) records(ctx context.Context) {
+// removeRecords removes the records that a restarted Moorage needs to stay safe, but only if no earlier step failed. It
+// stops at the first failure and removes the pause last, so a run that does not exit with 0 never ends a pause.
+func (j *job) removeRecords(ctx context.Context) {
 	own := j.settings.Namespace
 	removeConfigMap := func(name string) func() {
-		return func() { j.remove(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: named(own, name)}) }
+		return func() { j.deleteObject(ctx, "ConfigMap", &corev1.ConfigMap{ObjectMeta: objectMeta(own, name)}) }
 	}
 	removeLease := func(name string) func() {
-		return func() { j.remove(ctx, "Lease", &coordinationv1.Lease{ObjectMeta: named(own, name)}) }
+		return func() { j.deleteObject(ctx, "Lease", &coordinationv1.Lease{ObjectMeta: objectMeta(own, name)}) }
 	}
 	for _, step := range []func(){
 		func() { j.checkStillDown(ctx) },
-		func() { j.annotations(ctx) },
+		func() { j.removeAnnotations(ctx) },
 		removeLease(scheduler.SecondName), removeLease(config.LeaderLease),
 		removeConfigMap(drift.ConfigMapName), removeConfigMap(stops.ConfigMapName), removeConfigMap(published.ConfigMapName),
 		removeConfigMap(history.ConfigMapName), removeConfigMap(pause.ConfigMapName),
@@ -113,9 +115,9 @@ func (j *job) records(ctx context.Context) {
 	}
 }
 
-// heldVolumes names the volumes whose erasure a pause holds. Without Moorage, stock's controllers erase them
-// regardless.
-func (j *job) heldVolumes() {
+// reportHeldVolumes reports the PVs that a pause keeps from being erased. Without Moorage, the stock controllers erase
+// them despite the pause.
+func (j *job) reportHeldVolumes() {
 	if !pause.Of(j.api.ConfigMaps.Get(j.settings.Namespace, pause.ConfigMapName)).Holds(time.Now()) {
 		return
 	}
@@ -133,8 +135,9 @@ func (j *job) heldVolumes() {
 	}
 }
 
-// otherClaims names the claims that the guide's next step, deleting the namespace, would delete too.
-func (j *job) otherClaims() {
+// reportOtherClaims reports users' claims in Moorage's namespace. The next step of the uninstall guide is to delete the
+// namespace, which would delete these claims too.
+func (j *job) reportOtherClaims() {
 	var names []string
 	for _, claim := range j.api.ClaimsIn(j.settings.Namespace) {
 		if !holding.Is(j.settings.Namespace, claim) && claim.Labels[volume.LabelScrub] == "" &&
@@ -148,12 +151,13 @@ func (j *job) otherClaims() {
 	}
 }
 
-func named(namespace, name string) metav1.ObjectMeta {
+func objectMeta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name}
 }
 
-// report notes a thing that was cleared, or would be. What says how, as in "removed".
-func (j *job) report(topic, what, how string, err error) {
+// reportResult adds a checklist item for one action. what is the object, and how is a past participle such
+// as "removed".
+func (j *job) reportResult(topic, what, how string, err error) {
 	switch {
 	case err != nil:
 		j.list.Add(topic, checklist.Failure, "Remove the cause, and run this again", "%s was not %s: %v", what, how, err)
@@ -164,7 +168,7 @@ func (j *job) report(topic, what, how string, err error) {
 	}
 }
 
-func (j *job) remove(ctx context.Context, kind string, obj client.Object) {
+func (j *job) deleteObject(ctx context.Context, kind string, obj client.Object) {
 	var options []client.DeleteOption
 	if version := obj.GetResourceVersion(); version != "" {
 		options = append(options, client.Preconditions{ResourceVersion: &version})
@@ -174,12 +178,13 @@ func (j *job) remove(ctx context.Context, kind string, obj client.Object) {
 		err = j.api.Client.Delete(ctx, obj, options...)
 	}
 	if !apierrors.IsNotFound(err) {
-		j.report(kind, strings.TrimPrefix(client.ObjectKeyFromObject(obj).String(), "/"), "removed", err)
+		j.reportResult(kind, strings.TrimPrefix(client.ObjectKeyFromObject(obj).String(), "/"), "removed", err)
 	}
 }
 
-// settle takes a decision to its end, under the reconciler's own guards.
-func (j *job) settle(ctx context.Context, decide func(engine.Pass) engine.Step) (engine.Step, error) {
+// runSteps runs the steps that decide returns until the decision ends, with the same guards as the reconciler. In a dry
+// run it does nothing.
+func (j *job) runSteps(ctx context.Context, decide func(engine.Pass) engine.Step) (engine.Step, error) {
 	if j.dryRun {
 		return engine.Step{Verb: engine.VerbDone}, nil
 	}
@@ -190,8 +195,8 @@ func (j *job) settle(ctx context.Context, decide func(engine.Pass) engine.Step) 
 	}, "")
 }
 
-func (j *job) scrubs(ctx context.Context) {
-	deadline := time.Now().Add(scrubPatience)
+func (j *job) stopScrubs(ctx context.Context) {
+	deadline := time.Now().Add(scrubStopTimeout)
 	for _, name := range recycle.Involved(j.api.Cluster, j.settings) {
 		how := "called off"
 		if pv := j.api.Volumes.Get("", name); pv != nil && volume.ScrubInProgress(pv) {
@@ -200,27 +205,28 @@ func (j *job) scrubs(ctx context.Context) {
 		abandon := func(pass engine.Pass) engine.Step {
 			return recycle.Abandon(j.api.Cluster, j.settings, name, pass, time.Now())
 		}
-		last, err := j.settle(ctx, abandon)
+		last, err := j.runSteps(ctx, abandon)
 		for err == nil && last.Verb == engine.VerbWait && !last.Why.Trouble && time.Now().Before(deadline) {
 			time.Sleep(time.Second)
 			err = j.api.CatchUp(ctx)
 			if err == nil {
-				last, err = j.settle(ctx, abandon)
+				last, err = j.runSteps(ctx, abandon)
 			}
 		}
 		if err == nil && last.Verb == engine.VerbWait {
 			j.list.Add("scrub", checklist.Failure, "Then run this again", "%s", last.Why.Message)
 			continue
 		}
-		j.report("scrub", fmt.Sprintf("the recycling of volume %q", name), how, err)
+		j.reportResult("scrub", fmt.Sprintf("the recycling of volume %q", name), how, err)
 	}
 }
 
-// intents removes only those that answer for no disk. Deleting another would leak one (P7).
-func (j *job) intents(ctx context.Context) {
+// removeIntents removes only the intents that cannot have a disk left. Deleting any other intent could leak
+// a disk (P7).
+func (j *job) removeIntents(ctx context.Context) {
 	for _, stored := range j.api.ConfigMaps.List() {
 		if why, is := provision.Unfinished(stored); is && why == "" {
-			j.remove(ctx, "intent", stored.DeepCopy())
+			j.deleteObject(ctx, "intent", stored.DeepCopy())
 		} else if is {
 			j.list.Add("intent", checklist.Failure, "Run Moorage with the duty provision until it is gone. "+
 				"Or find the disk of that name in the cloud, and delete it only if no PV has it. The risk: that cannot be undone. "+
@@ -230,7 +236,7 @@ func (j *job) intents(ctx context.Context) {
 	}
 }
 
-func (j *job) routedPods() {
+func (j *job) reportSecondSchedulerPods() {
 	var names []string
 	for _, pod := range j.api.Pods.List() {
 		if pod.Spec.SchedulerName == scheduler.SecondName && !volume.Ended(pod) {

@@ -1,4 +1,4 @@
-// Package version is moorage version.
+// Package version implements "moorage version".
 package version
 
 import (
@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/buildinfo"
 )
 
-// Command returns the command.
+// Command returns the "moorage version" command.
 func Command() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",

@@ -7,7 +7,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/query"
 )
 
-// Command returns the command.
+// Command returns the "moorage waste" command.
 func Command() *cobra.Command {
 	var format output.Format
 	source := query.NewSource()
@@ -24,7 +24,7 @@ It deletes nothing. Orphans come from the report of a Moorage that runs with a c
 			if err != nil {
 				return err
 			}
-			return format.Print(cmd.OutOrStdout(), Find(known, namespace))
+			return format.Print(cmd.OutOrStdout(), findWaste(known, namespace))
 		},
 	}
 	source.AddFlags(cmd.Flags())

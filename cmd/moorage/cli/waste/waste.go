@@ -1,4 +1,4 @@
-// Package waste finds the storage that costs money and serves nobody.
+// Package waste implements "moorage waste", which lists storage that costs money and that nothing uses.
 package waste
 
 import (
@@ -21,7 +21,7 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
 
-// Kind is a way to serve nobody. The JSON names here are permanent.
+// Kind says why storage is unused. Its values and the JSON names in this file must not change.
 type Kind string
 
 // The kinds.
@@ -33,17 +33,17 @@ const (
 	Deleted  Kind = "DeletedClaim"
 )
 
-// Item is one disk's worth.
+// Item is one unused claim, PV or disk.
 type Item struct {
 	Kind   Kind             `json:"kind"`
 	Object diagnosis.Object `json:"object"`
 	Bytes  int64            `json:"bytes"`
-	// Since is a volume's release, and otherwise the creation. Nothing records a claim's last use.
+	// Since is when a PV was released, or when any other object was created. Nothing records when a claim was last used.
 	Since time.Time `json:"since"`
 	Why   string    `json:"why"`
 }
 
-// List has the largest first.
+// List is the command's output, sorted with the largest Item first.
 type List struct {
 	At         time.Time `json:"at"`
 	Items      []Item    `json:"items"`
@@ -51,16 +51,17 @@ type List struct {
 	Notes      []string  `json:"notes,omitempty"`
 }
 
-// Find looks in a namespace, or with "" in the cluster and its cloud.
-func Find(f *facts.Facts, namespace string) List {
+// findWaste lists the unused storage of a namespace. If namespace is "", it covers the whole cluster and its cloud.
+func findWaste(f *facts.Facts, namespace string) List {
 	l := List{At: f.Now, Items: []Item{}}
+	// Fetch the workloads in one request, so that the loop does not fetch them for each namespace.
 	f.Workloads.Known(namespace)
 	for _, claim := range f.Claims.List() {
 		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name),
 			func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
 		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse &&
 			claim.Labels[volume.LabelScrub] == "" && !holding.Is(f.Own, claim) {
-			l.Items = append(l.Items, unused(claim, f.Workloads.In(claim.Namespace)))
+			l.Items = append(l.Items, describeUnusedClaim(claim, f.Workloads.In(claim.Namespace)))
 		}
 	}
 	for _, d := range holding.List(f.Cluster, f.Own, namespace, "") {
@@ -72,7 +73,8 @@ func Find(f *facts.Facts, namespace string) List {
 		})
 	}
 	for _, pv := range f.Volumes.List() {
-		if ref := pv.Spec.ClaimRef; ref != nil && (namespace == "" || namespace == ref.Namespace) && servesNobody(f, pv) {
+		ref := pv.Spec.ClaimRef
+		if ref != nil && (namespace == "" || namespace == ref.Namespace) && isReleasedAndUnused(f, pv) {
 			l.Items = append(l.Items, Item{
 				Released, diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, pv.Spec.Capacity.Storage().Value(),
 				cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time,
@@ -94,13 +96,14 @@ func Find(f *facts.Facts, namespace string) List {
 	return l
 }
 
-// servesNobody is false for a Released PV whose disk has another PV that is not, as after a change of driver.
-func servesNobody(f *facts.Facts, pv *corev1.PersistentVolume) bool {
+// isReleasedAndUnused reports whether a PV is Released, and every other PV for the same disk is Released too. A disk
+// can have a second PV after a change of driver.
+func isReleasedAndUnused(f *facts.Facts, pv *corev1.PersistentVolume) bool {
 	return volume.Released(pv) && pv.Name != volume.ProbeName &&
 		!slices.ContainsFunc(f.TwinsOf(pv), func(twin *corev1.PersistentVolume) bool { return !volume.Released(twin) })
 }
 
-func unused(claim *corev1.PersistentVolumeClaim, workloads []facts.Workload) Item {
+func describeUnusedClaim(claim *corev1.PersistentVolumeClaim, workloads []facts.Workload) Item {
 	item := Item{
 		Unused, diagnosis.Object{Kind: diagnosis.Claim, Namespace: claim.Namespace, Name: claim.Name},
 		claim.Status.Capacity.Storage().Value(), claim.CreationTimestamp.Time, "no pod uses it",
@@ -140,7 +143,7 @@ func (l *List) addOrphans(report *drift.Report) {
 	}
 }
 
-func gibibytes(bytes int64) string {
+func formatGiB(bytes int64) string {
 	return strconv.FormatFloat(math.Ceil(float64(bytes)/class.GiB*10)/10, 'f', -1, 64) + "Gi"
 }
 
@@ -150,7 +153,7 @@ func (l List) Text(terminal.Style) string {
 	rows := [][]string{{"SIZE", "AGE", "KIND", "NAMESPACE", "OBJECT", "WHY"}}
 	for _, item := range l.Items {
 		rows = append(rows, []string{
-			gibibytes(item.Bytes), terminal.Age(item.Since, l.At), string(item.Kind), cmp.Or(item.Object.Namespace, "-"),
+			formatGiB(item.Bytes), terminal.Age(item.Since, l.At), string(item.Kind), cmp.Or(item.Object.Namespace, "-"),
 			item.Object.String(), item.Why,
 		})
 	}
@@ -158,7 +161,7 @@ func (l List) Text(terminal.Style) string {
 		out.WriteString("Nothing is wasted.\n")
 	} else {
 		terminal.WriteTable(&out, rows)
-		fmt.Fprintf(&out, "\n%s in all. Each may hold data, so look before you delete it.\n", gibibytes(l.TotalBytes))
+		fmt.Fprintf(&out, "\n%s in all. Each may hold data, so look before you delete it.\n", formatGiB(l.TotalBytes))
 	}
 	terminal.WriteNotes(&out, l.Notes)
 	return out.String()

@@ -46,7 +46,7 @@ func TestADiskThatAnotherDriverUsesIsNoWaste(t *testing.T) {
 		},
 		pv("new", "ebs.csi.eks.amazonaws.com", corev1.VolumeBound), pv("old", string(cloud.EBS), corev1.VolumeReleased),
 	), facts.Extent{Own: own})
-	if items := Find(f, "").Items; len(items) != 1 || items[0].Object.Name != "vol-2" || f.Drift.TotalOrphans != 1 ||
+	if items := findWaste(f, "").Items; len(items) != 1 || items[0].Object.Name != "vol-2" || f.Drift.TotalOrphans != 1 ||
 		f.Drift.OrphanGiB != 2 {
 		t.Errorf("the waste is %+v, and the report is %+v", items, f.Drift)
 	}

@@ -17,7 +17,8 @@ func Regular(path string, mode int64, content []byte) File {
 	return File{tar.Header{Typeflag: tar.TypeReg, Name: path, Mode: mode, Size: int64(len(content))}, content}
 }
 
-// Directory is needed only for one that is empty. It must come before what it holds.
+// Directory is a directory entry. WriteTar adds parent directories itself, so only an empty directory needs one. It
+// must come before the files that it contains.
 func Directory(path string, mode int64) File {
 	return File{header: tar.Header{Typeflag: tar.TypeDir, Name: path, Mode: mode}}
 }

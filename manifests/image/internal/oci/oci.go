@@ -22,7 +22,7 @@ import (
 // containerdName is the annotation from which containerd takes an imported image's name.
 const containerdName = "io.containerd.image.name"
 
-// Name is an image's name with its tag, spelled out as a kubelet looks it up.
+// Name is an image's fully qualified name and tag, in the form that a kubelet looks up.
 type Name struct{ reference.NamedTagged }
 
 // ParseName reads a name as it is written in a pod. The tag is "latest" unless one is given.
@@ -72,11 +72,11 @@ func (i Image) Archive(w io.Writer) (digest.Digest, error) {
 	manifest.Platform = &platform
 	manifest.Annotations = map[string]string{containerdName: i.Name.String(), v1.AnnotationRefName: i.Name.Tag()}
 
-	l.add(v1.ImageLayoutFile, l.encode(v1.ImageLayout{Version: v1.ImageLayoutVersion}))
-	l.add(v1.ImageIndexFile,
+	l.addFile(v1.ImageLayoutFile, l.encode(v1.ImageLayout{Version: v1.ImageLayoutVersion}))
+	l.addFile(v1.ImageIndexFile,
 		l.encode(v1.Index{Versioned: version, MediaType: v1.MediaTypeImageIndex, Manifests: []v1.Descriptor{manifest}}))
-	l.add("manifest.json",
-		l.encode([]dockerManifest{{blobPath(config), []string{reference.FamiliarString(i.Name)}, []string{blobPath(layer)}}}))
+	docker := dockerManifest{blobPath(config), []string{reference.FamiliarString(i.Name)}, []string{blobPath(layer)}}
+	l.addFile("manifest.json", l.encode([]dockerManifest{docker}))
 	if l.err != nil {
 		return "", l.err
 	}
@@ -95,13 +95,13 @@ func (l *layout) encode(document any) []byte {
 	return encoded
 }
 
-func (l *layout) add(name string, content []byte) {
+func (l *layout) addFile(name string, content []byte) {
 	l.files = append(l.files, Regular(name, 0o644, content))
 }
 
 func (l *layout) addBlob(mediaType string, content []byte) v1.Descriptor {
 	blob := v1.Descriptor{MediaType: mediaType, Digest: digest.FromBytes(content), Size: int64(len(content))}
-	l.add(blobPath(blob), content)
+	l.addFile(blobPath(blob), content)
 	return blob
 }
 

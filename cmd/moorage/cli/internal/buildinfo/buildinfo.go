@@ -10,7 +10,7 @@ import (
 // currentRelease is also the chart's appVersion.
 const currentRelease = "v0.2.0"
 
-// Version is the release, and the commit if the Go toolchain has noted it.
+// Version returns the release, followed by the commit if the Go toolchain recorded one.
 func Version() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, setting := range info.Settings {

@@ -1,4 +1,4 @@
-// Package checklist is the answer of moorage doctor and of moorage uninstall.
+// Package checklist is the output format of "moorage doctor" and "moorage uninstall".
 package checklist
 
 import (
@@ -9,7 +9,7 @@ import (
 	"moorage.dev/moorage/internal/terminal"
 )
 
-// Level is how an item of a checklist came out.
+// Level is the outcome of one item.
 type Level string
 
 // The levels.
@@ -32,7 +32,7 @@ type Checklist struct {
 	Items []Item `json:"items"`
 }
 
-// Add appends an item. One that is not OK has a fix.
+// Add appends an item. An item that is not OK should have a fix.
 func (c *Checklist) Add(topic string, level Level, fix, format string, args ...any) {
 	c.Items = append(c.Items, Item{Topic: topic, Level: level, Message: fmt.Sprintf(format, args...), Fix: fix})
 }

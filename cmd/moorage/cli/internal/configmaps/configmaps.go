@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Get returns nil for a ConfigMap that does not exist.
+// Get reads a ConfigMap in Moorage's namespace, own. It returns nil if the ConfigMap does not exist.
 func Get(ctx context.Context, c client.Client, own, name string) (*corev1.ConfigMap, error) {
 	stored := &corev1.ConfigMap{}
 	if err := c.Get(ctx, client.ObjectKey{Namespace: own, Name: name}, stored); err != nil {
@@ -27,7 +27,7 @@ func Delete(ctx context.Context, c client.Client, stored *corev1.ConfigMap) erro
 		c.Delete(ctx, stored, client.Preconditions{UID: &stored.UID, ResourceVersion: &stored.ResourceVersion}))
 }
 
-// RetryRaces repeats a read and its write while other writers get between the two.
+// RetryRaces retries a read and its write if another writer changed the object between the two.
 func RetryRaces(readAndWrite func() error) error {
 	return retry.OnError(wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jitter: 2}, func(err error) bool {
 		return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)

@@ -11,7 +11,8 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
 
-// CompleteObjects offers kinds, and then the names in the cluster. What cannot be listed is just not offered.
+// CompleteObjects is a shell completion function. It offers kinds first, and then the names of objects in the cluster.
+// It ignores errors, and offers nothing for a kind that cannot be listed.
 func (f *Flags) CompleteObjects(
 	cmd *cobra.Command, args []string, typed string,
 ) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
@@ -23,7 +24,7 @@ func (f *Flags) CompleteObjects(
 		for _, kind := range names.Kinds() {
 			offers = append(offers, string(kind)+"/")
 		}
-		return startingWith(typed, offers), cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+		return filterByPrefix(typed, offers), cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
 	}
 	kind, _ := names.ParseKind(word)
 	namespace, _ := f.Namespace()
@@ -33,9 +34,9 @@ func (f *Flags) CompleteObjects(
 			offers = append(offers, prefix+object.Name)
 		}
 	}
-	return startingWith(typed, offers), cobra.ShellCompDirectiveNoFileComp
+	return filterByPrefix(typed, offers), cobra.ShellCompDirectiveNoFileComp
 }
 
-func startingWith(typed string, offers []cobra.Completion) []cobra.Completion {
+func filterByPrefix(typed string, offers []cobra.Completion) []cobra.Completion {
 	return slices.DeleteFunc(offers, func(offer cobra.Completion) bool { return !strings.HasPrefix(offer, typed) })
 }

@@ -40,7 +40,8 @@ func ForKubeconfig(path string) *Flags {
 	return f
 }
 
-// commonFlags are listed in each command's help. The others would crowd out the command's own flags.
+// commonFlags are the kubectl flags shown in each command's help. The rest are hidden, so that the
+// command's own flags stand out.
 var commonFlags = []string{"kubeconfig", "context", "cluster", "user", "as", "as-group", "request-timeout", "namespace"}
 
 // AddKubectlFlags declares kubectl's flags.
@@ -73,7 +74,7 @@ func (f *Flags) RESTConfig() (*rest.Config, error) {
 	if err != nil {
 		return nil, kubeconfigError(err)
 	}
-	// The number of workers bounds the load, and the API server's own 429s set the pace.
+	// Turn off client-side rate limiting. The number of workers limits the load, and the API server can still answer 429.
 	restConfig.QPS = -1
 	restConfig.UserAgent = "moorage/" + buildinfo.Version()
 	return restConfig, nil
@@ -91,8 +92,8 @@ func (f *Flags) Namespace() (string, error) {
 	return namespace, nil
 }
 
-// Connect returns an API whose Cluster is empty until Read or CatchUp fills it. It can hold the ConfigMaps of Moorage's
-// namespace, unless own is "".
+// Connect returns an API whose Cluster is empty until Read or CatchUp fills it. own is Moorage's namespace. If own is
+// "", the Cluster holds no ConfigMaps.
 func (f *Flags) Connect(own string) (*cache.API, error) {
 	restConfig, err := f.RESTConfig()
 	if err != nil {

@@ -23,11 +23,11 @@ import (
 // chartBinding is the ClusterRoleBinding of Moorage's service account.
 const chartBinding = "moorage"
 
-// evidence is what the user may see of Moorage's namespace.
+// evidence is what the user's permissions reveal about which namespace is Moorage's.
 type evidence struct {
-	// registered are named by cluster-wide objects, which no tenant can write.
+	// registered lists the namespaces that are named by cluster-wide objects, which no tenant can write.
 	registered []string
-	// used have objects that Moorage keeps in its namespace, or imitations of them.
+	// used lists the namespaces that contain objects like those that Moorage keeps. A tenant can imitate such objects.
 	used []string
 	// searchedAll says that used covers the whole cluster.
 	searchedAll bool
@@ -42,7 +42,7 @@ func (e evidence) usedExcept(namespace string) []string {
 	return slices.DeleteFunc(slices.Clone(e.used), func(name string) bool { return name == namespace })
 }
 
-func (e evidence) describeGap() string {
+func (e evidence) describeMissingPermission() string {
 	if e.searchedAll {
 		return ""
 	}
@@ -56,7 +56,8 @@ type trace struct {
 	selector metav1.ListOptions
 }
 
-// traces has the settings first. The others have finalizers, so they outlast the settings in a Terminating namespace.
+// traces lists the settings ConfigMap first. The other objects have finalizers, so they remain in a Terminating
+// namespace after the settings are gone.
 var traces = []trace{
 	{"configmaps", metav1.ListOptions{FieldSelector: "metadata.name=" + published.ConfigMapName}},
 	{"persistentvolumeclaims", metav1.ListOptions{LabelSelector: volume.LabelDeletedFrom}},
@@ -64,7 +65,7 @@ var traces = []trace{
 }
 
 func gatherEvidence(ctx context.Context, cluster *rest.Config, r Request) (e evidence, err error) {
-	e.registered, err = readRegistered(ctx, cluster)
+	e.registered, err = readRegisteredNamespaces(ctx, cluster)
 	if err != nil {
 		return e, err
 	}
@@ -77,7 +78,7 @@ func gatherEvidence(ctx context.Context, cluster *rest.Config, r Request) (e evi
 		if err != nil {
 			return e, err
 		}
-		if len(used) > 0 || !complete { // What the user may not read does not count against a registered namespace.
+		if len(used) > 0 || !complete { // A registered namespace that the user cannot read is assumed to be in use.
 			e.used = append(e.used, namespace)
 		}
 	}
@@ -103,19 +104,20 @@ func gatherEvidence(ctx context.Context, cluster *rest.Config, r Request) (e evi
 	return e, nil
 }
 
-// readRegistered reads the chart's binding, and the webhook's configuration, which outlasts helm uninstall.
-func readRegistered(ctx context.Context, cluster *rest.Config) ([]string, error) {
+// readRegisteredNamespaces returns the namespaces that the chart's ClusterRoleBinding and the webhook configuration
+// name. The webhook configuration remains after helm uninstall.
+func readRegisteredNamespaces(ctx context.Context, cluster *rest.Config) ([]string, error) {
 	rbac, rbacErr := rbacclient.NewForConfig(cluster)
 	admission, admissionErr := admissionclient.NewForConfig(cluster)
 	if err := cmp.Or(rbacErr, admissionErr); err != nil {
 		return nil, err
 	}
 	binding, err := rbac.ClusterRoleBindings().Get(ctx, chartBinding, metav1.GetOptions{})
-	if ignoreUnseen(err) != nil {
+	if ignoreNotFoundOrForbidden(err) != nil {
 		return nil, err
 	}
 	hooks, err := admission.MutatingWebhookConfigurations().Get(ctx, config.WebhookConfiguration, metav1.GetOptions{})
-	if ignoreUnseen(err) != nil {
+	if ignoreNotFoundOrForbidden(err) != nil {
 		return nil, err
 	}
 	var names []string
@@ -132,15 +134,15 @@ func readRegistered(ctx context.Context, cluster *rest.Config) ([]string, error)
 	return sortedNames(names...), nil
 }
 
-// findTraces returns the namespaces that have any of the traces, and whether the user may look for all of them.
+// findTraces returns the namespaces that have any of the wanted objects. The bool is false if a list was forbidden.
 func findTraces(
 	ctx context.Context, objects metadata.Interface, namespace string, wanted []trace,
 ) ([]string, bool, error) {
 	var names []string
 	complete := true
 	for _, t := range wanted {
-		list, err := objects.Resource(corev1.SchemeGroupVersion.WithResource(t.resource)).Namespace(namespace).
-			List(ctx, t.selector)
+		resource := corev1.SchemeGroupVersion.WithResource(t.resource)
+		list, err := objects.Resource(resource).Namespace(namespace).List(ctx, t.selector)
 		if apierrors.IsForbidden(err) {
 			complete = false
 			continue
@@ -158,14 +160,14 @@ func findTraces(
 	return sortedNames(names...), complete, nil
 }
 
-func ignoreUnseen(err error) error {
+func ignoreNotFoundOrForbidden(err error) error {
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return nil
 	}
 	return err
 }
 
-// sortedNames leaves out repeats and "".
+// sortedNames sorts the names, and removes duplicates and "".
 func sortedNames(names ...string) []string {
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })

@@ -1,7 +1,8 @@
 // Package locate finds Moorage's namespace, for every command.
 //
 // A tenant can imitate Moorage's objects in their own namespace. So a namespace is chosen only if a cluster-wide object
-// names it, if it is the default, or if the user names it. Objects in any other namespace can only lead to a question.
+// names it, if it is the default, or if the user names it. Objects in any other namespace can only cause a warning, or
+// an error that asks the user to name the namespace.
 package locate
 
 import (
@@ -19,34 +20,36 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-// Default is where the manual installs Moorage.
+// Default is the namespace in which the documentation installs Moorage.
 const Default = "moorage-system"
 
-// Purpose is what a command does in Moorage's namespace. It decides how much doubt the command can accept.
+// Purpose is what a command does in Moorage's namespace. It decides how certain the namespace must be.
 type Purpose int
 
 // The purposes.
 const (
-	// Read changes nothing, so it gets a warning where the others are refused.
+	// Read is for a command that changes nothing. It gets a warning in cases where the other purposes get an error.
 	Read Purpose = iota
-	// Borrow uses Moorage's settings and namespace if Moorage is installed, and also works if it is not.
+	// Borrow is for a command that uses Moorage's settings and namespace if Moorage is installed, and also works if not.
 	Borrow
-	// Control tells an installed Moorage what to do.
+	// Control is for a command that tells an installed Moorage what to do, such as pause.
 	Control
-	// Manage acts on what Moorage keeps, and may conclude that there is nothing.
+	// Manage is for a command that acts on the objects that Moorage keeps, and may conclude that there are none.
 	Manage
-	// Uninstall is Manage for a command that also hands other tenants' volumes to the namespace, so it accepts no rival.
+	// Uninstall is like Manage, but the command also hands other tenants' volumes to the namespace. If nothing proves
+	// which namespace is Moorage's, a second candidate is an error.
 	Uninstall
 )
 
-// Request is what the user has said.
+// Request is the command's purpose, and what the user has said about the namespace.
 type Request struct {
 	Purpose Purpose
 	// Flag is --moorage-namespace, or "".
 	Flag string
 	// Hint is -n, for a command that names no object. It is often typed out of habit, so it counts for less than Flag.
 	Hint string
-	// Preview is for a dry run that shows the installed Moorage, with a warning, even if the user names another.
+	// Preview is set for a dry run. If the user names the wrong namespace, the dry run gets the installed Moorage's
+	// namespace and a warning, instead of an error.
 	Preview bool
 }
 
@@ -55,7 +58,7 @@ func (r Request) concludesNothingIsKept() bool { return r.Purpose == Manage || r
 // Result is the namespace to use.
 type Result struct {
 	Namespace string
-	// Rivals are other namespaces that have Moorage's objects, where no cluster-wide object rules them out.
+	// Rivals are other namespaces that have objects like Moorage's, and that no cluster-wide object rules out.
 	Rivals []string
 	// Warning is for the user, or "".
 	Warning string
@@ -113,13 +116,13 @@ func chooseNamespace(e evidence, r Request) (Result, error) {
 		return result, fmt.Errorf("the namespace of Moorage is %q, not %q, and this command applies to the whole cluster. "+
 			"Run it without -n", result.Namespace, r.Hint)
 	case !slices.Contains(e.used, result.Namespace):
-		return heedRivals(result, r)
+		return checkRivals(result, r)
 	default:
 		return result, nil
 	}
 }
 
-// chooseUnproven is for a cluster with no sign of Moorage that a tenant could not have written.
+// chooseUnproven chooses the namespace when all the evidence could have been written by a tenant.
 func chooseUnproven(e evidence, r Request) (Result, error) {
 	result := Result{Namespace: cmp.Or(r.Flag, r.Hint, Default)}
 	result.Rivals = e.usedExcept(result.Namespace)
@@ -139,15 +142,16 @@ func chooseUnproven(e evidence, r Request) (Result, error) {
 		return result, elsewhereError(result)
 	case r.Purpose == Control, r.concludesNothingIsKept() && (hinted || !e.searchedAll):
 		return result, fmt.Errorf("found no Moorage in namespace %q. If Moorage is in another namespace, name that with "+
-			"--moorage-namespace%s", result.Namespace, e.describeGap())
+			"--moorage-namespace%s", result.Namespace, e.describeMissingPermission())
 	default:
-		return heedRivals(result, r)
+		return checkRivals(result, r)
 	}
 }
 
-// heedRivals is for a namespace that has none of Moorage's objects. It stops a command that would conclude from this
-// that nothing is kept. The others go on, or any tenant could block them.
-func heedRivals(result Result, r Request) (Result, error) {
+// checkRivals handles a chosen namespace that has none of Moorage's objects while other namespaces have some. It fails
+// a command that would conclude that Moorage keeps nothing. Other commands only get a warning, because otherwise any
+// tenant could block them.
+func checkRivals(result Result, r Request) (Result, error) {
 	switch {
 	case len(result.Rivals) == 0:
 	case r.concludesNothingIsKept():

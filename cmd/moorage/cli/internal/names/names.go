@@ -15,7 +15,7 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
-// Clean normalizes what was typed for the name of an object.
+// Clean trims an object name that the user typed, and converts it to lower case.
 func Clean(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 var spellings = map[diagnosis.Kind][]string{
@@ -28,12 +28,12 @@ var spellings = map[diagnosis.Kind][]string{
 // Kinds returns the kinds that a user can name, sorted.
 func Kinds() []diagnosis.Kind { return slices.Sorted(maps.Keys(spellings)) }
 
-// ParseKind takes any of kubectl's spellings, such as deploy or deployments.apps.
+// ParseKind accepts any of kubectl's spellings, such as deploy or deployments.apps.
 func ParseKind(text string) (diagnosis.Kind, bool) {
 	word, _, _ := strings.Cut(Clean(text), ".")
 	for kind, others := range spellings {
-		if slices.ContainsFunc(append([]string{string(kind)}, others...),
-			func(known string) bool { return word == known || word == known+"s" }) {
+		matchesWord := func(known string) bool { return word == known || word == known+"s" }
+		if slices.ContainsFunc(append([]string{string(kind)}, others...), matchesWord) {
 			return kind, true
 		}
 	}
@@ -96,8 +96,8 @@ func ParseName(kind diagnosis.Kind, args ...string) (string, error) {
 	return "", fmt.Errorf("%.100q does not name a %s: write %[2]s/NAME", typed, kind)
 }
 
-// ParseDestination reads NAMESPACE/CLAIM, or a bare CLAIM if a namespace is given. The context's own namespace is never
-// assumed, as a wrong guess would hand the data to strangers.
+// ParseDestination reads NAMESPACE/CLAIM, or a bare CLAIM if a namespace is given. It never falls back to the context's
+// namespace, because a wrong guess would give the data to another tenant.
 func ParseDestination(text, namespace string) (types.NamespacedName, error) {
 	claim := types.NamespacedName{Namespace: namespace, Name: Clean(text)}
 	if before, after, found := strings.Cut(claim.Name, "/"); found {

@@ -25,7 +25,7 @@ type ExitCode int
 
 func (c ExitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
-// errProblemFound tells a problem in the cluster apart from an error of the command, whose code is 1.
+// errProblemFound means that the command found a problem in the cluster. An error of the command itself has code 1.
 const errProblemFound ExitCode = 2
 
 // Answer is what a command prints. Its JSON form is the input of every format but text and wide.
@@ -90,7 +90,7 @@ func (f *Format) Set(text string) error {
 // IsText reports whether the answer is for people.
 func (f *Format) IsText() bool { return f.String() == asText || f.String() == asWide }
 
-// Separator returns what goes between two answers of a watch.
+// Separator returns the text to print between two answers with --watch.
 func (f *Format) Separator() string {
 	if f.IsText() || f.name == asYAML {
 		return "---\n"
@@ -149,7 +149,7 @@ func namesOf(objects []diagnosis.Object) *unstructured.UnstructuredList {
 	for i, object := range objects {
 		kind, _ := object.Kind.APIKind()
 		list.Items[i].SetGroupVersionKind(kind)
-		list.Items[i].SetName(terminal.Printable(object.Name)) // A pod can name a claim with any text.
+		list.Items[i].SetName(terminal.Printable(object.Name)) // A pod's claimName can contain any text.
 	}
 	return list
 }

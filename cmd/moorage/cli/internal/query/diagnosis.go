@@ -26,7 +26,7 @@ type Diagnosis struct {
 	watch      bool
 }
 
-// AddFlags declares all of them.
+// AddFlags declares the shared flags, including those of the Source.
 func (d *Diagnosis) AddFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	d.Source.AddFlags(flags)
@@ -69,9 +69,10 @@ func (d *Diagnosis) ListSelected(ctx context.Context, kinds ...diagnosis.Kind) (
 type Result struct {
 	Answer output.Answer
 	Stuck  bool
-	// Summary has the parts of the answer that do not change with time alone. A watch prints when it changes.
+	// Summary has the parts of the answer that do not change with time alone. --watch prints the answer again
+	// when Summary changes.
 	Summary string
-	// Missing is the error for those of several named objects that have no answer.
+	// Missing has the errors of the named objects that could not be explained, if the user named several objects.
 	Missing error
 }
 
@@ -118,8 +119,8 @@ func (d *Diagnosis) Run(cmd *cobra.Command, diagnose func() (Result, error)) err
 	}
 }
 
-// After each diagnosis, a watch waits for slowdown times as long as the diagnosis took, to limit the load on the API
-// server.
+// To limit the load on the API server, --watch waits between diagnoses. It waits slowdown times as long as the last
+// diagnosis took, and at least shortestInterval.
 const (
 	shortestInterval = 2 * time.Second
 	slowdown         = 5

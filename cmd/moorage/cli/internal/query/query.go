@@ -49,8 +49,8 @@ func (s *Source) Scope() (string, error) {
 	}
 }
 
-// Load returns the facts about some objects, or with none about the whole Scope. It also returns the Scope, and gives
-// that namespace to each subject that needs one.
+// Load returns the facts about the subjects, or about the whole Scope if there are no subjects. It also returns the
+// Scope, and sets it as the namespace of each namespaced subject that has none.
 func (s *Source) Load(
 	cmd *cobra.Command, subjects ...diagnosis.Object,
 ) (known *facts.Facts, namespace string, err error) {
@@ -81,7 +81,7 @@ func (s *Source) loadBundle(namespace string, subjects []diagnosis.Object) (*fac
 }
 
 func (s *Source) loadCluster(cmd *cobra.Command, namespace string, subjects []diagnosis.Object) (*facts.Facts, error) {
-	if s.own == "" { // --watch looks for it only once.
+	if s.own == "" { // With --watch, look up Moorage's namespace only once.
 		own, err := s.FindMoorage(cmd, locate.Read)
 		if err != nil {
 			return nil, err

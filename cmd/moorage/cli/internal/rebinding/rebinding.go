@@ -18,7 +18,7 @@ import (
 	"moorage.dev/moorage/reconciler/rebind"
 )
 
-// Flags become the Options of a rebind.
+// Flags are the command-line flags from which rebind.Options are built.
 type Flags struct {
 	*connection.Flags
 	rebind.Options
@@ -27,7 +27,7 @@ type Flags struct {
 	to      string
 }
 
-// New returns flags that are not declared yet.
+// New returns Flags. Call AddFlags to declare them on a command.
 func New(purpose locate.Purpose) *Flags { return &Flags{Flags: connection.New(), Purpose: purpose} }
 
 // AddFlags declares the flags of the connection, and --dry-run.
