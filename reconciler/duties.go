@@ -67,7 +67,7 @@ func (t terms) buildDuties(settings *config.Run) duty.Run {
 	if settings.Mode == config.Beside {
 		always = append(always, kcmdetect.RemoveProbe)
 	} else {
-		always = append(always, kcmdetect.WhileOff(duty.Together(inPlaceOfStock...)))
+		always = append(always, kcmdetect.RunUntilStockDetected(duty.Together(inPlaceOfStock...)))
 	}
 	return duty.Together(append(always, diagnose.CountStuck)...)
 }

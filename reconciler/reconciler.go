@@ -54,7 +54,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	}
 	env := duty.Env{Env: engine.Env{API: options.API}, Settings: options.Settings}
 	if options.Cloud != nil {
-		env.Cloud = account.Check(metered.Wrap(options.Cloud), options.API.Cluster)
+		env.Cloud = account.Wrap(metered.Wrap(options.Cloud), options.API.Cluster)
 		env.Poller = poll.New(env.Cloud)
 		if err := mgr.Add(env.Poller); err != nil {
 			return err

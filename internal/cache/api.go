@@ -45,11 +45,11 @@ func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the API server: %w", err)
 	}
-	return Over(direct, configMapNamespace), nil
+	return NewAPI(direct, configMapNamespace), nil
 }
 
-// Over is like Connect, but uses the caller's client.
-func Over(direct client.WithWatch, configMapNamespace string) *API {
+// NewAPI is like Connect, but uses the caller's client.
+func NewAPI(direct client.WithWatch, configMapNamespace string) *API {
 	a := &API{
 		Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{}), health: newHealth(),
 	}
@@ -149,9 +149,9 @@ func (a *API) CatchUp(ctx context.Context) error {
 	return group.Wait()
 }
 
-// Wrote stores the API server's response to a write, so that the writer's next decision sees it. The cache takes
-// ownership of obj.
-func (a *API) Wrote(obj Object) {
+// StoreWriteResult stores the API server's response to a write, so that the writer's next decision sees it. The cache
+// takes ownership of obj.
+func (a *API) StoreWriteResult(obj Object) {
 	if s, held := a.sources[KindOf(obj)]; held {
 		s.put(obj)
 	}

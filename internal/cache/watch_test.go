@@ -75,7 +75,7 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := &emptyCluster{revision: "500"}
-				api := Over(server, "")
+				api := NewAPI(server, "")
 				var restored atomic.Bool
 				api.OnRestore(func(error) { restored.Store(true) })
 				go api.Start(t.Context()) //nolint:errcheck // it returns nil
@@ -96,7 +96,7 @@ func TestATermEndsWhenTheCacheGoesStale(t *testing.T) {
 }
 
 func TestAfterARestoreEveryKindIsWaitedFor(t *testing.T) {
-	api := Over(&emptyCluster{}, "")
+	api := NewAPI(&emptyCluster{}, "")
 	api.health.recordFailure(Volume, errors.New("connection refused"))
 	if api.Watching() == nil {
 		t.Error("a watch that has just failed counts as working")
@@ -116,7 +116,7 @@ func TestAfterARestoreEveryKindIsWaitedFor(t *testing.T) {
 func TestCatchingUpWaitsForTheLastChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &emptyCluster{revision: "500"}
-		api := Over(server, "")
+		api := NewAPI(server, "")
 		claims := api.sources[Claim].(*source[*corev1.PersistentVolumeClaim])
 		go claims.watch(t.Context(), func() {})
 		synctest.Wait()

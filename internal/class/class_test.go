@@ -173,7 +173,7 @@ func TestRefusals(t *testing.T) {
 		t.Run(tc.want, func(t *testing.T) {
 			_, err := tc.disk()
 			refusal, refused := errors.AsType[*class.Refusal](err)
-			if !refused || !strings.Contains(err.Error(), tc.want) || refusal.StockTakes() != tc.stockTakes {
+			if !refused || !strings.Contains(err.Error(), tc.want) || refusal.StockAccepts() != tc.stockTakes {
 				t.Errorf("got %#v", err)
 			}
 		})

@@ -22,8 +22,8 @@ type Problem struct {
 	// Parameter is the key as it was written, or "" if the problem is not about a single parameter.
 	Parameter string
 	Why       string
-	// StockTakes is set if the stock provisioner would accept what Moorage refuses.
-	StockTakes bool
+	// StockAccepts is set if the stock provisioner would accept what Moorage refuses.
+	StockAccepts bool
 }
 
 func (p Problem) String() string {
@@ -41,9 +41,9 @@ func (r *Refusal) Error() string {
 	return r.Subject + ": " + strings.Join(texts, "; ")
 }
 
-// StockTakes reports whether the stock provisioner would provision the disk despite all of the problems.
-func (r *Refusal) StockTakes() bool {
-	return !slices.ContainsFunc(r.Problems, func(p Problem) bool { return !p.StockTakes })
+// StockAccepts reports whether the stock provisioner would provision the disk despite all of the problems.
+func (r *Refusal) StockAccepts() bool {
+	return !slices.ContainsFunc(r.Problems, func(p Problem) bool { return !p.StockAccepts })
 }
 
 func (r *Refusal) addf(parameter, format string, args ...any) {
@@ -108,7 +108,7 @@ func (p parameter) refuse(format string, args ...any) { p.refusal.addf(p.written
 // refuseUnsupported refuses a parameter that the stock provisioner would accept.
 func (p parameter) refuseUnsupported(format string, args ...any) {
 	p.refuse(format, args...)
-	p.refusal.Problems[len(p.refusal.Problems)-1].StockTakes = true
+	p.refusal.Problems[len(p.refusal.Problems)-1].StockAccepts = true
 }
 
 func (p parameter) warn(format string, args ...any) { p.refusal.warnf(p.written, format, args...) }

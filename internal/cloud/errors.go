@@ -81,9 +81,9 @@ func (k Kind) Persistent() bool {
 	return slices.Contains([]Kind{InstanceFull, WrongZone, ZoneUnavailable, TokenSpent, Quota, Invalid, Denied}, k)
 }
 
-// Brief describes err without the details that differ between calls, such as the request ID. Otherwise every failed
-// call would raise a new event.
-func Brief(err error) string {
+// SummarizeError describes err without the details that differ between calls, such as the request ID. Otherwise every
+// failed call would raise a new event.
+func SummarizeError(err error) string {
 	if e, fromCloud := errors.AsType[*Error](err); fromCloud {
 		return e.Op + ": " + cmp.Or(e.Code, string(e.Kind))
 	}

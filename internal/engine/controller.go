@@ -198,8 +198,8 @@ func (c *Controller[K, S]) unlockExclusive(name string) {
 // queuedCalls is the number of concurrent calls at which they are assumed to be waiting for the rate limit.
 const queuedCalls = 4
 
-// Crowded reports whether one more call would have to wait for the rate limit, and would delay other calls.
-func (c *Controller[K, S]) Crowded() bool {
+// CallsAreQueued reports whether one more call would have to wait for the rate limit, and would delay other calls.
+func (c *Controller[K, S]) CallsAreQueued() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.callsInFlight.Load() >= queuedCalls || time.Now().Before(c.lastThrottledRetry)

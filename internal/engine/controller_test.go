@@ -33,7 +33,7 @@ type testController = Controller[string, Step]
 
 // start runs a controller on a simulated clock. The stop function returns once the controller has stopped.
 func start(t *testing.T, env Env, next func(string, Pass) Step) (c *testController, stop func()) {
-	env.API = cache.Over(nil, "")
+	env.API = cache.NewAPI(nil, "")
 	c = New(env, Spec[string, Step]{
 		Name: t.Name(), Workers: 1, CallsLeaveWorker: true, Gather: next,
 		Decide: func(step Step, _ time.Time) Step { return step },

@@ -153,7 +153,7 @@ func (s *eventSender) removeEvent(on eventObject, sent *corev1.Event) {
 
 // writeEvent creates an event. For a repeat it increments the count of the existing Event, as stock controllers do.
 func (s *eventSender) writeEvent(ctx context.Context, event *corev1.Event) error {
-	ctx, cancel := lease.Bound(ctx, stepTimeout)
+	ctx, cancel := lease.WithCallDeadline(ctx, stepTimeout)
 	defer cancel()
 	correlated, err := s.correlator.EventCorrelate(event)
 	if err != nil {

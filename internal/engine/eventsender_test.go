@@ -38,7 +38,7 @@ func TestAnEventCarriesTheDeadlineOfTheLease(t *testing.T) {
 		server := deadlineRecorder{deadlines: make(chan time.Time, 1)}
 		NewEvents(term, server).send(Event{On: &corev1.Pod{}, Why: reason.Retrying.Withf("a cause")})
 		deadline := <-server.deadlines
-		bound, cancel := lease.Bound(term, time.Hour)
+		bound, cancel := lease.WithCallDeadline(term, time.Hour)
 		defer cancel()
 		if leaseEnds, _ := bound.Deadline(); deadline.IsZero() || deadline.After(leaseEnds) {
 			t.Errorf("the event may be sent until %v, and the Lease lasts until %v", deadline, leaseEnds)

@@ -252,7 +252,7 @@ func (p *pass[K, S]) sendStep(ctx context.Context, step Step, send func(context.
 
 // withinLease calls send with a deadline that comes before any Lease of ctx can pass to another holder.
 func withinLease(ctx context.Context, send func(context.Context) error) error {
-	ctx, cancel := lease.Bound(ctx, stepTimeout)
+	ctx, cancel := lease.WithCallDeadline(ctx, stepTimeout)
 	defer cancel()
 	if err := ctx.Err(); err != nil {
 		return err

@@ -29,7 +29,7 @@ func writeObject(ctx context.Context, api *cache.API, step Step, live cache.Live
 		return api.Read(ctx, live, cache.RefOf(result))
 	}
 	live[cache.RefOf(result)] = result.GetUID()
-	api.Wrote(result)
+	api.StoreWriteResult(result)
 	return nil
 }
 

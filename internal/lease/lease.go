@@ -90,9 +90,9 @@ func (l Lease) runTerm(ctx context.Context, work func(context.Context)) error {
 	return nil
 }
 
-// Bound returns a context for one call. The context ends after limit at the latest. It also ends before any Lease of
-// ctx could pass to another holder, even if this process was frozen and has not noticed the loss yet.
-func Bound(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+// WithCallDeadline returns a context for one call. The context ends after limit at the latest. It also ends before any
+// Lease of ctx could pass to another holder, even if this process was frozen and has not noticed the loss yet.
+func WithCallDeadline(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	deadline := time.Now().Add(limit)
 	for _, lock := range locksOf(ctx) {
 		if safe := lock.renewed.Load().Add(duration - margin); safe.Before(deadline) {

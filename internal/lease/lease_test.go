@@ -23,7 +23,7 @@ func TestBoundEndsBeforeTheLeaseCouldPass(t *testing.T) {
 		"within the margin":  {[]*timedLock{renewedAgo(duration - margin)}, true},
 		"one of two is over": {[]*timedLock{renewedAgo(0), renewedAgo(time.Hour)}, true},
 	} {
-		ctx, cancel := Bound(context.WithValue(t.Context(), locksKey{}, c.locks), time.Hour)
+		ctx, cancel := WithCallDeadline(context.WithValue(t.Context(), locksKey{}, c.locks), time.Hour)
 		if over := ctx.Err() != nil; over != c.over {
 			t.Errorf("%s: the call is cut off: %t", name, over)
 		}

@@ -75,8 +75,8 @@ func Age(since, now time.Time) string {
 	return duration.HumanDuration(max(0, now.Sub(since)))
 }
 
-// Some lists the first few names in alphabetical order, and counts the rest. It sorts names in place.
-func Some(names []string) string {
+// AbbreviateList lists the first few names in alphabetical order, and counts the rest. It sorts names in place.
+func AbbreviateList(names []string) string {
 	const most = 5
 	slices.Sort(names)
 	if len(names) > most {

@@ -131,9 +131,9 @@ const Never = time.Duration(math.MaxInt64)
 // FirstReport is ample time for a kubelet that has registered again to find its mounts and report them.
 const FirstReport = time.Minute
 
-// CameBack reports whether a Node has registered since a VolumeAttachment was created. Such a Node may not have
+// NodeReregistered reports whether a Node has registered since a VolumeAttachment was created. Such a Node may not have
 // reported yet that the disk is in use: a kubelet registers with an empty volumesInUse, whatever it has mounted (P5).
-func CameBack(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
+func NodeReregistered(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
 	return node != nil && va.Status.Attached && MarkOf(va) != Unused &&
 		node.CreationTimestamp.After(va.CreationTimestamp.Time)
 }

@@ -26,8 +26,8 @@ func Run(ctx context.Context, env duty.Env) {
 	g := &Gatherer{Cluster: env.API.Cluster, ForceAfter: env.Settings.ForceDetachAfter}
 	decideDisk := func(s DiskSnapshot, now time.Time) engine.Step {
 		step := DecideDisk(s, now)
-		if step.Verb == engine.VerbCreate && env.LeftToStockUntil != nil {
-			if until := env.LeftToStockUntil(now); now.Before(until) {
+		if step.Verb == engine.VerbCreate && env.BeginStockHeadStart != nil {
+			if until := env.BeginStockHeadStart(now); now.Before(until) {
 				return engine.WaitUntil(until, step.Why).WithEvents(step.Events...)
 			}
 		}

@@ -75,7 +75,7 @@ func (g *Gatherer) Disk(disk volume.Disk, pass engine.Pass) DiskSnapshot {
 			a.Instance = cloud.InstanceID(va.Annotations[volume.AnnInstance])
 			a.Machine = pass.Instance(a.Instance)
 		}
-		if volume.CameBack(va, a.Node) {
+		if volume.NodeReregistered(va, a.Node) {
 			a.ReportDue = pass.Record.Since("back as " + string(a.Node.UID)).Add(volume.FirstReport)
 		}
 		a.PodRuns = slices.ContainsFunc(s.Requests, func(w PodRequest) bool {

@@ -63,7 +63,7 @@ func (e *attacher) gather(k key, pass engine.Pass) snapshot {
 	s := gather(e.API.Cluster, setup{e.Settings, e.Cloud.Traits()}, k, pass, suspect)
 	for i := range s.attachments {
 		_, s.attachments[i].leftUnused = e.leftUnused.Load(s.attachments[i].UID)
-		s.attachments[i].callsQueued = e.controller.Crowded()
+		s.attachments[i].callsQueued = e.controller.CallsAreQueued()
 	}
 	return s
 }

@@ -109,7 +109,7 @@ func gather(c *cache.Cluster, set setup, k key, pass engine.Pass, suspect bool) 
 			if a.machineReplaced() {
 				a.newMachine = pass.Instance(a.registered)
 			}
-			if a.sameMachine && volume.CameBack(va, a.node) {
+			if a.sameMachine && volume.NodeReregistered(va, a.node) {
 				a.reportDue = pass.Record.Since("back as " + string(a.node.UID)).Add(volume.FirstReport)
 			}
 			s.attachments = append(s.attachments, a)

@@ -35,8 +35,8 @@ func (r deleteDisk) Send(ctx context.Context, c engine.Clients) (struct{}, error
 type Disk struct {
 	// Since is the time before which readings of the disk are ignored.
 	Since time.Time
-	// MayBeUnseen is the time until which the disk may be too new to appear in the cloud's answers.
-	MayBeUnseen time.Time
+	// MayBeInvisibleUntil is the time until which the disk may be too new to appear in the cloud's answers.
+	MayBeInvisibleUntil time.Time
 	// RestsOn lists the objects that must be read live just before the request. Unread lists those not yet read (P2).
 	RestsOn, Unread []cache.Ref
 	Why             reason.Reason
@@ -66,10 +66,10 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 		return engine.WaitForDisk(e.id, after, e.Why), false
 	case r.Err != nil:
 		return engine.WaitForReadableDisk(e.id, r, reason.VolumeFailedDelete, reason.DeletionWaits), false
-	case r.Missing() && accepted && (kind == "" || !e.last.Began.Before(e.MayBeUnseen)):
+	case r.Missing() && accepted && (kind == "" || !e.last.Began.Before(e.MayBeInvisibleUntil)):
 		return engine.Step{}, true
-	case r.Missing() && accepted && now.Before(e.MayBeUnseen):
-		return engine.WaitUntil(e.MayBeUnseen, e.Why), false
+	case r.Missing() && accepted && now.Before(e.MayBeInvisibleUntil):
+		return engine.WaitUntil(e.MayBeInvisibleUntil, e.Why), false
 	case len(r.Value.Attachments) > 0:
 		return engine.WaitForDisk(e.id, r.At.Add(attachedPollInterval), reason.DeletionWaits.Withf(
 			"disk %s is not deleted while the cloud has it on machine %s: if that lasts, detach it there",

@@ -42,10 +42,10 @@ func (w *Explainer) holdingFinding(about diagnosis.Object, held *corev1.Persiste
 	_, paused := w.paused()
 	switch {
 	case err != nil:
-		return stuckNow(about, undelete.Damaged(held, err), lastLifecycleChange(held))
+		return stuckNow(about, undelete.WhyDamaged(held, err), lastLifecycleChange(held))
 	case held.DeletionTimestamp != nil && !w.Installed:
 		// Moorage's namespace is being deleted, and no leader is left to end the window.
-		f := stuckNow(about, undelete.StillHolds(d), lastLifecycleChange(held))
+		f := stuckNow(about, undelete.WhyStillHolding(d), lastLifecycleChange(held))
 		return toDo(f, fmt.Sprintf("Restore or purge the claim. Namespace %s cannot finish deleting until then", w.Own))
 	case w.Now.Sub(d.Until()) > w.Patience && !paused:
 		return w.because(about,
@@ -62,7 +62,7 @@ func (w *Explainer) earlierData(link diagnosis.Link) (notes []string) {
 	if claim := w.Claims.Get(link.Object.Namespace, link.Object.Name); link.Object.Kind == diagnosis.Claim &&
 		claim != nil {
 		if d, kept := w.deleted(claim.Namespace, claim.Name); kept {
-			notes = append(notes, undelete.EarlierData(d).Message)
+			notes = append(notes, undelete.WhyEarlierDataKept(d).Message)
 		} else if w.Limited || !w.Sees(w.Own) && !w.SeesDeleted {
 			if why, said := w.reported(claim, time.Time{}, reason.EarlierDataKept.Name); said {
 				notes = append(notes, why.Message)

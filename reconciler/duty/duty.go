@@ -14,9 +14,9 @@ import (
 type Env struct {
 	engine.Env
 	Settings *config.Run
-	// LeftToStockUntil, if set, is called before a VolumeAttachment is created. It returns the time until which Moorage
+	// BeginStockHeadStart, if set, is called before a VolumeAttachment is created. It returns the time until which Moorage
 	// must wait. If stock's attach controller is running, it creates the VolumeAttachment first and is detected.
-	LeftToStockUntil func(now time.Time) time.Time
+	BeginStockHeadStart func(now time.Time) time.Time
 }
 
 // Run runs a duty until ctx ends, and returns once no step is in progress. It is called again for each leadership term,

@@ -25,7 +25,7 @@ func (s Snapshot) waitForProof(now time.Time) engine.Step {
 		state = fmt.Sprintf("node %q is gone", s.Machine.Node)
 	case volume.OutOfService(s.Node):
 		return s.pollPower(now, reason.NodeSilent.Withf("%s, and an operator has tainted it out of service", state))
-	case volume.Ready(s.Node) && !s.Heartbeat.Lasting():
+	case volume.Ready(s.Node) && !s.Heartbeat.SilenceConfirmed():
 		return s.pollPower(now, reason.NodeSilent.Withf("node %q has missed a heartbeat", s.Machine.Node))
 	}
 	why := reason.FailoverHeld.Withf(

@@ -169,7 +169,7 @@ func (s snapshot) requestStop(m machine, why reason.Reason, now time.Time) engin
 		return readAgain(id, now, why).WithEvent(m.Node)
 	case previous.Err != nil && now.Before(previous.RetryAt):
 		refused := reason.FenceHeld.Withf(
-			"the cloud does not stop %s: %s. Moorage keeps trying", m.title(), cloud.Brief(previous.Err))
+			"the cloud does not stop %s: %s. Moorage keeps trying", m.title(), cloud.SummarizeError(previous.Err))
 		return readAgain(id, now, refused).WithEvent(m.Node)
 	case check.Err != nil || check.Began.Before(s.lastChange) || now.Sub(check.Began) >= maxCheckAge:
 		return engine.Query(m.check, checking)

@@ -242,6 +242,7 @@ func (g *gatherer) findUnreadyClaim(last stops.Stop) string {
 		expected := g.Cluster.Claims.Get(claim.Namespace, claim.Name) != nil &&
 			(len(pods) > 0 || time.Since(last.At) < replacedWithin)
 		if expected && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+			// The cache keeps the Ready condition only while it is not true.
 			notReady := slices.ContainsFunc(pod.Status.Conditions,
 				func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
 			return pod.Status.Phase == corev1.PodRunning && !notReady && pod.DeletionTimestamp == nil &&

@@ -37,8 +37,9 @@ var active = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
 	Help: "1 if replace mode has stopped because it saw this controller of kube-controller-manager at work.",
 }, []string{"controller"})
 
-// WhileOff runs a duty until either stock controller is detected. The duty then stays stopped for the rest of the term.
-func WhileOff(run duty.Run) duty.Run {
+// RunUntilStockDetected runs a duty until either stock controller is detected. The duty then stays stopped for the rest
+// of the term.
+func RunUntilStockDetected(run duty.Run) duty.Run {
 	return func(term context.Context, env duty.Env) {
 		active.WithLabelValues(string(Binder)).Set(0)
 		active.WithLabelValues(string(AttachDetach)).Set(0)
@@ -46,7 +47,7 @@ func WhileOff(run duty.Run) duty.Run {
 		defer stop(nil)
 
 		attaches := &attachCheck{}
-		env.LeftToStockUntil = attaches.beginHeadStart
+		env.BeginStockHeadStart = attaches.beginHeadStart
 		var watching, first sync.WaitGroup
 		for _, watch := range []func(context.Context, duty.Env, context.CancelCauseFunc, func()){
 			watchBinder, attaches.watch,

@@ -57,7 +57,7 @@ func (h Heartbeat) missedAt() time.Time { return h.Last.Add(h.Every + h.Every/20
 // nextRead returns when a read could show something new. After a heartbeat that is only late, the next read is soon.
 func (h Heartbeat) nextRead() time.Time {
 	switch {
-	case !h.Known() || h.Lasting():
+	case !h.Known() || h.SilenceConfirmed():
 		return h.ReadAt.Add(SweepEvery)
 	case h.Missed():
 		return h.ReadAt.Add(time.Second)
@@ -86,9 +86,9 @@ func (h Heartbeat) Renewing() bool {
 	return h.changed && !h.Missed() && time.Since(h.ReadAt) < 2*SweepEvery
 }
 
-// Lasting reports whether the node has stayed silent for a whole heartbeat interval since Moorage first found a
-// heartbeat missed. The API server was reachable in that time, so the kubelet has had a chance to renew its Lease.
-func (h Heartbeat) Lasting() bool { return h.Missed() && h.ReadAt.Sub(h.MissedAt) >= h.Every }
+// SilenceConfirmed reports whether the node has stayed silent for a whole heartbeat interval since Moorage first found
+// a heartbeat missed. The API server was reachable in that time, so the kubelet has had a chance to renew its Lease.
+func (h Heartbeat) SilenceConfirmed() bool { return h.Missed() && h.ReadAt.Sub(h.MissedAt) >= h.Every }
 
 // withRead returns the Heartbeat after a read that began at the given time. lease is empty if the node has no Lease.
 func (h Heartbeat) withRead(lease coordinationv1.LeaseSpec, at time.Time) Heartbeat {

@@ -43,9 +43,9 @@ func TestHeartbeat(t *testing.T) {
 			}
 			h = h.withRead(lease, ago(r.at))
 		}
-		if h.Missed() != c.missed || h.stale() != c.stale || h.Lasting() != c.lasting {
+		if h.Missed() != c.missed || h.stale() != c.stale || h.SilenceConfirmed() != c.lasting {
 			t.Errorf("%s: missed %v, stale %v, lasting %v; want %v, %v, %v",
-				c.name, h.Missed(), h.stale(), h.Lasting(), c.missed, c.stale, c.lasting)
+				c.name, h.Missed(), h.stale(), h.SilenceConfirmed(), c.missed, c.stale, c.lasting)
 		}
 	}
 }

@@ -144,7 +144,7 @@ func (s snapshot) discardDisk(e intent.Disk, now time.Time) engine.Step {
 			reason.DiskDiscarded.Withf("disk %s stays for now, as its PV got no answer and may yet be created", e.ID))
 	}
 	disk := s.deletions[e.ID]
-	disk.Since, disk.MayBeUnseen = e.At, e.At.Add(s.Provision.Window)
+	disk.Since, disk.MayBeInvisibleUntil = e.At, e.At.Add(s.Provision.Window)
 	// Read all PVs, because any of them may name the disk.
 	disk.RestsOn, disk.Unread = []cache.Ref{s.claimRef(), {Kind: cache.Volume}, s.volumeRef()}, s.unread()
 	disk.Why = reason.DiskDiscarded.Withf("deleting disk %s, which claim %q does not need", e.ID, s.key)

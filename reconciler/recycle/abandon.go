@@ -9,8 +9,8 @@ import (
 	"moorage.dev/moorage/internal/engine"
 )
 
-// Involved returns the names of the PVs that have a recycler annotation, a scrub claim or a scrub pod.
-func Involved(c *cache.Cluster, settings *config.Run) []string {
+// ManagedVolumes returns the names of the PVs that have a recycler annotation, a scrub claim or a scrub pod.
+func ManagedVolumes(c *cache.Cluster, settings *config.Run) []string {
 	var names []string
 	for _, pv := range c.Volumes.List() {
 		if annotated(pv) {

@@ -74,7 +74,7 @@ func (s *pauseServer) Create(_ context.Context, obj client.Object, _ ...client.C
 
 func newDetector(t *testing.T) (*RestoreDetector, *leaseServer, *pauseServer) {
 	leases, pauses := &leaseServer{lease: leaseAt("a", "500", 3)}, &pauseServer{stored: make(chan *corev1.ConfigMap, 1)}
-	g := NewRestoreDetector(cache.Over(pauses, "own"), leases, config.Defaults("own"))
+	g := NewRestoreDetector(cache.NewAPI(pauses, "own"), leases, config.Defaults("own"))
 	if err := g.Check(t.Context()); err != nil {
 		t.Fatalf("before any restore: %v", err)
 	}

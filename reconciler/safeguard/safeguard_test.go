@@ -30,7 +30,7 @@ func TestARestoreHoldsOnlyTheStepsThatErase(t *testing.T) {
 		g := &gate{cluster: test.cluster, namespace: "own", held: newHeldSteps()}
 		g.checkRestore = func(context.Context) error { return test.restore }
 		for harm, goesOn := range map[engine.Harm]bool{
-			duty.DeletesDisk: false, duty.StartsScrub: false, duty.DropsDiskRecord: false, duty.EndsWindow: false,
+			duty.DeletesDisk: false, duty.StartsScrub: false, duty.DropsDiskRecord: false, duty.EndsUndeleteWindow: false,
 			duty.ForcesDetach: true, duty.DeletesPod: true, duty.StopsMachine: true,
 		} {
 			step := engine.Delete(&corev1.Pod{}, reason.Reason{}).Destructive(harm)

@@ -124,7 +124,7 @@ func (s snapshot) manageHoldingClaim(now time.Time) engine.Step {
 		why := reason.FinalizerUpdated.Withf("holding claim %q is to outlast its namespace", held.Name)
 		return engine.Patch(held, why, holding.Protect)
 	case s.damaged != nil:
-		return engine.Wait(Damaged(held, s.damaged)).WithEvent(held)
+		return engine.Wait(WhyDamaged(held, s.damaged)).WithEvent(held)
 	case metav1.HasAnnotation(s.pv.ObjectMeta, moving.AnnMove):
 		return engine.Wait(reason.Moving.Withf("claim %q is being brought back", s.key))
 	case !now.Before(s.deleted.Until()):
@@ -139,31 +139,32 @@ func (s snapshot) manageHoldingClaim(now time.Time) engine.Step {
 	step := engine.WaitUntil(s.deleted.Until(),
 		reason.DataKept.Withf("the data of claim %q is kept until %s", s.key, s.until()))
 	if held.DeletionTimestamp != nil {
-		step = step.WithEvents(engine.Event{On: held, Why: StillHolds(s.deleted)})
+		step = step.WithEvents(engine.Event{On: held, Why: WhyStillHolding(s.deleted)})
 	}
 	if s.successor == nil || s.successor.DeletionTimestamp != nil || s.successor.Spec.VolumeName == s.pv.Name {
 		return step
 	}
-	return step.WithEvents(engine.Event{On: s.successor, Why: EarlierData(s.deleted)})
+	return step.WithEvents(engine.Event{On: s.successor, Why: WhyEarlierDataKept(s.deleted)})
 }
 
-// EarlierData returns the reason to show on a new claim that has the same name as a deleted claim whose data is kept.
-func EarlierData(d holding.Deleted) reason.Reason {
+// WhyEarlierDataKept returns the reason to show on a new claim that has the same name as a deleted claim whose data is
+// kept.
+func WhyEarlierDataKept(d holding.Deleted) reason.Reason {
 	return reason.EarlierDataKept.Withf("an earlier claim %q was deleted, and this one does not have its data. "+
 		"That is kept until %s. To get it back: %s --replace",
 		d.Claim.Name, d.Until().UTC().Format(time.RFC3339), d.Command())
 }
 
-// StillHolds returns the reason to show on a holding claim that was deleted before the end of its window.
-func StillHolds(d holding.Deleted) reason.Reason {
+// WhyStillHolding returns the reason to show on a holding claim that was deleted before the end of its window.
+func WhyStillHolding(d holding.Deleted) reason.Reason {
 	return reason.HoldingClaimDeleted.Withf(
 		"holding claim %q was deleted, but it stays because it keeps the data of deleted claim %q. "+
 			"To restore that claim, run: %s. To erase its data instead, run: %s",
 		d.Holding.Name, d.Claim.Key(), d.Command(), d.PurgeCommand())
 }
 
-// Damaged returns the reason to show on a holding claim whose record cannot be read.
-func Damaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
+// WhyDamaged returns the reason to show on a holding claim whose record cannot be read.
+func WhyDamaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
 	return reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q with no end, because %v. "+
 		"To keep the data, first set the volume's reclaim policy to Retain. "+
 		"Then delete the holding claim, and remove its finalizer %s. "+
@@ -176,7 +177,7 @@ func (s snapshot) endWindow(why reason.Reason, restsOn ...cache.Ref) engine.Step
 	if s.deleted.Holding.DeletionTimestamp == nil {
 		return s.removeHoldingClaim(reason.Settled.Withf("the window of deleted claim %q is about to end", s.key))
 	}
-	return s.removeHoldingClaim(why).WithEvent(s.pv).Destructive(duty.EndsWindow, restsOn...)
+	return s.removeHoldingClaim(why).WithEvent(s.pv).Destructive(duty.EndsUndeleteWindow, restsOn...)
 }
 
 // removeHoldingClaim returns the next of two writes: deleting the holding claim, and then removing its finalizer.

@@ -128,7 +128,7 @@ func TestDecide(t *testing.T) {
 			w.handedOver()
 			w.heldIsDeleted()
 			w.held.CreationTimestamp.Time = now.Add(earlier)
-		}, finalized, duty.EndsWindow},
+		}, finalized, duty.EndsUndeleteWindow},
 		"but not during an undelete": {func(w *world) {
 			w.handedOver()
 			w.held.CreationTimestamp.Time, w.pv.Annotations = now.Add(earlier), map[string]string{moving.AnnMove: "{}"}

@@ -93,7 +93,7 @@ func gather(c *cache.Cluster, settings *config.Run, p policy, k key, pass engine
 		}
 		// Carry the recorded maximum forward. Otherwise the namespace's allowance would fall when the only holding claim that
 		// records it is removed.
-		s.peers = max(s.peers, holding.MostPeers(holding.Keeping(c, s.own, k.namespace)))
+		s.peers = max(s.peers, holding.PeakClaimCount(holding.ActiveClaims(c, s.own, k.namespace)))
 	}
 	return s
 }
@@ -102,7 +102,7 @@ func surplus(c *cache.Cluster, settings *config.Run, namespace string) []*corev1
 	if len(c.ClaimsDeletedFrom(namespace)) <= settings.Undelete.Limit {
 		return nil
 	}
-	return holding.Surplus(c, holding.Keeping(c, settings.Namespace, namespace), settings.Undelete.Limit)
+	return holding.Surplus(c, holding.ActiveClaims(c, settings.Namespace, namespace), settings.Undelete.Limit)
 }
 
 // Window returns how long the deleted claims of a class are kept. If the class's annotation is invalid, it returns

@@ -141,8 +141,8 @@ func (h *holdingClaims) recordChange(c *cache.Cluster, claim *corev1.PersistentV
 	return nil
 }
 
-// Involved returns the claims that have the finalizer, and the holding claims.
-func Involved(c *cache.Cluster, own string) []*corev1.PersistentVolumeClaim {
+// ManagedClaims returns the claims that have the finalizer, and the holding claims.
+func ManagedClaims(c *cache.Cluster, own string) []*corev1.PersistentVolumeClaim {
 	return slices.DeleteFunc(c.Claims.List(),
 		func(claim *corev1.PersistentVolumeClaim) bool { return !hasFinalizer(claim) && !holding.Is(own, claim) })
 }

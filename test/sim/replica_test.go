@@ -76,8 +76,8 @@ func (w *world) startReplica() *replica {
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.term, r.endTerm = context.WithCancel(r.ctx)
-	api := cache.Over(apiClient{r: r}, w.settings.Namespace)
-	cloud := account.Check(cloudClient{r}, api.Cluster)
+	api := cache.NewAPI(apiClient{r: r}, w.settings.Namespace)
+	cloud := account.Wrap(cloudClient{r}, api.Cluster)
 	r.env = duty.Env{
 		Env:      engine.Env{API: api, Cloud: cloud, Poller: poll.New(cloud), Driver: r},
 		Settings: w.settings,

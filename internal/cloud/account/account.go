@@ -34,8 +34,8 @@ type Checked struct {
 	checks  shared.Reads[struct{}]
 }
 
-// Check wraps a provider.
-func Check(provider cloud.Provider, cluster Cluster) *Checked {
+// Wrap wraps a provider.
+func Wrap(provider cloud.Provider, cluster Cluster) *Checked {
 	return &Checked{Provider: provider, cluster: cluster}
 }
 

@@ -55,7 +55,7 @@ func TestNotFoundCountsOnlyInTheRightAccount(t *testing.T) {
 		"create": {func(p cloud.Provider) error { return create(ctx, p) }, ""},
 	} {
 		current := &credentials{wrong}
-		checked := account.Check(current, cluster{machines: []cloud.InstanceID{machine}})
+		checked := account.Wrap(current, cluster{machines: []cloud.InstanceID{machine}})
 		if err := c.call(checked); err == nil || !strings.Contains(err.Error(), "none of this cluster's machines") ||
 			len(other.Disks()) > 0 {
 			t.Errorf("%s in the wrong account: got %v, and the disks %v", name, err, other.Disks())
@@ -71,7 +71,7 @@ func TestAnAccountThatHasJustChangedIsNoticed(t *testing.T) {
 	fake, right := connect(t)
 	_, wrong := connect(t)
 	disks, current := []cloud.DiskID{cloud.DiskID(fake.AddDisk(zone, 1, nil))}, &credentials{right}
-	checked := account.Check(current, cluster{disks: disks})
+	checked := account.Wrap(current, cluster{disks: disks})
 	if _, err := checked.Disks(t.Context(), []cloud.DiskID{gone}); err != nil {
 		t.Errorf("a cluster with a disk and no machine got %v", err)
 	}
@@ -83,7 +83,7 @@ func TestAnAccountThatHasJustChangedIsNoticed(t *testing.T) {
 
 func TestAnEmptyClusterGetsItsFirstDisk(t *testing.T) {
 	_, provider := connect(t)
-	checked := account.Check(provider, cluster{})
+	checked := account.Wrap(provider, cluster{})
 	if err := errorOf(checked.FindDisks(t.Context(), "pvc-1")); err != nil {
 		t.Errorf("the search gave %v", err)
 	}
@@ -94,7 +94,7 @@ func TestAnEmptyClusterGetsItsFirstDisk(t *testing.T) {
 
 func TestWithoutMachinesItsDisksShowTheAccount(t *testing.T) {
 	other, wrong := connect(t)
-	checked := account.Check(wrong, cluster{disks: []cloud.DiskID{gone}})
+	checked := account.Wrap(wrong, cluster{disks: []cloud.DiskID{gone}})
 	searching, creating := errorOf(checked.FindDisks(t.Context(), "pvc-1")), create(t.Context(), checked)
 	if searching == nil || creating == nil || len(other.Disks()) > 0 {
 		t.Errorf("the search gave %v, and the creation %v", searching, creating)
@@ -105,7 +105,7 @@ func TestACreationThatWasNotSentIsNotInDoubt(t *testing.T) {
 	fake, provider := connect(t)
 	fake.Inject(fakecloud.Fault{Call: fakecloud.Call{Op: fakecloud.ReadMachines}, Effect: fakecloud.Crash})
 	err := create(t.Context(),
-		account.Check(provider, cluster{machines: []cloud.InstanceID{cloud.InstanceID(fake.AddInstance(zone))}}))
+		account.Wrap(provider, cluster{machines: []cloud.InstanceID{cloud.InstanceID(fake.AddInstance(zone))}}))
 	if cloud.KindOf(err) != cloud.Busy || len(fake.Disks()) > 0 {
 		t.Errorf("got %v, and the disks %v", err, fake.Disks())
 	}

@@ -100,4 +100,6 @@ func verdictForMissing(disks []Disk) Verdict {
 	return verdict
 }
 
-func unreadable(err error) Verdict { return Verdict{State: Unreadable, Detail: cloud.Brief(err)} }
+func unreadable(err error) Verdict {
+	return Verdict{State: Unreadable, Detail: cloud.SummarizeError(err)}
+}

@@ -122,9 +122,9 @@ func (d Deleted) PurgeCommand() string {
 		d.Claim.Name, d.Claim.Namespace, d.Holding.Spec.VolumeName)
 }
 
-// Keeping returns the holding claims that keep volumes deleted from a namespace, oldest first. The namespace "" means
-// all namespaces. own is Moorage's namespace.
-func Keeping(c *cache.Cluster, own, namespace string) []*corev1.PersistentVolumeClaim {
+// ActiveClaims returns the holding claims that keep volumes deleted from a namespace, oldest first. The namespace ""
+// means all namespaces. own is Moorage's namespace.
+func ActiveClaims(c *cache.Cluster, own, namespace string) []*corev1.PersistentVolumeClaim {
 	claims := c.ClaimsDeletedFrom(namespace)
 	if namespace == "" {
 		claims = c.ClaimsIn(own)
@@ -141,7 +141,7 @@ func Keeping(c *cache.Cluster, own, namespace string) []*corev1.PersistentVolume
 // List returns the decoded records of the holding claims that Keeping returns. If name is not "", it returns only the
 // deleted claims of that name.
 func List(c *cache.Cluster, own, namespace, name string) (all []Deleted) {
-	for _, claim := range Keeping(c, own, namespace) {
+	for _, claim := range ActiveClaims(c, own, namespace) {
 		if d, err := Of(claim); err == nil && (name == "" || d.Claim.Name == name) {
 			all = append(all, d)
 		}

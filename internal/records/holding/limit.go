@@ -13,8 +13,8 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// MostPeers returns the largest number of claims that a namespace had at once, as its holding claims record it.
-func MostPeers(keeping []*corev1.PersistentVolumeClaim) (most int) {
+// PeakClaimCount returns the largest number of claims that a namespace had at once, as its holding claims record it.
+func PeakClaimCount(keeping []*corev1.PersistentVolumeClaim) (most int) {
 	for _, claim := range keeping {
 		peers, _ := strconv.Atoi(claim.Annotations[annPeers]) // Zero leaves the limit as it is.
 		most = max(most, peers)
@@ -32,7 +32,7 @@ func Surplus(c *cache.Cluster, keeping []*corev1.PersistentVolumeClaim, limit in
 	ranked := slices.SortedStableFunc(slices.Values(keeping), func(a, b *corev1.PersistentVolumeClaim) int {
 		return cmp.Or(cmp.Compare(timeInUse(c, a), timeInUse(c, b)), b.CreationTimestamp.Compare(a.CreationTimestamp.Time))
 	})
-	return ranked[:max(len(ranked)-max(limit, MostPeers(keeping)), 0)]
+	return ranked[:max(len(ranked)-max(limit, PeakClaimCount(keeping)), 0)]
 }
 
 // timeInUse measures how long the PV was in use, and not the claim, because undelete and move give old data a new

@@ -62,15 +62,17 @@ func TestFailover(t *testing.T) {
 				shared := start(t, newCloud.make(), mode == "beside", "--duties=bind,attach,failover")
 				bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) site { return site{outage.At(b), t, mode == "beside"} }, cases,
 					newCloud.only)
+				if newCloud.name == "aws" && mode == "beside" {
+					t.Run("TerminatedMachine", func(t *testing.T) { terminatedMachineBesideStock(outage.At(shared.For(t))) })
+				}
 			})
 		}
 	}
 }
 
 // Stock forgets an attachment whose record is corrected. Without the failover duty, nothing else would delete it.
-func TestTerminatedMachineBesideStock(t *testing.T) {
-	t.Parallel()
-	s := outage.At(start(t, ec2.New(), true, "--duties=attach", "--drift-interval=1s"))
+func terminatedMachineBesideStock(s outage.Site) {
+	s.Must(s.Moorage.Restart("--duties=attach", "--drift-interval=1s"))
 	gone, spare := s.Machine("gone"), s.Machine("spare")
 	db := s.Run(gone, "db")
 	s.Cloud.SetPower(gone.Instance, fakecloud.Terminated)

@@ -106,6 +106,8 @@ func TestFenceHoldsBack(t *testing.T) {
 	shared := start(t, ec2.New(), false, withFence, "--fence-after=2s")
 	stops := stopsIn(shared.Cloud)
 	at := func(t *testing.T, b *bed.Bed) site { return site{outage.At(b), t, false} }
+	// This comes first, because it needs every node of the cluster to be silent.
+	t.Run("in an outage", func(t *testing.T) { fenceInAnOutage(at(t, shared.For(t))) })
 	at(t, shared).healthy(3)
 	held := func(want string, prepare func(site, *fakenode.Node)) func(site) {
 		return func(s site) {
@@ -145,10 +147,8 @@ func TestFenceHoldsBack(t *testing.T) {
 }
 
 // While the API server is away, or only Moorage cannot reach it, every Lease looks stale or cannot be read.
-func TestFenceInAnOutage(t *testing.T) {
-	t.Parallel()
-	s := site{outage.At(start(t, ec2.New(), false, withFence, "--fence-after=2s")), t, false}
-	stops, nodes := stopsIn(s.Cloud), []*fakenode.Node{s.Machine("a"), s.Machine("b"), s.Machine("c")}
+func fenceInAnOutage(s site) {
+	nodes := []*fakenode.Node{s.Machine("a"), s.Machine("b"), s.Machine("c")}
 	for _, node := range nodes {
 		s.Run(node, "db-"+node.Name)
 	}
@@ -170,10 +170,7 @@ func TestFenceInAnOutage(t *testing.T) {
 		s.WaitEvent(s.Node(node.Name), "FenceHeld", "half of the other nodes")
 	}
 	for _, node := range nodes {
-		s.Must(node.Resume(t.Context()))
+		s.Must(node.Resume(s.t.Context()))
 	}
 	s.waitMetric(s.Moorage, "moorage_waiting", `controller="fence"`, func(value float64) bool { return value == 0 })
-	if got := stops(); len(got) > 0 {
-		t.Errorf("it stopped %q", got)
-	}
 }

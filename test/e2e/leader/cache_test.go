@@ -74,10 +74,16 @@ func TestAWatchThatCannotBeResumed(t *testing.T) {
 
 func TestEtcdGoesBack(t *testing.T) {
 	t.Parallel()
-	b := bed.Start(t, bed.Options{
+	shared := bed.Start(t, bed.Options{
 		NoScheduler: true, NoPromises: true, Nodes: []fakenode.Spec{}, Flags: []string{reconcilerOnly},
 	})
-	b.Cluster.StopControllers() // Their writes would soon take etcd past the old revision.
+	shared.Cluster.StopControllers() // Their writes would soon take etcd past the old revision.
+	t.Run("the cache is rebuilt", func(t *testing.T) { cacheIsRebuilt(t, shared.For(t)) })
+	shared.Moorage.Kill()
+	t.Run("a live read confirms nothing", func(t *testing.T) { liveReadConfirmsNothing(t, shared.For(t)) })
+}
+
+func cacheIsRebuilt(t *testing.T, b *bed.Bed) {
 	waiting := b.Claim("waiting", "1Gi", b.Name("other"))
 	b.Create(waiting)
 	restore, err := b.Cluster.BackUpEtcd(t.Context())

@@ -12,9 +12,7 @@ import (
 
 // A replica can finish a step between a restore and its next list. This cache has no watch, so it stays in that
 // interval.
-func TestALiveReadDoesNotConfirmWhatARestoreHasUndone(t *testing.T) {
-	t.Parallel()
-	b := bed.Start(t, bed.Options{NoMoorage: true, NoScheduler: true, NoPromises: true})
+func liveReadConfirmsNothing(t *testing.T, b *bed.Bed) {
 	pv := b.Volume("data", "1Gi", b.Namespace,
 		corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "filer", Path: "/data"}})
 	b.Create(pv)

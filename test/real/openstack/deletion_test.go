@@ -98,8 +98,8 @@ func (c *loggingCloud) logServers(when string) {
 	nova := *c.nova
 	nova.Microversion = "2.60"
 	get := func(reply any, path ...string) error {
-		_, err := nova.Get(context.Background(), nova.ServiceURL(append([]string{"servers"}, path...)...), reply,
-			nil) //nolint:bodyclose // gophercloud closes it
+		url := nova.ServiceURL(append([]string{"servers"}, path...)...)
+		_, err := nova.Get(context.Background(), url, reply, nil) //nolint:bodyclose // gophercloud closes it
 		return err
 	}
 	for i, id := range c.servers {

@@ -8,10 +8,10 @@ const (
 
 // callers has the guards of the webhook's and the extender's ports, and of exported volumes.
 var callers = []mutant{
-	{"port: the webhook answers anybody", admit + "http.go", "if !h.Authenticate(",
-		"if false && !h.Authenticate(", by{admit}},
+	{"port: the webhook answers anybody", admit + "http.go", "if !authenticated {",
+		"if false && !authenticated {", by{admit}},
 	{"port: any token will do", register + "callers.go", "[]byte(known)) == 1", "[]byte(known)) >= 0", by{register}},
-	{"port: a replaced token works for ever", register + "callers.go", "= now.Add(retiredFor)", "= time.Time{}",
+	{"port: a replaced token works for ever", register + "callers.go", "= now.Add(oldTokenGrace)", "= time.Time{}",
 		by{register}},
 	{"port: an exposed token is kept", register + "token.go", "if exposed ||", "if exposed && false ||", by{register}},
 	{"port: an error has the token", register + "token.go", `"token-MASKED"`, `"$0"`, by{register}},

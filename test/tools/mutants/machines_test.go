@@ -24,7 +24,7 @@ var machines = []mutant{
 	{"machines: a disk that a deletion freed is detached", attacher + "detach.go", "a.waitIfFreedByDeletion(now); waits {",
 		"a.waitIfFreedByDeletion(now); waits && false {", by{attacher}},
 	{"machines: the server is read before its disk", attacher + "mounted.go",
-		"engine.Latest(a.view.At, now.Add(-powerLasts))", "now.Add(-powerLasts)", by{attacher}},
+		"engine.Latest(a.view.At, now.Add(-maxPowerReadingAge))", "now.Add(-maxPowerReadingAge)", by{attacher}},
 	{"machines: a disk is detached under a late write of its status", attacher + "decide.go",
 		"case now.Before(a.statusMayLand):", "case false:", by{attacher}},
 	{"machines: a finished detach waits for a forbidden call", attacher + "detach.go", " && !a.mayBeMounted(now):", ":",
@@ -32,7 +32,8 @@ var machines = []mutant{
 	{"machines: any machine may be vouched for", "internal/volume/machineoff.go",
 		" && strings.EqualFold(va.Annotations[AnnMachineOff], va.Annotations[AnnInstance])", "", by{attacher}},
 
-	{"machines: a Lease in another namespace is not seen", "internal/lease/rivals.go", "if lease.Namespace == w.own {",
+	{"machines: a Lease in another namespace is not seen", "internal/lease/rivals.go",
+		"if lease.Namespace == w.ownNamespace {",
 		"if true {", by{"internal/lease"}},
 	{"machines: a duty ignores a Lease in another namespace", "reconciler/terms.go",
 		"if env.Settings.IgnoreOtherSidecarLeases {", "if true {", by{"test/e2e/attacher"}},

@@ -21,10 +21,13 @@ const (
 	setsPolicy       harm = "policy"
 )
 
-// harmfulCalls goes by a function's name alone. The functions remove and configmaps.Delete only wrap a Delete, so their
-// callers get the rows.
+// deleteWrappers only wrap a Delete, so their callers get the rows.
+var deleteWrappers = []string{"rebind.remove", "uninstall.deleteObject", "configmaps.Delete"}
+
+// harmfulCalls goes by a function's name alone.
 var harmfulCalls = map[string][]harm{
 	"Delete": {deletes}, "DeleteAllOf": {deletes}, "DeleteDisk": {deletes}, "ForceDelete": {deletes}, "remove": {deletes},
+	"deleteObject":    {deletes},
 	"RemoveFinalizer": {removesFinalizer}, "SetFinalizers": {removesFinalizer},
 	"PointAt": {changesClaimRef},
 	// These return a controller's next step, which the command then takes.
@@ -69,7 +72,7 @@ func harmsOfSetting(field, value ast.Expr) []harm {
 func commandWrites(t *testing.T) map[string][]harm {
 	writes := map[string][]harm{}
 	inspectFunctions(t, func(name string, node ast.Node) {
-		if harms := harmsOf(node); len(harms) > 0 && !strings.HasSuffix(name, ".remove") && name != "configmaps.Delete" {
+		if harms := harmsOf(node); len(harms) > 0 && !slices.Contains(deleteWrappers, name) {
 			writes[name] = slices.Compact(slices.Sorted(slices.Values(append(writes[name], harms...))))
 		}
 	}, "cmd", "reconciler/rebind")

@@ -71,7 +71,7 @@ func (r Rules) provisions(sc *storagev1.StorageClass) bool {
 
 func stockAccepts(err error) bool {
 	refusal, refused := errors.AsType[*class.Refusal](err)
-	return refused && refusal.StockTakes()
+	return refused && refusal.StockAccepts()
 }
 
 func (r Rules) checkImmediate(v *Verdict, sc *storagev1.StorageClass, parsed class.Class) {

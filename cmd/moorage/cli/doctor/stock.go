@@ -119,12 +119,18 @@ func (v *checker) probeBinder(ctx context.Context) evidence {
 	if !created {
 		return evidence{}
 	}
-	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, probeWait, true,
-		func(ctx context.Context) (bool, error) {
-			return v.api.Client.Get(ctx, client.ObjectKeyFromObject(probe), probe) == nil && kcmdetect.Answered(probe), nil
-		})
+	var readErr error
+	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, probeWait, true, func(context.Context) (bool, error) {
+		// This read outlasts the poll's timeout, so that the last result says whether the probe could be read.
+		readErr = v.api.Client.Get(ctx, client.ObjectKeyFromObject(probe), probe)
+		return readErr == nil && kcmdetect.Answered(probe), nil
+	})
 	if err := v.api.Client.Delete(context.WithoutCancel(ctx), probe); err != nil {
 		v.Add("probe", checklist.Warning, "kubectl delete pv "+probe.Name, "the probe was not removed: %v", err)
+	}
+	readable := v.warnOnError("stock controllers", readErr)
+	if !readable {
+		return evidence{}
 	}
 	if err != nil {
 		return evidence{how: "nothing answered a probe"}

@@ -24,7 +24,7 @@ func (v *checker) checkStorage() {
 	before, replace := len(v.Items), v.settings.Mode == config.Replace
 	flag := func(level checklist.Level, fix, what string, names []string) {
 		if len(names) > 0 {
-			v.Add(topic, level, fix, "%s: %s", what, terminal.Some(names))
+			v.Add(topic, level, fix, "%s: %s", what, terminal.AbbreviateList(names))
 		}
 	}
 	classes, volumes := v.api.Classes.List(), v.api.Volumes.List()
@@ -109,7 +109,7 @@ func (v *checker) checkUnsupported(topic string) {
 	byDuty := func(a, b finding) int { return cmp.Or(cmp.Compare(a.duty, b.duty), cmp.Compare(a.what, b.what)) }
 	for _, f := range slices.SortedFunc(maps.Keys(found), byDuty) {
 		v.Add(topic, checklist.Failure, "Leave the duty "+string(f.duty)+" to stock", "the duty %s does not serve %s: %s",
-			f.duty, f.what, terminal.Some(found[f]))
+			f.duty, f.what, terminal.AbbreviateList(found[f]))
 	}
 }
 
@@ -130,11 +130,11 @@ func (v *checker) checkNodePlugins() {
 		v.Add(topic, checklist.Failure, "Install the stock driver's node plugin", "no CSINode lists %s", driver)
 	default:
 		v.Add(topic, checklist.Warning, "If they should take disks, check the node plugin's pods there",
-			"%s has not registered on %s", driver, terminal.Some(lacking))
+			"%s has not registered on %s", driver, terminal.AbbreviateList(lacking))
 	}
 	if own := namesWhere(nodes, func(node *corev1.Node) bool { return !volume.Managed(node) }); len(own) > 0 {
 		v.Add(topic, checklist.Warning, "Set enableControllerAttachDetach in their kubelets' configuration",
-			"no CSI volume can be attached to %s", terminal.Some(own))
+			"no CSI volume can be attached to %s", terminal.AbbreviateList(own))
 	}
 }
 

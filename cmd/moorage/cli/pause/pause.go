@@ -60,7 +60,7 @@ func beginPause(ctx context.Context, c client.Client, found locate.Result, reque
 	if !confirmed && len(found.Rivals) > 0 {
 		return "", fmt.Errorf(
 			"the pause is stored in namespace %q, but no leader has confirmed it, and Moorage may be running in: %s. "+
-				"If it is, run this again with --moorage-namespace", own, terminal.Some(found.Rivals))
+				"If it is, run this again with --moorage-namespace", own, terminal.AbbreviateList(found.Rivals))
 	}
 	message := fmt.Sprintf("Moorage is paused %s. "+
 		"It deletes no disk, starts no scrub, forces no detach, deletes no pod and stops no machine.\n",

@@ -56,6 +56,7 @@ func listKeptClaims(ctx context.Context, api *cache.API, own, namespace string) 
 		kept.Items = append(kept.Items,
 			keptClaim{claim.Namespace, claim.Name, pv.Name, *pv.Spec.Capacity.Storage(), record.Began.Time, time.Time{}})
 	}
+	slices.SortStableFunc(kept.Items, func(a, b keptClaim) int { return a.Deleted.Compare(b.Deleted) })
 	return kept, err
 }
 

@@ -24,7 +24,7 @@ func (j *job) removeUndeleteFinalizers(ctx context.Context) {
 		names   []string
 		failure error
 	)
-	for _, claim := range undelete.Involved(j.api.Cluster, own) {
+	for _, claim := range undelete.ManagedClaims(j.api.Cluster, own) {
 		last, err := j.runSteps(ctx, func(pass engine.Pass) engine.Step {
 			return undelete.Withdraw(j.api.Cluster, j.settings, claim, pass, time.Now())
 		})
@@ -40,7 +40,8 @@ func (j *job) removeUndeleteFinalizers(ctx context.Context) {
 	}
 	slices.Sort(names)
 	if len(names) > 0 || failure != nil {
-		j.reportResult("undelete", fmt.Sprintf("the finalizer of claims (%s)", terminal.Some(names)), "removed", failure)
+		j.reportResult("undelete", fmt.Sprintf("the finalizer of claims (%s)", terminal.AbbreviateList(names)),
+			"removed", failure)
 	}
 	for _, d := range holding.List(j.api.Cluster, own, "", "") {
 		j.list.Add("undelete", checklist.Failure,

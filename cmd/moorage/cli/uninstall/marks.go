@@ -73,7 +73,7 @@ func patchAll[T cache.Pointer](ctx context.Context, j *job, topic, what string, 
 	}
 	failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
 	if len(names) > 0 {
-		j.reportResult(topic, fmt.Sprintf("%s (%s)", what, terminal.Some(names)), "removed",
+		j.reportResult(topic, fmt.Sprintf("%s (%s)", what, terminal.AbbreviateList(names)), "removed",
 			errors.Join(failures[:min(len(failures), 1)]...))
 	}
 }

@@ -131,7 +131,8 @@ func (j *job) reportHeldVolumes() {
 	if len(names) > 0 {
 		j.list.Add("pause", checklist.Warning,
 			`To keep one: kubectl patch pv NAME -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`,
-			"the pause does not keep stock's controllers from erasing these Released volumes: %s", terminal.Some(names))
+			"the pause does not keep stock's controllers from erasing these Released volumes: %s",
+			terminal.AbbreviateList(names))
 	}
 }
 
@@ -147,7 +148,7 @@ func (j *job) reportOtherClaims() {
 	}
 	if len(names) > 0 {
 		j.list.Add("namespace", checklist.Warning, "Do not delete the namespace while you need their data",
-			"namespace %q also has these claims: %s", j.settings.Namespace, terminal.Some(names))
+			"namespace %q also has these claims: %s", j.settings.Namespace, terminal.AbbreviateList(names))
 	}
 }
 
@@ -197,7 +198,7 @@ func (j *job) runSteps(ctx context.Context, decide func(engine.Pass) engine.Step
 
 func (j *job) stopScrubs(ctx context.Context) {
 	deadline := time.Now().Add(scrubStopTimeout)
-	for _, name := range recycle.Involved(j.api.Cluster, j.settings) {
+	for _, name := range recycle.ManagedVolumes(j.api.Cluster, j.settings) {
 		how := "called off"
 		if pv := j.api.Volumes.Get("", name); pv != nil && volume.ScrubInProgress(pv) {
 			how += ". Its scrub had begun, so take its data to be gone in part"

@@ -108,7 +108,7 @@ func chooseNamespace(e evidence, r Request) (Result, error) {
 	case len(trusted) > 1 && r.Flag != result.Namespace:
 		return result, fmt.Errorf(
 			"there are installations of Moorage in the namespaces %s. Name one with --moorage-namespace",
-			terminal.Some(trusted))
+			terminal.AbbreviateList(trusted))
 	case r.Flag != "" && r.Flag != result.Namespace:
 		return result, fmt.Errorf("the namespace of Moorage is %q, not %q. Correct or remove --moorage-namespace",
 			result.Namespace, r.Flag)
@@ -132,7 +132,7 @@ func chooseUnproven(e evidence, r Request) (Result, error) {
 		return result, fmt.Errorf("-n names %q and --moorage-namespace names %q. Run the command without -n", r.Hint, r.Flag)
 	case used && r.Purpose == Uninstall && len(result.Rivals) > 0:
 		return result, fmt.Errorf("cannot tell which of these namespaces is Moorage's: %s. In the others, %s",
-			terminal.Some(e.used), removeImitation)
+			terminal.AbbreviateList(e.used), removeImitation)
 	case used && hinted && (len(result.Rivals) > 0 || !e.searchedAll):
 		return result, fmt.Errorf("cannot confirm that Moorage's namespace is %q. Name the namespace in which you installed "+
 			"Moorage with --moorage-namespace, in place of -n", result.Namespace)
@@ -166,7 +166,7 @@ func elsewhereError(result Result) error {
 	return fmt.Errorf(
 		"found no Moorage in namespace %q, but found objects like Moorage's in: %s. If you installed Moorage "+
 			"there, name that namespace with --moorage-namespace. If you did not, %s",
-		result.Namespace, terminal.Some(result.Rivals), removeImitation)
+		result.Namespace, terminal.AbbreviateList(result.Rivals), removeImitation)
 }
 
 const removeImitation = "delete the ConfigMap " + published.ConfigMapName + ", and remove the labels " + intent.Label +

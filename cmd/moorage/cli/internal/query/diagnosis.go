@@ -104,8 +104,7 @@ func (d *Diagnosis) Run(cmd *cobra.Command, diagnose func() (Result, error)) err
 		began = time.Now()
 		result, err := diagnose()
 		switch {
-		case cmd.Context().Err() != nil:
-			return nil
+		case cmd.Context().Err() != nil: // The command was interrupted, and ends at the select above.
 		case err != nil && err.Error() != printed:
 			printed = err.Error()
 			cmd.PrintErrln("moorage:", terminal.Printable(printed))
