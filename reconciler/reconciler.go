@@ -53,6 +53,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		leases: restores.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID()),
 	}
 	env := duty.Env{Env: engine.Env{API: options.API}, Settings: options.Settings}
+	env.TakeoverDoubt = options.Settings.Timers.TakeoverDoubt
 	if options.Cloud != nil {
 		env.Cloud = account.Wrap(metered.Wrap(options.Cloud), options.API.Cluster)
 		env.Poller = poll.New(env.Cloud)

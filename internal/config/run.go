@@ -59,6 +59,7 @@ type Run struct {
 	Provision Provisioning
 	Fence     Fencing
 	Undelete  Undeleting
+	Timers    Timers
 
 	zoneEntries []string
 }
@@ -81,6 +82,7 @@ func (r *Run) parts() []part {
 		&r.Failover,
 		&r.Fence,
 		&r.Undelete,
+		&r.Timers,
 	}
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -26,6 +27,8 @@ type Env struct {
 	Poller *poll.Poller
 	// Gate, if set, can block destructive steps, and is notified of the destructive steps that are applied.
 	Gate Gate
+	// TakeoverDoubt, if set, replaces LandsWithin for the attempts of the previous leader. Only tests set it.
+	TakeoverDoubt time.Duration
 	// Driver is set only in a simulation.
 	Driver Driver
 }
@@ -115,6 +118,7 @@ func (c *Controller[K, S]) recordOf(key K) *Record {
 	record := c.records[key]
 	if record == nil {
 		record = NewRecord(time.Now, c.termBegan)
+		record.takeoverDoubt = cmp.Or(c.env.TakeoverDoubt, LandsWithin)
 		c.records[key] = record
 	}
 	if c.retryNow[key] {

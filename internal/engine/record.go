@@ -30,6 +30,8 @@ const (
 type Record struct {
 	clock     func() time.Time
 	termBegan time.Time
+	// takeoverDoubt is how long after termBegan the attempts of the previous leader are in doubt.
+	takeoverDoubt time.Duration
 
 	// results is ordered from oldest to newest.
 	results []Result[any]
@@ -48,7 +50,7 @@ type Record struct {
 
 // NewRecord returns an empty Record. termBegan is the start of the current term of leadership.
 func NewRecord(clock func() time.Time, termBegan time.Time) *Record {
-	return &Record{clock: clock, termBegan: termBegan}
+	return &Record{clock: clock, termBegan: termBegan, takeoverDoubt: LandsWithin}
 }
 
 // Outcome describes one attempt to send a request.
@@ -153,7 +155,7 @@ func (r *Record) MayLandUntil(attempt fmt.Stringer) time.Time {
 // Inherit records that the previous leader may have sent a Write or a Request. The attempt is in doubt for the first
 // LandsWithin of this term.
 func (r *Record) Inherit(attempt fmt.Stringer) {
-	r.markInDoubt(attempt.String(), r.termBegan.Add(LandsWithin))
+	r.markInDoubt(attempt.String(), r.termBegan.Add(r.takeoverDoubt))
 }
 
 // InheritedUntil returns the time until which an earlier leader's call may take effect, given when the intent to make
@@ -163,7 +165,7 @@ func (r *Record) InheritedUntil(stored time.Time) time.Time {
 	if r == nil || !stored.Before(r.termBegan) {
 		return time.Time{}
 	}
-	return r.termBegan.Add(LandsWithin)
+	return r.termBegan.Add(r.takeoverDoubt)
 }
 
 // LastChange returns when the key's last write, or last call other than a query, returned. Evidence from before that

@@ -52,8 +52,8 @@ func (t *timedLock) waitUntilFree(ctx context.Context, heldByOther func(identity
 	return false
 }
 
-// tookOverFrom reports whether any Lease of ctx was taken from holder after it expired. In that case Bound has already
-// cancelled all of that holder's calls, including the calls that it made under a nested Lease.
+// tookOverFrom reports whether any Lease of ctx was taken from holder after it expired. In that case WithCallDeadline
+// has already cancelled all of that holder's calls, including the calls that it made under a nested Lease.
 func tookOverFrom(ctx context.Context, holder string) bool {
 	return slices.ContainsFunc(locksOf(ctx), func(lock *timedLock) bool {
 		from := lock.predecessor.Load()

@@ -24,8 +24,6 @@ const (
 	// pollInterval is how often a silent machine's power state is read, and how often a stopped machine's pods are
 	// checked.
 	pollInterval = 4 * time.Second
-	// forceAfter is how long a stop may take before it is repeated with force.
-	forceAfter = 30 * time.Second
 	// maxCheckAge is how long a read of the Lease and the power state counts as proof.
 	maxCheckAge = 10 * time.Second
 )
@@ -165,7 +163,8 @@ func (s snapshot) requestStop(m machine, why reason.Reason, now time.Time) engin
 	}
 	checking := reason.Confirming.Withf("making sure that node %q is still silent", m.Machine.Node)
 	switch check := m.lastCheck; {
-	case asked && now.Before(engine.Latest(m.plain.Ended, m.forced.Ended, s.record.Last().At).Add(forceAfter)):
+	case asked &&
+		now.Before(engine.Latest(m.plain.Ended, m.forced.Ended, s.record.Last().At).Add(s.settings.Timers.ForceStopAfter)):
 		return readAgain(id, now, why).WithEvent(m.Node)
 	case previous.Err != nil && now.Before(previous.RetryAt):
 		refused := reason.FenceHeld.Withf(

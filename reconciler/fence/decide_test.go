@@ -53,7 +53,9 @@ func TestDecide(t *testing.T) {
 	for want, changes := range map[string][]func(*snapshot, *machine){
 		"call stop machine i-1:": {func(*snapshot, *machine) {}},
 		"call stop machine i-1 by force": {func(s *snapshot, m *machine) {
-			s.record.Stops[0].At, m.power.Value.Power, m.power.Value.Stopping = now.Add(-forceAfter), cloud.Unsettled, true
+			s.record.Stops[0].At = now.Add(-s.settings.Timers.ForceStopAfter)
+			m.power.Value.Power = cloud.Unsettled
+			m.power.Value.Stopping = true
 		}},
 		"wait: node": {
 			func(_ *snapshot, m *machine) { m.since = m.since.Add(time.Second) },

@@ -27,7 +27,8 @@ func decide(s snapshot, now time.Time) engine.Step {
 	case s.untrusted != nil:
 		return s.withClaimEvent(engine.Wait(reason.IntentInert.Withf(
 			"the provisioning intent in ConfigMap %s/%s cannot be used: %v. Moorage creates and deletes nothing for it. "+
-				"Check for a disk named %s, then delete the ConfigMap",
+				"Delete the ConfigMap, which deletes no disk. "+
+				"If the cloud has a disk named %s, keep it unless you know that no cluster uses it",
 			s.stored.Namespace, s.stored.Name, s.untrusted, s.name))).WithEvent(s.stored)
 	case s.intent == nil && s.needsDisk():
 		return s.createIntent(now)

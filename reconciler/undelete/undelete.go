@@ -147,8 +147,8 @@ func ManagedClaims(c *cache.Cluster, own string) []*corev1.PersistentVolumeClaim
 		func(claim *corev1.PersistentVolumeClaim) bool { return !hasFinalizer(claim) && !holding.Is(own, claim) })
 }
 
-// Withdraw returns the next step of moorage uninstall for a claim that Involved returned. A claim that was deleted in
-// the meantime is still kept.
+// Withdraw returns the next step of moorage uninstall for a claim that ManagedClaims returned. A claim that was deleted
+// in the meantime is still kept.
 func Withdraw(
 	c *cache.Cluster, settings *config.Run, claim *corev1.PersistentVolumeClaim, pass engine.Pass, now time.Time,
 ) engine.Step {

@@ -160,9 +160,9 @@ func wrongZoneIsRefused(t *testing.T, b *bed.Bed) {
 }
 
 func pauseHoldsDeletion(t *testing.T, b *bed.Bed) {
-	claim, pv := createClaim(b, "0")
 	b.Expect(0, []string{"pause"})
-	b.Must(b.Moorage.Restart())
+	b.Must(b.Moorage.Restart(bed.QuickTakeover))
+	claim, pv := createClaim(b, "0")
 	deleteAndWait(b, claim)
 	b.WaitEvent(pv, "Paused")
 	if files := b.Files(pv); !slices.Contains(files, dataFile) {

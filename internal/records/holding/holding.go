@@ -138,8 +138,8 @@ func ActiveClaims(c *cache.Cluster, own, namespace string) []*corev1.PersistentV
 	return claims
 }
 
-// List returns the decoded records of the holding claims that Keeping returns. If name is not "", it returns only the
-// deleted claims of that name.
+// List returns the decoded records of the holding claims that ActiveClaims returns. If name is not "", it returns only
+// the deleted claims of that name.
 func List(c *cache.Cluster, own, namespace, name string) (all []Deleted) {
 	for _, claim := range ActiveClaims(c, own, namespace) {
 		if d, err := Of(claim); err == nil && (name == "" || d.Claim.Name == name) {

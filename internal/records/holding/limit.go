@@ -22,9 +22,9 @@ func PeakClaimCount(keeping []*corev1.PersistentVolumeClaim) (most int) {
 	return most
 }
 
-// Surplus returns the holding claims of one namespace, as returned by Keeping, that exceed the limit. A namespace may
-// always keep as many claims as it had at one time, which its quota allowed. Deleting a whole namespace therefore loses
-// nothing.
+// Surplus returns the holding claims of one namespace, as returned by ActiveClaims, that exceed the limit. A namespace
+// may always keep as many claims as it had at one time, which its quota allowed. Deleting a whole namespace therefore
+// loses nothing.
 //
 // The volumes that were in use for the shortest time are dropped first, and among equals the most recently deleted.
 // Otherwise the empty claims that a GitOps tool creates after an accident would push out the claims with the data.

@@ -13,6 +13,7 @@ import (
 
 	"moorage.dev/moorage/internal/records/drift"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/test/framework/bed"
 	"moorage.dev/moorage/test/framework/fakecloud"
 	"moorage.dev/moorage/test/framework/fakenode"
 )
@@ -57,7 +58,7 @@ func handOver(s *stage) {
 	finishDetach()
 
 	// While stock has the Lease, Moorage decides and reports, and calls nothing.
-	s.Must(s.Moorage.Start("--stuck-attach-after=1h"))
+	s.Must(s.Moorage.Start("--stuck-attach-after=1h", bed.QuickTakeover))
 	takenPod := s.pod("taken", node, taken)
 	va := s.attachment(taken, node)
 	s.Until("the holder to be named", func() bool { return strings.Contains(s.Moorage.Log(), stockHolder) })

@@ -153,7 +153,7 @@ func bundle(o operator) {
 	o.says("explain deploy/web"+offline, "wants no pod")
 	o.says("status"+offline, "replace", "ClaimNotThere")
 	o.says("status -n other"+offline, `has nothing of namespace "other"`)
-	o.says("status --bundle "+o.Cluster.Kubeconfig, "is no usable bundle")
+	o.says("status --bundle "+o.Cluster.Kubeconfig, "is not a usable bundle")
 }
 
 func oneOutage(o operator) {

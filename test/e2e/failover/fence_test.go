@@ -67,7 +67,8 @@ func TestFenceStopsOneAtATime(t *testing.T) {
 	t.Parallel()
 	cloud := ec2.New()
 	s := site{
-		outage.At(start(t, cloud, false, withFence, "--fence-after=2s", "--fence-per-hour=2", "--failover-zone-percent=100")),
+		outage.At(start(t, cloud, false, withFence, "--fence-after=2s", "--fence-per-hour=2", "--unsafe-force-stop-after=10s",
+			"--failover-zone-percent=100")),
 		t, false,
 	}
 	stops, hung := stopsIn(cloud), []*fakenode.Node{s.Machine("a"), s.Machine("b"), s.Machine("c")}

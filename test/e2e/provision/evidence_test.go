@@ -98,7 +98,7 @@ func anotherAccount(other fakecloud.Cloud) func(stage) {
 		use := func(account fakecloud.Cloud) {
 			s.Must(s.Moorage.Stop())
 			s.Moorage.SetEnv(account.Env()...)
-			s.Must(s.Moorage.Start())
+			s.Must(s.Moorage.Start(bed.QuickTakeover))
 		}
 
 		use(other)

@@ -23,6 +23,10 @@ const (
 	ClusterID  = "test"
 )
 
+// QuickTakeover is a flag that shortens the 30 s for which a restarted Moorage waits for late requests of its last run.
+// Use it only in a test that lets no request arrive late.
+const QuickTakeover = "--unsafe-takeover-doubt=3s"
+
 // Moorage is one replica of `moorage run`. It keeps its ports and its log across restarts. An exit that the test did
 // not ask for fails the test, and so does a data race.
 type Moorage struct {

@@ -123,7 +123,7 @@ var promises = []mutant{
 	{"P4 a doubt goes when its key is done", engine + "record.go", "r.forgetDoubts(r.clock())",
 		"clear(r.inDoubt)", by{engine}},
 	{"P4 a new term has no doubt", engine + "record.go",
-		"r.markInDoubt(attempt.String(), r.termBegan.Add(LandsWithin))", "",
+		"r.markInDoubt(attempt.String(), r.termBegan.Add(r.takeoverDoubt))", "",
 		by{attacher, sim}},
 	{"P4 the attacher inherits no call", attacher + "attacher.go", "\te.inheritCalls()\n", "", by{sim}},
 	{"P4 attached hides an attach that is in doubt", attacher + "attach.go", "if now.Before(a.attachMayLand) {",

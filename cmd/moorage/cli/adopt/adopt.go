@@ -247,7 +247,7 @@ func (a adoption) whyInIntent() string {
 		in, err := intent.Decode(stored)
 		if err != nil {
 			return fmt.Sprintf("Moorage may still be provisioning it: the intent in ConfigMap %s/%s cannot be read (%v). "+
-				"Use the release of moorage that runs in the cluster", stored.Namespace, stored.Name, err)
+				"Use the same version of moorage as the cluster runs", stored.Namespace, stored.Name, err)
 		}
 		hasPlannedName := func(tag string) bool { return a.disk.Tags[tag] == in.Plan.Disk.Name }
 		if in.FindDisk(a.disk.ID) != nil || in.Plan.Disk.CloneOf == a.disk.ID ||

@@ -1,0 +1,33 @@
+package config
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// Timers are long waits that end-to-end tests shorten. A shorter wait is not safe in a real cluster, so their flags are
+// hidden, and the chart has no values for them.
+type Timers struct {
+	// TakeoverDoubt is how long a new leader assumes that a request of the previous leader may still take effect. Zero
+	// means the engine's default.
+	TakeoverDoubt time.Duration
+	// ForceStopAfter is how long fence waits for a machine to stop before it repeats the request with force.
+	ForceStopAfter time.Duration
+}
+
+func (t *Timers) addFlags(flags *pflag.FlagSet) {
+	hidden := pflag.NewFlagSet("timers", pflag.ContinueOnError)
+	DurationVar(hidden, &t.TakeoverDoubt, "unsafe-takeover-doubt", 0, "for tests only")
+	DurationVar(hidden, &t.ForceStopAfter, "unsafe-force-stop-after", 30*time.Second, "for tests only")
+	hidden.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	flags.AddFlagSet(hidden)
+}
+
+func (t *Timers) check(*Run) []error {
+	if t.TakeoverDoubt < 0 || t.ForceStopAfter < 0 {
+		return []error{errors.New("--unsafe-takeover-doubt and --unsafe-force-stop-after must not be negative")}
+	}
+	return nil
+}
