@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -32,16 +31,12 @@ type API struct {
 	lists   shared.Reads[Ref]
 }
 
-var scheme = runtime.NewScheme()
-
-func init() {
-	utilruntime.Must(errors.Join(clientgoscheme.AddToScheme(scheme), snapshotv1.AddToScheme(scheme)))
-}
+func init() { utilruntime.Must(snapshotv1.AddToScheme(clientgoscheme.Scheme)) }
 
 // Connect returns an API with an empty Cluster. The Cluster caches the ConfigMaps of configMapNamespace, or no
 // ConfigMaps if that is "".
 func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
-	direct, err := client.NewWithWatch(config, client.Options{Scheme: scheme})
+	direct, err := client.NewWithWatch(config, client.Options{})
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the API server: %w", err)
 	}

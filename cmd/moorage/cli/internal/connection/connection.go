@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -17,28 +16,18 @@ import (
 	"moorage.dev/moorage/internal/cache"
 )
 
-// With no kubeconfig, kubectl tries localhost:8080. That is Moorage's own metrics port, so report an error instead.
-func init() { clientcmd.ClusterDefaults.Server = "" }
-
 // Flags are kubectl's flags, and --moorage-namespace.
 type Flags struct {
-	kubectl          *genericclioptions.ConfigFlags
+	kubeconfig       string
+	overrides        clientcmd.ConfigOverrides
 	moorageNamespace string
 }
 
 // New returns flags that select the current context.
-func New() *Flags {
-	kubectl := genericclioptions.NewConfigFlags(true)
-	kubectl.CacheDir = nil // Moorage keeps no cache on disk.
-	return &Flags{kubectl: kubectl}
-}
+func New() *Flags { return &Flags{} }
 
 // ForKubeconfig returns flags that select the current context of a kubeconfig. An empty path means the default one.
-func ForKubeconfig(path string) *Flags {
-	f := New()
-	f.kubectl.KubeConfig = &path
-	return f
-}
+func ForKubeconfig(path string) *Flags { return &Flags{kubeconfig: path} }
 
 // commonFlags are the kubectl flags shown in each command's help. The rest are hidden, so that the
 // command's own flags stand out.
@@ -64,13 +53,23 @@ func KubectlUsage() string { return New().kubectlFlags().FlagUsages() }
 
 func (f *Flags) kubectlFlags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("kubectl", pflag.ContinueOnError)
-	f.kubectl.AddFlags(flags)
+	flags.StringVar(&f.kubeconfig, clientcmd.RecommendedConfigPathFlag, "",
+		"Path to the kubeconfig file (default: KUBECONFIG, or ~/.kube/config)")
+	names := clientcmd.RecommendedConfigOverrideFlags("")
+	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	clientcmd.BindOverrideFlags(&f.overrides, flags, names)
 	return flags
+}
+
+func (f *Flags) newLoader() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.kubeconfig
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &f.overrides)
 }
 
 // RESTConfig returns the settings for a client.
 func (f *Flags) RESTConfig() (*rest.Config, error) {
-	restConfig, err := f.kubectl.ToRESTConfig()
+	restConfig, err := f.newLoader().ClientConfig()
 	if err != nil {
 		return nil, kubeconfigError(err)
 	}
@@ -81,11 +80,11 @@ func (f *Flags) RESTConfig() (*rest.Config, error) {
 }
 
 // NamespaceFlag returns the value of -n, or "".
-func (f *Flags) NamespaceFlag() string { return *f.kubectl.Namespace }
+func (f *Flags) NamespaceFlag() string { return f.overrides.Context.Namespace }
 
 // Namespace returns the value of -n, or else the context's namespace, or else "default".
 func (f *Flags) Namespace() (string, error) {
-	namespace, _, err := f.kubectl.ToRawKubeConfigLoader().Namespace()
+	namespace, _, err := f.newLoader().Namespace()
 	if err != nil {
 		return "", kubeconfigError(err)
 	}

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"moorage.dev/moorage/cmd/moorage/cli/internal/names"
@@ -35,11 +34,13 @@ type Answer interface{ Text(terminal.Style) string }
 type objectList interface{ Objects() []diagnosis.Object }
 
 const (
-	asText = "text"
-	asWide = "wide"
-	asJSON = "json"
-	asYAML = "yaml"
-	asName = "name"
+	asText       = "text"
+	asWide       = "wide"
+	asJSON       = "json"
+	asYAML       = "yaml"
+	asName       = "name"
+	asJSONPath   = "jsonpath"
+	asGoTemplate = "go-template"
 )
 
 // Format is the flag --output.
@@ -81,9 +82,6 @@ func (f *Format) Set(text string) error {
 		return nil
 	}
 	_, err := f.newPrinter()
-	if f.name == "" || genericclioptions.IsNoCompatiblePrinterError(err) || f.name == asName && !f.allowsNames {
-		return errors.New("use one of " + f.choices())
-	}
 	return err
 }
 
@@ -98,8 +96,26 @@ func (f *Format) Separator() string {
 	return ""
 }
 
+// newPrinter lets a template name a field that is missing, as kubectl does.
 func (f *Format) newPrinter() (printers.ResourcePrinter, error) {
-	return genericclioptions.NewPrintFlags("").WithDefaultOutput(f.String()).ToPrinter()
+	switch template := strings.TrimPrefix(f.template, "="); {
+	case f.String() == asJSON:
+		return &printers.JSONPrinter{}, nil
+	case f.String() == asYAML:
+		return &printers.YAMLPrinter{}, nil
+	case f.String() == asName && f.allowsNames:
+		return &printers.NamePrinter{}, nil
+	case f.name == asJSONPath && template != "":
+		printer, err := printers.NewJSONPathPrinter(template)
+		if err == nil {
+			printer.AllowMissingKeys(true)
+		}
+		return printer, err
+	case f.name == asGoTemplate && template != "":
+		return printers.NewGoTemplatePrinter([]byte(template))
+	default:
+		return nil, errors.New("use one of " + f.choices())
+	}
 }
 
 // PrintVerdict is Print for a command that exits with 2 if it has found a problem.

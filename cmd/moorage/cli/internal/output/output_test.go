@@ -47,7 +47,7 @@ func TestFormats(t *testing.T) {
 func TestABadFormatIsRefusedAtOnce(t *testing.T) {
 	for typed, want := range map[string]string{
 		"": "use one of", "xml": "use one of", "name": "use one of", "text=1": "use one of",
-		"jsonpath": "no template", "jsonpath={.a": "unclosed", "jsonpath-file=missing": "missing",
+		"jsonpath": "use one of", "jsonpath={.a": "unclosed", "go-template={{": "unclosed",
 	} {
 		if err := new(Format).Set(typed); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("-o %q: got %v, want %q", typed, err, want)
