@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"sync"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -26,6 +29,8 @@ type API struct {
 	Client client.WithWatch
 
 	sources map[Kind]anySource
+	// watched lists the kinds that Start and CatchUp keep up to date.
+	watched []Kind
 	synced  chan struct{}
 	health  *health
 	lists   shared.Reads[Ref]
@@ -59,6 +64,11 @@ func NewAPI(direct client.WithWatch, configMapNamespace string) *API {
 	if configMapNamespace != "" {
 		addSource(a, a.ConfigMaps, &corev1.ConfigMap{}, &corev1.ConfigMapList{}, configMapNamespace)
 	}
+	a.watched = slices.Sorted(maps.Keys(a.sources))
+	addSource(a, a.Namespaces, &corev1.Namespace{}, &corev1.NamespaceList{}, "")
+	addSource(a, a.StatefulSets, &appsv1.StatefulSet{}, &appsv1.StatefulSetList{}, "")
+	addSource(a, a.Snapshots, &snapshotv1.VolumeSnapshot{}, &snapshotv1.VolumeSnapshotList{}, "")
+	addSource(a, a.SnapshotContents, &snapshotv1.VolumeSnapshotContent{}, &snapshotv1.VolumeSnapshotContentList{}, "")
 	return a
 }
 
@@ -71,12 +81,12 @@ func addSource[T Pointer](a *API, store *Store[T], empty T, emptyList client.Obj
 // Start keeps the Cluster up to date until ctx ends.
 func (a *API) Start(ctx context.Context) error {
 	var running sync.WaitGroup
-	filled := make(chan struct{}, len(a.sources))
-	for _, s := range a.sources {
-		running.Go(func() { s.watch(ctx, func() { filled <- struct{}{} }) })
+	filled := make(chan struct{}, len(a.watched))
+	for _, kind := range a.watched {
+		running.Go(func() { a.sources[kind].watch(ctx, func() { filled <- struct{}{} }) })
 	}
 	defer running.Wait()
-	for range a.sources {
+	for range a.watched {
 		select {
 		case <-filled:
 		case <-ctx.Done():
@@ -138,7 +148,7 @@ func (a *API) read(ctx context.Context, live Live, ref Ref) error {
 // CatchUp returns once the Cluster holds everything that any client wrote before the call.
 func (a *API) CatchUp(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for kind := range a.sources {
+	for _, kind := range a.watched {
 		group.Go(func() error { return a.Read(ctx, Live{}, Ref{Kind: kind}) })
 	}
 	return group.Wait()

@@ -4,6 +4,8 @@
 package cache
 
 import (
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
@@ -37,6 +39,12 @@ type Cluster struct {
 	Drivers     *Store[*storagev1.CSIDriver]
 	// ConfigMaps holds only the ConfigMaps in Moorage's own namespace.
 	ConfigMaps *Store[*corev1.ConfigMap]
+
+	// These are never watched. Only the commands fill them, with live reads.
+	Namespaces       *Store[*corev1.Namespace]
+	StatefulSets     *Store[*appsv1.StatefulSet]
+	Snapshots        *Store[*snapshotv1.VolumeSnapshot]
+	SnapshotContents *Store[*snapshotv1.VolumeSnapshotContent]
 }
 
 // New returns a Cluster that holds the given objects.
@@ -74,6 +82,11 @@ func New(objects ...Object) *Cluster {
 		CSINodes:   newStore(trimMeta, indexers[*storagev1.CSINode]{byDriver: driverKeys, byTopology: topologyKeys}),
 		Drivers:    newStore[*storagev1.CSIDriver](trimMeta, nil),
 		ConfigMaps: newStore(trimMeta, indexers[*corev1.ConfigMap]{byNamespace: namespaceKeys[*corev1.ConfigMap]}),
+
+		Namespaces:       newStore[*corev1.Namespace](trimMeta, nil),
+		StatefulSets:     newStore[*appsv1.StatefulSet](trimMeta, nil),
+		Snapshots:        newStore[*snapshotv1.VolumeSnapshot](trimMeta, nil),
+		SnapshotContents: newStore[*snapshotv1.VolumeSnapshotContent](trimMeta, nil),
 	}
 	for _, obj := range objects {
 		c.Put(obj)
@@ -102,5 +115,13 @@ func (c *Cluster) Put(obj Object) {
 		c.CSINodes.Put(o)
 	case *storagev1.CSIDriver:
 		c.Drivers.Put(o)
+	case *corev1.Namespace:
+		c.Namespaces.Put(o)
+	case *appsv1.StatefulSet:
+		c.StatefulSets.Put(o)
+	case *snapshotv1.VolumeSnapshot:
+		c.Snapshots.Put(o)
+	case *snapshotv1.VolumeSnapshotContent:
+		c.SnapshotContents.Put(o)
 	}
 }

@@ -3,6 +3,8 @@ package cache
 import (
 	"fmt"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,6 +28,14 @@ const (
 	Class      Kind = "StorageClass"
 	CSINode    Kind = "CSINode"
 	Driver     Kind = "CSIDriver"
+)
+
+// The kinds that are never watched. A Cluster holds only the objects of these kinds that were read by name, or written.
+const (
+	Namespace       Kind = "Namespace"
+	StatefulSet     Kind = "StatefulSet"
+	Snapshot        Kind = "VolumeSnapshot"
+	SnapshotContent Kind = "VolumeSnapshotContent"
 )
 
 // Ref names an object. If Name is empty, it names all objects of the kind in the namespace, or in the cluster if
@@ -63,6 +73,14 @@ func KindOf(obj Object) Kind {
 		return CSINode
 	case *storagev1.CSIDriver:
 		return Driver
+	case *corev1.Namespace:
+		return Namespace
+	case *appsv1.StatefulSet:
+		return StatefulSet
+	case *snapshotv1.VolumeSnapshot:
+		return Snapshot
+	case *snapshotv1.VolumeSnapshotContent:
+		return SnapshotContent
 	default:
 		return ""
 	}

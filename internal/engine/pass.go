@@ -26,6 +26,9 @@ const (
 	drainTimeout = 15 * time.Second
 )
 
+// ErrUnsettled ends a pass that has taken maxSteps steps. The next pass carries on from there.
+var ErrUnsettled = errors.New("the decisions did not settle")
+
 // Pass holds the inputs of a gather other than the cache. The zero value is a pass that has done nothing yet.
 type Pass struct {
 	// Live holds the live reads made since the last write or call, and the result of that write. Every write or call
@@ -102,7 +105,7 @@ func (p *pass[K, S]) run(ctx context.Context) (Step, error) {
 		}
 		p.ReadUIDs = step.ReadUIDs
 	}
-	return Step{}, errors.New("the decisions did not settle")
+	return Step{}, ErrUnsettled
 }
 
 // decide returns the controller's next step, or a read or a wait that the engine requires first.

@@ -28,6 +28,7 @@ const (
 	VerbPatchStatus Verb = "patch-status"
 	VerbDelete      Verb = "delete"
 	VerbForceDelete Verb = "force-delete"
+	VerbEvict       Verb = "evict"
 	VerbCall        Verb = "call"
 )
 
@@ -128,6 +129,16 @@ func Delete(obj cache.Object, why reason.Reason) Step {
 // because the deletion is justified by the state of the pod's machine, and a pod never changes its node.
 func ForceDelete(pod *corev1.Pod, why reason.Reason) Step {
 	return Step{Verb: VerbForceDelete, Why: why, Old: pod}
+}
+
+// Evict deletes a pod gracefully, if its disruption budget allows that. The only precondition is the pod's UID.
+func Evict(pod *corev1.Pod, why reason.Reason) Step { return Step{Verb: VerbEvict, Why: why, Old: pod} }
+
+// RestingOn makes the engine apply the step only if these objects have been read live since the key's last write or
+// call. Otherwise the engine reads them, in the given order, and decides again.
+func (s Step) RestingOn(refs ...cache.Ref) Step {
+	s.RestsOn = slices.Concat(s.RestsOn, refs)
+	return s
 }
 
 // Combine returns the first step that does not end the pass. If all steps end the pass, it merges them into one step

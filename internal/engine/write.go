@@ -3,9 +3,10 @@ package engine
 import (
 	"context"
 
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cache"
@@ -13,8 +14,8 @@ import (
 
 // writeObject sends a step that is an API write, and records the result in the cache and in live.
 func writeObject(ctx context.Context, api *cache.API, step Step, live cache.Live) error {
-	if step.Verb == VerbDelete || step.Verb == VerbForceDelete {
-		if err := api.Client.Delete(ctx, step.Old.DeepCopyObject().(cache.Object), deleteOptions(step)...); err != nil {
+	if step.Verb == VerbDelete || step.Verb == VerbForceDelete || step.Verb == VerbEvict {
+		if err := deleteObject(ctx, api.Client, step); err != nil {
 			return err
 		}
 		return api.Read(ctx, live, cache.RefOf(step.Old))
@@ -33,12 +34,17 @@ func writeObject(ctx context.Context, api *cache.API, step Step, live cache.Live
 	return nil
 }
 
-func deleteOptions(step Step) []client.DeleteOption {
-	uid := ptr.To(step.Old.GetUID())
-	if step.Verb == VerbForceDelete {
-		return []client.DeleteOption{client.Preconditions{UID: uid}, client.GracePeriodSeconds(0)}
+func deleteObject(ctx context.Context, c client.Client, step Step) error {
+	obj, uid := step.Old.DeepCopyObject().(cache.Object), new(step.Old.GetUID())
+	switch step.Verb {
+	case VerbEvict:
+		options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: uid}}
+		return c.SubResource("eviction").Create(ctx, obj, &policyv1.Eviction{DeleteOptions: options})
+	case VerbForceDelete:
+		return c.Delete(ctx, obj, client.Preconditions{UID: uid}, client.GracePeriodSeconds(0))
+	default:
+		return c.Delete(ctx, obj, client.Preconditions{UID: uid, ResourceVersion: new(obj.GetResourceVersion())})
 	}
-	return []client.DeleteOption{client.Preconditions{UID: uid, ResourceVersion: ptr.To(step.Old.GetResourceVersion())}}
 }
 
 func createOrPatch(ctx context.Context, c client.Client, step Step, result cache.Object) error {

@@ -1,15 +1,18 @@
-// Package moving is the stored form of a move. The commands moorage move and moorage undelete store it on a PV, so that
-// running an interrupted command again resumes the move.
+// Package moving is the stored form of a move or an undelete. The command stores a record on every PV that it changes,
+// so that running an interrupted command again resumes the operation.
 package moving
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/records"
@@ -26,7 +29,9 @@ const (
 	AnnMovedFrom = volume.Prefix + "moved-from"
 	// AnnReservedIn is on a PV that a move has reserved for a claim's name, and holds the UID of that claim's namespace.
 	AnnReservedIn = volume.Prefix + "reserved-in"
-	// Label is on the temporary claims and snapshots of a move, and holds the move's ID.
+	// AnnLastClaim is on a PV with the policy Retain, and holds the data needed to recreate its claim after a deletion.
+	AnnLastClaim = volume.Prefix + "last-claim"
+	// Label is on the temporary claims, snapshots and StorageClass of a move, and holds the move's ID.
 	Label = volume.Prefix + "move-id"
 
 	version = 1
@@ -50,12 +55,17 @@ type Owner struct {
 	Policy corev1.PersistentVolumeReclaimPolicy `json:"policy"`
 	// Reclaim is the value of volume.AnnReclaim.
 	Reclaim string `json:"reclaim,omitempty"`
+	// BoundByController says that a binder chose the PV. A recycled PV is offered to other claims only if it did.
+	BoundByController bool `json:"boundByController,omitempty"`
+	// Controllers are the claim's owner references. They are saved only while the claim exists.
+	Controllers []metav1.OwnerReference `json:"controllers,omitempty"`
 }
 
 // OwnerOf returns the Owner for a claim and its PV.
 func OwnerOf(claim savedclaim.Claim, uid types.UID, pv *corev1.PersistentVolume) Owner {
 	return Owner{
 		Claim: claim, UID: uid, Policy: pv.Spec.PersistentVolumeReclaimPolicy, Reclaim: pv.Annotations[volume.AnnReclaim],
+		BoundByController: metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnBoundByController),
 	}
 }
 
@@ -76,20 +86,67 @@ func (c ClaimID) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: c.Namespace, Name: c.Name}
 }
 
-// Record is a move that is under way.
+// Role is what an operation does with a PV.
+type Role string
+
+// The roles.
+const (
+	// Gives means that the PV, or a new PV with its data, goes to the claim To.
+	Gives Role = ""
+	// Displaced means that the PV loses the claim From, and is kept.
+	Displaced Role = "displaced"
+	// StaysDeleted means that an undelete was abandoned, so the PV is kept for the deleted claim From again.
+	StaysDeleted Role = "stays-deleted"
+)
+
+// Run identifies one process that works on an operation. When two runs meet, the later one takes the operation over.
+type Run struct {
+	Number int    `json:"number"`
+	ID     string `json:"id"`
+}
+
+// After reports whether r takes precedence over other.
+func (r Run) After(other Run) bool {
+	return cmp.Or(cmp.Compare(r.Number, other.Number), cmp.Compare(r.ID, other.ID)) > 0
+}
+
+// Goal is where a move takes its claims. What it leaves out stays as it is.
+type Goal struct {
+	Zone          cloud.Zone `json:"zone,omitempty"`
+	FromZone      cloud.Zone `json:"fromZone,omitempty"`
+	Class         string     `json:"class,omitempty"`
+	SnapshotClass string     `json:"snapshotClass,omitempty"`
+	CSI           bool       `json:"csi,omitempty"`
+}
+
+// Record is one PV's part in an operation that is under way.
 type Record struct {
-	Version int         `json:"version"`
-	Kind    Kind        `json:"kind"`
-	ID      string      `json:"id"`
-	Began   metav1.Time `json:"began"`
+	Version int  `json:"version"`
+	Kind    Kind `json:"kind"`
+	// ID is unique to this PV's part. It is in the names of the temporary objects.
+	ID    string      `json:"id"`
+	Began metav1.Time `json:"began"`
+	// Operation is shared by all PVs of one command, and Group by those whose claims must change together.
+	Operation string `json:"operation,omitempty"`
+	Group     string `json:"group,omitempty"`
+	Run       Run    `json:"run,omitzero"`
+	// Objects are the arguments that selected the claims, as in "sts/db -n shop". It is "" for a list of claims.
+	Objects string `json:"objects,omitempty"`
+	Goal    Goal   `json:"goal,omitzero"`
+
+	Role Role `json:"role,omitempty"`
 	// From is the claim that had the PV at the start. To is the claim that gets the PV or its copy.
 	From Owner `json:"from"`
-	To   Owner `json:"to"`
+	To   Owner `json:"to,omitzero"`
 	// Leaving lists the claims that must be deleted first. Their volumes are kept.
 	Leaving []ClaimID `json:"leaving,omitempty"`
 	// Holding is the holding claim that had the PV, for an undelete.
 	Holding *ClaimID `json:"holding,omitempty"`
 	Copy    *Copy    `json:"copy,omitempty"`
+	// Converted is the name of the CSI PV that replaces this in-tree PV, on the same disk.
+	Converted string `json:"converted,omitempty"`
+	// Pods is how many pods of the claim To must be Ready at the end.
+	Pods int `json:"pods,omitempty"`
 }
 
 // Copy describes how the new disk is created.
@@ -107,45 +164,14 @@ type Copy struct {
 	Used bool `json:"used,omitempty"`
 }
 
-// Left is the record of a finished move. It is stored on the PV that the move took from a claim.
-type Left struct {
-	Version int   `json:"version"`
-	Owner   Owner `json:"owner"`
-	// Successor is the PV that has the moved claim's data. If only the namespace changed, it is the PV with this record.
-	Successor string `json:"successor"`
-	// SuccessorClaim is the claim that the move ended with. LastClaim is the claim in this PV's claimRef at that time. The
-	// record stops being valid when either PV goes to another claim. Older records have neither field.
-	SuccessorClaim types.UID `json:"successorClaim,omitempty"`
-	LastClaim      types.UID `json:"lastClaim,omitempty"`
-}
-
-// Holds reports whether the move can still be undone. The claim that the move ended with must still be bound to the
-// successor PV, and no other claim may have had the old PV. Otherwise an undo would give one tenant's data to another.
-// own is Moorage's namespace.
-func (l Left) Holds(own string, old, successor *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
-	ref := old.Spec.ClaimRef
-	if !volume.Paired(claim, successor) || ref == nil || old.Name != successor.Name && !volume.Released(old) {
-		return false
-	}
-	if old.Name != successor.Name && ref.Namespace != own && !l.ownerIsNamed(ref.Namespace, ref.Name) {
-		return false // Another claim has had the old PV, perhaps while the move was interrupted.
-	}
-	l = l.withUIDs(own, old, claim)
-	return claim.UID == l.SuccessorClaim && ref.UID == l.LastClaim
-}
-
-func (l Left) ownerIsNamed(namespace, name string) bool {
-	return namespace == l.Owner.Claim.Namespace && name == l.Owner.Claim.Name
-}
-
-// Of returns the move that is under way on a PV, or nil.
+// Of returns the operation that is under way on a PV, or nil.
 func Of(pv *corev1.PersistentVolume) (*Record, error) {
-	return decodeAnnotation[Record](pv, AnnMove)
-}
-
-// LeftOn returns the record of a finished move on a PV, or nil.
-func LeftOn(pv *corev1.PersistentVolume) (*Left, error) {
-	return decodeAnnotation[Left](pv, AnnMovedFrom)
+	record, err := decodeAnnotation[Record](pv, AnnMove)
+	if record != nil && record.Operation == "" {
+		// Release 38b33f7 moved one claim at a time, and its record is a whole operation.
+		record.Operation, record.Group = record.ID, record.ID
+	}
+	return record, err
 }
 
 func decodeAnnotation[T any](pv *corev1.PersistentVolume, key string) (*T, error) {
@@ -167,24 +193,32 @@ func (r Record) Write(pv *corev1.PersistentVolume) {
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, AnnMove, string(text))
 }
 
-// Write puts the record on a PV.
-func (l Left) Write(pv *corev1.PersistentVolume) {
-	l.Version = version
-	text, _ := json.Marshal(l) // Plain data always marshals.
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, AnnMovedFrom, string(text))
-}
-
-// Command returns the command that resumes the move. Kubernetes names need no shell quoting.
+// Command returns the command that resumes the operation.
 func (r Record) Command() string {
-	claim := r.From.Claim
 	switch r.Kind {
 	case Undelete:
-		return fmt.Sprintf("moorage undelete pvc/%s -n %s --evict", claim.Name, claim.Namespace)
+		return fmt.Sprintf("moorage undelete %s --evict", r.arguments())
 	case Undo:
-		return fmt.Sprintf("moorage move pvc/%s -n %s --undo --evict", claim.Name, claim.Namespace)
+		return r.UndoCommand()
 	default:
-		return fmt.Sprintf("moorage move pvc/%s -n %s --evict", claim.Name, claim.Namespace)
+		return fmt.Sprintf("moorage move %s --evict", r.arguments())
 	}
+}
+
+// UndoCommand returns the command that takes the operation back.
+func (r Record) UndoCommand() string {
+	if r.Kind == Undelete {
+		return fmt.Sprintf("moorage undelete %s --undo --evict", r.arguments())
+	}
+	if strings.HasPrefix(r.Objects, "--all") { // Only undelete has that flag.
+		return fmt.Sprintf("moorage undelete %s --undo --evict", r.Objects)
+	}
+	return fmt.Sprintf("moorage move %s --undo --evict", r.arguments())
+}
+
+// arguments need no shell quoting, as they are Kubernetes names or were quoted when they were stored.
+func (r Record) arguments() string {
+	return cmp.Or(r.Objects, fmt.Sprintf("pvc/%s -n %s", r.From.Claim.Name, r.From.Claim.Namespace))
 }
 
 // Concerns reports whether the move takes a volume from a claim of this name, or gives a volume to such a claim.
@@ -197,6 +231,12 @@ func (r Record) Concerns(claim types.NamespacedName) bool {
 func Redact(pv *corev1.PersistentVolume) {
 	record, _ := Of(pv)
 	left, _ := LeftOn(pv)
+	last, _ := decodeAnnotation[LastClaim](pv, AnnLastClaim)
+	delete(pv.Annotations, AnnLastClaim)
+	if last != nil {
+		last.Owner.Claim.Annotations = nil
+		last.Write(pv)
+	}
 	delete(pv.Annotations, AnnMove)
 	delete(pv.Annotations, AnnMovedFrom)
 	if record != nil {
