@@ -43,16 +43,20 @@ metadata:
     app.kubernetes.io/name: moorage
     app.kubernetes.io/version: v0.2.0
 rules:
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
-  - {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, csinodes, csidrivers], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, create, delete]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, create, delete]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list]}
@@ -136,6 +140,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [moorage-pause], verbs: [update, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [moorage-history], verbs: [patch]}
 
 ---
 # Source: moorage/templates/rbac.yaml
