@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reason"
@@ -60,16 +61,39 @@ func (u *pendingEntries) gather(namespace string, stored *corev1.ConfigMap) hist
 	if stored != nil {
 		old = stored.Data[history.Key]
 	}
-	if known, _ := history.Decode(old); len(known) > 0 {
-		newest := known[len(known)-1]
-		written := slices.IndexFunc(u.entries,
-			func(e history.Entry) bool { return e.At.Equal(newest.At) && e.Step == newest.Step })
-		u.entries = u.entries[written+1:]
-	}
+	u.entries = notYetIn(old, u.entries)
 	if len(u.entries) > 0 {
 		s.text, s.err = history.Append(old, u.entries)
 	}
 	return s
+}
+
+// notYetIn returns the entries after the last one that the history has. One writer's entries are stored in order, but
+// another writer's may follow them, and the oldest may have been dropped since.
+func notYetIn(text string, entries []history.Entry) []history.Entry {
+	type identity struct {
+		at   int64
+		step string
+	}
+	known, _ := history.Decode(text) // Append reports a damaged history.
+	stored := make(map[identity]bool, len(known))
+	for _, entry := range known {
+		stored[identity{entry.At.UnixNano(), entry.Step}] = true
+	}
+	for i, entry := range slices.Backward(entries) {
+		if stored[identity{entry.At.UnixNano(), entry.Step}] {
+			return entries[i+1:]
+		}
+	}
+	return entries
+}
+
+// forgetWritten drops the entries that a write has stored. By the next gather, a command's entries may have pushed them
+// out of the history, and they would then be added a second time.
+func (u *pendingEntries) forgetWritten(written *corev1.ConfigMap) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.entries = notYetIn(written.Data[history.Key], u.entries)
 }
 
 func (u *pendingEntries) delayNextWrite() {
@@ -107,19 +131,25 @@ func decideHistory(s historySnapshot, _ time.Time) engine.Step {
 	}
 }
 
-// withHistory calls run, and stores the entries that run records. The last of them are stored after run has returned.
-func withHistory(ctx context.Context, env duty.Env, run func(record func(history.Entry))) {
-	pending, namespace := &pendingEntries{}, env.Settings.Namespace
-	spec := engine.Spec[string, historySnapshot]{
+// writerSpec returns the controller that stores the entries. Its key is the name of the ConfigMap.
+func (u *pendingEntries) writerSpec(c *cache.Cluster, namespace string) engine.Spec[string, historySnapshot] {
+	return engine.Spec[string, historySnapshot]{
 		Name: "history", Workers: 1, Decide: decideHistory,
 		Gather: func(name string, _ engine.Pass) historySnapshot {
-			return pending.gather(namespace, env.API.ConfigMaps.Get(namespace, name))
+			return u.gather(namespace, c.ConfigMaps.Get(namespace, name))
 		},
 	}
+}
+
+// withHistory calls run, and stores the entries that run records. The last of them are stored after run has returned.
+func withHistory(ctx context.Context, env duty.Env, run func(record func(history.Entry))) {
+	pending := &pendingEntries{}
+	spec := pending.writerSpec(env.API.Cluster, env.Settings.Namespace)
 	paced := spec
 	paced.AfterStep = func(_ string, step engine.Step) {
-		if !step.Ends() {
+		if written, isWrite := step.New.(*corev1.ConfigMap); isWrite {
 			pending.delayNextWrite()
+			pending.forgetWritten(written)
 		}
 	}
 	writer := engine.New(env.Env, paced)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"moorage.dev/moorage/internal/cache"
@@ -94,28 +95,40 @@ func erasesData(harm engine.Harm) bool {
 // checkPause returns the proposed step if a live read has just found no pause. Otherwise it returns that read, or a
 // wait. A pause in the cache needs no live read.
 func (g *gate) checkPause(proposal engine.Proposal) engine.Step {
-	step := proposal.Step
 	g.held.watch(proposal) // Before the cache is read, so that the end of a pause is not missed.
 	stored, confirmed := g.cluster.ConfigMaps.Confirmed(proposal.Live, g.namespace, pause.ConfigMapName)
+	switch wait, held := waitForPause(stored, proposal.Step); {
+	case held:
+		g.held.markHeld(proposal)
+		return wait
+	case !confirmed:
+		return readPause(g.namespace)
+	default:
+		return proposal.Step
+	}
+}
+
+func readPause(namespace string) engine.Step {
+	return engine.Read(cache.Ref{Kind: cache.ConfigMap, Namespace: namespace, Name: pause.ConfigMapName})
+}
+
+// waitForPause reports whether the stored pause, which may be nil, holds a step. If so, it returns the wait that
+// replaces the step.
+func waitForPause(stored *corev1.ConfigMap, step engine.Step) (wait engine.Step, held bool) {
 	found := pause.Of(stored)
 	if !erasesData(step.Harm) {
 		found = found.Requested()
 	}
-	switch {
-	case found.Holds(time.Now()):
-		g.held.markHeld(proposal)
-		why := reason.Paused.Withf("Moorage is paused %s, and holds this step: %s", found.End(), step.Why.Message)
-		wait := engine.WaitUntil(found.Until, why)
-		for _, event := range step.Events {
-			wait = wait.WithEvent(event.On)
-		}
-		if step.Old != nil {
-			wait = wait.WithEvent(step.Old)
-		}
-		return wait
-	case !confirmed:
-		return engine.Read(cache.Ref{Kind: cache.ConfigMap, Namespace: g.namespace, Name: pause.ConfigMapName})
-	default:
-		return step
+	if !found.Holds(time.Now()) {
+		return engine.Step{}, false
 	}
+	why := reason.Paused.Withf("Moorage is paused %s, and holds this step: %s", found.End(), step.Why.Message)
+	wait = engine.WaitUntil(found.Until, why)
+	for _, event := range step.Events {
+		wait = wait.WithEvent(event.On)
+	}
+	if step.Old != nil {
+		wait = wait.WithEvent(step.Old)
+	}
+	return wait, true
 }

@@ -1,4 +1,4 @@
-// Package history is the stored form of the leader's record of destructive steps, which outlasts events.
+// Package history is the stored form of the record of destructive steps, which outlasts events.
 package history
 
 import (
@@ -26,11 +26,14 @@ const (
 type Entry struct {
 	At time.Time `json:"at"`
 	// Kind is the kind of step, such as delete-disk.
-	Kind       string `json:"kind"`
+	Kind string `json:"kind"`
+	// Controller is the leader's controller that took the step, or a command such as "moorage purge".
 	Controller string `json:"controller"`
-	Step       string `json:"step"`
-	Reason     string `json:"reason"`
-	Message    string `json:"message"`
+	// User is who ran the command, as the API server names them. It is "" for the leader's steps.
+	User    string `json:"user,omitempty"`
+	Step    string `json:"step"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
 	// Unclear is set for a step that got no answer, and may have taken effect.
 	Unclear bool `json:"unclear,omitempty"`
 	// Objects are the objects that the step affects, each as "Kind namespace/name".
