@@ -42,6 +42,14 @@ type Provider interface {
 	Stop(ctx context.Context, id InstanceID, force bool) error
 }
 
+// Tagger is a Provider that can change a disk's tags. Only commands do that, with the user's credentials, so the
+// reconciler needs no permission for it.
+type Tagger interface {
+	Provider
+	// SetTags sets the given tags of a disk in one call, and leaves its other tags unchanged.
+	SetTags(ctx context.Context, id DiskID, tags map[string]string) error
+}
+
 // Driver is the name of a CSI driver.
 type Driver string
 

@@ -27,6 +27,10 @@ type Traits struct {
 	IgnoredAnnotations []string
 	// NameTags are the tags in which the stock CSI driver and the in-tree plugin record the name of a disk's PV.
 	NameTags []string
+	// ClaimTags are the tags in which a provisioner records a disk's claim. The stock CSI driver's come first.
+	ClaimTags []ClaimTags
+	// TagCommand returns the shell command that sets tags on a disk. It does not quote its arguments.
+	TagCommand func(id DiskID, tags map[string]string) string
 	// ClusterTagOnRootDisks says that machines' root disks may have the cluster's tag too, so the tag alone does not show
 	// that a disk belongs to a PV.
 	ClusterTagOnRootDisks bool
@@ -62,6 +66,15 @@ type Traits struct {
 	// still running.
 	DeletedMayRun bool
 }
+
+// ClaimTags are the keys of the two tags that name a claim.
+type ClaimTags struct{ Namespace, Name string }
+
+// The tags that name a claim.
+var (
+	CreatedForTags = ClaimTags{"kubernetes.io/created-for/pvc/namespace", "kubernetes.io/created-for/pvc/name"}
+	CSIClaimTags   = ClaimTags{"csi.storage.k8s.io/pvc/namespace", "csi.storage.k8s.io/pvc/name"}
+)
 
 // CopyRequest describes copying a disk by taking a snapshot and restoring it.
 type CopyRequest struct {

@@ -41,6 +41,7 @@ type call struct {
 var (
 	createVolume    = call{"Cinder create volume", cinderChanges, changeTimeout}
 	deleteVolume    = call{"Cinder delete volume", cinderChanges, changeTimeout}
+	setMetadata     = call{"Cinder set volume metadata", cinderChanges, readTimeout}
 	showVolume      = call{"Cinder show volume", cinderReads, readTimeout}
 	listVolumes     = call{"Cinder list volumes", cinderReads, readTimeout}
 	attachVolume    = call{"Nova attach volume", novaChanges, changeTimeout}

@@ -17,6 +17,7 @@ var Traits = &cloud.Traits{
 	// The stock driver can turn these into scheduler hints.
 	IgnoredAnnotations: []string{"cinder.csi.openstack.org/affinity", "cinder.csi.openstack.org/anti-affinity"},
 	NameTags:           []string{"csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},
+	ClaimTags:          []cloud.ClaimTags{cloud.CSIClaimTags, cloud.CreatedForTags}, TagCommand: tagCommand,
 
 	ZoneKeys: []string{volume.CinderZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone},
 	OwnZones: true, CopiesMayKeepZone: true, RefusesCopy: refusesCopy, ClustersOf: clustersOf,

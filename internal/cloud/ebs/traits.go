@@ -20,6 +20,7 @@ var Traits = &cloud.Traits{
 	IdempotentCreate: true, WhyVanished: whyVanished,
 	NameTags:              []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},
 	ClusterTagOnRootDisks: true, ClustersOf: clustersOf,
+	ClaimTags: []cloud.ClaimTags{cloud.CreatedForTags, cloud.CSIClaimTags}, TagCommand: tagCommand,
 
 	ZoneKeys: []string{corev1.LabelTopologyZone, volume.EBSZoneKey, corev1.LabelFailureDomainBetaZone},
 

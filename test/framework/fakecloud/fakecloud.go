@@ -87,6 +87,7 @@ const (
 	Detach       Op = "detach"
 	Snapshot     Op = "snapshot"
 	Stop         Op = "stop"
+	Tag          Op = "tag"
 	ReadDisks    Op = "read-disks"
 	ReadMachines Op = "read-machines"
 )

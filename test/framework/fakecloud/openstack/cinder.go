@@ -38,6 +38,7 @@ func (c *Cloud) routeCinder(mux *http.ServeMux) {
 	c.route(mux, Cinder, "GET"+volumes+"/detail", fakecloud.ReadDisks, c.listVolumes)
 	c.route(mux, Cinder, "GET"+volumes+"/{volume}", fakecloud.ReadDisks, c.showVolume)
 	c.route(mux, Cinder, "DELETE"+volumes+"/{volume}", fakecloud.Delete, c.deleteVolume)
+	c.route(mux, Cinder, "POST"+volumes+"/{volume}/metadata", fakecloud.Tag, c.addMetadata)
 }
 
 func noVolume(id string) reply {
@@ -141,6 +142,19 @@ func (c *Cloud) showVolume(r *request) reply {
 		return reply{http.StatusOK, object{"volume": v.view()}}
 	}
 	return noVolume(r.call.Disk)
+}
+
+// addMetadata leaves the keys that the request does not name.
+func (c *Cloud) addMetadata(r *request) reply {
+	v := c.volume(r.call.Disk)
+	if v == nil {
+		return noVolume(r.call.Disk)
+	}
+	merged := map[string]string{}
+	maps.Copy(merged, v.metadata)
+	maps.Copy(merged, r.body.Metadata)
+	v.metadata = merged
+	return reply{http.StatusOK, object{"metadata": maps.Clone(merged)}}
 }
 
 func (c *Cloud) listVolumes(r *request) reply {

@@ -54,6 +54,7 @@ type request struct {
 	body  struct {
 		Volume           *volumeRequest
 		VolumeAttachment *struct{ VolumeID string }
+		Metadata         map[string]string
 		Stop             json.RawMessage `json:"os-stop"`
 	}
 	// stall, if not nil, is a channel that must close before the operation can finish.
@@ -139,6 +140,7 @@ func (c *Cloud) admit(service Service, r *request) (refusal reply, ok bool) {
 	case err == nil && r.call.Op == fakecloud.Attach && r.body.VolumeAttachment != nil:
 		r.call.Disk = r.body.VolumeAttachment.VolumeID
 	case err == nil && r.call.Op == fakecloud.Stop && r.body.Stop != nil:
+	case err == nil && r.call.Op == fakecloud.Tag && r.body.Metadata != nil:
 	default:
 		return refuse(http.StatusBadRequest, "Invalid input for the request body: %v", err), false
 	}
