@@ -6,7 +6,11 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/component-helpers/nodedeclaredfeatures"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"moorage.dev/moorage/internal/scheduler"
 )
 
 func (q *question) checkNodeAffinity(node *corev1.Node) finding {
@@ -49,9 +53,11 @@ func (q *question) isRepelledBy(taint corev1.Taint) bool {
 		!corev1helpers.TolerationsTolerateTaint(logr.Discard(), q.pod.Spec.Tolerations, &taint, true)
 }
 
+// hasOtherScheduler reports whether the pod's scheduler may have other rules. Moorage's second scheduler is the stock
+// one with the extender.
 func (q *question) hasOtherScheduler() bool {
 	name := q.pod.Spec.SchedulerName
-	return name != "" && name != corev1.DefaultSchedulerName
+	return name != "" && name != corev1.DefaultSchedulerName && name != scheduler.SecondName
 }
 
 // checkNotModelled doubts a Yes that depends on something that no other rule reads.
@@ -68,6 +74,8 @@ func (q *question) checkNotModelled(node *corev1.Node) finding {
 		return doubtf("the pod has resource claims, and their devices are not checked")
 	case spec.SchedulingGroup != nil:
 		return doubtf("the pod is scheduled together with a group of pods")
+	case !q.declaresFeatures(node):
+		return doubtf("node %q does not declare a kubelet feature that the pod uses", node.Name)
 	case slices.ContainsFunc(node.Status.Conditions, isNotReady):
 		return doubtf("node %q is not Ready", node.Name)
 	}
@@ -77,4 +85,16 @@ func (q *question) checkNotModelled(node *corev1.Node) finding {
 		}
 	}
 	return met
+}
+
+// declaresFeatures reports whether a node declares the kubelet features that the pod uses. Whether the scheduler
+// requires that depends on its release. The oldest release is assumed, because later ones take features for granted.
+func (q *question) declaresFeatures(node *corev1.Node) bool {
+	features, pod := nodedeclaredfeatures.DefaultFramework, &nodedeclaredfeatures.PodInfo{Spec: &q.pod.Spec}
+	needed, err := features.InferForPodScheduling(pod, version.MajorMinor(1, 0))
+	if err != nil {
+		return false
+	}
+	match, err := features.MatchNode(needed, node)
+	return err == nil && match.IsMatch
 }
