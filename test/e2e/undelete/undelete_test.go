@@ -127,6 +127,7 @@ func TestUndelete(t *testing.T) {
 				"a holding claim is deleted":            holdingClaimDeleted,
 				"an eviction would erase another claim": evictionErasesAnotherClaim,
 			})
+			bed.AtOnce(t, shared, newTenant, historyCases)
 			t.Run("the leader is killed", func(t *testing.T) { leaderKilled(newTenant(t, shared.For(t))) })
 			if beside {
 				t.Run("turned off", func(t *testing.T) { turnedOff(newTenant(t, shared.For(t))) })
