@@ -4,6 +4,7 @@ package history
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"moorage.dev/moorage/internal/records"
@@ -71,6 +72,19 @@ func Decode(text string) ([]Entry, error) {
 		}
 	}
 	return entries, nil
+}
+
+// Redact returns the text without the names of users, for a bug report. It returns a damaged text unchanged.
+func Redact(text string) string {
+	entries, err := Decode(text)
+	if err != nil || !slices.ContainsFunc(entries, func(e Entry) bool { return e.User != "" }) {
+		return text
+	}
+	for i := range entries {
+		entries[i].User = ""
+	}
+	redacted, _ := Append("", entries) // Plain data always marshals.
+	return redacted
 }
 
 // Append adds the entries that the text does not have yet, so a write can be repeated after a lost reply.

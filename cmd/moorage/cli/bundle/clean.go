@@ -61,6 +61,10 @@ func cleanObject(obj cache.Object) {
 		moving.Redact(o)
 	case *corev1.PersistentVolumeClaim:
 		holding.Redact(o)
+	case *corev1.ConfigMap:
+		if text, found := o.Data[history.Key]; found {
+			o.Data[history.Key] = history.Redact(text)
+		}
 	case *storagev1.VolumeAttachment:
 		removeValues(o.Status.AttachmentMetadata)
 		if inline := o.Spec.Source.InlineVolumeSpec; inline != nil {

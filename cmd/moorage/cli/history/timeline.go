@@ -56,6 +56,7 @@ func buildTimeline(f *facts.Facts, subjects []diagnosis.Object) (Timeline, error
 	if err != nil {
 		return t, err
 	}
+	nameDeletedClaims(entries, f.Own)
 	r := related{Facts: f, refs: map[cache.Ref]bool{}}
 	for _, subject := range subjects {
 		if kind, known := kinds[subject.Kind]; known {
@@ -212,6 +213,9 @@ func (t Timeline) Text(terminal.Style) string {
 		if step := m.Destructive; step != nil {
 			line = fmt.Sprintf("DESTRUCTIVE %s: %s", step.Kind, step.Message)
 			details = []string{"step: " + step.Step + ", by " + step.Controller}
+			if step.User != "" {
+				details[0] += ", run by " + step.User
+			}
 			if step.Unclear {
 				details[0] += ". It got no clear answer"
 			}
