@@ -23,6 +23,8 @@ const (
 	byPlace  index = "place"
 	// byOrigin indexes the holding claims, which keep a deleted claim's volume, by the deleted claim's namespace.
 	byOrigin index = "origin"
+	// byCopy indexes PVs that are being moved by the name of the PV that has their copy.
+	byCopy index = "copy"
 	// byTopology indexes CSINodes by the drivers that publish topology keys on them.
 	byTopology index = "topology"
 )
@@ -68,6 +70,7 @@ func New(objects ...Object) *Cluster {
 			byDisk:  volumeDiskKeys,
 			byClass: freeClassKeys,
 			byPlace: placeKeys,
+			byCopy:  copyKeys,
 		}),
 		Nodes: newStore(trimNode, indexers[*corev1.Node]{
 			byDisk: func(node *corev1.Node) []string { return diskKeys(volume.NamedBy(node)...) },

@@ -9,6 +9,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -64,6 +65,13 @@ func volumeClaimKeys(pv *corev1.PersistentVolume) []string {
 		return nil
 	}
 	return []string{key(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name)}
+}
+
+func copyKeys(pv *corev1.PersistentVolume) []string {
+	if record, _ := moving.Of(pv); record != nil && record.Copy != nil {
+		return keys(record.Copy.Volume)
+	}
+	return nil
 }
 
 func freeClassKeys(pv *corev1.PersistentVolume) []string {

@@ -75,6 +75,9 @@ func (c *Cluster) VolumesNaming(namespace, claim string) []*corev1.PersistentVol
 	return c.Volumes.by(byClaim, key(namespace, claim))
 }
 
+// IsCopyInMove reports whether the record of an unfinished move names this PV as its copy.
+func (c *Cluster) IsCopyInMove(pv string) bool { return len(c.Volumes.by(byCopy, pv)) > 0 }
+
 // FreeVolumes returns the PVs of a class that have no claimRef, in whatever phase.
 func (c *Cluster) FreeVolumes(class string) []*corev1.PersistentVolume {
 	return c.Volumes.by(byClass, class)

@@ -29,7 +29,7 @@ const (
 
 // Run binds until ctx ends.
 func Run(ctx context.Context, env duty.Env) {
-	binder := New(env.API.Cluster, env.Settings.Mode, env.Settings.ZoneMap)
+	binder := New(env.API.Cluster, env.Settings.Namespace, env.Settings.Mode, env.Settings.ZoneMap)
 	controller := engine.New(env.Env, engine.Spec[cache.Ref, Snapshot]{
 		Name: "bind", Workers: workers, Tenant: cache.Ref.Tenant, Gather: binder.Gather, Decide: Decide,
 	})

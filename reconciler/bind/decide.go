@@ -140,6 +140,8 @@ func decideLostClaim(s Snapshot) engine.Step {
 			claim.Name, storagehelpers.AnnBindCompleted)
 	case keptByUndelete(claim, s.Named):
 		return engine.Done(reason.DataKept.Withf("claim %q is deleted, and its volume %q is kept", claim.Name, name))
+	case s.InMove:
+		why = reason.Moving.Withf("moorage undelete or moorage move has taken volume %q from claim %q", name, claim.Name)
 	case volume.StaleClaimRef(s.Named, claim):
 		why = whyStaleClaimRef(reason.ClaimMisbound, claim, s.Named)
 	case s.Named != nil:

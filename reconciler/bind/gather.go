@@ -17,12 +17,13 @@ import (
 type Binder struct {
 	cluster *cache.Cluster
 	mode    config.Mode
+	own     string
 	matcher *matcher
 }
 
-// New returns a binder over a cluster.
-func New(cluster *cache.Cluster, mode config.Mode, zones volume.ZoneMap) *Binder {
-	return &Binder{cluster: cluster, mode: mode, matcher: newMatcher(cluster, zones, mode)}
+// New returns a binder over a cluster. own is Moorage's namespace.
+func New(cluster *cache.Cluster, own string, mode config.Mode, zones volume.ZoneMap) *Binder {
+	return &Binder{cluster: cluster, mode: mode, own: own, matcher: newMatcher(cluster, zones, mode)}
 }
 
 // Snapshot holds everything that the decision for one key depends on.
@@ -39,6 +40,8 @@ type Snapshot struct {
 	// Named is the PV in the claim's volumeName. While that PV is free, NamedFor is the claim that has priority for it.
 	Named    *corev1.PersistentVolume
 	NamedFor *corev1.PersistentVolumeClaim
+	// InMove says that a move or an undelete is replacing the claim, or has created it for the time being.
+	InMove bool
 
 	Match Match
 	// MissingConfirmed says that a live read found none of Match.Missing.
@@ -97,6 +100,7 @@ func (b *Binder) Gather(key cache.Ref, pass engine.Pass) Snapshot {
 		if s.Named != nil && s.Named.Spec.ClaimRef == nil {
 			s.NamedFor = firstClaimNaming(c, s.Named)
 		}
+		s.InMove = b.isInMove(s.Claim, s.Named)
 	}
 	return s
 }

@@ -29,7 +29,7 @@ type harness struct {
 
 func settle(t testing.TB, mode config.Mode, objects ...cache.Object) *harness {
 	h := &harness{Cluster: cache.New(objects...), t: t, queue: make(chan cache.Ref, 1<<16), said: map[string]string{}}
-	h.binder = New(h.Cluster, mode, nil)
+	h.binder = New(h.Cluster, "moorage-system", mode, nil)
 	h.binder.Watch(t.Context(), func(key cache.Ref) { h.queue <- key })
 	h.add()
 	return h

@@ -1,7 +1,6 @@
 package bind
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/holding"
-	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -114,7 +112,7 @@ func waitForNamed(s Snapshot) engine.Step {
 			claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
 	case pv.Spec.ClaimRef != nil && claim.Name == holding.Name(pv.Spec.ClaimRef.UID):
 		return engine.Wait(reason.Binding.Withf("holding claim %q waits to be given volume %q", claim.Name, pv.Name))
-	case slices.Contains(claim.Finalizers, moving.Finalizer):
+	case s.InMove:
 		return engine.Wait(reason.Moving.Withf("claim %q waits for moorage undelete or moorage move to give it volume %q",
 			claim.Name, pv.Name)).WithEvent(claim)
 	case volume.StaleClaimRef(pv, claim) && deletedOnRelease(pv):

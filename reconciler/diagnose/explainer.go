@@ -38,7 +38,7 @@ type Explainer struct {
 // New reads nothing yet.
 func New(f *facts.Facts) *Explainer {
 	w := &Explainer{Facts: f, events: map[string]map[types.UID][]*corev1.Event{}, following: map[types.UID]bool{}}
-	w.binder = bind.New(w.Cluster, w.Settings.Mode, w.Settings.ZoneMap)
+	w.binder = bind.New(w.Cluster, w.Own, w.Settings.Mode, w.Settings.ZoneMap)
 	w.attacher = &attachdetach.Gatherer{
 		Cluster: w.Cluster, ForceAfter: w.Settings.ForceDetachAfter, CloudDriver: w.Settings.Cloud.Driver(),
 	}
