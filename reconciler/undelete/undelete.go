@@ -101,6 +101,11 @@ func Run(ctx context.Context, env duty.Env) {
 			}
 		}
 	})
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	if on {
+		saving.Go(func() { saveLastClaims(ctx, env) })
+	}
 	controller.Run(ctx)
 }
 

@@ -13,6 +13,7 @@ import (
 	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/fence"
@@ -34,9 +35,18 @@ func (j *job) removeAnnotations(ctx context.Context) {
 		slots = append(slots, volume.AnnSlots(traits.Driver))
 	}
 	removeAnnotationKeys(ctx, j, "nodes", j.api.Nodes, append(slots, fence.AnnIntent)...)
-	removeAnnotationKeys(ctx, j, "volumes", j.api.Volumes, volume.AnnZone, volume.AnnCallsInDoubt)
+	patchAll(ctx, j, "marks", "what Moorage noted on volumes", j.api.Volumes, removeVolumeAnnotations)
 	removeAnnotationKeys(ctx, j, "VolumeAttachments", j.api.Attachments, volume.AnnDetaching, volume.AnnNodeGoneSince,
 		volume.AnnNodeUID, volume.AnnHandle, volume.AnnLostMounts)
+}
+
+// removeVolumeAnnotations leaves the saved claim of a PV that is not Bound, because moorage undelete still needs it.
+func removeVolumeAnnotations(pv *corev1.PersistentVolume) {
+	delete(pv.Annotations, volume.AnnZone)
+	delete(pv.Annotations, volume.AnnCallsInDoubt)
+	if pv.Status.Phase == corev1.VolumeBound {
+		delete(pv.Annotations, moving.AnnLastClaim)
+	}
 }
 
 func removeAnnotationKeys[T cache.Pointer](
