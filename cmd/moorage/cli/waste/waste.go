@@ -60,11 +60,14 @@ func findWaste(f *facts.Facts, namespace string) List {
 		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name),
 			func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
 		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse &&
-			claim.Labels[volume.LabelScrub] == "" && !holding.Is(f.Own, claim) {
+			claim.Labels[volume.LabelScrub] == "" && !holding.Is(f.Own, claim) && !isInMove(f, claim.Spec.VolumeName) {
 			l.Items = append(l.Items, describeUnusedClaim(claim, f.Workloads.In(claim.Namespace)))
 		}
 	}
 	for _, d := range holding.List(f.Cluster, f.Own, namespace, "") {
+		if isInMove(f, d.Holding.Spec.VolumeName) {
+			continue
+		}
 		l.Items = append(l.Items, Item{
 			Deleted, diagnosis.Object{Kind: diagnosis.Claim, Namespace: d.Claim.Namespace, Name: d.Claim.Name},
 			d.Holding.Spec.Resources.Requests.Storage().Value(),
@@ -73,13 +76,13 @@ func findWaste(f *facts.Facts, namespace string) List {
 		})
 	}
 	for _, pv := range f.Volumes.List() {
-		ref := pv.Spec.ClaimRef
-		if ref != nil && (namespace == "" || namespace == ref.Namespace) && isReleasedAndUnused(f, pv) {
+		if pv.Spec.ClaimRef == nil || !isReleasedAndUnused(f, pv) || isInMove(f, pv.Name) {
+			continue
+		}
+		if claim, why := describeReleased(f.Own, pv); namespace == "" || namespace == claim.Namespace {
 			l.Items = append(l.Items, Item{
 				Released, diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, pv.Spec.Capacity.Storage().Value(),
-				cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time,
-				fmt.Sprintf("its claim %s/%s is gone, and its policy is %s",
-					ref.Namespace, ref.Name, pv.Spec.PersistentVolumeReclaimPolicy),
+				cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time, why,
 			})
 		}
 	}
