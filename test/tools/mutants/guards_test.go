@@ -16,7 +16,8 @@ const (
 	sim          = "test/sim/"
 )
 
-var all = slices.Concat(promises, evidence, parity, diagnosis, operating, pausing, takeover, machines, sharing, callers)
+var all = slices.Concat(recording,
+	promises, evidence, parity, diagnosis, operating, pausing, takeover, machines, sharing, callers)
 
 // The first five bring the founding bugs back.
 var promises = []mutant{
