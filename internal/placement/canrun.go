@@ -149,10 +149,14 @@ func (q *question) podsOn(node *corev1.Node) iter.Seq[*resident] {
 	}
 }
 
-// mayLeave reports whether a pod could stop being in the way without anybody's help: it is terminating, or the
-// scheduler could preempt it. The scheduler preempts pods only on the node that it is considering.
+// mayLeave reports whether a pod could stop being in the way without anybody's help.
 func (q *question) mayLeave(other *resident, node *corev1.Node) bool {
-	return other.DeletionTimestamp != nil || other.Spec.NodeName == node.Name &&
+	return other.DeletionTimestamp != nil || q.mayPreempt(other, node)
+}
+
+// mayPreempt reports whether the scheduler could preempt a pod. It does so only on the node that it is considering.
+func (q *question) mayPreempt(other *resident, node *corev1.Node) bool {
+	return other.Spec.NodeName == node.Name &&
 		ptr.Deref(q.pod.Spec.PreemptionPolicy, corev1.PreemptLowerPriority) != corev1.PreemptNever &&
 		corev1helpers.PodPriority(other.Pod) < corev1helpers.PodPriority(q.pod)
 }

@@ -55,22 +55,24 @@ func (q *question) isEligible(s spread, node *corev1.Node) bool {
 		(ptr.Deref(s.NodeTaintsPolicy, ignore) == ignore || !slices.ContainsFunc(node.Spec.Taints, q.isRepelledBy))
 }
 
-// countSelected counts the pods on a node that a constraint selects, and how many of them could be preempted.
-func (q *question) countSelected(s spread, node *corev1.Node) (all, mayLeave int) {
+// countSelected counts the pods on a node that a constraint selects, and those that could be preempted.
+func (q *question) countSelected(s spread, node *corev1.Node) (all, preemptible int) {
 	if s.selector == nil || s.selector.Empty() { // For the scheduler, an empty selector counts no pod.
 		return 0, 0
 	}
 	for other := range q.podsOn(node) {
-		if other.Namespace != q.pod.Namespace || other.DeletionTimestamp != nil ||
-			!s.selector.Matches(labels.Set(other.Labels)) {
+		if other.Namespace != q.pod.Namespace || !s.selector.Matches(labels.Set(other.Labels)) {
 			continue
 		}
-		all++
-		if q.mayLeave(other, node) {
-			mayLeave++
+		if other.DeletionTimestamp == nil {
+			all++
+		}
+		// When the scheduler tries preemption, it also subtracts the terminating pods that it never counted.
+		if q.mayPreempt(other, node) {
+			preemptible++
 		}
 	}
-	return all, mayLeave
+	return all, preemptible
 }
 
 func (q *question) checkSpread(node *corev1.Node) finding {
@@ -92,7 +94,7 @@ func (q *question) checkSpread(node *corev1.Node) finding {
 		}
 		f := refusef("%s already has %d of the pods that the pod's topology spread counts, so the skew would be %d "+
 			"and maxSkew is %d", describeDomain(node, d), s.counts[d.value], skew, s.MaxSkew)
-		if _, mayLeave := q.countSelected(s, node); skew-mayLeave <= int(s.MaxSkew) {
+		if _, preemptible := q.countSelected(s, node); skew-preemptible <= int(s.MaxSkew) {
 			f = doubtf("%s%s", f.why, unlessPodsLeave)
 		}
 		result = worst(result, f)

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -214,6 +215,8 @@ func (q *question) checkInlineDisks(node *corev1.Node) finding {
 	return result
 }
 
+const defaultRBDPool = "rbd"
+
 func inlineConflict(a, b *corev1.Volume) bool {
 	if x, y := a.AWSElasticBlockStore, b.AWSElasticBlockStore; x != nil && y != nil {
 		return x.VolumeID == y.VolumeID
@@ -225,7 +228,8 @@ func inlineConflict(a, b *corev1.Volume) bool {
 		return x.IQN == y.IQN && (!x.ReadOnly || !y.ReadOnly)
 	}
 	x, y := a.RBD, b.RBD
-	return x != nil && y != nil && x.RBDPool == y.RBDPool && x.RBDImage == y.RBDImage && (!x.ReadOnly || !y.ReadOnly) &&
+	return x != nil && y != nil && cmp.Or(x.RBDPool, defaultRBDPool) == cmp.Or(y.RBDPool, defaultRBDPool) &&
+		x.RBDImage == y.RBDImage && (!x.ReadOnly || !y.ReadOnly) &&
 		slices.ContainsFunc(x.CephMonitors, func(monitor string) bool { return slices.Contains(y.CephMonitors, monitor) })
 }
 
