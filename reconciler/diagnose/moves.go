@@ -31,10 +31,26 @@ func (w *Explainer) unfinishedMove(about diagnosis.Object, pv *corev1.Persistent
 		volume.Paired(claim, pv) && claim.DeletionTimestamp == nil {
 		patience = longWait
 	}
-	f := w.after(patience, about, reason.Moving.Withf("a %s of claim %q has begun, and has not finished",
-		record.Kind, record.From.Claim.Key()), record.Began.Time)
+	f := w.after(patience, about, whyUnfinished(record, pv), record.Began.Time)
 	return toDo(mendedBy(f, record.Command()),
 		"A cluster administrator runs that, unless the command is still running"), true
+}
+
+func whyUnfinished(record *moving.Record, pv *corev1.PersistentVolume) reason.Reason {
+	operation, claim := "a move", record.From.Claim.Key()
+	if record.Kind != moving.Move {
+		operation = "an " + string(record.Kind)
+	}
+	switch record.Role {
+	case moving.Displaced:
+		return reason.Moving.Withf("%s is giving claim %q another volume, and has not finished. Volume %q will be kept",
+			operation, claim, pv.Name)
+	case moving.StaysDeleted:
+		return reason.Moving.Withf("the undelete of claim %q is being undone, and that has not finished. "+
+			"Volume %q will be kept for the deleted claim again", claim, pv.Name)
+	default:
+		return reason.Moving.Withf("%s of claim %q has begun, and has not finished", operation, claim)
+	}
 }
 
 // movingClaim finds the move that a claim, or the lack of one, is part of.
@@ -65,6 +81,13 @@ func (w *Explainer) leftByMove(about diagnosis.Object, pv *corev1.PersistentVolu
 		return diagnosis.Finding{}, false
 	}
 	claim := left.Owner.Claim
+	if left.Cause == moving.Undo {
+		f := idle(about, "it has the data that claim %q had before an undo gave that claim volume %q back",
+			claim.Key(), left.Successor)
+		f.LastResort = volume.DeleteCommand(pv)
+		f.Risk = "its disk is deleted, with whatever was written to it before the undo"
+		return f, true
+	}
 	f := idle(about, "it has the data that claim %q had before it got volume %q. "+
 		"moorage move pvc/%s -n %s --undo gives it back", claim.Key(), left.Successor, claim.Name, claim.Namespace)
 	f.LastResort, f.Risk = volume.DeleteCommand(pv), "its disk is deleted, and the move can no longer be undone"
@@ -74,7 +97,10 @@ func (w *Explainer) leftByMove(about diagnosis.Object, pv *corev1.PersistentVolu
 // orMove offers a move where a pod could run in another zone than that of its volumes. It picks the zone that needs the
 // fewest.
 func (w *Explainer) orMove(f diagnosis.Finding, pod *corev1.Pod, uses []cache.Use) diagnosis.Finding {
-	var best []string
+	var (
+		best     []string
+		bestZone cloud.Zone
+	)
 	wanted, tried := nodeaffinity.GetRequiredNodeAffinity(pod), map[cloud.Zone]bool{}
 	for _, node := range sortedByName(w.Nodes.List()) {
 		zone := volume.NodeZone(node)
@@ -83,22 +109,25 @@ func (w *Explainer) orMove(f diagnosis.Finding, pod *corev1.Pod, uses []cache.Us
 			continue
 		}
 		tried[zone] = true
-		var moves []string
+		var claims []string
 		for _, use := range uses {
 			if use.Claim == nil || use.Volume == nil || use.Disk.IsZero() {
 				continue
 			}
 			if zones := w.Settings.ZoneMap.Zones(use.Volume); zones != nil && !slices.Contains(zones, zone) {
-				moves = append(moves, fmt.Sprintf("%s --to-zone %s --evict",
-					command("moorage move", named(diagnosis.Claim, use.Claim)), quoted(string(zone))))
+				claims = append(claims, quoted(named(diagnosis.Claim, use.Claim).String()))
 			}
 		}
-		if len(moves) > 0 && (best == nil || len(moves) < len(best)) {
-			best = moves
+		slices.Sort(claims)
+		claims = slices.Compact(claims) // A pod may name one claim in several volumes.
+		if len(claims) > 0 && (best == nil || len(claims) < len(best)) {
+			best, bestZone = claims, zone
 		}
 	}
 	if best == nil || f.Next != "" || pod.Spec.NodeName != "" {
 		return f
 	}
-	return toDo(f, f.Action+". Or a cluster administrator moves the data to another zone: "+strings.Join(best, " && "))
+	return toDo(f, fmt.Sprintf("%s. Or a cluster administrator moves the data to another zone: "+
+		"moorage move %s -n %s --to-zone %s --evict",
+		f.Action, strings.Join(best, " "), quoted(pod.Namespace), quoted(string(bestZone))))
 }
