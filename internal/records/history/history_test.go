@@ -30,8 +30,8 @@ func TestVersion1IsStillRead(t *testing.T) {
 		`"controller":"deletion","step":"call delete vol-1",` +
 		`"reason":"DeletingDisk","message":"m","unclear":true,"objects":["PersistentVolume pv"],"evidence":["e"]}]}`)
 	want := Entry{
-		time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), "delete-disk", "deletion", "call delete vol-1", "DeletingDisk", "m",
-		true, []string{"PersistentVolume pv"}, []string{"e"},
+		time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), "delete-disk", "deletion", "", "call delete vol-1", "DeletingDisk",
+		"m", true, []string{"PersistentVolume pv"}, []string{"e"},
 	}
 	if diff := gocmp.Diff([]Entry{want}, kept); err != nil || diff != "" {
 		t.Errorf("error %v, and\n%s", err, diff)

@@ -7,11 +7,20 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/history"
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/reconciler/duty"
+	"moorage.dev/moorage/reconciler/safeguard"
 	"moorage.dev/moorage/test/framework/apiproxy"
 )
 
@@ -115,6 +124,55 @@ func purgeCannotBeRecorded(s tenant) {
 	s.waitErased(pv)
 }
 
+// flush records one step in the history of a namespace, as a command does.
+func (s tenant) flush(own, name string) error {
+	api, err := cache.Connect(s.Cluster.Config, own)
+	if err != nil {
+		return err
+	}
+	gate := safeguard.ForCommand(api, own, "purge")
+	step := engine.Delete(s.Claim(name, "1Gi", ""), reason.Settled.Withf("test")).Destructive(duty.EndsUndeleteWindow)
+	gate.Taken(engine.Proposal{Step: step, At: time.Now()}, false)
+	return gate.Flush(s.T().Context())
+}
+
+// commandsShareTheHistory uses the tenant's namespace in place of Moorage's, so that it can delete that namespace.
+func commandsShareTheHistory(s tenant) {
+	const commands = 12
+	var flushing sync.WaitGroup
+	for i := range commands {
+		flushing.Go(func() {
+			if err := s.flush(s.Namespace, fmt.Sprint("data-", i)); err != nil {
+				s.T().Errorf("command %d: %v", i, err)
+			}
+		})
+	}
+	flushing.Wait()
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: history.ConfigMapName}}
+	s.Get(stored)
+	entries, err := history.Decode(stored.Data[history.Key])
+	steps := sets.New[string]()
+	for _, entry := range entries {
+		steps.Insert(entry.Step)
+	}
+	if len(entries) != commands || steps.Len() != commands {
+		s.T().Errorf("%d commands left %d entries for %d steps (%v)", commands, len(entries), steps.Len(), err)
+	}
+
+	if err := s.flush(s.Name("absent"), "data"); !apierrors.IsNotFound(err) {
+		s.T().Errorf("with no namespace, the error is %v", err)
+	}
+	blocker := s.Claim("blocker", "1Gi", "")
+	blocker.Finalizers = []string{"example.com/hold"}
+	s.Create(blocker)
+	s.Delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}})
+	s.WaitGone(stored)
+	if err := s.flush(s.Namespace, "data"); !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		s.T().Errorf("in a Terminating namespace, the error is %v", err)
+	}
+	s.Update(blocker, func() { blocker.Finalizers = nil })
+}
+
 func retainedClaimIsSaved(s tenant) {
 	claim := s.Claim("data", "1Gi", s.class.Name)
 	pv := s.protect(claim)
@@ -145,4 +203,5 @@ func retainedClaimIsSaved(s tenant) {
 var historyCases = map[string]func(tenant){
 	"erasures are recorded": erasuresAreRecorded, "purge meets undelete": purgeMeetsUndelete,
 	"purge cannot be recorded": purgeCannotBeRecorded, "a retained claim is saved": retainedClaimIsSaved,
+	"commands share the history": commandsShareTheHistory,
 }
