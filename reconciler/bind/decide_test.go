@@ -117,7 +117,7 @@ func TestFourWrites(t *testing.T) {
 // P2
 func TestReleaseNeedsLiveRead(t *testing.T) {
 	for name, held := range map[string][]cache.Object{"no claim": nil, "another claim of the name": {claim("c", "1Gi")}} {
-		binder := New(cache.New(append(held, free("v", "1Gi", reserved("c", "uid")))...), "moorage-system", config.Replace, nil)
+		binder := New(cache.New(append(held, free("v", "1Gi", reserved("c", "uid")))...), own, config.Replace, nil)
 		if step := Decide(binder.Gather(claimKey("ns", "c"), engine.Pass{}), now); step.Verb != engine.VerbRead {
 			t.Errorf("with %s in the cache: %s", name, step)
 		}
@@ -130,7 +130,7 @@ func TestALostClaimIsBoundOnlyToALiveVolume(t *testing.T) {
 		c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted], c.Status.Phase = "v", "yes", corev1.ClaimLost
 	})
 	cached := free("v", "1Gi", reserved("c", "c"), func(v *pv) { v.Status.Phase = corev1.VolumeBound })
-	if step := Decide(New(cache.New(lost, cached), "moorage-system", config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}),
+	if step := Decide(New(cache.New(lost, cached), own, config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}),
 		now); step.Verb != engine.VerbRead {
 		t.Errorf("the step is %s", step)
 	}
@@ -146,7 +146,7 @@ func TestKeepingADeletedClaimsVolumeRaisesNoWarning(t *testing.T) {
 	})
 	for looked, owner := range map[*pvc]*pvc{held: deleted, deleted: held} {
 		cluster := cache.New(held, deleted, free("v", "1Gi", reserved(owner.Name, owner.UID)))
-		if step := Decide(New(cluster, "moorage-system", config.Replace, nil).Gather(claimKey("ns", looked.Name), engine.Pass{}),
+		if step := Decide(New(cluster, own, config.Replace, nil).Gather(claimKey("ns", looked.Name), engine.Pass{}),
 			now); !step.Ends() || step.Why.Trouble {
 			t.Errorf("for claim %s the step is %s: %s", looked.Name, step, step.Why.Message)
 		}
@@ -158,7 +158,7 @@ func TestAnAppliedVolumeIsBoundOnlyToALiveClaim(t *testing.T) {
 	cached := claim("c", "1Gi",
 		func(c *pvc) { c.Spec.VolumeName, c.Annotations[storagehelpers.AnnBindCompleted] = "v", "yes" })
 	applied := free("v", "1Gi", reserved("c", "c"), func(v *pv) { v.Status.Phase = corev1.VolumePending })
-	if step := Decide(New(cache.New(cached, applied), "moorage-system", config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}),
+	if step := Decide(New(cache.New(cached, applied), own, config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}),
 		now); step.Verb != engine.VerbRead {
 		t.Errorf("got %s", step)
 	}
@@ -167,7 +167,7 @@ func TestAnAppliedVolumeIsBoundOnlyToALiveClaim(t *testing.T) {
 // P2
 func TestAReadFromBeforeTheClaimRefIsNoProof(t *testing.T) {
 	key := claimKey("ns", "c")
-	binder := New(cache.New(free("old", "1Gi", reserved("c", "old"))), "moorage-system", config.Replace, nil)
+	binder := New(cache.New(free("old", "1Gi", reserved("c", "old"))), own, config.Replace, nil)
 	answered := engine.Pass{Live: cache.Live{key: ""}, ReadUIDs: Decide(binder.Gather(key, engine.Pass{}), now).ReadUIDs}
 	if step := Decide(binder.Gather(key, answered), now); step.Why.Code != reason.VolumeReleased {
 		t.Errorf("after the read: %s", step)
@@ -312,7 +312,8 @@ func TestNoEventOffersAnotherNamespacesData(t *testing.T) {
 		released := free("v", "1Gi", reserved("earlier", "gone"), func(v *pv) {
 			v.Spec.ClaimRef.Namespace, v.Status.Phase = namespace, corev1.VolumeReleased
 		})
-		step := Decide(New(cache.New(asking, released), "moorage-system", config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}), now)
+		step := Decide(New(cache.New(asking, released), own, config.Replace, nil).Gather(claimKey("ns", "c"), engine.Pass{}),
+			now)
 		if step.Why.Name != "VolumeRetained" || strings.Contains(step.Why.Message, "moorage release") != offered {
 			t.Errorf("for a volume from namespace %s, the event is %s: %s", namespace, step.Why.Name, step.Why.Message)
 		}

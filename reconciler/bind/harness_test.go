@@ -15,6 +15,8 @@ import (
 	"moorage.dev/moorage/internal/engine"
 )
 
+const own = "moorage-system"
+
 var now = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 
 // harness runs the binder on one thread. It works only on keys that were woken, so a missing wake-up fails a test.
@@ -29,7 +31,7 @@ type harness struct {
 
 func settle(t testing.TB, mode config.Mode, objects ...cache.Object) *harness {
 	h := &harness{Cluster: cache.New(objects...), t: t, queue: make(chan cache.Ref, 1<<16), said: map[string]string{}}
-	h.binder = New(h.Cluster, "moorage-system", mode, nil)
+	h.binder = New(h.Cluster, own, mode, nil)
 	h.binder.Watch(t.Context(), func(key cache.Ref) { h.queue <- key })
 	h.add()
 	return h

@@ -14,7 +14,6 @@ import (
 )
 
 func TestNoWarningDuringAMove(t *testing.T) {
-	const own = "moorage-system"
 	var (
 		waiting = func(c *pvc) { c.Spec.VolumeName = "v" }
 		bound   = func(c *pvc) {

@@ -17,7 +17,7 @@ import (
 func firstOfTwo(t *testing.T, age time.Duration) *Binder {
 	first := claim("small", "1Gi", func(c *pvc) { c.CreationTimestamp = metav1.NewTime(now.Add(-age)) })
 	b := New(cache.New(pod("small", "large"), first, free("a", "1Gi", in("a")), free("v", "2Gi", in("b")),
-		free("w", "5Gi", in("b"))), "moorage-system", config.Replace, nil)
+		free("w", "5Gi", in("b"))), own, config.Replace, nil)
 	b.Watch(t.Context(), func(cache.Ref) {})
 	return b
 }

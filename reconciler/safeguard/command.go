@@ -38,7 +38,8 @@ func ForCommand(api *cache.API, own, command string) *CommandGate {
 	return &CommandGate{api: api, own: own, command: "moorage " + strings.TrimPrefix(command, "moorage ")}
 }
 
-// Admit implements engine.Gate. It always reads the pause live, because no watch tells a command that a pause has ended.
+// Admit implements engine.Gate. It always reads the pause live, because no watch tells a command that a pause has
+// ended.
 func (g *CommandGate) Admit(_ context.Context, proposal engine.Proposal) (engine.Step, error) {
 	stored, confirmed := g.api.ConfigMaps.Confirmed(proposal.Live, g.own, pause.ConfigMapName)
 	if !confirmed {

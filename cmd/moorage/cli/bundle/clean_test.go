@@ -16,7 +16,8 @@ func TestASavedClaimLosesItsAnnotations(t *testing.T) {
 	claim := savedclaim.Claim{Name: "data", Annotations: map[string]string{"note": "private"}}
 	moving.LastClaim{Owner: moving.Owner{Claim: claim}, BoundTo: "uid"}.Write(pv)
 	cleanObject(pv)
-	if last := moving.LastClaimOf(pv); last == nil || last.Owner.Claim.Name != "data" || last.Owner.Claim.Annotations != nil {
+	if last := moving.LastClaimOf(pv); last == nil || last.Owner.Claim.Name != "data" ||
+		last.Owner.Claim.Annotations != nil {
 		t.Errorf("the bundle has %v", pv.Annotations)
 	}
 }

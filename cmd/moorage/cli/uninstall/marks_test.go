@@ -9,7 +9,9 @@ import (
 )
 
 func TestOnlyABoundVolumeLosesItsSavedClaim(t *testing.T) {
-	for phase, want := range map[corev1.PersistentVolumePhase]bool{corev1.VolumeBound: false, corev1.VolumeReleased: true} {
+	for phase, want := range map[corev1.PersistentVolumePhase]bool{
+		corev1.VolumeBound: false, corev1.VolumeReleased: true,
+	} {
 		pv := &corev1.PersistentVolume{Status: corev1.PersistentVolumeStatus{Phase: phase}}
 		moving.LastClaim{}.Write(pv)
 		removeVolumeAnnotations(pv)

@@ -17,8 +17,8 @@ func isInMove(f *facts.Facts, name string) bool {
 	return pv != nil && (metav1.HasAnnotation(pv.ObjectMeta, moving.AnnMove) || f.IsCopyInMove(name))
 }
 
-// describeReleased returns the user's claim whose data a Released PV has, and why that claim no longer has the PV. After
-// a move, the PV's claimRef may name a temporary claim in own, which is Moorage's namespace.
+// describeReleased returns the user's claim whose data a Released PV has, and why that claim no longer has the PV.
+// After a move, the PV's claimRef may name a temporary claim in own, which is Moorage's namespace.
 func describeReleased(own string, pv *corev1.PersistentVolume) (claim types.NamespacedName, why string) {
 	ref, policy := pv.Spec.ClaimRef, pv.Spec.PersistentVolumeReclaimPolicy
 	left, _ := moving.LeftOn(pv) // Without a readable record, the claimRef is all that is known.
