@@ -3,6 +3,7 @@ package terminal
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,4 +84,14 @@ func AbbreviateList(names []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")
+}
+
+var plainWord = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9./=-]*$`)
+
+// ShellWord returns text as one word of a shell command, quoted if it has to be.
+func ShellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -245,7 +245,7 @@ func (w *Explainer) diskByID(subject diagnosis.Object) (diagnosis.Link, bool) {
 				"it has this cluster's tags and was made as %q, but no volume names it. It may be a backup's copy", orphan.Name)
 			link.Action = fmt.Sprintf("To see what is on it, or to use it: moorage adopt %s --to NAMESPACE/CLAIM --block "+
 				"(or --fs-type, if you know its filesystem). %sdeletes it if nobody needs it",
-				quoted(string(orphan.Disk)), cloudAdmin)
+				terminal.ShellWord(string(orphan.Disk)), cloudAdmin)
 			return link, true
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/bind"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
@@ -75,7 +76,7 @@ func (w *Explainer) binding(claim *corev1.PersistentVolumeClaim) diagnosis.Findi
 		return w.rejoining(f, s.Named)
 	case code == reason.SchedulerBypassed && !static && s.PodWithNode != nil && !w.replaces():
 		return mendedBy(f,
-			command("kubectl annotate", about)+" "+quoted(storagehelpers.AnnSelectedNode+"="+s.PodWithNode.Spec.NodeName))
+			command("kubectl annotate", about)+" "+terminal.ShellWord(storagehelpers.AnnSelectedNode+"="+s.PodWithNode.Spec.NodeName))
 	case code == reason.WaitForPodScheduled && static:
 		if !slices.ContainsFunc(w.unbound(), func(pv *corev1.PersistentVolume) bool {
 			return volume.Fits(claim, pv) && len(w.misfits(claim, pv)) == 0

@@ -12,6 +12,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/attachdetach"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
@@ -159,7 +160,7 @@ func (w *Explainer) nodeLink(name string, node *corev1.Node) diagnosis.Link {
 		}
 		link.Finding, link.Summary = w.because(about, why, since), "not Ready"
 		link.Finding = atRisk(link.Finding,
-			"kubectl taint node "+quoted(name)+" "+corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute",
+			"kubectl taint node "+terminal.ShellWord(name)+" "+corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute",
 			"its disks are taken from it, which corrupts them if the machine still writes. Only once it is off")
 		if volume.OutOfService(node) || volume.FailingOver(node) {
 			link.Finding = w.because(about,

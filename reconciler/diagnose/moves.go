@@ -12,6 +12,7 @@ import (
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
@@ -115,7 +116,7 @@ func (w *Explainer) orMove(f diagnosis.Finding, pod *corev1.Pod, uses []cache.Us
 				continue
 			}
 			if zones := w.Settings.ZoneMap.Zones(use.Volume); zones != nil && !slices.Contains(zones, zone) {
-				claims = append(claims, quoted(named(diagnosis.Claim, use.Claim).String()))
+				claims = append(claims, terminal.ShellWord(named(diagnosis.Claim, use.Claim).String()))
 			}
 		}
 		slices.Sort(claims)
@@ -129,5 +130,5 @@ func (w *Explainer) orMove(f diagnosis.Finding, pod *corev1.Pod, uses []cache.Us
 	}
 	return toDo(f, fmt.Sprintf("%s. Or a cluster administrator moves the data to another zone: "+
 		"moorage move %s -n %s --to-zone %s --evict",
-		f.Action, strings.Join(best, " "), quoted(pod.Namespace), quoted(string(bestZone))))
+		f.Action, strings.Join(best, " "), terminal.ShellWord(pod.Namespace), terminal.ShellWord(string(bestZone))))
 }

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
@@ -115,20 +114,10 @@ func atRisk(f diagnosis.Finding, command, risk string) diagnosis.Finding {
 	return f
 }
 
-var plainWord = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9./=-]*$`)
-
-// quoted is one word for a shell. A pod can name a claim with any text.
-func quoted(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}
-
 func command(verb string, on diagnosis.Object) string {
-	line := verb + " " + quoted(on.String())
+	line := verb + " " + terminal.ShellWord(on.String())
 	if on.Namespace != "" {
-		line += " -n " + quoted(on.Namespace)
+		line += " -n " + terminal.ShellWord(on.Namespace)
 	}
 	return line
 }
@@ -138,13 +127,13 @@ func patch(on diagnosis.Object, format string, values ...string) string {
 	for i, value := range values {
 		encoded[i], _ = json.Marshal(value)
 	}
-	return command("kubectl patch", on) + " --type=merge -p " + quoted(fmt.Sprintf(format, encoded...))
+	return command("kubectl patch", on) + " --type=merge -p " + terminal.ShellWord(fmt.Sprintf(format, encoded...))
 }
 
 // removeFinalizer fails if the list has changed meanwhile.
 func removeFinalizer(on diagnosis.Object, obj metav1.Object, finalizer string) string {
 	name, _ := json.Marshal(finalizer)
-	return command("kubectl patch", on) + " --type=json -p " + quoted(fmt.Sprintf(
+	return command("kubectl patch", on) + " --type=json -p " + terminal.ShellWord(fmt.Sprintf(
 		`[{"op":"test","path":"/metadata/finalizers/%[1]d","value":%[2]s},{"op":"remove",`+
 			`"path":"/metadata/finalizers/%[1]d"}]`,
 		slices.Index(obj.GetFinalizers(), finalizer), name))

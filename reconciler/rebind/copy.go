@@ -1,172 +1,188 @@
 package rebind
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"strings"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/internal/volumesnapshot"
-	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
 
-// The temporary objects. Those in Moorage's namespace are outside the tenant's quota, and out of the tenant's reach.
-func (m *mover) temporary(namespace, role string) types.NamespacedName {
-	return types.NamespacedName{Namespace: namespace, Name: "moorage-move-" + m.record.ID + "-" + role}
+// DefaultFilesystem is what a node plugin formats a disk with if its PV names no filesystem.
+const DefaultFilesystem = "ext4"
+
+// takeFirstSnapshot runs while the pods still do. It proves the path, and makes the last snapshot incremental.
+func (g *group) takeFirstSnapshot(m *member) engine.Step {
+	if !m.copies() || !volume.Paired(m.former, m.pv) || isDeleted(m.former) {
+		return done
+	}
+	return m.takeSnapshot(m.temporary.first, m.former.Name)
 }
 
-func (m *mover) firstSnapshotKey() types.NamespacedName {
-	return m.temporary(m.record.Copy.SourceNamespace, "first")
-}
-func (m *mover) lastSnapshotKey() types.NamespacedName { return m.temporary(m.Own, "last") }
-func (m *mover) sourceKey() types.NamespacedName       { return m.temporary(m.Own, "source") }
-func (m *mover) copyKey() types.NamespacedName         { return m.temporary(m.Own, "copy") }
-
-// firstSnapshot is taken while the pods still run. It proves the path, and makes the one that counts incremental.
-func (m *mover) firstSnapshot() step {
-	if !m.copies() {
-		return step{}
-	}
-	claim := m.exactly(m.record.Leaving[0])
-	if claim == nil || claim.DeletionTimestamp != nil {
-		return step{}
-	}
-	return m.takeSnapshot(m.firstSnapshotKey(), claim.Name)
-}
-
-// copy ends with the new PV checked, and in the record. A Terminating claim cannot be snapshotted, so the PV first goes
-// to another.
-func (m *mover) copy() step {
-	if !m.copies() || m.record.Copy.Volume != "" {
-		return step{}
-	}
-	return first(m.bindSource, func() step { return m.takeSnapshot(m.lastSnapshotKey(), m.sourceKey().Name) }, m.restore)
-}
-
-func (m *mover) temporaryClaim(key types.NamespacedName) *corev1.PersistentVolumeClaim {
-	claim := volume.ClaimFor(m.pv, key.Namespace, key.Name)
-	claim.Labels = map[string]string{moving.Label: m.record.ID}
-	return claim
-}
-
-func (m *mover) bindSource() step {
-	key := m.sourceKey()
-	if claim := m.claim(key); claim != nil {
-		return m.bind(m.pv, claim)
-	}
-	return first(func() step { return m.reserve(m.pv, key) },
-		func() step { return m.create(m.temporaryClaim(key), fmt.Sprintf("creating claim %q", key)) })
-}
-
-func (m *mover) restore() step {
-	key, wanted := m.copyKey(), m.record.Copy
-	claim := m.claim(key)
-	if claim != nil && claim.Status.Phase == corev1.ClaimBound {
-		return m.acceptCopy(claim)
-	}
-	if claim != nil && (claim.Spec.VolumeName != "" || volume.SelectedNode(claim) != "") {
-		return wait("for the new disk of claim %q%s", key, m.lastWarning(claim))
-	}
-	// A provisioner takes the node off again where it finds no room, and no scheduler puts it back.
-	m.readKinds(cache.Node, cache.CSINode, cache.Class)
-	nodes := m.nodesFor(m.API.Classes.Get("", wanted.Class), wanted.Zone)
-	if len(nodes) == 0 {
-		return wait("for a Ready node that class %q allows, in zone %q", wanted.Class, wanted.Zone)
-	}
-	selectNode := func(claim *corev1.PersistentVolumeClaim) {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, storagehelpers.AnnSelectedNode, nodes[0].Name)
-	}
-	if claim != nil {
-		return patch(m.cluster, claim,
-			fmt.Sprintf("choosing node %q again for claim %q%s", nodes[0].Name, key, m.lastWarning(claim)), selectNode)
-	}
-	claim = m.temporaryClaim(key)
-	selectNode(claim)
-	claim.Spec.VolumeName, claim.Spec.StorageClassName, claim.Spec.Resources.Requests = "", &wanted.Class, wanted.Size
-	if last := m.snapshot(m.lastSnapshotKey()); last != nil &&
-		volumesnapshot.RestoreSize(last).Cmp(*wanted.Size.Storage()) > 0 {
-		claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: *volumesnapshot.RestoreSize(last)}
-	}
-	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{
-		APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: m.lastSnapshotKey().Name,
-	}
-	return m.create(claim, fmt.Sprintf("restoring the snapshot into claim %q", key))
-}
-
-func (m *mover) lastWarning(claim *corev1.PersistentVolumeClaim) string {
-	var events corev1.EventList
-	m.list(&events, client.InNamespace(claim.Namespace),
-		client.MatchingFields{"involvedObject.uid": string(claim.UID), "type": corev1.EventTypeWarning})
-	if len(events.Items) == 0 {
-		return ""
-	}
-	return ", whose last warning is: " + slices.MaxFunc(events.Items,
-		func(a, b corev1.Event) int { return facts.RaisedAt(&a).Compare(facts.RaisedAt(&b)) }).Message
-}
-
-// madeFor reports whether a provisioner made a PV for this claim. A binder ignores dataSource, and takes any PV that
-// fits.
-func madeFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
-	return strings.HasSuffix(pv.Name, "-"+string(claim.UID)) &&
-		pv.Annotations[storagehelpers.AnnDynamicallyProvisioned] != ""
-}
-
-func (m *mover) acceptCopy(claim *corev1.PersistentVolumeClaim) step {
-	pv, zone := m.volume(claim.Spec.VolumeName), m.record.Copy.Zone
+// copyVolume ends with the new PV checked, and in the record. A Terminating claim cannot be snapshotted, so the PV
+// first goes to a temporary claim.
+func (g *group) copyVolume(m *member) engine.Step {
+	t := m.temporary
 	switch {
-	case !volume.Paired(claim, pv) || !madeFor(pv, claim):
-		return refuse("claim %q was bound to volume %q, which is not the copy", keyOf(claim), claim.Spec.VolumeName)
-	case zone != "" && !m.reaches(pv, zone):
-		return refuse("the copy, volume %q, was made in %s and not in %s", pv.Name, m.settings.ZoneMap.Zones(pv), zone)
-	case filesystemOf(pv) != filesystemOf(m.pv):
-		return refuse("the copy, volume %q, is marked as %s, and the data is %s",
-			pv.Name, filesystemOf(pv), filesystemOf(m.pv))
-	default:
-		return m.amend(fmt.Sprintf("the copy is volume %q", pv.Name), func(r *moving.Record) { r.Copy.Volume = pv.Name })
+	case !m.copies():
+		return done
+	case m.Copy.Volume != "" && m.made == nil:
+		return refuse("the copy, volume %q, has been deleted. Undo the move, and start it again", m.Copy.Volume)
+	case m.Copy.Volume != "":
+		return patch(m.made, doing("giving volume %q the class %q", m.made.Name, m.Copy.Class),
+			func(pv *corev1.PersistentVolume) { pv.Spec.StorageClassName = m.Copy.Class })
 	}
-}
-
-// removeTemporaries goes in this order, since a snapshot outlasts the claim that waits for it, and a claim its
-// snapshot.
-func (m *mover) removeTemporaries() step {
-	if m.record.Copy == nil {
-		return step{}
-	}
-	return first(
-		func() step { return m.removeClaim(m.copyKey()) },
-		func() step { return m.removeSnapshot(m.lastSnapshotKey()) },
-		func() step { return m.removeSnapshot(m.firstSnapshotKey()) },
-		func() step { return m.removeClaim(m.sourceKey()) },
+	return inOrder(
+		func() engine.Step { return g.bindSource(m) },
+		func() engine.Step { return m.takeSnapshot(t.last, g.temporaryID(m, sourceRole).Name) },
+		func() engine.Step { return g.restoreSnapshot(m) },
 	)
 }
 
-func (m *mover) removeClaim(key types.NamespacedName) step {
-	claim := m.claim(key)
-	if claim == nil {
-		return step{}
+func (g *group) bindSource(m *member) engine.Step {
+	if claim := m.temporary.source; claim != nil {
+		return g.bindVolume(m, m.pv, claim)
 	}
-	return first(func() step {
-		if !volume.Paired(claim, m.pv) {
-			return step{}
-		}
-		// A GitOps tool that applies the PV may have put its policy back.
-		return patch(m.cluster, m.pv, fmt.Sprintf("setting volume %q to Retain", m.pv.Name), retain)
-	}, func() step {
-		// The snapshot controller leaves this on a claim whose snapshot never became ready
-		// (kubernetes-csi/external-snapshotter#1305).
-		return patch(m.cluster, claim, fmt.Sprintf("taking a finalizer off claim %q", key),
-			func(claim *corev1.PersistentVolumeClaim) {
-				controllerutil.RemoveFinalizer(claim, volume.SnapshotProtection)
-			})
-	}, func() step { return m.remove(claim, fmt.Sprintf("deleting claim %q", key)) })
+	name := g.temporaryID(m, sourceRole).Key()
+	return inOrder(func() engine.Step { return g.reserveVolume(m, m.pv, name) }, func() engine.Step {
+		return engine.Create(temporaryClaim(m.ID, m.pv, name), doing("creating claim %q", name))
+	})
+}
+
+func temporaryClaim(id string, like *corev1.PersistentVolume, name types.NamespacedName) *corev1.PersistentVolumeClaim {
+	claim := volume.ClaimFor(like, name.Namespace, name.Name)
+	claim.Labels = map[string]string{moving.Label: id}
+	return claim
+}
+
+func (m *member) takeSnapshot(wanted snapshot, claim string) engine.Step {
+	switch found := wanted.found; {
+	case found == nil:
+		return engine.Create(newSnapshot(m.Record, wanted.name, claim), doing("taking snapshot %q", wanted.name))
+	case volumesnapshot.Ready(found):
+		return done
+	case volumesnapshot.LastError(found) != "":
+		return waitFor("snapshot %q, whose last attempt failed: %s", wanted.name, volumesnapshot.LastError(found))
+	default:
+		return engine.Wait(AwaitsCopy.Withf("waiting for snapshot %q to be ready", wanted.name))
+	}
+}
+
+func newSnapshot(r moving.Record, name types.NamespacedName, claim string) *snapshotv1.VolumeSnapshot {
+	return &snapshotv1.VolumeSnapshot{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: name.Namespace, Name: name.Name, Labels: map[string]string{moving.Label: r.ID},
+		},
+		Spec: snapshotv1.VolumeSnapshotSpec{
+			VolumeSnapshotClassName: new(r.Copy.SnapshotClass),
+			Source:                  snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: &claim},
+		},
+	}
+}
+
+func (g *group) restoreSnapshot(m *member) engine.Step {
+	t, name := m.temporary, g.temporaryID(m, copyRole).Key()
+	needsNode := t.class == nil || volume.Delayed(t.class)
+	switch claim := t.copy; {
+	case claim != nil && claim.Status.Phase == corev1.ClaimBound:
+		return g.acceptCopy(m)
+	case claim != nil && (claim.Spec.VolumeName != "" || volume.SelectedNode(claim) != "" || !needsNode):
+		return waitFor("the new disk of claim %q", name).WithEvent(claim)
+	case t.wantedClass == nil:
+		return refuse("StorageClass %q has been deleted. Create it again, or undo the move", m.Copy.Class)
+	case claim == nil && t.class == nil:
+		class := temporaryClass(m.Record, t.wantedClass, m.pv, t.node == "")
+		return engine.Create(class, doing("creating the temporary StorageClass %q", class.Name))
+	case needsNode && t.node == "":
+		return waitFor("a Ready node that class %q allows, in zone %q", m.Copy.Class, m.Copy.Zone)
+	case claim != nil:
+		// A provisioner removes the node where it finds no room, and no scheduler selects one for this claim.
+		return patch(claim, doing("choosing node %q again for claim %q", t.node, name), t.selectNode)
+	}
+	claim := temporaryClaim(m.ID, m.pv, name)
+	if needsNode {
+		t.selectNode(claim)
+	}
+	claim.Spec.VolumeName, claim.Spec.StorageClassName, claim.Spec.Resources.Requests = "", &t.class.Name, m.Copy.Size
+	if size := volumesnapshot.RestoreSize(t.last.found); size.Cmp(*m.Copy.Size.Storage()) > 0 {
+		claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: *size}
+	}
+	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{
+		APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: t.last.name.Name,
+	}
+	return engine.Create(claim, doing("restoring the snapshot into claim %q", name))
+}
+
+func (t temporaryObjects) selectNode(claim *corev1.PersistentVolumeClaim) {
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, storagehelpers.AnnSelectedNode, t.node)
+}
+
+// acceptCopy checks the new PV. A binder ignores dataSource, and takes any PV that fits.
+func (g *group) acceptCopy(m *member) engine.Step {
+	claim, pv, zone := m.temporary.copy, m.temporary.copyVolume, m.Copy.Zone
+	switch {
+	case !volume.Paired(claim, pv) || !madeFor(pv, claim):
+		return refuse("claim %q was bound to volume %q, which is not the copy", keyOf(claim), claim.Spec.VolumeName)
+	case zone != "" && !Reaches(g.Settings.ZoneMap, pv, zone):
+		return refuse("the copy, volume %q, was created in %s and not in %s", pv.Name, g.Settings.ZoneMap.Zones(pv), zone)
+	case FilesystemOf(pv) != FilesystemOf(m.pv):
+		return refuse("the copy, volume %q, is marked as %s, and the data is %s",
+			pv.Name, FilesystemOf(pv), FilesystemOf(m.pv))
+	default:
+		return m.noteCopy(pv)
+	}
+}
+
+func (m *member) noteCopy(pv *corev1.PersistentVolume) engine.Step {
+	return m.amend(doing("the copy is volume %q", pv.Name), func(r *moving.Record) { r.Copy.Volume = pv.Name })
+}
+
+// noteCopyUsed keeps an undo from deleting a copy that pods may have written to, even if its claimRef changes later.
+func (g *group) noteCopyUsed(m *member) engine.Step {
+	ref := ClaimRefOf(m.made)
+	if m.Copy == nil || m.Copy.Used || ref.UID == "" || ref.Namespace == g.Own {
+		return done
+	}
+	return m.amend(doing("noting that claim %q has had the copy", ref.Key()),
+		func(r *moving.Record) { r.Copy.Used = true })
+}
+
+// FilesystemOf returns the filesystem of a CSI PV. It is "" for a Block volume.
+func FilesystemOf(pv *corev1.PersistentVolume) string {
+	if pv.Spec.CSI == nil || ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock {
+		return ""
+	}
+	return strings.ToLower(cmp.Or(pv.Spec.CSI.FSType, DefaultFilesystem))
+}
+
+// Reaches reports whether the nodes of a zone can use a PV.
+func Reaches(zoneMap volume.ZoneMap, pv *corev1.PersistentVolume, zone cloud.Zone) bool {
+	zones := zoneMap.Zones(pv)
+	return zones == nil ||
+		slices.ContainsFunc(zones, func(own cloud.Zone) bool { return strings.EqualFold(string(own), string(zone)) })
+}
+
+// NodesFor returns the nodes for which a class can create a disk, sorted. The zone "" stands for any zone.
+func NodesFor(c *cache.Cluster, target *storagev1.StorageClass, zone cloud.Zone) []*corev1.Node {
+	nodes := slices.DeleteFunc(c.Nodes.List(), func(node *corev1.Node) bool {
+		return !volume.Ready(node) || zone != "" && !strings.EqualFold(string(volume.NodeZone(node)), string(zone)) ||
+			volume.Registration(node, c.CSINodes.Get("", node.Name), cloud.Driver(target.Provisioner)) == nil ||
+			!(class.Class{Topologies: target.AllowedTopologies}).Allows(node.Labels)
+	})
+	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return nodes
 }

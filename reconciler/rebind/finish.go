@@ -1,149 +1,224 @@
 package rebind
 
 import (
-	"fmt"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 )
 
-// finish clears up once the user's claim is Bound. The record goes last, so that a run which is killed can be resumed.
-func (m *mover) finish() step {
-	pv, claim := m.target(), m.claim(m.record.To.Claim.Key())
-	if !volume.Paired(claim, pv) || claim.DeletionTimestamp != nil {
-		return wait("for claim %q, which has just changed", m.record.To.Claim.Key())
+// settle leaves a claim and its PV as an ordinary bind would have.
+//
+// The claim is protected before the policy is restored. Otherwise a deletion, such as a GitOps tool's prune, would
+// erase the volume before the leader has seen the policy and added undelete's finalizer.
+func (g *group) settle(m *member) engine.Step {
+	if !m.gives() {
+		return done
 	}
-	m.delivered = claim.UID
-	return first(
-		m.noteCopyUsed,
-		m.wakeStatefulSet,
-		func() step { return m.letOthersGo(claim) },
-		m.removeHoldingClaim,
-		m.removeTemporaries,
-		func() step { return m.updateEarlierRecords(claim) },
-		func() step { return m.restorePolicy(claim, pv) },
-		func() step { return m.removeMovingFinalizer(claim) },
-		func() step { return m.removeRecord(claim, pv) },
-	)
-}
-
-// noteCopyUsed keeps an undoing from deleting a copy that pods may have written to, even if its claimRef is cleared
-// later.
-func (m *mover) noteCopyUsed() step {
-	if !m.copies() {
-		return step{}
+	restore := restorePolicy(m.target(), m.To)
+	if restore.Verb == engine.VerbDone {
+		return unholdClaim(m.claim, m.target())
 	}
-	return m.amend("noting that a claim has had the copy", func(r *moving.Record) { r.Copy.Used = true })
-}
-
-// restorePolicy protects the claim first. Otherwise a deletion, such as a GitOps tool's prune, would erase the volume
-// before the leader has seen the policy and added undelete's finalizer.
-func (m *mover) restorePolicy(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) step {
-	to := m.record.To
-	restore := patch(m.cluster, pv, fmt.Sprintf("setting volume %q to %s", pv.Name, to.Policy),
-		func(pv *corev1.PersistentVolume) {
-			delete(pv.Annotations, moving.AnnReservedIn)
-			pv.Spec.PersistentVolumeReclaimPolicy = to.Policy
-			if to.Reclaim != "" {
-				metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnReclaim, to.Reclaim)
+	return inOrder(func() engine.Step {
+		return patch(m.claim, doing("protecting claim %q", keyOf(m.claim)), func(claim *corev1.PersistentVolumeClaim) {
+			if !isHeld(claim) { // A controller has created it, from a template that may lack some of these.
+				claim.Labels = labels.Merge(m.To.Claim.Labels, claim.Labels)
+				claim.Annotations = labels.Merge(m.To.Claim.Annotations, claim.Annotations)
 			}
+			g.protect(m, claim)
 		})
-	protect := patch(m.cluster, claim, restore.say, m.protect)
-	if !restore.due() || !protect.due() {
-		return restore
-	}
-	return step{say: restore.say, do: func() error {
-		if err := protect.do(); err != nil {
-			return err
+	}, func() engine.Step { return restore.RestingOn(cache.RefOf(m.claim)) })
+}
+
+func restorePolicy(pv *corev1.PersistentVolume, owner moving.Owner) engine.Step {
+	why := doing("restoring the policy %s of volume %q", owner.Policy, pv.Name)
+	return patch(pv, why, func(pv *corev1.PersistentVolume) {
+		delete(pv.Annotations, moving.AnnReservedIn)
+		if moving.LastClaimOf(pv) == nil {
+			delete(pv.Annotations, moving.AnnLastClaim)
 		}
-		return restore.do()
-	}}
-}
-
-func (m *mover) removeMovingFinalizer(claim *corev1.PersistentVolumeClaim) step {
-	return patch(m.cluster, claim, fmt.Sprintf("taking the finalizer off claim %q", keyOf(claim)),
-		func(claim *corev1.PersistentVolumeClaim) {
-			controllerutil.RemoveFinalizer(claim, moving.Finalizer)
-		})
-}
-
-func (m *mover) removeRecord(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) step {
-	return patch(m.cluster, m.pv, "removing the record of the move", func(old *corev1.PersistentVolume) {
-		delete(old.Annotations, moving.AnnMove)
-		delete(old.Annotations, moving.AnnReservedIn)
-		delete(old.Annotations, moving.AnnMovedFrom)
-		if m.record.Kind == moving.Move && old.Spec.ClaimRef != nil {
-			moving.Left{
-				Owner: m.record.From, Successor: pv.Name, SuccessorClaim: claim.UID, LastClaim: old.Spec.ClaimRef.UID,
-			}.Write(old)
+		pv.Spec.PersistentVolumeReclaimPolicy = owner.Policy
+		if owner.Reclaim != "" {
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnReclaim, owner.Reclaim)
+		}
+		if owner.BoundByController {
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, storagehelpers.AnnBoundByController, "yes")
 		}
 	})
 }
 
-// updateEarlierRecords has the records that name the claim which was brought back name its new UID. That is how a
-// volume that an undelete displaced can be swapped back, and how an earlier move can be undone after a later one.
-func (m *mover) updateEarlierRecords(claim *corev1.PersistentVolumeClaim) step {
-	if m.record.Kind == moving.Move || len(m.record.Leaving) == 0 || m.record.To.UID == "" {
-		return step{}
+// unholdClaim removes this protocol's marks from a claim that stays. pv is the claim's volume, or nil.
+func unholdClaim(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) engine.Step {
+	if !isHeld(claim) && claim.Annotations[annWakeUp] == "" {
+		return done
 	}
-	var all corev1.PersistentVolumeList
-	m.list(&all)
-	for _, pv := range all.Items {
-		left, _ := moving.LeftOn(&pv) // One that cannot be read cannot be undone.
-		if left != nil && left.SuccessorClaim == m.record.To.UID && left.SuccessorClaim != claim.UID &&
-			left.Owner.Claim.Key() == keyOf(claim) {
-			left.SuccessorClaim = claim.UID
-			return patch(m.cluster, &pv, fmt.Sprintf("noting the new claim on volume %q", pv.Name), left.Write)
+	why := doing("removing the finalizer from claim %q", keyOf(claim))
+	return engine.Patch(claim, why, func(claim *corev1.PersistentVolumeClaim) {
+		controllerutil.RemoveFinalizer(claim, moving.Finalizer)
+		delete(claim.Annotations, annWakeUp)
+		if pv != nil && metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) {
+			driver := string(volume.DriverOf(pv.Annotations[storagehelpers.AnnDynamicallyProvisioned]))
+			claim.Annotations = labels.Merge(labels.Set{
+				storagehelpers.AnnBoundByController:  "yes",
+				storagehelpers.AnnStorageProvisioner: driver, storagehelpers.AnnBetaStorageProvisioner: driver,
+			}, claim.Annotations)
 		}
-	}
-	return step{}
+	})
 }
 
-func (m *mover) letOthersGo(delivered *corev1.PersistentVolumeClaim) step {
-	for _, id := range m.record.Leaving {
-		if claim := m.exactly(id); claim != nil && claim.UID != delivered.UID {
-			if s := m.letGo(claim); s.due() {
-				return s
+// cleanUpAndAwaitPods starts once every claim has its data. None of its parts waits for another.
+func (g *group) cleanUpAndAwaitPods() engine.Step {
+	unholdStayers := func() engine.Step {
+		return sideBySide(g.leavers, func(l leaver) engine.Step {
+			if g.mustLeave(l.claim) {
+				return done
 			}
-		}
+			return confirmed(unholdClaim(l.claim, nil), l.of.pv)
+		})
 	}
-	return step{}
+	return together(unholdStayers, g.forEach(g.awaitPods), g.forEach(g.deleteHoldingClaim),
+		g.forEach(g.updateEarlierRecords), g.forEach(g.removeTemporaries))
 }
 
-// removeHoldingClaim comes once the volume has the user's claim. A claim that was deleted again may have had another
-// holding claim meanwhile, which the leader removes.
-func (m *mover) removeHoldingClaim() step {
-	if m.record.Holding == nil {
-		return step{}
+func (g *group) awaitPods(m *member) engine.Step {
+	pods := slices.DeleteFunc(slices.Clone(m.pods), func(pod *corev1.Pod) bool { return isDeleted(pod) })
+	unready := slices.DeleteFunc(slices.Clone(pods), IsReady)
+	switch {
+	case len(pods)-len(unready) >= m.Pods:
+		return done
+	case m.set != nil && len(pods) == 0 && !g.Woken:
+		// It could not create the pod while the claim was held, and its back-off may have grown to many minutes.
+		return engine.Patch(m.set, doing("waking StatefulSet %q", keyOf(m.set)),
+			func(set *appsv1.StatefulSet) { metav1.SetMetaDataAnnotation(&set.ObjectMeta, annWakeUp, g.Run.ID+m.ID) })
+	case g.SkipPods:
+		return done
+	case len(unready) > 0:
+		return engine.Wait(AwaitsPods.Withf("waiting for pod %q to be Ready", keyOf(unready[0]))).WithEvent(unready[0])
+	default:
+		return engine.Wait(AwaitsPods.Withf("waiting for a pod of claim %q to be created", m.To.Claim.Key()))
 	}
-	return m.deleteHoldingClaim(*m.record.Holding)
 }
 
-// deleteHoldingClaim removes the finalizer last, since the leader would put it back on a claim that is not deleted.
-func (m *mover) deleteHoldingClaim(id moving.ClaimID) step {
-	held := m.exactly(id)
-	if held == nil {
-		return step{}
+// IsReady reports whether a pod is Ready or has succeeded. The cache keeps the condition Ready only while it is false.
+func IsReady(pod *corev1.Pod) bool {
+	unready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status != corev1.ConditionTrue }
+	return pod.Status.Phase == corev1.PodSucceeded ||
+		pod.Status.Phase == corev1.PodRunning && !slices.ContainsFunc(pod.Status.Conditions, unready)
+}
+
+func (g *group) removeWakeUp(m *member) engine.Step {
+	if m.set == nil {
+		return done
 	}
-	say := fmt.Sprintf("deleting holding claim %q", keyOf(held))
-	return first(func() step { return m.remove(held, say) }, func() step {
-		return patch(m.cluster, held, say,
+	return patch(m.set, doing("removing the annotation from StatefulSet %q", keyOf(m.set)),
+		func(set *appsv1.StatefulSet) { delete(set.Annotations, annWakeUp) })
+}
+
+// deleteHoldingClaim removes a holding claim that has lost its PV. The finalizer goes last, because the leader would
+// add it again to a claim that is not deleted.
+func (g *group) deleteHoldingClaim(m *member) engine.Step {
+	held := m.holdingClaim
+	if held == nil || volume.Paired(held, m.pv) {
+		return done
+	}
+	why := doing("deleting holding claim %q", keyOf(held))
+	return inOrder(func() engine.Step { return remove(held, why) }, func() engine.Step {
+		return patch(held, why,
 			func(held *corev1.PersistentVolumeClaim) { controllerutil.RemoveFinalizer(held, holding.KeptFinalizer) })
 	})
 }
 
-func (m *mover) wakeStatefulSet() step {
-	set, _ := m.templateOf(m.record.To.Claim.Key())
-	if set == nil {
-		return step{}
+// updateEarlierRecords puts a recreated claim's new UID into the records that name it, so that an earlier move can
+// still be undone.
+func (g *group) updateEarlierRecords(m *member) engine.Step {
+	return sideBySide(m.earlier, func(pv *corev1.PersistentVolume) engine.Step {
+		if pv == nil {
+			return done
+		}
+		left, _ := moving.LeftOn(pv) // A record that cannot be read cannot be undone.
+		if left == nil || left.SuccessorClaim != m.To.UID || left.Owner.Claim.Key() != keyOf(m.claim) {
+			return done
+		}
+		left.SuccessorClaim = m.claim.UID
+		return patch(pv, doing("noting the new claim on volume %q", pv.Name), left.Write)
+	})
+}
+
+// finishDisplaced comes before the other records go, as those say which claim has taken the name.
+func (g *group) finishDisplaced(m *member) engine.Step {
+	if m.Role != moving.Displaced {
+		return done
 	}
-	return patch(m.cluster, set, fmt.Sprintf("waking StatefulSet %q", keyOf(set)), func(set *appsv1.StatefulSet) {
-		metav1.SetMetaDataAnnotation(&set.ObjectMeta, annMoved, m.record.ID+"-"+string(m.record.Kind))
+	var successor *member
+	if i := slices.IndexFunc(g.members,
+		func(other *member) bool { return other.To.Claim.Key() == m.From.Claim.Key() }); i >= 0 {
+		successor = g.members[i]
+	}
+	return m.endRecord(func(pv *corev1.PersistentVolume) { g.left(m, successor).Write(pv) })
+}
+
+// left returns the record from which a finished operation is undone. successor is the member whose claim has the data.
+func (g *group) left(m, successor *member) moving.Left {
+	left := moving.Left{
+		Owner: m.From, SuccessorClaim: moving.NoClaim, LastClaim: ClaimRefOf(m.pv).UID, Cause: m.Kind,
+		Displaced: m.Role == moving.Displaced, Operation: m.Operation, Group: m.Group, Ended: metav1.NewMicroTime(g.now),
+	}
+	if successor != nil {
+		left.Successor, left.SuccessorClaim = successor.target().Name, successor.claim.UID
+	}
+	return left
+}
+
+func (m *member) endRecord(change func(*corev1.PersistentVolume)) engine.Step {
+	return engine.Patch(m.pv, doing("removing the record from volume %q", m.pv.Name), func(pv *corev1.PersistentVolume) {
+		delete(pv.Annotations, moving.AnnMove)
+		delete(pv.Annotations, moving.AnnReservedIn)
+		change(pv)
+	})
+}
+
+// removeRecord is a member's last write, so a run that is killed before it can be resumed.
+func (g *group) removeRecord(m *member) engine.Step {
+	switch {
+	case m.Role == moving.StaysDeleted:
+		return g.keepDeleted(m)
+	case m.converts() && !isDeleted(m.pv):
+		return g.deleteTwin(m.pv).RestingOn(cache.RefOf(m.claim), cache.RefOf(m.made))
+	}
+	return m.endRecord(func(pv *corev1.PersistentVolume) {
+		earlier, _ := moving.LeftOn(pv)
+		switch {
+		case m.Kind == moving.Move && !m.converts():
+			g.left(m, m).Write(pv)
+		case earlier == nil || earlier.Successor != pv.Name || earlier.SuccessorClaim != m.claim.UID:
+			delete(pv.Annotations, moving.AnnMovedFrom)
+		}
+	}).RestingOn(cache.RefOf(m.claim))
+}
+
+// keepDeleted ends an abandoned undelete. If the PV still has its holding claim and its window, that window goes on.
+// Any other PV stays Retain, with what a later undelete needs.
+func (g *group) keepDeleted(m *member) engine.Step {
+	if held := g.owners[m.pv.Name]; held != nil && holding.Is(g.Own, held) && holding.Holds(held) {
+		if deleted, err := holding.Of(held); err == nil && g.now.Before(deleted.Until()) {
+			return m.endRecord(func(pv *corev1.PersistentVolume) {
+				pv.Spec.PersistentVolumeReclaimPolicy = m.Deleted.Policy
+			}).RestingOn(cache.RefOf(held))
+		}
+	}
+	return m.endRecord(func(pv *corev1.PersistentVolume) {
+		if left, _ := moving.LeftOn(pv); left == nil || left.Successor == pv.Name {
+			moving.LastClaim{Owner: *m.Deleted, BoundTo: ClaimRefOf(pv).UID}.Write(pv)
+		}
 	})
 }

@@ -29,6 +29,8 @@ const (
 	// AnnWindow is on a StorageClass, and overrides --undelete-window. With the value 0, the volumes of that class's
 	// deleted claims are not kept.
 	AnnWindow = volume.Prefix + "undelete-window"
+	// AnnPurged is on a PV whose window moorage purge has ended, and holds the name of the holding claim.
+	AnnPurged = volume.Prefix + "purged"
 	// annRecord, on a holding claim, holds the saved form of the deleted claim and its undelete window.
 	annRecord = volume.Prefix + "deleted-claim"
 	// annPeers, on a holding claim, is the largest number of protected claims that the deleted claim's namespace is known

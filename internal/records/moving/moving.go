@@ -95,7 +95,7 @@ const (
 	Gives Role = ""
 	// Displaced means that the PV loses the claim From, and is kept.
 	Displaced Role = "displaced"
-	// StaysDeleted means that an undelete was abandoned, so the PV is kept for the deleted claim From again.
+	// StaysDeleted means that an undelete was abandoned, so the PV is kept for its deleted claim again.
 	StaysDeleted Role = "stays-deleted"
 )
 
@@ -138,6 +138,8 @@ type Record struct {
 	// From is the claim that had the PV at the start. To is the claim that gets the PV or its copy.
 	From Owner `json:"from"`
 	To   Owner `json:"to,omitzero"`
+	// Deleted is the deleted claim, for the role StaysDeleted. From then has the name that it was to be restored under.
+	Deleted *Owner `json:"deleted,omitempty"`
 	// Leaving lists the claims that must be deleted first. Their volumes are kept.
 	Leaving []ClaimID `json:"leaving,omitempty"`
 	// Holding is the holding claim that had the PV, for an undelete.
@@ -221,11 +223,26 @@ func (r Record) arguments() string {
 	return cmp.Or(r.Objects, fmt.Sprintf("pvc/%s -n %s", r.From.Claim.Name, r.From.Claim.Namespace))
 }
 
-// Concerns reports whether the move takes a volume from a claim of this name, or gives a volume to such a claim.
-func (r Record) Concerns(claim types.NamespacedName) bool {
-	return r.From.Claim.Key() == claim || r.To.Claim.Key() == claim ||
-		slices.ContainsFunc(r.Leaving, func(c ClaimID) bool { return c.Key() == claim })
+// Claims returns the names of the claims that the operation takes this PV from, or gives it to.
+func (r Record) Claims() []types.NamespacedName {
+	names := []types.NamespacedName{r.From.Claim.Key()}
+	add := func(name types.NamespacedName) {
+		if name.Name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	add(r.To.Claim.Key())
+	if r.Deleted != nil {
+		add(r.Deleted.Claim.Key())
+	}
+	for _, id := range r.Leaving {
+		add(id.Key())
+	}
+	return names
 }
+
+// Concerns reports whether a claim's name is among the record's Claims.
+func (r Record) Concerns(claim types.NamespacedName) bool { return slices.Contains(r.Claims(), claim) }
 
 // Redact removes the saved claims' annotations from a PV's records, for a bug report.
 func Redact(pv *corev1.PersistentVolume) {
@@ -241,6 +258,9 @@ func Redact(pv *corev1.PersistentVolume) {
 	delete(pv.Annotations, AnnMovedFrom)
 	if record != nil {
 		record.From.Claim.Annotations, record.To.Claim.Annotations = nil, nil
+		if record.Deleted != nil {
+			record.Deleted.Claim.Annotations = nil
+		}
 		record.Write(pv)
 	}
 	if left != nil {

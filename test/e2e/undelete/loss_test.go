@@ -307,7 +307,9 @@ func evictionErasesAnotherClaim(s tenant) {
 	pv := s.WaitBound(logs)
 	s.waitRuns()
 	s.Delete(logs)
-	s.run(1, "move pvc/data --to other --evict", "would erase", "kubectl patch pv "+pv.Name, "Nothing was changed")
+	s.run(1, "move pvc/data --to other --evict", "would erase", "moorage undelete pvc/logs", "Nothing was changed")
+	s.run(0, "undelete pvc/logs --evict", "Done")
+	s.has("logs", pv)
 }
 
 // holdingClaimDeleted is what a prune of Moorage's namespace does while the leader still runs.

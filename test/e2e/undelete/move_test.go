@@ -45,7 +45,8 @@ func toAnotherNamespace(s tenant) {
 	pv, other := s.protect(s.Claim("data", "1Gi", s.class.Name)), tenant{s.For(s.T()), s.class, s.kubeconfig}
 	s.deploy("")
 	move := "move pvc/data --to " + other.Namespace + "/data"
-	s.run(0, move+" --dry-run", "Plan", "is evicted", "Nothing was changed")
+	s.run(1, move+" --dry-run", "Plan", "is evicted", "--evict", "Nothing was changed")
+	s.run(0, move+" --evict --dry-run", "Plan", "is evicted", "Nothing was changed")
 	s.run(1, move, "--evict", "Nothing was changed")
 	s.run(0, move+" --evict", "Done")
 	other.has("data", pv)

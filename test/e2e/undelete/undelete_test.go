@@ -228,7 +228,7 @@ func wholeNamespace(s tenant) {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
 	s.Delete(namespace)
 	s.WaitGone(namespace)
-	s.Expect(0, []string{"undelete", "--all", "-n", s.Namespace}, "is created anew")
+	s.Expect(0, []string{"undelete", "--all", "-n", s.Namespace}, "is created again")
 	for name, pv := range volumes {
 		s.has(name, pv)
 	}

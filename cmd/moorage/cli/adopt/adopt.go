@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -19,12 +20,13 @@ import (
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/records/intent"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/rebind"
+	"moorage.dev/moorage/reconciler/rebind/operation"
 )
 
 // Request says which disk goes to which claim.
@@ -59,8 +61,7 @@ func (r Request) Check() error {
 
 // Plan is the PV and the claim to create, checked against the cloud and the cluster.
 type Plan struct {
-	Volume   *corev1.PersistentVolume
-	Claim    *corev1.PersistentVolumeClaim
+	rebind.Adoption
 	Warnings []string
 }
 
@@ -85,10 +86,9 @@ func planAdoption(
 		return Plan{}, err
 	}
 	a := adoption{Request: r, Cluster: api.Cluster, traits: provider.Traits(), settings: settings, disk: disks[0]}
-	plan := Plan{Volume: a.buildVolume()}
-	plan.Claim, plan.Warnings = volume.ClaimFor(plan.Volume, r.To.Namespace, r.To.Name), a.warnings(plan.Volume)
-	plan.Claim.APIVersion, plan.Claim.Kind = "v1", "PersistentVolumeClaim"
-	if refusal := cmp.Or(a.whyDiskIsNotFree(plan.Volume), a.whyClaimCannotBind(plan.Volume)); refusal != "" {
+	plan := Plan{Adoption: a.request()}
+	plan.Warnings = a.warnings(plan.Volume)
+	if refusal := a.whyRefused(); refusal != "" {
 		return Plan{}, fmt.Errorf("disk %s cannot be adopted: %s. Nothing was changed", r.Disk, refusal)
 	}
 	return plan, nil
@@ -96,34 +96,29 @@ func planAdoption(
 
 // Apply creates the PV and the claim, unless they exist. It first checks with a dry run that the API server
 // accepts both.
-func (p Plan) Apply(ctx context.Context, c client.Client, dryRun bool) error {
-	for _, obj := range []client.Object{p.Volume.DeepCopy(), p.Claim.DeepCopy()} {
-		if err := client.IgnoreAlreadyExists(c.Create(ctx, obj, client.DryRunAll)); err != nil {
+func (p Plan) Apply(ctx context.Context, api *cache.API, dryRun bool) error {
+	for _, obj := range p.Manifest().Items {
+		if err := client.IgnoreAlreadyExists(api.Client.Create(ctx, obj, client.DryRunAll)); err != nil {
 			return fmt.Errorf("%w. Nothing was changed", err)
 		}
 	}
 	if dryRun {
 		return nil
 	}
-	for _, obj := range []client.Object{p.Volume, p.Claim} {
-		if err := client.IgnoreAlreadyExists(c.Create(ctx, obj)); err != nil {
-			return fmt.Errorf("%w. Run this again to finish", err)
-		}
+	last, err := engine.Once(ctx, api, engine.Spec[string, rebind.Snapshot]{
+		Name: "rebind", Decide: rebind.Next,
+		Gather:    func(string, engine.Pass) rebind.Snapshot { return rebind.GatherAdoption(api.Cluster, p.Adoption) },
+		AfterStep: func(_ string, step engine.Step) { p.Observe(step) },
+	}, p.Volume.Name)
+	switch {
+	case last.Verb == engine.VerbDone:
+		operation.RaiseEvent(ctx, api.Client, api.Claims.Get(p.To.Namespace, p.To.Name), last.Why)
+		return nil
+	case err != nil:
+		return fmt.Errorf("%w. Run this again to finish", err)
+	default:
+		return fmt.Errorf("disk %s was not adopted: %s", volume.DiskOf(p.Volume), last.Why.Message)
 	}
-	// Another run may have adopted the disk for another claim meanwhile.
-	var stored corev1.PersistentVolume
-	volumeErr := c.Get(ctx, client.ObjectKeyFromObject(p.Volume), &stored)
-	claimErr := c.Get(ctx, client.ObjectKeyFromObject(p.Claim), p.Claim)
-	if err := cmp.Or(volumeErr, claimErr); err != nil {
-		return err
-	}
-	if !sameClaim(&stored, p.Volume) {
-		return fmt.Errorf("volume %q was created meanwhile for another claim, so claim %q gets no volume. "+
-			"Delete claim %[2]q, and leave the volume", stored.Name, p.Claim.Name)
-	}
-	rebind.RaiseEvent(ctx, c, p.Claim,
-		reason.Adopted.Withf("claim %q has disk %s, as volume %q", p.Claim.Name, volume.DiskOf(p.Volume), p.Volume.Name))
-	return nil
 }
 
 // Manifest is a List that can be passed to kubectl apply.
@@ -134,7 +129,9 @@ type Manifest struct {
 
 // Manifest returns the PV and the claim as a List.
 func (p Plan) Manifest() Manifest {
-	return Manifest{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []client.Object{p.Volume, p.Claim}}
+	pv, claim := p.Objects()
+	claim.APIVersion, claim.Kind = "v1", "PersistentVolumeClaim"
+	return Manifest{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []client.Object{pv, claim}}
 }
 
 // Objects returns the PV and the claim.
@@ -149,17 +146,17 @@ func (m Manifest) Objects() []diagnosis.Object {
 // Text is empty, because the command prints a Manifest only in the other formats.
 func (Manifest) Text(terminal.Style) string { return "" }
 
-func sameClaim(a, b *corev1.PersistentVolume) bool {
-	return a.Spec.ClaimRef != nil && a.Spec.ClaimRef.Namespace == b.Spec.ClaimRef.Namespace &&
-		a.Spec.ClaimRef.Name == b.Spec.ClaimRef.Name
-}
-
 type adoption struct {
 	Request
 	*cache.Cluster
 	traits   *cloud.Traits
 	settings *config.Run
 	disk     cloud.Disk
+}
+
+func (a adoption) request() rebind.Adoption {
+	pv := a.buildVolume()
+	return rebind.Adoption{Volume: pv, To: a.To, Resumed: a.Volumes.Get("", pv.Name) != nil}
 }
 
 // buildVolume names the PV after the disk, so that two adoptions of one disk cannot both succeed.
@@ -177,10 +174,8 @@ func (a adoption) buildVolume() *corev1.PersistentVolume {
 			Capacity: corev1.ResourceList{
 				corev1.ResourceStorage: *resource.NewQuantity(int64(a.disk.SizeGiB)*class.GiB, resource.BinarySI),
 			},
-			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-			ClaimRef:                      volume.ClaimRef(a.To.Namespace, a.To.Name, ""),
-			NodeAffinity:                  a.buildNodeAffinity(),
+			AccessModes:  []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			NodeAffinity: a.buildNodeAffinity(),
 		},
 	}
 }
@@ -195,29 +190,33 @@ func (a adoption) buildNodeAffinity() *corev1.VolumeNodeAffinity {
 	return a.settings.ZoneMap.Affinity(a.traits, a.disk.Zone, a.Nodes.List())
 }
 
-// whyDiskIsNotFree says what else uses the disk or is about to use it. It returns "" if the disk can be adopted.
-func (a adoption) whyDiskIsNotFree(pv *corev1.PersistentVolume) string {
-	disk, alreadyAdopted := volume.DiskOf(pv), false
-	for _, other := range a.VolumesWithID(disk) {
-		alreadyAdopted = other.Name == pv.Name && sameClaim(other, pv) && !volume.Released(other)
-		if !alreadyAdopted {
-			return fmt.Sprintf("volume %q names it. If that is Released, see moorage release", other.Name)
-		}
-		if earlier := contentFlag(other); earlier != contentFlag(pv) {
-			return fmt.Sprintf("it was adopted with %s, as volume %q. "+
-				"To change that, delete claim %q and that volume while its policy is Retain, and adopt the disk again",
-				earlier, other.Name, a.To)
-		}
-	}
-	switch {
-	case alreadyAdopted:
+// whyRefused returns "" if the disk can be adopted.
+func (a adoption) whyRefused() string {
+	request, sc := a.request(), a.Classes.Get("", a.Class)
+	earlier := cmp.Or(a.Volumes.Get("", request.Volume.Name), request.Volume)
+	switch step := rebind.Next(rebind.GatherAdoption(a.Cluster, request), time.Now()); {
+	case step.Why.Code == rebind.Refused:
+		return step.Why.Message
+	case contentFlag(earlier) != contentFlag(request.Volume):
+		return fmt.Sprintf("it was adopted with %s, as volume %q. "+
+			"To change that, delete claim %q and that volume while its policy is Retain, and adopt the disk again",
+			contentFlag(earlier), earlier.Name, a.To)
+	case a.Class != "" && (sc == nil || volume.DriverOf(sc.Provisioner) != a.traits.Driver):
+		return fmt.Sprintf("%s has no StorageClass %q", a.traits.Driver, a.Class)
+	case request.Resumed:
 		return ""
+	default:
+		return a.whyDiskIsBusy()
+	}
+}
+
+// whyDiskIsBusy says what the cloud or a provisioner is doing with a disk that has no PV, or returns "".
+func (a adoption) whyDiskIsBusy() string {
+	switch {
 	case len(a.disk.Attachments) > 0:
 		return fmt.Sprintf("it is attached to machine %s. Unmount it there, and detach it", a.disk.Attachments[0].Instance)
 	case a.disk.State != cloud.DiskReady || a.disk.InTransit:
 		return fmt.Sprintf("its status is %q", a.disk.Status)
-	case len(a.AttachmentsOf(disk))+len(a.UsesOf(disk)) > 0:
-		return "a pod or a VolumeAttachment names it"
 	}
 	if why := a.whyInIntent(); why != "" {
 		return why
@@ -265,24 +264,6 @@ func contentFlag(pv *corev1.PersistentVolume) string {
 		return "--block"
 	}
 	return "--fs-type " + pv.Spec.CSI.FSType
-}
-
-// whyClaimCannotBind says why the claim could not bind to the PV, or returns "".
-func (a adoption) whyClaimCannotBind(pv *corev1.PersistentVolume) string {
-	for _, rival := range a.VolumesNaming(a.To.Namespace, a.To.Name) {
-		if rival.Name != pv.Name && rival.Spec.ClaimRef.UID == "" {
-			return fmt.Sprintf("volume %q is reserved for claim %q", rival.Name, a.To)
-		}
-	}
-	switch claim, sc := a.Claims.Get(a.To.Namespace, a.To.Name), a.Classes.Get("", a.Class); {
-	case a.Class != "" && (sc == nil || volume.DriverOf(sc.Provisioner) != a.traits.Driver):
-		return fmt.Sprintf("%s has no StorageClass %q", a.traits.Driver, a.Class)
-	case claim != nil && (claim.Spec.VolumeName != pv.Name || claim.DeletionTimestamp != nil):
-		return fmt.Sprintf(
-			"claim %q exists. Adopt the disk under another name, and then use moorage move --to %[1]s --replace", a.To)
-	default:
-		return ""
-	}
 }
 
 func (a adoption) warnings(pv *corev1.PersistentVolume) (warnings []string) {

@@ -70,8 +70,9 @@ func TestADiskThatMayBeTakenIsRefused(t *testing.T) {
 				ID: "vol-1", State: cloud.DiskReady, Tags: map[string]string{"kubernetes.io/cluster/prod": "owned"},
 			},
 		}
-		test.change(&a, a.buildVolume())
-		got := a.whyDiskIsNotFree(a.buildVolume())
+		pv, _ := a.request().Objects()
+		test.change(&a, pv)
+		got := a.whyRefused()
 		if (got == "") != (test.refusal == "") || !strings.Contains(got, test.refusal) {
 			t.Errorf("%s: got %q, want %q", name, got, test.refusal)
 		}

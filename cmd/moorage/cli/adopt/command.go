@@ -71,7 +71,7 @@ and only prints the two objects.`,
 			if !format.IsText() {
 				return format.Print(cmd.OutOrStdout(), objects.Manifest())
 			}
-			if err := objects.Apply(cmd.Context(), api.Client, dryRun); err != nil {
+			if err := objects.Apply(cmd.Context(), api, dryRun); err != nil {
 				return err
 			}
 			has := map[bool]string{false: "has", true: "would have"}[dryRun]

@@ -20,9 +20,6 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-// annPurged is on a PV whose window moorage purge has ended, and holds the name of the holding claim.
-const annPurged = volume.Prefix + "purged"
-
 type snapshot struct {
 	request
 	// found is the deleted claim, and policy is its PV's reclaim policy, as they were when the command began.
@@ -99,11 +96,11 @@ func decide(s snapshot, now time.Time) engine.Step {
 // be about to record itself on the PV, which would keep the data. Both writes are guarded by the PV's resourceVersion,
 // so only one succeeds, and the other command reads again and says that it lost.
 func (s snapshot) excludeUndelete(ended reason.Reason) engine.Step {
-	if s.pv == nil || volume.Released(s.pv) || s.pv.Annotations[annPurged] == s.found.Holding.Name {
+	if s.pv == nil || volume.Released(s.pv) || s.pv.Annotations[holding.AnnPurged] == s.found.Holding.Name {
 		return engine.Done(ended)
 	}
 	return engine.Patch(s.pv, ended, func(pv *corev1.PersistentVolume) {
-		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, annPurged, s.found.Holding.Name)
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, holding.AnnPurged, s.found.Holding.Name)
 	})
 }
 

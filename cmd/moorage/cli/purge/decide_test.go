@@ -47,7 +47,7 @@ func TestDecide(t *testing.T) {
 		released   = func(s *snapshot) { s.pv.Status.Phase = corev1.VolumeReleased }
 		erased     = func(s *snapshot) { s.pv = nil }
 		marked     = func(by string) func(*snapshot) {
-			return func(s *snapshot) { s.pv.Annotations = map[string]string{annPurged: by} }
+			return func(s *snapshot) { s.pv.Annotations = map[string]string{holding.AnnPurged: by} }
 		}
 	)
 	for name, c := range map[string]struct {

@@ -8,12 +8,13 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/connection"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/names"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+	"moorage.dev/moorage/reconciler/rebind"
 )
 
 // Command returns the "moorage release" command.
 func Command() *cobra.Command {
 	var (
-		request Request
+		request rebind.Release
 		to      string
 	)
 	cluster := connection.New()

@@ -2,17 +2,15 @@ package undelete
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"moorage.dev/moorage/internal/cache"
-	"moorage.dev/moorage/internal/records/holding"
-	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+	"moorage.dev/moorage/reconciler/rebind/operation"
 )
 
 // keptClaims lists the deleted claims that can be restored, the oldest first. Its JSON names must not change.
@@ -28,35 +26,21 @@ type keptClaim struct {
 	Volume    string            `json:"volume"`
 	Size      resource.Quantity `json:"size"`
 	Deleted   time.Time         `json:"deleted"`
-	// Until is when Moorage stops keeping the volume. It is zero once an undelete has begun, as there is then no deadline.
-	Until time.Time `json:"until,omitzero"`
+	// Until is when Moorage stops keeping the volume. It is zero unless KeptBy is the window.
+	Until  time.Time        `json:"until,omitzero"`
+	KeptBy operation.Keeper `json:"keptBy"`
 }
 
 // listKeptClaims lists the deleted claims of a namespace, or of all namespaces if namespace is "".
 func listKeptClaims(ctx context.Context, api *cache.API, own, namespace string) (keptClaims, error) {
 	kept := keptClaims{At: time.Now(), Items: []keptClaim{}}
-	err := api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.Claim, Namespace: own}, cache.Ref{Kind: cache.Volume})
-	for _, d := range holding.List(api.Cluster, own, namespace, "") {
-		spec := d.Holding.Spec
-		kept.Items = append(kept.Items, keptClaim{
-			d.Claim.Namespace, d.Claim.Name, spec.VolumeName, *spec.Resources.Requests.Storage(),
-			d.Holding.CreationTimestamp.Time, d.Until(),
-		})
-	}
-	for _, pv := range api.Volumes.List() {
-		record, _ := moving.Of(pv) // moorage status reports a record that cannot be read.
-		if record == nil || record.Kind != moving.Undelete || namespace != "" && record.From.Claim.Namespace != namespace {
-			continue
-		}
-		if i := slices.IndexFunc(kept.Items, func(c keptClaim) bool { return c.Volume == pv.Name }); i >= 0 {
-			kept.Items[i].Until = time.Time{}
-			continue
-		}
-		claim := record.From.Claim
+	all, err := operation.ListDeleted(ctx, api, own, namespace)
+	for _, d := range all {
 		kept.Items = append(kept.Items,
-			keptClaim{claim.Namespace, claim.Name, pv.Name, *pv.Spec.Capacity.Storage(), record.Began.Time, time.Time{}})
+			keptClaim{
+				d.Claim.Namespace, d.Claim.Name, d.Volume.Name, *d.Volume.Spec.Capacity.Storage(), d.At, d.Until, d.KeptBy,
+			})
 	}
-	slices.SortStableFunc(kept.Items, func(a, b keptClaim) int { return a.Deleted.Compare(b.Deleted) })
 	return kept, err
 }
 
@@ -68,10 +52,10 @@ func (k keptClaims) Text(terminal.Style) string {
 	var out strings.Builder
 	rows := [][]string{{"NAMESPACE", "CLAIM", "SIZE", "VOLUME", "DELETED", "KEPT UNTIL"}}
 	for _, c := range k.Items {
-		until := c.Until.UTC().Format(time.RFC3339)
-		if c.Until.IsZero() {
-			until = "its unfinished undelete is run again"
-		}
+		until := map[operation.Keeper]string{
+			operation.Window: c.Until.UTC().Format(time.RFC3339), operation.Policy: "you delete the volume (Retain)",
+			operation.Pods: "its pods stop (still Terminating)", operation.Unfinished: "its unfinished undelete is run again",
+		}[c.KeptBy]
 		rows = append(rows, []string{
 			c.Namespace, c.Name, c.Size.String(), c.Volume, terminal.Age(c.Deleted, k.At) + " ago", until,
 		})

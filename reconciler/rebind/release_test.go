@@ -1,8 +1,9 @@
-package release
+package rebind
 
 import (
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +16,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 )
 
-func retained() *corev1.PersistentVolume {
+func released() *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: "pv", Annotations: map[string]string{storagehelpers.AnnBoundByController: "yes"}},
 		Spec: corev1.PersistentVolumeSpec{
@@ -26,18 +27,18 @@ func retained() *corev1.PersistentVolume {
 	}
 }
 
-// confirmed decides, with the cache borne out by live reads.
-func confirmed(request Request, objects ...cache.Object) engine.Step {
+// decideRelease decides, with the cache borne out by live reads.
+func decideRelease(request Release, objects ...cache.Object) engine.Step {
 	c := cache.New(objects...)
 	live := cache.Live{{Kind: cache.Pod, Namespace: "shop"}: "", {Kind: cache.Claim, Namespace: "shop", Name: "data"}: ""}
 	if claim := c.Claims.Get("shop", "data"); claim != nil {
 		live[cache.RefOf(claim)] = claim.UID
 	}
 	request.Volume = "pv"
-	return decide(gather(c, request, live))
+	return Next(GatherRelease(c, request, engine.Pass{Live: live}), time.Time{})
 }
 
-func TestRefusals(t *testing.T) {
+func TestReleaseRefusals(t *testing.T) {
 	type pv = *corev1.PersistentVolume
 	type claim = *corev1.PersistentVolumeClaim
 	for want, change := range map[string]func(pv, claim, pv){
@@ -57,12 +58,12 @@ func TestRefusals(t *testing.T) {
 		"has another volumeMode":   func(_ pv, c claim, _ pv) { c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) },
 		`"rival" is reserved for `: func(_ pv, _ claim, rival pv) { rival.Spec.ClaimRef.UID = "" },
 	} {
-		v := retained()
+		v := released()
 		c := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "new"}}
-		rival := retained()
+		rival := released()
 		rival.Name = "rival"
 		change(v, c, rival)
-		if step := confirmed(Request{}, v, c, rival); step.Verb != engine.VerbWait ||
+		if step := decideRelease(Release{}, v, c, rival); step.Verb != engine.VerbWait ||
 			!strings.Contains(step.Why.Message, want) {
 			t.Errorf("got %s: %s; want a refusal with %q", step, step.Why.Message, want)
 		}
@@ -70,24 +71,25 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestHandBack(t *testing.T) {
-	for request, want := range map[Request]*corev1.ObjectReference{
+	for request, want := range map[Release]*corev1.ObjectReference{
 		{}:            volume.ClaimRef("shop", "data", ""),
 		{ToAny: true}: nil,
 		{To: types.NamespacedName{Namespace: "lab", Name: "copy"}}: volume.ClaimRef("lab", "copy", ""),
 	} {
-		step := confirmed(request, retained())
+		step := decideRelease(request, released())
 		pv := step.New.(*corev1.PersistentVolume)
 		if pv.Spec.ClaimRef.String() != want.String() || len(pv.Annotations) > 0 {
 			t.Errorf("%+v: got claimRef %v and the annotations %v", request, pv.Spec.ClaimRef, pv.Annotations)
 		}
-		if !tookEffect(step, pv) || tookEffect(step, retained()) {
+		if !tookEffect(step, pv) || tookEffect(step, released()) {
 			t.Errorf("%+v: the write is not told from a conflict", request)
 		}
 	}
-	if step := confirmed(Request{DryRun: true}, retained()); step.Verb != engine.VerbDone {
+	if step := decideRelease(Release{DryRun: true}, released()); step.Verb != engine.VerbDone {
 		t.Errorf("a dry run would %s", step)
 	}
-	if step := decide(gather(cache.New(retained()), Request{Volume: "pv"}, nil)); step.Verb != engine.VerbRead {
+	if step := Next(GatherRelease(cache.New(released()), Release{Volume: "pv"}, engine.Pass{}),
+		time.Time{}); step.Verb != engine.VerbRead {
 		t.Errorf("with nothing read live it would %s", step)
 	}
 }
@@ -107,22 +109,22 @@ func TestADiskThatAnotherVolumeHasIsNotHandedBack(t *testing.T) {
 		"recycled": {func(pv *corev1.PersistentVolume) { pv.Annotations[volume.AnnReclaim] = "recycle" }, true},
 		"retained": {func(*corev1.PersistentVolume) {}, false},
 	} {
-		pv, twin := retained(), retained()
+		pv, twin := released(), released()
 		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.aws.com", VolumeHandle: "vol-1"}
 		twin.Name = "twin"
 		twin.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.eks.amazonaws.com", VolumeHandle: "VOL-1"}
 		test.change(twin)
-		if step := confirmed(Request{}, pv, twin); strings.Contains(step.Why.Message, `"twin"`) != test.refused {
+		if step := decideRelease(Release{}, pv, twin); strings.Contains(step.Why.Message, `"twin"`) != test.refused {
 			t.Errorf("%s: got %s: %s", name, step, step.Why.Message)
 		}
 	}
 }
 
 func TestTheCopyOfAnUnfinishedMoveIsNotHandedBack(t *testing.T) {
-	copied, original := retained(), retained()
+	copied, original := released(), released()
 	original.Name = "original"
 	moving.Record{Kind: moving.Move, Copy: &moving.Copy{Volume: copied.Name}}.Write(original)
-	if step := confirmed(Request{}, copied, original); step.Verb != engine.VerbWait ||
+	if step := decideRelease(Release{}, copied, original); step.Verb != engine.VerbWait ||
 		!strings.Contains(step.Why.Message, "moorage move") {
 		t.Errorf("got %s: %s", step, step.Why.Message)
 	}

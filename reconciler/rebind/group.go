@@ -1,0 +1,194 @@
+package rebind
+
+import (
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/volume"
+)
+
+// Stage is how far a group may go.
+type Stage int
+
+// The stages.
+const (
+	// Prepare changes nothing that a pod can notice.
+	Prepare Stage = iota
+	// Stop holds the claims' names, and stops the pods that run on other data than they are to get.
+	Stop
+	// Deliver does the rest.
+	Deliver
+)
+
+// Permissions are what the operator has allowed a command to do.
+type Permissions struct {
+	Evict, DisableEviction bool
+	// Replace allows deleting a claim that has the name which the data is to get. That claim's volume is kept.
+	Replace bool
+}
+
+// Group is a set of PVs whose claims share a pod, and therefore change together.
+type Group struct {
+	Permissions
+	Settings *config.Run
+	// Own is Moorage's namespace.
+	Own   string
+	Run   moving.Run
+	Parts []Part
+	Stage Stage
+	// SkipPods ends the work without waiting for the pods to be Ready.
+	SkipPods bool
+
+	// Finished has the PVs whose records this run has removed. Woken says that this run has woken the StatefulSet.
+	// Observe sets both.
+	Finished map[string]bool
+	Woken    bool
+}
+
+// Part is one PV of a Group, with what the plan knows beyond the PV's record.
+type Part struct {
+	Volume string
+	// StatefulSet is the name of the StatefulSet that creates the claim, or "".
+	StatefulSet string
+	// Leaving is how many claims the plan found in the way.
+	Leaving int
+	// Earlier lists the PVs whose records of a finished move name the claim that is being recreated.
+	Earlier []string
+}
+
+// Observe notes a step that has succeeded.
+func (g *Group) Observe(step engine.Step) {
+	g.Woken = g.Woken || cache.KindOf(step.New) == cache.StatefulSet
+	pv, isVolume := step.Old.(*corev1.PersistentVolume)
+	if isVolume && pv.Annotations[moving.AnnMove] != "" &&
+		(step.New == nil || step.New.GetAnnotations()[moving.AnnMove] == "") {
+		g.Finished[pv.Name] = true
+	}
+}
+
+// group is the snapshot of a Group.
+type group struct {
+	*Group
+	now     time.Time
+	members []*member
+	leavers []leaver
+	// lost says why a PV of the group no longer has this run's record, or is "".
+	lost string
+	// owners maps a PV's name to the claim that the PV names by UID, and users to what may still write to it.
+	owners     map[string]*corev1.PersistentVolumeClaim
+	users      map[string]cache.Holders
+	namespaces map[string]*corev1.Namespace
+}
+
+// member is a PV with this run's record.
+type member struct {
+	moving.Record
+	part Part
+	pv   *corev1.PersistentVolume
+	// made is the copy or the CSI PV that was created for this member, or nil.
+	made *corev1.PersistentVolume
+	// claim has the name To, and former the name From. Either may be nil.
+	claim, former *corev1.PersistentVolumeClaim
+	// claimVolume is the PV that claim names.
+	claimVolume *corev1.PersistentVolume
+	// pods name the claim To, and formerPods the claim From.
+	pods, formerPods []*corev1.Pod
+	set              *appsv1.StatefulSet
+	holdingClaim     *corev1.PersistentVolumeClaim
+	earlier          []*corev1.PersistentVolume
+	temporary        temporaryObjects
+}
+
+// leaver is a claim that a member's record lists as leaving, and that still exists.
+type leaver struct {
+	claim *corev1.PersistentVolumeClaim
+	// pv is nil unless it is bound to the claim.
+	pv *corev1.PersistentVolume
+	// pods are the claim's pods that have a node.
+	pods []*corev1.Pod
+	of   *member
+}
+
+func (m *member) gives() bool { return m.Role == moving.Gives }
+
+func (m *member) copies() bool { return m.gives() && m.Kind == moving.Move && m.Copy != nil }
+
+func (m *member) converts() bool { return m.gives() && m.Kind == moving.Move && m.Converted != "" }
+
+// target returns the PV that the claim To is to get. It is nil until that PV has been created, and for other roles.
+func (m *member) target() *corev1.PersistentVolume {
+	switch {
+	case !m.gives():
+		return nil
+	case m.copies() || m.converts():
+		return m.made
+	default:
+		return m.pv
+	}
+}
+
+// asksForTarget reports whether the claim To exists, is not deleted, and can bind only to the target.
+func (m *member) asksForTarget() bool {
+	return m.claim != nil && !isDeleted(m.claim) && m.target() != nil && m.claim.Spec.VolumeName == m.target().Name
+}
+
+// delivered reports whether the claim To is Bound to the target.
+func (m *member) delivered() bool {
+	return m.asksForTarget() && volume.Paired(m.claim, m.target()) && m.claim.Status.Phase == corev1.ClaimBound
+}
+
+// amend changes the member's record.
+func (m *member) amend(why reason.Reason, change func(*moving.Record)) engine.Step {
+	return patch(m.pv, why, func(pv *corev1.PersistentVolume) {
+		record, _ := moving.Of(pv) // The gather has decoded it. This is a copy that can be changed.
+		change(record)
+		record.Write(pv)
+	})
+}
+
+// isListed reports whether a member's record lists a claim as leaving.
+func (g *group) isListed(claim *corev1.PersistentVolumeClaim) bool {
+	return claim != nil && slices.ContainsFunc(g.leavers, func(l leaver) bool { return l.claim.UID == claim.UID })
+}
+
+// mustLeave reports whether a claim has to be deleted. After an undo, a listed claim may be the one that is to stay.
+func (g *group) mustLeave(claim *corev1.PersistentVolumeClaim) bool {
+	if !g.isListed(claim) {
+		return false
+	}
+	inTheWay := isDeleted(claim)
+	for _, m := range g.members {
+		if m.asksForTarget() && m.claim.UID == claim.UID {
+			return false
+		}
+		inTheWay = inTheWay || m.gives() && m.To.Claim.Key() == keyOf(claim) || m.hasVolumeOf(claim)
+	}
+	return inTheWay
+}
+
+// hasVolumeOf reports whether a claim is bound, or is being bound, to the member's PV or to the PV made from it.
+func (m *member) hasVolumeOf(claim *corev1.PersistentVolumeClaim) bool {
+	return slices.ContainsFunc([]*corev1.PersistentVolume{m.pv, m.made}, func(pv *corev1.PersistentVolume) bool {
+		return pv != nil && (claim.Spec.VolumeName == pv.Name || ClaimRefOf(pv).UID == claim.UID)
+	})
+}
+
+// forLeavers is forEach for the claims that must leave.
+func (g *group) forLeavers(next func(leaver) engine.Step) phase {
+	return func() engine.Step {
+		return sideBySide(g.leavers, func(l leaver) engine.Step {
+			if !g.mustLeave(l.claim) {
+				return done
+			}
+			return confirmed(next(l), l.of.pv, l.pv)
+		})
+	}
+}

@@ -1,0 +1,115 @@
+package operation
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/records/savedclaim"
+	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/rebind"
+)
+
+// Keeper is what keeps a deleted claim's data.
+type Keeper string
+
+// The keepers.
+const (
+	// Window is a holding claim, until the end of the undelete window.
+	Window Keeper = "window"
+	// Policy is the reclaim policy Retain.
+	Policy Keeper = "retain"
+	// Pods means that the claim is still Terminating. Unless the duty undelete keeps it, its data goes with its last pod.
+	Pods Keeper = "terminating"
+	// Unfinished is the record of an undelete that has not finished.
+	Unfinished Keeper = "unfinished"
+)
+
+// Deleted is a deleted claim that can be restored.
+type Deleted struct {
+	moving.Owner
+	Volume *corev1.PersistentVolume
+	KeptBy Keeper
+	At     time.Time
+	// Until is the end of the Window.
+	Until time.Time
+
+	holdingClaim *corev1.PersistentVolumeClaim
+	// saved says that Owner has the claim's own labels, and was not derived from the PV.
+	saved bool
+	// setAside says that a move or an undelete took the PV from its claim. It is restored only if it is named.
+	setAside bool
+}
+
+// ListDeleted returns the deleted claims of a namespace, or of all namespaces if that is "", the oldest first.
+func ListDeleted(ctx context.Context, api *cache.API, own, namespace string) ([]Deleted, error) {
+	err := api.Read(ctx, cache.Live{},
+		cache.Ref{Kind: cache.Volume}, cache.Ref{Kind: cache.Claim, Namespace: namespace},
+		cache.Ref{Kind: cache.Claim, Namespace: own})
+	return slices.DeleteFunc(findDeleted(api.Cluster, own, namespace), func(d Deleted) bool { return d.setAside }), err
+}
+
+func findDeleted(c *cache.Cluster, own, namespace string) (all []Deleted) {
+	for _, pv := range c.Volumes.List() {
+		d, found := deletedOn(c, own, pv)
+		if found && d.Claim.Namespace != own && (namespace == "" || d.Claim.Namespace == namespace) {
+			all = append(all, d)
+		}
+	}
+	slices.SortFunc(all, func(a, b Deleted) int { return cmp.Or(a.At.Compare(b.At), byName(a.Volume, b.Volume)) })
+	return all
+}
+
+// deletedOn returns the deleted claim whose data a PV has. It trusts only the PV, and claims that the PV names by UID.
+func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Deleted, bool) {
+	ref, d := rebind.ClaimRefOf(pv), Deleted{Volume: pv, saved: true}
+	claim := c.Claims.Get(ref.Namespace, ref.Name)
+	switch record, _ := moving.Of(pv); {
+	case record != nil:
+		d.Owner, d.KeptBy, d.At = record.From, Unfinished, record.Began.Time
+		return d, record.Kind == moving.Undelete && record.Role == moving.Gives
+	case volume.Paired(claim, pv) && holding.Is(own, claim):
+		held, err := holding.Of(claim)
+		d.Owner, d.holdingClaim = moving.OwnerOf(held.Claim, held.UID, pv), claim
+		if last := moving.LastClaimOf(pv); last != nil {
+			d.Owner = last.Owner
+		}
+		d.KeptBy, d.At, d.Until = Window, claim.CreationTimestamp.Time, held.Until()
+		return d, err == nil && holding.Holds(claim)
+	case volume.Paired(claim, pv) && claim.DeletionTimestamp != nil:
+		d.Owner, d.KeptBy, d.At = rebind.OwnerOf(claim, pv), Pods, claim.DeletionTimestamp.Time
+		owner := metav1.GetControllerOfNoCopy(claim)
+		isEphemeral := owner != nil && owner.Kind == "Pod" && strings.HasPrefix(claim.Name, owner.Name+"-")
+		return d, !isEphemeral && !rebind.BeingErased(pv)
+	case ref.UID == "" || claim != nil && claim.UID == ref.UID || !rebind.Retained(pv) || volume.ScrubInProgress(pv) ||
+		pv.DeletionTimestamp != nil:
+		return d, false
+	}
+	d.KeptBy, d.At = Policy, time.Now() // A binder may not have noticed the deletion yet.
+	if volume.Released(pv) {
+		d.At = ptr.Deref(pv.Status.LastPhaseTransitionTime, pv.CreationTimestamp).Time
+	}
+	left, _ := moving.LeftOn(pv)
+	switch last := moving.LastClaimOf(pv); {
+	case left != nil && left.Successor != pv.Name && cmp.Or(left.LastClaim, ref.UID) == ref.UID:
+		d.Owner, d.setAside = left.Owner, true
+	case last != nil:
+		d.Owner = last.Owner
+		if last.Owner.Policy == corev1.PersistentVolumeReclaimRetain {
+			d.Owner = moving.OwnerOf(last.Owner.Claim, last.Owner.UID, pv)
+		}
+	default:
+		saved := savedclaim.Of(volume.ClaimFor(pv, ref.Namespace, ref.Name))
+		d.Owner, d.saved = moving.OwnerOf(saved, ref.UID, pv), false
+	}
+	return d, true
+}

@@ -1,0 +1,102 @@
+package operation
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/reconciler/rebind"
+)
+
+// recordAll stores the operation on every PV, before any claim changes. If another command gets in the way, it takes
+// its own records back.
+//
+// All commands record in the order of the PVs' names. Of two that overlap, one therefore gets all its PVs.
+func (r *runner) recordAll() error {
+	var entries []*entry
+	for _, w := range r.workloads {
+		entries = append(entries, w.entries()...)
+	}
+	slices.SortFunc(entries, func(a, b *entry) int { return byName(a.Checked, b.Checked) })
+	r.say("Recording the %s on %d volume(s). Their data is kept from here on.", r.Kind, len(entries))
+	for i, e := range entries {
+		refusal, err := r.record(e.Entry)
+		if err != nil {
+			return r.explainFailure(err, entries)
+		}
+		if refusal != nil {
+			return r.takeBack(refusal, entries[:i])
+		}
+	}
+	// A claim's name has no object to lock. Each command writes first and reads then, so one of two sees the other.
+	r.read(cache.Ref{Kind: cache.Volume})
+	r.indexRecords()
+	r.busyOwners = nil
+	for _, e := range entries {
+		if conflict := r.findConflict(e); conflict != nil && r.err == nil {
+			return r.takeBack(conflict, entries)
+		}
+	}
+	if r.err != nil {
+		return r.explainFailure(r.err, entries)
+	}
+	return nil
+}
+
+func (r *runner) record(e rebind.Entry) (refusal, err error) {
+	spec := engine.Spec[string, rebind.Snapshot]{
+		Name: "rebind", Decide: rebind.Next,
+		Gather: func(string, engine.Pass) rebind.Snapshot { return rebind.GatherEntry(r.cluster, r.Own, e) },
+	}
+	last, err := engine.Once(r.ctx, r.API, spec, e.Checked.Name)
+	switch {
+	case last.Verb == engine.VerbDone: // After an error, only the reply was lost.
+		return nil, nil
+	case err == nil:
+		return errors.New(last.Why.Message), nil
+	default:
+		return nil, err
+	}
+}
+
+// takeBack undoes the records of an operation that has lost to another command.
+func (r *runner) takeBack(refusal error, recorded []*entry) error {
+	if len(recorded) == 0 || slices.ContainsFunc(r.entries, func(e *entry) bool { return e.Seen != nil }) {
+		return fmt.Errorf("%w\nThis command has changed no claim", refusal)
+	}
+	run := r.template.Run
+	run.Number++
+	quiet := r.Out
+	r.Out = io.Discard
+	defer func() { r.Out = quiet }()
+	t := r.newTask(&workload{}, &group{}, run)
+	t.Stage, t.Permissions = rebind.Deliver, rebind.Permissions{}
+	for _, e := range recorded {
+		pv := r.volume(e.Checked.Name)
+		if stored, _ := moving.Of(cmp.Or(pv, e.Checked)); stored == nil || stored.Run != r.template.Run {
+			continue
+		}
+		back := rebind.Entry{Checked: pv, Seen: &e.Record, Record: rebind.Reverse(e.Record, pv), Reverses: true}
+		back.Record.Run = run
+		if lost, err := r.record(back); err != nil {
+			return r.explainFailure(errors.Join(refusal, err), recorded)
+		} else if lost == nil {
+			t.Parts = append(t.Parts, rebind.Part{Volume: pv.Name, Leaving: len(back.Record.Leaving)})
+		}
+	}
+	for !t.ended {
+		r.fresh = cache.Live{}
+		if progress := r.advance(t); !progress && !t.ended {
+			r.sleep(lookEvery)
+		}
+	}
+	if t.failure != nil {
+		return r.explainFailure(errors.Join(refusal, t.failure), recorded)
+	}
+	return fmt.Errorf("%w\nThis command has changed no claim", refusal)
+}
