@@ -70,7 +70,7 @@ func (w *Watcher) volumeChanged(c change, pv *corev1.PersistentVolume) {
 		return
 	}
 	if old := w.claims[before.owner()]; !c.byTest && old != nil && old.Spec.VolumeName == pv.Name &&
-		old.Status.Phase == corev1.ClaimBound && !w.mayLose(old, v) {
+		old.Status.Phase == corev1.ClaimBound && !w.mayLose(old, v) && !staysUnderName(old, v) {
 		w.reportViolation(P1, "volume %s was taken from claim %s/%s, which is still bound to it",
 			pv.Name, old.Namespace, old.Name)
 	}
@@ -89,6 +89,15 @@ func (w *Watcher) mayLose(claim *corev1.PersistentVolumeClaim, v *volume) bool {
 	standsIn := claim.Labels["moorage.dev/deleted-from"] != "" || claim.Labels["moorage.dev/move-id"] != ""
 	return (deleted || standsIn) && v.Spec.ClaimRef != nil &&
 		!slices.ContainsFunc(w.users(v), func(p *pod) bool { return p.Status.Phase == corev1.PodRunning })
+}
+
+// staysUnderName reports whether a deleted claim's PV is kept for the next claim of the same name. No such claim can
+// exist while a pod uses the deleted one, so the data still has one claim at most.
+func staysUnderName(claim *corev1.PersistentVolumeClaim, v *volume) bool {
+	ref := v.Spec.ClaimRef
+	return claim.DeletionTimestamp != nil && ref != nil && ref.UID == "" && ref.Namespace == claim.Namespace &&
+		ref.Name == claim.Name && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain &&
+		!v.recyclable()
 }
 
 func (w *Watcher) tenantLeft(v *volume, claim types.UID) {
