@@ -211,7 +211,8 @@ func TestFindNodeNamesFewNodes(t *testing.T) {
 	if strings.Count(why, "too little free cpu") != 3 || !strings.HasSuffix(why, "; 2 more nodes are refused too") {
 		t.Error(why)
 	}
-	if got := placement.NewScene(cache.New(), nil, nil, nil, placement.Options{}).FindNode(app()); got.Answer != placement.No {
+	empty := placement.NewScene(cache.New(), nil, nil, nil, placement.Options{})
+	if got := empty.FindNode(app()); got.Answer != placement.No {
 		t.Errorf("with no nodes: %+v", got)
 	}
 }

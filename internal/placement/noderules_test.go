@@ -100,7 +100,9 @@ func TestResourceRule(t *testing.T) {
 		"an init container runs alone": {busy, app(one, one, asInit), "yes yes yes", ""},
 		"a large init container":       {busy, app(requesting("cpu=2"), asInit), "no yes yes", "cpu"},
 		"a sidecar adds up":            {busy, app(one, one, asSidecar), "no yes yes", "cpu"},
-		"overhead":                     {busy, app(one, func(p *pod) { p.Spec.Overhead = quantities("cpu=1m") }), "no yes yes", "cpu"},
+		"overhead": {
+			busy, app(one, func(p *pod) { p.Spec.Overhead = quantities("cpu=1m") }), "no yes yes", "cpu",
+		},
 		"pod-level requests": {busy, app(one, func(p *pod) {
 			p.Spec.Resources = &corev1.ResourceRequirements{Requests: quantities("cpu=2")}
 		}), "no yes yes", "cpu"},

@@ -127,8 +127,10 @@ func TestTopologySpreadRule(t *testing.T) {
 			inA, app(over(byZone, func(c *constraint) { c.WhenUnsatisfiable = corev1.ScheduleAnyway })), "yes yes yes", "",
 		},
 		"a pod that is not selected": {inA, app(over(byZone), label("app", "web")), "yes yes yes", ""},
-		"minDomains":                 {inBoth, app(over(byZone, func(c *constraint) { c.MinDomains = new(int32(3)) })), "no no no", "skew"},
-		"a node without the key":     {pt.Objects{host("b1", "")}, app(over(byZone)), "yes yes no", "has no label"},
+		"minDomains": {
+			inBoth, app(over(byZone, func(c *constraint) { c.MinDomains = new(int32(3)) })), "no no no", "skew",
+		},
+		"a node without the key": {pt.Objects{host("b1", "")}, app(over(byZone)), "yes yes no", "has no label"},
 		"a node without another constraint's key": {
 			pt.Objects{host("b1", ""), peer("a1", "db-1"), peer("a2", "db-2")}, app(over(byHost), over(byZone)),
 			"yes yes no", "has no label",

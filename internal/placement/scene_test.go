@@ -43,6 +43,17 @@ func TestRemoveFreesOnlyThePodsOwnAttachments(t *testing.T) {
 	s.expect(t, app(using("data")), "no yes yes")
 }
 
+func TestAnAttachmentStaysUntilItsLastPodIsRemoved(t *testing.T) {
+	first, second := peer("a1", "first", using("x")), peer("a1", "second", using("x"))
+	s := set(slices.Concat(data(), pt.Bound(pt.Volume("x")),
+		pt.Objects{pt.CSINode("a1", 1), first, second, pt.Attached("x", "a1")})...)
+	s.Bind(pt.Claim("x", ""), pt.With(pt.Volume("share"), nfs))
+	s.Remove(first)
+	s.expect(t, app(using("data")), "no yes yes")
+	s.Remove(second)
+	s.expect(t, app(using("data")), "yes yes yes")
+}
+
 func TestRemoveKeepsTheZoneThatAnAttachmentShowed(t *testing.T) {
 	running := peer("b1", "app", using("data"))
 	s := set(append(data(), running, pt.Attached("data", "b1"))...)
@@ -89,7 +100,8 @@ func TestAddNode(t *testing.T) {
 	apart := repelledBy(term(byHost))
 	user := app(using("data"), selecting("pool", "db"), requesting("cpu=2"), tolerating("gpu"), apart)
 	s.AddNode(like, zoneC)
-	if got, want := s.FindNode(user), (placement.Verdict{Answer: placement.Yes, Node: "new-node-in-" + zoneC}); got != want {
+	want := placement.Verdict{Answer: placement.Yes, Node: "new-node-in-" + zoneC}
+	if got := s.FindNode(user); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	if got := s.FindNode(app(using("data"))); got.Rule != placement.RuleTaints {
@@ -106,7 +118,8 @@ func TestAddNode(t *testing.T) {
 }
 
 func TestSceneChangesNothingOutsideItself(t *testing.T) {
-	running, like := peer("a1", "app", using("data")), host("a1", pt.ZoneA, tainted(corev1.TaintNodeNotReady, "NoSchedule"))
+	running := peer("a1", "app", using("data"))
+	like := host("a1", pt.ZoneA, tainted(corev1.TaintNodeNotReady, "NoSchedule"))
 	claim, replacement := pt.Claim("data", ""), pt.Volume("copy", pt.ZoneB)
 	s := set(append(data(), running, like, pt.Attached("data", "a1"))...)
 	snapshot := func() (all []any) {

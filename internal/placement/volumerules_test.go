@@ -76,8 +76,12 @@ func TestVolumeRule(t *testing.T) {
 			"unknown unknown unknown", "not bound yet",
 		},
 		"an ephemeral volume without its claim": {nil, app(ephemeral), "unknown unknown unknown", `"tmp"`},
-		"a disk that another pod holds":         {append(data(), peer("a2", "other", using("data"))), user, "no yes no", "holds"},
-		"ReadWriteOncePod":                      {onePod(peer("a2", "other", using("data"))), user, nowhere, `pod "shop/other" uses it`},
+		"a disk that another pod holds": {
+			append(data(), peer("a2", "other", using("data"))), user, "no yes no", "holds",
+		},
+		"ReadWriteOncePod": {
+			onePod(peer("a2", "other", using("data"))), user, nowhere, `pod "shop/other" uses it`,
+		},
 		"ReadWriteOncePod and a terminating pod": {
 			onePod(peer("a2", "other", using("data"), terminating)), user, "unknown unknown unknown", "terminating",
 		},
