@@ -95,6 +95,10 @@ func (a *apiServer) patch(by string, ref cache.Ref, patch []byte) (cache.Object,
 	if obj.GetResourceVersion() != old.GetResourceVersion() || obj.GetUID() != old.GetUID() {
 		return nil, conflict(ref)
 	}
+	isNew := func(finalizer string) bool { return !slices.Contains(old.GetFinalizers(), finalizer) }
+	if deleting(old) && slices.ContainsFunc(obj.GetFinalizers(), isNew) {
+		return nil, apierrors.NewForbidden(schema.GroupResource{}, ref.Name, errors.New("no new finalizers can be added"))
+	}
 	a.commit(by, old, obj)
 	return obj, nil
 }

@@ -7,21 +7,25 @@ import (
 	"strconv"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cache"
 )
 
-// apiClient is a replica's way to the API server. A method that Moorage does not use panics.
+// apiClient is a process's way to the API server. A method that Moorage does not use panics.
 type apiClient struct {
 	client.WithWatch
-	r *replica
+	r *process
 }
 
 func assign(to, from runtime.Object) {
@@ -39,6 +43,9 @@ func (c apiClient) Get(ctx context.Context, key client.ObjectKey, obj client.Obj
 		switch obj := obj.(type) {
 		case *corev1.Namespace:
 			obj.UID = "cluster"
+			if stored := w.api.get(ref); stored != nil {
+				assign(obj, stored)
+			}
 		case *coordinationv1.Lease:
 			*obj = w.leaseOf(key.Name)
 		default:
@@ -56,12 +63,25 @@ func (c apiClient) List(ctx context.Context, list client.ObjectList, options ...
 	w, kind, namespace := c.r.w, kindOfItems(list), new(client.ListOptions).ApplyOptions(options).Namespace
 	return c.r.send(ctx, request{name: fmt.Sprint("list ", kind, " ", namespace), land: func(string) error {
 		list.SetResourceVersion(strconv.Itoa(len(w.api.log)))
-		if leases, ok := list.(*coordinationv1.LeaseList); ok {
+		switch list := list.(type) {
+		case *coordinationv1.LeaseList:
 			for _, node := range w.nodes() {
-				leases.Items = append(leases.Items, w.leaseOf(node.Name))
+				list.Items = append(list.Items, w.leaseOf(node.Name))
+			}
+			return nil
+		case *policyv1.PodDisruptionBudgetList:
+			list.Items = w.workload.budgetsIn(namespace)
+			return nil
+		case *snapshotv1.VolumeSnapshotClassList:
+			list.Items = []snapshotv1.VolumeSnapshotClass{w.workload.snapshots.class()}
+			return nil
+		case *metav1.PartialObjectMetadataList: // Only snapshots are listed in this way.
+			for _, snapshot := range all[*snapshotv1.VolumeSnapshot](w) {
+				list.Items = append(list.Items, metav1.PartialObjectMetadata{ObjectMeta: *snapshot.ObjectMeta.DeepCopy()})
 			}
 			return nil
 		}
+		// A kind that the model lacks has an empty list.
 		var items []runtime.Object
 		for _, obj := range w.api.objects[kind] {
 			if namespace == "" || obj.GetNamespace() == namespace {
@@ -72,12 +92,28 @@ func (c apiClient) List(ctx context.Context, list client.ObjectList, options ...
 	}})
 }
 
-func (c apiClient) Create(ctx context.Context, obj client.Object, _ ...client.CreateOption) error {
+func (c apiClient) Create(ctx context.Context, obj client.Object, options ...client.CreateOption) error {
+	if _, isEvent := obj.(*corev1.Event); isEvent {
+		return nil
+	}
+	if len(new(client.CreateOptions).ApplyOptions(options).DryRun) > 0 {
+		return c.dryRun(ctx, obj, func(stored cache.Object) error {
+			if stored != nil {
+				return apierrors.NewAlreadyExists(schema.GroupResource{}, obj.GetName())
+			}
+			return nil
+		})
+	}
 	sent := obj.DeepCopyObject().(cache.Object)
 	return c.write(ctx, "create", obj, true, func(by string) (cache.Object, error) { return c.r.w.api.create(by, sent) })
 }
 
-func (c apiClient) Patch(ctx context.Context, obj client.Object, patch client.Patch, _ ...client.PatchOption) error {
+func (c apiClient) Patch(
+	ctx context.Context, obj client.Object, patch client.Patch, options ...client.PatchOption,
+) error {
+	if len(new(client.PatchOptions).ApplyOptions(options).DryRun) > 0 {
+		return c.dryRun(ctx, obj, mustExist(obj))
+	}
 	data, err := patch.Data(obj)
 	if err != nil {
 		return err
@@ -89,9 +125,28 @@ func (c apiClient) Patch(ctx context.Context, obj client.Object, patch client.Pa
 
 func (c apiClient) Delete(ctx context.Context, obj client.Object, options ...client.DeleteOption) error {
 	ref, how := cache.RefOf(obj), new(client.DeleteOptions).ApplyOptions(options).AsDeleteOptions()
+	if len(how.DryRun) > 0 {
+		return c.dryRun(ctx, obj, mustExist(obj))
+	}
 	return c.write(ctx, "delete", obj, how.GracePeriodSeconds != nil, func(by string) (cache.Object, error) {
 		return nil, c.r.w.api.delete(by, ref, *how)
 	})
+}
+
+// dryRun answers as the write would. The model has no admission.
+func (c apiClient) dryRun(ctx context.Context, obj cache.Object, answer func(stored cache.Object) error) error {
+	ref := cache.RefOf(obj)
+	return c.r.send(ctx,
+		request{name: "try " + title(obj), land: func(string) error { return answer(c.r.w.api.get(ref)) }})
+}
+
+func mustExist(obj cache.Object) func(cache.Object) error {
+	return func(stored cache.Object) error {
+		if stored == nil {
+			return notFound(cache.RefOf(obj))
+		}
+		return nil
+	}
 }
 
 func (c apiClient) write(
@@ -126,9 +181,31 @@ func (s statusClient) Patch(
 	return s.whole.Patch(ctx, obj, patch)
 }
 
+type evictionClient struct {
+	client.SubResourceClient
+	whole apiClient
+}
+
+func (c apiClient) SubResource(string) client.SubResourceClient { return evictionClient{whole: c} }
+
+func (e evictionClient) Create(
+	ctx context.Context, pod, eviction client.Object, _ ...client.SubResourceCreateOption,
+) error {
+	w, ref, how := e.whole.r.w, cache.RefOf(pod), *eviction.(*policyv1.Eviction).DeleteOptions
+	if len(how.DryRun) > 0 {
+		return e.whole.dryRun(ctx, pod, func(cache.Object) error { return w.workload.admitEviction(ref) })
+	}
+	return e.whole.write(ctx, "evict", pod, false, func(by string) (cache.Object, error) {
+		if err := w.workload.admitEviction(ref); err != nil {
+			return nil, err
+		}
+		return nil, w.api.delete(by, ref, how)
+	})
+}
+
 // stream is one watch. It keeps its kind's order, and none with the others.
 type stream struct {
-	r    *replica
+	r    *process
 	kind cache.Kind
 	// namespace is "" for all.
 	namespace string

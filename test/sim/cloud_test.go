@@ -22,6 +22,8 @@ type provider struct {
 	w      *world
 	driver cloud.Driver
 	disks  []*disk
+	// snapshots has what each disk held when its snapshot was cut.
+	snapshots map[cloud.SnapshotID]contents
 	// skew is how far its clock is ahead.
 	skew time.Duration
 	// From otherSince to otherUntil, Moorage's credentials see an account that is empty.
@@ -130,8 +132,13 @@ func (p *provider) create(spec cloud.DiskSpec) (cloud.DiskID, error) {
 		}
 		return "", refusal(cloud.TokenSpent)
 	}
+	restored, found := p.snapshots[spec.Snapshot]
+	if spec.Snapshot != "" && !found {
+		return "", refusal(cloud.Invalid)
+	}
 	p.w.counts[didCreate]++
 	d := p.addDisk(spec.Name, cloud.DiskCreating)
+	d.states.states[0].Source, p.w.storages[string(d.id)].contents = string(spec.Snapshot), restored
 	d.token, d.made = spec.Token, true
 	p.finish(d, func() {
 		p.change(d, func(state *cloud.Disk) {

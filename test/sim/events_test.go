@@ -94,7 +94,7 @@ func (w *world) causesOfClaim(claim *corev1.PersistentVolumeClaim) (causes []cau
 
 func (w *world) causeOfNoNode(claim *corev1.PersistentVolumeClaim) cause {
 	for _, pod := range w.pods() {
-		if pod.Namespace == claim.Namespace && claimName(pod) == claim.Name && !ended(pod) {
+		if pod.Namespace == claim.Namespace && usesClaim(pod, claim.Name) && !ended(pod) {
 			return cause{"WaitForPodScheduled", quoted("pod", pod.Name)}
 		}
 	}

@@ -137,8 +137,12 @@ func (w *world) depose() {
 }
 
 func (w *world) handOver(after time.Duration) {
-	standby := w.replicas[len(w.replicas)-1]
 	w.leader = nil
+	if w.workload != nil { // A standby's watches would only cost time.
+		w.after(after, func() { w.lead(w.startReplica()) })
+		return
+	}
+	standby := w.replicas[len(w.replicas)-1]
 	w.after(after, func() {
 		w.lead(standby)
 		w.startReplica()

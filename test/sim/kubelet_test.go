@@ -21,6 +21,10 @@ type storage struct {
 	keptUntil time.Time
 	// exported says that its claim is about to be applied again.
 	exported bool
+
+	// Only workload histories follow these.
+	contents
+	custody
 }
 
 func (w *world) storageOf(pv *corev1.PersistentVolume) *storage {
@@ -42,7 +46,7 @@ const (
 	stopped
 )
 
-// kubeletPod is a pod as its kubelet knows it.
+// kubeletPod is one volume of a pod, as its kubelet knows it.
 type kubeletPod struct {
 	pod     *corev1.Pod
 	claim   types.UID
@@ -50,6 +54,8 @@ type kubeletPod struct {
 	stage   stage
 	// ends is when its container ends by itself, if it does.
 	ends time.Time
+	// shutsDown is when an application that was told to stop has made its last write.
+	shutsDown time.Time
 }
 
 func (t *kubeletPod) hasMounted() bool { return t.stage >= mounted }
@@ -82,11 +88,12 @@ func (m *machine) admit() bool {
 		case deleting(pod), overdue(pod), isOwn(pod) && pod.Status.Phase == corev1.PodRunning:
 			// The last ran before a reboot.
 			m.setPhase(pod, corev1.PodFailed)
-		case w.volumeOf(pod) == nil || deleting(w.claimOf(pod)):
+		case len(w.volumesOf(pod)) < len(pod.Spec.Volumes) || slices.ContainsFunc(w.claimsOf(pod), goneOrDeleting):
 			continue
 		default:
-			m.tenants = append(m.tenants,
-				&kubeletPod{pod: pod, claim: w.claimOf(pod).UID, storage: w.storageOf(w.volumeOf(pod))})
+			for _, pv := range w.volumesOf(pod) {
+				m.tenants = append(m.tenants, &kubeletPod{pod: pod, claim: ownerOf(pv), storage: w.storageOf(pv)})
+			}
 		}
 		return true
 	}
@@ -114,6 +121,9 @@ func (m *machine) advance(t *kubeletPod, node *corev1.Node) bool {
 	case t.stage == running:
 		return m.stop(t, pod)
 	case t.stage == mounted:
+		if slices.ContainsFunc(m.volumesBeside(t), func(other *kubeletPod) bool { return other.stage < mounted }) {
+			return false
+		}
 		m.run(t, pod)
 	case d == nil:
 		t.stage = mounted
@@ -130,6 +140,11 @@ func (m *machine) advance(t *kubeletPod, node *corev1.Node) bool {
 	return true
 }
 
+// volumesBeside returns all volumes of a tenant's pod.
+func (m *machine) volumesBeside(t *kubeletPod) []*kubeletPod {
+	return filter(m.tenants, func(other *kubeletPod) bool { return other.pod.UID == t.pod.UID })
+}
+
 func (m *machine) mayMount(d *disk) bool {
 	va, held := m.w.attachmentOf(d, m.name), d.holder()
 	return va != nil && va.Status.Attached && !deleting(va) && held.Instance == m.id && held.State == cloud.Attached
@@ -144,8 +159,14 @@ func (m *machine) run(t *kubeletPod, pod *corev1.Pod) {
 		w.after(takes, w.wakeActors)
 		w.judgeScrub(t)
 	} else {
-		w.judgeStart(t)
-		t.storage.data = t.claim
+		volumes := m.volumesBeside(t)
+		for _, v := range volumes {
+			w.judgeStart(v)
+			v.stage, v.storage.data = running, v.claim
+		}
+		if w.workload != nil {
+			w.workload.startApplication(volumes)
+		}
 	}
 	m.setPhase(pod, corev1.PodRunning)
 }
@@ -163,7 +184,12 @@ func (m *machine) stop(t *kubeletPod, pod *corev1.Pod) bool {
 		w.counts[didScrub]++
 		t.storage.data, phase = "", corev1.PodSucceeded
 	}
-	t.stage = stopped
+	if w.workload != nil && !w.workload.stopApplication(m.volumesBeside(t)) {
+		return false
+	}
+	for _, v := range m.volumesBeside(t) {
+		v.stage = stopped
+	}
 	if pod != nil && !ended(pod) {
 		m.setPhase(pod, phase)
 	}

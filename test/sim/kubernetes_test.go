@@ -15,17 +15,29 @@ const annSelectedNode = "volume.kubernetes.io/selected-node"
 
 // schedule is a scheduler with no extender: it sends a pod anywhere, whoever has its disk.
 func (w *world) schedule() bool {
-	open := filter(w.nodes(), func(node *corev1.Node) bool { return ready(node) && len(node.Spec.Taints) == 0 })
 	for _, pod := range w.pods() {
-		claim := w.claimOf(pod)
-		switch {
-		case pod.Spec.NodeName != "" || ended(pod) || len(pod.Spec.SchedulingGates) > 0 || len(open) == 0 || claim == nil ||
-			deleting(claim):
-		case claim.Status.Phase == corev1.ClaimBound:
-			edit(w, "scheduler", pod, func(pod *corev1.Pod) { pod.Spec.NodeName = pick(w, open...).Name })
+		if pod.Spec.NodeName == "" && !ended(pod) && len(pod.Spec.SchedulingGates) == 0 && w.schedulePod(pod) {
 			return true
-		case *claim.Spec.StorageClassName == delayedClass && claim.Spec.VolumeName == "" &&
-			claim.Annotations[annSelectedNode] == "":
+		}
+	}
+	return false
+}
+
+func (w *world) schedulePod(pod *corev1.Pod) bool {
+	open := filter(w.nodes(), func(node *corev1.Node) bool { return ready(node) && len(node.Spec.Taints) == 0 })
+	claims := w.claimsOf(pod)
+	if len(open) == 0 || slices.ContainsFunc(claims, goneOrDeleting) {
+		return false
+	}
+	unbound := filter(claims,
+		func(claim *corev1.PersistentVolumeClaim) bool { return claim.Status.Phase != corev1.ClaimBound })
+	if len(unbound) == 0 {
+		edit(w, "scheduler", pod, func(pod *corev1.Pod) { pod.Spec.NodeName = pick(w, open...).Name })
+		return true
+	}
+	for _, claim := range unbound {
+		if w.isDelayed(*claim.Spec.StorageClassName) && claim.Spec.VolumeName == "" &&
+			claim.Annotations[annSelectedNode] == "" {
 			edit(w, "scheduler", claim, func(claim *corev1.PersistentVolumeClaim) {
 				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, annSelectedNode, pick(w, open...).Name)
 			})

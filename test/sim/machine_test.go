@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cloud"
@@ -114,8 +115,11 @@ func (m *machine) register() {
 			Name: m.name, Labels: map[string]string{corev1.LabelTopologyZone: zone},
 			Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
 		},
-		Spec:   corev1.NodeSpec{ProviderID: string(w.settings.Cloud) + ":///" + string(m.id)},
-		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		Spec: corev1.NodeSpec{ProviderID: string(w.settings.Cloud) + ":///" + string(m.id)},
+		Status: corev1.NodeStatus{
+			Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+			Allocatable: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("110")},
+		},
 	})
 	if old := one[*storagev1.CSINode](w, "", m.name); old != nil {
 		w.remove(by, old)

@@ -3,12 +3,14 @@ package sim_test
 import (
 	"crypto/sha256"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
@@ -34,13 +36,37 @@ func ownerOf(pv *corev1.PersistentVolume) types.UID {
 	return pv.Spec.ClaimRef.UID
 }
 
+// reservedFor returns the name in a claimRef that has no UID, or "".
+func reservedFor(pv *corev1.PersistentVolume) string {
+	if ref := pv.Spec.ClaimRef; ref != nil && ref.UID == "" {
+		return ref.Name
+	}
+	return ""
+}
+
 func ready(node *corev1.Node) bool { return node.Status.Conditions[0].Status == corev1.ConditionTrue }
 
+// claimName, claimOf and volumeOf are for a pod's first claim. Only a StatefulSet's pods have a second.
 func claimName(pod *corev1.Pod) string { return pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName }
 
 func (w *world) claimOf(pod *corev1.Pod) *corev1.PersistentVolumeClaim {
 	return one[*corev1.PersistentVolumeClaim](w, pod.Namespace, claimName(pod))
 }
+
+func usesClaim(pod *corev1.Pod, name string) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes,
+		func(v corev1.Volume) bool { return v.PersistentVolumeClaim.ClaimName == name })
+}
+
+// claimsOf has nil for each claim that does not exist.
+func (w *world) claimsOf(pod *corev1.Pod) (claims []*corev1.PersistentVolumeClaim) {
+	for _, v := range pod.Spec.Volumes {
+		claims = append(claims, one[*corev1.PersistentVolumeClaim](w, pod.Namespace, v.PersistentVolumeClaim.ClaimName))
+	}
+	return claims
+}
+
+func goneOrDeleting(claim *corev1.PersistentVolumeClaim) bool { return claim == nil || deleting(claim) }
 
 func (w *world) claimWith(uid types.UID) *corev1.PersistentVolumeClaim {
 	for _, claim := range w.claims() {
@@ -52,8 +78,31 @@ func (w *world) claimWith(uid types.UID) *corev1.PersistentVolumeClaim {
 }
 
 // volumeOf returns the PV that a kubelet would mount for a pod, or nil.
-func (w *world) volumeOf(pod *corev1.Pod) *corev1.PersistentVolume {
-	claim := w.claimOf(pod)
+func (w *world) volumeOf(pod *corev1.Pod) *corev1.PersistentVolume { return w.boundTo(w.claimOf(pod)) }
+
+// volumesOf omits the claims that have no PV to mount.
+func (w *world) volumesOf(pod *corev1.Pod) (volumes []*corev1.PersistentVolume) {
+	for _, claim := range w.claimsOf(pod) {
+		if pv := w.boundTo(claim); pv != nil {
+			volumes = append(volumes, pv)
+		}
+	}
+	return volumes
+}
+
+// bindingOf returns "" for a class that does not exist.
+func (w *world) bindingOf(class string) storagev1.VolumeBindingMode {
+	if sc := one[*storagev1.StorageClass](w, "", class); sc != nil {
+		return ptr.Deref(sc.VolumeBindingMode, storagev1.VolumeBindingImmediate)
+	}
+	return ""
+}
+
+func (w *world) isDelayed(class string) bool {
+	return w.bindingOf(class) == storagev1.VolumeBindingWaitForFirstConsumer
+}
+
+func (w *world) boundTo(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
 		return nil
 	}
@@ -65,7 +114,7 @@ func (w *world) volumeOf(pod *corev1.Pod) *corev1.PersistentVolume {
 
 func (w *world) podsNaming(namespace, claim string) []*corev1.Pod {
 	return filter(w.pods(), func(pod *corev1.Pod) bool {
-		return pod.Namespace == namespace && claimName(pod) == claim && pod.Spec.NodeName != ""
+		return pod.Namespace == namespace && usesClaim(pod, claim) && pod.Spec.NodeName != ""
 	})
 }
 
@@ -105,7 +154,8 @@ func title(obj cache.Object) string {
 
 var shortKinds = map[cache.Kind]string{
 	cache.Pod: "pod", cache.Claim: "claim", cache.Volume: "volume", cache.Node: "node", cache.ConfigMap: "intent",
-	cache.Class: "class", cache.CSINode: "csinode",
+	cache.Class: "class", cache.CSINode: "csinode", cache.Namespace: "namespace", cache.StatefulSet: "set",
+	cache.Snapshot: "snapshot", cache.SnapshotContent: "content",
 }
 
 var shorter = strings.NewReplacer("kubernetes.io/csi/ebs.csi.aws.com^", "",
@@ -119,8 +169,17 @@ func summary(obj cache.Object) (text string) {
 			o.Status.Phase, claimName(o), o.Spec.NodeName, len(o.Spec.SchedulingGates))
 	case *corev1.PersistentVolumeClaim:
 		text = fmt.Sprintf("%s %s class=%s volume=%s", o.UID, o.Status.Phase, *o.Spec.StorageClassName, o.Spec.VolumeName)
+		for _, finalizer := range o.Finalizers {
+			text += " +" + path.Base(finalizer)
+		}
 	case *corev1.PersistentVolume:
 		text = fmt.Sprintf("%s %s claim=%s", o.Status.Phase, o.Spec.PersistentVolumeReclaimPolicy, ownerOf(o))
+		if reservedFor(o) != "" {
+			text += " reserved=" + reservedFor(o)
+		}
+		if r := recordOn(o); r != nil {
+			text += fmt.Sprintf(" record=%s/%s", r.Kind, r.Role)
+		}
 	case *corev1.Node:
 		text = fmt.Sprintf("%s ready=%t taints=%d attached=%v inUse=%v",
 			o.UID, ready(o), len(o.Spec.Taints), o.Status.VolumesAttached, o.Status.VolumesInUse)

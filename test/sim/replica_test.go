@@ -28,11 +28,8 @@ import (
 
 // replica is one process of Moorage. It is also its controllers' engine.Driver.
 type replica struct {
-	w      *world
-	name   string
-	ctx    context.Context
-	cancel context.CancelFunc
-	env    duty.Env
+	process
+	env duty.Env
 
 	// acting is set once it has caught up as the leader, and deposed once its Lease has run out.
 	acting, deposed bool
@@ -40,7 +37,6 @@ type replica struct {
 	term     context.Context
 	endTerm  context.CancelFunc
 	stopping bool
-	streams  []*stream
 	jobs     map[*engine.Job]*job
 	// busy counts each controller's passes that are under way, and queued has the jobs that wait for one to end.
 	busy      map[string]int
@@ -71,12 +67,10 @@ func settingsFor(mode config.Mode, cloud config.Cloud, moreDuties string) *confi
 // startReplica starts a standby.
 func (w *world) startReplica() *replica {
 	w.counts["replicas"]++
-	r := &replica{
-		w: w, name: fmt.Sprint("moorage", w.counts["replicas"]), jobs: map[*engine.Job]*job{}, busy: map[string]int{},
-	}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r := &replica{jobs: map[*engine.Job]*job{}, busy: map[string]int{}}
+	r.process = w.newProcess(fmt.Sprint("moorage", w.counts["replicas"]), r.carry)
 	r.term, r.endTerm = context.WithCancel(r.ctx)
-	api := cache.NewAPI(apiClient{r: r}, w.settings.Namespace)
+	api := cache.NewAPI(apiClient{r: &r.process}, w.settings.Namespace)
 	cloud := account.Wrap(cloudClient{r}, api.Cluster)
 	r.env = duty.Env{
 		Env:      engine.Env{API: api, Cloud: cloud, Poller: poll.New(cloud), Driver: r},
@@ -100,6 +94,9 @@ func (w *world) lead(r *replica) {
 	}
 	if !w.beside() {
 		duties = append(duties, attachdetach.Run)
+	}
+	if w.workload != nil {
+		duties = append(duties, provision.ReleaseSnapshots)
 	}
 	go func() {
 		select {
@@ -131,15 +128,6 @@ func (r *replica) leaveIfDrained() {
 		r.kill()
 		r.w.handOver(r.w.lag())
 	}
-}
-
-// after is the world's, for what dies with the process.
-func (r *replica) after(delay time.Duration, do func()) {
-	r.w.after(delay, func() {
-		if r.ctx.Err() == nil {
-			do()
-		}
-	})
 }
 
 func (r *replica) Wake(of *engine.Job, after time.Duration) {

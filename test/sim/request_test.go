@@ -20,8 +20,33 @@ type request struct {
 	land func(by string) error
 }
 
+// process is a replica or a command.
+type process struct {
+	w       *world
+	name    string
+	ctx     context.Context
+	cancel  context.CancelFunc
+	streams []*stream
+	// deliver takes a request to its server, with the faults of this kind of process.
+	deliver func(by string, req request, answer chan<- error)
+}
+
+func (w *world) newProcess(name string, deliver func(string, request, chan<- error)) process {
+	ctx, cancel := context.WithCancel(context.Background())
+	return process{w: w, name: name, ctx: ctx, cancel: cancel, deliver: deliver}
+}
+
+// after is the world's, for what dies with the process.
+func (r *process) after(delay time.Duration, do func()) {
+	r.w.after(delay, func() {
+		if r.ctx.Err() == nil {
+			do()
+		}
+	})
+}
+
 // send parks the calling goroutine until the world has an answer for it.
-func (r *replica) send(ctx context.Context, req request) error {
+func (r *process) send(ctx context.Context, req request) error {
 	if err := cmp.Or(r.ctx.Err(), ctx.Err()); err != nil {
 		return err
 	}
@@ -30,7 +55,7 @@ func (r *replica) send(ctx context.Context, req request) error {
 		by += "/" + controller
 	}
 	answer := make(chan error, 1)
-	r.w.post(by+req.name, func() { r.carry(by, req, answer) })
+	r.w.post(by+req.name, func() { r.deliver(by, req, answer) })
 	select {
 	case err := <-answer:
 		return err

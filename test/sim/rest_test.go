@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cache"
@@ -76,9 +77,9 @@ func (w *world) dead(node string) bool {
 }
 
 // awaitRest judges P8 and P9.
-func (w *world) awaitRest() {
+func (w *world) awaitRest(actAsOperator func()) {
 	for deadline := time.Now().Add(restWithin); w.failure == ""; {
-		w.actAsOperator()
+		actAsOperator()
 		w.runUntil(time.Now().Add(lookEvery))
 		switch left := w.leftToDo(); {
 		case left == nil && time.Since(w.lastWrite) >= quietFor && time.Until(deadline) <= restWithin-quietFor:
@@ -102,7 +103,7 @@ func (w *world) leftToDo() error {
 	}
 	for _, obj := range filter(slices.Concat(w.api.objects[cache.ConfigMap], w.api.objects[cache.Pod],
 		w.api.objects[cache.Claim]), isOwn) {
-		if obj.GetName() == "moorage-fence" {
+		if obj.GetName() == "moorage-fence" || obj.GetName() == "moorage-settings" {
 			continue
 		}
 		if claim := w.claimWith(types.UID(strings.TrimPrefix(obj.GetName(), "provision-"))); claim == nil ||
@@ -111,7 +112,7 @@ func (w *world) leftToDo() error {
 		}
 	}
 	for _, check := range []func() error{
-		w.claimsAtRest, w.volumesAtRest, w.podsAtRest, w.disksAtRest, w.finalizersAtRest,
+		w.claimsAtRest, w.volumesAtRest, w.podsAtRest, w.disksAtRest, w.finalizersAtRest, w.workloadAtRest,
 	} {
 		if err := check(); err != nil {
 			return err
@@ -132,7 +133,7 @@ func (w *world) claimsAtRest() error {
 			return pv.Spec.StorageClassName == class && pv.Spec.ClaimRef == nil && !deleting(pv) &&
 				(name == "" || name == pv.Name)
 		}
-		provisioned := class == immediateClass || claim.Annotations[annSelectedNode] != ""
+		provisioned := w.bindingOf(class) == storagev1.VolumeBindingImmediate || claim.Annotations[annSelectedNode] != ""
 		// Stock binds no volume that is being deleted, and that volume has the one name that a provisioner may use.
 		if pv := one[*corev1.PersistentVolume](w, "", "pvc-"+string(claim.UID)); w.beside() && pv != nil && deleting(pv) {
 			continue
@@ -176,7 +177,8 @@ func (w *world) mayBeUsed(pv *corev1.PersistentVolume) bool {
 // wanting returns the pods that need a disk or a share.
 func (w *world) wanting(storage *storage) []*corev1.Pod {
 	return filter(w.pods(), func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName != "" && !ended(pod) && w.volumeOf(pod) != nil && w.storageOf(w.volumeOf(pod)) == storage
+		return pod.Spec.NodeName != "" && !ended(pod) && slices.ContainsFunc(w.volumesOf(pod),
+			func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv) == storage })
 	})
 }
 

@@ -15,6 +15,9 @@ import (
 // them.
 
 func (w *world) judge(by string, old, obj cache.Object) {
+	if w.workload != nil {
+		w.workload.judge(by, old, obj)
+	}
 	switch obj := obj.(type) {
 	case *corev1.PersistentVolume:
 		before, _ := old.(*corev1.PersistentVolume)
@@ -165,6 +168,9 @@ func (w *world) judgeDelete(d *disk) {
 			}
 		}
 	}
+	if w.workload != nil {
+		w.workload.judgeErasure(w.storages[string(d.id)], "is deleted")
+	}
 	w.judgePaused("disk "+string(d.id)+" is deleted", longestDecision)
 	switch {
 	case time.Now().Before(w.storages[string(d.id)].keptUntil):
@@ -192,7 +198,7 @@ func (w *world) judgeScrub(scrub *kubeletPod) {
 }
 
 func (w *world) judgeStart(t *kubeletPod) {
-	if data := t.storage.data; data != "" && data != t.claim {
+	if data := t.storage.data; data != "" && data != t.claim && !t.storage.wasGivenTo(t.pod) {
 		w.broken("P3", "pod %s of claim %s reads the data of claim %s on %s", t.pod.Name, t.claim, data, t.storage.name)
 	}
 }

@@ -38,18 +38,40 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func traceOf(t *testing.T, seed uint64) []string { return play(t, seed, []string{}).trace }
+// kind is a kind of history. Each has its own seeds.
+type kind struct {
+	// name is the value of KIND for make sim.
+	name string
+	play func(*world)
+}
 
-func play(t *testing.T, seed uint64, trace []string) (w *world) {
+var (
+	claimHistories    = kind{"claims", (*world).play}
+	workloadHistories = kind{"workloads", (*world).playWorkload}
+)
+
+func (k kind) traceOf(t *testing.T, seed uint64) []string { return k.run(t, seed, []string{}).trace }
+
+func (k kind) run(t *testing.T, seed uint64, trace []string) (w *world) {
 	synctest.Test(t, func(*testing.T) {
 		w = newWorld(seed)
 		w.trace = trace
-		w.play()
+		k.play(w)
 	})
 	return w
 }
 
 func TestHistories(t *testing.T) {
+	claimHistories.runAll(t,
+		didBind, didScrub, didCreate, didDelete, didAttach, didDetach, didFailOver, didConflict, didKeep)
+}
+
+func TestWorkloadHistories(t *testing.T) {
+	workloadHistories.runAll(t, didKill, didPruneDuring, didFinish+undeleteKind, didFinish+moveKind, didFinish+undoKind)
+}
+
+// runAll plays the histories that the flags ask for. Some history must have had each of the things that are expected.
+func (k kind) runAll(t *testing.T, expected ...string) {
 	var (
 		played, failed atomic.Uint64
 		mu             sync.Mutex
@@ -61,12 +83,12 @@ func TestHistories(t *testing.T) {
 			t.Run("player", func(player *testing.T) {
 				for n := played.Add(1); n <= *histories && failed.Load() < *maxFailures; n = played.Add(1) {
 					seed := *firstSeed + n - 1
-					w := play(player, seed, nil)
+					w := k.run(player, seed, nil)
 					if w.failure != "" {
 						failed.Add(1)
-						trace := traceOf(player, seed)
-						player.Errorf("seed %d: %s\n%s\nTo replay it: make sim SEED=%d HISTORIES=1 TAIL=1000",
-							seed, w.failure, strings.Join(trace[max(0, len(trace)-*traceTail):], "\n"), seed)
+						trace := k.traceOf(player, seed)
+						player.Errorf("seed %d: %s\n%s\nTo replay it: make sim KIND=%s SEED=%d HISTORIES=1 TAIL=1000",
+							seed, w.failure, strings.Join(trace[max(0, len(trace)-*traceTail):], "\n"), k.name, seed)
 					}
 					mu.Lock()
 					for what, count := range w.counts {
@@ -85,9 +107,7 @@ func TestHistories(t *testing.T) {
 	t.Log(report.String())
 
 	// A model in which nothing happens would break no promise either.
-	for _, what := range []string{
-		didBind, didScrub, didCreate, didDelete, didAttach, didDetach, didFailOver, didConflict, didKeep,
-	} {
+	for _, what := range expected {
 		if *histories >= 40 && !t.Failed() && total[what] == 0 {
 			t.Errorf("no history had any %s", what)
 		}
@@ -98,15 +118,19 @@ func TestHistories(t *testing.T) {
 // that.
 func TestRareHistories(t *testing.T) {
 	for mutant, seed := range mutants.RareSeeds {
-		if w := play(t, seed, nil); w.failure != "" {
+		if w := claimHistories.run(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", mutant, seed, w.failure)
 		}
 	}
 }
 
-func TestASeedReplaysExactly(t *testing.T) {
+func TestASeedReplaysExactly(t *testing.T) { claimHistories.replay(t) }
+
+func TestAWorkloadSeedReplaysExactly(t *testing.T) { workloadHistories.replay(t) }
+
+func (k kind) replay(t *testing.T) {
 	for seed := range min(max(*histories/100, 5), 200) {
-		if diff := cmp.Diff(traceOf(t, *firstSeed+seed), traceOf(t, *firstSeed+seed)); diff != "" {
+		if diff := cmp.Diff(k.traceOf(t, *firstSeed+seed), k.traceOf(t, *firstSeed+seed)); diff != "" {
 			t.Fatalf("seed %d gave two histories:\n%.3000s", *firstSeed+seed, diff)
 		}
 	}

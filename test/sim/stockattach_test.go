@@ -55,19 +55,21 @@ func (c *attachDetach) updateStatus(node *corev1.Node) bool {
 	return true
 }
 
-// wantedBy returns the disk that a pod needs, or nil.
-func (c *attachDetach) wantedBy(pod *corev1.Pod) *disk {
+// wantedBy returns the PVs whose disks a pod needs.
+func (c *attachDetach) wantedBy(pod *corev1.Pod) []*corev1.PersistentVolume {
 	finished := ended(pod) || deleting(pod) && pod.Status.Phase == corev1.PodPending
-	if pod.Spec.NodeName == "" || finished || c.w.volumeOf(pod) == nil {
+	if pod.Spec.NodeName == "" || finished {
 		return nil
 	}
-	return c.w.storageOf(c.w.volumeOf(pod)).disk
+	return filter(c.w.volumesOf(pod), func(pv *corev1.PersistentVolume) bool { return pv.Spec.CSI != nil })
 }
 
 func (c *attachDetach) reconcile(v *attachedVolume) bool {
 	w, va := c.w, c.w.attachmentOf(v.disk, v.node)
-	wanted := slices.ContainsFunc(w.pods(),
-		func(pod *corev1.Pod) bool { return pod.Spec.NodeName == v.node && c.wantedBy(pod) == v.disk })
+	wanted := slices.ContainsFunc(w.pods(), func(pod *corev1.Pod) bool {
+		return pod.Spec.NodeName == v.node && slices.ContainsFunc(c.wantedBy(pod),
+			func(pv *corev1.PersistentVolume) bool { return w.storageOf(pv).disk == v.disk })
+	})
 	usable := va != nil && va.Status.Attached
 	if usable {
 		v.checkAt = time.Time{}
@@ -115,8 +117,13 @@ func (c *attachDetach) detach(v *attachedVolume, va *storagev1.VolumeAttachment)
 }
 
 func (c *attachDetach) attachFor(pod *corev1.Pod) bool {
-	w, d, node := c.w, c.wantedBy(pod), pod.Spec.NodeName
-	if d == nil || one[*corev1.Node](w, "", node) == nil ||
+	return slices.ContainsFunc(c.wantedBy(pod),
+		func(pv *corev1.PersistentVolume) bool { return c.attach(pv, pod.Spec.NodeName) })
+}
+
+func (c *attachDetach) attach(pv *corev1.PersistentVolume, node string) bool {
+	w, d := c.w, c.w.storageOf(pv).disk
+	if one[*corev1.Node](w, "", node) == nil ||
 		slices.ContainsFunc(c.volumes, func(v *attachedVolume) bool { return v.disk == d }) {
 		return false
 	}
@@ -125,7 +132,7 @@ func (c *attachDetach) attachFor(pod *corev1.Pod) bool {
 		ObjectMeta: metav1.ObjectMeta{Name: w.attachmentName(d, node)},
 		Spec: storagev1.VolumeAttachmentSpec{
 			Attacher: string(w.cloud.driver), NodeName: node,
-			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &w.volumeOf(pod).Name},
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &pv.Name},
 		},
 	})
 	return true

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -80,7 +81,7 @@ func (w *world) syncClaim(claim *corev1.PersistentVolumeClaim) bool {
 
 	volumes := filter(w.volumes(), func(pv *corev1.PersistentVolume) bool { return !deleting(pv) })
 	i := slices.IndexFunc(volumes, func(pv *corev1.PersistentVolume) bool { return namesClaim(pv, claim) })
-	if i < 0 && claim.Spec.Selector == nil && class != delayedClass {
+	if i < 0 && claim.Spec.Selector == nil && !w.isDelayed(class) {
 		i = slices.IndexFunc(volumes, func(pv *corev1.PersistentVolume) bool {
 			return pv.Spec.ClaimRef == nil && pv.Status.Phase == corev1.VolumeAvailable && pv.Spec.StorageClassName == class
 		})
@@ -88,7 +89,8 @@ func (w *world) syncClaim(claim *corev1.PersistentVolumeClaim) bool {
 	switch {
 	case i >= 0:
 		return w.bindPair(claim, volumes[i])
-	case claim.Annotations[annProvisioner] != "" || class != immediateClass && claim.Annotations[annSelectedNode] == "":
+	case claim.Annotations[annProvisioner] != "" ||
+		w.bindingOf(class) != storagev1.VolumeBindingImmediate && claim.Annotations[annSelectedNode] == "":
 		return false
 	}
 	edit(w, stockBinder, claim, func(claim *corev1.PersistentVolumeClaim) {

@@ -76,6 +76,9 @@ type world struct {
 	// onShare has the pods that last started on a share. Their claim's name may have passed to a disk since.
 	onShare map[types.UID]bool
 
+	// workload is nil unless this is a workload history.
+	workload *workload
+
 	// idle hands work to a goroutine that has done some before, as growing a new one's stack costs more than most passes.
 	idle chan func()
 
@@ -122,7 +125,11 @@ func (w *world) play() {
 	w.trouble, w.oftenFault = pick(w, 0, 0.3, 1, 1), pick(w, oftenFaults...)
 	w.runUntil(w.planHistory())
 	w.stopFaults()
-	w.awaitRest()
+	w.awaitRest(w.actAsOperator)
+	w.shutDown()
+}
+
+func (w *world) shutDown() {
 	for len(w.replicas) > 0 {
 		w.replicas[0].kill()
 	}
@@ -158,7 +165,9 @@ func (w *world) post(name string, open func()) {
 	}
 }
 
-func (w *world) runUntil(end time.Time) {
+func (w *world) runUntil(end time.Time) { w.runWhile(func() bool { return true }, end) }
+
+func (w *world) runWhile(goesOn func() bool, end time.Time) {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	for w.failure == "" {
@@ -168,6 +177,8 @@ func (w *world) runUntil(end time.Time) {
 			next = w.agenda[last].at
 		}
 		switch wait := time.Until(next); {
+		case !goesOn():
+			return
 		case wait > 0:
 			alarm.Reset(wait)
 			select {
