@@ -93,7 +93,7 @@ func (g *group) addMember(r *reader, part Part) string {
 	if pv == nil {
 		return fmt.Sprintf("volume %q has been deleted", part.Volume)
 	}
-	switch record, err := moving.Of(pv); {
+	switch record, err := g.recordOn(pv); {
 	case err != nil:
 		return err.Error()
 	case record == nil:
@@ -104,6 +104,20 @@ func (g *group) addMember(r *reader, part Part) string {
 		g.members = append(g.members, g.gatherMember(r, &member{Record: *record, part: part, pv: pv}))
 		return ""
 	}
+}
+
+// recordOn is moving.Of. It remembers each record, as every step gathers all of them several times.
+func (g *Group) recordOn(pv *corev1.PersistentVolume) (*moving.Record, error) {
+	text := pv.Annotations[moving.AnnMove]
+	if record := g.decoded[text]; record != nil {
+		return record, nil
+	}
+	record, err := moving.Of(pv)
+	if g.decoded == nil {
+		g.decoded = map[string]*moving.Record{}
+	}
+	g.decoded[text] = record
+	return record, err
 }
 
 func (g *group) gatherMember(r *reader, m *member) *member {

@@ -51,6 +51,8 @@ type Group struct {
 	// Observe sets both.
 	Finished map[string]bool
 	Woken    bool
+
+	decoded map[string]*moving.Record
 }
 
 // Part is one PV of a Group, with what the plan knows beyond the PV's record.

@@ -39,24 +39,22 @@ func decideRelease(request Release, objects ...cache.Object) engine.Step {
 }
 
 func TestReleaseRefusals(t *testing.T) {
-	type pv = *corev1.PersistentVolume
-	type claim = *corev1.PersistentVolumeClaim
-	for want, change := range map[string]func(pv, claim, pv){
-		"does not exist":        func(v pv, _ claim, _ pv) { v.Name = "another" },
-		`"pv" is being deleted`: func(v pv, _ claim, _ pv) { v.DeletionTimestamp = new(metav1.Now()) },
-		"is being scrubbed":     func(v pv, _ claim, _ pv) { v.Annotations[volume.AnnRecycling] = "{}" },
-		"has no claim":          func(v pv, _ claim, _ pv) { v.Spec.ClaimRef = nil },
-		"it is reserved":        func(v pv, _ claim, _ pv) { v.Spec.ClaimRef.UID = "" },
-		"is Bound":              func(v pv, _ claim, _ pv) { v.Status.Phase = corev1.VolumeBound },
-		"policy Delete": func(v pv, _ claim, _ pv) {
+	for want, change := range map[string]func(*pv, *claim, *pv){
+		"does not exist":        func(v *pv, _ *claim, _ *pv) { v.Name = "another" },
+		`"pv" is being deleted`: func(v *pv, _ *claim, _ *pv) { v.DeletionTimestamp = new(metav1.Now()) },
+		"is being scrubbed":     func(v *pv, _ *claim, _ *pv) { v.Annotations[volume.AnnRecycling] = "{}" },
+		"has no claim":          func(v *pv, _ *claim, _ *pv) { v.Spec.ClaimRef = nil },
+		"it is reserved":        func(v *pv, _ *claim, _ *pv) { v.Spec.ClaimRef.UID = "" },
+		"is Bound":              func(v *pv, _ *claim, _ *pv) { v.Status.Phase = corev1.VolumeBound },
+		"policy Delete": func(v *pv, _ *claim, _ *pv) {
 			v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 		},
-		"due to be recycled":       func(v pv, _ claim, _ pv) { v.Annotations[volume.AnnReclaim] = "recycle" },
-		"still exists":             func(_ pv, c claim, _ pv) { c.UID = "old" },
-		`has volume "next"`:        func(_ pv, c claim, _ pv) { c.Spec.VolumeName = "next" },
-		"claim is being deleted":   func(_ pv, c claim, _ pv) { c.DeletionTimestamp = new(metav1.Now()) },
-		"has another volumeMode":   func(_ pv, c claim, _ pv) { c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) },
-		`"rival" is reserved for `: func(_ pv, _ claim, rival pv) { rival.Spec.ClaimRef.UID = "" },
+		"due to be recycled":       func(v *pv, _ *claim, _ *pv) { v.Annotations[volume.AnnReclaim] = "recycle" },
+		"still exists":             func(_ *pv, c *claim, _ *pv) { c.UID = "old" },
+		`has volume "next"`:        func(_ *pv, c *claim, _ *pv) { c.Spec.VolumeName = "next" },
+		"claim is being deleted":   func(_ *pv, c *claim, _ *pv) { c.DeletionTimestamp = new(metav1.Now()) },
+		"has another volumeMode":   func(_ *pv, c *claim, _ *pv) { c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) },
+		`"rival" is reserved for `: func(_ *pv, _ *claim, rival *pv) { rival.Spec.ClaimRef.UID = "" },
 	} {
 		v := released()
 		c := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "new"}}

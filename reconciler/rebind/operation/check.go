@@ -70,23 +70,20 @@ func (p *planner) isInTheWay(e *entry, claim *corev1.PersistentVolumeClaim) bool
 	case r.Role == moving.StaysDeleted && claim.UID == r.Deleted.UID:
 		return false
 	default:
-		return r.Kind == moving.Undo && has != "" &&
-			slices.Contains([]string{e.Checked.Name, r.Converted, ptr.Deref(r.Copy, moving.Copy{}).Volume}, has)
+		return r.Kind == moving.Undo && has != "" && (claim.UID == r.From.UID ||
+			slices.Contains([]string{e.Checked.Name, r.Converted, ptr.Deref(r.Copy, moving.Copy{}).Volume}, has))
 	}
 }
 
 // leaversOf returns the claims that an entry's record lists, and that are going to be deleted. An undo spares a claim
-// that already has the volume which it is to get.
+// that the operation had not got to.
 func (p *planner) leaversOf(e *entry) (claims []*corev1.PersistentVolumeClaim) {
 	for _, id := range e.Record.Leaving {
 		claim := p.claim(id.Key())
 		if claim == nil || claim.UID != id.UID {
 			continue
 		}
-		own := p.planned[claim.Spec.VolumeName]
-		stays := own != nil && own.gives() && own.result == own.Checked && own.Record.To.Claim.Key() == id.Key() ||
-			own == nil && claim.Spec.VolumeName == "" && e.Record.Role == moving.StaysDeleted
-		if !stays || claim.DeletionTimestamp != nil {
+		if e.Record.Kind != moving.Undo || claim.DeletionTimestamp != nil || p.isInTheWay(e, claim) {
 			claims = append(claims, claim)
 		}
 	}
@@ -97,6 +94,10 @@ func (p *planner) checkEntry(w *workload, e *entry) {
 	if err := cmp.Or(p.findConflict(e), e.refusal); err != nil {
 		w.refusals = append(w.refusals, err)
 		return
+	}
+	if e.Record.Role == moving.Displaced && e.Record.Kind != moving.Undo && !p.hasSuccessor(e) {
+		w.refuse("nothing is left to give claim %q in place of volume %q. To leave the claim as it was, run: %s",
+			e.Record.From.Claim.Key(), e.Checked.Name, e.Record.UndoCommand())
 	}
 	if e.ambiguity != "" {
 		w.missing, p.Volumes = append(w.missing, e.ambiguity), append(p.Volumes, e.Checked.Name)
@@ -110,6 +111,11 @@ func (p *planner) checkEntry(w *workload, e *entry) {
 	if len(w.refusals) == 0 {
 		p.checkAdmission(w, e)
 	}
+}
+
+// hasSuccessor reports whether a displaced PV's claim gets another PV. Somebody may have removed that PV's record.
+func (p *planner) hasSuccessor(displaced *entry) bool {
+	return displaced.Seen == nil || p.resumes(displaced.Record.From.Claim.Key())
 }
 
 // findConflict returns why another operation is in the way of an entry.

@@ -198,7 +198,7 @@ func (p *planner) zoneOf(w *workload, pod *corev1.Pod) cloud.Zone {
 // withoutFutureClaims drops the volumes whose claims are created with the pod, and follow it to any zone.
 func (p *planner) withoutFutureClaims(pod *corev1.Pod, planned sets.Set[string]) *corev1.Pod {
 	pod = pod.DeepCopy()
-	pod.UID, pod.DeletionTimestamp = "", nil
+	pod.DeletionTimestamp = nil
 	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		name := types.NamespacedName{Namespace: pod.Namespace, Name: volume.ClaimName(pod, &v)}
 		return v.Ephemeral != nil ||

@@ -124,12 +124,15 @@ func (p *planner) makePlan() error {
 	if refusal == nil {
 		refusal = p.checkWorkloads()
 	}
-	switch {
+	switch resumed := slices.IndexFunc(p.entries, func(e *entry) bool { return e.Seen != nil }); {
 	case apierrors.IsForbidden(p.err):
 		return fmt.Errorf("%w\nThis needs the rights of the ClusterRole moorage-operate, which the chart's value "+
 			"operators gives. Nothing was changed", p.err)
 	case p.err != nil:
 		return fmt.Errorf("%w. Nothing was changed", p.err)
+	case refusal != nil && resumed >= 0 && !p.entries[resumed].Reverses && p.Kind != moving.Undo:
+		return fmt.Errorf("%w\nNothing was changed this time, and the earlier run is still unfinished. To go back: %s",
+			refusal, p.entries[resumed].Record.UndoCommand())
 	case refusal != nil:
 		return fmt.Errorf("%w\nNothing was changed", refusal)
 	default:

@@ -16,13 +16,16 @@ import (
 // recordAll stores the operation on every PV, before any claim changes. If another command gets in the way, it takes
 // its own records back.
 //
-// All commands record in the order of the PVs' names. Of two that overlap, one therefore gets all its PVs.
+// The PVs with the data go first: their windows stop sooner, and a killed run leaves no claim displaced for nothing.
+// Beyond that, all commands record in the order of the PVs' names, so that two which overlap do not both lose.
 func (r *runner) recordAll() error {
 	var entries []*entry
 	for _, w := range r.workloads {
 		entries = append(entries, w.entries()...)
 	}
-	slices.SortFunc(entries, func(a, b *entry) int { return byName(a.Checked, b.Checked) })
+	slices.SortFunc(entries, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.Record.Role, b.Record.Role), byName(a.Checked, b.Checked))
+	})
 	r.say("Recording the %s on %d volume(s). Their data is kept from here on.", r.Kind, len(entries))
 	for i, e := range entries {
 		refusal, err := r.record(e.Entry)

@@ -62,9 +62,9 @@ func (p *planner) resumeUndelete() error {
 	return nil
 }
 
-// resumes reports whether the plan carries on with an operation that has this claim.
+// resumes reports whether the plan carries on with giving a volume to this claim, or its volume to another.
 func (p *planner) resumes(claim types.NamespacedName) bool {
-	return slices.ContainsFunc(p.busy[claim], func(pv string) bool { return p.planned[pv] != nil })
+	return slices.ContainsFunc(p.busy[claim], func(pv string) bool { return p.planned[pv] != nil && p.planned[pv].gives() })
 }
 
 // deletedByName returns the deleted claims to choose from. If --volume names one of a name's volumes, only that is

@@ -140,11 +140,14 @@ func (p *planner) formWorkloads() {
 		name := e.names()[0]
 		g, w := groups[byPod.root(claimNode(name))], workloads[byWorkload.root(claimNode(name))]
 		if w == nil {
-			w = &workload{name: claimNode(name), owner: cmp.Or(append(p.ownersOf(name), claimNode(name))...)}
+			w = &workload{owner: cmp.Or(append(p.ownersOf(name), claimNode(name))...)}
 			workloads[byWorkload.root(claimNode(name))], p.workloads = w, append(p.workloads, w)
 		}
 		if g == nil {
-			g = &group{name: name.Name}
+			g = &group{name: "pvc/" + name.Name}
+			if e.Record.Kind == moving.Move {
+				g.name = "pvc/" + e.Record.From.Claim.Name
+			}
 			if r := p.replicaOf(name); r.set != nil {
 				g.name = r.podName()
 			}
@@ -192,9 +195,12 @@ func (p *planner) assignTurns() {
 	if p.Kind == moving.Undelete {
 		return
 	}
-	isUp := func(w *workload) bool { return !w.begun && slices.ContainsFunc(w.stopping, rebind.IsReady) }
+	isUp := func(w *workload) bool { return slices.ContainsFunc(w.stopping, rebind.IsReady) }
 	up := slices.DeleteFunc(slices.Clone(p.workloads), func(w *workload) bool { return !isUp(w) })
 	slices.SortStableFunc(up, func(a, b *workload) int {
+		if a.begun != b.begun {
+			return map[bool]int{true: -1, false: 1}[a.begun]
+		}
 		return cmp.Or(cmp.Compare(a.owner, b.owner), compareNames(b.groups[0].name, a.groups[0].name))
 	})
 	for i, w := range up {
