@@ -67,9 +67,14 @@ func (a *apiServer) create(by string, obj cache.Object) (cache.Object, error) {
 	if a.get(cache.RefOf(obj)) != nil {
 		return nil, apierrors.NewAlreadyExists(schema.GroupResource{}, obj.GetName())
 	}
+	if err := a.w.admitToNamespace(obj); err != nil {
+		return nil, err
+	}
 	obj.SetUID(types.UID(fmt.Sprint("u", len(a.log))))
 	obj.SetCreationTimestamp(second())
 	switch o := obj.(type) {
+	case *corev1.Namespace:
+		o.Finalizers = []string{namespaceFinalizer}
 	case *corev1.Pod:
 		o.Status.Phase = corev1.PodPending
 	case *corev1.PersistentVolumeClaim:

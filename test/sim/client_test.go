@@ -101,7 +101,7 @@ func (c apiClient) Create(ctx context.Context, obj client.Object, options ...cli
 			if stored != nil {
 				return apierrors.NewAlreadyExists(schema.GroupResource{}, obj.GetName())
 			}
-			return nil
+			return c.r.w.admitToNamespace(obj)
 		})
 	}
 	sent := obj.DeepCopyObject().(cache.Object)

@@ -37,6 +37,9 @@ type command struct {
 	// output has the lines that are not in the trace yet.
 	output bytes.Buffer
 
+	// latency bounds the way to the API server. A command polls less often on a slow one.
+	latency time.Duration
+
 	// mishaps happen as the command sends the write of that number.
 	mishaps map[int]func()
 	writes  int
@@ -99,6 +102,7 @@ func (o *operator) start(line string) *command {
 	w, c, ids := o.w, &command{line: line, mishaps: map[int]func(){}}, 0
 	number := len(o.commands) + 1
 	c.process = w.newProcess(fmt.Sprint("command", number), c.carry)
+	c.latency = pick(w, 10*time.Millisecond, 50*time.Millisecond, 100*time.Millisecond, 200*time.Millisecond)
 	o.commands = append(o.commands, c)
 	w.counts["commands"]++
 	w.note("%s: $ %s", c.name, line)
@@ -184,8 +188,8 @@ func (c *command) carry(by string, req request, answer chan<- error) {
 		}
 		w.after(w.upTo(time.Second), func() { answer <- errNoAnswer })
 	case req.changes:
-		landWithin(min(w.lag(), lastWriteLands), func(err error) { answer <- err })
+		landWithin(min(c.latency+w.lag(), lastWriteLands), func(err error) { answer <- err })
 	default:
-		w.after(w.lag()/4, func() { answer <- req.land(by) })
+		w.after(w.upTo(c.latency), func() { answer <- req.land(by) })
 	}
 }

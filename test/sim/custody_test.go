@@ -21,6 +21,7 @@ const (
 type record struct {
 	Kind, Role, Operation string
 	To                    struct{ Claim struct{ Name string } }
+	Copy                  *struct{}
 }
 
 func hasRecord(pv *corev1.PersistentVolume) bool { return pv != nil && pv.Annotations[annRecord] != "" }

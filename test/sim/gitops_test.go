@@ -17,6 +17,8 @@ type gitOps struct {
 	*workload
 	// ownsClaims says that its source has the claims too, so that it applies them.
 	ownsClaims bool
+	// ownsNamespace says that it prunes the whole namespace.
+	ownsNamespace bool
 	// prunes is false once the faults have stopped.
 	prunes bool
 }
@@ -41,10 +43,21 @@ func (g *gitOps) prune() {
 			w.remove(byGitOps, claim)
 		}
 	}
+	if namespace := one[*corev1.Namespace](w, "", tenants); namespace != nil && g.ownsNamespace {
+		w.counts["prunes of the namespace"]++
+		for _, obj := range append(w.objectsIn(tenants), namespace) {
+			w.remove(byGitOps, obj)
+		}
+	}
 	w.after(w.upTo(pick(w, time.Second, 5*time.Second, 20*time.Second, time.Minute)), g.apply)
 }
 
 func (g *gitOps) apply() {
+	g.w.add(byGitOps, newNamespace(tenants))
+	if deleting(one[*corev1.Namespace](g.w, "", tenants)) {
+		g.w.after(5*time.Second, g.apply)
+		return
+	}
 	g.w.add(byGitOps, g.newSet())
 	if !g.ownsClaims {
 		return

@@ -34,6 +34,10 @@ func (o *operator) undeleteLine() string {
 }
 
 func (o *operator) moveLine() string {
+	// The replica then starts on an empty claim, which would be a mix if it had two.
+	if len(o.templates) == 1 && o.w.chance(0.4) {
+		return "moorage move pvc/data-db-0 -n " + tenants + " --to " + tenants + "/archive --evict"
+	}
 	return "moorage move sts/db -n " + tenants + " --to-class " + otherClass + " --evict"
 }
 
@@ -79,9 +83,13 @@ func (o *operator) pursue(line string) {
 func (o *operator) planMishaps(c *command) {
 	w := o.w
 	perClaim := map[string]int{undeleteKind: 12, moveKind: 24, undoKind: 10}[c.kind()]
+	writes := perClaim * o.replicas * len(o.templates)
+	if c.request.To.Name != "" {
+		writes = 12
+	}
 	plan := func(p float64, mishap func()) {
 		if w.chance(p) {
-			c.mishaps[1+w.rand.IntN(perClaim*o.replicas*len(o.templates))] = mishap
+			c.mishaps[1+w.rand.IntN(writes)] = mishap
 		}
 	}
 	plan(0.1, func() { c.losesReply = true })

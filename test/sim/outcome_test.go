@@ -22,6 +22,8 @@ type pledge struct {
 	// promised has the disk whose data each claim is to get, and delivered the claims that have had it since.
 	promised  map[string]*storage
 	delivered map[string]bool
+	// copies says that the claims are to get copies of those disks.
+	copies bool
 }
 
 func (o *operator) commandNamed(by string) *command {
@@ -47,7 +49,7 @@ func (c *command) noteWrite(at int) {
 func (c *command) noteRecord(s *storage) {
 	if r := s.record; r != nil && r.Role == "" {
 		name := r.To.Claim.Name
-		c.promised[name] = s
+		c.promised[name], c.copies = s, r.Kind == moveKind && r.Copy != nil
 		if claim := c.w.workload.claim(name); c.w.boundTo(claim) != nil && !deleting(claim) {
 			c.noteDelivery(name, c.w.storageOf(c.w.boundTo(claim)))
 		}
@@ -65,7 +67,7 @@ func (c *command) noteDelivery(claim string, s *storage) {
 }
 
 func (c *command) keepsPromise(claim string, s *storage) bool {
-	if c.kind() == moveKind {
+	if c.copies {
 		return s.source != nil && s.source == c.promised[claim]
 	}
 	return s == c.promised[claim]
@@ -94,7 +96,7 @@ func (o *operator) judgeSuccess(c *command) {
 		case disturbed:
 		case pv == nil || deleting(o.claim(name)) || !c.keepsPromise(name, w.storageOf(pv)):
 			w.broken(truthful, "%s succeeds, and claim %s does not have %s", c.name, name, c.promised[name].describe())
-		case c.kind() == moveKind && pv.Spec.StorageClassName != otherClass:
+		case c.copies && pv.Spec.StorageClassName != otherClass:
 			w.broken(truthful, "%s succeeds, and claim %s has a volume of class %s", c.name, name, pv.Spec.StorageClassName)
 		}
 	}
