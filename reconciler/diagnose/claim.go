@@ -76,7 +76,8 @@ func (w *Explainer) binding(claim *corev1.PersistentVolumeClaim) diagnosis.Findi
 		return w.rejoining(f, s.Named)
 	case code == reason.SchedulerBypassed && !static && s.PodWithNode != nil && !w.replaces():
 		return mendedBy(f,
-			command("kubectl annotate", about)+" "+terminal.ShellWord(storagehelpers.AnnSelectedNode+"="+s.PodWithNode.Spec.NodeName))
+			command("kubectl annotate", about)+" "+
+				terminal.ShellWord(storagehelpers.AnnSelectedNode+"="+s.PodWithNode.Spec.NodeName))
 	case code == reason.WaitForPodScheduled && static:
 		if !slices.ContainsFunc(w.unbound(), func(pv *corev1.PersistentVolume) bool {
 			return volume.Fits(claim, pv) && len(w.misfits(claim, pv)) == 0

@@ -11,7 +11,10 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
+	"moorage.dev/moorage/reconciler/rebind"
 	"moorage.dev/moorage/reconciler/undelete"
 )
 
@@ -63,6 +66,10 @@ func (w *Explainer) earlierData(link diagnosis.Link) (notes []string) {
 		claim != nil {
 		if d, kept := w.deleted(claim.Namespace, claim.Name); kept {
 			notes = append(notes, undelete.WhyEarlierDataKept(d).Message)
+		} else if pv := w.retainedBefore(claim); pv != nil {
+			notes = append(notes, fmt.Sprintf("an earlier claim %q was deleted, and this one does not have its data. "+
+				"Volume %q keeps that data, as its policy is Retain. To get it back: %s --replace",
+				claim.Name, pv.Name, command("moorage undelete", link.Object)))
 		} else if w.Limited || !w.Sees(w.Own) && !w.SeesDeleted {
 			if why, said := w.reported(claim, time.Time{}, reason.EarlierDataKept.Name); said {
 				notes = append(notes, why.Message)
@@ -73,6 +80,19 @@ func (w *Explainer) earlierData(link diagnosis.Link) (notes []string) {
 		notes = append(notes, w.earlierData(below)...)
 	}
 	return slices.Compact(notes)
+}
+
+// retainedBefore returns a Released PV with the data of an earlier claim of the same name, or nil. A PV that a move or
+// an undelete has set aside does not count.
+func (w *Explainer) retainedBefore(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
+	for _, pv := range w.VolumesNaming(claim.Namespace, claim.Name) {
+		if volume.Released(pv) && rebind.Retained(pv) && pv.Spec.ClaimRef.UID != claim.UID &&
+			pv.Name != claim.Spec.VolumeName &&
+			claim.Spec.VolumeName != "" && pv.Annotations[moving.AnnMovedFrom] == "" && pv.Annotations[moving.AnnMove] == "" {
+			return pv
+		}
+	}
+	return nil
 }
 
 // window returns how long a deleted claim's volume is going to be kept, or 0.

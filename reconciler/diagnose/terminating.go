@@ -115,6 +115,10 @@ func (w *Explainer) claimTerminating(claim *corev1.PersistentVolumeClaim) diagno
 func (w *Explainer) deletedInUse(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod) diagnosis.Finding {
 	about, since, pv := named(diagnosis.Claim, claim), lastLifecycleChange(claim), w.Volumes.Get("", claim.Spec.VolumeName)
 	reserve := volume.HowToReserve(claim.Spec.VolumeName)
+	if metav1.GetControllerOfNoCopy(pod) != nil {
+		reserve = "To restore the claim and restart the pod on its data, run this before the pod stops: " +
+			command("moorage undelete", about) + " --evict"
+	}
 	if w.keepsData(claim) {
 		f := w.because(about, reason.ClaimInUse.Withf(
 			"claim %q was deleted, and goes when pod %q does. Its volume keeps the data", claim.Name, pod.Name), since)

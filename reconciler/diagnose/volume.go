@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"moorage.dev/moorage/reconciler/deletion"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/provision"
+	"moorage.dev/moorage/reconciler/rebind"
 	"moorage.dev/moorage/reconciler/recycle"
 )
 
@@ -59,6 +61,11 @@ func (w *Explainer) volumeFinding(pv *corev1.PersistentVolume) diagnosis.Finding
 		f := idle(about,
 			"its claim is gone, and its policy is Retain: it keeps its data, and binds to no claim until it is handed over")
 		f.Next = command("moorage release", about) + " --dry-run"
+		last := rebind.ClaimRefOf(pv)
+		if claim := w.Claims.Get(last.Namespace, last.Name); claim != nil && w.retainedBefore(claim) != nil {
+			f.Next = fmt.Sprintf("%s --volume %s --replace --evict --dry-run",
+				command("moorage undelete", named(diagnosis.Claim, claim)), pv.Name)
+		}
 		return f
 	case pv.Status.Phase == corev1.VolumeAvailable && (ref == nil || ref.UID == ""):
 		return idle(about, "it waits for a claim")

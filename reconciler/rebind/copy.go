@@ -17,6 +17,7 @@ import (
 	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/internal/volumesnapshot"
@@ -33,6 +34,20 @@ func (g *group) takeFirstSnapshot(m *member) engine.Step {
 	return m.takeSnapshot(m.temporary.first, m.former.Name)
 }
 
+// checkCopyExists comes before any claim is deleted to make room for the copy.
+func (g *group) checkCopyExists(m *member) engine.Step {
+	if m.copies() && m.Copy.Volume != "" && m.made == nil {
+		return engine.Wait(CopyDeleted(m.Record))
+	}
+	return done
+}
+
+// CopyDeleted says why a move whose copy is gone cannot be carried on.
+func CopyDeleted(r moving.Record) reason.Reason {
+	return Refused.Withf("the copy of claim %q, volume %q, has been deleted, so its move cannot be carried on. "+
+		"Undo the move, and then start it again", r.From.Claim.Key(), r.Copy.Volume)
+}
+
 // copyVolume ends with the new PV checked, and in the record. A Terminating claim cannot be snapshotted, so the PV
 // first goes to a temporary claim.
 func (g *group) copyVolume(m *member) engine.Step {
@@ -40,8 +55,6 @@ func (g *group) copyVolume(m *member) engine.Step {
 	switch {
 	case !m.copies():
 		return done
-	case m.Copy.Volume != "" && m.made == nil:
-		return refuse("the copy, volume %q, has been deleted. Undo the move, and start it again", m.Copy.Volume)
 	case m.Copy.Volume != "":
 		return patch(m.made, doing("giving volume %q the class %q", m.made.Name, m.Copy.Class),
 			func(pv *corev1.PersistentVolume) { pv.Spec.StorageClassName = m.Copy.Class })

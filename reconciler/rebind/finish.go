@@ -171,7 +171,8 @@ func (g *group) finishDisplaced(m *member) engine.Step {
 func (g *group) left(m, successor *member) moving.Left {
 	left := moving.Left{
 		Owner: m.From, SuccessorClaim: moving.NoClaim, LastClaim: ClaimRefOf(m.pv).UID, Cause: m.Kind,
-		Displaced: m.Role == moving.Displaced, Operation: m.Operation, Group: m.Group, Ended: metav1.NewMicroTime(g.now),
+		Displaced: m.Role == moving.Displaced, Operation: m.Operation, Group: m.Group, Restores: m.Restores,
+		Ended: metav1.NewMicroTime(g.now),
 	}
 	if successor != nil {
 		left.Successor, left.SuccessorClaim = successor.target().Name, successor.claim.UID

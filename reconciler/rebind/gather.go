@@ -130,7 +130,7 @@ func (g *group) gatherMember(r *reader, m *member) *member {
 	}
 	m.made = r.volume(cmp.Or(m.Converted, ptr.Deref(m.Copy, moving.Copy{}).Volume))
 	m.holdingClaim = r.claimWithUID(ptr.Deref(m.Holding, moving.ClaimID{}))
-	m.set = get(r, r.StatefulSets, to.Namespace, m.part.StatefulSet)
+	m.set = get(r, r.StatefulSets, cmp.Or(to, from).Namespace, m.part.StatefulSet)
 	for _, name := range m.part.Earlier {
 		m.earlier = append(m.earlier, r.volume(name))
 	}

@@ -62,6 +62,7 @@ func (g *group) next(now time.Time) engine.Step {
 		g.checkRecords,
 		g.retainVolumes,
 		g.forEach(g.noteCopyUsed),
+		g.forEach(g.checkCopyExists),
 		g.ensureNamespaces,
 		g.forEach(g.takeFirstSnapshot),
 

@@ -116,7 +116,8 @@ func TestDecisions(t *testing.T) {
 		change   func(*world)
 		want     string
 	}{
-		"a later run has taken over": {replacing, "deleting claim", withOtherRun, "Refused: another moorage command has taken"},
+		"a later run has taken over": {replacing, "deleting claim", withOtherRun,
+			"Refused: another moorage command has taken"},
 		"the record was removed": {replacing, "deleting claim",
 			func(w *world) { delete(w.pv("old-log").Annotations, moving.AnnMove) }, "Refused: another command, or a person"},
 		"it is not this group's turn": {replacing, first, func(w *world) { w.group.Stage = Prepare }, "AwaitsTurn"},
@@ -140,8 +141,10 @@ func TestDecisions(t *testing.T) {
 			func(w *world) { w.group.Evict = false }, "Refused: pod \"shop/db-0\" has started"},
 		"a pod has no controller": {replacing, "deleting claim",
 			func(w *world) { w.pod().OwnerReferences = nil }, "has no controller"},
-		"--disable-eviction":                 {replacing, "evicting", func(w *world) { w.group.DisableEviction = true }, "deleting pod"},
-		"a pod is still stopping":            {replacing, "evicting", func(w *world) { w.delete(w.pod()) }, `pod "shop/db-0" to stop`},
+		"--disable-eviction": {replacing, "evicting", func(w *world) { w.group.DisableEviction = true },
+			"deleting pod"},
+		"a pod is still stopping": {replacing, "evicting", func(w *world) { w.delete(w.pod()) },
+			`pod "shop/db-0" to stop`},
 		"Kubernetes may know of another pod": {replacing, "evicting", func(w *world) { w.drop(w.pod()) }, "unused"},
 
 		"the binder does not know the reservation": {replacing, lettingGo,
@@ -180,7 +183,8 @@ func TestDecisions(t *testing.T) {
 			w.addClaim("data")
 			w.playUntil("to be Bound")
 		}, `claim "shop/data" to be Bound`},
-		"a controller's claim has no reservation": {restoring, first, func(w *world) { w.addClaim("data") }, "is replaced too"},
+		"a controller's claim has no reservation": {restoring, first, func(w *world) { w.addClaim("data") },
+			"is replaced too"},
 		"it has got an empty disk": {restoring, first, func(w *world) {
 			c := w.addClaim("data")
 			w.provision(c, "pvc-"+string(c.UID))
@@ -223,8 +227,9 @@ func TestDecisions(t *testing.T) {
 		}, "removing the record"},
 
 		"the disk is still attached": {copying, "reserving", func(w *world) { w.attach("old-data") }, "it is attached"},
-		"and before a conversion":    {converting, "creating the CSI", func(w *world) { w.attach("old-data") }, "it is attached"},
-		"and before another name":    {renaming, "giving", func(w *world) { w.attach("old-data") }, "it is attached"},
+		"and before a conversion": {converting, "creating the CSI", func(w *world) { w.attach("old-data") },
+			"it is attached"},
+		"and before another name": {renaming, "giving", func(w *world) { w.attach("old-data") }, "it is attached"},
 		"somebody has deleted the claim to copy": {copying, "adding a finalizer",
 			func(w *world) { w.delete(w.claim("data")) }, "Undo the move"},
 		"a binder took a free PV for the copy": {copying, "the copy is", func(w *world) {
@@ -332,14 +337,18 @@ func TestRecording(t *testing.T) {
 		"the leader has kept the volume": {func(w *world, _ *Entry) {
 			w.pv("old-data").Spec.ClaimRef = volume.ClaimRef(own, holding.Name(w.claim("data").UID), "held")
 		}, `"run":`},
-		"it has another claim":       {func(w *world, _ *Entry) { w.pv("old-data").Spec.ClaimRef.UID = "later" }, "has changed"},
-		"it is being erased":         {func(w *world, _ *Entry) { w.pv("old-data").Status.Phase = corev1.VolumeReleased }, "has changed"},
-		"it was purged":              {func(w *world, _ *Entry) { w.pv("old-data").Annotations[holding.AnnPurged] = "x" }, "has changed"},
+		"it has another claim": {func(w *world, _ *Entry) { w.pv("old-data").Spec.ClaimRef.UID = "later" },
+			"has changed"},
+		"it is being erased": {func(w *world, _ *Entry) { w.pv("old-data").Status.Phase = corev1.VolumeReleased },
+			"has changed"},
+		"it was purged": {func(w *world, _ *Entry) { w.pv("old-data").Annotations[holding.AnnPurged] = "x" },
+			"has changed"},
 		"it is finished":             {func(_ *world, e *Entry) { e.Seen = &e.Record }, "has just finished"},
 		"an earlier run has gone on": {stored(func(r *moving.Record) { r.Copy = &moving.Copy{Volume: "made"} }), `"made"`},
 		"another operation has it":   {stored(func(r *moving.Record) { r.Operation = "another" }), "has just started"},
-		"a later run has it":         {stored(func(r *moving.Record) { r.Run = moving.Run{Number: 2, ID: "c"} }), "has just started"},
-		"an undo has begun":          {stored(func(r *moving.Record) { r.Kind = moving.Undo }), "has just started"},
+		"a later run has it": {stored(func(r *moving.Record) { r.Run = moving.Run{Number: 2, ID: "c"} }),
+			"has just started"},
+		"an undo has begun": {stored(func(r *moving.Record) { r.Kind = moving.Undo }), "has just started"},
 	} {
 		w := newWorld(t)
 		entry := Entry{
@@ -389,7 +398,8 @@ func TestTwoCommandsForOneName(t *testing.T) {
 	if step.Verb != engine.VerbPatch || !volume.WasBound(step.New.(*pv)) {
 		t.Errorf("release keeps its reservation beside another: %s", step.Why.Message)
 	}
-	if step := Next(GatherRelease(cache.New(request.Sent.New), Release{Volume: "pv"}, engine.Pass{}), began); step.Why.Code != Refused {
+	if step := Next(GatherRelease(cache.New(request.Sent.New), Release{Volume: "pv"}, engine.Pass{}),
+		began); step.Why.Code != Refused {
 		t.Errorf("a second release claims the first one's write: %s", step.Why.Message)
 	}
 

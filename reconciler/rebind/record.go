@@ -23,7 +23,7 @@ type Entry struct {
 	Checked *corev1.PersistentVolume
 	Seen    *moving.Record
 	Record  moving.Record
-	// Reverses says that Record is the Reverse of Seen.
+	// Reverses says that Record undoes Seen. A displaced PV stays displaced if another PV goes back to its claim.
 	Reverses bool
 }
 
@@ -58,6 +58,9 @@ func (r *recording) next() engine.Step {
 	case stored.Operation != wanted.Operation || !wanted.Run.After(stored.Run) ||
 		stored.Kind != cmp.Or(r.Seen, &wanted).Kind:
 		return refuse("another moorage command has just started to work on volume %q", name)
+	case r.Reverses && wanted.Role == moving.Displaced:
+		stored.Kind = moving.Undo
+		wanted = takeOver(*stored, wanted)
 	case r.Reverses:
 		wanted = takeOver(Reverse(*stored, r.pv), wanted)
 	default:
@@ -85,7 +88,7 @@ func (r *recording) unchanged() bool {
 
 // takeOver starts from the stored record, because an earlier run may have added to it since the checks.
 func takeOver(stored, wanted moving.Record) moving.Record {
-	stored.Run, stored.Group, stored.Pods = wanted.Run, wanted.Group, wanted.Pods
+	stored.Run, stored.Group, stored.Pods, stored.Restores = wanted.Run, wanted.Group, wanted.Pods, wanted.Restores
 	for _, id := range wanted.Leaving {
 		if !slices.Contains(stored.Leaving, id) {
 			stored.Leaving = append(stored.Leaving, id)
@@ -124,7 +127,7 @@ func DisplacedBy(cause moving.Record, claim *corev1.PersistentVolumeClaim, pv *c
 	}
 	return moving.Record{
 		Kind: cause.Kind, ID: cause.ID, Began: cause.Began, Operation: cause.Operation, Group: cause.Group, Run: cause.Run,
-		Objects: cause.Objects, Goal: cause.Goal, Role: moving.Displaced, From: owner,
+		Objects: cause.Objects, Goal: cause.Goal, Restores: cause.Restores, Role: moving.Displaced, From: owner,
 		Leaving: []moving.ClaimID{moving.IDOf(claim)},
 	}
 }

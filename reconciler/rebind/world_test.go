@@ -61,8 +61,11 @@ func newWorld(t *testing.T) *world {
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	csiNode := &storagev1.CSINode{ObjectMeta: node.ObjectMeta}
 	csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: string(cloud.EBS), NodeID: "i-1"}}
-	w.add(node, csiNode, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: string(cloud.EBS)},
-		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: own}}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}})
+	w.add(node, csiNode, &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: string(cloud.EBS),
+	},
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: own}},
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}})
 	return w
 }
 
@@ -108,7 +111,9 @@ func (w *world) provision(c *claim, name string) *pv {
 		Capacity: oneGiB, StorageClassName: volume.ClassOf(c), ClaimRef: volume.ClaimRef(c.Namespace, c.Name, c.UID),
 		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 	}, Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}}
-	v.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: string(cloud.EBS), VolumeHandle: fmt.Sprintf("vol-%x", w.created)}
+	v.Spec.CSI = &corev1.CSIPersistentVolumeSource{
+		Driver: string(cloud.EBS), VolumeHandle: fmt.Sprintf("vol-%x", w.created),
+	}
 	w.add(v)
 	c.Spec.VolumeName, c.Status.Phase = name, corev1.ClaimBound
 	return v
@@ -286,7 +291,9 @@ func (w *world) move(change func(*pv, *moving.Record)) {
 	c := w.addClaim("data")
 	v := w.provision(c, "old-data")
 	w.runPod("data")
-	r := moving.Record{Kind: moving.Move, From: OwnerOf(c, v), To: OwnerOf(c, v), Leaving: []moving.ClaimID{moving.IDOf(c)}}
+	r := moving.Record{
+		Kind: moving.Move, From: OwnerOf(c, v), To: OwnerOf(c, v), Leaving: []moving.ClaimID{moving.IDOf(c)},
+	}
 	change(v, &r)
 	w.record(v, r)
 }

@@ -10,6 +10,7 @@ import (
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/records/savedclaim"
 	"moorage.dev/moorage/internal/volume"
@@ -75,8 +76,8 @@ func gatherLastClaim(c *cache.Cluster, own string, k volumeKey, turns *updateTur
 		return s
 	}
 	claim := c.Claims.Get(k.namespace, s.pv.Spec.ClaimRef.Name)
-	if !volume.Paired(claim, s.pv) {
-		return s
+	if !volume.Paired(claim, s.pv) || holding.Is(own, claim) {
+		return s // An abandoned undelete saves the user's claim on a PV that still has its holding claim.
 	}
 	s.claim, s.stored, s.describesClaim = claim, s.pv.Annotations[moving.AnnLastClaim], moving.LastClaimOf(s.pv) != nil
 	if isRetained(s.pv) && isBoundAndLive(claim) && !isExempt(c, own, claim) {

@@ -130,6 +130,8 @@ type Record struct {
 	Operation string `json:"operation,omitempty"`
 	Group     string `json:"group,omitempty"`
 	Run       Run    `json:"run,omitzero"`
+	// Restores is how many claims an undelete restores in this Group. An undo must take back all of them, or none.
+	Restores int `json:"restores,omitempty"`
 	// Objects are the arguments that selected the claims, as in "sts/db -n shop". It is "" for a list of claims.
 	Objects string `json:"objects,omitempty"`
 	Goal    Goal   `json:"goal,omitzero"`

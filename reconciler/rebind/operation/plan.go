@@ -213,6 +213,9 @@ func (p *planner) resume(volumes []string) {
 		if e.gives() && e.Record.Kind == moving.Move {
 			e.result = p.expectedResult(e)
 		}
+		if e.copies() && e.Record.Copy.Volume != "" && p.volume(e.Record.Copy.Volume) == nil {
+			e.refusal = errors.New(rebind.CopyDeleted(e.Record).Message)
+		}
 	}
 }
 

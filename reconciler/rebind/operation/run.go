@@ -91,7 +91,7 @@ func (r *runner) newTask(w *workload, g *group, run moving.Run) *task {
 		if e.gives() && e.Record.Kind != moving.Move {
 			part.Earlier = r.earlier[e.Record.To.UID]
 		}
-		if set := r.replicaOf(e.names()[0]).set; set != nil && e.gives() {
+		if set := r.replicaOf(e.names()[0]).set; set != nil {
 			part.StatefulSet = set.Name
 		}
 		t.Parts = append(t.Parts, part)

@@ -64,7 +64,8 @@ func (p *planner) resumeUndelete() error {
 
 // resumes reports whether the plan carries on with giving a volume to this claim, or its volume to another.
 func (p *planner) resumes(claim types.NamespacedName) bool {
-	return slices.ContainsFunc(p.busy[claim], func(pv string) bool { return p.planned[pv] != nil && p.planned[pv].gives() })
+	return slices.ContainsFunc(p.busy[claim],
+		func(pv string) bool { return p.planned[pv] != nil && p.planned[pv].gives() })
 }
 
 // deletedByName returns the deleted claims to choose from. If --volume names one of a name's volumes, only that is

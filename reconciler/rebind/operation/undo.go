@@ -2,7 +2,9 @@ package operation
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -55,13 +57,11 @@ func (p *planner) planUndo() error {
 			groups.Insert(f.Group)
 		}
 	}
-	for _, f := range all {
-		if groups.Has(f.Group) && p.planned[f.old.Name] == nil {
-			p.addUndo(f)
-		}
-	}
+	all = slices.DeleteFunc(all, func(f finished) bool { return !groups.Has(f.Group) || p.planned[f.old.Name] != nil })
+	p.addUndos(all)
 	switch {
 	case len(p.entries) > 0:
+		return p.checkWholeUndelete(all)
 	case ended != nil && !p.UndeleteOnly && !p.KeepFinished:
 		return ended
 	case p.UndeleteOnly:
@@ -170,6 +170,79 @@ func (p *planner) lastOperations(latestFirst []finished) sets.Set[string] {
 		}
 	}
 	return operations
+}
+
+// addUndos adds the finished moves to the records that were reversed. If several volumes were taken from one name, the
+// name gets the volume that was moved, or else the oldest. The others stay displaced.
+func (p *planner) addUndos(moves []finished) {
+	taken := sets.New[types.NamespacedName]()
+	wasDisplaced := func(e *entry) bool { return e.Reverses && e.Seen.Role == moving.Displaced }
+	for _, e := range p.entries {
+		if e.gives() && !wasDisplaced(e) {
+			taken.Insert(e.Record.To.Claim.Key())
+		}
+	}
+	displaced := map[string]finished{}
+	for _, f := range moves {
+		if name := f.Owner.Claim.Key(); f.Displaced {
+			displaced[f.old.Name] = f
+		} else if !taken.Has(name) {
+			taken.Insert(name)
+			p.addUndo(f)
+		}
+	}
+	oldestFirst := slices.SortedStableFunc(slices.Values(p.volumes()),
+		func(a, b *corev1.PersistentVolume) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	for _, pv := range oldestFirst {
+		e := p.planned[pv.Name]
+		switch f, isFinished := displaced[pv.Name]; {
+		case isFinished && !taken.Has(f.Owner.Claim.Key()):
+			taken.Insert(f.Owner.Claim.Key())
+			p.addUndo(f)
+		case e == nil || !wasDisplaced(e):
+		case taken.Has(e.Record.To.Claim.Key()):
+			e.Record.Role, e.Record.To = moving.Displaced, moving.Owner{}
+		default:
+			taken.Insert(e.Record.To.Claim.Key())
+		}
+	}
+}
+
+// checkWholeUndelete refuses to take back only some claims of a workload. A claim that replaced no other leaves no
+// trace once it is finished, so it cannot be found again.
+func (p *planner) checkWholeUndelete(moves []finished) error {
+	found, wanted := map[string]sets.Set[types.NamespacedName]{}, map[string]int{}
+	count := func(group string, restores int, claim types.NamespacedName) {
+		found[group], wanted[group] = sets.New(claim).Union(found[group]), max(wanted[group], restores)
+	}
+	underWay, untouched := map[string]*moving.Record{}, sets.New[string]()
+	for _, e := range p.entries {
+		if r := e.Seen; r != nil && r.Kind == moving.Undelete && r.Role == moving.Gives {
+			underWay[r.Group] = r
+			count(r.Group, r.Restores, r.To.Claim.Key())
+			if claim := p.claim(r.To.Claim.Key()); claim == nil || claim.Spec.VolumeName != e.Checked.Name ||
+				claim.UID == r.From.UID {
+				untouched.Insert(r.Group) // The run may have been killed before it had recorded all claims.
+			}
+		} else if r != nil && r.Kind == moving.Undo {
+			untouched.Insert(r.Group)
+		}
+	}
+	for _, f := range moves {
+		count(f.Group, f.Restores, f.Owner.Claim.Key())
+	}
+	for _, group := range slices.Sorted(maps.Keys(found)) {
+		switch r := underWay[group]; {
+		case found[group].Len() >= wanted[group]:
+		case r != nil && !untouched.Has(group):
+			return fmt.Errorf("the undelete of claim %q is nearly finished. Undoing the rest would leave its workload on a mix "+
+				"of restored and empty volumes. To finish it, run: %s", r.To.Claim.Key(), r.Command())
+		case r == nil && !untouched.Has(group):
+			return errors.New("only some of the claims that the undelete restored had a volume before. " +
+				"Swapping those back would leave the workload on a mix of restored and other volumes")
+		}
+	}
+	return nil
 }
 
 func (p *planner) addUndo(f finished) {

@@ -91,6 +91,10 @@ func (p *planner) usersOf(claim types.NamespacedName) (users []string) {
 	if r := p.replicaOf(claim); r.set != nil {
 		users = append(users, "pod/"+prefix+r.podName())
 	}
+	for _, owner := range p.prunedOwnerOf(claim) {
+		_, ordinal := volume.GuessReplica(claim.Name)
+		users = append(users, fmt.Sprint(owner, "-", ordinal))
+	}
 	for i := range n.deployments {
 		if mounts(&n.deployments[i].Spec.Template, claim.Name) {
 			users = append(users, "deploy/"+prefix+n.deployments[i].Name)
@@ -157,13 +161,19 @@ func (p *planner) formWorkloads() {
 	}
 	for _, w := range p.workloads {
 		slices.SortStableFunc(w.groups, func(a, b *group) int { return compareNames(a.name, b.name) })
-		id := ""
+		id, restores := "", 0
 		for _, e := range w.entries() {
 			id = cmp.Or(id, e.Record.Group)
+			if e.gives() && p.Kind == moving.Undelete {
+				restores++
+			}
+		}
+		for _, e := range w.entries() {
+			restores = max(restores, e.Record.Restores) // An earlier run may have finished some.
 		}
 		id = cmp.Or(id, w.groups[0].entries[0].Record.ID)
 		for _, e := range w.entries() {
-			e.Record.Group, e.Record.Run = id, p.template.Run
+			e.Record.Group, e.Record.Run, e.Record.Restores = id, p.template.Run, restores
 		}
 		w.name = w.groups[0].name
 		if len(w.groups) > 1 {
