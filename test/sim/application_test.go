@@ -46,8 +46,9 @@ func (s *storage) describe() string {
 func (wl *workload) startApplication(volumes []*kubeletPod) {
 	pod := volumes[0].pod
 	wl.w.counts["starts of a replica"]++
-	for _, v := range volumes {
+	for i, v := range volumes {
 		wl.judgeAge(pod, v.storage)
+		wl.judgeEmptyStart(pod.Spec.Volumes[i].PersistentVolumeClaim.ClaimName, v)
 	}
 	wl.judgeMix(volumes)
 	wl.judgeBarrier(volumes)
@@ -83,12 +84,28 @@ func (wl *workload) write(volumes []*kubeletPod) {
 	}
 }
 
-// judgeAge wants the newest acknowledged write on a disk, unless an undo has asked for this very disk.
+// judgeAge wants the newest acknowledged write on a disk, unless the operator has asked for this very disk.
 func (wl *workload) judgeAge(pod *corev1.Pod, s *storage) {
 	if s.dataset != nil && s.lastWrite != s.dataset.newest.lastWrite && !s.wantedBack {
 		wl.w.broken(noLoss, "pod %s starts on %s, and its last write is on %s",
 			pod.Name, s.describe(), s.dataset.newest.describe())
 	}
+}
+
+// judgeEmptyStart lets no pod start on an empty disk under a name that a command has freed in order to give it data.
+func (wl *workload) judgeEmptyStart(claim string, v *kubeletPod) {
+	s, freed := v.storage, wl.freedByCommand[claim]
+	if s.dataset == nil && s.givenTo == "" && freed != "" && freed != v.claim && wl.isPromised(claim) {
+		wl.w.broken(noLoss, "a pod starts on the empty disk %s, while claim %s is to get its data", s.name, claim)
+	}
+}
+
+// isPromised reports whether an operation that is under way is to give a volume to a claim.
+func (wl *workload) isPromised(claim string) bool {
+	return slices.ContainsFunc(wl.w.volumes(), func(pv *corev1.PersistentVolume) bool {
+		r := wl.w.storageOf(pv).record
+		return r != nil && r.Role == "" && r.To.Claim.Name == claim
+	})
 }
 
 func (wl *workload) judgeMix(volumes []*kubeletPod) {

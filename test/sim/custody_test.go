@@ -39,11 +39,13 @@ type custody struct {
 	record *record
 	// written says that a pod has written to this very disk, and claimed that a user's claim has had it.
 	written, claimed bool
+	// pruned says that the GitOps tool has deleted the last of those claims.
+	pruned bool
 	// forfeited says that its claim was pruned under the policy Delete, and that no command has retained it since.
 	forfeited bool
 	// policyRestored says that a command has given its PV the policy Delete again.
 	policyRestored bool
-	// wantedBack says that an undo has asked for it since its last write.
+	// wantedBack says that an undo, or the undelete of its pruned claim, has asked for it since its last write.
 	wantedBack bool
 	// givenTo is the claim that a command has last named in its PV's claimRef.
 	givenTo string
@@ -65,6 +67,8 @@ type ledger struct {
 	// slipped has the names whose last claim was one of those, and went during an operation. No command can hold such a
 	// name, nor reserve several volumes in one write.
 	slipped map[string]bool
+	// freedByCommand has the last claim of each name that a command has deleted, since the last prune.
+	freedByCommand map[string]types.UID
 	// downForMove has the replicas that a move has stopped, and mixed those that have started on an excused mix.
 	downForMove, mixed map[string]bool
 }
@@ -72,13 +76,14 @@ type ledger struct {
 func newLedger() ledger {
 	return ledger{
 		prunedUnheld: map[types.UID]bool{}, slipped: map[string]bool{}, downForMove: map[string]bool{},
-		mixed: map[string]bool{},
+		mixed: map[string]bool{}, freedByCommand: map[string]types.UID{},
 	}
 }
 
 func (wl *workload) notePrune() {
 	wl.lastPrune = time.Now()
 	clear(wl.downForMove)
+	clear(wl.freedByCommand)
 }
 
 func (wl *workload) judge(by string, old, obj cache.Object) {
@@ -116,23 +121,32 @@ func (wl *workload) followClaim(by string, old, claim *corev1.PersistentVolumeCl
 		return
 	}
 	if pv := w.boundTo(claim); pv != nil && !deleting(claim) {
+		w.storageOf(pv).pruned = false
 		wl.operator.noteDelivery(claim.Name, w.storageOf(pv))
+	}
+	if byCommand(by) && old != nil && !deleting(old) && deleting(claim) && wl.isPromised(claim.Name) {
+		wl.freedByCommand[claim.Name] = claim.UID
 	}
 	if by == byGitOps && old != nil {
 		wl.prunedUnheld[claim.UID] = !slices.Contains(claim.Finalizers, holdFinalizer)
-		for _, pv := range w.volumes() {
+		for _, pv := range filter(w.volumes(), func(pv *corev1.PersistentVolume) bool { return ownerOf(pv) == claim.UID }) {
 			s := w.storageOf(pv)
-			if ownerOf(pv) != claim.UID || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+			s.pruned = true
+			if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 				continue
 			}
 			// The leader protects a new claim some time after it is bound. A command must leave no such gap.
-			exposed := s.policyRestored && w.settings.Does("undelete") && !slices.Contains(claim.Finalizers, undeleteFinalizer)
-			s.forfeited = !exposed
+			s.forfeited = !s.policyRestored || wl.isProtected(claim)
 		}
 	}
 	if w.api.get(cache.RefOf(claim)) == nil {
 		wl.slipped[claim.Name] = wl.prunedUnheld[claim.UID] && wl.operator.isUnderWay()
 	}
+}
+
+// isProtected reports whether a claim has all the protection that the duties give.
+func (wl *workload) isProtected(claim *corev1.PersistentVolumeClaim) bool {
+	return !wl.w.settings.Does("undelete") || slices.Contains(claim.Finalizers, undeleteFinalizer)
 }
 
 // judgeVolumeWrite holds a command to P1 and P3, and notes what it has taken on.
@@ -156,18 +170,20 @@ func (wl *workload) judgeVolumeWrite(c *command, old, pv *corev1.PersistentVolum
 		s.forfeited = true // An abandoned undelete lets the window go on, and P11 judges its end.
 	default:
 		s.policyRestored, s.keptUntil = true, time.Time{}
+		if owner := w.claimWith(ref.UID); isUsers(owner) && !wl.isProtected(owner) {
+			w.broken(noLoss, "%s sets volume %s to Delete, before claim %s is protected", c.name, pv.Name, owner.Name)
+		}
 	}
 
 	if pv.Annotations[annRecord] == old.Annotations[annRecord] {
 		return
 	}
 	s.record = recordOn(pv)
-	switch r := s.record; {
-	case r == nil:
-	case r.Kind != undoKind:
-		s.lastOperation = r.Kind
-	case r.Role == "":
-		s.wantedBack = true
+	if r := s.record; r != nil {
+		s.wantedBack = s.wantedBack || r.Role == "" && (r.Kind == undoKind || r.Kind == undeleteKind && s.pruned)
+		if r.Kind != undoKind {
+			s.lastOperation = r.Kind
+		}
 	}
 	c.noteRecord(s)
 }

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// patience is how long the operator watches a command before pressing Ctrl-C.
-	patience = 5 * time.Minute
+	// patience is how long a command may run. It outlasts every fault, and the flag --timeout for each replica.
+	patience = 10 * time.Minute
 	// mostAttempts is how many commands may be needed to end an operation once the faults have stopped.
 	mostAttempts = 12
 )
@@ -113,7 +113,7 @@ func (o *operator) awaitCommands() {
 	w.runWhile(func() bool { return slices.ContainsFunc(o.commands, (*command).runs) }, time.Now().Add(patience))
 	for _, c := range o.commands {
 		if c.runs() {
-			w.counts["commands interrupted after 5 minutes"]++
+			w.broken("P8", "%s still runs after %s", c.name, patience)
 			c.kill()
 		}
 	}

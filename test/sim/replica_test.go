@@ -20,6 +20,7 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 	"moorage.dev/moorage/reconciler/failover"
 	"moorage.dev/moorage/reconciler/fence"
+	"moorage.dev/moorage/reconciler/movecleanup"
 	"moorage.dev/moorage/reconciler/provision"
 	"moorage.dev/moorage/reconciler/recycle"
 	"moorage.dev/moorage/reconciler/safeguard"
@@ -96,7 +97,7 @@ func (w *world) lead(r *replica) {
 		duties = append(duties, attachdetach.Run)
 	}
 	if w.workload != nil {
-		duties = append(duties, provision.ReleaseSnapshots)
+		duties = append(duties, provision.ReleaseSnapshots, movecleanup.Run)
 	}
 	go func() {
 		select {
