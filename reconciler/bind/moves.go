@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 )
 
@@ -14,6 +15,8 @@ import (
 func (b *Binder) isInMove(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	switch {
 	case slices.Contains(claim.Finalizers, moving.Finalizer), claim.Namespace == b.own && claim.Labels[moving.Label] != "":
+		return true
+	case holding.Is(b.own, claim) && pv != nil && metav1.HasAnnotation(pv.ObjectMeta, moving.AnnMove):
 		return true
 	case claim.DeletionTimestamp == nil || pv == nil:
 		return false

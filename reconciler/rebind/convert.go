@@ -58,7 +58,7 @@ func (g *group) convertVolume(m *member) engine.Step {
 func (g *group) deleteTwin(pv *corev1.PersistentVolume) engine.Step {
 	switch {
 	case !Retained(pv):
-		return refuse("volume %q no longer has the policy Retain, and its disk is in use. Set its policy to Retain", pv.Name)
+		return patch(pv, doing("setting volume %q to Retain", pv.Name), retain)
 	case !volume.Released(pv):
 		return waitFor("volume %q to be Released", pv.Name)
 	default:

@@ -159,12 +159,7 @@ func (g *group) finishDisplaced(m *member) engine.Step {
 	if m.Role != moving.Displaced {
 		return done
 	}
-	var successor *member
-	if i := slices.IndexFunc(g.members,
-		func(other *member) bool { return other.To.Claim.Key() == m.From.Claim.Key() }); i >= 0 {
-		successor = g.members[i]
-	}
-	return m.endRecord(func(pv *corev1.PersistentVolume) { g.left(m, successor).Write(pv) })
+	return m.endRecord(func(pv *corev1.PersistentVolume) { g.left(m, g.successorOf(m)).Write(pv) })
 }
 
 // left returns the record from which a finished operation is undone. successor is the member whose claim has the data.

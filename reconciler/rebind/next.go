@@ -60,6 +60,7 @@ func (g *group) next(now time.Time) engine.Step {
 	g.now = now
 	return inOrder(
 		g.checkRecords,
+		g.forEach(g.dropErased),
 		g.retainVolumes,
 		g.forEach(g.noteCopyUsed),
 		g.forEach(g.checkCopyExists),

@@ -120,6 +120,12 @@ func TestDecisions(t *testing.T) {
 			"Refused: another moorage command has taken"},
 		"the record was removed": {replacing, "deleting claim",
 			func(w *world) { delete(w.pv("old-log").Annotations, moving.AnnMove) }, "Refused: another command, or a person"},
+		"a displaced claim would get nothing": {replacing, first, func(w *world) {
+			w.group.Finished["old-log"] = true
+			delete(w.pv("old-log").Annotations, moving.AnnMove)
+		}, "no longer part of this operation"},
+		"the copy is gone": {copying, "reserving volume \"copy", func(w *world) { w.drop(w.copyOfData()) },
+			"has been deleted"},
 		"it is not this group's turn": {replacing, first, func(w *world) { w.group.Stage = Prepare }, "AwaitsTurn"},
 		"other replicas still run":    {replacing, "reserving", func(w *world) { w.group.Stage = Stop }, "AwaitsWorkload"},
 		"GitOps has put a policy back": {replacing, lettingGo, withPolicyDelete("empty-data"),
@@ -127,7 +133,7 @@ func TestDecisions(t *testing.T) {
 		"the volume is being erased": {restoring, first, func(w *world) {
 			withPolicyDelete("old-data")(w)
 			w.pv("old-data").Status.Phase = corev1.VolumeReleased
-		}, "Refused: volume \"old-data\" is being erased"},
+		}, "removing the record"},
 		"a deleted volume keeps its policy": {restoring, first, func(w *world) {
 			withPolicyDelete("old-data")(w)
 			w.delete(w.pv("old-data"))
@@ -265,7 +271,7 @@ func TestDecisions(t *testing.T) {
 			}
 		}, "Settled"},
 		"the in-tree PV is not deleted with policy Delete": {converting, `deleting volume "old-data"`,
-			withPolicyDelete("old-data"), "Refused"},
+			withPolicyDelete("old-data"), "to Retain"},
 		"an abandoned undelete's window goes on": {restoring, first, func(w *world) {
 			w.undo()
 			w.playUntil("")

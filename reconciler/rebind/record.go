@@ -12,6 +12,7 @@ import (
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/records/savedclaim"
@@ -142,12 +143,43 @@ func OwnerOf(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) m
 	return owner
 }
 
-// checkRecords stops a run whose records are no longer its own.
+// checkRecords stops a run whose records are no longer its own, or would displace a claim for nothing.
 func (g *group) checkRecords() engine.Step {
 	if g.lost != "" {
 		return refuse("%s", g.lost)
 	}
+	for _, m := range g.members {
+		if m.Role == moving.Displaced && m.Kind != moving.Undo && g.successorOf(m) == nil {
+			return engine.Wait(NoSuccessor(m.Record))
+		}
+	}
 	return done
+}
+
+// NoSuccessor says why a claim is not displaced after all.
+func NoSuccessor(displaced moving.Record) reason.Reason {
+	return Refused.Withf("the volume that claim %q was to get is no longer part of this operation, so it cannot be "+
+		"carried on. Undo it, to leave the claim as it was", displaced.From.Claim.Key())
+}
+
+// successorOf returns the member that gives a volume to a displaced member's name, or nil.
+func (g *group) successorOf(displaced *member) *member {
+	for _, m := range g.members {
+		if m.To.Claim.Key() == displaced.From.Claim.Key() {
+			return m
+		}
+	}
+	return nil
+}
+
+// dropErased ends the part of a PV whose claim was deleted after its policy had been restored. Its deleter would wait
+// for ever for a temporary claim that names the PV.
+func (g *group) dropErased(m *member) engine.Step {
+	if !BeingErased(m.pv) || m.converts() {
+		return done
+	}
+	return inOrder(func() engine.Step { return g.removeTemporaries(m) },
+		func() engine.Step { return m.endRecord(func(*corev1.PersistentVolume) {}) })
 }
 
 // retainVolumes keeps every PV that is about to lose its claim. It runs before each other step, because a GitOps tool
@@ -167,9 +199,9 @@ func (g *group) retainVolume(m *member, pv *corev1.PersistentVolume) engine.Step
 	keptByFinalizer := owner != nil && (controllerutil.ContainsFinalizer(owner, holding.Finalizer) ||
 		holding.Is(g.Own, owner) || !isDeleted(owner))
 	switch {
-	case BeingErased(pv) && m.gives():
+	case BeingErased(pv) && !m.converts(): // The disk of a conversion is in use, so it can still be saved.
 		return refuse("volume %q is being erased", pv.Name)
-	case BeingErased(pv), isDeleted(pv) && m.Role != moving.Displaced && keptByFinalizer:
+	case isDeleted(pv) && m.Role != moving.Displaced && keptByFinalizer:
 		return done
 	default:
 		return patch(pv, doing("setting volume %q to Retain", pv.Name), retain)

@@ -81,7 +81,7 @@ func TemporaryObjects(
 func (g *group) gatherTemporary(r *reader, m *member) temporaryObjects {
 	first, last := SnapshotsOf(g.Own, m.Record)
 	t := temporaryObjects{first: r.snapshot(first)}
-	if g.Stage < Deliver {
+	if g.Stage < Deliver && !BeingErased(m.pv) {
 		return t
 	}
 	t.last, t.class = r.snapshot(last), get(r, r.Classes, "", temporaryName(m.ID, copyRole))
@@ -206,7 +206,9 @@ func (g *group) discardUnused(m *member) engine.Step {
 		return done
 	case m.Converted != "":
 		return g.deleteTwin(pv)
-	case m.Copy.Used || ClaimRefOf(pv).Key() != g.temporaryID(m, copyRole).Key() || !Retained(pv):
+	case m.Copy.Used:
+		return g.setAside(m, pv)
+	case ClaimRefOf(pv).Key() != g.temporaryID(m, copyRole).Key() || !Retained(pv):
 		return done
 	case g.owners[pv.Name] != nil:
 		return waitFor("claim %q to go", ClaimRefOf(pv).Key())
@@ -215,4 +217,15 @@ func (g *group) discardUnused(m *member) engine.Step {
 	return engine.Patch(pv, why, func(pv *corev1.PersistentVolume) {
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	}).Destructive(duty.DeletesDisk, cache.RefOf(m.claim), cache.RefOf(pv))
+}
+
+// setAside marks a used copy whose claim was gone before the undo. Otherwise a later undelete would take the copy for
+// that claim's newest data.
+func (g *group) setAside(m *member, copied *corev1.PersistentVolume) engine.Step {
+	if !Retained(copied) || g.owners[copied.Name] != nil || copied.Annotations[moving.AnnMovedFrom] != "" {
+		return done
+	}
+	left := g.left(m, m)
+	left.LastClaim, left.Displaced = ClaimRefOf(copied).UID, true
+	return patch(copied, doing("keeping the copy, volume %q", copied.Name), left.Write)
 }

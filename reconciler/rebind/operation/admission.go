@@ -73,7 +73,7 @@ func (p *planner) checkAdmission(w *workload, e *entry) {
 
 // createsClaim reports whether the claim To still has to be created.
 func (p *planner) createsClaim(e *entry) bool {
-	if !e.gives() {
+	if !e.gives() || e.isErased() {
 		return false
 	}
 	claim := p.claim(e.Record.To.Claim.Key())

@@ -46,6 +46,9 @@ func (p *planner) checkWorkloads() error {
 // addLeavers lists the claims that are in the way of an entry, and adds their PVs to the plan.
 func (p *planner) addLeavers(e *entry) {
 	r := &e.Record
+	if e.isErased() {
+		return
+	}
 	for _, name := range e.names() {
 		claim := p.claim(name)
 		if claim != nil && p.isInTheWay(e, claim) && !slices.Contains(r.Leaving, moving.IDOf(claim)) {
@@ -78,6 +81,9 @@ func (p *planner) isInTheWay(e *entry, claim *corev1.PersistentVolumeClaim) bool
 // leaversOf returns the claims that an entry's record lists, and that are going to be deleted. An undo spares a claim
 // that the operation had not got to.
 func (p *planner) leaversOf(e *entry) (claims []*corev1.PersistentVolumeClaim) {
+	if e.isErased() {
+		return nil
+	}
 	for _, id := range e.Record.Leaving {
 		claim := p.claim(id.Key())
 		if claim == nil || claim.UID != id.UID {
@@ -91,13 +97,16 @@ func (p *planner) leaversOf(e *entry) (claims []*corev1.PersistentVolumeClaim) {
 }
 
 func (p *planner) checkEntry(w *workload, e *entry) {
+	if e.isErased() {
+		p.note("Volume %q is being erased, because its claim was deleted. It is only cleaned up after.", e.Checked.Name)
+		return
+	}
 	if err := cmp.Or(p.findConflict(e), e.refusal); err != nil {
 		w.refusals = append(w.refusals, err)
 		return
 	}
 	if e.Record.Role == moving.Displaced && e.Record.Kind != moving.Undo && !p.hasSuccessor(e) {
-		w.refuse("nothing is left to give claim %q in place of volume %q. To leave the claim as it was, run: %s",
-			e.Record.From.Claim.Key(), e.Checked.Name, e.Record.UndoCommand())
+		w.refuse("%s", rebind.NoSuccessor(e.Record).Message)
 	}
 	if e.ambiguity != "" {
 		w.missing, p.Volumes = append(w.missing, e.ambiguity), append(p.Volumes, e.Checked.Name)

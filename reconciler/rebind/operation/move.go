@@ -187,6 +187,9 @@ func (p *planner) addMove(claim *corev1.PersistentVolumeClaim) *entry {
 	}
 	converts := p.Goal.CSI && pv.Spec.CSI == nil
 	if !converts && !p.needsCopy(pv, named) && cmp.Or(p.To, name) == name {
+		if len(p.earlier[claim.UID]) > 0 && !p.DryRun {
+			p.renamed = append(p.renamed, pv) // The run that moved it may have been killed before it corrected the tags.
+		}
 		return nil
 	}
 	from := rebind.OwnerOf(claim, pv)

@@ -54,7 +54,9 @@ type planner struct {
 	// workloads are in the order in which they run.
 	workloads []*workload
 	notes     []string
-	inPlace   changeInPlace
+	// renamed lists the PVs whose disk was created for a claim of another name.
+	renamed []*corev1.PersistentVolume
+	inPlace changeInPlace
 	// chosenZones has the zones that --from-zone has chosen for the replicas of each StatefulSet.
 	chosenZones map[string][]cloud.Zone
 	// refusals are those that belong to no workload.
@@ -83,6 +85,9 @@ func (e *entry) gives() bool { return e.Record.Role == moving.Gives }
 func (e *entry) copies() bool {
 	return e.gives() && e.Record.Kind == moving.Move && e.Record.Copy != nil
 }
+
+// isErased reports whether an unfinished operation's PV can no longer be saved.
+func (e *entry) isErased() bool { return e.Seen != nil && rebind.BeingErased(e.Checked) }
 
 // names returns the names of the claims that an entry changes.
 func (e *entry) names() []types.NamespacedName {

@@ -42,7 +42,7 @@ func (p *planner) findPods(w *workload) {
 			}
 		}
 		for _, e := range g.entries {
-			if !e.gives() || !changes {
+			if !e.gives() || !changes || e.isErased() {
 				continue
 			}
 			to := e.Record.To.Claim.Key()

@@ -83,17 +83,19 @@ type Result struct {
 // Run checks an operation and carries it out, or carries on with one that was interrupted.
 func Run(ctx context.Context, o Options, r Request) (Result, error) {
 	p := newPlanner(ctx, o, r)
-	if err := p.makePlan(); err != nil || len(p.workloads) == 0 {
-		return Result{}, errors.Join(append(p.leftOut, err)...)
-	}
-	p.showPlan()
-	if o.DryRun {
+	err := p.makePlan()
+	switch {
+	case err != nil:
+		return Result{}, err
+	case len(p.workloads) == 0:
+	case o.DryRun:
+		p.showPlan()
 		p.say("This was a dry run. Nothing was changed.")
-		return Result{}, errors.Join(p.leftOut...)
+	default:
+		p.showPlan()
+		err = newRunner(p).carryOut()
 	}
-	run := newRunner(p)
-	err := run.carryOut()
-	return Result{Settings: p.settings, Renamed: run.renamed}, errors.Join(append(p.leftOut, err)...)
+	return Result{Settings: p.settings, Renamed: p.renamed}, errors.Join(append(p.leftOut, err)...)
 }
 
 func (o Options) say(format string, args ...any) {

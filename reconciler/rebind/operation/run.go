@@ -21,6 +21,8 @@ import (
 const (
 	// lookEvery is the pause between two rounds. It grows to slowestLook while nothing happens.
 	lookEvery, slowestLook = 250 * time.Millisecond, 2 * time.Second
+	// mostErrors is how many passes of a group may fail in a row. Giving up can leave its pods down.
+	mostErrors = 4
 	// warnAfter is how long a wait lasts before its object's last warning is shown.
 	warnAfter = 15 * time.Second
 )
@@ -30,9 +32,8 @@ type runner struct {
 	*planner
 	engine engine.Command[*task, rebind.Snapshot]
 	// fresh has the reads of this round.
-	fresh   cache.Live
-	jobs    []*job
-	renamed []*corev1.PersistentVolume
+	fresh cache.Live
+	jobs  []*job
 }
 
 // job is a workload that is being carried out.
@@ -53,6 +54,8 @@ type task struct {
 	since    time.Time
 	said     string
 	wrote    bool
+	// errors counts the passes that have failed in a row.
+	errors int
 
 	ended   bool
 	failure error
@@ -63,6 +66,9 @@ func newRunner(p *planner) *runner {
 	r.engine = engine.NewCommand(p.API, p.Gate, engine.Spec[*task, rebind.Snapshot]{
 		Name: "rebind", Decide: rebind.Next, AfterStep: r.afterStep,
 		Gather: func(t *task, pass engine.Pass) rebind.Snapshot {
+			if pass.Failed != nil {
+				t.Observe(pass.Failed.Step) // It may have taken effect.
+			}
 			return rebind.GatherGroup(p.cluster, r.fresh, &t.Group, pass)
 		},
 	})
@@ -256,8 +262,11 @@ func (r *runner) advance(t *task) (progress bool) {
 	case errors.Is(err, engine.ErrUnsettled):
 	case isPassing(err):
 		r.wait(t, engine.Wait(reason.Moving.Withf("waiting, because the API server answered: %v", err)))
-	case err != nil:
-		t.failure = err
+	case err != nil && last.Verb == "":
+		// With a last step, only a reply was lost.
+		if t.errors++; t.errors >= mostErrors || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+			t.failure = err
+		}
 	case code == rebind.Refused:
 		t.failure = errors.New(last.Why.Message)
 	case code == reason.Paused:
@@ -266,6 +275,9 @@ func (r *runner) advance(t *task) (progress bool) {
 		t.ended, t.failure = true, r.confirmOutcome(t)
 	default:
 		r.wait(t, last)
+	}
+	if err == nil {
+		t.errors = 0
 	}
 	t.ended = t.ended || t.failure != nil
 	return t.wrote || t.ended

@@ -178,7 +178,7 @@ func (p *planner) addUndos(moves []finished) {
 	taken := sets.New[types.NamespacedName]()
 	wasDisplaced := func(e *entry) bool { return e.Reverses && e.Seen.Role == moving.Displaced }
 	for _, e := range p.entries {
-		if e.gives() && !wasDisplaced(e) {
+		if e.gives() && !wasDisplaced(e) && !e.isErased() {
 			taken.Insert(e.Record.To.Claim.Key())
 		}
 	}
