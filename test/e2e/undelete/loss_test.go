@@ -129,6 +129,10 @@ func erasedDuringUndelete(s tenant) {
 				// Two writes, because the webhook takes one that has both for an export, and keeps the claimRef.
 				s.Update(pv, func() { pv.Spec.ClaimRef.UID = "gone" })
 				s.Update(pv, func() { pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete })
+				// Until a binder has released the volume, the command can still save it.
+				s.Until("the volume to be released", func() bool {
+					return s.Refresh(pv) != nil || pv.Status.Phase == corev1.VolumeReleased
+				})
 			})
 		}
 		return creates
