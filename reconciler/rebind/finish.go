@@ -96,7 +96,7 @@ func (g *group) awaitPods(m *member) engine.Step {
 	switch {
 	case len(pods)-len(unready) >= m.Pods:
 		return done
-	case m.set != nil && len(pods) == 0 && !g.Woken:
+	case m.set != nil && len(pods) == 0 && !g.woken:
 		// It could not create the pod while the claim was held, and its back-off may have grown to many minutes.
 		return engine.Patch(m.set, doing("waking StatefulSet %q", keyOf(m.set)),
 			func(set *appsv1.StatefulSet) { metav1.SetMetaDataAnnotation(&set.ObjectMeta, annWakeUp, g.Run.ID+m.ID) })

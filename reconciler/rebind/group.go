@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
@@ -47,11 +48,12 @@ type Group struct {
 	// SkipPods ends the work without waiting for the pods to be Ready.
 	SkipPods bool
 
-	// Finished has the PVs whose records this run has removed. Woken says that this run has woken the StatefulSet.
-	// Observe sets both.
+	// Finished has the PVs whose records this run has removed. Observe fills it.
 	Finished map[string]bool
-	Woken    bool
 
+	// settled lists the claims that this run has finished with, and woken says that it has woken the StatefulSet.
+	settled []types.NamespacedName
+	woken   bool
 	decoded map[string]*moving.Record
 }
 
@@ -68,11 +70,17 @@ type Part struct {
 
 // Observe notes a step that has succeeded.
 func (g *Group) Observe(step engine.Step) {
-	g.Woken = g.Woken || cache.KindOf(step.New) == cache.StatefulSet
-	pv, isVolume := step.Old.(*corev1.PersistentVolume)
-	if isVolume && pv.Annotations[moving.AnnMove] != "" &&
-		(step.New == nil || step.New.GetAnnotations()[moving.AnnMove] == "") {
-		g.Finished[pv.Name] = true
+	switch old := step.Old.(type) {
+	case *appsv1.StatefulSet:
+		g.woken = true
+	case *corev1.PersistentVolumeClaim:
+		if step.New != nil && !isDeleted(old) && isHeld(old) && !isHeld(step.New) {
+			g.settled = append(g.settled, keyOf(old))
+		}
+	case *corev1.PersistentVolume:
+		if old.Annotations[moving.AnnMove] != "" && (step.New == nil || step.New.GetAnnotations()[moving.AnnMove] == "") {
+			g.Finished[old.Name] = true
+		}
 	}
 }
 

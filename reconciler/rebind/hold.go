@@ -44,6 +44,8 @@ func (g *group) checkNewClaims(m *member) engine.Step {
 func (g *group) checkDestination(m *member) engine.Step {
 	claim, target := m.claim, m.target()
 	switch {
+	case slices.Contains(g.settled, m.To.Claim.Key()) && !m.asksForTarget():
+		return engine.Wait(DeletedAgain(m.To.Claim.Key()))
 	case claim == nil || g.isListed(claim) || m.asksForTarget():
 		return done
 	case isDeleted(claim):
@@ -138,7 +140,7 @@ func (g *group) protect(m *member, claim *corev1.PersistentVolumeClaim) {
 
 // isHeld reports whether a claim stays until this protocol lets it go. A claim that somebody else has deleted accepts
 // no new finalizer, and disappears with its last pod.
-func isHeld(claim *corev1.PersistentVolumeClaim) bool {
+func isHeld(claim cache.Object) bool {
 	return controllerutil.ContainsFinalizer(claim, moving.Finalizer)
 }
 

@@ -215,6 +215,10 @@ func TestDecisions(t *testing.T) {
 			func(w *world) { w.delete(w.claim("data")) }, "Refused: somebody deleted claim"},
 		"it is pruned once the policy is back": {restoring, "removing the finalizer",
 			func(w *world) { w.delete(w.claim("data")) }, `setting volume "old-data" to Retain`},
+		"it is not created a second time": {restoring, "removing the record", func(w *world) {
+			w.drop(w.claim("data"))
+			w.apply(w.next())
+		}, "Refused: somebody deleted claim"},
 		"a controller's claim is protected first": {restoring, "restoring the policy",
 			func(w *world) { w.claim("data").Finalizers = nil }, "protecting claim"},
 		"by undelete's finalizer too": {restoring, "restoring the policy",

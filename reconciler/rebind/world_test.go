@@ -159,6 +159,7 @@ func (w *world) amend(name string, change func(*moving.Record)) {
 
 // undo reverses every record, as a later command does.
 func (w *world) undo() {
+	w.group.settled = nil
 	for _, v := range each[*pv](w) {
 		if r, _ := moving.Of(v); r != nil {
 			Reverse(*r, v).Write(v)

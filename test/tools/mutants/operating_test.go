@@ -3,7 +3,6 @@ package mutants_test
 const (
 	undelete   = "reconciler/undelete/"
 	fence      = "reconciler/fence/"
-	move       = "reconciler/rebind/"
 	undeleting = "test/e2e/undelete"
 )
 

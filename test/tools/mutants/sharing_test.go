@@ -4,21 +4,20 @@ const (
 	adopt     = "cmd/moorage/cli/adopt/"
 	bundle    = "cmd/moorage/cli/bundle/"
 	cloudsync = "reconciler/cloudsync/"
-	release   = "cmd/moorage/cli/release/"
 	waste     = "cmd/moorage/cli/waste/"
 )
 
 // These guard data that has a second name: another driver's PV, a pod's inline mount, or a secret in a message.
 var sharing = []mutant{
 	{"sharing: another driver's PV is not seen", state + "twins.go", "if disk != own {", "if false {",
-		by{state, deletion, provision, cloudsync, adopt, release, waste}},
+		by{state, deletion, provision, cloudsync, adopt, rebind, waste}},
 	{"sharing: any UUID is a disk's", state + "twins.go", " && own.Driver != cloud.Cinder {", " && false {", by{state}},
 	{"sharing: other PVs and claims are taken from the cache", state + "twins.go", "[]Ref{{Kind: Claim}, {Kind: Volume}}",
 		"nil", by{deletion, recycle}},
 	{"sharing: an intent takes other PVs from the cache", provision + "decide.go", "{Kind: cache.Volume}, ", "",
 		by{provision}},
-	{"sharing: a disk with a second PV is handed back", release + "release.go", "case s.twin != nil:",
-		"case false:", by{release}},
+	{"sharing: a disk with a second PV is handed back", rebind + "volume.go", "if !idle &&",
+		"if false && !idle &&", by{rebind}},
 	{"sharing: adopt needs no word on the content", adopt + "adopt.go", "case r.Block:", "case true:", by{adopt}},
 	{"sharing: another cluster's disk is adopted", adopt + "adopt.go", "id != a.settings.ClusterID && ",
 		"false && ", by{adopt}},
