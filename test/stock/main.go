@@ -19,9 +19,10 @@ const (
 func Prepare() error {
 	ctx := context.Background()
 	_, programs := tools.Stock(ctx, "")
+	_, flux := tools.Flux(ctx)
 	_, driver := tools.StockSource(ctx, driverModule)
 	_, snapshots := tools.StockSource(ctx, snapshotsModule)
-	return errors.Join(programs, driver, snapshots)
+	return errors.Join(programs, flux, driver, snapshots)
 }
 
 // Main is the TestMain of a package that calls Install. It runs the tests in a sandbox, with these Debian packages

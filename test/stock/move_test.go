@@ -6,25 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net/http"
-	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"moorage.dev/moorage/test/framework/apiproxy"
 	"moorage.dev/moorage/test/framework/bed"
-	"moorage.dev/moorage/test/framework/cluster"
-	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 	"moorage.dev/moorage/test/framework/guide"
 	"moorage.dev/moorage/test/stock"
 )
@@ -36,70 +27,80 @@ const (
 )
 
 // TestUndeleteAndMove has the stock sidecars do all that touches the cloud, and a real StatefulSet controller make the
-// claims.
+// claim.
 func TestUndeleteAndMove(t *testing.T) {
-	for mode, beside := range map[string]bool{"beside": true, "replace": false} {
+	for m, mode := range modes {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
-			options := threeZones(bed.Options{Beside: beside, Controllers: &cluster.Controllers{
-				Binder: beside, AttachDetach: beside, Unthrottled: true, Args: []string{"--attach-detach-reconcile-sync-period=5s"},
-			}})
-			options.Cloud.(*ec2.Cloud).SetRateLimit("CreateSnapshot", 1000, 1000)
-			shared := bed.Start(t, options)
-			stack := stock.Install(shared, "{}")
-			stack.StartSnapshots()
-			stack.Start(stock.Provisioner, "--kube-api-qps=200", "--retry-interval-max=5s")
-			stack.Start(stock.Attacher, "--kube-api-qps=200")
-			shared.Must(shared.Moorage.Start("--cloud=none", "--duties=bind,undelete"))
+			shared, stack := startSidecars(t, mode)
+			stack.Start(stock.Resizer)
 
 			var moveWrites, undoWrites, undeleteWrites int
-			bed.AtOnce(t, shared, newDatabase, map[string]func(database){
-				"to another zone, and back": func(d database) { moveWrites, undoWrites = d.movesAndReturns() },
-				"as the guide says":         database.followsTheGuide,
-				"to another class":          database.changesClass,
-				"undeleted":                 func(d database) { undeleteWrites = d.undeleted(-1) },
-			})
+			on := func(play func(database)) func(*bed.Bed) { return func(b *bed.Bed) { play(newDatabase(t, b)) } }
+			cases := map[string]func(*bed.Bed){
+				"to another zone, and back": on(func(d database) { moveWrites, undoWrites = d.movesAndReturns() }),
+				"undeleted":                 on(func(d database) { undeleteWrites = d.undeleted(0) }),
+				"as the guide says":         on(database.followsTheGuide),
+				"to a class with tags":      on(database.getsTheUsersTags),
+				"a snapshot is locked":      on(database.outlastsLockedSnapshots),
+				"an undo is paused":         on(database.undoIsPaused),
+				"a zone is emptied":         emptiesZone,
+				"to a zone without a node":  awaitsNode,
+				"from gp2 to gp3":           changesInPlace,
+			}
+			if mode == "replace" {
+				cases["the original is waste"] = on(database.leavesOriginalAsWaste)
+			}
+			bed.AtOnce(t, shared, plainBed, cases)
 			t.Logf("a move takes %d writes, its undoing %d, and an undelete %d", moveWrites, undoWrites, undeleteWrites)
+
+			// The two modes share a sample. It is sparse where TestAStatefulSetUnderFlux has its own.
 			cuts := map[string]func(database){}
-			for n := 1; n <= moveWrites; n++ {
-				cuts[fmt.Sprintf("a move is cut after write %d, and run again", n)] = func(d database) { d.moveIsCut(n, false) }
-				cuts[fmt.Sprintf("a move is cut after write %d, and undone", n)] = func(d database) { d.moveIsCut(n, true) }
-			}
-			for n := 1; n <= undoWrites; n++ {
-				cuts[fmt.Sprintf("an undoing is cut after write %d", n)] = func(d database) { d.undoIsCut(n) }
-			}
-			for n := 1; n < undeleteWrites; n++ {
-				cuts[fmt.Sprintf("an undelete is cut after write %d", n)] = func(d database) { d.undeleted(n) }
-			}
-			// Unless all are asked for, the two modes share a sample.
-			names := slices.Sorted(maps.Keys(cuts))
-			for i, name := range names {
-				if os.Getenv("STOCK_CUTS") != "all" && i%5 != len(mode)%5 {
-					delete(cuts, name)
+			add := func(format string, writes, sampleEvery int, play func(d database, n int)) {
+				for n := 1; n <= writes; n++ {
+					if everyCut() && isInPart(t, n) || !everyCut() && n%sampleEvery == 2+m*sampleEvery/2 {
+						cuts[fmt.Sprintf(format, n)] = func(d database) { play(d, n) }
+					}
 				}
 			}
+			add("a move is cut after write %d, and run again", moveWrites, 24, database.moveIsResumed)
+			add("a move is cut after write %d, and undone", moveWrites, 12, database.moveIsUndone)
+			add("an undoing is cut after write %d", undoWrites, 6, database.undoIsCut)
+			add("an undelete is cut after write %d", undeleteWrites-1, 12, func(d database, n int) { d.undeleted(n) })
 			bed.AtMost(cutsAtOnce, t, shared, newDatabase, cuts)
+
+			if left := temporaryObjects(shared, func(string) bool { return true }); len(left) > 0 {
+				t.Errorf("these are left over: %q", left)
+			}
 		})
 	}
 }
 
 // database is a StatefulSet of one pod, with data on its disk.
 type database struct {
-	team
-	set  *appsv1.StatefulSet
-	fake *ec2.Cloud
+	operator
+	set *appsv1.StatefulSet
 	// first is the volume that it began with.
 	first     *corev1.PersistentVolume
 	otherZone string
 }
 
-func newDatabase(t *testing.T, b *bed.Bed) database {
-	d := database{team: newTeam(t, b), fake: b.Cloud.(*ec2.Cloud), otherZone: zoneC}
-	d.set = d.statefulSet(1)
+func newDatabase(_ *testing.T, b *bed.Bed) database { return planDatabase(b, nil).start() }
+
+// planDatabase creates only the class, with these parameters.
+func planDatabase(b *bed.Bed, parameters params) database {
+	d := database{operator: newOperator(b), otherZone: zoneC}
+	class := d.taggedClass("disks", parameters)
+	b.Create(class)
+	d.set = team{b, class}.statefulSet(1)
+	return d
+}
+
+func (d database) start() database {
 	d.Create(d.set)
 	d.first = d.runsWith("")
-	d.fake.SetData(d.first.Spec.CSI.VolumeHandle, "early")
-	if disk, _ := d.fake.Disk(d.first.Spec.CSI.VolumeHandle); disk.Zone == zoneC {
+	d.fake.SetData(diskID(d.first), "early")
+	if d.diskOf(d.first).Zone == zoneC {
 		d.otherZone = bed.ZoneA
 	}
 	return d
@@ -119,26 +120,10 @@ func (d database) runsWith(data string) *corev1.PersistentVolume {
 	return pv
 }
 
-// command runs as an operator. After that many writes, unless it is negative, no request gets through any more, as if
-// the process had been killed. It returns how many writes took effect.
-func (d database) command(line string, cutAfter int) (writes int) {
+// command is killed after that many writes, unless the number is 0.
+func (d database) command(args string, cutAfter int) run {
 	d.T().Helper()
-	proxy, err := apiproxy.Start(d.Cluster.Config)
-	d.Must(err)
-	defer proxy.Stop()
-	var sent atomic.Int64
-	cut := proxy.Fail(apiproxy.Match{When: func(r apiproxy.Request) bool {
-		over := cutAfter >= 0 && sent.Load() >= int64(cutAfter)
-		if r.IsWrite() && !r.DryRun && !strings.Contains(string(r.Body), "All") && !over {
-			sent.Add(1)
-		}
-		return over
-	}}, http.StatusInternalServerError)
-	r := d.Command(append(strings.Fields(line), "--evict", "-n", d.Namespace, d.Kubeconfig(proxy.Route(d.Operator())))...)
-	if r.ExitCode != 0 && !cut.Reached() {
-		d.T().Fatalf("moorage %s:\n%s%s", line, r.Stdout, r.Stderr)
-	}
-	return int(sent.Load())
+	return d.cut(d.moorage(args+" --evict"), afterWrite(cutAfter))
 }
 
 // writesToTheEnd has the present pod write once more as it stops, after the first snapshot.
@@ -157,10 +142,13 @@ func (d database) writesToTheEnd() {
 }
 
 func (d database) followsTheGuide() {
-	page := (&guide.Operator{Bed: d.Bed}).Open("guides/move.md", "shop", d.Namespace, "us-east-1b", d.otherZone)
+	fast := d.taggedClass("fast", params{"type": "gp2"})
+	d.Create(fast)
+	page := (&guide.Operator{Bed: d.Bed}).Open("guides/move.md",
+		"shop", d.Namespace, "--to-class fast", "--to-class "+fast.Name)
 	page.Next("moorage move", "moorage move")
-	if disk, _ := d.fake.Disk(d.runsWith("early").Spec.CSI.VolumeHandle); disk.Zone != d.otherZone {
-		d.T().Errorf("the disk is in %s", disk.Zone)
+	if moved, old := d.diskOf(d.runsWith("early")), d.diskOf(d.first); moved.Type != "gp2" || moved.Zone != old.Zone {
+		d.T().Errorf("the disk was %+v, and is %+v", old, moved)
 	}
 	page.Next("moorage move")
 	if d.runsWith("early").UID != d.first.UID {
@@ -172,38 +160,12 @@ func (d database) move() string { return "move pvc/" + dataClaim + " --to-zone "
 
 const undo = "move pvc/" + dataClaim + " --undo"
 
-// leaves waits until the namespace has only that many volumes and disks, and nothing temporary.
+// leaves waits until the namespace has at most that many volumes and disks, and nothing temporary.
 func (d database) leaves(most int) {
 	d.T().Helper()
-	d.Eventually("nothing else to be left", func() error {
-		var (
-			volumes   corev1.PersistentVolumeList
-			claims    corev1.PersistentVolumeClaimList
-			snapshots unstructured.UnstructuredList
-			left      []string
-		)
-		snapshots.SetGroupVersionKind(stock.Snapshot("", d.Claim("", "1Gi", "")).GroupVersionKind())
-		d.Must(errors.Join(d.Client.List(d.T().Context(), &volumes),
-			d.Client.List(d.T().Context(), &claims, client.InNamespace(bed.SystemNamespace)),
-			d.Client.List(d.T().Context(), &snapshots, client.InNamespace(d.Namespace))))
-		volumes.Items = slices.DeleteFunc(volumes.Items, func(pv corev1.PersistentVolume) bool {
-			return !strings.HasPrefix(pv.Spec.StorageClassName, d.class.Name)
-		})
-		for _, pv := range volumes.Items {
-			if pv.Annotations["moorage.dev/move"] != "" || pv.Status.Phase == corev1.VolumeAvailable ||
-				len(d.fake.SnapshotsOf(pv.Spec.CSI.VolumeHandle)) > 0 {
-				left = append(left, pv.Name+" has a record, a reservation or a snapshot")
-			}
-		}
-		for _, claim := range claims.Items {
-			if strings.HasPrefix(*claim.Spec.StorageClassName, d.class.Name) {
-				left = append(left, claim.Name)
-			}
-		}
-		if len(left)+len(snapshots.Items) > 0 || len(volumes.Items) > most {
-			return fmt.Errorf("there are %d volumes, %d snapshots and %q", len(volumes.Items), len(snapshots.Items), left)
-		}
-		return nil
+	d.Until(fmt.Sprint("at most ", most, " volumes to be left"), func() bool { return len(d.volumes()) <= most })
+	d.leavesOnly(func(pv *corev1.PersistentVolume) bool {
+		return pv.Status.Phase == corev1.VolumeReleased || pv.Spec.ClaimRef.Namespace == d.Namespace
 	})
 }
 
@@ -220,10 +182,10 @@ func (d database) hasMoved() *corev1.PersistentVolume {
 
 func (d database) movesAndReturns() (moveWrites, undoWrites int) {
 	d.writesToTheEnd()
-	moveWrites = d.command(d.move(), -1)
+	moveWrites = d.command(d.move(), 0).writes
 	moved := d.hasMoved()
 	d.fake.SetData(moved.Spec.CSI.VolumeHandle, "newer")
-	undoWrites = d.command(undo, -1)
+	undoWrites = d.command(undo, 0).writes
 	d.runsWith("last")
 	d.WaitVolume(moved, corev1.VolumeReleased)
 	d.leaves(2)
@@ -234,30 +196,19 @@ func (d database) movesAndReturns() (moveWrites, undoWrites int) {
 	return moveWrites, undoWrites
 }
 
-func (d database) changesClass() {
-	fast := d.Class("disks-fast")
-	fast.Name, fast.Parameters = d.class.Name+"-fast", params{"type": "gp2"}
-	d.Create(fast)
-	d.command("move pvc/"+dataClaim+" --to-class "+fast.Name, -1)
-	moved, _ := d.fake.Disk(d.runsWith("early").Spec.CSI.VolumeHandle)
-	if old, _ := d.fake.Disk(d.first.Spec.CSI.VolumeHandle); moved.Type != "gp2" || moved.Zone != old.Zone {
-		d.T().Errorf("the disk was %+v, and is %+v", old, moved)
-	}
-	d.leaves(2)
-}
-
-func (d database) moveIsCut(after int, undone bool) {
+func (d database) moveIsResumed(after int) {
 	d.writesToTheEnd()
 	d.command(d.move(), after)
-	if !undone {
-		d.command(d.move(), -1)
-		d.hasMoved()
-		return
-	}
+	d.command(d.move(), 0)
+	d.hasMoved()
+}
+
+func (d database) moveIsUndone(after int) {
+	d.writesToTheEnd()
+	d.command(d.move(), after)
 	// Only a copy that the user's claim has had may be kept.
 	most := 1
-	out := d.Expect(0, append(strings.Fields(undo), "--evict", "-n", d.Namespace))
-	if strings.Contains(out.Stdout, "is kept") {
+	if strings.Contains(d.command(undo, 0).output, "is kept") {
 		most = 2
 	}
 	if pv := d.runsWith(d.fake.Data(d.first.Spec.CSI.VolumeHandle)); pv.Name != d.first.Name {
@@ -267,10 +218,10 @@ func (d database) moveIsCut(after int, undone bool) {
 }
 
 func (d database) undoIsCut(after int) {
-	d.command(d.move(), -1)
+	d.command(d.move(), 0)
 	d.runsWith("early")
 	d.command(undo, after)
-	d.command(undo, -1)
+	d.command(undo, 0)
 	if pv := d.runsWith("early"); pv.Name != d.first.Name {
 		d.T().Fatalf("the claim has volume %s", pv.Name)
 	}
@@ -293,11 +244,11 @@ func (d database) undeleted(cutAfter int) (writes int) {
 	})
 	d.runsWith("")
 	line := "undelete pvc/" + dataClaim + " --replace"
-	writes = d.command(line, cutAfter)
-	if cutAfter >= 0 {
+	writes = d.command(line, cutAfter).writes
+	if cutAfter > 0 {
 		d.Get(d.first)
 		if d.first.Annotations["moorage.dev/move"] != "" { // A run may take fewer writes than the one that counted them.
-			d.command(line, -1)
+			d.command(line, 0)
 		}
 	}
 	d.runsWith("early")

@@ -123,8 +123,9 @@ func (s *Stack) run(name Container, account *rest.Config, args []string) {
 	b.Must(err)
 }
 
-// StartSnapshots installs the snapshot CRDs and a default class, and starts their controller and the snapshotter.
-func (s *Stack) StartSnapshots() {
+// StartSnapshots installs the snapshot CRDs and a default class, and starts their controller and the snapshotter, both
+// with these further flags.
+func (s *Stack) StartSnapshots(flags ...string) {
 	b := s.b
 	b.T().Helper()
 	dir, err := tools.StockSource(b.T().Context(), snapshotsModule)
@@ -134,8 +135,9 @@ func (s *Stack) StartSnapshots() {
 	class.SetAnnotations(map[string]string{"snapshot.storage.kubernetes.io/is-default-class": "true"})
 	class.Object["driver"], class.Object["deletionPolicy"] = b.Cloud.Driver(), "Delete"
 	b.Eventually("the snapshot kinds to be served", func() error { return b.Client.Create(b.T().Context(), class) })
-	s.run("snapshot-controller", b.Cluster.Config, []string{"--kube-api-qps=100", "--kube-api-burst=100"})
-	s.Start(Snapshotter)
+	s.run("snapshot-controller", b.Cluster.Config,
+		append([]string{"--kube-api-qps=100", "--kube-api-burst=100"}, flags...))
+	s.Start(Snapshotter, flags...)
 }
 
 // Kill is kill -9.

@@ -86,6 +86,9 @@ func builtFrom(ctx context.Context, module, output, pattern string) (string, err
 	if err != nil {
 		return "", err
 	}
+	if source, err := os.ReadFile(filepath.Join(root, module, "main.go")); err == nil {
+		pins = append(pins, source...)
+	}
 	return cached(fmt.Sprintf("%s-%.4x", filepath.Base(module), sha256.Sum256(pins)), func(dir string) error {
 		return run(exec.CommandContext(ctx, "go", "-C", filepath.Join(root, module), "build", "-o", dir+"/"+output, pattern))
 	})

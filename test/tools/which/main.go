@@ -30,6 +30,8 @@ func find(ctx context.Context, program string) (string, error) {
 		return tools.Kubernetes(ctx, program)
 	case "csi-provisioner":
 		return tools.Stock(ctx, program)
+	case "flux":
+		return tools.Flux(ctx)
 	case "helm":
 		return tools.Helm(ctx)
 	case "golangci-lint":
