@@ -4,8 +4,8 @@ import (
 	"testing"
 )
 
-// simulatedOnWorkloads has the guards of undelete and move that the simulation's workload histories miss when they are
-// gone. Each must be caught within 3,000 histories.
+// simulatedOnWorkloads has the guards of undelete and move that the simulation tests. Each mutant must be caught
+// within 3,000 workload histories.
 var simulatedOnWorkloads = []mutant{
 	{"rebind: names are freed before the reservation", "reconciler/rebind/next.go", "g.forEach(g.reserveTarget),", "",
 		by{sim}},
@@ -29,6 +29,8 @@ var simulatedOnWorkloads = []mutant{
 	{"rebind: a move does not wait for Ready", "reconciler/rebind/finish.go", "len(pods)-len(unready) >= m.Pods",
 		"len(pods) >= m.Pods", by{sim}},
 	{"rebind: a run that was taken over goes on", "reconciler/rebind/gather.go", "record.Run != g.Run", "false", by{sim}},
+	{"rebind: no volume is set to Retain", "reconciler/rebind/volume.go",
+		"pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain", "", by{sim}},
 	{"rebind: an undo leaves its unused copy", "reconciler/rebind/next.go", "g.forEach(g.discardUnused),", "", by{sim}},
 }
 
