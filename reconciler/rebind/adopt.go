@@ -73,7 +73,7 @@ func (a *adoption) next() engine.Step {
 		return refuse("volume %q names it. If that is Released, see moorage release", a.others[0].Name)
 	case a.Created && taken != "" && a.stored != nil && !volume.WasBound(a.stored) && !isDeleted(a.stored) &&
 		Retained(a.stored):
-		return remove(a.stored, doing("deleting volume %q again, whose disk stays", pv.Name))
+		return a.withdraw()
 	case a.Created && (a.stored == nil || isDeleted(a.stored)):
 		return refuse("another command has just given claim %q a volume", a.To)
 	case a.stored != nil && (ClaimRefOf(a.stored).Key() != a.To || volume.Released(a.stored)):
@@ -92,4 +92,9 @@ func (a *adoption) next() engine.Step {
 	default:
 		return engine.Done(reason.Adopted.Withf("claim %q has disk %s, as volume %q", a.To.Name, volume.DiskOf(pv), pv.Name))
 	}
+}
+
+// withdraw deletes the PV that this run has created. A later claim of the name would otherwise get its data.
+func (a *adoption) withdraw() engine.Step {
+	return remove(a.stored, doing("deleting volume %q again, whose disk stays", a.stored.Name))
 }

@@ -167,7 +167,7 @@ func (m *member) noteCopy(pv *corev1.PersistentVolume) engine.Step {
 // noteCopyUsed keeps an undo from deleting a copy that pods may have written to, even if its claimRef changes later.
 func (g *group) noteCopyUsed(m *member) engine.Step {
 	ref := ClaimRefOf(m.made)
-	if m.Copy == nil || m.Copy.Used || ref.UID == "" || ref.Namespace == g.Own {
+	if m.Copy == nil || m.Copy.Used || ref.UID == "" || ref.UID == moving.NoClaim || ref.Namespace == g.Own {
 		return done
 	}
 	return m.amend(doing("noting that claim %q has had the copy", ref.Key()),

@@ -103,6 +103,21 @@ func (g *group) standsIn(m *member, claim *corev1.PersistentVolumeClaim) bool {
 		holding.Is(g.Own, claim) && err == nil && m.Concerns(deleted.Claim.Key())
 }
 
+// releaseStrays ends the reservation of an empty PV that was provisioned for a claim while that was being replaced.
+// Stock's binder may give the deleted claim our PV instead, and then reserves the empty one for the next claim.
+func (g *group) releaseStrays(m *member) engine.Step {
+	return sideBySide(m.strays, func(pv *corev1.PersistentVolume) engine.Step {
+		nobody := ClaimRefOf(pv)
+		nobody.UID = moving.NoClaim
+		left := g.left(m, nil)
+		left.LastClaim, left.Displaced = nobody.UID, true
+		return patch(pv, doing("ending the reservation of the empty volume %q", pv.Name), func(pv *corev1.PersistentVolume) {
+			pointAt(pv, nobody)
+			left.Write(pv)
+		})
+	})
+}
+
 // freeNames lets the old claims go. createClaim then takes each name, unless a controller is quicker.
 //
 // A name whose next claim would ignore the reservation goes first. If a controller gives that name an empty claim, the

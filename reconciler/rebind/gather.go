@@ -188,6 +188,10 @@ func (g *group) addLeaver(r *reader, of *member, id moving.ClaimID) {
 		}
 		g.leavers = append(g.leavers, l)
 	}
+	if pv := r.volume(ProvisionedName(id)); pv != nil && ClaimRefOf(pv) == byName(id.Key()) &&
+		pv.Annotations[moving.AnnMove] == "" {
+		of.strays = append(of.strays, pv)
+	}
 	for _, pv := range r.VolumesNaming(id.Namespace, id.Name) {
 		known := slices.ContainsFunc(g.members, func(m *member) bool { return m.pv.Name == pv.Name })
 		if !known && pv.Spec.ClaimRef.UID == id.UID {

@@ -114,7 +114,9 @@ type member struct {
 	set              *appsv1.StatefulSet
 	holdingClaim     *corev1.PersistentVolumeClaim
 	earlier          []*corev1.PersistentVolume
-	temporary        temporaryObjects
+	// strays were provisioned for a leaving claim, and are reserved for its name.
+	strays    []*corev1.PersistentVolume
+	temporary temporaryObjects
 }
 
 // leaver is a claim that a member's record lists as leaving, and that still exists.

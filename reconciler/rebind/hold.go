@@ -152,7 +152,7 @@ func (g *group) withdrawReservations(m *member) engine.Step {
 		pv, keptFor = m.pv, byName(m.Deleted.Claim.Key())
 		keptFor.UID = cmp.Or(m.Deleted.UID, moving.NoClaim)
 	}
-	if m.Kind != moving.Undo || pv == nil || volume.WasBound(pv) {
+	if m.Kind != moving.Undo || pv == nil || volume.WasBound(pv) && ClaimRefOf(pv).UID != moving.NoClaim {
 		return done
 	}
 	return patch(pv, doing("ending the reservation of volume %q", pv.Name), func(pv *corev1.PersistentVolume) {

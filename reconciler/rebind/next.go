@@ -81,6 +81,7 @@ func (g *group) next(now time.Time) engine.Step {
 		g.forEach(g.convertVolume),
 		// Reserve every PV before any name is free. Otherwise a StatefulSet creates a claim that gets an empty disk.
 		g.forEach(g.reserveTarget),
+		g.forEach(g.releaseStrays),
 		g.freeNames,
 		g.forEach(g.bindTarget),
 

@@ -189,6 +189,10 @@ func TestDecisions(t *testing.T) {
 			w.addClaim("data")
 			w.playUntil("to be Bound")
 		}, `claim "shop/data" to be Bound`},
+		"an empty PV is reserved for the name": {replacing, lettingGo, func(w *world) {
+			stray := w.provision(w.claim("data").DeepCopy(), ProvisionedName(moving.IDOf(w.claim("data"))))
+			stray.Spec.ClaimRef.UID = ""
+		}, "reservation of the empty volume"},
 		"a controller's claim has no reservation": {restoring, first, func(w *world) { w.addClaim("data") },
 			"is replaced too"},
 		"it has got an empty disk": {restoring, first, func(w *world) {

@@ -135,6 +135,10 @@ func (r *release) next() engine.Step {
 	if len(r.holderReads) > 0 {
 		return engine.Read(r.holderReads...) // P2
 	}
+	return r.handBack()
+}
+
+func (r *release) handBack() engine.Step {
 	outcome := fmt.Sprintf("reserved, with its data, for claim %q", r.name)
 	switch {
 	case r.ToAny:

@@ -104,3 +104,6 @@ func madeFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) b
 	return pv != nil && strings.HasSuffix(pv.Name, "-"+string(claim.UID)) &&
 		pv.Annotations[storagehelpers.AnnDynamicallyProvisioned] != ""
 }
+
+// ProvisionedName returns the name that a provisioner gives to a claim's PV by default.
+func ProvisionedName(claim moving.ClaimID) string { return "pvc-" + string(claim.UID) }

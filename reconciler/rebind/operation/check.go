@@ -139,8 +139,8 @@ func (p *planner) findConflict(e *entry) error {
 				return err
 			}
 		}
-		if e.Seen == nil && p.Kind == moving.Move {
-			related = append(related, p.movesBeside(name)...)
+		if e.Seen == nil && p.Kind != moving.Undo {
+			related = append(related, p.operationsBeside(name)...)
 		}
 		for _, pv := range related {
 			if p.planned[pv] == nil && p.records[pv].Operation != e.Record.Operation {
@@ -152,20 +152,25 @@ func (p *planner) findConflict(e *entry) error {
 		return nil
 	}
 	to, r := e.Record.To.Claim.Key(), e.Record
-	rival := rebind.RivalFor(p.cluster, to, nil, e.Checked.Name, r.Converted, ptr.Deref(r.Copy, moving.Copy{}).Volume)
+	own := []string{e.Checked.Name, r.Converted, ptr.Deref(r.Copy, moving.Copy{}).Volume}
+	for _, id := range r.Leaving {
+		own = append(own, rebind.ProvisionedName(id))
+	}
+	rival := rebind.RivalFor(p.cluster, to, nil, own...)
 	if rival != nil && p.planned[rival.Name] == nil {
 		return fmt.Errorf("volume %q is reserved for claim %q, which could get that volume instead", rival.Name, to)
 	}
 	return nil
 }
 
-// movesBeside returns the PVs of the unfinished moves that restart a claim's pods, or other replicas of them.
-func (p *planner) movesBeside(claim types.NamespacedName) (volumes []string) {
+// operationsBeside returns the PVs of the unfinished operations that restart a claim's pods, or other replicas of them.
+// An unfinished move does not count against an undelete, whose windows are running.
+func (p *planner) operationsBeside(claim types.NamespacedName) (volumes []string) {
 	if p.busyOwners == nil {
 		p.busyOwners = map[string][]string{}
 		for _, pv := range slices.Sorted(maps.Keys(p.records)) {
 			name := p.records[pv].From.Claim.Key()
-			if p.records[pv].Kind != moving.Move || p.namespaces[name.Namespace] == nil {
+			if p.records[pv].Kind == moving.Move && p.Kind != moving.Move || p.namespaces[name.Namespace] == nil {
 				continue
 			}
 			for _, owner := range append(p.usersOf(name), p.ownersOf(name)...) {

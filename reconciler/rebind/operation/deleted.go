@@ -84,7 +84,10 @@ func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Delet
 			d.Owner = last.Owner
 		}
 		d.KeptBy, d.At, d.Until = Window, claim.CreationTimestamp.Time, held.Until()
-		return d, err == nil && holding.Holds(claim)
+		if rebind.Retained(pv) { // It outlasts its window, as after an abandoned undelete.
+			d.KeptBy, d.Until = Policy, time.Time{}
+		}
+		return d, err == nil && (holding.Holds(claim) || rebind.Retained(pv))
 	case volume.Paired(claim, pv) && claim.DeletionTimestamp != nil:
 		d.Owner, d.KeptBy, d.At = rebind.OwnerOf(claim, pv), Pods, claim.DeletionTimestamp.Time
 		owner := metav1.GetControllerOfNoCopy(claim)

@@ -91,12 +91,15 @@ func (p *planner) claimsToMove() (claims []*corev1.PersistentVolumeClaim, err er
 		}
 	}
 	namespaces := sets.New[string]()
+	if p.Namespace != "" {
+		namespaces.Insert(p.Namespace)
+	}
 	for _, pv := range p.cluster.Volumes.List() {
-		if p.Namespace == "" && p.isInSourceZone(pv) {
+		if p.Namespace == "" && p.isInSourceZone(pv) && volume.Tenant(pv) != "" && volume.Tenant(pv) != p.Own {
 			namespaces.Insert(volume.Tenant(pv))
 		}
 	}
-	for _, namespace := range sets.List(namespaces.Delete(p.Own).Insert(p.Namespace).Delete("")) {
+	for _, namespace := range sets.List(namespaces) {
 		p.in(namespace)
 		for _, claim := range p.cluster.ClaimsIn(namespace) {
 			if p.selects(keyOf(claim), claim.Labels) && (p.Goal.FromZone == "" || p.isInSourceZone(p.volumeOf(claim))) {

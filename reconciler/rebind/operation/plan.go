@@ -42,7 +42,7 @@ type planner struct {
 	records map[string]*moving.Record
 	// busy maps each claim name that an operation under way has to that operation's PVs.
 	busy map[types.NamespacedName][]string
-	// busyOwners maps each pod or StatefulSet that a move under way restarts to that move's PVs.
+	// busyOwners maps each pod or StatefulSet that an operation under way restarts to that operation's PVs.
 	busyOwners map[string][]string
 	// earlier maps a claim's UID to the PVs whose records of a finished move name that claim.
 	earlier map[types.UID][]string

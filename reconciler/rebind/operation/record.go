@@ -32,6 +32,10 @@ func (r *runner) recordAll() error {
 		if err != nil {
 			return r.explainFailure(err, entries)
 		}
+		if pv := r.volume(e.Checked.Name); refusal != nil && i > 0 && r.Kind == moving.Undelete &&
+			(pv == nil || rebind.BeingErased(pv)) {
+			return r.explainFailure(refusal, entries[:i+1]) // Its window has just ended. The others must not end too.
+		}
 		if refusal != nil {
 			return r.takeBack(refusal, entries[:i])
 		}

@@ -21,15 +21,20 @@ const (
 	setsPolicy       harm = "policy"
 )
 
-// deleteWrappers only wrap a Delete, so their callers get the rows.
-var deleteWrappers = []string{"rebind.remove", "uninstall.deleteObject", "configmaps.Delete"}
+// wrappers only wrap a write, so their callers get the rows.
+var wrappers = []string{"rebind.remove", "rebind.pointAt", "uninstall.deleteObject", "configmaps.Delete"}
+
+// unsent only build an object that is not stored in that form, or send a dry run.
+var unsent = []string{
+	"rebind.Converted", "rebind.unchanged", "operation.expectedCopy", "operation.checkAdmission", "operation.tryToStop",
+}
 
 // harmfulCalls goes by a function's name alone.
 var harmfulCalls = map[string][]harm{
 	"Delete": {deletes}, "DeleteAllOf": {deletes}, "DeleteDisk": {deletes}, "ForceDelete": {deletes}, "remove": {deletes},
 	"deleteObject":    {deletes},
 	"RemoveFinalizer": {removesFinalizer}, "SetFinalizers": {removesFinalizer},
-	"PointAt": {changesClaimRef},
+	"PointAt": {changesClaimRef}, "pointAt": {changesClaimRef}, "Evict": {deletes},
 	// These return a controller's next step, which the command then takes.
 	"Abandon": {changesClaimRef, deletes}, "Withdraw": {changesClaimRef, deletes, removesFinalizer},
 }
@@ -72,7 +77,7 @@ func harmsOfSetting(field, value ast.Expr) []harm {
 func commandWrites(t *testing.T) map[string][]harm {
 	writes := map[string][]harm{}
 	inspectFunctions(t, func(name string, node ast.Node) {
-		if harms := harmsOf(node); len(harms) > 0 && !slices.Contains(deleteWrappers, name) {
+		if harms := harmsOf(node); len(harms) > 0 && !slices.Contains(slices.Concat(wrappers, unsent), name) {
 			writes[name] = slices.Compact(slices.Sorted(slices.Values(append(writes[name], harms...))))
 		}
 	}, "cmd", "reconciler/rebind")
