@@ -19,7 +19,7 @@ type story struct {
 // only one, and the finale adds and kills nodes.
 var rounds = [][]story{
 	foundingCases,
-	{{"undelete", "A claim was deleted by a slip, and its disk went with it", undelete}},
+	{{"undelete", "A StatefulSet was pruned by mistake, and came back on empty disks", undelete}},
 	{finale},
 }
 
