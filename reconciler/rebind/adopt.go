@@ -70,14 +70,16 @@ func (a *adoption) next() engine.Step {
 	}
 	switch {
 	case len(a.others) > 0:
-		return refuse("volume %q names it. If that is Released, see moorage release", a.others[0].Name)
+		return refuse("volume %q already names it. If that volume is Released, give it to a claim with moorage release",
+			a.others[0].Name)
 	case a.Created && taken != "" && a.stored != nil && !volume.WasBound(a.stored) && !isDeleted(a.stored) &&
 		Retained(a.stored):
 		return a.withdraw()
 	case a.Created && (a.stored == nil || isDeleted(a.stored)):
 		return refuse("another command has just given claim %q a volume", a.To)
 	case a.stored != nil && (ClaimRefOf(a.stored).Key() != a.To || volume.Released(a.stored)):
-		return refuse("volume %q names it. If that is Released, see moorage release", pv.Name)
+		return refuse("volume %q already names it. If that volume is Released, give it to a claim with moorage release",
+			pv.Name)
 	case a.stored != nil && !a.Resumed && !a.Created:
 		return refuse("another command has just adopted it, as volume %q", pv.Name)
 	case taken != "":

@@ -44,8 +44,8 @@ func (g *group) checkCopyExists(m *member) engine.Step {
 
 // CopyDeleted says why a move whose copy is gone cannot be carried on.
 func CopyDeleted(r moving.Record) reason.Reason {
-	return Refused.Withf("the copy of claim %q, volume %q, has been deleted, so its move cannot be carried on. "+
-		"Undo the move, and then start it again", r.From.Claim.Key(), r.Copy.Volume)
+	return Refused.Withf("the copy of claim %q, volume %q, has been deleted, so its move cannot be carried on. %s",
+		r.From.Claim.Key(), r.Copy.Volume, r.AbandonAdvice())
 }
 
 // copyVolume ends with the new PV checked, and in the record. A Terminating claim cannot be snapshotted, so the PV
@@ -116,7 +116,7 @@ func (g *group) restoreSnapshot(m *member) engine.Step {
 	case claim != nil && (claim.Spec.VolumeName != "" || volume.SelectedNode(claim) != "" || !needsNode):
 		return waitFor("the new disk of claim %q", name).WithEvent(claim)
 	case t.wantedClass == nil:
-		return refuse("StorageClass %q has been deleted. Create it again, or undo the move", m.Copy.Class)
+		return refuse("StorageClass %q has been deleted. Create it again to carry on. %s", m.Copy.Class, m.AbandonAdvice())
 	case claim == nil && t.class == nil:
 		class := temporaryClass(m.Record, t.wantedClass, m.pv, t.node == "")
 		return engine.Create(class, doing("creating the temporary StorageClass %q", class.Name))
@@ -149,12 +149,14 @@ func (g *group) acceptCopy(m *member) engine.Step {
 	claim, pv, zone := m.temporary.copy, m.temporary.copyVolume, m.Copy.Zone
 	switch {
 	case !volume.Paired(claim, pv) || !madeFor(pv, claim):
-		return refuse("claim %q was bound to volume %q, which is not the copy", keyOf(claim), claim.Spec.VolumeName)
+		return refuse("claim %q was bound to volume %q, which was not restored from the snapshot. %s",
+			keyOf(claim), claim.Spec.VolumeName, m.AbandonAdvice())
 	case zone != "" && !Reaches(g.Settings.ZoneMap, pv, zone):
-		return refuse("the copy, volume %q, was created in %s and not in %s", pv.Name, g.Settings.ZoneMap.Zones(pv), zone)
+		return refuse("the copy, volume %q, was created in zone %s and not in %s. %s",
+			pv.Name, g.Settings.ZoneMap.Zones(pv), zone, m.AbandonAdvice())
 	case FilesystemOf(pv) != FilesystemOf(m.pv):
-		return refuse("the copy, volume %q, is marked as %s, and the data is %s",
-			pv.Name, FilesystemOf(pv), FilesystemOf(m.pv))
+		return refuse("the copy, volume %q, has the fsType %s, but the disk is formatted as %s. %s",
+			pv.Name, FilesystemOf(pv), FilesystemOf(m.pv), m.AbandonAdvice())
 	default:
 		return m.noteCopy(pv)
 	}

@@ -76,8 +76,10 @@ func (g *group) takeVolume(m *member, pv *corev1.PersistentVolume, write engine.
 	case BeingErased(pv):
 		return refuse("volume %q is being erased", pv.Name)
 	case ref.Namespace != g.Own && !m.Concerns(ref.Key()):
-		return refuse("somebody has changed the claimRef of volume %q. To give this operation up, run: "+
-			"kubectl annotate pv %s %s-", pv.Name, m.pv.Name, moving.AnnMove)
+		return refuse("somebody has changed the claimRef of volume %q, so this operation can no longer use that volume. "+
+			"Its data is untouched. To see who has it, run: moorage explain pv/%[1]s. "+
+			"To leave it to them, remove this operation's record: kubectl annotate pv %[2]s %[3]s-",
+			pv.Name, m.pv.Name, moving.AnnMove)
 	case owner != nil && !g.mustLeave(owner) && !g.standsIn(m, owner):
 		return refuse("volume %q belongs to claim %q now", pv.Name, keyOf(owner))
 	case owner != nil && owner.Status.Phase == corev1.ClaimPending && cmp.Or(owner.Spec.VolumeName, pv.Name) == pv.Name:

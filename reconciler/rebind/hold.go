@@ -30,8 +30,8 @@ func (g *group) checkNewClaims(m *member) engine.Step {
 		case m.target() == nil && m.gives() && g.mustLeave(former) && isDeleted(former) && !isHeld(former) &&
 			len(withNode(m.formerPods)) > 0:
 			// Its name would be free as soon as its pods stop, and there is no new PV to reserve for that name yet.
-			return refuse("somebody has deleted claim %q, so its move cannot be carried on. "+
-				"Undo the move, which restores the claim, and then start it again", keyOf(former))
+			return refuse("somebody has deleted claim %q, so its move cannot be carried on. %s",
+				keyOf(former), m.AbandonAdvice())
 		case m.Kind == moving.Undo && m.Role != moving.Displaced && !g.isListed(former) && m.hasVolumeOf(former) &&
 			(m.Role == moving.StaysDeleted && former.UID != m.From.UID || m.gives() && former != m.claim):
 			return g.addLeaving(m, former, m.formerPods)

@@ -245,12 +245,12 @@ func TestDecisions(t *testing.T) {
 			"it is attached"},
 		"and before another name": {renaming, "giving", func(w *world) { w.attach("old-data") }, "it is attached"},
 		"somebody has deleted the claim to copy": {copying, "adding a finalizer",
-			func(w *world) { w.delete(w.claim("data")) }, "Undo the move"},
+			func(w *world) { w.delete(w.claim("data")) }, "--abandon"},
 		"a binder took a free PV for the copy": {copying, "the copy is", func(w *world) {
 			for _, v := range each[*pv](w) {
 				delete(v.Annotations, storagehelpers.AnnDynamicallyProvisioned)
 			}
-		}, "is not the copy"},
+		}, "was not restored from the snapshot"},
 		"the copy is in another zone": {copying, "the copy is", func(w *world) {
 			w.amend("old-data", func(r *moving.Record) { r.Copy.Zone = "b" })
 			for _, v := range each[*pv](w) {

@@ -159,7 +159,7 @@ func (g *group) checkRecords() engine.Step {
 // NoSuccessor says why a claim is not displaced after all.
 func NoSuccessor(displaced moving.Record) reason.Reason {
 	return Refused.Withf("the volume that claim %q was to get is no longer part of this operation, so it cannot be "+
-		"carried on. Undo it, to leave the claim as it was", displaced.From.Claim.Key())
+		"carried on. To leave the claim as it was, run: %s", displaced.From.Claim.Key(), displaced.UndoCommand())
 }
 
 // successorOf returns the member that gives a volume to a displaced member's name, or nil.

@@ -220,6 +220,12 @@ func (r Record) UndoCommand() string {
 	return fmt.Sprintf("moorage move %s --undo --evict", r.arguments())
 }
 
+// AbandonAdvice says how to end a move that cannot be carried on.
+func (r Record) AbandonAdvice() string {
+	return fmt.Sprintf("To give the unfinished claims their old volumes back, and leave the finished ones moved, run: "+
+		"moorage move %s --abandon --evict", r.arguments())
+}
+
 // arguments need no shell quoting, as they are Kubernetes names or were quoted when they were stored.
 func (r Record) arguments() string {
 	return cmp.Or(r.Objects, fmt.Sprintf("pvc/%s -n %s", r.From.Claim.Name, r.From.Claim.Namespace))

@@ -98,7 +98,8 @@ func (p *planner) leaversOf(e *entry) (claims []*corev1.PersistentVolumeClaim) {
 
 func (p *planner) checkEntry(w *workload, e *entry) {
 	if e.isErased() {
-		p.note("Volume %q is being erased, because its claim was deleted. It is only cleaned up after.", e.Checked.Name)
+		p.note("Volume %q is being erased, because its claim was deleted. It cannot be restored. "+
+			"This command only removes what the earlier run left behind for it.", e.Checked.Name)
 		return
 	}
 	if err := cmp.Or(p.findConflict(e), e.refusal); err != nil {
@@ -158,7 +159,9 @@ func (p *planner) findConflict(e *entry) error {
 	}
 	rival := rebind.RivalFor(p.cluster, to, nil, own...)
 	if rival != nil && p.planned[rival.Name] == nil {
-		return fmt.Errorf("volume %q is reserved for claim %q, which could get that volume instead", rival.Name, to)
+		return fmt.Errorf("another volume, %q, is reserved for claim %q, so that claim could bind to the wrong volume. "+
+			`To end that reservation and keep its data, run: kubectl patch pv %[1]s -p `+
+			`'{"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":"%[3]s"}}}'`, rival.Name, to, moving.NoClaim)
 	}
 	return nil
 }
@@ -217,8 +220,10 @@ func (p *planner) checkDestination(w *workload, e *entry) {
 	claim := p.claim(to)
 	if e.Checked.DeletionTimestamp != nil && volume.Paired(claim, e.Checked) && claim.DeletionTimestamp != nil &&
 		!rebind.IsProtected(claim) {
-		w.refuse("volume %q has been deleted together with claim %q, and goes when the claim's pods stop. "+
-			"Set its policy to Retain now, and use moorage adopt on its disk afterwards", e.Checked.Name, to)
+		w.refuse("volume %q and its claim %q are both Terminating, and the volume cannot be bound again. "+
+			"To keep its disk, run this before the pods stop: "+
+			`kubectl patch pv %[1]s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`+
+			"\nOnce the PV is gone, give disk %[3]s a new PV with moorage adopt", e.Checked.Name, to, volume.DiskOf(e.Checked))
 	}
 	if e.replaces && !p.Replace {
 		w.require(flagReplace, "a claim %q exists. With --replace it gets this data, and its own volume is kept", to)

@@ -121,7 +121,8 @@ func (r *runner) explainFailure(failure error, entries []*entry) error {
 		case e.Record.Converted != "" && r.volume(e.Record.Converted) != nil:
 		case owner != nil:
 			problems = append(problems,
-				fmt.Sprintf("Volume %q has the data, and is erased if its claim %q is deleted.", name, keyOf(owner)))
+				fmt.Sprintf("The data is on volume %q, but it is not protected: "+
+					"deleting claim %q erases it. To protect it, set that volume's policy to Retain.", name, keyOf(owner)))
 		default:
 			problems = append(problems, fmt.Sprintf("The data may be lost: volume %q is gone, or is due to be erased. "+
 				"To see its state, run: moorage explain pv/%[1]s", name))

@@ -92,7 +92,7 @@ func (p *planner) placeWorkload(scene *rehearsal, w *workload) {
 	switch {
 	case why == "" || p.NoWait:
 	case w.begun:
-		p.note("The claims of %s are changed already, so this goes on, but %s.", w.name, why)
+		p.note("%s. The command continues, because it has already changed the claims of %s.", why, w.name)
 	case p.Kind == moving.Move && cmp.Or(p.Goal.Zone, p.Goal.FromZone) != "":
 		w.refuse("%s. %s", why, p.otherWayToMove(scene, w))
 	default:

@@ -217,7 +217,8 @@ func (r *runner) advanceJob(j *job, mayStart bool) (progress bool) {
 	next := j.tasks[0].Stage
 	switch {
 	case j.failed() && next < rebind.Deliver:
-		j.fail(fmt.Errorf("%s must change together, so the rest of it has stopped too", j.name))
+		j.fail(fmt.Errorf("the claims of %s must change together, so the work on all of them has stopped. "+
+			"Pods that were evicted stay down until you carry on or go back", j.name))
 	case j.allWaitFor(rebind.AwaitsWorkload):
 		next = rebind.Deliver
 	case j.allWaitFor(rebind.AwaitsTurn) && mayStart && r.clearToStop(j):
@@ -270,7 +271,8 @@ func (r *runner) advance(t *task) (progress bool) {
 	case code == rebind.Refused:
 		t.failure = errors.New(last.Why.Message)
 	case code == reason.Paused:
-		t.failure = fmt.Errorf("%s\nThe claims have their data. Run moorage resume to let the rest go on", last.Why.Message)
+		t.failure = fmt.Errorf("%s\nThe claims have their data, and only this clean-up is left. "+
+			"End the pause with moorage resume, and then carry on", last.Why.Message)
 	case last.Verb == engine.VerbDone:
 		t.ended, t.failure = true, r.confirmOutcome(t)
 	default:

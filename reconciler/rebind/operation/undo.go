@@ -238,8 +238,9 @@ func (p *planner) checkWholeUndelete(moves []finished) error {
 			return fmt.Errorf("the undelete of claim %q is nearly finished. Undoing the rest would leave its workload on a mix "+
 				"of restored and empty volumes. To finish it, run: %s", r.To.Claim.Key(), r.Command())
 		case r == nil && !untouched.Has(group):
-			return errors.New("only some of the claims that the undelete restored had a volume before. " +
-				"Swapping those back would leave the workload on a mix of restored and other volumes")
+			return errors.New("this undelete cannot be undone: some of the claims that it restored replaced no volume, " +
+				"so they have none to go back to, and the workload would run on a mix. The replaced volumes are still kept. " +
+				"To read one, give it another claim with moorage release --to")
 		}
 	}
 	return nil

@@ -48,7 +48,7 @@ func TestADiskThatMayBeTakenIsRefused(t *testing.T) {
 		"another driver's": {func(a *adoption, pv *corev1.PersistentVolume) {
 			pv.Name, pv.Spec.CSI.Driver = "auto", "ebs.csi.eks.amazonaws.com"
 			a.Put(pv)
-		}, `volume "auto" names it`},
+		}, `volume "auto" already names it`},
 		"in an intent": {withIntent(func(in *intent.Intent) { in.Disks = []intent.Disk{{ID: "vol-1"}} }),
 			"still provisioning"},
 		"a longer ID in an intent": {withIntent(func(in *intent.Intent) { in.Disks = []intent.Disk{{ID: "vol-12"}} }), ""},
