@@ -151,7 +151,7 @@ func (r *runner) withFlags(command string) string {
 	if r.Replace && !strings.Contains(command, "--undo") {
 		command += " " + flagReplace
 	}
-	if r.DisableEviction {
+	if r.DisableEviction || r.budgetRefused {
 		command += " " + flagDisableEviction
 	}
 	if r.ExpectNode && strings.HasPrefix(command, "moorage move") {

@@ -33,7 +33,9 @@ type runner struct {
 	engine engine.Command[*task, rebind.Snapshot]
 	// fresh has the reads of this round.
 	fresh cache.Live
-	jobs  []*job
+	// budgetRefused says that the run can be carried on only with --disable-eviction.
+	budgetRefused bool
+	jobs          []*job
 }
 
 // job is a workload that is being carried out.
@@ -54,8 +56,9 @@ type task struct {
 	since    time.Time
 	said     string
 	wrote    bool
-	// errors counts the passes that have failed in a row.
+	// errors counts the passes that have failed in a row, and tried is the verb of the last write that failed.
 	errors int
+	tried  engine.Verb
 
 	ended   bool
 	failure error
@@ -68,6 +71,7 @@ func newRunner(p *planner) *runner {
 		Gather: func(t *task, pass engine.Pass) rebind.Snapshot {
 			if pass.Failed != nil {
 				t.Observe(pass.Failed.Step) // It may have taken effect.
+				t.tried = pass.Failed.Step.Verb
 			}
 			return rebind.GatherGroup(p.cluster, r.fresh, &t.Group, pass)
 		},
@@ -261,6 +265,8 @@ func (r *runner) advance(t *task) (progress bool) {
 	case r.ctx.Err() != nil:
 		t.failure = errors.New("interrupted")
 	case errors.Is(err, engine.ErrUnsettled):
+	case apierrors.IsTooManyRequests(err) && t.tried == engine.VerbEvict:
+		r.awaitBudget(t, err)
 	case isPassing(err):
 		r.wait(t, engine.Wait(reason.Moving.Withf("waiting, because the API server answered: %v", err)))
 	case err != nil && last.Verb == "":
@@ -283,6 +289,17 @@ func (r *runner) advance(t *task) (progress bool) {
 	}
 	t.ended = t.ended || t.failure != nil
 	return t.wrote || t.ended
+}
+
+// awaitBudget gives up in the end. The budget may be waiting for a pod that this very operation keeps down.
+func (r *runner) awaitBudget(t *task, refusal error) {
+	r.wait(t, engine.Wait(reason.Moving.Withf("waiting for a disruption budget to allow an eviction. "+
+		"To go ahead regardless, stop this command and run it again with %s", flagDisableEviction)))
+	if time.Since(t.since) > r.Timeout {
+		r.budgetRefused = true
+		t.failure = fmt.Errorf("gave up after %s, because a disruption budget does not allow an eviction: %w",
+			r.Timeout, refusal)
+	}
 }
 
 // isPassing reports whether a write may succeed later. The quota's usage lags behind the deletion of the old claim.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/records/savedclaim"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/rebind"
 )
@@ -58,7 +59,7 @@ func (p *planner) planUndo() error {
 		}
 	}
 	all = slices.DeleteFunc(all, func(f finished) bool { return !groups.Has(f.Group) || p.planned[f.old.Name] != nil })
-	p.addUndos(all)
+	p.addUndos(append(all, p.displacedWithoutRecord()...))
 	switch {
 	case len(p.entries) > 0:
 		return p.checkWholeUndelete(all)
@@ -196,16 +197,58 @@ func (p *planner) addUndos(moves []finished) {
 	for _, pv := range oldestFirst {
 		e := p.planned[pv.Name]
 		switch f, isFinished := displaced[pv.Name]; {
-		case isFinished && !taken.Has(f.Owner.Claim.Key()):
+		case isFinished && !taken.Has(f.Owner.Claim.Key()) && !p.hasStranger(f.Owner.Claim.Key(), f.old, f.current):
 			taken.Insert(f.Owner.Claim.Key())
 			p.addUndo(f)
 		case e == nil || !wasDisplaced(e):
-		case taken.Has(e.Record.To.Claim.Key()):
+		case taken.Has(e.Record.To.Claim.Key()) || p.hasStranger(e.Record.To.Claim.Key(), pv):
 			e.Record.Role, e.Record.To = moving.Displaced, moving.Owner{}
 		default:
 			taken.Insert(e.Record.To.Claim.Key())
 		}
 	}
+}
+
+// hasStranger reports whether a later claim has a name, with a volume that is neither one of these nor in the plan.
+func (p *planner) hasStranger(name types.NamespacedName, known ...*corev1.PersistentVolume) bool {
+	claim := p.claim(name)
+	if claim == nil || claim.Spec.VolumeName == "" || slices.Contains(known, p.volume(claim.Spec.VolumeName)) {
+		return false
+	}
+	return !slices.ContainsFunc(p.entries, func(e *entry) bool {
+		r := e.Record
+		return slices.Contains([]string{e.Checked.Name, r.Converted, ptr.Deref(r.Copy, moving.Copy{}).Volume},
+			claim.Spec.VolumeName)
+	})
+}
+
+// displacedWithoutRecord returns the PVs that an unfinished operation of release 38b33f7 has taken from their claims.
+// That release set them to Retain, but stored no record on them. For an undelete, it saved their claims and policies.
+func (p *planner) displacedWithoutRecord() (all []finished) {
+	for _, e := range p.entries {
+		for _, id := range e.Record.Leaving {
+			for _, pv := range p.cluster.VolumesNaming(id.Namespace, id.Name) {
+				left, _ := moving.LeftOn(pv)
+				saved := left != nil && left.Cause == "" && left.Successor == e.Checked.Name
+				if !e.Reverses || p.planned[pv.Name] != nil || pv.Spec.ClaimRef.UID != id.UID || !rebind.Retained(pv) ||
+					!saved && e.Seen.Run.Number > 0 {
+					continue
+				}
+				owner := moving.OwnerOf(savedclaim.Of(volume.ClaimFor(pv, id.Namespace, id.Name)), id.UID, pv)
+				if claim := p.claim(id.Key()); volume.Paired(claim, pv) {
+					owner = rebind.OwnerOf(claim, pv)
+				}
+				if saved {
+					owner = left.Owner
+				}
+				all = append(all, finished{
+					Left: moving.Left{Owner: owner, Displaced: true, Operation: e.Record.Operation, Group: e.Record.Group},
+					old:  pv, current: e.Checked,
+				})
+			}
+		}
+	}
+	return all
 }
 
 // checkWholeUndelete refuses to take back only some claims of a workload. A claim that replaced no other leaves no
