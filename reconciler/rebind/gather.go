@@ -79,12 +79,32 @@ func GatherGroup(c *cache.Cluster, fresh cache.Live, of *Group, pass engine.Pass
 			g.lost = why
 		}
 	}
+	if g.lost != "" {
+		g.orphans = orphansOf(r, of)
+	}
 	for _, m := range slices.Clone(g.members) {
 		for _, id := range m.Leaving {
 			g.addLeaver(r, m, id)
 		}
 	}
 	return Snapshot{unread: r.unread, group: g}
+}
+
+func orphansOf(r *reader, g *Group) (orphans []*corev1.PersistentVolumeClaim) {
+	for _, name := range g.created {
+		claim := r.claim(name)
+		if claim == nil || !isHeld(claim) || claim.Status.Phase != corev1.ClaimPending {
+			continue
+		}
+		wanted := slices.ContainsFunc(g.Parts, func(part Part) bool {
+			record, _ := g.recordOn(cmp.Or(r.volume(part.Volume), &corev1.PersistentVolume{}))
+			return record != nil && record.Concerns(name)
+		})
+		if ref := ClaimRefOf(r.volume(claim.Spec.VolumeName)); !wanted && ref != byName(name) && ref.UID != claim.UID {
+			orphans = append(orphans, claim)
+		}
+	}
+	return orphans
 }
 
 // addMember adds a PV that has this run's record. For any other PV, it says what has happened instead.

@@ -53,6 +53,8 @@ type Group struct {
 
 	// settled lists the claims that this run has finished with, and woken says that it has woken the StatefulSet.
 	settled []types.NamespacedName
+	// created lists the users' claims that this run has created.
+	created []types.NamespacedName
 	woken   bool
 	decoded map[string]*moving.Record
 }
@@ -71,6 +73,10 @@ type Part struct {
 // Observe notes a step that has succeeded.
 func (g *Group) Observe(step engine.Step) {
 	switch old := step.Old.(type) {
+	case nil:
+		if cache.KindOf(step.New) == cache.Claim && isHeld(step.New) {
+			g.created = append(g.created, keyOf(step.New))
+		}
 	case *appsv1.StatefulSet:
 		g.woken = true
 	case *corev1.PersistentVolumeClaim:
@@ -92,6 +98,8 @@ type group struct {
 	leavers []leaver
 	// lost says why a PV of the group no longer has this run's record, or is "".
 	lost string
+	// orphans are the claims that this run created after it had been taken over, and that no operation wants.
+	orphans []*corev1.PersistentVolumeClaim
 	// owners maps a PV's name to the claim that the PV names by UID, and users to what may still write to it.
 	owners     map[string]*corev1.PersistentVolumeClaim
 	users      map[string]cache.Holders

@@ -120,6 +120,9 @@ func TestDecisions(t *testing.T) {
 			"Refused: another moorage command has taken"},
 		"the record was removed": {replacing, "deleting claim",
 			func(w *world) { delete(w.pv("old-log").Annotations, moving.AnnMove) }, "Refused: another command, or a person"},
+		"an undo has finished before the claim was created": {renaming, "adding a finalizer",
+			func(w *world) { delete(w.pv("old-data").Annotations, moving.AnnMove) }, `deleting claim "shop/other" again`},
+		"a later run wants that claim": {renaming, "adding a finalizer", withOtherRun, "Refused"},
 		"a displaced claim would get nothing": {replacing, first, func(w *world) {
 			w.group.Finished["old-log"] = true
 			delete(w.pv("old-log").Annotations, moving.AnnMove)

@@ -146,7 +146,8 @@ func OwnerOf(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) m
 // checkRecords stops a run whose records are no longer its own, or would displace a claim for nothing.
 func (g *group) checkRecords() engine.Step {
 	if g.lost != "" {
-		return refuse("%s", g.lost)
+		return inOrder(func() engine.Step { return sideBySide(g.orphans, removeOrphan) },
+			func() engine.Step { return refuse("%s", g.lost) })
 	}
 	for _, m := range g.members {
 		if m.Role == moving.Displaced && m.Kind != moving.Undo && g.successorOf(m) == nil {
@@ -154,6 +155,14 @@ func (g *group) checkRecords() engine.Step {
 		}
 	}
 	return done
+}
+
+// removeOrphan deletes a claim that was never bound, and that nothing else would remove.
+func removeOrphan(claim *corev1.PersistentVolumeClaim) engine.Step {
+	if !isDeleted(claim) {
+		return remove(claim, doing("deleting claim %q again", keyOf(claim)))
+	}
+	return releaseClaim(leaver{claim: claim})
 }
 
 // NoSuccessor says why a claim is not displaced after all.

@@ -74,7 +74,7 @@ func findOperation(c *cache.Cluster, matches func(pv string, r *moving.Record) b
 func (d destination) whyTaken(pv *corev1.PersistentVolume) string {
 	switch claim := d.claim; {
 	case d.busy != nil:
-		return fmt.Sprintf("a %s of that claim has not finished (to finish it, run: %s)", d.busy.Kind, d.busy.Command())
+		return fmt.Sprintf("the %s of that claim has not finished (to finish it, run: %s)", d.busy.Kind, d.busy.Command())
 	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != pv.Name:
 		return fmt.Sprintf("that claim exists, and has volume %q", claim.Spec.VolumeName)
 	case d.rival != nil:
@@ -181,7 +181,7 @@ func (r *release) whyRefused() string {
 		return fmt.Sprintf("is being scrubbed. To stop that, set its policy to Retain with no annotation %s",
 			volume.AnnReclaim)
 	case r.operation != nil:
-		return fmt.Sprintf("is part of a %s that has not finished. Finish that first: %s",
+		return fmt.Sprintf("is part of an unfinished %s. Finish that first: %s",
 			r.operation.Kind, r.operation.Command())
 	case pv.Spec.ClaimRef == nil:
 		return "has no claim, so any claim that it fits can take it already"

@@ -106,8 +106,10 @@ func (r *runner) explainFailure(failure error, entries []*entry) error {
 		kept, problems []string
 		record         *moving.Record
 	)
+	replace := r.Replace
 	for _, e := range entries {
 		name := e.Checked.Name
+		replace = replace || !e.copies() && r.unplannedClaim(e) != nil
 		pv, owner, err := r.readVolumeAndOwner(ctx, name)
 		if stored, _ := moving.Of(cmp.Or(pv, e.Checked)); err != nil || stored != nil && pv != nil {
 			record = cmp.Or(record, stored, &e.Record)
@@ -139,16 +141,17 @@ func (r *runner) explainFailure(failure error, entries []*entry) error {
 	case record == nil:
 		lines = append(lines, "To see what is left to do, run: moorage explain pv/"+entries[0].Checked.Name)
 	case record.Kind == moving.Undo:
-		lines = append(lines, "To carry on: "+r.withFlags(record.Command()))
+		lines = append(lines, "To carry on: "+r.withFlags(record.Command(), false))
 	default:
-		lines = append(lines, "To carry on: "+r.withFlags(record.Command()), "To go back: "+r.withFlags(record.UndoCommand()))
+		lines = append(lines, "To carry on: "+r.withFlags(record.Command(), replace),
+			"To go back: "+r.withFlags(record.UndoCommand(), false))
 	}
 	return fmt.Errorf("%w\n%s", failure, strings.Join(lines, "\n"))
 }
 
 // withFlags adds the flags that this run was given to a stored command.
-func (r *runner) withFlags(command string) string {
-	if r.Replace && !strings.Contains(command, "--undo") {
+func (r *runner) withFlags(command string, replace bool) string {
+	if replace {
 		command += " " + flagReplace
 	}
 	if r.DisableEviction || r.budgetRefused {
