@@ -59,9 +59,14 @@ func (p *planner) whyNotEvictable(w *workload, stopped map[*policyv1.PodDisrupti
 		}
 	}
 	if tooTight != nil {
-		return fmt.Sprintf("the pods of %s cannot be evicted: %d Ready pod(s) must stop at the same time, "+
-			"and PodDisruptionBudget %q allows %d now",
-			w.name, stopped[tooTight], keyOf(tooTight), tooTight.Status.DisruptionsAllowed)
+		status := tooTight.Status
+		why := fmt.Sprintf("the pods of %s cannot be evicted: %d Ready pod(s) must stop at the same time, "+
+			"and PodDisruptionBudget %q allows %d now", w.name, stopped[tooTight], keyOf(tooTight), status.DisruptionsAllowed)
+		if stopped[tooTight] <= status.ExpectedPods-status.DesiredHealthy {
+			why += fmt.Sprintf(". Only %d of its %d pods are healthy, and it would allow this once all are",
+				status.CurrentHealthy, status.ExpectedPods)
+		}
+		return why
 	}
 	for _, pod := range w.stopping {
 		switch err := p.tryToStop(pod); {

@@ -2,14 +2,11 @@ package operation
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cache"
@@ -128,65 +125,6 @@ func (p *planner) hasSuccessor(displaced *entry) bool {
 	return displaced.Seen == nil || p.resumes(displaced.Record.From.Claim.Key())
 }
 
-// findConflict returns why another operation is in the way of an entry.
-func (p *planner) findConflict(e *entry) error {
-	if _, err := moving.Of(e.Checked); err != nil {
-		return err
-	}
-	for _, name := range e.names() {
-		related := slices.Clone(p.busy[name])
-		for _, pv := range p.cluster.VolumesNaming(name.Namespace, name.Name) {
-			if _, err := moving.Of(pv); err != nil {
-				return err
-			}
-		}
-		if e.Seen == nil && p.Kind != moving.Undo {
-			related = append(related, p.operationsBeside(name)...)
-		}
-		for _, pv := range related {
-			if p.planned[pv] == nil && p.records[pv].Operation != e.Record.Operation {
-				return anotherUnderWay(p.records[pv])
-			}
-		}
-	}
-	if !e.gives() {
-		return nil
-	}
-	to, r := e.Record.To.Claim.Key(), e.Record
-	own := []string{e.Checked.Name, r.Converted, ptr.Deref(r.Copy, moving.Copy{}).Volume}
-	for _, id := range r.Leaving {
-		own = append(own, rebind.ProvisionedName(id))
-	}
-	rival := rebind.RivalFor(p.cluster, to, nil, own...)
-	if rival != nil && p.planned[rival.Name] == nil {
-		return fmt.Errorf("another volume, %q, is reserved for claim %q, so that claim could bind to the wrong volume. "+
-			`To end that reservation and keep its data, run: kubectl patch pv %[1]s -p `+
-			`'{"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":"%[3]s"}}}'`, rival.Name, to, moving.NoClaim)
-	}
-	return nil
-}
-
-// operationsBeside returns the PVs of the unfinished operations that restart a claim's pods, or other replicas of them.
-// An unfinished move does not count against an undelete, whose windows are running.
-func (p *planner) operationsBeside(claim types.NamespacedName) (volumes []string) {
-	if p.busyOwners == nil {
-		p.busyOwners = map[string][]string{}
-		for _, pv := range slices.Sorted(maps.Keys(p.records)) {
-			name := p.records[pv].From.Claim.Key()
-			if p.records[pv].Kind == moving.Move && p.Kind != moving.Move || p.namespaces[name.Namespace] == nil {
-				continue
-			}
-			for _, owner := range append(p.usersOf(name), p.ownersOf(name)...) {
-				p.busyOwners[owner] = append(p.busyOwners[owner], pv)
-			}
-		}
-	}
-	for _, owner := range append(p.usersOf(claim), p.ownersOf(claim)...) {
-		volumes = append(volumes, p.busyOwners[owner]...)
-	}
-	return volumes
-}
-
 func (p *planner) noteFinalizers(claim *corev1.PersistentVolumeClaim) {
 	for _, finalizer := range claim.Finalizers {
 		if !strings.Contains(finalizer, "kubernetes.io/") && !strings.HasPrefix(finalizer, volume.Prefix) {
@@ -258,77 +196,4 @@ func (p *planner) checkFits(w *workload, e *entry, wanted *corev1.PersistentVolu
 	w.refuse("%s, so a claim that is created from it could not bind to the volume. Do not delete the claim to make room: "+
 		"it would be created again on an empty disk. Make the two agree, or give the data to a claim of another name: %s",
 		cause, p.command(other))
-}
-
-// collectRefusals returns what stops the whole operation. With --all, a refused workload is only left out.
-func (p *planner) collectRefusals() error {
-	refusals, flags, hard := slices.Clone(p.refusals), []string{}, len(p.refusals) > 0
-	var passed []*workload
-	for _, w := range p.workloads {
-		for _, why := range w.missing {
-			refusals = append(refusals, errors.New(why))
-		}
-		refusals, flags = append(refusals, w.refusals...), append(flags, w.flags...)
-		hard = hard || len(w.refusals) > 0
-		if len(w.refusals)+len(w.missing) == 0 {
-			passed = append(passed, w)
-		}
-	}
-	if len(refusals) == 0 {
-		return nil
-	}
-	refusal := summarize(refusals)
-	switch {
-	case !hard:
-		refusal = fmt.Errorf("%w\nTo go ahead, run: %s", refusal, p.command(p.Request, flags...))
-	case p.Kind == moving.Move && p.Goal.FromZone != "" && len(passed) > 0:
-		refusal = fmt.Errorf("%w\nTo move the other claims, run: %s", refusal, p.commandFor(passed))
-	}
-	if !p.All || p.Kind != moving.Undelete || len(passed) == 0 {
-		if p.DryRun && !hard && p.err == nil {
-			p.showPlan()
-		}
-		if p.err == nil && (hard || !p.DryRun) {
-			p.showChangeInPlace()
-		}
-		return refusal
-	}
-	// The others may take long, and these windows are still running.
-	p.say("Some claims are not restored, and their undelete windows go on (see moorage undelete -n %s):\n%v",
-		p.Namespace, refusal)
-	p.workloads, p.leftOut = passed, []error{refusal}
-	return nil
-}
-
-// commandFor returns the commands that run the request for these workloads only.
-func (p *planner) commandFor(workloads []*workload) string {
-	claims := map[string][]string{}
-	for _, w := range workloads {
-		for _, e := range w.entries() {
-			from := e.Record.From.Claim
-			claims[from.Namespace] = append(claims[from.Namespace], from.Name)
-		}
-	}
-	var commands []string
-	for _, namespace := range slices.Sorted(maps.Keys(claims)) {
-		part := p.Request
-		part.Selection = Selection{Namespace: namespace, Claims: claims[namespace]}
-		commands = append(commands, p.command(part))
-	}
-	return strings.Join(commands, " && ")
-}
-
-// summarize lists the first few distinct errors.
-func summarize(all []error) error {
-	const most = 10
-	seen := map[string]bool{}
-	all = slices.DeleteFunc(slices.Clone(all), func(err error) bool {
-		again := seen[err.Error()]
-		seen[err.Error()] = true
-		return again
-	})
-	if len(all) > most {
-		all = append(all[:most], fmt.Errorf("and %d more", len(all)-most))
-	}
-	return errors.Join(all...)
 }

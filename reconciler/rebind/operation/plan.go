@@ -252,16 +252,6 @@ func (p *planner) underWay(wholeOperation bool) (volumes []string) {
 
 func sameZone(a, b cloud.Zone) bool { return strings.EqualFold(string(a), string(b)) }
 
-// anotherUnderWay refuses a request because of an unfinished operation.
-func anotherUnderWay(r *moving.Record) error {
-	text := fmt.Sprintf("another %s of claim %q is under way. To finish it, run: %s",
-		r.Kind, r.From.Claim.Key(), r.Command())
-	if r.Kind != moving.Undo {
-		text += "\nTo take it back, run: " + r.UndoCommand()
-	}
-	return errors.New(text)
-}
-
 func (p *planner) note(format string, args ...any) {
 	if note := fmt.Sprintf(format, args...); !slices.Contains(p.notes, note) {
 		p.notes = append(p.notes, note)

@@ -7,9 +7,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
@@ -60,28 +57,6 @@ func (r *runner) recordAll() error {
 		return r.explainFailure(r.err, entries)
 	}
 	return nil
-}
-
-// findNewOwner says whether another command has given a volume to a new entry's name since the checks. A claim with a
-// newly provisioned volume is a controller's, and the protocol deals with that.
-func (r *runner) findNewOwner(e *entry) error {
-	claim := r.unplannedClaim(e)
-	if claim == nil || e.Seen != nil || strings.HasSuffix(claim.Spec.VolumeName, string(claim.UID)) {
-		return nil
-	}
-	return fmt.Errorf("another command has just given claim %q the volume %q", keyOf(claim), claim.Spec.VolumeName)
-}
-
-// unplannedClaim returns a claim that has an entry's name To and another volume, and that the plan does not know.
-func (r *runner) unplannedClaim(e *entry) *corev1.PersistentVolumeClaim {
-	to := e.Record.To.Claim
-	claim := r.cluster.Claims.Get(to.Namespace, to.Name)
-	if claim == nil || claim.DeletionTimestamp != nil || slices.Contains(e.Record.Leaving, moving.IDOf(claim)) ||
-		claim.Spec.VolumeName == "" || claim.Spec.VolumeName == e.result.Name ||
-		slices.Contains(claim.Finalizers, moving.Finalizer) {
-		return nil
-	}
-	return claim
 }
 
 func (r *runner) record(e rebind.Entry) (refusal, err error) {
