@@ -7,6 +7,7 @@ import (
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/internal/volumesnapshot"
@@ -118,7 +119,8 @@ func (g *group) discardUnused(m *member) engine.Step {
 // setAside marks a used copy whose claim was gone before the undo. Otherwise a later undelete would take the copy for
 // that claim's newest data.
 func (g *group) setAside(m *member, copied *corev1.PersistentVolume) engine.Step {
-	if !Retained(copied) || g.owners[copied.Name] != nil || copied.Annotations[moving.AnnMovedFrom] != "" {
+	owner := g.owners[copied.Name]
+	if !Retained(copied) || owner != nil && !holding.Is(g.Own, owner) || copied.Annotations[moving.AnnMovedFrom] != "" {
 		return done
 	}
 	left := g.left(m, m)

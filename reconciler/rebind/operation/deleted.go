@@ -86,6 +86,7 @@ func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Delet
 		d.KeptBy, d.At, d.Until = Window, claim.CreationTimestamp.Time, held.Until()
 		if rebind.Retained(pv) { // It outlasts its window, as after an abandoned undelete.
 			d.KeptBy, d.Until = Policy, time.Time{}
+			d.markIfSetAside()
 		}
 		return d, err == nil && (holding.Holds(claim) || rebind.Retained(pv))
 	case volume.Paired(claim, pv) && claim.DeletionTimestamp != nil:
@@ -101,10 +102,7 @@ func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Delet
 	if volume.Released(pv) {
 		d.At = ptr.Deref(pv.Status.LastPhaseTransitionTime, pv.CreationTimestamp).Time
 	}
-	left, _ := moving.LeftOn(pv)
 	switch last := moving.LastClaimOf(pv); {
-	case left != nil && left.Successor != pv.Name && cmp.Or(left.LastClaim, ref.UID) == ref.UID:
-		d.Owner, d.setAside = left.Owner, true
 	case last != nil:
 		d.Owner = last.Owner
 		if last.Owner.Policy == corev1.PersistentVolumeReclaimRetain {
@@ -114,5 +112,14 @@ func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Delet
 		saved := savedclaim.Of(volume.ClaimFor(pv, ref.Namespace, ref.Name))
 		d.Owner, d.saved = moving.OwnerOf(saved, ref.UID, pv), false
 	}
+	d.markIfSetAside()
 	return d, true
+}
+
+func (d *Deleted) markIfSetAside() {
+	uid := rebind.ClaimRefOf(d.Volume).UID
+	if left, _ := moving.LeftOn(d.Volume); left != nil && left.Successor != d.Volume.Name &&
+		cmp.Or(left.LastClaim, uid) == uid {
+		d.Owner, d.saved, d.setAside = left.Owner, true, true
+	}
 }

@@ -116,33 +116,46 @@ func (p *planner) hasStranger(name types.NamespacedName, known ...*corev1.Persis
 // checkWholeUndelete refuses to take back only some claims of a workload. A claim that replaced no other leaves no
 // trace once it is finished, so it cannot be found again.
 func (p *planner) checkWholeUndelete(moves []finished) error {
-	found, wanted := map[string]sets.Set[types.NamespacedName]{}, map[string]int{}
-	count := func(group string, restores int, claim types.NamespacedName) {
-		found[group], wanted[group] = sets.New(claim).Union(found[group]), max(wanted[group], restores)
+	type progress struct {
+		found  sets.Set[types.NamespacedName]
+		wanted int
+		// underWay is a record of the undelete. recorded says that it had stored all its records.
+		underWay         *moving.Record
+		recorded, undone bool
 	}
-	underWay, untouched := map[string]*moving.Record{}, sets.New[string]()
+	groups := map[string]*progress{}
+	of := func(id string, restores int) *progress {
+		if groups[id] == nil {
+			groups[id] = &progress{found: sets.New[types.NamespacedName]()}
+		}
+		groups[id].wanted = max(groups[id].wanted, restores)
+		return groups[id]
+	}
 	for _, e := range p.entries {
-		if r := e.Seen; r != nil && r.Kind == moving.Undelete && r.Role == moving.Gives {
-			underWay[r.Group] = r
-			count(r.Group, r.Restores, r.To.Claim.Key())
-			if claim := p.claim(r.To.Claim.Key()); claim == nil || claim.Spec.VolumeName != e.Checked.Name ||
-				claim.UID == r.From.UID {
-				untouched.Insert(r.Group) // The run may have been killed before it had recorded all claims.
-			}
-		} else if r != nil && r.Kind == moving.Undo {
-			untouched.Insert(r.Group)
+		switch r := e.Seen; {
+		case r == nil:
+		case r.Kind == moving.Undo:
+			of(r.Group, 0).undone = true
+		case r.Kind == moving.Undelete && r.Role == moving.Gives:
+			g, claim := of(r.Group, r.Restores), p.claim(r.To.Claim.Key())
+			g.underWay = r
+			g.found.Insert(r.To.Claim.Key())
+			g.recorded = g.recorded || claim != nil && (slices.Contains(claim.Finalizers, moving.Finalizer) ||
+				claim.Spec.VolumeName == e.Checked.Name && claim.UID != r.From.UID)
 		}
 	}
 	for _, f := range moves {
-		count(f.Group, f.Restores, f.Owner.Claim.Key())
+		g := of(f.Group, f.Restores)
+		g.found.Insert(f.Owner.Claim.Key())
+		g.recorded = true
 	}
-	for _, group := range slices.Sorted(maps.Keys(found)) {
-		switch r := underWay[group]; {
-		case found[group].Len() >= wanted[group]:
-		case r != nil && !untouched.Has(group):
+	for _, id := range slices.Sorted(maps.Keys(groups)) {
+		switch g := groups[id]; {
+		case g.found.Len() >= g.wanted || g.undone || !g.recorded:
+		case g.underWay != nil:
 			return fmt.Errorf("the undelete of claim %q is nearly finished. Undoing the rest would leave its workload on a mix "+
-				"of restored and empty volumes. To finish it, run: %s", r.To.Claim.Key(), r.Command())
-		case r == nil && !untouched.Has(group):
+				"of restored and empty volumes. To finish it, run: %s", g.underWay.To.Claim.Key(), g.underWay.Command())
+		default:
 			return errors.New("this undelete cannot be undone: some of the claims that it restored replaced no volume, " +
 				"so they have none to go back to, and the workload would run on a mix. The replaced volumes are still kept. " +
 				"To read one, give it another claim with moorage release --to")
