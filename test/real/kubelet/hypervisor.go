@@ -12,6 +12,7 @@ import (
 
 	"moorage.dev/moorage/test/framework/bed"
 	"moorage.dev/moorage/test/framework/fakecloud"
+	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 )
 
 // diskSize is that of every file system, whatever size the cloud gives for the disk.
@@ -22,7 +23,7 @@ const diskSize = "64M"
 type hypervisor struct {
 	url, dir string
 	t        bed.T
-	cloud    fakecloud.Cloud
+	cloud    *ec2.Cloud
 	// stockPrograms is the directory of the stock node plugin, or "" for the rig's own.
 	stockPrograms string
 
@@ -33,7 +34,8 @@ type hypervisor struct {
 func startHypervisor(b *bed.Bed) *hypervisor {
 	dir, err := os.MkdirTemp("", "disks-")
 	b.Must(err)
-	h := &hypervisor{dir: dir, t: b.T(), cloud: b.Cloud}
+	h := &hypervisor{dir: dir, t: b.T(), cloud: b.Cloud.(*ec2.Cloud)}
+	h.keepSnapshots()
 	server := httptest.NewServer(h)
 	h.t.Cleanup(server.Close)
 	h.url = server.URL
@@ -62,7 +64,7 @@ func (h *hypervisor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(w, file)
 }
 
-// open returns a disk's file, which it formats on first use.
+// open returns a disk's file, which it formats or restores from its snapshot on first use.
 func (h *hypervisor) open(id, instance, device string) (string, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -81,6 +83,9 @@ func (h *hypervisor) open(id, instance, device string) (string, error) {
 	file := filepath.Join(h.dir, disk.ID)
 	if _, err := os.Stat(file); err == nil {
 		return file, nil
+	}
+	if disk.Source != "" {
+		return file, copyDisk(h.cloud.Data(id), file)
 	}
 	if output, err := exec.Command("/sbin/mkfs.ext4", "-q", file, diskSize).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("formatting disk %s: %w: %s", id, err, output)

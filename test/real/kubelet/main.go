@@ -1,7 +1,6 @@
 package kubelet
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/real/sandbox"
+	"moorage.dev/moorage/test/stock"
 	"moorage.dev/moorage/test/tools"
 )
 
@@ -48,7 +48,7 @@ func enter() (code int, err error) {
 	if err := build(files); err != nil {
 		return 1, err
 	}
-	if _, err := tools.Stock(context.Background(), ""); err != nil {
+	if err := stock.Prepare(); err != nil {
 		return 1, err
 	}
 	binary, err := sandbox.PrepareBed()
