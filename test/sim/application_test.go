@@ -119,6 +119,8 @@ func (wl *workload) judgeMix(volumes []*kubeletPod) {
 	switch {
 	case wl.lostItsPartner(a) || wl.lostItsPartner(b):
 		w.counts["excused mixes: the other disk was erased after a prune, and no command had recorded it"]++
+	case a.wasUndeletedAlone() || b.wasUndeletedAlone():
+		w.counts["excused mixes: the operator undeleted an empty claim whose sibling had no disk to restore"]++
 	case wl.slippedAway(pod):
 		w.counts["excused mixes: a pruned claim that took no finalizer went during an operation"]++
 	default:
@@ -133,6 +135,11 @@ func (wl *workload) lostItsPartner(s *storage) bool {
 		return other.dataset != s.dataset && other.lastWrite == s.lastWrite && other.copies == s.copies &&
 			!d.releasedForDeletion
 	})
+}
+
+// wasUndeletedAlone is for a claim that was pruned before its pod ever ran. No command can tell that it is empty.
+func (s *storage) wasUndeletedAlone() bool {
+	return s.dataset == nil && s.undeleted && (s.prunedWith == nil || s.prunedWith.disk.releasedForDeletion)
 }
 
 func (wl *workload) slippedAway(pod *corev1.Pod) bool {

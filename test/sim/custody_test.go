@@ -3,6 +3,7 @@ package sim_test
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -41,12 +42,16 @@ type custody struct {
 	written, claimed bool
 	// pruned says that the GitOps tool has deleted the last of those claims.
 	pruned bool
+	// prunedWith is the disk that its pod's other claim had then, or nil.
+	prunedWith *storage
 	// forfeited says that its claim was pruned under the policy Delete, and that no command has retained it since.
 	forfeited bool
 	// policyRestored says that a command has given its PV the policy Delete again.
 	policyRestored bool
 	// wantedBack says that an undo, or the undelete of its pruned claim, has asked for it since its last write.
 	wantedBack bool
+	// undeleted says that the last record on its PV was that of its own undelete.
+	undeleted bool
 	// givenTo is the claim that a command has last named in its PV's claimRef.
 	givenTo string
 	// lastOperation is the kind of the last undelete or move that recorded it.
@@ -131,7 +136,7 @@ func (wl *workload) followClaim(by string, old, claim *corev1.PersistentVolumeCl
 		wl.prunedUnheld[claim.UID] = !slices.Contains(claim.Finalizers, holdFinalizer)
 		for _, pv := range filter(w.volumes(), func(pv *corev1.PersistentVolume) bool { return ownerOf(pv) == claim.UID }) {
 			s := w.storageOf(pv)
-			s.pruned = true
+			s.pruned, s.prunedWith = true, wl.diskBeside(claim.Name)
 			if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 				continue
 			}
@@ -142,6 +147,20 @@ func (wl *workload) followClaim(by string, old, claim *corev1.PersistentVolumeCl
 	if w.api.get(cache.RefOf(claim)) == nil {
 		wl.slipped[claim.Name] = wl.prunedUnheld[claim.UID] && wl.operator.isUnderWay()
 	}
+}
+
+// diskBeside returns the disk of the other claim of a claim's pod, or nil.
+func (wl *workload) diskBeside(name string) *storage {
+	_, pod, _ := strings.Cut(name, "-")
+	for _, other := range wl.claimNames(pod) {
+		claim := wl.claim(other)
+		for _, pv := range wl.w.volumes() {
+			if other != name && claim != nil && ownerOf(pv) == claim.UID {
+				return wl.w.storageOf(pv)
+			}
+		}
+	}
+	return nil
 }
 
 // isProtected reports whether a claim has all the protection that the duties give.
@@ -180,7 +199,8 @@ func (wl *workload) judgeVolumeWrite(c *command, old, pv *corev1.PersistentVolum
 	}
 	s.record = recordOn(pv)
 	if r := s.record; r != nil {
-		s.wantedBack = s.wantedBack || r.Role == "" && (r.Kind == undoKind || r.Kind == undeleteKind && s.pruned)
+		s.undeleted = r.Role == "" && r.Kind == undeleteKind
+		s.wantedBack = s.wantedBack || r.Role == "" && r.Kind == undoKind || s.undeleted && s.pruned
 		if r.Kind != undoKind {
 			s.lastOperation = r.Kind
 		}

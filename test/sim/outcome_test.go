@@ -137,12 +137,24 @@ func (w *world) workloadAtRest() error {
 	}
 }
 
+func (s *storage) isUnusedCopy() bool { return s.source != nil && !s.claimed }
+
+// countKeptCopies counts the unused copies that volumeAtRest lets stay. A prune has erased the original, with the
+// record of the undo, so such a copy is all that is left of the data.
+func (wl *workload) countKeptCopies() {
+	for _, pv := range wl.w.volumes() {
+		if wl.w.storageOf(pv).isUnusedCopy() && wl.w.failure == "" {
+			wl.w.counts["excused copies: a prune erased the original before an undo had finished"]++
+		}
+	}
+}
+
 func (wl *workload) volumeAtRest(pv *corev1.PersistentVolume) error {
 	s, policy := wl.w.storageOf(pv), pv.Spec.PersistentVolumeReclaimPolicy
 	switch owner := wl.w.claimWith(ownerOf(pv)); {
 	case ownerOf(pv) == "":
 		return fmt.Errorf("volume %s is still reserved for claim %s", pv.Name, reservedFor(pv))
-	case s.source != nil && !s.claimed:
+	case s.isUnusedCopy() && !s.source.disk.releasedForDeletion:
 		return fmt.Errorf("volume %s is a copy that no claim has used", pv.Name)
 	case owner != nil && !deleting(owner) && policy != wl.policy:
 		return fmt.Errorf("volume %s of claim %s has the policy %s", pv.Name, owner.Name, policy)

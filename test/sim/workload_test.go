@@ -54,6 +54,7 @@ func (w *world) playWorkload() {
 	wl.gitOps.apply()
 	wl.operator.endOperation()
 	w.awaitRest(wl.operator.deleteStrandedPods)
+	wl.countKeptCopies()
 	for _, c := range wl.operator.commands {
 		c.cancel()
 	}
