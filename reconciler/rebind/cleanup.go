@@ -125,5 +125,8 @@ func (g *group) setAside(m *member, copied *corev1.PersistentVolume) engine.Step
 	}
 	left := g.left(m, m)
 	left.LastClaim, left.Displaced = ClaimRefOf(copied).UID, true
-	return patch(copied, doing("keeping the copy, volume %q", copied.Name), left.Write)
+	return patch(copied, doing("keeping the copy, volume %q", copied.Name), func(pv *corev1.PersistentVolume) {
+		delete(pv.Annotations, moving.AnnReservedIn)
+		left.Write(pv)
+	})
 }

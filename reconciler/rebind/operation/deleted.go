@@ -52,10 +52,25 @@ type Deleted struct {
 
 // ListDeleted returns the deleted claims of a namespace, or of all namespaces if that is "", the oldest first.
 func ListDeleted(ctx context.Context, api *cache.API, own, namespace string) ([]Deleted, error) {
-	err := api.Read(ctx, cache.Live{},
-		cache.Ref{Kind: cache.Volume}, cache.Ref{Kind: cache.Claim, Namespace: namespace},
-		cache.Ref{Kind: cache.Claim, Namespace: own})
+	err := api.Read(ctx, cache.Live{}, cache.Ref{Kind: cache.Volume}, cache.Ref{Kind: cache.Claim, Namespace: namespace})
+	if err == nil {
+		err = api.Read(ctx, cache.Live{}, remainingReads(api.Cluster, own, namespace)...)
+	}
 	return slices.DeleteFunc(findDeleted(api.Cluster, own, namespace), func(d Deleted) bool { return d.setAside }), err
+}
+
+// remainingReads returns what findDeleted needs after a list of the PVs, and then of the namespace's claims. A claim
+// may have gone between those two lists, after its PV had passed to a holding claim.
+func remainingReads(c *cache.Cluster, own, namespace string) (reads []cache.Ref) {
+	for _, pv := range slices.SortedFunc(slices.Values(c.Volumes.List()), byName) {
+		ref := rebind.ClaimRefOf(pv)
+		claim := c.Claims.Get(ref.Namespace, ref.Name)
+		isGone := ref.UID != "" && (claim == nil || claim.UID != ref.UID)
+		if isGone && !volume.Released(pv) && ref.Namespace != own && cmp.Or(namespace, ref.Namespace) == ref.Namespace {
+			reads = append(reads, cache.RefOf(pv))
+		}
+	}
+	return append(reads, cache.Ref{Kind: cache.Claim, Namespace: own})
 }
 
 func findDeleted(c *cache.Cluster, own, namespace string) (all []Deleted) {
@@ -91,6 +106,9 @@ func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Delet
 		return d, err == nil && (holding.Holds(claim) || rebind.Retained(pv))
 	case volume.Paired(claim, pv) && claim.DeletionTimestamp != nil:
 		d.Owner, d.KeptBy, d.At = rebind.OwnerOf(claim, pv), Pods, claim.DeletionTimestamp.Time
+		if last := moving.LastClaimOf(pv); last != nil && rebind.Retained(pv) {
+			d.Policy, d.Reclaim = last.Owner.Policy, last.Owner.Reclaim // From before an undelete that was undone.
+		}
 		owner := metav1.GetControllerOfNoCopy(claim)
 		isEphemeral := owner != nil && owner.Kind == "Pod" && strings.HasPrefix(claim.Name, owner.Name+"-")
 		return d, !isEphemeral && !rebind.BeingErased(pv)

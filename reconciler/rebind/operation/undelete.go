@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/terminal"
@@ -31,7 +30,8 @@ func (p *planner) planUndelete() error {
 		return err
 	}
 	p.in(p.Namespace)
-	p.read(cache.Ref{Kind: cache.Claim, Namespace: p.Own})
+	p.read(remainingReads(p.cluster, p.Own, p.Namespace)...)
+	p.indexRecords()
 	if err := p.resumeUndelete(); err != nil {
 		return err
 	}
