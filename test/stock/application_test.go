@@ -21,7 +21,8 @@ import (
 	"moorage.dev/moorage/test/framework/fakenode"
 )
 
-// lastWriteAfter is how long a stopping pod keeps its disks. A command that did not wait has taken its snapshot by then.
+// lastWriteAfter is how long a stopping pod keeps its disks. A command that did not wait has taken its snapshot by
+// then.
 const lastWriteAfter = time.Second
 
 // rules say what a pod may find, and how many may be down, during one part of a test.

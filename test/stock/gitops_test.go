@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -46,6 +47,8 @@ type managedSet struct {
 	slow, fast *storagev1.StorageClass
 	// original has the disks that it began with.
 	original sets.Set[string]
+	// specVersion is the StatefulSet's generation after the last change to the manifests.
+	specVersion int64
 }
 
 func deploy(b *bed.Bed, s shape) *managedSet {
@@ -86,12 +89,20 @@ func (m *managedSet) manifests(replicas int) []client.Object {
 	}}
 	for _, name := range templateNames {
 		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates,
-			corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: m.Claim(name, "1Gi", m.slow.Name).Spec})
+			corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: m.Claim(name, "1Gi", m.slow.Name).Spec,
+			})
 	}
 	budget := &policyv1.PodDisruptionBudget{ObjectMeta: m.named("db"), Spec: policyv1.PodDisruptionBudgetSpec{
 		Selector: selector, MaxUnavailable: new(intstr.FromInt32(1)),
 	}}
 	return []client.Object{m.quota(), set, budget}
+}
+
+func (m *managedSet) statefulSet() *appsv1.StatefulSet {
+	set := &appsv1.StatefulSet{ObjectMeta: m.named("db")}
+	m.Get(set)
+	return set
 }
 
 func (m *managedSet) claims() (claims []*corev1.PersistentVolumeClaim) {
@@ -115,6 +126,7 @@ func (m *managedSet) startFromNothing() sets.Set[string] {
 		pod := m.Pod(fmt.Sprint("db-", replicas-1))
 		m.WaitFor(pod, "to be scheduled", func() bool { return pod.Spec.NodeName != "" })
 	}
+	m.specVersion = m.statefulSet().Generation
 	return m.settles()
 }
 
@@ -133,9 +145,10 @@ func (m *managedSet) prune() {
 	m.waitReady(0)
 }
 
-// checkNoDrift has Flux apply the same manifests again.
-func (m *managedSet) checkNoDrift() {
-	if changes, err := m.flux.Reconcile(m.manifests(m.replicas)...); err != nil || len(changes) > 0 {
+// checkNoDrift has Flux apply the same manifests again. It may report only these changes.
+func (m *managedSet) checkNoDrift(allowed ...string) {
+	changes, err := m.flux.Reconcile(m.manifests(m.replicas)...)
+	if err != nil || !sets.New(allowed...).HasAll(changes...) {
 		m.T().Errorf("Flux should change nothing, and reports %q and the error %v", changes, err)
 	}
 }
@@ -144,7 +157,10 @@ func (m *managedSet) checkNoDrift() {
 func (m *managedSet) keepApplying(interval time.Duration) (stop func()) {
 	ctx, cancel := context.WithCancel(m.T().Context())
 	var applying sync.WaitGroup
-	applying.Go(func() { wait.Until(m.checkNoDrift, interval, ctx.Done()) })
+	// Flux reads an object and then applies it in a dry run. If an annotation changes in between, it reports the object
+	// as configured. settles checks that the spec has stayed the same.
+	apply := func() { m.checkNoDrift("StatefulSet/" + m.Namespace + "/db configured") }
+	applying.Go(func() { wait.Until(apply, interval, ctx.Done()) })
 	stop = func() {
 		cancel()
 		applying.Wait()
@@ -156,9 +172,27 @@ func (m *managedSet) keepApplying(interval time.Duration) (stop func()) {
 // afterCut has Flux and the StatefulSet controller do at once what they would do before the operator is back. A change
 // to the StatefulSet ends its controller's back-off.
 func (m *managedSet) afterCut() {
-	set := &appsv1.StatefulSet{ObjectMeta: m.named("db")}
+	set := m.statefulSet()
 	m.Update(set, func() { metav1.SetMetaDataAnnotation(&set.ObjectMeta, "woken", time.Now().String()) })
 	m.checkNoDrift()
+}
+
+func (m *managedSet) waitForBudget() {
+	m.T().Helper()
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: m.named("db")}
+	m.WaitFor(budget, "to allow an eviction", func() bool { return budget.Status.DisruptionsAllowed == 1 })
+}
+
+// goOn runs a command after a cut. A budget's status lags behind a pod that has just become Ready, so a command that
+// the budget refuses is run once more, when the budget has recovered by itself.
+func (m *managedSet) goOn(line string, isLast isLastWrite) run {
+	m.T().Helper()
+	r := m.attempt(line, isLast)
+	if r.exitCode == 1 && r.writes == 0 && strings.Contains(r.output, "allows 0 now") {
+		m.waitForBudget()
+		return m.attempt(line, isLast)
+	}
+	return r
 }
 
 // settles waits until the workload is healthy and nothing is left over, and returns the disks on which it runs. Any
@@ -166,8 +200,10 @@ func (m *managedSet) afterCut() {
 func (m *managedSet) settles() sets.Set[string] {
 	m.T().Helper()
 	mounted := m.waitReady(m.replicas)
-	set, budget := &appsv1.StatefulSet{ObjectMeta: m.named("db")}, &policyv1.PodDisruptionBudget{ObjectMeta: m.named("db")}
-	m.Get(set)
+	set := m.statefulSet()
+	if set.Generation != m.specVersion {
+		m.T().Errorf("the StatefulSet's spec has changed: %+v", set.Spec)
+	}
 	for _, claim := range m.claims() {
 		m.WaitFor(claim, "to belong to the StatefulSet", func() bool { return metav1.IsControlledBy(claim, set) })
 		if pv := m.WaitBound(claim); !mounted.Has(diskID(pv)) || claim.Labels["app"] != appLabels["app"] ||
@@ -175,7 +211,7 @@ func (m *managedSet) settles() sets.Set[string] {
 			m.T().Fatalf("the pods run on %q, and claim %+v has volume %+v", sets.List(mounted), claim, pv)
 		}
 	}
-	m.WaitFor(budget, "to allow an eviction", func() bool { return budget.Status.DisruptionsAllowed == 1 })
+	m.waitForBudget()
 	m.leavesOnly(func(pv *corev1.PersistentVolume) bool {
 		isHeld := pv.Status.Phase == corev1.VolumeBound && pv.Spec.ClaimRef.Namespace == bed.SystemNamespace
 		return mounted.Has(diskID(pv)) ||

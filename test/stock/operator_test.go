@@ -89,7 +89,8 @@ func uncut(int, apiproxy.Request) bool { return false }
 
 var temporaryName = regexp.MustCompile(`moorage-move-([a-z0-9]+)-`)
 
-// try runs a command line, which starts with "moorage". The process is killed at its first request after its last write.
+// try runs a command line, which starts with "moorage". The process is killed at its first request after its last
+// write.
 func (o operator) try(line string, isLast isLastWrite) (run, error) {
 	ctx, cancel := context.WithTimeout(o.T().Context(), commandPatience)
 	defer cancel()

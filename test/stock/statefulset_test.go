@@ -45,7 +45,8 @@ var cutTests = []struct {
 
 var policies = []appsv1.PodManagementPolicyType{appsv1.ParallelPodManagement, appsv1.OrderedReadyPodManagement}
 
-// TestAStatefulSetUnderFlux recovers and moves a StatefulSet that Flux manages, and cuts the commands after their writes.
+// TestAStatefulSetUnderFlux recovers and moves a StatefulSet that Flux manages, and cuts the commands after their
+// writes.
 func TestAStatefulSetUnderFlux(t *testing.T) {
 	t.Parallel()
 	for m, mode := range modes {
@@ -159,7 +160,7 @@ func (m *managedSet) resumeUntilDone(line string, s series) (cuts int) {
 	defer m.keepApplying(applySeldom)()
 	for writes := s.first; ; writes = s.stride {
 		records := m.recorded()
-		r := m.attempt(line, afterWrite(records+writes))
+		r := m.goOn(line, afterWrite(records+writes))
 		switch finishedEarlier := cuts > 0 && records == 0 && strings.Contains(r.output, "no deleted claim"); {
 		case r.wasCut:
 			cuts++
@@ -218,7 +219,9 @@ func (m *managedSet) undoesCutMoves(s series) (cuts int) {
 		}
 		m.afterCut()
 		m.oneAtATime(true)
-		m.expect(0, m.undoCommand())
+		if m.goOn(m.undoCommand(), uncut).exitCode != 0 {
+			m.T().Fatalf("the move was not undone")
+		}
 		m.settlesOn(m.original)
 		if !r.wasCut || s.stride == 0 {
 			return cuts
@@ -253,9 +256,9 @@ func (m *managedSet) undoesCutConversions(s series) (cuts int) {
 			cuts++
 		}
 		m.afterCut()
-		r := m.attempt(m.undoCommand(), uncut)
+		r := m.goOn(m.undoCommand(), uncut)
 		if strings.Contains(r.output, "is nearly finished, and cannot be undone") {
-			r = m.attempt(m.printed(r, `moorage move .*`)[0], uncut)
+			r = m.goOn(m.printed(r, `moorage move .*`)[0], uncut)
 		}
 		if r.exitCode != 0 {
 			m.T().Fatalf("the conversion was neither undone nor finished")
