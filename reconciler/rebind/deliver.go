@@ -82,6 +82,9 @@ func (g *group) takeVolume(m *member, pv *corev1.PersistentVolume, write engine.
 			pv.Name, m.pv.Name, moving.AnnMove)
 	case owner != nil && !g.mustLeave(owner) && !g.standsIn(m, owner):
 		return refuse("volume %q belongs to claim %q now", pv.Name, keyOf(owner))
+	case owner == nil && ref.UID != "" && !volume.Released(pv):
+		// The claim was read before the PV, and may have been created since. Only a binder can tell that it is gone.
+		return waitFor("volume %q to be Released", pv.Name)
 	case owner != nil && owner.Status.Phase == corev1.ClaimPending && cmp.Or(owner.Spec.VolumeName, pv.Name) == pv.Name:
 		// P1: a binder that is still at work would mark that claim Bound after the PV has gone to another.
 		return m.awaitBound(pv, owner)

@@ -175,6 +175,9 @@ func TestDecisions(t *testing.T) {
 			twin.Name, twin.Annotations = "twin", nil
 			w.add(twin)
 		}, `volume "twin" has the same disk`},
+		"a claim that has not been read yet has it": {replacing, lettingGo, func(w *world) {
+			w.pv("old-data").Spec.ClaimRef.UID = "newer"
+		}, `volume "old-data" to be Released`},
 		"a foreign finalizer keeps the name": {replacing, lettingGo, func(w *world) {
 			w.claim("data").Finalizers, w.claim("log").Finalizers = []string{"example.com/slow"}, []string{"example.com/slow"}
 		}, "example.com/slow"},
