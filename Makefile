@@ -71,7 +71,7 @@ deflake: tools race-build ## Repeat tests until one fails, beside LOAD busy proc
 	done
 
 bench: ## Run every benchmark, on a quiet machine
-	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale explain deletions isolation cloud failover extender filter admission scrub)
+	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale explain deletions isolation cloud failover extender filter admission scrub undelete)
 
 lint: ## Run golangci-lint on all code, tests included
 	@lint="$$($(WHICH) golangci-lint)" && for module in $(MODULES); do \
