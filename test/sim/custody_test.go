@@ -72,7 +72,7 @@ type ledger struct {
 	// slipped has the names whose last claim was one of those, and went during an operation. No command can hold such a
 	// name, nor reserve several volumes in one write.
 	slipped map[string]bool
-	// freedByCommand has the last claim of each name that a command has deleted, since the last prune.
+	// freedByCommand has each claim that a command has deleted since the last prune, to give its name other data.
 	freedByCommand map[string]types.UID
 	// downForMove has the replicas that a move has stopped, and mixed those that have started on an excused mix.
 	downForMove, mixed map[string]bool
@@ -94,7 +94,7 @@ func (wl *workload) notePrune() {
 func (wl *workload) judge(by string, old, obj cache.Object) {
 	c := wl.operator.commandNamed(by)
 	if c != nil {
-		c.noteWrite(len(wl.w.api.log))
+		c.noteWrite(obj)
 	}
 	switch obj := obj.(type) {
 	case *appsv1.StatefulSet:
@@ -129,8 +129,11 @@ func (wl *workload) followClaim(by string, old, claim *corev1.PersistentVolumeCl
 		w.storageOf(pv).pruned = false
 		wl.operator.noteDelivery(claim.Name, w.storageOf(pv))
 	}
-	if byCommand(by) && old != nil && !deleting(old) && deleting(claim) && wl.isPromised(claim.Name) {
-		wl.freedByCommand[claim.Name] = claim.UID
+	if byCommand(by) && old != nil && !deleting(old) && deleting(claim) {
+		delete(wl.freedByCommand, claim.Name)
+		if wl.isPromised(claim.Name) {
+			wl.freedByCommand[claim.Name] = claim.UID
+		}
 	}
 	if by == byGitOps && old != nil {
 		wl.prunedUnheld[claim.UID] = !slices.Contains(claim.Finalizers, holdFinalizer)

@@ -19,6 +19,8 @@ type pledge struct {
 	began time.Time
 	// firstWrite and lastWrite are places in the API server's log, or 0.
 	firstWrite, lastWrite int
+	// changed lists the PVs and claims that it has written.
+	changed []cache.Ref
 	// promised has the disk whose data each claim is to get, and delivered the claims that have had it since.
 	promised  map[string]*storage
 	delivered map[string]bool
@@ -39,7 +41,11 @@ func (o *operator) notePlan(c *command) {
 
 func (o *operator) prunedSince(c *command) bool { return o.lastPrune.After(c.began) }
 
-func (c *command) noteWrite(at int) {
+func (c *command) noteWrite(obj cache.Object) {
+	at := len(c.w.api.log)
+	if kind := cache.KindOf(obj); kind == cache.Volume || kind == cache.Claim {
+		c.changed = append(c.changed, cache.RefOf(obj))
+	}
 	if c.firstWrite == 0 {
 		c.firstWrite = at
 	}
@@ -73,6 +79,12 @@ func (c *command) keepsPromise(claim string, s *storage) bool {
 	return s == c.promised[claim]
 }
 
+// overlaps reports whether two commands have written in turns, and have changed a PV or a claim in common.
+func (c *command) overlaps(other *command) bool {
+	return other.lastWrite > c.firstWrite && other.firstWrite < c.lastWrite &&
+		slices.ContainsFunc(c.changed, func(ref cache.Ref) bool { return slices.Contains(other.changed, ref) })
+}
+
 // judgeSuccess judges a command that exits with 0.
 func (o *operator) judgeSuccess(c *command) {
 	w := o.w
@@ -83,8 +95,7 @@ func (o *operator) judgeSuccess(c *command) {
 	disturbed := o.prunedSince(c)
 	for _, other := range filter(o.commands, func(other *command) bool { return other != c }) {
 		disturbed = disturbed || other.lastWrite > c.firstWrite
-		if other.ended && !other.killed && other.err == nil && other.lastWrite > c.firstWrite &&
-			other.firstWrite < c.lastWrite {
+		if other.ended && !other.killed && other.err == nil && c.overlaps(other) {
 			w.broken(oneWins, "%s and %s have written in turns, and both succeed", other.name, c.name)
 		}
 	}
