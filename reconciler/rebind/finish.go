@@ -159,6 +159,9 @@ func (g *group) finishDisplaced(m *member) engine.Step {
 	if m.Role != moving.Displaced {
 		return done
 	}
+	if g.owners[m.pv.Name] == nil && !volume.Released(m.pv) {
+		return waitFor("volume %q to be Released", m.pv.Name) // Until then, an undo would not find it.
+	}
 	return m.endRecord(func(pv *corev1.PersistentVolume) { g.left(m, g.successorOf(m)).Write(pv) })
 }
 
@@ -166,7 +169,7 @@ func (g *group) finishDisplaced(m *member) engine.Step {
 func (g *group) left(m, successor *member) moving.Left {
 	left := moving.Left{
 		Owner: m.From, SuccessorClaim: moving.NoClaim, LastClaim: ClaimRefOf(m.pv).UID, Cause: m.Kind,
-		Displaced: m.Role == moving.Displaced, Operation: m.Operation, Group: m.Group, Restores: m.Restores,
+		Displaced: m.Role == moving.Displaced, Operation: m.Operation, Group: m.Group, Changes: m.Changes,
 		Ended: metav1.NewMicroTime(g.now),
 	}
 	if successor != nil {
@@ -188,6 +191,8 @@ func (g *group) removeRecord(m *member) engine.Step {
 	switch {
 	case m.Role == moving.StaysDeleted:
 		return g.keepDeleted(m)
+	case m.copies() && !volume.Released(m.pv):
+		return waitFor("volume %q to be Released", m.pv.Name) // Until then, an undo would not find it.
 	case m.converts() && !isDeleted(m.pv):
 		return g.deleteTwin(m.pv).RestingOn(cache.RefOf(m.claim), cache.RefOf(m.made))
 	}

@@ -188,8 +188,10 @@ func usersOf(r *reader, m *member, pv *corev1.PersistentVolume) cache.Holders {
 			return ref.Name == m.pv.Name || ref.Name == m.Converted
 		case cache.Pod:
 			// A pod that has not started may be waiting for this very claim. Other PVs of a share have their own pods.
+			// A PV that stays under its name is safe with that name's pods.
 			pod := r.Pods.Get(ref.Namespace, ref.Name)
-			return pod.Status.Phase == corev1.PodPending && !volume.HasRunningContainer(pod) ||
+			return pv == m.target() && claim.Key() == m.To.Claim.Key() ||
+				pod.Status.Phase == corev1.PodPending && !volume.HasRunningContainer(pod) ||
 				pod.Namespace != claim.Namespace || !slices.Contains(volume.ClaimNames(pod), claim.Name)
 		default:
 			// The PV's own claim is checked apart. A dead node reports a disk in use for ever, even after a forced detach.

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"moorage.dev/moorage/internal/cache"
@@ -148,9 +149,10 @@ func isHeld(claim cache.Object) bool {
 // for one name.
 func (g *group) withdrawReservations(m *member) engine.Step {
 	pv, keptFor := m.made, g.temporaryID(m, copyRole)
-	if m.Role == moving.StaysDeleted {
-		pv, keptFor = m.pv, byName(m.Deleted.Claim.Key())
-		keptFor.UID = cmp.Or(m.Deleted.UID, moving.NoClaim)
+	if !m.gives() {
+		last := ptr.Deref(m.Deleted, m.From)
+		pv, keptFor = m.pv, byName(last.Claim.Key())
+		keptFor.UID = cmp.Or(last.UID, moving.NoClaim)
 	}
 	if m.Kind != moving.Undo || pv == nil || volume.WasBound(pv) && ClaimRefOf(pv).UID != moving.NoClaim {
 		return done

@@ -56,8 +56,8 @@ func (r *recording) next() engine.Step {
 	case stored.Operation != wanted.Operation || !wanted.Run.After(stored.Run) ||
 		stored.Kind != cmp.Or(r.Seen, &wanted).Kind:
 		return refuse("another moorage command has just started to work on volume %q", name)
-	case r.Reverses && wanted.Role == moving.Displaced:
-		stored.Kind = moving.Undo
+	case wanted.Role == moving.Displaced:
+		stored.Kind, stored.Role, stored.To = wanted.Kind, wanted.Role, wanted.To
 		wanted = takeOver(*stored, wanted)
 	case r.Reverses:
 		wanted = takeOver(Reverse(*stored, r.pv), wanted)
@@ -86,7 +86,7 @@ func (r *recording) unchanged() bool {
 
 // takeOver starts from the stored record, because an earlier run may have added to it since the checks.
 func takeOver(stored, wanted moving.Record) moving.Record {
-	stored.Run, stored.Group, stored.Pods, stored.Restores = wanted.Run, wanted.Group, wanted.Pods, wanted.Restores
+	stored.Run, stored.Group, stored.Pods, stored.Changes = wanted.Run, wanted.Group, wanted.Pods, wanted.Changes
 	for _, id := range wanted.Leaving {
 		if !slices.Contains(stored.Leaving, id) {
 			stored.Leaving = append(stored.Leaving, id)
@@ -100,7 +100,7 @@ func takeOver(stored, wanted moving.Record) moving.Record {
 func Reverse(r moving.Record, pv *corev1.PersistentVolume) moving.Record {
 	switch {
 	case r.Role == moving.Displaced:
-		r.Role, r.To = moving.Gives, r.From
+		r.Role, r.To, r.WasDisplaced = moving.Gives, r.From, true
 	case r.Kind == moving.Undelete, r.Kind == moving.Undo && ClaimRefOf(pv).UID != r.From.UID:
 		deleted := r.From
 		if r.Kind == moving.Undelete {
@@ -125,7 +125,7 @@ func DisplacedBy(cause moving.Record, claim *corev1.PersistentVolumeClaim, pv *c
 	}
 	return moving.Record{
 		Kind: cause.Kind, ID: cause.ID, Began: cause.Began, Operation: cause.Operation, Group: cause.Group, Run: cause.Run,
-		Objects: cause.Objects, Goal: cause.Goal, Restores: cause.Restores, Role: moving.Displaced, From: owner,
+		Objects: cause.Objects, Goal: cause.Goal, Changes: cause.Changes, Role: moving.Displaced, From: owner,
 		Leaving: []moving.ClaimID{moving.IDOf(claim)},
 	}
 }

@@ -26,7 +26,7 @@ type Left struct {
 	Displaced bool             `json:"displaced,omitempty"`
 	Operation string           `json:"operation,omitempty"`
 	Group     string           `json:"group,omitempty"`
-	Restores  int              `json:"restores,omitempty"`
+	Changes   int              `json:"changes,omitempty"`
 	Ended     metav1.MicroTime `json:"ended,omitzero"`
 }
 

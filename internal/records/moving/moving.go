@@ -130,13 +130,15 @@ type Record struct {
 	Operation string `json:"operation,omitempty"`
 	Group     string `json:"group,omitempty"`
 	Run       Run    `json:"run,omitzero"`
-	// Restores is how many claims an undelete restores in this Group. An undo must take back all of them, or none.
-	Restores int `json:"restores,omitempty"`
+	// Changes is how many claims get another volume in this Group. An undo must take back all of them, or none.
+	Changes int `json:"changes,omitempty"`
 	// Objects are the arguments that selected the claims, as in "sts/db -n shop". It is "" for a list of claims.
 	Objects string `json:"objects,omitempty"`
 	Goal    Goal   `json:"goal,omitzero"`
 
 	Role Role `json:"role,omitempty"`
+	// WasDisplaced says that an undo gives back a PV which the operation had displaced.
+	WasDisplaced bool `json:"wasDisplaced,omitempty"`
 	// From is the claim that had the PV at the start. To is the claim that gets the PV or its copy.
 	From Owner `json:"from"`
 	To   Owner `json:"to,omitzero"`

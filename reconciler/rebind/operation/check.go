@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cache"
@@ -56,9 +57,17 @@ func (p *planner) addLeavers(e *entry) {
 	for _, claim := range p.leaversOf(e) {
 		pv := p.volumeOf(claim)
 		if pv != nil && p.planned[pv.Name] == nil && pv.Name != e.result.Name && p.records[pv.Name] == nil {
-			p.addEntry(rebind.Entry{Checked: pv, Record: rebind.DisplacedBy(*r, claim, pv)})
+			record := rebind.DisplacedBy(*r, claim, pv)
+			if r.Role == moving.StaysDeleted && claim.DeletionTimestamp != nil && !p.isGiven(keyOf(claim)) {
+				record = rebind.Reverse(record, pv) // The undelete deleted this claim just as it was being bound.
+			}
+			p.addEntry(rebind.Entry{Checked: pv, Record: record})
 		}
 	}
+}
+
+func (p *planner) isGiven(name types.NamespacedName) bool {
+	return slices.ContainsFunc(p.entries, func(e *entry) bool { return e.gives() && e.Record.To.Claim.Key() == name })
 }
 
 func (p *planner) isInTheWay(e *entry, claim *corev1.PersistentVolumeClaim) bool {

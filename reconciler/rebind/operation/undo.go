@@ -50,7 +50,7 @@ func (p *planner) planUndo() error {
 	p.addUndos(append(all, p.displacedWithoutRecord()...))
 	switch {
 	case len(p.entries) > 0:
-		return p.checkWholeUndelete(all)
+		return p.checkWholeGroups(all)
 	case ended != nil && !p.UndeleteOnly && !p.KeepFinished:
 		return ended
 	case p.UndeleteOnly:
@@ -68,7 +68,7 @@ func (p *planner) planUndo() error {
 // name gets the volume that was moved, or else the oldest. The others stay displaced.
 func (p *planner) addUndos(moves []finished) {
 	taken := sets.New[types.NamespacedName]()
-	wasDisplaced := func(e *entry) bool { return e.Reverses && e.Seen.Role == moving.Displaced }
+	wasDisplaced := func(e *entry) bool { return e.gives() && e.Record.WasDisplaced }
 	for _, e := range p.entries {
 		if e.gives() && !wasDisplaced(e) && !e.isErased() {
 			taken.Insert(e.Record.To.Claim.Key())
@@ -113,22 +113,22 @@ func (p *planner) hasStranger(name types.NamespacedName, known ...*corev1.Persis
 	})
 }
 
-// checkWholeUndelete refuses to take back only some claims of a workload. A claim that replaced no other leaves no
-// trace once it is finished, so it cannot be found again.
-func (p *planner) checkWholeUndelete(moves []finished) error {
+// checkWholeGroups refuses to take back only some claims of a workload. Somebody may have deleted one of the old PVs,
+// and a restored claim that replaced no other leaves no trace once it is finished.
+func (p *planner) checkWholeGroups(moves []finished) error {
 	type progress struct {
 		found  sets.Set[types.NamespacedName]
 		wanted int
-		// underWay is a record of the undelete. recorded says that it had stored all its records.
+		// underWay is a record of the operation. recorded says that it had stored all its records.
 		underWay         *moving.Record
 		recorded, undone bool
 	}
 	groups := map[string]*progress{}
-	of := func(id string, restores int) *progress {
+	of := func(id string, changes int) *progress {
 		if groups[id] == nil {
 			groups[id] = &progress{found: sets.New[types.NamespacedName]()}
 		}
-		groups[id].wanted = max(groups[id].wanted, restores)
+		groups[id].wanted = max(groups[id].wanted, changes)
 		return groups[id]
 	}
 	for _, e := range p.entries {
@@ -136,8 +136,8 @@ func (p *planner) checkWholeUndelete(moves []finished) error {
 		case r == nil:
 		case r.Kind == moving.Undo:
 			of(r.Group, 0).undone = true
-		case r.Kind == moving.Undelete && r.Role == moving.Gives:
-			g, claim := of(r.Group, r.Restores), p.claim(r.To.Claim.Key())
+		case r.Role == moving.Gives:
+			g, claim := of(r.Group, r.Changes), p.claim(r.To.Claim.Key())
 			g.underWay = r
 			g.found.Insert(r.To.Claim.Key())
 			g.recorded = g.recorded || claim != nil && (slices.Contains(claim.Finalizers, moving.Finalizer) ||
@@ -145,7 +145,7 @@ func (p *planner) checkWholeUndelete(moves []finished) error {
 		}
 	}
 	for _, f := range moves {
-		g := of(f.Group, f.Restores)
+		g := of(f.Group, f.Changes)
 		g.found.Insert(f.Owner.Claim.Key())
 		g.recorded = true
 	}
@@ -153,11 +153,11 @@ func (p *planner) checkWholeUndelete(moves []finished) error {
 		switch g := groups[id]; {
 		case g.found.Len() >= g.wanted || g.undone || !g.recorded:
 		case g.underWay != nil:
-			return fmt.Errorf("the undelete of claim %q is nearly finished. Undoing the rest would leave its workload on a mix "+
-				"of restored and empty volumes. To finish it, run: %s", g.underWay.To.Claim.Key(), g.underWay.Command())
+			return fmt.Errorf("the %s of claim %q is nearly finished. Undoing the rest would leave its workload on a mix "+
+				"of old and new volumes. To finish it, run: %s", g.underWay.Kind, g.underWay.To.Claim.Key(), g.underWay.Command())
 		default:
-			return errors.New("this undelete cannot be undone: some of the claims that it restored replaced no volume, " +
-				"so they have none to go back to, and the workload would run on a mix. The replaced volumes are still kept. " +
+			return errors.New("this cannot be undone: some of the claims that changed together have no earlier volume to go " +
+				"back to, so the workload would run on a mix of old and new volumes. The other earlier volumes are still kept. " +
 				"To read one, give it another claim with moorage release --to")
 		}
 	}

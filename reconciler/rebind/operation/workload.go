@@ -161,19 +161,19 @@ func (p *planner) formWorkloads() {
 	}
 	for _, w := range p.workloads {
 		slices.SortStableFunc(w.groups, func(a, b *group) int { return compareNames(a.name, b.name) })
-		id, restores := "", 0
+		id, changes := "", 0
 		for _, e := range w.entries() {
 			id = cmp.Or(id, e.Record.Group)
-			if e.gives() && p.Kind == moving.Undelete {
-				restores++
+			if e.gives() && p.Kind != moving.Undo && e.Record.Converted == "" {
+				changes++
 			}
 		}
 		for _, e := range w.entries() {
-			restores = max(restores, e.Record.Restores) // An earlier run may have finished some.
+			changes = max(changes, e.Record.Changes) // An earlier run may have finished some.
 		}
 		id = cmp.Or(id, w.groups[0].entries[0].Record.ID)
 		for _, e := range w.entries() {
-			e.Record.Group, e.Record.Run, e.Record.Restores = id, p.template.Run, restores
+			e.Record.Group, e.Record.Run, e.Record.Changes = id, p.template.Run, changes
 		}
 		w.name = w.groups[0].name
 		if len(w.groups) > 1 {
