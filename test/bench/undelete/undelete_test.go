@@ -116,7 +116,9 @@ func deleteClaims(c *bed.Bed, n int) {
 	awaitClaims(c, c.Namespace, n, func(claim corev1.PersistentVolumeClaim) bool {
 		return isOnOwnVolume(claim) && slices.Contains(claim.Finalizers, holding.Finalizer)
 	})
-	c.Must(c.Client.DeleteAllOf(ctx, &corev1.PersistentVolumeClaim{}, client.InNamespace(c.Namespace)))
+	// One request for all of them would time out.
+	measure.Together(c, n,
+		func(i int) error { return c.Client.Delete(ctx, c.Claim(c.Name(fmt.Sprint("data", i)), "1Gi", "")) })
 	awaitClaims(c, bed.SystemNamespace, n, func(claim corev1.PersistentVolumeClaim) bool {
 		return holding.Is(bed.SystemNamespace, &claim) && claim.Status.Phase == corev1.ClaimBound
 	})

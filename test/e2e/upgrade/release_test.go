@@ -77,6 +77,10 @@ func upgradesFrom(t *testing.T, old build) {
 			t.Parallel()
 			webhookAnswersThroughout(t, old)
 		})
+		t.Run("half-done commands", func(t *testing.T) {
+			t.Parallel()
+			takesOverCommands(t, old)
+		})
 	}
 	for _, mode := range []string{"replace", "beside"} {
 		t.Run("a rollout in "+mode+" mode", func(t *testing.T) {
@@ -162,9 +166,9 @@ func chartValues(t *testing.T, b build) sets.Set[string] {
 func jsonFields(t *testing.T, b build) sets.Set[string] {
 	all := sets.New[string]()
 	for _, dir := range []string{
-		"internal/diagnosis", "internal/cli/diagnosis", "internal/drift", // Where the releases have them.
+		"internal/diagnosis", "internal/cli/diagnosis", "internal/drift", "internal/cli/move", // As in the releases.
 		"reconciler/diagnose/diagnosis", "internal/records/drift", "cmd/moorage/cli/internal/checklist",
-		"cmd/moorage/cli/doctor",
+		"cmd/moorage/cli/doctor", "cmd/moorage/cli/undelete",
 	} {
 		files, _ := fs.Glob(os.DirFS(b.dir), dir+"/*.go")
 		for _, file := range files {

@@ -53,13 +53,19 @@ func (s tenant) expectDataAtEachStart(data pairs, pods int, operation func()) {
 		}
 		return false
 	})
-	defer hook.Release()
+	defer func() { // A mix is the worse failure, so it is reported even if the operation fails the test.
+		hook.Release()
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		if err := errors.Join(j.problems...); err != nil {
+			s.T().Errorf("%v", err)
+		}
+	}()
 	operation()
 
 	ready := len(s.readyPods())
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	s.Must(errors.Join(j.problems...))
 	if j.starts < pods || ready < pods {
 		s.T().Fatalf("%d pods have started and %d are Ready, want %d", j.starts, ready, pods)
 	}
