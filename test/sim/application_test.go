@@ -121,7 +121,7 @@ func (wl *workload) judgeMix(volumes []*kubeletPod) {
 		w.counts["excused mixes: the other disk was erased after a prune, and no command had recorded it"]++
 	case a.wasUndeletedAlone() || b.wasUndeletedAlone():
 		w.counts["excused mixes: the operator undeleted an empty claim whose sibling had no disk to restore"]++
-	case wl.slippedAway(pod):
+	case wl.hasClaimIn(wl.slipped, pod):
 		w.counts["excused mixes: a pruned claim that took no finalizer went during an operation"]++
 	default:
 		w.broken(noMix, "pod %s starts on %s and %s", pod.Name, a.describe(), b.describe())
@@ -142,8 +142,8 @@ func (s *storage) wasUndeletedAlone() bool {
 	return s.dataset == nil && s.undeleted && (s.prunedWith == nil || s.prunedWith.disk.releasedForDeletion)
 }
 
-func (wl *workload) slippedAway(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(wl.claimNames(pod.Name), func(name string) bool { return wl.slipped[name] })
+func (wl *workload) hasClaimIn(names map[string]bool, pod *corev1.Pod) bool {
+	return slices.ContainsFunc(wl.claimNames(pod.Name), func(name string) bool { return names[name] })
 }
 
 // judgeBarrier lets no replica start on restored data while another still runs on the volume that the same undelete
@@ -160,7 +160,8 @@ func (wl *workload) judgeBarrier(volumes []*kubeletPod) {
 			r.Kind != undeleteKind || r.Operation != restoredBy.Operation {
 			continue
 		}
-		if wl.slippedAway(pod) {
+		// Such a name is free as soon as its pod has stopped, and its next claim binds the reserved volume.
+		if wl.hasClaimIn(wl.unheld, pod) {
 			w.counts["excused early starts: a pruned claim that took no finalizer went during an operation"]++
 			return
 		}

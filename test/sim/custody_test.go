@@ -67,11 +67,12 @@ func (s *storage) wasGivenTo(pod *corev1.Pod) bool {
 type ledger struct {
 	writes    int
 	lastPrune time.Time
-	// prunedUnheld has the claims that were pruned without the protocol's finalizer, and whose pod no command has stopped.
-	prunedUnheld map[types.UID]bool
-	// slipped has the names whose last claim was one of those, and went during an operation. No command can hold such a
-	// name, nor reserve several volumes in one write.
-	slipped map[string]bool
+	// prunedUnheld has the claims that were pruned without the protocol's finalizer. stoppedByCommand has the claims
+	// whose pod a command has stopped.
+	prunedUnheld, stoppedByCommand map[types.UID]bool
+	// unheld has the names whose last claim was pruned in that way, and went during an operation. No command can hold
+	// such a name. slipped has those of them whose pod stopped by itself, perhaps between two reservations.
+	unheld, slipped map[string]bool
 	// freedByCommand has each claim that a command has deleted since the last prune, to give its name other data.
 	freedByCommand map[string]types.UID
 	// downForMove has the replicas that a move has stopped, and mixed those that have started on an excused mix.
@@ -81,7 +82,8 @@ type ledger struct {
 func newLedger() ledger {
 	return ledger{
 		prunedUnheld: map[types.UID]bool{}, slipped: map[string]bool{}, downForMove: map[string]bool{},
-		mixed: map[string]bool{}, freedByCommand: map[string]types.UID{},
+		mixed: map[string]bool{}, unheld: map[string]bool{},
+		stoppedByCommand: map[types.UID]bool{}, freedByCommand: map[string]types.UID{},
 	}
 }
 
@@ -148,7 +150,8 @@ func (wl *workload) followClaim(by string, old, claim *corev1.PersistentVolumeCl
 		}
 	}
 	if w.api.get(cache.RefOf(claim)) == nil {
-		wl.slipped[claim.Name] = wl.prunedUnheld[claim.UID] && wl.operator.isUnderWay()
+		wl.unheld[claim.Name] = wl.prunedUnheld[claim.UID] && wl.operator.isUnderWay()
+		wl.slipped[claim.Name] = wl.unheld[claim.Name] && !wl.stoppedByCommand[claim.UID]
 	}
 }
 
@@ -223,7 +226,7 @@ func (wl *workload) judgeStop(c *command, pod *corev1.Pod) {
 	w := wl.w
 	for _, claim := range w.claimsOf(pod) {
 		if claim != nil {
-			delete(wl.prunedUnheld, claim.UID)
+			wl.stoppedByCommand[claim.UID] = true
 		}
 	}
 	moves := slices.ContainsFunc(w.podsMounting(nil), func(t *kubeletPod) bool {
