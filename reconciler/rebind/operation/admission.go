@@ -21,8 +21,8 @@ func (p *planner) checkAdmission(w *workload, e *entry) {
 		}
 		switch err := send(); {
 		case err == nil || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
-			isOverQuota(err) && p.claim(to) != nil:
-			// The old claim still counts against the quota. checkQuotas allows for that.
+			isOverQuota(err) && (p.claim(to) != nil || e.Seen != nil):
+			// The old claim still counts against the quota, even for a moment after it has gone. checkQuotas allows for that.
 		case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
 			w.refuse("the API server would refuse to %s: %w", what, err)
 		default:

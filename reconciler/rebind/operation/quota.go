@@ -25,6 +25,9 @@ func quotaUsage(quota *corev1.ResourceQuota, claim *corev1.PersistentVolumeClaim
 		return nil
 	}
 	one, size := resource.MustParse("1"), *claim.Spec.Resources.Requests.Storage()
+	if allocated := claim.Status.AllocatedResources.Storage(); allocated.Cmp(size) > 0 {
+		size = *allocated
+	}
 	ofClass := corev1.ResourceName(volume.ClassOf(claim) + ".storageclass.storage.k8s.io/")
 	usage := corev1.ResourceList{
 		corev1.ResourcePersistentVolumeClaims: one, "count/persistentvolumeclaims": one,
@@ -85,8 +88,7 @@ func (p *planner) chargeQuotas(
 	for i := range n.quotas {
 		quota := &n.quotas[i]
 		if used[quota] == nil {
-			used[quota] = corev1.ResourceList{}
-			maps.Copy(used[quota], quota.Status.Used.DeepCopy())
+			used[quota] = usageOf(quota, p.cluster.ClaimsIn(claim.Namespace))
 		}
 		for name, amount := range quotaUsage(quota, old) {
 			left := used[quota][name]
@@ -104,4 +106,17 @@ func (p *planner) chargeQuotas(
 			}
 		}
 	}
+}
+
+// usageOf adds up the claims that exist. The quota's own status lags behind a deletion.
+func usageOf(quota *corev1.ResourceQuota, claims []*corev1.PersistentVolumeClaim) corev1.ResourceList {
+	total := corev1.ResourceList{}
+	for _, claim := range claims {
+		for name, amount := range quotaUsage(quota, claim) {
+			sum := total[name]
+			sum.Add(amount)
+			total[name] = sum
+		}
+	}
+	return total
 }
