@@ -94,6 +94,8 @@ func (g *group) awaitPods(m *member) engine.Step {
 	pods := slices.DeleteFunc(slices.Clone(m.pods), func(pod *corev1.Pod) bool { return isDeleted(pod) })
 	unready := slices.DeleteFunc(slices.Clone(pods), IsReady)
 	switch {
+	case !m.gives():
+		return done
 	case len(pods)-len(unready) >= m.Pods:
 		return done
 	case m.set != nil && len(pods) == 0 && !g.woken:

@@ -93,7 +93,7 @@ func (p *planner) addUndos(moves []finished) {
 			p.addUndo(f)
 		case e == nil || !wasDisplaced(e):
 		case taken.Has(e.Record.To.Claim.Key()) || p.hasStranger(e.Record.To.Claim.Key(), pv):
-			e.Record.Role, e.Record.To = moving.Displaced, moving.Owner{}
+			e.Record.Role, e.Record.To, e.Record.Pods = moving.Displaced, moving.Owner{}, 0
 		default:
 			taken.Insert(e.Record.To.Claim.Key())
 		}
@@ -103,8 +103,13 @@ func (p *planner) addUndos(moves []finished) {
 // hasStranger reports whether a later claim has a name, with a volume that is neither one of these nor in the plan.
 func (p *planner) hasStranger(name types.NamespacedName, known ...*corev1.PersistentVolume) bool {
 	claim := p.claim(name)
-	if claim == nil || claim.Spec.VolumeName == "" || slices.Contains(known, p.volume(claim.Spec.VolumeName)) {
+	if claim == nil || slices.Contains(known, p.volume(claim.Spec.VolumeName)) {
 		return false
+	}
+	if claim.Spec.VolumeName == "" {
+		// It is no stranger if it is about to get a volume that the operation has reserved.
+		reserved := rebind.RivalFor(p.cluster, name, claim)
+		return reserved == nil || p.planned[reserved.Name] == nil && !slices.Contains(known, reserved)
 	}
 	return !slices.ContainsFunc(p.entries, func(e *entry) bool {
 		r := e.Record
