@@ -37,7 +37,8 @@ func recordOn(pv *corev1.PersistentVolume) (r *record) {
 // custody is what the judges remember of a disk.
 type custody struct {
 	// record is the one that its PV has now, or nil.
-	record *record
+	record     *record
+	recordedBy *command
 	// written says that a pod has written to this very disk, and claimed that a user's claim has had it.
 	written, claimed bool
 	// pruned says that the GitOps tool has deleted the last of those claims.
@@ -96,7 +97,7 @@ func (wl *workload) notePrune() {
 func (wl *workload) judge(by string, old, obj cache.Object) {
 	c := wl.operator.commandNamed(by)
 	if c != nil {
-		c.noteWrite(obj)
+		c.noteWrite(len(wl.w.api.log))
 	}
 	switch obj := obj.(type) {
 	case *appsv1.StatefulSet:

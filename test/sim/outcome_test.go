@@ -19,8 +19,8 @@ type pledge struct {
 	began time.Time
 	// firstWrite and lastWrite are places in the API server's log, or 0.
 	firstWrite, lastWrite int
-	// changed lists the PVs and claims that it has written.
-	changed []cache.Ref
+	// rivals lists the running commands whose record it has replaced, or that have replaced its own.
+	rivals []*command
 	// promised has the disk whose data each claim is to get, and delivered the claims that have had it since.
 	promised  map[string]*storage
 	delivered map[string]bool
@@ -41,11 +41,7 @@ func (o *operator) notePlan(c *command) {
 
 func (o *operator) prunedSince(c *command) bool { return o.lastPrune.After(c.began) }
 
-func (c *command) noteWrite(obj cache.Object) {
-	at := len(c.w.api.log)
-	if kind := cache.KindOf(obj); kind == cache.Volume || kind == cache.Claim {
-		c.changed = append(c.changed, cache.RefOf(obj))
-	}
+func (c *command) noteWrite(at int) {
 	if c.firstWrite == 0 {
 		c.firstWrite = at
 	}
@@ -53,6 +49,13 @@ func (c *command) noteWrite(obj cache.Object) {
 }
 
 func (c *command) noteRecord(s *storage) {
+	if other := s.recordedBy; other != nil && other != c && other.runs() {
+		c.rivals, other.rivals = append(c.rivals, other), append(other.rivals, c)
+	}
+	s.recordedBy = c
+	if s.record == nil {
+		s.recordedBy = nil
+	}
 	if r := s.record; r != nil && r.Role == "" {
 		name := r.To.Claim.Name
 		c.promised[name], c.copies = s, r.Kind == moveKind && r.Copy != nil
@@ -79,12 +82,6 @@ func (c *command) keepsPromise(claim string, s *storage) bool {
 	return s == c.promised[claim]
 }
 
-// overlaps reports whether two commands have written in turns, and have changed a PV or a claim in common.
-func (c *command) overlaps(other *command) bool {
-	return other.lastWrite > c.firstWrite && other.firstWrite < c.lastWrite &&
-		slices.ContainsFunc(c.changed, func(ref cache.Ref) bool { return slices.Contains(other.changed, ref) })
-}
-
 // judgeSuccess judges a command that exits with 0.
 func (o *operator) judgeSuccess(c *command) {
 	w := o.w
@@ -95,8 +92,8 @@ func (o *operator) judgeSuccess(c *command) {
 	disturbed := o.prunedSince(c)
 	for _, other := range filter(o.commands, func(other *command) bool { return other != c }) {
 		disturbed = disturbed || other.lastWrite > c.firstWrite
-		if other.ended && !other.killed && other.err == nil && c.overlaps(other) {
-			w.broken(oneWins, "%s and %s have written in turns, and both succeed", other.name, c.name)
+		if other.ended && !other.killed && other.err == nil && slices.Contains(c.rivals, other) {
+			w.broken(oneWins, "%s and %s have worked on one volume at the same time, and both succeed", other.name, c.name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.promised)) {
