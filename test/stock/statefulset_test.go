@@ -35,7 +35,7 @@ var cutTests = []struct {
 }{
 	{"a move is undone", (*managedSet).undoesCutMoves, shape{replicas: 3}, 24, [2]series{{first: 75}}},
 	{"a move is run again", (*managedSet).resumesCutMove, shape{replicas: 3}, 4, [2]series{1: {5, 24}}},
-	{"an undelete is undone", (*managedSet).undoesCutUndeletes, shape{replicas: 3}, 12, [2]series{1: {first: 40}}},
+	{"an undelete is undone", (*managedSet).undoesCutUndeletes, shape{replicas: 3}, 12, [2]series{1: {first: 68}}},
 	{"an undelete is run again", (*managedSet).resumesCutUndelete, shape{replicas: 3}, 4, [2]series{{3, 12}}},
 	{"a conversion is run again", (*managedSet).resumesCutConversion, shape{replicas: 3, inTree: true}, 4,
 		[2]series{{4, 16}, {12, 16}}},
