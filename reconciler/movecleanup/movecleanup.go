@@ -2,6 +2,7 @@
 package movecleanup
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -78,6 +79,7 @@ func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 			s.since = engine.Latest(s.since, firstSeen)
 		}
 	}
+	slices.SortFunc(s.reserved, func(a, b *corev1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
 	return s
 }
 

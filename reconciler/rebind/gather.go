@@ -87,6 +87,9 @@ func GatherGroup(c *cache.Cluster, fresh cache.Live, of *Group, pass engine.Pass
 			g.addLeaver(r, m, id)
 		}
 	}
+	for i := range g.leavers {
+		g.leavers[i].deletedBeside = g.findDeletedBeside(r, g.leavers[i].pods)
+	}
 	return Snapshot{unread: r.unread, group: g}
 }
 
@@ -220,4 +223,22 @@ func (g *group) addLeaver(r *reader, of *member, id moving.ClaimID) {
 			g.addMember(r, Part{Volume: pv.Name}) // If it has no record yet, retainVolumes writes one.
 		}
 	}
+}
+
+func (g *group) findDeletedBeside(r *reader, pods []*corev1.Pod) *corev1.PersistentVolumeClaim {
+	for _, pod := range pods {
+		for _, v := range pod.Spec.Volumes {
+			if v.PersistentVolumeClaim == nil || isDeleted(pod) {
+				continue
+			}
+			claim := r.claim(types.NamespacedName{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName})
+			if claim == nil || !isDeleted(claim) || isHeld(claim) || g.isListed(claim) {
+				continue
+			}
+			if pv := r.volume(claim.Spec.VolumeName); volume.Paired(claim, pv) && pv.Annotations[moving.AnnMove] == "" {
+				return claim
+			}
+		}
+	}
+	return nil
 }

@@ -135,6 +135,8 @@ type leaver struct {
 	// pods are the claim's pods that have a node.
 	pods []*corev1.Pod
 	of   *member
+	// deletedBeside is another claim of those pods that somebody has deleted, and that goes with them. It may be nil.
+	deletedBeside *corev1.PersistentVolumeClaim
 }
 
 func (m *member) gives() bool { return m.Role == moving.Gives }

@@ -105,6 +105,12 @@ func (g *group) holdNames() engine.Step {
 		return patch(l.claim, doing("adding a finalizer to claim %q", keyOf(l.claim)),
 			func(claim *corev1.PersistentVolumeClaim) { controllerutil.AddFinalizer(claim, moving.Finalizer) })
 	}), g.forLeavers(func(l leaver) engine.Step {
+		if other := l.deletedBeside; other != nil {
+			return refuse("somebody has deleted claim %q, which a pod of claim %q also uses. Evicting that pod would "+
+				"restart it on an empty volume. To restore the deleted claim first, run: "+
+				"moorage undelete pvc/%s -n %s --evict --no-wait",
+				keyOf(other), l.claim.Name, other.Name, other.Namespace)
+		}
 		return g.checkEvictable(l.claim, l.pods) // The deletion cannot be taken back.
 	}), g.forLeavers(g.deleteLeaver))
 }

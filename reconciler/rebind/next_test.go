@@ -150,6 +150,11 @@ func TestDecisions(t *testing.T) {
 			func(w *world) { w.group.Evict = false }, "Refused: pod \"shop/db-0\" has started"},
 		"a pod has no controller": {replacing, "deleting claim",
 			func(w *world) { w.pod().OwnerReferences = nil }, "has no controller"},
+		"another claim of the pod was pruned": {copying, "evicting", func(w *world) {
+			w.provision(w.addClaim("log"), "old-log")
+			w.runPod("data", "log")
+			w.delete(w.claim("log"))
+		}, "moorage undelete pvc/log"},
 		"--disable-eviction": {replacing, "evicting", func(w *world) { w.group.DisableEviction = true },
 			"deleting pod"},
 		"a pod is still stopping": {replacing, "evicting", func(w *world) { w.delete(w.pod()) },

@@ -99,8 +99,8 @@ func takeOver(stored, wanted moving.Record) moving.Record {
 // reversed only until it has changed a claim.
 func Reverse(r moving.Record, pv *corev1.PersistentVolume) moving.Record {
 	switch {
-	case r.Role == moving.Displaced:
-		r.Role, r.To, r.WasDisplaced = moving.Gives, r.From, true
+	case r.Role != moving.Gives:
+		r.Role, r.To, r.Deleted, r.WasDisplaced = moving.Gives, r.From, nil, true
 	case r.Kind == moving.Undelete, r.Kind == moving.Undo && ClaimRefOf(pv).UID != r.From.UID:
 		deleted := r.From
 		if r.Kind == moving.Undelete {

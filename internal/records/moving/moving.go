@@ -137,6 +137,8 @@ type Record struct {
 	Goal    Goal   `json:"goal,omitzero"`
 
 	Role Role `json:"role,omitempty"`
+	// Undoes is the kind of the finished operation that an undo takes back.
+	Undoes Kind `json:"undoes,omitempty"`
 	// WasDisplaced says that an undo gives back a PV which the operation had displaced.
 	WasDisplaced bool `json:"wasDisplaced,omitempty"`
 	// From is the claim that had the PV at the start. To is the claim that gets the PV or its copy.

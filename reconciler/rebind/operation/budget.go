@@ -98,7 +98,7 @@ func (p *planner) budgetsOf(pod *corev1.Pod) (budgets []*policyv1.PodDisruptionB
 func (p *planner) tryToStop(pod *corev1.Pod) error {
 	switch {
 	case p.err != nil:
-		return nil
+		return p.err
 	case p.DisableEviction:
 		return p.API.Client.Delete(p.ctx, pod.DeepCopy(), client.DryRunAll)
 	}

@@ -58,8 +58,11 @@ func (p *planner) addLeavers(e *entry) {
 		pv := p.volumeOf(claim)
 		if pv != nil && p.planned[pv.Name] == nil && pv.Name != e.result.Name && p.records[pv.Name] == nil {
 			record := rebind.DisplacedBy(*r, claim, pv)
-			if r.Role == moving.StaysDeleted && claim.DeletionTimestamp != nil && !p.isGiven(keyOf(claim)) {
+			switch {
+			case r.Role == moving.StaysDeleted && claim.DeletionTimestamp != nil && !p.isGiven(keyOf(claim)):
 				record = rebind.Reverse(record, pv) // The undelete deleted this claim just as it was being bound.
+			case r.Undoes == moving.Undelete && claim.UID == r.From.UID:
+				record.Role, record.Deleted = moving.StaysDeleted, new(record.From) // A later undelete must find it again.
 			}
 			p.addEntry(rebind.Entry{Checked: pv, Record: record})
 		}

@@ -27,7 +27,8 @@ func (p *planner) findConflict(e *entry) error {
 				return err
 			}
 		}
-		if e.Seen == nil && p.Kind != moving.Undo {
+		// A Terminating claim must be restorable at once, as the other operation may be waiting for that.
+		if e.Seen == nil && p.Kind != moving.Undo && !p.restoresTerminating(e) {
 			related = append(related, p.operationsBeside(name)...)
 		}
 		for _, pv := range related {
@@ -104,4 +105,10 @@ func (r *runner) unplannedClaim(e *entry) *corev1.PersistentVolumeClaim {
 		return nil
 	}
 	return claim
+}
+
+func (p *planner) restoresTerminating(e *entry) bool {
+	return p.Kind == moving.Undelete &&
+		slices.ContainsFunc(e.Record.Leaving, func(id moving.ClaimID) bool { return id.UID == e.Record.From.UID }) &&
+		e.gives()
 }

@@ -175,7 +175,7 @@ func (p *planner) addUndo(f finished) {
 		from = rebind.OwnerOf(f.claim, f.current)
 	}
 	e := p.add(f.old, from, f.Owner)
-	e.Record.Operation, e.Record.Group = f.Operation, f.Group
+	e.Record.Operation, e.Record.Group, e.Record.Undoes = f.Operation, f.Group, f.Cause
 	if f.old.DeletionTimestamp != nil || rebind.BeingErased(f.old) {
 		e.refusal = fmt.Errorf("the old volume, %q, is being deleted", f.old.Name)
 	}
