@@ -89,6 +89,9 @@ func (o *operator) judgeSuccess(c *command) {
 		return
 	}
 	w.counts[didFinish+c.kind()]++
+	if !o.isUnderWay() { // After move --to or --no-wait, a replica may still be down when the move has ended.
+		clear(o.downForMove)
+	}
 	disturbed := o.prunedSince(c)
 	for _, other := range filter(o.commands, func(other *command) bool { return other != c }) {
 		disturbed = disturbed || other.lastWrite > c.firstWrite
