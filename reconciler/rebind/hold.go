@@ -2,6 +2,7 @@ package rebind
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -105,14 +106,25 @@ func (g *group) holdNames() engine.Step {
 		return patch(l.claim, doing("adding a finalizer to claim %q", keyOf(l.claim)),
 			func(claim *corev1.PersistentVolumeClaim) { controllerutil.AddFinalizer(claim, moving.Finalizer) })
 	}), g.forLeavers(func(l leaver) engine.Step {
-		if other := l.deletedBeside; other != nil {
-			return refuse("somebody has deleted claim %q, which a pod of claim %q also uses. Evicting that pod would "+
-				"restart it on an empty volume. To restore the deleted claim first, run: "+
-				"moorage undelete pvc/%s -n %s --evict --no-wait",
-				keyOf(other), l.claim.Name, other.Name, other.Namespace)
+		if l.deletedBeside != nil {
+			return refuse("%s", WhyNotEvicted(l.of.Record, l.claim.Name, l.deletedBeside))
 		}
 		return g.checkEvictable(l.claim, l.pods) // The deletion cannot be taken back.
 	}), g.forLeavers(g.deleteLeaver))
+}
+
+// WhyNotEvicted says why an operation under way does not evict a pod that has another, deleted claim, and how to go on.
+func WhyNotEvicted(r moving.Record, claim string, deleted *corev1.PersistentVolumeClaim) string {
+	advice := map[moving.Kind]string{
+		moving.Move: "Abandoning the move restores the deleted claim too. " + r.AbandonAdvice(),
+		moving.Undo: "Run this command again. It then restores the deleted claim too",
+		// The pod cannot run until this operation has ended as well.
+		moving.Undelete: fmt.Sprintf(
+			"To restore the deleted claim first, run: moorage undelete pvc/%s -n %s --evict --no-wait",
+			deleted.Name, deleted.Namespace),
+	}
+	return fmt.Sprintf("somebody has deleted claim %q, which a pod of claim %q also uses. "+
+		"Evicting that pod would restart it on an empty volume. %s", keyOf(deleted), claim, advice[r.Kind])
 }
 
 func (g *group) deleteLeaver(l leaver) engine.Step {

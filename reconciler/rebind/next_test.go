@@ -154,7 +154,7 @@ func TestDecisions(t *testing.T) {
 			w.provision(w.addClaim("log"), "old-log")
 			w.runPod("data", "log")
 			w.delete(w.claim("log"))
-		}, "moorage undelete pvc/log"},
+		}, `deleted claim "shop/log"`},
 		"--disable-eviction": {replacing, "evicting", func(w *world) { w.group.DisableEviction = true },
 			"deleting pod"},
 		"a pod is still stopping": {replacing, "evicting", func(w *world) { w.delete(w.pod()) },

@@ -22,6 +22,9 @@ func (p *planner) checkWorkloads() error {
 	for _, e := range slices.Clone(p.entries) {
 		p.addLeavers(e)
 	}
+	if p.Kind == moving.Undo {
+		p.addPrunedBeside()
+	}
 	p.formWorkloads()
 	for _, w := range p.workloads {
 		p.findPods(w)

@@ -32,8 +32,10 @@ func (p *planner) findConflict(e *entry) error {
 			related = append(related, p.operationsBeside(name)...)
 		}
 		for _, pv := range related {
-			if p.planned[pv] == nil && p.records[pv].Operation != e.Record.Operation {
-				return anotherUnderWay(p.records[pv])
+			other := p.records[pv]
+			if p.planned[pv] == nil &&
+				(other.Operation != e.Record.Operation || p.Kind == moving.Undelete && other.Kind == moving.Undo) {
+				return anotherUnderWay(other)
 			}
 		}
 	}

@@ -153,17 +153,17 @@ func (p *planner) checkOtherVolumes(w *workload, pod *corev1.Pod) {
 			slices.Contains(other.Finalizers, moving.Finalizer) || len(p.busy[keyOf(other)]) > 0 {
 			continue
 		}
-		flags := flagEvict
-		if w.begun {
-			flags += " " + flagNoWait // The pod cannot run until this operation has ended too.
+		if e := w.entries()[0]; e.Seen != nil {
+			w.refuse("%s", rebind.WhyNotEvicted(e.Record, e.names()[0].Name, other))
+			continue
 		}
 		harm := "erase the data of"
 		if rebind.Retained(pv) || rebind.IsProtected(other) {
 			harm = "leave it with an empty volume in place of"
 		}
 		w.refuse("evicting pod %q would %s claim %q, which has been deleted and lasts only as long as that pod. "+
-			"To restore that claim first, run: moorage undelete pvc/%s -n %s %s",
-			keyOf(pod), harm, name, name, pod.Namespace, flags)
+			"To restore that claim first, run: moorage undelete pvc/%s -n %s --evict",
+			keyOf(pod), harm, name, name, pod.Namespace)
 	}
 }
 

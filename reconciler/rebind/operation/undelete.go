@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/config"
@@ -48,17 +49,18 @@ func (p *planner) planUndelete() error {
 }
 
 func (p *planner) resumeUndelete() error {
-	volumes := p.underWay(false)
+	volumes, leftOut := p.underWay(false), sets.New[string]()
 	for _, name := range volumes {
 		switch r := p.records[name]; {
 		case r.Kind == moving.Undelete && (p.To.Name == "" || r.Role != moving.Gives || r.To.Claim.Key() == p.To):
-		case p.All:
-			volumes = slices.DeleteFunc(slices.Clone(volumes), func(other string) bool { return other == name })
-		default:
+		case !p.All:
 			return anotherUnderWay(r)
+		case !leftOut.Has(r.Group):
+			leftOut.Insert(r.Group)
+			p.note("The claims of an unfinished %s are left out. To finish that, run: %s", r.Kind, r.Command())
 		}
 	}
-	p.resume(volumes)
+	p.resume(slices.DeleteFunc(volumes, func(pv string) bool { return leftOut.Has(p.records[pv].Group) }))
 	return nil
 }
 

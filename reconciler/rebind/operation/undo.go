@@ -183,3 +183,37 @@ func (p *planner) addUndo(f finished) {
 		e.Record.Leaving = []moving.ClaimID{moving.IDOf(f.claim)}
 	}
 }
+
+// addPrunedBeside restores the other claims of the pods that an undo stops, if somebody has deleted them. They would
+// otherwise go with those pods.
+func (p *planner) addPrunedBeside() {
+	for i := 0; i < len(p.entries); i++ {
+		cause := p.entries[i]
+		for _, leaver := range p.leaversOf(cause) {
+			for _, claim := range p.claimsOfPodsOn(leaver) {
+				pv := p.volumeOf(claim)
+				if pv == nil || claim.DeletionTimestamp == nil || isEphemeral(claim) || p.planned[pv.Name] != nil ||
+					len(p.busy[keyOf(claim)]) > 0 || p.isGiven(keyOf(claim)) || claim == leaver {
+					continue
+				}
+				deleted, _ := deletedOn(p.cluster, p.Own, pv)
+				e := p.add(pv, deleted.Owner, deleted.Owner)
+				e.Record.Operation, e.Record.Group = cause.Record.Operation, cause.Record.Group
+				e.Record.Leaving = []moving.ClaimID{moving.IDOf(claim)}
+			}
+		}
+	}
+}
+
+// claimsOfPodsOn returns all claims of the pods that run on a claim.
+func (p *planner) claimsOfPodsOn(claim *corev1.PersistentVolumeClaim) (claims []*corev1.PersistentVolumeClaim) {
+	for _, pod := range p.podsOf(keyOf(claim)) {
+		for _, name := range volume.ClaimNames(pod) {
+			if other := p.claim(types.NamespacedName{Namespace: pod.Namespace, Name: name}); other != nil &&
+				pod.Spec.NodeName != "" {
+				claims = append(claims, other)
+			}
+		}
+	}
+	return claims
+}
