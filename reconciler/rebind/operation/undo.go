@@ -83,21 +83,43 @@ func (p *planner) addUndos(moves []finished) {
 			p.addUndo(f)
 		}
 	}
+	// A later claim stays if its pod has another claim that gets no volume back. The pod would otherwise run on a mix.
+	partial := p.groupsNotWhollyReturned(moves)
+	stays := func(group string, name types.NamespacedName, known ...*corev1.PersistentVolume) bool {
+		return taken.Has(name) || partial.Has(group) && p.hasStranger(name, known...)
+	}
 	oldestFirst := slices.SortedStableFunc(slices.Values(p.volumes()),
 		func(a, b *corev1.PersistentVolume) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	for _, pv := range oldestFirst {
 		e := p.planned[pv.Name]
 		switch f, isFinished := displaced[pv.Name]; {
-		case isFinished && !taken.Has(f.Owner.Claim.Key()) && !p.hasStranger(f.Owner.Claim.Key(), f.old, f.current):
+		case isFinished && !stays(f.Group, f.Owner.Claim.Key(), f.old, f.current):
 			taken.Insert(f.Owner.Claim.Key())
 			p.addUndo(f)
 		case e == nil || !wasDisplaced(e):
-		case taken.Has(e.Record.To.Claim.Key()) || p.hasStranger(e.Record.To.Claim.Key(), pv):
+		case stays(e.Record.Group, e.Record.To.Claim.Key(), pv):
 			e.Record.Role, e.Record.To, e.Record.Pods = moving.Displaced, moving.Owner{}, 0
 		default:
 			taken.Insert(e.Record.To.Claim.Key())
 		}
 	}
+}
+
+// groupsNotWhollyReturned returns the groups in which an undelete had no volume to displace for some claim.
+func (p *planner) groupsNotWhollyReturned(moves []finished) sets.Set[string] {
+	returned, groups := sets.New[types.NamespacedName](), sets.New[string]()
+	for _, f := range moves {
+		returned.Insert(f.Owner.Claim.Key())
+	}
+	for _, e := range p.entries {
+		returned.Insert(e.Record.To.Claim.Key())
+	}
+	for _, e := range p.entries {
+		if e.Record.Role == moving.StaysDeleted && !returned.Has(e.Record.From.Claim.Key()) {
+			groups.Insert(e.Record.Group)
+		}
+	}
+	return groups
 }
 
 // hasStranger reports whether a later claim has a name, with a volume that is neither one of these nor in the plan.
