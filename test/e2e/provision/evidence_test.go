@@ -2,9 +2,11 @@ package provision_test
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -111,7 +113,9 @@ func anotherAccount(other fakecloud.Cloud) func(stage) {
 		s.WaitEvent(deletedVolume, why)
 		s.WaitEvent(fresh, why)
 		s.Until("the detach to say why it waits", func() bool {
-			held := s.Attachments(movedVolume)
+			// After a failed detach, stock may create the next node's VolumeAttachment. It must not be attached.
+			held := slices.DeleteFunc(s.Attachments(movedVolume),
+				func(va storagev1.VolumeAttachment) bool { return va.Spec.NodeName == bed.NodeA2 && !va.Status.Attached })
 			return len(held) == 1 && held[0].Status.DetachError != nil &&
 				strings.Contains(held[0].Status.DetachError.Message, why)
 		})
