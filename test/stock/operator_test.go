@@ -136,7 +136,7 @@ func (o operator) try(line string, isLast isLastWrite) (run, error) {
 func changesSomething(r apiproxy.Request) bool {
 	hasOptions := r.Verb == apiproxy.Delete || r.Subresource == "eviction"
 	return r.IsWrite() && !r.DryRun && !strings.HasSuffix(r.Resource, "reviews") &&
-		!(hasOptions && bytes.Contains(r.Body, []byte(metav1.DryRunAll)))
+		(!hasOptions || !bytes.Contains(r.Body, []byte(metav1.DryRunAll)))
 }
 
 // attempt is try for the test's own goroutine. It logs the output, which a failed test then shows.
