@@ -21,8 +21,8 @@ var sharing = []mutant{
 	{"sharing: adopt needs no word on the content", adopt + "adopt.go", "case r.Block:", "case true:", by{adopt}},
 	{"sharing: another cluster's disk is adopted", adopt + "adopt.go", "id != a.settings.ClusterID && ",
 		"false && ", by{adopt}},
-	{"sharing: a second adoption hides the first one's mode", adopt + "adopt.go", "earlier != contentFlag(pv)",
-		"false", by{adopt}},
+	{"sharing: a second adoption hides the first one's mode", adopt + "adopt.go",
+		"case contentFlag(earlier) != contentFlag(request.Volume):", "case false:", by{adopt}},
 
 	{"sharing: an inline mount holds no scrub", state + "sharers.go", "holds && mayMount(pod)",
 		"holds && false", by{recycle}},
