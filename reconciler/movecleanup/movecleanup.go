@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -15,6 +16,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/duty"
 )
 
@@ -35,7 +37,9 @@ type snapshot struct {
 	name      readNamespace
 	namespace engine.Result[corev1.Namespace]
 	claims    []*corev1.PersistentVolumeClaim
-	reserved  []*corev1.PersistentVolume
+	// volume is the PV that the first of the claims names, or nil.
+	volume   *corev1.PersistentVolume
+	reserved []*corev1.PersistentVolume
 	// since is when the newest reservation was first seen.
 	since time.Time
 }
@@ -72,6 +76,9 @@ func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 	s.claims = slices.DeleteFunc(c.ClaimsIn(name), func(claim *corev1.PersistentVolumeClaim) bool {
 		return !heldByMove(claim)
 	})
+	if len(s.claims) > 0 {
+		s.volume = c.Volumes.Get("", s.claims[0].Spec.VolumeName)
+	}
 	for _, pv := range c.Volumes.List() {
 		if reservedByMove(pv) && pv.Spec.ClaimRef.Namespace == name {
 			firstSeen := pass.Record.Since(pv.Name + pv.Annotations[moving.AnnReservedIn])
@@ -106,9 +113,25 @@ func decide(s snapshot, now time.Time) engine.Step {
 	if !ending || len(s.claims) == 0 {
 		return engine.WaitUntil(next, reason.Moving.Withf("a move is under way in namespace %q", string(s.name)))
 	}
+	return s.releaseClaim(s.claims[0])
+}
+
+// releaseClaim first writes to the claim's PV. A command may be about to restore the policy Delete, trusting that the
+// claim is still held, and only the PV's resourceVersion guards that write.
+func (s snapshot) releaseClaim(claim *corev1.PersistentVolumeClaim) engine.Step {
 	why := reason.MoveAbandoned.Withf("namespace %q is being deleted, so claim %q no longer waits for its move",
-		string(s.name), s.claims[0].Name)
-	return engine.Patch(s.claims[0], why, func(claim *corev1.PersistentVolumeClaim) {
+		string(s.name), claim.Name)
+	if volume.Paired(claim, s.volume) && s.volume.Annotations[moving.AnnReservedIn] != moving.NoNamespace &&
+		s.volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
+		return engine.Patch(s.volume, why, func(pv *corev1.PersistentVolume) {
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, moving.AnnReservedIn, moving.NoNamespace)
+		})
+	}
+	step := engine.Patch(claim, why, func(claim *corev1.PersistentVolumeClaim) {
 		controllerutil.RemoveFinalizer(claim, moving.Finalizer)
 	})
+	if claim.Spec.VolumeName == "" {
+		return step
+	}
+	return step.RestingOn(cache.Ref{Kind: cache.Volume, Name: claim.Spec.VolumeName})
 }

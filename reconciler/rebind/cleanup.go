@@ -117,10 +117,10 @@ func (g *group) discardUnused(m *member) engine.Step {
 }
 
 // setAside marks a used copy whose claim was gone before the undo. Otherwise a later undelete would take the copy for
-// that claim's newest data.
+// that claim's newest data. It retains the copy too, so that no undelete window ends on only some of a pod's copies.
 func (g *group) setAside(m *member, copied *corev1.PersistentVolume) engine.Step {
 	owner := g.owners[copied.Name]
-	if !Retained(copied) || owner != nil && !holding.Is(g.Own, owner) || copied.Annotations[moving.AnnMovedFrom] != "" {
+	if BeingErased(copied) || owner != nil && !holding.Is(g.Own, owner) || copied.Annotations[moving.AnnMovedFrom] != "" {
 		return done
 	}
 	left := g.left(m, m)
@@ -128,5 +128,6 @@ func (g *group) setAside(m *member, copied *corev1.PersistentVolume) engine.Step
 	return patch(copied, doing("keeping the copy, volume %q", copied.Name), func(pv *corev1.PersistentVolume) {
 		delete(pv.Annotations, moving.AnnReservedIn)
 		left.Write(pv)
+		retain(pv)
 	})
 }

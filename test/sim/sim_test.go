@@ -124,6 +124,19 @@ func TestRareHistories(t *testing.T) {
 	}
 }
 
+// TestRareWorkloadHistories replays races that a short run is unlikely to meet.
+func TestRareWorkloadHistories(t *testing.T) {
+	for race, seed := range map[string]uint64{
+		"a namespace is deleted just before a policy is restored":      25013664,
+		"an undo meets a holding claim on the restored volume":         25015013,
+		"an undo meets one copy that is retained, and one that is not": 25015274,
+	} {
+		if w := workloadHistories.run(t, seed, nil); w.failure != "" {
+			t.Errorf("%s: seed %d: %s", race, seed, w.failure)
+		}
+	}
+}
+
 func TestASeedReplaysExactly(t *testing.T) { claimHistories.replay(t) }
 
 func TestAWorkloadSeedReplaysExactly(t *testing.T) { workloadHistories.replay(t) }

@@ -28,6 +28,7 @@ const (
 	// AnnMovedFrom is on a PV that a move took from its claim, and holds the data needed to undo that move.
 	AnnMovedFrom = volume.Prefix + "moved-from"
 	// AnnReservedIn is on a PV that a move has reserved for a claim's name, and holds the UID of that claim's namespace.
+	// It holds "none" if that namespace was deleted while the claim was bound to the PV.
 	AnnReservedIn = volume.Prefix + "reserved-in"
 	// AnnLastClaim is on a PV with the policy Retain, and holds the data needed to recreate its claim after a deletion.
 	AnnLastClaim = volume.Prefix + "last-claim"
@@ -283,3 +284,6 @@ func Redact(pv *corev1.PersistentVolume) {
 
 // NoClaim is a UID that no claim has. A PV becomes Released when its claimRef is given this UID.
 const NoClaim types.UID = "none"
+
+// NoNamespace is the value of AnnReservedIn once the namespace has been deleted.
+const NoNamespace = "none"

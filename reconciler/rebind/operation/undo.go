@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
+	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/rebind"
@@ -193,7 +194,9 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 
 func (p *planner) addUndo(f finished) {
 	from := f.Owner
-	if f.claim != nil && volume.Paired(f.claim, f.current) {
+	// A holding claim only keeps the present volume for a deleted claim, and is not in the way.
+	inUse := volume.Paired(f.claim, f.current) && !holding.Is(p.Own, f.claim)
+	if inUse {
 		from = rebind.OwnerOf(f.claim, f.current)
 	}
 	e := p.add(f.old, from, f.Owner)
@@ -201,7 +204,7 @@ func (p *planner) addUndo(f finished) {
 	if f.old.DeletionTimestamp != nil || rebind.BeingErased(f.old) {
 		e.refusal = fmt.Errorf("the old volume, %q, is being deleted", f.old.Name)
 	}
-	if volume.Paired(f.claim, f.current) {
+	if inUse {
 		e.Record.Leaving = []moving.ClaimID{moving.IDOf(f.claim)}
 	}
 }
