@@ -128,6 +128,7 @@ func TestRareHistories(t *testing.T) {
 func TestRareWorkloadHistories(t *testing.T) {
 	for race, seed := range map[string]uint64{
 		"a namespace is deleted just before a policy is restored":      25013664,
+		"an undelete is pruned when it is too late to undo it":         490,
 		"an undo meets a holding claim on the restored volume":         25015013,
 		"an undo meets one copy that is retained, and one that is not": 25015274,
 	} {

@@ -136,8 +136,11 @@ func (p *planner) makePlan() error {
 	case p.err != nil:
 		return fmt.Errorf("%w. Nothing was changed", p.err)
 	case refusal != nil && resumed >= 0 && !p.entries[resumed].Reverses && p.Kind != moving.Undo:
-		return fmt.Errorf("%w\nNothing was changed this time, and the earlier run is still unfinished. To go back: %s",
-			refusal, p.entries[resumed].Record.UndoCommand())
+		refusal = fmt.Errorf("%w\nNothing was changed this time, and the earlier run is still unfinished", refusal)
+		if r := p.entries[resumed].Record; p.canGoBack(r.Group) {
+			return fmt.Errorf("%w. To go back: %s", refusal, r.UndoCommand())
+		}
+		return refusal
 	case refusal != nil:
 		return fmt.Errorf("%w\nNothing was changed", refusal)
 	default:

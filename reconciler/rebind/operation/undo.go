@@ -192,6 +192,12 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 	return nil
 }
 
+// canGoBack reports whether an undo would find all claims of a group that is being resumed.
+func (p *planner) canGoBack(group string) bool {
+	moves, _ := p.findFinished()
+	return p.checkWholeGroups(slices.DeleteFunc(moves, func(f finished) bool { return f.Group != group })) == nil
+}
+
 func (p *planner) addUndo(f finished) {
 	from := f.Owner
 	// A holding claim only keeps the present volume for a deleted claim, and is not in the way.

@@ -107,7 +107,9 @@ func (r *reconciler) reconcile(
 
 	wanted := applied.ToObjMetadataSet()
 	stale := slices.DeleteFunc(slices.Clone(r.inventory),
-		func(obj *unstructured.Unstructured) bool { return wanted.Contains(object.UnstructuredToObjMetadata(obj)) })
+		func(obj *unstructured.Unstructured) bool {
+			return wanted.Contains(object.UnstructuredToObjMetadata(obj))
+		})
 	pruned, err := r.manager.DeleteAll(ctx, stale, ssa.DeleteOptions{
 		PropagationPolicy: metav1.DeletePropagationBackground, Inclusions: r.manager.GetOwnerLabels(r.name, ownNamespace),
 	})
