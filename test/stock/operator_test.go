@@ -31,9 +31,6 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-// commandPatience bounds a command that moves several replicas, on an overloaded machine.
-const commandPatience = 5 * bed.Patience
-
 // startSidecars starts a bed on which the stock sidecars do all that touches the cloud, beside the whole controller
 // manager. Moorage has the duty undelete, and in replace mode it also binds.
 func startSidecars(t *testing.T, mode string) (*bed.Bed, *stock.Stack) {
@@ -92,7 +89,7 @@ var temporaryName = regexp.MustCompile(`moorage-move-([a-z0-9]+)-`)
 // try runs a command line, which starts with "moorage". The process is killed at its first request after its last
 // write.
 func (o operator) try(line string, isLast isLastWrite) (run, error) {
-	ctx, cancel := context.WithTimeout(o.T().Context(), commandPatience)
+	ctx, cancel := context.WithTimeout(o.T().Context(), bed.CommandPatience)
 	defer cancel()
 	proxy, err := apiproxy.Start(o.Cluster.Config)
 	if err != nil {

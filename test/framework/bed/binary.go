@@ -65,7 +65,7 @@ func (b *Bed) Command(args ...string) Result {
 // CommandOf is Command for another build. An empty path means the one under test.
 func (b *Bed) CommandOf(binary string, args ...string) Result {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(b.t.Context(), CommandPatience)
 	defer cancel()
 	cmd, err := b.command(ctx, binary, b.Cluster.Kubeconfig, args)
 	b.Must(err)

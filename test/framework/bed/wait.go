@@ -16,6 +16,9 @@ import (
 // Patience is how long a wait lasts before it fails the test. It is sized for an overloaded machine.
 const Patience = 90 * time.Second
 
+// CommandPatience bounds a command, which may wait for several replicas in turn.
+const CommandPatience = 5 * Patience
+
 // Eventually waits until check returns nil. Its last error goes into the failure.
 func (b *Bed) Eventually(what string, check func() error) {
 	b.t.Helper()
