@@ -52,7 +52,7 @@ func (s *snapshotter) sync(snapshot *snapshotv1.VolumeSnapshot) bool {
 	source := one[*corev1.PersistentVolumeClaim](w, snapshot.Namespace, *snapshot.Spec.Source.PersistentVolumeClaimName)
 	switch readyAt, cut := s.readyAt[snapshot.UID]; {
 	case deleting(snapshot):
-		return s.release(snapshot)
+		return s.release(snapshot, source)
 	case !cut:
 		return s.cut(snapshot, source)
 	case *snapshot.Status.ReadyToUse || time.Now().Before(readyAt):
@@ -103,8 +103,8 @@ func (s *snapshotter) cut(snapshot *snapshotv1.VolumeSnapshot, source *corev1.Pe
 	return true
 }
 
-// release lets a deleted snapshot go, unless a claim is still being restored from it.
-func (s *snapshotter) release(snapshot *snapshotv1.VolumeSnapshot) bool {
+// release lets a deleted snapshot go, unless a claim is still being restored from it. It frees the source first.
+func (s *snapshotter) release(snapshot *snapshotv1.VolumeSnapshot, source *corev1.PersistentVolumeClaim) bool {
 	w := s.w
 	if slices.ContainsFunc(w.claims(), func(claim *corev1.PersistentVolumeClaim) bool {
 		return claim.Status.Phase == corev1.ClaimPending && claim.Spec.DataSource != nil &&
@@ -116,6 +116,9 @@ func (s *snapshotter) release(snapshot *snapshotv1.VolumeSnapshot) bool {
 	if content != nil && content.Spec.DeletionPolicy == snapshotv1.VolumeSnapshotContentDelete {
 		delete(w.cloud.snapshots, cloud.SnapshotID(content.Name))
 		w.remove(bySnapshotter, content)
+	}
+	if source != nil {
+		w.strip(bySnapshotter, source, sourceProtection)
 	}
 	return w.strip(bySnapshotter, snapshot, boundProtection)
 }
