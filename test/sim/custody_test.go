@@ -238,6 +238,10 @@ func (wl *workload) judgeStop(c *command, pod *corev1.Pod) {
 	}
 	moves := slices.ContainsFunc(w.podsMounting(nil), func(t *kubeletPod) bool {
 		s := t.storage
+		// A move replaces a disk that was created under its claim's name at once. That replica was not running on its data.
+		if r := s.record; r != nil && r.Kind == moveKind && r.Role == "displaced" {
+			return false
+		}
 		return t.pod.UID == pod.UID && (s.lastOperation == moveKind || s.lastOperation == "" && s.source != nil)
 	})
 	if !isUp(pod) || !moves {
