@@ -40,6 +40,17 @@ func BeingRecycled(pv *corev1.PersistentVolume) bool {
 		ScrubInProgress(pv)
 }
 
+// Retained reports whether a PV keeps its data when its claim goes.
+func Retained(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !BeingRecycled(pv)
+}
+
+// Retain keeps a PV's data from every deleter and recycler.
+func Retain(pv *corev1.PersistentVolume) {
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	delete(pv.Annotations, AnnReclaim)
+}
+
 // ReadOnly reports whether a PV's source is read-only, so that no pod can write through it. Access modes do not prevent
 // writes.
 func ReadOnly(pv *corev1.PersistentVolume) bool {

@@ -14,7 +14,6 @@ import (
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
-	"moorage.dev/moorage/reconciler/rebind"
 	"moorage.dev/moorage/reconciler/undelete"
 )
 
@@ -86,7 +85,7 @@ func (w *Explainer) earlierData(link diagnosis.Link) (notes []string) {
 // an undelete has set aside does not count.
 func (w *Explainer) retainedBefore(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	for _, pv := range w.VolumesNaming(claim.Namespace, claim.Name) {
-		if volume.Released(pv) && rebind.Retained(pv) && pv.Spec.ClaimRef.UID != claim.UID &&
+		if volume.Released(pv) && volume.Retained(pv) && pv.Spec.ClaimRef.UID != claim.UID &&
 			pv.Name != claim.Spec.VolumeName &&
 			claim.Spec.VolumeName != "" && pv.Annotations[moving.AnnMovedFrom] == "" && pv.Annotations[moving.AnnMove] == "" {
 			return pv

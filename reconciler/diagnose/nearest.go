@@ -72,8 +72,7 @@ func (w *Explainer) withNearest(f diagnosis.Finding, claim *corev1.PersistentVol
 	var texts []string
 	for _, m := range misses[:min(len(misses), mostNearest)] {
 		texts = append(texts, fmt.Sprintf("volume %q %s", m.pv.Name, strings.Join(m.why, " and ")))
-		if m.rank == 1 && volume.Released(m.pv) &&
-			m.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(m.pv) {
+		if m.rank == 1 && volume.Released(m.pv) && volume.Retained(m.pv) {
 			f = handOver(f, m.pv, claim)
 		}
 	}

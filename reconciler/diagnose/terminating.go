@@ -58,8 +58,7 @@ func (w *Explainer) terminating(about diagnosis.Object, obj metav1.Object, risk 
 // keepsData reports whether a claim can go with no loss.
 func (w *Explainer) keepsData(claim *corev1.PersistentVolumeClaim) bool {
 	pv := w.Volumes.Get("", claim.Spec.VolumeName)
-	return claim.Spec.VolumeName == "" || pv != nil &&
-		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.AsksForRecycling(pv)
+	return claim.Spec.VolumeName == "" || pv != nil && volume.Retained(pv)
 }
 
 // letGo offers the command that lets a deleted claim go. It is the next step only if the data stays.

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -37,7 +38,7 @@ type snapshot struct {
 	name      readNamespace
 	namespace engine.Result[corev1.Namespace]
 	claims    []*corev1.PersistentVolumeClaim
-	// volume is the PV that the first of the claims names, or nil.
+	// volume is the PV that the first of the claims names, if an operation is under way on it.
 	volume   *corev1.PersistentVolume
 	reserved []*corev1.PersistentVolume
 	// since is when the newest reservation was first seen.
@@ -76,10 +77,14 @@ func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 	s.claims = slices.DeleteFunc(c.ClaimsIn(name), func(claim *corev1.PersistentVolumeClaim) bool {
 		return !heldByMove(claim)
 	})
+	var named string
 	if len(s.claims) > 0 {
-		s.volume = c.Volumes.Get("", s.claims[0].Spec.VolumeName)
+		named = s.claims[0].Spec.VolumeName
 	}
 	for _, pv := range c.Volumes.List() {
+		if named != "" && slices.Contains(recordedVolumes(pv), named) {
+			s.volume = c.Volumes.Get("", named)
+		}
 		if reservedByMove(pv) && pv.Spec.ClaimRef.Namespace == name {
 			firstSeen := pass.Record.Since(pv.Name + pv.Annotations[moving.AnnReservedIn])
 			s.reserved = append(s.reserved, pv)
@@ -88,6 +93,17 @@ func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 	}
 	slices.SortFunc(s.reserved, func(a, b *corev1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
 	return s
+}
+
+// recordedVolumes returns the names of a PV that has a record, and of the PV that is made from it.
+func recordedVolumes(pv *corev1.PersistentVolume) []string {
+	if pv.Annotations[moving.AnnMove] == "" {
+		return nil
+	}
+	if record, _ := moving.Of(pv); record != nil {
+		return []string{pv.Name, record.Converted, ptr.Deref(record.Copy, moving.Copy{}).Volume}
+	}
+	return []string{pv.Name}
 }
 
 func decide(s snapshot, now time.Time) engine.Step {
@@ -116,14 +132,15 @@ func decide(s snapshot, now time.Time) engine.Step {
 	return s.releaseClaim(s.claims[0])
 }
 
-// releaseClaim first writes to the claim's PV. A command may be about to restore the policy Delete, trusting that the
-// claim is still held, and only the PV's resourceVersion guards that write.
+// releaseClaim first retains the claim's PV. A command restores the policy Delete while the claim is still held. The
+// annotation changes the PV's resourceVersion even if it is retained already, so such a write cannot land later.
 func (s snapshot) releaseClaim(claim *corev1.PersistentVolumeClaim) engine.Step {
 	why := reason.MoveAbandoned.Withf("namespace %q is being deleted, so claim %q no longer waits for its move",
 		string(s.name), claim.Name)
-	if volume.Paired(claim, s.volume) && s.volume.Annotations[moving.AnnReservedIn] != moving.NoNamespace &&
-		s.volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
+	if volume.Paired(claim, s.volume) &&
+		(!volume.Retained(s.volume) || s.volume.Annotations[moving.AnnReservedIn] != moving.NoNamespace) {
 		return engine.Patch(s.volume, why, func(pv *corev1.PersistentVolume) {
+			volume.Retain(pv)
 			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, moving.AnnReservedIn, moving.NoNamespace)
 		})
 	}

@@ -27,7 +27,7 @@ type Adoption struct {
 // Objects returns the PV and the claim to create.
 func (a Adoption) Objects() (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
 	pv := a.Volume.DeepCopy()
-	retain(pv)
+	volume.Retain(pv)
 	pointAt(pv, byName(a.To))
 	return pv, volume.ClaimFor(pv, a.To.Namespace, a.To.Name)
 }
@@ -73,7 +73,7 @@ func (a *adoption) next() engine.Step {
 		return refuse("volume %q already names it. If that volume is Released, give it to a claim with moorage release",
 			a.others[0].Name)
 	case a.Created && taken != "" && a.stored != nil && !volume.WasBound(a.stored) && !isDeleted(a.stored) &&
-		Retained(a.stored):
+		volume.Retained(a.stored):
 		return a.withdraw()
 	case a.Created && (a.stored == nil || isDeleted(a.stored)):
 		return refuse("another command has just given claim %q a volume", a.To)

@@ -55,8 +55,8 @@ func removeClaim(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolum
 	switch {
 	case claim == nil:
 		return done
-	case volume.Paired(claim, pv) && !Retained(pv) && !isDeleted(claim):
-		return patch(pv, doing("setting volume %q to Retain", pv.Name), retain)
+	case volume.Paired(claim, pv) && !volume.Retained(pv) && !isDeleted(claim):
+		return patch(pv, doing("setting volume %q to Retain", pv.Name), volume.Retain)
 	}
 	why := doing("deleting claim %q", keyOf(claim))
 	return inOrder(func() engine.Step {
@@ -105,7 +105,7 @@ func (g *group) discardUnused(m *member) engine.Step {
 		return g.deleteTwin(pv)
 	case m.Copy.Used:
 		return g.setAside(m, pv)
-	case ClaimRefOf(pv).Key() != g.temporaryID(m, copyRole).Key() || !Retained(pv):
+	case ClaimRefOf(pv).Key() != g.temporaryID(m, copyRole).Key() || !volume.Retained(pv):
 		return done
 	case g.owners[pv.Name] != nil:
 		return waitFor("claim %q to go", ClaimRefOf(pv).Key())
@@ -128,6 +128,6 @@ func (g *group) setAside(m *member, copied *corev1.PersistentVolume) engine.Step
 	return patch(copied, doing("keeping the copy, volume %q", copied.Name), func(pv *corev1.PersistentVolume) {
 		delete(pv.Annotations, moving.AnnReservedIn)
 		left.Write(pv)
-		retain(pv)
+		volume.Retain(pv)
 	})
 }

@@ -57,8 +57,8 @@ func (g *group) convertVolume(m *member) engine.Step {
 // other PV.
 func (g *group) deleteTwin(pv *corev1.PersistentVolume) engine.Step {
 	switch {
-	case !Retained(pv):
-		return patch(pv, doing("setting volume %q to Retain", pv.Name), retain)
+	case !volume.Retained(pv):
+		return patch(pv, doing("setting volume %q to Retain", pv.Name), volume.Retain)
 	case !volume.Released(pv):
 		return waitFor("volume %q to be Released", pv.Name)
 	default:

@@ -64,7 +64,7 @@ func (g *group) reserveVolume(m *member, pv *corev1.PersistentVolume, claim type
 }
 
 func (g *group) reserve(pv *corev1.PersistentVolume, claim types.NamespacedName) {
-	retain(pv)
+	volume.Retain(pv)
 	pointAt(pv, byName(claim))
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, moving.AnnReservedIn, string(g.namespaces[claim.Namespace].UID))
 }
@@ -152,7 +152,7 @@ func (g *group) freeNames() engine.Step {
 func releaseClaim(l leaver) engine.Step {
 	return patch(l.claim, doing("letting the old claim %q go", keyOf(l.claim)), func(claim *corev1.PersistentVolumeClaim) {
 		controllerutil.RemoveFinalizer(claim, moving.Finalizer)
-		if l.pv == nil || Retained(l.pv) {
+		if l.pv == nil || volume.Retained(l.pv) {
 			controllerutil.RemoveFinalizer(claim, holding.Finalizer)
 		}
 	})

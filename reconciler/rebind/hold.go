@@ -74,8 +74,8 @@ func DeletedAgain(claim types.NamespacedName) reason.Reason {
 
 func (g *group) addLeaving(m *member, claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) engine.Step {
 	if len(m.Leaving)-m.part.Leaving >= mostUnplanned {
-		return refuse("claim %q is created again each time, and does not get volume %q. Stop whatever creates it",
-			keyOf(claim), m.pv.Name)
+		return refuse("something keeps creating claim %q in a form that cannot bind to volume %q. "+
+			"Suspend the GitOps tool or the operator that creates it, and run this command again", keyOf(claim), m.pv.Name)
 	}
 	return inOrder(func() engine.Step { return g.checkEvictable(claim, withNode(pods)) }, func() engine.Step {
 		return m.amend(doing("claim %q has just been created, and is replaced too", keyOf(claim)),

@@ -85,7 +85,7 @@ func TestAnUndoAfterEachWrite(t *testing.T) {
 				}
 			}
 			old := w.pv("old-data")
-			if before["data"] != old.Name && !Retained(old) && ClaimRefOf(old).Namespace != own || w.pv("csi-data") != nil {
+			if before["data"] != old.Name && !volume.Retained(old) && ClaimRefOf(old).Namespace != own || w.pv("csi-data") != nil {
 				t.Errorf("%s, undone after %d writes: the volumes are %v", name, writes, each[*pv](w))
 			}
 			w.checkNothingIsLeft()
@@ -220,7 +220,7 @@ func TestDecisions(t *testing.T) {
 		"it is created again and again": {restoring, first, func(w *world) {
 			w.addClaim("data")
 			w.amend("old-data", func(r *moving.Record) { r.Leaving = make([]moving.ClaimID, mostUnplanned) })
-		}, "Stop whatever creates it"},
+		}, "something keeps creating claim"},
 		"a replaced claim's new disk is kept": {restoring, first, func(w *world) {
 			c := w.addClaim("data")
 			w.provision(c, "pvc-"+string(c.UID))
@@ -285,7 +285,7 @@ func TestDecisions(t *testing.T) {
 			w.playUntil("deleting claim")
 			w.pv(copied).Spec.ClaimRef = volume.ClaimRef(own, "moorage-move-old-data-copy", moving.NoClaim)
 			w.playUntil("")
-			if !Retained(w.pv(copied)) {
+			if !volume.Retained(w.pv(copied)) {
 				w.t.Errorf("the copy is deleted")
 			}
 		}, "Settled"},
@@ -294,7 +294,7 @@ func TestDecisions(t *testing.T) {
 		"an abandoned undelete's window goes on": {restoring, first, func(w *world) {
 			w.undo()
 			w.playUntil("")
-			if Retained(w.pv("old-data")) {
+			if volume.Retained(w.pv("old-data")) {
 				w.t.Errorf("the volume would outlast its window")
 			}
 		}, "Settled"},
@@ -302,7 +302,7 @@ func TestDecisions(t *testing.T) {
 			w.undo()
 			w.now = w.now.Add(2 * time.Hour)
 			w.playUntil("")
-			if !Retained(w.pv("old-data")) || moving.LastClaimOf(w.pv("old-data")) == nil {
+			if !volume.Retained(w.pv("old-data")) || moving.LastClaimOf(w.pv("old-data")) == nil {
 				w.t.Errorf("the volume would be erased at once, or could not be restored")
 			}
 		}, "Settled"},
@@ -385,7 +385,7 @@ func TestRecording(t *testing.T) {
 		got := step.Why.Message
 		if written, writes := step.New.(*pv); writes {
 			got = written.Annotations[moving.AnnMove]
-			if entry.Seen == nil && !Retained(written) {
+			if entry.Seen == nil && !volume.Retained(written) {
 				t.Errorf("%s: the first write does not set Retain", name)
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // checkRecords stops a run whose records are no longer its own, or would displace a claim for nothing.
@@ -58,7 +59,7 @@ func (g *group) dropErased(m *member) engine.Step {
 	if !BeingErased(m.pv) || m.converts() {
 		return done
 	}
-	return inOrder(func() engine.Step { return g.removeTemporaries(m) },
+	return inOrder(func() engine.Step { return g.removeTemporaries(m) }, func() engine.Step { return g.removeWakeUp(m) },
 		func() engine.Step { return m.endRecord(func(*corev1.PersistentVolume) {}) })
 }
 
@@ -72,7 +73,7 @@ func (g *group) retainVolumes() engine.Step {
 }
 
 func (g *group) retainVolume(m *member, pv *corev1.PersistentVolume) engine.Step {
-	if pv == nil || Retained(pv) || pv == m.target() && m.delivered() {
+	if pv == nil || volume.Retained(pv) || pv == m.target() && m.delivered() {
 		return done
 	}
 	owner := g.owners[pv.Name]
@@ -84,7 +85,7 @@ func (g *group) retainVolume(m *member, pv *corev1.PersistentVolume) engine.Step
 	case isDeleted(pv) && m.Role != moving.Displaced && keptByFinalizer:
 		return done
 	default:
-		return patch(pv, doing("setting volume %q to Retain", pv.Name), retain)
+		return patch(pv, doing("setting volume %q to Retain", pv.Name), volume.Retain)
 	}
 }
 
@@ -100,7 +101,7 @@ func (g *group) recordDisplaced(l leaver) engine.Step {
 	why := doing("keeping volume %q of claim %q", l.pv.Name, keyOf(l.claim))
 	return engine.Patch(l.pv, why, func(pv *corev1.PersistentVolume) {
 		DisplacedBy(l.of.Record, l.claim, l.pv).Write(pv)
-		retain(pv)
+		volume.Retain(pv)
 	})
 }
 

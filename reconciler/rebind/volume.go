@@ -21,7 +21,7 @@ import (
 func HoldersOf(c *cache.Cluster, pv *corev1.PersistentVolume) cache.Holders {
 	var holders cache.Holders
 	for _, twin := range c.TwinsOf(pv) {
-		idle := volume.Released(twin) && Retained(twin) && !volume.BeingRecycled(twin)
+		idle := volume.Released(twin) && volume.Retained(twin) && !volume.BeingRecycled(twin)
 		if !idle && len(volume.CloudDisksIn(pv)) > 0 {
 			holders = append(holders, cache.Holder{Ref: cache.RefOf(twin), Why: fmt.Sprintf(
 				"volume %q has the same disk, so the data can be used or erased through that volume "+
@@ -68,14 +68,9 @@ func ClaimRefOf(pv *corev1.PersistentVolume) moving.ClaimID {
 	return moving.ClaimID{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
 }
 
-// Retained reports whether a PV keeps its data when its claim is deleted.
-func Retained(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.AsksForRecycling(pv)
-}
-
 // BeingErased reports whether a deleter or a recycler may already have started on a PV.
 func BeingErased(pv *corev1.PersistentVolume) bool {
-	return volume.ScrubInProgress(pv) || volume.Released(pv) && !Retained(pv)
+	return volume.ScrubInProgress(pv) || volume.Released(pv) && !volume.Retained(pv)
 }
 
 // IsProtected reports whether a claim has a finalizer of Moorage's that keeps its volume if the claim is deleted.
@@ -85,17 +80,12 @@ func IsProtected(claim *corev1.PersistentVolumeClaim) bool {
 	})
 }
 
-// retain keeps a PV's data from every deleter and recycler.
-func retain(pv *corev1.PersistentVolume) {
-	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	delete(pv.Annotations, volume.AnnReclaim)
-}
 
 // retainUnlessDeleted leaves the policy of a PV that has been deleted. With Retain, its provisioner would remove its
 // finalizer, which cannot be added again, and the disk would leak. Finalizers on its claims keep such a PV.
 func retainUnlessDeleted(pv *corev1.PersistentVolume) {
 	if !isDeleted(pv) {
-		retain(pv)
+		volume.Retain(pv)
 	}
 }
 

@@ -53,7 +53,7 @@ func saveLastClaims(ctx context.Context, env duty.Env) {
 		},
 	})
 	wake := func(pv *corev1.PersistentVolume) {
-		if pv != nil && volume.WasBound(pv) && (isRetained(pv) || metav1.HasAnnotation(pv.ObjectMeta, moving.AnnLastClaim)) {
+		if pv != nil && volume.WasBound(pv) && (volume.Retained(pv) || metav1.HasAnnotation(pv.ObjectMeta, moving.AnnLastClaim)) {
 			controller.Wake(volumeKey{pv.Spec.ClaimRef.Namespace, pv.Name})
 		}
 	}
@@ -66,10 +66,6 @@ func saveLastClaims(ctx context.Context, env duty.Env) {
 	controller.Run(ctx)
 }
 
-func isRetained(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(pv)
-}
-
 func gatherLastClaim(c *cache.Cluster, own string, k volumeKey, turns *updateTurns) lastClaimSnapshot {
 	s := lastClaimSnapshot{pv: c.Volumes.Get("", k.name)}
 	if s.pv == nil || s.pv.Spec.ClaimRef == nil {
@@ -80,7 +76,7 @@ func gatherLastClaim(c *cache.Cluster, own string, k volumeKey, turns *updateTur
 		return s // An abandoned undelete saves the user's claim on a PV that still has its holding claim.
 	}
 	s.claim, s.stored, s.describesClaim = claim, s.pv.Annotations[moving.AnnLastClaim], moving.LastClaimOf(s.pv) != nil
-	if isRetained(s.pv) && isBoundAndLive(claim) && !isExempt(c, own, claim) {
+	if volume.Retained(s.pv) && isBoundAndLive(claim) && !isExempt(c, own, claim) {
 		var blank corev1.PersistentVolume
 		moving.LastClaim{Owner: moving.OwnerOf(savedclaim.Of(claim), claim.UID, s.pv), BoundTo: claim.UID}.Write(&blank)
 		s.wanted = blank.Annotations[moving.AnnLastClaim]

@@ -128,6 +128,11 @@ func TestRareHistories(t *testing.T) {
 func TestRareWorkloadHistories(t *testing.T) {
 	for race, seed := range map[string]uint64{
 		"a namespace is deleted just before a policy is restored":      25013664,
+		"a namespace is deleted just as a policy is restored":          25113781,
+		"a namespace is deleted under a claim that no record names":    25101911,
+		"an undo has seen only the first record of an undelete":        25102954,
+		"a prune erases the volumes of a StatefulSet that was woken":   25024799,
+		"two replicas' claims are pruned after an undo was planned":    25105162,
 		"an undelete is pruned when it is too late to undo it":         490,
 		"an undo meets a holding claim on the restored volume":         25015013,
 		"an undo meets one copy that is retained, and one that is not": 25015274,

@@ -99,20 +99,20 @@ func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Delet
 			d.Owner = last.Owner
 		}
 		d.KeptBy, d.At, d.Until = Window, claim.CreationTimestamp.Time, held.Until()
-		if rebind.Retained(pv) { // It outlasts its window, as after an abandoned undelete.
+		if volume.Retained(pv) { // It outlasts its window, as after an abandoned undelete.
 			d.KeptBy, d.Until = Policy, time.Time{}
 			d.markIfSetAside()
 		}
-		return d, err == nil && (holding.Holds(claim) || rebind.Retained(pv))
+		return d, err == nil && (holding.Holds(claim) || volume.Retained(pv))
 	case volume.Paired(claim, pv) && claim.DeletionTimestamp != nil:
 		d.Owner, d.KeptBy, d.At = rebind.OwnerOf(claim, pv), Pods, claim.DeletionTimestamp.Time
-		if last := moving.LastClaimOf(pv); last != nil && rebind.Retained(pv) {
+		if last := moving.LastClaimOf(pv); last != nil && volume.Retained(pv) {
 			d.Policy, d.Reclaim = last.Owner.Policy, last.Owner.Reclaim // From before an undelete that was undone.
 		}
 		owner := metav1.GetControllerOfNoCopy(claim)
 		isEphemeral := owner != nil && owner.Kind == "Pod" && strings.HasPrefix(claim.Name, owner.Name+"-")
 		return d, !isEphemeral && !rebind.BeingErased(pv)
-	case ref.UID == "" || claim != nil && claim.UID == ref.UID || !rebind.Retained(pv) || volume.ScrubInProgress(pv) ||
+	case ref.UID == "" || claim != nil && claim.UID == ref.UID || !volume.Retained(pv) || volume.ScrubInProgress(pv) ||
 		pv.DeletionTimestamp != nil:
 		return d, false
 	}

@@ -80,7 +80,7 @@ func (p *planner) sharesOperation(f finished) bool {
 // isPartlyUndone reports whether a displaced volume is still as its unfinished operation left it. That operation's
 // claim may have been deleted or recreated since.
 func (p *planner) isPartlyUndone(f finished) bool {
-	return f.Displaced && rebind.ClaimRefOf(f.old).UID == f.LastClaim && rebind.Retained(f.old) &&
+	return f.Displaced && rebind.ClaimRefOf(f.old).UID == f.LastClaim && volume.Retained(f.old) &&
 		slices.ContainsFunc(p.busy[f.Owner.Claim.Key()], func(pv string) bool {
 			return p.planned[pv] != nil && p.records[pv].Operation == f.Operation
 		})
@@ -131,7 +131,7 @@ func (p *planner) displacedWithoutRecord() (all []finished) {
 			for _, pv := range p.cluster.VolumesNaming(id.Namespace, id.Name) {
 				left, _ := moving.LeftOn(pv)
 				saved := left != nil && left.Cause == "" && left.Successor == e.Checked.Name
-				if !e.Reverses || p.planned[pv.Name] != nil || pv.Spec.ClaimRef.UID != id.UID || !rebind.Retained(pv) ||
+				if !e.Reverses || p.planned[pv.Name] != nil || pv.Spec.ClaimRef.UID != id.UID || !volume.Retained(pv) ||
 					!saved && e.Seen.Run.Number > 0 {
 					continue
 				}

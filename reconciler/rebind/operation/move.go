@@ -200,8 +200,8 @@ func (p *planner) addMove(claim *corev1.PersistentVolumeClaim) *entry {
 	e.Record.Leaving = []moving.ClaimID{moving.IDOf(claim)}
 	if p.To.Name != "" && p.To != name {
 		e.Record.To.Claim.Namespace, e.Record.To.Claim.Name, e.Record.To.Controllers = p.To.Namespace, p.To.Name, nil
-		p.note("Whatever names claim %q must name %q from now on. "+
-			"Until you stop it, a StatefulSet or a GitOps tool creates an empty claim under the old name.", name, p.To)
+		p.note("Change each pod template and manifest that names claim %q to name %q. "+
+			"Until then, a StatefulSet or a GitOps tool can create an empty claim under the old name.", name, p.To)
 	}
 	e.refusal = p.whyImmovable(claim, pv)
 	switch {

@@ -118,7 +118,7 @@ func (r *runner) explainFailure(failure error, entries []*entry) error {
 		case err != nil:
 			problems = append(problems,
 				fmt.Sprintf("The state of the data is not known, because volume %q could not be read.", name))
-		case pv != nil && rebind.Retained(pv) && pv.DeletionTimestamp == nil, rebind.IsProtected(owner):
+		case pv != nil && volume.Retained(pv) && pv.DeletionTimestamp == nil, rebind.IsProtected(owner):
 			kept = append(kept, name)
 		case e.Record.Converted != "" && r.volume(e.Record.Converted) != nil:
 		case owner != nil:
@@ -142,11 +142,29 @@ func (r *runner) explainFailure(failure error, entries []*entry) error {
 		lines = append(lines, "To see what is left to do, run: moorage explain pv/"+entries[0].Checked.Name)
 	case record.Kind == moving.Undo:
 		lines = append(lines, "To carry on: "+r.withFlags(record.Command(), false))
+	case r.isNearlyFinished(record.Group):
+		lines = append(lines, "To carry on: "+r.withFlags(record.Command(), replace))
 	default:
 		lines = append(lines, "To carry on: "+r.withFlags(record.Command(), replace),
 			"To go back: "+r.withFlags(record.UndoCommand(), false))
 	}
 	return fmt.Errorf("%w\n%s", failure, strings.Join(lines, "\n"))
+}
+
+// isNearlyFinished reports whether a claim of a group has got its data, and has no earlier volume to go back to.
+func (r *runner) isNearlyFinished(group string) bool {
+	for _, j := range r.jobs {
+		for _, t := range j.tasks {
+			for _, e := range t.entries {
+				irreversible := e.Record.Converted != "" || e.Record.Kind == moving.Undelete && e.gives() && !e.replaces
+				if e.Record.Group == group && irreversible && t.Finished[e.Checked.Name] {
+					return true
+				}
+			}
+		}
+	}
+	resumed := slices.ContainsFunc(r.entries, func(e *entry) bool { return e.Record.Group == group && e.Seen != nil })
+	return resumed && !r.canGoBack(group)
 }
 
 // withFlags adds the flags that this run was given to a stored command.

@@ -158,7 +158,7 @@ func (p *planner) checkOtherVolumes(w *workload, pod *corev1.Pod) {
 			continue
 		}
 		harm := "erase the data of"
-		if rebind.Retained(pv) || rebind.IsProtected(other) {
+		if volume.Retained(pv) || rebind.IsProtected(other) {
 			harm = "leave it with an empty volume in place of"
 		}
 		w.refuse("evicting pod %q would %s claim %q, which has been deleted and lasts only as long as that pod. "+

@@ -164,6 +164,9 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 		case r == nil:
 		case r.Kind == moving.Undo:
 			of(r.Group, 0).undone = true
+		case r.Role == moving.Displaced:
+			// This name has a volume to go back to, even if an earlier undo has ended the record of its successor.
+			of(r.Group, 0).found.Insert(r.From.Claim.Key())
 		case r.Role == moving.Gives:
 			g, claim := of(r.Group, r.Changes), p.claim(r.To.Claim.Key())
 			g.underWay = r

@@ -205,8 +205,7 @@ func (p *planner) assignTurns() {
 	if p.Kind == moving.Undelete {
 		return
 	}
-	isUp := func(w *workload) bool { return slices.ContainsFunc(w.stopping, rebind.IsReady) }
-	up := slices.DeleteFunc(slices.Clone(p.workloads), func(w *workload) bool { return !isUp(w) })
+	up := slices.DeleteFunc(slices.Clone(p.workloads), func(w *workload) bool { return !p.isUp(w) })
 	slices.SortStableFunc(up, func(a, b *workload) int {
 		if a.begun != b.begun {
 			return map[bool]int{true: -1, false: 1}[a.begun]
@@ -216,7 +215,16 @@ func (p *planner) assignTurns() {
 	for i, w := range up {
 		w.turn = i + 1
 	}
-	down := slices.DeleteFunc(p.workloads, isUp)
+	down := slices.DeleteFunc(p.workloads, p.isUp)
 	slices.SortStableFunc(down, func(a, b *workload) int { return compareNames(a.groups[0].name, b.groups[0].name) })
 	p.workloads = append(down, up...)
+}
+
+// isUp reports whether a workload has a Ready pod, even one that the plan does not stop. An undo does stop it if its
+// claim is deleted meanwhile.
+func (p *planner) isUp(w *workload) bool {
+	isReady := func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && rebind.IsReady(pod) }
+	return slices.ContainsFunc(w.stopping, rebind.IsReady) || slices.ContainsFunc(w.entries(), func(e *entry) bool {
+		return e.Record.Kind == moving.Undo && slices.ContainsFunc(p.podsOf(e.names()[0]), isReady)
+	})
 }

@@ -30,7 +30,7 @@ type mutant struct {
 	caughtBy                   by
 }
 
-// by names packages. The tests of each one must fail.
+// by names packages, each perhaps followed by flags for go test. The tests of each one must fail.
 type by []string
 
 // finding is the first thing that a failed run says: a broken promise, or else the name of a test.
@@ -47,8 +47,9 @@ func TestMutants(t *testing.T) {
 				return
 			}
 			overlay := m.overlay(t)
-			for _, pkg := range m.caughtBy {
-				var args []string
+			for _, tests := range m.caughtBy {
+				words := strings.Fields(tests)
+				pkg, args := words[0], words[1:]
 				if pkg == sim {
 					args = simulate(1, 3000)
 				}

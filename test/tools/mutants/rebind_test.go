@@ -4,6 +4,8 @@ const (
 	rebind    = "reconciler/rebind/"
 	operation = rebind + "operation/"
 	workloads = "test/e2e/workload"
+
+	moveCleanup = "reconciler/movecleanup/movecleanup.go"
 )
 
 // rebinding has the guards of the protocol, and of the checks before it.
@@ -48,10 +50,17 @@ var rebinding = []mutant{
 	{"P2 the copy of an unfinished move is handed back", rebind + "release.go", "case r.operation != nil:",
 		"case false:", by{rebind}},
 	{"rebind: data is called safe unread", operation + "outcome.go",
-		"case pv != nil && rebind.Retained(pv) && pv.DeletionTimestamp == nil,", "case true,", by{undeleting}},
+		"case pv != nil && volume.Retained(pv) && pv.DeletionTimestamp == nil,", "case true,", by{undeleting}},
 	{"rebind: an eviction erases another claim", operation + "pods.go", "p.checkOtherVolumes(w, pod)", "", by{undeleting}},
 	{"rebind: a budget is asked for one pod at a time", operation + "budget.go", "if tooTight != nil {", "if false {",
-		by{workloads}},
-	{"rebind: the quota is not checked", operation + "check.go", "p.checkQuotas()", "", by{workloads}},
-	{"rebind: the pod's node is not checked", operation + "check.go", "p.checkPlacement()", "", by{workloads}},
+		by{workloads + " -run Beside/budget"}},
+	{"rebind: the quota is not checked", operation + "check.go", "p.checkQuotas()", "",
+		by{workloads + " -run Beside/quota"}},
+	{"rebind: the pod's node is not checked", operation + "check.go", "p.checkPlacement()", "",
+		by{workloads + " -run Beside/against"}},
+	{"rebind: a deleted namespace erases a volume whose policy was restored", moveCleanup,
+		"(!volume.Retained(s.volume) ||", "(volume.Retained(s.volume) &&", by{workloads + " -run NamespaceDeleted/after"}},
+	{"rebind: a policy is restored after the claim was let go", moveCleanup,
+		"|| s.volume.Annotations[moving.AnnReservedIn] != moving.NoNamespace", "",
+		by{workloads + " -run NamespaceDeleted/while"}},
 }

@@ -27,7 +27,7 @@ func (r Rules) checkEarlierClaim(v *Verdict, claim *corev1.PersistentVolumeClaim
 			continue
 		}
 		proof := []cache.Ref{cache.RefOf(pv)}
-		if pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && !volume.BeingRecycled(pv) {
+		if volume.Retained(pv) {
 			v.warn(proof, "volume %q keeps the data of an earlier claim %s, and does not pass to this one by itself. "+
 				"An administrator can hand it over: moorage release pv/%s --to %s/%s",
 				pv.Name, nameOf(claim), pv.Name, claim.Namespace, claim.Name)
