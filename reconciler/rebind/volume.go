@@ -95,5 +95,10 @@ func madeFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) b
 		pv.Annotations[storagehelpers.AnnDynamicallyProvisioned] != ""
 }
 
+// WasHandedOver reports whether a claim's PV was provisioned for another claim.
+func WasHandedOver(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+	return pv.Annotations[storagehelpers.AnnDynamicallyProvisioned] != "" && !madeFor(pv, claim)
+}
+
 // ProvisionedName returns the name that a provisioner gives to a claim's PV by default.
 func ProvisionedName(claim moving.ClaimID) string { return "pvc-" + string(claim.UID) }

@@ -97,19 +97,42 @@ func (p *planner) current(name types.NamespacedName, all []Deleted) []Deleted {
 	hasLater := p.claim(name) != nil
 	newest := all[len(all)-1].Volume
 	return slices.DeleteFunc(slices.Clone(all), func(d Deleted) bool {
-		return d.KeptBy == Policy && time.Since(d.At) > supersededAfter && (hasLater || d.Volume != newest) && !p.isChosen(d)
+		isOld := d.KeptBy == Policy && time.Since(d.At) > supersededAfter && (hasLater || d.Volume != newest)
+		return (isOld || p.wasPassedOver(name, d)) && !p.isChosen(d)
 	})
+}
+
+// wasPassedOver reports whether a name has already been given back a volume that is older than this candidate's. A rerun
+// would otherwise replace the restored data, perhaps with a disk that was provisioned too late for any pod to use it.
+func (p *planner) wasPassedOver(name types.NamespacedName, d Deleted) bool {
+	claim := p.claim(name)
+	pv := p.volumeOf(claim)
+	return pv != nil && claim.DeletionTimestamp == nil && rebind.WasHandedOver(pv, claim) &&
+		pv.CreationTimestamp.Before(&d.Volume.CreationTimestamp)
+}
+
+// isRestored reports whether the undelete that is being resumed may have finished with a claim.
+func (p *planner) isRestored(name types.NamespacedName) bool {
+	claim := p.claim(name)
+	return p.volumeOf(claim) != nil && claim.DeletionTimestamp == nil &&
+		slices.ContainsFunc(p.entries, func(e *entry) bool { return e.Seen != nil })
 }
 
 func (p *planner) addUndelete(name types.NamespacedName, all []Deleted) {
 	choices := p.current(name, all)
-	if len(choices) == 0 && !p.named[name.Name] {
+	switch newest := all[len(all)-1]; {
+	case len(choices) > 0:
+	case p.wasPassedOver(name, newest) && (!p.named[name.Name] || p.isRestored(name)):
+		p.note("Claim %q is left as it is, because it has been restored already. To give it the later volume %q instead, "+
+			"run: moorage undelete pvc/%s -n %s --volume %[2]s --replace --evict",
+			name, newest.Volume.Name, name.Name, name.Namespace)
+		return
+	case !p.named[name.Name]:
 		p.note("Claim %q is left as it is, because its earlier volume %q was released %s ago. To restore that volume, run: "+
 			"moorage undelete pvc/%s -n %s --replace --evict",
 			name, all[0].Volume.Name, terminal.Age(all[0].At, time.Now()), name.Name, name.Namespace)
 		return
-	}
-	if len(choices) == 0 {
+	default:
 		choices = all
 	}
 	d := slices.MaxFunc(choices, func(a, b Deleted) int { return cmp.Compare(a.inUseFor(), b.inUseFor()) })
@@ -157,7 +180,8 @@ func (p *planner) restoredAs(d Deleted) moving.Owner {
 
 func (p *planner) checkAllFound() error {
 	for _, name := range p.Volumes {
-		if p.planned[name] == nil {
+		owner := rebind.ClaimRefOf(p.volume(name)).Key()
+		if p.planned[name] == nil && (owner.Namespace != p.Namespace || !p.isRestored(owner)) {
 			return fmt.Errorf("no deleted claim that you named is kept on volume %q. "+
 				"To list the deleted claims, run: moorage undelete -n %s", name, p.Namespace)
 		}
@@ -169,7 +193,7 @@ func (p *planner) checkAllFound() error {
 		}
 	}
 	for _, name := range p.Claims {
-		if claim := (types.NamespacedName{Namespace: p.Namespace, Name: name}); !found[name] {
+		if claim := (types.NamespacedName{Namespace: p.Namespace, Name: name}); !found[name] && !p.isRestored(claim) {
 			return p.notKept(fmt.Sprintf("%q", claim), p.claim(claim))
 		}
 	}

@@ -6,15 +6,19 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/test/framework/apiproxy"
 )
 
 var selectionCases = map[string]func(tenant){
-	"a Deployment":                       restoresDeployment,
-	"several claims":                     restoresSeveralClaims,
-	"a StatefulSet that is still pruned": restoresPrunedStatefulSet,
-	"one claim of a StatefulSet":         refusesOneOfSiblings,
-	"an old Retain volume":               leavesOldVolume,
-	"two volumes for one name":           asksWhichVolume,
+	"a Deployment":                        restoresDeployment,
+	"several claims":                      restoresSeveralClaims,
+	"a StatefulSet that is still pruned":  restoresPrunedStatefulSet,
+	"one claim of a StatefulSet":          refusesOneOfSiblings,
+	"several claims, cut before the last": resumesSeveralClaims,
+	"an old Retain volume":                leavesOldVolume,
+	"two volumes for one name":            asksWhichVolume,
 }
 
 func restoresDeployment(s tenant) {
@@ -44,6 +48,24 @@ func restoresSeveralClaims(s tenant) {
 	s.run(0, "undelete pvc a b", "Done")
 	s.expectAsBefore(named)
 	s.expectListed("window", other)
+}
+
+func resumesSeveralClaims(s tenant) {
+	data := s.remove(s.provide(s.immediate, "a", "b"))
+	var ended string
+	line := "undelete pvc/a pvc/b --volume " + data["a"].pv.Name + " --volume " + data["b"].pv.Name
+	result, wasCut := s.runUntil(line, func(r apiproxy.Request) bool {
+		endsRecord := strings.Contains(string(r.Body), `"`+moving.AnnMove+`":null`)
+		if endsRecord && ended == "" {
+			ended = r.Name
+		}
+		return endsRecord && r.Name != ended
+	})
+	if !wasCut {
+		s.T().Fatalf("the command was not cut: %+v", result)
+	}
+	s.run(0, line, "Done")
+	s.expectAsBefore(data)
 }
 
 func restoresPrunedStatefulSet(s tenant) {
