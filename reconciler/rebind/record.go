@@ -23,6 +23,8 @@ type Entry struct {
 	Record  moving.Record
 	// Reverses says that Record undoes Seen. A displaced PV stays displaced if another PV goes back to its claim.
 	Reverses bool
+	// Withdraws says that Record, if it is still stored, is to give way to Seen again.
+	Withdraws bool
 }
 
 type recording struct {
@@ -46,6 +48,10 @@ func (r *recording) next() engine.Step {
 	switch stored, err := moving.Of(r.pv); {
 	case err != nil:
 		return refuse("%v", err)
+	case r.Withdraws && (stored == nil || stored.Run != wanted.Run):
+		return done
+	case r.Withdraws:
+		return engine.Patch(r.pv, doing("giving volume %q back to the %s", name, r.Seen.Kind), r.Seen.Write)
 	case stored == nil && r.Seen != nil:
 		return refuse("another moorage command has just finished the work on volume %q", name)
 	case stored == nil && (BeingErased(r.pv) || !r.unchanged()):

@@ -80,7 +80,6 @@ func IsProtected(claim *corev1.PersistentVolumeClaim) bool {
 	})
 }
 
-
 // retainUnlessDeleted leaves the policy of a PV that has been deleted. With Retain, its provisioner would remove its
 // finalizer, which cannot be added again, and the disk would leak. Finalizers on its claims keep such a PV.
 func retainUnlessDeleted(pv *corev1.PersistentVolume) {

@@ -18,6 +18,7 @@ import (
 // its own records back.
 //
 // The PVs with the data go first: their windows stop sooner, and a killed run leaves no claim displaced for nothing.
+// An undo begins with the records that it reverses, whose own command may be about to finish.
 // Beyond that, all commands record in the order of the PVs' names, so that two which overlap do not both lose.
 func (r *runner) recordAll() error {
 	var entries []*entry
@@ -27,6 +28,9 @@ func (r *runner) recordAll() error {
 	slices.SortFunc(entries, func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.Record.Role, b.Record.Role), byName(a.Checked, b.Checked))
 	})
+	isReversed := func(e *entry) bool { return e.Reverses }
+	entries = append(slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !isReversed(e) }),
+		slices.DeleteFunc(entries, isReversed)...)
 	r.say("Recording the %s on %d volume(s). Their data is kept from here on.", r.Kind, len(entries))
 	for i, e := range entries {
 		refusal, err := r.record(e.Entry)
@@ -36,6 +40,9 @@ func (r *runner) recordAll() error {
 		if pv := r.volume(e.Checked.Name); refusal != nil && i > 0 && r.Kind == moving.Undelete &&
 			(pv == nil || rebind.BeingErased(pv)) {
 			return r.explainFailure(refusal, entries[:i+1]) // Its window has just ended. The others must not end too.
+		}
+		if refusal != nil && e.Reverses {
+			return r.withdraw(refusal, entries[:i])
 		}
 		if refusal != nil {
 			return r.takeBack(refusal, entries[:i])
@@ -62,7 +69,12 @@ func (r *runner) recordAll() error {
 func (r *runner) record(e rebind.Entry) (refusal, err error) {
 	spec := engine.Spec[string, rebind.Snapshot]{
 		Name: "rebind", Decide: rebind.Next,
-		Gather: func(string, engine.Pass) rebind.Snapshot { return rebind.GatherEntry(r.cluster, r.Own, e) },
+		Gather: func(string, engine.Pass) rebind.Snapshot {
+			if stored, _ := moving.Of(cmp.Or(r.volume(e.Checked.Name), e.Checked)); stored != nil && stored.Run != e.Record.Run {
+				r.overwritten[e.Checked.Name] = stored
+			}
+			return rebind.GatherEntry(r.cluster, r.Own, e)
+		},
 	}
 	last, err := engine.Once(r.ctx, r.API, spec, e.Checked.Name)
 	switch {
@@ -73,6 +85,17 @@ func (r *runner) record(e rebind.Entry) (refusal, err error) {
 	default:
 		return nil, err
 	}
+}
+
+// withdraw puts back the records that an undo has reversed. If it kept only some, a later run would undo only those.
+func (r *runner) withdraw(refusal error, reversed []*entry) error {
+	for _, e := range reversed {
+		back := rebind.Entry{Checked: e.Checked, Seen: r.overwritten[e.Checked.Name], Record: e.Record, Withdraws: true}
+		if _, err := r.record(back); err != nil {
+			return r.explainFailure(errors.Join(refusal, err), reversed)
+		}
+	}
+	return fmt.Errorf("%w\nThis command has changed no claim", refusal)
 }
 
 // takeBack undoes the records of an operation that has lost to another command.

@@ -48,6 +48,7 @@ func (p *planner) planUndo() error {
 		}
 	}
 	all = slices.DeleteFunc(all, func(f finished) bool { return !groups.Has(f.Group) || p.planned[f.old.Name] != nil })
+	all = p.withoutHalves(all)
 	p.addUndos(append(all, p.displacedWithoutRecord()...))
 	switch {
 	case len(p.entries) > 0:
@@ -63,6 +64,29 @@ func (p *planner) planUndo() error {
 		p.say("There is no move to undo for %s. Nothing was changed.", p.objects())
 	}
 	return nil
+}
+
+// withoutHalves keeps an undo from giving a pod only some of its later volumes back. An undelete may have replaced one
+// of the pod's claims without displacing a volume, if that claim was being deleted or had no volume yet.
+func (p *planner) withoutHalves(moves []finished) []finished {
+	returned, lacking := p.returnedNames(moves), sets.New[string]()
+	for _, e := range p.entries {
+		name := e.Record.From.Claim.Key()
+		if e.Reverses && e.Record.Role == moving.StaysDeleted && len(e.Record.Leaving) > 0 && !returned.Has(name) {
+			lacking.Insert(p.usersOf(name)...)
+		}
+	}
+	isHalf := func(owner moving.Owner) bool {
+		claim := p.claim(owner.Claim.Key())
+		isUntouched := claim != nil && claim.UID == owner.UID && claim.DeletionTimestamp == nil
+		return !isUntouched && lacking.HasAny(p.usersOf(owner.Claim.Key())...)
+	}
+	for _, e := range p.entries {
+		if e.Reverses && e.Record.WasDisplaced && isHalf(e.Record.To) {
+			e.Record.Role, e.Record.To, e.Record.Pods = moving.Displaced, moving.Owner{}, 0
+		}
+	}
+	return slices.DeleteFunc(moves, func(f finished) bool { return f.Displaced && isHalf(f.Owner) })
 }
 
 // addUndos adds the finished moves to the records that were reversed. If several volumes were taken from one name, the
@@ -106,15 +130,21 @@ func (p *planner) addUndos(moves []finished) {
 	}
 }
 
-// groupsNotWhollyReturned returns the groups in which an undelete had no volume to displace for some claim.
-func (p *planner) groupsNotWhollyReturned(moves []finished) sets.Set[string] {
-	returned, groups := sets.New[types.NamespacedName](), sets.New[string]()
+// returnedNames returns the claims that have a volume to go back to.
+func (p *planner) returnedNames(moves []finished) sets.Set[types.NamespacedName] {
+	returned := sets.New[types.NamespacedName]()
 	for _, f := range moves {
 		returned.Insert(f.Owner.Claim.Key())
 	}
 	for _, e := range p.entries {
 		returned.Insert(e.Record.To.Claim.Key())
 	}
+	return returned
+}
+
+// groupsNotWhollyReturned returns the groups in which an undelete had no volume to displace for some claim.
+func (p *planner) groupsNotWhollyReturned(moves []finished) sets.Set[string] {
+	returned, groups := p.returnedNames(moves), sets.New[string]()
 	for _, e := range p.entries {
 		if e.Record.Role == moving.StaysDeleted && !returned.Has(e.Record.From.Claim.Key()) {
 			groups.Insert(e.Record.Group)
