@@ -136,6 +136,7 @@ func TestRareWorkloadHistories(t *testing.T) {
 		"a rerun finds an empty volume for a claim that it restored":   25106611,
 		"an undo has a displaced volume for only one claim of a pod":   25124395,
 		"an undo starts while its undelete removes the last records":   25125813,
+		"an undo is pruned, and one displaced volume has no record":    25148617,
 		"an undelete is pruned when it is too late to undo it":         490,
 		"an undo meets a holding claim on the restored volume":         25015013,
 		"an undo meets one copy that is retained, and one that is not": 25015274,
