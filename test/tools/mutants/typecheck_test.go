@@ -56,7 +56,7 @@ func (c typeChecker) check(t *testing.T, m mutant) {
 	_, err = (&types.Config{Importer: c.importer}).Check(pkg.Name, c.files, parsed, nil)
 	must(t, err)
 	for _, catcher := range m.caughtBy {
-		_, err := os.Stat(filepath.Join(root, catcher))
+		_, err := os.Stat(filepath.Join(root, strings.Fields(catcher)[0]))
 		must(t, err)
 	}
 }
