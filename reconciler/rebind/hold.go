@@ -54,8 +54,10 @@ func (g *group) checkDestination(m *member) engine.Step {
 		return engine.Wait(DeletedAgain(keyOf(claim))).RestingOn(cache.RefOf(claim))
 	case claim.Spec.VolumeName == "" && target != nil && volume.Fits(claim, target) && target.Spec.ClaimRef != nil:
 		return done // The binder gives it the reserved PV.
-	case claim.Spec.VolumeName == "" || m.Kind == moving.Undo && m.hasVolumeOf(claim):
+	case claim.Spec.VolumeName == "":
 		return g.addLeaving(m, claim, m.pods)
+	case m.Kind == moving.Undo && slices.ContainsFunc(g.members, func(o *member) bool { return o.hasVolumeOf(claim) }):
+		return g.addLeaving(m, claim, m.pods) // It has taken a volume that the undone operation had reserved for it.
 	case (g.Replace || m.Kind == moving.Undo) && madeFor(m.claimVolume, claim):
 		return g.addLeaving(m, claim, m.pods)
 	default:
@@ -74,8 +76,9 @@ func DeletedAgain(claim types.NamespacedName) reason.Reason {
 
 func (g *group) addLeaving(m *member, claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) engine.Step {
 	if len(m.Leaving)-m.part.Leaving >= mostUnplanned {
-		return refuse("something keeps creating claim %q in a form that cannot bind to volume %q. "+
-			"Suspend the GitOps tool or the operator that creates it, and run this command again", keyOf(claim), m.pv.Name)
+		return refuse("claim %q keeps being recreated with a spec that cannot bind to volume %q. "+
+			"Suspend the GitOps tool or the operator that creates it, then run this command again. "+
+			"You can resume that tool once this command has finished", keyOf(claim), m.pv.Name)
 	}
 	return inOrder(func() engine.Step { return g.checkEvictable(claim, withNode(pods)) }, func() engine.Step {
 		return m.amend(doing("claim %q has just been created, and is replaced too", keyOf(claim)),

@@ -200,6 +200,13 @@ func TestDecisions(t *testing.T) {
 			w.addClaim("data")
 			w.playUntil("to be Bound")
 		}, `claim "shop/data" to be Bound`},
+		"it takes the reserved volume during an undo": {replacing, `creating claim "shop/data"`, func(w *world) {
+			w.undo()
+			slices.SortFunc(w.group.Parts, func(a, b Part) int { return strings.Compare(a.Volume, b.Volume) })
+			c := w.addClaim("data")
+			c.Spec.VolumeName = "old-data"
+			volume.PointAt(w.pv("old-data"), c)
+		}, "is replaced too"},
 		"an empty PV is reserved for the name": {replacing, lettingGo, func(w *world) {
 			stray := w.provision(w.claim("data").DeepCopy(), ProvisionedName(moving.IDOf(w.claim("data"))))
 			stray.Spec.ClaimRef.UID = ""
@@ -220,7 +227,7 @@ func TestDecisions(t *testing.T) {
 		"it is created again and again": {restoring, first, func(w *world) {
 			w.addClaim("data")
 			w.amend("old-data", func(r *moving.Record) { r.Leaving = make([]moving.ClaimID, mostUnplanned) })
-		}, "something keeps creating claim"},
+		}, "keeps being recreated"},
 		"a replaced claim's new disk is kept": {restoring, first, func(w *world) {
 			c := w.addClaim("data")
 			w.provision(c, "pvc-"+string(c.UID))

@@ -60,7 +60,24 @@ func (g *group) dropErased(m *member) engine.Step {
 		return done
 	}
 	return inOrder(func() engine.Step { return g.removeTemporaries(m) }, func() engine.Step { return g.removeWakeUp(m) },
+		func() engine.Step { return g.describeCopy(m) },
 		func() engine.Step { return m.endRecord(func(*corev1.PersistentVolume) {}) })
+}
+
+// describeCopy saves the claim on a copy that outlives its original, so that an undelete restores it whole.
+func (g *group) describeCopy(m *member) engine.Step {
+	copied, owner := m.made, m.To
+	if m.Kind == moving.Undo {
+		owner = m.From
+	}
+	ref := ClaimRefOf(copied)
+	if ref.Key() != owner.Claim.Key() || ref.UID == "" || g.owners[copied.Name] != nil || !volume.Retained(copied) {
+		return done
+	}
+	return patch(copied, doing("keeping the copy, volume %q", copied.Name), func(pv *corev1.PersistentVolume) {
+		delete(pv.Annotations, moving.AnnReservedIn)
+		moving.LastClaim{Owner: owner, BoundTo: ref.UID}.Write(pv)
+	})
 }
 
 // retainVolumes keeps every PV that is about to lose its claim. It runs before each other step, because a GitOps tool

@@ -137,6 +137,7 @@ func TestRareWorkloadHistories(t *testing.T) {
 		"an undo has a displaced volume for only one claim of a pod":   25124395,
 		"an undo starts while its undelete removes the last records":   25125813,
 		"an undo is pruned, and one displaced volume has no record":    25148617,
+		"a copy outlives its original, and is undeleted":               14900,
 		"an undelete is pruned when it is too late to undo it":         490,
 		"an undo meets a holding claim on the restored volume":         25015013,
 		"an undo meets one copy that is retained, and one that is not": 25015274,

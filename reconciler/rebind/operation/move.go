@@ -200,7 +200,7 @@ func (p *planner) addMove(claim *corev1.PersistentVolumeClaim) *entry {
 	e.Record.Leaving = []moving.ClaimID{moving.IDOf(claim)}
 	if p.To.Name != "" && p.To != name {
 		e.Record.To.Claim.Namespace, e.Record.To.Claim.Name, e.Record.To.Controllers = p.To.Namespace, p.To.Name, nil
-		p.note("Change each pod template and manifest that names claim %q to name %q. "+
+		p.note("After the move, replace claim %q with %q in each pod template and manifest. "+
 			"Until then, a StatefulSet or a GitOps tool can create an empty claim under the old name.", name, p.To)
 	}
 	e.refusal = p.whyImmovable(claim, pv)

@@ -123,8 +123,9 @@ func (p *planner) addUndelete(name types.NamespacedName, all []Deleted) {
 	switch newest := all[len(all)-1]; {
 	case len(choices) > 0:
 	case p.wasPassedOver(name, newest) && (!p.named[name.Name] || p.isRestored(name)):
-		p.note("Claim %q is left as it is, because it has been restored already. To give it the later volume %q instead, "+
-			"run: moorage undelete pvc/%s -n %s --volume %[2]s --replace --evict",
+		p.note("Claim %q is skipped, because it has been restored already. Volume %q is kept too, from a newer claim of "+
+			"that name. This command switches to it, restarts the claim's pods, and keeps the present volume: "+
+			"moorage undelete pvc/%s -n %s --volume %[2]s --replace --evict",
 			name, newest.Volume.Name, name.Name, name.Namespace)
 		return
 	case !p.named[name.Name]:

@@ -22,6 +22,8 @@ var rebinding = []mutant{
 	{"rebind: a pod is evicted without --evict", rebind + "hold.go", "case !g.Evict:", "case false:", by{rebind}},
 	{"rebind: a claim with older data is replaced unasked", rebind + "hold.go", "&& madeFor(m.claimVolume, claim):",
 		":", by{rebind}},
+	{"rebind: an undo stops at a claim that took its reservation", rebind + "hold.go", "return o.hasVolumeOf(claim)",
+		"return m.hasVolumeOf(claim)", by{rebind}},
 	{"rebind: a Terminating claim's pod stops before the reservation", rebind + "hold.go",
 		"m.claim == nil || isHeld(m.claim)", "true", by{rebind}},
 	{"rebind: a restored claim is not protected", rebind + "hold.go", "g.Settings.Does(config.Undelete) &&",
