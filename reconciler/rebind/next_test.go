@@ -85,7 +85,8 @@ func TestAnUndoAfterEachWrite(t *testing.T) {
 				}
 			}
 			old := w.pv("old-data")
-			if before["data"] != old.Name && !volume.Retained(old) && ClaimRefOf(old).Namespace != own || w.pv("csi-data") != nil {
+			if before["data"] != old.Name && !volume.Retained(old) && ClaimRefOf(old).Namespace != own ||
+				w.pv("csi-data") != nil {
 				t.Errorf("%s, undone after %d writes: the volumes are %v", name, writes, each[*pv](w))
 			}
 			w.checkNothingIsLeft()

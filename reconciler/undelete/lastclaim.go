@@ -53,7 +53,8 @@ func saveLastClaims(ctx context.Context, env duty.Env) {
 		},
 	})
 	wake := func(pv *corev1.PersistentVolume) {
-		if pv != nil && volume.WasBound(pv) && (volume.Retained(pv) || metav1.HasAnnotation(pv.ObjectMeta, moving.AnnLastClaim)) {
+		if pv != nil && volume.WasBound(pv) &&
+			(volume.Retained(pv) || metav1.HasAnnotation(pv.ObjectMeta, moving.AnnLastClaim)) {
 			controller.Wake(volumeKey{pv.Spec.ClaimRef.Namespace, pv.Name})
 		}
 	}

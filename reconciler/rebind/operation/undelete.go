@@ -102,8 +102,8 @@ func (p *planner) current(name types.NamespacedName, all []Deleted) []Deleted {
 	})
 }
 
-// wasPassedOver reports whether a name has already been given back a volume that is older than this candidate's. A rerun
-// would otherwise replace the restored data, perhaps with a disk that was provisioned too late for any pod to use it.
+// wasPassedOver reports whether a name has already been given back a volume that is older than this candidate's.
+// A rerun would otherwise replace the restored data, perhaps with a disk that came too late for any pod to use it.
 func (p *planner) wasPassedOver(name types.NamespacedName, d Deleted) bool {
 	claim := p.claim(name)
 	pv := p.volumeOf(claim)
