@@ -213,7 +213,7 @@ func (g *group) stopPods(l leaver) engine.Step {
 	for _, pod := range l.pods {
 		if !isDeleted(pod) {
 			// While the claim still exists, the pod cannot be one that runs on the restored claim.
-			return g.stopPod(pod).RestingOn(cache.RefOf(l.claim))
+			return g.stopPod(pod).RestingOn(cache.RefOf(l.claim)).RestingOn(g.claimsBeside(pod)...)
 		}
 	}
 	switch {
@@ -224,6 +224,18 @@ func (g *group) stopPods(l leaver) engine.Step {
 	default:
 		return done
 	}
+}
+
+// claimsBeside returns a pod's claims that are not part of the operation. A prune may have deleted them since they were
+// read, and they would then go with the pod.
+func (g *group) claimsBeside(pod *corev1.Pod) (refs []cache.Ref) {
+	for _, name := range volume.ClaimNames(pod) {
+		key := types.NamespacedName{Namespace: pod.Namespace, Name: name}
+		if !slices.ContainsFunc(g.leavers, func(l leaver) bool { return keyOf(l.claim) == key }) {
+			refs = append(refs, cache.Ref{Kind: cache.Claim, Namespace: pod.Namespace, Name: name})
+		}
+	}
+	return refs
 }
 
 func (g *group) stopPod(pod *corev1.Pod) engine.Step {
