@@ -139,6 +139,8 @@ func TestRareWorkloadHistories(t *testing.T) {
 		"an undo is pruned, and one displaced volume has no record":    25148617,
 		"a copy outlives its original, and is undeleted":               14900,
 		"a pod's other claim is pruned just before its eviction":       23016,
+		"an undelete has displaced two generations of volumes":         29428,
+		"a prune meets an undo that has finished one claim of a pod":   33296,
 		"an undelete is pruned when it is too late to undo it":         490,
 		"an undo meets a holding claim on the restored volume":         25015013,
 		"an undo meets one copy that is retained, and one that is not": 25015274,

@@ -80,10 +80,15 @@ func (p *planner) sharesOperation(f finished) bool {
 // isPartlyUndone reports whether a displaced volume is still as its unfinished operation left it. That operation's
 // claim may have been deleted or recreated since.
 func (p *planner) isPartlyUndone(f finished) bool {
-	return f.Displaced && rebind.ClaimRefOf(f.old).UID == f.LastClaim && volume.Retained(f.old) &&
-		slices.ContainsFunc(p.busy[f.Owner.Claim.Key()], func(pv string) bool {
-			return p.planned[pv] != nil && p.records[pv].Operation == f.Operation
-		})
+	if !f.Displaced || rebind.ClaimRefOf(f.old).UID != f.LastClaim || !volume.Retained(f.old) {
+		return false
+	}
+	name := f.Owner.Claim.Key()
+	return slices.ContainsFunc(p.entries, func(e *entry) bool {
+		// The record for this name may have ended, while that of another claim of the group has not.
+		isOfGroup := e.Record.Group == f.Group && rebind.ClaimRefOf(f.current).Key() == name
+		return e.Seen != nil && e.Seen.Operation == f.Operation && (e.Seen.Concerns(name) || isOfGroup)
+	})
 }
 
 // endedAt orders an older record by when its PV was Released. A PV that is its own successor has moved last.

@@ -131,7 +131,7 @@ func (p *planner) addPrunedBeside() {
 			for _, claim := range p.claimsOfPodsOn(leaver) {
 				pv := p.volumeOf(claim)
 				if pv == nil || claim.DeletionTimestamp == nil || isEphemeral(claim) || p.planned[pv.Name] != nil ||
-					len(p.busy[keyOf(claim)]) > 0 || p.isGiven(keyOf(claim)) || claim == leaver {
+					p.isTakenCareOf(claim) || p.isGiven(keyOf(claim)) || claim == leaver {
 					continue
 				}
 				deleted, _ := deletedOn(p.cluster, p.Own, pv)
@@ -141,6 +141,15 @@ func (p *planner) addPrunedBeside() {
 			}
 		}
 	}
+}
+
+// isTakenCareOf reports whether a record decides what becomes of a deleted claim. A record of this undo may have the
+// claim's name only for an earlier claim that stays deleted.
+func (p *planner) isTakenCareOf(claim *corev1.PersistentVolumeClaim) bool {
+	return slices.ContainsFunc(p.busy[keyOf(claim)], func(pv string) bool {
+		e := p.planned[pv]
+		return e == nil || e.Record.Role != moving.StaysDeleted || slices.Contains(e.Record.Leaving, moving.IDOf(claim))
+	})
 }
 
 // claimsOfPodsOn returns all claims of the pods that run on a claim.
