@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -72,6 +73,7 @@ func (r *runner) carryOut() error {
 	if err := r.recordAll(); err != nil {
 		return err
 	}
+	r.promoteStopped()
 	for idle := time.Duration(0); slices.ContainsFunc(r.jobs, (*job).runs); {
 		began := time.Now()
 		if progress := r.runRound(); progress {
@@ -98,6 +100,26 @@ func (r *runner) carryOut() error {
 		return nil
 	}
 	return r.explainFailure(summarize(failures), left)
+}
+
+// promoteStopped gives the first turn to a replica that the run which was taken over has begun to stop since the plan.
+// Otherwise a second replica would go down beside it.
+func (r *runner) promoteStopped() {
+	isStopped := func(e *entry) bool {
+		return e.Seen != nil && slices.ContainsFunc(e.Seen.Leaving, func(id moving.ClaimID) bool {
+			claim := r.cluster.Claims.Get(id.Namespace, id.Name)
+			return claim != nil && claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, moving.Finalizer)
+		})
+	}
+	for _, j := range r.jobs {
+		if j.turn > 1 && !j.begun && slices.ContainsFunc(j.entries(), isStopped) {
+			j.turn = 0
+			for _, t := range j.tasks {
+				t.SkipPods = false
+			}
+		}
+	}
+	slices.SortStableFunc(r.jobs, func(a, b *job) int { return cmp.Compare(a.turn, b.turn) })
 }
 
 func (r *runner) sleep(d time.Duration) {
