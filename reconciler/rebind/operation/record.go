@@ -71,7 +71,7 @@ func (r *runner) record(e rebind.Entry) (refusal, err error) {
 		Name: "rebind", Decide: rebind.Next,
 		Gather: func(string, engine.Pass) rebind.Snapshot {
 			if stored, _ := moving.Of(cmp.Or(r.volume(e.Checked.Name), e.Checked)); stored != nil && stored.Run != e.Record.Run {
-				r.overwritten[e.Checked.Name] = stored
+				r.others[e.Checked.Name] = stored
 			}
 			return rebind.GatherEntry(r.cluster, r.Own, e)
 		},
@@ -90,7 +90,7 @@ func (r *runner) record(e rebind.Entry) (refusal, err error) {
 // withdraw puts back the records that an undo has reversed. If it kept only some, a later run would undo only those.
 func (r *runner) withdraw(refusal error, reversed []*entry) error {
 	for _, e := range reversed {
-		back := rebind.Entry{Checked: e.Checked, Seen: r.overwritten[e.Checked.Name], Record: e.Record, Withdraws: true}
+		back := rebind.Entry{Checked: e.Checked, Seen: r.others[e.Checked.Name], Record: e.Record, Withdraws: true}
 		if _, err := r.record(back); err != nil {
 			return r.explainFailure(errors.Join(refusal, err), reversed)
 		}
@@ -100,7 +100,12 @@ func (r *runner) withdraw(refusal error, reversed []*entry) error {
 
 // takeBack undoes the records of an operation that has lost to another command.
 func (r *runner) takeBack(refusal error, recorded []*entry) error {
-	if len(recorded) == 0 || slices.ContainsFunc(r.entries, func(e *entry) bool { return e.Seen != nil }) {
+	// Another run of the same operation has made the records, or is carrying on with them.
+	isShared := func(e *entry) bool {
+		other := r.others[e.Checked.Name]
+		return e.Seen != nil || other != nil && other.Operation == e.Record.Operation
+	}
+	if len(recorded) == 0 || slices.ContainsFunc(r.entries, isShared) {
 		return fmt.Errorf("%w\nThis command has changed no claim", refusal)
 	}
 	run := r.template.Run

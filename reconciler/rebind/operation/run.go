@@ -31,8 +31,8 @@ type runner struct {
 	// budgetRefused says that the run can be carried on only with --disable-eviction.
 	budgetRefused bool
 	jobs          []*job
-	// overwritten has the record that each PV had when this run took it over.
-	overwritten map[string]*moving.Record
+	// others has the last record of another run that this one has found on each PV, as it went to store its own.
+	others map[string]*moving.Record
 }
 
 // job is a workload that is being carried out.
@@ -44,7 +44,7 @@ type job struct {
 }
 
 func newRunner(p *planner) *runner {
-	r := &runner{planner: p, overwritten: map[string]*moving.Record{}}
+	r := &runner{planner: p, others: map[string]*moving.Record{}}
 	r.engine = engine.NewCommand(p.API, p.Gate, engine.Spec[*task, rebind.Snapshot]{
 		Name: "rebind", Decide: rebind.Next, AfterStep: r.afterStep,
 		Gather: func(t *task, pass engine.Pass) rebind.Snapshot {
