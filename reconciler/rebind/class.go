@@ -33,6 +33,10 @@ func temporaryClass(
 ) *storagev1.StorageClass {
 	sc := wanted.DeepCopy()
 	sc.ObjectMeta = metav1.ObjectMeta{Name: temporaryName(r.ID, copyRole), Labels: map[string]string{moving.Label: r.ID}}
+	// Only the record on the PV names this class. If the PV is erased first, Kubernetes deletes the class.
+	sc.OwnerReferences = []metav1.OwnerReference{
+		{APIVersion: "v1", Kind: "PersistentVolume", Name: source.Name, UID: source.UID},
+	}
 	// With Delete, the provisioner removes a disk that arrives after an undo has deleted its claim.
 	sc.ReclaimPolicy = new(corev1.PersistentVolumeReclaimDelete)
 	sc.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)

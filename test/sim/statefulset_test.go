@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -77,7 +78,7 @@ func isUp(pod *corev1.Pod) bool {
 
 func (wl *workload) readyReplicas() int { return len(filter(wl.w.pods(), isUp)) }
 
-// setController is the StatefulSet controller, with the garbage collector for its pods. It does not watch claims.
+// setController is the StatefulSet controller, with the garbage collector. It does not watch claims.
 type setController struct {
 	*workload
 	// retryAt is the end of its back-off, which a change of the StatefulSet or of a pod cuts short.
@@ -92,6 +93,12 @@ func (c *setController) act() bool {
 	for _, pod := range w.pods() {
 		if !deleting(pod) && (set == nil || pod.OwnerReferences[0].UID != set.UID) {
 			w.remove("garbage collector", pod)
+			return true
+		}
+	}
+	for _, class := range all[*storagev1.StorageClass](w) {
+		if owners := class.OwnerReferences; len(owners) > 0 && one[*corev1.PersistentVolume](w, "", owners[0].Name) == nil {
+			w.remove("garbage collector", class)
 			return true
 		}
 	}

@@ -70,7 +70,8 @@ func (r *runner) record(e rebind.Entry) (refusal, err error) {
 	spec := engine.Spec[string, rebind.Snapshot]{
 		Name: "rebind", Decide: rebind.Next,
 		Gather: func(string, engine.Pass) rebind.Snapshot {
-			if stored, _ := moving.Of(cmp.Or(r.volume(e.Checked.Name), e.Checked)); stored != nil && stored.Run != e.Record.Run {
+			stored, _ := moving.Of(cmp.Or(r.volume(e.Checked.Name), e.Checked))
+			if stored != nil && stored.Run != e.Record.Run {
 				r.others[e.Checked.Name] = stored
 			}
 			return rebind.GatherEntry(r.cluster, r.Own, e)
