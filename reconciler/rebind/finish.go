@@ -96,7 +96,7 @@ func (g *group) awaitPods(m *member) engine.Step {
 	switch {
 	case !m.gives():
 		return done
-	case len(pods)-len(unready) >= m.Pods:
+	case len(pods)-len(unready) >= max(m.Pods, m.part.Pods):
 		return done
 	case m.set != nil && len(pods) == 0 && !g.woken:
 		// It could not create the pod while the claim was held, and its back-off may have grown to many minutes.

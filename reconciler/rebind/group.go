@@ -66,6 +66,8 @@ type Part struct {
 	StatefulSet string
 	// Leaving is how many claims the plan found in the way.
 	Leaving int
+	// Pods is how many pods to wait for at least. The record has none if the plan did not expect to stop one.
+	Pods int
 	// Earlier lists the PVs whose records of a finished move name the claim that is being recreated.
 	Earlier []string
 }

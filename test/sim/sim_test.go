@@ -144,6 +144,8 @@ func TestRareWorkloadHistories(t *testing.T) {
 		"a move stops the next replica while its undo is planned":      39005,
 		"two undos of one finished move overlap":                       42460,
 		"a volume is erased before its temporary class is deleted":     47642,
+		"an undo stops a replica that it had not planned to":           1037,
+		"a resumed undo finds a volume that its first run left out":    25840,
 		"an undelete is pruned when it is too late to undo it":         490,
 		"an undo meets a holding claim on the restored volume":         25015013,
 		"an undo meets one copy that is retained, and one that is not": 25015274,

@@ -86,7 +86,7 @@ func (p *planner) isPartlyUndone(f finished) bool {
 	name := f.Owner.Claim.Key()
 	return slices.ContainsFunc(p.entries, func(e *entry) bool {
 		// The record for this name may have ended, while that of another claim of the group has not.
-		isOfGroup := e.Record.Group == f.Group && rebind.ClaimRefOf(f.current).Key() == name
+		isOfGroup := e.Reverses && e.Record.Group == f.Group && rebind.ClaimRefOf(f.current).Key() == name
 		return e.Seen != nil && e.Seen.Operation == f.Operation && (e.Seen.Concerns(name) || isOfGroup)
 	})
 }

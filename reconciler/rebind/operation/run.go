@@ -116,6 +116,9 @@ func (r *runner) promoteStopped() {
 			j.turn = 0
 			for _, t := range j.tasks {
 				t.SkipPods = false
+				for i, e := range t.entries {
+					t.Parts[i].Pods = min(1, len(r.podsOf(e.names()[0])))
+				}
 			}
 		}
 	}
