@@ -6,7 +6,7 @@ const explain = "reconciler/diagnose/"
 var diagnosis = []mutant{
 	{"diagnosis: Next hands another's volume over", explain + "remedy.go",
 		"ref.Namespace != claim.Namespace || ref.Name != claim.Name {", "false {", by{explain}},
-	{"diagnosis: Next lets data go", explain + "terminating.go", " && !volume.AsksForRecycling(pv)", "", by{explain}},
+	{"diagnosis: Next lets data go", "internal/volume/recycle.go", " && !BeingRecycled(pv)", "", by{explain}},
 	{"diagnosis: Next waits for a pod that comes back", explain + "pod.go",
 		"metav1.GetControllerOfNoCopy(pod) != nil {\n\t\tline +=",
 		"metav1.GetControllerOfNoCopy(pod) != nil && false {\n\t\tline +=", by{explain}},

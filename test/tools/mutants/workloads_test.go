@@ -29,7 +29,7 @@ var simulatedOnWorkloads = []mutant{
 	{"rebind: a move does not wait for Ready", "reconciler/rebind/finish.go", "len(pods)-len(unready) >= max(",
 		"len(pods) >= max(", by{sim}},
 	{"rebind: a run that was taken over goes on", "reconciler/rebind/gather.go", "record.Run != g.Run", "false", by{sim}},
-	{"rebind: no volume is set to Retain", "reconciler/rebind/volume.go",
+	{"rebind: no volume is set to Retain", "internal/volume/recycle.go",
 		"pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain", "", by{sim}},
 	{"rebind: an undo leaves its unused copy", "reconciler/rebind/next.go", "g.forEach(g.discardUnused),", "", by{sim}},
 }
