@@ -21,7 +21,7 @@ import (
 func HoldersOf(c *cache.Cluster, pv *corev1.PersistentVolume) cache.Holders {
 	var holders cache.Holders
 	for _, twin := range c.TwinsOf(pv) {
-		idle := volume.Released(twin) && volume.Retained(twin) && !volume.BeingRecycled(twin)
+		idle := volume.Released(twin) && volume.Retained(twin)
 		if !idle && len(volume.CloudDisksIn(pv)) > 0 {
 			holders = append(holders, cache.Holder{Ref: cache.RefOf(twin), Why: fmt.Sprintf(
 				"volume %q has the same disk, so the data can be used or erased through that volume "+

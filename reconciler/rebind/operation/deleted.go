@@ -112,8 +112,7 @@ func deletedOn(c *cache.Cluster, own string, pv *corev1.PersistentVolume) (Delet
 		owner := metav1.GetControllerOfNoCopy(claim)
 		isEphemeral := owner != nil && owner.Kind == "Pod" && strings.HasPrefix(claim.Name, owner.Name+"-")
 		return d, !isEphemeral && !rebind.BeingErased(pv)
-	case ref.UID == "" || claim != nil && claim.UID == ref.UID || !volume.Retained(pv) || volume.ScrubInProgress(pv) ||
-		pv.DeletionTimestamp != nil:
+	case ref.UID == "" || claim != nil && claim.UID == ref.UID || !volume.Retained(pv) || pv.DeletionTimestamp != nil:
 		return d, false
 	}
 	d.KeptBy, d.At = Policy, time.Now() // A binder may not have noticed the deletion yet.
