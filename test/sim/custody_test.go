@@ -219,6 +219,9 @@ func (wl *workload) judgeVolumeWrite(c *command, old, pv *corev1.PersistentVolum
 		}
 	}
 	c.noteRecord(s)
+	if !wl.operator.isUnderWay() {
+		clear(wl.freedByCommand) // A later operation has freed no name yet.
+	}
 }
 
 // judgeErasure lets a disk that a pod has written to go only as a prune would have had it go without any command.
