@@ -104,7 +104,7 @@ func (s *eventSender) sendNext(ctx context.Context, on eventObject, _ func()) {
 	switch {
 	case err == nil, apierrors.IsAlreadyExists(err):
 		limit.Allow()
-	case refused(err), apierrors.IsNotFound(err): // The event's namespace is terminating or deleted.
+	case IsRefusal(err), apierrors.IsNotFound(err): // The event's namespace is terminating or deleted.
 		logr.FromContextOrDiscard(ctx).V(1).Info("an event was refused", "reason", event.Reason, "answer", err.Error())
 	default:
 		s.queue.AddAfter(on, min(max(time.Since(event.LastTimestamp.Time), Transient.First), Transient.Longest))

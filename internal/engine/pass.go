@@ -201,7 +201,7 @@ func (p *pass[K, S]) applyCall(ctx context.Context, step Step) error {
 func (p *pass[K, S]) applyWrite(ctx context.Context, step Step) error {
 	proposal := p.newProposal(step)
 	err := p.sendStep(ctx, step, func(ctx context.Context) error { return writeObject(ctx, p.env.API, step, p.Live) })
-	p.tellGate(proposal, err == nil, err != nil && !outdated(step, err) && !refused(err))
+	p.tellGate(proposal, err == nil, err != nil && !outdated(step, err) && !IsRefusal(err))
 	if err == nil {
 		p.Record.noteChange("", false)
 		p.recordSuccess(ctx, step)
@@ -213,7 +213,7 @@ func (p *pass[K, S]) applyWrite(ctx context.Context, step Step) error {
 		attempt.Version = step.Old.GetResourceVersion()
 	}
 	p.Record.readBack = &attempt.Target
-	p.Record.noteChange(attempt.String(), !outdated(step, err) && !refused(err))
+	p.Record.noteChange(attempt.String(), !outdated(step, err) && !IsRefusal(err))
 	if outdated(step, err) {
 		p.countStep(step, resultConflict)
 		p.conflicts++
@@ -224,7 +224,7 @@ func (p *pass[K, S]) applyWrite(ctx context.Context, step Step) error {
 	}
 
 	p.countStep(step, resultError)
-	if refused(err) {
+	if IsRefusal(err) {
 		why := reason.WriteRefused.Withf("Moorage could not %s, and will try again: %v", step, err)
 		var events []Event
 		for _, event := range step.Events {

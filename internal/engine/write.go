@@ -71,7 +71,7 @@ func outdated(step Step, err error) bool {
 		apierrors.IsNotFound(err) && step.Verb != VerbCreate
 }
 
-// refused reports whether the API server rejected a write as forbidden or invalid.
-func refused(err error) bool {
+// IsRefusal reports whether the API server rejected a write as forbidden or invalid.
+func IsRefusal(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }

@@ -100,8 +100,7 @@ func (g *group) awaitPods(m *member) engine.Step {
 		return done
 	case m.set != nil && len(pods) == 0 && !g.woken:
 		// It could not create the pod while the claim was held, and its back-off may have grown to many minutes.
-		return engine.Patch(m.set, doing("waking StatefulSet %q", keyOf(m.set)),
-			func(set *appsv1.StatefulSet) { metav1.SetMetaDataAnnotation(&set.ObjectMeta, annWakeUp, g.Run.ID+m.ID) })
+		return g.wakeUp(m)
 	case g.SkipPods:
 		return done
 	case len(unready) > 0:
@@ -118,9 +117,17 @@ func IsReady(pod *corev1.Pod) bool {
 		pod.Status.Phase == corev1.PodRunning && !slices.ContainsFunc(pod.Status.Conditions, unready)
 }
 
+func (g *group) wakeUp(m *member) engine.Step {
+	return engine.Patch(m.set, doing("waking StatefulSet %q", keyOf(m.set)),
+		func(set *appsv1.StatefulSet) { metav1.SetMetaDataAnnotation(&set.ObjectMeta, annWakeUp, g.Run.ID+m.ID) })
+}
+
 func (g *group) removeWakeUp(m *member) engine.Step {
-	if m.set == nil {
+	switch {
+	case m.set == nil:
 		return done
+	case g.woken && g.unansweredWakeUp == m.set.ResourceVersion && m.set.Annotations[annWakeUp] == "":
+		return g.wakeUp(m) // The first write got no reply. It can still land until the StatefulSet has changed.
 	}
 	return patch(m.set, doing("removing the annotation from StatefulSet %q", keyOf(m.set)),
 		func(set *appsv1.StatefulSet) { delete(set.Annotations, annWakeUp) })

@@ -75,7 +75,7 @@ func GatherGroup(c *cache.Cluster, fresh cache.Live, of *Group, pass engine.Pass
 		namespaces: map[string]*corev1.Namespace{},
 	}
 	for _, part := range of.Parts {
-		if why := g.addMember(r, part); why != "" && !of.Finished[part.Volume] {
+		if why := g.addMember(r, part); why != "" && !of.hasFinished(part.Volume, r.volume(part.Volume)) {
 			g.lost = why
 		}
 	}

@@ -51,6 +51,10 @@ type Group struct {
 	// Finished has the PVs whose records this run has removed. Observe fills it.
 	Finished map[string]bool
 
+	// unansweredEnds lists the PVs for which the removal of the record got no reply.
+	unansweredEnds []string
+	// unansweredWakeUp is the resourceVersion of the StatefulSet on which a write that got no reply was based.
+	unansweredWakeUp string
 	// settled lists the claims that this run has finished with, and woken says that it has woken the StatefulSet.
 	settled []types.NamespacedName
 	// created lists the users' claims that this run has created.
@@ -90,6 +94,28 @@ func (g *Group) Observe(step engine.Step) {
 			g.Finished[old.Name] = true
 		}
 	}
+}
+
+// ObserveFailure notes a step that has failed, and that may have taken effect all the same.
+func (g *Group) ObserveFailure(failure engine.Failure) {
+	g.Observe(failure.Step)
+	switch old := failure.Step.Old.(type) {
+	case *appsv1.StatefulSet:
+		if !engine.IsRefusal(failure.Err) {
+			g.unansweredWakeUp = old.ResourceVersion
+		}
+	case *corev1.PersistentVolume:
+		if g.Finished[old.Name] {
+			g.unansweredEnds = append(g.unansweredEnds, old.Name)
+		}
+	}
+}
+
+// hasFinished reports whether this run has removed its record from a PV, which may be nil. If that write got no reply,
+// another run's record may have replaced this run's instead.
+func (g *Group) hasFinished(name string, pv *corev1.PersistentVolume) bool {
+	hasRecord := pv != nil && pv.Annotations[moving.AnnMove] != ""
+	return g.Finished[name] && (!hasRecord || !slices.Contains(g.unansweredEnds, name))
 }
 
 // group is the snapshot of a Group.

@@ -68,8 +68,6 @@ func (s *storage) wasGivenTo(pod *corev1.Pod) bool {
 type ledger struct {
 	writes    int
 	lastPrune time.Time
-	// wokenLate says that the last write to the StatefulSet landed after its command had succeeded.
-	wokenLate bool
 	// prunedUnheld has the claims that were pruned without the protocol's finalizer. stoppedByCommand has the claims
 	// whose pod a command has stopped.
 	prunedUnheld, stoppedByCommand map[types.UID]bool
@@ -104,10 +102,6 @@ func (wl *workload) judge(by string, old, obj cache.Object) {
 	switch obj := obj.(type) {
 	case *appsv1.StatefulSet:
 		wl.controller.wake()
-		wl.wokenLate = c != nil && c.ended && !c.killed && c.err == nil
-		if wl.wokenLate {
-			wl.w.counts["excused annotations: a write to the StatefulSet timed out, and landed after its command"]++
-		}
 	case *corev1.Pod:
 		wl.controller.wake()
 		if before, _ := old.(*corev1.Pod); c != nil {

@@ -122,7 +122,7 @@ func (w *world) workloadAtRest() error {
 	for _, obj := range slices.Concat(w.api.objects[cache.Volume], w.api.objects[cache.Claim],
 		w.api.objects[cache.StatefulSet]) {
 		for _, key := range []string{annRecord, "moorage.dev/reserved-in", "moorage.dev/moved"} {
-			if obj.GetAnnotations()[key] != "" && (!wl.wokenLate || cache.KindOf(obj) != cache.StatefulSet) {
+			if obj.GetAnnotations()[key] != "" {
 				return fmt.Errorf("%s still has the annotation %s", title(obj), key)
 			}
 		}

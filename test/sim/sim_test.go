@@ -149,6 +149,9 @@ func TestRareWorkloadHistories(t *testing.T) {
 		"an undelete is pruned when it is too late to undo it":         490,
 		"an undo meets a holding claim on the restored volume":         25015013,
 		"an undo meets one copy that is retained, and one that is not": 25015274,
+		"the write that wakes a StatefulSet lands late":                60003826,
+		"a prune meets a move that has finished one claim of a pod":    60005759,
+		"an undo takes over a record whose removal got no reply":       60008553,
 	} {
 		if w := workloadHistories.run(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", race, seed, w.failure)

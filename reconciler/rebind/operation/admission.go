@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/reconciler/rebind"
 )
 
@@ -23,7 +24,7 @@ func (p *planner) checkAdmission(w *workload, e *entry) {
 		case err == nil || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
 			isOverQuota(err) && (p.claim(to) != nil || e.Seen != nil):
 			// The old claim still counts against the quota, even for a moment after it has gone. checkQuotas allows for that.
-		case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		case engine.IsRefusal(err):
 			w.refuse("the API server would refuse to %s: %w", what, err)
 		default:
 			p.err = err

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/rebind"
 )
@@ -74,7 +75,7 @@ func (p *planner) whyNotEvictable(w *workload, stopped map[*policyv1.PodDisrupti
 		case apierrors.IsTooManyRequests(err) && recovers:
 		case apierrors.IsTooManyRequests(err) || len(p.budgetsOf(pod)) > 1 && !p.DisableEviction:
 			return fmt.Sprintf("pod %q cannot be evicted: %s", keyOf(pod), strings.TrimSuffix(err.Error(), "."))
-		case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		case engine.IsRefusal(err):
 			w.refuse("the API server would refuse to stop pod %q: %w", keyOf(pod), err)
 		default:
 			p.err = err

@@ -30,12 +30,16 @@ type finished struct {
 func (p *planner) findFinished() (all []finished, ended error) {
 	for _, old := range p.volumes() {
 		left, _ := moving.LeftOn(old) // A record that cannot be read cannot be undone.
-		if left == nil || left.Cause == moving.Undo || p.volume(left.Successor) == nil {
+		if left == nil || left.Cause == moving.Undo {
 			continue
 		}
 		f := finished{Left: *left, old: old, current: p.volume(left.Successor)}
 		f.Operation, f.Group = cmp.Or(f.Operation, old.Name), cmp.Or(f.Group, old.Name)
 		now := rebind.ClaimRefOf(f.current)
+		if p.wasPrunedHalfWay(f) {
+			all = append(all, f)
+			continue
+		}
 		if now.Name == "" || p.Namespace != "" && now.Namespace != p.Namespace && f.Owner.Claim.Namespace != p.Namespace &&
 			!p.sharesOperation(f) {
 			continue
@@ -75,6 +79,17 @@ func (p *planner) sharesOperation(f finished) bool {
 			other, _ := moving.LeftOn(p.volume(name))
 			return other.Operation == f.Operation && other.Owner.Claim.Namespace == p.Namespace
 		}))
+}
+
+// wasPrunedHalfWay reports whether a claim was deleted after its copy was finished, and before that of another claim of
+// its pod. An undo of the other claim must bring this one back too, or the pod would start on a mix.
+func (p *planner) wasPrunedHalfWay(f finished) bool {
+	if f.Displaced || f.old == f.current || rebind.ClaimRefOf(f.old).UID != f.LastClaim || !volume.Retained(f.old) ||
+		!p.resumedGroups.Has(f.Group) {
+		return false
+	}
+	claim := p.claim(f.Owner.Claim.Key())
+	return claim == nil || claim.UID != f.SuccessorClaim
 }
 
 // isPartlyUndone reports whether a displaced volume is still as its unfinished operation left it. That operation's

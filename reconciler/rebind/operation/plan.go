@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
@@ -51,6 +52,8 @@ type planner struct {
 	template moving.Record
 	entries  []*entry
 	planned  map[string]*entry
+	// resumedGroups has the groups under way that the plan carries on with, or takes back.
+	resumedGroups sets.Set[string]
 	// workloads are in the order in which they run.
 	workloads []*workload
 	notes     []string
@@ -109,7 +112,8 @@ func newPlanner(ctx context.Context, o Options, r Request) *planner {
 	}
 	return &planner{
 		Options: o, Request: r, cluster: o.API.Cluster, ctx: ctx, namespaces: map[string]*namespace{},
-		named: named, planned: map[string]*entry{}, chosenZones: map[string][]cloud.Zone{},
+		named: named, planned: map[string]*entry{}, resumedGroups: sets.New[string](),
+		chosenZones: map[string][]cloud.Zone{},
 	}
 }
 
@@ -210,6 +214,7 @@ func (p *planner) addEntry(stored rebind.Entry) *entry {
 func (p *planner) resume(volumes []string) {
 	for _, name := range volumes {
 		seen := p.records[name]
+		p.resumedGroups.Insert(seen.Group)
 		p.template.Operation = seen.Operation
 		p.template.Run.Number = max(p.template.Run.Number, seen.Run.Number+1)
 		stored := rebind.Entry{Checked: p.volume(name), Seen: seen, Record: *seen}

@@ -49,7 +49,7 @@ func newRunner(p *planner) *runner {
 		Name: "rebind", Decide: rebind.Next, AfterStep: r.afterStep,
 		Gather: func(t *task, pass engine.Pass) rebind.Snapshot {
 			if pass.Failed != nil {
-				t.Observe(pass.Failed.Step) // It may have taken effect.
+				t.ObserveFailure(*pass.Failed)
 				t.tried = pass.Failed.Step.Verb
 			}
 			return rebind.GatherGroup(p.cluster, r.fresh, &t.Group, pass)
