@@ -86,6 +86,10 @@ func (g *group) removeSnapshot(s snapshot) engine.Step {
 			func(content *snapshotv1.VolumeSnapshotContent) {
 				content.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentDelete
 			})
+	case !isDeleted(s.found) && s.content == nil && volumesnapshot.ContentName(s.found) != "":
+		// The content may have been created since it was looked for. With the policy Retain, it would be left behind.
+		return remove(s.found, doing("deleting snapshot %q", s.name)).
+			RestingOn(cache.Ref{Kind: cache.SnapshotContent, Name: volumesnapshot.ContentName(s.found)})
 	case !isDeleted(s.found):
 		return remove(s.found, doing("deleting snapshot %q", s.name))
 	case g.now.Sub(s.deletedSince) < SnapshotGoesWithin:

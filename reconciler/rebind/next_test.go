@@ -1,6 +1,7 @@
 package rebind
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"regexp"
@@ -299,6 +300,10 @@ func TestDecisions(t *testing.T) {
 		}, "Settled"},
 		"the in-tree PV is not deleted with policy Delete": {converting, `deleting volume "old-data"`,
 			withPolicyDelete("old-data"), "to Retain"},
+		"another run has a record whose removal got no reply": {restoring, "removing the record", func(w *world) {
+			w.group.ObserveFailure(engine.Failure{Step: w.next(), Err: context.DeadlineExceeded})
+			withOtherRun(w)
+		}, "Refused: another moorage command has taken"},
 		"an abandoned undelete's window goes on": {restoring, first, func(w *world) {
 			w.undo()
 			w.playUntil("")
@@ -349,6 +354,16 @@ func TestWritesRestOnLiveReads(t *testing.T) {
 		if rests := w.next().RestsOn; !slices.ContainsFunc(rests, func(r cache.Ref) bool { return r.String() == test.want }) {
 			t.Errorf("%s rests on %v, and not on %s", test.at, rests, test.want)
 		}
+	}
+}
+
+func TestASnapshotIsNotDeletedBeforeItsContentIsRead(t *testing.T) {
+	found := &snapshotv1.VolumeSnapshot{Status: &snapshotv1.VolumeSnapshotStatus{
+		ReadyToUse: new(true), BoundVolumeSnapshotContentName: new("content"),
+	}}
+	step := (&group{now: began}).removeSnapshot(snapshot{found: found})
+	if want := (cache.Ref{Kind: cache.SnapshotContent, Name: "content"}); !slices.Contains(step.RestsOn, want) {
+		t.Errorf("%s rests on %v, and not on %s", step, step.RestsOn, want)
 	}
 }
 

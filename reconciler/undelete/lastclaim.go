@@ -110,8 +110,13 @@ func decideLastClaim(s lastClaimSnapshot, now time.Time) engine.Step {
 			func(pv *corev1.PersistentVolume) { delete(pv.Annotations, moving.AnnLastClaim) })
 	default:
 		why := reason.Settled.Withf("saving claim %q on volume %q, for moorage undelete", s.claim.Name, s.pv.Name)
-		return engine.Patch(s.pv, why, func(pv *corev1.PersistentVolume) {
+		save := engine.Patch(s.pv, why, func(pv *corev1.PersistentVolume) {
 			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, moving.AnnLastClaim, s.wanted)
 		})
+		if last := moving.LastClaimOf(s.pv); last != nil && last.Owner.Policy != s.pv.Spec.PersistentVolumeReclaimPolicy {
+			// An undo has saved the policy to restore. It has deleted the claim too, which the cache may not show yet.
+			return save.RestingOn(cache.RefOf(s.claim))
+		}
+		return save
 	}
 }

@@ -110,14 +110,14 @@ func (p *planner) tryToStop(pod *corev1.Pod) error {
 }
 
 // recheck repeats the checks of a workload's pods just before its claims are deleted, as hours may have passed. It
-// returns why the workload must wait for a budget, or why it cannot go on.
-func (p *planner) recheck(planned *workload) (wait string, err error) {
+// returns the workload as it is now, and why it must wait for a budget, or why it cannot go on.
+func (p *planner) recheck(planned *workload) (w *workload, wait string, err error) {
 	for _, e := range planned.entries() {
 		for _, name := range e.names() {
 			delete(p.namespaces, name.Namespace)
 		}
 	}
-	w := &workload{name: planned.name}
+	w = &workload{name: planned.name, groups: planned.groups}
 	seen := sets.New[*corev1.Pod]()
 	for _, e := range planned.entries() {
 		for _, claim := range p.leaversOf(e) {
@@ -135,5 +135,5 @@ func (p *planner) recheck(planned *workload) (wait string, err error) {
 	if len(w.missing) > 0 {
 		w.refuse("%s", w.missing[0])
 	}
-	return wait, cmp.Or(err, errors.Join(w.refusals...))
+	return w, wait, cmp.Or(err, errors.Join(w.refusals...))
 }

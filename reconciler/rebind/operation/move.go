@@ -20,6 +20,9 @@ func (p *planner) planMove() error {
 	if err := cmp.Or(p.checkWorkloadsExist(), p.resumeMove()); err != nil {
 		return err
 	}
+	if err := p.checkNoHalfIsPruned(); err != nil {
+		return err
+	}
 	goal := p.Goal
 	goal.SnapshotClass = ""
 	switch {

@@ -122,7 +122,6 @@ func (r *runner) promoteStopped() {
 			}
 		}
 	}
-	slices.SortStableFunc(r.jobs, func(a, b *job) int { return cmp.Compare(a.turn, b.turn) })
 }
 
 func (r *runner) sleep(d time.Duration) {
@@ -157,6 +156,7 @@ func (j *job) fail(err error) {
 // snapshots are ready in time.
 func (r *runner) runRound() (progress bool) {
 	r.fresh = cache.Live{}
+	slices.SortStableFunc(r.jobs, func(a, b *job) int { return cmp.Compare(a.turn, b.turn) })
 	// present is the turn that runs now. It passes over a job that is stuck, except for that job's own replicas.
 	present, prepared := -1, false
 	stuck, failed := map[string]int{}, map[string]*job{}
@@ -226,7 +226,11 @@ func (r *runner) clearToStop(j *job) bool {
 		r.Kind == moving.Undelete {
 		return true
 	}
-	wait, err := r.recheck(j.workload)
+	present, wait, err := r.recheck(j.workload)
+	if err == nil && j.turn == 0 && r.isUp(present) && r.sharesTurn(j) {
+		r.postpone(j)
+		return false
+	}
 	if j.blockedSince.IsZero() {
 		j.blockedSince = time.Now()
 	}
@@ -240,4 +244,24 @@ func (r *runner) clearToStop(j *job) bool {
 		r.report(j.tasks[0], "waiting, because "+wait)
 	}
 	return err == nil && wait == ""
+}
+
+// sharesTurn reports whether another replica of a job's owner has the same turn, and has not finished it.
+func (r *runner) sharesTurn(j *job) bool {
+	return slices.ContainsFunc(r.jobs, func(other *job) bool {
+		return other != j && other.owner == j.owner && other.turn == j.turn && (other.runs() || other.failed())
+	})
+}
+
+// postpone gives the last turn to a replica that was down at the plan, and has become Ready since. It must not stop
+// together with the replicas that are still down.
+func (r *runner) postpone(j *job) {
+	for _, other := range r.jobs {
+		if other != j {
+			j.turn = max(j.turn, other.turn+1)
+		}
+		for _, t := range other.tasks {
+			t.SkipPods = r.NoWait && other == j
+		}
+	}
 }

@@ -36,16 +36,16 @@ func (p *planner) planUndelete() error {
 	if err := p.resumeUndelete(); err != nil {
 		return err
 	}
-	names, candidates := p.deletedByName()
+	names, candidates := p.listCandidates()
 	for _, name := range names {
 		if p.selects(name, nil) && !p.resumes(name) {
-			p.addUndelete(name, candidates[name])
+			p.addUndelete(name, candidates)
 		}
 	}
 	if err := p.checkAllFound(); err != nil {
 		return err
 	}
-	return p.checkSiblings(names, candidates)
+	return cmp.Or(p.checkSiblings(names, candidates), p.checkWholeSwitch(candidates))
 }
 
 func (p *planner) resumeUndelete() error {
@@ -70,10 +70,13 @@ func (p *planner) resumes(claim types.NamespacedName) bool {
 		func(pv string) bool { return p.planned[pv] != nil && p.planned[pv].gives() })
 }
 
-// deletedByName returns the deleted claims to choose from. If --volume names one of a name's volumes, only that is
+// deletedByName has the deleted claims of each name, the oldest first.
+type deletedByName map[types.NamespacedName][]Deleted
+
+// listCandidates returns the deleted claims to choose from. If --volume names one of a name's volumes, only that is
 // left.
-func (p *planner) deletedByName() (names []types.NamespacedName, candidates map[types.NamespacedName][]Deleted) {
-	candidates = map[types.NamespacedName][]Deleted{}
+func (p *planner) listCandidates() (names []types.NamespacedName, candidates deletedByName) {
+	candidates = deletedByName{}
 	for _, d := range findDeleted(p.cluster, p.Own, p.Namespace) {
 		if name := d.Claim.Key(); d.KeptBy != Unfinished && (!d.setAside || p.isChosen(d)) {
 			if candidates[name] == nil {
@@ -98,17 +101,8 @@ func (p *planner) current(name types.NamespacedName, all []Deleted) []Deleted {
 	newest := all[len(all)-1].Volume
 	return slices.DeleteFunc(slices.Clone(all), func(d Deleted) bool {
 		isOld := d.KeptBy == Policy && time.Since(d.At) > supersededAfter && (hasLater || d.Volume != newest)
-		return (isOld || p.wasPassedOver(name, d)) && !p.isChosen(d)
+		return (isOld || p.wasPassedOver(name, d.Volume)) && !p.isChosen(d)
 	})
-}
-
-// wasPassedOver reports whether a name has already been given back a volume that is older than this candidate's.
-// A rerun would otherwise replace the restored data, perhaps with a disk that came too late for any pod to use it.
-func (p *planner) wasPassedOver(name types.NamespacedName, d Deleted) bool {
-	claim := p.claim(name)
-	pv := p.volumeOf(claim)
-	return pv != nil && claim.DeletionTimestamp == nil && rebind.WasHandedOver(pv, claim) &&
-		pv.CreationTimestamp.Before(&d.Volume.CreationTimestamp)
 }
 
 // isRestored reports whether the undelete that is being resumed may have finished with a claim.
@@ -118,15 +112,13 @@ func (p *planner) isRestored(name types.NamespacedName) bool {
 		slices.ContainsFunc(p.entries, func(e *entry) bool { return e.Seen != nil })
 }
 
-func (p *planner) addUndelete(name types.NamespacedName, all []Deleted) {
+func (p *planner) addUndelete(name types.NamespacedName, candidates deletedByName) {
+	all := candidates[name]
 	choices := p.current(name, all)
 	switch newest := all[len(all)-1]; {
 	case len(choices) > 0:
-	case p.wasPassedOver(name, newest) && (!p.named[name.Name] || p.isRestored(name)):
-		p.note("Claim %q is skipped, because it has been restored already. Volume %q is kept too, from a newer claim of "+
-			"that name. This command switches to it, restarts the claim's pods, and keeps the present volume: "+
-			"moorage undelete pvc/%s -n %s --volume %[2]s --replace --evict",
-			name, newest.Volume.Name, name.Name, name.Namespace)
+	case p.wasPassedOver(name, newest.Volume) && (!p.named[name.Name] || p.isRestored(name)):
+		p.noteNewerVolume(name, newest.Volume.Name, candidates)
 		return
 	case !p.named[name.Name]:
 		p.note("Claim %q is left as it is, because its earlier volume %q was released %s ago. To restore that volume, run: "+
@@ -223,7 +215,7 @@ func (p *planner) notKept(what string, present *corev1.PersistentVolumeClaim) er
 }
 
 // checkSiblings refuses to restore some claims of a pod or a StatefulSet, and to leave others deleted.
-func (p *planner) checkSiblings(names []types.NamespacedName, candidates map[types.NamespacedName][]Deleted) error {
+func (p *planner) checkSiblings(names []types.NamespacedName, candidates deletedByName) error {
 	if p.To.Name != "" || p.All {
 		return nil
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/rebind"
 )
 
@@ -159,4 +160,26 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 func (p *planner) canGoBack(group string) bool {
 	moves, _ := p.findFinished()
 	return p.checkWholeGroups(slices.DeleteFunc(moves, func(f finished) bool { return f.Group != group })) == nil
+}
+
+// checkNoHalfIsPruned refuses to give a claim its copy again, if another claim of its pod has finished its move and
+// has lost its copy since.
+func (p *planner) checkNoHalfIsPruned() error {
+	if len(p.entries) == 0 {
+		return nil
+	}
+	moves, _ := p.findFinished()
+	for _, f := range moves {
+		name := f.Owner.Claim.Key()
+		if !p.wasPrunedHalfWay(f) || volume.Paired(p.claim(name), f.current) {
+			continue
+		}
+		for _, e := range p.entries {
+			if e.gives() && e.Record.Group == f.Group && !volume.Paired(p.claim(e.Record.To.Claim.Key()), e.result) {
+				return fmt.Errorf("somebody has deleted claim %q after its move had finished. Carrying on with claim %q would "+
+					"start their pod on a mix of copied and empty volumes", name, e.Record.To.Claim.Key())
+			}
+		}
+	}
+	return nil
 }

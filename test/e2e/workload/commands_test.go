@@ -112,3 +112,35 @@ func (s tenant) expectListed(keptBy string, deleted pairs) {
 		s.T().Fatalf("the list is %+v, want %d claims", list.Items, len(deleted))
 	}
 }
+
+// heldCommand is a command that waits before one of its writes.
+type heldCommand struct {
+	hold   *apiproxy.Rule
+	ended  chan struct{}
+	result bed.Result
+}
+
+// startUntilWrite returns once a command waits before its nth write, or has ended.
+func (s tenant) startUntilWrite(line string, n int) *heldCommand {
+	proxy, kubeconfig := s.proxy()
+	c := &heldCommand{hold: proxy.Hold(apiproxy.Match{When: nthWrite(n)}), ended: make(chan struct{})}
+	go func() {
+		defer close(c.ended)
+		c.result = s.Command(s.arguments(line, kubeconfig)...)
+	}()
+	s.Until("the command's write", func() bool {
+		select {
+		case <-c.ended:
+			return true
+		default:
+			return c.hold.Reached()
+		}
+	})
+	return c
+}
+
+func (c *heldCommand) finish() bed.Result {
+	c.hold.Lift()
+	<-c.ended
+	return c.result
+}

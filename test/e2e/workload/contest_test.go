@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"moorage.dev/moorage/test/framework/apiproxy"
 	"moorage.dev/moorage/test/framework/bed"
 )
 
@@ -136,38 +135,6 @@ func (s tenant) newRound(setUp contest) round {
 		}
 	}
 	return r
-}
-
-// heldCommand is a command that waits before one of its writes.
-type heldCommand struct {
-	hold   *apiproxy.Rule
-	ended  chan struct{}
-	result bed.Result
-}
-
-// startUntilWrite returns once a command waits before its nth write, or has ended.
-func (r round) startUntilWrite(line string, n int) *heldCommand {
-	proxy, kubeconfig := r.proxy()
-	c := &heldCommand{hold: proxy.Hold(apiproxy.Match{When: nthWrite(n)}), ended: make(chan struct{})}
-	go func() {
-		defer close(c.ended)
-		c.result = r.Command(r.arguments(line, kubeconfig)...)
-	}()
-	r.Until("the command's write", func() bool {
-		select {
-		case <-c.ended:
-			return true
-		default:
-			return c.hold.Reached()
-		}
-	})
-	return c
-}
-
-func (c *heldCommand) finish() bed.Result {
-	c.hold.Lift()
-	<-c.ended
-	return c.result
 }
 
 // playAtOnce lets both commands finish their checks, and then lets both write.

@@ -14,10 +14,11 @@ import (
 )
 
 var moveCases = map[string]func(tenant){
-	"two pods and a budget of one":    twoPodsAndABudget,
-	"against anti-affinity":           againstAntiAffinity,
-	"against a hard spread":           againstHardSpread,
-	"a replaced claim comes back too": replaceAndUndo,
+	"two pods and a budget of one":            twoPodsAndABudget,
+	"against anti-affinity":                   againstAntiAffinity,
+	"against a hard spread":                   againstHardSpread,
+	"a replaced claim comes back too":         replaceAndUndo,
+	"another claim is deleted after the plan": otherClaimDeletedAfterPlan,
 }
 
 // installSnapshotKinds adds just enough for a move's checks. Nothing takes a snapshot.
@@ -119,5 +120,20 @@ func replaceAndUndo(s tenant) {
 	s.waitPlace(before["target"].pv.Spec.CSI.VolumeHandle, kept)
 	s.expectNothingLeftOver()
 	s.run(0, "move pvc/target --undo", "Done")
+	s.expectAsBefore(before)
+}
+
+// otherClaimDeletedAfterPlan deletes a claim that lasts only as long as the pod which the move is about to evict.
+func otherClaimDeletedAfterPlan(s tenant) {
+	for _, name := range []string{"data", "other"} {
+		s.Create(s.Claim(name, "1Gi", s.delayed))
+	}
+	s.deploy(1, "data", "other")
+	before := s.bound("data", "other")
+	move := s.startUntilWrite("move pvc/data --to renamed --evict", 1)
+	s.Delete(before["other"].claim.DeepCopy())
+	result := move.finish()
+	s.run(0, s.printed(result, "To restore that claim first"), "Done")
+	s.run(0, s.printed(result, "To go back"))
 	s.expectAsBefore(before)
 }

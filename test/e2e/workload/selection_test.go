@@ -12,13 +12,14 @@ import (
 )
 
 var selectionCases = map[string]func(tenant){
-	"a Deployment":                        restoresDeployment,
-	"several claims":                      restoresSeveralClaims,
-	"a StatefulSet that is still pruned":  restoresPrunedStatefulSet,
-	"one claim of a StatefulSet":          refusesOneOfSiblings,
-	"several claims, cut before the last": resumesSeveralClaims,
-	"an old Retain volume":                leavesOldVolume,
-	"two volumes for one name":            asksWhichVolume,
+	"a Deployment":                           restoresDeployment,
+	"several claims":                         restoresSeveralClaims,
+	"a StatefulSet that is still pruned":     restoresPrunedStatefulSet,
+	"one claim of a StatefulSet":             refusesOneOfSiblings,
+	"several claims, cut before the last":    resumesSeveralClaims,
+	"an old Retain volume":                   leavesOldVolume,
+	"two volumes for one name":               asksWhichVolume,
+	"newer volumes for both claims of a pod": switchesWholePod,
 }
 
 func restoresDeployment(s tenant) {
@@ -117,4 +118,24 @@ func asksWhichVolume(s tenant) {
 	s.run(0, "undelete pvc/data --replace --volume "+other["data"].pv.Name, "Done")
 	s.expectAsBefore(other)
 	s.expectKept(chosen)
+}
+
+// switchesWholePod restores the older of two generations, and then follows the advice for the newer one.
+func switchesWholePod(s tenant) {
+	set := s.statefulSet(1, appsv1.OrderedReadyPodManagement)
+	older := s.apply(set)
+	s.prune(set, older)
+	aSecondLater := time.Now().Add(time.Second)
+	s.Until("a later creation time", func() bool { return time.Now().After(aSecondLater) })
+	newer := s.apply(set)
+	s.prune(set, newer)
+	s.run(0, "undelete sts/db --volume "+older["data-db-0"].pv.Name+" --volume "+older["log-db-0"].pv.Name, "Done")
+	s.apply(set)
+
+	s.refused("undelete pvc/data-db-0 --replace --evict --volume "+newer["data-db-0"].pv.Name,
+		"To switch them together", newer["log-db-0"].pv.Name, unchanged)
+	refusal := s.refused("undelete sts/db", "has been restored already", unchanged)
+	s.expectDataAtEachStart(newer, 1, func() { s.run(0, s.printed(refusal, "on their newer volumes"), "Done") })
+	s.expectAsBefore(newer)
+	s.expectKept(older)
 }
