@@ -150,10 +150,13 @@ func (c *Cluster) usesSuccessor(
 	if pv.Status.Phase == corev1.VolumeReleased && released != nil && released.Before(&pod.CreationTimestamp) {
 		return true
 	}
-	// The successor being bound to another PV does not prove that the pod uses that PV. It is enough only for an
-	// attachable disk: if the pod did mount the old PV, its VolumeAttachment would still be a holder.
-	return c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv) && successor.Spec.VolumeName != "" &&
-		successor.Spec.VolumeName != pv.Name
+	return successor.Spec.VolumeName != "" && successor.Spec.VolumeName != pv.Name && c.ShowsItsUsers(pv)
+}
+
+// ShowsItsUsers reports whether a pod that has mounted a PV has a VolumeAttachment for it. Without one, nothing tells
+// which PV a pod got through a claim's name.
+func (c *Cluster) ShowsItsUsers(pv *corev1.PersistentVolume) bool {
+	return c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv)
 }
 
 // diskHolders returns the pods that name a disk inline, the disk's VolumeAttachments, and the nodes that report the

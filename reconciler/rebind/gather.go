@@ -195,12 +195,24 @@ func usersOf(r *reader, m *member, pv *corev1.PersistentVolume) cache.Holders {
 			pod := r.Pods.Get(ref.Namespace, ref.Name)
 			return pv == m.target() && claim.Key() == m.To.Claim.Key() ||
 				pod.Status.Phase == corev1.PodPending && !volume.HasRunningContainer(pod) ||
-				pod.Namespace != claim.Namespace || !slices.Contains(volume.ClaimNames(pod), claim.Name)
+				pod.Namespace != claim.Namespace || !slices.Contains(volume.ClaimNames(pod), claim.Name) ||
+				nameHasMovedOn(r, pv)
 		default:
 			// The PV's own claim is checked apart. A dead node reports a disk in use for ever, even after a forced detach.
 			return true
 		}
 	})
+}
+
+// nameHasMovedOn reports whether the name of a PV's claim has another PV now, and a pod that still used this one would
+// have a VolumeAttachment. The pod's age does not tell: one that waited through an undelete is older than its claim.
+func nameHasMovedOn(r *reader, pv *corev1.PersistentVolume) bool {
+	present := r.claim(ClaimRefOf(pv).Key())
+	if present == nil || present.Status.Phase != corev1.ClaimBound || present.Spec.VolumeName == pv.Name {
+		return false
+	}
+	get(r, r.Drivers, "", string(volume.DiskOf(pv).Driver))
+	return r.ShowsItsUsers(pv)
 }
 
 // addLeaver adds a claim that still exists, and the PV that it loses if that has a record of its own.

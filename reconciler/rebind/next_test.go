@@ -12,6 +12,7 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
@@ -263,7 +264,14 @@ func TestDecisions(t *testing.T) {
 		"the disk is still attached": {copying, "reserving", func(w *world) { w.attach("old-data") }, "it is attached"},
 		"and before a conversion": {converting, "creating the CSI", func(w *world) { w.attach("old-data") },
 			"it is attached"},
-		"and before another name": {renaming, "giving", func(w *world) { w.attach("old-data") }, "it is attached"},
+		"and before another name":                      {renaming, "giving", func(w *world) { w.attach("old-data") }, "it is attached"},
+		"an old pod runs on its name's present volume": {restoringAside, "giving", func(*world) {}, "giving"},
+		"or on the former one":                         {restoringAside, "giving", func(w *world) { w.attach("old-data") }, "it is attached"},
+		"or no VolumeAttachment would tell which": {restoringAside, "giving", func(w *world) {
+			driver := &storagev1.CSIDriver{Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
+			driver.Name = w.pv("old-data").Spec.CSI.Driver
+			w.add(driver)
+		}, `pod "shop/db-0" on node "n1" has not finished`},
 		"somebody has deleted the claim to copy": {copying, "adding a finalizer",
 			func(w *world) { w.delete(w.claim("data")) }, "--abandon"},
 		"a binder took a free PV for the copy": {copying, "the copy is", func(w *world) {

@@ -278,6 +278,20 @@ func replacing(w *world) {
 // restoring restores the claim data, whose name is free.
 func restoring(w *world) { w.record(w.keep("data")) }
 
+// restoringAside gives the volume of a deleted claim data to the claim other. Pod db-0 runs, and is older than the
+// present claim data.
+func restoringAside(w *world) {
+	v, r := w.keep("data")
+	w.drop(find[*claim](w, own, r.Holding.Name))
+	v.Spec.ClaimRef, v.Status.Phase = volume.ClaimRef(tenant, "data", "deleted"), corev1.VolumeReleased
+	volume.Retain(v)
+	r.Holding, r.To.Claim.Name = nil, "other"
+	w.runPod("data")
+	w.now = w.now.Add(time.Minute)
+	w.provision(w.addClaim("data"), "present-data")
+	w.record(v, r)
+}
+
 // terminating restores the claim data, which was deleted under its pod.
 func terminating(w *world) {
 	c := w.addClaim("data")

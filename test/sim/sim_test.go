@@ -153,6 +153,7 @@ func TestRareWorkloadHistories(t *testing.T) {
 		"a prune meets a move that has finished one claim of a pod":       60005759,
 		"an undo takes over a record whose removal got no reply":          60008553,
 		"two replicas become Ready while their first snapshots are taken": 60015723,
+		"a pod that waited through an undelete is older than its claim":   7997,
 	} {
 		if w := workloadHistories.run(t, seed, nil); w.failure != "" {
 			t.Errorf("%s: seed %d: %s", race, seed, w.failure)

@@ -31,35 +31,35 @@ func (p *planner) restoredVolume(name types.NamespacedName) *corev1.PersistentVo
 	return nil
 }
 
-// switchToNewer returns the request that gives each restored claim of a claim's pods its newer volume. whole is false
-// if one of those claims has none.
-func (p *planner) switchToNewer(name types.NamespacedName, kept deletedByName) (r Request, whole bool) {
+// switchToNewer returns the request that gives each restored claim of a claim's pods its newer volume. lacking is
+// one of those claims that has none, or "".
+func (p *planner) switchToNewer(name types.NamespacedName, kept deletedByName) (r Request, lacking string) {
 	names := []string{name.Name}
 	for _, pod := range p.podsThatReturn(name) {
 		names = append(names, volume.ClaimNames(pod)...)
 	}
 	slices.Sort(names)
-	r, whole = Request{Kind: moving.Undelete, Selection: Selection{Namespace: name.Namespace}}, true
+	r = Request{Kind: moving.Undelete, Selection: Selection{Namespace: name.Namespace}}
 	for _, name.Name = range slices.Compact(names) {
 		switch all := kept[name]; {
 		case len(all) > 0 && p.wasPassedOver(name, all[len(all)-1].Volume):
 			r.Claims, r.Volumes = append(r.Claims, name.Name), append(r.Volumes, all[len(all)-1].Volume.Name)
 		case p.restoredVolume(name) != nil:
-			whole = false
+			lacking = name.Name
 		}
 	}
-	return r, whole
+	return r, lacking
 }
 
 func (p *planner) noteNewerVolume(name types.NamespacedName, newer string, kept deletedByName) {
-	r, whole := p.switchToNewer(name, kept)
-	advice := "This command restarts the claim's pods on their newer volumes, and keeps the present ones: " +
+	r, lacking := p.switchToNewer(name, kept)
+	advice := "Switching restarts the claim's pod, and deletes no volume. To run the pod on its newer volumes, run: " +
 		p.command(r, flagReplace, flagEvict)
-	if !whole {
+	if lacking != "" {
 		r.Claims, r.Volumes, r.To = []string{name.Name}, []string{newer}, name
 		r.To.Name += "-newer"
-		advice = "Another claim of the same pod has no newer volume, so the pod should not switch to this one. " +
-			"To read its data under another name, run: " + Options{}.command(r)
+		advice = fmt.Sprintf("Do not switch to it: claim %q, in the same pod, has no newer volume. "+
+			"To read volume %q through a separate claim, run: %s", lacking, newer, Options{}.command(r))
 	}
 	p.note("Claim %q is skipped, because it has been restored already. Volume %q is kept too, from a newer claim of "+
 		"that name. %s", name, newer, advice)

@@ -177,7 +177,8 @@ func (p *planner) checkNoHalfIsPruned() error {
 		for _, e := range p.entries {
 			if e.gives() && e.Record.Group == f.Group && !volume.Paired(p.claim(e.Record.To.Claim.Key()), e.result) {
 				return fmt.Errorf("somebody has deleted claim %q after its move had finished. Carrying on with claim %q would "+
-					"start their pod on a mix of copied and empty volumes", name, e.Record.To.Claim.Key())
+					"start their pod on a mix of copied and empty volumes. An undo returns both claims to their original "+
+					"volumes, which lack whatever was written after the move", name, e.Record.To.Claim.Key())
 			}
 		}
 	}

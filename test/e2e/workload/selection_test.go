@@ -135,7 +135,7 @@ func switchesWholePod(s tenant) {
 	s.refused("undelete pvc/data-db-0 --replace --evict --volume "+newer["data-db-0"].pv.Name,
 		"To switch them together", newer["log-db-0"].pv.Name, unchanged)
 	refusal := s.refused("undelete sts/db", "has been restored already", unchanged)
-	s.expectDataAtEachStart(newer, 1, func() { s.run(0, s.printed(refusal, "on their newer volumes"), "Done") })
+	s.expectDataAtEachStart(newer, 1, func() { s.run(0, s.printed(refusal, "on its newer volumes"), "Done") })
 	s.expectAsBefore(newer)
 	s.expectKept(older)
 }

@@ -64,6 +64,8 @@ var rebinding = []mutant{
 		by{workloads + " -run Beside/quota"}},
 	{"rebind: the pod's node is not checked", operation + "check.go", "p.checkPlacement()", "",
 		by{workloads + " -run Beside/against"}},
+	{"rebind: a pod is taken to have left a share", rebind + "gather.go", "return r.ShowsItsUsers(pv)", "return true",
+		by{rebind}},
 	{"rebind: a last write without a reply counts as a success", rebind + "group.go",
 		"(!hasRecord || !slices.Contains(g.unansweredEnds, name))", "(hasRecord || true)", by{rebind}},
 	{"rebind: a move is carried on for half a pod", operation + "whole.go", "if len(p.entries) == 0 {", "if true {",

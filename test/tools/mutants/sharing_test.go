@@ -35,7 +35,7 @@ var sharing = []mutant{
 	{"sharing: a tenant's text is in a command", state + "podmounts.go", ", !mountableServer.MatchString(d.Server):",
 		":", by{recycle}},
 	{"sharing: a tie goes to the new claim", state + "holders.go",
-		"c.NeedsAttach(volume.DiskOf(pv).Driver) && !IsDirectory(pv) && ", "", by{recycle}},
+		" && c.ShowsItsUsers(pv)", "", by{recycle}},
 
 	{"sharing: a bundle is not masked", bundle + "bundle.go", "maskJSON(text, false)", "text", by{bundle}},
 	{"sharing: a record in a bundle is masked as text", bundle + "maskjson.go", "case isDocument(text):",
