@@ -70,7 +70,9 @@ func (o *operator) pursue(line string) {
 	o.last = line
 	for range 3 {
 		c := o.start(line)
-		o.planMishaps(c)
+		for range *stress {
+			o.planMishaps(c)
+		}
 		o.awaitCommands()
 		if !c.killed && c.err == nil || o.w.failure != "" {
 			return

@@ -30,6 +30,7 @@ var (
 	histories   = flag.Uint64("histories", 40, "how many histories to play")
 	maxFailures = flag.Uint64("failures", 1, "how many failed histories end the run")
 	traceTail   = flag.Int("tail", 40, "how many lines to print of a failed history's trace")
+	stress      = flag.Int("stress", 1, "how many times the mishaps of each command are drawn")
 )
 
 func TestMain(m *testing.M) {
@@ -87,8 +88,8 @@ func (k kind) runAll(t *testing.T, expected ...string) {
 					if w.failure != "" {
 						failed.Add(1)
 						trace := k.traceOf(player, seed)
-						player.Errorf("seed %d: %s\n%s\nTo replay it: make sim KIND=%s SEED=%d HISTORIES=1 TAIL=1000",
-							seed, w.failure, strings.Join(trace[max(0, len(trace)-*traceTail):], "\n"), k.name, seed)
+						player.Errorf("seed %d: %s\n%s\nTo replay it: make sim KIND=%s SEED=%d STRESS=%d HISTORIES=1 TAIL=1000",
+							seed, w.failure, strings.Join(trace[max(0, len(trace)-*traceTail):], "\n"), k.name, seed, *stress)
 					}
 					mu.Lock()
 					for what, count := range w.counts {
