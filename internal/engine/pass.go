@@ -53,11 +53,15 @@ type Failure struct {
 	Err  error
 }
 
+func (f *Failure) Error() string { return fmt.Sprintf("%s: %v", f.Step, f.Err) }
+
+func (f *Failure) Unwrap() error { return f.Err }
+
 func (p Pass) err() error {
 	if p.Failed == nil {
 		return nil
 	}
-	return fmt.Errorf("%s: %w", p.Failed.Step, p.Failed.Err)
+	return p.Failed
 }
 
 // pass processes one key, from the moment it is woken until the controller returns Wait or Done.

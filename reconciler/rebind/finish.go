@@ -86,8 +86,17 @@ func (g *group) cleanUpAndAwaitPods() engine.Step {
 			return confirmed(unholdClaim(l.claim, nil), l.of.pv)
 		})
 	}
-	return together(unholdStayers, g.forEach(g.awaitPods), g.forEach(g.deleteHoldingClaim),
+	return together(unholdStayers, g.forEach(g.unmarkFormer), g.forEach(g.awaitPods), g.forEach(g.deleteHoldingClaim),
 		g.forEach(g.updateEarlierRecords), g.forEach(g.removeTemporaries))
+}
+
+// unmarkFormer removes the annotation from a controller's claim that was about to get the PV when the undo began.
+func (g *group) unmarkFormer(m *member) engine.Step {
+	if m.gives() || m.former == nil || m.former.Annotations[annWakeUp] != m.ID {
+		return done
+	}
+	return engine.Patch(m.former, doing("removing the annotation from claim %q", keyOf(m.former)),
+		func(claim *corev1.PersistentVolumeClaim) { delete(claim.Annotations, annWakeUp) })
 }
 
 func (g *group) awaitPods(m *member) engine.Step {

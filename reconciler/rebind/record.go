@@ -25,6 +25,8 @@ type Entry struct {
 	Reverses bool
 	// Withdraws says that Record, if it is still stored, is to give way to Seen again.
 	Withdraws bool
+	// Unstarted says that the operation to reverse has changed no claim.
+	Unstarted bool
 }
 
 type recording struct {
@@ -67,6 +69,9 @@ func (r *recording) next() engine.Step {
 		wanted = takeOver(*stored, wanted)
 	case r.Reverses:
 		wanted = takeOver(Reverse(*stored, r.pv), wanted)
+		if r.Unstarted && wanted.Role == moving.StaysDeleted {
+			wanted.Leaving = nil // The command that has won may be holding those claims.
+		}
 	default:
 		wanted = takeOver(*stored, wanted)
 	}

@@ -162,6 +162,23 @@ func TestRareWorkloadHistories(t *testing.T) {
 	}
 }
 
+// TestStressedWorkloadHistories replays races that need several mishaps in one command.
+func TestStressedWorkloadHistories(t *testing.T) {
+	defer func(usual int) { *stress = usual }(*stress)
+	*stress = 3
+	for race, seed := range map[string]uint64{
+		"an undo begins while a claim is being bound":             80001723,
+		"a command loses to a rival that holds its claims":        80004414,
+		"an undelete meets an undo that has one claim of its pod": 80004891,
+		"two writes in a row get no reply":                        80010403,
+		"a prune comes between the last two writes of an undo":    80011813,
+	} {
+		if w := workloadHistories.run(t, seed, nil); w.failure != "" {
+			t.Errorf("%s: seed %d: %s", race, seed, w.failure)
+		}
+	}
+}
+
 func TestASeedReplaysExactly(t *testing.T) { claimHistories.replay(t) }
 
 func TestAWorkloadSeedReplaysExactly(t *testing.T) { workloadHistories.replay(t) }

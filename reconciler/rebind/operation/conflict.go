@@ -27,9 +27,12 @@ func (p *planner) findConflict(e *entry) error {
 				return err
 			}
 		}
-		// A Terminating claim must be restorable at once, as the other operation may be waiting for that.
-		if e.Seen == nil && p.Kind != moving.Undo && !p.restoresTerminating(e) {
-			related = append(related, p.operationsBeside(name)...)
+		if e.Seen == nil && p.Kind != moving.Undo {
+			// A Terminating claim must be restorable at once, as the other operation may be waiting for that. One that
+			// leaves its own claim deleted is not, and that claim would come back empty beside this one.
+			related = append(related, slices.DeleteFunc(p.operationsBeside(name), func(pv string) bool {
+				return p.restoresTerminating(e) && p.records[pv].Role != moving.StaysDeleted
+			})...)
 		}
 		for _, pv := range related {
 			other := p.records[pv]

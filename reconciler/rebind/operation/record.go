@@ -122,7 +122,7 @@ func (r *runner) takeBack(refusal error, recorded []*entry) error {
 			continue
 		}
 		back := rebind.Entry{Checked: pv, Seen: &e.Record, Record: rebind.Reverse(e.Record, pv), Reverses: true}
-		back.Record.Run = run
+		back.Record.Run, back.Unstarted = run, true
 		if lost, err := r.record(back); err != nil {
 			return r.explainFailure(errors.Join(refusal, err), recorded)
 		} else if lost == nil {

@@ -50,7 +50,6 @@ func newRunner(p *planner) *runner {
 		Gather: func(t *task, pass engine.Pass) rebind.Snapshot {
 			if pass.Failed != nil {
 				t.ObserveFailure(*pass.Failed)
-				t.tried = pass.Failed.Step.Verb
 			}
 			return rebind.GatherGroup(p.cluster, r.fresh, &t.Group, pass)
 		},

@@ -28,9 +28,8 @@ type task struct {
 	since    time.Time
 	said     string
 	wrote    bool
-	// errors counts the passes that have failed in a row, and tried is the verb of the last write that failed.
+	// errors counts the passes that have failed in a row.
 	errors int
-	tried  engine.Verb
 
 	ended   bool
 	failure error
@@ -59,11 +58,15 @@ func (r *runner) newTask(w *workload, g *group, run moving.Run) *task {
 func (r *runner) advance(t *task) (progress bool) {
 	t.wrote = false
 	last, err := r.engine.Pass(r.ctx, t)
+	var failed *engine.Failure
+	if errors.As(err, &failed) {
+		t.ObserveFailure(*failed) // A second failure ends the pass, so no gather has seen it.
+	}
 	switch code := last.Why.Code; {
 	case r.ctx.Err() != nil:
 		t.failure = errors.New("interrupted")
 	case errors.Is(err, engine.ErrUnsettled):
-	case apierrors.IsTooManyRequests(err) && t.tried == engine.VerbEvict:
+	case apierrors.IsTooManyRequests(err) && failed != nil && failed.Step.Verb == engine.VerbEvict:
 		r.awaitBudget(t, err)
 	case isPassing(err):
 		r.wait(t, engine.Wait(reason.Moving.Withf("waiting, because the API server answered: %v", err)))

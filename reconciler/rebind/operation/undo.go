@@ -34,6 +34,7 @@ func (p *planner) planUndo() error {
 	}
 	p.resume(underWay)
 	p.addNotYetDisplaced()
+	p.addPrunedAfterUndo()
 
 	all, ended := p.findFinished()
 	selected := slices.DeleteFunc(slices.Clone(all), func(f finished) bool { return !p.selectsFinished(f) })

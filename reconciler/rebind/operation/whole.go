@@ -38,6 +38,41 @@ func (p *planner) addNotYetDisplaced() {
 	}
 }
 
+// addPrunedAfterUndo restores a claim that an unfinished undo had finished with, and that somebody has deleted since.
+// The undo would otherwise give the pod's other claims their data again, and leave this one empty.
+func (p *planner) addPrunedAfterUndo() {
+	undelivered := map[string]*entry{}
+	for _, e := range p.entries {
+		if !e.gives() || e.Reverses {
+			continue
+		}
+		if claim := p.claim(e.Record.To.Claim.Key()); !volume.Paired(claim, e.result) || claim.DeletionTimestamp != nil {
+			undelivered[e.Record.Group] = e
+		}
+	}
+	for _, displaced := range p.volumes() {
+		left, _ := moving.LeftOn(displaced)
+		if left == nil || left.Cause != moving.Undo || undelivered[left.Group] == nil ||
+			p.planned[left.Successor] != nil {
+			continue
+		}
+		p.read(remainingReads(p.cluster, p.Own, left.Owner.Claim.Namespace)...)
+		pv := p.volume(left.Successor)
+		if pv == nil {
+			continue
+		}
+		deleted, found := deletedOn(p.cluster, p.Own, pv)
+		if !found || deleted.UID != left.SuccessorClaim || p.isGiven(deleted.Claim.Key()) {
+			continue
+		}
+		e, cause := p.add(pv, deleted.Owner, deleted.Owner), undelivered[left.Group].Record
+		e.Record.Operation, e.Record.Group = cause.Operation, cause.Group
+		if deleted.holdingClaim != nil {
+			e.Record.Holding = new(moving.IDOf(deleted.holdingClaim))
+		}
+	}
+}
+
 // withoutHalves keeps an undo from giving a pod only some of its later volumes back. An undelete may have replaced one
 // of the pod's claims without displacing a volume, if that claim was being deleted or had no volume yet.
 func (p *planner) withoutHalves(moves []finished) []finished {

@@ -1,6 +1,8 @@
 package operation
 
 import (
+	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -59,5 +61,40 @@ func TestAMoveIsNotCarriedOnForHalfAPod(t *testing.T) {
 	}
 	if err := halfFinishedMove(t).planMove(); err == nil || !strings.Contains(err.Error(), "on a mix") {
 		t.Errorf("both claims were deleted, and only one would get its copy back. Got %v", err)
+	}
+}
+
+func TestAnUndoRestoresAClaimThatWasPrunedAfterItsPartHadFinished(t *testing.T) {
+	for dataIsPruned, want := range map[bool][]string{true: {"old-data", "old-log"}, false: {"old-data"}} {
+		c := cache.New()
+		for _, name := range []string{"data", "log"} {
+			claim := &corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name)},
+				Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: "old-" + name},
+			}
+			old, copied := &corev1.PersistentVolume{}, &corev1.PersistentVolume{}
+			old.Name, old.Spec.ClaimRef, copied.Name = "old-"+name, volume.ClaimRef("shop", name, claim.UID), "copy-"+name
+			volume.Retain(old)
+			owner := moving.OwnerOf(savedclaim.Of(claim), "moved", old)
+			moving.Left{
+				Owner: owner, Successor: old.Name, SuccessorClaim: claim.UID, Cause: moving.Undo, Displaced: true, Group: "g",
+			}.Write(copied)
+			if name == "data" {
+				moving.Record{Kind: moving.Undo, ID: "id", Operation: "op", Group: "g", From: owner, To: owner}.Write(old)
+				if !dataIsPruned {
+					c.Claims.Put(claim)
+				}
+			}
+			c.Volumes.Put(old)
+			c.Volumes.Put(copied)
+		}
+		p := newPlanner(t.Context(), Options{API: &cache.API{Cluster: c}}, Request{Kind: moving.Undo})
+		p.namespaces["shop"], p.err = &namespace{}, errors.New("the cache is all that there is to read")
+		p.indexRecords()
+		p.resume([]string{"old-data"})
+		p.addPrunedAfterUndo()
+		if got := slices.Sorted(maps.Keys(p.planned)); !slices.Equal(got, want) {
+			t.Errorf("with the claim data pruned=%t, the plan has %q, want %q", dataIsPruned, got, want)
+		}
 	}
 }

@@ -4,6 +4,7 @@ const (
 	rebind    = "reconciler/rebind/"
 	operation = rebind + "operation/"
 	workloads = "test/e2e/workload"
+	stressed  = "test/sim -run Stressed"
 
 	moveCleanup = "reconciler/movecleanup/movecleanup.go"
 )
@@ -74,6 +75,15 @@ var rebinding = []mutant{
 		", p.checkWholeSwitch(candidates)", "", by{workloads + " -run Beside/newer_volumes"}},
 	{"rebind: the pods are not checked again after the plan", operation + "budget.go", "p.checkPods(w)", "",
 		by{workloads + " -run Beside/after_the_plan"}},
+	{"rebind: half a pod is restored beside an unfinished undo", operation + "conflict.go",
+		" && p.records[pv].Role != moving.StaysDeleted", "", by{stressed}},
+	{"rebind: a command that has lost lets its rival's claims go", rebind + "record.go", "if r.Unstarted &&",
+		"if false &&", by{stressed}},
+	{"rebind: an undo leaves its annotation on a claim", rebind + "finish.go", "g.forEach(g.unmarkFormer),", "",
+		by{stressed}},
+	{"rebind: a second write without a reply is forgotten", operation + "task.go", "t.ObserveFailure(*failed)", "",
+		by{stressed}},
+	{"rebind: an undo is carried on for half a pod", operation + "undo.go", "p.addPrunedAfterUndo()", "", by{stressed}},
 	{"rebind: a deleted namespace erases a volume whose policy was restored", moveCleanup,
 		"(!volume.Retained(s.volume) ||", "(volume.Retained(s.volume) &&", by{workloads + " -run NamespaceDeleted/after"}},
 	{"rebind: a policy is restored after the claim was let go", moveCleanup,
