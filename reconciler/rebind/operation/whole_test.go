@@ -27,7 +27,8 @@ func halfFinishedMove(t *testing.T, existing ...string) *planner {
 			Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: "copy-" + name},
 		}
 		old, copied := &corev1.PersistentVolume{}, &corev1.PersistentVolume{}
-		old.Name, old.Spec.ClaimRef, old.Status.Phase = "old-"+name, volume.ClaimRef("shop", name, "old"), corev1.VolumeReleased
+		old.Name, old.Spec.ClaimRef = "old-"+name, volume.ClaimRef("shop", name, "old")
+		old.Status.Phase = corev1.VolumeReleased
 		copied.Name, copied.Spec.ClaimRef = claim.Spec.VolumeName, volume.ClaimRef("shop", name, claim.UID)
 		volume.Retain(old)
 		owner := moving.OwnerOf(savedclaim.Of(claim), "old", old)
