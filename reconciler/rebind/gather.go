@@ -211,7 +211,7 @@ func nameHasMovedOn(r *reader, pv *corev1.PersistentVolume) bool {
 	if present == nil || present.Status.Phase != corev1.ClaimBound || present.Spec.VolumeName == pv.Name {
 		return false
 	}
-	get(r, r.Drivers, "", string(volume.DiskOf(pv).Driver))
+	r.need(cache.Ref{Kind: cache.Driver}) // An operator may list the CSIDrivers, but not get one.
 	return r.ShowsItsUsers(pv)
 }
 
