@@ -213,7 +213,7 @@ func (p *planner) checkNoHalfIsPruned() error {
 			if e.gives() && e.Record.Group == f.Group && !volume.Paired(p.claim(e.Record.To.Claim.Key()), e.result) {
 				return fmt.Errorf("somebody has deleted claim %q after its move had finished. Carrying on with claim %q would "+
 					"start their pod on a mix of copied and empty volumes. An undo returns both claims to their original "+
-					"volumes, which lack whatever was written after the move", name, e.Record.To.Claim.Key())
+					"volumes, which lack the data written after the move", name, e.Record.To.Claim.Key())
 			}
 		}
 	}
