@@ -117,17 +117,19 @@ func (k kind) runAll(t *testing.T, expected ...string) {
 
 // These histories break a promise once a guard is gone, too rarely for a short run to show. make rare-seeds checks
 // that.
-func TestRareHistories(t *testing.T) {
-	for mutant, seed := range mutants.RareSeeds {
-		if w := claimHistories.run(t, seed, nil); w.failure != "" {
-			t.Errorf("%s: seed %d: %s", mutant, seed, w.failure)
+func TestRareHistories(t *testing.T) { claimHistories.runSeeds(t, mutants.RareSeeds) }
+
+func (k kind) runSeeds(t *testing.T, seeds map[string]uint64) {
+	for name, seed := range seeds {
+		if w := k.run(t, seed, nil); w.failure != "" {
+			t.Errorf("%s: seed %d: %s", name, seed, w.failure)
 		}
 	}
 }
 
 // TestRareWorkloadHistories replays races that a short run is unlikely to meet.
 func TestRareWorkloadHistories(t *testing.T) {
-	for race, seed := range map[string]uint64{
+	workloadHistories.runSeeds(t, map[string]uint64{
 		"a namespace is deleted just before a policy is restored":         25013664,
 		"a namespace is deleted just as a policy is restored":             25113781,
 		"a namespace is deleted under a claim that no record names":       25101911,
@@ -155,28 +157,20 @@ func TestRareWorkloadHistories(t *testing.T) {
 		"an undo takes over a record whose removal got no reply":          60008553,
 		"two replicas become Ready while their first snapshots are taken": 60015723,
 		"a pod that waited through an undelete is older than its claim":   7997,
-	} {
-		if w := workloadHistories.run(t, seed, nil); w.failure != "" {
-			t.Errorf("%s: seed %d: %s", race, seed, w.failure)
-		}
-	}
+	})
 }
 
 // TestStressedWorkloadHistories replays races that need several mishaps in one command.
 func TestStressedWorkloadHistories(t *testing.T) {
 	defer func(usual int) { *stress = usual }(*stress)
 	*stress = 3
-	for race, seed := range map[string]uint64{
+	workloadHistories.runSeeds(t, map[string]uint64{
 		"an undo begins while a claim is being bound":             80001723,
 		"a command loses to a rival that holds its claims":        80004414,
 		"an undelete meets an undo that has one claim of its pod": 80004891,
 		"two writes in a row get no reply":                        80010403,
 		"a prune comes between the last two writes of an undo":    80011813,
-	} {
-		if w := workloadHistories.run(t, seed, nil); w.failure != "" {
-			t.Errorf("%s: seed %d: %s", race, seed, w.failure)
-		}
-	}
+	})
 }
 
 func TestASeedReplaysExactly(t *testing.T) { claimHistories.replay(t) }

@@ -28,8 +28,8 @@ func (p *planner) findConflict(e *entry) error {
 			}
 		}
 		if e.Seen == nil && p.Kind != moving.Undo {
-			// A Terminating claim must be restorable at once, as the other operation may be waiting for that. One that
-			// leaves its own claim deleted is not, and that claim would come back empty beside this one.
+			// A Terminating claim must be restorable at once, as the other operation may be waiting for that. The exception
+			// is an undo that leaves a claim deleted: that claim would come back empty beside this one.
 			related = append(related, slices.DeleteFunc(p.operationsBeside(name), func(pv string) bool {
 				return p.restoresTerminating(e) && p.records[pv].Role != moving.StaysDeleted
 			})...)
