@@ -2,7 +2,10 @@
 // event and in moorage explain.
 package reason
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Code is a kind of reason. Its name is the event's reason field. People filter on that field, so a name must never
 // change.
@@ -16,12 +19,24 @@ type Code struct {
 type Reason struct {
 	Code
 	Message string
+	// Fix is the end of Message, if that says what a person should do. moorage explain prints it apart from the cause.
+	Fix string
 }
 
 // Withf returns a Reason with this code and a formatted message.
 func (c Code) Withf(format string, args ...any) Reason {
 	return Reason{Code: c, Message: fmt.Sprintf(format, args...)}
 }
+
+// WithFix adds an instruction to the message. A Reason takes one.
+func (r Reason) WithFix(format string, args ...any) Reason {
+	r.Fix = fmt.Sprintf(format, args...)
+	r.Message += ". " + r.Fix
+	return r
+}
+
+// Cause returns the message without its Fix.
+func (r Reason) Cause() string { return strings.TrimSuffix(r.Message, ". "+r.Fix) }
 
 func routine(name string) Code { return Code{Name: name} }
 func trouble(name string) Code { return Code{Name: name, Trouble: true} }
