@@ -14,8 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 )
 
-// Style says whether text may be coloured, and whether long lists are printed in full.
-type Style struct{ Colour, Wide bool }
+// Style says whether text may be coloured, whether long lists are printed in full, and where prose wraps.
+type Style struct {
+	Colour, Wide bool
+	// Width is the terminal's number of columns. It is 0 if the output is no terminal, and prose then wraps at 100.
+	Width int
+}
 
 // Colour is the parameter of an ANSI escape sequence.
 type Colour string
@@ -62,9 +66,9 @@ func WriteTable(out *strings.Builder, rows [][]string) {
 }
 
 // WriteNotes writes the caveats that follow a command's output.
-func WriteNotes(out *strings.Builder, notes []string) {
+func (s Style) WriteNotes(out *strings.Builder, notes []string) {
 	for _, note := range notes {
-		fmt.Fprintf(out, "\nNote: %s\n", Printable(note))
+		out.WriteString("\n" + s.WrapInstruction("Note: ", note))
 	}
 }
 

@@ -50,7 +50,7 @@ func TestMovesAreExplained(t *testing.T) {
 		s := newScene()
 		c.set(s)
 		report, err := s.world(t).Explain(c.subject)
-		text := report.Text(terminal.Style{})
+		text := report.Text(terminal.Style{Width: 1000})
 		if err != nil || !strings.Contains(text, c.says) || strings.Contains(text, c.omits) {
 			t.Errorf("%s: want %q and not %q, got (%v):\n%s", name, c.says, c.omits, err, text)
 		}

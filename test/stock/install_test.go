@@ -40,7 +40,7 @@ func TestTakingOverFromTheDriversChart(t *testing.T) {
 		"the stock driver reads it as false",
 		"defaultFSType: xfs", "volumeNamePrefix: disk", "attacherLeaseNamespace: locks", "team: storage",
 	} {
-		if !strings.Contains(said, want) {
+		if !bed.Says(said, want) {
 			t.Errorf("doctor does not say %q:\n%s", want, said)
 		}
 	}
@@ -49,7 +49,7 @@ func TestTakingOverFromTheDriversChart(t *testing.T) {
 		leases, err := b.Clientset.CoordinationV1().Leases("locks").List(t.Context(), metav1.ListOptions{})
 		return err == nil && len(leases.Items) == 1
 	})
-	if said := b.Command("doctor").Stdout; strings.Contains(said, "Set --") {
+	if said := b.Command("doctor").Stdout; bed.Says(said, "Set --") {
 		t.Errorf("with the values that it printed, doctor says:\n%s", said)
 	}
 	removeSidecars(t, b, stack.Deployment)

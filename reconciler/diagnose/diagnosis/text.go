@@ -5,12 +5,17 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"moorage.dev/moorage/internal/records/drift"
 	"moorage.dev/moorage/internal/terminal"
 )
 
-// mostRows keeps each list of disks to its share of one screen, and mostNames a cause's victims to a line.
+// mostRows keeps each list of disks to its share of one screen, and mostNames keeps short the objects of a cause.
 const mostRows, mostNames = 10, 4
+
+// These formats align the labels of a finding. In the status, "Affects:" is the longest.
+const findingLabel, problemLabel = "  %-6s ", "  %-8s "
 
 var colours = map[State]terminal.Colour{
 	Fine: terminal.Green, Idle: terminal.Green, Waiting: terminal.Yellow, Stuck: terminal.Red,
@@ -26,38 +31,57 @@ func (r Report) Text(style terminal.Style) string {
 		headline += ", and has been for " + terminal.Age(v.Since, r.At)
 	}
 	fmt.Fprintf(&out, "\n%s.\n", style.Paint(colours[v.State], terminal.Printable(headline)))
-	v.write(&out)
-	terminal.WriteNotes(&out, r.Notes)
+	v.write(&out, style, findingLabel)
+	style.WriteNotes(&out, r.Notes)
 	return out.String()
 }
 
-// Text is one report after another.
+// Text is one report after another, and then the notes of all of them.
 func (r Reports) Text(style terminal.Style) string {
 	if len(r.Items) == 0 {
 		return "Nothing matches.\n"
 	}
-	var texts []string
+	var out strings.Builder
+	var notes []string
+	noted := sets.New[string]()
 	for i, report := range r.Items {
-		if i < len(r.Items)-1 {
-			report.Notes = nil
+		for _, note := range report.Notes {
+			if !noted.Has(note) {
+				noted.Insert(note)
+				notes = append(notes, note)
+			}
 		}
-		texts = append(texts, report.Text(style))
+		if i > 0 {
+			out.WriteString("\n")
+		}
+		report.Notes = nil
+		out.WriteString(report.Text(style))
 	}
-	return strings.Join(texts, "\n")
+	style.WriteNotes(&out, notes)
+	return out.String()
 }
 
-func (f Finding) write(out *strings.Builder) {
-	next, then := f.Next, f.Action
-	if next == "" {
-		next, then = then, ""
+// write prints a finding. The cause and the error quote tenants, so nothing in them is set apart as a command.
+func (f Finding) write(out *strings.Builder, style terminal.Style, labelFormat string) {
+	label := func(name string) string { return fmt.Sprintf(labelFormat, name) }
+	if f.Cause != "" {
+		out.WriteString(style.Wrap(label("Why:"), f.Cause))
 	}
-	for _, line := range [][2]string{{"Why", f.Cause}, {"Cloud", f.CloudError}, {"Next", next}, {"Also", then}} {
-		if line[1] != "" {
-			fmt.Fprintf(out, "  %-6s %s\n", line[0]+":", terminal.Printable(line[1]))
-		}
+	if f.CloudError != "" {
+		out.WriteString(style.Wrap(label("Error:"), f.CloudError))
+	}
+	if f.Action != "" {
+		out.WriteString(style.WrapInstruction(label("Fix:"), f.Action))
+	}
+	if f.Next != "" {
+		out.WriteString(label("Run:") + terminal.Printable(f.Next) + "\n")
 	}
 	if f.LastResort != "" {
-		fmt.Fprintf(out, "\n  With a risk: %s\n         %s\n", terminal.Printable(f.Risk), terminal.Printable(f.LastResort))
+		name := label("To delete:")
+		if f.State.Worse(Idle) {
+			name = label("Last resort:")
+		}
+		out.WriteString("\n" + style.Wrap(name, f.Risk) + terminal.CommandUnder(name, f.LastResort))
 	}
 }
 
@@ -114,14 +138,17 @@ func (s Status) Text(style terminal.Style) string {
 	if s.Drift != nil {
 		s.writeDrift(&out, style)
 	}
-	terminal.WriteNotes(&out, s.Notes)
+	style.WriteNotes(&out, s.Notes)
 	return out.String()
 }
 
 func (s Status) writeStuck(out *strings.Builder, style terminal.Style, where string) {
-	fmt.Fprintf(out, "\n%s\n",
-		style.Paint(colours[Stuck],
-			fmt.Sprintf("%d stuck %s. For one of them: moorage explain OBJECT -n NAMESPACE", len(s.Stuck), where)))
+	objects := "objects"
+	if len(s.Stuck) == 1 {
+		objects = "object"
+	}
+	fmt.Fprintf(out, "\n%s\n", style.Paint(colours[Stuck], fmt.Sprintf("%d stuck %s %s.", len(s.Stuck), objects, where)))
+	out.WriteString(style.WrapInstruction("", "To see the details of an object: moorage explain KIND/NAME -n NAMESPACE"))
 	problems := s.Causes
 	if style.Wide {
 		problems = s.Stuck
@@ -132,32 +159,34 @@ func (s Status) writeStuck(out *strings.Builder, style terminal.Style, where str
 			names = append(names, affected.InFull())
 		}
 		if more := len(names) - mostNames; more > 0 && !style.Wide {
-			names = append(names[:mostNames], fmt.Sprintf("and %d more (-o wide has each)", more))
+			names = append(names[:mostNames], fmt.Sprintf("and %d more (use -o wide to list all)", more))
 		}
-		fmt.Fprintf(out, "\n%s, for %s\n  Holds: %s\n", style.Paint(colours[Stuck], terminal.Printable(p.Reason)),
-			terminal.Age(p.Since, s.At), terminal.Printable(strings.Join(names, ", ")))
-		p.write(out)
+		fmt.Fprintf(out, "\n%s, for %s\n", style.Paint(colours[Stuck], terminal.Printable(p.Reason)),
+			terminal.Age(p.Since, s.At))
+		out.WriteString(style.Wrap(fmt.Sprintf(problemLabel, "Affects:"), strings.Join(names, ", ")))
+		p.write(out, style, problemLabel)
 	}
 }
 
 func (s Status) writeDrift(out *strings.Builder, style terminal.Style) {
 	d := s.Drift
-	fmt.Fprintf(out, "\nDisks that are not where the cluster has them: %d\n", d.TotalFindings)
+	fmt.Fprintf(out, "\nDisks that were deleted, detached or attached outside Kubernetes: %d\n", d.TotalFindings)
 	writeList(out, style, []string{"FOR", "DISK", "VOLUME", "DRIFT"}, d.Findings, d.TotalFindings,
 		func(f drift.Finding) []string {
 			return []string{terminal.Age(f.Since, s.At), string(f.Disk), cmp.Or(f.Volume, "-"), string(f.Kind)}
 		})
-	fmt.Fprintf(out, "Disks with this cluster's tags and no volume, which Moorage never deletes: %d (%d GiB)\n",
+	fmt.Fprintf(out, "Orphan disks, which have this cluster's tags and no PersistentVolume: %d (%d GiB)\n",
 		d.TotalOrphans, d.OrphanGiB)
-	writeList(out, style, []string{"AGE", "DISK", "SIZE", "ZONE", "MADE FOR"}, d.Orphans, d.TotalOrphans,
+	writeList(out, style, []string{"AGE", "DISK", "SIZE", "ZONE", "CREATED AS"}, d.Orphans, d.TotalOrphans,
 		func(o drift.Orphan) []string {
 			return []string{
 				terminal.Age(o.Created, s.At), string(o.Disk), fmt.Sprintf("%dGi", o.SizeGiB), string(o.Zone), o.Name,
 			}
 		})
 	if d.TotalOrphans > 0 {
-		out.WriteString(
-			"To use one: moorage adopt DISK --to NAMESPACE/CLAIM --block (or --fs-type, if you know its filesystem)\n")
+		out.WriteString(style.WrapInstruction("", "Moorage never deletes an orphan disk. To use one, create a claim "+
+			"for it: moorage adopt DISK --to NAMESPACE/CLAIM --block. If you know the disk's filesystem, "+
+			"replace --block with --fs-type TYPE."))
 	}
 }
 
@@ -174,7 +203,11 @@ func writeList[T any](
 	for _, item := range items {
 		rows = append(rows, row(item))
 	}
-	if terminal.WriteTable(out, rows); total > len(items) {
-		fmt.Fprintf(out, "and %d more. -o wide has the oldest %d\n", total-len(items), drift.MaxListed)
+	terminal.WriteTable(out, rows)
+	switch more := total - len(items); {
+	case more > 0 && style.Wide:
+		fmt.Fprintf(out, "and %d more. Moorage records only the oldest %d.\n", more, drift.MaxListed)
+	case more > 0:
+		fmt.Fprintf(out, "and %d more. Use -o wide to list up to %d.\n", more, drift.MaxListed)
 	}
 }

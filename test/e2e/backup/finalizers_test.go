@@ -128,7 +128,7 @@ func uninstallCleansUp(s site) {
 	claim, _ := s.restoreBound("data", holding.Finalizer)
 	s.expect(0, "status", "moorage uninstall")
 	s.Must(s.shell("moorage uninstall"))
-	if said := s.expect(0, "status").Stdout; strings.Contains(said, "moorage uninstall") {
+	if said := s.expect(0, "status").Stdout; bed.Says(said, "moorage uninstall") {
 		s.T().Errorf("status still says:\n%s", said)
 	}
 	s.Delete(claim)

@@ -35,7 +35,7 @@ func (o operator) says(line string, texts ...string) (said string) {
 		result := o.Command(append([]string{"-n", o.Namespace}, strings.Fields(line)...)...)
 		said = result.Stdout + result.Stderr
 		for _, text := range texts {
-			if !strings.Contains(said, text) {
+			if !bed.Says(said, text) {
 				return fmt.Errorf("it does not say %q:\n%s", text, said)
 			}
 		}
@@ -206,8 +206,7 @@ func doctor(o operator) {
 	before := len(o.Cloud.Disks())
 	said := run("--probe").Stdout
 	o.Until("the probe's disk to go", func() bool { return len(o.Cloud.Disks()) <= before })
-	if !strings.Contains(said, "the credentials can read 3 of 3") ||
-		!strings.Contains(said, "a disk was created and deleted") {
+	if !bed.Says(said, "the credentials can read 3 of 3", "a disk was created and deleted") {
 		o.t.Errorf("after passing faults doctor says:\n%s", said)
 	}
 
@@ -221,7 +220,8 @@ func doctor(o operator) {
 	}
 	o.Eventually("doctor to fail for a chart that has never started", func() error {
 		if result := run(); result.ExitCode != 2 ||
-			!regexp.MustCompile(`no replica of Deployment moorage is ready.*node affinity/selector`).MatchString(result.Stdout) {
+			!regexp.MustCompile(`no replica of Deployment moorage is ready.*node affinity/selector`).
+				MatchString(bed.Unwrap(result.Stdout)) {
 			return fmt.Errorf("it says %+v", result)
 		}
 		return nil

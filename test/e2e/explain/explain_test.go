@@ -45,7 +45,7 @@ func TestExplainAndStatus(t *testing.T) {
 		})
 		all := result.Stdout + result.Stderr
 		for _, text := range texts {
-			if result.ExitCode != code || !strings.Contains(all, text) || strings.Contains(all, "\x1b") {
+			if result.ExitCode != code || !result.Says(text) || strings.Contains(all, "\x1b") {
 				t.Errorf("moorage %s exited with %d; want %d, no colour, and %q in:\n%s", line, result.ExitCode, code, text, all)
 			}
 		}
@@ -84,7 +84,7 @@ func TestExplainAndStatus(t *testing.T) {
 	expect(2, "explain -l app=db", "pod/second is stuck")
 	expect(0, "explain pvc -l app=db", "Nothing matches")
 	expect(1, "explain pod/first -l app=db", "and no name")
-	expect(2, "status -l app=db", "Holds: pod/second -n "+b.Namespace+"\n")
+	expect(2, "status -l app=db", "Affects: pod/second -n "+b.Namespace+"\n")
 	expect(0, "status -l app=web", "Nothing is stuck")
 	if short, long := b.Command("--version"), b.Command("version"); short != long || short.Stdout == "" {
 		t.Errorf("--version gives %+v, and version %+v", short, long)
@@ -97,7 +97,7 @@ func TestExplainAndStatus(t *testing.T) {
 		func() bool { return strings.Contains(b.Command("status", "-A").Stdout, "with Moorage beside it") })
 	b.Must(b.Moorage.Stop())
 	b.Create(b.PodOn(bed.NodeA2, "third", "data"))
-	if result := b.Command("status", "-A"); result.ExitCode != 2 || !strings.Contains(result.Stdout, "Moorage is down") {
+	if result := b.Command("status", "-A"); result.ExitCode != 2 || !result.Says("Moorage is down") {
 		t.Errorf("with Moorage down: %+v", result)
 	}
 

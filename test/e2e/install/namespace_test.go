@@ -35,8 +35,7 @@ func (e elsewhere) check(code int, line string, texts ...string) {
 	e.T().Helper()
 	result := e.Command(strings.Fields(line)...)
 	all := result.Stdout + result.Stderr
-	if result.ExitCode != code ||
-		slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(all, text) }) {
+	if result.ExitCode != code || !result.Says(texts...) {
 		e.T().Errorf("moorage %s: want the code %d and %q, and got %d:\n%s", line, code, texts, result.ExitCode, all)
 	}
 }

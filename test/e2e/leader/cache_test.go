@@ -51,7 +51,7 @@ func TestAWatchThatCannotBeResumed(t *testing.T) {
 	claim := b.Claim("data", "1Gi", b.Namespace)
 	b.Create(b.CSIVolume("v", "1Gi", b.Namespace, driver), claim)
 	b.WaitBound(claim)
-	statusSays := func(text string) bool { return strings.Contains(b.Command("status").Stdout, text) }
+	statusSays := func(text string) bool { return b.Command("status").Says(text) }
 
 	forbidden := b.Proxy.Fail(apiproxy.Match{Resource: "pods"}, http.StatusForbidden)
 	b.Proxy.CloseConnections()

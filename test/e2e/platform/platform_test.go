@@ -181,7 +181,7 @@ func (p *imitation) share(name string) *corev1.PersistentVolume {
 func (p *imitation) doctor(code int, flags string, texts ...string) string {
 	p.t.Helper()
 	result := p.Command(strings.Fields("doctor " + p.kubeconfig + " " + flags)...)
-	missing := slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(result.Stdout, text) })
+	missing := slices.ContainsFunc(texts, func(text string) bool { return !bed.Says(result.Stdout, text) })
 	if result.ExitCode != code || missing {
 		p.t.Errorf("moorage doctor %s: want the code %d and %q, and got %d:\n%s%s",
 			flags, code, texts, result.ExitCode, result.Stdout, result.Stderr)
@@ -202,7 +202,7 @@ func (p *imitation) wantRecognized(name string) {
 func (p *imitation) wantAbsent(output string, texts ...string) {
 	p.t.Helper()
 	for _, text := range texts {
-		if strings.Contains(output, text) {
+		if bed.Says(output, text) {
 			p.t.Errorf("the output has %q:\n%s", text, output)
 		}
 	}

@@ -358,7 +358,7 @@ func outpost(s stage) {
 }
 
 func (s stage) doctorNames(text string) {
-	if said := s.Command("doctor").Stdout; !strings.Contains(said, text) {
+	if said := s.Command("doctor").Stdout; !bed.Says(said, text) {
 		s.t.Errorf("doctor does not say %q:\n%s", text, said)
 	}
 }

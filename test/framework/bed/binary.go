@@ -56,6 +56,20 @@ type Result struct {
 	ExitCode       int
 }
 
+// Says reports whether the command printed all of these texts, wherever its lines were wrapped.
+func (r Result) Says(texts ...string) bool { return Says(r.Stdout+r.Stderr, texts...) }
+
+// Says reports whether an output has all of these texts, wherever its lines were wrapped.
+func Says(output string, texts ...string) bool {
+	unwrapped := Unwrap(output)
+	return !slices.ContainsFunc(texts, func(text string) bool {
+		return !strings.Contains(output, text) && !strings.Contains(unwrapped, text)
+	})
+}
+
+// Unwrap returns an output as one line, with one space between its words.
+func Unwrap(output string) string { return strings.Join(strings.Fields(output), " ") }
+
 // Command runs moorage to its end. It finds the cluster, as an administrator, through KUBECONFIG.
 func (b *Bed) Command(args ...string) Result {
 	b.t.Helper()
@@ -85,8 +99,7 @@ func (b *Bed) CommandOf(binary string, args ...string) Result {
 func (b *Bed) Expect(code int, args []string, texts ...string) Result {
 	b.t.Helper()
 	r := b.Command(args...)
-	if r.ExitCode != code ||
-		slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(r.Stdout+r.Stderr, text) }) {
+	if r.ExitCode != code || !r.Says(texts...) {
 		b.t.Fatalf("moorage %s: want the code %d and %q, and got %d:\n%s%s",
 			strings.Join(args, " "), code, texts, r.ExitCode, r.Stdout, r.Stderr)
 	}

@@ -2,6 +2,7 @@ package founding
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -9,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"moorage.dev/moorage/test/framework/bed"
 )
 
 // UnusedClaim follows a database's disk from a claim with no pod, through a rollout, to its deletion.
@@ -50,15 +53,16 @@ func UnusedClaim(s Stage) {
 	s.Note("the Deployment and its claim are deleted, and so is the disk")
 }
 
+var nextLabel = regexp.MustCompile(` (Fix|Run|To delete|Note): `)
+
 func (s Stage) explainIdle(claim *corev1.PersistentVolumeClaim) {
 	s.T().Helper()
 	result := s.Command("explain", "pvc/"+claim.Name, "-n", s.Namespace)
-	for line := range strings.Lines(result.Stdout) {
-		if result.ExitCode == 0 && strings.Contains(line, "no pod uses") {
-			s.Note("the disk stays available, and moorage explain says why: %s",
-				strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(line), "Why:")))
-			return
-		}
+	_, why, _ := strings.Cut(bed.Unwrap(result.Stdout), "Why: ")
+	why = nextLabel.Split(why, 2)[0]
+	if result.ExitCode == 0 && strings.Contains(strings.ToLower(why), "no pod uses") {
+		s.Note("the disk stays available, and moorage explain says why: %s", why)
+		return
 	}
 	s.T().Errorf("moorage explain should say that no pod uses the claim, but exited with %d:\n%s%s",
 		result.ExitCode, result.Stdout, result.Stderr)

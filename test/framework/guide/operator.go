@@ -104,8 +104,7 @@ func (o *Operator) Await(code int, line string, texts ...string) {
 	o.Eventually("moorage "+line, func() error {
 		result := o.Command(strings.Fields(line)...)
 		all := result.Stdout + result.Stderr
-		if result.ExitCode != code ||
-			slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(all, text) }) {
+		if result.ExitCode != code || !result.Says(texts...) {
 			return fmt.Errorf("it exited with %d; want %d and %q in:\n%s", result.ExitCode, code, texts, all)
 		}
 		return nil

@@ -62,7 +62,7 @@ func TestChart(t *testing.T) {
 		t.Fatalf("the next claim got volume %s", got.Name)
 	}
 	start(s.Bed, kubelet.Node1, list, "")
-	if result := b.Command("doctor"); result.ExitCode != 0 || !strings.Contains(result.Stdout, "Moorage holds Lease") {
+	if result := b.Command("doctor"); result.ExitCode != 0 || !result.Says("Moorage holds Lease") {
 		t.Errorf("the doctor says: %+v", result)
 	}
 }

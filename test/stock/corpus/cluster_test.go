@@ -77,7 +77,7 @@ func nobodyHasTheDuty(s stage, stack *stock.Stack) {
 		s.t.Errorf("status says:\n%s", said)
 	}
 	if result := s.Command("doctor"); result.ExitCode != 2 ||
-		!strings.Contains(result.Stdout, "nobody has the duty provision") {
+		!result.Says("nobody has the duty provision") {
 		s.t.Errorf("doctor says: %+v", result)
 	}
 }

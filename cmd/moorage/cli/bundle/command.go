@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/query"
-	"moorage.dev/moorage/internal/terminal"
 )
 
 // Command returns the "moorage bundle" command.
@@ -34,7 +34,7 @@ explain, status, history and waste read it with --bundle.`,
 				return err
 			}
 			var notes strings.Builder
-			terminal.WriteNotes(&notes, known.Notes)
+			output.StyleOf(cmd.OutOrStdout()).WriteNotes(&notes, known.Notes)
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s\n%s", path, &notes)
 			return err
 		},

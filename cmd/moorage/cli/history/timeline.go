@@ -202,8 +202,8 @@ func (r *related) collectEvents() (moments []Moment) {
 	return moments
 }
 
-// Text has a line for each moment, and more for a destructive step.
-func (t Timeline) Text(terminal.Style) string {
+// Text has a paragraph for each moment, and more for a destructive step.
+func (t Timeline) Text(style terminal.Style) string {
 	var out strings.Builder
 	if len(t.Moments) == 0 {
 		out.WriteString("Nothing is recorded.\n")
@@ -223,11 +223,11 @@ func (t Timeline) Text(terminal.Style) string {
 				details = append(details, "read live: "+found)
 			}
 		}
-		fmt.Fprintf(&out, "%s  %s\n", m.At.UTC().Format(time.RFC3339), terminal.Printable(line))
+		out.WriteString(style.Wrap(m.At.UTC().Format(time.RFC3339)+"  ", line))
 		for _, detail := range details {
-			fmt.Fprintf(&out, "    %s\n", terminal.Printable(detail))
+			out.WriteString(style.Wrap("    ", detail))
 		}
 	}
-	terminal.WriteNotes(&out, t.Notes)
+	style.WriteNotes(&out, t.Notes)
 	return out.String()
 }

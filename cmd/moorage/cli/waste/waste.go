@@ -151,7 +151,7 @@ func formatGiB(bytes int64) string {
 }
 
 // Text is a table.
-func (l List) Text(terminal.Style) string {
+func (l List) Text(style terminal.Style) string {
 	var out strings.Builder
 	rows := [][]string{{"SIZE", "AGE", "KIND", "NAMESPACE", "OBJECT", "WHY"}}
 	for _, item := range l.Items {
@@ -166,7 +166,7 @@ func (l List) Text(terminal.Style) string {
 		terminal.WriteTable(&out, rows)
 		fmt.Fprintf(&out, "\n%s in all. Each may hold data, so look before you delete it.\n", formatGiB(l.TotalBytes))
 	}
-	terminal.WriteNotes(&out, l.Notes)
+	style.WriteNotes(&out, l.Notes)
 	return out.String()
 }
 

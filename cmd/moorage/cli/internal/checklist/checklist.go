@@ -42,15 +42,15 @@ func (c *Checklist) Failed() bool {
 	return slices.ContainsFunc(c.Items, func(item Item) bool { return item.Level == Failure })
 }
 
-// Text has a line for each item, and one for its fix.
+// Text has a paragraph for each item, and one for its fix.
 func (c *Checklist) Text(style terminal.Style) string {
 	var out strings.Builder
 	colours := map[Level]terminal.Colour{OK: terminal.Green, Warning: terminal.Yellow, Failure: terminal.Red}
 	for _, item := range c.Items {
-		fmt.Fprintf(&out, "%s  %s: %s\n",
-			style.Paint(colours[item.Level], fmt.Sprintf("%-7s", item.Level)), item.Topic, terminal.Printable(item.Message))
+		level := style.Paint(colours[item.Level], fmt.Sprintf("%-7s", item.Level))
+		out.WriteString(style.Wrap(level+"  ", item.Topic+": "+item.Message))
 		if item.Fix != "" {
-			fmt.Fprintf(&out, "         Fix: %s\n", terminal.Printable(item.Fix))
+			out.WriteString(style.WrapInstruction("         Fix: ", item.Fix))
 		}
 	}
 	return out.String()

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -127,10 +129,22 @@ func (f *Format) PrintVerdict(out io.Writer, answer Answer, problemFound bool) e
 	return err
 }
 
+// StyleOf returns the colour and the width that suit an output.
+func StyleOf(out io.Writer) terminal.Style {
+	style := terminal.Style{Colour: printers.AllowsColorOutput(out)}
+	if file, isFile := out.(*os.File); isFile {
+		if width, _, err := term.GetSize(int(file.Fd())); err == nil { // A pipe has no size.
+			style.Width = width
+		}
+	}
+	return style
+}
+
 // Print writes the answer.
 func (f *Format) Print(out io.Writer, answer Answer) error {
 	if f.IsText() {
-		style := terminal.Style{Colour: printers.AllowsColorOutput(out), Wide: f.name == asWide}
+		style := StyleOf(out)
+		style.Wide = f.name == asWide
 		_, err := io.WriteString(out, answer.Text(style))
 		return err
 	}
