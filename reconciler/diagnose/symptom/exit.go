@@ -15,7 +15,7 @@ var exitErrors = []entry{{
 	name: DiskFull,
 	pattern: anyOf(`no space left on device`, `enospc\b`, `disk is full`, `disk full\b`, `not enough space on the disk`,
 		`not enough (wal )?disk space`, `no free disk space`, `low-disk space condition`, `insufficient disk space`,
-		`errcode: 28\b`, `error 28 from storage engine`, `flood.stage (disk )?watermark .*exceeded`),
+		`errcode: 28\b`, `error 28 from storage engine`),
 	when: not(aboutKernelLimit),
 	word: sayWith("{container} cannot write, because {volume} is full", adviseSpace),
 }, {
@@ -35,7 +35,7 @@ var exitErrors = []entry{{
 		"Recreate {pod}, so that the volume is mounted again. Restarting the container is not enough"),
 }, {
 	name:    IOError,
-	pattern: anyOf(`input/output error`, `eio: i/o error`),
+	pattern: anyOf(`input/output error`, `eio: i/o error`, `: i/o error$`),
 	when:    namesFile,
 	word:    say("{container} gets I/O errors from {volume}, so the disk has failed or its connection was lost", ioFix),
 }, {
@@ -63,7 +63,7 @@ var exitErrors = []entry{{
 }, {
 	name: DataLocked,
 	pattern: anyOf(`lock db directory: resource temporarily unavailable`, `unable to lock \S*ibdata1,? error: 11`,
-		`failed to obtain node locks.*lockobtainfailed`, `lock held by another program`, `dbpathinuse`,
+		`lock held by another program`, `dbpathinuse`,
 		`failed to acquire lock on file \.lock`, `/lock: resource temporarily unavailable`,
 		`cannot acquire directory lock`),
 	word: say("another process holds the lock on the data in {volume}",
@@ -118,7 +118,7 @@ var ownerChangeRefused = anyOf(`ch(own|mod|grp)\b.*operation not permitted`,
 var (
 	// The kernel also returns ENOSPC and EDQUOT when one of its own tables is full.
 	aboutKernelLimit = mentions(`inotify`, `fsnotify`, `watch(er|ers|es|ing)?\b`, `shared memory`, `shm(get|_open)`,
-		`sem(get|aphore)`, `cgroup`, `keyring`, `session key`, `mutex`, `bpf`, `/tmp/`)
+		`sem(get|aphore)`, `cgroup`, `keyring`, `session key`, `mutex`, `bpf`)
 	aboutOtherPermission = mentions(`exec\b`, `bind\b`, `listen`, `dial `, `connect`, `socket`, `\.sock\b`, `publickey`,
 		`password`, `denied for `, `denied to `, `rpc error`, `https?://`, `code: 403`, `\.(sh|py)'?: permission denied`,
 		`\.(key|pem|crt|conf|cnf|ya?ml|toml|ini)\b`)
@@ -126,5 +126,5 @@ var (
 	isWarning = mentions(`\bwarn(ing)?\b`, `level=(info|debug)`, `\[info\]`, `"level":"(info|debug)"`)
 	// namesFile also accepts a relative path, which a database uses for the files in its data directory.
 	namesFile = either(namesPath, mentions(`(file|directory) ['"]`, `(open|mkdir|write|read|sync) [\w.-]+/\S*:`,
-		`\.(db|rdb|aof|lock)\b`, `append.only (file|dir)`, `fsync`, `fdatasync`))
+		`\.(db|rdb|aof|lock)\b`, `append.only (file|dir)`, `fsync`, `fdatasync`, `can't create `))
 )

@@ -29,17 +29,25 @@ type evidence struct {
 type condition func(evidence) bool
 
 func recognise(table []entry, s Subject, texts ...text) (Symptom, bool) {
-	for _, row := range table {
+	row, e := findEntry(table, s, texts)
+	if row == nil {
+		return Symptom{}, false
+	}
+	cause, fix := row.word(e)
+	return Symptom{Name: row.name, Cause: e.fillIn(cause), Fix: e.fillIn(fix)}, true
+}
+
+func findEntry(table []entry, s Subject, texts []text) (*entry, evidence) {
+	for i, row := range table {
 		for _, t := range texts {
 			captured, found := row.pattern.find(t)
 			e := evidence{Subject: s, text: t, captured: captured}
 			if found && (row.when == nil || row.when(e)) {
-				cause, fix := row.word(e)
-				return Symptom{Name: row.name, Cause: e.fillIn(cause), Fix: e.fillIn(fix)}, true
+				return &table[i], e
 			}
 		}
 	}
-	return Symptom{}, false
+	return nil, evidence{}
 }
 
 // text is a message, or a line of one. Both forms have the same offsets.

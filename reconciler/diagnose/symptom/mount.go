@@ -48,6 +48,11 @@ var referenceErrors = []entry{driverSecretMissing, secretMissingSomewhere, {
 	word: say("a hostPath of {pod} does not exist on {node}, or is not of the type that the volume declares",
 		"Create the path that the error names on {node}, or correct the path or the type of the hostPath volume. "+
 			"If only some nodes have the path, give the pod a node selector for them"),
+}, {
+	name:    PathMissing,
+	pattern: anyOf(`^(error: )?stat /\S+: no such file or directory$`),
+	word: say("{container} mounts a subPath of a directory that the kubelet on {node} cannot find",
+		"Create the path that the error names on {node}. If the kubelet runs in a container, mount the path there too"),
 }}
 
 var pluginErrors = []entry{{
@@ -105,7 +110,7 @@ var shareErrors = []entry{cephDenied, cephClusterUnknown, {
 	pattern: anyOf(nfs+`failed to resolve server`, `mount error: could not resolve address`),
 	word: say("{node} cannot resolve the name of {server}, so it cannot mount {volume}",
 		"Correct the server's name in the volume, or add it to the node's DNS. "+
-			"A node usually cannot resolve the name of a Service, so use the Service's IP address for one"),
+			"A node usually cannot resolve the name of a Service, so use the Service's IP address instead"),
 }, {
 	name:    ServerDenied,
 	pattern: anyOf(nfs + `(access denied by server|operation not permitted)`),
@@ -129,8 +134,8 @@ var shareErrors = []entry{cephDenied, cephClusterUnknown, {
 	pattern: anyOf(`reason given by server: no such file or directory`, smb+`(2|6)\)`,
 		`mount error 2 = no such file`),
 	word: say("{server} does not have the export or directory that {volume} names",
-		"Compare the volume's path with the server's exports. Restore or export the directory, "+
-			"or recreate the volume with the right path and the reclaim policy Retain{:get pv}"),
+		"Compare the volume's path with the server's exports. Restore or export the directory. "+
+			"If the path is wrong, set the reclaim policy of {pv} to Retain, and recreate it with the right path{:get pv}"),
 }, {
 	name:    ServerUnreachable,
 	pattern: anyOf(nfs+`connection (timed out|refused|reset)`, `mount attempt \d+/\d+ failed due to timeout`),
@@ -181,7 +186,7 @@ var shareErrors = []entry{cephDenied, cephClusterUnknown, {
 
 var labelErrors = []entry{{
 	name:    SELinuxConflict,
-	pattern: anyOf(`conflicting selinux labels of volume`, `already mounted with a different selinux`),
+	pattern: anyOf(`conflicting selinux labels of volume`, `already mounted .*with a different selinux`),
 	word: say("another pod on {node} has mounted {volume} with a different SELinux label",
 		"Give all pods that use {volume} the same securityContext.seLinuxOptions, "+
 			"or set securityContext.seLinuxChangePolicy to Recursive in all of them{:claim's pods}"),
@@ -308,7 +313,7 @@ var filesystemErrors = []entry{corruptFilesystem, {
 
 var (
 	// inVolume tells a path in a persistent volume from the node's own files, which include Secrets and ConfigMaps.
-	inVolume = mentions(`kubernetes\.io~(csi|nfs|local-volume|aws-ebs|cinder|iscsi|rbd|fc)/[^/\s]+/[^/\s]+/\S`,
+	inVolume = mentions(`kubernetes\.io~csi/[^/\s]+/mount/\S`, `kubernetes\.io~(nfs|local-volume|iscsi|fc)/[^/\s]+/\S`,
 		`/globalmount/\S`, `applyfsgroup failed`, `failed to create subpath directory`)
 	// onNodeDisk matches the files of the container runtime, and the kubelet's own.
 	onNodeDisk = mentions(`/var/lib/(containerd|docker|containers|rancher)/`, `/var/log/pods/`, `vol_data\.json`,
@@ -335,7 +340,7 @@ var directoryErrors = []entry{{
 }, {
 	name:    ReadOnly,
 	pattern: anyOf(`read-only file system`),
-	when:    inVolume,
+	when:    both(inVolume, not(mentions(`error mounting `))),
 	word:    sayWith("{volume} is read-only on {node}, and the kubelet needs to write to it", adviseWritable),
 }, {
 	name:    ReadOnly,

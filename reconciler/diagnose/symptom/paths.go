@@ -15,7 +15,8 @@ var (
 	program = regexp.MustCompile(`\.(sh|py|go|js|rb|php|c|cc|cpp|rs)$|/s?bin/|entrypoint`)
 	// outsideVolumes matches the directories of an image or of the kernel, where volumes are rarely mounted.
 	outsideVolumes = regexp.MustCompile(`^/(tmp|dev|proc|sys|etc|run|lib|lib64|usr/lib|root/\.\w+|\.\w+|` +
-		`var/(run|tmp|log|cache|lib/(docker|containerd|kubelet|nginx))|opt/bitnami)(/|$)`)
+		`var/(run|tmp|log|cache|lib/(docker|containerd|kubelet|nginx))|opt/bitnami)(/|$)|` +
+		`/(node_modules|site-packages)/`)
 )
 
 // linesAboutVolumes returns the lines of a log, without those whose paths are all outside any likely volume.

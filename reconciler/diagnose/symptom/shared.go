@@ -41,7 +41,7 @@ var secretMissingSomewhere = entry{
 	name:    SecretMissing,
 	pattern: anyOf(`secrets "(?P<name>[^"]*)" not found`),
 	word: say("{secret}, which is needed for {volume}, does not exist",
-		"Create {secret} in the namespace that the volume or {class} names for it"),
+		"Create {secret} in the namespace that the volume or {class} names for it, or else in {namespace}"),
 }
 
 var cephDenied = entry{
@@ -98,7 +98,7 @@ func adviseOwnership(e evidence) string {
 		return "On {server}, make the container's user or group the owner of the directory of {volume}. " +
 			"Or set securityContext.runAsUser of {pod} to the directory's owner"
 	case e.Volume != nil && e.Volume.Spec.HostPath != nil:
-		return "On {node}, make the container's user the owner of {path}. fsGroup has no effect on a hostPath volume"
+		return "On {node}, make the container's user the owner of {path}. The kubelet ignores fsGroup for hostPath"
 	default:
 		return "Set securityContext.fsGroup in the template of {pod} to the container's group ID, so that the kubelet " +
 			"makes {volume} writable for it. If fsGroup is already set, check the fsGroupPolicy of {driver}"

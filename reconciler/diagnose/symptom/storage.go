@@ -21,6 +21,7 @@ var keyErrors = []entry{{
 	name: KeyUnusable,
 	pattern: anyOf(`failed to get an available volume in ec2: .*invalidvolume\.notfound`,
 		`could not create volume .*invalidvolume\.notfound`, `disk vol-\S+ vanished after the cloud had accepted it`),
+	when: not(isClone),
 	word: say("EC2 accepted the request for {disk} and then deleted the disk, "+
 		"which usually means that it cannot use the KMS key",
 		"Find the key in kmsKeyId of {class}, or in the account's default for EBS encryption. "+keyFix),
@@ -53,7 +54,7 @@ var limitErrors = []entry{{
 	pattern: anyOf(`requestlimitexceeded`, `requestresourcecountexceeded`, `throttling(exception)?:`, `ratelimitexceeded`,
 		`rate_limit_exceeded`, `rate limit (exceeded|holds it up)`, `was rate-limited`, `toomanyrequests`,
 		`too many requests`, `client throttled`, `cloud provider rate limited`, `snapshotcreationpervolumerateexceeded`,
-		`resource_operation_rate_exceeded`, `retry quota exceeded`),
+		`resource_operation_rate_exceeded`),
 	word: say("the cloud is limiting the rate of API calls from {caller}",
 		"Wait, because the call is retried automatically. If this continues, "+
 			"find what else calls the API in the same account, or ask the provider for a higher rate limit"),
@@ -159,39 +160,43 @@ var snapshotErrors = []entry{{
 	pattern: anyOf(`cannot find default snapshot class`),
 	word: say("the snapshot names no VolumeSnapshotClass, and there is no default one for {driver}",
 		"Set spec.volumeSnapshotClassName in the snapshot. Or annotate one VolumeSnapshotClass of that driver with "+
-			"snapshot.storage.kubernetes.io/is-default-class=true: kubectl get volumesnapshotclasses"),
+			"snapshot.storage.kubernetes.io/is-default-class=true{:list snapshot classes}"),
 }, {
 	name:    SnapshotClassAmbiguous,
 	pattern: anyOf(`default snapshot classes were found`),
 	word: say("the snapshot names no VolumeSnapshotClass, and there is more than one default for {driver}",
 		"Remove the annotation snapshot.storage.kubernetes.io/is-default-class from all but one VolumeSnapshotClass "+
-			"of that driver: kubectl get volumesnapshotclasses -o yaml"),
+			"of that driver{:list snapshot classes}"),
 }, {
 	name:    SnapshotClassMissing,
 	pattern: anyOf(`volumesnapshotclass(es)?\.snapshot\.storage\.k8s\.io "(?P<name>[^"]*)" not found`),
 	word: say("{snapshot class} does not exist",
-		"Create {snapshot class}, or recreate the snapshot with a class that exists: kubectl get volumesnapshotclasses"),
+		"Create {snapshot class}, or recreate the snapshot with a class that exists{:list snapshot classes}"),
 }, {
 	name: SmallerThanSource,
 	pattern: anyOf(`is less than the size \d+ for the source snapshot`, `smaller than (the )?snapshot`,
 		`smaller than (its|the|original) (source|backup|volume size|snapshot)`,
 		`must be greater than or equal in size to the specified pvc data source`),
+	when: isUnbound,
 	word: say("{claim} requests less space than the snapshot or volume that it copies",
 		"Recreate {claim} with spec.resources.requests.storage at least as large as the source"),
 }, {
 	name: SnapshotMissing,
 	pattern: anyOf(`invalidsnapshot\.notfound`, `snapshot \S+ could not be found`, `backup \S+ could not be found`,
 		`resource '\S*/snapshots/\S+' was not found`),
+	when: isUnbound,
 	word: say("the cloud cannot find the snapshot. It was deleted, or is in another account or region",
 		"Check the snapshotHandle of the VolumeSnapshotContent, or recreate {claim} from another snapshot"),
 }, {
 	name:    SnapshotMissing,
 	pattern: anyOf(`volumesnapshots?\.snapshot\.storage\.k8s\.io "[^"]*" not found`),
+	when:    isUnbound,
 	word: say("the VolumeSnapshot that {claim} restores does not exist in the claim's namespace",
 		"Create the VolumeSnapshot in that namespace, or recreate {claim} with another dataSource"),
 }, {
 	name:    SnapshotNotReady,
 	pattern: anyOf(`snapshot \S+ is not ready`, `snapshot is in invalid state`),
+	when:    isUnbound,
 	word: say("the snapshot that {claim} restores is not ready",
 		"Wait until the VolumeSnapshot is ready to use. If its status has an error, recreate {claim} from another snapshot"),
 }, {
@@ -215,8 +220,8 @@ var placementErrors = []entry{{
 	name:    TopologyMismatch,
 	pattern: anyOf(`no available topology found`, `topologykeys .*were not found on any nodes`),
 	word: say("no node reports a topology for {driver}, so it cannot choose where to create {disk}",
-		"Check that the driver's node plugin runs on the nodes, and that they have its topology labels: "+
-			"kubectl get csinodes -o yaml"),
+		"Check that the driver's node plugin runs on the nodes, and that they have its topology labels. "+
+			"See what the nodes report: kubectl get csinodes -o yaml"),
 }, {
 	name:    TopologyMismatch,
 	pattern: anyOf(`is not in requisite`, `is outside the allowedtopologies`),
@@ -239,6 +244,7 @@ var placementErrors = []entry{{
 }, {
 	name:    ZoneMismatch,
 	pattern: anyOf(`must be in the same availability zone as the (source|snapshot)`),
+	when:    isUnbound,
 	word: say("the cloud can copy a snapshot or a disk only within its zone, and {claim} needs a disk in another zone",
 		"Run the pod in the zone of the source, and recreate {claim}"),
 }, {
@@ -285,6 +291,12 @@ var attachErrors = []entry{{
 	word: say("the storage system does not know {node}",
 		"Check that the node still exists, and that the node components of {driver} run on it{:pods on node}"),
 }, {
+	name:    DiskMissing,
+	pattern: anyOf(`invalidvolume\.notfound`, `volume \S+ could not be found`),
+	when:    both(isUnbound, both(isClone, either(provisioning, mentions(`create ?volume`)))),
+	word: say("the cloud cannot find the disk that {claim} clones",
+		"Check that the disk of the source claim still exists, or recreate {claim} with another dataSource"),
+}, {
 	name: DiskMissing,
 	pattern: anyOf(`invalidvolume\.notfound`, `invalidvolumeid\.malformed`, `volume \S+ could not be found`,
 		`resource '\S*/disks/\S+' was not found`,
@@ -304,7 +316,7 @@ var attachErrors = []entry{{
 	pattern: anyOf(`is not ready for workloads`, `volume \S+ not scheduled`),
 	word: say("Longhorn cannot attach {volume}, usually because its replicas have failed or cannot be scheduled",
 		"Check the volume's robustness and conditions, and that enough Longhorn nodes have free space for its "+
-			"replicas: kubectl get volumes.longhorn.io -A"),
+			"replicas. List Longhorn's volumes: kubectl get volumes.longhorn.io -A"),
 }, {
 	name: DiskNotReady,
 	pattern: anyOf(`but the current status is (error|attaching|detaching|reserved|maintenance)`,
@@ -318,17 +330,22 @@ var requestErrors = []entry{cephClusterUnknown, {
 	name: UnsupportedMode,
 	pattern: anyOf(`block (volumes?|mode|access type)( provisioning)? (is |are )?not supported`,
 		`does not support block volume`, `unsupported volume ?mode`),
+	when: isUnbound,
 	word: say("{driver} does not support volumeMode Block",
 		"Recreate {claim} with volumeMode Filesystem, or with a StorageClass that supports block volumes"),
 }, {
-	name: UnsupportedMode,
-	pattern: anyOf(`multi_node_\w+ (is )?not supported`, `multi node access modes are only supported`,
-		`only accessmodes ?\[`, `only supports? readwriteonce`, `unsupported access mode`, `invalid accessmodes`,
-		`access mode.{0,40} is not supported`, `volume capabilit(y|ies) (is |are )?not supported`,
-		`ebs (does not offer readonlymany|offers readwritemany only)`, `specified multi writer with mount access type`),
+	name:    UnsupportedMode,
+	pattern: unsupportedAccess,
+	when:    isUnbound,
 	word: say("{driver} does not support the access mode or volume mode of {claim}",
 		"Recreate {claim} with the access mode ReadWriteOnce. If several nodes must share the files, "+
 			"use a StorageClass for a shared filesystem, such as NFS"),
+}, {
+	name:    UnsupportedMode,
+	pattern: unsupportedAccess,
+	word: say("{driver} does not support the access mode or volume mode of {pv}",
+		"Set accessModes of {pv} to ReadWriteOnce. If several nodes must share the files, "+
+			"copy them to a new claim on a shared filesystem, such as NFS{:get pv}"),
 }, {
 	name: SizeOutOfRange,
 	pattern: anyOf(`volume of \d+ ?gib is (too (small|large)|out of range)`, `volumesizeexceedslimit`,
@@ -355,6 +372,11 @@ var requestErrors = []entry{cephClusterUnknown, {
 	word: say("a parameter of {class} is missing or is not valid",
 		"Recreate {class} with the parameter that the error names corrected. Existing volumes are not affected{:get class}"),
 }}
+
+var unsupportedAccess = anyOf(`multi_node_\w+ (is )?not supported`, `multi node access modes are only supported`,
+	`only accessmodes ?\[`, `only supports? readwriteonce`, `unsupported access mode`, `invalid accessmodes`,
+	`access mode.{0,40} is not supported`, `volume capabilit(y|ies) (is |are )?not supported`,
+	`ebs (does not offer readonlymany|offers readwritemany only)`, `specified multi writer with mount access type`)
 
 var sizeOutOfRange = say("the size that {claim} requests is outside the range that {class} supports",
 	"Change spec.resources.requests.storage to a size within the limits in the error. "+
@@ -391,7 +413,7 @@ var grpcErrors = []entry{{
 }, {
 	name:    BadParameter,
 	pattern: anyOf(`code = invalidargument`),
-	when:    both(provisioning, not(func(e evidence) bool { return vague.matches(e.text) })),
+	when:    both(isUnbound, both(provisioning, not(func(e evidence) bool { return vague.matches(e.text) }))),
 	word: say("{driver} rejected the request for {disk} as invalid",
 		"Compare the error with the parameters of {class}, and with the size and modes of {claim}. "+
 			"Recreate the one that is wrong{:get class}"),

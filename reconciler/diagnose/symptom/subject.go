@@ -100,6 +100,11 @@ func hasMountOptions(e evidence) bool { return e.Volume != nil && len(e.Volume.S
 // isCopy reports whether the claim was restored from a snapshot or cloned.
 func isCopy(e evidence) bool { return e.Claim != nil && e.Claim.Spec.DataSource != nil }
 
+// isUnbound reports whether the claim can be recreated without losing data.
+func isUnbound(e evidence) bool { return e.Volume == nil && e.volumeName() == "" }
+
+func isClone(e evidence) bool { return e.Claim != nil && volume.ClonedClaim(e.Claim) != "" }
+
 // declaredReadOnly reports whether the PV, or the pod's reference to the claim, asks for a read-only mount.
 func (s Subject) declaredReadOnly() bool {
 	if s.Volume != nil && (volume.ReadOnly(s.Volume) || slices.Contains(s.Volume.Spec.MountOptions, "ro")) {

@@ -27,7 +27,6 @@ type Symptom struct {
 	// Cause begins in lower case, and has no final full stop.
 	Cause string
 	// Fix is imperative sentences with no final full stop. It may end with ": " and one kubectl command that only reads.
-	// It contains ": " nowhere else.
 	Fix string
 }
 

@@ -22,8 +22,8 @@ func (e evidence) fillIn(template string) string {
 	return placeholder.ReplaceAllStringFunc(template, func(key string) string { return e.phrase(key[1 : len(key)-1]) })
 }
 
-// phrase returns the words for a placeholder. A key that begins with a colon is a command, which is left out if a name
-// that it needs is unknown.
+// phrase returns the words for a placeholder. A key that begins with a colon is a last sentence with a command. It is
+// left out if a name that it needs is unknown.
 func (e evidence) phrase(key string) string {
 	switch key {
 	case "pod":
@@ -70,25 +70,27 @@ func (e evidence) phrase(key string) string {
 	case "permission":
 		return named("permission", e.capturedPermission(), "the permission that the error names")
 	case ":pods on node":
-		return command("kubectl get pods -A -o wide --field-selector spec.nodeName=%s", e.nodeName())
+		return command("List the node's pods: kubectl get pods -A -o wide --field-selector spec.nodeName=%s", e.nodeName())
 	case ":describe node":
-		return command("kubectl describe node %s", e.nodeName())
+		return command("Show the node: kubectl describe node %s", e.nodeName())
 	case ":get csinode":
-		return command("kubectl get csinode %s -o yaml", e.nodeName())
+		return command("Show the node's drivers: kubectl get csinode %s -o yaml", e.nodeName())
 	case ":get pv":
-		return command("kubectl get pv %s -o yaml", e.volumeName())
+		return command("Show the PersistentVolume: kubectl get pv %s -o yaml", e.volumeName())
 	case ":get class":
-		return command("kubectl get storageclass %s -o yaml", e.className())
+		return command("Show the StorageClass: kubectl get storageclass %s -o yaml", e.className())
 	case ":claim's pods":
-		return command("kubectl describe pvc %s -n %s", e.claimName(), e.namespace())
+		return command("See which pods use the claim: kubectl describe pvc %s -n %s", e.claimName(), e.namespace())
 	case ":list secrets":
-		return command("kubectl get secrets -n %s", e.namespace())
+		return command("List the Secrets: kubectl get secrets -n %s", e.namespace())
 	case ":list configmaps":
-		return command("kubectl get configmaps -n %s", e.namespace())
+		return command("List the ConfigMaps: kubectl get configmaps -n %s", e.namespace())
 	case ":describe secret":
-		return command("kubectl describe secret %s -n %s", e.capturedName("name"), e.namespace())
+		return command("List the Secret's keys: kubectl describe secret %s -n %s", e.capturedName("name"), e.namespace())
 	case ":describe configmap":
-		return command("kubectl describe configmap %s -n %s", e.capturedName("name"), e.namespace())
+		return command("Show the ConfigMap: kubectl describe configmap %s -n %s", e.capturedName("name"), e.namespace())
+	case ":list snapshot classes":
+		return command("Show the classes: kubectl get volumesnapshotclasses -o yaml")
 	default:
 		return "{" + key + "}" // The tests look for these.
 	}
@@ -109,7 +111,7 @@ func command(format string, names ...string) string {
 		}
 		words[i] = terminal.ShellWord(name)
 	}
-	return ": " + fmt.Sprintf(format, words...)
+	return ". " + fmt.Sprintf(format, words...)
 }
 
 // byMoorage tells Moorage's own calls to a cloud from those of a CSI driver, which has other credentials.
