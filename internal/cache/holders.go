@@ -10,6 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -18,22 +19,44 @@ type Holder struct {
 	Ref Ref
 	// Why is a clause such as `pod "shop/db-0" on node "n1" has not finished`.
 	Why string
+	// Fix says what a person should do. It is empty for a holder that normally goes away by itself.
+	Fix string
 }
 
 // Holders lists the objects that prevent one volume from being erased, deleted or given to another claim (P2).
 type Holders []Holder
 
-// String names the first few holders.
-func (h Holders) String() string {
-	const most = 3
+// holdersNamed is how many holders a message names.
+const holdersNamed = 3
+
+// Cause names the first few holders.
+func (h Holders) Cause() string {
 	var clauses []string
-	for _, holder := range h[:min(len(h), most)] {
+	for _, holder := range h[:min(len(h), holdersNamed)] {
 		clauses = append(clauses, holder.Why)
 	}
-	if len(h) > most {
-		clauses = append(clauses, fmt.Sprintf("and %d more", len(h)-most))
+	if len(h) > holdersNamed {
+		clauses = append(clauses, fmt.Sprintf("and %d more", len(h)-holdersNamed))
 	}
 	return strings.Join(clauses, "; ")
+}
+
+// Fix returns the first instruction for one of the holders that Cause names, or "".
+func (h Holders) Fix() string {
+	for _, holder := range h[:min(len(h), holdersNamed)] {
+		if holder.Fix != "" {
+			return holder.Fix
+		}
+	}
+	return ""
+}
+
+// String returns Cause followed by Fix.
+func (h Holders) String() string {
+	if fix := h.Fix(); fix != "" {
+		return h.Cause() + ". " + fix
+	}
+	return h.Cause()
 }
 
 // HoldersOf returns the objects that may still use the data of a PV whose claim is believed to be deleted. An empty
@@ -94,11 +117,12 @@ func (c *Cluster) ClaimsStillNaming(
 			if volume.Paired(claim, named) || !counts(claim) {
 				continue
 			}
-			why := fmt.Sprintf("claim %q names volume %q. Delete that claim to let the data go", keyOf(claim), named.Name)
+			why := fmt.Sprintf("claim %q names volume %q", keyOf(claim), named.Name)
+			fix := fmt.Sprintf("If nobody needs the data, delete claim %q", keyOf(claim))
 			if volume.StaleClaimRef(named, claim) {
-				why += ". To keep it, " + volume.HowToRejoin(named, claim)
+				fix += ". " + volume.HowToRejoin(named, claim)
 			}
-			holders = append(holders, Holder{RefOf(claim), why})
+			holders = append(holders, Holder{Ref: RefOf(claim), Why: why, Fix: fix})
 		}
 	}
 	return holders
@@ -117,15 +141,18 @@ func (c *Cluster) usersOf(pv *corev1.PersistentVolume) Holders {
 		if name := successor.Spec.VolumeName; name != "" && name != pv.Name {
 			return nil // The claim is bound to another PV. volumeName is immutable, so the claim never used this PV.
 		}
-		holders = append(holders, Holder{RefOf(successor), fmt.Sprintf("claim %q still exists", keyOf(successor))})
+		why := fmt.Sprintf("claim %q still exists", keyOf(successor))
+		holders = append(holders, Holder{Ref: RefOf(successor), Why: why})
 		successor = nil
 	}
 	for _, pod := range c.PodsNaming(ref.Namespace, ref.Name) {
 		if mayMount(pod) && !c.usesSuccessor(pod, successor, pv) {
 			holder := podHolder(pod)
 			if successor != nil && successor.CreationTimestamp.Equal(&pod.CreationTimestamp) {
-				holder.Why += ". It was created in the same second as a new claim of the same name, " +
-					"so it may have mounted either volume. Delete the pod"
+				holder.Why += ". The pod was created in the same second as a new claim of the same name, " +
+					"so it may have mounted either volume"
+				holder.Fix = fmt.Sprintf("Delete the pod: kubectl delete pod %s -n %s",
+					terminal.ShellWord(pod.Name), terminal.ShellWord(pod.Namespace))
 			}
 			holders = append(holders, holder)
 		}
@@ -176,7 +203,8 @@ func (c *Cluster) diskHolders(disk volume.Disk) Holders {
 	}
 	for _, node := range c.NodesNaming(disk) {
 		if slices.ContainsFunc(node.Status.VolumesInUse, isDisk) {
-			holders = append(holders, Holder{RefOf(node), fmt.Sprintf("node %q reports it in use", node.Name)})
+			why := fmt.Sprintf("node %q reports the disk in use", node.Name)
+			holders = append(holders, Holder{Ref: RefOf(node), Why: why})
 		}
 	}
 	return holders
@@ -190,12 +218,13 @@ func mayMount(pod *corev1.Pod) bool {
 }
 
 func podHolder(pod *corev1.Pod) Holder {
-	return Holder{RefOf(pod), fmt.Sprintf("pod %q on node %q has not finished", keyOf(pod), pod.Spec.NodeName)}
+	why := fmt.Sprintf("pod %q on node %q has not finished", keyOf(pod), pod.Spec.NodeName)
+	return Holder{Ref: RefOf(pod), Why: why}
 }
 
 func attachmentHolder(name, node string) Holder {
-	why := fmt.Sprintf("it is attached to node %q (VolumeAttachment %s)", node, name)
-	return Holder{Ref{Kind: Attachment, Name: name}, why}
+	why := fmt.Sprintf("the disk is attached to node %q (VolumeAttachment %s)", node, name)
+	return Holder{Ref: Ref{Kind: Attachment, Name: name}, Why: why}
 }
 
 // VolumesHeldBy returns the PVs for which an object may be a Holder. A controller wakes those PVs when the object

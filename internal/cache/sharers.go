@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -29,9 +30,11 @@ func (c *Cluster) SharersOf(pv *corev1.PersistentVolume) (holders Holders) {
 }
 
 func erasedHolder(pv *corev1.PersistentVolume) Holder {
-	return Holder{RefOf(pv), fmt.Sprintf(
-		"volume %q would be erased with it. If nobody needs its data, set %[1]q to Retain and delete it. "+
-			"Otherwise do not recycle this volume", pv.Name)}
+	return Holder{
+		Ref: RefOf(pv), Why: fmt.Sprintf("volume %q would be erased with it", pv.Name),
+		Fix: fmt.Sprintf("If nobody needs the data of volume %q, set that volume to Retain and delete it. "+
+			"Otherwise do not recycle this volume", pv.Name),
+	}
 }
 
 // scrub is a directory that is to be erased.
@@ -100,11 +103,11 @@ func (s scrub) volumeHolders() (holders Holders) {
 				found = Holders{erasedHolder(other)}
 			}
 			for _, user := range s.usersOf(other) {
-				why := fmt.Sprintf("%s (its volume %q is in the same directory)", user.Why, other.Name)
-				found = append(found, Holder{user.Ref, why})
+				user.Why += fmt.Sprintf(" (its volume %q is in the same directory)", other.Name)
+				found = append(found, user)
 			}
 			if len(found) > 0 {
-				found[0].Why += s.adviseOnServer(there)
+				found[0] = s.withServerAdvice(found[0], there)
 			}
 			holders = append(holders, found...)
 		case volume.Above:
@@ -127,9 +130,11 @@ func (s scrub) parentHolders(parent *corev1.PersistentVolume, there volume.Place
 	// deadlock.
 	hasData := !volume.BeingRecycled(parent) || len(s.usersOf(parent)) > 0
 	if hasData && !volume.ReadOnly(parent) && s.blockedByParent(there) {
-		why := fmt.Sprintf("volume %q is the parent directory %q, and may have data in it. %s",
-			parent.Name, there.Dir, s.adviseOnParent("Set that volume to Retain and delete it"))
-		holders = Holders{{RefOf(parent), why}}
+		holders = Holders{{
+			Ref: RefOf(parent),
+			Why: fmt.Sprintf("volume %q is the parent directory %q, and may have data in it", parent.Name, there.Dir),
+			Fix: s.adviseOnParent(fmt.Sprintf("Set volume %q to Retain and delete it", parent.Name)),
+		}}
 	}
 	ref := parent.Spec.ClaimRef
 	if ref == nil {
@@ -176,9 +181,11 @@ func (s scrub) inlineHolder(pod *corev1.Pod) (holder Holder, holds bool) {
 		}
 		for _, m := range d.Mounts {
 			if parent := m.below(d.Place); !m.ReadOnly && s.locate(parent) == volume.Above && s.blockedByParent(parent) {
-				why := fmt.Sprintf("pod %q mounts the parent directory %q, and may have data in it. %s",
-					keyOf(pod), parent.Dir, s.adviseOnParent("Stop that pod"))
-				holder, holds = Holder{RefOf(pod), why}, true
+				holder, holds = Holder{
+					Ref: RefOf(pod),
+					Why: fmt.Sprintf("pod %q mounts the parent directory %q, and may have data in it", keyOf(pod), parent.Dir),
+					Fix: s.adviseOnParent(fmt.Sprintf("Stop pod %q", keyOf(pod))),
+				}, true
 			}
 		}
 	}
@@ -201,24 +208,28 @@ func (m mount) below(parent volume.Place) volume.Place {
 }
 
 func (s scrub) mountHolder(pod *corev1.Pod, there volume.Place) Holder {
-	return Holder{
-		RefOf(pod),
-		fmt.Sprintf("pod %q on node %q mounts %.200q, which would be erased. Stop that pod, or do not recycle this volume%s",
-			keyOf(pod), pod.Spec.NodeName, there.Dir, s.adviseOnServer(there)),
-	}
+	return s.withServerAdvice(Holder{
+		Ref: RefOf(pod),
+		Why: fmt.Sprintf("pod %q on node %q mounts %.200q, which would be erased", keyOf(pod), pod.Spec.NodeName, there.Dir),
+		Fix: fmt.Sprintf("Stop pod %q, or do not recycle this volume", keyOf(pod)),
+	}, there)
 }
 
-// adviseOnServer returns advice to append to a message if Moorage cannot tell whether the other directory is on the
-// same server. It returns "" if both directories have the same export.
-func (s scrub) adviseOnServer(there volume.Place) string {
+// withServerAdvice adds to a holder that Moorage cannot tell whether the other directory is on the same server. It adds
+// nothing if both directories have the same export.
+func (s scrub) withServerAdvice(holder Holder, there volume.Place) Holder {
 	if there.Export() == s.place.Export() {
-		return ""
+		return holder
 	}
-	return fmt.Sprintf(". Moorage cannot tell whether %q and %q serve the same files. "+
-		"If they do, the scrub would erase those files. If you are sure that they do not, run: "+
-		"kubectl annotate pv %s --overwrite %s=%s",
-		there.Export(), s.place.Export(), s.pv.Name, volume.AnnDifferentServers,
-		strings.Join(append(slices.Clone(s.differentServers), there.Export()), ","))
+	holder.Why += fmt.Sprintf(". Moorage cannot tell whether %q and %q serve the same files. "+
+		"If they do, the scrub would erase those files", there.Export(), s.place.Export())
+	if holder.Fix != "" {
+		holder.Fix += ". "
+	}
+	servers := strings.Join(append(slices.Clone(s.differentServers), there.Export()), ",")
+	holder.Fix += fmt.Sprintf("If you are sure that the two serve different files, run: "+
+		"kubectl annotate pv %s --overwrite %s=%s", s.pv.Name, volume.AnnDifferentServers, terminal.ShellWord(servers))
+	return holder
 }
 
 func (s scrub) adviseOnParent(otherwise string) string {

@@ -49,9 +49,21 @@ func (p *Plan) Conflict() (reason.Reason, bool) {
 	if zones == nil || len(zones) > 0 || p.anyNodeReaches(func(*corev1.Node) bool { return true }) {
 		return reason.Reason{}, false
 	}
-	return reason.ZonesConflict.Withf("no node can use all of the pod's volumes: %s. "+
-		"Restore one from a snapshot in the other's zone, or use them from separate pods",
-		p.describeZones()), true
+	return reason.ZonesConflict.Withf("no node can use all of the pod's volumes: %s", p.describeZones()).
+		WithFix("%s", p.howToJoinZones()), true
+}
+
+// howToJoinZones names the first volume that shares no zone with the volumes before it.
+func (p *Plan) howToJoinZones() string {
+	var common []cloud.Zone
+	for _, n := range p.zonalNeeds() {
+		if len(common) > 0 && !overlap(common, n.options[0].zones) {
+			return fmt.Sprintf("Restore %s from a snapshot in %s, or use the volumes from separate pods",
+				describeVolume(n.use), formatZones(common))
+		}
+		common = intersect(common, n.options[0].zones)
+	}
+	return "Correct the volumes' node affinity, which allows no zone"
 }
 
 // Excluded reports that the pod's nodeName, nodeSelector or required node affinity rules out every zone that its
@@ -63,9 +75,9 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 	}
 	if p.nodeIsOutside(spec.NodeName, zones) {
 		nodeZone := volume.NodeZone(p.cluster.Nodes.Get("", spec.NodeName))
-		return reason.ZoneExcluded.Withf(
-			"the pod cannot run on node %q (%s): %s. Remove spec.nodeName, or pick a node in %s",
-			spec.NodeName, nodeZone, p.describeZones(), formatZones(zones)), true
+		return reason.ZoneExcluded.Withf("the pod cannot run on node %q (%s): %s",
+			spec.NodeName, nodeZone, p.describeZones()).
+			WithFix("Remove spec.nodeName, or pick a node in %s", formatZones(zones)), true
 	}
 
 	field, left := "spec.nodeSelector", p.zonesAllowedBy(selectorTerm(spec), zones)
@@ -81,9 +93,8 @@ func (p *Plan) Excluded() (reason.Reason, bool) {
 	if p.anyNodeReaches(func(node *corev1.Node) bool { matches, _ := required.Match(node); return matches }) {
 		return reason.Reason{}, false
 	}
-	return reason.ZoneExcluded.Withf(
-		"the pod's %s allows no node that can use its volumes: %s. Change it to allow a node in %s",
-		field, p.describeZones(), formatZones(zones)), true
+	return reason.ZoneExcluded.Withf("the pod's %s allows no node that can use its volumes: %s", field, p.describeZones()).
+		WithFix("Change the pod's %s to allow a node in %s", field, formatZones(zones)), true
 }
 
 // ZonesRequiredBy returns the zones to which a pod's nodeSelector and required node affinity restrict the pod by name,

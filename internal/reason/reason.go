@@ -28,10 +28,12 @@ func (c Code) Withf(format string, args ...any) Reason {
 	return Reason{Code: c, Message: fmt.Sprintf(format, args...)}
 }
 
-// WithFix adds an instruction to the message. A Reason takes one.
+// WithFix adds an instruction to the message. A Reason takes one. An empty instruction adds nothing.
 func (r Reason) WithFix(format string, args ...any) Reason {
 	r.Fix = fmt.Sprintf(format, args...)
-	r.Message += ". " + r.Fix
+	if r.Fix != "" {
+		r.Message += ". " + r.Fix
+	}
 	return r
 }
 

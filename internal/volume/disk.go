@@ -141,6 +141,6 @@ func WhyNotShared(pv *corev1.PersistentVolume) string {
 	if pv == nil || !MultiNode(pv.Spec.AccessModes) || MultiAttach(pv) {
 		return ""
 	}
-	return ". Its access modes ask for several nodes, but that takes ReadWriteMany with volumeMode Block, " +
-		"or ReadOnlyMany alone with readOnly"
+	return ". The volume's access modes ask for several nodes, but sharing a disk requires " +
+		"ReadWriteMany with volumeMode Block, or ReadOnlyMany alone with readOnly"
 }

@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/terminal"
 )
 
 // AnnMachineOff is set by an operator on a VolumeAttachment to confirm that its deleted machine is off. The value is
@@ -31,15 +32,26 @@ func VouchedOff(va *storagev1.VolumeAttachment) bool {
 
 // DescribeUnconfirmedDeletion explains why a deleted machine keeps its disks, and gives the command that releases them.
 // The command taints the Node. If node is nil because the Node is gone, it annotates the VolumeAttachments.
-func DescribeUnconfirmedDeletion(machine cloud.InstanceID, node *corev1.Node, attachments ...string) string {
-	names := strings.Join(attachments[:min(len(attachments), maxAttachmentsInCommand)], " ")
-	command := fmt.Sprintf("kubectl annotate volumeattachment %s %s=%s --overwrite", names, AnnMachineOff, machine)
-	if node != nil {
-		command = fmt.Sprintf("kubectl taint node %s %s=nodeshutdown:NoExecute --overwrite",
-			node.Name, corev1.TaintNodeOutOfService)
+func DescribeUnconfirmedDeletion(
+	machine cloud.InstanceID, node *corev1.Node, attachments ...string,
+) (cause, fix string) {
+	var names []string
+	for _, name := range attachments[:min(len(attachments), maxAttachmentsInCommand)] {
+		names = append(names, terminal.ShellWord(name))
 	}
-	return fmt.Sprintf(
-		"machine %s is deleted or being deleted, but its host has not reported it off, so it may still be running. "+
-			"Ask the cloud's administrator to power off the machine or its host. Moving a disk before that can corrupt it. "+
-			"Once you are sure that the machine is off: %s", machine, command)
+	command := fmt.Sprintf("kubectl annotate volumeattachment %s %s=%s --overwrite",
+		strings.Join(names, " "), AnnMachineOff, terminal.ShellWord(string(machine)))
+	if node != nil {
+		command = TaintCommand(node.Name)
+	}
+	cause = fmt.Sprintf(
+		"machine %s is deleted or being deleted, but its host has not reported it off, so it may still be running", machine)
+	return cause, "Ask the cloud's administrator to power off the machine or its host. " +
+		"Moving a disk before that can corrupt it. Once you are sure that the machine is off: " + command
+}
+
+// TaintCommand returns the command with which an operator declares that a node's machine is off.
+func TaintCommand(node string) string {
+	return fmt.Sprintf("kubectl taint node %s %s=nodeshutdown:NoExecute --overwrite",
+		terminal.ShellWord(node), corev1.TaintNodeOutOfService)
 }

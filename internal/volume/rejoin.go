@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
+
+	"moorage.dev/moorage/internal/terminal"
 )
 
 // StaleClaimRef reports whether a claim and a PV name each other, but the claimRef has the UID of an earlier claim.
@@ -20,9 +22,10 @@ func StaleClaimRef(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeCl
 		ref.UID != claim.UID
 }
 
-// HowToRejoin returns the end of a sentence that gives RejoinCommand.
+// HowToRejoin returns the instruction that ends with RejoinCommand.
 func HowToRejoin(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) string {
-	return "an administrator can rejoin them: " + RejoinCommand(pv, claim)
+	return fmt.Sprintf("If the data on volume %q belongs to claim %q, bind them again as a cluster administrator: %s",
+		pv.Name, claim.Name, RejoinCommand(pv, claim))
 }
 
 // RejoinCommand returns the command that binds a claim again to a PV with a stale claimRef. A PV's name and a UID need
@@ -46,6 +49,6 @@ func HowToReserve(volumeName string) string {
 	return fmt.Sprintf("To give the data to the next claim of the same name, run this command before the pod stops. "+
 		"It sets the volume to Retain, and reserves the volume for that name: "+
 		`kubectl patch pv %s -p '{"metadata":{"annotations":{%q:null,%q:null}},`+
-		`"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null}}}'`, volumeName, AnnReclaim,
-		storagehelpers.AnnBoundByController)
+		`"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null}}}'`,
+		terminal.ShellWord(volumeName), AnnReclaim, storagehelpers.AnnBoundByController)
 }

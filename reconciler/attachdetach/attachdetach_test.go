@@ -199,23 +199,23 @@ func TestDecideDisk(t *testing.T) {
 		"P4 inline, in another form": {[]change{inline("aws:///vol-1")}, "inline:FailedAttachVolume"},
 		"P4 an uncertain attachment": {[]change{noPod, rival, notAttached, deleting}, "second:WaitForDetach"},
 		"P4 made by hand": {[]change{noPod, unmounted, rival, func(w *world) { w.va.Name = "mine" }},
-			"which Moorage did not make"},
+			"which Moorage did not create"},
 		"several nodes are allowed": {[]change{
 			rival, modes(corev1.PersistentVolumeBlock, corev1.ReadWriteMany),
 		}, "create AttachingVolume on=b"},
 		"P4 one filesystem, two writers": {[]change{
 			rival, modes(corev1.PersistentVolumeFilesystem, corev1.ReadWriteOnce, corev1.ReadWriteMany),
-		}, "takes ReadWriteMany with volumeMode Block"},
+		}, "requires ReadWriteMany with volumeMode Block"},
 		"P5 another driver's plugin has a new ID": {[]change{noCloud, registered("new"), goneFor(time.Hour)},
 			"patch NodeBack"},
 		"P5 and its Node is new, but runs the pod": {[]change{
 			noCloud, registered("new"), replaced, started, goneFor(time.Hour),
-		}, "once that pod is deleted"},
+		}, "Delete the pod that uses the disk"},
 		"a new Node that does not run it": {[]change{noCloud, registered("new"), replaced, goneFor(time.Hour)},
 			"patch ForcedDetach"},
 		"P5 a new ID, and the old machine runs": {[]change{
 			registered("new"), goneFor(time.Hour), func(w *world) { w.power = cloud.Running },
-		}, "correct the plugin's ID"},
+		}, "correct the ID that its plugin reports"},
 		"P5 never forced": {[]change{
 			noNode, noPod, rival, goneFor(time.Hour), func(w *world) { w.neverForce = true },
 		}, "kubectl delete volumeattachment"},
@@ -266,10 +266,10 @@ func TestDecideDisk(t *testing.T) {
 		"an attach is slow": {[]change{notAttached}, "first:AttachingVolume"},
 		"an attach is stuck": {[]change{
 			notAttached, registered("i-a"), func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) },
-		}, "no attacher has taken it on"},
+		}, "no attacher has started"},
 		"the driver is not there": {[]change{
 			notAttached, func(w *world) { w.va.CreationTimestamp.Time = now.Add(-time.Hour) },
-		}, "has not registered there"},
+		}, "has not registered on that node"},
 		"another namespace is unnamed": {[]change{inline("vol-1"), func(w *world) { w.more[0].SetNamespace("other") }},
 			"a pod of another namespace uses it"},
 	} {
@@ -278,8 +278,16 @@ func TestDecideDisk(t *testing.T) {
 			for _, change := range c.changes {
 				change(w)
 			}
-			if got := outcome(DecideDisk(w.gatherer().Disk(disk, w.pass()), now)); !strings.Contains(got, c.want) {
+			step := DecideDisk(w.gatherer().Disk(disk, w.pass()), now)
+			if got := outcome(step); !strings.Contains(got, c.want) {
 				t.Errorf("got  %s\nwant %s", got, c.want)
+			}
+			for _, event := range step.Events {
+				quotesError := strings.Contains(event.Why.Message, "cannot be detached") ||
+					strings.Contains(event.Why.Message, "cannot be attached") && !strings.Contains(event.Why.Message, " yet: ")
+				if event.Why.Trouble && event.Why.Fix == "" && !quotesError {
+					t.Errorf("this warning has no fix: %s", event.Why.Message)
+				}
 			}
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -57,7 +58,7 @@ func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) engine.Step 
 			"VolumeAttachment %s is not needed, because CSIDriver %q has attachRequired: false", a.Name, a.Disk.Driver))
 	case a.waitsOnOldVolume() && s.neededThroughAnotherVolume(a):
 		why := reason.DetachRequested.Withf(
-			"the attachment of disk %s to node %q names a volume that is gone, and is made anew", a.Disk, node)
+			"the attachment of disk %s to node %q names a volume that is gone, so it is being recreated", a.Disk, node)
 		return markForDetach(a, volume.Unused, why)
 	case slices.ContainsFunc(s.Requests, a.IsFor):
 		return clearMark(a, engine.Done(reason.Settled.Withf("a pod on node %q needs disk %s", node, a.Disk)))
@@ -68,8 +69,7 @@ func (s DiskSnapshot) DecideAttachment(a Attachment, now time.Time) engine.Step 
 	case !a.inUse():
 		return markForDetach(a, volume.Unused, reason.DetachRequested.Withf("no pod on node %q needs disk %s", node, a.Disk))
 	case volume.Machine{Node: a.Node}.MayForce(s.ForceAfter, now):
-		return markForDetach(a, volume.Forced,
-			reason.DetachForced.Withf("disk %s is taken from node %q, which is tainted out of service", a.Disk, node))
+		return markForDetach(a, volume.Forced, whyForced(a, "which is tainted out of service"))
 	default:
 		return clearMark(a, engine.Wait(whyMounted(a))) // P5: no timeout detaches a disk from a Node that exists.
 	}
@@ -98,9 +98,11 @@ func (s DiskSnapshot) decideWithoutNode(a Attachment, now time.Time) engine.Step
 	switch deadline := since.Add(s.ForceAfter); {
 	case a.neverSent():
 		return markForDetach(a, volume.Unused,
-			reason.DetachRequested.Withf("node %q went before disk %s was sent to it", node, a.Disk))
+			reason.DetachRequested.Withf("node %q was deleted before the attach of disk %s began", node, a.Disk))
 	case since.IsZero():
-		return engine.Patch(a.VolumeAttachment, reason.NodeGone.Withf("node %q, which has disk %s, is gone", node, a.Disk),
+		why := reason.NodeGone.Withf("node %q, which has disk %s, is gone", node, a.Disk).
+			WithFix("Make sure that the machine of node %q is off", node)
+		return engine.Patch(a.VolumeAttachment, why,
 			func(va *storagev1.VolumeAttachment) {
 				// Round up to a whole second, so that the wait is never shortened.
 				metav1.SetMetaDataAnnotation(&va.ObjectMeta, volume.AnnNodeGoneSince,
@@ -109,20 +111,18 @@ func (s DiskSnapshot) decideWithoutNode(a Attachment, now time.Time) engine.Step
 			})
 	case a.PodRuns && a.Instance == "":
 		return clearMark(a, engine.Wait(reason.StillMounted.Withf(
-			"node %q has registered again under another ID, and still runs a pod with disk %s. "+
-				"The disk is attached anew once that pod is deleted", node, a.Disk)))
+			"node %q has registered again under another ID, and still runs a pod with disk %s", node, a.Disk).
+			WithFix("Delete the pod that uses the disk on node %q. Moorage then attaches the disk again", node)))
 	case a.deletedUnconfirmed() && volume.VouchedOff(a.VolumeAttachment):
-		why := reason.DetachForced.Withf("disk %s is taken from node %q, whose machine is off according to the annotation %s",
-			a.Disk, node, volume.AnnMachineOff)
+		why := whyForced(a, "whose machine is off according to the annotation "+volume.AnnMachineOff)
 		return markForDetach(a, volume.Forced, why)
 	case s.ForceAfter == volume.Never:
 		why := reason.NodeGone.Withf(
-			"node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never. "+
-				"Once you are sure that the machine is off: kubectl delete volumeattachment %s", node, a.Disk, a.Name)
+			"node %q is gone, its machine may be writing to disk %s, and --force-detach-after is never", node, a.Disk).
+			WithFix("Once you are sure that the machine is off: kubectl delete volumeattachment %s", terminal.ShellWord(a.Name))
 		return clearMark(a, engine.Wait(why))
 	case machine.MayForce(s.ForceAfter, now) && (answered || a.mark() == volume.Forced):
-		return markForDetach(a, volume.Forced,
-			reason.DetachForced.Withf("disk %s is taken from node %q, which has been gone for %s", a.Disk, node, s.ForceAfter))
+		return markForDetach(a, volume.Forced, whyForced(a, "which has been gone for "+s.ForceAfter.String()))
 	case now.Before(deadline):
 		why := whyHeldWithoutNode(a, deadline, now)
 		return clearMark(a, engine.WaitUntil(deadline, why).Awaiting(a.awaitPowerAfter(powerPollInterval)...))
@@ -171,7 +171,8 @@ func clearMark(a Attachment, then engine.Step) engine.Step {
 	if a.mark() == "" {
 		return then
 	}
-	why := reason.DetachCalledOff.Withf("disk %s stays on node %q: %s", a.Disk, a.Spec.NodeName, then.Why.Message)
+	why := reason.DetachCalledOff.Withf("disk %s stays on node %q: %s", a.Disk, a.Spec.NodeName, then.Why.Cause()).
+		WithFix("%s", then.Why.Fix)
 	return engine.Patch(a.VolumeAttachment, why,
 		func(va *storagev1.VolumeAttachment) { delete(va.Annotations, volume.AnnDetaching) })
 }

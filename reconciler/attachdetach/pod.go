@@ -1,6 +1,7 @@
 package attachdetach
 
 import (
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,17 +40,20 @@ func DecidePod(s PodSnapshot, _ time.Time) engine.Step {
 		var why reason.Reason
 		switch kind := unsupportedType(use); {
 		case use.Malformed != nil:
-			why = reason.VolumeNotServed.Withf("pod %q names a disk by an ID that cannot be read: %v. Correct the ID",
-				use.Pod.Name, use.Malformed)
+			why = reason.VolumeNotServed.Withf("pod %q names a disk by an ID that cannot be read: %v",
+				use.Pod.Name, use.Malformed).WithFix("%s", howToCorrectID(use))
 		case tooManyInline(use):
 			why = whyTooManyInline(use.Pod)
 		case kind != "" && volume.Managed(s.Node):
-			why = reason.VolumeNotServed.Withf("volume %q is an in-tree %s volume, which Moorage does not attach. "+
-				"Use a CSI driver for it, or run Moorage with --mode=beside", use.Source.Name, kind)
+			why = reason.VolumeNotServed.Withf("volume %q is an in-tree %s volume, which Moorage does not attach",
+				use.Source.Name, kind).
+				WithFix("Replace volume %q with a volume of a CSI driver for %s, or run Moorage with --mode=beside",
+					use.Source.Name, kind)
 		case s.Attachable && s.Node != nil && !volume.Managed(s.Node):
 			why = reason.VolumeNotServed.Withf(
-				"node %q cannot have CSI volumes attached. Set enableControllerAttachDetach in its kubelet's configuration",
-				s.Node.Name)
+				"node %q cannot have CSI volumes attached, because its kubelet does not let a controller attach them", s.Node.Name).
+				WithFix("Set enableControllerAttachDetach to true in the kubelet's configuration on node %q, "+
+					"and restart the kubelet", s.Node.Name)
 		default:
 			continue
 		}
@@ -68,8 +72,15 @@ func tooManyInline(use cache.Use) bool {
 }
 
 func whyTooManyInline(pod *corev1.Pod) reason.Reason {
-	return reason.VolumeNotServed.Withf("pod %q names more than %d inline disks, and none of them is attached. Name fewer",
-		pod.Name, maxInlineDisks)
+	return reason.VolumeNotServed.Withf("pod %q names more than %d inline disks, and none of them is attached",
+		pod.Name, maxInlineDisks).WithFix("Recreate pod %q with at most %d inline disks", pod.Name, maxInlineDisks)
+}
+
+func howToCorrectID(use cache.Use) string {
+	if use.ClaimName == "" {
+		return fmt.Sprintf("Recreate pod %q with the correct disk ID in its volume %q", use.Pod.Name, use.Source.Name)
+	}
+	return fmt.Sprintf("Recreate the PersistentVolume of claim %q with the correct disk ID", use.ClaimName)
 }
 
 func unsupportedType(use cache.Use) string {

@@ -152,7 +152,8 @@ func (a attachment) waitUntilVouchedOff(now time.Time, wanted readings) (engine.
 	if volume.VouchedOff(a.VolumeAttachment) {
 		return engine.Step{}, false
 	}
-	step := a.reportError(now, atOnce, wanted, "%s", volume.DescribeUnconfirmedDeletion(a.instance(), a.ownNode(), a.Name))
+	cause, fix := volume.DescribeUnconfirmedDeletion(a.instance(), a.ownNode(), a.Name)
+	step := a.reportError(now, atOnce, wanted, "%s. %s", cause, fix)
 	for _, pod := range a.waiting {
 		step = step.WithEvent(pod)
 	}

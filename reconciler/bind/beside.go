@@ -48,8 +48,10 @@ func decideBesideStock(s Snapshot) engine.Step {
 		})
 	case s.awaitsNode() && s.PodWithNode != nil:
 		return engine.Wait(reason.SchedulerBypassed.Withf(
-			"claim %q waits for the scheduler, which never sees pod %q as it has spec.nodeName. Use a nodeSelector instead",
-			claim.Name, s.PodWithNode.Name)).WithEvent(claim)
+			"claim %q waits for the scheduler, which never sees pod %q because the pod has spec.nodeName",
+			claim.Name, s.PodWithNode.Name).
+			WithFix("Recreate pod %q without spec.nodeName. To keep it on node %q, use a nodeSelector for the label %s",
+				s.PodWithNode.Name, s.PodWithNode.Spec.NodeName, corev1.LabelHostname)).WithEvent(claim)
 	case s.awaitsNode() || hasProvisioner(s.Class):
 		return withHints(s, engine.Wait(s.whyPending())) // The stock binder's event says the same.
 	default:

@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -129,15 +131,14 @@ func deletedWhileBinding(pv *corev1.PersistentVolume) bool {
 // decideLostClaim handles a claim that was bound, and whose PV is now gone or names another claim.
 func decideLostClaim(s Snapshot) engine.Step {
 	claim, name := s.Claim, s.Claim.Spec.VolumeName
-	why := reason.ClaimLost.Withf(
-		"claim %q has lost its volume %q. Create the volume again for the same disk, with the policy Retain "+
-			"and a claimRef that has this claim's namespace, name and UID. "+
-			"Without a claimRef, another claim could take the volume", claim.Name, name)
+	why := reason.ClaimLost.Withf("claim %q has lost its volume %q, which no longer exists", claim.Name, name).
+		WithFix("Recreate PersistentVolume %q for the same disk, with reclaim policy Retain and a claimRef that has %s. "+
+			"Without a claimRef, another claim could take the volume", name, describeClaimRef(claim))
 	switch {
 	case name == "":
-		why = reason.ClaimLost.Withf(
-			"claim %q is marked as bound and has no volumeName. Remove its annotation %s to bind it afresh",
-			claim.Name, storagehelpers.AnnBindCompleted)
+		why = reason.ClaimLost.Withf("claim %q is marked as bound, but has no volumeName", claim.Name).
+			WithFix("Remove the mark, so that the claim can bind to a volume: kubectl annotate pvc %s -n %s %s-",
+				terminal.ShellWord(claim.Name), terminal.ShellWord(claim.Namespace), storagehelpers.AnnBindCompleted)
 	case keptByUndelete(claim, s.Named):
 		return engine.Done(reason.DataKept.Withf("claim %q is deleted, and its volume %q is kept", claim.Name, name))
 	case s.InMove:
@@ -146,8 +147,9 @@ func decideLostClaim(s Snapshot) engine.Step {
 		why = whyStaleClaimRef(reason.ClaimMisbound, claim, s.Named)
 	case s.Named != nil:
 		why = reason.ClaimMisbound.Withf(
-			"claim %q names volume %q, but the volume's claimRef does not name this claim. Check whose data the volume has. "+
-				"Only if the data is this claim's, put this claim's namespace, name and UID in the claimRef", claim.Name, name)
+			"claim %q names volume %q, but the volume's claimRef does not name this claim", claim.Name, name).
+			WithFix("Check whose data volume %q has. Only if the data belongs to this claim, put %s in the volume's claimRef. "+
+				"Otherwise recreate claim %q for another volume", name, describeClaimRef(claim), claim.Name)
 	}
 	switch {
 	case claim.Status.Phase == corev1.ClaimLost:
@@ -157,6 +159,11 @@ func decideLostClaim(s Snapshot) engine.Step {
 	default:
 		return setUnbound(claim, corev1.ClaimLost, why).WithEvent(claim)
 	}
+}
+
+// describeClaimRef lists the fields of a claimRef that names the claim.
+func describeClaimRef(claim *corev1.PersistentVolumeClaim) string {
+	return fmt.Sprintf("namespace %q, name %q and uid %q", claim.Namespace, claim.Name, claim.UID)
 }
 
 // keptByUndelete reports whether undelete has given a deleted claim's PV to its holding claim. The deleted claim is

@@ -67,7 +67,7 @@ func TestMatching(t *testing.T) {
 		"a volume that is being recycled": {objects(claim("c", "1Gi"),
 			free("old", "1Gi", reserved("other", "gone"), func(v *pv) {
 				v.Spec.PersistentVolumeReclaimPolicy, v.Status.Phase = corev1.PersistentVolumeReclaimRecycle, corev1.VolumeReleased
-			})), `volume "old" is to be erased`},
+			})), `volume "old", which must be erased`},
 		"a named volume needs no selector": {objects(claim("c", "1Gi", names, selects), free("v", "1Gi")), "v"},
 		"a named volume needs the class": {objects(claim("c", "1Gi", names), free("v", "1Gi", otherClass)),
 			"another storageClassName"},

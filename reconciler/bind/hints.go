@@ -7,6 +7,7 @@ import (
 
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -25,8 +26,9 @@ func withHints(s Snapshot, step engine.Step) engine.Step {
 	for _, pv := range s.Volumes {
 		switch ref := pv.Spec.ClaimRef; {
 		case ref.UID == "" || ref.UID == claim.UID:
-			step = step.WithEvents(engine.Event{On: claim, Why: reason.VolumeMismatch.Withf(
-				"volume %q is reserved for claim %q, but %s", pv.Name, claim.Name, volume.ReservedMismatch(claim, pv))})
+			mismatch := volume.ReservedMismatch(claim, pv)
+			why := reason.VolumeMismatch.Withf("volume %q is reserved for claim %q, but %s", pv.Name, claim.Name, mismatch)
+			step = step.WithEvents(engine.Event{On: claim, Why: why.WithFix("%s", howToMatch(claim, pv, mismatch))})
 		case volume.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
 			step = step.WithEvents(engine.Event{On: claim, Why: whyNotReusable(claim, pv)})
 		}
@@ -38,31 +40,31 @@ func withHints(s Snapshot, step engine.Step) engine.Step {
 func whyNotReusable(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) reason.Reason {
 	switch {
 	case volume.BeingRecycled(pv):
-		return reason.WaitForReclaim.Withf("volume %q is to be erased, and only then can claim %q have it",
-			pv.Name, claim.Name)
+		return reason.WaitForReclaim.Withf("claim %q waits for volume %q, which must be erased first", claim.Name, pv.Name)
 	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		return reason.VolumeTaken.Withf(
-			"volume %q belonged to an earlier claim and is to be deleted, so claim %q cannot have it", pv.Name, claim.Name)
+			"volume %q belonged to an earlier claim and is to be deleted, so claim %q cannot have it", pv.Name, claim.Name).
+			WithFix("%s", howToUseAnotherVolume(claim))
 	case pv.Spec.ClaimRef.Namespace != claim.Namespace:
 		// Do not print the release command here. Any tenant can name a PV, and could get an administrator to paste a command
 		// that hands over another tenant's data.
 		return reason.VolumeRetained.Withf(
-			"volume %q keeps the data of a claim from another namespace, so claim %q cannot have it. "+
-				"A cluster administrator can check whose data it is with: moorage explain pv/%[1]s", pv.Name, claim.Name)
+			"volume %q keeps the data of a claim from another namespace, so claim %q cannot have it", pv.Name, claim.Name).
+			WithFix("Ask a cluster administrator to check whose data it is: moorage explain %s",
+				terminal.ShellWord("pv/"+pv.Name))
 	default:
 		return reason.VolumeRetained.Withf(
-			"volume %q keeps the data of an earlier claim, and does not pass to claim %q by itself. "+
-				"To hand it over with its data: moorage release pv/%s --to %s/%s",
-			pv.Name, claim.Name, pv.Name, claim.Namespace, claim.Name)
+			"volume %q keeps the data of an earlier claim, so it does not bind to claim %q automatically", pv.Name, claim.Name).
+			WithFix("To give the volume and its data to this claim, run: moorage release %s --to %s",
+				terminal.ShellWord("pv/"+pv.Name), terminal.ShellWord(claim.Namespace+"/"+claim.Name))
 	}
 }
 
 func whyStaleClaimRef(
 	code reason.Code, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
 ) reason.Reason {
-	return code.Withf("claim %q names volume %q, whose claimRef has the UID of an earlier claim of that name. "+
-		"If its data is this claim's, %s",
-		claim.Name, pv.Name, volume.HowToRejoin(pv, claim))
+	return code.Withf("claim %q names volume %q, whose claimRef has the UID of an earlier claim of that name",
+		claim.Name, pv.Name).WithFix("%s", volume.HowToRejoin(pv, claim))
 }
 
 // whyNotDeleted names the pod that keeps a deleted claim from going away. The finalizer belongs to Kubernetes, so
@@ -75,10 +77,12 @@ func whyNotDeleted(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) (rea
 		return reason.Reason{}, false
 	}
 	if i := slices.IndexFunc(holders, func(pod *corev1.Pod) bool { return !volume.Ended(pod) }); i >= 0 {
-		why := reason.ClaimInUse.Withf("claim %q is deleted once pod %q, which uses it, is", claim.Name, holders[i].Name)
+		why := reason.ClaimInUse.Withf("claim %q was deleted, but stays Terminating while pod %q uses it",
+			claim.Name, holders[i].Name)
 		return why, true
 	}
 	return reason.HeldByFinishedPod.Withf(
-		"claim %q cannot be deleted while pod %q exists, though that pod has finished. Delete the pod, or its Job",
-		claim.Name, holders[0].Name), true
+		"claim %q cannot be deleted while pod %q exists, though that pod has finished", claim.Name, holders[0].Name).
+		WithFix("Delete the finished pod: kubectl delete pod %s -n %s",
+			terminal.ShellWord(holders[0].Name), terminal.ShellWord(claim.Namespace)), true
 }

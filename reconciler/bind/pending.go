@@ -57,8 +57,9 @@ func selectNode(claim *corev1.PersistentVolumeClaim, pod *corev1.Pod, now time.T
 	last, err := time.Parse(time.RFC3339, claim.Annotations[annNodeSelectedAt])
 	if next := last.Add(reselectAfter); err == nil && !last.After(now) && now.Before(next) {
 		return engine.WaitUntil(next, reason.SchedulerBypassed.Withf(
-			"claim %q cannot be provisioned for node %q, which pod %q is tied to. Create the pod without spec.nodeName",
-			claim.Name, node, pod.Name)).WithEvent(claim)
+			"claim %q cannot be provisioned for node %q, which pod %q names in spec.nodeName", claim.Name, node, pod.Name).
+			WithFix("Recreate pod %q without spec.nodeName, so that the scheduler can choose another node", pod.Name)).
+			WithEvent(claim)
 	}
 	why := reason.NodeSelected.Withf("claim %q is for node %q, where pod %q was placed", claim.Name, node, pod.Name)
 	return engine.Patch(claim, why, func(c *corev1.PersistentVolumeClaim) {
@@ -76,20 +77,22 @@ func (s Snapshot) whyPending() reason.Reason {
 	case s.Match.Returning != nil && !hasProvisioner(s.Class):
 		return whyNotReusable(s.Claim, s.Match.Returning)
 	case class != "" && s.Class == nil:
-		return reason.ClassMissing.Withf("claim %q waits: there is no StorageClass %q to provision from, and %s. "+
-			"Create the class, or a volume that fits", name, class, s.Match.Miss)
+		return reason.ClassMissing.Withf("claim %q waits: there is no StorageClass %q to provision from, and %s",
+			name, class, s.Match.Miss).
+			WithFix("Create StorageClass %q, or recreate claim %q with one of the classes that exist: kubectl get storageclass",
+				class, name)
 	case class == "":
-		return reason.NoVolumeFits.Withf(
-			"claim %q waits for a volume: %s. Create a volume that fits, or use a class that provisions", name, s.Match.Miss)
+		return reason.NoVolumeFits.Withf("claim %q waits for a volume: %s", name, s.Match.Miss).
+			WithFix("%s", howToSupplyVolume(s.Claim))
 	case s.Class.Provisioner == storagehelpers.NotSupportedProvisioner:
 		return reason.NoStaticVolumeFits.Withf("claim %q waits for a volume: %s. StorageClass %q creates no volumes, "+
-			"because its provisioner is %s. Create a volume that fits, or use a class that provisions",
-			name, s.Match.Miss, class, s.Class.Provisioner)
+			"because its provisioner is %s", name, s.Match.Miss, class, s.Class.Provisioner).
+			WithFix("%s", howToSupplyVolume(s.Claim))
 	case !hasProvisioner(s.Class):
 		return reason.ProvisioningFailed.Withf("claim %q gets no new volume: its StorageClass %q names the provisioner %q, "+
-			"which is misspelled or is no longer part of Kubernetes. Also, %s. "+
-			"Recreate the StorageClass with the name of a CSI driver as its provisioner, or create a volume that fits",
-			name, class, s.Class.Provisioner, s.Match.Miss)
+			"which is misspelled or is no longer part of Kubernetes. Also, %s", name, class, s.Class.Provisioner, s.Match.Miss).
+			WithFix("Recreate StorageClass %q with the name of a CSI driver as its provisioner, or create %s",
+				class, describeFittingVolume(s.Claim))
 	default:
 		return reason.ExternalProvisioning.Withf("claim %q waits for provisioner %q to create its volume",
 			name, volume.DriverOf(s.Class.Provisioner))
@@ -115,10 +118,13 @@ func waitForNamed(s Snapshot) engine.Step {
 		return engine.Done(reason.Settled.Withf("claim %q is being deleted", claim.Name))
 	case pv == nil:
 		why = reason.NoVolumeFits.Withf("claim %q waits for volume %q, which does not exist",
-			claim.Name, claim.Spec.VolumeName)
+			claim.Name, claim.Spec.VolumeName).
+			WithFix("Create PersistentVolume %q, or recreate claim %q with the correct spec.volumeName",
+				claim.Spec.VolumeName, claim.Name)
 	case pv.Spec.ClaimRef == nil && volume.NamedMismatch(claim, pv) != "":
-		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s. Change the volume, or create the claim anew",
-			claim.Name, pv.Name, volume.NamedMismatch(claim, pv))
+		mismatch := volume.NamedMismatch(claim, pv)
+		why = reason.VolumeMismatch.Withf("claim %q names volume %q, which %s", claim.Name, pv.Name, mismatch).
+			WithFix("%s", howToMatch(claim, pv, mismatch))
 	case pv.Spec.ClaimRef != nil && claim.Name == holding.Name(pv.Spec.ClaimRef.UID):
 		return engine.Wait(reason.Binding.Withf("holding claim %q waits to be given volume %q", claim.Name, pv.Name))
 	case s.InMove:
@@ -130,8 +136,8 @@ func waitForNamed(s Snapshot) engine.Step {
 		why = whyNotReusable(claim, pv)
 	default:
 		why = reason.VolumeTaken.Withf(
-			"claim %q names volume %q, which is for another claim. Create the claim anew, for another volume",
-			claim.Name, pv.Name)
+			"claim %q names volume %q, which is for another claim", claim.Name, pv.Name).
+			WithFix("%s", howToUseAnotherVolume(claim))
 	}
 	return engine.Wait(why).WithEvent(claim)
 }

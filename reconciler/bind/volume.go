@@ -9,6 +9,7 @@ import (
 
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -84,8 +85,10 @@ func releaseVolume(pv *corev1.PersistentVolume, why reason.Reason) (engine.Step,
 }
 
 func cannotDelete(pv *corev1.PersistentVolume) reason.Reason {
-	return reason.VolumeFailedDelete.Withf("volume %q has reclaim policy Delete, but no provisioner can delete it. "+
-		"Remove its data, and then the volume, by hand", pv.Name)
+	return reason.VolumeFailedDelete.Withf(
+		"volume %q has reclaim policy Delete, but no provisioner can delete it", pv.Name).
+		WithFix("Remove the volume's data from its storage by hand. Then delete the volume: kubectl delete pv %s",
+			terminal.ShellWord(pv.Name))
 }
 
 // undeletable reports whether a PV has reclaim policy Delete, but no provisioner would delete it.
@@ -105,8 +108,9 @@ func decideUnclaimed(s Snapshot) engine.Step {
 	step := engine.Done(reason.Settled.Withf("%s needs nothing", s.Key))
 	for _, pv := range s.Volumes {
 		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && isMalformed(ref) {
-			why := reason.ClaimRefMalformed.Withf(
-				"volume %q has a claimRef without a namespace or a name. Complete it, or remove it", pv.Name)
+			why := reason.ClaimRefMalformed.Withf("volume %q has a claimRef without a namespace or a name", pv.Name).
+				WithFix("Complete spec.claimRef, or remove it to offer the volume and its data to any claim: kubectl edit pv %s",
+					terminal.ShellWord(pv.Name))
 			step = engine.Wait(why).WithEvents(step.Events...).WithEvent(pv)
 		}
 	}

@@ -2,7 +2,6 @@ package cloudsync
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/drift"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -81,9 +81,11 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 		case !seen.unread(id) &&
 			(slices.ContainsFunc(volumes, needsDisk) || slices.ContainsFunc(attachments, expectsAttached)):
 			finding.Kind = drift.Vanished
-			finding.Message = fmt.Sprintf(
-				"the cloud does not list disk %q. It was deleted, or is in a region or account that Moorage does not see. "+
-					"Restore it from a snapshot under a new PV, or delete the PV", finding.Disk)
+			why := reason.DiskVanished.Withf("the cloud does not list disk %q. "+
+				"It was deleted, or is in a region or account that Moorage does not see", finding.Disk).
+				WithFix("Look for disk %q in the cloud's audit log. If it was deleted, restore a snapshot of it into a new claim",
+					finding.Disk)
+			finding.Message, finding.Fix = why.Message, why.Fix
 			result.findings = append(result.findings, finding)
 		}
 	}
@@ -120,14 +122,10 @@ func (r *comparison) compareHolders(
 			r.suspect = append(r.suspect, disk)
 		}
 		if i < 0 {
-			remedy := "With attach among its --duties, Moorage would attach it again. " +
-				"Otherwise, delete the pods that use it, and let them start once the VolumeAttachment has gone"
-			if repairs {
-				remedy = "Moorage attaches it again once it is free. Restart any pod that had it mounted"
-			}
+			why := whyDetached(base.Disk, name, repairs)
 			finding := base
 			finding.Kind, finding.Node, finding.Instance = drift.Detached, name, cloud.InstanceID(clipName(string(instance)))
-			finding.Message = fmt.Sprintf("disk %s was detached from node %q outside Kubernetes. %s", base.Disk, name, remedy)
+			finding.Message, finding.Fix = why.Message, why.Fix
 			r.findings = append(r.findings, finding)
 		}
 	}
@@ -140,11 +138,24 @@ func (r *comparison) compareHolders(
 		if !accounted[holder.Instance] && holder.State == cloud.Attached {
 			finding := base
 			finding.Kind, finding.Instance = drift.HeldOutside, holder.Instance
-			finding.Message = fmt.Sprintf("disk %s is attached to machine %s, which no VolumeAttachment accounts for. "+
-				"Moorage never takes it from there: unmount and detach it by hand", base.Disk, holder.Instance)
+			why := reason.DiskHeldOutside.Withf("disk %s is attached to machine %s, which no VolumeAttachment accounts for. "+
+				"Moorage never detaches such a disk", base.Disk, holder.Instance).
+				WithFix("Unmount the disk on machine %s, and then detach it in the cloud", holder.Instance)
+			finding.Message, finding.Fix = why.Message, why.Fix
 			r.findings = append(r.findings, finding)
 		}
 	}
+}
+
+func whyDetached(disk cloud.DiskID, node string, repairs bool) reason.Reason {
+	const detached = "disk %s was detached from node %q outside Kubernetes"
+	if repairs {
+		return reason.DiskDetachedOutside.Withf(detached+". Moorage attaches it again once it is free", disk, node).
+			WithFix("Restart any pod on node %q that had the disk mounted", node)
+	}
+	return reason.DiskDetachedOutside.Withf(detached, disk, node).
+		WithFix("Stop the pods that use the disk on node %q, and start them again once its VolumeAttachment is deleted. "+
+			"With attach among its --duties, Moorage would attach the disk again automatically", node)
 }
 
 // unsupported reports whether only the stock driver can tell where a disk is.

@@ -72,14 +72,15 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 		return engine.WaitUntil(e.MayBeInvisibleUntil, e.Why), false
 	case len(r.Value.Attachments) > 0:
 		return engine.WaitForDisk(e.id, r.At.Add(attachedPollInterval), reason.DeletionWaits.Withf(
-			"disk %s is not deleted while the cloud has it on machine %s: if that lasts, detach it there",
-			e.id, r.Value.Attachments[0].Instance)), false
+			"disk %s cannot be deleted while it is attached to machine %s", e.id, r.Value.Attachments[0].Instance).
+			WithFix("If this lasts, unmount the disk on machine %s and detach it", r.Value.Attachments[0].Instance)), false
 	case r.Value.InTransit, r.Value.State == cloud.DiskCreating:
 		return engine.WaitForDisk(e.id, r.At.Add(attachedPollInterval/4), reason.DeletionWaits.Withf(
 			"disk %s cannot be deleted while its status is %q", e.id, r.Value.Status)), false
 	case r.Value.State == cloud.DiskDeleting && asked && r.At.Sub(after) > slowAfter:
 		return engine.WaitForDisk(e.id, poll.Next(after, r.At), reason.VolumeFailedDelete.Withf(
-			"disk %s has been deleting for over %s: if that lasts, ask the cloud's operator", e.id, slowAfter)), false
+			"the cloud has been deleting disk %s for over %s", e.id, slowAfter).
+			WithFix("If this lasts, ask the cloud's administrator why disk %s is not deleted", e.id)), false
 	case r.Value.State == cloud.DiskDeleting, r.Found && accepted && r.At.Sub(after) < e.resendAfter():
 		return engine.WaitForDisk(e.id, poll.Next(after, r.At), e.Why), false
 	case len(e.Unread) > 0:

@@ -82,8 +82,10 @@ func gather(c *cache.Cluster, driver cloud.Driver, key volumeKey, pass engine.Pa
 	r.holders = append(r.holders, clonesOf(disk.CloudID())...)
 	for _, twin := range c.TwinsOf(pv) {
 		if !volume.ReleasedForDeletion(twin) {
-			why := fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name)
-			r.holders = append(r.holders, cache.Holder{Ref: cache.RefOf(twin), Why: why})
+			r.holders = append(r.holders, cache.Holder{
+				Ref: cache.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name),
+				Fix: fmt.Sprintf("To keep the disk for volume %q, set volume %q to Retain and then delete it", twin.Name, pv.Name),
+			})
 		}
 	}
 	r.disk = GatherDisk(disk.CloudID(), pass)
@@ -129,11 +131,12 @@ func decide(r snapshot, now time.Time) engine.Step {
 		return engine.Done(reason.Settled.Withf("volume %q is not released with policy Delete", pv.Name))
 	case r.unsupported != "": // P7: the cloud would not find such a disk, so it would wrongly count as deleted.
 		return engine.Wait(reason.VolumeFailedDelete.Withf(
-			"volume %q is %s, which Moorage does not delete: leave the duty provision to the stock driver",
-			pv.Name, r.unsupported)).WithEvent(pv)
+			"volume %q is %s, which Moorage does not delete", pv.Name, r.unsupported).
+			WithFix("Remove provision from Moorage's duties, so that the stock driver deletes volume %q", pv.Name)).
+			WithEvent(pv)
 	case len(r.holders) > 0:
-		why := reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders)
-		return engine.Wait(why).WithEvent(pv)
+		why := reason.DeletionWaits.Withf("the disk of volume %q is not deleted yet: %s", pv.Name, r.holders.Cause())
+		return engine.Wait(why.WithFix("%s", r.holders.Fix())).WithEvent(pv)
 	case now.Before(r.earlyReleaseSeen.Add(exportedClaimGrace)):
 		return engine.WaitUntil(r.earlyReleaseSeen.Add(exportedClaimGrace), reason.DeletionWaits.Withf(
 			"volume %q is new, and names a claim that does not exist. Its disk is deleted in %s, unless a claim names it",

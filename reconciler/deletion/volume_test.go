@@ -169,7 +169,7 @@ func TestDecide(t *testing.T) {
 		"P2 its claim was applied again": {func(r *released) { r.namedBy("data", "pv") },
 			`kubectl patch pv pv -p '{"spec":{"claimRef":{"uid":"applied"}}}'`},
 		"P2 another claim names it": {func(r *released) { r.namedBy("other", "pv") },
-			`claim "shop/other" names volume "pv". Delete that claim`},
+			`claim "shop/other" names volume "pv". If nobody needs the data, delete claim "shop/other"`},
 		"a successor names another":       {func(r *released) { r.namedBy("data", "next") }, deleteDisk},
 		"P2 its claim may yet be applied": {(*released).isNew, "unless a claim names it"},
 		"and never is":                    {func(r *released) { r.isNew(); r.wait(exportedClaimGrace) }, deleteDisk},

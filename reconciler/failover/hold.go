@@ -52,7 +52,8 @@ func (s Snapshot) whyNoProof() string {
 		return fmt.Sprintf("machine %s is stopping, starting, hibernated, paused, suspended or in error, and could resume. "+
 			"Wait until it has stopped, or else stop it in the cloud. %s", id, then)
 	case power.Unconfirmed:
-		return volume.DescribeUnconfirmedDeletion(id, s.Node, s.unvouchedAttachments()...)
+		cause, fix := volume.DescribeUnconfirmedDeletion(id, s.Node, s.unvouchedAttachments()...)
+		return cause + ". " + fix
 	case power.Unreadable:
 		return fmt.Sprintf("the cloud does not tell whether machine %s is off (%s). Check Moorage's access to the cloud. %s",
 			id, s.Power.Detail, s.manualSteps())

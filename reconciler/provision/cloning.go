@@ -37,7 +37,7 @@ func Clones(c *cache.Cluster) deletion.Clones {
 			}
 			if in, err := intent.Decode(stored); err == nil && in.Plan.Disk.CloneOf == id &&
 				(len(in.Calls) > 0 || in.WantedDisk() != nil) {
-				why := fmt.Sprintf("it is being copied for claim %q", in.Claim)
+				why := fmt.Sprintf("the disk is being copied for claim %q", in.Claim)
 				holders = append(holders, cache.Holder{Ref: cache.RefOf(stored), Why: why})
 			}
 		}
@@ -65,7 +65,8 @@ func gatherCloneSource(c *cache.Cluster, key types.NamespacedName) cloneSource {
 func decideCloneSource(o cloneSource, _ time.Time) engine.Step {
 	switch {
 	case o.clone != nil && o.claim.DeletionTimestamp != nil:
-		return engine.Wait(reason.DeletionWaits.Withf("claim %q is deleted once its clone %q is bound, or is deleted",
+		return engine.Wait(reason.DeletionWaits.Withf(
+			"claim %q was deleted, but stays Terminating until its clone %q is bound or deleted",
 			o.claim.Name, o.clone.Name)).WithEvent(o.claim)
 	case o.claim == nil || o.clone != nil:
 		return engine.Done(reason.Settled.Withf("no finalizer is left over from a clone"))

@@ -11,6 +11,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/intent"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/duty"
 )
@@ -26,10 +27,11 @@ func decide(s snapshot, now time.Time) engine.Step {
 		})
 	case s.untrusted != nil:
 		return s.withClaimEvent(engine.Wait(reason.IntentInert.Withf(
-			"the provisioning intent in ConfigMap %s/%s cannot be used: %v. Moorage creates and deletes nothing for it. "+
-				"Delete the ConfigMap, which deletes no disk. "+
-				"If the cloud has a disk named %s, keep it unless you know that no cluster uses it",
-			s.stored.Namespace, s.stored.Name, s.untrusted, s.name))).WithEvent(s.stored)
+			"the provisioning intent in ConfigMap %s/%s cannot be used: %v. Moorage creates and deletes nothing for it",
+			s.stored.Namespace, s.stored.Name, s.untrusted).
+			WithFix("If the cloud has a disk named %s, keep it unless you know that no cluster uses it. "+
+				"Delete the ConfigMap, which deletes no disk: kubectl delete configmap %s -n %s",
+				s.name, terminal.ShellWord(s.stored.Name), terminal.ShellWord(s.stored.Namespace)))).WithEvent(s.stored)
 	case s.intent == nil && s.needsDisk():
 		return s.createIntent(now)
 	case s.intent == nil:
@@ -44,7 +46,9 @@ func decide(s snapshot, now time.Time) engine.Step {
 	switch held := controllerutil.ContainsFinalizer(s.stored, intent.Finalizer); {
 	case s.stored.DeletionTimestamp != nil && !held:
 		return engine.Wait(reason.Provisioning.Withf(
-			"the intent of claim %q is being deleted, and waits for somebody else's finalizer", s.key))
+			"the intent of claim %q is being deleted, and waits for another controller's finalizer", s.key).
+			WithFix("If this lasts, check the finalizers of its ConfigMap: kubectl get configmap %s -n %s -o yaml",
+				terminal.ShellWord(s.stored.Name), terminal.ShellWord(s.stored.Namespace)))
 	case held == s.intent.Finished():
 		// The finalizer must be present exactly while the intent is unfinished. Storing the intent corrects it.
 		why := reason.FinalizerUpdated.Withf("the intent of claim %q stays for as long as it answers for a disk", s.key)
@@ -88,8 +92,8 @@ func (s snapshot) warnings() (notes []engine.Event) {
 	for _, key := range s.traits.IgnoredAnnotations {
 		if s.claim.Annotations[key] != "" {
 			notes = append(notes, engine.Event{On: s.claim, Why: reason.HintIgnored.Withf(
-				"annotation %s on claim %q has no effect: Moorage sends no scheduler hints. "+
-					"Keep disks apart by volume type or zone", key, s.key)})
+				"annotation %s on claim %q has no effect: Moorage sends no scheduler hints", key, s.key).
+				WithFix("To keep disks apart, use StorageClasses with different volume types or zones")})
 		}
 	}
 	return notes

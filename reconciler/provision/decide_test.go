@@ -322,9 +322,9 @@ func TestClaimsThatGetNoDisk(t *testing.T) {
 		"has a selector":               func(w *world) { w.claim.Spec.Selector = &metav1.LabelSelector{} },
 		"waits for the scheduler":      func(w *world) { w.selectNode("") },
 		"volume populator":             from("Image", "debian"),
-		"which does not exist: create": from("PersistentVolumeClaim", "missing"),
+		"which does not exist. Create": from("PersistentVolumeClaim", "missing"),
 		"is the claim itself":          from("PersistentVolumeClaim", "data"),
-		"delete the pod":               func(w *world) { w.selectNode("gone"); w.newPod("gone", "data") },
+		"Delete the pod":               func(w *world) { w.selectNode("gone"); w.newPod("gone", "data") },
 		"no zone is known":             func(w *world) { w.put(node("a1", ""), node("b1", ""), node("c1", "")) },
 		`in namespace "other"`: func(w *world) {
 			w.claim.Spec.DataSourceRef = &corev1.TypedObjectReference{

@@ -41,8 +41,10 @@ func (s snapshot) placeWithoutNode(p *intent.Plan, c class.Class, now time.Time)
 		}
 	}
 	if len(zones) == 0 && (!s.traits.OwnZones || len(c.Topologies) > 0) {
-		return s.refuseClaim("no zone is known for claim %q: no node that its class allows has a zone label. "+
-			"Add a node, or name zones in allowedTopologies", s.key)
+		return s.refuseClaim(reason.ProvisioningFailed.Withf(
+			"no zone is known for claim %q: no node that its class allows has a zone label", s.key).
+			WithFix("Add a node with the label %s, or name zones in the allowedTopologies of StorageClass %q",
+				corev1.LabelTopologyZone, s.class.Name))
 	}
 	p.Disk.Zone = s.chooseZone(zones, s.topology.seed, s.stockZone(c, s.topology.seed))
 	return s.steerStock(p.Disk.Zone, c, nodes)

@@ -21,14 +21,18 @@ func (s snapshot) planDisk(now time.Time) (intent.Plan, *engine.Step) {
 		return intent.Plan{}, blocker
 	}
 	if _, err := s.Classes().Parse(s.class); err != nil {
-		return intent.Plan{}, s.refuseClaim("%v", err)
+		return intent.Plan{}, s.refuseClaim(reason.ProvisioningFailed.Withf("%v", err).
+			WithFix("Delete StorageClass %q and create it again with that corrected. Existing volumes are not affected",
+				s.class.Name))
 	}
 	if blocker := s.ensureLookup(now); blocker != nil {
 		return intent.Plan{}, blocker
 	}
 	c, err := s.parseClasses()
 	if err != nil {
-		return intent.Plan{}, ptr.To(s.retryLookup(reason.ProvisioningFailed.Withf("%v", err)))
+		return intent.Plan{}, ptr.To(s.retryLookup(reason.ProvisioningFailed.Withf("%v", err).
+			WithFix("Recreate VolumeAttributesClass %q with that corrected, or recreate claim %q with another one",
+				s.neededLookup().attributes, s.key)))
 	}
 
 	order := class.Order{Claim: s.claim, Name: s.name}
@@ -45,7 +49,8 @@ func (s snapshot) planDisk(now time.Time) (intent.Plan, *engine.Step) {
 	p := intent.Plan{Volume: s.volumeSpec(c, order)}
 	p.Disk, err = c.Disk(order)
 	if err != nil {
-		return intent.Plan{}, s.refuseClaim("%v", err)
+		return intent.Plan{}, s.refuseClaim(reason.ProvisioningFailed.Withf("%v", err).
+			WithFix("Recreate claim %q or StorageClass %q with that corrected", s.key, s.class.Name))
 	}
 	blocker = s.placeDisk(&p, c, order.CloneOf, now)
 	return p, blocker
@@ -65,22 +70,25 @@ func (s snapshot) checkPreconditions() *engine.Step {
 	source := sourceOf(s.claim)
 	switch {
 	case s.class == nil:
-		return s.refuseClaim("StorageClass %q of claim %q does not exist: create it, or make the claim again with another",
-			volume.ClassOf(s.claim), s.key)
+		name := volume.ClassOf(s.claim)
+		return s.refuseClaim(reason.ProvisioningFailed.Withf("StorageClass %q of claim %q does not exist", name, s.key).
+			WithFix("Create StorageClass %q, or recreate the claim with another class", name))
 	case volume.DriverOf(s.class.Provisioner) != s.traits.Driver:
 		why := reason.ProvisioningNotAsked.Withf("claim %q is for provisioner %q", s.key, s.class.Provisioner)
 		return ptr.To(engine.Done(why))
 	case source.kind == fromPopulator:
-		why := reason.LeftToPopulator.Withf("claim %q waits for the volume populator of %s: check that one is installed",
-			s.key, source.name)
+		why := reason.LeftToPopulator.Withf("claim %q waits for the volume populator of %s", s.key, source.name).
+			WithFix("If this lasts, check that a populator for %s is installed and running", source.name)
 		return ptr.To(s.withClaimEvent(engine.Wait(why)))
 	case source.kind == fromOtherNamespace:
-		return s.refuseClaim(
-			"claim %q has a data source in namespace %q, which is not supported: use one in its own namespace",
-			s.key, source.name)
+		return s.refuseClaim(reason.ProvisioningFailed.Withf(
+			"claim %q has a data source in namespace %q, which is not supported", s.key, source.name).
+			WithFix("Recreate the claim with a data source in namespace %q", s.key.Namespace))
 	case s.claim.Spec.Selector != nil:
-		return s.refuseClaim("claim %q has a selector, so it waits for a matching PV and gets no new disk: "+
-			"create that PV, or make the claim again without the selector", s.key)
+		return s.refuseClaim(reason.ProvisioningFailed.Withf(
+			"claim %q has a selector, so it waits for a matching PV and gets no new disk", s.key).
+			WithFix("Create a PersistentVolume with labels that match %.200q, or recreate the claim without spec.selector",
+				metav1.FormatLabelSelector(s.claim.Spec.Selector)))
 	case s.topology.selected == "" && volume.Delayed(s.class):
 		why := reason.ProvisioningNotAsked.Withf("claim %q waits for the scheduler to choose a node for its first pod", s.key)
 		return ptr.To(engine.Wait(why))
@@ -94,13 +102,15 @@ func (s snapshot) checkPreconditions() *engine.Step {
 }
 
 func (s snapshot) refuseUnsupported(where string) *engine.Step {
-	return s.refuseClaim(
-		"the disk of claim %q would be on %s, which is not supported: leave provisioning to the stock driver", s.key, where)
+	return s.refuseClaim(reason.ProvisioningFailed.Withf(
+		"the disk of claim %q would be on %s, which is not supported", s.key, where).WithFix(useStockProvisioner))
 }
 
+const useStockProvisioner = "Remove provision from Moorage's duties, so that the stock driver provisions the disk"
+
 // refuseClaim puts a warning on the claim, and waits for the claim, its class or the nodes to change.
-func (s snapshot) refuseClaim(format string, args ...any) *engine.Step {
-	return ptr.To(s.withClaimEvent(engine.Wait(reason.ProvisioningFailed.Withf(format, args...))))
+func (s snapshot) refuseClaim(why reason.Reason) *engine.Step {
+	return ptr.To(s.withClaimEvent(engine.Wait(why)))
 }
 
 func (s snapshot) handleMissingNode() engine.Step {
@@ -110,8 +120,8 @@ func (s snapshot) handleMissingNode() engine.Step {
 	case s.topology.mayReschedule():
 		return s.rescheduleClaim("its node " + s.topology.selected + " is gone")
 	default:
-		return *s.refuseClaim("claim %q is for a pod on node %q, which does not exist: delete the pod",
-			s.key, s.topology.selected)
+		return *s.refuseClaim(reason.ProvisioningFailed.Withf("claim %q is for a pod on node %q, which does not exist",
+			s.key, s.topology.selected).WithFix("Delete the pod, and recreate it on a node that exists"))
 	}
 }
 

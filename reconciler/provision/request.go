@@ -141,26 +141,31 @@ func (s snapshot) recordFailure(in *intent.Intent, kind cloud.Kind, message stri
 	}
 }
 
-var advice = map[cloud.Kind]string{
+// nextAttempt says what Moorage does after a failure that needs no help.
+var nextAttempt = map[cloud.Kind]string{
 	cloud.Unclear:         "Moorage looks for the disk before it asks again",
 	cloud.TokenSpent:      "Moorage looks for the disk of that earlier request before it asks again",
-	cloud.Quota:           "Raise the quota or delete disks; Moorage keeps trying",
-	cloud.Denied:          "Give Moorage's credentials that right; it keeps trying",
-	cloud.Invalid:         "Correct the class or the claim; Moorage keeps trying",
 	cloud.ZoneUnavailable: "Moorage tries again, in another zone if the claim allows one",
 }
 
 func (s snapshot) whyFailed(b intent.Failure) reason.Reason {
-	code, hint := reason.ProvisioningFailed, cmp.Or(advice[b.Kind], "Moorage keeps trying")
+	code, next, fix := reason.ProvisioningFailed, cmp.Or(nextAttempt[b.Kind], "Moorage keeps trying"), ""
 	switch {
 	case b.Kind == cloud.Throttled:
 		code = reason.Provisioning
+	case b.Kind == cloud.Quota:
+		fix = fmt.Sprintf("Raise the quota in %s, or delete disks that are no longer needed", s.traits.Name)
+	case b.Kind == cloud.Denied:
+		fix = "Give Moorage's cloud credentials the permission that the error names"
+	case b.Kind == cloud.Invalid:
+		fix = fmt.Sprintf("Correct the setting that the error names, in claim %q, in its StorageClass or in %s",
+			s.key, s.traits.Name)
 	case b.Kind == cloud.ZoneUnavailable && s.intent != nil && s.intent.Plan.AwayFromSource:
-		code, hint = reason.Provisioning, "Moorage asks for it in its source's zone"
+		code, next = reason.Provisioning, "Moorage asks for the disk in its source's zone"
 	case b.Kind == cloud.ZoneUnavailable && s.traits.OwnZones:
-		hint += ". If " + s.traits.Name + "'s zones are not named like the nodes', set --zone-map"
+		fix = fmt.Sprintf("If the zones of %s have other names than the zones of the nodes, set --zone-map", s.traits.Name)
 	}
-	return code.Withf("claim %q has no disk yet: %s. %s", s.key, b.Message, hint)
+	return code.Withf("claim %q has no disk yet: %s. %s", s.key, b.Message, next).WithFix("%s", fix)
 }
 
 func describeDisk(spec cloud.DiskSpec) string {

@@ -13,6 +13,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/intent"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/internal/volumesnapshot"
 )
@@ -86,7 +87,8 @@ func (s snapshot) ensureLookup(now time.Time) *engine.Step {
 		return ptr.To(s.retryLookup(why))
 	case needed.attributes != "" && have.Value.attributes == nil:
 		return ptr.To(s.retryLookup(reason.ProvisioningFailed.Withf(
-			"VolumeAttributesClass %q of claim %q does not exist: create it", needed.attributes, s.key)))
+			"VolumeAttributesClass %q of claim %q does not exist", needed.attributes, s.key).
+			WithFix("Create VolumeAttributesClass %q, or recreate the claim with another one", needed.attributes)))
 	default:
 		return nil
 	}
@@ -123,31 +125,39 @@ func (s snapshot) retryLookup(why reason.Reason) engine.Step {
 func (s snapshot) snapshotToRestore() (cloud.SnapshotID, *engine.Step) {
 	found := s.lastLookup().Value
 	snap, content := found.snapshot, found.content
-	code, problem := reason.ProvisioningFailed, ""
+	name := sourceOf(s.claim).name
+	code, problem, fix := reason.ProvisioningFailed, "", "Recreate the claim from another snapshot"
 	switch {
 	case snap == nil:
-		problem = "does not exist: create it in the claim's namespace"
+		problem = "does not exist"
+		fix = fmt.Sprintf("Create VolumeSnapshot %q in namespace %q, or recreate the claim from another snapshot",
+			name, s.key.Namespace)
 	case snap.DeletionTimestamp != nil && !hasRestoringFinalizer(snap):
-		problem = "is being deleted, and waits for this claim to go: delete the claim, and restore another"
+		problem = "is being deleted, and stays Terminating until this claim is deleted"
 	case !volumesnapshot.Ready(snap) && volumesnapshot.LastError(snap) != "":
 		problem = "has failed: " + volumesnapshot.LastError(snap)
+		fix = "Fix the cause of that error, or recreate the claim from another snapshot"
 	case !volumesnapshot.Ready(snap) || snapshotID(content) == "":
-		code, problem = reason.WaitingForDataSource, "is not ready to use yet"
+		code, problem, fix = reason.WaitingForDataSource, "is not ready to use yet", ""
 	case content.Spec.VolumeSnapshotRef.UID != snap.UID || content.Spec.VolumeSnapshotRef.Namespace != snap.Namespace:
 		// Otherwise a tenant could read any snapshot in the cluster by naming its content.
 		problem = fmt.Sprintf("names VolumeSnapshotContent %q, which is bound to another snapshot", content.Name)
 	case cloud.Driver(content.Spec.Driver) != s.traits.Driver:
-		problem = fmt.Sprintf("belongs to driver %q: use a class of that driver", content.Spec.Driver)
+		problem = fmt.Sprintf("belongs to driver %q", content.Spec.Driver)
+		fix = fmt.Sprintf("Recreate the claim with a StorageClass of driver %q", content.Spec.Driver)
 	case volumesnapshot.RestoreSize(snap).CmpInt64(class.SizeGiB(s.claim)*class.GiB) > 0:
-		problem = fmt.Sprintf("holds %s: ask for at least that", volumesnapshot.RestoreSize(snap))
+		problem = fmt.Sprintf("holds %s, more than the claim requests", volumesnapshot.RestoreSize(snap))
+		fix = fmt.Sprintf("Recreate the claim with a request of at least %s", volumesnapshot.RestoreSize(snap))
 	case content.Spec.SourceVolumeMode != nil && !allowsModeChange(content) &&
 		(*content.Spec.SourceVolumeMode == corev1.PersistentVolumeBlock) != class.IsBlock(s.claim):
-		problem = fmt.Sprintf("is of volumeMode %s: use that, or annotate its content with %s=true",
-			*content.Spec.SourceVolumeMode, annAllowModeChange)
+		problem = fmt.Sprintf("was taken from a volume with volumeMode %s", *content.Spec.SourceVolumeMode)
+		fix = fmt.Sprintf("Recreate the claim with volumeMode %s, or allow the change of mode: "+
+			"kubectl annotate volumesnapshotcontent %s --overwrite %s=true",
+			*content.Spec.SourceVolumeMode, terminal.ShellWord(content.Name), annAllowModeChange)
 	default:
 		return snapshotID(content), s.protectSnapshot(snap)
 	}
-	why := code.Withf("claim %q restores VolumeSnapshot %q, which %s", s.key, sourceOf(s.claim).name, problem)
+	why := code.Withf("claim %q restores VolumeSnapshot %q, which %s", s.key, name, problem).WithFix("%s", fix)
 	return "", ptr.To(s.retryLookup(why))
 }
 
@@ -158,26 +168,32 @@ const cloneSourceReadingAge = 30 * time.Second
 func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 	disk := volume.DiskOf(s.cloneSourceVolume)
 	r := s.readings[disk.CloudID()]
-	code, problem := reason.ProvisioningFailed, ""
+	name := sourceOf(s.claim).name
+	code, problem, fix := reason.ProvisioningFailed, "", fmt.Sprintf("Recreate claim %q with another data source", s.key)
 	whyBlocked := func() reason.Reason {
-		return code.Withf("claim %q clones claim %q, which %s", s.key, sourceOf(s.claim).name, problem)
+		return code.Withf("claim %q clones claim %q, which %s", s.key, name, problem).WithFix("%s", fix)
 	}
 	switch {
 	case s.cloneSource == nil:
-		problem = "does not exist: create it in the same namespace"
+		problem = "does not exist"
+		fix = fmt.Sprintf("Create claim %q in namespace %q, or recreate the clone with another data source",
+			name, s.key.Namespace)
 	case s.cloneSource.UID == s.key.UID:
-		problem = "is the claim itself: make it again with another data source"
+		problem = "is the claim itself"
 	case s.cloneSource.DeletionTimestamp != nil && !hasCloneFinalizer(s.cloneSource):
-		problem = "is being deleted: clone another"
+		problem = "is being deleted"
 	case !volume.Paired(s.cloneSource, s.cloneSourceVolume) || s.cloneSource.Status.Phase != corev1.ClaimBound:
-		code, problem = reason.WaitingForDataSource, "is not bound yet"
+		code, problem, fix = reason.WaitingForDataSource, "is not bound yet", ""
 	case disk.Driver != s.traits.Driver:
-		problem = fmt.Sprintf("is not a disk of %s: only those can be cloned", s.traits.Driver)
+		problem = fmt.Sprintf("is not a disk of %s", s.traits.Driver)
+		fix = fmt.Sprintf("Recreate claim %q with the StorageClass of claim %q", s.key, name)
 	case s.unsupportedVolume(s.cloneSourceVolume) != "":
-		problem = fmt.Sprintf("is %s, and that is not supported: leave provisioning to the stock driver",
-			s.unsupportedVolume(s.cloneSourceVolume))
+		problem = fmt.Sprintf("is %s, and that is not supported", s.unsupportedVolume(s.cloneSourceVolume))
+		fix = useStockProvisioner
 	case class.IsBlock(s.cloneSource) != class.IsBlock(s.claim):
-		problem = "has another volumeMode: use the same"
+		problem = "has another volumeMode"
+		fix = fmt.Sprintf("Recreate claim %q with volumeMode %s",
+			s.key, ptr.Deref(s.cloneSource.Spec.VolumeMode, corev1.PersistentVolumeFilesystem))
 	case now.Sub(r.At) > cloneSourceReadingAge:
 		why := reason.Provisioning.Withf("reading disk %s, which claim %q clones", disk, s.key)
 		return cloud.Disk{}, ptr.To(engine.WaitForDisk(disk.CloudID(), now.Add(-cloneSourceReadingAge), why))
@@ -186,11 +202,13 @@ func (s snapshot) diskToClone(now time.Time) (cloud.Disk, *engine.Step) {
 		return cloud.Disk{}, ptr.To(s.withClaimEvent(step))
 	case !r.Found:
 		// The disk may be so new that some reads do not show it yet.
-		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that", disk)
+		code, problem = reason.WaitingForDataSource, fmt.Sprintf("names disk %s, and the cloud does not list that disk", disk)
+		fix = fmt.Sprintf("If this lasts, check whether disk %s was deleted", disk)
 		step := engine.WaitForDisk(disk.CloudID(), r.At.Add(2*time.Second), whyBlocked())
 		return cloud.Disk{}, ptr.To(s.withClaimEvent(step))
 	case int64(r.Value.SizeGiB) > class.SizeGiB(s.claim):
-		problem = fmt.Sprintf("holds %dGi: ask for at least that", r.Value.SizeGiB)
+		problem = fmt.Sprintf("holds %dGi, more than the clone requests", r.Value.SizeGiB)
+		fix = fmt.Sprintf("Recreate claim %q with a request of at least %dGi", s.key, r.Value.SizeGiB)
 	case !hasCloneFinalizer(s.cloneSource):
 		why := reason.FinalizerUpdated.Withf("claim %q must outlive its copy to claim %q",
 			intent.ClaimOf(s.cloneSource), s.key)

@@ -53,8 +53,9 @@ func (s snapshot) waitUntilUsable(e intent.Disk, now time.Time) engine.Step {
 		return s.createVolume(r.Value, now)
 	case r.Found && r.At.Sub(e.At) > slowAfter:
 		return s.withClaimEvent(engine.WaitForDisk(e.ID, poll.Next(e.At, r.At), reason.ProvisioningSlow.Withf(
-			"disk %s of claim %q has been %s for over %s. A large restore takes that long; otherwise ask the cloud's operator",
-			e.ID, s.key, r.Value.Status, slowAfter)))
+			"disk %s of claim %q has been %s for over %s", e.ID, s.key, r.Value.Status, slowAfter).
+			WithFix("Wait if this is a large restore or clone. Otherwise ask the cloud's administrator why disk %s is not ready",
+				e.ID)))
 	default:
 		return awaitEnd(poll.Next(e.At, r.At))
 	}
@@ -117,15 +118,16 @@ func (s snapshot) createVolume(disk cloud.Disk, now time.Time) engine.Step {
 	if s.mayHaveBeenUsed(now) {
 		pv.Spec.PersistentVolumeReclaimPolicy, pv.Finalizers = corev1.PersistentVolumeReclaimRetain, nil
 		return engine.Create(pv, reason.DiskKept.Withf(
-			"claim %q was deleted while Moorage was away, and its disk %s may have been used. It is kept as volume %q: "+
-				"set that to policy Delete if nobody needs it",
-			s.key, disk.ID, pv.Name)).WithEvent(s.stored)
+			"claim %q was deleted while Moorage was not running, and its disk %s may have been used. "+
+				"The disk is kept as volume %q", s.key, disk.ID, pv.Name).
+			WithFix("If nobody needs the data, set the volume's policy to Delete: %s", volume.DeleteCommand(pv))).
+			WithEvent(s.stored)
 	}
 	step := s.withClaimEvent(engine.Create(pv, why))
 	if s.claim != nil && volume.MultiNode(pv.Spec.AccessModes) && (!disk.MultiAttach || !volume.MultiAttach(pv)) {
 		step = step.WithEvents(engine.Event{On: s.claim, Why: reason.DiskNotShareable.Withf(
-			"claim %q asks for several nodes, but only one at a time can attach its disk %s. "+
-				"Use volumeMode Block, and a class whose volume type has multiattach", s.key, disk.ID)})
+			"claim %q asks for several nodes, but only one at a time can attach its disk %s", s.key, disk.ID).
+			WithFix("To share a disk, use volumeMode Block and a StorageClass whose volume type has multiattach")})
 	}
 	return step
 }

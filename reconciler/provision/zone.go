@@ -35,8 +35,10 @@ func (s snapshot) placeDisk(p *intent.Plan, c class.Class, original cloud.Disk, 
 	case original.ID == "":
 		return s.placeFreely(p, c, now)
 	case !s.allowsZoneOf(c, original):
-		return s.refuseClaim("a clone lies in its source's zone, %s, which the class of claim %q does not allow: "+
-			"use another class", original.Zone, s.key)
+		return s.refuseClaim(reason.ProvisioningFailed.Withf(
+			"claim %q is a clone, so its disk must be in its source's zone, %s, which StorageClass %q does not allow",
+			s.key, original.Zone, s.class.Name).
+			WithFix("Recreate the claim with a StorageClass that allows zone %s", original.Zone))
 	default:
 		p.Disk.Zone = original.Zone
 	}
@@ -80,8 +82,9 @@ func (s snapshot) placeFreely(p *intent.Plan, c class.Class, now time.Time) *eng
 	case !c.Allows(node.Labels):
 		return s.rejectNode("is outside the allowedTopologies of its class")
 	case volume.NodeZone(node) == "" && !s.traits.OwnZones:
-		return s.refuseClaim("node %q of claim %q has no label %s: check that the %s node plugin runs there",
-			node.Name, s.key, corev1.LabelTopologyZone, s.traits.Name)
+		return s.refuseClaim(reason.ProvisioningFailed.Withf("node %q of claim %q has no label %s",
+			node.Name, s.key, corev1.LabelTopologyZone).
+			WithFix("Check that the %s node plugin runs on node %q", s.traits.Name, node.Name))
 	case s.topology.ruledOut:
 		return s.rejectNode("is outside the zone of the pod's other volumes")
 	case s.topology.awaited != "":
@@ -97,8 +100,9 @@ func (s snapshot) rejectNode(problem string) *engine.Step {
 	if s.topology.mayReschedule() {
 		return ptr.To(s.rescheduleClaim(fmt.Sprintf("node %q %s", s.topology.selected, problem)))
 	}
-	return s.refuseClaim("claim %q is for a pod on node %q, which %s: move the pod, or use another class",
-		s.key, s.topology.selected, problem)
+	return s.refuseClaim(reason.ProvisioningFailed.Withf("claim %q is for a pod on node %q, which %s",
+		s.key, s.topology.selected, problem).
+		WithFix("Recreate the pod without spec.nodeName, so that the scheduler chooses a node that can use its volumes"))
 }
 
 // prefer returns the elements for which good is true, or all elements if there are none.
@@ -160,9 +164,8 @@ func (s snapshot) anyNodeReaches(zone cloud.Zone) bool {
 
 func (s snapshot) whyOutOfReach(zone cloud.Zone) reason.Reason {
 	return reason.ProvisioningFailed.Withf(
-		"the disk of claim %q belongs in %s zone %q, and no node is in a zone of that name. "+
-			"Say which nodes reach it with --zone-map=%s=NODE_ZONE,... or --zone-map=%s=*",
-		s.key, s.traits.Name, zone, zone, zone)
+		"the disk of claim %q belongs in %s zone %q, and no node is in a zone of that name", s.key, s.traits.Name, zone).
+		WithFix("Tell Moorage which nodes can use that zone, with --zone-map=%s=NODE_ZONE,... or --zone-map=%[1]s=*", zone)
 }
 
 // chooseZone picks one of several acceptable zones. It keeps the planned zone until the cloud refuses it. Otherwise it

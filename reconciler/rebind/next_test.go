@@ -261,14 +261,14 @@ func TestDecisions(t *testing.T) {
 			w.group.SkipPods = true
 		}, "removing the record"},
 
-		"the disk is still attached": {copying, "reserving", func(w *world) { w.attach("old-data") }, "it is attached"},
+		"the disk is still attached": {copying, "reserving", func(w *world) { w.attach("old-data") }, "disk is attached"},
 		"and before a conversion": {converting, "creating the CSI", func(w *world) { w.attach("old-data") },
-			"it is attached"},
+			"disk is attached"},
 		"and before another name": {renaming, "giving", func(w *world) { w.attach("old-data") },
-			"it is attached"},
+			"disk is attached"},
 		"an old pod runs on its name's present volume": {restoringAside, "giving", func(*world) {}, "giving"},
 		"or on the former one": {restoringAside, "giving", func(w *world) { w.attach("old-data") },
-			"it is attached"},
+			"disk is attached"},
 		"or no VolumeAttachment would tell which": {restoringAside, "giving", func(w *world) {
 			driver := &storagev1.CSIDriver{Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
 			driver.Name = w.pv("old-data").Spec.CSI.Driver

@@ -9,6 +9,7 @@ import (
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -16,17 +17,19 @@ import (
 func Decide(s Snapshot, now time.Time) engine.Step {
 	switch {
 	case s.damaged != nil:
-		return s.wait(reason.RecycleRefused, "cannot be recycled: %v. Once no scrub pod of it runs, remove that annotation",
-			s.damaged)
+		return s.waitFor(s.describe(reason.RecycleRefused, "cannot be recycled: %v", s.damaged).
+			WithFix("Make sure that no scrub pod of this volume is running. Then remove the annotation: "+
+				"kubectl annotate pv %s %s-", terminal.ShellWord(s.pv.Name), volume.AnnRecycling))
 	case len(s.leftovers) > 0:
 		return engine.Delete(s.leftovers[0],
 			reason.Recycling.Withf("%s is left from a recycling that is over", cache.RefOf(s.leftovers[0])))
 	case s.scrub.Name == "":
 		return s.decideIdle()
 	case s.claim != nil && !isScrubClaimOf(s.claim, s.pv.Name):
-		return s.wait(reason.RecycleRefused,
-			"cannot be recycled: claim %q has the name of its scrub claim, but is not for this volume. Delete that claim",
-			s.scrub)
+		return s.waitFor(s.describe(reason.RecycleRefused,
+			"cannot be recycled: claim %q has the name of its scrub claim, but is not for this volume", s.scrub).
+			WithFix("If nobody needs that claim, delete it: kubectl delete pvc %s -n %s",
+				terminal.ShellWord(s.scrub.Name), terminal.ShellWord(s.scrub.Namespace)))
 	case !volume.ScrubInProgress(s.pv):
 		return s.beginRecycling(now)
 	case s.pod != nil:
@@ -52,9 +55,9 @@ func (s Snapshot) decideIdle() engine.Step {
 // to be due for recycling, so a PV that is annotated long after its release still gets the full delay.
 func (s Snapshot) beginRecycling(now time.Time) engine.Step {
 	if refusal := s.refusal(); refusal != "" {
-		return s.waitForOperator(s.describe(reason.RecycleRefused, "cannot be recycled: %s. "+
-			"Empty it by hand, set its policy to Retain with no annotation %s, and run: moorage release pv/%s --to-any",
-			refusal, volume.AnnReclaim, s.pv.Name))
+		return s.waitForOperator(s.describe(reason.RecycleRefused, "cannot be recycled: %s", refusal).
+			WithFix("Empty the volume by hand, set its reclaim policy to Retain, and remove its annotation %s if it has one. "+
+				"Then offer it to new claims: moorage release %s --to-any", volume.AnnReclaim, terminal.ShellWord("pv/"+s.pv.Name)))
 	}
 	var releasedAt time.Time
 	if at := s.pv.Status.LastPhaseTransitionTime; at != nil {
@@ -88,7 +91,7 @@ func (s Snapshot) attemptScrub(now time.Time) engine.Step {
 	case held:
 		return wait
 	case s.claim != nil && s.claim.DeletionTimestamp != nil:
-		return s.wait(reason.RecycleWaiting, "waits for its deleted scrub claim %q to go, to make a new one", s.scrub)
+		return s.wait(reason.RecycleWaiting, "waits for its old scrub claim %q to be deleted", s.scrub)
 	case s.claim == nil && s.otherClaims >= limit, (s.claim == nil || reservedForScrub) && s.otherPods >= limit:
 		return s.wait(reason.RecycleWaiting, "waits for its turn to be scrubbed: --scrub-concurrency is %d", limit)
 	case !reservedForScrub && len(s.unreadHolders) > 0:
@@ -114,7 +117,8 @@ func (s Snapshot) attemptScrub(now time.Time) engine.Step {
 func (s Snapshot) waitIfHeld() (engine.Step, bool) {
 	switch {
 	case len(s.holders) > 0:
-		return s.wait(reason.RecycleWaiting, "is not scrubbed while %s", s.holders), true
+		why := s.describe(reason.RecycleWaiting, "is not scrubbed while %s", s.holders.Cause())
+		return s.waitFor(why.WithFix("%s", s.holders.Fix())), true
 	case s.stockPod != nil:
 		return s.waitForStock(), true
 	default:
@@ -149,14 +153,14 @@ func (s Snapshot) finishRecycling() engine.Step {
 	case s.claim != nil && s.claim.DeletionTimestamp == nil:
 		return engine.Delete(s.claim, s.describe(reason.Recycling, "needs its scrub claim no more")) // Step 5.
 	case s.claim != nil:
-		return s.wait(reason.Recycling, "waits for its scrub claim %q to go", s.scrub)
+		return s.wait(reason.Recycling, "waits for its scrub claim %q to be deleted", s.scrub)
 	case cause != "":
 		return s.cancelRecycling(cause)
 	case s.stockPod != nil:
 		return s.waitForStock()
 	default:
 		// Step 6.
-		why := s.describe(reason.Recycled, "is empty and on offer again: the data of claim %q (%s) is erased",
+		why := s.describe(reason.Recycled, "is empty and available again: the data of claim %q (%s) is erased",
 			s.record.Namespace+"/"+s.record.Claim, s.record.UID)
 		return s.patchVolume(why, func(pv *corev1.PersistentVolume) { s.record.restoreClaimRef(pv, true) }).WithEvent(s.pv)
 	}
@@ -166,7 +170,8 @@ func (s Snapshot) cancelRecycling(cause string) engine.Step {
 	why := s.describe(reason.RecycleCancelled, "is not recycled, because %s. Nothing was erased", cause)
 	if s.record.Started {
 		why = s.describe(reason.RecycleInterrupted,
-			"is not recycled, because %s. Its scrub had been started, so some or all of its data may be gone", cause)
+			"is not recycled, because %s. Its scrub had been started, so some or all of its data may be gone", cause).
+			WithFix("Check the files on volume %q before you use it again", s.pv.Name)
 	}
 	if s.claimRefChanged() {
 		return s.patchVolume(why, clearAnnotations).WithEvent(s.pv)

@@ -9,6 +9,7 @@ import (
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -18,8 +19,10 @@ func (s Snapshot) describe(code reason.Code, format string, args ...any) reason.
 }
 
 func (s Snapshot) wait(code reason.Code, format string, args ...any) engine.Step {
-	return engine.Wait(s.describe(code, format, args...)).WithEvent(s.pv)
+	return s.waitFor(s.describe(code, format, args...))
 }
+
+func (s Snapshot) waitFor(why reason.Reason) engine.Step { return engine.Wait(why).WithEvent(s.pv) }
 
 func (s Snapshot) patchVolume(why reason.Reason, change func(*corev1.PersistentVolume)) engine.Step {
 	return engine.Patch(s.pv, why, change)
@@ -35,19 +38,25 @@ func (s Snapshot) waitForOperator(why reason.Reason) engine.Step {
 }
 
 func (s Snapshot) whyFailed(message string) reason.Reason {
-	return s.describe(reason.ScrubFailed, "could not be scrubbed, and will be tried again: %s", message)
+	return s.describe(reason.ScrubFailed, "could not be scrubbed, and will be tried again: %s", message).
+		WithFix("Fix the cause of that error, or stop the recycling and keep the remaining data: %s", s.retainCommand())
+}
+
+// retainCommand returns the command that stops the PV from being recycled.
+func (s Snapshot) retainCommand() string {
+	return fmt.Sprintf(`kubectl patch pv %s -p '{"metadata":{"annotations":{%q:null}},`+
+		`"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`, terminal.ShellWord(s.pv.Name), volume.AnnReclaim)
 }
 
 func (s Snapshot) waitUntil(after time.Time) engine.Step {
 	if s.pv.Annotations[annFailures] != "" {
 		return engine.WaitUntil(after, s.whyFailed(s.pv.Annotations[annError])).WithEvent(s.pv)
 	}
-	return engine.WaitUntil(after, s.describe(reason.RecycleDelayed,
-		"will be erased at %s. To keep its data, set its policy to Retain with no annotation %s",
-		formatTime(after), volume.AnnReclaim)).WithEvent(s.pv)
+	return engine.WaitUntil(after, s.describe(reason.RecycleDelayed, "will be erased at %s", formatTime(after)).
+		WithFix("To keep its data, run: %s", s.retainCommand())).WithEvent(s.pv)
 }
 
 func (s Snapshot) waitForStock() engine.Step {
-	return s.wait(reason.RecycleWaiting, "waits for kube-controller-manager's recycler, %s, to go",
+	return s.wait(reason.RecycleWaiting, "waits for kube-controller-manager's recycler, %s, to finish",
 		cache.RefOf(s.stockPod))
 }

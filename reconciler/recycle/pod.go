@@ -12,6 +12,7 @@ import (
 
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/duty"
 )
@@ -99,13 +100,14 @@ func toldToStop(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.ActiveDeadline
 
 func (s Snapshot) waitForNode() engine.Step {
 	return s.waitForOperator(s.describe(reason.RecycleWaiting,
-		"waits for node %q to confirm that scrub pod %q has stopped. If that machine is off, force-delete the pod",
-		s.pod.Spec.NodeName, s.scrub))
+		"waits for node %q to confirm that scrub pod %q has stopped", s.pod.Spec.NodeName, s.scrub).
+		WithFix("Only if the machine of node %q is off, force-delete the pod: kubectl delete pod %s -n %s --force",
+			s.pod.Spec.NodeName, terminal.ShellWord(s.scrub.Name), terminal.ShellWord(s.scrub.Namespace)))
 }
 
 func (s Snapshot) removePod() engine.Step {
 	if s.pod.DeletionTimestamp != nil {
-		return s.wait(reason.Recycling, "waits for its scrub pod %q to go", s.scrub)
+		return s.wait(reason.Recycling, "waits for its scrub pod %q to be deleted", s.scrub)
 	}
 	return engine.Delete(s.pod, s.describe(reason.Recycling, "needs its scrub pod no more"))
 }
@@ -145,9 +147,9 @@ func (s Snapshot) handleMissingPod(now time.Time) engine.Step {
 // and could erase the next tenant's data.
 func (s Snapshot) blockOnLostPod() engine.Step {
 	return s.waitForOperator(s.describe(reason.ScrubLost,
-		"is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing. "+
-			"Make sure that its container has ended or that its machine is off, then run: kubectl annotate pv %s %s-",
-		s.scrub, s.pv.Name, annPod))
+		"is blocked: no node has confirmed that its scrub pod %q stopped, so it may still be erasing", s.scrub).
+		WithFix("Make sure that the pod's container has ended or that its machine is off. Then run: "+
+			"kubectl annotate pv %s %s-", terminal.ShellWord(s.pv.Name), annPod))
 }
 
 // hasStopped reports whether a pod can no longer write. Phase Failed is not enough: the pod garbage collector fails the

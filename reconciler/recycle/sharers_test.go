@@ -159,7 +159,7 @@ func TestWhatElseUsesTheDirectoryHoldsTheScrub(t *testing.T) {
 					w.pv.Annotations[doubtsServer], w.pv.Annotations[doubtsParent] = "filer,fs-1,10.0.0.5,fd00::1", "true"
 					w.expect(w.next(), engine.VerbWait, reason.RecycleWaiting, test.other.GetName())
 					w.others = w.others[1:]
-				} else if w.pv.Annotations[key] = value; key != test.want {
+				} else if w.pv.Annotations[key] = strings.Trim(value, "'"); key != test.want {
 					t.Fatalf("want %s, and the event says: %s", test.want, step.Why.Message)
 				}
 			}

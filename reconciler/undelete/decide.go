@@ -163,25 +163,25 @@ func isReservedFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeCl
 // kept.
 func WhyEarlierDataKept(d holding.Deleted) reason.Reason {
 	return reason.EarlierDataKept.Withf("an earlier claim %q was deleted, and this one does not have its data. "+
-		"That is kept until %s. To get it back: %s --replace",
-		d.Claim.Name, d.Until().UTC().Format(time.RFC3339), d.Command())
+		"The earlier data is kept until %s", d.Claim.Name, d.Until().UTC().Format(time.RFC3339)).
+		WithFix("To get it back: %s --replace", d.Command())
 }
 
 // WhyStillHolding returns the reason to show on a holding claim that was deleted before the end of its window.
 func WhyStillHolding(d holding.Deleted) reason.Reason {
 	return reason.HoldingClaimDeleted.Withf(
-		"holding claim %q was deleted, but it stays because it keeps the data of deleted claim %q. "+
-			"To restore that claim, run: %s. To erase its data instead, run: %s",
-		d.Holding.Name, d.Claim.Key(), d.Command(), d.PurgeCommand())
+		"holding claim %q was deleted, but it stays because it keeps the data of deleted claim %q",
+		d.Holding.Name, d.Claim.Key()).
+		WithFix("To restore that claim, run: %s. To erase its data instead, run: %s", d.Command(), d.PurgeCommand())
 }
 
 // WhyDamaged returns the reason to show on a holding claim whose record cannot be read.
 func WhyDamaged(held *corev1.PersistentVolumeClaim, cause error) reason.Reason {
-	return reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q with no end, because %v. "+
-		"To keep the data, first set the volume's reclaim policy to Retain. "+
-		"Then delete the holding claim, and remove its finalizer %s. "+
-		"Without Retain, removing that finalizer erases the data",
-		held.Name, held.Spec.VolumeName, cause, holding.KeptFinalizer)
+	return reason.UndeleteMisconfigured.Withf("holding claim %q keeps volume %q indefinitely, because %v",
+		held.Name, held.Spec.VolumeName, cause).
+		WithFix("To keep the data, first set the reclaim policy of volume %q to Retain. "+
+			"Then delete holding claim %q, and remove its finalizer %s. Without Retain, removing that finalizer erases the data",
+			held.Spec.VolumeName, held.Namespace+"/"+held.Name, holding.KeptFinalizer)
 }
 
 // endWindow first deletes the holding claim, which is harmless. Only removing its finalizer afterwards releases the PV.

@@ -71,6 +71,8 @@ type Finding struct {
 	Instance cloud.InstanceID `json:"instance,omitempty"`
 	Since    time.Time        `json:"since"`
 	Message  string           `json:"message"`
+	// Fix is the end of Message that says what to do. A report of an earlier release has none.
+	Fix string `json:"fix,omitempty"`
 }
 
 var codes = map[Kind]reason.Code{
@@ -80,7 +82,7 @@ var codes = map[Kind]reason.Code{
 // Why returns the finding as the reason for an event. known is false for a kind that a later release has added.
 func (f Finding) Why() (why reason.Reason, known bool) {
 	code, known := codes[f.Kind]
-	return reason.Reason{Code: code, Message: f.Message}, known
+	return reason.Reason{Code: code, Message: f.Message, Fix: f.Fix}, known
 }
 
 // Orphan is a disk that has this cluster's tags and no PV. It may be a backup's copy, so it is never deleted (P7).

@@ -360,7 +360,7 @@ func outage(t *testing.T, b *bed.Bed) {
 	lost, moved := newScene(b, served), newScene(b.For(t), served)
 	va, mover := lost.loseNode(), moved.running(moved.here, "first")
 	waiting := lost.start(lost.there, "second")
-	b.WaitEvent(waiting, "FailedAttachVolume", "is gone", "taken from it at")
+	b.WaitEvent(waiting, "FailedAttachVolume", "is gone", "detaches the disk by force at")
 
 	// With Moorage down a pod moves, and the hour passes.
 	b.Moorage.Kill()

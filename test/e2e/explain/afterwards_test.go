@@ -161,7 +161,7 @@ func oneOutage(o operator) {
 		name := fmt.Sprint("data-", i)
 		o.Create(o.Claim(name, "1Gi", []string{"gp4", "gp4", "io3"}[i%3]), o.Pod(fmt.Sprint("app-", i), name))
 	}
-	said := o.says("status", "15 stuck", "and 16 more", "and 6 more", "Create the class, or a volume that fits")
+	said := o.says("status", "15 stuck", "and 16 more", "and 6 more", "Create StorageClass")
 	if n := strings.Count(said, "StorageClassMissing"); n != 2 {
 		o.t.Errorf("two causes make %d entries:\n%s", n, said)
 	}

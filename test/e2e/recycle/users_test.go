@@ -52,7 +52,7 @@ func csiVolume(s stage) {
 	mounted := s.Nodes.HoldUnmount(fakenode.Named(pod))
 	s.ForceDelete(pod)
 	v.leave()
-	s.WaitEvent(v.pv, "RecycleWaiting", "reports it in use")
+	s.WaitEvent(v.pv, "RecycleWaiting", "reports the disk in use")
 	v.expectUntouched()
 
 	mounted.Release()

@@ -70,7 +70,7 @@ var snapshotStates = map[string]state{
 		},
 	},
 	"a restore that is too small": {
-		reason: "ProvisioningFailed", says: "at least that|less than the size", build: func(s stage) string {
+		reason: "ProvisioningFailed", says: "more than the claim requests|less than the size", build: func(s stage) string {
 			s.ready()
 			return s.restore(sized("5Gi"))
 		},
