@@ -20,7 +20,10 @@ const (
 // programs are the first words of the commands that Moorage prints.
 var programs = []string{"kubectl", "moorage", "helm", "aws", "openstack"}
 
-var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*m")
+var (
+	colourCode = regexp.MustCompile("\x1b\\[[0-9;]*m")
+	spacedWord = regexp.MustCompile(" *[^ ]+")
+)
 
 // Wrap returns the label and the text as whole lines that fit the terminal, with a hanging indent as wide as the label.
 // It escapes the text, which may come from a tenant, and never splits a word.
@@ -59,19 +62,20 @@ func CommandUnder(label, command string) string {
 // line would look like a command.
 func (s Style) fill(label, text string) (lines []string) {
 	room := max(cmp.Or(s.Width, defaultWidth)-columns(label), narrowestProse)
-	words := strings.Fields(Printable(text))
+	words := spacedWord.FindAllString(Printable(text), -1)
 	for len(words) > 0 {
-		end, used := 0, -1
+		words[0] = strings.TrimLeft(words[0], " ")
+		end, used := 0, 0
 		for i, word := range words {
-			used += 1 + utf8.RuneCountInString(word)
+			used += utf8.RuneCountInString(word)
 			if used > room && end > 0 {
 				break
 			}
-			if i+1 == len(words) || !slices.Contains(programs, words[i+1]) {
+			if i+1 == len(words) || !slices.Contains(programs, strings.TrimLeft(words[i+1], " ")) {
 				end = i + 1
 			}
 		}
-		lines, words = append(lines, strings.Join(words[:end], " ")), words[end:]
+		lines, words = append(lines, strings.Join(words[:end], "")), words[end:]
 	}
 	return lines
 }

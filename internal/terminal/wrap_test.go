@@ -22,6 +22,7 @@ func TestWrap(t *testing.T) {
 		"no terminal": {
 			Style{}.Wrap("", long+" "+long[1:]+" b"), long + " " + long[1:] + "\nb\n",
 		},
+		"spaces in a line":   {narrow.Wrap("", " a  b "), "a  b\n"},
 		"control characters": {narrow.Wrap("", "a\nb\u202e"), `a\nb\u202e` + "\n"},
 	} {
 		if c.got != c.want {
