@@ -93,8 +93,9 @@ func trimPod(pod *corev1.Pod) {
 		}
 		// Most pods are Ready, so the condition is kept only for a pod that is not Ready.
 		if condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && len(pod.Spec.Volumes) > 0 {
-			pod.Status.Conditions = append(pod.Status.Conditions,
-				corev1.PodCondition{Type: condition.Type, Status: condition.Status})
+			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{
+				Type: condition.Type, Status: condition.Status, LastTransitionTime: condition.LastTransitionTime,
+			})
 		}
 	}
 	if len(pod.Spec.Volumes) == 0 {
@@ -116,6 +117,9 @@ func trimPod(pod *corev1.Pod) {
 func trimContainerStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
 	for i, status := range statuses {
 		statuses[i] = corev1.ContainerStatus{Name: status.Name, State: status.State}
+		if !status.Ready { // The diagnosis reads why a container keeps failing.
+			statuses[i].LastTerminationState = status.LastTerminationState
+		}
 	}
 	return statuses
 }

@@ -91,9 +91,9 @@ func (q *question) judge(node *corev1.Node) Verdict {
 		}
 		switch f := r.check(q, node); {
 		case f.answer == No:
-			return Verdict{Answer: No, Rule: r.name, Node: node.Name, Why: f.why}
+			return f.verdict(r.name, node)
 		case f.answer == Unknown && verdict.Answer == Yes:
-			verdict = Verdict{Answer: Unknown, Rule: r.name, Node: node.Name, Why: f.why}
+			verdict = f.verdict(r.name, node)
 		}
 	}
 	return verdict
@@ -165,7 +165,7 @@ func (q *question) mayPreempt(other *resident, node *corev1.Node) bool {
 func (q *question) blockedBy(other *resident, node *corev1.Node, format string, args ...any) finding {
 	switch why := fmt.Sprintf(format, args...); {
 	case !q.mayLeave(other, node):
-		return refusef("%s", why)
+		return finding{answer: No, why: why, Obstacle: Obstacle{InTheWay: nameOf(other)}}
 	case other.DeletionTimestamp != nil:
 		return doubtf("%s, but pod %q is terminating", why, nameOf(other))
 	default:

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/placement"
@@ -135,6 +136,7 @@ func TestFirstRefusalWins(t *testing.T) {
 }
 
 func TestFindNode(t *testing.T) {
+	inTheWay := placement.Obstacle{InTheWay: types.NamespacedName{Namespace: "shop", Name: "db-1"}}
 	apart := repelledBy(term(corev1.LabelHostname))
 	for name, c := range map[string]struct {
 		objects pt.Objects
@@ -157,14 +159,14 @@ func TestFindNode(t *testing.T) {
 		"only the nodes that the volumes allow": {
 			append(data(inZones(pt.ZoneB)), peer("b1", "db-1")), app(using("data"), apart),
 			placement.Verdict{
-				Answer: placement.No, Rule: placement.RulePodAntiAffinity, Node: "b1",
+				Answer: placement.No, Rule: placement.RulePodAntiAffinity, Node: "b1", Obstacle: inTheWay,
 				Why: `node "b1" has pod "shop/db-1", which the pod's required anti-affinity excludes`,
 			},
 		},
 		"the node that passed the most rules leads": {
 			append(data(inZones(pt.ZoneA)), host("a1", pt.ZoneA, cordoned), peer("a2", "db-1")), app(using("data"), apart),
 			placement.Verdict{
-				Answer: placement.No, Rule: placement.RulePodAntiAffinity, Node: "a2",
+				Answer: placement.No, Rule: placement.RulePodAntiAffinity, Node: "a2", Obstacle: inTheWay,
 				Why: `node "a2" has pod "shop/db-1", which the pod's required anti-affinity excludes; node "a1" is cordoned`,
 			},
 		},

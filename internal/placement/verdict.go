@@ -1,6 +1,11 @@
 package placement
 
-import "fmt"
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // Answer says whether a pod can run on a node.
 type Answer string
@@ -42,20 +47,36 @@ type Verdict struct {
 	Node string
 	// Why is a clause for a person, in which "the pod" is the pod that was asked about.
 	Why string
+	Obstacle
+}
+
+// Obstacle is what somebody could remove or add, so that the rule is met. Either field may be zero.
+type Obstacle struct {
+	// InTheWay is the other pod that the rule objects to.
+	InTheWay types.NamespacedName
+	// Lacks is how much more of a resource the node needs, such as "500m of cpu".
+	Lacks string
 }
 
 // finding is the result of one rule. The zero value means that the rule is met.
 type finding struct {
 	answer Answer
 	why    string
+	Obstacle
+}
+
+func (f finding) verdict(rule Rule, node *corev1.Node) Verdict {
+	return Verdict{Answer: f.answer, Rule: rule, Node: node.Name, Why: f.why, Obstacle: f.Obstacle}
 }
 
 var met finding
 
-func refusef(format string, args ...any) finding { return finding{No, fmt.Sprintf(format, args...)} }
+func refusef(format string, args ...any) finding {
+	return finding{answer: No, why: fmt.Sprintf(format, args...)}
+}
 
 func doubtf(format string, args ...any) finding {
-	return finding{Unknown, fmt.Sprintf(format, args...)}
+	return finding{answer: Unknown, why: fmt.Sprintf(format, args...)}
 }
 
 // worst returns the first refusal, or else the first doubt.

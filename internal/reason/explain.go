@@ -38,6 +38,8 @@ var (
 	SnapshotFailed = trouble("SnapshotFailed")
 	// NobodyHasDuty means that neither Moorage nor the stock sidecar provisions, or attaches, for a driver.
 	NobodyHasDuty = trouble("NobodyHasDuty")
+	// DrainKeepsVolumes means that a cordoned node keeps disks only for pods that a drain does not evict.
+	DrainKeepsVolumes = trouble("DrainKeepsVolumes")
 	// NodeNotReady means that a node with disks has stopped reporting.
 	NodeNotReady = trouble("NodeNotReady")
 )

@@ -219,7 +219,8 @@ func TestExplain(t *testing.T) {
 func TestAPodThatComesBackIsNotWaitedFor(t *testing.T) {
 	s := newScene()
 	s.pod.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: "db", Controller: new(true)}}
-	if got, want := restart(diagnosis.Finding{State: stuck}, s.pod).Next,
+	s.va.Annotations[volume.AnnLostMounts] = string(s.pod.UID)
+	if got, want := s.world(t).check.Pod(s.pod, diagnosis.Finding{}).Next,
 		"kubectl delete pod/db-0 -n shop --wait=false"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -315,8 +316,7 @@ func TestARestartIsARiskOnceTheClaimIsDeleted(t *testing.T) {
 		if deleted {
 			s.claim.DeletionTimestamp = ago(time.Minute)
 		}
-		w := s.world(t)
-		if f := w.podFinding(s.pod, w.Uses(s.pod), diagnosis.Finding{}); (f.Next == "") != deleted ||
+		if f := s.world(t).check.Pod(s.pod, diagnosis.Finding{}); (f.Next == "") != deleted ||
 			(f.Risk != "") != deleted {
 			t.Errorf("with the claim deleted: %t, the finding is %+v", deleted, f)
 		}

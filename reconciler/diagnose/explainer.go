@@ -1,69 +1,102 @@
-// Package diagnose says why a user does not have what they asked for. It starts from the outcome, and for the cause
-// asks the decide and placement functions that act. Where those know none, it quotes whoever does. It needs neither a
-// running Moorage nor the cloud.
+// Package diagnose says why a user does not have what they asked for. It follows the chain from a workload to its
+// nodes, and has package check judge each link. It needs neither a running Moorage nor the cloud.
 package diagnose
 
 import (
+	"fmt"
 	"slices"
-	"sync"
+	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/placement"
-	"moorage.dev/moorage/internal/records/moving"
-	"moorage.dev/moorage/internal/volume"
-	"moorage.dev/moorage/reconciler/attachdetach"
-	"moorage.dev/moorage/reconciler/bind"
+	"moorage.dev/moorage/reconciler/diagnose/check"
+	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
 
-// Explainer is the facts, and what follows from them.
+// Explainer answers any number of questions about one set of facts.
 type Explainer struct {
 	*facts.Facts
-	binder   *bind.Binder
-	attacher *attachdetach.Gatherer
-	// events are by namespace and then by object, the oldest first.
-	events    map[string]map[types.UID][]*corev1.Event
-	nodeInfos func() map[*corev1.Node]*placement.NodeInfo
-	unbound   func() []*corev1.PersistentVolume
-	// moves returns the PVs that have the record of one.
-	moves func() []*corev1.PersistentVolume
-	// following has the claims on the way to the present link, as data sources can form a circle.
+	check *check.Checker
+	// following has the claims on the way to the present link, because data sources can form a circle.
 	following map[types.UID]bool
 }
 
 // New reads nothing yet.
 func New(f *facts.Facts) *Explainer {
-	w := &Explainer{Facts: f, events: map[string]map[types.UID][]*corev1.Event{}, following: map[types.UID]bool{}}
-	w.binder = bind.New(w.Cluster, w.Own, w.Settings.Mode, w.Settings.ZoneMap)
-	w.attacher = &attachdetach.Gatherer{
-		Cluster: w.Cluster, ForceAfter: w.Settings.ForceDetachAfter, CloudDriver: w.Settings.Cloud.Driver(),
+	return &Explainer{Facts: f, check: check.New(f), following: map[types.UID]bool{}}
+}
+
+// Explain returns an object's chain, and the finding in it that needs the most attention.
+func (e *Explainer) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
+	switch chain, found := e.chain(subject); {
+	case found:
+		return diagnosis.Report{
+			Subject: subject, At: e.Now, Verdict: chain.Worst(), Chain: chain,
+			Notes: slices.Concat(e.clusterNotes(), e.chainNotes(chain)),
+		}, nil
+	case !e.canRead(subject):
+		return diagnosis.Report{}, fmt.Errorf("%s could not be read: %s", subject, strings.Join(e.Notes, "; "))
+	case subject.Kind == diagnosis.Disk:
+		return diagnosis.Report{}, fmt.Errorf(
+			"no volume, pod or attachment in this cluster names %s, and it is not among the orphans that Moorage lists", subject)
+	case subject.Kind.Namespaced():
+		return diagnosis.Report{}, fmt.Errorf("there is no %s in namespace %q. To look in another namespace, add -n",
+			subject, subject.Namespace)
+	default:
+		return diagnosis.Report{}, fmt.Errorf("there is no %s", subject)
 	}
-	w.nodeInfos = sync.OnceValue(func() map[*corev1.Node]*placement.NodeInfo {
-		nodeInfos := map[*corev1.Node]*placement.NodeInfo{}
-		for _, node := range w.Nodes.List() {
-			nodeInfos[node] = placement.NewNodeInfo(w.Cluster, node)
+}
+
+func (e *Explainer) canRead(subject diagnosis.Object) bool {
+	switch subject.Kind {
+	case diagnosis.Snapshot:
+		return e.Has(facts.NeedSnapshots, subject.Namespace)
+	case diagnosis.Namespace:
+		return e.Has(facts.NeedNamespace, subject.Name)
+	case diagnosis.StatefulSet, diagnosis.Deployment, diagnosis.Job:
+		return e.Has(facts.NeedWorkloads, subject.Namespace)
+	default:
+		return subject.Kind.Namespaced() || e.Has(facts.NeedStorage, "")
+	}
+}
+
+func (e *Explainer) chain(subject diagnosis.Object) (chain diagnosis.Link, found bool) {
+	namespace, name := subject.Namespace, subject.Name
+	switch subject.Kind {
+	case diagnosis.Pod:
+		if pod := e.Pods.Get(namespace, name); pod != nil {
+			return e.podChain(pod), true
 		}
-		return nodeInfos
-	})
-	w.unbound = sync.OnceValue(func() []*corev1.PersistentVolume {
-		return slices.DeleteFunc(sortedByName(w.Volumes.List()), func(pv *corev1.PersistentVolume) bool {
-			return pv.Status.Phase == corev1.VolumeBound || pv.Name == volume.ProbeName
-		})
-	})
-	w.moves = sync.OnceValue(func() []*corev1.PersistentVolume {
-		return slices.DeleteFunc(w.Volumes.List(),
-			func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving.AnnMove] == "" })
-	})
-	return w
+	case diagnosis.Claim:
+		return e.chainOfClaimName(subject)
+	case diagnosis.Volume:
+		if pv := e.Volumes.Get("", name); pv != nil {
+			return e.volumeChainWithUsers(pv), true
+		}
+	case diagnosis.Node:
+		// A Node that is gone can still hold disks, or have been failed over.
+		return e.nodeChain(name), e.Nodes.Get("", name) != nil || len(e.AttachmentsOn(name)) > 0 || len(e.stepsOn(name)) > 0
+	case diagnosis.Snapshot:
+		if snapshot := e.check.FindSnapshot(namespace, name); snapshot != nil {
+			return e.snapshotChain(snapshot), true
+		}
+	case diagnosis.Disk:
+		return e.chainOfDiskID(subject)
+	case diagnosis.Namespace:
+		if found := e.Namespaces.In(name); len(found) > 0 {
+			return e.namespaceChain(&found[0]), true
+		}
+	case diagnosis.ConfigMap:
+		if stored := e.ConfigMaps.Get(namespace, name); stored != nil && isDeletedIntent(stored) {
+			return e.intentLink(stored), true
+		}
+	default:
+		for _, workload := range e.Workloads.In(namespace) {
+			if workload.Object == subject {
+				return e.workloadChain(workload), true
+			}
+		}
+	}
+	return diagnosis.Link{}, false
 }
-
-// does reports whether a cloud duty is Moorage's for a driver.
-func (w *Explainer) does(duty config.Duty, driver cloud.Driver) bool {
-	return w.Settings.Does(duty) && w.Settings.Cloud.Driver() == driver
-}
-
-func (w *Explainer) replaces() bool { return w.Settings.Mode == config.Replace }

@@ -69,7 +69,8 @@ func TestAClaimThatMooragesFinalizerKeeps(t *testing.T) {
 		c.set(s)
 		w := s.world(t)
 		w.Limited = c.limited
-		if f := w.claimFinding(s.claim); f.State != c.state || !strings.Contains(f.Cause+f.Action, c.says) ||
+		if f := w.check.Claim(s.claim, diagnosis.Finding{}); f.State != c.state ||
+			!strings.Contains(f.Cause+f.CloudError+f.Action, c.says) ||
 			!strings.Contains(f.Cause, holding.Finalizer) || f.Next != c.next || f.LastResort != c.lastResort {
 			t.Errorf("%s: %+v", name, f)
 		}
@@ -84,7 +85,7 @@ func TestAnUnfinishedMoveIsFinishedFirst(t *testing.T) {
 	record := moving.Record{Kind: moving.Move, ID: "1", Began: *ago(time.Hour)}
 	record.From.Claim.Namespace, record.From.Claim.Name = s.claim.Namespace, s.claim.Name
 	record.Write(s.pv)
-	if f := s.world(t).claimFinding(s.claim); f.Next != record.Command() ||
+	if f := s.world(t).check.Claim(s.claim, diagnosis.Finding{}); f.Next != record.Command() ||
 		!strings.Contains(f.LastResort, moving.Finalizer) || !strings.Contains(f.Risk, "empty claim") {
 		t.Errorf("%+v", f)
 	}

@@ -31,20 +31,20 @@ func (c *changed) followCache(ctx context.Context, cluster *cache.Cluster) {
 	node := func(name string) { c.note(diagnosis.Object{Kind: diagnosis.Node, Name: name}) }
 	cluster.Pods.Each(ctx, func(pod *corev1.Pod) {
 		if len(pod.Spec.Volumes) > 0 {
-			c.note(named(diagnosis.Pod, pod))
+			c.note(diagnosis.ObjectOf(diagnosis.Pod, pod))
 		}
 		for _, name := range volume.ClaimNames(pod) {
 			c.note(diagnosis.Object{Kind: diagnosis.Claim, Namespace: pod.Namespace, Name: name})
 		}
 	})
 	cluster.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		c.note(named(diagnosis.Claim, claim))
+		c.note(diagnosis.ObjectOf(diagnosis.Claim, claim))
 		c.note(diagnosis.Object{Kind: diagnosis.Volume, Name: claim.Spec.VolumeName})
 	})
 	cluster.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
-		c.note(named(diagnosis.Volume, pv))
+		c.note(diagnosis.ObjectOf(diagnosis.Volume, pv))
 		for _, claim := range cluster.ClaimsNaming(pv.Name) {
-			c.note(named(diagnosis.Claim, claim))
+			c.note(diagnosis.ObjectOf(diagnosis.Claim, claim))
 		}
 		for _, va := range cluster.AttachmentsNaming(pv.Name) {
 			node(va.Spec.NodeName)
@@ -62,7 +62,7 @@ func (c *changed) followCache(ctx context.Context, cluster *cache.Cluster) {
 	})
 	cluster.Classes.Changes(ctx, func(class *storagev1.StorageClass) {
 		for _, claim := range cluster.UnboundClaims(class.Name) {
-			c.note(named(diagnosis.Claim, claim))
+			c.note(diagnosis.ObjectOf(diagnosis.Claim, claim))
 		}
 	})
 	cluster.ConfigMaps.Each(ctx, func(stored *corev1.ConfigMap) {
@@ -104,7 +104,7 @@ type noting struct{ *changed }
 func (n noting) Add(obj any) error {
 	if snapshot, is := obj.(*snapshotv1.VolumeSnapshot); is {
 		if !volumesnapshot.Ready(snapshot) || snapshot.DeletionTimestamp != nil {
-			n.note(named(diagnosis.Snapshot, snapshot))
+			n.note(diagnosis.ObjectOf(diagnosis.Snapshot, snapshot))
 		}
 	} else if workload := facts.WorkloadOf(obj.(runtime.Object)); workload.HasVolumes && workload.LacksPods() {
 		n.note(workload.Object)

@@ -70,10 +70,10 @@ func CountStuck(ctx context.Context, env duty.Env) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		f := facts.Over(ctx, env.API, facts.Extent{Own: env.Settings.Namespace})
 		f.Settings, f.Installed, f.Patience = env.Settings, true, patience
-		w := New(f)
-		found := append(w.vacancies(others...), w.forgottenPause()...)
+		e := New(f)
+		found := append(e.check.Vacancies(others...), e.check.ForgottenPause()...)
 		for _, subject := range c.take(f.Now.Add(-patience)) {
-			chain, _ := w.chain(subject)
+			chain, _ := e.chain(subject)
 			if worst := chain.Worst(); worst.State.Worse(diagnosis.Idle) {
 				c.add(subject, time.Time{})
 				found = append(found, worst)

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -179,6 +180,7 @@ func (s *scene) world(t *testing.T) *Explainer {
 	}
 	f := facts.Of(c, facts.Extent{Now: now, Own: own})
 	f.Events.Set("", s.warnings)
+	f.SnapshotClasses.Set("", []snapshotv1.VolumeSnapshotClass{{ObjectMeta: meta("", "ebs"), Driver: string(cloud.EBS)}})
 	for _, driver := range f.CloudDrivers() {
 		f.Leases[f.Settings.SidecarLease(config.Provision, driver)] = nil
 		f.Leases[f.Settings.SidecarLease(config.Attach, driver)] = nil

@@ -13,40 +13,40 @@ import (
 )
 
 // Status sums up a namespace, or with "" the cluster.
-func (w *Explainer) Status(namespace string) diagnosis.Status {
+func (e *Explainer) Status(namespace string) diagnosis.Status {
 	if namespace == "" {
-		w.Workloads.Known("")
-		w.Snapshots.Known("")
+		e.Workloads.Known("")
+		e.Snapshots.Known("")
 	}
 	s := diagnosis.Status{
-		At: w.Now, Namespace: namespace, Stuck: w.stuck(namespace), Drift: w.Drift,
-		SettingsUnread: w.SettingsUnread && !w.Installed, Duties: []diagnosis.Holder{},
+		At: e.Now, Namespace: namespace, Stuck: e.stuck(namespace), Drift: e.Drift,
+		SettingsUnread: e.SettingsUnread && !e.Installed, Duties: []diagnosis.Holder{},
 	}
 	s.Causes = diagnosis.ByCause(s.Stuck)
-	if w.Installed {
-		s.Mode, s.Cloud = w.Settings.Mode, w.Settings.Cloud
-		s.Leader, _ = w.leader()
+	if e.Installed {
+		s.Mode, s.Cloud = e.Settings.Mode, e.Settings.Cloud
+		s.Leader = e.leader()
 	}
 	for _, duty := range config.Duties {
 		if s.SettingsUnread {
 			s.Duties = append(s.Duties, diagnosis.Holder{Duty: duty, Holder: "unknown"})
 		} else {
-			s.Duties = append(s.Duties, w.holderOf(duty))
+			s.Duties = append(s.Duties, e.holderOf(duty))
 		}
 	}
-	claims := w.Claims.List()
+	claims := e.Claims.List()
 	if namespace != "" {
-		claims = w.ClaimsIn(namespace)
+		claims = e.ClaimsIn(namespace)
 	}
-	s.Notes = append(w.notes(), w.leftoverNote(claims)...)
-	if found, holds := w.paused(); holds {
-		s.Pause = &found
+	s.Notes = append(e.clusterNotes(), e.leftoverNote(claims)...)
+	if stored := e.Pause(); stored.Holds(e.Now) {
+		s.Pause = &stored
 	}
 	return s
 }
 
 // stuck returns each broken link once, with all that it holds up.
-func (w *Explainer) stuck(namespace string) []diagnosis.Problem {
+func (e *Explainer) stuck(namespace string) []diagnosis.Problem {
 	problems, index := []diagnosis.Problem{}, map[diagnosis.Object]int{}
 	add := func(f diagnosis.Finding, subject diagnosis.Object) {
 		if f.State != diagnosis.Stuck {
@@ -58,14 +58,14 @@ func (w *Explainer) stuck(namespace string) []diagnosis.Problem {
 		p := &problems[index[f.Object]]
 		p.Affects = append(p.Affects, subject)
 	}
-	for _, subject := range w.subjects(namespace) {
-		if w.Selected == nil || w.Selected[subject] {
-			chain, _ := w.chain(subject)
+	for _, subject := range e.subjects(namespace) {
+		if e.Selected == nil || e.Selected[subject] {
+			chain, _ := e.chain(subject)
 			add(chain.Worst(), subject)
 		}
 	}
-	for _, f := range append(w.vacancies(config.Provision, config.Attach), w.forgottenPause()...) {
-		if _, known := index[f.Object]; !known && w.Selected == nil {
+	for _, f := range append(e.check.Vacancies(config.Provision, config.Attach), e.check.ForgottenPause()...) {
+		if _, known := index[f.Object]; !known && e.Selected == nil {
 			add(f, f.Object)
 		}
 	}
@@ -74,38 +74,38 @@ func (w *Explainer) stuck(namespace string) []diagnosis.Problem {
 }
 
 // subjects come in the order of a chain, so that a problem is first known by its pod.
-func (w *Explainer) subjects(namespace string) []diagnosis.Object {
+func (e *Explainer) subjects(namespace string) []diagnosis.Object {
 	var all []diagnosis.Object
 	within := func(other string) bool { return namespace == "" || namespace == other }
-	for _, pod := range w.Pods.List() {
+	for _, pod := range e.Pods.List() {
 		if within(pod.Namespace) && len(pod.Spec.Volumes) > 0 {
-			all = append(all, named(diagnosis.Pod, pod))
+			all = append(all, diagnosis.ObjectOf(diagnosis.Pod, pod))
 		}
 	}
-	for _, workload := range w.Workloads.In(namespace) {
+	for _, workload := range e.Workloads.In(namespace) {
 		if workload.HasVolumes && workload.LacksPods() {
 			all = append(all, workload.Object)
 		}
 	}
-	for _, snapshot := range w.Snapshots.In(namespace) {
-		all = append(all, named(diagnosis.Snapshot, &snapshot))
+	for _, snapshot := range e.Snapshots.In(namespace) {
+		all = append(all, diagnosis.ObjectOf(diagnosis.Snapshot, &snapshot))
 	}
-	for _, claim := range w.Claims.List() {
+	for _, claim := range e.Claims.List() {
 		if within(claim.Namespace) {
-			all = append(all, named(diagnosis.Claim, claim))
+			all = append(all, diagnosis.ObjectOf(diagnosis.Claim, claim))
 		}
 	}
-	for _, pv := range w.Volumes.List() {
+	for _, pv := range e.Volumes.List() {
 		if within(ptr.Deref(pv.Spec.ClaimRef, corev1.ObjectReference{}).Namespace) || pv.Name == volume.ProbeName {
-			all = append(all, named(diagnosis.Volume, pv))
+			all = append(all, diagnosis.ObjectOf(diagnosis.Volume, pv))
 		}
 	}
-	for _, va := range w.Attachments.List() {
+	for _, va := range e.Attachments.List() {
 		if within("") {
 			all = append(all, diagnosis.Object{Kind: diagnosis.Node, Name: va.Spec.NodeName})
 		}
 	}
-	all = append(all, w.blockedByMoorage(within)...)
+	all = append(all, e.blockedByMoorage(within)...)
 	order := []diagnosis.Kind{
 		diagnosis.Pod, diagnosis.StatefulSet, diagnosis.Deployment, diagnosis.Job, diagnosis.Claim, diagnosis.Snapshot,
 		diagnosis.Volume, diagnosis.Node, diagnosis.ConfigMap, diagnosis.Namespace,

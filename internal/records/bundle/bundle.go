@@ -52,6 +52,8 @@ type Content struct {
 	Workloads       []Workload                       `json:"workloads"`
 	Snapshots       []snapshotv1.VolumeSnapshot      `json:"snapshots"`
 	SnapshotClasses []snapshotv1.VolumeSnapshotClass `json:"snapshotClasses"`
+	// Namespaces has only those that the diagnosis needed. The others are unknown.
+	Namespaces []corev1.Namespace `json:"namespaces,omitempty"`
 }
 
 // Lease is the result of looking up one Lease.

@@ -22,10 +22,14 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Replace mode has stopped, because {{ $labels.controller }} is on."}
       - alert: MoorageVolumeStuck
-        expr: max by (reason) (moorage_stuck{reason!~"NobodyHasDuty|PauseForgotten|EtcdRestored"}) > 0
+        expr: max by (reason) (moorage_stuck{reason!~"NobodyHasDuty|PauseForgotten|EtcdRestored|EarlierDataKept"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} stuck, with the reason {{ $labels.reason }}. See moorage status -A."}
+      - alert: MoorageEarlierDataWillBeErased
+        expr: max(moorage_stuck{reason="EarlierDataKept"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "A pod runs on a new, empty volume, and the volume with its earlier data is going to be erased. See moorage status -A."}
       - alert: MoorageNobodyHasDuty
         expr: max(moorage_stuck{reason="NobodyHasDuty"}) > 0
         for: 2m

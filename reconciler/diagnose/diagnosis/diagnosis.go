@@ -3,6 +3,7 @@
 package diagnosis
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ type State string
 // The states, from best to worst.
 const (
 	Fine State = "fine"
-	// Idle means that nothing happens, and rightly so.
+	// Idle means that nothing happens, and nothing should.
 	Idle State = "idle"
 	// Waiting means that something is under way that should end by itself.
 	Waiting State = "waiting"
@@ -36,11 +37,15 @@ type Finding struct {
 	Object Object `json:"object"`
 	State  State  `json:"state"`
 	// Reason is the name that Moorage's event for the same cause has.
-	Reason     string    `json:"reason,omitempty"`
-	Cause      string    `json:"cause,omitempty"`
-	Since      time.Time `json:"since,omitzero"`
-	CloudError string    `json:"cloudError,omitempty"`
-	// Next is a command that fixes the cause and loses no data. If there is no such command, Action says who must do what.
+	Reason string `json:"reason,omitempty"`
+	// Check names the check that made the finding. Several checks can give the same Reason.
+	Check string `json:"-"`
+	Cause string `json:"cause,omitempty"`
+	// Since is when the trouble began. It is zero if nothing records that.
+	Since time.Time `json:"since,omitzero"`
+	// CloudError quotes the cloud, a driver, the kubelet, the scheduler or a container.
+	CloudError string `json:"cloudError,omitempty"`
+	// Next is a command that fixes the cause and loses no data. Action is the instruction in words.
 	Next   string `json:"next,omitempty"`
 	Action string `json:"action,omitempty"`
 	// LastResort is a command that could lose data, as Risk says.
@@ -67,6 +72,15 @@ func (l Link) Worst() Finding {
 		return l.Finding
 	}
 	return worst
+}
+
+// All returns the link, and all the links below it.
+func (l Link) All() iter.Seq[Link] {
+	return func(yield func(Link) bool) { l.visit(yield) }
+}
+
+func (l Link) visit(yield func(Link) bool) bool {
+	return yield(l) && !slices.ContainsFunc(l.Links, func(below Link) bool { return !below.visit(yield) })
 }
 
 // Report is the answer of moorage explain.

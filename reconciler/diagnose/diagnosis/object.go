@@ -9,6 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -41,6 +42,11 @@ type Object struct {
 	Kind      Kind   `json:"kind"`
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name"`
+}
+
+// ObjectOf names an object of the cluster.
+func ObjectOf(kind Kind, obj metav1.Object) Object {
+	return Object{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}
 }
 
 func (o Object) String() string { return string(o.Kind) + "/" + o.Name }

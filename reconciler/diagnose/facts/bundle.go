@@ -6,6 +6,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -27,6 +28,9 @@ func ReadBundle(path string) (*Facts, error) {
 	restore(&f.Workloads, c.Namespace, workloadsIn(c))
 	restore(&f.Snapshots, c.Namespace, c.Snapshots)
 	restore(&f.SnapshotClasses, "", c.SnapshotClasses)
+	for _, namespace := range c.Namespaces {
+		f.Namespaces.Set(namespace.Name, []corev1.Namespace{namespace})
+	}
 	for _, held := range c.Leases {
 		key := types.NamespacedName{Namespace: held.Namespace, Name: held.Name}
 		f.Leases[key] = nil

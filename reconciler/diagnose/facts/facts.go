@@ -39,6 +39,7 @@ type Facts struct {
 	Namespaces Lazy[corev1.Namespace]
 	// Intents is for namespaces other than Moorage's, whose ConfigMaps the Cluster does not hold.
 	Intents Lazy[corev1.ConfigMap]
+	Details *Details
 
 	// Settings are the defaults, with no duty, unless Installed.
 	Settings  *config.Run
@@ -57,13 +58,16 @@ type Facts struct {
 	readLease func(types.NamespacedName) (*coordinationv1.Lease, error)
 	// listLeases returns the Leases of one name in all namespaces. It is nil for a bundle.
 	listLeases func(name string) ([]*coordinationv1.Lease, error)
+	// eventsByObject has the events of each namespace that was asked for.
+	eventsByObject map[string]map[types.UID][]*corev1.Event
 }
 
 // Of returns the facts of a Cluster alone.
 func Of(c *cache.Cluster, extent Extent) *Facts {
 	f := &Facts{
 		Cluster: c, Extent: extent, Patience: config.DefaultStuckAfter,
-		Leases: map[types.NamespacedName]*coordinationv1.Lease{},
+		Leases:         map[types.NamespacedName]*coordinationv1.Lease{},
+		eventsByObject: map[string]map[types.UID][]*corev1.Event{},
 	}
 	f.Events.namespaceOf = func(e corev1.Event) string { return e.Namespace }
 	f.Workloads.namespaceOf = func(w Workload) string { return w.Namespace }
@@ -142,12 +146,4 @@ func (f *Facts) CloudDrivers() (drivers []cloud.Driver) {
 		drivers = append(drivers, traits.Driver)
 	}
 	return drivers
-}
-
-// RaisedAt is when an event was last raised.
-func RaisedAt(event *corev1.Event) time.Time {
-	if event.Series != nil {
-		return event.Series.LastObservedTime.Time
-	}
-	return slices.MaxFunc([]time.Time{event.LastTimestamp.Time, event.EventTime.Time}, time.Time.Compare)
 }

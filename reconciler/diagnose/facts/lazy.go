@@ -44,11 +44,20 @@ func (l *Lazy[T]) Known(namespace string) bool {
 }
 
 // In returns the objects of a namespace, or with "" of all. They are none where that cannot be read.
-func (l *Lazy[T]) In(namespace string) (items []T) {
+func (l *Lazy[T]) In(namespace string) []T {
 	l.Known(namespace)
 	if namespace != "" {
 		return l.items[namespace]
 	}
+	return l.Loaded()
+}
+
+// Loaded returns all that has been read so far, and reads nothing. It returns nil if nothing could be read.
+func (l *Lazy[T]) Loaded() []T {
+	if l.items == nil {
+		return nil
+	}
+	items := []T{}
 	for _, namespace := range slices.Sorted(maps.Keys(l.items)) {
 		items = append(items, l.items[namespace]...)
 	}

@@ -21,6 +21,10 @@ import (
 // mostSingly is the number of pods up to which reading each one's objects is quicker than listing all.
 const mostSingly = 10
 
+// ReasonAttachLimit is the status.reason of a pod that its kubelet has rejected, because the node can attach no more
+// disks.
+const ReasonAttachLimit = "VolumeAttachmentLimitExceeded"
+
 // loader reads each thing once, and nothing after its first error.
 type loader struct {
 	Extent
@@ -52,10 +56,12 @@ func Load(ctx context.Context, api *cache.API, own, namespace string, subjects .
 	}
 	l.deletedClaims(namespace)
 	if apierrors.IsForbidden(l.err) {
-		return nil, fmt.Errorf("%w\nThis needs the right to list pods and persistentvolumeclaims, as the role view gives it",
-			l.err)
+		return nil, fmt.Errorf("%w\nThis needs the permission to list pods and persistentvolumeclaims. "+
+			"The ClusterRole view grants it", l.err)
 	}
-	return Over(ctx, api, l.Extent), l.err
+	f := Over(ctx, api, l.Extent)
+	f.Details = NewDetails(ctx, api.Client)
+	return f, l.err
 }
 
 // deletedClaims reads the holding claims of a namespace, and their PVs. A user who may not has their events.
@@ -100,8 +106,9 @@ func (l *loader) shared(refs ...cache.Ref) {
 		if err := l.try(ref); apierrors.IsForbidden(err) {
 			l.Limited = true
 			l.Notes = append(l.Notes,
-				"volumes, nodes and attachments could not be read, so this rests on the namespace's own objects and events, "+
-					"and trouble with a disk that is in use is not seen. The chart's value viewers allows the rest")
+				"volumes, nodes and attachments could not be read. This answer uses only the namespace's own objects and "+
+					"events, and can miss a problem with a disk or a node. "+
+					"To see everything, ask an administrator to add you to the value viewers of Moorage's Helm chart")
 		} else {
 			l.err = cmp.Or(l.err, err)
 		}
@@ -117,14 +124,15 @@ func (l *loader) allOr(fallback string) {
 	if apierrors.IsForbidden(cmp.Or(l.try(cache.Ref{Kind: cache.Claim}), l.try(cache.Ref{Kind: cache.Pod}))) &&
 		fallback != "" {
 		l.Notes = append(l.Notes,
-			fmt.Sprintf("only the pods and claims of namespace %q could be read, so a cause in another is not seen", fallback))
+			fmt.Sprintf("only the pods and claims of namespace %q could be read, "+
+				"so this answer can miss a cause in another namespace", fallback))
 		l.namespace(fallback)
 	} else {
 		l.namespace("")
 	}
 	if l.Limited && l.err == nil {
-		l.err = errors.New("this needs the right to list persistentvolumes, nodes and the kinds of storage.k8s.io, " +
-			"as the chart's value viewers gives it")
+		l.err = errors.New("this needs the permission to list persistentvolumes, nodes and the kinds of storage.k8s.io. " +
+			"Ask an administrator to add you to the value viewers of Moorage's Helm chart")
 	}
 }
 
@@ -174,9 +182,8 @@ func (l *loader) aroundPod(namespace, name string) {
 	l.claimsOf(pod)
 	uses := l.api.Uses(pod)
 	switch {
-	case slices.ContainsFunc(uses,
-		func(use cache.Use) bool { return use.Claim != nil && use.Claim.DeletionTimestamp != nil }):
-		l.namespace(namespace) // Any pod there may be what keeps the claim.
+	case slices.ContainsFunc(uses, dependsOnOtherPods):
+		l.namespace(namespace)
 	case slices.ContainsFunc(uses, func(use cache.Use) bool { return use.Volume == nil }) && !l.Limited:
 		l.must(cache.Ref{Kind: cache.Claim, Namespace: namespace})
 		l.sharedKinds()
@@ -191,6 +198,13 @@ func (l *loader) aroundPod(namespace, name string) {
 		}
 	}
 	l.rivals(pod)
+}
+
+// dependsOnOtherPods reports whether any pod of the namespace may be part of the answer: one that keeps a deleted
+// claim, that has a ReadWriteOncePod claim, or that has replaced a pod which its kubelet rejected.
+func dependsOnOtherPods(use cache.Use) bool {
+	return use.Claim != nil && (use.Claim.DeletionTimestamp != nil || use.Pod.Status.Reason == ReasonAttachLimit ||
+		use.Pod.Spec.NodeName == "" && slices.Contains(use.Claim.Spec.AccessModes, corev1.ReadWriteOncePod))
 }
 
 func (l *loader) node(name string) {

@@ -59,7 +59,7 @@ func WorkloadOf(obj runtime.Object) (w Workload) {
 		w.Resting = jobResting(o)
 	}
 	if w.Wanted <= 0 && w.Present == 0 {
-		w.Resting = cmp.Or(w.Resting, "it wants no pod")
+		w.Resting = cmp.Or(w.Resting, "it is scaled to zero")
 	}
 	return w
 }
@@ -67,7 +67,7 @@ func WorkloadOf(obj runtime.Object) (w Workload) {
 func jobResting(job *batchv1.Job) string {
 	for _, c := range job.Status.Conditions {
 		if c.Status == corev1.ConditionTrue && (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) {
-			return fmt.Sprintf("it has ended as %s (%s)", c.Type, c.Message)
+			return fmt.Sprintf("it has ended with the condition %s (%s)", c.Type, c.Message)
 		}
 	}
 	if ptr.Deref(job.Spec.Suspend, false) {

@@ -11,6 +11,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/buildinfo"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/records/bundle"
+	"moorage.dev/moorage/reconciler/diagnose"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
 
@@ -36,9 +37,10 @@ func collectContent(f *facts.Facts, namespace string) bundle.Content {
 		Snapshots:   listIfReadable(&f.Snapshots, namespace),
 		Events:      listIfReadable(&f.Events, namespace),
 	}
-	if len(c.Snapshots) > 0 && !f.Limited {
-		c.SnapshotClasses = listIfReadable(&f.SnapshotClasses, "")
-	}
+	// The checks read the other kinds when they need them, so run the checks, and store what they have read.
+	f.Details = nil
+	diagnose.New(f).Status(namespace)
+	c.SnapshotClasses, c.Namespaces = f.SnapshotClasses.Loaded(), f.Namespaces.Loaded()
 	if namespace != "" && namespace != metav1.NamespaceDefault && !f.Limited {
 		// Events about PVs and nodes are stored in the default namespace.
 		isNamespaced := func(e corev1.Event) bool { return e.InvolvedObject.Namespace != "" }

@@ -20,6 +20,7 @@ import (
 	"moorage.dev/moorage/internal/records/pause"
 	"moorage.dev/moorage/internal/records/published"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/diagnose/symptom"
 )
 
 // The cache holds no container specs, and so no environment variables. This file removes the remaining fields through
@@ -102,13 +103,30 @@ func cleanVolume(spec *corev1.PersistentVolumeSpec) {
 	}
 }
 
-// cleanPod removes termination messages, except those of a scrub pod. It also cleans the pod's inline volumes.
+// systemError matches the operating system's own texts for a failed read or write.
+var systemError = regexp.MustCompile(`(?i)no space left on device|disk quota exceeded|read-only file ?system|` +
+	`input/output error|structure needs cleaning|stale (NFS )?file handle`)
+
+// reduceMessage keeps only the system's error of what a container printed, and only if that alone leads to the same
+// diagnosis.
+func reduceMessage(message string) string {
+	whole, _ := symptom.OfExit(message, symptom.Subject{})
+	text := systemError.FindString(message)
+	if reduced, found := symptom.OfExit(text, symptom.Subject{}); found && reduced.Name == whole.Name {
+		return text
+	}
+	return ""
+}
+
+// cleanPod reduces termination messages, except those of a scrub pod. It also cleans the pod's inline volumes.
 func cleanPod(pod *corev1.Pod) {
 	statuses := slices.Concat(
 		pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
 	for _, status := range statuses {
-		if ended := status.State.Terminated; ended != nil && pod.Labels[volume.LabelScrub] == "" {
-			ended.Message = ""
+		for _, state := range []corev1.ContainerState{status.State, status.LastTerminationState} {
+			if state.Terminated != nil && pod.Labels[volume.LabelScrub] == "" {
+				state.Terminated.Message = reduceMessage(state.Terminated.Message)
+			}
 		}
 	}
 	for _, v := range pod.Spec.Volumes {
@@ -145,6 +163,9 @@ func cleanEventsAndSnapshots(c *bundle.Content) {
 	}
 	for i := range c.Snapshots {
 		c.Snapshots[i].Annotations, c.Snapshots[i].ManagedFields = nil, nil
+	}
+	for i := range c.Namespaces {
+		c.Namespaces[i].Annotations, c.Namespaces[i].ManagedFields = nil, nil
 	}
 	for i := range c.SnapshotClasses {
 		c.SnapshotClasses[i].Annotations, c.SnapshotClasses[i].ManagedFields = nil, nil

@@ -1,0 +1,89 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/volume"
+)
+
+const maxNearest = 3
+
+// misfits says why the claim cannot have a volume that is not bound.
+func (s claimSubject) misfits(pv *corev1.PersistentVolume) (why []string) {
+	claim, free := s.claim, *pv
+	free.Spec.ClaimRef = nil
+	asked, has := claim.Spec.Resources.Requests.Storage(), pv.Spec.Capacity.Storage()
+	switch mismatch := volume.NamedMismatch(claim, pv); {
+	case !s.hasClassOf(pv):
+		why = append(why, fmt.Sprintf("has storageClassName %q", storagehelpers.GetPersistentVolumeClass(pv)))
+		if mismatch = volume.ReservedMismatch(claim, pv); mismatch != "" {
+			why = append(why, string(mismatch))
+		}
+	case has.Cmp(*asked) < 0:
+		why = append(why, fmt.Sprintf("holds %s (%.2fGi), and the claim asks for %s",
+			has, has.AsApproximateFloat64()/class.GiB, asked))
+	case mismatch != "":
+		why = append(why, string(mismatch))
+	case !volume.Fits(claim, &free):
+		why = append(why, "does not match the claim's selector")
+	}
+	if ref := pv.Spec.ClaimRef; ref != nil && volume.Released(pv) {
+		why = append(why, fmt.Sprintf("is %s, and keeps the data of claim %s/%s", pv.Status.Phase, ref.Namespace, ref.Name))
+	} else if ref != nil && !storagehelpers.IsVolumeBoundToClaim(pv, claim) {
+		why = append(why, fmt.Sprintf("is reserved for claim %s/%s", ref.Namespace, ref.Name))
+	}
+	if len(why) == 0 && pv.Spec.NodeAffinity != nil && !s.someNodeReaches(pv) {
+		why = append(why, "has a node affinity that no node meets")
+	}
+	return why
+}
+
+func (s claimSubject) hasClassOf(pv *corev1.PersistentVolume) bool {
+	return storagehelpers.GetPersistentVolumeClass(pv) == volume.ClassOf(s.claim)
+}
+
+// withNearest names the volumes that almost fit, those of the claim's class first.
+func (s claimSubject) withNearest(f *finding) *finding {
+	const otherClassPenalty, maxDistance = 2, 3
+	type miss struct {
+		pv       *corev1.PersistentVolume
+		why      []string
+		distance int
+	}
+	var misses []miss
+	for _, pv := range s.unboundVolumes() {
+		if !s.hasClassOf(pv) && len(misses) >= maxNearest {
+			continue
+		}
+		m := miss{pv: pv, why: s.misfits(pv)}
+		m.distance = len(m.why)
+		if !s.hasClassOf(pv) {
+			m.distance += otherClassPenalty
+		}
+		if len(m.why) > 0 && m.distance <= maxDistance {
+			misses = append(misses, m)
+		}
+	}
+	slices.SortFunc(misses,
+		func(a, b miss) int {
+			return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(a.pv.Name, b.pv.Name))
+		})
+	var clauses []string
+	for _, m := range misses[:min(len(misses), maxNearest)] {
+		clauses = append(clauses, fmt.Sprintf("volume %q %s", m.pv.Name, strings.Join(m.why, " and ")))
+		if m.distance == 1 && volume.Released(m.pv) && volume.Retained(m.pv) {
+			offerVolume(f, m.pv, s.claim)
+		}
+	}
+	if len(clauses) > 0 {
+		f.Cause += ". These volumes almost fit: " + strings.Join(clauses, "; ")
+	}
+	return f
+}
