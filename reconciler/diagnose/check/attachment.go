@@ -104,8 +104,8 @@ func attachmentLacksVolume(s attachmentSubject) *finding {
 	name := ptr.Deref(s.va.Spec.Source.PersistentVolumeName, "")
 	return s.stuck(reason.DetachStuck.Withf("VolumeAttachment %s on node %q is for volume %q, which no longer exists. "+
 		"Without that volume, the attacher cannot tell which disk to detach", s.va.Name, s.va.Spec.NodeName, name)).
-		fix("Create PersistentVolume %q again, for the same disk and with the policy Retain. The attacher then detaches the disk",
-			name).
+		fix("Create PersistentVolume %q again, for the same disk and with the policy Retain. "+
+			"The attacher then detaches the disk", name).
 		lastResort(s.forgetCommand(), "This removes the VolumeAttachment without a detach. If the disk still exists, "+
 			"it stays attached to the machine of node %q", s.va.Spec.NodeName)
 }

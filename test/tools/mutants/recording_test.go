@@ -51,7 +51,7 @@ var recording = []mutant{
 		"case pv == nil:", by{bind}},
 	{"moved: waste names an earlier tenant", waste + "moves.go", "return ref.UID == left.LastClaim", "return true",
 		by{waste}},
-	{"moved: an undo is offered after an undo", explain + "moves.go", "if left.Cause == moving.Undo {", "if false {",
+	{"moved: an undo is offered after an undo", checks + "move.go", "if left.Cause == moving.Undo {", "if false {",
 		by{explain}},
 	{"moved: tags are added to a disk that had none", tagging + "tags.go", "tagged && value != wanted",
 		"!tagged || value != wanted", by{tagging}},
