@@ -20,9 +20,13 @@ type Format[T any] struct {
 // Decode reads JSON into a record. A field that the JSON lacks keeps its value. Source says where the record is stored,
 // as in "ConfigMap moorage-history", and begins each error.
 func (f Format[T]) Decode(source, text string, record *T) error {
+	return f.DecodeBytes(source, []byte(text), record)
+}
+
+// DecodeBytes is Decode for a text that is too large to copy.
+func (f Format[T]) DecodeBytes(source string, data []byte, record *T) error {
 	// Check the version first. A later format may not decode at all, and must not be reported as damaged.
 	var header struct{ Version int }
-	data := []byte(text)
 	if err := json.Unmarshal(data, &header); err != nil {
 		return fmt.Errorf("%s is damaged: %w", source, err)
 	}

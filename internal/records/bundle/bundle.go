@@ -3,10 +3,10 @@ package bundle
 
 import (
 	"archive/zip"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"time"
@@ -158,10 +158,14 @@ func Read(path string) (c Content, _ error) {
 		return c, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(file)
-	if err != nil {
+	// With its full size from the start, the buffer is never copied. The reader fails if the entry is any larger.
+	text := bytes.NewBuffer(make([]byte, 0, archive.File[i].UncompressedSize64+bytes.MinRead))
+	if _, err := text.ReadFrom(file); err != nil {
 		return c, err
 	}
-	err = format.Decode("it", string(text), &c)
+	if _, err := estimateMemory(text.Bytes()); err != nil {
+		return c, err
+	}
+	err = format.DecodeBytes("it", text.Bytes(), &c)
 	return c, err
 }
