@@ -53,6 +53,13 @@ func Printable(text string) string {
 	return out.String()
 }
 
+// PrintableLines is Printable for a message that has lines and indents of its own.
+func PrintableLines(text string) string {
+	return exceptLayout.ReplaceAllStringFunc(text, Printable)
+}
+
+var exceptLayout = regexp.MustCompile("[^\n\t]+")
+
 // WriteTable writes rows in aligned columns. It escapes the cells in place.
 func WriteTable(out *strings.Builder, rows [][]string) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

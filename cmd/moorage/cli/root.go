@@ -32,11 +32,15 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/uninstall"
 	"moorage.dev/moorage/cmd/moorage/cli/version"
 	"moorage.dev/moorage/cmd/moorage/cli/waste"
+	"moorage.dev/moorage/internal/terminal"
 )
 
 // Execute runs a command line, which starts with the program's name. It returns the exit code.
 func Execute(ctx context.Context, commandLine []string) int {
-	root := newRoot()
+	return execute(ctx, newRoot(), commandLine)
+}
+
+func execute(ctx context.Context, root *cobra.Command, commandLine []string) int {
 	program, args := filepath.Base(commandLine[0]), commandLine[1:]
 	// kubectl asks for a plugin's completions by running a program with this prefix.
 	if strings.HasPrefix(program, "kubectl_complete-") {
@@ -52,7 +56,7 @@ func Execute(ctx context.Context, commandLine []string) int {
 		return int(code)
 	}
 	if err != nil {
-		root.PrintErrln("moorage:", err)
+		root.PrintErrln("moorage:", terminal.PrintableLines(err.Error()))
 		return 1
 	}
 	return 0

@@ -3,9 +3,8 @@ package doctor
 import (
 	"strings"
 
-	"sigs.k8s.io/yaml"
-
 	"moorage.dev/moorage/cmd/moorage/cli/internal/checklist"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 	"moorage.dev/moorage/internal/terminal"
 )
 
@@ -22,11 +21,9 @@ func (r *report) Text(style terminal.Style) string {
 	var out strings.Builder
 	out.WriteString(r.Checklist.Text(style))
 	if r.Values != nil {
-		text, _ := yaml.Marshal(r.Values) // Plain data always encodes.
+		text, _ := output.YAML(r.Values) // Plain data always encodes.
 		out.WriteString("\n# The chart values that match the stock controller:\n")
-		for line := range strings.Lines(string(text)) {
-			out.WriteString(terminal.Printable(strings.TrimSuffix(line, "\n")) + "\n")
-		}
+		out.Write(text)
 	}
 	return out.String()
 }

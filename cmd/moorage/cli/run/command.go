@@ -22,6 +22,7 @@ import (
 
 	"moorage.dev/moorage/cmd/moorage/cli/internal/buildinfo"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/connection"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 	"moorage.dev/moorage/extender"
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud/providers"
@@ -66,7 +67,8 @@ func run(ctx context.Context, settings *config.Run) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: settings.LogLevel}))
+	stderr := output.JSONWriter{Out: os.Stderr}
+	logger := logr.FromSlogHandler(slog.NewJSONHandler(stderr, &slog.HandlerOptions{Level: settings.LogLevel}))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
 	ctx = logr.NewContext(ctx, logger)

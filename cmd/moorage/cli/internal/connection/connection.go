@@ -14,6 +14,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/buildinfo"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/locate"
 	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/terminal"
 )
 
 // Flags are kubectl's flags, and --moorage-namespace.
@@ -128,7 +129,7 @@ func (f *Flags) locateMoorage(cmd *cobra.Command, request locate.Request) (locat
 	request.Flag = f.moorageNamespace
 	found, err := locate.Find(cmd.Context(), restConfig, request)
 	if found.Warning != "" {
-		cmd.PrintErrf("Warning: %s.\n", found.Warning)
+		cmd.PrintErrf("Warning: %s.\n", terminal.Printable(found.Warning))
 	}
 	return found, err
 }

@@ -80,7 +80,7 @@ func (*Format) Type() string { return "format" }
 func (f *Format) Set(text string) error {
 	name, _, _ := strings.Cut(text, "=")
 	f.name, f.template = names.Clean(name), text[len(name):]
-	if f.IsText() {
+	if f.IsText() || f.String() == asYAML {
 		return nil
 	}
 	_, err := f.newPrinter()
@@ -103,8 +103,6 @@ func (f *Format) newPrinter() (printers.ResourcePrinter, error) {
 	switch template := strings.TrimPrefix(f.template, "="); {
 	case f.String() == asJSON:
 		return &printers.JSONPrinter{}, nil
-	case f.String() == asYAML:
-		return &printers.YAMLPrinter{}, nil
 	case f.String() == asName && f.allowsNames:
 		return &printers.NamePrinter{}, nil
 	case f.name == asJSONPath && template != "":
@@ -148,6 +146,13 @@ func (f *Format) Print(out io.Writer, answer Answer) error {
 		_, err := io.WriteString(out, answer.Text(style))
 		return err
 	}
+	if f.name == asYAML {
+		text, err := YAML(answer)
+		if err == nil {
+			_, err = out.Write(text)
+		}
+		return err
+	}
 	printer, err := f.newPrinter()
 	if err != nil {
 		return err
@@ -165,13 +170,13 @@ func (f *Format) toObject(answer Answer) (runtime.Object, error) {
 		return namesOf(answer.(objectList).Objects()), nil
 	}
 	text, err := json.Marshal(answer)
-	if err != nil || f.name == asJSON || f.name == asYAML {
-		return &runtime.Unknown{Raw: text}, err
+	if err != nil || f.name == asJSON {
+		return &runtime.Unknown{Raw: escapeWith(text, asJSONEscape)}, err
 	}
 	// This decoder keeps integers, so that a template does not print a size with an exponent.
-	fields := &unstructured.Unstructured{}
-	err = utiljson.Unmarshal(text, &fields.Object)
-	return fields, err
+	var fields map[string]any
+	err = utiljson.Unmarshal(text, &fields)
+	return &unstructured.Unstructured{Object: escapeStrings(fields).(map[string]any)}, err
 }
 
 func namesOf(objects []diagnosis.Object) *unstructured.UnstructuredList {
