@@ -125,7 +125,7 @@ func (e *Explainer) nodeChain(name string) diagnosis.Link {
 	}
 	hoistFindingsOn(&link, &link)
 	// What a dead node holds up is stuck because of the node, so the node's own finding is the verdict.
-	if link.State == diagnosis.Stuck && !volume.Ready(e.Nodes.Get("", name)) {
+	if node := e.Nodes.Get("", name); link.State == diagnosis.Stuck && node != nil && !volume.Ready(node) {
 		demote(link.Links)
 	}
 	return link

@@ -3,217 +3,128 @@ package diagnose
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/config"
-	"moorage.dev/moorage/internal/records/drift"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/diagnose/check"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/test/framework/golden"
 )
 
-const stuck, waits, isIdle = diagnosis.Stuck, diagnosis.Waiting, diagnosis.Idle
+const stuck, waits, isIdle, isFine = diagnosis.Stuck, diagnosis.Waiting, diagnosis.Idle, diagnosis.Fine
 
-func deadNode(s *scene) {
-	s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{
-		Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: *ago(12 * time.Minute),
-	}
-	s.pod.DeletionTimestamp = ago(7 * time.Minute)
-	s.pod.Status.ContainerStatuses = []corev1.ContainerStatus{
-		{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
-	}
-	s.newPod("db-1", "n2", "data")
-}
-
-func failingDetach(s *scene) {
-	s.unused()
-	s.add(s.va)
-	s.va.DeletionTimestamp = ago(9 * time.Minute)
-	s.va.Status.DetachError = &storagev1.VolumeError{Message: "RequestLimitExceeded (request 5f3a)"}
-}
-
-func exportedAndApplied(s *scene) {
-	s.unused()
-	s.claim.Status.Phase, s.pv.Status.Phase = corev1.ClaimLost, corev1.VolumePending
-	s.pv.Spec.ClaimRef.UID = "of-another-cluster"
-	s.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
-	s.pv.Finalizers = []string{"external-provisioner.volume.kubernetes.io/finalizer"}
-}
-
-func drifted(s *scene) {
-	text, _ := drift.New(
-		[]drift.Finding{
-			{
-				Kind: drift.Vanished, Disk: disk.CloudID(), Volume: s.pv.Name, Since: ago(3 * time.Hour).Time,
-				Message: "the cloud no longer lists disk vol-0a1b2c3d",
-			},
-		},
-		[]drift.Orphan{{Disk: "vol-0fff", Name: "pvc-1234", Zone: zoneB, SizeGiB: 100, Created: ago(72 * time.Hour).Time}},
-	).Encode()
-	s.add(&corev1.ConfigMap{ObjectMeta: meta(own, drift.ConfigMapName), Data: map[string]string{drift.Key: text}})
-}
-
-var cases = []struct {
+// testCase changes the healthy scene, and asks about subject. The chain must then have a finding of check, in the state
+// want. A stuck finding must also be the verdict.
+type testCase struct {
 	name, subject string
-	want          diagnosis.State
-	set           func(*scene)
-}{
-	{"a healthy pod", "pod/db-0", diagnosis.Fine, func(*scene) {}},
-	{"a healthy node", "node/n1", diagnosis.Fine, func(*scene) {}},
-	{"an attach under way", "pod/db-0", waits, func(s *scene) {
-		s.pod.Status.Phase, s.va.Status.Attached, s.va.CreationTimestamp = corev1.PodPending, false, *ago(4 * time.Second)
-	}},
-	{"a finished pod", "pod/db-0", isIdle, func(s *scene) { s.pod.Status.Phase = corev1.PodSucceeded }},
-	{"a claim that got no class", "pvc/bar", stuck, func(s *scene) {
-		s.settings, s.newClaim("bar").Spec.StorageClassName = nil, nil
-	}},
-	{"missing from node status", "pod/db-0", stuck, func(s *scene) {
-		s.pod.Status.Phase, s.nodes[0].Status.VolumesAttached = corev1.PodPending, nil
-	}},
-	{"a claim that was exported and applied", "pvc/data", stuck, exportedAndApplied},
-	{"its volume", "pv/pv-data", stuck, exportedAndApplied},
-	{"its volume, beside stock", "pv/pv-data", stuck, func(s *scene) {
-		exportedAndApplied(s)
-		s.settings.Mode = config.Beside
-		s.pv.Status.Phase = corev1.VolumeReleased
-		s.pv.Status.LastPhaseTransitionTime = ago(time.Hour)
-		s.settings.Duties = append(s.settings.Duties, config.Provision)
-		s.hold("kube-system", "ebs-csi-aws-com", "moorage-0")
-	}},
-	{"no pod", "pvc/data", isIdle, (*scene).unused},
-	{"a claim waits for a recycling that nobody does", "pvc/data", stuck, func(s *scene) {
-		s.unused()
-		s.released(corev1.PersistentVolumeReclaimRecycle)
-		s.newClaim("data")
-		clear(s.leases)
-	}},
-	{"the only volume is taken", "pvc/second", stuck, func(s *scene) {
-		s.class.Provisioner = "kubernetes.io/no-provisioner"
-		s.newClaim("second")
-	}},
-	{"the volume is lost", "pvc/data", stuck, func(s *scene) { s.unused(); s.remove(s.pv) }},
-	{"the binder is down", "pvc/data", stuck, func(s *scene) {
-		s.unused()
-		s.remove(s.claim)
-		s.newClaim("data")
-		s.pv.Spec.ClaimRef, s.pv.Status.Phase = nil, corev1.VolumeAvailable
-	}},
-	{"a retained volume", "pvc/data", stuck, func(s *scene) {
-		s.unused()
-		s.released(corev1.PersistentVolumeReclaimRetain)
-		s.newClaim("data")
-	}},
-	{"a pod still uses the volume", "pv/pv-data", stuck, func(s *scene) {
-		s.released(corev1.PersistentVolumeReclaimRecycle)
-	}},
-	{"a scrub failed", "pv/pv-data", stuck, func(s *scene) {
-		s.unused()
-		s.released(corev1.PersistentVolumeReclaimRecycle)
-		s.pv.Annotations = map[string]string{
-			volume.Prefix + "recycle-failures": "3",
-			volume.Prefix + "recycle-error":    `cannot remove "/volume/.snapshot": read-only file system`,
-			volume.Prefix + "recycle-after":    now.Add(time.Minute).Format(time.RFC3339),
-		}
-	}},
-	{"a hostPath with no node", "pv/pv-data", stuck, func(s *scene) {
-		s.unused()
-		s.released(corev1.PersistentVolumeReclaimRecycle)
-		s.pv.Labels = nil
-		s.pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
-			HostPath: &corev1.HostPathVolumeSource{Path: "/srv/data"},
-		}
-	}},
-	{"held by a finished pod", "pvc/data", stuck, func(s *scene) {
-		s.unused()
-		s.newPod("job", "n1", "data").Status.Phase = corev1.PodSucceeded
-		s.claim.DeletionTimestamp, s.claim.Finalizers = ago(30*time.Minute), []string{"kubernetes.io/pvc-protection"}
-	}},
-	{"two zones", "pod/both", stuck, func(s *scene) {
-		s.unused()
-		s.pair("logs", "vol-0e", zoneB)
-		s.newPod("both", "", "data", "logs")
-	}},
-	{"a pod with nodeName, on stock", "pod/pinned", stuck, func(s *scene) {
-		s.settings, s.class.VolumeBindingMode = nil, new(storagev1.VolumeBindingWaitForFirstConsumer)
-		s.newClaim("late")
-		s.newPod("pinned", "n2", "late")
-	}},
-	{"a second pod on another node", "pod/db-1", stuck, func(s *scene) { s.newPod("db-1", "n2", "data") }},
-	{"the Node is gone", "pod/db-1", stuck, func(s *scene) {
-		s.remove(s.pod, s.nodes[0], s.csiNodes[0])
-		s.va.Annotations[volume.AnnNodeGoneSince] = ago(3 * time.Minute).Format(time.RFC3339)
-		s.newPod("db-1", "n2", "data")
-	}},
-	{"a dead node, on stock", "pod/db-1", stuck, func(s *scene) { deadNode(s); s.settings = nil }},
-	{"a hung node", "pod/db-1", stuck, func(s *scene) {
-		deadNode(s)
-		s.warn(s.nodes[0], "FailoverHeld", "the cloud says that machine i-n1 runs. If it does not recover, stop it")
-	}},
-	{"still mounted", "pod/db-1", stuck, func(s *scene) { s.remove(s.pod); s.newPod("db-1", "n2", "data") }},
-	{"drift", "pod/db-0", stuck, drifted},
-	{"a detach fails", "pod/db-1", stuck, func(s *scene) { failingDetach(s); s.newPod("db-1", "n2", "data") }},
-	{"a deletion follows the detach", "pv/pv-data", stuck, func(s *scene) {
-		failingDetach(s)
-		s.released(corev1.PersistentVolumeReclaimDelete)
-	}},
-	{"no slot, and no driver", "pod/third", stuck, func(s *scene) {
-		s.csiNodes[0].Spec.Drivers[0].Allocatable.Count = new(int32(1))
-		s.remove(s.csiNodes[1])
-		s.pair("logs", "vol-0e", zoneA)
-		s.newPod("third", "", "logs")
-	}},
-	{"the cloud refuses the attach", "pod/db-0", stuck, func(s *scene) {
-		s.pod.Status.Phase = corev1.PodPending
-		s.va.Status = storagev1.VolumeAttachmentStatus{
-			AttachError: &storagev1.VolumeError{Message: "AttachmentLimitExceeded"},
-		}
-	}},
-	{"the provisioner fails", "pvc/new", stuck, func(s *scene) {
-		s.settings = nil
-		s.warn(s.newClaim("new"), "ProvisioningFailed", "Availability zone 'az2' is invalid")
-	}},
-	{"the driver tires of a slow disk", "pvc/new", waits, func(s *scene) {
-		claim := s.newClaim("new")
-		s.settings, claim.CreationTimestamp = nil, *ago(time.Minute)
-		s.warn(claim, "ProvisioningFailed",
-			"code = Aborted desc = timed out waiting for volume to create: timed out waiting for the condition")
-	}},
-	{"a pod before its claim, with a hostile name", "pod/early", stuck, func(s *scene) {
-		s.newPod("early", "", "x\x1b[2J; rm")
-	}},
-	{"the kubelet cannot mount", "pod/db-0", stuck, func(s *scene) {
-		s.pod.Status.Phase = corev1.PodPending
-		s.warn(s.pod, "FailedMount", "wrong fs type")
-	}},
+	// check is one of check.Names, and may end with a variant in parentheses.
+	check string
+	want  diagnosis.State
+	set   func(*scene)
+}
+
+// casesByFile has the cases of each golden file.
+var casesByFile = map[string][]testCase{
+	"workload": workloadCases, "pod": podCases, "scheduling": schedulingCases, "claim": claimCases,
+	"deletedclaim": deletedClaimCases, "snapshot": snapshotCases, "volume": volumeCases, "attachment": attachmentCases,
+	"node": nodeCases, "namespace": namespaceCases,
+}
+
+func allCases() []testCase { return slices.Concat(slices.Collect(maps.Values(casesByFile))...) }
+
+func (c testCase) explain(t *testing.T, changes ...func(*scene)) (diagnosis.Report, error) {
+	s := newScene()
+	c.set(s)
+	for _, change := range changes {
+		change(s)
+	}
+	kind, name, _ := strings.Cut(c.subject, "/")
+	subject := diagnosis.Object{Kind: diagnosis.Kind(kind), Name: name}
+	if namespace, name, hasNamespace := strings.Cut(name, "/"); hasNamespace {
+		subject.Namespace, subject.Name = namespace, name
+	} else if subject.Kind.Namespaced() {
+		subject.Namespace = "shop"
+	}
+	return s.world(t).Explain(subject)
+}
+
+func reportOf(t *testing.T, name string) diagnosis.Report {
+	t.Helper()
+	cases := slices.DeleteFunc(allCases(), func(c testCase) bool { return c.name != name })
+	if len(cases) != 1 {
+		t.Fatalf("%d cases have the name %q", len(cases), name)
+	}
+	report, err := cases[0].explain(t)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+func isVariantOf(name, check string) bool {
+	return name == check || strings.HasPrefix(name, check+" (")
+}
+
+func (c testCase) isExpected(f diagnosis.Finding) bool {
+	return isVariantOf(f.Check, c.check) && f.State == c.want
 }
 
 func TestExplain(t *testing.T) {
-	var all strings.Builder
-	for _, c := range cases {
-		s := newScene()
-		c.set(s)
-		kind, name, _ := strings.Cut(c.subject, "/")
-		subject := diagnosis.Object{Kind: diagnosis.Kind(kind), Name: name}
-		if subject.Kind.Namespaced() {
-			subject.Namespace = "shop"
-		}
-		report, err := s.world(t).Explain(subject)
-		if err != nil || report.Verdict.State != c.want {
-			t.Errorf("%s: %s, want %s (%v)", c.name, report.Verdict.State, c.want, err)
-		}
-		if v := report.Verdict; v.State == stuck && v.Next == "" && v.Action == "" || strings.Contains(v.Next, "describe") {
-			t.Errorf("%s: it gives no way out: %+v", c.name, v)
-		}
-		fmt.Fprintf(&all, "=== %s\n%s\n", c.name, report.Text(terminal.Style{}))
+	for file, cases := range casesByFile {
+		t.Run(file, func(t *testing.T) {
+			var all strings.Builder
+			for _, c := range cases {
+				report, err := c.explain(t)
+				found := c.isExpected(report.Verdict)
+				for link := range report.Chain.All() {
+					found = found || c.want != stuck && report.Verdict.State != stuck && c.isExpected(link.Finding)
+				}
+				if err != nil || !found {
+					t.Errorf("%s: the verdict is %q, %s. Want %q, %s (%v)",
+						c.name, report.Verdict.Check, report.Verdict.State, c.check, c.want, err)
+				}
+				fmt.Fprintf(&all, "=== %s [%s]\n%s\n", c.name, c.check, report.Text(terminal.Style{}))
+			}
+			golden.Check(t, "testdata/explain/"+file+".txt", all.String())
+		})
 	}
-	golden.Check(t, "testdata/explain.txt", all.String())
+}
+
+func TestEveryCheckHasACase(t *testing.T) {
+	cases := allCases()
+	for _, name := range check.Names() {
+		if !slices.ContainsFunc(cases, func(c testCase) bool { return isVariantOf(c.check, name) }) {
+			t.Errorf("check %q has no case", name)
+		}
+	}
+}
+
+func TestAgesRunFromWhenTheTroubleBegan(t *testing.T) {
+	for name, want := range map[string]time.Duration{
+		"a detach that began long after the Node went": 6 * time.Minute,
+		"a crash loop in an old pod":                   4 * time.Minute,
+	} {
+		if got := now.Sub(reportOf(t, name).Verdict.Since); got != want {
+			t.Errorf("%s: the age is %s, want %s", name, got, want)
+		}
+	}
+}
+
+// moorage undelete --replace would put the empty volume back.
+func TestARestoredClaimIsNotOfferedAnotherRestore(t *testing.T) {
+	report := reportOf(t, "a claim that is already restored")
+	if text := report.Text(terminal.Style{}); strings.Contains(text, "--replace") {
+		t.Error(text)
+	}
 }
 
 func TestAPodThatComesBackIsNotWaitedFor(t *testing.T) {

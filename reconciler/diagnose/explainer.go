@@ -76,7 +76,8 @@ func (e *Explainer) chain(subject diagnosis.Object) (chain diagnosis.Link, found
 		}
 	case diagnosis.Node:
 		// A Node that is gone can still hold disks, or have been failed over.
-		return e.nodeChain(name), e.Nodes.Get("", name) != nil || len(e.AttachmentsOn(name)) > 0 || len(e.stepsOn(name)) > 0
+		exists := e.Nodes.Get("", name) != nil || len(e.AttachmentsOn(name)) > 0 || len(e.stepsOn(name)) > 0
+		return e.nodeChain(name), exists && e.canRead(subject)
 	case diagnosis.Snapshot:
 		if snapshot := e.check.FindSnapshot(namespace, name); snapshot != nil {
 			return e.snapshotChain(snapshot), true

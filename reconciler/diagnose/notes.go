@@ -88,7 +88,13 @@ func (e *Explainer) chainNotes(chain diagnosis.Link) (notes []string) {
 // earlierDataNote is for a claim that has the name of a deleted one.
 func (e *Explainer) earlierDataNote(claim *corev1.PersistentVolumeClaim) []string {
 	if kept := e.check.Kept(claim.Namespace, claim.Name); len(kept) > 0 {
-		return []string{undelete.WhyEarlierDataKept(kept[len(kept)-1]).Message}
+		newest := kept[len(kept)-1]
+		if pv := e.Volumes.Get("", claim.Spec.VolumeName); pv != nil && !e.check.Supersedes(pv, newest) {
+			return []string{fmt.Sprintf("claim %q has an older volume than an earlier claim of that name had, as after a "+
+				"restore. That claim's volume %q is still kept. To see until when, run: moorage undelete -n %s",
+				claim.Name, newest.Holding.Spec.VolumeName, claim.Namespace)}
+		}
+		return []string{undelete.WhyEarlierDataKept(newest).Message}
 	}
 	if pv := e.check.RetainedBefore(claim); pv != nil {
 		return []string{fmt.Sprintf("an earlier claim %q was deleted, and the present claim does not have its data. "+

@@ -13,11 +13,16 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/records/holding"
+	"moorage.dev/moorage/internal/records/pause"
 	"moorage.dev/moorage/internal/records/published"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
@@ -49,17 +54,29 @@ type scene struct {
 	nodes    []*corev1.Node
 	csiNodes []*storagev1.CSINode
 
-	objects  []cache.Object
-	warnings []corev1.Event
+	objects []cache.Object
+	events  []corev1.Event
 	// settings is nil where Moorage is not installed.
 	settings *config.Run
 	leases   map[types.NamespacedName]*coordinationv1.Lease
+
+	workloads       []runtime.Object
+	snapshots       []*snapshotv1.VolumeSnapshot
+	snapshotClasses []snapshotv1.VolumeSnapshotClass
+	namespace       *corev1.Namespace
+	// unknown has the facts that the user may not read.
+	unknown []facts.Need
+	// hasDetails lets the diagnosis read whole pods and nodes, as the command does.
+	hasDetails bool
 }
 
 func newScene() *scene {
 	s := &scene{settings: config.Defaults(own), leases: map[types.NamespacedName]*coordinationv1.Lease{}}
 	s.settings.Mode, s.settings.Cloud = config.Replace, config.AWS
 	s.hold(own, config.LeaderLease, "moorage-0")
+	s.namespace = &corev1.Namespace{ObjectMeta: meta("", "shop")}
+	s.namespace.Status.Phase = corev1.NamespaceActive
+	s.snapshotClasses = []snapshotv1.VolumeSnapshotClass{{ObjectMeta: meta("", "ebs"), Driver: string(cloud.EBS)}}
 	for i, name := range []string{"n1", "n2", "n3"} {
 		node := &corev1.Node{ObjectMeta: meta("", name)}
 		node.Labels = map[string]string{
@@ -67,6 +84,9 @@ func newScene() *scene {
 		}
 		node.Annotations[volume.AnnManagedAttach] = "true"
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+		node.Status.Allocatable = corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourcePods: resource.MustParse("110"),
+		}
 		csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
 		csiNode.Spec.Drivers = []storagev1.CSINodeDriver{
 			{Name: string(cloud.EBS), NodeID: "i-" + name, Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(2))}},
@@ -104,11 +124,43 @@ func (s *scene) hold(namespace, name, holder string) {
 	}
 }
 
-func (s *scene) warn(on cache.Object, why, message string) {
-	s.warnings = append(s.warnings, corev1.Event{
+// abandon leaves a Lease that nobody has renewed for a long time.
+func (s *scene) abandon(namespace, name string) {
+	s.hold(namespace, name, "ebs-csi-controller-7d9")
+	s.leases[types.NamespacedName{Namespace: namespace, Name: name}].Spec.RenewTime.Time = ago(40 * time.Minute).Time
+}
+
+func (s *scene) hide(needs ...facts.Need) { s.unknown = append(s.unknown, needs...) }
+
+func (s *scene) raise(on metav1.Object, kind, why, message string, age time.Duration) {
+	s.events = append(s.events, corev1.Event{
 		ObjectMeta: meta(cmp.Or(on.GetNamespace(), "default"), why), InvolvedObject: corev1.ObjectReference{UID: on.GetUID()},
-		Type: corev1.EventTypeWarning, Reason: why, Message: message, LastTimestamp: *ago(time.Minute),
+		Type: kind, Reason: why, Message: message, FirstTimestamp: *ago(age), LastTimestamp: *ago(age),
 	})
+}
+
+func (s *scene) warn(on metav1.Object, why, message string) {
+	s.raise(on, corev1.EventTypeWarning, why, message, time.Minute)
+}
+
+func (s *scene) inform(on metav1.Object, why, message string, age time.Duration) {
+	s.raise(on, corev1.EventTypeNormal, why, message, age)
+}
+
+func markDeleted(obj metav1.Object, finalizers ...string) {
+	obj.SetDeletionTimestamp(ago(30 * time.Minute))
+	obj.SetFinalizers(finalizers)
+}
+
+func ownBy(pod *corev1.Pod, kind, name string) *corev1.Pod {
+	pod.OwnerReferences = []metav1.OwnerReference{
+		{Kind: kind, Name: name, UID: types.UID("uid-" + name), Controller: new(true)},
+	}
+	return pod
+}
+
+func size(text string) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(text)}
 }
 
 func (s *scene) newClaim(name string) *corev1.PersistentVolumeClaim {
@@ -116,7 +168,7 @@ func (s *scene) newClaim(name string) *corev1.PersistentVolumeClaim {
 	claim.UID, claim.CreationTimestamp, claim.Status.Phase = claim.UID+"-new", *ago(10 * time.Minute), corev1.ClaimPending
 	claim.Spec.StorageClassName = new("gp3")
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-	claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("5Gi")}
+	claim.Spec.Resources.Requests = size("5Gi")
 	s.add(claim)
 	return claim
 }
@@ -169,8 +221,53 @@ func (s *scene) released(policy corev1.PersistentVolumeReclaimPolicy) {
 	s.pv.Status.LastPhaseTransitionTime = ago(20 * time.Minute)
 }
 
+// keep adds a deleted claim whose volume undelete keeps for a day.
+func (s *scene) keep(name, volumeName string) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+	deleted, pv := s.pair(volumeName, "vol-"+volumeName, zoneA)
+	s.remove(deleted)
+	deleted.Name, pv.CreationTimestamp = name, *ago(30 * 24 * time.Hour)
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	held := holding.New(own, deleted, pv, 24*time.Hour, 1)
+	held.UID, held.CreationTimestamp, held.Status.Phase = "held-"+deleted.UID, *ago(2 * time.Hour), corev1.ClaimBound
+	volume.PointAt(pv, held)
+	s.add(held)
+	return held, pv
+}
+
+func (s *scene) pause() {
+	stored := pause.New(own, 0)
+	stored.CreationTimestamp = *ago(15 * time.Minute)
+	s.add(stored)
+}
+
+func (s *scene) knows(need facts.Need) bool { return !slices.Contains(s.unknown, need) }
+
+// readable leaves out what the user may not read, as facts.Load does.
+func (s *scene) readable() []cache.Object {
+	return slices.DeleteFunc(slices.Clone(s.objects), func(obj cache.Object) bool {
+		_, isClaim := obj.(*corev1.PersistentVolumeClaim)
+		return obj.GetNamespace() == "" && !s.knows(facts.NeedStorage) ||
+			isClaim && obj.GetNamespace() == own && !s.knows(facts.NeedDeletedClaims)
+	})
+}
+
+func (s *scene) details(t *testing.T) *facts.Details {
+	api := fake.NewClientBuilder().
+		WithIndex(&corev1.Pod{}, "spec.nodeName",
+			func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }).
+		WithIndex(&coordinationv1.Lease{}, "metadata.name",
+			func(held client.Object) []string { return []string{held.GetName()} })
+	for _, obj := range s.readable() {
+		api.WithRuntimeObjects(obj.DeepCopyObject())
+	}
+	for key, held := range s.leases {
+		api.WithObjects(&coordinationv1.Lease{ObjectMeta: meta(key.Namespace, key.Name), Spec: held.Spec})
+	}
+	return facts.NewDetails(t.Context(), api.Build())
+}
+
 func (s *scene) world(t *testing.T) *Explainer {
-	c := cache.New(s.objects...)
+	c := cache.New(s.readable()...)
 	if s.settings != nil {
 		text, err := published.Encode(s.settings)
 		if err != nil {
@@ -178,9 +275,15 @@ func (s *scene) world(t *testing.T) *Explainer {
 		}
 		c.Put(&corev1.ConfigMap{ObjectMeta: meta(own, published.ConfigMapName), Data: map[string]string{published.Key: text}})
 	}
-	f := facts.Of(c, facts.Extent{Now: now, Own: own})
-	f.Events.Set("", s.warnings)
-	f.SnapshotClasses.Set("", []snapshotv1.VolumeSnapshotClass{{ObjectMeta: meta("", "ebs"), Driver: string(cloud.EBS)}})
+	extent := facts.Extent{Now: now, Own: own, Limited: !s.knows(facts.NeedStorage)}
+	if !s.knows(facts.NeedDeletedClaims) {
+		extent.Only = []string{"shop"}
+	}
+	f := facts.Of(c, extent)
+	s.setLazyFacts(f)
+	if s.hasDetails {
+		f.Details = s.details(t)
+	}
 	for _, driver := range f.CloudDrivers() {
 		f.Leases[f.Settings.SidecarLease(config.Provision, driver)] = nil
 		f.Leases[f.Settings.SidecarLease(config.Attach, driver)] = nil
@@ -188,4 +291,30 @@ func (s *scene) world(t *testing.T) *Explainer {
 	f.Leases[f.LeaderLease()] = nil
 	maps.Copy(f.Leases, s.leases)
 	return New(f)
+}
+
+func (s *scene) setLazyFacts(f *facts.Facts) {
+	if s.knows(facts.NeedEvents) {
+		f.Events.Set("", s.events)
+	}
+	if s.knows(facts.NeedWorkloads) {
+		var workloads []facts.Workload
+		for _, obj := range s.workloads {
+			workloads = append(workloads, facts.WorkloadOf(obj))
+		}
+		f.Workloads.Set("", workloads)
+	}
+	if s.knows(facts.NeedSnapshots) {
+		var snapshots []snapshotv1.VolumeSnapshot
+		for _, snapshot := range s.snapshots {
+			snapshots = append(snapshots, *snapshot)
+		}
+		f.Snapshots.Set("", snapshots)
+	}
+	if s.knows(facts.NeedSnapshotClasses) {
+		f.SnapshotClasses.Set("", s.snapshotClasses)
+	}
+	if s.knows(facts.NeedNamespace) {
+		f.Namespaces.Set("", []corev1.Namespace{*s.namespace})
+	}
 }

@@ -265,7 +265,10 @@ func (s requestSubject) isBlocked() bool {
 
 func requestWaitsForPredecessor(s requestSubject) *finding {
 	deployment, old := s.findPredecessor(s.request.Pod)
-	if old == nil || !volume.Ready(s.Nodes.Get("", old.Spec.NodeName)) {
+	if old == nil {
+		return nil
+	}
+	if node := s.Nodes.Get("", old.Spec.NodeName); node == nil || !volume.Ready(node) {
 		return nil
 	}
 	return offerRecreate(s.because(s.step.Why), deployment)

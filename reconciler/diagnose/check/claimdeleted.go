@@ -83,7 +83,7 @@ func claimDeletedInUse(s claimSubject) *finding {
 			fix("Keep pod %q running, and ask a cluster administrator to protect the volume. %s", pod.Name, restore)
 	default:
 		return s.stuck(reason.DataGoesWithPod.Withf("%s. Its data is erased as soon as that pod goes", cause)).
-			fix("%s, or first save the data with the command under Run, which sets the volume to Retain. %s", finish, restore).
+			fix("To save the data, run the command under Run, which sets the volume to Retain. %s. %s", finish, restore).
 			run(retainCommand(s.pv))
 	}
 }

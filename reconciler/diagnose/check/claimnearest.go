@@ -27,8 +27,11 @@ func (s claimSubject) misfits(pv *corev1.PersistentVolume) (why []string) {
 			why = append(why, string(mismatch))
 		}
 	case has.Cmp(*asked) < 0:
-		why = append(why, fmt.Sprintf("holds %s (%.2fGi), and the claim asks for %s",
-			has, has.AsApproximateFloat64()/class.GiB, asked))
+		holds := has.String()
+		if !strings.HasSuffix(holds, "i") { // 5G looks as large as 5Gi.
+			holds += fmt.Sprintf(" (%.2fGi)", has.AsApproximateFloat64()/class.GiB)
+		}
+		why = append(why, fmt.Sprintf("holds %s, and the claim asks for %s", holds, asked))
 	case mismatch != "":
 		why = append(why, string(mismatch))
 	case !volume.Fits(claim, &free):
@@ -78,7 +81,7 @@ func (s claimSubject) withNearest(f *finding) *finding {
 	var clauses []string
 	for _, m := range misses[:min(len(misses), maxNearest)] {
 		clauses = append(clauses, fmt.Sprintf("volume %q %s", m.pv.Name, strings.Join(m.why, " and ")))
-		if m.distance == 1 && volume.Released(m.pv) && volume.Retained(m.pv) {
+		if m.distance == 1 && m.pv.Spec.ClaimRef != nil && volume.Released(m.pv) && volume.Retained(m.pv) {
 			offerVolume(f, m.pv, s.claim)
 		}
 	}

@@ -49,7 +49,7 @@ func (s claimSubject) awaitsProvisioner() bool {
 
 // awaitsScheduler is for a claim that its provisioner has already seen.
 func (s claimSubject) awaitsScheduler() bool {
-	return !s.isBound() && s.claim.Annotations[storagehelpers.AnnStorageProvisioner] != "" &&
+	return s.claim.Spec.VolumeName == "" && s.claim.Annotations[storagehelpers.AnnStorageProvisioner] != "" &&
 		volume.SelectedNode(s.claim) == "" && findFirst(s.pods(), isUnfinished) != nil && !s.awaitsProvisioner()
 }
 

@@ -99,7 +99,7 @@ func claimReplacesDeleted(s claimSubject) *finding {
 		return nil
 	}
 	pod := findFirst(SortedByName(s.pods()), isUnfinished)
-	i := slices.IndexFunc(kept, func(d holding.Deleted) bool { return s.replaces(d) && !s.hasDismissed(d) })
+	i := slices.IndexFunc(kept, func(d holding.Deleted) bool { return s.Supersedes(s.pv, d) && !s.hasDismissed(d) })
 	if pod == nil || i < 0 {
 		return nil
 	}
@@ -125,11 +125,11 @@ func claimReplacesDeleted(s claimSubject) *finding {
 		run(restore + " --evict")
 }
 
-// replaces is false for a claim that has already been restored, and so has an older volume than the one that is kept.
-func (s claimSubject) replaces(d holding.Deleted) bool {
-	kept := s.Volumes.Get("", d.Holding.Spec.VolumeName)
-	return kept.CreationTimestamp.Before(&s.pv.CreationTimestamp) ||
-		!s.pv.CreationTimestamp.Before(&d.Holding.CreationTimestamp)
+// Supersedes is false for the volume of a claim that has already been restored, which is older than the kept volume.
+func (c *Checker) Supersedes(pv *corev1.PersistentVolume, d holding.Deleted) bool {
+	kept := c.Volumes.Get("", d.Holding.Spec.VolumeName)
+	return kept.CreationTimestamp.Before(&pv.CreationTimestamp) ||
+		!pv.CreationTimestamp.Before(&d.Holding.CreationTimestamp)
 }
 
 func (s claimSubject) hasDismissed(d holding.Deleted) bool {

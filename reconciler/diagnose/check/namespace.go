@@ -61,8 +61,8 @@ func namespaceWaitsForOthers(s namespaceSubject) *finding {
 			discoveryFailed = discoveryFailed || condition.Type == corev1.NamespaceDeletionDiscoveryFailure
 		}
 	}
-	f := s.because(reason.FinalizerRemains.Withf("namespace %q is being deleted. It has no claim left, "+
-		"so storage is not what holds it", s.namespace.Name)).quoting(strings.Join(messages, ". "))
+	f := s.because(reason.FinalizerRemains.Withf("namespace %q is being deleted. No claim in it is "+
+		"Terminating, so storage is not what holds it", s.namespace.Name)).quoting(strings.Join(messages, ". "))
 	switch {
 	case len(messages) == 0:
 		return f.orCheckRunning(controllerManager)

@@ -175,6 +175,10 @@ func nodeFailoverHeld(s nodeSubject) *finding {
 		return f.fix("Bring node %q back. If it does not recover, shut its machine down in the way that Moorage's event, "+
 			"quoted above, describes", s.node.Name)
 	}
+	if held != nil && held.Reason == reason.FailoverCapped.Name {
+		return f.fix("Wait for the other failovers, because Moorage limits how many run at once. "+
+			"If the pods cannot wait, check that the machine of node %q is off, and use the last resort", s.node.Name)
+	}
 	return f.fix("%s", s.fixDownNode())
 }
 

@@ -152,9 +152,15 @@ func (s podSubject) suspectsOfExit(container, message string) []cache.Use {
 		return s.usesNamed(named.Name) // None, if the path is on an emptyDir.
 	case len(mounted) > 0:
 		return slices.CompactFunc(mounted, func(a, b cache.Use) bool { return a.Source.Name == b.Source.Name })
+	case len(all[i].VolumeDevices) == 0 && slices.ContainsFunc(all, s.mountsAVolume):
+		return nil // Only other containers have the volumes.
 	default:
 		return s.uses
 	}
+}
+
+func (s podSubject) mountsAVolume(c corev1.Container) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return len(s.usesNamed(m.Name)) > 0 })
 }
 
 func (s podSubject) usesNamed(name string) []cache.Use {

@@ -29,6 +29,8 @@ func (s nodeSurvey) advise(f *finding) *finding {
 		if volume.Ready(best.Node) {
 			return f.run("kubectl uncordon " + terminal.ShellWord(best.Name))
 		}
+	case best.volumeCode == reason.HeldElsewhere: // In another zone, the two pods would still compete for one disk.
+		return f.fix("%s", s.fixVolumeRule(best))
 	case best.volumeCode != reason.Code{}:
 		f.fix("%s", s.fixVolumeRule(best))
 	case best.verdict.Answer == placement.No:

@@ -81,7 +81,12 @@ func volumeHasNoRecycler(s volumeSubject) *finding {
 }
 
 func volumeAsRecyclerDecides(s volumeSubject) *finding {
-	return s.decided(recycle.Explain(s.Cluster, s.Settings, s.pv.Name, s.Now), s.moorage())
+	step := recycle.Explain(s.Cluster, s.Settings, s.pv.Name, s.Now)
+	if holders := s.HoldersOf(s.pv); step.Why.Code == reason.RecycleWaiting && len(holders) > 0 &&
+		!volume.ScrubInProgress(s.pv) {
+		return s.because(step.Why).orFix(s.fixHolders(holders))
+	}
+	return s.decided(step, s.moorage())
 }
 
 func volumeStillUsed(s volumeSubject) *finding {

@@ -96,9 +96,12 @@ var refusals = []struct {
 	pattern *regexp.Regexp
 	fix     func(name, namespace string) string
 }{
-	{"quota", regexp.MustCompile(`(?:exceeded|failed) quota: ([a-z0-9][a-z0-9.-]*)`), func(name, namespace string) string {
+	{"quota", regexp.MustCompile(`exceeded quota: ([a-z0-9][a-z0-9.-]*)`), func(name, namespace string) string {
 		return `Raise ResourceQuota "` + name + `", or ask for less. To see how much is used, run: ` +
 			"kubectl describe resourcequota " + name + " -n " + terminal.ShellWord(namespace)
+	}},
+	{"quota needs a value", regexp.MustCompile(`failed quota: ([a-z0-9][a-z0-9.-]*)`), func(name, _ string) string {
+		return `Set the requests and limits that the error names in each container, as ResourceQuota "` + name + `" requires`
 	}},
 	{"service account",
 		regexp.MustCompile(`serviceaccount "([a-z0-9][a-z0-9.-]*)" not found`), func(name, _ string) string {
