@@ -55,3 +55,12 @@ func (c Class) iopsFor(sizeGiB int64) int64 {
 	}
 	return min(iops, limits.maxIOPS, max(limits.iopsPerGiB*sizeGiB, limits.minIOPS))
 }
+
+// Performance returns the type and the provisioned IOPS of a disk of this class. The type is "" if the class leaves it
+// to Cinder, and the IOPS are 0 for a type that has none.
+func (c Class) Performance(sizeGiB int64) (diskType string, iops int64) {
+	if c.Driver != cloud.EBS {
+		return c.diskType, 0
+	}
+	return c.diskType, max(c.iopsFor(sizeGiB), ebsTypes[c.diskType].minIOPS)
+}

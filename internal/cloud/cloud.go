@@ -113,8 +113,10 @@ type Disk struct {
 	Status      string
 	Zone        Zone
 	SizeGiB     int32
+	Type        string
 	MultiAttach bool
-	// ZoneID, Encrypted and KMSKey are for EBS only.
+	// IOPS, ZoneID, Encrypted and KMSKey are for EBS only.
+	IOPS      int32
 	ZoneID    Zone
 	Encrypted bool
 	KMSKey    string

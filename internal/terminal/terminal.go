@@ -3,6 +3,7 @@ package terminal
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -85,6 +86,11 @@ func Age(since, now time.Time) string {
 		return "-"
 	}
 	return duration.HumanDuration(max(0, now.Sub(since)))
+}
+
+// Size is a number of bytes in GiB, rounded up to a tenth.
+func Size(bytes int64) string {
+	return strconv.FormatFloat(math.Ceil(float64(bytes)/(1<<30)*10)/10, 'f', -1, 64) + "Gi"
 }
 
 // AbbreviateList lists the first few names in alphabetical order, and counts the rest. It sorts names in place.

@@ -166,3 +166,16 @@ func TestSlots(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOrphanNamesItsClaimOnlyIfTheTagsCouldBeAClaims(t *testing.T) {
+	for name, want := range map[string]string{"data": "shop/data", "": "/", "a; b": "/", strings.Repeat("a", 254): "/"} {
+		disk := cloud.Disk{ID: "vol-1", Type: "io2", IOPS: 500, Tags: map[string]string{
+			"CSIVolumeName": "pv", cloud.CSIClaimTags.Namespace: "shop", cloud.CSIClaimTags.Name: name,
+		}}
+		seen := inventory{disks: map[cloud.DiskID]cloud.Disk{disk.ID: disk}, tagged: []cloud.DiskID{disk.ID}}
+		o := compare(cache.New(), ebs.Traits, seen, true).orphans[0]
+		if o.ClaimNamespace+"/"+o.ClaimName != want || o.Type != "io2" || o.IOPS != 500 {
+			t.Errorf("the tag %q gave %+v, want the claim %s", name, o, want)
+		}
+	}
+}

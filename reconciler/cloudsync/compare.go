@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
@@ -97,12 +98,26 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 		}
 		if (name != "" || !traits.ClusterTagOnRootDisks) && actual.State != cloud.DiskDeleting &&
 			len(c.VolumesWithID(disk))+len(c.AttachmentsOf(disk))+len(c.UsesOf(disk)) == 0 {
+			namespace, claim := claimInTags(traits, actual.Tags)
 			result.orphans = append(result.orphans, drift.Orphan{
 				Disk: id, Name: clipName(name), Zone: actual.Zone, SizeGiB: actual.SizeGiB, Created: actual.Created.UTC(),
+				ClaimNamespace: namespace, ClaimName: claim, Type: clipName(actual.Type), IOPS: actual.IOPS,
 			})
 		}
 	}
 	return result
+}
+
+// claimInTags returns the claim that a disk's tags name. Anybody in the account can write tags, so it skips a value that
+// could not be a claim's.
+func claimInTags(traits *cloud.Traits, tags map[string]string) (namespace, name string) {
+	for _, keys := range traits.ClaimTags {
+		namespace, name = tags[keys.Namespace], tags[keys.Name]
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) == 0 {
+			return namespace, name
+		}
+	}
+	return "", ""
 }
 
 func (r *comparison) compareHolders(

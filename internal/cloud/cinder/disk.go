@@ -53,6 +53,7 @@ func describeDisk(v volumes.Volume, candidates holders, inNova func(server strin
 		Status:      v.Status,
 		Zone:        cloud.Zone(v.AvailabilityZone),
 		SizeGiB:     int32(v.Size),
+		Type:        v.VolumeType,
 		MultiAttach: v.Multiattach,
 		Tags:        v.Metadata,
 		Created:     v.CreatedAt,

@@ -198,6 +198,8 @@ func diskOf(v types.Volume) cloud.Disk {
 		Encrypted:   aws.ToBool(v.Encrypted),
 		KMSKey:      aws.ToString(v.KmsKeyId),
 		SizeGiB:     aws.ToInt32(v.Size),
+		Type:        string(v.VolumeType),
+		IOPS:        aws.ToInt32(v.Iops),
 		MultiAttach: aws.ToBool(v.MultiAttachEnabled),
 		Created:     aws.ToTime(v.CreateTime),
 		Source:      cmp.Or(aws.ToString(v.SourceVolumeId), aws.ToString(v.SnapshotId)),

@@ -93,6 +93,11 @@ type Orphan struct {
 	Zone    cloud.Zone `json:"zone"`
 	SizeGiB int32      `json:"sizeGiB"`
 	Created time.Time  `json:"created"`
+	// The rest is empty in an older report. The claim that the disk was created for comes from tags too.
+	ClaimNamespace string `json:"claimNamespace,omitempty"`
+	ClaimName      string `json:"claimName,omitempty"`
+	Type           string `json:"type,omitempty"`
+	IOPS           int32  `json:"iops,omitempty"`
 }
 
 // New returns the report of these findings and orphans.

@@ -18,7 +18,10 @@ func TestReportIsBoundedAndReadsBack(t *testing.T) {
 		id, at := cloud.DiskID(fmt.Sprint("vol-", i)), time.Unix(int64(many-i), 0)
 		findings = append(findings,
 			drift.Finding{Disk: id, Since: at, Volume: strings.Repeat("v", 253), Message: strings.Repeat("m", 1024)})
-		orphans = append(orphans, drift.Orphan{Disk: id, Created: at, SizeGiB: 2, Name: strings.Repeat("<", 128)})
+		orphans = append(orphans, drift.Orphan{
+			Disk: id, Created: at, SizeGiB: 2, Name: strings.Repeat("<", 128), Type: strings.Repeat("<", 128), IOPS: 256000,
+			ClaimNamespace: strings.Repeat("n", 63), ClaimName: strings.Repeat("c", 253),
+		})
 	}
 	text, err := drift.New(findings, orphans).Encode()
 	if err != nil || len(text) > 1<<20 {

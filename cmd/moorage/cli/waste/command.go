@@ -13,10 +13,11 @@ func Command() *cobra.Command {
 	source := query.NewSource()
 	cmd := &cobra.Command{
 		Use:   "waste",
-		Short: "List the storage that costs money and serves nobody",
+		Short: "List the storage that costs money and that nothing uses",
 		Long: `List orphan disks, Released volumes, claims that no pod uses and a StatefulSet's leftovers, the largest first.
 
-It deletes nothing. Orphans come from the report of a Moorage that runs with a cloud, and are listed with -A.`,
+It shows each disk's type and IOPS and how long it has been idle, where those are known, and a total for each namespace.
+It deletes nothing. Orphan disks come from the report of a Moorage that runs with a cloud, and are listed with -A.`,
 		Example: "  moorage waste -A",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

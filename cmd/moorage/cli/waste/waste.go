@@ -4,18 +4,15 @@ package waste
 import (
 	"cmp"
 	"fmt"
-	"math"
+	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
-	"moorage.dev/moorage/internal/class"
-	"moorage.dev/moorage/internal/records/drift"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/claimusers"
 	"moorage.dev/moorage/internal/records/holding"
-	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
@@ -37,16 +34,30 @@ const (
 type Item struct {
 	Kind   Kind             `json:"kind"`
 	Object diagnosis.Object `json:"object"`
-	Bytes  int64            `json:"bytes"`
-	// Since is when a PV was released, or when any other object was created. Nothing records when a claim was last used.
+	// Claim is the claim whose data this is, or for which an orphan disk was created, if that is known.
+	Claim diagnosis.Object `json:"claim,omitzero"`
+	Bytes int64            `json:"bytes"`
+	Disk
+	// Since is when a PV was released or a claim was deleted, or when any other object was created.
 	Since time.Time `json:"since"`
-	Why   string    `json:"why"`
+	// IdleSince is a time since which no pod has used the storage. It is zero if nothing records that.
+	IdleSince time.Time `json:"idleSince,omitzero"`
+	Why       string    `json:"why"`
 }
 
-// List is the command's output, sorted with the largest Item first.
+// Total is the sum of the items whose claims are in one namespace.
+type Total struct {
+	// Namespace is "" for the orphan disks whose claim is not known.
+	Namespace string `json:"namespace"`
+	Items     int    `json:"items"`
+	Bytes     int64  `json:"bytes"`
+}
+
+// List is the command's output. Items and Namespaces have the largest first.
 type List struct {
 	At         time.Time `json:"at"`
 	Items      []Item    `json:"items"`
+	Namespaces []Total   `json:"namespaces"`
 	TotalBytes int64     `json:"totalBytes"`
 	Notes      []string  `json:"notes,omitempty"`
 }
@@ -54,49 +65,108 @@ type List struct {
 // findWaste lists the unused storage of a namespace. If namespace is "", it covers the whole cluster and its cloud.
 func findWaste(f *facts.Facts, namespace string) List {
 	l := List{At: f.Now, Items: []Item{}}
-	// Fetch the workloads in one request, so that the loop does not fetch them for each namespace.
-	f.Workloads.Known(namespace)
-	for _, claim := range f.Claims.List() {
-		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name),
-			func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
-		if (namespace == "" || namespace == claim.Namespace) && claim.Status.Phase == corev1.ClaimBound && !inUse &&
-			claim.Labels[volume.LabelScrub] == "" && !holding.Is(f.Own, claim) && !isInMove(f, claim.Spec.VolumeName) {
-			l.Items = append(l.Items, describeUnusedClaim(claim, f.Workloads.In(claim.Namespace)))
-		}
-	}
-	for _, d := range holding.List(f.Cluster, f.Own, namespace, "") {
-		if isInMove(f, d.Holding.Spec.VolumeName) {
-			continue
-		}
-		l.Items = append(l.Items, Item{
-			Deleted, diagnosis.Object{Kind: diagnosis.Claim, Namespace: d.Claim.Namespace, Name: d.Claim.Name},
-			d.Holding.Spec.Resources.Requests.Storage().Value(),
-			d.Holding.CreationTimestamp.Time,
-			fmt.Sprintf("it can be undeleted until %s, unless moorage purge ends that", d.Until().UTC().Format(time.RFC3339)),
-		})
-	}
-	for _, pv := range f.Volumes.List() {
-		if pv.Spec.ClaimRef == nil || !isReleasedAndUnused(f, pv) || isInMove(f, pv.Name) {
-			continue
-		}
-		if claim, why := describeReleased(f.Own, pv); namespace == "" || namespace == claim.Namespace {
-			l.Items = append(l.Items, Item{
-				Released, diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, pv.Spec.Capacity.Storage().Value(),
-				cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time, why,
-			})
-		}
-	}
+	l.addUnusedClaims(f, namespace)
+	l.addDeletedClaims(f, namespace)
+	l.addReleasedVolumes(f, namespace)
 	l.Notes = slices.Clone(f.Notes)
 	if namespace == "" {
-		l.addOrphans(f.Drift)
+		l.addOrphans(f)
 	}
 	slices.SortFunc(l.Items, func(a, b Item) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Object.InFull(), b.Object.InFull()))
 	})
+	l.addTotals()
+	return l
+}
+
+func (l *List) addUnusedClaims(f *facts.Facts, namespace string) {
+	// Fetch the workloads in one request, so that the loop does not fetch them for each namespace.
+	f.Workloads.Known(namespace)
+	users := map[string]*claimusers.Index{}
+	for _, claim := range f.Claims.List() {
+		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name),
+			func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
+		if namespace != "" && namespace != claim.Namespace || claim.Status.Phase != corev1.ClaimBound || inUse ||
+			claim.Labels[volume.LabelScrub] != "" || holding.Is(f.Own, claim) || isInMove(f, claim.Spec.VolumeName) {
+			continue
+		}
+		if users[claim.Namespace] == nil {
+			users[claim.Namespace] = new(claimusers.New(f.Workloads.In(claim.Namespace)))
+		}
+		object := claimObject(types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name})
+		kind, why := describeUnusedClaim(claim, users[claim.Namespace])
+		l.Items = append(l.Items, Item{
+			Kind: kind, Object: object, Claim: object, Bytes: claim.Status.Capacity.Storage().Value(),
+			Disk: diskOf(f, f.Volumes.Get("", claim.Spec.VolumeName)), Since: claim.CreationTimestamp.Time,
+			IdleSince: unusedSince(claim), Why: why,
+		})
+	}
+}
+
+func (l *List) addDeletedClaims(f *facts.Facts, namespace string) {
+	for _, d := range holding.List(f.Cluster, f.Own, namespace, "") {
+		if isInMove(f, d.Holding.Spec.VolumeName) {
+			continue
+		}
+		object, deleted := claimObject(d.Claim.Key()), d.Holding.CreationTimestamp.Time
+		l.Items = append(l.Items, Item{
+			Kind: Deleted, Object: object, Claim: object, Bytes: d.Holding.Spec.Resources.Requests.Storage().Value(),
+			Disk: diskOf(f, f.Volumes.Get("", d.Holding.Spec.VolumeName)), Since: deleted, IdleSince: deleted,
+			Why: fmt.Sprintf("it can be undeleted until %s, unless moorage purge erases it earlier",
+				d.Until().UTC().Format(time.RFC3339)),
+		})
+	}
+}
+
+func (l *List) addReleasedVolumes(f *facts.Facts, namespace string) {
+	for _, pv := range f.Volumes.List() {
+		if pv.Spec.ClaimRef == nil || !isReleasedAndUnused(f, pv) || isInMove(f, pv.Name) {
+			continue
+		}
+		claim, why := describeReleased(f.Own, pv)
+		if namespace != "" && namespace != claim.Namespace {
+			continue
+		}
+		item := Item{
+			Kind: Released, Object: diagnosis.Object{Kind: diagnosis.Volume, Name: pv.Name}, Claim: claimObject(claim),
+			Bytes: pv.Spec.Capacity.Storage().Value(), Disk: diskOf(f, pv), Since: pv.CreationTimestamp.Time, Why: why,
+		}
+		if released := pv.Status.LastPhaseTransitionTime; released != nil {
+			item.Since, item.IdleSince = released.Time, released.Time
+		}
+		l.Items = append(l.Items, item)
+	}
+}
+
+func (l *List) addTotals() {
+	totals := map[string]Total{}
 	for _, item := range l.Items {
+		namespace := item.Claim.Namespace
+		totals[namespace] = Total{namespace, totals[namespace].Items + 1, totals[namespace].Bytes + item.Bytes}
 		l.TotalBytes += item.Bytes
 	}
-	return l
+	l.Namespaces = slices.AppendSeq([]Total{}, maps.Values(totals))
+	slices.SortFunc(l.Namespaces, func(a, b Total) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Namespace, b.Namespace))
+	})
+}
+
+// claimObject returns the zero Object for a claim that is not known.
+func claimObject(claim types.NamespacedName) diagnosis.Object {
+	if claim.Name == "" {
+		return diagnosis.Object{}
+	}
+	return diagnosis.Object{Kind: diagnosis.Claim, Namespace: claim.Namespace, Name: claim.Name}
+}
+
+// unusedSince reads the condition that kube-controller-manager sets from Kubernetes 1.37 on.
+func unusedSince(claim *corev1.PersistentVolumeClaim) time.Time {
+	for _, c := range claim.Status.Conditions {
+		if c.Type == corev1.PersistentVolumeClaimUnused && c.Status == corev1.ConditionTrue {
+			return c.LastTransitionTime.Time
+		}
+	}
+	return time.Time{}
 }
 
 // isReleasedAndUnused reports whether a PV is Released, and every other PV for the same disk is Released too. A disk
@@ -106,68 +176,19 @@ func isReleasedAndUnused(f *facts.Facts, pv *corev1.PersistentVolume) bool {
 		!slices.ContainsFunc(f.TwinsOf(pv), func(twin *corev1.PersistentVolume) bool { return !volume.Released(twin) })
 }
 
-func describeUnusedClaim(claim *corev1.PersistentVolumeClaim, workloads []facts.Workload) Item {
-	item := Item{
-		Unused, diagnosis.Object{Kind: diagnosis.Claim, Namespace: claim.Namespace, Name: claim.Name},
-		claim.Status.Capacity.Storage().Value(), claim.CreationTimestamp.Time, "no pod uses it",
+func describeUnusedClaim(claim *corev1.PersistentVolumeClaim, users *claimusers.Index) (_ Kind, why string) {
+	replicas, naming := users.Replicas(claim), users.Naming(claim)
+	switch wanted := slices.IndexFunc(replicas, claimusers.Replica.IsWanted); {
+	case wanted >= 0:
+		return Unused, fmt.Sprintf("no pod uses it now, but %s should create a pod for it", replicas[wanted].Set.Object)
+	case len(replicas) > 0:
+		return Leftover, fmt.Sprintf("%s was scaled down to %d, and uses the claim again if it is scaled up",
+			replicas[0].Set.Object, replicas[0].Set.Wanted)
+	case len(naming) > 0:
+		return Unused, fmt.Sprintf("no pod uses it now, but %s names it", naming[0].Object)
+	default:
+		return Unused, "no pod uses it"
 	}
-	for _, w := range workloads {
-		if slices.Contains(w.Claims, claim.Name) {
-			item.Why = fmt.Sprintf("no pod uses it now, but %s names it", w.Object)
-		}
-		for _, template := range w.ClaimTemplates {
-			switch ordinal, isReplica := volume.ReplicaOrdinal(claim.Name, template, w.Name); {
-			case !isReplica:
-			case ordinal < w.FirstOrdinal || ordinal-w.FirstOrdinal >= w.Wanted:
-				item.Kind = Leftover
-				item.Why = fmt.Sprintf("%s was scaled down to %d, and takes it again if it grows", w.Object, w.Wanted)
-			default:
-				item.Why = fmt.Sprintf("no pod uses it now, but %s is to make one", w.Object)
-			}
-		}
-	}
-	return item
-}
-
-func (l *List) addOrphans(report *drift.Report) {
-	if report == nil {
-		l.Notes = append(l.Notes, "orphan disks are not known: that takes a Moorage that runs with --cloud")
-		return
-	}
-	for _, o := range report.Orphans {
-		l.Items = append(l.Items, Item{
-			Orphan, diagnosis.Object{Kind: diagnosis.Disk, Name: string(o.Disk)}, int64(o.SizeGiB) * class.GiB, o.Created,
-			fmt.Sprintf("it was made as %q, and no volume names it. It may be a backup's copy", o.Name),
-		})
-	}
-	if report.TotalOrphans > len(report.Orphans) {
-		l.Notes = append(l.Notes, fmt.Sprintf("these are the oldest of %d orphan disks, which hold %dGi in all",
-			report.TotalOrphans, report.OrphanGiB))
-	}
-}
-
-func formatGiB(bytes int64) string {
-	return strconv.FormatFloat(math.Ceil(float64(bytes)/class.GiB*10)/10, 'f', -1, 64) + "Gi"
-}
-
-// Text is a table.
-func (l List) Text(style terminal.Style) string {
-	var out strings.Builder
-	rows := [][]string{{"SIZE", "AGE", "KIND", "NAMESPACE", "OBJECT", "WHY"}}
-	for _, item := range l.Items {
-		rows = append(rows, []string{
-			formatGiB(item.Bytes), terminal.Age(item.Since, l.At), string(item.Kind), cmp.Or(item.Object.Namespace, "-"),
-			item.Object.String(), item.Why,
-		})
-	}
-	if len(l.Items) == 0 {
-		out.WriteString("Nothing is wasted.\n")
-	} else {
-		terminal.WriteTable(&out, rows)
-		fmt.Fprintf(&out, "\n%s in all. Each may hold data, so look before you delete it.\n", formatGiB(l.TotalBytes))
-	}
-	style.WriteNotes(&out, l.Notes)
-	return out.String()
 }
 
 // Objects returns the object of each item.
