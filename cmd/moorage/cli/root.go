@@ -31,6 +31,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/undelete"
 	"moorage.dev/moorage/cmd/moorage/cli/uninstall"
 	"moorage.dev/moorage/cmd/moorage/cli/version"
+	"moorage.dev/moorage/cmd/moorage/cli/volumes"
 	"moorage.dev/moorage/cmd/moorage/cli/waste"
 	"moorage.dev/moorage/internal/terminal"
 )
@@ -78,7 +79,7 @@ func newRoot() *cobra.Command {
 	root.SetVersionTemplate(buildinfo.Summary())
 	cobra.EnableCommandSorting = false
 	addGroup(root, "Find problems",
-		explain.Command(), status.Command(), history.Command(), waste.Command(), bundle.Command())
+		explain.Command(), status.Command(), volumes.Command(), history.Command(), waste.Command(), bundle.Command())
 	addGroup(root, "Recover and move data",
 		undelete.Command(), purge.Command(), move.Command(), release.Command(), adopt.Command())
 	addGroup(root, "Manage Moorage",

@@ -2,6 +2,7 @@ package mutants_test
 
 const (
 	purging   = "cmd/moorage/cli/purge/"
+	listing   = "cmd/moorage/cli/volumes/"
 	tagging   = "cmd/moorage/cli/move/"
 	lastClaim = undelete + "lastclaim.go"
 )
@@ -49,6 +50,9 @@ var recording = []mutant{
 	{"moved: a tenant's label hides a warning", bind + "moves.go", "claim.Namespace == b.own && ", "", by{bind}},
 	{"moved: a live claim loses its warning", bind + "moves.go", "case claim.DeletionTimestamp == nil || pv == nil:",
 		"case pv == nil:", by{bind}},
+	{"volumes: protected with the duty off", listing + "protection.go", "case !f.Settings.Does(config.Undelete):",
+		"case !f.Settings.Does(config.Undelete) && false:", by{listing}},
+	{"volumes: protected with no finalizer", listing + "protection.go", "case !hasFinalizer:", "case false:", by{listing}},
 	{"moved: waste names an earlier tenant", waste + "moves.go", "return ref.UID == left.LastClaim", "return true",
 		by{waste}},
 	{"moved: an undo is offered after an undo", checks + "move.go", "if left.Cause == moving.Undo {", "if false {",

@@ -20,7 +20,7 @@ func Command() *cobra.Command {
 
 It has no Secret, no environment value, and no annotation but Moorage's and Kubernetes' own for storage.
 It does have names, labels, disk IDs and the text of events.
-explain, status, history and waste read it with --bundle.`,
+explain, status, volumes, history and waste read it with --bundle.`,
 		Example: `  moorage bundle -A
   moorage status -A --bundle moorage-bundle.zip`,
 		Args: cobra.MaximumNArgs(1),
