@@ -69,7 +69,7 @@ func removeClaim(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolum
 	}, func() engine.Step { return confirmed(remove(claim, why), pv) })
 }
 
-// removeSnapshot deletes a snapshot, in the cloud too, whatever its class's policy.
+// removeSnapshot deletes a snapshot, in the cloud too, regardless of its class's policy.
 func (g *group) removeSnapshot(s snapshot) engine.Step {
 	if s.found == nil {
 		return done

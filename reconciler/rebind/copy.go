@@ -121,6 +121,9 @@ func (g *group) restoreSnapshot(m *member) engine.Step {
 		class := temporaryClass(m.Record, t.wantedClass, m.pv, t.node == "")
 		return engine.Create(class, doing("creating the temporary StorageClass %q", class.Name))
 	case needsNode && t.node == "":
+		if m.Copy.Zone == "" {
+			return waitFor("a Ready node that class %q allows", m.Copy.Class)
+		}
 		return waitFor("a Ready node that class %q allows, in zone %q", m.Copy.Class, m.Copy.Zone)
 	case claim != nil:
 		// A provisioner removes the node where it finds no room, and no scheduler selects one for this claim.

@@ -21,7 +21,7 @@ var (
 	AwaitsTurn = reason.Code{Name: "AwaitsTurn"}
 	// AwaitsWorkload means that the group is ready for Stage Deliver.
 	AwaitsWorkload = reason.Code{Name: "AwaitsWorkload"}
-	// AwaitsCopy means that the cloud is taking or restoring a snapshot, which may rightly take hours.
+	// AwaitsCopy means that the cloud is taking or restoring a snapshot, which can take hours.
 	AwaitsCopy = reason.Code{Name: "AwaitsCopy"}
 	// AwaitsPods means that the claims have their data, and that a pod is not Ready yet.
 	AwaitsPods = reason.Code{Name: "AwaitsPods"}

@@ -1,6 +1,7 @@
 package undelete
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -38,6 +39,11 @@ func (w *world) handedOver() {
 func (w *world) heldIsDeleted() { w.held.DeletionTimestamp = new(metav1.NewTime(now)) }
 
 func decided(change func(*world)) engine.Step {
+	c, pass := changedWorld(change)
+	return decide(gather(c, config.Defaults(own), policy{true, true}, key{"shop", "data", "uid"}, pass), now)
+}
+
+func changedWorld(change func(*world)) (*cache.Cluster, engine.Pass) {
 	w := world{pv: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: corev1.PersistentVolumeSpec{
 		ClaimRef: volume.ClaimRef("shop", "data", "uid"), PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 		Capacity: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
@@ -65,8 +71,20 @@ func decided(change func(*world)) engine.Step {
 			{Kind: cache.Claim, Namespace: own, Name: "deleted-uid"}: "",
 		}
 	}
-	return decide(gather(c, config.Defaults(own), policy{true, true}, key{"shop", "data", "uid"}, engine.Pass{Live: live}),
-		now)
+	return c, engine.Pass{Live: live}
+}
+
+func TestUninstallSaysWhatADeletedClaimWaitsFor(t *testing.T) {
+	for want, change := range map[string]func(*world){
+		"still in use":        func(w *world) { w.claim.Finalizers = append(w.claim.Finalizers, volume.ClaimProtection) },
+		"before it was Bound": func(w *world) { w.claim.Status.Phase = corev1.ClaimPending },
+	} {
+		c, pass := changedWorld(change)
+		why := Withdraw(c, config.Defaults(own), c.Claims.Get("shop", "data"), pass, now).Why
+		if !strings.Contains(why.Cause(), want) || why.Fix == "" {
+			t.Errorf("got %+v, want %q and a fix", why, want)
+		}
+	}
 }
 
 func TestDecide(t *testing.T) {

@@ -163,9 +163,25 @@ func Withdraw(
 		// Uninstalling never ends a window.
 		return engine.Done(step.Why)
 	case step.Verb == engine.VerbWait && hasFinalizer(s.claim) && step.Why.Code != reason.Moving:
-		return engine.Wait(reason.ClaimInUse.Withf("claim %q is deleted but still in use, so it keeps its finalizer %s",
-			s.key, holding.Finalizer))
+		return engine.Wait(s.whyFinalizerStays(step.Why))
 	default:
 		return step
+	}
+}
+
+// whyFinalizerStays tells the operator of moorage uninstall what to do about a deleted claim that waits.
+func (s snapshot) whyFinalizerStays(waitsFor reason.Reason) reason.Reason {
+	const again = "and run moorage uninstall again. The claim's data is then kept"
+	switch waitsFor.Code {
+	case reason.Settled:
+		return reason.ClaimInUse.Withf("claim %q is deleted but still in use, so it keeps its finalizer %s",
+			s.key, holding.Finalizer).WithFix("Stop the pods that use the claim, wait for its snapshots and clones, " + again)
+	case reason.Binding:
+		return reason.Binding.Withf("claim %q was deleted before it was Bound, so it keeps its finalizer %s",
+			s.key, holding.Finalizer).
+			WithFix("Check that kube-controller-manager runs its volume binder, wait until the claim is Bound, " + again)
+	default:
+		return waitsFor.Withf("claim %q keeps its finalizer %s: %s", s.key, holding.Finalizer, waitsFor.Cause()).
+			WithFix("Wait a moment, " + again)
 	}
 }

@@ -1,7 +1,6 @@
 package operation
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -54,8 +53,12 @@ func (p *planner) describe(e *entry) string {
 	case r.Role == moving.StaysDeleted:
 		return fmt.Sprintf("Volume %q is kept for the deleted claim %q again.", pv, r.Deleted.Claim.Key())
 	case e.copies():
-		return fmt.Sprintf("Claim %q gets a copy of volume %q: %s of class %q, in zone %s. The old disk is kept.",
-			to, pv, r.Copy.Size.Storage(), r.Copy.Class, cmp.Or(r.Copy.Zone, "any"))
+		where := "a zone that is chosen when the copy is created"
+		if r.Copy.Zone != "" {
+			where = "zone " + string(r.Copy.Zone)
+		}
+		return fmt.Sprintf("Claim %q gets a copy of volume %q: %s of class %q, in %s. The old disk is kept.",
+			to, pv, r.Copy.Size.Storage(), r.Copy.Class, where)
 	case r.Kind == moving.Move && r.Converted != "":
 		return fmt.Sprintf("Claim %q gets the CSI volume %q in place of volume %q, on the same disk.", to, r.Converted, pv)
 	case r.Kind == moving.Move:

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/rebind"
 )
@@ -146,6 +147,8 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 		// underWay is a record of the operation. recorded says that it had stored all its records.
 		underWay         *moving.Record
 		recorded, undone bool
+		// kept are the earlier volumes that still exist.
+		kept []*corev1.PersistentVolume
 	}
 	groups := map[string]*progress{}
 	of := func(id string, changes int) *progress {
@@ -174,7 +177,7 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 	for _, f := range moves {
 		g := of(f.Group, f.Changes)
 		g.found.Insert(f.Owner.Claim.Key())
-		g.recorded = true
+		g.recorded, g.kept = true, append(g.kept, f.old)
 	}
 	for _, id := range slices.Sorted(maps.Keys(groups)) {
 		switch g := groups[id]; {
@@ -184,11 +187,25 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 				"of old and new volumes. To finish it, run: %s", g.underWay.Kind, g.underWay.To.Claim.Key(), g.underWay.Command())
 		default:
 			return errors.New("this cannot be undone: some of the claims that changed together have no earlier volume to go " +
-				"back to, so the workload would run on a mix of old and new volumes. The other earlier volumes are still kept. " +
-				"To read one, give it another claim with moorage release --to")
+				"back to, so the workload would run on a mix of old and new volumes" + howToReadKept(g.kept))
 		}
 	}
 	return nil
+}
+
+// howToReadKept returns the sentences, to append to a refusal, that name the earlier volumes that still exist.
+func howToReadKept(kept []*corev1.PersistentVolume) string {
+	var names []string
+	for _, pv := range kept {
+		names = append(names, pv.Name)
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	last := rebind.ClaimRefOf(kept[0]).Key()
+	return fmt.Sprintf(". The other earlier volumes (%s) are still kept. "+
+		"To read one, reserve it for a new claim, and then create that claim. For example: moorage release %s --to %s",
+		terminal.AbbreviateList(names), terminal.ShellWord("pv/"+names[0]), terminal.ShellWord(last.String()+"-earlier"))
 }
 
 // canGoBack reports whether an undo would find all claims of a group that is being resumed.

@@ -38,6 +38,7 @@ func TestRestore(t *testing.T) {
 	inTurn := func(name string, play func(site)) { t.Run(name, func(t *testing.T) { play(site{shared.For(t)}) }) }
 
 	inTurn("without Moorage, uninstall cleans up", uninstallCleansUp)
+	inTurn("without Moorage, uninstall ends a restored move", uninstallEndsRestoredMove)
 	bed.AtOnce(t, shared, stage, map[string]func(site){
 		"without Moorage, a claim is deleted":     claimIsDeleted,
 		"without Moorage, the data is to go":      dataIsToGo,

@@ -1,6 +1,7 @@
 package backup_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -108,5 +109,24 @@ func moveWasUnderWay(s site) {
 	s.expect(0, "move pvc/data --to "+s.Namespace+"/renamed")
 	if got := s.WaitBound(s.Claim("renamed", "1Gi", "")); got.UID != pv.UID {
 		s.T().Errorf("the renamed claim has the volume %+v", got)
+	}
+}
+
+// uninstallEndsRestoredMove runs the command that moorage uninstall prints for a move that cannot be finished.
+func uninstallEndsRestoredMove(s site) {
+	claim, pv := s.backedUpMove()
+	s.restore(pv, claim)
+	s.WaitBound(claim)
+	var report struct{ Items []struct{ Fix string } }
+	s.Must(json.Unmarshal([]byte(s.Expect(2, []string{"uninstall", "-o", "json"}, "cannot be finished").Stdout), &report))
+	for _, item := range report.Items {
+		if _, command, found := strings.Cut(item.Fix, "finalizer and record: "); found {
+			s.Must(s.shell(command))
+		}
+	}
+	s.Must(s.shell("moorage uninstall"))
+	s.Get(claim)
+	if slices.Contains(claim.Finalizers, moving.Finalizer) || !volume.Retained(s.WaitBound(claim)) {
+		s.T().Errorf("the claim has the finalizers %q, or its volume is not retained", claim.Finalizers)
 	}
 }

@@ -93,7 +93,7 @@ func doctorChecksFence(s site, cloud *ec2.Cloud, inPod []string) {
 		Call: fakecloud.Call{Op: fakecloud.Stop, Instance: plain.Instance}, Effect: fakecloud.Deny,
 	})
 	s.doctorSays("fence", inPod, onSpot, onManaged,
-		[]string{"ok", "Moorage's credentials", "2 of 5"},
+		[]string{"ok", "Moorage's credentials", "stop 2 of the 5 machines"},
 		[]string{"failure", "Moorage's credentials", "lacks the tag", untagged.Instance},
 		[]string{"failure", "IAM does not allow", plain.Name, "fence.json"},
 		[]string{"warning", "stop protection was not checked"})

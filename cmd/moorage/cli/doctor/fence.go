@@ -118,7 +118,8 @@ func (f *fenceCheck) dryRunStops(ctx context.Context, checker cloud.StopChecker,
 		}
 	}
 	if permitted > 0 {
-		f.Add(fenceTopic, checklist.OK, "", "a dry run with %s was permitted to stop %d of %d machines",
+		f.Add(fenceTopic, checklist.OK, "",
+			"%s have permission to stop %d of the %d machines that doctor checked. This was a dry run, and stopped nothing",
 			f.credentials, permitted, len(targets))
 	}
 	if !f.ownCredentials {

@@ -49,7 +49,7 @@ func (v *checker) checkReplicas(ctx context.Context) {
 			client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: selector})
 		listed := v.warnOnError("Moorage", err)
 		if listed {
-			v.Add("Moorage", checklist.Failure, "Mend that in the chart's values, or in the namespace",
+			v.Add("Moorage", checklist.Failure, "Fix that cause in the chart's values, or in namespace "+d.Namespace,
 				"no replica of Deployment %s is ready: %s", d.Name, whyNotReady(&d, pods.Items))
 		}
 	}

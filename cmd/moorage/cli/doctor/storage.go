@@ -39,7 +39,8 @@ func (v *checker) checkStorage() {
 				"%v", err)
 		case parsed.Usable() != nil:
 			v.Add(topic, checklist.Warning,
-				"Create the class again, unless its claims have a VolumeAttributesClass that mends that", "%v", parsed.Usable())
+				"Recreate the class with that corrected, unless its claims have a VolumeAttributesClass that corrects it",
+				"%v", parsed.Usable())
 		case parsed.Warning() != "":
 			v.Add(topic, checklist.Warning, "Create the class again, so that it says what you mean", "%s", parsed.Warning())
 		}

@@ -9,7 +9,6 @@ import (
 
 	"moorage.dev/moorage/cmd/moorage/cli/internal/checklist"
 	"moorage.dev/moorage/internal/engine"
-	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/terminal"
@@ -28,9 +27,8 @@ func (j *job) removeUndeleteFinalizers(ctx context.Context) {
 		last, err := j.runSteps(ctx, func(pass engine.Pass) engine.Step {
 			return undelete.Withdraw(j.api.Cluster, j.settings, claim, pass, time.Now())
 		})
-		if last.Why.Code == reason.ClaimInUse {
-			j.list.Add("undelete", checklist.Failure, "Stop its pods, and run this again. Its data is then kept",
-				"%s", last.Why.Message)
+		if last.Verb == engine.VerbWait && last.Why.Fix != "" {
+			j.list.Add("undelete", checklist.Failure, last.Why.Fix, "%s", last.Why.Cause())
 			continue
 		}
 		failure = cmp.Or(failure, err)
@@ -54,9 +52,20 @@ func (j *job) removeUndeleteFinalizers(ctx context.Context) {
 // namespace, but not a running Moorage.
 func (j *job) reportUnfinishedMoves() {
 	for _, pv := range j.api.Volumes.List() {
-		if record, _ := moving.Of(pv); record != nil {
-			j.list.Add("move", checklist.Failure, "Finish it: "+record.Command(), "the %s of claim %q has not finished",
-				record.Kind, record.From.Claim.Key())
+		record, _ := moving.Of(pv)
+		if record == nil {
+			continue
 		}
+		from := record.From.Claim.Key()
+		if claim := j.api.Claims.Get(from.Namespace, from.Name); record.IsRestored(pv, claim) {
+			j.list.Add("move", checklist.Failure,
+				fmt.Sprintf("The volume keeps its data and the policy Retain. Before the move, its policy was %s. "+
+					"Remove the move's finalizer and record: %s", record.From.Policy, moving.ForgetCommand(pv, claim)),
+				"volume %q has the record of a move that began with an earlier claim %q, as after a restore from a backup. "+
+					"That move cannot be finished", pv.Name, from)
+			continue
+		}
+		j.list.Add("move", checklist.Failure, "Finish it: "+record.Command(), "the %s of claim %q has not finished",
+			record.Kind, from)
 	}
 }
