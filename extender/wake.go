@@ -132,7 +132,8 @@ func decideWake(s wakeSnapshot, _ time.Time) engine.Step {
 	case s.pod == nil:
 		return engine.Read(s.ref) // The scheduler may have seen the pod before the cache did.
 	case !s.passes:
-		return engine.Wait(reason.StillRefused.Withf("the nodes that were refused for %s still would be", s.ref))
+		return engine.Wait(reason.StillRefused.Withf(
+			"the nodes that were refused for %s still cannot take its volumes", s.ref))
 	default:
 		why := reason.ObstacleGone.Withf("a node that was refused for %s can now take its volumes", s.ref)
 		return engine.Patch(s.pod, why, func(pod *corev1.Pod) {

@@ -89,7 +89,7 @@ func (c *Cluster) WithoutTopology(driver cloud.Driver) bool {
 		!slices.Contains(c.CSINodes.items.keys(byTopology), string(driver))
 }
 
-// VolumesNaming returns the PVs whose claimRef has this name, whatever its UID.
+// VolumesNaming returns the PVs whose claimRef has this name, with any UID.
 func (c *Cluster) VolumesNaming(namespace, claim string) []*corev1.PersistentVolume {
 	return c.Volumes.by(byClaim, key(namespace, claim))
 }
@@ -97,7 +97,7 @@ func (c *Cluster) VolumesNaming(namespace, claim string) []*corev1.PersistentVol
 // IsCopyInMove reports whether the record of an unfinished move names this PV as its copy.
 func (c *Cluster) IsCopyInMove(pv string) bool { return len(c.Volumes.by(byCopy, pv)) > 0 }
 
-// FreeVolumes returns the PVs of a class that have no claimRef, in whatever phase.
+// FreeVolumes returns the PVs of a class that have no claimRef, in any phase.
 func (c *Cluster) FreeVolumes(class string) []*corev1.PersistentVolume {
 	return c.Volumes.by(byClass, class)
 }

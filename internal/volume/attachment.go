@@ -132,7 +132,7 @@ const Never = time.Duration(math.MaxInt64)
 const FirstReport = time.Minute
 
 // NodeReregistered reports whether a Node has registered since a VolumeAttachment was created. Such a Node may not have
-// reported yet that the disk is in use: a kubelet registers with an empty volumesInUse, whatever it has mounted (P5).
+// reported yet that the disk is in use: a kubelet registers with an empty volumesInUse, even with disks mounted (P5).
 func NodeReregistered(va *storagev1.VolumeAttachment, node *corev1.Node) bool {
 	return node != nil && va.Status.Attached && MarkOf(va) != Unused &&
 		node.CreationTimestamp.After(va.CreationTimestamp.Time)

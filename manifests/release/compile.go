@@ -37,7 +37,7 @@ func (c *compiler) compile(p platform) ([]byte, error) {
 		flags = []string{fmt.Sprintf("-ldflags=-s -w -X %s=%s", versionVariable, c.version), "-buildvcs=false"}
 	}
 	build := exec.Command("go", append(append([]string{"build", "-trimpath", "-o", path}, flags...), "./cmd/moorage")...)
-	// The lowest instruction sets run on every node, whatever the build machine has chosen for itself.
+	// The lowest instruction sets run on every node, regardless of the build machine's settings.
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch, "GOAMD64=v1", "GOARM64=v8.0")
 	build.Stderr = os.Stderr
 	fmt.Println("Compiling moorage for", p)

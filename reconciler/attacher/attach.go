@@ -40,7 +40,8 @@ func (a attachment) attach(now time.Time) engine.Step {
 		return a.waitOrCancelAttach(now)
 	case entry.State == cloud.Detaching: // The detach may finish at any time, so wait for it before attaching.
 		return a.reportError(now, ifOverdue, a.nextReading(),
-			"an earlier detach from that machine has not finished. It cannot while the disk is mounted there")
+			"an earlier detach from that machine has not finished. "+
+				"If the disk is still mounted there, unmount it, so that the detach can finish")
 	case (a.wasAccepted(opAttach) || a.refused(opAttach, cloud.InUse)) && !a.view.stable():
 		return a.awaitCloud(now, a.nextReading()) // The reading may be from before the call.
 	}
@@ -94,7 +95,8 @@ func (a attachment) waitOrCancelAttach(now time.Time) engine.Step {
 	if step, waits := a.waitForBackOff(now); waits {
 		return step
 	}
-	why := reason.CloudAttachFailed.Withf("disk %s has been attaching to %s for over %s: calling that off, to begin again",
+	why := reason.CloudAttachFailed.Withf(
+		"disk %s has been attaching to %s for over %s, so Moorage cancels the attach and starts it again",
 		a.disk, a.where(), a.settings.Attacher.StuckAttachAfter)
 	return a.noteCallFirst(opDetach, a.call(opDetach, why).WithEvent(a.VolumeAttachment))
 }
@@ -116,7 +118,7 @@ func (a attachment) waitIfBlocked(now time.Time) (engine.Step, bool) {
 		func(other cloud.Attachment) bool { return other.State != cloud.Attached })
 	if disk.InTransit || disk.State == cloud.DiskCreating || moving && a.traits.SerialAttach {
 		return a.reportError(now, ifOverdue, a.nextReading(),
-			"its status is %q. If that lasts, a cloud administrator must reset it", disk.Status), true
+			"the disk's status is %q. If that lasts, ask a cloud administrator to reset the status", disk.Status), true
 	}
 	return engine.Step{}, false
 }
@@ -131,6 +133,6 @@ func (a attachment) waitForHolder(holder cloud.Attachment, now time.Time) engine
 	}
 	return a.reportError(now, when, a.nextReading(),
 		"the cloud shows it %s on machine %s, which no VolumeAttachment accounts for. "+
-			"Moorage never takes a disk from such a machine: unmount and detach it there (%s)",
+			"Moorage never detaches such a disk. Unmount it on that machine, and then detach it (%s)",
 		holder.State, holder.Instance, volume.TextDiskUnusable)
 }

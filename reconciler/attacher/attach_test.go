@@ -118,7 +118,7 @@ func TestAttach(t *testing.T) {
 			"earlier detach"},
 		{"stuck", stuck, "note [detach vol-0a i-1]", ""},
 		{"stuck, and the next leader would know", func(w *world) { stuck(w); w.noted("detach vol-0a i-1") }, callDetach,
-			"calling that off"},
+			"cancels the attach"},
 		{"stuck where it cannot be called off", func(w *world) {
 			stuck(w)
 			w.traits = new(*w.traits)
@@ -134,7 +134,7 @@ func TestAttach(t *testing.T) {
 			"still attaching"},
 		{"the last holder may be a stale read", func(w *world) { w.reads(1, entry(theirs, cloud.Attached)) }, "wait", ""},
 		{"an outside machine", func(w *world) { w.reads(stableReadings, entry(theirs, cloud.Attached)) }, "error",
-			"never takes"},
+			"never detaches"},
 		{"P4 though the cloud would share it", func(w *world) {
 			w.multiAttach = true
 			w.reads(1, entry(theirs, cloud.Attached))

@@ -89,8 +89,8 @@ func (a attachment) skipUnsupported() engine.Step {
 		return engine.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 	}
 	return a.withUserEvents(engine.Wait(reason.VolumeNotServed.Withf(
-		"disk %s on %s needs the stock attacher, as Moorage does not serve %s: leave the duty attach to the stock driver",
-		a.disk, a.where(), a.unsupported())))
+		"disk %s on %s needs the stock attacher, because Moorage does not support %s", a.disk, a.where(), a.unsupported()).
+		WithFix("Remove attach from Moorage's duties, so that the stock driver attaches the disk")))
 }
 
 // volumeUnprotected reports whether the PV lacks the attacher's finalizer, and the finalizer can still be added.
@@ -113,7 +113,7 @@ func (a attachment) prepareAttach(now time.Time) engine.Step {
 	conflicting, conflicts := a.conflicting()
 	switch {
 	case a.Status.Attached && instance == "":
-		return engine.Wait(reason.CloudAttached.Withf("nothing tells which machine %s is", a.where()))
+		return engine.Wait(reason.CloudAttached.Withf("Moorage cannot tell which machine %s is", a.where()))
 	case a.Status.Attached, a.hasFinalizer() && a.instance() != "":
 	case a.node == nil:
 		return a.reportError(now, atOnce, nil, "the Node does not exist")

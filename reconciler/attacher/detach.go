@@ -11,6 +11,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/duty"
 )
@@ -105,8 +106,9 @@ func (a attachment) waitAfterCall(now time.Time) (engine.Step, bool) {
 			"the cloud is still detaching it. That cannot finish while the disk is "+
 				"mounted or the machine hangs, and Moorage never forces it: unmount the disk there, or stop the machine"), true
 	case listed && a.wasAccepted(opDetach) && a.accepts > 1 && a.view.stable() && a.view.At.Before(a.retryAt):
-		return a.reportError(now, atOnce, a.nextReading(), "the cloud accepts the detach, yet the machine does not let go. "+
-			"Unmount the disk there, or stop the machine"), true
+		return a.reportError(now, atOnce, a.nextReading(),
+			"the cloud accepts the detach, but the machine does not release the disk. "+
+				"Unmount the disk there, or stop the machine"), true
 	case !listed && a.wasAccepted(opDetach) && (a.callsQueued || a.view.count > 1) && !a.traits.DetachMayRevert:
 		// A second call would prove the detach sooner, but would delay another disk's first call. Reads are batched for all
 		// disks, so wait for them. A disk that has begun to wait for reads continues to.
@@ -145,7 +147,8 @@ func (a attachment) findMachine(now time.Time) engine.Step {
 		return a.finishDetach("no machine has it")
 	default:
 		return a.reportError(now, atOnce, a.nextReading(),
-			"nothing tells which machine that node was. Put its ID in this VolumeAttachment's annotation %s", volume.AnnInstance)
+			"Moorage cannot tell which machine that node was. Find the machine's ID in the cloud, "+
+				"and put it in the annotation %s of VolumeAttachment %s", volume.AnnInstance, a.Name)
 	}
 }
 
@@ -157,11 +160,12 @@ func (a attachment) identifyDisk(now time.Time) engine.Step {
 	case !a.deleted() && a.Status.Attached:
 		return engine.Done(reason.CloudAttached.Withf("disk %s is attached to %s", a.disk, a.where()))
 	case !a.deleted():
-		return a.reportError(now, ifOverdue, nil, "that PV is gone, or is not a disk of %s. Delete this VolumeAttachment",
-			a.driver())
+		return a.reportError(now, ifOverdue, nil,
+			"its PV is gone, or is not a disk of %s. Delete this VolumeAttachment: kubectl delete volumeattachment %s",
+			a.driver(), terminal.ShellWord(a.Name))
 	case a.instance() == "":
 		return a.reportError(now, atOnce, nil, "neither the disk nor the machine is known any more. "+
-			"Check in the cloud that it is detached, and remove this VolumeAttachment's finalizer")
+			"Check in the cloud that the disk is detached, and then remove the finalizer of VolumeAttachment %s", a.Name)
 	case !a.machine.At.After(a.began):
 		return waitFor(readings{{Instance: a.instance(), After: a.began}}, a.inProgress())
 	case a.machine.Err != nil:

@@ -222,7 +222,7 @@ func TestP5(t *testing.T) {
 			w.SetInstance(ours, poll.Reading[cloud.Instance]{
 				At: w.tick(time.Millisecond), Err: &cloud.Error{Kind: cloud.Unclear},
 			})
-		}, "wait", "does not tell"},
+		}, "wait", "cannot read whether the machine is off"},
 	})
 }
 
@@ -293,7 +293,7 @@ func TestAMachineThatIsDeletedMayStillRun(t *testing.T) {
 			"moorage.dev/machine-off=i-1"},
 		{"its record is archived", unread(poll.Reading[cloud.Instance]{}), "error", "moorage.dev/machine-off=i-1"},
 		{"it cannot be read", unread(poll.Reading[cloud.Instance]{Err: &cloud.Error{Kind: cloud.Unclear}}), "wait",
-			"does not tell"},
+			"cannot read whether the machine is off"},
 		{"it was read before its disk", func(w *world) { mounted(w); w.power(cloud.Running); w.reads(stableReadings) },
 			"wait", "asking the cloud"},
 		{"another machine is vouched for", freed(vouched(theirs), cloud.Unconfirmed), "error", "may still be running"},

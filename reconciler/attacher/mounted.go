@@ -99,7 +99,7 @@ func (a attachment) waitForPowerOff(now time.Time) (engine.Step, bool) {
 		return waitFor(wanted, reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
 	case a.machine.Err != nil:
 		return a.reportError(now, ifOverdue, wanted,
-			"it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
+			"it may still be mounted, and Moorage cannot read whether the machine is off: %v", a.machine.Err), true
 	case power.DeletedUnconfirmed(a.traits, a.machine) && a.everAttached():
 		return a.waitUntilVouchedOff(now, wanted)
 	case machine.MayForce(a.settings.ForceDetachAfter, now):
@@ -138,7 +138,7 @@ func (a attachment) waitIfFreedByDeletion(now time.Time) (engine.Step, bool) {
 			reason.Confirming.Withf("asking the cloud whether %s is off", a.where())), true
 	case a.machine.Err != nil:
 		return a.reportError(now, ifOverdue, next,
-			"it may still be mounted, and the cloud does not tell whether the machine is off: %v", a.machine.Err), true
+			"it may still be mounted, and Moorage cannot read whether the machine is off: %v", a.machine.Err), true
 	case power.DeletedUnconfirmed(a.traits, a.machine):
 		return a.waitUntilVouchedOff(now, next)
 	default:

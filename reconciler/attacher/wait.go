@@ -107,7 +107,7 @@ func (a attachment) awaitCloud(now time.Time, wanted readings) engine.Step {
 	kind := cloud.KindOf(a.refusal)
 	switch {
 	case a.throttled != nil:
-		return a.reportError(now, ifOverdue, wanted, "the cloud's rate limit holds it up (%v). It goes on by itself",
+		return a.reportError(now, ifOverdue, wanted, "the cloud's rate limit holds it up (%v). Moorage retries automatically",
 			a.throttled)
 	case a.view.Err != nil:
 		return a.reportError(now, ifOverdue, wanted, "the disk cannot be read: %v.%s",
@@ -153,7 +153,7 @@ var advice = map[cloud.Kind]string{
 		volume.TextNoDisk + ")",
 	cloud.InstanceNotFound: " The machine was deleted, or is in another region or account: delete the Node if it is gone",
 	cloud.Denied:           " Check Moorage's cloud credentials, and that their policy covers this disk and this machine",
-	cloud.Quota:            " Raise the account's limit",
-	cloud.Busy:             " It is tried again until the disk and the machine allow it",
-	cloud.Unclear:          " It is tried again",
+	cloud.Quota:            " Raise the cloud account's quota that the error names",
+	cloud.Busy:             " Moorage retries until the disk and the machine are ready",
+	cloud.Unclear:          " Moorage retries automatically",
 }

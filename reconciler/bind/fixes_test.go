@@ -24,8 +24,10 @@ func TestFixNamesWhatToChange(t *testing.T) {
 		`recreate claim "c" with volumeMode Block`: {
 			claim("c", "1Gi", names), free("v", "1Gi", func(v *pv) { v.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) }),
 		},
-		`Create PersistentVolume "v", or`:                                 {claim("c", "1Gi", names)},
-		`Recreate claim "c" without spec.volumeName`:                      {claim("c", "1Gi", names), free("v", "1Gi", reserved("other", ""))},
+		`Create PersistentVolume "v", or`: {claim("c", "1Gi", names)},
+		`Recreate claim "c" without spec.volumeName`: {
+			claim("c", "1Gi", names), free("v", "1Gi", reserved("other", "")),
+		},
 		`has namespace "ns", name "c" and uid "c"`:                        {claim("c", "1Gi", names, lost)},
 		`: kubectl annotate pvc c -n ns pv.kubernetes.io/bind-completed-`: {claim("c", "1Gi", lost)},
 	} {

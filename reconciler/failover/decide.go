@@ -41,7 +41,7 @@ func Decide(s Snapshot, now time.Time) engine.Step {
 	}
 	switch {
 	case taint.NeedsUpgrade(s.Node):
-		why := reason.FailoverUnderWay.Withf("the taint of node %q no longer evicts: Moorage deletes its pods by UID",
+		why := reason.FailoverUnderWay.Withf("the taint of node %q no longer evicts pods, because Moorage deletes them",
 			s.Machine.Node)
 		return engine.Patch(s.Node, why, taint.Upgrade)
 	case s.Power.State == power.Unanswered:
@@ -53,7 +53,7 @@ func Decide(s Snapshot, now time.Time) engine.Step {
 		return s.waitForProof(now)
 	case now.Before(s.provenAt()):
 		return engine.WaitUntil(s.provenAt(),
-			reason.NodeSilent.Withf("%s seems to be off, which is yet to be confirmed", s.title()))
+			reason.NodeSilent.Withf("%s seems to be off, and Moorage is confirming that", s.title()))
 	}
 	if why, forbidden := s.forbidden(); forbidden {
 		return s.withAllEvents(s.pollPower(now, why))
@@ -102,7 +102,8 @@ func (s Snapshot) shouldRemoveTaint(now time.Time) (reason.Reason, bool) {
 		return reason.FailoverCalledOff.Withf("node %q has been given the label %s, so its taint is removed",
 			name, LabelFailover), true
 	case s.holdsDisks():
-		return reason.FailoverCalledOff.Withf("%s is no longer off, so it keeps what it still has and its taint is removed",
+		return reason.FailoverCalledOff.Withf(
+			"%s is no longer off, so the node keeps its remaining pods and disks, and its taint is removed",
 			s.title()), back
 	default:
 		closed := !volume.Ready(s.Node) || !now.Before(s.taintedAt().Add(notReadyWithin))
@@ -166,7 +167,8 @@ func (s Snapshot) nextForcedStep(now time.Time) engine.Step {
 func (s Snapshot) deleteAttachments(now time.Time) engine.Step {
 	for _, a := range s.Attachments {
 		if a.notDeleted() && (!s.Policy.Replace || !a.Disk.ReportedOn(s.Successor)) { // P6
-			why := reason.AttachmentAbandoned.Withf("disk %s is taken from %s, which is %s", a.Disk, s.title(), s.Power.State)
+			why := reason.AttachmentAbandoned.Withf("disk %s is being detached from %s, which is %s",
+				a.Disk, s.title(), s.Power.State)
 			return engine.Delete(a.VolumeAttachment, why).WithEvent(a.VolumeAttachment).
 				Destructive(duty.ForcesDetach, s.nodeRef())
 		}

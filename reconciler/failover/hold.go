@@ -55,13 +55,14 @@ func (s Snapshot) whyNoProof() string {
 		cause, fix := volume.DescribeUnconfirmedDeletion(id, s.Node, s.unvouchedAttachments()...)
 		return cause + ". " + fix
 	case power.Unreadable:
-		return fmt.Sprintf("the cloud does not tell whether machine %s is off (%s). Check Moorage's access to the cloud. %s",
+		return fmt.Sprintf("Moorage cannot read from the cloud whether machine %s is off (%s). "+
+			"Check Moorage's access to the cloud. %s",
 			id, s.Power.Detail, s.manualSteps())
 	case power.Unseen:
 		return fmt.Sprintf("the cloud does not list machine %s, but %s. "+
 			"Check the account, project and region of Moorage's credentials. %s", id, s.Power.Detail, s.manualSteps())
 	default:
-		return "nothing tells which of the cloud's machines it is. " + s.manualSteps()
+		return "Moorage cannot tell which machine in the cloud the node is. " + s.manualSteps()
 	}
 }
 
@@ -71,8 +72,7 @@ func (s Snapshot) manualSteps() string {
 		return fmt.Sprintf("Once you are sure that the machine is off, "+
 			"force-delete its pods and delete its VolumeAttachments, such as %s", s.Attachments[0].Name)
 	}
-	return fmt.Sprintf("Once you are sure that the machine is off: "+
-		"kubectl taint node %s %s=nodeshutdown:NoExecute --overwrite", s.Machine.Node, corev1.TaintNodeOutOfService)
+	return "Once you are sure that the machine is off: " + volume.TaintCommand(s.Machine.Node)
 }
 
 // forbidden reports whether the operator's rules forbid the failover of a machine that is proven off.
@@ -81,14 +81,15 @@ func (s Snapshot) forbidden() (reason.Reason, bool) {
 	switch limit := max(1, s.Zone.Nodes*s.Policy.ZonePercent/100); {
 	case s.optedOut():
 		return reason.FailoverOptedOut.Withf(
-			"%s, but the node's label %s keeps its disks there. Remove the label to have them moved. %s",
+			"%s, but the node's label %s keeps its disks there. Remove the label to let Moorage move them. %s",
 			off, LabelFailover, s.manualSteps()), true
 	case !s.Policy.Acts:
 		return reason.FailoverNotEnabled.Withf("%s. With failover among its --duties, "+
 			"Moorage would now force-delete the pods that hold disks there, and move the disks. %s", off, s.manualSteps()), true
 	case s.Node != nil && !s.tainted() && s.Zone.FailingOver >= limit:
 		return reason.FailoverCapped.Withf(
-			"%s, and waits its turn: --failover-zone-percent lets %d of the %d nodes of zone %q be failed over at once. %s",
+			"%s, and waits its turn: --failover-zone-percent allows a failover of only %d of the %d nodes "+
+				"in zone %q at a time. %s",
 			off, limit, s.Zone.Nodes, s.Zone.Name, s.manualSteps()), true
 	default:
 		return reason.Reason{}, false

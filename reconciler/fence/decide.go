@@ -107,15 +107,15 @@ func (s snapshot) whyNotStop(m machine, now time.Time) string {
 	case optsOut(node):
 		return fmt.Sprintf("the node has the label %s or %s", Label, failover.LabelFailover)
 	case node.Name == s.settings.Fence.OwnNode:
-		return "Moorage itself runs there"
+		return "Moorage itself runs on that node"
 	case isControlPlane(node):
 		return "it is a control-plane node"
 	case m.Heartbeat.Outdated(now):
 		return "Moorage cannot read the nodes' Leases. Its log has the error"
 	case m.cluster.halfSilent():
-		return "half of the other nodes or more are silent too, so the fault may lie with the control plane or the network"
+		return "at least half of the other nodes are silent too, so the fault may lie with the control plane or the network"
 	case m.zone.halfSilent():
-		return "half of the other nodes in its zone or more are silent too, so the fault may lie with the zone"
+		return "at least half of the other nodes in its zone are silent too, so the fault may lie with the zone"
 	case m.localVolume != "":
 		return fmt.Sprintf("volume %q is on the machine's own storage, which a stop may erase", m.localVolume)
 	case m.power.Value.Manager != "":
@@ -131,8 +131,8 @@ func (s snapshot) whyNotStop(m machine, now time.Time) string {
 		return fmt.Sprintf("no Ready node could take pod %s/%s, or any other of its pods with disks",
 			m.stranded.Namespace, m.stranded.Name)
 	case s.damaged != nil:
-		return fmt.Sprintf("ConfigMap %s/%s cannot be read, so delete it: %v",
-			s.settings.Namespace, stops.ConfigMapName, s.damaged)
+		return fmt.Sprintf("the record of earlier stops cannot be read: %v. Delete it: kubectl delete configmap %s -n %s",
+			s.damaged, stops.ConfigMapName, s.settings.Namespace)
 	default:
 		return ""
 	}
@@ -145,11 +145,11 @@ func (s snapshot) whyNotItsTurn(m machine, now time.Time) string {
 		return fmt.Sprintf("the machine of node %q is being stopped first. Moorage waits for that stop for up to %s",
 			last.Node, s.longestTurn())
 	case last.Stage != stops.Over:
-		return fmt.Sprintf("the pods of node %q, which was the last, are not Ready elsewhere yet. To go on regardless: "+
-			"kubectl delete configmap %s -n %s",
+		return fmt.Sprintf("the pods of node %q, which Moorage stopped last, are not Ready elsewhere yet. "+
+			"To continue without waiting for them: kubectl delete configmap %s -n %s",
 			last.Node, stops.ConfigMapName, s.settings.Namespace)
 	case s.record.WithoutFailed(m.Machine.Node, m.Machine.Instance).SentInLastHour(now) >= s.settings.Fence.PerHour:
-		return fmt.Sprintf("--fence-per-hour allows %d stops in an hour", s.settings.Fence.PerHour)
+		return fmt.Sprintf("the limit of %d stops in an hour (--fence-per-hour) is reached", s.settings.Fence.PerHour)
 	default:
 		return ""
 	}

@@ -160,11 +160,11 @@ func TestConditions(t *testing.T) {
 			without(func(_ *snapshot, m *machine) { m.zone = tally{nodes: 1} }),
 			without(func(_ *snapshot, m *machine) { m.power.At, m.power.Value.Disks = now.Add(-time.Hour), nil }),
 		},
-		"would now stop it":          {without(func(s *snapshot, _ *machine) { s.settings.Duties = nil })},
-		"itself runs there":          {without(func(s *snapshot, _ *machine) { s.settings.Fence.OwnNode = "n1" })},
-		"half of the other nodes or": {without(func(_ *snapshot, m *machine) { m.cluster = tally{4, 2, 2} })},
-		"other nodes in its zone":    {without(func(_ *snapshot, m *machine) { m.zone = tally{1, 0, 1} })},
-		"only node in its zone":      {without(func(_ *snapshot, m *machine) { m.zone = tally{} })},
+		"would now stop it":           {without(func(s *snapshot, _ *machine) { s.settings.Duties = nil })},
+		"itself runs on that node":    {without(func(s *snapshot, _ *machine) { s.settings.Fence.OwnNode = "n1" })},
+		"half of the other nodes are": {without(func(_ *snapshot, m *machine) { m.cluster = tally{4, 2, 2} })},
+		"other nodes in its zone":     {without(func(_ *snapshot, m *machine) { m.zone = tally{1, 0, 1} })},
+		"only node in its zone":       {without(func(_ *snapshot, m *machine) { m.zone = tally{} })},
 		"cannot read the nodes' Leases": {without(func(_ *snapshot, m *machine) {
 			m.Heartbeat.ReadAt, m.cluster = now.Add(-time.Minute), tally{4, 0, 4}
 		})},
@@ -192,7 +192,7 @@ func TestTurns(t *testing.T) {
 			{earlier(over, over), failed("n1", time.Minute, "")}, // A retry does not count twice.
 		},
 		"store stopping, 3 counted, 1 failed": {{earlier(over, over), failed("n2", time.Minute, "refused")}},
-		"allows 3 stops": {
+		"limit of 3 stops": {
 			{earlier(over, over, over)},
 			{earlier(over, over), failed("n2", time.Minute, "")},
 			{earlier(over, over, over), failed("n1", time.Minute, "refused")},

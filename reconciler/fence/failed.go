@@ -27,7 +27,7 @@ func (s snapshot) failLastStop(refusal *cloud.Error, now time.Time) engine.Step 
 		stop.Failure.Refusal = fmt.Sprintf("%s (%s). %s", problem.Cause, cloud.SummarizeError(refusal), problem.Remedy)
 	}
 	return s.store(s.record.WithoutLast().WithFailed(stop),
-		reason.FenceHeld.Withf("machine %s has not stopped, so other machines may go first", stop.Instance))
+		reason.FenceHeld.Withf("machine %s has not stopped, so other machines no longer wait for it", stop.Instance))
 }
 
 // retryFailedStop reports why a machine's stop has failed, and tries again when that is due.

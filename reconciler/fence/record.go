@@ -42,7 +42,8 @@ func (s snapshot) removeIntents() engine.Step {
 		underWay := s.last.Stage == stops.Stopping && s.last.Node == node.Name || hasFailed && failed.Failure.Refusal == ""
 		if !underWay {
 			why := reason.FenceFinished.Withf(
-				"Moorage is no longer stopping the machine of node %q. It starts none: do that, or replace it", node.Name)
+				"Moorage is no longer stopping the machine of node %q. Moorage never starts a machine", node.Name).
+				WithFix("If the machine is off, start it or replace the node")
 			return engine.Patch(node, why, func(node *corev1.Node) { delete(node.Annotations, AnnIntent) }).WithEvent(node)
 		}
 	}

@@ -59,7 +59,7 @@ func (s snapshot) continueStop(m machine, now time.Time) engine.Step {
 		return m.wait(now) // followLastStop ends the turn once no earlier request can take effect.
 	case previous.Err != nil && now.Before(previous.RetryAt):
 		why := reason.FenceHeld.Withf(
-			"the cloud does not stop %s: %s. Moorage keeps trying", m.title(), cloud.SummarizeError(previous.Err))
+			"the request to stop %s failed: %s. Moorage keeps trying", m.title(), cloud.SummarizeError(previous.Err))
 		return readAgain(id, now, why).WithEvent(m.Node)
 	default:
 		return s.recheckBefore(m.requestStop(asked), m, now)

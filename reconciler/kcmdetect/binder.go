@@ -75,7 +75,8 @@ func setProbe(probe *corev1.PersistentVolume, _ time.Time) engine.Step {
 		return engine.Done(why)
 	case !volume.IsProbe(probe):
 		return engine.Wait(reason.VolumeMismatch.Withf(
-			"the name %q is reserved for Moorage, which never binds it. Create the volume under another", probe.Name)).
+			"the name %q is reserved for Moorage, which never binds it. "+
+				"Create the volume under another name", probe.Name)).
 			WithEvent(probe)
 	default:
 		return engine.PatchStatus(probe, why, func(pv *corev1.PersistentVolume) {

@@ -111,7 +111,7 @@ func (h Heartbeat) withRead(lease coordinationv1.LeaseSpec, at time.Time) Heartb
 	case renewed == nil, h.Known() && renewed.Time.Equal(h.renewed):
 	default:
 		next.Last, next.renewed, next.changed = renewed.Time, renewed.Time, h.Known() && renewed.After(h.renewed)
-		// Whatever the node's clock says, a new renewal happened before this read and after the previous read.
+		// Regardless of the node's clock, a new renewal happened before this read and after the previous read.
 		if next.Last.After(at) {
 			next.Last = at
 		}

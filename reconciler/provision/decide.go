@@ -110,8 +110,8 @@ func (s snapshot) provideDisk(now time.Time) engine.Step {
 	}
 }
 
-// recordVolume records in the intent that a PV now names a disk, whoever created that PV. From then on, only the PV's
-// reclaim policy decides whether the disk is deleted.
+// recordVolume records in the intent that a PV now names a disk, even a PV that Moorage did not create. From then on,
+// only the PV's reclaim policy decides whether the disk is deleted.
 func (s snapshot) recordVolume(time.Time) (engine.Step, bool) {
 	taken := func(e intent.Disk) bool { return e.Status != intent.Closed && s.namedByPV[e.ID] }
 	if (s.pv == nil || s.intent.Delivered) && !slices.ContainsFunc(s.intent.Disks, taken) {

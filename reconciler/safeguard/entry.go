@@ -59,7 +59,7 @@ func entryFor(proposal engine.Proposal) history.Entry {
 		found := fmt.Sprintf("%s had UID %s", ref, proposal.Live[ref])
 		switch {
 		case ref.Name == "":
-			found = fmt.Sprintf("%s: all were listed, and none stood in the way", ref)
+			found = fmt.Sprintf("%s: all were listed, and none blocked the step", ref)
 		case proposal.Live[ref] == "":
 			found = fmt.Sprintf("%s did not exist", ref)
 		}

@@ -25,7 +25,7 @@ func decide(s snapshot, now time.Time) engine.Step {
 	switch {
 	case s.keepsDeleted && hasFinalizer(s.claim) && slices.Contains(s.claim.Finalizers, moving.Finalizer):
 		// moorage move or undelete has set the PV to Retain, and needs the finalizer in place when it restores the policy.
-		return engine.Wait(reason.Moving.Withf("a move or an undelete has claim %q", s.key))
+		return engine.Wait(reason.Moving.Withf("a move or an undelete of claim %q is in progress", s.key))
 	case hasFinalizer(s.claim) && s.claim.DeletionTimestamp != nil:
 		return s.handOverVolume()
 	case s.deleted.Holding != nil:
@@ -87,7 +87,8 @@ func (s snapshot) handOverVolume() engine.Step {
 		// P1: wait for the binder's last write. Only the claim's resourceVersion guards that write, so it could mark the
 		// claim Bound after the PV has moved to the holding claim.
 		return engine.Wait(reason.Binding.Withf(
-			"claim %q is deleted. Its volume is kept, and the claim goes once the binder has marked it Bound", s.name)).
+			"claim %q was deleted before it was Bound. Its volume is kept, and the claim stays until the binder marks it Bound",
+			s.name)).
 			WithEvent(s.claim)
 	case held == nil:
 		holdingClaim := holding.New(s.own, s.claim, s.pv, s.window, s.peers)
@@ -95,7 +96,7 @@ func (s snapshot) handOverVolume() engine.Step {
 		notice := reason.DataKept.Withf("claim %q is deleted, and its volume %q is about to be kept", s.name, s.pv.Name)
 		return engine.Create(holdingClaim, why).WithEvents(engine.Event{On: s.claim, Why: notice})
 	case !holding.Holds(held):
-		return engine.Wait(reason.Retrying.Withf("holding claim %s/%s is being deleted, and is then made again",
+		return engine.Wait(reason.Retrying.Withf("holding claim %s/%s is being deleted, and is then recreated",
 			s.own, held.Name)).WithEvent(s.claim)
 	}
 	if read, unread := s.readLive(s.volumeRef(), cache.RefOf(held)); unread {
@@ -132,7 +133,8 @@ func (s snapshot) manageHoldingClaim(now time.Time) engine.Step {
 	case metav1.HasAnnotation(s.pv.ObjectMeta, moving.AnnMove):
 		return engine.Wait(reason.Moving.Withf("claim %q is being brought back", s.key))
 	case !now.Before(s.deleted.Until()):
-		why := reason.WindowEnded.Withf("the window of deleted claim %q has ended, so volume %q goes as its policy says",
+		why := reason.WindowEnded.Withf(
+			"the undelete window of claim %q has ended, so volume %q is now deleted or recycled according to its policy",
 			s.key, s.pv.Name)
 		return s.endWindow(why, s.volumeRef())
 	case s.surplus:

@@ -99,7 +99,7 @@ func decideLastClaim(s lastClaimSnapshot, now time.Time) engine.Step {
 		return engine.Done(reason.Settled.Withf("the volume has no live claim"))
 	case metav1.HasAnnotation(s.pv.ObjectMeta, moving.AnnMove):
 		// The policy Retain may be the command's, and is then only temporary.
-		return engine.Done(reason.Moving.Withf("a move or an undelete has volume %q", s.pv.Name))
+		return engine.Done(reason.Moving.Withf("a move or an undelete of volume %q is in progress", s.pv.Name))
 	case s.wanted == s.stored:
 		return engine.Done(reason.Settled.Withf("the saved claim of volume %q is current", s.pv.Name))
 	case now.Before(s.turn):

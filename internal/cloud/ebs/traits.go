@@ -51,8 +51,8 @@ func whyVanished(spec cloud.DiskSpec) string {
 	if spec.KMSKey != "" {
 		key = fmt.Sprintf("key %q", spec.KMSKey)
 	}
-	return "which EC2 does when it cannot use the KMS key: check that " + key +
-		" exists, is enabled, and grants Moorage's role its use"
+	return "which EC2 does when it cannot use the KMS key. Check that " + key +
+		" exists, is enabled, and allows Moorage's role to use it"
 }
 
 func clustersOf(tags map[string]string) (ids []string) {

@@ -81,7 +81,7 @@ func stuckAttaching(s *stage) {
 	node, d := s.node("n"), s.disk("data")
 	s.fault(fakecloud.Attach, d, fakecloud.Stall, 1)
 	s.running("app", node, d)
-	s.WaitEvent(s.attachment(d, node), "calling that off")
+	s.WaitEvent(s.attachment(d, node), "cancels the attach")
 }
 
 func takenDeviceNames(s *stage) {

@@ -86,7 +86,7 @@ func heldOutside(s *stage) {
 	node, d, outsider := s.node("n"), s.disk("data"), s.Cloud.AddInstance(bed.ZoneA)
 	s.otherAttaches(d, outsider)
 	pod := s.pod("app", node, d)
-	s.waitError(s.attachment(d, node), outsider, "never takes")
+	s.waitError(s.attachment(d, node), outsider, "never detaches")
 	s.waitReport("to name the outside machine", found(drift.HeldOutside, d))
 	s.WaitEvent(d.pv, "DiskHeldOutside", outsider)
 	s.Must(s.on(d, outsider, true)())

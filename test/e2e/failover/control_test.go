@@ -73,7 +73,7 @@ func TestAPIOutageAndCloudOutageWithFailoverAlone(t *testing.T) {
 	for _, failure := range failures {
 		failure.Lift()
 	}
-	s.WaitEvent(db.Pod, "FailoverHeld", "does not tell whether machine "+dead.Instance+" is off", "kubectl taint")
+	s.WaitEvent(db.Pod, "FailoverHeld", "from the cloud whether machine "+dead.Instance+" is off", "kubectl taint")
 	s.Must(s.untouched(dead, db))
 
 	allow()

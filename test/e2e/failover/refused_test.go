@@ -81,7 +81,7 @@ func TestFenceGoesOnAfterEC2Refuses(t *testing.T) {
 	cloud.SetPower(spot.Instance, fakecloud.Terminated)
 	s.waitFenced(spot)
 	cloud.SetStopProtected(protected.Instance, false)
-	s.WaitEvent(s.Node(protected.Name), "FenceHeld", "--fence-per-hour allows 3")
+	s.WaitEvent(s.Node(protected.Name), "FenceHeld", "limit of 3 stops in an hour")
 	if slices.Contains(stops(), managed.Instance) {
 		t.Errorf("it tried to stop the machine of EKS Auto Mode")
 	}

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Refusal describes requests that admission turns down, whoever sends them.
+// Refusal describes requests that admission turns down, from any user.
 type Refusal struct {
 	Operation admissionv1.OperationType
 	Resource  schema.GroupVersionResource

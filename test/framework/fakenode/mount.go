@@ -154,7 +154,7 @@ func (n *Node) mount(ctx context.Context, v *volume) (err error) {
 	return err
 }
 
-// findDevice makes the CSI node plugin's check: the cloud must have attached the disk, whatever the API objects say.
+// findDevice makes the CSI node plugin's check: the cloud must have attached the disk, regardless of the API objects.
 func (n *Node) findDevice(source *corev1.CSIPersistentVolumeSource, publishContext map[string]string) error {
 	cloud := n.fleet.options.Cloud
 	if cloud == nil || source == nil || source.Driver != cloud.Driver() {

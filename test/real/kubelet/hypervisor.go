@@ -15,7 +15,7 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 )
 
-// diskSize is that of every file system, whatever size the cloud gives for the disk.
+// diskSize is that of every file system, regardless of the size that the cloud gives for the disk.
 const diskSize = "64M"
 
 // hypervisor gives the fake cloud's disks their content. Any node could open any disk's file, so the CSI plugins ask

@@ -29,7 +29,7 @@ const initScript = `ip link set lo up && mount --no-mtab -t tmpfs tmpfs /run && 
 func Inside() bool { return os.Getenv(insideVariable) != "" }
 
 // Rerun runs this test binary again in a new sandbox, with more environment variables, and returns its exit code.
-// There, /run is empty and private. Whatever needs the network must have been done before.
+// There, /run is empty and private. Anything that needs the network must have been done before.
 func Rerun(env ...string) (int, error) {
 	self, err := os.Executable()
 	if err != nil {

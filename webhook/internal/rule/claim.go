@@ -28,8 +28,8 @@ func (r Rules) checkEarlierClaim(v *Verdict, claim *corev1.PersistentVolumeClaim
 		}
 		proof := []cache.Ref{cache.RefOf(pv)}
 		if volume.Retained(pv) {
-			v.warn(proof, "volume %q keeps the data of an earlier claim %s, and does not pass to this one by itself. "+
-				"An administrator can hand it over: moorage release pv/%s --to %s/%s",
+			v.warn(proof, "volume %q keeps the data of an earlier claim %s, so it does not bind to this claim automatically. "+
+				"An administrator can give it to this claim with: moorage release pv/%s --to %s/%s",
 				pv.Name, nameOf(claim), pv.Name, claim.Namespace, claim.Name)
 		} else {
 			v.warn(proof, "volume %q belonged to an earlier claim %s, and is to be erased. This claim will not get its data.",
@@ -49,7 +49,8 @@ func (r Rules) checkMissingClass(v *Verdict, claim *corev1.PersistentVolumeClaim
 			nameOf(claim), alpha, suggestName(alpha, r.Cluster.Classes.List()))
 	default:
 		v.warn([]cache.Ref{{Kind: cache.Class, Name: name}},
-			"claim %s names class %q, which does not exist. It waits for that class, or for a volume of it.%s",
+			"claim %s names class %q, which does not exist. "+
+				"The claim stays Pending until the class, or a volume with that storageClassName, is created.%s",
 			nameOf(claim), name, suggestName(name, r.Cluster.Classes.List()))
 	}
 }

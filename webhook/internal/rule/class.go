@@ -27,7 +27,7 @@ func (r Rules) checkClass(v *Verdict, sc *storagev1.StorageClass) {
 	case err != nil:
 		v.warn(nil, "%v.", err)
 	case parsed.Usable() != nil:
-		v.warn(nil, "%v. Only a claim whose VolumeAttributesClass mends that gets a disk.", parsed.Usable())
+		v.warn(nil, "%v. A claim gets a disk only if its VolumeAttributesClass corrects that.", parsed.Usable())
 	case parsed.Warning() != "":
 		v.warn(nil, "%s.", parsed.Warning())
 	}

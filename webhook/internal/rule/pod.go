@@ -57,7 +57,8 @@ func (r Rules) checkPlacement(v *Verdict, pod *corev1.Pod, uses []cache.Use) {
 	plan := r.planExisting(pod, uses)
 	for _, hold := range plan.Holds() {
 		if hold.Node != pod.Spec.NodeName {
-			v.warn(nil, "pod %s shares a ReadWriteOnce disk: %s. It can run only on that node, or after that pod.",
+			v.warn(nil, "pod %s shares a ReadWriteOnce disk: %s. "+
+				"It can run only on that node, or after that pod has stopped.",
 				nameOf(pod), hold.Why.Message)
 		}
 	}

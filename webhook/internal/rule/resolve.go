@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// annAlphaClass used to request a new disk, whatever its value. Nothing in Kubernetes reads it any more.
+	// annAlphaClass used to request a new disk, regardless of its value. Nothing in Kubernetes reads it any more.
 	annAlphaClass = "volume.alpha.kubernetes.io/storage-class"
 
 	// annClass is the class that a claim had when it was created.

@@ -21,13 +21,15 @@ func (r Rules) checkVolume(v *Verdict, pv *corev1.PersistentVolume) {
 	if isCloud(disk.Driver) && pv.Spec.NodeAffinity == nil && r.Settings.ZoneMap.Zones(pv) == nil &&
 		len(r.Cluster.Zones()) > 1 {
 		v.warn(nil,
-			"volume %s is a disk in one zone, and has no nodeAffinity, so its pod may be sent to another. Give it one for %s.",
+			"volume %s is a disk in one zone, and has no nodeAffinity, so its pod may be sent to another zone. "+
+				"Add a nodeAffinity for %s.",
 			nameOf(pv), corev1.LabelTopologyZone)
 	}
 	for _, other := range append(r.Cluster.VolumesWithin(pv), r.Cluster.VolumesAround(pv)...) {
 		if other.Name != pv.Name && (disk.IsZero() || volume.DiskOf(other) != disk) {
 			v.warn([]cache.Ref{cache.RefOf(other)},
-				"the directory of volume %s overlaps that of volume %q, so one's claim can change or erase the other's data.",
+				"the directory of volume %s overlaps that of volume %q, "+
+					"so the claim of either volume can change or erase the other's data.",
 				nameOf(pv), other.Name)
 		}
 	}

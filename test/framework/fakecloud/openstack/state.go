@@ -107,7 +107,7 @@ func (c *Cloud) noteZone(zone string) {
 	}
 }
 
-// SetVolumeZones gives Cinder these zones and no others, whatever zones Nova has. The first is the default.
+// SetVolumeZones gives Cinder these zones and no others, regardless of Nova's zones. The first is the default.
 func (c *Cloud) SetVolumeZones(zones ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
