@@ -121,8 +121,12 @@ func claimReplacesDeleted(s claimSubject) *finding {
 	if !hasController(pod) {
 		return f.fix("To get the data back, stop pod %q, and then run: %s. %s", pod.Name, restore, dismiss)
 	}
-	return f.fix("The command under Run restarts the pods on the earlier data, and keeps the new volume. %s", dismiss).
-		run(restore + " --evict")
+	const effect = "The command under Run restarts the pods on the earlier data, and keeps the new volume"
+	if budget := s.Details.BudgetAgainstStoppingAll(pod); budget != "" {
+		return f.fix("%s. It stops all those pods at once, although PodDisruptionBudget %q forbids that. %s",
+			effect, budget, dismiss).run(restore + " --evict --disable-eviction")
+	}
+	return f.fix("%s. %s", effect, dismiss).run(restore + " --evict")
 }
 
 // Supersedes is false for the volume of a claim that has already been restored, which is older than the kept volume.

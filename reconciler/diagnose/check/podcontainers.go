@@ -182,7 +182,9 @@ const growthFactor = 1.5
 func (c *Checker) offerGrowth(f *finding, claim *corev1.PersistentVolumeClaim) {
 	storageClass := c.Classes.Get("", volume.ClassOf(claim))
 	size := max(claim.Status.Capacity.Storage().Value(), claim.Spec.Resources.Requests.Storage().Value())
-	larger := fmt.Sprintf("%.0fGi", math.Ceil(float64(size)*growthFactor/class.GiB))
+	largerGiB := int64(math.Ceil(float64(size) * growthFactor / class.GiB))
+	larger := fmt.Sprintf("%dGi", largerGiB)
+	quota := c.Details.QuotaAgainstGrowing(claim.Namespace, volume.ClassOf(claim), largerGiB*class.GiB-size)
 	grow := patchCommand(claimObject(claim), `{"spec":{"resources":{"requests":{"storage":%s}}}}`, larger)
 	switch {
 	case c.Limited: // The class is unknown.
@@ -197,6 +199,9 @@ func (c *Checker) offerGrowth(f *finding, claim *corev1.PersistentVolumeClaim) {
 		f.fix("Delete files from the volume, or grow claim %q. StorageClass %q does not allow that yet. "+
 			"If its driver can expand volumes, run: %s && %s", claim.Name, storageClass.Name,
 			patchCommand(classObject(storageClass), `{"allowVolumeExpansion":true}`), grow)
+	case quota != "":
+		f.fix("Delete files from the volume, or raise ResourceQuota %q, which has no room for a claim of %s. "+
+			"Then grow claim %q: %s", quota, larger, claim.Name, grow)
 	default:
 		f.fix("Grow claim %q to %s. A volume cannot shrink again. If a manifest sets the claim's size, change it there too",
 			claim.Name, larger).run(grow)

@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/lease"
@@ -16,8 +18,8 @@ import (
 // maxDetailReads limits the requests for details in one diagnosis, so that a status of many stuck pods stays quick.
 const maxDetailReads = 300
 
-// Details reads whole objects, which the Cluster trims. They sharpen the text of a finding, and never change its state
-// or its reason. A nil Details knows nothing: a bundle must not hold pods' containers, and the leader only counts.
+// Details reads what the Cluster trims or lacks. That sharpens the text of a finding, and never changes its state or
+// its reason. A nil Details knows nothing: a bundle must not hold pods' containers, and the leader only counts.
 type Details struct {
 	ctx    context.Context
 	client client.Reader
@@ -46,9 +48,13 @@ func (d *Details) get(key client.ObjectKey, into client.Object) bool {
 	return d.mayRead() && d.client.Get(d.ctx, key, into) == nil
 }
 
+func (d *Details) list(into client.ObjectList, options ...client.ListOption) bool {
+	return d.mayRead() && d.client.List(d.ctx, into, options...) == nil
+}
+
 func (d *Details) listPods(options ...client.ListOption) (pods []*corev1.Pod, known bool) {
 	var list corev1.PodList
-	if !d.mayRead() || d.client.List(d.ctx, &list, options...) != nil {
+	if !d.list(&list, options...) {
 		return nil, false
 	}
 	for i := range list.Items {
@@ -100,6 +106,41 @@ func (d *Details) PodsSelectedBy(pod *corev1.Pod) (selected []*corev1.Pod, known
 		selected = append(selected, pods...)
 	}
 	return selected, true
+}
+
+// BudgetAgainstStoppingAll returns a PodDisruptionBudget that does not let a pod and its peers stop together, or "".
+func (d *Details) BudgetAgainstStoppingAll(trimmed *corev1.Pod) string {
+	var budgets policyv1.PodDisruptionBudgetList
+	pod := d.Pod(trimmed)
+	if pod == nil || !d.list(&budgets, client.InNamespace(pod.Namespace)) {
+		return ""
+	}
+	for _, budget := range budgets.Items {
+		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+		if err == nil && selector.Matches(labels.Set(pod.Labels)) &&
+			budget.Status.DisruptionsAllowed < budget.Status.CurrentHealthy {
+			return budget.Name
+		}
+	}
+	return ""
+}
+
+// QuotaAgainstGrowing returns a ResourceQuota that has no room for more bytes of a class, or "".
+func (d *Details) QuotaAgainstGrowing(namespace, class string, more int64) string {
+	var quotas corev1.ResourceQuotaList
+	if d == nil || !d.list(&quotas, client.InNamespace(namespace)) {
+		return ""
+	}
+	ofClass := corev1.ResourceName(class + ".storageclass.storage.k8s.io/requests.storage")
+	for _, quota := range quotas.Items {
+		for _, name := range []corev1.ResourceName{corev1.ResourceRequestsStorage, ofClass} {
+			used := quota.Status.Used[name]
+			if hard, limits := quota.Spec.Hard[name]; limits && used.Value()+more > hard.Value() {
+				return quota.Name
+			}
+		}
+	}
+	return ""
 }
 
 // Sidecar identifies one of a driver's stock sidecars.

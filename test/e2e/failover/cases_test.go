@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"moorage.dev/moorage/test/framework/bed"
 	"moorage.dev/moorage/test/framework/fakecloud"
 	"moorage.dev/moorage/test/framework/fakecloud/ec2"
 	"moorage.dev/moorage/test/framework/fakenode"
@@ -34,6 +35,10 @@ func deadNode(s site) {
 	s.Cloud.SetPower(dead.Instance, fakecloud.Stopping)
 	s.WaitEvent(next, "FailoverHeld", "is stopping")
 	s.Must(s.untouched(dead, db))
+	explainNode := []string{"explain", "node/" + dead.Name}
+	if said := s.Command(explainNode...).Stdout; !bed.Says(said, "pod "+s.Namespace+"/other with claim") {
+		s.t.Errorf("explain does not name the node's pods and claims:\n%s", said)
+	}
 
 	s.Cloud.SetPower(dead.Instance, fakecloud.Stopped)
 	s.WaitRunning(next)
@@ -51,6 +56,10 @@ func deadNode(s site) {
 	if s.exists(diskless) == nil {
 		s.t.Error("the taint went before the pod without a disk")
 	}
+	s.Until("explain to say what Moorage did", func() bool {
+		said := s.Command(explainNode...).Stdout
+		return bed.Says(said, "Moorage took the step PodForceDeleted") && bed.Says(said, "Its claims: "+s.Namespace+"/")
+	})
 	s.waitMetric(s.Moorage, "moorage_failovers_total", `stage="finished"`, positive)
 	s.waitMetric(s.Moorage, "moorage_failover_forced_steps_total", `step="delete_pod"`, positive)
 }

@@ -27,7 +27,8 @@ func start(t *testing.T, beside bool) (*bed.Bed, func(*testing.T, *bed.Bed) tena
 		}
 	}
 	shared := bed.Start(t, bed.Options{
-		Cloud: ec2.New(), Beside: beside, Nodes: nodes, Flags: []string{baseDuties + ",undelete", bed.QuickTakeover},
+		Cloud: ec2.New(), Beside: beside, Nodes: nodes,
+		Flags: []string{baseDuties + ",undelete", bed.QuickTakeover, "--stuck-after=5s"},
 		Controllers: &cluster.Controllers{
 			Binder: beside, AttachDetach: beside, Unthrottled: true,
 			More: []string{"disruption-controller", "resourcequota-controller"},
@@ -44,7 +45,7 @@ func TestBeside(t *testing.T) {
 	installSnapshotKinds(shared)
 	bed.AtMost(casesAtOnce, t, shared, newTenant,
 		statefulSetCases, selectionCases, retainCases, terminatingCases,
-		claimCases, moveCases)
+		claimCases, moveCases, diagnosisCases)
 	t.Run("two operators", func(t *testing.T) { bed.AtMost(casesAtOnce, t, shared, newTenant, contestCases()) })
 
 	t.Run("without the duty", func(t *testing.T) {

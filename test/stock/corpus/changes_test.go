@@ -168,7 +168,7 @@ var deletionStates = map[string]state{
 	},
 	// longhorn/longhorn#2519
 	"an attachment outlives its volume": {
-		reason: "FailedDetachVolume", says: "no longer exists", build: func(s stage) string {
+		reason: "FailedDetachVolume", says: "no longer exists", remedy: atRisk, build: func(s stage) string {
 			va := &storagev1.VolumeAttachment{
 				ObjectMeta: metav1.ObjectMeta{
 					Name: fakenode.AttachmentName(unserved, "lun", s.node), Finalizers: []string{"external-attacher/idle-example-com"},

@@ -73,7 +73,7 @@ var podStates = map[string]state{
 	},
 	// kubernetes/kubernetes#81020
 	"a volume's affinity that no node meets": {
-		reason: "NoNodeFits", says: `outside the topology of claim "data"`, build: func(s stage) string {
+		reason: "NoNodeFits", says: `node "node4", and that node is gone`, remedy: atRisk, build: func(s stage) string {
 			s.bind("data", s.HostPathVolume("v", "10Gi", s.Namespace, "node4"))
 			s.Create(unchecked(s.pod("app", "data")))
 			return "pod/app"
