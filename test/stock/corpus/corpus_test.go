@@ -40,6 +40,8 @@ const (
 	atRisk
 	// mends wants a command, which the test runs.
 	mends
+	// anyRemedy is for a cause that has right answers of several kinds. Only advises judges them.
+	anyRemedy
 )
 
 type state struct {
@@ -48,9 +50,15 @@ type state struct {
 	// build returns what the user would ask about.
 	build   func(stage) string
 	verdict diagnosis.State
+	// orVerdicts are further verdicts that are right.
+	orVerdicts []diagnosis.State
 	// reason and says are patterns for the reason, and for the cause with the cloud's error.
 	reason, says string
-	remedy       remedy
+	// advises and neverAdvises are patterns for Action, Next, Risk and LastResort together.
+	advises, neverAdvises string
+	remedy                remedy
+	// afterCommand checks what the printed command did, and plays the kubelet's part in the recovery.
+	afterCommand func(stage)
 	// then is the reason that is left once it is mended, if any is.
 	then string
 	// needsCloud is for what only a Moorage that reads the cloud can know, and needsCluster for what the role view does
@@ -61,7 +69,8 @@ type state struct {
 }
 
 func TestCorpus(t *testing.T) {
-	stuck := merged(claimStates, podStates, changeStates, deletionStates, snapshotStates)
+	stuck := merged(claimStates, podStates, changeStates, deletionStates, snapshotStates,
+		group("report", reportedStates, reportedNodeStates), group("cause", causeStates, mountStates))
 	if len(stuck) < 40 || len(wellStates) < 15 {
 		t.Fatalf("there are %d stuck states, and %d others", len(stuck), len(wellStates))
 	}
@@ -72,7 +81,10 @@ func TestCorpus(t *testing.T) {
 	for name, moorage := range map[string]bool{"with Moorage": true, "without": false} {
 		t.Run(name, func(t *testing.T) {
 			shared, stack := start(t, moorage)
-			playAll(t, shared, merged(stuck, wellStates), moorage)
+			playAll(t, shared, merged(stuck, wellStates, group("cause", quietCauseStates)), moorage)
+			if answers != "" {
+				return
+			}
 			t.Run("nobody has the duty", func(t *testing.T) { nobodyHasTheDuty(newStage(t, shared.For(t), moorage), stack) })
 		})
 	}
@@ -82,6 +94,15 @@ func merged(sets ...map[string]state) map[string]state {
 	all := map[string]state{}
 	for _, set := range sets {
 		maps.Copy(all, set)
+	}
+	return all
+}
+
+// group puts a prefix before each name, so that STATES can pick the whole group, as in STATES=^report.
+func group(prefix string, sets ...map[string]state) map[string]state {
+	all := map[string]state{}
+	for name, s := range merged(sets...) {
+		all[prefix+": "+name] = s
 	}
 	return all
 }
@@ -99,6 +120,7 @@ func start(t *testing.T, moorage bool) (*bed.Bed, *stock.Stack) {
 			Binder: true, AttachDetach: true, Unthrottled: true, Args: []string{"--pvclaimbinder-sync-period=5s"},
 			More: []string{
 				"resourcequota-controller", "clusterrole-aggregation-controller", "persistentvolume-expander-controller",
+				"daemonset-controller",
 			},
 		},
 	})
@@ -129,6 +151,10 @@ func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage boo
 			done := sync.OnceFunc(built.Done)
 			defer done()
 			subject := want.build(s)
+			if answers != "" {
+				s.saveAnswer(name, subject, want)
+				return
+			}
 			verdict := s.check(subject, want)
 			done()
 			<-looked
@@ -144,7 +170,9 @@ func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage boo
 	cases["the whole cluster"] = func(s stage) {
 		defer close(looked)
 		built.Wait()
-		wholeCluster(s)
+		if answers == "" {
+			wholeCluster(s)
+		}
 	}
 	bed.AtOnce(t, shared, func(t *testing.T, b *bed.Bed) stage { return newStage(t, b, moorage) }, cases)
 }
@@ -174,27 +202,41 @@ func (s stage) slowly(what string, check func() error) {
 	})
 }
 
+// matches reports whether the text has each of the patterns that " && " separates, in any order.
+func matches(patterns, text string) bool {
+	return !slices.ContainsFunc(strings.Split(patterns, " && "), func(pattern string) bool {
+		return !regexp.MustCompile(pattern).MatchString(text)
+	})
+}
+
 func (want state) differs(f diagnosis.Finding) bool {
-	return f.State != want.verdict ||
+	advice := strings.Join([]string{f.Action, f.Next, f.Risk, f.LastResort}, " ")
+	return f.State != want.verdict && !slices.Contains(want.orVerdicts, f.State) ||
 		!regexp.MustCompile("^("+want.reason+")$").MatchString(f.Reason) && want.reason != "" ||
-		!regexp.MustCompile(want.says).MatchString(f.Cause+" "+f.CloudError)
+		!matches(want.says, f.Cause+" "+f.CloudError) || !matches(want.advises, advice) ||
+		want.neverAdvises != "" && matches(want.neverAdvises, advice)
+}
+
+func (want state) patienceFlag() string {
+	if want.inTime {
+		return "--stuck-after=1h"
+	}
+	return patience
 }
 
 func (s stage) check(subject string, want state) diagnosis.Finding {
-	t, flag := s.T(), patience
-	if want.inTime {
-		flag = "--stuck-after=1h"
-	}
+	t, flag := s.T(), want.patienceFlag()
 	var report diagnosis.Report
 	s.slowly("the verdict", func() error {
 		report = diagnosis.Report{}
 		if result := s.run(&report, "explain", subject, flag); want.differs(report.Verdict) ||
-			(result.ExitCode == 2) != (want.verdict == diagnosis.Stuck) {
+			(result.ExitCode == 2) != (report.Verdict.State == diagnosis.Stuck) {
 			return fmt.Errorf("it is %+v %s", report.Verdict, result.Stderr)
 		}
 		return nil
 	})
-	if v := report.Verdict; v.State == diagnosis.Stuck &&
+	stuck, ofNode := report.Verdict.State == diagnosis.Stuck, report.Subject.Kind == diagnosis.Node
+	if v := report.Verdict; stuck && want.remedy != anyRemedy &&
 		((v.Next != "") != (want.remedy == mends) || v.Next == "" && v.Action == "" ||
 			(v.LastResort != "" && v.Risk != "") != (want.remedy == atRisk)) {
 		t.Errorf("the way out is not of the kind %d: %+v", want.remedy, v)
@@ -202,10 +244,13 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 
 	s.slowly("status to agree", func() error {
 		var status diagnosis.Status
-		s.run(&status, "status", flag, fmt.Sprint("--all-namespaces=", report.Subject.Kind == diagnosis.Node))
+		s.run(&status, "status", flag, fmt.Sprint("--all-namespaces=", ofNode))
 		agrees := func(p diagnosis.Problem) bool { return p.Object == report.Verdict.Object && !want.differs(p.Finding) }
-		if want.verdict == diagnosis.Stuck && !slices.ContainsFunc(status.Stuck, agrees) ||
-			want.verdict != diagnosis.Stuck && len(status.Stuck) > 0 {
+		// For a node, status covers the other states' namespaces too.
+		isOwn := func(p diagnosis.Problem) bool {
+			return !ofNode || p.Object == report.Subject || p.Object.Namespace == s.Namespace
+		}
+		if stuck && !slices.ContainsFunc(status.Stuck, agrees) || !stuck && slices.ContainsFunc(status.Stuck, isOwn) {
 			return fmt.Errorf("it has %+v", status.Stuck)
 		}
 		return nil
@@ -215,7 +260,7 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 		s.slowly("a user with the role view to be told the same outcome", func() error {
 			var seen diagnosis.Report
 			result := s.run(&seen, "explain", subject, flag, "--as=developer")
-			if (seen.Verdict.State == diagnosis.Stuck) != (want.verdict == diagnosis.Stuck) ||
+			if (seen.Verdict.State == diagnosis.Stuck) != stuck ||
 				!strings.Contains(strings.Join(seen.Notes, " "), "could not be read") {
 				return fmt.Errorf("it is %+v, with the notes %q %s", seen.Verdict, seen.Notes, result.Stderr)
 			}
@@ -242,6 +287,9 @@ func (s stage) mend(subject string, verdict diagnosis.Finding, want state) {
 	}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		s.t.Fatalf("%s: %v: %s", verdict.Next, err, output)
+	}
+	if want.afterCommand != nil {
+		want.afterCommand(s)
 	}
 	s.slowly(verdict.Next+" to mend it", func() error {
 		var report diagnosis.Report
