@@ -89,6 +89,14 @@ const (
 )
 
 var podCases = []testCase{
+	{"a mount that is declared read-only", "pod/db-0", crashesOnVolume, stuck, func(s *scene) {
+		s.crash(corev1.ContainerStateTerminated{Message: "open /data/wal: read-only file system"})
+		s.mount("db", corev1.VolumeMount{Name: "data", MountPath: "/data", ReadOnly: true})
+	}},
+	{"another pod has the lock", "pod/db-0", crashesOnVolume, stuck, func(s *scene) {
+		s.crash(corev1.ContainerStateTerminated{Message: "lock DB directory: resource temporarily unavailable"})
+		s.newPod("backup", "n1", "data").Status.Phase = corev1.PodRunning
+	}},
 	{"a healthy pod", "pod/db-0", "pod: runs", isFine, func(*scene) {}},
 	{"a pod without volumes", "pod/db-0", "pod: runs", isIdle, func(s *scene) { s.pod.Spec.Volumes = nil }},
 	{"a finished pod", "pod/db-0", "pod: finished", isIdle, func(s *scene) { s.pod.Status.Phase = corev1.PodSucceeded }},

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -64,6 +65,14 @@ func onHostWith(app string) []corev1.PodAffinityTerm {
 const refusedByNodes, fitsNoNode = "pod: refused by each node", "pod: no node takes its volumes"
 
 var schedulingCases = []testCase{
+	{"a driver publishes no capacity", "pod/app", "pod: driver reports no capacity", stuck, func(s *scene) {
+		refuse(s.unscheduled(), "1 node(s) did not have enough free storage").Spec.Volumes[0].
+			PersistentVolumeClaim.ClaimName = s.newClaim("new").Name
+		s.class.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
+		s.add(&storagev1.CSIDriver{
+			ObjectMeta: meta("", s.class.Provisioner), Spec: storagev1.CSIDriverSpec{StorageCapacity: new(true)},
+		})
+	}},
 	{"two zones", "pod/both", "pod: volumes in different zones", stuck, func(s *scene) {
 		s.unused()
 		s.pair("logs", "vol-0e", zoneB)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/cloud"
 )
@@ -39,6 +40,12 @@ var snapshotCases = []testCase{
 	}},
 	{"a snapshot's finalizer", nightly, "volumesnapshot: kept by a finalizer", stuck, func(s *scene) {
 		markDeleted(s.begunSnapshot(), "snapshot.storage.kubernetes.io/volumesnapshot-bound-protection")
+	}},
+	{"a snapshot of an in-tree volume", nightly, "volumesnapshot: volume is not CSI", stuck, func(s *scene) {
+		s.snapshot("data")
+		s.pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+			AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: disk.Handle},
+		}
 	}},
 	{"a snapshot of a missing claim", nightly, "volumesnapshot: claim is missing", stuck, func(s *scene) {
 		s.snapshot("dta")

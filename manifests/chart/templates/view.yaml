@@ -4,7 +4,7 @@ kind: ClusterRole
 {{ include "moorage.metadata" (dict "root" . "name" "moorage-view" "namespace" "-") }}
 rules:
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [get, list]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses], verbs: [list]}
   {{- include "moorage.leaseRule" . | nindent 2 }}
   # The commands find Moorage's namespace in this binding.

@@ -147,11 +147,16 @@ func detachFromGoneNodeFails(s attachmentSubject) *finding {
 	if s.va.DeletionTimestamp == nil || s.va.Status.DetachError == nil || s.va.Node != nil {
 		return nil
 	}
-	node, f := s.va.Spec.NodeName, s.failedDetach()
-	f.Cause += fmt.Sprintf(". Node %q no longer exists", node)
-	return f.fix(
-		"Check in the cloud or the hypervisor that the machine of node %q is deleted, or no longer has the disk. "+
-			"If so, and the driver keeps failing, use the last resort. %s", node, f.Action).
+	node := s.va.Spec.NodeName
+	f := s.stuck(reason.DetachStuck.Withf("%s cannot be detached from node %q, which no longer exists",
+		s.describeDisk(), node))
+	f.storageError(s.va.Status.DetachError.Message, s.symptomSubject(), s.attacherOf(s.va.Disk.Driver))
+	check := fmt.Sprintf("Check in the cloud or the hypervisor that the machine of node %q is deleted, "+
+		"or no longer has the disk. If so, and the driver keeps failing, use the last resort", node)
+	if f.Check != "" && f.Check != string(symptom.MachineMissing) { // Another cause, such as a permission, comes first.
+		check = f.Action + ". " + check
+	}
+	return f.fix("%s", check).
 		lastResort(s.forgetCommand(), "This makes Kubernetes forget the attachment without a detach. If the machine of "+
 			"node %q still runs with the disk, two machines can write to the disk and corrupt it", node)
 }

@@ -46,7 +46,9 @@ func (s claimSubject) condition(name corev1.PersistentVolumeClaimConditionType) 
 
 func (s claimSubject) refusedChange(why reason.Reason, message string) *finding {
 	if passesByItself.MatchString(message) {
-		return s.changed().stuckAfter(longWait, why).quoting(message)
+		f := s.changed().stuckAfter(longWait, why).quoting(message)
+		f.advisesWaiting = !s.isModifying()
+		return f
 	}
 	return s.changed().stuck(why).quoting(message)
 }

@@ -85,8 +85,24 @@ func (s claimSubject) withNearest(f *finding) *finding {
 			offerVolume(f, m.pv, s.claim)
 		}
 	}
+	if len(misses) > 0 && len(misses[0].why) == 1 && misses[0].pv.Spec.ClaimRef == nil && f.Next == "" && f.Action != "" {
+		f.Action = s.fixNearMiss(misses[0].pv) + ". Otherwise, " + strings.ToLower(f.Action[:1]) + f.Action[1:]
+	}
 	if len(clauses) > 0 {
 		f.Cause += ". These volumes almost fit: " + strings.Join(clauses, "; ")
 	}
 	return f
+}
+
+// fixNearMiss is for a free volume that misses by one thing, and so was probably meant for the claim.
+func (s claimSubject) fixNearMiss(pv *corev1.PersistentVolume) string {
+	change := "so that it matches the volume, or correct the volume"
+	if !s.hasClassOf(pv) {
+		change = fmt.Sprintf("with storageClassName %q", storagehelpers.GetPersistentVolumeClass(pv))
+	} else if has := pv.Spec.Capacity.Storage(); has.Cmp(*s.claim.Spec.Resources.Requests.Storage()) < 0 {
+		change = fmt.Sprintf("with a request of at most %s", has)
+	} else if pv.Spec.NodeAffinity != nil && !s.someNodeReaches(pv) {
+		return fmt.Sprintf("To use volume %q, recreate it with a nodeAffinity that a node meets", pv.Name)
+	}
+	return fmt.Sprintf("To use volume %q, recreate claim %q %s", pv.Name, s.claim.Name, change)
 }

@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,10 +34,14 @@ var fixedStates = map[reason.Code]diagnosis.State{
 }
 
 // finding is a diagnosis.Finding that a check is still building.
-type finding struct{ diagnosis.Finding }
+type finding struct {
+	diagnosis.Finding
+	// advisesWaiting keeps the instruction of a finding that is not stuck, because a failure would invite action.
+	advisesWaiting bool
+}
 
 func (s subject) newFinding(state diagnosis.State, why reason.Reason) *finding {
-	return &finding{diagnosis.Finding{
+	return &finding{Finding: diagnosis.Finding{
 		Object: s.object, State: state, Reason: why.Name, Cause: why.Cause(), Action: why.Fix, Since: s.since,
 	}}
 }
@@ -121,8 +126,9 @@ func (f *finding) lastResort(command, format string, args ...any) *finding {
 	return f
 }
 
+// quoting puts a message on one line. Mount errors and logs have several.
 func (f *finding) quoting(message string) *finding {
-	f.CloudError = message
+	f.CloudError = strings.Join(strings.Fields(message), " ")
 	return f
 }
 
@@ -150,7 +156,10 @@ func (f *finding) finish(check string) diagnosis.Finding {
 	}
 	switch done.State {
 	case diagnosis.Waiting:
-		done.Next, done.Action, done.LastResort, done.Risk = "", "", "", ""
+		done.Next, done.LastResort, done.Risk = "", "", ""
+		if !f.advisesWaiting {
+			done.Action = ""
+		}
 	case diagnosis.Fine:
 		done.Next, done.Action, done.Since = "", "", time.Time{}
 	case diagnosis.Idle:

@@ -27,6 +27,8 @@ type podSubject struct {
 	// below is the worst finding in the chains of the pod's volumes.
 	below diagnosis.Finding
 	plan  func() *placement.Plan
+	// whole returns the pod with its containers, or nil.
+	whole func() *corev1.Pod
 }
 
 var podChecks = newList("pod",
@@ -57,6 +59,7 @@ func (c *Checker) Pod(pod *corev1.Pod, below diagnosis.Finding) diagnosis.Findin
 	s.plan = sync.OnceValue(func() *placement.Plan {
 		return placement.Prepare(c.Cluster, pod, placement.Options{ZoneMap: c.Settings.ZoneMap, Now: c.Now})
 	})
+	s.whole = sync.OnceValue(func() *corev1.Pod { return c.Details.Pod(pod) })
 	return podChecks.run(s)
 }
 

@@ -65,7 +65,7 @@ func containerCrashesOnVolume(s podSubject) *finding {
 		if !isCrashing(c) {
 			continue
 		}
-		why := reason.PodNotStarted.Withf("container %q of pod %q is in %s", c.Name, s.pod.Name, crashLoop)
+		why := reason.PodNotStarted.Withf("pod %q is in %s", s.pod.Name, crashLoop)
 		if f := s.explainExit(s.stuck(why), c); f != nil {
 			return f
 		}
@@ -112,15 +112,13 @@ func (s podSubject) explainExit(f *finding, c corev1.ContainerStatus) *finding {
 	if !found {
 		return nil
 	}
-	f.recognized(known).quoting(exit.Message)
+	s.recognized(f, known, about).quoting(exit.Message)
 	if len(suspects) > 1 {
 		var names []string
 		for _, use := range suspects {
 			names = append(names, cmp.Or(use.ClaimName, use.Source.Name))
 		}
 		f.Cause += ". The message does not say which of these volumes it is about: " + terminal.AbbreviateList(names)
-	} else if known.Name == symptom.DiskFull && about.Claim != nil {
-		s.offerGrowth(f, about.Claim)
 	}
 	return f
 }
@@ -128,20 +126,11 @@ func (s podSubject) explainExit(f *finding, c corev1.ContainerStatus) *finding {
 // suspectsOfExit returns the pod's volumes that a termination message can be about. The whole pod shows what the
 // container mounts, and where.
 func (s podSubject) suspectsOfExit(container, message string) []cache.Use {
-	whole := s.Details.Pod(s.pod)
-	if whole == nil {
-		return s.uses
-	}
-	all := slices.Concat(whole.Spec.InitContainers, whole.Spec.Containers)
-	i := slices.IndexFunc(all, func(c corev1.Container) bool { return c.Name == container })
-	if i < 0 {
-		return s.uses
-	}
 	var (
 		mounted []cache.Use
 		named   corev1.VolumeMount
 	)
-	for _, mount := range all[i].VolumeMounts {
+	for _, mount := range s.mountsOf(container) {
 		mounted = append(mounted, s.usesNamed(mount.Name)...)
 		if namesPath(message, mount.MountPath) && len(mount.MountPath) > len(named.MountPath) {
 			named = mount
@@ -152,15 +141,20 @@ func (s podSubject) suspectsOfExit(container, message string) []cache.Use {
 		return s.usesNamed(named.Name) // None, if the path is on an emptyDir.
 	case len(mounted) > 0:
 		return slices.CompactFunc(mounted, func(a, b cache.Use) bool { return a.Source.Name == b.Source.Name })
-	case len(all[i].VolumeDevices) == 0 && slices.ContainsFunc(all, s.mountsAVolume):
+	case slices.ContainsFunc(s.mountsOf(""), s.isOfAVolume) && !s.hasDevices(container):
 		return nil // Only other containers have the volumes.
 	default:
 		return s.uses
 	}
 }
 
-func (s podSubject) mountsAVolume(c corev1.Container) bool {
-	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return len(s.usesNamed(m.Name)) > 0 })
+func (s podSubject) isOfAVolume(mount corev1.VolumeMount) bool {
+	return len(s.usesNamed(mount.Name)) > 0
+}
+
+func (s podSubject) hasDevices(container string) bool {
+	return slices.ContainsFunc(slices.Concat(s.whole().Spec.InitContainers, s.whole().Spec.Containers),
+		func(c corev1.Container) bool { return c.Name == container && len(c.VolumeDevices) > 0 })
 }
 
 func (s podSubject) usesNamed(name string) []cache.Use {
@@ -229,7 +223,7 @@ func containerSetupFails(s podSubject) *finding {
 		return nil
 	}
 	why := reason.PodNotStarted.Withf("the kubelet cannot create container %q of pod %q", c.Name, s.pod.Name)
-	return s.stuck(why).recognized(known).quoting(c.State.Waiting.Reason + ": " + c.State.Waiting.Message)
+	return s.recognized(s.stuck(why), known, about).quoting(c.State.Waiting.Reason + ": " + c.State.Waiting.Message)
 }
 
 func containerCrashes(s podSubject) *finding {

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -105,8 +106,11 @@ func mountFailsKnown(s podSubject) *finding {
 	if len(warnings) == 0 || !s.isMounting() {
 		return nil
 	}
-	if known, found := symptom.OfMount(warnings[0].Message, s.subjectOfMountError(warnings[0].Message)); found {
-		return s.failedMount(warnings[0]).recognized(known)
+	about := s.subjectOfMountError(warnings[0].Message)
+	if known, found := symptom.OfMount(warnings[0].Message, about); found {
+		f := s.failedMount(warnings[0])
+		f.Cause = fmt.Sprintf("pod %q cannot start", s.pod.Name) // The symptom names the node and the volume.
+		return s.recognized(f, known, about)
 	}
 	return nil
 }

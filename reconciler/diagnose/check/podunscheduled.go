@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/reason"
@@ -25,6 +26,9 @@ var unscheduledChecks = []check[podSubject]{
 	},
 	{name: "ReadWriteOncePod claim in use", when: podSubject.isUnscheduled, find: podWaitsForExclusiveClaim},
 	{name: "no node takes its volumes", when: podSubject.isUnscheduled, needs: needsStorage, find: podFitsNoNode},
+	{
+		name: "driver reports no capacity", when: podSubject.isUnscheduled, needs: needsStorage, find: podLacksCapacityReport,
+	},
 	{name: "scheduler silent", when: podSubject.isUnscheduled, needs: needsEvents, find: schedulerSilent},
 	{name: "refused by each node", when: podSubject.isUnscheduled, needs: needsStorage, find: podRefusedByNodes},
 	{name: "unscheduled, nodes unknown", when: podSubject.isUnscheduled, find: podUnscheduled},
@@ -146,15 +150,13 @@ func podWaitsForPredecessor(s podSubject) *finding {
 // findPredecessor returns the pod of the same Deployment that has one of this pod's single-node volumes, and that is
 // stopped only once this pod runs.
 func (c *Checker) findPredecessor(pod *corev1.Pod) (deployment diagnosis.Object, old *corev1.Pod) {
-	for _, workload := range c.Workloads.In(pod.Namespace) {
-		if !workload.Surges || workload.Wanted != 1 || !workload.Owns(pod) {
+	for _, use := range c.Uses(pod) {
+		if use.Volume == nil || volume.MultiAttach(use.Volume) {
 			continue
 		}
-		isOlder := func(other *corev1.Pod) bool { return other != pod && workload.Owns(other) && Runs(other) }
-		for _, use := range c.Uses(pod) {
-			old = findFirst(c.PodsNaming(pod.Namespace, use.ClaimName), isOlder)
-			if old != nil && use.Volume != nil && !volume.MultiAttach(use.Volume) {
-				return workload.Object, old
+		for _, other := range c.PodsNaming(pod.Namespace, use.ClaimName) {
+			if deployment, rollsOut := c.findRollout(pod, other); rollsOut && other != pod {
+				return deployment, other
 			}
 		}
 	}
@@ -188,6 +190,33 @@ func podFitsNoNode(s podSubject) *finding {
 		return nil
 	}
 	return podRefusedByNodes(s)
+}
+
+// noFreeStorage is the scheduler's refusal for a driver that tracks its capacity.
+const noFreeStorage = "did not have enough free storage"
+
+func podLacksCapacityReport(s podSubject) *finding {
+	if !strings.Contains(s.schedulerSays(), noFreeStorage) {
+		return nil
+	}
+	for _, use := range s.uses {
+		if use.Claim == nil || use.Volume != nil {
+			continue
+		}
+		class := s.Classes.Get("", volume.ClassOf(use.Claim))
+		if class == nil {
+			continue
+		}
+		driver := s.Drivers.Get("", class.Provisioner)
+		if driver != nil && ptr.Deref(driver.Spec.StorageCapacity, false) && s.Details.LacksCapacityReports(class.Name) {
+			return s.notScheduled(": CSIDriver %q has storageCapacity: true, but has published no CSIStorageCapacity for "+
+				"StorageClass %q. The scheduler therefore sees no free storage for claim %q",
+				driver.Name, class.Name, use.ClaimName).
+				fix("Run the driver's provisioner with --enable-capacity, or set storageCapacity to false in CSIDriver %q. %s",
+					driver.Name, s.provisionerOf(volume.DriverOf(class.Provisioner)).checkRunning())
+		}
+	}
+	return nil
 }
 
 func schedulerSilent(s podSubject) *finding {

@@ -35,6 +35,7 @@ var snapshotChecks = newList("volumesnapshot", []check[snapshotSubject]{
 	{name: "claim is missing", when: snapshotSubject.hasNotBegun, find: snapshotLacksClaim},
 	{name: "claim has no volume", when: snapshotSubject.hasNotBegun, find: snapshotOfUnboundClaim},
 	{name: "claim is deleted", when: snapshotSubject.hasNotBegun, find: snapshotOfDeletedClaim},
+	{name: "volume is not CSI", when: snapshotSubject.hasNotBegun, needs: needsStorage, find: snapshotOfNonCSIVolume},
 	{
 		name: "no usable class", when: snapshotSubject.failedBeforeBeginning, needs: needs{facts.NeedSnapshotClasses},
 		find: snapshotLacksClass,
@@ -145,6 +146,21 @@ func snapshotOfDeletedClaim(s snapshotSubject) *finding {
 	return s.notTaken(": its claim %q is being deleted", s.claim.Name).
 		fix("Delete the VolumeSnapshot. If you need the claim's data, first see how to keep it: %s",
 			command("moorage explain", claimObject(s.claim)))
+}
+
+func snapshotOfNonCSIVolume(s snapshotSubject) *finding {
+	if s.pv == nil || s.pv.Spec.CSI != nil {
+		return nil
+	}
+	f := s.notTaken(": volume %q of claim %q is not a CSI volume, and only CSI volumes have snapshots",
+		s.pv.Name, s.claim.Name).
+		quoting(volumesnapshot.LastError(s.snapshot))
+	if s.pv.Spec.AWSElasticBlockStore == nil && s.pv.Spec.Cinder == nil {
+		return f.fix("Delete the VolumeSnapshot. Take a snapshot in the storage system, or copy the data to a CSI volume")
+	}
+	return f.fix(
+		"Convert the volume to CSI on the same disk, which restarts its pods. Then create the VolumeSnapshot again. "+
+			"To see the plan, run: %s --to-csi --evict --dry-run", command("moorage move", claimObject(s.claim)))
 }
 
 // snapshotLacksClass is for a snapshot whose class does not exist, or that has none and gets no default.

@@ -130,7 +130,7 @@ func (s nodeSurvey) describe() string {
 	case !s.inReach:
 		intro = "No node is in " + s.describeZones() + ", where the pod must run"
 	case count == len(s.nodes()):
-		intro = "The location of its volumes rules out no node"
+		intro = "Its volumes allow every node"
 	case count == 1:
 		intro = fmt.Sprintf("Its volumes allow only node %q", s.best().Name)
 	default:

@@ -107,7 +107,7 @@ func (s nodeSurvey) fixSchedulerRule(c candidate) string {
 // fixUnknownRule is for a node that fails no rule that could be checked, so only the scheduler's words are left.
 func (s nodeSurvey) fixUnknownRule(c candidate) string {
 	switch said := s.schedulerSays(); {
-	case strings.Contains(said, "did not have enough free storage"):
+	case strings.Contains(said, noFreeStorage):
 		return "The driver reports too little free storage for the pod's claims. Add storage to a node, or recreate " +
 			"the claims with a smaller size. To see the free storage, run: kubectl get csistoragecapacities -A -o " +
 			"'custom-columns=CLASS:.storageClassName,FREE:.capacity,WHERE:.nodeTopology.matchLabels'"

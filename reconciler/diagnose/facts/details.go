@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -106,6 +107,22 @@ func (d *Details) PodsSelectedBy(pod *corev1.Pod) (selected []*corev1.Pod, known
 		selected = append(selected, pods...)
 	}
 	return selected, true
+}
+
+// PodsOn returns a namespace's pods on a node, or none if they are not known.
+func (d *Details) PodsOn(namespace, node string) []*corev1.Pod {
+	if d == nil {
+		return nil
+	}
+	pods, _ := d.listPods(client.InNamespace(namespace), client.MatchingFields{"spec.nodeName": node})
+	return pods
+}
+
+// LacksCapacityReports reports whether a class is known to have no CSIStorageCapacity.
+func (d *Details) LacksCapacityReports(class string) bool {
+	var list storagev1.CSIStorageCapacityList
+	return d != nil && d.list(&list) && !slices.ContainsFunc(list.Items,
+		func(capacity storagev1.CSIStorageCapacity) bool { return capacity.StorageClassName == class })
 }
 
 // BudgetAgainstStoppingAll returns a PodDisruptionBudget that does not let a pod and its peers stop together, or "".

@@ -57,7 +57,7 @@ var exitErrors = []entry{{
 	when:    both(namesFile, not(isWarning)),
 	word: func(e evidence) (string, string) {
 		// The message does not show whether its path is in a volume or under readOnlyRootFilesystem.
-		return "{container} cannot write, because the filesystem is read-only",
+		return "{container} cannot write, because a filesystem is read-only, probably that of {volume}",
 			"Check that the path in the error is in {volume}, and mount a volume there if it is not. " + adviseWritable(e)
 	},
 }, {

@@ -127,7 +127,7 @@ var shareErrors = []entry{cephDenied, cephClusterUnknown, {
 	name:    ServerDenied,
 	pattern: anyOf(smb + `(13|126|127)\)`),
 	word: say("the SMB server refused to let {node} mount {volume}",
-		"Correct the user name and the password or account key in the volume's Secret. "+
+		"Correct the user name and the password or account key in {mount secret}. "+
 			"Check that the server's firewall allows the network of {node}{:get pv}"),
 }, {
 	name: ExportMissing,
@@ -238,10 +238,16 @@ var deviceErrors = []entry{{
 		"Run lsblk and findmnt on {node} to see what holds the device. If it is multipathd and the volume does not "+
 			"use multipath, add the device to the blacklist in /etc/multipath.conf. If it is an old mount, unmount it"),
 }, {
+	name:    DeviceMissing,
+	pattern: anyOf(`disk: \S+ not attached to node`),
+	word: say("{node} cannot find {disk} by its UUID, although Kubernetes considers the disk attached",
+		"In vSphere, set disk.EnableUUID to TRUE on the machine of {node}, and restart the machine. "+
+			"If that is already set, check that the disk is attached to that machine"),
+}, {
 	name: DeviceMissing,
 	pattern: anyOf(`failed to find device path`, `unable to find device path`, `failed to find disk on lun`,
 		`error when getting device path`, `special device /dev/\S+ does not exist`, `device /dev/\S+ (is )?not found`,
-		`disk: \S+ not attached to node`, `volumedevicenotfound`, `the file /dev/\S+ does not exist`),
+		`volumedevicenotfound`, `the file /dev/\S+ does not exist`),
 	word: say("{node} has no device for {disk}, although Kubernetes considers the disk attached",
 		"Check in the storage system that the disk is attached to the machine of {node}, and compare that with lsblk "+
 			"on the node. To have the disk attached again, move {pod} to another node"),
@@ -376,8 +382,9 @@ var directoryErrors = []entry{{
 	name:    SubPathFailed,
 	pattern: anyOf(`failed to prepare subpath( for volumemount "(?P<mount>[^"]*)")?`),
 	word: say("the kubelet cannot mount the subPath in {mount} of {pod}",
-		"Check that the subPath exists, and is not a symbolic link that leaves the volume. Then recreate {pod}, "+
-			"which also clears a stale mount. The kubelet's log on {node} has the exact error"),
+		"Check that the subPath exists, is not a symbolic link that leaves the volume, and has permissions that let "+
+			"root read it. Then recreate {pod}, which also clears a stale mount. "+
+			"The kubelet's log on {node} has the exact error"),
 }, {
 	name:    SubPathFailed,
 	pattern: anyOf(`subpath .*must not (contain '\.\.'|be an absolute path)`),

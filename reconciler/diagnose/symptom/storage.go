@@ -205,6 +205,12 @@ var snapshotErrors = []entry{{
 		`volume \S+ with existing snapshots`),
 	word: say("the storage system does not delete {disk} while it has snapshots",
 		"If the snapshots of the disk are no longer needed, delete them. Otherwise set the reclaim policy of {pv} to Retain"),
+}, {
+	name:    HasSnapshots,
+	pattern: anyOf(`must not be migrating, attached, belong to a group, have snapshots`),
+	word: say("Cinder refuses to delete {disk}. Usually the disk still has snapshots, or is still attached",
+		"Check the disk's status and snapshots in Cinder. Delete the snapshots that are no longer needed. "+
+			"To keep them, set the reclaim policy of {pv} to Retain"),
 }}
 
 var placementErrors = []entry{{
@@ -259,7 +265,7 @@ var placementErrors = []entry{{
 var attachErrors = []entry{{
 	name: DiskTypeMismatch,
 	pattern: anyOf(`disk type cannot be used by \S+ machine type`, `requires a vm size that supports premium storage`,
-		`is not supported for vm size`, `ultrassdenabled`),
+		`is not supported for vm size`, `ultrassdenabled`, `\[pd-\S+, \S+\] features are not compatible`),
 	word: say("the machine type of {node} does not support the type of {disk}",
 		"Run {pod} on a machine type that supports the disk, or restore a snapshot of the disk into a supported type"),
 }, {

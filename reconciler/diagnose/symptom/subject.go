@@ -1,6 +1,8 @@
 package symptom
 
 import (
+	"cmp"
+
 	"slices"
 
 	"moorage.dev/moorage/internal/volume"
@@ -119,4 +121,15 @@ func (s Subject) declaredReadOnly() bool {
 		}
 	}
 	return false
+}
+
+func (s Subject) mountSecretName() string {
+	if s.Volume == nil || s.Volume.Spec.CSI == nil {
+		return ""
+	}
+	csi := s.Volume.Spec.CSI
+	if ref := cmp.Or(csi.NodeStageSecretRef, csi.NodePublishSecretRef); ref != nil {
+		return ref.Namespace + "/" + ref.Name
+	}
+	return ""
 }

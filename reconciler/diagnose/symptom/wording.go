@@ -57,6 +57,8 @@ func (e evidence) phrase(key string) string {
 		return named("path", e.hostPath(), "the volume's path")
 	case "secret":
 		return named("Secret", e.capturedName("name"), "the Secret")
+	case "mount secret":
+		return named("Secret", e.mountSecretName(), "the volume's Secret")
 	case "configmap":
 		return named("ConfigMap", e.capturedName("name"), "the ConfigMap")
 	case "snapshot class":

@@ -46,7 +46,8 @@ var reportedStates = map[string]state{
 	// aws-samples/amazon-eks-machine-learning-with-terraform-and-kubeflow#22.
 	// The selector keeps the other states' volumes out of the answer.
 	"a static claim leaves out its volume's class": {
-		says: `t\d+-efs && t\d+-class`, advises: `storageClassName|t\d+-class`, remedy: anyRemedy,
+		says: `t\d+-efs && t\d+-class`, advises: `recreate claim "data" with storageClassName "t\d+-class"`,
+		remedy: anyRemedy,
 		build: func(s stage) string {
 			driver := s.install("efs.csi.aws.com", attachless)
 			pv := s.CSIVolume("efs", "10Gi", s.class(of(driver)), driver)
