@@ -75,11 +75,18 @@ func (s *Scene) FindNode(pod *corev1.Pod) Verdict {
 }
 
 func (s *Scene) ask(pod *corev1.Pod) *question {
+	q := s.askAlone(pod)
+	q.neighbours, q.spreads = q.findNeighbours(), q.countSpreads()
+	return q
+}
+
+// askAlone leaves out the pod's neighbours and topology spread, which take a look at every pod of the scene.
+func (s *Scene) askAlone(pod *corev1.Pod) *question {
 	q := &question{
 		scene: s, pod: pod, self: s.pods[nameOf(pod)], nodeAffinity: nodeaffinity.GetRequiredNodeAffinity(pod),
 		requests: requestsOf(pod, false), ports: hostPortsOf(pod),
 	}
-	q.volumes, q.neighbours, q.spreads = q.readVolumes(), q.findNeighbours(), q.countSpreads()
+	q.volumes = q.readVolumes()
 	return q
 }
 

@@ -133,6 +133,13 @@ func (q *question) checkTopology(node *corev1.Node) finding {
 		if zone != "" && len(zones) > 0 && !slices.Contains(zones, zone) {
 			return refusef("node %q is not in %s, where %s can be used", node.Name, zone, describeVolume(use))
 		}
+	}
+	return q.checkDeclaredTopology(node)
+}
+
+// checkDeclaredTopology is the part of checkTopology that the scheduler checks too.
+func (q *question) checkDeclaredTopology(node *corev1.Node) finding {
+	for _, use := range q.volumes.existing {
 		if use.ClaimName == "" {
 			continue
 		}
