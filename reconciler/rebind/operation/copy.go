@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
@@ -24,8 +23,6 @@ import (
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/rebind"
 )
-
-const annDefaultSnapshotClass = "snapshot.storage.kubernetes.io/is-default-class"
 
 // readOnce lists the kinds that have not been listed yet.
 func (p *planner) readOnce(kinds ...cache.Kind) {
@@ -87,26 +84,8 @@ func (p *planner) planCopy(e *entry) error {
 	if ptr.Deref(target.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain {
 		record.To.Policy = corev1.PersistentVolumeReclaimRetain
 	}
-	e.result, e.anyZone = expectedCopy(pv, record.Copy), p.Goal.Zone == "" && !staysInZone
+	e.result, e.anyZone = rebind.ExpectedCopy(pv, record.Copy), p.Goal.Zone == "" && !staysInZone
 	return nil
-}
-
-// expectedCopy returns a PV that looks as the copy will.
-func expectedCopy(source *corev1.PersistentVolume, c *moving.Copy) *corev1.PersistentVolume {
-	pv := &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: "copy-of-" + source.Name}, Spec: *source.Spec.DeepCopy(),
-	}
-	pv.Spec.StorageClassName, pv.Spec.Capacity, pv.Spec.CSI.VolumeHandle, pv.Spec.ClaimRef = c.Class, c.Size, pv.Name, nil
-	pv.Spec.NodeAffinity = nil
-	if c.Zone != "" {
-		rule := corev1.NodeSelectorRequirement{
-			Key: rebind.ZoneKeyOf(source), Operator: corev1.NodeSelectorOpIn, Values: []string{string(c.Zone)},
-		}
-		pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
-			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{rule}}},
-		}}
-	}
-	return pv
 }
 
 func (p *planner) checkClass(e *entry, target *storagev1.StorageClass) error {
@@ -209,13 +188,7 @@ func (p *planner) snapshotClass(driver string) (*snapshotv1.VolumeSnapshotClass,
 		}
 	}
 	named := p.Goal.SnapshotClass
-	classes := slices.DeleteFunc(slices.Clone(p.snapshotClasses.Items), func(c snapshotv1.VolumeSnapshotClass) bool {
-		return c.Driver != driver || named != "" && c.Name != named
-	})
-	if len(classes) > 1 {
-		classes = slices.DeleteFunc(classes,
-			func(c snapshotv1.VolumeSnapshotClass) bool { return c.Annotations[annDefaultSnapshotClass] != "true" })
-	}
+	classes := rebind.SnapshotClassesFor(p.snapshotClasses.Items, driver, named)
 	switch {
 	case len(classes) == 1:
 		return &classes[0], nil

@@ -262,7 +262,7 @@ func (p *planner) expectedResult(e *entry) *corev1.PersistentVolume {
 		return made
 	}
 	if r.Copy != nil {
-		return expectedCopy(e.Checked, r.Copy)
+		return rebind.ExpectedCopy(e.Checked, r.Copy)
 	}
 	if converted, err := rebind.Converted(e.Checked, r.Converted); r.Converted != "" && err == nil {
 		return converted

@@ -130,7 +130,7 @@ func setZone(w *workload, zone cloud.Zone) {
 	for _, e := range w.entries() {
 		if e.anyZone && zone != "" {
 			e.Record.Copy.Zone = zone
-			e.result = expectedCopy(e.Checked, e.Record.Copy)
+			e.result = rebind.ExpectedCopy(e.Checked, e.Record.Copy)
 		}
 	}
 }
@@ -252,7 +252,7 @@ func (p *planner) otherWayToMove(scene *rehearsal, w *workload) string {
 		}
 		for _, e := range copies {
 			e.Record.Copy.Zone = p.Goal.Zone
-			e.result = expectedCopy(e.Checked, e.Record.Copy)
+			e.result = rebind.ExpectedCopy(e.Checked, e.Record.Copy)
 		}
 	}
 	expected := p.ExpectNode

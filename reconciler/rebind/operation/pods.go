@@ -8,7 +8,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -90,22 +89,7 @@ func (p *planner) podOfReplica(r replica) *corev1.Pod {
 		(revision == "" || pod.Labels[appsv1.StatefulSetRevisionLabel] == revision || pod.Spec.NodeName == "") {
 		return pod
 	}
-	template := set.Spec.Template.DeepCopy()
-	pod = &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	pod.Namespace, pod.Name = set.Namespace, r.podName()
-	pod.Labels = labels.Merge(pod.Labels, labels.Set{
-		appsv1.StatefulSetPodNameLabel: pod.Name, appsv1.PodIndexLabel: fmt.Sprint(r.ordinal),
-		appsv1.StatefulSetRevisionLabel: revision,
-	})
-	for _, claim := range set.Spec.VolumeClaimTemplates {
-		source := &corev1.PersistentVolumeClaimVolumeSource{
-			ClaimName: volume.ReplicaClaimName(claim.Name, set.Name, r.ordinal),
-		}
-		pod.Spec.Volumes = append(slices.DeleteFunc(pod.Spec.Volumes,
-			func(v corev1.Volume) bool { return v.Name == claim.Name }),
-			corev1.Volume{Name: claim.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}})
-	}
-	return pod
+	return rebind.ReplicaPod(set, r.ordinal)
 }
 
 // checkPods says why a workload's pods cannot be stopped, or would not come back.
