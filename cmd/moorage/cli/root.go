@@ -13,6 +13,7 @@ import (
 
 	"moorage.dev/moorage/cmd/moorage/cli/adopt"
 	"moorage.dev/moorage/cmd/moorage/cli/bundle"
+	"moorage.dev/moorage/cmd/moorage/cli/checkdrain"
 	"moorage.dev/moorage/cmd/moorage/cli/doctor"
 	"moorage.dev/moorage/cmd/moorage/cli/explain"
 	"moorage.dev/moorage/cmd/moorage/cli/history"
@@ -81,7 +82,7 @@ func newRoot() *cobra.Command {
 	addGroup(root, "Find problems",
 		explain.Command(), status.Command(), volumes.Command(), history.Command(), waste.Command(), bundle.Command())
 	addGroup(root, "Recover and move data",
-		undelete.Command(), purge.Command(), move.Command(), release.Command(), adopt.Command())
+		undelete.Command(), purge.Command(), move.Command(), checkdrain.Command(), release.Command(), adopt.Command())
 	addGroup(root, "Manage Moorage",
 		doctor.Command(), pause.Command(), resume.Command(), uninstall.Command(), schedulerconfig.Command())
 	addGroup(root, "Run in the cluster", run.Command(), scrub.Command())

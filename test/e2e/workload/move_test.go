@@ -2,6 +2,7 @@ package workload_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,6 +18,7 @@ var moveCases = map[string]func(tenant){
 	"two pods and a budget of one":            twoPodsAndABudget,
 	"against anti-affinity":                   againstAntiAffinity,
 	"against a hard spread":                   againstHardSpread,
+	"the move that check-drain prints":        movePrintedByCheckDrain,
 	"a replaced claim comes back too":         replaceAndUndo,
 	"another claim is deleted after the plan": otherClaimDeletedAfterPlan,
 }
@@ -100,6 +102,17 @@ func againstHardSpread(s tenant) {
 	data := s.apply(spreadOverZones(s.statefulSet(3, appsv1.ParallelPodManagement)))
 	s.refused("move pvc/data-db-0 --evict --to-zone "+s.zoneOf(data["data-db-1"]), "could not run afterwards", "spread",
 		unchanged)
+}
+
+// movePrintedByCheckDrain also shows that the chart's role for operators is enough for check-drain.
+func movePrintedByCheckDrain(s tenant) {
+	data := s.apply(s.statefulSet(1, appsv1.OrderedReadyPodManagement))
+	result := s.run(2, "check-drain --zone "+s.zoneOf(data["data-db-0"]))
+	line := regexp.MustCompile(`moorage (move \S+ \S+ -n ` + s.Namespace + ` .*)`).FindStringSubmatch(result.Stdout)
+	if line == nil || strings.Contains(result.Stdout, "forbidden") {
+		s.T().Fatalf("want a move of both claims, and no missing permission:\n%s", result.Stdout)
+	}
+	s.run(0, line[1]+" --dry-run", "data-db-0", "log-db-0")
 }
 
 func replaceAndUndo(s tenant) {

@@ -16,7 +16,7 @@ const (
 	sim          = "test/sim/"
 )
 
-var all = slices.Concat(rebinding, canRun, recording,
+var all = slices.Concat(rebinding, canRun, draining, recording,
 	promises, evidence, parity, diagnosis, operating, pausing, takeover, machines, sharing, callers)
 
 // The first five bring the founding bugs back.
