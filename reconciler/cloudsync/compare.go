@@ -108,8 +108,8 @@ func compare(c *cache.Cluster, traits *cloud.Traits, seen inventory, repairs boo
 	return result
 }
 
-// claimInTags returns the claim that a disk's tags name. Anybody in the account can write tags, so it skips a value that
-// could not be a claim's.
+// claimInTags returns the claim that a disk's tags name. Anybody in the account can write tags, so it skips a value
+// that could not be a claim's.
 func claimInTags(traits *cloud.Traits, tags map[string]string) (namespace, name string) {
 	for _, keys := range traits.ClaimTags {
 		namespace, name = tags[keys.Namespace], tags[keys.Name]

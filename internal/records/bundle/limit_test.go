@@ -102,7 +102,8 @@ func TestTheEstimateCoversWhatDecodingKeeps(t *testing.T) {
 func TestPunctuationInATextCountsAsText(t *testing.T) {
 	message := strings.Repeat(`"[{,\`, 300_000)
 	path := filepath.Join(t.TempDir(), "bundle.zip")
-	if err := Write(path, Content{Events: []corev1.Event{{Message: message}}}, func(b []byte) []byte { return b }); err != nil {
+	unmasked := func(text []byte) []byte { return text }
+	if err := Write(path, Content{Events: []corev1.Event{{Message: message}}}, unmasked); err != nil {
 		t.Fatal(err)
 	}
 	if c, err := Read(path); err != nil || c.Events[0].Message != message {

@@ -53,7 +53,7 @@ func TestVolumesAndWaste(t *testing.T) {
 	})
 }
 
-// printsRows waits until a command prints a line for each pattern, in this order. A space matches a gap between columns.
+// printsRows waits until a command prints a line for each pattern, in this order. A space matches any gap.
 func (o operator) printsRows(line string, patterns ...string) {
 	o.t.Helper()
 	rows := regexp.MustCompile(`(?m)^` + strings.ReplaceAll(strings.Join(patterns, `$(?s:.*)^`), " ", " +") + `$`)

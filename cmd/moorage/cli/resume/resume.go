@@ -59,7 +59,7 @@ func removeUnlessChanged(ctx context.Context, c client.Client, own string, seen 
 }
 
 // Text lists the steps.
-func (r Resumed) Text(terminal.Style) string {
+func (r Resumed) Text(style terminal.Style) string {
 	if r.Pause == nil {
 		return "Moorage is not paused.\n"
 	}
@@ -71,11 +71,10 @@ func (r Resumed) Text(terminal.Style) string {
 		out.WriteString("The pause has ended.\n")
 	}
 	if r.Pause.AfterRestore() {
-		fmt.Fprintf(&out,
-			"Moorage noticed a restore of etcd at %s. The cluster may list volumes as deleted that are in use again.\n"+
-				"Run moorage undelete -A, and undelete each claim that was undeleted after the backup. "+
-				"Otherwise its disk is erased.\n",
-			r.Pause.Restored.UTC().Format(time.RFC3339))
+		out.WriteString(style.WrapInstruction("", fmt.Sprintf(
+			"Moorage noticed a restore of etcd at %s. The cluster may list volumes as deleted that are in use again. "+
+				"List the deleted claims: moorage undelete -A. Undelete each claim that was undeleted after the backup. "+
+				"Otherwise its disk is erased.", r.Pause.Restored.UTC().Format(time.RFC3339))))
 	}
 	switch {
 	case r.Held == nil:

@@ -22,8 +22,8 @@ type Disk struct {
 	IOPS int64  `json:"iops,omitempty"`
 }
 
-// diskOf returns the disk that a PV's StorageClass asks for. It returns nothing if the class does not describe the disk:
-// the class did not create the PV, or was recreated since, or a VolumeAttributesClass overrides it.
+// diskOf returns the disk that a PV's StorageClass asks for. It returns nothing if the class does not describe the
+// disk: the class did not create the PV, or was recreated since, or a VolumeAttributesClass overrides it.
 func diskOf(f *facts.Facts, pv *corev1.PersistentVolume) Disk {
 	if pv == nil || !metav1.HasAnnotation(pv.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) ||
 		ptr.Deref(pv.Spec.VolumeAttributesClassName, "") != "" {
