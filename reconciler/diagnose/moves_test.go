@@ -45,7 +45,7 @@ func TestMovesAreExplained(t *testing.T) {
 			s.unused()
 			s.pair("logs", "vol-0e", zoneA)
 			s.newPod("app", "", "data", "logs").Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zoneB}
-		}, pod, "moorage move pvc/data pvc/logs -n shop --to-zone us-east-1b --evict", "&&"},
+		}, pod, "moorage move pvc/data pvc/logs -n shop --to-zone us-east-1b\n", "&&"},
 	} {
 		s := newScene()
 		c.set(s)

@@ -147,10 +147,14 @@ func (s podSubject) offerMove(f *finding) *finding {
 		return f
 	}
 	zone := volume.NodeZone(targets[i].Node)
-	return f.fix(
-		"%s. Or copy the data to zone %s, where node %q can take the pod: moorage move %s -n %s --to-zone %s --evict",
-		f.Action, zone, targets[i].Name, strings.Join(copies(targets[i]), " "), terminal.ShellWord(s.pod.Namespace),
-		terminal.ShellWord(string(zone)))
+	move := fmt.Sprintf("moorage move %s -n %s --to-zone %s", strings.Join(copies(targets[i]), " "),
+		terminal.ShellWord(s.pod.Namespace), terminal.ShellWord(string(zone)))
+	offer := fmt.Sprintf("%s. Or copy the data to zone %s, where node %q can take the pod",
+		f.Action, zone, targets[i].Name)
+	if !hasController(s.pod) { // moorage move evicts no pod that nothing would recreate.
+		return f.fix("%s. Delete the pod first, and create it again after this command: %s", offer, move)
+	}
+	return f.fix("%s: %s --evict", offer, move)
 }
 
 // claimsToCopy returns the pod's claims that are outside a zone, as arguments. It returns nil if one cannot be copied.

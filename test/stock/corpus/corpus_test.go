@@ -47,6 +47,8 @@ const (
 type state struct {
 	// takesRisk has the test run the command that comes with a risk.
 	takesRisk bool
+	// takesAdvice has the test run the moorage command at the end of the instruction.
+	takesAdvice bool
 	// build returns what the user would ask about.
 	build   func(stage) string
 	verdict diagnosis.State
@@ -161,7 +163,11 @@ func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage boo
 			if want.takesRisk {
 				verdict.Next = verdict.LastResort
 			}
-			if want.remedy == mends || want.takesRisk {
+			if want.takesAdvice {
+				_, arguments, _ := strings.Cut(verdict.Action, ": moorage ")
+				verdict.Next = "moorage " + arguments
+			}
+			if want.remedy == mends || want.takesRisk || want.takesAdvice {
 				s.mend(subject, verdict, want)
 			}
 		}

@@ -88,6 +88,17 @@ var podStates = map[string]state{
 			return "pod/app"
 		},
 	},
+	"a StatefulSet that only fits in another zone": {
+		reason: "WaitForPodScheduled", says: "does not match the pod's nodeSelector", advises: "--to-zone " + bed.ZoneB,
+		takesAdvice: true, build: func(s stage) string {
+			s.disk()
+			s.AddNode(fakenode.Spec{Name: s.Name("far"), Zone: bed.ZoneB, Labels: map[string]string{pool: s.Name("far")}})
+			set := s.statefulSet("data")
+			set.Spec.Template.Spec.NodeSelector[pool] = s.Name("far")
+			s.Create(set)
+			return "sts/db"
+		},
+	},
 	"too little processor": {reason: "WaitForPodScheduled", says: "Insufficient cpu", build: func(s stage) string {
 		s.share()
 		pod := s.pod("app", "data")
