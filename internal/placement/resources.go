@@ -88,6 +88,9 @@ func (q *question) checkResources(node *corev1.Node) finding {
 		f := refusef("node %q has too little free %s (the pod requests %s, and %s is free)",
 			node.Name, name, formatAmount(name, wanted), formatAmount(name, max(0, free)))
 		f.Lacks = formatAmount(name, wanted-free) + " of " + string(name)
+		if name == corev1.ResourceCPU {
+			f.Lacks = formatAmount(name, wanted-free) + " CPU"
+		}
 		if name == corev1.ResourcePods {
 			f = refusef("node %q has reached its limit of %d pods", node.Name, node.Status.Allocatable.Pods().Value())
 		}

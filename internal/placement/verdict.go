@@ -54,7 +54,7 @@ type Verdict struct {
 type Obstacle struct {
 	// InTheWay is the other pod that the rule objects to.
 	InTheWay types.NamespacedName
-	// Lacks is how much more of a resource the node needs, such as "500m of cpu".
+	// Lacks is how much more of a resource the node needs, such as "2Gi of memory".
 	Lacks string
 }
 

@@ -52,6 +52,11 @@ const (
 )
 
 var deletedClaimCases = []testCase{
+	{"a pod's claim is retained", "pod/next", "absent pvc: deleted and retained", stuck, func(s *scene) {
+		s.unused()
+		s.released(corev1.PersistentVolumeReclaimRetain)
+		s.newPod("next", "", "data")
+	}},
 	{"deleted in use, and retained", "pvc/data", "pvc: deleted while in use", stuck, deletedInUse},
 	{"deleted in use, with the policy Delete", "pvc/data", "pvc: deleted while in use", stuck, func(s *scene) {
 		deletedInUse(s)
@@ -91,6 +96,7 @@ var deletedClaimCases = []testCase{
 		s.unused()
 		s.clonedFrom("data")
 		markDeleted(s.claim, volume.CloneProtection)
+		s.claim.DeletionTimestamp = ago(2 * time.Hour)
 	}},
 	{"a backup tool's finalizer", "pvc/data", "pvc: kept by a finalizer", stuck, func(s *scene) {
 		s.unused()

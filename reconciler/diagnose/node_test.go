@@ -74,8 +74,13 @@ var nodeCases = []testCase{
 		failoverSays(reason.Paused, "Moorage is paused, and does not fail the node over")(s)
 		s.pause()
 	}},
-	{"a DaemonSet keeps a disk", "node/n1", "node: drained but for DaemonSets", stuck, func(s *scene) {
+	{"a DaemonSet keeps a disk", "node/n1", "node: drained but for DaemonSets", waits, func(s *scene) {
 		ownBy(s.pod, "DaemonSet", "logs")
 		s.nodes[0].Spec.Unschedulable = true
+	}},
+	{"a DaemonSet keeps a deleted node", "node/n1", "node: drained but for DaemonSets", stuck, func(s *scene) {
+		ownBy(s.pod, "DaemonSet", "logs")
+		s.nodes[0].Spec.Unschedulable = true
+		markDeleted(s.nodes[0], "karpenter.sh/termination")
 	}},
 }

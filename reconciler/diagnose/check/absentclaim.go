@@ -26,6 +26,7 @@ var absentClaimChecks = newList("absent pvc", []check[absentClaimSubject]{
 	},
 	{name: "ephemeral claim not created", when: absentClaimSubject.isEphemeral, find: ephemeralClaimNotCreated},
 	{name: "deleted and kept", needs: needs{facts.NeedDeletedClaims}, find: absentClaimKept},
+	{name: "deleted and retained", needs: needsStorage, find: absentClaimRetained},
 	{name: "missing", find: absentClaimMissing},
 })
 
@@ -82,6 +83,16 @@ func absentClaimKept(s absentClaimSubject) *finding {
 		fix("Restore the claim with its data").run(newest.Command())
 }
 
+func absentClaimRetained(s absentClaimSubject) *finding {
+	pv := findFirst(s.VolumesNaming(s.object.Namespace, s.object.Name), isRetainedForItsClaim)
+	if pv == nil || s.use == nil {
+		return nil
+	}
+	return s.stuck(reason.ClaimNotThere.Withf("pod %q names claim %q, which was deleted. Volume %q keeps its data, "+
+		"because its policy is Retain", s.use.Pod.Name, s.object.Name, pv.Name)).
+		fix("Restore the claim with its data").run(command("moorage undelete", s.object) + " --volume " + pv.Name)
+}
+
 func absentClaimMissing(s absentClaimSubject) *finding {
 	if s.use == nil {
 		return nil
@@ -90,6 +101,10 @@ func absentClaimMissing(s absentClaimSubject) *finding {
 		fix("Create claim %q in namespace %q, or correct claimName in the pod's template", s.object.Name, s.object.Namespace)
 	if names := s.someClaimNames(s.object.Namespace); names != "" {
 		f.Action += ". The namespace has these claims: " + names
+	}
+	if !s.Has(facts.NeedDeletedClaims, s.object.Namespace) && !s.MoorageIsAbsent() {
+		f.Action += ". If the claim was deleted by mistake, do not create an empty one. " +
+			"Ask a cluster administrator to run: moorage undelete -n " + terminal.ShellWord(s.object.Namespace)
 	}
 	return f
 }

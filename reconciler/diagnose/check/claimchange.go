@@ -107,8 +107,13 @@ func resizeFails(s claimSubject) *finding {
 		about.Pod, about.Node = pod, pod.Spec.NodeName
 	}
 	if !onNode {
-		return s.refusedChange(s.whyNotResized(reason.ResizeFailed, "the resizer has failed"), message).
+		f := s.refusedChange(s.whyNotResized(reason.ResizeFailed, "the resizer has failed"), message).
 			storageError(message, about, s.resizerOf(s.driver()))
+		if f.Check == "" {
+			f.fix("If the size is too large, lower the request to a size above %s. Otherwise, read the resizer's log%s",
+				s.claim.Status.Capacity.Storage(), s.resizerOf(s.driver()).log())
+		}
+		return f
 	}
 	f := s.refusedChange(s.whyNotResized(reason.ResizeFailed, "the kubelet cannot grow the filesystem on the larger disk"),
 		message)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/volume"
@@ -75,7 +76,8 @@ func claimDeletedInUse(s claimSubject) *finding {
 	case s.keepsData():
 		return s.because(reason.ClaimInUse.Withf("%s. Its volume keeps the data", cause)).fix("%s. %s", finish, restore)
 	case window > 0:
-		return s.stuck(reason.ClaimInUse.Withf("%s. Moorage then keeps its data for %s", cause, window)).
+		return s.stuck(reason.ClaimInUse.Withf("%s. Moorage then keeps its data for %s", cause,
+			duration.HumanDuration(window))).
 			fix("%s. %s", finish, restore)
 	case s.pv == nil:
 		return s.stuck(reason.DataGoesWithPod.Withf(
@@ -140,7 +142,7 @@ func claimKeptByClone(s claimSubject) *finding {
 	}
 	why := s.whyKept(volume.CloneProtection)
 	why = why.Withf("%s. The finalizer stays until claim %q has been cloned from it", why.Message, clone.Name)
-	return s.offerDeletion(s.because(why), command("kubectl delete", claimObject(clone)),
+	return s.offerDeletion(s.stuckAfter(slowFactor*s.Patience, why), command("kubectl delete", claimObject(clone)),
 		fmt.Sprintf("Let the clone finish, or delete claim %q", clone.Name))
 }
 

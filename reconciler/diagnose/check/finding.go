@@ -36,7 +36,7 @@ var fixedStates = map[reason.Code]diagnosis.State{
 // finding is a diagnosis.Finding that a check is still building.
 type finding struct {
 	diagnosis.Finding
-	// advisesWaiting keeps the instruction of a finding that is not stuck, because a failure would invite action.
+	// advisesWaiting keeps the instruction of a finding that is not stuck, where a user is likely to want to act.
 	advisesWaiting bool
 }
 

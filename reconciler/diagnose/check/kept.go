@@ -156,12 +156,16 @@ func (s claimSubject) undeleteTarget(pod *corev1.Pod) diagnosis.Object {
 	return s.object
 }
 
-// RetainedBefore returns a Released PV with the data of an earlier claim of the same name, or nil. A PV that a move or
-// an undelete has set aside does not count.
+// RetainedBefore returns a Released PV with the data of an earlier claim of the same name, or nil.
 func (c *Checker) RetainedBefore(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	return findFirst(c.VolumesNaming(claim.Namespace, claim.Name), func(pv *corev1.PersistentVolume) bool {
-		return volume.Released(pv) && volume.Retained(pv) && pv.Spec.ClaimRef.UID != claim.UID &&
-			claim.Spec.VolumeName != "" && pv.Name != claim.Spec.VolumeName &&
-			pv.Annotations[moving.AnnMovedFrom] == "" && pv.Annotations[moving.AnnMove] == ""
+		return isRetainedForItsClaim(pv) && pv.Spec.ClaimRef.UID != claim.UID &&
+			claim.Spec.VolumeName != "" && pv.Name != claim.Spec.VolumeName
 	})
+}
+
+// isRetainedForItsClaim is false for a PV that a move or an undelete has set aside.
+func isRetainedForItsClaim(pv *corev1.PersistentVolume) bool {
+	return volume.Released(pv) && volume.Retained(pv) &&
+		pv.Annotations[moving.AnnMovedFrom] == "" && pv.Annotations[moving.AnnMove] == ""
 }

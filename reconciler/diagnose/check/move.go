@@ -58,7 +58,7 @@ func (s subject) unfinishedMove(pv *corev1.PersistentVolume) *finding {
 		return nil
 	}
 	patience, claim := s.Patience, s.Claims.Get(record.From.Claim.Namespace, record.From.Claim.Name)
-	if isRestoredMove(record, pv, claim) {
+	if record.IsRestored(pv, claim) {
 		return s.restoredMove(pv, claim, record)
 	}
 	if record.Kind == moving.Move && volume.Paired(claim, pv) && claim.DeletionTimestamp == nil {
@@ -69,26 +69,14 @@ func (s subject) unfinishedMove(pv *corev1.PersistentVolume) *finding {
 		run(record.Command())
 }
 
-// isRestoredMove reports whether a PV that a move takes away from a claim is bound to a later claim of the same name.
-// A move never does that itself, and refuses to go on.
-func isRestoredMove(record *moving.Record, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
-	takesVolumeAway := record.To.Claim.Key() != record.From.Claim.Key() ||
-		record.Copy != nil && record.Copy.Volume != pv.Name || record.Converted != "" && record.Converted != pv.Name
-	return record.Kind == moving.Move && record.Role == moving.Gives && takesVolumeAway && volume.Retained(pv) &&
-		volume.Paired(claim, pv) && record.From.UID != "" && record.From.UID != claim.UID
-}
-
 func (s subject) restoredMove(
 	pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, record *moving.Record,
 ) *finding {
 	why := reason.Moving.Withf("volume %q has the record of a move that began with an earlier claim %q, "+
 		"as after a restore from a backup. That move cannot be finished", pv.Name, record.From.Claim.Key())
-	// The finalizer goes first, so that this finding stays until both are gone.
-	end := removeFinalizersCommand(claimObject(claim), claim, moving.Finalizer) + " && " +
-		command("kubectl annotate", volumeObject(pv)) + " " + moving.AnnMove + "-"
 	return s.from(lastLifecycleChange(claim)).stuck(why).
 		fix("The command below removes the move's finalizer and record, and erases no data. The volume keeps the policy "+
-			"Retain. Before the move, its policy was %s", record.From.Policy).run(end)
+			"Retain. Before the move, its policy was %s", record.From.Policy).run(moving.ForgetCommand(pv, claim))
 }
 
 func whyUnfinished(record *moving.Record, pv *corev1.PersistentVolume) reason.Reason {

@@ -132,10 +132,9 @@ func nodeFailingOver(s nodeSubject) *finding {
 
 // down is the finding for a node that is not Ready. Its last resort does by hand what the failover duty does.
 func (s nodeSubject) down(why reason.Reason) *finding {
-	taint := "kubectl taint node " + terminal.ShellWord(s.node.Name) + " " + corev1.TaintNodeOutOfService +
-		"=nodeshutdown:NoExecute"
-	return s.withPods(s.because(why)).lastResort(taint, "Run this only once the machine of node %q is off. "+
-		"It detaches the node's disks by force, which corrupts them if the machine still writes", s.node.Name)
+	return s.withPods(s.because(why)).
+		lastResort(volume.TaintCommand(s.node.Name), "Run this only once the machine of node %q is off. "+
+			"It detaches the node's disks by force, which corrupts them if the machine still writes", s.node.Name)
 }
 
 func (s nodeSubject) whyNotReady() reason.Reason {
@@ -218,13 +217,18 @@ func nodeKeepsDaemonSetVolumes(s nodeSubject) *finding {
 	if len(pods) == 0 || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return daemonSetOf(pod) == "" }) {
 		return nil
 	}
-	return s.from(time.Time{}).
-		stuck(reason.DrainKeepsVolumes.Withf("node %q is cordoned, and keeps a disk attached for %s. "+
-			"A drain does not evict the pods of DaemonSet %q, so a tool that waits for the node's disks to be detached waits "+
-			"for ever", s.node.Name, describePods(pods), daemonSetOf(pods[0]))).
-		fix("To remove the node, give DaemonSet %q a node affinity that excludes node %q, or make the tool stop waiting "+
-			"(in Cluster API, set the Machine's nodeVolumeDetachTimeout). To keep the node, run: kubectl uncordon %s",
-			daemonSetOf(pods[0]), s.node.Name, terminal.ShellWord(s.node.Name))
+	set := daemonSetOf(pods[0])
+	why := reason.DrainKeepsVolumes.Withf("node %q is cordoned, and keeps a disk attached for %s. A drain does not evict "+
+		"the pods of DaemonSet %q, so a tool that waits for the node's disks to be detached waits for ever",
+		s.node.Name, describePods(pods), set)
+	f := s.from(time.Time{}).waiting(why) // A cordon alone may be routine maintenance.
+	if s.node.DeletionTimestamp != nil {
+		f = s.from(lastLifecycleChange(s.node)).stuckAfter(s.Patience, why)
+	}
+	f.advisesWaiting = true
+	return f.fix("To remove the node, give DaemonSet %q a node affinity that excludes node %q, or make the tool stop "+
+		"waiting (in Cluster API, set the Machine's nodeVolumeDetachTimeout). To keep the node, run: kubectl uncordon %s",
+		set, s.node.Name, terminal.ShellWord(s.node.Name))
 }
 
 func nodeReady(s nodeSubject) *finding {

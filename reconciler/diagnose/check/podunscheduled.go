@@ -243,5 +243,10 @@ func podRefusedByNodes(s podSubject) *finding {
 }
 
 func podUnscheduled(s podSubject) *finding {
-	return s.notScheduled("").fix("%s", askAdministrator(s.object))
+	f := s.notScheduled("").fix("%s", askAdministrator(s.object))
+	if strings.Contains(f.CloudError, "Insufficient") {
+		f.Action = "Some nodes lack the resources that the scheduler names, so lower the pod's requests if you can. " +
+			f.Action
+	}
+	return f
 }

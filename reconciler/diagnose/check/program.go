@@ -25,6 +25,9 @@ func (p program) checkRunning() string {
 }
 
 func (p program) explainUnknownError() string {
+	if p.name == moorageName { // Its own errors usually say what to change.
+		return "Moorage retries automatically. If the error does not say what to change, read Moorage's log" + p.log()
+	}
 	return fmt.Sprintf("Moorage knows no specific fix for this error. It comes from %s. Read its log%s", p.name, p.log())
 }
 
@@ -32,7 +35,7 @@ func (p program) explainUnknownCause() string {
 	return fmt.Sprintf("The cause is not known. Only %s can tell. Read its log%s", p.name, p.log())
 }
 
-const logTail = " --tail=200"
+const moorageName, logTail = "Moorage", " --tail=200"
 
 func controlPlane(component string) program {
 	return program{component, fixedLog(", which a managed cluster has in the provider's console: " +
@@ -56,7 +59,7 @@ func kubelet(node string) program {
 }
 
 func (c *Checker) moorage() program {
-	return program{"Moorage", fixedLog(
+	return program{moorageName, fixedLog(
 		": kubectl logs deployment/moorage -n " + terminal.ShellWord(c.Own) + " --all-pods" + logTail)}
 }
 

@@ -134,7 +134,7 @@ func (s podSubject) offerMove(f *finding) *finding {
 		}
 		verdict := checkNodeRules(node.Node)
 		if zone != "" && len(claimsFor[zone]) > 0 && verdict.Answer == placement.Yes && volume.Ready(node.Node) &&
-			!node.Spec.Unschedulable {
+			!node.Spec.Unschedulable && s.hasDriversOn(node.Node) {
 			targets = append(targets, candidate{Node: node.Node, verdict: verdict})
 		}
 	}
@@ -149,12 +149,18 @@ func (s podSubject) offerMove(f *finding) *finding {
 	zone := volume.NodeZone(targets[i].Node)
 	move := fmt.Sprintf("moorage move %s -n %s --to-zone %s", strings.Join(copies(targets[i]), " "),
 		terminal.ShellWord(s.pod.Namespace), terminal.ShellWord(string(zone)))
-	offer := fmt.Sprintf("%s. Or copy the data to zone %s, where node %q can take the pod",
+	offer := fmt.Sprintf("%s. Or copy the data to zone %s, where node %q suits the pod",
 		f.Action, zone, targets[i].Name)
 	if !hasController(s.pod) { // moorage move evicts no pod that nothing would recreate.
 		return f.fix("%s. Delete the pod first, and create it again after this command: %s", offer, move)
 	}
 	return f.fix("%s: %s --evict", offer, move)
+}
+
+func (s podSubject) hasDriversOn(node *corev1.Node) bool {
+	return !slices.ContainsFunc(s.uses, func(use cache.Use) bool {
+		return !use.Disk.IsZero() && volume.Registration(node, s.CSINodes.Get("", node.Name), use.Disk.Driver) == nil
+	})
 }
 
 // claimsToCopy returns the pod's claims that are outside a zone, as arguments. It returns nil if one cannot be copied.

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -80,7 +81,8 @@ func volumeDrifted(s volumeSubject) *finding {
 	}
 	for _, found := range s.Drift.Findings {
 		if why, known := found.Why(); known && found.Volume == s.pv.Name {
-			return s.from(found.Since).because(why).orFix(s.moorage().explainUnknownError())
+			return s.from(found.Since).because(why).
+				orFix(fmt.Sprintf("Find out in the cloud's audit log who changed disk %s", found.Disk))
 		}
 	}
 	return nil

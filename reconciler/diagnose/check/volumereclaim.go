@@ -42,6 +42,9 @@ func (s volumeSubject) orKeepData() string {
 
 // fixHolders says what to do about the first object that may still use the volume.
 func (s volumeSubject) fixHolders(holders cache.Holders) string {
+	if fix := holders.Fix(); fix != "" {
+		return fix
+	}
 	switch first := holders[0].Ref; first.Kind {
 	case cache.Pod:
 		return fmt.Sprintf("Stop pod %s/%s. %s", first.Namespace, first.Name, s.orKeepData())
@@ -63,7 +66,8 @@ func volumeRecycledByStock(s volumeSubject) *finding {
 				command("moorage release", s.object))
 	}
 	if holders := s.HoldersOf(s.pv); len(holders) > 0 {
-		return s.because(reason.RecycleWaiting.Withf("volume %q cannot safely be erased while %s", s.pv.Name, holders)).
+		return s.because(reason.RecycleWaiting.Withf("volume %q cannot safely be erased while %s",
+			s.pv.Name, holders.Cause())).
 			fix("%s", s.fixHolders(holders))
 	}
 	recycler := diagnosis.Object{Kind: diagnosis.Pod, Namespace: metav1.NamespaceDefault, Name: "recycler-for-" +
@@ -94,7 +98,7 @@ func volumeStillUsed(s volumeSubject) *finding {
 	if len(holders) == 0 {
 		return nil
 	}
-	f := s.because(reason.DeletionWaits.Withf("volume %q is not deleted while %s", s.pv.Name, holders))
+	f := s.because(reason.DeletionWaits.Withf("volume %q is not deleted while %s", s.pv.Name, holders.Cause()))
 	return s.offerRejoin(f.fix("%s", s.fixHolders(holders)), s.pv)
 }
 

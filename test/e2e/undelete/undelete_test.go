@@ -200,7 +200,7 @@ func successorReplaced(s tenant) {
 	s.Create(pod)
 	s.WaitRunning(pod)
 	s.WaitEvent(successor, "EarlierDataKept", "--replace")
-	s.diagnose(0, "explain pod/app", "an earlier claim", "moorage undelete pvc/data -n "+s.Namespace+" --replace")
+	s.diagnose(2, "explain pod/app", "is erased at", "moorage undelete pvc/data -n "+s.Namespace+" --replace")
 	s.run(1, "undelete pvc/data", "--replace", "Nothing was changed")
 	s.run(1, "undelete pvc/data --replace --evict", "has no controller", "Nothing was changed")
 	s.Delete(pod)
