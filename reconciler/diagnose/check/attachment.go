@@ -105,7 +105,7 @@ func attachmentLacksVolume(s attachmentSubject) *finding {
 	return s.stuck(reason.DetachStuck.Withf("VolumeAttachment %s on node %q is for volume %q, which no longer exists. "+
 		"Without that volume, the attacher cannot tell which disk to detach", s.va.Name, s.va.Spec.NodeName, name)).
 		fix("Create PersistentVolume %q again, for the same disk and with the policy Retain. "+
-			"The attacher then detaches the disk", name).
+			"The attacher then detaches the disk. The disk's ID may be in the node's status.volumesAttached", name).
 		lastResort(s.forgetCommand(), "This removes the VolumeAttachment without a detach. If the disk still exists, "+
 			"it stays attached to the machine of node %q", s.va.Spec.NodeName)
 }
@@ -220,8 +220,8 @@ func attachmentStillMounted(s attachmentSubject) *finding {
 	if step.Why.Code != reason.StillMounted {
 		return nil
 	}
-	return s.because(step.Why).orFix("Stop the process that keeps the mount busy, or reboot the node. " +
-		"The unmount's error is in the kubelet's log" + kubelet(s.va.Spec.NodeName).log())
+	return s.because(step.Why).orFix("If the unmount fails because the mount is busy, stop the process that uses it. " +
+		"Otherwise drain and reboot the node. First read the error in the kubelet's log" + kubelet(s.va.Spec.NodeName).log())
 }
 
 func attachmentAsControllerDecides(s attachmentSubject) *finding {

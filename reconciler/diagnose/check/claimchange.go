@@ -168,7 +168,8 @@ func (s claimSubject) offerRevert(f *finding, toKeepChange string) *finding {
 	if current := s.claim.Status.CurrentVolumeAttributesClassName; current != nil {
 		revert = patchCommand(s.object, `{"spec":{"volumeAttributesClassName":%s}}`, *current)
 	}
-	return f.fix("%s. Or give up the change with the command below", toKeepChange).run(revert)
+	return f.fix("%s. Or run the command below, which gives up the change and keeps the volume's present attributes",
+		toKeepChange).run(revert)
 }
 
 func (s claimSubject) modifyStatus() corev1.ModifyVolumeStatus {

@@ -52,12 +52,18 @@ func (s claimSubject) offerDeletion(f *finding, line, step string) *finding {
 	if s.keepsData() {
 		return f.fix("%s. The deletion then finishes, and erases no data", step).run(line)
 	}
-	f.fix("%s, but first decide whether the data of claim %q may be erased", step, s.claim.Name)
-	if s.pv != nil {
-		f.Action += ". To keep the data, first set the volume to Retain: " + retainCommand(s.pv)
+	if s.pv == nil {
+		return f.fix("%s only if the data of claim %q may be erased. %s", step, s.claim.Name, askAdministrator(s.object)).
+			lastResort(line, "This lets the deletion finish. Volume %q is then erased, unless its policy is Retain",
+				s.claim.Spec.VolumeName)
 	}
-	return f.lastResort(line, "This lets the deletion of claim %q finish. Volume %q is then erased, "+
-		"unless its policy is Retain or undelete keeps it", s.claim.Name, s.claim.Spec.VolumeName)
+	outcome := "is then erased"
+	if window := s.undeleteWindow(); window > 0 {
+		outcome = "is then kept for " + duration.HumanDuration(window) + ", and erased after that"
+	}
+	return f.fix("The volume of claim %q does not have the policy Retain. %s, but to keep the data, "+
+		"set the volume to Retain first: %s && %s", s.claim.Name, step, retainCommand(s.pv), line).
+		lastResort(line, "This finishes the deletion without Retain. Volume %q %s", s.pv.Name, outcome)
 }
 
 func claimDeletedInUse(s claimSubject) *finding {
@@ -67,7 +73,7 @@ func claimDeletedInUse(s claimSubject) *finding {
 	}
 	restore := volume.HowToReserve(s.claim.Spec.VolumeName)
 	if hasController(pod) {
-		restore = "To restore the claim and restart the pod on its data, run this before the pod stops: " +
+		restore = "To undo the deletion, and restart the pod on its data, run this before the pod stops: " +
 			command("moorage undelete", s.object) + " --evict"
 	}
 	cause := fmt.Sprintf("claim %q was deleted while pod %q uses it, and goes when that pod stops", s.claim.Name, pod.Name)
@@ -82,10 +88,11 @@ func claimDeletedInUse(s claimSubject) *finding {
 	case s.pv == nil:
 		return s.stuck(reason.DataGoesWithPod.Withf(
 			"%s. Its data is erased as soon as that pod goes, unless the volume's policy is Retain", cause)).
-			fix("Keep pod %q running, and ask a cluster administrator to protect the volume. %s", pod.Name, restore)
+			fix("Keep pod %q running, and give this advice to a cluster administrator. %s", pod.Name, restore)
 	default:
 		return s.stuck(reason.DataGoesWithPod.Withf("%s. Its data is erased as soon as that pod goes", cause)).
-			fix("To save the data, run the command under Run, which sets the volume to Retain. %s. %s", finish, restore).
+			fix("Do not stop pod %q yet. First run the command under Run, which sets the volume to Retain, so that its data "+
+				"stays. %s", pod.Name, restore).
 			run(retainCommand(s.pv))
 	}
 }
@@ -143,7 +150,7 @@ func claimKeptByClone(s claimSubject) *finding {
 	why := s.whyKept(volume.CloneProtection)
 	why = why.Withf("%s. The finalizer stays until claim %q has been cloned from it", why.Message, clone.Name)
 	return s.offerDeletion(s.stuckAfter(slowFactor*s.Patience, why), command("kubectl delete", claimObject(clone)),
-		fmt.Sprintf("Let the clone finish, or delete claim %q", clone.Name))
+		fmt.Sprintf("Let the clone finish. If the copy is not wanted, delete claim %q", clone.Name))
 }
 
 func claimKeptByFinalizer(s claimSubject) *finding {

@@ -87,7 +87,8 @@ func (c *Checker) offerRestart(f *finding, pod *corev1.Pod) *finding {
 	}
 	for _, use := range uses {
 		if use.Source.Ephemeral != nil {
-			f.fix("Pod %q must be recreated. First copy what you need from its ephemeral volume %q", pod.Name, use.Source.Name)
+			f.fix("Pod %q must be recreated. That erases its ephemeral volume %q. "+
+				"To keep that data, first take a VolumeSnapshot of claim %q", pod.Name, use.Source.Name, use.ClaimName)
 			return f.lastResort(deletePodCommand(pod), "This deletes the pod, and erases the data of its ephemeral volume")
 		}
 	}

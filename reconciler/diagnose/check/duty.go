@@ -29,8 +29,8 @@ func (c *Checker) vacancy(duty config.Duty, driver cloud.Driver) *finding {
 	if c.Does(duty, driver) {
 		return f.fix("Get Moorage running. To see what prevents that, run: moorage doctor")
 	}
-	return f.fix("Start the driver's controller, or add %s to the duties in Moorage's Helm values. If the driver runs "+
-		"without leader election, this Lease is left over, and you can delete it: %s",
+	return f.fix("Start the driver's controller, or add %s to the duties in Moorage's Helm values. "+
+		"Deleting the Lease only ends this finding. Do that only if the controller runs without leader election: %s",
 		duty, command("kubectl delete", object))
 }
 

@@ -65,8 +65,9 @@ func (s subject) heldBy(held *corev1.PersistentVolumeClaim) *finding {
 	case held.DeletionTimestamp != nil && !s.MoorageMayRun():
 		// No leader is left to end the window, as when Moorage's namespace is being deleted.
 		f := s.offerRemoval(deleted.stuck(undelete.WhyStillHolding(d)), held)
-		return f.fix("To restore the deleted claim, run: %s. To erase its data, run: %s. "+
-			"To decide later, remove the finalizer %s. %s", d.Command(), d.PurgeCommand(), holding.KeptFinalizer, f.Action)
+		return f.fix("Choose one of three. To restore the deleted claim, run: %s. To erase its data, run: %s. "+
+			"To keep only the volume, remove the finalizer %s from the holding claim. %s",
+			d.Command(), d.PurgeCommand(), holding.KeptFinalizer, f.Action)
 	case s.Now.Sub(d.Until()) > s.Patience && !s.Pause().Holds(s.Now):
 		return s.from(d.Until()).because(reason.ControllerBehind.Withf(
 			"the undelete window of deleted claim %q has ended, but its volume is still kept", d.Claim.Key())).
@@ -112,16 +113,19 @@ func claimReplacesDeleted(s claimSubject) *finding {
 	for _, d := range kept {
 		volumes = append(volumes, d.Holding.Spec.VolumeName)
 	}
-	dismiss := "If the earlier data is not needed, dismiss this finding: " + command("kubectl annotate", s.object) +
+	dismiss := "If the earlier data may be erased at that time, dismiss this finding: " +
+		command("kubectl annotate", s.object) +
 		" --overwrite " + terminal.ShellWord(annEarlierDataDismissed+"="+strings.Join(volumes, ","))
 	restore := command("moorage undelete", s.undeleteTarget(pod)) + " --replace"
 	if len(kept) > 1 {
 		restore += " --volume " + d.Holding.Spec.VolumeName
 	}
 	if !hasController(pod) {
-		return f.fix("To get the data back, stop pod %q, and then run: %s. %s", pod.Name, restore, dismiss)
+		return f.fix("The new volume is kept, and nothing is merged. To get the earlier data back, delete pod %q, and then "+
+			"run: %s. %s", pod.Name, restore, dismiss)
 	}
-	const effect = "The command under Run restarts the pods on the earlier data, and keeps the new volume"
+	const effect = "The command under Run restarts the workload's pods on the earlier data. " +
+		"What they wrote to the new volume stays on that volume, and is not merged"
 	if budget := s.Details.BudgetAgainstStoppingAll(pod); budget != "" {
 		return f.fix("%s. It stops all those pods at once, although PodDisruptionBudget %q forbids that. %s",
 			effect, budget, dismiss).run(restore + " --evict --disable-eviction")

@@ -65,7 +65,8 @@ func (s subject) unfinishedMove(pv *corev1.PersistentVolume) *finding {
 		patience = longWait
 	}
 	return s.from(record.Began.Time).stuckAfter(patience, whyUnfinished(record, pv)).
-		fix("Unless the command is still running somewhere, run it again. It continues where it stopped").
+		fix("Unless the command is still running somewhere, run it again. It continues where it stopped, and may restart " +
+			"the claim's pods").
 		run(record.Command())
 }
 
@@ -114,7 +115,8 @@ func volumeLeftByMove(s volumeSubject) *finding {
 	}
 	return s.idle("volume %q has the data that claim %q had before it got volume %q",
 		s.pv.Name, claim.Key(), left.Successor).
-		fix("Nothing needs to be done. To give this volume back to the claim, run: %s --undo",
+		fix("Nothing needs to be done. An undo restarts the claim's pods on this older data, without the later writes. "+
+			"To see its plan, run: %s --undo --evict --dry-run",
 			command("moorage move", diagnosis.Object{Kind: diagnosis.Claim, Namespace: claim.Namespace, Name: claim.Name})).
 		lastResort(volume.DeleteCommand(s.pv), "This erases the disk. The move can then no longer be undone")
 }

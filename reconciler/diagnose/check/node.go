@@ -134,7 +134,8 @@ func nodeFailingOver(s nodeSubject) *finding {
 func (s nodeSubject) down(why reason.Reason) *finding {
 	return s.withPods(s.because(why)).
 		lastResort(volume.TaintCommand(s.node.Name), "Run this only once the machine of node %q is off. "+
-			"It detaches the node's disks by force, which corrupts them if the machine still writes", s.node.Name)
+			"It evicts the node's pods and detaches its disks by force, which corrupts them if the machine still writes. "+
+			"Remove the taint again once the node is repaired", s.node.Name)
 }
 
 func (s nodeSubject) whyNotReady() reason.Reason {
@@ -152,8 +153,9 @@ func nodePaused(s nodeSubject) *finding {
 	if event == nil {
 		return nil
 	}
-	return s.down(quoted(event)).fix("Moorage is paused, and fails the node over once it is resumed. " +
-		"First check the held steps: moorage resume --dry-run. Then run: moorage resume")
+	return s.down(quoted(event)).fix("The node is failed over once Moorage is resumed. " +
+		"That also starts all other steps that the pause has held back. To list them, run: moorage resume --dry-run. " +
+		"Then run: moorage resume")
 }
 
 func nodeFailoverHeld(s nodeSubject) *finding {
@@ -171,8 +173,12 @@ func nodeFailoverHeld(s nodeSubject) *finding {
 	}
 	f := s.down(why)
 	if fence != nil && fence.Reason == reason.FenceHeld.Name { // A plain stop may be impossible.
-		return f.fix("Bring node %q back. If it does not recover, shut its machine down in the way that Moorage's event, "+
-			"quoted above, describes", s.node.Name)
+		return f.fix("Bring node %q back. If it does not recover, shut its machine down yourself. "+
+			"The text under Why says what kept Moorage from doing so, and what works instead", s.node.Name)
+	}
+	if held != nil && (held.Reason == reason.FailoverOptedOut.Name || held.Reason == reason.FailoverNotEnabled.Name) {
+		return f.fix("Moorage does not fail node %q over. Start its machine, or check that the machine is off and use "+
+			"the last resort", s.node.Name)
 	}
 	if held != nil && held.Reason == reason.FailoverCapped.Name {
 		return f.fix("Wait for the other failovers, because Moorage limits how many run at once. "+
@@ -187,7 +193,7 @@ func (s nodeSubject) fixDownNode() string {
 		machine += " (" + id + ")"
 	}
 	then := "Once the machine is off, use the last resort, so that the pods can start elsewhere"
-	if s.Settings.Does(config.Failover) && s.LastWarning(s.node, s.since, reason.FailoverOptedOut.Name) == nil {
+	if s.Settings.Does(config.Failover) {
 		then = "Moorage fails the node over once the cloud confirms that the machine is off"
 	}
 	return fmt.Sprintf("Bring node %q back, or stop %s. %s", s.node.Name, machine, then)
@@ -218,8 +224,9 @@ func nodeKeepsDaemonSetVolumes(s nodeSubject) *finding {
 		return nil
 	}
 	set := daemonSetOf(pods[0])
-	why := reason.DrainKeepsVolumes.Withf("node %q is cordoned, and keeps a disk attached for %s. A drain does not evict "+
-		"the pods of DaemonSet %q, so a tool that waits for the node's disks to be detached waits for ever",
+	why := reason.DrainKeepsVolumes.Withf("node %q is cordoned, and keeps a disk attached for %s. "+
+		"That pod belongs to DaemonSet %q, so a drain does not evict it. A tool that removes the node only after its disks "+
+		"are detached, such as Cluster API, waits for ever",
 		s.node.Name, describePods(pods), set)
 	f := s.from(time.Time{}).waiting(why) // A cordon alone may be routine maintenance.
 	if s.node.DeletionTimestamp != nil {

@@ -111,8 +111,8 @@ func podNotStopped(s podSubject) *finding {
 	}
 	f := s.from(s.pod.DeletionTimestamp.Time).stuckAfter(s.Patience, why)
 	f.Since = s.since
-	f.fix("Restore the storage if it is down, or stop the process that keeps the mount busy. A reboot of the node "+
-		"also ends the mount. The error is in the kubelet's log%s", kubelet(node).log())
+	f.fix("If the storage is unreachable, bring it back online. If the mount is busy, stop the process that uses it. "+
+		"Otherwise drain and reboot the node. First look for the error in the kubelet's log%s", kubelet(node).log())
 	return f.lastResort(deletePodCommand(s.pod)+" --force --grace-period=0", "This removes the pod and leaves its mount. "+
 		"A replacement could then write to a shared volume while this pod's processes still do")
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cache"
@@ -81,6 +82,7 @@ func podFailed(s podSubject) *finding {
 	for _, c := range containersOf(s.pod) {
 		f := s.idle("pod %q has failed, and is not restarted. Its container %q exited", s.pod.Name, c.Name)
 		if lastExit(c).ExitCode != 0 && s.explainExit(f, c) != nil {
+			f.Action = "After the fix, the pod or its Job must be created again. " + f.Action
 			return f
 		}
 	}
@@ -188,17 +190,18 @@ func (c *Checker) offerGrowth(f *finding, claim *corev1.PersistentVolumeClaim) {
 			command("moorage explain", claimObject(claim)))
 	case storageClass == nil || !canProvision(storageClass):
 		f.fix("Kubernetes cannot grow claim %q, because no driver provisioned its volume. "+
-			"Delete files from the volume, or enlarge it in the storage system", claim.Name)
+			"Enlarge it in the storage system, or delete files that you know are disposable", claim.Name)
 	case !ptr.Deref(storageClass.AllowVolumeExpansion, false):
-		f.fix("Delete files from the volume, or grow claim %q. StorageClass %q does not allow that yet. "+
+		f.fix("Grow claim %q. StorageClass %q does not allow that yet. "+
 			"If its driver can expand volumes, run: %s && %s", claim.Name, storageClass.Name,
 			patchCommand(classObject(storageClass), `{"allowVolumeExpansion":true}`), grow)
 	case quota != "":
-		f.fix("Delete files from the volume, or raise ResourceQuota %q, which has no room for a claim of %s. "+
+		f.fix("Raise ResourceQuota %q, which has no room for a claim of %s. "+
 			"Then grow claim %q: %s", quota, larger, claim.Name, grow)
 	default:
-		f.fix("Grow claim %q to %s. A volume cannot shrink again. If a manifest sets the claim's size, change it there too",
-			claim.Name, larger).run(grow)
+		f.fix("Grow claim %q from %s to %s. A volume cannot shrink again. If a manifest sets the claim's size, change it "+
+			"there too",
+			claim.Name, resource.NewQuantity(size, resource.BinarySI), larger).run(grow)
 	}
 }
 
@@ -238,7 +241,7 @@ func containerCrashes(s podSubject) *finding {
 		f.Cause += ", because it runs out of memory (OOMKilled)"
 		return f.fix("Raise the memory limit of container %q", c.Name)
 	}
-	return f.fix("The cause is not known: the container's status does not point to a volume. "+
+	return f.fix("The cause is not known. The container's last message, if any, is not about a claim that it mounts. "+
 		"Read the log of its last run: %s -c %s --previous%s",
 		command("kubectl logs", s.object), terminal.ShellWord(c.Name), logTail)
 }

@@ -103,7 +103,7 @@ func snapshotKeptForRestore(s snapshotSubject) *finding {
 
 func snapshotKeptByFinalizer(s snapshotSubject) *finding {
 	return s.keptByFinalizer(s.snapshot,
-		"The snapshot's data is then erased, or stays in the cloud with nothing that names it").
+		"If its deletionPolicy is Delete, the snapshot's data is erased, or is left behind in the cloud").
 		quoting(volumesnapshot.LastError(s.snapshot))
 }
 

@@ -131,6 +131,8 @@ func (s nodeSurvey) describe() string {
 		intro = "No node is in " + s.describeZones() + ", where the pod must run"
 	case count == len(s.nodes()):
 		intro = "Its volumes allow every node"
+	case len(s.plan().Zones()) > 0 && !s.isPinned():
+		intro = fmt.Sprintf("Its volumes are in %s, which has %d of the %d nodes", s.describeZones(), count, len(s.nodes()))
 	case count == 1:
 		intro = fmt.Sprintf("Its volumes allow only node %q", s.best().Name)
 	default:

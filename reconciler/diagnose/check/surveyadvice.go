@@ -38,13 +38,20 @@ func (s nodeSurvey) advise(f *finding) *finding {
 	default:
 		return f.fix("%s", s.fixUnknownRule(best))
 	}
+	if best.cordoned && best.verdict.Answer == placement.No && s.inReach {
+		f.Action += fmt.Sprintf(". Node %q must also be uncordoned, unless it is being drained", best.Name)
+	}
 	return s.offerMove(f)
 }
 
-// orAddNode is empty if a volume ties the pod to one node.
+// isPinned reports whether a volume ties the pod to one node.
+func (s podSubject) isPinned() bool {
+	return slices.ContainsFunc(s.uses, func(use cache.Use) bool { return pinnedNode(use.Volume) != "" })
+}
+
 func (s nodeSurvey) orAddNode() string {
 	switch {
-	case slices.ContainsFunc(s.uses, func(use cache.Use) bool { return pinnedNode(use.Volume) != "" }):
+	case s.isPinned():
 		return ""
 	case len(s.plan().Zones()) == 0:
 		return ", or add a node"
@@ -149,12 +156,14 @@ func (s podSubject) offerMove(f *finding) *finding {
 	zone := volume.NodeZone(targets[i].Node)
 	move := fmt.Sprintf("moorage move %s -n %s --to-zone %s", strings.Join(copies(targets[i]), " "),
 		terminal.ShellWord(s.pod.Namespace), terminal.ShellWord(string(zone)))
-	offer := fmt.Sprintf("%s. Or copy the data to zone %s, where node %q suits the pod",
+	offer := fmt.Sprintf(
+		"%s. Another way is to copy the data to zone %s, where node %q suits the pod. The old disk is kept",
 		f.Action, zone, targets[i].Name)
 	if !hasController(s.pod) { // moorage move evicts no pod that nothing would recreate.
-		return f.fix("%s. Delete the pod first, and create it again after this command: %s", offer, move)
+		return f.fix("%s. For that, save the pod's manifest and delete the pod, because nothing recreates it. Then run: %s",
+			offer, move)
 	}
-	return f.fix("%s: %s --evict", offer, move)
+	return f.fix("%s. To do that, run: %s --evict", offer, move)
 }
 
 func (s podSubject) hasDriversOn(node *corev1.Node) bool {

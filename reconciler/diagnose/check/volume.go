@@ -68,8 +68,10 @@ func volumeIsProbe(s volumeSubject) *finding {
 		return nil
 	}
 	if event := s.StockActive(); event != nil {
-		return s.because(quoted(event)).fix("Turn off the controllers persistentvolume-binder-controller and " +
-			"persistentvolume-attach-detach-controller in kube-controller-manager, or install Moorage with mode: beside")
+		return s.because(quoted(event)).fix("Moorage binds and attaches nothing while kube-controller-manager does. " +
+			"The safe choice, and the only one on a managed cluster, is to set mode to beside in Moorage's Helm values. " +
+			"To use replace mode, turn off kube-controller-manager's persistentvolume-binder-controller and " +
+			"persistentvolume-attach-detach-controller")
 	}
 	return s.idle("volume %q has no storage. Moorage uses it to notice whether kube-controller-manager binds volumes",
 		s.pv.Name)
@@ -117,10 +119,11 @@ func volumeDeletedWhileBound(s volumeSubject) *finding {
 	}
 	f := s.because(reason.FinalizerRemains.Withf("volume %q was deleted, but the finalizer %s keeps it while claim %s/%s "+
 		"exists", s.pv.Name, volumeProtection, ref.Namespace, ref.Name))
-	f.fix("The volume keeps working until then. If the deletion is intended, delete claim %s/%s too",
+	f.fix("The deletion cannot be undone, but the volume keeps working while claim %s/%s exists. "+
+		"It goes once that claim is deleted",
 		ref.Namespace, ref.Name)
 	if !volume.Retained(s.pv) {
-		f.Action += ". If it was a mistake, make sure that the disk outlives the volume: " + retainCommand(s.pv)
+		f.Action += ". Its disk may then be erased. To keep the disk, set the volume to Retain: " + retainCommand(s.pv)
 	}
 	return f
 }
@@ -144,11 +147,13 @@ func volumeRetained(s volumeSubject) *finding {
 		"and no claim can bind to it until you release it", s.pv.Name)
 	last := rebind.ClaimRefOf(s.pv)
 	if claim := s.Claims.Get(last.Namespace, last.Name); claim != nil && s.RetainedBefore(claim) != nil {
-		return f.fix("A new claim %q has another volume. To see how it would get this volume back, run the command below",
+		return f.fix("Claim %q was recreated on another volume, and may be empty. "+
+			"The command below only shows how it would get this volume back. To do that, leave out --dry-run",
 			claim.Name).
 			run(command("moorage undelete", claimObject(claim)) + " --volume " + s.pv.Name + " --replace --evict --dry-run")
 	}
-	return f.fix("To see how the volume would be released with its data, run the command below").
+	return f.fix("The command below only shows how the volume, with its data, would be offered to a claim again. " +
+		"To do that, leave out --dry-run").
 		run(command("moorage release", s.object) + " --dry-run")
 }
 

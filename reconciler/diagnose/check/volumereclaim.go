@@ -47,9 +47,11 @@ func (s volumeSubject) fixHolders(holders cache.Holders) string {
 	}
 	switch first := holders[0].Ref; first.Kind {
 	case cache.Pod:
-		return fmt.Sprintf("Stop pod %s/%s. %s", first.Namespace, first.Name, s.orKeepData())
+		return fmt.Sprintf("The volume's data is erased as soon as pod %s/%s stops. Stop that pod only if that is intended. "+
+			"%s", first.Namespace, first.Name, s.orKeepData())
 	case cache.Claim:
-		return fmt.Sprintf("Delete claim %s/%s if it is not needed. %s", first.Namespace, first.Name, s.orKeepData())
+		return fmt.Sprintf("The volume's data is erased as soon as claim %s/%s is gone. "+
+			"Delete that claim only if that is intended. %s", first.Namespace, first.Name, s.orKeepData())
 	default:
 		return fmt.Sprintf("The volume is erased once %s no longer uses the disk. %s", first, s.orKeepData())
 	}
@@ -62,7 +64,8 @@ func volumeRecycledByStock(s volumeSubject) *finding {
 	if s.pv.Status.Phase == corev1.VolumeFailed {
 		return s.because(reason.ScrubFailed.Withf("kube-controller-manager could not recycle volume %q", s.pv.Name)).
 			quoting(s.pv.Status.Message).
-			fix("Erase the volume's files by hand. Then check how to make the volume available again: %s --dry-run",
+			fix("If the data is not needed, erase the volume's files by hand, because the next claim can read all that is "+
+				"left. Then check how to make the volume available again: %s --dry-run",
 				command("moorage release", s.object))
 	}
 	if holders := s.HoldersOf(s.pv); len(holders) > 0 {
@@ -81,7 +84,8 @@ func volumeHasNoRecycler(s volumeSubject) *finding {
 		return nil
 	}
 	return s.because(reason.RecycleRefused.Withf("volume %q is to be recycled, but no Moorage runs with the duty recycle",
-		s.pv.Name)).fix("Add recycle to the duties in Moorage's Helm values. %s", s.orKeepData())
+		s.pv.Name)).fix("To have the volume's files erased, add recycle to the duties in Moorage's Helm values. %s",
+		s.orKeepData())
 }
 
 func volumeAsRecyclerDecides(s volumeSubject) *finding {

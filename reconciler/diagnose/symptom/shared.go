@@ -13,7 +13,7 @@ const (
 		"If the error returns, check that the volume's directory still exists on {server}"
 	ioFix = "Check the health of {disk} in the storage system, and read the kernel log (dmesg) on {node}. " +
 		"When the disk is healthy, recreate {pod}, so that the volume is mounted again"
-	quotaFix = "Raise the quota of {volume} on the storage system, or delete files that are not needed. " +
+	quotaFix = "Raise the quota of {volume} on the storage system, or delete files that you know are disposable. " +
 		"If the driver takes the quota from the claim's size, raise spec.resources.requests.storage of {claim}"
 	pluginFix = "Check that the node plugin of {driver} runs on {node}. If it has no pod there, install the driver, " +
 		"or correct the tolerations and node selector of its DaemonSet{:pods on node}"
@@ -62,7 +62,7 @@ var cephClusterUnknown = entry{
 
 // adviseSpace says how to get more room, which depends on the kind of volume.
 func adviseSpace(e evidence) string {
-	const grow, clean = "spec.resources.requests.storage of {claim}", "Or delete files that are not needed"
+	const grow, clean = "spec.resources.requests.storage of {claim}", "Or delete files that you know are disposable"
 	switch {
 	case onShare(e):
 		return "Free space on {server}, or enlarge the share there"
