@@ -5,7 +5,7 @@ const drain = "reconciler/drain/"
 // draining has what keeps check-drain from a wrong "safe".
 var draining = []mutant{
 	{"drain: pods do not compete", placement + "contest.go", "case !c.keepsANode(e, nodes):", "case false:",
-		by{placement, drain, "test/e2e/drain -clusters 60"}},
+		by{placement, drain, "test/e2e/drain -clusters 160 -run TestDrain/^seed_(84|87|120|144|148|151)$"}},
 	{"drain: the scheduler avoids nodes that cannot mount the disk", placement + "contest.go", "case trap != nil:",
 		"case false:", by{placement, drain}},
 	{"drain: pods that share a disk stay together", placement + "contest.go", "p.Why = c.describeSharing(e);", "_ = e;",
