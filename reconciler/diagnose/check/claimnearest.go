@@ -17,8 +17,7 @@ const maxNearest = 3
 
 // misfits says why the claim cannot have a volume that is not bound.
 func (s claimSubject) misfits(pv *corev1.PersistentVolume) (why []string) {
-	claim, free := s.claim, *pv
-	free.Spec.ClaimRef = nil
+	claim := s.claim
 	asked, has := claim.Spec.Resources.Requests.Storage(), pv.Spec.Capacity.Storage()
 	switch mismatch := volume.NamedMismatch(claim, pv); {
 	case !s.hasClassOf(pv):
@@ -34,7 +33,8 @@ func (s claimSubject) misfits(pv *corev1.PersistentVolume) (why []string) {
 		why = append(why, fmt.Sprintf("holds %s, and the claim asks for %s", holds, asked))
 	case mismatch != "":
 		why = append(why, string(mismatch))
-	case !volume.Fits(claim, &free):
+	}
+	if !volume.Selects(claim, pv.Labels) {
 		why = append(why, "does not match the claim's selector")
 	}
 	if ref := pv.Spec.ClaimRef; ref != nil && volume.Released(pv) {
@@ -85,8 +85,9 @@ func (s claimSubject) withNearest(f *finding) *finding {
 			offerVolume(f, m.pv, s.claim)
 		}
 	}
-	if len(misses) > 0 && len(misses[0].why) == 1 && misses[0].pv.Spec.ClaimRef == nil && f.Next == "" && f.Action != "" {
-		f.Action = s.fixNearMiss(misses[0].pv) + ". Otherwise, " + strings.ToLower(f.Action[:1]) + f.Action[1:]
+	i := slices.IndexFunc(misses, func(m miss) bool { return len(m.why) == 1 && m.pv.Spec.ClaimRef == nil })
+	if i >= 0 && i < maxNearest && f.Next == "" && f.Action != "" {
+		f.Action = s.fixNearMiss(misses[i].pv) + ". Otherwise, " + strings.ToLower(f.Action[:1]) + f.Action[1:]
 	}
 	if len(clauses) > 0 {
 		f.Cause += ". These volumes almost fit: " + strings.Join(clauses, "; ")
