@@ -47,7 +47,8 @@ func DecidePod(s PodSnapshot, _ time.Time) engine.Step {
 		case kind != "" && volume.Managed(s.Node):
 			why = reason.VolumeNotServed.Withf("volume %q is an in-tree %s volume, which Moorage does not attach",
 				use.Source.Name, kind).
-				WithFix("Replace volume %q with a volume of a CSI driver for %s, or run Moorage with --mode=beside",
+				WithFix("Run Moorage with --mode=beside. Or replace volume %q with a volume of a CSI driver for %s, and set its "+
+					"PersistentVolume to Retain before you delete that",
 					use.Source.Name, kind)
 		case s.Attachable && s.Node != nil && !volume.Managed(s.Node):
 			why = reason.VolumeNotServed.Withf(
@@ -80,7 +81,8 @@ func howToCorrectID(use cache.Use) string {
 	if use.ClaimName == "" {
 		return fmt.Sprintf("Recreate pod %q with the correct disk ID in its volume %q", use.Pod.Name, use.Source.Name)
 	}
-	return fmt.Sprintf("Recreate the PersistentVolume of claim %q with the correct disk ID", use.ClaimName)
+	return fmt.Sprintf("Set the PersistentVolume of claim %q to Retain. Then recreate it with the correct disk ID",
+		use.ClaimName)
 }
 
 func unsupportedType(use cache.Use) string {

@@ -90,7 +90,7 @@ func (a attachment) skipUnsupported() engine.Step {
 	}
 	return a.withUserEvents(engine.Wait(reason.VolumeNotServed.Withf(
 		"disk %s on %s needs the stock attacher, because Moorage does not support %s", a.disk, a.where(), a.unsupported()).
-		WithFix("Remove attach from Moorage's duties, so that the stock driver attaches the disk")))
+		WithFix("Remove attach from Moorage's duties, so that the stock driver attaches this disk and all others")))
 }
 
 // volumeUnprotected reports whether the PV lacks the attacher's finalizer, and the finalizer can still be added.

@@ -84,7 +84,8 @@ func gather(c *cache.Cluster, driver cloud.Driver, key volumeKey, pass engine.Pa
 		if !volume.ReleasedForDeletion(twin) {
 			r.holders = append(r.holders, cache.Holder{
 				Ref: cache.RefOf(twin), Why: fmt.Sprintf("volume %q names the same disk and keeps it", twin.Name),
-				Fix: fmt.Sprintf("To keep the disk for volume %q, set volume %q to Retain and then delete it", twin.Name, pv.Name),
+				Fix: fmt.Sprintf("To keep the disk for volume %q, set volume %q to Retain. "+
+					"Then delete that PersistentVolume, which leaves the disk", twin.Name, pv.Name),
 			})
 		}
 	}

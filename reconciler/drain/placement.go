@@ -63,8 +63,8 @@ func (c *check) checkData() {
 			}
 			s.add(Uncertain, fmt.Sprintf("claim %q is bound to the hostPath volume %q, which has no node affinity, so on "+
 				"another node the pod may start with an empty directory", use.ClaimName, pv.Name), fix{
-				text: fmt.Sprintf("Copy the volume's directory from node %q to the other nodes, unless they all mount it "+
-					"from the same server", s.Spec.NodeName),
+				text: fmt.Sprintf("Unless all nodes mount the volume's directory from one server, stop the pod, and copy the "+
+					"directory from node %q to the node that will run the pod", s.Spec.NodeName),
 			})
 		}
 	}

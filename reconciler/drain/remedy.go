@@ -107,7 +107,8 @@ func (r *remedies) restoreClaim(s *subject) fix {
 			}
 		default:
 			return fix{
-				fmt.Sprintf("Claim %q lasts only as long as this pod, so the drain can erase its data. To keep the claim, run",
+				fmt.Sprintf("Claim %q was deleted, and only this pod holds it, so the drain can erase its data. "+
+					"To restore the claim, which restarts the pod now, run",
 					use.ClaimName),
 				fmt.Sprintf("moorage undelete pvc/%s -n %s --evict", use.ClaimName, s.Namespace),
 			}
@@ -286,8 +287,9 @@ func (r *remedies) adviseWithoutCommand(s *subject) fix {
 			fmt.Sprintf("moorage move pvc/%s -n %s --to-csi --evict", r.zonalUses(s)[inTree].ClaimName, s.Namespace),
 		}
 	case p.Answer == placement.Unknown && !p.Crowded:
-		return fix{text: fmt.Sprintf("Moorage cannot decide this case. Drain when the pod may be down, and uncordon node %s "+
-			"if the pod stays Pending", s.Spec.NodeName)}
+		return fix{text: fmt.Sprintf(
+			"Moorage cannot decide this case. Drain only when you can afford downtime of the pod, and uncordon node %s "+
+				"if the pod stays Pending", s.Spec.NodeName)}
 	default:
 		ref := metav1.GetControllerOfNoCopy(s)
 		if owner := r.owners.of(s.Pod); owner != nil {

@@ -106,7 +106,8 @@ func (c *check) findSuccessor(s *subject) {
 
 func saveManifest(s *subject) fix {
 	return fix{
-		"Delete the pod and create it again on another node. To see its manifest, run",
+		"Save the pod's manifest, and remove its nodeName. After the drain, create the pod again from it. " +
+			"To see the manifest, run",
 		fmt.Sprintf("kubectl get pod %s -n %s -o yaml", s.Name, s.Namespace),
 	}
 }

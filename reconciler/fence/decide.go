@@ -146,7 +146,8 @@ func (s snapshot) whyNotItsTurn(m machine, now time.Time) string {
 			last.Node, s.longestTurn())
 	case last.Stage != stops.Over:
 		return fmt.Sprintf("the pods of node %q, which Moorage stopped last, are not Ready elsewhere yet. "+
-			"To continue without waiting for them: kubectl delete configmap %s -n %s",
+			"To let Moorage stop the next machine without waiting for them, delete its record of the earlier stops: kubectl "+
+			"delete configmap %s -n %s",
 			last.Node, stops.ConfigMapName, s.settings.Namespace)
 	case s.record.WithoutFailed(m.Machine.Node, m.Machine.Instance).SentInLastHour(now) >= s.settings.Fence.PerHour:
 		return fmt.Sprintf("the limit of %d stops in an hour (--fence-per-hour) is reached", s.settings.Fence.PerHour)

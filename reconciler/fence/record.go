@@ -43,7 +43,7 @@ func (s snapshot) removeIntents() engine.Step {
 		if !underWay {
 			why := reason.FenceFinished.Withf(
 				"Moorage is no longer stopping the machine of node %q. Moorage never starts a machine", node.Name).
-				WithFix("If the machine is off, start it or replace the node")
+				WithFix("If the machine is off, wait until its disks are detached. Then start it, or replace the node")
 			return engine.Patch(node, why, func(node *corev1.Node) { delete(node.Annotations, AnnIntent) }).WithEvent(node)
 		}
 	}

@@ -106,7 +106,8 @@ func (s snapshot) refuseUnsupported(where string) *engine.Step {
 		"the disk of claim %q would be on %s, which is not supported", s.key, where).WithFix(useStockProvisioner))
 }
 
-const useStockProvisioner = "Remove provision from Moorage's duties, so that the stock driver provisions the disk"
+const useStockProvisioner = "Remove provision from Moorage's duties, so that the stock driver provisions this disk " +
+	"and all others"
 
 // refuseClaim puts a warning on the claim, and waits for the claim, its class or the nodes to change.
 func (s snapshot) refuseClaim(why reason.Reason) *engine.Step {

@@ -166,7 +166,7 @@ func isReservedFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeCl
 func WhyEarlierDataKept(d holding.Deleted) reason.Reason {
 	return reason.EarlierDataKept.Withf("an earlier claim %q was deleted, and this one does not have its data. "+
 		"The earlier data is kept until %s", d.Claim.Name, d.Until().UTC().Format(time.RFC3339)).
-		WithFix("To get it back: %s --replace", d.Command())
+		WithFix("To swap it back in, and keep the present volume too: %s --replace", d.Command())
 }
 
 // WhyStillHolding returns the reason to show on a holding claim that was deleted before the end of its window.

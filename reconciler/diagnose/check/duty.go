@@ -61,7 +61,8 @@ func (c *Checker) ForgottenPause() []diagnosis.Finding {
 		return []diagnosis.Finding{s.from(stored.Restored).stuck(reason.EtcdRestored.Withf(
 			"etcd was restored from a backup, so the cluster may list volumes as deleted that are in use again. " +
 				"Moorage erases nothing until an operator resumes it. A stock provisioner can still erase them")).
-			fix("Set the volumes that you need to Retain now. Undelete each claim that was undeleted after the backup. " +
+			fix("Set the volumes that you need to Retain now. The restore has undone each undelete since the backup, so run " +
+				"moorage undelete again for those claims. " +
 				"To list the deleted claims, run: moorage undelete -A. " +
 				"Check the steps that Moorage holds: moorage resume --dry-run. Then run: moorage resume").
 			finish("pause: after a restore")}

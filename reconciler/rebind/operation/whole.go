@@ -186,8 +186,9 @@ func (p *planner) checkWholeGroups(moves []finished) error {
 			return fmt.Errorf("the %s of claim %q is nearly finished. Undoing the rest would leave its workload on a mix "+
 				"of old and new volumes. To finish it, run: %s", g.underWay.Kind, g.underWay.To.Claim.Key(), g.underWay.Command())
 		default:
-			return errors.New("this cannot be undone: some of the claims that changed together have no earlier volume to go " +
-				"back to, so the workload would run on a mix of old and new volumes" + howToReadKept(g.kept))
+			return errors.New(
+				"Moorage refuses to undo this: some of the claims that changed together have no earlier volume to go " +
+					"back to, so the workload would run on a mix of old and new volumes" + howToReadKept(g.kept))
 		}
 	}
 	return nil

@@ -77,8 +77,8 @@ func list[T client.Object](l *loader, empty client.ObjectList) (all []T) {
 
 func (l *loader) failure() error {
 	if apierrors.IsForbidden(l.err) {
-		return fmt.Errorf("%w\ncheck-drain must read the pods, workloads and volumes of all namespaces. Ask for a place in "+
-			"the chart's value operators, or in viewers together with the ClusterRole view for the whole cluster", l.err)
+		return fmt.Errorf("%w\ncheck-drain must read the pods, workloads and volumes of all namespaces. "+
+			"Ask an administrator to add you to the value operators of Moorage's Helm chart", l.err)
 	}
 	return l.err
 }

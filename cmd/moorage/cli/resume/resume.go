@@ -73,7 +73,8 @@ func (r Resumed) Text(style terminal.Style) string {
 	if r.Pause.AfterRestore() {
 		out.WriteString(style.WrapInstruction("", fmt.Sprintf(
 			"Moorage noticed a restore of etcd at %s. The cluster may list volumes as deleted that are in use again. "+
-				"List the deleted claims: moorage undelete -A. Undelete each claim that was undeleted after the backup. "+
+				"List the deleted claims: moorage undelete -A. The restore has undone each undelete since the backup, so run "+
+				"moorage undelete again for those claims. "+
 				"Otherwise its disk is erased.", r.Pause.Restored.UTC().Format(time.RFC3339))))
 	}
 	switch {
