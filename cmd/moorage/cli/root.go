@@ -4,6 +4,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -58,7 +59,7 @@ func execute(ctx context.Context, root *cobra.Command, commandLine []string) int
 		return int(code)
 	}
 	if err != nil {
-		root.PrintErrln("moorage:", terminal.PrintableLines(err.Error()))
+		fmt.Fprintln(output.Folding(root.ErrOrStderr()), "moorage:", terminal.PrintableLines(err.Error()))
 		return 1
 	}
 	return 0

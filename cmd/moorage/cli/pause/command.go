@@ -9,6 +9,7 @@ import (
 
 	"moorage.dev/moorage/cmd/moorage/cli/internal/connection"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/locate"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 	"moorage.dev/moorage/internal/config"
 	"moorage.dev/moorage/internal/terminal"
 )
@@ -43,7 +44,7 @@ An existing pause is extended if necessary. It is shortened only with --shorten.
 				return err
 			}
 			message, err := beginPause(cmd.Context(), api.Client, found, request)
-			fmt.Fprint(cmd.OutOrStdout(), terminal.PrintableLines(message))
+			fmt.Fprint(output.Folding(cmd.OutOrStdout()), terminal.PrintableLines(message))
 			return err
 		},
 	}

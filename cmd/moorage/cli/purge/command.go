@@ -11,6 +11,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/connection"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/locate"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/names"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
@@ -78,7 +79,7 @@ func run(cmd *cobra.Command, api *cache.API, r request) error {
 	gate := safeguard.ForCommand(api, r.own, "purge")
 	outcome, err := endWindow(cmd.Context(), api, gate, r, deleted)
 	if err == nil {
-		fmt.Fprintln(cmd.OutOrStdout(), terminal.Printable(outcome))
+		fmt.Fprintln(output.Folding(cmd.OutOrStdout()), terminal.Printable(outcome))
 	}
 	if unrecorded := gate.Flush(cmd.Context()); unrecorded != nil {
 		cmd.PrintErrf("Warning: %s.\n", terminal.Printable(unrecorded.Error()))

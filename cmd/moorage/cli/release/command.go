@@ -7,6 +7,7 @@ import (
 
 	"moorage.dev/moorage/cmd/moorage/cli/internal/connection"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/names"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/rebind"
@@ -50,7 +51,7 @@ This is refused while a claim, a pod or a node may still use the volume.`,
 			}
 			outcome, err := releaseVolume(cmd.Context(), api, request)
 			if err == nil {
-				fmt.Fprintln(cmd.OutOrStdout(), terminal.PrintableLines(outcome))
+				fmt.Fprintln(output.Folding(cmd.OutOrStdout()), terminal.PrintableLines(outcome))
 			}
 			return err
 		},

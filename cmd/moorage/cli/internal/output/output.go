@@ -138,6 +138,19 @@ func StyleOf(out io.Writer) terminal.Style {
 	return style
 }
 
+// Folding returns a writer that wraps long lines to the terminal. Each write must be whole lines.
+func Folding(out io.Writer) io.Writer { return folding{out, StyleOf(out)} }
+
+type folding struct {
+	out   io.Writer
+	style terminal.Style
+}
+
+func (f folding) Write(text []byte) (int, error) {
+	_, err := io.WriteString(f.out, f.style.Fold(string(text)))
+	return len(text), err
+}
+
 // Print writes the answer.
 func (f *Format) Print(out io.Writer, answer Answer) error {
 	if f.IsText() {

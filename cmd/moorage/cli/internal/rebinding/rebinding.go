@@ -15,6 +15,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/internal/connection"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/locate"
 	"moorage.dev/moorage/cmd/moorage/cli/internal/names"
+	"moorage.dev/moorage/cmd/moorage/cli/internal/output"
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
@@ -120,7 +121,7 @@ func (f *Flags) Complete(cmd *cobra.Command) error {
 		return err
 	}
 	restConfig.WarningHandler = rest.NoWarnings{} // The webhook would warn about the intermediate states of a move.
-	f.Own, f.Out = own, cmd.OutOrStdout()
+	f.Own, f.Out = own, output.Folding(cmd.OutOrStdout())
 	f.API, err = cache.Connect(restConfig, own)
 	return err
 }
