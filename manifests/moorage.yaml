@@ -126,7 +126,7 @@ metadata:
     app.kubernetes.io/version: v0.2.0
 rules:
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [get, list]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses], verbs: [list]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

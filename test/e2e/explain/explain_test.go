@@ -67,7 +67,7 @@ func TestExplainAndStatus(t *testing.T) {
 	expect(1, "explain deployment/x --as=", "there is no deployment/x")
 	expect(1, "explain disk/vol-1 --as=", "no volume, pod or attachment in this cluster names disk/vol-1")
 	expect(1, "explain pod/first --context=nowhere", "nowhere")
-	expect(1, "explain pod/first --as=nobody", "This needs the right to list")
+	expect(1, "explain pod/first --as=nobody", "This needs the permission to list")
 	var report diagnosis.Report
 	if err := json.Unmarshal([]byte(expect(2, "explain pod/second -o json", "FailedAttachVolume")), &report); err != nil ||
 		report.Verdict.Since.IsZero() {

@@ -26,7 +26,7 @@ var diagnosis = []mutant{
 	{"diagnosis: Next grows a claim for a full emptyDir", checks + "podcontainers.go",
 		`case named.Name != "":`, "case false:", by{explain}},
 	{"diagnosis: Next grows another container's claim", checks + "podcontainers.go",
-		"case len(all[i].VolumeDevices) == 0 && ", "case false && ", by{explain}},
+		"s.isOfAVolume) && !s.hasDevices(container):", "s.isOfAVolume) && false:", by{explain}},
 	{"diagnosis: Next uncordons a node that would not do", checks + "surveyadvice.go",
 		"case best.cordoned && best.verdict.Answer != placement.No:", "case best.cordoned:", by{explain}},
 	{"diagnosis: Next undoes a restore", checks + "kept.go", "s.Supersedes(s.pv, d) && ", "", by{explain}},

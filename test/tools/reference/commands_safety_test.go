@@ -26,7 +26,7 @@ var wrappers = []string{"rebind.remove", "rebind.pointAt", "uninstall.deleteObje
 
 // unsent only build an object that is not stored in that form, or send a dry run.
 var unsent = []string{
-	"rebind.Converted", "rebind.unchanged", "operation.expectedCopy", "operation.checkAdmission", "operation.tryToStop",
+	"rebind.Converted", "rebind.unchanged", "rebind.ExpectedCopy", "operation.checkAdmission", "operation.tryToStop",
 }
 
 // harmfulCalls goes by a function's name alone.

@@ -78,7 +78,8 @@ func list[T client.Object](l *loader, empty client.ObjectList) (all []T) {
 func (l *loader) failure() error {
 	if apierrors.IsForbidden(l.err) {
 		return fmt.Errorf("%w\ncheck-drain must read the pods, workloads and volumes of all namespaces. "+
-			"Ask an administrator to add you to the value operators of Moorage's Helm chart", l.err)
+			"Ask an administrator to add you to the value operators of Moorage's Helm chart, or to its value viewers and to "+
+			"the ClusterRole view for the whole cluster", l.err)
 	}
 	return l.err
 }
