@@ -81,7 +81,7 @@ func doctorChecksFence(s site, cloud *ec2.Cloud, inPod []string) {
 	onSpot := []string{"warning", "Spot", "Only if node " + spot.Name + " hangs", "terminate-instances"}
 	onManaged := []string{"warning", "EKS Auto Mode", managed.Name}
 	s.doctorSays("fence", nil, onSpot, onManaged,
-		[]string{"ok", "this shell's credentials", "4 of 5"},
+		[]string{"ok", "this shell's credentials", "4 of the 5"},
 		[]string{"warning", "own permission", "exec deploy/moorage -- moorage doctor"},
 		[]string{"warning", "lacks the tag", "create-tags", untagged.Instance},
 		[]string{"warning", "stop protection", protected.Instance})

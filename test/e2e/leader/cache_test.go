@@ -60,7 +60,7 @@ func TestAWatchThatCannotBeResumed(t *testing.T) {
 	waitMetric(b, 0, "moorage_duty_active")
 	waitMetric(b, 1, "moorage_watch_failing", `kind="Pod"`)
 	b.Until("status to name the cause",
-		func() bool { return statusSays("cannot watch kind Pod") && statusSays("Moorage has stopped, as") })
+		func() bool { return statusSays("cannot watch kind Pod") && statusSays("Moorage has stopped, because") })
 	if _, err := process.Get(t.Context(), http.DefaultClient, b.Moorage.HealthURL()+"/readyz"); err == nil {
 		t.Error("it says that it is ready")
 	}

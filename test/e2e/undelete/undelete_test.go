@@ -148,7 +148,7 @@ func comesBack(s tenant) {
 	s.Create(pod)
 	s.WaitRunning(pod)
 	s.Delete(claim)
-	s.diagnose(2, "explain pvc/data", "Its data is then kept for 24h", "moorage undelete pvc/data")
+	s.diagnose(2, "explain pvc/data", "Moorage then keeps its data for 24h", "moorage undelete pvc/data")
 	s.run(1, "undelete pvc/data", "still being deleted")
 	s.Delete(pod)
 	s.WaitGone(claim)
