@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 var (
@@ -25,29 +27,40 @@ func keyOf(p Problem) causeKey {
 	own := strings.NewReplacer(" "+p.Object.Name+" ", " ", " "+p.Object.Name+"-", " ", `"`+p.Object.Name+`"`, `""`)
 	cause := ownName.ReplaceAllString(own.Replace(p.Cause+" "+p.CloudError+" "), "")
 	// Commands that differ in another object, such as the node to uncordon, fix different causes.
-	commands := ownValue.ReplaceAllString(ownName.ReplaceAllString(p.Next+" "+p.LastResort, ""), "")
+	commands := ownValue.ReplaceAllString(ownName.ReplaceAllString(p.commands(), ""), "")
 	return causeKey{p.Check, p.Reason, incidental.ReplaceAllString(cause, ""), commands}
 }
+
+// maxApart is how many problems of one cause are still listed apart, if each needs its own command.
+const maxApart = 3
 
 // ByCause joins the problems that have one cause. Each group has the texts of its first problem, and all the objects
 // that any of its problems affects.
 func ByCause(problems []Problem) []Problem {
-	groups, index, hasOtherCommands := []Problem{}, map[causeKey]int{}, map[int]bool{}
-	for _, p := range problems {
-		key := keyOf(p)
-		i, known := index[key]
-		if !known {
-			index[key], groups = len(groups), append(groups, Problem{p.Finding, slices.Clone(p.Affects)})
-			continue
+	keys, commands := make([]causeKey, len(problems)), map[causeKey]sets.Set[string]{}
+	for i, p := range problems {
+		keys[i] = keyOf(p)
+		if commands[keys[i]] == nil {
+			commands[keys[i]] = sets.New[string]()
 		}
-		groups[i].Affects = append(groups[i].Affects, p.Affects...)
-		if p.Next != groups[i].Next || p.LastResort != groups[i].LastResort {
-			hasOtherCommands[i] = true
-		}
+		commands[keys[i]].Insert(p.commands())
 	}
-	for i := range hasOtherCommands {
-		groups[i].Action = fmt.Sprintf("This fix is for %s only. Add -o wide to get the command for each other object. %s",
-			groups[i].Object, groups[i].Action)
+	groups, index := []Problem{}, map[causeKey]int{}
+	for i, p := range problems {
+		key := keys[i]
+		if commands[key].Len() <= maxApart {
+			key.commands = p.commands()
+		} else {
+			p.Action = fmt.Sprintf("This fix is for %s only. Add -o wide to get the command for each other object. %s",
+				p.Object, p.Action)
+		}
+		if at, known := index[key]; known {
+			groups[at].Affects = append(groups[at].Affects, p.Affects...)
+		} else {
+			index[key], groups = len(groups), append(groups, Problem{p.Finding, slices.Clone(p.Affects)})
+		}
 	}
 	return groups
 }
+
+func (f Finding) commands() string { return f.Next + " " + f.LastResort }

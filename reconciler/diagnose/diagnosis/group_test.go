@@ -54,7 +54,14 @@ func TestTwoCausesWithOneReasonAreApart(t *testing.T) {
 
 func TestAGroupSaysThatItsMembersNeedDifferentCommands(t *testing.T) {
 	const cause, restart = `pod "POD" has lost its mount`, "kubectl delete pod/POD -n shop"
-	groups := ByCause([]Problem{problem("a", "mount", cause, restart), problem("b", "mount", cause, restart)})
+	var problems []Problem
+	for _, pod := range []string{"a", "b", "c", "d"} {
+		problems = append(problems, problem(pod, "mount", cause, restart))
+	}
+	if few := ByCause(problems[:maxApart]); len(few) != maxApart || few[1].Finding != problems[1].Finding {
+		t.Errorf("a few problems should each keep their command: %+v", few)
+	}
+	groups := ByCause(problems)
 	if len(groups) != 1 || !strings.Contains(groups[0].Action, "for pod/a only") ||
 		groups[0].Next != "kubectl delete pod/a -n shop" {
 		t.Errorf("%+v", groups)
