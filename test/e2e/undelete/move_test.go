@@ -85,7 +85,10 @@ func refusedMoves(s tenant) {
 	s.Create(trapped)
 	// The webhook refuses it outright.
 	s.Update(trapped, func() { trapped.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: elsewhere} })
-	s.diagnose(2, "explain pod/trapped", "moorage move pvc/data -n "+s.Namespace+" --to-zone "+elsewhere)
+	explained := s.Expect(2, []string{"explain", "pod/trapped", "-n", s.Namespace}, "to allow a node in "+zone)
+	if explained.Says("moorage move") {
+		s.T().Errorf("explain offers a move that is refused without VolumeSnapshots:\n%s", explained.Stdout)
+	}
 
 	deployment := s.deploy(node)
 	s.run(1, "move pvc/data --to other --evict", "has a nodeName")
