@@ -46,7 +46,8 @@ type entrant struct {
 
 // Prospect is what becomes of one pod of a Contest.
 type Prospect struct {
-	// Answer is Yes if the pod finds a node whatever the scheduler does with the other pods, and No if it finds none.
+	// Answer is Yes if the pod finds a node regardless of what the scheduler does with the other pods, and No if it finds
+	// none.
 	Answer Answer
 	// Why is a clause for a person. It is empty for Yes.
 	Why string

@@ -67,7 +67,7 @@ func (e *Explainer) podChain(pod *corev1.Pod) diagnosis.Link {
 		e.addVolumes(&link, pod)
 	}
 	link.Finding = e.check.Pod(pod, link.Worst())
-	// A silent kubelet starts and stops nothing, whatever kind of volume the pod has.
+	// A silent kubelet starts and stops nothing, with any kind of volume.
 	node := e.Nodes.Get("", pod.Spec.NodeName)
 	if node != nil && !volume.Ready(node) && !check.Runs(pod) && (!volume.Ended(pod) || pod.DeletionTimestamp != nil) {
 		if silent := e.nodeLink(node.Name, node); link.Worst().Object != silent.Object {

@@ -84,7 +84,7 @@ func claimDeletedInUse(s claimSubject) *finding {
 	case window > 0:
 		return s.stuck(reason.ClaimInUse.Withf("%s. Moorage then keeps its data for %s", cause,
 			duration.HumanDuration(window))).
-			fix("%s. %s", finish, restore)
+			fix("%s. Within that time, this restores the claim: %s. %s", finish, command("moorage undelete", s.object), restore)
 	case s.pv == nil:
 		return s.stuck(reason.DataGoesWithPod.Withf(
 			"%s. Its data is erased as soon as that pod goes, unless the volume's policy is Retain", cause)).
