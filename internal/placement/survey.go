@@ -1,6 +1,8 @@
 package placement
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -26,6 +28,18 @@ func NodeRules(pod *corev1.Pod) func(*corev1.Node) Verdict {
 // IsCordonedFor reports whether a node is cordoned, and the pod does not tolerate that.
 func IsCordonedFor(pod *corev1.Pod, node *corev1.Node) bool {
 	return node.Spec.Unschedulable && repels(cordonTaint, pod)
+}
+
+// WithCordon returns a cordoned or an uncordoned copy of a node. It also sets the taint that the node controller keeps
+// in step with a cordon.
+func WithCordon(node *corev1.Node, cordoned bool) *corev1.Node {
+	node = node.DeepCopy()
+	node.Spec.Unschedulable = cordoned
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&cordonTaint) })
+	if cordoned {
+		node.Spec.Taints = append(node.Spec.Taints, cordonTaint)
+	}
+	return node
 }
 
 // Refusal turns the result of Plan.Check into a verdict about one node.

@@ -27,7 +27,7 @@ func (c *check) rehearse(before change) map[*subject]placement.Prospect {
 	nodes := slices.Clone(c.Nodes)
 	for i, node := range nodes {
 		if closed := c.drained.Has(node.Name) || node.Name == before.cordon; closed || node.Name == before.uncordon {
-			nodes[i] = withCordon(node, closed)
+			nodes[i] = placement.WithCordon(node, closed)
 		}
 	}
 	scene := placement.NewScene(c.Storage, nodes, c.Pods, c.Namespaces, c.Options)
@@ -59,17 +59,6 @@ func (c *check) rehearse(before change) map[*subject]placement.Prospect {
 		}
 	}
 	return prospects
-}
-
-// withCordon also sets the taint that the node controller keeps in step with a cordon.
-func withCordon(node *corev1.Node, cordoned bool) *corev1.Node {
-	node = node.DeepCopy()
-	node.Spec.Unschedulable = cordoned
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&cordon) })
-	if cordoned {
-		node.Spec.Taints = append(node.Spec.Taints, cordon)
-	}
-	return node
 }
 
 // bystanders returns the pods that the drain does not evict, and that look for a node at the same time: those that are

@@ -50,7 +50,7 @@ func (s podSubject) examine(candidates []candidate, volumes volumeChoice) {
 	open = slices.DeleteFunc(open[:min(len(open), maxNamed)], func(c *candidate) bool {
 		whole, residents := s.Details.Node(c.Name)
 		if whole != nil {
-			nodes[c.Name], pods = withoutCordon(whole), append(pods, residents...)
+			nodes[c.Name], pods = placement.WithCordon(whole, false), append(pods, residents...)
 		}
 		return whole == nil
 	})
@@ -59,14 +59,6 @@ func (s podSubject) examine(candidates []candidate, volumes volumeChoice) {
 	for _, c := range open {
 		c.verdict = scene.CanRun(pod, nodes[c.Name])
 	}
-}
-
-func withoutCordon(node *corev1.Node) *corev1.Node {
-	node = node.DeepCopy()
-	node.Spec.Unschedulable = false
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints,
-		func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeUnschedulable })
-	return node
 }
 
 func uniquePods(pods []*corev1.Pod) []*corev1.Pod {
