@@ -56,3 +56,32 @@ func TestMovesAreExplained(t *testing.T) {
 		}
 	}
 }
+
+func TestNoMoveIsOfferedThatWouldBeRefused(t *testing.T) {
+	for name, c := range map[string]struct {
+		set     func(*scene)
+		offered bool
+	}{
+		"nothing is in the way": {func(*scene) {}, true},
+		"the class excludes the zone": {func(s *scene) {
+			s.class.AllowedTopologies = []corev1.TopologySelectorTerm{{
+				MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+					{Key: corev1.LabelTopologyZone, Values: []string{zoneA}},
+				},
+			}}
+		}, false},
+		"an in-tree volume": {func(s *scene) {
+			s.pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+				AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: disk.Handle},
+			}
+		}, false},
+	} {
+		s := newScene()
+		pod := s.stranded()
+		c.set(s)
+		report, err := s.world(t).Explain(diagnosis.ObjectOf(diagnosis.Pod, pod))
+		if err != nil || strings.Contains(report.Verdict.Action, "moorage move") != c.offered {
+			t.Errorf("%s: %+v, %v", name, report.Verdict, err)
+		}
+	}
+}

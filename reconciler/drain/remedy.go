@@ -12,9 +12,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cache"
-	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/cloud"
-	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
@@ -179,30 +177,14 @@ func (r *remedies) usesToMove(s *subject, zone cloud.Zone) []cache.Use {
 }
 
 func (r *remedies) canCopy(use cache.Use, zone cloud.Zone) bool {
-	pv, claim := use.Volume, use.Claim
-	if claim == nil || pv.Spec.CSI == nil || isLocal(pv) || claim.DeletionTimestamp != nil ||
-		pv.DeletionTimestamp != nil || volume.Resizing(claim) || volume.Modifying(claim) {
+	if use.Claim == nil || isLocal(use.Volume) {
 		return false
 	}
 	// A move restarts every pod of the claim, and the rehearsal covers only this pod.
-	if r.users[nameOf(claim)] > 1 {
+	if r.users[nameOf(use.Claim)] > 1 {
 		return false
 	}
-	sc := r.Storage.Classes.Get("", storagehelpers.GetPersistentVolumeClass(pv))
-	if sc == nil || sc.Provisioner != pv.Spec.CSI.Driver {
-		return false
-	}
-	zoneLabels := map[string]string{}
-	for _, key := range volume.ZoneKeys {
-		zoneLabels[key] = string(zone)
-	}
-	request := cloud.CopyRequest{From: sc.Parameters, To: sc.Parameters, OtherZone: true, Attached: true}
-	if snapshots := rebind.SnapshotClassesFor(r.SnapshotClasses, sc.Provisioner, ""); len(snapshots) == 1 {
-		request.SnapshotParameters = snapshots[0].Parameters
-	}
-	traits := providers.Of(use.Disk.Driver)
-	return (class.Class{Topologies: sc.AllowedTopologies}).Allows(zoneLabels) &&
-		(traits == nil || traits.RefusesCopy == nil || traits.RefusesCopy(request) == "")
+	return rebind.CanCopyToZone(r.Storage, use, r.SnapshotClasses, zone)
 }
 
 // copiesIn returns the PVs that the troubled pods' claims would have after a move to a zone.

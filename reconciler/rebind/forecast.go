@@ -9,7 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"moorage.dev/moorage/internal/cache"
+	"moorage.dev/moorage/internal/class"
+	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/providers"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -52,6 +57,31 @@ func ExpectedCopy(source *corev1.PersistentVolume, c *moving.Copy) *corev1.Persi
 		}}
 	}
 	return pv
+}
+
+// CanCopyToZone reports whether a claim, its class and its cloud allow a move to another zone. It is for advice, so
+// that no move is offered that would be refused. The move also needs exactly one of SnapshotClassesFor.
+func CanCopyToZone(c *cache.Cluster, use cache.Use, snapshots []snapshotv1.VolumeSnapshotClass, zone cloud.Zone) bool {
+	pv, claim := use.Volume, use.Claim
+	if claim == nil || pv.Spec.CSI == nil || claim.DeletionTimestamp != nil || pv.DeletionTimestamp != nil ||
+		volume.Resizing(claim) || volume.Modifying(claim) {
+		return false
+	}
+	sc := c.Classes.Get("", storagehelpers.GetPersistentVolumeClass(pv))
+	if sc == nil || sc.Provisioner != pv.Spec.CSI.Driver {
+		return false
+	}
+	zoneLabels := map[string]string{}
+	for _, key := range volume.ZoneKeys {
+		zoneLabels[key] = string(zone)
+	}
+	request := cloud.CopyRequest{From: sc.Parameters, To: sc.Parameters, OtherZone: true, Attached: true}
+	if usable := SnapshotClassesFor(snapshots, sc.Provisioner, ""); len(usable) == 1 {
+		request.SnapshotParameters = usable[0].Parameters
+	}
+	traits := providers.Of(use.Disk.Driver)
+	return (class.Class{Topologies: sc.AllowedTopologies}).Allows(zoneLabels) &&
+		(traits == nil || traits.RefusesCopy == nil || traits.RefusesCopy(request) == "")
 }
 
 const annDefaultSnapshotClass = "snapshot.storage.kubernetes.io/is-default-class"

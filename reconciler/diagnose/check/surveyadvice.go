@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/cache"
@@ -16,6 +15,7 @@ import (
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
+	"moorage.dev/moorage/reconciler/rebind"
 )
 
 // advise gives the fix for the node that is closest to taking the pod.
@@ -183,7 +183,7 @@ func (s podSubject) claimsToCopy(zone cloud.Zone) (claims []string) {
 		case pinnedNode(use.Volume) != "":
 			return nil
 		case zones == nil || slices.Contains(zones, zone):
-		case use.Claim == nil || use.Source.Ephemeral != nil || !s.canCopy(use.Volume):
+		case use.Claim == nil || use.Source.Ephemeral != nil || !s.canCopy(use, zone):
 			return nil
 		default:
 			claims = append(claims, terminal.ShellWord(claimObject(use.Claim).String()))
@@ -193,10 +193,11 @@ func (s podSubject) claimsToCopy(zone cloud.Zone) (claims []string) {
 	return slices.Compact(claims) // A pod may name one claim in several volumes.
 }
 
-// canCopy reports whether a PV's class can provision a copy, and its driver has a VolumeSnapshotClass.
-func (c *Checker) canCopy(pv *corev1.PersistentVolume) bool {
-	driver, class := volume.DiskOf(pv).Driver, c.Classes.Get("", pv.Spec.StorageClassName)
-	return class != nil && volume.DriverOf(class.Provisioner) == driver && c.Has(facts.NeedSnapshotClasses, "") &&
-		slices.ContainsFunc(c.SnapshotClasses.In(""),
-			func(class snapshotv1.VolumeSnapshotClass) bool { return class.Driver == string(driver) })
+func (c *Checker) canCopy(use cache.Use, zone cloud.Zone) bool {
+	if !c.Has(facts.NeedSnapshotClasses, "") {
+		return false
+	}
+	classes := c.SnapshotClasses.In("")
+	return rebind.CanCopyToZone(c.Cluster, use, classes, zone) &&
+		len(rebind.SnapshotClassesFor(classes, string(use.Disk.Driver), "")) == 1
 }
