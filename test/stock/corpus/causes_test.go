@@ -53,7 +53,7 @@ func (s stage) finishGrowth() {
 var causeStates = map[string]state{
 	// prometheus/prometheus#8128
 	"a container crashes on a full disk": {
-		says: `(?i)\bfull\b && "data"`, advises: `\bdata\b && storage|resize`, remedy: mends,
+		says: `(?i)\bfull\b && "data"`, advises: `\bdata\b && storage|resize`, remedy: byCommand,
 		afterCommand: stage.finishGrowth, build: func(s stage) string {
 			s.disk()
 			return s.crashing(s.pod("app", "data"), "/prometheus", `level=error caller=main.go:764 `+

@@ -71,19 +71,19 @@ var changeStates = map[string]state{
 		return "pvc/data"
 	}},
 	"an attributes class that does not exist": {
-		reason: "VolumeModifyFailed", says: "no such class", remedy: mends, build: func(s stage) string {
+		reason: "VolumeModifyFailed", says: "no such class", remedy: byCommand, build: func(s stage) string {
 			claim, _ := s.disk()
 			return s.attributes(claim, "", nil)
 		},
 	},
 	"an attribute that the driver refuses": {
-		reason: "VolumeModifyFailed", says: "(?i)iops", remedy: mends, build: func(s stage) string {
+		reason: "VolumeModifyFailed", says: "(?i)iops", remedy: byCommand, build: func(s stage) string {
 			claim, _ := s.disk()
 			return s.attributes(claim, s.Cloud.Driver(), map[string]string{"iops": "many"})
 		},
 	},
 	"attributes for a driver that has none": {
-		reason: "VolumeModify", says: "no resizer", remedy: mends, build: func(s stage) string {
+		reason: "VolumeModify", says: "no resizer", remedy: byCommand, build: func(s stage) string {
 			claim, _ := s.foreign(served, s.Namespace)
 			return s.attributes(claim, served, map[string]string{"speed": "high"})
 		},
@@ -100,7 +100,7 @@ func (s stage) heldByFinishedPod(claim *corev1.PersistentVolumeClaim) string {
 
 var deletionStates = map[string]state{
 	"a claim in use is deleted": {
-		reason: "DataGoesWithPod", says: "erased as soon as that pod goes", remedy: mends, then: "ClaimInUse",
+		reason: "DataGoesWithPod", says: "erased as soon as that pod goes", remedy: byCommand, then: "ClaimInUse",
 		build: func(s stage) string {
 			claim, _ := s.disk()
 			s.running("app")
@@ -109,7 +109,7 @@ var deletionStates = map[string]state{
 		},
 	},
 	"a finished pod keeps a claim whose data stays": {
-		reason: "HeldByFinishedPod", says: `"job"`, remedy: mends, build: func(s stage) string {
+		reason: "HeldByFinishedPod", says: `"job"`, remedy: byCommand, build: func(s stage) string {
 			claim, _ := s.share()
 			return s.heldByFinishedPod(claim)
 		},
@@ -122,7 +122,7 @@ var deletionStates = map[string]state{
 	},
 	// kubernetes-csi/external-snapshotter#1305
 	"a snapshot that was never taken keeps its claim": {
-		reason: "FinalizerRemains", says: `pvc-as-source-protection.*snapshot controller.*"broken"`, remedy: mends,
+		reason: "FinalizerRemains", says: `pvc-as-source-protection.*snapshot controller.*"broken"`, remedy: byCommand,
 		build: func(s stage) string {
 			claim, _ := s.disk(retaining)
 			s.WaitEvent(s.snapshot("broken", claim, "missing"), "GetSnapshotClassFailed")
@@ -150,7 +150,7 @@ var deletionStates = map[string]state{
 	}},
 	// kubernetes-csi/external-attacher#217
 	"an attacher leaves its finalizer": {
-		reason: "FinalizerRemains", says: "attached nowhere", remedy: mends, build: func(s stage) string {
+		reason: "FinalizerRemains", says: "attached nowhere", remedy: byCommand, build: func(s stage) string {
 			pv := s.released("data", s.CSIVolume("v", "10Gi", s.Namespace, unserved))
 			s.addFinalizer(pv, "external-attacher/idle-example-com")
 			s.Delete(pv)

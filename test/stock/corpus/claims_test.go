@@ -20,7 +20,7 @@ var claimStates = map[string]state{
 		return "pvc/" + s.claim("data", "gp4").Name
 	}},
 	"no class, and no default": {reason: "FailedBinding", says: "without a class", build: func(s stage) string {
-		// With a single class in the cluster, a command would mend it.
+		// With a single class in the cluster, a command would fix it.
 		s.Create(s.DelayedClass("one"), s.DelayedClass("other"))
 		return "pvc/" + s.claim("data", "", func(c *corev1.PersistentVolumeClaim) {
 			c.Spec.StorageClassName, c.Spec.VolumeMode = nil, new(corev1.PersistentVolumeBlock)
@@ -54,7 +54,7 @@ var claimStates = map[string]state{
 		return "pvc/" + s.claim("second", s.Namespace, naming(pv.Name)).Name
 	}},
 	"a retained volume and its claim's successor": {
-		reason: "VolumeRetained", says: "earlier claim", remedy: mends, build: func(s stage) string {
+		reason: "VolumeRetained", says: "earlier claim", remedy: byCommand, build: func(s stage) string {
 			s.released("data", s.NFSVolume("v", "10Gi", s.Namespace))
 			return "pvc/" + s.claim("data", s.Namespace).Name
 		},
@@ -66,7 +66,7 @@ var claimStates = map[string]state{
 		return "pvc/data"
 	}},
 	"a claim and a volume that were exported and applied": {
-		reason: "ClaimMisbound", says: "UID of an earlier claim", remedy: mends, build: func(s stage) string {
+		reason: "ClaimMisbound", says: "UID of an earlier claim", remedy: byCommand, build: func(s stage) string {
 			pv := s.NFSVolume("v", "10Gi", s.Namespace)
 			pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: s.Namespace, Name: "data", UID: "of-another-cluster"}
 			s.Create(pv)
@@ -115,12 +115,12 @@ var claimStates = map[string]state{
 	},
 	// kubernetes/kubernetes#100485
 	"a selected node that is gone": {
-		reason: "SelectedNodeGone", says: "scaled-away", remedy: mends, build: func(s stage) string {
+		reason: "SelectedNodeGone", says: "scaled-away", remedy: byCommand, build: func(s stage) string {
 			return "pvc/" + s.claim("data", s.class(of(unserved)), selected("scaled-away")).Name
 		},
 	},
 	"a delayed claim, and a pod with nodeName": {
-		reason: "SchedulerBypassed", says: "nodeName", remedy: mends, build: func(s stage) string {
+		reason: "SchedulerBypassed", says: "nodeName", remedy: byCommand, build: func(s stage) string {
 			s.Create(s.PodOn(s.node, "app", s.claim("data", s.class()).Name))
 			return "pod/app"
 		},

@@ -38,8 +38,8 @@ const (
 	// byHand wants no command, and words on who must do what. atRisk wants a last resort as well.
 	byHand remedy = iota
 	atRisk
-	// mends wants a command, which the test runs.
-	mends
+	// byCommand wants a command, which the test runs.
+	byCommand
 	// anyRemedy is for a cause that has right answers of several kinds. Only advises judges them.
 	anyRemedy
 )
@@ -61,7 +61,7 @@ type state struct {
 	remedy                remedy
 	// afterCommand checks what the printed command did, and plays the kubelet's part in the recovery.
 	afterCommand func(stage)
-	// then is the reason that is left once it is mended, if any is.
+	// then is the reason that is left once it is fixed, if any is.
 	then string
 	// needsCloud is for what only a Moorage that reads the cloud can know, and needsCluster for what the role view does
 	// not show.
@@ -134,13 +134,13 @@ func start(t *testing.T, moorage bool) (*bed.Bed, *stock.Stack) {
 	if moorage {
 		b.Must(b.Moorage.Start(stack.MatchingFlags()...))
 	} else {
-		stack.Start(stock.Provisioner, "--retry-interval-max=5s") // Or a mended claim waits out a long back-off.
+		stack.Start(stock.Provisioner, "--retry-interval-max=5s") // Or a fixed claim waits out a long back-off.
 		stack.Start(stock.Attacher)
 	}
 	return b, stack
 }
 
-// playAll mends nothing before all states are there together, and the whole cluster has been looked at. The variable
+// playAll fixes nothing before all states are there together, and the whole cluster has been looked at. The variable
 // STATES picks some by name, which -run cannot.
 func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage bool) {
 	var built sync.WaitGroup
@@ -167,8 +167,8 @@ func playAll(t *testing.T, shared *bed.Bed, states map[string]state, moorage boo
 				_, arguments, _ := strings.Cut(verdict.Action, ": moorage ")
 				verdict.Next = "moorage " + arguments
 			}
-			if want.remedy == mends || want.takesRisk || want.takesAdvice {
-				s.mend(subject, verdict, want)
+			if want.remedy == byCommand || want.takesRisk || want.takesAdvice {
+				s.runNext(subject, verdict, want)
 			}
 		}
 	}
@@ -243,7 +243,7 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 	})
 	stuck, ofNode := report.Verdict.State == diagnosis.Stuck, report.Subject.Kind == diagnosis.Node
 	if v := report.Verdict; stuck && want.remedy != anyRemedy &&
-		((v.Next != "") != (want.remedy == mends) || v.Next == "" && v.Action == "" ||
+		((v.Next != "") != (want.remedy == byCommand) || v.Next == "" && v.Action == "" ||
 			(v.LastResort != "" && v.Risk != "") != (want.remedy == atRisk)) {
 		t.Errorf("the way out is not of the kind %d: %+v", want.remedy, v)
 	}
@@ -276,8 +276,8 @@ func (s stage) check(subject string, want state) diagnosis.Finding {
 	return report.Verdict
 }
 
-// mend pastes Next into a shell, as a user would.
-func (s stage) mend(subject string, verdict diagnosis.Finding, want state) {
+// runNext pastes Next into a shell, as a user would.
+func (s stage) runNext(subject string, verdict diagnosis.Finding, want state) {
 	kubectl, err := tools.Kubernetes(s.T().Context(), "kubectl")
 	s.Must(err)
 	moorage, err := bed.Binary()
@@ -297,7 +297,7 @@ func (s stage) mend(subject string, verdict diagnosis.Finding, want state) {
 	if want.afterCommand != nil {
 		want.afterCommand(s)
 	}
-	s.slowly(verdict.Next+" to mend it", func() error {
+	s.slowly(verdict.Next+" to fix it", func() error {
 		var report diagnosis.Report
 		result := s.run(&report, "explain", subject, patience)
 		well := result.ExitCode == 0 && !report.Verdict.State.Worse(diagnosis.Idle) ||

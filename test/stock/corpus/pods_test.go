@@ -63,7 +63,7 @@ var podStates = map[string]state{
 	}},
 	// kubernetes/kubernetes#113139
 	"a local volume on a cordoned node": {
-		reason: "WaitForPodScheduled", says: "cordoned", remedy: mends, build: func(s stage) string {
+		reason: "WaitForPodScheduled", says: "cordoned", remedy: byCommand, build: func(s stage) string {
 			node := s.Node(s.node)
 			s.Update(node, func() { node.Spec.Unschedulable = true })
 			s.bind("data", s.HostPathVolume("v", "10Gi", s.Namespace, s.node))
@@ -134,7 +134,7 @@ var podStates = map[string]state{
 	},
 	// mattermost/mattermost-helm#283
 	"a rollout that waits for itself": {
-		reason: "FailedAttachVolume", says: "one node at a time", remedy: mends, build: func(s stage) string {
+		reason: "FailedAttachVolume", says: "one node at a time", remedy: byCommand, build: func(s stage) string {
 			s.disk()
 			d := s.deployment()
 			s.Create(d)
@@ -182,7 +182,7 @@ var podStates = map[string]state{
 		s.event(pod, "Pod", corev1.EventTypeWarning, "FailedMount", "mount.nfs: access denied by server")
 		return "pod/app"
 	}},
-	"the mount is mended, and the image is missing": {
+	"the mount is fixed, and the image is missing": {
 		reason: "PodNotStarted", says: "ImagePullBackOff", build: func(s stage) string {
 			pod := s.held()
 			s.event(pod, "Pod", corev1.EventTypeWarning, "FailedMount", "mount.nfs: Connection timed out")
@@ -211,7 +211,7 @@ var podStates = map[string]state{
 		},
 	},
 	"a disk that was detached outside Kubernetes": {
-		reason: "DiskDetachedOutside", says: "does not recover", remedy: mends, needsCloud: true, needsCluster: true,
+		reason: "DiskDetachedOutside", says: "does not recover", remedy: byCommand, needsCloud: true, needsCluster: true,
 		build: func(s stage) string {
 			_, pv := s.disk()
 			set := s.statefulSet("data")

@@ -15,7 +15,7 @@ func (s stage) restore(changes ...claimChange) string {
 var snapshotStates = map[string]state{
 	// kubernetes/minikube#10139
 	"a restore waits for a snapshot with no class": {
-		reason: "SnapshotFailed", says: "hostpath-snapclass", remedy: mends, build: func(s stage) string {
+		reason: "SnapshotFailed", says: "hostpath-snapclass", remedy: byCommand, build: func(s stage) string {
 			claim, _ := s.disk()
 			s.snapshot("nightly", claim, "hostpath-snapclass")
 			return s.restore()
