@@ -105,9 +105,9 @@ func (f *feed[T]) replaceAll(list []T) {
 	s := f.store
 	s.watched, s.newest = "", ""
 	clear(s.gone)
-	slices.SortFunc(list, byName)
+	slices.SortFunc(list, CompareNames)
 	for _, held := range s.List() {
-		if _, listed := slices.BinarySearchFunc(list, held, byName); !listed {
+		if _, listed := slices.BinarySearchFunc(list, held, CompareNames); !listed {
 			s.remove(held)
 		}
 	}

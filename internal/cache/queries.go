@@ -145,7 +145,7 @@ func (c *Cluster) AttachmentsOf(disk volume.Disk) []*storagev1.VolumeAttachment 
 			found = append(found, va)
 		}
 	}
-	slices.SortStableFunc(found, byName)
+	slices.SortStableFunc(found, CompareNames)
 	found = slices.CompactFunc(found, func(a, b *storagev1.VolumeAttachment) bool { return a.Name == b.Name })
 	return slices.DeleteFunc(found, func(va *storagev1.VolumeAttachment) bool { return c.DiskOf(va).Canonical() != disk })
 }

@@ -59,7 +59,7 @@ func (c *Cluster) scrubOf(pv *corev1.PersistentVolume) scrub {
 	}
 	if s.place.Server == "" {
 		s.nodes = nodesWith(pv, c.Nodes.List())
-		slices.SortFunc(s.nodes, byName)
+		slices.SortFunc(s.nodes, CompareNames)
 	}
 	return s
 }

@@ -131,14 +131,15 @@ func (s *Store[T]) Forget(obj T) {
 // mergeList applies a complete list that was read at version. held has the stored objects in the list's scope.
 // mergeList calls remove for those that the list lacks, unless they are newer than the list.
 func (s *Store[T]) mergeList(list []T, version string, held []T, remove func(T)) {
-	slices.SortFunc(list, byName) // Sorted objects are appended to the indexes, not inserted.
+	slices.SortFunc(list, CompareNames) // Sorted objects are appended to the indexes, not inserted.
 	for _, obj := range list {
 		if !notAfter(obj.GetResourceVersion(), s.watched) {
 			s.storeIfNewer(obj)
 		}
 	}
 	for _, obj := range held {
-		if _, listed := slices.BinarySearchFunc(list, obj, byName); !listed && notAfter(obj.GetResourceVersion(), version) {
+		_, listed := slices.BinarySearchFunc(list, obj, CompareNames)
+		if !listed && notAfter(obj.GetResourceVersion(), version) {
 			remove(obj)
 		}
 	}

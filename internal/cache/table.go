@@ -109,7 +109,7 @@ func (t *table[T]) set(name types.NamespacedName, obj T) {
 }
 
 func addToIndex[T Pointer](index map[string][]T, key string, obj T) {
-	if i, found := slices.BinarySearchFunc(index[key], obj, byName); found {
+	if i, found := slices.BinarySearchFunc(index[key], obj, CompareNames); found {
 		index[key][i] = obj
 	} else {
 		index[key] = slices.Insert(index[key], i, obj)
@@ -117,7 +117,7 @@ func addToIndex[T Pointer](index map[string][]T, key string, obj T) {
 }
 
 func removeFromIndex[T Pointer](index map[string][]T, key string, obj T) {
-	switch i, found := slices.BinarySearchFunc(index[key], obj, byName); {
+	switch i, found := slices.BinarySearchFunc(index[key], obj, CompareNames); {
 	case !found: // The object had the key twice.
 	case len(index[key]) == 1:
 		delete(index, key)
@@ -126,6 +126,7 @@ func removeFromIndex[T Pointer](index map[string][]T, key string, obj T) {
 	}
 }
 
-func byName[T Pointer](a, b T) int {
+// CompareNames orders objects by namespace, and then by name.
+func CompareNames[T Object](a, b T) int {
 	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }

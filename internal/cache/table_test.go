@@ -32,7 +32,7 @@ func TestAnIndexFindsWhatAScanWould(t *testing.T) {
 
 			var used []string
 			for _, key := range letters {
-				want := slices.DeleteFunc(slices.SortedFunc(maps.Values(plain), byName),
+				want := slices.DeleteFunc(slices.SortedFunc(maps.Values(plain), CompareNames),
 					func(pod *corev1.Pod) bool { return !slices.Contains(pod.Finalizers, key) })
 				got := indexed.lookup(byDisk, key)
 				if !slices.Equal(got, want) {

@@ -47,7 +47,7 @@ func (c *Cluster) TwinsOf(pv *corev1.PersistentVolume) []*corev1.PersistentVolum
 }
 
 func distinct(volumes []*corev1.PersistentVolume) []*corev1.PersistentVolume {
-	slices.SortFunc(volumes, byName)
+	slices.SortFunc(volumes, CompareNames)
 	return slices.CompactFunc(volumes, func(a, b *corev1.PersistentVolume) bool { return a.Name == b.Name })
 }
 

@@ -189,9 +189,7 @@ func storeAll[T cache.Object](s *Scene, objects []T) {
 }
 
 func sortedByName[T cache.Object](objects []T) []T {
-	return slices.SortedFunc(slices.Values(objects), func(a, b T) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
+	return slices.SortedFunc(slices.Values(objects), cache.CompareNames)
 }
 
 func nameOf(obj cache.Object) types.NamespacedName {

@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/utils/ptr"
 )
 
 // ReplicaClaimName returns the name of the claim that a StatefulSet creates from a template for one replica.
@@ -32,4 +35,15 @@ func GuessReplica(claim string) (stem string, ordinal int) {
 	}
 	ordinal, _ = strconv.Atoi(parts[2]) // The pattern has checked it.
 	return parts[1], ordinal
+}
+
+// FirstOrdinal returns the ordinal of a StatefulSet's first replica.
+func FirstOrdinal(set *appsv1.StatefulSet) int32 {
+	return ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
+}
+
+// HasOrdinal reports whether a StatefulSet's spec asks for a replica with this ordinal.
+func HasOrdinal(set *appsv1.StatefulSet, ordinal int32) bool {
+	first := FirstOrdinal(set)
+	return first <= ordinal && ordinal < first+ptr.Deref(set.Spec.Replicas, 1)
 }

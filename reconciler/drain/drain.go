@@ -3,7 +3,6 @@
 package drain
 
 import (
-	"cmp"
 	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -81,7 +80,7 @@ func Check(cluster *Cluster, request Request) Report {
 			c.subjects = append(c.subjects, &subject{Pod: pod})
 		}
 	}
-	slices.SortFunc(c.subjects, func(a, b *subject) int { return compareNames(a.Pod, b.Pod) })
+	slices.SortFunc(c.subjects, func(a, b *subject) int { return cache.CompareNames(a.Pod, b.Pod) })
 
 	for _, s := range c.subjects {
 		c.findSuccessor(s)
@@ -116,8 +115,4 @@ func (s *subject) verdict() Verdict {
 
 func nameOf(obj cache.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}
-}
-
-func compareNames(a, b *corev1.Pod) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }

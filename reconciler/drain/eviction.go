@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -153,7 +154,7 @@ func (b *budget) howToAllow(unready []*corev1.Pod) fix {
 			fmt.Sprintf("kubectl edit pdb %s -n %s", b.Name, b.Namespace),
 		}
 	case len(unready) > 0 && healthy+int32(len(unready)) > b.Status.DesiredHealthy:
-		first := slices.MinFunc(unready, compareNames)
+		first := slices.MinFunc(unready, cache.CompareNames)
 		return fix{
 			fmt.Sprintf("Get the budget's pods Ready, starting with pod %q. To see why it is not Ready, run", first.Name),
 			fmt.Sprintf("moorage explain pod/%s -n %s", first.Name, first.Namespace),

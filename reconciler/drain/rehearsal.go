@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/volume"
@@ -75,7 +76,7 @@ func (c *check) bystanders() (pods []*corev1.Pod) {
 			}
 		}
 	}
-	slices.SortFunc(pods, compareNames)
+	slices.SortFunc(pods, cache.CompareNames)
 	return pods
 }
 

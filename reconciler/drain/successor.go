@@ -115,11 +115,7 @@ func saveManifest(s *subject) fix {
 func wants(owner metav1.Object, pod *corev1.Pod) bool {
 	set, isSet := owner.(*appsv1.StatefulSet)
 	return owner.GetDeletionTimestamp() == nil &&
-		(!isSet || firstOrdinal(set) <= ordinalOf(pod) && ordinalOf(pod) < firstOrdinal(set)+ptr.Deref(set.Spec.Replicas, 1))
-}
-
-func firstOrdinal(set *appsv1.StatefulSet) int32 {
-	return ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
+		(!isSet || volume.HasOrdinal(set, ordinalOf(pod)))
 }
 
 func ordinalOf(pod *corev1.Pod) int32 {
@@ -166,7 +162,7 @@ func isAtRevision(pod *corev1.Pod, revision string) bool {
 // isHeldBack reports whether a partition keeps a replica at its old revision.
 func isHeldBack(set *appsv1.StatefulSet, pod *corev1.Pod) bool {
 	update := set.Spec.UpdateStrategy.RollingUpdate
-	return update != nil && ordinalOf(pod) < firstOrdinal(set)+ptr.Deref(update.Partition, 0)
+	return update != nil && ordinalOf(pod) < volume.FirstOrdinal(set)+ptr.Deref(update.Partition, 0)
 }
 
 // restoreRequests undoes a resize that made the pod smaller than its template.
@@ -260,7 +256,7 @@ func (c *check) checkOrder() {
 	}
 	for set, replicas := range evictions {
 		var obstacle Problem
-		for ordinal := firstOrdinal(set); len(replicas) > 0; ordinal++ {
+		for ordinal := volume.FirstOrdinal(set); len(replicas) > 0; ordinal++ {
 			s := replicas[ordinal]
 			delete(replicas, ordinal)
 			own := c.obstacleOf(set, ordinal, s)

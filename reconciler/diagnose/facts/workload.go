@@ -31,7 +31,7 @@ func WorkloadOf(obj runtime.Object) (w Workload) {
 		w = newWorkload(diagnosis.StatefulSet, &o.ObjectMeta, &o.Spec.Template.Spec)
 		w.Wanted, w.Present, w.Ready = ptr.Deref(o.Spec.Replicas, 1), o.Status.Replicas, o.Status.ReadyReplicas
 		w.InOrder = o.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
-		w.FirstOrdinal = ptr.Deref(o.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
+		w.FirstOrdinal = volume.FirstOrdinal(o)
 		for _, template := range o.Spec.VolumeClaimTemplates {
 			w.ClaimTemplates, w.HasVolumes = append(w.ClaimTemplates, template.Name), true
 		}

@@ -11,7 +11,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cache"
@@ -137,14 +136,9 @@ func (p *planner) replicaOf(claim types.NamespacedName) replica {
 
 func (r replica) podName() string { return fmt.Sprintf("%s-%d", r.set.Name, r.ordinal) }
 
-func firstOrdinal(set *appsv1.StatefulSet) int32 {
-	return ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
-}
-
 // wanted reports whether the StatefulSet runs a pod for this replica.
 func (r replica) wanted() bool {
-	first := firstOrdinal(r.set)
-	return r.set.DeletionTimestamp == nil && first <= r.ordinal && r.ordinal < first+ptr.Deref(r.set.Spec.Replicas, 1)
+	return r.set.DeletionTimestamp == nil && volume.HasOrdinal(r.set, r.ordinal)
 }
 
 func (n *namespace) pod(name string) *corev1.Pod {

@@ -217,7 +217,7 @@ func (p *planner) whyNotRecreated(w *workload) string {
 		}
 	}
 	for _, set := range slices.SortedFunc(maps.Keys(last), byName) {
-		for r := (replica{set: set, ordinal: firstOrdinal(set)}); r.ordinal < last[set]; r.ordinal++ {
+		for r := (replica{set: set, ordinal: volume.FirstOrdinal(set)}); r.ordinal < last[set]; r.ordinal++ {
 			pod := p.in(set.Namespace).pod(r.podName())
 			if (pod == nil || !rebind.IsReady(pod)) && !p.restarts(set.Namespace, r.podName()) {
 				return fmt.Sprintf("StatefulSet %q creates its pods in order, and pod %q is not Ready, "+
