@@ -57,9 +57,15 @@ func (l Lease) runTerm(ctx context.Context, work func(context.Context)) error {
 	if !free {
 		return nil
 	}
+	// Renewal continues after ctx ends, so that the Lease is still held during the last steps of work.
+	campaign, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	graceful, cancel := Drain(campaign, finishGrace)
+	defer cancel()
 	won := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Name: l.Name, Lock: lock, LeaseDuration: duration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+		Name: l.Name, Lock: finishRequests(graceful, lock),
+		LeaseDuration: duration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(held context.Context) { won <- held },
 			OnStoppedLeading: func() {},
@@ -69,8 +75,6 @@ func (l Lease) runTerm(ctx context.Context, work func(context.Context)) error {
 		return err
 	}
 
-	// Renewal continues after ctx ends, so that the Lease is still held during the last steps of work.
-	campaign, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() { elector.Run(campaign) })
 	select {

@@ -143,9 +143,18 @@ func testStandby(b *bed.Bed, standby *bed.Moorage) {
 	}
 }
 
+// The stop comes while a renewal of the Lease is on the wire, which is the hardest moment for a clean hand-over.
 func testStop(b *bed.Bed, m *bed.Moorage) {
 	before, logged := leader(b), len(m.Log())
-	b.Must(m.Stop())
+	renewal := b.Proxy.Hold(apiproxy.Match{Verb: apiproxy.Update, Resource: "leases", Name: "moorage", Times: 1})
+	b.Until("the leader renews its Lease", renewal.Reached)
+	stopped := make(chan error, 1)
+	go func() { stopped <- m.Stop() }()
+	b.Until("the leader ends its term", func() bool {
+		return strings.Contains(m.Log()[logged:], "no longer acting under the Lease")
+	})
+	renewal.Lift()
+	b.Must(<-stopped)
 	if leader(b) == before {
 		b.T().Errorf("%s has stopped, and left its successor to wait for the Lease to run out", before)
 	}
