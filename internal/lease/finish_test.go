@@ -34,7 +34,9 @@ func TestRenewalOutlivesAStopUntilTheGraceEnds(t *testing.T) {
 		elector, stop := context.WithCancel(t.Context())
 		graceful, endGrace := context.WithCancel(t.Context())
 		ended := make(chan error, 1)
-		go func() { ended <- finishRequests(graceful, silentLock{}).Update(elector, resourcelock.LeaderElectionRecord{}) }()
+		go func() {
+			ended <- finishRequests(graceful, silentLock{}).Update(elector, resourcelock.LeaderElectionRecord{})
+		}()
 		stop()
 		synctest.Wait()
 		if len(ended) > 0 {
