@@ -20,6 +20,7 @@ import (
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/records/drift"
+	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/internal/volumesnapshot"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
@@ -27,8 +28,17 @@ import (
 )
 
 // followCache notes, for each change, the objects from which a status would come to it.
-func (c *changed) followCache(ctx context.Context, cluster *cache.Cluster) {
+func (c *changed) followCache(ctx context.Context, cluster *cache.Cluster, own string) {
 	node := func(name string) { c.note(diagnosis.Object{Kind: diagnosis.Node, Name: name}) }
+	claimAndSuccessor := func(claim *corev1.PersistentVolumeClaim) {
+		c.note(diagnosis.ObjectOf(diagnosis.Claim, claim))
+		if !holding.Is(own, claim) {
+			return
+		}
+		if d, err := holding.Of(claim); err == nil {
+			c.note(diagnosis.Object{Kind: diagnosis.Claim, Namespace: d.Claim.Namespace, Name: d.Claim.Name})
+		}
+	}
 	cluster.Pods.Each(ctx, func(pod *corev1.Pod) {
 		if len(pod.Spec.Volumes) > 0 {
 			c.note(diagnosis.ObjectOf(diagnosis.Pod, pod))
@@ -38,13 +48,13 @@ func (c *changed) followCache(ctx context.Context, cluster *cache.Cluster) {
 		}
 	})
 	cluster.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		c.note(diagnosis.ObjectOf(diagnosis.Claim, claim))
+		claimAndSuccessor(claim)
 		c.note(diagnosis.Object{Kind: diagnosis.Volume, Name: claim.Spec.VolumeName})
 	})
 	cluster.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
 		c.note(diagnosis.ObjectOf(diagnosis.Volume, pv))
 		for _, claim := range cluster.ClaimsNaming(pv.Name) {
-			c.note(diagnosis.ObjectOf(diagnosis.Claim, claim))
+			claimAndSuccessor(claim)
 		}
 		for _, va := range cluster.AttachmentsNaming(pv.Name) {
 			node(va.Spec.NodeName)

@@ -61,7 +61,7 @@ func CountStuck(ctx context.Context, env duty.Env) {
 	var following sync.WaitGroup
 	defer stuckObjects.Reset()
 	defer following.Wait()
-	c.followCache(ctx, env.API.Cluster)
+	c.followCache(ctx, env.API.Cluster, env.Settings.Namespace)
 	c.followOthers(ctx, env.API.Client, &following)
 	// A duty of Moorage's own that it does not do shows in moorage_duty_active.
 	others := slices.DeleteFunc([]config.Duty{config.Provision, config.Attach}, env.Settings.Does)
@@ -89,8 +89,10 @@ func CountStuck(ctx context.Context, env duty.Env) {
 			stuckObjects.WithLabelValues(name).Set(count)
 		}
 		last = counts
-		select { // However much is stuck, this takes a tenth of a core at most.
-		case <-time.After(10 * time.Since(f.Now)):
+		// Resting keeps this to a tenth of a core. The rest has a limit, because a pass also takes long when the API
+		// server is slow, and that is when the alert is needed.
+		select {
+		case <-time.After(min(10*time.Since(f.Now), patience)):
 		case <-ctx.Done():
 		}
 	}, max(time.Second, patience/4))

@@ -16,6 +16,8 @@ import (
 const (
 	// lookEvery is the pause between two rounds. It grows to slowestLook while nothing happens.
 	lookEvery, slowestLook = 250 * time.Millisecond, 2 * time.Second
+	// longestRest limits the pause after a slow round, since the pods may be down meanwhile.
+	longestRest = 10 * time.Second
 	// mostErrors is how many passes of a group may fail in a row. Giving up can leave its pods down.
 	mostErrors = 4
 	// warnAfter is how long a wait lasts before its object's last warning is shown.
@@ -79,8 +81,8 @@ func (r *runner) carryOut() error {
 			idle = 0
 			continue
 		}
-		// Spend at most a fifth of the time on reads.
-		pause := max(min(max(lookEvery, idle/10), slowestLook), 4*time.Since(began))
+		// Spend a fifth of the time on reads, unless they are very slow.
+		pause := max(min(max(lookEvery, idle/10), slowestLook), min(4*time.Since(began), longestRest))
 		r.sleep(pause)
 		idle += pause
 	}

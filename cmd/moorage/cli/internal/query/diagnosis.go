@@ -97,7 +97,7 @@ func (d *Diagnosis) Run(cmd *cobra.Command, diagnose func() (Result, error)) err
 	}
 	for printed := result.Summary; ; {
 		select {
-		case <-time.After(max(shortestInterval, slowdown*time.Since(began))):
+		case <-time.After(min(max(shortestInterval, slowdown*time.Since(began)), longestInterval)):
 		case <-cmd.Context().Done():
 			return nil
 		}
@@ -119,8 +119,9 @@ func (d *Diagnosis) Run(cmd *cobra.Command, diagnose func() (Result, error)) err
 }
 
 // To limit the load on the API server, --watch waits between diagnoses. It waits slowdown times as long as the last
-// diagnosis took, and at least shortestInterval.
+// diagnosis took, but at least shortestInterval and at most longestInterval.
 const (
 	shortestInterval = 2 * time.Second
+	longestInterval  = time.Minute
 	slowdown         = 5
 )
