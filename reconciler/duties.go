@@ -11,6 +11,7 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 	"moorage.dev/moorage/reconciler/failover"
 	"moorage.dev/moorage/reconciler/fence"
+	"moorage.dev/moorage/reconciler/grow"
 	"moorage.dev/moorage/reconciler/kcmdetect"
 	"moorage.dev/moorage/reconciler/movecleanup"
 	"moorage.dev/moorage/reconciler/provision"
@@ -68,6 +69,9 @@ func (t terms) buildDuties(settings *config.Run) duty.Run {
 		always = append(always, named(config.Failover, named(config.Fence, failover.Run(fence.Run))))
 	}
 	always = append(always, named(config.Undelete, undelete.Run), movecleanup.Run)
+	if settings.Does(config.Grow) {
+		always = append(always, withActiveMetric(config.Grow, grow.Run(t.kubeletTrust)))
+	}
 
 	if settings.Mode == config.Beside {
 		always = append(always, kcmdetect.RemoveProbe)

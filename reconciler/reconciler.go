@@ -19,6 +19,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/reconciler/duty"
+	"moorage.dev/moorage/reconciler/grow"
 	"moorage.dev/moorage/reconciler/safeguard"
 )
 
@@ -49,8 +50,13 @@ func Setup(mgr manager.Manager, options Options) error {
 	if err := mgr.Add(restores); err != nil {
 		return err
 	}
+	trust, err := grow.Trust(mgr.GetConfig(), options.Settings.Grow)
+	if err != nil {
+		return err
+	}
 	terms := terms{
-		leases: restores.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID()),
+		kubeletTrust: trust,
+		leases:       restores.Leases(), events: core, identity: lease.IdentityPrefix + host + "-" + string(uuid.NewUUID()),
 	}
 	env := duty.Env{Env: engine.Env{API: options.API}, Settings: options.Settings}
 	env.TakeoverDoubt = options.Settings.Timers.TakeoverDoubt

@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"context"
+	"crypto/tls"
 	"sync"
 	"time"
 
@@ -31,6 +32,8 @@ type terms struct {
 	leases   coordinationv1.LeasesGetter
 	events   corev1.EventsGetter
 	identity string
+	// kubeletTrust says which certificates of kubelets are accepted.
+	kubeletTrust *tls.Config
 }
 
 func (t terms) asLeader(run duty.Run) duty.Run {

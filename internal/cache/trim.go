@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/lru"
 
+	"moorage.dev/moorage/internal/growth"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/records/savedclaim"
 	"moorage.dev/moorage/internal/volume"
@@ -26,17 +27,15 @@ func trimMeta[T Pointer](obj T) {
 }
 
 // trimClaim keeps the time of the last write to the claim's spec while a resize or a change of attributes is pending.
-// Only managedFields records that time. A claim that an operation holds keeps the whole list, which the operation
-// patches at its end.
+// Only managedFields records that time. A claim that an operation holds, or whose request Moorage has just raised,
+// keeps the whole list, which is about to be patched.
 func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	var kept []metav1.ManagedFieldsEntry
-	if slices.Contains(claim.Finalizers, moving.Finalizer) {
+	if slices.Contains(claim.Finalizers, moving.Finalizer) || growth.HoldsRequest(claim) {
 		kept = claim.ManagedFields
 	} else if volume.Resizing(claim) || volume.Modifying(claim) {
-		for _, entry := range claim.ManagedFields {
-			if entry.Subresource == "" && (kept == nil || kept[0].Time.Before(entry.Time)) {
-				kept = []metav1.ManagedFieldsEntry{{Time: entry.Time}}
-			}
+		if written := volume.SpecWrittenAt(claim); written != nil {
+			kept = []metav1.ManagedFieldsEntry{{Time: written}}
 		}
 	}
 	trimMeta(claim)
@@ -131,7 +130,15 @@ func trimNode(node *corev1.Node) {
 		ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints,
 	}
 	status := node.Status
-	node.Status = corev1.NodeStatus{VolumesAttached: status.VolumesAttached, VolumesInUse: status.VolumesInUse}
+	node.Status = corev1.NodeStatus{
+		VolumesAttached: status.VolumesAttached, VolumesInUse: status.VolumesInUse, DaemonEndpoints: status.DaemonEndpoints,
+	}
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		i := slices.IndexFunc(status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == kind })
+		if i >= 0 && node.Status.Addresses == nil { // The kubelet is read at this address.
+			node.Status.Addresses = []corev1.NodeAddress{status.Addresses[i]}
+		}
+	}
 	for _, c := range status.Conditions {
 		if c.Type == corev1.NodeReady {
 			node.Status.Conditions = []corev1.NodeCondition{

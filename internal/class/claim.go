@@ -5,8 +5,10 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
@@ -30,6 +32,21 @@ func SizeGiB(claim *corev1.PersistentVolumeClaim) int64 {
 		return math.MaxInt32 + 1
 	}
 	return max(1, (request.Value()+GiB-1)/GiB)
+}
+
+// LargestSize returns the largest disk that a StorageClass's type has, in bytes. It is math.MaxInt64 if only the
+// storage system knows.
+func LargestSize(sc *storagev1.StorageClass) int64 {
+	if !slices.Contains(volume.DriversOfCloud(cloud.EBS), volume.DriverOf(sc.Provisioner)) {
+		return math.MaxInt64
+	}
+	diskType := defaultEBSType
+	for _, p := range parseParameters(sc.Parameters, &Refusal{}) {
+		if name := strings.ToLower(p.value); p.key == "type" && ebsTypes[name].maxGiB > 0 {
+			diskType = name
+		}
+	}
+	return ebsTypes[diskType].maxGiB * GiB
 }
 
 // Admits returns nil if the class can provision a disk for a claim, and otherwise a *Refusal. If the claim names a

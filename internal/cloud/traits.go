@@ -1,6 +1,10 @@
 package cloud
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Traits describes the differences between clouds that matter to controllers. Each cloud's package defines one.
 type Traits struct {
@@ -67,6 +71,20 @@ type Traits struct {
 	DeletedMayRun bool
 
 	StopAdvice StopAdvice
+	Resizes    ResizeRules
+}
+
+// ResizeRules say how often a disk can be changed. The zero value sets no limit.
+type ResizeRules struct {
+	// ChangesPerDay counts changes of size and of attributes in any 24 hours.
+	ChangesPerDay int
+	// SettlesPerTiB is about how long the cloud works on a change. It refuses the next change until it is done.
+	SettlesPerTiB time.Duration
+}
+
+// Settles returns about how long a disk takes no further change.
+func (r ResizeRules) Settles(bytes int64) time.Duration {
+	return time.Duration(float64(r.SettlesPerTiB) * min(float64(bytes)/(1<<40), 4))
 }
 
 // ClaimTags are the keys of the two tags that name a claim.

@@ -29,11 +29,12 @@ const (
 	Failover  Duty = "failover"
 	Fence     Duty = "fence"
 	Undelete  Duty = "undelete"
+	Grow      Duty = "grow"
 )
 
 // Duties lists all duties. cloudDuties lists the duties that need a cloud.
 var (
-	Duties      = []Duty{Bind, Recycle, Provision, Attach, Failover, Fence, Undelete}
+	Duties      = []Duty{Bind, Recycle, Provision, Attach, Failover, Fence, Undelete, Grow}
 	cloudDuties = []Duty{Provision, Attach, Failover, Fence}
 )
 

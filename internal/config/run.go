@@ -59,6 +59,7 @@ type Run struct {
 	Provision Provisioning
 	Fence     Fencing
 	Undelete  Undeleting
+	Grow      Growing
 	Timers    Timers
 
 	zoneEntries []string
@@ -82,6 +83,7 @@ func (r *Run) parts() []part {
 		&r.Failover,
 		&r.Fence,
 		&r.Undelete,
+		&r.Grow,
 		&r.Timers,
 	}
 }

@@ -11,4 +11,5 @@ const (
 	DropsDiskRecord    engine.Harm = "drop-disk-record"
 	StopsMachine       engine.Harm = "stop-machine"
 	EndsUndeleteWindow engine.Harm = "end-undelete-window"
+	GrowsDisk          engine.Harm = "grow-disk"
 )

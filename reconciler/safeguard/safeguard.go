@@ -4,6 +4,7 @@ package safeguard
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,7 +23,8 @@ import (
 var destructiveSteps = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 	Name: "moorage_destructive_steps_total",
 	Help: "Steps that cannot be undone, by kind: " +
-		"delete-disk, start-scrub, force-detach, delete-pod, drop-disk-record, stop-machine or end-undelete-window.",
+		"delete-disk, start-scrub, force-detach, delete-pod, drop-disk-record, stop-machine, end-undelete-window or " +
+		"grow-disk.",
 }, []string{"controller", "kind"})
 
 // Protect wraps duties so that each destructive step is checked against the pause and against a restore of etcd, and is
@@ -87,9 +89,9 @@ func (g *gate) PassEnded(key engine.Key, last engine.Step) {
 }
 
 // erasesData reports whether a step loses data if the cluster's objects are out of date. The steps of a failover rely
-// on the cloud or on an operator instead, so they continue after a restore of etcd.
+// on the cloud or on an operator instead, and growth erases nothing, so they continue after a restore of etcd.
 func erasesData(harm engine.Harm) bool {
-	return harm != "" && harm != duty.ForcesDetach && harm != duty.DeletesPod && harm != duty.StopsMachine
+	return !slices.Contains([]engine.Harm{"", duty.ForcesDetach, duty.DeletesPod, duty.StopsMachine, duty.GrowsDisk}, harm)
 }
 
 // checkPause returns the proposed step if a live read has just found no pause. Otherwise it returns that read, or a

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,6 +17,8 @@ var Traits = &cloud.Traits{
 	Name: "EBS", Driver: cloud.EBS, ProviderIDPrefix: "aws://",
 	UnsupportedNodes:  map[string]string{"topology.ebs.csi.aws.com/outpost-id": "AWS Outposts"},
 	UnsupportedVolume: unsupportedVolume, UnsupportedMachine: unsupportedMachine,
+
+	Resizes: cloud.ResizeRules{ChangesPerDay: 4, SettlesPerTiB: 6 * time.Hour},
 
 	IdempotentCreate: true, WhyVanished: whyVanished,
 	NameTags:              []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},

@@ -3,11 +3,13 @@ package providers
 
 import (
 	"context"
+	"slices"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/cloud/cinder"
 	"moorage.dev/moorage/internal/cloud/ebs"
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/volume"
 )
 
 // All has the traits of every supported cloud.
@@ -21,6 +23,16 @@ func Of(driver cloud.Driver) *cloud.Traits {
 		}
 	}
 	return nil
+}
+
+// ResizeRulesOf returns the rules for the disks of any driver.
+func ResizeRulesOf(driver cloud.Driver) cloud.ResizeRules {
+	for _, traits := range All {
+		if slices.Contains(volume.DriversOfCloud(traits.Driver), driver) {
+			return traits.Resizes
+		}
+	}
+	return cloud.ResizeRules{}
 }
 
 // Connect returns the provider for --cloud, or nil for --cloud=none. It does not call the cloud.

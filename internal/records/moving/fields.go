@@ -6,14 +6,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-)
 
-// commandManager is the field manager name that the moorage commands have in managedFields.
-const commandManager = "moorage"
+	"moorage.dev/moorage/internal/volume"
+)
 
 // isCreatorsEntry reports whether an entry of a claim's managedFields shows that a moorage command created the claim.
 func isCreatorsEntry(entry metav1.ManagedFieldsEntry) bool {
-	return entry.Manager == commandManager && entry.Subresource == "" && entry.FieldsV1 != nil &&
+	return entry.Manager == volume.FieldManager && entry.Subresource == "" && entry.FieldsV1 != nil &&
 		bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:accessModes"`))
 }
 

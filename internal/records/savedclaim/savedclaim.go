@@ -61,7 +61,7 @@ func userEntriesThatFit(all map[string]string) map[string]string {
 			break
 		}
 		for _, key := range slices.Sorted(slices.Values(bySize[each])) {
-			if each <= room && !isControllerKey(key) {
+			if each <= room && (!isControllerKey(key) || key == volume.AnnGrowLimit || key == volume.AnnGrowAt) {
 				kept[key], room = all[key], room-each
 			}
 		}

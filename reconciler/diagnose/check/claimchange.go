@@ -29,8 +29,8 @@ var passesByItself = regexp.MustCompile(`(?i)OPTIMIZING state|VolumeModification
 
 // changed is the subject for a wait that began when the claim's spec was last written.
 func (s claimSubject) changed() subject {
-	if fields := s.claim.ManagedFields; len(fields) > 0 && fields[0].Time != nil {
-		return s.from(fields[0].Time.Time)
+	if written := volume.SpecWrittenAt(s.claim); written != nil {
+		return s.from(written.Time)
 	}
 	return s.subject
 }
