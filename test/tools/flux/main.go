@@ -97,6 +97,8 @@ func (r *reconciler) reconcile(
 	}
 	r.manager.SetOwnerLabels(revision, r.name, ownNamespace)
 	options := ssa.DefaultApplyOptions()
+	options.ExclusionSelector = map[string]string{group + "/reconcile": "disabled", group + "/ssa": "Ignore"}
+	options.IfNotPresentSelector = map[string]string{group + "/ssa": "IfNotPresent"}
 	options.ForceSelector = map[string]string{group + "/force": "enabled"}
 	// Flux takes over the fields that somebody has set with kubectl, and so removes them.
 	options.Cleanup.FieldManagers = []ssa.FieldManager{
