@@ -1,6 +1,6 @@
 # With beside, kube-controller-manager binds and decides attachments. With replace, Moorage does.
 mode: beside
-# These may be bind, recycle, undelete, provision, attach, failover and fence. The last four need a cloud.
+# These may be bind, recycle, undelete, grow, provision, attach, failover and fence. The last four need a cloud.
 duties: [bind, recycle]
 # This is none, aws or openstack.
 cloud: none
@@ -84,6 +84,10 @@ undelete:
   window: 24h
   # A namespace keeps this many deleted claims, or as many as it had at once.
   limit: 50
+
+grow:
+  # Read disk usage from kubelets without verifying their certificates. Set this where kubelets sign their own.
+  kubeletInsecureTLS: false
 
 fence:
   # A node with disks must be silent for this long before its machine is stopped.

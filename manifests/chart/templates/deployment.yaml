@@ -52,6 +52,9 @@ spec:
             - --{{ get $flags $key }}={{ include "moorage.text" $value }}
             {{- end }}
             {{- end }}
+            {{- if ($v.grow).kubeletInsecureTLS }}
+            - --kubelet-insecure-tls
+            {{- end }}
             - --node-name=$(MOORAGE_NODE_NAME)
             - {{ print "--recycle-delay=" (include "moorage.text" $v.recycle.delay) | quote }}
             - {{ print "--scrub-image=" (include "moorage.image" .) | quote }}

@@ -63,7 +63,14 @@ kind: ServiceAccount
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
   {{- end }}
+  {{- if has "grow" $v.duties }}
+  # grow
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+  {{- end }}
 {{ include "moorage.role" (dict "root" . "name" "moorage") }}
+  {{- if has "grow" $v.duties }}
+  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [moorage-stats], verbs: [create]}
+  {{- end }}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch{{ if has "provision" $v.duties }}, delete{{ end }}]}
   # Holding claims. Those that exist run out even once the duty undelete is off.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [{{ if has "undelete" $v.duties }}create, {{ end }}delete]}

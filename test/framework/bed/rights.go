@@ -49,11 +49,12 @@ func (r *rig) grant(flags map[string]string, first bool) error {
 	}
 	for _, obj := range objects {
 		role, bound, _ := unstructured.NestedString(obj.Object, "roleRef", "name")
-		if !strings.Contains(obj.GetKind(), "Role") || bound && role != obj.GetName() ||
+		forKubelets := obj.GetName() == "moorage-stats"
+		if !strings.Contains(obj.GetKind(), "Role") && !forKubelets || bound && role != obj.GetName() ||
 			obj.GetName() == "moorage-scheduler" {
 			continue
 		}
-		if bound {
+		if bound && !forKubelets {
 			obj.Object["subjects"] = []any{
 				map[string]any{"kind": "ServiceAccount", "name": "moorage", "namespace": SystemNamespace},
 			}

@@ -5,6 +5,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -130,4 +131,9 @@ func (c *Cluster) writeFile(pattern string, content []byte) (string, error) {
 	}
 	_, err = file.Write(content)
 	return file.Name(), errors.Join(err, file.Close())
+}
+
+// Certificate returns a serving certificate for 127.0.0.1 that the cluster's clients trust.
+func (c *Cluster) Certificate() (tls.Certificate, error) {
+	return tls.LoadX509KeyPair(c.credentials.certFile, c.credentials.keyFile)
 }

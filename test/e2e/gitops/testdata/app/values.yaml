@@ -1,3 +1,4 @@
 class: ""
 version: one
+size: 1Gi
 keep: false

@@ -11,4 +11,4 @@ metadata:
 spec:
   storageClassName: {{ .Values.class }}
   accessModes: [ReadWriteOnce]
-  resources: {requests: {storage: 1Gi}}
+  resources: {requests: {storage: {{ .Values.size | quote }} }}
