@@ -107,8 +107,21 @@ func TestReadStopsAtItsLimits(t *testing.T) {
 	} {
 		rest := &endless{text: c.repeated}
 		_, err := Read(io.MultiReader(strings.NewReader(c.start), rest), mounts)
-		if !errors.Is(err, ErrTooLarge) || rest.read > c.most {
+		if !errors.Is(err, ErrTooLarge) || rest.read > c.most+4096 {
 			t.Errorf("%s%s... gave %v after %d bytes", c.start, c.repeated, err, rest.read)
 		}
 	}
+}
+
+func FuzzRead(f *testing.F) {
+	whole, _ := io.ReadAll(summary(entry("pod", "shop", at+bytes+inodes)))
+	f.Add(string(whole))
+	f.Fuzz(func(t *testing.T, text string) {
+		samples, _ := Read(strings.NewReader(text), mounts)
+		for _, s := range samples {
+			if s.Claim != mounts[0].Claim || !s.Known() || s.Fraction() < 0 || s.Fraction() > 1 {
+				t.Errorf("got %+v", s)
+			}
+		}
+	})
 }
