@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -69,9 +70,30 @@ const (
 	FluxExclusion = fluxGroup + "reconcile=disabled"
 )
 
-// oneTimeManagers write a claim once, and keep no manifest. k3s and Rancher's hyperkube embed kube-controller-manager.
-var oneTimeManagers = []string{
-	"kube-controller-manager", "k3s", "hyperkube", "kubectl-create", "kubectl-edit", "kubectl-patch", "kubectl-replace",
+// ControllerManager is the field manager of a claim that a StatefulSet has created.
+const ControllerManager = "kube-controller-manager"
+
+var (
+	// controllerManagers has k3s and Rancher's hyperkube too, which embed kube-controller-manager.
+	controllerManagers = []string{ControllerManager, "k3s", "hyperkube"}
+	// oneTimeManagers write a claim once, and keep no manifest.
+	oneTimeManagers = slices.Concat(controllerManagers,
+		[]string{"kubectl-create", "kubectl-edit", "kubectl-patch", "kubectl-replace"})
+)
+
+// accessModesField cannot be changed, so its manager is whoever created the claim.
+const accessModesField = `"f:accessModes"`
+
+// IsFromController reports whether kube-controller-manager created a claim. It needs the claim's managedFields.
+func IsFromController(claim *corev1.PersistentVolumeClaim) bool {
+	return IsCreatedBy(claim, controllerManagers...)
+}
+
+// IsCreatedBy reports whether one of these field managers created a claim.
+func IsCreatedBy(claim *corev1.PersistentVolumeClaim, managers ...string) bool {
+	return slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return slices.Contains(managers, entry.Manager) && manages(entry, accessModesField)
+	})
 }
 
 // OwnerOf needs a claim as the API server has it, with its managedFields. ofReplica says that a StatefulSet's pod has
@@ -80,12 +102,21 @@ var oneTimeManagers = []string{
 // Whoever raises the request becomes its field manager, and an undelete or a move creates the claim again. So OwnerOf
 // also reads the marks that tools leave, and the manager of the access modes, which nobody can change.
 func OwnerOf(claim *corev1.PersistentVolumeClaim, ofReplica bool) Owner {
+	return findOwner(&claim.ObjectMeta, accessModesField, ofReplica)
+}
+
+// OwnerOfSet returns the tool that applies a StatefulSet's claim templates.
+func OwnerOfSet(set *appsv1.StatefulSet) Owner {
+	return findOwner(&set.ObjectMeta, `"f:volumeClaimTemplates"`, false)
+}
+
+func findOwner(object *metav1.ObjectMeta, immutableField string, ofReplica bool) Owner {
 	var (
 		tools   []string
 		oneTime bool
 	)
-	for _, entry := range claim.ManagedFields {
-		created := manages(entry, `"f:accessModes"`)
+	for _, entry := range object.ManagedFields {
+		created := manages(entry, immutableField)
 		switch {
 		case !created && !manages(entry, `"f:requests"`), entry.Manager == volume.FieldManager:
 		case slices.Contains(oneTimeManagers, entry.Manager) && entry.Operation == metav1.ManagedFieldsOperationUpdate:
@@ -97,13 +128,13 @@ func OwnerOf(claim *corev1.PersistentVolumeClaim, ofReplica bool) Owner {
 	has := func(prefix string) bool {
 		return slices.ContainsFunc(tools, func(manager string) bool { return strings.HasPrefix(manager, prefix) })
 	}
-	labels, annotations := claim.Labels, claim.Annotations
+	labels, annotations := object.Labels, object.Annotations
 	application, _, _ := strings.Cut(annotations["argocd.argoproj.io/tracking-id"], ":")
 	switch {
 	case has("helm-controller") || labels["helm.toolkit.fluxcd.io/name"] != "":
 		return Owner{Tool: FluxHelmRelease, Name: labels["helm.toolkit.fluxcd.io/name"]}
 	case has(fluxManager) || labels[fluxGroup+"name"] != "":
-		return Owner{Tool: FluxKustomization, Name: labels[fluxGroup+"name"], Excluded: isExcludedFromFlux(claim)}
+		return Owner{Tool: FluxKustomization, Name: labels[fluxGroup+"name"], Excluded: isExcludedFromFlux(object)}
 	case has("argocd") || application != "":
 		return Owner{Tool: ArgoCD, Name: application}
 	case has("helm") || annotations["meta.helm.sh/release-name"] != "":
@@ -123,12 +154,12 @@ func manages(entry metav1.ManagedFieldsEntry, field string) bool {
 	return entry.Subresource == "" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(field))
 }
 
-func isExcludedFromFlux(claim *corev1.PersistentVolumeClaim) bool {
+func isExcludedFromFlux(object *metav1.ObjectMeta) bool {
 	is := func(key, value string) bool {
-		return strings.EqualFold(claim.Annotations[key], value) || strings.EqualFold(claim.Labels[key], value)
+		return strings.EqualFold(object.Annotations[key], value) || strings.EqualFold(object.Labels[key], value)
 	}
 	// Flux obeys IfNotPresent only if it is in the manifest, so it counts only if Flux wrote it.
-	fromManifest := slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+	fromManifest := slices.ContainsFunc(object.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == fluxManager && manages(entry, `"f:`+fluxGroup+`ssa"`)
 	})
 	return is(fluxGroup+"reconcile", "disabled") || is(fluxGroup+"ssa", "Ignore") ||

@@ -3,7 +3,9 @@ package growth
 import (
 	"encoding/json"
 	"slices"
+	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -33,16 +35,30 @@ func isRaise(entry metav1.ManagedFieldsEntry) bool {
 
 // GiveUpRequest ends Moorage's management of the request. That takes a write of its own, after the raise.
 func GiveUpRequest(claim *corev1.PersistentVolumeClaim) {
-	for i, entry := range claim.ManagedFields {
+	giveUpField(claim.ManagedFields, "f:spec", "f:resources")
+}
+
+// GiveUpSizes ends Moorage's management of a StatefulSet's AnnSize, so that a manifest can set another value.
+func GiveUpSizes(set *appsv1.StatefulSet) {
+	giveUpField(set.ManagedFields, "f:metadata", "f:annotations", "f:"+AnnSize)
+}
+
+// giveUpField removes a field from Moorage's entries, and with it the parents that are then empty. An empty parent
+// would count as a managed field.
+func giveUpField(entries []metav1.ManagedFieldsEntry, path ...string) {
+	for i, entry := range entries {
 		var fields map[string]any
-		if !isRaise(entry) || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
+		if entry.Manager != volume.FieldManager || !manages(entry, strconv.Quote(path[len(path)-1])) ||
+			json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
 			continue
 		}
-		unstructured.RemoveNestedField(fields, "f:spec", "f:resources")
-		if spec, _, _ := unstructured.NestedMap(fields, "f:spec"); len(spec) == 0 {
-			delete(fields, "f:spec")
+		unstructured.RemoveNestedField(fields, path...)
+		for depth := len(path) - 1; depth > 0; depth-- {
+			if parent, _, _ := unstructured.NestedMap(fields, path[:depth]...); len(parent) == 0 {
+				unstructured.RemoveNestedField(fields, path[:depth]...)
+			}
 		}
 		text, _ := json.Marshal(fields) // It has just been decoded.
-		claim.ManagedFields[i].FieldsV1 = metav1.NewFieldsV1(string(text))
+		entries[i].FieldsV1 = metav1.NewFieldsV1(string(text))
 	}
 }

@@ -43,3 +43,6 @@ func ReleasedForDeletion(pv *corev1.PersistentVolume) bool {
 func WasBound(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
 }
+
+// AnnClassReason is the reason why a claim had the class in moorage.dev/class. The webhook sets it on every new claim.
+const AnnClassReason = Prefix + "class-reason"

@@ -25,6 +25,7 @@ import (
 	"moorage.dev/moorage/cmd/moorage/cli/pause"
 	"moorage.dev/moorage/cmd/moorage/cli/purge"
 	"moorage.dev/moorage/cmd/moorage/cli/release"
+	"moorage.dev/moorage/cmd/moorage/cli/resize"
 	"moorage.dev/moorage/cmd/moorage/cli/resume"
 	"moorage.dev/moorage/cmd/moorage/cli/run"
 	"moorage.dev/moorage/cmd/moorage/cli/schedulerconfig"
@@ -82,8 +83,8 @@ func newRoot() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	addGroup(root, "Find problems",
 		explain.Command(), status.Command(), volumes.Command(), history.Command(), waste.Command(), bundle.Command())
-	addGroup(root, "Recover and move data",
-		undelete.Command(), purge.Command(), move.Command(), checkdrain.Command(), release.Command(), adopt.Command())
+	addGroup(root, "Recover, move and resize volumes", undelete.Command(), purge.Command(), move.Command(),
+		resize.Command(), checkdrain.Command(), release.Command(), adopt.Command())
 	addGroup(root, "Manage Moorage",
 		doctor.Command(), pause.Command(), resume.Command(), uninstall.Command(), schedulerconfig.Command())
 	addGroup(root, "Run in the cluster", run.Command(), scrub.Command())

@@ -1,4 +1,4 @@
-{{- /* What moorage undelete, purge, move, check-drain, adopt, pause and resume need. Whoever can change a PV can reach its data. */ -}}
+{{- /* What moorage undelete, purge, move, resize, check-drain, adopt, pause and resume need. Whoever can change a PV can reach its data. */ -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "moorage.metadata" (dict "root" . "name" "moorage-operate" "namespace" "-") }}
@@ -6,7 +6,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
-  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}

@@ -27,7 +27,7 @@ func (p *planner) collectRefusals() error {
 	if len(refusals) == 0 {
 		return nil
 	}
-	refusal := summarize(refusals)
+	refusal := Summarize(refusals)
 	switch {
 	case !hard:
 		refusal = fmt.Errorf("%w\nTo go ahead, run: %s", refusal, p.command(p.Request, flags...))
@@ -68,8 +68,8 @@ func (p *planner) commandFor(workloads []*workload) string {
 	return strings.Join(commands, " && ")
 }
 
-// summarize lists the first few distinct errors.
-func summarize(all []error) error {
+// Summarize lists the first few distinct errors.
+func Summarize(all []error) error {
 	const most = 10
 	seen := map[string]bool{}
 	all = slices.DeleteFunc(slices.Clone(all), func(err error) bool {

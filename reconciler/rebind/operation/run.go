@@ -100,7 +100,7 @@ func (r *runner) carryOut() error {
 	if len(failures) == 0 {
 		return nil
 	}
-	return r.explainFailure(summarize(failures), left)
+	return r.explainFailure(Summarize(failures), left)
 }
 
 // promoteStopped gives the first turn to a replica that the run which was taken over has begun to stop since the plan.

@@ -20,8 +20,6 @@ const (
 
 	// annClass is the class that a claim had when it was created.
 	annClass = volume.Prefix + "class"
-	// annClassReason is the reason why a claim had the class in moorage.dev/class.
-	annClassReason = volume.Prefix + "class-reason"
 )
 
 // classSource is why a claim has its class.
@@ -53,7 +51,7 @@ func (r Rules) mutateClaim(claim *corev1.PersistentVolumeClaim) Change {
 			name, why = class.Name, alphaWhy
 		}
 	}
-	change.Annotations = map[string]string{annClass: name, annClassReason: string(why)}
+	change.Annotations = map[string]string{annClass: name, volume.AnnClassReason: string(why)}
 	r.unmarkExportedClaim(&change, claim)
 	return change
 }

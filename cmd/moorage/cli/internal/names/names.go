@@ -4,6 +4,7 @@ package names
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"path"
 	"slices"
@@ -56,6 +57,29 @@ func ParseObjects(args ...string) (objects []diagnosis.Object, err error) {
 		objects = append(objects, object)
 	}
 	return objects, nil
+}
+
+// ParseClaimsOrObjects reads KIND/NAME... or KIND NAME... A name without a kind is a claim's. It yields each name as it
+// was typed, with its object, which is zero if the name cannot be read.
+func ParseClaimsOrObjects(args []string) iter.Seq2[string, diagnosis.Object] {
+	kind := string(diagnosis.Claim)
+	if len(args) > 1 && !strings.Contains(args[0], "/") {
+		if _, isKind := ParseKind(args[0]); isKind {
+			kind, args = args[0], args[1:]
+		}
+	}
+	return func(yield func(string, diagnosis.Object) bool) {
+		for _, typed := range args {
+			arg := typed
+			if !strings.Contains(arg, "/") {
+				arg = kind + "/" + arg
+			}
+			object, _ := ParseObject(arg) // The caller knows which kinds to name in its error.
+			if !yield(typed, object) {
+				return
+			}
+		}
+	}
 }
 
 // ParseObject reads KIND/NAME or KIND NAME. The ID of an EBS volume needs no kind, and may be an ARN.

@@ -82,24 +82,12 @@ func (f *Flags) ParseRequest(cmd *cobra.Command, args []string, r *operation.Req
 	return nil
 }
 
-// parseObjects reads KIND/NAME... or KIND NAME... A name without a kind is a claim's.
 func parseObjects(args []string, s *operation.Selection) error {
-	kind := string(diagnosis.Claim)
-	if len(args) > 1 && !strings.Contains(args[0], "/") {
-		if _, isKind := names.ParseKind(args[0]); isKind {
-			kind, args = args[0], args[1:]
-		}
-	}
-	for _, typed := range args {
-		arg := typed
-		if !strings.Contains(arg, "/") {
-			arg = kind + "/" + arg
-		}
-		object, err := names.ParseObject(arg)
+	for typed, object := range names.ParseClaimsOrObjects(args) {
 		list := map[diagnosis.Kind]*[]string{
 			diagnosis.Claim: &s.Claims, diagnosis.StatefulSet: &s.StatefulSets, diagnosis.Deployment: &s.Deployments,
 		}[object.Kind]
-		if err != nil || list == nil {
+		if list == nil {
 			return fmt.Errorf("%.100q does not name a claim or a workload: write pvc/NAME, sts/NAME or deploy/NAME, "+
 				"and give a namespace with -n", typed)
 		}
