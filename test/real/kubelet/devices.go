@@ -16,11 +16,8 @@ import (
 	"moorage.dev/moorage/test/framework/fakecloud"
 )
 
-// rawDiskSize is that of every disk that the stock node plugin formats itself.
-const rawDiskSize = 256 << 20
-
 // plugDevices keeps each node's /dev as Nitro and udev would, until the test ends: a disk is there while it is
-// attached, under a name of the kernel's choice and a link with its ID.
+// attached, under a name of the kernel's choice and a link with its ID. It has the size that the cloud gives for it.
 func (h *hypervisor) plugDevices() {
 	var plugging sync.WaitGroup
 	h.t.Cleanup(plugging.Wait)
@@ -42,11 +39,15 @@ func (h *hypervisor) plugDevices() {
 }
 
 func (h *hypervisor) plug(disk fakecloud.Disk, loops map[string]*os.File) (err error) {
+	path, size := filepath.Join(h.dir, disk.ID), int64(disk.SizeGiB)<<30
 	if loops[disk.ID] == nil {
-		loops[disk.ID], err = openLoop(filepath.Join(h.dir, disk.ID))
+		loops[disk.ID], err = openLoop(path, size)
 		if err != nil {
 			return err
 		}
+	}
+	if err := enlargeLoop(loops[disk.ID], path, size); err != nil {
+		return err
 	}
 	var loop unix.Stat_t
 	err = unix.Fstat(int(loops[disk.ID].Fd()), &loop)
@@ -67,8 +68,8 @@ func (h *hypervisor) plug(disk fakecloud.Disk, loops map[string]*os.File) (err e
 }
 
 // openLoop makes a blank disk. The kernel frees the loop device once it is closed and unmounted, however the test ends.
-func openLoop(path string) (*os.File, error) {
-	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, rawDiskSize)); err != nil {
+func openLoop(path string, size int64) (*os.File, error) {
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size)); err != nil {
 		return nil, err
 	}
 	output, err := exec.Command("/sbin/losetup", "--find", "--show", path).CombinedOutput()
@@ -78,4 +79,12 @@ func openLoop(path string) (*os.File, error) {
 	device := strings.TrimSpace(string(output))
 	loop, err := os.Open(device)
 	return loop, errors.Join(err, exec.Command("/sbin/losetup", "--detach", device).Run())
+}
+
+// enlargeLoop changes the device under its mounted filesystem, and leaves the filesystem to the node plugin.
+func enlargeLoop(loop *os.File, path string, size int64) error {
+	if file, err := os.Stat(path); err != nil || file.Size() >= size {
+		return err
+	}
+	return errors.Join(os.Truncate(path, size), unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_SET_CAPACITY, 0))
 }

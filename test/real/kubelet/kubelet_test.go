@@ -47,7 +47,7 @@ func TestRealKubelets(t *testing.T) {
 }
 
 func TestStockNodePlugin(t *testing.T) {
-	shared := kubelet.StartWithStockPlugin(t, bed.Options{})
+	shared := kubelet.Nodes{StockPlugin: true}.Start(t, bed.Options{})
 	shared.Cloud.SetDelays(fakecloud.Delays{Attach: time.Second, Detach: time.Second})
 	shared.Create(&storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: founding.Class}, Provisioner: shared.Cloud.Driver(),

@@ -25,7 +25,7 @@ const (
 // How the program outside the sandbox tells the one inside what it has prepared.
 const filesVariable, cgroupVariable = "MOORAGE_RIG_FILES", "MOORAGE_RIG_CGROUP"
 
-var packages = []string{"containerd", "runc", "containernetworking-plugins", "busybox-static", "e2fsprogs"}
+var packages = []string{"containerd", "runc", "containernetworking-plugins", "busybox-static", "e2fsprogs", "xfsprogs"}
 
 // Main is the TestMain of a package that calls Start. It installs and builds what the nodes need, runs the tests in a
 // sandbox, and then removes all that it made.

@@ -31,8 +31,18 @@ type node struct {
 	process        *process.Process
 }
 
-func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick time.Duration) *node {
-	t := b.T()
+type settings struct {
+	name  string
+	index int
+	// A period of 0 leaves the kubelet's defaults.
+	statusTick, period time.Duration
+	// client is the file with the API server's client certificate.
+	client   string
+	isSigned bool
+}
+
+func startNode(b *bed.Bed, h *hypervisor, s settings) *node {
+	t, name := b.T(), s.name
 	t.Helper()
 	if !sandbox.Inside() {
 		t.Fatalf("real kubelets run only in the sandbox: call kubelet.Main from TestMain")
@@ -43,6 +53,15 @@ func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick tim
 	dir, err := os.MkdirTemp("", name+"-")
 	b.Must(err)
 
+	// The address is from a range for documentation, and exists in the sandbox alone. The kubelet refuses 127/8.
+	address, serving := fmt.Sprint("192.0.2.", 10+s.index), ""
+	if s.isSigned {
+		authority, err := b.Cluster.Certificate()
+		b.Must(err)
+		serving, err = writeServingCertificate(name, address, authority)
+		b.Must(err)
+	}
+
 	n := &node{name: name, instance: b.Cloud.AddInstance(bed.ZoneA)}
 	cmd := exec.Command("unshare", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "bash", "-c",
 		nodeScript, name)
@@ -50,8 +69,9 @@ func startNode(b *bed.Bed, h *hypervisor, name string, index int, statusTick tim
 	// and the pod then gets a FailedMount that no storage controller caused.
 	cmd.Env = []string{
 		sandbox.Mark, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir, "DIR=" + dir,
-		"NODE=" + name, "INDEX=" + strconv.Itoa(index), "INSTANCE=" + n.instance, "ZONE=" + bed.ZoneA,
-		"STATUS_TICK=" + statusTick.String(),
+		"NODE=" + name, "INDEX=" + strconv.Itoa(s.index), "INSTANCE=" + n.instance, "ZONE=" + bed.ZoneA,
+		"STATUS_TICK=" + s.statusTick.String(), "PERIOD=" + s.period.String(),
+		"ADDRESS=" + address, "SERVING_CERTIFICATE=" + serving, "CLIENT_CERTIFICATE=" + s.client,
 		"KUBELET=" + kubelet, "KUBECONFIG=" + b.Cluster.Kubeconfig, "HYPERVISOR=" + h.url, "PAUSE_IMAGE=" + BusyboxImage,
 		"FILES=" + os.Getenv(filesVariable), "CGROUP=" + os.Getenv(cgroupVariable), "STOCK=" + h.stockPrograms,
 	}

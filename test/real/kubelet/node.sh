@@ -31,9 +31,8 @@ if [ -n "$STOCK" ]; then
 fi
 mount --make-rshared / # new peer groups: nothing propagates out of the node
 
-# All addresses are from the ranges for documentation, and exist in the sandbox alone. The kubelet refuses 127/8.
-address=192.0.2.$((10 + INDEX))
-ip address replace "$address/32" dev lo
+# All addresses are from the ranges for documentation, and exist in the sandbox alone.
+ip address replace "$ADDRESS/32" dev lo
 cat >cni/10-pods.conf <<END
 {"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": {"type": "host-local", "subnet": "203.0.113.$((64 * INDEX))/26"}}
 END
@@ -59,7 +58,13 @@ kind: KubeletConfiguration
 providerID: aws:///$ZONE/$INSTANCE
 nodeStatusUpdateFrequency: $STATUS_TICK
 nodeStatusReportFrequency: 5m
-enableServer: false
+volumeStatsAggPeriod: $PERIOD # 0s is the default
+syncFrequency: $PERIOD
+address: $ADDRESS
+tlsCertFile: "$SERVING_CERTIFICATE" # without one, the kubelet signs its own
+tlsPrivateKeyFile: "$SERVING_CERTIFICATE"
+authentication: {anonymous: {enabled: false}, webhook: {enabled: true}, x509: {clientCAFile: "$CLIENT_CERTIFICATE"}}
+authorization: {mode: Webhook}
 healthzPort: 0
 readOnlyPort: 0
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
@@ -100,5 +105,5 @@ else
   "$STOCK/csi-node-driver-registrar" --csi-address="$socket" --kubelet-registration-path="$socket" \
     --plugin-registration-path=/var/lib/kubelet/plugins_registry >registrar.log 2>&1 &
 fi
-"$KUBELET" --config kubelet.yaml --kubeconfig "$KUBECONFIG" --hostname-override "$NODE" --node-ip "$address" --node-labels "$labels" -v 2 &
+"$KUBELET" --config kubelet.yaml --kubeconfig "$KUBECONFIG" --hostname-override "$NODE" --node-ip "$ADDRESS" --node-labels "$labels" -v 2 &
 wait -n

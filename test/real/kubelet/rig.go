@@ -21,27 +21,36 @@ import (
 	"moorage.dev/moorage/test/tools"
 )
 
-// The nodes, both in bed.ZoneA. Node1 reports its status every 10 s, as kubelets do by default, and Node2 every second.
+// The nodes, both in bed.ZoneA. Node1 has a kubelet's defaults: it reports its status every 10 s, and signs its own
+// serving certificate. Node2 reports every second, and the cluster's certificate authority has signed its certificate.
 const (
 	Node1 = "node1"
 	Node2 = "node2"
 )
 
+// Nodes says how both nodes differ from those of Start.
+type Nodes struct {
+	// StockPlugin runs the EBS driver's own node plugin and its registrar, in place of the rig's plugin.
+	StockPlugin bool
+	// Period replaces the default of a minute for the kubelet's volumeStatsAggPeriod and syncFrequency.
+	Period time.Duration
+}
+
 // Start returns once both nodes are Ready and list the EBS driver. It sets the options Cloud and Nodes itself. With
 // NoMoorage, the test can install MoorageImage in the cluster instead. One such bed can run at a time.
-func Start(t bed.T, options bed.Options) *bed.Bed { return start(t, options, "") }
+func Start(t bed.T, options bed.Options) *bed.Bed { return Nodes{}.Start(t, options) }
 
-// StartWithStockPlugin is Start with the EBS driver's own node plugin and its registrar, in place of the rig's plugin.
-func StartWithStockPlugin(t bed.T, options bed.Options) *bed.Bed {
-	programs, err := tools.Stock(t.Context(), "")
+// Start is the function Start, with these nodes.
+func (n Nodes) Start(t bed.T, options bed.Options) *bed.Bed {
+	t.Helper()
+	client, err := writeClientCertificate()
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	return start(t, options, programs)
-}
-
-func start(t bed.T, options bed.Options, stockPrograms string) *bed.Bed {
-	t.Helper()
+	options.APIServerArgs = slices.Concat(options.APIServerArgs, []string{
+		"--kubelet-client-certificate=" + client, "--kubelet-client-key=" + client,
+		"--kubelet-preferred-address-types=InternalIP",
+	})
 	options.Cloud, options.Nodes = ec2.New(), []fakenode.Spec{}
 	options.Flags = slices.Concat([]string{"--scrub-image=" + MoorageImage}, options.Flags)
 	controllers := cluster.Controllers{Binder: options.Beside, AttachDetach: options.Beside}
@@ -58,13 +67,20 @@ func start(t bed.T, options bed.Options, stockPrograms string) *bed.Bed {
 		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(true), FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
 	})
 	h := startHypervisor(b)
-	h.stockPrograms = stockPrograms
-	nodes := []*node{startNode(b, h, Node1, 1, 10*time.Second), startNode(b, h, Node2, 2, time.Second)}
-	h.watch(nodes)
-	for _, n := range nodes {
-		n.waitReady(b)
+	if n.StockPlugin {
+		h.stockPrograms, err = tools.Stock(t.Context(), "")
+		b.Must(err)
 	}
-	if stockPrograms != "" {
+	nodes := []*node{
+		startNode(b, h, settings{name: Node1, index: 1, statusTick: 10 * time.Second, period: n.Period, client: client}),
+		startNode(b, h,
+			settings{name: Node2, index: 2, statusTick: time.Second, period: n.Period, client: client, isSigned: true}),
+	}
+	h.watch(nodes)
+	for _, started := range nodes {
+		started.waitReady(b)
+	}
+	if n.StockPlugin {
 		h.plugDevices()
 	}
 	return b

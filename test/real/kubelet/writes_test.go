@@ -12,7 +12,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -20,7 +19,6 @@ import (
 
 	"moorage.dev/moorage/test/framework/bed"
 	"moorage.dev/moorage/test/real/kubelet"
-	"moorage.dev/moorage/test/stock"
 )
 
 // writer reports the records that it finds on each volume. It then appends numbered records to both volumes, and
@@ -47,9 +45,7 @@ var writerVolumes = []string{"data", "log"}
 // TestAcknowledgedWrites copies disks through the real snapshot controller, snapshotter and EBS driver.
 func TestAcknowledgedWrites(t *testing.T) {
 	shared := kubelet.Start(t, bed.Options{Flags: []string{"--duties=bind,provision,attach,undelete"}})
-	// The driver's chart brings its own.
-	shared.Delete(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: shared.Cloud.Driver()}})
-	stock.Install(shared, "{}").StartSnapshots()
+	startStockController(shared).StartSnapshots()
 
 	bed.AtOnce(t, shared, func(t *testing.T, _ *bed.Bed) *database { return newDatabase(kubelet.On(shared, t).Bed) },
 		map[string]func(*database){
