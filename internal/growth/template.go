@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/volume"
@@ -91,6 +90,10 @@ func (s TemplateSizes) add(entry string, templates []string) (err error) {
 
 // HasReplicaLabels reports whether a claim has the labels that a StatefulSet gives to the claims that it creates.
 func HasReplicaLabels(claim *corev1.PersistentVolumeClaim, set *appsv1.StatefulSet) bool {
-	wanted := ptr.Deref(set.Spec.Selector, metav1.LabelSelector{}).MatchLabels
-	return labels.SelectorFromValidatedSet(wanted).Matches(labels.Set(claim.Labels))
+	for key, value := range ptr.Deref(set.Spec.Selector, metav1.LabelSelector{}).MatchLabels {
+		if claim.Labels[key] != value {
+			return false
+		}
+	}
+	return true
 }
