@@ -12,6 +12,7 @@ import (
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
+	"moorage.dev/moorage/internal/growth"
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
@@ -33,11 +34,28 @@ func TemplateOf(set *appsv1.StatefulSet, claim string) (template *corev1.Persist
 	return nil, 0
 }
 
+// RecreatedAs returns what a claim would ask for if it were created again. That is the claim itself, unless it is a
+// resized replica's. Its StatefulSet then asks for the template's size, and the webhook does not raise that size for a
+// claim that has a smaller PV reserved. The StatefulSet and the claim may be nil.
+func RecreatedAs(set *appsv1.StatefulSet, claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	if claim == nil {
+		return nil
+	}
+	template, _ := TemplateOf(set, claim.Name)
+	if template == nil || set.Annotations[growth.AnnSize] == "" && claim.Annotations[growth.AnnResizedFrom] == "" ||
+		growth.OwnerOf(claim, true).Tool != growth.NoTool {
+		return claim
+	}
+	next := *claim
+	next.Spec.Resources = template.Spec.Resources
+	return &next
+}
+
 // ignoresReservation reports whether the claim that a StatefulSet or a GitOps tool would create under the name To
 // cannot bind to the target, as when only the PV has a VolumeAttributesClass.
 func (m *member) ignoresReservation() bool {
 	template, _ := TemplateOf(m.set, m.To.Claim.Name)
-	return slices.ContainsFunc([]*corev1.PersistentVolumeClaim{template, m.claim},
+	return slices.ContainsFunc([]*corev1.PersistentVolumeClaim{template, RecreatedAs(m.set, m.claim)},
 		func(claim *corev1.PersistentVolumeClaim) bool {
 			return claim != nil && m.target() != nil && volume.ReservedMismatch(claim, m.target()) != ""
 		})

@@ -182,7 +182,7 @@ func (p *planner) checkDestination(w *workload, e *entry) {
 		w.require(flagReplace, "a claim %q exists. With --replace it gets this data, and its own volume is kept", to)
 	}
 	if e.replaces {
-		p.checkFits(w, e, claim, fmt.Sprintf("claim %q", to))
+		p.checkFits(w, e, rebind.RecreatedAs(p.replicaOf(to).set, claim), fmt.Sprintf("claim %q", to))
 	}
 	if replica := p.replicaOf(to); replica.set != nil && (claim != nil || r.Kind != moving.Undelete) &&
 		(r.Kind != moving.Undo || len(p.leaversOf(e)) > 0) {
