@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -70,6 +72,10 @@ func Setup(mgr manager.Manager, options Options) error {
 		Authenticate: registrar.Authenticate,
 		Answer:       registrar.Answer,
 		Log:          log,
+		ReadStatefulSet: func(ctx context.Context, name types.NamespacedName) (*appsv1.StatefulSet, error) {
+			set := &appsv1.StatefulSet{}
+			return set, options.API.Client.Get(ctx, name, set)
+		},
 	})
 	server := &manager.Server{
 		Name: "webhook",

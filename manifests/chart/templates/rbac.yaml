@@ -17,6 +17,8 @@ kind: ServiceAccount
   # The metric moorage_stuck reads what moorage status does.
   {{- include "moorage.diagnosisRules" . | nindent 2 }}
   {{- if $webhook }}
+  # The webhook gives a new replica's claim the size in its StatefulSet's annotation.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   # The webhook registers itself. RBAC cannot limit create to a name.
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]

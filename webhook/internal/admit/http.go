@@ -16,7 +16,9 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/semaphore"
 	admissionv1 "k8s.io/api/admission/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"moorage.dev/moorage/internal/cache"
@@ -37,6 +39,8 @@ type Options struct {
 	Rules rule.Rules
 	// Read reads objects live into Rules.Cluster, as cache.API.Read does.
 	Read func(ctx context.Context, live cache.Live, refs ...cache.Ref) error
+	// ReadStatefulSet reads one live. No cache keeps the result.
+	ReadStatefulSet func(context.Context, types.NamespacedName) (*appsv1.StatefulSet, error)
 	// Enforce is false if refusals should become warnings.
 	Enforce bool
 	// Authenticate reports whether a request for this path comes from the API server.

@@ -26,6 +26,9 @@ func buildPatch(object cache.Object, change rule.Change) []jsonpatch.Operation {
 	if change.Scheduler != "" {
 		operations = append(operations, jsonpatch.NewOperation("add", "/spec/schedulerName", change.Scheduler))
 	}
+	if change.Request != nil {
+		operations = append(operations, jsonpatch.NewOperation("add", "/spec/resources/requests/storage", change.Request))
+	}
 	if change.ClaimRef != nil {
 		operations = append(operations, jsonpatch.NewOperation("add", "/spec/claimRef", change.ClaimRef))
 	}

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +31,7 @@ const (
 	claims  resource = "persistentvolumeclaims"
 	volumes resource = "persistentvolumes"
 	classes resource = "storageclasses"
+	sets    resource = "statefulsets"
 	probes  resource = "probe"
 	other   resource = "other"
 )
@@ -38,15 +41,18 @@ var resources = map[metav1.GroupVersionResource]resource{
 	{Version: "v1", Resource: string(claims)}:                              claims,
 	{Version: "v1", Resource: string(classes), Group: storagev1.GroupName}: classes,
 	{Version: "v1", Resource: string(volumes)}:                             volumes,
+	{Version: "v1", Resource: string(sets), Group: appsv1.GroupName}:       sets,
 	{Version: "v1", Resource: "configmaps"}:                                probes,
 }
 
-// resourceOf returns other for every request except a creation, or a PV update in the mutating phase. This holds even
-// if the webhook configuration sends more.
+// resourceOf returns other for every request except a creation, a PV update in the mutating phase, or an update that
+// may have a malformed annotation. This holds even if the webhook configuration sends more.
 func resourceOf(phase register.Phase, request *admissionv1.AdmissionRequest) resource {
 	known, ok := resources[request.Resource]
-	volumeUpdate := known == volumes && phase == register.Mutate && request.Operation == admissionv1.Update
-	if ok && (request.Operation == admissionv1.Create || volumeUpdate) && request.SubResource == "" {
+	reviewsUpdate := phase == register.Mutate && known == volumes ||
+		phase == register.Validate && (known == claims || known == classes || known == sets)
+	isReviewed := request.Operation == admissionv1.Create || request.Operation == admissionv1.Update && reviewsUpdate
+	if ok && isReviewed && request.SubResource == "" {
 		return known
 	}
 	return other
@@ -63,6 +69,11 @@ func (h *handler) answerReview(
 	case kind == probes:
 		response.Warnings = []string{h.Answer(phase)}
 	case kind == other:
+	case request.Operation == admissionv1.Update && phase == register.Validate:
+		response.Warnings = rule.CheckAnnotations(object).Warnings
+		if len(response.Warnings) > 0 {
+			outcome = warned
+		}
 	case request.Operation == admissionv1.Update:
 		outcome, err = h.mutateVolumeUpdate(ctx, request, object.(*corev1.PersistentVolume), response)
 	case phase == register.Mutate:
@@ -91,6 +102,8 @@ func decodeObject(kind resource, namespace string, text []byte) (cache.Object, e
 		object = &corev1.PersistentVolume{}
 	case classes:
 		object = &storagev1.StorageClass{}
+	case sets:
+		object = &appsv1.StatefulSet{}
 	default:
 		return nil, nil
 	}
@@ -127,11 +140,15 @@ func (h *handler) mutate(
 	ctx context.Context, object cache.Object, response *admissionv1.AdmissionResponse, decide func() rule.Change,
 ) (_ result, err error) {
 	var change rule.Change
+	began := time.Now()
 	// If the live reads fail, the cache is good enough for most changes.
 	readErr := h.decideWithLiveReads(ctx, func() []cache.Ref {
 		change = decide()
 		return change.Proof
 	})
+	if claim, isClaim := object.(*corev1.PersistentVolumeClaim); isClaim && readErr == nil {
+		h.sizeReplicaClaim(ctx, claim, &change, began.Add(confirmTimeout))
+	}
 	operations := buildPatch(object, change)
 	if len(operations) == 0 || readErr != nil && change.NeedsProof {
 		return admitted, nil

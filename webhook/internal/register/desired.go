@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/config"
+	"moorage.dev/moorage/internal/growth"
 	"moorage.dev/moorage/internal/volume"
 )
 
@@ -49,7 +50,7 @@ var podSources = []string{
 type hook = admissionv1.MutatingWebhook
 
 // desiredHooks returns a configuration's entries, with no caBundle. Every default is set explicitly, so that the API
-// server stores the entries unchanged. All entries match only creation, except for that of newStaleUpdateHook.
+// server stores the entries unchanged. An entry matches updates only under match conditions that few updates meet.
 func desiredHooks(settings *config.Run, phase Phase, secret token) []hook {
 	pods := newHook(settings, phase, "pods", "", admissionv1.NamespacedScope)
 	pods.MatchConditions = []admissionv1.MatchCondition{{
@@ -74,6 +75,7 @@ func desiredHooks(settings *config.Run, phase Phase, secret token) []hook {
 	if phase == Validate {
 		classes := newHook(settings, phase, "storageclasses", "storage.k8s.io", admissionv1.ClusterScope)
 		hooks = append(hooks, classes, volumes)
+		hooks = append(hooks, newAnnotationHooks(settings)...)
 	} else {
 		volumes.MatchConditions = []admissionv1.MatchCondition{hasClaimUID}
 		hooks = append(hooks, volumes, newStaleUpdateHook(settings))
@@ -105,6 +107,30 @@ func newStaleUpdateHook(settings *config.Run) hook {
 		{Name: "may-be-an-export", Expression: exportedUID + " != '' || " + oldUID + " != '' && " + sameName},
 	}
 	return h
+}
+
+// newAnnotationHooks returns the entries that let the webhook warn about a malformed annotation. They match only a
+// write that sets or changes the annotation, so no controller waits for Moorage.
+func newAnnotationHooks(settings *config.Run) []hook {
+	newEntry := func(resource, group string, scope admissionv1.ScopeType, annotations ...string) hook {
+		var tests []string
+		for _, name := range annotations {
+			value := ".metadata.?annotations[?'" + name + "']"
+			tests = append(tests,
+				"object"+value+".hasValue() && (oldObject == null || object"+value+" != oldObject"+value+")")
+		}
+		h := newHook(settings, Validate, resource, group, scope)
+		h.Name, h.Rules[0].Operations = "annotations."+h.Name, []admissionv1.OperationType{admissionv1.Update}
+		h.MatchConditions = []admissionv1.MatchCondition{{Name: "sets-annotation", Expression: strings.Join(tests, " || ")}}
+		return h
+	}
+	sets := newEntry("statefulsets", "apps", admissionv1.NamespacedScope, growth.AnnSize)
+	sets.Rules[0].Operations = []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}
+	return []hook{
+		newEntry("persistentvolumeclaims", "", admissionv1.NamespacedScope, volume.AnnGrowLimit, volume.AnnGrowAt),
+		newEntry("storageclasses", "storage.k8s.io", admissionv1.ClusterScope, volume.AnnGrowLimit, volume.AnnGrowAt),
+		sets,
+	}
 }
 
 func newHook(settings *config.Run, phase Phase, resource, group string, scope admissionv1.ScopeType) hook {

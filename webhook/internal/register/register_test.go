@@ -17,6 +17,12 @@ import (
 )
 
 func TestNothingWaitsForTheWebhook(t *testing.T) {
+	updateHooks := map[string][]admissionv1.OperationType{
+		"claimrefs.mutate.moorage.dev":                            {admissionv1.Update},
+		"annotations.persistentvolumeclaims.validate.moorage.dev": {admissionv1.Update},
+		"annotations.storageclasses.validate.moorage.dev":         {admissionv1.Update},
+		"annotations.statefulsets.validate.moorage.dev":           {admissionv1.Create, admissionv1.Update},
+	}
 	for _, phase := range phases {
 		for _, h := range desiredHooks(&config.Run{Namespace: "own"}, phase, newToken()) {
 			if *h.FailurePolicy != admissionv1.Ignore || *h.TimeoutSeconds != 2 ||
@@ -24,12 +30,11 @@ func TestNothingWaitsForTheWebhook(t *testing.T) {
 				t.Errorf("%s has failurePolicy %s, a timeout of %d s and sideEffects %s",
 					h.Name, *h.FailurePolicy, *h.TimeoutSeconds, *h.SideEffects)
 			}
-			want := admissionv1.Create
-			if h.Name == newStaleUpdateHook(&config.Run{}).Name && len(h.MatchConditions) > 0 {
-				want = admissionv1.Update
+			want := []admissionv1.OperationType{admissionv1.Create}
+			if operations, matchesUpdates := updateHooks[h.Name]; matchesUpdates && len(h.MatchConditions) > 0 {
+				want = operations
 			}
-			if operations := h.Rules[0].Operations; len(h.Rules) != 1 ||
-				!slices.Equal(operations, []admissionv1.OperationType{want}) {
+			if len(h.Rules) != 1 || !slices.Equal(h.Rules[0].Operations, want) {
 				t.Errorf("%s is asked about %v, want %s alone", h.Name, h.Rules, want)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
@@ -38,6 +39,8 @@ type Change struct {
 	Annotations map[string]string
 	// Class and Scheduler are the new storageClassName and schedulerName, or "" for no change.
 	Class, Scheduler string
+	// Request, if set, replaces the size that a claim asks for.
+	Request *resource.Quantity
 	// ClaimRef, if set, replaces a PV's claimRef.
 	ClaimRef *corev1.ObjectReference
 	// Proof lists the objects that should be read live before the change is made.
@@ -48,7 +51,7 @@ type Change struct {
 
 // Validate checks an object that is about to be created.
 func (r Rules) Validate(object cache.Object) Verdict {
-	var v Verdict
+	v := CheckAnnotations(object)
 	switch o := object.(type) {
 	case *corev1.Pod:
 		r.checkPod(&v, o)
