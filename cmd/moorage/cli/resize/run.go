@@ -126,6 +126,9 @@ func (r *resizer) carryOut(ctx context.Context, s scene, p *plan) error {
 		return err
 	}
 	r.reportNewReplicas(ctx, s)
+	if len(r.tasks) > 0 {
+		r.say("Progress:")
+	}
 	return r.awaitGrowth(ctx)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"reflect"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -60,7 +59,8 @@ func (r *resizer) changeSet(
 // describeNewReplicas creates a new replica's claim as a dry run, as the StatefulSet would, and says what size it got.
 // A webhook's registration would not show that it is down, or that the namespace is exempt.
 func (r *resizer) describeNewReplicas(ctx context.Context, set *appsv1.StatefulSet) string {
-	name := volume.ReplicaClaimName(r.template, set.Name, math.MaxInt32)
+	const unusedOrdinal = 999_999_999
+	name := volume.ReplicaClaimName(r.template, set.Name, unusedOrdinal)
 	template, _ := rebind.TemplateOf(set, name)
 	claim := &corev1.PersistentVolumeClaim{Spec: *template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
 		Namespace: set.Namespace, Name: name, Labels: labels.Merge(template.Labels, set.Spec.Selector.MatchLabels),
