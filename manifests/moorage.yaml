@@ -61,7 +61,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
-  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
@@ -103,6 +103,8 @@ rules:
     resources: [leases]
     resourceNames: [moorage, ebs-csi-aws-com, external-attacher-leader-ebs-csi-aws-com, cinder-csi-openstack-org, external-attacher-leader-cinder-csi-openstack-org]
     verbs: [get, list]
+  # The webhook gives a new replica's claim the size in its StatefulSet's annotation.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   # The webhook registers itself. RBAC cannot limit create to a name.
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
