@@ -44,6 +44,7 @@ func TestUndeleteAndMove(t *testing.T) {
 				"to a class with tags":      on(database.getsTheUsersTags),
 				"a snapshot is locked":      on(database.outlastsLockedSnapshots),
 				"an undo is paused":         on(database.undoIsPaused),
+				"resized and moved":         on(database.isResizedAndMoved),
 				"a zone is emptied":         emptiesZone,
 				"to a zone without a node":  awaitsNode,
 				"from gp2 to gp3":           changesInPlace,

@@ -22,6 +22,10 @@ var resizing = []mutant{
 		by{webhookRules}},
 	{"resize: the webhook trusts its cache for reservations", webhookRules + "size.go",
 		"return []cache.Ref{{Kind: cache.Volume}}", "return nil", by{webhookRules, resizeE2E + "the_cache"}},
+	{"resize: the webhook grows a claim after a failed read", "webhook/internal/admit/replica.go",
+		"cache.RefOf(claim).String())\n\t\treturn\n", "cache.RefOf(claim).String())\n", by{"webhook/internal/admit"}},
+	{"resize: undelete takes the old claim's size for the next", "reconciler/rebind/deliver.go",
+		"{template, RecreatedAs(m.set, m.claim)}", "{template, m.claim}", by{resizeE2E + "an_undelete_of_a_smaller"}},
 	{"resize: the webhook grows a manifest's claim", webhookRules + "size.go", "!growth.IsFromController(claim) || ", "",
 		by{webhookRules}},
 }

@@ -13,8 +13,10 @@ import (
 
 	"github.com/go-logr/logr"
 	admissionv1 "k8s.io/api/admission/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/config"
@@ -60,6 +62,10 @@ func options(news ...cache.Object) admit.Options {
 		Log:          logr.Discard(),
 		Answer:       func(phase register.Phase) string { return string(phase) },
 		Authenticate: func(_ context.Context, _ register.Phase, path string) bool { return path != "/stranger/validate" },
+		ReadStatefulSet: func(context.Context, types.NamespacedName) (*appsv1.StatefulSet, error) {
+			return parse[appsv1.StatefulSet](`{"metadata": {"name": "db", "annotations": {"moorage.dev/size": "5Gi"}},
+				"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}}`), nil
+		},
 		Read: func(_ context.Context, live cache.Live, refs ...cache.Ref) error {
 			for _, object := range news {
 				if slices.Contains(refs, cache.RefOf(object)) {
@@ -157,5 +163,19 @@ func TestAnnotationsNeverGetAnObjectRefused(t *testing.T) {
 	full := fmt.Sprintf(`{"metadata": {"annotations": {"a": %q}}}`, strings.Repeat("x", 256<<10-10))
 	if _, response := post(t, options(), "/mutate", review(admissionv1.Create, claims, full)); response.Patch != nil {
 		t.Errorf("a claim whose annotations are at their size limit gets the patch %s", response.Patch)
+	}
+}
+
+func TestAReplicaGrowsOnlyIfTheVolumesWereRead(t *testing.T) {
+	const created = `{"metadata": {"name": "data-db-0", "managedFields": [{"manager": "kube-controller-manager",
+		"fieldsV1": {"f:spec": {"f:accessModes": {}}}}]},
+		"spec": {"storageClassName": "gp3", "resources": {"requests": {"storage": "1Gi"}}}}`
+	unreadable := options()
+	unreadable.Read = func(context.Context, cache.Live, ...cache.Ref) error { return errors.New("timed out") }
+	for grows, o := range map[bool]admit.Options{true: options(), false: unreadable} {
+		_, response := post(t, o, "/mutate", review(admissionv1.Create, claims, created))
+		if !response.Allowed || strings.Contains(string(response.Patch), `"5Gi"`) != grows {
+			t.Errorf("the claim should grow: %t, and the patch is %s", grows, response.Patch)
+		}
 	}
 }

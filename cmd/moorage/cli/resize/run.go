@@ -208,7 +208,10 @@ func (r *resizer) showOutcome() {
 }
 
 func (r *resizer) explainFailure(err error) error {
-	if claims := r.findTasks(unfinished); len(claims) > 0 {
+	switch claims := r.findTasks(unfinished); {
+	case len(claims) == 0 && len(r.findTasks(failed)) > 0:
+		return err // The same command would fail again.
+	case len(claims) > 0:
 		err = fmt.Errorf("%w\nKubernetes goes on resizing these claims to %s: %s.",
 			err, growth.Quantity(r.size), terminal.AbbreviateList(claims))
 	}
