@@ -29,13 +29,12 @@ func (s stage) deleteMachine(node string) {
 	s.Delete(s.Node(node))
 }
 
-// finishGrowth checks that the claim "data" has grown. The kubelet then grows the filesystem and restarts the pod.
+// finishGrowth waits until the claim "data" asks for more. The kubelet then grows the filesystem and restarts the pod.
 func (s stage) finishGrowth() {
 	claim, pod := &corev1.PersistentVolumeClaim{ObjectMeta: s.meta("data")}, &corev1.Pod{ObjectMeta: s.meta("app")}
-	s.Get(claim)
-	if size := claim.Spec.Resources.Requests.Storage(); size.Cmp(resource.MustParse("10Gi")) <= 0 {
-		s.t.Fatalf("the claim still asks for %s", size)
-	}
+	s.WaitFor(claim, "to ask for more", func() bool {
+		return claim.Spec.Resources.Requests.Storage().Cmp(resource.MustParse("10Gi")) > 0
+	})
 	s.WaitEvent(claim, "FileSystemResizeRequired")
 	s.UpdateStatus(claim, func() {
 		claim.Status.Capacity = claim.Spec.Resources.Requests
@@ -54,7 +53,7 @@ var causeStates = map[string]state{
 	// prometheus/prometheus#8128
 	"a container crashes on a full disk": {
 		says: `(?i)\bfull\b && "data"`, advises: `\bdata\b && storage|resize`, remedy: byCommand,
-		afterCommand: stage.finishGrowth, build: func(s stage) string {
+		duringCommand: stage.finishGrowth, build: func(s stage) string {
 			s.disk()
 			return s.crashing(s.pod("app", "data"), "/prometheus", `level=error caller=main.go:764 `+
 				`err="opening storage failed: open /prometheus/wal/00000421: no space left on device"`)

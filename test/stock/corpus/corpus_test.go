@@ -59,8 +59,8 @@ type state struct {
 	// advises and neverAdvises are patterns for Action, Next, Risk and LastResort together.
 	advises, neverAdvises string
 	remedy                remedy
-	// afterCommand checks what the printed command did, and plays the kubelet's part in the recovery.
-	afterCommand func(stage)
+	// duringCommand waits for the printed command's write, and plays the kubelet's part, which the command waits for.
+	duringCommand func(stage)
 	// then is the reason that is left once it is fixed, if any is.
 	then string
 	// needsCloud is for what only a Moorage that reads the cloud can know, and needsCluster for what the role view does
@@ -291,11 +291,14 @@ func (s stage) runNext(subject string, verdict diagnosis.Finding, want state) {
 	cmd.Env = []string{
 		"PATH=" + dir + ":" + filepath.Dir(kubectl), "HOME=" + s.Cluster.Dir, "KUBECONFIG=" + s.Cluster.Kubeconfig,
 	}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		s.t.Fatalf("%s: %v: %s", verdict.Next, err, output)
+	var output strings.Builder
+	cmd.Stdout, cmd.Stderr = &output, &output
+	s.Must(cmd.Start())
+	if want.duringCommand != nil {
+		want.duringCommand(s)
 	}
-	if want.afterCommand != nil {
-		want.afterCommand(s)
+	if err := cmd.Wait(); err != nil {
+		s.t.Fatalf("%s: %v: %s", verdict.Next, err, &output)
 	}
 	s.slowly(verdict.Next+" to fix it", func() error {
 		var report diagnosis.Report
