@@ -37,8 +37,14 @@ func SizeGiB(claim *corev1.PersistentVolumeClaim) int64 {
 // LargestSize returns the largest disk that a StorageClass's type has, in bytes. It is math.MaxInt64 if only the
 // storage system knows.
 func LargestSize(sc *storagev1.StorageClass) int64 {
+	_, largest := SizeRange(sc)
+	return largest
+}
+
+// SizeRange returns the smallest and the largest size in bytes that a class's disks can have, as far as that is known.
+func SizeRange(sc *storagev1.StorageClass) (smallest, largest int64) {
 	if !slices.Contains(volume.DriversOfCloud(cloud.EBS), volume.DriverOf(sc.Provisioner)) {
-		return math.MaxInt64
+		return 0, math.MaxInt64
 	}
 	diskType := defaultEBSType
 	for _, p := range parseParameters(sc.Parameters, &Refusal{}) {
@@ -46,7 +52,7 @@ func LargestSize(sc *storagev1.StorageClass) int64 {
 			diskType = name
 		}
 	}
-	return ebsTypes[diskType].maxGiB * GiB
+	return ebsTypes[diskType].minGiB * GiB, ebsTypes[diskType].maxGiB * GiB
 }
 
 // Admits returns nil if the class can provision a disk for a claim, and otherwise a *Refusal. If the claim names a

@@ -17,6 +17,9 @@ import (
 // maxLinks limits the volumes that are followed for one pod.
 const maxLinks = 256
 
+// missing is the summary of a claim that a pod lacks. Another claim may have its name.
+const missing = "missing"
+
 func (e *Explainer) workloadChain(workload facts.Workload) diagnosis.Link {
 	link := diagnosis.Link{Summary: fmt.Sprintf("%d of %d pods", workload.Present, max(workload.Wanted, 0))}
 	var pods []*corev1.Pod
@@ -110,7 +113,7 @@ func (e *Explainer) useChain(use cache.Use) diagnosis.Link {
 	case use.Claim != nil:
 		return e.claimChain(use.Claim, pods)
 	case use.ClaimName != "":
-		return diagnosis.Link{Finding: e.check.MissingClaim(use), Summary: "missing"}
+		return diagnosis.Link{Finding: e.check.MissingClaim(use), Summary: missing}
 	default:
 		inline := diagnosis.Object{Kind: diagnosis.Volume, Name: use.Source.Name}
 		return diagnosis.Link{

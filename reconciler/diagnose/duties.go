@@ -61,7 +61,7 @@ func (e *Explainer) holderOf(duty config.Duty) diagnosis.Holder {
 		if h.Holder == nobody && (!known || !e.Settings.Does(duty)) && len(e.check.Vacancies(duty)) == 0 {
 			h.Holder = "each driver's own sidecar"
 		}
-	case config.Failover, config.Fence, config.Undelete:
+	case config.Failover, config.Fence, config.Undelete, config.Grow:
 		if h.Moorage = up && e.Settings.Does(duty); h.Moorage {
 			h.Holder = "Moorage"
 		}

@@ -36,7 +36,7 @@ type testCase struct {
 var casesByFile = map[string][]testCase{
 	"workload": workloadCases, "pod": podCases, "scheduling": schedulingCases, "claim": claimCases,
 	"deletedclaim": deletedClaimCases, "snapshot": snapshotCases, "volume": volumeCases, "attachment": attachmentCases,
-	"node": nodeCases, "namespace": namespaceCases,
+	"node": nodeCases, "namespace": namespaceCases, "usage": usageCases,
 }
 
 func allCases() []testCase { return slices.Concat(slices.Collect(maps.Values(casesByFile))...) }

@@ -31,9 +31,10 @@ func New(f *facts.Facts) *Explainer {
 func (e *Explainer) Explain(subject diagnosis.Object) (diagnosis.Report, error) {
 	switch chain, found := e.chain(subject); {
 	case found:
+		e.addUsage(&chain, nil)
 		return diagnosis.Report{
 			Subject: subject, At: e.Now, Verdict: chain.Worst(), Chain: chain,
-			Notes: slices.Concat(e.clusterNotes(), e.chainNotes(chain)),
+			Notes: slices.Concat(e.clusterNotes(), e.chainNotes(chain), e.fillingNotes(chain)),
 		}, nil
 	case !e.canRead(subject):
 		return diagnosis.Report{}, fmt.Errorf("%s could not be read: %s", subject, strings.Join(e.Notes, "; "))
@@ -46,6 +47,12 @@ func (e *Explainer) Explain(subject diagnosis.Object) (diagnosis.Report, error) 
 	default:
 		return diagnosis.Report{}, fmt.Errorf("there is no %s", subject)
 	}
+}
+
+// Verdict is the verdict of Explain alone, which takes fewer reads. It is zero if the object does not exist.
+func (e *Explainer) Verdict(subject diagnosis.Object) diagnosis.Finding {
+	chain, _ := e.chain(subject)
+	return chain.Worst()
 }
 
 func (e *Explainer) canRead(subject diagnosis.Object) bool {

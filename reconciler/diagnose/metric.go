@@ -73,8 +73,7 @@ func CountStuck(ctx context.Context, env duty.Env) {
 		e := New(f)
 		found := append(e.check.Vacancies(others...), e.check.ForgottenPause()...)
 		for _, subject := range c.take(f.Now.Add(-patience)) {
-			chain, _ := e.chain(subject)
-			if worst := chain.Worst(); worst.State.Worse(diagnosis.Idle) {
+			if worst := e.Verdict(subject); worst.State.Worse(diagnosis.Idle) {
 				c.add(subject, time.Time{})
 				found = append(found, worst)
 			}

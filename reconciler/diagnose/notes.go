@@ -82,7 +82,21 @@ func (e *Explainer) chainNotes(chain diagnosis.Link) (notes []string) {
 	if chain.Object.Kind == diagnosis.Node {
 		notes = append(notes, e.historyNotes(chain.Object.Name)...)
 	}
-	return append(notes, e.leftoverNote(claims)...)
+	return slices.Concat(notes, e.sizesNote(chain.Object), e.leftoverNote(claims))
+}
+
+// sizesNote names a StatefulSet's malformed annotation. Its pods run regardless, so nothing is stuck.
+func (e *Explainer) sizesNote(subject diagnosis.Object) []string {
+	if subject.Kind != diagnosis.StatefulSet {
+		return nil
+	}
+	for _, workload := range e.Workloads.In(subject.Namespace) {
+		if workload.Object == subject && workload.BadSizes != "" {
+			return []string{workload.BadSizes +
+				". Correct the annotation. Until then, new replicas get the size in the claim template"}
+		}
+	}
+	return nil
 }
 
 // earlierDataNote is for a claim that has the name of a deleted one.

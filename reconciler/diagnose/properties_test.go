@@ -121,6 +121,8 @@ func TestAGuardKeepsTheUsualCommandOutOfNext(t *testing.T) {
 		"a lost mount, with a deleted claim", "a lost mount, with an ephemeral volume", "a lost mount, with no controller",
 		"a full disk whose class forbids growth", "a full disk that is already growing", "a full static volume",
 		"a full disk, and two volumes", "a full emptyDir", "a full disk in a container that mounts no claim",
+		"a full disk that Flux could delete", "a full share", "a full disk of the largest size", "a quota for one replica",
+		"no space, but the claim has room", "a full filesystem on a disk that has grown", "a full disk during a pause",
 		"a cordoned node that is not Ready", "a cordoned node that also has too little CPU",
 		"a finished pod keeps a claim whose data would be erased", "a failed snapshot keeps a claim with the policy Delete",
 		"a new claim replaces a deleted one, under a bare pod", "an attacher's finalizer, and an attachment",

@@ -24,6 +24,7 @@ import (
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/pause"
 	"moorage.dev/moorage/internal/records/published"
+	"moorage.dev/moorage/internal/records/usage"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )
@@ -66,8 +67,12 @@ type scene struct {
 	namespace       *corev1.Namespace
 	// unknown has the facts that the user may not read.
 	unknown []facts.Need
+	// samples has what the kubelets have answered.
+	samples map[types.UID]usage.Figures
 	// hasDetails lets the diagnosis read whole pods and nodes, as the command does.
 	hasDetails bool
+	// detailsOnly has objects that only Details can read.
+	detailsOnly []client.Object
 }
 
 func newScene() *scene {
@@ -263,7 +268,7 @@ func (s *scene) details(t *testing.T) *facts.Details {
 	for key, held := range s.leases {
 		api.WithObjects(&coordinationv1.Lease{ObjectMeta: meta(key.Namespace, key.Name), Spec: held.Spec})
 	}
-	return facts.NewDetails(t.Context(), api.Build())
+	return facts.NewDetails(t.Context(), api.WithObjects(s.detailsOnly...).Build())
 }
 
 func (s *scene) world(t *testing.T) *Explainer {
@@ -280,6 +285,7 @@ func (s *scene) world(t *testing.T) *Explainer {
 		extent.Only = []string{"shop"}
 	}
 	f := facts.Of(c, extent)
+	f.Samples = s.samples
 	s.setLazyFacts(f)
 	if s.hasDetails {
 		f.Details = s.details(t)

@@ -23,6 +23,7 @@ func (e *Explainer) Status(namespace string) diagnosis.Status {
 		SettingsUnread: e.SettingsUnread && !e.Installed, Duties: []diagnosis.Holder{},
 	}
 	s.Causes = diagnosis.ByCause(s.Stuck)
+	s.Usage, s.UsageUnknown = e.usageInUse(namespace)
 	if e.Installed {
 		s.Mode, s.Cloud = e.Settings.Mode, e.Settings.Cloud
 		s.Leader = e.leader()
@@ -60,8 +61,7 @@ func (e *Explainer) stuck(namespace string) []diagnosis.Problem {
 	}
 	for _, subject := range e.subjects(namespace) {
 		if e.Selected == nil || e.Selected[subject] {
-			chain, _ := e.chain(subject)
-			add(chain.Worst(), subject)
+			add(e.Verdict(subject), subject)
 		}
 	}
 	for _, f := range append(e.check.Vacancies(config.Provision, config.Attach), e.check.ForgottenPause()...) {

@@ -74,10 +74,7 @@ func (s snapshot) decideGrowth(now time.Time) engine.Step {
 }
 
 // filesystemLags reports whether the figures are from before the disk last grew. They must not cause another step.
-func (s snapshot) filesystemLags() bool {
-	part := float64(s.Capacity) / float64(s.size())
-	return part < 0.6 || part < 0.9 && float64(s.Capacity) < 1.02*float64(s.stored.Disk.CapacityBefore)
-}
+func (s snapshot) filesystemLags() bool { return s.Lags(s.size(), s.stored.Disk.CapacityBefore) }
 
 func (s snapshot) awaitFilesystem(n need, now time.Time) engine.Step {
 	if len(n.changes) > 0 {

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/records"
+	"moorage.dev/moorage/internal/records/usage"
 )
 
 const (
@@ -54,6 +55,8 @@ type Content struct {
 	SnapshotClasses []snapshotv1.VolumeSnapshotClass `json:"snapshotClasses"`
 	// Namespaces has only those that the diagnosis needed. The others are unknown.
 	Namespaces []corev1.Namespace `json:"namespaces,omitempty"`
+	// Samples has the usage that kubelets reported for the claims that had no current record, by the claim's UID.
+	Samples map[types.UID]usage.Figures `json:"samples,omitempty"`
 }
 
 // Lease is the result of looking up one Lease.
@@ -114,6 +117,8 @@ type WorkloadState struct {
 	Claims         []string `json:"claims,omitempty"`
 	ClaimTemplates []string `json:"claimTemplates,omitempty"`
 	FirstOrdinal   int32    `json:"firstOrdinal,omitempty"`
+	// BadSizes says what is wrong with a StatefulSet's annotation moorage.dev/size, if anything is.
+	BadSizes string `json:"badSizes,omitempty"`
 }
 
 // Write creates a new archive that only its owner can read. mask receives the JSON and returns it without secrets.

@@ -118,6 +118,13 @@ func (m Meter) level(earlier Level, little int64) Level {
 	}
 }
 
+// Lags reports whether the figures are from before the disk grew to size. before is the size of the filesystem, or of
+// the disk, before that growth.
+func (f Figures) Lags(size, before int64) bool {
+	part := float64(f.Capacity) / float64(size)
+	return part < 0.6 || part < 0.9 && float64(f.Capacity) < 1.02*float64(before)
+}
+
 // directoryDrivers provision directories that have no size of their own.
 var directoryDrivers = []cloud.Driver{
 	"nfs.csi.k8s.io", "smb.csi.k8s.io", "efs.csi.aws.com", "hostpath.csi.k8s.io",

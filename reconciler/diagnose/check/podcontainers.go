@@ -2,17 +2,13 @@ package check
 
 import (
 	"cmp"
-	"fmt"
-	"math"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cache"
-	"moorage.dev/moorage/internal/class"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
@@ -22,6 +18,7 @@ import (
 // containerChecks read the containers' statuses. A container has one only after the pod's volumes were mounted.
 var containerChecks = []check[podSubject]{
 	{name: "crashes on its volume", find: containerCrashesOnVolume},
+	{name: "crashes on a full disk", needs: needsStorage, find: containerCrashesOnFullDisk},
 	{name: "container cannot be set up", find: containerSetupFails},
 	{name: "crashes", find: containerCrashes},
 	{name: "container waits", find: containerWaits},
@@ -81,7 +78,14 @@ func podFailed(s podSubject) *finding {
 	}
 	for _, c := range containersOf(s.pod) {
 		f := s.idle("pod %q has failed, and is not restarted. Its container %q exited", s.pod.Name, c.Name)
-		if lastExit(c).ExitCode != 0 && s.explainExit(f, c) != nil {
+		if lastExit(c).ExitCode == 0 {
+			continue
+		}
+		explained := s.explainExit(f, c)
+		if explained == nil && s.pod.Status.Reason == "" { // An evicted pod, for example, has a reason.
+			explained = s.blameFullDisk(f, c)
+		}
+		if explained != nil {
 			f.Action = "After the fix, the pod or its Job must be created again. " + f.Action
 			return f
 		}
@@ -98,12 +102,19 @@ func (s podSubject) explainExit(f *finding, c corev1.ContainerStatus) *finding {
 	if exit.Reason == "StartError" || exit.Reason == "ContainerCannotRun" { // The runtime wrote the message.
 		recognize = symptom.OfMount
 	}
-	if _, found := recognize(exit.Message, symptom.Subject{}); !found || len(s.uses) == 0 {
+	general, found := recognize(exit.Message, symptom.Subject{})
+	if !found || len(s.uses) == 0 {
 		return nil
 	}
 	suspects := s.suspectsOfExit(c.Name, exit.Message)
 	if len(suspects) == 0 {
 		return nil
+	}
+	if all := suspects; isOutOfSpace(general.Name) {
+		suspects = s.narrowByUsage(all)
+		if len(suspects) == 0 {
+			return s.clearClaims(f, c.Name, all).quoting(exit.Message)
+		}
 	}
 	about := symptom.Subject{Pod: s.pod, Node: s.pod.Spec.NodeName}
 	if len(suspects) == 1 {
@@ -169,40 +180,6 @@ func namesPath(message, directory string) bool {
 	return slices.ContainsFunc(strings.FieldsFunc(message, isSeparator), func(word string) bool {
 		return strings.HasPrefix(word+"/", strings.TrimSuffix(directory, "/")+"/")
 	})
-}
-
-// growthFactor is large enough to last, because EBS allows few changes a day.
-const growthFactor = 1.5
-
-// offerGrowth replaces the advice for a full disk with a command, if the claim's class accepts that command.
-func (c *Checker) offerGrowth(f *finding, claim *corev1.PersistentVolumeClaim) {
-	storageClass := c.Classes.Get("", volume.ClassOf(claim))
-	size := max(claim.Status.Capacity.Storage().Value(), claim.Spec.Resources.Requests.Storage().Value())
-	largerGiB := int64(math.Ceil(float64(size) * growthFactor / class.GiB))
-	larger := fmt.Sprintf("%dGi", largerGiB)
-	quota := c.Details.QuotaAgainstGrowing(claim.Namespace, volume.ClassOf(claim), largerGiB*class.GiB-size)
-	grow := patchCommand(claimObject(claim), `{"spec":{"resources":{"requests":{"storage":%s}}}}`, larger)
-	switch {
-	case c.Limited: // The class is unknown.
-	case claim.Status.Capacity != nil && volume.Resizing(claim):
-		f.fix("Claim %q is already growing to %s. The container starts once the filesystem has grown. "+
-			"To follow that, run: %s --watch", claim.Name, claim.Spec.Resources.Requests.Storage(),
-			command("moorage explain", claimObject(claim)))
-	case storageClass == nil || !canProvision(storageClass):
-		f.fix("Kubernetes cannot grow claim %q, because no driver provisioned its volume. "+
-			"Enlarge it in the storage system, or delete files that you know are disposable", claim.Name)
-	case !ptr.Deref(storageClass.AllowVolumeExpansion, false):
-		f.fix("Grow claim %q. StorageClass %q does not allow that yet. "+
-			"If its driver can expand volumes, run: %s && %s", claim.Name, storageClass.Name,
-			patchCommand(classObject(storageClass), `{"allowVolumeExpansion":true}`), grow)
-	case quota != "":
-		f.fix("Raise ResourceQuota %q, which has no room for a claim of %s. "+
-			"Then grow claim %q: %s", quota, larger, claim.Name, grow)
-	default:
-		f.fix("Grow claim %q from %s to %s. A volume cannot shrink again. If a manifest sets the claim's size, change it "+
-			"there too",
-			claim.Name, resource.NewQuantity(size, resource.BinarySI), larger).run(grow)
-	}
 }
 
 // symptomSubject gives the real names for the advice on one of the pod's volumes.

@@ -22,8 +22,9 @@ func (s podSubject) recognized(f *finding, known symptom.Symptom, about symptom.
 		s.addReadOnlyMount(f, about)
 	case symptom.SELinuxConflict, symptom.DataLocked, symptom.VolumeInUse:
 		s.addOtherUsers(f, known.Name, about.Claim)
-	case symptom.DiskFull:
+	case symptom.DiskFull, symptom.InodesExhausted:
 		if about.Claim != nil {
+			s.addFigures(f, about.Claim)
 			s.offerGrowth(f, about.Claim)
 		}
 	}

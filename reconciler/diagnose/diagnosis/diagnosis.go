@@ -40,7 +40,9 @@ type Finding struct {
 	Reason string `json:"reason,omitempty"`
 	// Check names the check that made the finding. Several checks can give the same Reason.
 	Check string `json:"-"`
-	Cause string `json:"cause,omitempty"`
+	// FullClaim is the claim whose lack of room the finding is about, if any.
+	FullClaim Object `json:"-"`
+	Cause     string `json:"cause,omitempty"`
 	// Since is when the trouble began. It is zero if nothing records that.
 	Since time.Time `json:"since,omitzero"`
 	// CloudError quotes the cloud, a driver, the kubelet, the scheduler or a container.
@@ -57,7 +59,12 @@ type Finding struct {
 type Link struct {
 	Finding
 	Summary string `json:"summary"`
-	Links   []Link `json:"links,omitempty"`
+	// Usage and Growth are on a claim, or on its PV if the chain starts there. UsageUnknown says that the claim has a
+	// filesystem, for which there are no current figures.
+	Usage        *Usage  `json:"usage,omitempty"`
+	UsageUnknown bool    `json:"usageUnknown,omitempty"`
+	Growth       *Growth `json:"growth,omitempty"`
+	Links        []Link  `json:"links,omitempty"`
 }
 
 // Worst returns the finding that needs the most attention. Among equals it is the deepest, as the cause of the others.
@@ -112,10 +119,13 @@ type Status struct {
 	// Stuck has the oldest first.
 	Stuck []Problem `json:"stuck"`
 	// Causes has the same, with all that share a cause as one.
-	Causes []Problem     `json:"causes"`
-	Drift  *drift.Report `json:"drift,omitempty"`
-	Pause  *pause.Pause  `json:"pause,omitempty"`
-	Notes  []string      `json:"notes,omitempty"`
+	Causes []Problem `json:"causes"`
+	// Usage has the claims that are in use, the most urgent first. UsageUnknown counts those without current figures.
+	Usage        []ClaimUsage  `json:"usage,omitempty"`
+	UsageUnknown int           `json:"usageUnknown,omitempty"`
+	Drift        *drift.Report `json:"drift,omitempty"`
+	Pause        *pause.Pause  `json:"pause,omitempty"`
+	Notes        []string      `json:"notes,omitempty"`
 }
 
 // Holder is who does a duty.

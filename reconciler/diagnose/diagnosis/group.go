@@ -13,11 +13,13 @@ var (
 	// ownName matches what differs between the victims of one cause: the names of their own objects, and IDs.
 	ownName = regexp.MustCompile(`(?i)\b(pod|claim|persistentvolumeclaim|pvc|pv|volume|container|VolumeSnapshot|` +
 		`VolumeAttachment|ConfigMap|Name)(:? |/)"?[^\s"]+"?|"pvc-[^"]+"|\b[\w-]*[0-9a-f]{8}[\w-]*| -n \S+`)
-	// incidental matches what else differs in a text with the same meaning: nodes, times and counts. It leaves addresses
-	// and names such as fast-2.
-	incidental = regexp.MustCompile(`(?i)\bnode:? "?[^\s"]+"?|\d{4}-\d\d-\d\dT\S+|[ =\[(]\d+\b(?:[^.\-]|$)`)
+	// incidental matches what else differs in a text with the same meaning: nodes, times, counts and the size of
+	// a full disk. It leaves addresses and names such as fast-2.
+	incidental = regexp.MustCompile(`(?i)\bnode:? "?[^\s"]+"?|\d{4}-\d\d-\d\dT\S+|[ =\[(]\d+\b(?:[^.\-]|$)|` +
+		`of its [\d.]+Gi`)
 	// ownValue matches the values in a command that belong to its own object.
-	ownValue = regexp.MustCompile(`"(uid|resourceVersion|storage)":"[^"]*"`)
+	ownValue = regexp.MustCompile(`"(uid|resourceVersion|storage)":"[^"]*"|` +
+		`(resize statefulset/|--size |--template )\S+`)
 )
 
 // causeKey is equal for problems that have the same cause and the same fix.

@@ -32,6 +32,7 @@ func (r Report) Text(style terminal.Style) string {
 	}
 	fmt.Fprintf(&out, "\n%s.\n", style.Paint(colours[v.State], terminal.Printable(headline)))
 	v.write(&out, style, findingLabel)
+	r.writeGrowth(&out, style)
 	style.WriteNotes(&out, r.Notes)
 	return out.String()
 }
@@ -91,6 +92,9 @@ func (r Report) draw(out *strings.Builder, style terminal.Style, link Link, bran
 		name = string(Attachment) + "/" + link.Object.Name[:12] + "..."
 	}
 	fmt.Fprintf(out, "%s%s  %s", branch, terminal.Printable(name), terminal.Printable(link.Summary))
+	if link.UsageUnknown {
+		out.WriteString(", usage unknown")
+	}
 	switch {
 	case link.State == Stuck && link.Finding == r.Verdict:
 		out.WriteString(style.Paint(colours[Stuck], "  <== broken: "+terminal.Printable(link.Reason)))
@@ -102,6 +106,13 @@ func (r Report) draw(out *strings.Builder, style terminal.Style, link Link, bran
 		out.WriteString("  " + terminal.Printable(link.Cause))
 	}
 	out.WriteString("\n")
+	if link.Usage != nil {
+		stem := "   "
+		if len(link.Links) > 0 {
+			stem = "│  "
+		}
+		out.WriteString(indent + stem + link.Usage.describe(r.At) + "\n")
+	}
 	for i, next := range link.Links {
 		if i < len(link.Links)-1 {
 			r.draw(out, style, next, indent+"├─ ", indent+"│  ")
@@ -135,6 +146,7 @@ func (s Status) Text(style terminal.Style) string {
 	} else {
 		s.writeStuck(&out, style, where)
 	}
+	s.writeUsage(&out, style)
 	if s.Drift != nil {
 		s.writeDrift(&out, style)
 	}

@@ -24,6 +24,7 @@ func ReadBundle(path string) (*Facts, error) {
 	f := Of(cache.New(slices.Concat(objects(c.Pods), objects(c.Claims), objects(c.Volumes), objects(c.Nodes),
 		objects(c.Attachments),
 		objects(c.Classes), objects(c.CSINodes), objects(c.Drivers), objects(c.ConfigMaps))...), Extent(c.Extent))
+	f.Samples = c.Samples
 	restore(&f.Events, "", c.Events)
 	restore(&f.Workloads, c.Namespace, workloadsIn(c))
 	restore(&f.Snapshots, c.Namespace, c.Snapshots)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"moorage.dev/moorage/internal/growth"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/placement"
 )
@@ -142,22 +143,34 @@ func (d *Details) BudgetAgainstStoppingAll(trimmed *corev1.Pod) string {
 	return ""
 }
 
-// QuotaAgainstGrowing returns a ResourceQuota that has no room for more bytes of a class, or "".
-func (d *Details) QuotaAgainstGrowing(namespace, class string, more int64) string {
-	var quotas corev1.ResourceQuotaList
-	if d == nil || !d.list(&quotas, client.InNamespace(namespace)) {
-		return ""
+// Claim returns the whole claim with its managedFields, or else the trimmed one.
+func (d *Details) Claim(trimmed *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	claim := &corev1.PersistentVolumeClaim{}
+	if d == nil || !d.get(client.ObjectKeyFromObject(trimmed), claim) || claim.UID != trimmed.UID {
+		return trimmed
 	}
-	ofClass := corev1.ResourceName(class + ".storageclass.storage.k8s.io/requests.storage")
-	for _, quota := range quotas.Items {
-		for _, name := range []corev1.ResourceName{corev1.ResourceRequestsStorage, ofClass} {
-			used := quota.Status.Used[name]
-			if hard, limits := quota.Spec.Hard[name]; limits && used.Value()+more > hard.Value() {
-				return quota.Name
-			}
-		}
+	return claim
+}
+
+// ClaimsIn returns a namespace's claims, or none if they are not known.
+func (d *Details) ClaimsIn(namespace string) (claims []*corev1.PersistentVolumeClaim) {
+	var list corev1.PersistentVolumeClaimList
+	if d == nil || !d.list(&list, client.InNamespace(namespace)) {
+		return nil
 	}
-	return ""
+	for i := range list.Items {
+		claims = append(claims, &list.Items[i])
+	}
+	return claims
+}
+
+// Allowance returns what limits the size of a namespace's claims. It limits nothing if it could not be read.
+func (d *Details) Allowance(namespace string) growth.Allowance {
+	if d == nil || !d.mayRead() {
+		return growth.Allowance{}
+	}
+	allowance, _ := growth.ReadAllowance(d.ctx, d.client, namespace) // moorage resize checks it again.
+	return allowance
 }
 
 // Sidecar identifies one of a driver's stock sidecars.

@@ -20,6 +20,7 @@ import (
 	"moorage.dev/moorage/internal/records/bundle"
 	"moorage.dev/moorage/internal/records/drift"
 	"moorage.dev/moorage/internal/records/published"
+	"moorage.dev/moorage/internal/records/usage"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
@@ -40,6 +41,9 @@ type Facts struct {
 	// Intents is for namespaces other than Moorage's, whose ConfigMaps the Cluster does not hold.
 	Intents Lazy[corev1.ConfigMap]
 	Details *Details
+	// Kubelets is nil for the leader and for a bundle. Samples has their answers, by the claim's UID.
+	Kubelets *Kubelets
+	Samples  map[types.UID]usage.Figures
 
 	// Settings are the defaults, with no duty, unless Installed.
 	Settings  *config.Run

@@ -107,7 +107,7 @@ func (l *loader) shared(refs ...cache.Ref) {
 			l.Limited = true
 			l.Notes = append(l.Notes,
 				"volumes, nodes and attachments could not be read. This answer uses only the namespace's own objects and "+
-					"events, and can miss a problem with a disk or a node. "+
+					"events, and can miss a problem with a disk or a node, such as a full disk. "+
 					"To see everything, ask an administrator to add you to the value viewers of Moorage's Helm chart")
 		} else {
 			l.err = cmp.Or(l.err, err)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
+	"moorage.dev/moorage/internal/growth"
 	"moorage.dev/moorage/internal/records/bundle"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
@@ -36,6 +37,9 @@ func WorkloadOf(obj runtime.Object) (w Workload) {
 			w.ClaimTemplates, w.HasVolumes = append(w.ClaimTemplates, template.Name), true
 		}
 		w.Claims = slices.DeleteFunc(w.Claims, func(name string) bool { return slices.Contains(w.ClaimTemplates, name) })
+		if _, err := growth.TemplateSizesOf(o); err != nil {
+			w.BadSizes = err.Error()
+		}
 	case *appsv1.Deployment:
 		w = newWorkload(diagnosis.Deployment, &o.ObjectMeta, &o.Spec.Template.Spec)
 		w.Wanted, w.Present, w.Ready = ptr.Deref(o.Spec.Replicas, 1), o.Status.Replicas, o.Status.ReadyReplicas

@@ -5,7 +5,7 @@ var exitErrors = []entry{{
 	name:    InodesExhausted,
 	pattern: anyOf(`no free inodes`, `out of inodes`, `no inodes (left|available)`, `inodes (are )?exhausted`),
 	word: say("{container} cannot create files, because {volume} has no free inodes",
-		"Delete small files that are not needed, or raise spec.resources.requests.storage of {claim}, which adds inodes"),
+		"Delete small files that are not needed, or grow {claim} with moorage resize, which adds inodes"),
 }, {
 	name:    DiskQuotaExceeded,
 	pattern: anyOf(`dis[kc] quota exceeded`, `edquot\b`),

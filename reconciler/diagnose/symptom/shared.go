@@ -62,17 +62,17 @@ var cephClusterUnknown = entry{
 
 // adviseSpace says how to get more room, which depends on the kind of volume.
 func adviseSpace(e evidence) string {
-	const grow, clean = "spec.resources.requests.storage of {claim}", "Or delete files that you know are disposable"
+	const grow, clean = "{claim} with moorage resize", "Or delete files that you know are disposable"
 	switch {
 	case onShare(e):
 		return "Free space on {server}, or enlarge the share there"
 	case e.hostPath() != "":
 		return "Free space under {path} on {node}, or enlarge the disk that holds it"
 	case e.Class != nil && !ptr.Deref(e.Class.AllowVolumeExpansion, false):
-		return "If {driver} can expand volumes, set allowVolumeExpansion to true in {class}, and then raise " +
+		return "If {driver} can expand volumes, set allowVolumeExpansion to true in {class}, and then grow " +
 			grow + ". " + clean
 	default:
-		return "Raise " + grow + ". " + clean
+		return "Grow " + grow + ". " + clean
 	}
 }
 

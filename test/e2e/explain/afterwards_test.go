@@ -172,7 +172,8 @@ func oneOutage(o operator) {
 
 // chartsRole leaves no note of something unread, for a user who may also read what the role view allows of one
 // namespace.
-func chartsRole(o operator) {
+// grantChartsRole makes the user "developer" one of the chart's viewers, with the role view in the test's namespace.
+func (o operator) grantChartsRole() {
 	objects, err := chart.Objects(o.t.Context(), "viewers: [{kind: User, name: developer}]")
 	o.Must(err)
 	for _, obj := range objects {
@@ -184,7 +185,12 @@ func chartsRole(o operator) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "view"},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:aggregate-to-view"},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "developer"}},
-	}, o.Claim("data", "1Gi", "gp4"))
+	})
+}
+
+func chartsRole(o operator) {
+	o.grantChartsRole()
+	o.Create(o.Claim("data", "1Gi", "gp4"))
 	o.Eventually("an answer with no note", func() error {
 		if said := o.says("status --as=developer", "replace", "StorageClassMissing"); strings.Contains(said, "Note:") {
 			return errors.New(said)

@@ -95,10 +95,11 @@ func volumes(o operator) {
 		}})
 	})
 
-	cache := `cache - 5Gi ` + unkept.Name + ` us-east-1\w - idle none no`
-	db := `data-db-0 statefulset/db 100Gi ` + kept.Name + ` us-east-1a a1 fine \w+s yes:24h`
-	invoices := `invoices - 20Gi ` + retained.Name + ` us-east-1\w - idle none yes:Retain`
-	uploads := `uploads - 10Gi gp4 - - stuck:StorageClassMissing none -`
+	const noUsage = " unknown unknown unknown"
+	cache := `cache - 5Gi ` + unkept.Name + ` us-east-1\w - idle none no` + noUsage
+	db := `data-db-0 statefulset/db 100Gi ` + kept.Name + ` us-east-1a a1 fine \w+s yes:24h` + noUsage
+	invoices := `invoices - 20Gi ` + retained.Name + ` us-east-1\w - idle none yes:Retain` + noUsage
+	uploads := `uploads - 10Gi gp4 - - stuck:StorageClassMissing none - - - -`
 	o.printsRows("volumes", cache, db, invoices, uploads, " moorage explain pvc/uploads -n "+o.Namespace)
 	o.printsRows("volumes --sort-by Size", db, invoices, uploads, cache)
 	o.printsRows("volumes -A -o wide", o.Namespace+" "+cache+" "+scratchVolume.Name+" the undelete window .* is 0")
@@ -116,7 +117,8 @@ func volumes(o operator) {
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:aggregate-to-view"},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "viewer"}},
 	})
-	o.printsRows("volumes --as=viewer", `data-db-0 statefulset/db 100Gi `+kept.Name+` unknown a1 fine unknown unknown`)
+	o.printsRows("volumes --as=viewer", `data-db-0 statefulset/db 100Gi `+kept.Name+` unknown a1 fine unknown unknown`+
+		noUsage)
 
 	o.t.Log("the column UNDELETE told the truth")
 	o.Delete(set, scratch, data, archive)

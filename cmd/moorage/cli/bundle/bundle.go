@@ -39,7 +39,10 @@ func collectContent(f *facts.Facts, namespace string) bundle.Content {
 	}
 	// The checks read the other kinds when they need them, so run the checks, and store what they have read.
 	f.Details = nil
-	diagnose.New(f).Status(namespace)
+	explainer := diagnose.New(f)
+	f.AskKubelets(explainer.ClaimsOfStatus(namespace))
+	explainer.Status(namespace)
+	c.Samples = f.Samples
 	c.SnapshotClasses, c.Namespaces = f.SnapshotClasses.Loaded(), f.Namespaces.Loaded()
 	if namespace != "" && namespace != metav1.NamespaceDefault && !f.Limited {
 		// Events about PVs and nodes are stored in the default namespace.

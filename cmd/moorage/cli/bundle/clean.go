@@ -62,9 +62,14 @@ func cleanObject(obj cache.Object) {
 		moving.Redact(o)
 	case *corev1.PersistentVolumeClaim:
 		holding.Redact(o)
-		for i := range o.ManagedFields {
-			o.ManagedFields[i].FieldsV1 = nil // It names the annotations that a bundle leaves out.
+		// The diagnosis needs only this time. The rest names tools, and the annotations that a bundle leaves out.
+		written := volume.SpecWrittenAt(o)
+		o.ManagedFields = nil
+		if written != nil {
+			o.ManagedFields = []metav1.ManagedFieldsEntry{{Time: written}}
 		}
+	case *corev1.Node:
+		o.Status.Addresses, o.Status.DaemonEndpoints = nil, corev1.NodeDaemonEndpoints{}
 	case *corev1.ConfigMap:
 		if text, found := o.Data[history.Key]; found {
 			o.Data[history.Key] = history.Redact(text)

@@ -4,6 +4,7 @@ package explain
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,7 @@ func Command() *cobra.Command {
 		Short: "Say why a volume is stuck and how to fix it, or that it is not",
 		Long: `Draw the chain from workload to pod, claim, volume, attachment and node.
 Mark the link that is broken, and say how to fix it.
+Show how full each claim is, and what the duty grow does about it.
 
 KIND is pod, pvc, pv, node, statefulset, deployment, job, volumesnapshot, namespace, or disk with the cloud's ID.
 It only reads, works for any CSI driver, and needs no running Moorage.
@@ -56,6 +58,20 @@ func findSubjects(ctx context.Context, q *query.Diagnosis, args []string) ([]dia
 	}
 }
 
+// summarizeUsage makes --watch print again when a claim begins to fill or to grow, and not for each new figure.
+func summarizeUsage(chain diagnosis.Link) string {
+	var summary strings.Builder
+	for link := range chain.All() {
+		if link.Usage != nil {
+			fmt.Fprintln(&summary, link.Object, link.Usage.Level)
+		}
+		if link.Growth != nil {
+			fmt.Fprintln(&summary, link.Object, link.Growth.State)
+		}
+	}
+	return summary.String()
+}
+
 func explainObjects(cmd *cobra.Command, q *query.Diagnosis, args []string) (query.Result, error) {
 	reports := diagnosis.Reports{Items: []diagnosis.Report{}}
 	subjects, err := findSubjects(cmd.Context(), q, args)
@@ -67,6 +83,7 @@ func explainObjects(cmd *cobra.Command, q *query.Diagnosis, args []string) (quer
 		return query.Result{}, err
 	}
 	known.Patience = q.StuckAfter
+	known.AskKubelets(diagnose.New(known).ClaimsBehind(subjects...))
 	var result query.Result
 	for _, subject := range subjects {
 		report, err := diagnose.New(known).Explain(subject)
@@ -74,7 +91,7 @@ func explainObjects(cmd *cobra.Command, q *query.Diagnosis, args []string) (quer
 		case err == nil:
 			reports.Items = append(reports.Items, report)
 			result.Stuck = result.Stuck || report.Verdict.State == diagnosis.Stuck
-			result.Summary += query.Summarize(report.Verdict)
+			result.Summary += query.Summarize(report.Verdict) + summarizeUsage(report.Chain)
 		case q.Selector != "": // An object that the selector matched may be gone by now.
 		case len(subjects) == 1:
 			return query.Result{}, err

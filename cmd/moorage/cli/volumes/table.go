@@ -14,7 +14,7 @@ import (
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
-const unknown = "unknown"
+const unknown = diagnosis.Unknown
 
 // column is one column of the table. Its name in lower case is a value of --sort-by.
 type column struct {
@@ -49,6 +49,18 @@ var columns = []column{
 		compare: func(a, b Item) int { return a.snapshotTime().Compare(b.snapshotTime()) },
 	},
 	{name: "undelete", cell: row.protection, compare: leastProtectedFirst},
+	{
+		name: "used", cell: func(r row) string { return r.ifFilesystem(r.Usage.UsedCell()) },
+		compare: fullestFirst(func(u *diagnosis.Usage) diagnosis.Meter { return u.Bytes }),
+	},
+	{
+		name: "inodes", cell: func(r row) string { return r.ifFilesystem(r.Usage.InodesCell()) },
+		compare: fullestFirst(func(u *diagnosis.Usage) diagnosis.Meter { return u.Inodes }),
+	},
+	{
+		name: "full-in", cell: func(r row) string { return r.ifFilesystem(r.Usage.FullInCell(r.now)) },
+		compare: func(a, b Item) int { return diagnosis.SoonestFullFirst(a.Usage, b.Usage) },
+	},
 	{name: "volume", cell: func(r row) string { return r.Volume }, onlyWide: true},
 	{name: "why", cell: func(r row) string { return r.Undelete.Why }, onlyWide: true},
 }
@@ -58,6 +70,25 @@ func (r row) unlessUnknown(field Field, text string) string {
 		return unknown
 	}
 	return text
+}
+
+// ifFilesystem empties a cell for a claim that has no usage, because it is not bound or is a raw block device.
+func (r row) ifFilesystem(cell string) string {
+	if r.Usage == nil {
+		return r.unlessUnknown(UsageField, "")
+	}
+	return cell
+}
+
+// fullestFirst orders by the used part of a meter. What is unknown comes last.
+func fullestFirst(meterOf func(*diagnosis.Usage) diagnosis.Meter) func(a, b Item) int {
+	part := func(i Item) float64 {
+		if i.Usage == nil || meterOf(i.Usage).Total == 0 {
+			return -1
+		}
+		return float64(meterOf(i.Usage).Used) / float64(meterOf(i.Usage).Total)
+	}
+	return func(a, b Item) int { return cmp.Compare(part(b), part(a)) }
 }
 
 // abbreviate lists the first value and counts the rest, or with -o wide lists all.

@@ -47,6 +47,8 @@ type Item struct {
 	Reason       string          `json:"reason,omitempty"`
 	LastSnapshot *Snapshot       `json:"lastSnapshot,omitempty"`
 	Undelete     Undelete        `json:"undelete"`
+	// Usage is nil if it is unknown, or if the claim has no filesystem.
+	Usage *diagnosis.Usage `json:"usage,omitempty"`
 	// Unknown names the fields that may be empty only because something could not be read.
 	Unknown []Field `json:"unknown,omitempty"`
 }
@@ -59,6 +61,7 @@ const (
 	WorkloadsField    Field = "workloads"
 	ZonesField        Field = "zones"
 	LastSnapshotField Field = "lastSnapshot"
+	UsageField        Field = "usage"
 )
 
 // Snapshot is a VolumeSnapshot that is ready to use.
@@ -76,46 +79,40 @@ type lister struct {
 }
 
 // listClaims lists the claims of a namespace, or with "" of the cluster.
-func listClaims(f *facts.Facts, namespace string, selector labels.Selector) (List, error) {
+func listClaims(f *facts.Facts, namespace string, selector labels.Selector) List {
 	// Read each kind in one request, so that the loop does not read it for each namespace.
 	f.Workloads.Known(namespace)
 	f.Snapshots.Known(namespace)
 	f.Details = nil // They cost requests, and change only the text of a finding, which is not printed.
 	explainer, listers := diagnose.New(f), map[string]*lister{}
 	list := List{At: f.Now, Namespace: namespace, Items: []Item{}}
-	for _, claim := range f.Claims.List() {
+	claims := slices.DeleteFunc(f.Claims.List(), func(claim *corev1.PersistentVolumeClaim) bool {
 		// A holding claim stands for a deleted claim, which moorage undelete lists.
-		if namespace != "" && claim.Namespace != namespace || holding.Is(f.Own, claim) ||
-			!selector.Matches(labels.Set(claim.Labels)) {
-			continue
-		}
+		return namespace != "" && claim.Namespace != namespace || holding.Is(f.Own, claim) ||
+			!selector.Matches(labels.Set(claim.Labels))
+	})
+	f.AskKubelets(claims)
+	for _, claim := range claims {
 		if listers[claim.Namespace] == nil {
 			listers[claim.Namespace] = &lister{
 				f, explainer, claimusers.New(f.Workloads.In(claim.Namespace)), newestSnapshots(f, claim.Namespace),
 			}
 		}
-		item, err := listers[claim.Namespace].describe(claim)
-		if err != nil {
-			return List{}, err
-		}
-		list.Items = append(list.Items, item)
+		list.Items = append(list.Items, listers[claim.Namespace].describe(claim))
 	}
 	list.Notes = f.Notes // Read these last, because each read that fails adds a note.
-	return list, nil
+	return list
 }
 
-func (l *lister) describe(claim *corev1.PersistentVolumeClaim) (Item, error) {
-	report, err := l.explainer.Explain(
-		diagnosis.Object{Kind: diagnosis.Claim, Namespace: claim.Namespace, Name: claim.Name})
-	if err != nil {
-		return Item{}, err
-	}
+func (l *lister) describe(claim *corev1.PersistentVolumeClaim) Item {
+	verdict := l.explainer.Verdict(diagnosis.ObjectOf(diagnosis.Claim, claim))
 	pods := slices.DeleteFunc(slices.Clone(l.PodsNaming(claim.Namespace, claim.Name)), volume.Ended)
 	item := Item{
 		Namespace: claim.Namespace, Name: claim.Name, Workloads: l.users.Users(claim, pods),
 		Bytes: cmp.Or(claim.Status.Capacity.Storage().Value(), claim.Spec.Resources.Requests.Storage().Value()),
 		Class: volume.ClassOf(claim), Volume: claim.Spec.VolumeName, Zones: []cloud.Zone{}, Nodes: nodesOf(pods),
-		State: report.Verdict.State, Reason: report.Verdict.Reason, Undelete: protectionOf(l.Facts, claim),
+		State: verdict.State, Reason: verdict.Reason, Undelete: protectionOf(l.Facts, claim),
+		Usage: l.explainer.Usage(claim),
 	}
 	if len(item.Workloads) == 0 && !l.Workloads.Known(claim.Namespace) {
 		item.Unknown = append(item.Unknown, WorkloadsField)
@@ -132,7 +129,10 @@ func (l *lister) describe(claim *corev1.PersistentVolumeClaim) (Item, error) {
 	} else if !l.Snapshots.Known(claim.Namespace) {
 		item.Unknown = append(item.Unknown, LastSnapshotField)
 	}
-	return item, nil
+	if item.Usage == nil && facts.HasFilesystem(claim) {
+		item.Unknown = append(item.Unknown, UsageField)
+	}
+	return item
 }
 
 func nodesOf(pods []*corev1.Pod) []string {

@@ -46,14 +46,7 @@ func bound(name, size string) (*corev1.PersistentVolumeClaim, *corev1.Persistent
 	return claim, pv
 }
 
-func mustList(t *testing.T, f *facts.Facts) List {
-	t.Helper()
-	list, err := listClaims(f, "shop", labels.Everything())
-	if err != nil {
-		t.Fatal(err)
-	}
-	return list
-}
+func listShop(f *facts.Facts) List { return listClaims(f, "shop", labels.Everything()) }
 
 func TestUndeleteSaysYesOnlyIfTheDataWouldBeKept(t *testing.T) {
 	type scene struct {
@@ -136,7 +129,7 @@ func TestTheLastSnapshotIsOneThatRestoresThisClaim(t *testing.T) {
 		snapshot("oldest", "a", 4*time.Hour, true), snapshot("failed", "a", time.Hour, false), deleted,
 		snapshot("of-an-earlier-claim", "b", 48*time.Hour, true), {ObjectMeta: metav1.ObjectMeta{Namespace: "shop"}},
 	})
-	for _, item := range mustList(t, f).Items {
+	for _, item := range listShop(f).Items {
 		got, want := row{Item: item, now: now}.snapshot(), map[string]string{"a": "120m", "b": "none"}[item.Name]
 		if got != want {
 			t.Errorf("the snapshot of claim %s is %q, want %q", item.Name, got, want)
@@ -180,7 +173,7 @@ func TestWorkloads(t *testing.T) {
 		workload(diagnosis.StatefulSet, "my-db", nil, []string{"my-data"}),
 		workload(diagnosis.Deployment, "web", []string{"files"}, nil),
 	})
-	for _, item := range mustList(t, f).Items {
+	for _, item := range listShop(f).Items {
 		if got := abbreviate(row{wide: true}, item.Workloads); got != want[item.Name] {
 			t.Errorf("claim %s belongs to %q, want %q", item.Name, got, want[item.Name])
 		}
@@ -189,9 +182,10 @@ func TestWorkloads(t *testing.T) {
 
 func TestWhatCannotBeReadIsUnknown(t *testing.T) {
 	claim, _ := bound("data", "1536Mi")
-	list := mustList(t, facts.Of(cache.New(claim), facts.Extent{Own: own, Now: now, Limited: true}))
+	list := listShop(facts.Of(cache.New(claim), facts.Extent{Own: own, Now: now, Limited: true}))
 	got := strings.Join(strings.Fields(list.Text(terminal.Style{})), " ")
-	if want := "data unknown 1.5Gi fast unknown - idle unknown unknown"; !strings.HasSuffix(got, want) {
+	const want = "data unknown 1.5Gi fast unknown - idle unknown unknown unknown unknown unknown"
+	if !strings.HasSuffix(got, want) {
 		t.Errorf("got %q, want it to end with %q", got, want)
 	}
 }
@@ -204,7 +198,12 @@ func TestSortBy(t *testing.T) {
 		{Name: "c", Bytes: 1 << 30, State: diagnosis.Stuck, Class: "y", LastSnapshot: &Snapshot{Taken: ago(time.Hour).Time},
 			Undelete: Undelete{Protection: Unprotected}},
 	}}
+	list.Items[1].Usage = &diagnosis.Usage{
+		Bytes: diagnosis.Meter{Used: 1, Total: 10}, Inodes: diagnosis.Meter{Used: 9, Total: 10},
+	}
+	list.Items[2].Usage = &diagnosis.Usage{Bytes: diagnosis.Meter{Used: 2, Total: 10}, FullAt: now}
 	for typed, want := range map[string]string{
+		"used": "cba", "inodes": "bac", "Full-In": "cba",
 		"namespace": "abc", " SIZE\r": "bac", "state": "cba", "class": "bca", "snapshot": "bca", "undelete": "cba",
 	} {
 		order, err := parseOrder(typed)
@@ -237,9 +236,7 @@ func BenchmarkList(b *testing.B) {
 			f := facts.Of(cluster, facts.Extent{Own: own, Now: now})
 			f.Workloads.Set("", sets)
 			for b.Loop() {
-				if _, err := listClaims(f, "", labels.Everything()); err != nil {
-					b.Fatal(err)
-				}
+				listClaims(f, "", labels.Everything())
 			}
 			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*claims), "µs/claim")
 		})

@@ -17,6 +17,7 @@ func Command() *cobra.Command {
 		Long: `List orphan disks, Released volumes, claims that no pod uses and a StatefulSet's leftovers, the largest first.
 
 It shows each disk's type and IOPS and how long it has been idle, where those are known, and a total for each namespace.
+A second table has the disks that are in use but mostly empty, with what a smaller disk would save.
 It deletes nothing. Orphan disks come from the report of a Moorage that runs with a cloud, and are listed with -A.`,
 		Example: "  moorage waste -A",
 		Args:    cobra.NoArgs,

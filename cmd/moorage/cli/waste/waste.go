@@ -59,15 +59,19 @@ type List struct {
 	Items      []Item    `json:"items"`
 	Namespaces []Total   `json:"namespaces"`
 	TotalBytes int64     `json:"totalBytes"`
-	Notes      []string  `json:"notes,omitempty"`
+	// Oversized has disks that are in use. They are not among the Items, and count toward no total but their own.
+	Oversized            []Oversized `json:"oversized"`
+	OversizedSavingBytes int64       `json:"oversizedSavingBytes"`
+	Notes                []string    `json:"notes,omitempty"`
 }
 
 // findWaste lists the unused storage of a namespace. If namespace is "", it covers the whole cluster and its cloud.
 func findWaste(f *facts.Facts, namespace string) List {
-	l := List{At: f.Now, Items: []Item{}}
+	l := List{At: f.Now, Items: []Item{}, Oversized: []Oversized{}}
 	l.addUnusedClaims(f, namespace)
 	l.addDeletedClaims(f, namespace)
 	l.addReleasedVolumes(f, namespace)
+	l.addOversized(f, namespace)
 	l.Notes = slices.Clone(f.Notes)
 	if namespace == "" {
 		l.addOrphans(f)
@@ -84,8 +88,7 @@ func (l *List) addUnusedClaims(f *facts.Facts, namespace string) {
 	f.Workloads.Known(namespace)
 	users := map[string]*claimusers.Index{}
 	for _, claim := range f.Claims.List() {
-		inUse := slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name),
-			func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
+		inUse := isInUse(f, claim)
 		if namespace != "" && namespace != claim.Namespace || claim.Status.Phase != corev1.ClaimBound || inUse ||
 			claim.Labels[volume.LabelScrub] != "" || holding.Is(f.Own, claim) || isInMove(f, claim.Spec.VolumeName) {
 			continue
@@ -101,6 +104,11 @@ func (l *List) addUnusedClaims(f *facts.Facts, namespace string) {
 			IdleSince: unusedSince(claim), Why: why,
 		})
 	}
+}
+
+func isInUse(f *facts.Facts, claim *corev1.PersistentVolumeClaim) bool {
+	return slices.ContainsFunc(f.PodsNaming(claim.Namespace, claim.Name),
+		func(pod *corev1.Pod) bool { return !volume.Ended(pod) })
 }
 
 func (l *List) addDeletedClaims(f *facts.Facts, namespace string) {
@@ -191,7 +199,7 @@ func describeUnusedClaim(claim *corev1.PersistentVolumeClaim, users *claimusers.
 	}
 }
 
-// Objects returns the object of each item.
+// Objects returns the object of each item. It leaves out the oversized disks, because a script may delete these names.
 func (l List) Objects() (objects []diagnosis.Object) {
 	for _, item := range l.Items {
 		objects = append(objects, item.Object)

@@ -92,5 +92,14 @@ func (s *Source) loadCluster(cmd *cobra.Command, namespace string, subjects []di
 	if err != nil {
 		return nil, err
 	}
-	return facts.Load(cmd.Context(), api, s.own, namespace, subjects...)
+	known, err := facts.Load(cmd.Context(), api, s.own, namespace, subjects...)
+	if err != nil {
+		return nil, err
+	}
+	restConfig, err := s.RESTConfig()
+	if err != nil {
+		return nil, err
+	}
+	known.Kubelets, err = facts.NewKubelets(cmd.Context(), api.Client, restConfig)
+	return known, err
 }
