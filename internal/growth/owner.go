@@ -62,6 +62,11 @@ func (o Owner) MayDelete() bool {
 	return o.Tool == FluxHelmRelease || o.Tool == FluxKustomization && !o.Excluded
 }
 
+// Permits reports whether the duty grow may raise the request. A tool's claim grows only if the claim itself asks.
+func (o Owner) Permits(policy Policy) bool {
+	return !o.MayDelete() && (o.Tool == NoTool || policy.OwnLimit)
+}
+
 const (
 	fluxGroup   = "kustomize.toolkit.fluxcd.io/"
 	fluxManager = "kustomize-controller"

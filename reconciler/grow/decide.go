@@ -105,7 +105,7 @@ func (s snapshot) raise(n need, policy growth.Policy, now time.Time) engine.Step
 		return engine.Query(s.readTerms, reason.Confirming.Withf("checking who sets the size of claim %q", s.claim.Name))
 	case isOutdated:
 		return engine.Read(cache.RefOf(s.claim))
-	case known.owner.MayDelete() || known.owner.Tool != growth.NoTool && !policy.OwnLimit:
+	case !known.owner.Permits(policy):
 		// The advice rests on the stored figures, so that each sample does not cause another event.
 		n.reading = reading{Figures: s.stored.Figures}
 		return s.warn(s.whyOwned(known.owner, min(roundUp(n.wanted(now), unit), limit, largest)))

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -36,7 +37,8 @@ func Run(trust *tls.Config) duty.Run {
 			},
 		})
 		r := &readers{
-			cluster: api.Cluster, readings: seen, wake: controller.Wake, nodes: map[string]*nodeState{},
+			cluster: api.Cluster, readings: seen, wake: controller.Wake,
+			nodes: map[string]*nodeState{}, kept: sets.New[string](),
 			kubelets: newKubelets(ctx, api.Client, env.Settings.Namespace, trust),
 			every:    cmp.Or(env.Settings.Timers.KubeletEvery, readEvery),
 		}

@@ -66,7 +66,7 @@ func newKubelets(ctx context.Context, api client.Client, namespace string, trust
 
 // read returns the samples of a node's mounts, or else a warning that stays the same while its cause does.
 func (k *kubelets) read(
-	ctx context.Context, node *corev1.Node, mounts []kubeletstats.Mount,
+	ctx context.Context, node *corev1.Node, mounts []kubeletstats.Mount, keepOpen bool,
 ) ([]kubeletstats.Sample, *failure) {
 	address, found := addressOf(node)
 	if !found {
@@ -82,6 +82,7 @@ func (k *kubelets) read(
 		return nil, fail(err, "the Node has no usable IP address and kubelet port", "Check the node's kubelet")
 	}
 	token.SetAuthHeader(request)
+	request.Close = !keepOpen
 	response, err := k.http.Do(request)
 	if _, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err); isUntrusted {
 		return nil, fail(err, "the cluster's certificate authority has not signed the kubelet's certificate for "+

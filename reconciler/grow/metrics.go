@@ -21,9 +21,9 @@ var (
 		"The used bytes of a namespace's mounted claims, without those that share a filesystem.", []string{"namespace"}, nil)
 	capacityBytes = prometheus.NewDesc("moorage_disk_capacity_bytes",
 		"The size of the filesystems that moorage_disk_used_bytes counts.", []string{"namespace"}, nil)
-	fillingClaims = prometheus.NewDesc("moorage_disk_filling",
-		"1 for each claim whose level is filling or full. A claim with enough room has no series.",
-		[]string{"namespace", "claim", "level"}, nil)
+	fillingClaims = prometheus.NewDesc("moorage_filling_claims",
+		"A namespace's claims that are running out of room, by level: filling or full. It has no series while it is 0.",
+		[]string{"namespace", "level"}, nil)
 	kubeletsByState = prometheus.NewDesc("moorage_kubelets",
 		"The kubelets that have claims, by state: answering or failing.", []string{"state"}, nil)
 	grownBytes = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
@@ -54,6 +54,8 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	used, capacity, now := map[string]float64{}, map[string]float64{}, time.Now()
+	// Anybody can read the metrics, so they name no claim.
+	filling := map[[2]string]float64{}
 	for _, claim := range r.cluster.Claims.List() {
 		pv := r.cluster.Volumes.Get("", claim.Spec.VolumeName)
 		if seen := r.readings.get(client.ObjectKeyFromObject(claim), claim.UID, now); seen.Known() && pv != nil &&
@@ -63,8 +65,11 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		}
 		// The stored level outlasts a change of leader, so that an alert does not end and fire again.
 		if level := usage.LevelOf(pv); level != usage.Roomy && pv.Spec.ClaimRef.UID == claim.UID {
-			gauge(fillingClaims, 1, claim.Namespace, claim.Name, string(level))
+			filling[[2]string{claim.Namespace, string(level)}]++
 		}
+	}
+	for labels, count := range filling {
+		gauge(fillingClaims, count, labels[:]...)
 	}
 	for namespace := range used {
 		gauge(usedBytes, used[namespace], namespace)

@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"moorage.dev/moorage/internal/cache"
@@ -24,6 +25,9 @@ const (
 	// claims is read on every slowRounds-th round.
 	readEvery  = 12 * time.Second
 	slowRounds = 5
+	// keptConnections limits the memory for open connections, which is about 70 KiB each. Any further kubelet costs a
+	// TLS handshake for each read.
+	keptConnections = 400
 )
 
 // readers has a goroutine for each node, so that a silent kubelet delays no other.
@@ -37,6 +41,8 @@ type readers struct {
 	running sync.WaitGroup
 	mu      sync.Mutex
 	nodes   map[string]*nodeState
+	// kept has the nodes whose connection stays open between reads.
+	kept sets.Set[string]
 }
 
 type nodeState struct {
@@ -77,6 +83,7 @@ func (r *readers) start(ctx context.Context, name string) {
 func (r *readers) forget(ctx context.Context, name string) {
 	r.mu.Lock()
 	delete(r.nodes, name)
+	r.kept.Delete(name)
 	r.mu.Unlock()
 	if r.cluster.Nodes.Get("", name) != nil { // It was created again meanwhile.
 		r.start(ctx, name)
@@ -94,20 +101,35 @@ func (r *readers) wait() {
 
 func (r *readers) readNode(ctx context.Context, node *corev1.Node, isSlowRound bool) {
 	mounts := kubeletstats.MountsOn(r.cluster, node.Name)
+	isReadOften := slices.ContainsFunc(mounts, r.mayGrow)
+	keepOpen := r.reserveConnection(node.Name, isReadOften)
 	if len(mounts) == 0 {
 		r.note(ctx, node.Name, false, nil)
 		return
 	}
-	if !isSlowRound && !slices.ContainsFunc(mounts, r.mayGrow) {
+	if !isSlowRound && !isReadOften {
 		return
 	}
-	samples, failed := r.kubelets.read(ctx, node, mounts)
+	samples, failed := r.kubelets.read(ctx, node, mounts, keepOpen)
 	r.note(ctx, node.Name, true, failed)
 	for _, sample := range samples {
 		if isNew := r.readings.add(node.Name, sample, time.Now()); isNew {
 			r.wake(client.ObjectKeyFromObject(sample.Claim))
 		}
 	}
+}
+
+// reserveConnection reports whether a node's connection may stay open. The transport's own limit would not do: it closes
+// the connection that has been idle longest, which is the one that is needed next.
+func (r *readers) reserveConnection(node string, isWanted bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !isWanted {
+		r.kept.Delete(node)
+	} else if r.kept.Len() < keptConnections {
+		r.kept.Insert(node)
+	}
+	return r.kept.Has(node)
 }
 
 func (r *readers) mayGrow(m kubeletstats.Mount) bool {
