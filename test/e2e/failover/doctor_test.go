@@ -1,10 +1,6 @@
 package failover_test
 
 import (
-	"encoding/json"
-	"fmt"
-	"slices"
-	"strings"
 	"testing"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -20,38 +16,6 @@ import (
 	"moorage.dev/moorage/test/framework/fakenode"
 	"moorage.dev/moorage/test/framework/outage"
 )
-
-// doctorSays runs doctor until it has exactly the wanted findings on a topic, in any order. Each is a level followed by
-// texts from the message and the fix.
-func (s site) doctorSays(topic string, flags []string, want ...[]string) {
-	s.t.Helper()
-	s.Eventually("doctor's findings on "+topic, func() error {
-		var report struct {
-			Items []struct{ Topic, Level, Message, Fix string }
-		}
-		said := s.Command(append([]string{"doctor", "-o", "json"}, flags...)...)
-		if err := json.Unmarshal([]byte(said.Stdout), &report); err != nil {
-			return fmt.Errorf("%w: %s", err, said.Stderr)
-		}
-		var lines []string
-		for _, item := range report.Items {
-			if item.Topic == topic {
-				lines = append(lines, item.Level+" "+item.Message+"\n  Fix: "+item.Fix)
-			}
-		}
-		missing := slices.ContainsFunc(want, func(texts []string) bool {
-			return !slices.ContainsFunc(lines, func(line string) bool {
-				return strings.HasPrefix(line, texts[0]) &&
-					!slices.ContainsFunc(texts[1:], func(text string) bool { return !strings.Contains(line, text) })
-			})
-		})
-		if missing || len(lines) != len(want) {
-			return fmt.Errorf("want %q, and it says:\n%s", want, strings.Join(lines, "\n"))
-		}
-		s.t.Log(strings.Join(lines, "\n"))
-		return nil
-	})
-}
 
 func TestDoctorChecksFenceAndUndelete(t *testing.T) {
 	t.Parallel()
@@ -80,7 +44,7 @@ func doctorChecksFence(s site, cloud *ec2.Cloud, inPod []string) {
 	cloud.SetManaged(managed.Instance)
 	onSpot := []string{"warning", "Spot", "Only if node " + spot.Name + " hangs", "terminate-instances"}
 	onManaged := []string{"warning", "EKS Auto Mode", managed.Name}
-	s.doctorSays("fence", nil, onSpot, onManaged,
+	s.DoctorSays("fence", nil, onSpot, onManaged,
 		[]string{"ok", "this shell's credentials", "4 of the 5"},
 		[]string{"warning", "own permission", "exec deploy/moorage -- moorage doctor"},
 		[]string{"warning", "lacks the tag", "create-tags", untagged.Instance},
@@ -92,7 +56,7 @@ func doctorChecksFence(s site, cloud *ec2.Cloud, inPod []string) {
 	cloud.Inject(fakecloud.Fault{
 		Call: fakecloud.Call{Op: fakecloud.Stop, Instance: plain.Instance}, Effect: fakecloud.Deny,
 	})
-	s.doctorSays("fence", inPod, onSpot, onManaged,
+	s.DoctorSays("fence", inPod, onSpot, onManaged,
 		[]string{"ok", "Moorage's credentials", "stop 2 of the 5 machines"},
 		[]string{"failure", "Moorage's credentials", "lacks the tag", untagged.Instance},
 		[]string{"failure", "IAM does not allow", plain.Name, "fence.json"},
@@ -114,8 +78,8 @@ func doctorChecksUndelete(s site, inPod []string) {
 	}
 	permitted, protected := []string{"ok", "permissions"}, []string{"ok", "protected claims: 2"}
 	admitted, noWindow := []string{"ok", "admits holding claims"}, []string{"warning", "is 0", "/scratch"}
-	s.doctorSays("undelete", nil, permitted, protected, admitted, noWindow)
-	s.doctorSays("undelete", inPod, permitted, protected, admitted, noWindow, []string{"warning", "resourcequotas"})
+	s.DoctorSays("undelete", nil, permitted, protected, admitted, noWindow)
+	s.DoctorSays("undelete", inPod, permitted, protected, admitted, noWindow, []string{"warning", "resourcequotas"})
 
 	own := metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "limits"}
 	quota := &corev1.ResourceQuota{ObjectMeta: own, Spec: corev1.ResourceQuotaSpec{
@@ -123,13 +87,13 @@ func doctorChecksUndelete(s site, inPod []string) {
 	}}
 	s.Create(quota)
 	tooSmall := []string{"warning", "ResourceQuota limits has 5Gi", "would need 6Gi"}
-	s.doctorSays("undelete", nil, permitted, protected, admitted, noWindow, tooSmall)
+	s.DoctorSays("undelete", nil, permitted, protected, admitted, noWindow, tooSmall)
 	limits := &corev1.LimitRange{ObjectMeta: own, Spec: corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{
 		Type: corev1.LimitTypePersistentVolumeClaim,
 		Max:  corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("2Gi")},
 	}}}}
 	s.Create(limits)
-	s.doctorSays("undelete", nil, permitted, protected, noWindow, tooSmall,
+	s.DoctorSays("undelete", nil, permitted, protected, noWindow, tooSmall,
 		[]string{"failure", "/large would stay Terminating", "maximum storage"})
 	s.Delete(quota, limits)
 
@@ -149,13 +113,13 @@ func doctorChecksUndelete(s site, inPod []string) {
 			Validations: []admissionv1.Validation{{Expression: "object.spec.claimRef == oldObject.spec.claimRef"}},
 		},
 	})
-	s.doctorSays("undelete", nil, permitted, protected, admitted, noWindow, []string{"failure", policy.Name})
+	s.DoctorSays("undelete", nil, permitted, protected, admitted, noWindow, []string{"failure", policy.Name})
 	s.Delete(binding)
 
 	s.Moorage.Kill()
 	s.Delete(&rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: bed.SystemNamespace, Name: "moorage"}})
 	s.Update(claims[0], func() { claims[0].Finalizers = nil })
-	s.doctorSays("undelete", nil, admitted, noWindow,
+	s.DoctorSays("undelete", nil, admitted, noWindow,
 		[]string{"failure", "may not create persistentvolumeclaims in namespace"},
 		[]string{"failure", "lack the finalizer", "/small"})
 	if ref := s.WaitBound(claims[1]).Spec.ClaimRef; ref.UID != claims[1].UID {
@@ -170,7 +134,7 @@ func doctorChecksUndelete(s site, inPod []string) {
 
 func doctorChecksNova(s site, cloud *openstack.Cloud, locked *fakenode.Node) {
 	stops := stopsIn(cloud)
-	s.doctorSays("fence", nil, []string{"warning", "no dry run"},
+	s.DoctorSays("fence", nil, []string{"warning", "no dry run"},
 		[]string{"warning", "locked", "openstack server unlock " + locked.Instance})
 	if got := stops(); len(got) > 0 {
 		s.t.Errorf("doctor stopped %q", got)

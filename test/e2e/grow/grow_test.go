@@ -122,6 +122,8 @@ func (s tenant) awaitReads() {
 func TestGrow(t *testing.T) {
 	t.Parallel()
 	shared := start(t)
+	// This comes first, while the cluster has no other case's objects.
+	t.Run("doctor", func(t *testing.T) { checkDoctor(newTenant(t, shared.For(t))) })
 	bed.AtMost(8, t, shared, newTenant, growthCases, kubeletCases, ownerCases)
 
 	t.Run("a pause holds it", func(t *testing.T) {
@@ -161,7 +163,7 @@ var growthCases = map[string]func(tenant){
 		d.WaitEvent(d.claim, "GrowLimitReached", "its limit is 15Gi")
 		d.WaitEvent(d.claim, "DiskFull")
 		inNamespace := `namespace="` + s.Namespace + `"`
-		full, _ := s.Moorage.Metric("moorage_disk_filling", inNamespace, `claim="data"`, `level="full"`)
+		full, _ := s.Moorage.Metric("moorage_filling_claims", inNamespace, `level="full"`)
 		grown, _ := s.Moorage.Metric("moorage_grown_bytes_total", inNamespace)
 		if full != 1 || grown != 5<<30 {
 			s.T().Errorf("the metrics count %v full claims, and %v bytes of growth", full, grown)

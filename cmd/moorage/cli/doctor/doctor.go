@@ -74,6 +74,7 @@ func checkCluster(ctx context.Context, given options) (*report, error) {
 		v.checkSidecarsExist(controller)
 	}
 	v.checkUndelete(ctx)
+	v.checkGrow(ctx, controller)
 	v.checkReplicas(ctx)
 	v.checkVacantLeases(ctx)
 	if v.installed != nil {

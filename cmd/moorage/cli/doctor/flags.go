@@ -15,7 +15,7 @@ import (
 	"moorage.dev/moorage/internal/config"
 )
 
-const provisionerName, attacherName = "csi-provisioner", "csi-attacher"
+const provisionerName, attacherName, resizerName = "csi-provisioner", "csi-attacher", "csi-resizer"
 
 // stockDeployment is the Deployment of a stock CSI driver's controller. main is the driver's container.
 type stockDeployment struct {

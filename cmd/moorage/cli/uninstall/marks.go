@@ -14,6 +14,7 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/reason"
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/records/usage"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/fence"
@@ -44,6 +45,7 @@ func (j *job) removeAnnotations(ctx context.Context) {
 func removeVolumeAnnotations(pv *corev1.PersistentVolume) {
 	delete(pv.Annotations, volume.AnnZone)
 	delete(pv.Annotations, volume.AnnCallsInDoubt)
+	delete(pv.Annotations, usage.AnnUsage)
 	if pv.Status.Phase == corev1.VolumeBound {
 		delete(pv.Annotations, moving.AnnLastClaim)
 	}

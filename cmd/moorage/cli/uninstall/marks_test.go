@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/records/usage"
 )
 
 func TestOnlyABoundVolumeLosesItsSavedClaim(t *testing.T) {
@@ -18,5 +19,14 @@ func TestOnlyABoundVolumeLosesItsSavedClaim(t *testing.T) {
 		if _, kept := pv.Annotations[moving.AnnLastClaim]; kept != want {
 			t.Errorf("a %s volume keeps its saved claim: %t, want %t", phase, kept, want)
 		}
+	}
+}
+
+func TestAVolumeLosesItsUsage(t *testing.T) {
+	pv := &corev1.PersistentVolume{}
+	usage.Record{Level: usage.Full}.Write(pv)
+	removeVolumeAnnotations(pv)
+	if len(pv.Annotations) > 0 {
+		t.Errorf("the volume still has %v", pv.Annotations)
 	}
 }
