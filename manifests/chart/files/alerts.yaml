@@ -30,6 +30,20 @@ groups:
         expr: max(moorage_stuck{reason="EarlierDataKept"}) > 0
         labels: {severity: critical}
         annotations: {summary: "A pod runs on a new, empty volume, and the volume with its earlier data is going to be erased. See moorage status -A."}
+      - alert: MoorageDiskFilling
+        expr: max by (namespace) (moorage_filling_claims{level="filling"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Claims in namespace {{ $labels.namespace }} are about to be full. See moorage volumes -n {{ $labels.namespace }}."}
+      - alert: MoorageDiskFull
+        expr: max by (namespace) (moorage_filling_claims{level="full"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Claims in namespace {{ $labels.namespace }} are full. See moorage volumes -n {{ $labels.namespace }}."}
+      - alert: MoorageUsageUnknown
+        expr: max(moorage_kubelets{state="failing"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Moorage cannot read {{ $value }} kubelets, so it does not see their disks fill. See moorage doctor."}
       - alert: MoorageNobodyHasDuty
         expr: max(moorage_stuck{reason="NobodyHasDuty"}) > 0
         for: 2m

@@ -19,7 +19,8 @@ spec:
     matchLabels:
       {{- include "moorage.selector" "metrics" | nindent 6 }}
   endpoints:
-    - port: metrics
+    # Without honorLabels, Prometheus replaces the namespace of the disk metrics with Moorage's own.
+    - {port: metrics, honorLabels: true}
 {{- end }}
 {{- if $m.alerts }}
 ---

@@ -16,7 +16,7 @@ const (
 	sim          = "test/sim/"
 )
 
-var all = slices.Concat(rebinding, canRun, draining, recording, resizing,
+var all = slices.Concat(rebinding, canRun, draining, recording, growing, resizing,
 	promises, evidence, parity, diagnosis, operating, pausing, takeover, machines, sharing, callers)
 
 // The first five bring the founding bugs back.

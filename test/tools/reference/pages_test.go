@@ -35,7 +35,8 @@ func TestGeneratedTables(t *testing.T) {
 		"Moorage also keeps `moorage.dev/slots.DRIVER` on each Node: see [Slots](../concepts/attaching.md#slots).\n\n"+
 			table(keys(t), "Key", "Meaning"))
 	page(t, "metrics.md", "Metrics",
-		"`/metrics` also has the Go runtime's, the process's and the API client's. No label holds an object's name.\n\n"+
+		"`/metrics` also has the Go runtime's, the process's and the API client's. "+
+			"No label holds the name of a pod, a claim or a volume. The disk metrics name namespaces.\n\n"+
 			table(metrics(t), "Metric", "Type", "Labels", "Meaning"))
 }
 
