@@ -12,7 +12,7 @@ test-real-moto: ## Run the EBS conformance suite on moto
 	$(REAL_TEST) ./test/real/moto
 
 # The cases spend their time waiting for kubelets, so all run at once.
-test-real-kubelet: ## Run three founding cases, an undelete and a move on two real kubelets, with Moorage's own image (root)
+test-real-kubelet: ## Run three founding cases, an undelete, a move and growth on two real kubelets, with Moorage's own image (root)
 	$(REAL_TEST) -parallel 16 ./test/real/kubelet
 
 test-real-openstack: ## Run the Cinder conformance suite and a founding case on a real OpenStack (root)

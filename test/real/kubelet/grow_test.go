@@ -58,6 +58,7 @@ func TestGrow(t *testing.T) {
 			"TokenReadsOnlyStatistics": tokenReadsOnlyStatistics,
 			"SelfSignedIsRefused":      selfSignedIsRefused,
 			"Directories":              directories,
+			"FullDiskIsResized":        fullDiskIsResized,
 		})
 }
 
