@@ -21,8 +21,8 @@ const (
 	proofTimeout = 5 * time.Second
 )
 
-// IsQuickToCatchUp reports whether a live read of all the store's objects is a short list. For a larger store, that read
-// waits a second or more for a bookmark.
+// IsQuickToCatchUp reports whether a live read of all the store's objects is a short list. For a larger store, that
+// read waits a second or more for a bookmark.
 func (s *Store[T]) IsQuickToCatchUp() bool { return s.items.count("") <= maxRelistSize }
 
 // catchUp returns once the store has everything that was written to a namespace before the call. An empty namespace

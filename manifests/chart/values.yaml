@@ -86,7 +86,8 @@ undelete:
   limit: 50
 
 grow:
-  # Read disk usage from kubelets without verifying their certificates. Set this where kubelets sign their own.
+  # Read disk usage from kubelets without verifying their certificates. Prefer serverTLSBootstrap for the kubelets:
+  # with this on, somebody on the network path can forge usage, and so grow claims to their limits.
   kubeletInsecureTLS: false
 
 fence:

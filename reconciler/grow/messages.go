@@ -68,11 +68,16 @@ func (s snapshot) whyGrowing(size int64, owner growth.Owner) reason.Reason {
 	}
 	why := reason.Growing.Withf("growing claim %q from %s to %s, because %s%s",
 		s.claim.Name, growth.Quantity(s.size()), growth.Quantity(size), describeUse(s.Figures), forecast)
-	if owner.Tool == growth.NoTool || owner.Excluded {
+	switch {
+	case owner.Tool == growth.NoTool:
 		return why
+	case owner.Excluded:
+		return why.WithFix("Before you let Flux apply the claim again, change the size in its manifest to %s. "+
+			"Otherwise Flux can delete the claim", growth.Quantity(size))
+	default:
+		return why.WithFix("Its size is also set by %s. Change the size there to %s, or the next apply fails",
+			owner, growth.Quantity(size))
 	}
-	return why.WithFix("Its size is also set by %s. Change the size there to %s, or the next apply fails",
-		owner, growth.Quantity(size))
 }
 
 func (s snapshot) blocked(code reason.Code, format string, args ...any) reason.Reason {

@@ -47,8 +47,8 @@ func (c *Checker) Growth(claim *corev1.PersistentVolumeClaim) *diagnosis.Growth 
 		g.PercentSetOn, thresholdFrom = classObject(class), "set on "+describeSetter(classObject(class))
 	}
 	g.State, g.Message = c.judgeGrowth(claim, g)
-	g.Message = fmt.Sprintf("claim %q may grow up to %s (set on %s), once it is %d%% full (%s). %s",
-		claim.Name, growth.Quantity(g.Limit), describeSetter(g.LimitSetOn), g.Percent, thresholdFrom, g.Message)
+	g.Message += fmt.Sprintf(". The limit for automatic growth is %s (set on %s), and the threshold is %d%% full (%s)",
+		growth.Quantity(g.Limit), describeSetter(g.LimitSetOn), g.Percent, thresholdFrom)
 	return g
 }
 
@@ -73,45 +73,48 @@ func (c *Checker) judgeGrowth(
 	claim *corev1.PersistentVolumeClaim, g *diagnosis.Growth,
 ) (diagnosis.GrowthState, string) {
 	u, size, class := c.UsageOf(claim), sizeOf(claim), c.Classes.Get("", volume.ClassOf(claim))
+	it := fmt.Sprintf("claim %q", claim.Name)
+	stays := "Moorage does not grow " + it + ", because "
 	switch {
 	case !c.Installed && c.SettingsUnread:
-		return diagnosis.GrowthUnknown, "Whether Moorage does the duty grow is unknown"
+		return diagnosis.GrowthUnknown, "it is unknown whether Moorage has the duty grow, which " + it + " needs"
 	case !c.Installed:
-		return diagnosis.DutyOff, "Nothing grows it, because Moorage is not installed"
+		return diagnosis.DutyOff, "nothing grows " + it + ", because Moorage is not installed"
 	case !c.Settings.Does(config.Grow):
-		return diagnosis.DutyOff,
-			"Nothing grows it, because the duty grow is off. Add grow to the duties in Moorage's Helm values"
+		return diagnosis.DutyOff, stays + "the duty grow is off. Add grow to the duties in Moorage's Helm values"
 	case !c.GrowRuns():
-		return diagnosis.DutyOff, "Nothing grows it while Moorage is not running"
+		return diagnosis.DutyOff, "nothing grows " + it + " while Moorage is not running"
 	case claim.Status.Phase == corev1.ClaimBound && !facts.HasFilesystem(claim):
-		return diagnosis.Blocked, "Moorage does not grow it, because a raw block device has no usage to measure"
+		return diagnosis.Blocked, stays + "a raw block device has no usage to measure"
 	case volume.Resizing(claim):
-		return diagnosis.Growing, fmt.Sprintf("It is growing from %s to %s now",
-			claim.Status.Capacity.Storage(), claim.Spec.Resources.Requests.Storage())
+		return diagnosis.Growing, fmt.Sprintf("%s is growing from %s to %s now",
+			it, claim.Status.Capacity.Storage(), claim.Spec.Resources.Requests.Storage())
 	case size >= g.Limit:
-		return diagnosis.AtLimit, fmt.Sprintf(
-			"It has reached that limit. To let it grow further, raise the annotation %s on %s",
-			volume.AnnGrowLimit, describeSetter(g.LimitSetOn))
-	case !c.Limited && (class == nil || !ptr.Deref(class.AllowVolumeExpansion, false)):
-		return diagnosis.Blocked, "Moorage cannot grow it, because it has no StorageClass with allowVolumeExpansion: true"
+		return diagnosis.AtLimit, fmt.Sprintf("%s has reached its limit. Either resize it by hand, or raise the "+
+			"annotation %s on %s", it, volume.AnnGrowLimit, describeSetter(g.LimitSetOn))
+	case !c.Limited && class == nil:
+		return diagnosis.Blocked, stays + "its StorageClass does not exist"
+	case !c.Limited && !ptr.Deref(class.AllowVolumeExpansion, false):
+		return diagnosis.Blocked, fmt.Sprintf("%sStorageClass %q does not have allowVolumeExpansion: true", stays, class.Name)
 	case c.Pause().Requested().Holds(c.Now):
-		return diagnosis.Paused, "It does not grow while Moorage is paused"
+		return diagnosis.Paused, it + " does not grow while Moorage is paused"
 	case !u.Known() || u.FromKubelet:
-		return diagnosis.GrowthUnknown, "Moorage has no current figures for it, and grows only a claim that it can measure"
+		return diagnosis.GrowthUnknown, it + " cannot grow until Moorage has current figures for it"
 	}
 	switch event := c.verdictOfDuty(claim, u, g.Percent); {
 	case event != nil && event.Reason == reason.GrowLimitReached.Name:
-		return diagnosis.AtLimit, "Its latest event says: " + event.Message
+		return diagnosis.AtLimit, "the latest event says: " + event.Message
 	case event != nil:
-		return diagnosis.Blocked, "Its latest event says: " + event.Message
+		return diagnosis.Blocked, "the latest event says: " + event.Message
 	case u.Shared:
-		return diagnosis.Blocked, "Moorage does not grow it, because it shares its filesystem with other volumes"
+		return diagnosis.Blocked, stays + "it shares its filesystem with other volumes"
 	case u.Lagging:
-		return diagnosis.Growing, "Its disk has grown, and the kubelet has not yet reported the larger filesystem"
+		return diagnosis.Growing,
+			"the disk of " + it + " has grown, and the kubelet has not yet reported the larger filesystem"
 	case 100*u.Fraction() >= float64(g.Percent):
-		return diagnosis.GrowthUnknown, "It needs more room now, and no event shows why it has not grown yet"
+		return diagnosis.GrowthUnknown, it + " needs more room now, and no event shows why it has not grown yet"
 	default:
-		return diagnosis.Watching, "It does not need more room yet"
+		return diagnosis.Watching, it + " does not need more room yet"
 	}
 }
 

@@ -61,7 +61,8 @@ func (c *Checker) offerResize(f *finding, claim *corev1.PersistentVolumeClaim, s
 			"volumes, run: %s", sc.Name, patchCommand(classObject(sc), `{"allowVolumeExpansion":true}`)))
 	}
 	if obstacle != "" {
-		first = append(first, fmt.Sprintf("Raise the storage limit in %s, which has no room for %s", obstacle, larger))
+		first = append(first, fmt.Sprintf("Allow more storage in %s, which does not let %s grow to %s",
+			obstacle, plan.what, larger))
 	}
 	switch {
 	case owner.MayDelete():
@@ -69,21 +70,23 @@ func (c *Checker) offerResize(f *finding, claim *corev1.PersistentVolumeClaim, s
 			"and let Flux apply it. Do not grow the claim by hand: %s can delete a claim that is larger than its manifest",
 			claim.Name, larger, owner)), ". "))
 	case c.Pause().Requested().Holds(c.Now):
-		return f.fix("%s. Then grow %s: %s", strings.Join(append(first, "End Moorage's pause, which holds every resize. "+
-			"First see what else it holds: moorage resume --dry-run"), ". "), plan.what, plan.command)
+		return f.fix("%s. Then grow %s: %s", strings.Join(append(first,
+			"Moorage is paused, and refuses every resize. Ending the pause also lets held deletions go ahead, so first "+
+				"see what it holds: moorage resume --dry-run. Then end the pause: moorage resume"), ". "),
+			plan.what, plan.command)
 	case len(first) > 0:
 		return f.fix("%s. Then grow %s: %s", strings.Join(first, ". "), plan.what, plan.command)
 	default:
-		return f.fix("Grow %s from %s to %s. A volume cannot shrink again. If a manifest sets the size, change it there too",
-			plan.what, growth.Quantity(sizeOf(claim)), larger).run(plan.command)
+		return f.fix("Grow %s from %s to %s. A volume cannot shrink again. %s",
+			plan.what, growth.Quantity(sizeOf(claim)), larger, plan.aboutManifest).run(plan.command)
 	}
 }
 
 // resizePlan is one run of moorage resize.
 type resizePlan struct {
-	claims        []*corev1.PersistentVolumeClaim
-	size          int64
-	what, command string
+	claims                       []*corev1.PersistentVolumeClaim
+	size                         int64
+	what, command, aboutManifest string
 }
 
 // planResize grows a replica's claim together with those of the other replicas, which are going to fill too.
@@ -93,10 +96,15 @@ func (c *Checker) planResize(claim *corev1.PersistentVolumeClaim, largest int64)
 		size: min(int64(math.Ceil(float64(sizeOf(claim))*growthFactor/class.GiB))*class.GiB, largest),
 	}
 	target, flags := claimObject(claim), ""
-	if set, template, claims := c.replicaClaimsLike(claim); len(claims) > 0 &&
+	set, template, claims := c.replicaClaimsLike(claim)
+	plan.aboutManifest = "If the claim has a manifest of its own, change the size there too"
+	if template != "" { // Flux with force deletes a StatefulSet whose template has changed.
+		plan.aboutManifest = "Do not change the StatefulSet's volumeClaimTemplates, which are immutable"
+	}
+	if len(claims) > 0 &&
 		!slices.ContainsFunc(claims, func(other *corev1.PersistentVolumeClaim) bool { return sizeOf(other) > plan.size }) {
 		target, plan.claims = set, claims
-		plan.what = fmt.Sprintf("the claims %q of StatefulSet %q", template, set.Name)
+		plan.what = fmt.Sprintf("each claim %q of StatefulSet %q", template, set.Name)
 		flags = " --template " + terminal.ShellWord(template)
 	}
 	plan.command = fmt.Sprintf("%s --size %s%s", command("moorage resize", target), growth.Quantity(plan.size), flags)

@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"strings"
 
+	"moorage.dev/moorage/internal/records/usage"
 	"moorage.dev/moorage/internal/terminal"
 )
 
@@ -47,7 +48,8 @@ func (r Report) writeGrowth(out *strings.Builder, style terminal.Style) {
 		if g == nil || printed[g.Message] {
 			continue
 		}
-		needsAttention := g.State != NoLimit && g.State != Watching && g.State != GrowthUnknown
+		needsAttention := g.State != NoLimit && g.State != Watching && g.State != GrowthUnknown ||
+			link.Usage != nil && link.Usage.Level != usage.Roomy
 		if link.Object == r.Subject || style.Wide || needsAttention && len(printed) < mostNames {
 			printed[g.Message] = true
 			out.WriteString("\n" + style.Wrap("Growth: ", g.Message))

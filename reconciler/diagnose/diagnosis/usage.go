@@ -159,7 +159,7 @@ func (s Status) writeUsage(out *strings.Builder, style terminal.Style) {
 	if !style.Wide {
 		listed = listed[:min(len(listed), max(mostUsageRows, min(len(listed)-count[usage.Roomy], mostRows)))]
 	}
-	rows := [][]string{{"NAMESPACE", "CLAIM", "SIZE", "USED", "INODES", "FULL-IN"}}
+	rows := [][]string{{"NAMESPACE", "CLAIM", "FILESYSTEM", "USED", "INODES", "FULL-IN"}}
 	for _, u := range listed {
 		rows = append(rows, []string{
 			u.Claim.Namespace, u.Claim.Name, terminal.Size(u.Bytes.Total), u.UsedCell(), u.InodesCell(), u.FullInCell(s.At),

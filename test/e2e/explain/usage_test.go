@@ -110,7 +110,7 @@ func TestUsage(t *testing.T) {
 	o.printsRows("volumes"+chart, rows...)
 	o.printsRows("volumes --sort-by used -o jsonpath={.items[*].usage.source}"+chart, "moorage moorage")
 	namesTheCause(chart)
-	o.says("explain pvc/full"+chart, "may grow up to 10Gi", "It has reached that limit")
+	o.says("explain pvc/full"+chart, "growth is 10Gi", "has reached its limit")
 	o.says("explain pv/"+roomy.pv.Name+chart, "used: 4Gi of 9.8Gi (40%), 11 of 655360 inodes")
 	o.Until("the metric to agree", func() bool {
 		stuck, _ := o.Moorage.Metric("moorage_stuck", `reason="DiskFull"`)
