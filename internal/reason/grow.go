@@ -2,7 +2,7 @@ package reason
 
 // Reasons of the grow duty.
 var (
-	// DiskFilling means that a claim's filesystem is nearly full, or that it will soon be full at its present rate.
+	// DiskFilling means that a claim's filesystem is nearly full, or will soon be full at its present rate.
 	DiskFilling = trouble("DiskFilling")
 	// DiskFull means that a claim's filesystem has run out of bytes or of inodes.
 	DiskFull = trouble("DiskFull")
@@ -12,7 +12,7 @@ var (
 	GrowLimitReached = trouble("GrowLimitReached")
 	// GrowthBlocked means that a claim needs more room and is below its limit, but Moorage cannot grow it now.
 	GrowthBlocked = trouble("GrowthBlocked")
-	// GrowMisconfigured means that moorage.dev/grow-limit or moorage.dev/grow-at cannot be read, so nothing grows.
+	// GrowMisconfigured means that the annotation moorage.dev/grow-limit or moorage.dev/grow-at is malformed, so nothing grows.
 	GrowMisconfigured = trouble("GrowMisconfigured")
 	// UsageUnknown means that Moorage cannot read a kubelet's statistics, so it does not see the node's disks fill.
 	UsageUnknown = trouble("UsageUnknown")

@@ -86,8 +86,7 @@ undelete:
   limit: 50
 
 grow:
-  # Read disk usage from kubelets without verifying their certificates. Prefer serverTLSBootstrap for the kubelets:
-  # with this on, somebody on the network path can forge usage, and so grow claims to their limits.
+  # Do not verify the kubelets' certificates. Somebody on the network path can then forge usage, and grow claims to their limits.
   kubeletInsecureTLS: false
 
 fence:
