@@ -119,8 +119,8 @@ func (r *readers) readNode(ctx context.Context, node *corev1.Node, isSlowRound b
 	}
 }
 
-// reserveConnection reports whether a node's connection may stay open. The transport's own limit would not do: it closes
-// the connection that has been idle longest, which is the one that is needed next.
+// reserveConnection reports whether a node's connection may stay open. The transport's own limit would not do: it
+// closes the connection that has been idle longest, which is the one that is needed next.
 func (r *readers) reserveConnection(node string, isWanted bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

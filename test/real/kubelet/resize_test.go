@@ -19,8 +19,8 @@ import (
 // fillsItsDisk stays up on a full disk, and is Ready only while it can write.
 const fillsItsDisk = `dd if=/dev/zero of=/data/ballast bs=1M count=1200 conv=fsync; sleep 9999`
 
-// fullDiskIsResized follows explain's advice. The duty cannot read Node1, so the commands ask its kubelet through the API
-// server.
+// fullDiskIsResized follows explain's advice. The duty cannot read Node1, so the commands ask its kubelet through the
+// API server.
 func fullDiskIsResized(b *bed.Bed) {
 	createFillingSet(b)
 	pod := b.Pod("db-0")
