@@ -26,7 +26,7 @@ type rule func(s *scene, sample usage.Figures)
 func moorage() rule {
 	var last time.Time
 	return func(s *scene, sample usage.Figures) {
-		if s.now.Sub(s.began)%readEvery == 0 && !sample.At.Equal(last) {
+		if s.now.Sub(s.began)%readEvery < tick && !sample.At.Equal(last) {
 			last = sample.At
 			s.report(sample)
 		}
