@@ -73,6 +73,9 @@ const (
 	// FluxExclusion is the annotation that tells Flux to leave a claim alone. It also works if it is only on the live
 	// claim.
 	FluxExclusion = fluxGroup + "reconcile=disabled"
+	// KeepFluxExclusion goes with any advice to set FluxExclusion.
+	KeepFluxExclusion = "Before you let Flux apply the claim again, put the claim's size in git, " +
+		"or Flux can delete the claim and its data"
 )
 
 // ControllerManager is the field manager of a claim that a StatefulSet has created.

@@ -87,7 +87,8 @@ func (k *kubelets) read(
 	if _, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err); isUntrusted {
 		return nil, fail(err, "the cluster's certificate authority has not signed the kubelet's certificate for "+
 			address.Addr().String(), "Set serverTLSBootstrap: true for the kubelet and approve its certificate. "+
-			"Or set grow.kubeletInsecureTLS in Moorage's Helm chart, which skips the check")
+			"Or set grow.kubeletInsecureTLS: true in Moorage's Helm chart. Somebody on the network path could then "+
+			"report false usage, and so grow claims to their limits")
 	} else if err != nil {
 		return nil, fail(err, "the kubelet does not answer at "+address.String(),
 			"Check that the kubelet runs, and that no firewall or NetworkPolicy keeps Moorage's pods from that port")

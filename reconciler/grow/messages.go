@@ -72,8 +72,8 @@ func (s snapshot) whyGrowing(size int64, owner growth.Owner) reason.Reason {
 	case owner.Tool == growth.NoTool:
 		return why
 	case owner.Excluded:
-		return why.WithFix("Before you let Flux apply the claim again, change the size in its manifest to %s. "+
-			"Otherwise Flux can delete the claim", growth.Quantity(size))
+		return why.WithFix("Flux has been told not to apply this claim. Keep it so until the manifest says %s, "+
+			"or Flux can delete the claim and its data", growth.Quantity(size))
 	default:
 		return why.WithFix("Its size is also set by %s. Change the size there to %s, or the next apply fails",
 			owner, growth.Quantity(size))
@@ -114,19 +114,20 @@ func (s snapshot) whyLargest() reason.Reason {
 func (s snapshot) whyAtLimit(policy growth.Policy) reason.Reason {
 	where := "the claim"
 	if policy.LimitedByClass {
-		where = fmt.Sprintf("StorageClass %q", s.class.Name)
+		where = fmt.Sprintf("StorageClass %q, which applies to all of its claims", s.class.Name)
 	}
 	return s.blocked(reason.GrowLimitReached, "it has %s, and its limit is %s",
 		growth.Quantity(s.size()), growth.Quantity(policy.Limit)).
-		WithFix("Raise the annotation %s on %s, or delete files that are not needed", volume.AnnGrowLimit, where)
+		WithFix("Raise the annotation %s on %s. Or grow this claim once with moorage resize, "+
+			"or delete files that are not needed", volume.AnnGrowLimit, where)
 }
 
 func (s snapshot) whyNoChangeLeft(n need) reason.Reason {
 	why := s.blocked(reason.GrowthBlocked, "the cloud allows %d changes to a disk in 24 hours, and this disk has had %d",
 		n.rules.ChangesPerDay, len(n.changes))
 	if len(n.changes) < n.rules.ChangesPerDay {
-		return why.WithFix("Moorage grows the claim at %s. If the disk is about to be full before that, "+
-			"Moorage uses the last change", formatTime(n.allowedAt()))
+		return why.WithFix("Moorage saves the remaining change for when the disk is about to be full. "+
+			"Otherwise it grows the claim at %s", formatTime(n.allowedAt()))
 	}
 	return why.WithFix("Moorage grows the claim at %s. Until then, delete files that are not needed",
 		formatTime(n.allowedAt()))
@@ -144,17 +145,20 @@ func (s snapshot) whyOwned(owner growth.Owner, size int64) reason.Reason {
 			"its size is set by %s, and Flux can delete a claim that is larger than its manifest", owner)
 	}
 	change := fmt.Sprintf("Change the size in the claim's manifest to %s, and apply it", growth.Quantity(size))
+	ownLimit := volume.AnnGrowLimit + "=SIZE"
 	switch {
 	case owner.Tool == growth.FluxHelmRelease:
 		return why.WithFix("%s", change)
 	case owner.MayDelete():
-		return why.WithFix("%s. Or, to let Moorage grow the claim, annotate the claim with %s and with %s",
-			change, growth.FluxExclusion, volume.AnnGrowLimit)
+		return why.WithFix("%s. Or, to let Moorage grow the claim, annotate the claim with %s and with %s. %s",
+			change, growth.FluxExclusion, ownLimit, growth.KeepFluxExclusion)
 	case owner.Excluded:
-		return s.blocked(reason.GrowthBlocked, "it belongs to %s, and only its class has a limit", owner).
-			WithFix("To let Moorage grow the claim, annotate the claim with %s", volume.AnnGrowLimit)
+		return s.blocked(reason.GrowthBlocked, "it belongs to %s, and such a claim needs a limit of its own", owner).
+			WithFix("Flux has already been told not to apply it, so annotate the claim with %s. %s",
+				ownLimit, growth.KeepFluxExclusion)
 	default:
-		return why.WithFix("%s. Or, to let Moorage grow the claim anyway, annotate the claim with %s",
-			change, volume.AnnGrowLimit)
+		return why.WithFix("%s. Or, to let Moorage grow the claim anyway, annotate the claim with %s. "+
+			"Each growth then fails your next apply, until you update the manifest. Do not opt in if your tool replaces "+
+			"what it cannot update, because that deletes the claim", change, ownLimit)
 	}
 }

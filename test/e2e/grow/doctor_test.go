@@ -16,7 +16,7 @@ func checkDoctor(s tenant) {
 	account := []string{"ok", "may read the kubelets' statistics"}
 	good := s.createDisk("good")
 	good.fill(40)
-	s.DoctorSays(topic, nil, []string{"ok", "a limit to grow to: 1"}, account, []string{"ok", "usage recorded: 1"})
+	s.DoctorSays(topic, nil, []string{"ok", "or on their class: 1"}, account, []string{"ok", "usage recorded: 1"})
 	s.DoctorSays(topic, []string{"--duties=bind"}, []string{"warning", "grow is off", "StorageClass " + s.class.Name})
 
 	refusing := s.onNode("refusing", fakestats.Start)
@@ -32,7 +32,7 @@ func checkDoctor(s tenant) {
 		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "moorage-system", Name: config.StatsAccount}},
 	}
 	s.Create(fixed, malformed, tooMuch)
-	s.DoctorSays(topic, nil, []string{"ok", "a limit to grow to: 2"},
+	s.DoctorSays(topic, nil, []string{"ok", "or on their class: 2"},
 		[]string{"failure", malformed.Name, `"1 Tera" is not a size`},
 		[]string{"warning", "is invalid: " + s.Namespace + "/unseen"},
 		[]string{"warning", "do not allow expansion", fixed.Name},

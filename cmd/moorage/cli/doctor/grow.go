@@ -134,7 +134,7 @@ func (v *checker) checkSizeOwners(ctx context.Context, withLimit int) {
 			owned[claim.Namespace+"/"+claim.Name] = true
 		}
 	}
-	v.Add(growTopic, checklist.OK, "", "claims that have a limit to grow to: %d", withLimit)
+	v.Add(growTopic, checklist.OK, "", "claims with a limit, on themselves or on their class: %d", withLimit)
 	if len(owned) > 0 {
 		v.Add(growTopic, checklist.Warning, "When one of these claims needs more room, change the size in its manifest. "+
 			"Its event GrowthBlocked then names that size, and says how to allow automatic growth",

@@ -53,7 +53,8 @@ func (s subject) chooseAction(size int64) (action, error) {
 		return setRequest, nil
 	case size == s.capacity():
 		return leave, fmt.Errorf("claim %q has %s and asks for %s, and Kubernetes cannot cancel a resize. "+
-			"If that resize has failed, pick a size above %[2]s", name, growth.Quantity(size), requested)
+			"Once that resize has failed, you can replace it with one to any size above %[2]s. To see its state, run: %[4]s",
+			name, growth.Quantity(size), requested, s.explainCommand())
 	case !s.hasResizerFailed():
 		return leave, fmt.Errorf("claim %q is already being resized to %s. To wait for that, pass --size %[2]s",
 			name, requested)
@@ -93,7 +94,8 @@ func (s subject) checkOwner(owner growth.Owner, size int64) error {
 		return fmt.Errorf("%w, through the release's values", refusal)
 	}
 	return fmt.Errorf("%w. Or tell Flux to stop applying the claim, and then resize it: "+
-		"kubectl annotate pvc %s -n %s %s", refusal, s.claim.Name, s.claim.Namespace, growth.FluxExclusion)
+		"kubectl annotate pvc %s -n %s %s\n%s",
+		refusal, s.claim.Name, s.claim.Namespace, growth.FluxExclusion, growth.KeepFluxExclusion)
 }
 
 // checkDiskType does not know the type of a disk that has a VolumeAttributesClass, which can change the type.
@@ -130,8 +132,8 @@ func (s subject) describeCloudLimit(now time.Time) string {
 	case rules.ChangesPerDay == 0:
 		return ""
 	case usage.Of(s.pv).Disk.Size == 0:
-		return fmt.Sprintf("The cloud allows %d changes to a disk in 24 hours. Only the duty grow counts them, "+
-			"so that limit could not be checked.", rules.ChangesPerDay)
+		return fmt.Sprintf("The cloud allows %d changes to a disk in 24 hours. Moorage could not check how many "+
+			"there have been, because it counts them only while its duty grow is on.", rules.ChangesPerDay)
 	case len(changes) == rules.ChangesPerDay-1:
 		return fmt.Sprintf("After this resize, the cloud allows no further change to the disk of claim %q until %s.",
 			s.claim.Name, changes[0].Add(usage.Day).UTC().Format(time.RFC3339))

@@ -44,6 +44,6 @@ func (p *plan) adviseOnSet(set *appsv1.StatefulSet) {
 		harm += ", and Flux can be set to uninstall a release whose upgrade fails"
 	}
 	p.manifests = append(p.manifests, fmt.Sprintf("%s, put this under the StatefulSet's own metadata.annotations:\n"+
-		"    %s: %s\n  Do not change volumeClaimTemplates. That field is immutable, %s.",
+		"    %s: %s\n  Do not change volumeClaimTemplates, or a chart value that sets it. That field is immutable, %s.",
 		where, growth.AnnSize, p.sizes, harm))
 }

@@ -212,7 +212,7 @@ func (r *resizer) explainFailure(err error) error {
 	case len(claims) == 0 && len(r.findTasks(failed)) > 0:
 		return err // The same command would fail again.
 	case len(claims) > 0:
-		err = fmt.Errorf("%w\nKubernetes goes on resizing these claims to %s: %s",
+		err = fmt.Errorf("%w\nThis does not cancel the resize. Kubernetes goes on resizing these claims to %s: %s",
 			err, growth.Quantity(r.size), terminal.AbbreviateList(claims))
 	}
 	return fmt.Errorf("%w\nTo carry on: %s", err, r.command())
