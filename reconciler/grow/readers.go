@@ -23,11 +23,11 @@ import (
 const (
 	// readEvery is the time between two reads of a kubelet that has a claim which may grow. Any other kubelet with
 	// claims is read on every slowRounds-th round.
-	readEvery  = 12 * time.Second
+	readEvery  = 13 * time.Second
 	slowRounds = 5
-	// keptConnections limits the memory for open connections, which is about 70 KiB each. Any further kubelet costs a
+	// keptConnections limits the memory for open connections, which is about 65 KiB each. Any further kubelet costs a
 	// TLS handshake for each read.
-	keptConnections = 400
+	keptConnections = 440
 )
 
 // readers has a goroutine for each node, so that a silent kubelet delays no other.
