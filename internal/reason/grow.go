@@ -12,7 +12,8 @@ var (
 	GrowLimitReached = trouble("GrowLimitReached")
 	// GrowthBlocked means that a claim needs more room and is below its limit, but Moorage cannot grow it now.
 	GrowthBlocked = trouble("GrowthBlocked")
-	// GrowMisconfigured means that the annotation moorage.dev/grow-limit or moorage.dev/grow-at is malformed, so nothing grows.
+	// GrowMisconfigured means that the annotation moorage.dev/grow-limit or moorage.dev/grow-at is malformed, so the
+	// claims that it applies to do not grow.
 	GrowMisconfigured = trouble("GrowMisconfigured")
 	// UsageUnknown means that Moorage cannot read a kubelet's statistics, so it does not see the node's disks fill.
 	UsageUnknown = trouble("UsageUnknown")
