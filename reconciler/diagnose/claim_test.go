@@ -256,6 +256,10 @@ var claimCases = []testCase{
 		s.resize(corev1.PersistentVolumeClaimNodeResizeInProgress)
 		s.warn(s.pod, "FileSystemResizeFailed", "error 42")
 	}},
+	{"the resizer has lost a race", "pvc/data", "pvc: filesystem not grown", stuck, func(s *scene) {
+		s.resize(corev1.PersistentVolumeClaimNodeResizePending)
+		s.warn(s.claim, "VolumeResizeFailed", "can't patch status of PVC: the object has been modified")
+	}},
 	{"a mounted filesystem has not grown", "pvc/data", "pvc: filesystem not grown", stuck, func(s *scene) {
 		s.resize(corev1.PersistentVolumeClaimNodeResizePending)
 	}},

@@ -85,7 +85,7 @@ func (s claimSubject) resizeError(onNode bool, since time.Time) (message string,
 	}
 	last := s.LastEvent(s.claim,
 		reason.ResizeFailed.Name, "FileSystemResizeFailed", "FileSystemResizeRequired", "VolumeResizeSuccessful")
-	if facts.IsWarning(last) && !facts.RaisedAt(last).Before(since) {
+	if facts.IsWarning(last) && !facts.IsConflict(last) && !facts.RaisedAt(last).Before(since) {
 		return last.Message, true
 	}
 	if pod := findFirst(s.pods(), isUnfinished); pod != nil && onNode { // The kubelet reports on the pod.

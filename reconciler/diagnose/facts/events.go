@@ -3,6 +3,7 @@ package facts
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,12 @@ func (f *Facts) EventsOn(obj metav1.Object) []*corev1.Event {
 func compareEvents(a, b *corev1.Event) int {
 	return cmp.Or(RaisedAt(a).Truncate(time.Second).Compare(RaisedAt(b).Truncate(time.Second)),
 		cmp.Compare(len(a.ResourceVersion), len(b.ResourceVersion)), cmp.Compare(a.ResourceVersion, b.ResourceVersion))
+}
+
+// IsConflict reports whether an event only says that its writer has lost a race for an object. The resizer raises that
+// as a failed resize, and then tries again.
+func IsConflict(event *corev1.Event) bool {
+	return strings.Contains(event.Message, "the object has been modified")
 }
 
 // LastEvent returns an object's newest event with one of these reasons, or nil. With no reasons, any event counts.

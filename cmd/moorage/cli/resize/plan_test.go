@@ -308,6 +308,7 @@ func TestReadProgress(t *testing.T) {
 	for name, c := range map[string]struct {
 		changes  []change
 		warnedAt time.Time
+		warning  string
 		outcome  outcome
 		ends     string
 	}{
@@ -315,6 +316,7 @@ func TestReadProgress(t *testing.T) {
 		"the disk alone":                    {changes: []change{diskGrown}, ends: "to start"},
 		"an error":                          {changes: []change{resizerFails}, ends: "it broke"},
 		"only an event":                     {warnedAt: now, ends: "timed out"},
+		"a lost race":                       {warnedAt: now, warning: "the object has been modified", ends: "to start"},
 		"an old event":                      {warnedAt: now.Add(-time.Minute), ends: "to start"},
 		"infeasible":                        {changes: []change{infeasible}, outcome: failed, ends: "given up"},
 		"an earlier request was infeasible": {changes: []change{asks("30Gi"), infeasible, asks("20Gi")}, ends: "to start"},
@@ -336,8 +338,8 @@ func TestReadProgress(t *testing.T) {
 		"grown":                 {changes: []change{has("20Gi")}, outcome: grown, ends: "has 20Gi"},
 	} {
 		warning := corev1.Event{
-			Reason: "VolumeResizeFailed", Message: "timed out", LastTimestamp: metav1.Time{Time: c.warnedAt},
-			InvolvedObject: corev1.ObjectReference{UID: "data"},
+			Reason: "VolumeResizeFailed", Message: cmp.Or(c.warning, "timed out"),
+			InvolvedObject: corev1.ObjectReference{UID: "data"}, LastTimestamp: metav1.Time{Time: c.warnedAt},
 		}
 		got := disk("data", append([]change{asks("20Gi")}, c.changes...)...).readProgress(20*gi, []corev1.Event{warning})
 		if got.outcome != c.outcome || !strings.HasSuffix(got.text, c.ends) {

@@ -121,6 +121,6 @@ func (s subject) isAboutThisResize(event *corev1.Event) bool {
 	since, about := volume.SpecWrittenAt(s.claim), event.InvolvedObject.UID
 	onPod := slices.ContainsFunc(s.pods, func(pod *corev1.Pod) bool { return pod.UID == about })
 	return (event.Reason == reason.ResizeFailed.Name || event.Reason == "FileSystemResizeFailed") &&
-		(since == nil || !facts.RaisedAt(event).Before(since.Time)) &&
+		!facts.IsConflict(event) && (since == nil || !facts.RaisedAt(event).Before(since.Time)) &&
 		(about == s.claim.UID || onPod && strings.Contains(event.Message, s.claim.Spec.VolumeName))
 }
