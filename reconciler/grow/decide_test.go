@@ -102,7 +102,7 @@ func TestClaimThatIs85PercentFull(t *testing.T) {
 		"Helm's, with its own limit": {ownedBy(helm, true), 128, reason.Growing, `Helm release "shop"`},
 		"of an unknown creator":      {ownedBy(growth.Owner{Tool: growth.UnknownTool}, false), 100, reason.GrowthBlocked, ""},
 		"Flux's, with its own limit": {ownedBy(flux, true), 100, reason.GrowthBlocked, growth.FluxExclusion},
-		"Flux's, excluded":           {ownedBy(excluded, false), 100, reason.GrowthBlocked, "only its class"},
+		"Flux's, excluded":           {ownedBy(excluded, false), 100, reason.GrowthBlocked, "a limit of its own"},
 		"Flux's, with both":          {ownedBy(excluded, true), 128, reason.Growing, ""},
 		"a HelmRelease's": {ownedBy(growth.Owner{Tool: growth.FluxHelmRelease}, true), 100, reason.GrowthBlocked,
 			"delete"},

@@ -178,7 +178,7 @@ func TestPlanForOneClaim(t *testing.T) {
 		"the last is pending": {changes: []change{changed(20, 9, 8), asks("15Gi")}, refusal: "has had 4"},
 		"the last change":     {changes: []change{changed(25, 20, 9, 8)}, says: "no further change"},
 		"has just changed":    {changes: []change{changed(0)}, says: "may still be working"},
-		"changes are unknown": {changes: []change{func(s *subject) { s.pv.Annotations = nil }}, says: "not be checked"},
+		"changes are unknown": {changes: []change{func(s *subject) { s.pv.Annotations = nil }}, says: "could not check"},
 		"Helm":                {changes: []change{createdBy("helm")}, says: "storage to 20Gi"},
 		"Flux":                {changes: []change{createdBy("kustomize-controller")}, refusal: "to 20Gi in git"},
 		"Flux's Helm":         {changes: []change{createdBy("helm-controller")}, refusal: "the release's values"},
