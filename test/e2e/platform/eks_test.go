@@ -95,7 +95,7 @@ func onAutoMode(p *imitation) {
 	p.install("")
 	p.recycle(p.share("share"))
 	defer p.Nodes.StartAttacher(autoModeDriver)()
-	p.install("--set cloud=aws,clusterID=prod,duties={bind,recycle,undelete,failover,fence},fence.after=1s")
+	p.install("--set cloud=aws,clusterID=prod,duties={bind,recycle,undelete,failover,fence,grow},fence.after=1s")
 	p.Once(1, "adopt "+p.Cloud.AddDisk(bed.ZoneA, 1, nil)+" --block --to "+p.Namespace+"/found",
 		"does not run on EKS Auto Mode")
 	claim, pv := p.autoModeClaim("data")
