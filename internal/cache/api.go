@@ -16,6 +16,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -26,7 +27,8 @@ import (
 type API struct {
 	*Cluster
 	// Client always reads live. It is for kinds that the Cluster does not hold.
-	Client client.WithWatch
+	Client         client.WithWatch
+	ListNodeLeases NodeLeaseLister
 
 	sources map[Kind]anySource
 	// watched lists the kinds that Start and CatchUp keep up to date.
@@ -45,13 +47,20 @@ func Connect(config *rest.Config, configMapNamespace string) (*API, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the API server: %w", err)
 	}
-	return NewAPI(direct, configMapNamespace), nil
+	coordination, err := coordinationv1client.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the API server: %w", err)
+	}
+	a := NewAPI(direct, configMapNamespace)
+	a.ListNodeLeases = listLeaseSpecs(coordination.RESTClient())
+	return a, nil
 }
 
 // NewAPI is like Connect, but uses the caller's client.
 func NewAPI(direct client.WithWatch, configMapNamespace string) *API {
 	a := &API{
 		Cluster: New(), Client: direct, sources: map[Kind]anySource{}, synced: make(chan struct{}), health: newHealth(),
+		ListNodeLeases: listWholeLeases(direct),
 	}
 	addSource(a, a.Pods, &corev1.Pod{}, &corev1.PodList{}, "")
 	addSource(a, a.Claims, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "")

@@ -25,6 +25,14 @@ const (
 	byOrigin index = "origin"
 	// byCopy indexes PVs that are being moved by the name of the PV that has their copy.
 	byCopy index = "copy"
+	// byRecord indexes PVs that have the record of an operation by their own name and the names of the PVs made from them.
+	byRecord index = "record"
+	// byMove indexes, by namespace, the deleted claims that a move holds and the PVs that a move has reserved.
+	byMove index = "move"
+	// bySource indexes unbound claims by the name of their data source, and intents by the disk that they clone.
+	bySource index = "source"
+	// byProtection indexes, by namespace, the claims that are not Pending and have the finalizer of the duty undelete.
+	byProtection index = "protection"
 	// byTopology indexes CSINodes by the drivers that publish topology keys on them.
 	byTopology index = "topology"
 )
@@ -57,20 +65,25 @@ func New(objects ...Object) *Cluster {
 			byPlace: podPlaceKeys,
 		}),
 		Claims: newStore(trimClaim, indexers[*corev1.PersistentVolumeClaim]{
-			byNamespace: namespaceKeys[*corev1.PersistentVolumeClaim],
-			byVolume:    func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Spec.VolumeName) },
-			byClass:     unboundClassKeys,
+			byNamespace:  namespaceKeys[*corev1.PersistentVolumeClaim],
+			byVolume:     func(claim *corev1.PersistentVolumeClaim) []string { return keys(claim.Spec.VolumeName) },
+			byClass:      unboundClassKeys,
+			bySource:     dataSourceKeys,
+			byMove:       heldByMoveKeys,
+			byProtection: protectionKeys,
 			byOrigin: func(claim *corev1.PersistentVolumeClaim) []string {
 				return keys(claim.Labels[volume.LabelDeletedFrom])
 			},
 			byNode: func(claim *corev1.PersistentVolumeClaim) []string { return keys(volume.SelectedNode(claim)) },
 		}),
 		Volumes: newStore(trimVolume, indexers[*corev1.PersistentVolume]{
-			byClaim: volumeClaimKeys,
-			byDisk:  volumeDiskKeys,
-			byClass: freeClassKeys,
-			byPlace: placeKeys,
-			byCopy:  copyKeys,
+			byClaim:  volumeClaimKeys,
+			byDisk:   volumeDiskKeys,
+			byClass:  freeClassKeys,
+			byPlace:  placeKeys,
+			byCopy:   copyKeys,
+			byRecord: recordKeys,
+			byMove:   reservedByMoveKeys,
 		}),
 		Nodes: newStore(trimNode, indexers[*corev1.Node]{
 			byDisk: func(node *corev1.Node) []string { return diskKeys(volume.NamedBy(node)...) },
@@ -81,10 +94,12 @@ func New(objects ...Object) *Cluster {
 			byVolume: attachmentVolumeKeys,
 			byDisk:   func(va *storagev1.VolumeAttachment) []string { return diskKeys(declaredDisk(va)) },
 		}),
-		Classes:    newStore[*storagev1.StorageClass](trimMeta, nil),
-		CSINodes:   newStore(trimMeta, indexers[*storagev1.CSINode]{byDriver: driverKeys, byTopology: topologyKeys}),
-		Drivers:    newStore[*storagev1.CSIDriver](trimMeta, nil),
-		ConfigMaps: newStore(trimMeta, indexers[*corev1.ConfigMap]{byNamespace: namespaceKeys[*corev1.ConfigMap]}),
+		Classes:  newStore[*storagev1.StorageClass](trimMeta, nil),
+		CSINodes: newStore(trimMeta, indexers[*storagev1.CSINode]{byDriver: driverKeys, byTopology: topologyKeys}),
+		Drivers:  newStore[*storagev1.CSIDriver](trimMeta, nil),
+		ConfigMaps: newStore(trimMeta, indexers[*corev1.ConfigMap]{
+			byNamespace: namespaceKeys[*corev1.ConfigMap], bySource: clonedDiskKeys,
+		}),
 
 		Namespaces:       newStore[*corev1.Namespace](trimMeta, nil),
 		StatefulSets:     newStore[*appsv1.StatefulSet](trimMeta, nil),

@@ -9,6 +9,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/records/intent"
 	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 )
@@ -72,6 +73,62 @@ func copyKeys(pv *corev1.PersistentVolume) []string {
 		return keys(record.Copy.Volume)
 	}
 	return nil
+}
+
+func recordKeys(pv *corev1.PersistentVolume) []string {
+	if pv.Annotations[moving.AnnMove] == "" {
+		return nil
+	}
+	names := append(copyKeys(pv), pv.Name)
+	if record, _ := moving.Of(pv); record != nil {
+		names = append(names, keys(record.Converted)...)
+	}
+	return names
+}
+
+func reservedByMoveKeys(pv *corev1.PersistentVolume) []string {
+	if !moving.Reserves(pv) {
+		return nil
+	}
+	return keys(pv.Spec.ClaimRef.Namespace)
+}
+
+func heldByMoveKeys(claim *corev1.PersistentVolumeClaim) []string {
+	if !moving.Holds(claim) {
+		return nil
+	}
+	return keys(claim.Namespace)
+}
+
+func protectionKeys(claim *corev1.PersistentVolumeClaim) []string {
+	if claim.Status.Phase == corev1.ClaimPending || !slices.Contains(claim.Finalizers, volume.UndeleteFinalizer) {
+		return nil
+	}
+	return keys(claim.Namespace)
+}
+
+func dataSourceKeys(claim *corev1.PersistentVolumeClaim) (names []string) {
+	if claim.Spec.VolumeName != "" {
+		return nil
+	}
+	if source := claim.Spec.DataSource; source != nil {
+		names = append(names, key(claim.Namespace, source.Name))
+	}
+	if source := claim.Spec.DataSourceRef; source != nil {
+		names = append(names, key(claim.Namespace, source.Name))
+	}
+	return names
+}
+
+func clonedDiskKeys(stored *corev1.ConfigMap) []string {
+	if !intent.Is(stored) {
+		return nil
+	}
+	in, err := intent.Decode(stored)
+	if err != nil {
+		return nil
+	}
+	return keys(string(in.Plan.Disk.CloneOf))
 }
 
 func freeClassKeys(pv *corev1.PersistentVolume) []string {

@@ -39,6 +39,26 @@ func (c *Cluster) ClaimsDeletedFrom(namespace string) []*corev1.PersistentVolume
 	return c.Claims.by(byOrigin, namespace)
 }
 
+// CountProtectedClaims counts a namespace's claims that are not Pending and have the finalizer of the duty undelete.
+func (c *Cluster) CountProtectedClaims(namespace string) int {
+	return c.Claims.items.countUnder(byProtection, namespace)
+}
+
+// ClaimsHeldByMove returns a namespace's deleted claims that a move holds.
+func (c *Cluster) ClaimsHeldByMove(namespace string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(byMove, namespace)
+}
+
+// ClaimsWithSource returns the claims without a volumeName whose data source, of any kind, has this name.
+func (c *Cluster) ClaimsWithSource(namespace, name string) []*corev1.PersistentVolumeClaim {
+	return c.Claims.by(bySource, key(namespace, name))
+}
+
+// IntentsCloning returns the provisioning intents whose plan is to clone a disk.
+func (c *Cluster) IntentsCloning(id cloud.DiskID) []*corev1.ConfigMap {
+	return c.ConfigMaps.by(bySource, string(id))
+}
+
 // UnboundClaims returns the claims of a class that have no volumeName.
 func (c *Cluster) UnboundClaims(class string) []*corev1.PersistentVolumeClaim {
 	return c.Claims.by(byClass, class)
@@ -96,6 +116,14 @@ func (c *Cluster) VolumesNaming(namespace, claim string) []*corev1.PersistentVol
 
 // IsCopyInMove reports whether the record of an unfinished move names this PV as its copy.
 func (c *Cluster) IsCopyInMove(pv string) bool { return len(c.Volumes.by(byCopy, pv)) > 0 }
+
+// IsInOperation reports whether a PV has the record of a move or an undelete, or is made from a PV that has one.
+func (c *Cluster) IsInOperation(pv string) bool { return c.Volumes.items.countUnder(byRecord, pv) > 0 }
+
+// VolumesReservedByMove returns the PVs that a move has reserved for claims of a namespace.
+func (c *Cluster) VolumesReservedByMove(namespace string) []*corev1.PersistentVolume {
+	return c.Volumes.by(byMove, namespace)
+}
 
 // FreeVolumes returns the PVs of a class that have no claimRef, in any phase.
 func (c *Cluster) FreeVolumes(class string) []*corev1.PersistentVolume {

@@ -55,6 +55,13 @@ func (t *table[T]) count(namespace string) int {
 	return len(t.indexes[byNamespace][namespace])
 }
 
+// countUnder returns the number of objects that have a key in an index.
+func (t *table[T]) countUnder(name index, key string) int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.index(name)[key])
+}
+
 // lookup returns a copy of the list of objects that have a key in an index.
 func (t *table[T]) lookup(name index, key string) []T {
 	t.mu.RLock()

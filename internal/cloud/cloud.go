@@ -205,6 +205,8 @@ type Instance struct {
 
 	// The remaining fields are for EC2 only.
 	Region string
+	// Devices has the device name of each of Disks.
+	Devices []string
 	// Manager is the service that controls the machine in place of the account's users, or "".
 	Manager string
 	// OwnedBy has the IDs of the clusters whose ownership tag the machine has.

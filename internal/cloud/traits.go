@@ -23,6 +23,9 @@ type Traits struct {
 	UnsupportedVolume  func(*corev1.PersistentVolume) string
 	UnsupportedMachine func(InstanceID) string
 
+	// ReadsInOneRequest says that one request reads several disks, so all of them are read with the same credentials.
+	ReadsInOneRequest bool
+
 	// IdempotentCreate says that requests with the same token create only one disk.
 	IdempotentCreate bool
 	// WhyVanished, if set, explains a disk that is gone after its creation was accepted.

@@ -24,15 +24,9 @@ var (
 	Polling = BackOff{time.Second, 15 * time.Second}
 )
 
-const (
-	// busyTries is the number of retries that are at most one second apart while the cloud reports that it is busy.
-	// Together they last about as long as the cloud's own operations on a disk usually take.
-	busyTries = 20
-	// throttledEvery is the interval between the retries of a controller's throttled calls. That is twice the rate at
-	// which EC2 refills its token bucket, so no token goes unused. Many throttled calls are then retried in order, instead
-	// of all retrying repeatedly.
-	throttledEvery = 100 * time.Millisecond
-)
+// busyTries is the number of retries that are at most one second apart while the cloud reports that it is busy.
+// Together they last about as long as the cloud's own operations on a disk usually take.
+const busyTries = 20
 
 // RetryAfter returns the delay after the nth consecutive failure of a call to the cloud.
 func RetryAfter(kind cloud.Kind, n int) time.Duration {

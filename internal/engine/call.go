@@ -33,6 +33,7 @@ type call struct {
 	changes, irreversible bool
 	// exclusive is the name of a lock. Only one of the controller's calls can hold that lock at a time.
 	exclusive string
+	urgent    bool
 }
 
 // Query returns a step that sends a read-only request. The next gather finds the result in the Record.
@@ -54,5 +55,11 @@ func Call[T any](request Request[T], why reason.Reason) Step {
 // decided again when the other call returns.
 func (s Step) Exclusive(name string) Step {
 	s.call.exclusive = name
+	return s
+}
+
+// Urgent sends the call before all others that wait for the cloud's rate limit. It is for the calls of a failover.
+func (s Step) Urgent() Step {
+	s.call.urgent = true
 	return s
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -37,7 +36,8 @@ type Env struct {
 type Spec[K comparable, S any] struct {
 	Name    string
 	Workers int
-	// Tenant, if set, returns the namespace that a key belongs to. The queue then serves namespaces round-robin.
+	// Tenant, if set, returns the namespace that a key belongs to. Namespaces then take turns, in the queue of keys and
+	// at the cloud's rate limit.
 	Tenant func(K) string
 	// CallsLeaveWorker runs each call outside the worker pool, so that a slow instance or zone delays no other key. If it
 	// is false, Workers also limits the number of calls in flight.
@@ -58,6 +58,7 @@ type Controller[K comparable, S any] struct {
 	queue     queue[K]
 	waits     *waits[K]
 	termBegan time.Time
+	throttle  throttle
 
 	// mu guards the fields below. It does not guard the contents of a Record, which only the key's worker uses.
 	mu      sync.Mutex
@@ -66,10 +67,6 @@ type Controller[K comparable, S any] struct {
 	retryNow map[K]bool
 	// exclusive maps the name of each exclusive call in flight to the keys that wait for that call to return.
 	exclusive map[string][]K
-	// lastThrottledRetry is the latest retry time that has been assigned to a throttled call.
-	lastThrottledRetry time.Time
-	// callsInFlight counts the calls that are being sent, including those that wait for a rate limiter.
-	callsInFlight atomic.Int32
 }
 
 // New returns a controller. It accepts keys immediately, and starts to process them when Run is called.
@@ -197,22 +194,4 @@ func (c *Controller[K, S]) unlockExclusive(name string) {
 	for _, key := range waiting {
 		c.Wake(key)
 	}
-}
-
-// queuedCalls is the number of concurrent calls at which they are assumed to be waiting for the rate limit.
-const queuedCalls = 4
-
-// CallsAreQueued reports whether one more call would have to wait for the rate limit, and would delay other calls.
-func (c *Controller[K, S]) CallsAreQueued() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.callsInFlight.Load() >= queuedCalls || time.Now().Before(c.lastThrottledRetry)
-}
-
-// reserveRetryTime assigns the next free retry time to a call that has just been throttled.
-func (c *Controller[K, S]) reserveRetryTime() time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.lastThrottledRetry = Latest(c.lastThrottledRetry, time.Now().Add(Transient.First)).Add(throttledEvery)
-	return c.lastThrottledRetry
 }

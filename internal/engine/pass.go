@@ -11,6 +11,7 @@ import (
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/ratelimit"
 	"moorage.dev/moorage/internal/lease"
 	"moorage.dev/moorage/internal/reason"
 )
@@ -172,11 +173,15 @@ func (p *pass[K, S]) applyCall(ctx context.Context, step Step) error {
 	if p.spec.CallsLeaveWorker {
 		p.leaveWorker()
 	}
+	turn := ratelimit.Turn{Urgent: step.call.urgent}
+	if p.spec.Tenant != nil {
+		turn.Tenant = p.spec.Tenant(p.key)
+	}
 	var answer error
 	send := func(ctx context.Context) error {
-		p.callsInFlight.Add(1)
-		defer p.callsInFlight.Add(-1)
-		answer = p.Record.Send(ctx, Clients{Cloud: p.env.Cloud, API: p.env.API.Client}, step)
+		p.throttle.inFlight.Add(1)
+		defer p.throttle.inFlight.Add(-1)
+		answer = p.Record.Send(ratelimit.WithTurn(ctx, turn), Clients{Cloud: p.env.Cloud, API: p.env.API.Client}, step)
 		return nil
 	}
 	proposal := p.newProposal(step)
@@ -194,7 +199,7 @@ func (p *pass[K, S]) applyCall(ctx context.Context, step Step) error {
 		log = log.V(1)
 	case cloud.Throttled:
 		p.countStep(step, resultError)
-		p.Record.results[len(p.Record.results)-1].RetryAt = p.reserveRetryTime()
+		p.Record.results[len(p.Record.results)-1].RetryAt = p.throttle.reserveRetryTime(turn, time.Now())
 		log = log.V(1)
 	default:
 		p.countStep(step, resultError)

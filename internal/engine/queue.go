@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+
+	"moorage.dev/moorage/internal/fair"
 )
 
 // queue processes each key after it is added, and never processes one key on two workers at once. If a key is added
@@ -28,7 +30,7 @@ func newQueue[K comparable](
 	}
 	order := workqueue.DefaultQueue[K]()
 	if tenantOf != nil {
-		order = &fairOrder[K]{tenantOf: tenantOf, keys: map[string][]K{}}
+		order = &fairOrder[K]{tenantOf: tenantOf}
 	}
 	ready := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Name: name, Queue: order})
 	return &workerQueue[K]{
@@ -36,6 +38,16 @@ func newQueue[K comparable](
 		workers, work,
 	}
 }
+
+// fairOrder makes tenants take turns in a work queue. It needs no lock, because the work queue holds one around each
+// call.
+type fairOrder[K comparable] struct {
+	fair.Queue[K]
+	tenantOf func(K) string
+}
+
+func (f *fairOrder[K]) Touch(K)    {}
+func (f *fairOrder[K]) Push(key K) { f.Queue.Push(f.tenantOf(key), key) }
 
 // workerQueue is a queue with workers of its own.
 type workerQueue[K comparable] struct {

@@ -35,5 +35,8 @@ const (
 	CloneProtection    = "provisioner.storage.kubernetes.io/cloning-protection"
 )
 
+// UndeleteFinalizer keeps a deleted claim until its volume has passed to a holding claim.
+const UndeleteFinalizer = Prefix + "undelete"
+
 // LabelDeletedFrom is on each holding claim. Its value is the namespace of the deleted claim whose volume is kept.
 const LabelDeletedFrom = Prefix + "deleted-from"

@@ -88,6 +88,12 @@ func TestAttach(t *testing.T) {
 	stale.Device = "/dev/xvdzz"
 	check(t, []decision{
 		{"reads first", func(*world) {}, "wait", ""},
+		{"unless the disk was just seen free", func(w *world) { w.readEarlier(time.Second) }, callAttach, ""},
+		{"P4 but not a disk that the cloud would share", func(w *world) {
+			w.multiAttach = true
+			w.readEarlier(time.Second)
+		}, "wait", ""},
+		{"nor one that was seen long ago", func(w *world) { w.readEarlier(time.Minute) }, "wait", ""},
 		{"a free disk", func(w *world) { w.reads(1) }, callAttach, ""},
 		{"a disk that may be too new to list", func(w *world) { w.reading(poll.Reading[cloud.Disk]{}, 1) }, callAttach, ""},
 		{"finished", func(w *world) { sent(w); w.reads(1, attached) }, "attached /dev/xvdaa", ""},

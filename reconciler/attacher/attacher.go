@@ -4,15 +4,23 @@ package attacher
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-const workers = 16
+const (
+	workers = 16
+	// urgentFor is how long after a disk has left a failed machine its next attach counts as part of the failover.
+	urgentFor = 5 * time.Minute
+)
 
 // Duty is the attach duty. The zero value is ready for use.
 type Duty struct{ current atomic.Pointer[attacher] }
@@ -25,11 +33,13 @@ type attacher struct {
 	suspect sync.Map
 	// leftUnused has the UIDs of the VolumeAttachments whose Node was deleted while its kubelet was not using the disk.
 	leftUnused sync.Map
+	// failedOver has the keys of the disks that have recently left a failed machine.
+	failedOver *utilcache.Expiring
 }
 
 // Run does the attach duty until ctx ends. It is a duty.Run.
 func (d *Duty) Run(ctx context.Context, env duty.Env) {
-	e := &attacher{Env: env}
+	e := &attacher{Env: env, failedOver: utilcache.NewExpiring()}
 	e.controller = engine.New(env.Env, engine.Spec[key, snapshot]{
 		Name: "attacher", Workers: workers, CallsLeaveWorker: true, Gather: e.gather, Decide: decide,
 		Tenant: func(k key) string { return env.API.TenantOf(k.disk) },
@@ -61,9 +71,15 @@ func (d *Duty) Repair(disk volume.Disk) {
 func (e *attacher) gather(k key, pass engine.Pass) snapshot {
 	_, suspect := e.suspect.Load(k)
 	s := gather(e.API.Cluster, setup{e.Settings, e.Cloud.Traits()}, k, pass, suspect)
+	if slices.ContainsFunc(s.attachments, attachment.leavesFailedMachine) {
+		e.failedOver.Set(k, struct{}{}, urgentFor)
+	}
+	_, failedOver := e.failedOver.Get(k)
 	for i := range s.attachments {
-		_, s.attachments[i].leftUnused = e.leftUnused.Load(s.attachments[i].UID)
-		s.attachments[i].callsQueued = e.controller.CallsAreQueued()
+		a := &s.attachments[i]
+		_, a.leftUnused = e.leftUnused.Load(a.UID)
+		a.callsQueued = e.controller.CallsAreQueued()
+		a.urgent = a.leavesFailedMachine() || failedOver && a.goal == opAttach
 	}
 	return s
 }

@@ -33,6 +33,9 @@ func (a attachment) request(op operation) request {
 
 func (a attachment) call(op operation, why reason.Reason) engine.Step {
 	step := engine.Call(a.request(op), why)
+	if a.urgent {
+		step = step.Urgent()
+	}
 	if a.traits.SerialAttach {
 		return step.Exclusive(string(a.instance()))
 	}

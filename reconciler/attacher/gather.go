@@ -90,6 +90,8 @@ type attachment struct {
 	leftUnused bool
 	// callsQueued says that calls are waiting for the cloud's rate limit.
 	callsQueued bool
+	// urgent is set for the detach from a failed machine, and for the attach that follows it.
+	urgent bool
 }
 
 // gather builds a snapshot. If suspect is set, the disk's attachments are to be verified against the cloud.
@@ -183,6 +185,12 @@ func (a attachment) deleted() bool { return a.DeletionTimestamp != nil }
 // machineReplaced reports whether the node's name now belongs to another machine.
 func (a attachment) machineReplaced() bool {
 	return a.instance() != "" && a.registered != "" && a.registered != a.instance()
+}
+
+// leavesFailedMachine reports whether the disk is to be detached from a machine that has failed or has no Node.
+func (a attachment) leavesFailedMachine() bool {
+	return a.deleted() && (a.node == nil || volume.FailingOver(a.node) || volume.OutOfService(a.node) ||
+		volume.MarkOf(a.VolumeAttachment) == volume.Forced)
 }
 
 // where names the node and its machine, for messages.

@@ -19,6 +19,8 @@ const (
 	stableReadings = 8
 	// consistentAfter is the greatest age of the state that a stale read of the cloud may return.
 	consistentAfter = 5 * time.Minute
+	// reusableFor is how old a reading may be for allowsFirstAttach.
+	reusableFor = 10 * time.Second
 )
 
 // operation is the action that is in progress for an attachment.
@@ -106,6 +108,9 @@ func (a attachment) gatherProgress(goal operation, pass engine.Pass) progress {
 			p.answered, p.refusal = opNone, nil
 		}
 	}
+	if goal == opAttach && p.answered == opNone && allowsFirstAttach(reading, after) {
+		after = reading.At.Add(-time.Nanosecond)
+	}
 	p.view.after = after
 	if reading.At.After(after) {
 		p.view.Reading = reading
@@ -120,6 +125,15 @@ func (a attachment) gatherProgress(goal operation, pass engine.Pass) progress {
 		p.neverSeenUsed = !p.unusedSince.After(since(string(goal)))
 	}
 	return p
+}
+
+// allowsFirstAttach reports whether a reading from shortly before an attach became necessary can replace a new one. The
+// creation or the last detach usually leaves such a reading. The reading must show a free disk that is not
+// multi-attach, so the cloud itself refuses the attach if another machine has taken the disk since (P4).
+func allowsFirstAttach(r poll.Reading[cloud.Disk], began time.Time) bool {
+	disk := r.Value
+	return !r.At.After(began) && began.Sub(r.At) < reusableFor &&
+		disk.State == cloud.DiskReady && !disk.MultiAttach && len(disk.Attachments) == 0 && !disk.InTransit
 }
 
 // result is the answer to an attach or a detach.

@@ -45,7 +45,7 @@ func (a attachment) nextReading() readings {
 		after = poll.Next(a.view.since, a.view.At)
 	}
 	next := engine.Await{Disk: a.disk.CloudID(), After: after}
-	if a.accepts == 1 && a.wasAccepted(a.goal) {
+	if a.accepts == 1 && a.wasAccepted(a.goal) && !a.urgent { // A failover is polled at full speed.
 		next.During = poll.During{Operation: poll.Operation(a.goal), Began: a.began}
 	}
 	return readings{next}

@@ -186,6 +186,13 @@ func (w *world) reads(times int, entries ...cloud.Attachment) {
 	}, times)
 }
 
+// readEarlier is a reading that showed the disk free before the attach became necessary.
+func (w *world) readEarlier(by time.Duration) {
+	w.SetDisk(testDisk.CloudID(), poll.Reading[cloud.Disk]{
+		At: epoch.Add(-by), Found: true, Value: cloud.Disk{State: cloud.DiskReady, MultiAttach: w.multiAttach},
+	})
+}
+
 // answers is the cloud's answer to a call. No kind accepts it.
 func (w *world) answers(called operation, kind cloud.Kind) {
 	var err error

@@ -20,22 +20,6 @@ import (
 // maxName limits the length of a handle or a tag that is copied into the report.
 const maxName = 128
 
-// inventory is one reading of all the disks that concern the cluster.
-type inventory struct {
-	disks map[cloud.DiskID]cloud.Disk
-	// asked are the disks that the cluster refers to. tagged are the disks that have the cluster's tag.
-	asked, tagged []cloud.DiskID
-	// listErr is set if listing the tagged disks failed. readErr is set if a read by ID failed, so that a disk in asked
-	// may exist although it is not in disks.
-	listErr, readErr error
-}
-
-// unread reports whether a failed read has left it unknown whether a disk exists.
-func (c inventory) unread(id cloud.DiskID) bool {
-	_, found := c.disks[id]
-	return !found && c.readErr != nil
-}
-
 // comparison is the differences between one inventory and the cluster. Any difference may be caused by a stale read, or
 // by an operation in progress.
 type comparison struct {

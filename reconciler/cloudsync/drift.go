@@ -3,7 +3,6 @@ package cloudsync
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,12 +21,7 @@ import (
 	"moorage.dev/moorage/reconciler/duty"
 )
 
-const (
-	// disksPerRead is how many disks are requested at once. It leaves most of the cloud's rate limit for attaches.
-	disksPerRead     = 2000
-	inventoryTimeout = 5 * time.Minute
-	repairerGrace    = 5 * time.Second
-)
+const repairerGrace = 5 * time.Second
 
 // driftWatch compares the cluster with the cloud during one leadership term.
 type driftWatch struct {
@@ -37,6 +31,9 @@ type driftWatch struct {
 	history   history
 	report    atomic.Pointer[string]
 	publisher *engine.Controller[string, reportSnapshot]
+	// lastFullRead is when the last successful read of all disks began. The cluster then had disksAtFullRead disks.
+	lastFullRead    time.Time
+	disksAtFullRead int
 }
 
 func watchDrift(repairer Repairer) duty.Run {
@@ -58,15 +55,20 @@ func watchDrift(repairer Repairer) duty.Run {
 		}
 		var publishing sync.WaitGroup
 		publishing.Go(func() { w.publisher.Run(ctx) })
-		wait.UntilWithContext(ctx, w.compareOnce, env.Settings.Attacher.DriftInterval)
+		for ctx.Err() == nil {
+			w.compareOnce(ctx)
+			select {
+			case <-time.After(w.pauseAfterComparison()):
+			case <-ctx.Done():
+			}
+		}
 		publishing.Wait()
 		updateMetrics(nil, drift.Report{}) // A standby reports no drift, so that a sum over replicas is correct.
 	}
 }
 
 func (w *driftWatch) compareOnce(ctx context.Context) {
-	log, driver := logr.FromContextOrDiscard(ctx), w.Cloud.Driver()
-	seen := w.readInventory(ctx, listKnownDisks(w.API.Cluster, driver))
+	log, seen := logr.FromContextOrDiscard(ctx), w.readInventory(ctx)
 	if ctx.Err() != nil {
 		return
 	}
@@ -99,27 +101,6 @@ func (w *driftWatch) compareOnce(ctx context.Context) {
 	}
 	w.report.Store(&text)
 	w.publisher.Wake(drift.ConfigMapName)
-}
-
-// readInventory lists the disks with the cluster's tag, which are usually most of them, and then reads the rest by ID.
-func (w *driftWatch) readInventory(ctx context.Context, ids []cloud.DiskID) inventory {
-	ctx, cancel := context.WithTimeout(ctx, inventoryTimeout)
-	defer cancel()
-	seen := inventory{asked: ids, disks: map[cloud.DiskID]cloud.Disk{}}
-	var tagged []cloud.Disk
-	tagged, seen.listErr = w.Cloud.ClusterDisks(ctx, w.Settings.ClusterID)
-	for _, disk := range tagged {
-		seen.disks[disk.ID], seen.tagged = disk, append(seen.tagged, disk.ID)
-	}
-	rest := slices.DeleteFunc(slices.Clone(ids), func(id cloud.DiskID) bool { return seen.disks[id].ID != "" })
-	for batch := range slices.Chunk(rest, disksPerRead) {
-		disks, err := w.Cloud.Disks(ctx, batch)
-		seen.readErr = cmp.Or(seen.readErr, err)
-		for _, disk := range disks {
-			seen.disks[disk.ID] = disk
-		}
-	}
-	return seen
 }
 
 // eventsFor returns the events that report a finding on the disk's PVs, their claims and the pods that use the disk.

@@ -63,7 +63,7 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 	case asked && !accepted && now.Before(e.last.RetryAt):
 		return engine.WaitUntil(e.last.RetryAt, e.whyRefused()), false
 	case !r.At.After(after):
-		return engine.WaitForDisk(e.id, after, e.Why), false
+		return e.awaitReading(after), false
 	case r.Err != nil:
 		return engine.WaitForReadableDisk(e.id, r, reason.VolumeFailedDelete, reason.DeletionWaits), false
 	case r.Missing() && accepted && (kind == "" || !e.last.Began.Before(e.MayBeInvisibleUntil)):
@@ -82,12 +82,21 @@ func (e Disk) Next(now time.Time) (step engine.Step, gone bool) {
 			"the cloud has been deleting disk %s for over %s", e.id, slowAfter).
 			WithFix("If this lasts, ask the cloud's administrator why disk %s is not deleted", e.id)), false
 	case r.Value.State == cloud.DiskDeleting, r.Found && accepted && r.At.Sub(after) < e.resendAfter():
-		return engine.WaitForDisk(e.id, poll.Next(after, r.At), e.Why), false
+		return e.awaitReading(poll.Next(after, r.At)), false
 	case len(e.Unread) > 0:
 		return engine.Read(e.Unread...), false
 	default:
 		return engine.Call(deleteDisk{e.id}, e.Why).Destructive(duty.DeletesDisk, e.RestsOn...), false
 	}
+}
+
+// awaitReading waits for the disk's next reading, which is paced if the cloud has accepted the deletion.
+func (e Disk) awaitReading(after time.Time) engine.Step {
+	next := engine.Await{Disk: e.id, After: after}
+	if e.last.Count > 0 && e.last.Err == nil {
+		next.During = poll.During{Operation: poll.Delete, Began: e.last.Ended}
+	}
+	return engine.Wait(e.Why).Awaiting(next)
 }
 
 func (e Disk) resendAfter() time.Duration {

@@ -52,7 +52,7 @@ func run(ctx context.Context, env duty.Env, fence func(context.Context, duty.Env
 			ZonePercent: env.Settings.Failover.ZonePercent,
 			Replace:     env.Settings.Mode == config.Replace,
 		}},
-		heartbeats: nodehealth.NewHeartbeats(env.API.Client),
+		heartbeats: nodehealth.NewHeartbeats(env.API),
 		metrics:    newStepMetrics(),
 		admitted:   map[Machine]bool{},
 	}

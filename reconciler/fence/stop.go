@@ -82,7 +82,7 @@ func (s snapshot) recheckBefore(stop engine.Step, m machine, now time.Time) engi
 
 func (m machine) requestStop(force bool) engine.Step {
 	name := m.Machine.Node
-	return engine.Call(stopMachine{m.Machine.Instance, force}, m.fencing()).WithEvent(m.Node).
+	return engine.Call(stopMachine{m.Machine.Instance, force}, m.fencing()).Urgent().WithEvent(m.Node).
 		Destructive(duty.StopsMachine, cache.Ref{Kind: cache.Node, Name: name}, cache.Ref{Kind: cache.CSINode, Name: name})
 }
 

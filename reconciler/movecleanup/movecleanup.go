@@ -2,14 +2,12 @@
 package movecleanup
 
 import (
-	"cmp"
 	"context"
-	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -41,16 +39,8 @@ type snapshot struct {
 	// volume is the PV that the first of the claims names, if an operation is under way on it.
 	volume   *corev1.PersistentVolume
 	reserved []*corev1.PersistentVolume
-	// since is when the newest reservation was first seen.
+	// since is when the reservations last changed.
 	since time.Time
-}
-
-func heldByMove(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, moving.Finalizer)
-}
-
-func reservedByMove(pv *corev1.PersistentVolume) bool {
-	return pv.Annotations[moving.AnnReservedIn] != "" && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == ""
 }
 
 // Run works until ctx ends.
@@ -60,12 +50,12 @@ func Run(ctx context.Context, env duty.Env) {
 		Gather: func(name string, pass engine.Pass) snapshot { return gather(env.API.Cluster, name, pass) },
 	})
 	env.API.Claims.Each(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		if heldByMove(claim) {
+		if moving.Holds(claim) {
 			namespaces.Wake(claim.Namespace)
 		}
 	})
 	env.API.Volumes.Each(ctx, func(pv *corev1.PersistentVolume) {
-		if reservedByMove(pv) {
+		if moving.Reserves(pv) {
 			namespaces.Wake(pv.Spec.ClaimRef.Namespace)
 		}
 	})
@@ -74,36 +64,19 @@ func Run(ctx context.Context, env duty.Env) {
 
 func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 	s := snapshot{name: readNamespace(name), namespace: engine.Last(pass.Record, readNamespace(name))}
-	s.claims = slices.DeleteFunc(c.ClaimsIn(name), func(claim *corev1.PersistentVolumeClaim) bool {
-		return !heldByMove(claim)
-	})
-	var named string
-	if len(s.claims) > 0 {
-		named = s.claims[0].Spec.VolumeName
+	s.claims, s.reserved = c.ClaimsHeldByMove(name), c.VolumesReservedByMove(name)
+	if len(s.claims) > 0 && c.IsInOperation(s.claims[0].Spec.VolumeName) {
+		s.volume = c.Volumes.Get("", s.claims[0].Spec.VolumeName)
 	}
-	for _, pv := range c.Volumes.List() {
-		if named != "" && slices.Contains(recordedVolumes(pv), named) {
-			s.volume = c.Volumes.Get("", named)
-		}
-		if reservedByMove(pv) && pv.Spec.ClaimRef.Namespace == name {
-			firstSeen := pass.Record.Since(pv.Name + pv.Annotations[moving.AnnReservedIn])
-			s.reserved = append(s.reserved, pv)
-			s.since = engine.Latest(s.since, firstSeen)
-		}
+	// The Record searches its conditions one by one, so all reservations form one condition.
+	var reservations []string
+	for _, pv := range s.reserved {
+		reservations = append(reservations, pv.Name, pv.Annotations[moving.AnnReservedIn])
 	}
-	slices.SortFunc(s.reserved, func(a, b *corev1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
+	if len(reservations) > 0 {
+		s.since = pass.Record.Since(strings.Join(reservations, " "))
+	}
 	return s
-}
-
-// recordedVolumes returns the names of a PV that has a record, and of the PV that is made from it.
-func recordedVolumes(pv *corev1.PersistentVolume) []string {
-	if pv.Annotations[moving.AnnMove] == "" {
-		return nil
-	}
-	if record, _ := moving.Of(pv); record != nil {
-		return []string{pv.Name, record.Converted, ptr.Deref(record.Copy, moving.Copy{}).Volume}
-	}
-	return []string{pv.Name}
 }
 
 func decide(s snapshot, now time.Time) engine.Step {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
 )
 
@@ -129,7 +130,7 @@ func (h Heartbeat) withRead(lease coordinationv1.LeaseSpec, at time.Time) Heartb
 
 // Heartbeats keeps what the reads of the nodes' Leases have shown.
 type Heartbeats struct {
-	client client.Reader
+	api *cache.API
 
 	mu     sync.Mutex
 	byNode map[string]Heartbeat
@@ -154,8 +155,8 @@ func (h *Heartbeats) ReportSilence() {
 }
 
 // NewHeartbeats returns Heartbeats that know no node yet.
-func NewHeartbeats(reader client.Reader) *Heartbeats {
-	return &Heartbeats{client: reader, byNode: map[string]Heartbeat{}}
+func NewHeartbeats(api *cache.API) *Heartbeats {
+	return &Heartbeats{api: api, byNode: map[string]Heartbeat{}}
 }
 
 // Of returns what is known of a node.
@@ -189,7 +190,7 @@ func (h *Heartbeats) read(ctx context.Context, node string) error {
 	var lease coordinationv1.Lease
 	at := time.Now()
 	key := client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node}
-	err := client.IgnoreNotFound(h.client.Get(ctx, key, &lease))
+	err := client.IgnoreNotFound(h.api.Client.Get(ctx, key, &lease))
 	if err == nil {
 		h.recordRead(node, lease.Spec, at)
 	}
@@ -219,13 +220,10 @@ func (h *Heartbeats) Sweep(ctx context.Context, nodes []string, clusterSize int)
 		}
 		return errors.Join(errs...)
 	}
-	var leases coordinationv1.LeaseList
 	at := time.Now()
-	if err := h.client.List(ctx, &leases, client.InNamespace(corev1.NamespaceNodeLease)); err != nil {
+	err := h.api.ListNodeLeases(ctx, func(node string, spec coordinationv1.LeaseSpec) { wanted[node] = spec })
+	if err != nil {
 		return err
-	}
-	for i := range leases.Items {
-		wanted[leases.Items[i].Name] = leases.Items[i].Spec
 	}
 	for _, node := range nodes {
 		h.recordRead(node, wanted[node], at)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,13 +29,8 @@ func hasCloneFinalizer(claim *corev1.PersistentVolumeClaim) bool {
 // disk from being deleted, because a tenant can remove the finalizer from the source claim.
 func Clones(c *cache.Cluster) deletion.Clones {
 	return func(id cloud.DiskID) (holders cache.Holders) {
-		for _, stored := range c.ConfigMaps.List() {
-			// The substring check avoids decoding unrelated intents.
-			if !intent.Is(stored) || !strings.Contains(stored.Data[intent.Key], string(id)) {
-				continue
-			}
-			if in, err := intent.Decode(stored); err == nil && in.Plan.Disk.CloneOf == id &&
-				(len(in.Calls) > 0 || in.WantedDisk() != nil) {
+		for _, stored := range c.IntentsCloning(id) {
+			if in, err := intent.Decode(stored); err == nil && (len(in.Calls) > 0 || in.WantedDisk() != nil) {
 				why := fmt.Sprintf("the disk is being copied for claim %q", in.Claim)
 				holders = append(holders, cache.Holder{Ref: cache.RefOf(stored), Why: why})
 			}
@@ -54,8 +48,8 @@ func gatherCloneSource(c *cache.Cluster, key types.NamespacedName) cloneSource {
 	if claim == nil || !hasCloneFinalizer(claim) {
 		return cloneSource{}
 	}
-	for _, clone := range c.ClaimsIn(key.Namespace) {
-		if clone.Spec.VolumeName == "" && clone.DeletionTimestamp == nil && sourceOf(clone) == (source{fromClaim, key.Name}) {
+	for _, clone := range c.ClaimsWithSource(key.Namespace, key.Name) {
+		if clone.DeletionTimestamp == nil && sourceOf(clone) == (source{fromClaim, key.Name}) {
 			return cloneSource{claim, clone}
 		}
 	}

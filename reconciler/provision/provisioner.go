@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/records/intent"
@@ -18,14 +18,13 @@ import (
 // provisioner runs decide for every claim and intent.
 type provisioner struct {
 	*engine.Controller[intent.Claim, snapshot]
-	env   duty.Env
-	setup setup
-	// waiting holds the keys of claims that need a disk. A change to a class, a node or another claim may unblock them.
-	waiting sync.Map
+	env     duty.Env
+	setup   setup
+	blocked *blockedClaims
 }
 
 func newProvisioner(env duty.Env, set setup) *provisioner {
-	p := &provisioner{env: env, setup: set}
+	p := &provisioner{env: env, setup: set, blocked: newBlockedClaims()}
 	p.Controller = engine.New(env.Env, engine.Spec[intent.Claim, snapshot]{
 		Name: "provision", Workers: workers, Gather: p.gather, Decide: decide,
 		Tenant: func(key intent.Claim) string { return key.Namespace },
@@ -34,10 +33,14 @@ func newProvisioner(env duty.Env, set setup) *provisioner {
 }
 
 func (p *provisioner) gather(key intent.Claim, pass engine.Pass) snapshot {
-	p.waiting.Store(key, true) // Store the key before reading the cache, so that no change is missed.
+	p.blocked.add(key) // Add the key before reading the cache, so that no change is missed.
 	s := gather(p.env.API.Cluster, p.setup, key, pass)
-	if !s.needsDisk() {
-		p.waiting.Delete(key)
+	if !s.needsDisk() || s.waitsOnlyForCloud() {
+		p.blocked.remove(key)
+	}
+	began := p.blocked.setAwaited(key, s.topology.awaited)
+	if began {
+		p.Wake(key) // The sibling may have been bound since the cache was read.
 	}
 	return s
 }
@@ -69,23 +72,23 @@ func (p *provisioner) run(ctx context.Context) {
 			}
 		}
 	})
-	api.Classes.Subscribe(ctx, func(_, _ *storagev1.StorageClass) {
-		p.wakeWaiting(func(intent.Claim) bool { return true })
-	})
+	api.Classes.Subscribe(ctx, func(_, _ *storagev1.StorageClass) { p.wakeAll(p.blocked.all()) })
 	api.Nodes.Subscribe(ctx, func(old, current *corev1.Node) {
 		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) {
-			p.wakeWaiting(func(intent.Claim) bool { return true })
+			p.wakeAll(p.blocked.all())
+			for _, claim := range api.ClaimsSelecting(cmp.Or(old, current).Name) {
+				p.claimChanged(claim)
+			}
 		}
 	})
 	api.Claims.Subscribe(ctx, func(_, current *corev1.PersistentVolumeClaim) {
 		if current != nil && current.Status.Phase == corev1.ClaimBound {
-			p.wakeClonesOf(current.Namespace, current.Name)
-			p.wakeSiblingsOf(current)
+			p.wakeDependentsOf(current.Namespace, current.Name)
 		}
 	})
 	api.Volumes.Subscribe(ctx, func(_, current *corev1.PersistentVolume) {
 		if current != nil && current.Status.Phase == corev1.VolumeBound && current.Spec.ClaimRef != nil {
-			p.wakeClonesOf(current.Spec.ClaimRef.Namespace, current.Spec.ClaimRef.Name)
+			p.wakeDependentsOf(current.Spec.ClaimRef.Namespace, current.Spec.ClaimRef.Name)
 		}
 	})
 	p.Run(ctx)
@@ -116,31 +119,21 @@ func (p *provisioner) intentChanged(stored *corev1.ConfigMap) {
 	}
 	uid := intent.ClaimUID(stored)
 	p.Wake(intent.Claim{UID: uid})
-	p.wakeWaiting(func(key intent.Claim) bool { return key.UID == uid })
-}
-
-func (p *provisioner) wakeClonesOf(namespace, name string) {
-	p.wakeWaiting(func(key intent.Claim) bool {
-		return key.Namespace == namespace &&
-			sourceOf(p.env.API.Claims.Get(key.Namespace, key.Name)) == source{fromClaim, name}
-	})
-}
-
-// wakeSiblingsOf wakes the other claims of a claim's pods, which may have waited to learn its zone.
-func (p *provisioner) wakeSiblingsOf(claim *corev1.PersistentVolumeClaim) {
-	for _, pod := range p.env.API.PodsNaming(claim.Namespace, claim.Name) {
-		for _, use := range p.env.API.Uses(pod) {
-			if use.Claim != nil && volume.AsksProvisioner(use.Claim, p.setup.traits.Driver) {
-				p.Wake(intent.ClaimOf(use.Claim))
-			}
-		}
+	if key, blocked := p.blocked.withUID(uid); blocked {
+		p.Wake(key)
 	}
 }
 
-func (p *provisioner) wakeWaiting(affected func(intent.Claim) bool) {
-	for key := range p.waiting.Range {
-		if affected(key.(intent.Claim)) {
-			p.Wake(key.(intent.Claim))
-		}
+// wakeDependentsOf wakes the clones of a claim that has been bound, and the siblings that waited to learn its zone.
+func (p *provisioner) wakeDependentsOf(namespace, name string) {
+	for _, clone := range p.env.API.ClaimsWithSource(namespace, name) {
+		p.claimChanged(clone)
+	}
+	p.wakeAll(p.blocked.awaiting(types.NamespacedName{Namespace: namespace, Name: name}))
+}
+
+func (p *provisioner) wakeAll(keys []intent.Claim) {
+	for _, key := range keys {
+		p.Wake(key)
 	}
 }

@@ -114,6 +114,12 @@ func (s snapshot) finishCall(now time.Time) (engine.Step, bool) {
 			dropReplays(in)
 			in.Calls = append(in.Calls, intent.Call{At: answer.Ended, Generation: pending.Generation})
 		}
+		if kind == cloud.Throttled {
+			// The engine retries throttled calls in turns. A back-off would leave the rate limit unused, and would delay
+			// most the claims that have waited longest.
+			in.LastFailure = &intent.Failure{Kind: kind, Message: engine.Truncate(answer.Err.Error()), Retry: answer.RetryAt}
+			return
+		}
 		s.recordFailure(in, kind, answer.Err.Error(), now)
 		if kind == cloud.TokenSpent {
 			// The token's disk was deleted, or was created with other parameters and is not visible yet.

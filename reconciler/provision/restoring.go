@@ -140,9 +140,8 @@ func ReleaseSnapshots(ctx context.Context, env duty.Env) {
 		Name: "provision-snapshots", Workers: 2, Decide: decideRestoreSource,
 		Gather: func(key readSnapshot, pass engine.Pass) restoreSource {
 			restores := func(claim *corev1.PersistentVolumeClaim) bool { return restoredBy(claim) == key.Name }
-			return restoreSource{
-				key: key, needed: slices.ContainsFunc(env.API.ClaimsIn(key.Namespace), restores), calls: pass.Record,
-			}
+			needed := slices.ContainsFunc(env.API.ClaimsWithSource(key.Namespace, key.Name), restores)
+			return restoreSource{key: key, needed: needed, calls: pass.Record}
 		},
 	})
 	env.API.Claims.Subscribe(ctx, func(old, current *corev1.PersistentVolumeClaim) {

@@ -145,6 +145,19 @@ func (s snapshot) needsDisk() bool {
 		(s.intent == nil || !s.intent.Delivered)
 }
 
+// waitsOnlyForCloud reports whether the claim waits for the cloud's rate limit, or for its disk to become ready. A timer
+// or a reading ends that wait.
+func (s snapshot) waitsOnlyForCloud() bool {
+	if s.intent == nil {
+		return false
+	}
+	if e := s.intent.WantedDisk(); e != nil {
+		return s.readings[e.ID].Value.State != cloud.DiskReady
+	}
+	failure := s.intent.LastFailure
+	return failure != nil && failure.Kind == cloud.Throttled && time.Now().Before(failure.Retry)
+}
+
 // unread returns the objects that still need a live read before the claim or its PV is treated as gone (P2).
 func (s snapshot) unread() []cache.Ref {
 	if s.claimRead && s.pvIsRead {

@@ -109,7 +109,7 @@ func (s snapshot) checkSiblings(c *cache.Cluster, t topology) (ruledOut bool, aw
 		i := slices.IndexFunc(uses, func(use cache.Use) bool { return use.Volume == nil && s.hasOwnZone(c, use.Claim) })
 		// A claim that is being cloned does not wait, because it must be provisioned before its clone.
 		clonesThisClaim := func(other *corev1.PersistentVolumeClaim) bool { return volume.ClonedClaim(other) == s.key.Name }
-		if i < 0 || slices.ContainsFunc(c.ClaimsIn(s.key.Namespace), clonesThisClaim) {
+		if i < 0 || slices.ContainsFunc(c.ClaimsWithSource(s.key.Namespace, s.key.Name), clonesThisClaim) {
 			return false, ""
 		}
 		awaited = uses[i].ClaimName

@@ -85,23 +85,17 @@ func gather(c *cache.Cluster, settings *config.Run, p policy, k key, pass engine
 	if s.claim.DeletionTimestamp != nil {
 		s.inUse = slices.ContainsFunc(c.PodsNaming(k.namespace, k.name),
 			func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !volume.Ended(pod) })
-		for _, peer := range c.ClaimsIn(k.namespace) {
-			if peer.Status.Phase != corev1.ClaimPending && hasFinalizer(peer) {
-				s.peers++
-			}
-		}
+	}
+	if s.claim.DeletionTimestamp != nil && !s.inUse && s.deleted.Holding == nil {
 		// Carry the recorded maximum forward. Otherwise the namespace's allowance would fall when the only holding claim that
 		// records it is removed.
-		s.peers = max(s.peers, holding.PeakClaimCount(holding.ActiveClaims(c, s.own, k.namespace)))
+		s.peers = max(c.CountProtectedClaims(k.namespace), holding.PeakClaimCount(c, s.own, k.namespace))
 	}
 	return s
 }
 
 func surplus(c *cache.Cluster, settings *config.Run, namespace string) []*corev1.PersistentVolumeClaim {
-	if len(c.ClaimsDeletedFrom(namespace)) <= settings.Undelete.Limit {
-		return nil
-	}
-	return holding.Surplus(c, holding.ActiveClaims(c, settings.Namespace, namespace), settings.Undelete.Limit)
+	return holding.Surplus(c, settings.Namespace, namespace, settings.Undelete.Limit)
 }
 
 // Window returns how long the deleted claims of a class are kept. If the class's annotation is invalid, it returns

@@ -7,11 +7,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"moorage.dev/moorage/internal/cache/shared"
 	"moorage.dev/moorage/internal/cloud"
+	"moorage.dev/moorage/internal/cloud/ratelimit"
 )
 
 // proofLifetime is how long an answer that found something counts as the check before a read. It never counts for a
@@ -32,6 +34,10 @@ type Checked struct {
 	// none.
 	foundAt atomic.Pointer[time.Time]
 	checks  shared.Reads[struct{}]
+	// witness is a disk that one of this cluster's machines had when it was last read. deletedAt is when the cloud last
+	// accepted a deletion.
+	witness   atomic.Pointer[cloud.DiskID]
+	deletedAt atomic.Pointer[time.Time]
 }
 
 // Wrap wraps a provider.
@@ -46,10 +52,9 @@ var errNothingFound = &cloud.Error{
 		"Check their region, account or project, and that a node has registered its CSI plugin",
 }
 
-func (c *Checked) recentlyFound() bool {
-	at := c.foundAt.Load()
-	return at != nil && time.Since(*at) < proofLifetime
-}
+func isRecent(at *time.Time) bool { return at != nil && time.Since(*at) < proofLifetime }
+
+func (c *Checked) recentlyFound() bool { return isRecent(c.foundAt.Load()) }
 
 func (c *Checked) clusterIsEmpty() bool {
 	return len(c.cluster.SampleMachines(c.Driver())) == 0 && len(c.cluster.SampleDisks(c.Driver())) == 0
@@ -57,7 +62,7 @@ func (c *Checked) clusterIsEmpty() bool {
 
 // checkAccount calls checkAccountNow. Concurrent callers share one check.
 func (c *Checked) checkAccount(ctx context.Context) error {
-	return c.checks.Do(ctx, struct{}{}, c.checkAccountNow)
+	return c.checks.Do(ratelimit.Shared(ctx), struct{}{}, c.checkAccountNow)
 }
 
 // checkAccountNow asks the cloud for a sample of the cluster's machines and disks. If the cluster has none, the check
@@ -125,14 +130,32 @@ func (c *Checked) changeConfirmed(ctx context.Context, call func() error) (err e
 	return err
 }
 
-// Disks implements cloud.Provider.
+// Disks implements cloud.Provider. After a deletion the answer is likely to be empty, so Disks also asks for the
+// witness. An answer that lists the witness proves the account by itself, which saves the check.
 func (c *Checked) Disks(ctx context.Context, ids []cloud.DiskID) ([]cloud.Disk, error) {
-	return readConfirmed(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.Disks(ctx, ids) })
+	asked, witness := ids, c.witness.Load()
+	useWitness := witness != nil && isRecent(c.deletedAt.Load()) && c.Traits().ReadsInOneRequest &&
+		!slices.Contains(ids, *witness)
+	if useWitness {
+		asked = append(slices.Clip(ids), *witness)
+	}
+	disks, err := readConfirmed(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.Disks(ctx, asked) })
+	if !useWitness {
+		return disks, err
+	}
+	if err != nil {
+		c.witness.Store(nil) // The witness may be in an impaired zone, and would then fail every read.
+	}
+	return slices.DeleteFunc(disks, func(disk cloud.Disk) bool { return disk.ID == *witness }), err
 }
 
 // Instances implements cloud.Provider.
 func (c *Checked) Instances(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
-	return readConfirmed(ctx, c, func() ([]cloud.Instance, error) { return c.Provider.Instances(ctx, ids) })
+	machines, err := readConfirmed(ctx, c, func() ([]cloud.Instance, error) { return c.Provider.Instances(ctx, ids) })
+	if len(machines) > 0 && len(machines[0].Disks) > 0 {
+		c.witness.Store(new(machines[0].Disks[0]))
+	}
+	return machines, err
 }
 
 // CreateDisk implements cloud.Provider. It checks the account first, because a disk created in another account would
@@ -153,6 +176,11 @@ func (c *Checked) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.Di
 
 // FindDisks implements cloud.Provider. Like CreateDisk, it needs no proof if the cluster has no machines or disks.
 func (c *Checked) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
+	if !c.recentlyFound() {
+		// The answer is usually empty, and would have to be requested again after this check. readConfirmed reports a
+		// check that fails.
+		_ = c.checkAccount(ctx)
+	}
 	disks, err := readConfirmed(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.FindDisks(ctx, name) })
 	if errors.Is(err, errNothingFound) && c.clusterIsEmpty() {
 		return nil, nil
@@ -162,7 +190,11 @@ func (c *Checked) FindDisks(ctx context.Context, name string) ([]cloud.Disk, err
 
 // DeleteDisk implements cloud.Provider.
 func (c *Checked) DeleteDisk(ctx context.Context, id cloud.DiskID) error {
-	return c.changeConfirmed(ctx, func() error { return c.Provider.DeleteDisk(ctx, id) })
+	err := c.changeConfirmed(ctx, func() error { return c.Provider.DeleteDisk(ctx, id) })
+	if err == nil {
+		c.deletedAt.Store(new(time.Now()))
+	}
+	return err
 }
 
 // Detach implements cloud.Provider.

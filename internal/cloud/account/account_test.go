@@ -2,6 +2,7 @@ package account_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 
@@ -78,6 +79,44 @@ func TestAnAccountThatHasJustChangedIsNoticed(t *testing.T) {
 	current.Provider = wrong
 	if _, err := checked.Disks(t.Context(), disks); err == nil {
 		t.Error("an earlier answer vouched for this one")
+	}
+}
+
+func TestAWitnessInTheSameAnswerReplacesTheCheck(t *testing.T) {
+	fake, right := connect(t)
+	_, wrong := connect(t)
+	fake.SetDelays(fakecloud.Delays{})
+	machines, current := []cloud.InstanceID{cloud.InstanceID(fake.AddInstance(zone))}, &credentials{right}
+	checked, ctx := account.Wrap(current, cluster{machines: machines}), t.Context()
+	deleted, kept := cloud.DiskID(fake.AddDisk(zone, 1, nil)), cloud.DiskID(fake.AddDisk(zone, 1, nil))
+	if err := errors.Join(errorOf(checked.Instances(ctx, machines)), checked.DeleteDisk(ctx, deleted)); err != nil {
+		t.Fatal(err)
+	}
+	before := fake.Calls()
+	if disks, err := checked.Disks(ctx, []cloud.DiskID{gone}); len(disks) > 0 || err != nil || fake.Calls() != before+1 {
+		t.Errorf("got %v and %v in %d calls, want nothing in one call", disks, err, fake.Calls()-before)
+	}
+	current.Provider = wrong
+	if _, err := checked.Disks(ctx, []cloud.DiskID{kept}); err == nil {
+		t.Error("an answer without the witness was believed")
+	}
+}
+
+func TestAWitnessInAnImpairedZoneIsDropped(t *testing.T) {
+	const impaired = "us-east-1b"
+	fake, provider := connect(t)
+	machines, ctx := []cloud.InstanceID{cloud.InstanceID(fake.AddInstance(impaired))}, t.Context()
+	checked, kept := account.Wrap(provider, cluster{machines: machines}), cloud.DiskID(fake.AddDisk(zone, 1, nil))
+	err := errors.Join(errorOf(checked.Instances(ctx, machines)),
+		checked.DeleteDisk(ctx, cloud.DiskID(fake.AddDisk(zone, 1, nil))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	fake.SetImpaired(impaired, true)
+	first, _ := checked.Disks(ctx, []cloud.DiskID{kept})
+	second, err := checked.Disks(ctx, []cloud.DiskID{kept})
+	if len(first) != 1 || len(second) != 1 || err != nil {
+		t.Errorf("the first read found %v, and the second %v (%v)", first, second, err)
 	}
 }
 

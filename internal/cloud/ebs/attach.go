@@ -7,7 +7,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"moorage.dev/moorage/internal/cloud"
 )
@@ -35,38 +34,33 @@ func (p *Provider) Attach(ctx context.Context, disk cloud.DiskID, instance cloud
 	if err := checkIDs(opAttach, disk, instance); err != nil {
 		return cloud.Attachment{}, err
 	}
-	// Wait for the rate limit before reading the instance. Otherwise a burst of attaches that get throttled would also use
-	// up the limit for reads.
-	if err := p.mutations.Wait(ctx, opAttach); err != nil {
-		return cloud.Attachment{}, err
-	}
-	found, err := readAll(ctx, p.zones, []string{string(instance)}, p.instancesByFilter, p.instancesByID)
-	if err != nil {
-		return cloud.Attachment{}, err
-	}
-	if len(found) == 0 {
-		return cloud.Attachment{}, &cloud.Error{
-			Kind: cloud.InstanceNotFound, Op: opAttach, Message: fmt.Sprintf("EC2 does not list instance %s", instance),
-		}
-	}
 	for names := 1; ; names++ {
-		accepted, err := p.attachOnce(ctx, disk, found[0])
-		if !deviceTaken(err) || names == maxDeviceNames {
-			return accepted, err
-		}
+		// Wait for the rate limit before reading the instance. Otherwise a burst of attaches that get throttled would also
+		// use up the limit for reads.
 		if err := p.mutations.Wait(ctx, opAttach); err != nil {
 			return cloud.Attachment{}, err
+		}
+		machine, err := p.layoutOf(ctx, instance)
+		if err != nil {
+			return cloud.Attachment{}, err
+		}
+		accepted, err := p.attachOnce(ctx, disk, machine)
+		if err != nil && cloud.KindOf(err) != cloud.Throttled {
+			p.layouts.Remove(string(instance)) // An outdated layout may be the cause.
+		}
+		if !deviceTaken(err) || names == maxDeviceNames {
+			return accepted, err
 		}
 	}
 }
 
-func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, i types.Instance) (cloud.Attachment, error) {
-	cards := p.readInstanceType(ctx, i.InstanceType).cards
-	at, card, ok := p.devices.reserveName(i, cards, time.Now())
+func (p *Provider) attachOnce(ctx context.Context, disk cloud.DiskID, machine layout) (cloud.Attachment, error) {
+	cards := p.readInstanceType(ctx, machine.kind).cards
+	at, card, ok := p.devices.reserveName(machine, cards, time.Now())
 	if !ok {
 		return cloud.Attachment{}, &cloud.Error{
 			Kind: cloud.InstanceFull, Op: opAttach,
-			Message: fmt.Sprintf("instance %s has no free device name", aws.ToString(i.InstanceId)),
+			Message: fmt.Sprintf("instance %s has no free device name", machine.instance),
 		}
 	}
 	in := &ec2.AttachVolumeInput{VolumeId: new(string(disk)), InstanceId: &at.instance, Device: &at.device}

@@ -7,14 +7,12 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 )
 
 const (
-	// inFlightHold is how long a device name that was just used may be missing from DescribeInstances.
-	inFlightHold = time.Minute
+	// inFlightHold is how long a device name that was just used may be missing from a machine's layout.
+	// DescribeInstances can lag by a minute.
+	inFlightHold = time.Minute + layoutLifetime
 	// refusedHold is how long to avoid a device name that EC2 refused as in use. A machine's image can reserve names that
 	// DescribeInstances does not list.
 	refusedHold = time.Hour
@@ -59,7 +57,7 @@ type devices struct {
 // reserveName reserves a device name, and chooses the EBS card with the fewest disks. The name is random for two
 // reasons. A stale read of an earlier attachment is then unlikely to match it. Also, an attach that reuses a recently
 // freed name can get stuck in the attaching state.
-func (d *devices) reserveName(i types.Instance, cards int, now time.Time) (chosen deviceSlot, card int, ok bool) {
+func (d *devices) reserveName(machine layout, cards int, now time.Time) (chosen deviceSlot, card int, ok bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.holds == nil {
@@ -67,15 +65,15 @@ func (d *devices) reserveName(i types.Instance, cards int, now time.Time) (chose
 	}
 	maps.DeleteFunc(d.holds, func(_ deviceSlot, h hold) bool { return now.After(h.until) })
 
-	instance := aws.ToString(i.InstanceId)
+	instance := machine.instance
 	listed, taken := map[string]int{}, map[string]int{}
 	for at, h := range d.holds {
 		if at.instance == instance {
 			taken[at.device] = h.card
 		}
 	}
-	for _, m := range mappedDisks(i) {
-		listed["/dev/"+strings.TrimPrefix(aws.ToString(m.DeviceName), "/dev/")] = int(aws.ToInt32(m.Ebs.EbsCardIndex))
+	for _, disk := range machine.disks {
+		listed["/dev/"+strings.TrimPrefix(disk.name, "/dev/")] = disk.card
 	}
 	maps.Copy(taken, listed)
 

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
@@ -123,14 +122,6 @@ func (p *Provider) DeleteDisk(ctx context.Context, id cloud.DiskID) error {
 	}
 	_, err := callEC2(ctx, p, p.deletes, op, p.api.DeleteVolume, &ec2.DeleteVolumeInput{VolumeId: new(string(id))})
 	return err
-}
-
-// wildcardEscaper escapes the characters that an EC2 filter treats as wildcards.
-var wildcardEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)
-
-// FindDisks implements cloud.Provider.
-func (p *Provider) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
-	return p.describeVolumes(ctx, "tag:"+nameTag, []string{wildcardEscaper.Replace(name)})
 }
 
 // ClusterDisks implements cloud.Provider. The machines' root disks often have the cluster's tag too.

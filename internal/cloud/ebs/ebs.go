@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"golang.org/x/time/rate"
 	"k8s.io/utils/lru"
 
 	"moorage.dev/moorage/internal/cloud"
@@ -37,6 +38,9 @@ type Provider struct {
 	devices       devices
 	instanceTypes instanceTypes
 	zones         zoneCache
+	searches      searches
+	// layouts has the layout with which each machine was last seen, by its ID.
+	layouts *lru.Cache
 }
 
 var _ cloud.Provider = (*Provider)(nil)
@@ -66,6 +70,8 @@ func New(ctx context.Context) (*Provider, error) {
 		deletes:     ratelimit.New(100, 5),
 		mutations:   ratelimit.New(50, 5),
 		zones:       zoneCache{lru.New(zoneCacheSize)},
+		layouts:     lru.New(layoutCacheSize),
+		searches:    searches{requests: rate.NewLimiter(rate.Every(searchInterval), searchBurst)},
 	}, nil
 }
 

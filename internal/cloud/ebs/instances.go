@@ -45,6 +45,7 @@ func (p *Provider) Instances(ctx context.Context, ids []cloud.InstanceID) ([]clo
 		}
 		for _, m := range mappedDisks(i) {
 			instances[n].Disks = append(instances[n].Disks, cloud.DiskID(aws.ToString(m.Ebs.VolumeId)))
+			instances[n].Devices = append(instances[n].Devices, aws.ToString(m.DeviceName))
 		}
 	}
 	return instances, err
@@ -87,6 +88,7 @@ func (p *Provider) describeInstances(ctx context.Context, in *ec2.DescribeInstan
 		for _, reservation := range out.Reservations {
 			for _, i := range reservation.Instances {
 				p.zones.recordZone(aws.ToString(i.InstanceId), zoneOf(i))
+				p.layouts.Add(aws.ToString(i.InstanceId), newLayout(i, time.Now()))
 				instances = append(instances, i)
 			}
 		}

@@ -20,6 +20,8 @@ var Traits = &cloud.Traits{
 
 	Resizes: cloud.ResizeRules{ChangesPerDay: 4, SettlesPerTiB: 6 * time.Hour},
 
+	ReadsInOneRequest: true,
+
 	IdempotentCreate: true, WhyVanished: whyVanished,
 	NameTags:              []string{"CSIVolumeName", "csi.storage.k8s.io/pv/name", "kubernetes.io/created-for/pv/name"},
 	ClusterTagOnRootDisks: true, ClustersOf: clustersOf,

@@ -9,12 +9,14 @@ import (
 )
 
 const (
-	// interval is the minimum time between two reads of one object, and the average time between two rounds of reads.
+	// interval is the time between two reads of an object that is polled, and the average time between two rounds.
 	interval = 200 * time.Millisecond
 	// roundBurst lets an idle poller serve a request immediately.
-	roundBurst  = 3
-	readTimeout = 30 * time.Second
-	maxBackoff  = 5 * time.Second
+	roundBurst = 3
+	// With more than manyOperations in progress, some disk is due at almost any time. Rounds are then half as frequent.
+	manyOperations = 8
+	readTimeout    = 30 * time.Second
+	maxBackoff     = 5 * time.Second
 	// readingRetention is how long a reading is kept after it was last requested or refreshed.
 	readingRetention = time.Minute
 )
@@ -27,7 +29,7 @@ type Batcher[K comparable, V any] struct {
 	// alike reports whether two readings agree. It is nil if Reading.Agreed is not used for this kind of object.
 	alike func(a, b V) bool
 	// ended reports whether a reading shows that an operation has finished. It is nil if the kind has no operations.
-	ended func(Operation, V) bool
+	ended func(Operation, Reading[V]) bool
 
 	mu      sync.Mutex
 	entries map[K]*entry[V]
@@ -120,13 +122,29 @@ func (b *Batcher[K, V]) run(ctx context.Context) {
 			}
 			continue
 		}
-		if err := rounds.Wait(ctx); err != nil {
+		if err := rounds.WaitN(ctx, b.roundCost()); err != nil {
 			return
 		}
 		for _, read := range b.prepareRound(time.Now()) {
 			calls.Go(func() { read(ctx) })
 		}
 	}
+}
+
+// roundCost returns how many intervals the next round uses up.
+func (b *Batcher[K, V]) roundCost() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	operations := 0
+	for _, e := range b.entries {
+		if e.wanted() && e.during.Operation != "" && !e.ended {
+			operations++
+		}
+	}
+	if operations > manyOperations {
+		return 2
+	}
+	return 1
 }
 
 func (b *Batcher[K, V]) prepareRound(now time.Time) (reads []func(context.Context)) {
@@ -141,7 +159,8 @@ func (e *entry[V]) wanted() bool { return len(e.waiters) > 0 && !e.inFlight }
 // due returns when the object should next be read, if a caller is waiting for it.
 func (e *entry[V]) due() time.Time {
 	earliest := e.latest.At.Add(min(interval<<min(e.failures, 8), maxBackoff))
-	if e.after.Before(earliest) {
+	// A caller that names a time after the latest reading has made a change since, and need not wait for the interval.
+	if e.after.Before(earliest) && (e.failures > 0 || !e.after.After(e.latest.At)) {
 		return earliest
 	}
 	return e.after.Add(time.Nanosecond)

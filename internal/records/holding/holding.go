@@ -23,7 +23,7 @@ import (
 
 const (
 	// Finalizer is the finalizer that keeps a deleted claim until its volume has passed to a holding claim.
-	Finalizer = volume.Prefix + "undelete"
+	Finalizer = volume.UndeleteFinalizer
 	// KeptFinalizer is the finalizer that keeps a holding claim, and so its volume, when Moorage's namespace is deleted.
 	KeptFinalizer = volume.Prefix + "kept-volume"
 	// AnnWindow is on a StorageClass, and overrides --undelete-window. With the value 0, the volumes of that class's
@@ -131,13 +131,15 @@ func ActiveClaims(c *cache.Cluster, own, namespace string) []*corev1.PersistentV
 	if namespace == "" {
 		claims = c.ClaimsIn(own)
 	}
-	claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
-		return !Is(own, claim) || !Holds(claim) || !volume.Paired(claim, c.Volumes.Get("", claim.Spec.VolumeName))
-	})
+	claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return !isActive(c, own, claim) })
 	slices.SortStableFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int {
 		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
 	})
 	return claims
+}
+
+func isActive(c *cache.Cluster, own string, claim *corev1.PersistentVolumeClaim) bool {
+	return Is(own, claim) && Holds(claim) && volume.Paired(claim, c.Volumes.Get("", claim.Spec.VolumeName))
 }
 
 // List returns the decoded records of the holding claims that ActiveClaims returns. If name is not "", it returns only

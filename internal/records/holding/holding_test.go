@@ -64,7 +64,7 @@ func TestTheShortestLivedGoFirst(t *testing.T) {
 		c.Put(claim)
 	}
 	var got []string
-	for _, claim := range holding.Surplus(c, holding.ActiveClaims(c, own, "shop"), 1) {
+	for _, claim := range holding.Surplus(c, own, "shop", 1) {
 		got = append(got, claim.Spec.VolumeName)
 	}
 	if want := []string{

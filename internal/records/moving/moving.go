@@ -287,3 +287,13 @@ const NoClaim types.UID = "none"
 
 // NoNamespace is the value of AnnReservedIn once the namespace has been deleted.
 const NoNamespace = "none"
+
+// Holds reports whether a claim is deleted, and has the finalizer with which an operation holds its name.
+func Holds(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, Finalizer)
+}
+
+// Reserves reports whether an operation has reserved a PV for a claim's name, and no claim has taken the PV yet.
+func Reserves(pv *corev1.PersistentVolume) bool {
+	return pv.Annotations[AnnReservedIn] != "" && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == ""
+}

@@ -31,11 +31,15 @@ import (
 func TestMain(m *testing.M) { stock.Main(m.Run) }
 
 var (
-	samples = flag.Int("samples", 5, "how many life cycles are timed one by one")
+	samples = flag.Int("samples", 7, "how many life cycles are timed one by one, from the start of the process")
 	burst   = flag.Int("burst", 100, "how many run at once")
 )
 
-const disksPerNode, mostCalls = 20, 21
+const (
+	disksPerNode = 20
+	// The most calls for a new leader's first life cycle, and for the median one.
+	mostCallsAtFirst, mostCalls = 18, 14
+)
 
 // figures are by their unit.
 type figures map[string]float64
@@ -47,13 +51,17 @@ func BenchmarkAgainstStock(b *testing.B) {
 	// In a burst both wait for EC2's rate limit, and Moorage then for readings that agree.
 	for unit, mostOfStock := range (figures{
 		"s-bound": 1, "s-attached": 1, "s-detached": 1, "s-detached-in-a-burst": 1.03,
+		"s-bound-at-first": 1, "s-attached-at-first": 1, "s-detached-at-first": 1,
+		"s-bound-in-a-burst": 1.03, "calls-in-a-burst": 0.99,
 	}) {
 		if theirs != nil && own[unit] > mostOfStock*theirs[unit] {
 			b.Errorf("%s is %.2f with Moorage, and %.2f with stock", unit, own[unit], theirs[unit])
 		}
 	}
-	if own["calls"] > mostCalls {
-		b.Errorf("a life cycle takes %.0f calls, want at most %d", own["calls"], mostCalls)
+	for unit, most := range (figures{"calls-at-first": mostCallsAtFirst, "calls": mostCalls}) {
+		if own[unit] > most {
+			b.Errorf("%s is %.0f, want at most %.0f", unit, own[unit], most)
+		}
 	}
 }
 
@@ -86,14 +94,14 @@ func run(b *testing.B, moorage bool) figures {
 	}
 	r.class = r.Class("disks")
 	r.Create(r.class)
-	// Moorage learns from its first three how long the cloud takes.
-	all, result := map[string][]float64{}, figures{"calls-at-first": r.lifeCycles("first", 1)["calls"]}
-	r.lifeCycles("second", 1)
-	r.lifeCycles("third", 1)
+	all, result := map[string][]float64{}, figures{}
 	for i := range *samples {
-		time.Sleep(rand.N(time.Second)) // It begins at any point between two polls.
-		for unit, value := range r.lifeCycles(fmt.Sprint("single-", i), 1) {
+		time.Sleep(time.Second + rand.N(time.Second)) // It begins after the start-up's reads, at any point between two polls.
+		cycle := r.lifeCycles(fmt.Sprint("single-", i), 1)
+		b.Logf("life cycle %d took %.0f calls", i+1, cycle["calls"])
+		for unit, value := range cycle {
 			all[unit] = append(all[unit], value)
+			result[unit+"-at-first"] = all[unit][0]
 		}
 	}
 	for unit, values := range all {
