@@ -24,9 +24,9 @@ func (e *Explainer) workloadChain(workload facts.Workload) diagnosis.Link {
 	link := diagnosis.Link{Summary: fmt.Sprintf("%d of %d pods", workload.Present, max(workload.Wanted, 0))}
 	var pods []*corev1.Pod
 	if workload.HasVolumes {
-		pods = slices.DeleteFunc(e.PodsIn(workload.Namespace), func(pod *corev1.Pod) bool { return !workload.Owns(pod) })
+		pods = e.check.PodsOfWorkload(workload)
 	}
-	for _, pod := range check.SortedByName(pods) {
+	for _, pod := range pods {
 		if stillMatters(pod) {
 			link.Links = append(link.Links, e.podChain(pod))
 		}

@@ -100,10 +100,8 @@ func (e *Explainer) chain(subject diagnosis.Object) (chain diagnosis.Link, found
 			return e.intentLink(stored), true
 		}
 	default:
-		for _, workload := range e.Workloads.In(namespace) {
-			if workload.Object == subject {
-				return e.workloadChain(workload), true
-			}
+		if workload, found := e.check.WorkloadsIn(namespace).Find(subject); found {
+			return e.workloadChain(workload), true
 		}
 	}
 	return diagnosis.Link{}, false

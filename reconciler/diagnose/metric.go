@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -43,15 +44,15 @@ func (c *changed) note(subject diagnosis.Object) { c.add(subject, time.Now()) }
 func (c *changed) take(before time.Time) (due []diagnosis.Object) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	younger := map[diagnosis.Object]time.Time{}
 	for subject, at := range c.since {
 		if at.Before(before) {
 			due = append(due, subject)
-		} else {
-			younger[subject] = at
+			delete(c.since, subject)
 		}
 	}
-	c.since = younger
+	if len(due) > len(c.since) {
+		c.since = maps.Collect(maps.All(c.since)) // A map keeps its memory, and at the start this one holds every object.
+	}
 	return due
 }
 

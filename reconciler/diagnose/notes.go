@@ -90,11 +90,9 @@ func (e *Explainer) sizesNote(subject diagnosis.Object) []string {
 	if subject.Kind != diagnosis.StatefulSet {
 		return nil
 	}
-	for _, workload := range e.Workloads.In(subject.Namespace) {
-		if workload.Object == subject && workload.BadSizes != "" {
-			return []string{workload.BadSizes +
-				". Correct the annotation. Until then, new replicas get the size in the claim template"}
-		}
+	if workload, _ := e.check.WorkloadsIn(subject.Namespace).Find(subject); workload.BadSizes != "" {
+		return []string{workload.BadSizes +
+			". Correct the annotation. Until then, new replicas get the size in the claim template"}
 	}
 	return nil
 }

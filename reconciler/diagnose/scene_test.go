@@ -256,7 +256,7 @@ func (s *scene) readable() []cache.Object {
 	})
 }
 
-func (s *scene) details(t *testing.T) *facts.Details {
+func (s *scene) details(t testing.TB) *facts.Details {
 	api := fake.NewClientBuilder().
 		WithIndex(&corev1.Pod{}, "spec.nodeName",
 			func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }).
@@ -271,7 +271,7 @@ func (s *scene) details(t *testing.T) *facts.Details {
 	return facts.NewDetails(t.Context(), api.WithObjects(s.detailsOnly...).Build())
 }
 
-func (s *scene) world(t *testing.T) *Explainer {
+func (s *scene) world(t testing.TB) *Explainer {
 	c := cache.New(s.readable()...)
 	if s.settings != nil {
 		text, err := published.Encode(s.settings)

@@ -50,17 +50,15 @@ type snapshot struct {
 	deletedSince time.Time
 }
 
-func temporaryName(id, role string) string { return "moorage-move-" + id + "-" + role }
-
 // temporaryID names a temporary claim, with a UID that no claim has.
 func (g *group) temporaryID(m *member, role string) moving.ClaimID {
-	return moving.ClaimID{Namespace: g.Own, Name: temporaryName(m.ID, role), UID: moving.NoClaim}
+	return moving.ClaimID{Namespace: g.Own, Name: moving.TemporaryName(m.ID, role), UID: moving.NoClaim}
 }
 
 // SnapshotsOf returns the names of the snapshots of a copy. own is Moorage's namespace.
 func SnapshotsOf(own string, r moving.Record) (first, last types.NamespacedName) {
-	return types.NamespacedName{Namespace: r.Copy.SourceNamespace, Name: temporaryName(r.ID, firstRole)},
-		types.NamespacedName{Namespace: own, Name: temporaryName(r.ID, lastRole)}
+	return types.NamespacedName{Namespace: r.Copy.SourceNamespace, Name: moving.TemporaryName(r.ID, firstRole)},
+		types.NamespacedName{Namespace: own, Name: moving.TemporaryName(r.ID, lastRole)}
 }
 
 // TemporaryObjects returns one object of each kind that a copy creates, for a dry run.
@@ -68,7 +66,7 @@ func TemporaryObjects(
 	own string, r moving.Record, pv *corev1.PersistentVolume, sc *storagev1.StorageClass,
 ) []cache.Object {
 	first, last := SnapshotsOf(own, r)
-	source := types.NamespacedName{Namespace: own, Name: temporaryName(r.ID, sourceRole)}
+	source := types.NamespacedName{Namespace: own, Name: moving.TemporaryName(r.ID, sourceRole)}
 	return []cache.Object{
 		newSnapshot(r, first, r.From.Claim.Name), newSnapshot(r, last, source.Name), temporaryClaim(r.ID, pv, source),
 		temporaryClass(r, sc, pv, false),
@@ -81,7 +79,7 @@ func (g *group) gatherTemporary(r *reader, m *member) temporaryObjects {
 	if g.Stage < Deliver && !BeingErased(m.pv) {
 		return t
 	}
-	t.last, t.class = r.snapshot(last), get(r, r.Classes, "", temporaryName(m.ID, copyRole))
+	t.last, t.class = r.snapshot(last), get(r, r.Classes, "", moving.TemporaryName(m.ID, copyRole))
 	t.source, t.copy = r.claim(g.temporaryID(m, sourceRole).Key()), r.claim(g.temporaryID(m, copyRole).Key())
 	if t.copy != nil {
 		t.copyVolume = r.volume(t.copy.Spec.VolumeName)

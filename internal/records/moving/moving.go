@@ -297,3 +297,14 @@ func Holds(claim *corev1.PersistentVolumeClaim) bool {
 func Reserves(pv *corev1.PersistentVolume) bool {
 	return pv.Annotations[AnnReservedIn] != "" && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == ""
 }
+
+const temporaryPrefix = "moorage-move-"
+
+// TemporaryName returns the name of one of a move's temporary objects. role is one word.
+func TemporaryName(id, role string) string { return temporaryPrefix + id + "-" + role }
+
+// IDInTemporaryName returns the ID of the move that a name from TemporaryName belongs to.
+func IDInTemporaryName(name string) (id string, isTemporary bool) {
+	rest, isTemporary := strings.CutPrefix(name, temporaryPrefix)
+	return rest[:max(strings.LastIndexByte(rest, '-'), 0)], isTemporary
+}

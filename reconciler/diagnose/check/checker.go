@@ -15,7 +15,6 @@ import (
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/placement"
 	"moorage.dev/moorage/internal/records/holding"
-	"moorage.dev/moorage/internal/records/moving"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/attachdetach"
 	"moorage.dev/moorage/reconciler/bind"
@@ -26,13 +25,12 @@ import (
 // Checker has the facts, and what several checks derive from them. Its exported methods run the checks of one kind.
 type Checker struct {
 	*facts.Facts
+	indexes
 	binder   *bind.Binder
 	attacher *attachdetach.Gatherer
 	// nodes and unboundVolumes are sorted by name.
 	nodes          func() []knownNode
 	unboundVolumes func() []*corev1.PersistentVolume
-	// movingVolumes have the record of a move.
-	movingVolumes func() []*corev1.PersistentVolume
 	// These are filled for each namespace that is asked for.
 	keptByName      map[string]map[string][]holding.Deleted
 	claimNames      map[string]string
@@ -47,7 +45,7 @@ type knownNode struct {
 // New reads nothing yet.
 func New(f *facts.Facts) *Checker {
 	c := &Checker{
-		Facts: f, binder: bind.New(f.Cluster, f.Own, f.Settings.Mode, f.Settings.ZoneMap),
+		Facts: f, indexes: newIndexes(f), binder: bind.New(f.Cluster, f.Own, f.Settings.Mode, f.Settings.ZoneMap),
 		keptByName: map[string]map[string][]holding.Deleted{}, claimNames: map[string]string{},
 		snapshotsByName: map[string]map[string]*snapshotv1.VolumeSnapshot{},
 	}
@@ -64,10 +62,6 @@ func New(f *facts.Facts) *Checker {
 		return SortedByName(slices.DeleteFunc(f.Volumes.List(), func(pv *corev1.PersistentVolume) bool {
 			return pv.Status.Phase == corev1.VolumeBound || pv.Name == volume.ProbeName
 		}))
-	})
-	c.movingVolumes = sync.OnceValue(func() []*corev1.PersistentVolume {
-		return slices.DeleteFunc(f.Volumes.List(),
-			func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving.AnnMove] == "" })
 	})
 	return c
 }

@@ -121,8 +121,8 @@ func claimKeptByStoppingPod(s claimSubject) *finding {
 func claimKeptBySnapshot(s claimSubject) *finding {
 	why := s.whyKept(volume.SnapshotProtection)
 	remove := removeFinalizersCommand(s.object, s.claim, volume.SnapshotProtection)
-	for _, snapshot := range s.Snapshots.In(s.claim.Namespace) {
-		if volumesnapshot.SourceClaim(&snapshot) != s.claim.Name || volumesnapshot.Ready(&snapshot) {
+	for _, snapshot := range s.snapshotsByClaim(s.claim.Namespace)[s.claim.Name] {
+		if volumesnapshot.Ready(&snapshot) {
 			continue
 		}
 		why = why.Withf("%s. The finalizer stays while VolumeSnapshot %q is not ready", why.Message, snapshot.Name)
@@ -141,9 +141,8 @@ func claimKeptByClone(s claimSubject) *finding {
 	if !slices.Contains(s.claim.Finalizers, volume.CloneProtection) {
 		return nil
 	}
-	clone := findFirst(SortedByName(s.ClaimsIn(s.claim.Namespace)), func(other *corev1.PersistentVolumeClaim) bool {
-		return volume.ClonedClaim(other) == s.claim.Name && other.Spec.VolumeName == ""
-	})
+	clone := findFirst(s.ClaimsWithSource(s.claim.Namespace, s.claim.Name),
+		func(other *corev1.PersistentVolumeClaim) bool { return volume.ClonedClaim(other) == s.claim.Name })
 	if clone == nil {
 		return nil
 	}

@@ -152,10 +152,8 @@ func (s claimSubject) undeleteTarget(pod *corev1.Pod) diagnosis.Object {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "StatefulSet" {
 		return diagnosis.Object{Kind: diagnosis.StatefulSet, Namespace: pod.Namespace, Name: owner.Name}
 	}
-	for _, workload := range s.Workloads.In(pod.Namespace) {
-		if workload.Kind == diagnosis.Deployment && workload.Owns(pod) {
-			return workload.Object
-		}
+	if workload, _ := s.WorkloadsIn(pod.Namespace).Owner(pod); workload.Kind == diagnosis.Deployment {
+		return workload.Object
 	}
 	return s.object
 }

@@ -1,7 +1,7 @@
 package check
 
 import (
-	"strings"
+	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -31,18 +31,14 @@ func claimInMove(s claimSubject) *finding {
 
 // findMoveOfClaim finds the move that a claim, or the lack of one, is part of.
 func (s subject) findMoveOfClaim() *finding {
-	for _, pv := range s.movingVolumes() {
-		record, _ := moving.Of(pv) // A damaged record is the volume's own finding.
-		if record == nil {
-			continue
-		}
-		isTemporary := s.object.Namespace == s.Own && strings.Contains(s.object.Name, record.ID) ||
-			record.Holding != nil && record.Holding.Key() == s.object.Key()
-		if isTemporary || record.Concerns(s.object.Key()) {
-			return s.on(volumeObject(pv)).unfinishedMove(pv)
-		}
+	pv := s.moves().byClaim[s.object.Key()]
+	if id, isTemporary := moving.IDInTemporaryName(s.object.Name); isTemporary && s.object.Namespace == s.Own {
+		pv = cmp.Or(pv, s.moves().byID[id])
 	}
-	return nil
+	if pv == nil {
+		return nil
+	}
+	return s.on(volumeObject(pv)).unfinishedMove(pv)
 }
 
 // unfinishedMove is for a PV with a move's record. Nothing tells whether the move's command still runs. While the

@@ -93,10 +93,9 @@ func (s podSubject) addOtherUsers(f *finding, name symptom.Name, claim *corev1.P
 
 // findRollout returns the Deployment that stops an old pod only once a new pod is ready.
 func (c *Checker) findRollout(pod, old *corev1.Pod) (diagnosis.Object, bool) {
-	for _, workload := range c.Workloads.In(pod.Namespace) {
-		if workload.Surges && workload.Wanted == 1 && workload.Owns(pod) && workload.Owns(old) && Runs(old) {
-			return workload.Object, true
-		}
+	workload, _ := c.WorkloadsIn(pod.Namespace).Owner(pod)
+	if workload.Surges && workload.Wanted == 1 && workload.Owns(old) && Runs(old) {
+		return workload.Object, true
 	}
 	return diagnosis.Object{}, false
 }

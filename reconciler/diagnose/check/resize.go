@@ -14,6 +14,7 @@ import (
 	"moorage.dev/moorage/internal/growth"
 	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/diagnose/claimusers"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 )
 
@@ -118,23 +119,20 @@ func (c *Checker) replicaClaimsLike(
 	if !volume.ReplicaSuffix.MatchString(claim.Name) {
 		return set, "", nil
 	}
-	for _, workload := range c.Workloads.In(claim.Namespace) {
-		for _, template := range workload.ClaimTemplates {
-			isOther := func(other *corev1.PersistentVolumeClaim) bool {
-				_, isReplica := volume.ReplicaOrdinal(other.Name, template, workload.Name)
-				return !isReplica
-			}
-			if isOther(claim) {
-				continue
-			}
-			claims = slices.DeleteFunc(c.ClaimsIn(claim.Namespace), isOther)
-			if len(claims) < int(workload.Present) { // A question about one pod reads only that pod's claims.
-				claims = slices.DeleteFunc(c.Details.ClaimsIn(claim.Namespace), isOther)
-			}
-			return workload.Object, template, claims
-		}
+	replicas := c.WorkloadsIn(claim.Namespace).Replicas(claim)
+	if len(replicas) == 0 {
+		return set, "", nil
 	}
-	return set, "", nil
+	workload, template := replicas[0].Set, replicas[0].Template
+	isOther := func(other *corev1.PersistentVolumeClaim) bool {
+		_, isReplica := volume.ReplicaOrdinal(other.Name, template, workload.Name)
+		return !isReplica
+	}
+	claims = slices.DeleteFunc(slices.Clone(c.claimsByStem(claim.Namespace)[claimusers.Stem(claim)]), isOther)
+	if len(claims) < int(workload.Present) { // A question about one pod reads only that pod's claims.
+		claims = slices.DeleteFunc(c.Details.ClaimsIn(claim.Namespace), isOther)
+	}
+	return workload.Object, template, claims
 }
 
 // findObstacle names a ResourceQuota or a LimitRange that would refuse the plan, or returns "".

@@ -88,7 +88,7 @@ func (s snapshotSubject) failedBeforeBeginning() bool { return s.hasNotBegun() &
 func (s snapshotSubject) driver() cloud.Driver { return volume.DiskOf(s.pv).Driver }
 
 func snapshotKeptForRestore(s snapshotSubject) *finding {
-	claim := findFirst(SortedByName(s.ClaimsIn(s.snapshot.Namespace)),
+	claim := findFirst(s.ClaimsWithSource(s.snapshot.Namespace, s.snapshot.Name),
 		func(claim *corev1.PersistentVolumeClaim) bool { return RestoredFrom(claim) == s.snapshot.Name })
 	if claim == nil {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,44 +19,63 @@ import (
 	"moorage.dev/moorage/test/framework/bed"
 )
 
-const allDuties = "bind,recycle,provision,attach,failover,fence,undelete"
+const (
+	allDuties = "bind,recycle,provision,attach,failover,fence,undelete"
+	// By firstDiagnosis a new leader has checked each object once for moorage_stuck.
+	firstDiagnosis = 160 * time.Second
+	// fullDriftCycle includes one comparison that reads every disk.
+	fullDriftCycle = 10 * time.Minute
+)
 
-// withAllDuties measures a leader at rest while every node renews its Lease, then how long a standby takes to replace
-// it, and then what a deletion costs.
-func withAllDuties(b *testing.B, c *bed.Bed) (got footprint) {
-	defer renewLeases(b, c)()
+func waitLeading(c *bed.Bed, m *bed.Moorage) {
+	c.Until("all duties to be done", func() bool {
+		active, _ := m.Metric("moorage_duty_active")
+		return active == 7
+	})
+}
+
+// startAllDuties starts a leader twice, because the first run puts its finalizers and annotations on everything.
+func startAllDuties(c *bed.Bed, flags ...string) {
 	c.Moorage.SetEnv("KUBE_FEATURE_WatchListClient=true")
-	waitLeading := func(m *bed.Moorage) {
-		c.Until("all duties to be done", func() bool {
-			active, _ := m.Metric("moorage_duty_active")
-			return active == 7
-		})
-	}
-	// The first run puts its finalizers and annotations on everything.
-	c.Must(c.Moorage.Start("--cloud=aws", "--leader-elect", "--duties="+allDuties))
-	waitLeading(c.Moorage)
+	c.Must(c.Moorage.Start(append(flags, "--cloud=aws", "--leader-elect", "--duties="+allDuties)...))
+	waitLeading(c, c.Moorage)
 	for before := -1.0; before != writes(c); time.Sleep(5 * time.Second) {
 		before = writes(c)
 	}
 	c.Must(c.Moorage.Stop())
 	c.Must(c.Moorage.Start())
-	waitLeading(c.Moorage)
-	time.Sleep(settling) // The first comparison with the cloud.
-	got.measureIdle(b, c, c.Moorage.Process().PID(), 2*idle)
+	waitLeading(c, c.Moorage)
+}
+
+// withAllDuties measures a leader at rest while every node renews its Lease, then how long a standby takes to replace
+// it, and then what a deletion costs.
+func withAllDuties(b *testing.B, c *bed.Bed) (got footprint) {
+	defer renewLeases(b, c).stop()
+	startAllDuties(c)
+	time.Sleep(firstDiagnosis)
+	got.measureIdle(b, c, c.Moorage.Process().PID(), fullDriftCycle)
 
 	standby := c.Replica()
 	c.Must(standby.Start())
 	killed := time.Now()
 	c.Moorage.Kill()
-	waitLeading(standby)
+	waitLeading(c, standby)
 	b.ReportMetric(time.Since(killed).Seconds(), "s-to-replace-the-leader")
 	atLeast(b, "one Lease and 3 s over the time to replace the leader", 18/time.Since(killed).Seconds(), 1)
 	standby.Kill()
 	return got
 }
 
+// renewals are the nodes' heartbeats.
+type renewals struct {
+	stop func()
+	// silent is how many of the nodes, from the first on, have stopped renewing.
+	silent atomic.Int64
+}
+
 // renewLeases does so for each node every 10 s, until it is stopped.
-func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
+func renewLeases(b *testing.B, c *bed.Bed) *renewals {
+	r := &renewals{}
 	ctx, cancel := context.WithCancel(b.Context())
 	var (
 		all      corev1.NodeList
@@ -71,21 +91,24 @@ func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
 		}
 		c.Create(lease)
 		kubelets.Go(func() {
-			for pause := time.Duration(i) * 10 * time.Second / time.Duration(len(all.Items)); ctx.Err() ==
-				nil; pause = 10 * time.Second {
+			pause := time.Duration(i) * 10 * time.Second / time.Duration(len(all.Items))
+			for ; ctx.Err() == nil; pause = 10 * time.Second {
 				select {
 				case <-time.After(pause):
-					lease.Spec.RenewTime = new(metav1.NowMicro())
-					_ = c.Client.Update(ctx, lease) // The next beat tries again.
+					if int64(i) >= r.silent.Load() {
+						lease.Spec.RenewTime = new(metav1.NowMicro())
+						_ = c.Client.Update(ctx, lease) // The next beat tries again.
+					}
 				case <-ctx.Done():
 				}
 			}
 		})
 	}
-	return func() {
+	r.stop = func() {
 		cancel()
 		kubelets.Wait()
 	}
+	return r
 }
 
 // BenchmarkDeletions deletes 200 claims at once on the large cluster, four times, and then 2,000. The cost is the
@@ -93,7 +116,7 @@ func renewLeases(b *testing.B, c *bed.Bed) (stop func()) {
 // pace.
 func BenchmarkDeletions(b *testing.B) {
 	c, ctx := large(b, *nodes), b.Context()
-	defer renewLeases(b, c)()
+	defer renewLeases(b, c).stop()
 	c.Must(c.Moorage.Start("--cloud=aws", "--duties=bind,provision"))
 	cost := func() time.Duration {
 		return measure.CPU(c, c.Moorage.Process().PID()) + measure.CPU(c, c.Cluster.APIServerPID())

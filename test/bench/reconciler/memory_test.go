@@ -90,6 +90,32 @@ func BenchmarkMemory(b *testing.B) {
 
 // BenchmarkRefusedPods has the extender refuse every node to 500 pods, and then changes 5 Nodes each second.
 func BenchmarkRefusedPods(b *testing.B) {
+	b.Run("each has a disk in another zone", func(b *testing.B) {
+		refusedPods(b, func(c *bed.Bed, pod string) string { return boundClaim(c, pod, bed.ZoneB) })
+	})
+	b.Run("all share one held disk", func(b *testing.B) {
+		var shared string
+		refusedPods(b, func(c *bed.Bed, _ string) string {
+			if shared == "" {
+				shared = boundClaim(c, "shared", bed.ZoneA)
+				holder := bareNode("holder")
+				holder.Labels = map[string]string{corev1.LabelTopologyZone: bed.ZoneA}
+				c.Create(holder, c.PodOn(holder.Name, "holder", shared))
+			}
+			return shared
+		})
+	})
+}
+
+func boundClaim(c *bed.Bed, name, zone string) string {
+	pv, claim := c.CSIVolume(name, "1Gi", "", driver), c.Claim(name, "1Gi", "")
+	pv.Labels, claim.Spec.VolumeName = map[string]string{corev1.LabelTopologyZone: zone}, pv.Name
+	c.Create(pv, claim)
+	c.WaitBound(claim)
+	return name
+}
+
+func refusedPods(b *testing.B, claimOf func(c *bed.Bed, pod string) string) {
 	c, ctx := allComponents(b), b.Context()
 	names := many(*nodes, func(name string) string { return "n" + name })
 	measure.Together(c, len(names), func(i int) error {
@@ -100,10 +126,8 @@ func BenchmarkRefusedPods(b *testing.B) {
 	c.Must(c.Moorage.Start())
 	for i := range 500 {
 		name := fmt.Sprint("c", i)
-		pv, claim, pod := c.CSIVolume(name, "1Gi", "", driver), c.Claim(name, "1Gi", ""), c.Pod(name, name)
-		pv.Labels, claim.Spec.VolumeName = map[string]string{corev1.LabelTopologyZone: bed.ZoneB}, pv.Name
-		c.Create(pv, claim, pod)
-		c.WaitBound(claim)
+		pod := c.Pod(name, claimOf(c, name))
+		c.Create(pod)
 		var body bytes.Buffer
 		c.Must(json.NewEncoder(&body).Encode(struct {
 			Pod       *corev1.Pod

@@ -49,7 +49,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	atLeast(b, "the same, with lists not streamed", big[tuned].peakMiB/big[listed].peakMiB, 3)
 	atLeast(b, "tuned's idle processor time over replace mode's", big[tuned].idleCores/big[replace].idleCores, 40)
 	atLeast(b, "tuned's peak memory over that with all duties", big[tuned].peakMiB/big[complete].peakMiB, 3)
-	atLeast(b, "tuned's idle processor time over that with all duties", big[tuned].idleCores/big[complete].idleCores, 7)
+	atLeast(b, "tuned's idle processor time over that with all duties", big[tuned].idleCores/big[complete].idleCores, 20)
 	atLeast(b, "tuned's time to the first bind over replace mode's",
 		big[tuned].firstBind.Seconds()/big[replace].firstBind.Seconds(), 0.9)
 	atLeast(b, "ten times the small cluster's memory over the large one's",
@@ -166,6 +166,10 @@ func large(b *testing.B, nodes int) *bed.Bed {
 		for i := range 20 {
 			node.Status.Images = append(node.Status.Images,
 				corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/team/image-%d@sha256:%064d", i, i)}})
+		}
+		node.Status.Allocatable = corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse("16"), corev1.ResourceMemory: resource.MustParse("64Gi"),
+			corev1.ResourcePods: resource.MustParse("110"),
 		}
 		machine := c.Cloud.AddInstance(bed.ZoneA)
 		node.Labels = map[string]string{corev1.LabelTopologyZone: bed.ZoneA}

@@ -26,13 +26,13 @@ import (
 )
 
 var (
-	claims = flag.Int("claims", 250, "the number of claims in the smaller namespace")
-	factor = flag.Int("factor", 2, "how many times as many claims the larger namespace has")
+	claims = flag.Int("claims", 100, "the number of claims in the smaller namespace")
+	factor = flag.Int("factor", 10, "how many times as many claims the larger namespace has")
 )
 
 // mostGrowth bounds the cost of one claim in the larger namespace over that in the smaller. Linear work gives 1, and
 // quadratic work gives the factor.
-const mostGrowth = 1.5
+const mostGrowth = 1.2
 
 // cost is what the command spends on each claim.
 type cost struct{ cpuMillis, requests float64 }

@@ -12,11 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"moorage.dev/moorage/cmd/moorage/cli/internal/claimusers"
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/diagnose"
+	"moorage.dev/moorage/reconciler/diagnose/claimusers"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )

@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"moorage.dev/moorage/cmd/moorage/cli/internal/claimusers"
 	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/volume"
+	"moorage.dev/moorage/reconciler/diagnose/claimusers"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
 	"moorage.dev/moorage/reconciler/diagnose/facts"
 )

@@ -44,6 +44,23 @@ func New(workloads []facts.Workload) Index {
 	return x
 }
 
+// Find returns a workload by its name.
+func (x Index) Find(name diagnosis.Object) (facts.Workload, bool) {
+	w, known := x.byName[name]
+	return w, known
+}
+
+// Owner returns the workload that a pod belongs to.
+func (x Index) Owner(pod *corev1.Pod) (facts.Workload, bool) {
+	if w, known := x.byName[x.workloadOf(pod)]; known && w.Owns(pod) {
+		return w, true
+	}
+	return facts.Workload{}, false
+}
+
+// Stem returns a claim's name without its last word. The claims of one claim template have the same stem.
+func Stem(claim *corev1.PersistentVolumeClaim) string { return withoutLastWord(claim.Name) }
+
 // Naming returns the workloads whose pod template names a claim.
 func (x Index) Naming(claim *corev1.PersistentVolumeClaim) []facts.Workload {
 	return x.byClaim[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}]
@@ -51,8 +68,9 @@ func (x Index) Naming(claim *corev1.PersistentVolumeClaim) []facts.Workload {
 
 // Replica is the pod of a StatefulSet that has, or would have, a claim.
 type Replica struct {
-	Set     facts.Workload
-	Ordinal int32
+	Set      facts.Workload
+	Template string
+	Ordinal  int32
 }
 
 // IsWanted reports whether the StatefulSet has this replica at its present scale.
@@ -62,11 +80,11 @@ func (r Replica) IsWanted() bool {
 
 // Replicas returns the replicas to which a claim template gives a claim's name.
 func (x Index) Replicas(claim *corev1.PersistentVolumeClaim) (replicas []Replica) {
-	stem := withoutLastWord(claim.Name)
+	stem := Stem(claim)
 	for _, set := range x.byTemplate[types.NamespacedName{Namespace: claim.Namespace, Name: stem}] {
 		template := strings.TrimSuffix(stem, "-"+set.Name)
 		if ordinal, isReplica := volume.ReplicaOrdinal(claim.Name, template, set.Name); isReplica {
-			replicas = append(replicas, Replica{set, ordinal})
+			replicas = append(replicas, Replica{set, template, ordinal})
 		}
 	}
 	return replicas
