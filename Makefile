@@ -74,7 +74,7 @@ deflake: tools race-build ## Repeat tests until one fails, beside LOAD busy proc
 	done
 
 bench: ## Run every benchmark, on a quiet machine
-	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale explain deletions isolation cloud failover extender filter admission scrub undelete grow grow-fleet)
+	$(MAKE) --keep-going --jobs=1 $(addprefix bench-,latency backlog scale explain commands silence deletions isolation cloud failover extender filter admission scrub undelete grow grow-fleet)
 
 lint: ## Run actionlint on the workflows, and golangci-lint on all code, tests included
 	@lint="$$($(WHICH) actionlint)" && "$$lint" .github/workflows/*.yaml

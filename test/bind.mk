@@ -24,3 +24,11 @@ bench-deletions: build tools ## Compare the cost of a deletion among 2,000 with 
 
 bench-isolation: build tools ## Time one tenant's bind and attach while another makes the largest objects, and floods (FLOOD=5000)
 	$(BENCH_RECONCILER) -bench 'Isolation|Memory|RefusedPods' -flood $(or $(FLOOD),5000)
+
+.PHONY: bench-commands bench-silence
+bench-commands: build tools ## Compare the cost of status, volumes, waste and check-drain on the large cluster and on a tenth of it (NODES=1000)
+	go test ./reconciler/diagnose -run '^$$' -bench Status -benchtime 1x
+	$(BENCH_RECONCILER) -bench Commands -nodes $(or $(NODES),1000)
+
+bench-silence: build tools ## Measure failover and fence while all nodes of the large cluster are silent, and while 45% are (NODES=1000)
+	$(BENCH_RECONCILER) -bench SilentNodes -nodes $(or $(NODES),1000)

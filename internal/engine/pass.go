@@ -179,8 +179,8 @@ func (p *pass[K, S]) applyCall(ctx context.Context, step Step) error {
 	}
 	var answer error
 	send := func(ctx context.Context) error {
-		p.throttle.inFlight.Add(1)
-		defer p.throttle.inFlight.Add(-1)
+		p.throttle.addInFlight(turn, 1)
+		defer p.throttle.addInFlight(turn, -1)
 		answer = p.Record.Send(ratelimit.WithTurn(ctx, turn), Clients{Cloud: p.env.Cloud, API: p.env.API.Client}, step)
 		return nil
 	}

@@ -3,7 +3,6 @@ package engine
 import (
 	"maps"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"moorage.dev/moorage/internal/cloud/ratelimit"
@@ -20,14 +19,27 @@ const (
 
 // throttle schedules the retries of one controller's throttled calls.
 type throttle struct {
-	// inFlight counts the calls that are being sent, including those that wait for a rate limiter.
-	inFlight atomic.Int32
-
 	mu sync.Mutex
 	// lastRetry is the latest retry time that has been assigned to a call of each turn.
 	lastRetry map[ratelimit.Turn]time.Time
-	// queuedUntil is the latest of those times.
-	queuedUntil time.Time
+	// all describes every call, and urgent only the urgent calls.
+	all, urgent backlog
+}
+
+type backlog struct {
+	// inFlight counts the calls that are being sent, including those that wait for a rate limiter.
+	inFlight int
+	// retriedUntil is the latest retry time that has been assigned.
+	retriedUntil time.Time
+}
+
+func (t *throttle) addInFlight(turn ratelimit.Turn, calls int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.all.inFlight += calls
+	if turn.Urgent {
+		t.urgent.inFlight += calls
+	}
 }
 
 // reserveRetryTime assigns a retry time to a call that has just been throttled. The call is retried after the calls of
@@ -46,14 +58,22 @@ func (t *throttle) reserveRetryTime(turn ratelimit.Turn, now time.Time) time.Tim
 		}
 	}
 	at := Latest(t.lastRetry[turn], now.Add(Transient.First)).Add(spacing)
-	t.lastRetry[turn], t.queuedUntil = at, Latest(t.queuedUntil, at)
+	t.lastRetry[turn], t.all.retriedUntil = at, Latest(t.all.retriedUntil, at)
+	if turn.Urgent {
+		t.urgent.retriedUntil = Latest(t.urgent.retriedUntil, at)
+	}
 	return at
 }
 
-// CallsAreQueued reports whether one more call would have to wait for the rate limit, and would delay other calls.
-func (c *Controller[K, S]) CallsAreQueued() bool {
+// CallsAreQueued reports whether one more call would have to wait for the rate limit, and would delay other calls. For
+// an urgent call, only the other urgent calls count.
+func (c *Controller[K, S]) CallsAreQueued(urgent bool) bool {
 	t := &c.throttle
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.inFlight.Load() >= queuedCalls || time.Now().Before(t.queuedUntil)
+	others := t.all
+	if urgent {
+		others = t.urgent
+	}
+	return others.inFlight >= queuedCalls || time.Now().Before(others.retriedUntil)
 }

@@ -78,8 +78,8 @@ func (e *attacher) gather(k key, pass engine.Pass) snapshot {
 	for i := range s.attachments {
 		a := &s.attachments[i]
 		_, a.leftUnused = e.leftUnused.Load(a.UID)
-		a.callsQueued = e.controller.CallsAreQueued()
 		a.urgent = a.leavesFailedMachine() || failedOver && a.goal == opAttach
+		a.callsQueued = e.controller.CallsAreQueued(a.urgent)
 	}
 	return s
 }

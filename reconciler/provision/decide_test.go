@@ -54,6 +54,17 @@ func crashAfter(w *world, steps int, answers []cloud.Kind, lag time.Duration, de
 	return busy
 }
 
+func TestAThrottledCreationIsNoFailure(t *testing.T) {
+	onBothClouds(t, func(w *world) {
+		w.answers = slices.Repeat([]cloud.Kind{cloud.Throttled}, 10)
+		w.runUntil(func() bool { return len(w.answers) == 0 && w.snapshot(w.claim).intent.LastFailure != nil })
+		if in := w.snapshot(w.claim).intent; in.Failures > 0 {
+			w.t.Errorf("the back-off is that of %d failures, until %s", in.Failures, in.LastFailure.Retry)
+		}
+		w.expectDelivered()
+	})
+}
+
 func TestP10TokensAreStocks(t *testing.T) {
 	in := intent.Intent{Generation: 1, Plan: intent.Plan{Disk: cloud.DiskSpec{Name: "abc"}}}
 	first := in.Token()
