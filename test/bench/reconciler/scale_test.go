@@ -172,7 +172,7 @@ func large(b *testing.B, nodes int) *bed.Bed {
 			corev1.ResourcePods: resource.MustParse("110"),
 		}
 		machine := c.Cloud.AddInstance(bed.ZoneA)
-		node.Labels = map[string]string{corev1.LabelTopologyZone: bed.ZoneA}
+		node.Labels = map[string]string{corev1.LabelTopologyZone: bed.ZoneA, fakenode.ZoneKeys[c.Cloud.Driver()]: bed.ZoneA}
 		errs := []error{c.Client.Create(ctx, node), c.Client.Create(ctx, &storagev1.CSINode{
 			ObjectMeta: metav1.ObjectMeta{Name: node.Name},
 			Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: c.Cloud.Driver(), NodeID: machine}}},
