@@ -148,6 +148,7 @@ func (s Step) RestingOn(refs ...cache.Ref) Step {
 // that is trouble, or else from the first wait.
 func Combine(first Step, others ...Step) Step {
 	joined := first
+	joined.Awaits, joined.Events = slices.Clip(first.Awaits), slices.Clip(first.Events) // So that append copies them.
 	for _, step := range others {
 		switch {
 		case !joined.Ends():
@@ -160,7 +161,7 @@ func Combine(first Step, others ...Step) Step {
 		if !step.Until.IsZero() && (joined.Until.IsZero() || step.Until.Before(joined.Until)) {
 			joined.Until = step.Until
 		}
-		joined = joined.Awaiting(step.Awaits...).WithEvents(step.Events...)
+		joined.Awaits, joined.Events = append(joined.Awaits, step.Awaits...), append(joined.Events, step.Events...)
 	}
 	return joined
 }

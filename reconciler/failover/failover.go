@@ -32,6 +32,8 @@ type controller struct {
 	heartbeats *nodehealth.Heartbeats
 	metrics    *stepMetrics
 	wake       func(Machine)
+	// wokeAllAt is when a sweep last woke the machines whose silence was already confirmed.
+	wokeAllAt time.Time
 
 	// admitting makes it atomic to count a zone's failovers and to add a machine to them.
 	admitting sync.Mutex
@@ -136,12 +138,13 @@ func (c *controller) sweepLeases(ctx context.Context) time.Duration {
 	if !wasSilent {
 		all = names
 	}
+	unchanged := c.longSilent(names)
 	err := c.heartbeats.Sweep(ctx, all, len(nodes))
 	if err != nil && ctx.Err() == nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "cannot read the nodes' Leases, so no machine is failed over")
 	}
 	for _, name := range names {
-		if c.suspect(name) {
+		if c.suspect(name) && !unchanged[name] {
 			c.wakeMachinesOf(name)
 		}
 	}
@@ -152,6 +155,22 @@ func (c *controller) sweepLeases(ctx context.Context) time.Duration {
 		return nodehealth.SweepEvery / 2
 	}
 	return c.heartbeats.UntilNextSweep(len(nodes))
+}
+
+// longSilent returns the nodes that the next sweep need not wake if they are still silent: their silence is confirmed,
+// and no failover has begun. Hundreds of nodes can be silent at once. Every askEvery it returns none.
+func (c *controller) longSilent(names []string) map[string]bool {
+	nodes := map[string]bool{}
+	if time.Since(c.wokeAllAt) >= askEvery {
+		c.wokeAllAt = time.Now()
+		return nodes
+	}
+	for _, name := range names {
+		if c.heartbeats.Of(name).SilenceConfirmed() && !volume.FailingOver(c.Cluster.Nodes.Get("", name)) {
+			nodes[name] = true
+		}
+	}
+	return nodes
 }
 
 // watch subscribes to the cache. It does not watch pods, because a suspect machine is decided again every few seconds.

@@ -24,11 +24,11 @@ const pollInterval = 4 * time.Second
 var controlPlaneLabels = []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 
 func decide(s snapshot, now time.Time) engine.Step {
-	step := engine.Combine(s.followLastStop(now), s.followFailedStops(now), s.removeIntents())
+	others := []engine.Step{s.followFailedStops(now), s.removeIntents()}
 	for _, m := range s.silent {
-		step = engine.Combine(step, s.decideMachine(m, now))
+		others = append(others, s.decideMachine(m, now))
 	}
-	return step
+	return engine.Combine(s.followLastStop(now), others...)
 }
 
 // readAgain waits for a machine's next scheduled reading.
