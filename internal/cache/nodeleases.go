@@ -33,7 +33,7 @@ func listWholeLeases(reader client.Reader) NodeLeaseLister {
 
 // listLeaseSpecs returns a lister that decodes only each Lease's name and spec, from a buffer that it reuses. Failover
 // lists the Leases every second. On 1,000 nodes a whole decoding makes 2.5 MB of garbage each time, and collecting that
-// would double an idle leader's processor use.
+// would add half to an idle leader's processor use.
 func listLeaseSpecs(coordination rest.Interface) NodeLeaseLister {
 	var (
 		mu     sync.Mutex
