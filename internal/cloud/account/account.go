@@ -177,9 +177,11 @@ func (c *Checked) CreateDisk(ctx context.Context, spec cloud.DiskSpec) (cloud.Di
 // FindDisks implements cloud.Provider. Like CreateDisk, it needs no proof if the cluster has no machines or disks.
 func (c *Checked) FindDisks(ctx context.Context, name string) ([]cloud.Disk, error) {
 	if !c.recentlyFound() {
-		// The answer is usually empty, and would have to be requested again after this check. readConfirmed reports a
-		// check that fails.
-		_ = c.checkAccount(ctx)
+		// The answer is usually empty, and would have to be requested again after a check. So check first. A check that
+		// gets no answer has used up the time. Any other failure matters only if the search finds nothing.
+		if err := c.checkAccount(ctx); cloud.KindOf(err) == cloud.Unclear {
+			return nil, err
+		}
 	}
 	disks, err := readConfirmed(ctx, c, func() ([]cloud.Disk, error) { return c.Provider.FindDisks(ctx, name) })
 	if errors.Is(err, errNothingFound) && c.clusterIsEmpty() {

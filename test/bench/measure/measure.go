@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -42,6 +43,13 @@ func CPU(b *bed.Bed, pid int) (used time.Duration) {
 		}
 	}
 	return used
+}
+
+// EndedChildrenCPU is the processor time of all the processes that this one has started and that have ended.
+func EndedChildrenCPU(b *bed.Bed) time.Duration {
+	var usage syscall.Rusage
+	b.Must(syscall.Getrusage(syscall.RUSAGE_CHILDREN, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // PeakMiB is the most memory that a process has held, or 0 once it has ended. The figure that wait gives would include

@@ -53,8 +53,9 @@ func costOfCommands(b *testing.B, nodes int) map[string]time.Duration {
 	} {
 		var used []time.Duration
 		for range 5 {
+			before := measure.EndedChildrenCPU(c)
 			result := c.Expect(0, args)
-			used = append(used, result.CPU)
+			used = append(used, measure.EndedChildrenCPU(c)-before)
 			if fine := strings.Count(result.Stdout, " fine "); args[0] == "volumes" && fine != nodes*disksPerNode {
 				b.Errorf("moorage %s lists %d claims as fine", args, fine)
 			}

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"moorage.dev/moorage/test/framework/process"
 	"moorage.dev/moorage/test/tools"
@@ -55,8 +54,6 @@ var Binary = sync.OnceValues(func() (string, error) {
 type Result struct {
 	Stdout, Stderr string
 	ExitCode       int
-	// CPU is the processor time that the command used.
-	CPU time.Duration
 }
 
 // Says reports whether the command printed all of these texts, wherever its lines were wrapped.
@@ -95,8 +92,7 @@ func (b *Bed) CommandOf(binary string, args ...string) Result {
 	if report := raceIn(stderr.String()); report != "" {
 		b.t.Errorf("moorage %s: %s", strings.Join(args, " "), report)
 	}
-	state := cmd.ProcessState
-	return Result{stdout.String(), stderr.String(), state.ExitCode(), state.UserTime() + state.SystemTime()}
+	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
 // Expect runs a command, and fails the test unless it ends with that code and prints each of the texts.
