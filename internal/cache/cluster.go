@@ -113,8 +113,11 @@ func New(objects ...Object) *Cluster {
 }
 
 // Put stores a copy of an object, if the Cluster holds its kind.
-func (c *Cluster) Put(obj Object) {
-	switch o := obj.DeepCopyObject().(type) {
+func (c *Cluster) Put(obj Object) { c.PutOwned(obj.DeepCopyObject().(Object)) }
+
+// PutOwned is like Put, but trims and stores the object itself. The caller must not use the object afterwards.
+func (c *Cluster) PutOwned(obj Object) {
+	switch o := obj.(type) {
 	case *corev1.Pod:
 		c.Pods.Put(o)
 	case *corev1.PersistentVolumeClaim:

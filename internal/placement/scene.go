@@ -178,7 +178,7 @@ func (s *Scene) store(obj cache.Object) {
 	if pod, isPod := obj.(*corev1.Pod); isPod {
 		pod.UID = uidOrName(pod) // NewNodeInfo tells pods apart by UID.
 	}
-	s.storage.Put(obj)
+	s.storage.PutOwned(obj)
 }
 
 // storeAll stores objects in the order of their names, in which the indexes append and do not insert.

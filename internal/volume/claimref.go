@@ -35,7 +35,7 @@ const (
 	CloneProtection    = "provisioner.storage.kubernetes.io/cloning-protection"
 )
 
-// UndeleteFinalizer keeps a deleted claim until its volume has passed to a holding claim.
+// UndeleteFinalizer is the finalizer that keeps a deleted claim until its volume has passed to a holding claim.
 const UndeleteFinalizer = Prefix + "undelete"
 
 // LabelDeletedFrom is on each holding claim. Its value is the namespace of the deleted claim whose volume is kept.

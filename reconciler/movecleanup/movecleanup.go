@@ -64,13 +64,14 @@ func Run(ctx context.Context, env duty.Env) {
 
 func gather(c *cache.Cluster, name string, pass engine.Pass) snapshot {
 	s := snapshot{name: readNamespace(name), namespace: engine.Last(pass.Record, readNamespace(name))}
-	s.claims, s.reserved = c.ClaimsHeldByMove(name), c.VolumesReservedByMove(name)
+	reserved := c.VolumesReservedByMove(name)
+	s.claims, s.reserved = c.ClaimsHeldByMove(name), reserved
 	if len(s.claims) > 0 && c.IsInOperation(s.claims[0].Spec.VolumeName) {
 		s.volume = c.Volumes.Get("", s.claims[0].Spec.VolumeName)
 	}
 	// The Record searches its conditions one by one, so all reservations form one condition.
 	var reservations []string
-	for _, pv := range s.reserved {
+	for _, pv := range reserved {
 		reservations = append(reservations, pv.Name, pv.Annotations[moving.AnnReservedIn])
 	}
 	if len(reservations) > 0 {
