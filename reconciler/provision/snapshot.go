@@ -145,8 +145,8 @@ func (s snapshot) needsDisk() bool {
 		(s.intent == nil || !s.intent.Delivered)
 }
 
-// waitsOnlyForCloud reports whether the claim waits for the cloud's rate limit, or for its disk to become ready. A timer
-// or a reading ends that wait.
+// waitsOnlyForCloud reports whether the claim waits for the cloud's rate limit, or for its disk to become ready.
+// A timer or a reading ends that wait.
 func (s snapshot) waitsOnlyForCloud() bool {
 	if s.intent == nil {
 		return false

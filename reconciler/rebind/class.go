@@ -32,7 +32,9 @@ func temporaryClass(
 	r moving.Record, wanted *storagev1.StorageClass, source *corev1.PersistentVolume, withoutNode bool,
 ) *storagev1.StorageClass {
 	sc := wanted.DeepCopy()
-	sc.ObjectMeta = metav1.ObjectMeta{Name: moving.TemporaryName(r.ID, copyRole), Labels: map[string]string{moving.Label: r.ID}}
+	sc.ObjectMeta = metav1.ObjectMeta{
+		Name: moving.TemporaryName(r.ID, copyRole), Labels: map[string]string{moving.Label: r.ID},
+	}
 	// Only the record on the PV names this class. If the PV is erased first, Kubernetes deletes the class.
 	sc.OwnerReferences = []metav1.OwnerReference{
 		{APIVersion: "v1", Kind: "PersistentVolume", Name: source.Name, UID: source.UID},

@@ -72,9 +72,8 @@ func addPool(c *bed.Bed, nodes int) {
 	set.Spec.Selector = &metav1.LabelSelector{MatchLabels: selector}
 	set.Spec.Template = corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: selector}, Spec: c.Pod("").Spec}
 	c.Create(set)
-	owned := client.RawPatch(types.MergePatchType, fmt.Appendf(nil,
-		`{"metadata":{"ownerReferences":[{"apiVersion":"apps/v1","kind":"ReplicaSet","name":%q,"uid":%q,"controller":true}]}}`,
-		set.Name, set.UID))
+	owned := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"ownerReferences":[
+		{"apiVersion":"apps/v1","kind":"ReplicaSet","name":%q,"uid":%q,"controller":true}]}}`, set.Name, set.UID))
 	labelled := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":{"pool":"old"}}}`))
 	measure.Together(c, nodes, func(n int) error {
 		errs := []error{c.Client.Patch(ctx, bareNode(fmt.Sprint("n", n)), labelled)}

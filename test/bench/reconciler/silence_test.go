@@ -10,7 +10,8 @@ import (
 )
 
 // BenchmarkSilentNodes measures a leader with all duties while nodes of the large cluster stop renewing their Leases,
-// although their machines run. With 45% silent, fence checks each machine for a stop. With all silent, it must stop none.
+// although their machines run. With 45% silent, fence checks each machine for a stop. With all silent, it must stop
+// none.
 func BenchmarkSilentNodes(b *testing.B) {
 	const fenceAfter, mostCores = 30 * time.Second, 0.5
 	c := large(b, *nodes)
