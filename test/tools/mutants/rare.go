@@ -5,7 +5,7 @@ package mutants
 // of the model or of the controllers changes what a seed plays: make rare-seeds then fails, and says how to find
 // another.
 var RareSeeds = map[string]uint64{
-	"P4 a refusal from before a late attach is proof": 9506,
-	"P5 a detach that met with silence is forgotten":  124,
-	"fresh: a cached claim binds an applied volume":   632,
+	"P4 a refusal from before a late attach is proof": 604,
+	"P5 a detach that met with silence is forgotten":  1745,
+	"fresh: a cached claim binds an applied volume":   8327,
 }
