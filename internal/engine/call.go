@@ -63,3 +63,6 @@ func (s Step) Urgent() Step {
 	s.call.urgent = true
 	return s
 }
+
+// IsUrgent reports whether the step is a call that Urgent has marked.
+func (s Step) IsUrgent() bool { return s.call.urgent }

@@ -173,7 +173,7 @@ func (p *pass[K, S]) applyCall(ctx context.Context, step Step) error {
 	if p.spec.CallsLeaveWorker {
 		p.leaveWorker()
 	}
-	turn := ratelimit.Turn{Urgent: step.call.urgent}
+	turn := ratelimit.Turn{Urgent: step.IsUrgent()}
 	if p.spec.Tenant != nil {
 		turn.Tenant = p.spec.Tenant(p.key)
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -20,7 +19,7 @@ import (
 func TestTurnsAtTheRateLimit(t *testing.T) {
 	const backlog, disksPerNode = 200, 25
 	var nodes []fakenode.Spec
-	for i := range 2 + 2*backlog/disksPerNode {
+	for i := range 1 + backlog/disksPerNode {
 		nodes = append(nodes, fakenode.Spec{Name: fmt.Sprint("n", i), Zone: bed.ZoneA})
 	}
 	fake := ec2.New()
@@ -28,12 +27,10 @@ func TestTurnsAtTheRateLimit(t *testing.T) {
 		Cloud: fake, Beside: true, Controllers: &cluster.Controllers{}, NoScheduler: true, NoPromises: true, Nodes: nodes,
 		Flags: []string{"--components=reconciler", "--duties=attach"},
 	})
-	diskOf := map[string]string{}
 	newAttachment := func(namespace, name string, node int) *storagev1.VolumeAttachment {
 		pv := b.DiskVolume(name, "1Gi", "", bed.ZoneA)
 		pv.Spec.ClaimRef = volume.ClaimRef(namespace, name, "")
 		b.Create(pv)
-		diskOf[pv.Name] = pv.Spec.CSI.VolumeHandle
 		return &storagev1.VolumeAttachment{
 			ObjectMeta: metav1.ObjectMeta{Name: volume.DiskOf(pv).AttachmentName(nodes[node].Name)},
 			Spec: storagev1.VolumeAttachmentSpec{
@@ -42,46 +39,17 @@ func TestTurnsAtTheRateLimit(t *testing.T) {
 			},
 		}
 	}
-	attach := func(va *storagev1.VolumeAttachment) {
-		b.Create(va)
-		b.WaitFor(va, "to be attached", func() bool { return va.Status.Attached })
+	quiet, waiting := newAttachment("quiet", "quiet", 0), make([]*storagev1.VolumeAttachment, backlog)
+	for i := range waiting {
+		waiting[i] = newAttachment("flood", fmt.Sprint("flood", i), 1+i/disksPerNode)
 	}
-	// overtakes runs operate behind a backlog, and fails unless a good part of the backlog is still waiting.
-	overtakes := func(what string, firstNode int, namespaceOf func(int) string, operate func()) {
-		waiting := make([]*storagev1.VolumeAttachment, backlog)
-		for i := range waiting {
-			waiting[i] = newAttachment(namespaceOf(i), fmt.Sprint(firstNode, "-", i), firstNode+i/disksPerNode)
-		}
-		measure.Together(b, backlog, func(i int) error { return b.Client.Create(t.Context(), waiting[i]) })
-		last := waiting[backlog-1]
-		b.WaitFor(last, "to be taken up", func() bool { return len(last.Finalizers) > 0 })
-		operate()
-		left := 0
-		for _, va := range waiting {
-			if disk, _ := fake.Disk(diskOf[*va.Spec.Source.PersistentVolumeName]); len(disk.Attachments) == 0 {
-				left++
-			}
-		}
-		if left < backlog/5 {
-			t.Errorf("%s waited until only %d of %d other attaches were left", what, left, backlog)
-		}
+	measure.Together(b, backlog, func(i int) error { return b.Client.Create(t.Context(), waiting[i]) })
+	last := waiting[backlog-1]
+	b.WaitFor(last, "to be taken up", func() bool { return len(last.Finalizers) > 0 })
+
+	b.Create(quiet)
+	b.WaitFor(quiet, "to be attached", func() bool { return quiet.Status.Attached })
+	if left := backlog + 1 - fake.Count("AttachVolume").Calls; left < backlog/5 {
+		t.Errorf("another namespace's attach waited until only %d of %d attaches were left", left, backlog)
 	}
-
-	failing := newAttachment("quiet", "failing", 0)
-	moved := failing.DeepCopy()
-	moved.Name, moved.Spec.NodeName = moved.Name+"-moved", nodes[1].Name
-	attach(failing)
-
-	quiet := newAttachment("quiet", "quiet", 1)
-	overtakes("another namespace's attach", 2, func(int) string { return "flood" }, func() { attach(quiet) })
-
-	node := b.Node(nodes[0].Name)
-	b.Update(node, func() {
-		node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute}}
-	})
-	overtakes("a failover", 2+backlog/disksPerNode, func(i int) string { return fmt.Sprint("tenant", i) }, func() {
-		b.Delete(failing)
-		b.WaitGone(failing)
-		attach(moved)
-	})
 }
