@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
 
 	"moorage.dev/moorage/internal/cloud"
 	"moorage.dev/moorage/internal/records/intent"
@@ -79,9 +80,9 @@ func recordKeys(pv *corev1.PersistentVolume) []string {
 	if pv.Annotations[moving.AnnMove] == "" {
 		return nil
 	}
-	names := append(copyKeys(pv), pv.Name)
+	names := []string{pv.Name}
 	if record, _ := moving.Of(pv); record != nil {
-		names = append(names, keys(record.Converted)...)
+		names = slices.Concat(names, keys(record.Converted), keys(ptr.Deref(record.Copy, moving.Copy{}).Volume))
 	}
 	return names
 }

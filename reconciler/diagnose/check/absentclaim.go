@@ -108,15 +108,3 @@ func absentClaimMissing(s absentClaimSubject) *finding {
 	}
 	return f
 }
-
-// someClaimNames lists a namespace's first few claims. It is computed once, because any number of pods can ask.
-func (c *Checker) someClaimNames(namespace string) string {
-	if _, known := c.claimNames[namespace]; !known {
-		var names []string
-		for _, claim := range c.ClaimsIn(namespace) {
-			names = append(names, claim.Name)
-		}
-		c.claimNames[namespace] = terminal.AbbreviateList(names)
-	}
-	return c.claimNames[namespace]
-}

@@ -7,14 +7,12 @@ import (
 	"sync"
 	"time"
 
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"moorage.dev/moorage/internal/cache"
 	"moorage.dev/moorage/internal/engine"
 	"moorage.dev/moorage/internal/placement"
-	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/volume"
 	"moorage.dev/moorage/reconciler/attachdetach"
 	"moorage.dev/moorage/reconciler/bind"
@@ -31,10 +29,6 @@ type Checker struct {
 	// nodes and unboundVolumes are sorted by name.
 	nodes          func() []knownNode
 	unboundVolumes func() []*corev1.PersistentVolume
-	// These are filled for each namespace that is asked for.
-	keptByName      map[string]map[string][]holding.Deleted
-	claimNames      map[string]string
-	snapshotsByName map[string]map[string]*snapshotv1.VolumeSnapshot
 }
 
 type knownNode struct {
@@ -46,8 +40,6 @@ type knownNode struct {
 func New(f *facts.Facts) *Checker {
 	c := &Checker{
 		Facts: f, indexes: newIndexes(f), binder: bind.New(f.Cluster, f.Own, f.Settings.Mode, f.Settings.ZoneMap),
-		keptByName: map[string]map[string][]holding.Deleted{}, claimNames: map[string]string{},
-		snapshotsByName: map[string]map[string]*snapshotv1.VolumeSnapshot{},
 	}
 	c.attacher = &attachdetach.Gatherer{
 		Cluster: f.Cluster, ForceAfter: f.Settings.ForceDetachAfter, CloudDriver: f.Settings.Cloud.Driver(),

@@ -7,7 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"moorage.dev/moorage/internal/records/holding"
 	"moorage.dev/moorage/internal/records/moving"
+	"moorage.dev/moorage/internal/terminal"
 	"moorage.dev/moorage/internal/volumesnapshot"
 	"moorage.dev/moorage/reconciler/diagnose/claimusers"
 	"moorage.dev/moorage/reconciler/diagnose/diagnosis"
@@ -22,7 +24,11 @@ type indexes struct {
 	// claimsByStem has the claims by their names without the last word, such as "data-db" for "data-db-0".
 	claimsByStem     func(namespace string) map[string][]*corev1.PersistentVolumeClaim
 	snapshotsByClaim func(namespace string) map[string][]snapshotv1.VolumeSnapshot
-	moves            func() moveIndex
+	snapshotsByName  func(namespace string) map[string]*snapshotv1.VolumeSnapshot
+	keptByName       func(namespace string) map[string][]holding.Deleted
+	// someClaimNames lists a namespace's first few claims.
+	someClaimNames func(namespace string) string
+	moves          func() moveIndex
 }
 
 func newIndexes(f *facts.Facts) (x indexes) {
@@ -41,6 +47,23 @@ func newIndexes(f *facts.Facts) (x indexes) {
 	x.snapshotsByClaim = oncePerNamespace(func(namespace string) map[string][]snapshotv1.VolumeSnapshot {
 		return groupBy(f.Snapshots.In(namespace),
 			func(snapshot snapshotv1.VolumeSnapshot) string { return volumesnapshot.SourceClaim(&snapshot) })
+	})
+	x.snapshotsByName = oncePerNamespace(func(namespace string) map[string]*snapshotv1.VolumeSnapshot {
+		byName := map[string]*snapshotv1.VolumeSnapshot{}
+		for _, snapshot := range f.Snapshots.In(namespace) {
+			byName[snapshot.Name] = &snapshot
+		}
+		return byName
+	})
+	x.keptByName = oncePerNamespace(func(namespace string) map[string][]holding.Deleted {
+		return groupBy(holding.List(f.Cluster, f.Own, namespace, ""), func(d holding.Deleted) string { return d.Claim.Name })
+	})
+	x.someClaimNames = oncePerNamespace(func(namespace string) string {
+		var names []string
+		for _, claim := range f.ClaimsIn(namespace) {
+			names = append(names, claim.Name)
+		}
+		return terminal.AbbreviateList(names)
 	})
 	x.moves = sync.OnceValue(func() moveIndex { return newMoveIndex(f.Volumes.List()) })
 	return x

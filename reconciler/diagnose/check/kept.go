@@ -22,14 +22,7 @@ import (
 
 // Kept returns the deleted claims of one name whose data is kept, the oldest first.
 func (c *Checker) Kept(namespace, name string) []holding.Deleted {
-	if c.keptByName[namespace] == nil {
-		byName := map[string][]holding.Deleted{}
-		for _, d := range holding.List(c.Cluster, c.Own, namespace, "") {
-			byName[d.Claim.Name] = append(byName[d.Claim.Name], d)
-		}
-		c.keptByName[namespace] = byName
-	}
-	return c.keptByName[namespace][name]
+	return c.keptByName(namespace)[name]
 }
 
 func deadlineOf(d holding.Deleted) string { return d.Until().UTC().Format(time.RFC3339) }

@@ -58,14 +58,7 @@ func (c *Checker) Snapshot(snapshot *snapshotv1.VolumeSnapshot, source diagnosis
 
 // FindSnapshot returns nil if there is none, or it cannot be read.
 func (c *Checker) FindSnapshot(namespace, name string) *snapshotv1.VolumeSnapshot {
-	if c.snapshotsByName[namespace] == nil {
-		byName := map[string]*snapshotv1.VolumeSnapshot{}
-		for _, snapshot := range c.Snapshots.In(namespace) {
-			byName[snapshot.Name] = &snapshot
-		}
-		c.snapshotsByName[namespace] = byName
-	}
-	return c.snapshotsByName[namespace][name]
+	return c.snapshotsByName(namespace)[name]
 }
 
 func (c *Checker) isSnapshotUnderWay(snapshot *snapshotv1.VolumeSnapshot) bool {
